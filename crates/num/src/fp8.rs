@@ -1,0 +1,76 @@
+//! The 8-bit floating-point formats.
+
+/// One 8-bit format. The names are those of ml_dtypes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fp8 {
+    /// Largest finite value 15.5.
+    E3M4,
+    /// Largest finite value 240, with infinities: the chips' E4M3.
+    E4M3,
+    /// Largest finite value 448, without infinities.
+    E4M3Fn,
+    /// Largest finite value 57,344.
+    E5M2,
+}
+
+impl Fp8 {
+    pub const ALL: [Fp8; 4] = [Fp8::E3M4, Fp8::E4M3, Fp8::E4M3Fn, Fp8::E5M2];
+
+    const fn mantissa_bits(self) -> u32 {
+        match self {
+            Fp8::E3M4 => 4,
+            Fp8::E4M3 | Fp8::E4M3Fn => 3,
+            Fp8::E5M2 => 2,
+        }
+    }
+
+    const fn bias(self) -> u32 {
+        (1 << (6 - self.mantissa_bits())) - 1
+    }
+
+    /// The first magnitude that is not finite: infinity, or NaN where there is none.
+    const fn overflow(self) -> u32 {
+        match self {
+            Fp8::E4M3Fn => 0x7f,
+            _ => 0x7f >> self.mantissa_bits() << self.mantissa_bits(),
+        }
+    }
+
+    const fn nan(self) -> u32 {
+        self.overflow() | 1 << (self.mantissa_bits() - 1)
+    }
+
+    /// Exact.
+    pub const fn decode(self, byte: u8) -> f32 {
+        let (width, magnitude) = (self.mantissa_bits(), byte as u32 & 0x7f);
+        let value = if magnitude > self.overflow() || magnitude == self.nan() {
+            f32::NAN
+        } else if magnitude == self.overflow() {
+            f32::INFINITY
+        } else if magnitude >> width == 0 {
+            magnitude as f32 / (1u32 << (self.bias() - 1 + width)) as f32
+        } else {
+            f32::from_bits((magnitude << (23 - width)) + ((127 - self.bias()) << 23))
+        };
+        f32::from_bits(value.to_bits() | (byte as u32 & 0x80) << 24)
+    }
+
+    /// Rounds to nearest, ties to even. Overflow does not saturate.
+    #[inline]
+    pub fn encode(self, value: f32) -> u8 {
+        let (width, bits) = (self.mantissa_bits(), value.to_bits() & 0x7fff_ffff);
+        let smallest_normal = (128 - self.bias()) << 23;
+        let dropped = 23 - width;
+        let magnitude = if value.is_nan() {
+            self.nan()
+        } else if bits < smallest_normal {
+            // The addition rounds at the subnormal spacing and leaves the count in the low bits.
+            let magic = f32::from_bits(smallest_normal + (dropped << 23));
+            (f32::from_bits(bits) + magic).to_bits() - magic.to_bits()
+        } else {
+            let rounded = bits + (1 << (dropped - 1)) - 1 + (bits >> dropped & 1);
+            ((rounded - ((127 - self.bias()) << 23)) >> dropped).min(self.overflow())
+        };
+        (magnitude | value.to_bits() >> 24 & 0x80) as u8
+    }
+}

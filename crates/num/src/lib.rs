@@ -1,0 +1,3 @@
+//! Element types, rounding and the SIMD kernels. Internal: no stability promise.
+
+pub mod fp8;
