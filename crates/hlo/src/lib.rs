@@ -1,0 +1,41 @@
+//! HLO from proto and text, its verifier and its reference evaluator. Internal: no stability promise.
+
+mod error;
+mod literal;
+mod module;
+mod op;
+mod shape;
+
+pub use error::{Error, Fault, Result};
+pub use literal::Literal;
+pub use module::*;
+pub use op::*;
+pub use shape::*;
+
+/// Declares a plain enum together with XLA's spelling of each variant.
+macro_rules! spelled {
+    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $text:literal),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum $name { $($(#[$note])* $variant),* }
+
+        impl $name {
+            pub const ALL: &[$name] = &[$($name::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $($name::$variant => $text),* }
+            }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                match name { $($text => Some($name::$variant),)* _ => None }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.name())
+            }
+        }
+    };
+}
+use spelled;

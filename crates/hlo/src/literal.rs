@@ -1,0 +1,156 @@
+//! Array values.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use crate::{ArrayShape, ElementType};
+
+/// An array's value: row-major, little-endian, cheap to clone. Equality compares bits.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Literal {
+    shape: ArrayShape,
+    /// Words, so that the bytes are aligned for every element type. The padding is zero.
+    words: Arc<Vec<u64>>,
+}
+
+impl Literal {
+    pub fn zeros(shape: ArrayShape) -> Self {
+        Self { words: Arc::new(vec![0; shape.bytes().div_ceil(8)]), shape }
+    }
+
+    /// Panics unless `data` holds exactly the shape's bytes.
+    pub fn from_slice<T: Pod>(shape: ArrayShape, data: &[T]) -> Self {
+        let mut literal = Self::zeros(shape);
+        literal.as_mut_slice::<u8>().copy_from_slice(bytemuck::cast_slice(data));
+        literal
+    }
+
+    /// Takes each element's bits from the low end of a word.
+    pub fn from_bits(shape: ArrayShape, bits: impl IntoIterator<Item = u64>) -> Self {
+        let (width, mut literal) = (shape.element.bytes(), Self::zeros(shape));
+        for (bytes, bits) in literal.as_mut_slice::<u8>().chunks_exact_mut(width).zip(bits) {
+            bytes.copy_from_slice(&bits.to_le_bytes()[..width]);
+        }
+        literal
+    }
+
+    /// A scalar: `value` converted as HLO's `convert` does.
+    pub fn scalar(element: ElementType, value: f64) -> Self {
+        Self::from_bits(ArrayShape::scalar(element), [element.encode(value)])
+    }
+
+    pub fn shape(&self) -> &ArrayShape {
+        &self.shape
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.shape.bytes()]
+    }
+
+    pub fn as_slice<T: Pod>(&self) -> &[T] {
+        &bytemuck::cast_slice(&self.words)[..self.shape.bytes() / size_of::<T>()]
+    }
+
+    /// Copies the data first if it is shared.
+    pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
+        let words: &mut Vec<u64> = Arc::make_mut(&mut self.words);
+        &mut bytemuck::cast_slice_mut(words)[..self.shape.bytes() / size_of::<T>()]
+    }
+
+    /// The same bytes under another shape. Panics if the sizes differ.
+    pub fn reinterpreted(&self, shape: ArrayShape) -> Self {
+        assert_eq!(shape.bytes(), self.shape.bytes());
+        Self { shape, words: self.words.clone() }
+    }
+
+    /// An element's bits, zero-extended.
+    pub fn bits_at(&self, index: usize) -> u64 {
+        match self.shape.element.bytes() {
+            1 => bytemuck::cast_slice::<_, u8>(&self.words)[index].into(),
+            2 => bytemuck::cast_slice::<_, u16>(&self.words)[index].into(),
+            4 => bytemuck::cast_slice::<_, u32>(&self.words)[index].into(),
+            _ => self.words[index],
+        }
+    }
+
+    /// An element of an integer or `pred` array.
+    pub fn integer_at(&self, index: usize) -> i128 {
+        self.shape.element.integer(self.bits_at(index))
+    }
+
+    /// Any element, rounded only if it is a 64-bit integer.
+    pub fn f64_at(&self, index: usize) -> f64 {
+        self.shape.element.decode(self.bits_at(index))
+    }
+
+    /// The scalar that every element equals, if there is one.
+    pub fn splat(&self) -> Option<Literal> {
+        let (bytes, width) = (self.bytes(), self.shape.element.bytes());
+        let same = !bytes.is_empty() && bytes[width..] == bytes[..bytes.len() - width];
+        same.then(|| Self::from_slice(ArrayShape::scalar(self.shape.element), &bytes[..width]))
+    }
+}
+
+impl ElementType {
+    /// All of an element's bits set.
+    pub fn mask(self) -> u64 {
+        u64::MAX >> (64 - self.bits())
+    }
+
+    /// The value of an integer or `pred` element's bits.
+    pub fn integer(self, bits: u64) -> i128 {
+        let spare = 64 - self.bits();
+        if self.is_signed() { ((bits << spare) as i64 >> spare).into() } else { (bits & self.mask()).into() }
+    }
+
+    /// The least and greatest value of an integer or `pred` type.
+    pub fn integer_range(self) -> (i128, i128) {
+        match self {
+            Self::Pred => (0, 1),
+            _ if self.is_signed() => (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1),
+            _ => (0, self.mask().into()),
+        }
+    }
+
+    /// The value of an element's bits.
+    pub fn decode(self, bits: u64) -> f64 {
+        match (self, self.fp8()) {
+            (_, Some(format)) => format.decode(bits as u8).into(),
+            (Self::Bf16, _) => bf16::from_bits(bits as u16).into(),
+            (Self::F16, _) => f16::from_bits(bits as u16).into(),
+            (Self::F32, _) => f32::from_bits(bits as u32).into(),
+            (Self::F64, _) => f64::from_bits(bits),
+            _ => self.integer(bits) as f64,
+        }
+    }
+
+    /// The bits of `value` in this type. Floats round to nearest; integers truncate, saturate and take NaN as 0.
+    pub fn encode(self, value: f64) -> u64 {
+        match (self, self.fp8()) {
+            (_, Some(format)) => format.encode(round_to_odd(value)).into(),
+            (Self::Bf16, _) => bf16::from_f32(round_to_odd(value)).to_bits().into(),
+            (Self::F16, _) => f16::from_f32(round_to_odd(value)).to_bits().into(),
+            (Self::F32, _) => (value as f32).to_bits().into(),
+            (Self::F64, _) => value.to_bits(),
+            (Self::Pred, _) => (value != 0.0).into(),
+            _ => {
+                let (least, greatest) = self.integer_range();
+                (value as i128).clamp(least, greatest) as u64 & self.mask()
+            }
+        }
+    }
+}
+
+/// Narrows so that a second rounding, to fewer bits, gives what one rounding would have.
+fn round_to_odd(value: f64) -> f32 {
+    let near = value as f32;
+    if f64::from(near) == value || !near.is_finite() || near.to_bits() & 1 == 1 {
+        near
+    } else if f64::from(near.abs()) > value.abs() {
+        f32::from_bits(near.to_bits() - 1)
+    } else {
+        f32::from_bits(near.to_bits() + 1)
+    }
+}
