@@ -1,7 +1,7 @@
 //! The 8-bit floating-point formats.
 
 /// One 8-bit format. The names are those of ml_dtypes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fp8 {
     /// Largest finite value 15.5.
     E3M4,

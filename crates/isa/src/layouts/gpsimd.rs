@@ -1,0 +1,78 @@
+//! The kernels of the GPSIMD (Pool) engine.
+
+use crate::field::{both, high, low};
+use crate::*;
+
+layouts! {
+    /// Each element is `base + partition * partition_step` plus its position in `ramp`.
+    Iota {
+        dst: Tile<4> = 44, dtype: Dtype = 33, partitions: u8 = 34, base: i32 = 12, ramp: Pattern<4> = 16,
+        partition_step: i32 = 36,
+    }
+    /// Keeps `src` where the affine value passes `test`, and elsewhere writes the fp32 in `fill`.
+    AffineSelect {
+        dst: Tile<2> = 48, dst_type: Dtype = high(13), src: Tile<2> = 36, src_type: Dtype = low(13),
+        partitions: u8 = 12, base: i32 = 16, ramp: Pattern<4> = 20, partition_step: i32 = 60, test: AffineTest = 14,
+        fill: Register = 15,
+    }
+    LaneReduce {
+        op: LaneReduceOp = 35, dst: Tile<4> = 44, dst_type: Dtype = 33, src: Tile<4> = 12, src_type: Dtype = 32,
+        partitions: u8 = 34, axis: LaneReduceAxis = 36, scale: Word = 40,
+    }
+    /// Loads the entries whose index, without the bits of `mask`, is `first_index`.
+    LoadTable { src: Tile<4> = 12, dtype: Dtype = 32, partitions: u8 = 34, first_index: u32 = 40, mask: u32 = 44 }
+    Gather {
+        dst: Tile<4> = 44, dst_type: Dtype = 33, indices: Tile<4> = 12, index_type: Dtype = 32, partitions: u8 = 34,
+        on_miss: IndexMiss = 36, value: Word = 40, free_table: bool = 37,
+    }
+    IndirectCopy {
+        dst: Tile<4> = 44, dst_type: Dtype = 33, indices: Address = 12, src: Address = 16, count: u16 = 20,
+        src_type: Dtype = 32, partitions: u8 = 34, src_run: u8 = 35, dst_run: u8 = 36, src_size: u16 = 38,
+        dst_size: u16 = 40,
+    }
+    /// A tensor-scalar operation on 64-bit integers.
+    AddressArithmetic {
+        dst: Tile<2> = 52, dst_type: Dtype = high(41), src: Tile<2> = 12, src_type: Dtype = low(41),
+        partitions: u8 = 46, op0: AluOp = 44, scalar0: Scalar<i64> = both(24, 42), scalar0_type: Dtype = low(40),
+        op1: AluOp = 45, scalar1: Scalar<i64> = both(32, 43), scalar1_type: Dtype = high(40), reverse: Reverse = 47,
+    }
+    /// Tests that every address in `src` lies within `size` bytes from `base`.
+    RangeCheck {
+        dst: Tile<2> = 52, dst_type: Dtype = high(41), src: Tile<2> = 12, src_type: Dtype = low(41),
+        partitions: u8 = 46, base: Scalar<i64> = both(24, 42), base_type: Dtype = low(40),
+        size: Scalar<i64> = both(32, 43), size_type: Dtype = high(40), label: u32 = 48,
+    }
+    TopK {
+        values: Tile<1> = 40, indices: Tile<1> = 48, src: Tile<3> = 24, dtype: Dtype = 12, partitions: u8 = 13,
+        k: u32 = 16, n: u32 = 20,
+    }
+    Nonzero {
+        dst: Tile<3> = 44, dst_type: Dtype = 14, src: Tile<3> = 16, src_type: Dtype = 13, partitions: u8 = 12,
+        index_offset: Scalar = both(32, 15), padding: Scalar = both(40, 36),
+    }
+    TensorDequantize {
+        dst: Tile<3> = 44, dst_type: Dtype = 33, src: Tile<3> = 12, src_type: Dtype = 32, partitions: u8 = 34,
+        format: Dequantize = 35, group_size: u8 = 36,
+    }
+    EmbeddingUpdate {
+        op: EmbeddingOp = 31, indices: Tile<1> = 16, index_type: Dtype = 13, src: Tile<2> = 32, src_type: Dtype = 12,
+        descriptors: Tile<1> = 44, descriptor_type: Dtype = 14, partitions: u8 = 15, entry_elements: u16 = 24,
+        entry_stride: u16 = 26, entry_stride_high: u16 = 56, length: u16 = 28, ring: u8 = 30, table_offset: u32 = 52,
+    }
+    PseudoEmbeddingUpdate {
+        op: EmbeddingOp = 13, indices: Tile<1> = 16, src: Tile<2> = 24, src_type: Dtype = 12,
+        descriptors: Tile<1> = 36, table: u32 = 44, entry_elements: u16 = 48, entry_stride: u16 = 50,
+        entry_stride_high: u16 = 60, length: u16 = 52, entries: Address = 56,
+    }
+    CustomCall {
+        function: u8 = 14, arguments: u8 = 15, payloads: u16 = 12, has_scratch: bool = 16, scratch: Address = 20,
+        scratch_bytes: u32 = 24, scratch_partitions: u8 = 28,
+    }
+    /// For an array, the four bytes from `location` hold the number of tensors. `storage` is an address and sizes.
+    CustomArgument {
+        kind: ArgumentKind = 15, location: u8 = 16, shape_kind: u8 = 17, dtype: u8 = 18, count_high: u8 = 19,
+        shape: [u16; 8] = 24, storage: [u32; 4] = 40,
+    }
+    PoolConfig { action: LibraryAction = 12, cores: u8 = 13, address: u64 = 16, library: u32 = 24, bytes: u32 = 28 }
+    JpegDecode { semaphore: u32 = 12, jpeg: u32 = 16, rgb: u32 = 20 }
+}

@@ -1,0 +1,17 @@
+//! Where each instruction's fields lie in its 64 bytes. Several opcodes can share a layout.
+//!
+//! `partitions` is how many partitions take part, from the one in each operand's own address.
+
+mod collective;
+mod control;
+mod dma;
+mod gpsimd;
+mod tensor;
+mod vector;
+
+pub use collective::*;
+pub use control::*;
+pub use dma::*;
+pub use gpsimd::*;
+pub use tensor::*;
+pub use vector::*;

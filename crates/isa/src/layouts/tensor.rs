@@ -1,0 +1,49 @@
+//! The tensor and activation engines.
+
+use crate::field::{At, bits, both, high, low};
+use crate::*;
+
+layouts! {
+    /// `src` walks the columns from last to first. The groups are masks of 32-wide bands of the array.
+    LoadWeights {
+        src: Tile<3> = 16, dtype: Dtype = 32, part: Fp32Part = 33, transpose: bool = 34, perf: PerfMode = 35,
+        quant_offset: u16 = 36, rows: u8 = 38, columns: u8 = 39, row_groups: u8 = 44, column_groups: u8 = 45,
+        bus: u8 = 46,
+    }
+    Matmul {
+        dst: Tile<3> = 48, src: Tile<3> = 16, dtype: Dtype = 32, part: Fp32Part = 33,
+        /// A copy of the load's flag, which is the one that counts.
+        transpose: bool = 34,
+        perf: PerfMode = 35, quant_offset: u16 = 36, rows: u8 = 38, columns: u8 = 39,
+        /// Marks the destination's PSUM bank as unwritten.
+        begin: bool = bits(43, 0, 1),
+        end: bool = bits(43, 1, 1),
+        /// Adds to PSUM whether or not it was written.
+        always_add: bool = bits(43, 2, 1),
+        row_groups: u8 = 44, column_groups: u8 = 45, bus: u8 = 46, zero_banks: ZeroRegion = 47,
+    }
+    LoadTags {
+        src: Tile<3> = 16, dtype: Dtype = 32, force_tags: u8 = 33, rows: u8 = 38, columns: u8 = 39,
+        row_groups: u8 = 44, column_groups: u8 = 45, physical_rows: bool = 46,
+    }
+    SparseMatmul {
+        dst: Tile<3> = 48, src: Tile<4> = 12, dtype: Dtype = 32, part: Fp32Part = 33, dst_type: Dtype = 34,
+        perf: PerfMode = 35, rows: u8 = 38, columns: u8 = 39, flags: u8 = 43, row_groups: u8 = 44,
+        column_groups: u8 = 45, physical_rows: bool = 46, zero_banks: ZeroRegion = 47,
+    }
+    /// `dst = function(src * scale + bias)`; `function` is an id in the loaded table set.
+    Activate {
+        dst: Tile<3> = 48, dst_type: Dtype = 33, src: Tile<3> = 16, src_type: Dtype = low(32), partitions: u8 = 34,
+        function: u8 = 35, scale: Scalar = both(36, 13), bias: Scalar = At { inverted: true, ..both(40, 15) },
+        bias_type: Dtype = high(32), parameter: Scalar = both(44, 12), accumulate: Accumulate = 14,
+    }
+    ActivateQuantize {
+        dst: Tile<3> = 48, dst_type: Dtype = 33, src: Tile<3> = 16, src_type: Dtype = low(32), partitions: u8 = 34,
+        function: u8 = 35, dequant_scale: Word = 36, bias: Address = 40, bias_type: Dtype = high(32),
+        quant_scale: Word = 12, quant_zero: Word = 44,
+    }
+    ReadAccumulator {
+        dst: Tile<1> = 44, dtype: Dtype = 32, partitions: u8 = 34, count: u32 = 28, negate: bool = 33,
+    }
+    LoadNamedTables { set: Name<32> = 12 }
+}

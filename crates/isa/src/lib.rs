@@ -1,0 +1,27 @@
+//! Chips, the instruction set, its codec and its text form. Internal: no stability promise.
+//!
+//! An instruction is one row in `opcodes.rs`, which names a layout in `layouts/`. The decoder, encoder, printer,
+//! parser and the manual's table all derive from those two declarations.
+
+#[macro_use]
+mod declare;
+
+mod chip;
+mod codec;
+mod enums;
+mod field;
+pub mod layouts;
+mod opcodes;
+mod operand;
+mod sync;
+mod text;
+
+pub use chip::{Chip, Engine, Generation};
+pub use codec::{DecodeError, Instruction, SLOT_BYTES, Slot, decode_stream};
+pub use declare::{Evidence, Opcode};
+pub use enums::*;
+pub use field::{Name, Word};
+pub use opcodes::{OPCODES, Op};
+pub use operand::{Address, BoundCheck, DmaAddress, Memory, Pattern, Register, Scalar, Tile};
+pub use sync::{Update, UpdateMode, Wait, WaitMode};
+pub use text::{ParseError, assemble_line, disassemble};
