@@ -87,8 +87,7 @@ impl DType {
         shape.iter().try_fold(self.size(), |bytes, &n| bytes.checked_mul(n))
     }
 
-    #[doc(hidden)]
-    pub fn safetensors_code(self) -> Option<&'static str> {
+    pub(crate) fn safetensors_code(self) -> Option<&'static str> {
         self.row().safetensors
     }
 

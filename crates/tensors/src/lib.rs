@@ -1,6 +1,119 @@
 //! Tensor files: safetensors, npz and folders of npy. Internal: no stability promise.
 
+pub mod atomic;
 mod dtype;
+mod folder;
+mod memory;
 pub mod npy;
+mod npz;
+mod safetensors;
+mod stored;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 pub use dtype::DType;
+pub use folder::file_name;
+pub use memory::{Buffer, map};
+pub use stored::Stored;
+
+/// A file that cannot be read or written, and why.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct Error {
+    pub path: PathBuf,
+    pub cause: String,
+}
+
+impl Error {
+    pub fn new(path: &Path, cause: impl ToString) -> Error {
+        Error { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+/// A tensor to write: little-endian, in C order.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub name: &'a str,
+    pub dtype: DType,
+    pub shape: &'a [usize],
+    pub data: &'a [u8],
+}
+
+/// Lists the tensors of a file or folder. The format is told from the content, and no data is read yet.
+pub fn open(path: &Path) -> Result<Vec<Stored>, Error> {
+    let tensors = if path.is_dir() { folder::open(path)? } else { open_file(path)? };
+    let mut names = HashSet::new();
+    match tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
+        Some(tensor) => Err(Error::new(path, format!("two tensors are named {:?}; remove one", tensor.name))),
+        None => Ok(tensors),
+    }
+}
+
+fn open_file(path: &Path) -> Result<Vec<Stored>, Error> {
+    let file = map(path)?;
+    match file[..] {
+        [] => Err("the file is empty".to_owned()),
+        [0x93, b'N', b'U', b'M', ..] => Stored::npy(folder::tensor_name(path), file).map(|tensor| vec![tensor]),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::open(&file),
+        [_, _, _, _, _, 0, 0, 0, ..] => safetensors::open(&file),
+        _ => Err("this is not a .safetensors, .npz or .npy file".to_owned()),
+    }
+    .map_err(|cause| Error::new(path, cause))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Safetensors,
+    Npz,
+    Npy,
+    Folder,
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Format, Error> {
+        if path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
+            return Ok(Format::Folder);
+        }
+        match path.extension().map(|ending| ending.to_string_lossy().to_lowercase()).as_deref() {
+            Some("safetensors") => Ok(Format::Safetensors),
+            Some("npz") => Ok(Format::Npz),
+            Some("npy") => Ok(Format::Npy),
+            None => Ok(Format::Folder),
+            Some(_) => {
+                Err(Error::new(path, "end the name in .safetensors or .npz, or in / for a folder of .npy files"))
+            }
+        }
+    }
+}
+
+/// Says, before the work of making them, whether such tensors could be written there without harming `inputs`.
+pub fn check_destination(path: &Path, tensors: &[(&str, DType)], inputs: &[&Path]) -> Result<(), Error> {
+    let format = Format::of(path)?;
+    if format == Format::Folder {
+        atomic::check_folder(path, inputs)?;
+    } else {
+        atomic::check_file(path, inputs)?;
+    }
+    if format == Format::Npy && tensors.len() != 1 {
+        let cause = format!("an .npy file holds one tensor, not {}; use .safetensors, .npz or a folder", tensors.len());
+        return Err(Error::new(path, cause));
+    }
+    tensors.iter().try_for_each(|&(name, dtype)| match format {
+        Format::Safetensors => safetensors::code(name, dtype).map(drop).map_err(|cause| Error::new(path, cause)),
+        Format::Npz => npz::check_name(name).map_err(|cause| Error::new(path, cause)),
+        Format::Folder if path.is_dir() => atomic::check_file(&path.join(folder::member_name(name)), inputs),
+        Format::Folder | Format::Npy => Ok(()),
+    })
+}
+
+/// Writes in the format that the name asks for. A failure leaves nothing behind.
+pub fn write(path: &Path, tensors: &[View]) -> Result<(), Error> {
+    check_destination(path, &tensors.iter().map(|tensor| (tensor.name, tensor.dtype)).collect::<Vec<_>>(), &[])?;
+    match Format::of(path)? {
+        Format::Safetensors => atomic::write_file(path, |file| safetensors::write(file, tensors)),
+        Format::Npz => atomic::write_file(path, |file| npz::write(file, tensors)),
+        Format::Npy => atomic::write_file(path, |file| npy::write(file, &tensors[0])),
+        Format::Folder => folder::write(path, tensors),
+    }
+}

@@ -1,8 +1,9 @@
 //! NumPy's `.npy` format, versions 1 to 3.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
-use crate::DType;
+use crate::{DType, View};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
@@ -121,4 +122,9 @@ pub fn header(dtype: DType, shape: &[usize]) -> Vec<u8> {
     let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({counts}), }}");
     let width = (10 + text.len() + 1).next_multiple_of(64) - 11;
     [MAGIC, &[1, 0], &(width as u16 + 1).to_le_bytes(), format!("{text:width$}\n").as_bytes()].concat()
+}
+
+pub(crate) fn write(sink: &mut impl Write, tensor: &View) -> io::Result<()> {
+    sink.write_all(&header(tensor.dtype, tensor.shape))?;
+    sink.write_all(tensor.data)
 }

@@ -1,0 +1,91 @@
+//! Memory mapping: of files to read, and of large zeroed buffers.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::{Deref, DerefMut};
+use std::path::Path;
+
+use bytes::Bytes;
+use memmap2::{Mmap, MmapMut};
+
+use crate::Error;
+
+/// Below this size, copying costs less than mapping and its page faults.
+const SMALL_FILE: u64 = 64 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// A file's content. Only the pages that are used get read.
+pub fn map(path: &Path) -> Result<Bytes, Error> {
+    let mapped = || {
+        let metadata = std::fs::metadata(path)?;
+        if !metadata.is_file() {
+            // A pipe or a device could block or never end.
+            return Err(io::Error::other(if metadata.is_dir() {
+                "this is a folder"
+            } else {
+                "this is not a regular file"
+            }));
+        }
+        if metadata.len() < SMALL_FILE {
+            return std::fs::read(path).map(Bytes::from);
+        }
+        // SAFETY: the mapping is read-only, and we replace files by renaming, never in place. That no other
+        // process rewrites an input during a run is a documented condition of use.
+        unsafe { Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
+    };
+    mapped().map_err(|error| Error::new(path, error))
+}
+
+/// Writable bytes that start as zeros and take no memory until they are touched.
+pub struct Buffer(Storage);
+
+enum Storage {
+    Heap(Vec<u8>),
+    Mapped(MmapMut),
+}
+
+impl Buffer {
+    pub fn zeroed(length: usize) -> io::Result<Buffer> {
+        if length < HUGE_PAGE {
+            return Ok(Buffer(Storage::Heap(vec![0; length])));
+        }
+        let mapped = MmapMut::map_anon(length)?;
+        // Only a hint: it saves most of the page faults.
+        #[cfg(target_os = "linux")]
+        let _ = mapped.advise(memmap2::Advice::HugePage);
+        Ok(Buffer(Storage::Mapped(mapped)))
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Storage::Heap(bytes) => bytes,
+            Storage::Mapped(bytes) => bytes,
+        }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.0 {
+            Storage::Heap(bytes) => bytes,
+            Storage::Mapped(bytes) => bytes,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<Buffer> for Bytes {
+    fn from(buffer: Buffer) -> Bytes {
+        Bytes::from_owner(buffer)
+    }
+}

@@ -1,0 +1,99 @@
+//! A tensor in a file. Its data is read on request, so a caller can refuse a wrong shape before paying for it.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use bytes::Bytes;
+use flate2::bufread::DeflateDecoder;
+
+use crate::{Buffer, DType, npy};
+
+/// More than any header that NumPy agrees to read.
+const MAX_NPY_HEADER: u64 = 16 << 10;
+
+pub struct Stored {
+    pub name: String,
+    layout: npy::Header,
+    /// What `layout` describes, once inflated.
+    bytes: Bytes,
+    deflated: bool,
+    checksum: Option<u32>,
+}
+
+impl Stored {
+    /// Little-endian data in C order, of the length that the shape implies.
+    pub(crate) fn plain(name: String, dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Stored {
+        let layout = npy::Header {
+            dtype: Some(dtype),
+            element_size: dtype.size(),
+            shape,
+            big_endian: false,
+            fortran_order: false,
+            length: 0,
+            data_length: bytes.len(),
+        };
+        Stored { name, layout, bytes, deflated: false, checksum: None }
+    }
+
+    pub(crate) fn npy(name: String, bytes: Bytes) -> Result<Stored, String> {
+        Ok(Stored { name, layout: npy::Header::parse(&bytes)?, bytes, deflated: false, checksum: None })
+    }
+
+    pub(crate) fn zipped_npy(name: String, bytes: Bytes, deflated: bool, checksum: u32) -> Result<Stored, String> {
+        let layout = if deflated {
+            let mut start = Vec::new();
+            DeflateDecoder::new(&bytes[..]).take(MAX_NPY_HEADER).read_to_end(&mut start).map_err(corrupted)?;
+            npy::Header::parse(&start)?
+        } else {
+            npy::Header::parse(&bytes)?
+        };
+        Ok(Stored { name, layout, bytes, deflated, checksum: Some(checksum) })
+    }
+
+    /// `None` for raw bytes, which is how NumPy saves bfloat16 and the fp8 types.
+    pub fn dtype(&self) -> Option<DType> {
+        self.layout.dtype
+    }
+
+    pub fn element_size(&self) -> usize {
+        self.layout.element_size
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// Whether the data can be taken for `dtype` as it is.
+    pub fn holds(&self, dtype: DType) -> bool {
+        match self.dtype() {
+            Some(own) => own == dtype || (own, dtype) == (DType::F32, DType::F32r),
+            None => dtype.numpy_kind() == 'V' && dtype.size() == self.element_size(),
+        }
+    }
+
+    /// The elements, little-endian and in C order. They are copied only if the file stores them otherwise.
+    pub fn data(&self) -> Result<Bytes, String> {
+        let mut file = self.bytes.clone();
+        if self.deflated {
+            let mut inflated = Buffer::zeroed(self.layout.length.saturating_add(self.layout.data_length))
+                .map_err(|error| format!("it does not fit in memory: {error}"))?;
+            DeflateDecoder::new(&self.bytes[..]).read_exact(&mut inflated).map_err(corrupted)?;
+            file = inflated.into();
+        }
+        if let Some(checksum) = self.checksum {
+            let mut crc = flate2::Crc::new();
+            crc.update(&file);
+            if crc.sum() != checksum {
+                return Err(corrupted("its checksum is wrong"));
+            }
+        }
+        Ok(match self.layout.data(&file)? {
+            Cow::Borrowed(part) => file.slice_ref(part),
+            Cow::Owned(reordered) => reordered.into(),
+        })
+    }
+}
+
+fn corrupted(cause: impl std::fmt::Display) -> String {
+    format!("it is corrupted ({cause}); save or copy the file again")
+}
