@@ -1,0 +1,93 @@
+//! The kernel IR: one sequential program on virtual buffers.
+//!
+//! A kernel means what its statements do when run one after another. The back end finds the parallelism. Buffers
+//! are untyped bytes that can be written many times; one lives from its first mention to its last. One that is
+//! mentioned only inside a loop keeps nothing from one iteration to the next.
+
+mod builder;
+mod function;
+mod op;
+mod view;
+
+pub use builder::Builder;
+pub use function::Function;
+pub use op::{Op, Role};
+pub use opentrn_isa::{AffineTest, AluOp, Chip, Dtype, Engine, LaneReduceOp, Reverse, Word};
+pub use opentrn_neff::{Bytes, DType, Tensor};
+pub use view::{Column, Dim, Dims, Region, Scalar, View, ViewRef, bytes_of};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kernel {
+    pub chip: &'static Chip,
+    pub name: String,
+    pub inputs: Vec<Tensor>,
+    pub outputs: Vec<Tensor>,
+    pub buffers: Vec<Buffer>,
+    /// The first is the unknown origin.
+    pub origins: Vec<Origin>,
+    pub statements: Vec<Statement>,
+}
+
+impl Kernel {
+    pub fn buffer(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id.index()]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BufferId(pub u32);
+
+impl BufferId {
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub space: Space,
+    /// 1 in HBM. A tile starts at the chip's partition 0.
+    pub partitions: u8,
+    /// In each partition.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Space {
+    Sbuf,
+    /// Starts a bank, and has whole banks to itself.
+    Psum,
+    /// HBM that the back end allocates and reuses.
+    Scratch,
+    /// A position in [`Kernel::inputs`].
+    Input(usize),
+    /// A position in [`Kernel::outputs`].
+    Output(usize),
+    Constant(Bytes),
+}
+
+impl Space {
+    pub const fn on_chip(&self) -> bool {
+        matches!(self, Space::Sbuf | Space::Psum)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    pub op: Op,
+    /// `None` leaves the choice to the back end.
+    pub engine: Option<Engine>,
+    /// A position in [`Kernel::origins`].
+    pub origin: u32,
+}
+
+/// What a statement was compiled from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// The HLO instruction's name, such as `add.3`.
+    pub name: String,
+    /// Its opcode, such as `add`.
+    pub kind: String,
+    pub file: String,
+    pub line: u32,
+}

@@ -1,0 +1,183 @@
+//! Strided views of buffers.
+
+use std::ops::Deref;
+
+use super::{BufferId, Dtype, Word};
+
+pub const fn bytes_of(dtype: Dtype) -> u64 {
+    match dtype {
+        Dtype::I64 | Dtype::U64 => 8,
+        Dtype::I32 | Dtype::U32 | Dtype::F32 | Dtype::F32R => 4,
+        Dtype::I16 | Dtype::U16 | Dtype::F16 | Dtype::Bf16 => 2,
+        _ => 1,
+    }
+}
+
+/// One loop. The step counts elements, and may be zero or negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Dim {
+    pub count: u32,
+    pub step: i32,
+}
+
+impl Dim {
+    pub const fn new(count: u32, step: i32) -> Dim {
+        Dim { count, step }
+    }
+}
+
+/// Up to four loops, outermost first: the most that an engine walks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Dims {
+    len: u8,
+    dims: [Dim; Dims::MAX],
+}
+
+impl Dims {
+    pub const MAX: usize = 4;
+
+    /// `None` if there are too many.
+    pub fn new(dims: &[Dim]) -> Option<Dims> {
+        let mut all = [Dim::default(); Dims::MAX];
+        all.get_mut(..dims.len())?.copy_from_slice(dims);
+        Some(Dims { len: dims.len() as u8, dims: all })
+    }
+}
+
+impl Deref for Dims {
+    type Target = [Dim];
+
+    fn deref(&self) -> &[Dim] {
+        &self.dims[..usize::from(self.len)]
+    }
+}
+
+impl<const N: usize> From<[Dim; N]> for Dims {
+    fn from(dims: [Dim; N]) -> Dims {
+        const { assert!(N <= Dims::MAX) };
+        Dims::new(&dims).unwrap_or_default()
+    }
+}
+
+/// The same elements in each of a run of partitions. As a stream, the partition is the outermost loop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct View<D = Dims> {
+    pub buffer: BufferId,
+    pub dtype: Dtype,
+    pub first_partition: u8,
+    /// 1 in HBM.
+    pub partitions: u8,
+    /// Of the first element, in bytes.
+    pub offset: u64,
+    /// Outermost first. None at all is one element.
+    pub dims: D,
+}
+
+/// A view of any rank, for DMA.
+pub type Region = View<Vec<Dim>>;
+pub type ViewRef<'a> = View<&'a [Dim]>;
+
+impl<D> View<D> {
+    /// The same first element, with other loops.
+    pub fn with_dims<E>(&self, dims: E) -> View<E> {
+        let View { buffer, dtype, first_partition, partitions, offset, .. } = *self;
+        View { buffer, dtype, first_partition, partitions, offset, dims }
+    }
+
+    /// Other loops, from `start` elements further on.
+    pub fn strided(&self, start: u64, dims: impl Into<Dims>) -> View {
+        self.with_dims(dims.into()).advanced(start as i64)
+    }
+
+    /// As [`View::strided`], with any number of loops.
+    pub fn region(&self, start: u64, dims: impl Into<Vec<Dim>>) -> Region {
+        self.with_dims(dims.into()).advanced(start as i64)
+    }
+
+    /// `count` consecutive elements, from `start` elements further on.
+    pub fn run(&self, start: u64, count: u32) -> View {
+        self.strided(start, [Dim::new(count, 1)])
+    }
+
+    /// One element in each partition, `start` elements further on.
+    pub fn column(&self, start: u64) -> Column {
+        self.with_dims(()).advanced(start as i64)
+    }
+
+    pub fn advanced(self, elements: i64) -> Self {
+        View { offset: self.offset.wrapping_add_signed(elements * bytes_of(self.dtype) as i64), ..self }
+    }
+
+    /// `count` partitions, from `first` partitions further on.
+    pub fn rows(self, first: u32, count: u32) -> Self {
+        let narrow = |value: u32| u8::try_from(value).unwrap_or(u8::MAX);
+        View { first_partition: self.first_partition.saturating_add(narrow(first)), partitions: narrow(count), ..self }
+    }
+
+    /// The same first byte, counts and steps, in elements of another type.
+    pub fn typed(self, dtype: Dtype) -> Self {
+        View { dtype, ..self }
+    }
+}
+
+impl<D: Deref<Target = [Dim]>> View<D> {
+    /// In each partition.
+    pub fn elements(&self) -> u64 {
+        self.dims.iter().fold(1, |elements, dim| elements.saturating_mul(dim.count.into()))
+    }
+
+    pub fn borrowed(&self) -> ViewRef<'_> {
+        self.with_dims(&*self.dims)
+    }
+
+    /// The lowest byte that it touches in a partition, and one past the highest.
+    pub fn span(&self) -> (i64, i64) {
+        let size = bytes_of(self.dtype) as i64;
+        let start = self.offset as i64;
+        self.dims.iter().fold((start, start.saturating_add(size)), |(low, high), dim| {
+            let reach = (i64::from(dim.count.saturating_sub(1)) * i64::from(dim.step)).saturating_mul(size);
+            (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)))
+        })
+    }
+}
+
+impl From<View> for Region {
+    fn from(view: View) -> Region {
+        view.with_dims(view.dims.to_vec())
+    }
+}
+
+/// One element in each partition.
+pub type Column = View<()>;
+
+/// A value for each partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scalar {
+    /// fp32 bits, except that bitwise and integer operations take an integer.
+    Immediate(Word),
+    Column(Column),
+}
+
+impl Default for Scalar {
+    fn default() -> Scalar {
+        Scalar::bits(0)
+    }
+}
+
+impl Scalar {
+    pub const fn bits(bits: u32) -> Scalar {
+        Scalar::Immediate(Word(bits))
+    }
+}
+
+impl From<f32> for Scalar {
+    fn from(value: f32) -> Scalar {
+        Scalar::Immediate(value.into())
+    }
+}
+
+impl From<Column> for Scalar {
+    fn from(column: Column) -> Scalar {
+        Scalar::Column(column)
+    }
+}
