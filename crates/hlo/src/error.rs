@@ -5,6 +5,8 @@ use std::fmt;
 use crate::shape::Joined;
 use crate::{Computation, Instruction, Metadata};
 
+pub(crate) const OPERANDS_SHOWN: usize = 8;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,12 +52,12 @@ impl Error {
 impl Computation {
     /// An instruction with its shapes, as in `sum = f32[2] add(f32[2] x, f32[2] y)`.
     pub fn describe(&self, instruction: &Instruction) -> String {
-        const MOST_SHOWN: usize = 8;
-        let operands = instruction.operands.iter().take(MOST_SHOWN).map(|id| match self.instructions.get(id.index()) {
-            Some(operand) => format!("{} {}", operand.shape, operand.name),
-            None => "?".to_owned(),
-        });
-        let more = if instruction.operands.len() > MOST_SHOWN { ", ..." } else { "" };
+        let operands =
+            instruction.operands.iter().take(OPERANDS_SHOWN).map(|id| match self.instructions.get(id.index()) {
+                Some(operand) => format!("{} {}", operand.shape, operand.name),
+                None => "?".to_owned(),
+            });
+        let more = if instruction.operands.len() > OPERANDS_SHOWN { ", ..." } else { "" };
         let Instruction { name, shape, op, .. } = instruction;
         format!("{name} = {shape} {}({}{more})", op.name(), Joined(operands, ", "))
     }

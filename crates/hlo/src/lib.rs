@@ -1,16 +1,25 @@
 //! HLO from proto and text, its verifier and its reference evaluator. Internal: no stability promise.
 
+mod custom;
 mod error;
+pub mod eval;
+pub mod limits;
 mod literal;
 mod module;
 mod op;
+mod read;
 mod shape;
+mod text;
+mod verify;
 
+pub use custom::KnownCall;
 pub use error::{Error, Fault, Result};
 pub use literal::Literal;
 pub use module::*;
 pub use op::*;
+pub use read::{parse, read};
 pub use shape::*;
+pub use verify::{result_shape, verify};
 
 /// Declares a plain enum together with XLA's spelling of each variant.
 macro_rules! spelled {

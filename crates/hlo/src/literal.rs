@@ -29,10 +29,20 @@ impl Literal {
 
     /// Takes each element's bits from the low end of a word.
     pub fn from_bits(shape: ArrayShape, bits: impl IntoIterator<Item = u64>) -> Self {
-        let (width, mut literal) = (shape.element.bytes(), Self::zeros(shape));
-        for (bytes, bits) in literal.as_mut_slice::<u8>().chunks_exact_mut(width).zip(bits) {
-            bytes.copy_from_slice(&bits.to_le_bytes()[..width]);
+        let bits = bits.into_iter();
+        match shape.element.bytes() {
+            1 => Self::from_iter(shape, bits.map(|bits| bits as u8)),
+            2 => Self::from_iter(shape, bits.map(|bits| bits as u16)),
+            4 => Self::from_iter(shape, bits.map(|bits| bits as u32)),
+            _ => Self::from_iter(shape, bits),
         }
+    }
+
+    /// Takes as many elements as the shape holds.
+    pub fn from_iter<T: Pod>(shape: ArrayShape, elements: impl Iterator<Item = T>) -> Self {
+        let mut literal = Self::zeros(shape);
+        let slots = literal.as_mut_slice();
+        elements.take(slots.len()).enumerate().for_each(|(index, element)| slots[index] = element);
         literal
     }
 
@@ -59,6 +69,16 @@ impl Literal {
         &mut bytemuck::cast_slice_mut(words)[..self.shape.bytes() / size_of::<T>()]
     }
 
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.words) > 1
+    }
+
+    pub fn set_bits(&mut self, index: usize, bits: u64) {
+        let width = self.shape.element.bytes();
+        let words: &mut Vec<u64> = Arc::make_mut(&mut self.words);
+        bytemuck::cast_slice_mut(words)[index * width..][..width].copy_from_slice(&bits.to_le_bytes()[..width]);
+    }
+
     /// The same bytes under another shape. Panics if the sizes differ.
     pub fn reinterpreted(&self, shape: ArrayShape) -> Self {
         assert_eq!(shape.bytes(), self.shape.bytes());
@@ -66,6 +86,7 @@ impl Literal {
     }
 
     /// An element's bits, zero-extended.
+    #[inline]
     pub fn bits_at(&self, index: usize) -> u64 {
         match self.shape.element.bytes() {
             1 => bytemuck::cast_slice::<_, u8>(&self.words)[index].into(),
@@ -81,8 +102,12 @@ impl Literal {
     }
 
     /// Any element, rounded only if it is a 64-bit integer.
+    #[inline]
     pub fn f64_at(&self, index: usize) -> f64 {
-        self.shape.element.decode(self.bits_at(index))
+        match self.shape.element {
+            ElementType::F32 => bytemuck::cast_slice::<_, f32>(&self.words)[index].into(),
+            element => element.decode(self.bits_at(index)),
+        }
     }
 
     /// The scalar that every element equals, if there is one.
@@ -115,6 +140,7 @@ impl ElementType {
     }
 
     /// The value of an element's bits.
+    #[inline]
     pub fn decode(self, bits: u64) -> f64 {
         match (self, self.fp8()) {
             (_, Some(format)) => format.decode(bits as u8).into(),
@@ -127,6 +153,7 @@ impl ElementType {
     }
 
     /// The bits of `value` in this type. Floats round to nearest; integers truncate, saturate and take NaN as 0.
+    #[inline]
     pub fn encode(self, value: f64) -> u64 {
         match (self, self.fp8()) {
             (_, Some(format)) => format.encode(round_to_odd(value)).into(),

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use crate::{ArrayShape, Layout, Op, Shape};
+use crate::{ArrayShape, BinaryOp, Layout, Op, Shape};
 
 /// A position in [`Computation::instructions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -98,6 +98,15 @@ impl Computation {
 
     pub fn result(&self) -> &Shape {
         &self[self.root].shape
+    }
+
+    /// The operation, if this only applies one to its two parameters: in order, or in any order if it commutes.
+    pub fn as_binary(&self) -> Option<BinaryOp> {
+        let (Instruction { op: Op::Binary(op), operands, .. }, &[a, b]) = (&self[self.root], &self.parameters[..])
+        else {
+            return None;
+        };
+        (operands == &[a, b] || (op.commutes() && operands == &[b, a])).then_some(*op)
     }
 
     /// For each instruction, whether the root depends on it.

@@ -25,6 +25,12 @@ spelled! {
     }
 }
 
+impl BinaryOp {
+    pub fn commutes(self) -> bool {
+        matches!(self, Self::Add | Self::Multiply | Self::Maximum | Self::Minimum | Self::And | Self::Or | Self::Xor)
+    }
+}
+
 spelled! {
     Direction { Eq = "EQ", Ne = "NE", Lt = "LT", Le = "LE", Gt = "GT", Ge = "GE" }
 }
@@ -207,7 +213,25 @@ pub struct WindowDim {
     pub reversed: bool,
 }
 
+impl PadDim {
+    /// The padded size of a dimension.
+    pub fn size(&self, size: usize) -> usize {
+        (self.low + (size + size.saturating_sub(1) * self.interior) as i64 + self.high).max(0) as usize
+    }
+
+    /// The elements of a dimension that negative edges leave.
+    pub fn kept(&self, size: usize) -> std::ops::Range<usize> {
+        let cut = |edge: i64| (edge.min(0).unsigned_abs() as usize).div_ceil(self.interior + 1);
+        cut(self.low)..size.saturating_sub(cut(self.high))
+    }
+}
+
 impl WindowDim {
+    /// What happens to the input before the window slides over it.
+    pub fn padding(&self) -> PadDim {
+        PadDim { low: self.pad_low, high: self.pad_high, interior: self.base_dilation - 1 }
+    }
+
     /// Stride 1, with no padding or dilation.
     pub fn of_size(size: usize) -> Self {
         Self { size, stride: 1, pad_low: 0, pad_high: 0, base_dilation: 1, window_dilation: 1, reversed: false }
@@ -400,6 +424,52 @@ impl Op {
             _ => Vec::new(),
         }
     }
+}
+
+impl DotDims {
+    pub fn lhs_free(&self, rank: usize) -> Vec<usize> {
+        other_dims(rank, &[&self.lhs_batch, &self.lhs_contracting])
+    }
+
+    pub fn rhs_free(&self, rank: usize) -> Vec<usize> {
+        other_dims(rank, &[&self.rhs_batch, &self.rhs_contracting])
+    }
+}
+
+impl Convolution {
+    /// Batch, feature, then the spatial dimensions.
+    pub fn input_order(&self) -> Vec<usize> {
+        [&[self.input_batch, self.input_feature], &self.input_spatial[..]].concat()
+    }
+
+    /// Output feature, input feature, then the spatial dimensions.
+    pub fn kernel_order(&self) -> Vec<usize> {
+        [&[self.kernel_output_feature, self.kernel_input_feature], &self.kernel_spatial[..]].concat()
+    }
+
+    /// Batch, feature, then the spatial dimensions.
+    pub fn output_order(&self) -> Vec<usize> {
+        [&[self.output_batch, self.output_feature], &self.output_spatial[..]].concat()
+    }
+}
+
+impl IndexDims {
+    /// The operand's dimension for each of `window_dims`.
+    pub fn spanned_dims(&self, operand_rank: usize) -> Vec<usize> {
+        other_dims(operand_rank, &[&self.collapsed_dims, &self.operand_batching_dims])
+    }
+}
+
+/// The sizes or strides of the dimensions that `which` names.
+pub fn pick<T: Copy>(values: &[T], which: &[usize]) -> Vec<T> {
+    which.iter().map(|&dim| values[dim]).collect()
+}
+
+/// The permutation that undoes `permutation`.
+pub fn inverse(permutation: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; permutation.len()];
+    permutation.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
+    inverse
 }
 
 /// The dimensions below `rank` that none of the lists names, in order.

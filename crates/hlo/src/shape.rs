@@ -55,6 +55,20 @@ impl ElementType {
         }
     }
 
+    /// A float's stored mantissa bits; 0 for other types.
+    pub fn mantissa_bits(self) -> u32 {
+        match self {
+            Self::F8E5M2 => 2,
+            Self::F8E4M3 | Self::F8E4M3Fn => 3,
+            Self::F8E3M4 => 4,
+            Self::Bf16 => 7,
+            Self::F16 => 10,
+            Self::F32 => 23,
+            Self::F64 => 52,
+            _ => 0,
+        }
+    }
+
     /// The unsigned integer type of the same width.
     pub fn unsigned(self) -> Self {
         [Self::U8, Self::U16, Self::U32, Self::U64][self.bytes().ilog2() as usize]

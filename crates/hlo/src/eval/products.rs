@@ -1,0 +1,125 @@
+//! Dots and convolutions, as matrix products. Sums are kept in f32, in f64, or in 64-bit integers that wrap.
+
+use std::num::Wrapping;
+
+use bytemuck::Pod;
+use ndarray::linalg::general_mat_mul;
+use ndarray::{ArrayView2, ArrayViewMut2, LinalgScalar};
+
+use super::layout::{self, View, copy, transpose};
+use super::{convert, fits};
+use crate::*;
+
+/// The elements of a convolution's input that are gathered at a time.
+const PATCH_ELEMENTS: usize = 1 << 19;
+
+pub fn product(op: &Op, x: &[Literal], shape: &ArrayShape, bf16: bool) -> Result<Literal> {
+    let elements = [x[0].shape().element, x[1].shape().element, shape.element];
+    let sum = match elements {
+        _ if elements.contains(&ElementType::F64) => ElementType::F64,
+        _ if elements.iter().any(|element| element.is_float()) => ElementType::F32,
+        _ => ElementType::S64,
+    };
+    let [a, b] = [&x[0], &x[1]].map(|x| match x.shape().element {
+        ElementType::F32 | ElementType::F64 if bf16 => convert(&convert(x, ElementType::Bf16), sum),
+        _ => convert(x, sum),
+    });
+    let y = match op {
+        _ if a.shape().count() == 0 || b.shape().count() == 0 => Literal::zeros(shape.clone()),
+        Op::Dot(dims) => dot(&a, &b, dims).reinterpreted(shape.with_element(sum)),
+        Op::Convolution(c) => convolution(&a, &b, c, &shape.dims)?,
+        _ => unreachable!("only products come here"),
+    };
+    Ok(convert(&y, shape.element))
+}
+
+/// `[batch, m, k]` by `[batch, k, n]`, or by `[batch, n, k]` if `transposed`.
+fn matmul(a: &Literal, b: &Literal, [batch, m, k, n]: [usize; 4], transposed: bool) -> Literal {
+    fn typed<T: Pod + LinalgScalar>(
+        a: &Literal,
+        b: &Literal,
+        y: &mut Literal,
+        [m, k, n]: [usize; 3],
+        transposed: bool,
+    ) {
+        let operands = a.as_slice::<T>().chunks(m * k).zip(b.as_slice::<T>().chunks(k * n));
+        for ((a, b), y) in operands.zip(y.as_mut_slice::<T>().chunks_mut(m * n)) {
+            let matrix = |dims, data| ArrayView2::from_shape(dims, data).expect("a whole chunk");
+            let b = if transposed { matrix((n, k), b).reversed_axes() } else { matrix((k, n), b) };
+            let mut y = ArrayViewMut2::from_shape((m, n), y).expect("a whole chunk");
+            general_mat_mul(T::one(), &matrix((m, k), a), &b, T::zero(), &mut y);
+        }
+    }
+    let mut y = Literal::zeros(ArrayShape::new(a.shape().element, [batch, m, n]));
+    match a.shape().element {
+        ElementType::F32 => typed::<f32>(a, b, &mut y, [m, k, n], transposed),
+        ElementType::F64 => typed::<f64>(a, b, &mut y, [m, k, n], transposed),
+        _ => typed::<Wrapping<i64>>(a, b, &mut y, [m, k, n], transposed),
+    }
+    y
+}
+
+fn dot(a: &Literal, b: &Literal, d: &DotDims) -> Literal {
+    let (left, right) = (d.lhs_free(a.shape().rank()), d.rhs_free(b.shape().rank()));
+    let size = |x: &Literal, dims: &[usize]| pick(&x.shape().dims, dims).iter().product();
+    let sizes = [size(a, &d.lhs_batch), size(a, &left), size(a, &d.lhs_contracting), size(b, &right)];
+    let a = transpose(a, &[&d.lhs_batch[..], &left, &d.lhs_contracting].concat());
+    matmul(&a, &transpose(b, &[&d.rhs_batch[..], &d.rhs_contracting, &right].concat()), sizes, false)
+}
+
+/// Once the input is spread and padded, the elements under each tap of the kernel are a strided view of it.
+fn convolution(x: &Literal, kernel: &Literal, c: &Convolution, output_dims: &[usize]) -> Result<Literal> {
+    let (x, element) = (padded(transpose(x, &c.input_order()), &c.window)?, x.shape().element);
+    let reversed: Vec<_> = (0..c.window.len()).filter(|&dim| c.window[dim].reversed).map(|dim| dim + 2).collect();
+    let kernel = layout::reverse(&transpose(kernel, &c.kernel_order()), &reversed);
+    let mut y = Literal::zeros(ArrayShape::new(element, pick(output_dims, &c.output_order())));
+    let (groups, batch) = (c.feature_groups * c.batch_groups, y.shape().dims[0]);
+    let (outputs, tap_dims) = (kernel.shape().dims[0] / groups, &kernel.shape().dims[1..]);
+
+    let (input, output) = (View::of(x.shape()).strides, View::of(y.shape()).strides);
+    let group_stride = if c.batch_groups > 1 { batch as isize * input[0] } else { tap_dims[0] as isize * input[1] };
+    let spatial = |step: fn(&WindowDim) -> usize| {
+        c.window.iter().zip(&input[2..]).map(move |(w, stride)| step(w) as isize * stride)
+    };
+    let tap_strides: Vec<_> = [input[1]].into_iter().chain(spatial(|w| w.window_dilation)).collect();
+    let place_strides: Vec<_> = [input[0]].into_iter().chain(spatial(|w| w.stride)).collect();
+    let place_dims = [&[batch], &y.shape().dims[2..]].concat();
+    let taps: usize = tap_dims.iter().product();
+
+    // A weight gradient has long rows of taps and few places; copies are fastest along the longer.
+    let transposed = tap_dims.last() > place_dims.last();
+    let split = usize::from(!transposed && place_dims.len() > 1);
+    let slab = place_dims.iter().product::<usize>() / place_dims[split];
+    fits(&ArrayShape::new(element, [groups, taps, slab]))?;
+    let chunk = (PATCH_ELEMENTS / (groups * taps * slab)).max(256usize.div_ceil(slab));
+    for first in (0..place_dims[split]).step_by(chunk) {
+        let mut places = place_dims.clone();
+        places[split] = chunk.min(place_dims[split] - first);
+        let mut parts = [(tap_dims, &tap_strides[..]), (&places, &place_strides)];
+        parts.rotate_left(transposed.into());
+        let patches = View {
+            offset: first as isize * place_strides[split],
+            strides: [&[group_stride], parts[0].1, parts[1].1].concat(),
+        };
+        let patches = patches.read(&x, &[&[groups], parts[0].0, parts[1].0].concat());
+        let sums = matmul(&kernel, &patches, [groups, outputs, taps, slab * places[split]], transposed);
+
+        let dims = [&[groups * outputs], &places[..]].concat();
+        let mut to = View { offset: 0, strides: [&[output[1], output[0]], &output[2..]].concat() };
+        to.step(split + 1, first, 1);
+        copy(&mut y, &to, &sums, &View::of(&ArrayShape::new(element, &dims[..])), &dims);
+    }
+    Ok(transpose(&y, &inverse(&c.output_order())))
+}
+
+fn padded(x: Literal, window: &[WindowDim]) -> Result<Literal> {
+    let padding: Vec<_> = [PadDim::default(); 2].into_iter().chain(window.iter().map(WindowDim::padding)).collect();
+    if padding.iter().all(|pad| *pad == PadDim::default()) {
+        return Ok(x);
+    }
+    let shape = ArrayShape::new(
+        x.shape().element,
+        padding.iter().zip(&x.shape().dims).map(|(pad, &size)| pad.size(size)).collect::<Vec<_>>(),
+    );
+    fits(&shape).map(|()| layout::pad(&x, &Literal::scalar(shape.element, 0.0), &padding, &shape.dims))
+}
