@@ -1,7 +1,8 @@
 //! NumPy's `.npy` format, versions 1 to 3.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
+
+use bytes::Bytes;
 
 use crate::{DType, View};
 
@@ -56,17 +57,20 @@ impl Header {
         })
     }
 
-    /// The data of `file` in C order and little-endian; borrowed if it is stored so.
-    pub fn data<'a>(&self, file: &'a [u8]) -> Result<Cow<'a, [u8]>, String> {
-        let stored = &file[self.length..];
-        let mut data = Cow::Borrowed(stored.get(..self.data_length).ok_or_else(|| {
-            format!("it is truncated: its shape needs {} bytes, and {} are there", self.data_length, stored.len())
-        })?);
+    /// The data of `file` in C order and little-endian; not copied if it is stored so.
+    pub fn data(&self, file: &Bytes) -> Result<Bytes, String> {
+        let (needed, present) = (self.data_length, file.len() - self.length);
+        if present < needed {
+            return Err(format!("it is truncated: its shape needs {needed} bytes, and {present} are there"));
+        }
+        let mut data = file.slice(self.length..self.length + needed);
         if self.fortran_order && self.shape.len() > 1 && !data.is_empty() {
-            data = Cow::Owned(self.in_c_order(&data));
+            data = self.in_c_order(&data).into();
         }
         if self.big_endian && self.element_size > 1 {
-            data.to_mut().chunks_exact_mut(self.element_size).for_each(<[u8]>::reverse);
+            let mut swapped = Vec::from(data);
+            swapped.chunks_exact_mut(self.element_size).for_each(<[u8]>::reverse);
+            data = swapped.into();
         }
         Ok(data)
     }

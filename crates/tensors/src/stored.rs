@@ -1,6 +1,5 @@
 //! A tensor in a file. Its data is read on request, so a caller can refuse a wrong shape before paying for it.
 
-use std::borrow::Cow;
 use std::io::Read;
 
 use bytes::Bytes;
@@ -87,10 +86,7 @@ impl Stored {
                 return Err(corrupted("its checksum is wrong"));
             }
         }
-        Ok(match self.layout.data(&file)? {
-            Cow::Borrowed(part) => file.slice_ref(part),
-            Cow::Owned(reordered) => reordered.into(),
-        })
+        self.layout.data(&file)
     }
 }
 

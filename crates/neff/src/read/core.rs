@@ -1,7 +1,5 @@
 //! One core's definition file, and the members that it names.
 
-use std::borrow::Cow;
-
 use bytes::Bytes;
 use opentrn_tensors::npy;
 use serde_json::Value;
@@ -19,7 +17,11 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
     for (name, var) in definition.var {
         let kind = variable_kind(folder, &name, &var, tensors);
         let kind = kind.map_err(|error| error.within(format_args!("{place}: variable {name:?}")))?;
-        let size = if let VariableKind::File(data) = &kind { data.len() as u64 } else { var.size.unwrap_or(0) };
+        let size = match &kind {
+            VariableKind::File(data) => data.len() as u64,
+            VariableKind::StateBuffer | VariableKind::DgeTable(_) | VariableKind::List(_) => 0,
+            _ => var.size.unwrap_or(0),
+        };
         core.variables.push(Variable { id: var.var_id, name, size, kind });
     }
     core.variables.sort_by_key(|variable| variable.id);
@@ -93,10 +95,7 @@ fn constant(folder: Folder, name: &str, size: Option<u64>) -> Result<Bytes, Erro
     let mut data = file.clone();
     if name.ends_with(".npy") {
         let stored = npy::Header::parse(file).and_then(|header| header.data(file));
-        data = match stored.map_err(|cause| invalid!("member {name:?}: {cause}"))? {
-            Cow::Borrowed(part) => file.slice_ref(part),
-            Cow::Owned(reordered) => reordered.into(),
-        };
+        data = stored.map_err(|cause| invalid!("member {name:?}: {cause}"))?;
     }
     let size = size.unwrap_or(data.len() as u64);
     ensure!(size <= data.len() as u64, "it has {size} bytes, but member {name:?} holds {}", data.len());

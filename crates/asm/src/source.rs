@@ -1,0 +1,72 @@
+//! Files as editors save them, and the files that a program names.
+
+use std::borrow::Cow;
+use std::path::{Component, Path, PathBuf};
+
+use opentrn_neff::Bytes;
+
+use crate::syntax::{Outcome, unquoted};
+
+/// All of a program's text together; the largest vendor program that we know takes under 30 MB.
+const MAX_TEXT_BYTES: usize = 1 << 30;
+
+/// UTF-8, or UTF-16 with its mark. Other bytes do no harm in comments, and are refused elsewhere.
+pub fn decode(file: &[u8]) -> Cow<'_, str> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        Cow::Owned(String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()))
+    };
+    match file {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest),
+    }
+}
+
+/// The lines that say something, numbered from 1, without comments or surrounding space.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    (1..).zip(lines.map(without_comment)).filter(|(_, line)| !line.is_empty())
+}
+
+fn without_comment(line: &str) -> &str {
+    let comment = line.contains('#').then(|| unquoted(line).find(|&(_, letter)| letter == '#')).flatten();
+    line[..comment.map_or(line.len(), |(at, _)| at)].trim()
+}
+
+#[derive(Default)]
+pub struct Files {
+    /// `None` for text that came from no file.
+    folder: Option<PathBuf>,
+    pub read: Vec<PathBuf>,
+    text_bytes: usize,
+}
+
+impl Files {
+    pub fn beside(main: &Path) -> Files {
+        Files { folder: main.parent().map(Path::to_owned), read: vec![main.to_owned()], text_bytes: 0 }
+    }
+
+    pub fn path(&self, name: &str) -> Outcome<PathBuf> {
+        let folder = self.folder.as_ref().ok_or("only a program that is read from a file can name other files")?;
+        if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(format!("{name:?} is outside the program's folder; copy the file into it"));
+        }
+        Ok(folder.join(name))
+    }
+
+    pub fn bytes(&mut self, name: &str) -> Outcome<Bytes> {
+        let path = self.path(name)?;
+        let bytes = opentrn_tensors::map(&path).map_err(|error| error.to_string());
+        self.read.push(path);
+        bytes
+    }
+
+    /// Decodes `file`, and counts it against the limit.
+    pub fn text<'a>(&mut self, file: &'a [u8]) -> Outcome<Cow<'a, str>> {
+        self.text_bytes += file.len();
+        if self.text_bytes > MAX_TEXT_BYTES {
+            return Err(format!("the program's text is past the limit of {} GiB", MAX_TEXT_BYTES >> 30));
+        }
+        Ok(decode(file))
+    }
+}
