@@ -1,0 +1,41 @@
+//! One file for each command: its arguments, and an `execute` that calls the crates which do the work.
+
+mod asm;
+mod disasm;
+mod inspect;
+mod run;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use opentrn_runtime::Error;
+use opentrn_tensors::atomic;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Run(run::Run),
+    Inspect(inspect::Inspect),
+    Disasm(disasm::Disasm),
+    Asm(asm::Asm),
+}
+
+impl Command {
+    pub fn execute(self) -> Result<(), Error> {
+        match self {
+            Command::Run(command) => command.execute(),
+            Command::Inspect(command) => command.execute(),
+            Command::Disasm(command) => command.execute(),
+            Command::Asm(command) => command.execute(),
+        }
+    }
+}
+
+fn as_paths(paths: &[PathBuf]) -> Vec<&Path> {
+    paths.iter().map(PathBuf::as_path).collect()
+}
+
+/// Writes a whole file or none, and never in place of one of `inputs`.
+fn save(path: &Path, content: &[u8], inputs: &[&Path]) -> Result<(), Error> {
+    atomic::check_file(path, inputs)?;
+    Ok(atomic::write_file(path, |file| file.write_all(content))?)
+}

@@ -1,0 +1,68 @@
+use std::path::Path;
+
+use crate::emulator::{self, ErrorKind};
+
+/// Whose fault a stop is. A panic is always ours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The program being run: a deadlock, an access out of bounds, an illegal instruction, too many steps.
+    Program,
+    /// The caller: a damaged file, a wrong tensor, a destination that cannot be written.
+    Input,
+    /// Nobody's: the program may be sound, but needs something that opentrn lacks or that `strict` forbids.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    fault: Fault,
+    message: String,
+}
+
+impl Error {
+    pub fn new(fault: Fault, message: impl ToString) -> Error {
+        Error { fault, message: message.to_string() }
+    }
+
+    pub fn fault(&self) -> Fault {
+        self.fault
+    }
+
+    /// Names the file that the message is about.
+    pub fn in_file(self, path: &Path) -> Error {
+        Error { message: format!("{}: {}", path.display(), self.message), ..self }
+    }
+
+    pub(crate) fn of_emulator(error: emulator::Error) -> Error {
+        let fault = match error.kind {
+            ErrorKind::BadInput => Fault::Input,
+            ErrorKind::Unsupported => Fault::Unsupported,
+            ErrorKind::Deadlock | ErrorKind::OutOfBounds | ErrorKind::Illegal | ErrorKind::StepLimit => Fault::Program,
+        };
+        Error::new(fault, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<opentrn_neff::Error> for Error {
+    fn from(error: opentrn_neff::Error) -> Error {
+        let unsupported = matches!(error, opentrn_neff::Error::Unsupported(_));
+        Error::new(if unsupported { Fault::Unsupported } else { Fault::Input }, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<opentrn_asm::Error> for Error {
+    fn from(error: opentrn_asm::Error) -> Error {
+        Error::new(if error.unsupported { Fault::Unsupported } else { Fault::Input }, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<opentrn_tensors::Error> for Error {
+    fn from(error: opentrn_tensors::Error) -> Error {
+        Error::new(Fault::Input, error)
+    }
+}

@@ -1,0 +1,36 @@
+//! Loads and runs programs for Trainium and Inferentia2 on any CPU.
+//!
+//! A [`Model`] is decoded once, and may then be executed any number of times, from any number of threads.
+//!
+//! ```no_run
+//! use opentrn_runtime::{Model, Options, Tensors};
+//!
+//! let model = Model::load("model.neff")?;
+//! let inputs = Tensors::read("in.safetensors", model.inputs())?;
+//! let (outputs, execution) = model.run(&inputs, &Options::default())?;
+//! outputs.write("out.safetensors")?;
+//! println!("{}", model.report(&execution).to_json());
+//! # Ok::<(), opentrn_runtime::Error>(())
+//! ```
+//!
+//! [`Model::execute`] does the same on buffers that the caller owns.
+
+mod bind;
+mod emulator;
+mod error;
+mod load;
+mod model;
+mod options;
+mod random;
+mod report;
+mod tensors;
+
+pub use emulator::Level as Simd;
+pub use error::{Error, Fault};
+#[doc(hidden)]
+pub use load::Loaded;
+pub use model::{Execution, Model};
+pub use opentrn_neff::{DType, Tensor as TensorSpec};
+pub use options::{Fallback, Options};
+pub use report::Report;
+pub use tensors::Tensors;

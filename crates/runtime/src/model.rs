@@ -1,0 +1,154 @@
+//! A loaded program, and one execution of it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use opentrn_isa::Evidence;
+use opentrn_neff::{Neff, Origin, Target};
+
+use crate::emulator::{self, Program, Summary};
+use crate::options::Selection;
+use crate::{Error, Fallback, Fault, Loaded, Options, TensorSpec, Tensors, load, tensors};
+
+/// A decoded program. It holds no state between executions, so threads can share it.
+pub struct Model {
+    pub(crate) program: Program,
+    pub(crate) target: Target,
+    pub(crate) cores: usize,
+    pub(crate) origin: Origin,
+    inputs: Vec<TensorSpec>,
+    outputs: Vec<TensorSpec>,
+    /// For each input, whether an output shares its buffer.
+    aliased: Vec<bool>,
+}
+
+/// What one execution did. [`Model::report`] tells all of it.
+pub struct Execution {
+    pub(crate) selection: Selection,
+    pub(crate) summary: Summary,
+    pub(crate) elapsed: Duration,
+}
+
+impl Execution {
+    pub fn instructions(&self) -> u64 {
+        self.summary.instructions
+    }
+
+    /// Time on this machine, which says nothing of the time on a chip.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    pub fn fallbacks(&self) -> &[Fallback] {
+        &self.selection.fallbacks
+    }
+}
+
+impl Model {
+    /// Loads a NEFF, a file of assembly or a folder of assembly.
+    pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
+        let path = path.as_ref();
+        Model::from_neff(Loaded::open(path)?.neff).map_err(|error| error.in_file(path))
+    }
+
+    /// Loads a NEFF, or assembly that names no other file.
+    pub fn from_bytes(file: &[u8]) -> Result<Model, Error> {
+        Model::from_neff(load::parse(file)?)
+    }
+
+    /// For opentrn's own crates, which pass a valid program; no stability promise.
+    #[doc(hidden)]
+    pub fn from_neff(neff: Neff) -> Result<Model, Error> {
+        let program = Program::load(&neff).map_err(Error::of_emulator)?;
+        let Neff { target, inputs, outputs, cores, origin } = neff;
+        let mut aliased = vec![false; inputs.len()];
+        outputs.iter().filter_map(|output| output.alias).for_each(|input| aliased[input] = true);
+        Ok(Model { program, target, cores: cores.len(), origin, inputs, outputs, aliased })
+    }
+
+    pub fn inputs(&self) -> &[TensorSpec] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[TensorSpec] {
+        &self.outputs
+    }
+
+    /// `trn1`, `trn2` or `trn3`.
+    pub fn chip(&self) -> &'static str {
+        self.target.name()
+    }
+
+    /// Physical cores that the program takes.
+    pub fn cores(&self) -> usize {
+        self.cores
+    }
+
+    /// Executes into new tensors. Bytes that the program does not write are zero.
+    pub fn run(&self, inputs: &Tensors, options: &Options) -> Result<(Tensors, Execution), Error> {
+        if inputs.specs() != self.inputs {
+            return Err(Error::new(Fault::Input, "these tensors were made for another model; use `model.inputs()`"));
+        }
+        let inputs: Vec<&[u8]> = inputs.iter().map(|(_, data)| data).collect();
+        let mut buffers = self.outputs.iter().map(tensors::allocate).collect::<Result<Vec<_>, _>>()?;
+        let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
+        let execution = self.execute(&inputs, &mut outputs, options)?;
+        Ok((Tensors::from_parts(&self.outputs, buffers.into_iter().map(Into::into).collect()), execution))
+    }
+
+    /// Executes on the caller's buffers, which are in the order of [`Model::inputs`] and [`Model::outputs`],
+    /// little-endian and in C order. Bytes that the program does not write stay as they were.
+    ///
+    /// An output that aliases an input starts as a copy of it. To update in place with no copy, put the data in
+    /// the output and pass an empty slice for the input.
+    pub fn execute(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], options: &Options) -> Result<Execution, Error> {
+        let start = Instant::now();
+        let may_be_empty = |n: usize| self.aliased[n] && inputs[n].is_empty();
+        check_lengths("input", &self.inputs, inputs.iter().map(|data| data.len()), may_be_empty)?;
+        check_lengths("output", &self.outputs, outputs.iter().map(|data| data.len()), |_| false)?;
+        let selection = options.select();
+        if options.strict {
+            self.check_strictly(&selection)?;
+        }
+        for (spec, output) in self.outputs.iter().zip(outputs.iter_mut()) {
+            if let Some(input) = spec.alias.map(|input| inputs[input]).filter(|input| !input.is_empty()) {
+                output.copy_from_slice(input);
+            }
+        }
+        let mut settings = emulator::Options::default();
+        (settings.simd, settings.threads) = (selection.simd, selection.threads);
+        (settings.schedule_seed, settings.progress) = (options.schedule_seed, options.progress);
+        settings.max_steps = options.max_steps.unwrap_or(settings.max_steps);
+        let summary = self.program.run(inputs, outputs, &settings).map_err(Error::of_emulator)?;
+        Ok(Execution { selection, summary, elapsed: start.elapsed() })
+    }
+
+    fn check_strictly(&self, selection: &Selection) -> Result<(), Error> {
+        let inferred = self.program.evidence().iter().filter(|(evidence, _)| *evidence == Evidence::Inferred);
+        let inferred = inferred.map(|(_, rule)| format!("it relies on what is only inferred: {rule}"));
+        let reasons: Vec<String> = selection.fallbacks.iter().map(|each| each.why.clone()).chain(inferred).collect();
+        if reasons.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(Fault::Unsupported, format!("strict mode refuses this run:\n  {}", reasons.join("\n  "))))
+    }
+}
+
+fn check_lengths(
+    role: &str,
+    specs: &[TensorSpec],
+    lengths: impl ExactSizeIterator<Item = usize>,
+    exempt: impl Fn(usize) -> bool,
+) -> Result<(), Error> {
+    if lengths.len() != specs.len() {
+        return Err(Error::new(Fault::Input, format!("the model has {} {role}s, not {}", specs.len(), lengths.len())));
+    }
+    for (n, (spec, length)) in specs.iter().zip(lengths).enumerate() {
+        if length != spec.bytes() && !exempt(n) {
+            let TensorSpec { name, dtype, shape, .. } = spec;
+            let message = format!("{role} {name:?} is {dtype}{shape:?} and takes {} bytes, not {length}", spec.bytes());
+            return Err(Error::new(Fault::Input, message));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! What a caller asks for, and what this machine can give.
+
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+
+use serde::Serialize;
+
+use crate::Simd;
+
+/// More than any machine has cores, and few enough to start.
+const MAX_THREADS: usize = 1024;
+
+/// How to execute. Of a sound program, no choice here changes any bit of the outputs.
+#[derive(Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Options<'a> {
+    /// The best level of this CPU by default.
+    pub simd: Option<Simd>,
+    /// One for each CPU by default.
+    pub threads: Option<NonZeroUsize>,
+    /// Interleaves the engines in a random legal order, which can expose a missing wait.
+    pub schedule_seed: Option<u64>,
+    /// Stops a program that executes more instructions than this.
+    pub max_steps: Option<u64>,
+    /// Refuses to fall back, or to rely on a rule whose evidence is only `inferred`.
+    pub strict: bool,
+    /// Called now and then with the work done and the work in all.
+    pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
+}
+
+/// A way in which an execution differs from what was asked for or intended.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Fallback {
+    /// `simd` or `threads`.
+    pub what: &'static str,
+    pub why: String,
+}
+
+/// What was asked for, and what was selected.
+#[derive(Clone, Debug)]
+pub(crate) struct Selection {
+    pub requested_simd: Option<Simd>,
+    pub requested_threads: Option<NonZeroUsize>,
+    pub simd: Simd,
+    pub threads: usize,
+    pub schedule_seed: Option<u64>,
+    pub strict: bool,
+    pub fallbacks: Vec<Fallback>,
+}
+
+impl Options<'_> {
+    pub(crate) fn select(&self) -> Selection {
+        // Counting the CPUs reads files, which would take longer than a small model does.
+        static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let mut fallbacks = Vec::new();
+        let simd = self.simd.filter(|level| level.is_available()).unwrap_or_else(Simd::detect);
+        match self.simd {
+            Some(wanted) if wanted != simd => {
+                let why = format!("this CPU lacks {}, so {} takes its place", wanted.name(), simd.name());
+                fallbacks.push(Fallback { what: "simd", why });
+            }
+            None if simd == Simd::Portable => {
+                let why = "this CPU has no SIMD level that opentrn knows, so the slow portable code runs".into();
+                fallbacks.push(Fallback { what: "simd", why });
+            }
+            _ => {}
+        }
+        let wanted = self.threads.map_or_else(|| *CPUS, usize::from);
+        if wanted > MAX_THREADS {
+            fallbacks.push(Fallback {
+                what: "threads",
+                why: format!("{wanted} threads are past the limit of {MAX_THREADS}"),
+            });
+        }
+        Selection {
+            requested_simd: self.simd,
+            requested_threads: self.threads,
+            simd,
+            threads: wanted.min(MAX_THREADS),
+            schedule_seed: self.schedule_seed,
+            strict: self.strict,
+            fallbacks,
+        }
+    }
+}

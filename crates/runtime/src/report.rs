@@ -1,0 +1,59 @@
+//! What ran, and how far it can be trusted. `docs/commands.md` describes the fields.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::{Execution, Model, Simd, TensorSpec};
+
+/// An account of one execution. Within one `report_version`, fields are only ever added.
+#[derive(Clone, Debug)]
+pub struct Report(Value);
+
+impl Report {
+    pub const VERSION: u32 = 1;
+
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", self.0)
+    }
+}
+
+impl Model {
+    /// Describes an execution of this model.
+    pub fn report(&self, execution: &Execution) -> Report {
+        let Execution { selection, summary, elapsed } = execution;
+        let types = |specs: &[TensorSpec]| specs.iter().map(|spec| spec.dtype.name()).collect::<BTreeSet<_>>();
+        let evidence = self.program.evidence();
+        let rules: Vec<_> =
+            evidence.iter().map(|(level, rule)| json!({"evidence": level.name(), "rule": rule})).collect();
+        Report(json!({
+            "report_version": Report::VERSION,
+            "tool": {"name": "opentrn", "version": env!("CARGO_PKG_VERSION"), "abi": null},
+            "program": {"name": self.origin.name, "compiler": self.origin.compiler, "digest": self.origin.digest},
+            "chip": self.chip(),
+            "cores": self.cores,
+            "simd": {
+                "requested": selection.requested_simd.map(Simd::name),
+                "selected": selection.simd.name(),
+                "executed": selection.simd.name(),
+            },
+            "threads": {
+                "requested": selection.requested_threads,
+                "selected": selection.threads,
+                "executed": summary.threads,
+            },
+            "transport": {"requested": null, "selected": null, "executed": null},
+            "schedule_seed": selection.schedule_seed,
+            "strict": selection.strict,
+            "fallbacks": selection.fallbacks,
+            "precision": {
+                "inputs": types(self.inputs()),
+                "outputs": types(self.outputs()),
+                "arithmetic": "as each instruction declares: float32 inside, rounded to nearest even",
+            },
+            "evidence": {"weakest": evidence.iter().map(|(level, _)| *level).min().map(|level| level.name()), "rules": rules},
+            "instructions": summary.instructions,
+            "seconds": elapsed.as_secs_f64(),
+        }))
+    }
+}

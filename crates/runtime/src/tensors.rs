@@ -1,0 +1,68 @@
+//! A model's inputs or outputs, with their data.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use opentrn_tensors::{Buffer, View};
+
+use crate::{Error, Fault, TensorSpec, bind, random};
+
+/// Data for each of a list of [`TensorSpec`]s: little-endian, in C order. Cloning shares the data.
+#[derive(Clone)]
+pub struct Tensors {
+    specs: Vec<TensorSpec>,
+    data: Vec<Bytes>,
+}
+
+impl Tensors {
+    /// Reads a `.safetensors`, `.npz` or `.npy` file, or a folder of `.npy` files, which must hold exactly these
+    /// tensors. Large files are mapped, and must not be changed while the result lives.
+    pub fn read(path: impl AsRef<Path>, specs: &[TensorSpec]) -> Result<Tensors, Error> {
+        let path = path.as_ref();
+        let data = bind::bind(&opentrn_tensors::open(path)?, specs);
+        Ok(Tensors::from_parts(specs, data.map_err(|message| Error::new(Fault::Input, message).in_file(path))?))
+    }
+
+    /// Makes up data: floats lie in (0, 1), and integers are 0 or 1 so that indices stay in range.
+    /// The same seed gives the same data on every machine.
+    pub fn random(specs: &[TensorSpec], seed: u64) -> Result<Tensors, Error> {
+        let data = specs.iter().zip(0..).map(|(spec, position)| {
+            let mut buffer = allocate(spec)?;
+            random::fill(&mut buffer, spec.dtype, seed, position);
+            Ok(buffer.into())
+        });
+        Ok(Tensors::from_parts(specs, data.collect::<Result<_, Error>>()?))
+    }
+
+    pub(crate) fn from_parts(specs: &[TensorSpec], data: Vec<Bytes>) -> Tensors {
+        Tensors { specs: specs.to_vec(), data }
+    }
+
+    pub(crate) fn specs(&self) -> &[TensorSpec] {
+        &self.specs
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&TensorSpec, &[u8])> {
+        self.specs.iter().zip(self.data.iter().map(|data| &data[..]))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.iter().find(|(spec, _)| spec.name == name).map(|(_, data)| data)
+    }
+
+    /// Writes `.safetensors`, `.npz` or `.npy` as the name ends, or else a folder of `.npy` files.
+    /// A failure leaves no partial file.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let views =
+            self.iter().map(|(spec, data)| View { name: &spec.name, dtype: spec.dtype, shape: &spec.shape, data });
+        Ok(opentrn_tensors::write(path.as_ref(), &views.collect::<Vec<_>>())?)
+    }
+}
+
+pub(crate) fn allocate(spec: &TensorSpec) -> Result<Buffer, Error> {
+    Buffer::zeroed(spec.bytes()).map_err(|error| {
+        let message =
+            format!("this machine has no room for the {} bytes of tensor {:?}: {error}", spec.bytes(), spec.name);
+        Error::new(Fault::Input, message)
+    })
+}
