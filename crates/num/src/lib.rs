@@ -1,6 +1,18 @@
 //! Element types, rounding and the SIMD kernels. Internal: no stability promise.
+//!
+//! Every kernel gives the same bits at every [`simd::Level`]: the order of each sum is fixed, nothing is fused
+//! except in the matrix product, and each NaN that reaches memory is the one quiet NaN of its type.
 
-pub mod fp8;
-
+pub mod activation;
+mod convert;
 mod element;
+mod float_ops;
+pub mod fp8;
+mod integer_ops;
+mod lane;
+pub mod simd;
+
 pub use element::Element;
+pub use float_ops::FloatOp;
+pub use integer_ops::{IntegerKind, IntegerOp};
+pub use lane::Lane;

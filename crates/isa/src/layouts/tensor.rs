@@ -18,8 +18,6 @@ layouts! {
         /// Marks the destination's PSUM bank as unwritten.
         begin: bool = bits(43, 0, 1),
         end: bool = bits(43, 1, 1),
-        /// Adds to PSUM whether or not it was written.
-        always_add: bool = bits(43, 2, 1),
         row_groups: u8 = 44, column_groups: u8 = 45, bus: u8 = 46, zero_banks: ZeroRegion = 47,
     }
     LoadTags {

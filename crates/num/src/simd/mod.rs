@@ -1,0 +1,131 @@
+//! Run-time choice of instruction set, and the kernels that need intrinsics.
+//!
+//! Everything else is plain loops, which [`Simd::run`] compiles once for each level.
+
+#![allow(unsafe_code, reason = "intrinsics, and calls into code for features found at run time")]
+
+mod matmul;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub use matmul::{COLUMN_SLACK, Product, WEIGHT_STRIDE};
+
+use crate::activation::Function;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Portable,
+    Neon,
+    /// With FMA and F16C.
+    Avx2,
+    Avx512,
+}
+
+impl Level {
+    /// From the slowest.
+    pub const ALL: [Level; 4] = [Level::Portable, Level::Neon, Level::Avx2, Level::Avx512];
+
+    /// The best that this processor has.
+    pub fn detect() -> Level {
+        Level::ALL.into_iter().rfind(|level| level.is_available()).unwrap_or(Level::Portable)
+    }
+
+    pub fn is_available(self) -> bool {
+        match self {
+            Level::Portable => true,
+            Level::Neon => cfg!(target_arch = "aarch64"),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => x86::has_avx2(),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => x86::has_avx512(),
+            #[cfg(not(target_arch = "x86_64"))]
+            Level::Avx2 | Level::Avx512 => false,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Level::Portable => "portable",
+            Level::Neon => "neon",
+            Level::Avx2 => "avx2",
+            Level::Avx512 => "avx512",
+        }
+    }
+}
+
+/// A level that this processor is known to have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Simd(Level);
+
+// The three partial kernels return how many values they did, and leave the rest to a plain loop.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables, reason = "only x86 has these kernels"))]
+impl Simd {
+    pub const PORTABLE: Simd = Simd(Level::Portable);
+
+    pub fn new(level: Level) -> Option<Simd> {
+        level.is_available().then_some(Simd(level))
+    }
+
+    /// Runs `work`, which should be `#[inline(always)]`, as code for this level.
+    #[inline(always)]
+    pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: a `Simd` exists only for a level that the processor has.
+            Level::Avx2 => unsafe { x86::with_avx2(work) },
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: as above.
+            Level::Avx512 => unsafe { x86::with_avx512(work) },
+            _ => work(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn widen_f16(self, bytes: &[u8], out: &mut [f32]) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: both levels include F16C.
+            Level::Avx2 | Level::Avx512 => unsafe { x86::widen_f16(bytes, out) },
+            _ => 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn narrow_f16(self, values: &[f32], bytes: &mut [u8]) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: both levels include F16C.
+            Level::Avx2 | Level::Avx512 => unsafe { x86::narrow_f16(values, bytes) },
+            _ => 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn look_up(self, function: &Function, values: &mut [f32]) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: both levels include AVX2.
+            Level::Avx2 | Level::Avx512 => unsafe { x86::look_up(function, values) },
+            _ => 0,
+        }
+    }
+
+    /// Computes the product in the tensor engine's order of summation.
+    pub fn matmul(self, product: Product) {
+        product.check();
+        // SAFETY: the slices were just checked, and the processor has the level.
+        unsafe {
+            match self.0 {
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx2 => x86::matmul_avx2(product),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx512 => x86::matmul_avx512(product),
+                #[cfg(target_arch = "aarch64")]
+                Level::Neon => matmul::multiply::<std::arch::aarch64::float32x4_t, 4>(product),
+                _ => matmul::multiply::<f32, 4>(product),
+            }
+        }
+    }
+}
