@@ -112,6 +112,7 @@ fn mistakes_are_named_with_their_line() {
         ("block q_1", "block r", "queue \"r\", which is not declared"),
         ("semaphore=s9", "semaphore=s256", "semaphores are s0 to s255"),
         ("var(scratch", "var(scrach", ":24: no variable `scrach`"),
+        ("\"#note\"", "var", "\"var\" cannot be a setting"),
         ("core 1", "core 2", "1 is next"),
         ("  nop", "  nopp", ":27: unknown instruction `nopp`; did you mean `nop`?"),
         ("engine pe", "engine pe file=other.tasm", "only a program that is read from a file"),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::error::invalid;
-use crate::{Error, Fp8Config, UcodeLib};
+use crate::{Engine, Error, Fp8Config, UcodeLib};
 
 /// The keys that a declaration does not name.
 pub type OtherKeys = BTreeMap<String, IgnoredAny>;
@@ -102,6 +102,24 @@ pub struct Definition {
     /// The engines' files, the debug files and the settings.
     #[serde(flatten)]
     pub rest: Map<String, Value>,
+}
+
+impl Definition {
+    /// Whether a key is one that the typed model has no place of its own for.
+    pub fn is_setting(key: &str) -> bool {
+        let own = [
+            "var",
+            "dma_queue",
+            "ucode_lib",
+            "fp8_conversion_config",
+            "replica_groups",
+            "name",
+            "version",
+            "debug_info",
+        ];
+        let engine = key.strip_suffix("_instr").unwrap_or(key);
+        !(own.contains(&key) || key.ends_with("_dbg") || Engine::ALL.iter().any(|known| known.name() == engine))
+    }
 }
 
 /// Declares a struct whose listed `optional` fields may be absent, and are left out when written as `None`.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use crate::error::{ensure, unsupported};
 use crate::limits::{MAX_BYTES, MAX_CORES, MAX_DIMENSIONS, MAX_VARIABLE_ID};
+use crate::schema::Definition;
 use crate::{Access, Core, Descriptor, DmaOp, Engine, Error, INSTRUCTION_BYTES, Neff, Tensor, Variable, VariableKind};
 
 const LIMIT_GIB: u64 = MAX_BYTES >> 30;
@@ -35,6 +36,9 @@ impl Neff {
         for engine in Engine::ALL {
             let whole = core.stream(engine).len().is_multiple_of(INSTRUCTION_BYTES);
             ensure!(whole, "the {} stream ends in the middle of an instruction", engine.name());
+        }
+        for key in core.settings.keys() {
+            ensure!(Definition::is_setting(key), "{key:?} cannot be a setting: the definition file uses that key");
         }
         for pair in core.variables.windows(2) {
             let (first, second) = (&pair[0], &pair[1]);

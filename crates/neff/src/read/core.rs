@@ -30,7 +30,6 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
     }
     let names = dma::Names::new(&core.variables, &core.queues);
     for engine in Engine::ALL {
-        definition.rest.remove(&format!("{}_instr", engine.name()));
         let Some(name) = definition.rest.remove(engine.name()) else { continue };
         let name = name.as_str().ok_or_else(|| invalid!("{place}: `{}` is not a file name", engine.name()))?;
         let file: EngineFile = folder.json(name)?;
@@ -53,8 +52,7 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
             lib.elf = folder.bytes(&lib.library)?.clone();
         }
     }
-    let is_structure = |key: &str| key.ends_with("_dbg") || matches!(key, "name" | "version" | "debug_info");
-    core.settings = definition.rest.into_iter().filter(|(key, _)| !is_structure(key)).collect();
+    core.settings = definition.rest.into_iter().filter(|(key, _)| Definition::is_setting(key)).collect();
     Ok(core)
 }
 
@@ -94,8 +92,9 @@ fn constant(folder: Folder, name: &str, size: Option<u64>) -> Result<Bytes, Erro
     let file = folder.bytes(name)?;
     let mut data = file.clone();
     if name.ends_with(".npy") {
-        let stored = npy::Header::parse(file).and_then(|header| header.data(file));
-        data = stored.map_err(|cause| invalid!("member {name:?}: {cause}"))?;
+        // The device gets the bytes as they are stored, whatever order the header declares.
+        let header = npy::Header::parse(file).map_err(|cause| invalid!("member {name:?}: {cause}"))?;
+        data = file.slice(header.length..);
     }
     let size = size.unwrap_or(data.len() as u64);
     ensure!(size <= data.len() as u64, "it has {size} bytes, but member {name:?} holds {}", data.len());
