@@ -9,9 +9,9 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(name: &str, chip: &'static Chip) -> Builder {
-        let (inputs, outputs, buffers, values, statements) = Default::default();
+        let (inputs, outputs, buffers, statements) = Default::default();
         let origins = vec![Origin::default()];
-        Builder { kernel: Kernel { chip, name: name.into(), inputs, outputs, buffers, values, origins, statements }, origin: 0 }
+        Builder { kernel: Kernel { chip, name: name.into(), inputs, outputs, buffers, origins, statements }, origin: 0 }
     }
 
     pub fn chip(&self) -> &'static Chip {
@@ -41,7 +41,11 @@ impl Builder {
 
     /// Declares a buffer, and returns a view of all of it.
     pub fn buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
-        self.kernel.add_buffer(space, dtype, partitions, bytes)
+        let buffer = BufferId(self.kernel.buffers.len() as u32);
+        let elements = u32::try_from(bytes / bytes_of(dtype)).unwrap_or(u32::MAX);
+        let view = View::<()> { buffer, dtype, ..View::default() }.rows(0, partitions).run(0, elements);
+        self.kernel.buffers.push(Buffer { space, partitions: view.partitions, bytes });
+        view
     }
 
     pub fn input(&mut self, tensor: Tensor, dtype: Dtype) -> View {
@@ -65,11 +69,6 @@ impl Builder {
 
     pub fn scratch(&mut self, dtype: Dtype, elements: u64) -> View {
         self.buffer(Space::Scratch, dtype, 1, elements * bytes_of(dtype))
-    }
-
-    /// Records that a scratch buffer holds this HLO value, in row-major order, so that it can be checked.
-    pub fn holds<D>(&mut self, scratch: &View<D>, value: &str) {
-        self.kernel.values.insert(scratch.buffer, value.into());
     }
 
     /// A fresh tile for each value lets transfers overlap computation.
