@@ -4,6 +4,7 @@
 //! the members describe, as plain data with every name resolved.
 
 mod activation;
+mod debug_info;
 mod dma;
 mod error;
 mod header;
@@ -17,6 +18,7 @@ mod write;
 
 pub use activation::{ActivationFunction, ActivationSet};
 pub use bytes::Bytes;
+pub use debug_info::{DebugInfo, Location};
 pub use dma::{Access, Descriptor, DmaBlock, DmaOp, Queue, Source};
 pub use error::Error;
 pub use header::{Header, feature};

@@ -41,11 +41,7 @@ impl Builder {
 
     /// Declares a buffer, and returns a view of all of it.
     pub fn buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
-        let buffer = BufferId(self.kernel.buffers.len() as u32);
-        let elements = u32::try_from(bytes / bytes_of(dtype)).unwrap_or(u32::MAX);
-        let view = View::<()> { buffer, dtype, ..View::default() }.rows(0, partitions).run(0, elements);
-        self.kernel.buffers.push(Buffer { space, partitions: view.partitions, bytes });
-        view
+        self.kernel.add_buffer(space, dtype, partitions, bytes)
     }
 
     pub fn input(&mut self, tensor: Tensor, dtype: Dtype) -> View {

@@ -7,13 +7,14 @@
 mod builder;
 mod function;
 mod op;
+mod text;
 mod view;
 
 pub use builder::Builder;
 pub use function::Function;
 pub use op::{Op, Role};
 pub use opentrn_isa::{AffineTest, AluOp, Chip, Dtype, Engine, LaneReduceOp, Reverse, Word};
-pub use opentrn_neff::{Bytes, DType, Tensor};
+pub use opentrn_neff::{Bytes, DType, Location as Origin, Tensor};
 pub use view::{Column, Dim, Dims, Region, Scalar, View, ViewRef, bytes_of};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,19 @@ pub struct Kernel {
 impl Kernel {
     pub fn buffer(&self, id: BufferId) -> &Buffer {
         &self.buffers[id.index()]
+    }
+
+    pub fn space<D>(&self, view: &View<D>) -> &Space {
+        &self.buffer(view.buffer).space
+    }
+
+    /// Declares a buffer, and returns a view of all of it.
+    pub fn add_buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
+        let buffer = BufferId(self.buffers.len() as u32);
+        let elements = u32::try_from(bytes / bytes_of(dtype)).unwrap_or(u32::MAX);
+        let view = View::<()> { buffer, dtype, ..View::default() }.rows(0, partitions).run(0, elements);
+        self.buffers.push(Buffer { space, partitions: view.partitions, bytes });
+        view
     }
 }
 
@@ -64,6 +78,8 @@ pub enum Space {
     /// A position in [`Kernel::outputs`].
     Output(usize),
     Constant(Bytes),
+    /// The 64-bit device address of a buffer in HBM.
+    Pointer(BufferId),
 }
 
 impl Space {
@@ -81,13 +97,9 @@ pub struct Statement {
     pub origin: u32,
 }
 
-/// What a statement was compiled from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Origin {
-    /// The HLO instruction's name, such as `add.3`.
-    pub name: String,
-    /// Its opcode, such as `add`.
-    pub kind: String,
-    pub file: String,
-    pub line: u32,
+impl Statement {
+    /// The engine that was asked for, or else the operation's usual one.
+    pub(crate) fn runs_on(&self) -> Engine {
+        self.engine.or(self.op.engines().first().copied()).unwrap_or(Engine::Sp)
+    }
 }

@@ -4,6 +4,9 @@
 //! an engine's operation have the same number of partitions and of elements, unless a row says otherwise; their
 //! shapes may differ. The engines that can run an operation follow its name, the usual one first.
 
+use std::fmt;
+
+use super::text::{Field, print_field};
 use super::*;
 
 /// What an operation does with an operand.
@@ -76,6 +79,26 @@ macro_rules! operations {
                 }
             }
 
+            /// The operation of this name, with every field at its default.
+            pub(super) fn named(name: &str) -> Option<Op> {
+                match name {
+                    $($text => Some(Op::$variant { $($field: Default::default()),* }),)*
+                    _ => None,
+                }
+            }
+
+            /// `None` where there is no such field.
+            pub(super) fn set(&mut self, field: &str, text: &str) -> Option<Result<(), String>> {
+                match self {
+                    $(Op::$variant { $($field),* } => {
+                        $(if field == stringify!($field) {
+                            return Some(Field::parse(text).map(|value| *$field = value));
+                        })*
+                    })*
+                }
+                None
+            }
+
             pub fn for_each_buffer_mut(&mut self, mut visit: impl FnMut(Role, &mut BufferId)) {
                 match self {
                     $(Op::$variant { $($field),* } => {
@@ -86,7 +109,25 @@ macro_rules! operations {
                 }
             }
         }
+
+        impl fmt::Display for Op {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(self.name())?;
+                match self {
+                    $(Op::$variant { $($field),* } => {
+                        $(print_field(f, stringify!($field), $field)?;)*
+                    })*
+                }
+                Ok(())
+            }
+        }
     };
+}
+
+impl Op {
+    pub const fn is_control(&self) -> bool {
+        self.engines().is_empty()
+    }
 }
 
 operations! {
@@ -98,6 +139,10 @@ operations! {
     Gather "gather" [Pool] { dst: View => Write, table: View => Read, indices: View => Read, step: u32 }
     /// The reverse of `gather`. Where indices repeat, any one of the runs is kept.
     Scatter "scatter" [Pool] { table: View => Update, src: View => Read, indices: View => Read, step: u32 }
+    /// What `gather` becomes: each partition's run comes from its 64-bit address, which points into `table`.
+    IndirectLoad "indirect_load" [Pool] { dst: View => Write, table: View => Read, addresses: View => Read }
+    /// What `scatter` becomes.
+    IndirectStore "indirect_store" [Pool] { table: View => Update, src: View => Read, addresses: View => Read }
 
     /// `dst[c, n] += sum over k of weights[k, c] * moving[k, n]`, where `k` and `dst`'s `c` are partitions. `dst`
     /// is fp32 (u32 for u8 operands) within one PSUM bank. `begin` makes the whole bank count as zeros for this
@@ -123,6 +168,8 @@ operations! {
         dst: View => Write, src: View => Read, op0: AluOp, scalar0: Scalar => Read, op1: AluOp,
         scalar1: Scalar => Read, reverse: Reverse,
     }
+    /// `dst = src * scale + bias`, exactly, on integers of up to 64 bits. An immediate bias is an i32.
+    IntegerAffine "integer_affine" [Pool] { dst: View => Write, src: View => Read, scale: i32, bias: Scalar => Read }
     /// Moves bits if the types are the same, and otherwise converts through fp32.
     Copy "copy" [Dve, Act, Pool] { dst: View => Write, src: View => Read }
     Reciprocal "reciprocal" [Dve] { dst: View => Write, src: View => Read }

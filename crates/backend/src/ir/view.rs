@@ -24,6 +24,12 @@ impl Dim {
     pub const fn new(count: u32, step: i32) -> Dim {
         Dim { count, step }
     }
+
+    /// One loop that does the work of this one around `inner`, if there is one.
+    fn around(self, inner: Dim) -> Option<Dim> {
+        let continues = i64::from(self.step) == i64::from(inner.count) * i64::from(inner.step);
+        Some(Dim::new(self.count.checked_mul(inner.count).filter(|_| continues)?, inner.step))
+    }
 }
 
 /// Up to four loops, outermost first: the most that an engine walks.
@@ -41,6 +47,22 @@ impl Dims {
         let mut all = [Dim::default(); Dims::MAX];
         all.get_mut(..dims.len())?.copy_from_slice(dims);
         Some(Dims { len: dims.len() as u8, dims: all })
+    }
+
+    /// The same walk in the fewest loops that an engine can count.
+    pub fn merged(&self) -> Dims {
+        let mut merged = Dims::default();
+        for &dim in self.iter().filter(|dim| dim.count != 1) {
+            let outer = usize::from(merged.len).checked_sub(1).map(|last| &mut merged.dims[last]);
+            match outer.and_then(|outer| Some((outer.around(dim).filter(|both| both.count <= 0xffff)?, outer))) {
+                Some((both, outer)) => *outer = both,
+                None => {
+                    merged.dims[usize::from(merged.len)] = dim;
+                    merged.len += 1;
+                }
+            }
+        }
+        merged
     }
 }
 

@@ -1,0 +1,177 @@
+//! Variables, DMA queues and transfers.
+
+use std::collections::HashSet;
+
+use opentrn_isa::{self as isa, Generation, Indirection, Name, Pattern, layouts};
+use opentrn_neff::{self as neff, Core, DmaBlock, Queue, Variable, VariableKind};
+
+use super::descriptors::{Side, descriptors};
+use super::operands::Operands;
+use crate::ir::*;
+use crate::order::{FIRST_DMA_SEMAPHORE, Signal};
+
+const PARTITION_STEP: i32 = isa::Memory::Sbuf.stride() as i32;
+const RINGS: u8 = 16;
+const INDIRECT_RINGS: u8 = 4;
+
+/// The vendor's programs keep these kinds of transfer on queues of their own.
+#[derive(Clone, Copy, PartialEq)]
+enum Traffic {
+    InputOrOutput,
+    Internal,
+    Pointers,
+    Indirect,
+}
+
+pub(super) struct Memory<'a> {
+    operands: Operands<'a>,
+    core: Core,
+    /// For each buffer, its variable's id; 0, which is SBUF, until it has one.
+    variables: Vec<u32>,
+    names: HashSet<String>,
+    /// For each of the core's queues, what it carries and how many blocks it has.
+    queues: Vec<(Engine, Traffic, u32)>,
+    next_semaphore: u8,
+}
+
+fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
+    match dtype {
+        Dtype::I8 => DType::I8,
+        Dtype::I16 => DType::I16,
+        Dtype::U16 => DType::U16,
+        Dtype::I32 => DType::I32,
+        Dtype::U32 => DType::U32,
+        Dtype::I64 => DType::I64,
+        Dtype::U64 => DType::U64,
+        Dtype::Bf16 => DType::Bf16,
+        Dtype::F16 => DType::F16,
+        Dtype::F32 => DType::F32,
+        Dtype::F32R => DType::F32r,
+        Dtype::Fp8E3 => DType::F8E3M4,
+        Dtype::Fp8E4 if chip.generation >= Generation::Trn3 => DType::F8E4M3Fn,
+        Dtype::Fp8E4 => DType::F8E4M3,
+        Dtype::Fp8E5 => DType::F8E5M2,
+        _ => DType::U8,
+    }
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(operands: Operands<'a>) -> Self {
+        let kernel = operands.kernel;
+        let mut memory = Memory {
+            operands,
+            core: Core { variables: vec![Variable::state_buffer()], ..Core::default() },
+            variables: vec![0; kernel.buffers.len()],
+            names: kernel.inputs.iter().chain(&kernel.outputs).map(|tensor| tensor.name.clone()).collect(),
+            queues: Vec::new(),
+            next_semaphore: FIRST_DMA_SEMAPHORE,
+        };
+        for (id, buffer) in (0..).zip(&kernel.buffers) {
+            if matches!(buffer.space, Space::Input(_) | Space::Output(_)) {
+                memory.variable(BufferId(id));
+            }
+        }
+        memory
+    }
+
+    pub fn finish(self) -> Core {
+        self.core
+    }
+
+    /// Declares the buffer's variable when it is first needed.
+    fn variable(&mut self, id: BufferId) -> u32 {
+        let Operands { kernel, layout } = self.operands;
+        let buffer = kernel.buffer(id);
+        if self.variables[id.index()] != 0 {
+            return self.variables[id.index()];
+        }
+        let (mut name, kind) = match &buffer.space {
+            Space::Sbuf | Space::Psum => return 0,
+            Space::Input(index) => (kernel.inputs[*index].name.clone(), VariableKind::Input(*index)),
+            Space::Output(index) => (kernel.outputs[*index].name.clone(), VariableKind::Output(*index)),
+            Space::Constant(data) => (format!("constant{}", id.0), VariableKind::File(data.clone())),
+            Space::Pointer(target) => (format!("address{}", id.0), VariableKind::Pointer(self.variable(*target))),
+            Space::Scratch => (format!("scratch{}", id.0), VariableKind::Virtual { offset: layout.address(id) }),
+        };
+        let number = self.core.variables.len() as u32;
+        while !matches!(kind, VariableKind::Input(_) | VariableKind::Output(_)) && !self.names.insert(name.clone()) {
+            name = format!("{name}~{number}");
+        }
+        self.core.variables.push(Variable::new(number, name, buffer.bytes, kind));
+        self.variables[id.index()] = number;
+        number
+    }
+
+    /// Declares the queue when it is first needed. Returns its position.
+    fn queue(&mut self, engine: Engine, traffic: Traffic) -> usize {
+        if let Some(known) = self.queues.iter().position(|queue| (queue.0, queue.1) == (engine, traffic)) {
+            return known;
+        }
+        let (purpose, kind, rings, semaphores) = match traffic {
+            Traffic::InputOrOutput => ("IO", "in", RINGS, RINGS),
+            Traffic::Internal => ("SpillReload", "data", RINGS, RINGS),
+            Traffic::Pointers => ("PIO", "in", RINGS, RINGS),
+            Traffic::Indirect => ("IndirectMemCopy", "data", INDIRECT_RINGS, 1),
+        };
+        let owner = neff::Engine::ALL[engine as usize];
+        let name = format!("q{}{purpose}0", if engine == Engine::Act { "Act" } else { owner.file_stem() });
+        let queue = Queue::new(name, kind, owner, (self.next_semaphore..self.next_semaphore + semaphores).collect());
+        self.core.queues.push(Queue { num_queues: rings.into(), indirect: traffic == Traffic::Indirect, ..queue });
+        self.next_semaphore += semaphores;
+        self.queues.push((engine, traffic, 0));
+        self.queues.len() - 1
+    }
+
+    fn side(&mut self, view: &Region) -> Side {
+        let size = bytes_of(view.dtype) as i64;
+        let loops = view.dims.iter().rev().map(|dim| (dim.count.into(), i64::from(dim.step) * size));
+        let loops = loops.chain([(view.partitions.into(), PARTITION_STEP.into())]).collect();
+        let variable = self.variable(view.buffer);
+        let offset = if variable == 0 { self.operands.address(view).0.into() } else { view.offset };
+        Side { variable, dtype: tensor_type(view.dtype, self.operands.kernel.chip), offset, loops }
+    }
+
+    /// The instruction that starts a transfer, and its signal; `None` for any other operation. `total` gives the count
+    /// that a semaphore reaches without this transfer.
+    pub fn transfer(&mut self, op: &Op, engine: Engine, total: impl Fn(u8) -> u32) -> Option<(Signal, isa::Op)> {
+        let (mode, data, addresses) = match op {
+            Op::Dma { dst, src } => return Some(self.trigger(engine, dst, src)),
+            Op::IndirectLoad { dst, addresses, .. } => (Indirection::Gather, dst, addresses),
+            Op::IndirectStore { src, addresses, .. } => (Indirection::Scatter, src, addresses),
+            _ => return None,
+        };
+        let queue = self.queue(engine, Traffic::Indirect);
+        let semaphore = self.core.queues[queue].semaphores[0];
+        // The transfer signals twice: when the addresses have been read, and when the data have moved.
+        let (halfway, counts) = (total(semaphore) + u32::from(INDIRECT_RINGS), [1, data.partitions.into()]);
+        let layout = layouts::IndirectDma {
+            mode,
+            addresses: self.operands.address(addresses),
+            address_loops: Pattern { steps: [1, PARTITION_STEP], counts },
+            var: 0,
+            offset: self.operands.address(data).0,
+            run: (data.elements() * bytes_of(data.dtype)) as u32,
+            loops: Pattern { steps: [bytes_of(data.dtype) as i32, PARTITION_STEP], counts },
+            done_count: halfway as u16,
+            done_count_high: (halfway >> 16) as u16,
+        };
+        Some((Signal { semaphore, amount: 2 * u32::from(INDIRECT_RINGS), batched: true }, isa::Op::IndirectDma(layout)))
+    }
+
+    fn trigger(&mut self, engine: Engine, dst: &Region, src: &Region) -> (Signal, isa::Op) {
+        let traffic = match [src, dst].map(|view| self.operands.kernel.space(view)) {
+            [Space::Pointer(_), _] if engine == Engine::Sp => Traffic::Pointers,
+            [Space::Input(_) | Space::Output(_) | Space::Pointer(_), _] | [_, Space::Output(_)] => {
+                Traffic::InputOrOutput
+            }
+            _ => Traffic::Internal,
+        };
+        let (position, descriptors) = (self.queue(engine, traffic), descriptors(self.side(src), self.side(dst)));
+        let (queue, id) = (&self.core.queues[position], self.queues[position].2);
+        self.queues[position].2 += 1;
+        let semaphore = queue.semaphores[id as usize % queue.semaphores.len()];
+        self.core.dma.push(DmaBlock { queue: queue.name.clone(), id, semaphore, label: String::new(), descriptors });
+        let trigger = layouts::Trigger { queue: Name::new(&queue.name).unwrap_or_default(), block: id, raw_count: 0 };
+        (Signal { semaphore, amount: RINGS.into(), batched: false }, isa::Op::Trigger(trigger))
+    }
+}

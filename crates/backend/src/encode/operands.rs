@@ -1,0 +1,40 @@
+//! Views as instruction fields. The verifier has made sure that they fit.
+
+use opentrn_isa::{self as isa, Address, Memory, Pattern, Tile};
+
+use crate::allocate::Layout;
+use crate::ir::*;
+
+#[derive(Clone, Copy)]
+pub(super) struct Operands<'a> {
+    pub kernel: &'a Kernel,
+    pub layout: &'a Layout,
+}
+
+/// Loops that are not needed have one round of `unused_step`.
+pub(super) fn pattern<const N: usize>(dims: &[Dim], unused_step: i16) -> Pattern<N> {
+    let mut pattern = Pattern { steps: [unused_step; N], counts: [1; N] };
+    pattern.steps[0] = 1;
+    for (n, dim) in dims.iter().rev().enumerate().filter(|(_, dim)| dim.count > 1) {
+        (pattern.counts[n], pattern.steps[n]) = (dim.count as u16, dim.step as i16);
+    }
+    pattern
+}
+
+impl Operands<'_> {
+    pub fn address<D>(&self, view: &View<D>) -> Address {
+        let memory = if *self.kernel.space(view) == Space::Psum { Memory::Psum } else { Memory::Sbuf };
+        Address::new(memory, view.first_partition.into(), (self.layout.address(view.buffer) + view.offset) as u32)
+    }
+
+    pub fn tile<const N: usize>(&self, view: &View) -> Tile<N> {
+        Tile { address: self.address(view), pattern: pattern(&view.dims.merged(), 1) }
+    }
+
+    pub fn scalar(&self, scalar: &Scalar) -> isa::Scalar {
+        match scalar {
+            Scalar::Immediate(word) => isa::Scalar::Immediate(*word),
+            Scalar::Column(column) => isa::Scalar::Pointer(self.address(column)),
+        }
+    }
+}

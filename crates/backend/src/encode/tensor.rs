@@ -1,0 +1,108 @@
+//! The tensor engine's instructions.
+
+use opentrn_isa::{self as isa, Fp32Part, Generation, Tile, layouts};
+
+use super::operands::{Operands, pattern};
+use crate::ir::*;
+use crate::order::{Graph, NodeId};
+
+pub(super) struct TensorEngine {
+    /// For each node, whether it is the last matmul of its group.
+    ends_group: Vec<bool>,
+    loaded: Option<layouts::LoadWeights>,
+}
+
+/// The mask of the 32-wide bands of the array that these partitions use.
+fn bands(view: &View) -> u8 {
+    let count = view.partitions.div_ceil(32).next_power_of_two();
+    ((1 << count) - 1) << (view.first_partition / 32)
+}
+
+fn tile(operands: Operands, view: &View) -> Tile<3> {
+    Tile { address: operands.address(view), pattern: pattern(&view.dims.merged(), 0) }
+}
+
+/// Weights load from the last column to the first.
+fn backwards(operands: Operands, weights: &View) -> Tile<3> {
+    let last: i64 = weights.dims.iter().map(|dim| i64::from(dim.count - 1) * i64::from(dim.step)).sum();
+    let mut tile = tile(operands, &weights.advanced(last));
+    tile.pattern.steps = tile.pattern.steps.map(|step| -step);
+    tile
+}
+
+impl TensorEngine {
+    pub fn new(kernel: &Kernel, graph: &Graph) -> TensorEngine {
+        let mut ends_group = vec![true; graph.statements.len()];
+        // For each tile, a mask of the banks whose next matmul adds to the group before it.
+        let mut continued = vec![0u8; kernel.buffers.len()];
+        for (node, index) in graph.statements.iter().enumerate().rev() {
+            if let Some(Op::Matmul { dst, begin, .. }) = index.map(|index| &kernel.statements[index as usize].op) {
+                let (banks, bank) =
+                    (&mut continued[dst.buffer.index()], 1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES)));
+                ends_group[node] = *banks & bank == 0;
+                *banks = if *begin { *banks & !bank } else { *banks | bank };
+            }
+        }
+        TensorEngine { ends_group, loaded: None }
+    }
+
+    pub fn forget_weights(&mut self) {
+        self.loaded = None;
+    }
+
+    /// `undisturbed` says that the operation has no wait, so that the last weights cannot have been written since.
+    pub fn encode(&mut self, operands: Operands, node: NodeId, op: &Op, undisturbed: bool, out: &mut Vec<isa::Op>) {
+        let (dst, weights, moving, begin, transpose) = match op {
+            Op::Matmul { dst, weights, moving, begin } => (dst, weights, moving, *begin, false),
+            Op::Transpose { dst, src, identity } => (dst, src, identity, true, true),
+            _ => return,
+        };
+        let fp32 = bytes_of(weights.dtype) == 4;
+        let (rows, columns, row_groups) = (weights.partitions, dst.partitions, bands(weights));
+        let column_groups = if dst.first_partition == 0 { 0xf } else { bands(dst) };
+        // As in the vendor's programs: no document explains these values.
+        let (load_bus, matmul_bus) = match operands.kernel.chip.generation {
+            Generation::Trn1 if column_groups != 0xf => (1, 1),
+            Generation::Trn1 => (if fp32 || columns < 128 { 2 } else { 15 }, 16),
+            _ => (0, 0),
+        };
+        let parts: &[Fp32Part] = match (fp32, transpose) {
+            (false, _) => &[Fp32Part::None],
+            (true, true) => &[Fp32Part::Low],
+            (true, false) => &[Fp32Part::Low, Fp32Part::High],
+        };
+        for (n, &part) in parts.iter().enumerate() {
+            let (src, dtype, bus) = (backwards(operands, weights), weights.dtype, load_bus);
+            let load = layouts::LoadWeights {
+                src,
+                dtype,
+                part,
+                transpose,
+                rows,
+                columns,
+                row_groups,
+                column_groups,
+                bus,
+                ..Default::default()
+            };
+            if self.loaded.replace(load) != Some(load) || !undisturbed {
+                out.push(isa::Op::LoadWeights(load));
+            }
+            out.push(isa::Op::Matmul(layouts::Matmul {
+                dst: tile(operands, dst),
+                src: tile(operands, moving),
+                dtype: moving.dtype,
+                part: if fp32 { Fp32Part::Whole } else { Fp32Part::None },
+                begin: begin && n == 0,
+                end: self.ends_group[node as usize] && n + 1 == parts.len(),
+                bus: matmul_bus,
+                transpose,
+                rows,
+                columns,
+                row_groups,
+                column_groups,
+                ..Default::default()
+            }));
+        }
+    }
+}

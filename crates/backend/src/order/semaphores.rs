@@ -1,0 +1,175 @@
+//! Turns the graph's edges into waits on semaphores.
+//!
+//! - Every computation adds 1 to its engine's semaphore, and an engine completes its instructions in order. It may
+//!   start one before the last is complete, so it waits for its own results too. Only the tensor engine need not.
+//! - Transfers finish in any order. So none starts while a wait could mistake it for an earlier one on the same
+//!   semaphore: each wait is for all the transfers started on it so far, and the next starts only after those.
+//! - Each engine keeps a vector clock of what it knows to be complete, and leaves out the waits that this implies.
+
+use std::rc::Rc;
+
+use opentrn_isa::Wait;
+
+use super::graph::{Graph, NodeId};
+use crate::ir::Engine;
+
+/// Above every semaphore that the back end uses.
+pub(crate) const SEMAPHORES: usize = 128;
+/// Those below belong to the runtime.
+pub(crate) const FIRST_SEMAPHORE: u8 = 3;
+pub(crate) const FIRST_DMA_SEMAPHORE: u8 = 8;
+
+type Clock = [u32; SEMAPHORES];
+
+/// What an operation adds to a semaphore when it is complete.
+#[derive(Clone, Copy)]
+pub(crate) struct Signal {
+    pub semaphore: u8,
+    pub amount: u32,
+    /// Whether several transfers may be under way on the semaphore at once.
+    pub batched: bool,
+}
+
+impl Signal {
+    /// The vendor's numbering.
+    pub const fn of(engine: Engine) -> Signal {
+        let semaphore = match engine {
+            Engine::Pool => 3,
+            Engine::Act => 4,
+            Engine::Pe => 5,
+            Engine::Dve => 6,
+            Engine::Sp => 7,
+        };
+        Signal { semaphore, amount: 1, batched: false }
+    }
+}
+
+/// The completion of one operation.
+#[derive(Clone)]
+struct Event {
+    semaphore: u8,
+    count: u32,
+    batched: bool,
+    /// Its place among all operations.
+    serial: u32,
+    /// What was known when it started.
+    known: Rc<Clock>,
+}
+
+#[derive(Clone, Default)]
+enum Completion {
+    #[default]
+    Forgotten,
+    One(Event),
+    /// A join: the last event of each semaphore.
+    All(Box<[Event]>),
+}
+
+pub(crate) struct Synchroniser<'a> {
+    graph: &'a Graph,
+    unseen_successors: Vec<u32>,
+    completions: Vec<Completion>,
+    known: [Rc<Clock>; 5],
+    /// The last operation started on each semaphore.
+    latest: Vec<Option<Event>>,
+    /// Whether anything has waited for the semaphore since then.
+    awaited: [bool; SEMAPHORES],
+    serial: u32,
+    needed: Vec<Event>,
+}
+
+impl<'a> Synchroniser<'a> {
+    pub fn new(graph: &'a Graph, successor_counts: Vec<u32>) -> Self {
+        Synchroniser {
+            graph,
+            completions: vec![Completion::Forgotten; successor_counts.len()],
+            unseen_successors: successor_counts,
+            known: std::array::from_fn(|_| Rc::new([0; SEMAPHORES])),
+            latest: vec![None; SEMAPHORES],
+            awaited: [false; SEMAPHORES],
+            serial: 0,
+            needed: Vec::new(),
+        }
+    }
+
+    /// The count that the semaphore has when everything started so far is complete.
+    pub fn total(&self, semaphore: u8) -> u32 {
+        self.latest[usize::from(semaphore)].as_ref().map_or(0, |event| event.count)
+    }
+
+    /// Collects the last event on each semaphore that the node needs.
+    fn collect(&mut self, node: NodeId, wanted: impl Fn(&Event) -> bool) {
+        for &before in self.graph.predecessors(node) {
+            let completion = &mut self.completions[before as usize];
+            let events = match completion {
+                Completion::Forgotten => &[][..],
+                Completion::One(event) => std::slice::from_ref(event),
+                Completion::All(events) => events,
+            };
+            for event in events.iter().filter(|event| wanted(event)) {
+                match self.needed.iter_mut().find(|other| other.semaphore == event.semaphore) {
+                    Some(other) if other.count < event.count => *other = event.clone(),
+                    Some(_) => {}
+                    None => self.needed.push(event.clone()),
+                }
+            }
+            self.unseen_successors[before as usize] -= 1;
+            if self.unseen_successors[before as usize] == 0 {
+                *completion = Completion::Forgotten;
+            }
+        }
+    }
+
+    pub fn join(&mut self, node: NodeId) {
+        self.collect(node, |_| true);
+        self.completions[node as usize] = Completion::All(self.needed.drain(..).collect());
+    }
+
+    /// Adds the waits that the node's operation needs, the latest first.
+    pub fn start(&mut self, node: NodeId, engine: Engine, signal: Signal, waits: &mut Vec<Wait>) {
+        let (known, slot) = (self.known[engine as usize].clone(), usize::from(signal.semaphore));
+        let in_order = |event: &Event| engine == Engine::Pe && event.semaphore == signal.semaphore;
+        self.collect(node, |event| known[usize::from(event.semaphore)] < event.count && !in_order(event));
+        drop(known);
+        if signal.semaphore >= FIRST_DMA_SEMAPHORE && (self.awaited[slot] || !signal.batched) {
+            self.needed.extend(self.latest[slot].clone());
+        }
+        self.wait_for_needed(engine, waits);
+        self.serial += 1;
+        let (count, known) = (self.total(signal.semaphore) + signal.amount, self.known[engine as usize].clone());
+        let event = Event { semaphore: signal.semaphore, count, batched: signal.batched, serial: self.serial, known };
+        if self.unseen_successors[node as usize] > 0 {
+            self.completions[node as usize] = Completion::One(event.clone());
+        }
+        (self.latest[slot], self.awaited[slot]) = (Some(event), false);
+    }
+
+    fn wait_for_needed(&mut self, engine: Engine, waits: &mut Vec<Wait>) {
+        self.needed.sort_unstable_by_key(|event| std::cmp::Reverse(event.serial));
+        for mut event in self.needed.drain(..) {
+            let (slot, known) = (usize::from(event.semaphore), &mut self.known[engine as usize]);
+            if known[slot] >= event.count {
+                continue;
+            }
+            if let Some(latest) = self.latest[slot].as_ref().filter(|_| event.batched) {
+                // Only the end of a batch is a count that means anything.
+                match latest.known[slot] {
+                    complete if complete >= event.count => event.count = complete,
+                    _ => (event, self.awaited[slot]) = (latest.clone(), true),
+                }
+            }
+            let known = Rc::make_mut(known);
+            known.iter_mut().zip(event.known.iter()).for_each(|(own, other)| *own = (*own).max(*other));
+            known[slot] = event.count;
+            waits.push(Wait::at_least(event.semaphore, event.count));
+        }
+    }
+
+    /// Adds the waits after which every transfer is complete. The counts then start again from zero.
+    pub fn end_block(&mut self, engine: Engine, waits: &mut Vec<Wait>) {
+        self.needed.extend(self.latest[FIRST_DMA_SEMAPHORE.into()..].iter().flatten().cloned());
+        self.wait_for_needed(engine, waits);
+        self.known = std::array::from_fn(|_| Rc::new([0; SEMAPHORES]));
+        self.latest.fill(None);
+    }
+}

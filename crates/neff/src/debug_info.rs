@@ -1,0 +1,191 @@
+//! Where each instruction came from.
+//!
+//! The members are protobuf lists of records at four levels, each record pointing to its parent on the next: slot,
+//! back-end instruction, middle-end instruction, HLO instruction. OswaldHe/neuron-neff-doc, chapter 11, describes
+//! the first two.
+
+use std::collections::HashMap;
+
+use prost::Message;
+
+use crate::error::invalid;
+use crate::{Engine, Error, Member, Neff, Package};
+
+const MIDDLE: &str = "debug_info_penguin.dbg";
+const HLO: &str = "debug_info_hlo.dbg";
+
+/// What an instruction was compiled from. Any part may be unknown, and is then empty or 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The HLO instruction's name, such as `add.3`.
+    pub name: String,
+    /// Its opcode, such as `add`.
+    pub kind: String,
+    pub file: String,
+    pub line: u32,
+}
+
+/// The debug info of one core.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DebugInfo {
+    /// The first stands for no location.
+    pub locations: Vec<Location>,
+    /// For each engine, in the order of [`Engine::ALL`], each slot's position in `locations`.
+    pub slots: [Vec<u32>; 5],
+}
+
+#[derive(Clone, Message)]
+struct Level {
+    #[prost(string, tag = "2")]
+    parent_file: String,
+    #[prost(message, repeated, tag = "3")]
+    records: Vec<Record>,
+    #[prost(uint32, tag = "4")]
+    engine: u32,
+    #[prost(string, repeated, tag = "5")]
+    kernel_files: Vec<String>,
+}
+
+#[derive(Clone, Message)]
+struct Record {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(uint64, repeated, tag = "3")]
+    parents: Vec<u64>,
+    #[prost(message, repeated, tag = "7")]
+    attributes: Vec<Attribute>,
+}
+
+#[derive(Clone, Message)]
+struct Attribute {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+impl Record {
+    /// Has the same id as its parent.
+    fn link(id: u32) -> Record {
+        Record { id: id.into(), parents: vec![id.into()], ..Record::default() }
+    }
+
+    fn attribute(&self, key: &str) -> Option<&str> {
+        self.attributes.iter().find(|attribute| attribute.key == key).map(|attribute| attribute.value.as_str())
+    }
+
+    fn number(&self, key: &str) -> Option<u32> {
+        self.attribute(key)?.parse().ok()
+    }
+}
+
+/// A level, and the position of each id in it. A missing member is an empty level.
+struct Indexed(Level, HashMap<u64, usize>);
+
+impl Indexed {
+    fn read(package: &Package, name: &str) -> Result<Indexed, Error> {
+        let level = Level::decode(package.member(name).cloned().unwrap_or_default());
+        let level = level.map_err(|error| invalid!("member {name:?} is not valid debug info ({error})"))?;
+        let positions = level.records.iter().enumerate().map(|(position, record)| (record.id, position)).collect();
+        Ok(Indexed(level, positions))
+    }
+
+    fn parent_of(&self, child: &Record) -> Option<&Record> {
+        child.parents.iter().find_map(|id| self.1.get(id)).map(|&position| &self.0.records[position])
+    }
+
+    /// The line of a hand-written kernel.
+    fn kernel_source(&self, record: &Record) -> Option<(&str, u32)> {
+        let file = self.0.kernel_files.get(record.number("kernel_file")? as usize)?;
+        Some((file, record.number("kernel_line")?))
+    }
+}
+
+fn engine_member(core: usize, level: &str, engine: Engine) -> String {
+    format!("{}/debug_info_{level}_{}.dbg", Neff::core_folder(core), engine.file_stem())
+}
+
+fn shared_member(core: usize, file: &str) -> String {
+    format!("debug_info/{file}_sg{core:06}")
+}
+
+impl DebugInfo {
+    pub fn location(&self, engine: Engine, slot: usize) -> Option<&Location> {
+        let position = *self.slots[engine as usize].get(slot)? as usize;
+        self.locations.get(position).filter(|location| **location != Location::default())
+    }
+
+    /// Reads ours and the vendor's. A package without any gives no locations.
+    pub fn read(package: &Package, core: usize) -> Result<DebugInfo, Error> {
+        // The cores of one logical core share the upper levels.
+        let upper = |file| {
+            let own = shared_member(core, file);
+            Indexed::read(package, &if package.member(&own).is_some() { own } else { shared_member(0, file) })
+        };
+        let (middle, hlo) = (upper(MIDDLE)?, upper(HLO)?);
+        let mut info = DebugInfo { locations: vec![Location::default()], ..DebugInfo::default() };
+        let mut positions = HashMap::new();
+        for engine in Engine::ALL {
+            let backend = Indexed::read(package, &engine_member(core, "backend", engine))?;
+            let mut position_of = |record: &Record| {
+                let in_middle = middle.parent_of(record);
+                let in_hlo = in_middle.and_then(|record| hlo.parent_of(record));
+                let hlo_source = || Some((in_hlo?.attribute("source_file")?, in_hlo?.number("source_line")?));
+                let source = backend.kernel_source(record).or_else(|| middle.kernel_source(in_middle?));
+                let (file, line) = source.or_else(hlo_source).unwrap_or_default();
+                // An HLO instruction is named like `%add.3 = add(%a, %b)`.
+                let text = in_hlo.and_then(|record| record.name.strip_prefix('%')?.rsplit_once(" = "));
+                let (name, call) = text.unwrap_or_default();
+                let kind = call.split('(').next().unwrap_or_default();
+                let location = Location { name: name.into(), kind: kind.into(), file: file.into(), line };
+                *positions.entry(location).or_insert_with_key(|location| {
+                    info.locations.push(location.clone());
+                    info.locations.len() as u32 - 1
+                })
+            };
+            let found: HashMap<u64, u32> =
+                backend.0.records.iter().map(|record| (record.id, position_of(record))).collect();
+            let slots = Indexed::read(package, &engine_member(core, "asm", engine))?.0.records;
+            let position = |slot: &Record| slot.parents.iter().find_map(|id| found.get(id)).copied().unwrap_or(0);
+            info.slots[engine as usize] = slots.iter().map(position).collect();
+        }
+        Ok(info)
+    }
+
+    /// The members to pass to [`Neff::to_bytes`]. All the slots of one location share its records.
+    pub fn to_members(&self, core: usize) -> Vec<Member> {
+        let level = |parent_file: &str, records, engine| {
+            Level { parent_file: parent_file.into(), records, engine, kernel_files: Vec::new() }.encode_to_vec()
+        };
+        let mut members = Vec::new();
+        for (engine, code) in Engine::ALL.into_iter().zip([1, 2, 3, 5, 6]) {
+            let slots = &self.slots[engine as usize];
+            let mut asm = level(&format!("debug_info_backend_{}.dbg", engine.file_stem()), Vec::new(), code);
+            let mut ids = Vec::new();
+            // Messages that follow each other read as one, so a record can be encoded once for a run of slots.
+            for run in slots.chunk_by(|a, b| a == b) {
+                let parents = Vec::from_iter((run[0] != 0).then_some(run[0].into()));
+                let slot = level("", vec![Record { parents, ..Record::default() }], 0);
+                run.iter().for_each(|_| asm.extend_from_slice(&slot));
+                ids.extend((run[0] != 0).then_some(run[0]));
+            }
+            ids.sort_unstable();
+            ids.dedup();
+            let backend = level(MIDDLE, ids.into_iter().map(Record::link).collect(), code);
+            members.push(Member::new(engine_member(core, "asm", engine), asm));
+            members.push(Member::new(engine_member(core, "backend", engine), backend));
+        }
+        let instruction = |(id, Location { name, kind, file, line }): (u64, &Location)| {
+            let attributes = [("source_file", file.clone()), ("source_line", line.to_string())];
+            let attributes = attributes.map(|(key, value)| Attribute { key: key.into(), value }).into();
+            Record { id, name: format!("%{name} = {kind}()"), parents: Vec::new(), attributes }
+        };
+        let middle = level(HLO, (1..self.locations.len() as u32).map(Record::link).collect(), 0);
+        let hlo = level("", (0..).zip(&self.locations).skip(1).map(instruction).collect(), 0);
+        members.push(Member::new(shared_member(core, MIDDLE), middle));
+        members.push(Member::new(shared_member(core, HLO), hlo));
+        members
+    }
+}
