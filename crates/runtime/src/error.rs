@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use crate::emulator::{self, ErrorKind};
+use opentrn_sim::ErrorKind;
 
 /// Whose fault a stop is. A panic is always ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Error {
         Error { message: format!("{}: {}", path.display(), self.message), ..self }
     }
 
-    pub(crate) fn of_emulator(error: emulator::Error) -> Error {
+    pub(crate) fn of_emulator(error: opentrn_sim::Error) -> Error {
         let fault = match error.kind {
             ErrorKind::BadInput => Fault::Input,
             ErrorKind::Unsupported => Fault::Unsupported,

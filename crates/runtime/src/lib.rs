@@ -16,7 +16,6 @@
 //! [`Model::execute`] does the same on buffers that the caller owns.
 
 mod bind;
-mod emulator;
 mod error;
 mod load;
 mod model;
@@ -25,12 +24,12 @@ mod random;
 mod report;
 mod tensors;
 
-pub use emulator::Level as Simd;
 pub use error::{Error, Fault};
 #[doc(hidden)]
 pub use load::Loaded;
 pub use model::{Execution, Model};
 pub use opentrn_neff::{DType, Tensor as TensorSpec};
+pub use opentrn_num::simd::Level as Simd;
 pub use options::{Fallback, Options};
 pub use report::Report;
 pub use tensors::Tensors;

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use opentrn_isa::Evidence;
 use opentrn_neff::{Neff, Origin, Target};
 
-use crate::emulator::{self, Program, Summary};
 use crate::options::Selection;
 use crate::{Error, Fallback, Fault, Loaded, Options, TensorSpec, Tensors, load, tensors};
+use opentrn_sim::{Program, Summary};
 
 /// A decoded program. It holds no state between executions, so threads can share it.
 pub struct Model {
@@ -115,7 +115,7 @@ impl Model {
                 output.copy_from_slice(input);
             }
         }
-        let mut settings = emulator::Options::default();
+        let mut settings = opentrn_sim::Options::default();
         (settings.simd, settings.threads) = (selection.simd, selection.threads);
         (settings.schedule_seed, settings.progress) = (options.schedule_seed, options.progress);
         settings.max_steps = options.max_steps.unwrap_or(settings.max_steps);

@@ -9,6 +9,11 @@ layouts! {
         src: Tile<3> = 16, dtype: Dtype = 32, part: Fp32Part = 33, transpose: bool = 34, perf: PerfMode = 35,
         quant_offset: u16 = 36, rows: u8 = 38, columns: u8 = 39, row_groups: u8 = 44, column_groups: u8 = 45,
         bus: u8 = 46,
+        /// From trn3: another spelling of `transpose`.
+        transpose_flag: bool = bits(47, 0, 1),
+        /// From trn3: `src` walks the columns from first to last.
+        forward: bool = bits(47, 5, 1),
+        background: bool = 12,
     }
     Matmul {
         dst: Tile<3> = 48, src: Tile<3> = 16, dtype: Dtype = 32, part: Fp32Part = 33,
@@ -18,7 +23,12 @@ layouts! {
         /// Marks the destination's PSUM bank as unwritten.
         begin: bool = bits(43, 0, 1),
         end: bool = bits(43, 1, 1),
+        /// Begins a group that adds to what PSUM already holds.
+        begin_adding: bool = bits(43, 2, 1),
         row_groups: u8 = 44, column_groups: u8 = 45, bus: u8 = 46, zero_banks: ZeroRegion = 47,
+        /// From trn3. Without it, the results are fp32.
+        dst_type: Dtype = 40,
+        add_flag: bool = bits(42, 4, 1), transpose_flag: bool = bits(42, 5, 1),
     }
     LoadTags {
         src: Tile<3> = 16, dtype: Dtype = 32, force_tags: u8 = 33, rows: u8 = 38, columns: u8 = 39,

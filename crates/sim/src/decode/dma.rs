@@ -1,0 +1,262 @@
+//! DMA: descriptors from the manifests, and transfers that instructions describe.
+
+use opentrn_isa::layouts::{Dge, DgeExtension, IndirectDma, RangeCheck};
+use opentrn_isa::{Address, BoundCheck, DgeCompute, DgeKind, DmaAddress, Dtype, Engine, Indirection, Memory, Pattern};
+use opentrn_neff::{Access, Core, DType, Descriptor, DmaOp};
+use opentrn_num::{Element, FloatOp};
+use smallvec::{SmallVec, smallvec};
+
+use super::Decoder;
+use crate::ErrorKind;
+use crate::error::{Result, ensure, error};
+use crate::evidence::Rule;
+use crate::memory::Loop;
+use crate::operation::{Completion, Dma, DmaWork, Operation, Runs, Side, Transfer, TransferKind, Window};
+use crate::variables::Span;
+
+/// The largest plane that a transposing descriptor may hold at once: twice the largest SBUF.
+const MAX_PLANE_BYTES: usize = 64 << 20;
+/// The most runs in one indirect transfer: one for each address that SBUF can hold.
+const MAX_INDIRECT_RUNS: usize = 8 << 20;
+
+/// A core's queues: those that it declares, then one for each engine's DGE transfers.
+pub(crate) struct Queues {
+    declared: usize,
+    indirect: Option<Completion>,
+}
+
+impl Queues {
+    pub fn new(core: &Core) -> Queues {
+        let indirect = core.queues.iter().enumerate().find_map(|(position, queue)| {
+            let semaphore = *queue.semaphores.first().filter(|_| queue.indirect)?;
+            // The runtime builds two rounds of descriptors: one fetches the addresses, the other moves the data.
+            Some(Completion { queue: position, semaphore, amount: queue.num_queues.wrapping_mul(2) })
+        });
+        Queues { declared: core.queues.len(), indirect }
+    }
+
+    pub fn count(&self) -> usize {
+        self.declared + Engine::ALL.len()
+    }
+}
+
+impl Transfer {
+    /// A copy, converting if the types differ, or `dst = dst combine src`.
+    pub fn between(src: (Span, Element), dst: (Span, Element), combine: Option<FloatOp>) -> Result<Transfer> {
+        let [src, dst] = [src, dst].map(|(span, element)| Side { span, element, scale: 1.0 });
+        match combine {
+            Some(op) => Transfer::checked(TransferKind::Combine(op), smallvec![dst, src], dst),
+            None if src.element == dst.element => Transfer::checked(TransferKind::Copy, smallvec![src], dst),
+            None => Transfer::checked(TransferKind::Combine(FloatOp::Add), smallvec![src], dst),
+        }
+    }
+
+    fn checked(kind: TransferKind, sources: SmallVec<[Side; 2]>, dst: Side) -> Result<Transfer> {
+        let unit = |side: &Side| if matches!(kind, TransferKind::Combine(_)) { side.element.bytes() } else { 1 };
+        let (written, unit_written) = (dst.span.stream.bytes(), unit(&dst));
+        for source in &sources {
+            let read = source.span.stream.bytes();
+            let matches = read.is_multiple_of(unit(source)) && read / unit(source) * unit_written == written;
+            ensure!(matches, Illegal, "a transfer reads {read} bytes and writes {written}, which do not match");
+        }
+        Ok(Transfer { kind, sources, dst })
+    }
+}
+
+impl Decoder<'_> {
+    fn side(&self, access: &Access, scale: f32, converts: bool) -> Result<Side> {
+        let counted = access.sizes.iter().zip(&access.steps).skip(1);
+        let loops: SmallVec<[_; 8]> =
+            counted.map(|(&count, &step)| Loop { count: count as usize, step: step as isize }).collect();
+        let var = self.variables.by_id(access.variable)?;
+        let span = self.variables.span(var, access.offset as i64, access.sizes[0] as usize, &loops)?;
+        let element = if converts { self.descriptor_element(access.dtype)? } else { Element::U8 };
+        Ok(Side { span, element, scale })
+    }
+
+    fn descriptor_element(&self, dtype: DType) -> Result<Element> {
+        self.element(match dtype {
+            DType::Bool | DType::U8 => Dtype::U8,
+            DType::I8 => Dtype::I8,
+            DType::U16 => Dtype::U16,
+            DType::I16 => Dtype::I16,
+            DType::U32 => Dtype::U32,
+            DType::I32 => Dtype::I32,
+            DType::U64 => Dtype::U64,
+            DType::I64 => Dtype::I64,
+            DType::F16 => Dtype::F16,
+            DType::Bf16 => Dtype::Bf16,
+            DType::F32 => Dtype::F32,
+            DType::F32r => Dtype::F32R,
+            DType::F8E3M4 => Dtype::Fp8E3,
+            DType::F8E4M3 | DType::F8E4M3Fn => Dtype::Fp8E4,
+            DType::F8E5M2 => Dtype::Fp8E5,
+            _ => return Err(error!(Unsupported, "DMA arithmetic on {dtype}")),
+        })
+    }
+
+    pub(super) fn descriptor(&self, descriptor: &Descriptor) -> Result<Transfer> {
+        let Descriptor { op, sources, destination } = descriptor;
+        self.relies.on_if(matches!(op, DmaOp::Min | DmaOp::Max), Rule::DmaMinMax);
+        let kind = match *op {
+            DmaOp::Copy => TransferKind::Copy,
+            DmaOp::Cast if sources[0].access.dtype == destination.dtype => TransferKind::Copy,
+            DmaOp::Cast | DmaOp::Add | DmaOp::Fma => TransferKind::Combine(FloatOp::Add),
+            DmaOp::Min => TransferKind::Combine(FloatOp::Min),
+            DmaOp::Max => TransferKind::Combine(FloatOp::Max),
+            DmaOp::Transpose { shape: [.., rows, columns], element_size } => {
+                let [rows, columns, element_bytes] = [rows, columns, element_size].map(|n| n as usize);
+                let (plane, bytes) = (rows * columns * element_bytes, destination.bytes() as usize);
+                ensure!(plane <= MAX_PLANE_BYTES, Unsupported, "transposing more than {MAX_PLANE_BYTES} bytes at once");
+                ensure!(bytes.is_multiple_of(plane), Illegal, "{bytes} bytes are not whole tiles of {plane}");
+                TransferKind::Transpose { rows, columns, element_bytes }
+            }
+        };
+        let converts = matches!(kind, TransferKind::Combine(_));
+        let dst = self.side(destination, 1.0, converts)?;
+        if converts {
+            self.rounds_to(dst.element);
+        }
+        let sources = sources.iter().map(|source| self.side(&source.access, source.scale, converts));
+        Transfer::checked(kind, sources.collect::<Result<_>>()?, dst)
+    }
+
+    fn window(&self, address: DmaAddress, run: u16, pattern: Pattern<2, i32>) -> Result<Window> {
+        let variables = self.variables;
+        let (var, offset) = match address {
+            DmaAddress::Variable { id, offset } => (variables.by_id(id)?, offset.into()),
+            DmaAddress::VariableAt { id, offset } => (variables.by_id(id)?, self.register(offset)?.into()),
+            DmaAddress::Table { index, offset } => (variables.in_table(index)?, offset.into()),
+            DmaAddress::TableAt { index, offset } => (variables.in_table(index)?, self.register(offset)?.into()),
+            DmaAddress::Registers { low, high } => {
+                self.relies.on(Rule::RegisterOperand);
+                variables.at_address(u64::from(self.register(high)?) << 32 | u64::from(self.register(low)?))?
+            }
+            DmaAddress::Raw(bits) => return Err(error!(Unsupported, "the DMA address form {bits:#018x}")),
+        };
+        let loops = pattern.loops().map(|(count, step)| Loop { count: count.into(), step: step as isize });
+        Ok(Window { var, offset, run: if run == 0 { 1 << 16 } else { run.into() }, loops })
+    }
+
+    fn in_sbuf(&self, address: Address, run: usize, loops: [Loop; 2]) -> Result<Window> {
+        let (memory, partition, offset) = self.locate(address)?;
+        ensure!(memory == Memory::Sbuf, Illegal, "DMA cannot reach PSUM");
+        Ok(Window { var: self.variables.sbuf(), offset: Address::new(memory, partition, offset).0.into(), run, loops })
+    }
+
+    pub(super) fn dge(&self, op: &Dge, extension: Option<&DgeExtension>) -> Result<Operation> {
+        ensure!(op.config == 0, Unsupported, "DGE configuration bits {:#x}", op.config);
+        let more = extension.copied().unwrap_or_default();
+        let combine = match more.compute {
+            DgeCompute::None => None,
+            DgeCompute::Add => Some(FloatOp::Add),
+            DgeCompute::Multiply => Some(FloatOp::Multiply),
+            DgeCompute::Max => Some(FloatOp::Max),
+            DgeCompute::Min => Some(FloatOp::Min),
+        };
+        self.relies.on_if(combine.is_some(), Rule::DgeCompute);
+        let (src_element, dst_element) = if op.src_type == op.dst_type && combine.is_none() {
+            (Element::U8, Element::U8)
+        } else {
+            self.rounds_to(self.element(op.dst_type)?);
+            (self.element(op.src_type)?, self.element(op.dst_type)?)
+        };
+        let (src, dst) =
+            (self.window(op.src, op.src_run, op.src_loops)?, self.window(op.dst, op.dst_run, op.dst_loops)?);
+        let work = match op.kind {
+            DgeKind::Direct => match (self.bounded(&src, op.src_bound)?, self.bounded(&dst, op.dst_bound)?) {
+                (Some(src), Some(dst)) => {
+                    DmaWork::Direct(Transfer::between((src, src_element), (dst, dst_element), combine)?)
+                }
+                _ => DmaWork::Skipped,
+            },
+            DgeKind::Indirect => {
+                ensure!(extension.is_some(), Illegal, "an indirect transfer needs a `dma_extension` after it");
+                self.relies.on(Rule::DgeIndirect);
+                let gathers = (more.mode != Indirection::Scatter).then_some((more.src_indices, more.gather_dim));
+                let scatters = (more.mode != Indirection::Gather).then_some((more.dst_indices, more.scatter_dim));
+                let count = same_runs(&src, &dst)?;
+                let src = (self.runs(src, gathers, op.src_bound, &more)?, src_element);
+                DmaWork::Indirect {
+                    count,
+                    src,
+                    dst: (self.runs(dst, scatters, op.dst_bound, &more)?, dst_element),
+                    combine,
+                }
+            }
+            kind => return Err(error!(Unsupported, "DGE transfers of kind `{kind}`")),
+        };
+        let queue = self.queues.declared + self.engine as usize;
+        Ok(Operation::Dma(Dma {
+            work,
+            completion: Completion { queue, semaphore: op.semaphore, amount: op.increment.into() },
+        }))
+    }
+
+    /// `None` where the transfer is out of bounds and asked to be left out.
+    fn bounded(&self, window: &Window, bound: BoundCheck) -> Result<Option<Span>> {
+        self.relies.on_if(bound.skips(), Rule::DgeSkip);
+        match self.variables.span(window.var, window.offset, window.run, &window.loops) {
+            Err(error) if error.kind == ErrorKind::OutOfBounds && bound.skips() => Ok(None),
+            span => span.map(Some),
+        }
+    }
+
+    fn runs(
+        &self,
+        window: Window,
+        indices: Option<(Address, u8)>,
+        bound: BoundCheck,
+        more: &DgeExtension,
+    ) -> Result<Runs> {
+        let Some((address, dimension)) = indices else { return Ok(Runs::Strided(window)) };
+        ensure!(dimension == 0 && window.loops[1].count == 1, Unsupported, "indices for a transfer of two loops");
+        ensure!(more.index_partitions > 0, Illegal, "no partition holds indices");
+        let down = Loop { count: more.index_partitions.into(), step: Memory::Sbuf.stride() as isize };
+        let across = Loop { count: window.loops[0].count.div_ceil(down.count), step: 4 };
+        Ok(Runs::Indexed { window, indices: self.in_sbuf(address, 4, [down, across])?, skip: bound.skips() })
+    }
+
+    pub(super) fn indirect_dma(&self, op: &IndirectDma) -> Result<Operation> {
+        let completion = self.queues.indirect.ok_or_else(|| error!(Illegal, "no queue is marked for indirect DMA"))?;
+        let loops = |pattern: Pattern<2, i32, u32>| {
+            pattern.loops().map(|(count, step)| Loop { count: count as usize, step: step as isize })
+        };
+        // The inner loop over addresses counts elements; the outer one steps from partition to partition in bytes.
+        let mut address_loops = loops(op.address_loops);
+        address_loops[0].step *= 8;
+        self.relies.on_if(address_loops[0].count > 1, Rule::IndirectColumns);
+        let addresses = self.in_sbuf(op.addresses, 8, address_loops)?;
+        let var = self.variables.by_id(op.var.into())?;
+        let direct = Window { var, offset: op.offset.into(), run: op.run as usize, loops: loops(op.loops) };
+        let count = same_runs(&addresses, &direct)?;
+        let (far, near) =
+            ((Runs::Addressed { addresses, run: direct.run }, Element::U8), (Runs::Strided(direct), Element::U8));
+        let (src, dst) = match op.mode {
+            Indirection::Gather => (far, near),
+            Indirection::Scatter => (near, far),
+            Indirection::Both => return Err(error!(Unsupported, "indirect DMA with addresses on both sides")),
+        };
+        Ok(Operation::Dma(Dma { work: DmaWork::Indirect { count, src, dst, combine: None }, completion }))
+    }
+
+    pub(super) fn range_check(&self, op: &RangeCheck) -> Result<Operation> {
+        Ok(Operation::RangeCheck {
+            addresses: self.view(&op.src, op.src_type, op.partitions)?,
+            base: self.scalar(op.base, op.base_type, op.partitions)?,
+            size: self.scalar(op.size, op.size_type, op.partitions)?,
+            partitions: op.partitions.into(),
+        })
+    }
+}
+
+fn same_runs(first: &Window, second: &Window) -> Result<usize> {
+    let [first, second] = [first, second].map(|window| window.loops[0].count * window.loops[1].count);
+    ensure!(first == second, Unsupported, "an indirect transfer between {first} and {second} runs");
+    ensure!(
+        first <= MAX_INDIRECT_RUNS,
+        Illegal,
+        "an indirect transfer has {first} runs, more than {MAX_INDIRECT_RUNS}"
+    );
+    Ok(first)
+}

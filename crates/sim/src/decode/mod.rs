@@ -1,0 +1,119 @@
+//! From instructions to operations. Anything unknown is refused here, before the program runs.
+
+mod alu;
+mod control;
+mod dma;
+mod operands;
+mod stream;
+mod tables;
+mod tensor;
+mod vector;
+
+use std::cell::Cell;
+
+use opentrn_isa::layouts::DgeExtension;
+use opentrn_isa::{Chip, Engine, Op};
+
+pub(crate) use self::dma::Queues;
+pub(crate) use self::stream::{Barriers, CoreCode};
+pub(crate) use self::tables::Table;
+use crate::error::{Result, ensure, error};
+use crate::evidence::Reliance;
+use crate::operation::{Operation, Registers};
+use crate::variables::Variables;
+
+/// Decodes one instruction.
+pub(crate) struct Decoder<'a> {
+    pub chip: &'static Chip,
+    pub engine: Engine,
+    pub variables: &'a Variables,
+    pub queues: &'a Queues,
+    pub relies: &'a Reliance,
+    /// Their present values while the program runs, and zeros before.
+    pub registers: &'a Registers,
+    pub read_a_register: Cell<bool>,
+}
+
+impl Decoder<'_> {
+    pub fn operation(&self, op: &Op, extension: Option<&DgeExtension>) -> Result<Operation> {
+        let opcode = op.opcode();
+        ensure!(opcode.engines.contains(&self.engine), Illegal, "the {} engine has no `{}`", self.engine, opcode.name);
+        ensure!(self.chip.generation >= opcode.since, Illegal, "{} has no `{}`", self.chip.name, opcode.name);
+        let compute = match op {
+            Op::LoadWeights(load) => return self.load_weights(load),
+            Op::Matmul(matmul) => return self.matmul(matmul),
+            Op::LoadTables(load) => return Ok(Operation::LoadTables(load.set.into())),
+            Op::LoadSelectors(load) => return self.load_selectors(load),
+            Op::Dma(dma) => return self.dge(dma, extension),
+            Op::IndirectDma(dma) => return self.indirect_dma(dma),
+            Op::RangeCheck(check) => return self.range_check(check),
+            Op::Move(operands) => return self.set_registers(operands),
+            Op::Alu(alu) => return self.register_alu(alu),
+            Op::Branch(branch) => return self.branch_test(branch),
+            Op::Load(access) => return self.exchange(access, false),
+            Op::Store(access) => return self.exchange(access, true),
+            Op::ClearSemaphores(clear) => return Ok(control::clear_semaphores(clear)),
+            Op::Nop(operands) | Op::Drain(operands) => return control::pause(operands),
+            // These only order and synchronise, which the stream's steps do.
+            Op::Semaphores(_) | Op::SetOrdering(_) | Op::Label(_) | Op::BranchHint(_) | Op::Trigger(_) => {
+                return Ok(Operation::Nothing);
+            }
+            Op::EngineBarrier(_) | Op::CoreBarrier(_) | Op::DmaExtension(_) => return Ok(Operation::Nothing),
+
+            Op::Activate(activate) => self.activate(activate),
+            Op::ReadAccumulator(read) => self.read_accumulator(read),
+            Op::TensorTensor(operands) => self.tensor_tensor(operands, false),
+            Op::AddBf16(operands) | Op::SubtractBf16(operands) | Op::MultiplyBf16(operands) => {
+                self.tensor_tensor(operands, false)
+            }
+            Op::TensorTensorBits(operands) => self.tensor_tensor(operands, true),
+            Op::TensorScalar(operands) => self.tensor_scalar(operands, false),
+            Op::TensorScalarBits(operands) => self.tensor_scalar(operands, true),
+            Op::ScalarTensorTensor(operands) => self.scalar_tensor_tensor(operands, false),
+            Op::ScalarTensorTensorBits(operands) => self.scalar_tensor_tensor(operands, true),
+            Op::AddressArithmetic(operands) => self.address_arithmetic(operands),
+            Op::Reduce(reduce) | Op::ReduceAddBf16(reduce) | Op::ReduceMaxBf16(reduce) => self.reduce(reduce, false),
+            Op::ReduceBits(reduce) => self.reduce(reduce, true),
+            Op::Pool(pool) => self.pool(pool),
+            Op::LaneReduce(reduce) => self.lane_reduce(reduce, false),
+            Op::LaneReduceBits(reduce) => self.lane_reduce(reduce, true),
+            Op::Copy(operands) => self.copy(operands),
+            Op::Cast(operands) => self.cast(operands),
+            Op::Reciprocal(operands) => self.reciprocal(operands),
+            Op::Shuffle(operands) => self.shuffle(operands),
+            Op::Transpose(operands) => self.transpose(operands),
+            Op::Memset(fill) => self.memset(fill),
+            Op::CopyPredicated(operands) => self.copy_predicated(operands),
+            Op::FillPredicated(fill) => self.fill_predicated(fill),
+            Op::Iota(iota) => self.iota(iota),
+            Op::AffineSelect(select) => self.affine_select(select),
+            Op::LoadGatherTable(load) => self.load_gather_table(load),
+            Op::Gather(gather) => self.gather(gather),
+            Op::Max8(operands) => self.max8(operands),
+            Op::LoadMatchValues(load) => self.load_match_values(load),
+            Op::FindIndex8(operands) => self.find_index8(operands),
+            Op::MatchReplace8(operands) => self.match_replace8(operands),
+            Op::BatchNormSums(sums) => self.gradient_sums(sums),
+            Op::BatchNormLoad(load) => self.batch_norm_load(load),
+            Op::BatchNormBackward(operands) => self.batch_norm_backward(operands),
+            _ => Err(error!(Unsupported, "executing `{}` (opcode {:#04x})", opcode.name, opcode.code)),
+        };
+        compute.map(Operation::Compute)
+    }
+}
+
+/// Refuses a field that is set where the opcode is not known to give it a meaning.
+macro_rules! unused {
+    ($operands:expr, $($field:ident),*) => {$(
+        $crate::error::ensure!(
+            $crate::decode::is_default(&$operands.$field),
+            Unsupported,
+            "the `{}` field of this instruction", stringify!($field)
+        );
+    )*};
+}
+pub(crate) use unused;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,219 @@
+//! A core's five streams, with labels, triggers and barriers resolved.
+
+use foldhash::HashMap;
+use opentrn_isa::layouts::DgeExtension;
+use opentrn_isa::{Chip, Engine, Instruction, Op, Register, SLOT_BYTES, Update, UpdateMode, Wait, WaitMode};
+use opentrn_neff::{Bytes, Core};
+
+use super::operands::checked_register;
+use super::tensor::fuse_fp32_pairs;
+use super::{Decoder, Queues, Table, tables};
+use crate::error::{Result, ensure, error};
+use crate::evidence::{Reliance, Rule};
+use crate::operation::{Block, Completion, Operation, Registers, Step, Task};
+use crate::variables::Variables;
+use crate::{Error, ErrorKind, Place};
+
+/// Numbers the ids of core barriers, across all cores.
+pub(crate) type Barriers = HashMap<u32, u32>;
+
+/// Everything that one core runs.
+pub(crate) struct CoreCode {
+    chip: &'static Chip,
+    pub variables: Variables,
+    pub queues: Queues,
+    pub steps: [Vec<Step>; 5],
+    pub operations: Vec<Operation>,
+    /// For each operation, whether more than one instruction uses it.
+    pub repeated: Vec<bool>,
+    pub blocks: Vec<Block>,
+    /// For each set, the functions that the program uses.
+    pub tables: Vec<Vec<Table>>,
+    streams: [Bytes; 5],
+}
+
+/// What is needed only while loading.
+struct Loader<'a> {
+    code: CoreCode,
+    number: usize,
+    relies: &'a Reliance,
+    barriers: &'a mut Barriers,
+    blocks: HashMap<(&'a [u8], u32), u32>,
+    functions: [bool; 256],
+}
+
+impl CoreCode {
+    pub fn load(
+        (number, core): (usize, &Core),
+        chip: &'static Chip,
+        variables: Variables,
+        relies: &Reliance,
+        barriers: &mut Barriers,
+    ) -> Result<CoreCode> {
+        let (queues, streams) = (Queues::new(core), core.streams.clone());
+        let (steps, operations, repeated, blocks, tables) = Default::default();
+        let code = CoreCode { chip, variables, queues, steps, operations, repeated, blocks, tables, streams };
+        let mut loader = Loader { code, number, relies, barriers, blocks: HashMap::default(), functions: [false; 256] };
+        loader.load_blocks(core)?;
+        for engine in Engine::ALL {
+            loader.load_stream(engine)?;
+        }
+        for set in &core.activation_sets {
+            let any = loader.functions.contains(&true);
+            loader.code.tables.push(if any { tables::tables(set, &loader.functions)? } else { Vec::new() });
+        }
+        relies.on_if(loader.code.tables.iter().flatten().any(|table| table.parametric), Rule::ParametricRelu);
+        Ok(loader.code)
+    }
+
+    pub fn decoder<'a>(&'a self, engine: Engine, registers: &'a Registers, relies: &'a Reliance) -> Decoder<'a> {
+        let CoreCode { chip, variables, queues, .. } = self;
+        Decoder { chip, engine, variables, queues, relies, registers, read_a_register: false.into() }
+    }
+
+    pub fn text(&self, place: Place) -> String {
+        let slots = &self.streams[place.engine as usize][place.index.saturating_sub(1) * SLOT_BYTES..];
+        opentrn_isa::disassemble(slots).nth(place.index.min(1)).unwrap_or_default()
+    }
+
+    pub fn blame(&self, error: Error, place: Place) -> Error {
+        error.at(place, &self.text(place))
+    }
+}
+
+/// A fault of the program stops it only where it is reached. What we cannot run is refused at once.
+fn deferred<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(error) if error.kind == ErrorKind::Unsupported => Err(error),
+        result => Ok(result),
+    }
+}
+
+impl<'a> Loader<'a> {
+    fn load_blocks(&mut self, core: &'a Core) -> Result {
+        let mut queues = HashMap::default();
+        for (position, queue) in core.queues.iter().enumerate() {
+            queues.extend(queue.names().map(|name| (name, (position, queue.num_queues))));
+        }
+        for block in &core.dma {
+            let decoder = self.code.decoder(Engine::Sp, &[0; Chip::REGISTERS], self.relies);
+            let transfers: Result<_> = block.descriptors.iter().map(|each| decoder.descriptor(each)).collect();
+            let noted = |error: Error| error.noting(format_args!("DMA block {} of queue {:?}", block.id, block.queue));
+            let (queue, amount) = queues[block.queue.as_str()];
+            let completion = Completion { queue, semaphore: block.semaphore, amount };
+            self.blocks.insert((block.queue.as_bytes(), block.id), self.code.blocks.len() as u32);
+            self.code.blocks.push(Block { transfers: deferred(transfers.map_err(noted))?, completion });
+        }
+        Ok(())
+    }
+
+    fn load_stream(&mut self, engine: Engine) -> Result {
+        let (bytes, core) = (self.code.streams[engine as usize].clone(), self.number);
+        let place = |index| Place { core, engine, index };
+        let mut stream = Vec::with_capacity(bytes.len() / SLOT_BYTES);
+        let mut labels = HashMap::default();
+        for (index, decoded) in opentrn_isa::decode_stream(&bytes).enumerate() {
+            let instruction = decoded.map_err(|cause| self.code.blame(error!(Unsupported, "{cause}"), place(index)))?;
+            self.relies.on_opcode(instruction.op.row());
+            match instruction.op {
+                Op::Label(label) => drop(labels.entry(label.id).or_insert(index as u32)),
+                Op::Activate(activate) => self.functions[usize::from(activate.function)] = true,
+                _ => {}
+            }
+            stream.push(instruction);
+        }
+        self.relies.on_if(engine == Engine::Pe && fuse_fp32_pairs(&mut stream), Rule::Fp32Pair);
+
+        let mut known = HashMap::default();
+        let mut steps = Vec::with_capacity(stream.len());
+        for index in 0..stream.len() {
+            let step = self.step(engine, &stream, index, &labels, &mut known);
+            steps.push(step.map_err(|error| self.code.blame(error, place(index)))?);
+        }
+        self.code.steps[engine as usize] = steps;
+        Ok(())
+    }
+
+    fn step(
+        &mut self,
+        engine: Engine,
+        stream: &[Instruction],
+        index: usize,
+        labels: &HashMap<u32, u32>,
+        known: &mut HashMap<Op, Task>,
+    ) -> Result<Step> {
+        let instruction = &stream[index];
+        let (mut waits, mut updates) = ([instruction.wait, Wait::default()], [instruction.update, Update::default()]);
+        let task = match instruction.op {
+            Op::Semaphores(more) => {
+                (waits[1], updates[1]) = (more.wait2, more.update2);
+                Task::Nothing
+            }
+            Op::Trigger(trigger) => {
+                ensure!(trigger.raw_count == 0, Unsupported, "a trigger that counts descriptors");
+                let block = self.blocks.get(&(trigger.queue.as_bytes(), trigger.block));
+                let missing = || error!(Illegal, "queue \"{}\" has no DMA block {}", trigger.queue, trigger.block);
+                Task::Trigger(*block.ok_or_else(missing)?)
+            }
+            Op::Branch(branch) => {
+                let target = labels.get(&(branch.target as u32));
+                let target = *target.ok_or_else(|| error!(Illegal, "this stream has no label {}", branch.target))?;
+                match self.add(engine, instruction, None)? {
+                    Task::Operation(test) => Task::Branch { target, test },
+                    other => other,
+                }
+            }
+            Op::EngineBarrier(_) => Task::EngineBarrier,
+            Op::CoreBarrier(barrier) => {
+                let next = self.barriers.len() as u32;
+                match self.add(engine, instruction, None)? {
+                    Task::Nothing => Task::CoreBarrier(*self.barriers.entry(barrier.id).or_insert(next)),
+                    fault => fault,
+                }
+            }
+            Op::Dma(_) => match stream.get(index + 1).map(|next| next.op) {
+                Some(Op::DmaExtension(extension)) => self.add(engine, instruction, Some(extension))?,
+                _ => self.add(engine, instruction, None)?,
+            },
+            Op::DmaExtension(_) => {
+                let follows_dma = index > 0 && matches!(stream[index - 1].op, Op::Dma(_));
+                ensure!(follows_dma, Illegal, "an extension must follow a `dma`");
+                Task::Nothing
+            }
+            op => match known.get(&op) {
+                Some(&task) => {
+                    if let Task::Operation(shared) = task {
+                        self.code.repeated[shared as usize] = true;
+                    }
+                    task
+                }
+                None => *known.entry(op).or_insert(self.add(engine, instruction, None)?),
+            },
+        };
+        for (wait, update) in waits.iter().zip(&updates) {
+            let rare = !matches!(wait.mode, WaitMode::None | WaitMode::Ge)
+                || !matches!(update.mode, UpdateMode::None | UpdateMode::Increment);
+            self.relies.on_if(rare, Rule::RareSynchronisation);
+            for (mode, value) in [(wait.mode as u8, wait.value), (update.mode as u8, update.value)] {
+                if mode >= 128 {
+                    self.relies.on(Rule::RegisterSynchronisation);
+                    checked_register(Register(value.min(255) as u8))?;
+                }
+            }
+        }
+        Ok(Step { waits, task, updates })
+    }
+
+    fn add(&mut self, engine: Engine, instruction: &Instruction, extension: Option<DgeExtension>) -> Result<Task> {
+        let decoder = self.code.decoder(engine, &[0; Chip::REGISTERS], self.relies);
+        let operation = match deferred(decoder.operation(&instruction.op, extension.as_ref()))? {
+            _ if decoder.read_a_register.get() => Operation::Late(Box::new((*instruction, extension))),
+            Ok(Operation::Nothing) => return Ok(Task::Nothing),
+            Ok(operation) => operation,
+            Err(fault) => Operation::Fault(fault),
+        };
+        self.code.operations.push(operation);
+        self.code.repeated.push(false);
+        Ok(Task::Operation(self.code.operations.len() as u32 - 1))
+    }
+}

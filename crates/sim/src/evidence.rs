@@ -1,0 +1,75 @@
+//! The rules, beyond each instruction's own meaning, on which a result can depend.
+
+use std::cell::Cell;
+
+use opentrn_isa::{Evidence, OPCODES};
+
+macro_rules! rules {
+    ($($name:ident $evidence:ident $text:literal;)*) => {
+        #[derive(Clone, Copy)]
+        pub(crate) enum Rule {
+            $($name),*
+        }
+
+        const RULES: &[(Evidence, &str)] = &[$((Evidence::$evidence, $text)),*];
+    };
+}
+
+rules! {
+    SummationOrder Documented "matmul sums in the order measured on Trainium3";
+    Fp32Pair Documented "an fp32 low and high matmul pair is one pass with exact products";
+    Fp32Split Confirmed "fp32 operands of the tensor engine split after 11 mantissa bits";
+    FloatToInteger Documented "floats round to the nearest integer, ties to even, and saturate";
+    Fp8 Documented "fp8 rounds to nearest even";
+    Fp8Range Inferred "fp8 values past the largest finite one overflow, and `fp8_e4` is E4M3FN on trn3";
+    ReducedFp32 Inferred "`f32r` keeps 11 mantissa bits";
+    RareAluOp Documented "ALU operations that no checked vendor program uses";
+    IntegerScalar Inferred "the scalars of integer ALU operations are integers";
+    RegisterOperand Documented "addresses and scalars taken from registers";
+    RareSynchronisation Documented "waits other than `>=` and updates other than `++`";
+    RegisterSynchronisation Inferred "the value of a register wait or update names the register";
+    ArrayTiling Documented "matmuls in column groups other than the first";
+    RareAccumulation Documented "matmul groups that span banks, start from PSUM's contents, or sum in bf16";
+    AddFlag Inferred "trn3's accumulate flag adds only to PSUM cells that are marked as written";
+    ParametricRelu Inferred "the parameter of an activation is the slope for negative values";
+    DmaMinMax Documented "DMA that takes minima or maxima";
+    DgeCompute Documented "DGE transfers that combine with their destination";
+    DgeIndirect Inferred "DGE gather and scatter read one 32-bit index from each partition in turn";
+    DgeSkip Inferred "a DGE transfer that may skip is left out whole when it passes its variable's end";
+    IndirectColumns Inferred "indirect DMA with several addresses in a partition";
+}
+
+/// What one program relies on.
+#[derive(Default)]
+pub(crate) struct Reliance {
+    rules: Cell<u32>,
+    opcodes: [Cell<u64>; 4],
+}
+
+impl Reliance {
+    pub fn on(&self, rule: Rule) {
+        self.rules.update(|rules| rules | 1 << rule as u32);
+    }
+
+    pub fn on_if(&self, holds: bool, rule: Rule) {
+        if holds {
+            self.on(rule);
+        }
+    }
+
+    pub fn on_opcode(&self, row: usize) {
+        self.opcodes[row / 64].update(|rows| rows | 1 << (row % 64));
+    }
+
+    /// From the weakest.
+    pub fn list(&self) -> Vec<(Evidence, String)> {
+        let rules = RULES.iter().enumerate().filter(|(n, _)| self.rules.get() >> n & 1 == 1);
+        let opcodes = OPCODES.iter().enumerate().filter(|(n, _)| self.opcodes[n / 64].get() >> (n % 64) & 1 == 1);
+        let mut list: Vec<_> = rules
+            .map(|(_, &(evidence, text))| (evidence, text.to_owned()))
+            .chain(opcodes.map(|(_, opcode)| (opcode.evidence, format!("instruction `{}`", opcode.name))))
+            .collect();
+        list.sort_by_key(|&(evidence, _)| evidence);
+        list
+    }
+}

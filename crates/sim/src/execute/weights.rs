@@ -1,0 +1,141 @@
+//! The weights in the tensor engine's array.
+//!
+//! Programs load the same tiles again and again, often with wide strides. So each load's fp32 copy is kept until
+//! something writes the SBUF bytes that it came from.
+
+use std::ops::Range;
+
+use opentrn_num::Element;
+
+use super::matmul::transpose;
+use crate::error::{Result, ensure, error};
+use crate::machine::Machine;
+use crate::memory::{Space, View};
+use crate::operation::{ArrayTile, Compute, Kernel, LoadWeights, Matmul, Operand};
+
+const GROUP: usize = 32;
+/// Enough for every block of the array to hold its own. Loads that never recur stay within these, and in the cache.
+const SINGLE_USE_COPIES: usize = 17;
+
+#[derive(Clone)]
+struct Loaded {
+    copy: usize,
+    tile: ArrayTile,
+    element: Element,
+    transpose: bool,
+}
+
+pub(crate) struct Array {
+    /// What each 32 by 32 block holds.
+    blocks: [[Option<Loaded>; 4]; 4],
+    /// For each copy, the operation that made it and the SBUF bytes that it depends on, which are none once it is stale.
+    owners: [u32; Space::WEIGHT_COPIES],
+    starts: [u32; Space::WEIGHT_COPIES],
+    ends: [u32; Space::WEIGHT_COPIES],
+    next_victim: usize,
+}
+
+fn groups(range: &Range<usize>) -> Range<usize> {
+    range.start / GROUP..range.end.div_ceil(GROUP)
+}
+
+fn offset_of(copy: usize) -> u32 {
+    (copy * 128 * Space::Weights.stride()) as u32
+}
+
+impl Array {
+    pub fn new() -> Array {
+        let none = [0; Space::WEIGHT_COPIES];
+        Array { blocks: Default::default(), owners: none, starts: none, ends: none, next_victim: SINGLE_USE_COPIES }
+    }
+
+    /// Notes a write to these bytes of any SBUF partition.
+    pub fn invalidate(&mut self, columns: Range<u32>) {
+        for (end, &start) in self.ends.iter_mut().zip(&self.starts) {
+            *end = if start < columns.end && columns.start < *end { 0 } else { *end };
+        }
+    }
+
+    fn is_held(&self, copy: usize) -> bool {
+        self.blocks.as_flattened().iter().flatten().any(|loaded| loaded.copy == copy)
+    }
+
+    /// The copy for a load, and whether it must be filled.
+    fn copy_for(&mut self, owner: Option<u32>, source: Range<i64>) -> (usize, bool) {
+        let free = |array: &Array, copies: Range<usize>| copies.into_iter().find(|&copy| !array.is_held(copy));
+        let Some(owner) = owner else {
+            return (free(self, 0..SINGLE_USE_COPIES).expect("the array has 16 blocks"), true);
+        };
+        let kept = SINGLE_USE_COPIES..Space::WEIGHT_COPIES;
+        if let Some(copy) = kept.clone().find(|&copy| self.owners[copy] == owner && self.ends[copy] != 0) {
+            return (copy, false);
+        }
+        // A stale copy first: it is probably still in the host's cache.
+        let stale = kept.clone().find(|&copy| self.ends[copy] == 0 && !self.is_held(copy));
+        let copy = stale.or_else(|| free(self, self.next_victim..kept.end)).or_else(|| free(self, kept));
+        let copy = copy.expect("the array has 16 blocks");
+        self.next_victim = copy + 1;
+        (self.owners[copy], self.starts[copy], self.ends[copy]) = (owner, source.start as u32, source.end as u32);
+        (copy, true)
+    }
+
+    fn set(&mut self, tile: &ArrayTile, loaded: Option<Loaded>) {
+        for row in &mut self.blocks[groups(&tile.rows)] {
+            row[groups(&tile.columns)].fill(loaded.clone());
+        }
+    }
+
+    /// The load that covers `tile`, and its weights there.
+    fn weights(&self, tile: &ArrayTile) -> Result<(&Loaded, View)> {
+        let mut blocks = self.blocks[groups(&tile.rows)].iter().flat_map(|row| &row[groups(&tile.columns)]);
+        let missing =
+            || error!(Illegal, "no weights are loaded in rows {:?} and columns {:?}", tile.rows, tile.columns);
+        let loaded = blocks.next().and_then(Option::as_ref).ok_or_else(missing)?;
+        for other in blocks {
+            ensure!(
+                other.as_ref().ok_or_else(missing)?.copy == loaded.copy,
+                Unsupported,
+                "a matmul over several loads of weights"
+            );
+        }
+        if tile.rows.end > loaded.tile.rows.end || tile.columns.end > loaded.tile.columns.end {
+            return Err(missing());
+        }
+        let offset = offset_of(loaded.copy) + 4 * (tile.columns.start - loaded.tile.columns.start) as u32;
+        let view = View::row(Space::Weights, Element::U32, offset, tile.columns.len() as u16);
+        Ok((loaded, View { partition: (tile.rows.start - loaded.tile.rows.start) as u8, ..view }))
+    }
+}
+
+impl Machine<'_, '_> {
+    /// `owner` is the operation's index, if other instructions share it.
+    pub fn load_weights(&mut self, core: usize, load: &LoadWeights, owner: Option<u32>) -> Result {
+        let LoadWeights { mut compute, ref tile, element, transpose } = *load;
+        let array = &mut self.cores[core].array;
+        array.set(tile, None);
+        let (copy, fill) = array.copy_for(owner, compute.inputs[0].view().map_or(0..0, View::extent));
+        array.set(tile, Some(Loaded { copy, tile: tile.clone(), element, transpose }));
+        compute.dst.offset = offset_of(copy);
+        if fill { self.compute(core, &compute) } else { Ok(()) }
+    }
+
+    pub fn matmul(&mut self, core: usize, matmul: &Matmul) -> Result {
+        let Matmul { product, src, tile, .. } = matmul;
+        let (loaded, weights) = self.cores[core].array.weights(tile)?;
+        if loaded.transpose {
+            ensure!(
+                loaded.element.bytes() == src.element.bytes(),
+                Illegal,
+                "the weights' type differs from the matmul's"
+            );
+            let dst = matmul.moved.clone()?;
+            self.note_write(core, &dst);
+            return transpose(self.on_chip(core), [&dst, src, &weights], *product, &mut self.scratch);
+        }
+        let same_kind = loaded.element == src.element || loaded.element.is_float() && src.element.is_float();
+        ensure!(same_kind, Illegal, "the weights' type differs from the matmul's");
+        let inputs = [Operand::View(*src), Operand::View(weights), Operand::NONE, Operand::NONE];
+        let (kernel, partitions) = (Kernel::Matmul(*product), tile.columns.len());
+        self.compute(core, &Compute { kernel, partitions, dst: matmul.sums.clone()?, inputs, whole: false })
+    }
+}

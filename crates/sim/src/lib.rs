@@ -1,0 +1,21 @@
+//! The emulated machine: memories, five engines a core, DMA and semaphores. Internal: no stability promise.
+//!
+//! [`Program::load`] decodes a NEFF once into bounds-checked operations (`decode`, `operation`). [`Program::run`]
+//! steps through each engine's stream in order, one whole instruction at a time, and blocks on semaphores
+//! (`schedule`). Threads never change that order: they only share the partitions of one instruction (`team`).
+
+mod decode;
+mod error;
+mod evidence;
+mod execute;
+mod machine;
+mod memory;
+mod operation;
+mod program;
+mod schedule;
+mod semaphores;
+mod team;
+mod variables;
+
+pub use error::{Error, ErrorKind, Place};
+pub use program::{Options, Program, Summary};

@@ -1,0 +1,168 @@
+//! The state of a run, and the effect of each operation on it.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use opentrn_isa::Engine;
+use opentrn_num::simd::Simd;
+
+use crate::error::{Result, error};
+use crate::evidence::Reliance;
+use crate::execute::{Array, Job, Scratch};
+use crate::memory::{Cursor, OnChip, Region, Space, Storage, View};
+use crate::operation::{Compute, Kernel, Operation, Registers};
+use crate::program::{Program, allocate};
+use crate::team::Team;
+use crate::variables::{REGIONS_PER_CORE, Span};
+
+pub(crate) struct Core {
+    pub array: Array,
+    /// The loaded set of activation functions.
+    tables: usize,
+    selectors: [u8; 32],
+    /// The bytes of a partition that may have been written, for SBUF and for PSUM.
+    pub used: [Used; 2],
+}
+
+/// A bit for each KiB of a partition.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Used([u128; 2]);
+
+impl Used {
+    const GRANULE: usize = 1024;
+
+    fn mark(&mut self, bytes: &Range<u32>) {
+        let (first, end) = (bytes.start / Self::GRANULE as u32, bytes.end.div_ceil(Self::GRANULE as u32));
+        for (word, base) in self.0.iter_mut().zip([0, 128]) {
+            *word |= u128::MAX.unbounded_shl(first.saturating_sub(base))
+                & !u128::MAX.unbounded_shl(end.saturating_sub(base));
+        }
+    }
+
+    pub fn ranges(self) -> impl Iterator<Item = Range<usize>> {
+        (0..256)
+            .filter(move |n| self.0[n / 128] >> (n % 128) & 1 == 1)
+            .map(|n| n * Self::GRANULE..(n + 1) * Self::GRANULE)
+    }
+}
+
+pub(crate) struct Machine<'run, 'scope> {
+    pub program: &'run Program,
+    pub simd: Simd,
+    pub regions: Vec<Region<'run>>,
+    /// For each region, room for a private copy in case a program writes to an input or a constant.
+    pub copies: &'run [OnceCell<Storage>],
+    pub cores: Vec<Core>,
+    pub team: Team<'run, 'scope>,
+    pub scratch: Scratch,
+}
+
+impl Core {
+    pub fn new() -> Core {
+        Core { array: Array::new(), tables: 0, selectors: [0; 32], used: Default::default() }
+    }
+
+    fn note_write(&mut self, space: Space, bytes: Range<u32>) {
+        if let Some(used) = self.used.get_mut(space as usize) {
+            used.mark(&bytes);
+        }
+        if space == Space::Sbuf {
+            self.array.invalidate(bytes);
+        }
+    }
+}
+
+impl<'run> Machine<'run, '_> {
+    pub fn on_chip(&self, core: usize) -> OnChip<'run> {
+        OnChip { regions: std::array::from_fn(|space| self.regions[core * REGIONS_PER_CORE + space]), simd: self.simd }
+    }
+
+    pub fn note_write(&mut self, core: usize, dst: &View) {
+        let bytes = dst.extent();
+        self.cores[core].note_write(dst.space, bytes.start as u32..bytes.end as u32);
+    }
+
+    pub fn prepare_write(&mut self, span: &Span) -> Result {
+        if let Some((start, end)) = span.columns {
+            self.cores[span.region / REGIONS_PER_CORE].note_write(Space::Sbuf, start..end);
+        }
+        let region = self.regions[span.region];
+        if !region.is_writable() {
+            let storage = allocate(region.len() as u64, true)?;
+            let copy = self.copies[span.region].get_or_init(|| storage).region();
+            Cursor::over(region).copy_to(&mut Cursor::over(copy), region.len());
+            self.regions[span.region] = copy;
+        }
+        Ok(())
+    }
+
+    pub fn compute(&mut self, core: usize, compute: &Compute) -> Result {
+        let Core { tables: set, selectors, .. } = self.cores[core];
+        let mut table = None;
+        if let Kernel::Activate { function, .. } = compute.kernel {
+            let found =
+                self.program.cores[core].tables.get(set).and_then(|set| set.iter().find(|table| table.id == function));
+            table =
+                Some(found.ok_or_else(|| error!(Illegal, "activation table set {set} has no function {function}"))?);
+        }
+        self.note_write(core, &compute.dst);
+        let job = Job::Compute { compute: *compute, chip: self.on_chip(core), table, selectors };
+        self.team.run(job, &mut self.scratch);
+        Ok(())
+    }
+
+    /// Runs `user` on an operation, decoded again first if it has operands in registers.
+    pub fn resolved<R>(
+        program: &Program,
+        (core, engine): (usize, Engine),
+        index: u32,
+        registers: &mut Registers,
+        user: impl FnOnce(&Operation, &mut Registers) -> Result<R>,
+    ) -> Result<R> {
+        let code = &program.cores[core];
+        match &code.operations[index as usize] {
+            Operation::Late(late) => {
+                let operation =
+                    code.decoder(engine, registers, &Reliance::default()).operation(&late.0.op, late.1.as_ref())?;
+                user(&operation, registers)
+            }
+            Operation::Fault(fault) => Err(fault.clone()),
+            operation => user(operation, registers),
+        }
+    }
+
+    /// Carries out what needs no semaphore. `shared` is the operation's index, if several instructions have it.
+    pub fn execute(
+        &mut self,
+        core: usize,
+        operation: &Operation,
+        shared: Option<u32>,
+        registers: &mut Registers,
+    ) -> Result {
+        match operation {
+            Operation::Compute(compute) => self.compute(core, compute)?,
+            Operation::LoadWeights(load) => self.load_weights(core, load, shared)?,
+            Operation::Matmul(matmul) => self.matmul(core, matmul)?,
+            Operation::LoadTables(set) => self.cores[core].tables = *set,
+            Operation::LoadSelectors(selectors) => self.cores[core].selectors = *selectors,
+            Operation::Dma(dma) => self.dma(core, &dma.work)?,
+            Operation::RangeCheck { addresses, base, size, partitions } => {
+                self.range_check(core, addresses, [base, size], *partitions)?;
+            }
+            Operation::SetRegisters { targets, values, count } => {
+                let values = values.map(|input| input.value(registers) as u32);
+                targets
+                    .iter()
+                    .zip(values)
+                    .take(*count)
+                    .for_each(|(target, value)| registers[usize::from(target.0)] = value);
+            }
+            Operation::Alu(alu) => drop(alu.execute(registers)),
+            Operation::Exchange { span, element, data, direction } => {
+                self.exchange(span, *element, data, *direction, registers)?
+            }
+            Operation::Nothing | Operation::ClearSemaphores { .. } | Operation::Late(_) | Operation::Fault(_) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! Memory that the threads of one run share.
+//!
+//! Every access is checked against its region's bounds. What the types cannot show is that two threads never touch
+//! the same bytes at once, unless both only read. That holds because `team` runs one instruction at a time, and
+//! splits it only into parts whose writes are disjoint from each other and from what the other parts read.
+
+#![allow(unsafe_code, reason = "mapped memory that several threads write")]
+
+use std::io;
+use std::marker::PhantomData;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+/// Zeroed memory, of which only the touched pages cost anything.
+pub(crate) struct Storage {
+    map: MmapRaw,
+    start: usize,
+    len: usize,
+}
+
+impl Storage {
+    const HUGE_PAGE: usize = 2 << 20;
+
+    /// `dense` says that most of it will be used, so that huge pages pay.
+    pub fn new(len: usize, dense: bool) -> io::Result<Storage> {
+        let map = MmapOptions::new().len(len + Self::HUGE_PAGE).no_reserve_swap().map_anon()?;
+        #[cfg(target_os = "linux")]
+        if dense {
+            // Only a hint: without it the run is slower and no less right.
+            let _ = map.advise(memmap2::Advice::HugePage);
+        }
+        let start = if dense { map.as_ptr().align_offset(Self::HUGE_PAGE) } else { 0 };
+        Ok(Storage { map: map.into(), start, len })
+    }
+
+    pub fn region(&self) -> Region<'_> {
+        let start = self.map.as_mut_ptr().wrapping_add(self.start);
+        Region { start, len: self.len, writable: true, owner: PhantomData }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Region<'a> {
+    start: *mut u8,
+    len: usize,
+    writable: bool,
+    owner: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: see the module's comment.
+unsafe impl Send for Region<'_> {}
+// SAFETY: see the module's comment.
+unsafe impl Sync for Region<'_> {}
+
+impl<'a> Region<'a> {
+    pub fn shared(bytes: &'a [u8]) -> Region<'a> {
+        Region { start: bytes.as_ptr().cast_mut(), len: bytes.len(), writable: false, owner: PhantomData }
+    }
+
+    pub fn exclusive(bytes: &'a mut [u8]) -> Region<'a> {
+        Region { start: bytes.as_mut_ptr(), len: bytes.len(), writable: true, owner: PhantomData }
+    }
+
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    pub fn is_writable(self) -> bool {
+        self.writable
+    }
+
+    /// The address of the first of `count` runs, all of which are checked.
+    #[inline(always)]
+    fn checked(self, at: usize, step: isize, count: usize, run: usize) -> *mut u8 {
+        let last = at as i128 + step as i128 * (count as i128 - 1);
+        assert!(last >= 0 && last.max(at as i128) + run as i128 <= self.len as i128, "an access was not checked");
+        self.start.wrapping_add(at)
+    }
+
+    /// `reader` must not write these bytes.
+    #[inline(always)]
+    pub fn read<R>(self, at: usize, len: usize, reader: impl FnOnce(&[u8]) -> R) -> R {
+        // SAFETY: in bounds, and nothing writes the bytes meanwhile.
+        reader(unsafe { std::slice::from_raw_parts(self.checked(at, 0, 1, len), len) })
+    }
+
+    /// `writer` must not reach these bytes in any other way.
+    #[inline(always)]
+    pub fn write<R>(self, at: usize, len: usize, writer: impl FnOnce(&mut [u8]) -> R) -> R {
+        assert!(self.writable);
+        // SAFETY: in bounds and writable, and nothing else touches the bytes meanwhile.
+        writer(unsafe { std::slice::from_raw_parts_mut(self.checked(at, 0, 1, len), len) })
+    }
+
+    /// Copies `count` runs of `run` bytes, in order. Each side is a first position and a step.
+    #[inline]
+    pub fn copy_runs(self, from: (usize, isize), target: Region, to: (usize, isize), count: usize, run: usize) {
+        assert!(target.writable && count > 0);
+        let (source, sink) = (self.checked(from.0, from.1, count, run), target.checked(to.0, to.1, count, run));
+        // SAFETY: every run of both sides was just checked.
+        unsafe {
+            match run {
+                1 => copy_elements::<u8>(source, from.1, sink, to.1, count),
+                2 => copy_elements::<u16>(source, from.1, sink, to.1, count),
+                4 => copy_elements::<u32>(source, from.1, sink, to.1, count),
+                8 => copy_elements::<u64>(source, from.1, sink, to.1, count),
+                _ => (0..count as isize).for_each(|n| source.offset(n * from.1).copy_to(sink.offset(n * to.1), run)),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Every element of both sides is in bounds.
+unsafe fn copy_elements<T: Copy>(source: *const u8, from_step: isize, sink: *mut u8, to_step: isize, count: usize) {
+    // SAFETY: the caller's promise.
+    let read = |n: isize, step: isize| unsafe { source.offset(n * step).cast::<T>().read_unaligned() };
+    // SAFETY: the caller's promise.
+    let write = |n: isize, step: isize, value: T| unsafe { sink.offset(n * step).cast::<T>().write_unaligned(value) };
+    let (size, all) = (size_of::<T>() as isize, 0..count as isize);
+    // The common steps are spelled as constants so that their loops vectorise.
+    if to_step == size && from_step == 0 {
+        let value = read(0, 0);
+        all.for_each(|n| write(n, size, value));
+    } else if to_step == size && from_step == 2 * size {
+        all.for_each(|n| write(n, size, read(n, 2 * size)));
+    } else {
+        all.for_each(|n| write(n, to_step, read(n, from_step)));
+    }
+}

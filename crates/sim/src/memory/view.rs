@@ -1,0 +1,137 @@
+//! On-chip memories, and operands in them.
+
+use std::ops::Range;
+
+use opentrn_num::simd::{Simd, WEIGHT_STRIDE};
+use opentrn_num::{Element, Lane};
+
+use super::{Buffer, Cursor, Loop, Region, Stream};
+
+/// The memories of one core. Each has a row for each of the 128 partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Space {
+    Sbuf,
+    Psum,
+    /// What the engines keep between instructions; see [`crate::operation::state`].
+    State,
+    /// Copies of the tensor engine's weights, one after another.
+    Weights,
+}
+
+impl Space {
+    pub const ALL: [Space; 4] = [Space::Sbuf, Space::Psum, Space::State, Space::Weights];
+    pub const WEIGHT_COPIES: usize = 128;
+
+    /// Bytes between rows on the host. The padding spreads one column over the cache's sets.
+    pub const fn stride(self) -> usize {
+        match self {
+            Space::Sbuf => (256 << 10) + 4672,
+            Space::Psum => (16 << 10) + 1088,
+            Space::State => 2880,
+            Space::Weights => 4 * WEIGHT_STRIDE,
+        }
+    }
+
+    pub const fn bytes(self) -> usize {
+        128 * self.stride() * if matches!(self, Space::Weights) { Space::WEIGHT_COPIES } else { 1 }
+    }
+}
+
+/// One core's memories, in the order of [`Space::ALL`], and the instructions with which to reach them.
+#[derive(Clone, Copy)]
+pub(crate) struct OnChip<'a> {
+    pub regions: [Region<'a>; 4],
+    pub simd: Simd,
+}
+
+/// The same elements in each of several rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct View {
+    pub space: Space,
+    pub element: Element,
+    pub partition: u8,
+    pub offset: u32,
+    /// Elements in one row.
+    pub len: u32,
+    /// Counts, and steps in elements. Innermost first.
+    pub loops: [(u16, i16); 4],
+}
+
+impl View {
+    /// Shorter runs are gathered first and converted together.
+    const DIRECT_RUN_ELEMENTS: usize = 16;
+
+    pub fn row(space: Space, element: Element, offset: u32, len: u16) -> View {
+        View { space, element, partition: 0, offset, len: len.into(), loops: [(len, 1), (1, 0), (1, 0), (1, 0)] }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    pub fn raw(self) -> View {
+        View { element: self.element.raw(), ..self }
+    }
+
+    fn byte_loops(&self) -> [Loop; 4] {
+        let size = self.element.bytes() as isize;
+        self.loops.map(|(count, step)| Loop { count: count.into(), step: isize::from(step) * size })
+    }
+
+    /// From the lowest byte of a row that it touches to past the highest.
+    pub fn extent(&self) -> Range<i64> {
+        let first = i64::from(self.offset);
+        self.byte_loops().iter().fold(first..first + self.element.bytes() as i64, |extent, each| {
+            let (below, above) = each.reach();
+            extent.start + below as i64..extent.end + above as i64
+        })
+    }
+
+    /// Where the given rows, counted from the view's first, lie on the host.
+    #[inline]
+    pub fn stream(&self, rows: Range<usize>) -> Stream {
+        let stride = self.space.stride();
+        let start = (usize::from(self.partition) + rows.start) * stride + self.offset as usize;
+        let loops = self.byte_loops().into_iter().chain([Loop { count: rows.len(), step: stride as isize }]);
+        Stream::new(start, self.element.bytes(), loops).expect("five loops fit")
+    }
+
+    /// Row `n` goes to `out[n * stride..]`.
+    pub fn read<L: Lane>(&self, chip: OnChip, rows: Range<usize>, out: &mut [L], stride: usize, staging: &mut Buffer) {
+        let (region, size, len) = (chip.regions[self.space as usize], self.element.bytes(), self.len());
+        let stream = self.stream(rows.clone());
+        let run = stream.run / size;
+        if (Self::DIRECT_RUN_ELEMENTS..=len).contains(&run) {
+            let (mut row, mut column) = (0, 0);
+            return stream.for_each_run(|at| {
+                let out = &mut out[row + column..][..run];
+                region.read(at, stream.run, |bytes| L::widen(chip.simd, self.element, bytes, out));
+                (row, column) = if column + run == len { (row + stride, 0) } else { (row, column + run) };
+            });
+        }
+        let bytes = staging.take(rows.len() * len * size);
+        Cursor::new(region, stream).copy_to(&mut Cursor::over(Region::exclusive(bytes)), stream.bytes());
+        if stride == len {
+            L::widen(chip.simd, self.element, bytes, &mut out[..rows.len() * len]);
+        } else {
+            for (bytes, out) in bytes.chunks(len * size).zip(out.chunks_mut(stride)) {
+                L::widen(chip.simd, self.element, bytes, &mut out[..len]);
+            }
+        }
+    }
+
+    /// `values` holds the rows one after another.
+    pub fn write<L: Lane>(&self, chip: OnChip, rows: Range<usize>, mut values: &[L], staging: &mut Buffer) {
+        let (region, size, stream) = (chip.regions[self.space as usize], self.element.bytes(), self.stream(rows));
+        let run = stream.run / size;
+        if run >= Self::DIRECT_RUN_ELEMENTS {
+            return stream.for_each_run(|at| {
+                region.write(at, stream.run, |bytes| L::narrow(chip.simd, self.element, &values[..run], bytes));
+                values = &values[run..];
+            });
+        }
+        let bytes = staging.take(stream.bytes());
+        L::narrow(chip.simd, self.element, &values[..stream.bytes() / size], bytes);
+        Cursor::over(Region::shared(bytes)).copy_to(&mut Cursor::new(region, stream), stream.bytes());
+    }
+}

@@ -1,0 +1,335 @@
+//! Decoded instructions: operands located, types resolved and bounds checked.
+
+use std::ops::Range;
+
+use opentrn_isa::{AffineTest, Chip, Instruction, Pattern, Register, Update, Wait, layouts};
+use opentrn_num::{Element, FloatOp, IntegerOp};
+use smallvec::SmallVec;
+
+use crate::Error;
+use crate::memory::{Loop, View};
+use crate::variables::{Span, Var};
+
+pub(crate) type Registers = [u32; Chip::REGISTERS];
+
+/// One slot of a stream.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub waits: [Wait; 2],
+    pub task: Task,
+    pub updates: [Update; 2],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Task {
+    Nothing,
+    /// An index into the core's operations, which identical instructions share.
+    Operation(u32),
+    /// An index into the core's DMA blocks.
+    Trigger(u32),
+    /// The position of the label, and an index into the core's operations for the test.
+    Branch {
+        target: u32,
+        test: u32,
+    },
+    EngineBarrier,
+    CoreBarrier(u32),
+}
+
+#[allow(clippy::large_enum_variant, reason = "an operation decoded at run time must not allocate")]
+pub(crate) enum Operation {
+    Nothing,
+    Compute(Compute),
+    LoadWeights(LoadWeights),
+    Matmul(Matmul),
+    LoadTables(usize),
+    LoadSelectors([u8; 32]),
+    Dma(Dma),
+    RangeCheck {
+        addresses: View,
+        base: Operand,
+        size: Operand,
+        partitions: usize,
+    },
+    ClearSemaphores {
+        mask: [u32; 8],
+        events: bool,
+    },
+    SetRegisters {
+        targets: [Register; 8],
+        values: [RegisterInput; 8],
+        count: usize,
+    },
+    Alu(Alu),
+    /// Moves elements between registers (or constants) and memory.
+    Exchange {
+        span: Span,
+        element: Element,
+        data: [u8; 32],
+        direction: Exchange,
+    },
+    /// Has an operand in a register, so it is decoded again each time that it runs.
+    Late(Box<(Instruction, Option<layouts::DgeExtension>)>),
+    /// Stops the run if it is reached.
+    Fault(Error),
+}
+
+/// Offsets in a row of [`crate::memory::Space::State`].
+pub(crate) mod state {
+    pub const ACCUMULATOR: u32 = 0;
+    pub const MATCH_VALUES: u32 = 32;
+    /// Three coefficients, the mean and the count.
+    pub const BATCH_NORM: u32 = 64;
+    /// A bit for each four bytes of PSUM.
+    pub const WRITTEN: u32 = 128;
+    /// The first index, the mask, then the entries.
+    pub const GATHER_TABLE: u32 = 640;
+    pub const GATHER_ENTRIES: u16 = 512;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Operand {
+    /// The bits of one lane.
+    Constant(u64),
+    /// A view with one element stands for a whole row of it.
+    View(View),
+}
+
+impl Operand {
+    pub const NONE: Operand = Operand::Constant(0);
+
+    pub fn float(value: f32) -> Operand {
+        Operand::Constant(value.to_bits().into())
+    }
+
+    pub fn view(&self) -> Option<&View> {
+        match self {
+            Operand::Constant(_) => None,
+            Operand::View(view) => Some(view),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.view().map_or(1, View::len)
+    }
+}
+
+/// Work that reads some operands and writes one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Compute {
+    pub kernel: Kernel,
+    pub partitions: usize,
+    pub dst: View,
+    pub inputs: [Operand; 4],
+    /// A row's result may depend on, or overwrite, other rows, so all are read before any is written.
+    pub whole: bool,
+}
+
+/// `value op input`, or the other way round. The nth stage takes input n + 1.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stage<Op> {
+    pub op: Op,
+    pub reversed: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kernel {
+    /// Input 0, bit for bit.
+    Move,
+    Floats([Option<Stage<FloatOp>>; 2]),
+    Integers([Option<Stage<IntegerOp>>; 2]),
+    /// Inputs: source, scale, bias and parameter.
+    Activate {
+        function: u8,
+        reset: bool,
+        accumulate: bool,
+    },
+    ReduceFloats {
+        op: FloatOp,
+        scale: f32,
+    },
+    ReduceIntegers(IntegerOp),
+    /// Inputs: predicate and value. Writes where the predicate's truth is `when`.
+    Select {
+        when: bool,
+    },
+    Iota(Ramp),
+    /// Inputs: source and fill.
+    AffineSelect(Ramp, AffineTest),
+    /// The inputs end to end.
+    ConcatenateFloats,
+    ConcatenateIntegers,
+    Max8,
+    /// Inputs: source and match values.
+    FindIndex8,
+    /// Inputs: source, match values and replacement.
+    MatchReplace8,
+    /// Inputs: x, dy, mean and inverse deviation.
+    GradientSums,
+    /// Inputs: x, dy and the loaded parameters.
+    BatchNormBackward,
+    /// Inputs: indices, table and the value for a miss.
+    Gather {
+        keep_on_miss: bool,
+    },
+    Shuffle,
+    Transpose {
+        masked: bool,
+    },
+    LaneReduceFloats {
+        op: FloatOp,
+        scale: f32,
+    },
+    LaneReduceIntegers(IntegerOp),
+    /// Inputs: the moving operand and the weights.
+    Matmul(Product),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ramp {
+    pub base: i32,
+    pub partition_step: i32,
+    pub pattern: Pattern<4>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Product {
+    pub depth: usize,
+    /// The part of an fp32 moving operand that is used, if not all.
+    pub part: Option<FloatOp>,
+    /// How many PSUM banks to mark as unwritten first.
+    pub fresh_banks: usize,
+    /// Adds even to cells that are marked as unwritten.
+    pub always_add: bool,
+}
+
+/// A rectangle of the 128 by 128 array.
+#[derive(Clone, Debug)]
+pub(crate) struct ArrayTile {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+pub(crate) struct LoadWeights {
+    /// Its destination is moved to a free copy of the weights when it runs.
+    pub compute: Compute,
+    pub tile: ArrayTile,
+    pub element: Element,
+    pub transpose: bool,
+}
+
+pub(crate) struct Matmul {
+    pub product: Product,
+    pub src: View,
+    /// The destination of a product, and that of a transpose. Only the loaded weights say which this is.
+    pub sums: Result<View, Error>,
+    pub moved: Result<View, Error>,
+    pub tile: ArrayTile,
+}
+
+/// One side of a transfer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Side {
+    pub span: Span,
+    pub element: Element,
+    pub scale: f32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TransferKind {
+    Copy,
+    /// Converts the sources to fp32, combines them in order, and converts the result.
+    Combine(FloatOp),
+    Transpose {
+        rows: usize,
+        columns: usize,
+        element_bytes: usize,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Transfer {
+    pub kind: TransferKind,
+    pub sources: SmallVec<[Side; 2]>,
+    pub dst: Side,
+}
+
+/// Runs at `offset`, repeated by two loops, before any bounds check.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Window {
+    pub var: Var,
+    pub offset: i64,
+    pub run: usize,
+    pub loops: [Loop; 2],
+}
+
+/// Where each run of one side of an indirect transfer lies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Runs {
+    Strided(Window),
+    /// An index, which counts steps of the window's inner loop, for each run.
+    Indexed {
+        window: Window,
+        indices: Window,
+        skip: bool,
+    },
+    /// A device address for each run.
+    Addressed {
+        addresses: Window,
+        run: usize,
+    },
+}
+
+/// What a DMA adds to which semaphore when it is done, and the queue in which it keeps its order.
+#[derive(Clone, Copy)]
+pub(crate) struct Completion {
+    pub queue: usize,
+    pub semaphore: u8,
+    pub amount: u32,
+}
+
+pub(crate) struct Dma {
+    pub work: DmaWork,
+    pub completion: Completion,
+}
+
+#[allow(clippy::large_enum_variant, reason = "an operation decoded at run time must not allocate")]
+pub(crate) enum DmaWork {
+    Skipped,
+    Direct(Transfer),
+    Indirect { count: usize, src: (Runs, Element), dst: (Runs, Element), combine: Option<FloatOp> },
+}
+
+/// The descriptors that one trigger starts.
+pub(crate) struct Block {
+    pub transfers: Result<Vec<Transfer>, Error>,
+    pub completion: Completion,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum RegisterInput {
+    Constant(u64),
+    /// The low half, and the high half of a 64-bit value.
+    Registers(Register, Option<Register>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ScalarOp {
+    Left,
+    Float(FloatOp),
+    Integer(IntegerOp),
+}
+
+/// Arithmetic on registers. A branch's test is one without a destination.
+pub(crate) struct Alu {
+    pub op: ScalarOp,
+    pub inputs: [RegisterInput; 2],
+    pub dst: Option<(Register, Option<Register>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exchange {
+    Load,
+    Store,
+    StoreConstants,
+}

@@ -1,0 +1,207 @@
+//! A loaded program, and running it.
+
+use std::cell::OnceCell;
+use std::sync::Mutex;
+
+use opentrn_isa::{Chip, Evidence};
+use opentrn_neff::Neff;
+use opentrn_num::simd::{Level, Simd};
+
+use crate::decode::{Barriers, CoreCode};
+use crate::error::{Result, ensure, error};
+use crate::evidence::Reliance;
+use crate::execute::Scratch;
+use crate::machine::{Core, Machine, Used};
+use crate::memory::{Region, Space, Storage};
+use crate::schedule::Schedule;
+use crate::team::{Board, Team};
+use crate::variables::{self, Backing, REGIONS_PER_CORE};
+
+/// From this many instructions, or bytes of tensors, a program is taken to fill its memories.
+const DENSE_INSTRUCTIONS: u64 = 1000;
+const DENSE_TENSOR_BYTES: usize = 8 << 20;
+/// Larger scratch areas are handed back to the system after each run.
+const MAX_KEPT_SCRATCH: u64 = 16 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub simd: Level,
+    /// The most threads to use.
+    pub threads: usize,
+    /// Picks a random legal interleaving in place of the fixed one.
+    pub schedule_seed: Option<u64>,
+    pub max_steps: u64,
+    /// Called now and then with the instructions done and those expected.
+    pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        static THREADS: std::sync::LazyLock<usize> =
+            std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        Options {
+            simd: Level::detect(),
+            threads: *THREADS,
+            schedule_seed: None,
+            max_steps: 1_000_000_000,
+            progress: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub instructions: u64,
+    /// How many threads took part.
+    pub threads: usize,
+}
+
+pub struct Program {
+    pub(crate) cores: Vec<CoreCode>,
+    pub(crate) core_barriers: usize,
+    /// The length of all streams together.
+    pub(crate) instructions: u64,
+    backings: Vec<Backing>,
+    /// Names and sizes. An aliased input has no size, since its buffer is not used.
+    inputs: Vec<(String, Option<usize>)>,
+    outputs: Vec<(String, Option<usize>)>,
+    evidence: Vec<(Evidence, String)>,
+    dense: bool,
+    /// Memories of earlier runs. Clearing what they used costs far less than faulting in new pages.
+    spare: Mutex<Vec<Memories>>,
+}
+
+/// What a run owns, by region.
+struct Memories {
+    storage: Vec<Option<Storage>>,
+    used: Vec<[Used; 2]>,
+    scratch: Scratch,
+}
+
+pub(crate) fn allocate(bytes: u64, dense: bool) -> Result<Storage> {
+    Storage::new(bytes as usize, dense)
+        .map_err(|cause| error!(BadInput, "the program needs {bytes} bytes of memory: {cause}"))
+}
+
+impl Program {
+    /// Decodes every instruction and descriptor, and refuses a program that has any which cannot be run.
+    pub fn load(neff: &Neff) -> Result<Program> {
+        neff.validate().map_err(|cause| error!(BadInput, "{cause}"))?;
+        let chip = Chip::named(neff.target.name()).ok_or_else(|| error!(Unsupported, "chip {}", neff.target.name()))?;
+        let count = neff.cores.len();
+        ensure!(count <= chip.max_cores, Unsupported, "a program for {count} cores of {}", chip.name);
+        let (backings, variables) = variables::lay_out(neff, chip)?;
+        let (relies, mut barriers) = (Reliance::default(), Barriers::default());
+        let load = |(core, variables)| CoreCode::load(core, chip, variables, &relies, &mut barriers);
+        let cores: Vec<_> = neff.cores.iter().enumerate().zip(variables).map(load).collect::<Result<_>>()?;
+
+        let sizes = |tensors: &[opentrn_neff::Tensor]| -> Vec<_> {
+            tensors.iter().map(|tensor| (tensor.name.clone(), Some(tensor.bytes()))).collect()
+        };
+        let (mut inputs, outputs) = (sizes(&neff.inputs), sizes(&neff.outputs));
+        let tensor_bytes: usize = inputs.iter().chain(&outputs).filter_map(|(_, bytes)| *bytes).sum();
+        neff.outputs.iter().filter_map(|output| output.alias).for_each(|input| inputs[input].1 = None);
+        let instructions = cores.iter().flat_map(|core| &core.steps).map(|steps| steps.len() as u64).sum();
+        let dense = instructions >= DENSE_INSTRUCTIONS || tensor_bytes >= DENSE_TENSOR_BYTES;
+        let (core_barriers, evidence) = (barriers.len(), relies.list());
+        Ok(Program {
+            cores,
+            core_barriers,
+            instructions,
+            backings,
+            inputs,
+            outputs,
+            evidence,
+            dense,
+            spare: Mutex::default(),
+        })
+    }
+
+    /// The instructions and rules on which the results depend, from the weakest evidence.
+    pub fn evidence(&self) -> &[(Evidence, String)] {
+        &self.evidence
+    }
+
+    /// Buffers come in the NEFF's order. An output that aliases an input must hold that input's bytes, and the input's
+    /// own buffer is then not used. On-chip memory and scratch start as zeros.
+    pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], options: &Options) -> Result<Summary> {
+        check_buffers("input", &self.inputs, inputs.iter().map(|buffer| buffer.len()))?;
+        check_buffers("output", &self.outputs, outputs.iter().map(|buffer| buffer.len()))?;
+        let simd =
+            Simd::new(options.simd).ok_or_else(|| error!(BadInput, "this processor has no {}", options.simd.name()))?;
+        let mut memories = self.memories()?;
+        let outputs: Vec<_> = outputs.iter_mut().map(|buffer| Region::exclusive(buffer)).collect();
+        let regions = self.backings.iter().zip(&memories.storage).map(|(backing, storage)| match backing {
+            Backing::Input(index) => Region::shared(inputs[*index]),
+            Backing::Output(index) => outputs[*index],
+            Backing::Constant(bytes) => Region::shared(bytes),
+            Backing::OnChip(_) | Backing::Scratch(_) => storage.as_ref().map_or(Region::shared(&[]), Storage::region),
+        });
+        let copies: Vec<_> = self.backings.iter().map(|_| OnceCell::new()).collect();
+        let (board, scratch) = (Board::default(), std::mem::take(&mut memories.scratch));
+        let (summary, used, scratch) = std::thread::scope(|scope| {
+            let hire = |seat| board.hire(scope, seat);
+            let (team, cores) =
+                (Team::new(&board, &hire, options.threads), self.cores.iter().map(|_| Core::new()).collect());
+            let mut machine =
+                Machine { program: self, simd, regions: regions.collect(), copies: &copies, cores, team, scratch };
+            let instructions = Schedule::new(&mut machine, options).run();
+            let summary = instructions.map(|instructions| Summary { instructions, threads: machine.team.size() });
+            (summary, machine.cores.iter().map(|core| core.used).collect(), machine.scratch)
+        });
+        self.keep(Memories { storage: memories.storage, used, scratch });
+        summary
+    }
+
+    fn memories(&self) -> Result<Memories> {
+        let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
+        let fresh = || Memories {
+            storage: self.backings.iter().map(|_| None).collect(),
+            used: Vec::new(),
+            scratch: Scratch::default(),
+        };
+        let mut memories = spare.unwrap_or_else(fresh);
+        for (number, (backing, storage)) in self.backings.iter().zip(&mut memories.storage).enumerate() {
+            match (backing, storage.as_ref().map(Storage::region)) {
+                (Backing::OnChip(space), None) => *storage = Some(allocate(space.bytes() as u64, self.dense)?),
+                (Backing::Scratch(bytes), None) if *bytes > 0 => *storage = Some(allocate(*bytes, *bytes >= 2 << 20)?),
+                (Backing::OnChip(space @ (Space::Sbuf | Space::Psum)), Some(region)) => {
+                    for bytes in memories.used[number / REGIONS_PER_CORE][*space as usize].ranges() {
+                        for row in 0..Chip::PARTITIONS {
+                            region.write(row * space.stride() + bytes.start, bytes.len(), |bytes| bytes.fill(0));
+                        }
+                    }
+                }
+                (Backing::OnChip(Space::State) | Backing::Scratch(_), Some(region)) => {
+                    region.write(0, region.len(), |bytes| bytes.fill(0));
+                }
+                _ => {}
+            }
+        }
+        Ok(memories)
+    }
+
+    fn keep(&self, mut memories: Memories) {
+        let scratch = |backing: &Backing| if let Backing::Scratch(bytes) = backing { *bytes } else { 0 };
+        if self.backings.iter().map(scratch).sum::<u64>() > MAX_KEPT_SCRATCH {
+            let areas = self.backings.iter().zip(&mut memories.storage).filter(|(backing, _)| scratch(backing) > 0);
+            areas.for_each(|(_, storage)| *storage = None);
+        }
+        if let Ok(mut spare) = self.spare.lock() {
+            spare.push(memories);
+        }
+    }
+}
+
+fn check_buffers(
+    role: &str,
+    declared: &[(String, Option<usize>)],
+    given: impl ExactSizeIterator<Item = usize>,
+) -> Result {
+    ensure!(given.len() == declared.len(), BadInput, "the program has {} {role}s, not {}", declared.len(), given.len());
+    for ((name, bytes), given) in declared.iter().zip(given) {
+        let bytes = bytes.unwrap_or(given);
+        ensure!(given == bytes, BadInput, "{role} {name:?} has {bytes} bytes, not {given}");
+    }
+    Ok(())
+}

@@ -1,0 +1,282 @@
+//! Which engine or DMA queue moves next.
+//!
+//! By default each engine runs until it blocks, and a DMA is done as soon as it is started. With a seed, engines
+//! move in random bursts and transfers finish at random later times, each queue in order. A program without races
+//! gives the same results either way.
+
+use std::collections::VecDeque;
+use std::fmt::Write;
+
+use opentrn_isa::{Chip, Engine};
+
+use crate::error::{Result, ensure, error};
+use crate::machine::Machine;
+use crate::operation::{Completion, Operation, Registers, Step, Task};
+use crate::program::{Options, Program};
+use crate::semaphores::Semaphores;
+use crate::{Error, Place};
+
+/// Lets the others move even if one engine polls in a loop.
+const BURST: usize = 1024;
+const STEPS_BETWEEN_REPORTS: u64 = 256;
+/// Far more than the rings of a real queue hold. A loop that outruns its DMA then waits for it.
+const MAX_PENDING: usize = 1 << 14;
+
+struct Stream {
+    next: usize,
+    registers: Registers,
+    /// It has reached the barrier at `next` and waits for the others.
+    arrived: bool,
+    engine_barriers: u64,
+}
+
+/// A transfer that has been started, with the registers of that moment.
+struct Pending {
+    place: Place,
+    registers: Registers,
+}
+
+struct Core {
+    streams: [Stream; 5],
+    semaphores: Semaphores,
+    queues: Vec<VecDeque<Pending>>,
+    /// How often it has reached each core barrier.
+    core_barriers: Vec<u64>,
+}
+
+#[derive(Clone, Copy)]
+enum Actor {
+    Engine(usize, Engine),
+    Queue(usize, usize),
+}
+
+pub(crate) struct Schedule<'a, 'run, 'scope> {
+    program: &'run Program,
+    machine: &'a mut Machine<'run, 'scope>,
+    options: &'a Options<'a>,
+    cores: Vec<Core>,
+    steps: u64,
+}
+
+impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
+    pub fn new(machine: &'a mut Machine<'run, 'scope>, options: &'a Options<'a>) -> Self {
+        let program = machine.program;
+        let cores = program.cores.iter().map(|code| Core {
+            streams: Engine::ALL.map(|_| Stream {
+                next: 0,
+                registers: [0; Chip::REGISTERS],
+                arrived: false,
+                engine_barriers: 0,
+            }),
+            semaphores: Semaphores::new(),
+            queues: (0..options.schedule_seed.map_or(0, |_| code.queues.count())).map(|_| VecDeque::new()).collect(),
+            core_barriers: vec![0; program.core_barriers],
+        });
+        Schedule { program, machine, options, cores: cores.collect(), steps: 0 }
+    }
+
+    /// Runs to the end, and returns the number of instructions executed.
+    pub fn run(mut self) -> Result<u64> {
+        let mut actors = Vec::new();
+        for (number, core) in self.cores.iter().enumerate() {
+            actors.extend(Engine::ALL.map(|engine| Actor::Engine(number, engine)));
+            actors.extend((0..core.queues.len()).map(|queue| Actor::Queue(number, queue)));
+        }
+        match self.options.schedule_seed.map(fastrand::Rng::with_seed) {
+            None => {
+                while actors
+                    .iter()
+                    .try_fold(false, |moved, &actor| Ok::<_, Error>(self.burst(actor, BURST)? | moved))?
+                {
+                }
+            }
+            Some(mut random) => self.run_at_random(&mut actors, &mut random)?,
+        }
+        self.check_finished()?;
+        if let Some(report) = self.options.progress {
+            report(self.steps, self.steps);
+        }
+        Ok(self.steps)
+    }
+
+    /// Keeps one order of priority for a while, so that some actors fall far behind.
+    fn run_at_random(&mut self, actors: &mut [Actor], random: &mut fastrand::Rng) -> Result {
+        loop {
+            random.shuffle(actors);
+            for _ in 0..1 << random.u32(0..8) {
+                let length = 1 << random.u32(0..3);
+                if !actors
+                    .iter()
+                    .try_fold(false, |moved, &actor| Ok::<_, Error>(moved || self.burst(actor, length)?))?
+                {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Returns whether anything changed.
+    fn burst(&mut self, actor: Actor, most: usize) -> Result<bool> {
+        for done in 0..most {
+            let moved = match actor {
+                Actor::Engine(core, engine) => self.advance(core, engine)?,
+                Actor::Queue(core, queue) => self.finish_transfer(core, queue)?,
+            };
+            if !moved {
+                return Ok(done > 0);
+            }
+        }
+        Ok(true)
+    }
+
+    fn step(&self, place: Place) -> Option<&'run Step> {
+        self.program.cores[place.core].steps[place.engine as usize].get(place.index)
+    }
+
+    fn advance(&mut self, core: usize, engine: Engine) -> Result<bool> {
+        let Core { streams, semaphores, .. } = &self.cores[core];
+        let stream = &streams[engine as usize];
+        let place = Place { core, engine, index: stream.next };
+        let Some(step) = self.step(place) else { return Ok(false) };
+        let arrived = stream.arrived;
+        if !arrived {
+            if !step.waits.iter().all(|wait| semaphores.allows(wait, &stream.registers)) {
+                return Ok(false);
+            }
+            step.waits.iter().for_each(|wait| self.cores[core].semaphores.pass(wait));
+        }
+        let next = self.perform(place, step.task).map_err(|error| self.program.cores[core].blame(error, place))?;
+        let Core { streams, semaphores, .. } = &mut self.cores[core];
+        let stream = &mut streams[engine as usize];
+        stream.arrived = next.is_none();
+        let Some(next) = next else { return Ok(!arrived) };
+        stream.next = next;
+        step.updates.iter().for_each(|update| semaphores.update(update, &stream.registers));
+        self.steps += 1;
+        if let Some(report) = self.options.progress.filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS)) {
+            report(self.steps, self.program.instructions.max(self.steps));
+        }
+        Ok(true)
+    }
+
+    /// Returns the position to go on from, or `None` at a barrier that others have yet to reach.
+    fn perform(&mut self, place: Place, task: Task) -> Result<Option<usize>> {
+        let (Place { core, engine, index }, limit) = (place, self.options.max_steps);
+        ensure!(self.steps < limit, StepLimit, "the program is still running after the limit of {limit} instructions");
+        let (program, state) = (self.program, &mut self.cores[core]);
+        let stream = &mut state.streams[engine as usize];
+        let arrives = u64::from(!stream.arrived);
+        let everyone_is_here = match task {
+            Task::Nothing => true,
+            Task::Trigger(block) => {
+                self.start_transfer(place, program.cores[core].blocks[block as usize].completion)?;
+                true
+            }
+            Task::Operation(operation) => {
+                let shared = program.cores[core].repeated[operation as usize].then_some(operation);
+                let delays = !state.queues.is_empty();
+                let (machine, semaphores) = (&mut *self.machine, &mut state.semaphores);
+                let fixed = !matches!(program.cores[core].operations[operation as usize], Operation::Late(_));
+                let started = Machine::resolved(
+                    program,
+                    (core, engine),
+                    operation,
+                    &mut stream.registers,
+                    |operation, registers| {
+                        match operation {
+                            Operation::Dma(dma) if delays => return Ok(Some(dma.completion)),
+                            Operation::Dma(dma) => semaphores.add(dma.completion.semaphore, dma.completion.amount),
+                            Operation::ClearSemaphores { mask, events } => semaphores.clear(mask, *events),
+                            _ => {}
+                        }
+                        machine.execute(core, operation, shared.filter(|_| fixed), registers).map(|()| None)
+                    },
+                )?;
+                started.map(|completion| self.start_transfer(place, completion)).transpose()?;
+                true
+            }
+            Task::Branch { target, test } => {
+                let taken =
+                    Machine::resolved(program, (core, engine), test, &mut stream.registers, |test, registers| {
+                        Ok(matches!(test, Operation::Alu(test) if test.execute(registers) != 0))
+                    })?;
+                return Ok(Some(if taken { target as usize } else { index + 1 }));
+            }
+            Task::EngineBarrier => {
+                stream.engine_barriers += arrives;
+                let reached = stream.engine_barriers;
+                state.streams.iter().all(|other| other.engine_barriers >= reached)
+            }
+            Task::CoreBarrier(id) => {
+                state.core_barriers[id as usize] += arrives;
+                let reached = state.core_barriers[id as usize];
+                self.cores.iter().all(|other| other.core_barriers[id as usize] >= reached)
+            }
+        };
+        Ok(everyone_is_here.then_some(index + 1))
+    }
+
+    fn start_transfer(&mut self, place: Place, completion: Completion) -> Result {
+        let core = &mut self.cores[place.core];
+        let mut pending = Pending { place, registers: core.streams[place.engine as usize].registers };
+        let Some(queue) = core.queues.get_mut(completion.queue) else { return self.transfer(&mut pending) };
+        queue.push_back(pending);
+        if queue.len() > MAX_PENDING {
+            self.finish_transfer(place.core, completion.queue)?;
+        }
+        Ok(())
+    }
+
+    fn finish_transfer(&mut self, core: usize, queue: usize) -> Result<bool> {
+        let Some(mut pending) = self.cores[core].queues[queue].pop_front() else { return Ok(false) };
+        self.transfer(&mut pending).map_err(|error| self.program.cores[core].blame(error, pending.place))?;
+        Ok(true)
+    }
+
+    fn transfer(&mut self, Pending { place, registers }: &mut Pending) -> Result {
+        let (program, core) = (self.program, place.core);
+        let completion = match self.step(*place).map(|step| step.task) {
+            Some(Task::Trigger(block)) => {
+                let block = &program.cores[core].blocks[block as usize];
+                block
+                    .transfers
+                    .as_ref()
+                    .map_err(Error::clone)?
+                    .iter()
+                    .try_for_each(|each| self.machine.transfer(each))?;
+                block.completion
+            }
+            Some(Task::Operation(index)) => {
+                Machine::resolved(program, (core, place.engine), index, registers, |operation, _| {
+                    let Operation::Dma(dma) = operation else { unreachable!("only DMA is queued") };
+                    self.machine.dma(core, &dma.work).map(|()| dma.completion)
+                })?
+            }
+            _ => unreachable!("only DMA is queued"),
+        };
+        self.cores[core].semaphores.add(completion.semaphore, completion.amount);
+        Ok(())
+    }
+
+    fn check_finished(&self) -> Result {
+        let mut blocked = String::new();
+        for (number, core) in self.cores.iter().enumerate() {
+            for (engine, stream) in Engine::ALL.into_iter().zip(&core.streams) {
+                let place = Place { core: number, engine, index: stream.next };
+                let Some(step) = self.step(place) else { continue };
+                let unmet = step.waits.iter().filter(|wait| !core.semaphores.allows(wait, &stream.registers));
+                let reason = match step.task {
+                    Task::EngineBarrier if stream.arrived => "the other engines to reach this barrier".into(),
+                    Task::CoreBarrier(_) if stream.arrived => "the other core to reach this barrier".into(),
+                    _ => unmet
+                        .map(|wait| core.semaphores.describe(wait, &stream.registers))
+                        .collect::<Vec<_>>()
+                        .join("; and for "),
+                };
+                let _ =
+                    write!(blocked, "\n  {place}: {}\n    waits for {reason}", self.program.cores[number].text(place));
+            }
+        }
+        if blocked.is_empty() { Ok(()) } else { Err(error!(Deadlock, "no engine can go on{blocked}")) }
+    }
+}

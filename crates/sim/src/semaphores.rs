@@ -1,0 +1,87 @@
+//! One core's semaphores and events.
+
+use opentrn_isa::{Chip, Update, UpdateMode, Wait, WaitMode};
+
+use crate::operation::Registers;
+
+pub(crate) struct Semaphores {
+    counts: [u32; Chip::SEMAPHORES],
+    events: [bool; Chip::SEMAPHORES],
+}
+
+/// The modes from 128 take their operand from a register.
+fn operand(mode: u8, value: u32, registers: &Registers) -> u32 {
+    if mode >= 128 { registers[value as usize] } else { value }
+}
+
+impl Semaphores {
+    pub fn new() -> Semaphores {
+        Semaphores { counts: [0; Chip::SEMAPHORES], events: [false; Chip::SEMAPHORES] }
+    }
+
+    #[inline]
+    pub fn allows(&self, wait: &Wait, registers: &Registers) -> bool {
+        use WaitMode::*;
+        let (count, event) = (self.counts[usize::from(wait.semaphore)], self.events[usize::from(wait.semaphore)]);
+        let value = operand(wait.mode as u8, wait.value, registers);
+        match wait.mode {
+            None => true,
+            Eq | EqRegister => count == value,
+            Lt | LtRegister => count < value,
+            Le | LeRegister => count <= value,
+            Gt | GtRegister => count > value,
+            Ge | GeRegister => count >= value,
+            EventSet | EventSetThenClear => event,
+            EventClear | EventClearThenSet => !event,
+        }
+    }
+
+    /// What passing a wait does.
+    pub fn pass(&mut self, wait: &Wait) {
+        if matches!(wait.mode, WaitMode::EventSetThenClear | WaitMode::EventClearThenSet) {
+            self.events[usize::from(wait.semaphore)] = wait.mode == WaitMode::EventClearThenSet;
+        }
+    }
+
+    /// Says what a wait wants and what it finds.
+    pub fn describe(&self, wait: &Wait, registers: &Registers) -> String {
+        let n = usize::from(wait.semaphore);
+        match wait.mode as u8 {
+            6..128 => format!("{wait}, and the event is {}", if self.events[n] { "set" } else { "clear" }),
+            128.. => format!(
+                "{wait} with r{} at {}, and s{n} is {}",
+                wait.value, registers[wait.value as usize], self.counts[n]
+            ),
+            _ => format!("{wait}, and s{n} is {}", self.counts[n]),
+        }
+    }
+
+    /// An instruction is one step here, so an update on reading and one on completion are the same.
+    #[inline]
+    pub fn update(&mut self, update: &Update, registers: &Registers) {
+        use UpdateMode::*;
+        let n = usize::from(update.semaphore);
+        let (count, value) = (&mut self.counts[n], operand(update.mode as u8, update.value, registers));
+        match update.mode {
+            None => {}
+            SetEvent | SetEventOnRead => self.events[n] = true,
+            ClearEvent | ClearEventOnRead => self.events[n] = false,
+            Increment | IncrementOnRead => *count = count.wrapping_add(1),
+            Decrement | DecrementOnRead => *count = count.wrapping_sub(1),
+            Add | AddOnRead | AddRegister | AddRegisterOnRead => *count = count.wrapping_add(value),
+            Subtract | SubtractOnRead | SubtractRegister | SubtractRegisterOnRead => *count = count.wrapping_sub(value),
+            Write | WriteOnRead | WriteRegister | WriteRegisterOnRead => *count = value,
+        }
+    }
+
+    pub fn add(&mut self, semaphore: u8, amount: u32) {
+        let count = &mut self.counts[usize::from(semaphore)];
+        *count = count.wrapping_add(amount);
+    }
+
+    pub fn clear(&mut self, mask: &[u32; 8], events: bool) {
+        for n in (0..Chip::SEMAPHORES).filter(|n| mask[n / 32] >> (n % 32) & 1 == 1) {
+            if events { self.events[n] = false } else { self.counts[n] = 0 }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Threads that share the parts of one instruction.
+//!
+//! An instruction takes microseconds, far less than waking a sleeping thread, so helpers spin between jobs. The
+//! leader does any part that its helper has not yet claimed, so a busy host costs time but never stalls the run.
+
+use std::sync::RwLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::thread::{self, Scope, Thread};
+
+use crate::execute::{Job, Scratch};
+
+/// An instruction has at most 128 partitions to share out.
+pub(crate) const MAX_THREADS: usize = 16;
+/// Helpers start once this many parts could have been shared, so that a short run starts none.
+const PARTS_BEFORE_HIRING: usize = 512;
+const SPINS_BEFORE_YIELDING: u32 = 1 << 10;
+const SPINS_BEFORE_SLEEPING: u32 = SPINS_BEFORE_YIELDING + (1 << 9);
+
+const IDLE: u8 = 0;
+const OFFERED: u8 = 1;
+const CLAIMED: u8 = 2;
+const DISMISSED: u8 = 3;
+
+/// One helper's state, on cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Seat {
+    state: AtomicU8,
+    asleep: AtomicBool,
+}
+
+#[derive(Default)]
+pub(crate) struct Board<'run> {
+    /// The job, and into how many parts it is split.
+    job: RwLock<Option<(Job<'run>, usize)>>,
+    seats: [Seat; MAX_THREADS - 1],
+}
+
+pub(crate) struct Team<'run, 'scope> {
+    board: &'scope Board<'run>,
+    hire: &'scope dyn Fn(usize) -> Option<Thread>,
+    helpers: Vec<Thread>,
+    threads: usize,
+    shareable_parts: usize,
+}
+
+impl<'run> Board<'run> {
+    /// Starts the helper for a seat. `None` if the host refuses another thread.
+    pub fn hire<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, seat: usize) -> Option<Thread> {
+        let helper = thread::Builder::new().name("opentrn".into()).spawn_scoped(scope, move || self.help(seat));
+        helper.ok().map(|handle| handle.thread().clone())
+    }
+
+    fn help(&self, number: usize) {
+        /// Frees the seat even on a panic, which the scope then passes on.
+        struct Claim<'a>(&'a Seat);
+        impl Drop for Claim<'_> {
+            fn drop(&mut self) {
+                self.0.state.store(IDLE, Release);
+            }
+        }
+
+        let (seat, mut scratch, mut spins) = (&self.seats[number], Scratch::default(), 0);
+        loop {
+            match seat.state.load(Relaxed) {
+                DISMISSED => return,
+                OFFERED if seat.state.compare_exchange(OFFERED, CLAIMED, Acquire, Relaxed).is_ok() => {
+                    let _claim = Claim(seat);
+                    if let Ok(posted) = self.job.read()
+                        && let Some((job, parts)) = &*posted
+                    {
+                        job.run(number + 1, *parts, &mut scratch);
+                    }
+                    spins = 0;
+                }
+                _ if spins < SPINS_BEFORE_SLEEPING => pause(&mut spins),
+                _ => {
+                    seat.asleep.store(true, SeqCst);
+                    if seat.state.load(SeqCst) == IDLE {
+                        thread::park();
+                    }
+                    seat.asleep.store(false, Relaxed);
+                    spins = 0;
+                }
+            }
+        }
+    }
+}
+
+fn pause(spins: &mut u32) {
+    *spins = spins.saturating_add(1);
+    if *spins < SPINS_BEFORE_YIELDING { std::hint::spin_loop() } else { thread::yield_now() }
+}
+
+impl<'run, 'scope> Team<'run, 'scope> {
+    pub fn new(board: &'scope Board<'run>, hire: &'scope dyn Fn(usize) -> Option<Thread>, threads: usize) -> Self {
+        Team { board, hire, helpers: Vec::new(), threads: threads.clamp(1, MAX_THREADS), shareable_parts: 0 }
+    }
+
+    /// How many threads have been started, the leader included.
+    pub fn size(&self) -> usize {
+        1 + self.helpers.len()
+    }
+
+    pub fn run(&mut self, job: Job<'run>, scratch: &mut Scratch) {
+        let wanted = job.parts();
+        if wanted > 1 && self.size() < self.threads {
+            self.shareable_parts += wanted;
+            if self.shareable_parts >= PARTS_BEFORE_HIRING {
+                self.helpers.extend((0..self.threads - 1).map_while(self.hire));
+                self.threads = self.size();
+            }
+        }
+        let parts = wanted.clamp(1, self.size());
+        if parts == 1 {
+            return job.run(0, 1, scratch);
+        }
+        if let Ok(mut posted) = self.board.job.write() {
+            *posted = Some((job, parts));
+        }
+        let seats = &self.board.seats[..parts - 1];
+        for (seat, helper) in seats.iter().zip(&self.helpers) {
+            seat.state.store(OFFERED, SeqCst);
+            if seat.asleep.load(SeqCst) {
+                helper.unpark();
+            }
+        }
+        job.run(0, parts, scratch);
+        for (number, seat) in seats.iter().enumerate() {
+            if seat.state.compare_exchange(OFFERED, IDLE, Relaxed, Relaxed).is_ok() {
+                job.run(number + 1, parts, scratch);
+            }
+        }
+        seats.iter().for_each(Seat::wait_until_free);
+    }
+}
+
+impl Seat {
+    fn wait_until_free(&self) {
+        let mut spins = 0;
+        while self.state.load(Acquire) == CLAIMED {
+            pause(&mut spins);
+        }
+    }
+}
+
+impl Drop for Team<'_, '_> {
+    fn drop(&mut self) {
+        for (seat, helper) in self.board.seats.iter().zip(&self.helpers) {
+            while seat.state.fetch_update(SeqCst, SeqCst, |state| (state != CLAIMED).then_some(DISMISSED)).is_err() {
+                seat.wait_until_free();
+            }
+            helper.unpark();
+        }
+    }
+}
