@@ -146,7 +146,11 @@ const LN: Function = Function {
     negative: UNDEFINED,
     special: [-INFINITY, INFINITY, NAN],
     root: Some(1.0),
-    budget: |octave| (1.5 * TIGHT, if (-24..24).contains(&octave) { 6 } else { 2 }),
+    budget: |octave| match octave {
+        -24..24 => (1.5 * TIGHT, 6),
+        -74..-62 | 62..74 => (TIGHT, 3),
+        _ => (1.5 * TIGHT, 2),
+    },
     ..fitted("Ln", "ln", 10, log)
 };
 const SQRT: Function = Function {

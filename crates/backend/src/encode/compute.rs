@@ -163,7 +163,10 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
                 dst / dst_type = dst, indices / index_type = indices; partitions, free_table: true,
             }))
         }
-        Op::Max8 { dst, src } => isa::Op::Max8(statistics(o, dst, src)),
+        // The instruction gives the smallest first.
+        Op::Max8 { dst, src } => {
+            isa::Op::Max8(layouts::Statistics { dst: o.backwards(dst), ..statistics(o, dst, src) })
+        }
         Op::FindIndex8 { dst, src, values } => {
             out.push(match_values(o, values));
             isa::Op::FindIndex8(statistics(o, dst, src))

@@ -31,6 +31,16 @@ impl Operands<'_> {
         Tile { address: self.address(view), pattern: pattern(&view.dims.merged(), 1) }
     }
 
+    /// From the last element to the first.
+    pub fn backwards<const N: usize>(&self, view: &View) -> Tile<N> {
+        let last = view.dims.iter().map(|dim| i64::from(dim.count - 1) * i64::from(dim.step)).sum();
+        let Pattern { steps, counts } = pattern(&view.dims.merged(), 0);
+        Tile {
+            address: self.address(&view.advanced(last)),
+            pattern: Pattern { steps: steps.map(|step| -step), counts },
+        }
+    }
+
     pub fn scalar(&self, scalar: &Scalar) -> isa::Scalar {
         match scalar {
             Scalar::Immediate(word) => isa::Scalar::Immediate(*word),

@@ -22,14 +22,6 @@ fn tile(operands: Operands, view: &View) -> Tile<3> {
     Tile { address: operands.address(view), pattern: pattern(&view.dims.merged(), 0) }
 }
 
-/// Weights load from the last column to the first.
-fn backwards(operands: Operands, weights: &View) -> Tile<3> {
-    let last: i64 = weights.dims.iter().map(|dim| i64::from(dim.count - 1) * i64::from(dim.step)).sum();
-    let mut tile = tile(operands, &weights.advanced(last));
-    tile.pattern.steps = tile.pattern.steps.map(|step| -step);
-    tile
-}
-
 impl TensorEngine {
     pub fn new(kernel: &Kernel, graph: &Graph) -> TensorEngine {
         let mut ends_group = vec![true; graph.statements.len()];
@@ -72,7 +64,8 @@ impl TensorEngine {
             (true, false) => &[Fp32Part::Low, Fp32Part::High],
         };
         for (n, &part) in parts.iter().enumerate() {
-            let (src, dtype, bus) = (backwards(operands, weights), weights.dtype, load_bus);
+            // Weights load from the last column to the first.
+            let (src, dtype, bus) = (operands.backwards(weights), weights.dtype, load_bus);
             let load = layouts::LoadWeights {
                 src,
                 dtype,

@@ -200,7 +200,7 @@ operations! {
     Lookup "lookup" [Pool] { dst: View => Write, table: View => Read, indices: View => Read }
     /// The eight largest of each partition, in descending order.
     Max8 "max8" [Dve] { dst: View => Write, src: View => Read }
-    /// The position in `src` of each of eight `values`.
+    /// The position in `src` of each of eight `values`. Equal values get different positions.
     FindIndex8 "find_index8" [Dve] { dst: View => Write, src: View => Read, values: View => Read }
     /// Copies `src`, with one occurrence of each of eight `values` replaced by the fp32 `fill`.
     MatchReplace8 "match_replace8" [Dve] { dst: View => Write, src: View => Read, values: View => Read, fill: Word }

@@ -120,6 +120,13 @@ impl Rules<'_> {
         Ok(())
     }
 
+    /// Two sources in SBUF start at the same partition, as in every vendor program.
+    fn in_line(&self, a: &View, b: &View) -> Checked {
+        let free = a.first_partition == b.first_partition || self.in_sbuf(&[a, b]).is_err();
+        ensure!(free, "the sources must start at the same partition");
+        Ok(())
+    }
+
     fn arithmetic(&self, ops: &[AluOp], views: &[&View]) -> Checked {
         for op in ops {
             ensure!(op.since() <= self.0.chip.generation, "{} has no `{op}`", self.0.chip.name);
@@ -145,7 +152,7 @@ impl Rules<'_> {
         self.in_sbuf(&[weights, moving])?;
         let ((low, high), bank) = (dst.span(), i64::from(Chip::PSUM_BANK_BYTES));
         ensure!(*self.0.space(dst) == Space::Psum && low / bank == (high - 1) / bank, "`dst` must be in one PSUM bank");
-        ensure!(weights.first_partition == moving.first_partition, "the sources must start at the same partition");
+        self.in_line(weights, moving)?;
         ensure!(
             weights.elements() == u64::from(dst.partitions) && moving.elements() == dst.elements(),
             "`dst` needs a partition for each element of one source, and an element for each of the other"
@@ -207,6 +214,7 @@ impl Rules<'_> {
             }
             Op::TensorTensor { op, dst, a, b } => {
                 self.arithmetic(&[*op], &[dst, a, b])?;
+                self.in_line(a, b)?;
                 elementwise(3, &[dst, a, b])
             }
             Op::TensorScalar { dst, src, op0, scalar0, op1, scalar1, .. } => {
@@ -246,6 +254,7 @@ impl Rules<'_> {
             Op::CopyPredicated { dst, predicate, src } => {
                 ensure!(is_integer(predicate.dtype), "the predicate must be an integer");
                 same_type(dst, src)?;
+                self.in_line(predicate, src)?;
                 elementwise(3, &[dst, predicate, src])
             }
             Op::FillPredicated { dst, predicate, value, .. } => {

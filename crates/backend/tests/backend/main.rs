@@ -1,0 +1,59 @@
+//! Compiled kernels run on the emulator, against a plain interpreter of the IR and against f64.
+
+mod activation;
+mod files;
+mod interpreter;
+mod random;
+
+use opentrn_backend::ir::Kernel;
+use opentrn_backend::{Compiled, compile_showing};
+use opentrn_runtime::{Model, Options};
+
+/// SplitMix64.
+struct Rng(u64);
+
+impl Rng {
+    fn below(&mut self, limit: u32) -> u32 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((z ^ z >> 31) % u64::from(limit)) as u32
+    }
+
+    fn pick<T: Copy>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len() as u32) as usize]
+    }
+}
+
+/// Verifies after each pass too.
+fn compile(kernel: &Kernel) -> Compiled {
+    compile_showing(kernel.clone(), Some(&mut |_, _| {})).unwrap_or_else(|error| panic!("{}: {error}", kernel.name))
+}
+
+fn run(model: &Model, inputs: &[Vec<u8>], schedule_seed: Option<u64>) -> Vec<Vec<u8>> {
+    let mut outputs: Vec<Vec<u8>> = model.outputs().iter().map(|output| vec![0; output.bytes()]).collect();
+    let mut options = Options::default();
+    (options.schedule_seed, options.max_steps) = (schedule_seed, Some(10_000_000));
+    let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
+    let mut slices: Vec<&mut [u8]> = outputs.iter_mut().map(Vec::as_mut_slice).collect();
+    model.execute(&inputs, &mut slices, &options).unwrap_or_else(|error| panic!("seed {schedule_seed:?}: {error}"));
+    outputs
+}
+
+/// Runs the kernel's NEFF under several schedules, on small whole numbers, for which every sum is exact.
+fn assert_matches_interpreter(kernel: &Kernel, schedules: u64) -> Compiled {
+    let compiled = compile(kernel);
+    let model = Model::from_bytes(&compiled.to_bytes().unwrap()).unwrap();
+    let mut rng = Rng(7);
+    let inputs: Vec<_> =
+        kernel.inputs.iter().map(|input| interpreter::tensor(input, || rng.below(64).into())).collect();
+    let expected = interpreter::run(kernel, &inputs);
+    assert!(expected.iter().flatten().any(|&byte| byte != 0), "{} gives only zeros", kernel.name);
+    for seed in [None].into_iter().chain((0..schedules).map(Some)) {
+        for (n, (got, expected)) in run(&model, &inputs, seed).iter().zip(&expected).enumerate() {
+            let wrong = got.iter().zip(expected).position(|(got, expected)| got != expected);
+            assert_eq!(wrong, None, "seed {seed:?}: a byte of output {n} of {kernel}");
+        }
+    }
+    compiled
+}

@@ -1,0 +1,223 @@
+//! Seeded random kernels, in which many statements on every engine share few buffers.
+//!
+//! Values stay whole numbers below 256, so that every result is exact and any stale read shows in the outputs.
+
+use opentrn_backend::ir::*;
+
+use crate::{Rng, assert_matches_interpreter, compile};
+
+const ROWS: u32 = 8;
+const WIDTH: u32 = 48;
+
+struct Generator {
+    b: Builder,
+    rng: Rng,
+    /// The tiles that hold values on every path to here.
+    tiles: Vec<View>,
+    /// Matrices of `ROWS` by `WIDTH` in HBM that may be written.
+    matrices: Vec<View>,
+    input: View,
+    /// Tiles have up to this many unused elements, which crowd SBUF.
+    padding: u32,
+}
+
+impl Generator {
+    fn fresh(&mut self) -> View {
+        let padding = if self.rng.below(2) == 0 { 0 } else { self.rng.below(self.padding + 1) };
+        self.b.sbuf(Dtype::F32, ROWS, WIDTH + padding).run(0, WIDTH)
+    }
+
+    fn pattern(&mut self, count: u32) -> (u64, Dim) {
+        let step = self.rng.pick(&[1, 1, 1, 2, 3, -1i32]);
+        let reach = (count - 1) * step.unsigned_abs();
+        (u64::from(self.rng.below(WIDTH - reach) + if step < 0 { reach } else { 0 }), Dim::new(count, step))
+    }
+
+    /// `count` elements in each partition of some tile.
+    fn part(&mut self, count: u32) -> View {
+        let (start, dim) = self.pattern(count);
+        self.rng.pick(&self.tiles).strided(start, [dim])
+    }
+
+    fn block(&mut self, count: u32) -> View {
+        let (start, dim) = self.pattern(count);
+        self.rng.pick(&self.matrices).strided(start, [Dim::new(ROWS, WIDTH as i32), dim])
+    }
+
+    /// Makes a wide result, and keeps its low bits in some tile.
+    fn narrowed(&mut self, count: u32, op: impl FnOnce(View) -> Op) {
+        let wide = self.b.sbuf(Dtype::I32, ROWS, count);
+        self.b.push(op(wide));
+        self.b.tensor_scalar(AluOp::And, wide, wide, Scalar::bits(255));
+        let (dst, engine) = (self.part(count), self.rng.pick(&[Engine::Dve, Engine::Act, Engine::Pool]));
+        self.b.push_on(engine, Op::Copy { dst, src: wide });
+    }
+
+    fn product(&mut self, count: u32) {
+        let dst = self.b.psum(Dtype::F32, ROWS, count);
+        let mut weights = self.part(ROWS);
+        for n in 0..=self.rng.below(3) {
+            weights = if self.rng.below(2) == 0 { weights } else { self.part(ROWS) };
+            let moving = self.part(count);
+            self.b.push(Op::Matmul { dst, weights, moving, begin: n == 0 });
+        }
+        let src = self.b.sbuf(Dtype::F32, ROWS, count);
+        self.b.copy(src, dst);
+        self.narrowed(count, |dst| Op::Copy { dst, src });
+    }
+
+    /// Products of bf16 copies, whose weights can stay loaded.
+    fn half_product(&mut self, count: u32) {
+        let (dst, half) = (self.b.psum(Dtype::F32, ROWS, count), self.b.sbuf(Dtype::Bf16, ROWS, WIDTH));
+        for n in 0..3 {
+            if n == 0 || self.rng.below(3) == 0 {
+                self.b.copy(half, self.rng.pick(&self.tiles));
+            }
+            self.b.push(Op::Matmul { dst, weights: half.run(0, ROWS), moving: half.run(n, count), begin: n == 0 });
+        }
+        self.narrowed(count, |wide| Op::Copy { dst: wide, src: dst });
+    }
+
+    fn indirect(&mut self, count: u32) {
+        let (indices, table) = (self.b.sbuf(Dtype::I32, ROWS, 3), self.rng.pick(&self.matrices));
+        let (data, table) = (self.rng.pick(&self.tiles).run(0, 3 * count), table.run(self.rng.below(3).into(), 1));
+        if self.rng.below(2) == 0 {
+            let src = self.part(3);
+            self.b.copy(indices, src);
+            self.b.push(Op::Gather { dst: data, table, indices, step: 1 });
+        } else {
+            self.b.push(Op::Iota { dst: indices, base: 0, partition_step: 1, ramp: [Dim::new(3, ROWS as i32)].into() });
+            self.b.push(Op::Scatter { table, src: data, indices, step: 15 });
+        }
+    }
+
+    /// Moves a tile or a matrix to a new buffer, so that the old one dies.
+    fn renew(&mut self) {
+        if self.rng.below(4) == 0 {
+            let (new, n) = (self.b.scratch(Dtype::F32, (ROWS * WIDTH).into()), 1 + self.rng.below(2) as usize);
+            self.b.dma(new, std::mem::replace(&mut self.matrices[n], new));
+        } else {
+            let (new, n) = (self.fresh(), self.rng.below(self.tiles.len() as u32) as usize);
+            self.b.copy(new, std::mem::replace(&mut self.tiles[n], new));
+        }
+    }
+
+    /// A body whose new buffers end with it: their values go back to the buffers from before.
+    fn body(&mut self, depth: u32) {
+        let (tiles, matrices, count) = (self.tiles.clone(), self.matrices.clone(), self.rng.below(12));
+        self.statements(count, depth);
+        let pairs = tiles.iter().zip(&self.tiles).chain(matrices.iter().zip(&self.matrices));
+        pairs.filter(|(old, new)| old != new).for_each(|(old, new)| self.b.dma(*old, *new));
+        (self.tiles, self.matrices) = (tiles, matrices);
+    }
+
+    fn control(&mut self, depth: u32) {
+        let (condition, src) = (self.b.sbuf(Dtype::I32, 1, 1), self.part(1).rows(0, 1));
+        self.b.copy(condition, src);
+        let is_loop = self.rng.below(2) == 0;
+        self.b.tensor_scalar(AluOp::And, condition, condition, Scalar::bits(if is_loop { 3 } else { 1 }));
+        if is_loop {
+            self.b.push(Op::Loop {});
+            self.body(depth);
+            self.b.push(Op::While { condition });
+            self.b.tensor_scalar(AluOp::Subtract, condition, condition, 1.0);
+        } else {
+            self.b.push(Op::If { condition });
+            if self.rng.below(2) == 0 {
+                self.body(depth);
+                self.b.push(Op::Else {});
+            }
+        }
+        self.body(depth);
+        self.b.push(Op::End {});
+    }
+
+    fn statements(&mut self, statements: u32, depth: u32) {
+        for _ in 0..statements {
+            let count = 1 + self.rng.below(15);
+            let (a, b, column, block) = (self.part(count), self.part(count), self.part(1).column(0), self.block(count));
+            let (scale, bias) = (3.0.into(), if self.rng.below(2) == 0 { column.into() } else { 5.0.into() });
+            match self.rng.below(16) {
+                0..=2 => self.narrowed(count, |dst| Op::TensorTensor { op: AluOp::Add, dst, a, b }),
+                3 => self.narrowed(count, |dst| Op::Activate { function: Function::Abs, dst, src: a, scale, bias }),
+                4 => self.product(count),
+                5 => self.half_product(count),
+                6 | 7 => self.b.dma(a, block),
+                8 | 9 => self.b.dma(block, a),
+                10 if a.buffer != b.buffer => self.b.dma(a, b),
+                11 => self.indirect(count),
+                12 => self.b.dma(a, self.input.run(count.into(), ROWS * count)),
+                13 if depth > 0 => self.control(depth - 1),
+                _ => self.renew(),
+            }
+        }
+    }
+}
+
+fn kernel(seed: u64, statements: u32, padding: u32, depth: u32) -> Kernel {
+    let mut b = Builder::new(&format!("random {seed}"), &Chip::ALL[seed as usize % 3]);
+    let matrix = |name: &str| Tensor::new(name, DType::F32, [ROWS as usize, WIDTH as usize]);
+    // The writes go to the output and some reads to the input, which are the same memory.
+    let (input, source) = (b.input(matrix("state"), Dtype::F32), b.input(matrix("source"), Dtype::F32));
+    let state = b.output(Tensor { alias: Some(0), ..matrix("new state") }, Dtype::F32);
+    let matrices = vec![state, b.scratch(Dtype::F32, state.elements()), b.scratch(Dtype::F32, state.elements())];
+    matrices[1..].iter().for_each(|matrix| b.dma(*matrix, source));
+    let mut g = Generator { b, rng: Rng(seed), tiles: Vec::new(), matrices, input, padding };
+    for _ in 0..2 + g.rng.below(14) {
+        let tile = g.fresh();
+        g.b.dma(tile, source);
+        g.tiles.push(tile);
+    }
+    g.statements(statements, depth);
+    for (n, result) in g.tiles.iter().chain(&g.matrices[1..]).enumerate() {
+        let output = g.b.output(matrix(&format!("result{n}")), Dtype::F32);
+        g.b.dma(output, *result);
+    }
+    g.b.finish()
+}
+
+/// `OPENTRN_CASES` makes a longer run.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("OPENTRN_CASES").map_or(24, |cases| cases.parse().unwrap())
+}
+
+#[test]
+fn straight_kernels_match_the_interpreter() {
+    for seed in seeds() {
+        assert_eq!(assert_matches_interpreter(&kernel(seed, 300, 1500, 0), 3).spilled_bytes, 0);
+    }
+}
+
+#[test]
+fn kernels_that_overflow_sbuf_match_the_interpreter() {
+    let spills = seeds().filter(|&seed| assert_matches_interpreter(&kernel(seed, 120, 20_000, 0), 3).spilled_bytes > 0);
+    assert!(spills.count() > seeds().count() / 3);
+}
+
+#[test]
+fn loops_and_branches_match_the_interpreter() {
+    for seed in seeds() {
+        assert_matches_interpreter(&kernel(seed, 60, if seed % 2 == 0 { 100 } else { 20_000 }, 3), 3);
+    }
+}
+
+#[test]
+fn the_text_form_gives_the_same_kernel_and_the_same_file() {
+    let kernel = kernel(1, 200, 20_000, 2);
+    let parsed: Kernel = kernel.to_string().parse().unwrap();
+    assert!(parsed == kernel);
+    assert!(compile(&parsed).to_bytes() == compile(&kernel).to_bytes());
+}
+
+#[test]
+fn damaged_text_is_compiled_or_refused_without_a_panic() {
+    let (text, mut rng, mut refused) = (kernel(2, 20, 100, 2).to_string(), Rng(3), 0);
+    let numbers = ["0", "1", "33", "128", "255", "-1", "65536", "2147483647", "4294967295", "18446744073709551615"];
+    let digits: Vec<usize> = text.match_indices(|c: char| c.is_ascii_digit()).map(|(at, _)| at).collect();
+    for _ in 0..3000 {
+        let at = rng.pick(&digits);
+        let damaged = format!("{}{}{}", &text[..at], rng.pick(&numbers), &text[at + 1..]);
+        refused += u32::from(damaged.parse().and_then(opentrn_backend::compile).is_err());
+    }
+    assert!((1000..3000).contains(&refused), "{refused}");
+}
