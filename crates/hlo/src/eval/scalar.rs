@@ -79,6 +79,7 @@ fn unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
         Negate => return bits ^ sign,
         IsFinite => return x.is_finite().into(),
         Acos => x.acos(),
+        Acosh if x < 1.0 => f64::NAN,
         Acosh => libm::acosh(x),
         Asin => x.asin(),
         Asinh => libm::asinh(x),

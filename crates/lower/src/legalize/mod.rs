@@ -1,14 +1,72 @@
 //! Rewrites a module into the core operations and types that the tiler takes.
+//!
+//! There is one pass. [`walk`] goes through the source with its calls written out, and hands each operation to a
+//! [`graph::Graph`], which folds it, simplifies it, finds it among those it has, or expands it into simpler ones that it
+//! treats in the same way. So an expansion may use any operation on any type, and constants fold through all of them.
 
-use opentrn_hlo::{Module, Result};
+mod control;
+mod convert;
+mod expand;
+mod facts;
+mod float;
+mod functions;
+mod graph;
+mod indexing;
+mod integer;
+mod library;
+mod linalg;
+mod products;
+mod random;
+mod reduce;
+mod simplify;
+mod sort;
+mod value;
+mod walk;
+mod wide;
+mod window;
 
+use opentrn_hlo::{ArrayShape, ElementType, Module, Op, Result};
+
+use self::graph::{Context, Graph};
 use crate::Options;
 
 pub struct Legalized {
+    /// Its entry has a parameter for each of the source's inputs, and returns a tuple of the source's outputs, each with
+    /// its [`stored`] shape.
     pub module: Module,
     pub warnings: Vec<String>,
 }
 
-pub fn legalize(module: &Module, _options: &Options) -> Result<Legalized> {
-    Ok(Legalized { module: module.clone(), warnings: Vec::new() })
+/// How an input or output is held: a 64-bit integer as its low and high words, f64 as f32 and fp8 as bytes.
+pub fn stored(shape: &ArrayShape) -> ArrayShape {
+    match shape.element {
+        ElementType::S64 | ElementType::U64 => ArrayShape::new(ElementType::U32, [&shape.dims[..], &[2]].concat()),
+        element if element.fp8().is_some() => shape.with_element(ElementType::U8),
+        _ => walk::narrowed(shape),
+    }
+}
+
+/// The module must be verified.
+pub fn legalize(module: &Module, options: &Options) -> Result<Legalized> {
+    let (context, entry) = (Context::new(module, *options), module.entry());
+    let graph = Graph::new(&context);
+    let mut inputs = Vec::new();
+    for &parameter in &entry.parameters {
+        context.origin.set((module.entry, parameter));
+        for shape in entry[parameter].shape.leaves() {
+            inputs.push(
+                graph.push(Op::Parameter(inputs.len()), stored(shape), &[]).bitcast(walk::narrowed(shape).element),
+            );
+        }
+    }
+    let outputs = graph.run(module.entry, &inputs, None);
+    context.origin.set((module.entry, entry.root));
+    let outputs: Vec<_> = outputs.into_iter().map(|output| output.bitcast(stored(output.shape()).element)).collect();
+    let root = graph.tuple(&outputs).id();
+    let entry = graph.finish(&entry.name, root);
+
+    let mut instructions = module.computations.iter().flat_map(|computation| &computation.instructions);
+    let wide = instructions.find(|i| i.shape.as_array().is_some_and(|array| array.element == ElementType::F64));
+    let warnings = wide.map(|first| format!("f64 is narrowed to f32, first in `{}`: the chip has no f64", first.name));
+    Ok(Legalized { module: context.finish(entry)?, warnings: warnings.into_iter().collect() })
 }

@@ -1,0 +1,109 @@
+//! Loops and branches. What crosses their edges is a flat tuple of core arrays.
+
+use opentrn_hlo::*;
+
+use super::expand::parts_of;
+use super::graph::{Context, Graph};
+use super::value::V;
+
+/// A loop whose condition folds each time is unrolled, if it ends within both limits.
+const UNROLLED_ITERATIONS: usize = 64;
+const UNROLLED_INSTRUCTIONS: usize = 4000;
+
+fn pack<'a>(graph: &'a Graph<'a>, values: &[V<'a>]) -> V<'a> {
+    graph.tuple(&values.iter().flat_map(|value| value.parts()).collect::<Vec<_>>())
+}
+
+fn unpack<'a>(tuple: V<'a>, shapes: &[ArrayShape]) -> Vec<V<'a>> {
+    let mut indices = 0..;
+    let mut next =
+        |shape: ArrayShape| tuple.graph.push(Op::GetTupleElement(indices.next().unwrap_or(0)), shape, &[tuple]);
+    let value = |shape: &ArrayShape| match parts_of(shape.element) {
+        Some((part, count)) => {
+            tuple.graph.assemble(shape.element, &(0..count).map(|_| next(shape.with_element(part))).collect::<Vec<_>>())
+        }
+        None => next(shape.clone()),
+    };
+    shapes.iter().map(value).collect()
+}
+
+fn packed(shapes: &[ArrayShape]) -> Shape {
+    let parts = |shape: &ArrayShape| {
+        let (part, count) = parts_of(shape.element).unwrap_or((shape.element, 1));
+        vec![shape.with_element(part).into(); count]
+    };
+    Shape::Tuple(shapes.iter().flat_map(parts).collect())
+}
+
+fn shapes_of(values: &[V]) -> Vec<ArrayShape> {
+    values.iter().map(|value| value.shape().clone()).collect()
+}
+
+/// Legalises a computation of its own. A condition returns its one array bare.
+fn separate(context: &Context, id: ComputationId, arguments: &[ArrayShape], is_condition: bool) -> ComputationId {
+    let graph = Graph::new(context);
+    let results = graph.run(id, &unpack(graph.push(Op::Parameter(0), packed(arguments), &[]), arguments), None);
+    let root = if is_condition { results[0] } else { pack(&graph, &results) }.id();
+    graph.finish(&context.source[id].name, root)
+}
+
+fn unroll<'a>(
+    graph: &'a Graph<'a>,
+    condition: ComputationId,
+    body: ComputationId,
+    initial: &[V<'a>],
+) -> Option<Vec<V<'a>>> {
+    let (mut state, start) = (initial.to_vec(), graph.len());
+    for _ in 0..=UNROLLED_ITERATIONS {
+        if graph.run(condition, &state, None)[0].splat()? == 0 {
+            return Some(state);
+        }
+        if graph.len() - start > UNROLLED_INSTRUCTIONS {
+            break;
+        }
+        state = graph.run(body, &state, None);
+    }
+    None
+}
+
+pub fn repeat<'a>(
+    graph: &'a Graph<'a>,
+    condition: ComputationId,
+    body: ComputationId,
+    initial: &[V<'a>],
+) -> Vec<V<'a>> {
+    let (context, shapes) = (graph.context, shapes_of(initial));
+    // Trying a loop only once keeps nested loops from taking exponential time.
+    let is_long = context.long_loops.borrow().contains(&body);
+    if !is_long && let Some(state) = unroll(graph, condition, body, initial) {
+        return state;
+    }
+    context.long_loops.borrow_mut().insert(body);
+    let op = Op::While {
+        condition: separate(context, condition, &shapes, true),
+        body: separate(context, body, &shapes, false),
+    };
+    unpack(graph.push(op, packed(&shapes), &[pack(graph, initial)]), &shapes)
+}
+
+/// `operands` is the selector, then each branch's argument.
+pub fn branch<'a>(
+    graph: &'a Graph<'a>,
+    branches: &[ComputationId],
+    operands: &[&[V<'a>]],
+    shapes: &[ArrayShape],
+) -> Vec<V<'a>> {
+    let (selector, arguments) = (operands[0][0], &operands[1..]);
+    if let Some(bits) = selector.splat().or((branches.len() == 1).then_some(0)) {
+        let chosen = eval::chosen_branch(&Literal::from_bits(selector.shape().clone(), [bits]), branches.len());
+        return graph.run(branches[chosen], arguments[chosen], None);
+    }
+    let branches = branches
+        .iter()
+        .zip(arguments)
+        .map(|(&id, argument)| separate(graph.context, id, &shapes_of(argument), false))
+        .collect();
+    let operands: Vec<_> =
+        [selector].into_iter().chain(arguments.iter().map(|argument| pack(graph, argument))).collect();
+    unpack(graph.push(Op::Conditional { branches }, packed(shapes), &operands), shapes)
+}

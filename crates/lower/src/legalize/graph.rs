@@ -1,0 +1,218 @@
+//! The computation that is being built, and the one road by which an operation enters it.
+
+use std::cell::{Cell, RefCell};
+
+use elsa::FrozenVec;
+use opentrn_hlo::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::facts::Facts;
+use super::value::V;
+use super::{expand, simplify};
+use crate::Options;
+
+/// What the graphs of one module share.
+pub struct Context<'a> {
+    pub source: &'a Module,
+    pub options: Options,
+    /// The source instruction that new instructions derive from, and that an error blames.
+    pub origin: Cell<(ComputationId, InstructionId)>,
+    pub computations: RefCell<Vec<Computation>>,
+    /// The bodies of loops that proved too long to unroll.
+    pub long_loops: RefCell<FxHashSet<ComputationId>>,
+    reducers: RefCell<FxHashMap<(Option<BinaryOp>, ElementType), ComputationId>>,
+    /// The first refusal. Building goes on with zeros, so that expansions read as plain formulas.
+    error: RefCell<Option<Error>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(source: &'a Module, options: Options) -> Self {
+        let origin = Cell::new((source.entry, source.entry().root));
+        let (computations, long_loops, reducers, error) = Default::default();
+        Self { source, options, origin, computations, long_loops, reducers, error }
+    }
+
+    pub fn instruction(&self) -> &'a Instruction {
+        let (computation, instruction) = self.origin.get();
+        &self.source[computation][instruction]
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.error.borrow_mut().get_or_insert_with(|| error.at(&self.source[self.origin.get().0], self.instruction()));
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.error.borrow().is_some()
+    }
+
+    /// The computation that applies `op` to two scalars or, without one, returns the second.
+    pub fn reducer(&self, op: Option<BinaryOp>, element: ElementType) -> ComputationId {
+        *self.reducers.borrow_mut().entry((op, element)).or_insert_with(|| {
+            let graph = Graph::new(self);
+            let operands = [0, 1].map(|number| graph.push(Op::Parameter(number), ArrayShape::scalar(element), &[]));
+            let root =
+                op.map_or(operands[1], |op| graph.push(Op::Binary(op), ArrayShape::scalar(element), &operands)).id();
+            graph.finish(&format!("{}_{element}", op.map_or("replace", BinaryOp::name)), root)
+        })
+    }
+
+    /// The module of the computations that `entry` reaches.
+    pub fn finish(self, entry: ComputationId) -> Result<Module> {
+        self.error.into_inner().map_or(Ok(()), Err)?;
+        let computations = self.computations.into_inner();
+        let mut reached = vec![false; computations.len()];
+        reached[entry.index()] = true;
+        for (position, computation) in computations.iter().enumerate().rev() {
+            if reached[position] {
+                computation
+                    .instructions
+                    .iter()
+                    .flat_map(|i| i.op.called())
+                    .for_each(|callee| reached[callee.index()] = true);
+            }
+        }
+        let (mut module, mut moved) = (Module { name: self.source.name.clone(), ..Module::default() }, Vec::new());
+        for (mut computation, reached) in computations.into_iter().zip(reached) {
+            if reached {
+                let callees = computation.instructions.iter_mut().flat_map(|i| i.op.called_mut());
+                callees.for_each(|callee: &mut ComputationId| *callee = moved[callee.index()]);
+                module.entry = module.push(computation);
+            }
+            moved.push(module.entry);
+        }
+        Ok(module)
+    }
+}
+
+/// A core instruction, or an array of a type that the core lacks. The latter is a `Tuple` with an array's shape, whose
+/// operands are its parts; no core instruction uses it, so it never reaches the result.
+pub struct Node {
+    pub id: InstructionId,
+    pub instruction: Instruction,
+    pub facts: Cell<Facts>,
+}
+
+type Operation = (Op, ArrayShape, Vec<InstructionId>);
+
+pub struct Graph<'a> {
+    pub context: &'a Context<'a>,
+    nodes: FrozenVec<Box<Node>>,
+    /// The value of each operation so far, expanded or not.
+    known: RefCell<FxHashMap<Operation, InstructionId>>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(context: &'a Context<'a>) -> Self {
+        Self { context, nodes: FrozenVec::new(), known: RefCell::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn value(&'a self, id: InstructionId) -> V<'a> {
+        V { graph: self, node: &self.nodes[id.index()] }
+    }
+
+    /// Appends an instruction as it is.
+    pub fn push(&'a self, op: Op, shape: impl Into<Shape>, operands: &[V<'a>]) -> V<'a> {
+        let id = InstructionId(self.len() as u32);
+        let instruction = self.context.instruction().derive(op, shape, operands.iter().map(|x| x.id()).collect());
+        let facts = Facts::any(instruction.shape.as_array().map_or(ElementType::Pred, |array| array.element));
+        V { graph: self, node: self.nodes.push_get(Box::new(Node { id, instruction, facts: Cell::new(facts) })) }
+    }
+
+    /// The value of any operation on arrays.
+    pub fn emit(&'a self, op: Op, shape: ArrayShape, operands: &[V<'a>]) -> V<'a> {
+        self.find_or_make(op, shape, operands, |op, shape| expand::expand(self, op, shape, operands))
+    }
+
+    /// The value of an operation that the caller knows to be core for these operands.
+    pub fn emit_core(&'a self, op: Op, shape: ArrayShape, operands: &[V<'a>]) -> V<'a> {
+        self.find_or_make(op, shape, operands, |_, _| None)
+    }
+
+    fn find_or_make(
+        &'a self,
+        op: Op,
+        shape: ArrayShape,
+        operands: &[V<'a>],
+        expand: impl FnOnce(&Op, &ArrayShape) -> Option<V<'a>>,
+    ) -> V<'a> {
+        let key = (op, shape, operands.iter().map(|x| x.id()).collect());
+        if let Some(&id) = self.known.borrow().get(&key) {
+            return self.value(id);
+        }
+        let (op, shape, _) = &key;
+        let facts = Facts::of(op, shape, operands);
+        let value = (simplify::simplify(self, op, shape, operands, facts).or_else(|| expand(op, shape)))
+            .unwrap_or_else(|| self.push(op.clone(), shape.clone(), operands));
+        debug_assert_eq!(value.shape(), shape, "{op:?}");
+        value.learn(facts);
+        self.known.borrow_mut().insert(key, value.id());
+        value
+    }
+
+    pub fn constant(&'a self, literal: Literal) -> V<'a> {
+        let shape = literal.shape().clone();
+        self.emit(Op::Constant(literal), shape, &[])
+    }
+
+    /// An array whose elements all have these bits.
+    pub fn splat(&'a self, shape: &ArrayShape, bits: u64) -> V<'a> {
+        self.constant(Literal::from_bits(ArrayShape::scalar(shape.element), [bits])).broadcast(&shape.dims, &[])
+    }
+
+    pub fn iota(&'a self, element: ElementType, dims: &[usize], dimension: usize) -> V<'a> {
+        self.emit(Op::Iota { dimension }, ArrayShape::new(element, dims), &[])
+    }
+
+    pub fn concatenate(&'a self, parts: &[V<'a>], dimension: usize) -> V<'a> {
+        let mut shape = parts[0].shape().clone();
+        shape.dims[dimension] = parts.iter().map(|part| part.dims()[dimension]).sum();
+        self.emit(Op::Concatenate { dimension }, shape, parts)
+    }
+
+    /// Joins arrays along a new last dimension.
+    pub fn stack(&'a self, parts: &[V<'a>]) -> V<'a> {
+        let dims = [parts[0].dims(), &[1]].concat();
+        self.concatenate(&parts.iter().map(|part| part.reshape(&dims)).collect::<Vec<_>>(), dims.len() - 1)
+    }
+
+    /// An array of a type that the core lacks.
+    pub fn assemble(&'a self, element: ElementType, parts: &[V<'a>]) -> V<'a> {
+        self.push(Op::Tuple, parts[0].shape().with_element(element), parts)
+    }
+
+    pub fn tuple(&'a self, parts: &[V<'a>]) -> V<'a> {
+        self.push(Op::Tuple, Shape::Tuple(parts.iter().map(|part| part.shape().clone().into()).collect()), parts)
+    }
+
+    /// Records "not supported", and gives zeros to go on with.
+    pub fn refuse(&'a self, what: impl Into<String>, shape: &ArrayShape) -> V<'a> {
+        self.context.fail(Error::unsupported(what));
+        self.splat(shape, 0)
+    }
+
+    /// Adds the parameters, and what `root` needs, to the module as a computation.
+    pub fn finish(self, name: &str, root: InstructionId) -> ComputationId {
+        let instructions = self.nodes.into_vec().into_iter().map(|node| node.instruction).collect();
+        let all = Computation { instructions, root, ..Computation::default() };
+        let (live, mut moved) = (all.live(), Vec::new());
+        let mut kept = Computation { name: name.to_owned(), ..Computation::default() };
+        for (mut instruction, live) in all.instructions.into_iter().zip(live) {
+            let (id, is_parameter) =
+                (InstructionId(kept.instructions.len() as u32), matches!(instruction.op, Op::Parameter(_)));
+            if live || is_parameter {
+                instruction.operands.iter_mut().for_each(|operand| *operand = moved[operand.index()]);
+                kept.parameters.extend(is_parameter.then_some(id));
+                kept.push(instruction);
+            }
+            moved.push(id);
+        }
+        kept.root = moved[root.index()];
+        let mut computations = self.context.computations.borrow_mut();
+        computations.push(kept);
+        ComputationId(computations.len() as u32 - 1)
+    }
+}

@@ -1,0 +1,216 @@
+//! Gather, scatter and dynamic slices. The core copies runs of one length to or from offsets in a flat array.
+
+use opentrn_hlo::ElementType::*;
+use opentrn_hlo::*;
+
+use super::reduce::{Combiner, each, reduce};
+use super::sort::sort_keys;
+use super::value::V;
+
+/// Up to this many elements, a scatter compares every update with every row of its target, instead of sorting.
+const DENSE_ELEMENTS: usize = 1 << 20;
+
+/// Windows of one size, at run-time places in an array.
+struct Windows<'a> {
+    whole: &'a ArrayShape,
+    sizes: Vec<usize>,
+    /// For each dimension that has them, one start for each window.
+    starts: Vec<Option<V<'a>>>,
+    /// Zeros, one for each window.
+    zeros: V<'a>,
+}
+
+impl<'a> Windows<'a> {
+    fn indexed(x: V<'a>, indices: V<'a>, d: &IndexDims, sizes: Vec<usize>) -> Self {
+        let vectors = if d.index_vector_dim < indices.rank() {
+            indices
+        } else {
+            indices.reshape(&[indices.dims(), &[1]].concat())
+        };
+        let batch = pick(vectors.dims(), &other_dims(vectors.rank(), &[&[d.index_vector_dim]]));
+        let (count, mut starts) = ([batch.iter().product()], vec![None; x.rank()]);
+        for (part, &dim) in d.index_map.iter().enumerate() {
+            starts[dim] = Some(vectors.index(d.index_vector_dim, part).reshape(&count));
+        }
+        for (&dim, &paired) in d.operand_batching_dims.iter().zip(&d.indices_batching_dims) {
+            starts[dim] =
+                Some(x.graph.iota(S32, &batch, paired - usize::from(paired > d.index_vector_dim)).reshape(&count));
+        }
+        Self { whole: x.shape(), sizes, starts, zeros: x.graph.splat(&ArrayShape::new(S32, count), 0) }
+    }
+
+    fn single(x: V<'a>, starts: &[V<'a>], sizes: &[usize]) -> Self {
+        let starts = starts.iter().map(|start| Some(start.reshape(&[1]))).collect();
+        Self { whole: x.shape(), sizes: sizes.to_vec(), starts, zeros: x.graph.splat(&ArrayShape::new(S32, [1]), 0) }
+    }
+
+    /// The starts in a dimension, and the last at which a window fits.
+    fn start(&self, dim: usize) -> (V<'a>, i128) {
+        let start = self.starts[dim].unwrap_or(self.zeros);
+        (start, start.element().integer_range().1.min((self.whole.dims[dim] - self.sizes[dim]) as i128))
+    }
+
+    fn clamped(&self, dim: usize) -> V<'a> {
+        let (start, last) = self.start(dim);
+        // Rounding to f32 keeps the order, and every start that fits is exact.
+        if start.element().bytes() == 4 && last < 1 << 24 && start.facts().magnitude() > last {
+            return start.f32().max(0).min(last).exactly(S32).bounded(0, last);
+        }
+        start.max(0).min(last).convert(S32)
+    }
+
+    /// The slices, if there is one window and its place is a constant.
+    fn constant(&self) -> Option<Vec<SliceDim>> {
+        let slice = |dim| {
+            self.clamped(dim).splat().map(|start| SliceDim {
+                start: start as usize,
+                limit: start as usize + self.sizes[dim],
+                stride: 1,
+            })
+        };
+        (0..self.sizes.len()).map(slice).collect::<Option<_>>().filter(|_| self.zeros.count() == 1)
+    }
+
+    /// The offset of each run of each window, and their length. With `aligned`, runs are whole rows of the array, so
+    /// any two are the same or apart.
+    fn runs(&self, aligned: bool) -> (V<'a>, usize) {
+        let (graph, strides) = (self.zeros.graph, self.whole.strides());
+        let partial = (0..strides.len()).rfind(|&dim| self.sizes[dim] != self.whole.dims[dim]);
+        let outer = &self.sizes[..partial.map_or(0, |dim| dim + usize::from(aligned))];
+        let dims = [self.zeros.dims(), outer].concat();
+        if self.whole.count() >= 1 << 30 {
+            graph.refuse("indexing an array of 2^30 or more elements", self.whole);
+        }
+        let first = (0..strides.len()).fold(self.zeros, |sum, dim| sum + self.clamped(dim) * strides[dim]);
+        let offsets = (0..outer.len())
+            .fold(first.broadcast(&dims, &[0]), |sum, dim| sum + graph.iota(S32, &dims, dim + 1) * strides[dim]);
+        (offsets.reshape(&[offsets.count()]), self.sizes[outer.len()..].iter().product())
+    }
+
+    /// The windows' elements, in order, in some shape.
+    fn read(&self, x: V<'a>) -> V<'a> {
+        self.constant().map(|slices| x.slices(slices)).unwrap_or_else(|| {
+            let (offsets, length) = self.runs(false);
+            read_runs(x, offsets, length)
+        })
+    }
+}
+
+fn run_dims() -> IndexDims {
+    IndexDims { window_dims: vec![1], index_map: vec![0], index_vector_dim: 1, ..IndexDims::default() }
+}
+
+fn read_runs<'a>(x: V<'a>, offsets: V<'a>, length: usize) -> V<'a> {
+    let op = Op::Gather(Box::new(Gather { dims: run_dims(), slice_sizes: vec![length] }));
+    x.graph.emit(op, ArrayShape::new(x.element(), [offsets.count(), length]), &[x.reshape(&[x.count()]), offsets])
+}
+
+fn write_runs<'a>(x: V<'a>, offsets: V<'a>, runs: V<'a>) -> V<'a> {
+    let (combiner, flat) = (x.graph.context.reducer(None, x.element()), x.reshape(&[x.count()]));
+    let op = Op::Scatter(Box::new(Scatter { dims: run_dims(), combiner, unique_indices: false }));
+    x.graph.emit(op, flat.shape().clone(), &[flat, offsets, runs]).reshape(x.dims())
+}
+
+/// The order that puts a result's or an update's batch dimensions first, and its window's last.
+fn windows_last(d: &IndexDims, rank: usize) -> Vec<usize> {
+    [&other_dims(rank, &[&d.window_dims])[..], &d.window_dims].concat()
+}
+
+pub fn gather<'a>(x: V<'a>, indices: V<'a>, gather: &Gather, shape: &ArrayShape) -> V<'a> {
+    if gather.slice_sizes.contains(&0) {
+        return x.graph.splat(shape, 0);
+    }
+    let order = windows_last(&gather.dims, shape.rank());
+    let windows = Windows::indexed(x, indices, &gather.dims, gather.slice_sizes.clone());
+    windows.read(x).reshape(&pick(&shape.dims, &order)).transpose(&inverse(&order))
+}
+
+pub fn dynamic_slice<'a>(x: V<'a>, starts: &[V<'a>], sizes: &[usize]) -> V<'a> {
+    Windows::single(x, starts, sizes).read(x).reshape(sizes)
+}
+
+pub fn dynamic_update_slice<'a>(x: V<'a>, update: V<'a>, starts: &[V<'a>]) -> V<'a> {
+    if update.count() == 0 {
+        return x;
+    }
+    let window = Windows::single(x, starts, update.dims());
+    if let Some(slices) = window.constant() {
+        return splice(x, update, &slices, 0);
+    }
+    let (offsets, length) = window.runs(false);
+    write_runs(x, offsets, update.reshape(&[offsets.count(), length]))
+}
+
+/// Replaces a block of `x`, which is cut down to the block already in the dimensions before `dim`.
+fn splice<'a>(x: V<'a>, update: V<'a>, block: &[SliceDim], dim: usize) -> V<'a> {
+    let Some(&SliceDim { start, limit, .. }) = block.get(dim) else { return update };
+    let middle = splice(x.slice(dim, start..limit), update, block, dim + 1);
+    let whole =
+        |side: V<'a>| if *side.op() == (Op::Concatenate { dimension: dim }) { side.operands() } else { vec![side] };
+    x.graph.concatenate(
+        &[whole(x.slice(dim, 0..start)), vec![middle], whole(x.slice(dim, limit..x.dims()[dim]))].concat(),
+        dim,
+    )
+}
+
+/// `operands` is N arrays, the indices and N updates.
+pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) -> Vec<V<'a>> {
+    let ((targets, rest), d) = (operands.split_at(operands.len() / 2), &scatter.dims);
+    let (x, updates) = (targets[0], &rest[1..]);
+    if updates[0].count() == 0 {
+        return targets.to_vec();
+    }
+    let mut sizes = vec![1; x.rank()];
+    d.spanned_dims(x.rank())
+        .into_iter()
+        .zip(&d.window_dims)
+        .for_each(|(dim, &from)| sizes[dim] = updates[0].dims()[from]);
+    let windows = Windows::indexed(x, rest[0], d, sizes);
+    let fits = (0..x.rank())
+        .map(|dim| windows.start(dim))
+        .fold(windows.zeros.equals(0), |fits, (start, last)| fits & start.ge(0) & start.le(last));
+    let is_unique = scatter.unique_indices || fits.count() == 1;
+    let (offsets, length) = windows.runs(!is_unique);
+    let (count, spare) = (offsets.count(), x.count());
+    // What must not be written goes to a spare run after the end.
+    let mut offsets =
+        offsets.replace((!fits).broadcast(&[fits.count(), count / fits.count()], &[0]).reshape(&[count]), spare);
+    let mut runs = each(updates, |update| update.transpose(&windows_last(d, update.rank())).reshape(&[count, length]));
+
+    if !is_unique && !replaces(x.graph.context.source, combiner) {
+        if let Some((_, identity)) = combiner.with_identity(x).filter(|_| spare.saturating_mul(count) <= DENSE_ELEMENTS)
+        {
+            let dims = [spare / length, length, count];
+            let hits = (x.graph.iota(S32, &dims, 0) * length).equals(offsets.broadcast(&dims, &[2]));
+            let terms =
+                identity.broadcast(&dims, &[]).replace(hits, runs[0].transpose(&[1, 0]).broadcast(&dims, &[1, 2]));
+            return combiner.apply(targets, &[reduce(&[terms, identity], &[2], combiner)[0].reshape(x.dims())]);
+        }
+        (offsets, runs) = merge_repeats(offsets, &runs, spare, combiner);
+    }
+    let room = if offsets.facts().greatest < spare as i128 { 0 } else { length as i64 };
+    let padded = each(targets, |x| x.reshape(&[spare]).pad_dim(0, 0, room, 0));
+    let combined = combiner.apply(&each(&padded, |x| read_runs(x, offsets, length)), &runs);
+    padded
+        .into_iter()
+        .zip(combined)
+        .map(|(flat, runs)| write_runs(flat, offsets, runs).slice(0, 0..spare).reshape(x.dims()))
+        .collect()
+}
+
+/// Whether the combiner only returns the update.
+fn replaces(module: &Module, combiner: Combiner) -> bool {
+    matches!(combiner, Combiner::Source(id) if module[id].parameters.len() == 2 && module[id].root == module[id].parameters[1])
+}
+
+/// Sorts the runs by offset and combines those that share one into the last of them. The others go to `spare`.
+fn merge_repeats<'a>(offsets: V<'a>, runs: &[V<'a>], spare: usize, combiner: Combiner) -> (V<'a>, Vec<V<'a>>) {
+    let ((offsets, order), length) = (sort_keys(offsets), runs[0].dims()[1]);
+    let mut runs = each(runs, |runs| read_runs(runs, order * length, length));
+    for distance in (0..offsets.count().next_power_of_two().ilog2()).map(|bit| 1 << bit) {
+        let same = offsets.equals(offsets.pad_dim(0, distance, -distance, -1)).broadcast(runs[0].dims(), &[0]);
+        let combined = combiner.apply(&each(&runs, |runs| runs.pad_dim(0, distance, -distance, 0)), &runs);
+        runs = runs.into_iter().zip(combined).map(|(own, combined)| own.replace(same, combined)).collect();
+    }
+    (offsets.replace(offsets.equals(offsets.pad_dim(0, -1, 1, -1)), spare), runs)
+}

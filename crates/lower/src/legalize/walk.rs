@@ -1,0 +1,210 @@
+//! Goes through a source computation, with its calls written out. A value is the list of its arrays.
+
+use opentrn_hlo::ElementType::*;
+use opentrn_hlo::*;
+
+use super::graph::Graph;
+use super::reduce::Combiner;
+use super::value::V;
+use super::{control, indexing, library, linalg, products, random, reduce, simplify, sort, window};
+use crate::AutoCast;
+
+/// The most instructions that one computation may expand into.
+const INSTRUCTIONS: usize = 4_000_000;
+
+pub fn narrowed(shape: &ArrayShape) -> ArrayShape {
+    shape.with_element(if shape.element == F64 { F32 } else { shape.element })
+}
+
+/// Hands out a list of arrays to the values that it holds.
+pub fn split<'a, 'b>(mut arrays: &'b [V<'a>], shapes: impl Iterator<Item = &'b Shape>) -> Vec<&'b [V<'a>]> {
+    shapes.map(|shape| arrays.split_off(..shape.leaf_count()).expect("verified")).collect()
+}
+
+impl<'a> Graph<'a> {
+    /// Applies a source computation. With `dims`, it is one on scalars, and is applied to arrays of that size.
+    pub fn run(&'a self, id: ComputationId, arguments: &[V<'a>], dims: Option<&[usize]>) -> Vec<V<'a>> {
+        self.run_all(id, arguments, dims).swap_remove(self.context.source[id].root.index())
+    }
+
+    /// As [`Graph::run`], but gives the value of every instruction that the root needs.
+    pub fn run_all(&'a self, id: ComputationId, arguments: &[V<'a>], dims: Option<&[usize]>) -> Vec<Vec<V<'a>>> {
+        let (computation, caller) = (&self.context.source[id], self.context.origin.get());
+        let arguments = split(arguments, computation.parameters.iter().map(|&id| &computation[id].shape));
+        let (live, mut values) = (computation.live(), vec![Vec::new(); computation.instructions.len()]);
+        for (position, instruction) in computation.iter().filter(|(position, _)| live[position.index()]) {
+            // A scalar computation has no values of its own to show, so its work counts as its caller's.
+            if dims.is_none() {
+                self.context.origin.set((id, position));
+            }
+            let operands =
+                || instruction.operands.iter().flat_map(|id| &values[id.index()]).copied().collect::<Vec<_>>();
+            values[position.index()] = match instruction.op {
+                Op::Parameter(number) => arguments[number].to_vec(),
+                Op::GetTupleElement(index) => {
+                    let (part, before) = computation[instruction.operands[0]].shape.at(&[index]).expect("verified");
+                    values[instruction.operands[0].index()][before..][..part.leaf_count()].to_vec()
+                }
+                Op::Tuple | Op::Copy | Op::OptimizationBarrier | Op::AddDependency | Op::AfterAll => operands(),
+                _ => {
+                    let shapes = instruction.shape.leaves().into_iter().map(narrowed);
+                    let shapes: Vec<_> = shapes
+                        .map(|shape| dims.map_or(shape.clone(), |dims| ArrayShape::new(shape.element, dims)))
+                        .collect();
+                    let result = match dims {
+                        _ if self.context.has_failed() => Ok(shapes.iter().map(|shape| self.splat(shape, 0)).collect()),
+                        _ if self.len() > INSTRUCTIONS => {
+                            Err(Error::unsupported(format!("more than {INSTRUCTIONS} instructions after expansion")))
+                        }
+                        Some(dims) => self.on_scalars(computation, instruction, &shapes, &operands(), dims),
+                        None => self.on_arrays(computation, instruction, &shapes, &operands()),
+                    };
+                    result.unwrap_or_else(|error| {
+                        self.context.fail(error);
+                        shapes.iter().map(|shape| self.splat(shape, 0)).collect()
+                    })
+                }
+            };
+        }
+        self.context.origin.set(caller);
+        values
+    }
+
+    fn on_scalars(
+        &'a self,
+        computation: &Computation,
+        instruction: &Instruction,
+        shapes: &[ArrayShape],
+        x: &[V<'a>],
+        dims: &[usize],
+    ) -> Result<Vec<V<'a>>> {
+        let refusal = || {
+            Err(Error::unsupported(format!(
+                "`{}` inside a reducer, comparator or map",
+                computation.describe(instruction)
+            )))
+        };
+        Ok(match &instruction.op {
+            _ if instruction.shape.leaves().iter().any(|shape| shape.count() != 1) => return refusal(),
+            Op::Constant(literal) => vec![self.splat(&shapes[0], eval::convert(literal, shapes[0].element).bits_at(0))],
+            Op::Reshape | Op::Broadcast { .. } => x.to_vec(),
+            Op::Call(callee) | Op::Fusion(callee) | Op::Map(callee) => self.run(*callee, x, Some(dims)),
+            Op::Conditional { branches } => {
+                let arguments = split(x, instruction.operands.iter().map(|&id| &computation[id].shape));
+                let results = branches
+                    .iter()
+                    .zip(&arguments[1..])
+                    .map(|(&branch, argument)| self.run(branch, argument, Some(dims)));
+                let chosen = |branch: usize| if x[0].element() == Pred { x[0] } else { x[0].equals(branch) };
+                let merge = |(_, later): (usize, Vec<V<'a>>), (branch, own): (usize, Vec<V<'a>>)| {
+                    (
+                        branch,
+                        later.into_iter().zip(own).map(|(later, own)| later.replace(chosen(branch), own)).collect(),
+                    )
+                };
+                results.enumerate().rev().reduce(merge).expect("verified").1
+            }
+            op if op.is_elementwise() || *op == Op::BitcastConvert => {
+                vec![self.simple(computation, instruction, &shapes[0], x)?]
+            }
+            _ => return refusal(),
+        })
+    }
+
+    fn on_arrays(
+        &'a self,
+        computation: &Computation,
+        instruction: &Instruction,
+        shapes: &[ArrayShape],
+        x: &[V<'a>],
+    ) -> Result<Vec<V<'a>>> {
+        let operand_shapes = || instruction.operands.iter().map(|&id| &computation[id].shape);
+        let combiner = |id| Combiner::of(self.context.source, id);
+        let op = &instruction.op;
+        let value = match op {
+            Op::Call(callee) | Op::Fusion(callee) => return Ok(self.run(*callee, x, None)),
+            Op::While { condition, body } => return Ok(control::repeat(self, *condition, *body, x)),
+            Op::Conditional { branches } => {
+                return Ok(control::branch(self, branches, &split(x, operand_shapes()), shapes));
+            }
+            Op::CustomCall(call) => {
+                return Ok(library::custom_call(
+                    call.known(&operand_shapes().collect::<Vec<_>>(), &instruction.shape)?,
+                    x,
+                    shapes,
+                ));
+            }
+            Op::Collective(_) | Op::ReplicaId | Op::PartitionId => {
+                return Err(Error::unsupported("compiling an operation that involves other ranks"));
+            }
+            Op::Rng(_) => {
+                return Err(Error::unsupported("`rng`, which has no state to draw from; use `rng-bit-generator`"));
+            }
+            Op::RngBitGenerator(_) if instruction.shape.leaves()[1].element == F64 => {
+                return Err(Error::unsupported("the bits of an f64"));
+            }
+            Op::RngBitGenerator(algorithm) => return Ok(random::bits(*algorithm, x[0], &shapes[1])),
+            _ if shapes.iter().all(|shape| shape.count() == 0) => {
+                return Ok(shapes.iter().map(|shape| self.splat(shape, 0)).collect());
+            }
+            Op::Reduce { dimensions, reducer } => return Ok(reduce::reduce(x, dimensions, combiner(*reducer))),
+            Op::ReduceWindow { window, reducer } => return Ok(window::reduce_window(x, window, combiner(*reducer))),
+            Op::Scatter(scatter) => return Ok(indexing::scatter(x, scatter, combiner(scatter.combiner))),
+            Op::Sort { dimension, stable, comparator } => return Ok(sort::sort(x, *dimension, *stable, *comparator)),
+            Op::TopK { k, largest } => return Ok(sort::top_k(x[0], *k, *largest, S32)),
+            Op::BatchNormTraining(norm) | Op::BatchNormInference(norm) | Op::BatchNormGrad(norm) => {
+                return Ok(library::batch_norm(op, *norm, x));
+            }
+            Op::Map(callee) => self.run(*callee, x, Some(&shapes[0].dims))[0],
+            Op::SelectAndScatter { window, select, scatter } => {
+                window::select_and_scatter(x, window, *select, combiner(*scatter))
+            }
+            Op::Gather(gather) => indexing::gather(x[0], x[1], gather, &shapes[0]),
+            Op::DynamicSlice => indexing::dynamic_slice(x[0], &x[1..], &shapes[0].dims),
+            Op::DynamicUpdateSlice => indexing::dynamic_update_slice(x[0], x[1], &x[2..]),
+            Op::Dot(_) | Op::Convolution(_) => products::product(op, &shapes[0], x[0], x[1]),
+            Op::Cholesky { lower } => linalg::cholesky(x[0], *lower),
+            Op::TriangularSolve(solve) => linalg::triangular_solve(x[0], x[1], *solve),
+            Op::Constant(literal) => self.constant(eval::convert(literal, shapes[0].element)),
+            Op::Bitcast { from, to } if x[0].element() == shapes[0].element => {
+                let order = to.major_to_minor();
+                x[0].transpose(&from.major_to_minor())
+                    .reshape(&pick(&shapes[0].dims, &order))
+                    .transpose(&inverse(&order))
+            }
+            Op::Bitcast { .. } => {
+                return Err(Error::unsupported("a `bitcast` that changes the type; use `bitcast-convert`"));
+            }
+            _ if self.context.options.auto_cast == AutoCast::All && runs_in_bf16(op, &shapes[0], x) => {
+                let operands: Vec<_> =
+                    x.iter().map(|x| if x.element() == F32 { x.convert(Bf16) } else { *x }).collect();
+                self.emit(op.clone(), shapes[0].with_element(Bf16), &operands).f32()
+            }
+            _ => self.simple(computation, instruction, &shapes[0], x)?,
+        };
+        Ok(vec![value])
+    }
+
+    /// An operation that the graph takes as it is.
+    fn simple(
+        &'a self,
+        computation: &Computation,
+        instruction: &Instruction,
+        shape: &ArrayShape,
+        x: &[V<'a>],
+    ) -> Result<V<'a>> {
+        let is_f64 = |instruction: &Instruction| instruction.array().element == F64;
+        if instruction.op == Op::BitcastConvert && is_f64(instruction) != is_f64(&computation[instruction.operands[0]])
+        {
+            return Err(Error::unsupported("the bits of an f64, which is narrowed to f32"));
+        }
+        Ok(self.emit(instruction.op.clone(), shape.clone(), x))
+    }
+}
+
+/// With `--auto-cast all`: f32 arithmetic, and the movement of what it gives.
+fn runs_in_bf16(op: &Op, shape: &ArrayShape, x: &[V]) -> bool {
+    let is_widened = |x: &V| x.element() != F32 || (*x.op() == Op::Convert && x.operand(0).element() == Bf16);
+    let is_movement = simplify::moves(op) || *op == Op::Select;
+    shape.element == F32 && (matches!(op, Op::Unary(_) | Op::Binary(_)) || (is_movement && x.iter().all(is_widened)))
+}

@@ -1,0 +1,97 @@
+//! 64-bit integers, as a low and a high u32.
+
+use opentrn_hlo::BinaryOp::*;
+use opentrn_hlo::ElementType::*;
+use opentrn_hlo::*;
+
+use super::facts::Facts;
+use super::value::V;
+
+const WORD: f64 = 4_294_967_296.0;
+
+fn words(x: V) -> (V, V) {
+    (x.operand(0), x.operand(1))
+}
+
+/// From a narrower integer or `pred`.
+pub fn widen(x: V, to: ElementType) -> V {
+    let low = x.convert(U32);
+    x.graph.assemble(to, &[low, if x.facts().least < 0 { low.shr_signed(31) } else { low.fill(0) }])
+}
+
+/// To any other type but `pred`.
+pub fn narrow(x: V, to: ElementType) -> V {
+    let (low, high) = words(x);
+    match to {
+        S64 | U64 => x.bitcast(to),
+        _ if to.is_integer() => low.convert(to),
+        _ if x.facts().fits(S32) => x.convert(S32).convert(to),
+        _ if x.facts().least >= 0 => (high.f32() * WORD + low.f32()).convert(to),
+        _ => {
+            let magnitude = x.abs().bitcast(U64).f32();
+            magnitude.replace(x.lt(0), -magnitude).convert(to)
+        }
+    }
+}
+
+/// From an f32 that is a whole number in range.
+pub fn from_float(x: V, to: ElementType) -> V {
+    let high = (x.abs() / WORD).floor_of_magnitude();
+    let magnitude = x.graph.assemble(to, &[(x.abs() - high * WORD).exactly(U32), high.exactly(U32)]);
+    if to == S64 { magnitude.replace(x.lt(0), -magnitude) } else { magnitude }
+}
+
+/// The high word of the product of two u32.
+pub fn multiply_high<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
+    let ((a, b), (c, d)) = ((x >> 16, x & 0xffff), (y >> 16, y & 0xffff));
+    let first = a * d + ((b * d) >> 16);
+    let second = b * c + (first & 0xffff);
+    a * c + (first >> 16) + (second >> 16)
+}
+
+/// `None` where the expansion for any width will do. For a unary operation, `y` is `x`.
+pub fn expand<'a>(op: &Op, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
+    let (element, (low, high), (other_low, other_high)) = (x.element(), words(x), words(y));
+    let join = |low, high| x.graph.assemble(element, &[low, high]);
+    let small = x.facts().fits(S32) && y.facts().fits(S32);
+    Some(match (op, y.splat()) {
+        (&Op::Compare { direction, .. }, _) if small => x.convert(S32).compare(direction, y.convert(S32)),
+        (Op::Compare { direction: Direction::Eq, .. }, _) => low.equals(other_low) & high.equals(other_high),
+        (Op::Compare { direction: Direction::Ne, .. }, _) => low.differs(other_low) | high.differs(other_high),
+        (&Op::Compare { direction, .. }, _) => {
+            let signedness = if element == S64 { S32 } else { U32 };
+            let by_high = high.bitcast(signedness).compare(direction, other_high.bitcast(signedness));
+            let by_low = low.compare(direction, other_low);
+            let decided = by_low.splat() == Some(direction.holds(Some(std::cmp::Ordering::Equal)).into());
+            if decided { by_high } else { by_high.replace(high.equals(other_high), by_low) }
+        }
+        (&Op::Binary(op @ (Add | Subtract | Multiply | Divide | Remainder | Maximum | Minimum)), _)
+            if small && Facts::of(&Op::Binary(op), x.shape(), &[x, y]).fits(S32) =>
+        {
+            x.convert(S32).binary(op, y.convert(S32)).convert(element)
+        }
+        (Op::Binary(Add), _) => {
+            let may_carry = low.facts().greatest + other_low.facts().greatest > u32::MAX.into();
+            let carry = if may_carry { (low + other_low).lt(other_low).convert(U32) } else { low.fill(0) };
+            join(low + other_low, high + other_high + carry)
+        }
+        (Op::Binary(Subtract), _) => join(low - other_low, high - other_high - low.lt(other_low).convert(U32)),
+        (Op::Binary(Multiply), _) => {
+            join(low * other_low, multiply_high(low, other_low) + low * other_high + high * other_low)
+        }
+        (&Op::Binary(op @ (And | Or | Xor)), _) => join(low.binary(op, other_low), high.binary(op, other_high)),
+        (Op::Binary(Maximum), _) => x.replace(x.lt(y), y),
+        (Op::Binary(Minimum), _) => x.replace(x.gt(y), y),
+        (Op::Binary(ShiftLeft), Some(by @ ..32)) => join(low << by, (high << by) | (low >> (32 - by))),
+        (Op::Binary(ShiftLeft), Some(by @ ..64)) => join(low.fill(0), low << (by - 32)),
+        (Op::Binary(ShiftRightLogical), Some(by @ ..32)) => join((low >> by) | (high << (32 - by)), high >> by),
+        (Op::Binary(ShiftRightLogical), Some(by @ ..64)) => join(high >> (by - 32), low.fill(0)),
+        (Op::Binary(ShiftRightArithmetic), Some(by @ ..32)) => join(words(x >> by).0, high.shr_signed(by)),
+        (Op::Binary(ShiftRightArithmetic), Some(by)) => join(high.shr_signed((by - 32).min(31)), high.shr_signed(31)),
+        (&Op::Unary(op @ UnaryOp::Popcount), _) => (low.unary(op) + high.unary(op)).convert(element),
+        (&Op::Unary(op @ UnaryOp::CountLeadingZeros), _) => {
+            high.unary(op).replace(high.equals(0), low.unary(op) + 32).convert(element)
+        }
+        _ => return None,
+    })
+}
