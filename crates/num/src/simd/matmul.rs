@@ -4,6 +4,8 @@
 //! are added as a balanced tree; and the result is added to the output. Vectors lie along the columns, so their
 //! width has no effect on any sum.
 
+use std::mem::MaybeUninit;
+
 use crate::convert::canonical_bits;
 
 /// Floats between rows of weights: 128, padded so that a column's rows fall in different cache sets.
@@ -131,18 +133,25 @@ pub(super) unsafe fn multiply<V: Vector, const WIDTH: usize>(product: Product) {
 impl Tile {
     #[inline(always)]
     unsafe fn compute<V: Vector, const ROWS: usize, const WIDTH: usize>(self, product: &Product) {
-        // SAFETY: as for `multiply`.
+        // SAFETY: as for `multiply`. A pair is read only after an earlier run wrote it.
         unsafe {
-            let mut sums = self.run::<V, ROWS, WIDTH>(product, 0);
-            if product.depth > RUN {
-                sums = add(sums, self.run(product, RUN));
-            }
-            if product.depth > 2 * RUN {
-                let mut upper = self.run(product, 2 * RUN);
-                if product.depth > 3 * RUN {
-                    upper = add(upper, self.run(product, 3 * RUN));
+            // The sums of each pair of runs wait in memory. Kept in variables, they would crowd the loop's registers.
+            let mut pairs = [const { MaybeUninit::uninit() }; 2];
+            let mut run = 0;
+            let mut sums = loop {
+                let mut sums = self.run::<V, ROWS, WIDTH>(product, run * RUN);
+                let pair: &mut MaybeUninit<_> = &mut pairs[run / 2 % 2];
+                if run % 2 == 1 {
+                    sums = add(sums, pair.assume_init_ref());
                 }
-                sums = add(sums, upper);
+                run += 1;
+                if run * RUN >= product.depth {
+                    break sums;
+                }
+                pair.write(sums);
+            };
+            if run > 2 {
+                sums = add(sums, pairs[0].assume_init_ref());
             }
             let whole = self.columns >= WIDTH * V::LANES;
             for row in 0..ROWS {
@@ -186,7 +195,7 @@ impl Tile {
 #[inline(always)]
 unsafe fn add<V: Vector, const ROWS: usize, const WIDTH: usize>(
     mut sums: [[V; WIDTH]; ROWS],
-    others: [[V; WIDTH]; ROWS],
+    others: &[[V; WIDTH]; ROWS],
 ) -> [[V; WIDTH]; ROWS] {
     for (sum, &other) in sums.as_flattened_mut().iter_mut().zip(others.as_flattened()) {
         // SAFETY: the caller's processor has `V`.
