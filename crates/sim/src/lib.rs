@@ -10,6 +10,7 @@ mod evidence;
 mod execute;
 mod machine;
 mod memory;
+pub mod observer;
 mod operation;
 mod program;
 mod schedule;
@@ -18,4 +19,4 @@ mod team;
 mod variables;
 
 pub use error::{Error, ErrorKind, Place};
-pub use program::{Options, Program, Summary};
+pub use program::{Allocation, Options, Program, Summary};

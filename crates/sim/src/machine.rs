@@ -6,10 +6,12 @@ use std::ops::Range;
 use opentrn_isa::Engine;
 use opentrn_num::simd::Simd;
 
+use crate::Place;
 use crate::error::{Result, error};
 use crate::evidence::Reliance;
 use crate::execute::{Array, Job, Scratch};
 use crate::memory::{Cursor, OnChip, Region, Space, Storage, View};
+use crate::observer::{Observer, Queue};
 use crate::operation::{Compute, Kernel, Operation, Registers};
 use crate::program::{Program, allocate};
 use crate::team::Team;
@@ -55,6 +57,9 @@ pub(crate) struct Machine<'run, 'scope> {
     pub cores: Vec<Core>,
     pub team: Team<'run, 'scope>,
     pub scratch: Scratch,
+    pub observer: Option<&'run mut dyn Observer>,
+    /// The instruction, and for DMA the queue, to which an observer puts down what happens.
+    pub running: (Place, Option<Queue>),
 }
 
 impl Core {
@@ -75,6 +80,13 @@ impl Core {
 impl<'run> Machine<'run, '_> {
     pub fn on_chip(&self, core: usize) -> OnChip<'run> {
         OnChip { regions: std::array::from_fn(|space| self.regions[core * REGIONS_PER_CORE + space]), simd: self.simd }
+    }
+
+    #[inline]
+    pub fn tell(&mut self, event: impl FnOnce(&mut dyn Observer)) {
+        if let Some(observer) = &mut self.observer {
+            event(*observer);
+        }
     }
 
     pub fn note_write(&mut self, core: usize, dst: &View) {
@@ -139,6 +151,13 @@ impl<'run> Machine<'run, '_> {
         shared: Option<u32>,
         registers: &mut Registers,
     ) -> Result {
+        self.watched(
+            |machine| machine.effects_of(operation),
+            |machine| machine.apply(core, operation, shared, registers),
+        )
+    }
+
+    fn apply(&mut self, core: usize, operation: &Operation, shared: Option<u32>, registers: &mut Registers) -> Result {
         match operation {
             Operation::Compute(compute) => self.compute(core, compute)?,
             Operation::LoadWeights(load) => self.load_weights(core, load, shared)?,

@@ -3,16 +3,19 @@
 use std::cell::OnceCell;
 use std::sync::Mutex;
 
-use opentrn_isa::{Chip, Evidence};
+use opentrn_isa::{Chip, Engine, Evidence};
 use opentrn_neff::Neff;
 use opentrn_num::simd::{Level, Simd};
 
+use crate::Place;
 use crate::decode::{Barriers, CoreCode};
 use crate::error::{Result, ensure, error};
 use crate::evidence::Reliance;
 use crate::execute::Scratch;
 use crate::machine::{Core, Machine, Used};
 use crate::memory::{Region, Space, Storage};
+use crate::observer::{Memory, Observer};
+use crate::operation::Step;
 use crate::schedule::Schedule;
 use crate::team::{Board, Team};
 use crate::variables::{self, Backing, REGIONS_PER_CORE};
@@ -54,6 +57,18 @@ pub struct Summary {
     pub instructions: u64,
     /// How many threads took part.
     pub threads: usize,
+}
+
+/// What a piece of HBM holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allocation {
+    Input(usize),
+    /// With the input that it aliases, if any.
+    Output(usize),
+    Constant,
+    Scratch {
+        bytes: u64,
+    },
 }
 
 pub struct Program {
@@ -122,9 +137,42 @@ impl Program {
         &self.evidence
     }
 
+    /// Every piece of HBM.
+    pub fn allocations(&self) -> impl Iterator<Item = (Memory, Allocation)> {
+        self.backings.iter().enumerate().filter_map(|(region, backing)| {
+            let allocation = match *backing {
+                Backing::Input(index) => Allocation::Input(index),
+                Backing::Output(index) => Allocation::Output(index),
+                Backing::Constant(_) => Allocation::Constant,
+                Backing::Scratch(bytes) => Allocation::Scratch { bytes },
+                Backing::OnChip(_) => return None,
+            };
+            Some((Memory::Hbm(region), allocation))
+        })
+    }
+
+    /// The disassembly of one instruction.
+    pub fn text(&self, place: Place) -> String {
+        self.cores[place.core].text(place)
+    }
+
+    pub(crate) fn step(&self, place: Place) -> Option<&Step> {
+        self.cores[place.core].steps[place.engine as usize].get(place.index)
+    }
+
     /// Buffers come in the NEFF's order. An output that aliases an input must hold that input's bytes, and the input's
     /// own buffer is then not used. On-chip memory and scratch start as zeros.
     pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], options: &Options) -> Result<Summary> {
+        self.run_observed(inputs, outputs, options, None)
+    }
+
+    pub fn run_observed(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        options: &Options,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<Summary> {
         check_buffers("input", &self.inputs, inputs.iter().map(|buffer| buffer.len()))?;
         check_buffers("output", &self.outputs, outputs.iter().map(|buffer| buffer.len()))?;
         let simd =
@@ -143,8 +191,17 @@ impl Program {
             let hire = |seat| board.hire(scope, seat);
             let (team, cores) =
                 (Team::new(&board, &hire, options.threads), self.cores.iter().map(|_| Core::new()).collect());
-            let mut machine =
-                Machine { program: self, simd, regions: regions.collect(), copies: &copies, cores, team, scratch };
+            let mut machine = Machine {
+                program: self,
+                simd,
+                regions: regions.collect(),
+                copies: &copies,
+                cores,
+                team,
+                scratch,
+                observer: observer.map(|observer| observer as _),
+                running: (Place { core: 0, engine: Engine::Sp, index: 0 }, None),
+            };
             let instructions = Schedule::new(&mut machine, options).run();
             let summary = instructions.map(|instructions| Summary { instructions, threads: machine.team.size() });
             (summary, machine.cores.iter().map(|core| core.used).collect(), machine.scratch)

@@ -7,13 +7,14 @@
 use std::collections::VecDeque;
 use std::fmt::Write;
 
-use opentrn_isa::{Chip, Engine};
+use opentrn_isa::{Chip, Engine, UpdateMode, WaitMode};
 
 use crate::error::{Result, ensure, error};
 use crate::machine::Machine;
+use crate::observer::{Control, Memories, Observer, Queue, State};
 use crate::operation::{Completion, Operation, Registers, Step, Task};
 use crate::program::{Options, Program};
-use crate::semaphores::Semaphores;
+use crate::semaphores::{Semaphores, cleared, resolved_update, resolved_wait};
 use crate::{Error, Place};
 
 /// Lets the others move even if one engine polls in a loop.
@@ -22,23 +23,24 @@ const STEPS_BETWEEN_REPORTS: u64 = 256;
 /// Far more than the rings of a real queue hold. A loop that outruns its DMA then waits for it.
 const MAX_PENDING: usize = 1 << 14;
 
-struct Stream {
-    next: usize,
-    registers: Registers,
+pub(crate) struct Stream {
+    pub next: usize,
+    pub registers: Registers,
     /// It has reached the barrier at `next` and waits for the others.
-    arrived: bool,
+    pub arrived: bool,
     engine_barriers: u64,
 }
 
 /// A transfer that has been started, with the registers of that moment.
 struct Pending {
     place: Place,
+    queue: Queue,
     registers: Registers,
 }
 
-struct Core {
-    streams: [Stream; 5],
-    semaphores: Semaphores,
+pub(crate) struct Core {
+    pub streams: [Stream; 5],
+    pub semaphores: Semaphores,
     queues: Vec<VecDeque<Pending>>,
     /// How often it has reached each core barrier.
     core_barriers: Vec<u64>,
@@ -56,6 +58,8 @@ pub(crate) struct Schedule<'a, 'run, 'scope> {
     options: &'a Options<'a>,
     cores: Vec<Core>,
     steps: u64,
+    /// The observer has ended the run.
+    stopped: bool,
 }
 
 impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
@@ -72,7 +76,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             queues: (0..options.schedule_seed.map_or(0, |_| code.queues.count())).map(|_| VecDeque::new()).collect(),
             core_barriers: vec![0; program.core_barriers],
         });
-        Schedule { program, machine, options, cores: cores.collect(), steps: 0 }
+        Schedule { program, machine, options, cores: cores.collect(), steps: 0, stopped: false }
     }
 
     /// Runs to the end, and returns the number of instructions executed.
@@ -82,21 +86,37 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             actors.extend(Engine::ALL.map(|engine| Actor::Engine(number, engine)));
             actors.extend((0..core.queues.len()).map(|queue| Actor::Queue(number, queue)));
         }
-        match self.options.schedule_seed.map(fastrand::Rng::with_seed) {
-            None => {
-                while actors
-                    .iter()
-                    .try_fold(false, |moved, &actor| Ok::<_, Error>(self.burst(actor, BURST)? | moved))?
-                {
-                }
+        let mut random = self.options.schedule_seed.map(fastrand::Rng::with_seed);
+        loop {
+            let outcome = match &mut random {
+                None => self.run_in_turn(&actors),
+                Some(random) => self.run_at_random(&mut actors, random),
+            };
+            outcome.inspect_err(|error| _ = self.ask(|observer, state| observer.failed(error, state)))?;
+            if self.stopped {
+                return Ok(self.steps);
             }
-            Some(mut random) => self.run_at_random(&mut actors, &mut random)?,
+            if self.ask(|observer, state| observer.stalled(state)) != Some(true) {
+                break;
+            }
         }
         self.check_finished()?;
         if let Some(report) = self.options.progress {
             report(self.steps, self.steps);
         }
         Ok(self.steps)
+    }
+
+    #[inline]
+    fn ask<R>(&mut self, question: impl FnOnce(&mut dyn Observer, &State) -> R) -> Option<R> {
+        let Machine { observer, regions, simd, .. } = &mut *self.machine;
+        let state = State { memories: Memories { regions, simd: *simd }, program: self.program, cores: &self.cores };
+        observer.as_mut().map(|observer| question(*observer, &state))
+    }
+
+    fn run_in_turn(&mut self, actors: &[Actor]) -> Result {
+        while actors.iter().try_fold(false, |moved, &actor| Ok::<_, Error>(self.burst(actor, BURST)? | moved))? {}
+        Ok(())
     }
 
     /// Keeps one order of priority for a while, so that some actors fall far behind.
@@ -119,6 +139,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
     fn burst(&mut self, actor: Actor, most: usize) -> Result<bool> {
         for done in 0..most {
             let moved = match actor {
+                _ if self.stopped => false,
                 Actor::Engine(core, engine) => self.advance(core, engine)?,
                 Actor::Queue(core, queue) => self.finish_transfer(core, queue)?,
             };
@@ -130,7 +151,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
     }
 
     fn step(&self, place: Place) -> Option<&'run Step> {
-        self.program.cores[place.core].steps[place.engine as usize].get(place.index)
+        self.program.step(place)
     }
 
     fn advance(&mut self, core: usize, engine: Engine) -> Result<bool> {
@@ -143,6 +164,9 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             if !step.waits.iter().all(|wait| semaphores.allows(wait, &stream.registers)) {
                 return Ok(false);
             }
+            if self.machine.observer.is_some() && !self.announce(place, step) {
+                return Ok(false);
+            }
             step.waits.iter().for_each(|wait| self.cores[core].semaphores.pass(wait));
         }
         let next = self.perform(place, step.task).map_err(|error| self.program.cores[core].blame(error, place))?;
@@ -152,11 +176,35 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         let Some(next) = next else { return Ok(!arrived) };
         stream.next = next;
         step.updates.iter().for_each(|update| semaphores.update(update, &stream.registers));
+        self.machine.tell(|observer| {
+            step.task.barrier().inspect(|&barrier| observer.released(place, barrier));
+            let updates = step.updates.iter().filter(|update| update.mode != UpdateMode::None);
+            updates.for_each(|update| observer.signalled(place, resolved_update(update, &stream.registers)));
+            observer.retired(place);
+        });
         self.steps += 1;
         if let Some(report) = self.options.progress.filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS)) {
             report(self.steps, self.program.instructions.max(self.steps));
         }
         Ok(true)
+    }
+
+    /// Returns whether the observer lets the instruction run.
+    fn announce(&mut self, place: Place, step: &Step) -> bool {
+        let control = self.ask(|observer, state| observer.admit(place, state));
+        self.stopped = control == Some(Control::Stop);
+        if control != Some(Control::Go) {
+            return false;
+        }
+        let registers = &self.cores[place.core].streams[place.engine as usize].registers;
+        self.machine.running = (place, None);
+        self.machine.tell(|observer| {
+            let waits = step.waits.iter().filter(|wait| wait.mode != WaitMode::None);
+            waits.for_each(|wait| observer.waited(place, resolved_wait(wait, registers)));
+            observer.issued(place);
+            step.task.barrier().inspect(|&barrier| observer.arrived(place, barrier));
+        });
+        true
     }
 
     /// Returns the position to go on from, or `None` at a barrier that others have yet to reach.
@@ -174,7 +222,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             }
             Task::Operation(operation) => {
                 let shared = program.cores[core].repeated[operation as usize].then_some(operation);
-                let delays = !state.queues.is_empty();
+                let delays = !state.queues.is_empty() || self.machine.observer.is_some();
                 let (machine, semaphores) = (&mut *self.machine, &mut state.semaphores);
                 let fixed = !matches!(program.cores[core].operations[operation as usize], Operation::Late(_));
                 let started = Machine::resolved(
@@ -186,7 +234,12 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                         match operation {
                             Operation::Dma(dma) if delays => return Ok(Some(dma.completion)),
                             Operation::Dma(dma) => semaphores.add(dma.completion.semaphore, dma.completion.amount),
-                            Operation::ClearSemaphores { mask, events } => semaphores.clear(mask, *events),
+                            Operation::ClearSemaphores { mask, events } => {
+                                for update in cleared(mask, *events) {
+                                    semaphores.update(&update, registers);
+                                    machine.tell(|observer| observer.signalled(place, update));
+                                }
+                            }
                             _ => {}
                         }
                         machine.execute(core, operation, shared.filter(|_| fixed), registers).map(|()| None)
@@ -198,7 +251,8 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             Task::Branch { target, test } => {
                 let taken =
                     Machine::resolved(program, (core, engine), test, &mut stream.registers, |test, registers| {
-                        Ok(matches!(test, Operation::Alu(test) if test.execute(registers) != 0))
+                        let taken = matches!(test, Operation::Alu(test) if test.execute(registers) != 0);
+                        self.machine.watched(|machine| machine.effects_of(test), |_| Ok(taken))
                     })?;
                 return Ok(Some(if taken { target as usize } else { index + 1 }));
             }
@@ -217,8 +271,9 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
     }
 
     fn start_transfer(&mut self, place: Place, completion: Completion) -> Result {
-        let core = &mut self.cores[place.core];
-        let mut pending = Pending { place, registers: core.streams[place.engine as usize].registers };
+        let (core, queue) = (&mut self.cores[place.core], Queue { core: place.core, index: completion.queue });
+        self.machine.tell(|observer| observer.queued(place, queue));
+        let mut pending = Pending { place, queue, registers: core.streams[place.engine as usize].registers };
         let Some(queue) = core.queues.get_mut(completion.queue) else { return self.transfer(&mut pending) };
         queue.push_back(pending);
         if queue.len() > MAX_PENDING {
@@ -233,7 +288,9 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         Ok(true)
     }
 
-    fn transfer(&mut self, Pending { place, registers }: &mut Pending) -> Result {
+    fn transfer(&mut self, Pending { place, queue, registers }: &mut Pending) -> Result {
+        self.machine.running = (*place, Some(*queue));
+        self.machine.tell(|observer| observer.transfer_started(*place, *queue));
         let (program, core) = (self.program, place.core);
         let completion = match self.step(*place).map(|step| step.task) {
             Some(Task::Trigger(block)) => {
@@ -255,6 +312,8 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             _ => unreachable!("only DMA is queued"),
         };
         self.cores[core].semaphores.add(completion.semaphore, completion.amount);
+        self.machine
+            .tell(|observer| observer.transfer_finished(*place, *queue, completion.semaphore, completion.amount));
         Ok(())
     }
 

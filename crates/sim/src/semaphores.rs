@@ -14,7 +14,49 @@ fn operand(mode: u8, value: u32, registers: &Registers) -> u32 {
     if mode >= 128 { registers[value as usize] } else { value }
 }
 
+pub(crate) fn resolved_wait(wait: &Wait, registers: &Registers) -> Wait {
+    use WaitMode::*;
+    let mode = match wait.mode {
+        EqRegister => Eq,
+        LtRegister => Lt,
+        LeRegister => Le,
+        GtRegister => Gt,
+        GeRegister => Ge,
+        mode => mode,
+    };
+    Wait { mode, value: operand(wait.mode as u8, wait.value, registers), ..*wait }
+}
+
+pub(crate) fn resolved_update(update: &Update, registers: &Registers) -> Update {
+    use UpdateMode::*;
+    let mode = match update.mode {
+        AddRegister => Add,
+        AddRegisterOnRead => AddOnRead,
+        SubtractRegister => Subtract,
+        SubtractRegisterOnRead => SubtractOnRead,
+        WriteRegister => Write,
+        WriteRegisterOnRead => WriteOnRead,
+        mode => mode,
+    };
+    Update { mode, value: operand(update.mode as u8, update.value, registers), ..*update }
+}
+
+/// The updates that a clear amounts to.
+pub(crate) fn cleared(mask: &[u32; 8], events: bool) -> impl Iterator<Item = Update> {
+    let mode = if events { UpdateMode::ClearEvent } else { UpdateMode::Write };
+    let chosen = (0..=u8::MAX).filter(|&n| mask[usize::from(n / 32)] >> (n % 32) & 1 == 1);
+    chosen.map(move |semaphore| Update { mode, semaphore, value: 0 })
+}
+
 impl Semaphores {
+    pub fn count(&self, semaphore: u8) -> u32 {
+        self.counts[usize::from(semaphore)]
+    }
+
+    pub fn event(&self, event: u8) -> bool {
+        self.events[usize::from(event)]
+    }
+
     pub fn new() -> Semaphores {
         Semaphores { counts: [0; Chip::SEMAPHORES], events: [false; Chip::SEMAPHORES] }
     }
@@ -77,11 +119,5 @@ impl Semaphores {
     pub fn add(&mut self, semaphore: u8, amount: u32) {
         let count = &mut self.counts[usize::from(semaphore)];
         *count = count.wrapping_add(amount);
-    }
-
-    pub fn clear(&mut self, mask: &[u32; 8], events: bool) {
-        for n in (0..Chip::SEMAPHORES).filter(|n| mask[n / 32] >> (n % 32) & 1 == 1) {
-            if events { self.events[n] = false } else { self.counts[n] = 0 }
-        }
     }
 }

@@ -29,7 +29,8 @@ impl<'run> Machine<'run, '_> {
     }
 
     /// Reads a short span as one little-endian number.
-    fn number(&self, span: &Span) -> u64 {
+    fn number(&mut self, span: &Span) -> u64 {
+        let _ = self.watched(|machine| machine.effects_of_address(span), |_| Ok(()));
         let mut bytes = [0; 8];
         self.cursor(span).copy_to(&mut Cursor::over(Region::exclusive(&mut bytes)), span.stream.bytes());
         u64::from_le_bytes(bytes)
@@ -49,7 +50,7 @@ impl<'run> Machine<'run, '_> {
     }
 
     /// `None` for a run that is out of bounds and to be left out.
-    fn locate_run(&self, core: usize, runs: &Runs, n: usize) -> Result<Option<Span>> {
+    fn locate_run(&mut self, core: usize, runs: &Runs, n: usize) -> Result<Option<Span>> {
         let variables = &self.program.cores[core].variables;
         match runs {
             Runs::Strided(window) => window.nth(n, variables).map(Some),
@@ -68,7 +69,11 @@ impl<'run> Machine<'run, '_> {
         }
     }
 
-    pub fn transfer(&mut self, Transfer { kind, sources, dst }: &Transfer) -> Result {
+    pub fn transfer(&mut self, transfer: &Transfer) -> Result {
+        self.watched(|machine| machine.effects_of_transfer(transfer), |machine| machine.carry_out(transfer))
+    }
+
+    fn carry_out(&mut self, Transfer { kind, sources, dst }: &Transfer) -> Result {
         let (to, bytes) = (&dst.span, dst.span.stream.bytes());
         if bytes == 0 {
             return Ok(());

@@ -18,11 +18,11 @@ const GROUP: usize = 32;
 const SINGLE_USE_COPIES: usize = 17;
 
 #[derive(Clone)]
-struct Loaded {
+pub(crate) struct Loaded {
     copy: usize,
     tile: ArrayTile,
     element: Element,
-    transpose: bool,
+    pub transpose: bool,
 }
 
 pub(crate) struct Array {
@@ -86,7 +86,7 @@ impl Array {
     }
 
     /// The load that covers `tile`, and its weights there.
-    fn weights(&self, tile: &ArrayTile) -> Result<(&Loaded, View)> {
+    pub fn weights(&self, tile: &ArrayTile) -> Result<(&Loaded, View)> {
         let mut blocks = self.blocks[groups(&tile.rows)].iter().flat_map(|row| &row[groups(&tile.columns)]);
         let missing =
             || error!(Illegal, "no weights are loaded in rows {:?} and columns {:?}", tile.rows, tile.columns);

@@ -25,7 +25,7 @@ pub(crate) struct Stream {
     pub start: usize,
     pub run: usize,
     /// Innermost first, and merged where possible. The unused ones come last.
-    loops: [Loop; Stream::MAX_LOOPS],
+    pub loops: [Loop; Stream::MAX_LOOPS],
 }
 
 impl Stream {
