@@ -8,6 +8,7 @@ mod declare;
 
 mod chip;
 mod codec;
+pub mod cost;
 mod enums;
 mod field;
 pub mod layouts;
