@@ -17,6 +17,7 @@
 
 mod bind;
 mod error;
+mod foreign;
 mod load;
 mod model;
 mod options;

@@ -2,6 +2,8 @@
 
 mod asm;
 mod disasm;
+mod env;
+mod exec;
 mod inspect;
 mod run;
 
@@ -17,6 +19,8 @@ pub enum Command {
     Inspect(inspect::Inspect),
     Disasm(disasm::Disasm),
     Asm(asm::Asm),
+    Exec(exec::Exec),
+    Env(env::Env),
 }
 
 impl Command {
@@ -26,6 +30,8 @@ impl Command {
             Command::Inspect(command) => command.execute(),
             Command::Disasm(command) => command.execute(),
             Command::Asm(command) => command.execute(),
+            Command::Exec(command) => command.execute(),
+            Command::Env(command) => command.execute(),
         }
     }
 }

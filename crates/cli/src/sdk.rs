@@ -1,0 +1,94 @@
+//! The folder that stands in for the vendor's SDK, and the settings that make programs use it.
+//!
+//! It holds `bin/neuronx-cc`, `lib/libnrt.so.1`, `include/nrt` and `python`. The wheel installs it. In a checkout it is
+//! made of links, beside the command, so that `cargo build` is the only step and edits to Python take effect at once.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use opentrn_runtime::{Error, Fault};
+
+/// From the folder of the installed command. `python/build/backend.py` puts it there.
+const INSTALLED: &str = "lib/opentrn";
+
+pub struct Sdk {
+    root: PathBuf,
+}
+
+impl Sdk {
+    pub fn find() -> Result<Sdk, Error> {
+        let failed = |cause: io::Error| Error::new(Fault::Input, format!("cannot set up the SDK's stand-ins: {cause}"));
+        let command = env::current_exe().map_err(failed)?;
+        let installed = command.ancestors().nth(2).map(|prefix| prefix.join(INSTALLED));
+        if let Some(root) = installed.filter(|root| root.join("lib/libnrt.so.1").exists()) {
+            return Ok(Sdk { root });
+        }
+        let built_from = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+        let checkout = command.ancestors().chain(built_from).find(|folder| folder.join("python/shims").is_dir());
+        match checkout.filter(|_| command.with_file_name("deps").is_dir()) {
+            Some(checkout) => link_checkout(checkout, &command).map(|root| Sdk { root }).map_err(failed),
+            None => {
+                let message = "libnrt and the Python modules are not installed with this command; use `pip install`";
+                Err(Error::new(Fault::Input, message).in_file(&command))
+            }
+        }
+    }
+
+    /// Each variable's new value, with our folder ahead of what the search paths hold now.
+    pub fn settings(&self) -> Result<Vec<(&'static str, OsString)>, Error> {
+        let searched = [
+            ("PATH", "bin"),
+            ("LD_LIBRARY_PATH", "lib"),
+            ("LIBRARY_PATH", "lib"),
+            ("CPATH", "include"),
+            ("PYTHONPATH", "python"),
+        ];
+        let mut settings = vec![("NEURON_ROOT", self.root.clone().into())];
+        for (name, folder) in searched {
+            let ours = self.root.join(folder);
+            // An empty entry would stand for the working directory.
+            let present = env::var_os(name).filter(|value| !value.is_empty());
+            let others = present.iter().flat_map(env::split_paths).filter(|path| *path != ours);
+            let joined = env::join_paths([ours.clone()].into_iter().chain(others)).map_err(|_| {
+                let message = "a search path cannot hold a folder with ':' in its name; install opentrn elsewhere";
+                Error::new(Fault::Input, message).in_file(&self.root)
+            });
+            settings.push((name, joined?));
+        }
+        Ok(settings)
+    }
+}
+
+fn link_checkout(checkout: &Path, command: &Path) -> io::Result<PathBuf> {
+    let root = command.with_file_name("sdk");
+    for (name, built) in [
+        ("bin/neuronx-cc", "opentrn"),
+        ("lib/libnrt.so", "libnrt.so"),
+        ("lib/libnrt.so.1", "libnrt.so"),
+        ("python/opentrn/_native.abi3.so", "libopentrn_python.so"),
+    ] {
+        link(&root.join(name), &command.with_file_name(built))?;
+    }
+    link(&root.join("include"), &checkout.join("include"))?;
+    for (folder, source) in [("python", "python/shims"), ("python/opentrn", "python/opentrn")] {
+        for entry in fs::read_dir(checkout.join(source))? {
+            let entry = entry?;
+            if !["__pycache__", "_native.abi3.so"].iter().any(|made| entry.file_name() == *made) {
+                link(&root.join(folder).join(entry.file_name()), &entry.path())?;
+            }
+        }
+    }
+    Ok(root)
+}
+
+/// Several commands may do this at once, so a link is replaced in one step.
+fn link(name: &Path, target: &Path) -> io::Result<()> {
+    if fs::read_link(name).is_ok_and(|present| present == target) {
+        return Ok(());
+    }
+    name.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let draft = name.with_added_extension(std::process::id().to_string());
+    std::os::unix::fs::symlink(target, &draft)?;
+    fs::rename(draft, name)
+}

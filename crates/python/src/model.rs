@@ -1,0 +1,100 @@
+//! Loading and executing, with the GIL released.
+#![allow(unsafe_code, reason = "Python's buffers are used in place")]
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::ptr::slice_from_raw_parts_mut;
+
+use opentrn_runtime::{self as runtime, Options, Simd, TensorSpec};
+use pyo3::buffer::PyBuffer;
+use pyo3::prelude::*;
+
+use crate::{InputError, raise};
+
+/// Name, element type, shape, and the position of the input that it aliases.
+type Spec = (String, &'static str, Vec<usize>, Option<usize>);
+
+#[pyclass(frozen, module = "opentrn._native")]
+pub struct Model(pub runtime::Model);
+
+#[pyclass(frozen, module = "opentrn._native")]
+pub struct Execution(runtime::Execution);
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Settings {
+    threads: Option<NonZeroUsize>,
+    simd: Option<String>,
+    strict: bool,
+    schedule_seed: Option<u64>,
+    max_steps: Option<u64>,
+}
+
+fn specs(tensors: &[TensorSpec]) -> Vec<Spec> {
+    tensors.iter().map(|spec| (spec.name.clone(), spec.dtype.name(), spec.shape.clone(), spec.alias)).collect()
+}
+
+fn simd(name: &str) -> PyResult<Simd> {
+    let known = || Simd::ALL.map(Simd::name).join(", ");
+    let level = Simd::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(name));
+    level.ok_or_else(|| InputError::new_err(format!("{name:?} is not a SIMD level; choose from {}", known())))
+}
+
+#[pymethods]
+impl Model {
+    #[staticmethod]
+    fn from_path(py: Python, path: PathBuf) -> PyResult<Model> {
+        py.detach(|| runtime::Model::load(path)).map(Model).map_err(raise)
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python, file: &[u8]) -> PyResult<Model> {
+        py.detach(|| runtime::Model::from_bytes(file)).map(Model).map_err(raise)
+    }
+
+    fn inputs(&self) -> Vec<Spec> {
+        specs(self.0.inputs())
+    }
+
+    fn outputs(&self) -> Vec<Spec> {
+        specs(self.0.outputs())
+    }
+
+    fn chip(&self) -> &'static str {
+        self.0.chip()
+    }
+
+    fn cores(&self) -> usize {
+        self.0.cores()
+    }
+
+    fn execute(
+        &self,
+        py: Python,
+        inputs: Vec<PyBuffer<u8>>,
+        outputs: Vec<PyBuffer<u8>>,
+        settings: Settings,
+    ) -> PyResult<Execution> {
+        if !inputs.iter().chain(&outputs).all(|buffer| buffer.is_c_contiguous())
+            || outputs.iter().any(|buffer| buffer.readonly())
+        {
+            return Err(InputError::new_err("buffers must be contiguous, and outputs writable"));
+        }
+        let mut options = Options::default();
+        options.simd = settings.simd.as_deref().map(simd).transpose()?;
+        (options.threads, options.strict) = (settings.threads, settings.strict);
+        (options.schedule_seed, options.max_steps) = (settings.schedule_seed, settings.max_steps);
+        let raw = |buffer: &PyBuffer<u8>| slice_from_raw_parts_mut(buffer.buf_ptr().cast::<u8>(), buffer.len_bytes());
+        let execution = py.detach(|| {
+            let read: Vec<_> = inputs.iter().map(|buffer| raw(buffer).cast_const()).collect();
+            let written: Vec<_> = outputs.iter().map(raw).collect();
+            // SAFETY: Python keeps exported buffers in place. Other threads must leave them alone, as `run` documents.
+            unsafe { self.0.execute_foreign(&read, &written, &options) }
+        });
+        execution.map(Execution).map_err(raise)
+    }
+
+    fn report(&self, execution: &Execution) -> String {
+        self.0.report(&execution.0).to_json()
+    }
+}
