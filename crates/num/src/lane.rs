@@ -17,7 +17,7 @@ pub trait Lane: Copy + Debug + Default + PartialEq + bytemuck::Pod + Send + Sync
     fn combine(simd: Simd, op: Self::Op, left: &mut [Self], right: &[Self]);
     /// Folds the nth group of `group` values, in order, into `totals[n]`. Without `seeded` a fold starts from its
     /// group's first value.
-    fn fold(simd: Simd, op: Self::Op, values: &[Self], group: usize, totals: &mut [Self], seeded: bool);
+    fn fold(op: Self::Op, values: &[Self], group: usize, totals: &mut [Self], seeded: bool);
 }
 
 /// Something to do with an operation's scalar function, compiled once for each operation.
@@ -100,11 +100,8 @@ macro_rules! lane {
                 );
             }
 
-            fn fold(simd: Simd, op: $op, values: &[Self], group: usize, totals: &mut [Self], seeded: bool) {
-                simd.run(
-                    #[inline(always)]
-                    || op.accept(Fold { values, group, totals, seeded }),
-                );
+            fn fold(op: $op, values: &[Self], group: usize, totals: &mut [Self], seeded: bool) {
+                op.accept(Fold { values, group, totals, seeded });
             }
         }
     };

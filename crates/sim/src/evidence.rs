@@ -32,6 +32,7 @@ rules! {
     RareAccumulation Documented "matmul groups that span banks, start from PSUM's contents, or sum in bf16";
     AddFlag Inferred "trn3's accumulate flag adds only to PSUM cells that are marked as written";
     ParametricRelu Inferred "the parameter of an activation is the slope for negative values";
+    RandomStreams Inferred "each partition draws from its own XORWOW generator; a chip's streams may differ";
     DmaMinMax Documented "DMA that takes minima or maxima";
     DgeCompute Documented "DGE transfers that combine with their destination";
     DgeIndirect Inferred "DGE gather and scatter read one 32-bit index from each partition in turn";

@@ -77,6 +77,7 @@ pub(crate) enum Operation {
 /// Offsets in a row of [`crate::memory::Space::State`].
 pub(crate) mod state {
     pub const ACCUMULATOR: u32 = 0;
+    pub const VECTOR_ACCUMULATOR: u32 = 4;
     pub const MATCH_VALUES: u32 = 32;
     /// Three coefficients, the mean and the count.
     pub const BATCH_NORM: u32 = 64;
@@ -85,6 +86,10 @@ pub(crate) mod state {
     /// The first index, the mask, then the entries.
     pub const GATHER_TABLE: u32 = 640;
     pub const GATHER_ENTRIES: u16 = 512;
+    /// Six words.
+    pub const GPSIMD_RANDOM: u32 = 2704;
+    /// Twenty-four words, of which the first six are used.
+    pub const VECTOR_RANDOM: u32 = 2752;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -183,6 +188,52 @@ pub(crate) enum Kernel {
     LaneReduceIntegers(IntegerOp),
     /// Inputs: the moving operand and the weights.
     Matmul(Product),
+    /// Inputs: source and indices. Each 16 partitions share their indices.
+    LocalGather {
+        run: usize,
+    },
+    /// Inputs: source, index offset and padding. Only every sixteenth partition takes part.
+    Nonzero,
+    Stream(StreamKernel),
+}
+
+/// How the vector engine's accumulator takes in each result, if it does.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Accumulation(pub Option<FloatOp>);
+
+/// Kernels that walk along each partition, most of them with a value that they carry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum StreamKernel {
+    /// Inputs: source, scalar and the accumulator's first value.
+    ScalarReduce(Option<Stage<FloatOp>>, FloatOp),
+    /// The same inputs. Writes the accumulator after each element.
+    Cumulative(Option<Stage<FloatOp>>, Stage<FloatOp>),
+    /// Inputs: two sources and the first carried value.
+    Scan([Option<Stage<FloatOp>>; 2]),
+    /// Inputs: predicate, source, the other value and the accumulator's first value.
+    SelectReduce { when: bool, fold: Accumulation },
+    /// Inputs: source, two bounds and the accumulator's first value.
+    RangeSelect { tests: [FloatOp; 2], base: f32, fill: f32, fold: Accumulation },
+    /// Inputs: predicate, source and the destination's own bits.
+    CastSelect,
+    /// Count, mean and sum of squared deviations, of the even and then of the odd elements.
+    Statistics,
+    /// Mean and variance from such triples.
+    Aggregate,
+    /// `state` is the generator's place.
+    Random { state: u32 },
+    /// Inputs: source and rate.
+    Dropout { state: u32, keep_rate: bool },
+}
+
+impl StreamKernel {
+    pub fn writes_accumulator(self) -> bool {
+        match self {
+            StreamKernel::ScalarReduce(..) | StreamKernel::Cumulative(..) => true,
+            StreamKernel::SelectReduce { fold, .. } | StreamKernel::RangeSelect { fold, .. } => fold.0.is_some(),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -153,14 +153,51 @@ impl Tile {
             if run > 2 {
                 sums = add(sums, pairs[0].assume_init_ref());
             }
-            let whole = self.columns >= WIDTH * V::LANES;
-            for row in 0..ROWS {
-                for part in 0..WIDTH {
+            // Spelled out case by case, so that each is short enough to unroll.
+            match (self.columns >= WIDTH * V::LANES, product.accumulate) {
+                (true, true) => self.store(
+                    product,
+                    &sums,
+                    #[inline(always)]
+                    |sum, old, _| old.add(sum).canonical(),
+                ),
+                (true, false) => self.store(
+                    product,
+                    &sums,
+                    #[inline(always)]
+                    |sum, _, _| sum.canonical(),
+                ),
+                (false, true) => self.store(
+                    product,
+                    &sums,
+                    #[inline(always)]
+                    |sum, old, live| old.add(sum).canonical().first_lanes(live, old),
+                ),
+                (false, false) => self.store(
+                    product,
+                    &sums,
+                    #[inline(always)]
+                    |sum, old, live| sum.canonical().first_lanes(live, old),
+                ),
+            }
+        }
+    }
+
+    /// `merge` takes a sum, what the output holds, and how many of their lanes belong to the product.
+    #[inline(always)]
+    unsafe fn store<V: Vector, const ROWS: usize, const WIDTH: usize>(
+        self,
+        product: &Product,
+        sums: &[[V; WIDTH]; ROWS],
+        merge: impl Fn(V, V, usize) -> V,
+    ) {
+        for row in 0..ROWS {
+            for part in 0..WIDTH {
+                // SAFETY: as for `multiply`.
+                unsafe {
                     let out = self.out.add(row * product.out_stride + part * V::LANES);
-                    let sum = sums[row][part];
-                    let new = if product.accumulate { V::load(out).add(sum) } else { sum }.canonical();
                     let live = self.columns.saturating_sub(part * V::LANES).min(V::LANES);
-                    if whole { new } else { new.first_lanes(live, V::load(out)) }.store(out);
+                    merge(sums[row][part], V::load(out), live).store(out);
                 }
             }
         }
@@ -175,7 +212,8 @@ impl Tile {
         // SAFETY: as for `multiply`.
         unsafe {
             let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
-            for k in first..product.depth.min(first + RUN) {
+            // At least one row, which spares the code for an empty run.
+            for k in first..first + (product.depth - first).clamp(1, RUN) {
                 let mut moving = [V::splat(0.0); WIDTH];
                 for part in 0..WIDTH {
                     moving[part] = V::load(self.moving.add(k * product.moving_stride + part * V::LANES));

@@ -1,13 +1,18 @@
 //! From instructions to operations. Anything unknown is refused here, before the program runs.
 
+mod accumulating;
 mod alu;
+mod arithmetic;
+mod batch_norm;
 mod control;
 mod dma;
+mod moves;
 mod operands;
+mod random;
+mod reductions;
 mod stream;
 mod tables;
 mod tensor;
-mod vector;
 
 use std::cell::Cell;
 
@@ -61,7 +66,7 @@ impl Decoder<'_> {
             Op::EngineBarrier(_) | Op::CoreBarrier(_) | Op::DmaExtension(_) => return Ok(Operation::Nothing),
 
             Op::Activate(activate) => self.activate(activate),
-            Op::ReadAccumulator(read) => self.read_accumulator(read),
+            Op::ReadAccumulator(read) | Op::ReadVectorAccumulator(read) => self.read_accumulator(read),
             Op::TensorTensor(operands) => self.tensor_tensor(operands, false),
             Op::AddBf16(operands) | Op::SubtractBf16(operands) | Op::MultiplyBf16(operands) => {
                 self.tensor_tensor(operands, false)
@@ -96,6 +101,21 @@ impl Decoder<'_> {
             Op::BatchNormSums(sums) => self.gradient_sums(sums),
             Op::BatchNormLoad(load) => self.batch_norm_load(load),
             Op::BatchNormBackward(operands) => self.batch_norm_backward(operands),
+            Op::BatchNormStats2(operands) => self.batch_norm_statistics(operands, false),
+            Op::BatchNormAggregate(operands) => self.batch_norm_statistics(operands, true),
+            Op::TensorScalarReduce(operands) => self.tensor_scalar_accumulate(operands, false),
+            Op::TensorScalarCumulative(operands) => self.tensor_scalar_accumulate(operands, true),
+            Op::Scan(operands) => self.scan(operands),
+            Op::SelectReduce(operands) => self.select_reduce(operands),
+            Op::RangeSelect(operands) => self.range_select(operands),
+            Op::CastPredicated(operands) => self.cast_predicated(operands),
+            Op::IndirectCopy(operands) => self.indirect_copy(operands),
+            Op::Nonzero(operands) => self.nonzero(operands),
+            Op::Rng(fill) => self.rng(fill),
+            Op::Dropout(operands) => self.dropout(operands),
+            Op::RandomSetState(operands) => self.set_random_state(operands),
+            Op::RandomGetState(operands) => self.get_random_state(operands),
+            Op::SetSeed(operands) => self.set_seed(operands),
             _ => Err(error!(Unsupported, "executing `{}` (opcode {:#04x})", opcode.name, opcode.code)),
         };
         compute.map(Operation::Compute)

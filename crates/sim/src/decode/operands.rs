@@ -140,6 +140,8 @@ impl Decoder<'_> {
         let crosses_rows = matches!(
             kernel,
             Kernel::Shuffle
+                | Kernel::LocalGather { .. }
+                | Kernel::Nonzero
                 | Kernel::Transpose { .. }
                 | Kernel::LaneReduceFloats { .. }
                 | Kernel::LaneReduceIntegers(_)
@@ -155,4 +157,18 @@ impl Decoder<'_> {
 pub(super) fn overlap(a: &View, b: &View) -> bool {
     let (first, second) = (a.extent(), b.extent());
     a.space == b.space && first.start < second.end && second.start < first.end
+}
+
+pub(super) fn floats_in_state(offset: u32, len: u16) -> View {
+    View::row(Space::State, Element::F32, offset, len)
+}
+
+pub(super) fn check_count(count: u32, dst: &View) -> Result {
+    ensure!(
+        count == 0 || count == dst.len,
+        Illegal,
+        "`count` is {count}, but the destination has {} elements",
+        dst.len
+    );
+    Ok(())
 }

@@ -6,6 +6,8 @@ use super::{Scratch, Work, load};
 
 /// The vector engine moves values only within groups of this many partitions.
 const GROUP: usize = 32;
+/// Each of GPSIMD's eight cores serves this many partitions.
+const CORE_ROWS: usize = 16;
 /// The selector of a partition that is left as it is.
 const KEEP: u8 = 0xff;
 
@@ -39,6 +41,43 @@ impl Work<'_> {
         }
     }
 
+    /// Indices are numbered down the 16 partitions first. One past the source's end gives zero.
+    pub(super) fn local_gather(self, run: usize) {
+        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, c], staging } } = self;
+        let (size, columns, width) = (compute.inputs[0].len(), compute.inputs[1].len(), compute.dst.len());
+        let (values, indices) = (a.take::<i64>(rows.len() * size), b.take::<i64>(rows.len() * columns));
+        load(&compute.inputs[0], chip, rows.clone(), size, values, staging);
+        load(&compute.inputs[1], chip, rows.clone(), columns, indices, staging);
+        let gathered = c.take(rows.len() * width);
+        for (row, (out, values)) in gathered.chunks_mut(width).zip(values.chunks(size)).enumerate() {
+            let indices = &indices[row / CORE_ROWS * CORE_ROWS * columns..];
+            for (column, out) in out.iter_mut().enumerate() {
+                let index = indices[column / run % CORE_ROWS * columns + column / run / CORE_ROWS] as usize;
+                *out = values.get(index + column % run).copied().unwrap_or(0);
+            }
+        }
+        compute.dst.write(chip, rows, gathered, staging);
+    }
+
+    /// The positions of the elements that are not zero, then padding, then their number.
+    pub(super) fn nonzero(self) {
+        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, _], staging } } = self;
+        let width = compute.inputs[0].len();
+        for row in rows.step_by(CORE_ROWS).map(|row| row..row + 1) {
+            let (values, out, mut scalars) = (a.take::<f32>(width), b.take::<i64>(width + 1), [[0i64]; 2]);
+            load(&compute.inputs[0], chip, row.clone(), width, values, staging);
+            for (operand, scalar) in compute.inputs[1..].iter().zip(&mut scalars) {
+                load(operand, chip, row.clone(), 1, scalar, staging);
+            }
+            let [[offset], [padding]] = scalars;
+            out.fill(padding);
+            let positions = (0..width).filter(|&position| values[position] != 0.0);
+            out[width] = positions.clone().count() as i64;
+            out.iter_mut().zip(positions).for_each(|(out, position)| *out = offset + position as i64);
+            compute.dst.write(chip, row, out, staging);
+        }
+    }
+
     /// Combines the partitions in order and then, for a single result, the elements in order.
     pub(super) fn lane_reduce<L: Lane>(self, op: L::Op, finish: impl Fn(L) -> L) {
         let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, _], staging } } = self;
@@ -50,7 +89,7 @@ impl Work<'_> {
             L::combine(chip.simd, op, totals, next);
         }
         let results = &mut next[..compute.dst.len()];
-        L::fold(chip.simd, op, totals, width / results.len(), results, false);
+        L::fold(op, totals, width / results.len(), results, false);
         results.iter_mut().for_each(|result| *result = finish(*result));
         compute.dst.write(chip, 0..1, results, staging);
     }

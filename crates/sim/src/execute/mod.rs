@@ -5,6 +5,7 @@ mod dma;
 mod matmul;
 mod registers;
 mod rows;
+mod streams;
 mod weights;
 
 use std::ops::Range;
@@ -64,6 +65,8 @@ impl Job<'_> {
                 let work = Work { compute, chip: *chip, rows: share(compute.partitions), scratch };
                 match compute.kernel {
                     Kernel::Matmul(product) => work.matmul(product),
+                    Kernel::LocalGather { run } => work.local_gather(run),
+                    Kernel::Nonzero => work.nonzero(),
                     Kernel::Shuffle => work.shuffle(selectors),
                     Kernel::Transpose { masked } => work.transpose(masked.then_some(selectors)),
                     Kernel::LaneReduceFloats { op, scale } => work.lane_reduce(op, |x: f32| x * scale),

@@ -8,7 +8,7 @@ use opentrn_num::{Element, FloatOp, Lane};
 use super::{Work, load};
 use crate::decode::Table;
 use crate::memory::{Buffer, Cursor, OnChip, Space, View};
-use crate::operation::{Compute, Kernel, Operand, Ramp, Stage, state};
+use crate::operation::{Compute, Kernel, Operand, Ramp, Stage, StreamKernel, state};
 
 /// Lanes in a block of rows, so that a few buffers stay in the first-level cache.
 const BLOCK_LANES: usize = 2048;
@@ -18,7 +18,8 @@ impl Work<'_> {
         let Work { compute, chip, .. } = self;
         let block_rows = match compute.kernel {
             _ if compute.whole => self.rows.len(),
-            Kernel::Move => self.rows.len(),
+            // A scan goes column by column.
+            Kernel::Move | Kernel::Stream(StreamKernel::Scan(_) | StreamKernel::Cumulative(..)) => self.rows.len(),
             // A fold needs several rows at once to hide its latency.
             Kernel::ReduceFloats { .. } | Kernel::Activate { accumulate: true, .. } => {
                 (BLOCK_LANES / compute.width()).max(1).next_multiple_of(8)
@@ -32,11 +33,11 @@ impl Work<'_> {
     }
 }
 
-struct Block<'a> {
-    compute: &'a Compute,
-    chip: OnChip<'a>,
-    rows: Range<usize>,
-    staging: &'a mut Buffer,
+pub(super) struct Block<'a> {
+    pub compute: &'a Compute,
+    pub chip: OnChip<'a>,
+    pub rows: Range<usize>,
+    pub staging: &'a mut Buffer,
 }
 
 impl Block<'_> {
@@ -59,13 +60,13 @@ impl Block<'_> {
             }
             Kernel::ReduceFloats { op, scale } => {
                 let totals = b.take(self.rows.len() * width);
-                f32::fold(simd, op, self.input(0, source_width, a), source_width / width, totals, false);
+                f32::fold(op, self.input(0, source_width, a), source_width / width, totals, false);
                 totals.iter_mut().for_each(|total| *total *= scale);
                 self.store(totals);
             }
             Kernel::ReduceIntegers(op) => {
                 let totals = b.take(self.rows.len() * width);
-                i64::fold(simd, op, self.input(0, source_width, a), source_width / width, totals, false);
+                i64::fold(op, self.input(0, source_width, a), source_width / width, totals, false);
                 self.store(totals);
             }
             Kernel::Select { when } => {
@@ -157,7 +158,10 @@ impl Block<'_> {
                 }
                 self.store(values);
             }
+            Kernel::Stream(kernel) => self.stream(kernel, a, b, c),
             Kernel::Shuffle
+            | Kernel::LocalGather { .. }
+            | Kernel::Nonzero
             | Kernel::Transpose { .. }
             | Kernel::LaneReduceFloats { .. }
             | Kernel::LaneReduceIntegers(_)
@@ -173,11 +177,11 @@ impl Block<'_> {
         lanes
     }
 
-    fn input<'b, L: Lane>(&mut self, n: usize, width: usize, buffer: &'b mut Buffer) -> &'b mut [L] {
+    pub fn input<'b, L: Lane>(&mut self, n: usize, width: usize, buffer: &'b mut Buffer) -> &'b mut [L] {
         self.load(&self.compute.inputs[n], width, buffer)
     }
 
-    fn store<L: Lane>(&mut self, values: &[L]) {
+    pub fn store<L: Lane>(&mut self, values: &[L]) {
         self.compute.dst.write(self.chip, self.rows.clone(), values, self.staging);
     }
 
@@ -232,7 +236,7 @@ impl Block<'_> {
             accumulator.read(self.chip, self.rows.clone(), totals, 1, self.staging);
         }
         if add {
-            f32::fold(self.chip.simd, FloatOp::Add, values, self.compute.dst.len(), totals, true);
+            f32::fold(FloatOp::Add, values, self.compute.dst.len(), totals, true);
         }
         accumulator.write(self.chip, self.rows.clone(), totals, self.staging);
     }

@@ -77,6 +77,18 @@ impl<'a> Region<'a> {
         self.start.wrapping_add(at)
     }
 
+    /// Hints that these bytes, which need not be in bounds, come next.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables, reason = "Rust has no stable hint elsewhere"))]
+    pub fn prefetch(self, at: usize, len: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in (at..at + len).step_by(64) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.start.wrapping_add(line).cast()) };
+        }
+    }
+
     /// `reader` must not write these bytes.
     #[inline(always)]
     pub fn read<R>(self, at: usize, len: usize, reader: impl FnOnce(&[u8]) -> R) -> R {

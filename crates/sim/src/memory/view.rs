@@ -96,6 +96,12 @@ impl View {
         Stream::new(start, self.element.bytes(), loops).expect("five loops fit")
     }
 
+    /// Rows lie too far apart for the processor to guess the next, and are too short to hide the wait.
+    #[inline(always)]
+    fn look_ahead(&self, region: Region, at: usize, run: usize) {
+        region.prefetch(at + 2 * self.space.stride(), run.min(512));
+    }
+
     /// Row `n` goes to `out[n * stride..]`.
     pub fn read<L: Lane>(&self, chip: OnChip, rows: Range<usize>, out: &mut [L], stride: usize, staging: &mut Buffer) {
         let (region, size, len) = (chip.regions[self.space as usize], self.element.bytes(), self.len());
@@ -105,6 +111,7 @@ impl View {
             let (mut row, mut column) = (0, 0);
             return stream.for_each_run(|at| {
                 let out = &mut out[row + column..][..run];
+                self.look_ahead(region, at, stream.run);
                 region.read(at, stream.run, |bytes| L::widen(chip.simd, self.element, bytes, out));
                 (row, column) = if column + run == len { (row + stride, 0) } else { (row, column + run) };
             });
@@ -126,6 +133,7 @@ impl View {
         let run = stream.run / size;
         if run >= Self::DIRECT_RUN_ELEMENTS {
             return stream.for_each_run(|at| {
+                self.look_ahead(region, at, stream.run);
                 region.write(at, stream.run, |bytes| L::narrow(chip.simd, self.element, &values[..run], bytes));
                 values = &values[run..];
             });

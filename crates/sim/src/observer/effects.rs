@@ -174,6 +174,11 @@ impl Machine<'_, '_> {
             let reads = added.chain((!reset).then_some((total, Flow::Each))).collect();
             effects.push(self.effect(reads, Some(total)));
         }
+        if matches!(compute.kernel, Kernel::Stream(kernel) if kernel.writes_accumulator()) {
+            let total = View::row(Space::State, Element::F32, state::VECTOR_ACCUMULATOR, 1);
+            let reads = effects[0].reads.iter().map(|&(access, _)| (access, Flow::Row)).collect();
+            effects.push(self.effect(reads, Some(self.view(&total, compute.partitions))));
+        }
         effects
     }
 

@@ -1,0 +1,54 @@
+//! Batch normalisation.
+
+use opentrn_isa::layouts::*;
+use opentrn_isa::{
+    Accumulate, Address, AluOp, Dtype, IndexMiss, LaneReduceAxis, LaneReduceOp, Pattern, PoolFunction, ReduceDims,
+    Reverse, Scalar, Tile,
+};
+use opentrn_num::{Element, FloatOp};
+
+use super::operands::{check_count, elements, floats_in_state, overlap};
+use super::{Decoder, unused};
+use crate::error::{Result, ensure, error};
+use crate::evidence::Rule;
+use crate::memory::{Space, View};
+use crate::operation::{Compute, Kernel, Operand, Operation, Ramp, Stage, StreamKernel, state};
+
+impl Decoder<'_> {
+    pub(super) fn gradient_sums(&self, op: &GradientSums) -> Result<Compute> {
+        let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
+        ensure!(dst.len == 3, Illegal, "the destination takes 3 sums, not {}", dst.len);
+        let (x, dy) =
+            (self.view(&op.src0, op.src0_type, op.partitions)?, self.view(&op.src1, op.src1_type, op.partitions)?);
+        self.same_length(&x, &[dy])?;
+        let column = |address| self.column(address, op.scalar_type, op.partitions);
+        let inputs = [Operand::View(x), Operand::View(dy), column(op.scalar0)?, column(op.scalar1)?];
+        Ok(self.compute(Kernel::GradientSums, op.partitions, dst, &inputs))
+    }
+
+    pub(super) fn batch_norm_load(&self, op: &LoadState) -> Result<Compute> {
+        let src = self.view(&op.src, op.dtype, op.partitions)?;
+        ensure!(src.len == 3, Illegal, "the source holds 3 coefficients, not {}", src.len);
+        let inputs =
+            [Operand::View(src), self.scalar(op.mean, Dtype::F32, op.partitions)?, Operand::float(op.count.float())];
+        Ok(self.compute(Kernel::ConcatenateFloats, op.partitions, floats_in_state(state::BATCH_NORM, 5), &inputs))
+    }
+
+    pub(super) fn batch_norm_backward(&self, op: &TensorTensor) -> Result<Compute> {
+        unused!(op, op);
+        let (dst, [x, dy]) = self.two_tiles(op)?;
+        let inputs = [x, dy, floats_in_state(state::BATCH_NORM, 5)].map(Operand::View);
+        Ok(self.compute(Kernel::BatchNormBackward, op.partitions, dst, &inputs))
+    }
+
+    /// The counts of even and odd elements follow from the source, so the instruction's own are not needed.
+    pub(super) fn batch_norm_statistics(&self, op: &Statistics, aggregate: bool) -> Result<Compute> {
+        let (dst, src) =
+            (self.view(&op.dst, op.dst_type, op.partitions)?, self.view(&op.src, op.src_type, op.partitions)?);
+        let (kernel, results) = if aggregate { (StreamKernel::Aggregate, 2) } else { (StreamKernel::Statistics, 6) };
+        ensure!(dst.len == results, Illegal, "the destination takes {results} results, not {}", dst.len);
+        ensure!(!aggregate || src.len.is_multiple_of(3), Illegal, "statistics come in threes");
+        self.rounds_to(dst.element);
+        Ok(self.compute(Kernel::Stream(kernel), op.partitions, dst, &[Operand::View(src)]))
+    }
+}

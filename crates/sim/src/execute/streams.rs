@@ -1,0 +1,202 @@
+//! Kernels that walk along each partition, most of them with a value that they carry.
+
+use opentrn_num::{Element, FloatOp, Lane};
+
+use super::rows::Block;
+use crate::memory::{Buffer, Space, View};
+use crate::operation::{Accumulation, Stage, StreamKernel, state};
+
+/// One value for each row of a block.
+type Column = [f32; 128];
+
+impl Block<'_> {
+    pub fn stream(&mut self, kernel: StreamKernel, a: &mut Buffer, b: &mut Buffer, c: &mut Buffer) {
+        let (width, count) = (self.compute.dst.len(), self.rows.len());
+        match kernel {
+            StreamKernel::ScalarReduce(stage, fold) => {
+                let (values, scalars) = (self.input(0, width, a), self.input(1, width, b));
+                self.apply(stage, values, scalars);
+                self.store_and_fold(values, Accumulation(Some(fold)), 2, b);
+            }
+            StreamKernel::Cumulative(stage, fold) => {
+                let (values, scalars) = (self.input(0, width, a), self.input(1, width, b));
+                self.apply(stage, values, scalars);
+                let mut carried = self.column(2, b);
+                for position in 0..width {
+                    let mut next = pick(values, position, width);
+                    self.apply(Some(fold), &mut next[..count], &mut carried[..count]);
+                    carried = next;
+                    place(&carried, values, position, width);
+                }
+                self.store(values);
+                self.set_accumulator(&carried);
+            }
+            StreamKernel::Scan([first, second]) => {
+                let (values, others, mut carried) =
+                    (self.input(0, width, a), self.input(1, width, b), self.column(2, c));
+                for position in 0..width {
+                    let mut next = pick(values, position, width);
+                    self.apply(first, &mut next[..count], &mut carried[..count]);
+                    self.apply(second, &mut next[..count], &mut pick(others, position, width)[..count]);
+                    carried = next;
+                    place(&carried, values, position, width);
+                }
+                self.store(values);
+            }
+            StreamKernel::SelectReduce { when, fold } => {
+                let (values, predicates) = (self.input::<f32>(1, width, a), self.input::<f32>(0, width, b));
+                for ((value, &predicate), &other) in values.iter_mut().zip(&*predicates).zip(&*self.input(2, width, c))
+                {
+                    *value = if (predicate != 0.0) == when { *value } else { other };
+                }
+                self.store_and_fold(values, fold, 3, b);
+            }
+            StreamKernel::RangeSelect { tests, base, fill, fold } => {
+                let values = self.input::<f32>(0, width, a);
+                for (n, test) in tests.into_iter().enumerate() {
+                    let passes = b.take::<f32>(values.len());
+                    for row in passes.chunks_mut(width) {
+                        row.iter_mut().enumerate().for_each(|(position, index)| *index = base + position as f32);
+                    }
+                    f32::combine(self.chip.simd, test, passes, self.input(1 + n, width, c));
+                    values
+                        .iter_mut()
+                        .zip(&*passes)
+                        .for_each(|(value, &pass)| *value = if pass != 0.0 { *value } else { fill });
+                }
+                self.store_and_fold(values, fold, 3, b);
+            }
+            StreamKernel::CastSelect => {
+                let (element, simd) = (self.compute.dst.element, self.chip.simd);
+                let (bytes, cast) = (b.take::<u8>(count * width * element.bytes()), c.take::<i64>(count * width));
+                f32::narrow(simd, element, self.input(1, width, a), bytes);
+                i64::widen(simd, element, bytes, cast);
+                let (predicates, kept) = (self.input::<i64>(0, width, a), self.input::<i64>(2, width, b));
+                for ((kept, &predicate), &value) in kept.iter_mut().zip(&*predicates).zip(&*cast) {
+                    *kept = if predicate != 0 { value } else { *kept };
+                }
+                self.store(kept);
+            }
+            StreamKernel::Statistics => {
+                self.summarise(a, b, |row| [0, 1].map(|first| moments(row.iter().skip(first).step_by(2))))
+            }
+            StreamKernel::Aggregate => self.summarise(a, b, mean_and_variance),
+            StreamKernel::Random { state } => {
+                let bits = self.draw(state, a);
+                self.store(bits);
+            }
+            StreamKernel::Dropout { state, keep_rate } => {
+                let (values, bits, rates) =
+                    (self.input::<i64>(0, width, a), self.draw(state, b), self.input::<f32>(1, width, c));
+                for ((value, &bits), &rate) in values.iter_mut().zip(&*bits).zip(&*rates) {
+                    let below_rate = ((bits >> 8) as f32 / (1 << 24) as f32) < rate;
+                    *value = if below_rate == keep_rate { *value } else { 0 };
+                }
+                self.store(values);
+            }
+        }
+    }
+
+    /// `values = values op other`, or the other way round, which spoils `other`.
+    fn apply(&self, stage: Option<Stage<FloatOp>>, values: &mut [f32], other: &mut [f32]) {
+        let Some(Stage { op, reversed }) = stage else { return };
+        if reversed {
+            values.swap_with_slice(other);
+        }
+        f32::combine(self.chip.simd, op, values, other);
+    }
+
+    fn column(&mut self, input: usize, buffer: &mut Buffer) -> Column {
+        pick(self.input(input, 1, buffer), 0, 1)
+    }
+
+    fn set_accumulator(&mut self, totals: &Column) {
+        let accumulator = View::row(Space::State, Element::F32, state::VECTOR_ACCUMULATOR, 1);
+        accumulator.write(self.chip, self.rows.clone(), totals, self.staging);
+    }
+
+    /// `start` is the input from which the fold starts.
+    fn store_and_fold(&mut self, values: &[f32], Accumulation(fold): Accumulation, start: usize, spare: &mut Buffer) {
+        if let Some(op) = fold {
+            let mut totals = self.column(start, spare);
+            f32::fold(op, values, self.compute.dst.len(), &mut totals[..self.rows.len()], true);
+            self.set_accumulator(&totals);
+        }
+        self.store(values);
+    }
+
+    fn summarise<R: bytemuck::Pod>(&mut self, a: &mut Buffer, b: &mut Buffer, summary: impl Fn(&[f32]) -> R) {
+        let (width, results) = (self.compute.inputs[0].len(), b.take::<R>(self.rows.len()));
+        results.iter_mut().zip(self.input(0, width, a).chunks(width)).for_each(|(result, row)| *result = summary(row));
+        self.store::<f32>(bytemuck::cast_slice(results));
+    }
+
+    /// 32 random bits for each element of the destination.
+    fn draw<'b>(&mut self, state: u32, buffer: &'b mut Buffer) -> &'b mut [i64] {
+        let (view, width) = (View::row(Space::State, Element::U32, state, 6), self.compute.dst.len());
+        let bits = buffer.take::<i64>(self.rows.len() * width);
+        for (row, bits) in self.rows.clone().zip(bits.chunks_mut(width)) {
+            let mut words = [0i64; 6];
+            view.read(self.chip, row..row + 1, &mut words, 6, self.staging);
+            let mut generator = Xorwow::resume(words.map(|word| word as u32), u64::from(state) << 8 | row as u64);
+            bits.fill_with(|| generator.next().into());
+            view.write(self.chip, row..row + 1, &generator.0.map(i64::from), self.staging);
+        }
+        bits
+    }
+}
+
+fn pick(values: &[f32], position: usize, width: usize) -> Column {
+    let mut column = [0.0; 128];
+    column.iter_mut().zip(values.chunks(width)).for_each(|(out, row)| *out = row[position]);
+    column
+}
+
+fn place(column: &Column, values: &mut [f32], position: usize, width: usize) {
+    values.chunks_mut(width).zip(column).for_each(|(row, &value)| row[position] = value);
+}
+
+/// Count, mean and sum of squared deviations, by Welford's method.
+fn moments<'a>(values: impl Iterator<Item = &'a f32>) -> [f32; 3] {
+    values.fold([0.0; 3], |[count, mean, squares], &x| {
+        let next = mean + (x - mean) / (count + 1.0);
+        [count + 1.0, next, squares + (x - next) * (x - mean)]
+    })
+}
+
+/// Merges triples of [`moments`] by Chan's method. The variance is the population's.
+fn mean_and_variance(triples: &[f32]) -> [f32; 2] {
+    let counted = triples.as_chunks().0.iter().filter(|[count, _, _]| *count != 0.0);
+    let [count, mean, squares] =
+        counted.fold([0.0f32; 3], |[count, mean, squares], &[n, other_mean, other_squares]| {
+            let (share, gap) = (n / (count + n), other_mean - mean);
+            [count + n, mean + gap * share, squares + other_squares + gap * gap * count * share]
+        });
+    [mean, squares / count]
+}
+
+/// Marsaglia's generator: five words of xorshift and a counter.
+struct Xorwow([u32; 6]);
+
+impl Xorwow {
+    /// Six equal words stand for a seed, which each `lane` expands in its own way.
+    fn resume(words: [u32; 6], lane: u64) -> Xorwow {
+        if words != [words[0]; 6] {
+            return Xorwow(words);
+        }
+        // SplitMix64, spelled out because a library may change its streams.
+        let mut counter = lane << 32 | u64::from(words[0]);
+        Xorwow(words.map(|_| {
+            counter = counter.wrapping_add(0x9e37_79b9_7f4a_7c15);
+            let mixed = (counter ^ counter >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            ((mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as u32
+        }))
+    }
+
+    fn next(&mut self) -> u32 {
+        let [x, y, z, w, v, counter] = self.0;
+        let t = x ^ x >> 2;
+        self.0 = [y, z, w, v, v ^ v << 4 ^ t ^ t << 1, counter.wrapping_add(362_437)];
+        self.0[4].wrapping_add(self.0[5])
+    }
+}
