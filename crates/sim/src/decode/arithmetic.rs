@@ -1,18 +1,13 @@
 //! Element-wise arithmetic.
 
 use opentrn_isa::layouts::*;
-use opentrn_isa::{
-    Accumulate, AluOp, Dtype, IndexMiss, LaneReduceAxis, LaneReduceOp, Pattern, PoolFunction, ReduceDims, Reverse,
-    Scalar, Tile,
-};
-use opentrn_num::{Element, FloatOp};
+use opentrn_isa::{Accumulate, AluOp, Dtype, Reverse, Scalar, Tile};
 
-use super::operands::{check_count, elements, floats_in_state, overlap};
 use super::{Decoder, unused};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::evidence::Rule;
-use crate::memory::{Space, View};
-use crate::operation::{Compute, Kernel, Operand, Operation, Ramp, Stage, state};
+use crate::memory::View;
+use crate::operation::{Compute, Kernel, Operand, Stage};
 
 fn reversals(reverse: Reverse) -> [bool; 2] {
     [matches!(reverse, Reverse::First | Reverse::Both), matches!(reverse, Reverse::Second | Reverse::Both)]

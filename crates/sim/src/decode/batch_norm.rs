@@ -1,18 +1,12 @@
 //! Batch normalisation.
 
+use opentrn_isa::Dtype;
 use opentrn_isa::layouts::*;
-use opentrn_isa::{
-    Accumulate, Address, AluOp, Dtype, IndexMiss, LaneReduceAxis, LaneReduceOp, Pattern, PoolFunction, ReduceDims,
-    Reverse, Scalar, Tile,
-};
-use opentrn_num::{Element, FloatOp};
 
-use super::operands::{check_count, elements, floats_in_state, overlap};
+use super::operands::floats_in_state;
 use super::{Decoder, unused};
-use crate::error::{Result, ensure, error};
-use crate::evidence::Rule;
-use crate::memory::{Space, View};
-use crate::operation::{Compute, Kernel, Operand, Operation, Ramp, Stage, StreamKernel, state};
+use crate::error::{Result, ensure};
+use crate::operation::{Compute, Kernel, Operand, StreamKernel, state};
 
 impl Decoder<'_> {
     pub(super) fn gradient_sums(&self, op: &GradientSums) -> Result<Compute> {

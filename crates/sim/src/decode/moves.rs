@@ -1,16 +1,12 @@
 //! Copies, fills, selections and gathers.
 
 use opentrn_isa::layouts::*;
-use opentrn_isa::{
-    Accumulate, Address, AluOp, Dtype, IndexMiss, LaneReduceAxis, LaneReduceOp, Pattern, PoolFunction, ReduceDims,
-    Reverse, Scalar, Tile,
-};
+use opentrn_isa::{Address, Dtype, IndexMiss, Pattern, Scalar, Tile};
 use opentrn_num::{Element, FloatOp};
 
-use super::operands::{check_count, elements, floats_in_state, overlap};
+use super::operands::{check_count, elements, overlap};
 use super::{Decoder, unused};
-use crate::error::{Result, ensure, error};
-use crate::evidence::Rule;
+use crate::error::{Result, ensure};
 use crate::memory::{Space, View};
 use crate::operation::{Compute, Kernel, Operand, Operation, Ramp, Stage, StreamKernel, state};
 

@@ -1,18 +1,14 @@
 //! Reductions and searches.
 
 use opentrn_isa::layouts::*;
-use opentrn_isa::{
-    Accumulate, AluOp, Dtype, IndexMiss, LaneReduceAxis, LaneReduceOp, Pattern, PoolFunction, ReduceDims, Reverse,
-    Scalar, Tile,
-};
+use opentrn_isa::{AluOp, LaneReduceAxis, LaneReduceOp, PoolFunction, ReduceDims};
 use opentrn_num::{Element, FloatOp};
 
-use super::operands::{check_count, elements, floats_in_state, overlap};
+use super::operands::floats_in_state;
 use super::{Decoder, unused};
 use crate::error::{Result, ensure, error};
-use crate::evidence::Rule;
-use crate::memory::{Space, View};
-use crate::operation::{Compute, Kernel, Operand, Operation, Ramp, Stage, state};
+use crate::memory::View;
+use crate::operation::{Compute, Kernel, Operand, state};
 
 impl Decoder<'_> {
     fn groups(&self, dst: &View, src: &View, dims: ReduceDims) -> Result {

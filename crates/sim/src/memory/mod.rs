@@ -19,10 +19,10 @@ struct Line([u8; 64]);
 impl Buffer {
     /// The contents are whatever the last user left.
     pub fn take<T: bytemuck::Pod>(&mut self, len: usize) -> &mut [T] {
-        let lines = (len * size_of::<T>()).div_ceil(size_of::<Line>());
+        let lines = (len * size_of::<T>()).div_ceil(size_of::<Line>()).max(1);
         if self.0.len() < lines {
             self.0.resize(lines, Line([0; 64]));
         }
-        &mut bytemuck::cast_slice_mut(&mut self.0)[..len]
+        bytemuck::cast_slice_mut(&mut bytemuck::cast_slice_mut::<Line, u8>(&mut self.0)[..len * size_of::<T>()])
     }
 }
