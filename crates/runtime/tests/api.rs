@@ -1,0 +1,61 @@
+//! The API as a library's user calls it.
+
+use opentrn_runtime::{DType, Fault, Model, Options, TensorSpec, Tensors};
+
+const ADD: &str = include_str!("../../../examples/vector_add.tasm");
+
+fn filled(value: f32) -> Vec<u8> {
+    value.to_le_bytes().repeat(128 * 512)
+}
+
+#[test]
+fn threads_share_a_model() {
+    let model = &Model::from_bytes(ADD.as_bytes()).unwrap();
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            scope.spawn(move || {
+                for round in 0..20 {
+                    let (a, b, mut sum) = (thread as f32, round as f32 / 32.0, filled(f32::NAN));
+                    model.execute(&[&filled(a), &filled(b)], &mut [&mut sum], &Options::default()).unwrap();
+                    assert!(sum == filled(a + b));
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn an_aliased_output_updates_in_place() {
+    let model =
+        Model::from_bytes(ADD.replace("sum float32[128,512]", "sum float32[128,512] alias=a").as_bytes()).unwrap();
+    let mut total = filled(1.0);
+    for _ in 0..3 {
+        model.execute(&[&[], &filled(2.0)], &mut [&mut total], &Options::default()).unwrap();
+    }
+    assert!(total == filled(7.0));
+}
+
+#[test]
+fn wrong_buffers_are_the_callers_fault() {
+    let model = Model::from_bytes(ADD.as_bytes()).unwrap();
+    let whole = filled(0.0);
+    let cases: [(&[&[u8]], usize, &str); 3] = [
+        (&[&whole], whole.len(), "has 2 inputs, not 1"),
+        (&[&[], &whole], whole.len(), "input \"a\" is float32[128, 512] and takes 262144 bytes, not 0"),
+        (&[&whole, &whole], 4, "output \"sum\""),
+    ];
+    for (inputs, length, message) in cases {
+        let error = model.execute(inputs, &mut [&mut vec![0; length]], &Options::default()).err().unwrap();
+        assert!(error.fault() == Fault::Input && error.to_string().contains(message), "{error}");
+    }
+    let others = Tensors::random(model.outputs(), 0).unwrap();
+    assert_eq!(model.run(&others, &Options::default()).err().unwrap().fault(), Fault::Input);
+}
+
+#[test]
+fn made_up_data_does_not_depend_on_how_many_threads_made_it() {
+    let make = |length| Tensors::random(&[TensorSpec::new("x", DType::F32, [length])], 5).unwrap();
+    let (alone, shared) = (make(900_001), make(4_000_000));
+    assert!(shared.get("x").unwrap().starts_with(alone.get("x").unwrap()));
+    assert!(shared.get("x").unwrap().as_chunks().0.iter().all(|bytes| f32::from_le_bytes(*bytes) > 0.0));
+}
