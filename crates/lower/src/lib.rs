@@ -1,6 +1,24 @@
 //! HLO to kernel IR: legalise, lay out, fuse, tile. Internal: no stability promise.
+//!
+//! | stage | from | to |
+//! |---|---|---|
+//! | [`legalize`] | HLO | core HLO: only what the engines have |
+//! | `build` | core HLO | the loop IR ([`nest`]), with a layout for each value |
+//! | [`passes`] | the loop IR | the same, updated in place and fused |
+//! | `tile` | the loop IR | the kernel IR, on partitions and tiles |
 
+mod build;
+pub mod core;
 pub mod legalize;
+pub mod nest;
+pub mod passes;
+mod ports;
+mod tile;
+
+use std::fmt::Display;
+
+use opentrn_backend::ir::{Builder, Chip, Kernel};
+use opentrn_hlo::{Error, Module, Result};
 
 /// Which fp32 work is done in bf16.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,7 +31,53 @@ pub enum AutoCast {
     All,
 }
 
+impl AutoCast {
+    pub const ALL: [AutoCast; 3] = [AutoCast::None, AutoCast::Matmult, AutoCast::All];
+
+    /// As `--auto-cast` spells it.
+    pub fn name(self) -> &'static str {
+        ["none", "matmult", "all"][self as usize]
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub auto_cast: AutoCast,
+}
+
+pub struct Lowered {
+    pub kernel: Kernel,
+    pub warnings: Vec<String>,
+}
+
+/// Is given the name of a file for each stage, and the program after it.
+pub type Show<'a> = &'a mut dyn FnMut(&str, &dyn Display);
+
+/// `module` has been verified.
+pub fn lower(module: &Module, chip: &'static Chip, options: &Options, show: Show) -> Result<Lowered> {
+    show("input.hlo", module);
+    let legalize::Legalized { module: legal, warnings } = legalize::legalize(module, options)?;
+    show("legalize.hlo", &legal);
+    opentrn_hlo::verify(&legal).map_err(|error| our_fault("legalize", error))?;
+    core::check(&legal)?;
+
+    let outputs = module.outputs();
+    let mut program = build::build(&legal, &outputs)?;
+    let built: (&str, passes::Pass) = ("build", |_| {});
+    for (name, pass) in [built].into_iter().chain(passes::PASSES) {
+        pass(&mut program);
+        show(&format!("{name}.nest"), &program);
+        nest::verify(&program).map_err(|why| our_fault(name, why))?;
+    }
+
+    let mut kernel = Builder::new(&module.name, chip);
+    let bindings = ports::declare(&mut kernel, &module.inputs(), &outputs)?;
+    tile::tile(&program, &mut kernel, &bindings)?;
+    show("tile.kernel", kernel.kernel());
+    Ok(Lowered { kernel: kernel.finish(), warnings })
+}
+
+/// A verifier has refused what one of our own passes made.
+pub fn our_fault(pass: &str, why: impl Display) -> Error {
+    Error::unsupported(format!("a bug in opentrn, not in your graph; please report it. After `{pass}`: {why}"))
 }

@@ -13,9 +13,10 @@
 //! # Ok::<(), opentrn_runtime::Error>(())
 //! ```
 //!
-//! [`Model::execute`] does the same on buffers that the caller owns.
+//! [`Model::execute`] does the same on buffers that the caller owns, and [`compile`] makes a NEFF of HLO.
 
 mod bind;
+mod compile;
 mod error;
 mod foreign;
 mod load;
@@ -25,11 +26,13 @@ mod random;
 mod report;
 mod tensors;
 
+pub use compile::{CompileOptions, Compiled, compile};
 pub use error::{Error, Fault};
 #[doc(hidden)]
 pub use load::Loaded;
 pub use model::{Execution, Model};
-pub use opentrn_neff::{DType, Tensor as TensorSpec};
+pub use opentrn_lower::AutoCast;
+pub use opentrn_neff::{DType, Target, Tensor as TensorSpec};
 pub use opentrn_num::simd::Level as Simd;
 pub use options::{Fallback, Options};
 pub use report::Report;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use opentrn_neff::{Header, Neff};
 
-use crate::Error;
+use crate::{CompileOptions, Error, compile};
 
 /// A program before it is decoded. For opentrn's own commands; no stability promise.
 pub struct Loaded {
@@ -15,8 +15,17 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn open(path: &Path) -> Result<Loaded, Error> {
+        Loaded::open_with(path, |hlo| Ok(compile(hlo, &CompileOptions::default())?.neff))
+    }
+
+    /// `compile` is called only if the file holds HLO, and returns its NEFF.
+    pub fn open_with(path: &Path, compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>) -> Result<Loaded, Error> {
         if !path.is_dir() {
             let file = opentrn_tensors::map(path)?;
+            if is_hlo(path, &file) {
+                let neff = compile(&file).and_then(|neff| parse(&neff)).map_err(|error| error.in_file(path))?;
+                return Ok(Loaded { neff, sources: vec![path.to_owned()] });
+            }
             let named_assembly = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("tasm"));
             if Header::is_plausible(&file) || !(named_assembly || opentrn_asm::is_assembly(&file)) {
                 let neff = Neff::parse(&file).map_err(|error| Error::from(error).in_file(path))?;
@@ -27,6 +36,15 @@ impl Loaded {
         let neff = through_a_file(&assembly.neff).map_err(|error| error.in_file(path))?;
         Ok(Loaded { neff, sources: assembly.sources })
     }
+}
+
+/// HLO has no magic number. A proto starts with the tag of its name, and text names its module or its entry.
+fn is_hlo(path: &Path, file: &[u8]) -> bool {
+    let named = |ending: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+    let start = String::from_utf8_lossy(&file[..file.len().min(4096)]);
+    let starts_like_it = file.first() == Some(&0x0a) || start.contains("HloModule") || start.contains("ENTRY");
+    let is_other = Header::is_plausible(file) || named("neff") || named("tasm") || opentrn_asm::is_assembly(file);
+    !is_other && (starts_like_it || named("hlo") || named("pb"))
 }
 
 pub(crate) fn parse(file: &[u8]) -> Result<Neff, Error> {

@@ -45,7 +45,7 @@ impl Execution {
 }
 
 impl Model {
-    /// Loads a NEFF, a file of assembly or a folder of assembly.
+    /// Loads a NEFF, a file of assembly or a folder of assembly. HLO is compiled with the default options.
     pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
         let path = path.as_ref();
         Model::from_neff(Loaded::open(path)?.neff).map_err(|error| error.in_file(path))

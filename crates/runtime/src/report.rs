@@ -49,6 +49,7 @@ impl Model {
             "precision": {
                 "inputs": types(self.inputs()),
                 "outputs": types(self.outputs()),
+                "auto_cast": crate::compile::auto_cast_of(&self.origin.compiler),
                 "arithmetic": "as each instruction declares: float32 inside, rounded to nearest even",
             },
             "evidence": {"weakest": evidence.iter().map(|(level, _)| *level).min().map(|level| level.name()), "rules": rules},

@@ -1,6 +1,7 @@
 //! One file for each command: its arguments, and an `execute` that calls the crates which do the work.
 
 mod asm;
+mod compile;
 mod disasm;
 mod env;
 mod exec;
@@ -16,6 +17,7 @@ use opentrn_tensors::atomic;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Run(run::Run),
+    Compile(compile::Compile),
     Inspect(inspect::Inspect),
     Disasm(disasm::Disasm),
     Asm(asm::Asm),
@@ -27,6 +29,7 @@ impl Command {
     pub fn execute(self) -> Result<(), Error> {
         match self {
             Command::Run(command) => command.execute(),
+            Command::Compile(command) => command.execute(),
             Command::Inspect(command) => command.execute(),
             Command::Disasm(command) => command.execute(),
             Command::Asm(command) => command.execute(),

@@ -5,14 +5,15 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use opentrn_runtime::{Error, Fault, Loaded, Model, Options, Simd, Tensors};
 use opentrn_tensors::atomic;
 
+use super::compile::CompilerFlags;
 use super::{as_paths, save};
 use crate::preview::preview;
 use crate::terminal::{self, Progress};
 
-/// Runs a NEFF or assembly
+/// Runs a NEFF, HLO or assembly
 #[derive(clap::Args)]
 pub struct Run {
-    /// A NEFF, a file of assembly, or a folder that `disasm` wrote
+    /// A NEFF, HLO, a file of assembly, or a folder that `disasm` wrote
     program: PathBuf,
     /// A .safetensors or .npz file, or a folder of .npy files, keyed by the program's tensor names
     #[arg(long, short, value_name = "IN")]
@@ -44,6 +45,8 @@ pub struct Run {
     /// Stop a program that executes more instructions than this
     #[arg(long, value_name = "N")]
     max_steps: Option<u64>,
+    #[command(flatten, next_help_heading = "For HLO")]
+    compiler: CompilerFlags,
 }
 
 fn simd_parser() -> impl TypedValueParser<Value = Simd> {
@@ -54,7 +57,7 @@ fn simd_parser() -> impl TypedValueParser<Value = Simd> {
 
 impl Run {
     pub fn execute(self) -> Result<(), Error> {
-        let Loaded { neff, sources } = Loaded::open(&self.program)?;
+        let Loaded { neff, sources } = self.compiler.open(&self.program)?;
         let model = Model::from_neff(neff).map_err(|error| error.in_file(&self.program))?;
         let mut read = as_paths(&sources);
         read.extend(self.inputs.as_deref());

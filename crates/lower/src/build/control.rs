@@ -1,0 +1,112 @@
+//! Loops and branches on run-time values.
+
+use std::ops::Range;
+
+use opentrn_hlo::{
+    ArrayShape, Computation, ComputationId, Direction, ElementType, Instruction, InstructionId, Op, Result, Shape,
+};
+use rustc_hash::FxHashMap;
+
+use super::array::Array;
+use super::{Builder, Leaves};
+use crate::nest::{Access, Home, NodeOp, Step};
+
+/// Where each part of a tuple starts among its leaves. Kept, because a loop's state can have thousands of parts.
+#[derive(Default)]
+pub struct LeafOffsets(FxHashMap<InstructionId, Vec<usize>>);
+
+impl LeafOffsets {
+    /// The leaves of its operand that a `get-tuple-element` gives.
+    pub fn of(&mut self, computation: &Computation, instruction: &Instruction) -> Range<usize> {
+        let tuple = instruction.operands[0];
+        let (Op::GetTupleElement(index), Shape::Tuple(parts)) = (&instruction.op, &computation[tuple].shape) else {
+            return 0..0;
+        };
+        let starts = self.0.entry(tuple).or_insert_with(|| {
+            let mut starts = vec![0];
+            parts.iter().for_each(|part| starts.push(starts[starts.len() - 1] + part.leaf_count()));
+            starts
+        });
+        starts[*index]..starts[index + 1]
+    }
+}
+
+/// For each leaf of a loop's state, whether the body hands it on untouched.
+fn invariant_leaves(body: &Computation) -> Vec<bool> {
+    let mut offsets = LeafOffsets::default();
+    let mut sources: Vec<Vec<Option<usize>>> = Vec::with_capacity(body.instructions.len());
+    for (_, instruction) in body.iter() {
+        let mut operands = instruction.operands.iter().map(|operand| &sources[operand.index()]);
+        let leaves = match (&instruction.op, instruction.shape.leaf_count()) {
+            (Op::Parameter(_), count) => (0..count).map(Some).collect(),
+            (Op::Tuple, _) => operands.flatten().copied().collect(),
+            (Op::GetTupleElement(_), _) => {
+                operands.next().map_or(Vec::new(), |tuple| tuple[offsets.of(body, instruction)].to_vec())
+            }
+            (_, count) => vec![None; count],
+        };
+        sources.push(leaves);
+    }
+    sources[body.root.index()].iter().enumerate().map(|(leaf, &source)| source == Some(leaf)).collect()
+}
+
+impl Builder<'_> {
+    pub(super) fn while_loop(
+        &mut self,
+        condition: ComputationId,
+        body: ComputationId,
+        init: &[Array],
+    ) -> Result<Leaves> {
+        let (module, own) = (self.module, (self.current, self.origin()));
+        let variable = |(x, invariant): (&Array, bool)| if invariant { x.clone() } else { self.pack_row_major(x) };
+        let state: Leaves = init.iter().zip(invariant_leaves(&module[body])).map(variable).collect();
+
+        self.program.steps.push(Step::Loop);
+        let verdict = self.computation(&module[condition], &state)?;
+        (self.current, self.origin) = own;
+        let flag = self.flag(&verdict[0]);
+        self.program.steps.push(Step::While(flag));
+        let next = self.computation(&module[body], &state)?;
+        (self.current, self.origin) = own;
+        self.assign_all(state.iter().cloned().zip(next).collect());
+        self.program.steps.push(Step::End);
+        Ok(state)
+    }
+
+    pub(super) fn conditional(
+        &mut self,
+        branches: &[ComputationId],
+        operands: &[&Leaves],
+        shape: &Shape,
+    ) -> Result<Leaves> {
+        let (module, own, selector) = (self.module, (self.current, self.origin()), &operands[0][0]);
+        let results: Leaves = shape.leaves().into_iter().map(|leaf| self.row_major(Home::Temporary, leaf)).collect();
+        for (number, (&branch, arguments)) in branches.iter().zip(&operands[1..]).enumerate() {
+            let is_last = number + 1 == branches.len();
+            if !is_last {
+                let mut taken = selector.clone();
+                if selector.element != ElementType::Pred {
+                    let (number, pred) = (Array::splat(selector.element, number as u32, &[]), ElementType::Pred);
+                    taken = self.elementwise(
+                        NodeOp::Compare(Direction::Eq),
+                        &ArrayShape::scalar(pred),
+                        &[selector, &number],
+                    );
+                }
+                let flag = self.flag(&taken);
+                self.program.steps.push(Step::If(flag));
+            }
+            let values = self.computation(&module[branch], arguments)?;
+            (self.current, self.origin) = own;
+            results.iter().zip(&values).for_each(|(result, value)| self.copy(result, value));
+            self.program.steps.extend((!is_last).then_some(Step::Else));
+        }
+        self.program.steps.extend(vec![Step::End; branches.len() - 1]);
+        Ok(results)
+    }
+
+    fn flag(&mut self, predicate: &Array) -> Access {
+        let flag = self.convert(predicate, ElementType::S32);
+        self.strided(&flag)
+    }
+}

@@ -1,0 +1,175 @@
+//! Core HLO to the loop IR: one nest for each operation that computes, and a choice of layout for its result.
+
+mod array;
+mod control;
+mod elementwise;
+mod indexed;
+mod movement;
+mod product;
+mod reduce;
+
+use opentrn_backend::ir::Origin;
+use opentrn_hlo::{ArrayShape, Computation, ElementType, Error, Instruction, Literal, Module, Op, Port, Result, Shape};
+
+use crate::nest::{Buffer, BufferId, Home, Nest, NodeOp, Program, Step};
+use array::{Array, Source, factors};
+
+/// A value's arrays, depth first.
+type Leaves = Vec<Array>;
+
+struct Builder<'a> {
+    module: &'a Module,
+    program: Program,
+    /// The instruction being built, and its number among the origins once it has one.
+    current: Option<&'a Instruction>,
+    origin: u32,
+}
+
+/// `module` has passed [`crate::core::check`]. `outputs` says which of its results alias an input.
+pub fn build(module: &Module, outputs: &[Port]) -> Result<Program> {
+    let mut builder = Builder { module, program: Program::default(), current: None, origin: 0 };
+    let entry = module.entry();
+    let mut homes = Vec::new();
+    let leaves = entry.parameters.iter().flat_map(|&parameter| entry[parameter].shape.leaves());
+    homes.extend(leaves.enumerate().map(|(number, shape)| (Home::Input(number), shape)));
+    for (number, port) in outputs.iter().enumerate() {
+        if let Some(input) = port.aliased_input {
+            homes[input].0 = Home::Aliased(number);
+        }
+    }
+    let inputs: Leaves = homes.into_iter().map(|(home, shape)| builder.row_major(home, shape)).collect();
+    let results = builder.computation(entry, &inputs)?;
+
+    builder.enter(&entry[entry.root]);
+    let mut updates = Vec::new();
+    for (number, ((result, shape), port)) in results.into_iter().zip(entry.result().leaves()).zip(outputs).enumerate() {
+        match port.aliased_input {
+            Some(input) => updates.push((Array { element: shape.element, ..inputs[input].clone() }, result)),
+            None => {
+                let output = builder.row_major(Home::Output(number), shape);
+                builder.copy(&output, &result);
+            }
+        }
+    }
+    builder.assign_all(updates);
+    Ok(builder.program)
+}
+
+impl<'a> Builder<'a> {
+    /// `arguments` holds the leaves of all parameters.
+    fn computation(&mut self, computation: &'a Computation, mut arguments: &[Array]) -> Result<Leaves> {
+        let mut values: Vec<Leaves> = vec![Vec::new(); computation.instructions.len()];
+        for &parameter in &computation.parameters {
+            let (own, rest) = arguments.split_at(computation[parameter].shape.leaf_count());
+            (values[parameter.index()], arguments) = (own.to_vec(), rest);
+        }
+        let (live, mut offsets) = (computation.live(), control::LeafOffsets::default());
+        for (id, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
+            self.enter(instruction);
+            let operands: Vec<&Leaves> = instruction.operands.iter().map(|operand| &values[operand.index()]).collect();
+            let value = match (&instruction.op, &instruction.shape) {
+                (Op::Parameter(_), _) => continue,
+                (Op::Tuple, _) => Ok(operands.into_iter().flatten().cloned().collect()),
+                (Op::GetTupleElement(_), _) => Ok(operands[0][offsets.of(computation, instruction)].to_vec()),
+                (Op::While { condition, body }, _) => self.while_loop(*condition, *body, operands[0]),
+                (Op::Conditional { branches }, shape) => self.conditional(branches, &operands, shape),
+                (_, Shape::Array(shape)) if shape.count() == 0 => Ok(vec![Array::splat(shape.element, 0, &shape.dims)]),
+                (op, Shape::Array(shape)) => {
+                    let operands: Vec<&Array> = operands.iter().filter_map(|leaves| leaves.first()).collect();
+                    self.array(op, shape, &operands).map(|array| vec![array])
+                }
+                (op, _) => Err(not_core(op)),
+            };
+            values[id.index()] = value.map_err(|error| error.at(computation, instruction))?;
+        }
+        Ok(std::mem::take(&mut values[computation.root.index()]))
+    }
+
+    /// An operation whose result is one array, and not empty.
+    fn array(&mut self, op: &Op, shape: &ArrayShape, operands: &[&Array]) -> Result<Array> {
+        let (element, sizes) = (shape.element, &shape.dims[..]);
+        Ok(match (op, operands) {
+            (Op::Constant(literal), []) => self.constant(literal),
+            (Op::Iota { dimension }, []) => {
+                let mut dims = Array::splat(element, 0, sizes).dims;
+                dims[*dimension] = factors(sizes[*dimension], 1);
+                Array { source: Source::Iota, element, offset: 0, dims }
+            }
+            (Op::Unary(op), _) => self.elementwise(NodeOp::Unary(*op), shape, operands),
+            (Op::Binary(op), _) => self.elementwise(NodeOp::Binary(*op), shape, operands),
+            (Op::Compare { direction, .. }, _) => self.elementwise(NodeOp::Compare(*direction), shape, operands),
+            (Op::Select, _) => self.elementwise(NodeOp::Select, shape, operands),
+            (Op::Convert, &[x]) => self.convert(x, element),
+            (Op::BitcastConvert, [x]) => self.bitcast(x, element),
+            (Op::Broadcast { dimensions }, [x]) => x.broadcast(sizes, dimensions),
+            (Op::Transpose { permutation }, [x]) => x.transpose(permutation),
+            (Op::Reverse { dimensions }, &[x]) => x.clone().reverse(dimensions),
+            (Op::Reshape, [x]) => self.view(x, |x| x.reshape(sizes)),
+            (Op::Slice(slices), [x]) => self.view(x, |x| x.slice(slices)),
+            (Op::Pad(edges), [x, fill]) => self.pad(x, fill, edges),
+            (Op::Concatenate { dimension }, _) => self.concatenate(operands, *dimension),
+            (Op::Dot(dims), [lhs, rhs]) => self.dot(lhs, rhs, dims, shape),
+            (Op::Convolution(convolution), [input, kernel]) => self.convolution(input, kernel, convolution, shape),
+            (Op::Reduce { dimensions, reducer }, [x, init]) => {
+                self.reduce(x, init, dimensions, self.reducer(*reducer)?)
+            }
+            (Op::ReduceWindow { window, reducer }, [x, init]) => {
+                self.reduce_window(x, init, window, self.reducer(*reducer)?, sizes)
+            }
+            (Op::Gather(_), [table, starts]) => self.gather(table, starts, shape),
+            (Op::Scatter(_), [table, starts, updates]) => self.scatter(table, starts, updates),
+            _ => return Err(not_core(op)),
+        })
+    }
+
+    fn constant(&mut self, literal: &Literal) -> Array {
+        let shape = literal.shape();
+        match literal.splat() {
+            Some(scalar) => Array::splat(shape.element, scalar.bits_at(0) as u32, &shape.dims),
+            None => self.row_major(Home::Constant(literal.clone()), shape),
+        }
+    }
+
+    fn enter(&mut self, instruction: &'a Instruction) {
+        (self.current, self.origin) = (Some(instruction), 0);
+    }
+
+    fn origin(&mut self) -> u32 {
+        if let (0, Some(instruction)) = (self.origin, self.current) {
+            let source = instruction.metadata.as_deref();
+            self.program.origins.push(Origin {
+                name: instruction.name.to_string(),
+                kind: instruction.op.name().to_owned(),
+                file: source.map(|source| source.source_file.clone()).unwrap_or_default(),
+                line: source.map_or(0, |source| source.source_line),
+            });
+            self.origin = self.program.origins.len() as u32;
+        }
+        self.origin
+    }
+
+    fn buffer(&mut self, home: Home, bytes: usize) -> BufferId {
+        self.program.buffers.push(Buffer { home, bytes });
+        self.program.buffers.len() - 1
+    }
+
+    fn row_major(&mut self, home: Home, shape: &ArrayShape) -> Array {
+        let order: Vec<usize> = (0..shape.rank()).collect();
+        Array::packed(self.buffer(home, shape.bytes()), shape.element, &shape.dims, &order)
+    }
+
+    /// A new array that is packed in `order`, outermost dimension first.
+    fn temporary(&mut self, element: ElementType, sizes: &[usize], order: &[usize]) -> Array {
+        let buffer = self.buffer(Home::Temporary, sizes.iter().product::<usize>() * element.bytes());
+        Array::packed(buffer, element, sizes, order)
+    }
+
+    fn emit(&mut self, mut nest: Nest) {
+        nest.simplify_axes();
+        self.program.steps.push(Step::Nest(nest));
+    }
+}
+
+fn not_core(op: &Op) -> Error {
+    Error::unsupported(format!("this form of {} cannot be compiled", op.name()))
+}

@@ -1,0 +1,291 @@
+//! The loop IR, between HLO and the kernel IR: a list of loop nests over flat buffers.
+//!
+//! A nest is a box of axes and a graph of scalar operations. It reaches memory only through affine accesses, so
+//! transposes, slices, broadcasts and most reshapes are strides and cost nothing. Nothing here knows of partitions
+//! or of where a buffer is kept.
+
+mod axes;
+mod parse;
+mod print;
+mod slide;
+mod verify;
+
+use opentrn_backend::ir::Origin;
+use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
+use smallvec::SmallVec;
+
+pub use verify::verify;
+
+/// One item for each axis.
+pub type PerAxis<T> = SmallVec<[T; 6]>;
+pub type BufferId = usize;
+pub type NodeId = usize;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    pub buffers: Vec<Buffer>,
+    pub steps: Vec<Step>,
+    /// What [`Node::origin`] counts in, from 1; 0 is unknown.
+    pub origins: Vec<Origin>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub home: Home,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Home {
+    Temporary,
+    Constant(Literal),
+    Input(usize),
+    Output(usize),
+    /// An output that starts with the contents of the input that it aliases.
+    Aliased(usize),
+}
+
+impl Home {
+    /// Whether the caller sees what is written here.
+    pub fn is_result(&self) -> bool {
+        matches!(self, Home::Output(_) | Home::Aliased(_))
+    }
+}
+
+/// Control flow is flat, and means what it does in the kernel IR. A condition is one `s32`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Nest(Nest),
+    Gather(Indexed),
+    Scatter(Indexed),
+    Loop,
+    While(Access),
+    If(Access),
+    Else,
+    End,
+}
+
+/// Moves `count` runs of `length` elements between `runs`, and `table` at the offsets in `starts`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Indexed {
+    pub count: usize,
+    pub length: usize,
+    /// Without axes: the place of offset 0.
+    pub table: Access,
+    /// Over `[count]`.
+    pub starts: Access,
+    /// Over `[count, length]`.
+    pub runs: Access,
+    pub origin: u32,
+}
+
+/// All loads happen before any store. A store has stride 0 on the axes that its value does not depend on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Nest {
+    pub axes: PerAxis<Axis>,
+    /// Operands come before their users.
+    pub nodes: Vec<Node>,
+    pub stores: Vec<Store>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    pub size: usize,
+    pub kind: AxisKind,
+    /// For an output position or a tap of a convolution, its place in [`Product::slides`].
+    pub slide: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AxisKind {
+    /// For a product, a batch axis.
+    Plain,
+    /// Every reduction and product in the nest sums over all axes of this kind.
+    Reduced,
+    /// Only a product's stationary operand depends on it.
+    Row,
+    /// Only a product's moving operand depends on it.
+    Column,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub op: NodeOp,
+    pub element: ElementType,
+    pub operands: SmallVec<[NodeId; 3]>,
+    pub origin: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeOp {
+    Load(Access),
+    /// An element's bits.
+    Constant(u32),
+    Iota(Affine),
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    Compare(Direction),
+    Select,
+    Convert,
+    /// Between types of one width.
+    Bitcast,
+    /// In fp32, whatever the operand's type.
+    Reduce(BinaryOp),
+    /// On the tensor engine, with an fp32 result. A nest has at most one, and then no `Reduce`.
+    Product(Box<Product>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Product {
+    pub stationary: Access,
+    /// Has stride 0 on the axes of slides, which say where it is read instead.
+    pub moving: Access,
+    pub slides: Vec<Slide>,
+}
+
+/// A spatial dimension of a convolution's input. Taps that fall on padding add nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slide {
+    pub size: usize,
+    pub stride: i64,
+    pub window: WindowDim,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Store {
+    pub value: NodeId,
+    pub to: Access,
+}
+
+/// `offset` plus the sum of each axis's index times its stride.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Affine {
+    pub offset: i64,
+    pub strides: PerAxis<i64>,
+}
+
+/// Places in a buffer, counted in elements of `element`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub buffer: BufferId,
+    pub element: ElementType,
+    pub at: Affine,
+}
+
+impl Axis {
+    pub fn new(size: usize, kind: AxisKind) -> Axis {
+        Axis { size, kind, slide: None }
+    }
+
+    pub fn is_reduced(&self) -> bool {
+        self.kind == AxisKind::Reduced
+    }
+}
+
+impl Access {
+    /// Whether both reach the same bytes at each index.
+    pub fn coincides(&self, other: &Access) -> bool {
+        self.buffer == other.buffer && self.element.bytes() == other.element.bytes() && self.at == other.at
+    }
+}
+
+impl Node {
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        let pair = match &self.op {
+            NodeOp::Load(access) => [Some(access), None],
+            NodeOp::Product(product) => [Some(&product.stationary), Some(&product.moving)],
+            _ => [None, None],
+        };
+        pair.into_iter().flatten()
+    }
+
+    fn loads_mut(&mut self) -> impl Iterator<Item = &mut Access> {
+        let pair = match &mut self.op {
+            NodeOp::Load(access) => [Some(access), None],
+            NodeOp::Product(product) => [Some(&mut product.stationary), Some(&mut product.moving)],
+            _ => [None, None],
+        };
+        pair.into_iter().flatten()
+    }
+}
+
+impl Nest {
+    pub fn push(&mut self, op: NodeOp, element: ElementType, operands: &[NodeId], origin: u32) -> NodeId {
+        self.nodes.push(Node { op, element, operands: operands.into(), origin });
+        self.nodes.len() - 1
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.nodes.iter().flat_map(Node::loads)
+    }
+
+    /// The stores, then the loads.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        self.stores.iter().map(|store| &store.to).chain(self.loads())
+    }
+
+    fn accesses_mut(&mut self) -> impl Iterator<Item = &mut Access> {
+        self.stores.iter_mut().map(|store| &mut store.to).chain(self.nodes.iter_mut().flat_map(Node::loads_mut))
+    }
+
+    pub fn product(&self) -> Option<(NodeId, &Product)> {
+        self.nodes.iter().enumerate().find_map(|(id, node)| match &node.op {
+            NodeOp::Product(product) => Some((id, &**product)),
+            _ => None,
+        })
+    }
+
+    /// Where it reads and where it writes, if all that it does is copy.
+    pub fn as_copy(&self) -> Option<(&Access, &Access)> {
+        match (&self.nodes[..], &self.stores[..]) {
+            ([Node { op: NodeOp::Load(from), .. }], [store]) => Some((from, &store.to)),
+            _ => None,
+        }
+    }
+
+    /// The product of the sizes of the axes that pass `test`.
+    pub fn extent(&self, test: impl Fn(&Axis) -> bool) -> usize {
+        self.axes.iter().filter(|axis| test(axis)).map(|axis| axis.size).product()
+    }
+
+    /// How many points of the nest an access tells apart.
+    pub fn reach(&self, at: &Affine) -> usize {
+        self.axes.iter().zip(&at.strides).filter(|(_, stride)| **stride != 0).map(|(axis, _)| axis.size).product()
+    }
+}
+
+impl Step {
+    /// Calls `visit` with each access, and whether it writes.
+    pub fn for_each_access(&self, mut visit: impl FnMut(&Access, bool)) {
+        match self {
+            Step::Nest(nest) => {
+                nest.loads().for_each(|access| visit(access, false));
+                nest.stores.iter().for_each(|store| visit(&store.to, true));
+            }
+            Step::Gather(indexed) | Step::Scatter(indexed) => {
+                let gathers = matches!(self, Step::Gather(_));
+                visit(&indexed.starts, false);
+                visit(&indexed.table, !gathers);
+                visit(&indexed.runs, gathers);
+            }
+            Step::While(condition) | Step::If(condition) => visit(condition, false),
+            Step::Loop | Step::Else | Step::End => {}
+        }
+    }
+
+    pub fn rename_buffers(&mut self, rename: impl Fn(BufferId) -> BufferId) {
+        let visit = |access: &mut Access| access.buffer = rename(access.buffer);
+        match self {
+            Step::Nest(nest) => nest.accesses_mut().for_each(visit),
+            Step::Gather(indexed) | Step::Scatter(indexed) => {
+                [&mut indexed.starts, &mut indexed.table, &mut indexed.runs].into_iter().for_each(visit);
+            }
+            Step::While(condition) | Step::If(condition) => visit(condition),
+            Step::Loop | Step::Else | Step::End => {}
+        }
+    }
+
+    pub fn is_control(&self) -> bool {
+        !matches!(self, Step::Nest(_) | Step::Gather(_) | Step::Scatter(_))
+    }
+}

@@ -1,0 +1,178 @@
+//! Reads the text form, so that a pass can be tested on a small file.
+
+use std::str::FromStr;
+
+use opentrn_hlo::ArrayShape;
+
+use super::print::AXIS_KINDS;
+use super::*;
+
+type Parsed<T> = Result<T, String>;
+
+impl FromStr for Program {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<Program> {
+        let mut program = Program::default();
+        for (number, line) in text.lines().enumerate() {
+            let code = line.split('#').next().unwrap_or_default();
+            let spaced = code.replace('[', " [ ").replace(']', " ] ").replace([',', ';', '='], " ");
+            let mut words = Words(spaced.split_whitespace().rev().collect());
+            if !words.0.is_empty() {
+                words.line(&mut program).map_err(|why| format!("line {}: {why}", number + 1))?;
+            }
+        }
+        Ok(program)
+    }
+}
+
+/// The rest of a line, last word first.
+struct Words<'a>(Vec<&'a str>);
+
+impl<'a> Words<'a> {
+    fn next(&mut self) -> Parsed<&'a str> {
+        self.0.pop().ok_or_else(|| "the line ends too soon".to_owned())
+    }
+
+    fn take(&mut self, word: &str) -> bool {
+        self.0.pop_if(|next| *next == word).is_some()
+    }
+
+    fn expect(&mut self, word: &str) -> Parsed<&mut Self> {
+        if self.take(word) { Ok(self) } else { Err(format!("expected `{word}`")) }
+    }
+
+    fn read<T>(&mut self, what: &str, read: impl FnOnce(&str) -> Option<T>) -> Parsed<T> {
+        let word = self.next()?;
+        read(word).ok_or_else(|| format!("expected {what}, not `{word}`"))
+    }
+
+    fn number<T: FromStr>(&mut self) -> Parsed<T> {
+        self.read("a number", |word| word.parse().ok())
+    }
+
+    fn id(&mut self, prefix: &str) -> Parsed<usize> {
+        self.read(&format!("`{prefix}` and a number"), |word| word.strip_prefix(prefix)?.parse::<u16>().ok())
+            .map(usize::from)
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        self.expect("[")?;
+        let mut items = Vec::new();
+        while !self.take("]") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn pair(&mut self) -> Parsed<[i64; 2]> {
+        self.list(Self::number)?.try_into().map_err(|_| "expected two numbers".to_owned())
+    }
+
+    fn line(&mut self, program: &mut Program) -> Parsed<()> {
+        match (self.0.last().copied(), program.steps.last_mut()) {
+            (Some("buffer"), _) => {
+                let (id, bytes) = (self.expect("buffer")?.id("b")?, self.number()?);
+                let unused = Buffer { home: Home::Temporary, bytes: 0 };
+                program.buffers.resize(program.buffers.len().max(id + 1), unused);
+                program.buffers[id] = Buffer { home: self.home()?, bytes };
+            }
+            (Some("store"), Some(Step::Nest(nest))) => {
+                let to = self.expect("store")?.access()?;
+                nest.stores.push(Store { value: self.id("v")?, to });
+            }
+            (Some(word), Some(Step::Nest(nest))) if word == format!("v{}", nest.nodes.len()) => {
+                self.next()?;
+                let element = self.read("a type", ElementType::from_name)?;
+                let op = self.node_op(element)?;
+                let operands: Vec<_> = (0..self.0.len()).map(|_| self.id("v")).collect::<Parsed<_>>()?;
+                nest.push(op, element, &operands, 0);
+            }
+            _ => program.steps.push(self.step()?),
+        }
+        self.0.pop().map_or(Ok(()), |word| Err(format!("unexpected `{word}`")))
+    }
+
+    fn home(&mut self) -> Parsed<Home> {
+        Ok(match self.next()? {
+            "temporary" => Home::Temporary,
+            "input" => Home::Input(self.number()?),
+            "output" => Home::Output(self.number()?),
+            "aliased" => Home::Aliased(self.number()?),
+            "constant" => {
+                let bytes: Vec<u8> = self.read("hexadecimal bytes", |word| {
+                    (0..word.len()).step_by(2).map(|at| u8::from_str_radix(word.get(at..at + 2)?, 16).ok()).collect()
+                })?;
+                Home::Constant(Literal::from_slice(ArrayShape::new(ElementType::U8, [bytes.len()]), &bytes))
+            }
+            other => return Err(format!("`{other}` is not a kind of buffer")),
+        })
+    }
+
+    fn step(&mut self) -> Parsed<Step> {
+        Ok(match self.next()? {
+            "nest" => Step::Nest(Nest { axes: self.list(Self::axis)?.into(), ..Nest::default() }),
+            "gather" => Step::Gather(self.indexed()?),
+            "scatter" => Step::Scatter(self.indexed()?),
+            "loop" => Step::Loop,
+            "while" => Step::While(self.access()?),
+            "if" => Step::If(self.access()?),
+            "else" => Step::Else,
+            "end" => Step::End,
+            other => return Err(format!("unexpected `{other}`")),
+        })
+    }
+
+    fn indexed(&mut self) -> Parsed<Indexed> {
+        let [count, length] = self.pair()?.map(|size| size as usize);
+        let (table, starts) = (self.expect("table")?.access()?, self.expect("starts")?.access()?);
+        Ok(Indexed { count, length, table, starts, runs: self.expect("runs")?.access()?, origin: 0 })
+    }
+
+    fn axis(&mut self) -> Parsed<Axis> {
+        let kind = AXIS_KINDS.iter().find(|(_, name)| self.take(name)).map_or(AxisKind::Plain, |(kind, _)| *kind);
+        Ok(Axis { size: self.number()?, kind, slide: self.take("slide").then(|| self.number()).transpose()? })
+    }
+
+    fn affine(&mut self) -> Parsed<Affine> {
+        let numbers = self.list(Self::number)?;
+        let (&offset, strides) = numbers.split_first().ok_or("expected an offset")?;
+        Ok(Affine { offset, strides: strides.into() })
+    }
+
+    fn access(&mut self) -> Parsed<Access> {
+        Ok(Access { element: self.read("a type", ElementType::from_name)?, buffer: self.id("b")?, at: self.affine()? })
+    }
+
+    fn node_op(&mut self, element: ElementType) -> Parsed<NodeOp> {
+        Ok(match self.next()? {
+            "load" => NodeOp::Load(Access { element, buffer: self.id("b")?, at: self.affine()? }),
+            "constant" => {
+                NodeOp::Constant(self.read("bits", |word| u32::from_str_radix(word.strip_prefix("0x")?, 16).ok())?)
+            }
+            "iota" => NodeOp::Iota(self.affine()?),
+            "compare" => NodeOp::Compare(self.read("a direction", Direction::from_name)?),
+            "select" => NodeOp::Select,
+            "convert" => NodeOp::Convert,
+            "bitcast" => NodeOp::Bitcast,
+            "reduce" => NodeOp::Reduce(self.read("an operation", BinaryOp::from_name)?),
+            "product" => {
+                let mut product = Product { stationary: self.access()?, moving: self.access()?, slides: Vec::new() };
+                while self.take("slide") {
+                    product.slides.push(self.slide()?);
+                }
+                NodeOp::Product(Box::new(product))
+            }
+            name => (UnaryOp::from_name(name).map(NodeOp::Unary))
+                .or_else(|| BinaryOp::from_name(name).map(NodeOp::Binary))
+                .ok_or_else(|| format!("`{name}` is not an operation"))?,
+        })
+    }
+
+    fn slide(&mut self) -> Parsed<Slide> {
+        let ([size, stride], mut window) = (self.pair()?, WindowDim::of_size(0));
+        (window.stride, window.pad_low) = (self.expect("stride")?.number()?, self.expect("pad")?.number()?);
+        [window.base_dilation, window.window_dilation] = self.expect("dilate")?.pair()?.map(|step| step as usize);
+        Ok(Slide { size: size as usize, stride, window })
+    }
+}

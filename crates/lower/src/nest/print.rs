@@ -1,0 +1,115 @@
+//! The text form. `parse` reads it back, except for origins.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::*;
+
+pub(super) const AXIS_KINDS: [(AxisKind, &str); 4] =
+    [(AxisKind::Plain, ""), (AxisKind::Reduced, "reduced"), (AxisKind::Row, "row"), (AxisKind::Column, "column")];
+
+impl Display for Program {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let mut used = vec![false; self.buffers.len()];
+        self.steps.iter().for_each(|step| step.for_each_access(|access, _| used[access.buffer] = true));
+        for (id, buffer) in self.buffers.iter().enumerate().filter(|(id, _)| used[*id]) {
+            write!(f, "buffer b{id} {} ", buffer.bytes)?;
+            match &buffer.home {
+                Home::Temporary => f.write_str("temporary")?,
+                Home::Input(number) => write!(f, "input {number}")?,
+                Home::Output(number) => write!(f, "output {number}")?,
+                Home::Aliased(number) => write!(f, "aliased {number}")?,
+                Home::Constant(literal) => {
+                    f.write_str("constant ")?;
+                    literal.bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))?;
+                }
+            }
+            writeln!(f)?;
+        }
+        self.steps.iter().try_for_each(|step| self.write_step(f, step))
+    }
+}
+
+impl Program {
+    fn write_step(&self, f: &mut Formatter, step: &Step) -> fmt::Result {
+        match step {
+            Step::Nest(nest) => self.write_nest(f, nest),
+            Step::Gather(Indexed { count, length, table, starts, runs, .. })
+            | Step::Scatter(Indexed { count, length, table, starts, runs, .. }) => {
+                let name = if matches!(step, Step::Gather(_)) { "gather" } else { "scatter" };
+                writeln!(f, "{name} [{count}, {length}] table {table} starts {starts} runs {runs}")
+            }
+            Step::Loop => writeln!(f, "loop"),
+            Step::While(condition) => writeln!(f, "while {condition}"),
+            Step::If(condition) => writeln!(f, "if {condition}"),
+            Step::Else => writeln!(f, "else"),
+            Step::End => writeln!(f, "end"),
+        }
+    }
+
+    fn write_nest(&self, f: &mut Formatter, nest: &Nest) -> fmt::Result {
+        let axes: Vec<_> = nest.axes.iter().map(Axis::to_string).collect();
+        writeln!(f, "nest [{}]", axes.join(", "))?;
+        for (id, node) in nest.nodes.iter().enumerate() {
+            write!(f, "  v{id} = {} {}", node.element, node.op)?;
+            node.operands.iter().try_for_each(|operand| write!(f, " v{operand}"))?;
+            match (node.origin as usize).checked_sub(1).and_then(|origin| self.origins.get(origin)) {
+                Some(origin) if !matches!(node.op, NodeOp::Load(_)) => {
+                    writeln!(f, "  # {}", origin.name.escape_debug())?
+                }
+                _ => writeln!(f)?,
+            }
+        }
+        nest.stores.iter().try_for_each(|store| writeln!(f, "  store {} v{}", store.to, store.value))
+    }
+}
+
+impl Display for Axis {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        if let Some((_, name)) = AXIS_KINDS[1..].iter().find(|(kind, _)| *kind == self.kind) {
+            write!(f, "{name} ")?;
+        }
+        write!(f, "{}", self.size)?;
+        self.slide.map_or(Ok(()), |slide| write!(f, " slide {slide}"))
+    }
+}
+
+impl Display for NodeOp {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            NodeOp::Load(access) => write!(f, "load b{}{}", access.buffer, access.at),
+            NodeOp::Constant(bits) => write!(f, "constant {bits:#x}"),
+            NodeOp::Iota(at) => write!(f, "iota {at}"),
+            NodeOp::Unary(op) => op.fmt(f),
+            NodeOp::Binary(op) => op.fmt(f),
+            NodeOp::Compare(direction) => write!(f, "compare {direction}"),
+            NodeOp::Select => f.write_str("select"),
+            NodeOp::Convert => f.write_str("convert"),
+            NodeOp::Bitcast => f.write_str("bitcast"),
+            NodeOp::Reduce(op) => write!(f, "reduce {op}"),
+            NodeOp::Product(product) => {
+                write!(f, "product {} {}", product.stationary, product.moving)?;
+                product.slides.iter().try_for_each(|Slide { size, stride, window }| {
+                    let WindowDim { pad_low, base_dilation, window_dilation, .. } = window;
+                    write!(f, " slide [{size}, {stride}] stride {} pad {pad_low}", window.stride)?;
+                    write!(f, " dilate [{base_dilation}, {window_dilation}]")
+                })
+            }
+        }
+    }
+}
+
+impl Display for Affine {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "[{}", self.offset)?;
+        for (axis, stride) in self.strides.iter().enumerate() {
+            write!(f, "{} {stride}", if axis == 0 { ";" } else { "," })?;
+        }
+        f.write_str("]")
+    }
+}
+
+impl Display for Access {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{} b{}{}", self.element, self.buffer, self.at)
+    }
+}

@@ -1,0 +1,100 @@
+//! Joins nests, so that a value goes from its producer to its consumers without leaving its tile.
+//!
+//! A nest waits until a later step depends on it. It is then merged into that step if it can be, and otherwise
+//! put just before it. Waiting nests never depend on one another, so any order of them is right.
+
+use super::merge::merge;
+use crate::nest::{Home, Nest, Program, Step};
+
+/// How many steps a nest may wait. The longer it waits, the longer its operands must be kept.
+const PATIENCE: usize = 256;
+
+struct Fuser<'a> {
+    program: &'a mut Program,
+    /// By the position of the last step in each.
+    waiting: Vec<Option<Nest>>,
+    /// For each buffer, nests that were waiting when they read it, or wrote it.
+    readers: Vec<Vec<usize>>,
+    writer: Vec<Option<usize>>,
+    /// For each buffer, how many accesses in the whole program still read it.
+    reads: Vec<usize>,
+}
+
+pub fn run(program: &mut Program) {
+    let (steps, count) = (std::mem::take(&mut program.steps), program.buffers.len());
+    let mut reads = vec![0; count];
+    for step in &steps {
+        step.for_each_access(|access, writes| reads[access.buffer] += usize::from(!writes));
+    }
+    let (readers, writer) = (vec![Vec::new(); count], vec![None; count]);
+    let mut fuser = Fuser { program, waiting: vec![None; steps.len()], readers, writer, reads };
+    let mut oldest = 0;
+    for (at, step) in steps.into_iter().enumerate() {
+        let overdue = if step.is_control() { at } else { at.saturating_sub(PATIENCE).max(oldest) };
+        (std::mem::replace(&mut oldest, overdue)..overdue).for_each(|nest| fuser.release(nest));
+        fuser.add(at, step);
+    }
+    (oldest..fuser.waiting.len()).for_each(|nest| fuser.release(nest));
+}
+
+impl Fuser<'_> {
+    fn add(&mut self, at: usize, step: Step) {
+        let mut earlier = Vec::new();
+        step.for_each_access(|access, writes| {
+            earlier.extend(self.writer[access.buffer]);
+            if writes {
+                earlier.append(&mut self.readers[access.buffer]);
+            }
+        });
+        earlier.sort_unstable();
+        earlier.dedup();
+        let Step::Nest(mut nest) = step else {
+            earlier.into_iter().for_each(|nest| self.release(nest));
+            return self.program.steps.push(step);
+        };
+        for &position in earlier.iter().rev() {
+            let Some(producer) = &self.waiting[position] else { continue };
+            if let Some(merged) = merge(producer, &nest) {
+                merged.loads().for_each(|access| self.reads[access.buffer] += 1);
+                producer.loads().chain(nest.loads()).for_each(|access| self.reads[access.buffer] -= 1);
+                (self.waiting[position], nest) = (None, merged);
+            }
+        }
+        earlier.into_iter().for_each(|nest| self.release(nest));
+        self.prune(&mut nest);
+        nest.loads().for_each(|access| self.readers[access.buffer].push(at));
+        nest.stores.iter().for_each(|store| self.writer[store.to.buffer] = Some(at));
+        let awaited = nest.stores.iter().any(|store| self.reads[store.to.buffer] > 0);
+        self.waiting[at] = Some(nest);
+        if !awaited {
+            self.release(at);
+        }
+    }
+
+    fn release(&mut self, position: usize) {
+        if let Some(nest) = self.waiting[position].take().filter(|nest| !nest.stores.is_empty()) {
+            self.program.steps.push(Step::Nest(nest));
+        }
+    }
+
+    /// Drops the stores that nothing reads, and the nodes that only they needed.
+    fn prune(&mut self, nest: &mut Nest) {
+        let buffers = &self.program.buffers;
+        nest.stores.retain(|store| self.reads[store.to.buffer] > 0 || buffers[store.to.buffer].home != Home::Temporary);
+        let needed = nest.needed(nest.stores.iter().map(|store| store.value), |_| false);
+        if !needed.contains(&false) {
+            return;
+        }
+        let mut new_ids = Vec::with_capacity(needed.len());
+        for (mut node, needed) in std::mem::take(&mut nest.nodes).into_iter().zip(needed) {
+            new_ids.push(nest.nodes.len());
+            if needed {
+                node.operands.iter_mut().for_each(|operand| *operand = new_ids[*operand]);
+                nest.nodes.push(node);
+            } else {
+                node.loads().for_each(|access| self.reads[access.buffer] -= 1);
+            }
+        }
+        nest.stores.iter_mut().for_each(|store| store.value = new_ids[store.value]);
+    }
+}

@@ -1,0 +1,89 @@
+//! How a whole buffer lies in SBUF.
+
+use opentrn_backend::ir::{Dim, Dtype, bytes_of};
+
+use super::patch::{PARTITIONS, Span, Window, dim, dtype, pieces};
+use crate::nest::{Access, BufferId};
+
+/// The buffer's bytes are seen as `[outer, rows, inner]`. Row `r` is in partition `r % 128` of block `r / 128`,
+/// which holds its `outer` runs one after another. With `outer` 1, the last row may be short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub dtype: Dtype,
+    pub bytes: i64,
+    pub outer: i64,
+    pub rows: i64,
+    pub inner: i64,
+}
+
+/// Where a window is in a layout.
+pub struct Located {
+    pub first_row: usize,
+    /// In bytes.
+    pub column: u64,
+    pub free: Vec<Dim>,
+}
+
+impl Layout {
+    /// The layout that has in its partitions what `rows` walks in `access`.
+    pub fn for_access(bytes: usize, access: &Access, rows: Option<Span>) -> Option<Layout> {
+        let (bytes, width) = (bytes as i64, access.element.bytes() as i64);
+        let step = rows.map_or(0, |rows| access.at.strides[rows.axis] * rows.scale as i64 * width);
+        let inner = if step == 0 { bytes } else { step.min(bytes) };
+        let strides = access.at.strides.iter().map(|stride| stride.abs() * width);
+        let period = strides.filter(|&stride| stride > inner).min();
+        let fits =
+            inner > 0 && bytes % width == 0 && period.is_none_or(|period| period % inner == 0 && bytes % period == 0);
+        fits.then(|| Layout {
+            dtype: dtype(access.element),
+            bytes,
+            outer: period.map_or(1, |period| bytes / period),
+            rows: (period.unwrap_or(bytes) + inner - 1) / inner,
+            inner,
+        })
+    }
+
+    /// The bytes that it takes of each partition.
+    pub fn footprint(&self) -> usize {
+        (self.rows as usize).div_ceil(PARTITIONS) * ((self.outer * self.inner) as usize).next_multiple_of(32)
+    }
+
+    /// `None` if the window's rows are not the layout's.
+    pub fn locate(&self, window: &Window) -> Option<Located> {
+        let (width, period) = (window.width(), self.inner * self.rows);
+        let (start, rows) = (window.offset * width, i64::from(window.rows.count));
+        let (first_row, column) = (start % period / self.inner, start % self.inner);
+        if self.inner % width != 0
+            || first_row + rows > self.rows
+            || rows > 1 && i64::from(window.rows.step) * width != self.inner
+        {
+            return None;
+        }
+        let (mut low, mut high, mut free) = (column, column + width, window.free.clone());
+        for one in free.iter_mut().filter(|one| one.step != 0) {
+            let step = i64::from(one.step) * width;
+            if step % period == 0 {
+                one.step = (step / period * self.inner / width) as i32;
+            } else {
+                *(if step < 0 { &mut low } else { &mut high }) += step * i64::from(one.count - 1);
+            }
+        }
+        let column = (start / period * self.inner + column) as u64;
+        (low >= 0 && high <= self.inner).then_some(Located { first_row: first_row as usize, column, free })
+    }
+
+    /// Windows that cover the buffer, each within one block.
+    pub fn cover(&self, buffer: BufferId) -> Vec<Window> {
+        let width = bytes_of(self.dtype) as i64;
+        let (run, whole_rows) = (self.inner / width, self.bytes / self.outer / self.inner);
+        let window = |first: usize, count: usize, length: i64| Window {
+            buffer,
+            dtype: self.dtype,
+            offset: first as i64 * run,
+            rows: dim(count, run),
+            free: vec![dim(self.outer as usize, run * self.rows), dim(length as usize, 1)],
+        };
+        let last = (whole_rows < self.rows).then(|| window(whole_rows as usize, 1, self.bytes % self.inner / width));
+        pieces(whole_rows as usize, PARTITIONS).map(|(first, count)| window(first, count, run)).chain(last).collect()
+    }
+}

@@ -1,0 +1,118 @@
+//! The loop IR to the kernel IR: partitions, tiles, residence in SBUF and instruction selection.
+
+mod cost;
+mod indexed;
+mod layout;
+mod map;
+mod memory;
+mod patch;
+mod pattern;
+mod plan;
+mod product;
+mod route;
+mod select;
+mod transfer;
+mod transpose;
+mod value;
+
+use opentrn_backend::ir::{Builder, Dtype, Op, View};
+use opentrn_hlo::{Error, Result};
+use rustc_hash::FxHashMap;
+
+use crate::nest::{Access, Home, PerAxis, Program, Step};
+use memory::Memory;
+use patch::{PARTITIONS, Patch};
+use product::Tiling;
+
+/// Every tile is an instruction of its own, and a program of this many takes gigabytes to compile.
+const MOST_STATEMENTS: usize = 8_000_000;
+
+struct Tiler<'a> {
+    program: &'a Program,
+    kernel: &'a mut Builder,
+    memory: Memory,
+    wanted_rows: Vec<Option<i64>>,
+    /// Tiles before this one are older than the current nest.
+    first_own_tile: usize,
+    splats: FxHashMap<(Dtype, u32), View>,
+    identities: FxHashMap<Dtype, View>,
+}
+
+/// The kernel's inputs and outputs by position. Empty ones are not declared.
+pub struct Bindings {
+    pub inputs: Vec<Option<View>>,
+    pub outputs: Vec<Option<View>>,
+}
+
+pub fn tile(program: &Program, kernel: &mut Builder, bindings: &Bindings) -> Result<()> {
+    program.origins.iter().for_each(|origin| _ = kernel.origin(origin.clone()));
+    let mut memory = Memory::new(program, kernel.chip().sbuf_bytes as usize / 2);
+    for (id, buffer) in program.buffers.iter().enumerate() {
+        let view = match buffer.home {
+            Home::Input(number) => bindings.inputs[number],
+            Home::Output(number) | Home::Aliased(number) => bindings.outputs[number],
+            Home::Temporary | Home::Constant(_) => None,
+        };
+        view.into_iter().for_each(|view| memory.bind(id, view));
+    }
+    let (wanted_rows, (splats, identities)) = (plan::wanted_rows(program), Default::default());
+    let mut tiler = Tiler { program, kernel, memory, wanted_rows, first_own_tile: 0, splats, identities };
+    program.steps.iter().enumerate().try_for_each(|(at, step)| tiler.step(at, step))
+}
+
+impl Tiler<'_> {
+    fn step(&mut self, at: usize, step: &Step) -> Result<()> {
+        self.begin_step(at);
+        let mut control = None;
+        match step {
+            Step::Nest(nest) => match nest.product() {
+                Some((node, product)) => {
+                    let tiling = Tiling::new(nest, product);
+                    self.check_size(tiling.matmuls(), nest.nodes[node].origin)?;
+                    self.product(&tiling, node);
+                }
+                None => {
+                    let tiles = nest.axes.iter().fold(1, |points, axis| axis.size.saturating_mul(points)) >> 18;
+                    self.check_size(
+                        tiles.saturating_mul(nest.nodes.len()),
+                        nest.nodes.last().map_or(0, |node| node.origin),
+                    )?;
+                    self.map(nest);
+                }
+            },
+            Step::Gather(indexed) => self.indexed(indexed, true),
+            Step::Scatter(indexed) => self.indexed(indexed, false),
+            Step::Loop => control = Some(Op::Loop {}),
+            Step::While(condition) => control = Some(Op::While { condition: self.condition(condition) }),
+            Step::If(condition) => control = Some(Op::If { condition: self.condition(condition) }),
+            Step::Else => control = Some(Op::Else {}),
+            Step::End => control = Some(Op::End {}),
+        }
+        self.end_step();
+        if let Some(op) = control {
+            self.evict_all();
+            self.identities.clear();
+            self.kernel.push(op);
+        }
+        // Cheap to make again, and thousands of them would crowd SBUF.
+        self.splats.clear();
+        Ok(())
+    }
+
+    fn condition(&mut self, condition: &Access) -> View {
+        self.fetch(&Patch { origin: PerAxis::new(), rows: None, free: PerAxis::new() }.window(condition)).run(0, 1)
+    }
+
+    fn check_size(&self, more: usize, origin: u32) -> Result<()> {
+        if self.kernel.kernel().statements.len().saturating_add(more) <= MOST_STATEMENTS {
+            return Ok(());
+        }
+        let message =
+            format!("the program would have over {MOST_STATEMENTS} instructions: split the graph, or use a loop");
+        let mut error = Error::unsupported(message);
+        let origin = &self.kernel.kernel().origins[origin as usize];
+        error.place.push(format!("in   {} = {}(...)", origin.name, origin.kind));
+        error.place.extend((!origin.file.is_empty()).then(|| format!("from {}:{}", origin.file, origin.line)));
+        Err(error)
+    }
+}

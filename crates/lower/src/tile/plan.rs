@@ -1,0 +1,212 @@
+//! Chooses what the partitions hold in a nest without a product, and how large its tiles are.
+
+use opentrn_hlo::BinaryOp;
+
+use super::Tiler;
+use super::cost::{self, Cost};
+use super::patch::{PARTITIONS, Patch, Span, chunks, largest_chunk, pieces};
+use crate::nest::{Access, Axis, AxisKind, Nest, NodeOp, PerAxis, Program, Step};
+
+/// Bytes of each partition for the values that are live at once. The back end keeps a few patches in flight.
+const WORKING_BYTES: usize = 32 << 10;
+const MOST_TILE_ELEMENTS: usize = 2048;
+/// Only a sum can cross partitions in one instruction. Other reductions take a transpose for each result.
+const MOST_TRANSPOSED_RESULTS: usize = 8;
+
+pub struct Plan<'n> {
+    nest: &'n Nest,
+    /// All the whole rows. Each takes `scale` indices of the axis; those left over make a last, short row.
+    pub rows: Option<Span>,
+    /// The axes of the free spans, the reduced ones last.
+    free: PerAxis<usize>,
+    most_elements: usize,
+    /// Whether each tile must hold the reduced axes whole.
+    whole: bool,
+}
+
+impl Plan<'_> {
+    /// The free sizes and largest chunk of rows that take `length` indices of the row axis.
+    fn cut(&self, length: usize) -> (PerAxis<usize>, PerAxis<usize>) {
+        let size = |&axis: &usize| {
+            if self.rows.is_some_and(|rows| rows.axis == axis) { length } else { self.nest.axes[axis].size }
+        };
+        let sizes: PerAxis<usize> = self.free.iter().map(size).collect();
+        let most = self.most_elements.max(if self.whole { self.nest.extent(Axis::is_reduced) } else { 1 });
+        let chunk = largest_chunk(&sizes, |chunk| chunk.iter().product::<usize>() <= most);
+        (sizes, chunk)
+    }
+
+    /// (first index, partitions, indices in each) along the row axis.
+    fn blocks(&self) -> impl Iterator<Item = (usize, usize, usize)> {
+        let Span { count, scale, .. } = self.rows.unwrap_or(Span::new(0, 1));
+        let rest = self.rows.map_or(0, |rows| self.nest.axes[rows.axis].size - count * scale);
+        let whole = pieces(count, PARTITIONS).map(move |(first, count)| (first * scale, count, scale));
+        whole.chain((rest > 0).then_some((count * scale, 1, rest)))
+    }
+
+    fn patch(&self, first: usize, partitions: usize, chunk: impl Iterator<Item = (usize, usize)>) -> Patch {
+        let rows = self.rows.map(|rows| Span { count: partitions, ..rows });
+        let mut patch = Patch { origin: PerAxis::from_elem(0, self.nest.axes.len()), rows, free: PerAxis::new() };
+        rows.into_iter().for_each(|rows| patch.origin[rows.axis] = first);
+        for (&axis, (start, count)) in self.free.iter().zip(chunk) {
+            patch.origin[axis] += start;
+            patch.free.push(Span::new(axis, count));
+        }
+        patch
+    }
+
+    /// All patches, in groups that add to the same results.
+    pub fn groups(&self) -> Vec<Vec<Patch>> {
+        let axes = &self.nest.axes;
+        let kept = self.free.iter().filter(|&&axis| !axes[axis].is_reduced()).count();
+        let rows_reduced = self.rows.is_some_and(|rows| axes[rows.axis].is_reduced());
+        let (mut groups, mut first_chunk): (Vec<Vec<Patch>>, _) = (Vec::new(), None);
+        for (first, partitions, length) in self.blocks() {
+            let (sizes, mut most) = self.cut(length);
+            let base = if rows_reduced { 0 } else { groups.len() };
+            if rows_reduced {
+                let shared: &PerAxis<usize> = first_chunk.get_or_insert(most.clone());
+                most[..kept].copy_from_slice(&shared[..kept]);
+            }
+            let inner = chunks(&sizes[kept..], &most[kept..]);
+            for (number, outer) in chunks(&sizes[..kept], &most[..kept]).iter().enumerate() {
+                groups.resize_with(groups.len().max(base + number + 1), Vec::new);
+                let patches =
+                    inner.iter().map(|inner| self.patch(first, partitions, outer.iter().chain(inner).copied()));
+                groups[base + number].extend(patches);
+            }
+        }
+        groups
+    }
+}
+
+impl Tiler<'_> {
+    pub(super) fn plan<'n>(&self, nest: &'n Nest) -> Plan<'n> {
+        let whole = nest.revisits_reduced_axes();
+        let most_elements = (WORKING_BYTES / 4 / most_live(nest)).clamp(256, MOST_TILE_ELEMENTS);
+        let plan = |rows: Option<Span>| {
+            let mut free: PerAxis<usize> = (0..nest.axes.len()).collect();
+            free.retain(|axis| rows.is_none_or(|rows| rows.axis != *axis || rows.scale > 1));
+            free.sort_by_key(|&axis| nest.axes[axis].is_reduced());
+            Plan { nest, rows, free, most_elements, whole }
+        };
+        let only_sums = nest.nodes.iter().all(|node| !matches!(node.op, NodeOp::Reduce(op) if op != BinaryOp::Add));
+        let crosses = !whole && (only_sums || nest.extent(|axis| !axis.is_reduced()) <= MOST_TRANSPOSED_RESULTS);
+        let axes = (0..nest.axes.len()).filter(|&axis| crosses || !nest.axes[axis].is_reduced());
+        let candidates = axes.flat_map(|axis| {
+            let size = nest.axes[axis].size;
+            self.scales(nest, axis).into_iter().map(move |scale| Some(Span { axis, count: size / scale, scale }))
+        });
+        let plans = [None].into_iter().chain(candidates).map(plan);
+        plans.min_by_key(|plan| self.cost(plan)).unwrap_or_else(|| plan(None))
+    }
+
+    /// How many indices of an axis a row might take: what fills the partitions, or what a buffer's layout suggests.
+    fn scales(&self, nest: &Nest, axis: usize) -> PerAxis<usize> {
+        let size = nest.axes[axis].size;
+        let exact = (PARTITIONS / 4..=PARTITIONS).rev().find(|rows| size.is_multiple_of(*rows));
+        let mut scales = PerAxis::from_slice(&[1, size / exact.unwrap_or(size)]);
+        if exact != Some(PARTITIONS) {
+            scales.extend([size / PARTITIONS, size.div_ceil(PARTITIONS)]);
+        }
+        for access in nest.accesses().filter(|access| access.at.strides[axis] > 0) {
+            let row_bytes =
+                self.memory.layout(access.buffer).map(|layout| layout.inner).or(self.wanted_rows[access.buffer]);
+            let step = access.at.strides[axis] * access.element.bytes() as i64;
+            scales.extend(row_bytes.filter(|bytes| bytes % step == 0).map(|bytes| (bytes / step) as usize));
+        }
+        scales.retain(|scale| (1..size).contains(scale));
+        scales.sort_unstable();
+        scales.dedup();
+        scales
+    }
+
+    fn cost(&self, plan: &Plan) -> Cost {
+        let nest = plan.nest;
+        let instructions = nest.nodes.iter().filter(|node| !node.operands.is_empty()).count().max(1) as Cost;
+        let blocks = plan.rows.map_or(1, |rows| rows.count.div_ceil(PARTITIONS));
+        let samples =
+            plan.blocks().take(1).map(|block| (block, blocks)).chain(plan.blocks().nth(blocks).map(|block| (block, 1)));
+        let mut total = 0;
+        for ((first, partitions, length), repeats) in samples {
+            let (sizes, most) = plan.cut(length);
+            let patch = plan.patch(first, partitions, most.iter().map(|&count| (0, count)));
+            let mut each = instructions * cost::vector(patch.elements());
+            for load in nest.loads() {
+                let mut window = patch.window(load);
+                if window.rows.step < 0 {
+                    window.offset += i64::from(window.rows.step) * (partitions as i64 - 1);
+                    window.rows.step *= -1;
+                    each += partitions.div_ceil(32) as Cost * (cost::dma(1, 1, 0) + cost::vector(patch.elements()));
+                }
+                each += self.route(&window, false).1;
+            }
+            each += nest.stores.iter().map(|store| self.store_cost(plan, &patch, &store.to)).sum::<Cost>();
+            total += each
+                * (repeats * sizes.iter().zip(&most).map(|(size, most)| size.div_ceil(*most)).product::<usize>())
+                    as Cost;
+        }
+        if let Some(rows) = plan.rows.filter(|rows| nest.axes[rows.axis].is_reduced()) {
+            total +=
+                cost::vector(0) + cost::lane_reduce(rows.count.min(PARTITIONS), nest.extent(|axis| !axis.is_reduced()));
+        }
+        total
+    }
+
+    fn store_cost(&self, plan: &Plan, patch: &Patch, to: &Access) -> Cost {
+        let mut window = patch.window(to);
+        window.rows.count = if window.rows.step == 0 { 1 } else { window.rows.count };
+        let Some(layout) = self.would_admit(plan.nest, to, true, plan.rows) else { return self.route(&window, true).1 };
+        // A layout that its readers do not expect sends the buffer through HBM later.
+        let expected = match self.wanted_rows[to.buffer] {
+            Some(bytes) => bytes == layout.inner,
+            None => layout.outer == 1 || layout.inner > window.width(),
+        };
+        if expected { 0 } else { 2 * self.hbm_route(&window, true).1 }
+    }
+}
+
+/// The most values that are live at once.
+fn most_live(nest: &Nest) -> usize {
+    let mut live = vec![false; nest.nodes.len()];
+    nest.stores.iter().for_each(|store| live[store.value] = true);
+    let (mut count, mut most) = (nest.stores.len(), 1);
+    for node in nest.nodes.iter().rev().filter(|node| !matches!(node.op, NodeOp::Constant(_))) {
+        let tiles = node.operands.iter().filter(|&&operand| !matches!(nest.nodes[operand].op, NodeOp::Constant(_)));
+        count += tiles.filter(|&&operand| !std::mem::replace(&mut live[operand], true)).count();
+        most = most.max(count);
+        count = count.saturating_sub(1);
+    }
+    most
+}
+
+/// For each buffer, the bytes in a row that would suit the first product or reduction that reads it.
+pub fn wanted_rows(program: &Program) -> Vec<Option<i64>> {
+    let mut wanted = vec![None; program.buffers.len()];
+    for nest in
+        program.steps.iter().rev().filter_map(|step| if let Step::Nest(nest) = step { Some(nest) } else { None })
+    {
+        let operands: Vec<&Access> = match nest.product() {
+            Some((_, product)) => vec![&product.stationary, &product.moving],
+            None => nest.loads().filter(|load| nest.sweeps(&load.at)).collect(),
+        };
+        for access in operands {
+            let strides = &access.at.strides;
+            let longest = |test: &dyn Fn(&Axis) -> bool| {
+                let axes = nest
+                    .axes
+                    .iter()
+                    .zip(strides)
+                    .filter(|(axis, stride)| test(axis) && axis.slide.is_none() && **stride > 1);
+                axes.max_by_key(|(axis, _)| axis.size).map(|(_, stride)| stride * access.element.bytes() as i64)
+            };
+            // A product wants its depth in the partitions, or else something that it can transpose with it.
+            let rows = match nest.product() {
+                Some(_) => longest(&Axis::is_reduced).or_else(|| longest(&|axis| axis.kind != AxisKind::Plain)),
+                None => longest(&|axis| !axis.is_reduced() && axis.size <= 8 * PARTITIONS),
+            };
+            wanted[access.buffer] = rows.or(wanted[access.buffer]);
+        }
+    }
+    wanted
+}

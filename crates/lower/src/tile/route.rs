@@ -1,0 +1,119 @@
+//! The ways between a buffer and a tile, and what each costs.
+
+use opentrn_backend::ir::Dim;
+
+use super::Tiler;
+use super::cost::{self, Cost};
+use super::patch::{PARTITIONS, Window};
+use super::pattern::moves;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// Engines reach it where it is.
+    InPlace,
+    /// It is in SBUF, but starts at another partition.
+    Shifted,
+    Dma,
+    /// This free loop is moved as the partitions, and the tensor engine exchanges the two. One past the last loop
+    /// stands for a loop that runs once.
+    Transposed(usize),
+}
+
+/// A partition's share of a window, as contiguous runs laid end to end in a tile.
+pub struct Runs {
+    /// The loops on the far side, outermost first. The last is the run.
+    pub far: Vec<Dim>,
+    /// The window's own loops, within the tile.
+    pub near: Vec<Dim>,
+}
+
+/// A load reads through gaps up to this size, since a new run would cost more.
+const SMALL_GAP_BYTES: i64 = 128;
+const MOST_PADDED_BYTES: i64 = 24 << 10;
+
+impl Runs {
+    /// No step is negative. Unless `exact`, runs may take in elements that the window skips.
+    pub fn new(free: &[Dim], width: i64, exact: bool) -> Runs {
+        let mut order: Vec<usize> = (0..free.len()).filter(|&place| moves(&free[place])).collect();
+        order.sort_by_key(|&place| free[place].step);
+        let mut rest: i64 = order.iter().map(|&place| i64::from(free[place].count)).product();
+        let most = (2 * rest).max(MOST_PADDED_BYTES / width);
+        let (mut near, mut far, mut run, mut elements) = (free.to_vec(), Vec::new(), 1, 1);
+        for place in order {
+            let (count, step) = (i64::from(free[place].count), i64::from(free[place].step));
+            let longer = run + (count - 1) * step;
+            rest /= count;
+            if far.is_empty()
+                && (step == run || !exact && (step - run) * width <= SMALL_GAP_BYTES && longer * rest <= most)
+            {
+                (run, elements) = (longer, longer);
+            } else {
+                far.insert(0, free[place]);
+                near[place].step = elements as i32;
+                elements *= count;
+            }
+        }
+        far.push(Dim::new(run as u32, 1));
+        Runs { far, near }
+    }
+
+    pub fn elements(&self) -> usize {
+        self.far.iter().map(|dim| dim.count as usize).product()
+    }
+}
+
+pub fn forwards(free: &[Dim]) -> Vec<Dim> {
+    free.iter().map(|dim| Dim::new(dim.count, dim.step.abs())).collect()
+}
+
+fn dma_cost(window: &Window, writes: bool) -> Cost {
+    let runs = Runs::new(&forwards(&window.free), window.width(), writes);
+    let run = runs.far.last().map_or(1, |run| run.count as usize);
+    let partitions = if writes && window.rows.step == 0 { 1 } else { window.rows.count as usize };
+    cost::dma(partitions, runs.elements() / run, run * window.width() as usize)
+}
+
+impl Tiler<'_> {
+    pub(super) fn route(&self, window: &Window, writes: bool) -> (Route, Cost) {
+        if let Some(best) = self.best_route(window, |window| self.resident_route(window, writes)) {
+            return best;
+        }
+        let (route, cost) = self.hbm_route(window, writes);
+        (route, if self.memory.is_unsaved(window.buffer) { 3 * cost } else { cost })
+    }
+
+    pub(super) fn hbm_route(&self, window: &Window, writes: bool) -> (Route, Cost) {
+        self.best_route(window, |window| Some((Route::Dma, dma_cost(window, writes)))).unwrap_or((Route::Dma, 0))
+    }
+
+    pub(super) fn resident_route(&self, window: &Window, writes: bool) -> Option<(Route, Cost)> {
+        let aligned = self.memory.layout(window.buffer)?.locate(window)?.first_row % PARTITIONS == 0;
+        Some(if aligned { (Route::InPlace, 0) } else { (Route::Shifted, dma_cost(window, writes)) })
+    }
+
+    /// The cheapest of `direct`, and `direct` with a transpose.
+    fn best_route(&self, window: &Window, direct: impl Fn(&Window) -> Option<(Route, Cost)>) -> Option<(Route, Cost)> {
+        let mut best = direct(window);
+        let least = cost::dma(1, 1, 0) + cost::vector(0);
+        if best.is_some_and(|(_, cost)| cost <= least) || window.rows.step == 0 && window.rows.count > 1 {
+            return best;
+        }
+        let mut window = window.clone();
+        window.free.push(Dim::new(1, 0));
+        for (place, one) in
+            window.free.iter().enumerate().filter(|(place, one)| moves(one) || place + 1 == window.free.len())
+        {
+            let (count, step) = (one.count as usize, i64::from(one.step));
+            let mut swapped = window.swapped(place, 0, count.min(PARTITIONS));
+            swapped.offset += step.min(0) * (count as i64 - 1);
+            swapped.rows.step = swapped.rows.step.abs();
+            let Some((_, moving)) = direct(&swapped) else { continue };
+            let exchange = cost::transpose(self.kernel.chip(), count.min(PARTITIONS), window.width());
+            let cost = count.div_ceil(PARTITIONS) as Cost * (moving + (window.elements() / count) as Cost * exchange);
+            if best.is_none_or(|(_, best)| cost < best) {
+                best = Some((Route::Transposed(place), cost));
+            }
+        }
+        best
+    }
+}

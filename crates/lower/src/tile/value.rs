@@ -1,0 +1,128 @@
+//! Values that may not have been computed yet, so that their one user can absorb them or say where they go.
+
+use opentrn_backend::ir::{AluOp, Dim, Dtype, Function, Op, Reverse, Scalar, bytes_of};
+use smallvec::SmallVec;
+
+use super::Tiler;
+use super::patch::unsigned;
+use super::pattern::{Tile, in_patterns};
+
+/// `x op scalar`, or if `reversed`, `scalar op x`.
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    pub op: AluOp,
+    pub scalar: Scalar,
+    pub reversed: bool,
+}
+
+pub type Links = SmallVec<[Link; 2]>;
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Ready(Tile),
+    Constant(u32),
+    /// The tile's own addresses are the values, and each partition adds the step.
+    Iota(Tile, i32),
+    /// Up to two steps in fp32. With none it is a conversion, which is also how a product leaves PSUM.
+    Chain(Tile, Links),
+    /// Up to two steps on bits.
+    Bits(Tile, Links),
+    Pair(AluOp, Tile, Tile),
+    /// With a scale and a bias.
+    Function(Function, Tile, Scalar, Scalar),
+    /// A predicate, what it picks when true, and what when false.
+    Select(Tile, Tile, Box<Value>),
+}
+
+impl Value {
+    /// Whether it is worked out in fp32 and rounded once, to whatever type its destination has.
+    pub fn rounds_on_write(&self) -> bool {
+        match self {
+            Value::Pair(op, ..) => !op.is_integer(),
+            _ => matches!(self, Value::Chain(..) | Value::Function(..)),
+        }
+    }
+}
+
+impl Tiler<'_> {
+    pub(super) fn compute(&mut self, dst: &Tile, value: &Value) {
+        let typed = |tile: &Tile, dtype: Dtype| tile.clone().typed(dtype);
+        match value {
+            Value::Ready(src) => self.copy(dst, src),
+            Value::Chain(src, links) if links.is_empty() => self.copy(dst, src),
+            Value::Constant(bits) => self.fill(dst, *bits),
+            Value::Iota(values, partition_step) => in_patterns([dst, values], 4, |[dst, values]| {
+                let (base, ramp) = (values.offset as i32, values.dims);
+                self.kernel.push(Op::Iota { dst, base, partition_step: *partition_step, ramp });
+            }),
+            Value::Chain(src, links) => self.tensor_scalar(dst, src, links),
+            Value::Bits(src, links) => {
+                let bits = unsigned(bytes_of(dst.dtype));
+                self.tensor_scalar(&typed(dst, bits), &typed(src, bits), links);
+            }
+            Value::Pair(op, a, b) if op.is_integer() => {
+                self.tensor_tensor(*op, &typed(dst, Dtype::I32), &typed(a, Dtype::I32), &typed(b, Dtype::I32));
+            }
+            Value::Pair(op, a, b) => self.tensor_tensor(*op, dst, a, b),
+            &Value::Function(function, ref src, scale, bias) => {
+                in_patterns([dst, src], 3, |[dst, src]| {
+                    self.kernel.push(Op::Activate { function, dst, src, scale, bias })
+                });
+            }
+            Value::Select(predicate, on_true, on_false) => {
+                self.compute(dst, on_false);
+                in_patterns([dst, predicate, on_true], 3, |[dst, predicate, src]| {
+                    self.kernel.push(Op::CopyPredicated { dst, predicate, src });
+                });
+            }
+        }
+    }
+
+    pub(super) fn tensor_tensor(&mut self, op: AluOp, dst: &Tile, a: &Tile, b: &Tile) {
+        in_patterns([dst, a, b], 3, |[dst, a, b]| self.kernel.tensor_tensor(op, dst, a, b));
+    }
+
+    fn tensor_scalar(&mut self, dst: &Tile, src: &Tile, links: &[Link]) {
+        let nothing = Link { op: AluOp::Bypass, scalar: Scalar::default(), reversed: false };
+        let [first, second] = [0, 1].map(|n| links.get(n).copied().unwrap_or(nothing));
+        let reverse = match (first.reversed, second.reversed) {
+            (false, false) => Reverse::None,
+            (true, false) => Reverse::First,
+            (false, true) => Reverse::Second,
+            (true, true) => Reverse::Both,
+        };
+        let (op0, scalar0, op1, scalar1) = (first.op, first.scalar, second.op, second.scalar);
+        in_patterns([dst, src], 3, |[dst, src]| {
+            self.kernel.push(Op::TensorScalar { dst, src, op0, scalar0, op1, scalar1, reverse });
+        });
+    }
+
+    pub(super) fn reciprocal(&mut self, src: &Tile) -> Tile {
+        let dst = self.tile(Dtype::F32, src.partitions.into(), &src.dims);
+        in_patterns([&dst, src], 4, |[dst, src]| self.kernel.push(Op::Reciprocal { dst, src }));
+        dst
+    }
+
+    /// `function(links(src))`, if the activation engine's own scale and bias can do the links.
+    pub(super) fn absorb(&mut self, function: Function, src: &Tile, links: &[Link]) -> Option<Value> {
+        let (scale, rest) = match links {
+            [Link { op: AluOp::Multiply, scalar, .. }, rest @ ..] => (*scalar, rest),
+            _ => (1.0.into(), links),
+        };
+        let bias = match rest {
+            // Adding +0 would turn -0 into +0.
+            [] => (-0.0).into(),
+            [Link { op: AluOp::Add, scalar, .. }] => *scalar,
+            [Link { op: AluOp::Subtract, scalar, reversed: false }] => match scalar {
+                Scalar::Immediate(word) => Scalar::bits(word.0 ^ (1 << 31)),
+                Scalar::Column(column) => {
+                    let negated = self.kernel.sbuf(Dtype::F32, column.partitions.into(), 1);
+                    self.kernel.tensor_scalar(AluOp::Multiply, negated, column.strided(0, [Dim::new(1, 1)]), -1.0);
+                    negated.column(0).into()
+                }
+            },
+            _ => return None,
+        };
+        Some(Value::Function(function, src.clone(), scale, bias))
+    }
+}

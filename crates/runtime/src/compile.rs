@@ -1,0 +1,70 @@
+//! From HLO to a NEFF.
+
+use std::fmt::Display;
+
+use opentrn_isa::Chip;
+
+use crate::{AutoCast, Error, Fault, Target};
+
+/// Is given a file name for each stage, and the program after it.
+type Dump<'a> = &'a dyn Fn(&str, &dyn Display);
+
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct CompileOptions<'a> {
+    /// trn2 unless set.
+    pub target: Target,
+    pub auto_cast: AutoCast,
+    /// For `--dump-ir`; no stability promise.
+    #[doc(hidden)]
+    pub dump: Option<Dump<'a>>,
+}
+
+impl Default for CompileOptions<'_> {
+    fn default() -> Self {
+        CompileOptions { target: Target::Trn2, auto_cast: AutoCast::None, dump: None }
+    }
+}
+
+#[non_exhaustive]
+pub struct Compiled {
+    /// The file's contents, which [`Model::from_bytes`](crate::Model::from_bytes) loads.
+    pub neff: Vec<u8>,
+    pub warnings: Vec<String>,
+}
+
+/// Follows the compiler's name and version in a NEFF.
+const AUTO_CAST_MARK: &str = " auto-cast=";
+
+/// Compiles an `HloModuleProto` or HLO text. The same input and options always give the same bytes.
+pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> {
+    let chip = Chip::named(options.target.name()).ok_or_else(|| Error::new(Fault::Unsupported, "no such chip"))?;
+    let mut show = |stage: &str, program: &dyn Display| options.dump.iter().for_each(|dump| dump(stage, program));
+    let lowering = opentrn_lower::Options { auto_cast: options.auto_cast };
+    let lowered = opentrn_lower::lower(&opentrn_hlo::read(hlo)?, chip, &lowering, &mut show)?;
+
+    let mut show_kernel = |pass: &str, kernel: &opentrn_backend::ir::Kernel| show(&format!("{pass}.kernel"), kernel);
+    let show_kernel = options.dump.map(|_| &mut show_kernel as opentrn_backend::Show);
+    let mut compiled = opentrn_backend::compile_showing(lowered.kernel, show_kernel).map_err(backend_error)?;
+    compiled.neff.origin.compiler += &format!("{AUTO_CAST_MARK}{}", options.auto_cast.name());
+    Ok(Compiled { neff: compiled.to_bytes().map_err(backend_error)?, warnings: lowered.warnings })
+}
+
+/// `None` for a NEFF that was not compiled from HLO by opentrn.
+pub(crate) fn auto_cast_of(compiler: &str) -> Option<&str> {
+    compiler.split_once(AUTO_CAST_MARK)?.1.split(' ').next()
+}
+
+fn backend_error(error: opentrn_backend::Error) -> Error {
+    match error {
+        opentrn_backend::Error::Invalid(why) => opentrn_lower::our_fault("tile", why).into(),
+        other => Error::new(Fault::Unsupported, other),
+    }
+}
+
+#[doc(hidden)]
+impl From<opentrn_hlo::Error> for Error {
+    fn from(error: opentrn_hlo::Error) -> Error {
+        Error::new(if error.fault == opentrn_hlo::Fault::Malformed { Fault::Input } else { Fault::Unsupported }, error)
+    }
+}
