@@ -98,7 +98,7 @@ macro_rules! integer_fields {
         }
     )*};
 }
-integer_fields!(u8, u16, u32, u64, i16, i32, i64);
+integer_fields!(u8, u16, u32, u64, i8, i16, i32, i64);
 
 impl Field for bool {
     const BYTES: usize = 1;

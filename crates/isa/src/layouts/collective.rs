@@ -21,4 +21,9 @@ layouts! {
     SendReceive { send: bool = 24, peer: u64 = 16, var: u32 = 12, offset: u64 = 48, bytes: u64 = 56 }
     CurrentRank { dst: Register = 18, group: u16 = 12, channel: u16 = 14, iteration: u16 = 16, stream: u16 = 20 }
     GlobalRank { dst: Register = 23, unknown: u32 = 12 }
+    /// Copies to the SBUF of the other core in a group of `cores`.
+    CopyToCore {
+        dst: Tile<3> = 48, dst_type: Dtype = 13, src: Tile<3> = 16, src_type: Dtype = 12, partitions: u8 = 33,
+        cores: CoreGroup = 32,
+    }
 }

@@ -54,4 +54,15 @@ layouts! {
     FunctionCall { name: Name<36> = 12, arguments: u32 = 48 }
     TensorDone { var: u32 = 12, debug_read: bool = 16 }
     Runtime { action: RuntimeAction = 12, library: u32 = 16 }
+    /// Fills or reads `count` shape registers. `data` lists registers, or holds the shapes.
+    MoveShape { mode: ShapeMove = 12, shapes: [u8; 4] = 16, count: u8 = 13, kind: u8 = 14, data: [u8; 32] = 32 }
+    /// Folds `count` words into `dst`, and writes a result other than zero as many times at `write_back`.
+    PollSemaphores {
+        op: AluOp = 14, dst: Register = 13, address: DmaAddress = 16, count: u8 = 12, write_back: DmaAddress = 24,
+    }
+    /// Reads or updates `count` semaphores or events, each through its own register.
+    TestSemaphores {
+        action: SemaphoreAction = 12, semaphores: [u8; 16] = 16, registers: [Register; 16] = 32, count: u8 = 15,
+        update_mode: UpdateMode = 13, threshold: u32 = 48, repeats: u8 = 14, setter: u8 = 52,
+    }
 }

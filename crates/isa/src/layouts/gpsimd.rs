@@ -1,6 +1,6 @@
 //! The kernels of the GPSIMD (Pool) engine.
 
-use crate::field::{both, high, low};
+use crate::field::{bits, both, high, low};
 use crate::*;
 
 layouts! {
@@ -75,4 +75,17 @@ layouts! {
     }
     PoolConfig { action: LibraryAction = 12, cores: u8 = 13, address: u64 = 16, library: u32 = 24, bytes: u32 = 28 }
     JpegDecode { semaphore: u32 = 12, jpeg: u32 = 16, rgb: u32 = 20 }
+    /// Writes pairs of a value and its index. A `test` of `lt` sorts upwards, and `gt` downwards.
+    Sort {
+        test: AluOp = 15, dst: Tile<2> = 24, dst_type: Dtype = high(14), src: Tile<1> = 16, src_type: Dtype = low(14),
+        partitions: u8 = 12, index_offset: Scalar = both(36, 13), stable: bool = 40,
+    }
+    SequenceBounds {
+        dst: Tile<3> = 32, dst_type: Dtype = 15, src: Tile<3> = 16, src_type: Dtype = 14, partitions: u8 = 12,
+    }
+    /// The loaded library gives `function` and `operands` their meaning. A port is 16 partitions; 0 stands for 8.
+    Extended {
+        function: u8 = 12, reads: bool = bits(13, 0, 1), writes: bool = bits(13, 2, 1), ports: u8 = bits(13, 3, 3),
+        operands: [u16; 25] = 14,
+    }
 }

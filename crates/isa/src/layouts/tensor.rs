@@ -54,4 +54,32 @@ layouts! {
         dst: Tile<1> = 44, dtype: Dtype = 32, partitions: u8 = 34, count: u32 = 28, negate: bool = 33,
     }
     LoadNamedTables { set: Name<32> = 12 }
+    /// Loads or saves the seeds with which PSUM rounds stochastically.
+    RoundingSeeds {
+        action: SeedAction = 33, dst: Tile<2> = 36, src: Tile<2> = 12, identity: Tile<1> = 24,
+        identity_type: Dtype = 32, rows: u8 = 34, columns: u8 = 35,
+    }
+    /// An MX operand is `count` packed elements, walked with a `step` of 1 or -1, and their blocks' `scales`.
+    LoadWeightsMx {
+        src: Address = 16, count: u16 = 24, step: i8 = 26, scales: Address = 20, scale_partition: u8 = 27,
+        dtype: Dtype = 32, rows: u8 = 38, columns: u8 = 39, row_groups: u8 = 44, column_groups: u8 = 45,
+    }
+    MatmulMx {
+        dst: Tile<3> = 48, dst_type: Dtype = 40, src: Address = 16, count: u16 = 24, step: i8 = 26,
+        scales: Address = 20, scale_partition: u8 = 27, dtype: Dtype = 32, rows: u8 = 38, columns: u8 = 39,
+        begin: bool = bits(43, 0, 1), end: bool = bits(43, 1, 1), begin_adding: bool = bits(43, 2, 1),
+        row_groups: u8 = 44, column_groups: u8 = 45, zero_banks: ZeroRegion = 47,
+    }
+    /// The table that widens 4-bit inputs. With a `cptc` `table_type`, it sets up GPSIMD's decompression instead.
+    LoadConversionTable {
+        src: Tile<2> = 16, dtype: Dtype = 32, table_type: Dtype = 47, rows: u8 = 38, columns: u8 = 39,
+        row_groups: u8 = 44, column_groups: u8 = 45, multipliers: [u16; 2] = 40, block_size: u8 = 46,
+    }
+    /// `dst = function((src op0 scalar0) op1 scalar1)`, which `reduce_op` folds into the accumulator.
+    Activate2 {
+        dst: Tile<2> = 48, dst_type: Dtype = 33, src: Tile<2> = 12, src_type: Dtype = 32, partitions: u8 = 34,
+        function: u8 = 35, op0: AluOp = 29, scalar0: Scalar = both(36, 25), op1: AluOp = 30,
+        scalar1: Scalar = both(40, 27), parameter: Scalar = both(44, 24), scalar_type: Dtype = 28,
+        reverse: Reverse = 60, accumulate: Accumulate = 26, reduce_op: AluOp = 31,
+    }
 }

@@ -1,6 +1,6 @@
 //! Element-wise work, reductions and searches.
 
-use crate::field::{At, both, high, low};
+use crate::field::{At, bits, both, high, low};
 use crate::*;
 
 layouts! {
@@ -93,4 +93,31 @@ layouts! {
     }
     RegisterLoad { src: Tile<4> = 12, dtype: Dtype = 32, partitions: u8 = 34, parallel: bool = 36 }
     RegisterShuffle { first: u8 = 12, selectors: [u8; 32] = 16 }
+    /// Each step of the outermost loop takes the next scalar, or pair of scalars, that `load_scalars` loaded.
+    TensorScalars {
+        op: AluOp = 36, dst: Tile<4> = 44, dst_type: Dtype = 33, src: Tile<4> = 12, src_type: Dtype = 32,
+        partitions: u8 = 34, dims: ReduceDims = 37, reverse: Reverse = 38,
+    }
+    RandomRange {
+        dst: Tile<3> = 48, dtype: Dtype = 32, partitions: u8 = 34, algorithm: RandomAlgorithm = 12,
+        output: RandomOutput = 14, min: Scalar = both(40, 38), max: Scalar = both(44, 39),
+    }
+    /// Keeps four elements of each group. An element of `pair_type` holds one of them and its position.
+    Compress {
+        keep: CompressOrder = 36, dst: Tile<3> = 48, dst_type: Dtype = 32, pair_type: Dtype = 33, src: Tile<3> = 16,
+        src_type: Dtype = 12, partitions: u8 = 34, dims: ReduceDims = 37, transpose: bool = 13,
+    }
+    /// As [`Compress`], with the positions in `tags`.
+    CompressTags {
+        keep: CompressOrder = 36, dst: Tile<2> = 40, dst_type: Dtype = 32, tags: Tile<2> = 52, tag_type: Dtype = 33,
+        packed_tags: bool = 14, src: Tile<2> = 20, src_type: Dtype = 12, partitions: u8 = 34, dims: ReduceDims = 37,
+        transpose: bool = 13,
+    }
+    /// Writes an MX operand, as [`LoadWeightsMx`](super::LoadWeightsMx) reads it.
+    QuantizeMx {
+        dst: Address = 48, count: u16 = 56, step: i8 = 58, scales: Address = 52, scale_partition: u8 = 59,
+        dst_type: Dtype = 35, src: Tile<3> = 16, src_type: Dtype = 34, partitions: u8 = 33,
+        /// Shares the header's length byte.
+        saturate: bool = bits(1, 0, 1),
+    }
 }
