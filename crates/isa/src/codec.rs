@@ -40,14 +40,14 @@ impl From<Op> for Instruction {
 impl Instruction {
     /// `previous` is the opcode of the slot before, which decides how an extension reads.
     pub fn decode(slot: &Slot, previous: u8) -> Result<Instruction, DecodeError> {
-        let row = usize::from(Op::ROW_OF_CODE[usize::from(slot[0])].ok_or(DecodeError::UnknownOpcode(slot[0]))?);
+        let first = Op::ROW_OF_CODE[usize::from(slot[0])].ok_or(DecodeError::UnknownOpcode(slot[0]))?;
+        let row = match (previous, slot[0]) {
+            (0xd9, 0xda) => Op::CollectiveExtension(CollectiveExtension::default()).row(),
+            _ => usize::from(first),
+        };
         let name = OPCODES[row].name;
         let unknown = |field| DecodeError::UnknownValue { name, field };
-        let op = match (previous, slot[0]) {
-            (0xd9, 0xda) => CollectiveExtension::read(slot).map(Op::CollectiveExtension),
-            _ => Op::READERS[row](slot),
-        };
-        let mut instruction = Instruction::from(op.map_err(unknown)?);
+        let mut instruction = Instruction::from(Op::READERS[row](slot).map_err(unknown)?);
         if !instruction.op.is_extension() {
             let Header { mut wait, mut update, debug } = Header::read(slot).map_err(unknown)?;
             if !update.mode.takes_value() {
