@@ -51,7 +51,7 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
 }
 
 /// `None` for a NEFF that was not compiled from HLO by opentrn.
-pub(crate) fn auto_cast_of(compiler: &str) -> Option<&str> {
+pub fn auto_cast_of(compiler: &str) -> Option<&str> {
     compiler.split_once(AUTO_CAST_MARK)?.1.split(' ').next()
 }
 

@@ -26,6 +26,8 @@ mod random;
 mod report;
 mod tensors;
 
+#[doc(hidden)]
+pub use compile::auto_cast_of;
 pub use compile::{CompileOptions, Compiled, compile};
 pub use error::{Error, Fault};
 #[doc(hidden)]

@@ -34,7 +34,9 @@ impl Tensors {
         Ok(Tensors::from_parts(specs, data.collect::<Result<_, Error>>()?))
     }
 
-    pub(crate) fn from_parts(specs: &[TensorSpec], data: Vec<Bytes>) -> Tensors {
+    /// For opentrn's own crates, which pass data of the right sizes; no stability promise.
+    #[doc(hidden)]
+    pub fn from_parts(specs: &[TensorSpec], data: Vec<Bytes>) -> Tensors {
         Tensors { specs: specs.to_vec(), data }
     }
 

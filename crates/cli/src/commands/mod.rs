@@ -7,6 +7,7 @@ mod env;
 mod exec;
 mod inspect;
 mod run;
+mod verify;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use opentrn_tensors::atomic;
 pub enum Command {
     Run(run::Run),
     Compile(compile::Compile),
+    Verify(verify::Verify),
     Inspect(inspect::Inspect),
     Disasm(disasm::Disasm),
     Asm(asm::Asm),
@@ -30,6 +32,7 @@ impl Command {
         match self {
             Command::Run(command) => command.execute(),
             Command::Compile(command) => command.execute(),
+            Command::Verify(command) => command.execute(),
             Command::Inspect(command) => command.execute(),
             Command::Disasm(command) => command.execute(),
             Command::Asm(command) => command.execute(),

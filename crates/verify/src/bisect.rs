@@ -1,0 +1,59 @@
+//! Finds the operation that the compiler gets wrong, by compiling ever more exact beginnings of the graph.
+
+use opentrn_hlo::eval::evaluate;
+use opentrn_hlo::{ComputationId, Instruction, InstructionId, Literal, Module, Op, Shape};
+use opentrn_runtime::{CompileOptions, Error, Model};
+
+use crate::precision::Precision;
+use crate::{Divergence, ports, run_both};
+
+pub struct Search<'a> {
+    pub module: &'a Module,
+    pub options: CompileOptions<'a>,
+    pub precision: &'a Precision,
+}
+
+impl Search<'_> {
+    /// An instruction of the computation before which all is well, and after which something is not.
+    pub fn first(&self, id: ComputationId, arguments: &[Literal]) -> Result<Option<Divergence>, Error> {
+        let (computation, live) = (&self.module[id], self.module[id].live());
+        let computes = |each: &Instruction| !matches!(each.op, Op::Parameter(_) | Op::Constant(_));
+        let order: Vec<_> = computation.iter().filter(|(id, each)| live[id.index()] && computes(each)).collect();
+        let mut last_use = vec![computation.root; live.len()];
+        for &(user, instruction) in &order {
+            instruction.operands.iter().for_each(|operand| last_use[operand.index()] = user);
+        }
+
+        let (mut sound, mut faulty) = (0, order.len());
+        while sound < faulty {
+            let middle = (sound + faulty) / 2;
+            let (done, cut) = (order[..=middle].iter().map(|&(id, _)| id), order[middle].0);
+            let needed: Vec<_> = done.filter(|&id| id == cut || last_use[id.index()] > cut).collect();
+            match self.diverges(&self.returning(id, &needed), arguments)? {
+                true => faulty = middle,
+                false => sound = middle + 1,
+            }
+        }
+        let Some(&(_, instruction)) = order.get(faulty) else { return Ok(None) };
+        let mut within = None;
+        if let Op::Call(callee) | Op::Fusion(callee) = instruction.op {
+            within = self.first(callee, &evaluate(&self.returning(id, &instruction.operands), arguments)?)?;
+        }
+        Ok(within.or_else(|| Some(Divergence::new(computation, instruction, true))))
+    }
+
+    /// The computation as a module of its own, whose outputs are `results`.
+    fn returning(&self, id: ComputationId, results: &[InstructionId]) -> Module {
+        let mut computations = self.module.computations[..=id.index()].to_vec();
+        let entry = &mut computations[id.index()];
+        let shape = Shape::Tuple(results.iter().map(|&id| entry[id].shape.clone()).collect());
+        entry.root = entry.push(Instruction::new("results", Op::Tuple, shape, results.to_vec()));
+        Module { name: self.module.name.clone(), computations, entry: id, ..Module::default() }
+    }
+
+    fn diverges(&self, probe: &Module, arguments: &[Literal]) -> Result<bool, Error> {
+        let model = Model::from_bytes(&opentrn_runtime::compile(probe.to_string().as_bytes(), &self.options)?.neff)?;
+        let outputs = run_both(&model, &ports::tensors(&model, probe, arguments), probe, arguments, self.precision)?;
+        Ok(outputs.iter().any(|output| !output.matches))
+    }
+}

@@ -1,0 +1,68 @@
+//! What each output should be, and how close to that a sound NEFF comes.
+
+use opentrn_hlo::eval::{Evaluator, evaluate};
+use opentrn_hlo::{ElementType, Literal, Module, Op as HloOp};
+use opentrn_isa::{Dtype, Engine, Op, decode_stream};
+use opentrn_neff::Neff;
+use opentrn_runtime::{AutoCast, Error};
+
+use crate::compare::distance;
+
+/// Ten times the error of the least accurate activation table.
+const FP32_TOLERANCE: f64 = 1e-3;
+/// In units of the last place of the graph's narrowest float.
+const ROUNDINGS: f64 = 2.0;
+/// A compiler rounds at other places than the evaluator does, so its error is only of the same order.
+const MARGIN: f64 = 3.0;
+
+pub struct Precision {
+    /// `None` for a NEFF that opentrn did not compile from HLO.
+    pub auto_cast: Option<AutoCast>,
+    given: Option<f64>,
+    /// For floats, from the types in use.
+    least: f64,
+    narrow_products: bool,
+}
+
+impl Precision {
+    pub fn of(neff: &Neff, module: &Module, given: Option<f64>) -> Precision {
+        let mark = opentrn_runtime::auto_cast_of(&neff.origin.compiler);
+        let auto_cast = AutoCast::ALL.into_iter().find(|mode| Some(mode.name()) == mark);
+        let instructions = || module.computations.iter().flat_map(|computation| &computation.instructions);
+        let has_products = instructions().any(|each| matches!(each.op, HloOp::Dot(_) | HloOp::Convolution(_)));
+        let narrow_products =
+            has_products && auto_cast.map_or_else(|| has_narrow_matmul(neff), |mode| mode != AutoCast::None);
+        let elements = instructions().flat_map(|each| each.shape.leaves()).map(|array| array.element);
+        let cast = (auto_cast == Some(AutoCast::All)).then_some(ElementType::Bf16);
+        let last_places = elements.chain(cast).filter(|element| element.is_float()).map(last_place);
+        let least = last_places.fold(FP32_TOLERANCE, |least, place| least.max(ROUNDINGS * place));
+        Precision { auto_cast, given, least, narrow_products }
+    }
+
+    /// Each output's value and tolerance. How much bf16 products may change an output is measured on the graph itself.
+    pub fn expectations(&self, module: &Module, arguments: &[Literal]) -> Result<Vec<(Literal, f64)>, Error> {
+        let exact = evaluate(module, arguments)?;
+        let mut drifts = vec![0.0; exact.len()];
+        if self.narrow_products && self.given.is_none() {
+            let mut evaluator = Evaluator::new(&module.computations);
+            evaluator.bf16_products = true;
+            let rounded = evaluator.run(module.entry, arguments, &mut |_, _, _| {})?;
+            drifts = rounded.iter().zip(&exact).map(|(rounded, exact)| distance(rounded, exact).0.min(1.0)).collect();
+        }
+        let with_tolerance = |(value, drift): (Literal, f64)| {
+            let least = if value.shape().element.is_float() { self.given.unwrap_or(self.least) } else { 0.0 };
+            (value, least + MARGIN * drift)
+        };
+        Ok(exact.into_iter().zip(drifts).map(with_tolerance).collect())
+    }
+}
+
+fn last_place(element: ElementType) -> f64 {
+    0.5f64.powi(element.mantissa_bits() as i32)
+}
+
+fn has_narrow_matmul(neff: &Neff) -> bool {
+    let mut instructions =
+        neff.cores.iter().flat_map(|core| decode_stream(&core.streams[Engine::Pe as usize]).flatten());
+    instructions.any(|each| matches!(each.op, Op::Matmul(matmul) if !matches!(matmul.dtype, Dtype::F32 | Dtype::U8)))
+}
