@@ -2,7 +2,7 @@
 
 use opentrn_runtime::{DType, Fault, Model, Options, TensorSpec, Tensors};
 
-const ADD: &str = include_str!("../../../examples/vector_add.tasm");
+const ADD: &str = include_str!("../../../../examples/vector_add.tasm");
 
 fn filled(value: f32) -> Vec<u8> {
     value.to_le_bytes().repeat(128 * 512)

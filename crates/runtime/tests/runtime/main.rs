@@ -1,0 +1,3 @@
+mod allocations;
+mod api;
+mod manual;
