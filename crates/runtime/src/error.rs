@@ -19,15 +19,22 @@ pub enum Fault {
 pub struct Error {
     fault: Fault,
     message: String,
+    stop: Option<ErrorKind>,
 }
 
 impl Error {
     pub fn new(fault: Fault, message: impl ToString) -> Error {
-        Error { fault, message: message.to_string() }
+        Error { fault, message: message.to_string(), stop: None }
     }
 
     pub fn fault(&self) -> Fault {
         self.fault
+    }
+
+    /// Why the emulator stopped, if it was the emulator. For opentrn's own crates.
+    #[doc(hidden)]
+    pub fn stop(&self) -> Option<ErrorKind> {
+        self.stop
     }
 
     /// Names the file that the message is about.
@@ -41,7 +48,7 @@ impl Error {
             ErrorKind::Unsupported => Fault::Unsupported,
             ErrorKind::Deadlock | ErrorKind::OutOfBounds | ErrorKind::Illegal | ErrorKind::StepLimit => Fault::Program,
         };
-        Error::new(fault, error)
+        Error { stop: Some(error.kind), ..Error::new(fault, error) }
     }
 }
 

@@ -18,6 +18,7 @@
 mod bind;
 mod compile;
 mod error;
+mod float_mode;
 mod foreign;
 mod load;
 mod model;
@@ -30,6 +31,8 @@ mod tensors;
 pub use compile::auto_cast_of;
 pub use compile::{CompileOptions, Compiled, compile};
 pub use error::{Error, Fault};
+#[doc(hidden)]
+pub use float_mode::in_default_float_mode;
 #[doc(hidden)]
 pub use load::Loaded;
 pub use model::{Execution, Model};

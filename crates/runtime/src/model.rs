@@ -118,6 +118,7 @@ impl Model {
         let mut settings = opentrn_sim::Options::default();
         (settings.simd, settings.threads) = (selection.simd, selection.threads);
         (settings.schedule_seed, settings.progress) = (options.schedule_seed, options.progress);
+        settings.give_up = options.give_up;
         settings.max_steps = options.max_steps.unwrap_or(settings.max_steps);
         let summary = self.program.run(inputs, outputs, &settings).map_err(Error::of_emulator)?;
         Ok(Execution { selection, summary, elapsed: start.elapsed() })

@@ -26,6 +26,8 @@ pub struct Options<'a> {
     pub strict: bool,
     /// Called now and then with the work done and the work in all.
     pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
+    /// Asked now and then; the program is stopped once it says yes.
+    pub give_up: Option<&'a (dyn Fn() -> bool + Sync)>,
 }
 
 /// A way in which an execution differs from what was asked for or intended.

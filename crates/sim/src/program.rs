@@ -36,6 +36,8 @@ pub struct Options<'a> {
     pub max_steps: u64,
     /// Called now and then with the instructions done and those expected.
     pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
+    /// Asked now and then; the program is stopped once it says yes.
+    pub give_up: Option<&'a (dyn Fn() -> bool + Sync)>,
 }
 
 impl Default for Options<'_> {
@@ -48,6 +50,7 @@ impl Default for Options<'_> {
             schedule_seed: None,
             max_steps: 1_000_000_000,
             progress: None,
+            give_up: None,
         }
     }
 }

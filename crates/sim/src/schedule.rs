@@ -186,6 +186,9 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         if let Some(report) = self.options.progress.filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS)) {
             report(self.steps, self.program.instructions.max(self.steps));
         }
+        if let Some(give_up) = self.options.give_up.filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS)) {
+            ensure!(!give_up(), StepLimit, "the program was stopped after {} instructions", self.steps);
+        }
         Ok(true)
     }
 
