@@ -1,0 +1,113 @@
+//! Loading, and what a loaded model is.
+
+use opentrn_runtime::{DType, TensorSpec};
+
+use crate::export::export;
+use crate::handles::{self, Handle, Object};
+use crate::model::Model;
+use crate::pointers::{In, Out, fixed};
+use crate::session;
+use crate::status::{Result, Status, ensure};
+
+const NAME_BYTES: usize = 256;
+
+/// `nrt_dtype_t`. The first type with a code is what that code means.
+pub const DTYPES: &[(DType, u32)] = &[
+    (DType::U64, 0x1),
+    (DType::I8, 0x2),
+    (DType::U8, 0x3),
+    (DType::Bool, 0x3),
+    (DType::I16, 0x4),
+    (DType::U16, 0x5),
+    (DType::Bf16, 0x6),
+    (DType::F16, 0x7),
+    (DType::I32, 0x8),
+    (DType::U32, 0x9),
+    (DType::F32, 0xA),
+    (DType::F32r, 0xB),
+    (DType::I64, 0xC),
+    (DType::F8E3M4, 0xD),
+    (DType::F8E4M3, 0xE),
+    (DType::F8E4M3Fn, 0xE),
+    (DType::F8E5M2, 0xF),
+];
+
+/// `nrt_tensor_info_array_t` as words, a count and then the entries, and the shapes that those point to.
+struct TensorInfo {
+    words: Vec<u64>,
+    _shapes: Vec<Vec<u32>>,
+}
+
+impl Object for TensorInfo {
+    const KIND: &str = "list of tensors";
+    const IN_SESSION: bool = false;
+}
+
+impl TensorInfo {
+    fn of(model: &Model) -> Result<TensorInfo> {
+        let (inputs, outputs) = (model.program.inputs(), model.program.outputs());
+        let (mut words, mut shapes) = (vec![(inputs.len() + outputs.len()) as u64], Vec::new());
+        for (usage, spec) in inputs.iter().map(|spec| (0, spec)).chain(outputs.iter().map(|spec| (1, spec))) {
+            let TensorSpec { name, dtype, shape, .. } = spec;
+            ensure!(name.len() < NAME_BYTES, Invalid, "the name of tensor {name:?} is too long for nrt_tensor_info_t");
+            let too_long = |_| Status::Invalid.because(format_args!("the shape of {name:?} needs more than 32 bits"));
+            let shape: Vec<u32> = shape.iter().map(|&n| n.try_into().map_err(too_long)).collect::<Result<_>>()?;
+            let code = DTYPES.iter().find(|row| row.0 == *dtype).map_or(0, |row| row.1);
+            words.extend(fixed::<NAME_BYTES>(name).as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)));
+            // Each 32-bit field is followed by padding, and the library is built only for little-endian hosts.
+            let address = shape.as_ptr().expose_provenance() as u64;
+            words.extend([usage, spec.bytes() as u64, code.into(), address, shape.len() as u64]);
+            shapes.push(shape);
+        }
+        Ok(TensorInfo { words, _shapes: shapes })
+    }
+}
+
+const _: () = assert!(cfg!(all(target_endian = "little", target_pointer_width = "64")));
+
+pub fn load(file: In<u8>, size: usize, core: i32, cores: i32, model: Out<Handle<Model>>) -> Result<Model> {
+    let session = session::current()?;
+    model.check()?;
+    ensure!((-1..=1).contains(&cores), Invalid, "a model takes one logical core; pass -1 for the count, not {cores}");
+    Model::load(session, file.slice(size)?, core)
+}
+
+fn one(model: Handle<Model>, count: Out<u32>) -> Result {
+    model.get().and_then(|_| count.set(1))
+}
+
+export! {
+    fn nrt_load(file: In<u8>, size: usize, core: i32, cores: i32, model: Out<Handle<Model>>) -> Status {
+        Handle::create(load(file, size, core, cores, model)?, model)
+    }
+
+    fn nrt_unload(model: Handle<Model>) -> Status {
+        model.remove().map(drop)
+    }
+
+    fn nrt_get_model_nc_count(model: Handle<Model>, count: Out<u32>) -> Status {
+        one(model, count)
+    }
+
+    fn nrt_get_model_vnc_count(model: Handle<Model>, count: Out<u32>) -> Status {
+        one(model, count)
+    }
+
+    fn nrt_get_model_instance_count(model: Handle<Model>, count: Out<u32>) -> Status {
+        one(model, count)
+    }
+
+    fn nrt_get_model_info(model: Handle<Model>, info: Out<u32>, room: usize, written: Out<usize>) -> Status {
+        written.offer(info.set_within(model.get()?.core as u32, room)?);
+        Ok(())
+    }
+
+    fn nrt_get_model_tensor_info(model: Handle<Model>, list: Out<*const u64>) -> Status {
+        let info = TensorInfo::of(&*model.get()?)?;
+        handles::lend(info.words.as_ptr(), info, list)
+    }
+
+    fn nrt_free_model_tensor_info(list: Handle<TensorInfo>) -> Status {
+        list.remove().map(drop)
+    }
+}

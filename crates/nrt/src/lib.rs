@@ -1,0 +1,26 @@
+//! `libnrt.so.1`. The public surface is the C ABI in `/include/nrt`, which `docs/runtime.md` describes.
+//!
+//! `api` holds the exported functions, which only convert arguments; the other modules do the work.
+
+mod api;
+mod execute;
+mod export;
+mod handles;
+mod log;
+mod model;
+mod nan;
+mod pointers;
+mod queue;
+mod session;
+mod settings;
+mod status;
+mod storage;
+mod tensor;
+mod trace;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic has already been reported as a failure of its own call, and must not fail every later one.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,118 @@
+//! The time from `nrt_init` to `nrt_close`.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, Once, Weak};
+
+use opentrn_driver::{Claim, Machine};
+
+use crate::log::{self, log};
+use crate::model::Scratchpad;
+use crate::queue::Queues;
+use crate::settings::Settings;
+use crate::status::{Result, Status, ensure};
+use crate::{handles, lock, trace};
+
+const START: u8 = 0;
+const OPEN: u8 = 1;
+const CLOSED: u8 = 2;
+/// Forked while open: the parent has the cores, and its other threads may have left locks held.
+const CHILD: u8 = 3;
+
+static STATE: AtomicU8 = AtomicU8::new(START);
+static CURRENT: Mutex<Option<Arc<Session>>> = Mutex::new(None);
+/// Held through a change of state.
+static CHANGING: Mutex<()> = Mutex::new(());
+
+pub struct Session {
+    pub claim: Arc<Claim>,
+    pub settings: Settings,
+    /// The logical cores that the process sees.
+    pub cores: Vec<Core>,
+    pub queues: Queues,
+}
+
+#[derive(Default)]
+pub struct Core {
+    /// A core runs one execution at a time.
+    pub turn: Mutex<()>,
+    pub scratchpad: Mutex<Weak<Scratchpad>>,
+}
+
+impl Session {
+    /// Checks the number of a logical core.
+    pub fn core(&self, number: impl Into<i64>) -> Result<usize> {
+        let (number, count) = (number.into(), self.cores.len());
+        ensure!((0..count as i64).contains(&number), Invalid, "there is no core {number}: this process has {count}");
+        Ok(number as usize)
+    }
+}
+
+pub fn refuse_forked_child() -> Result {
+    ensure!(STATE.load(Acquire) != CHILD, Failure, "this process was forked after nrt_init; fork before it, or exec");
+    Ok(())
+}
+
+pub fn check() -> Result {
+    let state = STATE.load(Acquire);
+    ensure!(state != START, Uninitialized, "call nrt_init first");
+    ensure!(state == OPEN, Closed, "nrt_close has been called");
+    Ok(())
+}
+
+pub fn current() -> Result<Arc<Session>> {
+    check()?;
+    lock(&CURRENT).clone().ok_or_else(|| Status::Closed.because("nrt_close has been called"))
+}
+
+/// The machine and the number of visible cores: as they are, or as `nrt_init` would make them now.
+pub fn machine() -> Result<(Machine, usize)> {
+    if let Ok(session) = current() {
+        return Ok((session.claim.machine.clone(), session.cores.len()));
+    }
+    let machine = Machine::from_environment()?;
+    let visible = machine.wanted()?.count();
+    Ok((machine, visible))
+}
+
+pub fn open() -> Result {
+    let _changing = lock(&CHANGING);
+    if STATE.load(Acquire) == OPEN {
+        return Ok(());
+    }
+    log::read_level();
+    let (settings, machine) = (Settings::from_environment()?, Machine::from_environment()?);
+    let wanted = machine.wanted()?;
+    let claim = Claim::new(machine, &wanted)?;
+    if let Some(why) = &claim.unlisted {
+        log!(Warning, "`opentrn ls` and `opentrn top` will not show this process: {why}");
+    }
+    log!(Info, "emulating {}, with logical cores {:?}", claim.machine.instance.name(), claim.cores);
+    watch_for_fork();
+    let cores = claim.cores.clone().map(|_| Core::default()).collect();
+    *lock(&CURRENT) = Some(Arc::new(Session { claim, settings, cores, queues: Queues::default() }));
+    STATE.store(OPEN, Release);
+    Ok(())
+}
+
+/// Waits for the work in flight, then frees everything.
+pub fn close() {
+    let _changing = lock(&CHANGING);
+    let Some(session) = lock(&CURRENT).take() else { return };
+    STATE.store(CLOSED, Release);
+    session.queues.close();
+    session.cores.iter().for_each(|core| drop(lock(&core.turn)));
+    trace::stop();
+    handles::end_session();
+    session.claim.release();
+}
+
+#[allow(unsafe_code, reason = "a call into the C library")]
+fn watch_for_fork() {
+    extern "C" fn in_child() {
+        let _ = STATE.compare_exchange(OPEN, CHILD, Release, Acquire);
+    }
+    static REGISTERED: Once = Once::new();
+    // SAFETY: the handler only changes an atomic, and the library is never unloaded.
+    REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+}
