@@ -1,6 +1,8 @@
 //! The `opentrn` command. Internal: the commands are the public surface, not this crate.
 
 mod commands;
+mod monitor;
+mod neuronx_cc;
 mod preview;
 mod sdk;
 mod terminal;
@@ -27,7 +29,11 @@ fn main() -> ExitCode {
         usual_hook(panic);
         terminal::say("This is a bug in opentrn, not in your files. Please report it, with the command that you ran.");
     }));
-    let Err(error) = Arguments::parse().command.execute() else { return ExitCode::SUCCESS };
+    let result = match neuronx_cc::arguments() {
+        Some(arguments) => neuronx_cc::main(&arguments),
+        None => Arguments::parse().command.execute(),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
     terminal::say(&format!("error: {error}"));
     ExitCode::from(match error.fault() {
         Fault::Program => 1,

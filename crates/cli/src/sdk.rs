@@ -9,7 +9,7 @@ use std::{env, fs, io};
 
 use opentrn_runtime::{Error, Fault};
 
-/// From the folder of the installed command. `python/build/backend.py` puts it there.
+/// From the folder of the installed command. `python/packaging/backend.py` puts it there.
 const INSTALLED: &str = "lib/opentrn";
 
 pub struct Sdk {

@@ -6,7 +6,9 @@ mod disasm;
 mod env;
 mod exec;
 mod inspect;
+mod ls;
 mod run;
+mod top;
 mod verify;
 
 use std::io::Write;
@@ -25,6 +27,8 @@ pub enum Command {
     Asm(asm::Asm),
     Exec(exec::Exec),
     Env(env::Env),
+    Ls(ls::Ls),
+    Top(top::Top),
 }
 
 impl Command {
@@ -38,6 +42,8 @@ impl Command {
             Command::Asm(command) => command.execute(),
             Command::Exec(command) => command.execute(),
             Command::Env(command) => command.execute(),
+            Command::Ls(command) => command.execute(),
+            Command::Top(command) => command.execute(),
         }
     }
 }

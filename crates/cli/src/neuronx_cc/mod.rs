@@ -1,0 +1,82 @@
+//! `neuronx-cc`: the vendor's command line, turned into `opentrn compile`.
+
+mod flags;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use clap::Parser;
+use opentrn_runtime::{Error, Fault};
+use opentrn_tensors::atomic;
+
+use crate::{Arguments, terminal};
+use flags::Request;
+
+const NAME: &str = "neuronx-cc";
+/// The same as `neuronxcc.__version__`.
+const VERSION: &str = "2.0.0.0+opentrn";
+const USAGE: &str = "\
+opentrn's stand-in for the Neuron compiler.
+
+Usage: neuronx-cc compile GRAPH [--framework XLA] [--target trn1|inf2|trn2|trn3] [--output FILE]
+                          [--auto-cast none|matmult|all] [--verbose LEVEL] [--logfile FILE]
+
+The vendor's other flags are ignored with a warning, or refused if they would change results.
+";
+
+/// The arguments, if we were started by that name or as `opentrn neuronx-cc`.
+pub fn arguments() -> Option<Vec<OsString>> {
+    let all: Vec<_> = std::env::args_os().collect();
+    let named = all.first().is_some_and(|own| Path::new(own).file_name().is_some_and(|name| name == NAME));
+    let start = if named { 1 } else { all.get(1).filter(|first| *first == NAME).map(|_| 2)? };
+    Some(all[start..].to_vec())
+}
+
+pub fn main(arguments: &[OsString]) -> Result<(), Error> {
+    let has = |names: [&str; 2]| arguments.iter().any(|argument| names.iter().any(|name| argument == name));
+    match arguments.first().and_then(|command| command.to_str()) {
+        _ if has(["--help", "-h"]) => terminal::print(USAGE),
+        _ if has(["--version", "-V"]) => {
+            terminal::print(&format!("NeuronX Compiler version {VERSION}\nopentrn {}\n", env!("CARGO_PKG_VERSION")))
+        }
+        Some("compile") => compile(&Request::parse(&arguments[1..])?),
+        Some("list-operators") => Err(Error::new(Fault::Unsupported, "list-operators is not supported")),
+        _ => Err(Error::new(Fault::Input, format!("the first argument must be `compile`\n\n{USAGE}"))),
+    }
+}
+
+fn compile(request: &Request) -> Result<(), Error> {
+    let mut log = request.logfile.as_deref().map(|path| open_log(path, request)).transpose()?;
+    let mut record = |line: &str| log.iter_mut().for_each(|file| _ = writeln!(file, "{line}"));
+    for note in &request.ignored {
+        let line = format!("warning: {note}");
+        record(&line);
+        if !request.quiet {
+            terminal::say(&line);
+        }
+    }
+    let (target, auto_cast) =
+        (format!("--target={}", request.target.name()), format!("--auto-cast={}", request.auto_cast));
+    let mut output = OsString::from("--output=");
+    output.push(&request.output);
+    let ours = ["opentrn", "compile", &target, &auto_cast].map(OsString::from).into_iter();
+    let parsed = Arguments::try_parse_from(ours.chain([output, "--".into(), request.graph.clone().into()]));
+    let result = parsed.map_err(|error| Error::new(Fault::Input, error)).and_then(|ours| ours.command.execute());
+    match &result {
+        Ok(()) => {
+            record(&format!("compiled {:?} for {} into {:?}", request.graph, request.target.name(), request.output))
+        }
+        Err(error) => record(&format!("error: {error}")),
+    }
+    result
+}
+
+fn open_log(path: &Path, request: &Request) -> Result<File, Error> {
+    let refuse = |cause: &dyn std::fmt::Display| Error::new(Fault::Input, format!("--logfile: {cause}")).in_file(path);
+    if atomic::is_same(path, &request.graph) || atomic::is_same(path, &request.output) {
+        return Err(refuse(&"this is also the graph or the output"));
+    }
+    File::options().append(true).create(true).open(path).map_err(|cause| refuse(&cause))
+}
