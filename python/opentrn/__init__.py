@@ -1,15 +1,17 @@
 """Runs programs for AWS Trainium and Inferentia2 on any CPU.
 
-model = opentrn.load("model.neff")
+model = opentrn.load("model.neff")  # or opentrn.compile("model.hlo")
 outputs = model.run({"input0": array})
 """
 
+from ._compile import CompiledModel, compile
 from ._errors import Error, InputError, ProgramError, UnsupportedError
 from ._model import Model, Outputs, load
 from ._native import __version__
 from ._tensors import TensorSpec
 
 __all__ = [
+    "CompiledModel",
     "Error",
     "InputError",
     "Model",
@@ -18,5 +20,6 @@ __all__ = [
     "TensorSpec",
     "UnsupportedError",
     "__version__",
+    "compile",
     "load",
 ]

@@ -7,6 +7,10 @@ __version__: str
 
 _Spec = tuple[str, str, list[int], int | None]
 
+def compile(hlo: bytes, target: str, auto_cast: str) -> tuple[bytes, list[str]]: ...
+def read_file(path: str | os.PathLike[str]) -> bytes: ...
+def write_file(path: str | os.PathLike[str], content: bytes, source: str | None) -> None: ...
+
 class Imported:
     address: int
     code: int

@@ -1,5 +1,6 @@
 //! Internal to opentrn: `opentrn._native`. The public interface, with its checks and documents, is in `python/opentrn`.
 
+mod compile;
 mod dlpack;
 mod model;
 
@@ -19,11 +20,19 @@ fn raise(error: Error) -> PyErr {
     }
 }
 
+/// Does `work` with the GIL released, and in our floating-point mode.
+fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
+    py.detach(|| opentrn_runtime::in_default_float_mode(work)).map_err(raise)
+}
+
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<dlpack::Imported>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<model::Execution>()?;
+    module.add_function(wrap_pyfunction!(compile::compile, module)?)?;
+    module.add_function(wrap_pyfunction!(compile::read_file, module)?)?;
+    module.add_function(wrap_pyfunction!(compile::write_file, module)?)?;
     Ok(())
 }

@@ -4,12 +4,17 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::ptr::slice_from_raw_parts_mut;
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use opentrn_runtime::{self as runtime, Options, Simd, TensorSpec};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 
-use crate::{InputError, raise};
+use crate::{InputError, detached};
+
+/// Looking for a signal takes the GIL, so it is done no more often than this.
+const BETWEEN_SIGNAL_CHECKS: Duration = Duration::from_millis(100);
 
 /// Name, element type, shape, and the position of the input that it aliases.
 type Spec = (String, &'static str, Vec<usize>, Option<usize>);
@@ -30,6 +35,24 @@ struct Settings {
     max_steps: Option<u64>,
 }
 
+/// Lets Ctrl-C end a long run.
+struct Signals {
+    checked: Mutex<Instant>,
+    raised: OnceLock<PyErr>,
+}
+
+impl Signals {
+    fn poll(&self) -> bool {
+        if let Some(mut checked) = self.checked.lock().ok().filter(|at| at.elapsed() > BETWEEN_SIGNAL_CHECKS) {
+            if let Some(Err(raised)) = Python::try_attach(|py| py.check_signals()) {
+                let _ = self.raised.set(raised);
+            }
+            *checked = Instant::now();
+        }
+        self.raised.get().is_some()
+    }
+}
+
 fn specs(tensors: &[TensorSpec]) -> Vec<Spec> {
     tensors.iter().map(|spec| (spec.name.clone(), spec.dtype.name(), spec.shape.clone(), spec.alias)).collect()
 }
@@ -44,12 +67,12 @@ fn simd(name: &str) -> PyResult<Simd> {
 impl Model {
     #[staticmethod]
     fn from_path(py: Python, path: PathBuf) -> PyResult<Model> {
-        py.detach(|| runtime::Model::load(path)).map(Model).map_err(raise)
+        detached(py, || runtime::Model::load(path)).map(Model)
     }
 
     #[staticmethod]
     fn from_bytes(py: Python, file: &[u8]) -> PyResult<Model> {
-        py.detach(|| runtime::Model::from_bytes(file)).map(Model).map_err(raise)
+        detached(py, || runtime::Model::from_bytes(file)).map(Model)
     }
 
     fn inputs(&self) -> Vec<Spec> {
@@ -80,18 +103,21 @@ impl Model {
         {
             return Err(InputError::new_err("buffers must be contiguous, and outputs writable"));
         }
+        let signals = Signals { checked: Mutex::new(Instant::now()), raised: OnceLock::new() };
+        let is_interrupted = || signals.poll();
         let mut options = Options::default();
+        options.give_up = Some(&is_interrupted);
         options.simd = settings.simd.as_deref().map(simd).transpose()?;
         (options.threads, options.strict) = (settings.threads, settings.strict);
         (options.schedule_seed, options.max_steps) = (settings.schedule_seed, settings.max_steps);
         let raw = |buffer: &PyBuffer<u8>| slice_from_raw_parts_mut(buffer.buf_ptr().cast::<u8>(), buffer.len_bytes());
-        let execution = py.detach(|| {
+        let execution = detached(py, || {
             let read: Vec<_> = inputs.iter().map(|buffer| raw(buffer).cast_const()).collect();
             let written: Vec<_> = outputs.iter().map(raw).collect();
             // SAFETY: Python keeps exported buffers in place. Other threads must leave them alone, as `run` documents.
             unsafe { self.0.execute_foreign(&read, &written, &options) }
         });
-        execution.map(Execution).map_err(raise)
+        signals.raised.into_inner().map_or(execution.map(Execution), Err)
     }
 
     fn report(&self, execution: &Execution) -> String {

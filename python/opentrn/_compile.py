@@ -1,0 +1,55 @@
+"""From HLO to a model."""
+
+import os
+import warnings
+from typing import Literal, Protocol, runtime_checkable
+
+from . import _native
+from ._errors import Error, InputError
+from ._model import Model
+
+
+@runtime_checkable
+class _Computation(Protocol):
+    def as_serialized_hlo_module_proto(self) -> bytes: ...
+
+
+class CompiledModel(Model):
+    """A model made by `compile`, which keeps its NEFF."""
+
+    neff: bytes
+
+    def __init__(self, neff: bytes, source: str | None) -> None:
+        super().__init__(_native.Model.from_bytes(neff))
+        self.neff, self._source = neff, source
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the NEFF, whole or not at all."""
+        _native.write_file(path, self.neff, self._source)
+
+
+def compile(
+    hlo: str | os.PathLike[str] | bytes | bytearray | memoryview | _Computation,
+    *,
+    target: Literal["trn1", "inf2", "trn2", "trn3"] = "trn2",
+    auto_cast: Literal["none", "matmult", "all"] = "none",
+) -> CompiledModel:
+    """Compiles HLO: a path, the text itself, the bytes of a proto or of text, or an `XlaComputation`."""
+    source = None
+    if isinstance(hlo, _Computation):
+        graph = hlo.as_serialized_hlo_module_proto()
+    elif isinstance(hlo, bytes | bytearray | memoryview):
+        graph = bytes(hlo)
+    elif isinstance(hlo, str) and ("\n" in hlo or ("ENTRY" in hlo and "{" in hlo)):
+        graph = hlo.encode()
+    elif isinstance(hlo, str | os.PathLike):
+        graph, source = _native.read_file(hlo), os.path.abspath(hlo)
+    else:
+        raise InputError(f"hlo must be a path, text, bytes or an XlaComputation, not {type(hlo).__name__}")
+    try:
+        neff, notes = _native.compile(graph, target, auto_cast)
+    except Error as error:
+        raise (error if source is None else type(error)(f"{source}: {error}")) from None
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return CompiledModel(neff, source)
