@@ -2,7 +2,8 @@
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
+use std::thread::{self, Thread};
 
 use opentrn_driver::{Claim, Machine};
 
@@ -89,6 +90,10 @@ pub fn open() -> Result {
     }
     log!(Info, "emulating {}, with logical cores {:?}", claim.machine.instance.name(), claim.cores);
     watch_for_fork();
+    // The standard library never frees its record of a main thread, and points only into the middle of it. Without a
+    // pointer to its start, valgrind reports a possible leak in every program.
+    static FIRST_CALLER: OnceLock<Thread> = OnceLock::new();
+    FIRST_CALLER.get_or_init(thread::current);
     let cores = claim.cores.clone().map(|_| Core::default()).collect();
     *lock(&CURRENT) = Some(Arc::new(Session { claim, settings, cores, queues: Queues::default() }));
     STATE.store(OPEN, Release);
