@@ -66,7 +66,7 @@ fn is_core(module: &Module, computation: &Computation, instruction: &Instruction
         Op::Unary(UnaryOp::Not) => word || first == Pred,
         Op::Unary(op) => {
             use UnaryOp::*;
-            float && matches!(op, Negate | Abs | Exp | Log | Tanh | Logistic | Sqrt | Rsqrt | Erf | Sin)
+            float && matches!(op, Negate | Abs | Exp | Log | Tanh | Logistic | Sqrt | Erf | Sin)
         }
         Op::Binary(op) => match op {
             BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply => float || word,

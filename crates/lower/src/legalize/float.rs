@@ -17,7 +17,7 @@ pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
         op,
         Op::Compare { .. }
             | Op::Binary(Add | Subtract | Multiply | Divide | Maximum | Minimum)
-            | Op::Unary(Negate | Abs | Exp | Log | Tanh | Logistic | Sqrt | Rsqrt | Erf)
+            | Op::Unary(Negate | Abs | Exp | Log | Tanh | Logistic | Sqrt | Erf)
     );
     Some(match *op {
         Op::Compare { direction, total_order: true } => x.order_key().compare(direction, y.order_key()),
@@ -29,6 +29,8 @@ pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
                 .emit(op.clone(), inner, &operands.iter().map(|x| x.f32()).collect::<Vec<_>>())
                 .convert(shape.element)
         }
+        // The table for rsqrt is far less accurate than that for sqrt towards the ends of the range.
+        Op::Unary(Rsqrt) => x.fill(1) / x.sqrt(),
         Op::Unary(Real) => x,
         Op::Unary(Imag) => x.fill(0),
         Op::Unary(IsFinite) => x.abs().lt(f64::INFINITY),

@@ -297,7 +297,6 @@ fn table(op: UnaryOp) -> Function {
         UnaryOp::Tanh => Function::Tanh,
         UnaryOp::Logistic => Function::Sigmoid,
         UnaryOp::Sqrt => Function::Sqrt,
-        UnaryOp::Rsqrt => Function::Rsqrt,
         UnaryOp::Erf => Function::Erf,
         UnaryOp::Sin => Function::Sin,
         _ => unreachable!("{op} is not core HLO"),

@@ -104,18 +104,24 @@ impl Tiler<'_> {
 
     /// DMA cannot step backwards, so the vector engine turns each group of 32 partitions over.
     fn fetch_upside_down(&mut self, window: &Window) -> Tile {
-        let (tile, step) =
-            (self.tile(window.dtype, window.rows.count as usize, &window.free), i64::from(window.rows.step));
-        for (first, count) in pieces(window.rows.count as usize, 32) {
+        let (rows, step) = (window.rows.count as usize, i64::from(window.rows.step));
+        let tile = self.tile(window.dtype, rows.next_multiple_of(32), &window.free);
+        for (first, count) in pieces(rows, 32) {
             let offset = window.offset + (first + count - 1) as i64 * step;
             let mut group = self.fetch_plain(Window { offset, rows: dim(count, -step), ..window.clone() });
             group.dims.truncate(window.free.len());
+            if count < 32 {
+                let whole = self.tile(window.dtype, 32, &group.dims);
+                self.fill(&whole, 0);
+                self.copy(&whole.clone().rows(0, count as u32), &group);
+                group = whole;
+            }
             let selectors = std::array::from_fn(|lane| count.saturating_sub(lane + 1) as u8);
-            in_patterns([&tile.clone().rows(first as u32, count as u32), &group], 4, |[dst, src]| {
+            in_patterns([&tile.clone().rows(first as u32, 32), &group], 4, |[dst, src]| {
                 self.kernel.push(Op::Shuffle { dst, src, selectors });
             });
         }
-        tile
+        tile.rows(0, rows as u32)
     }
 
     /// Along loops where the window stays put, the tile's first element is stored.
