@@ -11,7 +11,7 @@ use opentrn_hlo::*;
 use opentrn_lower::legalize::legalize;
 use opentrn_lower::{AutoCast, Options};
 
-use crate::{Random, assert_same, legal, run};
+use super::{Random, assert_same, legal, run};
 
 const REDUCERS: &str = include_str!("reducers.hlo");
 

@@ -3,7 +3,7 @@
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
-use crate::{Random, assert_same, legal};
+use super::{Random, assert_same, legal};
 
 const RANDOM_ELEMENTS: usize = 400;
 

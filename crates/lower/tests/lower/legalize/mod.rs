@@ -7,26 +7,7 @@ use opentrn_hlo::*;
 use opentrn_lower::Options;
 use opentrn_lower::legalize::legalize;
 
-/// SplitMix64.
-struct Random(u64);
-
-impl Random {
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    fn below(&mut self, limit: u64) -> u64 {
-        self.next() % limit
-    }
-
-    /// Of any magnitude and either sign.
-    fn integer(&mut self) -> u64 {
-        (self.next() as i64 >> self.below(64)) as u64
-    }
-}
+use crate::Random;
 
 fn legal(source: &Module, options: &Options) -> Module {
     let module = legalize(source, options).unwrap_or_else(|error| panic!("{error}")).module;
