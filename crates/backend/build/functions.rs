@@ -1,8 +1,8 @@
 //! What each activation function is, where it needs buckets, and how well they must fit.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2, PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, PI};
 
-use libm::{atan, erf, erfc, exp, log, sin, sqrt, tanh};
+use libm::{atan, erf, erfc, exp, log, log1p, sin, sqrt, tanh};
 
 const NAN: f32 = f32::NAN;
 const INFINITY: f32 = f32::INFINITY;
@@ -173,6 +173,56 @@ const RSQRT: Function = Function {
     ..fitted("Rsqrt", "reciprocal_sqrt", 29, |x| 1.0 / sqrt(x))
 };
 
+const RECIPROCAL: Function = Function {
+    positive: side(-43, 8.8e12, constant(0.0)),
+    negative: None,
+    special: [INFINITY, 0.0, -0.0],
+    budget: |octave| (4.0 * TIGHT, if (-32..32).contains(&octave) { 4 } else { 3 }),
+    ..fitted("Reciprocal", "reciprocal", 129, |x| 1.0 / x)
+};
+
+fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + exp(-x))
+}
+
+fn silu_slope(x: f64) -> f64 {
+    sigmoid(x) * (1.0 + x * sigmoid(-x))
+}
+
+/// A function that is zero below `-ends[0]`, and the polynomial `beyond` above `ends[1]`.
+const fn ramp(function: Function, ends: [f32; 2], beyond: [f32; 3], at_zero: f32) -> Function {
+    Function {
+        positive: side(-6, ends[1], beyond),
+        negative: Some(side(-6, ends[0], constant(0.0))),
+        special: [at_zero, if beyond[1] == 0.0 { beyond[0] } else { INFINITY }, 0.0],
+        budget: |_| (2.0 * TIGHT, 6),
+        ..function
+    }
+}
+
+const SOFTPLUS: Function = ramp(fitted("Softplus", "softplus", 9, |x| log1p(exp(x))), [64.0, 16.0], LINE, LN_2 as f32);
+const MISH: Function = ramp(fitted("Mish", "mish", 24, |x| x * tanh(log1p(exp(x)))), [64.0, 10.0], LINE, 0.0);
+const GELU_TANH: Function = {
+    let exact = |x| x * sigmoid(FRAC_2_SQRT_PI / FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x));
+    ramp(fitted("GeluTanh", "gelu_apprx_tanh", 25, exact), [8.0, 5.5], LINE, 0.0)
+};
+const GELU_SIGMOID: Function =
+    ramp(fitted("GeluSigmoid", "gelu_apprx_sigmoid", 26, |x| x * sigmoid(1.702 * x)), [32.0, 11.0], LINE, 0.0);
+const ERF_SLOPE: Function = {
+    let function = fitted("ErfSlope", "derivative_erf", 22, |x| FRAC_2_SQRT_PI * exp(-x * x));
+    ramp(function, [8.0, 8.0], constant(0.0), FRAC_2_SQRT_PI as f32)
+};
+const GELU_SLOPE: Function = {
+    let exact = |x: f64| 0.5 * (erfc(-x * FRAC_1_SQRT_2) + x * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * exp(-0.5 * x * x));
+    ramp(fitted("GeluSlope", "derivative_gelu", 32, exact), [8.0, 6.5], constant(1.0), 0.5)
+};
+const GELU_SIGMOID_SLOPE: Function = {
+    let function = fitted("GeluSigmoidSlope", "derivative_gelu_apprx_sigmoid", 38, |x| silu_slope(1.702 * x));
+    ramp(function, [32.0, 13.0], constant(1.0), 0.5)
+};
+const SILU_SLOPE: Function =
+    ramp(fitted("SiluSlope", "derivative_silu", 37, silu_slope), [64.0, 22.0], constant(1.0), 0.5);
+
 /// The smallest comes first, for programs that need only the simple functions.
 pub const SETS: &[(&str, &[Function])] = &[
     ("opentrn_small", &[]),
@@ -183,4 +233,9 @@ pub const SETS: &[(&str, &[Function])] = &[
     ("opentrn_ln", &[LN]),
     ("opentrn_sqrt", &[SQRT]),
     ("opentrn_rsqrt", &[RSQRT]),
+    ("opentrn_reciprocal", &[RECIPROCAL]),
+    ("opentrn_softplus", &[SOFTPLUS, MISH]),
+    ("opentrn_gelu_approximations", &[GELU_TANH, GELU_SIGMOID]),
+    ("opentrn_erf_slopes", &[ERF_SLOPE, GELU_SLOPE]),
+    ("opentrn_sigmoid_slopes", &[GELU_SIGMOID_SLOPE, SILU_SLOPE]),
 ];

@@ -28,7 +28,12 @@ fn transfer(view: ViewRef) -> u64 {
 
 pub(crate) fn cost(op: &Op) -> Cost {
     let (engine, transfer) = match op {
-        Op::Dma { dst, src } => (TRIGGER, transfer(dst.borrowed()).max(transfer(src.borrowed()))),
+        Op::DmaSum { sources, .. } => (TRIGGER, sources.iter().map(|source| transfer(source.borrowed())).sum()),
+        Op::CoreBarrier { .. } => (DMA_START, 0),
+        Op::Dma { dst, src }
+        | Op::DmaTranspose { dst, src }
+        | Op::DynamicDma { dst, src, .. }
+        | Op::IndexedDma { dst, src, .. } => (TRIGGER, transfer(dst.borrowed()).max(transfer(src.borrowed()))),
         Op::IndirectLoad { dst: data, .. } | Op::IndirectStore { src: data, .. } => {
             (TRIGGER, transfer(data.borrowed()))
         }

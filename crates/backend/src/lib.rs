@@ -8,6 +8,7 @@ mod cost;
 mod encode;
 mod error;
 pub mod ir;
+mod link;
 mod order;
 mod program;
 mod select;
@@ -16,6 +17,7 @@ mod verify;
 
 pub use allocate::usable_sbuf;
 pub use error::Error;
+pub use link::link;
 use opentrn_neff::{DebugInfo, Neff};
 pub use verify::verify;
 

@@ -66,7 +66,7 @@ impl Selector {
             Op::Copy { dst, src } if engine == Engine::Act && trn1 => {
                 statement.op = Op::Activate { function: Function::Copy, dst, src, scale: 1.0.into(), bias: 0.0.into() };
             }
-            Op::Activate { .. } | Op::ActivateSum { .. } => self.activation(index),
+            Op::Activate { .. } | Op::ActivateSum { .. } | Op::ActivateAccumulate { .. } => self.activation(index),
             Op::Matmul { dst, .. } => self.products[dst.buffer.index()] = true,
             _ if statement.op.is_control() => self.biases.clear(),
             _ => {}
@@ -77,7 +77,7 @@ impl Selector {
     fn engine(&self, statement: &Statement) -> Engine {
         let kernel = &self.program.kernel;
         match (&statement.op, statement.engine) {
-            (Op::Dma { src, .. }, None) => dma_engine(kernel.space(src)),
+            (Op::Dma { src, .. } | Op::DynamicDma { src, .. }, None) => dma_engine(kernel.space(src)),
             // The activation engine goes through fp32 and drops the sign of zero, which a product can afford.
             (Op::Copy { dst, src }, None) if self.vector_lead > 0 && self.products[src.buffer.index()] => {
                 let floats = src.dtype == Dtype::F32 && matches!(dst.dtype, Dtype::F32 | Dtype::F16 | Dtype::Bf16);
@@ -91,7 +91,10 @@ impl Selector {
     /// `copy` takes its bias as an immediate, and every other function from a column.
     fn activation(&mut self, index: usize) {
         let Statement { mut op, origin, .. } = self.program.kernel.statements[index].clone();
-        let (Op::Activate { function, src, bias, .. } | Op::ActivateSum { function, src, bias, .. }) = &mut op else {
+        let (Op::Activate { function, src, bias, .. }
+        | Op::ActivateSum { function, src, bias, .. }
+        | Op::ActivateAccumulate { function, src, bias, .. }) = &mut op
+        else {
             return;
         };
         match (*function, *bias) {

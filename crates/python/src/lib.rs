@@ -2,6 +2,7 @@
 
 mod compile;
 mod dlpack;
+mod kernel;
 mod model;
 
 use opentrn_runtime::{Error, Fault};
@@ -34,5 +35,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(compile::compile, module)?)?;
     module.add_function(wrap_pyfunction!(compile::read_file, module)?)?;
     module.add_function(wrap_pyfunction!(compile::write_file, module)?)?;
+    module.add_function(wrap_pyfunction!(kernel::compile_kernel, module)?)?;
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Gives every buffer an address.
 
 mod lifetimes;
+mod pinned;
 mod ring;
 mod tiles;
 

@@ -22,12 +22,16 @@ impl Granule {
 pub(super) struct Ring {
     granules: Vec<Granule>,
     granule_bytes: u32,
+    /// The address of the first granule.
+    base: u32,
     cursor: usize,
 }
 
 impl Ring {
-    pub fn new(bytes: u32, granule_bytes: u32) -> Ring {
-        Ring { granules: vec![Granule::default(); (bytes / granule_bytes) as usize], granule_bytes, cursor: 0 }
+    pub fn new(addresses: Range<u32>, granule_bytes: u32) -> Ring {
+        let base = addresses.start.next_multiple_of(granule_bytes);
+        let granules = vec![Granule::default(); (addresses.end.saturating_sub(base) / granule_bytes) as usize];
+        Ring { granules, granule_bytes, base, cursor: 0 }
     }
 
     pub fn granules_for(&self, bytes: u64) -> usize {
@@ -76,11 +80,11 @@ impl Ring {
             }
             *granule = Granule { owner: Some(tile), start: start as u16, end: (start + size) as u16 };
         }
-        start as u64 * u64::from(self.granule_bytes)
+        u64::from(self.base) + start as u64 * u64::from(self.granule_bytes)
     }
 
     pub fn free(&mut self, address: u64) {
-        let start = (address / u64::from(self.granule_bytes)) as usize;
+        let start = ((address - u64::from(self.base)) / u64::from(self.granule_bytes)) as usize;
         let end = self.granules[start].end.into();
         self.granules[start..end].iter_mut().for_each(|granule| granule.end = 0);
     }

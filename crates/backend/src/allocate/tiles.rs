@@ -4,6 +4,7 @@
 //! SBUF, which makes every path into a block agree on where the tiles are.
 
 use super::lifetimes::{Lifetime, lifetimes};
+use super::pinned::place_pinned;
 use super::ring::Ring;
 use super::{Layout, usable_sbuf};
 use crate::Error;
@@ -66,8 +67,9 @@ pub(super) fn place(program: &mut Program, layout: &mut Layout) -> Result<(), Er
     }
     (1..born_before.len()).for_each(|position| born_before[position] += born_before[position - 1]);
     let order = std::mem::take(&mut program.order);
-    let sbuf = Ring::new(usable_sbuf(program.kernel.chip), SBUF_GRANULE);
-    let psum = Ring::new(Chip::PSUM_BYTES, Chip::PSUM_BANK_BYTES);
+    let sbuf =
+        Ring::new(place_pinned(&program.kernel, Space::Sbuf, usable_sbuf(program.kernel.chip), layout), SBUF_GRANULE);
+    let psum = Ring::new(place_pinned(&program.kernel, Space::Psum, Chip::PSUM_BYTES, layout), Chip::PSUM_BANK_BYTES);
     let stands_for = Vec::new();
     let mut placer =
         Placer { program, layout, lifetimes, tiles, mentions, stands_for, born_before, sbuf, psum, now: 0, origin: 0 };
@@ -90,7 +92,7 @@ fn mentions(program: &Program) -> (Vec<Tile>, Vec<Mention>) {
         let start = mentions.len();
         statement.op.for_each_operand(|role, view| {
             let buffer = kernel.buffer(view.buffer);
-            if !buffer.space.on_chip() {
+            if !buffer.space.on_chip() || kernel.pin(view.buffer).is_some() {
                 return;
             }
             let whole = matches!(view.dims, [Dim { step: 1, .. }] | [])

@@ -26,7 +26,7 @@ macro_rules! layout {
     }};
 }
 
-fn unary(o: Operands, dst: &View, src: &View) -> layouts::Unary {
+pub(super) fn unary(o: Operands, dst: &View, src: &View) -> layouts::Unary {
     layout!(o, Unary { dst / dst_type = dst, src / src_type = src; partitions: src.partitions })
 }
 
@@ -34,7 +34,7 @@ fn binary(o: Operands, op: AluOp, dst: &View, a: &View, b: &View) -> layouts::Te
     layout!(o, TensorTensor { dst / dst_type = dst, src0 / src0_type = a, src1 / src1_type = b; op, partitions: dst.partitions })
 }
 
-fn statistics(o: Operands, dst: &View, src: &View) -> layouts::Statistics {
+pub(super) fn statistics(o: Operands, dst: &View, src: &View) -> layouts::Statistics {
     layout!(o, Statistics { dst / dst_type = dst, src / src_type = src; partitions: src.partitions })
 }
 
@@ -42,11 +42,11 @@ fn match_values(o: Operands, values: &View) -> isa::Op {
     isa::Op::LoadMatchValues(layout!(o, LoadState { src / dtype = values; partitions: values.partitions }))
 }
 
-fn type_of(scalar: &Scalar, immediate: Dtype) -> Dtype {
+pub(super) fn type_of(scalar: &Scalar, immediate: Dtype) -> Dtype {
     if let Scalar::Column(column) = scalar { column.dtype } else { immediate }
 }
 
-fn activate(
+pub(super) fn activate(
     o: Operands,
     function: Function,
     dst: &View,
@@ -127,11 +127,15 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
         Op::Reciprocal { dst, src } => isa::Op::Reciprocal(unary(o, dst, src)),
         Op::Memset { dst, bits } => memset(o, dst, *bits),
         Op::Reduce { op, dst, src, dims, negate } => reduce(o, *op, dst, src, *dims, *negate),
-        Op::LaneReduce { op, dst, src } => isa::Op::LaneReduce(layout!(o, LaneReduce {
-            dst / dst_type = dst, src / src_type = src;
-            op: *op, partitions: src.partitions, axis: LaneReduceAxis::Partitions,
-            scale: if *op == LaneReduceOp::Average { Word::from(1.0 / f32::from(src.partitions)) } else { Word(0) },
-        })),
+        Op::LaneReduce { op, dst, src } => {
+            let layout = layout!(o, LaneReduce {
+                dst / dst_type = dst, src / src_type = src;
+                op: *op, partitions: src.partitions, axis: LaneReduceAxis::Partitions,
+                scale: if *op == LaneReduceOp::Average { Word::from(1.0 / f32::from(src.partitions)) } else { Word(0) },
+            });
+            let on_bits = matches!(op, LaneReduceOp::Or | LaneReduceOp::And | LaneReduceOp::Xor);
+            if on_bits { isa::Op::LaneReduceBits(layout) } else { isa::Op::LaneReduce(layout) }
+        }
         Op::CopyPredicated { dst, predicate, src } => {
             isa::Op::CopyPredicated(binary(o, AluOp::Bypass, dst, predicate, src))
         }
@@ -185,6 +189,7 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
         | Op::IndirectStore { .. } => return,
         Op::Matmul { .. } | Op::Transpose { .. } => return,
         Op::Loop {} | Op::While { .. } | Op::If { .. } | Op::Else {} | Op::End {} => return,
+        _ => return super::scans::encode(o, op, out),
     };
     out.push(last);
 }

@@ -6,6 +6,7 @@
 use opentrn_isa::{self as isa, BranchMode, BranchTest, ClearMode, Register, layouts};
 
 use super::operands::Operands;
+use super::registers::load;
 use super::streams::Streams;
 use crate::ir::*;
 use crate::order::{FIRST_SEMAPHORE, SEMAPHORES};
@@ -35,13 +36,6 @@ fn branch(test: BranchTest, label: u32) -> isa::Op {
     isa::Op::Branch(layouts::Branch { test, dtype, src0, mode, target, ..Default::default() })
 }
 
-fn load(operands: Operands, condition: &View) -> isa::Op {
-    let mut data = [0; 32];
-    data[0] = CONDITION.0;
-    let (dtype, offset) = (Dtype::U32, operands.address(condition).0);
-    isa::Op::Load(layouts::VariableAccess { data, dtype, offset, counts: [1, 1], steps: [1, 1], ..Default::default() })
-}
-
 impl Control {
     fn new_label(&mut self) -> u32 {
         self.labels += 1;
@@ -54,7 +48,7 @@ impl Control {
         if after_work || condition.is_some() {
             let (mode, first, last) = (ClearMode::Range, FIRST_SEMAPHORE, SEMAPHORES as u8 - 1);
             streams.on_every_engine(isa::Op::EngineBarrier(layouts::Empty {}));
-            condition.into_iter().for_each(|condition| streams.on_every_engine(load(operands, condition)));
+            condition.into_iter().for_each(|condition| streams.on_every_engine(load(operands, CONDITION, condition)));
             streams.plain(
                 Engine::Pool,
                 isa::Op::ClearSemaphores(layouts::ClearSemaphores { mode, first, last, mask: [0; 8] }),

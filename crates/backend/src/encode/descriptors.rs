@@ -35,6 +35,13 @@ impl Side {
         self.loops.remove(0).0
     }
 
+    /// The side on its own, in the fewest loops.
+    pub fn merged(mut self) -> Access {
+        self.merge();
+        let run = if self.starts_with_a_run() { self.take_run() } else { 1 };
+        self.access(run, 0)
+    }
+
     fn access(&self, run: u64, shift: i64) -> Access {
         let run = (run * self.size() as u64, 1);
         let single = self.loops.is_empty().then_some((1, run.0 as i64));
@@ -73,12 +80,7 @@ pub(super) fn descriptors(mut src: Side, mut dst: Side) -> Vec<Descriptor> {
     src.merge();
     dst.merge();
     if !match_loops(&mut src, &mut dst) {
-        let [from, to] = [src, dst].map(|mut side| {
-            side.merge();
-            let run = if side.starts_with_a_run() { side.take_run() } else { 1 };
-            side.access(run, 0)
-        });
-        return vec![Descriptor::new(op, from, to)];
+        return vec![Descriptor::new(op, src.merged(), dst.merged())];
     }
     let run = if src.starts_with_a_run() && dst.starts_with_a_run() { src.take_run().min(dst.take_run()) } else { 1 };
     let mut shifts = vec![(0, 0)];

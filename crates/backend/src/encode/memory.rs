@@ -1,9 +1,11 @@
 //! Variables, DMA queues and transfers.
 
+mod special;
+
 use std::collections::HashSet;
 
 use opentrn_isa::{self as isa, Generation, Indirection, Name, Pattern, layouts};
-use opentrn_neff::{self as neff, Core, DmaBlock, Queue, Variable, VariableKind};
+use opentrn_neff::{self as neff, Core, Descriptor, DmaBlock, Queue, Variable, VariableKind};
 
 use super::descriptors::{Side, descriptors};
 use super::operands::Operands;
@@ -21,6 +23,7 @@ enum Traffic {
     Internal,
     Pointers,
     Indirect,
+    Described,
 }
 
 pub(super) struct Memory<'a> {
@@ -67,7 +70,7 @@ impl<'a> Memory<'a> {
             next_semaphore: FIRST_DMA_SEMAPHORE,
         };
         for (id, buffer) in (0..).zip(&kernel.buffers) {
-            if matches!(buffer.space, Space::Input(_) | Space::Output(_)) {
+            if matches!(buffer.space, Space::Input(_) | Space::Output(_) | Space::Shared(_)) {
                 memory.variable(BufferId(id));
             }
         }
@@ -91,6 +94,7 @@ impl<'a> Memory<'a> {
             Space::Output(index) => (kernel.outputs[*index].name.clone(), VariableKind::Output(*index)),
             Space::Constant(data) => (format!("constant{}", id.0), VariableKind::File(data.clone())),
             Space::Pointer(target) => (format!("address{}", id.0), VariableKind::Pointer(self.variable(*target))),
+            Space::Shared(number) => (format!("shared{number}"), VariableKind::TmpBuf),
             Space::Scratch => (format!("scratch{}", id.0), VariableKind::Virtual { offset: layout.address(id) }),
         };
         let number = self.core.variables.len() as u32;
@@ -112,6 +116,7 @@ impl<'a> Memory<'a> {
             Traffic::Internal => ("SpillReload", "data", RINGS, RINGS),
             Traffic::Pointers => ("PIO", "in", RINGS, RINGS),
             Traffic::Indirect => ("IndirectMemCopy", "data", INDIRECT_RINGS, 1),
+            Traffic::Described => ("Dynamic", "dynamic", RINGS, 4),
         };
         let owner = neff::Engine::ALL[engine as usize];
         let name = format!("q{}{purpose}0", if engine == Engine::Act { "Act" } else { owner.file_stem() });
@@ -136,6 +141,8 @@ impl<'a> Memory<'a> {
     pub fn transfer(&mut self, op: &Op, engine: Engine, total: impl Fn(u8) -> u32) -> Option<(Signal, isa::Op)> {
         let (mode, data, addresses) = match op {
             Op::Dma { dst, src } => return Some(self.trigger(engine, dst, src)),
+            Op::DmaSum { dst, sources } => return Some(self.sum(engine, dst, sources)),
+            Op::DmaTranspose { dst, src } => return Some(self.transpose(engine, dst, src)),
             Op::IndirectLoad { dst, addresses, .. } => (Indirection::Gather, dst, addresses),
             Op::IndirectStore { src, addresses, .. } => (Indirection::Scatter, src, addresses),
             _ => return None,
@@ -166,7 +173,12 @@ impl<'a> Memory<'a> {
             }
             _ => Traffic::Internal,
         };
-        let (position, descriptors) = (self.queue(engine, traffic), descriptors(self.side(src), self.side(dst)));
+        let descriptors = descriptors(self.side(src), self.side(dst));
+        self.start_block(engine, traffic, descriptors)
+    }
+
+    fn start_block(&mut self, engine: Engine, traffic: Traffic, descriptors: Vec<Descriptor>) -> (Signal, isa::Op) {
+        let position = self.queue(engine, traffic);
         let (queue, id) = (&self.core.queues[position], self.queues[position].2);
         self.queues[position].2 += 1;
         let semaphore = queue.semaphores[id as usize % queue.semaphores.len()];

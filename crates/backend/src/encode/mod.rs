@@ -1,10 +1,13 @@
 //! Writes the five instruction streams and the manifests.
 
+#[macro_use]
 mod compute;
 mod control;
 mod descriptors;
 mod memory;
 mod operands;
+mod registers;
+mod scans;
 mod streams;
 mod tensor;
 
@@ -34,7 +37,9 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
     for block in &graph.blocks {
         let nodes = &schedule.sequence[block.nodes.start as usize..block.nodes.end as usize];
         let functions = nodes.iter().filter_map(statement_of).filter_map(|statement| match statement.op {
-            Op::Activate { function, .. } | Op::ActivateSum { function, .. } => Some(function),
+            Op::Activate { function, .. }
+            | Op::ActivateSum { function, .. }
+            | Op::ActivateAccumulate { function, .. } => Some(function),
             _ => None,
         });
         let mut table_loads = tables.loads(&functions.collect::<Vec<_>>()).into_iter();
@@ -50,13 +55,18 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
                 streams.emit(engine, &mut waits, &[transfer], Update::default());
                 continue;
             }
+            ops.clear();
+            if let Some(signal) = memory.described_transfer(op, engine, &mut ops) {
+                synchroniser.start(*node, engine, signal, &mut waits);
+                streams.emit(engine, &mut waits, &ops, Update::default());
+                continue;
+            }
             synchroniser.start(*node, engine, Signal::of(engine), &mut waits);
-            if matches!(op, Op::Activate { .. } | Op::ActivateSum { .. })
+            if matches!(op, Op::Activate { .. } | Op::ActivateSum { .. } | Op::ActivateAccumulate { .. })
                 && let Some(set) = table_loads.next().flatten()
             {
                 streams.plain(engine, isa::Op::LoadTables(layouts::Control { set, ..Default::default() }));
             }
-            ops.clear();
             match engine {
                 Engine::Pe => tensor.encode(operands, *node, op, waits.is_empty(), &mut ops),
                 _ => compute::encode(operands, op, &mut ops),

@@ -89,6 +89,7 @@ impl TensorEngine {
                 begin: begin && n == 0,
                 end: self.ends_group[node as usize] && n + 1 == parts.len(),
                 bus: matmul_bus,
+                dst_type: if !transpose && dst.dtype == Dtype::Bf16 { dst.dtype } else { Dtype::Invalid },
                 transpose,
                 rows,
                 columns,

@@ -9,9 +9,12 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(name: &str, chip: &'static Chip) -> Builder {
-        let (inputs, outputs, buffers, statements) = Default::default();
+        let (inputs, outputs, buffers, pinned, statements) = Default::default();
         let origins = vec![Origin::default()];
-        Builder { kernel: Kernel { chip, name: name.into(), inputs, outputs, buffers, origins, statements }, origin: 0 }
+        Builder {
+            kernel: Kernel { chip, name: name.into(), inputs, outputs, buffers, pinned, origins, statements },
+            origin: 0,
+        }
     }
 
     pub fn chip(&self) -> &'static Chip {
@@ -42,6 +45,11 @@ impl Builder {
     /// Declares a buffer, and returns a view of all of it.
     pub fn buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
         self.kernel.add_buffer(space, dtype, partitions, bytes)
+    }
+
+    pub fn pin(&mut self, tile: BufferId, address: u32) {
+        self.kernel.pinned.resize(self.kernel.buffers.len(), None);
+        self.kernel.pinned[tile.index()] = Some(address);
     }
 
     pub fn input(&mut self, tensor: Tensor, dtype: Dtype) -> View {

@@ -40,4 +40,15 @@ functions! {
     /// Only for arguments within [-pi, pi].
     Sin "sin",
     Arctan "arctan",
+    /// Only for magnitudes within 2^-42 and 2^42.
+    Reciprocal "reciprocal",
+    Softplus "softplus",
+    Mish "mish",
+    GeluTanh "gelu_tanh",
+    /// `x * sigmoid(1.702 * x)`
+    GeluSigmoid "gelu_sigmoid",
+    ErfSlope "erf_slope",
+    GeluSlope "gelu_slope",
+    GeluSigmoidSlope "gelu_sigmoid_slope",
+    SiluSlope "silu_slope",
 }

@@ -7,13 +7,14 @@
 mod builder;
 mod function;
 mod op;
+mod operand;
 mod text;
 mod view;
 
 pub use builder::Builder;
 pub use function::Function;
 pub use op::{Op, Role};
-pub use opentrn_isa::{AffineTest, AluOp, Chip, Dtype, Engine, LaneReduceOp, Reverse, Word};
+pub use opentrn_isa::{Accumulate, AffineTest, AluOp, Chip, Dtype, Engine, LaneReduceOp, Reverse, Word};
 pub use opentrn_neff::{Bytes, DType, Location as Origin, Tensor};
 pub use view::{Column, Dim, Dims, Region, Scalar, View, ViewRef, bytes_of};
 
@@ -24,6 +25,9 @@ pub struct Kernel {
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     pub buffers: Vec<Buffer>,
+    /// For the first so many buffers: a tile's fixed address, if it has one. Such tiles may overlap each other, are
+    /// never spilled, and keep their data across control flow.
+    pub pinned: Vec<Option<u32>>,
     /// The first is the unknown origin.
     pub origins: Vec<Origin>,
     pub statements: Vec<Statement>,
@@ -32,6 +36,10 @@ pub struct Kernel {
 impl Kernel {
     pub fn buffer(&self, id: BufferId) -> &Buffer {
         &self.buffers[id.index()]
+    }
+
+    pub fn pin(&self, id: BufferId) -> Option<u32> {
+        self.pinned.get(id.index()).copied().flatten()
     }
 
     pub fn space<D>(&self, view: &View<D>) -> &Space {
@@ -73,6 +81,8 @@ pub enum Space {
     Psum,
     /// HBM that the back end allocates and reuses.
     Scratch,
+    /// HBM that is never reused. Cores that declare the same number share it.
+    Shared(u32),
     /// A position in [`Kernel::inputs`].
     Input(usize),
     /// A position in [`Kernel::outputs`].

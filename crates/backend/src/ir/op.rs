@@ -6,6 +6,7 @@
 
 use std::fmt;
 
+use super::operand::Operand;
 use super::text::{Field, print_field};
 use super::*;
 
@@ -17,32 +18,6 @@ pub enum Role {
     Write,
     /// Reads the elements, or writes only some of them.
     Update,
-}
-
-/// A field of an operation, which may name a buffer.
-trait Operand {
-    fn view(&self) -> Option<ViewRef<'_>>;
-    fn buffer_mut(&mut self) -> Option<&mut BufferId>;
-}
-
-impl<D: std::ops::Deref<Target = [Dim]>> Operand for View<D> {
-    fn view(&self) -> Option<ViewRef<'_>> {
-        Some(self.borrowed())
-    }
-
-    fn buffer_mut(&mut self) -> Option<&mut BufferId> {
-        Some(&mut self.buffer)
-    }
-}
-
-impl Operand for Scalar {
-    fn view(&self) -> Option<ViewRef<'_>> {
-        if let Scalar::Column(column) = self { Some(column.with_dims(&[][..])) } else { None }
-    }
-
-    fn buffer_mut(&mut self) -> Option<&mut BufferId> {
-        if let Scalar::Column(column) = self { Some(&mut column.buffer) } else { None }
-    }
 }
 
 macro_rules! operations {
@@ -72,9 +47,7 @@ macro_rules! operations {
             pub fn for_each_operand<'a>(&'a self, mut visit: impl FnMut(Role, ViewRef<'a>)) {
                 match self {
                     $(Op::$variant { $($field),* } => {
-                        $($(if let Some(view) = $field.view() {
-                            visit(Role::$role, view);
-                        })?)*
+                        $($($field.views().for_each(|view| visit(Role::$role, view));)?)*
                     })*
                 }
             }
@@ -102,9 +75,7 @@ macro_rules! operations {
             pub fn for_each_buffer_mut(&mut self, mut visit: impl FnMut(Role, &mut BufferId)) {
                 match self {
                     $(Op::$variant { $($field),* } => {
-                        $($(if let Some(buffer) = $field.buffer_mut() {
-                            visit(Role::$role, buffer);
-                        })?)*
+                        $($($field.buffers_mut().for_each(|buffer| visit(Role::$role, buffer));)?)*
                     })*
                 }
             }
@@ -127,6 +98,28 @@ macro_rules! operations {
 impl Op {
     pub const fn is_control(&self) -> bool {
         self.engines().is_empty()
+    }
+
+    /// Whether it uses state of its engine that no operand names. Such statements keep their order on each engine.
+    pub const fn is_stateful(&self) -> bool {
+        use Op::*;
+        match self {
+            RangeSelect { accumulate, .. } | SelectReduce { accumulate, .. } => !matches!(accumulate, Accumulate::Idle),
+            ActivateAccumulate { .. } | TensorScalarReduce { .. } | CoreBarrier { .. } => true,
+            Random { .. } | Dropout { .. } | SetSeed { .. } | GetRandomState { .. } | SetRandomState { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// The buffer in which only the run decides what is touched.
+    pub const fn displaced(&self) -> Option<BufferId> {
+        match self {
+            Op::DynamicDma { dst, src, on_dst, .. } | Op::IndexedDma { dst, src, on_dst, .. } => {
+                Some(if *on_dst { dst.buffer } else { src.buffer })
+            }
+            Op::DynamicCopy { dst, src, on_dst, .. } => Some(if *on_dst { dst.buffer } else { src.buffer }),
+            _ => None,
+        }
     }
 }
 
@@ -192,8 +185,8 @@ operations! {
         dst: View => Write, src: View => Read, base: i32, partition_step: i32, ramp: Dims, test: AffineTest,
         fill: Word,
     }
-    /// In each group of 32 partitions, partition `p` of `dst` gets partition `selectors[p]` of `src`.
-    Shuffle "shuffle" [Dve] { dst: View => Write, src: View => Read, selectors: [u8; 32] }
+    /// In each group of 32 partitions, partition `p` of `dst` gets partition `selectors[p]` of `src`, or at 255 stays.
+    Shuffle "shuffle" [Dve] { dst: View => Update, src: View => Read, selectors: [u8; 32] }
     /// Transposes each block of 32 partitions by 32 elements.
     BlockTranspose "block_transpose" [Dve] { dst: View => Write, src: View => Read }
     /// `dst[p, j] = table[p, indices[p, j]]`, from a table of up to 512 elements.
@@ -204,6 +197,79 @@ operations! {
     FindIndex8 "find_index8" [Dve] { dst: View => Write, src: View => Read, values: View => Read }
     /// Copies `src`, with one occurrence of each of eight `values` replaced by the fp32 `fill`.
     MatchReplace8 "match_replace8" [Dve] { dst: View => Write, src: View => Read, values: View => Read, fill: Word }
+
+    /// `dst = (a op0 scalar) op1 b`
+    ScalarTensorTensor "scalar_tensor_tensor" [Dve] {
+        dst: View => Write, a: View => Read, op0: AluOp, scalar: Scalar => Read, op1: AluOp, b: View => Read,
+        reverse: Reverse,
+    }
+    /// `dst[n] = (a[n] op0 dst[n - 1]) op1 b[n]`, where `scalar` stands before the first.
+    Scan "scan" [Dve] {
+        dst: View => Write, a: View => Read, op0: AluOp, scalar: Scalar => Read, op1: AluOp, b: View => Read,
+        reverse: Reverse,
+    }
+    /// As `activate`, with a command for the engine's accumulator, which is then copied to `total`.
+    ActivateAccumulate "activate_accumulate" [Act] {
+        function: Function, dst: View => Write, src: View => Read, scale: Scalar => Read, bias: Scalar => Read,
+        accumulate: Accumulate, total: Option<View> => Write,
+    }
+    /// `dst = src op0 scalar`, folded by `op1` into the accumulator. With `running`, `dst` gets each step of the fold.
+    TensorScalarReduce "tensor_scalar_reduce" [Dve] {
+        dst: View => Write, src: View => Read, op0: AluOp, scalar: Scalar => Read, op1: AluOp, reverse: Reverse,
+        accumulate: Accumulate, initial: Scalar => Read, running: bool, total: Option<View> => Write, negate: bool,
+    }
+    /// `src` where `predicate` is not zero (with `reverse`, is zero), or else `other`. Accumulates the maximum.
+    SelectReduce "select_reduce" [Dve] {
+        dst: View => Write, predicate: View => Read, src: View => Read, other: Scalar => Read, reverse: bool,
+        accumulate: Accumulate, total: Option<View> => Write,
+    }
+    /// `src` where `base` plus the position passes both tests, or else `fill`. Accumulates the maximum.
+    RangeSelect "range_select" [Dve] {
+        dst: View => Write, src: View => Read, base: Word, test0: AluOp, bound0: Scalar => Read, test1: AluOp,
+        bound1: Scalar => Read, fill: Word, accumulate: Accumulate, total: Option<View> => Write,
+    }
+    /// `lookup` in the part of a longer table that starts at `first`, a multiple of 512. Other indices leave `dst`.
+    LookupPart "lookup_part" [Pool] { dst: View => Update, table: View => Read, indices: View => Read, first: u32 }
+    /// Count, mean and sum of squared deviations: of the even elements, then of the odd ones.
+    Moments "moments" [Dve] { dst: View => Write, src: View => Read }
+    /// Mean and variance, from the triples that `moments` gives.
+    MergeMoments "merge_moments" [Dve] { dst: View => Write, src: View => Read }
+    /// Each group of 16 partitions gathers runs of `src`, at indices that are numbered down its partitions first.
+    LocalGather "local_gather" [Pool] { dst: View => Write, src: View => Read, indices: View => Read, run: u32 }
+    /// In every 16th partition: `base` plus each position that is not zero, then `padding`, then their number.
+    Nonzero "nonzero" [Pool] { dst: View => Update, src: View => Read, base: i32, padding: i32 }
+
+    /// Fills with bits from the engine's generator.
+    Random "random" [Dve, Pool] { dst: View => Write }
+    /// Zeroes each element with probability `rate`.
+    Dropout "dropout" [Dve] { dst: View => Write, src: View => Read, rate: Scalar => Read }
+    /// Seeds the generator of every partition from one word.
+    SetSeed "set_seed" [Dve] { seed: View => Read }
+    GetRandomState "get_random_state" [Pool, Dve] { dst: View => Write }
+    SetRandomState "set_random_state" [Pool, Dve] { src: View => Read }
+
+    /// A transfer that adds its sources, in order and in fp32.
+    DmaSum "dma_sum" [Sp, Act, Pool] { dst: Region => Write, sources: Vec<Region> => Read }
+    /// Transposes planes. On the chip a plane is the partitions by the last loop; in HBM, the last two loops.
+    DmaTranspose "dma_transpose" [Sp, Act, Pool] { dst: Region => Write, src: Region => Read }
+    /// A transfer whose source, or with `on_dst` destination, lies `index * step` bytes further on. An index from
+    /// `limit` on stops the run, or with `skip` the transfer. Each side is a run (its last loop) in at most two loops.
+    DynamicDma "dynamic_dma" [Sp, Act, Pool] {
+        dst: Region => Update, src: Region => Read, index: View => Read, step: u32, limit: u32, on_dst: bool,
+        skip: bool,
+    }
+    /// As `dynamic_dma`, with an index for each run, numbered down the partitions first. The side in HBM is one run,
+    /// and its buffer bounds the indices. With `add`, the runs are added to `dst`.
+    IndexedDma "indexed_dma" [Pool] {
+        dst: Region => Update, src: Region => Read, indices: View => Read, step: u32, on_dst: bool, skip: bool,
+        add: bool,
+    }
+    /// A `copy` with one side displaced as in `dynamic_dma`.
+    DynamicCopy "dynamic_copy" [Dve] {
+        dst: View => Update, src: View => Read, index: View => Read, step: u32, limit: u32, on_dst: bool,
+    }
+    /// Meets the other core at its barrier `id`. Accesses to `data` stay on their side of it.
+    CoreBarrier "core_barrier" [Pool] { id: u32, data: Vec<Region> => Update }
 
     /// Repeats the statements up to its `end`, among which is one `while` at the loop's own level.
     Loop "loop" [] {}

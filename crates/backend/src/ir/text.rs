@@ -50,7 +50,7 @@ macro_rules! fields {
 
 fields! {
     bool, i32, u32: |value| value, |text| number(text);
-    AffineTest, AluOp, Dtype, Function, LaneReduceOp, Reverse: |value| value.name(), |text| {
+    Accumulate, AffineTest, AluOp, Dtype, Function, LaneReduceOp, Reverse: |value| value.name(), |text| {
         let known = Self::ALL.iter().copied().find(|known| known.name() == text);
         known.ok_or_else(|| format!("`{text}` is none of {}", joined(Self::ALL.iter().map(|known| known.name()))))
     };
@@ -75,7 +75,7 @@ fields! {
         };
         list(text)?.map(dim).collect()
     };
-    Dims: |dims| loops(dims), |text| Dims::new(&Vec::parse(text)?).ok_or("only `dma` takes more than four loops".into());
+    Dims: |dims| loops(dims), |text| Dims::new(&Vec::<Dim>::parse(text)?).ok_or("only `dma` takes more than four loops".into());
     (): |_nothing| "", |text| text.is_empty().then_some(()).ok_or("a column has no loops".into());
 }
 
@@ -114,6 +114,26 @@ impl<D: Field> Field for View<D> {
             offset: number(offset)?,
             dims: D::parse(dims)?,
         })
+    }
+}
+
+impl Field for Option<View> {
+    fn print(&self, f: &mut Formatter) -> fmt::Result {
+        self.iter().try_for_each(|view| view.print(f))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Field::parse(text).map(Some)
+    }
+}
+
+impl Field for Vec<Region> {
+    fn print(&self, f: &mut Formatter) -> fmt::Result {
+        self.iter().try_for_each(|region| region.print(f).and(f.write_str(";")))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.split_terminator(';').map(Field::parse).collect()
     }
 }
 
@@ -156,12 +176,14 @@ impl Display for Kernel {
                 Space::Sbuf => format!("sbuf {partitions} {bytes}"),
                 Space::Psum => format!("psum {partitions} {bytes}"),
                 Space::Scratch => format!("scratch {bytes}"),
+                Space::Shared(number) => format!("shared {number} {bytes}"),
                 Space::Input(index) => port("input", self.inputs.get(*index)),
                 Space::Output(index) => port("output", self.outputs.get(*index)),
                 Space::Constant(data) => format!("constant {data:x}"),
                 Space::Pointer(target) => format!("pointer %{}", target.0),
             };
-            writeln!(f, "%{id} = {text}")?;
+            let pin = self.pin(BufferId(id as u32)).map_or(String::new(), |address| format!(" at {address}"));
+            writeln!(f, "%{id} = {text}{pin}")?;
         }
         self.statements.iter().try_for_each(|statement| writeln!(f, "{statement}"))
     }
@@ -200,6 +222,12 @@ fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
     Ok(match *words {
         ["sbuf", rows, bytes] => builder.buffer(Space::Sbuf, Dtype::U8, number(rows)?, number(bytes)?),
         ["psum", rows, bytes] => builder.buffer(Space::Psum, Dtype::U8, number(rows)?, number(bytes)?),
+        [space @ ("sbuf" | "psum"), rows, bytes, "at", address] => {
+            let tile = declare(builder, &[space, rows, bytes])?;
+            builder.pin(tile.buffer, number(address)?);
+            tile
+        }
+        ["shared", id, bytes] => builder.buffer(Space::Shared(number(id)?), Dtype::U8, 1, number(bytes)?),
         ["scratch", bytes] => builder.scratch(Dtype::U8, number(bytes)?),
         ["input", name, dtype, shape] => builder.input(tensor(name, dtype, shape)?, Dtype::U8),
         ["output", name, dtype, shape] => builder.output(tensor(name, dtype, shape)?, Dtype::U8),
@@ -213,7 +241,11 @@ fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
             builder.constant(Dtype::U8, data.ok_or("a constant is pairs of hexadecimal digits")?)
         }
         ["pointer", target] => builder.buffer(Space::Pointer(Field::parse(target)?), Dtype::U8, 1, 8),
-        _ => return Err("expected sbuf, psum, scratch, input, output, constant or pointer, with its sizes".into()),
+        _ => {
+            return Err(
+                "expected sbuf, psum, scratch, shared, input, output, constant or pointer, with its sizes".into()
+            );
+        }
     })
 }
 

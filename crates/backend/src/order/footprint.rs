@@ -78,6 +78,10 @@ impl Footprint {
             && (self.period == 0 || self.phase(other) + self.piece(other) <= self.width.into())
     }
 
+    pub fn shifted(self, bytes: u32) -> Footprint {
+        Footprint { low: self.low + i64::from(bytes), high: self.high + i64::from(bytes), ..self }
+    }
+
     pub fn hull(self, other: Footprint) -> Footprint {
         let rows = (self.rows.0.min(other.rows.0), self.rows.1.max(other.rows.1));
         Footprint { low: self.low.min(other.low), high: self.high.max(other.high), period: 0, width: 0, rows }

@@ -94,6 +94,8 @@ pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
     let mut written = vec![false; inputs.len()];
     kernel.outputs.iter().filter_map(|output| output.alias).for_each(|input| written[input] = true);
     let (mut touched, mut predecessors) = (Vec::new(), Vec::new());
+    // Pinned tiles may overlap, so those of each memory share the history of the first.
+    let (mut first_pinned, mut last_stateful) = ([None; 2], [None; Engine::ALL.len()]);
     for (&index, statement) in program.order.iter().zip(program.statements()) {
         if statement.op.is_control() {
             tracer.graph.end_block(Some(index));
@@ -108,18 +110,28 @@ pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
                 Space::Output(output) => kernel.outputs[output].alias.map_or(view.buffer, |input| inputs[input]),
                 _ => view.buffer,
             };
-            let anywhere = indirect && !buffer.space.on_chip();
-            touched.push((id, role, if anywhere { Footprint::whole(buffer) } else { Footprint::of(view) }));
+            let anywhere = (indirect && !buffer.space.on_chip()) || statement.op.displaced() == Some(view.buffer);
+            let footprint = if anywhere { Footprint::whole(buffer) } else { Footprint::of(view) };
+            touched.push(match kernel.pin(id) {
+                Some(address) => {
+                    let first = first_pinned[usize::from(buffer.space == Space::Psum)].get_or_insert(id);
+                    (*first, role, footprint.shifted(address))
+                }
+                None => (id, role, footprint),
+            });
         });
         for (buffer, role, footprint) in &touched {
             tracer.conflicts(*buffer, *role, footprint, &mut predecessors);
         }
         // Beginning a group affects the whole bank, so products into one tile keep their order.
-        if let Op::Matmul { dst, .. } | Op::Transpose { dst, .. } = &statement.op {
-            let node = tracer.graph.next_node();
-            predecessors.extend(tracer.histories[dst.buffer.index()].last_product.replace(node));
+        let node = tracer.graph.next_node();
+        if let Op::Matmul { .. } | Op::Transpose { .. } = &statement.op {
+            predecessors.extend(tracer.histories[touched[0].0.index()].last_product.replace(node));
         }
-        let node = tracer.graph.add(Some(index), &mut predecessors);
+        if statement.op.is_stateful() {
+            predecessors.extend(last_stateful[statement.runs_on() as usize].replace(node));
+        }
+        tracer.graph.add(Some(index), &mut predecessors);
         touched.drain(..).for_each(|(buffer, role, footprint)| tracer.record(buffer, role, (footprint, node)));
     }
     tracer.graph.end_block(None);

@@ -8,7 +8,7 @@
 //! 5. Constants and inputs are not written, except through an output that aliases the input.
 //! 6. The first matmul into each bank of a PSUM tile begins a group.
 //! 7. `loop` and `if` nest and end. A loop has one `while`, an `if` at most one `else`. No PSUM tile is mentioned on
-//!    both sides of any of these.
+//!    both sides of any of these. Pinned tiles are exempt from this and from 6.
 
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
@@ -20,6 +20,8 @@ macro_rules! ensure {
 }
 
 mod operations;
+mod streams;
+mod transfers;
 
 pub(crate) use operations::engine_needed;
 
@@ -65,7 +67,12 @@ fn buffers(kernel: &Kernel) -> Checked {
                 let valid = target.index() < id && !kernel.buffer(*target).space.on_chip() && *bytes == 8;
                 ensure!(valid, "%{id} must have 8 bytes and point to an earlier buffer in HBM");
             }
-            Space::Sbuf | Space::Psum | Space::Scratch => {}
+            Space::Sbuf | Space::Psum | Space::Scratch | Space::Shared(_) => {}
+        }
+        if let Some(address) = kernel.pin(BufferId(id as u32)) {
+            let alignment = if *space == Space::Psum { Chip::PSUM_BANK_BYTES } else { 4 };
+            let fits = space.on_chip() && address.is_multiple_of(alignment) && u64::from(address) + bytes <= room;
+            ensure!(fits, "%{id} must be a tile that lies within its memory, at a multiple of {alignment}");
         }
     }
     ensure!((inputs, outputs) == (kernel.inputs.len(), kernel.outputs.len()), "an input or output has no buffer");
@@ -105,7 +112,8 @@ impl Walk<'_> {
         if let Op::Matmul { dst, begin, .. } = &statement.op {
             let bank = 1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES));
             let begun = &mut self.psum[dst.buffer.index()].1;
-            ensure!(*begin || *begun & bank != 0, "the first matmul into a bank must have `begin`");
+            let pinned = self.kernel.pin(dst.buffer).is_some();
+            ensure!(*begin || pinned || *begun & bank != 0, "the first matmul into a bank must have `begin`");
             *begun |= bank;
         }
         self.nesting(&statement.op)
@@ -130,7 +138,7 @@ impl Walk<'_> {
         );
         let read_only = matches!(buffer.space, Space::Input(_) | Space::Constant(_) | Space::Pointer(_));
         ensure!(role == Role::Read || !read_only, "%{id} cannot be written");
-        if buffer.space == Space::Psum {
+        if buffer.space == Space::Psum && self.kernel.pin(view.buffer).is_none() {
             let block = std::mem::replace(&mut self.psum[view.buffer.index()].0, self.block);
             ensure!(block == 0 || block == self.block, "%{id} is in PSUM, which keeps nothing across control flow");
         }

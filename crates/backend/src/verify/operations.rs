@@ -29,6 +29,7 @@ pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
         op,
         Op::Dma { .. } | Op::Gather { .. } | Op::Scatter { .. } | Op::IndirectLoad { .. } | Op::IndirectStore { .. }
     );
+    let moves_memory = moves_memory || super::transfers::moves_memory(op);
     let engine = needed.unwrap_or(statement.runs_on());
     let (mut psum_sources, mut checked) = (0, Ok(()));
     op.for_each_operand(|role, view| {
@@ -45,7 +46,7 @@ pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
     rules.operation(op, engine)
 }
 
-fn is_integer(dtype: Dtype) -> bool {
+pub(super) fn is_integer(dtype: Dtype) -> bool {
     matches!(dtype, Dtype::I8 | Dtype::U8 | Dtype::I16 | Dtype::U16 | Dtype::I32 | Dtype::U32 | Dtype::I64 | Dtype::U64)
 }
 
@@ -57,22 +58,22 @@ fn countable(dims: &[Dim], most: usize) -> Checked {
 }
 
 /// The views have the same partitions, and patterns of at most `loops` loops.
-fn side_by_side(loops: usize, views: &[&View]) -> Checked {
+pub(super) fn side_by_side(loops: usize, views: &[&View]) -> Checked {
     ensure!(views.iter().all(|view| view.partitions == views[0].partitions), "the operands' partitions differ");
     views.iter().try_for_each(|view| countable(&view.dims.merged(), loops))
 }
 
-fn elementwise(loops: usize, views: &[&View]) -> Checked {
+pub(super) fn elementwise(loops: usize, views: &[&View]) -> Checked {
     ensure!(views.iter().all(|view| view.elements() == views[0].elements()), "the operands' sizes differ");
     side_by_side(loops, views)
 }
 
-fn same_type(a: &View, b: &View) -> Checked {
+pub(super) fn same_type(a: &View, b: &View) -> Checked {
     ensure!(a.dtype == b.dtype, "the operands must have the same type");
     Ok(())
 }
 
-fn contiguous(view: &View) -> Checked {
+pub(super) fn contiguous(view: &View) -> Checked {
     let mut next = 1;
     for dim in view.dims.iter().rev().filter(|dim| dim.count > 1) {
         ensure!(i64::from(dim.step) == next, "the data in SBUF must be contiguous");
@@ -81,7 +82,7 @@ fn contiguous(view: &View) -> Checked {
     Ok(())
 }
 
-fn scalar(scalar: &Scalar, dst: &View, allowed: impl Fn(Dtype) -> bool) -> Checked {
+pub(super) fn scalar(scalar: &Scalar, dst: &View, allowed: impl Fn(Dtype) -> bool) -> Checked {
     if let Scalar::Column(column) = scalar {
         ensure!(column.partitions == dst.partitions, "the column's partitions differ from the other operands'");
         ensure!(allowed(column.dtype), "the column cannot be {} here", column.dtype);
@@ -100,7 +101,7 @@ fn eight_of(eight: &View, src: &View) -> Checked {
     side_by_side(4, &[eight, src])
 }
 
-struct Rules<'a>(&'a Kernel);
+pub(super) struct Rules<'a>(pub &'a Kernel);
 
 impl Rules<'_> {
     fn reachable(&self, view: ViewRef, wide: bool) -> Checked {
@@ -121,13 +122,13 @@ impl Rules<'_> {
     }
 
     /// Two sources in SBUF start at the same partition, as in every vendor program.
-    fn in_line(&self, a: &View, b: &View) -> Checked {
+    pub fn in_line(&self, a: &View, b: &View) -> Checked {
         let free = a.first_partition == b.first_partition || self.in_sbuf(&[a, b]).is_err();
         ensure!(free, "the sources must start at the same partition");
         Ok(())
     }
 
-    fn arithmetic(&self, ops: &[AluOp], views: &[&View]) -> Checked {
+    pub fn arithmetic(&self, ops: &[AluOp], views: &[&View]) -> Checked {
         for op in ops {
             ensure!(op.since() <= self.0.chip.generation, "{} has no `{op}`", self.0.chip.name);
             if is_bitwise(*op) || op.is_integer() {
@@ -161,7 +162,7 @@ impl Rules<'_> {
         side_by_side(3, &[dst])
     }
 
-    fn activation(&self, dst: &View, src: &View, scale: &Scalar, bias: &Scalar) -> Checked {
+    pub fn activation(&self, dst: &View, src: &View, scale: &Scalar, bias: &Scalar) -> Checked {
         scalar(scale, dst, |dtype| dtype == Dtype::F32)?;
         scalar(bias, dst, |dtype| dtype != Dtype::F32R)?;
         elementwise(3, &[dst, src])
@@ -191,15 +192,13 @@ impl Rules<'_> {
                 let valid = known(weights) && known(moving) && kind(weights) == kind(moving);
                 ensure!(valid, "the tensor engine cannot multiply {} by {}", weights.dtype, moving.dtype);
                 let result = if weights.dtype == Dtype::U8 { Dtype::U32 } else { Dtype::F32 };
-                ensure!(dst.dtype == result, "`dst` must be {result}");
+                let narrow = (result, dst.dtype, chip.generation) == (Dtype::F32, Dtype::Bf16, Generation::Trn3);
+                ensure!(dst.dtype == result || narrow, "`dst` must be {result}");
                 self.product(dst, weights, moving)
             }
             Op::Transpose { dst, src, identity } => {
                 ensure!(chip.transpose_mode, "{} has no transpose mode; multiply by an identity", chip.name);
-                ensure!(
-                    matches!(src.dtype, Dtype::F32 | Dtype::F16 | Dtype::Bf16),
-                    "view the data as f32, f16 or bf16"
-                );
+                ensure!(!is_integer(src.dtype), "view the data as floats");
                 ensure!(identity.elements() == u64::from(src.partitions), "the identity must be square");
                 ensure!(dst.offset.is_multiple_of(4), "`dst` must start at a multiple of 4 bytes");
                 same_type(dst, src)?;
@@ -270,7 +269,7 @@ impl Rules<'_> {
                 same_type(dst, src)?;
                 elementwise(4, &[dst, src])
             }
-            Op::Lookup { dst, table, indices } => {
+            Op::Lookup { dst, table, indices } | Op::LookupPart { dst, table, indices, .. } => {
                 ensure!(table.elements() <= 512 && indices.dtype == Dtype::U32, "it takes 512 entries and u32 indices");
                 same_type(dst, table)?;
                 side_by_side(4, &[dst, table])?;
@@ -288,6 +287,8 @@ impl Rules<'_> {
                 Ok(())
             }
             Op::Loop {} | Op::Else {} | Op::End {} => Ok(()),
+            _ if super::transfers::moves_memory(op) => self.transfer(op),
+            _ => self.stream(op, engine),
         }
     }
 }

@@ -25,6 +25,7 @@ pub fn exact(function: Function, x: f64) -> f64 {
         Function::Gelu => x * libm::erfc(-x / 2f64.sqrt()) / 2.0,
         Function::Sin => x.sin(),
         Function::Arctan => x.atan(),
+        _ => unreachable!("tests/test_nki_isa.py has the functions that only NKI uses"),
     }
 }
 
@@ -120,7 +121,7 @@ fn errors_are_within_the_documented_bounds() {
 #[test]
 fn special_values_and_round_inputs_are_exact() {
     let inputs = [0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 0.5, 1.0, 2.0, 3.0];
-    for &function in Function::ALL {
+    for &function in &Function::ALL[..=Function::Arctan as usize] {
         for (x, y) in inputs.into_iter().zip(evaluate(function, &inputs)) {
             let wanted = limit(function, x.into()) as f32;
             let root_nearby = function == Function::Sin && x == 3.0;
