@@ -1,0 +1,105 @@
+"""The tensors among a kernel's arguments and results, in whichever framework the caller uses."""
+
+import copy
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import InputError
+from ._dtypes import DType, as_dtype
+from ._errors import fail
+from ._tensor import NKIObject, RunTimeValue
+
+MAX_NESTING = 64
+
+
+class Leaf(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    value: Any
+
+
+def framework_of(value: Any) -> str | None:
+    if isinstance(value, np.ndarray):
+        return "numpy"
+    for module, kind in (("torch", "Tensor"), ("jax", "Array")):
+        if isinstance(value, getattr(sys.modules.get(module), kind, ())):
+            return module
+    return None
+
+
+def transformed(value: Any, is_leaf: Callable[[Any], Any], change: Callable[[Any, str], Any], path: str = "") -> Any:
+    """A copy of nested containers and configuration objects, with each leaf changed."""
+    copies: dict[int, Any] = {}
+
+    def visit(value: Any, path: str, depth: int) -> Any:
+        if is_leaf(value):
+            return change(value, path)
+        if depth > MAX_NESTING:
+            raise InputError(f"{path[:80]}... is nested more than {MAX_NESTING} deep")
+        prefix = f"{path}." if path else ""
+        if type(value) is dict:
+            return {key: visit(item, f"{prefix}{key}", depth + 1) for key, item in value.items()}
+        if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
+            items = [visit(item, f"{prefix}{n}", depth + 1) for n, item in enumerate(value)]
+            return getattr(value, "_make", type(value))(items)
+        is_record = isinstance(value, NKIObject) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
+        if not is_record or isinstance(value, RunTimeValue):
+            return value
+        if id(value) not in copies:
+            copies[id(value)] = copy.copy(value)
+            for name in getattr(value, "__dict__", None) or getattr(value, "__slots__", ()):
+                object.__setattr__(copies[id(value)], name, visit(getattr(value, name), prefix + name, depth + 1))
+        return copies[id(value)]
+
+    return visit(value, path, 0)
+
+
+def leaves_of(arguments: dict[str, Any]) -> list[Leaf]:
+    leaves: dict[str, Leaf] = {}
+
+    def note(value: Any, name: str) -> None:
+        if 0 in value.shape:
+            fail(f"`{name}` has shape {tuple(value.shape)}, but a tensor cannot be empty")
+        while name in leaves:
+            name += "_"
+        leaves[name] = Leaf(name, tuple(value.shape) or (1,), as_dtype(value.dtype, f"`{name}`: "), value)
+
+    transformed(arguments, framework_of, note)
+    return list(leaves.values())
+
+
+def to_numpy(leaf: Leaf) -> np.ndarray:
+    """In C order and this machine's byte order, with no copy where it is so already."""
+    value = leaf.value
+    if framework_of(value) == "torch":
+        value = value.detach().cpu().resolve_neg().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+    array = np.asarray(value)
+    array = np.ascontiguousarray(array, None if array.dtype.isnative else array.dtype.newbyteorder("="))
+    return array.reshape(-1).view(leaf.dtype._host).reshape(leaf.shape)
+
+
+def from_numpy(array: np.ndarray, framework: str) -> Any:
+    if framework == "jax":
+        return sys.modules["jax"].numpy.asarray(array)
+    if framework == "torch":
+        torch = sys.modules["torch"]
+        # Torch has no e4m3 with infinities, but the two agree on every finite value that this one has.
+        dtype = getattr(torch, {"float8_e4m3": "float8_e4m3fn"}.get(array.dtype.name, array.dtype.name))
+        return torch.from_numpy(np.ascontiguousarray(array).view(np.uint8)).view(dtype)
+    return array
+
+
+def write_back(leaf: Leaf, array: np.ndarray) -> None:
+    """JAX's arrays and read-only ones cannot change; the kernel's result has their new value."""
+    value, framework = leaf.value, framework_of(leaf.value)
+    if framework == "torch":
+        value.detach().copy_(from_numpy(array, "torch").reshape(value.shape))
+    elif framework == "numpy" and value.flags.writeable:
+        value[...] = array.view(value.dtype.newbyteorder("=") if not value.dtype.isnative else value.dtype).reshape(
+            value.shape
+        )

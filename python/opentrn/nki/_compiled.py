@@ -1,0 +1,115 @@
+"""A kernel that is compiled for one set of shapes."""
+
+import contextlib
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._errors import Error, InputError
+from .._model import Model, load
+from . import _cache
+from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, write_back
+from ._capacity import overflow, spill_notice
+from ._errors import SpillWarning, error_at
+from ._program import Program, Result
+from ._trace import PSUM, SBUF, Trace
+
+
+class Executable:
+    """What is cached: it refers to no argument."""
+
+    def __init__(self, program: Program, traces: list[Trace]) -> None:
+        self.program = program
+        path = _cache.stored_at(program.texts)
+        with contextlib.suppress(OSError, Error):
+            if path is not None:
+                self.neff = path.read_bytes()
+                self.model = load(self.neff)
+                return
+        self.neff, spilled = _compile(program.texts, traces)
+        self.model = load(self.neff)
+        notices = [
+            notice for trace, spills in zip(traces, spilled, strict=True) if spills and (notice := spill_notice(trace))
+        ]
+        if notices:
+            warnings.warn_explicit(notices[0][0], SpillWarning, *notices[0][1:])
+        # A kernel with a warning is compiled in each process, so that each is warned.
+        elif path is not None:
+            _cache.store(path, self.neff)
+
+    def inputs(self, leaves: list[Leaf]) -> dict[str, np.ndarray]:
+        types = {spec.name: spec.dtype for spec in self.model.inputs}
+        return {leaf.name: to_numpy(leaf).view(types[leaf.name]) for leaf in leaves}
+
+    def run(self, leaves: list[Leaf], **options: Any) -> Any:
+        inputs = self.inputs(leaves)
+        ports = {**inputs, **self.model.run(inputs, **options)}
+        for prefix, log, count in self.program.prints:
+            for values in _array(log, ports)[: ports[count].item()]:
+                print(f"{prefix}\n{values}")
+        for leaf in leaves:
+            if leaf.name in self.program.updates:
+                write_back(leaf, ports[self.program.updates[leaf.name]].view(leaf.dtype._host))
+        framework = next((name for leaf in leaves if (name := framework_of(leaf.value)) != "numpy"), None) or "numpy"
+
+        def returned(result: Result, _path: str) -> Any:
+            array = _array(result, ports)
+            return from_numpy(array.copy() if result.port in inputs else array, framework)
+
+        return transformed(self.program.returned, lambda value: isinstance(value, Result), returned)
+
+
+def _array(result: Result, ports: dict[str, np.ndarray]) -> np.ndarray:
+    data, size = ports[result.port].reshape(-1).view(np.uint8), result.dtype.itemsize
+    strides = [stride * size for stride in result.strides]
+    return np.ascontiguousarray(np.ndarray(result.shape, result.dtype._host, data, result.offset * size, strides))
+
+
+def _compile(texts: list[str], traces: list[Trace]) -> tuple[bytes, list[int]]:
+    try:
+        return _native.compile_kernel(texts)
+    except MemoryError as error:
+        region = {"SBUF": SBUF, "PSUM": PSUM}.get(str(error)[:4])
+        raise (InputError(str(error)) if region is None else overflow(traces, region)) from None
+    except InputError as error:
+        place = re.search(r"\n  at: (.*):(\d+)$", str(error))
+        if place is None:
+            raise
+        raise error_at(place[1], int(place[2]), str(error)[: place.start()]) from None
+
+
+class CompiledKernel:
+    """A kernel with its arguments, from `kernel.compile(...)`."""
+
+    def __init__(self, executable: Executable, leaves: list[Leaf]) -> None:
+        self._executable, self._leaves = executable, leaves
+
+    @property
+    def model(self) -> Model:
+        """The loaded program. Its inputs have the names of the kernel's parameters."""
+        return self._executable.model
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        """The arguments, as `model.run` takes them."""
+        return self._executable.inputs(self._leaves)
+
+    @property
+    def neff(self) -> bytes:
+        return self._executable.neff
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the NEFF, with the kernel's source lines in its debug info."""
+        try:
+            _cache.write_whole(Path(path), self.neff)
+        except OSError as error:
+            raise InputError(f"{os.fspath(path)!r} cannot be written: {error.strerror}") from error
+
+    def run(self, **options: Any) -> Any:
+        """What calling the kernel gives. The options are those of `Model.run`."""
+        return self._executable.run(self._leaves, **options)

@@ -1,0 +1,160 @@
+"""From the cores' traces to the back end's text, with the inputs and outputs that the cores agree on."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._arguments import Leaf, transformed
+from ._capacity import place_psum
+from ._dtypes import DType
+from ._errors import error_at
+from ._tensor import NkiTensor
+from ._trace import PRIVATE_HBM, SBUF, Storage, Trace
+
+_PORT_TYPES = {"tfloat32": "float32r", "float8_e8m0fnu": "uint8"}
+
+
+@dataclass(frozen=True)
+class Result:
+    """A returned tensor, as a view of one of the program's inputs or outputs."""
+
+    port: str
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+@dataclass
+class Program:
+    texts: list[str] = field(default_factory=list)
+    # What the kernel returns, with a `Result` for each tensor.
+    returned: Any = None
+    # For each argument that the kernel writes, its output.
+    updates: dict[str, str] = field(default_factory=dict)
+    # Each `device_print`: its text, the values, and the output that counts them.
+    prints: list[tuple[str, Result, str]] = field(default_factory=list)
+
+
+class Linker:
+    def __init__(self, name: str, place: tuple[str, int], leaves: list[Leaf], traces: list[Trace]) -> None:
+        self.name, self.place, self.traces = name, place, traces
+        self.inputs = [leaf.name for leaf in leaves]
+        self.program = Program()
+        # By key: the name of each output, and a storage that has its shape.
+        self.outputs: dict[Any, tuple[str, Storage]] = {}
+
+    def link(self, returned: list[Any]) -> Program:
+        for trace in self.traces:
+            if trace.open_loops:
+                raise error_at(*self.place, "a loop on the chip was left by `break` or `return`, which it cannot be")
+            for name, storage in zip(self.inputs, trace.storages, strict=False):
+                storage.key = ("argument", name)
+                if storage.written and storage.key not in self.outputs:
+                    self.program.updates[name] = self._output(storage, f"{name}.updated")
+        self._check_barriers()
+        results = [self._results(value) for value in returned]
+        if any(others != results[0][1] for _, others in results):
+            raise error_at(*self.place, "the cores return different tensors")
+        self.program.returned = results[0][0]
+        for trace in self.traces:
+            for number, (prefix, log, count) in enumerate(trace.prints):
+                name = f"print{trace.core}.{number}"
+                log._storage.key, count._storage.key = ("print", name), ("count", name)
+                label = prefix if trace.cores == 1 else f"{prefix} (core {trace.core})"
+                values = self._view(self._output(log._storage, name), log)
+                self.program.prints.append((label, values, self._output(count._storage, f"{name}.count")))
+        shared: dict[Any, int] = {}
+        self.program.texts = [self._text(trace, shared) for trace in self.traces]
+        return self.program
+
+    def _check_barriers(self) -> None:
+        fewest, most = (choose(self.traces, key=lambda trace: len(trace.barriers)) for choose in (min, max))
+        if len(fewest.barriers) < len(most.barriers):
+            _, operation, file, line = most.origins[most.barriers[len(fewest.barriers)][1] - 1]
+            raise error_at(file, line, f"{operation}: core {most.core} would wait for ever, for core {fewest.core}")
+
+    def _output(self, storage: Storage, name: str) -> str:
+        while name in self.inputs:
+            name += "_"
+        return self.outputs.setdefault(storage.key, (name, storage))[0]
+
+    @staticmethod
+    def _view(port: str, tensor: NkiTensor) -> Result:
+        return Result(port, tensor.dtype, tensor.shape, tensor.strides, tensor.offset)
+
+    def _results(self, returned: Any) -> tuple[Any, list[Result]]:
+        """The cores' tensors at the same place in their results are one output."""
+        results: list[Result] = []
+
+        def result(tensor: NkiTensor, _path: str) -> Result:
+            storage = tensor._storage
+            if storage.on_chip or storage.constant is not None or tensor.is_indirect():
+                what = "a constant, or a view with a run-time index" if not storage.on_chip else "a tile on the chip"
+                raise error_at(*self.place, f"the kernel returns {what}; copy it to a tensor in nl.shared_hbm")
+            if storage.id < len(self.inputs):
+                port = self.program.updates.get(self.inputs[storage.id], self.inputs[storage.id])
+            else:
+                if storage.key is None or len(storage.key) != 2:
+                    storage.key = ("result", len(results))
+                port = self._output(storage, f"output{storage.key[1]}")
+            results.append(self._view(port, tensor))
+            return results[-1]
+
+        return transformed(returned, lambda value: isinstance(value, NkiTensor), result), results
+
+    def _text(self, trace: Trace, shared: dict[Any, int]) -> str:
+        place_psum(trace)
+        count = len(self.inputs)
+        # An argument that is written is an output in the statements, and its input is declared after the rest.
+        order = sorted(self.inputs, key=lambda name: name in self.program.updates)
+        declarations, common, present = [], [], set()
+        for storage in trace.storages:
+            if storage.key in self.outputs:
+                present.add(storage.key)
+                alias = f" {order.index(self.inputs[storage.id])}" if storage.id < count else ""
+                declarations.append(_port("output", self.outputs[storage.key][0], storage) + alias)
+            elif storage.id < count:
+                declarations.append(_port("input", self.inputs[storage.id], storage))
+                continue
+            else:
+                declarations.append(_declaration(storage, shared))
+            if storage.key is not None:
+                common.append(f"%{storage.id}.u8[{','.join(_all_of(storage.bytes))}];")
+        declarations += [
+            _port("input", name, trace.storages[self.inputs.index(name)])
+            for name in order
+            if name in self.program.updates
+        ]
+        declarations += [_port("output", *output) for key, output in self.outputs.items() if key not in present]
+        lines = list(trace.lines)
+        for number, _, orders_all in trace.barriers:
+            if orders_all and common:
+                lines[number] += f" data={''.join(common)}"
+        header = [f"kernel {json.dumps(self.name)} {trace.target.name}"]
+        header += [f"origin {' '.join(map(json.dumps, origin))}" for origin in trace.origins]
+        return "\n".join([*header, *(f"%{n} = {text}" for n, text in enumerate(declarations)), *lines, ""])
+
+
+def _all_of(size: int) -> list[str]:
+    """Loops whose span is `size` bytes."""
+    return [str(size)] if size < 2**30 else [f"{size >> 29}:{1 << 29}", str((1 << 29) + size % (1 << 29))]
+
+
+def _port(role: str, name: str, storage: Storage) -> str:
+    dtype = _PORT_TYPES.get(storage.dtype, storage.dtype)
+    return f"{role} {json.dumps(name)} {dtype} [{','.join(map(str, storage.shape))}]"
+
+
+def _declaration(storage: Storage, shared: dict[Any, int]) -> str:
+    trace = storage.trace
+    if storage.on_chip:
+        place = "" if storage.address is None else f" at {storage.address}"
+        size = f"{storage.base_partition + storage.partitions} {storage.shift + storage.bytes}"
+        return f"{'sbuf' if storage.region is SBUF else 'psum'} {size}{place}"
+    if storage.constant is not None:
+        return f"constant {storage.constant.hex()}"
+    # The back end reuses scratch memory, which would lose what one round of a loop leaves for the next.
+    if trace.loops or (trace.cores > 1 and storage.region is not PRIVATE_HBM):
+        return f"shared {shared.setdefault(storage.key or (trace.core, storage.id), len(shared))} {storage.bytes}"
+    return f"scratch {storage.bytes}"

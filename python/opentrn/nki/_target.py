@@ -1,0 +1,49 @@
+"""The chip that a kernel is compiled for."""
+
+import os
+from dataclasses import dataclass
+
+from .._errors import InputError
+
+PARTITIONS = 128
+QUADRANT = 32
+PSUM_BANK_BYTES = 2048
+PSUM_BANKS = 8
+PSUM_BYTES = PSUM_BANKS * PSUM_BANK_BYTES
+_VARIABLE = "NEURON_PLATFORM_TARGET_OVERRIDE"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    generation: int
+    """NKI's numbering, in which trn1 is 2."""
+    sbuf_bytes: int
+    """Of one partition."""
+
+    @property
+    def placeable_bytes(self) -> int:
+        """What the back end can give to tiles."""
+        return self.sbuf_bytes - (32 if self.generation > 2 else 0)
+
+    @property
+    def addressable_bytes(self) -> int:
+        """What a kernel may lay out itself. As in the vendor's compiler, 16 KiB and the runtime's 8 bytes are kept."""
+        return self.sbuf_bytes - (16 << 10) - (8 if self.generation > 2 else 0)
+
+
+TRN1, TRN2, TRN3 = Target("trn1", 2, 192 << 10), Target("trn2", 3, 224 << 10), Target("trn3", 4, 256 << 10)
+_NAMES = {
+    **dict.fromkeys(["trn1", "trn1n", "inf2", "gen2"], TRN1),
+    **dict.fromkeys(["trn2", "trn2n", "gen3"], TRN2),
+    **dict.fromkeys(["trn3", "gen4"], TRN3),
+}
+
+
+def chosen_target(name: str | None = None) -> Target:
+    """The override wins over the kernel's own choice. With neither it is trn3, as in the vendor's simulator."""
+    override = os.environ.get(_VARIABLE, "").strip()
+    name = override or name or "trn3"
+    if name.lower() not in _NAMES:
+        raise InputError(f"{_VARIABLE if override else 'the target'} is {name!r}; choose from {', '.join(_NAMES)}")
+    return _NAMES[name.lower()]

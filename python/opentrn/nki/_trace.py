@@ -1,0 +1,127 @@
+"""The record of one core's run through a kernel: its memory, and its statements in the back end's text form."""
+
+from contextvars import ContextVar
+from enum import Enum
+from typing import Any
+
+from ._dtypes import DType
+from ._errors import caller, fail
+from ._target import Target, chosen_target
+
+MAX_STATEMENTS = 5_000_000
+
+
+class MemoryRegion(Enum):
+    """Where a tensor lives."""
+
+    sbuf = "sbuf"
+    psum = "psum"
+    private_hbm = "private_hbm"
+    shared_hbm = "shared_hbm"
+
+
+SBUF, PSUM, PRIVATE_HBM, SHARED_HBM = MemoryRegion
+
+
+class Storage:
+    """The memory behind a tensor and its views: one buffer of the IR."""
+
+    written = False
+    # A fixed place: the buffer's address, and where in the buffer the tensor starts.
+    address: int | None = None
+    base_partition = 0
+    shift = 0
+    constant: bytes | None = None
+    # Equal in the storages that two cores share.
+    key: tuple[Any, ...] | None = None
+    # The state of matmul accumulation in each PSUM bank.
+    banks: dict[int, Any] | None = None
+
+    def __init__(self, trace: "Trace", region: MemoryRegion, shape: tuple[int, ...], dtype: DType, name: str) -> None:
+        self.trace, self.region, self.shape, self.dtype, self.name = trace, region, shape, dtype, name
+        self.on_chip = region is SBUF or region is PSUM
+        self.partitions = shape[0] if self.on_chip else 1
+        self.bytes = dtype.itemsize
+        for size in shape[self.on_chip :]:
+            self.bytes *= size
+        self.id, self.born, self.origin = len(trace.storages), len(trace.lines), trace.origin()
+        trace.storages.append(self)
+
+
+class Trace:
+    def __init__(self, target: Target, core: int, grid: tuple[int, ...]) -> None:
+        self.target, self.core, self.grid = target, core, grid
+        self.cores = grid[0] if grid else 1
+        self.storages: list[Storage] = []
+        self.lines: list[str] = []
+        # Function, operation, file and line. The IR numbers them from 1.
+        self.origins: list[tuple[str, str, str, int]] = []
+        self._origin_ids: dict[tuple[int, int, str], int] = {}
+        self._codes: list[Any] = []
+        # Copies out of staging tiles, due after the next statement.
+        self.pending: list[Any] = []
+        # For the top level and each open loop: the tiles made there that later statements may use again.
+        self.scopes: list[dict[Any, Any]] = [{}]
+        # The statement numbers at which the open loops start, and the ranges of the closed ones.
+        self.open_loops: list[int] = []
+        self.loops: list[tuple[int, int]] = []
+        # The open `while register:` loops, each with its source line and its condition.
+        self.bare_loops: list[tuple[tuple[int, int], Any]] = []
+        # Each barrier's statement number and origin, and whether it orders all shared memory.
+        self.barriers: list[tuple[int, int, bool]] = []
+        self.counts: dict[Any, int] = {}
+        self.prints: list[Any] = []
+        self.in_order = False
+
+    def origin(self) -> int:
+        frame, operation = caller()
+        code = frame.f_code
+        key = (id(code), frame.f_lasti, operation)
+        known = self._origin_ids.get(key)
+        if known is None:
+            # Holding the code keeps its id from being used again.
+            self._codes.append(code)
+            self.origins.append((code.co_name, operation.strip("_"), code.co_filename, frame.f_lineno))
+            known = self._origin_ids[key] = len(self.origins)
+        return known
+
+    def emit(self, statement: str) -> None:
+        self.lines.append(f"{statement} origin={self.origin()}")
+        if len(self.lines) > MAX_STATEMENTS:
+            fail(f"the kernel has more than {MAX_STATEMENTS} instructions; use nl.fori_loop for its outer loop")
+        if self.pending:
+            due, self.pending = self.pending, []
+            for copy_out in due:
+                copy_out()
+
+    def next_number(self, kind: Any) -> int:
+        self.counts[kind] = self.counts.get(kind, -1) + 1
+        return self.counts[kind]
+
+    def remembered(self, key: Any) -> Any:
+        return next((scope[key] for scope in self.scopes if key in scope), None)
+
+
+active: ContextVar[Trace | None] = ContextVar("nki_trace", default=None)
+
+
+def current() -> Trace:
+    trace = active.get()
+    if trace is None:
+        fail("it can be used only inside a kernel; decorate the function with @nki.jit")
+    return trace
+
+
+def emit(statement: str) -> None:
+    current().emit(statement)
+
+
+def target() -> Target:
+    trace = active.get()
+    return chosen_target() if trace is None else trace.target
+
+
+def needs_generation(generation: int, what: str = "it") -> None:
+    chip = target()
+    if chip.generation < generation:
+        fail(f"{what} needs trn{generation - 1} or later, but the target is {chip.name}")

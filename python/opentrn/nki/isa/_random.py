@@ -1,0 +1,117 @@
+"""Random numbers."""
+
+from typing import Any
+
+from .._allocate import tile
+from .._dtypes import float32, uint32
+from .._errors import fail
+from .._operands import (
+    elements,
+    elementwise,
+    in_sbuf,
+    numeric,
+    on_chip,
+    on_gpsimd,
+    same_dtype,
+    scalar,
+    source,
+    spell,
+    target,
+    typed,
+    word,
+)
+from .._status import composed, native
+from .._tensor import NkiTensor
+from .._trace import needs_generation
+from ._arithmetic import apply, combine
+from ._common import NkiInstruction, engine_name, issue, on
+from .constants import engine as engines
+
+
+@native("`rng`. The stream is ours: the chip's is not public.")
+def rng(dst: NkiTensor, engine: Any = engines.vector, name: str | None = None) -> NkiInstruction:
+    """Fills an integer tile with random bits."""
+    engine = engine_name(engine, "unknown vector gpsimd")
+    (on_gpsimd if engine == "gpsimd" else on_chip)(dst=dst)
+    needs_generation(3 if engine == "gpsimd" else 2, "the GpSimd engine's generator")
+    if dst.dtype._kind != "int":
+        fail(f"`dst` is {dst.dtype}, but must have an integer type")
+    return issue(f"random dst={target(dst, 4)}{on(engine)}")
+
+
+def uniform(dst: NkiTensor, low: Any, width: Any) -> NkiInstruction:
+    bits = tile(dst.shape, uint32)
+    rng(bits)
+    # Random mantissas under the exponent of 1.0.
+    apply(bits, bits, ("shift_right", 9, False), ("or", 0x3F800000, False))
+    values = bits.view(float32)
+    apply(values, values, ("subtract", 1.0, False))
+    return apply(dst, values, ("multiply", width, False), ("add", low, False))
+
+
+@composed("`rng`, then `tensor_scalar`")
+def rand2(dst: NkiTensor, min: Any, max: Any, name: str | None = None) -> NkiInstruction:
+    """Fills a tile with values that are uniform between `min` and `max`."""
+    needs_generation(4)
+    on_chip(dst=dst)
+    scalar("min", min, dst)
+    scalar("max", max, dst)
+    if not isinstance(min, NkiTensor) and not isinstance(max, NkiTensor):
+        if not min < max:
+            fail(f"`min` is {min}, but must be below `max`, {max}")
+        return uniform(dst, min, max - min)
+    width = tile((dst.shape[0], 1))
+    if not isinstance(min, NkiTensor):
+        apply(width, max, ("subtract", min, False))
+    elif not isinstance(max, NkiTensor):
+        apply(width, min, ("subtract", max, True))
+    else:
+        combine(width, max, min, "subtract")
+    return uniform(dst, min, width)
+
+
+@native("`dropout`")
+def dropout(dst: NkiTensor, data: NkiTensor, prob: Any, name: str | None = None) -> NkiInstruction:
+    """Copies `data` with each element zeroed with probability `prob`."""
+    elementwise(dst=dst, data=data)
+    same_dtype(dst=dst, data=data)
+    numeric(dst)
+    if isinstance(prob, NkiTensor) and prob.dtype._kind != "float":
+        fail(f"`prob` is {prob.dtype}, but must have a float type")
+    rate = scalar("prob", prob, dst, float32 if data.dtype._kind == "int" else None)
+    return issue(f"dropout rate={rate} src={source(data, 3)} dst={target(dst, 3)}")
+
+
+@native("`set_seed`")
+def set_rng_seed(src_seeds: NkiTensor, name: str | None = None) -> NkiInstruction:
+    """Seeds the vector engine's generator from one 32-bit value."""
+    on_chip(src_seeds=src_seeds)
+    if src_seeds.size != 1 or src_seeds.dtype.itemsize != 4:
+        fail(f"`src_seeds` is {src_seeds.dtype}{list(src_seeds.shape)}, but must be one 32-bit value")
+    return issue(f"set_seed seed={spell(word(src_seeds.view(uint32)), [])}")
+
+
+def _generator(engine: Any, **state: NkiTensor) -> str:
+    engine = engine_name(engine, "vector gpsimd")
+    needs_generation(3 if engine == "gpsimd" else 4, f"the state of the {engine} engine's generator")
+    (on_gpsimd if engine == "gpsimd" else on_chip)(**state)
+    typed((uint32,), **state)
+    ((name, tensor),), words = state.items(), 6 if engine == "gpsimd" else 24
+    if elements(tensor) != words:
+        fail(f"`{name}` is {tensor.shape}, but this engine's state has {words} words in each partition")
+    return on(engine)
+
+
+@native("`random_set_state`")
+def rand_set_state(src_seeds: NkiTensor, engine: Any = engines.gpsimd, name: str | None = None) -> NkiInstruction:
+    """Sets the state of each partition's generator."""
+    where = _generator(engine, src_seeds=src_seeds)
+    in_sbuf("the state is read from there", src_seeds=src_seeds)
+    return issue(f"set_random_state src={source(src_seeds, 1)}{where}")
+
+
+@native("`random_get_state`")
+def rand_get_state(dst: NkiTensor, engine: Any = engines.gpsimd, name: str | None = None) -> NkiInstruction:
+    """Reads the state of each partition's generator."""
+    where = _generator(engine, dst=dst)
+    return issue(f"get_random_state dst={target(dst, 1)}{where}")

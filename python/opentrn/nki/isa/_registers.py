@@ -1,0 +1,101 @@
+"""Registers. Each is a word of SBUF, which an engine loads into a register of its own when it needs the value."""
+
+from typing import Any, NoReturn
+
+from .._allocate import tile
+from .._dtypes import int32, is_word
+from .._errors import fail
+from .._layout import integer
+from .._operands import copied, copy, first_partition, tensors, word
+from .._status import composed
+from .._target import QUADRANT
+from .._tensor import NkiTensor, RunTimeValue
+from .._trace import PSUM
+from .._transfers import transfer
+from ._arithmetic import apply, combine
+from ._common import ISSUED, NkiInstruction
+from ._moves import memset
+
+
+class VirtualRegister(RunTimeValue):
+    """A 32-bit integer that only the running program knows. It can be added to, subtracted from and multiplied."""
+
+    def __init__(self, state: Any = None, frozen: bool = False) -> None:
+        self._cell = tile((1, 1), int32)
+
+    def __repr__(self) -> str:
+        return "VirtualRegister()"
+
+    def __index__(self) -> NoReturn:
+        raise TypeError("a register's value is not known while the kernel is traced; use nl.fori_loop or nl.ds")
+
+    def __bool__(self) -> bool:
+        from ..language._loops import test_register
+
+        return test_register(self)
+
+    def _computed(self, code: str, other: Any, flipped: bool = False) -> "VirtualRegister":
+        result = VirtualRegister()
+        if isinstance(other, VirtualRegister):
+            combine(result._cell, self._cell, other._cell, code)
+        else:
+            apply(result._cell, self._cell, (code, integer(other, "a register's operand"), flipped))
+        return result
+
+    def __add__(self, other: Any) -> "VirtualRegister":
+        return self._computed("add", other)
+
+    def __sub__(self, other: Any) -> "VirtualRegister":
+        return self._computed("subtract", other)
+
+    def __rsub__(self, other: Any) -> "VirtualRegister":
+        return self._computed("subtract", other, True)
+
+    def __mul__(self, other: Any) -> "VirtualRegister":
+        return self._computed("multiply", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _cell(name: str, register: Any) -> NkiTensor:
+    if not isinstance(register, VirtualRegister):
+        fail(f"`{name}` must be a register from nisa.register_alloc, not {register!r}")
+    return register._cell
+
+
+@composed("a word of SBUF")
+def register_alloc(x: Any = None) -> VirtualRegister:
+    """A new register, which holds `x` if that is given."""
+    register = VirtualRegister()
+    if x is not None:
+        register_move(register, x)
+    return register
+
+
+@composed("`memset` or `copy`")
+def register_move(dst: VirtualRegister, src: Any) -> NkiInstruction:
+    """Sets a register to an integer, or to another register's value."""
+    if isinstance(src, RunTimeValue):
+        copy(_cell("dst", dst), word(src).view(int32))
+        return ISSUED
+    if not -(2**31) <= integer(src, "the value") < 2**32:
+        fail(f"{src} does not fit in a register's 32 bits")
+    return memset(_cell("dst", dst), src)
+
+
+@composed("`copy`, or a transfer")
+def register_load(dst: VirtualRegister, src: NkiTensor) -> NkiInstruction:
+    """Sets a register to the one element of a tensor."""
+    tensors(src=src)
+    return register_move(dst, src)
+
+
+@composed("`copy`, or a transfer")
+def register_store(dst: NkiTensor, src: VirtualRegister) -> NkiInstruction:
+    """Writes a register's value to a tensor of one element."""
+    tensors(dst=dst)
+    if dst.size != 1 or dst.buffer is PSUM:
+        fail(f"`dst` must be one element of SBUF or HBM, not {dst!r}")
+    value = _cell("src", src).view(dst.dtype) if is_word(dst.dtype) else copied(_cell("src", src), dst.dtype)
+    (copy if dst._on_chip and first_partition(dst) % QUADRANT == 0 else transfer)(dst, value)
+    return ISSUED

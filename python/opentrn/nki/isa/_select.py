@@ -1,0 +1,224 @@
+"""Ramps, masks and selections."""
+
+from math import prod
+from typing import Any
+
+from .._allocate import tile
+from .._dtypes import float32, int8, int16, int32, is_word, tfloat32, uint8, uint16, uint32
+from .._errors import fail
+from .._layout import Loops, as_shape, integer, merged
+from .._operands import (
+    backwards,
+    copied,
+    copy,
+    elements,
+    elementwise,
+    first_partition,
+    fits,
+    float_bits,
+    in_line,
+    is_number,
+    not_both_in_psum,
+    numeric,
+    on_gpsimd,
+    same_dtype,
+    scalar,
+    source,
+    target,
+    total,
+    typed,
+    with_loops,
+)
+from .._status import composed, native
+from .._tensor import NkiTensor
+from .._trace import SBUF, emit, needs_generation
+from ._arithmetic import apply, combine, three_operands
+from ._common import COMPARISONS, ISSUED, NkiInstruction, accumulator_command, flag, issue, operator
+from ._moves import memset
+from .constants import reduce_cmd as commands
+
+FP32_MIN = -3.4028234663852886e38
+_ONLY_MAX = {"maximum": "max"}
+_COMMANDS = "idle reduce reset_reduce"
+
+
+def _ramp(pattern: Any, dst: NkiTensor) -> Loops:
+    if not 1 <= len(pattern) <= 4 or any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pattern):
+        fail(f"`pattern` must be one to four [step, count] pairs, not {pattern!r}")
+    loops = [(count, step) for step, count in map(as_shape, pattern)]
+    if (count := prod(count for count, _ in loops)) != elements(dst):
+        fail(f"`pattern` has {count} elements, but each partition of `dst` has {elements(dst)}")
+    return loops if fits(loops, 4) and not fits(merged(loops), 4) else merged(loops)
+
+
+def _affine(loops: Loops, offset: Any, channel_multiplier: Any, sign: int = 1) -> str:
+    base, step = sign * integer(offset, "`offset`"), sign * integer(channel_multiplier, "`channel_multiplier`")
+    if not all(-(2**31) <= value < 2**31 for value in (base, step)):
+        fail("`offset` and `channel_multiplier` must fit int32")
+    return f"base={base} partition_step={step} ramp=[{','.join(f'{count}:{sign * step}' for count, step in loops)}]"
+
+
+@native("`iota`; a step past 16 bits adds `address_arithmetic`")
+def iota(
+    dst: NkiTensor, pattern: Any, offset: int = 0, channel_multiplier: int = 0, name: str | None = None
+) -> NkiInstruction:
+    """Each element is `offset + partition * channel_multiplier`, plus its position in `pattern`."""
+    on_gpsimd(dst=dst)
+    numeric(dst)
+    loops = _ramp(pattern, dst)
+    if fits(loops, 4):
+        return issue(f"iota {_affine(loops, offset, channel_multiplier)} dst={target(dst, 4)}")
+    if any(count > 0xFFFF or abs(step) >= 2**31 for count, step in loops):
+        fail("a count of `pattern` must fit 16 bits, and a step int32")
+    values, part = tile(dst.shape, int32), tile(dst.shape, int32)
+    iota(values, [[0, count] for count, _ in loops], offset, channel_multiplier)
+    for position, (_, step) in enumerate(loops):
+        iota(part, [[int(n == position), count] for n, (count, _) in enumerate(loops)])
+        emit(f"integer_affine scale={step} src={source(part, 2)} dst={target(part, 2)}")
+        combine(values, values, part, "add")
+    copy(dst, values.view(dst.dtype) if is_word(dst.dtype) else values)
+    return ISSUED
+
+
+@native("`affine_select`")
+def affine_select(
+    dst: NkiTensor,
+    pattern: Any,
+    channel_multiplier: int,
+    on_true_tile: NkiTensor,
+    on_false_value: float,
+    cmp_op: Any = None,
+    offset: int = 0,
+    name: str | None = None,
+) -> NkiInstruction:
+    """`on_true_tile` where the value that `iota` would give passes `cmp_op` (by default `nl.equal`) against zero."""
+    on_gpsimd(dst=dst, on_true_tile=on_true_tile)
+    elementwise(dst=dst, on_true_tile=on_true_tile)
+    numeric(dst, on_true_tile)
+    loops, test = _ramp(pattern, dst), "eq" if cmp_op is None else operator("cmp_op", cmp_op, COMPARISONS)
+    if not fits(loops, 4):
+        fail("the steps and counts of `pattern` must fit 16 bits")
+    test, sign = {"lt": ("gt", -1), "le": ("ge", -1)}.get(test, (test, 1))
+    return issue(
+        f"affine_select {_affine(loops, offset, channel_multiplier, sign)} test={test}"
+        f" fill={float_bits(on_false_value)} src={source(on_true_tile, 2)} dst={target(dst, 2)}"
+    )
+
+
+@native("`copy_predicated`")
+def tensor_copy_predicated(
+    dst: NkiTensor, src: Any, predicate: NkiTensor, reverse_pred: bool = False, name: str | None = None
+) -> NkiInstruction:
+    """Copies a tile or a number where `predicate` is not zero."""
+    elementwise(dst=dst, predicate=predicate)
+    typed((uint8, uint16, uint32), predicate=predicate)
+    if is_number(src):
+        src, value = tile((dst.shape[0], 1), dst.dtype, first_partition(predicate)), src
+        memset(src, value)
+        src = src.broadcast(1, elements(dst))
+    elementwise(dst=dst, src=src)
+    same_dtype(dst=dst, src=src)
+    not_both_in_psum(src=src, predicate=predicate)
+    if reverse_pred:
+        predicate, given = tile(predicate.shape, uint8, first_partition(src)), predicate
+        apply(predicate, given, ("eq", 0.0, False))
+    elif src.buffer is SBUF and predicate.buffer is SBUF:
+        predicate = in_line(src, predicate)
+    return issue(f"copy_predicated predicate={source(predicate, 3)} src={source(src, 3)} dst={target(dst, 3, True)}")
+
+
+@native("`select_reduce`, `read_vector_accumulator`")
+def select_reduce(
+    dst: NkiTensor,
+    predicate: NkiTensor,
+    on_true: NkiTensor,
+    on_false: Any,
+    reduce_res: NkiTensor | None = None,
+    reduce_cmd: Any = commands.idle,
+    reduce_op: Any = None,
+    reverse_pred: bool = False,
+    name: str | None = None,
+) -> NkiInstruction:
+    """`on_true` where `predicate` is not zero, or else `on_false`; and optionally each partition's maximum."""
+    elementwise(dst=dst, predicate=predicate, on_true=on_true)
+    not_both_in_psum(predicate=predicate, on_true=on_true)
+    typed((int8, uint8, int16, uint16), predicate=predicate)
+    numeric(dst, on_true)
+    if on_true.dtype in (tfloat32, int32, uint32):
+        fail(f"`on_true` cannot be {on_true.dtype}")
+    if reduce_op is not None:
+        operator("reduce_op", reduce_op, _ONLY_MAX)
+    if isinstance(reduce_res, NkiTensor) and reduce_res.dtype._kind != "float":
+        fail(f"`reduce_res` is {reduce_res.dtype}, but must have a float type")
+    if isinstance(on_false, NkiTensor) and on_false.dtype is not float32:
+        on_false = copied(on_false, float32)
+    if on_true.buffer is SBUF and predicate.buffer is SBUF:
+        predicate = in_line(on_true, predicate)
+    return issue(
+        f"select_reduce reverse={flag(reverse_pred)} accumulate={accumulator_command(reduce_cmd, _COMMANDS)}"
+        f" other={scalar('on_false', on_false, dst)} predicate={source(predicate, 2)} src={source(on_true, 2)}"
+        f" dst={target(dst, 2)}{total('reduce_res', reduce_res, dst)}"
+    )
+
+
+@native("`range_select`, `read_vector_accumulator`")
+def range_select(
+    dst: NkiTensor,
+    on_true_tile: NkiTensor,
+    comp_op0: Any,
+    comp_op1: Any,
+    bound0: NkiTensor,
+    bound1: NkiTensor,
+    reduce_cmd: Any = commands.reset_reduce,
+    reduce_res: NkiTensor | None = None,
+    reduce_op: Any = None,
+    range_start: int = 0,
+    on_false_value: float = FP32_MIN,
+    name: str | None = None,
+) -> NkiInstruction:
+    """`on_true_tile` where `range_start` plus the position passes both tests; and each partition's maximum."""
+    needs_generation(3)
+    elementwise(dst=dst, on_true_tile=on_true_tile)
+    numeric(dst, on_true_tile)
+    tests = {name: code for name, code in COMPARISONS.items() if code != "ne"}
+    if on_true_tile.dtype._kind != "float":
+        fail(f"`on_true_tile` is {on_true_tile.dtype}, but must have a float type")
+    if reduce_op is not None:
+        operator("reduce_op", reduce_op, _ONLY_MAX)
+    if float_bits(on_false_value) != float_bits(FP32_MIN):
+        fail(f"`on_false_value` must be the lowest fp32 value, {FP32_MIN:.7e}")
+    if abs(integer(range_start, "`range_start`") + elements(dst)) > 2**24:
+        fail("`range_start` plus the position must stay within 2**24")
+    return issue(
+        f"range_select base={float_bits(range_start)} fill={float_bits(FP32_MIN)}"
+        f" test0={operator('comp_op0', comp_op0, tests)} test1={operator('comp_op1', comp_op1, tests)}"
+        f" bound0={scalar('bound0', bound0, dst)} bound1={scalar('bound1', bound1, dst)}"
+        f" accumulate={accumulator_command(reduce_cmd, _COMMANDS)} src={source(on_true_tile, 2)}"
+        f" dst={target(dst, 2)}{total('reduce_res', reduce_res, dst)}"
+    )
+
+
+@composed("two `scan`s")
+def sequence_bounds(dst: NkiTensor, segment_ids: NkiTensor, name: str | None = None) -> NkiInstruction:
+    """Where each element's run of equal ids starts, and one past where it ends. Id 0 gets `n` and -1."""
+    on_gpsimd(dst=dst, segment_ids=segment_ids)
+    typed((float32, int32), dst=dst, segment_ids=segment_ids)
+    n = elements(segment_ids)
+    if segment_ids.shape[0] != 1 or dst.shape[0] != 1 or elements(dst) != 2 * n:
+        fail(f"`segment_ids` must be (1, n) and `dst` (1, 2, n), not {segment_ids.shape} and {dst.shape}")
+    ids, bounds = with_loops(copied(segment_ids, int32, 0), [(n, 1)]), tile((1, 2, n))
+    padding, edges, marks = tile((1, n), uint8), tile((1, n + 1), int32), tile((1, n + 1))
+    apply(padding, ids, ("eq", 0.0, False))
+    memset(edges, 1)
+    if n > 1:
+        combine(edges[:, 1:n], ids[:, 1:], ids[:, :-1], "subtract")
+    # The ends are the starts of the reversed sequence, counted from the other side.
+    for side, (order, result) in enumerate([(edges, bounds[:, 0]), (backwards(edges), backwards(bounds[:, 1]))]):
+        iota(marks, [[1, n + 1]])
+        three_operands("scalar_tensor_tensor", marks, order, ("ne", 0.0, False), marks, ("multiply", None, False))
+        three_operands("scan", result, marks[:, :n], ("max", 0.0, False), marks[:, :n], ("max", None, False))
+        if side:
+            apply(result, result, ("subtract", float(n), True))
+        tensor_copy_predicated(bounds[:, side], -1 if side else n, padding)
+    copy(dst, bounds)
+    return ISSUED

@@ -1,0 +1,287 @@
+"""Element-wise functions that return a new tile. Each is also the name of its operator for `nki.isa`."""
+
+from collections.abc import Callable
+from math import pi
+from typing import Any
+
+import numpy as np
+
+from .. import isa
+from .._allocate import allocate, tile
+from .._dtypes import DType, float32, uint8
+from .._errors import fail
+from .._operands import copied, elements, is_number, on_chip
+from .._status import composed
+from .._tensor import NkiTensor
+from .._trace import PSUM, needs_generation
+from ..isa._activation import FUNCTIONS, activate
+from ..isa._arithmetic import apply, combine, three_operands
+from ..isa._common import ARITHMETIC, BITWISE
+from ._memory import full, stretched
+
+
+def _named(name: str, summary: str, how: str, function: Callable[..., NkiTensor]) -> Callable[..., NkiTensor]:
+    function.__name__, function.__qualname__, function.__doc__ = name, name, summary
+    # Errors and origins name the function by its code.
+    function.__code__ = function.__code__.replace(co_name=name)
+    return composed(how)(function)
+
+
+def _promoted(operands: list[NkiTensor]) -> DType:
+    """The most precise type: a float before an integer, then the widest."""
+    types = [tensor.dtype for tensor in operands]
+    widest = sorted(types, key=lambda dtype: (dtype._kind == "float", dtype.itemsize))[-1]
+    return float32 if {"float16", "bfloat16"} == set(types) else widest
+
+
+def _with_rank(x: NkiTensor, rank: int) -> NkiTensor:
+    while x.ndim < rank:
+        x = x.expand_dim(1)
+    return x
+
+
+def _common_shape(**operands: Any) -> tuple[tuple[int, ...], list[NkiTensor]]:
+    tiles = {name: value for name, value in operands.items() if not is_number(value)}
+    on_chip(**tiles)
+    if not tiles:
+        fail("at least one operand must be a tile")
+    rank = sorted(tensor.ndim for tensor in tiles.values())[-1]
+    try:
+        return np.broadcast_shapes(*(_with_rank(tensor, rank).shape for tensor in tiles.values())), [*tiles.values()]
+    except ValueError:
+        pass
+    fail(f"the shapes {' and '.join(str(tensor.shape) for tensor in tiles.values())} cannot be broadcast together")
+
+
+def _spread(x: Any, shape: tuple[int, ...]) -> Any:
+    return x if is_number(x) or x.shape == shape else stretched(_with_rank(x, len(shape)), shape)
+
+
+def compute(code: str, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    shape, tiles = _common_shape(x=x, y=y)
+    fractional = code in ("divide", "add", "subtract", "multiply", "pow") and isinstance(
+        y if x is tiles[0] else x, float
+    )
+    natural = _promoted(tiles)
+    result = allocate(shape, dtype or (float32 if fractional and natural._kind == "int" else natural))
+    if code in ("abs_max", "abs_min"):
+        needs_generation(4)
+    if code == "pow":
+        x, y = (copied(each) if not is_number(each) and each.buffer is PSUM else each for each in (x, y))
+    for data, other, flipped in ((x, y, False), (y, x, True)):
+        is_column = (
+            not is_number(other) and other.dtype is float32 and (other.shape[0], elements(other)) == (shape[0], 1)
+        )
+        if not is_number(data) and data.shape == shape and (is_number(other) or is_column):
+            apply(result, data, (code, other, flipped))
+            return result
+    x, y = _spread(x, shape), _spread(y, shape)
+    combine(result, x, copied(y) if x.buffer is PSUM and y.buffer is PSUM else y, code)
+    return result
+
+
+def _binary(name: str, summary: str, code: str = "") -> Callable[..., NkiTensor]:
+    code = code or {**ARITHMETIC, **BITWISE}[name]
+
+    def function(x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+        return compute(code, x, y, dtype)
+
+    return _named(name, summary, "`tensor_tensor` or `tensor_scalar`", function)
+
+
+def like(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    on_chip(x=x)
+    return allocate(x.shape, dtype or x.dtype)
+
+
+def _unary(name: str, summary: str) -> Callable[..., NkiTensor]:
+    def function(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+        activate(result := like(x, dtype), FUNCTIONS[name], x)
+        return result
+
+    return _named(name, summary, "`activate`", function)
+
+
+def _operator_only(name: str, summary: str) -> Callable[..., NkiTensor]:
+    def function(*operands: Any) -> NkiTensor:
+        fail("it only names an operator for nki.isa, and cannot be called")
+
+    return _named(name, summary, "only the name of an operator", function)
+
+
+add = _binary("add", "`x + y`.")
+subtract = _binary("subtract", "`x - y`.")
+multiply = _binary("multiply", "`x * y`.")
+divide = _binary("divide", "`x / y`.", "divide")
+power = _binary("power", "`x ** y`.", "pow")
+fmod = _binary("fmod", "The remainder of `x / y`, with the sign of `x`.", "mod")
+maximum = _binary("maximum", "The larger of `x` and `y`.")
+minimum = _binary("minimum", "The smaller of `x` and `y`.")
+abs_max = _binary("abs_max", "On trn3: the one of larger magnitude, with its sign.")
+abs_min = _binary("abs_min", "On trn3: the one of smaller magnitude, with its sign.")
+equal = _binary("equal", "1 where `x == y`, or else 0.")
+not_equal = _binary("not_equal", "1 where `x != y`, or else 0.")
+less = _binary("less", "1 where `x < y`, or else 0.")
+less_equal = _binary("less_equal", "1 where `x <= y`, or else 0.")
+greater = _binary("greater", "1 where `x > y`, or else 0.")
+greater_equal = _binary("greater_equal", "1 where `x >= y`, or else 0.")
+logical_and = _binary("logical_and", "1 where neither is 0.")
+logical_or = _binary("logical_or", "1 where either is not 0.")
+logical_xor = _binary("logical_xor", "1 where just one is not 0.")
+bitwise_and = _binary("bitwise_and", "`x & y`.")
+bitwise_or = _binary("bitwise_or", "`x | y`.")
+bitwise_xor = _binary("bitwise_xor", "`x ^ y`.")
+left_shift = _binary("left_shift", "`x << y`.")
+right_shift = _binary("right_shift", "`x >> y`, filling with zeros.")
+
+abs = _unary("abs", "The magnitude.")
+square = _unary("square", "`x * x`.")
+sign = _unary("sign", "-1, 0 or 1.")
+exp = _unary("exp", "The exponential.")
+log = _unary("log", "The natural logarithm.")
+sqrt = _unary("sqrt", "The square root.")
+rsqrt = _unary("rsqrt", "`1 / sqrt(x)`.")
+arctan = _unary("arctan", "The inverse tangent.")
+tanh = _unary("tanh", "The hyperbolic tangent.")
+sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`.")
+relu = _unary("relu", "`max(x, 0)`.")
+softplus = _unary("softplus", "`log(1 + exp(x))`.")
+mish = _unary("mish", "`x * tanh(softplus(x))`.")
+erf = _unary("erf", "The error function.")
+erf_dx = _unary("erf_dx", "The derivative of `erf`.")
+silu = _unary("silu", "`x * sigmoid(x)`.")
+silu_dx = _unary("silu_dx", "The derivative of `silu`.")
+gelu = _unary("gelu", "GELU, in its exact form.")
+gelu_dx = _unary("gelu_dx", "The derivative of `gelu`.")
+gelu_apprx_tanh = _unary("gelu_apprx_tanh", "GELU, approximated with `tanh`.")
+gelu_apprx_sigmoid = _unary("gelu_apprx_sigmoid", "`x * sigmoid(1.702 * x)`.")
+gelu_apprx_sigmoid_dx = _unary("gelu_apprx_sigmoid_dx", "The derivative of `gelu_apprx_sigmoid`.")
+
+average = _operator_only("average", "The mean, for `tensor_partition_reduce`.")
+prelu = _operator_only("prelu", "ReLU with a slope below zero, for `activate2`.")
+bypass = _operator_only("bypass", "Leaves a step out.")
+
+
+@composed("`copy` or `cast`")
+def copy(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """A copy in SBUF."""
+    isa.tensor_copy(result := like(x, dtype), x)
+    return result
+
+
+@composed("`reciprocal`")
+def reciprocal(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """`1 / x`."""
+    isa.reciprocal(result := like(x, dtype), x)
+    return result
+
+
+@composed("`tensor_scalar`")
+def negative(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """`-x`."""
+    return compute("multiply", x, -1, dtype)
+
+
+@composed("`tensor_scalar_bits`")
+def invert(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """`~x`."""
+    return compute("xor", x, -1, dtype)
+
+
+@composed("`tensor_scalar`")
+def logical_not(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """1 where `x` is 0."""
+    return compute("eq", x, 0, dtype)
+
+
+@composed("`fmod`, and a correction where the signs differ")
+def mod(x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    """The remainder of `x / y`, with the sign of `y`."""
+    rest = compute("mod", x, y, float32)
+    direction = float(np.sign(y)) if is_number(y) else sign(y, float32)
+    wrong = compute("lt", compute("multiply", rest, direction), 0.0)
+    return compute("add", rest, compute("multiply", wrong, y, float32), dtype or _promoted(_common_shape(x=x, y=y)[1]))
+
+
+@composed("`copy`, `copy_predicated`")
+def where(condition: NkiTensor, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    """`x` where `condition` is not 0, or else `y`."""
+    on_chip(condition=condition)
+    shape, tiles = _common_shape(condition=condition, x=x, y=y)
+    dtype = dtype or _promoted(tiles[1:] or tiles)
+    result = full(shape, y, dtype) if is_number(y) else copy(_spread(y, shape), dtype)
+    chosen = x if is_number(x) or x.dtype is result.dtype else copy(x, dtype)
+    isa.tensor_copy_predicated(result, _spread(chosen, shape), _spread(compute("ne", condition, 0, uint8), shape))
+    return result
+
+
+def _truncated(x: NkiTensor) -> NkiTensor:
+    # From 2**23 on every fp32 is whole, and adding 2**23 to a smaller one rounds it.
+    magnitude, whole = like(x, float32), tile(x.shape)
+    apply(magnitude, x, ("abs", 0, False), ("min", 2.0**23, False))
+    apply(whole, magnitude, ("add", 2.0**23, False), ("subtract", 2.0**23, False))
+    combine(whole, whole, compute("gt", whole, magnitude), "subtract")
+    return compute("subtract", x, compute("multiply", compute("subtract", magnitude, whole), sign(x, float32)), float32)
+
+
+@composed("`tensor_scalar`, `tensor_tensor`")
+def trunc(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """Rounds toward zero."""
+    return copy(_truncated(x), dtype or x.dtype)
+
+
+@composed("`tensor_scalar`, `tensor_tensor`")
+def floor(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """Rounds down."""
+    whole = _truncated(x)
+    return compute("subtract", whole, compute("gt", whole, x), dtype or x.dtype)
+
+
+@composed("`tensor_scalar`, `tensor_tensor`")
+def ceil(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """Rounds up."""
+    whole = _truncated(x)
+    return compute("add", whole, compute("lt", whole, x), dtype or x.dtype)
+
+
+# Parts of 2 pi. The first two are short, so that their products with a whole number of turns are exact.
+_TURN = (6.28125, 0.0019354820251464844, 2 * pi - 6.28125 - 0.0019354820251464844)
+
+
+def _within_a_turn(x: NkiTensor) -> NkiTensor:
+    turns, angle = like(x, float32), x
+    apply(turns, x, ("multiply", 0.5 / pi, False), ("add", 1.5 * 2**23, False))
+    apply(turns, turns, ("subtract", 1.5 * 2**23, False))
+    for part in _TURN:
+        angle, before = tile(x.shape), angle
+        three_operands("scalar_tensor_tensor", angle, turns, ("multiply", -part, False), before, ("add", None, False))
+    apply(angle, angle, ("min", 3.99, False), ("max", -3.99, False))
+    return angle
+
+
+@composed("range reduction, then `activate`")
+def sin(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """The sine."""
+    activate(result := like(x, dtype), "sin", _within_a_turn(x))
+    return result
+
+
+@composed("range reduction, then `activate`")
+def cos(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """The cosine."""
+    activate(result := like(x, dtype), "sin", abs(_within_a_turn(x)), -1.0, pi / 2)
+    return result
+
+
+@composed("`sin` over `cos`")
+def tan(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """The tangent."""
+    return compute("divide", sin(x, float32), cos(x, float32), dtype or x.dtype)
+
+
+@composed("`dropout`")
+def dropout(x: NkiTensor, rate: Any, dtype: Any = None) -> NkiTensor:
+    """Zeroes each element with probability `rate`."""
+    result = like(x, dtype)
+    isa.dropout(result, x if result.dtype is x.dtype else copy(x, dtype), rate)
+    return result

@@ -1,0 +1,84 @@
+"""What a kernel can ask about its launch and its chip, and printing from it."""
+
+from typing import Any
+
+from .._allocate import allocate
+from .._errors import fail
+from .._operands import copied, tensors
+from .._status import partial
+from .._target import PARTITIONS, PSUM_BANK_BYTES, PSUM_BANKS
+from .._tensor import NKIObject, NkiTensor
+from .._trace import PRIVATE_HBM, PSUM, current, target
+from .._transfers import transfer
+from ..isa._reduce import BN_STATS_MAX
+from ..isa._registers import register_alloc, register_move
+
+MOST_PRINTS = 64
+
+
+def _only_axis(axis: Any) -> None:
+    if axis not in (0, None, (0,), [0]):
+        fail(f"the launch grid has only axis 0, not {axis}")
+
+
+def program_id(axis: int = 0) -> int:
+    """Which core of the logical core this is."""
+    _only_axis(axis)
+    return current().core
+
+
+def num_programs(axes: Any = 0) -> int:
+    """How many cores run the kernel."""
+    _only_axis(axes)
+    return current().cores
+
+
+def program_ndim() -> int:
+    """1 if the kernel was launched as `kernel[lnc]`, or else 0."""
+    return len(current().grid)
+
+
+@partial("Prints to standard output when the run ends; in a loop on the chip, the first 64 rounds.")
+def device_print(print_prefix: str, tensor: NkiTensor) -> None:
+    """Prints a tensor's value at this point of the kernel."""
+    trace = current()
+    tensors(tensor=tensor)
+    if not isinstance(print_prefix, str):
+        fail(f"`print_prefix` must be a string, not {print_prefix!r}")
+    # An output starts as zeros, so the count of rounds needs no setting before the loop.
+    log = allocate((MOST_PRINTS if trace.open_loops else 1, *tensor.shape), tensor.dtype, PRIVATE_HBM)
+    count, rounds = allocate((1, 1), "int32", PRIVATE_HBM), register_alloc(0)
+    if trace.open_loops:
+        register_move(rounds, count)
+    transfer(log[rounds] if trace.open_loops else log, copied(tensor) if tensor.buffer is PSUM else tensor, skip=True)
+    transfer(count, (rounds + 1)._cell)
+    trace.prints.append((print_prefix, log, count))
+
+
+class _TileSize(NKIObject):
+    """The limits of the target."""
+
+    pmax = gemm_stationary_fmax = PARTITIONS
+    psum_fmax = psum_bank_fmax = gemm_moving_fmax = PSUM_BANK_BYTES // 4
+    psum_bank_fmax_bytes = PSUM_BANK_BYTES
+    psum_num_banks = PSUM_BANKS
+    bn_stats_fmax = BN_STATS_MAX
+    psum_min_align = 4
+    sbuf_min_align = 1
+
+    @property
+    def sbuf_size_bytes(self) -> int:
+        return target().sbuf_bytes * PARTITIONS
+
+    @property
+    def sbuf_fmax_bytes(self) -> int:
+        return target().addressable_bytes
+
+    @property
+    def sbuf_fmax(self) -> int:
+        return self.sbuf_fmax_bytes // 4
+
+    total_available_sbuf_size = sbuf_fmax_bytes
+
+
+tile_size = _TileSize()

@@ -1,0 +1,121 @@
+"""Functions of whole tiles: reductions, normalisation, products and gathers."""
+
+from math import prod as product
+from typing import Any
+
+from .. import isa
+from .._allocate import allocate
+from .._dtypes import float32, uint32
+from .._errors import fail
+from .._operands import elements, on_chip
+from .._status import composed
+from .._tensor import NkiTensor
+from .._trace import PSUM, target
+from ..isa._arithmetic import apply
+from ..isa._reduce import fold_innermost, reduced_dimensions
+from ._elementwise import compute, copy, exp, rsqrt, square
+from ._memory import converted
+
+
+def _reduce(code: str, x: NkiTensor, axis: Any, dtype: Any, keepdims: bool) -> NkiTensor:
+    on_chip(x=x)
+    count = reduced_dimensions(x, axis)
+    kept = x.shape[:-count]
+    result = allocate(kept + (1,) * (count if keepdims else len(kept) == 1), dtype or x.dtype)
+    fold_innermost(result, x, code, count)
+    return result
+
+
+@composed("`reduce`")
+def sum(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    """The sum over the last free dimensions."""
+    return _reduce("add", x, axis, dtype, keepdims)
+
+
+@composed("`reduce`")
+def prod(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    """The product over the last free dimensions."""
+    return _reduce("multiply", x, axis, dtype, keepdims)
+
+
+@composed("`reduce`")
+def max(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    """The maximum over the last free dimensions."""
+    return _reduce("max", x, axis, dtype, keepdims)
+
+
+@composed("`reduce`")
+def min(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    """The minimum over the last free dimensions."""
+    return _reduce("min", x, axis, dtype, keepdims)
+
+
+@composed("`tensor_scalar`, `reduce`")
+def all(x: NkiTensor, axis: Any, dtype: Any = None) -> NkiTensor:
+    """1 where no element along the last free dimensions is 0."""
+    return _reduce("min", compute("ne", x, 0), axis, dtype, False)
+
+
+@composed("`reduce`, `tensor_scalar`")
+def mean(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    """The mean over the last free dimensions."""
+    totals = sum(x, axis, float32, keepdims)
+    return compute("multiply", totals, 1 / product(x.shape[-reduced_dimensions(x, axis) :]), dtype or x.dtype)
+
+
+@composed("`mean`, twice")
+def var(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    """The population variance over the last free dimensions, which are always kept."""
+    deviations = compute("subtract", x, mean(x, axis, float32, True), float32)
+    return mean(square(deviations), axis, dtype or x.dtype, True)
+
+
+@composed("`reduce`, `activate`, `reciprocal`")
+def softmax(x: NkiTensor, axis: Any = -1, dtype: Any = None) -> NkiTensor:
+    """The softmax over the last free dimensions."""
+    weights = exp(compute("subtract", x, max(x, axis, float32, True), float32))
+    totals = sum(weights, axis, keepdims=True)
+    isa.reciprocal(totals, totals)
+    return compute("multiply", weights, totals, dtype or x.dtype)
+
+
+@composed("`activate`, `reduce`, `tensor_tensor`")
+def rms_norm(
+    x: NkiTensor, w: NkiTensor, axis: Any, n: int, epsilon: float = 1e-6, dtype: Any = None, compute_dtype: Any = None
+) -> NkiTensor:
+    """`x / sqrt(sum(x**2) / n + epsilon) * w`."""
+    inner = compute_dtype or float32
+    squares = sum(square(x, inner), axis, float32, True)
+    apply(squares, squares, ("multiply", 1 / n, False), ("add", epsilon, False))
+    return compute("multiply", compute("multiply", x, rsqrt(squares), inner), w, dtype or x.dtype)
+
+
+@composed("`nc_transpose`")
+def transpose(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """The transpose of a 2-D tile, in PSUM."""
+    on_chip(x=x)
+    if x.ndim != 2:
+        fail(f"`x` must have two dimensions, not shape {x.shape}")
+    x = copy(x, dtype) if x.buffer is PSUM else converted(x, dtype)
+    result = allocate(x.shape[::-1], x.dtype if target().generation > 2 else float32, PSUM)
+    isa.nc_transpose(result, x)
+    return result
+
+
+@composed("`nc_matmul`, after `nc_transpose` unless `transpose_x`")
+def matmul(x: NkiTensor, y: NkiTensor, transpose_x: bool = False) -> NkiTensor:
+    """`x @ y`, or `x.T @ y`, as fp32 in PSUM."""
+    on_chip(x=x, y=y)
+    stationary = x if transpose_x else copy(transpose(x), x.dtype)
+    result = allocate((elements(stationary), elements(y)), float32, PSUM)
+    isa.nc_matmul(result, stationary, y)
+    return result
+
+
+@composed("`nc_n_gather`")
+def gather_flattened(data: NkiTensor, indices: NkiTensor, axis: int = 0, dtype: Any = None) -> NkiTensor:
+    """For each index, that element of the same partition of `data`."""
+    on_chip(data=data, indices=indices)
+    result = allocate(indices.shape, data.dtype)
+    isa.nc_n_gather(result, data, converted(indices, uint32))
+    return converted(result, dtype)

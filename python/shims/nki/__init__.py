@@ -1,0 +1,11 @@
+"""`opentrn.nki` under the vendor's name. Each module is the same object under both."""
+
+import importlib
+import pkgutil
+import sys
+
+import opentrn.nki
+
+for _module in pkgutil.walk_packages(opentrn.nki.__path__, "opentrn.nki."):
+    sys.modules[_module.name.removeprefix("opentrn.")] = importlib.import_module(_module.name)
+sys.modules["nki"] = opentrn.nki

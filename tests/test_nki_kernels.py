@@ -1,0 +1,129 @@
+"""Calling kernels: arguments, frameworks, targets, the cache, and the tools."""
+
+import dataclasses
+
+import nki
+import nki.isa as nisa
+import nki.language as nl
+import numpy as np
+import opentrn
+import opentrn.nki.isa.constants
+import pytest
+from nki_bench import normal, same, to_hbm
+
+
+@nki.jit
+def scaled(x, factor=2.0):
+    return to_hbm(nl.multiply(nl.load(x), factor))
+
+
+@nki.jit
+def increment(x):
+    nl.store(x[1:], nl.add(nl.load(x[1:]), 1))
+    return x
+
+
+def test_both_names_are_one_package():
+    from nki.isa import constants
+
+    assert nki is opentrn.nki and constants is opentrn.nki.isa.constants
+
+
+def test_arrays_in_any_layout():
+    x = normal(5, 7)
+    for form in (np.asfortranarray(x), x.astype(">f4"), np.repeat(x, 2, 1)[:, ::2]):
+        same(nki.simulate(scaled)(form), 2 * x)
+        same(increment(form), np.concatenate([x[:1], x[1:] + 1]))
+        same(form[1:], x[1:] + 1)
+    with pytest.raises(opentrn.InputError, match="`x`: float64 is not a type of the chip; use float32"):
+        scaled(np.ones((2, 2)))
+    with pytest.raises(opentrn.InputError, match="cannot be empty"):
+        scaled(normal(0, 2))
+
+
+def test_tensors_inside_objects():
+    @dataclasses.dataclass(frozen=True)
+    class Layer(nl.NKIObject):
+        weights: list
+        factor: float
+
+    @nki.jit
+    def kernel(layer, *, extra):
+        return {"first": scaled(layer.weights[1], layer.factor).reshape((6,)), "rest": (extra["x"][1], None, 3)}
+
+    a, b = normal(2, 3), normal(2, 3)
+    result = kernel(Layer([a, b], 3.0), extra={"x": a})
+    same(result["first"], 3 * b.reshape(6))
+    same(result["rest"][0], a[1])
+    assert result["rest"][1:] == (None, 3)
+
+
+def test_torch_tensors():
+    torch = pytest.importorskip("torch")
+    x = torch.arange(12.0).reshape(3, 4).to(torch.bfloat16).T
+    assert torch.equal(scaled(x), 2 * x)
+    expected = torch.cat([x[:1], x[1:] + 1])
+    assert torch.equal(increment(x), expected) and torch.equal(x, expected)
+
+
+def test_jax_arrays():
+    jax = pytest.importorskip("jax")
+    x = jax.numpy.arange(12.0).reshape(3, 4)
+    assert isinstance(scaled(x), jax.Array)
+    same(np.asarray(jax.jit(lambda x: scaled(x + 1) - 1)(x)), 2 * np.asarray(x) + 1)
+
+
+@pytest.mark.parametrize(("name", "chip"), [("inf2", "trn1"), ("GEN3", "trn2"), ("", "trn3")])
+def test_the_target_override(monkeypatch, name, chip):
+    monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", name)
+    assert scaled.compile(normal(2, 2)).model.chip == chip
+    assert nisa.get_nc_version() == int(chip[-1]) + 1
+    monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", "tpu")
+    with pytest.raises(opentrn.InputError, match="choose from trn1"):
+        scaled(normal(2, 2))
+
+
+FACTOR = 2
+
+
+def test_a_kernel_is_traced_again_only_when_something_that_it_reads_changes(monkeypatch):
+    traces, x = [], normal(2, 2)
+
+    def helper(x, offset):
+        return nl.load(x) * FACTOR + offset
+
+    @nki.jit
+    def kernel(x, offset):
+        traces.append(1)
+        return to_hbm(helper(x, offset))
+
+    same(kernel(x, 1), x * 2 + 1)
+    same(kernel(-x, 1), -x * 2 + 1)
+    assert len(traces) == 1
+    same(kernel(x, 2), x * 2 + 2)
+    monkeypatch.setitem(globals(), "FACTOR", 4)
+    same(kernel(x, 2), x * 4 + 2)
+    assert len(traces) == 3
+
+
+def test_the_cache_on_disk_spares_the_compiler_and_survives_damage(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENTRN_NKI_CACHE", str(tmp_path))
+    x = normal(2, 2)
+
+    def call():
+        same(nki.jit(scaled.func)(x), 2 * x)
+
+    call()
+    (stored,) = tmp_path.glob("*/*.neff")
+    stored.write_bytes(stored.read_bytes()[:1100])
+    call()
+    monkeypatch.setattr(opentrn._native, "compile_kernel", None)
+    call()
+
+
+def test_a_saved_kernel_is_an_ordinary_neff(tmp_path):
+    x = normal(5, 7)
+    scaled.compile(x).save(tmp_path / "scaled.neff")
+    same(opentrn.load(tmp_path / "scaled.neff").run({"x": x})["output0"], 2 * x)
+    with pytest.raises(opentrn.InputError, match="cannot be written"):
+        scaled.compile(x).save(tmp_path / "missing" / "scaled.neff")
