@@ -30,13 +30,14 @@ impl Precision {
         let auto_cast = AutoCast::ALL.into_iter().find(|mode| Some(mode.name()) == mark);
         let instructions = || module.computations.iter().flat_map(|computation| &computation.instructions);
         let has_products = instructions().any(|each| matches!(each.op, HloOp::Dot(_) | HloOp::Convolution(_)));
-        let narrow_products =
-            has_products && auto_cast.map_or_else(|| has_narrow_matmul(neff), |mode| mode != AutoCast::None);
+        let narrow = auto_cast.map_or_else(|| has_narrow_matmul(neff), |mode| mode != AutoCast::None);
         let elements = instructions().flat_map(|each| each.shape.leaves()).map(|array| array.element);
         let cast = (auto_cast == Some(AutoCast::All)).then_some(ElementType::Bf16);
         let last_places = elements.chain(cast).filter(|element| element.is_float()).map(last_place);
-        let least = last_places.fold(FP32_TOLERANCE, |least, place| least.max(ROUNDINGS * place));
-        Precision { auto_cast, given, least, narrow_products }
+        // The vendor's compiler also rounds what it only transposes.
+        let least = if narrow { last_place(ElementType::Bf16) } else { FP32_TOLERANCE };
+        let least = last_places.fold(least, |least, place| least.max(ROUNDINGS * place));
+        Precision { auto_cast, given, least, narrow_products: narrow && has_products }
     }
 
     /// Each output's value and tolerance. How much bf16 products may change an output is measured on the graph itself.
