@@ -1,8 +1,10 @@
 //! A program, line by line. Everything is declared before it is used.
 
+use std::sync::Arc;
+
 use opentrn_neff::{
-    ActivationSet, Core, DmaBlock, Engine, Member, Neff, Origin, Target, Tensor, UcodeLib, Variable, VariableKind,
-    limits,
+    ActivationSet, Core, DmaBlock, Engine, Member, Neff, Origin, Provenance, Target, Tensor, UcodeLib, Variable,
+    VariableKind, limits,
 };
 
 use crate::declarations::{self, Names, Scope};
@@ -23,8 +25,9 @@ pub fn program(file: &str, bytes: &[u8], files: &mut Files) -> Result<Neff, Erro
         return Err(Error { message, unsupported: true });
     }
     let mut parser = Parser::default();
+    let name = Arc::from(file);
     for (number, line) in lines {
-        parser.line(line, files).map_err(|cause| invalid(format!("{file}:{number}: {cause}")))?;
+        parser.line(line, (&name, number), files).map_err(|cause| invalid(format!("{file}:{number}: {cause}")))?;
     }
     let neff = parser.finish().map_err(|cause| invalid(format!("{file}: {cause}")))?;
     neff.validate().map_err(|error| Error {
@@ -70,6 +73,7 @@ enum Section {
 struct CoreParser {
     core: Core,
     streams: [Vec<u8>; 5],
+    lines: [Vec<(Arc<str>, u32)>; 5],
     variables: Names,
     /// Whether the variables that need no declaration have been dealt with.
     started: bool,
@@ -90,7 +94,7 @@ const CORE_KEYWORDS: [&str; 10] = [
 ];
 
 impl Parser {
-    fn line(&mut self, line: &str, files: &mut Files) -> Outcome<()> {
+    fn line(&mut self, line: &str, at: (&Arc<str>, usize), files: &mut Files) -> Outcome<()> {
         if line.contains(char::REPLACEMENT_CHARACTER) {
             return Err("this line is not UTF-8; save the file as UTF-8".into());
         }
@@ -115,7 +119,7 @@ impl Parser {
             _ if CORE_KEYWORDS.contains(&keyword.as_str()) => {
                 core.declaration(&keyword, rest, (&self.inputs, &self.outputs), files)
             }
-            Section::Engine(engine) => core.instruction(engine, line),
+            Section::Engine(engine) => core.instruction(engine, line, at),
             Section::Block => core.descriptor(&keyword, rest),
             Section::Declarations => {
                 Err(format!("{} is not a declaration, and instructions follow an `engine` line", shown(&keyword)))
@@ -163,6 +167,8 @@ impl Parser {
     fn finish(mut self) -> Outcome<Neff> {
         let target = self.target.ok_or("a line such as `target trn2` is missing")?;
         self.cores.resize_with(self.cores.len().max(1), CoreParser::default);
+        self.origin.provenance =
+            Provenance::Lines(self.cores.iter_mut().map(|core| std::mem::take(&mut core.lines)).collect());
         let cores = self.cores.into_iter().map(|mut parser| {
             if !parser.started {
                 parser.start(false, &self.inputs, &self.outputs)?;
@@ -272,12 +278,15 @@ impl CoreParser {
 
     fn include(&mut self, engine: Engine, file: &str, files: &mut Files) -> Outcome<()> {
         let (path, bytes) = (files.path(file)?, files.bytes(file)?);
+        let name = Arc::from(path.display().to_string());
         lines(&files.text(&bytes)?).try_for_each(|(number, line)| {
-            self.instruction(engine, line).map_err(|cause| format!("in {}:{number}: {cause}", path.display()))
+            self.instruction(engine, line, (&name, number))
+                .map_err(|cause| format!("in {}:{number}: {cause}", path.display()))
         })
     }
 
-    fn instruction(&mut self, engine: Engine, line: &str) -> Outcome<()> {
+    fn instruction(&mut self, engine: Engine, line: &str, (file, number): (&Arc<str>, usize)) -> Outcome<()> {
+        self.lines[engine as usize].push((file.clone(), number as u32));
         let line = rename_variables(line, |variable| Ok(Some(self.variables.id(variable)?.to_string())))?;
         let slot = opentrn_isa::assemble_line(&line).map_err(|error| error.to_string())?;
         self.streams[engine as usize].extend_from_slice(&slot);

@@ -5,6 +5,7 @@
 //! the first two.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use prost::Message;
 
@@ -32,6 +33,51 @@ pub struct DebugInfo {
     pub locations: Vec<Location>,
     /// For each engine, in the order of [`Engine::ALL`], each slot's position in `locations`.
     pub slots: [Vec<u32>; 5],
+}
+
+/// Debug info as it was found, to be decoded if anyone asks. It takes no part in comparisons.
+#[derive(Clone, Debug)]
+pub enum Provenance {
+    Members(Vec<Member>),
+    /// Of assembly: for each core and engine, the file and line of each slot.
+    Lines(Vec<[Vec<(Arc<str>, u32)>; 5]>),
+}
+
+impl Default for Provenance {
+    fn default() -> Provenance {
+        Provenance::Members(Vec::new())
+    }
+}
+
+impl PartialEq for Provenance {
+    fn eq(&self, _: &Provenance) -> bool {
+        true
+    }
+}
+
+impl Provenance {
+    pub(crate) fn of(package: &Package) -> Provenance {
+        let is_debug_info = |member: &&Member| member.name.ends_with(".dbg") || member.name.starts_with("debug_info/");
+        Provenance::Members(package.members.iter().filter(is_debug_info).cloned().collect())
+    }
+
+    pub fn decode(&self, core: usize) -> Result<DebugInfo, Error> {
+        let cores = match self {
+            Provenance::Members(members) => return DebugInfo::of_members(members, core),
+            Provenance::Lines(cores) => cores,
+        };
+        let mut info = DebugInfo { locations: vec![Location::default()], ..DebugInfo::default() };
+        for (slots, lines) in info.slots.iter_mut().zip(cores.get(core).into_iter().flatten()) {
+            slots.extend((info.locations.len() as u32..).take(lines.len()));
+            let location = |(file, line): &(Arc<str>, u32)| Location {
+                file: file.to_string(),
+                line: *line,
+                ..Location::default()
+            };
+            info.locations.extend(lines.iter().map(location));
+        }
+        Ok(info)
+    }
 }
 
 #[derive(Clone, Message)]
@@ -85,8 +131,9 @@ impl Record {
 struct Indexed(Level, HashMap<u64, usize>);
 
 impl Indexed {
-    fn read(package: &Package, name: &str) -> Result<Indexed, Error> {
-        let level = Level::decode(package.member(name).cloned().unwrap_or_default());
+    fn read(members: &[Member], name: &str) -> Result<Indexed, Error> {
+        let level =
+            Level::decode(members.iter().find(|member| member.name == name).map_or(&[][..], |member| &member.data));
         let level = level.map_err(|error| invalid!("member {name:?} is not valid debug info ({error})"))?;
         let positions = level.records.iter().enumerate().map(|(position, record)| (record.id, position)).collect();
         Ok(Indexed(level, positions))
@@ -119,16 +166,23 @@ impl DebugInfo {
 
     /// Reads ours and the vendor's. A package without any gives no locations.
     pub fn read(package: &Package, core: usize) -> Result<DebugInfo, Error> {
+        DebugInfo::of_members(&package.members, core)
+    }
+
+    fn of_members(members: &[Member], core: usize) -> Result<DebugInfo, Error> {
         // The cores of one logical core share the upper levels.
         let upper = |file| {
             let own = shared_member(core, file);
-            Indexed::read(package, &if package.member(&own).is_some() { own } else { shared_member(0, file) })
+            Indexed::read(
+                members,
+                &if members.iter().any(|member| member.name == own) { own } else { shared_member(0, file) },
+            )
         };
         let (middle, hlo) = (upper(MIDDLE)?, upper(HLO)?);
         let mut info = DebugInfo { locations: vec![Location::default()], ..DebugInfo::default() };
         let mut positions = HashMap::new();
         for engine in Engine::ALL {
-            let backend = Indexed::read(package, &engine_member(core, "backend", engine))?;
+            let backend = Indexed::read(members, &engine_member(core, "backend", engine))?;
             let mut position_of = |record: &Record| {
                 let in_middle = middle.parent_of(record);
                 let in_hlo = in_middle.and_then(|record| hlo.parent_of(record));
@@ -147,7 +201,7 @@ impl DebugInfo {
             };
             let found: HashMap<u64, u32> =
                 backend.0.records.iter().map(|record| (record.id, position_of(record))).collect();
-            let slots = Indexed::read(package, &engine_member(core, "asm", engine))?.0.records;
+            let slots = Indexed::read(members, &engine_member(core, "asm", engine))?.0.records;
             let position = |slot: &Record| slot.parents.iter().find_map(|id| found.get(id)).copied().unwrap_or(0);
             info.slots[engine as usize] = slots.iter().map(position).collect();
         }

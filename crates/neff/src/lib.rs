@@ -18,7 +18,7 @@ mod write;
 
 pub use activation::{ActivationFunction, ActivationSet};
 pub use bytes::Bytes;
-pub use debug_info::{DebugInfo, Location};
+pub use debug_info::{DebugInfo, Location, Provenance};
 pub use dma::{Access, Descriptor, DmaBlock, DmaOp, Queue, Source};
 pub use error::Error;
 pub use header::{Header, feature};

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{ActivationSet, DType, DmaBlock, Member, Queue};
+use crate::{ActivationSet, DType, DmaBlock, Member, Provenance, Queue};
 
 pub const INSTRUCTION_BYTES: usize = 64;
 
@@ -30,6 +30,7 @@ pub struct Origin {
     pub digest: String,
     /// Zeros if the program was not read from a file.
     pub uuid: [u8; 16],
+    pub provenance: Provenance,
 }
 
 /// A chip generation. Inferentia2 has the cores of `Trn1`.

@@ -56,5 +56,7 @@ pub(crate) fn parse(file: &[u8]) -> Result<Neff, Error> {
 
 /// So that assembly runs exactly as its NEFF would, and has the same digest.
 fn through_a_file(neff: &Neff) -> Result<Neff, Error> {
-    Ok(Neff::parse(&neff.to_bytes(&[])?)?)
+    let mut parsed = Neff::parse(&neff.to_bytes(&[])?)?;
+    parsed.origin.provenance = neff.origin.provenance.clone();
+    Ok(parsed)
 }

@@ -21,7 +21,7 @@ pub(crate) struct Core {
     pub array: Array,
     /// The loaded set of activation functions.
     tables: usize,
-    selectors: [u8; 32],
+    pub selectors: [u8; 32],
     /// The bytes of a partition that may have been written, for SBUF and for PSUM.
     pub used: [Used; 2],
 }

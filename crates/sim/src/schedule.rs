@@ -228,6 +228,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                 let delays = !state.queues.is_empty() || self.machine.observer.is_some();
                 let (machine, semaphores) = (&mut *self.machine, &mut state.semaphores);
                 let fixed = !matches!(program.cores[core].operations[operation as usize], Operation::Late(_));
+                machine.watch_operands(&program.cores[core].operations[operation as usize]);
                 let started = Machine::resolved(
                     program,
                     (core, engine),

@@ -143,6 +143,18 @@ impl Variables {
         Var(self.homes.len() - 1)
     }
 
+    pub fn chip(&self) -> &'static Chip {
+        self.chip
+    }
+
+    /// The name, region and bytes of each variable in HBM.
+    pub fn in_hbm(&self) -> impl Iterator<Item = (&str, usize, Range<usize>)> {
+        self.names.iter().zip(&self.homes).filter_map(|(name, home)| match *home {
+            Home::Hbm { region, start, size } => Some((name.as_str(), region, start as usize..(start + size) as usize)),
+            _ => None,
+        })
+    }
+
     pub fn by_id(&self, id: u32) -> Result<Var> {
         self.ids.binary_search(&id).map(Var).map_err(|_| error!(Illegal, "no variable has id {id}"))
     }

@@ -10,13 +10,11 @@ use serde::Deserialize;
 
 use crate::error::{ensure, invalid, unsupported};
 use crate::schema::{Graph, Info, Kelf, parse_json};
-use crate::{DType, Error, Neff, Origin, Package, Target, Tensor, limits};
+use crate::{DType, Error, Neff, Origin, Package, Provenance, Target, Tensor, limits};
 
 impl Neff {
-    /// Reads a whole file, without its debug info.
     pub fn parse(file: &[u8]) -> Result<Neff, Error> {
-        let is_debug_info = |name: &str| name.ends_with(".dbg") || name.starts_with("debug_info/");
-        Neff::from_package(&Package::parse_some(file, |name| !is_debug_info(name))?)
+        Neff::from_package(&Package::parse(file)?)
     }
 
     pub fn from_package(package: &Package) -> Result<Neff, Error> {
@@ -41,6 +39,7 @@ impl Neff {
             features: header.features,
             digest: digest.iter().map(|byte| format!("{byte:02x}")).collect(),
             uuid: header.uuid,
+            provenance: Provenance::of(package),
         };
         let neff = Neff { target, inputs, outputs, cores, origin };
         neff.validate()?;

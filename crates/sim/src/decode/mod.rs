@@ -36,7 +36,8 @@ pub(crate) struct Decoder<'a> {
     pub relies: &'a Reliance,
     /// Their present values while the program runs, and zeros before.
     pub registers: &'a Registers,
-    pub read_a_register: Cell<bool>,
+    /// A bit for each one that has been read.
+    pub registers_read: Cell<u64>,
 }
 
 impl Decoder<'_> {

@@ -52,7 +52,7 @@ pub(super) fn elements<const N: usize>(pattern: &Pattern<N>) -> u64 {
 
 impl Decoder<'_> {
     pub(super) fn register(&self, register: Register) -> Result<u32> {
-        self.read_a_register.set(true);
+        self.registers_read.update(|mask| mask | 1 << (register.0 % 64));
         Ok(self.registers[usize::from(checked_register(register)?.0)])
     }
 

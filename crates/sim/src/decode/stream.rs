@@ -29,7 +29,7 @@ pub(crate) struct CoreCode {
     pub blocks: Vec<Block>,
     /// For each set, the functions that the program uses.
     pub tables: Vec<Vec<Table>>,
-    streams: [Bytes; 5],
+    pub streams: [Bytes; 5],
 }
 
 /// What is needed only while loading.
@@ -68,7 +68,7 @@ impl CoreCode {
 
     pub fn decoder<'a>(&'a self, engine: Engine, registers: &'a Registers, relies: &'a Reliance) -> Decoder<'a> {
         let CoreCode { chip, variables, queues, .. } = self;
-        Decoder { chip, engine, variables, queues, relies, registers, read_a_register: false.into() }
+        Decoder { chip, engine, variables, queues, relies, registers, registers_read: 0.into() }
     }
 
     pub fn text(&self, place: Place) -> String {
@@ -207,7 +207,9 @@ impl<'a> Loader<'a> {
     fn add(&mut self, engine: Engine, instruction: &Instruction, extension: Option<DgeExtension>) -> Result<Task> {
         let decoder = self.code.decoder(engine, &[0; Chip::REGISTERS], self.relies);
         let operation = match deferred(decoder.operation(&instruction.op, extension.as_ref()))? {
-            _ if decoder.read_a_register.get() => Operation::Late(Box::new((*instruction, extension))),
+            _ if decoder.registers_read.get() != 0 => {
+                Operation::Late(Box::new((*instruction, extension, decoder.registers_read.get())))
+            }
             Ok(Operation::Nothing) => return Ok(Task::Nothing),
             Ok(operation) => operation,
             Err(fault) => Operation::Fault(fault),

@@ -99,6 +99,13 @@ impl Access {
         Access::new(Memory::Registers(core, engine), Element::U32, 4 * usize::from(register.0), 4, &[])
     }
 
+    /// This one row, and the same bytes of every `spacing`th partition below it.
+    pub(crate) fn repeated_down(self, rows: usize, spacing: usize) -> Access {
+        let down = (rows, (spacing * self.memory.pitch().unwrap_or(0)) as isize);
+        let loops: Vec<_> = self.loops().chain([down]).collect();
+        Access { rows, ..Access::new(self.memory, self.element, self.start(), self.run(), &loops) }
+    }
+
     /// The position of the first byte.
     pub fn start(&self) -> usize {
         self.stream.start
@@ -147,6 +154,14 @@ impl Memories<'_> {
         let (region, mut bytes) = (self.regions[access.memory.region()?], vec![0; access.bytes()]);
         Cursor::new(region, access.stream).copy_to(&mut Cursor::over(Region::exclusive(&mut bytes)), access.bytes());
         Some(bytes)
+    }
+
+    /// Lends each run in turn. The array and the registers have none.
+    #[inline]
+    pub fn for_each_run(&self, access: &Access, mut visit: impl FnMut(&[u8])) {
+        if let Some(region) = access.memory.region().map(|region| self.regions[region]) {
+            access.for_each_run(|at| region.read(at, access.run(), &mut visit));
+        }
     }
 
     /// The elements as `f32`, or as `i64` if they are integers.

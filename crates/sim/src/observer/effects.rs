@@ -1,32 +1,17 @@
-//! What each operation reads and writes, and which of the reads each written element depends on.
+//! What each operation reads and writes. A new operation needs one arm in `effects_of`; a new kernel, one in `flow`.
 
-use opentrn_isa::Register;
+use opentrn_isa::{Chip, Register};
 use opentrn_num::Element;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Access, Memories, Queue};
+use super::picks::{Pick, Rule};
+use super::{Access, Flow, Memories, Queue, flow};
 use crate::Place;
 use crate::error::Result;
 use crate::machine::Machine;
 use crate::memory::{Space, View};
-use crate::operation::{
-    Compute, Exchange, Kernel, Matmul, Operand, Operation, RegisterInput, Transfer, TransferKind, state,
-};
+use crate::operation::{Compute, Exchange, Kernel, Matmul, Operand, Operation, RegisterInput, Transfer, state};
 use crate::variables::Span;
-
-/// Which written elements depend on each element of a read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    /// Each byte is copied to the one at the same position.
-    Bytes,
-    /// The element at the same position.
-    Each,
-    /// All those of the same partition.
-    Row,
-    All,
-    /// None: it is an address, an index or a condition.
-    Address,
-}
 
 /// Reads, and the write that is made of them. An instruction may have several effects.
 #[derive(Clone, Debug)]
@@ -41,16 +26,6 @@ pub struct Effect {
 
 pub(crate) type Effects = SmallVec<[Effect; 1]>;
 type Reads = SmallVec<[(Access, Flow); 4]>;
-
-/// The flow from input `n`. The default is sound for any kernel.
-fn flow(compute: &Compute, _n: usize, input: &View) -> Flow {
-    let each = if input.len == compute.dst.len { Flow::Each } else { Flow::Row };
-    match compute.kernel {
-        Kernel::Move => Flow::Bytes,
-        Kernel::Floats(_) | Kernel::Integers(_) | Kernel::Activate { .. } => each,
-        _ => Flow::All,
-    }
-}
 
 impl Machine<'_, '_> {
     /// Does `work`, and tells the observer before and after.
@@ -98,16 +73,20 @@ impl Machine<'_, '_> {
         inputs.iter().flat_map(halves).flatten().map(|register| (self.register(register), flow)).collect()
     }
 
+    /// Tells of the registers from which an operation takes its operands. They are read as it is issued.
+    pub(crate) fn watch_operands(&mut self, operation: &Operation) {
+        let (Operation::Late(late), Some(_)) = (operation, &self.observer) else { return };
+        let registers = (0..Chip::REGISTERS as u8).filter(|number| late.2 >> number & 1 == 1);
+        let reads = registers.map(|number| (self.register(Register(number)), Flow::Address)).collect();
+        let _ = self.watched(|machine| smallvec![machine.effect(reads, None)], |_| Ok(()));
+    }
+
     pub(crate) fn effects_of_address(&self, span: &Span) -> Effects {
         smallvec![self.effect(smallvec![(self.span(span, Element::U8), Flow::Address)], None)]
     }
 
     pub(crate) fn effects_of_transfer(&self, Transfer { kind, sources, dst }: &Transfer) -> Effects {
-        let flow = match *kind {
-            TransferKind::Copy => Flow::Bytes,
-            TransferKind::Combine(_) => Flow::Each,
-            _ => Flow::All,
-        };
+        let flow = flow::of_transfer(*kind, dst.span.stream.bytes());
         let reads = sources.iter().map(|side| (self.span(&side.span, side.element), flow));
         smallvec![self.effect(reads.collect(), Some(self.span(&dst.span, dst.element)))]
     }
@@ -157,37 +136,92 @@ impl Machine<'_, '_> {
         }
     }
 
+    fn selectors(&self) -> [u8; 32] {
+        self.cores[self.running.0.core].selectors
+    }
+
+    /// An operand of a kernel, of which only one partition in sixteen takes part in `nonzero`.
+    fn operand(&self, compute: &Compute, view: &View) -> Access {
+        match compute.kernel {
+            Kernel::Nonzero => self.view(view, 1).repeated_down(compute.partitions.div_ceil(16), 16),
+            _ => self.view(view, compute.partitions),
+        }
+    }
+
     fn inputs(&self, compute: &Compute) -> Reads {
-        let views = compute.inputs.iter().map(Operand::view).enumerate().filter_map(|(n, view)| Some((n, view?)));
-        views.map(|(n, view)| (self.view(view, compute.partitions), flow(compute, n, view))).collect()
+        // A generator that nobody seeded has a state all the same.
+        let is_data = |view: &&View| view.space != Space::State || view.offset < state::GPSIMD_RANDOM;
+        let input = |n: usize| {
+            let view = compute.inputs[n].view().filter(is_data)?;
+            Some((self.operand(compute, view), flow::of_input(compute, n, self.selectors())?))
+        };
+        (0..compute.inputs.len()).filter_map(input).collect()
     }
 
     fn effects_of_compute(&self, compute: &Compute) -> Effects {
-        let reduces_lanes = matches!(compute.kernel, Kernel::LaneReduceFloats { .. } | Kernel::LaneReduceIntegers(_));
-        let dst = self.view(&compute.dst, if reduces_lanes { 1 } else { compute.partitions });
-        let mut effects: Effects = smallvec![self.effect(self.inputs(compute), Some(dst))];
-        if let Kernel::Activate { reset, accumulate, .. } = compute.kernel
-            && (reset || accumulate)
+        let mut dst = match compute.kernel {
+            Kernel::LaneReduceFloats { .. } | Kernel::LaneReduceIntegers(_) => self.view(&compute.dst, 1),
+            _ => self.operand(compute, &compute.dst),
+        };
+        let mut reads = self.inputs(compute);
+        reads.extend(flow::of_kept(compute, self.selectors()).map(|flow| (dst, flow)));
+        if let (Kernel::Integers([None, None]) | Kernel::Select { .. }, Operand::Constant(bits)) =
+            (compute.kernel, compute.inputs[usize::from(matches!(compute.kernel, Kernel::Select { .. }))])
         {
-            let total = self.view(&View::row(Space::State, Element::F32, state::ACCUMULATOR, 1), compute.partitions);
-            let added = effects[0].reads.iter().filter(|_| accumulate).map(|&(access, _)| (access, Flow::Row));
-            let reads = added.chain((!reset).then_some((total, Flow::Each))).collect();
-            effects.push(self.effect(reads, Some(total)));
+            dst.element = type_of_fill(dst.element, bits);
         }
-        if matches!(compute.kernel, Kernel::Stream(kernel) if kernel.writes_accumulator()) {
-            let total = View::row(Space::State, Element::F32, state::VECTOR_ACCUMULATOR, 1);
-            let reads = effects[0].reads.iter().map(|&(access, _)| (access, Flow::Row)).collect();
-            effects.push(self.effect(reads, Some(self.view(&total, compute.partitions))));
-        }
+        let mut effects: Effects = smallvec![self.effect(reads, Some(dst))];
+        let total = |offset| self.view(&View::row(Space::State, Element::F32, offset, 1), compute.partitions);
+        let folded = effects[0].reads.iter().map(|&(access, flow)| match flow {
+            Flow::Picked(_) => (access, flow),
+            _ => (access, Flow::Row),
+        });
+        let (reads, total): (Reads, _) = match compute.kernel {
+            Kernel::Activate { reset, accumulate, .. } if reset || accumulate => {
+                let total = total(state::ACCUMULATOR);
+                (folded.filter(|_| accumulate).chain((!reset).then_some((total, Flow::Each))).collect(), total)
+            }
+            Kernel::Stream(kernel) if kernel.writes_accumulator() => {
+                let first =
+                    (0..compute.inputs.len()).filter(|&n| flow::of_input(compute, n, self.selectors()).is_none());
+                let first = first.filter_map(|n| Some((self.operand(compute, compute.inputs[n].view()?), Flow::Row)));
+                (folded.chain(first).collect(), total(state::VECTOR_ACCUMULATOR))
+            }
+            _ => return effects,
+        };
+        effects.push(self.effect(reads, Some(total)));
         effects
     }
 
     fn effects_of_matmul(&self, matmul: &Matmul) -> Effects {
-        let core = self.running.0.core;
+        let (core, product, rows) = (self.running.0.core, matmul.product, matmul.tile.columns.len());
         let Ok((loaded, _)) = self.cores[core].array.weights(&matmul.tile) else { return Effects::new() };
-        let Ok(dst) = (if loaded.transpose { &matmul.moved } else { &matmul.sums }) else { return Effects::new() };
-        let moving = self.view(&matmul.src, matmul.product.depth);
-        let reads = smallvec![(moving, Flow::All), (Access::of_array(core, &matmul.tile), Flow::All)];
-        smallvec![self.effect(reads, Some(self.view(dst, matmul.tile.columns.len())))]
+        let Ok(view) = (if loaded.transpose { &matmul.moved } else { &matmul.sums }) else { return Effects::new() };
+        let (dst, picked) = (self.view(view, rows), |rule| Flow::Picked(Pick { rule, rows, width: view.len() }));
+        let weights = if loaded.transpose { picked(Rule::Permuted) } else { Flow::Crossed };
+        let moving = (self.view(&matmul.src, product.depth), Flow::Column);
+        let mut reads: Reads = smallvec![moving, (Access::of_array(core, &matmul.tile), weights)];
+        // One byte stands for each bank's written bits, which hold what the last program left until a `begin`.
+        let (bank, count) = (view.offset / Chip::PSUM_BANK_BYTES, product.fresh_banks.max(1) as u32);
+        let banks = View::row(Space::State, Element::U8, state::WRITTEN + bank / count * count, count as u16);
+        let banks = self.view(&View { partition: view.partition, ..banks }, rows);
+        match (loaded.transpose, product.always_add, product.fresh_banks) {
+            (false, true, _) => reads.push((dst, Flow::Each)),
+            (false, false, 0) => reads.extend([(dst, picked(Rule::Summed)), (banks, Flow::Row)]),
+            _ => {}
+        }
+        let mut effects: Effects = smallvec![self.effect(reads, Some(dst))];
+        effects.extend((product.fresh_banks > 0).then(|| self.effect(Reads::new(), Some(banks))));
+        effects
+    }
+}
+
+/// A fill moves bits. Those of a NaN or an infinity are given the type in which they are one.
+fn type_of_fill(raw: Element, bits: u64) -> Element {
+    match raw.bytes() {
+        4 if bits & 0x7fbf_ffff == 0x7f80_0000 => Element::F32,
+        2 if bits & 0x7fbf == 0x7f80 => Element::Bf16,
+        2 if bits & 0x7dff == 0x7c00 => Element::F16,
+        _ => raw,
     }
 }

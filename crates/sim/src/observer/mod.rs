@@ -6,12 +6,18 @@
 
 mod access;
 mod effects;
+mod flow;
+mod picks;
+mod program;
 mod state;
 
 use opentrn_isa::{Update, Wait};
 
 pub use self::access::{Access, Memories, Memory};
-pub use self::effects::{Effect, Flow};
+pub use self::effects::Effect;
+pub use self::flow::Flow;
+pub use self::picks::Pick;
+pub use self::program::Variable;
 pub use self::state::State;
 use crate::Place;
 

@@ -1,0 +1,179 @@
+//! Flows that move single elements, some of them by the values of indices and predicates.
+
+use opentrn_isa::AffineTest;
+use opentrn_num::{Element, FloatOp, Lane};
+
+use super::{Access, Effect, Memories, Memory};
+use crate::memory::{Space, View};
+use crate::operation::{Ramp, state};
+
+/// The vector engine moves values within groups of this many partitions.
+const GROUP: usize = 32;
+/// The partitions that share their indices in a local gather.
+const SHARING: usize = 16;
+const KEEP: u8 = 0xff;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pick {
+    pub(super) rule: Rule,
+    /// The shape of the result, before any fold into an accumulator.
+    pub(super) rows: usize,
+    pub(super) width: usize,
+}
+
+/// A rule that needs values finds them among the effect's reads, by position.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Rule {
+    /// Where the truth of read 0 is this.
+    Where(bool),
+    Affine(Ramp, AffineTest),
+    /// The bounds that are not constants follow read 0.
+    InRange {
+        tests: [FloatOp; 2],
+        base: f32,
+        constants: [Option<f32>; 2],
+    },
+    /// The whole read, from this position of each row on.
+    From(usize),
+    /// Read 0 holds indices and read 1 the table. A miss takes the element at its own position.
+    Table {
+        hit: bool,
+    },
+    /// By the indices in read 1.
+    Shared {
+        run: usize,
+    },
+    /// Those indices themselves.
+    SharedIndex {
+        run: usize,
+    },
+    Shuffled([u8; GROUP]),
+    /// Transposed blocks, but for the masked partitions.
+    Blocks([u8; GROUP]),
+    /// The masked partitions.
+    Masked([u8; GROUP]),
+    /// Transposed planes of bytes.
+    Planes {
+        rows: usize,
+        columns: usize,
+        element_bytes: usize,
+    },
+    /// The weights, transposed by the permutation in read 0.
+    Permuted,
+    /// The PSUM cells that hold a sum already.
+    Summed,
+}
+
+impl Effect {
+    /// Calls `take` with each written element's position and that of the element of `read` that it takes. Returns
+    /// how many were written. This reads memory, so it belongs before the effect.
+    pub fn picks(&self, read: &Access, pick: &Pick, memories: &Memories, mut take: impl FnMut(usize, usize)) -> usize {
+        let Pick { rule, rows, width } = *pick;
+        let (len, own) = (read.elements() / read.rows, |row: usize, column: usize| row * width + column);
+        let mut each = |source: &dyn Fn(usize, usize) -> Option<usize>| {
+            for (row, column) in (0..rows).flat_map(|row| (0..width).map(move |column| (row, column))) {
+                source(row, column).inspect(|&from| take(own(row, column), from));
+            }
+        };
+        let floats = |n: usize| memories.values::<f32>(&self.reads[n].0).unwrap_or_default();
+        let integers = |n: usize| memories.values::<i64>(&self.reads[n].0).unwrap_or_default();
+        let shared = |row: usize, slot: usize, columns: usize| {
+            (row / SHARING * SHARING + slot % SHARING) * columns + slot / SHARING
+        };
+        match rule {
+            Rule::Where(when) => {
+                let truths = floats(0);
+                each(&|row, column| ((truths[own(row, column)] != 0.0) == when).then(|| row * len + column % len));
+            }
+            Rule::Affine(ramp, test) => each(&|row, column| passes(&ramp, test, row, column).then(|| own(row, column))),
+            Rule::InRange { tests, base, constants } => {
+                let mut views = (1..).map(floats);
+                let verdicts = [0, 1].map(|n| {
+                    let bounds = constants[n].map(|bound| vec![bound; rows]).or_else(|| views.next());
+                    let bounds: Vec<_> = bounds.into_iter().flatten().flat_map(|bound| vec![bound; width]).collect();
+                    let mut positions: Vec<_> = (0..rows * width).map(|at| base + (at % width) as f32).collect();
+                    f32::combine(memories.simd, tests[n], &mut positions, &bounds);
+                    positions
+                });
+                each(&|row, column| Some(own(row, column)).filter(|&at| verdicts.iter().all(|all| all[at] != 0.0)));
+            }
+            Rule::From(first) => {
+                each(&|row, column| (first..first + len).contains(&column).then(|| row * len + column - first));
+            }
+            Rule::Table { hit } => {
+                let (indices, tables) = (integers(0), integers(1));
+                each(&|row, column| {
+                    let (index, table) = (indices[own(row, column)], row * (tables.len() / rows));
+                    let (first, mask) = (tables[table], tables[table + 1]);
+                    let from = if hit { table + 2 + (index & mask) as usize } else { own(row, column) };
+                    ((index & !mask == first) == hit).then_some(from)
+                });
+            }
+            Rule::Shared { run } => {
+                let indices = integers(1);
+                each(&|row, column| {
+                    let index = *indices.get(shared(row, column / run, indices.len() / rows))? as usize + column % run;
+                    (index < len).then(|| row * len + index)
+                });
+            }
+            Rule::SharedIndex { run } => each(&|row, column| Some(shared(row, column / run, len))),
+            Rule::Shuffled(selectors) => each(&|row, column| {
+                let selector = selectors[row % GROUP];
+                (selector != KEEP).then(|| own(row / GROUP * GROUP + usize::from(selector) % GROUP, column))
+            }),
+            Rule::Blocks(mask) => each(&|row, column| {
+                let (from_row, from_column) =
+                    (row / GROUP * GROUP + column % GROUP, column / GROUP * GROUP + row % GROUP);
+                (mask[row % GROUP] != KEEP).then(|| from_row * len + from_column)
+            }),
+            Rule::Masked(mask) => each(&|row, column| (mask[row % GROUP] == KEEP).then(|| own(row, column))),
+            Rule::Planes { rows, columns, element_bytes } => each(&|_, byte| {
+                let (plane, element) =
+                    (byte / element_bytes / (rows * columns), byte / element_bytes % (rows * columns));
+                Some(
+                    ((plane * rows + element % rows) * columns + element / rows) * element_bytes + byte % element_bytes,
+                )
+            }),
+            Rule::Permuted => {
+                let selection = floats(0);
+                let picked = |column: usize| selection.iter().skip(column).step_by(width).position(|&x| x != 0.0);
+                let picked: Vec<_> = (0..width).map(picked).collect();
+                each(&|row, column| picked[column].map(|from| from * len + row));
+            }
+            Rule::Summed => {
+                let (cells, bits) = written_bits(read, memories);
+                each(&|row, column| {
+                    let byte = bits[row * (bits.len() / rows) + cells[column] / 8];
+                    (byte >> (cells[column] % 8) & 1 == 1).then(|| own(row, column))
+                });
+            }
+        }
+        rows * width
+    }
+}
+
+fn passes(Ramp { base, partition_step, pattern }: &Ramp, test: AffineTest, row: usize, mut column: usize) -> bool {
+    let mut value = base.wrapping_add(partition_step.wrapping_mul(row as i32));
+    for (count, step) in pattern.loops() {
+        value = value.wrapping_add(i32::from(step).wrapping_mul((column % usize::from(count)) as i32));
+        column /= usize::from(count);
+    }
+    match test {
+        AffineTest::Gt => value > 0,
+        AffineTest::Ge => value >= 0,
+        AffineTest::Eq => value == 0,
+        AffineTest::Ne => value != 0,
+    }
+}
+
+/// The cell of each element in a row of `sums`, and for each row the bits that say which cells are written.
+fn written_bits(sums: &Access, memories: &Memories) -> (Vec<usize>, Vec<u8>) {
+    let (Memory::Psum(core), pitch) = (sums.memory, Space::Psum.stride()) else { unreachable!("sums are in PSUM") };
+    let mut cells = Vec::with_capacity(sums.elements());
+    sums.for_each_run(|at| {
+        cells.extend((at % pitch..at % pitch + sums.run()).step_by(sums.element.bytes()).map(|byte| byte / 4));
+    });
+    let bits = View::row(Space::State, Element::U8, state::WRITTEN, (state::GATHER_TABLE - state::WRITTEN) as u16);
+    let bits = Access::of_view(core, &View { partition: (sums.start() / pitch) as u8, ..bits }, sums.rows);
+    (cells, memories.bytes(&bits).unwrap_or_default())
+}
