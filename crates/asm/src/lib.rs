@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use opentrn_neff::Neff;
 pub use print::{disassemble, listing};
+pub use source::{decode, lines};
 
 /// The first word of every program.
 const MAGIC: &str = "opentrn-asm";

@@ -38,17 +38,12 @@ pub struct Package {
 
 impl Package {
     pub fn parse(file: &[u8]) -> Result<Package, Error> {
-        Package::parse_some(file, |_| true)
-    }
-
-    /// Checks the whole file, but keeps only the members whose names `keep` accepts.
-    pub fn parse_some(file: &[u8], keep: impl Fn(&str) -> bool) -> Result<Package, Error> {
         let (mut header, payload) = Header::parse(file)?;
         let hash = || digest(header.package_version, payload);
         let (digest, members) = std::thread::scope(|scope| {
             let thread =
                 (payload.len() >= HASH_ON_A_THREAD).then(|| std::thread::Builder::new().spawn_scoped(scope, hash));
-            let members = unpack(payload, &keep);
+            let members = unpack(payload);
             (thread.and_then(|thread| thread.ok()?.join().ok()).unwrap_or_else(hash), members)
         });
         let mut words_reversed = digest;
@@ -125,7 +120,7 @@ fn checked_name(name: &str) -> Result<&str, Error> {
     Ok(plain)
 }
 
-fn unpack(payload: &[u8], keep: &dyn Fn(&str) -> bool) -> Result<Vec<Member>, Error> {
+fn unpack(payload: &[u8]) -> Result<Vec<Member>, Error> {
     let limit = limits::max_unpacked_bytes(payload.len() as u64);
     let bomb = || invalid!("its {} bytes of payload would unpack to more than the limit of {limit}", payload.len());
     let damaged = |error: io::Error| {
@@ -154,13 +149,11 @@ fn unpack(payload: &[u8], keep: &dyn Fn(&str) -> bool) -> Result<Vec<Member>, Er
         let name = checked_name(&String::from_utf8_lossy(&entry.path_bytes()))?.to_owned();
         ensure!(kind.is_file(), "member {name:?} is not a regular file");
         ensure!(names.insert(name.clone()), "two members are named {name:?}");
-        if keep(&name) {
-            let mut data = Vec::new();
-            data.try_reserve_exact(size as usize).map_err(|_| invalid!("member {name:?} does not fit in memory"))?;
-            entry.read_to_end(&mut data).map_err(damaged)?;
-            ensure!(data.len() as u64 == size, "the archive is truncated inside member {name:?}; copy the file again");
-            members.push(Member::new(name, data));
-        }
+        let mut data = Vec::new();
+        data.try_reserve_exact(size as usize).map_err(|_| invalid!("member {name:?} does not fit in memory"))?;
+        entry.read_to_end(&mut data).map_err(damaged)?;
+        ensure!(data.len() as u64 == size, "the archive is truncated inside member {name:?}; copy the file again");
+        members.push(Member::new(name, data));
     }
     // gzip's checksum comes last, so read on to it.
     let mut rest = archive.into_inner();

@@ -42,7 +42,8 @@ impl Error {
         Error { message: format!("{}: {}", path.display(), self.message), ..self }
     }
 
-    pub(crate) fn of_emulator(error: opentrn_sim::Error) -> Error {
+    #[doc(hidden)]
+    pub fn of_emulator(error: opentrn_sim::Error) -> Error {
         let fault = match error.kind {
             ErrorKind::BadInput => Fault::Input,
             ErrorKind::Unsupported => Fault::Unsupported,

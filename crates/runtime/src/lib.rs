@@ -16,6 +16,7 @@
 //! [`Model::execute`] does the same on buffers that the caller owns, and [`compile`] makes a NEFF of HLO.
 
 mod bind;
+mod check;
 mod compile;
 mod error;
 mod float_mode;
@@ -27,6 +28,7 @@ mod random;
 mod report;
 mod tensors;
 
+pub use check::Findings;
 #[doc(hidden)]
 pub use compile::auto_cast_of;
 pub use compile::{CompileOptions, Compiled, compile};

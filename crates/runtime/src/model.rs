@@ -7,7 +7,7 @@ use opentrn_isa::Evidence;
 use opentrn_neff::{Neff, Origin, Target};
 
 use crate::options::Selection;
-use crate::{Error, Fallback, Fault, Loaded, Options, TensorSpec, Tensors, load, tensors};
+use crate::{Error, Fallback, Fault, Findings, Loaded, Options, TensorSpec, Tensors, load, tensors};
 use opentrn_sim::{Program, Summary};
 
 /// A decoded program. It holds no state between executions, so threads can share it.
@@ -27,6 +27,7 @@ pub struct Execution {
     pub(crate) selection: Selection,
     pub(crate) summary: Summary,
     pub(crate) elapsed: Duration,
+    findings: Option<Findings>,
 }
 
 impl Execution {
@@ -37,6 +38,11 @@ impl Execution {
     /// Time on this machine, which says nothing of the time on a chip.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
+    }
+
+    /// The sanitizer's warnings, if it ran.
+    pub fn findings(&self) -> Option<&Findings> {
+        self.findings.as_ref()
     }
 
     pub fn fallbacks(&self) -> &[Fallback] {
@@ -86,13 +92,32 @@ impl Model {
 
     /// Executes into new tensors. Bytes that the program does not write are zero.
     pub fn run(&self, inputs: &Tensors, options: &Options) -> Result<(Tensors, Execution), Error> {
+        self.allocating(inputs, |inputs, outputs| self.execute(inputs, outputs, options))
+    }
+
+    /// As [`Model::run`], with `emulate` in the emulator's place. For opentrn's own crates; no stability promise.
+    #[doc(hidden)]
+    pub fn run_with(
+        &self,
+        inputs: &Tensors,
+        options: &Options,
+        emulate: impl FnOnce(&[&[u8]], &mut [&mut [u8]], &opentrn_sim::Options) -> Result<Summary, Error>,
+    ) -> Result<(Tensors, Execution), Error> {
+        self.allocating(inputs, |inputs, outputs| self.execute_with(inputs, outputs, options, emulate))
+    }
+
+    fn allocating(
+        &self,
+        inputs: &Tensors,
+        execute: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<Execution, Error>,
+    ) -> Result<(Tensors, Execution), Error> {
         if inputs.specs() != self.inputs {
             return Err(Error::new(Fault::Input, "these tensors were made for another model; use `model.inputs()`"));
         }
         let inputs: Vec<&[u8]> = inputs.iter().map(|(_, data)| data).collect();
         let mut buffers = self.outputs.iter().map(tensors::allocate).collect::<Result<Vec<_>, _>>()?;
         let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
-        let execution = self.execute(&inputs, &mut outputs, options)?;
+        let execution = execute(&inputs, &mut outputs)?;
         Ok((Tensors::from_parts(&self.outputs, buffers.into_iter().map(Into::into).collect()), execution))
     }
 
@@ -102,6 +127,20 @@ impl Model {
     /// An output that aliases an input starts as a copy of it. To update in place with no copy, put the data in
     /// the output and pass an empty slice for the input.
     pub fn execute(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], options: &Options) -> Result<Execution, Error> {
+        let mut findings = None;
+        let execution = self.execute_with(inputs, outputs, options, |inputs, outputs, settings| {
+            self.emulate(inputs, outputs, settings, options.check, &mut findings)
+        })?;
+        Ok(Execution { findings, ..execution })
+    }
+
+    fn execute_with(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        options: &Options,
+        emulate: impl FnOnce(&[&[u8]], &mut [&mut [u8]], &opentrn_sim::Options) -> Result<Summary, Error>,
+    ) -> Result<Execution, Error> {
         let start = Instant::now();
         let may_be_empty = |n: usize| self.aliased[n] && inputs[n].is_empty();
         check_lengths("input", &self.inputs, inputs.iter().map(|data| data.len()), may_be_empty)?;
@@ -120,8 +159,8 @@ impl Model {
         (settings.schedule_seed, settings.progress) = (options.schedule_seed, options.progress);
         settings.give_up = options.give_up;
         settings.max_steps = options.max_steps.unwrap_or(settings.max_steps);
-        let summary = self.program.run(inputs, outputs, &settings).map_err(Error::of_emulator)?;
-        Ok(Execution { selection, summary, elapsed: start.elapsed() })
+        let summary = emulate(inputs, outputs, &settings)?;
+        Ok(Execution { selection, summary, elapsed: start.elapsed(), findings: None })
     }
 
     fn check_strictly(&self, selection: &Selection) -> Result<(), Error> {

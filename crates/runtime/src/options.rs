@@ -24,6 +24,8 @@ pub struct Options<'a> {
     pub max_steps: Option<u64>,
     /// Refuses to fall back, or to rely on a rule whose evidence is only `inferred`.
     pub strict: bool,
+    /// Runs under the sanitizer: an error that it finds fails the execution. `$OPENTRN_CHECK=1` does the same.
+    pub check: bool,
     /// Called now and then with the work done and the work in all.
     pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
     /// Asked now and then; the program is stopped once it says yes.

@@ -21,7 +21,7 @@ impl Report {
 impl Model {
     /// Describes an execution of this model.
     pub fn report(&self, execution: &Execution) -> Report {
-        let Execution { selection, summary, elapsed } = execution;
+        let Execution { selection, summary, elapsed, .. } = execution;
         let types = |specs: &[TensorSpec]| specs.iter().map(|spec| spec.dtype.name()).collect::<BTreeSet<_>>();
         let evidence = self.program.evidence();
         let rules: Vec<_> =

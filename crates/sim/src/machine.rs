@@ -7,6 +7,7 @@ use opentrn_isa::Engine;
 use opentrn_num::simd::Simd;
 
 use crate::Place;
+use crate::decode::Table;
 use crate::error::{Result, error};
 use crate::evidence::Reliance;
 use crate::execute::{Array, Job, Scratch};
@@ -108,15 +109,20 @@ impl<'run> Machine<'run, '_> {
         Ok(())
     }
 
+    /// A function of the loaded set.
+    pub fn table(&self, core: usize, function: u8) -> Result<&'run Table> {
+        let set = self.cores[core].tables;
+        let found =
+            self.program.cores[core].tables.get(set).and_then(|set| set.iter().find(|table| table.id == function));
+        found.ok_or_else(|| error!(Illegal, "activation table set {set} has no function {function}"))
+    }
+
     pub fn compute(&mut self, core: usize, compute: &Compute) -> Result {
-        let Core { tables: set, selectors, .. } = self.cores[core];
-        let mut table = None;
-        if let Kernel::Activate { function, .. } = compute.kernel {
-            let found =
-                self.program.cores[core].tables.get(set).and_then(|set| set.iter().find(|table| table.id == function));
-            table =
-                Some(found.ok_or_else(|| error!(Illegal, "activation table set {set} has no function {function}"))?);
-        }
+        let selectors = self.cores[core].selectors;
+        let table = match compute.kernel {
+            Kernel::Activate { function, .. } => Some(self.table(core, function)?),
+            _ => None,
+        };
         self.note_write(core, &compute.dst);
         let job = Job::Compute { compute: *compute, chip: self.on_chip(core), table, selectors };
         self.team.run(job, &mut self.scratch);

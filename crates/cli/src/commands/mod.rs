@@ -1,7 +1,9 @@
 //! One file for each command: its arguments, and an `execute` that calls the crates which do the work.
 
 mod asm;
+mod check;
 mod compile;
+mod debug;
 mod disasm;
 mod env;
 mod exec;
@@ -22,6 +24,8 @@ pub enum Command {
     Run(run::Run),
     Compile(compile::Compile),
     Verify(verify::Verify),
+    Check(check::Check),
+    Debug(debug::Debug),
     Inspect(inspect::Inspect),
     Disasm(disasm::Disasm),
     Asm(asm::Asm),
@@ -37,6 +41,8 @@ impl Command {
             Command::Run(command) => command.execute(),
             Command::Compile(command) => command.execute(),
             Command::Verify(command) => command.execute(),
+            Command::Check(command) => command.execute(),
+            Command::Debug(command) => command.execute(),
             Command::Inspect(command) => command.execute(),
             Command::Disasm(command) => command.execute(),
             Command::Asm(command) => command.execute(),

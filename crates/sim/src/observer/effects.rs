@@ -155,7 +155,16 @@ impl Machine<'_, '_> {
             let view = compute.inputs[n].view().filter(is_data)?;
             Some((self.operand(compute, view), flow::of_input(compute, n, self.selectors())?))
         };
-        (0..compute.inputs.len()).filter_map(input).collect()
+        // The vendor's compiler leaves the parameter as a null pointer for the functions that have none.
+        let count = match compute.kernel {
+            Kernel::Activate { function, .. }
+                if !self.table(self.running.0.core, function).is_ok_and(|table| table.parametric) =>
+            {
+                3
+            }
+            _ => compute.inputs.len(),
+        };
+        (0..count).filter_map(input).collect()
     }
 
     fn effects_of_compute(&self, compute: &Compute) -> Effects {

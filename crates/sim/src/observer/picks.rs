@@ -21,6 +21,12 @@ pub struct Pick {
     pub(super) width: usize,
 }
 
+impl Pick {
+    pub fn elements(&self) -> usize {
+        self.rows * self.width
+    }
+}
+
 /// A rule that needs values finds them among the effect's reads, by position.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Rule {
@@ -65,9 +71,9 @@ pub(super) enum Rule {
 }
 
 impl Effect {
-    /// Calls `take` with each written element's position and that of the element of `read` that it takes. Returns
-    /// how many were written. This reads memory, so it belongs before the effect.
-    pub fn picks(&self, read: &Access, pick: &Pick, memories: &Memories, mut take: impl FnMut(usize, usize)) -> usize {
+    /// Calls `take` with each written element's position and that of the element of `read` that it takes.
+    /// This reads memory, so it belongs before the effect.
+    pub fn picks(&self, read: &Access, pick: &Pick, memories: &Memories, mut take: impl FnMut(usize, usize)) {
         let Pick { rule, rows, width } = *pick;
         let (len, own) = (read.elements() / read.rows, |row: usize, column: usize| row * width + column);
         let mut each = |source: &dyn Fn(usize, usize) -> Option<usize>| {
@@ -148,7 +154,6 @@ impl Effect {
                 });
             }
         }
-        rows * width
     }
 }
 

@@ -12,6 +12,8 @@ use crate::{Error, Place, Program};
 #[derive(Clone, Debug)]
 pub struct Variable<'a> {
     pub name: &'a str,
+    /// The core that declares it.
+    pub core: usize,
     pub memory: Memory,
     pub bytes: Range<usize>,
 }
@@ -80,7 +82,13 @@ impl Program {
 
     /// The variables of every core.
     pub fn variables(&self) -> impl Iterator<Item = Variable<'_>> {
-        let all = self.cores.iter().flat_map(|core| core.variables.in_hbm());
-        all.map(|(name, region, bytes)| Variable { name, memory: Memory::Hbm(region), bytes })
+        self.cores.iter().enumerate().flat_map(|(core, code)| {
+            code.variables.in_hbm().map(move |(name, region, bytes)| Variable {
+                name,
+                core,
+                memory: Memory::Hbm(region),
+                bytes,
+            })
+        })
     }
 }

@@ -1,0 +1,95 @@
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use opentrn_runtime::{Error, Fault, Findings, Model, Options, Tensors};
+
+use super::compile::CompilerFlags;
+use crate::terminal::{self, Progress};
+
+/// A program, and the inputs to watch it on.
+#[derive(clap::Args)]
+pub struct Watched {
+    /// A NEFF, HLO, a file of assembly, or a folder that `disasm` wrote
+    pub program: PathBuf,
+    /// The inputs, as for `run` [default: made up]
+    #[arg(long, short, value_name = "IN")]
+    pub inputs: Option<PathBuf>,
+    /// The seed of the made-up inputs
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
+    seed: u64,
+    /// The most threads to use [default: one for each CPU]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Stop a program that executes more instructions than this
+    #[arg(long, value_name = "N")]
+    max_steps: Option<u64>,
+}
+
+impl Watched {
+    pub fn inputs(&self, model: &Model) -> Result<Tensors, Error> {
+        match &self.inputs {
+            Some(path) => Tensors::read(path, model.inputs()),
+            None => Tensors::random(model.inputs(), self.seed),
+        }
+    }
+
+    pub fn options<'a>(&self) -> Options<'a> {
+        let mut options = Options::default();
+        (options.threads, options.max_steps) = (self.threads, self.max_steps);
+        options
+    }
+}
+
+/// Finds races, deadlocks, uninitialized data and the origins of NaNs
+#[derive(clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    watched: Watched,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Interleave the engines in a random legal order. The races found do not depend on it
+    #[arg(long, value_name = "N")]
+    schedule_seed: Option<u64>,
+    /// Count the conflicts within each engine, for benchmarks/hazards.py
+    #[arg(long, hide = true)]
+    count_hazards: bool,
+    #[command(flatten, next_help_heading = "For HLO")]
+    compiler: CompilerFlags,
+}
+
+impl Check {
+    pub fn execute(self) -> Result<(), Error> {
+        let path: &Path = &self.watched.program;
+        let findings = match Model::from_neff(self.compiler.open(path)?.neff) {
+            Ok(model) if self.count_hazards => return self.count_hazards(&model),
+            Ok(model) => self.check(&model)?,
+            Err(error) => Findings::of_refusal(&self.compiler.open(path)?.neff).ok_or_else(|| error.in_file(path))?,
+        };
+        terminal::print(&if self.json { findings.to_json() } else { format!("{findings}\n") })?;
+        match findings.errors() {
+            0 => Ok(()),
+            _ => Err(Error::new(Fault::Program, "the program failed its check").in_file(path)),
+        }
+    }
+
+    fn check(&self, model: &Model) -> Result<Findings, Error> {
+        let (inputs, progress) = (self.watched.inputs(model)?, Progress::on_terminal());
+        let update = |done, total| progress.iter().for_each(|bar| bar.update(done, total));
+        let mut options = self.watched.options();
+        options.schedule_seed = self.schedule_seed;
+        options.progress = progress.is_some().then_some(&update);
+        model.check(&inputs, &options).map_err(|error| error.in_file(&self.watched.program))
+    }
+
+    fn count_hazards(&self, model: &Model) -> Result<(), Error> {
+        let mut hazards = Vec::new();
+        model.run_with(&self.watched.inputs(model)?, &self.watched.options(), |inputs, outputs, settings| {
+            let counted = opentrn_sanitize::count_hazards(&model.subject(), inputs, outputs, settings);
+            let (counts, summary) = counted.map_err(Error::of_emulator)?;
+            hazards = counts;
+            Ok(summary)
+        })?;
+        terminal::print(&format!("{}\n", serde_json::json!(hazards)))
+    }
+}

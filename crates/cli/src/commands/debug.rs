@@ -1,0 +1,126 @@
+use std::collections::VecDeque;
+use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use opentrn_debug::{Console, Debugger, Ending};
+use opentrn_runtime::{Error, Fault, Loaded, Model};
+
+use super::as_paths;
+use super::check::Watched;
+use super::compile::CompilerFlags;
+use crate::terminal;
+
+const PROMPT: &str = "(opentrn) ";
+const MAX_LINE_BYTES: u64 = 1 << 16;
+
+/// Steps through a program
+#[derive(clap::Args)]
+pub struct Debug {
+    #[command(flatten)]
+    watched: Watched,
+    /// Take the commands from a file, one a line, and then quit
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// A command, after those of the script. May be repeated
+    #[arg(long, short = 'x', value_name = "COMMAND")]
+    command: Vec<String>,
+    #[command(flatten, next_help_heading = "For HLO")]
+    compiler: CompilerFlags,
+}
+
+struct Terminal {
+    /// Each with where it stands. `None` for standard input.
+    script: Option<VecDeque<(String, String)>>,
+    is_interactive: bool,
+    last_origin: String,
+    lines_read: usize,
+    files: Vec<PathBuf>,
+    failure: Option<Error>,
+}
+
+impl Terminal {
+    fn typed(&mut self) -> Option<(String, String)> {
+        let mut line = Vec::new();
+        io::stdin().lock().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok().filter(|&count| count > 0)?;
+        self.lines_read += 1;
+        Some((format!("standard input, line {}", self.lines_read), opentrn_asm::decode(&line).trim().into()))
+    }
+}
+
+impl Console for Terminal {
+    fn read(&mut self) -> Option<String> {
+        if self.failure.is_some() {
+            return None;
+        }
+        if self.is_interactive {
+            let _ = (terminal::print(PROMPT), io::stdout().flush());
+        }
+        let (origin, line) = match &mut self.script {
+            Some(script) => script.pop_front()?,
+            None => self.typed()?,
+        };
+        if !self.is_interactive {
+            self.write(&format!("{PROMPT}{}", line.replace('\t', " ")));
+        }
+        self.last_origin = origin;
+        Some(line)
+    }
+
+    fn write(&mut self, line: &str) {
+        self.failure = self.failure.take().or(terminal::print(&format!("{line}\n")).err());
+    }
+
+    fn complain(&mut self, cause: &str) -> bool {
+        match self.is_interactive {
+            true => terminal::say(&format!("error: {cause}")),
+            false => self.failure = Some(Error::new(Fault::Input, format!("{}: {cause}", self.last_origin))),
+        }
+        self.is_interactive
+    }
+
+    fn inputs(&self) -> Vec<&Path> {
+        as_paths(&self.files)
+    }
+}
+
+impl Debug {
+    pub fn execute(self) -> Result<(), Error> {
+        let path = &self.watched.program;
+        let Loaded { neff, mut sources } = self.compiler.open(path)?;
+        let model = Model::from_neff(neff).map_err(|error| error.in_file(path))?;
+        sources.extend(self.watched.inputs.iter().chain(&self.script).cloned());
+        let (inputs, script) = (self.watched.inputs(&model)?, self.script()?);
+        let is_interactive = script.is_none() && io::stdin().is_terminal();
+        let mut console = Terminal {
+            script,
+            is_interactive,
+            last_origin: String::new(),
+            lines_read: 0,
+            files: sources,
+            failure: None,
+        };
+        if is_interactive {
+            console.write("`help` lists the commands.");
+        }
+        let subject = model.subject();
+        let mut debugger = Debugger::new(&subject, &mut console);
+        let outcome = model.run_with(&inputs, &self.watched.options(), |inputs, outputs, settings| {
+            subject.program.run_observed(inputs, outputs, settings, Some(&mut debugger)).map_err(Error::of_emulator)
+        });
+        // Engines that the user left waiting are no deadlock.
+        let has_ended = debugger.ending() == Ending::Ended;
+        let fault = outcome.err().filter(|error| has_ended || error.fault() != Fault::Program);
+        console.failure.or(fault.map(|error| error.in_file(path))).map_or(Ok(()), Err)
+    }
+
+    fn script(&self) -> Result<Option<VecDeque<(String, String)>>, Error> {
+        let mut script = VecDeque::new();
+        if let Some(path) = &self.script {
+            let file = opentrn_tensors::map(path)?;
+            let numbered = |(number, line): (usize, &str)| (format!("{}:{number}", path.display()), line.to_owned());
+            script.extend(opentrn_asm::lines(&opentrn_asm::decode(&file)).map(numbered));
+        }
+        script.extend(self.command.iter().map(|command| ("--command".to_owned(), command.clone())));
+        Ok((self.script.is_some() || !self.command.is_empty()).then_some(script))
+    }
+}

@@ -1,0 +1,101 @@
+//! Running under the sanitizer.
+
+use std::fmt;
+use std::io::Write;
+use std::sync::LazyLock;
+
+use opentrn_neff::Neff;
+use opentrn_sanitize::{self as sanitize, Checked, Refusal, Subject};
+use opentrn_sim::{Program, Summary};
+
+use crate::{Error, Fault, Model, Options, Tensors};
+
+/// `$OPENTRN_CHECK` checks every execution of the process.
+static ALWAYS: LazyLock<bool> = LazyLock::new(|| {
+    let value = std::env::var_os("OPENTRN_CHECK").unwrap_or_default();
+    !["", "0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off))
+});
+
+/// What the sanitizer found in one execution. `Display` gives the text of `opentrn check`.
+#[derive(Clone, Debug)]
+pub struct Findings(sanitize::Findings);
+
+impl Findings {
+    pub fn errors(&self) -> usize {
+        self.0.errors()
+    }
+
+    pub fn warnings(&self) -> usize {
+        self.0.warnings()
+    }
+
+    /// As `opentrn check --json` prints it.
+    pub fn to_json(&self) -> String {
+        self.0.to_json()
+    }
+
+    /// Why a program that does not load is at fault, if it is. For opentrn's own commands.
+    #[doc(hidden)]
+    pub fn of_refusal(neff: &Neff) -> Option<Findings> {
+        sanitize::of_refusal(&Program::load(neff).err()?).map(Findings)
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Model {
+    /// Executes under the sanitizer. A fault of the program is among the findings, and is no `Err`.
+    pub fn check(&self, inputs: &Tensors, options: &Options) -> Result<Findings, Error> {
+        let mut findings = None;
+        let outcome = self.run_with(inputs, options, |inputs, outputs, settings| {
+            self.emulate_checked(inputs, outputs, settings, &mut findings)
+        });
+        findings.ok_or_else(|| outcome.err().expect("a run that was checked has findings"))
+    }
+
+    /// For opentrn's own crates; no stability promise.
+    #[doc(hidden)]
+    pub fn subject(&self) -> Subject<'_> {
+        Subject::new(&self.program, self.inputs(), self.outputs(), &self.origin.provenance)
+    }
+
+    pub(crate) fn emulate(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        settings: &opentrn_sim::Options,
+        check: bool,
+        findings: &mut Option<Findings>,
+    ) -> Result<Summary, Error> {
+        if !check && !*ALWAYS {
+            return self.program.run(inputs, outputs, settings).map_err(Error::of_emulator);
+        }
+        let summary = self.emulate_checked(inputs, outputs, settings, findings)?;
+        // The caller did not ask, so it will not look.
+        if let Some(findings) = findings.as_ref().filter(|findings| !check && findings.warnings() > 0) {
+            let _ = writeln!(std::io::stderr(), "{findings}");
+        }
+        Ok(summary)
+    }
+
+    fn emulate_checked(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        settings: &opentrn_sim::Options,
+        findings: &mut Option<Findings>,
+    ) -> Result<Summary, Error> {
+        let Checked { findings: found, summary } = sanitize::check(&self.subject(), inputs, outputs, settings)
+            .map_err(|refusal| match refusal {
+                Refusal::Emulator(error) => Error::of_emulator(error),
+                Refusal::TooLong(cause) => Error::new(Fault::Unsupported, cause),
+            })?;
+        let found = findings.insert(Findings(found));
+        let failure = || Error::new(Fault::Program, format!("the program failed its check\n{found}"));
+        summary.filter(|_| found.errors() == 0).ok_or_else(failure)
+    }
+}
