@@ -6,6 +6,7 @@ outputs = model.run({"input0": array})
 
 from ._compile import CompiledModel, compile
 from ._errors import Error, InputError, ProgramError, UnsupportedError
+from ._findings import Findings
 from ._model import Model, Outputs, load
 from ._native import __version__
 from ._tensors import TensorSpec
@@ -13,6 +14,7 @@ from ._tensors import TensorSpec
 __all__ = [
     "CompiledModel",
     "Error",
+    "Findings",
     "InputError",
     "Model",
     "Outputs",

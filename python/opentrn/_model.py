@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from . import _native
 from ._errors import InputError
+from ._findings import Findings
 from ._tensors import TensorSpec, as_bytes, numpy_type, readable, writable
 
 _MAX_LISTED = 10
@@ -61,6 +63,7 @@ class Model:
         out: Mapping[str, object] | None = None,
         threads: int | None = None,
         strict: bool = False,
+        check: bool = False,
         schedule_seed: int | None = None,
         max_steps: int | None = None,
     ) -> Outputs:
@@ -68,25 +71,36 @@ class Model:
 
         `out` names arrays to write in place of new ones. Inputs stay unchanged unless they are also in `out`, which
         is how an aliased output is updated with no copy. The GIL is released, and no other thread may write the
-        arrays meanwhile. The other arguments are those of `opentrn run`.
+        arrays meanwhile. With `check`, an error that the sanitizer finds is a `ProgramError`, and a warning a
+        `RuntimeWarning`. The other arguments are those of `opentrn run`.
         """
         out = {} if out is None else out
         _check_names("output", out, self.outputs, needed=False)
-        read = [readable(value, spec) for value, spec in zip(self._in_order(inputs), self.inputs, strict=True)]
+        read = self._readable(inputs)
         outputs = Outputs(
             (spec.name, writable(out[spec.name], spec) if spec.name in out else np.zeros(spec.shape, spec.dtype))
             for spec in self.outputs
         )
-        settings = {
-            "threads": _at_least(1, "threads", threads),
-            "simd": os.environ.get("OPENTRN_SIMD") or None,
-            "strict": bool(strict),
-            "schedule_seed": _at_least(0, "schedule_seed", schedule_seed),
-            "max_steps": _at_least(0, "max_steps", max_steps),
-        }
+        settings = _settings(threads, strict, check, schedule_seed, max_steps)
         outputs._model = self._native
         outputs._execution = self._native.execute([*map(as_bytes, read)], [*map(as_bytes, outputs.values())], settings)
+        if check and (text := self._native.warnings(outputs._execution)):
+            warnings.warn(text, RuntimeWarning, stacklevel=2)
         return outputs
+
+    def check(
+        self,
+        inputs: Mapping[str, object] | Sequence[object] | None = None,
+        *,
+        threads: int | None = None,
+        max_steps: int | None = None,
+    ) -> Findings:
+        """Runs under the sanitizer, as `opentrn check` does. Without `inputs`, they are made up."""
+        buffers = None if inputs is None else [*map(as_bytes, self._readable(inputs))]
+        return Findings(*self._native.check(buffers, _settings(threads, False, True, None, max_steps)))
+
+    def _readable(self, inputs: Mapping[str, object] | Sequence[object]) -> list[np.ndarray]:
+        return [readable(value, spec) for value, spec in zip(self._in_order(inputs), self.inputs, strict=True)]
 
     def _in_order(self, inputs: Mapping[str, object] | Sequence[object]) -> Sequence[object]:
         if isinstance(inputs, Mapping):
@@ -106,6 +120,19 @@ def _check_names(role: str, given: Mapping[str, object], specs: Sequence[TensorS
     if problems:
         more = [f"and {len(problems) - _MAX_LISTED} more"] * (len(problems) > _MAX_LISTED)
         raise InputError("; ".join(problems[:_MAX_LISTED] + more) + f" (`model.{role}s` lists them)")
+
+
+def _settings(
+    threads: int | None, strict: bool, check: bool, schedule_seed: int | None, max_steps: int | None
+) -> dict[str, object]:
+    return {
+        "threads": _at_least(1, "threads", threads),
+        "simd": os.environ.get("OPENTRN_SIMD") or None,
+        "strict": bool(strict),
+        "check": bool(check),
+        "schedule_seed": _at_least(0, "schedule_seed", schedule_seed),
+        "max_steps": _at_least(0, "max_steps", max_steps),
+    }
 
 
 def _at_least(least: int, name: str, value: int | None) -> int | None:

@@ -107,6 +107,9 @@ impl Request {
         let Model { session, program, id, core, .. } = &*self.model;
         log!(Debug, "model {id} ran {} instructions in {:?}", execution.instructions(), execution.elapsed());
         execution.fallbacks().iter().for_each(|fallback| log!(Info, "{}", fallback.why));
+        if let Some(findings) = execution.findings().filter(|findings| findings.warnings() > 0) {
+            log!(Warning, "model {id}:\n{findings}");
+        }
         let Some(path) = &session.settings.report else { return };
         let mut report: Value = serde_json::from_str(&program.report(execution).to_json()).unwrap_or_default();
         report["tool"]["abi"] = json!("libnrt 2.0");

@@ -21,6 +21,7 @@ pub struct Settings {
     threads: Option<NonZeroUsize>,
     simd: Option<Simd>,
     strict: bool,
+    check: bool,
 }
 
 pub fn switch(name: &str) -> Result<bool> {
@@ -66,12 +67,14 @@ impl Settings {
             threads: NonZeroUsize::new(number("OPENTRN_THREADS")? as usize),
             simd: setting(&["OPENTRN_SIMD"], simd)?,
             strict,
+            check: switch("OPENTRN_CHECK")?,
         })
     }
 
     pub fn options<'a>(&self) -> Options<'a> {
         let mut options = Options::default();
         (options.threads, options.simd, options.strict) = (self.threads, self.simd, self.strict);
+        options.check = self.check;
         options
     }
 }

@@ -31,6 +31,7 @@ struct Settings {
     threads: Option<NonZeroUsize>,
     simd: Option<String>,
     strict: bool,
+    check: bool,
     schedule_seed: Option<u64>,
     max_steps: Option<u64>,
 }
@@ -42,6 +43,10 @@ struct Signals {
 }
 
 impl Signals {
+    fn new() -> Signals {
+        Signals { checked: Mutex::new(Instant::now()), raised: OnceLock::new() }
+    }
+
     fn poll(&self) -> bool {
         if let Some(mut checked) = self.checked.lock().ok().filter(|at| at.elapsed() > BETWEEN_SIGNAL_CHECKS) {
             if let Some(Err(raised)) = Python::try_attach(|py| py.check_signals()) {
@@ -50,6 +55,17 @@ impl Signals {
             *checked = Instant::now();
         }
         self.raised.get().is_some()
+    }
+}
+
+impl Settings {
+    fn options<'a>(&self) -> PyResult<Options<'a>> {
+        let mut options = Options::default();
+        options.simd = self.simd.as_deref().map(simd).transpose()?;
+        (options.threads, options.strict) = (self.threads, self.strict);
+        (options.schedule_seed, options.max_steps) = (self.schedule_seed, self.max_steps);
+        options.check = self.check;
+        Ok(options)
     }
 }
 
@@ -103,13 +119,10 @@ impl Model {
         {
             return Err(InputError::new_err("buffers must be contiguous, and outputs writable"));
         }
-        let signals = Signals { checked: Mutex::new(Instant::now()), raised: OnceLock::new() };
+        let signals = Signals::new();
         let is_interrupted = || signals.poll();
-        let mut options = Options::default();
+        let mut options = settings.options()?;
         options.give_up = Some(&is_interrupted);
-        options.simd = settings.simd.as_deref().map(simd).transpose()?;
-        (options.threads, options.strict) = (settings.threads, settings.strict);
-        (options.schedule_seed, options.max_steps) = (settings.schedule_seed, settings.max_steps);
         let raw = |buffer: &PyBuffer<u8>| slice_from_raw_parts_mut(buffer.buf_ptr().cast::<u8>(), buffer.len_bytes());
         let execution = detached(py, || {
             let read: Vec<_> = inputs.iter().map(|buffer| raw(buffer).cast_const()).collect();
@@ -118,6 +131,24 @@ impl Model {
             unsafe { self.0.execute_foreign(&read, &written, &options) }
         });
         signals.raised.into_inner().map_or(execution.map(Execution), Err)
+    }
+
+    /// Returns the findings as text and as JSON. Without inputs, they are made up.
+    fn check(&self, py: Python, inputs: Option<Vec<PyBuffer<u8>>>, settings: Settings) -> PyResult<(String, String)> {
+        let copy =
+            |buffers: Vec<PyBuffer<u8>>| buffers.iter().map(|buffer| buffer.to_vec(py)).collect::<PyResult<Vec<_>>>();
+        let (inputs, signals) = (inputs.map(copy).transpose()?, Signals::new());
+        let (is_interrupted, mut options) = (|| signals.poll(), settings.options()?);
+        options.give_up = Some(&is_interrupted);
+        let findings = detached(py, || match &inputs {
+            Some(inputs) => self.0.check_buffers(&Vec::from_iter(inputs.iter().map(Vec::as_slice)), &options),
+            None => self.0.check(&runtime::Tensors::random(self.0.inputs(), 0)?, &options),
+        });
+        signals.raised.into_inner().map_or(findings.map(|findings| (findings.to_string(), findings.to_json())), Err)
+    }
+
+    fn warnings(&self, execution: &Execution) -> Option<String> {
+        execution.0.findings().filter(|findings| findings.warnings() > 0).map(ToString::to_string)
     }
 
     fn report(&self, execution: &Execution) -> String {

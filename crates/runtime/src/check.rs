@@ -50,9 +50,17 @@ impl fmt::Display for Findings {
 impl Model {
     /// Executes under the sanitizer. A fault of the program is among the findings, and is no `Err`.
     pub fn check(&self, inputs: &Tensors, options: &Options) -> Result<Findings, Error> {
+        self.check_buffers(&self.buffers_of(inputs)?, options)
+    }
+
+    /// For opentrn's own crates; no stability promise.
+    #[doc(hidden)]
+    pub fn check_buffers(&self, inputs: &[&[u8]], options: &Options) -> Result<Findings, Error> {
         let mut findings = None;
-        let outcome = self.run_with(inputs, options, |inputs, outputs, settings| {
-            self.emulate_checked(inputs, outputs, settings, &mut findings)
+        let outcome = self.allocating(inputs, |inputs, outputs| {
+            self.execute_with(inputs, outputs, options, |inputs, outputs, settings| {
+                self.emulate_checked(inputs, outputs, settings, &mut findings)
+            })
         });
         findings.ok_or_else(|| outcome.err().expect("a run that was checked has findings"))
     }
@@ -89,13 +97,17 @@ impl Model {
         settings: &opentrn_sim::Options,
         findings: &mut Option<Findings>,
     ) -> Result<Summary, Error> {
-        let Checked { findings: found, summary } = sanitize::check(&self.subject(), inputs, outputs, settings)
+        let Checked { findings: found, outcome } = sanitize::check(&self.subject(), inputs, outputs, settings)
             .map_err(|refusal| match refusal {
                 Refusal::Emulator(error) => Error::of_emulator(error),
                 Refusal::TooLong(cause) => Error::new(Fault::Unsupported, cause),
             })?;
         let found = findings.insert(Findings(found));
-        let failure = || Error::new(Fault::Program, format!("the program failed its check\n{found}"));
-        summary.filter(|_| found.errors() == 0).ok_or_else(failure)
+        let message = || format!("the program failed its check\n{found}");
+        match outcome.map_err(Error::of_emulator) {
+            Ok(summary) if found.errors() == 0 => Ok(summary),
+            Err(stop) if stop.fault() == Fault::Program => Err(stop.saying(message())),
+            _ => Err(Error::new(Fault::Program, message())),
+        }
     }
 }

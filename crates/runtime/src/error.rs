@@ -37,6 +37,10 @@ impl Error {
         self.stop
     }
 
+    pub(crate) fn saying(self, message: String) -> Error {
+        Error { message, ..self }
+    }
+
     /// Names the file that the message is about.
     pub fn in_file(self, path: &Path) -> Error {
         Error { message: format!("{}: {}", path.display(), self.message), ..self }

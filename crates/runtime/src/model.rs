@@ -92,7 +92,7 @@ impl Model {
 
     /// Executes into new tensors. Bytes that the program does not write are zero.
     pub fn run(&self, inputs: &Tensors, options: &Options) -> Result<(Tensors, Execution), Error> {
-        self.allocating(inputs, |inputs, outputs| self.execute(inputs, outputs, options))
+        self.allocating(&self.buffers_of(inputs)?, |inputs, outputs| self.execute(inputs, outputs, options))
     }
 
     /// As [`Model::run`], with `emulate` in the emulator's place. For opentrn's own crates; no stability promise.
@@ -103,21 +103,26 @@ impl Model {
         options: &Options,
         emulate: impl FnOnce(&[&[u8]], &mut [&mut [u8]], &opentrn_sim::Options) -> Result<Summary, Error>,
     ) -> Result<(Tensors, Execution), Error> {
-        self.allocating(inputs, |inputs, outputs| self.execute_with(inputs, outputs, options, emulate))
+        self.allocating(&self.buffers_of(inputs)?, |inputs, outputs| {
+            self.execute_with(inputs, outputs, options, emulate)
+        })
     }
 
-    fn allocating(
-        &self,
-        inputs: &Tensors,
-        execute: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<Execution, Error>,
-    ) -> Result<(Tensors, Execution), Error> {
+    pub(crate) fn buffers_of<'a>(&self, inputs: &'a Tensors) -> Result<Vec<&'a [u8]>, Error> {
         if inputs.specs() != self.inputs {
             return Err(Error::new(Fault::Input, "these tensors were made for another model; use `model.inputs()`"));
         }
-        let inputs: Vec<&[u8]> = inputs.iter().map(|(_, data)| data).collect();
+        Ok(inputs.iter().map(|(_, data)| data).collect())
+    }
+
+    pub(crate) fn allocating(
+        &self,
+        inputs: &[&[u8]],
+        execute: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<Execution, Error>,
+    ) -> Result<(Tensors, Execution), Error> {
         let mut buffers = self.outputs.iter().map(tensors::allocate).collect::<Result<Vec<_>, _>>()?;
         let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
-        let execution = execute(&inputs, &mut outputs)?;
+        let execution = execute(inputs, &mut outputs)?;
         Ok((Tensors::from_parts(&self.outputs, buffers.into_iter().map(Into::into).collect()), execution))
     }
 
@@ -134,7 +139,7 @@ impl Model {
         Ok(Execution { findings, ..execution })
     }
 
-    fn execute_with(
+    pub(crate) fn execute_with(
         &self,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],

@@ -27,8 +27,8 @@ use self::watcher::Watcher;
 
 pub struct Checked {
     pub findings: Findings,
-    /// `None` if the program did not run to its end, which an error among the findings then explains.
-    pub summary: Option<Summary>,
+    /// What stopped the emulator is among the findings too.
+    pub outcome: Result<Summary, Error>,
 }
 
 /// Why a program could not be checked.
@@ -65,8 +65,7 @@ pub fn check(
     found.extend(faults::not_reached(subject, stop.and_then(|error| error.place), finished));
     let findings = Findings::new(found, finished);
     match outcome {
-        Ok(summary) if finished => Ok(Checked { findings, summary: Some(summary) }),
-        _ if findings.errors() > 0 => Ok(Checked { findings, summary: None }),
+        _ if finished || findings.errors() > 0 => Ok(Checked { findings, outcome }),
         Ok(_) => Err(Refusal::TooLong(format!(
             "not supported: checking a run of more than {} instructions, transfers and operands together; \
              if it should be shorter, look for an endless loop with `opentrn debug`",

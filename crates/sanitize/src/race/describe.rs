@@ -3,8 +3,8 @@
 use foldhash::HashSet;
 use opentrn_isa::WaitMode;
 use opentrn_sim::Place;
-use opentrn_sim::observer::Memory;
 
+use super::hazards::WINDOW;
 use super::{Mark, Race, Races, writes};
 use crate::finding::fold;
 use crate::order::{Fixer, Order};
@@ -67,10 +67,7 @@ impl Describer<'_> {
     fn race(&self, race: &Race) -> Finding {
         let marks @ [first, second] = race.writer_first();
         let mut bytes = self.subject.bytes(race.memory, race.hull);
-        let noun = match race.memory {
-            Memory::Registers(..) => "a register".into(),
-            _ => format!("bytes of {}", bytes.memory.to_uppercase()),
-        };
+        let noun = format!("bytes of {}", bytes.memory.to_uppercase());
         let cores_differ = self.place(first).core != self.place(second).core;
         let [one, other] = marks.map(|mark| match cores_differ {
             true => format!("{} on core {}", self.actor(mark), self.place(mark).core),
@@ -81,7 +78,11 @@ impl Describer<'_> {
             true if self.trace.is_transfer(first.step) => {
                 format!("a DMA {} {noun} that an earlier one of its queue may still be using", verb(second))
             }
-            true => format!("{other} {} {noun} that its own earlier instruction may still be writing", verb(second)),
+            true => format!(
+                "{other} {} {noun} that its own earlier instruction may still be {}",
+                verb(second),
+                if writes(first) { "writing" } else { "reading" }
+            ),
             false => format!("{other} {} {noun} that {one} {}, and nothing orders the two", verb(second), verb(first)),
         };
         if race.memory.pitch().is_some() {
@@ -92,7 +93,10 @@ impl Describer<'_> {
         let mut finding = Finding::new(Kind::Race, message, marks.map(|mark| self.site(mark)).into());
         finding.bytes = Some(bytes);
         if first.actor == second.actor {
-            finding.notes.push("each starts its next piece of work before the last is complete".into());
+            finding.notes.push(match self.trace.is_transfer(first.step) {
+                true => "the transfers of one queue finish in order, but overlap".into(),
+                false => format!("an engine's instructions overlap unless they are {WINDOW} or more apart"),
+            });
         }
         if cores_differ {
             finding

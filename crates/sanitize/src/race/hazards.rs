@@ -12,10 +12,13 @@ use crate::Subject;
 use crate::order::Order;
 use crate::trace::Trace;
 
+/// An engine has fewer than this many instructions under way. The vendor's compiler waits at every shorter distance.
+pub const WINDOW: u32 = 8;
+
 /// Whether two conflicting accesses of one actor need a wait between them.
 pub fn needs_wait(trace: &Trace, memory: Memory, earlier: Mark, later: Mark) -> bool {
-    let _ = (memory, later);
-    trace.is_transfer(earlier.step) || writes(earlier) && trace.step(earlier.step).place().engine != Engine::Pe
+    let is_in_order = matches!(memory, Memory::Registers(..)) || trace.step(earlier.step).place().engine == Engine::Pe;
+    trace.is_transfer(earlier.step) || !is_in_order && trace.distance(earlier.step, later.step) < WINDOW
 }
 
 /// How often one kind of conflict occurs within an engine or a queue.
