@@ -88,6 +88,11 @@ impl Builder {
         self.kernel.statements.push(Statement { op, engine: None, origin: self.origin });
     }
 
+    /// For a peephole.
+    pub fn last_mut(&mut self) -> Option<&mut Op> {
+        self.kernel.statements.last_mut().map(|statement| &mut statement.op)
+    }
+
     pub fn push_on(&mut self, engine: Engine, op: Op) {
         self.kernel.statements.push(Statement { op, engine: Some(engine), origin: self.origin });
     }

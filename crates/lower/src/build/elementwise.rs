@@ -91,7 +91,9 @@ impl Builder<'_> {
         let aligned = self.align(operands.iter().map(spread).collect());
         let origin = self.origin();
         let mut nest = aligned.nest(operands.len(), origin);
-        let value = nest.push(op, shape.element, &[0, 1, 2][..operands.len()], origin);
+        let first_alike = |node| nest.nodes.iter().position(|other| other == node).unwrap_or_default();
+        let reads: Vec<NodeId> = nest.nodes.iter().map(first_alike).collect();
+        let value = nest.push(op, shape.element, &reads, origin);
         for (number, axis) in nest.axes.iter_mut().enumerate() {
             axis.size = if aligned.strides.iter().all(|strides| strides[number] == 0) { 1 } else { axis.size };
         }

@@ -1,5 +1,7 @@
 //! Dots and convolutions, which are both sums of products of two strided operands.
 
+use std::cmp::Reverse;
+
 use opentrn_hlo::{ArrayShape, BinaryOp, Convolution, DotDims, ElementType, WindowDim, other_dims};
 
 use super::Builder;
@@ -63,7 +65,15 @@ impl Builder<'_> {
         }
         let [batch, rows, columns, depth] =
             [AxisKind::Plain, AxisKind::Row, AxisKind::Column, AxisKind::Reduced].map(|kind| problem.extent(kind));
-        if batch > 1 && rows * columns * depth <= 64 * batch.min(128) && rows.min(columns) <= 8 {
+        let tiny_matrices = batch > 1 && rows * columns * depth <= 64 * batch.min(128) && rows.min(columns) <= 8;
+        // The tensor engine would have to transpose the whole matrix, to use each element once.
+        let matrix = usize::from(columns > rows);
+        let along_rows = problem.loops.iter().any(|one| {
+            one.axis.size == depth && one.axis.is_reduced() && problem.factors(one, matrix) == factors(depth, 1)
+        });
+        let with_vector =
+            rows.min(columns) == 1 && along_rows && (32..=4096).contains(&depth) && lhs.element == ElementType::F32;
+        if tiny_matrices || with_vector {
             return self.multiply_and_add(problem, shape.element);
         }
         // The result's rows follow the stationary operand, so a swap is likely to cost a transpose later.
@@ -99,15 +109,25 @@ impl Builder<'_> {
         let channels = kernel.sizes()[conv.kernel_input_feature];
         let rows = shape.dims[conv.output_feature] / groups;
 
-        // The partitions hold input channels, unless there are few of them and either the taps can stand in, as
-        // in a kernel's gradient, or the groups are too small for the tensor engine.
+        // The partitions hold input channels, unless there are few of them and either the taps can stand in, or the
+        // groups are too small for the tensor engine.
         let depthwise = groups >= 4 && channels * rows <= 4;
         let long_taps = conv.window.iter().any(|window| window.size > 16.max(channels));
+        let taps_as_depth = long_taps || is_worth_unfolding(conv, input.element, channels, rows, shape.count() / rows);
         let pointwise = |window: &WindowDim| {
             window.size == 1 && (window.pad_low, window.pad_high, window.base_dilation) == (0, 0, 1)
         };
         let mut input = input.clone();
-        if depthwise || long_taps {
+        let positions: usize = conv.output_spatial.iter().map(|&dim| shape.dims[dim]).product();
+        if taps_as_depth
+            && !depthwise
+            && (2..shape.dims[conv.output_batch]).contains(&positions)
+            && input.stride(conv.input_batch) != 1
+        {
+            // As in a kernel's gradient. One transpose here saves one for each position.
+            input = self.pack(&input, &[&[conv.input_feature], &conv.input_spatial[..], &[conv.input_batch]].concat());
+        }
+        if depthwise || taps_as_depth {
             input = self.pad_for(&input, &Array::splat(input.element, 0, &[]), &conv.input_spatial, &conv.window);
         }
         let input = self.unsplit(&input);
@@ -123,7 +143,7 @@ impl Builder<'_> {
         for (n, window) in conv.window.iter().enumerate() {
             let (dim, taps) = (conv.input_spatial[n], Some(conv.kernel_spatial[n]));
             let (input, positions) = (&mut problem.operands[1], shape.dims[conv.output_spatial[n]]);
-            if depthwise || long_taps || pointwise(window) {
+            if depthwise || taps_as_depth || pointwise(window) {
                 slide(input, dim, window, positions);
                 let input_taps = input.dims.len() - 1;
                 problem.add(AxisKind::Column, [None, Some(dim)]);
@@ -138,6 +158,9 @@ impl Builder<'_> {
                 let size = conv.window[n].size;
                 problem.loops.push(Loop { axis: Axis { size, kind: AxisKind::Reduced, slide }, dims: [taps, None] });
             }
+        }
+        if taps_as_depth && !depthwise {
+            self.gather_scattered_loops(&mut problem);
         }
         let result = if depthwise {
             self.multiply_and_add(problem, shape.element)
@@ -155,16 +178,23 @@ impl Builder<'_> {
 
     /// Packs an operand whose rows, columns or depth are spread over short loops, which would make tiles small.
     fn gather_scattered_loops(&mut self, problem: &mut Problem) {
-        for side in 0..2 {
-            let own = [AxisKind::Row, AxisKind::Column][side];
-            let of_kind = |kind| problem.loops.iter().filter(move |one| one.axis.kind == kind);
-            let scattered = |kind| {
-                let all = joined(of_kind(kind).flat_map(|one| problem.factors(one, side)));
-                all.len() > 1 && all.iter().all(|factor| factor.size < 64)
+        let outermost_first = |problem: &Problem, kind, side: usize| {
+            let mut loops: Vec<Loop> = problem.loops.iter().copied().filter(|one| one.axis.kind == kind).collect();
+            loops.sort_by_key(|one| Reverse(one.dims[side].map(|dim| problem.operands[side].stride(dim).abs())));
+            loops
+        };
+        let of_kind = |kind| problem.loops.iter().copied().filter(|one| one.axis.kind == kind).collect::<Vec<_>>();
+        let (batch, rows) = (of_kind(AxisKind::Plain), of_kind(AxisKind::Row));
+        let (depth, columns) =
+            (outermost_first(problem, AxisKind::Reduced, 0), outermost_first(problem, AxisKind::Column, 1));
+        // An instruction walks three loops of columns, and one of anything else.
+        for (side, groups) in [[(&rows, 1), (&depth, 1)], [(&depth, 1), (&columns, 3)]].into_iter().enumerate() {
+            let scattered = |&(loops, most): &(&Vec<Loop>, usize)| {
+                let all = joined(loops.iter().flat_map(|one| problem.factors(one, side)));
+                all.len() > most && all.iter().all(|factor| factor.size < 64)
             };
-            if scattered(own) || scattered(AxisKind::Reduced) {
-                let kinds = if side == 0 { [own, AxisKind::Reduced] } else { [AxisKind::Reduced, own] };
-                let loops = [AxisKind::Plain].into_iter().chain(kinds).flat_map(of_kind);
+            if groups.iter().any(scattered) {
+                let loops = batch.iter().chain(groups[0].0).chain(groups[1].0);
                 let order: Vec<usize> = loops.filter_map(|one| one.dims[side]).collect();
                 problem.operands[side] = self.pack(&problem.operands[side], &order);
             }
@@ -246,6 +276,15 @@ impl Builder<'_> {
         self.emit(nest);
         result
     }
+}
+
+/// Whether a matrix of the input's patches, which fills the partitions, saves more in products than it costs to move.
+fn is_worth_unfolding(conv: &Convolution, element: ElementType, channels: usize, rows: usize, columns: usize) -> bool {
+    let taps: usize = conv.window.iter().map(|window| window.size).product();
+    let dense =
+        conv.feature_groups * conv.batch_groups == 1 && conv.window.iter().all(|window| window.base_dilation == 1);
+    let few_channels = channels <= 4 * element.bytes() * rows.div_ceil(128).min(4);
+    dense && few_channels && taps >= 4 && (4096..(1 << 28) / channels).contains(&taps.saturating_mul(columns))
 }
 
 /// Leaves one group's share in `dim`, and appends a dimension that counts the groups.

@@ -49,9 +49,17 @@ fn to_integer(x: V, to: ElementType) -> V {
     let (least, greatest) = to.integer_range();
     let limit = (greatest + 1) as f64;
     let largest = f64::from((limit as f32).next_down());
-    let whole = x.replace(x.differs(x), 0).max(least).min(largest).truncated();
-    let y = if to.bytes() == 8 { wide::from_float(whole, to) } else { whole.exactly(to) };
-    if largest < greatest as f64 { y.replace(x.ge(limit), greatest) } else { y }
+    let number = x.replace(x.differs(x), 0);
+    let y = match to {
+        U64 => wide::from_magnitude(number.max(0).min(largest), to),
+        S64 => {
+            let magnitude = wide::from_magnitude(number.abs().min(limit), U64).bitcast(to);
+            magnitude.replace(x.lt(0), -magnitude)
+        }
+        _ => number.max(least).min(largest).truncated().exactly(to),
+    };
+    let y = if largest < greatest as f64 { y.replace(x.ge(limit), greatest) } else { y };
+    y.with_float_source((to == S64).then_some(number))
 }
 
 pub fn bitcast<'a>(x: V<'a>, shape: &ArrayShape) -> Option<V<'a>> {

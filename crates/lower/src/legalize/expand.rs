@@ -52,5 +52,9 @@ fn by_parts<'a>(graph: &'a Graph<'a>, op: &Op, shape: &ArrayShape, x: &[V<'a>]) 
         let operands: Vec<_> = x.iter().map(|&x| if x.element() == shape.element { x.operand(n) } else { x }).collect();
         graph.emit(op, part_shape, &operands)
     };
-    Some(graph.assemble(shape.element, &(0..count).map(part).collect::<Vec<_>>()))
+    let source = |x: &V<'a>| x.float_source().or_else(|| x.facts().is_exact().then(|| x.f32()));
+    let has_source = moves(op) && x.iter().any(|x| x.float_source().is_some());
+    let sources = has_source.then(|| x.iter().map(source).collect::<Option<Vec<_>>>()).flatten();
+    let source = sources.map(|sources| graph.emit(op.clone(), shape.with_element(ElementType::F32), &sources));
+    Some(graph.assemble(shape.element, &(0..count).map(part).collect::<Vec<_>>()).with_float_source(source))
 }

@@ -71,6 +71,12 @@ impl V<'_> {
         self.round_magnitude() - self.round_magnitude().gt(self).f32()
     }
 
+    /// The floor of an f32 from 0 to 2^23.
+    pub fn floor_of_small(self) -> Self {
+        let nearest = self + WHOLE - WHOLE;
+        nearest - nearest.gt(self).f32()
+    }
+
     pub fn truncated(self) -> Self {
         self.abs().floor_of_magnitude().with_sign_of(self)
     }

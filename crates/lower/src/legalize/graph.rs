@@ -90,6 +90,8 @@ pub struct Node {
     pub id: InstructionId,
     pub instruction: Instruction,
     pub facts: Cell<Facts>,
+    /// See [`V::float_source`].
+    pub float_source: Cell<Option<InstructionId>>,
 }
 
 type Operation = (Op, ArrayShape, Vec<InstructionId>);
@@ -119,7 +121,8 @@ impl<'a> Graph<'a> {
         let id = InstructionId(self.len() as u32);
         let instruction = self.context.instruction().derive(op, shape, operands.iter().map(|x| x.id()).collect());
         let facts = Facts::any(instruction.shape.as_array().map_or(ElementType::Pred, |array| array.element));
-        V { graph: self, node: self.nodes.push_get(Box::new(Node { id, instruction, facts: Cell::new(facts) })) }
+        let node = Node { id, instruction, facts: Cell::new(facts), float_source: Cell::new(None) };
+        V { graph: self, node: self.nodes.push_get(Box::new(node)) }
     }
 
     /// The value of any operation on arrays.
@@ -181,7 +184,11 @@ impl<'a> Graph<'a> {
 
     /// An array of a type that the core lacks.
     pub fn assemble(&'a self, element: ElementType, parts: &[V<'a>]) -> V<'a> {
-        self.push(Op::Tuple, parts[0].shape().with_element(element), parts)
+        let whole = self.push(Op::Tuple, parts[0].shape().with_element(element), parts);
+        match parts {
+            [low, high] if high.splat() == Some(0) => whole.bounded(low.facts().least, low.facts().greatest),
+            _ => whole,
+        }
     }
 
     pub fn tuple(&'a self, parts: &[V<'a>]) -> V<'a> {

@@ -50,8 +50,25 @@ impl<'a> Windows<'a> {
         (start, start.element().integer_range().1.min((self.whole.dims[dim] - self.sizes[dim]) as i128))
     }
 
+    /// 64-bit starts as f32, where that is short work and loses nothing in range.
+    fn rough_start(&self, dim: usize) -> Option<V<'a>> {
+        let (start, last) = self.start(dim);
+        (start.element().bytes() == 8 && !start.facts().fits(S32) && last < 1 << 23).then(|| start.roughly())
+    }
+
+    fn fits(&self, dim: usize) -> V<'a> {
+        let (start, last) = self.start(dim);
+        match self.rough_start(dim) {
+            Some(start) => start.gt(-1) & start.lt(last + 1),
+            None => start.ge(0) & start.le(last),
+        }
+    }
+
     fn clamped(&self, dim: usize) -> V<'a> {
         let (start, last) = self.start(dim);
+        if let Some(start) = self.rough_start(dim) {
+            return start.max(0).min(last).floor_of_small().exactly(S32).bounded(0, last);
+        }
         // Rounding to f32 keeps the order, and every start that fits is exact.
         if start.element().bytes() == 4 && last < 1 << 24 && start.facts().magnitude() > last {
             return start.f32().max(0).min(last).exactly(S32).bounded(0, last);
@@ -166,9 +183,7 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
         .zip(&d.window_dims)
         .for_each(|(dim, &from)| sizes[dim] = updates[0].dims()[from]);
     let windows = Windows::indexed(x, rest[0], d, sizes);
-    let fits = (0..x.rank())
-        .map(|dim| windows.start(dim))
-        .fold(windows.zeros.equals(0), |fits, (start, last)| fits & start.ge(0) & start.le(last));
+    let fits = (0..x.rank()).fold(windows.zeros.equals(0), |fits, dim| fits & windows.fits(dim));
     let is_unique = scatter.unique_indices || fits.count() == 1;
     let (offsets, length) = windows.runs(!is_unique);
     let (count, spare) = (offsets.count(), x.count());

@@ -137,8 +137,11 @@ fn divide_unsigned<'a>(x: V<'a>, y: V<'a>) -> [V<'a>; 2] {
     let reciprocal = y.f32().fill(1.0 - 0.5f64.powi(20)) / y.f32();
     let (mut quotient, mut remainder) = (x.fill(0), x);
     for _ in 0..(x.facts().bits() + 1).div_ceil(18) {
-        let estimate = (remainder.f32() * reciprocal).floor_of_magnitude();
-        let estimate = if x.element() == U64 { wide::from_float(estimate, U64) } else { estimate.exactly(U32) };
+        let estimate = remainder.f32() * reciprocal;
+        let estimate = match x.element() {
+            U64 => wide::from_magnitude(estimate, U64),
+            _ => estimate.floor_of_magnitude().exactly(U32),
+        };
         quotient = quotient + estimate;
         remainder = (remainder - estimate * y).bounded(0, x.facts().greatest);
     }

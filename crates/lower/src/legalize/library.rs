@@ -24,7 +24,8 @@ pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>
         _ => (operands[2], operands[3]),
     };
     let (centred, spread) = (x - whole(mean), (variance + f64::from(norm.epsilon())).rsqrt());
-    let normalised = || centred * whole(scale * spread) + whole(operands[2]);
+    // Spelt apart from `centred`, which would otherwise be stored between the two passes over `x`.
+    let normalised = || (x + whole(-mean)) * whole(scale * spread) + whole(operands[2]);
     let results = match op {
         Op::BatchNormTraining(_) => vec![normalised(), mean, variance],
         Op::BatchNormInference(_) => vec![normalised()],

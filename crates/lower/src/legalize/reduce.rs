@@ -101,6 +101,9 @@ fn through_floats<'a>(x: V<'a>, dimensions: &[usize], count: usize, combiner: Co
                 digits(x, bits, element).into_iter().map(|(digit, shift)| (digit.reduce(Add, dimensions), shift));
             Some(from_digits(sums, element).bounded(facts.least * count as i128, facts.greatest * count as i128))
         }
+        Maximum | Minimum if let Some(source) = x.float_source() => {
+            Some(source.reduce(op, dimensions).convert(element))
+        }
         // The winner of the leading digit is found first, and only its equals compete for the next.
         Maximum | Minimum => {
             let (mut out, mut winners) = (None, Vec::new());

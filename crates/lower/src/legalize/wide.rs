@@ -13,6 +13,26 @@ fn words(x: V) -> (V, V) {
     (x.operand(0), x.operand(1))
 }
 
+impl V<'_> {
+    /// For an s64, an f32 without NaNs whose conversion it is. Frameworks often make indices that way, and a use that
+    /// can take the f32 saves the long conversion.
+    pub fn float_source(self) -> Option<Self> {
+        self.node.float_source.get().map(|id| self.graph.value(id))
+    }
+
+    pub fn with_float_source(self, source: Option<Self>) -> Self {
+        self.node.float_source.set(source.or(self.float_source()).map(V::id));
+        self
+    }
+
+    /// An f32 that truncates to this 64-bit integer from 0 to 2^24, and elsewhere lies outside on the same side.
+    pub fn roughly(self) -> Self {
+        let (low, high) = words(self);
+        let high = high.bitcast(if self.element() == S64 { S32 } else { U32 });
+        self.float_source().unwrap_or_else(|| high.f32() * (2.0 * WORD) + low.f32())
+    }
+}
+
 /// From a narrower integer or `pred`.
 pub fn widen(x: V, to: ElementType) -> V {
     let low = x.convert(U32);
@@ -34,11 +54,10 @@ pub fn narrow(x: V, to: ElementType) -> V {
     }
 }
 
-/// From an f32 that is a whole number in range.
-pub fn from_float(x: V, to: ElementType) -> V {
-    let high = (x.abs() / WORD).floor_of_magnitude();
-    let magnitude = x.graph.assemble(to, &[(x.abs() - high * WORD).exactly(U32), high.exactly(U32)]);
-    if to == S64 { magnitude.replace(x.lt(0), -magnitude) } else { magnitude }
+/// The floor of an f32 that is in range, and not negative.
+pub fn from_magnitude(x: V, to: ElementType) -> V {
+    let high = (x / WORD).floor_of_magnitude();
+    x.graph.assemble(to, &[(x.floor_of_magnitude() - high * WORD).exactly(U32), high.exactly(U32)])
 }
 
 /// The high word of the product of two u32.

@@ -13,6 +13,10 @@ const TILE_BYTES: usize = 8 << 10;
 /// Each start becomes a 64-bit address in SBUF.
 const MOST_STARTS: usize = 256;
 
+pub fn runs_in_a_partition(indexed: &Indexed, left: usize) -> usize {
+    (left / PARTITIONS).clamp(1, (TILE_BYTES / indexed.table.element.bytes() / indexed.length).clamp(1, MOST_STARTS))
+}
+
 impl Tiler<'_> {
     pub(super) fn indexed(&mut self, indexed: &Indexed, gathers: bool) {
         let Indexed { count, length, table, starts, runs, origin } = indexed;
@@ -24,7 +28,7 @@ impl Tiler<'_> {
         // Full tiles, then one with as many starts in each partition as go round, then one with a start in each.
         let mut first = 0;
         while first < *count {
-            let each = ((count - first) / PARTITIONS).clamp(1, (most / length).clamp(1, MOST_STARTS));
+            let each = runs_in_a_partition(indexed, count - first);
             let partitions = ((count - first) / each).min(PARTITIONS);
             let rows = Some(Span { axis: 0, count: partitions, scale: each });
             let mut patch = Patch { origin: smallvec![first, 0], rows, free: smallvec![Span::new(0, each)] };

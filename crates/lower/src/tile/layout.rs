@@ -5,6 +5,8 @@ use opentrn_backend::ir::{Dim, Dtype, bytes_of};
 use super::patch::{PARTITIONS, Span, Window, dim, dtype, pieces};
 use crate::nest::{Access, BufferId};
 
+const PIECE_BYTES: usize = 8 << 10;
+
 /// The buffer's bytes are seen as `[outer, rows, inner]`. Row `r` is in partition `r % 128` of block `r / 128`,
 /// which holds its `outer` runs one after another. With `outer` 1, the last row may be short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +86,19 @@ impl Layout {
             free: vec![dim(self.outer as usize, run * self.rows), dim(length as usize, 1)],
         };
         let last = (whole_rows < self.rows).then(|| window(whole_rows as usize, 1, self.bytes % self.inner / width));
-        pieces(whole_rows as usize, PARTITIONS).map(|(first, count)| window(first, count, run)).chain(last).collect()
+        let blocks = pieces(whole_rows as usize, PARTITIONS).map(|(first, count)| window(first, count, run));
+        blocks.chain(last).flat_map(in_pieces).collect()
     }
+}
+
+/// Cuts long rows, so that work on the first piece overlaps the transfer of the next.
+fn in_pieces(window: Window) -> impl Iterator<Item = Window> {
+    let length = window.free[1].count as usize;
+    pieces(length, length.div_ceil(length.div_ceil(PIECE_BYTES / window.width() as usize))).map(
+        move |(first, count)| Window {
+            offset: window.offset + first as i64,
+            free: vec![window.free[0], dim(count, 1)],
+            ..window.clone()
+        },
+    )
 }

@@ -137,7 +137,18 @@ impl Tiler<'_> {
         let shape: Vec<Dim> = kept.iter().copied().chain(summed.iter().map(|dim| Dim::new(dim.count, 0))).collect();
         let result = self.tile(Dtype::F32, terms.partitions.into(), &shape);
         let (dst, src) = (flat(&result), view(terms, &[&outer[..], &inner[..]].concat()));
-        self.kernel.push(Op::Reduce { op, dst, src, dims: inner.len() as u32, negate: false });
+        // The activation engine can sum what it has just made, for nothing.
+        let sums_all = op == AluOp::Add && outer.is_empty() && terms.dtype == Dtype::F32;
+        match self.kernel.last_mut() {
+            Some(last)
+                if sums_all
+                    && let Op::Activate { function, dst: made, src: x, scale, bias } = *last
+                    && made == src =>
+            {
+                *last = Op::ActivateSum { function, dst: made, sum: dst, src: x, scale, bias };
+            }
+            _ => self.kernel.push(Op::Reduce { op, dst, src, dims: inner.len() as u32, negate: false }),
+        }
         result
     }
 

@@ -93,6 +93,11 @@ impl Memory {
         self.capacity * 2 / 3 * PARTITIONS
     }
 
+    /// The bits of each element of a window, if its buffer is still one constant.
+    pub fn constant(&self, window: &Window) -> Option<u32> {
+        self.states[window.buffer].blank.filter(|(dtype, _)| *dtype == window.dtype).map(|(_, bits)| bits)
+    }
+
     pub fn is_unsaved(&self, buffer: BufferId) -> bool {
         self.states[buffer].resident.as_ref().is_some_and(|resident| !resident.unsaved.is_empty())
     }

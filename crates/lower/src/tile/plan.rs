@@ -180,12 +180,17 @@ fn most_live(nest: &Nest) -> usize {
     most
 }
 
-/// For each buffer, the bytes in a row that would suit the first product or reduction that reads it.
+/// For each buffer, the bytes in a row that would suit the first product, reduction or indexing that reads it.
 pub fn wanted_rows(program: &Program) -> Vec<Option<i64>> {
     let mut wanted = vec![None; program.buffers.len()];
-    for nest in
-        program.steps.iter().rev().filter_map(|step| if let Step::Nest(nest) = step { Some(nest) } else { None })
-    {
+    for step in program.steps.iter().rev() {
+        if let Step::Gather(indexed) | Step::Scatter(indexed) = step {
+            let each = super::indexed::runs_in_a_partition(indexed, indexed.count) as i64;
+            for access in [&indexed.starts, &indexed.runs].into_iter().filter(|access| access.at.strides[0] > 0) {
+                wanted[access.buffer] = Some(each * access.at.strides[0] * access.element.bytes() as i64);
+            }
+        }
+        let Step::Nest(nest) = step else { continue };
         let operands: Vec<&Access> = match nest.product() {
             Some((_, product)) => vec![&product.stationary, &product.moving],
             None => nest.loads().filter(|load| nest.sweeps(&load.at)).collect(),

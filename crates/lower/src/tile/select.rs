@@ -13,13 +13,15 @@ use crate::nest::{Nest, Node, NodeId, NodeOp, Store};
 
 /// Room in each partition for loads that many patches share, such as a bias.
 const SHARED_LOAD_BYTES: usize = 16 << 10;
+/// Fewer elements do not repay loading the activation tables.
+const LEAST_SQUARED: usize = 4096;
 
 pub struct Selector<'n> {
     pub nest: &'n Nest,
     /// For each node, its users among the nodes and stores.
     users: Vec<u32>,
-    /// For `x * logistic(x)`, the `x`.
-    silus: Vec<Option<NodeId>>,
+    /// For a product that is one activation function: which, and of what.
+    functions: Vec<Option<(Function, NodeId)>>,
     /// Whether the nest reads a buffer that it writes.
     updates: bool,
     shared: Kept,
@@ -34,16 +36,21 @@ pub struct Selector<'n> {
 impl<'n> Selector<'n> {
     pub fn new(nest: &'n Nest) -> Selector<'n> {
         let (count, nodes) = (nest.nodes.len(), &nest.nodes);
-        let (mut users, mut silus) = (vec![0; count], vec![None; count]);
+        let (mut users, mut functions) = (vec![0; count], vec![None; count]);
         let stored = nest.stores.iter().map(|store| &store.value);
         nodes.iter().flat_map(|node| &node.operands).chain(stored).for_each(|&used| users[used] += 1);
         for (id, node) in nodes.iter().enumerate().filter(|(_, node)| node.op == NodeOp::Binary(BinaryOp::Multiply)) {
+            let x = node.operands[0];
+            if x == node.operands[1] && node.element.is_float() && nest.extent(|_| true) >= LEAST_SQUARED {
+                functions[id] = Some((Function::Square, x));
+                users[x] -= 1;
+            }
             for [x, gate] in [[0, 1], [1, 0]].map(|order| order.map(|n| node.operands[n])) {
                 if nodes[gate].op == NodeOp::Unary(UnaryOp::Logistic)
                     && nodes[gate].operands[0] == x
                     && users[gate] == 1
                 {
-                    (silus[id], users[gate]) = (Some(x), 0);
+                    (functions[id], users[gate]) = (Some((Function::Silu, x)), 0);
                     users[x] -= 1;
                 }
             }
@@ -51,7 +58,7 @@ impl<'n> Selector<'n> {
         Selector {
             nest,
             users,
-            silus,
+            functions,
             updates: nest.loads().any(|load| nest.stores.iter().any(|store| store.to.buffer == load.buffer)),
             shared: Kept::new(SHARED_LOAD_BYTES),
             patch: Patch { origin: smallvec![], rows: None, free: smallvec![] },
@@ -89,7 +96,7 @@ impl<'n> Selector<'n> {
         }
         let node = &self.nest.nodes[id];
         tiler.kernel.resume(node.origin);
-        let operands = self.silus[id].as_ref().map_or(&node.operands[..], std::slice::from_ref);
+        let operands = self.functions[id].as_ref().map_or(&node.operands[..], |(_, x)| std::slice::from_ref(x));
         self.varies[id] = operands.iter().fold(0, |spans, &operand| spans | self.varies[operand]);
         self.values[id] = self.select(tiler, id, node);
         let is_alias = matches!(&self.values[id], Value::Chain(_, links) if links.is_empty())
@@ -174,8 +181,8 @@ impl<'n> Selector<'n> {
 
     fn select(&mut self, tiler: &mut Tiler, id: NodeId, node: &Node) -> Value {
         let (element, word) = (node.element, matches!(node.element, ElementType::S32 | ElementType::U32));
-        if let Some(x) = self.silus[id] {
-            return self.function(tiler, Function::Silu, x);
+        if let Some((function, x)) = self.functions[id] {
+            return self.function(tiler, function, x);
         }
         match (&node.op, &node.operands[..]) {
             (NodeOp::Load(access), _) => {

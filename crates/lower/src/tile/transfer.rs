@@ -45,6 +45,9 @@ impl Tiler<'_> {
 
     /// The window's elements, from partition 0. The tile may be the buffer itself, and must not be written.
     pub(super) fn fetch(&mut self, window: &Window) -> Tile {
+        if let Some(bits) = self.memory.constant(window) {
+            return self.splat(window.dtype, bits, window.rows.count as usize, &window.free);
+        }
         // Transfers run forwards and bring each element once; the engines' patterns do the rest.
         let mut plain = Window { free: Vec::new(), ..window.clone() };
         let mut places = Vec::new();
