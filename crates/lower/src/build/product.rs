@@ -65,7 +65,9 @@ impl Builder<'_> {
         }
         let [batch, rows, columns, depth] =
             [AxisKind::Plain, AxisKind::Row, AxisKind::Column, AxisKind::Reduced].map(|kind| problem.extent(kind));
-        let tiny_matrices = batch > 1 && rows * columns * depth <= 64 * batch.min(128) && rows.min(columns) <= 8;
+        let tiny_matrices =
+            batch > 1 && rows * columns * depth <= 64 * batch.min(128) && (rows.min(columns) <= 8 || batch >= 64);
+        let few_long_sums = rows * columns <= 16 && depth > 1024;
         // The tensor engine would have to transpose the whole matrix, to use each element once.
         let matrix = usize::from(columns > rows);
         let along_rows = problem.loops.iter().any(|one| {
@@ -73,7 +75,7 @@ impl Builder<'_> {
         });
         let with_vector =
             rows.min(columns) == 1 && along_rows && (32..=4096).contains(&depth) && lhs.element == ElementType::F32;
-        if tiny_matrices || with_vector {
+        if tiny_matrices || few_long_sums || with_vector {
             return self.multiply_and_add(problem, shape.element);
         }
         // The result's rows follow the stationary operand, so a swap is likely to cost a transpose later.

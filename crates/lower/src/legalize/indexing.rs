@@ -9,6 +9,7 @@ use super::value::V;
 
 /// Up to this many elements, a scatter compares every update with every row of its target, instead of sorting.
 const DENSE_ELEMENTS: usize = 1 << 20;
+const LONGEST_RUN: usize = 2048;
 
 /// Windows of one size, at run-time places in an array.
 struct Windows<'a> {
@@ -117,12 +118,28 @@ fn run_dims() -> IndexDims {
     IndexDims { window_dims: vec![1], index_map: vec![0], index_vector_dim: 1, ..IndexDims::default() }
 }
 
+/// A run goes through one partition, so a few long ones are cut into many. Gives the new offsets and length.
+fn shortened(offsets: V, length: usize) -> Option<(V, usize)> {
+    (offsets.count() < 64 && length > LONGEST_RUN).then_some(())?;
+    let piece =
+        (64..=(length * offsets.count() / 128).clamp(128, LONGEST_RUN)).rev().find(|&n| length.is_multiple_of(n))?;
+    let dims = [offsets.count(), length / piece];
+    let offsets = offsets.broadcast(&dims, &[0]) + offsets.graph.iota(S32, &dims, 1) * piece;
+    Some((offsets.reshape(&[offsets.count()]), piece))
+}
+
 fn read_runs<'a>(x: V<'a>, offsets: V<'a>, length: usize) -> V<'a> {
+    if let Some((starts, piece)) = shortened(offsets, length) {
+        return read_runs(x, starts, piece).reshape(&[offsets.count(), length]);
+    }
     let op = Op::Gather(Box::new(Gather { dims: run_dims(), slice_sizes: vec![length] }));
     x.graph.emit(op, ArrayShape::new(x.element(), [offsets.count(), length]), &[x.reshape(&[x.count()]), offsets])
 }
 
 fn write_runs<'a>(x: V<'a>, offsets: V<'a>, runs: V<'a>) -> V<'a> {
+    if let Some((starts, piece)) = shortened(offsets, runs.dims()[1]) {
+        return write_runs(x, starts, runs.reshape(&[starts.count(), piece]));
+    }
     let (combiner, flat) = (x.graph.context.reducer(None, x.element()), x.reshape(&[x.count()]));
     let op = Op::Scatter(Box::new(Scatter { dims: run_dims(), combiner, unique_indices: false }));
     x.graph.emit(op, flat.shape().clone(), &[flat, offsets, runs]).reshape(x.dims())

@@ -1,10 +1,12 @@
 //! Nests without a product: element-wise work, copies and reductions.
 
 use opentrn_backend::ir::{AluOp, Dim, Dtype, LaneReduceOp, Op};
+use opentrn_hlo::Result;
 
 use super::Tiler;
-use super::patch::{Patch, Span, dim, dtype};
+use super::patch::{PARTITIONS, Patch, Span, dim, dtype};
 use super::pattern::{Tile, has_long_step, merged, moves, view};
+use super::plan::MOST_TILE_ELEMENTS;
 use super::select::{Selector, float_op};
 use crate::nest::{Access, Nest, Node, NodeOp, Store};
 
@@ -12,11 +14,14 @@ use crate::nest::{Access, Nest, Node, NodeOp, Store};
 const LONG_RUN_BYTES: usize = 256;
 
 impl Tiler<'_> {
-    pub(super) fn map(&mut self, nest: &Nest) {
-        self.kernel.resume(nest.nodes.last().map_or(0, |node| node.origin));
+    pub(super) fn map(&mut self, nest: &Nest) -> Result<()> {
+        let origin = nest.nodes.last().map_or(0, |node| node.origin);
+        self.kernel.resume(origin);
         if self.fill_whole(nest) || self.copy_within_hbm(nest) {
-            return;
+            return Ok(());
         }
+        let points = nest.axes.iter().fold(1, |points, axis| axis.size.saturating_mul(points));
+        self.check_size((points / PARTITIONS / MOST_TILE_ELEMENTS).saturating_mul(nest.nodes.len()), origin)?;
         let plan = self.plan(nest);
         self.admit(nest, plan.rows);
         self.first_own_tile = self.kernel.kernel().buffers.len();
@@ -34,6 +39,7 @@ impl Tiler<'_> {
         for group in plan.groups() {
             let (first, mut totals) = (group[0].clone(), vec![None; nest.nodes.len()]);
             for patch in group {
+                self.check_size(0, origin)?;
                 selector.begin(patch, is_early);
                 for (id, node) in nest.nodes.iter().enumerate().filter(|(id, _)| early[*id]) {
                     let NodeOp::Reduce(op) = node.op else {
@@ -70,6 +76,7 @@ impl Tiler<'_> {
                 selector.finish(self);
             }
         }
+        Ok(())
     }
 
     fn fill_whole(&mut self, nest: &Nest) -> bool {

@@ -24,6 +24,8 @@ struct State {
     needed_until: usize,
     /// Whether anything has been put in it.
     written: bool,
+    /// Whether every byte has a value in HBM, or will when its constant is written there.
+    whole: bool,
     /// A constant that fills it, and has not been written anywhere yet.
     blank: Option<(Dtype, u32)>,
     hbm: Option<View>,
@@ -96,6 +98,10 @@ impl Memory {
     /// The bits of each element of a window, if its buffer is still one constant.
     pub fn constant(&self, window: &Window) -> Option<u32> {
         self.states[window.buffer].blank.filter(|(dtype, _)| *dtype == window.dtype).map(|(_, bits)| bits)
+    }
+
+    pub fn is_whole(&self, buffer: BufferId) -> bool {
+        self.states[buffer].whole
     }
 
     pub fn is_unsaved(&self, buffer: BufferId) -> bool {
@@ -237,6 +243,7 @@ impl Tiler<'_> {
     pub(super) fn blank(&mut self, buffer: BufferId, dtype: Dtype, bits: u32) {
         self.memory.forget(buffer);
         self.memory.states[buffer].blank = Some((dtype, bits));
+        self.memory.states[buffer].whole = true;
         self.memory.blanks.push(buffer);
     }
 

@@ -69,19 +69,14 @@ impl Tiler<'_> {
                 Some((node, product)) => {
                     let tiling = Tiling::new(nest, product);
                     self.check_size(tiling.matmuls(), nest.nodes[node].origin)?;
-                    self.product(&tiling, node);
+                    self.product(&tiling, node)?;
                 }
-                None => {
-                    let tiles = nest.axes.iter().fold(1, |points, axis| axis.size.saturating_mul(points)) >> 18;
-                    self.check_size(
-                        tiles.saturating_mul(nest.nodes.len()),
-                        nest.nodes.last().map_or(0, |node| node.origin),
-                    )?;
-                    self.map(nest);
-                }
+                None => self.map(nest)?,
             },
-            Step::Gather(indexed) => self.indexed(indexed, true),
-            Step::Scatter(indexed) => self.indexed(indexed, false),
+            Step::Gather(indexed) | Step::Scatter(indexed) => {
+                self.check_size(indexed.count / PARTITIONS, indexed.origin)?;
+                self.indexed(indexed, matches!(step, Step::Gather(_)));
+            }
             Step::Loop => control = Some(Op::Loop {}),
             Step::While(condition) => control = Some(Op::While { condition: self.condition(condition) }),
             Step::If(condition) => control = Some(Op::If { condition: self.condition(condition) }),

@@ -9,7 +9,7 @@ use crate::nest::{Access, Axis, AxisKind, Nest, NodeOp, PerAxis, Program, Step};
 
 /// Bytes of each partition for the values that are live at once. The back end keeps a few patches in flight.
 const WORKING_BYTES: usize = 32 << 10;
-const MOST_TILE_ELEMENTS: usize = 2048;
+pub const MOST_TILE_ELEMENTS: usize = 2048;
 /// Only a sum can cross partitions in one instruction. Other reductions take a transpose for each result.
 const MOST_TRANSPOSED_RESULTS: usize = 8;
 

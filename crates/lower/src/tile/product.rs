@@ -8,6 +8,7 @@
 use std::cmp::Reverse;
 
 use opentrn_backend::ir::{Chip, Dim, Dtype, Op};
+use opentrn_hlo::Result;
 
 use super::Tiler;
 use super::patch::{Chunk, PARTITIONS, Patch, Span, Window, chunks, dim, dtype, largest_chunk, pieces, points};
@@ -23,6 +24,7 @@ const BLOCK_BANKS: usize = 4;
 const FETCH_BYTES: usize = 16 << 10;
 /// Room in each partition for each operand's tiles that will be used again.
 const KEPT_BYTES: usize = 32 << 10;
+const LEAST_RUN: usize = 32;
 
 /// Which axis goes where, and in what chunks.
 pub struct Tiling<'n> {
@@ -67,11 +69,28 @@ impl<'n> Tiling<'n> {
             volume(taps) * if slides { tile_rows } else { tile_rows.max(least_columns) } <= most
                 && tiling.moving_elements(&tiling.column_chunk, taps) <= most
         });
-        tiling.column_chunk = largest_chunk(&tiling.sizes(&tiling.columns), |columns| {
-            volume(columns) <= BANK_ELEMENTS && tiling.moving_elements(columns, &tiling.tap_chunk) <= most
-        });
+        tiling.column_chunk = tiling.choose_columns(most);
         tiling.block_rows = PARTITIONS * (most / (volume(&tiling.tap_chunk) * PARTITIONS)).clamp(1, BLOCK_BANKS);
         tiling
+    }
+
+    /// The most columns that a bank holds, for which the moving operand takes at most `most` elements.
+    fn choose_columns(&self, most: usize) -> PerAxis<usize> {
+        let sizes = self.sizes(&self.columns);
+        let fits = |columns: &[usize]| {
+            columns.iter().product::<usize>() <= BANK_ELEMENTS && self.moving_elements(columns, &self.tap_chunk) <= most
+        };
+        let chunk = largest_chunk(&sizes, fits);
+        // Where the result's innermost axis is not the operand's, a tile still takes enough of it to store in runs.
+        let in_runs = |&axis: &usize| self.nest.stores.iter().any(|store| store.to.at.strides[axis] == 1);
+        let Some(place) = self.columns.iter().position(in_runs) else { return chunk };
+        let widened = |columns: &[usize]| {
+            let mut columns = PerAxis::from_slice(columns);
+            columns[place] = sizes[place].min(LEAST_RUN);
+            columns
+        };
+        let wider = widened(&largest_chunk(&sizes, |columns| fits(&widened(columns))));
+        if chunk[place] < wider[place] && fits(&wider) { wider } else { chunk }
     }
 
     fn size(&self, axis: Option<usize>) -> usize {
@@ -163,7 +182,7 @@ struct Sum {
 }
 
 impl Tiler<'_> {
-    pub(super) fn product(&mut self, tiling: &Tiling, node: NodeId) {
+    pub(super) fn product(&mut self, tiling: &Tiling, node: NodeId) -> Result<()> {
         let (nest, product) = (tiling.nest, tiling.product);
         self.kernel.resume(nest.nodes[node].origin);
         self.admit(nest, tiling.rows.map(|axis| Span::new(axis, tiling.size(tiling.rows))));
@@ -193,6 +212,7 @@ impl Tiler<'_> {
                         false => (row_blocks[inner], &column_tiles[outer], [&mut inner_kept, &mut outer_kept]),
                     };
                     self.kernel.resume(nest.nodes[node].origin);
+                    self.check_size(0, nest.nodes[node].origin)?;
                     let sums = self.sum_block(tiling, &origin, rows, columns, kept, gaps);
                     for ((first, count), sum) in pieces(rows.1, PARTITIONS).zip(sums) {
                         selector.begin(
@@ -210,6 +230,7 @@ impl Tiler<'_> {
                 }
             }
         }
+        Ok(())
     }
 
     /// Sums a block of rows and a tile of columns over the whole depth.

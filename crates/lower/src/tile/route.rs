@@ -29,6 +29,7 @@ pub struct Runs {
 
 /// A load reads through gaps up to this size, since a new run would cost more.
 const SMALL_GAP_BYTES: i64 = 128;
+const SHORT_RUN_BYTES: i64 = 32;
 const MOST_PADDED_BYTES: i64 = 24 << 10;
 
 impl Runs {
@@ -57,6 +58,10 @@ impl Runs {
         Runs { far, near }
     }
 
+    pub fn run(&self) -> usize {
+        self.far.last().map_or(1, |run| run.count as usize)
+    }
+
     pub fn elements(&self) -> usize {
         self.far.iter().map(|dim| dim.count as usize).product()
     }
@@ -68,22 +73,45 @@ pub fn forwards(free: &[Dim]) -> Vec<Dim> {
 
 fn dma_cost(window: &Window, writes: bool) -> Cost {
     let runs = Runs::new(&forwards(&window.free), window.width(), writes);
-    let run = runs.far.last().map_or(1, |run| run.count as usize);
+    let run = runs.run();
     let partitions = if writes && window.rows.step == 0 { 1 } else { window.rows.count as usize };
     cost::dma(partitions, runs.elements() / run, run * window.width() as usize)
 }
 
 impl Tiler<'_> {
     pub(super) fn route(&self, window: &Window, writes: bool) -> (Route, Cost) {
-        if let Some(best) = self.best_route(window, |window| self.resident_route(window, writes)) {
+        let on_chip = self.best_route(window, |window| self.resident_route(window, writes));
+        if let Some(best @ (Route::InPlace | Route::Shifted, _)) = on_chip {
             return best;
         }
         let (route, cost) = self.hbm_route(window, writes);
-        (route, if self.memory.is_unsaved(window.buffer) { 3 * cost } else { cost })
+        let cost = if self.memory.is_unsaved(window.buffer) { 3 * cost } else { cost };
+        // Both are rough, and HBM adds latency.
+        on_chip.filter(|(_, on_chip)| *on_chip <= 2 * cost).unwrap_or((route, cost))
     }
 
     pub(super) fn hbm_route(&self, window: &Window, writes: bool) -> (Route, Cost) {
-        self.best_route(window, |window| Some((Route::Dma, dma_cost(window, writes)))).unwrap_or((Route::Dma, 0))
+        let cost = |window: &Window| match writes && self.patched_runs(window).is_some() {
+            true => 2 * dma_cost(window, false) + cost::vector(window.elements()),
+            false => dma_cost(window, writes),
+        };
+        self.best_route(window, |window| Some((Route::Dma, cost(window)))).unwrap_or((Route::Dma, 0))
+    }
+
+    /// Runs that take in a store's gaps, if it is quicker to load them, change them and store them whole.
+    pub(super) fn patched_runs(&self, window: &Window) -> Option<Runs> {
+        if !self.memory.is_whole(window.buffer) {
+            return None;
+        }
+        let [exact, padded] = [true, false].map(|exact| Runs::new(&forwards(&window.free), window.width(), exact));
+        let mut loops: Vec<Dim> = padded.far.iter().copied().chain([window.rows]).filter(moves).collect();
+        loops.sort_by_key(|dim| dim.step);
+        let extent = |extent: i64, dim: &Dim| {
+            (i64::from(dim.step) >= extent).then(|| extent + i64::from(dim.step) * i64::from(dim.count - 1))
+        };
+        let apart = loops.iter().try_fold(1, extent).is_some();
+        (apart && exact.run() as i64 * window.width() < SHORT_RUN_BYTES && padded.run() >= 8 * exact.run())
+            .then_some(padded)
     }
 
     pub(super) fn resident_route(&self, window: &Window, writes: bool) -> Option<(Route, Cost)> {

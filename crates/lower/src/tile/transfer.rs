@@ -191,6 +191,13 @@ impl Tiler<'_> {
     }
 
     fn store_runs(&mut self, hbm: View, window: &Window, tile: &Tile) {
+        if let Some(runs) = self.patched_runs(window).filter(|_| tile.first_partition == 0) {
+            let whole = self.kernel.sbuf(window.dtype, window.rows.count, runs.elements() as u32);
+            let far = far_side(hbm, window, &runs);
+            self.transfer(&whole.into(), &far);
+            self.copy(&whole.with_dims(runs.near), tile);
+            return self.transfer(&far, &whole.into());
+        }
         let runs = Runs::new(&window.free, window.width(), true);
         let source = self.laid_out(tile, &runs);
         self.transfer(&far_side(hbm, window, &runs), &source);
@@ -201,7 +208,7 @@ impl Tiler<'_> {
         let mut order: Vec<usize> = (0..runs.near.len()).filter(|&place| moves(&runs.near[place])).collect();
         order.sort_by_key(|&place| std::cmp::Reverse(runs.near[place].step));
         let stream = merged(order.iter().map(|&place| tile.dims[place]));
-        let run = runs.far.last().map_or(1, |run| run.count);
+        let run = runs.run() as u32;
         let whole = run == 1 || stream.last().is_some_and(|inner| inner.step == 1 && inner.count % run == 0);
         if tile.first_partition != 0 || whole && stream.iter().all(|dim| dim.step > 0) {
             return tile.with_dims(stream);
