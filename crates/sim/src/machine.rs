@@ -23,6 +23,8 @@ pub(crate) struct Core {
     /// The loaded set of activation functions.
     tables: usize,
     pub selectors: [u8; 32],
+    /// For each PSUM bank, the partitions in which a matmul has begun a sum.
+    pub begun: [u128; 8],
     /// The bytes of a partition that may have been written, for SBUF and for PSUM.
     pub used: [Used; 2],
 }
@@ -65,7 +67,7 @@ pub(crate) struct Machine<'run, 'scope> {
 
 impl Core {
     pub fn new() -> Core {
-        Core { array: Array::new(), tables: 0, selectors: [0; 32], used: Default::default() }
+        Core { array: Array::new(), tables: 0, selectors: [0; 32], begun: [0; 8], used: Default::default() }
     }
 
     fn note_write(&mut self, space: Space, bytes: Range<u32>) {

@@ -136,7 +136,7 @@ impl Taint {
     fn uninitialized(&self, subject: &Subject, label: Label, message: String) -> Finding {
         let &FreshRead { place, memory, hull } = self.fresh_read(label);
         let (label, help) = match (memory, place.engine) {
-            (Memory::Latches(_), opentrn_isa::Engine::Pe) => (
+            (Memory::Psum(_), opentrn_isa::Engine::Pe) => (
                 "this may add to what an earlier program left in PSUM",
                 "set `begin=1` on the first matmul into each bank",
             ),

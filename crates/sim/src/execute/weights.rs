@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use opentrn_isa::Chip;
 use opentrn_num::Element;
 
 use super::matmul::transpose;
@@ -121,6 +122,11 @@ impl Machine<'_, '_> {
 
     pub fn matmul(&mut self, core: usize, matmul: &Matmul) -> Result {
         let Matmul { product, src, tile, .. } = matmul;
+        if let (Ok(dst), 1..) = (matmul.sums.as_ref().or(matmul.moved.as_ref()), product.fresh_banks) {
+            let (bank, rows) = ((dst.offset / Chip::PSUM_BANK_BYTES) as usize, u128::MAX >> (128 - tile.columns.len()));
+            let banks = self.cores[core].begun.iter_mut().skip(bank - bank % product.fresh_banks);
+            banks.take(product.fresh_banks).for_each(|begun| *begun |= rows << dst.partition);
+        }
         let (loaded, weights) = self.cores[core].array.weights(tile)?;
         if loaded.transpose {
             ensure!(

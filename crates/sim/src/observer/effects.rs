@@ -210,18 +210,13 @@ impl Machine<'_, '_> {
         let weights = if loaded.transpose { picked(Rule::Permuted) } else { Flow::Crossed };
         let moving = (self.view(&matmul.src, product.depth), Flow::Column);
         let mut reads: Reads = smallvec![moving, (Access::of_array(core, &matmul.tile), weights)];
-        // One byte stands for each bank's written bits, which hold what the last program left until a `begin`.
-        let (bank, count) = (view.offset / Chip::PSUM_BANK_BYTES, product.fresh_banks.max(1) as u32);
-        let banks = View::row(Space::State, Element::U8, state::WRITTEN + bank / count * count, count as u16);
-        let banks = self.view(&View { partition: view.partition, ..banks }, rows);
+        let begun = self.cores[core].begun[(view.offset / Chip::PSUM_BANK_BYTES) as usize] >> view.partition;
         match (loaded.transpose, product.always_add, product.fresh_banks) {
             (false, true, _) => reads.push((dst, Flow::Each)),
-            (false, false, 0) => reads.extend([(dst, picked(Rule::Summed)), (banks, Flow::Row)]),
+            (false, false, 0) => reads.push((dst, picked(Rule::Summed { begun }))),
             _ => {}
         }
-        let mut effects: Effects = smallvec![self.effect(reads, Some(dst))];
-        effects.extend((product.fresh_banks > 0).then(|| self.effect(Reads::new(), Some(banks))));
-        effects
+        smallvec![self.effect(reads, Some(dst))]
     }
 }
 

@@ -66,8 +66,10 @@ pub(super) enum Rule {
     },
     /// The weights, transposed by the permutation in read 0.
     Permuted,
-    /// The PSUM cells that hold a sum already.
-    Summed,
+    /// The PSUM cells that hold a sum already, and all those of the rows whose written bits an earlier program left.
+    Summed {
+        begun: u128,
+    },
 }
 
 impl Effect {
@@ -146,11 +148,11 @@ impl Effect {
                 let picked: Vec<_> = (0..width).map(picked).collect();
                 each(&|row, column| picked[column].map(|from| from * len + row));
             }
-            Rule::Summed => {
+            Rule::Summed { begun } => {
                 let (cells, bits) = written_bits(read, memories);
                 each(&|row, column| {
                     let byte = bits[row * (bits.len() / rows) + cells[column] / 8];
-                    (byte >> (cells[column] % 8) & 1 == 1).then(|| own(row, column))
+                    (byte >> (cells[column] % 8) & 1 == 1 || begun >> row & 1 == 0).then(|| own(row, column))
                 });
             }
         }
