@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import EXAMPLES, opentrn
+from harness import EXAMPLES, members, opentrn
 from jax import lax
 from jaxlib import _jax
 
@@ -91,6 +91,21 @@ def test_programs_agree_with_xla_on_every_chip(tmp_path, name):
                 np.testing.assert_allclose(got.reshape(want.shape), want, 1e-4, 2e-5 * np.abs(want).max())
             else:
                 np.testing.assert_array_equal(got.view(want.dtype).reshape(want.shape), want)
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "loop and branch"])
+def test_without_branches_every_opcode_has_run_in_a_vendor_program(tmp_path, name):
+    known = bytes.fromhex(
+        "0102212324414243454647484953636465676869 6A6B6C6D6E6F72747C7E8C92 A0A4A7A8B1C1C4CCCED4D6D8DAE8"
+    )
+    function, shapes = PROGRAMS[name]
+    (tmp_path / "graph.pb").write_bytes(proto(function, [normal(*shape) for shape in shapes]))
+    for chip in CHIPS:
+        opentrn("compile", tmp_path / "graph.pb", "--target", chip, "--output", tmp_path / "graph.neff")
+        files = members(tmp_path / "graph.neff")
+        streams = [data for file, data in files.items() if re.search(r"/(PE|Activation|Pool|DVE|SP)0?\.bin$", file)]
+        assert len(streams) == 5
+        assert {opcode for stream in streams for opcode in stream[::64]} <= set(known)
 
 
 @pytest.mark.parametrize("chip", CHIPS)

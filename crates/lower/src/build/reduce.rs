@@ -42,10 +42,15 @@ impl Builder<'_> {
         op: BinaryOp,
         sizes: &[usize],
     ) -> Array {
-        // Padding holds the initial value. One dimension at a time costs the sum of the window's sizes, not their
-        // product, but meets that value more often.
+        // One dimension at a time costs the sum of the window's sizes, not their product, but meets the initial value
+        // more often. As in XLA, padding adds nothing.
         let dims: Vec<usize> = (0..sizes.len()).collect();
-        let mut x = self.pad_for(x, init, &dims, window);
+        let fill = match op {
+            BinaryOp::Add => Array::splat(x.element, 0, &[]),
+            BinaryOp::Multiply => Array::splat(x.element, x.element.encode(1.0) as u32, &[]),
+            _ => init.clone(),
+        };
+        let mut x = self.pad_for(x, &fill, &dims, window);
         let repeatable = is_neutral(init, op) || matches!(op, BinaryOp::Maximum | BinaryOp::Minimum);
         let sliding = dims.iter().copied().filter(|&dim| window[dim] != WindowDim::of_size(1));
         let mut passes: Vec<Vec<usize>> = sliding.rev().map(|dim| vec![dim]).collect();

@@ -30,7 +30,11 @@ pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
                 .convert(shape.element)
         }
         // The table for rsqrt is far less accurate than that for sqrt towards the ends of the range.
-        Op::Unary(Rsqrt) => x.fill(1) / x.sqrt(),
+        Op::Unary(Rsqrt) => {
+            // The table takes -0 as 0. A sum with a constant, the usual argument, is never -0.
+            let is_shifted = *x.op() == Op::Binary(Add) && x.operand(1).splat().is_some();
+            x.fill(1) / if is_shifted { x.sqrt() } else { x.sqrt().replace(x.equals(0), x) }
+        }
         Op::Unary(Real) => x,
         Op::Unary(Imag) => x.fill(0),
         Op::Unary(IsFinite) => x.abs().lt(f64::INFINITY),
@@ -41,10 +45,11 @@ pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
             (floor + (x.abs() - floor).ge(0.5).f32()).with_sign_of(x)
         }
         Op::Unary(Floor) => {
+            let x = x.snapped();
             let nearest = x.unary(RoundNearestEven);
             nearest - nearest.gt(x).f32()
         }
-        Op::Unary(Ceil) => -(-x).unary(Floor),
+        Op::Unary(Ceil) => -(-x.snapped()).unary(Floor),
         Op::Unary(op) => functions::unary(op, x),
         Op::Binary(Remainder) => remainder(x, y),
         Op::Binary(Atan2) => functions::atan2(x, y),
@@ -69,6 +74,16 @@ impl V<'_> {
     /// The floor of an f32 that is not negative.
     pub fn floor_of_magnitude(self) -> Self {
         self.round_magnitude() - self.round_magnitude().gt(self).f32()
+    }
+
+    /// A quotient comes from a reciprocal, so 41 / 41 falls just short of 1. Before it is cut to a whole number, this
+    /// puts it right.
+    pub fn snapped(self) -> Self {
+        if *self.op() != Op::Binary(BinaryOp::Divide) {
+            return self;
+        }
+        let nearest = self.unary(UnaryOp::RoundNearestEven);
+        self.replace((nearest * self.operand(1)).equals(self.operand(0)), nearest)
     }
 
     /// The floor of an f32 from 0 to 2^23.

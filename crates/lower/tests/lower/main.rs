@@ -1,5 +1,6 @@
 //! The compiler against the reference evaluator, stage by stage and as a whole.
 
+mod emulate;
 mod legalize;
 mod passes;
 mod random;

@@ -3,7 +3,7 @@
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
-use super::{Random, assert_same, legal};
+use super::{Random, assert_same, assert_same_on_the_emulator, legal};
 
 const RANDOM_ELEMENTS: usize = 400;
 
@@ -52,6 +52,10 @@ fn check(element: ElementType, result: ElementType, operation: &str, constant: u
         source => source.unwrap(),
     };
     assert_same(&source, &legal(&source, &Default::default()), &inputs, relative, floor);
+    // There are thousands of cases with a constant, so only some of those.
+    if !operation.contains(" c)") && !operation.contains("(c,") || text.len().is_multiple_of(5) {
+        assert_same_on_the_emulator(&source, &inputs, relative, floor);
+    }
     true
 }
 

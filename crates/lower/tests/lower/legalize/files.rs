@@ -11,7 +11,7 @@ use opentrn_hlo::*;
 use opentrn_lower::legalize::legalize;
 use opentrn_lower::{AutoCast, Options};
 
-use super::{Random, assert_same, legal, run};
+use super::{Random, assert_same, assert_same_on_the_emulator, legal, run};
 
 const REDUCERS: &str = include_str!("reducers.hlo");
 
@@ -56,6 +56,7 @@ fn check(text: &str) {
     for seed in 0..4 {
         assert_same(&source, &module, &inputs(&source, &mut Random(seed)), 2e-5, 1.0);
     }
+    assert_same_on_the_emulator(&source, &inputs(&source, &mut Random(4)), 2e-5, 1.0);
 }
 
 /// Each module may use the shared reducers, if it gives `$T`.

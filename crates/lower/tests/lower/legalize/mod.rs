@@ -3,11 +3,13 @@
 mod elementwise;
 mod files;
 
+use opentrn_backend::ir::Chip;
 use opentrn_hlo::*;
 use opentrn_lower::Options;
 use opentrn_lower::legalize::legalize;
 
 use crate::Random;
+use crate::emulate::{compile, execute};
 
 fn legal(source: &Module, options: &Options) -> Module {
     let module = legalize(source, options).unwrap_or_else(|error| panic!("{error}")).module;
@@ -50,8 +52,29 @@ fn run(source: &Module, module: &Module, inputs: &[Literal]) -> Vec<Literal> {
 /// Asserts that integers are equal, and floats within `relative * (|expected| + floor)`, or one step of a narrow type.
 /// With no tolerance, zeros must also have the same sign.
 fn assert_same(source: &Module, module: &Module, inputs: &[Literal], relative: f64, floor: f64) {
+    compare(source, inputs, &run(source, module, inputs), relative, floor);
+}
+
+/// The same for the compiled program, allowing for its tables and its reciprocals.
+fn assert_same_on_the_emulator(source: &Module, inputs: &[Literal], relative: f64, floor: f64) {
+    if source.inputs().iter().chain(&source.outputs()).any(|port| port.shape.element == ElementType::F64) {
+        return;
+    }
+    let relative = match source.entry()[source.entry().root].op {
+        // At the far ends of the range.
+        Op::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt) | Op::Binary(BinaryOp::Power) => 8e-3,
+        Op::Binary(BinaryOp::Divide) => 1e-6,
+        Op::Unary(_) if relative > 0.0 => 1e-4,
+        _ => relative,
+    };
+    let chip = &Chip::ALL[source.to_string().len() % Chip::ALL.len()];
+    let outputs = execute(source, &compile(source, chip).unwrap(), inputs, None).unwrap();
+    compare(source, inputs, &outputs, relative, floor);
+}
+
+fn compare(source: &Module, inputs: &[Literal], outputs: &[Literal], relative: f64, floor: f64) {
     let expected = eval::evaluate(source, inputs).unwrap();
-    for (output, (got, wanted)) in run(source, module, inputs).iter().zip(&expected).enumerate() {
+    for (output, (got, wanted)) in outputs.iter().zip(&expected).enumerate() {
         let element = wanted.shape().element;
         let step = if relative > 0.0 { 0.5f64.powi(element.mantissa_bits() as i32) } else { 0.0 };
         for at in (0..wanted.shape().count()).filter(|&at| got.bits_at(at) != wanted.bits_at(at)) {

@@ -8,9 +8,9 @@ mod sums;
 
 use opentrn_backend::ir::Chip;
 use opentrn_hlo::{ArrayShape, ElementType, Literal, Module, Port, eval, parse};
-use opentrn_runtime::Model;
 
 use crate::Random;
+use crate::emulate::{Outcome, compile, execute};
 
 /// With this little SBUF, small graphs are evicted and spilled as large ones are on a real chip.
 const CRAMPED_BYTES: u32 = 48 << 10;
@@ -28,12 +28,7 @@ fn inputs(module: &Module, random: &mut Random) -> Vec<Literal> {
     module.inputs().into_iter().map(array).collect()
 }
 
-fn compile(module: &Module, chip: &'static Chip) -> Result<Model, Box<dyn std::error::Error>> {
-    let lowered = opentrn_lower::lower(module, chip, &Default::default(), &mut |_, _| {})?;
-    Ok(Model::from_bytes(&opentrn_backend::compile(lowered.kernel)?.to_bytes()?)?)
-}
-
-fn check(text: &str, seed: u64) -> Result<(), Box<dyn std::error::Error>> {
+fn check(text: &str, seed: u64) -> Outcome<()> {
     let module = parse(text)?;
     let inputs = inputs(&module, &mut Random(seed));
     let expected = eval::evaluate(&module, &inputs)?;
@@ -42,21 +37,15 @@ fn check(text: &str, seed: u64) -> Result<(), Box<dyn std::error::Error>> {
         chip = Box::leak(Box::new(Chip { sbuf_bytes: CRAMPED_BYTES, ..*chip }));
     }
     let model = compile(&module, chip)?;
-    let inputs: Vec<&[u8]> = inputs.iter().map(Literal::bytes).collect();
     for schedule in [None, Some(seed)] {
-        let mut options = opentrn_runtime::Options::default();
-        (options.schedule_seed, options.threads) = (schedule, 1.try_into().ok());
-        let mut outputs: Vec<Vec<u8>> = expected.iter().map(|output| vec![0xab; output.bytes().len()]).collect();
-        model.execute(&inputs, &mut outputs.iter_mut().map(Vec::as_mut_slice).collect::<Vec<_>>(), &options)?;
-        for (number, (bytes, wanted)) in outputs.iter().zip(&expected).enumerate() {
-            let element = wanted.shape().element;
-            for (at, bytes) in bytes.chunks(element.bytes()).enumerate() {
-                let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-                if bits != wanted.bits_at(at) && !(element.is_float() && element.decode(bits) == wanted.f64_at(at)) {
-                    let (got, wanted) = (element.decode(bits), wanted.f64_at(at));
-                    let place = format!("{}, schedule {schedule:?}, output {number} at {at}", chip.name);
-                    return Err(format!("{place}: {got}, not {wanted}").into());
-                }
+        for (number, (got, wanted)) in execute(&module, &model, &inputs, schedule)?.iter().zip(&expected).enumerate() {
+            let is_float = wanted.shape().element.is_float();
+            let differs = |&at: &usize| {
+                got.bits_at(at) != wanted.bits_at(at) && !(is_float && got.f64_at(at) == wanted.f64_at(at))
+            };
+            if let Some(at) = (0..wanted.shape().count()).find(differs) {
+                let place = format!("{}, schedule {schedule:?}, output {number} at {at}", chip.name);
+                return Err(format!("{place}: {}, not {}", got.f64_at(at), wanted.f64_at(at)).into());
             }
         }
     }
