@@ -72,7 +72,7 @@ pub fn lower(module: &Module, chip: &'static Chip, options: &Options, show: Show
 
     let mut kernel = Builder::new(&module.name, chip);
     let bindings = ports::declare(&mut kernel, &module.inputs(), &outputs)?;
-    tile::tile(&program, &mut kernel, &bindings)?;
+    tile::tile(module, &program, &mut kernel, &bindings)?;
     show("tile.kernel", kernel.kernel());
     Ok(Lowered { kernel: kernel.finish(), warnings })
 }

@@ -168,7 +168,8 @@ pub fn dynamic_update_slice<'a>(x: V<'a>, update: V<'a>, starts: &[V<'a>]) -> V<
         return x;
     }
     let window = Windows::single(x, starts, update.dims());
-    if let Some(slices) = window.constant() {
+    // Splicing copies the rest of the array, where writing runs can happen in place.
+    if let Some(slices) = window.constant().filter(|_| x.count() <= 64 * update.count().max(64)) {
         return splice(x, update, &slices, 0);
     }
     let (offsets, length) = window.runs(false);

@@ -1,33 +1,34 @@
-//! Rough times in nanoseconds, from the vendor's architecture guides. They only rank choices.
+//! Times in nanoseconds, from the table that the timing model uses. They only rank choices.
 
 use opentrn_backend::ir::Chip;
+use opentrn_isa::cost::TransferWork;
 
 pub type Cost = u64;
 
-/// Transfers overlap, so each is charged only part of its latency.
-const DMA_START: Cost = 400;
-const DESCRIPTOR: Cost = 3;
-/// Bytes a nanosecond, for each of the 16 engines that serve 8 partitions apiece.
-const DMA_ENGINE_RATE: usize = 20;
-const INSTRUCTION_START: Cost = 100;
+/// Transfers overlap, so each is charged only this share of its latency.
+const EXPOSED_LATENCY: f64 = 0.25;
 
-/// One transfer of `runs` runs in each partition.
-pub fn dma(partitions: usize, runs: usize, run_bytes: usize) -> Cost {
-    DMA_START
-        + (partitions * runs) as Cost * DESCRIPTOR
-        + (partitions.min(8) * runs * run_bytes / DMA_ENGINE_RATE) as Cost
-}
+#[derive(Clone, Copy)]
+pub struct Prices(pub &'static Chip);
 
-/// One instruction of the vector or activation engine, by the elements in each partition.
-pub fn vector(elements: usize) -> Cost {
-    INSTRUCTION_START + elements as Cost
-}
+impl Prices {
+    /// One transfer of `runs` runs in each partition.
+    pub fn dma(self, partitions: usize, runs: usize, run_bytes: usize) -> Cost {
+        let (costs, runs) = (self.0.costs(), (partitions * runs) as u64);
+        let work =
+            TransferWork { bytes: runs * run_bytes as u64, runs, engines: partitions as u32, ..Default::default() };
+        let latency = costs.trigger_start_ns + costs.dma_finish_ns;
+        (costs.trigger_ns + costs.dma_transfer_ns + EXPOSED_LATENCY * latency + costs.transfer(&work)) as Cost
+    }
 
-/// One block of `partitions` partitions through the tensor engine, and back from PSUM.
-pub fn transpose(chip: &Chip, partitions: usize, width: i64) -> Cost {
-    vector(partitions) * if chip.transpose_mode { 1 } else { width as Cost }
-}
+    /// One instruction of the vector or activation engine, by the elements in each partition.
+    pub fn vector(self, elements: usize) -> Cost {
+        let costs = self.0.costs();
+        (costs.dve_overhead_ns + elements as f64 / costs.dve_ghz) as Cost
+    }
 
-pub fn lane_reduce(partitions: usize, elements: usize) -> Cost {
-    vector(partitions * elements)
+    /// One block of `partitions` partitions through the tensor engine, and back from PSUM.
+    pub fn transpose(self, partitions: usize, width: i64) -> Cost {
+        self.vector(partitions) * if self.0.transpose_mode { 1 } else { width as Cost }
+    }
 }

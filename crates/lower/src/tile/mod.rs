@@ -16,20 +16,24 @@ mod transpose;
 mod value;
 
 use opentrn_backend::ir::{Builder, Dtype, Op, View};
-use opentrn_hlo::{Error, Result};
+use opentrn_hlo::{Error, Module, Result};
 use rustc_hash::FxHashMap;
 
 use crate::nest::{Access, Home, PerAxis, Program, Step};
+use cost::Prices;
 use memory::Memory;
 use patch::{PARTITIONS, Patch};
 use product::Tiling;
 
 /// Every tile is an instruction of its own, and a program of this many takes gigabytes to compile.
-const MOST_STATEMENTS: usize = 8_000_000;
+const MOST_STATEMENTS: usize = 4_000_000;
 
 struct Tiler<'a> {
+    /// Only to name an operation in an error.
+    source: &'a Module,
     program: &'a Program,
     kernel: &'a mut Builder,
+    prices: Prices,
     memory: Memory,
     wanted_rows: Vec<Option<i64>>,
     /// Tiles before this one are older than the current nest.
@@ -44,7 +48,7 @@ pub struct Bindings {
     pub outputs: Vec<Option<View>>,
 }
 
-pub fn tile(program: &Program, kernel: &mut Builder, bindings: &Bindings) -> Result<()> {
+pub fn tile(source: &Module, program: &Program, kernel: &mut Builder, bindings: &Bindings) -> Result<()> {
     program.origins.iter().for_each(|origin| _ = kernel.origin(origin.clone()));
     let mut memory = Memory::new(program, kernel.chip().sbuf_bytes as usize / 2);
     for (id, buffer) in program.buffers.iter().enumerate() {
@@ -56,7 +60,17 @@ pub fn tile(program: &Program, kernel: &mut Builder, bindings: &Bindings) -> Res
         view.into_iter().for_each(|view| memory.bind(id, view));
     }
     let (wanted_rows, (splats, identities)) = (plan::wanted_rows(program), Default::default());
-    let mut tiler = Tiler { program, kernel, memory, wanted_rows, first_own_tile: 0, splats, identities };
+    let mut tiler = Tiler {
+        source,
+        program,
+        prices: Prices(kernel.chip()),
+        kernel,
+        memory,
+        wanted_rows,
+        first_own_tile: 0,
+        splats,
+        identities,
+    };
     program.steps.iter().enumerate().try_for_each(|(at, step)| tiler.step(at, step))
 }
 
@@ -104,10 +118,16 @@ impl Tiler<'_> {
         }
         let message =
             format!("the program would have over {MOST_STATEMENTS} instructions: split the graph, or use a loop");
-        let mut error = Error::unsupported(message);
-        let origin = &self.kernel.kernel().origins[origin as usize];
-        error.place.push(format!("in   {} = {}(...)", origin.name, origin.kind));
-        error.place.extend((!origin.file.is_empty()).then(|| format!("from {}:{}", origin.file, origin.line)));
-        Err(error)
+        let error = Error::unsupported(message);
+        let name = &self.kernel.kernel().origins[origin as usize].name;
+        let mut all = self
+            .source
+            .computations
+            .iter()
+            .flat_map(|computation| computation.instructions.iter().map(move |i| (computation, i)));
+        Err(match all.find(|(_, instruction)| *instruction.name == **name) {
+            Some((computation, instruction)) => error.at(computation, instruction),
+            None => error,
+        })
     }
 }

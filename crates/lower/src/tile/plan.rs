@@ -3,7 +3,7 @@
 use opentrn_hlo::BinaryOp;
 
 use super::Tiler;
-use super::cost::{self, Cost};
+use super::cost::Cost;
 use super::patch::{PARTITIONS, Patch, Span, chunks, largest_chunk, pieces};
 use crate::nest::{Access, Axis, AxisKind, Nest, NodeOp, PerAxis, Program, Step};
 
@@ -131,13 +131,14 @@ impl Tiler<'_> {
         for ((first, partitions, length), repeats) in samples {
             let (sizes, most) = plan.cut(length);
             let patch = plan.patch(first, partitions, most.iter().map(|&count| (0, count)));
-            let mut each = instructions * cost::vector(patch.elements());
+            let mut each = instructions * self.prices.vector(patch.elements());
             for load in nest.loads() {
                 let mut window = patch.window(load);
                 if window.rows.step < 0 {
                     window.offset += i64::from(window.rows.step) * (partitions as i64 - 1);
                     window.rows.step *= -1;
-                    each += partitions.div_ceil(32) as Cost * (cost::dma(1, 1, 0) + cost::vector(patch.elements()));
+                    each += partitions.div_ceil(32) as Cost
+                        * (self.prices.dma(1, 1, 0) + self.prices.vector(patch.elements()));
                 }
                 each += self.route(&window, false).1;
             }
@@ -147,8 +148,8 @@ impl Tiler<'_> {
                     as Cost;
         }
         if let Some(rows) = plan.rows.filter(|rows| nest.axes[rows.axis].is_reduced()) {
-            total +=
-                cost::vector(0) + cost::lane_reduce(rows.count.min(PARTITIONS), nest.extent(|axis| !axis.is_reduced()));
+            total += self.prices.vector(0)
+                + self.prices.vector(rows.count.min(PARTITIONS) * nest.extent(|axis| !axis.is_reduced()));
         }
         total
     }

@@ -3,7 +3,7 @@
 use opentrn_backend::ir::Dim;
 
 use super::Tiler;
-use super::cost::{self, Cost};
+use super::cost::Cost;
 use super::patch::{PARTITIONS, Window};
 use super::pattern::moves;
 
@@ -71,14 +71,14 @@ pub fn forwards(free: &[Dim]) -> Vec<Dim> {
     free.iter().map(|dim| Dim::new(dim.count, dim.step.abs())).collect()
 }
 
-fn dma_cost(window: &Window, writes: bool) -> Cost {
-    let runs = Runs::new(&forwards(&window.free), window.width(), writes);
-    let run = runs.run();
-    let partitions = if writes && window.rows.step == 0 { 1 } else { window.rows.count as usize };
-    cost::dma(partitions, runs.elements() / run, run * window.width() as usize)
-}
-
 impl Tiler<'_> {
+    fn dma_cost(&self, window: &Window, writes: bool) -> Cost {
+        let runs = Runs::new(&forwards(&window.free), window.width(), writes);
+        let run = runs.run();
+        let partitions = if writes && window.rows.step == 0 { 1 } else { window.rows.count as usize };
+        self.prices.dma(partitions, runs.elements() / run, run * window.width() as usize)
+    }
+
     pub(super) fn route(&self, window: &Window, writes: bool) -> (Route, Cost) {
         let on_chip = self.best_route(window, |window| self.resident_route(window, writes));
         if let Some(best @ (Route::InPlace | Route::Shifted, _)) = on_chip {
@@ -92,8 +92,8 @@ impl Tiler<'_> {
 
     pub(super) fn hbm_route(&self, window: &Window, writes: bool) -> (Route, Cost) {
         let cost = |window: &Window| match writes && self.patched_runs(window).is_some() {
-            true => 2 * dma_cost(window, false) + cost::vector(window.elements()),
-            false => dma_cost(window, writes),
+            true => 2 * self.dma_cost(window, false) + self.prices.vector(window.elements()),
+            false => self.dma_cost(window, writes),
         };
         self.best_route(window, |window| Some((Route::Dma, cost(window)))).unwrap_or((Route::Dma, 0))
     }
@@ -116,13 +116,13 @@ impl Tiler<'_> {
 
     pub(super) fn resident_route(&self, window: &Window, writes: bool) -> Option<(Route, Cost)> {
         let aligned = self.memory.layout(window.buffer)?.locate(window)?.first_row % PARTITIONS == 0;
-        Some(if aligned { (Route::InPlace, 0) } else { (Route::Shifted, dma_cost(window, writes)) })
+        Some(if aligned { (Route::InPlace, 0) } else { (Route::Shifted, self.dma_cost(window, writes)) })
     }
 
     /// The cheapest of `direct`, and `direct` with a transpose.
     fn best_route(&self, window: &Window, direct: impl Fn(&Window) -> Option<(Route, Cost)>) -> Option<(Route, Cost)> {
         let mut best = direct(window);
-        let least = cost::dma(1, 1, 0) + cost::vector(0);
+        let least = self.prices.dma(1, 1, 0) + self.prices.vector(0);
         if best.is_some_and(|(_, cost)| cost <= least) || window.rows.step == 0 && window.rows.count > 1 {
             return best;
         }
@@ -136,7 +136,7 @@ impl Tiler<'_> {
             swapped.offset += step.min(0) * (count as i64 - 1);
             swapped.rows.step = swapped.rows.step.abs();
             let Some((_, moving)) = direct(&swapped) else { continue };
-            let exchange = cost::transpose(self.kernel.chip(), count.min(PARTITIONS), window.width());
+            let exchange = self.prices.transpose(count.min(PARTITIONS), window.width());
             let cost = count.div_ceil(PARTITIONS) as Cost * (moving + (window.elements() / count) as Cost * exchange);
             if best.is_none_or(|(_, best)| cost < best) {
                 best = Some((Route::Transposed(place), cost));

@@ -1,4 +1,5 @@
 //! Random graphs, compiled for each chip and run under random schedules, must give the evaluator's values exactly.
+//! The sanitizer must find nothing in them.
 //!
 //! `OPENTRN_GRAPHS=FIRST..LAST` tries other seeds, and `OPENTRN_GRAPH_ELEMENTS=N` larger arrays.
 
@@ -37,6 +38,10 @@ fn check(text: &str, seed: u64) -> Outcome<()> {
         chip = Box::leak(Box::new(Chip { sbuf_bytes: CRAMPED_BYTES, ..*chip }));
     }
     let model = compile(&module, chip)?;
+    let findings = model.check_buffers(&inputs.iter().map(Literal::bytes).collect::<Vec<_>>(), &Default::default())?;
+    if findings.errors() + findings.warnings() > 0 {
+        return Err(findings.to_json().into());
+    }
     for schedule in [None, Some(seed)] {
         for (number, (got, wanted)) in execute(&module, &model, &inputs, schedule)?.iter().zip(&expected).enumerate() {
             let is_float = wanted.shape().element.is_float();
