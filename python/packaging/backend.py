@@ -5,6 +5,7 @@ They install as `bin/opentrn` and `lib/opentrn` under the environment's prefix, 
 """
 
 import json
+import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -12,10 +13,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import maturin
+import maturin  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 DATA = Path("python/packaging/data")
 NEURONX_CC = '#!/bin/sh\nexec "$(dirname "$(readlink -f "$0")")/../../../bin/opentrn" neuronx-cc "$@"\n'
+
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 
 get_requires_for_build_wheel = maturin.get_requires_for_build_wheel
 get_requires_for_build_sdist = maturin.get_requires_for_build_sdist

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Once, OnceLock, TryLockError, Weak};
 use std::thread::{self, Thread};
 
 use opentrn_driver::{Claim, Machine};
@@ -17,7 +17,7 @@ use crate::{handles, lock, trace};
 const START: u8 = 0;
 const OPEN: u8 = 1;
 const CLOSED: u8 = 2;
-/// Forked while open: the parent has the cores, and its other threads may have left locks held.
+/// Forked while open, opening or closing: the parent has the cores, and its other threads may have left locks held.
 const CHILD: u8 = 3;
 
 static STATE: AtomicU8 = AtomicU8::new(START);
@@ -77,6 +77,7 @@ pub fn machine() -> Result<(Machine, usize)> {
 }
 
 pub fn open() -> Result {
+    watch_for_fork();
     let _changing = lock(&CHANGING);
     if STATE.load(Acquire) == OPEN {
         return Ok(());
@@ -89,7 +90,6 @@ pub fn open() -> Result {
         log!(Warning, "`opentrn ls` and `opentrn top` will not show this process: {why}");
     }
     log!(Info, "emulating {}, with logical cores {:?}", claim.machine.instance.name(), claim.cores);
-    watch_for_fork();
     // The standard library never frees its record of a main thread, and points only into the middle of it. Without a
     // pointer to its start, valgrind reports a possible leak in every program.
     static FIRST_CALLER: OnceLock<Thread> = OnceLock::new();
@@ -115,9 +115,11 @@ pub fn close() {
 #[allow(unsafe_code, reason = "a call into the C library")]
 fn watch_for_fork() {
     extern "C" fn in_child() {
-        let _ = STATE.compare_exchange(OPEN, CHILD, Release, Acquire);
+        if STATE.load(Acquire) == OPEN || matches!(CHANGING.try_lock(), Err(TryLockError::WouldBlock)) {
+            STATE.store(CHILD, Release);
+        }
     }
     static REGISTERED: Once = Once::new();
-    // SAFETY: the handler only changes an atomic, and the library is never unloaded.
+    // SAFETY: the handler only uses atomics, and the library is never unloaded.
     REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
 }
