@@ -9,6 +9,7 @@ from ._errors import Error, InputError, ProgramError, UnsupportedError
 from ._findings import Findings
 from ._model import Model, Outputs, load
 from ._native import __version__
+from ._profile import Profile
 from ._tensors import TensorSpec
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "Model",
     "Outputs",
+    "Profile",
     "ProgramError",
     "TensorSpec",
     "UnsupportedError",

@@ -20,8 +20,8 @@ class CompiledModel(Model):
     neff: bytes
 
     def __init__(self, neff: bytes, source: str | None) -> None:
-        super().__init__(_native.Model.from_bytes(neff))
-        self.neff, self._source = neff, source
+        super().__init__(_native.Model.from_bytes(neff), source)
+        self.neff = neff
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the NEFF, whole or not at all."""

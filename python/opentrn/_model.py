@@ -11,6 +11,7 @@ import numpy as np
 from . import _native
 from ._errors import InputError
 from ._findings import Findings
+from ._profile import Profile
 from ._tensors import TensorSpec, as_bytes, numpy_type, readable, writable
 
 _MAX_LISTED = 10
@@ -41,8 +42,8 @@ class Model:
     cores: int
     """Physical cores that the program takes."""
 
-    def __init__(self, native: _native.Model) -> None:
-        self._native = native
+    def __init__(self, native: _native.Model, source: str | None = None) -> None:
+        self._native, self._source = native, source
         self.chip, self.cores = native.chip(), native.cores()
         self.inputs = tuple(
             TensorSpec(name, numpy_type(kind), tuple(shape)) for name, kind, shape, _ in native.inputs()
@@ -99,6 +100,20 @@ class Model:
         buffers = None if inputs is None else [*map(as_bytes, self._readable(inputs))]
         return Findings(*self._native.check(buffers, _settings(threads, False, True, None, max_steps)))
 
+    def profile(
+        self,
+        inputs: Mapping[str, object] | Sequence[object] | None = None,
+        *,
+        trace: str | os.PathLike[str] | None = None,
+    ) -> Profile:
+        """Models the time on the chip, as `opentrn profile` does. `trace` is an NTFF to show beside the model.
+
+        Inputs matter only where branches or skipped transfers depend on them. Without `inputs`, they are made up.
+        """
+        buffers = None if inputs is None else [*map(as_bytes, self._readable(inputs))]
+        read = [os.path.abspath(path) for path in (self._source, trace) if path is not None]
+        return Profile(self._native.profile(buffers, trace), read)
+
     def _readable(self, inputs: Mapping[str, object] | Sequence[object]) -> list[np.ndarray]:
         return [readable(value, spec) for value, spec in zip(self._in_order(inputs), self.inputs, strict=True)]
 
@@ -145,4 +160,4 @@ def load(program: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Mo
     """Loads a NEFF or assembly, from a path or from the file's bytes."""
     if isinstance(program, bytes | bytearray | memoryview):
         return Model(_native.Model.from_bytes(bytes(program)))
-    return Model(_native.Model.from_path(program))
+    return Model(_native.Model.from_path(program), os.path.abspath(program))

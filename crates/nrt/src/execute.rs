@@ -15,7 +15,7 @@ use crate::status::{Result, Status, ensure};
 use crate::storage::{self, Span};
 use crate::tensor::{Tensor, TensorSet};
 use crate::trace::{self, Kind};
-use crate::{lock, nan};
+use crate::{lock, nan, profile};
 
 /// It keeps the model and the tensors alive, whatever the caller frees.
 pub struct Request {
@@ -85,12 +85,28 @@ impl Request {
         let is_late = || timeout.is_some_and(|timeout| start.elapsed() > timeout);
         let mut options = session.settings.options();
         options.give_up = timeout.map(|_| &is_late as _);
-        let _traced = trace::span(Kind::Running, *core, &[("model_id", (*id).into())], Some(name));
-        storage::execute(program, &self.inputs, &self.outputs, &options).map_err(|error| {
+        let modelled = profile::of_execution(&self.model, &self.inputs, &options);
+        let _traced = match &modelled {
+            Some(report) => self.trace_modelled(report.total_ns().round() as u64),
+            None => trace::span(Kind::Running, *core, &[("model_id", (*id).into())], Some(name)),
+        };
+        let outcome = storage::execute(program, &self.inputs, &self.outputs, &options);
+        modelled.inspect(|report| profile::record(&self.model, report, outcome.is_err()));
+        outcome.map_err(|error| {
             let hint = if is_late() { " (NEURON_RT_EXEC_TIMEOUT has passed, by this host's clock)" } else { "" };
             let failure = crate::status::Failure::from(error);
             failure.status.because(format_args!("model {name:?}: {}{hint}", failure.message))
         })
+    }
+
+    /// The core's clock follows the host's, unless the modelled runs outlast the emulated ones.
+    fn trace_modelled(&self, ns: u64) -> trace::Span {
+        let Model { session, core, id, name, .. } = &*self.model;
+        let clock = &session.cores[*core].modelled_clock_ns;
+        let start = now_ns().max(clock.load(Relaxed));
+        clock.store(start.saturating_add(ns), Relaxed);
+        let data = |time| [("model_id", (*id).into()), ("nc_timestamp_ns", time), ("nc_time_is_modelled", 1)];
+        trace::span(Kind::Running, *core, &data(start), Some(name)).stopping_with(&data(start.saturating_add(ns)))
     }
 
     fn refuse_nan(&self) -> Result {

@@ -10,6 +10,7 @@ mod log;
 mod model;
 mod nan;
 mod pointers;
+mod profile;
 mod queue;
 mod session;
 mod settings;

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use opentrn_driver::{Charge, Counter};
 use opentrn_neff::{Neff, Target, VariableKind};
+use opentrn_runtime::profile::Report;
 
 use crate::handles::Object;
 use crate::lock;
@@ -21,6 +22,8 @@ pub struct Model {
     pub session: Arc<Session>,
     /// The logical core that runs it.
     pub core: usize,
+    /// Its modelled run, once wanted, unless that depends on its inputs.
+    pub modelled: OnceLock<Arc<Report>>,
     _memory: ([Charge; 3], Arc<Scratchpad>),
 }
 
@@ -52,7 +55,7 @@ impl Model {
         let program = opentrn_runtime::Model::from_neff(neff).map_err(|error| Status::Invalid.because(error))?;
         session.claim.counter(core, Counter::Models).fetch_add(1, Relaxed);
         log!(Info, "loaded model {id}, {name:?} for {}, on core {core}", program.chip());
-        Ok(Model { id, name, program, session, core, _memory: memory })
+        Ok(Model { id, name, program, session, core, modelled: OnceLock::new(), _memory: memory })
     }
 }
 

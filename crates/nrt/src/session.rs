@@ -1,7 +1,7 @@
 //! The time from `nrt_init` to `nrt_close`.
 
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex, Once, OnceLock, TryLockError, Weak};
 use std::thread::{self, Thread};
 
@@ -12,7 +12,7 @@ use crate::model::Scratchpad;
 use crate::queue::Queues;
 use crate::settings::Settings;
 use crate::status::{Result, Status, ensure};
-use crate::{handles, lock, trace};
+use crate::{handles, lock, profile, trace};
 
 const START: u8 = 0;
 const OPEN: u8 = 1;
@@ -37,6 +37,8 @@ pub struct Session {
 pub struct Core {
     /// A core runs one execution at a time.
     pub turn: Mutex<()>,
+    /// When its latest execution ended, by modelled time.
+    pub modelled_clock_ns: AtomicU64,
     pub scratchpad: Mutex<Weak<Scratchpad>>,
 }
 
@@ -84,7 +86,7 @@ pub fn open() -> Result {
     }
     log::read_level();
     let (settings, machine) = (Settings::from_environment()?, Machine::from_environment()?);
-    let wanted = machine.wanted()?;
+    let (wanted, inspection) = (machine.wanted()?, profile::Inspection::from_environment()?);
     let claim = Claim::new(machine, &wanted)?;
     if let Some(why) = &claim.unlisted {
         log!(Warning, "`opentrn ls` and `opentrn top` will not show this process: {why}");
@@ -97,7 +99,7 @@ pub fn open() -> Result {
     let cores = claim.cores.clone().map(|_| Core::default()).collect();
     *lock(&CURRENT) = Some(Arc::new(Session { claim, settings, cores, queues: Queues::default() }));
     STATE.store(OPEN, Release);
-    Ok(())
+    profile::begin_inspection(inspection)
 }
 
 /// Waits for the work in flight, then frees everything.
@@ -107,6 +109,7 @@ pub fn close() {
     STATE.store(CLOSED, Release);
     session.queues.close();
     session.cores.iter().for_each(|core| drop(lock(&core.turn)));
+    profile::end_session();
     trace::stop();
     handles::end_session();
     session.claim.release();

@@ -38,7 +38,7 @@ fn number(name: &str) -> Result<u32> {
     Ok(setting(&[name], parse)?.unwrap_or(0))
 }
 
-fn text(name: &str) -> Result<Option<String>> {
+pub fn text(name: &str) -> Result<Option<String>> {
     Ok(setting(&[name], |text| Ok(text.to_owned()))?)
 }
 

@@ -92,6 +92,11 @@ impl Span {
     }
 }
 
+pub fn read_all<R>(spans: &[Span], reader: impl FnOnce(&[&[u8]]) -> R) -> R {
+    // SAFETY: each is valid for its length, and the caller does not write it meanwhile.
+    reader(&spans.iter().map(|span| unsafe { &*span.raw() }).collect::<Vec<_>>())
+}
+
 pub fn execute(
     model: &Model,
     inputs: &[Span],

@@ -96,6 +96,10 @@ pub fn start(filter: Filter) -> Result {
     Ok(())
 }
 
+pub fn is_active() -> bool {
+    ACTIVE.load(Relaxed)
+}
+
 /// Discards the events that were not fetched.
 pub fn stop() {
     let mut capture = lock(&CAPTURE);
@@ -108,6 +112,14 @@ pub struct Span(Option<Event>);
 
 pub fn span(kind: Kind, core: usize, data: &Data, model_name: Option<&Arc<str>>) -> Span {
     Span(event(kind, "start", core, data, model_name).inspect(|event| record(event.clone())))
+}
+
+impl Span {
+    /// Gives its stop other data than its start.
+    pub fn stopping_with(mut self, data: &Data) -> Span {
+        self.0.iter_mut().for_each(|event| event.data = data.into());
+        self
+    }
 }
 
 impl Drop for Span {

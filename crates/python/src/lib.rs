@@ -4,6 +4,7 @@ mod compile;
 mod dlpack;
 mod kernel;
 mod model;
+mod profile;
 
 use opentrn_runtime::{Error, Fault};
 use pyo3::prelude::*;
@@ -32,6 +33,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<dlpack::Imported>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<model::Execution>()?;
+    module.add_class::<profile::Profile>()?;
     module.add_function(wrap_pyfunction!(compile::compile, module)?)?;
     module.add_function(wrap_pyfunction!(compile::read_file, module)?)?;
     module.add_function(wrap_pyfunction!(compile::write_file, module)?)?;

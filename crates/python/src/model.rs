@@ -7,10 +7,12 @@ use std::ptr::slice_from_raw_parts_mut;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use opentrn_runtime::profile::{Data, add_trace};
 use opentrn_runtime::{self as runtime, Options, Simd, TensorSpec};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 
+use crate::profile::Profile;
 use crate::{InputError, detached};
 
 /// Looking for a signal takes the GIL, so it is done no more often than this.
@@ -67,6 +69,10 @@ impl Settings {
         options.check = self.check;
         Ok(options)
     }
+}
+
+fn copies(py: Python, buffers: Option<Vec<PyBuffer<u8>>>) -> PyResult<Option<Vec<Vec<u8>>>> {
+    buffers.map(|buffers| buffers.iter().map(|buffer| buffer.to_vec(py)).collect()).transpose()
 }
 
 fn specs(tensors: &[TensorSpec]) -> Vec<Spec> {
@@ -135,9 +141,7 @@ impl Model {
 
     /// Returns the findings as text and as JSON. Without inputs, they are made up.
     fn check(&self, py: Python, inputs: Option<Vec<PyBuffer<u8>>>, settings: Settings) -> PyResult<(String, String)> {
-        let copy =
-            |buffers: Vec<PyBuffer<u8>>| buffers.iter().map(|buffer| buffer.to_vec(py)).collect::<PyResult<Vec<_>>>();
-        let (inputs, signals) = (inputs.map(copy).transpose()?, Signals::new());
+        let (inputs, signals) = (copies(py, inputs)?, Signals::new());
         let (is_interrupted, mut options) = (|| signals.poll(), settings.options()?);
         options.give_up = Some(&is_interrupted);
         let findings = detached(py, || match &inputs {
@@ -145,6 +149,20 @@ impl Model {
             None => self.0.check(&runtime::Tensors::random(self.0.inputs(), 0)?, &options),
         });
         signals.raised.into_inner().map_or(findings.map(|findings| (findings.to_string(), findings.to_json())), Err)
+    }
+
+    /// Without inputs, any that are needed are made up.
+    fn profile(&self, py: Python, inputs: Option<Vec<PyBuffer<u8>>>, trace: Option<PathBuf>) -> PyResult<Profile> {
+        let (inputs, signals) = (copies(py, inputs)?, Signals::new());
+        let inputs: Option<Vec<&[u8]>> = inputs.as_ref().map(|inputs| inputs.iter().map(Vec::as_slice).collect());
+        let (is_interrupted, mut options) = (|| signals.poll(), Options::default());
+        options.give_up = Some(&is_interrupted);
+        let report = detached(py, || {
+            let mut report =
+                self.0.profile(inputs.as_deref().map_or(Data::MadeUp { seed: 0 }, Data::Given), &options)?;
+            trace.iter().try_for_each(|path| add_trace(&mut report, path)).map(|()| report)
+        });
+        signals.raised.into_inner().map_or(report.map(Profile), Err)
     }
 
     fn warnings(&self, execution: &Execution) -> Option<String> {

@@ -24,6 +24,8 @@ mod foreign;
 mod load;
 mod model;
 mod options;
+#[doc(hidden)]
+pub mod profile;
 mod random;
 mod report;
 mod tensors;

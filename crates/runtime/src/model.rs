@@ -13,6 +13,7 @@ use opentrn_sim::{Program, Summary};
 /// A decoded program. It holds no state between executions, so threads can share it.
 pub struct Model {
     pub(crate) program: Program,
+    pub(crate) neff: Neff,
     pub(crate) target: Target,
     pub(crate) cores: usize,
     pub(crate) origin: Origin,
@@ -66,10 +67,12 @@ impl Model {
     #[doc(hidden)]
     pub fn from_neff(neff: Neff) -> Result<Model, Error> {
         let program = Program::load(&neff).map_err(Error::of_emulator)?;
-        let Neff { target, inputs, outputs, cores, origin } = neff;
+        let Neff { target, inputs, outputs, cores, origin } = &neff;
+        let (target, cores, origin) = (*target, cores.len(), origin.clone());
+        let (inputs, outputs) = (inputs.clone(), outputs.clone());
         let mut aliased = vec![false; inputs.len()];
         outputs.iter().filter_map(|output| output.alias).for_each(|input| aliased[input] = true);
-        Ok(Model { program, target, cores: cores.len(), origin, inputs, outputs, aliased })
+        Ok(Model { program, neff, target, cores, origin, inputs, outputs, aliased })
     }
 
     pub fn inputs(&self) -> &[TensorSpec] {

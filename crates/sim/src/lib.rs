@@ -20,3 +20,4 @@ mod variables;
 
 pub use error::{Error, ErrorKind, Place};
 pub use program::{Allocation, Options, Program, Summary};
+pub use semaphores::{Semaphores, cleared};

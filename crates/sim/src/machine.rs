@@ -60,6 +60,7 @@ pub(crate) struct Machine<'run, 'scope> {
     pub cores: Vec<Core>,
     pub team: Team<'run, 'scope>,
     pub scratch: Scratch,
+    pub registers_only: bool,
     pub observer: Option<&'run mut dyn Observer>,
     /// The instruction, and for DMA the queue, to which an observer puts down what happens.
     pub running: (Place, Option<Queue>),
@@ -159,6 +160,9 @@ impl<'run> Machine<'run, '_> {
         shared: Option<u32>,
         registers: &mut Registers,
     ) -> Result {
+        if self.registers_only && !matches!(operation, Operation::SetRegisters { .. } | Operation::Alu(_)) {
+            return Ok(());
+        }
         self.watched(
             |machine| machine.effects_of(operation),
             |machine| machine.apply(core, operation, shared, registers),

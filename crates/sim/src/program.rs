@@ -34,6 +34,8 @@ pub struct Options<'a> {
     /// Picks a random legal interleaving in place of the fixed one.
     pub schedule_seed: Option<u64>,
     pub max_steps: u64,
+    /// Leaves out all that reads or writes memory, which is enough to follow branches that no data reaches.
+    pub registers_only: bool,
     /// Called now and then with the instructions done and those expected.
     pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
     /// Asked now and then; the program is stopped once it says yes.
@@ -49,6 +51,7 @@ impl Default for Options<'_> {
             threads: *THREADS,
             schedule_seed: None,
             max_steps: 1_000_000_000,
+            registers_only: false,
             progress: None,
             give_up: None,
         }
@@ -202,6 +205,7 @@ impl Program {
                 cores,
                 team,
                 scratch,
+                registers_only: options.registers_only,
                 observer: observer.map(|observer| observer as _),
                 running: (Place { core: 0, engine: Engine::Sp, index: 0 }, None),
             };

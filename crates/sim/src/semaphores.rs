@@ -4,7 +4,7 @@ use opentrn_isa::{Chip, Update, UpdateMode, Wait, WaitMode};
 
 use crate::operation::Registers;
 
-pub(crate) struct Semaphores {
+pub struct Semaphores {
     counts: [u32; Chip::SEMAPHORES],
     events: [bool; Chip::SEMAPHORES],
 }
@@ -42,10 +42,16 @@ pub(crate) fn resolved_update(update: &Update, registers: &Registers) -> Update 
 }
 
 /// The updates that a clear amounts to.
-pub(crate) fn cleared(mask: &[u32; 8], events: bool) -> impl Iterator<Item = Update> {
+pub fn cleared(mask: &[u32; 8], events: bool) -> impl Iterator<Item = Update> {
     let mode = if events { UpdateMode::ClearEvent } else { UpdateMode::Write };
     let chosen = (0..=u8::MAX).filter(|&n| mask[usize::from(n / 32)] >> (n % 32) & 1 == 1);
     chosen.map(move |semaphore| Update { mode, semaphore, value: 0 })
+}
+
+impl Default for Semaphores {
+    fn default() -> Semaphores {
+        Semaphores::new()
+    }
 }
 
 impl Semaphores {

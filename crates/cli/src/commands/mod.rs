@@ -9,6 +9,7 @@ mod env;
 mod exec;
 mod inspect;
 mod ls;
+mod profile;
 mod run;
 mod top;
 mod verify;
@@ -27,6 +28,7 @@ pub enum Command {
     Check(check::Check),
     Debug(debug::Debug),
     Inspect(inspect::Inspect),
+    Profile(profile::Profile),
     Disasm(disasm::Disasm),
     Asm(asm::Asm),
     Exec(exec::Exec),
@@ -44,6 +46,7 @@ impl Command {
             Command::Check(command) => command.execute(),
             Command::Debug(command) => command.execute(),
             Command::Inspect(command) => command.execute(),
+            Command::Profile(command) => command.execute(),
             Command::Disasm(command) => command.execute(),
             Command::Asm(command) => command.execute(),
             Command::Exec(command) => command.execute(),

@@ -17,8 +17,8 @@ const GPSIMD_CORES: f64 = 8.0;
 /// One row of the table.
 pub struct Parameter {
     pub name: &'static str,
-    /// Whether the fit to hardware traces sets it.
-    pub fitted: bool,
+    /// If the fit to hardware traces sets it: the round figure from which the fit starts.
+    pub fitted_from: Option<f64>,
     pub field: fn(&mut Costs) -> &mut f64,
 }
 
@@ -81,8 +81,8 @@ pub struct VectorWork {
     pub elements: u32,
     pub sources: [Option<Walk>; 2],
     pub destination: Option<Walk>,
-    /// Whether it fetches a scalar for each partition.
-    pub pointer: bool,
+    /// How many scalars it fetches for each partition.
+    pub pointers: u8,
 }
 
 /// A transfer, as the DMA engines see it.
@@ -113,18 +113,18 @@ impl Costs {
         f64::from(cycles) / self.weights_ghz * if walk.is_far() { self.weights_stride_factor } else { 1.0 }
     }
 
-    /// How long the array works on `columns` of the moving operand at its full clock. An fp32 product is two
-    /// instructions, and each takes two cycles a column.
-    pub fn matmul_stream(&self, columns: u32, walk: Walk) -> f64 {
+    /// How long the array works on `columns` of the moving operand, at its full clock if `slowness` is 1. An fp32
+    /// product is two instructions, and each takes two cycles a column.
+    pub fn matmul_stream(&self, columns: u32, walk: Walk, slowness: f64) -> f64 {
         let cycles = if walk.element_bytes == 4 { 2.0 } else { 1.0 };
         let fetch = if walk.is_far() { self.weights_stride_factor / self.weights_ghz } else { 0.0 };
-        f64::from(columns) * (cycles / self.pe_ghz).max(fetch)
+        f64::from(columns) * (cycles * slowness / self.pe_ghz).max(fetch)
     }
 
     /// A matmul whose stream takes `stream_ns`.
     pub fn matmul(&self, stream_ns: f64) -> Time {
-        let busy = stream_ns.max(self.matmul_least_cycles / self.pe_ghz);
-        Time { busy, latency: self.matmul_latency_ns + stream_ns - busy }
+        let busy = (stream_ns + self.matmul_gap_ns).max(self.matmul_least_cycles / self.pe_ghz);
+        Time { busy, latency: (self.matmul_latency_ns + stream_ns - busy).max(0.0) }
     }
 
     pub fn vector(&self, engine: Engine, work: &VectorWork) -> Time {
@@ -160,8 +160,14 @@ impl Costs {
             VectorKind::Activate => overhead + self.act_function_ns,
             _ => overhead,
         };
-        let pointer = if work.pointer { self.pointer_ns } else { 0.0 };
+        let pointer = f64::from(work.pointers) * self.pointer_ns;
         Time { busy: setup + pointer + f64::from(work.elements) * cycles / ghz, latency }
+    }
+
+    /// The most that the DMA engines of so many cores move to or from HBM.
+    pub fn peak_dma_bytes_per_ns(&self, cores: f64) -> f64 {
+        let engine = self.dma_bytes_per_ns * self.dma_load_factor.max(self.dma_store_factor);
+        (cores * f64::from(Chip::DMA_ENGINES) * engine).min(self.hbm_bytes_per_ns)
     }
 
     /// How long a transfer takes of the busiest DMA engine, if it has the engines to itself.
@@ -188,7 +194,7 @@ mod tests {
     #[test]
     fn single_instructions_take_what_they_took_on_chips() {
         let total = |chip: &str, engine, kind, elements, sources| {
-            let work = VectorWork { kind, elements, sources, destination: Some(FP32), pointer: false };
+            let work = VectorWork { kind, elements, sources, destination: Some(FP32), pointers: 0 };
             let time = Chip::named(chip).unwrap().costs().vector(engine, &work);
             time.busy + time.latency
         };

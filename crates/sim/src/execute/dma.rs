@@ -38,6 +38,7 @@ impl<'run> Machine<'run, '_> {
 
     pub fn dma(&mut self, core: usize, work: &DmaWork) -> Result {
         match work {
+            _ if self.registers_only => Ok(()),
             DmaWork::Skipped => Ok(()),
             DmaWork::Direct(transfer) => self.transfer(transfer),
             DmaWork::Indirect { count, src, dst, combine } => (0..*count).try_for_each(|n| {
@@ -70,6 +71,9 @@ impl<'run> Machine<'run, '_> {
     }
 
     pub fn transfer(&mut self, transfer: &Transfer) -> Result {
+        if self.registers_only {
+            return Ok(());
+        }
         self.watched(|machine| machine.effects_of_transfer(transfer), |machine| machine.carry_out(transfer))
     }
 

@@ -1,0 +1,65 @@
+use std::path::PathBuf;
+
+use opentrn_runtime::profile::{Data, add_trace, profile};
+use opentrn_runtime::{Error, Fault, Loaded, Options, Tensors};
+use opentrn_tensors::atomic;
+
+use super::{as_paths, save};
+use crate::terminal;
+
+/// Models the time that a program takes on the chip, and shows where it goes
+#[derive(clap::Args)]
+pub struct Profile {
+    /// A NEFF, HLO (compiled with the default options), a file of assembly, or a folder that `disasm` wrote
+    program: PathBuf,
+    /// Data for a program whose branches or skipped transfers depend on it [default: made up]
+    #[arg(long, short, value_name = "IN")]
+    inputs: Option<PathBuf>,
+    /// The seed of the made-up inputs
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
+    seed: u64,
+    /// An NTFF recorded while this program ran on a chip, to show beside the model
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Print JSON in place of the summary
+    #[arg(long)]
+    json: bool,
+    /// Write a web page with a timeline and a roofline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write a JSON trace for Perfetto
+    #[arg(long, value_name = "FILE")]
+    perfetto: Option<PathBuf>,
+    /// Write the modelled run as an NTFF
+    #[arg(long, value_name = "FILE")]
+    ntff: Option<PathBuf>,
+}
+
+impl Profile {
+    pub fn execute(self) -> Result<(), Error> {
+        let Loaded { neff, sources } = Loaded::open(&self.program)?;
+        let mut read = as_paths(&sources);
+        read.extend([&self.inputs, &self.trace].into_iter().flatten().map(PathBuf::as_path));
+        let written: Vec<_> = [&self.html, &self.perfetto, &self.ntff].into_iter().flatten().collect();
+        for (position, path) in written.iter().enumerate() {
+            atomic::check_file(path, &read)?;
+            if written[..position].iter().any(|other| atomic::is_same(other, path)) {
+                return Err(
+                    Error::new(Fault::Input, "--html, --perfetto and --ntff need different names").in_file(path)
+                );
+            }
+        }
+
+        let given = self.inputs.as_ref().map(|path| Tensors::read(path, &neff.inputs)).transpose()?;
+        let given: Option<Vec<&[u8]>> = given.as_ref().map(|tensors| tensors.iter().map(|(_, data)| data).collect());
+        let report =
+            profile(&neff, given.as_deref().map_or(Data::MadeUp { seed: self.seed }, Data::Given), &Options::default());
+        let mut report = report.map_err(|error| error.in_file(&self.program))?;
+        self.trace.iter().try_for_each(|path| add_trace(&mut report, path))?;
+
+        self.html.iter().try_for_each(|path| save(path, report.to_html().as_bytes(), &read))?;
+        self.ntff.iter().try_for_each(|path| save(path, &report.to_ntff(), &read))?;
+        self.perfetto.iter().try_for_each(|path| atomic::write_file(path, |file| report.write_perfetto(file)))?;
+        terminal::print(&if self.json { report.to_json() } else { report.to_text() })
+    }
+}

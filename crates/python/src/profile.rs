@@ -1,0 +1,36 @@
+//! Modelled time on the chip.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use opentrn_runtime::profile::Report;
+use opentrn_tensors::atomic;
+use pyo3::prelude::*;
+
+use crate::detached;
+
+#[pyclass(frozen, module = "opentrn._native")]
+pub struct Profile(pub Report);
+
+#[pymethods]
+impl Profile {
+    fn text(&self) -> String {
+        self.0.to_text()
+    }
+
+    fn json(&self) -> String {
+        self.0.to_json()
+    }
+
+    /// `form` is `html`, `perfetto` or `ntff`. Never writes in place of one of `inputs`.
+    fn save(&self, py: Python, form: &str, path: PathBuf, inputs: Vec<PathBuf>) -> PyResult<()> {
+        detached(py, || {
+            atomic::check_file(&path, &Vec::from_iter(inputs.iter().map(PathBuf::as_path)))?;
+            Ok(atomic::write_file(&path, |file| match form {
+                "html" => file.write_all(self.0.to_html().as_bytes()),
+                "ntff" => file.write_all(&self.0.to_ntff()),
+                _ => self.0.write_perfetto(file),
+            })?)
+        })
+    }
+}

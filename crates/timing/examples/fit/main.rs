@@ -1,0 +1,175 @@
+//! Fits the table of costs to hardware traces, and says how well it then predicts them.
+//!
+//!     cargo run --release --example fit -- CLONES [--write] [--leave-out] [--keep]
+//!
+//! `CLONES` holds git clones of the repositories in `traces.txt`, as `owner/name` or `owner+name/repo`. `--write`
+//! puts the result in the table. `--leave-out` fits again without each repository, and predicts that one. `--keep`
+//! fits nothing, and judges the table as it is. The same traces always give the same table.
+
+mod sample;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
+use std::path::Path;
+
+use opentrn_isa::cost::Costs;
+use opentrn_isa::{Chip, Engine, Generation, OPCODES};
+use opentrn_timing::is_calibrated;
+
+use self::sample::Sample;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../isa/src/cost/table.rs");
+/// The factors by which the search tries to change a parameter, one after another.
+const STEPS: [f64; 4] = [1.5, 1.2, 1.07, 1.02];
+/// Keeps a parameter about which the traces say little near its start. It weighs less the more programs there are.
+const PULL: f64 = 0.04;
+
+/// The mean over programs, so that one which was traced often counts once.
+fn mean_by_program<'a>(values: impl IntoIterator<Item = (&'a Sample, f64)>) -> f64 {
+    let mut programs: BTreeMap<&str, (f64, f64)> = BTreeMap::new();
+    for (sample, value) in values {
+        let (sum, count) = programs.entry(sample.program).or_default();
+        (*sum, *count) = (*sum + value, *count + 1.0);
+    }
+    programs.values().map(|(sum, count)| sum / count).sum::<f64>() / programs.len().max(1) as f64
+}
+
+fn three_digits(value: f64) -> f64 {
+    format!("{value:.2e}").parse().expect("a number")
+}
+
+/// Changes one parameter at a time for as long as that helps.
+fn descend(samples: &[&Sample], mut start: Costs) -> Costs {
+    let fitted = || Costs::PARAMETERS.iter().filter(|parameter| parameter.fitted_from.is_some());
+    let mut costs = start.clone();
+    let pull = PULL / samples.iter().map(|sample| sample.program).collect::<BTreeSet<_>>().len().max(1) as f64;
+    let mut loss = |costs: &mut Costs| {
+        let drift: f64 = fitted().map(|it| (*(it.field)(costs) / *(it.field)(&mut start)).ln().powi(2)).sum();
+        mean_by_program(samples.iter().map(|&sample| (sample, sample.loss(costs)))) + pull * drift
+    };
+    let mut best = loss(&mut costs);
+    for step in STEPS {
+        let mut before = f64::INFINITY;
+        while before - best > 1e-4 {
+            before = best;
+            for (parameter, factor) in fitted().flat_map(|parameter| [(parameter, step), (parameter, 1.0 / step)]) {
+                loop {
+                    let mut trial = costs.clone();
+                    let value = (parameter.field)(&mut trial);
+                    *value = three_digits(*value * factor);
+                    let now = loss(&mut trial);
+                    if now >= best {
+                        break;
+                    }
+                    (costs, best) = (trial, now);
+                }
+            }
+        }
+    }
+    costs
+}
+
+/// trn2 starts from round figures. trn1, which has far fewer traces, starts from trn2, and trn3 stays there.
+fn fit(samples: &[&Sample]) -> [Costs; 3] {
+    let of = |generation| samples.iter().copied().filter(|it| it.generation() == generation).collect::<Vec<_>>();
+    let starting = |generation: Generation, mut from: Option<Costs>| {
+        let mut costs = Chip::ALL[generation as usize].costs().clone();
+        for parameter in Costs::PARAMETERS {
+            if let Some(round) = parameter.fitted_from {
+                *(parameter.field)(&mut costs) = from.as_mut().map_or(round, |from| *(parameter.field)(from));
+            }
+        }
+        costs
+    };
+    let trn2 = descend(&of(Generation::Trn2), starting(Generation::Trn2, None));
+    let trn1 = descend(&of(Generation::Trn1), starting(Generation::Trn1, Some(trn2.clone())));
+    [trn1, trn2.clone(), starting(Generation::Trn3, Some(trn2))]
+}
+
+/// The rows of the table, by name.
+fn rows(mut tables: [Costs; 3]) -> impl Iterator<Item = (&'static str, String)> {
+    let fitted = Costs::PARAMETERS.iter().filter(|parameter| parameter.fitted_from.is_some());
+    fitted.map(move |it| (it.name, format!("{} = {:?};", it.name, tables.each_mut().map(|costs| *(it.field)(costs)))))
+}
+
+fn write_table(tables: [Costs; 3]) -> Result<()> {
+    let mut text = std::fs::read_to_string(TABLE)?;
+    for (name, row) in rows(tables) {
+        let start = text.find(&format!(") {name} = [")).ok_or(format!("{TABLE} has no row {name}"))? + 2;
+        let end = start + text[start..].find('\n').unwrap_or(0);
+        text.replace_range(start..end, &row);
+    }
+    Ok(std::fs::write(TABLE, text)?)
+}
+
+fn check_coverage(samples: &[Sample]) -> Result<()> {
+    let seen: BTreeSet<_> = samples.iter().flat_map(Sample::classes).collect();
+    let mut wrong = Vec::new();
+    for chip in Chip::ALL {
+        for (opcode, engine) in OPCODES.iter().flat_map(|opcode| Engine::ALL.map(|engine| (opcode.name, engine))) {
+            let on = |engine| seen.contains(&(chip.generation, engine, opcode));
+            let claims = |engine| is_calibrated(chip.generation, engine, opcode);
+            let everywhere = Engine::ALL.into_iter().all(claims) && Engine::ALL.into_iter().any(on);
+            if claims(engine) != (on(engine) || everywhere) {
+                wrong.push(format!("{opcode} on {}'s {engine}", chip.name));
+            }
+        }
+    }
+    if wrong.is_empty() { Ok(()) } else { Err(format!("`is_calibrated` is wrong about {}", wrong.join(", ")).into()) }
+}
+
+fn errors<'a>(samples: &[&'a Sample], tables: &[Costs; 3]) -> Vec<(&'a Sample, [f64; 2])> {
+    samples.iter().filter_map(|&it| Some((it, it.errors(&tables[it.generation() as usize])?))).collect()
+}
+
+fn show(title: &str, errors: &[(&Sample, [f64; 2])]) {
+    let [span, total] = [0, 1].map(|n| 100.0 * mean_by_program(errors.iter().map(|(it, error)| (*it, error[n].abs()))));
+    let worst = errors.iter().map(|(_, [span, _])| 100.0 * span.abs()).fold(0.0, f64::max);
+    println!(
+        "{title}: {} traces, mean error {span:.1}% in span (worst {worst:.1}%), {total:.1}% in total time",
+        errors.len()
+    );
+}
+
+fn main() -> Result<()> {
+    let (flags, folders): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with('-'));
+    let known = flags.iter().all(|flag| ["--write", "--leave-out", "--keep"].contains(&flag.as_str()));
+    let ([clones], true) = (&folders[..], known) else {
+        return Err("usage: fit CLONES [--write] [--leave-out] [--keep]".into());
+    };
+    let asked = |flag: &str| flags.iter().any(|given| given == flag);
+    let lines = include_str!("traces.txt").lines().filter(|line| !line.starts_with('#'));
+    let samples = lines.map(|line| Sample::read(Path::new(clones), line)).collect::<Result<Vec<_>>>()?;
+    check_coverage(&samples)?;
+
+    let all: Vec<&Sample> = samples.iter().collect();
+    let tables = if asked("--keep") { std::array::from_fn(|n| Chip::ALL[n].costs().clone()) } else { fit(&all) };
+    rows(tables.clone()).for_each(|(_, row)| println!("{row}"));
+    let fitted = errors(&all, &tables);
+    for (sample, [span, total]) in &fitted {
+        println!(
+            "{:<16} span {:+6.1}%  total {:+6.1}%  {}",
+            sample.program,
+            100.0 * span,
+            100.0 * total,
+            sample.repository
+        );
+    }
+    show("fitted to all", &fitted);
+    if asked("--write") {
+        write_table(tables)?;
+    }
+    if asked("--leave-out") {
+        let mut predicted = Vec::new();
+        for repository in fitted.iter().map(|(sample, _)| sample.repository).collect::<BTreeSet<_>>() {
+            let (own, others): (Vec<_>, Vec<_>) = all.iter().partition(|sample| sample.repository == repository);
+            let errors = errors(&own, &fit(&others));
+            show(&format!("{repository}, left out"), &errors);
+            predicted.extend(errors);
+        }
+        show("each left out", &predicted);
+    }
+    Ok(())
+}

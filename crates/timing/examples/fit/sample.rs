@@ -1,0 +1,121 @@
+//! One trace, and how far the model is from it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use opentrn_isa::cost::Costs;
+use opentrn_isa::{Engine, Generation};
+use opentrn_neff::Neff;
+use opentrn_timing::{Event, Plan, Timeline, Trace};
+
+use crate::Result;
+
+/// Added to both times of a ratio, so that a few cycles do not count as a large error.
+const GRAIN_NS: f64 = 20.0;
+
+pub struct Sample {
+    pub repository: &'static str,
+    pub program: &'static str,
+    plan: Plan,
+    /// With its NEFF, and so with times for the whole program.
+    whole: bool,
+    measured: Timeline,
+    /// The trace's events, by class.
+    classes: Vec<Vec<Point>>,
+    slots: usize,
+}
+
+struct Point {
+    event: Event,
+    /// The one before it in the same unit or sequencer.
+    before: Option<Event>,
+}
+
+fn blob(clones: &Path, repository: &str, id: &str) -> Result<Vec<u8>> {
+    let folders = [repository.into(), repository.replace('/', "+") + "/repo"].map(|name| clones.join(name));
+    let clone = folders.iter().find(|folder| folder.is_dir());
+    let clone = clone.ok_or_else(|| format!("clone {repository} into {}", folders[0].display()))?;
+    let git = Command::new("git").arg("-C").arg(clone).args(["cat-file", "blob", id]).output()?;
+    if git.status.success() { Ok(git.stdout) } else { Err(format!("{} lacks blob {id}", clone.display()).into()) }
+}
+
+fn distance(modelled: f64, measured: f64) -> f64 {
+    let [modelled, measured] = [modelled, measured].map(|ns| ns.max(0.0) + GRAIN_NS);
+    (modelled - measured).abs() / modelled.max(measured)
+}
+
+impl Sample {
+    pub fn read(clones: &Path, line: &'static str) -> Result<Sample> {
+        let [repository, program, neff, ntff] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return Err(format!("not four columns: {line}").into());
+        };
+        let (trace, whole) = (Trace::parse(blob(clones, repository, ntff)?.into())?, neff != "-");
+        let plan = Plan::new(&if whole { Neff::parse(&blob(clones, repository, neff)?)? } else { trace.program() })?;
+        let measured = trace.join(&plan)?;
+        let mut events = measured.events.clone();
+        events.sort_by_key(|event| event.slot);
+        let (mut classes, mut latest) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        for event in events {
+            let opcode = event.opcode().name;
+            let late = event.engine == Engine::Pool && opcode.ends_with("dma");
+            let kind = (event.is_transfer, event.computes(), late, opcode == "load_weights");
+            let before = latest.insert((event.core, event.engine, kind), event);
+            classes.entry((event.unit(), opcode)).or_default().push(Point { event, before });
+        }
+        // Without the NEFF, whatever follows a transfer comes at the wrong time.
+        classes.retain(|&(_, opcode), points| opcode != "set_ordering" && (whole || points[0].event.computes()));
+        let slots = plan.time(plan.chip.costs())?.events.iter().map(|event| event.slot as usize + 1).max().unwrap_or(0);
+        Ok(Sample { repository, program, plan, whole, measured, classes: classes.into_values().collect(), slots })
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.plan.chip.generation
+    }
+
+    pub fn classes(&self) -> impl Iterator<Item = (Generation, Engine, &'static str)> {
+        let counts = |event: &&Event| self.whole || event.computes() || event.opcode().name == "semaphores";
+        let events = self.measured.events.iter().filter(counts);
+        events.map(move |event| (self.generation(), event.engine, event.opcode().name))
+    }
+
+    fn time(&self, costs: &Costs) -> Timeline {
+        self.plan.time(costs).expect("it ran on a chip")
+    }
+
+    fn errors_of(&self, modelled: &Timeline) -> Option<[f64; 2]> {
+        let measures = [Timeline::compute_span_ns, Timeline::total_ns];
+        self.whole.then(|| measures.map(|measure| measure(modelled) / measure(&self.measured) - 1.0))
+    }
+
+    /// The relative errors of the compute span and of the total time.
+    pub fn errors(&self, costs: &Costs) -> Option<[f64; 2]> {
+        self.errors_of(&self.time(costs))
+    }
+
+    /// The whole program's errors, and those of each instruction's duration and of its distance from the one before.
+    /// Without the latter, one parameter could make up for another.
+    pub fn loss(&self, costs: &Costs) -> f64 {
+        let position = |it: &Event| {
+            ((usize::from(it.core) * 5 + it.engine as usize) * 2 + usize::from(it.is_transfer)) * self.slots
+                + it.slot as usize
+        };
+        let (modelled, mut times) = (self.time(costs), vec![(0.0, 0.0); self.plan.cores() * 10 * self.slots]);
+        modelled.events.iter().for_each(|event| times[position(event)] = (event.start, event.end));
+        let miss = |Point { event, before }: &Point| {
+            let (start, end) = times[position(event)];
+            let duration = if event.is_traced_whole() { distance(end - start, event.end - event.start) } else { 0.0 };
+            duration
+                + before.map_or(0.0, |before| match times[position(&before)] {
+                    (_, earlier) if event.computes() || event.is_transfer => {
+                        distance(end - earlier, event.end - before.end)
+                    }
+                    (earlier, _) => distance(start - earlier, event.start - before.start),
+                })
+        };
+        let by_class = self.classes.iter().map(|points| points.iter().map(miss).sum::<f64>() / points.len() as f64);
+        let whole =
+            self.errors_of(&modelled).map_or(0.0, |errors| errors.iter().map(|it| it.ln_1p().abs() / 2.0).sum());
+        whole + 4.0 * by_class.sum::<f64>() / self.classes.len() as f64
+    }
+}

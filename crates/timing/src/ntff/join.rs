@@ -1,0 +1,146 @@
+//! Joining a trace's records to a program's instructions.
+
+use opentrn_isa::{Engine, Instruction, OPCODES, Op, SLOT_BYTES, Slot, Update, UpdateMode, Wait};
+use opentrn_neff::{Core, Neff, Origin, Target};
+use opentrn_sim::Place;
+
+use super::{CoreTrace, EngineTrace, Trace};
+use crate::error::{Error, Result};
+use crate::timeline::{Event, Moment, united};
+use crate::{Plan, Timeline};
+
+/// The runtime rewrites the opcodes from this one on, and `dma`'s register forms into several.
+const FIRST_PSEUDO_OPCODE: u8 = 0xc0;
+
+fn foreign(cause: std::fmt::Arguments) -> Error {
+    Error::BadInput(format!("this trace is of another program: {cause}; pass the NEFF that was running"))
+}
+
+impl Trace {
+    /// The NEFF's own instructions, without the runtime's preamble, and the transfers whose semaphores were recorded.
+    pub fn join(&self, plan: &Plan) -> Result<Timeline> {
+        if self.chip != plan.chip || self.cores.len() != plan.cores() {
+            let (chip, cores) = (self.chip.name, self.cores.len());
+            return Err(foreign(format_args!("it ran on {cores} of the cores of {chip}")));
+        }
+        let mut timeline = Timeline::default();
+        let mut origin = f64::INFINITY;
+        for (number, core) in self.cores.iter().enumerate() {
+            let mut events = Vec::new();
+            for (engine, traced) in Engine::ALL.into_iter().zip(&core.engines) {
+                traced.check(plan, number, engine)?;
+                events.extend(traced.events(plan, number, engine));
+            }
+            events.sort_by(|a, b| a.start.total_cmp(&b.start));
+            // A core with nothing to do starts and ends at a time of its own.
+            if events.iter().any(|event| event.opcode().name != "set_ordering") {
+                origin = origin.min(events[0].start);
+                timeline.events.extend(core.transfers(plan, &events));
+                timeline.events.append(&mut events);
+            }
+        }
+        if timeline.events.is_empty() {
+            return Err(Error::BadInput("this trace records none of the program's instructions".into()));
+        }
+        for event in &mut timeline.events {
+            (event.start, event.end) = (event.start - origin, (event.end - origin).max(event.start - origin));
+            (event.busy, event.enabled) = ((event.start, event.end), Moment::at(event.start));
+        }
+        let total = timeline.total_ns();
+        let within = |&(start, end): &(f64, f64)| ((start - origin).max(0.0), (end - origin).min(total));
+        let packets = |core: &CoreTrace| core.packets.iter().map(within).filter(|(start, end)| start < end).collect();
+        timeline.dma_activity = self.cores.iter().map(packets).map(united).collect();
+        Ok(timeline)
+    }
+
+    /// The program as far as the trace itself holds it, for a trace whose NEFF is lost. It has no transfers, and no
+    /// waits for them.
+    pub fn program(&self) -> Neff {
+        let core = |core: &CoreTrace| {
+            let streams = core.engines.each_ref().map(EngineTrace::own_instructions);
+            let updates = streams.iter().flatten().map(|it| it.update).filter(|&update| update != Update::default());
+            let raised: Vec<u8> = updates.map(|update| update.semaphore).collect();
+            let encode = |mut instruction: Instruction| {
+                if !raised.contains(&instruction.wait.semaphore) {
+                    instruction.wait = Wait::default();
+                }
+                instruction.encode()
+            };
+            let streams = streams.map(|stream| stream.into_iter().flat_map(encode).collect::<Vec<u8>>().into());
+            Core { streams, ..Core::default() }
+        };
+        let (target, cores) = (Target::ALL[self.chip.generation as usize], self.cores.iter().map(core).collect());
+        Neff { target, inputs: Vec::new(), outputs: Vec::new(), cores, origin: Origin::default() }
+    }
+}
+
+impl EngineTrace {
+    fn own_slots(&self) -> impl Iterator<Item = (usize, &Slot)> {
+        let slots = self.origins.iter().zip(self.stream.as_chunks::<SLOT_BYTES>().0);
+        slots.filter_map(|(origin, slot)| Some(((*origin)? as usize, slot)))
+    }
+
+    fn own_instructions(&self) -> Vec<Instruction> {
+        let mut stream = Vec::new();
+        for (origin, slot) in self.own_slots().filter(|(origin, _)| *origin < 2 * self.origins.len()) {
+            stream.resize(origin, Op::Label(Default::default()).into());
+            let instruction = Instruction::decode(slot, 0).ok().filter(|it| !matches!(it.op, Op::DeviceDma(_)));
+            // Like any opcode that the runtime rewrites, this matches whatever the trace has.
+            stream.push(instruction.unwrap_or(Op::Rearm(Default::default()).into()));
+        }
+        stream
+    }
+
+    fn check(&self, plan: &Plan, core: usize, engine: Engine) -> Result<()> {
+        let steps = &plan.stream(core, engine).steps;
+        let mut matched = 0;
+        for (index, slot) in self.own_slots() {
+            let code = steps.get(index).map(|step| OPCODES[usize::from(step.row)].code);
+            if !code.is_some_and(|code| code == slot[0] || code >= FIRST_PSEUDO_OPCODE) {
+                return Err(foreign(format_args!("they differ at {}", Place { core, engine, index })));
+            }
+            matched = index + 1;
+        }
+        match steps[matched..].iter().position(|step| OPCODES[usize::from(step.row)].code < FIRST_PSEUDO_OPCODE) {
+            Some(more) => Err(foreign(format_args!("it lacks {}", Place { core, engine, index: matched + more }))),
+            None => Ok(()),
+        }
+    }
+
+    fn events<'a>(&'a self, plan: &'a Plan, core: usize, engine: Engine) -> impl Iterator<Item = Event> + 'a {
+        self.executions.iter().filter_map(move |&(loaded, start, end)| {
+            let slot = (*self.origins.get(loaded as usize)?)?;
+            let (core, row) = (core as u8, plan.stream(core, engine).steps[slot as usize].row);
+            let (busy, enabled) = ((start, end), Moment::at(start));
+            Some(Event { core, engine, slot, row, is_transfer: false, share: 1.0, start, end, busy, enabled })
+        })
+    }
+}
+
+impl CoreTrace {
+    /// A transfer is done when its semaphore has risen by the amounts of all that were started on it until then.
+    fn transfers(&self, plan: &Plan, events: &[Event]) -> Vec<Event> {
+        // For each semaphore: the next record, the value before it, and by how much it is ahead of the transfers.
+        let mut progress: Vec<(usize, u32, i64)> =
+            (0..=u8::MAX).map(|number| (self.semaphores.partition_point(|it| it.0 < number), 0, 0)).collect();
+        let finish = |event: &Event| {
+            let done = plan.transfer(event).map(|it| it.done).filter(|done| done.mode == UpdateMode::Add)?;
+            let (next, last, ahead) = &mut progress[usize::from(done.semaphore)];
+            *ahead -= i64::from(done.value);
+            while *ahead < 0 {
+                let &(_, time, value) = self.semaphores.get(*next).filter(|it| it.0 == done.semaphore)?;
+                // After it was cleared, a semaphore counts from 0 again.
+                let rise = if value > *last { value - *last } else { value };
+                *ahead += if time < events[0].start { 0 } else { rise.into() };
+                (*next, *last) = (*next + 1, value);
+            }
+            // If it rose further at once, the chip dropped the record that would tell when.
+            if *ahead > 0 {
+                return None;
+            }
+            let &(_, end, _) = self.semaphores.get(next.checked_sub(1)?).filter(|it| it.0 == done.semaphore)?;
+            Some(Event { is_transfer: true, end, ..*event })
+        };
+        events.iter().filter_map(finish).collect()
+    }
+}

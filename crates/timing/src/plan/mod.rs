@@ -1,0 +1,263 @@
+//! What work a program is, and the order in which each engine meets it.
+
+mod compute;
+mod record;
+mod transfer;
+
+use std::ops::Range;
+
+use opentrn_isa::cost::{TransferWork, VectorWork, Walk};
+use opentrn_isa::{Chip, ClearMode, Engine, Instruction, Op, SLOT_BYTES, Update, Wait, layouts};
+use opentrn_neff::{Bytes, Core, Neff};
+use opentrn_sim::Place;
+
+pub use self::record::Recorder;
+use self::transfer::Transfers;
+pub(crate) use self::transfer::{Launch, Transfer};
+use crate::error::{Error, Result};
+
+/// How much of a program must be executed to learn which instructions it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Needs {
+    Nothing,
+    /// It branches or synchronises by registers, which no data reaches.
+    Registers,
+    Arithmetic,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Work {
+    /// A label, or more operands for the instruction before.
+    Nothing,
+    Control,
+    /// Waits for the engine's earlier instructions.
+    Drain,
+    RegisterAccess,
+    /// An index into [`Plan::clears`].
+    Clear(u32),
+    EngineBarrier,
+    CoreBarrier(u32),
+    LoadTables,
+    LoadWeights {
+        columns: u8,
+        walk: Walk,
+        buses: bool,
+    },
+    /// `tiles` has a bit for each 32 by 32 part of the array that it takes.
+    Matmul {
+        columns: u32,
+        walk: Walk,
+        tiles: u16,
+        flops: f32,
+    },
+    Vector(VectorWork),
+    /// An index into [`Plan::transfers`].
+    Transfer(u32),
+}
+
+/// Bytes of each SBUF partition that an instruction reads or writes.
+#[derive(Clone, Debug)]
+pub(crate) struct Touch {
+    pub bytes: Range<u32>,
+    pub writes: bool,
+}
+
+/// One slot of a stream.
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub row: u8,
+    pub work: Work,
+    /// In [`Plan::touches`].
+    pub touches: Range<u32>,
+}
+
+/// One execution of a step, with operands from registers filled in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Turn {
+    pub slot: u32,
+    /// How much of its transfer is carried out.
+    pub share: f32,
+    pub waits: [Wait; 2],
+    pub updates: [Update; 2],
+}
+
+/// What one engine does.
+#[derive(Clone, Default)]
+pub(crate) struct Stream {
+    pub bytes: Bytes,
+    pub steps: Vec<Step>,
+    pub turns: Vec<Turn>,
+}
+
+#[derive(Clone)]
+pub struct Plan {
+    pub chip: &'static Chip,
+    pub(crate) name: String,
+    pub(crate) uuid: [u8; 16],
+    /// Five for each core.
+    pub(crate) streams: Vec<Stream>,
+    pub(crate) transfers: Vec<Transfer>,
+    pub(crate) descriptors: Vec<TransferWork>,
+    pub(crate) queues: usize,
+    pub(crate) clears: Vec<Vec<Update>>,
+    pub(crate) touches: Vec<Touch>,
+    needs: Needs,
+}
+
+/// What decides [`Needs`].
+#[derive(Default)]
+struct Dependence {
+    on_registers: bool,
+    loads_registers: bool,
+    on_indices: bool,
+}
+
+impl Plan {
+    /// Takes each instruction to run once. Unless [`Plan::needs`] nothing, a [`Recorder`] must correct that.
+    pub fn new(neff: &Neff) -> Result<Plan> {
+        let name = neff.target.name();
+        let mut plan = Plan {
+            chip: Chip::named(name).ok_or_else(|| Error::Unsupported(format!("chip {name}")))?,
+            name: neff.origin.name.clone(),
+            uuid: neff.origin.uuid,
+            streams: Vec::new(),
+            transfers: Vec::new(),
+            descriptors: Vec::new(),
+            queues: 0,
+            clears: Vec::new(),
+            touches: Vec::new(),
+            needs: Needs::Nothing,
+        };
+        let mut dependence = Dependence::default();
+        for core in &neff.cores {
+            plan.add_core(core, &mut dependence)?;
+        }
+        plan.needs = match dependence {
+            Dependence { on_indices: true, .. } | Dependence { on_registers: true, loads_registers: true, .. } => {
+                Needs::Arithmetic
+            }
+            Dependence { on_registers: true, .. } => Needs::Registers,
+            _ => Needs::Nothing,
+        };
+        Ok(plan)
+    }
+
+    pub fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    pub fn cores(&self) -> usize {
+        self.streams.len() / Engine::ALL.len()
+    }
+
+    pub(crate) fn stream(&self, core: usize, engine: Engine) -> &Stream {
+        &self.streams[stream_number(core, engine)]
+    }
+
+    pub(crate) fn step(&self, event: &crate::Event) -> &Step {
+        &self.stream(event.core.into(), event.engine).steps[event.slot as usize]
+    }
+
+    /// The transfer that an event is, or starts.
+    pub(crate) fn transfer(&self, event: &crate::Event) -> Option<&Transfer> {
+        match self.step(event).work {
+            Work::Transfer(index) => Some(&self.transfers[index as usize]),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn text(&self, place: Place) -> String {
+        disassembly(&self.stream(place.core, place.engine).bytes, place.index)
+    }
+
+    fn add_core(&mut self, core: &Core, dependence: &mut Dependence) -> Result<()> {
+        let transfers = Transfers::new(core, self.queues);
+        self.queues += transfers.queues();
+        for (engine, bytes) in Engine::ALL.into_iter().zip(&core.streams) {
+            let number = self.cores();
+            let at = |index, cause: &dyn std::fmt::Display| {
+                format!("{cause}\n  at {}: {}", Place { core: number, engine, index }, disassembly(bytes, index))
+            };
+            let slots = bytes.len() / SLOT_BYTES;
+            let (mut steps, mut turns) = (Vec::with_capacity(slots), Vec::with_capacity(slots));
+            let mut decoded = opentrn_isa::decode_stream(bytes).enumerate().peekable();
+            while let Some((slot, instruction)) = decoded.next() {
+                let Instruction { op, wait, update, .. } =
+                    instruction.map_err(|cause| Error::Unsupported(at(slot, &cause)))?;
+                let opcode = op.opcode();
+                if !opcode.engines.contains(&engine) || self.chip.generation < opcode.since {
+                    let cause = format!("illegal instruction: {}'s {engine} has no `{}`", self.chip.name, opcode.name);
+                    return Err(Error::Program(at(slot, &cause)));
+                }
+                let more = if let Op::Semaphores(more) = op { more } else { layouts::Semaphores::default() };
+                let (waits, updates) = ([wait, more.wait2], [update, more.update2]);
+                let mut turn = Turn { slot: slot as u32, share: 1.0, waits, updates };
+                let next = decoded.peek().and_then(|(_, next)| Some(&next.as_ref().ok()?.op));
+                let first_touch = self.touches.len() as u32;
+                let work = match transfers.of(self, engine, (&op, next), &mut turn) {
+                    Some(transfer) => {
+                        self.transfers.push(transfer.map_err(|cause| Error::Program(at(slot, &cause)))?);
+                        Work::Transfer(self.transfers.len() as u32 - 1)
+                    }
+                    None => self.work(&op).ok_or_else(|| Error::Unsupported(at(slot, &"timing this instruction")))?,
+                };
+                dependence.note(&op, &turn);
+                steps.push(Step { row: op.row() as u8, work, touches: first_touch..self.touches.len() as u32 });
+                turns.push(turn);
+            }
+            self.streams.push(Stream { bytes: bytes.clone(), steps, turns });
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, op: &Op) -> Option<Work> {
+        Some(match op {
+            Op::Label(_) | Op::DmaExtension(_) | Op::CollectiveExtension(_) => Work::Nothing,
+            Op::Drain(_) | Op::DmaBarrier(_) => Work::Drain,
+            Op::Load(_) | Op::Store(_) | Op::LoadMemory(_) | Op::StoreMemory(_) => Work::RegisterAccess,
+            Op::EngineBarrier(_) => Work::EngineBarrier,
+            Op::CoreBarrier(barrier) => Work::CoreBarrier(barrier.id),
+            Op::LoadTables(_) | Op::LoadNamedTables(_) => Work::LoadTables,
+            Op::ClearSemaphores(clear) => {
+                let mut mask = clear.mask;
+                if clear.mode != ClearMode::Mask {
+                    mask = [0; 8];
+                    (clear.first..=clear.last).for_each(|n| mask[usize::from(n / 32)] |= 1 << (n % 32));
+                }
+                self.clears.push(opentrn_sim::cleared(&mask, clear.mode == ClearMode::Events).collect());
+                Work::Clear(self.clears.len() as u32 - 1)
+            }
+            Op::FunctionBegin(_) | Op::FunctionCall(_) | Op::FunctionReturn(_) | Op::DecodeJpeg(_) => return None,
+            Op::DeviceDma(_) | Op::DeviceIndexedDma(_) | Op::DeviceTransposeDma(_) => return None,
+            Op::DeviceGatherTransposeDma(_) => return None,
+            _ => compute::work(op, self.chip, &mut self.touches).unwrap_or(Work::Control),
+        })
+    }
+}
+
+impl Dependence {
+    fn note(&mut self, op: &Op, turn: &Turn) {
+        self.on_registers |= turn.waits.iter().any(|wait| by_register(wait.mode as u8))
+            || turn.updates.iter().any(|update| by_register(update.mode as u8));
+        match op {
+            Op::Branch(_) => self.on_registers = true,
+            Op::Load(_) | Op::LoadMemory(_) => self.loads_registers = true,
+            Op::Dma(dma) => self.on_indices |= dma.src_bound.skips() || dma.dst_bound.skips(),
+            _ => {}
+        }
+    }
+}
+
+/// The modes of waits and updates from 128 take their operand from a register.
+fn by_register(mode: u8) -> bool {
+    mode >= 128
+}
+
+pub(crate) fn stream_number(core: usize, engine: Engine) -> usize {
+    core * Engine::ALL.len() + engine as usize
+}
+
+/// The slot before decides how an extension reads.
+fn disassembly(stream: &[u8], slot: usize) -> String {
+    opentrn_isa::disassemble(&stream[slot.saturating_sub(1) * SLOT_BYTES..]).nth(slot.min(1)).unwrap_or_default()
+}

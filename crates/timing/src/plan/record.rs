@@ -1,0 +1,81 @@
+//! The path that a program takes through its branches, learnt by watching it run.
+
+use opentrn_isa::{Update, Wait, WaitMode};
+use opentrn_sim::Place;
+use opentrn_sim::observer::{Control, Effect, Memories, Observer, Queue, State};
+
+use super::{Needs, Plan, Turn, Work, by_register, stream_number};
+use crate::error::{Error, Result};
+
+/// Each takes some 150 bytes by the time that it is reported.
+const MAX_TURNS: usize = 10_000_000;
+
+/// Observes a run in the emulator's fixed order, in which a transfer is done before its instruction retires.
+pub struct Recorder {
+    plan: Plan,
+    turns: Vec<Vec<Turn>>,
+    count: usize,
+    /// Of the instruction that is about to be issued.
+    waits: Vec<Wait>,
+    /// By the transfer that is running.
+    written: u64,
+}
+
+impl Recorder {
+    pub fn new(plan: Plan) -> Recorder {
+        Recorder { turns: vec![Vec::new(); plan.streams.len()], plan, count: 0, waits: Vec::new(), written: 0 }
+    }
+
+    pub fn finish(mut self) -> Result<Plan> {
+        if self.count > MAX_TURNS {
+            return Err(Error::Unsupported(format!("timing a run of more than {MAX_TURNS} instructions")));
+        }
+        self.plan.streams.iter_mut().zip(self.turns).for_each(|(stream, turns)| stream.turns = turns);
+        Ok(self.plan)
+    }
+
+    fn current(&mut self, place: Place) -> Option<&mut Turn> {
+        self.turns[stream_number(place.core, place.engine)].last_mut()
+    }
+}
+
+impl Observer for Recorder {
+    fn admit(&mut self, _: Place, _: &State) -> Control {
+        self.count += 1;
+        if self.count > MAX_TURNS { Control::Stop } else { Control::Go }
+    }
+
+    fn waited(&mut self, _: Place, wait: Wait) {
+        self.waits.push(wait);
+    }
+
+    fn issued(&mut self, place: Place) {
+        let mut turn = self.plan.stream(place.core, place.engine).turns[place.index];
+        let waits = turn.waits.iter_mut().filter(|wait| wait.mode != WaitMode::None);
+        waits.zip(self.waits.drain(..)).for_each(|(wait, resolved)| *wait = resolved);
+        self.turns[stream_number(place.core, place.engine)].push(turn);
+    }
+
+    fn signalled(&mut self, place: Place, resolved: Update) {
+        let is_it = |update: &&mut Update| by_register(update.mode as u8) && update.semaphore == resolved.semaphore;
+        if let Some(update) = self.current(place).and_then(|turn| turn.updates.iter_mut().find(is_it)) {
+            *update = resolved;
+        }
+    }
+
+    fn transfer_started(&mut self, _: Place, _: Queue) {
+        self.written = 0;
+    }
+
+    fn after(&mut self, effect: &Effect, _: &Memories) {
+        self.written += effect.write.map_or(0, |access| access.bytes() as u64);
+    }
+
+    fn transfer_finished(&mut self, place: Place, _: Queue, _: u8, _: u32) {
+        let Work::Transfer(index) = self.plan.stream(place.core, place.engine).steps[place.index].work else { return };
+        let share = self.written as f32 / self.plan.transfers[index as usize].bytes.max(1) as f32;
+        if let Some(turn) = (self.plan.needs == Needs::Arithmetic).then(|| self.current(place)).flatten() {
+            turn.share = share.min(1.0);
+        }
+    }
+}
