@@ -71,7 +71,7 @@ def test_an_engine_overlaps_eight_instructions(hazard, between, is_race):
 
 
 def test_a_signal_on_reading_covers_no_write():
-    early = RACY.replace("update=s3++", "wait=s8>=16 update=increment_on_read(s3,16)")
+    early = RACY.replace("engine dve", "engine dve\nnop wait=s8>=16").replace("s3++", "increment_on_read(s3,0)")
     assert check(RACY.replace("update=s3++", "wait=s8>=16 update=s3++")) == []
     assert [finding["kind"] for finding in check(early)] == ["race"]
 
@@ -79,10 +79,10 @@ def test_a_signal_on_reading_covers_no_write():
 def test_a_loop_hands_a_tile_back_and_forth():
     def engine(name, work, wait, take, give):
         return f"""engine {name}
-            move dst=[r1] values=[5] count=1 dtype=i32 source=immediate
+            move dst=[r1] values=[0x5] count=1 dtype=i32 source=immediate
             label id=1
             nop wait={wait} update={take}
-            memset dst=sbuf(0,0x4000)[8] dtype=f32 partitions=128 value={work} update={give}
+            memset dst=sbuf(0,0x4000)[8] dtype=f32 partitions=128 value={work}.0 update={give}
             alu op=subtract dtype=i32 dst=r1 src0=r1 source=immediate value=1
             branch test=gt dtype=i32 src0=r1 target=1
         """
@@ -90,7 +90,7 @@ def test_a_loop_hands_a_tile_back_and_forth():
     start = "opentrn-asm 1\ntarget trn2\nengine sp\nnop update=s3++\n"
     both = engine("dve", 1, "s3>=1", "s3--", "s4++") + engine("pool", 2, "s4>=1", "s4--", "s3++")
     assert check(start + both) == []
-    assert [finding["kind"] for finding in check(start + both.replace("update=s3--", ""))] == ["race"]
+    assert {finding["kind"] for finding in check(start + both.replace("update=s3--", ""))} == {"race"}
 
 
 def test_findings_name_the_hlo_operation_and_its_source():
@@ -114,7 +114,9 @@ def test_an_output_that_aliases_an_input_need_not_be_written():
 
 
 def test_an_endless_loop_stops_at_the_limit(tmp_path):
-    (tmp_path / "loop.tasm").write_text(libnrt.ENDLESS)
+    (tmp_path / "loop.tasm").write_text(
+        "opentrn-asm 1\ntarget trn2\nengine sp\nlabel id=1\nbranch test=always target=1"
+    )
     report = json.loads(opentrn("check", tmp_path / "loop.tasm", "--json", "--max-steps", 1000, status=1).stdout)
     assert ([finding["kind"] for finding in report["findings"]], report["finished"]) == (["deadlock"], False)
 

@@ -23,7 +23,8 @@ def positions(start, loops):
 def strided_tile(rng):
     dtype, size = rng.choice([("u8", 1), ("u16", 2), ("u32", 4)])
     loops = [(rng.choice([1, 2, 3, 5]), rng.choice([1, 2, 3, -2, 7, 32, -65, 0])) for _ in range(rng.randint(1, 3))]
-    first, rows, start = rng.choice([0, 32]), rng.choice([1, 32, 33, 96]), 0x4000 + size * rng.randrange(48 // size)
+    first, rows = rng.choice([(0, 1), (0, 32), (0, 33), (0, 128), (32, 1), (32, 32)])
+    start = 0x4000 + size * rng.randrange(48 // size)
     columns = positions(start, [(size, 1), *((count, step * size) for count, step in loops)])
     pattern = ",".join(f"{count}:{step}" for count, step in loops)
     text = f"memset dst=sbuf({first},{start})[{pattern}] dtype={dtype} partitions={rows}"
@@ -47,7 +48,10 @@ def test_a_race_needs_a_common_byte(memory):
         if memory == "hbm":
             # The start lies just below the end of one of the shadow's pages.
             where = ("scratch", 32740, [4, 24, -24, 100, 4096])
-            one, other = strided_transfer(rng, "a", *where, reads=rng.random() < 0.5), strided_transfer(rng, "b", *where)
+            one, other = (
+                strided_transfer(rng, "a", *where, reads=rng.random() < 0.5),
+                strided_transfer(rng, "b", *where),
+            )
         else:
             steps = [4, 24, -24, 130, 0x40000, 0x80000, 0x40004]
             one = strided_tile(rng) if memory == "tiles" else strided_transfer(rng, "a", "SB", 0x4000, steps)
@@ -145,7 +149,11 @@ FLOWS = {
         f"pool indirect_copy dst={D}[32] dst_type=f32 src={A} src_type=f32 src_size=32 indices={P} count=32 src_run=1"
         " partitions=32"
     ],
-    "weights": [f"pe load_weights src={back(A)} {ARRAY}", f"pe matmul dst=psum(0,0)[32] src={B}[32] {ARRAY} begin=1", DRAIN],
+    "weights": [
+        f"pe load_weights src={back(A)} {ARRAY}",
+        f"pe matmul dst=psum(0,0)[32] src={B}[32] {ARRAY} begin=1",
+        DRAIN,
+    ],
     "accumulated": [
         f"pe load_weights src={back(B)} {ARRAY}",
         f"pe matmul dst=psum(0,0)[16] src={A}[16] {ARRAY} begin=1",
@@ -165,14 +173,24 @@ def with_hole(steps, hole, is_filled):
     """The input `x` has five tiles. The hole is the element of the first that is loaded only if `is_filled`."""
     row, column = hole
     pieces = [(0, 0, row, 32), (row + 1, 0, 31 - row, 32), (row, 0, 1, column), (row, column + 1, 1, 31 - column)]
-    pieces = [(0, *piece) for piece in pieces + [(row, column, 1, 1)] * is_filled] + [(n, 0, 0, 32, 32) for n in range(1, 5)]
+    pieces = [(0, *piece) for piece in pieces + [(row, column, 1, 1)] * is_filled] + [
+        (n, 0, 0, 32, 32) for n in range(1, 5)
+    ]
     lines = [TOP, "input x uint32[5,32,32]", "output y uint32[32,32]", "queue q", "block q 0 semaphore=s8"]
     for tile, top, left, rows, width in (piece for piece in pieces if piece[3] and piece[4]):
         source, target = 4096 * tile + 128 * top + 4 * left, f"{top},{0x4000 + 0x100 * tile + 4 * left}"
         lines.append(f"copy from=x({source})[{4 * width},{rows}:128] to=SB({target})[{4 * width},{rows}:0x40000]")
-    lines += ["block q 1 semaphore=s9", "copy from=SB(0,0x4300)[128,32:0x40000] to=y(0)[4096]", "block q 2 semaphore=s10"]
-    lines.append("transpose from=SB(0,0x4000)[128,32:0x40000] to=SB(0,0x4300)[128,32:0x40000] shape=[1,1,16,8] element_size=4")
-    for count, step in enumerate(["sp trigger queue=q block=0", "sp nop wait=s8>=16", *steps, "sp trigger queue=q block=1"]):
+    lines += [
+        "block q 1 semaphore=s9",
+        "copy from=SB(0,0x4300)[128,32:0x40000] to=y(0)[4096]",
+        "block q 2 semaphore=s10",
+    ]
+    lines.append(
+        "transpose from=SB(0,0x4000)[128,32:0x40000] to=SB(0,0x4300)[128,32:0x40000] shape=[1,1,16,8] element_size=4"
+    )
+    for count, step in enumerate(
+        ["sp trigger queue=q block=0", "sp nop wait=s8>=16", *steps, "sp trigger queue=q block=1"]
+    ):
         engine, instruction = step.split(" ", 1)
         lines += [f"engine {engine}", f"nop wait=s3>={count}", f"{instruction} update=s3++"]
     return opentrn.load("\n".join(lines).encode())
@@ -183,7 +201,10 @@ def test_uninitialized_data_reaches_exactly_what_garbage_would_change(name):
     rng, reached = np.random.default_rng(list(name.encode())), 0
     for _ in range(14):
         x = (rng.random((5, 32, 32), np.float32) + 1).view(np.uint32)
-        x[2], x[4] = rng.integers(0, 24 if "gather" in name else 2, (32, 32)), np.eye(32, dtype="f4")[rng.permutation(32)].view("u4")
+        x[2], x[4] = (
+            rng.integers(0, 24 if "gather" in name else 2, (32, 32)),
+            np.eye(32, dtype="f4")[rng.permutation(32)].view("u4"),
+        )
         hole = int(rng.integers(32)), int(rng.choice([4, rng.integers(32)]))
         filled = with_hole(FLOWS[name], hole, True)
         assert filled.check([x]) == []

@@ -15,6 +15,12 @@ from jaxlib import _jax
 CHIPS = ["trn1", "trn2", "trn3"]
 
 
+@pytest.fixture(autouse=True)
+def sanitized(monkeypatch):
+    """Whatever the compiler emits must also pass `opentrn check`."""
+    monkeypatch.setenv("OPENTRN_CHECK", "1")
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 

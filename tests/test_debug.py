@@ -13,7 +13,9 @@ ADD = EXAMPLES / "vector_add.tasm"
 
 
 def debug(program, *commands, status=0, inputs=()):
-    return opentrn("debug", program, *inputs, *(word for command in commands for word in ("-x", command)), status=status)
+    return opentrn(
+        "debug", program, *inputs, *(word for command in commands for word in ("-x", command)), status=status
+    )
 
 
 def answers(*arguments, **options):
@@ -58,7 +60,7 @@ def test_a_breakpoint_in_a_loop_stops_each_time(tmp_path):
         """opentrn-asm 1
         target trn2
         engine dve
-        move dst=[r1] values=[3] count=1 dtype=i32 source=immediate
+        move dst=[r1] values=[0x3] count=1 dtype=i32 source=immediate
         label id=1
         alu op=subtract dtype=i32 dst=r1 src0=r1 source=immediate value=1 update=s3++
         branch test=gt dtype=i32 src0=r1 target=1"""

@@ -112,6 +112,10 @@ impl Standstill {
             (Some(other), _) => Need::From(other, self.0[other].place),
             (None, Barrier::Cores(_)) => Need::Hopeless("the other core never reaches this barrier".into()),
             (None, Barrier::Engines) => {
+                let first = self.0.iter().position(|other| takes_part(other) && other.barrier == Some(barrier));
+                if let Some(first) = first.filter(|&first| self.0[first].place != blocked.place) {
+                    return Need::From(first, self.0[first].place);
+                }
                 let is_here = |engine| {
                     self.0.iter().any(|other| {
                         (other.place.core, other.place.engine, other.barrier) == (core, engine, Some(barrier))

@@ -10,6 +10,7 @@ mod finding;
 mod order;
 mod race;
 mod render;
+mod rules;
 mod shadow;
 mod subject;
 mod taint;
@@ -46,7 +47,7 @@ pub fn check(
 ) -> Result<Checked, Refusal> {
     let mut watcher = Watcher::new(subject, inputs, outputs, options.simd);
     let outcome = subject.program.run_observed(inputs, outputs, options, Some(&mut watcher));
-    let Watcher { trace, taint, standstill, .. } = watcher;
+    let Watcher { trace, taint, rules, standstill, .. } = watcher;
     let order = Order::new(&trace);
     let races = race::find(&trace, &order);
     // What a racing read finds depends on the schedule, so the race is the thing to report.
@@ -55,6 +56,7 @@ pub fn check(
     let mut found = races.describe(subject, &trace, &order, &taint.fresh_readers());
     found.extend(order.describe_fragile_signals(subject));
     found.extend(taint.describe(subject, finished.then_some(outputs), &racing));
+    found.extend(rules.describe(subject));
     let stop = outcome.as_ref().err();
     match stop {
         Some(error) if matches!(error.kind, ErrorKind::BadInput | ErrorKind::Unsupported) => {}

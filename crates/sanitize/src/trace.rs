@@ -85,7 +85,10 @@ pub struct Trace {
     pub semaphores: Semaphores,
     /// The engines, then the queues as they come into use.
     actors: Vec<Actor>,
-    queues: HashMap<Queue, usize>,
+    /// Which of two engines fills a queue first depends on the schedule, so each has an actor of its own there.
+    queues: HashMap<(Queue, Engine), usize>,
+    /// The actor whose transfer each queue carried out last.
+    running: HashMap<Queue, usize>,
     /// How often each party has come to each barrier.
     arrivals: HashMap<(Barrier, usize), u32>,
     pub meetings: HashMap<(Barrier, usize, u32), u32>,
@@ -107,13 +110,15 @@ impl Trace {
             semaphores: Semaphores::default(),
             actors: (0..cores * Engine::ALL.len()).map(|_| Actor::default()).collect(),
             queues: HashMap::default(),
+            running: HashMap::default(),
             arrivals: HashMap::default(),
             meetings: HashMap::default(),
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.steps.len() + self.touches.len() >= MAX_ENTRIES
+        // A step's clock grows with the number of queues.
+        self.steps.len() * self.actors.len().div_ceil(32) + self.touches.len() >= MAX_ENTRIES
     }
 
     pub fn engines(&self) -> usize {
@@ -166,8 +171,8 @@ impl Trace {
         Signal { step: self.actors[actor].step, actor: actor as u32, tick: self.actors[actor].tick }
     }
 
-    fn queue_actor(&mut self, queue: Queue) -> usize {
-        *self.queues.entry(queue).or_insert_with(|| {
+    fn queue_actor(&mut self, place: Place, queue: Queue) -> usize {
+        *self.queues.entry((queue, place.engine)).or_insert_with(|| {
             self.actors.push(Actor::default());
             self.actors.len() - 1
         })
@@ -206,23 +211,23 @@ impl Trace {
     }
 
     pub fn enqueue(&mut self, place: Place, queue: Queue) {
-        let (trigger, actor) = (self.actors[engine_actor(place)].step, self.queue_actor(queue));
+        let (trigger, actor) = (self.actors[engine_actor(place)].step, self.queue_actor(place, queue));
         self.actors[actor].triggers.push_back(trigger);
     }
 
     pub fn start_transfer(&mut self, place: Place, queue: Queue) {
-        let actor = self.queue_actor(queue);
+        let actor = self.queue_actor(place, queue);
+        self.running.insert(queue, actor);
         let link = self.actors[actor].triggers.pop_front().map_or(Link::None, Link::Trigger);
         self.push(actor, place, link);
     }
 
     pub fn finish_transfer(&mut self, queue: Queue, semaphore: u8, amount: u32) {
-        let actor = self.queue_actor(queue);
-        self.semaphores.add(queue.core, semaphore, amount, self.signal_of(actor));
+        self.semaphores.add(queue.core, semaphore, amount, self.signal_of(self.running[&queue]));
     }
 
     pub fn touch(&mut self, effect: &Effect) {
-        let actor = effect.queue.map_or(engine_actor(effect.place), |queue| self.queue_actor(queue));
+        let actor = effect.queue.map_or(engine_actor(effect.place), |queue| self.running[&queue]);
         let Actor { step, ref mut work, .. } = self.actors[actor];
         if effect.write.is_some_and(|write| !matches!(write.memory, Memory::Registers(..))) {
             *work = self.steps[step as usize].work + 1;

@@ -1,4 +1,4 @@
-//! Passes what the emulator does on to the trace and the taint.
+//! Passes what the emulator does on to the trace, the taint and the rules.
 
 use opentrn_isa::{Update, Wait};
 use opentrn_num::simd::{Level, Simd};
@@ -7,6 +7,7 @@ use opentrn_sim::observer::{Barrier, Control, Effect, Memories, Observer, Queue,
 
 use crate::Subject;
 use crate::deadlock::Standstill;
+use crate::rules::Rules;
 use crate::taint::Taint;
 use crate::trace::Trace;
 
@@ -14,13 +15,20 @@ pub struct Watcher<'a> {
     subject: &'a Subject<'a>,
     pub trace: Trace,
     pub taint: Taint,
+    pub rules: Rules,
     pub standstill: Standstill,
 }
 
 impl<'a> Watcher<'a> {
     pub fn new(subject: &'a Subject<'a>, inputs: &[&[u8]], outputs: &[&mut [u8]], level: Level) -> Watcher<'a> {
         let taint = Taint::new(subject, inputs, outputs, Simd::new(level).unwrap_or(Simd::PORTABLE));
-        Watcher { subject, trace: Trace::new(subject.program.core_count()), taint, standstill: Standstill::default() }
+        Watcher {
+            subject,
+            trace: Trace::new(subject.program.core_count()),
+            taint,
+            rules: Rules::default(),
+            standstill: Standstill::default(),
+        }
     }
 }
 
@@ -51,6 +59,7 @@ impl Observer for Watcher<'_> {
     }
 
     fn before(&mut self, effect: &Effect, memories: &Memories) {
+        self.rules.check(self.subject, effect);
         self.trace.touch(effect);
         self.taint.before(effect, memories);
     }

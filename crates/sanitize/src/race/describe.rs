@@ -33,16 +33,27 @@ impl Races {
         let describer =
             Describer { subject, trace, fixer: Fixer::new(order, subject.program.core_count()), fresh_readers };
         let likeness = |mark: Mark| (subject.likeness(trace.step(mark.step).place()), writes(mark));
-        let folded = fold(&self.0, |race| (race.memory, race.writer_first().map(likeness)));
+        // The race that stands for its like is the first in the program's text, whatever the schedule.
+        let mut races = Vec::from_iter(&self.0);
+        races.sort_by_key(|race| race.writer_first(trace).map(|mark| trace.step(mark.step).place().index));
+        let mut folded = fold(races, |race| (race.memory, race.writer_first(trace).map(likeness)));
+        folded.sort_by_key(|(race, _)| race.marks[1].step);
         folded.into_iter().map(|(race, repeats)| Finding { repeats, ..describer.race(race) }).collect()
     }
 }
 
 impl Race {
     /// So that a race reads the same whichever access this schedule ran first.
-    fn writer_first(&self) -> [Mark; 2] {
+    fn writer_first(&self, trace: &Trace) -> [Mark; 2] {
         let [earlier, later] = self.marks;
-        if writes(earlier) || earlier.actor == later.actor { [earlier, later] } else { [later, earlier] }
+        let position =
+            |mark: Mark| Some(trace.step(mark.step).place()).map(|place| (place.core, place.engine, place.index));
+        let keeps_order = match self.marks.map(writes) {
+            _ if earlier.actor == later.actor => true,
+            [true, true] => position(earlier) <= position(later),
+            [is_write, _] => is_write,
+        };
+        if keeps_order { [earlier, later] } else { [later, earlier] }
     }
 }
 
@@ -65,7 +76,7 @@ impl Describer<'_> {
     }
 
     fn race(&self, race: &Race) -> Finding {
-        let marks @ [first, second] = race.writer_first();
+        let marks @ [first, second] = race.writer_first(self.trace);
         let mut bytes = self.subject.bytes(race.memory, race.hull);
         let noun = format!("bytes of {}", bytes.memory.to_uppercase());
         let cores_differ = self.place(first).core != self.place(second).core;
@@ -104,7 +115,7 @@ impl Describer<'_> {
                 .push("put a `core_barrier` on both cores, after one access is complete and before the other".into());
         }
         // A read that found nothing written can only be meant to come second.
-        let read_too_soon = race.marks != marks && self.fresh_readers.contains(&self.place(second));
+        let read_too_soon = !writes(race.marks[0]) && self.fresh_readers.contains(&self.place(second));
         for [from, to] in
             [[0, 1], [1, 0]].into_iter().take(if read_too_soon || first.actor == second.actor { 1 } else { 2 })
         {
