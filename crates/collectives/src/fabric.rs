@@ -1,0 +1,46 @@
+//! How ranks are wired together. Consecutive ranks share a chip, and consecutive chips share a node.
+
+use opentrn_isa::{Chip, Generation};
+
+const CHIPS_PER_NODE: u32 = 16;
+
+/// The rates are the SDK's peak figures for the largest instance, in bytes a nanosecond for one rank.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fabric {
+    pub ranks_per_chip: u32,
+    pub ranks_per_node: u32,
+    pub(crate) hop_ns: f64,
+    pub(crate) memory_rate: f64,
+    pub(crate) link_rate: f64,
+    pub(crate) network_rate: f64,
+}
+
+impl Fabric {
+    /// For ranks that each take `cores` physical cores.
+    pub fn new(chip: &Chip, cores: usize) -> Fabric {
+        let (cores_per_chip, link_per_chip, network_gigabits) = match chip.generation {
+            Generation::Trn1 => (2, 384.0, 800.0),
+            Generation::Trn2 => (8, 1024.0, 3200.0),
+            Generation::Trn3 => (8, 2048.0, 12800.0),
+        };
+        let (ranks_per_chip, costs) = ((cores_per_chip / cores.max(1) as u32).max(1), chip.costs());
+        let ranks_per_node = ranks_per_chip * CHIPS_PER_NODE;
+        Fabric {
+            ranks_per_chip,
+            ranks_per_node,
+            hop_ns: costs.collective_hop_ns,
+            memory_rate: costs.dma_bytes_per_ns * f64::from(Chip::DMA_ENGINES) * cores as f64,
+            link_rate: link_per_chip / f64::from(ranks_per_chip),
+            network_rate: network_gigabits / 8.0 / f64::from(ranks_per_node),
+        }
+    }
+
+    pub(crate) fn node(&self, rank: u32) -> u32 {
+        rank / self.ranks_per_node
+    }
+
+    /// Named by its first rank, so that no chip lies in two nodes.
+    pub(crate) fn chip(&self, rank: u32) -> u32 {
+        rank - rank % self.ranks_per_node % self.ranks_per_chip
+    }
+}

@@ -1,0 +1,144 @@
+//! Opening a TCP connection between two members of one job.
+//!
+//! The listener sends a greeting with a random challenge. The caller answers with who it is and a digest of the
+//! challenge and the job's token, so the token never travels. Nothing is encrypted.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Result, ensure, error};
+
+/// With the version of the protocol.
+const GREETING: &[u8; 16] = b"opentrn ranks 1\n";
+/// How long a caller has to say who it is.
+const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_millis(10);
+/// Callers that have yet to say who they are. Further ones wait in the backlog.
+const MAX_UNKNOWN_CALLERS: usize = 256;
+
+/// Two numbers by which a caller says who it is.
+pub type Identity = [u32; 2];
+
+/// Its listener closes when it is dropped.
+pub struct Door {
+    closed: Arc<AtomicBool>,
+    keeper: Option<JoinHandle<()>>,
+}
+
+/// A caller that knows the token, and waits to be let in.
+pub struct Caller {
+    pub identity: Identity,
+    pub stream: TcpStream,
+}
+
+impl Caller {
+    pub fn welcome(mut self) -> io::Result<TcpStream> {
+        self.stream.write_all(&[0])?;
+        self.stream.set_read_timeout(None)?;
+        Ok(self.stream)
+    }
+
+    pub fn refuse(mut self, reason: &str) {
+        let reason = &reason.as_bytes()[..reason.len().min(255)];
+        let _ = self.stream.write_all(&[&[reason.len() as u8], reason].concat());
+    }
+}
+
+fn proof(challenge: &[u8], identity: &[u8], token: &str) -> [u8; 32] {
+    Sha256::new().chain_update(challenge).chain_update(identity).chain_update(token).finalize().into()
+}
+
+fn read<const N: usize>(stream: &mut TcpStream) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    stream.read_exact(&mut bytes).map(|()| bytes)
+}
+
+impl Door {
+    /// Listens at this address alone. Each caller that knows the token is handed to `admit`.
+    pub fn open(address: SocketAddr, token: &str, admit: impl Fn(Caller) + Send + Sync + 'static) -> Result<Door> {
+        let cannot = |cause: io::Error| error!(Input, "cannot listen at {address}: {cause}");
+        let listener = TcpListener::bind(address).map_err(cannot)?;
+        listener.set_nonblocking(true).map_err(cannot)?;
+        let (closed, shared) = (Arc::new(AtomicBool::new(false)), Arc::new((token.to_owned(), admit)));
+        let is_closed = closed.clone();
+        let keep = move || {
+            while !is_closed.load(Ordering::Relaxed) {
+                let room = Arc::strong_count(&shared) <= MAX_UNKNOWN_CALLERS;
+                let Some((stream, _)) = room.then(|| listener.accept().ok()).flatten() else {
+                    thread::sleep(RETRY);
+                    continue;
+                };
+                // Each has a thread, so that one that stays silent holds up no other.
+                let shared = shared.clone();
+                let _ = thread::Builder::new().spawn(move || challenge(stream, &shared.0, &shared.1));
+            }
+        };
+        Ok(Door { closed, keeper: Some(thread::Builder::new().spawn(keep).map_err(cannot)?) })
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        self.closed.store(true, Ordering::Relaxed);
+        self.keeper.take().map(JoinHandle::join);
+    }
+}
+
+fn challenge(mut stream: TcpStream, token: &str, admit: &dyn Fn(Caller)) -> io::Result<()> {
+    stream.set_nonblocking(false)?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    let challenge = [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat();
+    stream.write_all(&[&GREETING[..], &challenge].concat())?;
+    if read(&mut stream)? != *GREETING {
+        return Ok(());
+    }
+    let (words, answer): ([[u8; 4]; 2], [u8; 32]) = ([read(&mut stream)?, read(&mut stream)?], read(&mut stream)?);
+    let caller = Caller { identity: words.map(u32::from_le_bytes), stream };
+    if answer == proof(&challenge, words.as_flattened(), token) {
+        admit(caller);
+    } else {
+        caller.refuse("it belongs to another job (OPENTRN_JOB_TOKEN differs)");
+    }
+    Ok(())
+}
+
+/// Keeps calling until somebody listens, and returns once it is let in. `wanted` is asked between tries.
+pub fn call(
+    address: SocketAddr,
+    token: &str,
+    identity: Identity,
+    timeout: Duration,
+    wanted: &dyn Fn() -> bool,
+) -> Result<TcpStream> {
+    let start = Instant::now();
+    let left = || timeout.saturating_sub(start.elapsed()).max(RETRY);
+    let mut stream = loop {
+        match TcpStream::connect_timeout(&address, left().min(PATIENCE)) {
+            // The system may give a caller the very port that it calls, which connects it to itself.
+            Ok(stream) if stream.local_addr().ok() != Some(address) => break stream,
+            _ if start.elapsed() < timeout && wanted() => thread::sleep(RETRY),
+            _ => return Err(error!(Timeout, "nobody listened at {address} within {timeout:?}")),
+        }
+    };
+    let broken = |cause: io::Error| match cause.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => error!(Timeout, "{address} did not answer within {timeout:?}"),
+        _ => error!(Peer, "{address} closed the connection: {cause}"),
+    };
+    stream.set_nodelay(true).and_then(|()| stream.set_read_timeout(Some(left()))).map_err(broken)?;
+    let greeting = read(&mut stream).map_err(broken)?;
+    ensure!(greeting == *GREETING, Input, "what listens at {address} is not this version of opentrn");
+    let (challenge, words) = (read::<16>(&mut stream).map_err(broken)?, identity.map(u32::to_le_bytes).concat());
+    stream.write_all(&[&GREETING[..], &words, &proof(&challenge, &words, token)].concat()).map_err(broken)?;
+    let mut reason = vec![0; read::<1>(&mut stream).map_err(broken)?[0].into()];
+    stream.read_exact(&mut reason).and_then(|()| stream.set_read_timeout(None)).map_err(broken)?;
+    ensure!(reason.is_empty(), Input, "{address} refused this process: {}", String::from_utf8_lossy(&reason));
+    Ok(stream)
+}

@@ -1,0 +1,146 @@
+//! The few MPI functions that we call, from a library that is loaded at run time.
+//!
+//! MPI fixes no ABI. MPICH and its descendants have `int` handles with fixed values; Open MPI has pointers to exported
+//! objects. `tests/test_mpi.py` compares the numbers here with the installed headers.
+
+#![allow(unsafe_code, reason = "calls into the MPI library")]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr;
+
+use crate::error::{Result, ensure, error};
+
+pub const THREAD_SERIALIZED: c_int = 2;
+const MPICH_COMM_WORLD: c_int = 0x4400_0000;
+const MPICH_BYTE: c_int = 0x4c00_010d;
+const MPICH_ERRORS_RETURN: c_int = 0x5400_0001;
+const MPICH_ANY_SOURCE: c_int = -2;
+const MPICH_SOURCE_OFFSET: usize = 8;
+const OPEN_MPI_ANY_SOURCE: c_int = -1;
+const OPEN_MPI_SOURCE_OFFSET: usize = 0;
+/// No less than either library's.
+const STATUS_BYTES: usize = 64;
+const VERSION_BYTES: usize = 8192;
+
+#[repr(C, align(8))]
+pub struct Status([c_int; STATUS_BYTES / 4]);
+
+impl Status {
+    pub fn new() -> Status {
+        Status([0; STATUS_BYTES / 4])
+    }
+}
+
+/// A pointer that only the library follows.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Address(usize);
+
+pub struct Library(*mut c_void);
+
+pub enum Flavor {
+    Mpich(Api<c_int>),
+    OpenMpi(Api<Address>),
+}
+
+macro_rules! functions {
+    ($($field:ident $name:literal ($($argument:ty),*);)*) => {
+        /// `H` is the type of a handle.
+        #[derive(Clone, Copy)]
+        pub struct Api<H> {
+            pub world: H,
+            pub byte: H,
+            pub errors_return: H,
+            pub any_source: c_int,
+            source_offset: usize,
+            $(pub $field: unsafe extern "C" fn($($argument),*) -> c_int,)*
+        }
+
+        impl Library {
+            fn api<H>(&self, [world, byte, errors_return]: [H; 3], any_source: c_int, source_offset: usize) -> Result<Api<H>> {
+                Ok(Api {
+                    world, byte, errors_return, any_source, source_offset,
+                    // SAFETY: the MPI standard gives the function of this name this signature.
+                    $($field: unsafe {
+                        std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) -> c_int>(self.symbol($name)?)
+                    },)*
+                })
+            }
+        }
+    };
+}
+
+functions! {
+    init_thread c"MPI_Init_thread" (*mut c_int, *mut c_void, c_int, *mut c_int);
+    finalize c"MPI_Finalize" ();
+    set_errhandler c"MPI_Comm_set_errhandler" (H, H);
+    rank c"MPI_Comm_rank" (H, *mut c_int);
+    size c"MPI_Comm_size" (H, *mut c_int);
+    isend c"MPI_Isend" (*const u8, c_int, H, c_int, c_int, H, *mut H);
+    irecv c"MPI_Irecv" (*mut u8, c_int, H, c_int, c_int, H, *mut H);
+    test c"MPI_Test" (*mut H, *mut c_int, *mut Status);
+    iprobe c"MPI_Iprobe" (c_int, c_int, H, *mut c_int, *mut Status);
+    get_count c"MPI_Get_count" (*const Status, H, *mut c_int);
+}
+
+impl<H> Api<H> {
+    pub fn source(&self, status: &Status) -> c_int {
+        status.0[self.source_offset / 4]
+    }
+}
+
+/// The library that goes with the launcher, since another would take each process for a job of its own.
+fn candidates() -> Vec<String> {
+    const OPEN_MPI: &[&str] = &["libmpi.so.40", "libmpi.40.dylib"];
+    const MPICH: &[&str] = &["libmpich.so.12", "libmpi.so.12", "libmpi.12.dylib"];
+    let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let names = match set("OPENTRN_MPI_LIBRARY") {
+        Some(path) => return vec![path],
+        None if set("OMPI_COMM_WORLD_SIZE").is_some() => OPEN_MPI.to_vec(),
+        None if set("PMI_RANK").or_else(|| set("PMI_ID")).is_some() => MPICH.to_vec(),
+        None => [OPEN_MPI, MPICH].concat(),
+    };
+    names.into_iter().map(Into::into).collect()
+}
+
+impl Library {
+    /// It stays loaded for good.
+    pub fn load() -> Result<Flavor> {
+        let names = candidates();
+        let open = |name: &String| {
+            let name = CString::new(name.as_str()).ok()?;
+            // SAFETY: the name ends in NUL. Open MPI's plug-ins need its symbols to be global.
+            let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) };
+            (!handle.is_null()).then_some(Library(handle))
+        };
+        let library = names.iter().find_map(open).ok_or_else(|| {
+            let tried = names.join(", ");
+            error!(Input, "cannot load MPI (tried {tried}); install MPICH or Open MPI, or set OPENTRN_MPI_LIBRARY")
+        })?;
+        let object = |name| library.symbol(name).map(|pointer| Address(pointer.expose_provenance()));
+        if let Ok(world) = object(c"ompi_mpi_comm_world") {
+            let handles = [world, object(c"ompi_mpi_byte")?, object(c"ompi_mpi_errors_return")?];
+            return library.api(handles, OPEN_MPI_ANY_SOURCE, OPEN_MPI_SOURCE_OFFSET).map(Flavor::OpenMpi);
+        }
+        let version = library.version()?;
+        let known = ["MPICH", "Intel(R) MPI"].iter().any(|name| version.contains(name));
+        ensure!(known, Unsupported, "the MPI library {:?}; use MPICH or Open MPI", version.lines().next().unwrap_or(""));
+        let handles = [MPICH_COMM_WORLD, MPICH_BYTE, MPICH_ERRORS_RETURN];
+        library.api(handles, MPICH_ANY_SOURCE, MPICH_SOURCE_OFFSET).map(Flavor::Mpich)
+    }
+
+    fn symbol(&self, name: &CStr) -> Result<*mut c_void> {
+        // SAFETY: the handle is open and the name ends in NUL.
+        let symbol = unsafe { libc::dlsym(self.0, name.as_ptr()) };
+        ensure!(!ptr::eq(symbol, ptr::null()), Input, "the library has no {name:?}, so it is not MPI");
+        Ok(symbol)
+    }
+
+    fn version(&self) -> Result<String> {
+        type GetVersion = unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int;
+        let (function, mut text, mut length) = (self.symbol(c"MPI_Get_library_version")?, [0u8; VERSION_BYTES], 0);
+        // SAFETY: the standard gives it this signature and allows it before `MPI_Init`, and the buffer is large enough.
+        unsafe { std::mem::transmute::<*mut c_void, GetVersion>(function)(text.as_mut_ptr().cast(), &mut length) };
+        Ok(String::from_utf8_lossy(&text[..(length.max(0) as usize).min(VERSION_BYTES)]).into())
+    }
+}

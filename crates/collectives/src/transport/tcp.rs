@@ -1,0 +1,172 @@
+//! Ranks that meet at an address, with no launcher.
+//!
+//! Rank 0 listens there until all have come, and relays every message. So the job has no other open port.
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::handshake::{Caller, Door, call};
+use super::{Event, MAX_PAYLOAD_BYTES, Transport};
+use crate::MAX_RANKS;
+use crate::error::{Result, ensure, error};
+
+/// In place of a frame's length: its rank is lost.
+const LOST: u32 = u32::MAX;
+/// Lets rank 0's own timeout come first, since it knows who is missing.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// At rank 0, one for each other rank. Elsewhere, the one to rank 0.
+type Links = Arc<Vec<Mutex<TcpStream>>>;
+
+struct Tcp {
+    rank: u32,
+    ranks: u32,
+    links: Links,
+    inbox: Receiver<Event>,
+    /// How long leaving may wait for the others.
+    linger: Duration,
+}
+
+/// `root` is `host:port`. Returns once all ranks have come.
+pub fn join(root: &str, token: &str, rank: u32, ranks: u32, timeout: Duration) -> Result<Box<dyn Transport>> {
+    ensure!(rank < ranks && ranks as usize <= MAX_RANKS, Input, "there is no rank {rank} among {ranks}");
+    let found = root.trim().to_socket_addrs().map_err(|cause| cause.to_string());
+    let address = found.and_then(|found| found.min().ok_or_else(|| "it names no address".into()));
+    let address = address.map_err(|cause| error!(Input, "{root:?} is not a host and a port: {cause}"))?;
+    ensure!(address.port() != 0, Input, "{root:?} needs a port other than 0");
+    let streams = if rank == 0 {
+        gather(address, token, ranks, timeout)?
+    } else {
+        vec![call(address, token, [rank, ranks], timeout.saturating_add(GRACE), &|| true)?]
+    };
+    start(streams, rank, ranks, timeout).map_err(|cause| error!(Input, "cannot keep the job's connections: {cause}"))
+}
+
+fn gather(address: SocketAddr, token: &str, ranks: u32, timeout: Duration) -> Result<Vec<TcpStream>> {
+    let (start, (arrivals, arrived)) = (Instant::now(), channel());
+    let _door = Door::open(address, token, move |caller| drop(arrivals.send(caller)))?;
+    let mut seats: Vec<Option<Caller>> = (1..ranks).map(|_| None).collect();
+    while let Some(empty) = seats.iter().position(Option::is_none) {
+        let Ok(caller) = arrived.recv_timeout(timeout.saturating_sub(start.elapsed())) else {
+            let error = error!(Timeout, "rank {} did not arrive at {address} within {timeout:?}", empty + 1);
+            seats.into_iter().flatten().for_each(|caller| caller.refuse(&error.message));
+            return Err(error);
+        };
+        let [rank, count] = caller.identity;
+        match seats.get_mut((rank as usize).wrapping_sub(1)) {
+            _ if count != ranks => caller.refuse(&format!("the job has {ranks} ranks, not {count}")),
+            Some(seat @ None) => *seat = Some(caller),
+            _ => caller.refuse(&format!("the job already has a rank {rank}")),
+        }
+    }
+    let welcome = |(caller, rank): (Caller, u32)| caller.welcome().map_err(|_| error!(Peer, "rank {rank} has gone away"));
+    seats.into_iter().flatten().zip(1..).map(welcome).collect()
+}
+
+fn start(streams: Vec<TcpStream>, rank: u32, ranks: u32, timeout: Duration) -> io::Result<Box<dyn Transport>> {
+    streams.iter().try_for_each(|stream| stream.set_write_timeout(Some(timeout)))?;
+    let readers = streams.iter().map(TcpStream::try_clone).collect::<io::Result<Vec<_>>>()?;
+    let (links, (events, inbox)): (Links, _) = (Arc::new(streams.into_iter().map(Mutex::new).collect()), channel());
+    for (reader, from) in readers.into_iter().map(BufReader::new).zip(1..) {
+        let (links, events) = (links.clone(), events.clone());
+        thread::Builder::new().name("opentrn-tcp".into()).spawn(move || match rank {
+            0 => relay(reader, from, &links, &events),
+            _ => listen(reader, ranks, &events),
+        })?;
+    }
+    Ok(Box::new(Tcp { rank, ranks, links, inbox, linger: if rank == 0 { timeout } else { GRACE } }))
+}
+
+/// A frame names its target on the way to rank 0, and its source on the way from there.
+fn write_frame(link: &Mutex<TcpStream>, rank: u32, message: Option<&[u8]>) {
+    let mut stream = link.lock().unwrap_or_else(PoisonError::into_inner);
+    let head = [rank, message.map_or(LOST, |message| message.len() as u32)].map(u32::to_le_bytes);
+    if stream.write_all(head.as_flattened()).and_then(|()| stream.write_all(message.unwrap_or(&[]))).is_err() {
+        // Its reader then reports the rank as lost.
+        let _ = stream.shutdown(Shutdown::Both);
+    }
+}
+
+fn read_frame(reader: &mut impl Read, ranks: u32) -> Option<(u32, Option<Vec<u8>>)> {
+    let mut head = [[0; 4]; 2];
+    reader.read_exact(head.as_flattened_mut()).ok()?;
+    match head.map(u32::from_le_bytes) {
+        [rank, _] if rank >= ranks => None,
+        [rank, LOST] => Some((rank, None)),
+        [_, length] if length as usize >= 2 * MAX_PAYLOAD_BYTES => None,
+        [rank, length] => {
+            let mut message = vec![0; length as usize];
+            reader.read_exact(&mut message).ok().map(|()| (rank, Some(message)))
+        }
+    }
+}
+
+fn relay(mut reader: impl Read, from: u32, links: &Links, events: &Sender<Event>) {
+    while let Some((target, Some(message))) = read_frame(&mut reader, links.len() as u32 + 1) {
+        match target {
+            0 => drop(events.send(Event::Message(from, message))),
+            _ => write_frame(&links[target as usize - 1], from, Some(&message)),
+        }
+    }
+    let _ = links[from as usize - 1].lock().map(|stream| stream.shutdown(Shutdown::Both));
+    links.iter().for_each(|link| write_frame(link, from, None));
+    let _ = events.send(Event::Lost(from));
+}
+
+fn listen(mut reader: impl Read, ranks: u32, events: &Sender<Event>) {
+    while let Some((from, message)) = read_frame(&mut reader, ranks) {
+        let _ = events.send(message.map_or(Event::Lost(from), |message| Event::Message(from, message)));
+    }
+}
+
+impl Transport for Tcp {
+    fn name(&self) -> &'static str {
+        "tcp"
+    }
+
+    fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    fn ranks(&self) -> u32 {
+        self.ranks
+    }
+
+    fn post(&mut self, peer: u32, message: Vec<u8>) -> Result {
+        let (link, named) = if self.rank == 0 { (peer as usize - 1, 0) } else { (0, peer) };
+        write_frame(&self.links[link], named, Some(&message));
+        Ok(())
+    }
+
+    fn poll(&mut self, patience: Duration) -> Result<Option<Event>> {
+        match self.inbox.recv_timeout(patience) {
+            Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => {
+                Err(error!(Peer, "{} has gone away", if self.rank == 0 { "every other rank" } else { "rank 0" }))
+            }
+            event => Ok(event.ok()),
+        }
+    }
+
+    fn give_up(&mut self) {
+        self.linger = GRACE;
+    }
+}
+
+/// Rank 0 goes on relaying until the others have left. They read to the end, as closing with data unread would
+/// discard what they sent last.
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        let shut = |how| self.links.iter().for_each(|link| drop(link.lock().map(|stream| stream.shutdown(how))));
+        match self.rank {
+            0 => self.links.iter().for_each(|link| write_frame(link, 0, None)),
+            _ => shut(Shutdown::Write),
+        }
+        let start = Instant::now();
+        while self.inbox.recv_timeout(self.linger.saturating_sub(start.elapsed())).is_ok() {}
+        shut(Shutdown::Both);
+    }
+}
