@@ -1,0 +1,138 @@
+//! Running a model on several ranks.
+
+use std::num::NonZeroUsize;
+use std::thread;
+
+use opentrn_collectives::transport::{mpi, tcp, threads};
+use opentrn_collectives::{Communicator, ErrorKind};
+
+use crate::{Error, Execution, Fault, JobOptions, Model, Options, Tensors};
+
+/// Each has a thread, and memory of its own.
+const MAX_THREAD_RANKS: usize = 4096;
+
+/// One member of a job. Give it to an execution in [`Options::rank`].
+///
+/// Once a collective has failed on one rank, every later one fails on all.
+pub struct Rank(pub(crate) Communicator);
+
+impl Rank {
+    /// All the ranks of a job that lives in this process. Each needs a thread of its own.
+    pub fn threads(count: usize, job: &JobOptions) -> Result<Vec<Rank>, Error> {
+        if !(1..=MAX_THREAD_RANKS).contains(&count) {
+            return Err(Error::new(Fault::Input, format!("one process runs 1 to {MAX_THREAD_RANKS} ranks, not {count}")));
+        }
+        Ok(threads::connect(count as u32).map(|end| Rank(Communicator::new(end, *job))).collect())
+    }
+
+    /// This process's rank among those that `mpiexec` started. A process can ask once.
+    ///
+    /// MPI cannot take back a transfer, so if a peer fails in the middle of one, this process exits with status 1.
+    pub fn mpi(job: &JobOptions) -> Result<Rank, Error> {
+        Ok(Rank(Communicator::new(mpi::join(job.timeout)?, *job)))
+    }
+
+    /// Meets the other ranks at `host:port`, where rank 0 listens. Only ranks with the same `token` are let in.
+    pub fn tcp(root: &str, token: &str, index: u32, count: u32, job: &JobOptions) -> Result<Rank, Error> {
+        Ok(Rank(Communicator::new(tcp::join(root, token, index, count, job.timeout)?, *job)))
+    }
+
+    /// For opentrn's own crates; no stability promise.
+    #[doc(hidden)]
+    pub fn communicator(&self) -> &Communicator {
+        &self.0
+    }
+
+    pub fn index(&self) -> usize {
+        self.0.rank() as usize
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.ranks() as usize
+    }
+
+    /// Does `work`, which is all that this rank has to do. If it fails, so do the others. If it succeeds, waits for
+    /// them, and makes sure that none expects more of this rank.
+    pub fn conclude<R>(&self, work: impl FnOnce(&Rank) -> Result<R, Error>) -> Result<R, Error> {
+        let result = work(self).inspect_err(|error| self.0.fail(&error.to_string()))?;
+        self.0.finish()?;
+        Ok(result)
+    }
+
+    /// Runs a job of threads, in which rank `n` does `work` on the nth item. Returns the results in that order, or the
+    /// error of the rank that failed first.
+    pub fn each<T: Send, R: Send>(
+        items: impl IntoIterator<Item = T>,
+        job: &JobOptions,
+        work: impl Fn(&Rank, T) -> Result<R, Error> + Sync,
+    ) -> Result<Vec<R>, Error> {
+        let (items, work) = (Vec::from_iter(items), &work);
+        let ranks = Rank::threads(items.len(), job)?;
+        let run = move |rank: Rank, item| {
+            rank.conclude(|rank| work(rank, item)).map_err(|error| {
+                let is_echo = rank.0.failure().is_some_and(|failure| failure.kind == ErrorKind::Peer);
+                (is_echo, rank.blame(error))
+            })
+        };
+        let outcomes: Vec<_> = thread::scope(|scope| {
+            let spawn = |(rank, item): (Rank, T)| {
+                thread::Builder::new().name(format!("rank {}", rank.index())).spawn_scoped(scope, move || run(rank, item))
+            };
+            let started: Vec<_> = ranks.into_iter().zip(items).map(spawn).collect();
+            let join = |started: std::io::Result<thread::ScopedJoinHandle<_>>| match started {
+                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                Err(cause) => Err((false, Error::new(Fault::Input, format!("cannot start a rank's thread: {cause}")))),
+            };
+            started.into_iter().map(join).collect()
+        });
+        match outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).min_by_key(|(is_echo, _)| *is_echo) {
+            Some((_, error)) => Err(error.clone()),
+            None => Ok(outcomes.into_iter().flatten().collect()),
+        }
+    }
+
+    /// Names this rank in an error, unless it is the only one or the error already does.
+    #[doc(hidden)]
+    pub fn blame(&self, error: Error) -> Error {
+        let name = format!("rank {}", self.index());
+        if self.count() == 1 || error.to_string().contains(&format!("\n  {name}:")) {
+            return error;
+        }
+        error.in_file(name.as_ref())
+    }
+
+    /// The CPUs that each rank gets where all are threads of this process.
+    pub(crate) fn share_of(&self, cpus: usize) -> usize {
+        if self.0.transport() == "threads" { (cpus / self.count()).max(1) } else { cpus }
+    }
+}
+
+impl Model {
+    /// One more than the highest rank that the program names. A program whose groups are "all ranks" names none, and
+    /// runs on any number.
+    pub fn ranks(&self) -> NonZeroUsize {
+        NonZeroUsize::new(self.program.ranks() as usize).unwrap_or(NonZeroUsize::MIN)
+    }
+
+    /// Runs one rank for each set of inputs, as threads. [`Rank::each`] does the same for buffers that the caller owns,
+    /// or for a different model on each rank.
+    pub fn run_on_ranks(
+        &self,
+        inputs: &[Tensors],
+        options: &Options,
+        job: &JobOptions,
+    ) -> Result<Vec<(Tensors, Execution)>, Error> {
+        Rank::each(inputs, job, |rank, inputs| self.run(inputs, &Options { rank: Some(rank), ..*options }))
+    }
+}
+
+#[doc(hidden)]
+impl From<opentrn_collectives::Error> for Error {
+    fn from(error: opentrn_collectives::Error) -> Error {
+        match error.kind {
+            ErrorKind::Input => Error::new(Fault::Input, error),
+            ErrorKind::Unsupported => Error::new(Fault::Unsupported, format!("not supported: {error}")),
+            _ => Error::new(Fault::Program, error),
+        }
+    }
+}
