@@ -80,7 +80,7 @@ struct CoreParser {
     section: Section,
 }
 
-const CORE_KEYWORDS: [&str; 10] = [
+const CORE_KEYWORDS: [&str; 11] = [
     "variable",
     "queue",
     "block",
@@ -90,6 +90,7 @@ const CORE_KEYWORDS: [&str; 10] = [
     "dve_table",
     "fp8",
     "replica_groups",
+    "src_target_pairs",
     "setting",
 ];
 
@@ -219,6 +220,7 @@ impl CoreParser {
         match keyword {
             "fp8" => self.core.fp8 = Some(json(rest)?),
             "replica_groups" => self.core.replica_groups = json(rest)?,
+            "src_target_pairs" => self.core.src_target_pairs = json(rest)?,
             "setting" => drop(self.core.settings.insert(name(first)?, json(value)?)),
             "ucode_lib" => self.core.ucode_libs.push(UcodeLib { elf: files.bytes(&name(first)?)?, ..json(value)? }),
             _ => {

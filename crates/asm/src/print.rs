@@ -127,6 +127,9 @@ impl Printer {
         if let Some(fp8) = core.fp8 {
             self.line(format!("fp8 {}", json!(fp8)));
         }
+        if !core.src_target_pairs.is_empty() {
+            self.line(format!("src_target_pairs {}", json!(core.src_target_pairs)));
+        }
         if !core.replica_groups.is_empty() {
             self.line(format!("replica_groups {}", json!(core.replica_groups)));
         }

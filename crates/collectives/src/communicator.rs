@@ -156,7 +156,11 @@ impl Communicator {
             let (call, algorithm, position) = self.begin(state, call)?;
             let Some(mail) = &mut state.mail else {
                 let fill = |piece: &mut [u8]| piece.copy_from_slice(&input[..piece.len()]);
-                if input.is_empty() { output.fill(0) } else { output.chunks_mut(input.len()).for_each(fill) }
+                if input.is_empty() {
+                    output.fill(0)
+                } else {
+                    output.chunks_mut(input.len()).for_each(fill)
+                }
                 return Ok(());
             };
             let intent = || Intent { what: call.to_string(), origin: call.origin.into() };

@@ -113,7 +113,14 @@ impl Note {
 
 impl Mail {
     pub fn new(transport: Box<dyn Transport>, timeout: Duration) -> Mail {
-        Mail { rank: transport.rank(), transport, timeout, peers: HashMap::new(), intent: Intent::default(), aborted: false }
+        Mail {
+            rank: transport.rank(),
+            transport,
+            timeout,
+            peers: HashMap::new(),
+            intent: Intent::default(),
+            aborted: false,
+        }
     }
 
     fn peer(&mut self, rank: u32) -> &mut Peer {

@@ -41,7 +41,8 @@ impl Communicator {
             execute(mail, &call, &schedule, Simd::PORTABLE, buffers)?;
             let counts: Vec<_> = counts.into_iter().map(u32::from_le_bytes).collect();
 
-            let arrivals = portions.iter().zip(&counts).map(|(p, &count)| slice(Buffer::Output, p.receive_start, count));
+            let arrivals =
+                portions.iter().zip(&counts).map(|(p, &count)| slice(Buffer::Output, p.receive_start, count));
             let receives: Vec<_> = peers().zip(arrivals).filter(|(_, slice)| slice.len > 0).collect();
             check_receives(receives.clone(), size, output.len())?;
             let sends = peers().zip(sends).filter(|(_, slice)| slice.len > 0);
@@ -64,7 +65,11 @@ fn check_receives(mut receives: Vec<(u32, Slice)>, size: usize, bytes: usize) ->
         check_bounds(format_args!("receives from rank {peer}"), slice, size, bytes)?;
         if let Some((other, next)) = receives.get(n + 1) {
             let (count, room) = (slice.len / size, (next.start - slice.start) / size);
-            ensure!(count <= room, Program, "rank {peer} sends {count} elements, but only {room} fit before rank {other}'s");
+            ensure!(
+                count <= room,
+                Program,
+                "rank {peer} sends {count} elements, but only {room} fit before rank {other}'s"
+            );
         }
     }
     Ok(())

@@ -131,6 +131,8 @@ pub struct Core {
     pub fp8: Option<Fp8Config>,
     /// Sets of groups of ranks, for collectives.
     pub replica_groups: Vec<Vec<Vec<u32>>>,
+    /// Sets of sources with their targets, for permutes.
+    pub src_target_pairs: Vec<Vec<[u32; 2]>>,
     /// The DVE's microcode, each named by its manifest key (`opcode_table`, ...). Carried along, never interpreted.
     pub dve_tables: Vec<Member>,
     /// The definition file's other keys, such as the runtime's reservations. Carried along, never interpreted.

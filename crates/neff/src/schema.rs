@@ -99,6 +99,8 @@ pub struct Definition {
     pub fp8_conversion_config: Option<Fp8Config>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replica_groups: Vec<Vec<Vec<u32>>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub src_target_pairs: Vec<Vec<[u32; 2]>>,
     /// The engines' files, the debug files and the settings.
     #[serde(flatten)]
     pub rest: Map<String, Value>,
@@ -113,6 +115,7 @@ impl Definition {
             "ucode_lib",
             "fp8_conversion_config",
             "replica_groups",
+            "src_target_pairs",
             "name",
             "version",
             "debug_info",

@@ -169,6 +169,7 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
         ucode_lib,
         fp8_conversion_config: core.fp8,
         replica_groups: core.replica_groups.clone(),
+        src_target_pairs: core.src_target_pairs.clone(),
         rest,
     };
     members.insert(0, Member::new("def.json", to_json(&definition)));

@@ -51,6 +51,7 @@ impl Error {
         let fault = match error.kind {
             ErrorKind::BadInput => Fault::Input,
             ErrorKind::Unsupported => Fault::Unsupported,
+            ErrorKind::Collective => Fault::Program,
             ErrorKind::Deadlock | ErrorKind::OutOfBounds | ErrorKind::Illegal | ErrorKind::StepLimit => Fault::Program,
         };
         Error { stop: Some(error.kind), ..Error::new(fault, error) }

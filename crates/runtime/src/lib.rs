@@ -27,6 +27,7 @@ mod options;
 #[doc(hidden)]
 pub mod profile;
 mod random;
+mod ranks;
 mod report;
 mod tensors;
 
@@ -42,7 +43,10 @@ pub use load::Loaded;
 pub use model::{Execution, Model};
 pub use opentrn_lower::AutoCast;
 pub use opentrn_neff::{DType, Target, Tensor as TensorSpec};
+pub use opentrn_collectives::{Algorithm, Settings as JobOptions};
+pub use opentrn_neff::{DType, Tensor as TensorSpec};
 pub use opentrn_num::simd::Level as Simd;
 pub use options::{Fallback, Options};
+pub use ranks::Rank;
 pub use report::Report;
 pub use tensors::Tensors;

@@ -8,6 +8,7 @@ use opentrn_neff::{Neff, Origin, Target};
 
 use crate::options::Selection;
 use crate::{Error, Fallback, Fault, Findings, Loaded, Options, TensorSpec, Tensors, load, tensors};
+use crate::ranks::Membership;
 use opentrn_sim::{Program, Summary};
 
 /// A decoded program. It holds no state between executions, so threads can share it.
@@ -29,6 +30,7 @@ pub struct Execution {
     pub(crate) summary: Summary,
     pub(crate) elapsed: Duration,
     findings: Option<Findings>,
+    pub(crate) job: Option<Membership>,
 }
 
 impl Execution {
@@ -153,7 +155,7 @@ impl Model {
         let may_be_empty = |n: usize| self.aliased[n] && inputs[n].is_empty();
         check_lengths("input", &self.inputs, inputs.iter().map(|data| data.len()), may_be_empty)?;
         check_lengths("output", &self.outputs, outputs.iter().map(|data| data.len()), |_| false)?;
-        let selection = options.select();
+        let mut selection = options.select();
         if options.strict {
             self.check_strictly(&selection)?;
         }
@@ -166,9 +168,14 @@ impl Model {
         (settings.simd, settings.threads) = (selection.simd, selection.threads);
         (settings.schedule_seed, settings.progress) = (options.schedule_seed, options.progress);
         settings.give_up = options.give_up;
+        settings.peers = options.rank.map(|rank| &rank.0);
         settings.max_steps = options.max_steps.unwrap_or(settings.max_steps);
         let summary = emulate(inputs, outputs, &settings)?;
-        Ok(Execution { selection, summary, elapsed: start.elapsed(), findings: None })
+        let job = options.rank.map(|rank| rank.membership(&mut selection.fallbacks));
+        if options.strict {
+            self.check_strictly(&selection)?;
+        }
+        Ok(Execution { selection, summary, elapsed: start.elapsed(), findings: None, job })
     }
 
     fn check_strictly(&self, selection: &Selection) -> Result<(), Error> {

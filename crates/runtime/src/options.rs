@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 
-use crate::Simd;
+use crate::{Rank, Simd};
 
 /// More than any machine has cores, and few enough to start.
 const MAX_THREADS: usize = 1024;
@@ -26,6 +26,8 @@ pub struct Options<'a> {
     pub strict: bool,
     /// Runs under the sanitizer: an error that it finds fails the execution. `$OPENTRN_CHECK=1` does the same.
     pub check: bool,
+    /// Makes the execution one rank of a job.
+    pub rank: Option<&'a Rank>,
     /// Called now and then with the work done and the work in all.
     pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
     /// Asked now and then; the program is stopped once it says yes.
@@ -36,7 +38,7 @@ pub struct Options<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Fallback {
-    /// `simd` or `threads`.
+    /// `simd`, `threads` or `algorithm`.
     pub what: &'static str,
     pub why: String,
 }
@@ -70,7 +72,7 @@ impl Options<'_> {
             }
             _ => {}
         }
-        let wanted = self.threads.map_or_else(|| *CPUS, usize::from);
+        let wanted = self.threads.map_or_else(|| self.rank.map_or(*CPUS, |rank| rank.share_of(*CPUS)), usize::from);
         if wanted > MAX_THREADS {
             fallbacks.push(Fallback {
                 what: "threads",

@@ -5,8 +5,9 @@ use std::thread;
 
 use opentrn_collectives::transport::{mpi, tcp, threads};
 use opentrn_collectives::{Communicator, ErrorKind};
+use serde_json::{Value, json};
 
-use crate::{Error, Execution, Fault, JobOptions, Model, Options, Tensors};
+use crate::{Algorithm, Error, Execution, Fallback, Fault, JobOptions, Model, Options, Tensors};
 
 /// Each has a thread, and memory of its own.
 const MAX_THREAD_RANKS: usize = 4096;
@@ -16,13 +17,25 @@ const MAX_THREAD_RANKS: usize = 4096;
 /// Once a collective has failed on one rank, every later one fails on all.
 pub struct Rank(pub(crate) Communicator);
 
+/// A rank's part in one execution, for the report.
+pub(crate) struct Membership {
+    pub transport: &'static str,
+    pub account: Value,
+}
+
 impl Rank {
     /// All the ranks of a job that lives in this process. Each needs a thread of its own.
     pub fn threads(count: usize, job: &JobOptions) -> Result<Vec<Rank>, Error> {
-        if !(1..=MAX_THREAD_RANKS).contains(&count) {
-            return Err(Error::new(Fault::Input, format!("one process runs 1 to {MAX_THREAD_RANKS} ranks, not {count}")));
-        }
+        Rank::check_thread_count(count)?;
         Ok(threads::connect(count as u32).map(|end| Rank(Communicator::new(end, *job))).collect())
+    }
+
+    #[doc(hidden)]
+    pub fn check_thread_count(count: usize) -> Result<(), Error> {
+        match count {
+            1..=MAX_THREAD_RANKS => Ok(()),
+            _ => Err(Error::new(Fault::Input, format!("one process runs 1 to {MAX_THREAD_RANKS} ranks, not {count}"))),
+        }
     }
 
     /// This process's rank among those that `mpiexec` started. A process can ask once.
@@ -76,7 +89,9 @@ impl Rank {
         };
         let outcomes: Vec<_> = thread::scope(|scope| {
             let spawn = |(rank, item): (Rank, T)| {
-                thread::Builder::new().name(format!("rank {}", rank.index())).spawn_scoped(scope, move || run(rank, item))
+                thread::Builder::new()
+                    .name(format!("rank {}", rank.index()))
+                    .spawn_scoped(scope, move || run(rank, item))
             };
             let started: Vec<_> = ranks.into_iter().zip(items).map(spawn).collect();
             let join = |started: std::io::Result<thread::ScopedJoinHandle<_>>| match started {
@@ -99,6 +114,19 @@ impl Rank {
             return error;
         }
         error.in_file(name.as_ref())
+    }
+
+    pub(crate) fn membership(&self, fallbacks: &mut Vec<Fallback>) -> Membership {
+        let (usage, job) = (self.0.take_usage(), self.0.settings());
+        fallbacks.extend(usage.fallbacks.into_iter().map(|why| Fallback { what: "algorithm", why }));
+        let call = |((kind, algorithm), count): ((_, Algorithm), _)| json!({"kind": kind, "algorithm": algorithm.name(), "count": count});
+        let account = json!({
+            "rank": self.index(),
+            "ranks": self.count(),
+            "requested": job.algorithm.map(Algorithm::name),
+            "executed": Vec::from_iter(usage.calls.into_iter().map(call)),
+        });
+        Membership { transport: self.0.transport(), account }
     }
 
     /// The CPUs that each rank gets where all are threads of this process.

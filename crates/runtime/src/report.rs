@@ -21,8 +21,9 @@ impl Report {
 impl Model {
     /// Describes an execution of this model.
     pub fn report(&self, execution: &Execution) -> Report {
-        let Execution { selection, summary, elapsed, .. } = execution;
+        let Execution { selection, summary, elapsed, job, .. } = execution;
         let types = |specs: &[TensorSpec]| specs.iter().map(|spec| spec.dtype.name()).collect::<BTreeSet<_>>();
+        let transport = job.as_ref().map(|job| job.transport);
         let evidence = self.program.evidence();
         let rules: Vec<_> =
             evidence.iter().map(|(level, rule)| json!({"evidence": level.name(), "rule": rule})).collect();
@@ -42,7 +43,8 @@ impl Model {
                 "selected": selection.threads,
                 "executed": summary.threads,
             },
-            "transport": {"requested": null, "selected": null, "executed": null},
+            "transport": {"requested": transport, "selected": transport, "executed": transport},
+            "collectives": job.as_ref().map(|job| &job.account),
             "schedule_seed": selection.schedule_seed,
             "strict": selection.strict,
             "fallbacks": selection.fallbacks,

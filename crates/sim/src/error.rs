@@ -14,6 +14,8 @@ pub enum ErrorKind {
     /// An instruction that the chip would not accept.
     Illegal,
     StepLimit,
+    /// The ranks disagree, or another has failed or is missing.
+    Collective,
 }
 
 /// One instruction of a program.
@@ -43,7 +45,7 @@ pub struct Error {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: fmt::Arguments) -> Error {
         let prefix = match kind {
-            ErrorKind::BadInput | ErrorKind::StepLimit => "",
+            ErrorKind::BadInput | ErrorKind::Collective | ErrorKind::StepLimit => "",
             ErrorKind::Unsupported => "not supported: ",
             ErrorKind::Deadlock => "deadlock: ",
             ErrorKind::OutOfBounds => "out of bounds: ",

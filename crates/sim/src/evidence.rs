@@ -37,13 +37,17 @@ rules! {
     DgeCompute Documented "DGE transfers that combine with their destination";
     DgeIndirect Inferred "DGE gather and scatter read one 32-bit index from each partition in turn";
     DgeSkip Inferred "a DGE transfer that may skip is left out whole when it passes its variable's end";
+    CollectiveOrder Inferred "collectives sum in the order that the manual gives, rounding at each hop";
+    CollectiveShape Inferred "a collective's `count` is that of its source, and its `dimension` names a loop";
+    CollectivePairs Inferred "a permute's `group` indexes `src_target_pairs`, and a rank that is no target gets zeros";
+    CollectiveRing Inferred "the ring of an implicit permute follows the order of its group";
     IndirectColumns Inferred "indirect DMA with several addresses in a partition";
 }
 
 /// What one program relies on.
 #[derive(Default)]
 pub(crate) struct Reliance {
-    rules: Cell<u32>,
+    rules: Cell<u64>,
     opcodes: [Cell<u64>; 4],
 }
 

@@ -32,6 +32,8 @@ pub(crate) enum Task {
         target: u32,
         test: u32,
     },
+    /// An index into the core's instructions that involve other ranks.
+    Collective(u32),
     EngineBarrier,
     CoreBarrier(u32),
 }

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::sync::Mutex;
 
+use opentrn_collectives::{Communicator, transport};
 use opentrn_isa::{Chip, Engine, Evidence};
 use opentrn_neff::Neff;
 use opentrn_num::simd::{Level, Simd};
@@ -36,6 +37,8 @@ pub struct Options<'a> {
     pub max_steps: u64,
     /// Leaves out all that reads or writes memory, which is enough to follow branches that no data reaches.
     pub registers_only: bool,
+    /// The other ranks. Without them the program is rank 0 of 1.
+    pub peers: Option<&'a Communicator>,
     /// Called now and then with the instructions done and those expected.
     pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
     /// Asked now and then; the program is stopped once it says yes.
@@ -52,6 +55,7 @@ impl Default for Options<'_> {
             schedule_seed: None,
             max_steps: 1_000_000_000,
             registers_only: false,
+            peers: None,
             progress: None,
             give_up: None,
         }
@@ -157,6 +161,16 @@ impl Program {
         })
     }
 
+    /// One more than the highest rank that the program names.
+    pub fn ranks(&self) -> u32 {
+        self.cores.iter().map(|core| core.collectives.ranks).fold(1, u32::max)
+    }
+
+    /// Whether it has an instruction that moves data between ranks.
+    pub fn communicates(&self) -> bool {
+        self.cores.iter().any(|core| core.collectives.communicates)
+    }
+
     /// The disassembly of one instruction.
     pub fn text(&self, place: Place) -> String {
         self.cores[place.core].text(place)
@@ -183,6 +197,12 @@ impl Program {
         check_buffers("output", &self.outputs, outputs.iter().map(|buffer| buffer.len()))?;
         let simd =
             Simd::new(options.simd).ok_or_else(|| error!(BadInput, "this processor has no {}", options.simd.name()))?;
+        let (needed, ranks) = (self.ranks(), options.peers.map_or(1, Communicator::ranks));
+        ensure!(needed <= ranks, BadInput, "the program is for {needed} ranks, but runs on {ranks}");
+        let lonely = options.peers.is_none() && self.cores.iter().any(|core| !core.collectives.instructions.is_empty());
+        let alone = lonely.then(|| transport::threads::connect(1).next()).flatten();
+        let alone = alone.map(|end| Communicator::new(end, Default::default()));
+        let options = &Options { peers: options.peers.or(alone.as_ref()), ..*options };
         let mut memories = self.memories()?;
         let outputs: Vec<_> = outputs.iter_mut().map(|buffer| Region::exclusive(buffer)).collect();
         let regions = self.backings.iter().zip(&memories.storage).map(|(backing, storage)| match backing {
@@ -214,6 +234,9 @@ impl Program {
             (summary, machine.cores.iter().map(|core| core.used).collect(), machine.scratch)
         });
         self.keep(Memories { storage: memories.storage, used, scratch });
+        if let (Err(error), Some(peers), true) = (&summary, options.peers, self.communicates()) {
+            peers.fail(&error.to_string());
+        }
         summary
     }
 

@@ -4,6 +4,8 @@
 //! move in random bursts and transfers finish at random later times, each queue in order. A program without races
 //! gives the same results either way.
 
+mod collectives;
+
 use std::collections::VecDeque;
 use std::fmt::Write;
 
@@ -42,6 +44,7 @@ pub(crate) struct Core {
     pub streams: [Stream; 5],
     pub semaphores: Semaphores,
     queues: Vec<VecDeque<Pending>>,
+    collectives: VecDeque<Pending>,
     /// How often it has reached each core barrier.
     core_barriers: Vec<u64>,
 }
@@ -50,6 +53,7 @@ pub(crate) struct Core {
 enum Actor {
     Engine(usize, Engine),
     Queue(usize, usize),
+    Collectives,
 }
 
 pub(crate) struct Schedule<'a, 'run, 'scope> {
@@ -74,6 +78,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             }),
             semaphores: Semaphores::new(),
             queues: (0..options.schedule_seed.map_or(0, |_| code.queues.count())).map(|_| VecDeque::new()).collect(),
+            collectives: VecDeque::new(),
             core_barriers: vec![0; program.core_barriers],
         });
         Schedule { program, machine, options, cores: cores.collect(), steps: 0, stopped: false }
@@ -86,6 +91,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             actors.extend(Engine::ALL.map(|engine| Actor::Engine(number, engine)));
             actors.extend((0..core.queues.len()).map(|queue| Actor::Queue(number, queue)));
         }
+        actors.extend(self.program.communicates().then_some(Actor::Collectives));
         let mut random = self.options.schedule_seed.map(fastrand::Rng::with_seed);
         loop {
             let outcome = match &mut random {
@@ -96,7 +102,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             if self.stopped {
                 return Ok(self.steps);
             }
-            if self.ask(|observer, state| observer.stalled(state)) != Some(true) {
+            if self.ask(|observer, state| observer.stalled(state)) != Some(true) && !self.finish_collective(false)? {
                 break;
             }
         }
@@ -141,6 +147,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             let moved = match actor {
                 _ if self.stopped => false,
                 Actor::Engine(core, engine) => self.advance(core, engine)?,
+                Actor::Collectives => self.finish_collective(true)?,
                 Actor::Queue(core, queue) => self.finish_transfer(core, queue)?,
             };
             if !moved {
@@ -219,6 +226,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         let arrives = u64::from(!stream.arrived);
         let everyone_is_here = match task {
             Task::Nothing => true,
+            Task::Collective(index) => self.start_collective(place, index).map(|()| true)?,
             Task::Trigger(block) => {
                 self.start_transfer(place, program.cores[core].blocks[block as usize].completion)?;
                 true

@@ -172,6 +172,10 @@ impl Variables {
         Ok((Var(nearest as usize - 1), address.wrapping_sub(nearest << ADDRESS_SPACING_BITS) as i64))
     }
 
+    pub fn is_list(&self, var: Var) -> bool {
+        matches!(self.homes[var.0], Home::Nowhere)
+    }
+
     pub fn name(&self, var: Var) -> &str {
         &self.names[var.0]
     }

@@ -24,7 +24,7 @@ pub struct Compile {
     dump_ir: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct CompilerFlags {
     /// The chip to compile for [default: trn2]
     #[arg(long, value_name = "CHIP", ignore_case = true, value_parser = target_parser())]

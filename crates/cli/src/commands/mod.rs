@@ -10,6 +10,7 @@ mod exec;
 mod inspect;
 mod ls;
 mod profile;
+mod ranks;
 mod run;
 mod top;
 mod verify;

@@ -1,17 +1,19 @@
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use opentrn_runtime::{Error, Fault, Loaded, Model, Options, Simd, Tensors};
+use opentrn_runtime::{Error, Execution, Fault, Loaded, Model, Options, Rank, Simd, Tensors};
 use opentrn_tensors::atomic;
 
 use super::compile::CompilerFlags;
+use super::ranks::{Launch, names_rank, of_rank};
 use super::{as_paths, save};
 use crate::preview::preview;
 use crate::terminal::{self, Progress};
 
 /// Runs a NEFF, HLO or assembly
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Run {
     /// A NEFF, HLO, a file of assembly, or a folder that `disasm` wrote
     program: PathBuf,
@@ -47,7 +49,17 @@ pub struct Run {
     max_steps: Option<u64>,
     #[command(flatten, next_help_heading = "For HLO")]
     compiler: CompilerFlags,
+    #[command(flatten)]
+    launch: Launch,
 }
+
+struct Program {
+    model: Model,
+    /// Every file that was read.
+    sources: Vec<PathBuf>,
+}
+
+type Outcome = (Tensors, Execution);
 
 fn simd_parser() -> impl TypedValueParser<Value = Simd> {
     PossibleValuesParser::new(Simd::ALL.map(Simd::name)).try_map(|name| {
@@ -57,30 +69,104 @@ fn simd_parser() -> impl TypedValueParser<Value = Simd> {
 
 impl Run {
     pub fn execute(self) -> Result<(), Error> {
-        let Loaded { neff, sources } = self.compiler.open(&self.program)?;
-        let model = Model::from_neff(neff).map_err(|error| error.in_file(&self.program))?;
-        let mut read = as_paths(&sources);
-        read.extend(self.inputs.as_deref());
-        self.check_destinations(&model, &read)?;
-        let inputs = self.inputs(&model)?;
+        if let Some(rank) = self.launch.join()? {
+            let own = self.of_rank(rank.index());
+            let work = |rank: &Rank| {
+                self.check_names(rank.count())?;
+                let program = own.load()?;
+                own.compute(&program, &own.sources(&program), Some(rank)).map(|outcome| (program, outcome))
+            };
+            let (program, outcome) = rank.conclude(work).map_err(|error| rank.blame(error))?;
+            return own.deliver(&program, outcome, &own.sources(&program), Some((rank.index(), rank.count())));
+        }
+        let first = self.of_rank(0).load()?;
+        let count = self.launch.job.ranks.map_or(first.model.ranks().get(), |ranks| ranks.get() as usize);
+        if count > 1 || self.launch.job.ranks.is_some() {
+            return self.on_threads(first, count);
+        }
+        let own = self.of_rank(0);
+        let read = own.sources(&first);
+        own.deliver(&first, own.compute(&first, &read, None)?, &read, None)
+    }
 
-        let progress = Progress::on_terminal();
+    /// Nothing is written unless every rank succeeds.
+    fn on_threads(&self, first: Program, count: usize) -> Result<(), Error> {
+        Rank::check_thread_count(count)?;
+        self.check_names(count)?;
+        let runs: Vec<_> = (0..count).map(|rank| self.of_rank(rank)).collect();
+        let others = runs[1..].iter().filter(|_| names_rank(&self.program)).map(Run::load);
+        let programs = [Ok(first)].into_iter().chain(others).collect::<Result<Vec<_>, _>>()?;
+        let ranks = || runs.iter().zip(programs.iter().cycle());
+        let read = BTreeSet::from_iter(ranks().flat_map(|(run, program)| run.sources(program)));
+        let read = Vec::from_iter(read);
+        let work = |rank: &Rank, (run, program): (&Run, _)| run.compute(program, &read, Some(rank));
+        let mut outcomes = ranks().zip(Rank::each(ranks(), &self.launch.options(), work)?).zip(0..);
+        outcomes
+            .try_for_each(|(((run, program), outcome), rank)| run.deliver(program, outcome, &read, Some((rank, count))))
+    }
+
+    fn check_names(&self, ranks: usize) -> Result<(), Error> {
+        match self.outputs.as_deref().filter(|path| ranks > 1 && !names_rank(path)) {
+            Some(path) => {
+                let message = format!("{ranks} ranks would all write here; put {{rank}} in the name");
+                Err(Error::new(Fault::Input, message).in_file(path))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A report whose name has no `{rank}` is rank 0's.
+    fn of_rank(&self, rank: usize) -> Run {
+        let path = |path: &PathBuf| of_rank(path, rank);
+        Run {
+            program: path(&self.program),
+            inputs: self.inputs.as_ref().map(path),
+            outputs: self.outputs.as_ref().map(path),
+            report: self.report.as_ref().filter(|report| rank == 0 || names_rank(report)).map(path),
+            seed: Some(self.seed.unwrap_or(0).wrapping_add(rank as u64)),
+            ..self.clone()
+        }
+    }
+
+    fn load(&self) -> Result<Program, Error> {
+        let Loaded { neff, sources } = self.compiler.open(&self.program)?;
+        Ok(Program { model: Model::from_neff(neff).map_err(|error| error.in_file(&self.program))?, sources })
+    }
+
+    fn sources<'a>(&'a self, program: &'a Program) -> Vec<&'a Path> {
+        as_paths(&program.sources).into_iter().chain(self.inputs.as_deref()).collect()
+    }
+
+    fn compute(&self, Program { model, .. }: &Program, read: &[&Path], rank: Option<&Rank>) -> Result<Outcome, Error> {
+        self.check_destinations(model, read)?;
+        let inputs = self.inputs(model)?;
+        let progress = Progress::on_terminal().filter(|_| rank.is_none_or(|rank| rank.index() == 0));
         let update = |done, total| progress.iter().for_each(|bar| bar.update(done, total));
         let mut options = Options::default();
         (options.simd, options.threads, options.strict) = (self.simd, self.threads, self.strict);
-        (options.schedule_seed, options.max_steps) = (self.schedule_seed, self.max_steps);
+        (options.schedule_seed, options.max_steps, options.rank) = (self.schedule_seed, self.max_steps, rank);
         options.progress = progress.is_some().then_some(&update);
-        let (outputs, execution) = model.run(&inputs, &options).map_err(|error| error.in_file(&self.program))?;
-        drop(progress);
+        model.run(&inputs, &options).map_err(|error| error.in_file(&self.program))
+    }
 
-        for fallback in execution.fallbacks() {
+    /// `rank` is which of how many.
+    fn deliver(
+        &self,
+        program: &Program,
+        outcome: Outcome,
+        read: &[&Path],
+        rank: Option<(usize, usize)>,
+    ) -> Result<(), Error> {
+        let ((outputs, execution), (rank, ranks)) = (outcome, rank.unwrap_or((0, 1)));
+        for fallback in execution.fallbacks().iter().filter(|_| rank == 0) {
             terminal::say(&format!("warning: {}", fallback.why));
         }
         match &self.outputs {
             Some(path) => outputs.write(path)?,
+            None if ranks > 1 => terminal::print(&format!("rank {rank}:\n{}", preview(&outputs)))?,
             None => terminal::print(&preview(&outputs))?,
         }
-        self.report.iter().try_for_each(|path| save(path, model.report(&execution).to_json().as_bytes(), &read))
+        self.report.iter().try_for_each(|path| save(path, program.model.report(&execution).to_json().as_bytes(), read))
     }
 
     /// A long run must not end in finding that its result has nowhere to go.

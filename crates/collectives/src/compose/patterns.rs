@@ -126,7 +126,11 @@ impl Builder {
                     }
                     self.end_step();
                 }
-                if secondary { self.take(partner, &shares[me]) } else { self.send(partner, &shares[me + 1]) }
+                if secondary {
+                    self.take(partner, &shares[me])
+                } else {
+                    self.send(partner, &shares[me + 1])
+                }
                 self.end_step();
             }
         }

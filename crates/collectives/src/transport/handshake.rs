@@ -129,7 +129,9 @@ pub fn call(
         }
     };
     let broken = |cause: io::Error| match cause.kind() {
-        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => error!(Timeout, "{address} did not answer within {timeout:?}"),
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+            error!(Timeout, "{address} did not answer within {timeout:?}")
+        }
         _ => error!(Peer, "{address} closed the connection: {cause}"),
     };
     stream.set_nodelay(true).and_then(|()| stream.set_read_timeout(Some(left()))).map_err(broken)?;

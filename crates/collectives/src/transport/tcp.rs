@@ -63,7 +63,8 @@ fn gather(address: SocketAddr, token: &str, ranks: u32, timeout: Duration) -> Re
             _ => caller.refuse(&format!("the job already has a rank {rank}")),
         }
     }
-    let welcome = |(caller, rank): (Caller, u32)| caller.welcome().map_err(|_| error!(Peer, "rank {rank} has gone away"));
+    let welcome =
+        |(caller, rank): (Caller, u32)| caller.welcome().map_err(|_| error!(Peer, "rank {rank} has gone away"));
     seats.into_iter().flatten().zip(1..).map(welcome).collect()
 }
 

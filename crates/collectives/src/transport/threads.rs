@@ -17,7 +17,10 @@ struct Threads {
 pub fn connect(ranks: u32) -> impl Iterator<Item = Box<dyn Transport>> {
     let (senders, receivers): (Vec<_>, Vec<_>) = (0..ranks).map(|_| channel()).unzip();
     let inboxes: Arc<[_]> = senders.into();
-    receivers.into_iter().zip(0..).map(move |(inbox, rank)| Box::new(Threads { rank, inbox, inboxes: inboxes.clone() }) as _)
+    receivers
+        .into_iter()
+        .zip(0..)
+        .map(move |(inbox, rank)| Box::new(Threads { rank, inbox, inboxes: inboxes.clone() }) as _)
 }
 
 impl Transport for Threads {

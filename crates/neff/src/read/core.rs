@@ -12,8 +12,12 @@ use crate::{ActivationSet, Core, Engine, Error, Member, Queue, Variable, Variabl
 pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<Core, Error> {
     let mut definition: Definition = folder.json(name)?;
     let place = folder.full_name(name);
-    let mut core =
-        Core { fp8: definition.fp8_conversion_config, replica_groups: definition.replica_groups, ..Core::default() };
+    let mut core = Core {
+        fp8: definition.fp8_conversion_config,
+        replica_groups: definition.replica_groups,
+        src_target_pairs: definition.src_target_pairs,
+        ..Core::default()
+    };
     for (name, var) in definition.var {
         let kind = variable_kind(folder, &name, &var, tensors);
         let kind = kind.map_err(|error| error.within(format_args!("{place}: variable {name:?}")))?;

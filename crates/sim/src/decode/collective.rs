@@ -71,7 +71,12 @@ impl Collectives {
     }
 
     /// Checks what the instruction names. One that moves data signals when that is done, so its update is taken away.
-    pub fn add(&mut self, instruction: (Instruction, Option<CollectiveExtension>), work: &Work, update: &mut Update) -> Result<u32> {
+    pub fn add(
+        &mut self,
+        instruction: (Instruction, Option<CollectiveExtension>),
+        work: &Work,
+        update: &mut Update,
+    ) -> Result<u32> {
         let peers = match work {
             Work::Communicate(request) => {
                 let counts = matches!(update.mode, UpdateMode::None | UpdateMode::Increment | UpdateMode::Add);
@@ -114,7 +119,9 @@ impl Collectives {
             return Ok((0..ranks).collect());
         }
         let found = groups.iter().find(|group| group.contains(&rank)).cloned();
-        found.ok_or_else(|| error!(BadInput, "rank {rank} is in no group of entry {index}; the program is for {} ranks", self.ranks))
+        found.ok_or_else(|| {
+            error!(BadInput, "rank {rank} is in no group of entry {index}; the program is for {} ranks", self.ranks)
+        })
     }
 }
 
@@ -213,7 +220,8 @@ impl Decoder<'_> {
         ensure!(op.dimension < 2, Illegal, "a collective's dimension is 0 or 1, not {}", op.dimension);
         let ((kind, peers), element) = (kind_and_peers(op.kind, op.op, more.group)?, self.element(op.dtype)?);
         let operand = |address: DmaAddress, pattern: Pattern<2, i32, u32>, run: usize| -> Result<Window> {
-            let loops = pattern.loops().map(|(count, step)| Loop { count: count as usize, step: step as isize * run as isize });
+            let loops =
+                pattern.loops().map(|(count, step)| Loop { count: count as usize, step: step as isize * run as isize });
             Ok(Window { run, loops, ..self.window(address, 1, Pattern::default())? })
         };
         let second = match op.kind {
@@ -230,7 +238,10 @@ impl Decoder<'_> {
         };
         let [src, dst] = [(op.src0, op.src0_loops), (more.dst, more.dst_loops)];
         let (src, dst) = (operand(src.0, src.1, element.bytes())?, operand(dst.0, dst.1, element.bytes())?);
-        self.relies.on_if(op.dimension == 1 || dst.loops[1].count > 1 && !matches!(kind, Kind::AllReduce(_)), Rule::CollectiveShape);
+        self.relies.on_if(
+            op.dimension == 1 || dst.loops[1].count > 1 && !matches!(kind, Kind::AllReduce(_)),
+            Rule::CollectiveShape,
+        );
         Ok(Request { kind, peers, element, src, dst, open_ended: false, dimension: op.dimension.into(), second })
     }
 }

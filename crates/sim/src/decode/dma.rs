@@ -121,7 +121,7 @@ impl Decoder<'_> {
         Transfer::checked(kind, sources.collect::<Result<_>>()?, dst)
     }
 
-    fn window(&self, address: DmaAddress, run: u16, pattern: Pattern<2, i32>) -> Result<Window> {
+    pub(super) fn window(&self, address: DmaAddress, run: u16, pattern: Pattern<2, i32>) -> Result<Window> {
         let variables = self.variables;
         let (var, offset) = match address {
             DmaAddress::Variable { id, offset } => (variables.by_id(id)?, offset.into()),

@@ -4,6 +4,7 @@ mod accumulating;
 mod alu;
 mod arithmetic;
 mod batch_norm;
+mod collective;
 mod control;
 mod dma;
 mod moves;
@@ -19,6 +20,7 @@ use std::cell::Cell;
 use opentrn_isa::layouts::DgeExtension;
 use opentrn_isa::{Chip, Engine, Op};
 
+pub(crate) use self::collective::{Collectives, Peers, Request, Second, Work};
 pub(crate) use self::dma::Queues;
 pub(crate) use self::stream::{Barriers, CoreCode};
 pub(crate) use self::tables::Table;

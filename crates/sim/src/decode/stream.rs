@@ -7,7 +7,7 @@ use opentrn_neff::{Bytes, Core};
 
 use super::operands::checked_register;
 use super::tensor::fuse_fp32_pairs;
-use super::{Decoder, Queues, Table, tables};
+use super::{Collectives, Decoder, Queues, Table, tables};
 use crate::error::{Result, ensure, error};
 use crate::evidence::{Reliance, Rule};
 use crate::operation::{Block, Completion, Operation, Registers, Step, Task};
@@ -19,7 +19,8 @@ pub(crate) type Barriers = HashMap<u32, u32>;
 
 /// Everything that one core runs.
 pub(crate) struct CoreCode {
-    chip: &'static Chip,
+    pub chip: &'static Chip,
+    pub collectives: Collectives,
     pub variables: Variables,
     pub queues: Queues,
     pub steps: [Vec<Step>; 5],
@@ -52,7 +53,9 @@ impl CoreCode {
     ) -> Result<CoreCode> {
         let (queues, streams) = (Queues::new(core), core.streams.clone());
         let (steps, operations, repeated, blocks, tables) = Default::default();
-        let code = CoreCode { chip, variables, queues, steps, operations, repeated, blocks, tables, streams };
+        let collectives = Collectives::new(core);
+        let code =
+            CoreCode { chip, collectives, variables, queues, steps, operations, repeated, blocks, tables, streams };
         let mut loader = Loader { code, number, relies, barriers, blocks: HashMap::default(), functions: [false; 256] };
         loader.load_blocks(core)?;
         for engine in Engine::ALL {
@@ -163,6 +166,19 @@ impl<'a> Loader<'a> {
                     other => other,
                 }
             }
+            Op::AllReduce(_)
+            | Op::Collective(_)
+            | Op::Collective2(_)
+            | Op::SendReceive(_)
+            | Op::CurrentRank(_)
+            | Op::GlobalRank(_) => {
+                let next = stream.get(index + 1).map(|next| next.op);
+                let extension = if let Some(Op::CollectiveExtension(more)) = next { Some(more) } else { None };
+                let decoder = self.code.decoder(engine, &[0; Chip::REGISTERS], self.relies);
+                let work = decoder.collective(&instruction.op, extension.as_ref())?;
+                Task::Collective(self.code.collectives.add((*instruction, extension), &work, &mut updates[0])?)
+            }
+            Op::CollectiveExtension(_) => Task::Nothing,
             Op::EngineBarrier(_) => Task::EngineBarrier,
             Op::CoreBarrier(barrier) => {
                 let next = self.barriers.len() as u32;

@@ -53,7 +53,12 @@ fn chunked(variables: &Variables, window: &Window, dimension: usize, chunks: usi
 }
 
 impl<'run> Machine<'run, '_> {
-    pub(crate) fn prepare_collective(&self, core: usize, mut request: Request, peers: &Communicator) -> Result<Prepared> {
+    pub(crate) fn prepare_collective(
+        &self,
+        core: usize,
+        mut request: Request,
+        peers: &Communicator,
+    ) -> Result<Prepared> {
         let (code, rank) = (&self.program.cores[core], peers.rank());
         let group = |index| code.collectives.group(index, rank, peers.ranks());
         let (group, pairs) = match request.peers {
@@ -93,7 +98,11 @@ impl<'run> Machine<'run, '_> {
         }
         let (name, room) = (request.kind.name(), elements(&request.dst));
         let fits = request.kind == Kind::AllToAllV || room == result as u128;
-        ensure!(fits, Illegal, "this {name} among {size} ranks gives {result} elements, but its destination has {room}");
+        ensure!(
+            fits,
+            Illegal,
+            "this {name} among {size} ranks gives {result} elements, but its destination has {room}"
+        );
         let second = match request.second {
             None => vec![],
             Some(Second::Term(term, _)) => {
@@ -123,11 +132,18 @@ impl<'run> Machine<'run, '_> {
         if let Some(Second::Counts { writes_counts, has_offsets, same_for_all, .. }) = request.second {
             self.tell(|observer| observer.collective(place, &call, peers));
             let flags = [writes_counts, has_offsets, same_for_all];
-            return self.variable_collective(&call, peers, [src, dst].map(|span| span.expect("it has both")), second, flags);
+            return self.variable_collective(
+                &call,
+                peers,
+                [src, dst].map(|span| span.expect("it has both")),
+                second,
+                flags,
+            );
         }
         let effects = |machine: &Self| {
+            let flow = if matches!(request.kind, Kind::AllReduce(_)) { Flow::Each } else { Flow::All };
             // The result is made of other ranks' data, of which this rank's stands for all.
-            let reads = src.iter().chain(second).map(|span| (access(span, element), Flow::All));
+            let reads = src.iter().chain(second).map(|span| (access(span, element), flow));
             smallvec![machine.effect(reads.collect(), dst.as_ref().map(|span| access(span, element)))]
         };
         dst.iter().filter(|dst| dst.stream.bytes() > 0).try_for_each(|dst| self.prepare_write(dst))?;
@@ -160,16 +176,20 @@ impl<'run> Machine<'run, '_> {
         };
         let [counts, starts] = [rows[0], rows[1]].map(|row| words(row, if same_for_all { 1 } else { size }));
         let slot = u32::try_from(dst.stream.bytes() / bytes / size).unwrap_or(u32::MAX);
-        let places = if has_offsets { words(rows[3], size) } else { (0..size as u32).map(|n| n.saturating_mul(slot)).collect() };
+        let places =
+            if has_offsets { words(rows[3], size) } else { (0..size as u32).map(|n| n.saturating_mul(slot)).collect() };
         let portion = |n: usize| Portion { send_start: starts[n], send_count: counts[n], receive_start: places[n] };
         let portions: Vec<_> = (0..size).map(portion).collect();
         self.prepare_write(&dst)?;
-        let received = self.lend(Some(src), None, Some(dst), |input, output| peers.run_variable(call, &portions, input, output))?;
+        let received =
+            self.lend(Some(src), None, Some(dst), |input, output| peers.run_variable(call, &portions, input, output))?;
 
         // Only now is it known which bytes were touched.
-        let piece = |span, start: u32, count: u32| {
-            let within = (start as usize + count as usize) * bytes <= part(span, 0, span.stream.run).stream.run;
-            (count > 0 && within).then(|| Access::of_span(&part(span, start as usize * bytes, count as usize * bytes), call.element, cores))
+        let piece = |span: Span, start: u32, count: u32| {
+            let within = (start as usize + count as usize) * bytes <= span.stream.run;
+            (count > 0 && within).then(|| {
+                Access::of_span(&part(span, start as usize * bytes, count as usize * bytes), call.element, cores)
+            })
         };
         let effects = |machine: &Self| {
             let reads = portions.iter().filter_map(|p| piece(src, p.send_start, p.send_count));
@@ -195,7 +215,8 @@ impl<'run> Machine<'run, '_> {
     }
 
     fn scatter(&self, bytes: &[u8], span: &Span) {
-        Cursor::over(Region::shared(bytes)).copy_to(&mut Cursor::new(self.regions[span.region], span.stream), bytes.len());
+        Cursor::over(Region::shared(bytes))
+            .copy_to(&mut Cursor::new(self.regions[span.region], span.stream), bytes.len());
     }
 
     /// Gives `work` both operands as plain bytes: the memory itself where it is contiguous and they do not overlap.
@@ -207,10 +228,13 @@ impl<'run> Machine<'run, '_> {
         work: impl FnOnce(&[u8], &mut [u8]) -> std::result::Result<R, opentrn_collectives::Error>,
     ) -> Result<R> {
         let [src, dst] = [src, dst].map(|span| span.filter(|span| span.stream.bytes() > 0));
-        let range = |span: &Span| (span.stream.runs() == 1).then(|| span.stream.start..span.stream.start + span.stream.run);
+        let range =
+            |span: &Span| (span.stream.runs() == 1).then(|| span.stream.start..span.stream.start + span.stream.run);
         let with_input = |input: &[u8]| match dst.map(|dst| (dst, range(&dst))) {
             None => work(input, &mut []),
-            Some((dst, Some(bytes))) => self.regions[dst.region].write(bytes.start, bytes.len(), |out| work(input, out)),
+            Some((dst, Some(bytes))) => {
+                self.regions[dst.region].write(bytes.start, bytes.len(), |out| work(input, out))
+            }
             Some((dst, None)) => {
                 let mut output = vec![0; dst.stream.bytes()];
                 work(input, &mut output).inspect(|_| self.scatter(&output, &dst))

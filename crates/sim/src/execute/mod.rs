@@ -1,6 +1,7 @@
 //! What operations do to memory and registers.
 
 mod across;
+mod collective;
 mod dma;
 mod matmul;
 mod registers;
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 use opentrn_num::Lane;
 
+pub(crate) use self::collective::Prepared;
 pub(crate) use self::weights::Array;
 use crate::decode::Table;
 use crate::memory::{Buffer, Cursor, OnChip, Region, Stream};

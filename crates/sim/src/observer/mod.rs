@@ -11,6 +11,7 @@ mod picks;
 mod program;
 mod state;
 
+use opentrn_collectives::{Call, Communicator};
 use opentrn_isa::{Update, Wait};
 
 pub use self::access::{Access, Memories, Memory};
@@ -21,7 +22,8 @@ pub use self::program::Variable;
 pub use self::state::State;
 use crate::Place;
 
-/// One of a core's DMA queues: those that the NEFF declares, then one for each engine's own transfers.
+/// One of a core's DMA queues: those that the NEFF declares, then one for each engine's own transfers, then
+/// one for collectives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Queue {
     pub core: usize,
@@ -83,6 +85,12 @@ pub trait Observer {
 
     /// The oldest transfer of the queue, which `place` started, begins.
     fn transfer_started(&mut self, place: Place, queue: Queue) {}
+
+    /// The running transfer is a collective. [`Communicator::estimate`] gives its time.
+    fn collective(&mut self, place: Place, call: &Call, peers: &Communicator) {}
+
+    /// Two cores have started one collective, whose effects are put down to the first. Comes before and after them.
+    fn met(&mut self, first: Queue, second: Queue) {}
 
     fn transfer_finished(&mut self, place: Place, queue: Queue, semaphore: u8, amount: u32) {}
 }

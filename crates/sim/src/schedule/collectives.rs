@@ -62,7 +62,9 @@ impl<'a> Schedule<'a, '_, '_> {
     }
 
     fn index(&self, place: Place) -> u32 {
-        let Some(Task::Collective(index)) = self.step(place).map(|step| step.task) else { unreachable!("it was queued") };
+        let Some(Task::Collective(index)) = self.step(place).map(|step| step.task) else {
+            unreachable!("it was queued")
+        };
         index
     }
 

@@ -124,7 +124,12 @@ impl Library {
         }
         let version = library.version()?;
         let known = ["MPICH", "Intel(R) MPI"].iter().any(|name| version.contains(name));
-        ensure!(known, Unsupported, "the MPI library {:?}; use MPICH or Open MPI", version.lines().next().unwrap_or(""));
+        ensure!(
+            known,
+            Unsupported,
+            "the MPI library {:?}; use MPICH or Open MPI",
+            version.lines().next().unwrap_or("")
+        );
         let handles = [MPICH_COMM_WORLD, MPICH_BYTE, MPICH_ERRORS_RETURN];
         library.api(handles, MPICH_ANY_SOURCE, MPICH_SOURCE_OFFSET).map(Flavor::Mpich)
     }
