@@ -41,10 +41,9 @@ pub use float_mode::in_default_float_mode;
 #[doc(hidden)]
 pub use load::Loaded;
 pub use model::{Execution, Model};
+pub use opentrn_collectives::{Algorithm, Settings as JobOptions};
 pub use opentrn_lower::AutoCast;
 pub use opentrn_neff::{DType, Target, Tensor as TensorSpec};
-pub use opentrn_collectives::{Algorithm, Settings as JobOptions};
-pub use opentrn_neff::{DType, Tensor as TensorSpec};
 pub use opentrn_num::simd::Level as Simd;
 pub use options::{Fallback, Options};
 pub use ranks::Rank;
