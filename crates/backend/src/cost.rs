@@ -29,6 +29,9 @@ fn transfer(view: ViewRef) -> u64 {
 pub(crate) fn cost(op: &Op) -> Cost {
     let (engine, transfer) = match op {
         Op::DmaSum { sources, .. } => (TRIGGER, sources.iter().map(|source| transfer(source.borrowed())).sum()),
+        Op::Collective { dst, .. } | Op::VariableCollective { dst, .. } => {
+            (TRIGGER, 2 * (DMA_START + transfer(dst.borrowed())))
+        }
         Op::CoreBarrier { .. } => (DMA_START, 0),
         Op::Dma { dst, src }
         | Op::DmaTranspose { dst, src }

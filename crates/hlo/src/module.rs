@@ -149,6 +149,8 @@ pub struct Module {
     /// One for each array in the entry's result, in order; empty if all are row-major.
     pub output_layouts: Vec<Layout>,
     pub aliases: Vec<Alias>,
+    /// How many replicas and partitions there are, where that is known. A proto does not say.
+    pub grid: Option<[usize; 2]>,
     /// Inputs whose buffers the caller gives up.
     pub buffer_donors: Vec<ParameterPart>,
     /// Sorted by key.

@@ -335,9 +335,22 @@ pub struct CustomCall {
     pub has_side_effect: bool,
 }
 
+/// What the numbers in a collective's groups are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    /// Each partition has groups of its own.
+    Replicas,
+    /// Each replica has groups of its own.
+    Partitions,
+    /// Replicas, with all their partitions.
+    WholeReplicas,
+    Ranks,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Collective {
     pub kind: CollectiveKind,
+    pub scope: Scope,
     /// Replica groups, where none means all; for a permutation, (source, target) pairs.
     pub groups: Vec<Vec<usize>>,
     /// The dimension that is gathered, scattered or split.

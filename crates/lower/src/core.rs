@@ -90,6 +90,8 @@ fn is_core(module: &Module, computation: &Computation, instruction: &Instruction
             Some(BinaryOp::Add | BinaryOp::Multiply) => float,
             other => other.is_some() && !word,
         },
+        Op::ReplicaId => true,
+        Op::Collective(_) => instruction.array().rank() == 1,
         Op::Gather(gather) => flat() && gather.dims.window_dims == [1] && instruction.array().rank() == 2,
         Op::Scatter(scatter) => {
             let combiner = &module[scatter.combiner];

@@ -1,6 +1,7 @@
 //! From HLO to a NEFF.
 
 use std::fmt::Display;
+use std::num::NonZeroU16;
 
 use opentrn_isa::Chip;
 
@@ -15,6 +16,8 @@ pub struct CompileOptions<'a> {
     /// trn2 unless set.
     pub target: Target,
     pub auto_cast: AutoCast,
+    /// How many replicas and partitions there are, in place of what the text says. A proto does not say.
+    pub grid: Option<[NonZeroU16; 2]>,
     /// For `--dump-ir`; no stability promise.
     #[doc(hidden)]
     pub dump: Option<Dump<'a>>,
@@ -22,7 +25,7 @@ pub struct CompileOptions<'a> {
 
 impl Default for CompileOptions<'_> {
     fn default() -> Self {
-        CompileOptions { target: Target::Trn2, auto_cast: AutoCast::None, dump: None }
+        CompileOptions { target: Target::Trn2, auto_cast: AutoCast::None, grid: None, dump: None }
     }
 }
 
@@ -41,7 +44,9 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
     let chip = Chip::named(options.target.name()).ok_or_else(|| Error::new(Fault::Unsupported, "no such chip"))?;
     let mut show = |stage: &str, program: &dyn Display| options.dump.iter().for_each(|dump| dump(stage, program));
     let lowering = opentrn_lower::Options { auto_cast: options.auto_cast };
-    let lowered = opentrn_lower::lower(&opentrn_hlo::read(hlo)?, chip, &lowering, &mut show)?;
+    let mut module = opentrn_hlo::read(hlo)?;
+    module.grid = options.grid.map(|grid| grid.map(|count| count.get().into())).or(module.grid);
+    let lowered = opentrn_lower::lower(&module, chip, &lowering, &mut show)?;
 
     let mut show_kernel = |pass: &str, kernel: &opentrn_backend::ir::Kernel| show(&format!("{pass}.kernel"), kernel);
     let show_kernel = options.dump.map(|_| &mut show_kernel as opentrn_backend::Show);

@@ -1,5 +1,6 @@
 //! Variables, DMA queues and transfers.
 
+mod collectives;
 mod special;
 
 use std::collections::HashSet;
@@ -35,6 +36,7 @@ pub(super) struct Memory<'a> {
     /// For each of the core's queues, what it carries and how many blocks it has.
     queues: Vec<(Engine, Traffic, u32)>,
     next_semaphore: u8,
+    collective_semaphore: Option<u8>,
 }
 
 fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
@@ -68,6 +70,7 @@ impl<'a> Memory<'a> {
             names: kernel.inputs.iter().chain(&kernel.outputs).map(|tensor| tensor.name.clone()).collect(),
             queues: Vec::new(),
             next_semaphore: FIRST_DMA_SEMAPHORE,
+            collective_semaphore: None,
         };
         for (id, buffer) in (0..).zip(&kernel.buffers) {
             if matches!(buffer.space, Space::Input(_) | Space::Output(_) | Space::Shared(_)) {

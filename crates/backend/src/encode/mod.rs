@@ -55,6 +55,12 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
                 streams.emit(engine, &mut waits, &[transfer], Update::default());
                 continue;
             }
+            if let Some((signal, [start, extension])) = memory.collective(op) {
+                synchroniser.start(*node, engine, signal, &mut waits);
+                streams.emit(engine, &mut waits, &[start], Update::increment(signal.semaphore));
+                streams.plain(engine, extension);
+                continue;
+            }
             ops.clear();
             if let Some(signal) = memory.described_transfer(op, engine, &mut ops) {
                 synchroniser.start(*node, engine, signal, &mut waits);
@@ -67,8 +73,9 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
             {
                 streams.plain(engine, isa::Op::LoadTables(layouts::Control { set, ..Default::default() }));
             }
-            match engine {
-                Engine::Pe => tensor.encode(operands, *node, op, waits.is_empty(), &mut ops),
+            match op {
+                Op::Rank { dst, ring, hops } => ops.extend(memory.rank(dst, ring, *hops)),
+                _ if engine == Engine::Pe => tensor.encode(operands, *node, op, waits.is_empty(), &mut ops),
                 _ => compute::encode(operands, op, &mut ops),
             }
             streams.emit(engine, &mut waits, &ops, Update::increment(Signal::of(engine).semaphore));

@@ -14,7 +14,9 @@ mod view;
 pub use builder::Builder;
 pub use function::Function;
 pub use op::{Op, Role};
-pub use opentrn_isa::{Accumulate, AffineTest, AluOp, Chip, Dtype, Engine, LaneReduceOp, Reverse, Word};
+pub use opentrn_isa::{
+    Accumulate, AffineTest, AluOp, Chip, CollectiveKind, Dtype, Engine, LaneReduceOp, Reverse, Word,
+};
 pub use opentrn_neff::{Bytes, DType, Location as Origin, Tensor};
 pub use view::{Column, Dim, Dims, Region, Scalar, View, ViewRef, bytes_of};
 

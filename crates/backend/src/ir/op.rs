@@ -106,9 +106,14 @@ impl Op {
         match self {
             RangeSelect { accumulate, .. } | SelectReduce { accumulate, .. } => !matches!(accumulate, Accumulate::Idle),
             ActivateAccumulate { .. } | TensorScalarReduce { .. } | CoreBarrier { .. } => true,
+            Collective { .. } | VariableCollective { .. } => true,
             Random { .. } | Dropout { .. } | SetSeed { .. } | GetRandomState { .. } | SetRandomState { .. } => true,
             _ => false,
         }
+    }
+
+    pub const fn involves_ranks(&self) -> bool {
+        matches!(self, Op::Collective { .. } | Op::VariableCollective { .. } | Op::Rank { .. })
     }
 
     /// The buffer in which only the run decides what is touched.
@@ -270,6 +275,20 @@ operations! {
     }
     /// Meets the other core at its barrier `id`. Accesses to `data` stay on their side of it.
     CoreBarrier "core_barrier" [Pool] { id: u32, data: Vec<Region> => Update }
+
+    /// A collective in the groups that `ranks` lists (none: all ranks), or for a permute along its pairs. Chunks lie
+    /// along the innermost loop, or with `along=1` the next. A reducing permute sends `src op term`.
+    Collective "collective" [Pool] {
+        kind: CollectiveKind, op: AluOp, ranks: Vec<Vec<u32>>, dst: View => Write, src: View => Read,
+        term: Option<View> => Read, along: u32,
+    }
+    /// An all-to-all, or with `gathers` an all-gather, whose lengths and offsets are the rows of `counts`.
+    VariableCollective "variable_collective" [Pool] {
+        gathers: bool, ranks: Vec<Vec<u32>>, dst: View => Update, src: View => Read, counts: View => Update,
+        counts_known: bool, has_offsets: bool,
+    }
+    /// Writes the number of this rank, or of the one that lies `hops` before it in its group of `ring`.
+    Rank "rank" [Pool] { dst: View => Write, ring: Vec<Vec<u32>>, hops: u32 }
 
     /// Repeats the statements up to its `end`, among which is one `while` at the loop's own level.
     Loop "loop" [] {}

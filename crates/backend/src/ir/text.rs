@@ -50,7 +50,7 @@ macro_rules! fields {
 
 fields! {
     bool, i32, u32: |value| value, |text| number(text);
-    Accumulate, AffineTest, AluOp, Dtype, Function, LaneReduceOp, Reverse: |value| value.name(), |text| {
+    Accumulate, AffineTest, AluOp, CollectiveKind, Dtype, Function, LaneReduceOp, Reverse: |value| value.name(), |text| {
         let known = Self::ALL.iter().copied().find(|known| known.name() == text);
         known.ok_or_else(|| format!("`{text}` is none of {}", joined(Self::ALL.iter().map(|known| known.name()))))
     };
@@ -67,6 +67,9 @@ fields! {
     [u8; 32]: |bytes| joined(bytes), |text| {
         let bytes: Vec<u8> = list(text)?.map(number).collect::<Result<_, _>>()?;
         bytes.try_into().map_err(|_| "expected 32 numbers".into())
+    };
+    Vec<Vec<u32>>: |groups| joined(groups.iter().map(joined)), |text| {
+        serde_json::from_str(text).map_err(|_| "expected lists of ranks such as [[0,1],[2,3]]".into())
     };
     Vec<Dim>: |dims| loops(dims), |text| {
         let dim = |item: &str| {

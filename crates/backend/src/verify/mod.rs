@@ -19,6 +19,7 @@ macro_rules! ensure {
     };
 }
 
+mod collectives;
 mod operations;
 mod streams;
 mod transfers;

@@ -29,7 +29,7 @@ pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
         op,
         Op::Dma { .. } | Op::Gather { .. } | Op::Scatter { .. } | Op::IndirectLoad { .. } | Op::IndirectStore { .. }
     );
-    let moves_memory = moves_memory || super::transfers::moves_memory(op);
+    let moves_memory = moves_memory || super::transfers::moves_memory(op) || op.involves_ranks();
     let engine = needed.unwrap_or(statement.runs_on());
     let (mut psum_sources, mut checked) = (0, Ok(()));
     op.for_each_operand(|role, view| {
@@ -43,7 +43,7 @@ pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
     });
     checked?;
     ensure!(psum_sources <= 1, "only one source may be in PSUM");
-    rules.operation(op, engine)
+    if op.involves_ranks() { rules.among_ranks(op) } else { rules.operation(op, engine) }
 }
 
 pub(super) fn is_integer(dtype: Dtype) -> bool {

@@ -24,6 +24,9 @@ messages! {
         "18" donors: Option<Donors> = (message, optional),
         "19" frontend_attributes: Option<Attributes> = (message, optional),
         "22" payloads: Vec<Vec<u8>> = (bytes = "vec", repeated),
+        // XLA keeps these two outside the module, so only text has them. The tags are unused.
+        "9001" replicas: Option<u64> = (uint64, optional),
+        "9002" partitions: Option<u64> = (uint64, optional),
     }
     ComputationProto {
         "1" name: String = (string),
@@ -50,6 +53,7 @@ messages! {
         "23" distribution: u32 = (uint32),
         "24" epsilon: f32 = (float),
         "25" feature_index: u64 = (uint64),
+        "26" channel: u64 = (uint64),
         "28" custom_call_target: String = (string),
         "30" dot: Option<Box<DotProto>> = (message, optional, boxed),
         "33" gather: Option<Box<IndexProto>> = (message, optional, boxed),
@@ -71,6 +75,7 @@ messages! {
         "68" frontend_attributes: Option<Attributes> = (message, optional),
         "69" unique_indices: bool = (bool),
         "70" rng_algorithm: u32 = (uint32),
+        "71" global_ids: bool = (bool),
         "72" comparison_type: String = (string),
         "81" k: u64 = (uint64),
         "85" largest: bool = (bool),

@@ -52,7 +52,7 @@ pub fn build(mut proto: ModuleProto, notes: &[TextNote]) -> Result<Module> {
     let (entry_id, signature) = (entry.id, proto.program_shape.take().unwrap_or_else(|| signature(entry)));
 
     let mut builder = Builder {
-        module: Module { name: proto.name, ..Module::default() },
+        module: Module { name: proto.name, grid: grid(proto.replicas, proto.partitions)?, ..Module::default() },
         computations: FxHashMap::default(),
         frames: proto.stack_frames.unwrap_or_default(),
         payloads: proto.payloads,
@@ -227,4 +227,12 @@ fn constant(computation: &mut Computation, name: &Arc<str>, proto: &LiteralProto
         Instruction::new(name.clone(), Op::Constant(literal), shape, Vec::new())
     };
     Ok(computation.push(instruction))
+}
+
+fn grid(replicas: Option<u64>, partitions: Option<u64>) -> Result<Option<[usize; 2]>> {
+    let grid = [replicas, partitions].map(|count| count.unwrap_or(1) as usize);
+    if !(1..=crate::limits::REPLICAS).contains(&grid[0].saturating_mul(grid[1])) {
+        return Err(Error::unsupported(format!("fewer than 1 or more than {} ranks", crate::limits::REPLICAS)));
+    }
+    Ok(replicas.or(partitions).map(|_| grid))
 }

@@ -120,7 +120,13 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
             let kind =
                 CollectiveKind::from_name(name).ok_or_else(|| Error::unsupported(format!("the operation `{name}`")))?;
             let (dimension, reducer) = (dimensions.first().copied(), called.first().copied());
-            Op::Collective(Box::new(Collective { kind, groups: groups(p)?, dimension, reducer }))
+            let scope = match (p.channel, kind) {
+                (0, _) => crate::Scope::Replicas,
+                (_, CollectiveKind::AllToAll | CollectiveKind::CollectivePermute) => crate::Scope::Partitions,
+                _ if p.global_ids => crate::Scope::Ranks,
+                _ => crate::Scope::WholeReplicas,
+            };
+            Op::Collective(Box::new(Collective { kind, scope, groups: groups(p)?, dimension, reducer }))
         }
     })
 }

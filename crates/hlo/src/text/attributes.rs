@@ -7,10 +7,10 @@ use crate::{Result, RngAlgorithm, RngDistribution};
 /// Attributes that do not change what one device computes.
 #[rustfmt::skip]
 const IGNORED: &[&str] = &[
-    "algorithm", "api_version", "channel_id", "constrain_layout", "control-predecessors", "convolution_kind",
+    "algorithm", "api_version", "constrain_layout", "control-predecessors", "convolution_kind",
     "custom_call_schedule", "domain", "indices_are_sorted", "is_composite", "kind", "literal",
     "operand_layout_constraints", "operand_precision", "origin", "output_to_operand_aliasing", "parameter_replication",
-    "result_accuracy", "schedule", "sharding", "statistics", "use_global_device_ids",
+    "result_accuracy", "schedule", "sharding", "statistics",
 ];
 
 /// The attributes whose absence would otherwise read as 0 or empty.
@@ -67,6 +67,8 @@ pub fn read(s: &mut Scanner, key: &str, p: &mut InstructionProto) -> Result<bool
         }
         "index_vector_dim" => indexing.get_or_insert_default().index_vector_dim = s.number()?,
         "slice_sizes" => p.slice_sizes = s.numbers()?,
+        "channel_id" => p.channel = s.number()?,
+        "use_global_device_ids" => p.global_ids = s.boolean()?,
         "unique_indices" => p.unique_indices = s.boolean()?,
         "lhs_batch_dims" => p.dot.get_or_insert_default().lhs_batch = s.numbers()?,
         "rhs_batch_dims" => p.dot.get_or_insert_default().rhs_batch = s.numbers()?,

@@ -67,6 +67,8 @@ impl<'a> Parser<'a> {
                     };
                     module.aliases = Some(Aliases { entries: s.list(BRACES, alias)? });
                 }
+                "replica_count" => module.replicas = Some(s.number()?),
+                "num_partitions" => module.partitions = Some(s.number()?),
                 "buffer_donor" => {
                     let donor = |s: &mut Scanner| {
                         parameter_part(s).map(|part| Donor { parameter: part.parameter, path: part.path })

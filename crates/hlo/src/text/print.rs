@@ -71,6 +71,9 @@ fn with_layouts(shape: &Shape, layouts: &mut std::slice::Iter<Layout>) -> String
 
 fn header(f: &mut Formatter, module: &Module) -> fmt::Result {
     write!(f, "HloModule {}", unique_names([module.name.as_str()].into_iter())[0])?;
+    if let Some([replicas, partitions]) = module.grid {
+        write!(f, ", replica_count={replicas}, num_partitions={partitions}")?;
+    }
     let part = |part: &ParameterPart| format!("{}, {}", part.number, braced(&part.path));
     if !module.aliases.is_empty() {
         let entries = module.aliases.iter().map(|alias| {
@@ -241,6 +244,12 @@ fn attributes(
             match collective.kind {
                 CollectiveKind::CollectivePermute => put!("source_target_pairs" = groups),
                 _ => put!("replica_groups" = groups),
+            }
+            if collective.scope != crate::Scope::Replicas {
+                put!("channel_id" = 1)
+            }
+            if collective.scope == crate::Scope::Ranks {
+                put!("use_global_device_ids" = true)
             }
             if let Some(dimension) = collective.dimension {
                 put!("dimensions" = braced([dimension]))

@@ -328,7 +328,11 @@ fn collective_shape(collective: &Collective, operands: &Operands, declared: &Sha
         if let AllGather | ReduceScatter = collective.kind {
             let dim = collective.dimension.filter(|&dim| dim < small.rank().min(large.rank()));
             let dim = dim.ok_or_else(|| Error::malformed("it needs a dimension that its operand and result have"))?;
-            let ranks = collective.groups.first().map_or(large.dims[dim] / small.dims[dim].max(1), Vec::len);
+            let listed = collective
+                .groups
+                .first()
+                .filter(|group| !group.is_empty() && collective.scope != crate::Scope::WholeReplicas);
+            let ranks = listed.map_or(large.dims[dim] / small.dims[dim].max(1), Vec::len);
             small.dims[dim] = small.dims[dim].saturating_mul(ranks);
         }
         require!(small == *large, "{x} cannot give {y} with these groups");

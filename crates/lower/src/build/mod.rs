@@ -6,6 +6,7 @@ mod elementwise;
 mod indexed;
 mod movement;
 mod product;
+mod ranks;
 mod reduce;
 
 use opentrn_backend::ir::Origin;
@@ -116,6 +117,8 @@ impl<'a> Builder<'a> {
             (Op::ReduceWindow { window, reducer }, [x, init]) => {
                 self.reduce_window(x, init, window, self.reducer(*reducer)?, sizes)
             }
+            (Op::Collective(collective), [x]) => self.collective(collective, x, shape)?,
+            (Op::ReplicaId, []) => self.rank(shape),
             (Op::Gather(_), [table, starts]) => self.gather(table, starts, shape),
             (Op::Scatter(_), [table, starts, updates]) => self.scatter(table, starts, updates),
             _ => return Err(not_core(op)),

@@ -17,6 +17,7 @@ mod library;
 mod linalg;
 mod products;
 mod random;
+mod ranks;
 mod reduce;
 mod simplify;
 mod sort;

@@ -6,7 +6,7 @@ use opentrn_hlo::*;
 use super::graph::Graph;
 use super::reduce::Combiner;
 use super::value::V;
-use super::{control, indexing, library, linalg, products, random, reduce, simplify, sort, window};
+use super::{control, indexing, library, linalg, products, random, ranks, reduce, simplify, sort, window};
 use crate::AutoCast;
 
 /// The most instructions that one computation may expand into.
@@ -134,9 +134,8 @@ impl<'a> Graph<'a> {
                     shapes,
                 ));
             }
-            Op::Collective(_) | Op::ReplicaId | Op::PartitionId => {
-                return Err(Error::unsupported("compiling an operation that involves other ranks"));
-            }
+            Op::Collective(collective) => return ranks::collective(collective, x, shapes),
+            Op::ReplicaId | Op::PartitionId => ranks::id(self, op),
             Op::Rng(_) => {
                 return Err(Error::unsupported("`rng`, which has no state to draw from; use `rng-bit-generator`"));
             }

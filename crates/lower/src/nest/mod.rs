@@ -10,7 +10,7 @@ mod print;
 mod slide;
 mod verify;
 
-use opentrn_backend::ir::Origin;
+use opentrn_backend::ir::{AluOp, CollectiveKind, Origin};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 use smallvec::SmallVec;
 
@@ -58,11 +58,25 @@ pub enum Step {
     Nest(Nest),
     Gather(Indexed),
     Scatter(Indexed),
+    Exchange(Box<Exchange>),
+    /// Writes the rank's number.
+    Rank(Access),
     Loop,
     While(Access),
     If(Access),
     Else,
     End,
+}
+
+/// A collective, as in the kernel IR. Each side is a run of so many elements.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exchange {
+    pub kind: CollectiveKind,
+    pub op: AluOp,
+    pub ranks: Vec<Vec<u32>>,
+    pub src: (Access, usize),
+    pub dst: (Access, usize),
+    pub origin: u32,
 }
 
 /// Moves `count` runs of `length` elements between `runs`, and `table` at the offsets in `starts`.
@@ -268,6 +282,11 @@ impl Step {
                 visit(&indexed.table, !gathers);
                 visit(&indexed.runs, gathers);
             }
+            Step::Exchange(exchange) => {
+                visit(&exchange.src.0, false);
+                visit(&exchange.dst.0, true);
+            }
+            Step::Rank(dst) => visit(dst, true),
             Step::While(condition) | Step::If(condition) => visit(condition, false),
             Step::Loop | Step::Else | Step::End => {}
         }
@@ -280,12 +299,13 @@ impl Step {
             Step::Gather(indexed) | Step::Scatter(indexed) => {
                 [&mut indexed.starts, &mut indexed.table, &mut indexed.runs].into_iter().for_each(visit);
             }
-            Step::While(condition) | Step::If(condition) => visit(condition),
+            Step::Exchange(exchange) => [&mut exchange.src.0, &mut exchange.dst.0].into_iter().for_each(visit),
+            Step::While(access) | Step::If(access) | Step::Rank(access) => visit(access),
             Step::Loop | Step::Else | Step::End => {}
         }
     }
 
     pub fn is_control(&self) -> bool {
-        !matches!(self, Step::Nest(_) | Step::Gather(_) | Step::Scatter(_))
+        !matches!(self, Step::Nest(_) | Step::Gather(_) | Step::Scatter(_) | Step::Exchange(_) | Step::Rank(_))
     }
 }

@@ -114,6 +114,16 @@ impl<'a> Words<'a> {
             "nest" => Step::Nest(Nest { axes: self.list(Self::axis)?.into(), ..Nest::default() }),
             "gather" => Step::Gather(self.indexed()?),
             "scatter" => Step::Scatter(self.indexed()?),
+            "exchange" => Step::Exchange(Box::new(Exchange {
+                kind: self
+                    .read("a kind", |word| CollectiveKind::ALL.iter().copied().find(|kind| kind.name() == word))?,
+                op: self.read("an operation", |word| AluOp::ALL.iter().copied().find(|op| op.name() == word))?,
+                ranks: self.list(|words| words.list(Self::number))?,
+                src: (self.expect("from")?.access()?, self.number()?),
+                dst: (self.expect("to")?.access()?, self.number()?),
+                origin: 0,
+            })),
+            "rank" => Step::Rank(self.access()?),
             "loop" => Step::Loop,
             "while" => Step::While(self.access()?),
             "if" => Step::If(self.access()?),

@@ -38,6 +38,11 @@ impl Program {
                 let name = if matches!(step, Step::Gather(_)) { "gather" } else { "scatter" };
                 writeln!(f, "{name} [{count}, {length}] table {table} starts {starts} runs {runs}")
             }
+            Step::Exchange(exchange) => {
+                let Exchange { kind, op, ranks, src: (src, read), dst: (dst, written), .. } = &**exchange;
+                writeln!(f, "exchange {kind} {op} {ranks:?} from {src} {read} to {dst} {written}")
+            }
+            Step::Rank(dst) => writeln!(f, "rank {dst}"),
             Step::Loop => writeln!(f, "loop"),
             Step::While(condition) => writeln!(f, "while {condition}"),
             Step::If(condition) => writeln!(f, "if {condition}"),

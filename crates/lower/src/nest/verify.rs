@@ -47,6 +47,11 @@ fn check_step<'a>(program: &Program, step: &'a Step, open: &mut Vec<&'a Step>) -
             check_access(program, &indexed.starts, &[indexed.count])?;
             return check_access(program, &indexed.runs, &[indexed.count, indexed.length]);
         }
+        Step::Exchange(exchange) => {
+            let sides = [&exchange.src, &exchange.dst];
+            return sides.into_iter().try_for_each(|(access, count)| check_access(program, access, &[*count]));
+        }
+        Step::Rank(dst) => return check_access(program, dst, &[]),
         Step::End => return require(!matches!(open.pop(), None | Some(Step::Loop)), "`end` closes nothing"),
         Step::While(_) => require(matches!(open.pop(), Some(Step::Loop)), "`while` is not in a loop")?,
         Step::Else => require(matches!(open.pop(), Some(Step::If(_))), "`else` has no `if`")?,

@@ -9,6 +9,7 @@ mod patch;
 mod pattern;
 mod plan;
 mod product;
+mod ranks;
 mod route;
 mod select;
 mod transfer;
@@ -91,6 +92,10 @@ impl Tiler<'_> {
                 self.check_size(indexed.count / PARTITIONS, indexed.origin)?;
                 self.indexed(indexed, matches!(step, Step::Gather(_)));
             }
+            Step::Gather(indexed) => self.indexed(indexed, true),
+            Step::Scatter(indexed) => self.indexed(indexed, false),
+            Step::Exchange(exchange) => self.exchange(exchange),
+            Step::Rank(dst) => self.rank(dst),
             Step::Loop => control = Some(Op::Loop {}),
             Step::While(condition) => control = Some(Op::While { condition: self.condition(condition) }),
             Step::If(condition) => control = Some(Op::If { condition: self.condition(condition) }),
