@@ -69,7 +69,7 @@ impl Call<'_> {
     }
 
     /// Returns the place of `rank` in the group.
-    pub(crate) fn check(&self, rank: u32, ranks: u32) -> Result<usize> {
+    pub fn check(&self, rank: u32, ranks: u32) -> Result<usize> {
         let (name, size) = (self.kind.name(), self.group.len());
         let mut sorted = self.group.to_vec();
         sorted.sort_unstable();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use opentrn_num::simd::Simd;
@@ -47,7 +47,9 @@ pub struct Communicator {
     ranks: u32,
     transport: &'static str,
     settings: Settings,
-    state: Mutex<State>,
+    /// The transport's number for rank 0.
+    first: u32,
+    state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
@@ -63,13 +65,19 @@ impl Communicator {
     pub fn new(transport: Box<dyn Transport>, settings: Settings) -> Communicator {
         let (rank, ranks, name) = (transport.rank(), transport.ranks(), transport.name());
         let state = State { mail: Some(Mail::new(transport, settings.timeout)), ..State::default() };
-        Communicator { rank, ranks, transport: name, settings, state: Mutex::new(state) }
+        Communicator { rank, ranks, transport: name, settings, first: 0, state: Arc::new(Mutex::new(state)) }
     }
 
     /// One rank of many that do not run. Each output is filled from the rank's own input, so its values mean nothing,
     /// but its work and its cost are real.
     pub fn imagined(rank: u32, ranks: u32, settings: Settings) -> Communicator {
-        Communicator { rank, ranks, transport: "none", settings, state: Mutex::default() }
+        Communicator { rank, ranks, transport: "none", settings, first: 0, state: Arc::default() }
+    }
+
+    /// The `ranks` consecutive ranks among which this one is `rank`, as a job of their own on the same connections.
+    pub fn part(&self, rank: u32, ranks: u32) -> Option<Communicator> {
+        let start = self.rank.checked_sub(rank).filter(|start| rank < ranks && ranks <= self.ranks - start)?;
+        Some(Communicator { rank, ranks, first: self.first + start, state: self.state.clone(), ..*self })
     }
 
     pub fn rank(&self) -> u32 {
@@ -109,6 +117,7 @@ impl Communicator {
     pub(crate) fn guarded<R>(&self, work: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
         let mut state = self.state();
         state.failure.clone().map_or(Ok(()), Err)?;
+        state.mail.iter_mut().for_each(|mail| mail.first = self.first);
         work(&mut state).inspect_err(|error| state.fail(error))
     }
 

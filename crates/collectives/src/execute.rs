@@ -58,8 +58,8 @@ impl Buffers<'_> {
 
 pub(crate) fn execute(mail: &mut Mail, call: &Call, schedule: &Schedule, simd: Simd, mut buffers: Buffers) -> Result {
     for step in &schedule.steps {
-        let (sends, mut receives) = buffers.lend(step);
-        mail.exchange(&sends, &mut receives)?;
+        let (mut sends, mut receives) = buffers.lend(step);
+        mail.exchange(&mut sends, &mut receives)?;
         for sum @ Sum { dst, terms } in &step.sums {
             match call.kind.reduction().filter(|_| terms.len() > 1) {
                 Some(reduction) => reduction.sum(simd, call.element, sum, &mut buffers),

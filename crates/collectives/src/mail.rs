@@ -71,6 +71,8 @@ struct Peer {
 pub(crate) struct Mail {
     transport: Box<dyn Transport>,
     rank: u32,
+    /// Is added to the ranks that callers name.
+    pub first: u32,
     timeout: Duration,
     peers: HashMap<u32, Peer>,
     intent: Intent,
@@ -116,6 +118,7 @@ impl Mail {
         Mail {
             rank: transport.rank(),
             transport,
+            first: 0,
             timeout,
             peers: HashMap::new(),
             intent: Intent::default(),
@@ -139,8 +142,8 @@ impl Mail {
         self.intent = intent;
         let (size, note) = (group.len(), Note::Intent(self.intent.clone()));
         for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < size) {
-            self.post(group[(position + distance) % size], &note, &[])?;
-            let peer = group[(position + size - distance) % size];
+            self.post(self.first + group[(position + distance) % size], &note, &[])?;
+            let peer = self.first + group[(position + size - distance) % size];
             let (theirs, _) = self.next(peer, Lane::Intents)?;
             ensure!(theirs.what == self.intent.what, Program, "{}", self.disagreement(peer, &theirs));
         }
@@ -155,12 +158,14 @@ impl Mail {
     }
 
     /// Only among ranks that have agreed.
-    pub fn exchange(&mut self, sends: &[Outgoing], receives: &mut [Incoming]) -> Result {
+    pub fn exchange(&mut self, sends: &mut [Outgoing], receives: &mut [Incoming]) -> Result {
+        sends.iter_mut().for_each(|(peer, _)| *peer += self.first);
+        receives.iter_mut().for_each(|(peer, _)| *peer += self.first);
         let context = || self.intent.of(self.rank);
         if self.transport.exchange(sends, receives, self.timeout, &context) {
             return Ok(());
         }
-        for &(peer, data) in sends {
+        for &(peer, data) in &*sends {
             data.chunks(PIECE_BYTES).try_for_each(|piece| self.post(peer, &Note::Data, piece))?;
         }
         for (peer, data) in receives {
@@ -174,12 +179,14 @@ impl Mail {
     }
 
     pub fn send(&mut self, peer: u32, intent: Intent, data: &[u8]) -> Result {
+        let peer = self.first + peer;
         self.peer(peer).unreceived.push_back(intent.clone());
         self.post(peer, &Note::Parcel(intent), data)
     }
 
     pub fn receive(&mut self, peer: u32, intent: Intent, data: &mut [u8]) -> Result {
         self.intent = intent;
+        let peer = self.first + peer;
         let (theirs, payload) = self.next(peer, Lane::Parcels)?;
         ensure!(payload.len() == data.len(), Program, "{}", self.disagreement(peer, &theirs));
         data.copy_from_slice(&payload);

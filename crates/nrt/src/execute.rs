@@ -84,6 +84,7 @@ impl Request {
         let timeout = session.settings.timeout;
         let is_late = || timeout.is_some_and(|timeout| start.elapsed() > timeout);
         let mut options = session.settings.options();
+        options.rank = self.model.rank.as_ref();
         options.give_up = timeout.map(|_| &is_late as _);
         let modelled = profile::of_execution(&self.model, &self.inputs, &options);
         let _traced = match &modelled {

@@ -24,6 +24,7 @@ pub struct Model {
     pub core: usize,
     /// Its modelled run, once wanted, unless that depends on its inputs.
     pub modelled: OnceLock<Arc<Report>>,
+    pub rank: Option<opentrn_runtime::Rank>,
     _memory: ([Charge; 3], Arc<Scratchpad>),
 }
 
@@ -56,6 +57,7 @@ impl Model {
         session.claim.counter(core, Counter::Models).fetch_add(1, Relaxed);
         log!(Info, "loaded model {id}, {name:?} for {}, on core {core}", program.chip());
         Ok(Model { id, name, program, session, core, modelled: OnceLock::new(), _memory: memory })
+        Ok(Model { id, name, program, session, core, rank: None, _memory: memory })
     }
 }
 

@@ -40,6 +40,9 @@ pub struct Core {
     /// When its latest execution ended, by modelled time.
     pub modelled_clock_ns: AtomicU64,
     pub scratchpad: Mutex<Weak<Scratchpad>>,
+    /// Its rank in the global communicator.
+    pub world: Mutex<Option<Arc<opentrn_runtime::Rank>>>,
+    pub station: Mutex<Option<crate::links::Station>>,
 }
 
 impl Session {
@@ -111,7 +114,9 @@ pub fn close() {
     session.cores.iter().for_each(|core| drop(lock(&core.turn)));
     profile::end_session();
     trace::stop();
+    session.cores.iter().for_each(|core| drop(lock(&core.station).take()));
     handles::end_session();
+    session.leave_jobs();
     session.claim.release();
 }
 

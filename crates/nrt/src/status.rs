@@ -108,6 +108,7 @@ impl From<opentrn_runtime::Error> for Failure {
         let status = match (error.stop(), error.fault()) {
             // On a chip, a deadlock shows as a timeout.
             (Some(ErrorKind::Deadlock | ErrorKind::StepLimit), _) => Status::Timeout,
+            (Some(ErrorKind::Collective), _) => Status::CollectiveStuck,
             (Some(ErrorKind::OutOfBounds), _) => Status::OutOfBounds,
             // The tensors were checked before, which leaves the host's memory.
             (Some(ErrorKind::BadInput), _) => Status::Resource,

@@ -87,6 +87,11 @@ impl Span {
         reader(unsafe { &*self.raw() })
     }
 
+    pub fn write<R>(&self, writer: impl FnOnce(&mut [u8]) -> R) -> R {
+        // SAFETY: it is valid for its length, and the caller does not touch it meanwhile.
+        writer(unsafe { &mut *self.raw() })
+    }
+
     fn raw(&self) -> *mut [u8] {
         std::ptr::slice_from_raw_parts_mut(self.start, self.length)
     }

@@ -82,10 +82,7 @@ impl Rank {
         let (items, work) = (Vec::from_iter(items), &work);
         let ranks = Rank::threads(items.len(), job)?;
         let run = move |rank: Rank, item| {
-            rank.conclude(|rank| work(rank, item)).map_err(|error| {
-                let is_echo = rank.0.failure().is_some_and(|failure| failure.kind == ErrorKind::Peer);
-                (is_echo, rank.blame(error))
-            })
+            rank.conclude(|rank| work(rank, item)).map_err(|error| (rank.is_echo(), rank.blame(error)))
         };
         let outcomes: Vec<_> = thread::scope(|scope| {
             let spawn = |(rank, item): (Rank, T)| {
@@ -104,6 +101,12 @@ impl Rank {
             Some((_, error)) => Err(error.clone()),
             None => Ok(outcomes.into_iter().flatten().collect()),
         }
+    }
+
+    /// Whether it has failed only because another rank did.
+    #[doc(hidden)]
+    pub fn is_echo(&self) -> bool {
+        self.0.failure().is_some_and(|failure| failure.kind == ErrorKind::Peer)
     }
 
     /// Names this rank in an error, unless it is the only one or the error already does.
@@ -142,6 +145,11 @@ impl Model {
         NonZeroUsize::new(self.program.ranks() as usize).unwrap_or(NonZeroUsize::MIN)
     }
 
+    /// Whether it moves data between ranks.
+    pub fn communicates(&self) -> bool {
+        self.program.communicates()
+    }
+
     /// Runs one rank for each set of inputs, as threads. [`Rank::each`] does the same for buffers that the caller owns,
     /// or for a different model on each rank.
     pub fn run_on_ranks(
@@ -151,6 +159,13 @@ impl Model {
         job: &JobOptions,
     ) -> Result<Vec<(Tensors, Execution)>, Error> {
         Rank::each(inputs, job, |rank, inputs| self.run(inputs, &Options { rank: Some(rank), ..*options }))
+    }
+}
+
+#[doc(hidden)]
+impl From<Communicator> for Rank {
+    fn from(communicator: Communicator) -> Rank {
+        Rank(communicator)
     }
 }
 

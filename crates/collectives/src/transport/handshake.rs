@@ -17,6 +17,9 @@ use crate::error::{Result, ensure, error};
 
 /// With the version of the protocol.
 const GREETING: &[u8; 16] = b"opentrn ranks 1\n";
+const WELCOME: u8 = 0;
+const REFUSED: u8 = 1;
+const DISMISSED: u8 = 2;
 /// How long a caller has to say who it is.
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(10);
@@ -40,14 +43,23 @@ pub struct Caller {
 
 impl Caller {
     pub fn welcome(mut self) -> io::Result<TcpStream> {
-        self.stream.write_all(&[0])?;
+        self.stream.write_all(&[WELCOME, 0])?;
         self.stream.set_read_timeout(None)?;
         Ok(self.stream)
     }
 
-    pub fn refuse(mut self, reason: &str) {
+    pub fn refuse(self, reason: &str) {
+        self.turn_away(REFUSED, reason);
+    }
+
+    /// It belongs, but the others did not come in time.
+    pub fn dismiss(self, reason: &str) {
+        self.turn_away(DISMISSED, reason);
+    }
+
+    fn turn_away(mut self, verdict: u8, reason: &str) {
         let reason = &reason.as_bytes()[..reason.len().min(255)];
-        let _ = self.stream.write_all(&[&[reason.len() as u8], reason].concat());
+        let _ = self.stream.write_all(&[&[verdict, reason.len() as u8], reason].concat());
     }
 }
 
@@ -139,8 +151,11 @@ pub fn call(
     ensure!(greeting == *GREETING, Input, "what listens at {address} is not this version of opentrn");
     let (challenge, words) = (read::<16>(&mut stream).map_err(broken)?, identity.map(u32::to_le_bytes).concat());
     stream.write_all(&[&GREETING[..], &words, &proof(&challenge, &words, token)].concat()).map_err(broken)?;
-    let mut reason = vec![0; read::<1>(&mut stream).map_err(broken)?[0].into()];
+    let [verdict, length] = read(&mut stream).map_err(broken)?;
+    let mut reason = vec![0; length.into()];
     stream.read_exact(&mut reason).and_then(|()| stream.set_read_timeout(None)).map_err(broken)?;
-    ensure!(reason.is_empty(), Input, "{address} refused this process: {}", String::from_utf8_lossy(&reason));
+    let reason = String::from_utf8_lossy(&reason);
+    ensure!(verdict != DISMISSED, Timeout, "{reason}");
+    ensure!(verdict == WELCOME, Input, "{address} refused this process: {reason}");
     Ok(stream)
 }

@@ -53,7 +53,7 @@ fn gather(address: SocketAddr, token: &str, ranks: u32, timeout: Duration) -> Re
     while let Some(empty) = seats.iter().position(Option::is_none) {
         let Ok(caller) = arrived.recv_timeout(timeout.saturating_sub(start.elapsed())) else {
             let error = error!(Timeout, "rank {} did not arrive at {address} within {timeout:?}", empty + 1);
-            seats.into_iter().flatten().for_each(|caller| caller.refuse(&error.message));
+            seats.into_iter().flatten().for_each(|caller| caller.dismiss(&error.message));
             return Err(error);
         };
         let [rank, count] = caller.identity;

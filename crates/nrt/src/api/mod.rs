@@ -7,6 +7,7 @@ mod hardware;
 mod lifecycle;
 mod models;
 mod profile;
+mod send_receive;
 mod sys_trace;
 mod tensor_sets;
 mod tensors;

@@ -65,11 +65,20 @@ impl TensorInfo {
 
 const _: () = assert!(cfg!(all(target_endian = "little", target_pointer_width = "64")));
 
-pub fn load(file: In<u8>, size: usize, core: i32, cores: i32, model: Out<Handle<Model>>) -> Result<Model> {
+pub fn load(
+    file: In<u8>,
+    size: usize,
+    (core, cores): (i32, i32),
+    ranks: u32,
+    model: Out<Handle<Model>>,
+) -> Result<Model> {
     let session = session::current()?;
     model.check()?;
     ensure!((-1..=1).contains(&cores), Invalid, "a model takes one logical core; pass -1 for the count, not {cores}");
-    Model::load(session, file.slice(size)?, core)
+    let loaded = Model::load(session, file.slice(size)?, core)?;
+    let needed = loaded.program.ranks().get();
+    ensure!(needed <= ranks.max(1) as usize, Invalid, "the NEFF is for {needed} ranks; say so to nrt_load_collectives");
+    Ok(loaded)
 }
 
 fn one(model: Handle<Model>, count: Out<u32>) -> Result {
@@ -78,7 +87,7 @@ fn one(model: Handle<Model>, count: Out<u32>) -> Result {
 
 export! {
     fn nrt_load(file: In<u8>, size: usize, core: i32, cores: i32, model: Out<Handle<Model>>) -> Status {
-        Handle::create(load(file, size, core, cores, model)?, model)
+        Handle::create(load(file, size, (core, cores), 1, model)?, model)
     }
 
     fn nrt_unload(model: Handle<Model>) -> Status {
