@@ -35,7 +35,9 @@ def all_reduce(folder: Path, library: str) -> None:
         ours.append(json.loads(report.read_text())["seconds"] / ROUNDS)
         theirs.append(float(launch(peer, COUNT, ROUNDS)))
     best, rival = min(ours), min(theirs)
-    print(f"{library}: {1e3 * best:.1f} ms; MPI_Allreduce {1e3 * rival:.1f} ms ({best / rival:.2f}x; the target is 1.5x)")
+    print(
+        f"{library}: {1e3 * best:.1f} ms; MPI_Allreduce {1e3 * rival:.1f} ms ({best / rival:.2f}x; the target is 1.5x)"
+    )
 
 
 def memory(folder: Path) -> None:

@@ -10,6 +10,7 @@ from ._findings import Findings
 from ._model import Model, Outputs, load
 from ._native import __version__
 from ._profile import Profile
+from ._ranks import on_ranks
 from ._tensors import TensorSpec
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "__version__",
     "compile",
     "load",
+    "on_ranks",
 ]

@@ -1,5 +1,6 @@
 import os
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 import numpy as np
 
@@ -44,3 +45,9 @@ class Model:
     def report(self, execution: Execution) -> str: ...
 
 def compile_kernel(cores: Sequence[str]) -> tuple[bytes, list[int]]: ...
+
+class Rank:
+    @staticmethod
+    def threads(count: int, algorithm: str | None, ranks_per_node: int | None, timeout: timedelta) -> list[Rank]: ...
+    def finish(self) -> None: ...
+    def fail(self, cause: str) -> bool: ...

@@ -5,6 +5,7 @@ mod dlpack;
 mod kernel;
 mod model;
 mod profile;
+mod ranks;
 
 use opentrn_runtime::{Error, Fault};
 use pyo3::prelude::*;
@@ -34,6 +35,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<model::Model>()?;
     module.add_class::<model::Execution>()?;
     module.add_class::<profile::Profile>()?;
+    module.add_class::<ranks::Rank>()?;
     module.add_function(wrap_pyfunction!(compile::compile, module)?)?;
     module.add_function(wrap_pyfunction!(compile::read_file, module)?)?;
     module.add_function(wrap_pyfunction!(compile::write_file, module)?)?;

@@ -36,6 +36,7 @@ struct Settings {
     check: bool,
     schedule_seed: Option<u64>,
     max_steps: Option<u64>,
+    rank: Option<Py<crate::ranks::Rank>>,
 }
 
 /// Lets Ctrl-C end a long run.
@@ -129,6 +130,10 @@ impl Model {
         let is_interrupted = || signals.poll();
         let mut options = settings.options()?;
         options.give_up = Some(&is_interrupted);
+        options.rank = settings.rank.as_ref().map(|rank| &rank.get().0);
+        options.simd = settings.simd.as_deref().map(simd).transpose()?;
+        (options.threads, options.strict) = (settings.threads, settings.strict);
+        (options.schedule_seed, options.max_steps) = (settings.schedule_seed, settings.max_steps);
         let raw = |buffer: &PyBuffer<u8>| slice_from_raw_parts_mut(buffer.buf_ptr().cast::<u8>(), buffer.len_bytes());
         let execution = detached(py, || {
             let read: Vec<_> = inputs.iter().map(|buffer| raw(buffer).cast_const()).collect();

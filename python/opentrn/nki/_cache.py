@@ -94,7 +94,8 @@ def _opened(value: Any) -> tuple[Hashable, list[Any]]:
     if hasattr(value, "__wrapped__") and not isinstance(value, ModuleType):
         return _Same(value), [value.__wrapped__]
     opaque = isinstance(value, type | ModuleType | FunctionType | logging.Logger) or _is_library(kind.__module__)
-    if hasattr(value, "__dict__") and (not opaque or kind.__name__ in ("SimpleNamespace", "Namespace", "NKIObject")):
+    is_record = kind.__name__ in ("SimpleNamespace", "Namespace", "NKIObject", "ReplicaGroup")
+    if hasattr(value, "__dict__") and (not opaque or is_record):
         return _Same(kind), [kind, vars(value)]
     return _Same(value), [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
 

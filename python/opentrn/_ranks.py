@@ -1,0 +1,58 @@
+"""Several ranks, as threads of this process."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+from . import _native
+from ._errors import InputError
+
+Result = TypeVar("Result")
+current_rank: contextvars.ContextVar[_native.Rank | None] = contextvars.ContextVar("opentrn_rank", default=None)
+
+
+def on_ranks(
+    ranks: int,
+    function: Callable[[int], Result],
+    *,
+    algorithm: str | None = None,
+    ranks_per_node: int | None = None,
+    timeout: float = 300,
+) -> list[Result]:
+    """Calls `function(rank)` on a thread for each rank. Every model and kernel that it runs does so as that rank.
+
+    If a rank raises, the others stop at their next collective, and its exception is raised here. The other arguments
+    are those of `opentrn run`.
+    """
+    for name, value in {"ranks": ranks, "ranks_per_node": 1 if ranks_per_node is None else ranks_per_node}.items():
+        if not 0 < value < 2**32:
+            raise InputError(f"{name} must be at least 1 and fit 32 bits, not {value}")
+    if not 0 < timeout < 1e9:
+        raise InputError(f"timeout must be a number of seconds above 0 and below 1e9, not {timeout}")
+    members = _native.Rank.threads(ranks, algorithm, ranks_per_node, timedelta(seconds=timeout))
+    results: dict[int, Result] = {}
+    failures: list[tuple[bool, int, BaseException]] = []
+
+    def run(rank: int) -> None:
+        current_rank.set(members[rank])
+        try:
+            results[rank] = function(rank)
+            members[rank].finish()
+        except BaseException as error:
+            failures.append((members[rank].fail(f"{type(error).__name__}: {error}"), rank, error))
+
+    # As daemons, they do not keep the process alive after Ctrl-C.
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=(run, n), daemon=True) for n in range(ranks)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if failures:
+        _, rank, error = min(failures, key=lambda failure: failure[:2])
+        error.add_note(f"on rank {rank}")
+        raise error
+    return [results[rank] for rank in range(ranks)]

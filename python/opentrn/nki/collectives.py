@@ -1,0 +1,327 @@
+"""Communication between ranks. `opentrn.on_ranks` runs a kernel on several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ._allocate import allocate
+from ._dtypes import is_word
+from ._errors import fail
+from ._layout import integer
+from ._operands import elements, numeric, same_dtype, spell, tensors
+from ._status import native
+from ._tensor import NKIObject, NkiTensor
+from ._trace import PRIVATE_HBM, PSUM, SBUF, emit, needs_generation
+from ._transfers import transfer, written
+from .isa._common import operator
+from .isa._registers import VirtualRegister
+
+__all__ = [
+    "ReplicaGroup",
+    "all_gather",
+    "all_gather_v",
+    "all_reduce",
+    "all_to_all",
+    "all_to_all_v",
+    "collective_permute",
+    "collective_permute_implicit",
+    "collective_permute_implicit_current_processing_rank_id",
+    "collective_permute_implicit_reduce",
+    "rank_id",
+    "reduce_scatter",
+]
+
+Tensors = Sequence[NkiTensor]
+_REDUCTIONS = {"add": "add", "maximum": "max", "minimum": "min"}
+_MAX_RANKS = 1 << 20
+
+
+@dataclass(init=False, unsafe_hash=True)
+class ReplicaGroup(NKIObject):
+    """Lists of ranks, which must not overlap. A collective takes place within each list."""
+
+    value: tuple[tuple[int, ...], ...]
+
+    def __init__(self, value: Sequence[Sequence[int]]) -> None:
+        self.value = _lists_of_ranks(value, "a ReplicaGroup")
+        ranks = [rank for group in self.value for rank in group]
+        if not ranks or not all(self.value) or len(set(ranks)) < len(ranks):
+            fail(f"the lists of a ReplicaGroup must be neither empty nor overlapping, but are {value}")
+
+
+def _lists_of_ranks(value: Any, what: str) -> tuple[tuple[int, ...], ...]:
+    lists = list | tuple | range
+    if not isinstance(value, lists) or not all(isinstance(group, lists) for group in value):
+        fail(f"{what} takes lists of ranks, such as [[0, 1], [2, 3]], not {value!r}")
+    found = tuple(tuple(integer(rank, "a rank") for rank in group) for group in value)
+    if not all(0 <= rank < _MAX_RANKS for group in found for rank in group):
+        fail(f"ranks lie from 0 to {_MAX_RANKS - 1}, but {what} has {value}")
+    return found
+
+
+def _text(lists: Sequence[Sequence[int]]) -> str:
+    return str([list(group) for group in lists]).replace(" ", "")
+
+
+def _groups(replica_group: Any) -> tuple[str, int]:
+    """The IR's text, and the size of the largest group."""
+    if not isinstance(replica_group, ReplicaGroup):
+        fail(f"`replica_group` must be a ReplicaGroup, not {replica_group!r}")
+    return _text(replica_group.value), max(map(len, replica_group.value))
+
+
+def _sides(priority: Any, sbuf: bool, single: bool, **lists: Any) -> list[tuple[NkiTensor, ...]]:
+    """The nth tensors of the lists, which have been checked."""
+    if priority is not None:
+        needs_generation(4, "`priority`")
+        if priority not in range(4):
+            fail(f"`priority` must be from 0 to 3, not {priority!r}")
+    for name, value in lists.items():
+        if not isinstance(value, list | tuple) or not value or (single and len(value) > 1):
+            fail(f"`{name}` must be a list of {'one tensor' if single else 'tensors'}, not {value!r}")
+        tensors(**{f"{name}[{n}]": tensor for n, tensor in enumerate(value)})
+    if len({len(value) for value in lists.values()}) > 1:
+        fail(f"`{'` and `'.join(lists)}` must be equally long")
+    sides = list(zip(*lists.values(), strict=True))
+    places = {tensor.buffer if tensor._on_chip else None for side in sides for tensor in side}
+    if PSUM in places or (SBUF in places and (not sbuf or len(places) > 1 or len(sides) > 1)):
+        fail("the tensors must all be in HBM" + ", or be one source and one destination in SBUF" * sbuf)
+    for side in sides:
+        same_dtype(**dict(zip(lists, side, strict=True)))
+    return sides
+
+
+def _plain(tensor: NkiTensor, read: bool = True) -> NkiTensor:
+    """The tensor, or a stand-in if it is not one run in HBM or in each of consecutive partitions."""
+    if tensor._indirection is None and tensor.is_contiguous() and (not tensor._on_chip or tensor._steps[0] == 1):
+        return tensor
+    staged = allocate(tensor.shape, tensor.dtype, SBUF if tensor._on_chip else PRIVATE_HBM)
+    if read:
+        transfer(staged, tensor)
+    return staged
+
+
+def _run(tensor: NkiTensor) -> str:
+    return spell(tensor, [(elements(tensor) if tensor._on_chip else tensor.size, 1)])
+
+
+def _emit(fields: str, src: NkiTensor, dst: NkiTensor, term: NkiTensor | None = None) -> None:
+    result = _plain(dst, read=False)
+    operands = f"dst={_run(result)} src={_run(_plain(src))}" + ("" if term is None else f" term={_run(_plain(term))}")
+    written(result)
+    emit(f"collective {fields} {operands}")
+    if result is not dst:
+        transfer(dst, result)
+
+
+def _reduction(op: Any, sides: list[tuple[NkiTensor, ...]]) -> str:
+    numeric(*(side[0] for side in sides))
+    return f"op={operator('op', op, _REDUCTIONS)}"
+
+
+def _along(collective_dim: Any, allowed: tuple[int, ...], small: NkiTensor, large: NkiTensor, ranks: int) -> str:
+    if collective_dim not in allowed:
+        fail(f"`collective_dim` is {collective_dim!r}, but must be {' or '.join(map(str, allowed))} here")
+    shapes = [[t.shape[0], elements(t)] if t._on_chip else [t.size] for t in (small, large)]
+    shapes[0][collective_dim] *= ranks
+    if shapes[0] != shapes[1]:
+        fail(
+            f"{ranks} tensors of shape {small.shape} do not make one of {large.shape} along dimension {collective_dim}"
+        )
+    return f"along={int(small._on_chip and collective_dim == 0)}"
+
+
+@native("collective2")
+def all_reduce(
+    srcs: Tensors,
+    dsts: Tensors,
+    replica_group: ReplicaGroup,
+    op: Any,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """Each rank gets the reduction of its group's sources."""
+    sides = _sides(priority, True, False, srcs=srcs, dsts=dsts)
+    for src, dst in sides:
+        _emit(f"kind=all_reduce {_reduction(op, sides)} ranks={_groups(replica_group)[0]}", src, dst)
+
+
+@native("collective2")
+def all_gather(
+    srcs: Tensors,
+    dsts: Tensors,
+    replica_group: ReplicaGroup,
+    collective_dim: int,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """Each rank gets its group's sources, joined along `collective_dim`."""
+    groups, size = _groups(replica_group)
+    for src, dst in _sides(priority, True, False, srcs=srcs, dsts=dsts):
+        along = _along(collective_dim, (0, 1) if src._on_chip else (0,), src, dst, size)
+        _emit(f"kind=all_gather ranks={groups} {along}", src, dst)
+
+
+@native("collective2")
+def reduce_scatter(
+    srcs: Tensors,
+    dsts: Tensors,
+    replica_group: ReplicaGroup,
+    collective_dim: int,
+    op: Any,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """Each rank gets its own part of the reduction of its group's sources."""
+    (groups, size), sides = _groups(replica_group), _sides(priority, True, False, srcs=srcs, dsts=dsts)
+    for src, dst in sides:
+        along = _along(collective_dim, (0, 1) if src._on_chip else (0,), dst, src, size)
+        _emit(f"kind=reduce_scatter {_reduction(op, sides)} ranks={groups} {along}", src, dst)
+
+
+@native("collective2")
+def all_to_all(
+    srcs: Tensors,
+    dsts: Tensors,
+    replica_group: ReplicaGroup,
+    collective_dim: int,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """The nth rank of a group gets the nth part of each source."""
+    for src, dst in _sides(priority, False, False, srcs=srcs, dsts=dsts):
+        _emit(
+            f"kind=all_to_all ranks={_groups(replica_group)[0]} {_along(collective_dim, (0,), src, dst, 1)}", src, dst
+        )
+
+
+def _variable(gathers: bool, sides: list[Any], replica_group: Any, metadata: Any, known: bool, offsets: bool) -> None:
+    [(src, dst)], (groups, size), rows = sides, _groups(replica_group), 3 + bool(offsets)
+    tensors(metadata_tensor=metadata)
+    on_one_partition = not metadata._on_chip or (metadata.buffer is SBUF and metadata.shape[0] == 1)
+    if not is_word(metadata.dtype) or not on_one_partition or metadata.size not in (rows * size, 4 * size):
+        fail(f"`metadata_tensor` must be {rows} rows of {size} uint32, in HBM or one partition, not {metadata!r}")
+    result, counts = _plain(dst), _plain(metadata)
+    if known and counts._storage.region is not SBUF and not counts._storage.written:
+        # The IR takes the rows as written, which would make an output of an argument.
+        counts, given = allocate(metadata.shape, metadata.dtype, PRIVATE_HBM), counts
+        transfer(counts, given)
+    written(result)
+    written(counts)
+    flags = {"gathers": gathers, "counts_known": known, "has_offsets": offsets}
+    operands = f"dst={_run(result)} src={_run(_plain(src))} counts={_run(counts)}"
+    emit(f"variable_collective ranks={groups} {operands}" + "".join(f" {name}=true" for name in flags if flags[name]))
+    if result is not dst:
+        transfer(dst, result)
+    if counts is not metadata and not known:
+        transfer(metadata, counts)
+
+
+@native("collective2")
+def all_to_all_v(
+    srcs: Tensors,
+    dsts: Tensors,
+    replica_group: ReplicaGroup,
+    metadata_tensor: NkiTensor,
+    recv_counts_known: bool = False,
+    has_rdispls: bool = False,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """An all-to-all whose counts and offsets are the rows of `metadata_tensor`."""
+    sides = _sides(priority, False, True, srcs=srcs, dsts=dsts)
+    _variable(False, sides, replica_group, metadata_tensor, recv_counts_known, has_rdispls)
+
+
+@native("collective2")
+def all_gather_v(
+    srcs: Tensors,
+    dsts: Tensors,
+    replica_group: ReplicaGroup,
+    metadata_tensor: NkiTensor,
+    recv_counts_known: bool = False,
+    has_rdispls: bool = False,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """As `all_to_all_v`, with the first column's part sent to every rank."""
+    sides = _sides(priority, False, True, srcs=srcs, dsts=dsts)
+    _variable(True, sides, replica_group, metadata_tensor, recv_counts_known, has_rdispls)
+
+
+@native("collective2")
+def collective_permute(
+    srcs: Tensors,
+    dsts: Tensors,
+    source_target_pairs: Sequence[tuple[int, int]],
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """Each target gets its source's tensor. Any other rank gets zeros."""
+    [(src, dst)] = _sides(priority, False, True, srcs=srcs, dsts=dsts)
+    pairs = _text(_lists_of_ranks(source_target_pairs, "`source_target_pairs`"))
+    _emit(f"kind=permute ranks={pairs} {_along(0, (0,), src, dst, 1)}", src, dst)
+
+
+def _channels(priority: Any, channel_ids: Sequence[int], **lists: Any) -> list[tuple[NkiTensor, ...]]:
+    count = len(channel_ids)
+    if list(channel_ids) != list(range(count)) or not 1 <= count <= 4:
+        fail(f"`channel_ids` must be 1 to 4 consecutive numbers from 0, not {channel_ids!r}")
+    for name, value in lists.items():
+        if not isinstance(value, list | tuple) or len(value) != count:
+            fail(f"`{name}` must have a list of one tensor for each of the {count} channels")
+    return [_sides(priority, True, True, **{name: value[n] for name, value in lists.items()})[0] for n in range(count)]
+
+
+@native("collective2")
+def collective_permute_implicit(
+    srcs_by_channel: Sequence[Tensors],
+    dsts_by_channel: Sequence[Tensors],
+    replica_group: ReplicaGroup,
+    channel_ids: Sequence[int] = (0,),
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """Each rank gets the tensor of the one before it in its group."""
+    for src, dst in _channels(priority, channel_ids, srcs_by_channel=srcs_by_channel, dsts_by_channel=dsts_by_channel):
+        _emit(f"kind=permute_implicit ranks={_groups(replica_group)[0]}", src, dst)
+
+
+@native("collective2")
+def collective_permute_implicit_reduce(
+    srcs0_by_channel: Sequence[Tensors],
+    srcs1_by_channel: Sequence[Tensors],
+    dsts_by_channel: Sequence[Tensors],
+    replica_group: ReplicaGroup,
+    op: Any,
+    channel_ids: Sequence[int] = (0,),
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
+    """Each rank gets `op(src0, src1)` of the one before it in its group."""
+    sources = {"srcs0_by_channel": srcs0_by_channel, "srcs1_by_channel": srcs1_by_channel}
+    sides = _channels(priority, channel_ids, **sources, dsts_by_channel=dsts_by_channel)
+    for src, term, dst in sides:
+        _emit(f"kind=permute_reduce_implicit {_reduction(op, sides)} ranks={_groups(replica_group)[0]}", src, dst, term)
+
+
+def _rank(fields: str = "") -> VirtualRegister:
+    register = VirtualRegister()
+    emit(f"rank dst={spell(register._cell, [])}{fields}")
+    return register
+
+
+@native("current_rank")
+def collective_permute_implicit_current_processing_rank_id(
+    iteration_id: int, replica_group: ReplicaGroup, channel_id: int = 0, name: str | None = None
+) -> VirtualRegister:
+    """The rank whose data this one holds after so many implicit permutes."""
+    if not 0 <= integer(iteration_id, "`iteration_id`") <= 0xFFFF:
+        fail(f"`iteration_id` must be from 0 to 65535, not {iteration_id}")
+    return _rank(f" ring={_groups(replica_group)[0]} hops={iteration_id}")
+
+
+@native("global_rank")
+def rank_id(name: str | None = None) -> VirtualRegister:
+    """This rank's number."""
+    return _rank()
