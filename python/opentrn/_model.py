@@ -84,14 +84,6 @@ class Model:
             for spec in self.outputs
         )
         settings = _settings(threads, strict, check, schedule_seed, max_steps)
-        settings = {
-            "threads": _at_least(1, "threads", threads),
-            "simd": os.environ.get("OPENTRN_SIMD") or None,
-            "strict": bool(strict),
-            "rank": current_rank.get(),
-            "schedule_seed": _at_least(0, "schedule_seed", schedule_seed),
-            "max_steps": _at_least(0, "max_steps", max_steps),
-        }
         outputs._model = self._native
         outputs._execution = self._native.execute([*map(as_bytes, read)], [*map(as_bytes, outputs.values())], settings)
         if check and (text := self._native.warnings(outputs._execution)):
@@ -154,6 +146,7 @@ def _settings(
         "simd": os.environ.get("OPENTRN_SIMD") or None,
         "strict": bool(strict),
         "check": bool(check),
+        "rank": current_rank.get(),
         "schedule_seed": _at_least(0, "schedule_seed", schedule_seed),
         "max_steps": _at_least(0, "max_steps", max_steps),
     }

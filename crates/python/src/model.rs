@@ -62,12 +62,13 @@ impl Signals {
 }
 
 impl Settings {
-    fn options<'a>(&self) -> PyResult<Options<'a>> {
+    fn options(&self) -> PyResult<Options<'_>> {
         let mut options = Options::default();
         options.simd = self.simd.as_deref().map(simd).transpose()?;
         (options.threads, options.strict) = (self.threads, self.strict);
         (options.schedule_seed, options.max_steps) = (self.schedule_seed, self.max_steps);
         options.check = self.check;
+        options.rank = self.rank.as_ref().map(|rank| &rank.get().0);
         Ok(options)
     }
 }
@@ -130,10 +131,6 @@ impl Model {
         let is_interrupted = || signals.poll();
         let mut options = settings.options()?;
         options.give_up = Some(&is_interrupted);
-        options.rank = settings.rank.as_ref().map(|rank| &rank.get().0);
-        options.simd = settings.simd.as_deref().map(simd).transpose()?;
-        (options.threads, options.strict) = (settings.threads, settings.strict);
-        (options.schedule_seed, options.max_steps) = (settings.schedule_seed, settings.max_steps);
         let raw = |buffer: &PyBuffer<u8>| slice_from_raw_parts_mut(buffer.buf_ptr().cast::<u8>(), buffer.len_bytes());
         let execution = detached(py, || {
             let read: Vec<_> = inputs.iter().map(|buffer| raw(buffer).cast_const()).collect();

@@ -92,8 +92,6 @@ impl Tiler<'_> {
                 self.check_size(indexed.count / PARTITIONS, indexed.origin)?;
                 self.indexed(indexed, matches!(step, Step::Gather(_)));
             }
-            Step::Gather(indexed) => self.indexed(indexed, true),
-            Step::Scatter(indexed) => self.indexed(indexed, false),
             Step::Exchange(exchange) => self.exchange(exchange),
             Step::Rank(dst) => self.rank(dst),
             Step::Loop => control = Some(Op::Loop {}),
