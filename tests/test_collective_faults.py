@@ -1,5 +1,6 @@
 """Ranks that disagree, fail, die or stay away, and callers that do not belong."""
 
+import json
 import re
 import socket
 import subprocess
@@ -97,7 +98,7 @@ def test_wrong_options_are_refused(tmp_path, monkeypatch):
         return opentrn("run", EXAMPLE, "--random-inputs", *options, status=2).stderr
 
     assert "put {rank} in the name" in refused("--ranks", 2, "-o", tmp_path / "out.npz")
-    assert "1 to 4096 ranks" in refused("--ranks", 4_000_000_000)
+    assert "1 to 4096 ranks" in refused("--ranks", 100_000)
     assert "seconds above 0" in refused("--timeout", "nan")
     assert "not a host and a port" in refused("--transport", "tcp", "--root", "127.0.0.1", "--rank", 0, "--ranks", 2)
     monkeypatch.setenv("OPENTRN_MPI_LIBRARY", str(tmp_path / "absent.so"))
@@ -169,3 +170,29 @@ def test_strangers_are_refused_and_the_job_goes_on():
         noisy.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
         ended(start_tcp(root, 1, 2, *run, OPENTRN_JOB_TOKEN="ours"), 0)
         ended(first, 0)
+
+
+def findings(program, *options, status):
+    return json.loads(opentrn("check", program, "--json", *options, status=status).stdout)["findings"]
+
+
+def test_check_is_silent_on_sound_programs():
+    assert findings(EXAMPLE, "--ranks", 3, status=0) == []
+    assert findings(EXAMPLES / "tensor_parallel_block.hlo", status=0) == []
+
+
+def test_check_finds_a_result_that_is_read_too_early(tmp_path):
+    head = "input z float32[64]\nqueue q\nblock q 0 semaphore=s9\ncopy from=x(0)[256] to=y(0)[256]\n"
+    stream = "all_reduce op=add dtype=f32 src=1 dst=2 count=64 update=s8++\ntrigger queue=q {}\nnop wait=s9>=16"
+    programs(tmp_path, stream.format(""), stream.format("wait=s8>=1"), head=head)
+    race = findings(tmp_path / "0.tasm", "--ranks", 2, status=1)[0]
+    assert (race["kind"], race["ranks"], race["fixes"][0]["wait"]) == ("race", [0, 1], "s8>=1")
+    assert findings(tmp_path / "1.tasm", "--ranks", 2, status=0) == []
+
+
+@pytest.mark.parametrize("other", [GATHER, "nop"])
+def test_check_finds_ranks_that_part_ways(tmp_path, other):
+    ways = ["global_rank dst=r1", "branch test=eq dtype=i32 src0=r1 target=1", other, "branch test=always target=2"]
+    programs(tmp_path, "\n".join([*ways, "label id=1", SUM, "label id=2"]))
+    found = [each for each in findings(tmp_path / "0.tasm", "--ranks", 2, status=1) if each["kind"] == "collective"]
+    assert found and "ranks 0 and 1 disagree" in found[0]["message"]

@@ -253,6 +253,9 @@ def test_two_cores_that_name_one_collective_run_it_once(tmp_path):
     np.savez(tmp_path / "in.npz", x=np.int32([1, 2, 3, 4]))
     opentrn("run", path, "--ranks", 3, "-i", tmp_path / "in.npz", "-o", tmp_path / "{rank}.npz", "--schedule-seed", 1)
     assert np.load(tmp_path / "2.npz")["y"].tolist() == [3, 6, 9, 12]
+    # Each core's own semaphore orders what follows after the one transfer.
+    path.write_text(path.read_text() + "load var=2 dtype=i32 counts=[1,1] data=[1]\n")
+    assert "no errors" in opentrn("check", path, "--ranks", 3).stdout
 
 
 def test_groups_and_pairs_survive_a_round_trip(tmp_path):

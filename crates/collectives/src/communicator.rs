@@ -136,7 +136,7 @@ impl Communicator {
         }
     }
 
-    /// The algorithm that serves a call that [`Communicator::run`] accepts, and its modelled time in nanoseconds.
+    /// The algorithm that serves a call, and its modelled time in nanoseconds.
     pub fn estimate(&self, call: &Call) -> (Algorithm, f64) {
         let (call, algorithm, _) = self.plan(call);
         (algorithm, cost::nanoseconds(&call, algorithm))

@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, mpsc};
 
 use opentrn_neff::Neff;
 use opentrn_sanitize::{self as sanitize, Checked, Refusal, Subject};
 use opentrn_sim::{Program, Summary};
 
-use crate::{Error, Fault, Model, Options, Tensors};
+use crate::{Error, Fault, JobOptions, Model, Options, Rank, Tensors};
 
 /// `$OPENTRN_CHECK` checks every execution of the process.
 static ALWAYS: LazyLock<bool> = LazyLock::new(|| {
@@ -51,6 +51,24 @@ impl Model {
     /// Executes under the sanitizer. A fault of the program is among the findings, and is no `Err`.
     pub fn check(&self, inputs: &Tensors, options: &Options) -> Result<Findings, Error> {
         self.check_buffers(&self.buffers_of(inputs)?, options)
+    }
+
+    /// As [`Model::check`], with one rank for each set of inputs.
+    pub fn check_on_ranks(&self, inputs: &[Tensors], options: &Options, job: &JobOptions) -> Result<Findings, Error> {
+        let (report, reports) = mpsc::channel();
+        let outcome = Rank::each(inputs, job, |rank, inputs| {
+            let Findings(mut found) = self.check(inputs, &Options { rank: Some(rank), ..*options })?;
+            found.list.retain(|finding| finding.kind != sanitize::Kind::Collective || !rank.is_echo());
+            let _ = report.send((rank.index(), found));
+            Ok(())
+        });
+        let failure = match outcome {
+            Err(error) if error.fault() != Fault::Program => return Err(error),
+            outcome => outcome.err().map(|error| error.to_string()),
+        };
+        let mut each: Vec<_> = reports.try_iter().collect();
+        each.sort_by_key(|&(rank, _)| rank);
+        Ok(Findings(sanitize::Findings::of_ranks(each, failure)))
     }
 
     /// For opentrn's own crates; no stability promise.

@@ -7,8 +7,8 @@ use opentrn_isa::Evidence;
 use opentrn_neff::{Neff, Origin, Target};
 
 use crate::options::Selection;
-use crate::{Error, Fallback, Fault, Findings, Loaded, Options, TensorSpec, Tensors, load, tensors};
 use crate::ranks::Membership;
+use crate::{Error, Fallback, Fault, Findings, Loaded, Options, TensorSpec, Tensors, load, tensors};
 use opentrn_sim::{Program, Summary};
 
 /// A decoded program. It holds no state between executions, so threads can share it.

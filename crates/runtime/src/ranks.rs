@@ -50,6 +50,12 @@ impl Rank {
         Ok(Rank(Communicator::new(tcp::join(root, token, index, count, job.timeout)?, *job)))
     }
 
+    /// Rank 0 of so many, of which no other runs. For opentrn's own crates.
+    #[doc(hidden)]
+    pub fn imagined(count: u32, job: &JobOptions) -> Rank {
+        Rank(Communicator::imagined(0, count, *job))
+    }
+
     /// For opentrn's own crates; no stability promise.
     #[doc(hidden)]
     pub fn communicator(&self) -> &Communicator {

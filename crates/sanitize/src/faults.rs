@@ -14,6 +14,7 @@ fn of_error_at(error: &Error, place: Option<Place>, subject: Option<&Subject>) -
     let (kind, prefix, label) = match error.kind {
         ErrorKind::OutOfBounds => (Kind::OutOfBounds, "out of bounds: ", "reaches outside its memory"),
         ErrorKind::Illegal => (Kind::Illegal, "illegal instruction: ", "the chip would not run this"),
+        ErrorKind::Collective => (Kind::Collective, "", "this collective cannot finish"),
         _ => (Kind::Deadlock, "", "stopped here"),
     };
     let text = error.to_string();

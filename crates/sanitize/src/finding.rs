@@ -13,11 +13,13 @@ pub enum Kind {
     Illegal,
     Uninitialized,
     Nan,
+    /// The ranks disagree.
+    Collective,
 }
 
 impl From<Kind> for &'static str {
     fn from(kind: Kind) -> &'static str {
-        ["race", "deadlock", "out-of-bounds", "illegal", "uninitialized", "nan"][kind as usize]
+        ["race", "deadlock", "out-of-bounds", "illegal", "uninitialized", "nan", "collective"][kind as usize]
     }
 }
 
@@ -95,12 +97,25 @@ pub struct Finding {
     pub fixes: Vec<Fix>,
     /// How many more like it are folded into it.
     pub repeats: u64,
+    /// Those on which it was found, if several ran.
+    pub ranks: Vec<usize>,
 }
 
 impl Finding {
     pub(crate) fn new(kind: Kind, message: String, sites: Vec<Site>) -> Finding {
         let severity = if kind == Kind::Nan { Severity::Warning } else { Severity::Error };
-        Finding { kind, severity, message, sites, bytes: None, notes: vec![], help: vec![], fixes: vec![], repeats: 0 }
+        Finding {
+            kind,
+            severity,
+            message,
+            sites,
+            bytes: None,
+            notes: vec![],
+            help: vec![],
+            fixes: vec![],
+            repeats: 0,
+            ranks: vec![],
+        }
     }
 }
 
@@ -118,6 +133,33 @@ impl Findings {
     pub(crate) fn new(mut list: Vec<Finding>, finished: bool) -> Findings {
         list.sort_by_key(|finding| finding.severity);
         Findings { list, finished }
+    }
+
+    /// Joins what each rank found. `failure` is why the job stopped, which serves where no rank has an error of its own.
+    pub fn of_ranks(each: Vec<(usize, Findings)>, failure: Option<String>) -> Findings {
+        let finished = failure.is_none() && each.iter().all(|(_, findings)| findings.finished);
+        let (mut list, mut positions) = (Vec::<Finding>::new(), foldhash::HashMap::default());
+        for (rank, mut finding) in
+            each.into_iter().flat_map(|(rank, own)| own.list.into_iter().map(move |it| (rank, it)))
+        {
+            let sites: Vec<_> = finding.sites.iter().map(|site| (site.core, site.engine, site.index)).collect();
+            let position = *positions.entry((finding.message.clone(), sites)).or_insert(list.len());
+            match list.get_mut(position) {
+                Some(known) if known.ranks.last() == Some(&rank) => known.repeats += 1 + finding.repeats,
+                Some(known) => known.ranks.push(rank),
+                None => {
+                    finding.ranks.push(rank);
+                    list.push(finding);
+                }
+            }
+        }
+        let mut all = Findings::new(list, finished);
+        if let Some(failure) = failure.filter(|_| all.errors() == 0) {
+            let mut lines = failure.lines().map(|line| line.trim().to_owned());
+            let finding = Finding::new(Kind::Collective, lines.next().unwrap_or_default(), vec![]);
+            all.list.insert(0, Finding { notes: lines.collect(), ..finding });
+        }
+        all
     }
 
     pub fn errors(&self) -> usize {

@@ -62,6 +62,10 @@ impl Display for Finding {
         }
         self.bytes.iter().try_for_each(|bytes| writeln!(f, "{gutter} = bytes: {bytes}"))?;
         self.notes.iter().try_for_each(|note| writeln!(f, "{gutter} = note: {note}"))?;
+        if let [first, others @ ..] = &self.ranks[..] {
+            let more = if others.is_empty() { String::new() } else { format!(" and {}", count(others.len(), "other")) };
+            writeln!(f, "{gutter} = note: on rank {first}{more}")?;
+        }
         if self.repeats > 0 {
             writeln!(f, "{gutter} = note: {} more like this", self.repeats)?;
         }

@@ -222,6 +222,19 @@ impl Trace {
         self.push(actor, place, link);
     }
 
+    /// The running transfers of two queues each learn all that the other knows and has done.
+    pub fn meet(&mut self, queues: [Queue; 2]) {
+        let fresh = self.meetings.len() as u32;
+        let meeting = *self.meetings.entry((Barrier::Cores(u32::MAX), 0, 0)).or_insert(fresh);
+        let running = queues.map(|queue| {
+            let actor = self.queue_actor(queue);
+            (actor, *self.step(self.actors[actor].step))
+        });
+        for link in [Some(Link::Arrive(meeting)), Some(Link::Leave(meeting)), None] {
+            running.iter().for_each(|(actor, step)| self.push(*actor, step.place(), link.unwrap_or(step.link)));
+        }
+    }
+
     pub fn finish_transfer(&mut self, queue: Queue, semaphore: u8, amount: u32) {
         self.semaphores.add(queue.core, semaphore, amount, self.signal_of(self.running[&queue]));
     }

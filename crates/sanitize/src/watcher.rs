@@ -80,6 +80,10 @@ impl Observer for Watcher<'_> {
         self.trace.start_transfer(place, queue);
     }
 
+    fn met(&mut self, first: Queue, second: Queue) {
+        self.trace.meet([first, second]);
+    }
+
     fn transfer_finished(&mut self, _: Place, queue: Queue, semaphore: u8, amount: u32) {
         self.trace.finish_transfer(queue, semaphore, amount);
     }

@@ -1,9 +1,10 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use opentrn_runtime::{Error, Fault, Findings, Model, Options, Tensors};
+use opentrn_runtime::{Error, Fault, Findings, Model, Options, Rank, Tensors};
 
 use super::compile::CompilerFlags;
+use super::ranks::{Job, of_rank};
 use crate::terminal::{self, Progress};
 
 /// A program, and the inputs to watch it on.
@@ -23,13 +24,15 @@ pub struct Watched {
     /// Stop a program that executes more instructions than this
     #[arg(long, value_name = "N")]
     max_steps: Option<u64>,
+    #[command(flatten)]
+    pub job: Job,
 }
 
 impl Watched {
-    pub fn inputs(&self, model: &Model) -> Result<Tensors, Error> {
+    pub fn inputs(&self, model: &Model, rank: usize) -> Result<Tensors, Error> {
         match &self.inputs {
-            Some(path) => Tensors::read(path, model.inputs()),
-            None => Tensors::random(model.inputs(), self.seed),
+            Some(path) => Tensors::read(of_rank(path, rank), model.inputs()),
+            None => Tensors::random(model.inputs(), self.seed.wrapping_add(rank as u64)),
         }
     }
 
@@ -74,17 +77,24 @@ impl Check {
     }
 
     fn check(&self, model: &Model) -> Result<Findings, Error> {
-        let (inputs, progress) = (self.watched.inputs(model)?, Progress::on_terminal());
+        let (job, ranks) = (&self.watched.job, self.watched.job.count(model));
+        Rank::check_thread_count(ranks)?;
+        let inputs = (0..ranks).map(|rank| self.watched.inputs(model, rank)).collect::<Result<Vec<_>, _>>()?;
+        let progress = Progress::on_terminal();
         let update = |done, total| progress.iter().for_each(|bar| bar.update(done, total));
         let mut options = self.watched.options();
         options.schedule_seed = self.schedule_seed;
         options.progress = progress.is_some().then_some(&update);
-        model.check(&inputs, &options).map_err(|error| error.in_file(&self.watched.program))
+        let findings = match &inputs[..] {
+            [inputs] => model.check(inputs, &options),
+            _ => model.check_on_ranks(&inputs, &options, &job.options()),
+        };
+        findings.map_err(|error| error.in_file(&self.watched.program))
     }
 
     fn count_hazards(&self, model: &Model) -> Result<(), Error> {
         let mut hazards = Vec::new();
-        model.run_with(&self.watched.inputs(model)?, &self.watched.options(), |inputs, outputs, settings| {
+        model.run_with(&self.watched.inputs(model, 0)?, &self.watched.options(), |inputs, outputs, settings| {
             let counted = opentrn_sanitize::count_hazards(&model.subject(), inputs, outputs, settings);
             let (counts, summary) = counted.map_err(Error::of_emulator)?;
             hazards = counts;

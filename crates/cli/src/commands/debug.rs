@@ -3,11 +3,12 @@ use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use opentrn_debug::{Console, Debugger, Ending};
-use opentrn_runtime::{Error, Fault, Loaded, Model};
+use opentrn_runtime::{Error, Fault, Loaded, Model, Rank};
 
 use super::as_paths;
 use super::check::Watched;
 use super::compile::CompilerFlags;
+use super::ranks::of_rank;
 use crate::terminal;
 
 const PROMPT: &str = "(opentrn) ";
@@ -88,8 +89,8 @@ impl Debug {
         let path = &self.watched.program;
         let Loaded { neff, mut sources } = self.compiler.open(path)?;
         let model = Model::from_neff(neff).map_err(|error| error.in_file(path))?;
-        sources.extend(self.watched.inputs.iter().chain(&self.script).cloned());
-        let (inputs, script) = (self.watched.inputs(&model)?, self.script()?);
+        sources.extend(self.watched.inputs.iter().map(|path| of_rank(path, 0)).chain(self.script.clone()));
+        let (inputs, script) = (self.watched.inputs(&model, 0)?, self.script()?);
         let is_interactive = script.is_none() && io::stdin().is_terminal();
         let mut console = Terminal {
             script,
@@ -104,7 +105,13 @@ impl Debug {
         }
         let subject = model.subject();
         let mut debugger = Debugger::new(&subject, &mut console);
-        let outcome = model.run_with(&inputs, &self.watched.options(), |inputs, outputs, settings| {
+        let (mut options, ranks) = (self.watched.options(), self.watched.job.count(&model));
+        let alone = Rank::imagined(ranks as u32, &self.watched.job.options());
+        if ranks > 1 {
+            terminal::say(&format!("warning: only rank 0 of {ranks} runs, so its collectives give back its own data"));
+            options.rank = Some(&alone);
+        }
+        let outcome = model.run_with(&inputs, &options, |inputs, outputs, settings| {
             subject.program.run_observed(inputs, outputs, settings, Some(&mut debugger)).map_err(Error::of_emulator)
         });
         // Engines that the user left waiting are no deadlock.

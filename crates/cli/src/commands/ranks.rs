@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use opentrn_runtime::{Algorithm, Error, Fault, JobOptions, Rank};
+use opentrn_runtime::{Algorithm, Error, Fault, JobOptions, Model, Rank};
 
 const PLACEHOLDER: &str = "{rank}";
 
@@ -14,8 +14,8 @@ const PLACEHOLDER: &str = "{rank}";
 #[command(next_help_heading = "Ranks")]
 pub struct Job {
     /// How many ranks there are [default: as many as the program names]
-    #[arg(long, value_name = "N")]
-    pub ranks: Option<NonZeroU32>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    pub ranks: Option<u32>,
     /// Use this for every collective that it can serve [default: as the SDK chooses]
     #[arg(long, env = "OPENTRN_COLLECTIVE_ALGORITHM", ignore_case = true, value_parser = algorithm_parser())]
     algorithm: Option<Algorithm>,
@@ -64,6 +64,10 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Job {
+    pub fn count(&self, model: &Model) -> usize {
+        self.ranks.map_or(model.ranks().get(), |ranks| ranks as usize)
+    }
+
     pub fn options(&self) -> JobOptions {
         let mut options = JobOptions::default();
         (options.algorithm, options.ranks_per_node) = (self.algorithm, self.ranks_per_node);
@@ -80,7 +84,7 @@ impl Launch {
 
     /// This process's rank, unless it holds them all.
     pub fn join(&self) -> Result<Option<Rank>, Error> {
-        let count = self.job.ranks.map(u32::from);
+        let count = self.job.ranks;
         match (self.transport, self.rank) {
             (Transport::Tcp, Some(index)) => {
                 let (root, token) = (self.root.as_deref(), std::env::var("OPENTRN_JOB_TOKEN").unwrap_or_default());

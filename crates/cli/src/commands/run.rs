@@ -80,7 +80,7 @@ impl Run {
             return own.deliver(&program, outcome, &own.sources(&program), Some((rank.index(), rank.count())));
         }
         let first = self.of_rank(0).load()?;
-        let count = self.launch.job.ranks.map_or(first.model.ranks().get(), |ranks| ranks.get() as usize);
+        let count = self.launch.job.count(&first.model);
         if count > 1 || self.launch.job.ranks.is_some() {
             return self.on_threads(first, count);
         }

@@ -44,9 +44,9 @@ fn ranks(collective: &Collective, grid: Option<[usize; 2]>) -> Vec<Vec<usize>> {
         Scope::Replicas => copies(partitions, &|partition, replica| first(replica).saturating_add(partition)),
         Scope::Partitions => copies(replicas, &|replica, partition| first(replica).saturating_add(partition)),
         Scope::WholeReplicas => {
-            let across =
-                |group: &Vec<usize>, n: usize| Vec::from_iter(group.iter().map(|&id| first(id).saturating_add(n)));
-            groups.iter().map(|group| (0..partitions).flat_map(|n| across(group, n)).collect()).collect()
+            let whole =
+                |&replica: &usize| (0..partitions).map(move |partition| first(replica).saturating_add(partition));
+            groups.iter().map(|group| group.iter().flat_map(whole).collect()).collect()
         }
     }
 }

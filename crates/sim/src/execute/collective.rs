@@ -4,6 +4,7 @@ use opentrn_collectives::{Call, Communicator, Fabric, Kind, Portion};
 use opentrn_num::Element;
 use smallvec::smallvec;
 
+use crate::Place;
 use crate::decode::{Peers, Request, Second};
 use crate::error::{Result, ensure, error};
 use crate::machine::Machine;
@@ -122,15 +123,16 @@ impl<'run> Machine<'run, '_> {
         Ok(Prepared { request, group, pairs, elements: given, src, dst, second })
     }
 
-    pub(crate) fn collective(&mut self, prepared: &Prepared, peers: &Communicator) -> Result {
+    /// `places` are the instructions that started it, one for each core.
+    pub(crate) fn collective(&mut self, prepared: &Prepared, places: &[Place], peers: &Communicator) -> Result {
         let Prepared { request, group, pairs, elements, src, dst, second } = prepared;
         let (place, program, element) = (self.running.0, self.program, request.element);
         let origin = &format!("{place}: {}", program.text(place));
         let fabric = Fabric::new(program.cores[0].chip, program.cores.len());
         let call = Call { kind: request.kind, group, pairs, element, elements: *elements, fabric, origin };
+        self.tell(|observer| places.iter().for_each(|&place| observer.collective(place, &call, peers)));
         let access = |span: &Span, element| Access::of_span(span, element, program.cores.len());
         if let Some(Second::Counts { writes_counts, has_offsets, same_for_all, .. }) = request.second {
-            self.tell(|observer| observer.collective(place, &call, peers));
             let flags = [writes_counts, has_offsets, same_for_all];
             return self.variable_collective(
                 &call,
@@ -152,9 +154,7 @@ impl<'run> Machine<'run, '_> {
             if let (Some(src), Some(Second::Term(_, reduction))) = (src, request.second) {
                 reduction.apply(machine.simd, element, staged.insert(machine.gather(src)), &machine.gather(&second[0]));
             }
-            machine.lend(*src, staged, *dst, |input, output| peers.run(&call, machine.simd, input, output))?;
-            machine.tell(|observer| observer.collective(place, &call, peers));
-            Ok(())
+            machine.lend(*src, staged, *dst, |input, output| peers.run(&call, machine.simd, input, output))
         })
     }
 

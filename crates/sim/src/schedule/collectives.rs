@@ -92,7 +92,8 @@ impl<'a> Schedule<'a, '_, '_> {
         self.machine.tell(|observer| due.iter().for_each(|each| observer.transfer_started(each.place, each.queue)));
         meet(self);
         self.machine.running = (first.place, Some(first.queue));
-        self.machine.collective(prepared, peers).map_err(|error| self.blame(error, first.place))?;
+        let places: Vec<_> = due.iter().map(|each| each.place).collect();
+        self.machine.collective(prepared, &places, peers).map_err(|error| self.blame(error, first.place))?;
         meet(self);
         for &Pending { place, queue, .. } in due {
             let update = self.program.cores[place.core].collectives.instructions[self.index(place) as usize].0.update;
