@@ -56,8 +56,7 @@ impl Model {
         let program = opentrn_runtime::Model::from_neff(neff).map_err(|error| Status::Invalid.because(error))?;
         session.claim.counter(core, Counter::Models).fetch_add(1, Relaxed);
         log!(Info, "loaded model {id}, {name:?} for {}, on core {core}", program.chip());
-        Ok(Model { id, name, program, session, core, modelled: OnceLock::new(), _memory: memory })
-        Ok(Model { id, name, program, session, core, rank: None, _memory: memory })
+        Ok(Model { id, name, program, session, core, rank: None, modelled: OnceLock::new(), _memory: memory })
     }
 }
 
