@@ -19,9 +19,9 @@ def to_hbm(tile):
 
 
 def run(kernel, *args):
-    """Also runs in a shuffled schedule, which shows up a missing wait."""
+    """Runs under the sanitizer, and again in a shuffled schedule."""
     compiled = kernel.compile(*args)
-    first, second = compiled.run(), compiled.run(schedule_seed=3)
+    first, second = compiled.run(check=True), compiled.run(schedule_seed=3)
     for a, b in zip(*(r if isinstance(r, tuple | list) else [r] for r in (first, second)), strict=True):
         assert a.tobytes() == b.tobytes()
     return first

@@ -33,7 +33,7 @@ TRN2 = {
     "without a copy": lambda: sb(128, 4, 4)[:, :, :2].reshape((128, 8)),
     "runs over partitions": lambda: sb().permute((1, 0)),
     "first stride is 7": lambda: sb().ap([[7, 128], [1, 4]]),
-    "reaches elements 5 to 8": lambda: sb().ap([[8, 128], [1, 4]], offset=5),
+    "reaches elements 5 to 8": lambda: nl.copy(sb().ap([[8, 128], [1, 4]], offset=5)),
     "only one": lambda: hbm(4, 4, 4).select(0, sb(1, 1)).select(0, sb(1, 1)),
     "partition step of 2": lambda: nisa.memset(sb()[::2], 0),
     "multiple of 64": lambda: nisa.memset(sb()[32:96], 0),

@@ -121,6 +121,39 @@ def test_the_cache_on_disk_spares_the_compiler_and_survives_damage(monkeypatch, 
     call()
 
 
+def test_findings_and_costs_name_the_kernels_lines():
+    @nki.jit
+    def kernel(x):
+        tile = nl.ndarray((128, 4096), nl.float32)
+        nisa.dma_copy(tile[:64], x)
+        return to_hbm(nl.sum(nl.reciprocal(tile), 1))
+
+    compiled, line = kernel.compile(normal(64, 4096)), kernel.func.__code__.co_firstlineno + 4
+    assert compiled.check().errors and f"{__file__}:{line}" in str(compiled.check())
+    assert f"test_nki_kernels.py:{line}" in str(compiled.profile())
+
+
+def test_objects_in_a_kernel_are_data_classes():
+    @dataclasses.dataclass
+    class Declared(nl.NKIObject):
+        given: int
+        left_out: int
+        not_annotated = None
+
+    class Plain(nl.NKIObject):
+        first: int
+        second: int = 2
+
+    @nki.jit
+    def kernel():
+        declared, plain = Declared(1, not_annotated=3), Plain(4)
+        return declared.given, declared.left_out, declared.not_annotated, plain.first, plain.second
+
+    assert kernel() == (1, None, 3, 4, 2)
+    with pytest.raises(TypeError):
+        Declared(1)
+
+
 def test_a_saved_kernel_is_an_ordinary_neff(tmp_path):
     x = normal(5, 7)
     scaled.compile(x).save(tmp_path / "scaled.neff")

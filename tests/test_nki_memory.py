@@ -214,5 +214,5 @@ def test_device_print(capsys):
         for i in nl.dynamic_range(2):
             nl.device_print("row", nl.load(x[nl.ds(i, 1)]))
 
-    assert kernel(np.int32([[1, 2], [3, 4]])) is None
+    assert kernel.compile(np.int32([[1, 2], [3, 4]])).run(check=True) is None
     assert capsys.readouterr().out == "before\n[[1 2]\n [3 4]]\nrow\n[[1 2]]\nrow\n[[3 4]]\n"

@@ -31,7 +31,7 @@ def _meets(cells: Cells, rows: int, mask: int) -> bool:
 
 
 def _remove(cells: Cells, rows: int, mask: int) -> Cells:
-    removed = {}
+    removed: Cells = {}
     for other_rows, other in list(cells.items()):
         if other_rows & rows and other & mask:
             cells[other_rows] &= ~mask

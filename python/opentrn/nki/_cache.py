@@ -58,7 +58,7 @@ def _reached_by(function: FunctionType) -> list[Any]:
 
 def fingerprint(root: Any) -> Hashable | None:
     """Equal for values that trace alike. `None` where there is too much to compare."""
-    parts: list[Hashable] = []
+    parts: list[Any] = []
     seen: dict[int, tuple[int, Any]] = {}
     waiting = [root]
     while waiting:
@@ -79,7 +79,7 @@ def fingerprint(root: Any) -> Hashable | None:
     return tuple(parts)
 
 
-def _opened(value: Any) -> tuple[Hashable, list[Any]]:
+def _opened(value: Any) -> tuple[Any, list[Any]]:
     kind = type(value)
     if isinstance(value, list | tuple | set | frozenset):
         return kind, list(value)

@@ -1,6 +1,7 @@
 """When tiles are alive: to place PSUM tiles beside those with addresses, and to explain an overflow."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from typing import NamedTuple
 
@@ -78,6 +79,21 @@ def place_psum(trace: Trace) -> None:
             raise _overflow(trace, PSUM, life.first, beside)
         busy_until[start : start + count], cursor = [life.last] * count, start + count
         life.storage.address = start * PSUM_BANK_BYTES
+
+
+def keep_across_loops(trace: Trace) -> None:
+    """Gives addresses to the tiles that are alive at a loop's edge, if there is room: the rest go through HBM there."""
+    if not trace.loops or any(storage.address is not None for storage in trace.storages if storage.region is SBUF):
+        return
+    # A loop's test follows its start.
+    edges = sorted(edge for opened, closed in trace.loops for edge in (opened, opened + 1, closed))
+    crossing = [life for life in lives(trace, SBUF) if bisect_left(edges, life.first) < bisect_right(edges, life.last)]
+    end = trace.target.placeable_bytes
+    for _, _, storage in crossing:
+        end = storage.address = end - _size(storage)
+    if _fullest(trace, SBUF)[0] * 5 // 4 + 1024 > end:
+        for _, _, storage in crossing:
+            storage.address = None
 
 
 def _fullest(trace: Trace, region: MemoryRegion) -> tuple[int, int, list[Life]]:

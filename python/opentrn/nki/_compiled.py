@@ -11,7 +11,9 @@ import numpy as np
 
 from .. import _native
 from .._errors import Error, InputError
+from .._findings import Findings
 from .._model import Model, load
+from .._profile import Profile
 from . import _cache
 from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, write_back
 from ._capacity import overflow, spill_notice
@@ -113,3 +115,11 @@ class CompiledKernel:
     def run(self, **options: Any) -> Any:
         """What calling the kernel gives. The options are those of `Model.run`."""
         return self._executable.run(self._leaves, **options)
+
+    def check(self) -> Findings:
+        """Runs under the sanitizer. Each finding names the kernel's source line."""
+        return self.model.check(self.inputs)
+
+    def profile(self) -> Profile:
+        """Runs under the timing model, which gives the time by engine and by source line."""
+        return self.model.profile(self.inputs)

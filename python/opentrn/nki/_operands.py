@@ -18,6 +18,15 @@ from ._trace import PSUM, SBUF, active, emit, needs_generation
 _MAX_COUNT, _MAX_STEP = 0xFFFF, 0x7FFF
 
 
+def _check_bounds(tensor: NkiTensor, span: tuple[int, int], end_partition: int, start: int) -> None:
+    low, high, room = start + span[0], start + span[1], tensor._row
+    if low < 0 or high >= room:
+        where = "each partition of the tile" if tensor._on_chip else "the tensor"
+        fail(f"the pattern {tensor.get_pattern()} reaches elements {low} to {high}, but {where} has {room}")
+    if end_partition > (rows := tensor._storage.partitions):
+        fail(f"the pattern {tensor.get_pattern()} reaches partition {end_partition - 1}, but the tile has {rows}")
+
+
 def spell(tensor: NkiTensor, loops: Loops | None, partition: int = -1, partitions: int = 0, start: int = 0) -> str:
     """The IR's text for a view, or with no loops for a column. By default it starts where the tensor does."""
     storage, dtype = tensor._storage, tensor.dtype
@@ -25,6 +34,8 @@ def spell(tensor: NkiTensor, loops: Loops | None, partition: int = -1, partition
         fail("the tensor belongs to another kernel call, or to the other core")
     if partition < 0:
         partition, partitions, start = tensor._partition, tensor.shape[0] if storage.on_chip else 1, tensor._start
+    if tensor._may_overrun:
+        _check_bounds(tensor, reach(loops or ()), partition + partitions, start)
     rows = f"{{{storage.base_partition + partition}+{partitions}}}"
     text = f"%{storage.id}.{dtype._ir}@{storage.shift + start * dtype.itemsize}{rows}"
     return text if loops is None else f"{text}[{','.join([f'{count}:{step}' for count, step in loops])}]"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._arguments import Leaf, transformed
-from ._capacity import place_psum
+from ._capacity import keep_across_loops, place_psum
 from ._dtypes import DType
 from ._errors import error_at
 from ._tensor import NkiTensor
@@ -105,6 +105,7 @@ class Linker:
 
     def _text(self, trace: Trace, shared: dict[Any, int]) -> str:
         place_psum(trace)
+        keep_across_loops(trace)
         count = len(self.inputs)
         # An argument that is written is an output in the statements, and its input is declared after the rest.
         order = sorted(self.inputs, key=lambda name: name in self.program.updates)
@@ -133,7 +134,9 @@ class Linker:
                 lines[number] += f" data={''.join(common)}"
         header = [f"kernel {json.dumps(self.name)} {trace.target.name}"]
         header += [f"origin {' '.join(map(json.dumps, origin))}" for origin in trace.origins]
-        return "\n".join([*header, *(f"%{n} = {text}" for n, text in enumerate(declarations)), *lines, ""])
+        return "\n".join(
+            [*header, *(f"%{n} = {text}" for n, text in enumerate(declarations)), *trace.prologue, *lines, ""]
+        )
 
 
 def _all_of(size: int) -> list[str]:

@@ -6,15 +6,9 @@ from typing import Any, NamedTuple
 
 from ._dtypes import DType, as_dtype
 from ._errors import fail
-from ._layout import Shape, as_shape, dense, inferred, integer, merged, reach, regrouped
+from ._layout import Shape, as_shape, dense, inferred, integer, merged, regrouped
+from ._object import NKIObject
 from ._trace import SBUF, MemoryRegion, Storage
-
-
-class NKIObject:
-    """The base of classes whose instances are passed to kernels and used in them."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        vars(self).update(kwargs)
 
 
 class RunTimeValue(NKIObject):
@@ -57,6 +51,8 @@ class NkiTensor(RunTimeValue):
     # In elements, within a partition.
     _start: int
     _indirection: Indirection | None
+    # A pattern may leave its storage as long as no instruction uses that part.
+    _may_overrun = False
 
     def __init__(self, shape: Any, dtype: Any, storage: Any, buffer: Any = SBUF, name: str = "") -> None:
         self.shape, self.dtype, self._storage = as_shape(shape), as_dtype(dtype), storage
@@ -362,11 +358,7 @@ class NkiTensor(RunTimeValue):
             kind, index = ("scalar", scalar_offset) if vector_offset is None else ("vector", vector_offset)
             step = self._steps[self._axis(indirect_dim or 0, free=self._on_chip)]
             view._indirection = self._indexed(kind, index, step)._indirection
-        first = int(view._keeps_first())
-        low, high = reach(zip(shape[first:], steps[first:], strict=True))
-        if view._start + low < 0 or view._start + high >= view._row:
-            where = "each partition of the tile" if self._on_chip else "the tensor"
-            fail(f"{pattern} reaches elements {view._start + low} to {view._start + high}, but {where} has {view._row}")
+        view._may_overrun = True
         return view
 
     def _across_partitions(self, view: "NkiTensor", offset: int) -> None:
@@ -380,9 +372,6 @@ class NkiTensor(RunTimeValue):
         rows, moved = divmod(offset, row) if offset >= 0 else (0, offset)
         view._partition, view._start = view._partition + rows, view._start + moved
         view._steps = (stride // row * self._steps[0] if view.shape[0] > 1 else 1, *view._steps[1:])
-        last = view._partition + (view.shape[0] - 1) * view._steps[0]
-        if self._storage is not None and not 0 <= last < self._storage.shape[0]:
-            fail(f"the pattern reaches partition {last}, but the tile has {self._storage.shape[0]}")
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)

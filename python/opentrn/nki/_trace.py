@@ -54,6 +54,8 @@ class Trace:
         self.cores = grid[0] if grid else 1
         self.storages: list[Storage] = []
         self.lines: list[str] = []
+        # Statements that run before all others.
+        self.prologue: list[str] = []
         # Function, operation, file and line. The IR numbers them from 1.
         self.origins: list[tuple[str, str, str, int]] = []
         self._origin_ids: dict[tuple[int, int, str], int] = {}

@@ -5,6 +5,7 @@ import pkgutil
 import sys
 
 import opentrn.nki
+from opentrn.nki import *  # noqa: F403  For type checkers, which do not run what follows.
 
 for _module in pkgutil.walk_packages(opentrn.nki.__path__, "opentrn.nki."):
     sys.modules[_module.name.removeprefix("opentrn.")] = importlib.import_module(_module.name)

@@ -43,8 +43,10 @@ def reverse(first: Any, second: Any = False) -> str:
 
 
 def choice(kind: type[Choice], name: str, value: Any, allowed: str = "") -> Choice:
-    """A member of an enumeration, given as itself or by name. `allowed` lists names."""
-    member = value if type(value) is kind else kind.__members__.get(value) if isinstance(value, str) else None
+    """A member of an enumeration, given as itself, by name or by number. `allowed` lists names."""
+    member = value
+    if type(value) is not kind:
+        member = next((each for each in kind if value in (each._name_, each._value_)), None)
     if member is None or (allowed and member._name_ not in allowed.split()):
         names = ", ".join(allowed.split() or kind.__members__)
         fail(f"`{name}` is {value}, but must be one of nisa.{kind.__name__}: {names}")

@@ -103,7 +103,7 @@ def dma_transpose(
     wanted = tuple(src.shape[dim] for dim in swap)
     if dst.shape[0] != wanted[0] or dst.size != src.size:
         fail(f"`dst` is {dst.shape}, but the transpose of {src.shape} is {wanted}")
-    mode = _descriptor_mode(dge_mode, priority, "unknown swdge" if _has_vector(src) else "unknown hwdge")
+    mode = _descriptor_mode(dge_mode, priority, "unknown swdge" if _has_vector(src) else "unknown hwdge none")
     if src._indirection is not None and _has_vector(src):
         _check_gathering_transpose(src, src._indirection.index)
     elif mode == "hwdge":

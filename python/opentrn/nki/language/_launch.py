@@ -12,6 +12,7 @@ from .._trace import PRIVATE_HBM, PSUM, current, target
 from .._transfers import transfer
 from ..isa._reduce import BN_STATS_MAX
 from ..isa._registers import register_alloc, register_move
+from ._memory import assign
 
 MOST_PRINTS = 64
 
@@ -45,10 +46,13 @@ def device_print(print_prefix: str, tensor: NkiTensor) -> None:
     tensors(tensor=tensor)
     if not isinstance(print_prefix, str):
         fail(f"`print_prefix` must be a string, not {print_prefix!r}")
-    # An output starts as zeros, so the count of rounds needs no setting before the loop.
     log = allocate((MOST_PRINTS if trace.open_loops else 1, *tensor.shape), tensor.dtype, PRIVATE_HBM)
     count, rounds = allocate((1, 1), "int32", PRIVATE_HBM), register_alloc(0)
     if trace.open_loops:
+        body, trace.lines = trace.lines, trace.prologue
+        assign(log, 0)
+        assign(count, 0)
+        trace.lines = body
         register_move(rounds, count)
     transfer(log[rounds] if trace.open_loops else log, copied(tensor) if tensor.buffer is PSUM else tensor, skip=True)
     transfer(count, (rounds + 1)._cell)

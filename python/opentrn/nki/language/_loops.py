@@ -21,7 +21,7 @@ MAX_DEPTH = 64
 
 def static_range(start: int, stop: int | None = None, step: int = 1) -> range:
     """Python's `range`: the loop is unrolled."""
-    return range(start) if stop is None and step == 1 else range(*((0, start) if stop is None else (start, stop)), step)
+    return range(0, start, step) if stop is None else range(start, stop, step)
 
 
 def affine_range(start: int, stop: int | None = None, step: int = 1) -> range:
@@ -75,7 +75,7 @@ def _counted(start: Any, stop: Any, step: Any) -> Iterator[VirtualRegister]:
 @native("`branch`, `label`")
 def dynamic_range(start: Any, stop: Any = None, step: int = 1) -> Iterator[VirtualRegister]:
     """A loop that runs on the chip. Its bounds may be registers, and its variable is one."""
-    return _counted(*((0, start) if stop is None else (start, stop)), step)
+    return _counted(0, start, step) if stop is None else _counted(start, stop, step)
 
 
 @native("`branch`, `label`")
