@@ -1,0 +1,180 @@
+"""A pytest plugin under which aws-neuron/nki-library's simulation tests run unmodified on opentrn.
+
+It supplies the modules that the library's harness imports and that are not published: the vendor's CPU simulator (here
+`opentrn.nki`), `neuron_dtypes`, and two of the harness's own. `docs/figures.md` has the command.
+"""
+
+import dataclasses
+import importlib
+import json
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+from types import ModuleType
+
+import ml_dtypes
+import numpy as np
+import opentrn
+import opentrn.nki as nki
+import pytest
+
+# Each packed type's values, and the integer that holds four of them.
+PACKED = {
+    "float8_e4m3fn_x4": (ml_dtypes.float8_e4m3fn, np.uint32),
+    "float8_e5m2_x4": (ml_dtypes.float8_e5m2, np.uint32),
+    "float4_e2m1fn_x4": (ml_dtypes.float4_e2m1fn, np.uint16),
+}
+REMOTE_OPTIONS = "target_host target_host_file sqs_queue_url artifact_upload_s3_bucket test_output_s3_bucket".split()
+
+
+def packed_name(dtype):
+    return (np.dtype(dtype).names or [None])[0]
+
+
+def static_cast(array, dtype):
+    """Converts values. A packed type holds four neighbours of the last dimension."""
+    array = np.asarray(array)
+    if array.dtype == np.dtype(dtype):
+        return array
+    if name := packed_name(array.dtype):
+        element, word = PACKED[name]
+        width = 2 * np.dtype(word).itemsize
+        fields = array.view(word)[..., None] >> np.arange(0, 4 * width, width, dtype=word) & (1 << width) - 1
+        array = fields.astype(np.uint8).view(element).reshape(*array.shape[:-1], -1)
+    if name := packed_name(dtype):
+        element, word = PACKED[name]
+        width = 2 * np.dtype(word).itemsize
+        fields = array.astype(np.float32).astype(element).view(np.uint8).reshape(*array.shape[:-1], -1, 4).astype(word)
+        return np.bitwise_or.reduce(fields << np.arange(0, 4 * width, width, dtype=word), axis=-1).view(dtype)
+    return array.astype(dtype)
+
+
+def unavailable(*_args, **_kwargs):
+    raise NotImplementedError("this part of the harness is not published, and simulation does not use it")
+
+
+def provide(name, **contents):
+    sys.modules[name] = ModuleType(name)
+    vars(sys.modules[name]).update(contents, __path__=[])
+    return sys.modules[name]
+
+
+def cpu_simulate(kernel):
+    os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = os.environ["NKI_NC_VERSION"]
+    return nki.simulate(kernel)
+
+
+class ParserFrontend:
+    """For the cases that are marked `trace_only`, which here also get their NEFF."""
+
+    def compile(self, kernel, inputs, target, lnc, **_options):
+        os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = target
+        return nki.jit(kernel)[lnc].compile(**inputs)
+
+
+def simulate_every_rank(one_rank):
+    """The harness validates each rank's outputs, but can make them only on a chip."""
+
+    def simulate(self, case):
+        from test.utils.simulation_setup import run_simulator_inference
+
+        def run(rank):
+            own = [each.for_rank(rank) if hasattr(each, "for_rank") else each for each in (case.kernel_input, golden)]
+            validation = dataclasses.replace(case.validation_args, golden_output=own[1])
+            return run_simulator_inference(dataclasses.replace(case, kernel_input=own[0], validation_args=validation))
+
+        if case.inference_args.collective_ranks == 1:
+            return one_rank(self, case)
+        golden, folder = case.validation_args.golden_output, self._dump_output_tensors({})
+        for rank, outputs in enumerate(opentrn.on_ranks(case.inference_args.collective_ranks, run)):
+            self.__dump_tensors__(os.path.join(folder, f"output_worker_{rank}"), outputs, lambda name: name)
+        return folder
+
+    return simulate
+
+
+def install():
+    np.sctypeDict.update({name: np.dtype([(name, word)]) for name, (_, word) in PACKED.items()})
+    np.sctypeDict["tfloat32"] = np.float32
+    types = {name: value for name, value in vars(nki.language).items() if isinstance(value, nki.language.DType)}
+    helpers = {
+        **{name: np.dtype(str(value)) for name, value in types.items()},
+        "static_cast": static_cast,
+        "sizeinbytes": lambda dtype: np.dtype(dtype).itemsize,
+        "is_float_type": lambda dtype: "float" in str(np.dtype(dtype)),
+        "finfo": lambda dtype: ml_dtypes.finfo(np.dtype(dtype)),
+    }
+    importlib.import_module("neuronxcc")
+    for name in (
+        "neuron_dtypes",
+        "neuronxcc.starfish",
+        "neuronxcc.starfish.support",
+        "neuronxcc.starfish.support.dtype",
+    ):
+        provide(name, **helpers)
+
+    importlib.import_module("nki")
+    nki.cpu_simulate = cpu_simulate
+    provide("nki_cpu_simulator", nki=nki)
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "nki":
+            sys.modules[f"nki_cpu_simulator.{name}"] = module
+    for name in ("builtin", "compiler", "tensor"):
+        setattr(nki, name, provide(f"nki_cpu_simulator.nki.{name}"))
+    provide("nki.compiler.frontend", NKIFrontend=ParserFrontend, ParserFrontend=ParserFrontend)
+    nki.dtype = nki.language.dtypes = provide("nki_cpu_simulator.nki.language.dtypes", **types)
+
+    provide("test.utils.scripts")
+    provide("test.utils.scripts.remote_lock_scripts", LockResult=unavailable, LockStatus=unavailable)
+    provide("test.utils.perf_analysis_private", analyze_trace=unavailable)
+
+
+install()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--results", type=Path, help="keep each case's result here, and leave out those that have passed")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    if config.getoption("test_mode") != "simulation" or any(map(config.getoption, REMOTE_OPTIONS)):
+        raise pytest.UsageError("this plugin is for --test-mode simulation, with no host, bucket or queue")
+    os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = config.getoption("platform_target")
+    os.environ.setdefault("OPENTRN_NKI_CACHE", "off")
+    orchestrator = sys.modules["test.utils.test_orchestrator"].Orchestrator
+    orchestrator._run_simulator_inference = simulate_every_rank(orchestrator._run_simulator_inference)
+    # The harness reads this after a simulation, but sets it only when it compiles for a chip.
+    orchestrator._compiled_kernel = None
+    if config.getoption("results"):
+        config.pluginmanager.register(Results(config.getoption("results")))
+
+
+class Results:
+    """One JSON line for each case that has run. The last line of a case counts."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def read(self):
+        lines = self.path.read_text().splitlines() if self.path.exists() else []
+        return {record["case"]: record for record in map(json.loads, lines)}
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items):
+        passed = {case for case, record in self.read().items() if record["outcome"] == "passed"}
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+    def pytest_runtest_logreport(self, report):
+        if report.when == "call" or report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            outcome = "xfailed" if hasattr(report, "wasxfail") and report.skipped else report.outcome
+            cause = crash.message[:1500] if crash else ""
+            record = {"case": report.nodeid, "outcome": outcome, "seconds": round(report.duration, 2), "cause": cause}
+            with self.path.open("a") as file:
+                print(json.dumps(record), file=file)
+
+    def pytest_terminal_summary(self, terminalreporter):
+        outcomes = Counter(record["outcome"] for record in self.read().values())
+        terminalreporter.write_line(f"{self.path}: {dict(outcomes)}")
