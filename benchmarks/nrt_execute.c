@@ -27,6 +27,11 @@ static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+static double sorted_median(void) {
+    qsort(times, RUNS, sizeof *times, ascending);
+    return times[RUNS / 2];
+}
+
 int main(int argc, char **argv) {
     FILE *file = argc == 2 ? fopen(argv[1], "rb") : NULL;
     if (!file) {
@@ -52,14 +57,14 @@ int main(int argc, char **argv) {
         CHECK(nrt_execute(model, sets[0], sets[1]));
         times[run] = now_us() - start;
     }
-    double first = times[0], start = now_us();
-    for (int run = 0; run < RUNS; run++)
+    double first = times[0], median = sorted_median(), slow = times[RUNS * 99 / 100];
+    for (int run = 0; run < RUNS; run++) {
+        double start = now_us();
         getppid();
-    double system_call = (now_us() - start) / RUNS;
-    qsort(times, RUNS, sizeof *times, ascending);
-    double median = times[RUNS / 2];
-    printf("median %.1f us (%.0f system calls), 99th percentile %.1f us, first %.0f us\n", median, median / system_call,
-           times[RUNS * 99 / 100], first);
+        times[run] = now_us() - start;
+    }
+    printf("median %.1f us (%.0f system calls), 99th percentile %.1f us, first %.0f us\n", median,
+           median / sorted_median(), slow, first);
     nrt_close();
     return median > TARGET_US;
 }
