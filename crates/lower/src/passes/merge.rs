@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::nest::{Access, Axis, AxisKind, Nest, NodeOp, PerAxis, Store};
+use crate::nest::{Access, Axis, AxisKind, Nest, Node, NodeOp, PerAxis, Store};
 
 /// Bounds the work of one merge, and so keeps the pass linear.
 const MOST_NODES: usize = 96;
@@ -18,13 +18,21 @@ pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {
     append(&mut first, second)?;
     let sums = first.nodes.iter().filter(|node| matches!(node.op, NodeOp::Reduce(_) | NodeOp::Product(_))).count();
     let fits = match first.product() {
-        Some(_) => sums == 1,
+        Some(_) => sums == 1 && !wastes_partitions(&first),
         None => first.extent(Axis::is_reduced) <= MOST_REVISITED || !first.revisits_reduced_axes(),
     };
     (fits && first.updates_safely()).then(|| {
         first.simplify_axes();
         first
     })
+}
+
+/// What follows a product runs on only as many partitions as the product has rows. With few rows and other large
+/// operands, it is quicker on its own.
+fn wastes_partitions(nest: &Nest) -> bool {
+    let (rows, results) = (nest.extent(|axis| axis.kind == AxisKind::Row), nest.extent(|axis| !axis.is_reduced()));
+    let is_large = |node: &&Node| matches!(&node.op, NodeOp::Load(load) if nest.reach(&load.at) == results);
+    rows <= 64 && results >= 1 << 18 && nest.nodes.iter().filter(is_large).count() > 1
 }
 
 /// Puts both nests on the same axes, by the largest part of a buffer that both reach.

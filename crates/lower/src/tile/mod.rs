@@ -1,5 +1,6 @@
 //! The loop IR to the kernel IR: partitions, tiles, residence in SBUF and instruction selection.
 
+mod blocking;
 mod cost;
 mod indexed;
 mod layout;
@@ -24,7 +25,6 @@ use crate::nest::{Access, Home, PerAxis, Program, Step};
 use cost::Prices;
 use memory::Memory;
 use patch::{PARTITIONS, Patch};
-use product::Tiling;
 
 /// Every tile is an instruction of its own, and a program of this many takes gigabytes to compile.
 const MOST_STATEMENTS: usize = 4_000_000;
@@ -80,14 +80,8 @@ impl Tiler<'_> {
         self.begin_step(at);
         let mut control = None;
         match step {
-            Step::Nest(nest) => match nest.product() {
-                Some((node, product)) => {
-                    let tiling = Tiling::new(nest, product);
-                    self.check_size(tiling.matmuls(), nest.nodes[node].origin)?;
-                    self.product(&tiling, node)?;
-                }
-                None => self.map(nest)?,
-            },
+            Step::Nest(nest) if nest.product().is_some() => self.product(nest)?,
+            Step::Nest(nest) => self.map(nest)?,
             Step::Gather(indexed) | Step::Scatter(indexed) => {
                 self.check_size(indexed.count / PARTITIONS, indexed.origin)?;
                 self.indexed(indexed, matches!(step, Step::Gather(_)));
