@@ -4,11 +4,12 @@ The chip keeps a bit for each cell. A matmul adds to a cell whose bit is set and
 begins a group first clears the bits of its whole bank.
 """
 
+from collections import defaultdict
 from functools import lru_cache
 
 from ._errors import fail
-from ._layout import merged
-from ._target import PSUM_BANK_BYTES
+from ._layout import Shape, merged, reach
+from ._target import PSUM_BANK_BYTES, PSUM_BANKS, PSUM_BYTES
 from ._tensor import NkiTensor
 
 Cells = dict[int, int]
@@ -27,7 +28,7 @@ class _Bank:
 
 
 def _meets(cells: Cells, rows: int, mask: int) -> bool:
-    return any(other_rows & rows and other & mask for other_rows, other in cells.items())
+    return bool(cells) and any(other_rows & rows and other & mask for other_rows, other in cells.items())
 
 
 def _remove(cells: Cells, rows: int, mask: int) -> Cells:
@@ -42,33 +43,27 @@ def _remove(cells: Cells, rows: int, mask: int) -> Cells:
 
 
 @lru_cache(maxsize=4096)
-def _bytes(start: int, size: int, loops: tuple[tuple[int, int], ...]) -> int:
-    if loops and loops[-1][1] == 1:
-        mask, loops = (1 << size * loops[-1][0]) - 1 << start, loops[:-1]
-    else:
-        mask = (1 << size) - 1 << start
+def _bytes_by_bank(start: int, size: int, shape: Shape, steps: Shape) -> list[tuple[int, int]]:
+    loops = merged(zip(shape[1:], steps[1:], strict=True))
+    run = loops.pop()[0] if loops and loops[-1][1] == 1 else 1
+    if start + reach(loops)[0] * size < 0 or start + (reach(loops)[1] + run) * size > PSUM_BYTES:
+        fail("the pattern reaches outside PSUM")
+    mask = (1 << size * run) - 1 << start
     for count, step in loops:
         first, distance = mask, step * size
         for n in range(1, count if step else 1):
             mask |= first << n * distance if step > 0 else first >> -n * distance
-    return mask
+    parts = ((bank, mask >> bank * PSUM_BANK_BYTES & (1 << PSUM_BANK_BYTES) - 1) for bank in range(PSUM_BANKS))
+    return [(bank, part) for bank, part in parts if part]
 
 
 def touched(tensor: NkiTensor) -> list[tuple[_Bank, int, int]]:
     """Each bank of a view, with its partitions and bytes."""
-    storage, size = tensor._storage, tensor.dtype.itemsize
-    loops = tuple(merged(zip(tensor.shape[1:], tensor._steps[1:], strict=True)))
-    mask, rows = (
-        _bytes(storage.shift + tensor._start * size, size, loops),
-        (1 << tensor.shape[0]) - 1 << tensor._partition,
-    )
+    storage, size, rows = tensor._storage, tensor.dtype.itemsize, (1 << tensor.shape[0]) - 1 << tensor._partition
     if storage.banks is None:
-        storage.banks = {}
-    found = []
-    for number in range(-(-mask.bit_length() // PSUM_BANK_BYTES)):
-        if part := mask >> number * PSUM_BANK_BYTES & (1 << PSUM_BANK_BYTES) - 1:
-            found.append((storage.banks.get(number) or storage.banks.setdefault(number, _Bank()), rows, part))
-    return found
+        storage.banks = defaultdict(_Bank)
+    parts = _bytes_by_bank(storage.shift + tensor._start * size, size, tensor.shape, tensor._steps)
+    return [(storage.banks[bank], rows, part) for bank, part in parts]
 
 
 def overwritten(tensor: NkiTensor) -> None:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from math import gcd, isqrt
 from typing import Any
 
@@ -25,7 +26,8 @@ def as_shape(shape: Any) -> Shape:
     return tuple([size if type(size) is int else integer(size, "a size") for size in sizes])
 
 
-def dense(shape: Sequence[int], innermost: int = 1) -> Shape:
+@lru_cache(maxsize=4096)
+def dense(shape: Shape, innermost: int = 1) -> Shape:
     steps = []
     for size in reversed(shape):
         steps.append(innermost)

@@ -17,7 +17,7 @@ class NKIObject:
 
     def __new__(cls, /, *_args: Any, **_kwargs: Any) -> Any:
         # The dataclass decorator runs after __init_subclass__, so its __init__ can be wrapped only now.
-        if "__dataclass_fields__" in vars(cls) and not hasattr(cls.__init__, "_lenient"):
+        if "__dataclass_fields__" in cls.__dict__ and not hasattr(cls.__init__, "_lenient"):
             setattr(cls, "__init__", _lenient(cls))  # noqa: B010
         return object.__new__(cls)
 

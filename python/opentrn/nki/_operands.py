@@ -1,16 +1,18 @@
 """Tensors as operands of the engines' instructions: checked, and staged where an instruction cannot walk them."""
 
 import struct
+from functools import lru_cache
 from math import copysign, inf, prod
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ._accumulation import overwritten
 from ._allocate import tile
 from ._dtypes import DType, float8_e4m3fn, float32, int32, is_word
 from ._errors import fail
-from ._layout import Loops, largest_factor, merged, reach
+from ._layout import Loops, Shape, largest_factor, merged, reach
 from ._target import QUADRANT
 from ._tensor import NkiTensor, RunTimeValue
 from ._trace import PSUM, SBUF, active, emit, needs_generation
@@ -27,7 +29,13 @@ def _check_bounds(tensor: NkiTensor, span: tuple[int, int], end_partition: int, 
         fail(f"the pattern {tensor.get_pattern()} reaches partition {end_partition - 1}, but the tile has {rows}")
 
 
-def spell(tensor: NkiTensor, loops: Loops | None, partition: int = -1, partitions: int = 0, start: int = 0) -> str:
+def _loops_text(loops: Loops) -> str:
+    return f"[{','.join([f'{count}:{step}' for count, step in loops])}]"
+
+
+def spell(
+    tensor: NkiTensor, loops: Loops | None, partition: int = -1, partitions: int = 0, start: int = 0, text: str = ""
+) -> str:
     """The IR's text for a view, or with no loops for a column. By default it starts where the tensor does."""
     storage, dtype = tensor._storage, tensor.dtype
     if storage.trace is not active.get():
@@ -36,9 +44,26 @@ def spell(tensor: NkiTensor, loops: Loops | None, partition: int = -1, partition
         partition, partitions, start = tensor._partition, tensor.shape[0] if storage.on_chip else 1, tensor._start
     if tensor._may_overrun:
         _check_bounds(tensor, reach(loops or ()), partition + partitions, start)
-    rows = f"{{{storage.base_partition + partition}+{partitions}}}"
-    text = f"%{storage.id}.{dtype._ir}@{storage.shift + start * dtype.itemsize}{rows}"
-    return text if loops is None else f"{text}[{','.join([f'{count}:{step}' for count, step in loops])}]"
+    if not text and loops is not None:
+        text = _loops_text(loops)
+    offset, first = storage.shift + start * dtype.itemsize, storage.base_partition + partition
+    return f"%{storage.id}.{dtype._ir}@{offset}{{{first}+{partitions}}}{text}"
+
+
+@lru_cache(maxsize=4096)
+def _walk(shape: Shape, steps: Shape, first: int) -> tuple[Loops, str, float]:
+    """The loops from dimension `first` on, their text, and their number: infinite if no engine can count them."""
+    loops = merged(zip(shape[first:], steps[first:], strict=True))
+    for position, (count, step) in reversed(list(enumerate(loops))):
+        if first and count > _MAX_COUNT and (inner := largest_factor(count, _MAX_STEP)) > 1:
+            loops[position : position + 1] = [(count // inner, step * inner), (inner, step)]
+    return loops, _loops_text(loops), len(loops) if fits(loops, len(loops)) else inf
+
+
+def whole(tensor: NkiTensor) -> str:
+    """The text for a view with no run-time index and consecutive partitions, in any number of loops."""
+    loops, text, _ = _walk(tensor.shape, tensor._steps, tensor._on_chip)
+    return spell(tensor, loops, text=text)
 
 
 def elements(tensor: NkiTensor) -> int:
@@ -51,11 +76,7 @@ def first_partition(tensor: NkiTensor) -> int:
 
 
 def free_loops(tensor: NkiTensor) -> Loops:
-    loops = merged(zip(tensor.shape[1:], tensor._steps[1:], strict=True))
-    for position, (count, step) in reversed(list(enumerate(loops))):
-        if count > _MAX_COUNT and (inner := largest_factor(count, _MAX_STEP)) > 1:
-            loops[position : position + 1] = [(count // inner, step * inner), (inner, step)]
-    return loops
+    return _walk(tensor.shape, tensor._steps, 1)[0]
 
 
 def fits(loops: Loops, most: int) -> bool:
@@ -79,7 +100,7 @@ def on_chip(**operands: Any) -> None:
             fail(f"`{name}` must be a tile, not {tensor!r}")
         if not tensor._on_chip:
             fail(f"`{name}` is in HBM, but must be in SBUF or PSUM; load it with nisa.dma_copy")
-        count, first = tensor.shape[0], first_partition(tensor)
+        count, first = tensor.shape[0], tensor._storage.base_partition + tensor._partition
         if count > 1 and tensor._steps[0] != 1:
             fail(f"`{name}` has a partition step of {tensor._steps[0]}, but engines take consecutive partitions")
         if first and first % (alignment := max(QUADRANT, 1 << (count - 1).bit_length())):
@@ -111,7 +132,8 @@ def same_partitions(**operands: NkiTensor) -> None:
 
 def elementwise(**operands: Any) -> None:
     on_chip(**operands)
-    if len({(tensor.shape[0], prod(tensor.shape)) for tensor in operands.values()}) > 1:
+    shapes = {tensor.shape for tensor in operands.values()}
+    if len(shapes) > 1 and len({(shape[0], prod(shape)) for shape in shapes}) > 1:
         fail(f"the operands must have the same partitions and elements in each, but {_shapes(operands)}")
 
 
@@ -141,28 +163,25 @@ def numeric(*operands: NkiTensor) -> None:
 
 
 def source(tensor: NkiTensor, most_loops: int) -> str:
-    loops = free_loops(tensor)
-    if tensor._indirection is None and fits(loops, most_loops):
-        return spell(tensor, loops)
-    staged = copied(tensor)
-    return spell(staged, free_loops(staged))
+    loops, text, depth = _walk(tensor.shape, tensor._steps, 1)
+    if tensor._indirection is None and depth <= most_loops:
+        return spell(tensor, loops, text=text)
+    return whole(copied(tensor))
 
 
 def target(tensor: NkiTensor, most_loops: int, keeps: bool = False) -> str:
     """Call it after `source`, just before the statement. With `keeps`, the statement writes only some elements."""
-    loops = free_loops(tensor)
-    if tensor._indirection is None and fits(loops, most_loops):
+    loops, text, depth = _walk(tensor.shape, tensor._steps, 1)
+    if tensor._indirection is None and depth <= most_loops:
         _overwrites(tensor)
-        return spell(tensor, loops)
+        return spell(tensor, loops, text=text)
     staged = copied(tensor) if keeps else tile(tensor.shape, tensor.dtype, first_partition(tensor))
     tensor._storage.trace.pending.append(lambda: copy(tensor, staged))
-    return spell(staged, free_loops(staged))
+    return whole(staged)
 
 
 def _overwrites(tensor: NkiTensor) -> None:
     if tensor.buffer is PSUM:
-        from ._accumulation import overwritten
-
         overwritten(tensor)
 
 
@@ -204,7 +223,7 @@ def copy(dst: NkiTensor, src: NkiTensor, engine: str = "") -> None:
     to, origin = free_loops(dst), free_loops(src)
     if fits(to, 4) and fits(origin, 4):
         _overwrites(dst)
-        return emit(f"copy dst={spell(dst, to)} src={spell(src, origin)}{engine}")
+        return emit(f"copy dst={whole(dst)} src={whole(src)}{engine}")
     awkward, plain, loops = (src, dst, origin) if dst.is_contiguous() else (dst, src, to)
     if not plain.is_contiguous():
         return copy(dst, copied(src))

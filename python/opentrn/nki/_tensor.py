@@ -8,7 +8,7 @@ from ._dtypes import DType, as_dtype
 from ._errors import fail
 from ._layout import Shape, as_shape, dense, inferred, integer, merged, regrouped
 from ._object import NKIObject
-from ._trace import SBUF, MemoryRegion, Storage
+from ._trace import PSUM, SBUF, MemoryRegion, Storage
 
 
 class RunTimeValue(NKIObject):
@@ -56,8 +56,8 @@ class NkiTensor(RunTimeValue):
 
     def __init__(self, shape: Any, dtype: Any, storage: Any, buffer: Any = SBUF, name: str = "") -> None:
         self.shape, self.dtype, self._storage = as_shape(shape), as_dtype(dtype), storage
-        self.buffer, self.name = MemoryRegion(buffer), name
-        self._on_chip = self.buffer.value in ("sbuf", "psum")
+        self.buffer, self.name = buffer if type(buffer) is MemoryRegion else MemoryRegion(buffer), name
+        self._on_chip = self.buffer is SBUF or self.buffer is PSUM
         self._steps = (1, *dense(self.shape[1:])) if self._on_chip else dense(self.shape)
         self._partition, self._start, self._indirection = 0, 0, None
 

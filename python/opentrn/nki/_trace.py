@@ -56,7 +56,7 @@ class Trace:
         self.lines: list[str] = []
         # Statements that run before all others.
         self.prologue: list[str] = []
-        # Function, operation, file and line. The IR numbers them from 1.
+        # An HLO name, which a kernel lacks, then operation, file and line. The IR numbers them from 1.
         self.origins: list[tuple[str, str, str, int]] = []
         self._origin_ids: dict[tuple[int, int, str], int] = {}
         self._codes: list[Any] = []
@@ -83,7 +83,7 @@ class Trace:
         if known is None:
             # Holding the code keeps its id from being used again.
             self._codes.append(code)
-            self.origins.append((code.co_name, operation.strip("_"), code.co_filename, frame.f_lineno))
+            self.origins.append(("", operation.strip("_"), code.co_filename, frame.f_lineno))
             known = self._origin_ids[key] = len(self.origins)
         return known
 

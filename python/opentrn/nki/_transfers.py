@@ -10,7 +10,7 @@ from ._dtypes import int32, is_word
 from ._errors import fail
 from ._indirect import index_limit
 from ._layout import Loops, largest_factor, matched, merged, reach
-from ._operands import copied, spell, word
+from ._operands import copied, spell, whole, word
 from ._target import PARTITIONS
 from ._tensor import Indirection, NkiTensor
 from ._trace import PRIVATE_HBM, SBUF, emit
@@ -87,9 +87,15 @@ def _flags(**flags: bool) -> str:
     return "".join(f" {name}=true" for name, value in flags.items() if value)
 
 
+def _is_ordinary(tensor: NkiTensor) -> bool:
+    return tensor._indirection is None and (tensor._steps[0] == 1 or not tensor._on_chip)
+
+
 def transfer(dst: NkiTensor, src: NkiTensor, skip: bool = False, add: bool = False, engine: str = "") -> None:
     """`skip` leaves out what a run-time index puts out of bounds. `add` is for a vector of indices."""
     written(dst)
+    if _is_ordinary(dst) and _is_ordinary(src):
+        return emit(f"dma dst={whole(dst)} src={whole(src)}{engine}")
     if dst._indirection is not None and src._indirection is not None:
         return _through_hbm(dst, src, skip, add)
     on_dst = dst._indirection is not None

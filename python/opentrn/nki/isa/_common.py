@@ -47,7 +47,7 @@ def choice(kind: type[Choice], name: str, value: Any, allowed: str = "") -> Choi
     member = value
     if type(value) is not kind:
         member = next((each for each in kind if value in (each._name_, each._value_)), None)
-    if member is None or (allowed and member._name_ not in allowed.split()):
+    if member is None or (allowed and f" {member._name_} " not in f" {allowed} "):
         names = ", ".join(allowed.split() or kind.__members__)
         fail(f"`{name}` is {value}, but must be one of nisa.{kind.__name__}: {names}")
     return member

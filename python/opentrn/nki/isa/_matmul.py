@@ -22,9 +22,9 @@ from .._operands import (
     same_dtype,
     same_partitions,
     source,
-    spell,
     target,
     typed,
+    whole,
     with_loops,
 )
 from .._status import native
@@ -94,7 +94,7 @@ def multiply(dst: NkiTensor, stationary: NkiTensor, moving: NkiTensor, accumulat
     moving = in_line(stationary, moving)
     sources, plan = f"weights={source(stationary, 3)} moving={source(moving, 3)}", plan_product(dst, accumulate)
     held = copied(dst) if plan == "restore" else None
-    emit(f"matmul begin={flag(plan != 'add')} {sources} dst={spell(dst, loops)}")
+    emit(f"matmul begin={flag(plan != 'add')} {sources} dst={whole(dst)}")
     if held is not None:
         combine(dst, dst, held, "add")
         restored(dst)
@@ -176,7 +176,7 @@ def _move_bits(dst: NkiTensor, data: NkiTensor, selection: NkiTensor) -> None:
         _move_bits(staged, data, selection)
         return copy(dst, staged)
     sources = f"identity={source(in_line(data, selection), 3)} src={source(data, 3)}"
-    emit(f"transpose {sources} dst={spell(dst, free_loops(dst))}")
+    emit(f"transpose {sources} dst={whole(dst)}")
     begin_group(*touched(dst)[0])
     overwritten(dst)
 
