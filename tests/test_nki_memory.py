@@ -216,3 +216,14 @@ def test_device_print(capsys):
 
     assert kernel.compile(np.int32([[1, 2], [3, 4]])).run(check=True) is None
     assert capsys.readouterr().out == "before\n[[1 2]\n [3 4]]\nrow\n[[1 2]]\nrow\n[[3 4]]\n"
+
+
+def test_the_sanitizer_sees_two_cores_write_the_same_bytes():
+    @jit
+    def kernel(x):
+        result = nl.zeros(x.shape, F32, nl.shared_hbm)
+        nisa.dma_copy(result[nl.program_id()], x[nl.program_id()])
+        return result
+
+    findings = kernel[2].compile(normal(2, 8)).check()
+    assert findings.errors and "race" in str(findings) and "HLO" not in str(findings)

@@ -80,13 +80,12 @@ def simulate_every_rank(one_rank):
         from test.utils.simulation_setup import run_simulator_inference
 
         def run(rank):
-            own = [each.for_rank(rank) if hasattr(each, "for_rank") else each for each in (case.kernel_input, golden)]
-            validation = dataclasses.replace(case.validation_args, golden_output=own[1])
-            return run_simulator_inference(dataclasses.replace(case, kernel_input=own[0], validation_args=validation))
+            inputs = case.kernel_input.for_rank(rank) if hasattr(case.kernel_input, "for_rank") else case.kernel_input
+            return run_simulator_inference(dataclasses.replace(case, kernel_input=inputs))
 
         if case.inference_args.collective_ranks == 1:
             return one_rank(self, case)
-        golden, folder = case.validation_args.golden_output, self._dump_output_tensors({})
+        folder = self._dump_output_tensors({})
         for rank, outputs in enumerate(opentrn.on_ranks(case.inference_args.collective_ranks, run)):
             self.__dump_tensors__(os.path.join(folder, f"output_worker_{rank}"), outputs, lambda name: name)
         return folder
