@@ -53,6 +53,15 @@ def small_cnn_gradient(first, second, x):
     return jax.grad(loss, (0, 1))(first, second)
 
 
+def stem_loss(x, kernel):
+    return jnp.tanh(lax.conv(x, kernel, (2, 2), "SAME") / 12).sum()
+
+
+def swap_layers(x):
+    source, target = jnp.argmax(x[:, 0, :2], 0).astype(np.int32)
+    return lax.dynamic_update_index_in_dim(x, -x[source], target, 0).at[1, 3].set(x[0, 0])
+
+
 def decode_step(table, cache, x):
     tokens = jnp.argmax(x, 1).astype(np.int32)
     query = table[tokens]
@@ -77,6 +86,9 @@ PROGRAMS = {
     "dot": (lambda a, b: a @ b, [(129, 257), (257, 513)]),
     "wide softmax": (jax.nn.log_softmax, [(3, 4097)]),
     "cnn gradient": (small_cnn_gradient, [(8, 3, 3, 3), (12, 2, 3, 3), (2, 3, 21, 18)]),
+    "stem gradient": (jax.grad(stem_loss, (0, 1)), [(2, 3, 40, 37), (20, 3, 7, 7)]),
+    "linear layers": (lambda x, w: (x @ w.T, w @ x[0], x.ravel() @ x.ravel()), [(130, 400), (257, 400)]),
+    "long slices": (swap_layers, [(5, 70, 64)]),
     "decode step": (decode_step, [(300, 64), (3, 40, 64), (3, 300)]),
     "loop and branch": (halve_until_small, [(33, 33)]),
     "integers": (exact_integers, [(2, 300)]),

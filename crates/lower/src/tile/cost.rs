@@ -18,7 +18,7 @@ impl Prices {
         let work =
             TransferWork { bytes: runs * run_bytes as u64, runs, engines: partitions as u32, ..Default::default() };
         let latency = costs.trigger_start_ns + costs.dma_finish_ns;
-        (costs.trigger_ns + costs.dma_transfer_ns + EXPOSED_LATENCY * latency + costs.transfer(&work)) as Cost
+        (costs.trigger_ns + EXPOSED_LATENCY * latency + costs.transfer(&work).max(costs.dma_transfer_ns)) as Cost
     }
 
     /// One instruction of the vector or activation engine, by the elements in each partition.
