@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use opentrn_collectives::Communicator;
 use opentrn_neff::{Neff, Provenance};
 use opentrn_sim::Program;
 pub use opentrn_timing::{Needs, Report};
 use opentrn_timing::{Plan, Recorder, Trace};
 
-use crate::{Error, Fault, Model, Options, Tensors, tensors};
+use crate::{Error, Fault, Model, Options, Rank, Tensors, tensors};
 
 #[doc(hidden)]
 impl From<opentrn_timing::Error> for Error {
@@ -75,7 +76,14 @@ fn time(neff: &Neff, loaded: Option<&Program>, data: Data, options: &Options) ->
         input.into_iter().for_each(|input| output.copy_from_slice(input));
     }
     let (mut recorder, threads) = (Recorder::new(plan), options.select().threads);
-    let settings = opentrn_sim::Options { registers_only, threads, give_up: options.give_up, ..Default::default() };
+    // No other rank runs, even if the caller has some.
+    let alone = match options.rank.map(Rank::communicator) {
+        Some(real) => Communicator::imagined(real.rank(), real.ranks(), *real.settings()),
+        None => Communicator::imagined(0, program.ranks(), Default::default()),
+    };
+    let peers = Some(&alone);
+    let settings =
+        opentrn_sim::Options { registers_only, threads, peers, give_up: options.give_up, ..Default::default() };
     program.run_observed(&inputs, &mut outputs, &settings, Some(&mut recorder)).map_err(Error::of_emulator)?;
     Ok(Report::new(recorder.finish()?)?)
 }

@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
 use opentrn_runtime::profile::{Data, add_trace, profile};
-use opentrn_runtime::{Error, Fault, Loaded, Options, Tensors};
+use opentrn_runtime::{Error, Fault, Loaded, Model, Options, Rank, Tensors};
 use opentrn_tensors::atomic;
 
+use super::ranks::Job;
 use super::{as_paths, save};
 use crate::terminal;
 
@@ -33,6 +34,8 @@ pub struct Profile {
     /// Write the modelled run as an NTFF
     #[arg(long, value_name = "FILE")]
     ntff: Option<PathBuf>,
+    #[command(flatten)]
+    job: Job,
 }
 
 impl Profile {
@@ -52,8 +55,22 @@ impl Profile {
 
         let given = self.inputs.as_ref().map(|path| Tensors::read(path, &neff.inputs)).transpose()?;
         let given: Option<Vec<&[u8]>> = given.as_ref().map(|tensors| tensors.iter().map(|(_, data)| data).collect());
-        let report =
-            profile(&neff, given.as_deref().map_or(Data::MadeUp { seed: self.seed }, Data::Given), &Options::default());
+        let ranks = match self.job.ranks {
+            None if neff
+                .cores
+                .iter()
+                .all(|core| core.replica_groups.is_empty() && core.src_target_pairs.is_empty()) =>
+            {
+                None
+            }
+            None => {
+                Some(Model::from_neff(neff.clone()).map_err(|error| error.in_file(&self.program))?.ranks().get() as u32)
+            }
+            given => given,
+        };
+        let (alone, mut options) = (ranks.map(|ranks| Rank::imagined(ranks, &self.job.options())), Options::default());
+        options.rank = alone.as_ref();
+        let report = profile(&neff, given.as_deref().map_or(Data::MadeUp { seed: self.seed }, Data::Given), &options);
         let mut report = report.map_err(|error| error.in_file(&self.program))?;
         self.trace.iter().try_for_each(|path| add_trace(&mut report, path))?;
 

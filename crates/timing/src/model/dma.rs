@@ -6,6 +6,7 @@ use opentrn_isa::Chip;
 use opentrn_isa::cost::Costs;
 
 use crate::Plan;
+use crate::plan::Launch;
 use crate::timeline::{Event, Moment};
 
 struct Moving {
@@ -56,7 +57,8 @@ impl Dma {
     pub fn start(&mut self, now: f64, index: u32, plan: &Plan, costs: &Costs, events: &mut [Event]) {
         let event = &mut events[index as usize];
         let transfer = plan.transfer(event).expect("only a transfer reaches a queue");
-        let (mut longest, mut engine_time) = (0.0, 0.0);
+        let mut longest = if let Launch::Collective { ns } = transfer.launch { ns } else { 0.0 };
+        let mut engine_time = 0.0;
         for work in &plan.descriptors[transfer.descriptors.start as usize..transfer.descriptors.end as usize] {
             let time = costs.transfer(work) * f64::from(event.share);
             let engines = work.runs.min(work.engines.into()).clamp(1, Chip::DMA_ENGINES.into());

@@ -216,7 +216,7 @@ fn launch(launch: Launch, costs: &Costs) -> Time {
         Launch::Indirect => (2.0 * costs.trigger_ns, 2.0 * costs.trigger_start_ns + costs.dma_finish_ns),
         Launch::Hardware => (costs.hardware_dge_ns, costs.hardware_dge_start_ns),
         Launch::Software => (costs.software_dge_ns, costs.software_dge_start_ns),
-        Launch::Collective { hops } => (costs.trigger_ns, f64::from(hops) * costs.collective_hop_ns),
+        Launch::Collective { .. } => (costs.trigger_ns, costs.trigger_start_ns),
     };
     Time { busy, latency }
 }

@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Needs {
     Nothing,
-    /// It branches or synchronises by registers, which no data reaches.
+    /// It has collectives, or it branches or synchronises by registers which no data reaches.
     Registers,
     Arithmetic,
 }
@@ -101,7 +101,20 @@ pub struct Plan {
     pub(crate) queues: usize,
     pub(crate) clears: Vec<Vec<Update>>,
     pub(crate) touches: Vec<Touch>,
+    pub(crate) collectives: Vec<Collective>,
     needs: Needs,
+}
+
+/// All the collectives of a run that ask for the same.
+#[derive(Clone, serde::Serialize)]
+pub(crate) struct Collective {
+    pub kind: &'static str,
+    pub algorithm: &'static str,
+    pub ranks: usize,
+    /// Of each rank's input.
+    pub bytes: usize,
+    pub count: usize,
+    pub each_ns: f64,
 }
 
 /// What decides [`Needs`].
@@ -110,6 +123,7 @@ struct Dependence {
     on_registers: bool,
     loads_registers: bool,
     on_indices: bool,
+    on_ranks: bool,
 }
 
 impl Plan {
@@ -126,6 +140,7 @@ impl Plan {
             queues: 0,
             clears: Vec::new(),
             touches: Vec::new(),
+            collectives: Vec::new(),
             needs: Needs::Nothing,
         };
         let mut dependence = Dependence::default();
@@ -136,7 +151,7 @@ impl Plan {
             Dependence { on_indices: true, .. } | Dependence { on_registers: true, loads_registers: true, .. } => {
                 Needs::Arithmetic
             }
-            Dependence { on_registers: true, .. } => Needs::Registers,
+            Dependence { on_registers: true, .. } | Dependence { on_ranks: true, .. } => Needs::Registers,
             _ => Needs::Nothing,
         };
         Ok(plan)
@@ -180,8 +195,7 @@ impl Plan {
             };
             let slots = bytes.len() / SLOT_BYTES;
             let (mut steps, mut turns) = (Vec::with_capacity(slots), Vec::with_capacity(slots));
-            let mut decoded = opentrn_isa::decode_stream(bytes).enumerate().peekable();
-            while let Some((slot, instruction)) = decoded.next() {
+            for (slot, instruction) in opentrn_isa::decode_stream(bytes).enumerate() {
                 let Instruction { op, wait, update, .. } =
                     instruction.map_err(|cause| Error::Unsupported(at(slot, &cause)))?;
                 let opcode = op.opcode();
@@ -192,9 +206,8 @@ impl Plan {
                 let more = if let Op::Semaphores(more) = op { more } else { layouts::Semaphores::default() };
                 let (waits, updates) = ([wait, more.wait2], [update, more.update2]);
                 let mut turn = Turn { slot: slot as u32, share: 1.0, waits, updates };
-                let next = decoded.peek().and_then(|(_, next)| Some(&next.as_ref().ok()?.op));
                 let first_touch = self.touches.len() as u32;
-                let work = match transfers.of(self, engine, (&op, next), &mut turn) {
+                let work = match transfers.of(self, engine, &op, &mut turn) {
                     Some(transfer) => {
                         self.transfers.push(transfer.map_err(|cause| Error::Program(at(slot, &cause)))?);
                         Work::Transfer(self.transfers.len() as u32 - 1)
@@ -241,6 +254,7 @@ impl Dependence {
             || turn.updates.iter().any(|update| by_register(update.mode as u8));
         match op {
             Op::Branch(_) => self.on_registers = true,
+            Op::AllReduce(_) | Op::Collective(_) | Op::Collective2(_) | Op::SendReceive(_) => self.on_ranks = true,
             Op::Load(_) | Op::LoadMemory(_) => self.loads_registers = true,
             Op::Dma(dma) => self.on_indices |= dma.src_bound.skips() || dma.dst_bound.skips(),
             _ => {}

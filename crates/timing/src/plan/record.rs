@@ -1,10 +1,12 @@
 //! The path that a program takes through its branches, learnt by watching it run.
 
+use opentrn_collectives::{Call, Communicator};
 use opentrn_isa::{Update, Wait, WaitMode};
 use opentrn_sim::Place;
 use opentrn_sim::observer::{Control, Effect, Memories, Observer, Queue, State};
+use rustc_hash::FxHashMap;
 
-use super::{Needs, Plan, Turn, Work, by_register, stream_number};
+use super::{Collective, Launch, Needs, Plan, Turn, Work, by_register, stream_number};
 use crate::error::{Error, Result};
 
 /// Each takes some 150 bytes by the time that it is reported.
@@ -19,11 +21,23 @@ pub struct Recorder {
     waits: Vec<Wait>,
     /// By the transfer that is running.
     written: u64,
+    /// Positions in the plan's collectives, by what they ask for.
+    priced: FxHashMap<String, usize>,
+    /// Whether both cores take part in the running collective.
+    shared: bool,
 }
 
 impl Recorder {
     pub fn new(plan: Plan) -> Recorder {
-        Recorder { turns: vec![Vec::new(); plan.streams.len()], plan, count: 0, waits: Vec::new(), written: 0 }
+        Recorder {
+            turns: vec![Vec::new(); plan.streams.len()],
+            plan,
+            count: 0,
+            waits: Vec::new(),
+            written: 0,
+            priced: FxHashMap::default(),
+            shared: false,
+        }
     }
 
     pub fn finish(mut self) -> Result<Plan> {
@@ -71,8 +85,31 @@ impl Observer for Recorder {
         self.written += effect.write.map_or(0, |access| access.bytes() as u64);
     }
 
+    fn collective(&mut self, place: Place, call: &Call, peers: &Communicator) {
+        let known = &mut self.plan.collectives;
+        let position = *self.priced.entry(call.to_string()).or_insert_with(|| {
+            let ((algorithm, ns), kind, bytes) = (peers.estimate(call), call.kind.name(), call.input_bytes());
+            let (algorithm, ranks) = (algorithm.name(), call.group.len());
+            known.push(Collective { kind, algorithm, ranks, bytes, count: 0, each_ns: ns.round() });
+            known.len() - 1
+        });
+        known[position].count += usize::from(!self.shared || place.core == 0);
+        let ns = known[position].each_ns;
+        if let Work::Transfer(index) = self.plan.stream(place.core, place.engine).steps[place.index].work {
+            self.plan.transfers[index as usize].launch = Launch::Collective { ns };
+        }
+    }
+
+    fn met(&mut self, _: Queue, _: Queue) {
+        self.shared = !self.shared;
+    }
+
     fn transfer_finished(&mut self, place: Place, _: Queue, _: u8, _: u32) {
         let Work::Transfer(index) = self.plan.stream(place.core, place.engine).steps[place.index].work else { return };
+        // A collective ends after its instruction has retired, and always takes its whole time.
+        if matches!(self.plan.transfers[index as usize].launch, Launch::Collective { .. }) {
+            return;
+        }
         let share = self.written as f32 / self.plan.transfers[index as usize].bytes.max(1) as f32;
         if let Some(turn) = (self.plan.needs == Needs::Arithmetic).then(|| self.current(place)).flatten() {
             turn.share = share.min(1.0);

@@ -4,9 +4,7 @@ use std::ops::Range;
 
 use opentrn_isa::cost::TransferWork;
 use opentrn_isa::layouts::{Dge, IndirectDma};
-use opentrn_isa::{
-    Chip, CollectiveKind, DmaAddress, Dtype, Engine, Generation, Indirection, Memory, Op, Pattern, Update, UpdateMode,
-};
+use opentrn_isa::{Chip, DmaAddress, Engine, Generation, Indirection, Memory, Op, Pattern, Update, UpdateMode};
 use opentrn_neff::{Access, Core, DmaBlock, Variable, VariableKind};
 use rustc_hash::FxHashMap;
 
@@ -24,8 +22,9 @@ pub(crate) enum Launch {
     Indirect,
     Hardware,
     Software,
+    /// With the time of its whole schedule, which a [`super::Recorder`] fills in.
     Collective {
-        hops: u32,
+        ns: f64,
     },
 }
 
@@ -107,33 +106,21 @@ impl<'a> Transfers<'a> {
     }
 
     /// `None` for an instruction that starts no transfer.
-    pub fn of(
-        &self,
-        plan: &mut Plan,
-        engine: Engine,
-        (op, next): (&Op, Option<&Op>),
-        turn: &mut Turn,
-    ) -> Option<Result<Transfer, String>> {
-        let chip = plan.chip;
-        let size = |dtype: Dtype| dtype.element(chip).map_or(1, |element| element.bytes() as u64);
-        let (kind, group, bytes) = match (op, next) {
-            (Op::Trigger(trigger), _) => {
+    pub fn of(&self, plan: &mut Plan, engine: Engine, op: &Op, turn: &mut Turn) -> Option<Result<Transfer, String>> {
+        Some(match op {
+            Op::Trigger(trigger) => {
                 let missing = || format!("queue \"{}\" has no DMA block {}", trigger.queue, trigger.block);
                 let found = self.blocks.get(&(trigger.queue.as_bytes(), trigger.block)).ok_or_else(missing);
-                return Some(found.map(|&(block, queue)| self.block(plan, block, queue)));
+                found.map(|&(block, queue)| self.block(plan, block, queue))
             }
-            (Op::Dma(dma), _) => return Some(Ok(self.described(plan, engine, dma))),
-            (Op::IndirectDma(dma), _) => return Some(self.indirect(plan, dma)),
-            (Op::AllReduce(op), _) => (CollectiveKind::AllReduce, 0, op.count.saturating_mul(size(op.dtype))),
-            (Op::Collective(op), _) => (op.kind, op.group, op.count.saturating_mul(size(op.dtype))),
-            (Op::Collective2(op), Some(Op::CollectiveExtension(more))) => {
-                let [inner, outer] = op.src0_loops.counts.map(u64::from);
-                (op.kind, more.group, (inner * outer).saturating_mul(size(op.dtype)))
+            Op::Dma(dma) => Ok(self.described(plan, engine, dma)),
+            Op::IndirectDma(dma) => self.indirect(plan, dma),
+            Op::AllReduce(_) | Op::Collective(_) | Op::Collective2(_) | Op::SendReceive(_) => {
+                let done = std::mem::take(&mut turn.updates[0]);
+                Ok(self.begin(plan, Launch::Collective { ns: 0.0 }, self.queues() - 1, done))
             }
-            (Op::SendReceive(op), _) => (CollectiveKind::Permute, 0, op.bytes),
             _ => return None,
-        };
-        Some(Ok(self.collective(plan, (kind, group, bytes), std::mem::take(&mut turn.updates[0]))))
+        })
     }
 
     fn begin(&self, plan: &Plan, launch: Launch, queue: usize, done: Update) -> Transfer {
@@ -207,22 +194,6 @@ impl<'a> Transfers<'a> {
             _ => transfer.add(plan, &[near], &far),
         }
         Ok(transfer)
-    }
-
-    /// A ring, in which each rank passes a part of the data on in each hop. The others are taken to be on time.
-    fn collective(&self, plan: &mut Plan, (kind, group, bytes): (CollectiveKind, u16, u64), done: Update) -> Transfer {
-        let groups = self.core.replica_groups.get(usize::from(group));
-        let ranks = groups.and_then(|groups| groups.iter().map(Vec::len).max()).unwrap_or(0).max(2) as u32;
-        let (hops, each) = match kind {
-            CollectiveKind::AllReduce => (2 * (ranks - 1), bytes.div_ceil(ranks.into())),
-            CollectiveKind::ReduceScatter | CollectiveKind::AllToAll => (ranks - 1, bytes.div_ceil(ranks.into())),
-            CollectiveKind::AllGather => (ranks - 1, bytes),
-            _ => (1, bytes),
-        };
-        let mut transfer = self.begin(plan, Launch::Collective { hops }, self.queues() - 1, done);
-        let side = || Side { sbuf: None, run: each, loops: vec![(hops.into(), i64::MAX)] };
-        transfer.add(plan, &[side()], &side());
-        transfer
     }
 }
 

@@ -38,6 +38,7 @@ pub(super) struct Figures {
     pub costliest_instructions: Vec<Costly>,
     pub costliest_sources: Vec<Source>,
     pub classes: Vec<Class>,
+    pub collectives: Vec<crate::plan::Collective>,
     pub trace: Option<TraceFigures>,
 }
 
@@ -187,6 +188,7 @@ impl Figures {
             sbuf_peak_bytes: sbuf::peak_bytes(plan, modelled),
             sbuf_bytes: plan.chip.sbuf_bytes,
             costliest_instructions: report.costliest_instructions(),
+            collectives: plan.collectives.clone(),
             costliest_sources: report.costliest_sources(),
             classes,
             trace: report.traced.as_ref().map(|traced| TraceFigures {

@@ -45,13 +45,36 @@ fn shortened(text: &str) -> String {
 impl Report {
     pub fn to_text(&self) -> String {
         let (figures, mut text) = (Figures::of(self), String::new());
-        let sections = [Figures::headline, Figures::units, Figures::critical, Figures::costliest, Figures::classes];
+        let sections = [
+            Figures::headline,
+            Figures::units,
+            Figures::critical,
+            Figures::collectives,
+            Figures::costliest,
+            Figures::classes,
+        ];
         sections.iter().try_for_each(|section| section(&figures, &mut text)).expect("a string takes any text");
         text
     }
 }
 
 impl Figures {
+    fn collectives(&self, out: &mut String) -> Result {
+        if !self.collectives.is_empty() {
+            writeln!(out, "\ncollectives (uncalibrated; the other ranks are taken to be on time)")?;
+        }
+        let mut costliest = Vec::from_iter(&self.collectives);
+        costliest.sort_by(|a, b| (b.each_ns * b.count as f64).total_cmp(&(a.each_ns * a.count as f64)));
+        costliest.into_iter().take(LISTED).try_for_each(|it| {
+            let (size, each) = (bytes(it.bytes as f64), time(it.each_ns));
+            writeln!(
+                out,
+                "  {} x {each}  {} of {size} among {} ranks, by {}",
+                it.count, it.kind, it.ranks, it.algorithm
+            )
+        })
+    }
+
     fn headline(&self, out: &mut String) -> Result {
         let Run { total_ns, compute_span_ns, instructions, .. } = self.modelled;
         let (chip, cores, plural) = (self.chip, self.cores, if self.cores == 1 { "" } else { "s" });
