@@ -155,3 +155,20 @@ def test_a_graph_without_groups_runs_on_any_number_of_ranks(tmp_path):
         opentrn("run", tmp_path / "sum.hlo", "--ranks", ranks, "-o", tmp_path / "{rank}.npz", "--report", report)
         assert np.load(tmp_path / f"{ranks - 1}.npz")["output0"].item() == sum(range(ranks))
         assert json.loads(report.read_text())["collectives"]["ranks"] == ranks
+
+
+@pytest.mark.parametrize(
+    ("header", "operation", "message"),
+    [
+        ("", "collective-permute(x), source_target_pairs={{0,1},{2,1}}", "name 1 twice"),
+        ("", "all-to-all(x), replica_groups={{0,1},{1,2}}, dimensions={0}", "name 1 twice"),
+        ("", "all-to-all(x), replica_groups={{0,1},{}}, dimensions={0}", "a group is empty"),
+        ("", "all-to-all(x), replica_groups={{0,1},{2,3,4}}, dimensions={0}", "4 does not split evenly among 3"),
+        ("", "all-to-all(x), replica_groups={{0,1}}", "need groups of 1 ranks"),
+        (", replica_count=2", "all-to-all(x), replica_groups={{0,2}}, dimensions={0}", "the numbers end at 1"),
+    ],
+)
+def test_wrong_groups_are_bad_input(tmp_path, header, operation, message):
+    graph = f"HloModule m{header}\nENTRY e {{ x = f32[4] parameter(0)  ROOT y = f32[4] {operation} }}"
+    (tmp_path / "x.hlo").write_text(graph)
+    assert message in opentrn("compile", tmp_path / "x.hlo", "--output", tmp_path / "x.neff", status=2).stderr

@@ -14,6 +14,7 @@ use crate::error::{Result, ensure, error};
 use crate::transport::{Event, Incoming, Outgoing, Transport};
 
 const FIRST_PROBE: Duration = Duration::from_millis(100);
+const IF_SLOW: &str = "if it is only slow, raise the timeout";
 /// Data travels in pieces that the allocator reuses.
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -238,7 +239,11 @@ impl Mail {
             let Some((from, note)) = self.fetch(probe_at.min(self.timeout).saturating_sub(waited))? else {
                 let late = trail.last().map_or(peer, |last: &Wait| last.peer);
                 let (limit, here) = (self.timeout, self.intent.of(self.rank));
-                ensure!(start.elapsed() < limit, Timeout, "rank {late} did not arrive within {limit:?}{here}");
+                ensure!(
+                    start.elapsed() < limit,
+                    Timeout,
+                    "rank {late} did not arrive within {limit:?}; {IF_SLOW}{here}"
+                );
                 continue;
             };
             match note {

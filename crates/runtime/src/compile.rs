@@ -46,6 +46,9 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
     let lowering = opentrn_lower::Options { auto_cast: options.auto_cast };
     let mut module = opentrn_hlo::read(hlo)?;
     module.grid = options.grid.map(|grid| grid.map(|count| count.get().into())).or(module.grid);
+    if module.grid.is_some_and(|[replicas, partitions]| replicas * partitions > opentrn_hlo::limits::REPLICAS) {
+        return Err(Error::new(Fault::Unsupported, format!("more than {} ranks", opentrn_hlo::limits::REPLICAS)));
+    }
     let lowered = opentrn_lower::lower(&module, chip, &lowering, &mut show)?;
 
     let mut show_kernel = |pass: &str, kernel: &opentrn_backend::ir::Kernel| show(&format!("{pass}.kernel"), kernel);

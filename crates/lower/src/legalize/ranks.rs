@@ -23,32 +23,51 @@ pub fn id<'a>(graph: &'a Graph<'a>, op: &Op) -> V<'a> {
     }
 }
 
+/// No number may lie outside the grid, or occur twice: in a permute, as a target.
+fn check(Collective { kind, groups, .. }: &Collective, count: usize) -> Result<()> {
+    let is_permute = *kind == CollectivePermute;
+    if groups.iter().any(|group| if is_permute { group.len() != 2 } else { group.is_empty() && groups.len() > 1 }) {
+        return Err(Error::malformed("a group is empty, or a pair is not of two numbers"));
+    }
+    if let Some(id) = groups.iter().flatten().find(|&&id| id >= count) {
+        return Err(Error::malformed(format!("its groups name {id}, but the numbers end at {}", count - 1)));
+    }
+    let mut seen = vec![false; count];
+    let mut ids = groups.iter().flat_map(|group| &group[usize::from(is_permute)..]);
+    match ids.find(|&&id| std::mem::replace(&mut seen[id], true)) {
+        Some(id) => Err(Error::malformed(format!("its groups name {id} twice"))),
+        None => Ok(()),
+    }
+}
+
 /// Groups or pairs of ranks. No group at all means every rank, however many run.
-fn ranks(collective: &Collective, grid: Option<[usize; 2]>) -> Vec<Vec<usize>> {
+fn ranks(collective: &Collective, grid: Option<[usize; 2]>) -> Result<Vec<Vec<usize>>> {
     let Collective { kind, scope, groups, .. } = collective;
     let is_all = *kind != CollectivePermute && groups.iter().all(Vec::is_empty);
-    let Some([replicas, partitions]) = grid else { return if is_all { Vec::new() } else { groups.clone() } };
+    let Some([replicas, partitions]) = grid else {
+        return check(collective, limits::REPLICAS).map(|()| if is_all { Vec::new() } else { groups.clone() });
+    };
     let count = match scope {
         Scope::Replicas | Scope::WholeReplicas => replicas,
         Scope::Partitions => partitions,
         Scope::Ranks => replicas * partitions,
     };
+    check(collective, count)?;
     let groups = if is_all { vec![(0..count).collect()] } else { groups.clone() };
     let copies = |count: usize, rank: &dyn Fn(usize, usize) -> usize| {
         let copy = |n| groups.iter().map(move |group| group.iter().map(|&id| rank(n, id)).collect());
         (0..count).flat_map(copy).collect()
     };
-    let first = |replica: usize| replica.saturating_mul(partitions);
-    match scope {
+    let first = |replica: usize| replica * partitions;
+    Ok(match scope {
         Scope::Ranks => groups,
-        Scope::Replicas => copies(partitions, &|partition, replica| first(replica).saturating_add(partition)),
-        Scope::Partitions => copies(replicas, &|replica, partition| first(replica).saturating_add(partition)),
+        Scope::Replicas => copies(partitions, &|partition, replica| first(replica) + partition),
+        Scope::Partitions => copies(replicas, &|replica, partition| first(replica) + partition),
         Scope::WholeReplicas => {
-            let whole =
-                |&replica: &usize| (0..partitions).map(move |partition| first(replica).saturating_add(partition));
+            let whole = |&replica: &usize| (0..partitions).map(move |partition| first(replica) + partition);
             groups.iter().map(|group| group.iter().flat_map(whole).collect()).collect()
         }
-    }
+    })
 }
 
 struct Exchange {
@@ -110,10 +129,7 @@ fn joined<'a>(chunks: V<'a>, dim: usize, count: usize, dims: &[usize]) -> V<'a> 
 pub fn collective<'a>(collective: &Collective, x: &[V<'a>], shapes: &[ArrayShape]) -> Result<Vec<V<'a>>> {
     let Some(graph) = x.first().map(|x| x.graph) else { return Ok(Vec::new()) };
     let (source, kind) = (graph.context.source, collective.kind);
-    let mut exchange = Exchange { groups: ranks(collective, source.grid) };
-    if exchange.groups.iter().flatten().any(|&rank| rank >= limits::REPLICAS) {
-        return Err(Error::unsupported(format!("more than {} ranks", limits::REPLICAS)));
-    }
+    let mut exchange = Exchange { groups: ranks(collective, source.grid)? };
     let sized = |exchange: &mut Exchange, size: usize| {
         if exchange.groups.is_empty() && size <= limits::REPLICAS {
             exchange.groups.push((0..size).collect());
@@ -121,7 +137,7 @@ pub fn collective<'a>(collective: &Collective, x: &[V<'a>], shapes: &[ArrayShape
         let fits = exchange.size() == Some(size);
         fits.then_some(size).ok_or_else(|| Error::malformed(format!("its shapes need groups of {size} ranks each")))
     };
-    if kind == AllToAll && collective.dimension.is_none() && x[0].count() > 0 {
+    if kind == AllToAll && collective.dimension.is_none() && x.iter().any(|x| x.count() > 0) {
         let (size, count) = (sized(&mut exchange, x.len())?, x[0].count());
         if x.iter().any(|other| other.shape() != x[0].shape()) {
             return Err(Error::malformed("its operands must have one shape"));
@@ -149,7 +165,7 @@ pub fn collective<'a>(collective: &Collective, x: &[V<'a>], shapes: &[ArrayShape
             AllToAll => {
                 // The finest cut suits any number of ranks that divides the dimension.
                 let size = exchange.size().unwrap_or(dims[dim]);
-                if !dims[dim].is_multiple_of(size) {
+                if let Some(size) = exchange.groups.iter().map(Vec::len).find(|&size| !dims[dim].is_multiple_of(size)) {
                     return Err(Error::malformed(format!("{} does not split evenly among {size} ranks", dims[dim])));
                 }
                 joined(exchange.flat(kind, None, split(x, dim, size), &[x.count()]), dim, size, dims)

@@ -131,6 +131,9 @@ impl<'run> Machine<'run, '_> {
         let fabric = Fabric::new(program.cores[0].chip, program.cores.len());
         let call = Call { kind: request.kind, group, pairs, element, elements: *elements, fabric, origin };
         self.tell(|observer| places.iter().for_each(|&place| observer.collective(place, &call, peers)));
+        if self.registers_only {
+            return Ok(());
+        }
         let access = |span: &Span, element| Access::of_span(span, element, program.cores.len());
         if let Some(Second::Counts { writes_counts, has_offsets, same_for_all, .. }) = request.second {
             let flags = [writes_counts, has_offsets, same_for_all];
@@ -143,10 +146,13 @@ impl<'run> Machine<'run, '_> {
             );
         }
         let effects = |machine: &Self| {
-            let flow = if matches!(request.kind, Kind::AllReduce(_)) { Flow::Each } else { Flow::All };
-            // The result is made of other ranks' data, of which this rank's stands for all.
-            let reads = src.iter().chain(second).map(|span| (access(span, element), flow));
-            smallvec![machine.effect(reads.collect(), dst.as_ref().map(|span| access(span, element)))]
+            let reads = src.iter().chain(second).map(|span| (access(span, element), Flow::Each)).collect();
+            let write = dst.as_ref().map(|span| access(span, element));
+            // Only in an all-reduce does each element of the result depend on this rank's own.
+            match request.kind {
+                Kind::AllReduce(_) => smallvec![machine.effect(reads, write)],
+                _ => smallvec![machine.effect(reads, None), machine.effect(smallvec![], write)],
+            }
         };
         dst.iter().filter(|dst| dst.stream.bytes() > 0).try_for_each(|dst| self.prepare_write(dst))?;
         self.watched(effects, |machine| {
