@@ -32,7 +32,8 @@ pub fn check(module: &Module) -> Result<()> {
 
 fn check_instruction(module: &Module, computation: &Computation, instruction: &Instruction) -> Result<()> {
     let op = &instruction.op;
-    if matches!(op, Op::Tuple | Op::GetTupleElement(_) | Op::While { .. } | Op::Conditional { .. }) {
+    if matches!(op, Op::Tuple | Op::GetTupleElement(_) | Op::While { .. } | Op::Conditional { .. } | Op::CustomCall(_))
+    {
         return Ok(());
     }
     for leaf in instruction.shape.leaves() {

@@ -73,8 +73,10 @@ pub fn lower(module: &Module, chip: &'static Chip, options: &Options, show: Show
     let mut kernel = Builder::new(&module.name, chip);
     let bindings = ports::declare(&mut kernel, &module.inputs(), &outputs)?;
     tile::tile(module, &program, &mut kernel, &bindings)?;
-    show("tile.kernel", kernel.kernel());
-    Ok(Lowered { kernel: kernel.finish(), warnings })
+    let mut kernel = kernel.finish();
+    tile::share_psum(&mut kernel)?;
+    show("tile.kernel", &kernel);
+    Ok(Lowered { kernel, warnings })
 }
 
 /// A verifier has refused what one of our own passes made.

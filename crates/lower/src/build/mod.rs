@@ -4,6 +4,7 @@ mod array;
 mod control;
 mod elementwise;
 mod indexed;
+mod kernel;
 mod movement;
 mod product;
 mod ranks;
@@ -74,6 +75,7 @@ impl<'a> Builder<'a> {
                 (Op::GetTupleElement(_), _) => Ok(operands[0][offsets.of(computation, instruction)].to_vec()),
                 (Op::While { condition, body }, _) => self.while_loop(*condition, *body, operands[0]),
                 (Op::Conditional { branches }, shape) => self.conditional(branches, &operands, shape),
+                (Op::CustomCall(call), shape) => self.kernel(call, &operands, shape),
                 (_, Shape::Array(shape)) if shape.count() == 0 => Ok(vec![Array::splat(shape.element, 0, &shape.dims)]),
                 (op, Shape::Array(shape)) => {
                     let operands: Vec<&Array> = operands.iter().filter_map(|leaves| leaves.first()).collect();

@@ -13,6 +13,7 @@ mod functions;
 mod graph;
 mod indexing;
 mod integer;
+pub(crate) mod kernel;
 mod library;
 mod linalg;
 mod products;

@@ -6,7 +6,7 @@ use opentrn_hlo::*;
 use super::graph::Graph;
 use super::reduce::Combiner;
 use super::value::V;
-use super::{control, indexing, library, linalg, products, random, ranks, reduce, simplify, sort, window};
+use super::{control, indexing, kernel, library, linalg, products, random, ranks, reduce, simplify, sort, window};
 use crate::AutoCast;
 
 /// The most instructions that one computation may expand into.
@@ -127,6 +127,7 @@ impl<'a> Graph<'a> {
             Op::Conditional { branches } => {
                 return Ok(control::branch(self, branches, &split(x, operand_shapes()), shapes));
             }
+            Op::CustomCall(call) if call.target == kernel::TARGET => return kernel::call(self, call, x, shapes),
             Op::CustomCall(call) => {
                 return Ok(library::custom_call(
                     call.known(&operand_shapes().collect::<Vec<_>>(), &instruction.shape)?,

@@ -10,7 +10,7 @@ mod print;
 mod slide;
 mod verify;
 
-use opentrn_backend::ir::{AluOp, CollectiveKind, Origin};
+use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Origin};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 use smallvec::SmallVec;
 
@@ -58,6 +58,7 @@ pub enum Step {
     Nest(Nest),
     Gather(Indexed),
     Scatter(Indexed),
+    Kernel(Box<KernelCall>),
     Exchange(Box<Exchange>),
     /// Writes the rank's number.
     Rank(Access),
@@ -77,6 +78,14 @@ pub struct Exchange {
     pub src: (Access, usize),
     pub dst: (Access, usize),
     pub origin: u32,
+}
+
+/// A kernel in the kernel IR, with a whole buffer for each of its inputs and outputs. The accesses have no axes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KernelCall {
+    pub kernel: Kernel,
+    pub inputs: Vec<Access>,
+    pub outputs: Vec<Access>,
 }
 
 /// Moves `count` runs of `length` elements between `runs`, and `table` at the offsets in `starts`.
@@ -287,6 +296,10 @@ impl Step {
                 visit(&exchange.dst.0, true);
             }
             Step::Rank(dst) => visit(dst, true),
+            Step::Kernel(call) => {
+                call.inputs.iter().for_each(|access| visit(access, false));
+                call.outputs.iter().for_each(|access| visit(access, true));
+            }
             Step::While(condition) | Step::If(condition) => visit(condition, false),
             Step::Loop | Step::Else | Step::End => {}
         }
@@ -300,12 +313,16 @@ impl Step {
                 [&mut indexed.starts, &mut indexed.table, &mut indexed.runs].into_iter().for_each(visit);
             }
             Step::Exchange(exchange) => [&mut exchange.src.0, &mut exchange.dst.0].into_iter().for_each(visit),
+            Step::Kernel(call) => call.inputs.iter_mut().chain(&mut call.outputs).for_each(visit),
             Step::While(access) | Step::If(access) | Step::Rank(access) => visit(access),
             Step::Loop | Step::Else | Step::End => {}
         }
     }
 
     pub fn is_control(&self) -> bool {
-        !matches!(self, Step::Nest(_) | Step::Gather(_) | Step::Scatter(_) | Step::Exchange(_) | Step::Rank(_))
+        !matches!(
+            self,
+            Step::Nest(_) | Step::Gather(_) | Step::Scatter(_) | Step::Kernel(_) | Step::Exchange(_) | Step::Rank(_)
+        )
     }
 }

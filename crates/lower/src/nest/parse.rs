@@ -124,6 +124,14 @@ impl<'a> Words<'a> {
                 origin: 0,
             })),
             "rank" => Step::Rank(self.access()?),
+            "kernel" => Step::Kernel(Box::new(KernelCall {
+                inputs: self.list(Self::access)?,
+                outputs: self.list(Self::access)?,
+                kernel: self.read("a kernel's text in hex", |word| {
+                    let byte = |at| u8::from_str_radix(word.get(at..at + 2)?, 16).ok();
+                    String::from_utf8((0..word.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok()?.parse().ok()
+                })?,
+            })),
             "loop" => Step::Loop,
             "while" => Step::While(self.access()?),
             "if" => Step::If(self.access()?),

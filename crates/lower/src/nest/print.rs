@@ -43,6 +43,12 @@ impl Program {
                 writeln!(f, "exchange {kind} {op} {ranks:?} from {src} {read} to {dst} {written}")
             }
             Step::Rank(dst) => writeln!(f, "rank {dst}"),
+            Step::Kernel(call) => {
+                let [inputs, outputs] = [&call.inputs, &call.outputs]
+                    .map(|side| Vec::from_iter(side.iter().map(Access::to_string)).join(", "));
+                let text: String = call.kernel.to_string().bytes().map(|byte| format!("{byte:02x}")).collect();
+                writeln!(f, "kernel [{inputs}] [{outputs}] {text}")
+            }
             Step::Loop => writeln!(f, "loop"),
             Step::While(condition) => writeln!(f, "while {condition}"),
             Step::If(condition) => writeln!(f, "if {condition}"),

@@ -3,6 +3,7 @@
 mod blocking;
 mod cost;
 mod indexed;
+mod kernel;
 mod layout;
 mod map;
 mod memory;
@@ -23,6 +24,7 @@ use rustc_hash::FxHashMap;
 
 use crate::nest::{Access, Home, PerAxis, Program, Step};
 use cost::Prices;
+pub use kernel::share_psum;
 use memory::Memory;
 use patch::{PARTITIONS, Patch};
 
@@ -88,6 +90,7 @@ impl Tiler<'_> {
             }
             Step::Exchange(exchange) => self.exchange(exchange),
             Step::Rank(dst) => self.rank(dst),
+            Step::Kernel(call) => self.splice(call)?,
             Step::Loop => control = Some(Op::Loop {}),
             Step::While(condition) => control = Some(Op::While { condition: self.condition(condition) }),
             Step::If(condition) => control = Some(Op::If { condition: self.condition(condition) }),
