@@ -5,6 +5,7 @@ mod monitor;
 mod neuronx_cc;
 mod preview;
 mod sdk;
+mod stablehlo;
 mod terminal;
 
 use std::process::ExitCode;

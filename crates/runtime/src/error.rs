@@ -31,6 +31,12 @@ impl Error {
         self.fault
     }
 
+    /// For opentrn's own crates.
+    #[doc(hidden)]
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Why the emulator stopped, if it was the emulator. For opentrn's own crates.
     #[doc(hidden)]
     pub fn stop(&self) -> Option<ErrorKind> {

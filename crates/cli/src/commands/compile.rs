@@ -12,7 +12,7 @@ use crate::terminal;
 /// Compiles HLO into a NEFF
 #[derive(clap::Args)]
 pub struct Compile {
-    /// An HloModuleProto, or HLO text
+    /// An HloModuleProto or HLO text; where jaxlib is installed, also StableHLO
     graph: PathBuf,
     /// The NEFF to write
     #[arg(long, short, value_name = "FILE")]
@@ -51,7 +51,7 @@ impl CompilerFlags {
     fn compile(&self, hlo: &[u8], mut options: CompileOptions) -> Result<Vec<u8>, Error> {
         options.target = self.target.unwrap_or(options.target);
         options.auto_cast = self.auto_cast.unwrap_or(options.auto_cast);
-        let compiled = opentrn_runtime::compile(hlo, &options)?;
+        let compiled = opentrn_runtime::compile(&crate::stablehlo::as_hlo(hlo)?, &options)?;
         compiled.warnings.iter().for_each(|warning| terminal::say(&format!("warning: {warning}")));
         Ok(compiled.neff)
     }
