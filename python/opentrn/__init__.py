@@ -11,6 +11,7 @@ from ._model import Model, Outputs, load
 from ._native import __version__
 from ._profile import Profile
 from ._ranks import on_ranks
+from ._reports import reports
 from ._tensors import TensorSpec
 
 __all__ = [
@@ -28,4 +29,5 @@ __all__ = [
     "compile",
     "load",
     "on_ranks",
+    "reports",
 ]

@@ -4,8 +4,8 @@ import os
 import warnings
 from typing import Literal, Protocol, runtime_checkable
 
-from . import _native
-from ._errors import Error, InputError
+from . import _native, _stablehlo
+from ._errors import Error, InputError, UnsupportedError
 from ._model import Model
 
 
@@ -28,13 +28,25 @@ class CompiledModel(Model):
         _native.write_file(path, self.neff, self._source)
 
 
+def _as_hlo(graph: bytes) -> bytes:
+    try:
+        return _stablehlo.to_hlo(graph) if _native.is_mlir(graph) else graph
+    except ImportError:
+        raise UnsupportedError(
+            "this is StableHLO, which needs `pip install jaxlib`. "
+            'Or save HLO instead: in JAX, `lowered.as_text(dialect="hlo")`'
+        ) from None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
 def compile(
     hlo: str | os.PathLike[str] | bytes | bytearray | memoryview | _Computation,
     *,
     target: Literal["trn1", "inf2", "trn2", "trn3"] = "trn2",
     auto_cast: Literal["none", "matmult", "all"] = "none",
 ) -> CompiledModel:
-    """Compiles HLO: a path, the text itself, the bytes of a proto or of text, or an `XlaComputation`."""
+    """Compiles HLO or StableHLO: a path, the text itself, the bytes of a proto or of text, or an `XlaComputation`."""
     source = None
     if isinstance(hlo, _Computation):
         graph = hlo.as_serialized_hlo_module_proto()
@@ -47,7 +59,7 @@ def compile(
     else:
         raise InputError(f"hlo must be a path, text, bytes or an XlaComputation, not {type(hlo).__name__}")
     try:
-        neff, notes = _native.compile(graph, target, auto_cast)
+        neff, notes = _native.compile(_as_hlo(graph), target, auto_cast)
     except Error as error:
         raise (error if source is None else type(error)(f"{source}: {error}")) from None
     for note in notes:

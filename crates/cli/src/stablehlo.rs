@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::env;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use opentrn_runtime::{Error, Fault};
@@ -34,7 +34,7 @@ pub fn as_hlo(graph: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
     Err(Error::new(Fault::Unsupported, message))
 }
 
-fn convert(python: &PathBuf, module: &[u8]) -> Option<Output> {
+fn convert(python: &Path, module: &[u8]) -> Option<Output> {
     let mut command = Command::new(python);
     command.args(["-c", CONVERTER]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     // Or else the working directory could shadow jaxlib.

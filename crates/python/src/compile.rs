@@ -1,6 +1,7 @@
 //! Compiling, with the GIL released.
 
 use std::io::Write;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use opentrn_runtime::{AutoCast, CompileOptions, Target};
@@ -11,7 +12,14 @@ use crate::{InputError, detached};
 
 /// Returns the NEFF and the warnings.
 #[pyfunction]
-pub fn compile(py: Python, hlo: &[u8], target: &str, auto_cast: &str) -> PyResult<(Vec<u8>, Vec<String>)> {
+#[pyo3(signature = (hlo, target, auto_cast, grid=None))]
+pub fn compile(
+    py: Python,
+    hlo: &[u8],
+    target: &str,
+    auto_cast: &str,
+    grid: Option<[NonZeroU16; 2]>,
+) -> PyResult<(Vec<u8>, Vec<String>)> {
     let unknown = |name: &str, value: &str, known: &[&str]| {
         InputError::new_err(format!("{name} must be one of {}, not {value:?}", known.join(", ")))
     };
@@ -20,9 +28,14 @@ pub fn compile(py: Python, hlo: &[u8], target: &str, auto_cast: &str) -> PyResul
     let mode = mode.ok_or_else(|| unknown("auto_cast", auto_cast, &AutoCast::ALL.map(AutoCast::name)))?;
     detached(py, || {
         let mut options = CompileOptions::default();
-        (options.target, options.auto_cast) = (chip, mode);
+        (options.target, options.auto_cast, options.grid) = (chip, mode, grid);
         opentrn_runtime::compile(hlo, &options).map(|compiled| (compiled.neff, compiled.warnings))
     })
+}
+
+#[pyfunction]
+pub fn is_mlir(graph: &[u8]) -> bool {
+    opentrn_runtime::is_mlir(graph)
 }
 
 #[pyfunction]

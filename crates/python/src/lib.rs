@@ -4,6 +4,7 @@ mod compile;
 mod dlpack;
 mod kernel;
 mod model;
+mod pjrt;
 mod profile;
 mod ranks;
 
@@ -40,5 +41,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(compile::read_file, module)?)?;
     module.add_function(wrap_pyfunction!(compile::write_file, module)?)?;
     module.add_function(wrap_pyfunction!(kernel::compile_kernel, module)?)?;
+    module.add_function(wrap_pyfunction!(compile::is_mlir, module)?)?;
+    module.add_function(wrap_pyfunction!(pjrt::pjrt_api, module)?)?;
     Ok(())
 }

@@ -40,17 +40,17 @@ struct Settings {
 }
 
 /// Lets Ctrl-C end a long run.
-struct Signals {
+pub struct Signals {
     checked: Mutex<Instant>,
-    raised: OnceLock<PyErr>,
+    pub raised: OnceLock<PyErr>,
 }
 
 impl Signals {
-    fn new() -> Signals {
+    pub fn new() -> Signals {
         Signals { checked: Mutex::new(Instant::now()), raised: OnceLock::new() }
     }
 
-    fn poll(&self) -> bool {
+    pub fn poll(&self) -> bool {
         if let Some(mut checked) = self.checked.lock().ok().filter(|at| at.elapsed() > BETWEEN_SIGNAL_CHECKS) {
             if let Some(Err(raised)) = Python::try_attach(|py| py.check_signals()) {
                 let _ = self.raised.set(raised);
@@ -81,7 +81,7 @@ fn specs(tensors: &[TensorSpec]) -> Vec<Spec> {
     tensors.iter().map(|spec| (spec.name.clone(), spec.dtype.name(), spec.shape.clone(), spec.alias)).collect()
 }
 
-fn simd(name: &str) -> PyResult<Simd> {
+pub fn simd(name: &str) -> PyResult<Simd> {
     let known = || Simd::ALL.map(Simd::name).join(", ");
     let level = Simd::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(name));
     level.ok_or_else(|| InputError::new_err(format!("{name:?} is not a SIMD level; choose from {}", known())))

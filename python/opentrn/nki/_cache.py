@@ -1,23 +1,16 @@
-"""Compiled kernels are kept in memory by what a trace can depend on, and on disk by the text that it gave."""
+"""Compiled kernels are kept in memory by what a trace can depend on."""
 
 import contextlib
 import hashlib
 import logging
-import os
 import sys
-import tempfile
 from collections.abc import Hashable
 from enum import Enum
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from .. import _native
-
-_FORMAT = "nki-1"
-_MOST_BYTES = 1 << 30
 _MOST_VALUES = 100_000
 _MOST_ARRAY_BYTES = 16 << 20
 _LIBRARIES = {"opentrn", "numpy", "torch", "jax", "ml_dtypes", *sys.stdlib_module_names}
@@ -98,37 +91,3 @@ def _opened(value: Any) -> tuple[Any, list[Any]]:
     if hasattr(value, "__dict__") and (not opaque or is_record):
         return _Same(kind), [kind, vars(value)]
     return _Same(value), [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
-
-
-def stored_at(texts: list[str]) -> Path | None:
-    """`None` where `OPENTRN_NKI_CACHE` is `off`."""
-    setting = os.environ.get("OPENTRN_NKI_CACHE")
-    if setting == "off":
-        return None
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    compiler = os.stat(_native.__file__)
-    digest = hashlib.sha256(f"{_native.__version__} {compiler.st_size} {compiler.st_mtime_ns}".encode())
-    for text in texts:
-        digest.update(text.encode() + b"\0")
-    return Path(setting or os.path.join(home, "opentrn"), _FORMAT, f"{digest.hexdigest()}.neff")
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Leaves the old file or the new one, never a part."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        Path(folder, "part").write_bytes(data)
-        os.replace(Path(folder, "part"), path)
-
-
-def store(path: Path, neff: bytes) -> None:
-    """A cache that cannot be written is no error. The oldest files go when it is full."""
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, neff)
-        # One store in 16 looks at the whole folder.
-        if path.name.startswith("0"):
-            files, total = [(file.stat(), file) for file in path.parent.glob("*.neff")], 0
-            for status, file in sorted(files, key=lambda pair: -pair[0].st_mtime):
-                total += status.st_size
-                if total > _MOST_BYTES:
-                    file.unlink()

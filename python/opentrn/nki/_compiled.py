@@ -1,6 +1,5 @@
 """A kernel that is compiled for one set of shapes."""
 
-import contextlib
 import os
 import re
 import warnings
@@ -9,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native
-from .._errors import Error, InputError
+from .. import _cache, _native
+from .._errors import InputError
 from .._findings import Findings
 from .._model import Model, load
 from .._profile import Profile
-from . import _cache
 from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, write_back
 from ._capacity import overflow, spill_notice
 from ._errors import SpillWarning, error_at
@@ -27,12 +25,10 @@ class Executable:
 
     def __init__(self, program: Program, traces: list[Trace]) -> None:
         self.program = program
-        path = _cache.stored_at(program.texts)
-        with contextlib.suppress(OSError, Error):
-            if path is not None:
-                self.neff = path.read_bytes()
-                self.model = load(self.neff)
-                return
+        key = _cache.key("nki", *program.texts)
+        if found := _cache.find(key):
+            self.neff, self.model = found
+            return
         self.neff, spilled = _compile(program.texts, traces)
         self.model = load(self.neff)
         notices = [
@@ -41,19 +37,22 @@ class Executable:
         if notices:
             warnings.warn_explicit(notices[0][0], SpillWarning, *notices[0][1:])
         # A kernel with a warning is compiled in each process, so that each is warned.
-        elif path is not None:
-            _cache.store(path, self.neff)
+        else:
+            _cache.store(key, self.neff)
 
     def inputs(self, leaves: list[Leaf]) -> dict[str, np.ndarray]:
         types = {spec.name: spec.dtype for spec in self.model.inputs}
         return {leaf.name: to_numpy(leaf).view(types[leaf.name]) for leaf in leaves}
 
-    def run(self, leaves: list[Leaf], **options: Any) -> Any:
-        inputs = self.inputs(leaves)
-        ports = {**inputs, **self.model.run(inputs, **options)}
+    def print(self, ports: dict[str, np.ndarray]) -> None:
         for prefix, log, count in self.program.prints:
             for values in _array(log, ports)[: ports[count].item()]:
                 print(f"{prefix}\n{values}")
+
+    def run(self, leaves: list[Leaf], **options: Any) -> Any:
+        inputs = self.inputs(leaves)
+        ports = {**inputs, **self.model.run(inputs, **options)}
+        self.print(ports)
         for leaf in leaves:
             if leaf.name in self.program.updates:
                 write_back(leaf, ports[self.program.updates[leaf.name]].view(leaf.dtype._host))

@@ -3,11 +3,14 @@
 import copy
 import functools
 import inspect
+import itertools
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from .. import _jax
 from . import _cache
 from ._arguments import Leaf, framework_of, leaves_of, transformed
 from ._compiled import CompiledKernel, Executable
@@ -19,6 +22,9 @@ from ._trace import SHARED_HBM, Storage, Trace, active
 
 _MOST_KEPT = 64
 _lock = threading.Lock()
+_serials = itertools.count()
+# How a graph of PyTorch's, which holds only plain values, names a kernel.
+by_serial: "weakref.WeakValueDictionary[int, Kernel]" = weakref.WeakValueDictionary()
 
 
 class Kernel:
@@ -29,6 +35,8 @@ class Kernel:
         self.func, self._target = function, target
         self._grid: tuple[int, ...] = ()
         self._executables: dict[Hashable, Executable] = {}
+        self._serial = next(_serials)
+        by_serial[self._serial] = self
 
     def __getitem__(self, lnc: Any) -> "Kernel":
         grid = tuple(lnc) if isinstance(lnc, tuple | list) else (lnc,)
@@ -42,8 +50,16 @@ class Kernel:
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from .._torch import kernel as in_torch
+
+            return in_torch.call_kernel(self, args, kwargs)
         if active.get() is not None:
             return self.func(*args, **kwargs)
+        if "jax" in sys.modules and _jax.traces_for_the_chip((args, kwargs)):
+            from .._jax import kernel as in_jax
+
+            return in_jax.call_kernel(self, args, kwargs)
         compiled = self.compile(*args, **kwargs)
         jax = sys.modules.get("jax")
         if jax is not None and any(isinstance(leaf.value, jax.core.Tracer) for leaf in compiled._leaves):

@@ -1,0 +1,106 @@
+//! Buffers, and transfers to and from the host.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use opentrn_runtime::{Error, Fault};
+
+use super::client::{Device, device};
+use super::status::READY;
+use super::{Header, List, functions, owned, unsupported};
+use crate::array::{Array, Shape, allocate};
+
+/// `PJRT_Buffer_MemoryLayout`, read as its tiled form.
+#[repr(C)]
+struct Layout {
+    header: Header,
+    tiled: Header,
+    minor_to_major: List<i64>,
+    tile_sizes: [usize; 2],
+    tiles: usize,
+    kind: i32,
+}
+
+fn check_c_order(layout: Option<&Layout>) -> Result<(), Error> {
+    // SAFETY: a layout of kind 0 is in the tiled form.
+    let in_order = |layout: &Layout| unsafe { layout.minor_to_major.get() }.iter().rev().is_sorted();
+    match layout.is_none_or(|layout| layout.kind == 0 && layout.tiles == 0 && in_order(layout)) {
+        true => Ok(()),
+        false => Err(unsupported("a layout other than C order")),
+    }
+}
+
+/// Packs an array that is not empty.
+///
+/// # Safety
+/// Every element that `dims` and `strides` reach from `from` is readable.
+unsafe fn pack(to: &mut [u8], from: *const u8, dims: &[i64], strides: &[i64]) {
+    let mut run = to.len();
+    let is_packed = dims.iter().zip(strides).all(|(&size, &stride)| {
+        run /= size as usize;
+        size == 1 || stride as usize == run
+    });
+    if is_packed {
+        // SAFETY: the caller's promise.
+        return unsafe { from.copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
+    }
+    for (index, part) in to.chunks_exact_mut(to.len() / dims[0] as usize).enumerate() {
+        // SAFETY: this is a part of what the caller promised.
+        unsafe { pack(part, from.offset(index as isize * strides[0] as isize), &dims[1..], &strides[1..]) };
+    }
+}
+
+functions! {
+    22 Client_BufferFromHostBuffer(a: {
+        client: usize, data: *const u8, element: i32, dims: List<i64>, strides: List<i64>, semantics: i32,
+        device: Option<&'static Device>, memory: Option<&'static Device>, layout: Option<&'static Layout>,
+        done: *mut c_void, buffer: *mut Array,
+    }) {
+        check_c_order(a.layout)?;
+        // SAFETY: the caller's lists.
+        let (dims, strides) = unsafe { (a.dims.get(), a.strides.get()) };
+        let shape = Shape { element: a.element, dims: dims.to_vec() };
+        let mut data = allocate(shape.bytes())?;
+        if !data.is_empty() {
+            // SAFETY: the caller's array. With no strides it is in C order.
+            unsafe { pack(&mut data, a.data, dims, strides) };
+        }
+        let device = a.memory.or(a.device).map_or(0, |device| device.id);
+        (a.done, a.buffer) = (READY, owned(Array::new(shape, device, Arc::new(data))));
+    }
+    70 Buffer_ToHostBuffer(a: {
+        buffer: &'static Array, layout: Option<&'static Layout>, to: *mut u8, room: usize, done: *mut c_void,
+    }) {
+        check_c_order(a.layout)?;
+        let data = a.buffer.data()?;
+        if a.to.is_null() {
+            a.room = data.len();
+        } else if a.room < data.len() {
+            return Err(Error::new(Fault::Input, format!("{} bytes do not fit in {}", data.len(), a.room)));
+        } else {
+            // SAFETY: the caller has room.
+            unsafe { data.as_ptr().copy_to_nonoverlapping(a.to, data.len()) };
+        }
+        a.done = READY;
+    }
+    // Also Buffer_CopyToMemory.
+    69 | 92 Buffer_CopyToDevice(a: { buffer: &'static Array, device: &'static Device, copy: *mut Array }) {
+        a.copy = owned(Array::new(a.buffer.shape.clone(), a.device.id, a.buffer.data()?));
+    }
+    58 Buffer_Destroy(a: { buffer: Option<Box<Array>> }) { drop(a.buffer.take()); }
+    59 Buffer_ElementType(a: { buffer: &'static Array, element: i32 }) { a.element = a.buffer.shape.element; }
+    // Also Buffer_UnpaddedDimensions.
+    60 | 61 Buffer_Dimensions(a: { buffer: &'static Array, dims: List<i64> }) { a.dims = List::of(&a.buffer.shape.dims); }
+    62 Buffer_DynamicDimensionIndices(a: { buffer: usize, indices: List<usize> }) { a.indices = List::of(&[]); }
+    64 Buffer_OnDeviceSizeInBytes(a: { buffer: &'static Array, bytes: usize }) { a.bytes = a.buffer.shape.bytes(); }
+    // Also Buffer_Memory.
+    65 | 66 Buffer_Device(a: { buffer: &'static Array, device: *const Device }) { a.device = device(a.buffer.device)?; }
+    67 Buffer_Delete(a: { buffer: &'static Array }) { a.buffer.delete(); }
+    68 Buffer_IsDeleted(a: { buffer: &'static Array, is_deleted: bool }) { a.is_deleted = a.buffer.data().is_err(); }
+    71 Buffer_IsOnCpu(a: { buffer: usize, is_on_cpu: bool }) { a.is_on_cpu = false; }
+    72 Buffer_ReadyEvent(a: { buffer: usize, event: *mut c_void }) { a.event = READY; }
+    // Also Buffer_OpaqueDeviceMemoryDataPointer.
+    73 | 76 Buffer_UnsafePointer(a: { buffer: &'static Array, start: *const u8 }) { a.start = a.buffer.data()?.as_ptr(); }
+    74 Buffer_IncreaseExternalReferenceCount(a: { buffer: &'static Array }) { a.buffer.lend()?; }
+    75 Buffer_DecreaseExternalReferenceCount(a: { buffer: &'static Array }) { a.buffer.take_back()?; }
+}

@@ -1,0 +1,96 @@
+"""NEFFs on disk, by a digest of all that they were compiled from.
+
+An entry appears by a rename and carries the NEFF's own checksum, so writers need no lock, and a reader takes a
+missing or damaged entry alike as a miss.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from . import _native
+from ._errors import Error
+from ._model import Model, load
+
+_FORMAT = "neff-1"
+_MOST_BYTES = 2 << 30
+# A draft that is older was left by a process that was killed.
+_DRAFT_SECONDS = 3600
+
+
+@functools.cache
+def _compiler() -> str:
+    """The version alone would miss a rebuild."""
+    library = os.stat(_native.__file__)
+    return f"{_native.__version__} {library.st_size} {library.st_mtime_ns}"
+
+
+def key(*parts: str | bytes) -> str:
+    digest = hashlib.sha256()
+    for part in (_compiler(), *parts):
+        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return digest.hexdigest()
+
+
+def _folder() -> Path | None:
+    setting = os.environ.get("OPENTRN_CACHE")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return None if (setting or "").lower() == "off" else Path(setting or os.path.join(home, "opentrn"), _FORMAT)
+
+
+def find(key: str) -> tuple[bytes, Model] | None:
+    with contextlib.suppress(OSError, Error):
+        if folder := _folder():
+            path = folder / f"{key}.neff"
+            neff = path.read_bytes()
+            model = load(neff)
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return neff, model
+    return None
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Leaves the old file or the new one, never a part."""
+    draft = Path(tempfile.mkdtemp(".draft", ".", path.parent), "part")
+    try:
+        draft.write_bytes(data)
+        os.replace(draft, path)
+    finally:
+        _discard(draft.parent)
+
+
+def _discard(draft: Path) -> None:
+    (draft / "part").unlink(missing_ok=True)
+    draft.rmdir()
+
+
+def store(key: str, neff: bytes) -> None:
+    """A cache that cannot be written is no error."""
+    with contextlib.suppress(OSError):
+        if folder := _folder():
+            folder.mkdir(parents=True, exist_ok=True)
+            write_whole(folder / f"{key}.neff", neff)
+            # Listing the folder is slow, so only large entries and one small one in 16 do it.
+            if key.startswith("0") or len(neff) > _MOST_BYTES >> 8:
+                _trim(folder)
+
+
+def _trim(folder: Path) -> None:
+    """The entries that were used longest ago go first. Others may be trimming too."""
+    entries, total = [], 0
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            if path.suffix == ".neff":
+                entries.append((status.st_mtime, status.st_size, path))
+            elif path.suffix == ".draft" and status.st_mtime < time.time() - _DRAFT_SECONDS:
+                _discard(path)
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > _MOST_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,38 @@
+"""Where the reports of JAX's and PyTorch's executions go."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from ._errors import InputError
+
+_open_lists: dict[int, list[dict[str, Any]]] = {}
+
+
+@contextlib.contextmanager
+def reports() -> Iterator[list[dict[str, Any]]]:
+    """Gives a list that gets the report of each execution that JAX or `torch.compile` makes meanwhile."""
+    collected: list[dict[str, Any]] = []
+    _open_lists[id(collected)] = collected
+    try:
+        yield collected
+    finally:
+        del _open_lists[id(collected)]
+
+
+def are_wanted() -> bool:
+    return bool(_open_lists or os.environ.get("OPENTRN_REPORT"))
+
+
+def record(report: dict[str, Any]) -> None:
+    for collected in list(_open_lists.values()):
+        collected.append(report)
+    if path := os.environ.get("OPENTRN_REPORT"):
+        try:
+            # One write, so that the lines of several processes do not mix.
+            with open(path, "ab", buffering=0) as file:
+                file.write(f"{json.dumps(report)}\n".encode())
+        except OSError as error:
+            raise InputError(f"OPENTRN_REPORT: {path!r} cannot be written: {error.strerror}") from None

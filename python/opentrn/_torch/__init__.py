@@ -1,0 +1,36 @@
+"""The entry point of `torch.compile(model, backend="opentrn")`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+from .. import _graphs
+from .._errors import InputError
+from .decompositions import decompositions
+from .program import Program
+
+_OPTIONS = ("target", "auto_cast", "cpu_fallback")
+
+
+def backend(
+    module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """`mode` tunes PyTorch's own compiler, and means nothing here."""
+    options = options or {}
+    for name in options:
+        if name not in _OPTIONS:
+            raise InputError(f"{name!r} is not an option of the opentrn back end; it has {', '.join(_OPTIONS)}")
+    flags = _graphs.flags(options.get("target"), options.get("auto_cast"))
+    cpu_fallback = options.get("cpu_fallback", _graphs.switch("OPENTRN_CPU_FALLBACK"))
+    if not isinstance(cpu_fallback, bool):
+        raise InputError(f"cpu_fallback must be True or False, not {cpu_fallback!r}")
+
+    def compiler(name: str) -> Callable[..., Program]:
+        return lambda graph, _examples: Program(name, graph, flags, cpu_fallback)
+
+    compilers = {"fw_compiler": "forward", "bw_compiler": "backward", "inference_compiler": "inference"}
+    return aot_autograd(
+        **{role: compiler(f"torch_{name}") for role, name in compilers.items()}, decompositions=decompositions()
+    )(module, examples)

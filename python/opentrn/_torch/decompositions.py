@@ -1,0 +1,60 @@
+"""The operations that PyTorch rewrites into others before the rules see them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from .rules import RULES, overloads
+
+# Beyond those that give core ATen.
+_DECOMPOSED = """
+    _native_batch_norm_legit.default,no_stats _native_batch_norm_legit_functional native_batch_norm
+    native_batch_norm_backward native_layer_norm_backward native_group_norm native_group_norm_backward elu
+    embedding_dense_backward grid_sampler_2d col2im arange.default,start linalg_vector_norm clamp_min.default,Tensor
+    clamp_max.default,Tensor reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
+    replication_pad3d upsample_nearest1d.default,vec upsample_nearest2d.default,vec upsample_nearest3d.default,vec
+    upsample_linear1d.default,vec upsample_bilinear2d.default,vec upsample_bicubic2d.default,vec
+    upsample_trilinear3d.default,vec adaptive_max_pool2d unfold as_strided_copy std_mean.correction dot mv addmv
+    logsumexp round.decimals
+"""
+
+
+def _attention_backward(
+    gradient: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    output: Tensor,
+    _logsumexp: Tensor,
+    _dropout: float,
+    is_causal: bool,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, ...]:
+    """PyTorch decomposes only the forward pass, and leaves its `logsumexp` wrong, so the weights are made again."""
+    shared, scale = query.shape[1] // key.shape[1], query.shape[-1] ** -0.5 if scale is None else scale
+    wide = torch.promote_types(query.dtype, torch.float32)
+    q, d = query.to(wide), gradient.to(wide)
+    k, v = (x.to(wide).unsqueeze(2).expand(-1, -1, shared, -1, -1).flatten(1, 2) for x in (key, value))
+    scores = q @ k.mT * scale
+    if attn_mask is not None:
+        scores = scores + attn_mask
+    if is_causal:
+        scores = scores.masked_fill(torch.arange(q.shape[2])[:, None] < torch.arange(k.shape[2]), -torch.inf)
+    weights = torch.ops.aten._safe_softmax(scores, -1)
+    change = weights * (d @ v.mT - (d * output).sum(-1, keepdim=True)) * scale
+    gradients = change @ k, *(x.unflatten(1, (-1, shared)).sum(2) for x in (change.mT @ q, weights.mT @ d))
+    # The CPU's kernel keeps the heads inside the positions.
+    return tuple(x.to(query.dtype).transpose(1, 2).contiguous().transpose(1, 2) for x in gradients)
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    table = {**core_aten_decompositions(), **get_decompositions(overloads(_DECOMPOSED))}
+    table[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
+    return {op: decompose for op, decompose in table.items() if op not in RULES}

@@ -1,0 +1,92 @@
+"""NKI kernels under `torch.compile`: an operator that PyTorch can trace, and its rule."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from .. import _graphs, _reports
+from ..nki._arguments import from_numpy, transformed
+from ..nki._dtypes import as_dtype
+from ..nki._embedded import TARGET, Embedded
+from ..nki._kernel import by_serial
+from .hlo import Value
+from .rules import ELEMENTS, Call, rule
+from .stage import as_port
+
+# Each call that has been traced, with stand-ins for its tensors. A graph refers to one by position.
+_calls: list[Embedded] = []
+_PLAIN = (torch.Tensor, bool, int, float, str, type(None))
+
+
+@torch.library.custom_op("opentrn::kernel", mutates_args=())
+def _operator(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
+    """Runs the kernel as a NEFF of its own."""
+    call = _calls[number]
+    outputs = call.model.run([as_port(*pair) for pair in zip(inputs, call.model.inputs, strict=True)])
+    if _reports.are_wanted():
+        _reports.record(outputs.report)
+    call.print(dict(outputs))
+    return [from_numpy(outputs[port.name].reshape(-1).view(port.dtype), "torch").clone() for port in call.outputs]
+
+
+def _torch_type(dtype: np.dtype) -> torch.dtype:
+    return getattr(torch, {"float8_e4m3": "float8_e4m3fn"}.get(dtype.name, dtype.name))
+
+
+@_operator.register_fake
+def _shapes(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
+    return [torch.empty(port.shape, dtype=_torch_type(port.dtype)) for port in _calls[number].outputs]
+
+
+OPERATION = torch.ops.opentrn.kernel.default
+
+
+@rule("opentrn::kernel", lambda _inputs, number: _calls[number].obstacle is None)
+def _splice(call: Call, inputs: list[Value], number: int) -> list[Value]:
+    text = json.dumps(_calls[number].for_target(call.target).text, ensure_ascii=False)
+    parts = [(ELEMENTS[result.dtype], tuple(result.shape)) for result in call.result]
+    return call.graph.emit_tuple("custom-call", parts, *inputs, custom_call_target=f'"{TARGET}"', backend_config=text)
+
+
+@torch.compiler.allow_in_graph
+def _traced(serial: int, grid: tuple[int, ...], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    tensors: dict[int, torch.Tensor] = {}
+
+    def stand_in(value: Any, _path: str) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(value)](value)
+        array = np.broadcast_to(np.empty((), as_dtype(value.dtype)._host), [*map(int, value.shape)])
+        tensors[id(array)] = value
+        return array
+
+    traced = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+    arguments, named = transformed((arguments, named), lambda value: isinstance(value, traced), stand_in)
+    kernel = by_serial[serial][grid] if grid else by_serial[serial]
+    call = Embedded(kernel, arguments, named, _graphs.flags().target)
+    _calls.append(call)
+    inputs = {name: tensors[id(array)].detach() for name, array in call.inputs.items()}
+    outputs = _operator(list(inputs.values()), len(_calls) - 1)
+    ports = {**inputs, **{port.name: output for port, output in zip(call.outputs, outputs, strict=True)}}
+    for name, port in call.program.updates.items():
+        inputs[name].copy_(ports[port].view(inputs[name].dtype).view(inputs[name].shape))
+
+    def view(flat: torch.Tensor, result: Any) -> torch.Tensor:
+        flat = flat.reshape(-1).view(_torch_type(result.dtype._host)).clone()
+        return flat.as_strided(result.shape, result.strides, result.offset).clone(memory_format=torch.contiguous_format)
+
+    return call.results(ports, view)
+
+
+@torch.compiler.disable
+def _outside(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    return kernel(*arguments, **named)
+
+
+def call_kernel(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """Dynamo traces this. A graph cannot hold other kinds of argument, so with those the kernel runs between two."""
+    if all(isinstance(leaf, _PLAIN) for leaf in pytree.tree_leaves((arguments, named))):
+        return _traced(kernel._serial, kernel._grid, arguments, named)
+    return _outside(kernel, arguments, named)
