@@ -47,7 +47,7 @@ def zeros(*shape: int) -> np.ndarray:
 
 
 def main() -> None:
-    os.environ["OPENTRN_NKI_CACHE"] = "off"
+    os.environ["OPENTRN_CACHE"] = "off"
     matmul = runpy.run_path(str(EXAMPLES / "matmul.py"))["resident"]
     attention = runpy.run_path(str(EXAMPLES / "flash_attention.py"))["flash_attention"]
     square, heads = zeros(2048, 2048), zeros(4, 2048, 128)

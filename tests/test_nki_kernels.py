@@ -107,7 +107,7 @@ def test_a_kernel_is_traced_again_only_when_something_that_it_reads_changes(monk
 
 
 def test_the_cache_on_disk_spares_the_compiler_and_survives_damage(monkeypatch, tmp_path):
-    monkeypatch.setenv("OPENTRN_NKI_CACHE", str(tmp_path))
+    monkeypatch.setenv("OPENTRN_CACHE", str(tmp_path))
     x = normal(2, 2)
 
     def call():

@@ -141,7 +141,7 @@ def pytest_configure(config):
     if config.getoption("test_mode") != "simulation" or any(map(config.getoption, REMOTE_OPTIONS)):
         raise pytest.UsageError("this plugin is for --test-mode simulation, with no host, bucket or queue")
     os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = config.getoption("platform_target")
-    os.environ.setdefault("OPENTRN_NKI_CACHE", "off")
+    os.environ.setdefault("OPENTRN_CACHE", "off")
     orchestrator = sys.modules["test.utils.test_orchestrator"].Orchestrator
     orchestrator._run_simulator_inference = simulate_every_rank(orchestrator._run_simulator_inference)
     # The harness reads this after a simulation, but sets it only when it compiles for a chip.
