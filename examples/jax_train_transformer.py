@@ -5,6 +5,7 @@
 With more than one device the batch is split among them, and their gradients are averaged.
 """
 
+import functools
 import sys
 from typing import Any
 
@@ -50,19 +51,22 @@ def adam_step(state: Any, text: jax.Array, count: jax.Array) -> tuple[Any, jax.A
     return (weights, first, second), loss
 
 
+@functools.cache
+def step_on(mesh: Mesh) -> Any:
+    step = jax.shard_map(adam_step, mesh=mesh, in_specs=(P(), P("batch"), P()), out_specs=P())
+    return jax.jit(step, donate_argnums=0)
+
+
 def train(devices: list[Any], steps: int = 50, layers: int = 2) -> list[float]:
     """Each text counts from a random word in a random stride."""
     mesh, weights, random = Mesh(devices, "batch"), initial(layers), np.random.default_rng(1)
-    step = jax.jit(
-        jax.shard_map(adam_step, mesh=mesh, in_specs=(P(), P("batch"), P()), out_specs=P()), donate_argnums=0
-    )
     moments = [jax.tree.map(np.zeros_like, weights) for _ in range(2)]
     state, losses = jax.device_put((weights, *moments), NamedSharding(mesh, P())), []
     for count in range(1, steps + 1):
         text = (
             random.integers(WORDS, size=(BATCH, 1)) + random.integers(1, 4, (BATCH, 1)) * np.arange(LENGTH + 1)
         ) % WORDS
-        state, loss = step(state, text.astype(np.int32), np.float32(count))
+        state, loss = step_on(mesh)(state, text.astype(np.int32), np.float32(count))
         losses.append(float(loss))
     return losses
 

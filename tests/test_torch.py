@@ -54,6 +54,31 @@ def test_a_cnn_trains_as_on_the_cpu():
     torch.testing.assert_close(torch_train_cnn.train("opentrn", steps=4), expected, rtol=1e-3, atol=0)
 
 
+@torch.no_grad()
+def test_the_fused_layers_of_inference():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+
+    def function(x, padding):
+        return layer(x, src_key_padding_mask=padding), layer.self_attn(x, x, x, padding)
+
+    arguments = torch.randn(2, 3, 8), torch.tensor([[False, False, True], [False, False, False]])
+    torch.testing.assert_close(compiled(function)(*arguments), function(*arguments), rtol=1e-4, atol=1e-4)
+
+
+def test_an_optimizer_can_be_compiled_too():
+    ours, expected = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
+    steps = (
+        torch.compile(torch.optim.AdamW([ours], 0.1).step, backend="opentrn"),
+        torch.optim.AdamW([expected], 0.1).step,
+    )
+    with opentrn.reports() as reports:
+        for step in steps * 2:
+            ours.grad = expected.grad = torch.arange(5.0)
+            step()
+    assert len(reports) == 2
+    torch.testing.assert_close(ours, expected)
+
+
 def test_sizes_and_strides_may_change_between_calls():
     def function(x, n):
         return (x.reshape(-1)[:n] * x.shape[0]).cumsum(0), x.t() * 2

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.nn import functional
 
 from .rules import RULES, overloads
 
@@ -53,8 +54,55 @@ def _attention_backward(
     return tuple(x.to(query.dtype).transpose(1, 2).contiguous().transpose(1, 2) for x in gradients)
 
 
+def _multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    _width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The fused form that `nn.MultiheadAttention` takes in inference. A mask of type 1 is of the keys."""
+    parts = zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
+    q, k, v = (functional.linear(*part).unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
+    scores = q @ k.mT * q.shape[-1] ** -0.5
+    if mask is not None:
+        scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask) != 0, -torch.inf)
+    weights = scores.softmax(-1)
+    output = functional.linear((weights @ v).transpose(1, 2).contiguous().flatten(2), out_weight, out_bias)
+    return output, (weights.mean(1) if average_weights else weights) if need_weights else query.new_empty(0)
+
+
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """Likewise for `nn.TransformerEncoderLayer`."""
+    projections, (uses_gelu, norm_first, epsilon), norms, dense = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(x: Tensor) -> Tensor:
+        settings: tuple[Any, ...] = (*projections, mask, False, False, mask_type)
+        return _multi_head_attention(x, x, x, width, heads, *settings)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        hidden = functional.linear(x, *dense[:2])
+        return functional.linear(functional.gelu(hidden) if uses_gelu else hidden.relu(), *dense[2:])
+
+    for block, weight, bias in [(attend, *norms[:2]), (feed_forward, *norms[2:])]:
+        norm = functools.partial(functional.layer_norm, normalized_shape=[width], weight=weight, bias=bias, eps=epsilon)
+        x = x + block(norm(x)) if norm_first else norm(x + block(x))
+    return x
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(overloads(_DECOMPOSED))}
     table[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
+    table[torch.ops.aten._native_multi_head_attention.default] = _multi_head_attention
+    table[torch.ops.aten._transformer_encoder_layer_fwd.default] = _encoder_layer
     return {op: decompose for op, decompose in table.items() if op not in RULES}

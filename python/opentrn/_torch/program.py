@@ -44,7 +44,7 @@ class Program:
         self.results = nodes[-1].args[0]
         calls = [node for node in nodes if node.op == "call_function" and str(node.target) not in _ASSERTIONS]
         # The chip computes an assertion's condition, and the host raises.
-        last = _final_views(calls) | {node for node in calls if str(node.target).startswith("aten._assert_async")}
+        last = _final_views(calls) | {node for node in calls if str(node.target).startswith("aten._assert_")}
         refused = {node: _describe(node, what) for node in calls if node not in last and (what := obstacle(node))}
         alone = {node for node in refused if node.target is kernel.OPERATION}
         reasons = list(dict.fromkeys(why for node, why in refused.items() if node not in alone))
