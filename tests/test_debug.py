@@ -1,6 +1,7 @@
 """`opentrn debug`, driven by scripts."""
 
 import os
+import pty
 import subprocess
 
 import ml_dtypes
@@ -87,6 +88,14 @@ def test_a_stopped_program_can_be_examined():
     failed, registers = answers(CASES / "out_of_bounds_address.tasm", "c", "registers pool", status=1)
     assert "out of bounds" in failed and registers == "r1=48\n"
     debug(CASES / "deadlock_count.tasm", "step sp 9")
+
+
+def test_on_a_terminal_a_wrong_command_is_forgiven():
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"stop\nstep sp\nsemaphores\nquit\n")
+    done = subprocess.run([*COMMAND, "debug", ADD], stdin=terminal, capture_output=True, text=True, timeout=60)
+    os.close(keyboard), os.close(terminal)
+    assert done.returncode == 0 and "is not a command" in done.stderr and "(opentrn) s8=16\n" in done.stdout
 
 
 def test_scripts_as_editors_save_them(tmp_path):

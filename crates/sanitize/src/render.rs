@@ -22,7 +22,7 @@ impl Site {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
         let source = self.file.iter().map(|file| format!("{file}{line}"));
         let parts: Vec<_> = source.chain(self.operation.iter().map(|name| format!("HLO {name}"))).collect();
-        (!parts.is_empty()).then(|| parts.join(", "))
+        (!parts.is_empty()).then(|| parts.join(", ").replace(char::is_control, "\u{fffd}"))
     }
 }
 

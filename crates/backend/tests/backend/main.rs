@@ -49,6 +49,10 @@ fn assert_matches_interpreter(kernel: &Kernel, schedules: u64) -> Compiled {
         kernel.inputs.iter().map(|input| interpreter::tensor(input, || rng.below(64).into())).collect();
     let expected = interpreter::run(kernel, &inputs);
     assert!(expected.iter().flatten().any(|&byte| byte != 0), "{} gives only zeros", kernel.name);
+    let findings = model.check_buffers(&Vec::from_iter(inputs.iter().map(Vec::as_slice)), &Options::default());
+    let report = findings.unwrap().to_string();
+    // Some kernels write only part of an output.
+    assert!(report.lines().all(|line| !line.starts_with("error[") || line.ends_with("is never written")), "{report}");
     for seed in [None].into_iter().chain((0..schedules).map(Some)) {
         for (n, (got, expected)) in run(&model, &inputs, seed).iter().zip(&expected).enumerate() {
             let wrong = got.iter().zip(expected).position(|(got, expected)| got != expected);
