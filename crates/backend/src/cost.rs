@@ -1,57 +1,115 @@
-//! Rough times in nanoseconds, after the SDK's architecture guide. They steer choices and never affect results.
+//! What a statement costs, by the table that `profile` uses. It steers choices and never affects results.
+
+use opentrn_isa::cost::{Costs, Time, TransferWork, VectorKind, VectorWork, Walk};
 
 use crate::ir::*;
 
-/// From the end of one operation to the start of one that waits for it.
-pub(crate) const SIGNAL: u64 = 100;
-/// From a trigger to the first byte.
-pub(crate) const DMA_START: u64 = 1300;
-const TRIGGER: u64 = 60;
-const VECTOR_START: u64 = 80;
-const BYTES_PER_NS: u64 = 256;
-/// Shorter runs take as long as this one.
-const LEAST_RUN_BYTES: u64 = 256;
-
+/// In nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Cost {
     /// How long the engine is taken.
     pub engine: u32,
+    /// From then until the result is in memory, or until a transfer reaches the DMA engines.
+    pub latency: u32,
     /// How long the DMA engines are taken; 0 for an operation that is no transfer.
     pub transfer: u32,
 }
 
-fn transfer(view: ViewRef) -> u64 {
-    let run = view.dims.last().filter(|dim| dim.step == 1).map_or(1, |dim| u64::from(dim.count));
-    let runs = view.elements() / run * u64::from(view.partitions);
-    runs.saturating_mul((run * bytes_of(view.dtype)).max(LEAST_RUN_BYTES)) / BYTES_PER_NS
+impl Cost {
+    fn new(Time { busy, latency }: Time, transfer: f64) -> Cost {
+        Cost { engine: busy as u32, latency: latency as u32, transfer: transfer as u32 }
+    }
 }
 
-pub(crate) fn cost(op: &Op) -> Cost {
-    let (engine, transfer) = match op {
-        Op::DmaSum { sources, .. } => (TRIGGER, sources.iter().map(|source| transfer(source.borrowed())).sum()),
-        Op::Collective { dst, .. } | Op::VariableCollective { dst, .. } => {
-            (TRIGGER, 2 * (DMA_START + transfer(dst.borrowed())))
+fn walk(kernel: &Kernel, view: ViewRef) -> Walk {
+    let step = view.dims.iter().rfind(|dim| dim.count > 1).map_or(1, |dim| dim.step.unsigned_abs());
+    let psum = *kernel.space(&view) == Space::Psum;
+    Walk { element_bytes: bytes_of(view.dtype) as u8, step: step.try_into().unwrap_or(u16::MAX), psum }
+}
+
+/// The elements of one contiguous run, and the step from each run to the next.
+fn run_of(view: ViewRef) -> (u64, u64) {
+    let mut run = 1;
+    for dim in view.dims.iter().rev().filter(|dim| dim.count > 1) {
+        if i64::from(dim.step) != run as i64 {
+            return (run, dim.step.unsigned_abs().into());
         }
-        Op::CoreBarrier { .. } => (DMA_START, 0),
-        Op::Dma { dst, src }
-        | Op::DmaTranspose { dst, src }
-        | Op::DynamicDma { dst, src, .. }
-        | Op::IndexedDma { dst, src, .. } => (TRIGGER, transfer(dst.borrowed()).max(transfer(src.borrowed()))),
-        Op::IndirectLoad { dst: data, .. } | Op::IndirectStore { src: data, .. } => {
-            (TRIGGER, transfer(data.borrowed()))
+        run *= u64::from(dim.count);
+    }
+    (run, u32::MAX.into())
+}
+
+fn transfer(kernel: &Kernel, op: &Op, costs: &Costs) -> Cost {
+    let mut work = TransferWork { engines: Chip::DMA_ENGINES, ..TransferWork::default() };
+    op.for_each_operand(|role, view| {
+        let ((run, step), size, on_chip) = (run_of(view), bytes_of(view.dtype), kernel.space(&view).on_chip());
+        let elements = view.elements().saturating_mul(view.partitions.into());
+        work.reads_hbm |= role == Role::Read && !on_chip;
+        // Of a table, only what the other side holds is moved.
+        if on_chip || !matches!(op, Op::IndirectLoad { .. } | Op::IndirectStore { .. }) {
+            (work.bytes, work.runs) = (work.bytes.max(elements.saturating_mul(size)), work.runs.max(elements / run));
+            if on_chip {
+                work.engines = work.engines.min(view.partitions.into());
+            } else if role != Role::Read && TransferWork::merges(run * size, step * size) {
+                work.merged_runs = elements / run;
+            }
         }
-        Op::Matmul { weights, moving, .. } => {
-            let passes = if weights.dtype == Dtype::F32 { 4 } else { 1 };
-            (moving.elements().max(64) * passes * 2 / 5, 0)
+    });
+    let (busy, start) = match op {
+        Op::DynamicDma { .. } | Op::IndexedDma { .. } => (costs.software_dge_ns, costs.software_dge_start_ns),
+        Op::IndirectLoad { .. } | Op::IndirectStore { .. } => {
+            (2.0 * costs.trigger_ns, 2.0 * costs.trigger_start_ns + costs.dma_finish_ns)
         }
-        Op::Transpose { identity, .. } => (identity.elements().max(64), 0),
-        _ => {
-            let mut longest = 0;
-            op.for_each_operand(|_, view| longest = longest.max(view.elements()));
-            let passes = if matches!(op, Op::Reciprocal { .. }) { 8 } else { 1 };
-            (VECTOR_START + longest.min(1 << 24) * passes, 0)
-        }
+        Op::Collective { .. } | Op::VariableCollective { .. } => (costs.trigger_ns, 2.0 * costs.collective_hop_ns),
+        _ => (costs.trigger_ns, costs.trigger_start_ns),
     };
-    let narrow = |time: u64| u32::try_from(time).unwrap_or(u32::MAX);
-    Cost { engine: narrow(engine), transfer: narrow(transfer) }
+    let latency = start + if work.reads_hbm { costs.hbm_read_ns } else { 0.0 };
+    Cost::new(Time { busy, latency }, costs.transfer(&work).max(costs.dma_transfer_ns))
+}
+
+/// The next product's weights load while this one streams, so the longer of the two counts.
+fn product(kernel: &Kernel, [dst, weights, moving]: [&View; 3], passes: f64, costs: &Costs) -> Cost {
+    let in_bands = bytes_of(weights.dtype) == 2 && dst.partitions == 128;
+    let load = costs.load_weights(dst.partitions.into(), walk(kernel, weights.borrowed()), in_bands);
+    let time = costs.matmul(costs.matmul_stream(moving.elements() as u32, walk(kernel, moving.borrowed()), 1.0));
+    Cost::new(Time { busy: passes * time.busy.max(load), ..time }, 0.0)
+}
+
+fn vector(kernel: &Kernel, op: &Op, engine: Engine, costs: &Costs) -> Cost {
+    let mut work =
+        VectorWork { kind: VectorKind::Stream, elements: 0, sources: [None; 2], destination: None, pointers: 0 };
+    op.for_each_operand(|role, view| {
+        work.elements = work.elements.max(view.elements().try_into().unwrap_or(u32::MAX));
+        match role {
+            Role::Read if view.dims.is_empty() && work.sources[0].is_some() => work.pointers += 1,
+            Role::Read => work.sources[usize::from(work.sources[0].is_some())] = Some(walk(kernel, view)),
+            _ => work.destination = work.destination.or(Some(walk(kernel, view))),
+        }
+    });
+    work.kind = match op {
+        Op::Copy { .. } | Op::TensorScalar { .. } => VectorKind::Map,
+        Op::Activate { .. } | Op::ActivateSum { .. } | Op::ActivateAccumulate { .. } => VectorKind::Activate,
+        Op::Memset { .. } => VectorKind::Fill,
+        Op::Reciprocal { .. } => VectorKind::Reciprocal,
+        Op::LaneReduce { src, .. } => VectorKind::AcrossPartitions(src.partitions),
+        _ if work.sources[1].is_some() => VectorKind::Zip,
+        _ => VectorKind::Stream,
+    };
+    Cost::new(costs.vector(engine, &work), 0.0)
+}
+
+pub(crate) fn cost(kernel: &Kernel, op: &Op, engine: Engine) -> Cost {
+    let costs = kernel.chip.costs();
+    match op {
+        Op::Dma { .. } | Op::DmaSum { .. } | Op::DmaTranspose { .. } => transfer(kernel, op, costs),
+        Op::DynamicDma { .. } | Op::IndexedDma { .. } => transfer(kernel, op, costs),
+        Op::IndirectLoad { .. } | Op::IndirectStore { .. } => transfer(kernel, op, costs),
+        Op::Collective { .. } | Op::VariableCollective { .. } => transfer(kernel, op, costs),
+        Op::CoreBarrier { .. } => Cost::new(Time { busy: costs.dma_finish_ns, latency: 0.0 }, 0.0),
+        Op::Matmul { dst, weights, moving, .. } => {
+            product(kernel, [dst, weights, moving], if bytes_of(weights.dtype) == 4 { 2.0 } else { 1.0 }, costs)
+        }
+        Op::Transpose { dst, src, identity } => product(kernel, [dst, src, identity], 1.0, costs),
+        _ => vector(kernel, op, engine, costs),
+    }
 }

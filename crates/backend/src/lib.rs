@@ -9,6 +9,7 @@ mod encode;
 mod error;
 pub mod ir;
 mod link;
+mod offload;
 mod order;
 mod program;
 mod select;

@@ -6,6 +6,7 @@ use opentrn_isa::Generation;
 
 use crate::cost::cost;
 use crate::ir::*;
+use crate::offload::{Products, on_activation_engine};
 use crate::program::Program;
 use crate::verify::engine_needed;
 
@@ -15,7 +16,7 @@ const BALANCE_WINDOW: i64 = 4000;
 pub(crate) fn select(kernel: Kernel) -> Program {
     let count = kernel.statements.len();
     let mut selector = Selector {
-        products: vec![false; kernel.buffers.len()],
+        products: Products::of(&kernel),
         program: Program { kernel, order: Vec::with_capacity(count) },
         biases: HashMap::new(),
         pointers: HashMap::new(),
@@ -32,8 +33,7 @@ pub(crate) fn dma_engine(source: &Space) -> Engine {
 
 struct Selector {
     program: Program,
-    /// The buffers that a matmul has written.
-    products: Vec<bool>,
+    products: Products,
     /// The columns that hold constants, since the last control statement.
     biases: HashMap<Word, View>,
     pointers: HashMap<BufferId, View>,
@@ -43,16 +43,18 @@ struct Selector {
 
 impl Selector {
     fn statement(&mut self, index: usize) {
+        self.balance(index);
         let engine = self.engine(&self.program.kernel.statements[index]);
         let trn1 = self.program.kernel.chip.generation == Generation::Trn1;
-        let statement = &mut self.program.kernel.statements[index];
-        let origin = statement.origin;
-        let work = || i64::from(cost(&statement.op).engine);
+        let kernel = &self.program.kernel;
+        let work = || i64::from(cost(kernel, &kernel.statements[index].op, engine).engine);
         self.vector_lead = match engine {
             Engine::Dve => (self.vector_lead + work()).min(BALANCE_WINDOW),
             Engine::Act => (self.vector_lead - work()).max(-BALANCE_WINDOW),
             _ => self.vector_lead,
         };
+        let statement = &mut self.program.kernel.statements[index];
+        let origin = statement.origin;
         statement.engine = Some(engine).filter(|_| !statement.op.is_control());
         match statement.op {
             Op::Gather { dst, table, indices, step } => {
@@ -67,23 +69,31 @@ impl Selector {
                 statement.op = Op::Activate { function: Function::Copy, dst, src, scale: 1.0.into(), bias: 0.0.into() };
             }
             Op::Activate { .. } | Op::ActivateSum { .. } | Op::ActivateAccumulate { .. } => self.activation(index),
-            Op::Matmul { dst, .. } => self.products[dst.buffer.index()] = true,
             _ if statement.op.is_control() => self.biases.clear(),
             _ => {}
         }
         self.program.order.push(index as u32);
     }
 
+    /// Hands a statement to the activation engine if that would be through with it sooner than the vector engine.
+    fn balance(&mut self, index: usize) {
+        let (kernel, statement) = (&self.program.kernel, &self.program.kernel.statements[index]);
+        if statement.engine.is_some() || self.vector_lead <= 0 {
+            return;
+        }
+        let Some(op) = on_activation_engine(kernel, &self.products, &statement.op) else { return };
+        let [usual, other] =
+            [(&statement.op, Engine::Dve), (&op, Engine::Act)].map(|(op, on)| cost(kernel, op, on).engine);
+        if i64::from(other) < self.vector_lead + i64::from(usual) {
+            let statement = &mut self.program.kernel.statements[index];
+            (statement.op, statement.engine) = (op, Some(Engine::Act));
+        }
+    }
+
     fn engine(&self, statement: &Statement) -> Engine {
         let kernel = &self.program.kernel;
         match (&statement.op, statement.engine) {
             (Op::Dma { src, .. } | Op::DynamicDma { src, .. }, None) => dma_engine(kernel.space(src)),
-            // The activation engine goes through fp32 and drops the sign of zero, which a product can afford.
-            (Op::Copy { dst, src }, None) if self.vector_lead > 0 && self.products[src.buffer.index()] => {
-                let floats = src.dtype == Dtype::F32 && matches!(dst.dtype, Dtype::F32 | Dtype::F16 | Dtype::Bf16);
-                let short = dst.dims.merged().len() <= 3 && src.dims.merged().len() <= 3;
-                if floats && short { Engine::Act } else { Engine::Dve }
-            }
             (op, _) => engine_needed(op).unwrap_or(statement.runs_on()),
         }
     }

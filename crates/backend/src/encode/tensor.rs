@@ -22,6 +22,20 @@ fn tile(operands: Operands, view: &View) -> Tile<3> {
     Tile { address: operands.address(view), pattern: pattern(&view.dims.merged(), 0) }
 }
 
+/// Weights load from the last column to the first. As in the vendor's programs, 128 narrow columns come as four bands,
+/// which the array takes in at once.
+fn weights_tile(operands: Operands, weights: &View) -> Tile<3> {
+    let mut tile: Tile<3> = operands.backwards(weights);
+    if let ([128, 1, 1], 2, Some(band)) = (
+        tile.pattern.counts,
+        bytes_of(weights.dtype),
+        tile.pattern.steps[0].checked_mul(32).filter(|&step| step > i16::MIN),
+    ) {
+        (tile.pattern.counts, tile.pattern.steps[1]) = ([32, 4, 1], band);
+    }
+    tile
+}
+
 impl TensorEngine {
     pub fn new(kernel: &Kernel, graph: &Graph) -> TensorEngine {
         let mut ends_group = vec![true; graph.statements.len()];
@@ -64,8 +78,7 @@ impl TensorEngine {
             (true, false) => &[Fp32Part::Low, Fp32Part::High],
         };
         for (n, &part) in parts.iter().enumerate() {
-            // Weights load from the last column to the first.
-            let (src, dtype, bus) = (operands.backwards(weights), weights.dtype, load_bus);
+            let (src, dtype, bus) = (weights_tile(operands, weights), weights.dtype, load_bus);
             let load = layouts::LoadWeights {
                 src,
                 dtype,

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::graph::{Graph, NodeId};
-use crate::cost::{self, Cost};
+use crate::cost::{Cost, cost};
 use crate::ir::{Engine, Kernel};
 
 #[derive(Clone, Copy, Default)]
@@ -59,6 +59,10 @@ struct Scheduler {
     /// Joins whose predecessors are all scheduled.
     joins: Vec<NodeId>,
     dma_free_at: u64,
+    /// From the end of an operation to the start of one that waits for it.
+    signal: u64,
+    /// From a transfer's last byte to its end.
+    dma_finish: u64,
     sequence: Vec<NodeId>,
 }
 
@@ -78,14 +82,16 @@ pub(crate) fn schedule(kernel: &Kernel, graph: &Graph) -> Schedule {
         let statement = graph.statements[node as usize].map(|index| &kernel.statements[index as usize]);
         Node {
             engine: statement.map(|statement| statement.runs_on()),
-            cost: statement.map_or(Cost::default(), |statement| cost::cost(&statement.op)),
+            cost: statement.map_or(Cost::default(), |statement| cost(kernel, &statement.op, statement.runs_on())),
             unscheduled_predecessors: graph.predecessors(node).len() as u32,
             ready_at: 0,
         }
     };
     let (sequence, nodes) = (Vec::with_capacity(all.len()), all.map(describe).collect());
     let (lanes, joins, dma_free_at) = Default::default();
-    let mut scheduler = Scheduler { nodes, successors, successors_start, lanes, joins, dma_free_at, sequence };
+    let [signal, dma_finish] = [kernel.chip.costs().signal_ns, kernel.chip.costs().dma_finish_ns].map(|ns| ns as u64);
+    let mut scheduler =
+        Scheduler { nodes, successors, successors_start, lanes, joins, dma_free_at, signal, dma_finish, sequence };
     for block in &graph.blocks {
         (scheduler.lanes, scheduler.dma_free_at) = Default::default();
         block
@@ -118,25 +124,26 @@ impl Scheduler {
         let (start, lane) = starts.min_by_key(|(start, _)| *start)?;
         let id = lane.take(start)?;
         let cost = self.nodes[id as usize].cost;
-        let mut end = start + u64::from(cost.engine);
-        lane.free_at = end;
+        let (free, latency) = (start + u64::from(cost.engine), u64::from(cost.latency));
+        let mut end = free + latency;
+        lane.free_at = free;
         if cost.transfer > 0 {
             // Keep the DMA engines' backlog short, so that an urgent transfer does not queue behind early ones.
-            lane.free_at = end.max(self.dma_free_at.saturating_sub(cost::DMA_START));
-            self.dma_free_at = self.dma_free_at.max(start + cost::DMA_START) + u64::from(cost.transfer);
-            end = self.dma_free_at;
+            lane.free_at = free.max(self.dma_free_at.saturating_sub(latency));
+            self.dma_free_at = self.dma_free_at.max(end) + u64::from(cost.transfer);
+            end = self.dma_free_at + self.dma_finish;
         }
-        self.finish(id, end, end + cost::SIGNAL);
+        self.finish(id, free, end + self.signal);
         Some(())
     }
 
-    fn finish(&mut self, id: NodeId, end: u64, signalled: u64) {
+    fn finish(&mut self, id: NodeId, free: u64, signalled: u64) {
         self.sequence.push(id);
         let on_pe = self.nodes[id as usize].engine == Some(Engine::Pe);
         for position in self.successors_start[id as usize]..self.successors_start[id as usize + 1] {
             let next = self.successors[position as usize];
             let node = &mut self.nodes[next as usize];
-            node.ready_at = node.ready_at.max(if on_pe && node.engine == Some(Engine::Pe) { end } else { signalled });
+            node.ready_at = node.ready_at.max(if on_pe && node.engine == Some(Engine::Pe) { free } else { signalled });
             node.unscheduled_predecessors -= 1;
             if node.unscheduled_predecessors == 0 {
                 self.release(next);

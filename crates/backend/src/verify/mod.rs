@@ -24,7 +24,7 @@ mod operations;
 mod streams;
 mod transfers;
 
-pub(crate) use operations::engine_needed;
+pub(crate) use operations::{engine_needed, is_integer};
 
 use crate::Error;
 use crate::allocate::usable_sbuf;

@@ -46,7 +46,7 @@ pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
     if op.involves_ranks() { rules.among_ranks(op) } else { rules.operation(op, engine) }
 }
 
-pub(super) fn is_integer(dtype: Dtype) -> bool {
+pub(crate) fn is_integer(dtype: Dtype) -> bool {
     matches!(dtype, Dtype::I8 | Dtype::U8 | Dtype::I16 | Dtype::U16 | Dtype::I32 | Dtype::U32 | Dtype::I64 | Dtype::U64)
 }
 

@@ -106,12 +106,11 @@ impl Observer for Recorder {
 
     fn transfer_finished(&mut self, place: Place, _: Queue, _: u8, _: u32) {
         let Work::Transfer(index) = self.plan.stream(place.core, place.engine).steps[place.index].work else { return };
-        // A collective ends after its instruction has retired, and always takes its whole time.
-        if matches!(self.plan.transfers[index as usize].launch, Launch::Collective { .. }) {
-            return;
-        }
-        let share = self.written as f32 / self.plan.transfers[index as usize].bytes.max(1) as f32;
-        if let Some(turn) = (self.plan.needs == Needs::Arithmetic).then(|| self.current(place)).flatten() {
+        let transfer = &self.plan.transfers[index as usize];
+        let may_skip =
+            self.plan.needs == Needs::Arithmetic && matches!(transfer.launch, Launch::Hardware | Launch::Software);
+        let share = self.written as f32 / transfer.bytes.max(1) as f32;
+        if let Some(turn) = self.current(place).filter(|_| may_skip) {
             turn.share = share.min(1.0);
         }
     }

@@ -185,7 +185,8 @@ function timeline() {
       pen.fillStyle = line;
       pen.fillRect(xOf(tick * step), 4, 1, height);
       pen.fillStyle = faint;
-      pen.fillText(time(tick * step, 10), xOf(tick * step) + 4, 13);
+      const [label, left] = [time(tick * step, 10), xOf(tick * step) + 4];
+      if (left + pen.measureText(label).width <= canvas.clientWidth) pen.fillText(label, left, 13);
     }
     for (const row of rows) {
       pen.fillStyle = ink;
