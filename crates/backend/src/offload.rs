@@ -7,7 +7,7 @@ use opentrn_isa::Generation;
 use crate::ir::*;
 use crate::verify::is_integer;
 
-/// For each buffer, how matmuls use it. Their sums do not keep the sign of a zero.
+/// For each buffer, how matmuls of floats use it. Their sums do not keep the sign of a zero.
 pub(crate) struct Products {
     written: Vec<bool>,
     read_otherwise: Vec<bool>,
@@ -17,10 +17,12 @@ impl Products {
     pub fn of(kernel: &Kernel) -> Products {
         let (mut written, mut read_otherwise) = (vec![false; kernel.buffers.len()], vec![false; kernel.buffers.len()]);
         for statement in &kernel.statements {
-            match &statement.op {
-                Op::Matmul { dst, .. } => written[dst.buffer.index()] = true,
-                op => op.for_each_operand(|role, view| read_otherwise[view.buffer.index()] |= role == Role::Read),
-            }
+            let multiplies = matches!(statement.op, Op::Matmul { .. });
+            statement.op.for_each_operand(|role, view| match role {
+                // A matmul of integers may be moving a float's bytes.
+                Role::Read => read_otherwise[view.buffer.index()] |= !multiplies || is_integer(view.dtype),
+                _ => written[view.buffer.index()] |= multiplies && !is_integer(view.dtype),
+            });
         }
         Products { written, read_otherwise }
     }

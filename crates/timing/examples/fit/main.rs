@@ -72,7 +72,8 @@ fn descend(samples: &[&Sample], mut start: Costs) -> Costs {
 }
 
 /// trn2 starts from round figures. trn1, which has far fewer traces, starts from trn2, and trn3 stays there.
-fn fit(samples: &[&Sample]) -> [Costs; 3] {
+/// `known` is trn2's result, if its traces are those of an earlier fit.
+fn fit(samples: &[&Sample], known: Option<Costs>) -> [Costs; 3] {
     let of = |generation| samples.iter().copied().filter(|it| it.generation() == generation).collect::<Vec<_>>();
     let starting = |generation: Generation, mut from: Option<Costs>| {
         let mut costs = Chip::ALL[generation as usize].costs().clone();
@@ -83,7 +84,7 @@ fn fit(samples: &[&Sample]) -> [Costs; 3] {
         }
         costs
     };
-    let trn2 = descend(&of(Generation::Trn2), starting(Generation::Trn2, None));
+    let trn2 = known.unwrap_or_else(|| descend(&of(Generation::Trn2), starting(Generation::Trn2, None)));
     let trn1 = descend(&of(Generation::Trn1), starting(Generation::Trn1, Some(trn2.clone())));
     [trn1, trn2.clone(), starting(Generation::Trn3, Some(trn2))]
 }
@@ -145,7 +146,7 @@ fn main() -> Result<()> {
     check_coverage(&samples)?;
 
     let all: Vec<&Sample> = samples.iter().collect();
-    let tables = if asked("--keep") { std::array::from_fn(|n| Chip::ALL[n].costs().clone()) } else { fit(&all) };
+    let tables = if asked("--keep") { std::array::from_fn(|n| Chip::ALL[n].costs().clone()) } else { fit(&all, None) };
     rows(tables.clone()).for_each(|(_, row)| println!("{row}"));
     let fitted = errors(&all, &tables);
     for (sample, [span, total]) in &fitted {
@@ -159,13 +160,14 @@ fn main() -> Result<()> {
     }
     show("fitted to all", &fitted);
     if asked("--write") {
-        write_table(tables)?;
+        write_table(tables.clone())?;
     }
     if asked("--leave-out") {
         let mut predicted = Vec::new();
         for repository in fitted.iter().map(|(sample, _)| sample.repository).collect::<BTreeSet<_>>() {
             let (own, others): (Vec<_>, Vec<_>) = all.iter().partition(|sample| sample.repository == repository);
-            let errors = errors(&own, &fit(&others));
+            let same_trn2 = !asked("--keep") && own.iter().all(|it: &&Sample| it.generation() != Generation::Trn2);
+            let errors = errors(&own, &fit(&others, same_trn2.then(|| tables[1].clone())));
             show(&format!("{repository}, left out"), &errors);
             predicted.extend(errors);
         }
