@@ -33,7 +33,7 @@ def partition(module: ir.Module, devices: int) -> str:
     # A function may be called with several shardings.
     passmanager.PassManager.parse("builtin.module(inline{default-pipeline=''},symbol-dce)").run(module.operation)
     symbols = ir.SymbolTable(module.operation)
-    main = symbols["main"]
+    main: Any = symbols["main"]
     given, wanted = (
         [_declared(main, side, n, symbols) for n in range(len(kinds))]
         for side, kinds in (("arg_attrs", main.type.inputs), ("res_attrs", main.type.results))
@@ -148,7 +148,8 @@ class _Rewriter:
                 operation.operands[position] = self.laid_out(value, tiling)
 
     def _manual(self, operation: ir.Operation) -> None:
-        axes = set(sdy.ManualAxesAttr(operation.attributes["manual_axes"]))
+        listed: Any = sdy.ManualAxesAttr(operation.attributes["manual_axes"])
+        axes = set(listed)
         given, made = (
             [tiling_of(each, self.symbols, axes) for each in sdy.TensorShardingPerValueAttr(side).shardings]
             for side in (operation.attributes["in_shardings"], operation.attributes["out_shardings"])

@@ -106,7 +106,7 @@ def compile(code: bytes, serialised_options: bytes) -> Compiled:
     with mlir.make_ir_context() as context, ir.Location.unknown():
         module = _jax.mlir.deserialize_portable_artifact(code, context)
         shardings = partition(module, len(devices))
-        main = ir.SymbolTable(module.operation)["main"]
+        main: Any = ir.SymbolTable(module.operation)["main"]
         name = module.operation.attributes["sym_name"].value if "sym_name" in module.operation.attributes else "main"
         arguments, results = [*map(_shape, main.type.inputs)], [*map(_shape, main.type.results)]
         donated = _pair_donors(main)

@@ -28,7 +28,7 @@ class Tiling:
         counts, last = ([*self.counts, copies], " last_tile_dim_replicate") if copies > 1 else (self.counts, "")
         return f"{{devices=[{','.join(map(str, counts))}]{','.join(map(str, order))}{last}}}"
 
-    def local(self, kind: ir.Type) -> ir.Type:
+    def local(self, kind: Any) -> ir.RankedTensorType:
         if any(size % count for size, count in zip(kind.shape, self.counts, strict=True)):
             raise UnsupportedError(f"not supported: {kind} does not divide evenly into {list(self.counts)} blocks")
         shape = [size // count for size, count in zip(kind.shape, self.counts, strict=True)]
@@ -70,7 +70,8 @@ def gathered(value: ir.Value, tiling: Tiling) -> ir.Value:
     devices = np.array([holders[block] for block in sorted(holders)]).reshape(*tiling.counts, -1)
     for dimension, count in enumerate(tiling.counts):
         if count > 1:
-            groups = ir.DenseIntElementsAttr.get(np.moveaxis(devices, dimension, -1).reshape(-1, count).copy())
+            ranks: Any = np.moveaxis(devices, dimension, -1).reshape(-1, count).copy()
+            groups = ir.DenseIntElementsAttr.get(ranks)
             shape = [size * (count if n == dimension else 1) for n, size in enumerate(value.type.shape)]
             kind = ir.RankedTensorType.get(shape, value.type.element_type)
             value = stablehlo.AllGatherOp(

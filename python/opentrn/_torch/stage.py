@@ -63,7 +63,7 @@ class _Specialised(NamedTuple):
 def _signature(value: Any) -> Hashable:
     if isinstance(value, torch.Tensor):
         return value.dtype, value.shape, value.stride()
-    return type(value), repr(value)
+    return repr(value)
 
 
 def _is_static(value: Any) -> bool:
