@@ -1,0 +1,58 @@
+/* How an operator starts and ends, and what picolibc needs of a system. Linked into every library. */
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "opentrn.h"
+
+#define CONSOLE (*(volatile char *)0x00110000)
+
+static uint32_t core_count;
+static char last_printed = '\n';
+
+static int put(char letter, FILE *file) {
+    (void)file;
+    CONSOLE = last_printed = letter;
+    return (unsigned char)letter;
+}
+
+static FILE console = FDEV_SETUP_STREAM(put, NULL, NULL, _FDEV_SETUP_WRITE);
+FILE *const stdin = &console;
+FILE *const stdout = &console;
+FILE *const stderr = &console;
+
+uint32_t opentrn_core_count(void) { return core_count; }
+
+/* This assembler does not know the instruction. */
+__attribute__((noreturn)) static inline void halt(void) {
+    for (;;) __asm__ volatile(".byte 0x00, 0x52, 0x00" ::: "memory");
+}
+
+/* The emulator blames the caller, so this must stay a function. */
+__attribute__((noipa)) void abort(void) {
+    for (;;) __asm__ volatile("break 1, 15");
+}
+
+void _exit(int status) {
+    if (status != 0) opentrn_fail("exit status %d", status);
+    halt();
+}
+
+void opentrn_fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    if (last_printed != '\n') putchar('\n');
+    vprintf(format, arguments);
+    va_end(arguments);
+    /* Stops as if the caller had called `abort`. */
+    __asm__ volatile("mov a0, %0\n\tbreak 1, 15" : : "r"(__builtin_return_address(0)) : "memory");
+    __builtin_unreachable();
+}
+
+void opentrn_start(const opentrn_call *call, opentrn_function *function) {
+    extern void (*const opentrn_constructors[])(void), (*const opentrn_constructors_end[])(void);
+    core_count = call->core_count;
+    for (void (*const *each)(void) = opentrn_constructors; each != opentrn_constructors_end; each++) (*each)();
+    function(call);
+    halt();
+}

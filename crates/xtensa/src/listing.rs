@@ -1,0 +1,177 @@
+//! Disassembly of an ELF file.
+//!
+//! Instructions have four lengths and zeros pad between them, so a plain sweep loses its footing. Symbols say where
+//! code is. In a stripped file, function prologues and branch targets do, and padding ends where what follows decodes.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::Image;
+use crate::image::Segment;
+use crate::instruction::{Instruction, Op};
+
+/// How many instructions must follow a guess at the end of padding.
+const LOOK_AHEAD: usize = 6;
+
+#[derive(Clone, Copy)]
+enum Content {
+    Instruction(Instruction),
+    Padding,
+    /// What lies between the functions of a file that has symbols: mostly literals.
+    Data,
+}
+
+struct Line<'a> {
+    address: u32,
+    bytes: &'a [u8],
+    content: Content,
+}
+
+/// The bytes of code of each kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Share {
+    pub scalar: usize,
+    pub bundles: usize,
+    pub unknown: usize,
+    pub padding_and_data: usize,
+}
+
+pub struct Listing<'a> {
+    image: &'a Image<'a>,
+    lines: Vec<Line<'a>>,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(image: &'a Image<'a>) -> Listing<'a> {
+        let mut lines = Vec::new();
+        for part in &image.code {
+            let functions = &image.functions.0;
+            let first = functions.partition_point(|function| function.address < part.address);
+            let mut done = 0;
+            for function in functions[first..].iter().take_while(|each| part.range().contains(&each.address.into())) {
+                let start = (function.address - part.address) as usize;
+                if function.bytes > 0 && (done..part.data.len()).contains(&start) {
+                    data(slice(part, done, start), &mut lines);
+                    done = (start + function.bytes as usize).min(part.data.len());
+                    sweep(slice(part, start, done), &mut lines);
+                }
+            }
+            let rest = slice(part, done, part.data.len());
+            if done == 0 { sweep(rest, &mut lines) } else { data(rest, &mut lines) }
+        }
+        Listing { image, lines }
+    }
+
+    pub fn share(&self) -> Share {
+        let mut share = Share::default();
+        for line in &self.lines {
+            *match line.content {
+                Content::Instruction(Instruction { op: Op::Bundle, .. }) => &mut share.bundles,
+                Content::Instruction(Instruction { op: Op::Unknown, .. }) => &mut share.unknown,
+                Content::Instruction(_) => &mut share.scalar,
+                Content::Padding | Content::Data => &mut share.padding_and_data,
+            } += line.bytes.len();
+        }
+        share
+    }
+}
+
+fn slice<'a>(part: &Segment<'a>, start: usize, end: usize) -> Segment<'a> {
+    Segment { address: part.address.wrapping_add(start as u32), data: &part.data[start..end], bytes: (end - start) as u32 }
+}
+
+fn data<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
+    let (head, words) = part.data.split_at((part.address.wrapping_neg() as usize % 4).min(part.data.len()));
+    let mut address = part.address;
+    for bytes in head.chunks(4).chain(words.chunks(4)) {
+        lines.push(Line { address, bytes, content: if bytes.len() == 4 { Content::Data } else { Content::Padding } });
+        address = address.wrapping_add(bytes.len() as u32);
+    }
+}
+
+fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
+    let (code, address) = (part.data, |at: usize| part.address.wrapping_add(at as u32));
+    let decode = |at: usize, end: usize| Instruction::decode(&code[at..end], address(at));
+    // An aligned `entry a1` after padding or a `retw.n`.
+    let is_prologue = |&at: &usize| {
+        let after_end = code[at - 1] == 0 || code[..at].ends_with(&[0x1d, 0xf0]);
+        address(at) % 4 == 0 && after_end && matches!(code[at..], [0x36, low, high, ..] if low & 15 == 1 && high < 16)
+    };
+    let mut ends = (1..code.len()).filter(is_prologue).chain([code.len()]).peekable();
+    let (mut at, mut targets, mut may_be_padded) = (0, BTreeSet::new(), false);
+    while let Some(&end) = ends.peek() {
+        if at == end {
+            ends.next();
+            continue;
+        }
+        let zeros = code[at..end].iter().take_while(|&&byte| byte == 0).count();
+        let decodes = |mut at: usize| {
+            for _ in 0..LOOK_AHEAD {
+                let instruction = decode(at, end);
+                match instruction.op {
+                    _ if at == end => break,
+                    Op::Unknown | Op::Ill => return false,
+                    op if ends_flow(op) => break,
+                    _ => at += instruction.bytes(),
+                }
+            }
+            true
+        };
+        // An instruction begins with at most two zeros.
+        let mut guesses = (at + zeros.saturating_sub(2)..=at + zeros).rev();
+        let resume = match guesses.clone().find(|&guess| guess == end || targets.contains(&address(guess))) {
+            _ if zeros == 0 || !may_be_padded && zeros < 3 => at,
+            Some(known) => known,
+            None => guesses.find(|&guess| decodes(guess)).unwrap_or(at + zeros),
+        };
+        let instruction = decode(at, end);
+        let (content, next) = match resume > at {
+            true => (Content::Padding, resume),
+            false => (Content::Instruction(instruction), (at + instruction.bytes()).min(end)),
+        };
+        lines.push(Line { address: address(at), bytes: &code[at..next], content });
+        targets.extend(instruction.target().filter(|_| resume == at));
+        // A bundle may hold a jump.
+        may_be_padded = resume == at && (ends_flow(instruction.op) || instruction.op == Op::Bundle);
+        at = next;
+    }
+}
+
+fn ends_flow(op: Op) -> bool {
+    matches!(op, Op::J | Op::Jx | Op::Ret | Op::RetN | Op::Retw | Op::RetwN | Op::Ill | Op::IllN)
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let total = self.scalar + self.bundles + self.unknown;
+        let [scalar, bundles, unknown] =
+            [self.scalar, self.bundles, self.unknown].map(|bytes| 100.0 * bytes as f64 / total.max(1) as f64);
+        write!(f, "{total} bytes of instructions: {scalar:.1}% scalar, {bundles:.1}% bundles, {unknown:.1}% unknown")
+    }
+}
+
+impl fmt::Display for Listing<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let functions = &self.image.functions;
+        writeln!(f, "# Xtensa, entry point {:#x}\n# {}", self.image.entry, self.share())?;
+        for &Line { address, bytes, content } in &self.lines {
+            let start = functions.0.binary_search_by_key(&address, |function| function.address);
+            match (start, content) {
+                (Ok(function), _) => writeln!(f, "\n{}:", functions.0[function].name)?,
+                (_, Content::Instruction(Instruction { op: Op::Entry, .. })) => writeln!(f)?,
+                _ => {}
+            }
+            let digits: String = bytes.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+            write!(f, "{address:08x}  {digits:8}  ")?;
+            match content {
+                Content::Instruction(instruction) => match instruction.target().and_then(|to| functions.name(to)) {
+                    Some(name) => writeln!(f, "{instruction} <{name}>"),
+                    None => writeln!(f, "{instruction}"),
+                },
+                Content::Padding => writeln!(f, ".skip {}", bytes.len()),
+                Content::Data => writeln!(f, ".word {:#x}", bytes.iter().rfold(0u32, |word, &byte| word << 8 | u32::from(byte))),
+            }?;
+        }
+        Ok(())
+    }
+}
