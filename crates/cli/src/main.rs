@@ -7,6 +7,7 @@ mod preview;
 mod sdk;
 mod stablehlo;
 mod terminal;
+mod xtensa;
 
 use std::process::ExitCode;
 

@@ -161,7 +161,12 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
     let ucode_lib = (!core.ucode_libs.is_empty()).then(|| "ucode_lib.json".to_owned());
     if let Some(name) = &ucode_lib {
         members.push(Member::new(name, to_json(&UcodeFile { ucode_lib: core.ucode_libs.clone() })));
-        members.extend(core.ucode_libs.iter().map(|lib| Member::new(&lib.library, lib.elf.clone())));
+        // Several cores may share one file.
+        let repeats = |n: usize, lib: &crate::UcodeLib| {
+            core.ucode_libs[..n].iter().any(|earlier| earlier.library == lib.library && earlier.elf == lib.elf)
+        };
+        let files = core.ucode_libs.iter().enumerate().filter(|&(n, lib)| !repeats(n, lib));
+        members.extend(files.map(|(_, lib)| Member::new(&lib.library, lib.elf.clone())));
     }
     let definition = Definition {
         var: core.variables.iter().map(|variable| (variable.name.clone(), var(variable, &mut members))).collect(),

@@ -156,6 +156,10 @@ impl Model {
         check_lengths("input", &self.inputs, inputs.iter().map(|data| data.len()), may_be_empty)?;
         check_lengths("output", &self.outputs, outputs.iter().map(|data| data.len()), |_| false)?;
         let mut selection = options.select();
+        selection.fallbacks.extend(self.program.substitutions().iter().map(|name| Fallback {
+            what: "gpsimd",
+            why: format!("native code is substituted for the vendor's built-in GPSIMD function {name}"),
+        }));
         if options.strict {
             self.check_strictly(&selection)?;
         }

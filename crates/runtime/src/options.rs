@@ -38,7 +38,7 @@ pub struct Options<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Fallback {
-    /// `simd`, `threads` or `algorithm`.
+    /// `simd`, `threads`, `algorithm` or `gpsimd`.
     pub what: &'static str,
     pub why: String,
 }

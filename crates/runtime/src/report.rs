@@ -56,6 +56,7 @@ impl Model {
             },
             "evidence": {"weakest": evidence.iter().map(|(level, _)| *level).min().map(|level| level.name()), "rules": rules},
             "instructions": summary.instructions,
+            "gpsimd": {"instructions": summary.gpsimd_instructions, "substituted": self.program.substitutions()},
             "seconds": elapsed.as_secs_f64(),
         }))
     }

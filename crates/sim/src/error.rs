@@ -54,6 +54,11 @@ impl Error {
         Error { kind, place: None, message: format!("{prefix}{cause}") }
     }
 
+    /// Without the words that name the kind.
+    pub(crate) fn plain(kind: ErrorKind, message: String) -> Error {
+        Error { kind, place: None, message }
+    }
+
     pub(crate) fn at(self, place: Place, instruction: &str) -> Error {
         Error { kind: self.kind, place: Some(place), message: format!("{}\n  at {place}: {instruction}", self.message) }
     }

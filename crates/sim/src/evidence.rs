@@ -33,6 +33,9 @@ rules! {
     AddFlag Inferred "trn3's accumulate flag adds only to PSUM cells that are marked as written";
     ParametricRelu Inferred "the parameter of an activation is the slope for negative values";
     RandomStreams Inferred "each partition draws from its own XORWOW generator; a chip's streams may differ";
+    BuiltinSort Inferred "the arguments of the built-in GPSIMD sort and merge, and their order of equal values";
+    OperatorArguments Inferred "custom operators' arrays, scratch, and tensors in HBM or in several partitions";
+    OpenOperator Inferred "operators from `custom-op build` are called in opentrn's own way, not the firmware's";
     DmaMinMax Documented "DMA that takes minima or maxima";
     DgeCompute Documented "DGE transfers that combine with their destination";
     DgeIndirect Inferred "DGE gather and scatter read one 32-bit index from each partition in turn";

@@ -8,6 +8,7 @@ mod decode;
 mod error;
 mod evidence;
 mod execute;
+mod gpsimd;
 mod machine;
 mod memory;
 pub mod observer;

@@ -14,7 +14,7 @@ use crate::execute::{Array, Job, Scratch};
 use crate::memory::{Cursor, OnChip, Region, Space, Storage, View};
 use crate::observer::{Observer, Queue};
 use crate::operation::{Compute, Kernel, Operation, Registers};
-use crate::program::{Program, allocate};
+use crate::program::{Options, Program, allocate};
 use crate::team::Team;
 use crate::variables::{REGIONS_PER_CORE, Span};
 
@@ -53,7 +53,10 @@ impl Used {
 
 pub(crate) struct Machine<'run, 'scope> {
     pub program: &'run Program,
+    pub options: &'run Options<'run>,
     pub simd: Simd,
+    /// The instructions that custom operators have executed.
+    pub gpsimd_steps: u64,
     pub regions: Vec<Region<'run>>,
     /// For each region, room for a private copy in case a program writes to an input or a constant.
     pub copies: &'run [OnceCell<Storage>],
@@ -188,6 +191,7 @@ impl<'run> Machine<'run, '_> {
                     .take(*count)
                     .for_each(|(target, value)| registers[usize::from(target.0)] = value);
             }
+            Operation::Custom(call) => self.custom_call(core, call)?,
             Operation::Alu(alu) => drop(alu.execute(registers)),
             Operation::Exchange { span, element, data, direction } => {
                 self.exchange(span, *element, data, *direction, registers)?

@@ -70,6 +70,7 @@ pub(crate) enum Operation {
         data: [u8; 32],
         direction: Exchange,
     },
+    Custom(Box<crate::gpsimd::Call>),
     /// Has an operand in a register, so it is decoded again each time that it runs. The mask names the registers.
     Late(Box<(Instruction, Option<layouts::DgeExtension>, u64)>),
     /// Stops the run if it is reached.

@@ -65,6 +65,8 @@ impl Default for Options<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub instructions: u64,
+    /// Those of custom operators, on all their cores.
+    pub gpsimd_instructions: u64,
     /// How many threads took part.
     pub threads: usize,
 }
@@ -91,6 +93,7 @@ pub struct Program {
     inputs: Vec<(String, Option<usize>)>,
     outputs: Vec<(String, Option<usize>)>,
     evidence: Vec<(Evidence, String)>,
+    substitutions: Vec<String>,
     dense: bool,
     /// Memories of earlier runs. Clearing what they used costs far less than faulting in new pages.
     spare: Mutex<Vec<Memories>>,
@@ -129,6 +132,7 @@ impl Program {
         let instructions = cores.iter().flat_map(|core| &core.steps).map(|steps| steps.len() as u64).sum();
         let dense = instructions >= DENSE_INSTRUCTIONS || tensor_bytes >= DENSE_TENSOR_BYTES;
         let (core_barriers, evidence) = (barriers.len(), relies.list());
+        let substitutions = crate::gpsimd::substitutions(&cores);
         Ok(Program {
             cores,
             core_barriers,
@@ -137,6 +141,7 @@ impl Program {
             inputs,
             outputs,
             evidence,
+            substitutions,
             dense,
             spare: Mutex::default(),
         })
@@ -145,6 +150,11 @@ impl Program {
     /// The instructions and rules on which the results depend, from the weakest evidence.
     pub fn evidence(&self) -> &[(Evidence, String)] {
         &self.evidence
+    }
+
+    /// The vendor's built-in GPSIMD functions that the program calls, for which opentrn has code of its own.
+    pub fn substitutions(&self) -> &[String] {
+        &self.substitutions
     }
 
     /// Every piece of HBM.
@@ -219,6 +229,8 @@ impl Program {
                 (Team::new(&board, &hire, options.threads), self.cores.iter().map(|_| Core::new()).collect());
             let mut machine = Machine {
                 program: self,
+                options,
+                gpsimd_steps: 0,
                 simd,
                 regions: regions.collect(),
                 copies: &copies,
@@ -230,7 +242,11 @@ impl Program {
                 running: (Place { core: 0, engine: Engine::Sp, index: 0 }, None),
             };
             let instructions = Schedule::new(&mut machine, options).run();
-            let summary = instructions.map(|instructions| Summary { instructions, threads: machine.team.size() });
+            let summary = instructions.map(|instructions| Summary {
+                instructions,
+                gpsimd_instructions: machine.gpsimd_steps,
+                threads: machine.team.size(),
+            });
             (summary, machine.cores.iter().map(|core| core.used).collect(), machine.scratch)
         });
         self.keep(Memories { storage: memories.storage, used, scratch });

@@ -17,7 +17,12 @@ const TENSOR_WORDS: u32 = 16;
 #[derive(Clone, Copy)]
 pub enum Storage<'a> {
     /// The same columns of several partitions.
-    Sbuf { partition: u32, offset: u32, partitions: u32, row_elements: u32 },
+    Sbuf {
+        partition: u32,
+        offset: u32,
+        partitions: u32,
+        row_elements: u32,
+    },
     Hbm(Window<'a>),
 }
 
@@ -43,6 +48,8 @@ pub struct Call<'a> {
     pub max_steps: u64,
     /// Picks another order and length for the cores' turns.
     pub seed: Option<u64>,
+    /// Asked now and then; the call is stopped once it says yes.
+    pub give_up: Option<&'a (dyn Fn() -> bool + Sync)>,
     pub traced: bool,
 }
 
@@ -56,7 +63,8 @@ impl Call<'_> {
 
     fn name_and_size(&self, position: u16) -> (String, u64) {
         let (position, outputs) = (usize::from(position), self.outputs.len());
-        let name = if position < outputs { format!("output {position}") } else { format!("input {}", position - outputs) };
+        let name =
+            if position < outputs { format!("output {position}") } else { format!("input {}", position - outputs) };
         let size = |tensor: &Tensor| u64::from(tensor.elements) * u64::from(tensor.element_bytes);
         (name, self.tensors().nth(position).map_or(0, size))
     }
@@ -100,7 +108,13 @@ impl Library {
             lines(&core.memory.console).for_each(|line| _ = writeln!(printed, "[gpsimd {}] {line}", core.id));
         }
         let steps = std::array::from_fn(|number| cores.get(number).map_or(0, |core| core.steps));
-        Ok(Outcome { stop, steps, printed, sbuf_written: shared.sbuf_written, trace: shared.shadow.map(Shadow::finish) })
+        Ok(Outcome {
+            stop,
+            steps,
+            printed,
+            sbuf_written: shared.sbuf_written,
+            trace: shared.shadow.map(Shadow::finish),
+        })
     }
 
     fn take_turns(&self, cores: &mut [Core], shared: &mut Shared, call: &Call) -> Result<(), (usize, Cause)> {
@@ -117,6 +131,9 @@ impl Library {
             let length = length.min(call.max_steps - core.steps);
             if length == 0 {
                 return Err((number, Cause::StepLimit));
+            }
+            if core.steps % TURN + length >= TURN && call.give_up.is_some_and(|give_up| give_up()) {
+                return Err((number, Cause::GivenUp));
             }
             core.run(&self.code, shared, length).map_err(|cause| (number, cause))?;
             match core.halted {
@@ -135,7 +152,8 @@ impl Library {
         }
         let place = |position: usize| map::DATA_RAM + 4 * (CALL_WORDS + TENSOR_WORDS * position as u32);
         let scratch = call.scratch.map_or(0, |_| place(outputs + inputs));
-        let mut words = vec![self.cores() as u32, outputs as u32, inputs as u32, place(0), place(outputs), scratch, 0, 0];
+        let mut words =
+            vec![self.cores() as u32, outputs as u32, inputs as u32, place(0), place(outputs), scratch, 0, 0];
         for (position, tensor) in call.tensors().enumerate() {
             let Tensor { dtype, element_bytes, elements, shape, .. } = *tensor;
             let (address, rows, row_elements, row_stride) = match tensor.storage {
@@ -145,7 +163,8 @@ impl Library {
                 }
                 Storage::Hbm(window) => {
                     let room = (map::SBUF - map::ARGUMENTS) >> 20;
-                    let full = || Refusal::unsupported(format_args!("arguments that pass a core's {room} MiB of addresses"));
+                    let full =
+                        || Refusal::unsupported(format_args!("arguments that pass a core's {room} MiB of addresses"));
                     let address = shared.map(window, position as u16, position < outputs).ok_or_else(full)?;
                     (address, 1, elements, window.bytes.len() as u32)
                 }

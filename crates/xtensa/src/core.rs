@@ -72,7 +72,9 @@ impl Core {
         };
         (self.pc, self.steps) = (pc, self.steps + steps - left);
         outcome.map_err(|cause| match cause {
-            Cause::Unmapped(_) | Cause::Psum(_) if (map::SBUF..map::PRIVATE).contains(&self.a[1]) => Cause::StackOverflow,
+            Cause::Unmapped(_) | Cause::Psum(_) if (map::SBUF..map::PRIVATE).contains(&self.a[1]) => {
+                Cause::StackOverflow
+            }
             cause => cause,
         })
     }

@@ -97,7 +97,11 @@ impl<'a> Image<'a> {
         require!(file.len() >= size_of::<FileHeader32<Little>>(), "its ELF header is cut short");
         let machine = u16::from_le_bytes([file[18], file[19]]);
         require!(file[5] != elf::ELFDATA2MSB, "it is big-endian, and the GPSIMD cores are little-endian");
-        require!(machine == elf::EM_XTENSA, "it is built for ELF machine {machine}, not for Xtensa ({})", elf::EM_XTENSA);
+        require!(
+            machine == elf::EM_XTENSA,
+            "it is built for ELF machine {machine}, not for Xtensa ({})",
+            elf::EM_XTENSA
+        );
         require!(file[4] == elf::ELFCLASS32, "it is not a 32-bit ELF file");
         require!(file[6] == elf::EV_CURRENT, "it has ELF version {}, not 1", file[6]);
         Image::read(file).map_err(|cause| Refusal::invalid(format_args!("it is damaged or cut short: {cause}")))
@@ -163,7 +167,12 @@ impl<'a> Image<'a> {
         for (number, segment) in self.segments.iter().enumerate() {
             let Range { start, end } = segment.range();
             let inside = start >= window.start.into() && end <= window.end.into();
-            require!(inside, "its segment at {start:#x}..{end:#x} lies outside the core's memory, {:#x}..{:#x}", window.start, window.end);
+            require!(
+                inside,
+                "its segment at {start:#x}..{end:#x} lies outside the core's memory, {:#x}..{:#x}",
+                window.start,
+                window.end
+            );
             let overlaps = |other: &Segment| other.range().start < end && start < other.range().end;
             require!(!self.segments[..number].iter().any(overlaps), "its segment at {start:#x} overlaps another");
         }

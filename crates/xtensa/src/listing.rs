@@ -77,7 +77,11 @@ impl<'a> Listing<'a> {
 }
 
 fn slice<'a>(part: &Segment<'a>, start: usize, end: usize) -> Segment<'a> {
-    Segment { address: part.address.wrapping_add(start as u32), data: &part.data[start..end], bytes: (end - start) as u32 }
+    Segment {
+        address: part.address.wrapping_add(start as u32),
+        data: &part.data[start..end],
+        bytes: (end - start) as u32,
+    }
 }
 
 fn data<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
@@ -169,7 +173,9 @@ impl fmt::Display for Listing<'_> {
                     None => writeln!(f, "{instruction}"),
                 },
                 Content::Padding => writeln!(f, ".skip {}", bytes.len()),
-                Content::Data => writeln!(f, ".word {:#x}", bytes.iter().rfold(0u32, |word, &byte| word << 8 | u32::from(byte))),
+                Content::Data => {
+                    writeln!(f, ".word {:#x}", bytes.iter().rfold(0u32, |word, &byte| word << 8 | u32::from(byte)))
+                }
             }?;
         }
         Ok(())

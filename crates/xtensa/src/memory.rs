@@ -86,7 +86,13 @@ impl Private {
     }
 
     #[inline(always)]
-    pub fn store<const N: usize>(&mut self, address: u32, value: u32, shared: &mut Shared, who: Who) -> Result<(), Cause> {
+    pub fn store<const N: usize>(
+        &mut self,
+        address: u32,
+        value: u32,
+        shared: &mut Shared,
+        who: Who,
+    ) -> Result<(), Cause> {
         match Self::offset::<N>(address) {
             Some(offset) if self.code.contains(&(offset as u32)) => Err(Cause::WriteToCode(address)),
             Some(offset) => {
@@ -114,7 +120,13 @@ impl Private {
     }
 
     #[inline(never)]
-    fn store_far<const N: usize>(&mut self, address: u32, value: u32, shared: &mut Shared, who: Who) -> Result<(), Cause> {
+    fn store_far<const N: usize>(
+        &mut self,
+        address: u32,
+        value: u32,
+        shared: &mut Shared,
+        who: Who,
+    ) -> Result<(), Cause> {
         let value = &value.to_le_bytes()[..N];
         if !address.is_multiple_of(N as u32) {
             return Err(Cause::Unaligned(address));
@@ -171,7 +183,12 @@ impl<'a> Shared<'a> {
 
     /// Checks and notes an access. Returns the bytes that it falls in, and where.
     #[inline(always)]
-    fn reach<const N: usize>(&mut self, address: u32, (core, pc): Who, write: bool) -> Result<(Bytes<'a>, usize), Cause> {
+    fn reach<const N: usize>(
+        &mut self,
+        address: u32,
+        (core, pc): Who,
+        write: bool,
+    ) -> Result<(Bytes<'a>, usize), Cause> {
         let page = self.pages.get((address.wrapping_sub(map::ARGUMENTS) >> map::PAGE_BITS) as usize);
         let (window, at) = match page.map(|&mapping| &self.mappings[usize::from(mapping)]) {
             Some(&Mapping { ref window, address: start, argument, writable }) => {
@@ -185,7 +202,8 @@ impl<'a> Shared<'a> {
             }
             None if (map::PSUM..map::PSUM_END).contains(&address) => return Err(Cause::Psum(address)),
             None => {
-                let (partition, column) = (address.wrapping_sub(map::SBUF) / map::PARTITION_STRIDE, address % map::PARTITION_STRIDE);
+                let (partition, column) =
+                    (address.wrapping_sub(map::SBUF) / map::PARTITION_STRIDE, address % map::PARTITION_STRIDE);
                 let inside = |sbuf: &&Sbuf| (map::SBUF..map::PSUM).contains(&address) && column < sbuf.partition_bytes;
                 let sbuf = Some(&self.sbuf).filter(inside).ok_or(Cause::Unmapped(address))?;
                 if write {

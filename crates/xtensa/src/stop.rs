@@ -33,6 +33,7 @@ pub enum Cause {
         offset: i32,
     },
     StepLimit,
+    GivenUp,
 }
 
 impl Cause {
@@ -73,6 +74,7 @@ impl Cause {
                 let (name, bytes) = argument(position);
                 format!("an access at byte {offset} of {name}, which has {bytes} bytes")
             }
+            Cause::GivenUp => "the run was stopped from outside".into(),
             Cause::StepLimit => format!("it has not finished after {max_steps} instructions (see --max-steps)"),
         }
     }

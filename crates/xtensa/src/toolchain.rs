@@ -17,9 +17,9 @@ const FILES: [(&str, &str); 5] = [
 ];
 
 const COMPILER: &str = "xtensa-lx106-elf-gcc";
+const DEBIAN_SPECS: &str = "/usr/lib/xtensa-lx106-elf/picolibc.specs";
 const INSTALL: &str = "install Debian's gcc-xtensa-lx106 and picolibc-xtensa-lx106-elf";
-const FLAGS: [&str; 9] = [
-    "--specs=picolibc.specs",
+const FLAGS: [&str; 8] = [
     "--picolibc-buildtype=release",
     "-O2",
     "-mlongcalls",
@@ -39,7 +39,8 @@ pub struct Built {
 
 /// `flags` go to the compiler after ours. `OPENTRN_XTENSA_CC` names another compiler.
 pub fn build(sources: &[PathBuf], flags: &[OsString], cores: u32) -> Result<Built, Refusal> {
-    check_core_count(cores).map_err(|_| Refusal::invalid(format_args!("a library is for 1 or 8 cores, not {cores}")))?;
+    check_core_count(cores)
+        .map_err(|_| Refusal::invalid(format_args!("a library is for 1 or 8 cores, not {cores}")))?;
     let failed = |cause| Refusal::invalid(format_args!("the temporary folder for the build cannot be used: {cause}"));
     let folder = tempfile::tempdir().map_err(failed)?;
     let ours = |name: &str| folder.path().join(name);
@@ -47,7 +48,8 @@ pub fn build(sources: &[PathBuf], flags: &[OsString], cores: u32) -> Result<Buil
 
     let compiler = std::env::var_os("OPENTRN_XTENSA_CC").unwrap_or_else(|| COMPILER.into());
     let mut command = Command::new(&compiler);
-    command.args(FLAGS).arg("-I").arg(folder.path()).arg("-T").arg(ours("operator.ld"));
+    let specs = if compiler == COMPILER && Path::new(DEBIAN_SPECS).exists() { DEBIAN_SPECS } else { "picolibc.specs" };
+    command.arg(format!("--specs={specs}")).args(FLAGS).arg("-I").arg(folder.path()).arg("-T").arg(ours("operator.ld"));
     command.arg(format!("-Wl,--defsym=opentrn_cores={cores}")).args([ours("runtime.c"), ours("arithmetic.c")]);
     for source in sources {
         std::fs::File::open(source).map_err(|cause| Refusal::invalid(format_args!("{}: {cause}", source.display())))?;

@@ -1,15 +1,16 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use opentrn_neff::Member;
 use opentrn_runtime::{Error, Loaded};
 use opentrn_tensors::atomic;
 
 use super::as_paths;
-use crate::terminal;
+use crate::{terminal, xtensa};
 
 /// Turns a NEFF into text that can be edited and assembled again
 #[derive(clap::Args)]
 pub struct Disasm {
-    /// A NEFF
+    /// A NEFF, or an Xtensa ELF file
     program: PathBuf,
     /// The folder to write; without it, the text is printed and the data files are left out
     #[arg(long, short, value_name = "DIR")]
@@ -18,15 +19,27 @@ pub struct Disasm {
 
 impl Disasm {
     pub fn execute(self) -> Result<(), Error> {
-        let Loaded { neff, sources } = Loaded::open(&self.program)?;
-        let Some(folder) = self.output else { return terminal::print(&opentrn_asm::listing(&neff)) };
-        let (files, sources) = (opentrn_asm::disassemble(&neff), as_paths(&sources));
-        atomic::check_folder(&folder, &sources)?;
-        if folder.is_dir() {
-            files.iter().try_for_each(|file| atomic::check_file(&folder.join(&file.name), &sources))?;
+        if let Some(listing) = xtensa::of_file(&self.program)? {
+            return match &self.output {
+                Some(folder) => write(folder, &[listing], &[&self.program]),
+                None => terminal::print(&String::from_utf8_lossy(&listing.data)),
+            };
         }
-        Ok(atomic::write_folder(&folder, |staging| {
-            files.iter().try_for_each(|file| std::fs::write(staging.join(&file.name), &file.data))
-        })?)
+        let Loaded { neff, sources } = Loaded::open(&self.program)?;
+        let libraries = xtensa::of_neff(&neff);
+        match &self.output {
+            Some(folder) => write(folder, &[opentrn_asm::disassemble(&neff), libraries].concat(), &as_paths(&sources)),
+            None => terminal::print(&(opentrn_asm::listing(&neff) + &xtensa::as_comments(&libraries))),
+        }
     }
+}
+
+fn write(folder: &Path, files: &[Member], sources: &[&Path]) -> Result<(), Error> {
+    atomic::check_folder(folder, sources)?;
+    if folder.is_dir() {
+        files.iter().try_for_each(|file| atomic::check_file(&folder.join(&file.name), sources))?;
+    }
+    Ok(atomic::write_folder(folder, |staging| {
+        files.iter().try_for_each(|file| std::fs::write(staging.join(&file.name), &file.data))
+    })?)
 }

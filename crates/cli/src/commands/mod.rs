@@ -4,6 +4,7 @@ mod asm;
 mod check;
 mod compile;
 mod debug;
+mod custom_op;
 mod disasm;
 mod env;
 mod exec;
@@ -32,6 +33,7 @@ pub enum Command {
     Profile(profile::Profile),
     Disasm(disasm::Disasm),
     Asm(asm::Asm),
+    CustomOp(custom_op::CustomOp),
     Exec(exec::Exec),
     Env(env::Env),
     Ls(ls::Ls),
@@ -50,6 +52,7 @@ impl Command {
             Command::Profile(command) => command.execute(),
             Command::Disasm(command) => command.execute(),
             Command::Asm(command) => command.execute(),
+            Command::CustomOp(command) => command.execute(),
             Command::Exec(command) => command.execute(),
             Command::Env(command) => command.execute(),
             Command::Ls(command) => command.execute(),

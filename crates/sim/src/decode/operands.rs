@@ -56,7 +56,7 @@ impl Decoder<'_> {
         Ok(self.registers[usize::from(checked_register(register)?.0)])
     }
 
-    pub(super) fn element(&self, dtype: Dtype) -> Result<Element> {
+    pub(crate) fn element(&self, dtype: Dtype) -> Result<Element> {
         ensure!(dtype != Dtype::Invalid, Illegal, "an operand has no type");
         let element = dtype.element(self.chip).ok_or_else(|| error!(Unsupported, "the type `{dtype}`"))?;
         self.relies.on_if(element == Element::Fp8(Fp8::E4M3Fn), Rule::Fp8Range);
@@ -76,7 +76,7 @@ impl Decoder<'_> {
     }
 
     /// The memory, partition and offset of an address.
-    pub(super) fn locate(&self, address: Address) -> Result<(Memory, u32, u32)> {
+    pub(crate) fn locate(&self, address: Address) -> Result<(Memory, u32, u32)> {
         let Some(register) = address.register() else {
             let marked = address.0 >> 29 != 0;
             ensure!(!marked, Unsupported, "operands with a shape in registers or with indirection ({:#x})", address.0);

@@ -10,6 +10,7 @@ use super::tensor::fuse_fp32_pairs;
 use super::{Collectives, Decoder, Queues, Table, tables};
 use crate::error::{Result, ensure, error};
 use crate::evidence::{Reliance, Rule};
+use crate::gpsimd::Functions;
 use crate::operation::{Block, Completion, Operation, Registers, Step, Task};
 use crate::variables::Variables;
 use crate::{Error, ErrorKind, Place};
@@ -41,6 +42,9 @@ struct Loader<'a> {
     barriers: &'a mut Barriers,
     blocks: HashMap<(&'a [u8], u32), u32>,
     functions: [bool; 256],
+    operators: Functions,
+    /// How many `custom_argument`s of the last call are still to come.
+    payloads: u16,
 }
 
 impl CoreCode {
@@ -56,7 +60,8 @@ impl CoreCode {
         let collectives = Collectives::new(core);
         let code =
             CoreCode { chip, collectives, variables, queues, steps, operations, repeated, blocks, tables, streams };
-        let mut loader = Loader { code, number, relies, barriers, blocks: HashMap::default(), functions: [false; 256] };
+        let (blocks, functions, operators) = (HashMap::default(), [false; 256], Functions::load(&core.ucode_libs)?);
+        let mut loader = Loader { code, number, relies, barriers, blocks, functions, operators, payloads: 0 };
         loader.load_blocks(core)?;
         for engine in Engine::ALL {
             loader.load_stream(engine)?;
@@ -196,6 +201,17 @@ impl<'a> Loader<'a> {
                 ensure!(follows_dma, Illegal, "an extension must follow a `dma`");
                 Task::Nothing
             }
+            Op::CustomCall(call) => {
+                let decoder = self.code.decoder(engine, &[0; Chip::REGISTERS], self.relies);
+                let decoded = deferred(decoder.custom_call(&call, &stream[index + 1..], &self.operators))?;
+                self.payloads = call.payloads;
+                self.keep(decoded.map_or_else(Operation::Fault, |call| Operation::Custom(call.into())))
+            }
+            Op::CustomArgument(_) => {
+                ensure!(self.payloads > 0, Illegal, "this `custom_argument` belongs to no `custom_call`");
+                self.payloads -= 1;
+                Task::Nothing
+            }
             op => match known.get(&op) {
                 Some(&task) => {
                     if let Task::Operation(shared) = task {
@@ -230,8 +246,12 @@ impl<'a> Loader<'a> {
             Ok(operation) => operation,
             Err(fault) => Operation::Fault(fault),
         };
+        Ok(self.keep(operation))
+    }
+
+    fn keep(&mut self, operation: Operation) -> Task {
         self.code.operations.push(operation);
         self.code.repeated.push(false);
-        Ok(Task::Operation(self.code.operations.len() as u32 - 1))
+        Task::Operation(self.code.operations.len() as u32 - 1)
     }
 }

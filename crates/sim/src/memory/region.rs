@@ -104,6 +104,18 @@ impl<'a> Region<'a> {
         writer(unsafe { std::slice::from_raw_parts_mut(self.checked(at, 0, 1, len), len) })
     }
 
+    /// For the GPSIMD cores, which run on the calling thread. The result must not outlive their instruction.
+    pub fn lend(self, at: usize, len: usize) -> opentrn_xtensa::Bytes<'a> {
+        let start = self.checked(at, 0, 1, len);
+        // SAFETY: in bounds. Nothing ever writes a shared region, and a writable one is lent only as cells.
+        unsafe {
+            match self.writable {
+                true => opentrn_xtensa::Bytes::Changing(std::slice::from_raw_parts(start.cast(), len)),
+                false => opentrn_xtensa::Bytes::Constant(std::slice::from_raw_parts(start, len)),
+            }
+        }
+    }
+
     /// Copies `count` runs of `run` bytes, in order. Each side is a first position and a step.
     #[inline]
     pub fn copy_runs(self, from: (usize, isize), target: Region, to: (usize, isize), count: usize, run: usize) {

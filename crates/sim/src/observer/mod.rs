@@ -21,6 +21,7 @@ pub use self::picks::Pick;
 pub use self::program::Variable;
 pub use self::state::State;
 use crate::Place;
+pub use crate::gpsimd::{CoreAccess, CoreRace, OperatorRun};
 
 /// One of a core's DMA queues: those that the NEFF declares, then one for each engine's own transfers, then
 /// one for collectives.
@@ -76,6 +77,9 @@ pub trait Observer {
     fn before(&mut self, effect: &Effect, memories: &Memories) {}
 
     fn after(&mut self, effect: &Effect, memories: &Memories) {}
+
+    /// A custom operator has run, and its effects have been given.
+    fn operator_ran(&mut self, place: Place, run: &OperatorRun) {}
 
     fn signalled(&mut self, place: Place, update: Update) {}
 

@@ -1,0 +1,66 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use opentrn_runtime::Error;
+use opentrn_tensors::atomic;
+use opentrn_xtensa::toolchain;
+
+use super::{as_paths, save};
+use crate::terminal;
+use crate::xtensa::refused;
+
+/// Builds operators in C for the GPSIMD cores
+#[derive(clap::Args)]
+pub struct CustomOp {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    Build(Build),
+    /// Prints opentrn.h, which `build` supplies by itself
+    Header,
+}
+
+/// Compiles and links a library of operators with Debian's Xtensa GCC
+#[derive(clap::Args)]
+struct Build {
+    /// Files of C or assembly
+    #[arg(required = true)]
+    sources: Vec<PathBuf>,
+    /// The library to write [default: the first source, ending in .elf]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// How many cores run each operator: 1 or 8
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    cores: u32,
+    /// More options for the compiler, such as -DNAME=VALUE or -Iinclude
+    #[arg(last = true)]
+    flags: Vec<OsString>,
+}
+
+impl CustomOp {
+    pub fn execute(self) -> Result<(), Error> {
+        match self.action {
+            Action::Build(build) => build.execute(),
+            Action::Header => terminal::print(toolchain::HEADER),
+        }
+    }
+}
+
+impl Build {
+    fn execute(self) -> Result<(), Error> {
+        let (output, sources) =
+            (self.output.unwrap_or_else(|| self.sources[0].with_extension("elf")), as_paths(&self.sources));
+        atomic::check_file(&output, &sources)?;
+        let built = toolchain::build(&self.sources, &self.flags, self.cores).map_err(refused)?;
+        if !built.messages.is_empty() {
+            terminal::say(&built.messages);
+        }
+        save(&output, &built.elf, &sources)?;
+        let operators: Vec<_> = built.library.operators().collect();
+        let cores = if self.cores == 1 { "one core" } else { "eight cores" };
+        terminal::print(&format!("{}: {} on {cores}\n", output.display(), operators.join(", ")))
+    }
+}
