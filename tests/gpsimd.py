@@ -108,6 +108,13 @@ void linux_start(void) {
     linux_call(EXIT, 0, 0, 0);
 }
 """
+# None of QEMU's cores has this instruction.
+MULUH = """
+static inline u32 muluh(u32 a, u32 b) {
+    u32 inner = (a >> 16) * (b & 0xffff) + ((a & 0xffff) * (b & 0xffff) >> 16);
+    return (a >> 16) * (b >> 16) + (inner >> 16) + (((a & 0xffff) * (b >> 16) + (inner & 0xffff)) >> 16);
+}
+"""
 
 
 def build_for_qemu(folder, names, in_words, out_words, *flags):
@@ -116,10 +123,11 @@ def build_for_qemu(folder, names, in_words, out_words, *flags):
     script = (GUEST / "operator.ld").read_text().replace("0x84080000", "0x04080000").replace("FLAGS(6)", "FLAGS(7)")
     heap = ".heap (NOLOAD) : { __heap_start = .; . += 64K; } >private :data"
     (folder / "linux.ld").write_text(script.replace("__heap_start = .;", heap))
+    (folder / "arithmetic.c").write_text((GUEST / "arithmetic.c").read_text().replace("NATIVE(muluh, 0xa2)", MULUH))
     command = [COMPILER, f"--specs={SPECS}", "--picolibc-buildtype=release", "-O2", "-mlongcalls", "-nostartfiles"]
     command += ["-mtext-section-literals", "-ffunction-sections", f"-I{GUEST}", "-Tlinux.ld", "-olinux.elf"]
     command += [f"-DIN_WORDS={in_words}", f"-DOUT_WORDS={out_words}", "-Wl,--defsym=opentrn_cores=1,-e,linux_start"]
-    command += [GUEST / "runtime.c", GUEST / "arithmetic.c", "linux.c", *names, *flags]
+    command += [GUEST / "runtime.c", "arithmetic.c", "linux.c", *names, *flags]
     subprocess.run(command, cwd=folder, check=True, timeout=120)
     return folder / "linux.elf"
 

@@ -152,13 +152,15 @@ def test_instructions_that_qemu_lacks(tmp_path):
         0xFF6550,  # mov.a a6, a5
         0xF14170, 0xF15140, 0x40A040,  # l32ex a7, a1; s32ex a4, a1; getex a4
         0xF15160, 0x40A060,  # s32ex a6, a1 with no load before it; getex a6
+        0xA28920, 0xB29920,  # muluh a8, a9, a2; mulsh a9, a9, a2
     ]  # fmt: skip
-    stores = "".join(f"s32i a{register}, a3, {4 * n}\n" for n, register in enumerate([5, 4, 6, 7]))
+    stores = "".join(f"s32i a{register}, a3, {4 * n}\n" for n, register in enumerate([5, 4, 6, 7, 8, 9]))
     body = sequences.text(b"".join(map(sequences.wide, code))) + "l32i a7, a1, 0\n" + stores
-    source = f".text\n.align 4\n.global work\nwork:\naddi a1, a1, -16\n{body}addi a1, a1, 16\nret\n"
+    source = f".text\n.align 4\n.global work\nwork:\naddi a1, a1, -16\nl32i a9, a2, 0\nl32i a2, a2, 4\n{body}addi a1, a1, 16\nret\n"
     library = gpsimd.build(tmp_path, {"work.s": source, "operator.c": gpsimd.AS_OPERATOR}, "--cores", 1)
-    [got] = gpsimd.call(library, "work", [np.zeros(1, np.uint32)], [np.zeros(4, np.uint32)], cores=1)
-    assert got.tolist() == [0x12345678 - 96, 1, 0, 0x12345678]
+    [got] = gpsimd.call(library, "work", [np.uint32([0xFEDCBA98, 0x76543210])], [np.zeros(6, np.uint32)], cores=1)
+    products = [left * 0x76543210 >> 32 & 0xFFFFFFFF for left in (0xFEDCBA98, 0xFEDCBA98 - 2**32)]
+    assert got.tolist() == [0x12345678 - 96, 1, 0, 0x12345678, *products]
 
 
 def test_the_listing_of_compiled_code_agrees_with_objdump(tmp_path):

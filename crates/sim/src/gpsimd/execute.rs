@@ -67,7 +67,7 @@ impl<'run> Machine<'run, '_> {
             },
             max_steps: self.options.max_steps,
             seed: self.options.schedule_seed,
-            give_up: None,
+            give_up: self.options.give_up,
             traced: self.observer.is_some(),
         };
         let name = &*call.function.name;
