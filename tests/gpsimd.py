@@ -125,7 +125,14 @@ def build_for_qemu(folder, names, in_words, out_words, *flags):
     (folder / "linux.ld").write_text(script.replace("__heap_start = .;", heap))
     (folder / "arithmetic.c").write_text((GUEST / "arithmetic.c").read_text().replace("NATIVE(muluh, 0xa2)", MULUH))
     command = [COMPILER, f"--specs={SPECS}", "--picolibc-buildtype=release", "-O2", "-mlongcalls", "-nostartfiles"]
-    command += ["-mtext-section-literals", "-ffunction-sections", f"-I{GUEST}", "-Tlinux.ld", "-olinux.elf"]
+    command += [
+        "-mtext-section-literals",
+        "-ffunction-sections",
+        "-Wl,--no-warn-rwx-segments",
+        f"-I{GUEST}",
+        "-Tlinux.ld",
+        "-olinux.elf",
+    ]
     command += [f"-DIN_WORDS={in_words}", f"-DOUT_WORDS={out_words}", "-Wl,--defsym=opentrn_cores=1,-e,linux_start"]
     command += [GUEST / "runtime.c", "arithmetic.c", "linux.c", *names, *flags]
     subprocess.run(command, cwd=folder, check=True, timeout=120)

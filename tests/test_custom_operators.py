@@ -55,7 +55,8 @@ OPENTRN_OPERATOR(relay) {
 OPENTRN_OPERATOR(reverse) {
     const opentrn_tensor *in = call->inputs, *out = call->outputs;
     opentrn_range mine = opentrn_share(in->elements);
-    for (uint32_t n = mine.begin; n < mine.end; n++) OPENTRN_AT(float, out, n) = OPENTRN_AT(float, in, in->elements - 1 - n);
+    for (uint32_t n = mine.begin; n < mine.end; n++)
+        OPENTRN_AT(float, out, n) = OPENTRN_AT(float, in, in->elements - 1 - n);
 }
 """
 

@@ -156,7 +156,8 @@ def test_instructions_that_qemu_lacks(tmp_path):
     ]  # fmt: skip
     stores = "".join(f"s32i a{register}, a3, {4 * n}\n" for n, register in enumerate([5, 4, 6, 7, 8, 9]))
     body = sequences.text(b"".join(map(sequences.wide, code))) + "l32i a7, a1, 0\n" + stores
-    source = f".text\n.align 4\n.global work\nwork:\naddi a1, a1, -16\nl32i a9, a2, 0\nl32i a2, a2, 4\n{body}addi a1, a1, 16\nret\n"
+    source = ".text\n.align 4\n.global work\nwork:\naddi a1, a1, -16\nl32i a9, a2, 0\nl32i a2, a2, 4\n"
+    source += body + "addi a1, a1, 16\nret\n"
     library = gpsimd.build(tmp_path, {"work.s": source, "operator.c": gpsimd.AS_OPERATOR}, "--cores", 1)
     [got] = gpsimd.call(library, "work", [np.uint32([0xFEDCBA98, 0x76543210])], [np.zeros(6, np.uint32)], cores=1)
     products = [left * 0x76543210 >> 32 & 0xFFFFFFFF for left in (0xFEDCBA98, 0xFEDCBA98 - 2**32)]

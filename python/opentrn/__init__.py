@@ -4,6 +4,7 @@ model = opentrn.load("model.neff")  # or opentrn.compile("model.hlo")
 outputs = model.run({"input0": array})
 """
 
+from . import operators
 from ._compile import CompiledModel, compile
 from ._errors import Error, InputError, ProgramError, UnsupportedError
 from ._findings import Findings
@@ -29,5 +30,6 @@ __all__ = [
     "compile",
     "load",
     "on_ranks",
+    "operators",
     "reports",
 ]

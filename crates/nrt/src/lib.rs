@@ -20,6 +20,7 @@ mod status;
 mod storage;
 mod tensor;
 mod trace;
+mod ucode;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

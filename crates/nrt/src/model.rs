@@ -47,11 +47,12 @@ impl Model {
         let id = NEXT.fetch_add(1, Relaxed);
         let _traced = trace::span(Kind::Load, core, &[("model_id", id.into())], None);
 
-        let neff = Neff::parse(file).map_err(|error| match error {
+        let mut neff = Neff::parse(file).map_err(|error| match error {
             opentrn_neff::Error::Unsupported(_) => Status::NeffVersion.because(error),
             _ => Status::Invalid.because(error),
         })?;
         check_fit(&session, &neff)?;
+        crate::ucode::apply(&mut neff)?;
         let (name, memory) = (Arc::<str>::from(&*neff.origin.name), reserve(&session, core, &neff)?);
         let program = opentrn_runtime::Model::from_neff(neff).map_err(|error| Status::Invalid.because(error))?;
         session.claim.counter(core, Counter::Models).fetch_add(1, Relaxed);

@@ -4,6 +4,7 @@ mod compile;
 mod dlpack;
 mod kernel;
 mod model;
+mod operators;
 mod pjrt;
 mod profile;
 mod ranks;
@@ -43,5 +44,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(kernel::compile_kernel, module)?)?;
     module.add_function(wrap_pyfunction!(compile::is_mlir, module)?)?;
     module.add_function(wrap_pyfunction!(pjrt::pjrt_api, module)?)?;
+    module.add_function(wrap_pyfunction!(operators::build_operators, module)?)?;
+    module.add_function(wrap_pyfunction!(operators::admit_operators, module)?)?;
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Variables, DMA queues and transfers.
 
 mod collectives;
+mod operators;
 mod special;
 
 use std::collections::HashSet;

@@ -75,6 +75,7 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
             }
             match op {
                 Op::Rank { dst, ring, hops } => ops.extend(memory.rank(dst, ring, *hops)),
+                Op::Operator { code, outputs, inputs } => memory.operator(code, outputs, inputs, &mut ops),
                 _ if engine == Engine::Pe => tensor.encode(operands, *node, op, waits.is_empty(), &mut ops),
                 _ => compute::encode(operands, op, &mut ops),
             }
@@ -100,8 +101,9 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
 /// Adds what the vendor's definition files say for this chip.
 fn manifest(kernel: &Kernel, mut core: Core) -> Neff {
     let chip = kernel.chip;
+    let features = Vec::from_iter((!core.ucode_libs.is_empty()).then_some("neff_feature_custom_ops"));
     let mut set = |key: &str, value| core.settings.insert(key.into(), value);
-    set("neff_features", json!([]));
+    set("neff_features", json!(features));
     set("runtime_event_count", json!(12));
     set("runtime_semaphore_count", json!(crate::order::FIRST_SEMAPHORE));
     if chip.generation > Generation::Trn1 {

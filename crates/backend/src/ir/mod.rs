@@ -8,6 +8,7 @@ mod builder;
 mod function;
 mod op;
 mod operand;
+mod operator;
 mod text;
 mod view;
 
@@ -18,6 +19,8 @@ pub use opentrn_isa::{
     Accumulate, AffineTest, AluOp, Chip, CollectiveKind, Dtype, Engine, LaneReduceOp, Reverse, Word,
 };
 pub use opentrn_neff::{Bytes, DType, Location as Origin, Tensor};
+pub(crate) use operator::is_short;
+pub use operator::{Operator, from_hex};
 pub use view::{Column, Dim, Dims, Region, Scalar, View, ViewRef, bytes_of};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -273,6 +273,9 @@ operations! {
     DynamicCopy "dynamic_copy" [Dve] {
         dst: View => Update, src: View => Read, index: View => Read, step: u32, limit: u32, on_dst: bool,
     }
+    /// Calls a custom operator. Each view is one run, in HBM or in each of its partitions of SBUF; `code` gives its
+    /// type and shape. The view of an empty tensor is any element.
+    Operator "operator" [Pool] { code: Box<Operator>, outputs: Vec<Region> => Update, inputs: Vec<Region> => Read }
     /// Meets the other core at its barrier `id`. Accesses to `data` stay on their side of it.
     CoreBarrier "core_barrier" [Pool] { id: u32, data: Vec<Region> => Update }
 

@@ -239,9 +239,7 @@ fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
         }
         ["constant"] => builder.constant(Dtype::U8, Vec::new()),
         ["constant", hex] => {
-            let byte = |at| hex.get(at..at + 2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
-            let data: Option<Vec<u8>> = (0..hex.len()).step_by(2).map(byte).collect();
-            builder.constant(Dtype::U8, data.ok_or("a constant is pairs of hexadecimal digits")?)
+            builder.constant(Dtype::U8, from_hex(hex).ok_or("a constant is pairs of hexadecimal digits")?)
         }
         ["pointer", target] => builder.buffer(Space::Pointer(Field::parse(target)?), Dtype::U8, 1, 8),
         _ => {

@@ -21,6 +21,7 @@ macro_rules! ensure {
 
 mod collectives;
 mod operations;
+mod operators;
 mod streams;
 mod transfers;
 
@@ -34,6 +35,7 @@ type Checked = Result<(), String>;
 
 pub fn verify(kernel: &Kernel) -> Result<(), Error> {
     buffers(kernel).map_err(Error::Invalid)?;
+    operators::count(kernel).map_err(Error::TooLarge)?;
     let mut walk = Walk { kernel, open: Vec::new(), block: 1, psum: vec![(0, 0); kernel.buffers.len()] };
     for statement in &kernel.statements {
         walk.statement(statement).map_err(|why| Error::Invalid(kernel.locate(statement, &why)))?;

@@ -24,6 +24,9 @@ pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
     if let Some(engine) = statement.engine {
         ensure!(op.engines().contains(&engine) && needed.is_none_or(|only| only == engine), "{engine} cannot run this");
     }
+    if let Op::Operator { code, outputs, inputs } = op {
+        return super::operators::check(kernel, code, outputs, inputs);
+    }
     let rules = Rules(kernel);
     let moves_memory = matches!(
         op,

@@ -3,8 +3,8 @@
 mod asm;
 mod check;
 mod compile;
-mod debug;
 mod custom_op;
+mod debug;
 mod disasm;
 mod env;
 mod exec;

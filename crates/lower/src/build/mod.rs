@@ -6,6 +6,7 @@ mod elementwise;
 mod indexed;
 mod kernel;
 mod movement;
+mod operator;
 mod product;
 mod ranks;
 mod reduce;
@@ -75,6 +76,9 @@ impl<'a> Builder<'a> {
                 (Op::GetTupleElement(_), _) => Ok(operands[0][offsets.of(computation, instruction)].to_vec()),
                 (Op::While { condition, body }, _) => self.while_loop(*condition, *body, operands[0]),
                 (Op::Conditional { branches }, shape) => self.conditional(branches, &operands, shape),
+                (Op::CustomCall(call), shape) if call.target == crate::legalize::OPERATOR_TARGET => {
+                    self.operator(call, &operands, shape)
+                }
                 (Op::CustomCall(call), shape) => self.kernel(call, &operands, shape),
                 (_, Shape::Array(shape)) if shape.count() == 0 => Ok(vec![Array::splat(shape.element, 0, &shape.dims)]),
                 (op, Shape::Array(shape)) => {

@@ -16,6 +16,7 @@ mod integer;
 pub(crate) mod kernel;
 mod library;
 mod linalg;
+mod operator;
 mod products;
 mod random;
 mod ranks;
@@ -30,6 +31,7 @@ mod window;
 use opentrn_hlo::{ArrayShape, ElementType, Module, Op, Result};
 
 use self::graph::{Context, Graph};
+pub(crate) use self::operator::TARGET as OPERATOR_TARGET;
 use crate::Options;
 
 pub struct Legalized {

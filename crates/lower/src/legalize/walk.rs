@@ -6,7 +6,9 @@ use opentrn_hlo::*;
 use super::graph::Graph;
 use super::reduce::Combiner;
 use super::value::V;
-use super::{control, indexing, kernel, library, linalg, products, random, ranks, reduce, simplify, sort, window};
+use super::{
+    control, indexing, kernel, library, linalg, operator, products, random, ranks, reduce, simplify, sort, window,
+};
 use crate::AutoCast;
 
 /// The most instructions that one computation may expand into.
@@ -128,6 +130,7 @@ impl<'a> Graph<'a> {
                 return Ok(control::branch(self, branches, &split(x, operand_shapes()), shapes));
             }
             Op::CustomCall(call) if call.target == kernel::TARGET => return kernel::call(self, call, x, shapes),
+            Op::CustomCall(call) if call.target == operator::TARGET => return operator::call(self, call, x, shapes),
             Op::CustomCall(call) => {
                 return Ok(library::custom_call(
                     call.known(&operand_shapes().collect::<Vec<_>>(), &instruction.shape)?,

@@ -10,7 +10,7 @@ mod print;
 mod slide;
 mod verify;
 
-use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Origin};
+use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Operator, Origin};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 use smallvec::SmallVec;
 
@@ -62,6 +62,7 @@ pub enum Step {
     Exchange(Box<Exchange>),
     /// Writes the rank's number.
     Rank(Access),
+    Operator(Box<OperatorCall>),
     Loop,
     While(Access),
     If(Access),
@@ -86,6 +87,15 @@ pub struct KernelCall {
     pub kernel: Kernel,
     pub inputs: Vec<Access>,
     pub outputs: Vec<Access>,
+}
+
+/// A custom operator. Each access has no axes: it is the first of a tensor's elements, which follow in one run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OperatorCall {
+    pub code: Operator,
+    pub outputs: Vec<Access>,
+    pub inputs: Vec<Access>,
+    pub origin: u32,
 }
 
 /// Moves `count` runs of `length` elements between `runs`, and `table` at the offsets in `starts`.
@@ -296,6 +306,10 @@ impl Step {
                 visit(&exchange.dst.0, true);
             }
             Step::Rank(dst) => visit(dst, true),
+            Step::Operator(call) => {
+                call.inputs.iter().for_each(|access| visit(access, false));
+                call.outputs.iter().for_each(|access| visit(access, true));
+            }
             Step::Kernel(call) => {
                 call.inputs.iter().for_each(|access| visit(access, false));
                 call.outputs.iter().for_each(|access| visit(access, true));
@@ -312,6 +326,7 @@ impl Step {
             Step::Gather(indexed) | Step::Scatter(indexed) => {
                 [&mut indexed.starts, &mut indexed.table, &mut indexed.runs].into_iter().for_each(visit);
             }
+            Step::Operator(call) => call.outputs.iter_mut().chain(&mut call.inputs).for_each(visit),
             Step::Exchange(exchange) => [&mut exchange.src.0, &mut exchange.dst.0].into_iter().for_each(visit),
             Step::Kernel(call) => call.inputs.iter_mut().chain(&mut call.outputs).for_each(visit),
             Step::While(access) | Step::If(access) | Step::Rank(access) => visit(access),
@@ -320,9 +335,6 @@ impl Step {
     }
 
     pub fn is_control(&self) -> bool {
-        !matches!(
-            self,
-            Step::Nest(_) | Step::Gather(_) | Step::Scatter(_) | Step::Kernel(_) | Step::Exchange(_) | Step::Rank(_)
-        )
+        matches!(self, Step::Loop | Step::While(_) | Step::If(_) | Step::Else | Step::End)
     }
 }

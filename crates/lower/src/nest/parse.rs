@@ -132,6 +132,10 @@ impl<'a> Words<'a> {
                     String::from_utf8((0..word.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok()?.parse().ok()
                 })?,
             })),
+            "operator" => {
+                let (outputs, inputs) = (self.list(Self::access)?, self.list(Self::access)?);
+                Step::Operator(Box::new(OperatorCall { outputs, inputs, code: self.next()?.parse()?, origin: 0 }))
+            }
             "loop" => Step::Loop,
             "while" => Step::While(self.access()?),
             "if" => Step::If(self.access()?),

@@ -49,6 +49,10 @@ impl Program {
                 let text: String = call.kernel.to_string().bytes().map(|byte| format!("{byte:02x}")).collect();
                 writeln!(f, "kernel [{inputs}] [{outputs}] {text}")
             }
+            Step::Operator(call) => {
+                let list = |all: &[Access]| all.iter().map(Access::to_string).collect::<Vec<_>>().join(", ");
+                writeln!(f, "operator [{}] [{}] {}", list(&call.outputs), list(&call.inputs), call.code)
+            }
             Step::Loop => writeln!(f, "loop"),
             Step::While(condition) => writeln!(f, "while {condition}"),
             Step::If(condition) => writeln!(f, "if {condition}"),

@@ -55,6 +55,9 @@ fn check_step<'a>(program: &Program, step: &'a Step, open: &mut Vec<&'a Step>) -
         Step::Kernel(call) => {
             return call.inputs.iter().chain(&call.outputs).try_for_each(|access| check_access(program, access, &[]));
         }
+        Step::Operator(call) => {
+            return call.outputs.iter().chain(&call.inputs).try_for_each(|access| check_access(program, access, &[]));
+        }
         Step::End => return require(!matches!(open.pop(), None | Some(Step::Loop)), "`end` closes nothing"),
         Step::While(_) => require(matches!(open.pop(), Some(Step::Loop)), "`while` is not in a loop")?,
         Step::Else => require(matches!(open.pop(), Some(Step::If(_))), "`else` has no `if`")?,

@@ -7,6 +7,7 @@ mod kernel;
 mod layout;
 mod map;
 mod memory;
+mod operator;
 mod patch;
 mod pattern;
 mod plan;
@@ -26,6 +27,7 @@ use crate::nest::{Access, Home, PerAxis, Program, Step};
 use cost::Prices;
 pub use kernel::share_psum;
 use memory::Memory;
+pub(crate) use patch::dtype;
 use patch::{PARTITIONS, Patch};
 
 /// Every tile is an instruction of its own, and a program of this many takes gigabytes to compile.
@@ -91,6 +93,7 @@ impl Tiler<'_> {
             Step::Exchange(exchange) => self.exchange(exchange),
             Step::Rank(dst) => self.rank(dst),
             Step::Kernel(call) => self.splice(call)?,
+            Step::Operator(call) => self.operator(call),
             Step::Loop => control = Some(Op::Loop {}),
             Step::While(condition) => control = Some(Op::While { condition: self.condition(condition) }),
             Step::If(condition) => control = Some(Op::If { condition: self.condition(condition) }),

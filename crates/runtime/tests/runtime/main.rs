@@ -1,3 +1,4 @@
 mod allocations;
 mod api;
+mod builtin_sort;
 mod manual;

@@ -1,0 +1,47 @@
+"""Custom operators in a kernel. This module is opentrn's own, and no part of the vendor's NKI."""
+
+from collections.abc import Sequence
+
+from ..operators import Operator
+from ._allocate import allocate
+from ._errors import fail
+from ._operands import tensors
+from ._tensor import NkiTensor
+from ._trace import PRIVATE_HBM, PSUM, emit
+from ._transfers import Walk, transfer, written
+
+__all__ = ["call"]
+
+
+def _is_direct(tensor: NkiTensor) -> bool:
+    """Whether it is one run, in HBM or in each of some consecutive partitions."""
+    walk = Walk.of(tensor)
+    if tensor._indirection is not None or not walk.is_regular():
+        return False
+    across = tensor._on_chip and walk.loops and walk.loops[0][1] >= 2**32
+    return [step for _, step in walk.loops[1 if across else 0 :]] in ([], [1])
+
+
+def call(operator: Operator, dst: NkiTensor | Sequence[NkiTensor], src: NkiTensor | Sequence[NkiTensor] = ()) -> None:
+    """Runs an operator from `opentrn.operators` on tensors in SBUF or HBM. What it does not write stays as it was."""
+    if not isinstance(operator, Operator):
+        fail(f"`operator` must come from opentrn.operators.build or load, not be {operator!r}")
+    outputs, inputs = ([*each] if isinstance(each, list | tuple) else [each] for each in (dst, src))
+    passed = []
+    for tensor in [*outputs, *inputs]:
+        tensors(operand=tensor)
+        if tensor.buffer is PSUM:
+            fail("a tensor is in PSUM, which GPSIMD cannot reach; go through SBUF with nisa.tensor_copy")
+        passed.append(tensor if _is_direct(tensor) else allocate(tensor.shape, tensor.dtype, PRIVATE_HBM))
+        if passed[-1] is not tensor:
+            transfer(passed[-1], tensor)
+    for tensor in passed[: len(outputs)]:
+        written(tensor)
+    name, _, library = operator.backend_config.partition("=")
+    described = [f"{tensor.dtype._ir}.{'x'.join(map(str, tensor.shape))}" for tensor in passed]
+    views = [f"{Walk.of(tensor).text()};" for tensor in passed]
+    sides = f"outputs={''.join(views[: len(outputs)])} inputs={''.join(views[len(outputs) :])}"
+    emit(f"operator code={':'.join([name, *described, library])} {sides}")
+    for tensor, result in zip(outputs, passed, strict=False):
+        if result is not tensor:
+            transfer(tensor, result)
