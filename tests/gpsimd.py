@@ -68,6 +68,23 @@ def program(library, function, inputs, outputs, cores=8, **changes):
     return library.parent / "call.tasm"
 
 
+def through_sbuf(library, x):
+    """Calls `reverse` on a float32[37,129] that lies in 37 partitions."""
+    path = library.parent / "sbuf.tasm"
+    path.write_text(
+        declarations([x], [x])
+        + manifest(library, "reverse")
+        + "queue q semaphores=[s8,s9]\n"
+        + "block q 0 semaphore=s8\ncopy from=x0(0)[516,37:516] to=SB(3,0x100)[516,37:0x40000]\n"
+        + "block q 1 semaphore=s9\ncopy from=SB(64,0x800)[516,37:0x40000] to=y0(0)[516,37:516]\n"
+        + "engine sp\ntrigger queue=q\ntrigger queue=q block=1 wait=s3>=1\nnop wait=s9>=16\n"
+        + "engine pool\ncustom_call arguments=1 payloads=2 wait=s8>=16\n"
+        + argument(x, 1, [64 * 0x40000 + 0x800, x.size, 37, 129])
+        + argument(x, 1, [3 * 0x40000 + 0x100, x.size, 37, 129]).replace("\n", " update=s3++\n")
+    )
+    return path
+
+
 def run(path, inputs, *options, status=0):
     """Returns the outputs, or None after a failure, and what was written to standard error."""
     given, results = path.parent / "in.npz", path.parent / "out.npz"

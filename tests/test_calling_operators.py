@@ -1,6 +1,8 @@
 """Custom operators from HLO, NumPy, JAX, NKI and libnrt, against NumPy."""
 
 import ctypes
+import json
+import re
 import subprocess
 
 import gpsimd
@@ -179,6 +181,33 @@ def test_nki_passes_tiles_hbm_and_strided_views(library):
 
     with pytest.raises(opentrn.InputError, match="PSUM, which GPSIMD cannot reach"):
         in_psum(x)
+
+
+def test_check_sees_what_the_cores_touch(folder, tmp_path):
+    def findings(name, given, result, status):
+        (tmp_path / "graph.hlo").write_text(graph(folder, name, given, result))
+        return json.loads(harness.opentrn("check", tmp_path / "graph.hlo", "--json", status=status).stdout)["findings"]
+
+    assert findings("reverse", "u8[5,127]", "u8[5,127]", 0) == []
+    races = findings("racy_sum", "s32[64]", "s32[1]", 1)
+    assert {(each["kind"], each["bytes"]["tensor"], *each["bytes"]["range"]) for each in races} == {
+        ("race", "output0", 0, 4)
+    }
+    assert races[0]["message"] == 'GPSIMD cores 0 and 1 race in the operator "racy_sum"'
+    assert re.match(r"GPSIMD core 0 writes at 0x\w+ <opentrn_operator_racy_sum\+\w+>: s32i", races[0]["notes"][0])
+    # With one element, one core has all the work.
+    assert findings("racy_sum", "s32[1]", "s32[1]", 0) == []
+    assert [each["kind"] for each in findings("version", "s32[1]", "s32[2]", 1)] == ["uninitialized"]
+
+
+def test_check_orders_an_operator_against_other_engines(library, tmp_path):
+    x = normal(37, 129)
+    library.save(tmp_path / "library.elf")
+    path = gpsimd.through_sbuf(tmp_path / "library.elf", x)
+    harness.opentrn("check", path)
+    path.write_text(path.read_text().replace("payloads=2 wait=s8>=16", "payloads=2"))
+    [race] = json.loads(harness.opentrn("check", path, "--json", status=1).stdout)["findings"]
+    assert (race["kind"], race["bytes"]["partitions"], race["bytes"]["range"]) == ("race", [3, 40], [0x100, 0x304])
 
 
 def test_libnrt_replaces_operators_by_name(folder, capfd):

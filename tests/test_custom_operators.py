@@ -110,18 +110,8 @@ def test_cores_take_turns_and_printing_is_limited(miscellany):
 
 
 def test_tensors_in_sbuf_span_partitions(miscellany):
-    x, path = normal(37, 129), miscellany.parent / "sbuf.tasm"
-    path.write_text(
-        gpsimd.declarations([x], [x])
-        + gpsimd.manifest(miscellany, "reverse")
-        + "queue q semaphores=[s8,s9]\n"
-        + "block q 0 semaphore=s8\ncopy from=x0(0)[516,37:516] to=SB(3,0x100)[516,37:0x40000]\n"
-        + "block q 1 semaphore=s9\ncopy from=SB(64,0x800)[516,37:0x40000] to=y0(0)[516,37:516]\n"
-        + "engine sp\ntrigger queue=q\ntrigger queue=q block=1 wait=s3>=1\nnop wait=s9>=16\n"
-        + "engine pool\ncustom_call arguments=1 payloads=2 wait=s8>=16\n"
-        + gpsimd.argument(x, 1, [64 * 0x40000 + 0x800, x.size, 37, 129])
-        + gpsimd.argument(x, 1, [3 * 0x40000 + 0x100, x.size, 37, 129]).replace("\n", " update=s3++\n")
-    )
+    x = normal(37, 129)
+    path = gpsimd.through_sbuf(miscellany, x)
     assert_bits(gpsimd.run(path, [x], "--schedule-seed", 1)[0][0], x[::-1, ::-1])
     path.write_text(path.read_text().replace(str(3 * 0x40000 + 0x100), str(0x2000000)))
     assert "GPSIMD cannot reach PSUM" in gpsimd.run(path, [x], status=1)[1]

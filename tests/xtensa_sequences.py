@@ -32,6 +32,12 @@ def special(top, number, t):
     return wide(top << 16 | number << 8 | t << 4)
 
 
+def apart(code):
+    """Between two jumps. QEMU 7.2 keeps stale copies of the flags within one of its blocks, and a jump ends that."""
+    jump = wide(0x3FFFF << 6 | 6)
+    return jump + code + jump
+
+
 def starting_values(count, seed):
     rng = random.Random(seed)
     kinds = [lambda: rng.choice(EXTREMES), lambda: rng.getrandbits(32), lambda: rng.randint(-9, 9) & 0xFFFFFFFF]
@@ -50,7 +56,7 @@ def straight(rng):
         rrr(0x60, r, bit, t),  # neg, abs
         rrr(0x40, 14 + bit, s, t),  # nsa, nsau
         rrr(rng.choice([0x23, 0x33]), r, s, x),  # sext, clamps
-        rrr(rng.choice([0xC3, 0xD3]), r, s, x),  # movf, movt
+        apart(rrr(rng.choice([0xC3, 0xD3]), r, s, x)),  # movf, movt
         rrr(rng.randrange(min(16, 32 - shift)) << 4 | 4 | shift >> 4, r, shift & 15, t),  # extui
         rrr(byte, 12 + bit, s, t, 2),  # addi, addmi
         rrr(byte, 10, x, t, 2),  # movi
@@ -61,11 +67,11 @@ def straight(rng):
         rrr(0xA1, r, s),  # sll
         rrr(0x40, x & 3, s),  # ssr, ssl, ssa8l, ssa8b
         rrr(0x40, 4, x, bit),  # ssai
-        rrr(rng.randrange(5) << 4 | 2, x, y, z),  # andb, andbc, orb, orbc, xorb
-        rrr(0, 8 + bit, x & 12, y),  # any4, all4
-        rrr(0, 10 + bit, x & 8, y),  # any8, all8
+        apart(rrr(rng.randrange(5) << 4 | 2, x, y, z)),  # andb, andbc, orb, orbc, xorb
+        apart(rrr(0, 8 + bit, x & 12, y)),  # any4, all4
+        apart(rrr(0, 10 + bit, x & 8, y)),  # any8, all8
         special(0x03, rng.choice([SAR, BR]), t),
-        special(rng.choice([0x13, 0x61]), BR, t),
+        apart(special(rng.choice([0x13, 0x61]), BR, t)),
         rrr(0xE3, r, 14, 7) if bit else special(0xF3, 0xE7, t),  # the thread pointer
         rrr(0, 2, 0, rng.choice([0, 1, 2, 3, 8, 12, 13, 15])),  # fences, nop
         narrow(r << 12 | s << 8 | t << 4 | 10),  # add.n
@@ -126,7 +132,7 @@ def function(number, code):
     lines = [f".align 4\n.type sequence{number}, @function\nsequence{number}:", "addi a1, a1, -32"]
     lines += [f"s32i a{register}, a1, {4 * slot}" for slot, register in saved]
     lines += ["or a0, a2, a2", f"l32i a2, a0, {4 * (BUFFER_WORDS + 14)}", "ssl a2"]
-    lines += [f"l32i a2, a0, {4 * (BUFFER_WORDS + 15)}", text(special(0x13, BR, 2))]
+    lines += [f"l32i a2, a0, {4 * (BUFFER_WORDS + 15)}", text(apart(special(0x13, BR, 2)))]
     lines += [f"l32i a2, a0, {4 * (BUFFER_WORDS + 16)}", text(special(0xF3, 0xE7, 2))]
     lines += [f"l32i a{register}, a0, {4 * (BUFFER_WORDS + register - 2)}" for register in FREE]
     lines.append(text(code))

@@ -7,6 +7,7 @@
 mod deadlock;
 mod faults;
 mod finding;
+mod operators;
 mod order;
 mod race;
 mod render;
@@ -47,13 +48,14 @@ pub fn check(
 ) -> Result<Checked, Refusal> {
     let mut watcher = Watcher::new(subject, inputs, outputs, options.simd);
     let outcome = subject.program.run_observed(inputs, outputs, options, Some(&mut watcher));
-    let Watcher { trace, taint, rules, standstill, .. } = watcher;
+    let Watcher { trace, taint, rules, standstill, core_races, .. } = watcher;
     let order = Order::new(&trace);
     let races = race::find(&trace, &order);
     // What a racing read finds depends on the schedule, so the race is the thing to report.
     let racing = races.readers(&trace);
     let finished = outcome.is_ok() && !trace.is_full();
     let mut found = races.describe(subject, &trace, &order, &taint.fresh_readers());
+    found.extend(core_races.describe(subject));
     found.extend(order.describe_fragile_signals(subject));
     found.extend(taint.describe(subject, finished.then_some(outputs), &racing));
     found.extend(rules.describe(subject));

@@ -3,10 +3,11 @@
 use opentrn_isa::{Update, Wait};
 use opentrn_num::simd::{Level, Simd};
 use opentrn_sim::Place;
-use opentrn_sim::observer::{Barrier, Control, Effect, Memories, Observer, Queue, State};
+use opentrn_sim::observer::{Barrier, Control, Effect, Memories, Observer, OperatorRun, Queue, State};
 
 use crate::Subject;
 use crate::deadlock::Standstill;
+use crate::operators::CoreRaces;
 use crate::rules::Rules;
 use crate::taint::Taint;
 use crate::trace::Trace;
@@ -17,6 +18,7 @@ pub struct Watcher<'a> {
     pub taint: Taint,
     pub rules: Rules,
     pub standstill: Standstill,
+    pub core_races: CoreRaces,
 }
 
 impl<'a> Watcher<'a> {
@@ -27,6 +29,7 @@ impl<'a> Watcher<'a> {
             trace: Trace::new(subject.program.core_count()),
             taint,
             rules: Rules::default(),
+            core_races: CoreRaces::default(),
             standstill: Standstill::default(),
         }
     }
@@ -66,6 +69,10 @@ impl Observer for Watcher<'_> {
 
     fn after(&mut self, effect: &Effect, memories: &Memories) {
         self.taint.after(effect, memories);
+    }
+
+    fn operator_ran(&mut self, place: Place, run: &OperatorRun) {
+        self.core_races.note(place, run);
     }
 
     fn signalled(&mut self, place: Place, update: Update) {

@@ -1,6 +1,7 @@
 /* How an operator starts and ends, and what picolibc needs of a system. Linked into every library. */
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "opentrn.h"
@@ -20,6 +21,19 @@ static FILE console = FDEV_SETUP_STREAM(put, NULL, NULL, _FDEV_SETUP_WRITE);
 FILE *const stdin = &console;
 FILE *const stdout = &console;
 FILE *const stderr = &console;
+
+/* Picolibc's reads whole words around its source, which may be past a tensor's end or another core's to write. */
+__attribute__((optimize("no-tree-loop-distribute-patterns"))) void *memcpy(void *to, const void *from, size_t bytes) {
+    typedef uint32_t __attribute__((may_alias)) word;
+    char *next = to, *end = next + bytes;
+    const char *source = from;
+    if ((((uintptr_t)next ^ (uintptr_t)source) & 3) == 0) {
+        while (next != end && (uintptr_t)next & 3) *next++ = *source++;
+        for (; end - next >= 4; next += 4, source += 4) *(word *)next = *(const word *)source;
+    }
+    while (next != end) *next++ = *source++;
+    return to;
+}
 
 uint32_t opentrn_core_count(void) { return core_count; }
 
