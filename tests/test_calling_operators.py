@@ -210,6 +210,16 @@ def test_check_orders_an_operator_against_other_engines(library, tmp_path):
     assert (race["kind"], race["bytes"]["partitions"], race["bytes"]["range"]) == ("race", [3, 40], [0x100, 0x304])
 
 
+def test_profile_charges_the_busiest_core(folder):
+    def times(count):
+        model = opentrn.compile(graph(folder, "racy_sum", f"s32[{count}]", "s32[1]"), target="trn1")
+        inputs = [np.ones(count, np.int32)]
+        return model.profile(inputs).total_ns, model.run(inputs).report["gpsimd"]["instructions"]
+
+    (short, few), (long, many) = times(8), times(80000)
+    assert long - short == pytest.approx((many - few) / 8 / 1.4, rel=0.15)
+
+
 def test_libnrt_replaces_operators_by_name(folder, capfd):
     def set_images(iram, dram=b""):
         keep = [ctypes.create_string_buffer(each, len(each) + 1) for each in (iram, dram)]

@@ -33,7 +33,10 @@ def special(top, number, t):
 
 
 def apart(code):
-    """Between two jumps. QEMU 7.2 keeps stale copies of the flags within one of its blocks, and a jump ends that."""
+    """Between two jumps, each of which ends one of QEMU's blocks.
+
+    Within a block, QEMU 7.2 keeps stale copies of the flags, and takes a right shift by 32 after `ssl` for one by 0.
+    """
     jump = wide(0x3FFFF << 6 | 6)
     return jump + code + jump
 
@@ -63,7 +66,7 @@ def straight(rng):
         rrr(0x01 | shift & 16, r, s, shift & 15),  # slli
         rrr(0x21 | bit << 4, r, x, t),  # srai
         rrr(0x41, r, x, t),  # srli
-        rrr(rng.choice([0x91, 0xB1]), r, 0, t),  # srl, sra
+        apart(rrr(rng.choice([0x91, 0xB1]), r, 0, t)),  # srl, sra
         rrr(0xA1, r, s),  # sll
         rrr(0x40, x & 3, s),  # ssr, ssl, ssa8l, ssa8b
         rrr(0x40, 4, x, bit),  # ssai

@@ -47,7 +47,7 @@ fn check_instruction(module: &Module, computation: &Computation, instruction: &I
     }
     let is_core = match instruction.shape.as_array() {
         Some(shape) => shape.count() == 0 || is_core(module, computation, instruction, shape.element),
-        None => matches!(op, Op::Parameter(_) | Op::CustomCall(_)),
+        None => matches!(op, Op::Parameter(_)),
     };
     if is_core { Ok(()) } else { Err(Error::unsupported(format!("this form of {} cannot be compiled", op.name()))) }
 }

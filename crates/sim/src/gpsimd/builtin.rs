@@ -49,8 +49,8 @@ impl Builtin {
         Ok(())
     }
 
-    /// Takes and gives the bits of the elements. Also estimates the instructions of each core.
-    pub fn compute(self, call: &Call, inputs: &[Vec<u32>]) -> Result<(Vec<u32>, [u64; CORES])> {
+    /// Takes and gives the bits of the elements.
+    pub fn compute(self, call: &Call, inputs: &[Vec<u32>]) -> Result<Vec<u32>> {
         let (name, settings) = (&call.function.name, [inputs[2][0] as i32, inputs[3][0] as i32]);
         ensure!(
             settings == ASCENDING_LAST_AXIS,
@@ -72,9 +72,6 @@ impl Builtin {
         for part in pairs.chunks_mut(length).flat_map(|row| row.chunks_mut(run)) {
             part.sort_by(|a, b| f32::from_bits(a.0).total_cmp(&f32::from_bits(b.0)));
         }
-        // One instruction for each comparison of an ordinary sort, or for each element of a merge.
-        let passes = if self == Builtin::Merge { 1 } else { run.ilog2() + 1 };
-        let steps = std::array::from_fn(|core| if core < runs { (half / runs) as u64 * u64::from(passes) } else { 0 });
-        Ok((pairs.iter().map(|pair| pair.0).chain(pairs.iter().map(|pair| pair.1)).collect(), steps))
+        Ok(pairs.iter().map(|pair| pair.0).chain(pairs.iter().map(|pair| pair.1)).collect())
     }
 }

@@ -31,7 +31,7 @@ impl<'run> Machine<'run, '_> {
             let reads = call.inputs.iter().map(|input| (access(input), Flow::All));
             smallvec![machine.effect(reads.collect(), Some(access(&call.outputs[0])))]
         };
-        let steps = self.watched(effects, |machine| {
+        self.watched(effects, |machine| {
             let cursor = |argument: &Argument| Cursor::new(machine.regions[argument.span.region], argument.span.stream);
             let read = |input: &Argument| {
                 let mut bits = vec![0u32; input.elements()];
@@ -39,12 +39,12 @@ impl<'run> Machine<'run, '_> {
                 cursor(input).copy_to(&mut sink, 4 * input.elements());
                 bits
             };
-            let (result, steps) = builtin.compute(call, &call.inputs.iter().map(read).collect::<Vec<_>>())?;
+            let result = builtin.compute(call, &call.inputs.iter().map(read).collect::<Vec<_>>())?;
             let mut source = Cursor::over(Region::shared(bytemuck::cast_slice(&result)));
             source.copy_to(&mut cursor(&call.outputs[0]), 4 * result.len());
-            Ok(steps)
+            Ok(())
         })?;
-        let place = self.running.0;
+        let (place, steps) = (self.running.0, Default::default());
         self.tell(|observer| {
             observer.operator_ran(place, &OperatorRun { name: &call.function.name, steps, races: Vec::new() })
         });

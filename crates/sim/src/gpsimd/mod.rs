@@ -63,7 +63,7 @@ pub(crate) fn substitutions(cores: &[CoreCode]) -> Vec<String> {
 #[derive(Clone, Debug)]
 pub struct OperatorRun<'a> {
     pub name: &'a str,
-    /// The instructions that each GPSIMD core executed. For a built-in function, an estimate.
+    /// The instructions that each GPSIMD core executed. Zeros for a built-in function.
     pub steps: [u64; CORES],
     pub races: Vec<CoreRace>,
 }

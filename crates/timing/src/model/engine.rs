@@ -190,7 +190,10 @@ impl Model<'_> {
         let event = self.begin(number, turn, start);
         let (array, enabled) = (&mut self.cores[core].array, &mut self.events[event as usize].enabled);
         let time = match work {
-            Work::Vector(work) => costs.vector(engine, &work),
+            Work::Vector(work) => {
+                let time = costs.vector(engine, &work);
+                Time { busy: time.busy + f64::from(turn.operator_steps) / costs.pool_ghz, ..time }
+            }
             Work::LoadWeights { columns, walk, buses } => {
                 array.load(start.time, event, costs.load_weights(columns.into(), walk, buses), costs)
             }

@@ -77,6 +77,8 @@ pub(crate) struct Turn {
     pub slot: u32,
     /// How much of its transfer is carried out.
     pub share: f32,
+    /// For a custom operator, the instructions of its busiest core.
+    pub operator_steps: f32,
     pub waits: [Wait; 2],
     pub updates: [Update; 2],
 }
@@ -124,6 +126,7 @@ struct Dependence {
     loads_registers: bool,
     on_indices: bool,
     on_ranks: bool,
+    on_operators: bool,
 }
 
 impl Plan {
@@ -148,6 +151,7 @@ impl Plan {
             plan.add_core(core, &mut dependence)?;
         }
         plan.needs = match dependence {
+            Dependence { on_operators: true, .. } => Needs::Arithmetic,
             Dependence { on_indices: true, .. } | Dependence { on_registers: true, loads_registers: true, .. } => {
                 Needs::Arithmetic
             }
@@ -186,6 +190,7 @@ impl Plan {
     }
 
     fn add_core(&mut self, core: &Core, dependence: &mut Dependence) -> Result<()> {
+        dependence.on_operators |= core.ucode_libs.iter().any(|library| !library.is_builtin);
         let transfers = Transfers::new(core, self.queues);
         self.queues += transfers.queues();
         for (engine, bytes) in Engine::ALL.into_iter().zip(&core.streams) {
@@ -205,7 +210,7 @@ impl Plan {
                 }
                 let more = if let Op::Semaphores(more) = op { more } else { layouts::Semaphores::default() };
                 let (waits, updates) = ([wait, more.wait2], [update, more.update2]);
-                let mut turn = Turn { slot: slot as u32, share: 1.0, waits, updates };
+                let mut turn = Turn { slot: slot as u32, share: 1.0, operator_steps: 0.0, waits, updates };
                 let first_touch = self.touches.len() as u32;
                 let work = match transfers.of(self, engine, &op, &mut turn) {
                     Some(transfer) => {

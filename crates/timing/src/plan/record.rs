@@ -3,7 +3,7 @@
 use opentrn_collectives::{Call, Communicator};
 use opentrn_isa::{Update, Wait, WaitMode};
 use opentrn_sim::Place;
-use opentrn_sim::observer::{Control, Effect, Memories, Observer, Queue, State};
+use opentrn_sim::observer::{Control, Effect, Memories, Observer, OperatorRun, Queue, State};
 use rustc_hash::FxHashMap;
 
 use super::{Collective, Launch, Needs, Plan, Turn, Work, by_register, stream_number};
@@ -74,6 +74,12 @@ impl Observer for Recorder {
         let is_it = |update: &&mut Update| by_register(update.mode as u8) && update.semaphore == resolved.semaphore;
         if let Some(update) = self.current(place).and_then(|turn| turn.updates.iter_mut().find(is_it)) {
             *update = resolved;
+        }
+    }
+
+    fn operator_ran(&mut self, place: Place, run: &OperatorRun) {
+        if let Some(turn) = self.current(place) {
+            turn.operator_steps = run.steps.into_iter().max().unwrap_or(0) as f32;
         }
     }
 
