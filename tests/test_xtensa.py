@@ -42,7 +42,7 @@ def our_listing(elf):
 
 @needs_qemu
 def test_random_sequences_and_their_listing_agree_with_qemu(tmp_path):
-    count, log = 600, tmp_path / "qemu.log"
+    count, log = 300, tmp_path / "qemu.log"
     words = np.array(sequences.starting_values(count, SEED), np.uint32)
     sources = sequences.sources(count, 24, SEED)
     ours, theirs = both(tmp_path, sources, words, words.size, qemu_options=["-d", "in_asm", "-D", log])

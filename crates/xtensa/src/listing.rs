@@ -99,10 +99,12 @@ fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
     // An aligned `entry a1` after padding or a `retw.n`.
     let is_prologue = |&at: &usize| {
         let after_end = code[at - 1] == 0 || code[..at].ends_with(&[0x1d, 0xf0]);
-        address(at) % 4 == 0 && after_end && matches!(code[at..], [0x36, low, high, ..] if low & 15 == 1 && high < 16)
+        address(at).is_multiple_of(4)
+            && after_end
+            && matches!(code[at..], [0x36, low, high, ..] if low & 15 == 1 && high < 16)
     };
     let mut ends = (1..code.len()).filter(is_prologue).chain([code.len()]).peekable();
-    let (mut at, mut targets, mut may_be_padded) = (0, BTreeSet::new(), false);
+    let (mut at, mut targets, mut may_be_padded, mut unreached) = (0, BTreeSet::new(), false, false);
     while let Some(&end) = ends.peek() {
         if at == end {
             ends.next();
@@ -115,6 +117,7 @@ fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
                 match instruction.op {
                     _ if at == end => break,
                     Op::Unknown | Op::Ill => return false,
+                    _ if (1..instruction.bytes()).any(|n| targets.contains(&address(at + n))) => return false,
                     op if ends_flow(op) => break,
                     _ => at += instruction.bytes(),
                 }
@@ -129,14 +132,19 @@ fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
             None => guesses.find(|&guess| decodes(guess)).unwrap_or(at + zeros),
         };
         let instruction = decode(at, end);
-        let (content, next) = match resume > at {
-            true => (Content::Padding, resume),
-            false => (Content::Instruction(instruction), (at + instruction.bytes()).min(end)),
+        let next = (at + instruction.bytes()).min(end);
+        let (content, next) = match (at + 1..next).find(|&inside| targets.contains(&address(inside))) {
+            _ if resume > at => (Content::Padding, resume),
+            // Nothing runs on into what follows a jump, so a target there outranks it.
+            Some(target) if unreached => (Content::Padding, target),
+            _ => (Content::Instruction(instruction), next),
         };
+        let is_instruction = matches!(content, Content::Instruction(_));
         lines.push(Line { address: address(at), bytes: &code[at..next], content });
-        targets.extend(instruction.target().filter(|_| resume == at));
+        targets.extend(instruction.target().filter(|_| is_instruction));
         // A bundle may hold a jump.
-        may_be_padded = resume == at && (ends_flow(instruction.op) || instruction.op == Op::Bundle);
+        may_be_padded = is_instruction && (ends_flow(instruction.op) || instruction.op == Op::Bundle);
+        unreached = (unreached || is_instruction && ends_flow(instruction.op)) && !targets.contains(&address(next));
         at = next;
     }
 }
