@@ -137,7 +137,8 @@ static inline u32 muluh(u32 a, u32 b) {
 def build_for_qemu(folder, names, in_words, out_words, *flags):
     """QEMU has a gigabyte of addresses, so the same sources are linked again, lower."""
     (folder / "linux.c").write_text(AS_LINUX_PROGRAM)
-    script = (GUEST / "operator.ld").read_text().replace("0x84080000", "0x04080000").replace("FLAGS(6)", "FLAGS(7)")
+    script = (GUEST / "operator.ld").read_text().replace("0x84080000", "0x04080000")
+    script = script.replace(".opentrn : {", ".opentrn ALIGN(4096) : {")
     heap = ".heap (NOLOAD) : { __heap_start = .; . += 64K; } >private :data"
     (folder / "linux.ld").write_text(script.replace("__heap_start = .;", heap))
     (folder / "arithmetic.c").write_text((GUEST / "arithmetic.c").read_text().replace("NATIVE(muluh, 0xa2)", MULUH))
@@ -145,7 +146,6 @@ def build_for_qemu(folder, names, in_words, out_words, *flags):
     command += [
         "-mtext-section-literals",
         "-ffunction-sections",
-        "-Wl,--no-warn-rwx-segments",
         f"-I{GUEST}",
         "-Tlinux.ld",
         "-olinux.elf",

@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
 from .._errors import UnsupportedError
-from . import elementwise, movement, products, reductions  # noqa: F401  They fill the table.
+from . import elementwise, movement, operators, products, reductions  # noqa: F401  They fill the table.
 from .hlo import Graph, Shape, Value
 from .rules import CONDITIONS, ELEMENTS, RULES, Call
 

@@ -43,7 +43,7 @@ impl Observer for Checker {
         };
         // An insertion sort of each run, on keys that order as IEEE total order does.
         let key = |index: usize| source[index] ^ if source[index] >> 31 == 1 { !0 } else { 1 << 31 };
-        let (length, mut order) = (source.len().div_ceil(8) * 8 / runs, Vec::new());
+        let (length, mut order) = (source.len().div_ceil(8) * 8 / runs, Vec::<usize>::new());
         for index in 0..source.len() {
             let smaller = order[index / length * length..].iter().filter(|&&other| key(other) <= key(index)).count();
             order.insert(index / length * length + smaller, index);
@@ -65,7 +65,9 @@ fn made_up(neff: &Neff) -> Vec<Vec<u8>> {
     };
     let values = |tensor: &opentrn_neff::Tensor| {
         let value = |_| match tensor.shape[..] {
-            [_, inputs, rows @ ..=3, columns] => (uniform() - 0.5) * (12.0 / (inputs * rows * columns) as f32).sqrt(),
+            [_, inputs, rows, columns] if rows <= 3 => {
+                (uniform() - 0.5) * (12.0 / (inputs * rows * columns) as f32).sqrt()
+            }
             _ => 0.05 + 0.9 * uniform(),
         };
         match tensor.dtype {
