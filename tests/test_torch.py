@@ -133,3 +133,22 @@ def test_a_kernel_becomes_part_of_the_graph():
         got = compiled(function, target="trn1")(x, w)
     assert len(reports) == 1
     torch.testing.assert_close(got, 0.5 * x.tanh().t() @ w @ w.t(), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_kernel_may_update_its_argument_and_take_two_cores(cores):
+    import nki
+    import nki.isa as nisa
+    import nki.language as nl
+
+    @nki.jit
+    def double_a_row(x):
+        row, tile = nl.program_id(0), nl.ndarray((1, 5), dtype=x.dtype, buffer=nl.sbuf)
+        nisa.dma_copy(dst=tile, src=x[row : row + 1])
+        nisa.tensor_scalar(dst=tile, data=tile, op0=nl.multiply, operand0=2.0)
+        nisa.dma_copy(dst=x[row : row + 1], src=tile)
+        return x
+
+    x = torch.ones(3, 5)
+    got = compiled(lambda x: double_a_row[cores](x).sum(1))(x)
+    assert x[:, 0].tolist() == (got / 5).tolist() == [2, cores, 1]
