@@ -87,10 +87,16 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float | Real | np.generic)
 
 
+def _empty(name: str, tensor: NkiTensor) -> None:
+    fail(f"`{name}` has shape {tensor.shape}: a slice that selects nothing cannot be an operand")
+
+
 def tensors(**operands: Any) -> None:
     for name, tensor in operands.items():
         if not isinstance(tensor, NkiTensor):
             fail(f"`{name}` must be a tensor, not {tensor!r}")
+        if 0 in tensor.shape:
+            _empty(name, tensor)
 
 
 def on_chip(**operands: Any) -> None:
@@ -98,6 +104,8 @@ def on_chip(**operands: Any) -> None:
     for name, tensor in operands.items():
         if not isinstance(tensor, NkiTensor):
             fail(f"`{name}` must be a tile, not {tensor!r}")
+        if 0 in tensor.shape:
+            _empty(name, tensor)
         if not tensor._on_chip:
             fail(f"`{name}` is in HBM, but must be in SBUF or PSUM; load it with nisa.dma_copy")
         count, first = tensor.shape[0], tensor._storage.base_partition + tensor._partition

@@ -167,8 +167,6 @@ class NkiTensor(RunTimeValue):
                 except (TypeError, ValueError):
                     fail(f"{part} needs integers and a step that is not 0; use nl.ds for a run-time start")
                 count = len(range(start, stop, stride))
-                if count == 0:
-                    fail(f"[{part.start}:{part.stop}] selects nothing of dimension {dim} of shape {old}")
             else:
                 start, count = part if type(part) is DynamicSlice else (part, None)
                 if isinstance(start, RunTimeValue):
@@ -177,13 +175,13 @@ class NkiTensor(RunTimeValue):
                     dynamic, start = (start, old_steps[self._axis(dim, free=True)]), 0
                 elif type(start) is not int:
                     start = integer(start, "an index")
-                if not -size * (count is None) <= start <= size - (count or 1) or (count is not None and count < 1):
+                if not (-size <= start < size if count is None else 0 <= start <= start + count <= size):
                     fail(f"{part} is out of range for dimension {dim} of shape {old}")
-                start %= size
+                start += size if start < 0 else 0
             if self._indirection is not None and count != size and self._follows_index(dim):
                 fail(f"dimension {dim} follows a run-time index, and cannot be sliced")
             if dim == 0 and self._on_chip:
-                rows, count = start * step, count or 1
+                rows, count = start * step, 1 if count is None else count
             else:
                 moved += start * step
             if count is not None:
