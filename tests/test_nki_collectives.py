@@ -5,10 +5,9 @@ import nki.collectives as ncc
 import nki.isa as nisa
 import nki.language as nl
 import numpy as np
+import opentrn
 import pytest
 from harness import EXAMPLES
-
-import opentrn
 
 GROUPS = [[0, 2, 4], [5, 3, 1]]
 X = [np.arange(30, dtype=np.float32).reshape(6, 5) * (-2) ** rank for rank in range(6)]
