@@ -93,7 +93,7 @@ def resnet(batch: int = 1, size: int = 224) -> Model:
         return floats(outputs, inputs, taps, taps), floats(outputs, 1, 1), floats(outputs, 1, 1)
 
     def convolve(w: Any, x: Array, stride: int) -> Array:
-        return lax.conv(x, w[0], (stride, stride), [(w[0].shape[2] // 2,) * 2] * 2) * w[1] + w[2]
+        return lax.conv_general_dilated(x, w[0], (stride, stride), [(w[0].shape[2] // 2,) * 2] * 2) * w[1] + w[2]
 
     def forward(weights: Any, x: Array) -> Array:
         stem, blocks, head = weights

@@ -38,7 +38,7 @@ def compare(neff: str) -> None:
 
 def relay(length: int, kind: str) -> str:
     """Two engines pass a ring of 512 tiles between them, and a DMA stores every 16th."""
-    lines = {"dve": [], "pool": [], "sp": []}
+    lines: dict[str, list[str]] = {"dve": [], "pool": [], "sp": []}
     for n in range(length):
         engine, own, other = [("dve", 3, 4), ("pool", 4, 3)][n % 2]
         dst, src = (f"sbuf(0,{0x4000 + 64 * (tile % 512)})[16]" for tile in (n, n - 1))

@@ -56,7 +56,7 @@ def section(title: str, owner: Any) -> Iterator[str]:
 
 
 def page() -> str:
-    modules = [name for name in nki.__all__ if inspect.ismodule(getattr(nki, name))]
+    modules = [name for name in vars(nki)["__all__"] if inspect.ismodule(getattr(nki, name))]
     owners: dict[str, Any] = {"nki": nki, **{f"nki.{name}": getattr(nki, name) for name in modules}}
     owners |= {"NkiTensor": nki.language.NkiTensor, "NkiInstruction": nki.isa.NkiInstruction}
     return "\n".join(

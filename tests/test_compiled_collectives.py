@@ -89,7 +89,8 @@ ENTRY e {
   r3 = s32[6] all-reduce(n), replica_groups={}, to_apply=add_words
   r4 = s32[6] all-reduce(n), channel_id=2, replica_groups={{0,2,4},{5,3,1}}, use_global_device_ids=true, to_apply=times
   r5 = pred[6] all-reduce(positive), replica_groups={{0,1}}, to_apply=any
-  r6 = f32[5,18] all-gather(x), channel_id=3, replica_groups={{0,2,4},{5,3,1}}, use_global_device_ids=true, dimensions={1}
+  r6 = f32[5,18] all-gather(x), channel_id=3, replica_groups={{0,2,4},{5,3,1}},
+    use_global_device_ids=true, dimensions={1}
   r7 = f32[36,5] all-gather(t), channel_id=4, replica_groups={{1,0}}, dimensions={0}
   r8 = f32[5,3] reduce-scatter(x), replica_groups={{1,0}}, dimensions={1}, to_apply=add
   r9 = s32[3] reduce-scatter(n), replica_groups={{0,1}}, dimensions={0}, to_apply=times

@@ -65,7 +65,7 @@ def reference(q: np.ndarray, k: np.ndarray, v: np.ndarray, causal: bool = True) 
     q, k, v = (each.astype(np.float64) for each in (q, k, v))
     scores = q @ k.swapaxes(1, 2) / np.sqrt(q.shape[2])
     if causal:
-        scores = np.where(np.tri(*scores.shape[1:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(*scores.shape[1:], dtype=np.bool_), scores, -np.inf)
     weights = np.exp(scores - scores.max(2, keepdims=True))
     return weights / weights.sum(2, keepdims=True) @ v
 

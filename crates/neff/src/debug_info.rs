@@ -35,12 +35,14 @@ pub struct DebugInfo {
     pub slots: [Vec<u32>; 5],
 }
 
+type FileAndLine = (Arc<str>, u32);
+
 /// Debug info as it was found, to be decoded if anyone asks. It takes no part in comparisons.
 #[derive(Clone, Debug)]
 pub enum Provenance {
     Members(Vec<Member>),
     /// Of assembly: for each core and engine, the file and line of each slot.
-    Lines(Vec<[Vec<(Arc<str>, u32)>; 5]>),
+    Lines(Vec<[Vec<FileAndLine>; 5]>),
 }
 
 impl Default for Provenance {

@@ -50,10 +50,10 @@ class ReplicaGroup(NKIObject):
 
 
 def _lists_of_ranks(value: Any, what: str) -> tuple[tuple[int, ...], ...]:
-    lists = list | tuple | range
-    if not isinstance(value, lists) or not all(isinstance(group, lists) for group in value):
+    if not isinstance(value, list | tuple | range) or not all(isinstance(each, list | tuple | range) for each in value):
         fail(f"{what} takes lists of ranks, such as [[0, 1], [2, 3]], not {value!r}")
-    found = tuple(tuple(integer(rank, "a rank") for rank in group) for group in value)
+    groups: list[Any] = list(value)
+    found = tuple(tuple(integer(rank, "a rank") for rank in group) for group in groups)
     if not all(0 <= rank < _MAX_RANKS for group in found for rank in group):
         fail(f"ranks lie from 0 to {_MAX_RANKS - 1}, but {what} has {value}")
     return found

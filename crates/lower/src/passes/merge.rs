@@ -103,7 +103,7 @@ fn pair_axes(nests: &mut [Nest; 2], anchors: [usize; 2]) -> Option<Vec<[usize; 2
             let Axis { size: whole, kind, slide } = nest.axes[axis];
             if whole != size {
                 // Splitting a product's rows would leave partitions idle.
-                if whole % size != 0 || slide.is_some() || kind == AxisKind::Row && size % 128 != 0 {
+                if whole % size != 0 || slide.is_some() || kind == AxisKind::Row && !size.is_multiple_of(128) {
                     return None;
                 }
                 nest.split(axis, size);

@@ -8,6 +8,9 @@ use super::patch::{Chunk, PARTITIONS, Patch, Span, Window, dim, largest_chunk};
 use super::pattern::Tile;
 use crate::nest::{AxisKind, Nest, PerAxis, Product};
 
+/// Axes, and the start and length of a chunk of each.
+type Chunks<'a> = (&'a [usize], &'a [(usize, usize)]);
+
 const BANK_ELEMENTS: usize = Chip::PSUM_BANK_BYTES as usize / 4;
 /// Half of PSUM, so that one block can leave while the next is summed.
 const BLOCK_BANKS: usize = 4;
@@ -121,12 +124,7 @@ impl<'n> Tiling<'n> {
     }
 
     /// `origin`, with a piece of one axis in the partitions and chunks of others in the free loops.
-    pub fn patch(
-        &self,
-        origin: &Patch,
-        rows: (Option<usize>, (usize, usize)),
-        free: &[(&[usize], &[(usize, usize)])],
-    ) -> Patch {
+    pub fn patch(&self, origin: &Patch, rows: (Option<usize>, (usize, usize)), free: &[Chunks]) -> Patch {
         let mut patch = origin.clone();
         let mut span = |axis: usize, (first, count): (usize, usize)| {
             patch.origin[axis] = first;
