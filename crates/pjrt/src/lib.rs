@@ -22,10 +22,10 @@ pub trait Frontend: Send + Sync {
     fn compile(&self, module: &[u8], options: &[u8]) -> Result<Program, Error>;
 
     /// Calls `run` with the user's settings. It gives each device's report, if its second argument asks for them.
-    fn execute(&self, run: &mut Run) -> Result<(), Error>;
+    fn execute(&self, run: Run) -> Result<(), Error>;
 }
 
-type Run<'a> = dyn FnMut(&Options, bool) -> Result<Vec<String>, Error> + 'a;
+pub type Run<'a> = &'a mut dyn FnMut(&Options, bool) -> Result<Vec<String>, Error>;
 
 /// One NEFF, which every device runs as a rank. Shapes are those on one device.
 pub struct Program {

@@ -68,7 +68,7 @@ impl Frontend for Plugin {
         })
     }
 
-    fn execute(&self, run: &mut dyn FnMut(&Options, bool) -> Result<Vec<String>, Error>) -> Result<(), Error> {
+    fn execute(&self, run: opentrn_pjrt::Run) -> Result<(), Error> {
         let signals = Signals::new();
         let is_interrupted = || signals.poll();
         let (mut options, with_reports) = self.ask(|plugin| {
