@@ -39,13 +39,14 @@ impl Rules {
         {
             return;
         }
-        let is_tensor_tensor = || {
-            let op = subject.program.instruction_at(effect.place).map(|instruction| instruction.op);
-            matches!(op, Some(Op::TensorTensor(_) | Op::TensorTensorBits(_)))
-        };
+        let op = || subject.program.instruction_at(effect.place).map(|instruction| instruction.op);
+        let is_tensor_tensor = || matches!(op(), Some(Op::TensorTensor(_) | Op::TensorTensorBits(_)));
         let in_psum = effect.reads.iter().filter(|(read, _)| matches!(read.memory, Memory::Psum(_))).count();
         let breach =
             operands().find_map(misaligned).or((in_psum > 1 && is_tensor_tensor()).then_some(Breach::TwoSourcesInPsum));
+        // The code of a custom operator reaches any byte too.
+        let is_operator = || matches!(op(), Some(Op::CustomCall(_) | Op::CustomArgument(_)));
+        let breach = breach.filter(|_| !is_operator());
         self.breaches.extend(breach.filter(|_| self.seen.insert(effect.place)).map(|breach| (effect.place, breach)));
     }
 
