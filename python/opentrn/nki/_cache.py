@@ -1,6 +1,7 @@
 """Compiled kernels are kept in memory by what a trace can depend on."""
 
 import contextlib
+import contextlib
 import hashlib
 import logging
 import sys
@@ -84,8 +85,10 @@ def _opened(value: Any) -> tuple[Any, list[Any]]:
         return _Same(value.__code__), _reached_by(value)
     if isinstance(value, type) and not _is_library(value.__module__):
         return _Same(value), [item for name, item in vars(value).items() if not name.startswith("__")]
-    if hasattr(value, "__wrapped__") and not isinstance(value, ModuleType):
-        return _Same(value), [value.__wrapped__]
+    # A proxy may raise anything when it is asked for a name that it lacks.
+    with contextlib.suppress(Exception):
+        if not isinstance(value, ModuleType):
+            return _Same(value), [value.__wrapped__]
     opaque = isinstance(value, type | ModuleType | FunctionType | logging.Logger) or _is_library(kind.__module__)
     is_record = kind.__name__ in ("SimpleNamespace", "Namespace", "NKIObject", "ReplicaGroup")
     if hasattr(value, "__dict__") and (not opaque or is_record):
