@@ -13,17 +13,23 @@ from harness import ROOT
 from jax import lax
 from jaxlib import _hlo, _jax
 
-jax.config.update("jax_enable_x64", True)
+
 RNG = np.random.default_rng(0)
 INTEGERS = [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 FLOATS = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 FP8 = [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3, ml_dtypes.float8_e5m2, ml_dtypes.float8_e3m4]
 
 
+@pytest.fixture(autouse=True)
+def wide_types():
+    with jax.enable_x64():
+        yield
+
+
 @pytest.fixture(scope="module")
 def evaluate(tmp_path_factory):
     """From a file's bytes and inputs to the outputs' bytes and our printing of the module."""
-    build = ["cargo", "build", "--release", "-p", "opentrn-hlo", "--example", "evaluate", "--message-format=json"]
+    build = ["cargo", "build", "--release", "--workspace", "--example", "evaluate", "--message-format=json"]
     messages = subprocess.run(build, cwd=ROOT, check=True, capture_output=True, text=True).stdout.splitlines()
     (program,) = [path for line in messages if (path := json.loads(line).get("executable"))]
     file = tmp_path_factory.mktemp("hlo") / "module"

@@ -68,10 +68,14 @@ fn made_up(neff: &Neff) -> Vec<Vec<u8>> {
             [_, inputs, rows, columns] if rows <= 3 => {
                 (uniform() - 0.5) * (12.0 / (inputs * rows * columns) as f32).sqrt()
             }
+            // The graphs take their constants as scalars. With others, their logarithms give NaN.
+            [1] => 1.0,
             _ => 0.05 + 0.9 * uniform(),
         };
         match tensor.dtype {
             DType::F32 => (0..tensor.bytes() / 4).map(value).flat_map(f32::to_le_bytes).collect(),
+            // Lists of anchors, which must differ if their costs are to.
+            _ if tensor.shape[0] > 100 => (0..tensor.shape[0] as u64).flat_map(|n| (17 * n).to_le_bytes()).collect(),
             _ => vec![0; tensor.bytes()],
         }
     };
