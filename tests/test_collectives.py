@@ -155,6 +155,17 @@ def test_each_algorithm_sums_in_its_documented_order(tmp_path, layout, algorithm
     np.testing.assert_allclose(got["y0"][groups[0][0]], exact, atol=2e-5)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_random_groups(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    algorithm = ALGORITHMS[seed % 4]
+    size = int(random.choice([size for size in range(2, 11) if serves(algorithm, size)]))
+    groups = random.permutation(size * int(random.integers(2, 4))).reshape(-1, size).tolist()
+    program, per_node = Program(tmp_path, size * len(groups)), int(random.integers(1, 12))
+    expected = staged_cases(program, groups, algorithm, per_node) | direct_cases(program, groups)
+    assert_results(program.run("--algorithm", algorithm, "--ranks-per-node", per_node), expected)
+
+
 @pytest.mark.parametrize(
     ("transport", "layout", "algorithm"),
     [("tcp", "8", algorithm) for algorithm in ALGORITHMS]

@@ -18,6 +18,7 @@ LEFT, RIGHT = (RNG.standard_normal((256, n)).astype(ml_dtypes.bfloat16) for n in
 CASES = {
     "vector_add": ({"a": A, "b": B}, "sum", A + B, 0),
     "matmul": ({"a": LEFT, "b": RIGHT}, "c", LEFT.astype(np.float64).T @ RIGHT.astype(np.float64), 3e-5),
+    "all_reduce": ({"x": A[:2].ravel()}, "sum", A[:2].ravel(), 0),
     "two_cores": ({"x": np.stack([A, B])}, "y", A * A + B * B, 0),
 }
 

@@ -226,11 +226,8 @@ impl Trace {
     pub fn meet(&mut self, queues: [Queue; 2]) {
         let fresh = self.meetings.len() as u32;
         let meeting = *self.meetings.entry((Barrier::Cores(u32::MAX), 0, 0)).or_insert(fresh);
-        let running = queues.map(|queue| {
-            let actors = Engine::ALL.into_iter().filter_map(|engine| self.queues.get(&(queue, engine)).copied());
-            let actor = actors.max_by_key(|&actor| self.actors[actor].step).expect("its transfer has started");
-            (actor, *self.step(self.actors[actor].step))
-        });
+        let running =
+            queues.map(|queue| self.running[&queue]).map(|actor| (actor, *self.step(self.actors[actor].step)));
         for link in [Some(Link::Arrive(meeting)), Some(Link::Leave(meeting)), None] {
             running.iter().for_each(|(actor, step)| self.push(*actor, step.place(), link.unwrap_or(step.link)));
         }
