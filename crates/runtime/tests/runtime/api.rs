@@ -1,6 +1,6 @@
 //! The API as a library's user calls it.
 
-use opentrn_runtime::{DType, Fault, Model, Options, TensorSpec, Tensors};
+use opentrn_runtime::{DType, Fault, JobOptions, Model, Options, TensorSpec, Tensors};
 
 const ADD: &str = include_str!("../../../../examples/vector_add.tasm");
 
@@ -58,4 +58,22 @@ fn made_up_data_does_not_depend_on_how_many_threads_made_it() {
     let (alone, shared) = (make(900_001), make(4_000_000));
     assert!(shared.get("x").unwrap().starts_with(alone.get("x").unwrap()));
     assert!(shared.get("x").unwrap().as_chunks().0.iter().all(|bytes| f32::from_le_bytes(*bytes) > 0.0));
+}
+
+#[test]
+fn one_model_runs_on_several_ranks() {
+    let model = Model::from_bytes(include_bytes!("../../../../examples/all_reduce.tasm")).unwrap();
+    let floats = |data: &[u8]| Vec::from_iter(data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
+    let inputs = [0, 1, 2].map(|seed| Tensors::random(model.inputs(), seed).unwrap());
+    let [a, b, c] = inputs.each_ref().map(|tensors| floats(tensors.get("x").unwrap()));
+    let results = model.run_on_ranks(&inputs, &Options::default(), &JobOptions::default()).unwrap();
+    assert_eq!(results.len(), 3);
+    for ((outputs, _), rank) in results.iter().zip(0u32..) {
+        assert_eq!(outputs.get("rank").unwrap(), rank.to_le_bytes());
+        assert_eq!(floats(outputs.get("sum").unwrap()), Vec::from_iter((0..1024).map(|n| a[n] + b[n] + c[n])));
+    }
+    assert_eq!(
+        model.run_on_ranks(&[], &Options::default(), &JobOptions::default()).err().unwrap().fault(),
+        Fault::Input
+    );
 }
