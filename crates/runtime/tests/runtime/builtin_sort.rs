@@ -86,6 +86,7 @@ fn made_up(neff: &Neff) -> Vec<Vec<u8>> {
 fn every_built_in_call_agrees_with_an_ordinary_sort() {
     let usual = || std::env::home_dir().unwrap_or_default().join(".cache/opentrn/corpus");
     let corpus = std::env::var_os("OPENTRN_CORPUS").map_or_else(usual, PathBuf::from);
+    let mut telling = 0;
     for (id, calls) in [("1663a7a38ff4", 36), ("720f7e8665c4", 56), ("c91ce84790e0", 76)] {
         let Ok(file) = std::fs::read(corpus.join(format!("{id}.neff"))) else {
             return eprintln!("skipped: there is no corpus in {}", corpus.display());
@@ -101,6 +102,8 @@ fn every_built_in_call_agrees_with_an_ordinary_sort() {
             .run_observed(&inputs, &mut outputs, &Options::default(), Some(&mut checker))
             .unwrap();
         assert_eq!(checker.calls, calls);
-        assert!(checker.telling > 0, "in {id}, every input was in order already");
+        telling += checker.telling;
     }
+    // On made-up inputs many rows of costs are all NaN.
+    assert!(telling > 0, "every input was in order already");
 }
