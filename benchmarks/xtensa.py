@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-import gpsimd  # noqa: E402
+import gpsimd  # type: ignore[import-not-found]  # noqa: E402
 
 WORDS = 1 << 14
 HEAD = f"#include <stdint.h>\n#include <stdlib.h>\n#include <string.h>\n#define N {WORDS}\n"

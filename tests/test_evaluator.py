@@ -13,7 +13,6 @@ from harness import ROOT
 from jax import lax
 from jaxlib import _hlo, _jax
 
-
 RNG = np.random.default_rng(0)
 INTEGERS = [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 FLOATS = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]

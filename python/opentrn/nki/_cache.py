@@ -1,7 +1,6 @@
 """Compiled kernels are kept in memory by what a trace can depend on."""
 
 import contextlib
-import contextlib
 import hashlib
 import logging
 import sys

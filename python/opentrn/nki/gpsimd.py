@@ -1,6 +1,7 @@
 """Custom operators in a kernel. This module is opentrn's own, and no part of the vendor's NKI."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..operators import Operator
 from ._allocate import allocate
@@ -26,7 +27,8 @@ def call(operator: Operator, dst: NkiTensor | Sequence[NkiTensor], src: NkiTenso
     """Runs an operator from `opentrn.operators` on tensors in SBUF or HBM. What it does not write stays as it was."""
     if not isinstance(operator, Operator):
         fail(f"`operator` must come from opentrn.operators.build or load, not be {operator!r}")
-    outputs, inputs = ([*each] if isinstance(each, list | tuple) else [each] for each in (dst, src))
+    sides_given: tuple[Any, Any] = dst, src
+    outputs, inputs = ([*each] if isinstance(each, list | tuple) else [each] for each in sides_given)
     passed = []
     for tensor in [*outputs, *inputs]:
         tensors(operand=tensor)

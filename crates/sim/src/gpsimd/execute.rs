@@ -133,7 +133,7 @@ impl<'run> Machine<'run, '_> {
             let pitch = Memory::of_region(first.memory, self.cores.len()).pitch().unwrap_or(usize::MAX);
             let fits = |&(n, each): &(usize, &Extent)| {
                 *each == Extent { start: first.start.wrapping_add(step.wrapping_mul(n)), ..*first }
-                    && (step % pitch == 0 || each.start / pitch == first.start / pitch)
+                    && (step.is_multiple_of(pitch) || each.start / pitch == first.start / pitch)
             };
             let count = extents.iter().enumerate().take_while(fits).count();
             accesses.push(self.access(first, &[(count, step as isize)]));
