@@ -43,7 +43,7 @@ def _as_hlo(graph: bytes) -> bytes:
 def compile(
     hlo: str | os.PathLike[str] | bytes | bytearray | memoryview | _Computation,
     *,
-    target: Literal["trn1", "inf2", "trn2", "trn3"] = "trn2",
+    target: str = "trn2",
     auto_cast: Literal["none", "matmult", "all"] = "none",
 ) -> CompiledModel:
     """Compiles HLO or StableHLO: a path, the text itself, the bytes of a proto or of text, or an `XlaComputation`."""

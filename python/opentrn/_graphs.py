@@ -13,7 +13,7 @@ from . import _cache, _native
 from ._errors import InputError
 from ._model import Model, load
 
-_TARGETS = {"trn1": "trn1", "trn1n": "trn1", "inf2": "trn1", "trn2": "trn2", "trn2n": "trn2", "trn3": "trn3"}
+_TARGETS = {name: names[0] for names, _, _ in _native.chips() for name in names}
 _AUTO_CASTS = {"none": "none", "matmult": "matmult", "matmul": "matmult", "all": "all"}
 _SWITCHES = {**dict.fromkeys(["0", "false", "no", "off"], ""), **dict.fromkeys(["1", "true", "yes", "on"], "on")}
 _MOST_DEVICES = 1024

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use opentrn_isa::{Chip, Generation};
 use opentrn_neff::{
-    ActivationSet, Core, DmaBlock, Engine, Member, Neff, Origin, Provenance, Target, Tensor, UcodeLib, Variable,
-    VariableKind, limits,
+    ActivationSet, Core, DmaBlock, Engine, Member, Neff, Origin, Provenance, Tensor, UcodeLib, Variable, VariableKind,
+    limits,
 };
 
 use crate::declarations::{self, Names, Scope};
@@ -53,7 +54,7 @@ impl Tensors {
 
 #[derive(Default)]
 struct Parser {
-    target: Option<Target>,
+    target: Option<Generation>,
     origin: Origin,
     inputs: Tensors,
     outputs: Tensors,
@@ -135,9 +136,11 @@ impl Parser {
         match keyword {
             "target" => {
                 let chip = arguments.word("the chip")?;
-                let target = Target::from_name(chip);
-                let target = target
-                    .ok_or_else(|| format!("there is no chip {}; there are trn1, inf2, trn2, trn3", shown(chip)))?;
+                let target = Generation::from_name(chip);
+                let target = target.ok_or_else(|| {
+                    let known: Vec<_> = Chip::ALL.iter().flat_map(Chip::products).collect();
+                    format!("there is no chip {}; there are {}", shown(chip), known.join(", "))
+                })?;
                 if self.target.replace(target).is_some() {
                     return Err("`target` is given twice".into());
                 }
@@ -149,7 +152,7 @@ impl Parser {
             "output" => {
                 let tensor = declarations::tensor(arguments)?;
                 let alias = arguments.optional("alias", |text| self.inputs.names.find("input", &name(text)?))?;
-                self.outputs.add(Tensor { alias, ..tensor })?;
+                self.outputs.add(tensor.aliasing(alias))?;
             }
             _ => {
                 let next = self.cores.len();

@@ -59,7 +59,7 @@ impl Printer {
         }
         self.line("");
         for (role, tensors) in [("input", &neff.inputs), ("output", &neff.outputs)] {
-            for Tensor { name, dtype, shape, alias } in tensors {
+            for Tensor { name, dtype, shape, alias, .. } in tensors {
                 let alias = field("alias", alias.map(|input| quote(&neff.inputs[input].name)));
                 self.line(format!("{role} {} {dtype}{}{alias}", quote(name), join(shape)));
             }

@@ -1,7 +1,7 @@
 //! The meaning of each declaration, the round trip through text, and the messages.
 
 use opentrn_asm::{assemble, assemble_path, disassemble, listing};
-use opentrn_neff::{Access, DType, DmaOp, Engine, Neff, Target, VariableKind};
+use opentrn_neff::{Access, DType, DmaOp, Engine, Neff, VariableKind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -45,7 +45,10 @@ fn through_a_folder(neff: &Neff) -> Neff {
 #[test]
 fn declarations_mean_what_the_manual_says() {
     let neff = assemble(EVERYTHING).unwrap();
-    assert_eq!((neff.target, neff.origin.name.as_str(), neff.outputs[0].alias), (Target::Trn2, "a # b", Some(0)));
+    assert_eq!(
+        (neff.target, neff.origin.name.as_str(), neff.outputs[0].alias),
+        (opentrn_isa::Generation::Trn2, "a # b", Some(0))
+    );
     let core = &neff.cores[0];
     let variables: Vec<_> = core.variables.iter().map(|each| (each.id, each.size, each.kind.clone())).collect();
     assert_eq!(

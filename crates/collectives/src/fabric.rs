@@ -1,6 +1,6 @@
 //! How ranks are wired together. Consecutive ranks share a chip, and consecutive chips share a node.
 
-use opentrn_isa::{Chip, Generation};
+use opentrn_isa::Chip;
 
 const CHIPS_PER_NODE: u32 = 16;
 
@@ -18,20 +18,15 @@ pub struct Fabric {
 impl Fabric {
     /// For ranks that each take `cores` physical cores.
     pub fn new(chip: &Chip, cores: usize) -> Fabric {
-        let (cores_per_chip, link_per_chip, network_gigabits) = match chip.generation {
-            Generation::Trn1 => (2, 384.0, 800.0),
-            Generation::Trn2 => (8, 1024.0, 3200.0),
-            Generation::Trn3 => (8, 2048.0, 12800.0),
-        };
-        let (ranks_per_chip, costs) = ((cores_per_chip / cores.max(1) as u32).max(1), chip.costs());
+        let (ranks_per_chip, costs) = ((chip.cores / cores.max(1)).max(1) as u32, chip.costs());
         let ranks_per_node = ranks_per_chip * CHIPS_PER_NODE;
         Fabric {
             ranks_per_chip,
             ranks_per_node,
             hop_ns: costs.collective_hop_ns,
             memory_rate: costs.dma_bytes_per_ns * f64::from(Chip::DMA_ENGINES) * cores as f64,
-            link_rate: link_per_chip / f64::from(ranks_per_chip),
-            network_rate: network_gigabits / 8.0 / f64::from(ranks_per_node),
+            link_rate: chip.link_bytes_per_ns / f64::from(ranks_per_chip),
+            network_rate: chip.network_gigabits / 8.0 / f64::from(ranks_per_node),
         }
     }
 

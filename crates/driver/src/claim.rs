@@ -59,7 +59,7 @@ impl Claim {
 
     /// The bytes in use on this core's stack of HBM, and the most that it holds.
     pub fn memory(&self, core: usize) -> (u64, u64) {
-        (self.stacks[self.stack(core)].load(Relaxed), self.machine.instance.device.stack_bytes)
+        (self.stacks[self.stack(core)].load(Relaxed), self.machine.instance.chip.stack_bytes)
     }
 
     /// `purpose` is one of [`Counter::MEMORY`].

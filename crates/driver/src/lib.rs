@@ -13,7 +13,7 @@ mod system;
 
 pub use claim::{Charge, Claim};
 pub use counters::{Counter, Counters, now_ns};
-pub use instance::{Device, Instance};
+pub use instance::Instance;
 pub use machine::{Machine, Wanted, setting};
 pub use record::{Owner, Process, processes};
 

@@ -11,7 +11,7 @@ const MAX_NAME: usize = 64;
 pub struct Machine {
     /// Processes that give the same name share its cores. Without one, a process has a machine of its own.
     pub name: Option<String>,
-    pub instance: &'static Instance,
+    pub instance: Instance,
     /// Whether the user chose the instance type.
     pub chosen: bool,
     /// Physical cores in a logical one.
@@ -37,7 +37,7 @@ impl Machine {
     pub fn from_environment() -> Result<Machine, Error> {
         let chosen = setting(&["OPENTRN_INSTANCE", "NEURON_RT_FAKE_INSTANCE_TYPE"], Instance::named)?;
         let instance = chosen.map_or_else(|| Instance::named(DEFAULT_INSTANCE).map_err(Error::Setting), Ok)?;
-        let most = instance.device.max_lnc;
+        let most = instance.chip.max_cores;
         let lnc = setting(&["NEURON_LOGICAL_NC_CONFIG", "NEURON_RT_VIRTUAL_CORE_SIZE"], |text| {
             let allowed = if most == 1 { "1" } else { "1 or 2" };
             let lnc = text.parse().ok().filter(|lnc| (1..=most).contains(lnc));
@@ -62,12 +62,12 @@ impl Machine {
     }
 
     pub fn cores_per_device(&self) -> usize {
-        self.instance.device.cores / self.lnc
+        self.instance.chip.cores / self.lnc
     }
 
     /// The stack of HBM that a logical core uses, counted over all devices.
     pub fn stack(&self, core: usize) -> usize {
-        core * self.instance.device.stacks / self.cores_per_device()
+        core * self.instance.chip.stacks / self.cores_per_device()
     }
 
     pub fn wanted(&self) -> Result<Wanted, Error> {

@@ -4,15 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use opentrn_isa::{DecodeError, Instruction, OPCODES, Opcode, SLOT_BYTES, Slot, assemble_line, disassemble};
 
-/// SplitMix64.
 struct Random(u64);
 
 impl Random {
     fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((z ^ z >> 31) % limit as u64) as usize
+        (opentrn_num::split_mix(&mut self.0) % limit as u64) as usize
     }
 
     fn pick<T: Copy>(&mut self, items: &[T]) -> T {

@@ -22,7 +22,9 @@ use opentrn_hlo::{Error, Module, Result};
 
 /// Which fp32 work is done in bf16.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum AutoCast {
+    /// Nothing.
     #[default]
     None,
     /// The operands of dots and convolutions.
@@ -32,11 +34,17 @@ pub enum AutoCast {
 }
 
 impl AutoCast {
-    pub const ALL: [AutoCast; 3] = [AutoCast::None, AutoCast::Matmult, AutoCast::All];
+    /// From the most exact.
+    pub const ALL: &[AutoCast] = &[AutoCast::None, AutoCast::Matmult, AutoCast::All];
 
     /// As `--auto-cast` spells it.
     pub fn name(self) -> &'static str {
         ["none", "matmult", "all"][self as usize]
+    }
+
+    /// In any letter case.
+    pub fn from_name(name: &str) -> Option<AutoCast> {
+        AutoCast::ALL.iter().copied().find(|known| known.name().eq_ignore_ascii_case(name))
     }
 }
 

@@ -15,7 +15,7 @@ pub fn declare(kernel: &mut Builder, inputs: &[Port], outputs: &[Port]) -> Resul
         bindings.inputs.push((port.shape.count() > 0).then(|| kernel.input(tensor(port), Dtype::U8)));
     }
     for port in outputs {
-        let tensor = Tensor { alias: port.aliased_input.map(|input| positions[input]), ..tensor(port) };
+        let tensor = tensor(port).aliasing(port.aliased_input.map(|input| positions[input]));
         bindings.outputs.push((port.shape.count() > 0).then(|| kernel.output(tensor, Dtype::U8)));
     }
     for (ports, side) in [(inputs, "input"), (outputs, "output")] {

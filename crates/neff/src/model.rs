@@ -1,16 +1,15 @@
 //! A program as plain data.
 
 use bytes::Bytes;
+use opentrn_isa::{Engine, Generation};
 use serde::{Deserialize, Serialize};
 
 use crate::{ActivationSet, DType, DmaBlock, Member, Provenance, Queue};
 
-pub const INSTRUCTION_BYTES: usize = 64;
-
 /// A program for one logical NeuronCore.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Neff {
-    pub target: Target,
+    pub target: Generation,
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     /// One for each physical core.
@@ -33,85 +32,34 @@ pub struct Origin {
     pub provenance: Provenance,
 }
 
-/// A chip generation. Inferentia2 has the cores of `Trn1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Target {
-    Trn1,
-    Trn2,
-    Trn3,
-}
-
-impl Target {
-    pub const ALL: [Target; 3] = [Target::Trn1, Target::Trn2, Target::Trn3];
-
-    /// Our name, the manifests' name, then others.
-    fn names(self) -> &'static [&'static str] {
-        match self {
-            Target::Trn1 => &["trn1", "sunda", "v2", "inf2", "trn1n"],
-            Target::Trn2 => &["trn2", "cayman", "v3", "trn2n"],
-            Target::Trn3 => &["trn3", "mariana", "v4"],
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        self.names()[0]
-    }
-
-    pub(crate) fn code_name(self) -> &'static str {
-        self.names()[1]
-    }
-
-    pub fn from_name(name: &str) -> Option<Target> {
-        Target::ALL.into_iter().find(|target| target.names().iter().any(|known| known.eq_ignore_ascii_case(name)))
-    }
-}
-
 /// An input or an output.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Tensor {
+    /// Unique among the inputs, or among the outputs.
     pub name: String,
+    /// The type of its elements.
     pub dtype: DType,
+    /// Row-major; empty for a scalar.
     pub shape: Vec<usize>,
     /// On an output: the index of the input whose buffer it shares. Always `None` on an input.
     pub alias: Option<usize>,
 }
 
 impl Tensor {
+    /// A tensor without an alias.
     pub fn new(name: impl Into<String>, dtype: DType, shape: impl Into<Vec<usize>>) -> Tensor {
         Tensor { name: name.into(), dtype, shape: shape.into(), alias: None }
     }
 
-    /// Saturates, so that an absurd shape fails the check against the limit.
+    /// The same as an output that shares the buffer of the input at this index, if any.
+    pub fn aliasing(self, alias: Option<usize>) -> Tensor {
+        Tensor { alias, ..self }
+    }
+
+    /// Its size. Saturates, so that an absurd shape fails the check against the limit.
     pub fn bytes(&self) -> usize {
         self.dtype.bytes(&self.shape).unwrap_or(usize::MAX)
-    }
-}
-
-/// `engine as usize` indexes [`Core::streams`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Engine {
-    Pe,
-    Act,
-    Pool,
-    Dve,
-    Sp,
-}
-
-impl Engine {
-    pub const ALL: [Engine; 5] = [Engine::Pe, Engine::Act, Engine::Pool, Engine::Dve, Engine::Sp];
-
-    /// The engine's key in the manifests.
-    pub fn name(self) -> &'static str {
-        ["pe", "act", "pool", "dve", "sp"][self as usize]
-    }
-
-    /// The engine's part of its members' names, as in `Activation.bin`.
-    pub fn file_stem(self) -> &'static str {
-        ["PE", "Activation", "Pool", "DVE", "SP"][self as usize]
-    }
-
-    pub fn from_name(name: &str) -> Option<Engine> {
-        Engine::ALL.into_iter().find(|engine| engine.name().eq_ignore_ascii_case(name))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::error::{ensure, unsupported};
 use crate::limits::{MAX_BYTES, MAX_CORES, MAX_DIMENSIONS, MAX_VARIABLE_ID};
 use crate::schema::Definition;
-use crate::{Access, Core, Descriptor, DmaOp, Engine, Error, INSTRUCTION_BYTES, Neff, Tensor, Variable, VariableKind};
+use crate::{Access, Core, Descriptor, DmaOp, Engine, Error, Neff, Tensor, Variable, VariableKind};
 
 const LIMIT_GIB: u64 = MAX_BYTES >> 30;
 
@@ -34,7 +34,7 @@ impl Neff {
 
     fn core(&self, core: &Core) -> Result<(), Error> {
         for engine in Engine::ALL {
-            let whole = core.stream(engine).len().is_multiple_of(INSTRUCTION_BYTES);
+            let whole = core.stream(engine).len().is_multiple_of(opentrn_isa::SLOT_BYTES);
             ensure!(whole, "the {} stream ends in the middle of an instruction", engine.name());
         }
         for key in core.settings.keys() {

@@ -27,7 +27,7 @@ impl Neff {
         self.validate()?;
         let graphs = (0..self.cores.len()).map(Neff::core_folder);
         let graphs = graphs.map(|name| KelfGraph { definition: format!("{name}/def.json"), name }).collect();
-        let kelf = Kelf { graphs, version: "0.5".into(), target: self.target.code_name().into() };
+        let kelf = Kelf { graphs, version: "0.5".into(), target: opentrn_isa::Chip::of(self.target).codename.into() };
         let info = json!({
             "tool_version": self.origin.compiler,
             "kelp_version": "Dynamic",

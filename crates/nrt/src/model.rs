@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use opentrn_driver::{Charge, Counter};
-use opentrn_neff::{Neff, Target, VariableKind};
+use opentrn_neff::{Neff, VariableKind};
 use opentrn_runtime::profile::Report;
 
 use crate::handles::Object;
@@ -70,7 +70,7 @@ impl Drop for Model {
 /// Until the user chooses an instance type, every chip's programs load.
 fn check_fit(session: &Session, neff: &Neff) -> Result {
     let machine = &session.claim.machine;
-    let (made_for, present) = (Some(neff.target), Target::from_name(machine.instance.device.chip));
+    let (made_for, present) = (neff.target, machine.instance.chip.generation);
     ensure!(
         !machine.chosen || made_for == present || (made_for < present && session.settings.allow_legacy_neff),
         Invalid,

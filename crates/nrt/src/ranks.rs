@@ -22,8 +22,8 @@ const ROOT: &str = "NEURON_RT_ROOT_COMM_ID";
 pub fn job_options() -> Result<JobOptions> {
     let mut job = JobOptions::default();
     job.algorithm = setting(&["OPENTRN_COLLECTIVE_ALGORITHM"], |text| {
-        let known = Algorithm::ALL.map(Algorithm::name).join(", ");
-        Algorithm::named(text).ok_or_else(|| format!("{text:?} is not one of {known}"))
+        let known = Vec::from_iter(Algorithm::ALL.iter().map(|it| it.name())).join(", ");
+        Algorithm::from_name(text).ok_or_else(|| format!("{text:?} is not one of {known}"))
     })?;
     job.ranks_per_node = setting(&["OPENTRN_RANKS_PER_NODE"], |text| {
         text.parse::<NonZeroU32>().map_err(|_| format!("{text:?} is not a whole number above 0"))
@@ -97,7 +97,7 @@ impl Session {
     }
 
     pub fn chip(&self) -> &'static Chip {
-        Chip::named(self.claim.machine.instance.device.chip).expect("every instance has a known chip")
+        self.claim.machine.instance.chip
     }
 
     pub fn fabric(&self) -> Fabric {

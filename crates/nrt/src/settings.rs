@@ -54,8 +54,10 @@ impl Settings {
         }
         let verbosity = text("NEURON_RT_NUMERICAL_ERRORS_VERBOSITY")?;
         let simd = |text: &str| {
-            let level = Simd::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(text));
-            level.ok_or_else(|| format!("{text:?} is not one of {}", Simd::ALL.map(Simd::name).join(", ")))
+            let level = Simd::from_name(text);
+            level.ok_or_else(|| {
+                format!("{text:?} is not one of {}", Vec::from_iter(Simd::ALL.iter().map(|it| it.name())).join(", "))
+            })
         };
         let seconds = number("NEURON_RT_EXEC_TIMEOUT")?;
         Ok(Settings {

@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
-use opentrn_isa::{Engine, Op};
-use opentrn_neff::{Bytes, Neff, Target, UcodeLib};
+use opentrn_isa::{Chip, Engine, Op};
+use opentrn_neff::{Bytes, Neff, UcodeLib};
 use opentrn_xtensa::{Library, is_elf};
 
 use crate::log::log;
@@ -29,10 +29,8 @@ pub fn set(instructions: &[u8], data: &[u8]) -> Result {
             Some(Replacement::Operators(elf.to_vec().into(), library))
         }
         _ => {
-            let chip = session::machine()?.0.instance.device.chip;
-            let room =
-                if Target::from_name(chip) == Some(Target::Trn1) { [64 << 10; 2] } else { [128 << 10, 256 << 10] };
-            for ((name, image), room) in [("iram", instructions), ("dram", data)].into_iter().zip(room) {
+            let Chip { name: chip, firmware_bytes, .. } = *session::machine()?.0.instance.chip;
+            for ((name, image), room) in [("iram", instructions), ("dram", data)].into_iter().zip(firmware_bytes) {
                 ensure!(
                     image.len() <= room,
                     Invalid,

@@ -10,9 +10,11 @@ mod float_ops;
 pub mod fp8;
 mod integer_ops;
 mod lane;
+mod random;
 pub mod simd;
 
 pub use element::Element;
 pub use float_ops::FloatOp;
 pub use integer_ops::{IntegerKind, IntegerOp};
 pub use lane::Lane;
+pub use random::split_mix;

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
+use opentrn_backend::ir::Chip;
 use opentrn_runtime::{AutoCast, CompileOptions, Target};
 use opentrn_tensors::atomic;
 use pyo3::prelude::*;
@@ -23,14 +24,22 @@ pub fn compile(
     let unknown = |name: &str, value: &str, known: &[&str]| {
         InputError::new_err(format!("{name} must be one of {}, not {value:?}", known.join(", ")))
     };
-    let chip = Target::from_name(target).ok_or_else(|| unknown("target", target, &Target::ALL.map(Target::name)))?;
-    let mode = AutoCast::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(auto_cast));
-    let mode = mode.ok_or_else(|| unknown("auto_cast", auto_cast, &AutoCast::ALL.map(AutoCast::name)))?;
+    let chip = Target::from_name(target)
+        .ok_or_else(|| unknown("target", target, &Vec::from_iter(Target::ALL.iter().map(|it| it.name()))))?;
+    let mode = AutoCast::from_name(auto_cast);
+    let mode =
+        mode.ok_or_else(|| unknown("auto_cast", auto_cast, &Vec::from_iter(AutoCast::ALL.iter().map(|it| it.name()))))?;
     detached(py, || {
         let mut options = CompileOptions::default();
         (options.target, options.auto_cast, options.grid) = (chip, mode, grid);
         opentrn_runtime::compile(hlo, &options).map(|compiled| (compiled.neff, compiled.warnings))
     })
+}
+
+/// For each chip: the names of its products, its core's version, and the bytes of an SBUF partition.
+#[pyfunction]
+pub fn chips() -> Vec<(Vec<&'static str>, u8, u32)> {
+    Chip::ALL.iter().map(|chip| (chip.products().collect(), chip.core_version, chip.sbuf_bytes)).collect()
 }
 
 #[pyfunction]

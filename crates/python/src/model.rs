@@ -82,8 +82,8 @@ fn specs(tensors: &[TensorSpec]) -> Vec<Spec> {
 }
 
 pub fn simd(name: &str) -> PyResult<Simd> {
-    let known = || Simd::ALL.map(Simd::name).join(", ");
-    let level = Simd::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(name));
+    let known = || Vec::from_iter(Simd::ALL.iter().map(|it| it.name())).join(", ");
+    let level = Simd::from_name(name);
     level.ok_or_else(|| InputError::new_err(format!("{name:?} is not a SIMD level; choose from {}", known())))
 }
 

@@ -22,11 +22,11 @@ impl Rank {
         timeout: Duration,
     ) -> PyResult<Vec<Rank>> {
         let unknown = |name| {
-            let known = Algorithm::ALL.map(Algorithm::name).join(", ");
+            let known = Vec::from_iter(Algorithm::ALL.iter().map(|it| it.name())).join(", ");
             InputError::new_err(format!("{name:?} is not an algorithm; choose from {known}"))
         };
         let mut job = JobOptions::default();
-        job.algorithm = algorithm.map(|name| Algorithm::named(name).ok_or_else(|| unknown(name))).transpose()?;
+        job.algorithm = algorithm.map(|name| Algorithm::from_name(name).ok_or_else(|| unknown(name))).transpose()?;
         (job.ranks_per_node, job.timeout) = (ranks_per_node, timeout);
         Ok(detached(py, || runtime::Rank::threads(count, &job))?.into_iter().map(Rank).collect())
     }

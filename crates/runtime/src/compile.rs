@@ -41,7 +41,7 @@ const AUTO_CAST_MARK: &str = " auto-cast=";
 
 /// Compiles an `HloModuleProto` or HLO text. The same input and options always give the same bytes.
 pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> {
-    let chip = Chip::named(options.target.name()).ok_or_else(|| Error::new(Fault::Unsupported, "no such chip"))?;
+    let chip = Chip::of(options.target);
     let mut show = |stage: &str, program: &dyn Display| options.dump.iter().for_each(|dump| dump(stage, program));
     let lowering = opentrn_lower::Options { auto_cast: options.auto_cast };
     let mut module = opentrn_hlo::read(hlo)?;

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use opentrn_isa::Evidence;
-use opentrn_neff::{Neff, Origin, Target};
+use opentrn_neff::{Neff, Origin};
 
 use crate::options::Selection;
 use crate::ranks::Membership;
-use crate::{Error, Fallback, Fault, Findings, Loaded, Options, TensorSpec, Tensors, load, tensors};
+use crate::{Error, Fallback, Fault, Findings, Loaded, Options, Target, TensorSpec, Tensors, load, tensors};
 use opentrn_sim::{Program, Summary};
 
 /// A decoded program. It holds no state between executions, so threads can share it.

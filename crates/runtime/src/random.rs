@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use half::{bf16, f16};
 use opentrn_num::fp8::Fp8;
+use opentrn_num::split_mix;
 
 use crate::DType;
 
@@ -11,17 +12,9 @@ use crate::DType;
 const PIECE: usize = 2 << 20;
 const TABLE: usize = 1 << 12;
 
-/// SplitMix64.
-fn next(state: &mut u64) -> u64 {
-    *state = state.wrapping_add(0x9E37_79B9_7F4A_7C15);
-    let mixed = (*state ^ (*state >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-    mixed ^ (mixed >> 31)
-}
-
 /// Fills the tensor at `position` of a list.
 pub fn fill(data: &mut [u8], dtype: DType, mut seed: u64, position: u64) {
-    let seed = next(&mut (next(&mut seed) ^ position));
+    let seed = split_mix(&mut (split_mix(&mut seed) ^ position));
     let fp8 = |data: &mut [u8], format: Fp8| {
         let table = table(|value| format.encode(value).into(), |bits| format.decode(bits as u8));
         words(data, seed, |random| {
@@ -79,10 +72,10 @@ fn words(data: &mut [u8], seed: u64, word: impl Fn(u64) -> u64 + Sync) {
     let take = || pieces.lock().ok()?.next();
     let work = || {
         while let Some((piece, number)) = take() {
-            let mut state = next(&mut (seed ^ number));
+            let mut state = split_mix(&mut (seed ^ number));
             let (whole, rest) = piece.as_chunks_mut();
-            whole.iter_mut().for_each(|bytes| *bytes = word(next(&mut state)).to_le_bytes());
-            rest.copy_from_slice(&word(next(&mut state)).to_le_bytes()[..rest.len()]);
+            whole.iter_mut().for_each(|bytes| *bytes = word(split_mix(&mut state)).to_le_bytes());
+            rest.copy_from_slice(&word(split_mix(&mut state)).to_le_bytes()[..rest.len()]);
         }
     };
     std::thread::scope(|scope| {

@@ -21,7 +21,7 @@ pub struct Sources<'a> {
 impl Sources<'_> {
     pub fn location(&self, place: Place) -> Option<&Location> {
         let info = self.cores[place.core].get_or_init(|| self.provenance.decode(place.core).unwrap_or_default());
-        info.location(opentrn_neff::Engine::ALL[place.engine as usize], place.index)
+        info.location(place.engine, place.index)
     }
 }
 

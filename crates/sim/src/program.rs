@@ -115,7 +115,7 @@ impl Program {
     /// Decodes every instruction and descriptor, and refuses a program that has any which cannot be run.
     pub fn load(neff: &Neff) -> Result<Program> {
         neff.validate().map_err(|cause| error!(BadInput, "{cause}"))?;
-        let chip = Chip::named(neff.target.name()).ok_or_else(|| error!(Unsupported, "chip {}", neff.target.name()))?;
+        let chip = Chip::of(neff.target);
         let count = neff.cores.len();
         ensure!(count <= chip.max_cores, Unsupported, "a program for {count} cores of {}", chip.name);
         let (backings, variables) = variables::lay_out(neff, chip)?;

@@ -27,7 +27,7 @@ pub struct Precision {
 impl Precision {
     pub fn of(neff: &Neff, module: &Module, given: Option<f64>) -> Precision {
         let mark = opentrn_runtime::auto_cast_of(&neff.origin.compiler);
-        let auto_cast = AutoCast::ALL.into_iter().find(|mode| Some(mode.name()) == mark);
+        let auto_cast = mark.and_then(AutoCast::from_name);
         let instructions = || module.computations.iter().flat_map(|computation| &computation.instructions);
         let has_products = instructions().any(|each| matches!(each.op, HloOp::Dot(_) | HloOp::Convolution(_)));
         let narrow = auto_cast.map_or_else(|| has_narrow_matmul(neff), |mode| mode != AutoCast::None);

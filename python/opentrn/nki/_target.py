@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from .. import _native
 from .._errors import InputError
 
 PARTITIONS = 128
@@ -32,11 +33,10 @@ class Target:
         return self.sbuf_bytes - (16 << 10) - (8 if self.generation > 2 else 0)
 
 
-TRN1, TRN2, TRN3 = Target("trn1", 2, 192 << 10), Target("trn2", 3, 224 << 10), Target("trn3", 4, 256 << 10)
 _NAMES = {
-    **dict.fromkeys(["trn1", "trn1n", "inf2", "gen2"], TRN1),
-    **dict.fromkeys(["trn2", "trn2n", "gen3"], TRN2),
-    **dict.fromkeys(["trn3", "gen4"], TRN3),
+    name: Target(names[0], generation, sbuf_bytes)
+    for names, generation, sbuf_bytes in _native.chips()
+    for name in [*names, f"gen{generation}"]
 }
 
 

@@ -6,8 +6,8 @@ mod special;
 
 use std::collections::HashSet;
 
-use opentrn_isa::{self as isa, Generation, Indirection, Name, Pattern, layouts};
-use opentrn_neff::{self as neff, Core, Descriptor, DmaBlock, Queue, Variable, VariableKind};
+use opentrn_isa::{self as isa, Fp8, Indirection, Name, Pattern, layouts};
+use opentrn_neff::{Core, Descriptor, DmaBlock, Queue, Variable, VariableKind};
 
 use super::descriptors::{Side, descriptors};
 use super::operands::Operands;
@@ -54,7 +54,7 @@ fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
         Dtype::F32 => DType::F32,
         Dtype::F32R => DType::F32r,
         Dtype::Fp8E3 => DType::F8E3M4,
-        Dtype::Fp8E4 if chip.generation >= Generation::Trn3 => DType::F8E4M3Fn,
+        Dtype::Fp8E4 if chip.e4m3 == Fp8::E4M3Fn => DType::F8E4M3Fn,
         Dtype::Fp8E4 => DType::F8E4M3,
         Dtype::Fp8E5 => DType::F8E5M2,
         _ => DType::U8,
@@ -122,9 +122,9 @@ impl<'a> Memory<'a> {
             Traffic::Indirect => ("IndirectMemCopy", "data", INDIRECT_RINGS, 1),
             Traffic::Described => ("Dynamic", "dynamic", RINGS, 4),
         };
-        let owner = neff::Engine::ALL[engine as usize];
-        let name = format!("q{}{purpose}0", if engine == Engine::Act { "Act" } else { owner.file_stem() });
-        let queue = Queue::new(name, kind, owner, (self.next_semaphore..self.next_semaphore + semaphores).collect());
+
+        let name = format!("q{}{purpose}0", if engine == Engine::Act { "Act" } else { engine.file_stem() });
+        let queue = Queue::new(name, kind, engine, (self.next_semaphore..self.next_semaphore + semaphores).collect());
         self.core.queues.push(Queue { num_queues: rings.into(), indirect: traffic == Traffic::Indirect, ..queue });
         self.next_semaphore += semaphores;
         self.queues.push((engine, traffic, 0));

@@ -113,7 +113,7 @@ fn manifest(kernel: &Kernel, mut core: Core) -> Neff {
     }
     let compiler = concat!("opentrn ", env!("CARGO_PKG_VERSION")).into();
     Neff {
-        target: neff::Target::ALL[chip.generation as usize],
+        target: chip.generation,
         inputs: kernel.inputs.clone(),
         outputs: kernel.outputs.clone(),
         cores: vec![core],

@@ -169,7 +169,7 @@ impl Display for Kernel {
         }
         for (id, Buffer { space, partitions, bytes }) in self.buffers.iter().enumerate() {
             let port = |role: &str, tensor: Option<&Tensor>| match tensor {
-                Some(Tensor { name, dtype, shape, alias }) => {
+                Some(Tensor { name, dtype, shape, alias, .. }) => {
                     let alias = alias.map_or(String::new(), |input| format!(" {input}"));
                     format!("{role} {} {} {}{alias}", quoted(name), dtype.name(), joined(shape))
                 }
@@ -235,7 +235,7 @@ fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
         ["input", name, dtype, shape] => builder.input(tensor(name, dtype, shape)?, Dtype::U8),
         ["output", name, dtype, shape] => builder.output(tensor(name, dtype, shape)?, Dtype::U8),
         ["output", name, dtype, shape, input] => {
-            builder.output(Tensor { alias: Some(number(input)?), ..tensor(name, dtype, shape)? }, Dtype::U8)
+            builder.output(tensor(name, dtype, shape)?.aliasing(Some(number(input)?)), Dtype::U8)
         }
         ["constant"] => builder.constant(Dtype::U8, Vec::new()),
         ["constant", hex] => {

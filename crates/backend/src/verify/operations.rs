@@ -195,7 +195,7 @@ impl Rules<'_> {
                 let valid = known(weights) && known(moving) && kind(weights) == kind(moving);
                 ensure!(valid, "the tensor engine cannot multiply {} by {}", weights.dtype, moving.dtype);
                 let result = if weights.dtype == Dtype::U8 { Dtype::U32 } else { Dtype::F32 };
-                let narrow = (result, dst.dtype, chip.generation) == (Dtype::F32, Dtype::Bf16, Generation::Trn3);
+                let narrow = (result, dst.dtype) == (Dtype::F32, Dtype::Bf16) && chip.generation >= Generation::Trn3;
                 ensure!(dst.dtype == result || narrow, "`dst` must be {result}");
                 self.product(dst, weights, moving)
             }

@@ -70,7 +70,7 @@ fn each_instruction_keeps_its_origin_in_the_file() {
         activate function=exp dst=%0.f32[] src=%0.f32[] origin=2"#;
     let kernel: Kernel = text.parse().unwrap();
     let info = DebugInfo::read(&Package::parse(&compile(&kernel).to_bytes().unwrap()).unwrap(), 0).unwrap();
-    assert_eq!(info.location(opentrn_neff::Engine::Dve, 0), None);
-    assert_eq!(info.location(opentrn_neff::Engine::Dve, 1), Some(&kernel.origins[1]));
-    assert_eq!(info.location(opentrn_neff::Engine::Act, 2), Some(&kernel.origins[2]));
+    assert_eq!(info.location(Engine::Dve, 0), None);
+    assert_eq!(info.location(Engine::Dve, 1), Some(&kernel.origins[1]));
+    assert_eq!(info.location(Engine::Act, 2), Some(&kernel.origins[2]));
 }

@@ -9,15 +9,11 @@ use opentrn_backend::ir::Kernel;
 use opentrn_backend::{Compiled, compile_showing};
 use opentrn_runtime::{Model, Options};
 
-/// SplitMix64.
 struct Rng(u64);
 
 impl Rng {
     fn below(&mut self, limit: u32) -> u32 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((z ^ z >> 31) % u64::from(limit)) as u32
+        (opentrn_num::split_mix(&mut self.0) % u64::from(limit)) as u32
     }
 
     fn pick<T: Copy>(&mut self, items: &[T]) -> T {

@@ -159,7 +159,7 @@ fn kernel(seed: u64, statements: u32, padding: u32, depth: u32) -> Kernel {
     let matrix = |name: &str| Tensor::new(name, DType::F32, [ROWS as usize, WIDTH as usize]);
     // The writes go to the output and some reads to the input, which are the same memory.
     let (input, source) = (b.input(matrix("state"), Dtype::F32), b.input(matrix("source"), Dtype::F32));
-    let state = b.output(Tensor { alias: Some(0), ..matrix("new state") }, Dtype::F32);
+    let state = b.output(matrix("new state").aliasing(Some(0)), Dtype::F32);
     let matrices = vec![state, b.scratch(Dtype::F32, state.elements()), b.scratch(Dtype::F32, state.elements())];
     matrices[1..].iter().for_each(|matrix| b.dma(*matrix, source));
     let mut g = Generator { b, rng: Rng(seed), tiles: Vec::new(), matrices, input, padding };

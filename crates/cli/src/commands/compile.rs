@@ -3,6 +3,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use opentrn_isa::Chip;
 use opentrn_runtime::{AutoCast, CompileOptions, Error, Fault, Loaded, Target};
 use opentrn_tensors::atomic;
 
@@ -35,16 +36,14 @@ pub struct CompilerFlags {
 }
 
 fn target_parser() -> impl TypedValueParser<Value = Target> {
-    let names = Target::ALL.map(|target| PossibleValue::new(target.name()));
-    let same_cores = ["inf2", "trn1n", "trn2n"].map(|name| PossibleValue::new(name).hide(true));
-    PossibleValuesParser::new(names.into_iter().chain(same_cores))
-        .try_map(|name| Target::from_name(&name).ok_or("no such chip"))
+    let names = Chip::ALL.iter().map(|chip| PossibleValue::new(chip.name));
+    let same_cores = Chip::ALL.iter().flat_map(|chip| chip.aliases).map(|&name| PossibleValue::new(name).hide(true));
+    PossibleValuesParser::new(names.chain(same_cores)).try_map(|name| Target::from_name(&name).ok_or("no such chip"))
 }
 
 fn auto_cast_parser() -> impl TypedValueParser<Value = AutoCast> {
-    PossibleValuesParser::new(AutoCast::ALL.map(AutoCast::name)).try_map(|name| {
-        AutoCast::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(&name)).ok_or("no such mode")
-    })
+    PossibleValuesParser::new(AutoCast::ALL.iter().map(|it| it.name()))
+        .try_map(|name| AutoCast::from_name(&name).ok_or("no such mode"))
 }
 
 impl CompilerFlags {

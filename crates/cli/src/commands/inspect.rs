@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use indicatif::BinaryBytes;
-use opentrn_neff::{Core, Engine, INSTRUCTION_BYTES, Neff, Tensor, VariableKind};
+use opentrn_neff::{Core, Engine, Neff, Tensor, VariableKind};
 use opentrn_runtime::{Error, Loaded};
 use serde::Serialize;
 
@@ -170,7 +170,7 @@ impl<'a> CoreOverview<'a> {
     fn of(core: &'a Core) -> CoreOverview<'a> {
         CoreOverview {
             instructions: Engine::ALL
-                .map(|engine| (engine.name(), core.stream(engine).len() / INSTRUCTION_BYTES))
+                .map(|engine| (engine.name(), core.stream(engine).len() / opentrn_isa::SLOT_BYTES))
                 .into(),
             variables: core.variables.len(),
             dma_queues: core.queues.len(),

@@ -18,10 +18,10 @@ impl Ls {
         let machine = Machine::from_environment().map_err(refused)?;
         let processes = opentrn_driver::processes().map_err(refused)?;
         let (instance, per_device) = (machine.instance, machine.cores_per_device());
-        let bytes = instance.device.stacks as u64 * instance.device.stack_bytes;
+        let bytes = instance.chip.stacks as u64 * instance.chip.stack_bytes;
         let devices = (0..instance.devices).map(|device| {
             let shares = processes.iter().map(|process| &process.owner).filter(|owner| {
-                let per_device = instance.device.cores / owner.lnc.max(1);
+                let per_device = instance.chip.cores / owner.lnc.max(1);
                 let overlaps = owner.cores.start < (device + 1) * per_device && device * per_device < owner.cores.end;
                 machine.name.is_some() && owner.machine == machine.name && overlaps
             });

@@ -54,8 +54,8 @@ pub struct Launch {
 }
 
 fn algorithm_parser() -> impl TypedValueParser<Value = Algorithm> {
-    PossibleValuesParser::new(Algorithm::ALL.map(Algorithm::name))
-        .try_map(|name| Algorithm::named(&name).ok_or("unknown"))
+    PossibleValuesParser::new(Algorithm::ALL.iter().map(|it| it.name()))
+        .try_map(|name| Algorithm::from_name(&name).ok_or("unknown"))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -62,9 +62,8 @@ struct Program {
 type Outcome = (Tensors, Execution);
 
 fn simd_parser() -> impl TypedValueParser<Value = Simd> {
-    PossibleValuesParser::new(Simd::ALL.map(Simd::name)).try_map(|name| {
-        Simd::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(&name)).ok_or("no such level")
-    })
+    PossibleValuesParser::new(Simd::ALL.iter().map(|it| it.name()))
+        .try_map(|name| Simd::from_name(&name).ok_or("no such level"))
 }
 
 impl Run {

@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use opentrn_runtime::{Error, Fault, Target};
+use opentrn_isa::Chip;
+use opentrn_runtime::{CompileOptions, Error, Fault, Target};
 
 /// Flags with a value that we read, each with its other spellings.
 const READ: &[&[&str]] = &[
@@ -153,7 +154,9 @@ impl Request {
             return Err(bad(format!("give exactly one graph, an HLO file; found {:?}", given.graphs)));
         };
         given.choice("--framework", &["XLA"])?;
-        let target = given.choice("--target", &["trn2", "trn2n", "trn1", "trn1n", "inf2", "trn3"])?;
+        let mut targets: Vec<_> = Chip::ALL.iter().flat_map(Chip::products).collect();
+        targets.sort_by_key(|&name| name != CompileOptions::default().target.name());
+        let target = given.choice("--target", &targets)?;
         let target = Target::from_name(target).ok_or_else(|| refuse(target, "opentrn has no such chip"))?;
         let auto_cast = given.choice("--auto-cast", &["none", "matmult", "matmul", "all"])?;
         let cast_type = given.choice("--auto-cast-type", &["bf16", "fp16", "tf32", "fp8_e4m3"])?;

@@ -20,7 +20,7 @@ const VERSION: &str = "2.0.0.0+opentrn";
 const USAGE: &str = "\
 opentrn's stand-in for the Neuron compiler.
 
-Usage: neuronx-cc compile GRAPH [--framework XLA] [--target trn1|inf2|trn2|trn3] [--output FILE]
+Usage: neuronx-cc compile GRAPH [--framework XLA] [--target CHIP] [--output FILE]
                           [--auto-cast none|matmult|all] [--verbose LEVEL] [--logfile FILE]
 
 The vendor's other flags are ignored with a warning, or refused if they would change results.

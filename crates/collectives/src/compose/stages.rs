@@ -10,14 +10,19 @@ const LARGE_BYTES: usize = 56 << 20;
 /// The SDK calls mesh fit for "small" groups of nodes, and gives no number.
 const FEW_NODES: usize = 16;
 
+/// How a collective moves its data, which fixes the order of its sums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {
+    /// Each rank passes on to the next.
     Ring,
+    /// Each rank sends straight to every other.
     Mesh,
+    /// A ring of pairs of ranks.
     KangaRing,
     /// Recursive doubling and halving.
     Rdh,
+    /// Within each node, then across nodes.
     Hierarchical,
 }
 
@@ -70,9 +75,11 @@ impl Team {
 }
 
 impl Algorithm {
-    pub const ALL: [Algorithm; 5] =
-        [Algorithm::Ring, Algorithm::Mesh, Algorithm::KangaRing, Algorithm::Rdh, Algorithm::Hierarchical];
+    /// Every algorithm.
+    pub const ALL: &[Algorithm] =
+        &[Algorithm::Ring, Algorithm::Mesh, Algorithm::KangaRing, Algorithm::Rdh, Algorithm::Hierarchical];
 
+    /// As `--algorithm` spells it.
     pub fn name(self) -> &'static str {
         match self {
             Algorithm::Ring => "ring",
@@ -84,8 +91,8 @@ impl Algorithm {
     }
 
     /// In any letter case.
-    pub fn named(name: &str) -> Option<Algorithm> {
-        Algorithm::ALL.into_iter().find(|algorithm| algorithm.name().eq_ignore_ascii_case(name))
+    pub fn from_name(name: &str) -> Option<Algorithm> {
+        Algorithm::ALL.iter().copied().find(|algorithm| algorithm.name().eq_ignore_ascii_case(name))
     }
 
     /// What it lacks to serve the call, if anything.

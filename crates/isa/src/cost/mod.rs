@@ -26,7 +26,7 @@ impl Chip {
     pub const DMA_ENGINES: u32 = 16;
 
     pub fn costs(&self) -> &'static Costs {
-        static COSTS: [Costs; 3] = [Costs::column(0), Costs::column(1), Costs::column(2)];
+        static COSTS: [Costs; Chip::ALL.len()] = [Costs::column(0), Costs::column(1), Costs::column(2)];
         &COSTS[self.generation as usize]
     }
 }

@@ -6,11 +6,12 @@ mod dma;
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use opentrn_isa::Generation;
 use serde::Deserialize;
 
 use crate::error::{ensure, invalid, unsupported};
 use crate::schema::{Graph, Info, Kelf, parse_json};
-use crate::{DType, Error, Neff, Origin, Package, Provenance, Target, Tensor, limits};
+use crate::{DType, Error, Neff, Origin, Package, Provenance, Tensor, limits};
 
 impl Neff {
     pub fn parse(file: &[u8]) -> Result<Neff, Error> {
@@ -22,7 +23,7 @@ impl Neff {
         let root = Folder { members: &members, path: "" };
         let graph: Graph = root.json("neff.json")?;
         let kelf: Kelf = root.json(kelf_name(&graph)?)?;
-        let target = Target::from_name(&kelf.target).ok_or_else(|| unsupported!("the chip {:?}", kelf.target))?;
+        let target = Generation::from_name(&kelf.target).ok_or_else(|| unsupported!("the chip {:?}", kelf.target))?;
         let (inputs, outputs) = signature(&graph).map_err(|error| error.within("neff.json"))?;
         ensure!(kelf.graphs.len() <= limits::MAX_CORES, "it has more cores than the limit of {}", limits::MAX_CORES);
         let tensors = TensorIndex { inputs: index_by_name(&inputs), outputs: index_by_name(&outputs) };

@@ -74,7 +74,7 @@ export! {
         let instance = session::machine()?.0.instance;
         let code = |names: &[&str], name| names.iter().position(|known| *known == name).unwrap_or(0) as u32;
         let (family, size) = (code(&FAMILIES, instance.family), code(&SIZES, instance.size));
-        let architecture = fixed(instance.device.architecture);
+        let architecture = fixed(instance.chip.codename);
         info.set_within(InstanceInfo { family, size, architecture, revision: fixed("") }, room).map(drop)
     }
 

@@ -168,7 +168,7 @@ export! {
     fn nrt_tensor_get_device_allocation_info(tensor: Handle<Tensor>, info: Out<Allocation>) -> Status {
         let (span, claim) = (tensor.get()?.whole()?, &session::current()?.claim);
         let core = span.core.ok_or_else(|| Status::Invalid.because("the tensor is not on a device"))?;
-        let stack = (claim.stack(core) % claim.machine.instance.device.stacks) as i32;
+        let stack = (claim.stack(core) % claim.machine.instance.chip.stacks) as i32;
         info.set(Allocation { address: span.address().addr() as u64, size: span.len(), stack })
     }
 

@@ -14,24 +14,30 @@ pub use matmul::{COLUMN_SLACK, Product, WEIGHT_STRIDE};
 
 use crate::activation::Function;
 
+/// The host's vector instructions. Every level gives the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Level {
+    /// On any processor.
     Portable,
+    /// On 64-bit Arm.
     Neon,
     /// With FMA and F16C.
     Avx2,
+    /// On x86-64.
     Avx512,
 }
 
 impl Level {
     /// From the slowest.
-    pub const ALL: [Level; 4] = [Level::Portable, Level::Neon, Level::Avx2, Level::Avx512];
+    pub const ALL: &[Level] = &[Level::Portable, Level::Neon, Level::Avx2, Level::Avx512];
 
     /// The best that this processor has.
     pub fn detect() -> Level {
-        Level::ALL.into_iter().rfind(|level| level.is_available()).unwrap_or(Level::Portable)
+        Level::ALL.iter().copied().rfind(|level| level.is_available()).unwrap_or(Level::Portable)
     }
 
+    /// Whether this processor has it.
     pub fn is_available(self) -> bool {
         match self {
             Level::Portable => true,
@@ -45,6 +51,7 @@ impl Level {
         }
     }
 
+    /// As `$OPENTRN_SIMD` spells it.
     pub fn name(self) -> &'static str {
         match self {
             Level::Portable => "portable",
@@ -52,6 +59,11 @@ impl Level {
             Level::Avx2 => "avx2",
             Level::Avx512 => "avx512",
         }
+    }
+
+    /// In any letter case.
+    pub fn from_name(name: &str) -> Option<Level> {
+        Level::ALL.iter().copied().find(|known| known.name().eq_ignore_ascii_case(name))
     }
 }
 

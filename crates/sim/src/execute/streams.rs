@@ -184,13 +184,8 @@ impl Xorwow {
         if words != [words[0]; 6] {
             return Xorwow(words);
         }
-        // SplitMix64, spelled out because a library may change its streams.
         let mut counter = lane << 32 | u64::from(words[0]);
-        Xorwow(words.map(|_| {
-            counter = counter.wrapping_add(0x9e37_79b9_7f4a_7c15);
-            let mixed = (counter ^ counter >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-            ((mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as u32
-        }))
+        Xorwow(words.map(|_| (opentrn_num::split_mix(&mut counter) >> 32) as u32))
     }
 
     fn next(&mut self) -> u32 {

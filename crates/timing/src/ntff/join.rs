@@ -1,7 +1,7 @@
 //! Joining a trace's records to a program's instructions.
 
 use opentrn_isa::{Engine, Instruction, OPCODES, Op, SLOT_BYTES, Slot, Update, UpdateMode, Wait};
-use opentrn_neff::{Core, Neff, Origin, Target};
+use opentrn_neff::{Core, Neff, Origin};
 use opentrn_sim::Place;
 
 use super::{CoreTrace, EngineTrace, Trace};
@@ -69,7 +69,7 @@ impl Trace {
             let streams = streams.map(|stream| stream.into_iter().flat_map(encode).collect::<Vec<u8>>().into());
             Core { streams, ..Core::default() }
         };
-        let (target, cores) = (Target::ALL[self.chip.generation as usize], self.cores.iter().map(core).collect());
+        let (target, cores) = (self.chip.generation, self.cores.iter().map(core).collect());
         Neff { target, inputs: Vec::new(), outputs: Vec::new(), cores, origin: Origin::default() }
     }
 }

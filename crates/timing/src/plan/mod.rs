@@ -132,9 +132,8 @@ struct Dependence {
 impl Plan {
     /// Takes each instruction to run once. Unless [`Plan::needs`] nothing, a [`Recorder`] must correct that.
     pub fn new(neff: &Neff) -> Result<Plan> {
-        let name = neff.target.name();
         let mut plan = Plan {
-            chip: Chip::named(name).ok_or_else(|| Error::Unsupported(format!("chip {name}")))?,
+            chip: Chip::of(neff.target),
             name: neff.origin.name.clone(),
             uuid: neff.origin.uuid,
             streams: Vec::new(),

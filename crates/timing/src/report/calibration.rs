@@ -8,8 +8,7 @@ const ON_ANY_ENGINE: &[&str] = &["semaphores", "set_ordering", "nop", "trigger"]
 pub fn is_calibrated(generation: Generation, engine: Engine, opcode: &str) -> bool {
     use Engine::*;
     let covered: &[&str] = match (generation, engine) {
-        (Generation::Trn3, _) => return false,
-        (_, Pe) => &["load_weights", "matmul"],
+        (Generation::Trn1 | Generation::Trn2, Pe) => &["load_weights", "matmul"],
         (Generation::Trn1, Act) => &["activate", "load_tables"],
         (Generation::Trn1, Dve) => &["tensor_tensor"],
         (Generation::Trn1, Pool | Sp) => &[],
@@ -19,6 +18,7 @@ pub fn is_calibrated(generation: Generation, engine: Engine, opcode: &str) -> bo
         }
         (Generation::Trn2, Pool) => &["dma", "affine_select", "move", "alu", "load"],
         (Generation::Trn2, Sp) => &["dma"],
+        _ => return false,
     };
     covered.contains(&opcode) || ON_ANY_ENGINE.contains(&opcode)
 }

@@ -84,8 +84,7 @@ impl Report {
     }
 
     fn source(&self, event: &Event) -> Option<&Location> {
-        let engine = opentrn_neff::Engine::ALL[event.engine as usize];
-        self.sources.get(usize::from(event.core))?.location(engine, event.slot as usize)
+        self.sources.get(usize::from(event.core))?.location(event.engine, event.slot as usize)
     }
 
     fn text_of(&self, event: &Event) -> String {
