@@ -19,6 +19,8 @@ DATA = Path("python/packaging/data")
 NEURONX_CC = '#!/bin/sh\nexec "$(dirname "$(readlink -f "$0")")/../../../bin/opentrn" neuronx-cc "$@"\n'
 
 os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
+# Or else PyO3 asks an interpreter, which maturin names differently from cargo, and is compiled once for each.
+os.environ.setdefault("PYO3_CONFIG_FILE", str(Path(__file__).resolve().with_name("pyo3.txt")))
 
 get_requires_for_build_wheel = maturin.get_requires_for_build_wheel
 get_requires_for_build_sdist = maturin.get_requires_for_build_sdist
@@ -29,8 +31,11 @@ def _build() -> dict[str, Path]:
     if not shutil.which("cargo"):
         raise SystemExit("Building opentrn needs Rust 1.95 or later, and `cargo` is not on the PATH.")
     command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
-    messages = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
-    return {Path(name).name: Path(name) for line in messages for name in json.loads(line).get("filenames", [])}
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        raise SystemExit("cargo could not build opentrn, and says why above. It needs Rust 1.95 and a C compiler.")
+    messages = map(json.loads, done.stdout.splitlines())
+    return {Path(name).name: Path(name) for message in messages for name in message.get("filenames", [])}
 
 
 def _install(built: Path, place: Path) -> None:
@@ -43,9 +48,9 @@ def _install(built: Path, place: Path) -> None:
 def _gather() -> None:
     built, sdk = _build(), DATA / "data/lib/opentrn"
     _install(built["opentrn"], DATA / "scripts/opentrn")
-    # A wheel cannot hold a link.
-    for name in ["libnrt.so.1", "libnrt.so"]:
-        _install(built["libnrt.so"], sdk / "lib" / name)
+    _install(built["libnrt.so"], sdk / "lib/libnrt.so.1")
+    # A wheel cannot hold a link, and a copy could be loaded beside the original. `opentrn exec` makes this a link.
+    (sdk / "lib/libnrt.so").write_text("INPUT(libnrt.so.1)\n")
     shutil.copytree("include", sdk / "include")
     shutil.copytree("python/shims", sdk / "python", ignore=shutil.ignore_patterns("__pycache__"))
     (sdk / "bin").mkdir()
