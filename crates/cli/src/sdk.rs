@@ -9,8 +9,16 @@ use std::{env, fs, io};
 
 use opentrn_runtime::{Error, Fault};
 
+use crate::terminal;
+
 /// From the folder of the installed command. `python/packaging/backend.py` puts it there.
 const INSTALLED: &str = "lib/opentrn";
+
+/// What `cargo build` makes beside the command, and `cargo run` does not.
+const LIBRARIES: [&str; 2] = ["libnrt.so", "libopentrn_python.so"];
+const ALONE: &str = "`exec` and `env` need libnrt and the Python modules, and this is the command alone, as `cargo \
+    install` leaves it. Every other command works.\n  To get them, activate a Python virtual environment and run `pip \
+    install .` in a checkout of opentrn, or `pip install git+URL`. Then use that environment's `opentrn`.";
 
 pub struct Sdk {
     root: PathBuf,
@@ -22,16 +30,16 @@ impl Sdk {
         let command = env::current_exe().map_err(failed)?;
         let installed = command.ancestors().nth(2).map(|prefix| prefix.join(INSTALLED));
         if let Some(root) = installed.filter(|root| root.join("lib/libnrt.so.1").exists()) {
+            // A wheel cannot hold a link, so it has a linker script here, which serves `-lnrt` but not `dlopen`. Where
+            // the folder cannot be written, that stays.
+            let _ = link(&root.join("lib/libnrt.so"), Path::new("libnrt.so.1"));
             return Ok(Sdk { root });
         }
         let built_from = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
         let checkout = command.ancestors().chain(built_from).find(|folder| folder.join("python/shims").is_dir());
         match checkout.filter(|_| command.with_file_name("deps").is_dir()) {
             Some(checkout) => link_checkout(checkout, &command).map(|root| Sdk { root }).map_err(failed),
-            None => {
-                let message = "libnrt and the Python modules are not installed with this command; use `pip install`";
-                Err(Error::new(Fault::Input, message).in_file(&command))
-            }
+            None => Err(Error::new(Fault::Input, ALONE).in_file(&command)),
         }
     }
 
@@ -69,6 +77,10 @@ fn link_checkout(checkout: &Path, command: &Path) -> io::Result<PathBuf> {
         ("python/opentrn/_native.abi3.so", "libopentrn_python.so"),
     ] {
         link(&root.join(name), &command.with_file_name(built))?;
+    }
+    if let Some(missing) = LIBRARIES.iter().find(|name| !command.with_file_name(name).exists()) {
+        let flag = if command.parent().is_some_and(|folder| folder.ends_with("release")) { " --release" } else { "" };
+        terminal::say(&format!("warning: {missing} is not built; run `cargo build{flag}` in {}", checkout.display()));
     }
     link(&root.join("include"), &checkout.join("include"))?;
     for (folder, source) in [("python", "python/shims"), ("python/opentrn", "python/opentrn")] {

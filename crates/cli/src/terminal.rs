@@ -24,7 +24,12 @@ fn harmless(text: &str) -> Cow<'_, str> {
 
 /// Writes a result. A reader that stops early, as `head` does, is no error.
 pub fn print(text: &str) -> Result<(), Error> {
-    match io::stdout().write_all(harmless(text).as_bytes()) {
+    print_exactly(harmless(text).as_bytes())
+}
+
+/// For what a shell reads.
+pub fn print_exactly(bytes: &[u8]) -> Result<(), Error> {
+    match io::stdout().write_all(bytes) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::new(Fault::Input, format!("cannot write to standard output: {error}")))
         }

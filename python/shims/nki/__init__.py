@@ -4,7 +4,14 @@ import importlib
 import pkgutil
 import sys
 
-import opentrn.nki
+try:
+    import opentrn.nki
+except ModuleNotFoundError as _missing:
+    raise ModuleNotFoundError(
+        f"opentrn's `nki` needs the package {_missing.name}, which {sys.executable} lacks. Activate the environment "
+        "that opentrn is installed in. In a checkout, run `pip install numpy ml_dtypes`.",
+        name=_missing.name,
+    ) from None
 from opentrn.nki import *  # noqa: F403  For type checkers, which do not run what follows.
 
 for _module in pkgutil.walk_packages(opentrn.nki.__path__, "opentrn.nki."):

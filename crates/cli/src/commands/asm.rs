@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use opentrn_runtime::{Error, Fault};
 
 use super::{as_paths, save};
+use crate::mistaken::{Kind, advise};
 
 /// Assembles text into a NEFF
 #[derive(clap::Args)]
@@ -20,7 +21,8 @@ impl Asm {
             return Err(Error::new(Fault::Input, "this is a NEFF already; `opentrn disasm` makes text of it")
                 .in_file(&self.source));
         }
-        let assembly = opentrn_asm::assemble_path(&self.source)?;
+        let assembly = opentrn_asm::assemble_path(&self.source)
+            .map_err(|error| advise(error.into(), &self.source, &[Kind::Assembly]))?;
         let file = assembly.neff.to_bytes(&[]).map_err(|error| Error::from(error).in_file(&self.source))?;
         save(&self.output, &file, &as_paths(&assembly.sources))
     }

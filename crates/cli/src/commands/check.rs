@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use opentrn_runtime::{Error, Fault, Findings, Model, Options, Rank, Tensors};
 
 use super::compile::CompilerFlags;
+use super::inputs::Inputs;
 use super::ranks::{Job, of_rank};
 use crate::terminal::{self, Progress};
 
@@ -12,16 +13,12 @@ use crate::terminal::{self, Progress};
 pub struct Watched {
     /// A NEFF, HLO, a file of assembly, or a folder that `disasm` wrote
     pub program: PathBuf,
-    /// The inputs, as for `run` [default: made up]
-    #[arg(long, short, value_name = "IN")]
-    pub inputs: Option<PathBuf>,
-    /// The seed of the made-up inputs
-    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
-    seed: u64,
+    #[command(flatten)]
+    pub inputs: Inputs,
     /// The most threads to use [default: one for each CPU]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = super::thread_count)]
     threads: Option<NonZeroUsize>,
-    /// Stop a program that executes more instructions than this
+    /// Stop a program that executes more instructions than this [default: a billion]
     #[arg(long, value_name = "N")]
     max_steps: Option<u64>,
     #[command(flatten)]
@@ -30,9 +27,9 @@ pub struct Watched {
 
 impl Watched {
     pub fn inputs(&self, model: &Model, rank: usize) -> Result<Tensors, Error> {
-        match &self.inputs {
+        match &self.inputs.path {
             Some(path) => Tensors::read(of_rank(path, rank), model.inputs()),
-            None => Tensors::random(model.inputs(), self.seed.wrapping_add(rank as u64)),
+            None => Tensors::random(model.inputs(), self.inputs.seed.wrapping_add(rank as u64)),
         }
     }
 
@@ -46,8 +43,6 @@ impl Watched {
 /// Finds races, deadlocks, uninitialized data and the origins of NaNs
 #[derive(clap::Args)]
 pub struct Check {
-    #[command(flatten)]
-    watched: Watched,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -57,6 +52,8 @@ pub struct Check {
     /// Count the conflicts within each engine, for benchmarks/hazards.py
     #[arg(long, hide = true)]
     count_hazards: bool,
+    #[command(flatten)]
+    watched: Watched,
     #[command(flatten, next_help_heading = "For HLO")]
     compiler: CompilerFlags,
 }

@@ -8,6 +8,7 @@ use opentrn_runtime::{AutoCast, CompileOptions, Error, Fault, Loaded, Target};
 use opentrn_tensors::atomic;
 
 use super::save;
+use crate::mistaken::{Kind, PROGRAMS, advise};
 use crate::terminal;
 
 /// Compiles HLO into a NEFF
@@ -27,7 +28,7 @@ pub struct Compile {
 
 #[derive(Clone, clap::Args)]
 pub struct CompilerFlags {
-    /// The chip to compile for [default: trn2]
+    /// The chip to compile for; inf2 is the same as trn1 [default: trn2]
     #[arg(long, value_name = "CHIP", ignore_case = true, value_parser = target_parser())]
     target: Option<Target>,
     /// Which fp32 work to do in bf16 [default: none]
@@ -61,7 +62,8 @@ impl CompilerFlags {
         let loaded = Loaded::open_with(path, |hlo| {
             unused = false;
             self.compile(hlo, CompileOptions::default())
-        })?;
+        });
+        let loaded = loaded.map_err(|error| advise(error, path, PROGRAMS))?;
         if unused {
             let message = "--target and --auto-cast are for HLO, and this program is compiled already";
             return Err(Error::new(Fault::Input, message).in_file(path));
@@ -86,7 +88,10 @@ impl Compile {
         };
         let mut options = CompileOptions::default();
         options.dump = self.dump_ir.is_some().then_some(&dump);
-        let neff = self.flags.compile(&hlo, options).map_err(|error| error.in_file(&self.graph))?;
+        let neff = self
+            .flags
+            .compile(&hlo, options)
+            .map_err(|error| advise(error.in_file(&self.graph), &self.graph, &[Kind::Graph]))?;
         dumps.into_inner().into_iter().collect::<Result<(), _>>()?;
         save(&self.output, &neff, &[&self.graph])
     }

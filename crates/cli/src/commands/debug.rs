@@ -16,15 +16,16 @@ const MAX_LINE_BYTES: u64 = 1 << 16;
 
 /// Steps through a program
 #[derive(clap::Args)]
+#[command(after_help = "`help` at the prompt lists the commands.")]
 pub struct Debug {
-    #[command(flatten)]
-    watched: Watched,
     /// Take the commands from a file, one a line, and then quit
     #[arg(long, value_name = "FILE")]
     script: Option<PathBuf>,
     /// A command, after those of the script. May be repeated
     #[arg(long, short = 'x', value_name = "COMMAND")]
     command: Vec<String>,
+    #[command(flatten)]
+    watched: Watched,
     #[command(flatten, next_help_heading = "For HLO")]
     compiler: CompilerFlags,
 }
@@ -89,7 +90,7 @@ impl Debug {
         let path = &self.watched.program;
         let Loaded { neff, mut sources } = self.compiler.open(path)?;
         let model = Model::from_neff(neff).map_err(|error| error.in_file(path))?;
-        sources.extend(self.watched.inputs.iter().map(|path| of_rank(path, 0)).chain(self.script.clone()));
+        sources.extend(self.watched.inputs.path.iter().map(|path| of_rank(path, 0)).chain(self.script.clone()));
         let (inputs, script) = (self.watched.inputs(&model, 0)?, self.script()?);
         let is_interactive = script.is_none() && io::stdin().is_terminal();
         let mut console = Terminal {

@@ -5,16 +5,19 @@ use opentrn_runtime::{Error, Loaded};
 use opentrn_tensors::atomic;
 
 use super::as_paths;
+use super::compile::CompilerFlags;
 use crate::{terminal, xtensa};
 
 /// Turns a NEFF into text that can be edited and assembled again
 #[derive(clap::Args)]
 pub struct Disasm {
-    /// A NEFF, or an Xtensa ELF file
+    /// A NEFF, HLO, assembly, or an Xtensa ELF file
     program: PathBuf,
     /// The folder to write; without it, the text is printed and the data files are left out
     #[arg(long, short, value_name = "DIR")]
     output: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "For HLO")]
+    compiler: CompilerFlags,
 }
 
 impl Disasm {
@@ -25,7 +28,7 @@ impl Disasm {
                 None => terminal::print(&String::from_utf8_lossy(&listing.data)),
             };
         }
-        let Loaded { neff, sources } = Loaded::open(&self.program)?;
+        let Loaded { neff, sources } = self.compiler.open(&self.program)?;
         let libraries = xtensa::of_neff(&neff);
         match &self.output {
             Some(folder) => write(folder, &[opentrn_asm::disassemble(&neff), libraries].concat(), &as_paths(&sources)),

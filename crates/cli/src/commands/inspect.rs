@@ -3,19 +3,22 @@ use std::path::PathBuf;
 
 use indicatif::BinaryBytes;
 use opentrn_neff::{Core, Engine, Neff, Tensor, VariableKind};
-use opentrn_runtime::{Error, Loaded};
+use opentrn_runtime::Error;
 use serde::Serialize;
 
+use super::compile::CompilerFlags;
 use crate::terminal;
 
 /// Shows a program's tensors, chip, memory and instruction mix
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// A NEFF, a file of assembly, or a folder that `disasm` wrote
+    /// A NEFF, HLO, a file of assembly, or a folder that `disasm` wrote
     program: PathBuf,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten, next_help_heading = "For HLO")]
+    compiler: CompilerFlags,
 }
 
 #[derive(Serialize)]
@@ -65,7 +68,7 @@ struct CoreOverview<'a> {
 
 impl Inspect {
     pub fn execute(self) -> Result<(), Error> {
-        let neff = Loaded::open(&self.program)?.neff;
+        let neff = self.compiler.open(&self.program)?.neff;
         let overview = Overview::of(&neff);
         terminal::print(&if self.json { format!("{:#}\n", serde_json::json!(overview)) } else { overview.text() })
     }

@@ -3,11 +3,13 @@
 mod asm;
 mod check;
 mod compile;
+mod completions;
 mod custom_op;
 mod debug;
 mod disasm;
 mod env;
 mod exec;
+mod inputs;
 mod inspect;
 mod ls;
 mod profile;
@@ -17,6 +19,7 @@ mod top;
 mod verify;
 
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use opentrn_runtime::Error;
@@ -38,6 +41,7 @@ pub enum Command {
     Env(env::Env),
     Ls(ls::Ls),
     Top(top::Top),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -57,8 +61,13 @@ impl Command {
             Command::Env(command) => command.execute(),
             Command::Ls(command) => command.execute(),
             Command::Top(command) => command.execute(),
+            Command::Completions(command) => command.execute(),
         }
     }
+}
+
+fn thread_count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "expected a whole number from 1")
 }
 
 fn as_paths(paths: &[PathBuf]) -> Vec<&Path> {

@@ -4,21 +4,20 @@ use opentrn_runtime::profile::{Data, add_trace, profile};
 use opentrn_runtime::{Error, Fault, Loaded, Model, Options, Rank, Tensors};
 use opentrn_tensors::atomic;
 
+use super::compile::CompilerFlags;
+use super::inputs::Inputs;
 use super::ranks::Job;
 use super::{as_paths, save};
 use crate::terminal;
 
 /// Models the time that a program takes on the chip, and shows where it goes
 #[derive(clap::Args)]
+#[command(after_help = "Inputs matter only to a program whose branches or skipped transfers depend on them.")]
 pub struct Profile {
-    /// A NEFF, HLO (compiled with the default options), a file of assembly, or a folder that `disasm` wrote
+    /// A NEFF, HLO, a file of assembly, or a folder that `disasm` wrote
     program: PathBuf,
-    /// Data for a program whose branches or skipped transfers depend on it [default: made up]
-    #[arg(long, short, value_name = "IN")]
-    inputs: Option<PathBuf>,
-    /// The seed of the made-up inputs
-    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
-    seed: u64,
+    #[command(flatten)]
+    inputs: Inputs,
     /// An NTFF recorded while this program ran on a chip, to show beside the model
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -36,13 +35,15 @@ pub struct Profile {
     ntff: Option<PathBuf>,
     #[command(flatten)]
     job: Job,
+    #[command(flatten, next_help_heading = "For HLO")]
+    compiler: CompilerFlags,
 }
 
 impl Profile {
     pub fn execute(self) -> Result<(), Error> {
-        let Loaded { neff, sources } = Loaded::open(&self.program)?;
+        let Loaded { neff, sources } = self.compiler.open(&self.program)?;
         let mut read = as_paths(&sources);
-        read.extend([&self.inputs, &self.trace].into_iter().flatten().map(PathBuf::as_path));
+        read.extend([&self.inputs.path, &self.trace].into_iter().flatten().map(PathBuf::as_path));
         let written: Vec<_> = [&self.html, &self.perfetto, &self.ntff].into_iter().flatten().collect();
         for (position, path) in written.iter().enumerate() {
             atomic::check_file(path, &read)?;
@@ -53,7 +54,7 @@ impl Profile {
             }
         }
 
-        let given = self.inputs.as_ref().map(|path| Tensors::read(path, &neff.inputs)).transpose()?;
+        let given = self.inputs.path.as_ref().map(|path| Tensors::read(path, &neff.inputs)).transpose()?;
         let given: Option<Vec<&[u8]>> = given.as_ref().map(|tensors| tensors.iter().map(|(_, data)| data).collect());
         let ranks = match self.job.ranks {
             None if neff
@@ -70,7 +71,8 @@ impl Profile {
         };
         let (alone, mut options) = (ranks.map(|ranks| Rank::imagined(ranks, &self.job.options())), Options::default());
         options.rank = alone.as_ref();
-        let report = profile(&neff, given.as_deref().map_or(Data::MadeUp { seed: self.seed }, Data::Given), &options);
+        let report =
+            profile(&neff, given.as_deref().map_or(Data::MadeUp { seed: self.inputs.seed }, Data::Given), &options);
         let mut report = report.map_err(|error| error.in_file(&self.program))?;
         self.trace.iter().try_for_each(|path| add_trace(&mut report, path))?;
 

@@ -36,7 +36,7 @@ pub struct Run {
     #[arg(long)]
     strict: bool,
     /// The most threads to use [default: one for each CPU]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = super::thread_count)]
     threads: Option<NonZeroUsize>,
     /// The SIMD level [default: the best that this CPU has]
     #[arg(long, value_name = "LEVEL", env = "OPENTRN_SIMD", ignore_case = true, value_parser = simd_parser())]
@@ -44,7 +44,7 @@ pub struct Run {
     /// Interleave the engines in a random legal order, which can expose a missing wait
     #[arg(long, value_name = "N")]
     schedule_seed: Option<u64>,
-    /// Stop a program that executes more instructions than this
+    /// Stop a program that executes more instructions than this [default: a billion]
     #[arg(long, value_name = "N")]
     max_steps: Option<u64>,
     #[command(flatten, next_help_heading = "For HLO")]

@@ -4,22 +4,20 @@ use opentrn_neff::Neff;
 use opentrn_runtime::{Error, Fault, Tensors};
 use opentrn_verify::{Comparison, Divergence, Pair, Verdict};
 
-use crate::terminal;
+use super::inputs::Inputs;
+use crate::mistaken::{Kind, advise};
+use crate::{stablehlo, terminal};
 
 /// Compares a NEFF with the graph that it was compiled from
 #[derive(clap::Args)]
 pub struct Verify {
     /// A NEFF from any compiler
     neff: PathBuf,
-    /// An HloModuleProto, or HLO text
+    /// An HloModuleProto or HLO text; where jaxlib is installed, also StableHLO
     #[arg(long, value_name = "FILE")]
     hlo: PathBuf,
-    /// The inputs, as for `run` [default: made up]
-    #[arg(long, short, value_name = "IN")]
-    inputs: Option<PathBuf>,
-    /// The seed of the made-up inputs
-    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
-    seed: u64,
+    #[command(flatten)]
+    inputs: Inputs,
     /// The largest relative L2 error of a float output [default: what the NEFF's arithmetic allows]
     #[arg(long, value_name = "T", value_parser = tolerance)]
     tolerance: Option<f64>,
@@ -39,12 +37,14 @@ impl Verify {
     pub fn execute(self) -> Result<(), Error> {
         let (file, hlo) = (opentrn_tensors::map(&self.neff)?, opentrn_tensors::map(&self.hlo)?);
         let of_neff = |error: Error| error.in_file(&self.neff);
-        let neff = Neff::parse(&file).map_err(|error| of_neff(error.into()))?;
-        let module = opentrn_hlo::read(&hlo).map_err(|error| Error::from(error).in_file(&self.hlo))?;
+        let neff = Neff::parse(&file).map_err(|error| advise(of_neff(error.into()), &self.neff, &[Kind::Neff]))?;
+        let of_graph = |error: Error| advise(error.in_file(&self.hlo), &self.hlo, &[Kind::Graph]);
+        let hlo = stablehlo::as_hlo(&hlo).map_err(of_graph)?;
+        let module = opentrn_hlo::read(&hlo).map_err(|error| of_graph(error.into()))?;
         let pair = Pair::new((&file, neff), (&hlo, module)).map_err(of_neff)?;
-        let inputs = match &self.inputs {
+        let inputs = match &self.inputs.path {
             Some(path) => Tensors::read(path, pair.model().inputs())?,
-            None => pair.random_inputs(self.seed)?,
+            None => pair.random_inputs(self.inputs.seed)?,
         };
         let verdict = pair.verify(&inputs, self.tolerance).map_err(of_neff)?;
         let json = || serde_json::to_string_pretty(&verdict).expect("plain data") + "\n";
