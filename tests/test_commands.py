@@ -143,3 +143,9 @@ def test_exec_links_the_wheels_library_under_its_other_name(tmp_path):
     shutil.copy(f"{os.environ['NEURON_ROOT']}/lib/libnrt.so.1", library)
     (library / "libnrt.so").write_text("INPUT(libnrt.so.1)\n")
     assert installed("exec -- true").returncode == 0 and (library / "libnrt.so").samefile(library / "libnrt.so.1")
+
+
+def test_an_output_with_an_inputs_name_is_the_graphs_fault(tmp_path):
+    root = 'ROOT y = f32[4] negate(x), frontend_attributes={neff_output_names="input0"}'
+    (tmp_path / "same.hlo").write_text(f"HloModule m\nENTRY e {{\n x = f32[4] parameter(0)\n {root}\n}}")
+    assert 'both named "input0"' in opentrn("compile", "same.hlo", "-o", "x.neff", status=2).stderr

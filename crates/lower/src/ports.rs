@@ -24,6 +24,11 @@ pub fn declare(kernel: &mut Builder, inputs: &[Port], outputs: &[Port]) -> Resul
             return Err(Error::malformed(format!("two {side}s are named {name:?}: check neff_{side}_names")));
         }
     }
+    let given: FxHashSet<_> = inputs.iter().map(|port| &port.name).collect();
+    if let Some(Port { name, .. }) = outputs.iter().find(|port| given.contains(&port.name)) {
+        let fix = "check neff_input_names and neff_output_names";
+        return Err(Error::malformed(format!("an input and an output are both named {name:?}: {fix}")));
+    }
     Ok(bindings)
 }
 
