@@ -135,6 +135,25 @@ def test_a_kernel_becomes_part_of_the_graph():
     torch.testing.assert_close(got, 0.5 * x.tanh().t() @ w @ w.t(), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("error:no gradient flows")
+def test_a_kernel_warns_only_where_a_gradient_is_lost():
+    from nki_in_frameworks import scaled_product
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return scaled_product(x, x, 1.0)
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient
+
+    x = torch.randn(4, 4, requires_grad=True)
+    assert compiled(lambda x: Product.apply(x))(x).requires_grad
+    with pytest.warns(UserWarning, match="no gradient flows through the kernel scaled_product"):
+        assert not compiled(lambda x: scaled_product(x, x, 1.0))(x).requires_grad
+
+
 @pytest.mark.parametrize("cores", [1, 2])
 def test_a_kernel_may_update_its_argument_and_take_two_cores(cores):
     import nki
