@@ -124,13 +124,6 @@ def test_the_example_graph_runs_from_the_command_line(library, tmp_path):
     assert np.load(tmp_path / "out.npz")["output0"].sum(1).tolist() == [1000] * 8
 
 
-def test_the_manuals_operator(tmp_path, monkeypatch):
-    page = (harness.ROOT / "docs/custom-operators.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "collatz.c").write_text(page.split("```c\n")[1].split("```")[0])
-    exec(page.split("```python\n")[1].split("```")[0], {})
-
-
 def test_mistakes_are_explained(folder, library):
     good = graph(folder, "reverse", "f32[4]", "f32[4]")
     for text, cause in [

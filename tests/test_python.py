@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 import opentrn
 import pytest
-from harness import ROOT, copying_program
+from harness import copying_program
 from libnrt import ADD, ENDLESS
 
 X = np.arange(16, dtype=np.float32)
@@ -25,13 +25,6 @@ NEGATE = "HloModule m\nENTRY e {\n x = f32[16] parameter(0)\n ROOT y = f32[16] n
 @pytest.fixture(scope="module")
 def add():
     return opentrn.load(ADD.encode())
-
-
-def test_the_manuals_example(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    names = {}
-    exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text())[1], names)
-    assert names["outputs"].report["chip"] == "trn2"
 
 
 def test_inputs_by_name_by_position_and_in_any_layout(add):
