@@ -50,8 +50,8 @@ fn transfer(kernel: &Kernel, op: &Op, costs: &Costs) -> Cost {
             (work.bytes, work.runs) = (work.bytes.max(elements.saturating_mul(size)), work.runs.max(elements / run));
             if on_chip {
                 work.engines = work.engines.min(view.partitions.into());
-            } else if role != Role::Read && TransferWork::merges(run * size, step * size) {
-                work.merged_runs = elements / run;
+            } else if role != Role::Read {
+                work.merges = TransferWork::merges(run * size, step * size);
             }
         }
     });
@@ -63,8 +63,8 @@ fn transfer(kernel: &Kernel, op: &Op, costs: &Costs) -> Cost {
         Op::Collective { .. } | Op::VariableCollective { .. } => (costs.trigger_ns, 2.0 * costs.collective_hop_ns),
         _ => (costs.trigger_ns, costs.trigger_start_ns),
     };
-    let latency = start + if work.reads_hbm { costs.hbm_read_ns } else { 0.0 };
-    Cost::new(Time { busy, latency }, costs.transfer(&work).max(costs.dma_transfer_ns))
+    let latency = start + costs.transfer_latency(&work) - costs.dma_finish_ns;
+    Cost::new(Time { busy, latency }, costs.transfer(&work).max(costs.least_transfer()))
 }
 
 /// The next product's weights load while this one streams, so the longer of the two counts.

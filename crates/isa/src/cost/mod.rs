@@ -10,6 +10,8 @@ use crate::{Chip, Engine};
 const FAR_BYTES: u32 = 16;
 /// HBM writes whole bursts of this many bytes.
 const BURST_BYTES: u64 = 32;
+/// Writes that must be merged into one stretch of this many bytes of HBM go one after another.
+const MERGE_STRETCH_BYTES: u64 = 256;
 const WEIGHT_BUSES: u32 = 4;
 const RECIPROCAL_CYCLES: f64 = 8.0;
 const GPSIMD_CORES: f64 = 8.0;
@@ -96,13 +98,19 @@ pub struct TransferWork {
     pub engines: u32,
     pub reads_hbm: bool,
     /// See [`TransferWork::merges`].
-    pub merged_runs: u64,
+    pub merges: u64,
 }
 
 impl TransferWork {
-    /// Whether runs of this length and distance fall into one another's bursts when they are written to HBM.
-    pub fn merges(run_bytes: u64, step_bytes: u64) -> bool {
-        run_bytes < BURST_BYTES && step_bytes < BURST_BYTES
+    /// How many runs of this length and distance wait for one another when they are written to HBM, because each must
+    /// be merged into a burst that the one before wrote. 0 if they do not.
+    pub fn merges(run_bytes: u64, step_bytes: u64) -> u64 {
+        if run_bytes < BURST_BYTES && step_bytes < BURST_BYTES { MERGE_STRETCH_BYTES / step_bytes.max(1) } else { 0 }
+    }
+
+    /// The DMA engines that it uses.
+    pub fn width(&self) -> u64 {
+        self.runs.min(self.engines.into()).clamp(1, Chip::DMA_ENGINES.into())
     }
 }
 
@@ -118,7 +126,7 @@ impl Costs {
     pub fn matmul_stream(&self, columns: u32, walk: Walk, slowness: f64) -> f64 {
         let cycles = if walk.element_bytes == 4 { 2.0 } else { 1.0 };
         let fetch = if walk.is_far() { self.weights_stride_factor / self.weights_ghz } else { 0.0 };
-        f64::from(columns) * (cycles * slowness / self.pe_ghz).max(fetch)
+        f64::from(columns) * (cycles * slowness / (self.pe_ghz * self.pe_duty)).max(fetch)
     }
 
     /// A matmul whose stream takes `stream_ns`.
@@ -152,16 +160,16 @@ impl Costs {
         } else if walks().any(|walk| walk.is_far()) {
             cycles *= stride_factor;
         }
+        let pointers = f64::from(work.pointers) * self.pointer_ns;
         let setup = match work.kind {
             // With nothing to read, there is no access to start.
             VectorKind::Fill if engine == Engine::Dve => {
                 return Time { busy: self.issue_ns + f64::from(work.elements) * cycles / ghz, latency: overhead };
             }
             VectorKind::Activate => overhead + self.act_function_ns,
-            _ => overhead,
+            _ => overhead + pointers,
         };
-        let pointer = f64::from(work.pointers) * self.pointer_ns;
-        Time { busy: setup + pointer + f64::from(work.elements) * cycles / ghz, latency }
+        Time { busy: setup + f64::from(work.elements) * cycles / ghz, latency }
     }
 
     /// The most that the DMA engines of so many cores move to or from HBM.
@@ -174,9 +182,21 @@ impl Costs {
     pub fn transfer(&self, work: &TransferWork) -> f64 {
         let runs = work.runs.max(1);
         let rate = self.dma_bytes_per_ns * if work.reads_hbm { self.dma_load_factor } else { self.dma_store_factor };
-        let each = (work.bytes as f64 / runs as f64 / rate).max(self.dma_run_ns);
-        let rounds = runs.div_ceil(work.engines.clamp(1, Chip::DMA_ENGINES).into());
-        (rounds as f64 * each).max(work.merged_runs as f64 * self.dma_merge_ns)
+        let least = if work.merges > 0 { self.dma_merge_ns } else { self.dma_run_ns };
+        runs.div_ceil(work.width()) as f64 * (work.bytes as f64 / runs as f64 / rate).max(least)
+    }
+
+    /// The least distance between two transfers of one core that all the engines signal.
+    pub fn least_transfer(&self) -> f64 {
+        f64::from(Chip::DMA_ENGINES) * self.dma_update_ns
+    }
+
+    /// From the engines being done with a transfer to its semaphore. It waits for the slowest engine, so the more it
+    /// has, the longer this is.
+    pub fn transfer_latency(&self, work: &TransferWork) -> f64 {
+        let others = (work.width() - 1) as f64 / f64::from(Chip::DMA_ENGINES - 1);
+        let stagger = self.dma_stagger_ns + if work.reads_hbm { self.hbm_read_ns } else { 0.0 };
+        self.dma_finish_ns + others * stagger + work.merges.min(work.runs.saturating_sub(1)) as f64 * self.dma_merge_ns
     }
 }
 
@@ -208,7 +228,7 @@ mod tests {
     #[test]
     fn short_runs_and_few_partitions_lose_bandwidth() {
         let costs = Chip::named("trn2").unwrap().costs();
-        let whole = TransferWork { bytes: 1 << 20, runs: 128, engines: 128, reads_hbm: true, merged_runs: 0 };
+        let whole = TransferWork { bytes: 1 << 20, runs: 128, engines: 128, reads_hbm: true, merges: 0 };
         close(whole.bytes as f64 / costs.transfer(&whole), 16.0 * 23.0);
         assert!(costs.transfer(&TransferWork { runs: 1 << 16, ..whole }) > 4.0 * costs.transfer(&whole));
         close(costs.transfer(&TransferWork { engines: 1, ..whole }), 16.0 * costs.transfer(&whole));

@@ -45,7 +45,7 @@ costs! {
     /// A sequencer's time for a semaphore, register or branch instruction.
     fitted(100.0) control_ns = [44.5, 70.0, 70.0];
     /// A sequencer's time to load or store a register.
-    fitted(300.0) register_access_ns = [413.0, 413.0, 413.0];
+    fitted(300.0) register_access_ns = [421.0, 421.0, 421.0];
 
     /// The rate at which SBUF delivers columns of weights, on each of the four buses.
     given weights_ghz = [1.4, 1.2, 1.2];
@@ -56,65 +56,69 @@ costs! {
     /// The least distance between two matmuls.
     given matmul_least_cycles = [64.0, 64.0, 64.0];
     /// What a matmul takes of the array besides its columns.
-    fitted(5.0) matmul_gap_ns = [4.16, 3.81, 3.81];
+    fitted(5.0) matmul_gap_ns = [4.9, 4.9, 4.9];
     /// From a matmul's last column entering the array to its last sum in PSUM.
-    fitted(100.0) matmul_latency_ns = [150.0, 153.0, 153.0];
+    fitted(100.0) matmul_latency_ns = [143.0, 164.0, 164.0];
+    /// The share of its cycles in which the array may work. The vendor's profiles of inf2 report this limit.
+    given pe_duty = [0.875, 1.0, 1.0];
     /// The tensor engine starts at half its clock, and reviews that after each window of this length. 0: it does not.
     given throttle_window_ns = [0.0, 3413.3, 3413.3];
     /// The share of a window that the array must work to get its full clock.
     given throttle_release_share = [0.85, 0.85, 0.85];
     /// The share of a window that the array must work to keep its full clock.
-    given throttle_hold_share = [0.25, 0.25, 0.25];
+    fitted(0.5) throttle_hold_share = [0.296, 0.296, 0.296];
 
     /// What an instruction takes of the engine besides its elements.
-    fitted(100.0) dve_overhead_ns = [102.0, 56.0, 56.0];
+    fitted(100.0) dve_overhead_ns = [61.3, 61.3, 61.3];
     /// From the engine being free to the result being in memory.
-    fitted(100.0) dve_latency_ns = [129.0, 98.0, 98.0];
+    fitted(100.0) dve_latency_ns = [169.0, 93.9, 93.9];
     /// Cycles an element when both inputs are in SBUF.
     given dve_two_input_cycles = [2.0, 1.0, 1.0];
     /// Elements a cycle when the only input and the output are in SBUF.
     given dve_one_input_lanes = [1.0, 2.0, 2.0];
     /// How much longer elements take that lie far apart.
-    fitted(2.0) dve_stride_factor = [1.83, 1.83, 1.83];
-    fitted(100.0) act_overhead_ns = [35.8, 63.5, 63.5];
-    fitted(100.0) act_latency_ns = [44.0, 96.1, 96.1];
-    fitted(2.0) act_stride_factor = [2.4, 2.4, 2.4];
-    /// What a function costs beyond a copy.
-    fitted(100.0) act_function_ns = [28.9, 58.9, 58.9];
+    fitted(2.0) dve_stride_factor = [1.79, 1.79, 1.79];
+    fitted(100.0) act_overhead_ns = [39.2, 63.3, 63.3];
+    fitted(100.0) act_latency_ns = [78.8, 100.0, 100.0];
+    fitted(2.0) act_stride_factor = [2.35, 2.35, 2.35];
+    /// What a function, with its scale and bias, costs beyond a copy.
+    fitted(100.0) act_function_ns = [39.3, 123.0, 123.0];
     fitted(1000.0) act_tables_ns = [372.0, 1280.0, 1280.0];
-    fitted(100.0) pool_overhead_ns = [137.0, 137.0, 137.0];
+    fitted(100.0) pool_overhead_ns = [131.0, 131.0, 131.0];
     given pool_latency_ns = [50.0, 60.0, 60.0];
     /// Fetching a scalar for each partition.
-    fitted(100.0) pointer_ns = [49.2, 64.9, 64.9];
+    fitted(100.0) pointer_ns = [63.5, 63.5, 63.5];
     /// Cycles to write an element of under four bytes that lies far from the last.
-    fitted(4.0) narrow_write_cycles = [4.49, 4.49, 4.49];
+    fitted(4.0) narrow_write_cycles = [4.4, 4.4, 4.4];
 
     /// A sequencer's time to start descriptors that the NEFF holds.
-    fitted(100.0) trigger_ns = [81.6, 93.4, 93.4];
+    fitted(100.0) trigger_ns = [81.8, 93.5, 93.5];
     /// From the end of that to the first byte.
-    fitted(700.0) trigger_start_ns = [686.0, 686.0, 686.0];
+    fitted(500.0) trigger_start_ns = [290.0, 490.0, 490.0];
     /// A sequencer's time for a transfer whose descriptors hardware makes.
-    fitted(600.0) hardware_dge_ns = [600.0, 600.0, 600.0];
-    fitted(700.0) hardware_dge_start_ns = [1000.0, 1000.0, 1000.0];
+    fitted(600.0) hardware_dge_ns = [588.0, 588.0, 588.0];
+    fitted(700.0) hardware_dge_start_ns = [407.0, 407.0, 407.0];
     /// A sequencer's time for a transfer whose descriptors GPSIMD makes.
     fitted(600.0) software_dge_ns = [600.0, 600.0, 600.0];
-    fitted(1300.0) software_dge_start_ns = [1330.0, 1330.0, 1330.0];
+    fitted(1300.0) software_dge_start_ns = [618.0, 618.0, 618.0];
     /// The peak rate of each of the 16 DMA engines.
     given dma_bytes_per_ns = [17.0, 23.0, 33.0];
     /// What an engine reaches, as a multiple of that, when it reads HBM.
-    fitted(1.0) dma_load_factor = [1.09, 1.07, 1.07];
+    fitted(1.0) dma_load_factor = [1.09, 1.05, 1.05];
     /// The same when it reads SBUF: the distance between packets in traces.
     given dma_store_factor = [1.02, 1.14, 1.0];
-    /// How much later the first byte comes from HBM than from SBUF: lone loads against lone stores in traces.
-    given hbm_read_ns = [700.0, 500.0, 500.0];
     /// The least time that an engine takes for a run, however short.
-    fitted(10.0) dma_run_ns = [11.2, 11.2, 11.2];
-    /// The least time that a transfer takes of all the engines, however small.
-    fitted(200.0) dma_transfer_ns = [214.0, 214.0, 214.0];
+    fitted(10.0) dma_run_ns = [10.9, 10.9, 10.9];
+    /// Each engine raises a transfer's semaphore for itself, and a core takes one such update at a time.
+    fitted(10.0) dma_update_ns = [13.1, 13.1, 13.1];
     /// For each short run that HBM must merge into the burst that the run before it wrote.
-    fitted(10.0) dma_merge_ns = [6.35, 6.35, 6.35];
-    /// From the last byte to the semaphore, on the slowest engine.
-    fitted(600.0) dma_finish_ns = [554.0, 600.0, 600.0];
+    fitted(10.0) dma_merge_ns = [101.0, 101.0, 101.0];
+    /// How much later the slowest of 16 engines ends than one alone.
+    fitted(200.0) dma_stagger_ns = [201.0, 202.0, 202.0];
+    /// What it adds to that if they read HBM.
+    fitted(500.0) hbm_read_ns = [1200.0, 998.0, 998.0];
+    /// From an engine's last byte to the semaphore.
+    fitted(500.0) dma_finish_ns = [355.0, 566.0, 566.0];
     /// The bandwidth of the HBM stack that a logical core's physical cores share.
     given hbm_bytes_per_ns = [410.0, 716.0, 1175.0];
     /// One step of a collective, inside a node.

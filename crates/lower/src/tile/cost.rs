@@ -17,8 +17,8 @@ impl Prices {
         let (costs, runs) = (self.0.costs(), (partitions * runs) as u64);
         let work =
             TransferWork { bytes: runs * run_bytes as u64, runs, engines: partitions as u32, ..Default::default() };
-        let latency = costs.trigger_start_ns + costs.dma_finish_ns;
-        (costs.trigger_ns + EXPOSED_LATENCY * latency + costs.transfer(&work).max(costs.dma_transfer_ns)) as Cost
+        let latency = costs.trigger_start_ns + costs.transfer_latency(&work);
+        (costs.trigger_ns + EXPOSED_LATENCY * latency + costs.transfer(&work).max(costs.least_transfer())) as Cost
     }
 
     /// One instruction of the vector or activation engine, by the elements in each partition.

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::path::Path;
 
-use opentrn_isa::cost::Costs;
+use opentrn_isa::cost::{Costs, Parameter};
 use opentrn_isa::{Chip, Engine, Generation, OPCODES};
 use opentrn_timing::is_calibrated;
 
@@ -40,13 +40,48 @@ fn three_digits(value: f64) -> f64 {
     format!("{value:.2e}").parse().expect("a number")
 }
 
-/// Changes one parameter at a time for as long as that helps.
+fn fitted() -> impl Iterator<Item = &'static Parameter> {
+    Costs::PARAMETERS.iter().filter(|parameter| parameter.fitted_from.is_some())
+}
+
+/// One step of the search.
+struct Move {
+    parameter: &'static Parameter,
+    factor: f64,
+    /// Gives up what `parameter` gains. Traces often fix the sum of two times more firmly than either.
+    payer: Option<&'static Parameter>,
+}
+
+impl Move {
+    fn all(step: f64) -> impl Iterator<Item = Move> {
+        let part = |it: &Parameter| it.name.strip_suffix("_ns")?.split('_').next();
+        fitted().flat_map(move |parameter| {
+            let alike = move |it: &&Parameter| {
+                it.name != parameter.name && part(it).is_some_and(|_| part(it) == part(parameter))
+            };
+            let trades = fitted().filter(alike).map(move |payer| (1.0 / step, Some(payer)));
+            let moves = [(step, None), (1.0 / step, None)].into_iter().chain(trades);
+            moves.map(move |(factor, payer)| Move { parameter, factor, payer })
+        })
+    }
+
+    fn made(&self, mut costs: Costs) -> Costs {
+        let value = (self.parameter.field)(&mut costs);
+        let before = std::mem::replace(value, three_digits(*value * self.factor));
+        let gain = *value - before;
+        if let Some(payer) = self.payer.map(|payer| (payer.field)(&mut costs)) {
+            *payer = three_digits(*payer - gain);
+        }
+        costs
+    }
+}
+
+/// Makes one move after another for as long as that helps.
 fn descend(samples: &[&Sample], mut start: Costs) -> Costs {
-    let fitted = || Costs::PARAMETERS.iter().filter(|parameter| parameter.fitted_from.is_some());
     let mut costs = start.clone();
     let pull = PULL / samples.iter().map(|sample| sample.program).collect::<BTreeSet<_>>().len().max(1) as f64;
     let mut loss = |costs: &mut Costs| {
-        let drift: f64 = fitted().map(|it| (*(it.field)(costs) / *(it.field)(&mut start)).ln().powi(2)).sum();
+        let drift: f64 = fitted().map(|it| (*(it.field)(costs) / *(it.field)(&mut start)).ln().abs()).sum();
         mean_by_program(samples.iter().map(|&sample| (sample, sample.loss(costs)))) + pull * drift
     };
     let mut best = loss(&mut costs);
@@ -54,11 +89,9 @@ fn descend(samples: &[&Sample], mut start: Costs) -> Costs {
         let mut before = f64::INFINITY;
         while before - best > 1e-4 {
             before = best;
-            for (parameter, factor) in fitted().flat_map(|parameter| [(parameter, step), (parameter, 1.0 / step)]) {
+            for each in Move::all(step) {
                 loop {
-                    let mut trial = costs.clone();
-                    let value = (parameter.field)(&mut trial);
-                    *value = three_digits(*value * factor);
+                    let mut trial = each.made(costs.clone());
                     let now = loss(&mut trial);
                     if now >= best {
                         break;
@@ -91,8 +124,7 @@ fn fit(samples: &[&Sample], known: Option<Costs>) -> [Costs; 3] {
 
 /// The rows of the table, by name.
 fn rows(mut tables: [Costs; 3]) -> impl Iterator<Item = (&'static str, String)> {
-    let fitted = Costs::PARAMETERS.iter().filter(|parameter| parameter.fitted_from.is_some());
-    fitted.map(move |it| (it.name, format!("{} = {:?};", it.name, tables.each_mut().map(|costs| *(it.field)(costs)))))
+    fitted().map(move |it| (it.name, format!("{} = {:?};", it.name, tables.each_mut().map(|costs| *(it.field)(costs)))))
 }
 
 fn write_table(tables: [Costs; 3]) -> Result<()> {
@@ -125,6 +157,13 @@ fn errors<'a>(samples: &[&'a Sample], tables: &[Costs; 3]) -> Vec<(&'a Sample, [
     samples.iter().filter_map(|&it| Some((it, it.errors(&tables[it.generation() as usize])?))).collect()
 }
 
+fn list(errors: &[(&Sample, [f64; 2])]) {
+    for (sample, errors) in errors {
+        let [span, total] = errors.map(|error| 100.0 * error);
+        println!("{:<16} span {span:+6.1}%  total {total:+6.1}%  {}", sample.program, sample.repository);
+    }
+}
+
 fn show(title: &str, errors: &[(&Sample, [f64; 2])]) {
     let [span, total] = [0, 1].map(|n| 100.0 * mean_by_program(errors.iter().map(|(it, error)| (*it, error[n].abs()))));
     let worst = errors.iter().map(|(_, [span, _])| 100.0 * span.abs()).fold(0.0, f64::max);
@@ -149,15 +188,7 @@ fn main() -> Result<()> {
     let tables = if asked("--keep") { std::array::from_fn(|n| Chip::ALL[n].costs().clone()) } else { fit(&all, None) };
     rows(tables.clone()).for_each(|(_, row)| println!("{row}"));
     let fitted = errors(&all, &tables);
-    for (sample, [span, total]) in &fitted {
-        println!(
-            "{:<16} span {:+6.1}%  total {:+6.1}%  {}",
-            sample.program,
-            100.0 * span,
-            100.0 * total,
-            sample.repository
-        );
-    }
+    list(&fitted);
     show("fitted to all", &fitted);
     if asked("--write") {
         write_table(tables.clone())?;
@@ -168,6 +199,7 @@ fn main() -> Result<()> {
             let (own, others): (Vec<_>, Vec<_>) = all.iter().partition(|sample| sample.repository == repository);
             let same_trn2 = !asked("--keep") && own.iter().all(|it: &&Sample| it.generation() != Generation::Trn2);
             let errors = errors(&own, &fit(&others, same_trn2.then(|| tables[1].clone())));
+            list(&errors);
             show(&format!("{repository}, left out"), &errors);
             predicted.extend(errors);
         }

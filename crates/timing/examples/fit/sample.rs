@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use opentrn_isa::cost::Costs;
+use opentrn_isa::cost::{Costs, TransferWork};
 use opentrn_isa::{Engine, Generation};
 use opentrn_neff::Neff;
 use opentrn_timing::{Event, Plan, Timeline, Trace};
@@ -13,6 +13,7 @@ use crate::Result;
 
 /// Added to both times of a ratio, so that a few cycles do not count as a large error.
 const GRAIN_NS: f64 = 20.0;
+const LONG_RUN_BYTES: u64 = 1024;
 
 pub struct Sample {
     pub repository: &'static str,
@@ -40,6 +41,11 @@ fn blob(clones: &Path, repository: &str, id: &str) -> Result<Vec<u8>> {
     if git.status.success() { Ok(git.stdout) } else { Err(format!("{} lacks blob {id}", clone.display()).into()) }
 }
 
+/// Each kind of transfer is a class, so that a rare one still counts.
+fn kind_of(work: &TransferWork) -> [bool; 4] {
+    [work.reads_hbm, work.merges > 0, work.bytes < LONG_RUN_BYTES * work.runs, work.width() > 1]
+}
+
 fn distance(modelled: f64, measured: f64) -> f64 {
     let [modelled, measured] = [modelled, measured].map(|ns| ns.max(0.0) + GRAIN_NS);
     (modelled - measured).abs() / modelled.max(measured)
@@ -61,10 +67,11 @@ impl Sample {
             let late = event.engine == Engine::Pool && opcode.ends_with("dma");
             let kind = (event.is_transfer, event.computes(), late, opcode == "load_weights");
             let before = latest.insert((event.core, event.engine, kind), event);
-            classes.entry((event.unit(), opcode)).or_default().push(Point { event, before });
+            let transfer = plan.descriptors(&event).first().filter(|_| event.is_transfer).map(kind_of);
+            classes.entry((event.unit(), opcode, transfer)).or_default().push(Point { event, before });
         }
         // Without the NEFF, whatever follows a transfer comes at the wrong time.
-        classes.retain(|&(_, opcode), points| opcode != "set_ordering" && (whole || points[0].event.computes()));
+        classes.retain(|&(_, opcode, _), points| opcode != "set_ordering" && (whole || points[0].event.computes()));
         let slots = plan.time(plan.chip.costs())?.events.iter().map(|event| event.slot as usize + 1).max().unwrap_or(0);
         Ok(Sample { repository, program, plan, whole, measured, classes: classes.into_values().collect(), slots })
     }
@@ -104,7 +111,11 @@ impl Sample {
         modelled.events.iter().for_each(|event| times[position(event)] = (event.start, event.end));
         let miss = |Point { event, before }: &Point| {
             let (start, end) = times[position(event)];
-            let duration = if event.is_traced_whole() { distance(end - start, event.end - event.start) } else { 0.0 };
+            let duration = match (event.is_traced_whole(), event.is_transfer) {
+                (true, _) => distance(end - start, event.end - event.start),
+                (false, true) => distance(end - start - costs.software_dge_ns, event.end - event.start),
+                (false, false) => 0.0,
+            };
             duration
                 + before.map_or(0.0, |before| match times[position(&before)] {
                     (_, earlier) if event.computes() || event.is_transfer => {

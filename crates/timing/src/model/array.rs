@@ -1,6 +1,5 @@
 //! The tensor engine: weights that load beside the matmul before, and a clock that follows the load.
 
-use opentrn_isa::Chip;
 use opentrn_isa::cost::{Costs, Time, Walk};
 
 use crate::plan::Work;
@@ -54,9 +53,7 @@ impl Array {
         let slowness = self.throttle.slowness(enabled.time, costs);
         let stream = costs.matmul_stream(columns, walk, slowness);
         self.throttle.work(enabled.time, stream, costs);
-        let mut time = costs.matmul(stream);
-        // The sums still have to cross the array at the slower clock.
-        time.latency += (slowness - 1.0) * Chip::PARTITIONS as f64 / costs.pe_ghz;
+        let time = costs.matmul(stream);
         let after = |ns| Moment { time: enabled.time + ns, cause: Some(event) };
         each_of(tiles).for_each(|tile| self.free[tile] = after(time.busy));
         self.issued = after(costs.matmul(0.0).busy);

@@ -15,6 +15,9 @@ struct Moving {
     queue: usize,
     /// The time that it still needs if nothing competes.
     left: f64,
+    /// How long it then keeps others from updating a semaphore, and how long its own takes to rise.
+    updating: f64,
+    latency: f64,
     /// The share of the core's engines, and of HBM's bandwidth, that it then takes.
     engines: f64,
     hbm: f64,
@@ -27,6 +30,10 @@ pub(super) struct Dma {
     moving: Vec<Moving>,
     /// For each queue, those behind its head. `None` while it is empty.
     waiting: Vec<Option<VecDeque<Moving>>>,
+    /// When each queue last raised a semaphore. It does so in order.
+    signalled: Vec<f64>,
+    /// When each core can take the next transfer's updates.
+    updates_free: Vec<f64>,
     /// To when `left` has been counted.
     counted: f64,
     /// When the next one ends, and its position in `moving`.
@@ -41,6 +48,8 @@ impl Dma {
         Dma {
             moving: Vec::new(),
             waiting: (0..plan.queues).map(|_| None).collect(),
+            signalled: vec![0.0; plan.queues],
+            updates_free: vec![0.0; plan.cores()],
             counted: 0.0,
             next: (f64::INFINITY, 0),
             hbm_bytes_per_ns: costs.hbm_bytes_per_ns,
@@ -58,18 +67,19 @@ impl Dma {
         let event = &mut events[index as usize];
         let transfer = plan.transfer(event).expect("only a transfer reaches a queue");
         let mut longest = if let Launch::Collective { ns } = transfer.launch { ns } else { 0.0 };
-        let mut engine_time = 0.0;
-        for work in &plan.descriptors[transfer.descriptors.start as usize..transfer.descriptors.end as usize] {
+        let (mut engine_time, mut latency) = (0.0, costs.dma_finish_ns);
+        for work in plan.descriptors(event) {
             let time = costs.transfer(work) * f64::from(event.share);
-            let engines = work.runs.min(work.engines.into()).clamp(1, Chip::DMA_ENGINES.into());
             longest += time;
-            engine_time += time * engines as f64 / f64::from(Chip::DMA_ENGINES);
+            engine_time += time * work.width() as f64 / f64::from(Chip::DMA_ENGINES);
+            latency = latency.max(costs.transfer_latency(work));
         }
-        let [longest, engine_time] = [longest, engine_time].map(|ns: f64| ns.max(costs.dma_transfer_ns));
+        let longest = longest.max(costs.dma_run_ns);
+        let updating = f64::from(transfer.done.value.min(Chip::DMA_ENGINES)) * costs.dma_update_ns;
         let hbm_bytes = (transfer.hbm_read as f64 + transfer.hbm_written as f64) * f64::from(event.share);
         let (engines, hbm) = (engine_time / longest, hbm_bytes / longest / self.hbm_bytes_per_ns);
         let (core, queue) = (event.core.into(), transfer.queue);
-        let moving = Moving { event: index, core, queue, left: longest, engines, hbm, pace: 1.0 };
+        let moving = Moving { event: index, core, queue, left: longest, updating, latency, engines, hbm, pace: 1.0 };
         match &mut self.waiting[queue] {
             Some(waiting) => waiting.push_back(moving),
             empty => {
@@ -86,9 +96,12 @@ impl Dma {
     pub fn finish(&mut self, events: &mut [Event]) -> u32 {
         let (now, position) = self.next;
         self.count_to(now);
-        let Moving { event, core, queue, .. } = self.moving.swap_remove(position);
-        let busy = &mut events[event as usize].busy;
-        busy.1 = now;
+        let Moving { event, core, queue, updating, latency, .. } = self.moving.swap_remove(position);
+        let turn = self.updates_free[core].max(now);
+        self.updates_free[core] = turn + updating;
+        self.signalled[queue] = self.signalled[queue].max(turn + latency);
+        let Event { busy, end, .. } = &mut events[event as usize];
+        (busy.1, *end) = (now, self.signalled[queue]);
         self.activity[core].push(*busy);
         match self.waiting[queue].as_mut().and_then(VecDeque::pop_front) {
             Some(next) => {

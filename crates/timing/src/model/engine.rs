@@ -154,9 +154,7 @@ impl Model<'_> {
                 self.plan.clears[index as usize].iter().for_each(|&update| self.signal(update, event))
             }
             Work::Transfer(index) => {
-                let transfer = &self.plan.transfers[index as usize];
-                let reading = if transfer.hbm_read > 0 { costs.hbm_read_ns } else { 0.0 };
-                let latency = launch(transfer.launch, costs).latency + reading;
+                let latency = launch(self.plan.transfers[index as usize].launch, costs).latency;
                 self.events.push(Event { is_transfer: true, enabled: free, ..self.events[event as usize] });
                 self.agenda.push(free.time + latency, Item::Transfer(event + 1));
             }

@@ -96,9 +96,7 @@ impl Model<'_> {
     }
 
     fn complete_transfer(&mut self, index: u32) {
-        let event = &mut self.events[index as usize];
-        event.end = self.now + self.costs.dma_finish_ns;
-        if let Some(transfer) = self.plan.transfer(event) {
+        if let Some(transfer) = self.plan.transfer(&self.events[index as usize]) {
             self.signal(transfer.done, index);
         }
     }

@@ -184,6 +184,12 @@ impl Plan {
         }
     }
 
+    /// The descriptors of the transfer that an event is, or starts.
+    pub fn descriptors(&self, event: &crate::Event) -> &[TransferWork] {
+        self.transfer(event)
+            .map_or(&[], |it| &self.descriptors[it.descriptors.start as usize..it.descriptors.end as usize])
+    }
+
     pub(crate) fn text(&self, place: Place) -> String {
         disassembly(&self.stream(place.core, place.engine).bytes, place.index)
     }

@@ -208,13 +208,12 @@ impl Transfer {
         let bytes = sum(Side::bytes).max(dst.bytes());
         let inner_step =
             dst.loops.iter().find(|(count, _)| *count > 1).map_or(u64::MAX, |(_, step)| step.unsigned_abs());
-        let merges = dst.sbuf.is_none() && TransferWork::merges(dst.run, inner_step);
         plan.descriptors.push(TransferWork {
             bytes,
             runs: sum(Side::runs).max(dst.runs()).max(bytes.div_ceil(LONGEST_RUN_BYTES)),
             engines: sources.iter().map(Side::engines).fold(dst.engines(), u32::min),
             reads_hbm: sum(in_hbm) > 0,
-            merged_runs: if merges { dst.runs() } else { 0 },
+            merges: if dst.sbuf.is_none() { TransferWork::merges(dst.run, inner_step) } else { 0 },
         });
         plan.touches.extend(sources.iter().filter_map(|side| side.touch(false)).chain(dst.touch(true)));
         self.descriptors.end += 1;
