@@ -43,7 +43,7 @@ costs! {
     /// A sequencer's time to hand a compute instruction to its engine.
     given issue_ns = [10.0, 12.0, 12.0];
     /// A sequencer's time for a semaphore, register or branch instruction.
-    fitted(100.0) control_ns = [44.5, 70.0, 70.0];
+    fitted(100.0) control_ns = [43.6, 70.0, 70.0];
     /// A sequencer's time to load or store a register.
     fitted(300.0) register_access_ns = [421.0, 421.0, 421.0];
 
@@ -56,9 +56,9 @@ costs! {
     /// The least distance between two matmuls.
     given matmul_least_cycles = [64.0, 64.0, 64.0];
     /// What a matmul takes of the array besides its columns.
-    fitted(5.0) matmul_gap_ns = [4.9, 4.9, 4.9];
+    fitted(5.0) matmul_gap_ns = [1.95, 4.9, 4.9];
     /// From a matmul's last column entering the array to its last sum in PSUM.
-    fitted(100.0) matmul_latency_ns = [143.0, 164.0, 164.0];
+    fitted(100.0) matmul_latency_ns = [140.0, 164.0, 164.0];
     /// The share of its cycles in which the array may work. The vendor's profiles of inf2 report this limit.
     given pe_duty = [0.875, 1.0, 1.0];
     /// The tensor engine starts at half its clock, and reviews that after each window of this length. 0: it does not.
@@ -78,11 +78,11 @@ costs! {
     given dve_one_input_lanes = [1.0, 2.0, 2.0];
     /// How much longer elements take that lie far apart.
     fitted(2.0) dve_stride_factor = [1.79, 1.79, 1.79];
-    fitted(100.0) act_overhead_ns = [39.2, 63.3, 63.3];
-    fitted(100.0) act_latency_ns = [78.8, 100.0, 100.0];
+    fitted(100.0) act_overhead_ns = [8.12, 63.3, 63.3];
+    fitted(100.0) act_latency_ns = [141.0, 100.0, 100.0];
     fitted(2.0) act_stride_factor = [2.35, 2.35, 2.35];
     /// What a function, with its scale and bias, costs beyond a copy.
-    fitted(100.0) act_function_ns = [39.3, 123.0, 123.0];
+    fitted(100.0) act_function_ns = [8.01, 123.0, 123.0];
     fitted(1000.0) act_tables_ns = [372.0, 1280.0, 1280.0];
     fitted(100.0) pool_overhead_ns = [131.0, 131.0, 131.0];
     given pool_latency_ns = [50.0, 60.0, 60.0];
@@ -94,7 +94,7 @@ costs! {
     /// A sequencer's time to start descriptors that the NEFF holds.
     fitted(100.0) trigger_ns = [81.8, 93.5, 93.5];
     /// From the end of that to the first byte.
-    fitted(500.0) trigger_start_ns = [290.0, 490.0, 490.0];
+    fitted(500.0) trigger_start_ns = [270.0, 490.0, 490.0];
     /// A sequencer's time for a transfer whose descriptors hardware makes.
     fitted(600.0) hardware_dge_ns = [588.0, 588.0, 588.0];
     fitted(700.0) hardware_dge_start_ns = [407.0, 407.0, 407.0];
@@ -104,7 +104,7 @@ costs! {
     /// The peak rate of each of the 16 DMA engines.
     given dma_bytes_per_ns = [17.0, 23.0, 33.0];
     /// What an engine reaches, as a multiple of that, when it reads HBM.
-    fitted(1.0) dma_load_factor = [1.09, 1.05, 1.05];
+    fitted(1.0) dma_load_factor = [1.07, 1.05, 1.05];
     /// The same when it reads SBUF: the distance between packets in traces.
     given dma_store_factor = [1.02, 1.14, 1.0];
     /// The least time that an engine takes for a run, however short.
@@ -116,9 +116,9 @@ costs! {
     /// How much later the slowest of 16 engines ends than one alone.
     fitted(200.0) dma_stagger_ns = [201.0, 202.0, 202.0];
     /// What it adds to that if they read HBM.
-    fitted(500.0) hbm_read_ns = [1200.0, 998.0, 998.0];
+    fitted(500.0) hbm_read_ns = [1120.0, 998.0, 998.0];
     /// From an engine's last byte to the semaphore.
-    fitted(500.0) dma_finish_ns = [355.0, 566.0, 566.0];
+    fitted(500.0) dma_finish_ns = [376.0, 566.0, 566.0];
     /// The bandwidth of the HBM stack that a logical core's physical cores share.
     given hbm_bytes_per_ns = [410.0, 716.0, 1175.0];
     /// One step of a collective, inside a node.
