@@ -58,9 +58,10 @@ def loads(run, runs, partitions=128):
     return lambda count: [*head, *["trigger queue=q"] * count, f"nop wait=s8>={16 * count}"]
 
 
-@pytest.mark.parametrize(("target", "ghz"), [("trn1", 2.8), ("trn2", 2.4), ("trn3", 2.4)])
-def test_matmuls_issue_as_the_guide_says(target, ghz):
-    for dtype, columns, cycles in [("bf16", 512, 512), ("bf16", 5, 64), ("f32", 512, 4 * 512)]:
+@pytest.mark.parametrize(("target", "ghz", "duty"), [("trn1", 2.8, 0.875), ("trn2", 2.4, 1), ("trn3", 2.4, 1)])
+def test_matmuls_issue_as_the_guide_says(target, ghz, duty):
+    """The duty is the limit in inf2's profiles, where 512 columns follow each other by 210 ns."""
+    for dtype, columns, cycles in [("bf16", 512, 512 / duty), ("bf16", 5, 64), ("f32", 512, 4 * 512 / duty)]:
         assert each_more(products(dtype, columns), target=target) == pytest.approx(cycles / ghz, rel=0.04)
 
 
@@ -73,6 +74,40 @@ def test_dma_reaches_the_guides_rate_only_with_long_runs_on_many_partitions(targ
     assert 128 * 8192 / each_more(loads(8192, 1), target=target) == pytest.approx(16 * rate, rel=0.12)
     assert 8192 / each_more(loads(8192, 1, partitions=1), target=target) == pytest.approx(rate, rel=0.12)
     assert 128 * 8192 / each_more(loads(16, 512), target=target) < 2 * rate
+
+
+def test_small_transfers_of_two_queues_follow_each_other_as_in_traces():
+    """In a trn2 trace, each of two busy queues ends a transfer of 256-byte runs about every 420 ns."""
+
+    def both(count):
+        queues = {"a": ("sp", 8), "b": ("pool", 9)}
+        copy = "copy from=SB(0,0)[256,128:0x40000] to=y(0)[256,128:256]"
+        head = [
+            line
+            for name, (_, n) in queues.items()
+            for line in (f"queue {name}", f"block {name} 0 semaphore=s{n}", copy)
+        ]
+        return head + [
+            line
+            for name, (engine, _) in queues.items()
+            for line in (f"engine {engine}", *[f"trigger queue={name}"] * count)
+        ]
+
+    assert each_more(both) == pytest.approx(420, rel=0.1)
+
+
+def test_neighbouring_short_writes_to_hbm_are_slow():
+    """The times are those of trn2 traces."""
+
+    def writes(copy):
+        return lambda count: ["queue q", "block q 0 semaphore=s8", copy, "engine sp", *["trigger queue=q"] * count]
+
+    gather = writes("copy from=x(0)[2,128:18,128:4608] to=y(0)[2,128:2,128:256]")
+    assert each_more(gather, count=5) == pytest.approx(109_000, rel=0.1)
+    column = writes("copy from=SB(0,0)[2,128:0x40000] to=y(0)[2,128:2]")
+    assert timed(*column(1)).total_ns == pytest.approx(11_800, rel=0.3)
+    spread = writes("copy from=SB(0,0)[28,128:0x40000] to=y(0)[28,128:840]")
+    assert timed(*spread(1)).total_ns == pytest.approx(1_400, rel=0.1)
 
 
 def test_engines_overlap_unless_one_waits():
