@@ -34,6 +34,26 @@ def test_the_manual_has_every_command_and_option(name):
     assert [option for option in options if not re.search(rf"{option}(?![a-z-])", manual)] == []
 
 
+@pytest.mark.parametrize(
+    ("line", "page"),
+    [
+        ("run m.neff --random-inputs --report out.json", "commands"),
+        ("inspect m.neff --json", "commands"),
+        (f"verify m.neff --json --hlo {shlex.quote(str(GRAPH))}", "commands"),
+        ("ls --json", "commands"),
+        ("top --json --interval 0.01", "commands"),
+        ("check m.neff --json", "check"),
+        ("profile m.neff --json", "timing"),
+    ],
+    ids=lambda text: text.split()[0],
+)
+def test_the_manual_has_every_field(tmp_path, line, page):
+    printed = opentrn(*shlex.split(line)).stdout
+    fields = json.loads((tmp_path / "out.json").read_text() if "out.json" in line else printed)
+    text = (ROOT / f"docs/{page}.md").read_text()
+    assert [field for field in fields if f"`{field}`" not in text] == []
+
+
 @pytest.mark.parametrize("name", ["check", "debug", "profile"])
 def test_help_lists_only_options_of_ranks_under_ranks(name):
     section = opentrn(name, "-h").stdout.split("Ranks:")[1].split("\n\n")[0]

@@ -19,6 +19,7 @@ DATA = Path("python/packaging/data")
 NEURONX_CC = '#!/bin/sh\nexec "$(dirname "$(readlink -f "$0")")/../../../bin/opentrn" neuronx-cc "$@"\n'
 
 os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
+os.environ["MATURIN_NO_INSTALL_RUST"] = "1"
 # Or else PyO3 asks an interpreter, which maturin names differently from cargo, and is compiled once for each.
 os.environ.setdefault("PYO3_CONFIG_FILE", str(Path(__file__).resolve().with_name("pyo3.txt")))
 
@@ -28,8 +29,6 @@ get_requires_for_build_sdist = maturin.get_requires_for_build_sdist
 
 def _build() -> dict[str, Path]:
     """Returns what cargo made, by file name."""
-    if not shutil.which("cargo"):
-        raise SystemExit("Building opentrn needs Rust 1.95 or later, and `cargo` is not on the PATH.")
     command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode:
@@ -60,12 +59,27 @@ def _gather() -> None:
 
 @contextmanager
 def _data_folder() -> Iterator[None]:
+    if not shutil.which("cargo"):
+        raise SystemExit("Building opentrn needs Rust 1.95 or later, and `cargo` is not on the PATH.")
     shutil.rmtree(DATA, ignore_errors=True)
     DATA.mkdir()
     try:
         yield
     finally:
         shutil.rmtree(DATA)
+
+
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: Mapping[str, Any] | None = None) -> str:
+    """So that pip finds a conflict among dependencies before the long build, and not after it."""
+    with _data_folder():
+        return maturin.prepare_metadata_for_build_wheel(metadata_directory, config_settings)
+
+
+def build_editable(*_arguments: object, **_options: object) -> str:
+    raise SystemExit(
+        "opentrn has no editable install. Use `pip install .`, or work in place: after `cargo build --release`, "
+        "`target/release/opentrn exec -- python` finds the checkout's package."
+    )
 
 
 def build_wheel(
