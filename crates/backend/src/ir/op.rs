@@ -104,7 +104,9 @@ impl Op {
     pub const fn is_stateful(&self) -> bool {
         use Op::*;
         match self {
-            RangeSelect { accumulate, .. } | SelectReduce { accumulate, .. } => !matches!(accumulate, Accumulate::Idle),
+            RangeSelect { accumulate, total, .. } | SelectReduce { accumulate, total, .. } => {
+                !matches!(accumulate, Accumulate::Idle) || total.is_some()
+            }
             ActivateAccumulate { .. } | TensorScalarReduce { .. } | CoreBarrier { .. } => true,
             Collective { .. } | VariableCollective { .. } => true,
             Random { .. } | Dropout { .. } | SetSeed { .. } | GetRandomState { .. } | SetRandomState { .. } => true,

@@ -6,6 +6,8 @@
 
 use std::ops::Range;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::footprint::Footprint;
 use crate::allocate::Layout;
 use crate::ir::*;
@@ -14,6 +16,7 @@ use crate::program::Program;
 const REMEMBERED: usize = 64;
 
 pub(crate) type NodeId = u32;
+type Nodes = SmallVec<[NodeId; 8]>;
 
 /// Nodes are numbered in program order, and wait only for earlier ones of their own block.
 #[derive(Default)]
@@ -46,7 +49,7 @@ impl Graph {
         self.blocks.last().map_or(0, |block| block.nodes.end)
     }
 
-    fn add(&mut self, statement: Option<u32>, predecessors: &mut Vec<NodeId>) -> NodeId {
+    fn add(&mut self, statement: Option<u32>, predecessors: &mut Nodes) -> NodeId {
         let start = self.block_start();
         predecessors.sort_unstable();
         predecessors.dedup();
@@ -58,7 +61,7 @@ impl Graph {
 
     fn join(&mut self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
         let start = self.block_start();
-        let mut nodes: Vec<_> = nodes.filter(|&node| node >= start).collect();
+        let mut nodes: Nodes = nodes.filter(|&node| node >= start).collect();
         if nodes.len() > 1 { Some(self.add(None, &mut nodes)) } else { nodes.pop() }
     }
 
@@ -72,8 +75,9 @@ type Access = (Footprint, NodeId);
 #[derive(Clone, Default)]
 struct History {
     started: bool,
-    writes: Vec<Access>,
-    reads: Vec<Access>,
+    /// Most tiles are written once and read once.
+    writes: SmallVec<[Access; 1]>,
+    reads: SmallVec<[Access; 1]>,
     /// The last statement of the tensor engine that wrote it.
     last_product: Option<NodeId>,
 }
@@ -93,9 +97,11 @@ pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
     let inputs: Vec<_> = inputs.map(|(id, _)| id).collect();
     let mut written = vec![false; inputs.len()];
     kernel.outputs.iter().filter_map(|output| output.alias).for_each(|input| written[input] = true);
-    let (mut touched, mut predecessors) = (Vec::new(), Vec::new());
+    let (mut touched, mut predecessors) = (Vec::new(), Nodes::new());
     // Pinned tiles may overlap, so those of each memory share the history of the first.
     let (mut first_pinned, mut last_stateful) = ([None; 2], [None; Engine::ALL.len()]);
+    // `activate_sum` overwrites the accumulator, which matters only if something else keeps a sum there.
+    let keeps_a_sum = program.statements().any(|statement| matches!(statement.op, Op::ActivateAccumulate { .. }));
     for (&index, statement) in program.order.iter().zip(program.statements()) {
         if statement.op.is_control() {
             tracer.graph.end_block(Some(index));
@@ -128,7 +134,7 @@ pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
         if let Op::Matmul { .. } | Op::Transpose { .. } = &statement.op {
             predecessors.extend(tracer.histories[touched[0].0.index()].last_product.replace(node));
         }
-        if statement.op.is_stateful() {
+        if statement.op.is_stateful() || keeps_a_sum && matches!(statement.op, Op::ActivateSum { .. }) {
             predecessors.extend(last_stateful[statement.runs_on() as usize].replace(node));
         }
         tracer.graph.add(Some(index), &mut predecessors);
@@ -144,7 +150,8 @@ impl Tracer<'_> {
         if std::mem::replace(&mut self.histories[buffer.index()].started, true) {
             return;
         }
-        let retired: Vec<_> = self.layout.previous(buffer).iter().filter_map(|&dead| self.retire(dead)).collect();
+        let retired: SmallVec<[_; 8]> =
+            self.layout.previous(buffer).iter().filter_map(|&dead| self.retire(dead)).collect();
         let whole = Footprint::whole(self.kernel.buffer(buffer));
         self.histories[buffer.index()].writes.extend(self.graph.join(retired.into_iter()).map(|node| (whole, node)));
     }
@@ -155,15 +162,15 @@ impl Tracer<'_> {
         let history = &mut self.histories[buffer.index()];
         let accesses = std::mem::take(&mut history.reads).into_iter().chain(std::mem::take(&mut history.writes));
         let node = self.graph.join(accesses.map(|(_, node)| node))?;
-        history.writes = vec![(Footprint::whole(self.kernel.buffer(buffer)), node)];
+        history.writes = smallvec![(Footprint::whole(self.kernel.buffer(buffer)), node)];
         Some(node)
     }
 
-    fn conflicts(&mut self, buffer: BufferId, role: Role, footprint: &Footprint, found: &mut Vec<NodeId>) {
+    fn conflicts(&mut self, buffer: BufferId, role: Role, footprint: &Footprint, found: &mut Nodes) {
         self.start(buffer);
         let History { writes, reads, .. } = &self.histories[buffer.index()];
         let earlier = writes.iter().chain(if role == Role::Read { &[][..] } else { reads });
-        found.extend(earlier.filter(|(other, _)| other.overlaps(footprint)).map(|(_, node)| node));
+        found.extend(earlier.filter(|(other, _)| other.overlaps(footprint)).map(|(_, node)| *node));
     }
 
     fn record(&mut self, buffer: BufferId, role: Role, access: Access) {
@@ -179,7 +186,8 @@ impl Tracer<'_> {
             let older = &list[..REMEMBERED / 2];
             let hull = older.iter().fold(older[0].0, |hull, (footprint, _)| hull.hull(*footprint));
             let join = self.graph.join(older.iter().map(|(_, node)| *node));
-            list.splice(..REMEMBERED / 2, join.map(|node| (hull, node)));
+            list.drain(..REMEMBERED / 2);
+            list.insert_many(0, join.map(|node| (hull, node)));
         }
     }
 }

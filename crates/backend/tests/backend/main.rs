@@ -1,5 +1,6 @@
 //! Compiled kernels run on the emulator, against a plain interpreter of the IR and against f64.
 
+mod accumulators;
 mod activation;
 mod files;
 mod interpreter;
