@@ -3,6 +3,7 @@
 mod custom;
 mod error;
 pub mod eval;
+mod leaves;
 pub mod limits;
 mod literal;
 mod module;
@@ -14,6 +15,7 @@ mod verify;
 
 pub use custom::KnownCall;
 pub use error::{Error, Fault, Result};
+pub use leaves::LeafRanges;
 pub use literal::Literal;
 pub use module::*;
 pub use op::*;

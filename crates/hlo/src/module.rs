@@ -195,11 +195,13 @@ impl Module {
         for (number, &parameter) in entry.parameters.iter().enumerate() {
             first_input.push(first_input[number] + entry[parameter].shape.leaf_count());
         }
+        let mut ranges = crate::LeafRanges::default();
         for Alias { output, parameter, .. } in &self.aliases {
-            let source = entry.parameters.get(parameter.number).and_then(|&id| entry[id].shape.at(&parameter.path));
-            if let (Some((shape, output)), Some((_, input))) = (entry.result().at(output), source) {
-                for leaf in 0..shape.leaf_count() {
-                    ports[output + leaf].aliased_input = Some(first_input[parameter.number] + input + leaf);
+            let source =
+                entry.parameters.get(parameter.number).and_then(|&id| ranges.of(&entry[id].shape, &parameter.path));
+            if let (Some(outputs), Some(inputs)) = (ranges.of(entry.result(), output), source) {
+                for (output, input) in outputs.zip(inputs) {
+                    ports[output].aliased_input = Some(first_input[parameter.number] + input);
                 }
             }
         }

@@ -151,12 +151,10 @@ impl Shape {
         }
     }
 
-    /// The part that a path of tuple indices leads to, and how many leaves come before it.
-    pub fn at(&self, path: &[usize]) -> Option<(&Shape, usize)> {
-        let Some((&first, rest)) = path.split_first() else { return Some((self, 0)) };
-        let Shape::Tuple(parts) = self else { return None };
-        let (shape, before) = parts.get(first)?.at(rest)?;
-        Some((shape, before + parts[..first].iter().map(Shape::leaf_count).sum::<usize>()))
+    /// The part that a path of tuple indices leads to.
+    pub fn at(&self, path: &[usize]) -> Option<&Shape> {
+        path.iter()
+            .try_fold(self, |shape, &index| if let Shape::Tuple(parts) = shape { parts.get(index) } else { None })
     }
 
     pub fn leaf_count(&self) -> usize {

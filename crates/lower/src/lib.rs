@@ -71,6 +71,7 @@ pub fn lower(module: &Module, chip: &'static Chip, options: &Options, show: Show
 
     let outputs = module.outputs();
     let mut program = build::build(&legal, &outputs)?;
+    drop(legal);
     let built: (&str, passes::Pass) = ("build", |_| {});
     for (name, pass) in [built].into_iter().chain(passes::PASSES) {
         pass(&mut program);

@@ -44,7 +44,7 @@ impl<'a> Function<'a> {
     /// Appends a computation's steps, given the registers of each argument.
     fn flatten(&mut self, id: ComputationId, arguments: Vec<Vec<usize>>) -> Option<Vec<usize>> {
         let computation = &self.evaluator.computations[id.index()];
-        let mut values: Vec<Vec<usize>> = Vec::new();
+        let (mut values, mut ranges) = (Vec::<Vec<usize>>::new(), crate::LeafRanges::default());
         for instruction in &computation.instructions {
             if instruction.shape.leaves().iter().any(|array| array.count() != 1) {
                 return None;
@@ -54,10 +54,7 @@ impl<'a> Function<'a> {
             values.push(match &instruction.op {
                 Op::Parameter(number) => arguments[*number].clone(),
                 Op::Tuple | Op::Reshape | Op::Broadcast { .. } | Op::Copy => operands.concat(),
-                Op::GetTupleElement(index) => {
-                    let (part, before) = last?.at(&[*index])?;
-                    operands[0][before..][..part.leaf_count()].to_vec()
-                }
+                Op::GetTupleElement(index) => operands[0][ranges.of(last?, &[*index])?].to_vec(),
                 Op::Call(callee) | Op::Fusion(callee) => self.flatten(*callee, operands)?,
                 Op::Constant(literal) => {
                     self.registers.push(literal.bits_at(0));

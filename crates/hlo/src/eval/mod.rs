@@ -72,15 +72,13 @@ impl<'a> Evaluator<'a> {
             values[parameter.index()].extend(arguments.by_ref().take(computation[parameter].shape.leaf_count()));
         }
 
+        let mut ranges = crate::LeafRanges::default();
         for (position, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
             let mut operands = Vec::new();
             for &operand in &instruction.operands {
                 let value = &mut values[operand.index()];
                 let range = match instruction.op {
-                    Op::GetTupleElement(index) => {
-                        let (part, before) = computation[operand].shape.at(&[index]).expect("verified");
-                        before..before + part.leaf_count()
-                    }
+                    Op::GetTupleElement(index) => ranges.of(&computation[operand].shape, &[index]).expect("verified"),
                     _ => 0..value.len(),
                 };
                 operands.extend_from_slice(&value[range]);

@@ -69,7 +69,8 @@ fn unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
             Not if element == ElementType::Pred => x ^ 1,
             Not => !x,
             Popcount => bits.count_ones().into(),
-            _ => (bits.leading_zeros() + element.bits() - 64).into(),
+            CountLeadingZeros => (bits.leading_zeros() + element.bits() - 64).into(),
+            _ => unreachable!("the verifier lets only floats into `{op}`"),
         };
         return y as u64 & mask;
     }
@@ -129,7 +130,10 @@ pub fn binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
         Remainder => x % y,
         Power => x.powf(y),
         Atan2 => x.atan2(y),
-        _ => return if x.is_nan() || (!y.is_nan() && x.total_cmp(&y).is_gt() == (op == Maximum)) { a } else { b },
+        Maximum | Minimum => {
+            return if x.is_nan() || (!y.is_nan() && x.total_cmp(&y).is_gt() == (op == Maximum)) { a } else { b };
+        }
+        And | Or | Xor | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => return a,
     })
 }
 

@@ -87,8 +87,8 @@ fn boundary(module: &Module) -> Result<()> {
         })
     };
     for Alias { output, parameter, .. } in &module.aliases {
-        let (input, _) = find(parameter)?;
-        let same = entry.result().at(output).is_some_and(|(shape, _)| shape == input);
+        let input = find(parameter)?;
+        let same = entry.result().at(output) == Some(input);
         require!(
             same,
             "output {output:?} is an alias of parameter {}, so it must exist and be {input}",

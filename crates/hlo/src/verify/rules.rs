@@ -181,10 +181,7 @@ pub fn result_shape(computations: &[Computation], op: &Op, shapes: &[&Shape], de
             let most = if *algorithm == RngAlgorithm::ThreeFry { 2 } else { 3 };
             let valid = state.element == ElementType::U64 && state.rank() == 1 && (2..=most).contains(&state.count());
             require!(valid, "the state must be u64[2] or, for Philox, u64[3]");
-            let bits = declared
-                .at(&[1])
-                .and_then(|(bits, _)| bits.as_array())
-                .filter(|bits| bits.element != ElementType::Pred);
+            let bits = declared.at(&[1]).and_then(Shape::as_array).filter(|bits| bits.element != ElementType::Pred);
             let bits = bits.ok_or_else(|| Error::malformed("the result must be (state, bits)"))?;
             Shape::Tuple(vec![state.clone().into(), bits.clone().into()])
         }

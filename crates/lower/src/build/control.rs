@@ -1,47 +1,23 @@
 //! Loops and branches on run-time values.
 
-use std::ops::Range;
-
-use opentrn_hlo::{
-    ArrayShape, Computation, ComputationId, Direction, ElementType, Instruction, InstructionId, Op, Result, Shape,
-};
-use rustc_hash::FxHashMap;
+use opentrn_hlo::{ArrayShape, Computation, ComputationId, Direction, ElementType, LeafRanges, Op, Result, Shape};
 
 use super::array::Array;
 use super::{Builder, Leaves};
 use crate::nest::{Access, Home, NodeOp, Step};
 
-/// Where each part of a tuple starts among its leaves. Kept, because a loop's state can have thousands of parts.
-#[derive(Default)]
-pub struct LeafOffsets(FxHashMap<InstructionId, Vec<usize>>);
-
-impl LeafOffsets {
-    /// The leaves of its operand that a `get-tuple-element` gives.
-    pub fn of(&mut self, computation: &Computation, instruction: &Instruction) -> Range<usize> {
-        let tuple = instruction.operands[0];
-        let (Op::GetTupleElement(index), Shape::Tuple(parts)) = (&instruction.op, &computation[tuple].shape) else {
-            return 0..0;
-        };
-        let starts = self.0.entry(tuple).or_insert_with(|| {
-            let mut starts = vec![0];
-            parts.iter().for_each(|part| starts.push(starts[starts.len() - 1] + part.leaf_count()));
-            starts
-        });
-        starts[*index]..starts[index + 1]
-    }
-}
-
 /// For each leaf of a loop's state, whether the body hands it on untouched.
 fn invariant_leaves(body: &Computation) -> Vec<bool> {
-    let mut offsets = LeafOffsets::default();
+    let mut ranges = LeafRanges::default();
     let mut sources: Vec<Vec<Option<usize>>> = Vec::with_capacity(body.instructions.len());
     for (_, instruction) in body.iter() {
-        let mut operands = instruction.operands.iter().map(|operand| &sources[operand.index()]);
+        let operands = instruction.operands.iter().map(|operand| &sources[operand.index()]);
         let leaves = match (&instruction.op, instruction.shape.leaf_count()) {
             (Op::Parameter(_), count) => (0..count).map(Some).collect(),
             (Op::Tuple, _) => operands.flatten().copied().collect(),
-            (Op::GetTupleElement(_), _) => {
-                operands.next().map_or(Vec::new(), |tuple| tuple[offsets.of(body, instruction)].to_vec())
+            (&Op::GetTupleElement(index), _) => {
+                let tuple = instruction.operands[0];
+                sources[tuple.index()][ranges.of(&body[tuple].shape, &[index]).expect("verified")].to_vec()
             }
             (_, count) => vec![None; count],
         };

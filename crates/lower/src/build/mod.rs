@@ -66,14 +66,17 @@ impl<'a> Builder<'a> {
             let (own, rest) = arguments.split_at(computation[parameter].shape.leaf_count());
             (values[parameter.index()], arguments) = (own.to_vec(), rest);
         }
-        let (live, mut offsets) = (computation.live(), control::LeafOffsets::default());
+        let (live, mut ranges) = (computation.live(), opentrn_hlo::LeafRanges::default());
         for (id, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
             self.enter(instruction);
             let operands: Vec<&Leaves> = instruction.operands.iter().map(|operand| &values[operand.index()]).collect();
             let value = match (&instruction.op, &instruction.shape) {
                 (Op::Parameter(_), _) => continue,
                 (Op::Tuple, _) => Ok(operands.into_iter().flatten().cloned().collect()),
-                (Op::GetTupleElement(_), _) => Ok(operands[0][offsets.of(computation, instruction)].to_vec()),
+                (&Op::GetTupleElement(index), _) => {
+                    let leaves = ranges.of(&computation[instruction.operands[0]].shape, &[index]).expect("verified");
+                    Ok(operands[0][leaves].to_vec())
+                }
                 (Op::While { condition, body }, _) => self.while_loop(*condition, *body, operands[0]),
                 (Op::Conditional { branches }, shape) => self.conditional(branches, &operands, shape),
                 (Op::CustomCall(call), shape) if call.target == crate::legalize::OPERATOR_TARGET => {

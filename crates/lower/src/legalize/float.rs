@@ -53,7 +53,8 @@ pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
         Op::Unary(op) => functions::unary(op, x),
         Op::Binary(Remainder) => remainder(x, y),
         Op::Binary(Atan2) => functions::atan2(x, y),
-        _ => functions::power(x, y),
+        Op::Binary(Power) => functions::power(x, y),
+        _ => x.graph.refuse(format!("compiling `{}`", op.name()), shape),
     })
 }
 

@@ -43,11 +43,12 @@ pub fn unary(op: UnaryOp, x: V) -> V {
         }
         UnaryOp::Acosh => (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).ln_1p().replace(x.gt(1e9), x.ln() + LN_2),
         UnaryOp::Atanh => (x.ln_1p() - (-x).ln_1p()) / 2,
-        _ => {
+        UnaryOp::Cbrt => {
             let root = (magnitude.ln() / 3).exp();
             let refined = (root * 2 + magnitude / (root * root)) / 3;
             root.replace(magnitude.gt(0) & magnitude.lt(f64::INFINITY), refined).with_sign_of(x)
         }
+        _ => x.graph.refuse(format!("compiling `{op}`"), x.shape()),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The computation that is being built, and the one road by which an operation enters it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use elsa::FrozenVec;
 use opentrn_hlo::*;
@@ -92,6 +92,8 @@ pub struct Node {
     pub facts: Cell<Facts>,
     /// See [`V::float_source`].
     pub float_source: Cell<Option<InstructionId>>,
+    /// Of a concatenation: where each operand starts. Kept, because it may be cut into as many slices as it has parts.
+    pub part_starts: OnceCell<Box<[usize]>>,
 }
 
 type Operation = (Op, ArrayShape, Vec<InstructionId>);
@@ -121,7 +123,13 @@ impl<'a> Graph<'a> {
         let id = InstructionId(self.len() as u32);
         let instruction = self.context.instruction().derive(op, shape, operands.iter().map(|x| x.id()).collect());
         let facts = Facts::any(instruction.shape.as_array().map_or(ElementType::Pred, |array| array.element));
-        let node = Node { id, instruction, facts: Cell::new(facts), float_source: Cell::new(None) };
+        let node = Node {
+            id,
+            instruction,
+            facts: Cell::new(facts),
+            float_source: Cell::new(None),
+            part_starts: OnceCell::new(),
+        };
         V { graph: self, node: self.nodes.push_get(Box::new(node)) }
     }
 

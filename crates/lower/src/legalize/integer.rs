@@ -72,10 +72,11 @@ fn unary(op: UnaryOp, x: V) -> Option<V> {
             ((((nibbles + (nibbles >> 4)) & 0x0f0f_0f0f) * 0x0101_0101) >> 24).convert(element)
         }
         // Each half is exact in f32, whose exponent then gives the leading bit.
-        _ => {
+        UnaryOp::CountLeadingZeros => {
             let leading = ((x.bits() >> 16).f32() * 65536).max((x.bits() & 0xffff).f32()).max(0.5).bits() >> 23;
             (leading.fill(126 + element.bits()) - leading).convert(element)
         }
+        _ => x.graph.refuse(format!("compiling `{op}` of {element}"), x.shape()),
     })
 }
 

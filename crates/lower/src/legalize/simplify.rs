@@ -112,7 +112,7 @@ fn movement<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'a>
             };
             x.operand(0).slices(outer.iter().zip(inner).zip(dims).map(composed).collect())
         }
-        (Op::Slice(slices), Op::Concatenate { dimension }) => return slice_of_parts(&x.operands(), *dimension, slices),
+        (Op::Slice(slices), Op::Concatenate { dimension }) => return slice_of_parts(x, *dimension, slices),
         (Op::Pad(_), _) if x.count() == 0 => operands[1].broadcast(dims, &[]),
         (Op::Pad(padding), _) if dims == x.dims() && padding.iter().all(|pad| pad.low == 0 && pad.high == 0) => x,
         (Op::Concatenate { .. }, _) if operands.len() == 1 => x,
@@ -124,25 +124,24 @@ fn movement<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'a>
 }
 
 /// A slice of a concatenation that lies in one part, or that is a run of whole parts, needs only those.
-fn slice_of_parts<'a>(parts: &[V<'a>], dim: usize, slices: &[SliceDim]) -> Option<V<'a>> {
-    let (wanted, mut start, mut run) = (slices[dim], 0, Vec::new());
-    for &part in parts {
-        let (end, mut slices) = (start + part.dims()[dim], slices.to_vec());
-        if start <= wanted.start && wanted.limit <= end {
-            slices[dim] = SliceDim { start: wanted.start - start, limit: wanted.limit - start, ..wanted };
-            return Some(part.slices(slices));
+fn slice_of_parts<'a>(whole: V<'a>, dim: usize, slices: &[SliceDim]) -> Option<V<'a>> {
+    let starts = whole.node.part_starts.get_or_init(|| {
+        let start = |end: &mut usize, part: V| Some(std::mem::replace(end, *end + part.dims()[dim]));
+        whole.operands().into_iter().scan(0, start).collect()
+    });
+    let (wanted, mut slices) = (slices[dim], slices.to_vec());
+    let parts = starts.partition_point(|&start| start <= wanted.start) - 1
+        ..starts.partition_point(|&start| start < wanted.limit);
+    let (start, end) = (starts[parts.start], starts.get(parts.end).copied().unwrap_or(whole.dims()[dim]));
+    let whole_parts = (wanted.start, wanted.limit, wanted.stride) == (start, end, 1) && parts.len() < starts.len();
+    slices[dim] = SliceDim { start: wanted.start - start, limit: wanted.limit - start, ..wanted };
+    match parts.len() {
+        1 => Some(whole.operand(parts.start).slices(slices)),
+        _ if whole_parts => {
+            Some(whole.graph.concatenate(&Vec::from_iter(parts.map(|n| whole.operand(n))), dim).slices(slices))
         }
-        if wanted.start <= start && end <= wanted.limit {
-            run.push(part);
-        }
-        start = end;
+        _ => None,
     }
-    let length: usize = run.iter().map(|part| part.dims()[dim]).sum();
-    (wanted.stride == 1 && length == wanted.limit - wanted.start && run.len() < parts.len()).then(|| {
-        let mut slices = slices.to_vec();
-        slices[dim] = SliceDim { start: 0, limit: length, stride: 1 };
-        parts[0].graph.concatenate(&run, dim).slices(slices)
-    })
 }
 
 /// Whether `to` holds every value of `x`.

@@ -34,6 +34,7 @@ impl<'a> Graph<'a> {
         let (computation, caller) = (&self.context.source[id], self.context.origin.get());
         let arguments = split(arguments, computation.parameters.iter().map(|&id| &computation[id].shape));
         let (live, mut values) = (computation.live(), vec![Vec::new(); computation.instructions.len()]);
+        let mut ranges = opentrn_hlo::LeafRanges::default();
         for (position, instruction) in computation.iter().filter(|(position, _)| live[position.index()]) {
             // A scalar computation has no values of its own to show, so its work counts as its caller's.
             if dims.is_none() {
@@ -44,8 +45,8 @@ impl<'a> Graph<'a> {
             values[position.index()] = match instruction.op {
                 Op::Parameter(number) => arguments[number].to_vec(),
                 Op::GetTupleElement(index) => {
-                    let (part, before) = computation[instruction.operands[0]].shape.at(&[index]).expect("verified");
-                    values[instruction.operands[0].index()][before..][..part.leaf_count()].to_vec()
+                    let tuple = instruction.operands[0];
+                    values[tuple.index()][ranges.of(&computation[tuple].shape, &[index]).expect("verified")].to_vec()
                 }
                 Op::Tuple | Op::Copy | Op::OptimizationBarrier | Op::AddDependency | Op::AfterAll => operands(),
                 _ => {
