@@ -190,6 +190,17 @@ def test_check_finds_a_result_that_is_read_too_early(tmp_path):
     assert findings(tmp_path / "1.tasm", "--ranks", 2, status=0) == []
 
 
+@pytest.mark.parametrize(("wait", "races"), [("", 1), ("wait=s8>=1", 0)])
+def test_check_finds_alike_collectives_that_can_change_places(tmp_path, wait, races):
+    first, second = (f"all_reduce op=add dtype=f32 src={var} dst={var} count=64" for var in (1, 2))
+    head = "output a float32[64] alias=i\noutput b float32[64] alias=j\n"
+    ports = "input i float32[64]\ninput j float32[64]\n"
+    streams = f"engine pool\n{first} update=s8++\nengine sp\n{second} {wait}\n"
+    (tmp_path / "p.tasm").write_text(f"opentrn-asm 1\ntarget trn2\n{ports}{head}{streams}")
+    found = findings(tmp_path / "p.tasm", "--ranks", 2, status=races)
+    assert [each["kind"] for each in found if "no fixed order" in each["message"]] == ["race"] * races
+
+
 @pytest.mark.parametrize("other", [GATHER, "nop"])
 def test_check_finds_ranks_that_part_ways(tmp_path, other):
     ways = ["global_rank dst=r1", "branch test=eq dtype=i32 src0=r1 target=1", other, "branch test=always target=2"]

@@ -4,6 +4,7 @@
 //! wait and signal. Afterwards `order` works out which steps come before which in *every* schedule that takes the same
 //! branches and addresses, and `race` reports the conflicting accesses that this leaves unordered.
 
+mod collectives;
 mod deadlock;
 mod faults;
 mod finding;
@@ -48,7 +49,7 @@ pub fn check(
 ) -> Result<Checked, Refusal> {
     let mut watcher = Watcher::new(subject, inputs, outputs, options.simd);
     let outcome = subject.program.run_observed(inputs, outputs, options, Some(&mut watcher));
-    let Watcher { trace, taint, rules, standstill, core_races, .. } = watcher;
+    let Watcher { trace, taint, rules, standstill, core_races, collectives, .. } = watcher;
     let order = Order::new(&trace);
     let races = race::find(&trace, &order);
     // What a racing read finds depends on the schedule, so the race is the thing to report.
@@ -56,6 +57,7 @@ pub fn check(
     let finished = outcome.is_ok() && !trace.is_full();
     let mut found = races.describe(subject, &trace, &order, &taint.fresh_readers());
     found.extend(core_races.describe(subject));
+    found.extend(collectives.describe(subject, &trace, &order));
     found.extend(order.describe_fragile_signals(subject));
     found.extend(taint.describe(subject, finished.then_some(outputs), &racing));
     found.extend(rules.describe(subject));

@@ -30,23 +30,15 @@ fn misaligned(access: &Access) -> Option<Breach> {
 
 impl Rules {
     pub fn check(&mut self, subject: &Subject, effect: &Effect) {
-        let operands = || effect.reads.iter().map(|(read, _)| read).chain(&effect.write);
-        // DMA, and the loads and stores of registers, reach any byte.
-        let has_registers = operands().any(|operand| matches!(operand.memory, Memory::Registers(..)));
-        if effect.queue.is_some()
-            || has_registers
-            || effect.reads.is_empty() && effect.write.is_some_and(|write| write.rows == 1)
-        {
+        if !effect.in_lanes {
             return;
         }
+        let mut operands = effect.reads.iter().map(|(read, _)| read).chain(&effect.write);
         let op = || subject.program.instruction_at(effect.place).map(|instruction| instruction.op);
         let is_tensor_tensor = || matches!(op(), Some(Op::TensorTensor(_) | Op::TensorTensorBits(_)));
         let in_psum = effect.reads.iter().filter(|(read, _)| matches!(read.memory, Memory::Psum(_))).count();
         let breach =
-            operands().find_map(misaligned).or((in_psum > 1 && is_tensor_tensor()).then_some(Breach::TwoSourcesInPsum));
-        // The code of a custom operator reaches any byte too.
-        let is_operator = || matches!(op(), Some(Op::CustomCall(_) | Op::CustomArgument(_)));
-        let breach = breach.filter(|_| !is_operator());
+            operands.find_map(misaligned).or((in_psum > 1 && is_tensor_tensor()).then_some(Breach::TwoSourcesInPsum));
         self.breaches.extend(breach.filter(|_| self.seen.insert(effect.place)).map(|breach| (effect.place, breach)));
     }
 

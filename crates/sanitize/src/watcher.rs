@@ -1,11 +1,13 @@
 //! Passes what the emulator does on to the trace, the taint and the rules.
 
+use opentrn_collectives::{Call, Communicator};
 use opentrn_isa::{Update, Wait};
 use opentrn_num::simd::{Level, Simd};
 use opentrn_sim::Place;
 use opentrn_sim::observer::{Barrier, Control, Effect, Memories, Observer, OperatorRun, Queue, State};
 
 use crate::Subject;
+use crate::collectives::Collectives;
 use crate::deadlock::Standstill;
 use crate::operators::CoreRaces;
 use crate::rules::Rules;
@@ -19,6 +21,7 @@ pub struct Watcher<'a> {
     pub rules: Rules,
     pub standstill: Standstill,
     pub core_races: CoreRaces,
+    pub collectives: Collectives,
 }
 
 impl<'a> Watcher<'a> {
@@ -31,6 +34,7 @@ impl<'a> Watcher<'a> {
             rules: Rules::default(),
             core_races: CoreRaces::default(),
             standstill: Standstill::default(),
+            collectives: Collectives::default(),
         }
     }
 }
@@ -85,6 +89,10 @@ impl Observer for Watcher<'_> {
 
     fn transfer_started(&mut self, place: Place, queue: Queue) {
         self.trace.start_transfer(place, queue);
+    }
+
+    fn collective(&mut self, place: Place, call: &Call, _: &Communicator) {
+        self.collectives.note(&self.trace, place, call);
     }
 
     fn met(&mut self, first: Queue, second: Queue) {

@@ -180,6 +180,15 @@ pub(crate) enum Kernel {
     Gather {
         keep_on_miss: bool,
     },
+    /// Inputs: the moving operand and the weights.
+    Matmul(Product),
+    Across(AcrossKernel),
+    Stream(StreamKernel),
+}
+
+/// Kernels that move values between partitions, and so are never split among threads.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum AcrossKernel {
     Shuffle,
     Transpose {
         masked: bool,
@@ -189,15 +198,12 @@ pub(crate) enum Kernel {
         scale: f32,
     },
     LaneReduceIntegers(IntegerOp),
-    /// Inputs: the moving operand and the weights.
-    Matmul(Product),
     /// Inputs: source and indices. Each 16 partitions share their indices.
     LocalGather {
         run: usize,
     },
     /// Inputs: source, index offset and padding. Only every sixteenth partition takes part.
     Nonzero,
-    Stream(StreamKernel),
 }
 
 /// How the vector engine's accumulator takes in each result, if it does.

@@ -58,6 +58,12 @@ impl<'a> Order<'a> {
         &self.rows[self.row_of[step as usize] as usize * self.width..][..self.width]
     }
 
+    /// Whether one engine's step has started by the time that another engine's does.
+    pub fn starts_before(&self, first: StepId, second: StepId) -> bool {
+        let first = self.trace.step(first);
+        self.known_at(second)[self.started(first.actor)] >= first.tick
+    }
+
     /// The position in a clock of an engine's last start.
     fn started(&self, actor: u32) -> usize {
         self.trace.actors() + actor as usize

@@ -8,7 +8,7 @@ use super::operands::{check_count, elements, overlap};
 use super::{Decoder, unused};
 use crate::error::{Result, ensure};
 use crate::memory::{Space, View};
-use crate::operation::{Compute, Kernel, Operand, Operation, Ramp, Stage, StreamKernel, state};
+use crate::operation::{AcrossKernel, Compute, Kernel, Operand, Operation, Ramp, Stage, StreamKernel, state};
 
 impl Decoder<'_> {
     fn plain_unary(&self, op: &Unary) -> Result<[View; 2]> {
@@ -133,7 +133,7 @@ impl Decoder<'_> {
     pub(super) fn shuffle(&self, op: &Unary) -> Result<Compute> {
         let [dst, src] = self.raw_pair(self.plain_unary(op)?)?;
         ensure!(op.partitions.is_multiple_of(32), Illegal, "a shuffle takes whole groups of 32 partitions");
-        Ok(self.compute(Kernel::Shuffle, op.partitions, dst, &[Operand::View(src)]))
+        Ok(self.compute(Kernel::Across(AcrossKernel::Shuffle), op.partitions, dst, &[Operand::View(src)]))
     }
 
     pub(super) fn transpose(&self, op: &Unary) -> Result<Compute> {
@@ -143,7 +143,12 @@ impl Decoder<'_> {
         let blocks = op.partitions.is_multiple_of(32) && src.len.is_multiple_of(32);
         ensure!(blocks, Illegal, "a transpose takes whole blocks of 32 partitions by 32 elements");
         ensure!(dst.len <= src.len, Illegal, "the destination has {} elements and the source {}", dst.len, src.len);
-        Ok(self.compute(Kernel::Transpose { masked: op.masked }, op.partitions, dst, &[Operand::View(src)]))
+        Ok(self.compute(
+            Kernel::Across(AcrossKernel::Transpose { masked: op.masked }),
+            op.partitions,
+            dst,
+            &[Operand::View(src)],
+        ))
     }
 
     pub(super) fn cast_predicated(&self, op: &TensorTensor) -> Result<Compute> {
@@ -184,7 +189,7 @@ impl Decoder<'_> {
             dst.len
         );
         Ok(self.compute(
-            Kernel::LocalGather { run: run.into() },
+            Kernel::Across(AcrossKernel::LocalGather { run: run.into() }),
             op.partitions,
             dst,
             &[src, indices].map(Operand::View),
@@ -201,7 +206,7 @@ impl Decoder<'_> {
         );
         let scalar = |scalar| self.scalar(scalar, Dtype::I32, op.partitions);
         Ok(self.compute(
-            Kernel::Nonzero,
+            Kernel::Across(AcrossKernel::Nonzero),
             op.partitions,
             dst,
             &[Operand::View(src), scalar(op.index_offset)?, scalar(op.padding)?],

@@ -137,15 +137,7 @@ impl Decoder<'_> {
     }
 
     pub(super) fn compute(&self, kernel: Kernel, partitions: u8, dst: View, inputs: &[Operand]) -> Compute {
-        let crosses_rows = matches!(
-            kernel,
-            Kernel::Shuffle
-                | Kernel::LocalGather { .. }
-                | Kernel::Nonzero
-                | Kernel::Transpose { .. }
-                | Kernel::LaneReduceFloats { .. }
-                | Kernel::LaneReduceIntegers(_)
-        );
+        let crosses_rows = matches!(kernel, Kernel::Across(_));
         let shifted = |input: &View| (1..partitions).contains(&input.partition.abs_diff(dst.partition));
         let whole = crosses_rows || inputs.iter().filter_map(Operand::view).any(|v| shifted(v) && overlap(v, &dst));
         let inputs = std::array::from_fn(|n| inputs.get(n).copied().unwrap_or(Operand::NONE));

@@ -8,7 +8,7 @@ use super::operands::floats_in_state;
 use super::{Decoder, unused};
 use crate::error::{Result, ensure, error};
 use crate::memory::View;
-use crate::operation::{Compute, Kernel, Operand, state};
+use crate::operation::{AcrossKernel, Compute, Kernel, Operand, state};
 
 impl Decoder<'_> {
     fn groups(&self, dst: &View, src: &View, dims: ReduceDims) -> Result {
@@ -51,10 +51,14 @@ impl Decoder<'_> {
         let (dst, src) = (self.view(&op.dst, op.dst_type, 1)?, self.view(&op.src, op.src_type, op.partitions)?);
         let kept = if op.axis == LaneReduceAxis::All { 1 } else { src.len };
         ensure!(kept == dst.len, Illegal, "the reduction gives {kept} elements, but the destination has {}", dst.len);
-        let bits = |alu| Ok(self.lane_op(alu, true, &[src.element, dst.element])?.map(Kernel::LaneReduceIntegers));
+        let bits = |alu| {
+            Ok(self
+                .lane_op(alu, true, &[src.element, dst.element])?
+                .map(|op| Kernel::Across(AcrossKernel::LaneReduceIntegers(op))))
+        };
         let floats = |alu, scale| {
             self.rounds_to(dst.element);
-            Ok(Some(Kernel::LaneReduceFloats { op: alu, scale }))
+            Ok(Some(Kernel::Across(AcrossKernel::LaneReduceFloats { op: alu, scale })))
         };
         let kernel: Result<_> = match (op.op, bitwise) {
             (LaneReduceOp::Add, false) => floats(FloatOp::Add, 1.0),

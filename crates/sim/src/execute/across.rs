@@ -3,6 +3,7 @@
 use opentrn_num::Lane;
 
 use super::{Scratch, Work, load};
+use crate::operation::AcrossKernel;
 
 /// The vector engine moves values only within groups of this many partitions.
 const GROUP: usize = 32;
@@ -12,7 +13,18 @@ const CORE_ROWS: usize = 16;
 const KEEP: u8 = 0xff;
 
 impl Work<'_> {
-    pub(super) fn shuffle(self, selectors: &[u8; GROUP]) {
+    pub(super) fn across(self, kernel: AcrossKernel, selectors: &[u8; GROUP]) {
+        match kernel {
+            AcrossKernel::LocalGather { run } => self.local_gather(run),
+            AcrossKernel::Nonzero => self.nonzero(),
+            AcrossKernel::Shuffle => self.shuffle(selectors),
+            AcrossKernel::Transpose { masked } => self.transpose(masked.then_some(selectors)),
+            AcrossKernel::LaneReduceFloats { op, scale } => self.lane_reduce(op, |x: f32| x * scale),
+            AcrossKernel::LaneReduceIntegers(op) => self.lane_reduce(op, |x: i64| x),
+        }
+    }
+
+    fn shuffle(self, selectors: &[u8; GROUP]) {
         let Work { compute, chip, rows, scratch: Scratch { lanes: [a, ..], staging } } = self;
         let width = compute.dst.len();
         let values = a.take::<i64>(rows.len() * width);
@@ -24,7 +36,7 @@ impl Work<'_> {
     }
 
     /// Transposes each 32 by 32 block. A shorter destination takes the first elements.
-    pub(super) fn transpose(self, mask: Option<&[u8; GROUP]>) {
+    fn transpose(self, mask: Option<&[u8; GROUP]>) {
         let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, _], staging } } = self;
         let (width, kept) = (compute.inputs[0].len(), compute.dst.len());
         let (values, transposed) = (a.take::<i64>(rows.len() * width), b.take(rows.len() * kept));
@@ -42,7 +54,7 @@ impl Work<'_> {
     }
 
     /// Indices are numbered down the 16 partitions first. One past the source's end gives zero.
-    pub(super) fn local_gather(self, run: usize) {
+    fn local_gather(self, run: usize) {
         let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, c], staging } } = self;
         let (size, columns, width) = (compute.inputs[0].len(), compute.inputs[1].len(), compute.dst.len());
         let (values, indices) = (a.take::<i64>(rows.len() * size), b.take::<i64>(rows.len() * columns));
@@ -60,7 +72,7 @@ impl Work<'_> {
     }
 
     /// The positions of the elements that are not zero, then padding, then their number.
-    pub(super) fn nonzero(self) {
+    fn nonzero(self) {
         let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, _], staging } } = self;
         let width = compute.inputs[0].len();
         for row in rows.step_by(CORE_ROWS).map(|row| row..row + 1) {
@@ -79,7 +91,7 @@ impl Work<'_> {
     }
 
     /// Combines the partitions in order and then, for a single result, the elements in order.
-    pub(super) fn lane_reduce<L: Lane>(self, op: L::Op, finish: impl Fn(L) -> L) {
+    fn lane_reduce<L: Lane>(self, op: L::Op, finish: impl Fn(L) -> L) {
         let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, _], staging } } = self;
         let width = compute.inputs[0].len();
         let (totals, next) = (a.take::<L>(width), b.take(width));

@@ -67,12 +67,7 @@ impl Job<'_> {
                 let work = Work { compute, chip: *chip, rows: share(compute.partitions), scratch };
                 match compute.kernel {
                     Kernel::Matmul(product) => work.matmul(product),
-                    Kernel::LocalGather { run } => work.local_gather(run),
-                    Kernel::Nonzero => work.nonzero(),
-                    Kernel::Shuffle => work.shuffle(selectors),
-                    Kernel::Transpose { masked } => work.transpose(masked.then_some(selectors)),
-                    Kernel::LaneReduceFloats { op, scale } => work.lane_reduce(op, |x: f32| x * scale),
-                    Kernel::LaneReduceIntegers(op) => work.lane_reduce(op, |x: i64| x),
+                    Kernel::Across(kernel) => work.across(kernel, selectors),
                     _ => work.each_block(*table),
                 }
             }

@@ -159,15 +159,7 @@ impl Block<'_> {
                 self.store(values);
             }
             Kernel::Stream(kernel) => self.stream(kernel, a, b, c),
-            Kernel::Shuffle
-            | Kernel::LocalGather { .. }
-            | Kernel::Nonzero
-            | Kernel::Transpose { .. }
-            | Kernel::LaneReduceFloats { .. }
-            | Kernel::LaneReduceIntegers(_)
-            | Kernel::Matmul(_) => {
-                unreachable!("these cross partitions")
-            }
+            Kernel::Across(_) | Kernel::Matmul(_) => unreachable!("these cross partitions"),
         }
     }
 

@@ -37,6 +37,15 @@ impl Space {
     }
 }
 
+// An address has room for no more, and `Used` has a bit for each KiB of that.
+const _: () = {
+    let mut chip = 0;
+    while chip < opentrn_isa::Chip::ALL.len() {
+        assert!(opentrn_isa::Chip::ALL[chip].sbuf_bytes <= 256 << 10, "a partition of SBUF has at most 256 KiB");
+        chip += 1;
+    }
+};
+
 /// One core's memories, in the order of [`Space::ALL`], and the instructions with which to reach them.
 #[derive(Clone, Copy)]
 pub(crate) struct OnChip<'a> {

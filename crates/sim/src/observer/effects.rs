@@ -10,7 +10,9 @@ use crate::Place;
 use crate::error::Result;
 use crate::machine::Machine;
 use crate::memory::{Space, View};
-use crate::operation::{Compute, Exchange, Kernel, Matmul, Operand, Operation, RegisterInput, Transfer, state};
+use crate::operation::{
+    AcrossKernel, Compute, Exchange, Kernel, Matmul, Operand, Operation, RegisterInput, Transfer, state,
+};
 use crate::variables::Span;
 
 /// Reads, and the write that is made of them. An instruction may have several effects.
@@ -20,6 +22,9 @@ pub struct Effect {
     pub place: Place,
     /// `None` where the engine itself does the work.
     pub queue: Option<Queue>,
+    /// Whether the operands go through an engine's lanes, which are wired to fixed partitions. DMA, registers and custom
+    /// operators reach any byte.
+    pub in_lanes: bool,
     pub reads: SmallVec<[(Access, Flow); 4]>,
     pub write: Option<Access>,
 }
@@ -50,7 +55,11 @@ impl Machine<'_, '_> {
 
     /// An effect of the instruction or transfer that is running.
     pub(crate) fn effect(&self, reads: Reads, write: Option<Access>) -> Effect {
-        Effect { place: self.running.0, queue: self.running.1, reads, write }
+        Effect { place: self.running.0, queue: self.running.1, in_lanes: false, reads, write }
+    }
+
+    fn effect_in_lanes(&self, reads: Reads, write: Option<Access>) -> Effect {
+        Effect { in_lanes: true, ..self.effect(reads, write) }
     }
 
     fn span(&self, span: &Span, element: Element) -> Access {
@@ -97,12 +106,17 @@ impl Machine<'_, '_> {
             Operation::Compute(compute) => self.effects_of_compute(compute),
             Operation::LoadWeights(load) => {
                 let reads = self.inputs(&load.compute);
-                smallvec![self.effect(reads, Some(Access::of_array(self.running.0.core, &load.tile)))]
+                smallvec![self.effect_in_lanes(reads, Some(Access::of_array(self.running.0.core, &load.tile)))]
             }
             Operation::Matmul(matmul) => self.effects_of_matmul(matmul),
             Operation::RangeCheck { addresses, base, size, partitions } => {
                 let views = [Some(addresses), base.view(), size.view()].into_iter().flatten();
-                smallvec![self.effect(views.map(|view| (self.view(view, *partitions), Flow::Address)).collect(), None)]
+                smallvec![
+                    self.effect_in_lanes(
+                        views.map(|view| (self.view(view, *partitions), Flow::Address)).collect(),
+                        None
+                    )
+                ]
             }
             Operation::SetRegisters { targets, values, count } => {
                 let set = |n: usize| {
@@ -143,7 +157,9 @@ impl Machine<'_, '_> {
     /// An operand of a kernel, of which only one partition in sixteen takes part in `nonzero`.
     fn operand(&self, compute: &Compute, view: &View) -> Access {
         match compute.kernel {
-            Kernel::Nonzero => self.view(view, 1).repeated_down(compute.partitions.div_ceil(16), 16),
+            Kernel::Across(AcrossKernel::Nonzero) => {
+                self.view(view, 1).repeated_down(compute.partitions.div_ceil(16), 16)
+            }
             _ => self.view(view, compute.partitions),
         }
     }
@@ -169,7 +185,9 @@ impl Machine<'_, '_> {
 
     fn effects_of_compute(&self, compute: &Compute) -> Effects {
         let mut dst = match compute.kernel {
-            Kernel::LaneReduceFloats { .. } | Kernel::LaneReduceIntegers(_) => self.view(&compute.dst, 1),
+            Kernel::Across(AcrossKernel::LaneReduceFloats { .. } | AcrossKernel::LaneReduceIntegers(_)) => {
+                self.view(&compute.dst, 1)
+            }
             _ => self.operand(compute, &compute.dst),
         };
         let mut reads = self.inputs(compute);
@@ -179,7 +197,7 @@ impl Machine<'_, '_> {
         {
             dst.element = type_of_fill(dst.element, bits);
         }
-        let mut effects: Effects = smallvec![self.effect(reads, Some(dst))];
+        let mut effects: Effects = smallvec![self.effect_in_lanes(reads, Some(dst))];
         let total = |offset| self.view(&View::row(Space::State, Element::F32, offset, 1), compute.partitions);
         let folded = effects[0].reads.iter().map(|&(access, flow)| match flow {
             Flow::Picked(_) => (access, flow),
@@ -198,7 +216,7 @@ impl Machine<'_, '_> {
             }
             _ => return effects,
         };
-        effects.push(self.effect(reads, Some(total)));
+        effects.push(self.effect_in_lanes(reads, Some(total)));
         effects
     }
 
@@ -216,7 +234,7 @@ impl Machine<'_, '_> {
             (false, false, 0) => reads.push((dst, picked(Rule::Summed { begun }))),
             _ => {}
         }
-        smallvec![self.effect(reads, Some(dst))]
+        smallvec![self.effect_in_lanes(reads, Some(dst))]
     }
 }
 

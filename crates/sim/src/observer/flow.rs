@@ -3,7 +3,7 @@
 use opentrn_num::FloatOp;
 
 use super::picks::{Pick, Rule};
-use crate::operation::{Compute, Kernel, Operand, StreamKernel, TransferKind};
+use crate::operation::{AcrossKernel, Compute, Kernel, Operand, StreamKernel, TransferKind};
 
 /// Where each element of a read goes. A flow that names too much is safe, but `check` then blames padding.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +35,7 @@ pub(super) fn picked(rule: Rule, compute: &Compute) -> Flow {
 
 /// The flow from input `n` to the destination, or `None` if it goes only to an accumulator.
 pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Option<Flow> {
+    use AcrossKernel::*;
     use Kernel::*;
     use StreamKernel::*;
     let Compute { kernel, dst, inputs, .. } = compute;
@@ -47,8 +48,8 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
         (Integers([None, None]), 0) if as_long && same_width => Flow::Bytes,
         (Floats(_) | Integers(_) | Activate { .. } | Iota(_), _) => each,
         (ReduceFloats { .. } | ReduceIntegers(_), _) => Flow::Groups,
-        (LaneReduceFloats { .. } | LaneReduceIntegers(_), _) if as_long => Flow::Column,
-        (LaneReduceFloats { .. } | LaneReduceIntegers(_) | Matmul(_), _) => Flow::All,
+        (Across(LaneReduceFloats { .. } | LaneReduceIntegers(_)), _) if as_long => Flow::Column,
+        (Across(LaneReduceFloats { .. } | LaneReduceIntegers(_)) | Matmul(_), _) => Flow::All,
         (Select { .. } | Gather { .. } | Stream(SelectReduce { .. } | CastSelect), 0) => each,
         (Select { when } | Stream(SelectReduce { when, .. }), 1) => picked(Rule::Where(when)),
         (Stream(SelectReduce { when, .. }), 2) => picked(Rule::Where(!when)),
@@ -59,12 +60,12 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
         (Stream(ScalarReduce(..)), 2) | (Stream(SelectReduce { .. } | RangeSelect { .. }), 3) => return None,
         (ConcatenateFloats | ConcatenateIntegers, _) => picked(Rule::From(inputs[..n].iter().map(Operand::len).sum())),
         (Gather { .. }, _) => picked(Rule::Table { hit: true }),
-        (LocalGather { run }, 0) => picked(Rule::Shared { run }),
-        (LocalGather { run }, _) => picked(Rule::SharedIndex { run }),
-        (Shuffle, _) => picked(Rule::Shuffled(selectors)),
-        (Transpose { masked }, _) => picked(Rule::Blocks(if masked { selectors } else { [0; 32] })),
+        (Across(LocalGather { run }), 0) => picked(Rule::Shared { run }),
+        (Across(LocalGather { run }), _) => picked(Rule::SharedIndex { run }),
+        (Across(Shuffle), _) => picked(Rule::Shuffled(selectors)),
+        (Across(Transpose { masked }), _) => picked(Rule::Blocks(if masked { selectors } else { [0; 32] })),
         (MatchReplace8, 0) | (BatchNormBackward, 0 | 1) => Flow::Each,
-        (Max8 | FindIndex8 | MatchReplace8 | GradientSums | BatchNormBackward | Nonzero, _) => Flow::Row,
+        (Max8 | FindIndex8 | MatchReplace8 | GradientSums | BatchNormBackward | Across(Nonzero), _) => Flow::Row,
         (Stream(Cumulative(..) | Scan(_)), _) if as_long => Flow::Onward,
         (Stream(Cumulative(..) | Scan(_) | Statistics | Aggregate), _) => Flow::Row,
         (Stream(ScalarReduce(..) | SelectReduce { .. } | RangeSelect { .. } | Random { .. } | Dropout { .. }), _) => {
@@ -78,7 +79,11 @@ pub(super) fn of_kept(compute: &Compute, selectors: [u8; 32]) -> Option<Flow> {
     let rule = match compute.kernel {
         Kernel::Select { when } => Rule::Where(!when),
         Kernel::Gather { keep_on_miss: true } => Rule::Table { hit: false },
-        Kernel::Shuffle | Kernel::Transpose { masked: true } if selectors.contains(&u8::MAX) => Rule::Masked(selectors),
+        Kernel::Across(AcrossKernel::Shuffle | AcrossKernel::Transpose { masked: true })
+            if selectors.contains(&u8::MAX) =>
+        {
+            Rule::Masked(selectors)
+        }
         _ => return None,
     };
     Some(picked(rule, compute))
