@@ -72,9 +72,21 @@ fn read<const N: usize>(stream: &mut TcpStream) -> io::Result<[u8; N]> {
     stream.read_exact(&mut bytes).map(|()| bytes)
 }
 
+/// Without a token anyone who can reach the address could join, so it must be one that only this host can reach.
+pub fn check_token(address: SocketAddr, token: &str) -> Result {
+    ensure!(
+        !token.is_empty() || address.ip().to_canonical().is_loopback(),
+        Input,
+        "other hosts may reach {address}, so the job needs a token: set OPENTRN_JOB_TOKEN to the same secret on every \
+         rank, or use 127.0.0.1"
+    );
+    Ok(())
+}
+
 impl Door {
     /// Listens at this address alone. Each caller that knows the token is handed to `admit`.
     pub fn open(address: SocketAddr, token: &str, admit: impl Fn(Caller) + Send + Sync + 'static) -> Result<Door> {
+        check_token(address, token)?;
         let cannot = |cause: io::Error| error!(Input, "cannot listen at {address}: {cause}");
         let listener = TcpListener::bind(address).map_err(cannot)?;
         listener.set_nonblocking(true).map_err(cannot)?;
@@ -130,6 +142,7 @@ pub fn call(
     timeout: Duration,
     wanted: &dyn Fn() -> bool,
 ) -> Result<TcpStream> {
+    check_token(address, token)?;
     let start = Instant::now();
     let left = || timeout.saturating_sub(start.elapsed()).max(RETRY);
     let mut stream = loop {
