@@ -21,10 +21,12 @@ static ALWAYS: LazyLock<bool> = LazyLock::new(|| {
 pub struct Findings(sanitize::Findings);
 
 impl Findings {
+    /// How many findings show the program to be wrong.
     pub fn errors(&self) -> usize {
         self.0.errors()
     }
 
+    /// How many findings only deserve a look.
     pub fn warnings(&self) -> usize {
         self.0.warnings()
     }
@@ -80,13 +82,13 @@ impl Model {
                 self.emulate_checked(inputs, outputs, settings, &mut findings)
             })
         });
-        findings.ok_or_else(|| outcome.err().expect("a run that was checked has findings"))
+        findings.ok_or_else(|| outcome.expect_err("a run that was checked has findings"))
     }
 
     /// For opentrn's own crates; no stability promise.
     #[doc(hidden)]
     pub fn subject(&self) -> Subject<'_> {
-        Subject::new(&self.program, self.inputs(), self.outputs(), &self.origin.provenance)
+        Subject::new(&self.program, self.inputs(), self.outputs(), &self.neff.origin.provenance)
     }
 
     pub(crate) fn emulate(

@@ -10,11 +10,13 @@ use crate::{AutoCast, Error, Fault, Target};
 /// Is given a file name for each stage, and the program after it.
 type Dump<'a> = &'a dyn Fn(&str, &dyn Display);
 
+/// How to compile. Start from the default, and set what differs.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct CompileOptions<'a> {
     /// trn2 unless set.
     pub target: Target,
+    /// Nothing unless set.
     pub auto_cast: AutoCast,
     /// How many replicas and partitions there are, in place of what the text says. A proto does not say.
     pub grid: Option<[NonZeroU16; 2]>,
@@ -29,10 +31,13 @@ impl Default for CompileOptions<'_> {
     }
 }
 
+/// What [`compile`] gives.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compiled {
     /// The file's contents, which [`Model::from_bytes`](crate::Model::from_bytes) loads.
     pub neff: Vec<u8>,
+    /// Where the program is less exact than its graph.
     pub warnings: Vec<String>,
 }
 
@@ -50,6 +55,7 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
         return Err(Error::new(Fault::Unsupported, format!("more than {} ranks", opentrn_hlo::limits::REPLICAS)));
     }
     let lowered = opentrn_lower::lower(&module, chip, &lowering, &mut show)?;
+    drop(module);
 
     let mut show_kernel = |pass: &str, kernel: &opentrn_backend::ir::Kernel| show(&format!("{pass}.kernel"), kernel);
     let show_kernel = options.dump.map(|_| &mut show_kernel as opentrn_backend::Show);

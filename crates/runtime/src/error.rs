@@ -14,6 +14,7 @@ pub enum Fault {
     Unsupported,
 }
 
+/// Why something was not done. `Display` gives the cause and, where there is one, the fix.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -23,10 +24,12 @@ pub struct Error {
 }
 
 impl Error {
+    /// An error of the caller's own, such as one for [`Rank::each`](crate::Rank::each) to pass on.
     pub fn new(fault: Fault, message: impl ToString) -> Error {
         Error { fault, message: message.to_string(), stop: None }
     }
 
+    /// Whose fault it is.
     pub fn fault(&self) -> Fault {
         self.fault
     }

@@ -14,6 +14,11 @@
 //! ```
 //!
 //! [`Model::execute`] does the same on buffers that the caller owns, and [`compile`] makes a NEFF of HLO.
+//!
+//! What these pages show is stable: later versions only add to it, which is why options and enums are
+//! `non_exhaustive`. Items that are hidden from them serve opentrn's own crates, and may change in any version.
+
+#![warn(missing_docs)]
 
 mod bind;
 mod check;

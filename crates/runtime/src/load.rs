@@ -8,12 +8,14 @@ use crate::{CompileOptions, Error, compile};
 
 /// A program before it is decoded. For opentrn's own commands; no stability promise.
 pub struct Loaded {
+    /// Assembled or compiled, if the file was no NEFF.
     pub neff: Neff,
     /// Every file that was read.
     pub sources: Vec<PathBuf>,
 }
 
 impl Loaded {
+    /// HLO is compiled with the default options.
     pub fn open(path: &Path) -> Result<Loaded, Error> {
         Loaded::open_with(path, |hlo| Ok(compile(hlo, &CompileOptions::default())?.neff))
     }

@@ -1,30 +1,38 @@
 //! A loaded program, and one execution of it.
 
+use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use opentrn_isa::Evidence;
-use opentrn_neff::{Neff, Origin};
+use opentrn_neff::Neff;
+use opentrn_sim::observer::Observer;
+use opentrn_sim::{Program, Summary};
 
 use crate::options::Selection;
 use crate::ranks::Membership;
 use crate::{Error, Fallback, Fault, Findings, Loaded, Options, Target, TensorSpec, Tensors, load, tensors};
-use opentrn_sim::{Program, Summary};
 
 /// A decoded program. It holds no state between executions, so threads can share it.
 pub struct Model {
     pub(crate) program: Program,
     pub(crate) neff: Neff,
-    pub(crate) target: Target,
-    pub(crate) cores: usize,
-    pub(crate) origin: Origin,
-    inputs: Vec<TensorSpec>,
-    outputs: Vec<TensorSpec>,
     /// For each input, whether an output shares its buffer.
     aliased: Vec<bool>,
 }
 
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("target", &self.target())
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}
+
 /// What one execution did. [`Model::report`] tells all of it.
+#[derive(Debug)]
 pub struct Execution {
     pub(crate) selection: Selection,
     pub(crate) summary: Summary,
@@ -34,6 +42,7 @@ pub struct Execution {
 }
 
 impl Execution {
+    /// How many the engines executed, those of custom operators apart.
     pub fn instructions(&self) -> u64 {
         self.summary.instructions
     }
@@ -48,6 +57,7 @@ impl Execution {
         self.findings.as_ref()
     }
 
+    /// Empty if all went as it was asked for.
     pub fn fallbacks(&self) -> &[Fallback] {
         &self.selection.fallbacks
     }
@@ -69,30 +79,40 @@ impl Model {
     #[doc(hidden)]
     pub fn from_neff(neff: Neff) -> Result<Model, Error> {
         let program = Program::load(&neff).map_err(Error::of_emulator)?;
-        let Neff { target, inputs, outputs, cores, origin } = &neff;
-        let (target, cores, origin) = (*target, cores.len(), origin.clone());
-        let (inputs, outputs) = (inputs.clone(), outputs.clone());
-        let mut aliased = vec![false; inputs.len()];
-        outputs.iter().filter_map(|output| output.alias).for_each(|input| aliased[input] = true);
-        Ok(Model { program, neff, target, cores, origin, inputs, outputs, aliased })
+        let mut aliased = vec![false; neff.inputs.len()];
+        neff.outputs.iter().filter_map(|output| output.alias).for_each(|input| aliased[input] = true);
+        Ok(Model { program, neff, aliased })
     }
 
+    /// For opentrn's own crates; no stability promise.
+    #[doc(hidden)]
+    pub fn neff(&self) -> &Neff {
+        &self.neff
+    }
+
+    /// In the order in which [`Model::execute`] takes them.
     pub fn inputs(&self) -> &[TensorSpec] {
-        &self.inputs
+        &self.neff.inputs
     }
 
+    /// In the order in which [`Model::execute`] takes them.
     pub fn outputs(&self) -> &[TensorSpec] {
-        &self.outputs
+        &self.neff.outputs
     }
 
-    /// `trn1`, `trn2` or `trn3`.
+    /// The chip that the program is for.
+    pub fn target(&self) -> Target {
+        self.neff.target
+    }
+
+    /// The name of [`Model::target`], such as `trn2`.
     pub fn chip(&self) -> &'static str {
-        self.target.name()
+        self.target().name()
     }
 
     /// Physical cores that the program takes.
     pub fn cores(&self) -> usize {
-        self.cores
+        self.neff.cores.len()
     }
 
     /// Executes into new tensors. Bytes that the program does not write are zero.
@@ -113,8 +133,21 @@ impl Model {
         })
     }
 
+    /// As [`Model::run`], watched by `observer`. For opentrn's own crates; no stability promise.
+    #[doc(hidden)]
+    pub fn run_observed(
+        &self,
+        inputs: &Tensors,
+        options: &Options,
+        observer: &mut dyn Observer,
+    ) -> Result<(Tensors, Execution), Error> {
+        self.run_with(inputs, options, |inputs, outputs, settings| {
+            self.program.run_observed(inputs, outputs, settings, Some(observer)).map_err(Error::of_emulator)
+        })
+    }
+
     pub(crate) fn buffers_of<'a>(&self, inputs: &'a Tensors) -> Result<Vec<&'a [u8]>, Error> {
-        if inputs.specs() != self.inputs {
+        if inputs.specs() != self.inputs() {
             return Err(Error::new(Fault::Input, "these tensors were made for another model; use `model.inputs()`"));
         }
         Ok(inputs.iter().map(|(_, data)| data).collect())
@@ -125,10 +158,10 @@ impl Model {
         inputs: &[&[u8]],
         execute: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<Execution, Error>,
     ) -> Result<(Tensors, Execution), Error> {
-        let mut buffers = self.outputs.iter().map(tensors::allocate).collect::<Result<Vec<_>, _>>()?;
+        let mut buffers = self.outputs().iter().map(tensors::allocate).collect::<Result<Vec<_>, _>>()?;
         let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
         let execution = execute(inputs, &mut outputs)?;
-        Ok((Tensors::from_parts(&self.outputs, buffers.into_iter().map(Into::into).collect()), execution))
+        Ok((Tensors::from_parts(self.outputs(), buffers.into_iter().map(Into::into).collect()), execution))
     }
 
     /// Executes on the caller's buffers, which are in the order of [`Model::inputs`] and [`Model::outputs`],
@@ -153,8 +186,8 @@ impl Model {
     ) -> Result<Execution, Error> {
         let start = Instant::now();
         let may_be_empty = |n: usize| self.aliased[n] && inputs[n].is_empty();
-        check_lengths("input", &self.inputs, inputs.iter().map(|data| data.len()), may_be_empty)?;
-        check_lengths("output", &self.outputs, outputs.iter().map(|data| data.len()), |_| false)?;
+        check_lengths("input", self.inputs(), inputs.iter().map(|data| data.len()), may_be_empty)?;
+        check_lengths("output", self.outputs(), outputs.iter().map(|data| data.len()), |_| false)?;
         let mut selection = options.select();
         selection.fallbacks.extend(self.program.substitutions().iter().map(|name| Fallback {
             what: "gpsimd",
@@ -163,7 +196,7 @@ impl Model {
         if options.strict {
             self.check_strictly(&selection)?;
         }
-        for (spec, output) in self.outputs.iter().zip(outputs.iter_mut()) {
+        for (spec, output) in self.outputs().iter().zip(outputs.iter_mut()) {
             if let Some(input) = spec.alias.map(|input| inputs[input]).filter(|input| !input.is_empty()) {
                 output.copy_from_slice(input);
             }
@@ -193,7 +226,7 @@ impl Model {
     }
 }
 
-fn check_lengths(
+pub(crate) fn check_lengths(
     role: &str,
     specs: &[TensorSpec],
     lengths: impl ExactSizeIterator<Item = usize>,

@@ -40,6 +40,7 @@ pub struct Options<'a> {
 pub struct Fallback {
     /// `simd`, `threads`, `algorithm` or `gpsimd`.
     pub what: &'static str,
+    /// A sentence for the user.
     pub why: String,
 }
 

@@ -108,7 +108,8 @@ impl Model {
 
     /// A NEFF of the same program.
     pub fn to_neff(&self) -> Result<Vec<u8>, Error> {
-        let debug_info = if let Provenance::Members(members) = &self.origin.provenance { &members[..] } else { &[] };
+        let debug_info =
+            if let Provenance::Members(members) = &self.neff.origin.provenance { &members[..] } else { &[] };
         Ok(self.neff.to_bytes(debug_info)?)
     }
 }

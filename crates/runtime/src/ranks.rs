@@ -1,7 +1,7 @@
 //! Running a model on several ranks.
 
 use std::num::NonZeroUsize;
-use std::thread;
+use std::{fmt, thread};
 
 use opentrn_collectives::transport::{mpi, tcp, threads};
 use opentrn_collectives::{Communicator, ErrorKind};
@@ -18,9 +18,16 @@ const MAX_THREAD_RANKS: usize = 4096;
 pub struct Rank(pub(crate) Communicator);
 
 /// A rank's part in one execution, for the report.
+#[derive(Debug)]
 pub(crate) struct Membership {
     pub transport: &'static str,
     pub account: Value,
+}
+
+impl fmt::Debug for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Rank").field("index", &self.index()).field("count", &self.count()).finish_non_exhaustive()
+    }
 }
 
 impl Rank {
@@ -45,7 +52,8 @@ impl Rank {
         Ok(Rank(Communicator::new(mpi::join(job.timeout)?, *job)))
     }
 
-    /// Meets the other ranks at `host:port`, where rank 0 listens. Only ranks with the same `token` are let in.
+    /// Meets the other ranks at `host:port`, where rank 0 listens. Only ranks with the same `token` are let in. It may
+    /// be empty only if the host is a loopback address.
     pub fn tcp(root: &str, token: &str, index: u32, count: u32, job: &JobOptions) -> Result<Rank, Error> {
         Ok(Rank(Communicator::new(tcp::join(root, token, index, count, job.timeout)?, *job)))
     }
@@ -62,10 +70,12 @@ impl Rank {
         &self.0
     }
 
+    /// From 0.
     pub fn index(&self) -> usize {
         self.0.rank() as usize
     }
 
+    /// How many ranks the job has.
     pub fn count(&self) -> usize {
         self.0.ranks() as usize
     }

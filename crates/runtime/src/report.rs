@@ -11,8 +11,10 @@ use crate::{Execution, Model, Simd, TensorSpec};
 pub struct Report(Value);
 
 impl Report {
+    /// The `report_version` that this library writes.
     pub const VERSION: u32 = 1;
 
+    /// As `opentrn run --report` writes it.
     pub fn to_json(&self) -> String {
         format!("{:#}\n", self.0)
     }
@@ -30,9 +32,9 @@ impl Model {
         Report(json!({
             "report_version": Report::VERSION,
             "tool": {"name": "opentrn", "version": env!("CARGO_PKG_VERSION"), "abi": null},
-            "program": {"name": self.origin.name, "compiler": self.origin.compiler, "digest": self.origin.digest},
+            "program": {"name": self.neff.origin.name, "compiler": self.neff.origin.compiler, "digest": self.neff.origin.digest},
             "chip": self.chip(),
-            "cores": self.cores,
+            "cores": self.cores(),
             "simd": {
                 "requested": selection.requested_simd.map(Simd::name),
                 "selected": selection.simd.name(),
@@ -51,7 +53,7 @@ impl Model {
             "precision": {
                 "inputs": types(self.inputs()),
                 "outputs": types(self.outputs()),
-                "auto_cast": crate::compile::auto_cast_of(&self.origin.compiler),
+                "auto_cast": crate::compile::auto_cast_of(&self.neff.origin.compiler),
                 "arithmetic": "as each instruction declares: float32 inside, rounded to nearest even",
             },
             "evidence": {"weakest": evidence.iter().map(|(level, _)| *level).min().map(|level| level.name()), "rules": rules},

@@ -1,5 +1,6 @@
 //! A model's inputs or outputs, with their data.
 
+use std::fmt;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -14,7 +15,20 @@ pub struct Tensors {
     data: Vec<Bytes>,
 }
 
+/// Leaves out the data.
+impl fmt::Debug for Tensors {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Tensors").field("specs", &self.specs).finish_non_exhaustive()
+    }
+}
+
 impl Tensors {
+    /// Takes the data of each tensor, in the order of `specs`.
+    pub fn new(specs: &[TensorSpec], data: Vec<Vec<u8>>) -> Result<Tensors, Error> {
+        crate::model::check_lengths("tensor", specs, data.iter().map(Vec::len), |_| false)?;
+        Ok(Tensors::from_parts(specs, data.into_iter().map(Bytes::from).collect()))
+    }
+
     /// Reads a `.safetensors`, `.npz` or `.npy` file, or a folder of `.npy` files, which must hold exactly these
     /// tensors. Large files are mapped, and must not be changed while the result lives.
     pub fn read(path: impl AsRef<Path>, specs: &[TensorSpec]) -> Result<Tensors, Error> {
@@ -44,10 +58,12 @@ impl Tensors {
         &self.specs
     }
 
+    /// In the order of the specs that they were made for.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&TensorSpec, &[u8])> {
         self.specs.iter().zip(self.data.iter().map(|data| &data[..]))
     }
 
+    /// The data of the tensor with this name.
     pub fn get(&self, name: &str) -> Option<&[u8]> {
         self.iter().find(|(spec, _)| spec.name == name).map(|(_, data)| data)
     }

@@ -5,9 +5,8 @@
 use std::hash::BuildHasher;
 
 use opentrn_hlo::Module;
-use opentrn_neff::{DebugInfo, Neff, Package};
-use opentrn_runtime::{Error, Fault, Tensors};
-use opentrn_sim::Program;
+use opentrn_neff::DebugInfo;
+use opentrn_runtime::{Error, Model, Options, Tensors};
 use opentrn_sim::observer::{Effect, Memories, Observer};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -42,20 +41,10 @@ impl Observer for Recorder {
     }
 }
 
-fn digests(file: &[u8], inputs: &Tensors) -> Result<FxHashMap<String, Digest>, Error> {
-    let package = Package::parse(file)?;
-    let (neff, info) = (Neff::from_package(&package)?, DebugInfo::read(&package, 0)?);
+fn digests((model, inputs): (&Model, &Tensors)) -> Result<FxHashMap<String, Digest>, Error> {
+    let info = model.neff().origin.provenance.decode(0)?;
     let mut recorder = Recorder { digests: vec![Digest::default(); info.locations.len()], info };
-    let data: FxHashMap<_, _> = inputs.iter().map(|(spec, data)| (&spec.name, data)).collect();
-    let inputs: Vec<_> = neff.inputs.iter().map(|spec| data.get(&spec.name).copied().unwrap_or_default()).collect();
-    let mut outputs: Vec<_> = (neff.outputs.iter())
-        .map(|spec| spec.alias.map_or_else(|| vec![0; spec.bytes()], |input| inputs[input].to_vec()))
-        .collect();
-    let mut outputs: Vec<_> = outputs.iter_mut().map(Vec::as_mut_slice).collect();
-    Program::load(&neff)
-        .and_then(|program| program.run_observed(&inputs, &mut outputs, &Default::default(), Some(&mut recorder)))
-        .map_err(|error| Error::new(Fault::Program, error))?;
-
+    model.run_observed(inputs, &Options::default(), &mut recorder)?;
     let mut named = FxHashMap::<String, Digest>::default();
     for (location, digest) in recorder.info.locations.into_iter().zip(recorder.digests) {
         let sum = named.entry(location.name).or_default();
@@ -65,11 +54,11 @@ fn digests(file: &[u8], inputs: &Tensors) -> Result<FxHashMap<String, Digest>, E
 }
 
 /// `None` where the two compute the same.
-pub fn first_difference(module: &Module, files: [&[u8]; 2], inputs: &Tensors) -> Result<Option<Divergence>, Error> {
-    if files[0] == files[1] {
+pub fn first_difference(module: &Module, [given, fresh]: [(&Model, &Tensors); 2]) -> Result<Option<Divergence>, Error> {
+    if given.0.neff().origin.digest == fresh.0.neff().origin.digest {
         return Ok(None);
     }
-    let (given, fresh) = (digests(files[0], inputs)?, digests(files[1], inputs)?);
+    let (given, fresh) = (digests(given)?, digests(fresh)?);
     let first = |part: fn(&Digest) -> u64| {
         let differs = |name: &str| given.get(name).map_or(0, part) != fresh.get(name).map_or(0, part);
         first_named(module, module.entry, &differs, &mut vec![false; module.computations.len()])

@@ -49,18 +49,16 @@ impl Divergence {
 
 /// A NEFF and a graph whose inputs and outputs fit each other.
 pub struct Pair<'a> {
-    file: &'a [u8],
     hlo: &'a [u8],
-    neff: Neff,
     module: Module,
     model: Model,
 }
 
 impl<'a> Pair<'a> {
-    /// `neff` was read from `file`, and `module` from `hlo`.
-    pub fn new((file, neff): (&'a [u8], Neff), (hlo, module): (&'a [u8], Module)) -> Result<Self, Error> {
+    /// `module` was read from `hlo`.
+    pub fn new(neff: Neff, (hlo, module): (&'a [u8], Module)) -> Result<Self, Error> {
         ports::check(&neff, &module)?;
-        Ok(Pair { file, hlo, model: Model::from_neff(neff.clone())?, neff, module })
+        Ok(Pair { hlo, model: Model::from_neff(neff)?, module })
     }
 
     pub fn model(&self) -> &Model {
@@ -74,7 +72,7 @@ impl<'a> Pair<'a> {
 
     /// Without a `tolerance`, each output gets one that suits the NEFF's arithmetic.
     pub fn verify(&self, inputs: &Tensors, tolerance: Option<f64>) -> Result<Verdict, Error> {
-        let precision = Precision::of(&self.neff, &self.module, tolerance);
+        let precision = Precision::of(self.model.neff(), &self.module, tolerance);
         let arguments = ports::literals(&self.module.inputs(), inputs);
         let outputs = run_both(&self.model, inputs, &self.module, &arguments, &precision)?;
         let matches = outputs.iter().all(|output| output.matches);
@@ -91,9 +89,10 @@ impl<'a> Pair<'a> {
     ) -> Result<Option<Divergence>, Error> {
         let Some(auto_cast) = precision.auto_cast else { return Ok(None) };
         let mut options = CompileOptions::default();
-        (options.target, options.auto_cast) = (self.neff.target, auto_cast);
-        let fresh = opentrn_runtime::compile(self.hlo, &options)?.neff;
-        if let Some(found) = contrast::first_difference(&self.module, [self.file, &fresh], inputs)? {
+        (options.target, options.auto_cast) = (self.model.target(), auto_cast);
+        let fresh = Model::from_bytes(&opentrn_runtime::compile(self.hlo, &options)?.neff)?;
+        let runs = [(&self.model, inputs), (&fresh, &ports::tensors(&fresh, &self.module, arguments))];
+        if let Some(found) = contrast::first_difference(&self.module, runs)? {
             return Ok(Some(found));
         }
         bisect::Search { module: &self.module, options, precision }.first(self.module.entry, arguments)

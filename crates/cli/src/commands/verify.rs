@@ -41,7 +41,7 @@ impl Verify {
         let of_graph = |error: Error| advise(error.in_file(&self.hlo), &self.hlo, &[Kind::Graph]);
         let hlo = stablehlo::as_hlo(&hlo).map_err(of_graph)?;
         let module = opentrn_hlo::read(&hlo).map_err(|error| of_graph(error.into()))?;
-        let pair = Pair::new((&file, neff), (&hlo, module)).map_err(of_neff)?;
+        let pair = Pair::new(neff, (&hlo, module)).map_err(of_neff)?;
         let inputs = match &self.inputs.path {
             Some(path) => Tensors::read(path, pair.model().inputs())?,
             None => pair.random_inputs(self.inputs.seed)?,

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use opentrn_neff::{DType, Neff};
+use opentrn_runtime::{DType, Model, Options, TensorSpec, Tensors};
+use opentrn_sim::Place;
 use opentrn_sim::observer::{Effect, Memories, Observer, OperatorRun};
-use opentrn_sim::{Options, Place, Program};
 
 #[derive(Default)]
 struct Checker {
@@ -57,13 +57,13 @@ impl Observer for Checker {
 }
 
 /// Weights that keep a deep network finite, and other values in (0, 1).
-fn made_up(neff: &Neff) -> Vec<Vec<u8>> {
+fn made_up(specs: &[TensorSpec]) -> Tensors {
     let mut state = 1u32;
     let mut uniform = move || {
         state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
         (state >> 8) as f32 / (1 << 24) as f32
     };
-    let values = |tensor: &opentrn_neff::Tensor| {
+    let values = |tensor: &TensorSpec| {
         let value = |_| match tensor.shape[..] {
             [_, inputs, rows, columns] if rows <= 3 => {
                 (uniform() - 0.5) * (12.0 / (inputs * rows * columns) as f32).sqrt()
@@ -79,7 +79,7 @@ fn made_up(neff: &Neff) -> Vec<Vec<u8>> {
             _ => vec![0; tensor.bytes()],
         }
     };
-    neff.inputs.iter().map(values).collect()
+    Tensors::new(specs, specs.iter().map(values).collect()).unwrap()
 }
 
 #[test]
@@ -91,16 +91,8 @@ fn every_built_in_call_agrees_with_an_ordinary_sort() {
         let Ok(file) = std::fs::read(corpus.join(format!("{id}.neff"))) else {
             return eprintln!("skipped: there is no corpus in {}", corpus.display());
         };
-        let neff = Neff::parse(&file).unwrap();
-        let (inputs, mut checker) = (made_up(&neff), Checker::default());
-        let start = |output: &opentrn_neff::Tensor| output.alias.map_or(vec![0; output.bytes()], |n| inputs[n].clone());
-        let mut outputs: Vec<_> = neff.outputs.iter().map(start).collect();
-        let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
-        let mut outputs: Vec<_> = outputs.iter_mut().map(Vec::as_mut_slice).collect();
-        Program::load(&neff)
-            .unwrap()
-            .run_observed(&inputs, &mut outputs, &Options::default(), Some(&mut checker))
-            .unwrap();
+        let (model, mut checker) = (Model::from_bytes(&file).unwrap(), Checker::default());
+        model.run_observed(&made_up(model.inputs()), &Options::default(), &mut checker).unwrap();
         assert_eq!(checker.calls, calls);
         telling += checker.telling;
     }

@@ -1,4 +1,5 @@
 mod allocations;
 mod api;
 mod builtin_sort;
+mod layers;
 mod manual;
