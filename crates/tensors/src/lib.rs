@@ -42,7 +42,7 @@ pub struct View<'a> {
 
 /// Lists the tensors of a file or folder. The format is told from the content, and no data is read yet.
 pub fn open(path: &Path) -> Result<Vec<Stored>, Error> {
-    let tensors = if path.is_dir() { folder::open(path)? } else { open_file(path)? };
+    let tensors = if path.is_dir() { folder::open(path)? } else { parse(path, map(path)?)? };
     let mut names = HashSet::new();
     match tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
         Some(tensor) => Err(Error::new(path, format!("two tensors are named {:?}; remove one", tensor.name))),
@@ -50,8 +50,8 @@ pub fn open(path: &Path) -> Result<Vec<Stored>, Error> {
     }
 }
 
-fn open_file(path: &Path) -> Result<Vec<Stored>, Error> {
-    let file = map(path)?;
+/// Lists the tensors in `file`, the content of `path`.
+pub fn parse(path: &Path, file: bytes::Bytes) -> Result<Vec<Stored>, Error> {
     match file[..] {
         [] => Err("the file is empty".to_owned()),
         [0x93, b'N', b'U', b'M', ..] => Stored::npy(folder::tensor_name(path), file).map(|tensor| vec![tensor]),

@@ -3,6 +3,7 @@
 //! The listener sends a greeting with a random challenge. The caller answers with who it is and a digest of the
 //! challenge and the job's token, so the token never travels. Nothing is encrypted.
 
+use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 
 /// With the version of the protocol.
 const GREETING: &[u8; 16] = b"opentrn ranks 1\n";
@@ -48,26 +49,26 @@ impl Caller {
         Ok(self.stream)
     }
 
-    pub fn refuse(self, reason: &str) {
-        self.turn_away(REFUSED, reason);
+    pub fn refuse(mut self, reason: &str) {
+        turn_away(&mut self.stream, REFUSED, reason);
     }
 
     /// It belongs, but the others did not come in time.
-    pub fn dismiss(self, reason: &str) {
-        self.turn_away(DISMISSED, reason);
+    pub fn dismiss(mut self, reason: &str) {
+        turn_away(&mut self.stream, DISMISSED, reason);
     }
+}
 
-    fn turn_away(mut self, verdict: u8, reason: &str) {
-        let reason = &reason.as_bytes()[..reason.len().min(255)];
-        let _ = self.stream.write_all(&[&[verdict, reason.len() as u8], reason].concat());
-    }
+fn turn_away(stream: &mut impl Write, verdict: u8, reason: &str) {
+    let reason = &reason.as_bytes()[..reason.len().min(255)];
+    let _ = stream.write_all(&[&[verdict, reason.len() as u8], reason].concat());
 }
 
 fn proof(challenge: &[u8], identity: &[u8], token: &str) -> [u8; 32] {
     Sha256::new().chain_update(challenge).chain_update(identity).chain_update(token).finalize().into()
 }
 
-fn read<const N: usize>(stream: &mut TcpStream) -> io::Result<[u8; N]> {
+fn read<const N: usize>(stream: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     stream.read_exact(&mut bytes).map(|()| bytes)
 }
@@ -120,18 +121,24 @@ fn challenge(mut stream: TcpStream, token: &str, admit: &dyn Fn(Caller)) -> io::
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     let challenge = [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat();
-    stream.write_all(&[&GREETING[..], &challenge].concat())?;
-    if read(&mut stream)? != *GREETING {
-        return Ok(());
-    }
-    let (words, answer): ([[u8; 4]; 2], [u8; 32]) = ([read(&mut stream)?, read(&mut stream)?], read(&mut stream)?);
-    let caller = Caller { identity: words.map(u32::from_le_bytes), stream };
-    if answer == proof(&challenge, words.as_flattened(), token) {
-        admit(caller);
-    } else {
-        caller.refuse("it belongs to another job (OPENTRN_JOB_TOKEN differs)");
+    if let Some(identity) = examine(&mut stream, &challenge, token)? {
+        admit(Caller { identity, stream });
     }
     Ok(())
+}
+
+/// The listener's side. Returns who the caller is, if it knows the token.
+pub fn examine(stream: &mut (impl Read + Write), challenge: &[u8], token: &str) -> io::Result<Option<Identity>> {
+    stream.write_all(&[&GREETING[..], challenge].concat())?;
+    if read(stream)? != *GREETING {
+        return Ok(None);
+    }
+    let (words, answer): ([[u8; 4]; 2], [u8; 32]) = ([read(stream)?, read(stream)?], read(stream)?);
+    if answer != proof(challenge, words.as_flattened(), token) {
+        turn_away(stream, REFUSED, "it belongs to another job (OPENTRN_JOB_TOKEN differs)");
+        return Ok(None);
+    }
+    Ok(Some(words.map(u32::from_le_bytes)))
 }
 
 /// Keeps calling until somebody listens, and returns once it is let in. `wanted` is asked between tries.
@@ -153,22 +160,40 @@ pub fn call(
             _ => return Err(error!(Timeout, "nobody listened at {address} within {timeout:?}")),
         }
     };
-    let broken = |cause: io::Error| match cause.kind() {
-        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
-            error!(Timeout, "{address} did not answer within {timeout:?}")
-        }
-        _ => error!(Peer, "{address} closed the connection: {cause}"),
-    };
+    let broken = |cause| broken(cause, address, timeout);
     stream.set_nodelay(true).and_then(|()| stream.set_read_timeout(Some(left()))).map_err(broken)?;
-    let greeting = read(&mut stream).map_err(broken)?;
-    ensure!(greeting == *GREETING, Input, "what listens at {address} is not this version of opentrn");
-    let (challenge, words) = (read::<16>(&mut stream).map_err(broken)?, identity.map(u32::to_le_bytes).concat());
+    introduce(&mut stream, address, token, identity, timeout)?;
+    stream.set_read_timeout(None).map_err(broken)?;
+    Ok(stream)
+}
+
+fn broken(cause: io::Error, listener: impl Display, timeout: Duration) -> Error {
+    match cause.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+            error!(Timeout, "{listener} did not answer within {timeout:?}")
+        }
+        _ => error!(Peer, "{listener} closed the connection: {cause}"),
+    }
+}
+
+/// The caller's side. `listener` and `timeout` are for messages.
+pub fn introduce(
+    stream: &mut (impl Read + Write),
+    listener: impl Display,
+    token: &str,
+    identity: Identity,
+    timeout: Duration,
+) -> Result {
+    let broken = |cause| broken(cause, &listener, timeout);
+    let greeting = read(stream).map_err(broken)?;
+    ensure!(greeting == *GREETING, Input, "what listens at {listener} is not this version of opentrn");
+    let (challenge, words) = (read::<16>(stream).map_err(broken)?, identity.map(u32::to_le_bytes).concat());
     stream.write_all(&[&GREETING[..], &words, &proof(&challenge, &words, token)].concat()).map_err(broken)?;
-    let [verdict, length] = read(&mut stream).map_err(broken)?;
+    let [verdict, length] = read(stream).map_err(broken)?;
     let mut reason = vec![0; length.into()];
-    stream.read_exact(&mut reason).and_then(|()| stream.set_read_timeout(None)).map_err(broken)?;
+    stream.read_exact(&mut reason).map_err(broken)?;
     let reason = String::from_utf8_lossy(&reason);
     ensure!(verdict != DISMISSED, Timeout, "{reason}");
-    ensure!(verdict == WELCOME, Input, "{address} refused this process: {reason}");
-    Ok(stream)
+    ensure!(verdict == WELCOME, Input, "{listener} refused this process: {reason}");
+    Ok(())
 }

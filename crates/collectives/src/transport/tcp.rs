@@ -92,7 +92,8 @@ fn write_frame(link: &Mutex<TcpStream>, rank: u32, message: Option<&[u8]>) {
     }
 }
 
-fn read_frame(reader: &mut impl Read, ranks: u32) -> Option<(u32, Option<Vec<u8>>)> {
+/// A rank and its message, which a lost rank lacks. `None` ends the connection.
+pub fn read_frame(reader: &mut impl Read, ranks: u32) -> Option<(u32, Option<Vec<u8>>)> {
     let mut head = [[0; 4]; 2];
     reader.read_exact(head.as_flattened_mut()).ok()?;
     match head.map(u32::from_le_bytes) {

@@ -1,0 +1,161 @@
+"""Makes each fuzz target's first inputs in fuzz/corpus, from our examples and the programs that our tests run."""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import random
+import re
+import struct
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+from jaxlib import _hlo, _jax
+
+ROOT = Path(__file__).resolve().parent.parent
+OPENTRN = ROOT / "target/release/opentrn"
+VENDOR = Path(os.environ.get("OPENTRN_CORPUS", "~/.cache/opentrn/corpus")).expanduser()
+MAX_BYTES = 96 << 10
+TESTS = "casts collectives custom_operators dma_and_control elementwise_instructions reducing_instructions tensor_engine"
+# Stands in for the command, and keeps the programs that it is given.
+RECORDER = """#!/bin/bash
+for word; do
+    case $word in *.tasm | *.hlo) mkdir -p "{folder}/$$" && cp "$word" "${{word%/*}}"/*.elf "{folder}/$$" ;; esac
+done 2>/dev/null
+exec "{opentrn}" "$@"
+"""
+
+
+def keep(target: str, data: bytes) -> None:
+    if len(data) <= MAX_BYTES:
+        (ROOT / "fuzz/corpus" / target).mkdir(parents=True, exist_ok=True)
+        (ROOT / "fuzz/corpus" / target / hashlib.sha1(data).hexdigest()).write_bytes(data)
+
+
+def made(output: Path, *command: str | Path) -> bytes:
+    """Empty if the command fails, as it does for the programs that the tests break on purpose."""
+    failed = subprocess.run([OPENTRN, *command, output], capture_output=True, check=False).returncode
+    return b"" if failed else output.read_bytes()
+
+
+def programs(scratch: Path) -> Iterator[Path]:
+    """Leaves out those that differ from an earlier one only in their numbers."""
+    recorder = scratch / "record"
+    recorder.write_text(RECORDER.format(folder=scratch, opentrn=OPENTRN))
+    tests = [ROOT / f"tests/test_{name}.py" for name in TESTS.split()]
+    environment = {**os.environ, "OPENTRN": f"bash {recorder}"}
+    if not any(scratch.rglob("*.tasm")):
+        subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=environment, check=False)
+    seen = set()
+    for folder in ROOT / "examples", ROOT / "tests", ROOT / "crates", scratch:
+        for path in sorted([*folder.rglob("*.tasm"), *folder.rglob("*.hlo")], key=lambda path: path.stat().st_size):
+            outline = re.sub(rb"0x\w+|\d+", b"", path.read_bytes())
+            if outline not in seen:
+                seen.add(outline)
+                yield path
+
+
+def keep_neff(neff: bytes) -> None:
+    """In the form that src/members.rs reads."""
+    with tarfile.open(fileobj=io.BytesIO(neff[1024:])) as tar:
+        members = {entry.name: file.read() for entry in tar if (file := tar.extractfile(entry))}
+    # Nothing reads the vendor's tables of coefficients, which are most of a small NEFF.
+    members = {name: b"" if re.search(r"_(bkt|ctrl|table)\.bin", name) else data for name, data in members.items()}
+    for name in [name for name in members if name.endswith(".json")]:
+        members[name] = re.sub(rb"\n\s*", b"\n", members[name])
+    for target in "neff", "emulator":
+        keep(target, b"".join(b"\n@@@" + name.encode() + b"\n" + data for name, data in members.items()))
+    for name, data in members.items():
+        if re.search(r"(PE|Activation|Pool|DVE|SP)\d*\.bin", name):
+            keep("instruction", data[64 * random.randrange(len(data) // 64 + 1) :][:128])
+
+
+def keep_hlo(data: bytes) -> None:
+    """In both forms, if XLA reads it."""
+    is_text = b"parameter(" in data or b"ENTRY" in data
+    keep("hlo_text" if is_text else "hlo_proto", data)
+    with contextlib.suppress(RuntimeError, UnicodeDecodeError):
+        if is_text:
+            keep("hlo_proto", _hlo.hlo_module_from_text(data.decode()).as_serialized_hlo_module_proto())
+        else:
+            keep("hlo_text", _hlo.HloModule.from_serialized_hlo_module_proto(data).to_string().encode())
+
+
+def keep_stablehlo() -> None:
+    """StableHLO's own tests have every operation. One of each family is enough."""
+    for path in {path.name.split("_")[0]: path for path in sorted(VENDOR.rglob("*.mlir"))}.values():
+        text = re.sub(r".*custom_call @check.*\n", "", path.read_text())
+        with contextlib.suppress(RuntimeError):
+            module = _jax.mlir.mlir_module_to_xla_computation(text, use_tuple_args=False, return_tuple=False)
+            if len(proto := module.as_serialized_hlo_module_proto()) < 8 << 10:
+                keep_hlo(proto)
+
+
+def keep_tensors() -> None:
+    def saved(save: Callable[..., None], *arrays: np.ndarray) -> bytes:
+        save(file := io.BytesIO(), *arrays)
+        return file.getvalue()
+
+    plain = np.arange(24).reshape(2, 3, 4)
+    arrays = [plain.astype(dtype) for dtype in ("<f4", ">i2", "?", ml_dtypes.bfloat16)] + [plain.T, plain[:0]]
+    for array in arrays:
+        keep("tensors", saved(np.save, array))
+        keep("tensors", saved(np.savez, array, plain[0]))
+        keep("tensors", saved(np.savez_compressed, array))
+    keep("tensors", safetensors.numpy.save({"a": arrays[0], "b": plain[:0]}, {"format": "np"}))
+
+
+def keep_handshakes() -> None:
+    def frame(rank: int, note: object) -> bytes:
+        text = json.dumps(note).encode()
+        return struct.pack("<II", rank, len(text) + 4) + text + struct.pack("<I", len(text))
+
+    greeting, identity, intent = b"opentrn ranks 1\n", struct.pack("<II", 1, 4), {"what": "a barrier", "origin": "x"}
+    keep("handshake", greeting + identity + hashlib.sha256(bytes(16) + identity + b"token").digest())
+    keep("handshake", greeting + bytes(16) + b"\x01\x02no")
+    waits = [{"rank": rank, "peer": 1, "lane": "Intents", "seen": 0, "intent": intent} for rank in (2, 1)]
+    notes = ["Data", "Receipt", {"Parcel": intent}, {"Abort": {"cause": "x"}}, {"Trail": waits}]
+    for note in [*notes, {"Probe": waits}, {"Probe": waits[:1]}]:
+        frames = frame(0, note) + frame(0, {"Intent": intent}) + frame(3, {"Intent": intent})
+        keep("handshake", greeting + bytes(18) + frames)
+
+
+def main(scratch: Path) -> None:
+    random.seed(0)
+    keep_tensors()
+    keep_handshakes()
+    keep_stablehlo()
+    for source in [*ROOT.glob("examples/operators/*.c"), *ROOT.glob("tests/xtensa/*.c")]:
+        keep("elf", made(scratch / "out.elf", "custom-op", "build", "--cores", "1", source, "-o"))
+    for number, path in enumerate(programs(scratch)):
+        if path.suffix == ".hlo":
+            keep_hlo(path.read_bytes())
+        else:
+            keep("assembly", path.read_bytes())
+        if neff := made(scratch / "out.neff", "compile" if path.suffix == ".hlo" else "asm", path, "-o"):
+            keep_neff(neff)
+            if number < 8:
+                keep("neff", neff[:0xAC] + bytes(32) + neff[0xCC:])
+            if number < 8 or number % 16 == 0:
+                keep("ntff", made(scratch / "out.ntff", "profile", scratch / "out.neff", "--ntff"))
+    for path in scratch.rglob("*.elf"):
+        keep("elf", path.read_bytes())
+    for path in sorted(VENDOR.glob("*.neff")):
+        if path.stat().st_size < MAX_BYTES:
+            keep_neff(path.read_bytes())
+    for path in VENDOR.glob("*.hlo"):
+        keep_hlo(path.read_bytes())
+    for path in VENDOR.glob("*.ntff"):
+        keep("ntff", path.read_bytes())
+
+
+if __name__ == "__main__":
+    (ROOT / "fuzz/target/recorded").mkdir(parents=True, exist_ok=True)
+    main(ROOT / "fuzz/target/recorded")
