@@ -17,13 +17,13 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
-from jaxlib import _hlo, _jax
+from jaxlib import _hlo
 
 ROOT = Path(__file__).resolve().parent.parent
 OPENTRN = ROOT / "target/release/opentrn"
 VENDOR = Path(os.environ.get("OPENTRN_CORPUS", "~/.cache/opentrn/corpus")).expanduser()
 MAX_BYTES = 96 << 10
-TESTS = "casts collectives custom_operators dma_and_control elementwise_instructions reducing_instructions tensor_engine"
+TESTS = "casts collectives custom_operators dma_and_control *_instructions tensor_engine"
 # Stands in for the command, and keeps the programs that it is given.
 RECORDER = """#!/bin/bash
 for word; do
@@ -49,7 +49,7 @@ def programs(scratch: Path) -> Iterator[Path]:
     """Leaves out those that differ from an earlier one only in their numbers."""
     recorder = scratch / "record"
     recorder.write_text(RECORDER.format(folder=scratch, opentrn=OPENTRN))
-    tests = [ROOT / f"tests/test_{name}.py" for name in TESTS.split()]
+    tests = [path for name in TESTS.split() for path in ROOT.glob(f"tests/test_{name}.py")]
     environment = {**os.environ, "OPENTRN": f"bash {recorder}"}
     if not any(scratch.rglob("*.tasm")):
         subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=environment, check=False)
@@ -88,14 +88,16 @@ def keep_hlo(data: bytes) -> None:
             keep("hlo_text", _hlo.HloModule.from_serialized_hlo_module_proto(data).to_string().encode())
 
 
-def keep_stablehlo() -> None:
-    """StableHLO's own tests have every operation. One of each family is enough."""
-    for path in {path.name.split("_")[0]: path for path in sorted(VENDOR.rglob("*.mlir"))}.values():
-        text = re.sub(r".*custom_call @check.*\n", "", path.read_text())
-        with contextlib.suppress(RuntimeError):
-            module = _jax.mlir.mlir_module_to_xla_computation(text, use_tuple_args=False, return_tuple=False)
-            if len(proto := module.as_serialized_hlo_module_proto()) < 8 << 10:
-                keep_hlo(proto)
+def keep_templates() -> None:
+    """The compiler's cases, each with the last of every list of values."""
+    for path in (ROOT / "crates/lower/tests").rglob("*.hlo"):
+        for case in re.split(r"(?=HloModule)", path.read_text())[1:]:
+            for name, values in re.findall(r"// ([A-Z]): (.*)", case):
+                case = case.replace(f"${name}", values.split()[-1])
+            kind = (re.findall(r"(\w+)\[", case) or ["f32"])[0]
+            reducer = f"reducer {{ a = {kind}[] parameter(0) b = {kind}[] parameter(1) c = {kind}[] add(a, b) }}"
+            case = case.replace("\n", f"\n{reducer}\n", 1)
+            keep_hlo(re.sub(r"to_apply=(add|m..imum|multiply)\b", "to_apply=reducer", case).encode())
 
 
 def keep_tensors() -> None:
@@ -131,7 +133,7 @@ def main(scratch: Path) -> None:
     random.seed(0)
     keep_tensors()
     keep_handshakes()
-    keep_stablehlo()
+    keep_templates()
     for source in [*ROOT.glob("examples/operators/*.c"), *ROOT.glob("tests/xtensa/*.c")]:
         keep("elf", made(scratch / "out.elf", "custom-op", "build", "--cores", "1", source, "-o"))
     for number, path in enumerate(programs(scratch)):

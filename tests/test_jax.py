@@ -91,7 +91,7 @@ def test_writers_may_race_and_be_killed(monkeypatch, tmp_path):
             writer.communicate()
     assert seen | {entry.read_bytes()} <= {b"a" * 2**20, b"b" * 2**20}
 
-    (entry.parent / ".killed.draft").mkdir()
+    (entry.parent / ".opentrn-killed").touch()
     for path in entry.parent.iterdir():
         os.utime(path, (0, 0))
     monkeypatch.setattr(_cache, "_MOST_BYTES", 2**20)

@@ -158,5 +158,5 @@ def test_a_saved_kernel_is_an_ordinary_neff(tmp_path):
     x = normal(5, 7)
     scaled.compile(x).save(tmp_path / "scaled.neff")
     same(opentrn.load(tmp_path / "scaled.neff").run({"x": x})["output0"], 2 * x)
-    with pytest.raises(opentrn.InputError, match="cannot be written"):
+    with pytest.raises(opentrn.InputError, match="does not exist"):
         scaled.compile(x).save(tmp_path / "missing" / "scaled.neff")

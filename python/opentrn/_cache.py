@@ -8,7 +8,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 import time
 from pathlib import Path
 
@@ -54,27 +53,12 @@ def find(key: str) -> tuple[bytes, Model] | None:
     return None
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Leaves the old file or the new one, never a part."""
-    draft = Path(tempfile.mkdtemp(".draft", ".", path.parent), "part")
-    try:
-        draft.write_bytes(data)
-        os.replace(draft, path)
-    finally:
-        _discard(draft.parent)
-
-
-def _discard(draft: Path) -> None:
-    (draft / "part").unlink(missing_ok=True)
-    draft.rmdir()
-
-
 def store(key: str, neff: bytes) -> None:
     """A cache that cannot be written is no error."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, Error):
         if folder := _folder():
             folder.mkdir(parents=True, exist_ok=True)
-            write_whole(folder / f"{key}.neff", neff)
+            _native.write_file(folder / f"{key}.neff", neff, None)
             # Listing the folder is slow, so only large entries and one small one in 16 do it.
             if key.startswith("0") or len(neff) > _MOST_BYTES >> 8:
                 _trim(folder)
@@ -88,8 +72,8 @@ def _trim(folder: Path) -> None:
             status = path.stat()
             if path.suffix == ".neff":
                 entries.append((status.st_mtime, status.st_size, path))
-            elif path.suffix == ".draft" and status.st_mtime < time.time() - _DRAFT_SECONDS:
-                _discard(path)
+            elif path.name.startswith(".opentrn-") and status.st_mtime < time.time() - _DRAFT_SECONDS:
+                path.unlink()
     for _, size, path in sorted(entries, reverse=True):
         total += size
         if total > _MOST_BYTES:

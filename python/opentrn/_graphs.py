@@ -90,6 +90,6 @@ def _save(name: str, content: bytes) -> None:
     if folder := os.environ.get("OPENTRN_SAVE_NEFFS"):
         try:
             os.makedirs(folder, exist_ok=True)
-            _cache.write_whole(Path(folder, name), content)
+            _native.write_file(Path(folder, name), content, None)
         except OSError as error:
             raise InputError(f"OPENTRN_SAVE_NEFFS: {folder!r} cannot be written: {error.strerror}") from None

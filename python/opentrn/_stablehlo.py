@@ -7,6 +7,8 @@ def to_hlo(module: bytes) -> bytes:
     """Takes text, bytecode or a portable artifact. Raises `ImportError` without jaxlib, `ValueError` for bad input."""
     from jaxlib import _jax
 
+    if module.startswith((b"\xff\xfe", b"\xfe\xff")):
+        module = module.decode("utf-16", "replace").encode()
     try:
         computation = _jax.mlir.mlir_module_to_xla_computation(
             module.removeprefix(b"\xef\xbb\xbf"), use_tuple_args=False, return_tuple=False

@@ -1,6 +1,7 @@
 //! The `opentrn` command. Internal: the commands are the public surface, not this crate.
 
 mod commands;
+mod interrupt;
 mod mistaken;
 mod monitor;
 mod neuronx_cc;
@@ -48,6 +49,7 @@ impl Arguments {
 }
 
 fn main() -> ExitCode {
+    interrupt::watch();
     let usual_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         usual_hook(panic);

@@ -43,7 +43,7 @@ impl Loaded {
 /// HLO has no magic number. A proto starts with the tag of its name, and text names its module or its entry.
 fn is_hlo(path: &Path, file: &[u8]) -> bool {
     let named = |ending: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
-    let start = String::from_utf8_lossy(&file[..file.len().min(4096)]);
+    let start = opentrn_asm::decode(&file[..file.len().min(4096)]);
     let starts_like_it = file.first() == Some(&0x0a) || start.contains("HloModule") || start.contains("ENTRY");
     let is_other = Header::is_plausible(file) || named("neff") || named("tasm") || opentrn_asm::is_assembly(file);
     !is_other && (starts_like_it || named("hlo") || named("pb") || is_mlir(file))
@@ -51,8 +51,8 @@ fn is_hlo(path: &Path, file: &[u8]) -> bool {
 
 /// Whether this is MLIR's bytecode or its text, as StableHLO is.
 pub fn is_mlir(file: &[u8]) -> bool {
-    let start = String::from_utf8_lossy(&file[..file.len().min(1 << 16)]);
-    let mut lines = start.trim_start_matches('\u{feff}').lines().map(str::trim_start);
+    let start = opentrn_asm::decode(&file[..file.len().min(1 << 16)]);
+    let mut lines = start.lines().map(str::trim_start);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with("//")).unwrap_or_default();
     let openings = ["module @", "module {", "module attributes", "func.func", "\"builtin.module\"", "#loc"];
     file.starts_with(b"ML\xefR") || openings.iter().any(|opening| first.starts_with(opening))

@@ -82,8 +82,9 @@ fn time(neff: &Neff, loaded: Option<&Program>, data: Data, options: &Options) ->
         None => Communicator::imagined(0, program.ranks(), Default::default()),
     };
     let peers = Some(&alone);
-    let settings =
+    let mut settings =
         opentrn_sim::Options { registers_only, threads, peers, give_up: options.give_up, ..Default::default() };
+    settings.max_steps = options.max_steps.unwrap_or(settings.max_steps);
     program.run_observed(&inputs, &mut outputs, &settings, Some(&mut recorder)).map_err(Error::of_emulator)?;
     Ok(Report::new(recorder.finish()?)?)
 }

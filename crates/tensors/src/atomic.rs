@@ -1,10 +1,17 @@
 //! Output that appears whole or not at all, and never in place of an input.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use crate::Error;
+use crate::draft::{self, Draft};
+
+thread_local! {
+    /// Inside [`together`]: what has been written, and where it is to go.
+    static HELD_BACK: RefCell<Option<Vec<(Draft, PathBuf)>>> = const { RefCell::new(None) };
+}
 
 /// Where a write to `path` lands, with links followed. Its folder must exist.
 fn resolve(path: &Path) -> io::Result<PathBuf> {
@@ -59,13 +66,20 @@ pub fn check_folder(path: &Path, inputs: &[&Path]) -> Result<(), Error> {
     check(path, inputs)
 }
 
-fn staging(mode: u32) -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".opentrn-");
-    // The umask applies, as for any new file; the default would be private.
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
-    builder
+fn cannot_write(path: &Path, error: io::Error) -> Error {
+    Error::new(path, format!("cannot write: {error}"))
+}
+
+/// What this thread writes during `work` appears only once all of it has succeeded.
+pub fn together<E: From<Error>>(work: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+    let outer = HELD_BACK.replace(Some(Vec::new()));
+    let (outcome, written) = (work(), HELD_BACK.replace(outer));
+    outcome.and_then(|()| Ok(publish(written.unwrap_or_default())?))
+}
+
+fn publish(mut moves: Vec<(Draft, PathBuf)>) -> Result<(), Error> {
+    HELD_BACK.with_borrow_mut(|held| held.iter_mut().for_each(|held| held.append(&mut moves)));
+    draft::finish(&moves).map_err(|(path, error)| cannot_write(path, error))
 }
 
 pub fn write_file(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<(), Error> {
@@ -77,30 +91,20 @@ pub fn write_file(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::R
     let written = || {
         if path.exists() && !path.is_file() {
             // A device or a pipe must be written to, not replaced.
-            return write_to(&File::options().write(true).open(path)?);
+            return write_to(&File::options().write(true).open(path)?).map(|()| Vec::new());
         }
         let path = resolve(path)?;
-        let staged = staging(0o666).tempfile_in(path.parent().unwrap_or(&path))?;
-        write_to(staged.as_file())?;
-        staged.persist(&path).map(drop).map_err(|failure| failure.error)
+        Ok(vec![(Draft::file(path.parent().unwrap_or(&path), write_to)?, path)])
     };
-    written().map_err(|error| Error::new(path, format!("cannot write: {error}")))
+    publish(written().map_err(|error| cannot_write(path, error))?)
 }
 
 /// `fill` writes into an empty folder. If `path` exists, those entries then move into it, and its others stay.
 pub fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), Error> {
     let written = || {
         let path = resolve(path)?;
-        let exists = path.is_dir();
-        let staged = staging(0o777).tempdir_in(path.parent().filter(|_| !exists).unwrap_or(&path))?;
-        fill(staged.path())?;
-        if !exists {
-            return fs::rename(staged.path(), &path);
-        }
-        fs::read_dir(staged.path())?.try_for_each(|entry| {
-            let entry = entry?;
-            fs::rename(entry.path(), path.join(entry.file_name()))
-        })
+        let draft = Draft::folder(path.parent().filter(|_| !path.is_dir()).unwrap_or(&path), 0o777)?;
+        fill(draft.path()).map(|()| vec![(draft, path)])
     };
-    written().map_err(|error| Error::new(path, format!("cannot write: {error}")))
+    publish(written().map_err(|error| cannot_write(path, error))?)
 }

@@ -1,6 +1,7 @@
 //! Tensor files: safetensors, npz and folders of npy. Internal: no stability promise.
 
 pub mod atomic;
+pub mod draft;
 mod dtype;
 mod folder;
 mod memory;
@@ -16,6 +17,9 @@ pub use dtype::DType;
 pub use folder::file_name;
 pub use memory::{Buffer, map};
 pub use stored::Stored;
+
+const PICKLED: &str = "`torch.save` wrote this, and only Python can read a pickle. For a dict of tensors, convert it \
+    with `safetensors.torch.save_file(torch.load(PATH), \"in.safetensors\")`";
 
 /// A file that cannot be read or written, and why.
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +60,8 @@ pub fn parse(path: &Path, file: bytes::Bytes) -> Result<Vec<Stored>, Error> {
         [] => Err("the file is empty".to_owned()),
         [0x93, b'N', b'U', b'M', ..] => Stored::npy(folder::tensor_name(path), file).map(|tensor| vec![tensor]),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::open(&file),
+        // How `torch.save` started a file before PyTorch 1.6: a pickle of its magic number.
+        [0x80, 2, 0x8a, 10, 0x6c, 0xfc, ..] => Err(PICKLED.to_owned()),
         [_, _, _, _, _, 0, 0, 0, ..] => safetensors::open(&file),
         _ => Err("this is not a .safetensors, .npz or .npy file".to_owned()),
     }

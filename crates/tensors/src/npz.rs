@@ -11,6 +11,9 @@ use crate::{Stored, View, npy};
 pub fn open(file: &Bytes) -> Result<Vec<Stored>, String> {
     let damaged = |error| format!("the file is truncated or corrupted ({error}); save or copy it again");
     let mut archive = ZipArchive::new(Cursor::new(&file[..])).map_err(damaged)?;
+    if archive.file_names().any(|name| name.ends_with("/data.pkl")) {
+        return Err(crate::PICKLED.to_owned());
+    }
     let mut tensors = Vec::new();
     for index in 0..archive.len() {
         let member = archive.by_index_raw(index).map_err(damaged)?;

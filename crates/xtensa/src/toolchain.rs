@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use opentrn_tensors::draft::Draft;
+
 use crate::image::check_core_count;
 use crate::{Library, Refusal};
 
@@ -42,7 +44,7 @@ pub fn build(sources: &[PathBuf], flags: &[OsString], cores: u32) -> Result<Buil
     check_core_count(cores)
         .map_err(|_| Refusal::invalid(format_args!("a library is for 1 or 8 cores, not {cores}")))?;
     let failed = |cause| Refusal::invalid(format_args!("the temporary folder for the build cannot be used: {cause}"));
-    let folder = tempfile::tempdir().map_err(failed)?;
+    let folder = Draft::folder(&std::env::temp_dir(), 0o700).map_err(failed)?;
     let ours = |name: &str| folder.path().join(name);
     FILES.iter().try_for_each(|(name, text)| std::fs::write(ours(name), text)).map_err(failed)?;
 

@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -106,10 +105,7 @@ class CompiledKernel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the NEFF, with the kernel's source lines in its debug info."""
-        try:
-            _cache.write_whole(Path(path), self.neff)
-        except OSError as error:
-            raise InputError(f"{os.fspath(path)!r} cannot be written: {error.strerror}") from error
+        _native.write_file(path, self.neff, None)
 
     def run(self, **options: Any) -> Any:
         """What calling the kernel gives. The options are those of `Model.run`."""

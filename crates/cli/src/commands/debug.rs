@@ -13,6 +13,7 @@ use crate::terminal;
 
 const PROMPT: &str = "(opentrn) ";
 const MAX_LINE_BYTES: u64 = 1 << 16;
+const MAX_SCRIPT_BYTES: u64 = 1 << 30;
 
 /// Steps through a program
 #[derive(clap::Args)]
@@ -36,16 +37,26 @@ struct Terminal {
     is_interactive: bool,
     last_origin: String,
     lines_read: usize,
+    /// Lines of standard input that came with an earlier one.
+    unread: VecDeque<String>,
     files: Vec<PathBuf>,
     failure: Option<Error>,
 }
 
 impl Terminal {
     fn typed(&mut self) -> Option<(String, String)> {
-        let mut line = Vec::new();
-        io::stdin().lock().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok().filter(|&count| count > 0)?;
+        if self.unread.is_empty() {
+            let (mut input, mut bytes) = (io::stdin().lock(), Vec::new());
+            input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).ok().filter(|&count| count > 0)?;
+            // Nobody types UTF-16, and its lines do not end at a byte.
+            if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+                input.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).ok()?;
+            }
+            let text = opentrn_asm::decode(&bytes);
+            self.unread.extend(text.lines().flat_map(|line| line.split('\r')).map(|line| line.trim().to_owned()));
+        }
         self.lines_read += 1;
-        Some((format!("standard input, line {}", self.lines_read), opentrn_asm::decode(&line).trim().into()))
+        Some((format!("standard input, line {}", self.lines_read), self.unread.pop_front()?))
     }
 }
 
@@ -61,7 +72,7 @@ impl Console for Terminal {
             Some(script) => script.pop_front()?,
             None => self.typed()?,
         };
-        if !self.is_interactive {
+        if !self.is_interactive && !line.is_empty() {
             self.write(&format!("{PROMPT}{}", line.replace('\t', " ")));
         }
         self.last_origin = origin;
@@ -98,6 +109,7 @@ impl Debug {
             is_interactive,
             last_origin: String::new(),
             lines_read: 0,
+            unread: VecDeque::new(),
             files: sources,
             failure: None,
         };

@@ -33,6 +33,9 @@ pub struct Profile {
     /// Write the modelled run as an NTFF
     #[arg(long, value_name = "FILE")]
     ntff: Option<PathBuf>,
+    /// Stop a program that executes more instructions than this
+    #[arg(long, value_name = "N")]
+    max_steps: Option<u64>,
     #[command(flatten)]
     job: Job,
     #[command(flatten, next_help_heading = "For HLO")]
@@ -70,15 +73,18 @@ impl Profile {
             given => given,
         };
         let (alone, mut options) = (ranks.map(|ranks| Rank::imagined(ranks, &self.job.options())), Options::default());
-        options.rank = alone.as_ref();
+        (options.rank, options.max_steps) = (alone.as_ref(), self.max_steps);
         let report =
             profile(&neff, given.as_deref().map_or(Data::MadeUp { seed: self.inputs.seed }, Data::Given), &options);
         let mut report = report.map_err(|error| error.in_file(&self.program))?;
         self.trace.iter().try_for_each(|path| add_trace(&mut report, path))?;
 
-        self.html.iter().try_for_each(|path| save(path, report.to_html().as_bytes(), &read))?;
-        self.ntff.iter().try_for_each(|path| save(path, &report.to_ntff(), &read))?;
-        self.perfetto.iter().try_for_each(|path| atomic::write_file(path, |file| report.write_perfetto(file)))?;
+        atomic::together(|| {
+            self.html.iter().try_for_each(|path| save(path, report.to_html().as_bytes(), &read))?;
+            self.ntff.iter().try_for_each(|path| save(path, &report.to_ntff(), &read))?;
+            let write_perfetto = |path: &PathBuf| atomic::write_file(path, |file| report.write_perfetto(file));
+            self.perfetto.iter().try_for_each(write_perfetto).map_err(Error::from)
+        })?;
         terminal::print(&if self.json { report.to_json() } else { report.to_text() })
     }
 }

@@ -68,6 +68,10 @@ fn simd_parser() -> impl TypedValueParser<Value = Simd> {
 
 impl Run {
     pub fn execute(self) -> Result<(), Error> {
+        atomic::together(|| self.on_every_rank())
+    }
+
+    fn on_every_rank(&self) -> Result<(), Error> {
         if let Some(rank) = self.launch.join()? {
             let own = self.of_rank(rank.index());
             let work = |rank: &Rank| {

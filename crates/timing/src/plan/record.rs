@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 
 /// Each takes some 150 bytes by the time that it is reported.
 const MAX_TURNS: usize = 10_000_000;
+const HINT: &str = "look for an endless loop with `opentrn debug`";
 
 /// Observes a run in the emulator's fixed order, in which a transfer is done before its instruction retires.
 pub struct Recorder {
@@ -42,7 +43,9 @@ impl Recorder {
 
     pub fn finish(mut self) -> Result<Plan> {
         if self.count > MAX_TURNS {
-            return Err(Error::Unsupported(format!("timing a run of more than {MAX_TURNS} instructions")));
+            return Err(Error::Unsupported(format!(
+                "timing a run of more than {MAX_TURNS} instructions; if it should be shorter, {HINT}"
+            )));
         }
         self.plan.streams.iter_mut().zip(self.turns).for_each(|(stream, turns)| stream.turns = turns);
         Ok(self.plan)
