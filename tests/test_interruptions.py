@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import resource
 import select
 import signal
@@ -76,7 +77,7 @@ def until_it_writes(process, folder):
 def test_a_full_disk(folder, arguments):
     before = contents(folder)
     done = with_room_for(200, *COMMAND, *arguments)
-    assert done.returncode == 2 and "cannot write: File too large" in done.stderr
+    assert done.returncode == 2 and re.fullmatch(r"error: .*: cannot write: File too large.*\n", done.stderr)
     assert contents(folder) == before
 
 

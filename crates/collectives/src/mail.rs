@@ -105,10 +105,15 @@ impl Note {
         [payload, &note, &(note.len() as u32).to_le_bytes()].concat()
     }
 
-    fn unpack(mut message: Vec<u8>) -> Option<(Note, Vec<u8>)> {
+    fn unpack(mut message: Vec<u8>, ranks: u32) -> Option<(Note, Vec<u8>)> {
         let (rest, length) = message.split_last_chunk()?;
         let start = rest.len().checked_sub(u32::from_le_bytes(*length) as usize)?;
         let note = serde_json::from_slice(&rest[start..]).ok()?;
+        if let Note::Probe(chain) | Note::Trail(chain) = &note
+            && chain.iter().any(|wait| wait.rank.max(wait.peer) >= ranks)
+        {
+            return None;
+        }
         message.truncate(start);
         Some((note, message))
     }
@@ -291,8 +296,8 @@ impl Mail {
                 return Ok(None);
             }
         };
-        let (note, payload) =
-            Note::unpack(message).ok_or_else(|| error!(Peer, "rank {from} sent a message that cannot be read"))?;
+        let (note, payload) = Note::unpack(message, self.transport.ranks())
+            .ok_or_else(|| error!(Peer, "rank {from} sent a message that cannot be read"))?;
         let (Some(lane), peer) = (note.lane(), self.peer(from)) else { return Ok(Some((from, note))) };
         peer.seen[lane as usize] += 1;
         match note {

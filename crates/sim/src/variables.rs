@@ -203,9 +203,10 @@ impl Variables {
                 // An address holds a partition and an offset, and so does each step.
                 let (pitch, host) = (Memory::Sbuf.stride() as isize, Space::Sbuf.stride() as isize);
                 let split = |each: &Loop| {
-                    let rows = (each.step + pitch / 2).div_euclid(pitch);
-                    let rows = if (-pitch + 1..pitch).contains(&each.step) { 0 } else { rows };
-                    (Loop { step: rows, ..*each }, Loop { step: each.step - rows * pitch, ..*each })
+                    // A loop of one round may have any step. In a longer one, a step this large is out of bounds anyway.
+                    let step = each.step.clamp(-1 << 40, 1 << 40);
+                    let rows = if step.abs() < pitch { 0 } else { (step + pitch / 2).div_euclid(pitch) };
+                    (Loop { step: rows, ..*each }, Loop { step: step - rows * pitch, ..*each })
                 };
                 let (row, column) = (offset.div_euclid(pitch as i64), offset.rem_euclid(pitch as i64));
                 let rows = extent(row.into(), 1, loops.iter().map(|each| split(each).0));

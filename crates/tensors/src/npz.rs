@@ -1,6 +1,6 @@
 //! NumPy's `.npz` format: a zip archive of `.npy` files.
 
-use std::io::{self, Cursor, Seek, Write};
+use std::io::{self, Cursor, Seek, SeekFrom, Write};
 
 use bytes::Bytes;
 use zip::write::SimpleFileOptions;
@@ -46,13 +46,45 @@ pub fn check_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// Keeps the first error to itself, because a `ZipWriter` that meets one prints it to standard error.
+struct Quiet<W> {
+    sink: io::Result<W>,
+    position: u64,
+}
+
+impl<W> Quiet<W> {
+    fn attempt<T>(&mut self, action: impl FnOnce(&mut W) -> io::Result<T>) -> Option<T> {
+        action(self.sink.as_mut().ok()?).map_err(|error| self.sink = Err(error)).ok()
+    }
+}
+
+impl<W: Write> Write for Quiet<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|sink| sink.write_all(bytes));
+        self.position += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(W::flush);
+        Ok(())
+    }
+}
+
+impl<W: Seek> Seek for Quiet<W> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let intended = if let SeekFrom::Start(position) = to { position } else { self.position };
+        self.position = self.attempt(|sink| sink.seek(to)).unwrap_or(intended);
+        Ok(self.position)
+    }
+}
+
 pub fn write(sink: &mut (impl Write + Seek), tensors: &[View]) -> io::Result<()> {
-    let mut archive = ZipWriter::new(sink);
+    let mut archive = ZipWriter::new(Quiet { sink: Ok(sink), position: 0 });
     for tensor in tensors {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::STORE).large_file(true);
         archive.start_file(format!("{}.npy", tensor.name), options)?;
         npy::write(&mut archive, tensor)?;
     }
-    archive.finish()?;
-    Ok(())
+    archive.finish()?.sink.map(drop)
 }

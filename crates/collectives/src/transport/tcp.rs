@@ -101,8 +101,10 @@ pub fn read_frame(reader: &mut impl Read, ranks: u32) -> Option<(u32, Option<Vec
         [rank, LOST] => Some((rank, None)),
         [_, length] if length as usize >= 2 * MAX_PAYLOAD_BYTES => None,
         [rank, length] => {
-            let mut message = vec![0; length as usize];
-            reader.read_exact(&mut message).ok().map(|()| (rank, Some(message)))
+            let mut message = Vec::new();
+            message.try_reserve_exact(length as usize).ok()?;
+            reader.take(length.into()).read_to_end(&mut message).ok()?;
+            (message.len() == length as usize).then_some((rank, Some(message)))
         }
     }
 }

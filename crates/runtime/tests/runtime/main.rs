@@ -1,5 +1,6 @@
 mod allocations;
 mod api;
 mod builtin_sort;
+mod damaged;
 mod layers;
 mod manual;

@@ -54,6 +54,7 @@ impl Transfer {
     fn checked(kind: TransferKind, sources: SmallVec<[Side; 2]>, dst: Side) -> Result<Transfer> {
         let unit = |side: &Side| if matches!(kind, TransferKind::Combine(_)) { side.element.bytes() } else { 1 };
         let (written, unit_written) = (dst.span.stream.bytes(), unit(&dst));
+        check_size(1, written)?;
         for source in &sources {
             let read = source.span.stream.bytes();
             let matches = read.is_multiple_of(unit(source)) && read / unit(source) * unit_written == written;
@@ -250,7 +251,15 @@ impl Decoder<'_> {
     }
 }
 
+/// Steps of 0 let one instruction move more than any memory holds, and no limit on instructions would stop it.
+fn check_size(runs: usize, run: usize) -> Result {
+    let (bytes, limit) = (runs as u128 * run as u128, opentrn_neff::limits::MAX_BYTES);
+    ensure!(bytes <= limit.into(), Illegal, "a transfer of {bytes} bytes is past the limit of {} GiB", limit >> 30);
+    Ok(())
+}
+
 fn same_runs(first: &Window, second: &Window) -> Result<usize> {
+    let run = first.run.max(second.run);
     let [first, second] = [first, second].map(|window| window.loops[0].count * window.loops[1].count);
     ensure!(first == second, Unsupported, "an indirect transfer between {first} and {second} runs");
     ensure!(
@@ -258,5 +267,5 @@ fn same_runs(first: &Window, second: &Window) -> Result<usize> {
         Illegal,
         "an indirect transfer has {first} runs, more than {MAX_INDIRECT_RUNS}"
     );
-    Ok(first)
+    check_size(first, run).map(|()| first)
 }
