@@ -16,6 +16,7 @@ mod operation;
 mod program;
 mod schedule;
 mod semaphores;
+mod shares;
 mod team;
 mod variables;
 

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::sync::Mutex;
+use std::thread::Builder;
 
 use opentrn_collectives::{Communicator, transport};
 use opentrn_isa::{Chip, Engine, Evidence};
@@ -24,6 +25,9 @@ use crate::variables::{self, Backing, REGIONS_PER_CORE};
 /// From this many instructions, or bytes of tensors, a program is taken to fill its memories.
 const DENSE_INSTRUCTIONS: u64 = 1000;
 const DENSE_TENSOR_BYTES: usize = 8 << 20;
+/// The vendor's compiler gives the engines of an unused core no more than this.
+const IDLE_INSTRUCTIONS: usize = 4;
+const MAX_POPULATED_OUTPUT: usize = 256 << 20;
 /// Larger scratch areas are handed back to the system after each run.
 const MAX_KEPT_SCRATCH: u64 = 16 << 20;
 
@@ -214,6 +218,7 @@ impl Program {
         let alone = alone.map(|end| Communicator::new(end, Default::default()));
         let options = &Options { peers: options.peers.or(alone.as_ref()), ..*options };
         let mut memories = self.memories()?;
+        let fresh = memories.used.is_empty();
         let outputs: Vec<_> = outputs.iter_mut().map(|buffer| Region::exclusive(buffer)).collect();
         let regions = self.backings.iter().zip(&memories.storage).map(|(backing, storage)| match backing {
             Backing::Input(index) => Region::shared(inputs[*index]),
@@ -221,9 +226,15 @@ impl Program {
             Backing::Constant(bytes) => Region::shared(bytes),
             Backing::OnChip(_) | Backing::Scratch(_) => storage.as_ref().map_or(Region::shared(&[]), Storage::region),
         });
+        let regions: Vec<_> = regions.collect();
         let copies: Vec<_> = self.backings.iter().map(|_| OnceCell::new()).collect();
         let (board, scratch) = (Board::default(), std::mem::take(&mut memories.scratch));
         let (summary, used, scratch) = std::thread::scope(|scope| {
+            if fresh && self.dense && options.threads > 1 && !options.registers_only {
+                let filled = self.filled(&regions);
+                // Without the thread, the pages come as they are touched.
+                let _ = Builder::new().spawn_scoped(scope, move || filled.into_iter().for_each(Region::populate));
+            }
             let hire = |seat| board.hire(scope, seat);
             let (team, cores) =
                 (Team::new(&board, &hire, options.threads), self.cores.iter().map(|_| Core::new()).collect());
@@ -232,7 +243,7 @@ impl Program {
                 options,
                 gpsimd_steps: 0,
                 simd,
-                regions: regions.collect(),
+                regions,
                 copies: &copies,
                 cores,
                 team,
@@ -254,6 +265,18 @@ impl Program {
             peers.fail(&error.to_string());
         }
         summary
+    }
+
+    /// The regions that a dense program is sure to write all over. A page fault during an instruction stalls every
+    /// thread, and on a virtual machine a huge page can take milliseconds.
+    fn filled<'a>(&self, regions: &[Region<'a>]) -> Vec<Region<'a>> {
+        let works = |core: &CoreCode| core.steps.iter().any(|steps| steps.len() > IDLE_INSTRUCTIONS);
+        let is_filled = |&(number, backing): &(usize, &Backing)| match backing {
+            Backing::OnChip(Space::Sbuf | Space::Psum) => works(&self.cores[number / REGIONS_PER_CORE]),
+            Backing::Output(_) => regions[number].len() <= MAX_POPULATED_OUTPUT,
+            _ => false,
+        };
+        self.backings.iter().enumerate().filter(is_filled).map(|(number, _)| regions[number]).collect()
     }
 
     fn memories(&self) -> Result<Memories> {

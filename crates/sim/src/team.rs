@@ -9,11 +9,14 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::thread::{self, Scope, Thread};
 
 use crate::execute::{Job, Scratch};
+use crate::shares::{Share, Shares};
 
 /// An instruction has at most 128 partitions to share out.
 pub(crate) const MAX_THREADS: usize = 16;
 /// Helpers start once this many parts could have been shared, so that a short run starts none.
 const PARTS_BEFORE_HIRING: usize = 512;
+/// Who ends first tells of the threads' speeds only if each part is this many times the least worth sharing.
+const TELLING_SIZE: usize = 4;
 const SPINS_BEFORE_YIELDING: u32 = 1 << 10;
 const SPINS_BEFORE_SLEEPING: u32 = SPINS_BEFORE_YIELDING + (1 << 9);
 
@@ -32,8 +35,8 @@ struct Seat {
 
 #[derive(Default)]
 pub(crate) struct Board<'run> {
-    /// The job, and into how many parts it is split.
-    job: RwLock<Option<(Job<'run>, usize)>>,
+    /// The job, and into how many parts it is split, and how.
+    job: RwLock<Option<(Job<'run>, usize, Shares)>>,
     seats: [Seat; MAX_THREADS - 1],
 }
 
@@ -43,6 +46,7 @@ pub(crate) struct Team<'run, 'scope> {
     helpers: Vec<Thread>,
     threads: usize,
     shareable_parts: usize,
+    shares: Shares,
 }
 
 impl<'run> Board<'run> {
@@ -68,9 +72,9 @@ impl<'run> Board<'run> {
                 OFFERED if seat.state.compare_exchange(OFFERED, CLAIMED, Acquire, Relaxed).is_ok() => {
                     let _claim = Claim(seat);
                     if let Ok(posted) = self.job.read()
-                        && let Some((job, parts)) = &*posted
+                        && let Some((job, parts, shares)) = &*posted
                     {
-                        job.run(number + 1, *parts, &mut scratch);
+                        job.run(shares.share(number + 1, *parts), &mut scratch);
                     }
                     spins = 0;
                 }
@@ -95,7 +99,14 @@ fn pause(spins: &mut u32) {
 
 impl<'run, 'scope> Team<'run, 'scope> {
     pub fn new(board: &'scope Board<'run>, hire: &'scope dyn Fn(usize) -> Option<Thread>, threads: usize) -> Self {
-        Team { board, hire, helpers: Vec::new(), threads: threads.clamp(1, MAX_THREADS), shareable_parts: 0 }
+        Team {
+            board,
+            hire,
+            helpers: Vec::new(),
+            threads: threads.clamp(1, MAX_THREADS),
+            shareable_parts: 0,
+            shares: Shares::EVEN,
+        }
     }
 
     /// How many threads have been started, the leader included.
@@ -114,10 +125,11 @@ impl<'run, 'scope> Team<'run, 'scope> {
         }
         let parts = wanted.clamp(1, self.size());
         if parts == 1 {
-            return job.run(0, 1, scratch);
+            return job.run(Share::ALL, scratch);
         }
+        let shares = self.shares;
         if let Ok(mut posted) = self.board.job.write() {
-            *posted = Some((job, parts));
+            *posted = Some((job, parts, shares));
         }
         let seats = &self.board.seats[..parts - 1];
         for (seat, helper) in seats.iter().zip(&self.helpers) {
@@ -126,10 +138,13 @@ impl<'run, 'scope> Team<'run, 'scope> {
                 helper.unpark();
             }
         }
-        job.run(0, parts, scratch);
+        job.run(shares.share(0, parts), scratch);
+        if wanted >= TELLING_SIZE * parts {
+            (1..).zip(seats).for_each(|(part, seat)| self.shares.note(part, seat.state.load(Relaxed) == IDLE));
+        }
         for (number, seat) in seats.iter().enumerate() {
             if seat.state.compare_exchange(OFFERED, IDLE, Relaxed, Relaxed).is_ok() {
-                job.run(number + 1, parts, scratch);
+                job.run(shares.share(number + 1, parts), scratch);
             }
         }
         seats.iter().for_each(Seat::wait_until_free);

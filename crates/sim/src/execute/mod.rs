@@ -18,6 +18,7 @@ pub(crate) use self::weights::Array;
 use crate::decode::Table;
 use crate::memory::{Buffer, Cursor, OnChip, Region, Stream};
 use crate::operation::{Compute, Kernel, Operand};
+use crate::shares::Share;
 
 /// One thread's working memory.
 #[derive(Default)]
@@ -60,11 +61,15 @@ impl Job<'_> {
         }
     }
 
-    pub fn run(&self, part: usize, parts: usize, scratch: &mut Scratch) {
-        let share = |total: usize| total * part / parts..total * (part + 1) / parts;
+    pub fn run(&self, share: Share, scratch: &mut Scratch) {
+        let share = share.of(match self {
+            Job::Compute { compute, .. } => compute.partitions,
+            Job::Copy { to, .. } => to.1.bytes(),
+        });
         match self {
+            _ if share.is_empty() => {}
             Job::Compute { compute, chip, table, selectors } => {
-                let work = Work { compute, chip: *chip, rows: share(compute.partitions), scratch };
+                let work = Work { compute, chip: *chip, rows: share, scratch };
                 match compute.kernel {
                     Kernel::Matmul(product) => work.matmul(product),
                     Kernel::Across(kernel) => work.across(kernel, selectors),
@@ -72,9 +77,8 @@ impl Job<'_> {
                 }
             }
             Job::Copy { from, to, .. } => {
-                let bytes = share(to.1.bytes());
-                let [mut from, mut to] = [from, to].map(|&(region, stream)| Cursor::after(region, stream, bytes.start));
-                from.copy_to(&mut to, bytes.len());
+                let [mut from, mut to] = [from, to].map(|&(region, stream)| Cursor::after(region, stream, share.start));
+                from.copy_to(&mut to, share.len());
             }
         }
     }

@@ -89,6 +89,15 @@ impl<'a> Region<'a> {
         }
     }
 
+    /// Has the system provide the pages now, from the last to the first, and changes no byte. Only a hint.
+    pub fn populate(self) {
+        #[cfg(target_os = "linux")]
+        for at in (self.start.align_offset(Storage::HUGE_PAGE)..self.len).step_by(Storage::HUGE_PAGE).rev() {
+            // SAFETY: the bytes are mapped, and this advice keeps what they hold.
+            unsafe { libc::madvise(self.start.add(at).cast(), 1, libc::MADV_POPULATE_WRITE) };
+        }
+    }
+
     /// `reader` must not write these bytes.
     #[inline(always)]
     pub fn read<R>(self, at: usize, len: usize, reader: impl FnOnce(&[u8]) -> R) -> R {

@@ -108,7 +108,7 @@ impl View {
     /// Rows lie too far apart for the processor to guess the next, and are too short to hide the wait.
     #[inline(always)]
     fn look_ahead(&self, region: Region, at: usize, run: usize) {
-        region.prefetch(at + 2 * self.space.stride(), run.min(512));
+        region.prefetch(at + 6 * self.space.stride(), run.min(1024));
     }
 
     /// Row `n` goes to `out[n * stride..]`.
