@@ -51,3 +51,15 @@ def close(actual, expected, tolerance=1e-5):
 def same(actual, expected):
     assert actual.shape == np.shape(expected)
     np.testing.assert_array_equal(actual, expected)
+
+
+def sb(*shape, dtype=nl.float32, **more):
+    return nl.ndarray(shape or (128, 8), dtype, **more)
+
+
+def ps(*shape, **more):
+    return sb(*shape, buffer=nl.psum, **more)
+
+
+def hbm(*shape, **more):
+    return sb(*shape, buffer=nl.shared_hbm, **more)

@@ -8,19 +8,10 @@ import numpy as np
 import opentrn
 import pytest
 from harness import EXAMPLES
+from nki_bench import hbm, to_hbm
 
 GROUPS = [[0, 2, 4], [5, 3, 1]]
 X = [np.arange(30, dtype=np.float32).reshape(6, 5) * (-2) ** rank for rank in range(6)]
-
-
-def hbm(*shape, dtype=nl.float32):
-    return nl.ndarray(shape, dtype, nl.shared_hbm)
-
-
-def stored(tile):
-    result = hbm(*tile.shape, dtype=tile.dtype)
-    nisa.dma_copy(dst=result, src=tile)
-    return result
 
 
 @nki.jit
@@ -60,7 +51,7 @@ def in_sbuf(x, table):
     ranks = [ncc.rank_id(), ncc.collective_permute_implicit_current_processing_rank_id(2, group)]
     for row, rank in zip(y[4:], ranks, strict=True):
         nisa.dma_copy(dst=row, src=table.ap([[4, 1], [1, 4]], scalar_offset=rank, indirect_dim=0))
-    return [stored(each) for each in y]
+    return [to_hbm(each) for each in y]
 
 
 def test_tiles_in_sbuf_and_rank_numbers():
@@ -80,6 +71,7 @@ def variable(function, x, y, rows, **flags):
     return y, rows
 
 
+@pytest.mark.filterwarnings("ignore:.*on a chip this needs")
 @pytest.mark.parametrize(
     ("function", "flags", "first", "counts"),
     [
@@ -98,6 +90,7 @@ def test_counts_that_only_the_run_knows(function, flags, first, counts):
     assert other.tolist() == (first if function is ncc.all_gather_v else [9] * 8)
 
 
+@pytest.mark.filterwarnings("ignore:.*on a chip this needs")
 def test_counts_that_do_not_fit_are_the_programs_fault():
     def run(rows):
         x, y = np.zeros(8, np.int32), np.zeros(8, np.int32)

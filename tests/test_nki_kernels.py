@@ -1,6 +1,9 @@
 """Calling kernels: arguments, frameworks, targets, the cache, and the tools."""
 
 import dataclasses
+import functools
+import gc
+import weakref
 
 import nki
 import nki.isa as nisa
@@ -10,6 +13,7 @@ import opentrn
 import opentrn.nki.isa.constants
 import pytest
 from nki_bench import normal, same, to_hbm
+from opentrn.nki._embedded import Embedded
 
 
 @nki.jit
@@ -64,6 +68,9 @@ def test_torch_tensors():
     assert torch.equal(scaled(x), 2 * x)
     expected = torch.cat([x[:1], x[1:] + 1])
     assert torch.equal(increment(x), expected) and torch.equal(x, expected)
+    with pytest.warns(UserWarning, match="no gradient flows through the kernel scaled") as caught:
+        scaled(x.requires_grad_())
+    assert caught[0].filename == __file__
 
 
 def test_jax_arrays():
@@ -74,13 +81,25 @@ def test_jax_arrays():
 
 
 @pytest.mark.parametrize(("name", "chip"), [("inf2", "trn1"), ("GEN3", "trn2"), ("", "trn3")])
-def test_the_target_override(monkeypatch, name, chip):
-    monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", name)
+@pytest.mark.parametrize("variable", ["NEURON_PLATFORM_TARGET_OVERRIDE", "OPENTRN_TARGET"])
+def test_the_target_override(monkeypatch, variable, name, chip):
+    monkeypatch.setenv(variable, name)
     assert scaled.compile(normal(2, 2)).model.chip == chip
     assert nisa.get_nc_version() == int(chip[-1]) + 1
-    monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", "tpu")
-    with pytest.raises(opentrn.InputError, match="choose from trn1"):
+    monkeypatch.setenv(variable, "tpu")
+    with pytest.raises(opentrn.InputError, match=f"{variable} is 'tpu'; choose from trn1"):
         scaled(normal(2, 2))
+
+
+def test_a_kernel_in_a_graph_is_traced_for_the_graphs_chip(monkeypatch):
+    monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", "trn3")
+    assert Embedded(scaled, (normal(2, 2),), {}, "trn1").model.chip == "trn1"
+
+
+def test_neffs_are_saved_on_request(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENTRN_SAVE_NEFFS", str(tmp_path / "new"))
+    compiled = nki.jit(scaled.func).compile(normal(2, 2))
+    assert [path.read_bytes() for path in tmp_path.glob("new/scaled-*.neff")] == [compiled.neff]
 
 
 FACTOR = 2
@@ -106,6 +125,46 @@ def test_a_kernel_is_traced_again_only_when_something_that_it_reads_changes(monk
     assert len(traces) == 3
 
 
+@pytest.mark.parametrize("route", ["method", "partial", "property", "base"])
+def test_the_cache_sees_a_setting_change_behind_a_callable_or_a_base_class(route):
+    settings = {"factor": 2.0}
+
+    class Base:
+        def read(self):
+            return settings["factor"]
+
+    class Derived(Base):
+        pass
+
+    class Holder:
+        factor = property(lambda _: settings["factor"])
+
+    read = {
+        "method": Base().read,
+        "partial": functools.partial(dict.get, settings, "factor"),
+        "property": lambda: Holder().factor,
+        "base": lambda: Derived().read(),
+    }[route]
+    kernel, x = nki.jit(lambda x: to_hbm(nl.load(x) * read())), normal(2, 2)
+    same(kernel(x), 2 * x)
+    settings["factor"] = 4.0
+    same(kernel(x), 4 * x)
+
+
+def test_calls_do_not_pile_up_memory(monkeypatch):
+    monkeypatch.setattr(opentrn.nki._compiled, "_MOST_LOADED_BYTES", 5000)
+    kernel, x = nki.jit(scaled.func), normal(2, 2)
+    gc.disable()
+    try:
+        models = [weakref.ref(kernel.compile(x, float(n)).model) for n in range(4)]
+        assert [model() is not None for model in models] == [False, False, True, True]
+        same(kernel(x, 1.0), x)
+        x, argument = kernel(x), weakref.ref(x)
+        assert argument() is None
+    finally:
+        gc.enable()
+
+
 def test_the_cache_on_disk_spares_the_compiler_and_survives_damage(monkeypatch, tmp_path):
     monkeypatch.setenv("OPENTRN_CACHE", str(tmp_path))
     x = normal(2, 2)
@@ -128,9 +187,9 @@ def test_findings_and_costs_name_the_kernels_lines():
         nisa.dma_copy(tile[:64], x)
         return to_hbm(nl.sum(nl.reciprocal(tile), 1))
 
-    compiled, line = kernel.compile(normal(64, 4096)), kernel.func.__code__.co_firstlineno + 4
-    assert compiled.check().errors and f"{__file__}:{line}" in str(compiled.check())
-    assert f"test_nki_kernels.py:{line}" in str(compiled.profile())
+    x, line = normal(64, 4096), kernel.func.__code__.co_firstlineno + 4
+    assert kernel.check(x).errors and f"{__file__}:{line}" in str(kernel.check(x))
+    assert f"test_nki_kernels.py:{line}" in str(kernel.profile(x))
 
 
 def test_objects_in_a_kernel_are_data_classes():

@@ -27,6 +27,7 @@ def test_matmul(target, k, m, n, dtype):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*memset cleared")
 def test_groups_that_share_a_bank_keep_their_sums():
     def body(a, b):
         interleaved, restarted, cleared = (nl.ndarray((5, 2, 7), F32, nl.psum) for _ in range(3))
@@ -112,3 +113,17 @@ def test_matmul_mx():
         for values, scale in zip((nibbles.view(ml_dtypes.float4_e2m1fn), b), scales, strict=True)
     )
     close(run(kernel, nibbles[:, ::2] | nibbles[:, 1::2] << 4, b, *scales), np.einsum("pmq,pnq->mn", a, b_values), 1e-3)
+
+
+def test_matmul_mx_of_indirect_views():
+    def body(a, b, a_scales, b_scales, index):
+        a, b = a.view(nl.float8_e5m2_x4), b.view(nl.float8_e5m2_x4)
+        whole = into((6, 9), F32, nisa.nc_matmul_mx, a, b, a_scales, b_scales, buffer=nl.psum)
+        b, b_scales = b.indirect(index, 5), b_scales.indirect(index, 5)
+        return whole, into((6, 5), F32, nisa.nc_matmul_mx, a, b, a_scales, b_scales, buffer=nl.psum)
+
+    values = [normal(64, 4 * n, dtype="float8_e5m2") for n in (6, 9)]
+    scales = [RNG.integers(124, 130, (64, n), np.uint8) for n in (6, 9)]
+    offsets = RNG.integers(0, 9, (32, 1), np.uint16)
+    whole, chosen = on_tiles(body, *values, *scales, np.tile(offsets, (2, 1)), target="trn3")
+    same(chosen, whole[:, offsets[:5, 0]])

@@ -52,6 +52,7 @@ def test_random_chains_of_views(on_chip):
         same(result, wanted)
 
 
+@pytest.mark.filterwarnings("ignore:.*consecutive partitions")
 def test_patterns_and_reinterpretation():
     def body(x):
         assert x.slice(1, 8, 24).get_pattern() == [[24, 64], [1, 16]] and x[32:, 8:].offset == 32 * 24 + 8
@@ -157,6 +158,7 @@ def test_tiles_at_the_same_address_are_the_same_memory():
 
 
 @pytest.mark.parametrize("count", [-3, 0, 1, 5])
+@pytest.mark.filterwarnings("ignore:.*memset cleared")
 def test_loops_on_the_chip(count):
     @jit
     def kernel(x, bound):
@@ -227,3 +229,18 @@ def test_the_sanitizer_sees_two_cores_write_the_same_bytes():
 
     findings = kernel[2].compile(normal(2, 8)).check()
     assert findings.errors and "race" in str(findings) and "HLO" not in str(findings)
+
+
+@pytest.mark.parametrize("stride", [0, -5, 1, 5])
+def test_the_first_stride_of_a_gather_is_ignored(stride):
+    @jit
+    def kernel(x, index):
+        return to_hbm(nl.load(x.ap([[stride, 3], [1, 5]], vector_offset=nl.load(index))))
+
+    x = normal(7, 5)
+    same(run(kernel, x, np.uint32([[6], [0], [2]])), x[[6, 0, 2]])
+
+
+def test_random_values_in_hbm():
+    values = run(jit(lambda: nl.rand((129, 4097), F32, nl.shared_hbm)))
+    assert 0 <= values.min() and values.max() < 1 and abs(values.mean(1) - 0.5).max() < 0.03

@@ -75,9 +75,9 @@ def compile_graph(name: str, hlo: bytes, flags: Flags, grid: tuple[int, int] = (
                 _cache.store(key, neff)
     finally:
         # A graph that does not compile is the one most worth having.
-        stem = f"{re.sub(r'[^A-Za-z0-9_]+', '_', name)[:80]}-{_digest(hlo, flags, grid)}"
-        _save(f"{stem}.hlo", hlo)
-    _save(f"{stem}.neff", neff)
+        stem = file_stem(name, _digest(hlo, flags, grid))
+        save(f"{stem}.hlo", hlo)
+    save(f"{stem}.neff", neff)
     _log.info("%s %s in %.2f s", "loaded" if found else "compiled", stem, time.perf_counter() - start)
     return neff, model
 
@@ -86,7 +86,11 @@ def _digest(hlo: bytes, *settings: object) -> str:
     return hashlib.sha256(hlo + repr(settings).encode()).hexdigest()[:12]
 
 
-def _save(name: str, content: bytes) -> None:
+def file_stem(name: str, digest: str) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_]+', '_', name)[:80]}-{digest[:12]}"
+
+
+def save(name: str, content: bytes) -> None:
     if folder := os.environ.get("OPENTRN_SAVE_NEFFS"):
         try:
             os.makedirs(folder, exist_ok=True)

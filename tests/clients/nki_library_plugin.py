@@ -141,7 +141,10 @@ def pytest_configure(config):
     if config.getoption("test_mode") != "simulation" or any(map(config.getoption, REMOTE_OPTIONS)):
         raise pytest.UsageError("this plugin is for --test-mode simulation, with no host, bucket or queue")
     os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = config.getoption("platform_target")
+    os.environ.pop("OPENTRN_TARGET", None)
     os.environ.setdefault("OPENTRN_CACHE", "off")
+    # Some parameters are drawn at random. This is the seed that the harness gives its own parallel workers.
+    os.environ.setdefault("NEURON_PYTHONHASHSEED", "0")
     orchestrator = sys.modules["test.utils.test_orchestrator"].Orchestrator
     orchestrator._run_simulator_inference = simulate_every_rank(orchestrator._run_simulator_inference)
     # The harness reads this after a simulation, but sets it only when it compiles for a chip.
@@ -166,10 +169,10 @@ class Results:
         items[:] = [item for item in items if item.nodeid not in passed]
 
     def pytest_runtest_logreport(self, report):
-        if report.when == "call" or report.failed:
+        if report.when == "call" or not report.passed:
             crash = getattr(report.longrepr, "reprcrash", None)
             outcome = "xfailed" if hasattr(report, "wasxfail") and report.skipped else report.outcome
-            cause = crash.message[:1500] if crash else ""
+            cause = crash.message[:1500] if crash else report.longrepr[2] if outcome == "skipped" else ""
             record = {"case": report.nodeid, "outcome": outcome, "seconds": round(report.duration, 2), "cause": cause}
             with self.path.open("a") as file:
                 print(json.dumps(record), file=file)

@@ -1,7 +1,6 @@
 """NKI kernels under `torch.compile`: an operator that PyTorch can trace, and its rule."""
 
 import json
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .. import _graphs, _reports
-from ..nki._arguments import from_numpy, transformed
+from ..nki._arguments import from_numpy, transformed, warn_of_lost_gradient
 from ..nki._dtypes import as_dtype
 from ..nki._embedded import TARGET, Embedded
 from ..nki._kernel import by_serial
@@ -66,12 +65,7 @@ def _traced(serial: int, grid: tuple[int, ...], arguments: tuple[Any, ...], name
     traced = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
     arguments, named = transformed((arguments, named), lambda value: isinstance(value, traced), stand_in)
     kernel = by_serial[serial][grid] if grid else by_serial[serial]
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors.values()):
-        warnings.warn(
-            f"no gradient flows through the kernel {getattr(kernel, '__name__', '')}. Call it inside a "
-            "torch.autograd.Function, or on detached tensors, or under torch.no_grad()",
-            stacklevel=1,
-        )
+    warn_of_lost_gradient(kernel, tensors.values())
     call = Embedded(kernel, arguments, named, _graphs.flags().target)
     _calls.append(call)
     inputs = {name: tensors[id(array)].detach() for name, array in call.inputs.items()}

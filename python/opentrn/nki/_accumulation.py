@@ -11,6 +11,7 @@ from ._errors import fail
 from ._layout import Shape, merged, reach
 from ._target import PSUM_BANK_BYTES, PSUM_BANKS, PSUM_BYTES
 from ._tensor import NkiTensor
+from ._trace import advise
 
 Cells = dict[int, int]
 """For a mask of partitions, a mask of the bank's bytes."""
@@ -94,6 +95,8 @@ def plan_product(dst: NkiTensor, accumulate: bool | None) -> str:
     on_values, unbegun = _meets(bank.values, rows, mask), rows & ~bank.begun_rows
     if accumulate and on_values and trace.target.generation < 4:
         fail(f"on {trace.target.name} a matmul cannot accumulate on values that another instruction wrote")
+    if accumulate and unbegun and bank.zeroed_at_depth is not None and trace.target.generation < 4:
+        advise(f"on {trace.target.name} adding to PSUM that memset cleared is undefined; begin with accumulate=False")
     if accumulate is not None and not accumulate:
         plan = "begin"
     elif on_values:

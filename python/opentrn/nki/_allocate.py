@@ -6,7 +6,7 @@ from typing import Any
 from ._dtypes import DType, as_dtype, float32
 from ._errors import fail
 from ._layout import as_shape, integer
-from ._target import PARTITIONS, PSUM_BANK_BYTES, PSUM_BYTES
+from ._target import PARTITIONS, PSUM_ALIGNMENT, PSUM_BANK_BYTES, PSUM_BYTES
 from ._tensor import NkiTensor
 from ._trace import PSUM, SBUF, SHARED_HBM, MemoryRegion, Storage, current
 
@@ -56,6 +56,8 @@ def _pin(storage: Storage, address: Any, room: int) -> None:
         fail(f"{storage.region.name.upper()} overflow: {storage.bytes} bytes at {offset} end past its {room} bytes")
     if offset % storage.dtype.itemsize:
         fail(f"the offset {offset} is not aligned for {storage.dtype}")
+    if storage.region is PSUM and offset % PSUM_ALIGNMENT:
+        fail(f"the offset {offset} is not aligned for PSUM, where a tile starts at a multiple of {PSUM_ALIGNMENT}")
     storage.shift = offset % (PSUM_BANK_BYTES if storage.region is PSUM else 4)
     storage.address, storage.base_partition = offset - storage.shift, partition
 

@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,31 +33,37 @@ def framework_of(value: Any) -> str | None:
     return None
 
 
-def transformed(value: Any, is_leaf: Callable[[Any], Any], change: Callable[[Any, str], Any], path: str = "") -> Any:
+def transformed(value: Any, is_leaf: Callable[[Any], Any], change: Callable[[Any, str], Any]) -> Any:
     """A copy of nested containers and configuration objects, with each leaf changed."""
-    copies: dict[int, Any] = {}
+    return _Copier(is_leaf, change).visit(value, "", 0)
 
-    def visit(value: Any, path: str, depth: int) -> Any:
-        if is_leaf(value):
-            return change(value, path)
+
+class _Copier:
+    """Not a closure: one that calls itself would keep a run's tensors alive until a garbage collection."""
+
+    def __init__(self, is_leaf: Callable[[Any], Any], change: Callable[[Any, str], Any]) -> None:
+        self.is_leaf, self.change = is_leaf, change
+        self.copies: dict[int, Any] = {}
+
+    def visit(self, value: Any, path: str, depth: int) -> Any:
+        if self.is_leaf(value):
+            return self.change(value, path)
         if depth > MAX_NESTING:
             raise InputError(f"{path[:80]}... is nested more than {MAX_NESTING} deep")
         prefix = f"{path}." if path else ""
         if type(value) is dict:
-            return {key: visit(item, f"{prefix}{key}", depth + 1) for key, item in value.items()}
+            return {key: self.visit(item, f"{prefix}{key}", depth + 1) for key, item in value.items()}
         if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
-            items = [visit(item, f"{prefix}{n}", depth + 1) for n, item in enumerate(value)]
+            items = [self.visit(item, f"{prefix}{n}", depth + 1) for n, item in enumerate(value)]
             return getattr(value, "_make", type(value))(items)
         is_record = isinstance(value, NKIObject) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
         if not is_record or isinstance(value, RunTimeValue):
             return value
-        if id(value) not in copies:
-            copies[id(value)] = copy.copy(value)
+        if id(value) not in self.copies:
+            record = self.copies[id(value)] = copy.copy(value)
             for name in getattr(value, "__dict__", None) or getattr(value, "__slots__", ()):
-                object.__setattr__(copies[id(value)], name, visit(getattr(value, name), prefix + name, depth + 1))
-        return copies[id(value)]
-
-    return visit(value, path, 0)
+                object.__setattr__(record, name, self.visit(getattr(value, name), prefix + name, depth + 1))
+        return self.copies[id(value)]
 
 
 def leaves_of(arguments: dict[str, Any]) -> list[Leaf]:
@@ -71,6 +78,16 @@ def leaves_of(arguments: dict[str, Any]) -> list[Leaf]:
 
     transformed(arguments, framework_of, note)
     return list(leaves.values())
+
+
+def warn_of_lost_gradient(kernel: Any, values: Iterable[Any]) -> None:
+    if any(framework_of(value) == "torch" and value.requires_grad for value in values):
+        if sys.modules["torch"].is_grad_enabled():
+            warnings.warn(
+                f"no gradient flows through the kernel {getattr(kernel, '__name__', '')}. Call it inside a "
+                "torch.autograd.Function, or on detached tensors, or under torch.no_grad()",
+                stacklevel=3,
+            )
 
 
 def to_numpy(leaf: Leaf) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Compiled kernels are kept in memory by what a trace can depend on."""
 
 import contextlib
+import functools
 import hashlib
 import logging
 import sys
 from collections.abc import Hashable
 from enum import Enum
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ import numpy as np
 _MOST_VALUES = 100_000
 _MOST_ARRAY_BYTES = 16 << 20
 _LIBRARIES = {"opentrn", "numpy", "torch", "jax", "ml_dtypes", *sys.stdlib_module_names}
+_HOLDERS: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func", "args", "keywords"),
+    MethodType: ("__func__", "__self__"),
+    property: ("fget",),
+}
 
 
 class _Same:
@@ -83,7 +89,10 @@ def _opened(value: Any) -> tuple[Any, list[Any]]:
     if isinstance(value, FunctionType) and not _is_library(value.__globals__.get("__name__")):
         return _Same(value.__code__), _reached_by(value)
     if isinstance(value, type) and not _is_library(value.__module__):
-        return _Same(value), [item for name, item in vars(value).items() if not name.startswith("__")]
+        own = [item for name, item in vars(value).items() if not name.startswith("__") or type(item) is FunctionType]
+        return _Same(value), [*own, *value.__bases__]
+    if kind in _HOLDERS:
+        return kind, [getattr(value, name) for name in _HOLDERS[kind]]
     # A proxy may raise anything when it is asked for a name that it lacks.
     with contextlib.suppress(Exception):
         if not isinstance(value, ModuleType):

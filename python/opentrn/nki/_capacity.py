@@ -19,7 +19,7 @@ class Life(NamedTuple):
     storage: Storage
 
 
-def _size(storage: Storage) -> int:
+def size_of(storage: Storage) -> int:
     granule = PSUM_BANK_BYTES if storage.region is PSUM else 32
     return -(-(storage.shift + storage.bytes) // granule) * granule
 
@@ -44,9 +44,9 @@ def lives(trace: Trace, region: MemoryRegion) -> list[Life]:
     return sorted(found, key=lambda life: life.first)
 
 
-def _banks(storage: Storage) -> range:
+def banks_of(storage: Storage) -> range:
     first = (storage.address or 0) // PSUM_BANK_BYTES
-    return range(first, first + _size(storage) // PSUM_BANK_BYTES)
+    return range(first, first + size_of(storage) // PSUM_BANK_BYTES)
 
 
 def place_psum(trace: Trace) -> None:
@@ -60,7 +60,7 @@ def place_psum(trace: Trace) -> None:
     # For each bank: the lives of the tiles that the kernel put there, the next one last, and when ours end.
     fixed: list[list[Life]] = [[] for _ in range(PSUM_BANKS)]
     for life in reversed(tiles):
-        for bank in _banks(life.storage) if life.storage.address is not None else ():
+        for bank in banks_of(life.storage) if life.storage.address is not None else ():
             fixed[bank].append(life)
     busy_until, cursor = [-1] * PSUM_BANKS, 0
     for life in [life for life in tiles if life.storage.address is None]:
@@ -70,7 +70,7 @@ def place_psum(trace: Trace) -> None:
         free = [
             busy_until[n] < life.first and not (fixed[n] and fixed[n][-1].first <= life.last) for n in range(PSUM_BANKS)
         ]
-        count = len(_banks(life.storage))
+        count = len(banks_of(life.storage))
         starts = [(cursor + n) % PSUM_BANKS for n in range(PSUM_BANKS)]
         start = next((start for start in starts if free[start : start + count] == [True] * count), None)
         if start is None:
@@ -90,7 +90,7 @@ def keep_across_loops(trace: Trace) -> None:
     crossing = [life for life in lives(trace, SBUF) if bisect_left(edges, life.first) < bisect_right(edges, life.last)]
     end = trace.target.placeable_bytes
     for _, _, storage in crossing:
-        end = storage.address = end - _size(storage)
+        end = storage.address = end - size_of(storage)
     if _fullest(trace, SBUF)[0] * 5 // 4 + 1024 > end:
         for _, _, storage in crossing:
             storage.address = None
@@ -101,8 +101,8 @@ def _fullest(trace: Trace, region: MemoryRegion) -> tuple[int, int, list[Life]]:
     tiles, changes = lives(trace, region), Counter[int]()
     for first, last, storage in tiles:
         if storage.address is None:
-            changes[first] += _size(storage)
-            changes[last + 1] -= _size(storage)
+            changes[first] += size_of(storage)
+            changes[last + 1] -= size_of(storage)
     used, most, when = 0, 0, 0
     for moment in sorted(changes):
         used += changes[moment]
@@ -110,13 +110,13 @@ def _fullest(trace: Trace, region: MemoryRegion) -> tuple[int, int, list[Life]]:
     return most, when, [life for life in tiles if life.first <= when <= life.last]
 
 
-def _describe(trace: Trace, region: MemoryRegion, tiles: list[Life]) -> tuple[str, str]:
+def describe(trace: Trace, region: MemoryRegion, tiles: list[Life]) -> tuple[str, str]:
     room = PSUM_BYTES if region is PSUM else trace.target.placeable_bytes
-    needed = sum(_size(life.storage) for life in tiles)
+    needed = sum(size_of(life.storage) for life in tiles)
     summary = f"{len(tiles)} live tiles take {needed} bytes in each partition, and {trace.target.name} has {room}"
     if region is PSUM:
         summary += f" (a tile takes whole banks of {PSUM_BANK_BYTES})"
-    groups = Counter((-_size(s), s.origin, s.name, s.dtype, s.shape) for _, _, s in tiles)
+    groups = Counter((-size_of(s), s.origin, s.name, s.dtype, s.shape) for _, _, s in tiles)
     rows = []
     for (size, origin, name, dtype, shape), count in sorted(groups.items())[:_MOST_LISTED]:
         _, _, file, line = trace.origins[origin - 1]
@@ -126,14 +126,14 @@ def _describe(trace: Trace, region: MemoryRegion, tiles: list[Life]) -> tuple[st
     return summary, "\n".join(rows)
 
 
-def _place_of(trace: Trace, statement: int) -> tuple[str, int]:
+def place_of(trace: Trace, statement: int) -> tuple[str, int]:
     origin = re.findall(r"origin=(\d+)", trace.lines[statement])[0]
     return trace.origins[int(origin) - 1][2:]
 
 
 def _overflow(trace: Trace, region: MemoryRegion, statement: int, tiles: list[Life]) -> NkiValidationError:
-    summary, rows = _describe(trace, region, tiles)
-    return error_at(*_place_of(trace, statement), f"{region.name.upper()} overflow: {summary}\n{rows}")
+    summary, rows = describe(trace, region, tiles)
+    return error_at(*place_of(trace, statement), f"{region.name.upper()} overflow: {summary}\n{rows}")
 
 
 def overflow(traces: list[Trace], region: MemoryRegion) -> NkiValidationError:
@@ -150,5 +150,5 @@ def spill_notice(trace: Trace) -> tuple[str, str, int] | None:
     most, when, tiles = _fullest(trace, SBUF)
     if most <= trace.target.placeable_bytes:
         return None
-    summary, rows = _describe(trace, SBUF, tiles)
-    return f"SBUF overflow, so tiles are spilled to HBM: {summary}\n{rows}", *_place_of(trace, when)
+    summary, rows = describe(trace, SBUF, tiles)
+    return f"SBUF overflow, so tiles are spilled to HBM: {summary}\n{rows}", *place_of(trace, when)

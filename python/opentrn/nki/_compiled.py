@@ -2,12 +2,14 @@
 
 import os
 import re
+import threading
 import warnings
+import weakref
 from typing import Any
 
 import numpy as np
 
-from .. import _cache, _native
+from .. import _cache, _graphs, _native
 from .._errors import InputError
 from .._findings import Findings
 from .._model import Model, load
@@ -16,7 +18,13 @@ from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, w
 from ._capacity import overflow, spill_notice
 from ._errors import SpillWarning, error_at
 from ._program import Program, Result
+from ._target import PARTITIONS
 from ._trace import PSUM, SBUF, Trace
+
+# A model keeps its last run's memory for the next run, so only those that were used last stay loaded.
+_MOST_LOADED_BYTES = 1 << 30
+_loaded: "weakref.WeakKeyDictionary[Executable, Model]" = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
 
 
 class Executable:
@@ -25,19 +33,26 @@ class Executable:
     def __init__(self, program: Program, traces: list[Trace]) -> None:
         self.program = program
         key = _cache.key("nki", *program.texts)
-        if found := _cache.find(key):
-            self.neff, self.model = found
-            return
-        self.neff, spilled = _compile(program.texts, traces)
-        self.model = load(self.neff)
-        notices = [
-            notice for trace, spills in zip(traces, spilled, strict=True) if spills and (notice := spill_notice(trace))
-        ]
-        if notices:
-            warnings.warn_explicit(notices[0][0], SpillWarning, *notices[0][1:])
-        # A kernel with a warning is compiled in each process, so that each is warned.
-        else:
-            _cache.store(key, self.neff)
+        self.neff, model = _cache.find(key) or _build(key, program.texts, traces)
+        self._bytes = sum(map(_working_bytes, traces))
+        self._keep(model)
+        _graphs.save(f"{_graphs.file_stem(program.name, key)}.neff", self.neff)
+
+    @property
+    def model(self) -> Model:
+        with _lock:
+            if (model := _loaded.pop(self, None)) is not None:
+                return _loaded.setdefault(self, model)
+        return self._keep(load(self.neff))
+
+    def _keep(self, model: Model) -> Model:
+        with _lock:
+            total = self._bytes
+            for other in reversed(list(_loaded)):
+                total += other._bytes
+                if total > _MOST_LOADED_BYTES:
+                    del _loaded[other]
+            return _loaded.setdefault(self, model)
 
     def inputs(self, leaves: list[Leaf]) -> dict[str, np.ndarray]:
         types = {spec.name: spec.dtype for spec in self.model.inputs}
@@ -64,10 +79,29 @@ class Executable:
         return transformed(self.program.returned, lambda value: isinstance(value, Result), returned)
 
 
+def _working_bytes(trace: Trace) -> int:
+    """About how much memory a run touches, apart from its inputs and outputs."""
+    on_chip = sum(storage.bytes for storage in trace.storages if storage.on_chip)
+    in_hbm = sum(storage.bytes for storage in trace.storages if not storage.on_chip and not storage.is_port)
+    return in_hbm + PARTITIONS * min(on_chip, trace.target.sbuf_bytes)
+
+
 def _array(result: Result, ports: dict[str, np.ndarray]) -> np.ndarray:
     data, size = ports[result.port].reshape(-1).view(np.uint8), result.dtype.itemsize
     strides = [stride * size for stride in result.strides]
     return np.ascontiguousarray(np.ndarray(result.shape, result.dtype._host, data, result.offset * size, strides))
+
+
+def _build(key: str, texts: list[str], traces: list[Trace]) -> tuple[bytes, Model]:
+    neff, spilled = _compile(texts, traces)
+    model = load(neff)
+    notices = (spill_notice(trace) for trace, spills in zip(traces, spilled, strict=True) if spills)
+    if notice := next(filter(None, notices), None):
+        warnings.warn_explicit(notice[0], SpillWarning, *notice[1:])
+    # A kernel with a warning is compiled in each process, so that each is warned.
+    else:
+        _cache.store(key, neff)
+    return neff, model
 
 
 def _compile(texts: list[str], traces: list[Trace]) -> tuple[bytes, list[int]]:

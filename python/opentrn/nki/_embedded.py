@@ -8,6 +8,7 @@ from typing import Any
 from .._tensors import TensorSpec
 from ._arguments import transformed
 from ._program import Result
+from ._target import named_target
 
 TARGET = "opentrn.kernel"
 """The custom call. Its operands are the kernel's inputs, and its configuration is the kernel's text."""
@@ -17,7 +18,7 @@ class Embedded:
     def __init__(self, kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any], target: str) -> None:
         self._call, self._target = (kernel, arguments, named), target
         kernel = copy.copy(kernel)
-        kernel._target = target
+        kernel._target = named_target(target)
         compiled = kernel.compile(*arguments, **named)
         self.model, self.program, self.print = compiled.model, compiled._executable.program, compiled._executable.print
         self.text: str = self.program.texts[0]

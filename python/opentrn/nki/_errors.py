@@ -20,7 +20,13 @@ class NkiValidationError(InputError, AssertionError):
 
 
 class SpillWarning(UserWarning):
-    """A kernel's live tiles do not fit in SBUF, so some of them make trips to HBM."""
+    """A kernel's live tiles do not fit in SBUF or PSUM, so some of them wait in the next larger memory."""
+
+    __module__ = "nki"
+
+
+class ConstraintWarning(UserWarning):
+    """A kernel breaks a documented rule, in a way that public kernels do too or that only a real fabric minds."""
 
     __module__ = "nki"
 

@@ -4,9 +4,21 @@ from ._allocate import tile
 from ._dtypes import float32, uint8, uint16
 from ._errors import fail
 from ._layout import reach
-from ._operands import copied, copy, first_partition, free_loops, packed, source, spell, target, with_loops, word
+from ._operands import (
+    copied,
+    copy,
+    first_partition,
+    free_loops,
+    on_chip,
+    packed,
+    source,
+    spell,
+    target,
+    with_loops,
+    word,
+)
 from ._tensor import Indirection, NkiTensor
-from ._trace import emit, needs_generation
+from ._trace import emit
 
 
 def index_limit(tensor: NkiTensor, highest: int, step_bytes: int) -> int:
@@ -41,7 +53,7 @@ def _table(tensor: NkiTensor) -> NkiTensor:
 
 def _offsets(tensor: NkiTensor, index: NkiTensor, group: int) -> NkiTensor:
     """The offsets as u16, listed down each 16 partitions."""
-    needs_generation(4, "`.indirect()`")
+    on_chip(index=index)
     rows, columns = index.shape[0], index.size // index.shape[0]
     if rows % group or tensor.shape[1] > group * columns or index.dtype._kind != "int":
         fail(f"`.indirect()` needs whole groups of {group} partitions, each with {tensor.shape[1]} integer offsets")

@@ -11,8 +11,10 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from .. import _jax
+from .._findings import Findings
+from .._profile import Profile
 from . import _cache
-from ._arguments import Leaf, framework_of, leaves_of, transformed
+from ._arguments import Leaf, framework_of, leaves_of, transformed, warn_of_lost_gradient
 from ._compiled import CompiledKernel, Executable
 from ._errors import fail
 from ._program import Linker, Result
@@ -30,7 +32,7 @@ by_serial: "weakref.WeakValueDictionary[int, Kernel]" = weakref.WeakValueDiction
 class Kernel:
     """A function under `nki.jit`. `kernel[2]` is the same kernel on two cores."""
 
-    def __init__(self, function: Callable[..., Any], target: str | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], target: str | Target | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self.func, self._target = function, target
         self._grid: tuple[int, ...] = ()
@@ -64,7 +66,16 @@ class Kernel:
         jax = sys.modules.get("jax")
         if jax is not None and any(isinstance(leaf.value, jax.core.Tracer) for leaf in compiled._leaves):
             return _called_back(jax, compiled)
+        warn_of_lost_gradient(self, (leaf.value for leaf in compiled._leaves))
         return compiled.run()
+
+    def check(self, /, *args: Any, **kwargs: Any) -> Findings:
+        """Short for `compile(...).check()`."""
+        return self.compile(*args, **kwargs).check()
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Short for `compile(...).profile()`."""
+        return self.compile(*args, **kwargs).profile()
 
     def compile(self, /, *args: Any, **kwargs: Any) -> CompiledKernel:
         """Compiles for these arguments, or finds the result in the cache, and does not run."""

@@ -26,6 +26,17 @@ def as_shape(shape: Any) -> Shape:
     return tuple([size if type(size) is int else integer(size, "a size") for size in sizes])
 
 
+def as_loops(pattern: Any) -> Loops:
+    """From a kernel's `[step, count]` pairs."""
+    pairs = pattern if isinstance(pattern, tuple | list) else ()
+    if not pairs or any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pairs):
+        fail(f"`pattern` must be a list of [step, count] pairs, not {pattern!r}")
+    loops = [(count, step) for step, count in map(as_shape, pairs)]
+    if min(loops)[0] < 1:
+        fail(f"the counts of {pattern} must be positive")
+    return loops
+
+
 @lru_cache(maxsize=4096)
 def dense(shape: Shape, innermost: int = 1) -> Shape:
     steps = []

@@ -15,7 +15,7 @@ from ._errors import fail
 from ._layout import Loops, Shape, largest_factor, merged, reach
 from ._target import QUADRANT
 from ._tensor import NkiTensor, RunTimeValue
-from ._trace import PSUM, SBUF, active, emit, needs_generation
+from ._trace import PSUM, SBUF, active, doubt, emit, needs_generation
 
 _MAX_COUNT, _MAX_STEP = 0xFFFF, 0x7FFF
 
@@ -161,6 +161,36 @@ def same_dtype(**operands: NkiTensor) -> None:
         fail(f"the operands must have the same type, but {found}")
 
 
+def not_typed(refused: tuple[DType, ...], **operands: Any) -> None:
+    for name, tensor in operands.items():
+        if isinstance(tensor, NkiTensor) and tensor.dtype in refused:
+            fail(f"`{name}` cannot be {tensor.dtype}")
+
+
+def of_kind(kind: str, **operands: Any) -> None:
+    """Those that are tiles must have an `int` or a `float` type."""
+    for name, tensor in operands.items():
+        if isinstance(tensor, NkiTensor) and tensor.dtype._kind != kind:
+            fail(f"`{name}` is {tensor.dtype}, but must have {'an integer' if kind == 'int' else 'a float'} type")
+
+
+def within_rank(most: int, **operands: NkiTensor) -> None:
+    for name, tensor in operands.items():
+        if tensor.ndim > most:
+            doubt(f"`{name}` has shape {tensor.shape}, but can have at most {most} dimensions")
+
+
+def is_listed(tensor: NkiTensor) -> bool:
+    """Whether it is an `.indirect()` view."""
+    return tensor._indirection is not None and tensor._indirection.kind == "elements"
+
+
+def not_listed(**operands: NkiTensor) -> None:
+    for name, tensor in operands.items():
+        if is_listed(tensor):
+            fail(f"`{name}` cannot be an `.indirect()` view; gather it with nisa.tensor_copy first")
+
+
 def numeric(*operands: NkiTensor) -> None:
     """Checks that the chip can convert the operands to and from fp32."""
     for tensor in operands:
@@ -209,7 +239,9 @@ def packed(tensor: NkiTensor) -> NkiTensor:
 def in_line(first: NkiTensor, second: NkiTensor) -> NkiTensor:
     """`second`, moved if need be: two sources in SBUF start at the same partition."""
     partition = first_partition(first)
-    return second if partition == first_partition(second) else copied(second, partition=partition)
+    if partition == first_partition(second) or first.buffer is PSUM or second.buffer is PSUM:
+        return second
+    return copied(second, partition=partition)
 
 
 def with_loops(tensor: NkiTensor, loops: Loops, moved: int = 0) -> NkiTensor:
@@ -253,19 +285,35 @@ def float_bits(value: Any) -> str:
         fail(f"expected a number, not {value!r}")
 
 
+def column(name: str, tensor: NkiTensor, like: NkiTensor) -> None:
+    """Checks a tile that has one element in each partition of `like`."""
+    on_chip(**{name: tensor})
+    if tensor.shape[0] != like.shape[0] or elements(tensor) != 1:
+        fail(f"`{name}` has shape {tensor.shape}, but as a tile must have shape ({like.shape[0]}, 1)")
+    if tensor._indirection is not None:
+        not_listed(**{name: tensor})
+
+
+def widened_scalar(name: str, value: Any, like: NkiTensor) -> Any:
+    """A number, or a column of any type as fp32."""
+    if not isinstance(value, NkiTensor):
+        scalar(name, value, like)
+        return value
+    column(name, value, like)
+    return value if value.dtype is float32 else copied(value, float32)
+
+
 def scalar(name: str, value: Any, like: NkiTensor, dtype: DType | None = float32) -> str:
     """A number, or a tile with one element in each partition of `like`. A `dtype` of `None` allows any."""
     if not isinstance(value, NkiTensor):
         if not is_number(value):
             fail(f"`{name}` must be a number or a tile, not {value!r}")
         return f"{int(value) % 2**32:#x}" if dtype is not None and is_word(dtype) else float_bits(value)
-    on_chip(**{name: value})
-    if value.shape[0] != like.shape[0] or elements(value) != 1:
-        fail(f"`{name}` has shape {value.shape}, but must be a number or have shape ({like.shape[0]}, 1)")
+    column(name, value, like)
     if dtype is not None and value.dtype is not dtype:
         if dtype is float32:
             typed((float32,), **{name: value})
-        value = value.view(dtype) if is_word(dtype) and is_word(value.dtype) else copied(value, dtype)
+        value = value._as(dtype) if is_word(dtype) and is_word(value.dtype) else copied(value, dtype)
     return spell(packed(value), None)
 
 
@@ -273,9 +321,7 @@ def total(name: str, tensor: NkiTensor | None, like: NkiTensor) -> str:
     """The field that reads an accumulator out."""
     if tensor is None:
         return ""
-    on_chip(**{name: tensor})
-    if tensor.shape[0] != like.shape[0] or elements(tensor) != 1:
-        fail(f"`{name}` has shape {tensor.shape}, but must have shape ({like.shape[0]}, 1)")
+    column(name, tensor, like)
     return f" total={target(tensor, 1)}"
 
 

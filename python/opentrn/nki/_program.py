@@ -1,15 +1,17 @@
 """From the cores' traces to the back end's text, with the inputs and outputs that the cores agree on."""
 
 import json
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 from ._arguments import Leaf, transformed
 from ._capacity import keep_across_loops, place_psum
 from ._dtypes import DType
-from ._errors import error_at
+from ._errors import ConstraintWarning, SpillWarning, error_at
+from ._psum_spills import spill_psum
 from ._tensor import NkiTensor
-from ._trace import PRIVATE_HBM, SBUF, Storage, Trace
+from ._trace import PRIVATE_HBM, SBUF, Barrier, Storage, Trace
 
 _PORT_TYPES = {"tfloat32": "float32r", "float8_e8m0fnu": "uint8"}
 
@@ -27,6 +29,7 @@ class Result:
 
 @dataclass
 class Program:
+    name: str
     texts: list[str] = field(default_factory=list)
     # What the kernel returns, with a `Result` for each tensor.
     returned: Any = None
@@ -38,9 +41,9 @@ class Program:
 
 class Linker:
     def __init__(self, name: str, place: tuple[str, int], leaves: list[Leaf], traces: list[Trace]) -> None:
-        self.name, self.place, self.traces = name, place, traces
+        self.place, self.traces = place, traces
         self.inputs = [leaf.name for leaf in leaves]
-        self.program = Program()
+        self.program = Program(name)
         # By key: the name of each output, and a storage that has its shape.
         self.outputs: dict[Any, tuple[str, Storage]] = {}
 
@@ -53,6 +56,8 @@ class Linker:
                 if storage.written and storage.key not in self.outputs:
                     self.program.updates[name] = self._output(storage, f"{name}.updated")
         self._check_barriers()
+        self._check_constants()
+        self._warn()
         results = [self._results(value) for value in returned]
         if any(others != results[0][1] for _, others in results):
             raise error_at(*self.place, "the cores return different tensors")
@@ -64,6 +69,8 @@ class Linker:
                 label = prefix if trace.cores == 1 else f"{prefix} (core {trace.core})"
                 values = self._view(self._output(log._storage, name), log)
                 self.program.prints.append((label, values, self._output(count._storage, f"{name}.count")))
+        if notices := [notice for trace in self.traces if (notice := spill_psum(trace))]:
+            warnings.warn_explicit(notices[0][0], SpillWarning, *notices[0][1:])
         shared: dict[Any, int] = {}
         self.program.texts = [self._text(trace, shared) for trace in self.traces]
         return self.program
@@ -71,8 +78,29 @@ class Linker:
     def _check_barriers(self) -> None:
         fewest, most = (choose(self.traces, key=lambda trace: len(trace.barriers)) for choose in (min, max))
         if len(fewest.barriers) < len(most.barriers):
-            _, operation, file, line = most.origins[most.barriers[len(fewest.barriers)][1] - 1]
+            _, operation, file, line = most.origins[most.barriers[len(fewest.barriers)].origin - 1]
             raise error_at(file, line, f"{operation}: core {most.core} would wait for ever, for core {fewest.core}")
+        for ours, theirs in zip(self.traces[0].barriers, self.traces[-1].barriers, strict=True):
+            if _exchanged(ours) != _exchanged(theirs):
+                _, operation, file, line = self.traces[0].origins[ours.origin - 1]
+                other = ":".join(map(str, self.traces[-1].origins[theirs.origin - 1][2:]))
+                meeting = f"core 0 is at {_exchanged(ours)} when core 1 is at {_exchanged(theirs)} ({other})"
+                raise error_at(file, line, f"{operation}: {meeting}; the cores must make the same exchanges in order")
+
+    def _check_constants(self) -> None:
+        """The cores' constants are the same one if the same line makes them, for the same time."""
+        made: dict[Any, bytes] = {}
+        for trace in self.traces:
+            for storage in trace.storages:
+                if storage.constant is not None:
+                    place = trace.origins[storage.origin - 1][1:]
+                    if made.setdefault((place, trace.next_number(place)), storage.constant) != storage.constant:
+                        trace.advice.setdefault(place, "the cores share a constant, so its data must be the same")
+
+    def _warn(self) -> None:
+        advice = {place: message for trace in self.traces for place, message in trace.advice.items()}
+        for (operation, file, line), message in advice.items():
+            warnings.warn_explicit(f"{operation}: {message}", ConstraintWarning, file, line)
 
     def _output(self, storage: Storage, name: str) -> str:
         while name in self.inputs:
@@ -111,6 +139,7 @@ class Linker:
         order = sorted(self.inputs, key=lambda name: name in self.program.updates)
         declarations, common, present = [], [], set()
         for storage in trace.storages:
+            storage.is_port = storage.key in self.outputs or storage.id < count
             if storage.key in self.outputs:
                 present.add(storage.key)
                 alias = f" {order.index(self.inputs[storage.id])}" if storage.id < count else ""
@@ -129,14 +158,19 @@ class Linker:
         ]
         declarations += [_port("output", *output) for key, output in self.outputs.items() if key not in present]
         lines = list(trace.lines)
-        for number, _, orders_all in trace.barriers:
-            if orders_all and common:
+        for number, _, mailboxes in trace.barriers:
+            if mailboxes is None and common:
                 lines[number] += f" data={''.join(common)}"
-        header = [f"kernel {json.dumps(self.name)} {trace.target.name}"]
+        header = [f"kernel {json.dumps(self.program.name)} {trace.target.name}"]
         header += [f"origin {' '.join(map(json.dumps, origin))}" for origin in trace.origins]
         return "\n".join(
             [*header, *(f"%{n} = {text}" for n, text in enumerate(declarations)), *trace.prologue, *lines, ""]
         )
+
+
+def _exchanged(barrier: Barrier) -> str:
+    box = barrier.mailboxes
+    return "a core_barrier" if box is None else f"a {box.name} with {box.shape[1]} elements of {box.dtype}"
 
 
 def _all_of(size: int) -> list[str]:

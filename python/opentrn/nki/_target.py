@@ -10,8 +10,9 @@ PARTITIONS = 128
 QUADRANT = 32
 PSUM_BANK_BYTES = 2048
 PSUM_BANKS = 8
+PSUM_ALIGNMENT = 4
 PSUM_BYTES = PSUM_BANKS * PSUM_BANK_BYTES
-_VARIABLE = "NEURON_PLATFORM_TARGET_OVERRIDE"
+_VARIABLES = ("OPENTRN_TARGET", "NEURON_PLATFORM_TARGET_OVERRIDE")
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,17 @@ _NAMES = {
 }
 
 
-def chosen_target(name: str | None = None) -> Target:
-    """The override wins over the kernel's own choice. With neither it is trn3, as in the vendor's simulator."""
-    override = os.environ.get(_VARIABLE, "").strip()
-    name = override or name or "trn3"
-    if name.lower() not in _NAMES:
-        raise InputError(f"{_VARIABLE if override else 'the target'} is {name!r}; choose from {', '.join(_NAMES)}")
+def named_target(name: str, source: str = "the target") -> Target:
+    if str(name).lower() not in _NAMES:
+        raise InputError(f"{source} is {name!r}; choose from {', '.join(_NAMES)}")
     return _NAMES[name.lower()]
+
+
+def chosen_target(own: str | Target | None = None) -> Target:
+    """A graph's chip, or else the environment's, the kernel's own choice, or trn3 as in the vendor's simulator."""
+    if isinstance(own, Target):
+        return own
+    for variable in _VARIABLES:
+        if name := os.environ.get(variable, "").strip():
+            return named_target(name, variable)
+    return named_target(own or "trn3")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from ._dtypes import DType, as_dtype
 from ._errors import fail
-from ._layout import Shape, as_shape, dense, inferred, integer, merged, regrouped
+from ._layout import Shape, as_loops, as_shape, dense, inferred, integer, merged, regrouped
 from ._object import NKIObject
-from ._trace import PSUM, SBUF, MemoryRegion, Storage
+from ._trace import PSUM, SBUF, MemoryRegion, Storage, advise, doubt, needs_generation
 
 
 class RunTimeValue(NKIObject):
@@ -78,6 +78,8 @@ class NkiTensor(RunTimeValue):
             fail("the view has a run-time index already, and can have only one")
         if not isinstance(index, RunTimeValue if kind == "scalar" else NkiTensor):
             fail(f"a run-time index must be a tensor{' or a register' * (kind == 'scalar')}, not {index!r}")
+        if isinstance(index, NkiTensor) and index.buffer is not SBUF:
+            doubt(f"a run-time index must be in SBUF, not in {index.buffer.name.upper()}")
         view = self._view(self.shape, self._steps)
         view._indirection = Indirection(kind, index, step * self.dtype.itemsize)
         return view
@@ -209,14 +211,14 @@ class NkiTensor(RunTimeValue):
 
     def slice(self, dim: int, start: int, end: int, step: int = 1) -> "NkiTensor":
         """Slices one dimension."""
-        dim = self._axis(dim)
+        dim, (start, end, step) = self._axis(dim), as_shape((start, end, step))
         if not (0 <= start < end <= self.shape[dim] and step >= 1):
             fail(f"{start}:{end}:{step} is out of range for dimension {dim} of shape {self.shape}")
         return self[(_slice(None),) * dim + (_slice(start, end, step),)]
 
     def select(self, dim: int, index: Any) -> "NkiTensor":
         """Takes one position of a dimension, by an integer or a run-time value."""
-        if not isinstance(index, RunTimeValue) and index < 0:
+        if not isinstance(index, RunTimeValue) and integer(index, "an index") < 0:
             fail(f"the index must not be negative, but is {index}")
         return self[(_slice(None),) * self._axis(dim) + (index,)]
 
@@ -230,10 +232,14 @@ class NkiTensor(RunTimeValue):
 
     def indirect(self, index: "NkiTensor", num_elem: int | None = None) -> "NkiTensor":
         """On trn3: the elements at offsets that are listed down each group of partitions of `index`."""
+        needs_generation(4)
         view = self._indexed("elements", index, 1)
-        if not self._on_chip or index.buffer is not SBUF or index.shape[0] != self.shape[0]:
-            fail("the tensor must be on the chip, and the index in SBUF with as many partitions")
-        view.shape, view._steps = (self.shape[0], index.size if num_elem is None else num_elem), (1, 1)
+        if not self._on_chip or index.ndim != 2 or index.shape[0] != self.shape[0]:
+            fail("the tensor must be on the chip, and the index have two dimensions and as many partitions")
+        count = index.size if num_elem is None else integer(num_elem, "`num_elem`")
+        if count < 1:
+            fail(f"`num_elem` must be positive, not {count}")
+        view.shape, view._steps = (self.shape[0], count), (1, 1)
         return view
 
     def permute(self, dims: Sequence[int]) -> "NkiTensor":
@@ -246,7 +252,7 @@ class NkiTensor(RunTimeValue):
 
     def broadcast(self, dim: int, size: int) -> "NkiTensor":
         """Repeats a dimension of size 1."""
-        dim = self._axis(dim, free=True)
+        dim, size = self._axis(dim, free=True), integer(size, "`size`")
         if self.shape[dim] != 1 or size < 1:
             fail(f"dimension {dim} of shape {self.shape} cannot be broadcast to {size}")
         return self._replaced(dim, dim + 1, [size], [0])
@@ -306,7 +312,15 @@ class NkiTensor(RunTimeValue):
 
     def view(self, dtype: Any) -> "NkiTensor":
         """The same bits as another type. The last dimension changes with the type's size."""
-        dtype, first = as_dtype(dtype), int(self._on_chip)
+        if self._indirection is not None:
+            doubt("a view with a run-time index cannot change its type; call .view() before indexing")
+        elif self.ndim > self._on_chip and self._steps[-1] != 1 and self.shape[-1] > 1:
+            doubt(f"the last dimension of the pattern {self.get_pattern()} must be contiguous")
+        return self._as(as_dtype(dtype))
+
+    def _as(self, dtype: DType) -> "NkiTensor":
+        """`view` for our own use: a type of the same size suits any pattern."""
+        first = int(self._on_chip)
         old, new = self.dtype.itemsize, dtype.itemsize
         view = self._view(self.shape, self._steps) if self.ndim > first else self.expand_dim(first)
         if old != new:
@@ -333,11 +347,7 @@ class NkiTensor(RunTimeValue):
         dtype: Any = None,
     ) -> "NkiTensor":
         """A view by `[stride, count]` pairs, which starts `offset` elements after this one."""
-        if not pattern or any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pattern):
-            fail(f"a pattern is a list of [stride, count] pairs, not {pattern!r}")
-        steps, shape = (as_shape(column) for column in zip(*pattern, strict=True))
-        if min(shape) < 1:
-            fail(f"the counts of {pattern} must be positive")
+        shape, steps = zip(*as_loops(pattern), strict=True)
         view, offset = self._view(shape, steps), integer(offset or 0, "the offset")
         if dtype is not None:
             view.dtype = as_dtype(dtype)
@@ -356,6 +366,9 @@ class NkiTensor(RunTimeValue):
             kind, index = ("scalar", scalar_offset) if vector_offset is None else ("vector", vector_offset)
             step = self._steps[self._axis(indirect_dim or 0, free=self._on_chip)]
             view._indirection = self._indexed(kind, index, step)._indirection
+            if kind == "vector":
+                # The index alone chooses each row, so the first stride is ignored, even if it is 0.
+                view._steps = (max(step, 1), *view._steps[1:])
         view._may_overrun = True
         return view
 
@@ -367,6 +380,8 @@ class NkiTensor(RunTimeValue):
         row = own if stride == own and own > 0 else row
         if row == 0 or (stride % row and view.shape[0] > 1):
             fail(f"the first stride is {stride}, but must be the {row} elements that each partition has")
+        if stride != row and view.shape[0] > 1:
+            advise(f"the first stride is {stride}, but a pattern takes consecutive partitions, so it must be {row}")
         rows, moved = divmod(offset, row) if offset >= 0 else (0, offset)
         view._partition, view._start = view._partition + rows, view._start + moved
         view._steps = (stride // row * self._steps[0] if view.shape[0] > 1 else 1, *view._steps[1:])

@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._dtypes import DType
 from ._errors import caller, fail
@@ -27,6 +27,8 @@ class Storage:
     """The memory behind a tensor and its views: one buffer of the IR."""
 
     written = False
+    # Whether it is an input or an output of the program.
+    is_port = False
     # A fixed place: the buffer's address, and where in the buffer the tensor starts.
     address: int | None = None
     base_partition = 0
@@ -46,6 +48,13 @@ class Storage:
             self.bytes *= size
         self.id, self.born, self.origin = len(trace.storages), len(trace.lines), trace.origin()
         trace.storages.append(self)
+
+
+class Barrier(NamedTuple):
+    statement: int
+    origin: int
+    mailboxes: Storage | None
+    """What a `sendrecv` goes through. With none, the barrier orders all shared memory."""
 
 
 class Trace:
@@ -69,11 +78,12 @@ class Trace:
         self.loops: list[tuple[int, int]] = []
         # The open `while register:` loops, each with its source line and its condition.
         self.bare_loops: list[tuple[tuple[int, int], Any]] = []
-        # Each barrier's statement number and origin, and whether it orders all shared memory.
-        self.barriers: list[tuple[int, int, bool]] = []
+        self.barriers: list[Barrier] = []
         self.counts: dict[Any, int] = {}
         self.prints: list[Any] = []
         self.in_order = False
+        # Each broken rule that is only a warning, by its operation, file and line.
+        self.advice: dict[tuple[str, str, int], str] = {}
 
     def origin(self) -> int:
         frame, operation = caller()
@@ -116,6 +126,16 @@ def current() -> Trace:
 
 def emit(statement: str) -> None:
     current().emit(statement)
+
+
+def advise(message: str) -> None:
+    """Notes a broken rule, of which there will be one warning for each line of the kernel."""
+    if (trace := active.get()) is not None:
+        origin = trace.origin()
+        trace.advice.setdefault(trace.origins[origin - 1][1:], message)
+
+
+doubt = advise
 
 
 def target() -> Target:

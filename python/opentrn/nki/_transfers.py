@@ -13,7 +13,7 @@ from ._layout import Loops, largest_factor, matched, merged, reach
 from ._operands import copied, spell, whole, word
 from ._target import PARTITIONS
 from ._tensor import Indirection, NkiTensor
-from ._trace import PRIVATE_HBM, SBUF, emit
+from ._trace import PRIVATE_HBM, SBUF, MemoryRegion, emit
 
 # A step of one partition, or of one index, among steps that count elements.
 _PITCH = 1 << 48
@@ -75,6 +75,16 @@ def _pieces(dst: Walk, src: Walk, usable: Callable[[Walk], bool]) -> list[tuple[
 def _shifts(nest: list[tuple[int, int, int]]) -> Iterator[tuple[int, int]]:
     for steps in product(*([(n * first, n * second) for n in range(count)] for count, first, second in nest)):
         yield sum(first for first, _ in steps), sum(second for _, second in steps)
+
+
+def same_view(first: NkiTensor, second: NkiTensor) -> bool:
+    """Whether they walk the same elements, given the same run-time values."""
+    if first._storage is not second._storage or Walk.of(first)[1:] != Walk.of(second)[1:]:
+        return False
+    if first._indirection is None or second._indirection is None:
+        return first._indirection is second._indirection
+    ours, theirs = first._indirection.index, second._indirection.index
+    return ours is theirs or (type(ours) is type(theirs) is NkiTensor and same_view(ours, theirs))
 
 
 def written(tensor: NkiTensor) -> None:
@@ -166,6 +176,16 @@ def _indexed(dst: NkiTensor, src: NkiTensor, indirection: Indirection, skip: boo
         near = Walk(data.tensor, data.start + in_data, [*rows, (run, 1)]).text()
         sides = f"dst={far} src={near}" if on_dst else f"dst={near} src={far}"
         emit(f"indexed_dma {sides} indices={spell(indices, [(indices.size // indices.shape[0], 1)])} {fields}")
+
+
+def as_one_run(tensor: NkiTensor, region: MemoryRegion = PRIVATE_HBM, read: bool = True) -> NkiTensor:
+    """The tensor if it is one run, in HBM or in each of consecutive partitions. Or else a stand-in in `region`."""
+    if _is_ordinary(tensor) and tensor.is_contiguous():
+        return tensor
+    staged = allocate(tensor.shape, tensor.dtype, region)
+    if read:
+        transfer(staged, tensor)
+    return staged
 
 
 def _is_plain(tensor: NkiTensor) -> bool:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._allocate import allocate
-from ._dtypes import is_word
+from ._dtypes import uint32
 from ._errors import fail
 from ._layout import integer
-from ._operands import elements, numeric, same_dtype, spell, tensors
+from ._operands import elements, numeric, same_dtype, spell, tensors, within_rank
 from ._status import native
 from ._tensor import NKIObject, NkiTensor
-from ._trace import PRIVATE_HBM, PSUM, SBUF, emit, needs_generation
-from ._transfers import transfer, written
-from .isa._common import operator
+from ._trace import PRIVATE_HBM, PSUM, SBUF, advise, current, doubt, emit
+from ._transfers import as_one_run, transfer, written
+from .isa._common import check_priority, operator
 from .isa._registers import VirtualRegister
 
 __all__ = [
@@ -34,6 +34,8 @@ __all__ = [
 Tensors = Sequence[NkiTensor]
 _REDUCTIONS = {"add": "add", "maximum": "max", "minimum": "min"}
 _MAX_RANKS = 1 << 20
+_RANKS_ON_A_CHIP = 4
+_MOST_CHANNELS = 4
 
 
 @dataclass(init=False, unsafe_hash=True)
@@ -72,10 +74,7 @@ def _groups(replica_group: Any) -> tuple[str, int]:
 
 def _sides(priority: Any, sbuf: bool, single: bool, **lists: Any) -> list[tuple[NkiTensor, ...]]:
     """The nth tensors of the lists, which have been checked."""
-    if priority is not None:
-        needs_generation(4, "`priority`")
-        if priority not in range(4):
-            fail(f"`priority` must be from 0 to 3, not {priority!r}")
+    check_priority(priority)
     for name, value in lists.items():
         if not isinstance(value, list | tuple) or not value or (single and len(value) > 1):
             fail(f"`{name}` must be a list of {'one tensor' if single else 'tensors'}, not {value!r}")
@@ -87,18 +86,15 @@ def _sides(priority: Any, sbuf: bool, single: bool, **lists: Any) -> list[tuple[
     if PSUM in places or (SBUF in places and (not sbuf or len(places) > 1 or len(sides) > 1)):
         fail("the tensors must all be in HBM" + ", or be one source and one destination in SBUF" * sbuf)
     for side in sides:
-        same_dtype(**dict(zip(lists, side, strict=True)))
+        named = dict(zip(lists, side, strict=True))
+        same_dtype(**named)
+        if SBUF in places:
+            within_rank(2, **named)
     return sides
 
 
 def _plain(tensor: NkiTensor, read: bool = True) -> NkiTensor:
-    """The tensor, or a stand-in if it is not one run in HBM or in each of consecutive partitions."""
-    if tensor._indirection is None and tensor.is_contiguous() and (not tensor._on_chip or tensor._steps[0] == 1):
-        return tensor
-    staged = allocate(tensor.shape, tensor.dtype, SBUF if tensor._on_chip else PRIVATE_HBM)
-    if read:
-        transfer(staged, tensor)
-    return staged
+    return as_one_run(tensor, SBUF if tensor._on_chip else PRIVATE_HBM, read)
 
 
 def _run(tensor: NkiTensor) -> str:
@@ -176,6 +172,8 @@ def reduce_scatter(
     (groups, size), sides = _groups(replica_group), _sides(priority, True, False, srcs=srcs, dsts=dsts)
     for src, dst in sides:
         along = _along(collective_dim, (0, 1) if src._on_chip else (0,), dst, src, size)
+        if collective_dim:
+            doubt("`collective_dim` must be 0")
         _emit(f"kind=reduce_scatter {_reduction(op, sides)} ranks={groups} {along}", src, dst)
 
 
@@ -195,12 +193,34 @@ def all_to_all(
         )
 
 
+def _fabric_limit(gathers: bool, groups: Sequence[Sequence[int]], offsets: bool) -> str | None:
+    """What a real fabric would refuse. The emulator has no such limits."""
+    trace = current()
+    whole_chips = all(
+        len(group) % _RANKS_ON_A_CHIP == 0 and list(group) == list(range(group[0], group[0] + len(group)))
+        for group in groups
+    )
+    if gathers:
+        fits = trace.cores == 2 and not offsets and all(len(group) == _RANKS_ON_A_CHIP for group in groups)
+        return None if fits else f"kernel[2], lists of exactly {_RANKS_ON_A_CHIP} ranks, and no `has_rdispls`"
+    if trace.target.generation < 4:
+        return "trn3 for `has_rdispls`" if offsets else None
+    fits = trace.cores == 2 and whole_chips and min(map(len, groups)) > _RANKS_ON_A_CHIP
+    return None if fits else "kernel[2], and lists of consecutive ranks that fill two or more chips"
+
+
 def _variable(gathers: bool, sides: list[Any], replica_group: Any, metadata: Any, known: bool, offsets: bool) -> None:
     [(src, dst)], (groups, size), rows = sides, _groups(replica_group), 3 + bool(offsets)
     tensors(metadata_tensor=metadata)
-    on_one_partition = not metadata._on_chip or (metadata.buffer is SBUF and metadata.shape[0] == 1)
-    if not is_word(metadata.dtype) or not on_one_partition or metadata.size not in (rows * size, 4 * size):
-        fail(f"`metadata_tensor` must be {rows} rows of {size} uint32, in HBM or one partition, not {metadata!r}")
+    shapes = [(1,) * metadata._on_chip + (count, size) for count in (rows, 4)]
+    if metadata.dtype is not uint32 or metadata.buffer is PSUM or metadata.shape not in shapes:
+        fail(
+            f"`metadata_tensor` must be uint32[{rows}, {size}] in HBM or [1, {rows}, {size}] in SBUF, not {metadata!r}"
+        )
+    if not metadata.is_contiguous():
+        fail(f"`metadata_tensor` must be contiguous, but has the pattern {metadata.get_pattern()}")
+    if limit := _fabric_limit(gathers, replica_group.value, offsets):
+        advise(f"on a chip this needs {limit}")
     result, counts = _plain(dst), _plain(metadata)
     if known and counts._storage.region is not SBUF and not counts._storage.written:
         # The IR takes the rows as written, which would make an output of an argument.
@@ -265,8 +285,8 @@ def collective_permute(
 
 def _channels(priority: Any, channel_ids: Sequence[int], **lists: Any) -> list[tuple[NkiTensor, ...]]:
     count = len(channel_ids)
-    if list(channel_ids) != list(range(count)) or not 1 <= count <= 4:
-        fail(f"`channel_ids` must be 1 to 4 consecutive numbers from 0, not {channel_ids!r}")
+    if list(channel_ids) != list(range(count)) or not 1 <= count <= _MOST_CHANNELS:
+        fail(f"`channel_ids` must be 1 to {_MOST_CHANNELS} consecutive numbers from 0, not {channel_ids!r}")
     for name, value in lists.items():
         if not isinstance(value, list | tuple) or len(value) != count:
             fail(f"`{name}` must have a list of one tensor for each of the {count} channels")
@@ -318,6 +338,8 @@ def collective_permute_implicit_current_processing_rank_id(
     """The rank whose data this one holds after so many implicit permutes."""
     if not 0 <= integer(iteration_id, "`iteration_id`") <= 0xFFFF:
         fail(f"`iteration_id` must be from 0 to 65535, not {iteration_id}")
+    if channel_id not in range(_MOST_CHANNELS):
+        fail(f"`channel_id` must be from 0 to {_MOST_CHANNELS - 1}, not {channel_id!r}")
     return _rank(f" ring={_groups(replica_group)[0]} hops={iteration_id}")
 
 

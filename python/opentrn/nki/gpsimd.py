@@ -4,23 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..operators import Operator
-from ._allocate import allocate
 from ._errors import fail
 from ._operands import tensors
 from ._tensor import NkiTensor
-from ._trace import PRIVATE_HBM, PSUM, emit
-from ._transfers import Walk, transfer, written
+from ._trace import PSUM, emit
+from ._transfers import Walk, as_one_run, transfer, written
 
 __all__ = ["call"]
-
-
-def _is_direct(tensor: NkiTensor) -> bool:
-    """Whether it is one run, in HBM or in each of some consecutive partitions."""
-    walk = Walk.of(tensor)
-    if tensor._indirection is not None or not walk.is_regular():
-        return False
-    across = tensor._on_chip and walk.loops and walk.loops[0][1] >= 2**32
-    return [step for _, step in walk.loops[1 if across else 0 :]] in ([], [1])
 
 
 def call(operator: Operator, dst: NkiTensor | Sequence[NkiTensor], src: NkiTensor | Sequence[NkiTensor] = ()) -> None:
@@ -34,9 +24,7 @@ def call(operator: Operator, dst: NkiTensor | Sequence[NkiTensor], src: NkiTenso
         tensors(operand=tensor)
         if tensor.buffer is PSUM:
             fail("a tensor is in PSUM, which GPSIMD cannot reach; go through SBUF with nisa.tensor_copy")
-        passed.append(tensor if _is_direct(tensor) else allocate(tensor.shape, tensor.dtype, PRIVATE_HBM))
-        if passed[-1] is not tensor:
-            transfer(passed[-1], tensor)
+        passed.append(as_one_run(tensor))
     for tensor in passed[: len(outputs)]:
         written(tensor)
     name, _, library = operator.backend_config.partition("=")

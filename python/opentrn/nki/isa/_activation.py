@@ -3,9 +3,22 @@
 from typing import Any
 
 from .._allocate import tile
-from .._dtypes import float32, tfloat32
+from .._dtypes import float8_e4m3fn, tfloat32, uint32
 from .._errors import fail
-from .._operands import copied, elementwise, numeric, scalar, source, target, total
+from .._indirect_rules import check_indirect
+from .._operands import (
+    column,
+    elementwise,
+    not_typed,
+    numeric,
+    of_kind,
+    scalar,
+    source,
+    target,
+    total,
+    widened_scalar,
+    within_rank,
+)
 from .._status import composed, native
 from .._tensor import NkiTensor
 from .._trace import current, needs_generation
@@ -70,8 +83,8 @@ def activation(
     elementwise(dst=dst, data=data)
     if reduce_op is not None:
         operator("reduce_op", reduce_op, {"add": "add"})
-    if isinstance(bias, NkiTensor) and bias.dtype is tfloat32:
-        fail("`bias` cannot be tfloat32")
+    not_typed((tfloat32,), bias=bias)
+    check_indirect(dst, "scalar", data=data)
     if bias is not None and chip().generation == 2 and (function == "reciprocal" or not isinstance(bias, NkiTensor)):
         needs_generation(3, "a bias on nl.reciprocal" if function == "reciprocal" else "a bias that is a number")
     command = accumulator_command(reduce_cmd, _COMMANDS)
@@ -122,7 +135,9 @@ def activate2(
         fail("only an operator that is set can be reversed")
     if isinstance(imm0, NkiTensor) and isinstance(imm1, NkiTensor) and imm0.dtype is not imm1.dtype:
         fail(f"`imm0` is {imm0.dtype} and `imm1` is {imm1.dtype}, but they must have the same type")
-    imm0, imm1, slope = (copied(v, float32) if isinstance(v, NkiTensor) else v or 0.0 for v in (imm0, imm1, relu_param))
+    check_indirect(dst, "scalar", data=data)
+    given = {"imm0": imm0, "imm1": imm1, "relu_param": relu_param}
+    imm0, imm1, slope = (widened_scalar(name, 0.0 if value is None else value, data) for name, value in given.items())
     values = tile(data.shape)
     apply(values, data, (first, imm0, reverse0), (second, imm1, reverse1))
     if operator_name(op) == "prelu":
@@ -150,7 +165,7 @@ def _fold_in_a_tile(values: NkiTensor, fold: str, command: str, result: NkiTenso
         fold_innermost(part, values, fold, values.ndim - 1)
         combine(kept[:rows], kept[:rows], part, fold)
     if result is not None:
-        elementwise(reduce_res=result, accumulator=kept[:rows])
+        column("reduce_res", result, values)
         activate(result, "copy", kept[:rows])
 
 
@@ -167,15 +182,22 @@ def exponential(
     """`dst = exp(src - max_value)`, and optionally each partition's sum."""
     needs_generation(4)
     elementwise(dst=dst, src=src)
+    within_rank(4, dst=dst, src=src)
+    not_typed((uint32, float8_e4m3fn), dst=dst)
+    not_typed((tfloat32, float8_e4m3fn), src=src)
+    of_kind("float", reduce_res=reduce_res)
+    check_indirect(dst, "vector", src=src)
+    scalar("max_value", max_value, dst)
     command = accumulator_command(reduce_cmd, "idle reduce reset_reduce load_reduce")
     if command != "load_add" and (isinstance(reduce_init, NkiTensor) or reduce_init):
         fail("`reduce_init` is only for reduce_cmd.load_reduce")
     if isinstance(max_value, NkiTensor):
-        scalar("max_value", max_value, dst)
         bias = tile(max_value.shape)
         apply(bias, max_value, ("multiply", -1.0, False))
     else:
         bias = -max_value
+    if reduce_res is not None:
+        column("reduce_res", reduce_res, dst)
     if command == "idle":
         return activate(dst, "exp", src, bias=bias)
     values = tile(src.shape)

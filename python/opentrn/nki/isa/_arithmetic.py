@@ -4,12 +4,16 @@ from typing import Any
 
 from .._dtypes import float32, int32, is_word, uint32
 from .._errors import fail
+from .._indirect_rules import check_indirect
 from .._operands import (
+    column,
     copied,
     elementwise,
     in_line,
+    is_listed,
     is_number,
     not_both_in_psum,
+    not_listed,
     numeric,
     on_gpsimd,
     scalar,
@@ -18,7 +22,7 @@ from .._operands import (
 )
 from .._status import native
 from .._tensor import NkiTensor
-from .._trace import PSUM, SBUF, needs_generation
+from .._trace import PSUM, SBUF, doubt, needs_generation
 from .._trace import target as chip
 from ._common import ARITHMETIC, BITWISE, NkiInstruction, engine_name, issue, on, operator, operator_name, reverse
 from .constants import engine as engines
@@ -58,9 +62,7 @@ def combine(dst: NkiTensor, a: NkiTensor, b: NkiTensor, code: str, engine: str =
             code, engine = exact, "gpsimd"
     else:
         numeric(dst, a, b)
-    if a.buffer is SBUF and b.buffer is SBUF:
-        b = in_line(a, b)
-    where = "" if code == "pow" else on(engine)
+    b, where = in_line(a, b), "" if code == "pow" else on(engine)
     return issue(f"tensor_tensor op={code} a={source(a, 3)} b={source(b, 3)} dst={target(dst, 3)}{where}")
 
 
@@ -72,6 +74,10 @@ def tensor_tensor(
     code, engine = operator("op", op, _BINARY), engine_name(engine, "unknown vector gpsimd")
     elementwise(dst=dst, data1=data1, data2=data2)
     not_both_in_psum(data1=data1, data2=data2)
+    not_listed(data2=data2)
+    check_indirect(dst, engine, data1=data1)
+    if code == "pow" and engine == "vector":
+        doubt("nl.power runs only on the GpSimd engine")
     if code == "pow" or engine == "gpsimd":
         on_gpsimd(dst=dst, data1=data1, data2=data2)
     return combine(dst, data1, data2, code, engine)
@@ -158,12 +164,30 @@ def tensor_scalar(
     codes = (first[0], second[0])
     if engine not in ("unknown", "vector") and first[0] in _BIT_CODES:
         fail("bitwise operators run only on the vector engine")
-    if "pow" in codes or "rsqrt" in codes or engine == "gpsimd":
+    check_indirect(dst, engine, data=data)
+    steps, only_gpsimd = [each for each in (first, second) if each[0] != "bypass"], "pow" in codes or "rsqrt" in codes
+    if (
+        (is_listed(dst) or is_listed(data))
+        and steps
+        and engine in ("unknown", "gpsimd")
+        and _is_exact(dst, data, steps)
+    ):
+        fail("exact arithmetic on 32-bit integers cannot use `.indirect()`; choose the vector engine for fp32")
+    if only_gpsimd and engine in ("vector", "scalar"):
+        doubt("nl.rsqrt and nl.power run only on the GpSimd engine; nisa.activation has an rsqrt too")
+    if engine == "gpsimd" and not only_gpsimd and not _is_exact(dst, data, steps):
+        doubt("the GpSimd engine can be chosen only for nl.rsqrt, nl.power and exact arithmetic on 32-bit integers")
+    if only_gpsimd or engine == "gpsimd":
         on_gpsimd(dst=dst, data=data)
         engine = "gpsimd"
     elif engine == "scalar" and codes in _ON_SCALAR_ENGINE:
         from ._activation import activate
 
+        for number, (_, operand, _) in enumerate(steps):
+            if isinstance(operand, NkiTensor):
+                column(f"operand{number}", operand, dst)
+                if operand.dtype is not float32:
+                    doubt(f"`operand{number}` is {operand.dtype}, but must be float32")
         scale, bias = (first[1], second[1]) if first[0] == "multiply" else (1.0, first[1])
         return activate(dst, "copy", data, scale, bias)
     elif engine == "scalar":
@@ -174,8 +198,7 @@ def tensor_scalar(
 
 def three_operands(kind: str, dst: NkiTensor, a: NkiTensor, first: Step, b: NkiTensor, second: Step) -> NkiInstruction:
     numeric(dst, a, b)
-    if a.buffer is SBUF and b.buffer is SBUF:
-        b = in_line(a, b)
+    b = in_line(a, b)
     return issue(
         f"{kind} op0={first[0]} op1={second[0]} reverse={reverse(first[2], second[2])}"
         f" scalar={scalar('initial' if kind == 'scan' else 'operand0', first[1], dst, None)}"

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from .._errors import fail
 from .._status import no_effect
 from .._tensor import NKIObject
-from .._trace import emit, needs_generation
+from .._trace import current, emit, needs_generation
 from .constants import engine, reduce_cmd
 
 Choice = TypeVar("Choice", bound=Enum)
@@ -17,21 +17,34 @@ class NkiInstruction(NKIObject):
 
     def __init__(self, handle: Any = None) -> None:
         self.handle = handle
+        self._loops = tuple(current().open_loops)
 
     @no_effect("Results always follow program order; the scheduler is not steered.")
     def depends_on(self, *producers: "NkiInstruction") -> "NkiInstruction":
         """Asks that this instruction runs after others."""
         if not all(isinstance(producer, NkiInstruction) for producer in producers):
             fail("it takes the results of nki.isa instructions")
+        if any(producer._loops != self._loops[: len(producer._loops)] for producer in producers):
+            fail("a producer must be in the same loop on the chip as this instruction, or in a scope around it")
         return self
 
 
-ISSUED = NkiInstruction()
+def issued() -> NkiInstruction:
+    """Instructions differ only in their loops, so those of one scope share a handle."""
+    scope = current().scopes[-1]
+    return scope.get(NkiInstruction) or scope.setdefault(NkiInstruction, NkiInstruction())
 
 
 def issue(statement: str) -> NkiInstruction:
     emit(statement)
-    return ISSUED
+    return issued()
+
+
+def check_priority(priority: Any) -> None:
+    if priority is not None:
+        needs_generation(4, "`priority`")
+        if priority not in range(4):
+            fail(f"`priority` is {priority!r}, but must be from 0 to 3")
 
 
 def flag(value: Any) -> str:

@@ -6,12 +6,14 @@ from typing import Any
 from .._allocate import allocate
 from .._dtypes import uint32
 from .._errors import fail
+from .._indirect_rules import index_of
+from .._layout import integer
 from .._operands import elements, in_sbuf, numeric, same_dtype, spell, tensors
 from .._status import composed, native
 from .._tensor import NkiTensor
-from .._trace import PSUM, SHARED_HBM, current, needs_generation
-from .._transfers import Walk, add_up, transfer, transpose
-from ._common import ISSUED, NkiInstruction, choice, engine_name, on, operator
+from .._trace import PSUM, SHARED_HBM, Barrier, advise, current, doubt, needs_generation
+from .._transfers import add_up, same_view, transfer, transpose
+from ._common import NkiInstruction, check_priority, choice, engine_name, issued, on, operator
 from .constants import dge_mode as dge_modes
 from .constants import dma_engine as dma_engines
 from .constants import engine as engines
@@ -38,10 +40,7 @@ def _descriptor_mode(dge_mode: Any, priority: int | None, allowed: str = "") -> 
     mode = choice(dge_modes, "dge_mode", dge_mode or "unknown", allowed)._name_
     if mode == "hwdge":
         needs_generation(3, "dge_mode.hwdge")
-    if priority is not None:
-        needs_generation(4, "`priority`")
-        if priority not in range(4):
-            fail(f"`priority` is {priority}, but must be from 0 to 3")
+    check_priority(priority)
     return mode
 
 
@@ -68,10 +67,13 @@ def dma_copy(
     mode, engine = _descriptor_mode(dge_mode, priority, allowed), engine_name(engine, "unknown sync scalar")
     if engine != "unknown" and mode != "hwdge":
         fail("`engine` can be chosen only with dge_mode.hwdge")
+    for index in [index_of(side) for side in (dst, src) if _has_vector(side)]:
+        if elements(index) != 1:
+            doubt(f"`vector_offset` has shape {index.shape}, but must have one index in each partition")
     if dst.dtype._ir != src.dtype._ir:
         numeric(dst, src)
     transfer(dst, src, _skips(oob_mode), engine=on(engine))
-    return ISSUED
+    return issued()
 
 
 def _check_gathering_transpose(src: NkiTensor, indices: NkiTensor) -> None:
@@ -104,8 +106,10 @@ def dma_transpose(
     if dst.shape[0] != wanted[0] or dst.size != src.size:
         fail(f"`dst` is {dst.shape}, but the transpose of {src.shape} is {wanted}")
     mode = _descriptor_mode(dge_mode, priority, "unknown swdge" if _has_vector(src) else "unknown hwdge none")
-    if src._indirection is not None and _has_vector(src):
-        _check_gathering_transpose(src, src._indirection.index)
+    if _has_vector(src):
+        _check_gathering_transpose(src, index_of(src))
+    elif mode == "none":
+        advise("`dge_mode` must be unknown or hwdge here, not none")
     elif mode == "hwdge":
         rows = src.shape[0] * (src.shape[-2] if src.ndim > 2 else 1)
         if src.dtype.itemsize != 2 or 16 % src.shape[0] or rows % 16:
@@ -113,11 +117,7 @@ def dma_transpose(
     if _skips(oob_mode) and src._indirection is None:
         fail("oob_mode.skip is only for a source with a run-time index")
     transpose(dst.reshape(wanted), src, _skips(oob_mode))
-    return ISSUED
-
-
-def _same_view(first: NkiTensor, second: NkiTensor) -> bool:
-    return first._storage is second._storage and Walk.of(first)[1:] == Walk.of(second)[1:]
+    return issued()
 
 
 @native("`trigger` with an adding descriptor; `dma` (DGE) that adds, with `vector_offset`")
@@ -140,22 +140,27 @@ def dma_compute(
     numeric(dst, *srcs)
     for source in srcs:
         _same_size(dst, source)
+    skip = _skips(oob_mode)
+    if any(tensor.is_indirect() and not _has_vector(tensor) for tensor in (dst, *srcs)):
+        doubt("the addresses must be known while the kernel is traced; only `vector_offset` may index a tensor")
     if not any(map(_has_vector, (dst, *srcs))):
         add_up(dst, list(srcs))
-        return ISSUED
-    others = [source for source in srcs if not _same_view(source, dst)]
+        return issued()
+    others = [source for source in srcs if not same_view(source, dst)]
     if len(srcs) != 2 or len(others) != 1 or not unique_indices:
         fail("with `vector_offset` it takes two sources, of which one is `dst`, and unique indices")
-    transfer(dst, others[0], _skips(oob_mode), add=True)
-    return ISSUED
+    if not (dst._on_chip or others[0]._on_chip):
+        doubt("with `vector_offset` it adds between HBM and SBUF, so the tensor with no index must be in SBUF")
+    transfer(dst, others[0], skip, add=True)
+    return issued()
 
 
-def _barrier(data: Sequence[NkiTensor] = ()) -> None:
-    """With no `data`, all the memory that the cores share is filled in when the kernel is complete."""
+def _barrier(mailboxes: NkiTensor | None = None) -> None:
+    """With no `mailboxes`, all the memory that the cores share is filled in when the kernel is complete."""
     trace = current()
-    views = "".join(f"{spell(tensor, [(tensor.size, 1)])};" for tensor in data)
-    trace.barriers.append((len(trace.lines), trace.origin(), not data))
-    trace.emit(f"core_barrier id={len(trace.barriers) - 1}{' data=' * bool(data)}{views}")
+    data = "" if mailboxes is None else f" data={spell(mailboxes, [(mailboxes.size, 1)])};"
+    trace.barriers.append(Barrier(len(trace.lines), trace.origin(), None if mailboxes is None else mailboxes._storage))
+    trace.emit(f"core_barrier id={len(trace.barriers) - 1}{data}")
 
 
 def _two_cores() -> None:
@@ -170,13 +175,15 @@ def core_barrier(data: NkiTensor, cores: Any, engine: Any = engines.gpsimd, name
     needs_generation(3)
     tensors(data=data)
     engine_name(engine, "")
+    if data.buffer is not SHARED_HBM:
+        advise(f"`data` is in nl.{data.buffer.name}, but must be in nl.shared_hbm")
     if current().cores == 1 and cores in (0, (0,), [0]):
-        return ISSUED
+        return issued()
     _two_cores()
     if not isinstance(cores, tuple | list) or tuple(cores) != (0, 1):
         fail(f"`cores` is {cores}, but must be (0, 1)")
     _barrier()
-    return ISSUED
+    return issued()
 
 
 @composed("a store to shared HBM, `core_barrier`, and a load")
@@ -197,18 +204,21 @@ def sendrecv(
     trace = current()
     if (src.shape[0], elements(src)) != (dst.shape[0], elements(dst)):
         fail(f"`src` is {src.shape} and `dst` is {dst.shape}, but they must have the same size")
+    if src.shape != dst.shape:
+        doubt(f"`src` is {src.shape} and `dst` is {dst.shape}, but they must have the same shape")
+    pipe_id = integer(pipe_id, "`pipe_id`")
     if send_to_rank not in (0, 1) or recv_from_rank != send_to_rank:
         fail(f"the ranks are {send_to_rank} and {recv_from_rank}, but must both be 0 or both be 1")
     if choice(dma_engines, "dma_engine", dma_engine) is dma_engines.gpsimd_dma and elements(src) > 256:
         fail(f"gpsimd_dma moves at most 256 elements in each partition, not {elements(src)}")
     if send_to_rank == trace.core:
         transfer(dst, src)
-        return ISSUED
-    mailboxes = allocate((2, src.size), src.dtype, SHARED_HBM, f"sendrecv {pipe_id}")
+        return issued()
+    mailboxes = allocate((2, src.size), src.dtype, SHARED_HBM, f"sendrecv on pipe {pipe_id}")
     transfer(mailboxes[send_to_rank], src)
-    _barrier([mailboxes])
+    _barrier(mailboxes)
     transfer(dst, mailboxes[trace.core])
     if trace.open_loops:
         # The next round must not overwrite what the other core has yet to read.
-        _barrier([mailboxes])
-    return ISSUED
+        _barrier(mailboxes)
+    return issued()

@@ -7,6 +7,7 @@ from .._allocate import tile
 from .._dtypes import DType, bfloat16, float8_e4m3, float8_e4m3fn, float8_e5m2, float16, float32, tfloat32, uint8
 from .._errors import fail
 from .._indirect import gather
+from .._indirect_rules import check_indirect
 from .._layout import as_shape
 from .._operands import (
     copied,
@@ -17,6 +18,8 @@ from .._operands import (
     free_loops,
     in_line,
     in_sbuf,
+    is_listed,
+    not_listed,
     on_chip,
     packed,
     same_dtype,
@@ -33,7 +36,7 @@ from .._tensor import NkiTensor
 from .._trace import PSUM, SBUF, current, emit, needs_generation
 from .._trace import target as chip
 from ._arithmetic import combine
-from ._common import ISSUED, NkiInstruction, choice, engine_name, flag
+from ._common import NkiInstruction, choice, engine_name, flag, issued
 from ._moves import memset
 from .constants import engine as engines
 from .constants import matmul_perf_mode
@@ -69,6 +72,9 @@ def check_product(
         fail(f"`stationary` has {rows} free elements and `moving` has {columns}, but they can have {limits}")
     if (dst.shape[0], elements(dst)) != (rows, columns):
         fail(f"`dst` is {dst.shape}, but the product of {stationary.shape} and {moving.shape} is {(rows, columns)}")
+    check_indirect(dst, "tensor", stationary=stationary, moving=moving)
+    if position and any(as_shape(position)) and any(map(is_listed, (dst, stationary, moving))):
+        fail(f"`tile_position` is {position}, but must be (0, 0) where an operand is an `.indirect()` view")
     if bool(position) != bool(size):
         fail("`tile_position` and `tile_size` must be given together")
     if size:
@@ -150,10 +156,15 @@ def nc_matmul(
         if tile_size and tile_size[-1] != PARTITIONS:
             fail("`double_row` cannot be combined with column tiling")
     check_product(dst, stationary, moving, 1 + double, tile_position, tile_size)
+    if is_transpose:
+        not_listed(moving=moving)
+    for role, tensor in (("stationary", stationary), ("moving", moving)):
+        if is_listed(tensor):
+            typed((*_FP8, bfloat16, float16), **{f"{role}.indirect()": tensor})
     stationary, moving = gather(stationary, QUADRANT), gather(moving, QUADRANT)
     if is_transpose and chip().generation > 2 and dst.dtype is stationary.dtype:
         _move_bits(dst, stationary, moving if moving.dtype is dst.dtype else copied(moving, dst.dtype))
-        return ISSUED
+        return issued()
     types = {stationary.dtype, moving.dtype}
     typed(_FLOATS, stationary=stationary, moving=moving)
     typed((float32, bfloat16) if chip().generation >= 4 else (float32,), dst=dst)
@@ -166,7 +177,7 @@ def nc_matmul(
         multiply(dst, stationary[:, 1], moving[:, 1], True)
     else:
         multiply(dst, stationary, moving, False if is_transpose else accumulate)
-    return ISSUED
+    return issued()
 
 
 def _move_bits(dst: NkiTensor, data: NkiTensor, selection: NkiTensor) -> None:
@@ -192,7 +203,7 @@ def _transpose_on_tensor_engine(dst: NkiTensor, data: NkiTensor) -> None:
     rows = slice(first_partition(data), first_partition(data) + data.shape[0])
     if chip().generation > 2 and dst.dtype is data.dtype:
         kind = data.dtype if data.dtype in _FLOATS else _FLOAT_OF_SIZE[data.dtype.itemsize]
-        return _move_bits(dst.view(kind), data.view(kind), identity(kind)[rows, rows])
+        return _move_bits(dst._as(kind), data._as(kind), identity(kind)[rows, rows])
     # A product with the identity, whose result is fp32.
     data = data if data.dtype in _FLOATS else copied(data, float32)
     result = dst if dst.dtype is float32 else tile(dst.shape, float32, first_partition(dst), PSUM)
@@ -207,7 +218,7 @@ def _transpose_on_vector_engine(dst: NkiTensor, data: NkiTensor) -> None:
     if min(rows, columns) == QUADRANT:
         return emit(f"block_transpose src={source(data, 4)} dst={target(dst, 4)}")
     block, turned = (tile((QUADRANT, QUADRANT), data.dtype) for _ in range(2))
-    memset(block.view(uint8), 0)
+    memset(block._as(uint8), 0)
     copy(block[:rows, :columns], data)
     _transpose_on_vector_engine(turned, block)
     copy(dst, turned[:columns, :rows])
@@ -229,4 +240,4 @@ def nc_transpose(
         _transpose_on_vector_engine(dst, data)
     else:
         _transpose_on_tensor_engine(dst, data)
-    return ISSUED
+    return issued()

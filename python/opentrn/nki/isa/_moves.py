@@ -6,6 +6,7 @@ from typing import Any
 from .._accumulation import zeroed
 from .._dtypes import bits_of, uint32
 from .._errors import fail
+from .._indirect_rules import check_indirect
 from .._layout import integer
 from .._operands import (
     copied,
@@ -13,6 +14,7 @@ from .._operands import (
     elements,
     elementwise,
     first_partition,
+    is_listed,
     is_number,
     numeric,
     on_chip,
@@ -28,7 +30,7 @@ from .._status import native
 from .._target import PARTITIONS, QUADRANT
 from .._tensor import NkiTensor
 from .._trace import PSUM, emit, needs_generation
-from ._common import ISSUED, NkiInstruction, engine_name, on
+from ._common import NkiInstruction, engine_name, issued, on
 from .constants import engine as engines
 
 KEEP = 255
@@ -42,14 +44,18 @@ def tensor_copy(
     """Copies within SBUF and PSUM, and converts through fp32 if the types differ."""
     engine = engine_name(engine, "unknown vector scalar gpsimd")
     elementwise(dst=dst, src=src)
+    if dst._indirection is not None or src._indirection is not None:
+        check_indirect(dst, engine, src=src)
     if engine == "gpsimd":
         on_gpsimd(dst=dst, src=src)
+        if is_listed(dst) or is_listed(src):
+            fail("with an `.indirect()` view it runs only on the vector or the scalar engine")
     elif engine == "scalar":
         needs_generation(3, "a copy on the scalar engine (use nisa.activation with nl.copy)")
     if dst.dtype._ir != src.dtype._ir:
         numeric(dst, src)
     copy(dst, src, on(engine))
-    return ISSUED
+    return issued()
 
 
 @native("`memset`")
@@ -63,7 +69,7 @@ def memset(dst: NkiTensor, value: Any, engine: Any = engines.unknown, name: str 
     emit(f"memset bits={bits:#x} dst={target(dst, 4)}{on(engine)}")
     if bits == 0 and dst.buffer is PSUM and dst._indirection is None:
         zeroed(dst)
-    return ISSUED
+    return issued()
 
 
 def widened(tensor: NkiTensor, rows: int, first: int = 0) -> NkiTensor:
@@ -102,7 +108,7 @@ def nc_stream_shuffle(
     if first_partition(dst) % alignment or first_partition(src) % alignment:
         fail(f"a shuffle of {active} partitions must start at a multiple of {alignment} on both sides")
     shuffle(dst, src, selectors)
-    return ISSUED
+    return issued()
 
 
 @native("`load_gather_table`, `gather`; one pair for each 512 elements of `data`")
@@ -116,9 +122,9 @@ def nc_n_gather(dst: NkiTensor, data: NkiTensor, indices: NkiTensor, name: str |
     count = elements(data)
     if count <= _TABLE_ENTRIES:
         emit(f"lookup table={source(data, 4)} indices={source(indices, 4)} dst={target(dst, 4)}")
-        return ISSUED
+        return issued()
     data, indices = with_loops(copied(data), [(count, 1)]), copied(indices)
     for first in range(0, count, _TABLE_ENTRIES):
         table = source(data[:, first : first + _TABLE_ENTRIES], 4)
         emit(f"lookup_part first={first} table={table} indices={source(indices, 4)} dst={target(dst, 4, keeps=True)}")
-    return ISSUED
+    return issued()

@@ -23,14 +23,27 @@ from .._dtypes import (
 )
 from .._errors import fail
 from .._indirect import gather
-from .._operands import copy, elements, first_partition, in_sbuf, on_chip, packed, tensors, typed, with_loops
+from .._indirect_rules import index_of
+from .._operands import (
+    copy,
+    elements,
+    first_partition,
+    in_sbuf,
+    is_listed,
+    not_listed,
+    on_chip,
+    packed,
+    tensors,
+    typed,
+    with_loops,
+)
 from .._status import composed
 from .._target import QUADRANT
 from .._tensor import NkiTensor
 from .._trace import needs_generation
-from .._transfers import transfer
+from .._transfers import same_view, transfer
 from ._arithmetic import apply, combine
-from ._common import ISSUED, NkiInstruction
+from ._common import NkiInstruction, issued
 from ._matmul import check_product, multiply
 from ._moves import memset, shuffle, widened
 from ._reduce import fold_innermost
@@ -70,6 +83,7 @@ def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str 
     if (src.shape[0], elements(src)) != (rows, 4 * columns):
         fail(f"`dst` is {dst.shape}, but must have the partitions of `src`, {src.shape}, and a quarter of its elements")
     _check_scales("dst_scale", dst_scale, rows, columns)
+    not_listed(dst_scale=dst_scale)
     (kind, top), groups = _FP8[dst.dtype], _flat(src).reshape((rows, columns, 4))
     values, scales = tile((rows, columns, 4), kind), tile((rows, columns), uint8)
     for first in range(0, columns, _CHUNK):
@@ -80,27 +94,29 @@ def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str 
         for distance in (1, 2, 4):
             shuffle(other, largest, [row ^ distance for row in range(QUADRANT)])
             combine(largest, largest, other, "max")
-        exponents, inverse = largest.view(int32), other.view(int32)
+        exponents, inverse = largest._as(int32), other._as(int32)
         apply(exponents, exponents, ("shift_right", 23, False))
         apply(exponents, exponents, ("subtract", top - 1.0, False), ("max", 0.0, False))
         apply(inverse, exponents, ("subtract", 254.0, True), ("multiply", 2.0**23, False))
         combine(values[:, first : first + _CHUNK], part, other.expand_dim(2).broadcast(2, 4), "multiply")
         copy(scales[:, first : first + _CHUNK], exponents)
-    copy(dst, values.view(dst.dtype))
+    copy(dst, values._as(dst.dtype))
     shuffle(scales, scales, [8 * row % QUADRANT for row in range(QUADRANT)])
     for first in range(0, rows, QUADRANT):
-        transfer(widened(dst_scale, 4, first).view(uint8), scales[first : first + 4])
-    return ISSUED
+        transfer(widened(dst_scale, 4, first)._as(uint8), scales[first : first + 4])
+    return issued()
 
 
 def _spread(scales: NkiTensor, rows: int) -> NkiTensor:
     """Each partition's own scales."""
-    if scales._indirection is not None:
-        fail("`.indirect()` on scales is not supported")
+    if is_listed(scales):
+        # The offsets are the same down a quadrant, so each partition can gather from its own whole row.
+        table = _spread(with_loops(scales._direct(), [(scales._row - scales._start, 1)]), rows)
+        return gather(table.indirect(index_of(scales), elements(scales)), QUADRANT)
     spread = tile((rows, elements(scales)), uint8)
     memset(spread, 0)
     for first in range(0, rows, QUADRANT):
-        transfer(spread[first : first + 4], widened(scales, 4, first).view(uint8))
+        transfer(spread[first : first + 4], widened(scales, 4, first)._as(uint8))
     shuffle(spread, spread, [row // 8 for row in range(QUADRANT)])
     return spread
 
@@ -115,18 +131,18 @@ def _dequantized(data: NkiTensor, scales: NkiTensor) -> NkiTensor:
     tensor_copy_predicated(factors, 1 << 22, smallest)
     result = tile((rows, 4, columns), bfloat16)
     if data.dtype in _FP8:
-        values = data.view(_FP8[data.dtype][0]).reshape((rows, columns, 4)).permute((0, 2, 1))
+        values = data._as(_FP8[data.dtype][0]).reshape((rows, columns, 4)).permute((0, 2, 1))
     else:
         # The bits of an e2m1 value, set in the same places of an fp16, give it times 2**-14.
         bits, signs = tile((rows, 4, columns), uint16), tile((rows, 4, columns), uint16)
         for n in range(4):
-            apply(bits[:, n], data.view(uint16), ("shift_right", 4 * n, False))
+            apply(bits[:, n], data._as(uint16), ("shift_right", 4 * n, False))
         apply(signs, bits, ("and", 8, False), ("shift_left", 12, False))
         apply(bits, bits, ("and", 7, False), ("shift_left", 9, False))
         combine(bits, bits, signs, "or")
-        values = bits.view(float16)
+        values = bits._as(float16)
         apply(values, values, ("multiply", 2.0**14, False))
-    combine(result, values, factors.view(float32).expand_dim(1).broadcast(1, 4), "multiply")
+    combine(result, values, factors._as(float32).expand_dim(1).broadcast(1, 4), "multiply")
     return result
 
 
@@ -152,10 +168,16 @@ def nc_matmul_mx(
     rows, columns = moving.shape[0], elements(moving)
     if elements(stationary) % 2 or (tile_size and tile_size[1] != 128):
         fail("`stationary` must have an even number of free elements, and only rows can be tiled")
+    for role, data, scales in (("stationary", stationary, stationary_scale), ("moving", moving, moving_scale)):
+        tensors(**{f"{role}_scale": scales})
+        if is_listed(data) != is_listed(scales) or (
+            is_listed(data) and not same_view(index_of(data), index_of(scales))
+        ):
+            fail(f"`{role}` and `{role}_scale` must both be `.indirect()` views by the same index, or neither")
     _check_scales("stationary_scale", stationary_scale, rows, elements(stationary))
     _check_scales("moving_scale", moving_scale, rows, columns)
     weights = _dequantized(_flat(gather(stationary, QUADRANT)), _spread(stationary_scale, rows))
     values = _dequantized(_flat(gather(moving, QUADRANT)), _spread(moving_scale, rows))
     for n in range(4):
         multiply(dst, weights[:, n], values[:, n], accumulate if n == 0 else True)
-    return ISSUED
+    return issued()

@@ -3,13 +3,15 @@
 from typing import Any
 
 from .._allocate import tile
-from .._dtypes import float32, uint32
+from .._dtypes import bool_, float8_e4m3fn, float32, uint32
 from .._errors import fail
 from .._operands import (
     elements,
     elementwise,
     in_sbuf,
+    not_typed,
     numeric,
+    of_kind,
     on_chip,
     on_gpsimd,
     same_dtype,
@@ -18,6 +20,7 @@ from .._operands import (
     spell,
     target,
     typed,
+    within_rank,
     word,
 )
 from .._status import composed, native
@@ -34,8 +37,8 @@ def rng(dst: NkiTensor, engine: Any = engines.vector, name: str | None = None) -
     engine = engine_name(engine, "unknown vector gpsimd")
     (on_gpsimd if engine == "gpsimd" else on_chip)(dst=dst)
     needs_generation(3 if engine == "gpsimd" else 2, "the GpSimd engine's generator")
-    if dst.dtype._kind != "int":
-        fail(f"`dst` is {dst.dtype}, but must have an integer type")
+    of_kind("int", dst=dst)
+    not_typed((bool_,), dst=dst)
     return issue(f"random dst={target(dst, 4)}{on(engine)}")
 
 
@@ -44,7 +47,7 @@ def uniform(dst: NkiTensor, low: Any, width: Any) -> NkiInstruction:
     rng(bits)
     # Random mantissas under the exponent of 1.0.
     apply(bits, bits, ("shift_right", 9, False), ("or", 0x3F800000, False))
-    values = bits.view(float32)
+    values = bits._as(float32)
     apply(values, values, ("subtract", 1.0, False))
     return apply(dst, values, ("multiply", width, False), ("add", low, False))
 
@@ -54,6 +57,7 @@ def rand2(dst: NkiTensor, min: Any, max: Any, name: str | None = None) -> NkiIns
     """Fills a tile with values that are uniform between `min` and `max`."""
     needs_generation(4)
     on_chip(dst=dst)
+    not_typed((bool_, float8_e4m3fn), dst=dst)
     scalar("min", min, dst)
     scalar("max", max, dst)
     if not isinstance(min, NkiTensor) and not isinstance(max, NkiTensor):
@@ -76,8 +80,7 @@ def dropout(dst: NkiTensor, data: NkiTensor, prob: Any, name: str | None = None)
     elementwise(dst=dst, data=data)
     same_dtype(dst=dst, data=data)
     numeric(dst)
-    if isinstance(prob, NkiTensor) and prob.dtype._kind != "float":
-        fail(f"`prob` is {prob.dtype}, but must have a float type")
+    of_kind("float", prob=prob)
     rate = scalar("prob", prob, dst, float32 if data.dtype._kind == "int" else None)
     return issue(f"dropout rate={rate} src={source(data, 3)} dst={target(dst, 3)}")
 
@@ -88,7 +91,7 @@ def set_rng_seed(src_seeds: NkiTensor, name: str | None = None) -> NkiInstructio
     on_chip(src_seeds=src_seeds)
     if src_seeds.size != 1 or src_seeds.dtype.itemsize != 4:
         fail(f"`src_seeds` is {src_seeds.dtype}{list(src_seeds.shape)}, but must be one 32-bit value")
-    return issue(f"set_seed seed={spell(word(src_seeds.view(uint32)), [])}")
+    return issue(f"set_seed seed={spell(word(src_seeds._as(uint32)), [])}")
 
 
 def _generator(engine: Any, **state: NkiTensor) -> str:
@@ -96,6 +99,7 @@ def _generator(engine: Any, **state: NkiTensor) -> str:
     needs_generation(3 if engine == "gpsimd" else 4, f"the state of the {engine} engine's generator")
     (on_gpsimd if engine == "gpsimd" else on_chip)(**state)
     typed((uint32,), **state)
+    within_rank(2, **state)
     ((name, tensor),), words = state.items(), 6 if engine == "gpsimd" else 24
     if elements(tensor) != words:
         fail(f"`{name}` is {tensor.shape}, but this engine's state has {words} words in each partition")

@@ -3,14 +3,16 @@
 from math import prod
 from typing import Any
 
-from .._dtypes import float32, is_word
+from .._dtypes import float32, int32, tfloat32, uint32
 from .._errors import fail
+from .._indirect_rules import check_indirect
 from .._layout import integer, merged
 from .._operands import (
     copied,
     elements,
     elementwise,
     fits,
+    not_typed,
     numeric,
     on_chip,
     on_gpsimd,
@@ -23,6 +25,7 @@ from .._operands import (
 )
 from .._status import native
 from .._tensor import NkiTensor
+from .._trace import doubt
 from ._arithmetic import Step, apply, require_integers, step
 from ._common import ARITHMETIC, FOLDS, LOGICAL, NkiInstruction, accumulator_command, flag, issue, operator, reverse
 from .constants import reduce_cmd as commands
@@ -43,6 +46,8 @@ def reduced_dimensions(data: NkiTensor, axis: Any) -> int:
         fail("axis 0 runs over partitions, and cannot be reduced; transpose, or use nisa.tensor_partition_reduce")
     if not axes or axes != list(range(data.ndim - len(axes), data.ndim)):
         fail(f"`axis` is {axis}, but must name the last dimensions of shape {data.shape}")
+    if len(axes) > 4:
+        fail(f"`axis` is {axis}, but at most four dimensions can be reduced")
     return len(axes)
 
 
@@ -71,6 +76,7 @@ def tensor_reduce(
     code = operator("op", op, _REDUCTIONS)
     on_chip(dst=dst, data=data)
     same_partitions(dst=dst, data=data)
+    check_indirect(dst, "vector", data=data)
     count = reduced_dimensions(data, axis)
     if (results := prod(data.shape[1:-count])) != elements(dst):
         fail(f"reducing {data.shape} over {axis} leaves {results} elements in a partition, but `dst` is {dst.shape}")
@@ -139,6 +145,10 @@ def tensor_scalar_reduce(
     fold = operator("reduce_op", reduce_op, {name: code for name, code in FOLDS.items() if name != "subtract"})
     if reduce_init is not None and command != "load_add":
         fail("`reduce_init` is only for reduce_cmd.load_reduce")
+    if reverse0:
+        doubt("`reverse0` is not supported by this instruction; use nisa.tensor_scalar, then nisa.tensor_reduce")
+    on_chip(dst=dst, data=data)
+    check_indirect(dst, "vector", data=data)
     return accumulate(dst, data, first, fold, command, reduce_init, reduce_res, f" negate={flag(reduce_res_negate)}")
 
 
@@ -156,8 +166,11 @@ def tensor_scalar_cumulative(
     """`dst[n] = (src[n] op0 imm0) op1 dst[n - 1]`."""
     first, command = step("op0", op0, imm0, False, _FIRST_STEPS), accumulator_command(reduce_cmd, _COMMANDS)
     on_chip(dst=dst, src=src)
-    if is_word(dst.dtype) or is_word(src.dtype):
-        fail("it does not take int32 or uint32")
+    not_typed((int32, uint32, tfloat32), dst=dst, src=src)
+    check_indirect(dst, "vector", src=src)
+    scalar("imm0", first[1], dst)
+    if imm1 is not None:
+        scalar("imm1", imm1, dst)
     return accumulate(dst, src, first, operator("op1", op1, FOLDS), command, imm1, more=" running=true")
 
 

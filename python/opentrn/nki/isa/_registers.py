@@ -10,10 +10,10 @@ from .._operands import copied, copy, first_partition, tensors, word
 from .._status import composed
 from .._target import QUADRANT
 from .._tensor import NkiTensor, RunTimeValue
-from .._trace import PSUM
+from .._trace import PSUM, advise, doubt
 from .._transfers import transfer
 from ._arithmetic import apply, combine
-from ._common import ISSUED, NkiInstruction
+from ._common import NkiInstruction, issued
 from ._moves import memset
 
 
@@ -21,7 +21,7 @@ class VirtualRegister(RunTimeValue):
     """A 32-bit integer that only the running program knows. It can be added to, subtracted from and multiplied."""
 
     def __init__(self, state: Any = None, frozen: bool = False) -> None:
-        self._cell = tile((1, 1), int32)
+        self._cell, self._frozen = tile((1, 1), int32), frozen
 
     def __repr__(self) -> str:
         return "VirtualRegister()"
@@ -63,31 +63,44 @@ def _cell(name: str, register: Any) -> NkiTensor:
     return register._cell
 
 
+def _set(dst: VirtualRegister, value: Any) -> NkiInstruction:
+    cell = _cell("dst", dst)
+    if dst._frozen:
+        fail("the variable of nl.dynamic_range cannot be written; copy it to another register")
+    if isinstance(value, RunTimeValue):
+        copy(cell, word(value)._as(int32))
+        return issued()
+    if not -(2**31) <= integer(value, "the value") < 2**32:
+        fail(f"{value} does not fit in a register's 32 bits")
+    return memset(cell, value)
+
+
 @composed("a word of SBUF")
 def register_alloc(x: Any = None) -> VirtualRegister:
     """A new register, which holds `x` if that is given."""
+    if isinstance(x, NkiTensor):
+        advise("a register starts from an integer, not a tensor; use nisa.register_load")
     register = VirtualRegister()
     if x is not None:
-        register_move(register, x)
+        _set(register, x)
     return register
 
 
 @composed("`memset` or `copy`")
 def register_move(dst: VirtualRegister, src: Any) -> NkiInstruction:
     """Sets a register to an integer, or to another register's value."""
-    if isinstance(src, RunTimeValue):
-        copy(_cell("dst", dst), word(src).view(int32))
-        return ISSUED
-    if not -(2**31) <= integer(src, "the value") < 2**32:
-        fail(f"{src} does not fit in a register's 32 bits")
-    return memset(_cell("dst", dst), src)
+    if isinstance(src, NkiTensor):
+        fail("`src` must be an integer or a register; use nisa.register_load for a tensor")
+    return _set(dst, src)
 
 
 @composed("`copy`, or a transfer")
 def register_load(dst: VirtualRegister, src: NkiTensor) -> NkiInstruction:
     """Sets a register to the one element of a tensor."""
     tensors(src=src)
-    return register_move(dst, src)
+    if src.buffer is PSUM:
+        doubt("`src` is in PSUM, but must be in SBUF or HBM")
+    return _set(dst, src)
 
 
 @composed("`copy`, or a transfer")
@@ -96,6 +109,6 @@ def register_store(dst: NkiTensor, src: VirtualRegister) -> NkiInstruction:
     tensors(dst=dst)
     if dst.size != 1 or dst.buffer is PSUM:
         fail(f"`dst` must be one element of SBUF or HBM, not {dst!r}")
-    value = _cell("src", src).view(dst.dtype) if is_word(dst.dtype) else copied(_cell("src", src), dst.dtype)
+    value = _cell("src", src)._as(dst.dtype) if is_word(dst.dtype) else copied(_cell("src", src), dst.dtype)
     (copy if dst._on_chip and first_partition(dst) % QUADRANT == 0 else transfer)(dst, value)
-    return ISSUED
+    return issued()

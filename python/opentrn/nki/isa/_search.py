@@ -21,13 +21,14 @@ from .._operands import (
     target,
     typed,
     with_loops,
+    within_rank,
 )
 from .._status import native, partial
 from .._tensor import NkiTensor
 from .._trace import PRIVATE_HBM, PSUM, needs_generation
 from .._transfers import transfer
 from ._arithmetic import apply
-from ._common import ISSUED, NkiInstruction, issue
+from ._common import NkiInstruction, issue, issued
 
 _MOST_SEARCHED = 16384
 _CORE_ROWS = 16
@@ -52,6 +53,8 @@ def _direct(tensor: NkiTensor) -> NkiTensor:
 def max8(dst: NkiTensor, src: NkiTensor, name: str | None = None) -> NkiInstruction:
     """The eight largest values of each partition, in descending order."""
     _eight_of(src, dst=dst)
+    within_rank(3, src=src)
+    within_rank(2, dst=dst)
     return issue(f"max8 src={source(src, 4)} dst={target(dst, 2)}")
 
 
@@ -63,6 +66,8 @@ def _find(dst: NkiTensor, data: NkiTensor, values: NkiTensor) -> NkiInstruction:
 def nc_find_index8(dst: NkiTensor, data: NkiTensor, vals: NkiTensor, name: str | None = None) -> NkiInstruction:
     """Where each of eight values first occurs. Equal values take their positions in ascending order."""
     _eight_of(data, dst=dst, vals=vals)
+    within_rank(3, data=data, vals=vals)
+    within_rank(2, dst=dst)
     typed((uint16, uint32), dst=dst)
     # The instruction gives the first match to the last of equal values.
     return _find(backwards(dst), data, backwards(_direct(vals)))
@@ -143,6 +148,7 @@ def topk(val_dst: NkiTensor, idx_dst: NkiTensor, src: NkiTensor, n: int, name: s
     same_partitions(val_dst=val_dst, src=src)
     typed((bfloat16,), val_dst=val_dst, src=src)
     typed((uint32,), idx_dst=idx_dst)
+    within_rank(2, val_dst=val_dst, idx_dst=idx_dst, src=src)
     rows, columns, k = src.shape[0], elements(src), elements(val_dst)
     if rows % _CORE_ROWS or not 8 <= integer(n, "`n`") <= min(columns * _CORE_ROWS, 65535) or k > n:
         fail(f"it needs whole groups of {_CORE_ROWS} partitions that hold `n` values, with 8 <= n < 65536 and k <= n")
@@ -161,4 +167,4 @@ def topk(val_dst: NkiTensor, idx_dst: NkiTensor, src: NkiTensor, n: int, name: s
         nc_match_replace8(values, values, best[:, done], -float("inf"))
     for result, found in ((val_dst, best), (idx_dst, positions)):
         copy(result, with_loops(found, [(k, -1)], k - 1))
-    return ISSUED
+    return issued()

@@ -6,7 +6,8 @@ from typing import Any
 from .._allocate import tile
 from .._dtypes import float32, int8, int16, int32, is_word, tfloat32, uint8, uint16, uint32
 from .._errors import fail
-from .._layout import Loops, as_shape, integer, merged
+from .._indirect_rules import check_indirect
+from .._layout import Loops, as_loops, integer, merged
 from .._operands import (
     backwards,
     copied,
@@ -19,7 +20,10 @@ from .._operands import (
     in_line,
     is_number,
     not_both_in_psum,
+    not_listed,
+    not_typed,
     numeric,
+    of_kind,
     on_gpsimd,
     same_dtype,
     scalar,
@@ -27,13 +31,14 @@ from .._operands import (
     target,
     total,
     typed,
+    widened_scalar,
     with_loops,
 )
 from .._status import composed, native
 from .._tensor import NkiTensor
-from .._trace import SBUF, emit, needs_generation
+from .._trace import doubt, emit, needs_generation
 from ._arithmetic import apply, combine, three_operands
-from ._common import COMPARISONS, ISSUED, NkiInstruction, accumulator_command, flag, issue, operator
+from ._common import COMPARISONS, NkiInstruction, accumulator_command, flag, issue, issued, operator
 from ._moves import memset
 from .constants import reduce_cmd as commands
 
@@ -43,9 +48,9 @@ _COMMANDS = "idle reduce reset_reduce"
 
 
 def _ramp(pattern: Any, dst: NkiTensor) -> Loops:
-    if not 1 <= len(pattern) <= 4 or any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pattern):
-        fail(f"`pattern` must be one to four [step, count] pairs, not {pattern!r}")
-    loops = [(count, step) for step, count in map(as_shape, pattern)]
+    loops = as_loops(pattern)
+    if len(loops) > 4:
+        fail(f"`pattern` can have at most four [step, count] pairs, not {len(loops)}")
     if (count := prod(count for count, _ in loops)) != elements(dst):
         fail(f"`pattern` has {count} elements, but each partition of `dst` has {elements(dst)}")
     return loops if fits(loops, 4) and not fits(merged(loops), 4) else merged(loops)
@@ -76,8 +81,8 @@ def iota(
         iota(part, [[int(n == position), count] for n, (count, _) in enumerate(loops)])
         emit(f"integer_affine scale={step} src={source(part, 2)} dst={target(part, 2)}")
         combine(values, values, part, "add")
-    copy(dst, values.view(dst.dtype) if is_word(dst.dtype) else values)
-    return ISSUED
+    copy(dst, values._as(dst.dtype) if is_word(dst.dtype) else values)
+    return issued()
 
 
 @native("`affine_select`")
@@ -112,17 +117,19 @@ def tensor_copy_predicated(
     """Copies a tile or a number where `predicate` is not zero."""
     elementwise(dst=dst, predicate=predicate)
     typed((uint8, uint16, uint32), predicate=predicate)
+    check_indirect(dst, "vector", predicate=predicate)
     if is_number(src):
         src, value = tile((dst.shape[0], 1), dst.dtype, first_partition(predicate)), src
         memset(src, value)
         src = src.broadcast(1, elements(dst))
     elementwise(dst=dst, src=src)
     same_dtype(dst=dst, src=src)
+    not_listed(src=src)
     not_both_in_psum(src=src, predicate=predicate)
     if reverse_pred:
         predicate, given = tile(predicate.shape, uint8, first_partition(src)), predicate
         apply(predicate, given, ("eq", 0.0, False))
-    elif src.buffer is SBUF and predicate.buffer is SBUF:
+    else:
         predicate = in_line(src, predicate)
     return issue(f"copy_predicated predicate={source(predicate, 3)} src={source(src, 3)} dst={target(dst, 3, True)}")
 
@@ -144,16 +151,11 @@ def select_reduce(
     not_both_in_psum(predicate=predicate, on_true=on_true)
     typed((int8, uint8, int16, uint16), predicate=predicate)
     numeric(dst, on_true)
-    if on_true.dtype in (tfloat32, int32, uint32):
-        fail(f"`on_true` cannot be {on_true.dtype}")
+    not_typed((tfloat32, int32, uint32), on_true=on_true)
     if reduce_op is not None:
         operator("reduce_op", reduce_op, _ONLY_MAX)
-    if isinstance(reduce_res, NkiTensor) and reduce_res.dtype._kind != "float":
-        fail(f"`reduce_res` is {reduce_res.dtype}, but must have a float type")
-    if isinstance(on_false, NkiTensor) and on_false.dtype is not float32:
-        on_false = copied(on_false, float32)
-    if on_true.buffer is SBUF and predicate.buffer is SBUF:
-        predicate = in_line(on_true, predicate)
+    of_kind("float", reduce_res=reduce_res)
+    on_false, predicate = widened_scalar("on_false", on_false, dst), in_line(on_true, predicate)
     return issue(
         f"select_reduce reverse={flag(reverse_pred)} accumulate={accumulator_command(reduce_cmd, _COMMANDS)}"
         f" other={scalar('on_false', on_false, dst)} predicate={source(predicate, 2)} src={source(on_true, 2)}"
@@ -181,13 +183,14 @@ def range_select(
     elementwise(dst=dst, on_true_tile=on_true_tile)
     numeric(dst, on_true_tile)
     tests = {name: code for name, code in COMPARISONS.items() if code != "ne"}
-    if on_true_tile.dtype._kind != "float":
-        fail(f"`on_true_tile` is {on_true_tile.dtype}, but must have a float type")
+    of_kind("float", on_true_tile=on_true_tile)
+    if is_number(bound0) or is_number(bound1):
+        doubt("`bound0` and `bound1` must be tiles with one element in each partition, not numbers")
     if reduce_op is not None:
         operator("reduce_op", reduce_op, _ONLY_MAX)
     if float_bits(on_false_value) != float_bits(FP32_MIN):
         fail(f"`on_false_value` must be the lowest fp32 value, {FP32_MIN:.7e}")
-    if abs(integer(range_start, "`range_start`") + elements(dst)) > 2**24:
+    if not -(2**24) <= integer(range_start, "`range_start`") <= 2**24 - elements(dst):
         fail("`range_start` plus the position must stay within 2**24")
     return issue(
         f"range_select base={float_bits(range_start)} fill={float_bits(FP32_MIN)}"
@@ -221,4 +224,4 @@ def sequence_bounds(dst: NkiTensor, segment_ids: NkiTensor, name: str | None = N
             apply(result, result, ("subtract", float(n), True))
         tensor_copy_predicated(bounds[:, side], -1 if side else n, padding)
     copy(dst, bounds)
-    return ISSUED
+    return issued()

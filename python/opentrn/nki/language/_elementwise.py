@@ -70,7 +70,10 @@ def compute(code: str, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
         x, y = (copied(each) if not is_number(each) and each.buffer is PSUM else each for each in (x, y))
     for data, other, flipped in ((x, y, False), (y, x, True)):
         is_column = (
-            not is_number(other) and other.dtype is float32 and (other.shape[0], elements(other)) == (shape[0], 1)
+            not is_number(other)
+            and other.dtype is float32
+            and (other.shape[0], elements(other)) == (shape[0], 1)
+            and not other.is_indirect()
         )
         if not is_number(data) and data.shape == shape and (is_number(other) or is_column):
             apply(result, data, (code, other, flipped))

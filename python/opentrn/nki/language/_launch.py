@@ -4,14 +4,14 @@ from typing import Any
 
 from .._allocate import allocate
 from .._errors import fail
-from .._operands import copied, tensors
+from .._operands import tensors
 from .._status import partial
-from .._target import PARTITIONS, PSUM_BANK_BYTES, PSUM_BANKS
+from .._target import PARTITIONS, PSUM_ALIGNMENT, PSUM_BANK_BYTES, PSUM_BANKS
 from .._tensor import NKIObject, NkiTensor
 from .._trace import PRIVATE_HBM, PSUM, current, target
 from .._transfers import transfer
 from ..isa._reduce import BN_STATS_MAX
-from ..isa._registers import register_alloc, register_move
+from ..isa._registers import register_alloc, register_load
 from ._memory import assign
 
 MOST_PRINTS = 64
@@ -46,6 +46,8 @@ def device_print(print_prefix: str, tensor: NkiTensor) -> None:
     tensors(tensor=tensor)
     if not isinstance(print_prefix, str):
         fail(f"`print_prefix` must be a string, not {print_prefix!r}")
+    if tensor.buffer is PSUM:
+        fail("`tensor` is in PSUM, but must be in SBUF or HBM; use nl.copy first")
     log = allocate((MOST_PRINTS if trace.open_loops else 1, *tensor.shape), tensor.dtype, PRIVATE_HBM)
     count, rounds = allocate((1, 1), "int32", PRIVATE_HBM), register_alloc(0)
     if trace.open_loops:
@@ -53,8 +55,8 @@ def device_print(print_prefix: str, tensor: NkiTensor) -> None:
         assign(log, 0)
         assign(count, 0)
         trace.lines = body
-        register_move(rounds, count)
-    transfer(log[rounds] if trace.open_loops else log, copied(tensor) if tensor.buffer is PSUM else tensor, skip=True)
+        register_load(rounds, count)
+    transfer(log[rounds] if trace.open_loops else log, tensor, skip=True)
     transfer(count, (rounds + 1)._cell)
     trace.prints.append((print_prefix, log, count))
 
@@ -67,7 +69,7 @@ class _TileSize(NKIObject):
     psum_bank_fmax_bytes = PSUM_BANK_BYTES
     psum_num_banks = PSUM_BANKS
     bn_stats_fmax = BN_STATS_MAX
-    psum_min_align = 4
+    psum_min_align = PSUM_ALIGNMENT
     sbuf_min_align = 1
 
     @property

@@ -10,9 +10,9 @@ from .._allocate import tile
 from .._dtypes import int32
 from .._errors import caller, fail
 from .._layout import integer
-from .._operands import spell
+from .._operands import is_number, spell
 from .._status import native, no_effect
-from .._trace import current
+from .._trace import current, doubt
 from ..isa._arithmetic import apply, combine
 from ..isa._registers import VirtualRegister, register_alloc, register_move
 
@@ -60,13 +60,17 @@ def _below(result: VirtualRegister, left: VirtualRegister, right: VirtualRegiste
     apply(result._cell, gap, ("gt", 0.0, False))
 
 
-def _counted(start: Any, stop: Any, step: Any) -> Iterator[VirtualRegister]:
+def _counted(start: Any, stop: Any, step: Any, frozen: bool) -> Iterator[VirtualRegister]:
     if isinstance(step, VirtualRegister) or not 0 < integer(step, "`step`") < 2**31:
         fail(f"`step` must be a positive integer that is known while the kernel is traced, not {step!r}")
+    if not all(isinstance(bound, VirtualRegister) or is_number(bound) for bound in (start, stop)):
+        doubt(f"the bounds must be integers or registers, not {start!r} and {stop!r}")
     counter, limit, more = register_alloc(start), register_alloc(stop), register_alloc()
     _below(more, counter, limit)
     _open(more)
-    yield register_alloc(counter)
+    variable = register_alloc(counter)
+    variable._frozen = frozen
+    yield variable
     apply(counter._cell, counter._cell, ("add", int(step), False))
     _below(more, counter, limit)
     _close()
@@ -75,13 +79,14 @@ def _counted(start: Any, stop: Any, step: Any) -> Iterator[VirtualRegister]:
 @native("`branch`, `label`")
 def dynamic_range(start: Any, stop: Any = None, step: int = 1) -> Iterator[VirtualRegister]:
     """A loop that runs on the chip. Its bounds may be registers, and its variable is one."""
-    return _counted(0, start, step) if stop is None else _counted(start, stop, step)
+    start, stop = (0, start) if stop is None else (start, stop)
+    return _counted(start, stop, step, frozen=True)
 
 
 @native("`branch`, `label`")
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[VirtualRegister], Any], step: int = 1) -> None:
     """Calls `body_fun(i)` in a loop that runs on the chip."""
-    for index in _counted(lower, upper, step):
+    for index in _counted(lower, upper, step, frozen=False):
         body_fun(index)
 
 

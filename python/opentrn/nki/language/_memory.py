@@ -8,18 +8,21 @@ import numpy as np
 
 from .. import isa
 from .._allocate import allocate, tile
-from .._dtypes import as_dtype, uint8
+from .._dtypes import as_dtype, bool_, uint8
 from .._errors import fail
 from .._layout import as_shape, integer, largest_factor
 from .._operands import copied, copy, in_sbuf, is_number, on_chip, tensors
 from .._status import composed
-from .._target import QUADRANT
+from .._target import PARTITIONS, QUADRANT
 from .._tensor import DynamicSlice, NkiTensor
-from .._trace import PRIVATE_HBM, PSUM, SBUF, SHARED_HBM
+from .._trace import PRIVATE_HBM, PSUM, SBUF, SHARED_HBM, doubt
 from .._transfers import transfer, transpose
 from ..isa._matmul import identity
 from ..isa._moves import shuffle
 from ..isa._random import uniform
+
+# The most elements in a partition of a tile that fills a tensor in HBM.
+_RUN = 4096
 
 
 def is_sbuf(buffer: Any) -> bool:
@@ -62,7 +65,7 @@ def assign(dst: NkiTensor, value: Any) -> None:
     if is_number(value) and dst._on_chip:
         isa.memset(dst, value)
     elif is_number(value):
-        run = largest_factor(dst.size, 4096)
+        run = largest_factor(dst.size, _RUN)
         transfer(dst, full((1, run), value, dst.dtype).expand_dim(1).broadcast(1, dst.size // run))
     else:
         tensors(value=value)
@@ -100,12 +103,22 @@ def zeros_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = 
 
 @composed("`rng`, then `tensor_scalar`")
 def rand(shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTensor:
-    """A new tile of values that are uniform in [0, 1)."""
+    """A new tensor of values that are uniform in [0, 1)."""
     result = ndarray(shape, dtype, buffer, name)
-    on_chip(buffer=result)
     # Rounding to a narrow type must not reach 1.
     mantissa = {"float16": 10, "tfloat32": 10, "bfloat16": 7, "float8_e5m2": 2, "float32": 23}.get(result.dtype, 3)
-    uniform(result, 0.0, 1 - 2.0 ** -(mantissa + 1))
+    width = 1 - 2.0 ** -(mantissa + 1)
+    if result._on_chip:
+        on_chip(buffer=result)
+        uniform(result, 0.0, width)
+        return result
+    flat, done = result.reshape((-1,)), 0
+    while left := flat.size - done:
+        run = min(left, _RUN)
+        part = tile((min(left // run, PARTITIONS), run), result.dtype)
+        uniform(part, 0.0, width)
+        transfer(flat[done : done + part.size], part)
+        done += part.size
     return result
 
 
@@ -124,6 +137,8 @@ def shared_constant(constant: Any) -> NkiTensor:
             fail(f"{os.fspath(constant)!r} cannot be read as a .npy file: {error}")
     array = np.ascontiguousarray(constant)
     result = allocate(array.shape, array.dtype, PRIVATE_HBM)
+    if result.dtype is bool_:
+        doubt("a constant cannot be bool; use uint8")
     result._storage.constant = array.astype(array.dtype.newbyteorder("="), copy=False).tobytes()
     result.buffer = SHARED_HBM
     return result
