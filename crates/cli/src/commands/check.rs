@@ -16,7 +16,7 @@ pub struct Watched {
     #[command(flatten)]
     pub inputs: Inputs,
     /// The most threads to use [default: one for each CPU]
-    #[arg(long, value_name = "N", value_parser = super::thread_count)]
+    #[arg(long, value_name = "N", env = "OPENTRN_THREADS", value_parser = super::thread_count)]
     threads: Option<NonZeroUsize>,
     /// Stop a program that executes more instructions than this [default: a billion]
     #[arg(long, value_name = "N")]

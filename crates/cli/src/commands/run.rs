@@ -36,7 +36,7 @@ pub struct Run {
     #[arg(long)]
     strict: bool,
     /// The most threads to use [default: one for each CPU]
-    #[arg(long, value_name = "N", value_parser = super::thread_count)]
+    #[arg(long, value_name = "N", env = "OPENTRN_THREADS", value_parser = super::thread_count)]
     threads: Option<NonZeroUsize>,
     /// The SIMD level [default: the best that this CPU has]
     #[arg(long, value_name = "LEVEL", env = "OPENTRN_SIMD", ignore_case = true, value_parser = simd_parser())]
