@@ -15,7 +15,7 @@ from ._errors import fail
 from ._layout import Loops, Shape, largest_factor, merged, reach
 from ._target import QUADRANT
 from ._tensor import NkiTensor, RunTimeValue
-from ._trace import PSUM, SBUF, active, doubt, emit, needs_generation
+from ._trace import PSUM, SBUF, active, emit, needs_generation
 
 _MAX_COUNT, _MAX_STEP = 0xFFFF, 0x7FFF
 
@@ -177,7 +177,7 @@ def of_kind(kind: str, **operands: Any) -> None:
 def within_rank(most: int, **operands: NkiTensor) -> None:
     for name, tensor in operands.items():
         if tensor.ndim > most:
-            doubt(f"`{name}` has shape {tensor.shape}, but can have at most {most} dimensions")
+            fail(f"`{name}` has shape {tensor.shape}, but can have at most {most} dimensions")
 
 
 def is_listed(tensor: NkiTensor) -> bool:

@@ -8,7 +8,7 @@ from ._dtypes import DType, as_dtype
 from ._errors import fail
 from ._layout import Shape, as_loops, as_shape, dense, inferred, integer, merged, regrouped
 from ._object import NKIObject
-from ._trace import PSUM, SBUF, MemoryRegion, Storage, advise, doubt, needs_generation
+from ._trace import PSUM, SBUF, MemoryRegion, Storage, advise, needs_generation
 
 
 class RunTimeValue(NKIObject):
@@ -79,7 +79,7 @@ class NkiTensor(RunTimeValue):
         if not isinstance(index, RunTimeValue if kind == "scalar" else NkiTensor):
             fail(f"a run-time index must be a tensor{' or a register' * (kind == 'scalar')}, not {index!r}")
         if isinstance(index, NkiTensor) and index.buffer is not SBUF:
-            doubt(f"a run-time index must be in SBUF, not in {index.buffer.name.upper()}")
+            fail(f"a run-time index must be in SBUF, not in {index.buffer.name.upper()}")
         view = self._view(self.shape, self._steps)
         view._indirection = Indirection(kind, index, step * self.dtype.itemsize)
         return view
@@ -313,9 +313,9 @@ class NkiTensor(RunTimeValue):
     def view(self, dtype: Any) -> "NkiTensor":
         """The same bits as another type. The last dimension changes with the type's size."""
         if self._indirection is not None:
-            doubt("a view with a run-time index cannot change its type; call .view() before indexing")
+            fail("a view with a run-time index cannot change its type; call .view() before indexing")
         elif self.ndim > self._on_chip and self._steps[-1] != 1 and self.shape[-1] > 1:
-            doubt(f"the last dimension of the pattern {self.get_pattern()} must be contiguous")
+            fail(f"the last dimension of the pattern {self.get_pattern()} must be contiguous")
         return self._as(as_dtype(dtype))
 
     def _as(self, dtype: DType) -> "NkiTensor":

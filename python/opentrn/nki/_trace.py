@@ -135,9 +135,6 @@ def advise(message: str) -> None:
         trace.advice.setdefault(trace.origins[origin - 1][1:], message)
 
 
-doubt = advise
-
-
 def target() -> Target:
     trace = active.get()
     return chosen_target() if trace is None else trace.target

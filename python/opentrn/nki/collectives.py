@@ -11,7 +11,7 @@ from ._layout import integer
 from ._operands import elements, numeric, same_dtype, spell, tensors, within_rank
 from ._status import native
 from ._tensor import NKIObject, NkiTensor
-from ._trace import PRIVATE_HBM, PSUM, SBUF, advise, current, doubt, emit
+from ._trace import PRIVATE_HBM, PSUM, SBUF, advise, current, emit
 from ._transfers import as_one_run, transfer, written
 from .isa._common import check_priority, operator
 from .isa._registers import VirtualRegister
@@ -173,7 +173,7 @@ def reduce_scatter(
     for src, dst in sides:
         along = _along(collective_dim, (0, 1) if src._on_chip else (0,), dst, src, size)
         if collective_dim:
-            doubt("`collective_dim` must be 0")
+            fail("`collective_dim` must be 0")
         _emit(f"kind=reduce_scatter {_reduction(op, sides)} ranks={groups} {along}", src, dst)
 
 

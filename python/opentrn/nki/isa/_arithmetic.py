@@ -22,7 +22,7 @@ from .._operands import (
 )
 from .._status import native
 from .._tensor import NkiTensor
-from .._trace import PSUM, SBUF, doubt, needs_generation
+from .._trace import PSUM, SBUF, needs_generation
 from .._trace import target as chip
 from ._common import ARITHMETIC, BITWISE, NkiInstruction, engine_name, issue, on, operator, operator_name, reverse
 from .constants import engine as engines
@@ -77,7 +77,7 @@ def tensor_tensor(
     not_listed(data2=data2)
     check_indirect(dst, engine, data1=data1)
     if code == "pow" and engine == "vector":
-        doubt("nl.power runs only on the GpSimd engine")
+        fail("nl.power runs only on the GpSimd engine")
     if code == "pow" or engine == "gpsimd":
         on_gpsimd(dst=dst, data1=data1, data2=data2)
     return combine(dst, data1, data2, code, engine)
@@ -174,9 +174,9 @@ def tensor_scalar(
     ):
         fail("exact arithmetic on 32-bit integers cannot use `.indirect()`; choose the vector engine for fp32")
     if only_gpsimd and engine in ("vector", "scalar"):
-        doubt("nl.rsqrt and nl.power run only on the GpSimd engine; nisa.activation has an rsqrt too")
+        fail("nl.rsqrt and nl.power run only on the GpSimd engine; nisa.activation has an rsqrt too")
     if engine == "gpsimd" and not only_gpsimd and not _is_exact(dst, data, steps):
-        doubt("the GpSimd engine can be chosen only for nl.rsqrt, nl.power and exact arithmetic on 32-bit integers")
+        fail("the GpSimd engine can be chosen only for nl.rsqrt, nl.power and exact arithmetic on 32-bit integers")
     if only_gpsimd or engine == "gpsimd":
         on_gpsimd(dst=dst, data=data)
         engine = "gpsimd"
@@ -187,7 +187,7 @@ def tensor_scalar(
             if isinstance(operand, NkiTensor):
                 column(f"operand{number}", operand, dst)
                 if operand.dtype is not float32:
-                    doubt(f"`operand{number}` is {operand.dtype}, but must be float32")
+                    fail(f"`operand{number}` is {operand.dtype}, but must be float32")
         scale, bias = (first[1], second[1]) if first[0] == "multiply" else (1.0, first[1])
         return activate(dst, "copy", data, scale, bias)
     elif engine == "scalar":

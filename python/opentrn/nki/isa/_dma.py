@@ -11,7 +11,7 @@ from .._layout import integer
 from .._operands import elements, in_sbuf, numeric, same_dtype, spell, tensors
 from .._status import composed, native
 from .._tensor import NkiTensor
-from .._trace import PSUM, SHARED_HBM, Barrier, advise, current, doubt, needs_generation
+from .._trace import PSUM, SHARED_HBM, Barrier, advise, current, needs_generation
 from .._transfers import add_up, same_view, transfer, transpose
 from ._common import NkiInstruction, check_priority, choice, engine_name, issued, on, operator
 from .constants import dge_mode as dge_modes
@@ -69,7 +69,7 @@ def dma_copy(
         fail("`engine` can be chosen only with dge_mode.hwdge")
     for index in [index_of(side) for side in (dst, src) if _has_vector(side)]:
         if elements(index) != 1:
-            doubt(f"`vector_offset` has shape {index.shape}, but must have one index in each partition")
+            fail(f"`vector_offset` has shape {index.shape}, but must have one index in each partition")
     if dst.dtype._ir != src.dtype._ir:
         numeric(dst, src)
     transfer(dst, src, _skips(oob_mode), engine=on(engine))
@@ -142,7 +142,7 @@ def dma_compute(
         _same_size(dst, source)
     skip = _skips(oob_mode)
     if any(tensor.is_indirect() and not _has_vector(tensor) for tensor in (dst, *srcs)):
-        doubt("the addresses must be known while the kernel is traced; only `vector_offset` may index a tensor")
+        fail("the addresses must be known while the kernel is traced; only `vector_offset` may index a tensor")
     if not any(map(_has_vector, (dst, *srcs))):
         add_up(dst, list(srcs))
         return issued()
@@ -150,7 +150,7 @@ def dma_compute(
     if len(srcs) != 2 or len(others) != 1 or not unique_indices:
         fail("with `vector_offset` it takes two sources, of which one is `dst`, and unique indices")
     if not (dst._on_chip or others[0]._on_chip):
-        doubt("with `vector_offset` it adds between HBM and SBUF, so the tensor with no index must be in SBUF")
+        fail("with `vector_offset` it adds between HBM and SBUF, so the tensor with no index must be in SBUF")
     transfer(dst, others[0], skip, add=True)
     return issued()
 
@@ -205,7 +205,7 @@ def sendrecv(
     if (src.shape[0], elements(src)) != (dst.shape[0], elements(dst)):
         fail(f"`src` is {src.shape} and `dst` is {dst.shape}, but they must have the same size")
     if src.shape != dst.shape:
-        doubt(f"`src` is {src.shape} and `dst` is {dst.shape}, but they must have the same shape")
+        fail(f"`src` is {src.shape} and `dst` is {dst.shape}, but they must have the same shape")
     pipe_id = integer(pipe_id, "`pipe_id`")
     if send_to_rank not in (0, 1) or recv_from_rank != send_to_rank:
         fail(f"the ranks are {send_to_rank} and {recv_from_rank}, but must both be 0 or both be 1")

@@ -25,7 +25,6 @@ from .._operands import (
 )
 from .._status import native
 from .._tensor import NkiTensor
-from .._trace import doubt
 from ._arithmetic import Step, apply, require_integers, step
 from ._common import ARITHMETIC, FOLDS, LOGICAL, NkiInstruction, accumulator_command, flag, issue, operator, reverse
 from .constants import reduce_cmd as commands
@@ -146,7 +145,7 @@ def tensor_scalar_reduce(
     if reduce_init is not None and command != "load_add":
         fail("`reduce_init` is only for reduce_cmd.load_reduce")
     if reverse0:
-        doubt("`reverse0` is not supported by this instruction; use nisa.tensor_scalar, then nisa.tensor_reduce")
+        fail("`reverse0` is not supported by this instruction; use nisa.tensor_scalar, then nisa.tensor_reduce")
     on_chip(dst=dst, data=data)
     check_indirect(dst, "vector", data=data)
     return accumulate(dst, data, first, fold, command, reduce_init, reduce_res, f" negate={flag(reduce_res_negate)}")

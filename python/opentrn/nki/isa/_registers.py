@@ -10,7 +10,7 @@ from .._operands import copied, copy, first_partition, tensors, word
 from .._status import composed
 from .._target import QUADRANT
 from .._tensor import NkiTensor, RunTimeValue
-from .._trace import PSUM, advise, doubt
+from .._trace import PSUM, advise
 from .._transfers import transfer
 from ._arithmetic import apply, combine
 from ._common import NkiInstruction, issued
@@ -99,7 +99,7 @@ def register_load(dst: VirtualRegister, src: NkiTensor) -> NkiInstruction:
     """Sets a register to the one element of a tensor."""
     tensors(src=src)
     if src.buffer is PSUM:
-        doubt("`src` is in PSUM, but must be in SBUF or HBM")
+        fail("`src` is in PSUM, but must be in SBUF or HBM")
     return _set(dst, src)
 
 

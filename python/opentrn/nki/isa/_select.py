@@ -36,7 +36,7 @@ from .._operands import (
 )
 from .._status import composed, native
 from .._tensor import NkiTensor
-from .._trace import doubt, emit, needs_generation
+from .._trace import emit, needs_generation
 from ._arithmetic import apply, combine, three_operands
 from ._common import COMPARISONS, NkiInstruction, accumulator_command, flag, issue, issued, operator
 from ._moves import memset
@@ -185,7 +185,7 @@ def range_select(
     tests = {name: code for name, code in COMPARISONS.items() if code != "ne"}
     of_kind("float", on_true_tile=on_true_tile)
     if is_number(bound0) or is_number(bound1):
-        doubt("`bound0` and `bound1` must be tiles with one element in each partition, not numbers")
+        fail("`bound0` and `bound1` must be tiles with one element in each partition, not numbers")
     if reduce_op is not None:
         operator("reduce_op", reduce_op, _ONLY_MAX)
     if float_bits(on_false_value) != float_bits(FP32_MIN):

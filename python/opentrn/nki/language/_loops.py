@@ -12,7 +12,7 @@ from .._errors import caller, fail
 from .._layout import integer
 from .._operands import is_number, spell
 from .._status import native, no_effect
-from .._trace import current, doubt
+from .._trace import current
 from ..isa._arithmetic import apply, combine
 from ..isa._registers import VirtualRegister, register_alloc, register_move
 
@@ -64,7 +64,7 @@ def _counted(start: Any, stop: Any, step: Any, frozen: bool) -> Iterator[Virtual
     if isinstance(step, VirtualRegister) or not 0 < integer(step, "`step`") < 2**31:
         fail(f"`step` must be a positive integer that is known while the kernel is traced, not {step!r}")
     if not all(isinstance(bound, VirtualRegister) or is_number(bound) for bound in (start, stop)):
-        doubt(f"the bounds must be integers or registers, not {start!r} and {stop!r}")
+        fail(f"the bounds must be integers or registers, not {start!r} and {stop!r}")
     counter, limit, more = register_alloc(start), register_alloc(stop), register_alloc()
     _below(more, counter, limit)
     _open(more)

@@ -15,7 +15,7 @@ from .._operands import copied, copy, in_sbuf, is_number, on_chip, tensors
 from .._status import composed
 from .._target import PARTITIONS, QUADRANT
 from .._tensor import DynamicSlice, NkiTensor
-from .._trace import PRIVATE_HBM, PSUM, SBUF, SHARED_HBM, doubt
+from .._trace import PRIVATE_HBM, PSUM, SBUF, SHARED_HBM
 from .._transfers import transfer, transpose
 from ..isa._matmul import identity
 from ..isa._moves import shuffle
@@ -138,7 +138,7 @@ def shared_constant(constant: Any) -> NkiTensor:
     array = np.ascontiguousarray(constant)
     result = allocate(array.shape, array.dtype, PRIVATE_HBM)
     if result.dtype is bool_:
-        doubt("a constant cannot be bool; use uint8")
+        fail("a constant cannot be bool; use uint8")
     result._storage.constant = array.astype(array.dtype.newbyteorder("="), copy=False).tobytes()
     result.buffer = SHARED_HBM
     return result

@@ -10,7 +10,7 @@ from .._errors import fail
 from .._operands import elements, on_chip
 from .._status import composed
 from .._tensor import NkiTensor
-from .._trace import PSUM, doubt, target
+from .._trace import PSUM, target
 from ..isa._arithmetic import apply
 from ..isa._reduce import fold_innermost, reduced_dimensions
 from ._elementwise import compute, copy, exp, rsqrt, square
@@ -108,7 +108,7 @@ def matmul(x: NkiTensor, y: NkiTensor, transpose_x: bool = False) -> NkiTensor:
     """`x @ y`, or `x.T @ y`, as fp32 in PSUM."""
     on_chip(x=x, y=y)
     if x.buffer is PSUM:
-        doubt("`x` is in PSUM, but must be in SBUF")
+        fail("`x` is in PSUM, but must be in SBUF")
     if elements(y) > tile_size.gemm_moving_fmax:
         fail(f"`y` has {elements(y)} free elements, but can have at most {tile_size.gemm_moving_fmax}")
     stationary = x if transpose_x else copy(transpose(x), x.dtype)
