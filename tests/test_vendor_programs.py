@@ -11,7 +11,8 @@ import subprocess
 
 from harness import opentrn, vendor_neffs
 
-PATHS = [["--simd", "portable", "--threads", 1], ["--threads", 3], ["--schedule-seed", 1], ["--schedule-seed", 2]]
+PATHS = [["--simd", "portable", "--threads", 1], ["--simd", "avx2", "--threads", 3]]
+PATHS += [["--schedule-seed", 1], ["--schedule-seed", 2]]
 
 
 def test_the_same_bits(tmp_path):
