@@ -30,7 +30,7 @@ fn each_crate_is_listed_and_uses_only_those_above_it() {
             assert!(row(&used) < level, "`{name}` uses `{used}`, which is not listed above it");
         }
         let is_internal = package["description"].as_str().unwrap().starts_with("Internal to opentrn");
-        assert_eq!(is_internal, !["runtime", "nrt"].contains(&name.as_str()), "the description of `{name}`");
+        assert_eq!(is_internal, !["runtime", "nrt", "cli"].contains(&name.as_str()), "the description of `{name}`");
     }
     assert_eq!(listed.len(), packages.len(), "a crate that is listed does not exist");
 }

@@ -33,7 +33,7 @@ pub(super) const CAUSES: [(&str, &str); 10] = [
     ("pool", "the GPSIMD engine"),
     ("dve", "the vector engine"),
     ("dma_data", "moving data; move less of it, or in longer runs over more partitions"),
-    ("dma_latency", "waiting for transfers to begin and to signal; start them earlier"),
+    ("dma_latency", "waiting for transfers; make them fewer and larger, or start them earlier"),
     ("dma_issue", "starting transfers; make them fewer and larger"),
     ("collectives", "communication between ranks"),
     ("control", "semaphores, registers and branches"),
