@@ -17,7 +17,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
-from jaxlib import _hlo
+from jaxlib import _hlo  # type: ignore[attr-defined]
 
 ROOT = Path(__file__).resolve().parent.parent
 OPENTRN = ROOT / "target/release/opentrn"

@@ -152,7 +152,7 @@ def test_the_cache_sees_a_setting_change_behind_a_callable_or_a_base_class(route
 
 
 def test_calls_do_not_pile_up_memory(monkeypatch):
-    monkeypatch.setattr(opentrn.nki._compiled, "_MOST_LOADED_BYTES", 5000)
+    monkeypatch.setattr(opentrn.nki._compiled, "_MOST_LOADED_BYTES", 80 << 20)  # Two cores' SBUF, and not three.
     kernel, x = nki.jit(scaled.func), normal(2, 2)
     gc.disable()
     try:

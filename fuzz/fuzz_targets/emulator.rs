@@ -22,7 +22,7 @@ fuzz_target!(|input: &[u8]| {
 });
 
 fn exercise(neff: &Neff, choice: u8) -> Option<()> {
-    let plan = (choice % 4 == 0).then(|| Plan::new(neff).ok()).flatten();
+    let plan = choice.is_multiple_of(4).then(|| Plan::new(neff).ok()).flatten();
     if plan.as_ref().is_some_and(|plan| plan.needs() == Needs::Nothing) {
         return Report::new(plan?).ok().map(|report| opentrn_fuzz::render(&report));
     }

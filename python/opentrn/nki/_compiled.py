@@ -80,10 +80,9 @@ class Executable:
 
 
 def _working_bytes(trace: Trace) -> int:
-    """About how much memory a run touches, apart from its inputs and outputs."""
-    on_chip = sum(storage.bytes for storage in trace.storages if storage.on_chip)
+    """About how much memory a run maps, apart from its inputs and outputs. `ulimit -v` counts untouched pages too."""
     in_hbm = sum(storage.bytes for storage in trace.storages if not storage.on_chip and not storage.is_port)
-    return in_hbm + PARTITIONS * min(on_chip, trace.target.sbuf_bytes)
+    return in_hbm + PARTITIONS * trace.target.sbuf_bytes
 
 
 def _array(result: Result, ports: dict[str, np.ndarray]) -> np.ndarray:
