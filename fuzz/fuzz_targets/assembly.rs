@@ -7,7 +7,9 @@ use opentrn_neff::Neff;
 
 fuzz_target!(|input: &[u8]| {
     opentrn_asm::is_assembly(input);
-    let Ok(neff) = opentrn_asm::assemble(input) else { return };
+    let Ok(neff) = opentrn_asm::assemble(input) else {
+        return;
+    };
     opentrn_asm::listing(&neff);
     if let Ok(package) = neff.to_package(&[]) {
         Neff::from_package(&package).expect("what we write can be read");

@@ -13,40 +13,88 @@ use opentrn_timing::{Needs, Plan, Recorder, Report};
 const MAX_BYTES: u64 = 16 << 20;
 
 fuzz_target!(|input: &[u8]| {
-    let Some(Ok(neff)) = members::package(input).map(|package| Neff::from_package(&package)) else { return };
-    let variables = neff.cores.iter().flat_map(|core| &core.variables).map(|variable| variable.size);
-    let tensors = neff.inputs.iter().chain(&neff.outputs).map(|tensor| tensor.bytes() as u64);
+    let Some(Ok(neff)) = members::package(input).map(|package| Neff::from_package(&package)) else {
+        return;
+    };
+    let variables = neff
+        .cores
+        .iter()
+        .flat_map(|core| &core.variables)
+        .map(|variable| variable.size);
+    let tensors = neff
+        .inputs
+        .iter()
+        .chain(&neff.outputs)
+        .map(|tensor| tensor.bytes() as u64);
     if variables.chain(tensors).sum::<u64>() <= MAX_BYTES {
-        exercise(&neff, input.iter().fold(0, |sum, &byte| sum.wrapping_add(byte)));
+        exercise(
+            &neff,
+            input.iter().fold(0, |sum, &byte| sum.wrapping_add(byte)),
+        );
     }
 });
 
 fn exercise(neff: &Neff, choice: u8) -> Option<()> {
-    let plan = choice.is_multiple_of(4).then(|| Plan::new(neff).ok()).flatten();
-    if plan.as_ref().is_some_and(|plan| plan.needs() == Needs::Nothing) {
-        return Report::new(plan?).ok().map(|report| opentrn_fuzz::render(&report));
+    let plan = choice
+        .is_multiple_of(4)
+        .then(|| Plan::new(neff).ok())
+        .flatten();
+    if plan
+        .as_ref()
+        .is_some_and(|plan| plan.needs() == Needs::Nothing)
+    {
+        return Report::new(plan?)
+            .ok()
+            .map(|report| opentrn_fuzz::render(&report));
     }
-    let program = Program::load(neff).map_err(|refusal| opentrn_sanitize::of_refusal(&refusal)).ok()?;
-    let filled = |tensor: &Tensor| vec![[0, 1, 0x3f, 0xff][usize::from(choice >> 6)]; tensor.bytes()];
-    let (inputs, mut outputs): (Vec<_>, Vec<_>) =
-        (neff.inputs.iter().map(filled).collect(), neff.outputs.iter().map(filled).collect());
+    let program = Program::load(neff)
+        .map_err(|refusal| opentrn_sanitize::of_refusal(&refusal))
+        .ok()?;
+    let filled =
+        |tensor: &Tensor| vec![[0, 1, 0x3f, 0xff][usize::from(choice >> 6)]; tensor.bytes()];
+    let (inputs, mut outputs): (Vec<_>, Vec<_>) = (
+        neff.inputs.iter().map(filled).collect(),
+        neff.outputs.iter().map(filled).collect(),
+    );
     let inputs: Vec<&[u8]> = inputs.iter().map(|data| &data[..]).collect();
     let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(|data| &mut data[..]).collect();
     let alone = Communicator::imagined(0, program.ranks(), Default::default());
     let schedule_seed = (choice & 4 != 0).then_some(choice.into());
-    let options = Options { max_steps: 300, threads: 1, schedule_seed, peers: Some(&alone), ..Options::default() };
+    let options = Options {
+        max_steps: 300,
+        threads: 1,
+        schedule_seed,
+        peers: Some(&alone),
+        ..Options::default()
+    };
     if let Some(plan) = plan {
-        let options = Options { registers_only: plan.needs() == Needs::Registers, schedule_seed: None, ..options };
+        let options = Options {
+            registers_only: plan.needs() == Needs::Registers,
+            schedule_seed: None,
+            ..options
+        };
         let mut recorder = Recorder::new(plan);
-        program.run_observed(&inputs, &mut outputs, &options, Some(&mut recorder)).ok()?;
+        program
+            .run_observed(&inputs, &mut outputs, &options, Some(&mut recorder))
+            .ok()?;
         opentrn_fuzz::render(&Report::new(recorder.finish().ok()?).ok()?);
     } else if choice % 4 == 1 {
-        let subject = Subject::new(&program, &neff.inputs, &neff.outputs, &neff.origin.provenance);
+        let subject = Subject::new(
+            &program,
+            &neff.inputs,
+            &neff.outputs,
+            &neff.origin.provenance,
+        );
         let scope = opentrn_sanitize::Scope::All;
-        let findings = opentrn_sanitize::check(&subject, &inputs, &mut outputs, &options, scope).ok()?.findings;
+        let findings = opentrn_sanitize::check(&subject, &inputs, &mut outputs, &options, scope)
+            .ok()?
+            .findings;
         let _ = (findings.to_string(), findings.to_json());
     } else {
-        program.run(&inputs, &mut outputs, &options).map_err(|error| error.to_string()).ok()?;
+        program
+            .run(&inputs, &mut outputs, &options)
+            .map_err(|error| error.to_string())
+            .ok()?;
     }
     Some(())
 }

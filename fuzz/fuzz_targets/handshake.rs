@@ -50,9 +50,13 @@ impl Transport for Connection {
     }
 
     fn poll(&mut self, _: Duration) -> Result<Option<Event>, Error> {
-        let (rank, message) =
-            tcp::read_frame(self, RANKS).ok_or(Error { kind: ErrorKind::Peer, message: "closed".into() })?;
-        Ok(Some(message.map_or(Event::Lost(rank), |message| Event::Message(rank, message))))
+        let (rank, message) = tcp::read_frame(self, RANKS).ok_or(Error {
+            kind: ErrorKind::Peer,
+            message: "closed".into(),
+        })?;
+        Ok(Some(message.map_or(Event::Lost(rank), |message| {
+            Event::Message(rank, message)
+        })))
     }
 }
 
@@ -60,9 +64,20 @@ fuzz_target!(|input: &[u8]| {
     let connection = || Connection(Cursor::new(input.to_vec()));
     let _ = handshake::examine(&mut connection(), [0; 16], b"token");
     let mut connection = connection();
-    if handshake::introduce(&mut connection, "rank 0", [0; 16], b"token", [1, RANKS], Duration::ZERO).is_ok() {
+    if handshake::introduce(
+        &mut connection,
+        "rank 0",
+        [0; 16],
+        b"token",
+        [1, RANKS],
+        Duration::ZERO,
+    )
+    .is_ok()
+    {
         let communicator = Communicator::new(Box::new(connection), Settings::default());
-        let _ = communicator.barrier("a barrier").and_then(|()| communicator.finish());
+        let _ = communicator
+            .barrier("a barrier")
+            .and_then(|()| communicator.finish());
     }
 });
 
@@ -80,7 +95,8 @@ fn note(input: &mut Vec<u8>, rng: &mut fastrand::Rng) {
     mutate::text(&mut frames[chosen].1, rng);
     input.truncate(HANDSHAKE_BYTES);
     for (rank, note) in frames {
-        let [rank, outer, inner] = [rank, note.len() as u32 + 4, note.len() as u32].map(u32::to_le_bytes);
+        let [rank, outer, inner] =
+            [rank, note.len() as u32 + 4, note.len() as u32].map(u32::to_le_bytes);
         input.extend([&rank[..], &outer, &note, &inner].concat());
     }
 }

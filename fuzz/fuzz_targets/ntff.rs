@@ -9,8 +9,12 @@ use opentrn_timing::{Needs, Plan, Report, Trace};
 const HEADER_BYTES: usize = 128;
 
 fuzz_target!(|input: &[u8]| {
-    let Ok(trace) = Trace::parse(input.to_vec().into()) else { return };
-    let Ok(plan) = Plan::new(&trace.program()) else { return };
+    let Ok(trace) = Trace::parse(input.to_vec().into()) else {
+        return;
+    };
+    let Ok(plan) = Plan::new(&trace.program()) else {
+        return;
+    };
     if plan.needs() != Needs::Nothing {
         return drop(trace.join(&plan));
     }
@@ -23,9 +27,16 @@ fuzz_target!(|input: &[u8]| {
 
 /// Changes the message, and its length in the header.
 fn message(file: &mut Vec<u8>, rng: &mut Rng) {
-    let length = file.get(1..).and_then(|rest| rest.first_chunk()).map_or(0, |&length| u32::from_le_bytes(length));
+    let length = file
+        .get(1..)
+        .and_then(|rest| rest.first_chunk())
+        .map_or(0, |&length| u32::from_le_bytes(length));
     let place = HEADER_BYTES..HEADER_BYTES + length as usize;
-    let Some(mut message) = file.get(place.clone()).filter(|_| rng.bool()).map(<[u8]>::to_vec) else {
+    let Some(mut message) = file
+        .get(place.clone())
+        .filter(|_| rng.bool())
+        .map(<[u8]>::to_vec)
+    else {
         return mutate::bytes(file, rng);
     };
     mutate::proto(&mut message, rng);

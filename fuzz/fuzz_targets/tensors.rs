@@ -6,12 +6,18 @@ use opentrn_fuzz::mutate;
 
 fuzz_target!(|input: &[u8]| {
     if opentrn_tensors::shards::is_index(input) {
-        let shards = opentrn_tensors::shards::parse_index("in/index.json".as_ref(), input).unwrap_or_default();
+        let shards = opentrn_tensors::shards::parse_index("in/index.json".as_ref(), input)
+            .unwrap_or_default();
         assert!(shards.iter().all(|shard| shard.path.starts_with("in")));
     }
-    for tensor in opentrn_tensors::parse("x.npy".as_ref(), input.to_vec().into()).unwrap_or_default() {
+    for tensor in
+        opentrn_tensors::parse("x.npy".as_ref(), input.to_vec().into()).unwrap_or_default()
+    {
         if let Ok(data) = tensor.data() {
-            let elements = tensor.shape().iter().fold(1usize, |product, &count| product.saturating_mul(count));
+            let elements = tensor
+                .shape()
+                .iter()
+                .fold(1usize, |product, &count| product.saturating_mul(count));
             assert_eq!(data.len(), elements * tensor.element_size());
         }
     }
@@ -25,7 +31,11 @@ fn header(file: &mut Vec<u8>, rng: &mut fastrand::Rng) {
         _ => return mutate::bytes(file, rng),
     };
     let place = start..start + usize::from(length);
-    let Some(mut text) = file.get(place.clone()).filter(|_| rng.bool()).map(<[u8]>::to_vec) else {
+    let Some(mut text) = file
+        .get(place.clone())
+        .filter(|_| rng.bool())
+        .map(<[u8]>::to_vec)
+    else {
         return mutate::bytes(file, rng);
     };
     mutate::text(&mut text, rng);

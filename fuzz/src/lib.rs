@@ -7,6 +7,13 @@ use opentrn_timing::Report;
 
 /// Every form of a report.
 pub fn render(report: &Report) {
-    let _ = (report.to_text(), report.to_json(), report.to_html(), report.to_ntff());
-    report.write_perfetto(&mut std::io::sink()).expect("a sink takes everything");
+    let _ = (
+        report.to_text(),
+        report.to_json(),
+        report.to_html(),
+        report.to_ntff(),
+    );
+    report
+        .write_perfetto(&mut std::io::sink())
+        .expect("a sink takes everything");
 }

@@ -9,7 +9,13 @@ use prost::encoding::{decode_varint, encode_varint};
 use crate::members;
 
 /// For `fuzz_mutator!`: applies `change` a few times.
-pub fn with(change: fn(&mut Vec<u8>, &mut Rng), data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {
+pub fn with(
+    change: fn(&mut Vec<u8>, &mut Rng),
+    data: &mut [u8],
+    size: usize,
+    max_size: usize,
+    seed: u32,
+) -> usize {
     let (mut input, mut rng) = (data[..size].to_vec(), Rng::with_seed(seed.into()));
     change(&mut input, &mut rng);
     while rng.u8(..3) == 0 {
@@ -36,16 +42,40 @@ fn number(old: u64, rng: &mut Rng) -> u64 {
         1 => old.rotate_left(rng.u32(..3)) >> rng.u32(..3),
         2 => rng.u64(..9),
         3 => near(1 << rng.u32(..64), rng),
-        _ => near([0, 1 << 7, 1 << 8, 1 << 15, 1 << 16, 1 << 31, 1 << 32, 1 << 63][rng.usize(..8)], rng),
+        _ => near(
+            [
+                0,
+                1 << 7,
+                1 << 8,
+                1 << 15,
+                1 << 16,
+                1 << 31,
+                1 << 32,
+                1 << 63,
+            ][rng.usize(..8)],
+            rng,
+        ),
     }
 }
 
 /// A run of bytes that all belong.
 fn run(input: &[u8], rng: &mut Rng, belongs: fn(&u8) -> bool) -> Range<usize> {
     let from = rng.usize(..=input.len());
-    let inside = input[from..].iter().position(belongs).map_or(input.len(), |at| from + at);
-    inside - input[..inside].iter().rev().take_while(|byte| belongs(byte)).count()
-        ..inside + input[inside..].iter().take_while(|byte| belongs(byte)).count()
+    let inside = input[from..]
+        .iter()
+        .position(belongs)
+        .map_or(input.len(), |at| from + at);
+    inside
+        - input[..inside]
+            .iter()
+            .rev()
+            .take_while(|byte| belongs(byte))
+            .count()
+        ..inside
+            + input[inside..]
+                .iter()
+                .take_while(|byte| belongs(byte))
+                .count()
 }
 
 /// Changes a number, a word or a line.
@@ -55,8 +85,21 @@ pub fn text(input: &mut Vec<u8>, rng: &mut Rng) {
     let (place, new) = match rng.u8(..10) {
         0..4 => {
             let place = run(input, rng, u8::is_ascii_digit);
-            let new = number(String::from_utf8_lossy(&input[place.clone()]).parse().unwrap_or(0), rng);
-            (place, if rng.bool() { new.to_string() } else { (new as i64).to_string() }.into_bytes())
+            let new = number(
+                String::from_utf8_lossy(&input[place.clone()])
+                    .parse()
+                    .unwrap_or(0),
+                rng,
+            );
+            (
+                place,
+                if rng.bool() {
+                    new.to_string()
+                } else {
+                    (new as i64).to_string()
+                }
+                .into_bytes(),
+            )
         }
         4 | 5 => (run(input, rng, word), input[run(input, rng, word)].to_vec()),
         6 => {
@@ -90,7 +133,8 @@ fn fields(message: &[u8]) -> Option<Vec<[usize; 3]>> {
 
 /// Changes one field of a protobuf message, at any depth, and the lengths around it.
 pub fn proto(message: &mut Vec<u8>, rng: &mut Rng) {
-    let Some(fields) = fields(message).filter(|fields| !fields.is_empty() && rng.u8(..16) > 0) else {
+    let Some(fields) = fields(message).filter(|fields| !fields.is_empty() && rng.u8(..16) > 0)
+    else {
         // It may be a packed list of numbers.
         if message.is_empty() || rng.bool() {
             return bytes(message, rng);
@@ -100,7 +144,11 @@ pub fn proto(message: &mut Vec<u8>, rng: &mut Rng) {
         return drop(message.splice(at..=at, new));
     };
     // Half of the time, a longer field is the likelier.
-    let chosen = if rng.bool() { rng.usize(..message.len()) } else { fields[rng.usize(..fields.len())][0] };
+    let chosen = if rng.bool() {
+        rng.usize(..message.len())
+    } else {
+        fields[rng.usize(..fields.len())][0]
+    };
     let [start, value, end] = fields[fields.partition_point(|field| field[2] <= chosen)];
     let (mut new, mut rest) = (message[start..value].to_vec(), &message[value..end]);
     match (rng.u8(..16), message[start] & 7, decode_varint(&mut rest)) {
@@ -130,12 +178,19 @@ fn stream(stream: &mut Vec<u8>, rng: &mut Rng) {
         1 => slots.insert(at, slots[other]),
         2 => slots.swap(at, other),
         _ => {
-            let (old, previous) = (slots[at], at.checked_sub(1).map_or(0, |before| slots[before][0]));
+            let (old, previous) = (
+                slots[at],
+                at.checked_sub(1).map_or(0, |before| slots[before][0]),
+            );
             for _ in 0..32 {
                 let width = 1 << rng.u8(..4).saturating_sub(rng.u8(..2));
                 let (start, mut value) = (rng.usize(..SLOT_BYTES / width) * width, [0; 8]);
                 value[..width].copy_from_slice(&old[start..start + width]);
-                let new = if rng.u8(..4) == 0 { rng.u64(..) } else { number(u64::from_le_bytes(value), rng) };
+                let new = if rng.u8(..4) == 0 {
+                    rng.u64(..)
+                } else {
+                    number(u64::from_le_bytes(value), rng)
+                };
                 slots[at] = old;
                 slots[at][start..start + width].copy_from_slice(&new.to_le_bytes()[..width]);
                 if slots[at] != old && Instruction::decode(&slots[at], previous).is_ok() {
@@ -148,12 +203,22 @@ fn stream(stream: &mut Vec<u8>, rng: &mut Rng) {
 }
 
 fn member(input: &mut Vec<u8>, rng: &mut Rng, streams_in_eight: u8) {
-    let Some(mut members) = members::split(input) else { return bytes(input, rng) };
-    let is_stream = |name: &str| opentrn_neff::Engine::ALL.iter().any(|it| name.contains(it.file_stem()));
+    let Some(mut members) = members::split(input) else {
+        return bytes(input, rng);
+    };
+    let is_stream = |name: &str| {
+        opentrn_neff::Engine::ALL
+            .iter()
+            .any(|it| name.contains(it.file_stem()))
+    };
     let is_stream = |name: &str| name.ends_with(".bin") && is_stream(name);
     let wants_stream = rng.u8(..8) < streams_in_eight;
-    let candidates = members.iter_mut().filter(|it| !it.data.is_empty() && is_stream(&it.name) == wants_stream);
-    let Some(member) = rng.choice(candidates.collect::<Vec<_>>()) else { return bytes(input, rng) };
+    let candidates = members
+        .iter_mut()
+        .filter(|it| !it.data.is_empty() && is_stream(&it.name) == wants_stream);
+    let Some(member) = rng.choice(candidates.collect::<Vec<_>>()) else {
+        return bytes(input, rng);
+    };
     let mut data = member.data.to_vec();
     match member.name.rsplit('.').next() {
         _ if wants_stream => stream(&mut data, rng),

@@ -37,16 +37,29 @@ pub struct Assembly {
 
 /// Assembles a file or a pipe, or a folder that has a [`MAIN_FILE`].
 pub fn assemble_path(path: &Path) -> Result<Assembly, Error> {
-    let main = if path.is_dir() { path.join(MAIN_FILE) } else { path.to_owned() };
+    let main = if path.is_dir() {
+        path.join(MAIN_FILE)
+    } else {
+        path.to_owned()
+    };
     let text = opentrn_tensors::map_or_drain(&main);
-    assemble_beside(&main, &text.map_err(|error| Error { message: error.to_string(), unsupported: false })?)
+    assemble_beside(
+        &main,
+        &text.map_err(|error| Error {
+            message: error.to_string(),
+            unsupported: false,
+        })?,
+    )
 }
 
 /// Assembles `text`, which was read from the file `main`.
 pub fn assemble_beside(main: &Path, text: &[u8]) -> Result<Assembly, Error> {
     let mut files = source::Files::beside(main);
     let neff = parse::program(&main.display().to_string(), text, &mut files)?;
-    Ok(Assembly { neff, sources: files.read })
+    Ok(Assembly {
+        neff,
+        sources: files.read,
+    })
 }
 
 /// Assembles text that names no other file.
@@ -57,6 +70,8 @@ pub fn assemble(text: impl AsRef<[u8]>) -> Result<Neff, Error> {
 /// Whether a file starts as assembly does.
 pub fn is_assembly(file: &[u8]) -> bool {
     let start = source::decode(&file[..file.len().min(64 << 10)]);
-    let first = source::lines(&start).next().and_then(|(_, line)| line.split_whitespace().next());
+    let first = source::lines(&start)
+        .next()
+        .and_then(|(_, line)| line.split_whitespace().next());
     first.is_some_and(|word| word.eq_ignore_ascii_case(MAGIC))
 }

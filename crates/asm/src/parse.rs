@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use opentrn_isa::{Chip, Generation};
 use opentrn_neff::{
-    ActivationSet, Core, DmaBlock, Engine, Member, Neff, Origin, Provenance, Tensor, UcodeLib, Variable, VariableKind,
-    limits,
+    ActivationSet, Core, DmaBlock, Engine, Member, Neff, Origin, Provenance, Tensor, UcodeLib,
+    Variable, VariableKind, limits,
 };
 
 use crate::declarations::{self, Names, Scope};
@@ -14,23 +14,42 @@ use crate::syntax::{Arguments, Outcome, first_word, json, name, number, rename_v
 use crate::{Error, MAGIC, VERSION};
 
 pub fn program(file: &str, bytes: &[u8], files: &mut Files) -> Result<Neff, Error> {
-    let invalid = |message| Error { message, unsupported: false };
-    let text = files.text(bytes).map_err(|cause| invalid(format!("{file}: {cause}")))?;
+    let invalid = |message| Error {
+        message,
+        unsupported: false,
+    };
+    let text = files
+        .text(bytes)
+        .map_err(|cause| invalid(format!("{file}: {cause}")))?;
     let mut lines = lines(&text);
     let (magic, version) = first_word(lines.next().map_or("", |(_, line)| line));
-    let version = number::<u32>(version).ok().filter(|_| magic.eq_ignore_ascii_case(MAGIC));
-    let version =
-        version.ok_or_else(|| invalid(format!("{file}: assembly starts with the line `{MAGIC} {VERSION}`")))?;
+    let version = number::<u32>(version)
+        .ok()
+        .filter(|_| magic.eq_ignore_ascii_case(MAGIC));
+    let version = version.ok_or_else(|| {
+        invalid(format!(
+            "{file}: assembly starts with the line `{MAGIC} {VERSION}`"
+        ))
+    })?;
     if version != VERSION {
-        let message = format!("{file}: assembly version {version} is not supported; this opentrn reads {VERSION}");
-        return Err(Error { message, unsupported: true });
+        let message = format!(
+            "{file}: assembly version {version} is not supported; this opentrn reads {VERSION}"
+        );
+        return Err(Error {
+            message,
+            unsupported: true,
+        });
     }
     let mut parser = Parser::default();
     let name = Arc::from(file);
     for (number, line) in lines {
-        parser.line(line, (&name, number), files).map_err(|cause| invalid(format!("{file}:{number}: {cause}")))?;
+        parser
+            .line(line, (&name, number), files)
+            .map_err(|cause| invalid(format!("{file}:{number}: {cause}")))?;
     }
-    let neff = parser.finish().map_err(|cause| invalid(format!("{file}: {cause}")))?;
+    let neff = parser
+        .finish()
+        .map_err(|cause| invalid(format!("{file}: {cause}")))?;
     neff.validate().map_err(|error| Error {
         message: format!("{file}: {error}"),
         unsupported: matches!(error, opentrn_neff::Error::Unsupported(_)),
@@ -102,7 +121,10 @@ impl Parser {
         }
         let (keyword, rest) = first_word(line);
         let keyword = keyword.to_ascii_lowercase();
-        if matches!(keyword.as_str(), "target" | "name" | "compiler" | "features" | "input" | "output" | "core") {
+        if matches!(
+            keyword.as_str(),
+            "target" | "name" | "compiler" | "features" | "input" | "output" | "core"
+        ) {
             let mut arguments = Arguments::new(rest);
             self.declaration(&keyword, &mut arguments)?;
             return arguments.finish();
@@ -113,8 +135,10 @@ impl Parser {
         let last = self.cores.len() - 1;
         let core = &mut self.cores[last];
         if !core.started {
-            let own_state_buffer =
-                keyword == "variable" && first_word(first_word(rest).1).0.eq_ignore_ascii_case("state-buffer");
+            let own_state_buffer = keyword == "variable"
+                && first_word(first_word(rest).1)
+                    .0
+                    .eq_ignore_ascii_case("state-buffer");
             core.start(own_state_buffer, &self.inputs, &self.outputs)?;
         }
         match core.section {
@@ -123,15 +147,18 @@ impl Parser {
             }
             Section::Engine(engine) => core.instruction(engine, line, at),
             Section::Block => core.descriptor(&keyword, rest),
-            Section::Declarations => {
-                Err(format!("{} is not a declaration, and instructions follow an `engine` line", shown(&keyword)))
-            }
+            Section::Declarations => Err(format!(
+                "{} is not a declaration, and instructions follow an `engine` line",
+                shown(&keyword)
+            )),
         }
     }
 
     fn declaration(&mut self, keyword: &str, arguments: &mut Arguments) -> Outcome<()> {
         if keyword != "core" && !self.cores.is_empty() {
-            return Err(format!("`{keyword}` belongs at the top, before the first core's lines"));
+            return Err(format!(
+                "`{keyword}` belongs at the top, before the first core's lines"
+            ));
         }
         match keyword {
             "target" => {
@@ -139,7 +166,11 @@ impl Parser {
                 let target = Generation::from_name(chip);
                 let target = target.ok_or_else(|| {
                     let known: Vec<_> = Chip::ALL.iter().flat_map(Chip::products).collect();
-                    format!("there is no chip {}; there are {}", shown(chip), known.join(", "))
+                    format!(
+                        "there is no chip {}; there are {}",
+                        shown(chip),
+                        known.join(", ")
+                    )
                 })?;
                 if self.target.replace(target).is_some() {
                     return Err("`target` is given twice".into());
@@ -151,12 +182,16 @@ impl Parser {
             "input" => self.inputs.add(declarations::tensor(arguments)?)?,
             "output" => {
                 let tensor = declarations::tensor(arguments)?;
-                let alias = arguments.optional("alias", |text| self.inputs.names.find("input", &name(text)?))?;
+                let alias = arguments.optional("alias", |text| {
+                    self.inputs.names.find("input", &name(text)?)
+                })?;
                 self.outputs.add(tensor.aliasing(alias))?;
             }
             _ => {
                 let next = self.cores.len();
-                if number::<usize>(arguments.word("the core's number")?)? != next || next == limits::MAX_CORES {
+                if number::<usize>(arguments.word("the core's number")?)? != next
+                    || next == limits::MAX_CORES
+                {
                     return Err(format!(
                         "cores are numbered in order from 0 and below {}; {next} is next",
                         limits::MAX_CORES
@@ -169,40 +204,70 @@ impl Parser {
     }
 
     fn finish(mut self) -> Outcome<Neff> {
-        let target = self.target.ok_or("a line such as `target trn2` is missing")?;
-        self.cores.resize_with(self.cores.len().max(1), CoreParser::default);
-        self.origin.provenance =
-            Provenance::Lines(self.cores.iter_mut().map(|core| std::mem::take(&mut core.lines)).collect());
+        let target = self
+            .target
+            .ok_or("a line such as `target trn2` is missing")?;
+        self.cores
+            .resize_with(self.cores.len().max(1), CoreParser::default);
+        self.origin.provenance = Provenance::Lines(
+            self.cores
+                .iter_mut()
+                .map(|core| std::mem::take(&mut core.lines))
+                .collect(),
+        );
         let cores = self.cores.into_iter().map(|mut parser| {
             if !parser.started {
                 parser.start(false, &self.inputs, &self.outputs)?;
             }
-            let mut core = Core { streams: parser.streams.map(Into::into), ..parser.core };
+            let mut core = Core {
+                streams: parser.streams.map(Into::into),
+                ..parser.core
+            };
             core.variables.sort_by_key(|variable| variable.id);
             Ok(core)
         });
         let cores = cores.collect::<Outcome<_>>()?;
-        Ok(Neff { target, inputs: self.inputs.list, outputs: self.outputs.list, cores, origin: self.origin })
+        Ok(Neff {
+            target,
+            inputs: self.inputs.list,
+            outputs: self.outputs.list,
+            cores,
+            origin: self.origin,
+        })
     }
 }
 
 impl CoreParser {
     /// A core that opens with its own state buffer declares everything itself. Any other gets `SB` and the tensors.
-    fn start(&mut self, own_state_buffer: bool, inputs: &Tensors, outputs: &Tensors) -> Outcome<()> {
+    fn start(
+        &mut self,
+        own_state_buffer: bool,
+        inputs: &Tensors,
+        outputs: &Tensors,
+    ) -> Outcome<()> {
         self.started = true;
         if own_state_buffer {
             return Ok(());
         }
         self.add(Variable::state_buffer())?;
         let inputs = inputs.list.iter().zip((0..).map(VariableKind::Input));
-        for (tensor, kind) in inputs.chain(outputs.list.iter().zip((0..).map(VariableKind::Output))) {
-            self.add(Variable::new(self.next_id(), &tensor.name, tensor.bytes() as u64, kind))?;
+        for (tensor, kind) in inputs.chain(outputs.list.iter().zip((0..).map(VariableKind::Output)))
+        {
+            self.add(Variable::new(
+                self.next_id(),
+                &tensor.name,
+                tensor.bytes() as u64,
+                kind,
+            ))?;
         }
         Ok(())
     }
 
     fn next_id(&self) -> u32 {
-        self.core.variables.last().map_or(0, |variable| variable.id.saturating_add(1))
+        self.core
+            .variables
+            .last()
+            .map_or(0, |variable| variable.id.saturating_add(1))
     }
 
     fn add(&mut self, variable: Variable) -> Outcome<()> {
@@ -225,7 +290,10 @@ impl CoreParser {
             "replica_groups" => self.core.replica_groups = json(rest)?,
             "src_target_pairs" => self.core.src_target_pairs = json(rest)?,
             "setting" => drop(self.core.settings.insert(name(first)?, json(value)?)),
-            "ucode_lib" => self.core.ucode_libs.push(UcodeLib { elf: files.bytes(&name(first)?)?, ..json(value)? }),
+            "ucode_lib" => self.core.ucode_libs.push(UcodeLib {
+                elf: files.bytes(&name(first)?)?,
+                ..json(value)?
+            }),
             _ => {
                 let mut arguments = Arguments::new(rest);
                 self.declaration_with_fields(keyword, &mut arguments, tensors, files)?;
@@ -244,8 +312,16 @@ impl CoreParser {
     ) -> Outcome<()> {
         match keyword {
             "variable" => {
-                let (inputs, outputs) = ((&inputs.names, &inputs.list[..]), (&outputs.names, &outputs.list[..]));
-                let scope = Scope { inputs, outputs, variables: &self.variables, next_id: self.next_id() };
+                let (inputs, outputs) = (
+                    (&inputs.names, &inputs.list[..]),
+                    (&outputs.names, &outputs.list[..]),
+                );
+                let scope = Scope {
+                    inputs,
+                    outputs,
+                    variables: &self.variables,
+                    next_id: self.next_id(),
+                };
                 let variable = declarations::variable(arguments, scope, files)?;
                 self.add(variable)?;
             }
@@ -263,13 +339,22 @@ impl CoreParser {
             }
             "activation_set" => {
                 let mut file = |key| files.bytes(&arguments.required(key, name)?);
-                let (profile, buckets, control) = (file("profile")?, file("buckets")?, file("control")?);
+                let (profile, buckets, control) =
+                    (file("profile")?, file("buckets")?, file("control")?);
                 let name = name(arguments.word("the set's name")?)?;
-                self.core.activation_sets.push(ActivationSet { name, profile, buckets, control });
+                self.core.activation_sets.push(ActivationSet {
+                    name,
+                    profile,
+                    buckets,
+                    control,
+                });
             }
             "dve_table" => {
                 let data = files.bytes(&arguments.required("file", name)?)?;
-                self.core.dve_tables.push(Member::new(name(arguments.word("the table's name")?)?, data));
+                self.core.dve_tables.push(Member::new(
+                    name(arguments.word("the table's name")?)?,
+                    data,
+                ));
             }
             _ => {
                 let engine = declarations::engine(arguments.word("the engine")?)?;
@@ -291,9 +376,16 @@ impl CoreParser {
         })
     }
 
-    fn instruction(&mut self, engine: Engine, line: &str, (file, number): (&Arc<str>, usize)) -> Outcome<()> {
+    fn instruction(
+        &mut self,
+        engine: Engine,
+        line: &str,
+        (file, number): (&Arc<str>, usize),
+    ) -> Outcome<()> {
         self.lines[engine as usize].push((file.clone(), number as u32));
-        let line = rename_variables(line, |variable| Ok(Some(self.variables.id(variable)?.to_string())))?;
+        let line = rename_variables(line, |variable| {
+            Ok(Some(self.variables.id(variable)?.to_string()))
+        })?;
         let slot = opentrn_isa::assemble_line(&line).map_err(|error| error.to_string())?;
         self.streams[engine as usize].extend_from_slice(&slot);
         Ok(())

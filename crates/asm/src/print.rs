@@ -2,8 +2,8 @@
 
 use opentrn_isa::Memory;
 use opentrn_neff::{
-    Access, Bytes, Core, DType, Descriptor, DmaBlock, DmaOp, Engine, Member, Neff, Queue, Tensor, Variable,
-    VariableKind,
+    Access, Bytes, Core, DType, Descriptor, DmaBlock, DmaOp, Engine, Member, Neff, Queue, Tensor,
+    Variable, VariableKind,
 };
 use serde_json::json;
 
@@ -15,7 +15,10 @@ const INLINE_CONSTANT: usize = 32;
 
 /// The files of a folder: the declarations, a file for each engine's instructions, and the data.
 pub fn disassemble(neff: &Neff) -> Vec<Member> {
-    let mut printer = Printer { separate_engines: true, ..Printer::default() };
+    let mut printer = Printer {
+        separate_engines: true,
+        ..Printer::default()
+    };
     printer.program(neff);
     printer.files.push(Member::new(MAIN_FILE, printer.text));
     printer.files
@@ -50,7 +53,10 @@ impl Printer {
 
     fn program(&mut self, neff: &Neff) {
         self.line(format!("{MAGIC} {VERSION}\ntarget {}", neff.target.name()));
-        for (keyword, text) in [("name", &neff.origin.name), ("compiler", &neff.origin.compiler)] {
+        for (keyword, text) in [
+            ("name", &neff.origin.name),
+            ("compiler", &neff.origin.compiler),
+        ] {
             if !text.is_empty() {
                 self.line(format!("{keyword} {}", quote(text)));
             }
@@ -60,9 +66,20 @@ impl Printer {
         }
         self.line("");
         for (role, tensors) in [("input", &neff.inputs), ("output", &neff.outputs)] {
-            for Tensor { name, dtype, shape, alias, .. } in tensors {
+            for Tensor {
+                name,
+                dtype,
+                shape,
+                alias,
+                ..
+            } in tensors
+            {
                 let alias = field("alias", alias.map(|input| quote(&neff.inputs[input].name)));
-                self.line(format!("{role} {} {dtype}{}{alias}", quote(name), join(shape)));
+                self.line(format!(
+                    "{role} {} {dtype}{}{alias}",
+                    quote(name),
+                    join(shape)
+                ));
             }
         }
         for (n, core) in neff.cores.iter().enumerate() {
@@ -77,24 +94,58 @@ impl Printer {
 
     fn declarations(&mut self, core: &Core) {
         // The state buffer goes first, which tells the assembler to declare nothing itself.
-        let (first, others): (Vec<_>, Vec<_>) =
-            core.variables.iter().partition(|each| each.kind == VariableKind::StateBuffer);
-        for Variable { id, name, size, kind } in first.into_iter().chain(others) {
+        let (first, others): (Vec<_>, Vec<_>) = core
+            .variables
+            .iter()
+            .partition(|each| each.kind == VariableKind::StateBuffer);
+        for Variable {
+            id,
+            name,
+            size,
+            kind,
+        } in first.into_iter().chain(others)
+        {
             let details = match kind {
-                VariableKind::StateBuffer | VariableKind::Input(_) | VariableKind::Output(_) => String::new(),
-                VariableKind::File(data) if data.len() <= INLINE_CONSTANT => {
-                    format!(" values=uint8{}", join(data.iter().map(|byte| format!("{byte:#04x}"))))
+                VariableKind::StateBuffer | VariableKind::Input(_) | VariableKind::Output(_) => {
+                    String::new()
                 }
-                VariableKind::File(data) => format!(" file={}", self.file(&format!("constant{id}.bin"), data.clone())),
+                VariableKind::File(data) if data.len() <= INLINE_CONSTANT => {
+                    format!(
+                        " values=uint8{}",
+                        join(data.iter().map(|byte| format!("{byte:#04x}")))
+                    )
+                }
+                VariableKind::File(data) => format!(
+                    " file={}",
+                    self.file(&format!("constant{id}.bin"), data.clone())
+                ),
                 VariableKind::Virtual { offset } => format!(" size={size} offset={offset}"),
                 VariableKind::TmpBuf => format!(" size={size}"),
                 VariableKind::Pointer(target) => format!(" to={target}"),
-                VariableKind::Remote { offset, .. } => format!(" size={size}{}", field("offset", *offset)),
-                VariableKind::DgeTable(ids) | VariableKind::List(ids) => format!(" list={}", join(ids)),
+                VariableKind::Remote { offset, .. } => {
+                    format!(" size={size}{}", field("offset", *offset))
+                }
+                VariableKind::DgeTable(ids) | VariableKind::List(ids) => {
+                    format!(" list={}", join(ids))
+                }
             };
-            self.line(format!("variable {} {} id={id}{details}", quote(name), kind.name()));
+            self.line(format!(
+                "variable {} {} id={id}{details}",
+                quote(name),
+                kind.name()
+            ));
         }
-        for Queue { name, kind, owner, num_queues, semaphores, indirect, instances, dge_scratch } in &core.queues {
+        for Queue {
+            name,
+            kind,
+            owner,
+            num_queues,
+            semaphores,
+            indirect,
+            instances,
+            dge_scratch,
+        } in &core.queues
+        {
             self.line(format!(
                 "queue {} type={} owner={} num_queues={num_queues} semaphores={}{}{}{}",
                 quote(name),
@@ -102,20 +153,36 @@ impl Printer {
                 owner.name(),
                 join(semaphores.iter().map(|n| format!("s{n}"))),
                 field("indirect", indirect.then_some(1)),
-                field("instances", (!instances.is_empty()).then(|| join(instances.iter().map(|name| quote(name))))),
-                field("dge_scratch", dge_scratch.map(|(offset, size)| join([offset, size]))),
+                field(
+                    "instances",
+                    (!instances.is_empty()).then(|| join(instances.iter().map(|name| quote(name))))
+                ),
+                field(
+                    "dge_scratch",
+                    dge_scratch.map(|(offset, size)| join([offset, size]))
+                ),
             ));
         }
     }
 
     fn tables(&mut self, core: &Core) {
         for (n, set) in core.activation_sets.iter().enumerate() {
-            let parts =
-                [("profile", "json", &set.profile), ("buckets", "bin", &set.buckets), ("control", "bin", &set.control)];
+            let parts = [
+                ("profile", "json", &set.profile),
+                ("buckets", "bin", &set.buckets),
+                ("control", "bin", &set.control),
+            ];
             let files = parts.map(|(key, ending, data)| {
-                format!("{key}={}", self.file(&format!("activation{n}.{key}.{ending}"), data.clone()))
+                format!(
+                    "{key}={}",
+                    self.file(&format!("activation{n}.{key}.{ending}"), data.clone())
+                )
             });
-            self.line(format!("activation_set {} {}", quote(&set.name), files.join(" ")));
+            self.line(format!(
+                "activation_set {} {}",
+                quote(&set.name),
+                files.join(" ")
+            ));
         }
         for (n, lib) in core.ucode_libs.iter().enumerate() {
             let file = self.file(&format!("ucode{n}.so"), lib.elf.clone());
@@ -144,10 +211,21 @@ impl Printer {
             self.line("");
         }
         for block in &core.dma {
-            let label = field("label", (!block.label.is_empty()).then(|| quote(&block.label)));
+            let label = field(
+                "label",
+                (!block.label.is_empty()).then(|| quote(&block.label)),
+            );
             let start = field("function_start", block.function_start.as_deref().map(quote));
-            let DmaBlock { queue, id, semaphore, .. } = block;
-            self.line(format!("block {} {id} semaphore=s{semaphore}{label}{start}", quote(queue)));
+            let DmaBlock {
+                queue,
+                id,
+                semaphore,
+                ..
+            } = block;
+            self.line(format!(
+                "block {} {id} semaphore=s{semaphore}{label}{start}",
+                quote(queue)
+            ));
             for each in &block.descriptors {
                 self.line(format!("  {}", descriptor(core, each)));
             }
@@ -163,11 +241,18 @@ impl Printer {
                 .map(|variable| quote(&variable.name).into()))
         };
         self.line("");
-        for engine in Engine::ALL.into_iter().filter(|&engine| !core.stream(engine).is_empty()) {
+        for engine in Engine::ALL
+            .into_iter()
+            .filter(|&engine| !core.stream(engine).is_empty())
+        {
             let mut text = String::new();
             for line in opentrn_isa::disassemble(core.stream(engine)) {
                 let indent = if self.separate_engines { "" } else { "  " };
-                text.extend([indent, rename_variables(&line, named).as_deref().unwrap_or(&line), "\n"]);
+                text.extend([
+                    indent,
+                    rename_variables(&line, named).as_deref().unwrap_or(&line),
+                    "\n",
+                ]);
             }
             if self.separate_engines {
                 let file = self.file(&format!("{}.tasm", engine.name()), text);
@@ -180,7 +265,9 @@ impl Printer {
 }
 
 fn field(key: &str, value: Option<impl std::fmt::Display>) -> String {
-    value.map(|value| format!(" {key}={value}")).unwrap_or_default()
+    value
+        .map(|value| format!(" {key}={value}"))
+        .unwrap_or_default()
 }
 
 fn descriptor(core: &Core, descriptor: &Descriptor) -> String {
@@ -192,22 +279,50 @@ fn descriptor(core: &Core, descriptor: &Descriptor) -> String {
         }
     }
     text += &format!(" to={}", access(core, &descriptor.destination));
-    if let DmaOp::Transpose { shape, element_size } = descriptor.op {
+    if let DmaOp::Transpose {
+        shape,
+        element_size,
+    } = descriptor.op
+    {
         text += &format!(" shape={} element_size={element_size}", join(shape));
     }
     text
 }
 
-fn access(core: &Core, Access { variable, dtype, offset, sizes, steps }: &Access) -> String {
+fn access(
+    core: &Core,
+    Access {
+        variable,
+        dtype,
+        offset,
+        sizes,
+        steps,
+    }: &Access,
+) -> String {
     let variable = core.variable(*variable);
     let stride = u64::from(Memory::Sbuf.stride());
-    let on_chip = variable.is_some_and(|variable| variable.kind == VariableKind::StateBuffer) && *offset < 128 * stride;
-    let offset = if on_chip { format!("{},{:#x}", offset / stride, offset % stride) } else { format!("{offset:#x}") };
+    let on_chip = variable.is_some_and(|variable| variable.kind == VariableKind::StateBuffer)
+        && *offset < 128 * stride;
+    let offset = if on_chip {
+        format!("{},{:#x}", offset / stride, offset % stride)
+    } else {
+        format!("{offset:#x}")
+    };
     let loops = sizes.iter().zip(steps).map(|(size, &step)| match step {
         1 => size.to_string(),
-        _ if on_chip && step > 0 && (step as u64).is_multiple_of(stride) => format!("{size}:{step:#x}"),
+        _ if on_chip && step > 0 && (step as u64).is_multiple_of(stride) => {
+            format!("{size}:{step:#x}")
+        }
         _ => format!("{size}:{step}"),
     });
-    let dtype = if *dtype == DType::U8 { String::new() } else { format!(":{dtype}") };
-    format!("{}({offset}){}{dtype}", quote(variable.map_or("", |variable| &variable.name)), join(loops))
+    let dtype = if *dtype == DType::U8 {
+        String::new()
+    } else {
+        format!(":{dtype}")
+    };
+    format!(
+        "{}({offset}){}{dtype}",
+        quote(variable.map_or("", |variable| &variable.name)),
+        join(loops)
+    )
 }

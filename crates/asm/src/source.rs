@@ -13,7 +13,15 @@ const MAX_TEXT_BYTES: usize = 1 << 30;
 /// UTF-8, or UTF-16 with its mark. Other bytes do no harm in comments, and are refused elsewhere.
 pub fn decode(file: &[u8]) -> Cow<'_, str> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        Cow::Owned(String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()))
+        Cow::Owned(String::from_utf16_lossy(
+            &rest
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        ))
     };
     match file {
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
@@ -24,12 +32,19 @@ pub fn decode(file: &[u8]) -> Cow<'_, str> {
 
 /// The lines that say something, numbered from 1, without comments or surrounding space.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r'));
-    (1..).zip(lines.map(without_comment)).filter(|(_, line)| !line.is_empty())
+    let lines = text
+        .split('\n')
+        .flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    (1..)
+        .zip(lines.map(without_comment))
+        .filter(|(_, line)| !line.is_empty())
 }
 
 fn without_comment(line: &str) -> &str {
-    let comment = line.contains('#').then(|| unquoted(line).find(|&(_, letter)| letter == '#')).flatten();
+    let comment = line
+        .contains('#')
+        .then(|| unquoted(line).find(|&(_, letter)| letter == '#'))
+        .flatten();
     line[..comment.map_or(line.len(), |(at, _)| at)].trim()
 }
 
@@ -43,13 +58,25 @@ pub struct Files {
 
 impl Files {
     pub fn beside(main: &Path) -> Files {
-        Files { folder: main.parent().map(Path::to_owned), read: vec![main.to_owned()], text_bytes: 0 }
+        Files {
+            folder: main.parent().map(Path::to_owned),
+            read: vec![main.to_owned()],
+            text_bytes: 0,
+        }
     }
 
     pub fn path(&self, name: &str) -> Outcome<PathBuf> {
-        let folder = self.folder.as_ref().ok_or("only a program that is read from a file can name other files")?;
-        if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(format!("{name:?} is outside the program's folder; copy the file into it"));
+        let folder = self
+            .folder
+            .as_ref()
+            .ok_or("only a program that is read from a file can name other files")?;
+        if !Path::new(name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
+            return Err(format!(
+                "{name:?} is outside the program's folder; copy the file into it"
+            ));
         }
         Ok(folder.join(name))
     }
@@ -65,7 +92,10 @@ impl Files {
     pub fn text<'a>(&mut self, file: &'a [u8]) -> Outcome<Cow<'a, str>> {
         self.text_bytes += file.len();
         if self.text_bytes > MAX_TEXT_BYTES {
-            return Err(format!("the program's text is past the limit of {} GiB", MAX_TEXT_BYTES >> 30));
+            return Err(format!(
+                "the program's text is past the limit of {} GiB",
+                MAX_TEXT_BYTES >> 30
+            ));
         }
         Ok(decode(file))
     }

@@ -21,10 +21,14 @@ fn split_outside(text: &str, separator: impl Fn(char) -> bool) -> Option<(&str, 
     let mut depth = 0usize;
     let (at, letter) = unquoted(text).find(|&(_, letter)| {
         let found = depth == 0 && separator(letter);
-        depth = (depth + usize::from("([".contains(letter))).saturating_sub(usize::from(")]".contains(letter)));
+        depth = (depth + usize::from("([".contains(letter)))
+            .saturating_sub(usize::from(")]".contains(letter)));
         found
     })?;
-    Some((text[..at].trim_end(), text[at + letter.len_utf8()..].trim_start()))
+    Some((
+        text[..at].trim_end(),
+        text[at + letter.len_utf8()..].trim_start(),
+    ))
 }
 
 pub fn split_at(text: &str, separator: char) -> Option<(&str, &str)> {
@@ -38,13 +42,24 @@ pub fn first_word(text: &str) -> (&str, &str) {
 
 /// A user's text, cut short and made safe for a message.
 pub fn shown(text: &str) -> String {
-    let escaped =
-        |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.to_string() };
-    format!("`{}`", text.chars().take(80).map(escaped).collect::<String>())
+    let escaped = |letter: char| {
+        if letter.is_control() {
+            letter.escape_debug().to_string()
+        } else {
+            letter.to_string()
+        }
+    };
+    format!(
+        "`{}`",
+        text.chars().take(80).map(escaped).collect::<String>()
+    )
 }
 
 fn is_bare(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_.-+:/@${}".contains(letter))
+    !name.is_empty()
+        && name
+            .chars()
+            .all(|letter| letter.is_alphanumeric() || "_.-+:/@${}".contains(letter))
 }
 
 /// A name as it is written: bare, or as a JSON string.
@@ -53,29 +68,42 @@ pub fn quote(name: &str) -> Cow<'_, str> {
         return name.into();
     }
     // Spelled out, because in a file this letter marks bytes that were not UTF-8.
-    serde_json::Value::from(name).to_string().replace(char::REPLACEMENT_CHARACTER, "\\ufffd").into()
+    serde_json::Value::from(name)
+        .to_string()
+        .replace(char::REPLACEMENT_CHARACTER, "\\ufffd")
+        .into()
 }
 
 pub fn name(text: &str) -> Outcome<String> {
     if is_bare(text) {
         return Ok(text.to_owned());
     }
-    serde_json::from_str(text)
-        .map_err(|_| format!("expected a name, found {}; put unusual ones in \"quotes\"", shown(text)))
+    serde_json::from_str(text).map_err(|_| {
+        format!(
+            "expected a name, found {}; put unusual ones in \"quotes\"",
+            shown(text)
+        )
+    })
 }
 
 pub fn number<T: TryFrom<i128>>(text: &str) -> Outcome<T> {
-    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    let (sign, digits) = text
+        .strip_prefix('-')
+        .map_or((1, text), |digits| (-1, digits));
     let magnitude = match digits.get(..2) {
         Some("0x" | "0X") => u64::from_str_radix(&digits[2..], 16),
         _ => digits.parse(),
     };
-    let magnitude = magnitude.map_err(|_| format!("expected a whole number, found {}", shown(text)))?;
-    (sign * i128::from(magnitude)).try_into().map_err(|_| format!("{} is out of range", shown(text)))
+    let magnitude =
+        magnitude.map_err(|_| format!("expected a whole number, found {}", shown(text)))?;
+    (sign * i128::from(magnitude))
+        .try_into()
+        .map_err(|_| format!("{} is out of range", shown(text)))
 }
 
 pub fn float(text: &str) -> Outcome<f32> {
-    text.parse().map_err(|_| format!("expected a number, found {}", shown(text)))
+    text.parse()
+        .map_err(|_| format!("expected a number, found {}", shown(text)))
 }
 
 pub fn json<T: serde::de::DeserializeOwned>(text: &str) -> Outcome<T> {
@@ -95,12 +123,24 @@ pub fn items<T>(text: &str, item: impl Fn(&str) -> Outcome<T>) -> Outcome<Vec<T>
 
 /// `[item,item,...]`.
 pub fn list<T>(text: &str, item: impl Fn(&str) -> Outcome<T>) -> Outcome<Vec<T>> {
-    let inner = text.strip_prefix('[').and_then(|text| text.strip_suffix(']'));
-    items(inner.ok_or_else(|| format!("expected a list in [brackets], found {}", shown(text)))?, item)
+    let inner = text
+        .strip_prefix('[')
+        .and_then(|text| text.strip_suffix(']'));
+    items(
+        inner.ok_or_else(|| format!("expected a list in [brackets], found {}", shown(text)))?,
+        item,
+    )
 }
 
 pub fn join<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
+    format!(
+        "[{}]",
+        items
+            .into_iter()
+            .map(|item| item.to_string())
+            .collect::<Vec<_>>()
+            .join(",")
+    )
 }
 
 /// What follows a keyword: plain words in order, and `key=value` fields in any order.
@@ -124,7 +164,11 @@ impl<'a> Arguments<'a> {
             }
         }
         words.reverse();
-        Arguments { words, fields, known: Vec::new() }
+        Arguments {
+            words,
+            fields,
+            known: Vec::new(),
+        }
     }
 
     pub fn word(&mut self, what: &str) -> Outcome<&'a str> {
@@ -132,36 +176,64 @@ impl<'a> Arguments<'a> {
     }
 
     /// A field that may be repeated.
-    pub fn all<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Outcome<T>) -> Outcome<Vec<T>> {
+    pub fn all<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Outcome<T>,
+    ) -> Outcome<Vec<T>> {
         self.known.push(key);
-        let values = self.fields.extract_if(.., |(given, _)| given.eq_ignore_ascii_case(key));
-        values.map(|(_, value)| parse(value).map_err(|cause| format!("`{key}`: {cause}"))).collect()
+        let values = self
+            .fields
+            .extract_if(.., |(given, _)| given.eq_ignore_ascii_case(key));
+        values
+            .map(|(_, value)| parse(value).map_err(|cause| format!("`{key}`: {cause}")))
+            .collect()
     }
 
-    pub fn optional<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Outcome<T>) -> Outcome<Option<T>> {
+    pub fn optional<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Outcome<T>,
+    ) -> Outcome<Option<T>> {
         let mut values = self.all(key, parse)?;
-        if values.len() > 1 { Err(format!("`{key}` is given twice")) } else { Ok(values.pop()) }
+        if values.len() > 1 {
+            Err(format!("`{key}` is given twice"))
+        } else {
+            Ok(values.pop())
+        }
     }
 
-    pub fn required<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Outcome<T>) -> Outcome<T> {
-        self.optional(key, parse)?.ok_or_else(|| format!("`{key}=` is missing"))
+    pub fn required<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Outcome<T>,
+    ) -> Outcome<T> {
+        self.optional(key, parse)?
+            .ok_or_else(|| format!("`{key}=` is missing"))
     }
 
     /// Refuses whatever was not asked for.
     pub fn finish(self) -> Outcome<()> {
         match (self.words.last(), self.fields.first()) {
             (Some(word), _) => Err(format!("{} is not expected here", shown(word))),
-            (_, Some((key, _))) if self.known.is_empty() => Err(format!("{} is not expected here", shown(key))),
-            (_, Some((key, _))) => {
-                Err(format!("there is no field {}; there are {}", shown(key), self.known.join(", ")))
+            (_, Some((key, _))) if self.known.is_empty() => {
+                Err(format!("{} is not expected here", shown(key)))
             }
+            (_, Some((key, _))) => Err(format!(
+                "there is no field {}; there are {}",
+                shown(key),
+                self.known.join(", ")
+            )),
             (None, None) => Ok(()),
         }
     }
 }
 
 /// Rewrites the first argument of each `var(...)` in an instruction, where `rename` gives another.
-pub fn rename_variables<'a>(line: &'a str, rename: impl Fn(&str) -> Outcome<Option<String>>) -> Outcome<Cow<'a, str>> {
+pub fn rename_variables<'a>(
+    line: &'a str,
+    rename: impl Fn(&str) -> Outcome<Option<String>>,
+) -> Outcome<Cow<'a, str>> {
     const START: &str = "=var(";
     if !line.contains(START) {
         return Ok(line.into());
@@ -170,7 +242,9 @@ pub fn rename_variables<'a>(line: &'a str, rename: impl Fn(&str) -> Outcome<Opti
     while let Some(at) = rest.find(START) {
         renamed += &rest[..at + START.len()];
         rest = &rest[at + START.len()..];
-        let Some((variable, after)) = split_at(rest, ',') else { break };
+        let Some((variable, after)) = split_at(rest, ',') else {
+            break;
+        };
         renamed += rename(variable.trim())?.as_deref().unwrap_or(variable);
         renamed.push(',');
         rest = after;

@@ -46,11 +46,19 @@ fn through_a_folder(neff: &Neff) -> Neff {
 fn declarations_mean_what_the_manual_says() {
     let neff = assemble(EVERYTHING).unwrap();
     assert_eq!(
-        (neff.target, neff.origin.name.as_str(), neff.outputs[0].alias),
+        (
+            neff.target,
+            neff.origin.name.as_str(),
+            neff.outputs[0].alias
+        ),
         (opentrn_isa::Generation::Trn2, "a # b", Some(0))
     );
     let core = &neff.cores[0];
-    let variables: Vec<_> = core.variables.iter().map(|each| (each.id, each.size, each.kind.clone())).collect();
+    let variables: Vec<_> = core
+        .variables
+        .iter()
+        .map(|each| (each.id, each.size, each.kind.clone()))
+        .collect();
     assert_eq!(
         variables,
         [
@@ -58,20 +66,43 @@ fn declarations_mean_what_the_manual_says() {
             (1, 24, VariableKind::Input(0)),
             (2, 4, VariableKind::Input(1)),
             (3, 24, VariableKind::Output(0)),
-            (4, 8, VariableKind::File(vec![0, 0, 0xC0, 0x3F, 0, 0, 0, 0xC0].into())),
+            (
+                4,
+                8,
+                VariableKind::File(vec![0, 0, 0xC0, 0x3F, 0, 0, 0, 0xC0].into())
+            ),
             (5, 64, VariableKind::Virtual { offset: 128 }),
             (20, 16, VariableKind::TmpBuf),
             (21, 8, VariableKind::Pointer(5)),
-            (22, 0, VariableKind::Remote { core: 1, offset: None }),
+            (
+                22,
+                0,
+                VariableKind::Remote {
+                    core: 1,
+                    offset: None
+                }
+            ),
             (23, 0, VariableKind::DgeTable(vec![1, 3])),
         ]
     );
     let fma = &core.dma[0].descriptors[0];
-    assert_eq!((fma.op, fma.sources[0].scale, fma.sources[1].scale), (DmaOp::Fma, 0.5, 1.0));
+    assert_eq!(
+        (fma.op, fma.sources[0].scale, fma.sources[1].scale),
+        (DmaOp::Fma, 0.5, 1.0)
+    );
     assert_eq!(fma.sources[0].access.steps, [1, -4]);
-    let to = Access { variable: 0, dtype: DType::Bf16, offset: 0x80010, sizes: vec![4, 2], steps: vec![1, 0x40000] };
+    let to = Access {
+        variable: 0,
+        dtype: DType::Bf16,
+        offset: 0x80010,
+        sizes: vec![4, 2],
+        steps: vec![1, 0x40000],
+    };
     assert_eq!(fma.destination, to);
-    assert_eq!(core.stream(Engine::Sp), opentrn_isa::assemble_line("dma src=var(2,0) dst=var(5,8)").unwrap());
+    assert_eq!(
+        core.stream(Engine::Sp),
+        opentrn_isa::assemble_line("dma src=var(2,0) dst=var(5,8)").unwrap()
+    );
     assert_eq!(neff.cores[1].variables.len(), 4);
 }
 
@@ -81,16 +112,28 @@ fn text_and_neff_both_keep_everything() {
     assert_eq!(assemble(listing(&neff)).unwrap(), neff);
     assert_eq!(through_a_folder(&neff), neff);
     let read = Neff::parse(&neff.to_bytes(&[]).unwrap()).unwrap();
-    assert_eq!(Neff { origin: neff.origin.clone(), ..read }, neff);
+    assert_eq!(
+        Neff {
+            origin: neff.origin.clone(),
+            ..read
+        },
+        neff
+    );
 }
 
 #[test]
 fn files_as_editors_save_them_mean_the_same() {
-    let utf16: Vec<u8> = format!("\u{feff}{EVERYTHING}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> = format!("\u{feff}{EVERYTHING}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let variants = [
         format!("\u{feff}{}", EVERYTHING.replace('\n', "\r\n")).into_bytes(),
         EVERYTHING.replace('\n', "\r").into_bytes(),
-        EVERYTHING.replace("engine sp", "ENGINE\tSP").replace("float32", "Float32").into_bytes(),
+        EVERYTHING
+            .replace("engine sp", "ENGINE\tSP")
+            .replace("float32", "Float32")
+            .into_bytes(),
         [b"# caf\xe9\n", EVERYTHING.as_bytes()].concat(),
         utf16,
     ];
@@ -103,22 +146,54 @@ fn files_as_editors_save_them_mean_the_same() {
 #[test]
 fn mistakes_are_named_with_their_line() {
     let cases = [
-        ("opentrn-asm 1", "opentrn-asm 2", "version 2 is not supported"),
+        (
+            "opentrn-asm 1",
+            "opentrn-asm 2",
+            "version 2 is not supported",
+        ),
         ("target trn2", "", "`target trn2` is missing"),
         ("target trn2", "target trn9", ":3: there is no chip `trn9`"),
-        ("alias=x", "alias=z", ":7: `alias`: no input `z` is declared above"),
-        ("float32[6]", "float32[7]", "must have the size of the input"),
-        ("size=16", "size=16 colour=red", ":12: there is no field `colour`; there are id, size"),
-        ("size=16", "size=0xffffffffffff", "past the limit of 256 GiB"),
+        (
+            "alias=x",
+            "alias=z",
+            ":7: `alias`: no input `z` is declared above",
+        ),
+        (
+            "float32[6]",
+            "float32[7]",
+            "must have the size of the input",
+        ),
+        (
+            "size=16",
+            "size=16 colour=red",
+            ":12: there is no field `colour`; there are id, size",
+        ),
+        (
+            "size=16",
+            "size=0xffffffffffff",
+            "past the limit of 256 GiB",
+        ),
         ("id=20", "id=4", "must have rising ids"),
         ("variable t ", "variable c ", ":12: `c` is declared twice"),
         ("block q_1", "block r", "queue \"r\", which is not declared"),
-        ("semaphore=s9", "semaphore=s256", "semaphores are s0 to s255"),
+        (
+            "semaphore=s9",
+            "semaphore=s256",
+            "semaphores are s0 to s255",
+        ),
         ("var(scratch", "var(scrach", ":24: no variable `scrach`"),
         ("\"#note\"", "var", "\"var\" cannot be a setting"),
         ("core 1", "core 2", "1 is next"),
-        ("  nop", "  nopp", ":27: unknown instruction `nopp`; did you mean `nop`?"),
-        ("engine pe", "engine pe file=other.tasm", "only a program that is read from a file"),
+        (
+            "  nop",
+            "  nopp",
+            ":27: unknown instruction `nopp`; did you mean `nop`?",
+        ),
+        (
+            "engine pe",
+            "engine pe file=other.tasm",
+            "only a program that is read from a file",
+        ),
     ];
     for (right, wrong, message) in cases {
         let error = assemble(EVERYTHING.replace(right, wrong)).unwrap_err();
@@ -130,12 +205,25 @@ fn mistakes_are_named_with_their_line() {
 #[test]
 fn a_program_cannot_name_files_outside_its_folder() {
     let folder = tempfile::tempdir().unwrap();
-    let (secret, program) = (folder.path().join("secret"), folder.path().join("in/p.tasm"));
+    let (secret, program) = (
+        folder.path().join("secret"),
+        folder.path().join("in/p.tasm"),
+    );
     std::fs::create_dir(folder.path().join("in")).unwrap();
     std::fs::write(&secret, "x").unwrap();
     for name in ["../secret", secret.to_str().unwrap()] {
-        std::fs::write(&program, format!("opentrn-asm 1\ntarget trn1\nvariable c file file={name:?}")).unwrap();
-        assert!(assemble_path(&program).err().unwrap().message.contains("outside the program's folder"));
+        std::fs::write(
+            &program,
+            format!("opentrn-asm 1\ntarget trn1\nvariable c file file={name:?}"),
+        )
+        .unwrap();
+        assert!(
+            assemble_path(&program)
+                .err()
+                .unwrap()
+                .message
+                .contains("outside the program's folder")
+        );
     }
 }
 

@@ -25,7 +25,12 @@ pub struct Side {
 
 /// `beyond` is a polynomial about zero.
 const fn side(first_octave: i32, end: f32, beyond: [f32; 3]) -> Side {
-    Side { first_octave, below: None, end, beyond: Bucket::about_zero(beyond) }
+    Side {
+        first_octave,
+        below: None,
+        end,
+        beyond: Bucket::about_zero(beyond),
+    }
 }
 
 const fn power_of_two(exponent: i32) -> f32 {
@@ -36,7 +41,10 @@ const fn power_of_two(exponent: i32) -> f32 {
 ///
 /// A chip's results outside it are documented only as invalid. They are NaN here, so that no test passes on them.
 const fn valid_range(least: i32, most: i32) -> Side {
-    Side { below: Some(NAN), ..side(least, power_of_two(most).next_up(), constant(NAN)) }
+    Side {
+        below: Some(NAN),
+        ..side(least, power_of_two(most).next_up(), constant(NAN))
+    }
 }
 
 const fn polynomial(coefficients: [f32; 3]) -> Side {
@@ -101,22 +109,51 @@ pub const SIMPLE: [Function; 6] = [
     simple("Copy", "copy", 128, [LINE; 2], [INFINITY, -INFINITY]),
     simple("Relu", "relu", 2, [LINE, constant(0.0)], [INFINITY, 0.0]),
     simple("Abs", "abs", 33, [LINE, [0.0, -1.0, 0.0]], [INFINITY; 2]),
-    simple("Sign", "sign", 31, [constant(1.0), constant(-1.0)], [1.0, -1.0]),
+    simple(
+        "Sign",
+        "sign",
+        31,
+        [constant(1.0), constant(-1.0)],
+        [1.0, -1.0],
+    ),
     simple("Square", "square", 30, [[0.0, 0.0, 1.0]; 2], [INFINITY; 2]),
 ];
 
-const fn fitted(variant: &'static str, name: &'static str, id: u8, exact: fn(f64) -> f64) -> Function {
-    Function { variant, name, id, exact, ..IDENTITY }
+const fn fitted(
+    variant: &'static str,
+    name: &'static str,
+    id: u8,
+    exact: fn(f64) -> f64,
+) -> Function {
+    Function {
+        variant,
+        name,
+        id,
+        exact,
+        ..IDENTITY
+    }
 }
 
 /// An odd function that tends to `limit`.
 const fn saturating(function: Function, end: f32, limit: f32) -> Function {
-    Function { positive: side(-6, end, constant(limit)), negative: None, special: [0.0, limit, -limit], ..function }
+    Function {
+        positive: side(-6, end, constant(limit)),
+        negative: None,
+        special: [0.0, limit, -limit],
+        ..function
+    }
 }
 
 /// Tight for ordinary inputs, and looser in a tail that falls exponentially.
 const fn with_tail(octave: i32, tail_from: i32) -> (f64, u32) {
-    (if octave < tail_from { 1.2 * TIGHT } else { 2.0e-6 }, 9)
+    (
+        if octave < tail_from {
+            1.2 * TIGHT
+        } else {
+            2.0e-6
+        },
+        9,
+    )
 }
 
 const EXP: Function = Function {
@@ -129,11 +166,18 @@ const EXP: Function = Function {
 const TANH: Function = saturating(fitted("Tanh", "tanh", 6, tanh), 9.25, 1.0);
 const ERF: Function = saturating(fitted("Erf", "erf", 21, erf), 4.0, 1.0);
 /// Valid up to pi / 2.
-const ARCTAN: Function = saturating(fitted("Arctan", "arctan", 28, atan), (FRAC_PI_2 as f32).next_up(), NAN);
+const ARCTAN: Function = saturating(
+    fitted("Arctan", "arctan", 28, atan),
+    (FRAC_PI_2 as f32).next_up(),
+    NAN,
+);
 /// Valid up to pi. Past that, the SDK says, a chip goes on along a cubic, and its sin(9) of 27.65 is Taylor's about pi.
 const SIN: Function = Function {
     positive: Side {
-        beyond: Bucket { d: [(PI - PI as f32 as f64) as f32, -1.0, 0.0, 1.0 / 6.0], x0: PI as f32 },
+        beyond: Bucket {
+            d: [(PI - PI as f32 as f64) as f32, -1.0, 0.0, 1.0 / 6.0],
+            x0: PI as f32,
+        },
         ..side(-6, (PI as f32).next_up(), constant(NAN))
     },
     negative: None,
@@ -184,7 +228,11 @@ const SQRT: Function = Function {
     budget: |octave| (TIGHT, if (-54..54).contains(&octave) { 3 } else { 2 }),
     ..fitted("Sqrt", "sqrt", 8, sqrt)
 };
-const BOUNDED_LN: Function = Function { variant: "BoundedLn", positive: valid_range(-64, 64), ..LN };
+const BOUNDED_LN: Function = Function {
+    variant: "BoundedLn",
+    positive: valid_range(-64, 64),
+    ..LN
+};
 const BOUNDED_SQRT: Function = Function {
     variant: "BoundedSqrt",
     positive: valid_range(-116, 118),
@@ -204,7 +252,11 @@ const RSQRT: Function = Function {
 };
 /// Outside its valid range it has the fixed values that the SDK documents for `nki.language.reciprocal`.
 const RECIPROCAL: Function = Function {
-    positive: Side { below: Some(1.0e7), beyond: Bucket::about_zero(constant(0.0)), ..valid_range(-42, 42) },
+    positive: Side {
+        below: Some(1.0e7),
+        beyond: Bucket::about_zero(constant(0.0)),
+        ..valid_range(-42, 42)
+    },
     negative: None,
     special: [HUGE, 0.0, 0.0],
     budget: |_| (4.0 * TIGHT, 4),
@@ -224,34 +276,81 @@ const fn ramp(function: Function, ends: [f32; 2], beyond: [f32; 3], at_zero: f32
     Function {
         positive: side(-6, ends[1], beyond),
         negative: Some(side(-6, ends[0], constant(0.0))),
-        special: [at_zero, if beyond[1] == 0.0 { beyond[0] } else { INFINITY }, 0.0],
+        special: [
+            at_zero,
+            if beyond[1] == 0.0 {
+                beyond[0]
+            } else {
+                INFINITY
+            },
+            0.0,
+        ],
         budget: |_| (2.0 * TIGHT, 6),
         ..function
     }
 }
 
-const SOFTPLUS: Function = ramp(fitted("Softplus", "softplus", 9, |x| log1p(exp(x))), [64.0, 16.0], LINE, LN_2 as f32);
-const MISH: Function = ramp(fitted("Mish", "mish", 24, |x| x * tanh(log1p(exp(x)))), [64.0, 10.0], LINE, 0.0);
+const SOFTPLUS: Function = ramp(
+    fitted("Softplus", "softplus", 9, |x| log1p(exp(x))),
+    [64.0, 16.0],
+    LINE,
+    LN_2 as f32,
+);
+const MISH: Function = ramp(
+    fitted("Mish", "mish", 24, |x| x * tanh(log1p(exp(x)))),
+    [64.0, 10.0],
+    LINE,
+    0.0,
+);
 const GELU_TANH: Function = {
     let exact = |x| x * sigmoid(FRAC_2_SQRT_PI / FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x));
-    ramp(fitted("GeluTanh", "gelu_apprx_tanh", 25, exact), [8.0, 5.5], LINE, 0.0)
+    ramp(
+        fitted("GeluTanh", "gelu_apprx_tanh", 25, exact),
+        [8.0, 5.5],
+        LINE,
+        0.0,
+    )
 };
-const GELU_SIGMOID: Function =
-    ramp(fitted("GeluSigmoid", "gelu_apprx_sigmoid", 26, |x| x * sigmoid(1.702 * x)), [32.0, 11.0], LINE, 0.0);
+const GELU_SIGMOID: Function = ramp(
+    fitted("GeluSigmoid", "gelu_apprx_sigmoid", 26, |x| {
+        x * sigmoid(1.702 * x)
+    }),
+    [32.0, 11.0],
+    LINE,
+    0.0,
+);
 const ERF_SLOPE: Function = {
-    let function = fitted("ErfSlope", "derivative_erf", 22, |x| FRAC_2_SQRT_PI * exp(-x * x));
+    let function = fitted("ErfSlope", "derivative_erf", 22, |x| {
+        FRAC_2_SQRT_PI * exp(-x * x)
+    });
     ramp(function, [8.0, 8.0], constant(0.0), FRAC_2_SQRT_PI as f32)
 };
 const GELU_SLOPE: Function = {
-    let exact = |x: f64| 0.5 * (erfc(-x * FRAC_1_SQRT_2) + x * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * exp(-0.5 * x * x));
-    ramp(fitted("GeluSlope", "derivative_gelu", 32, exact), [8.0, 6.5], constant(1.0), 0.5)
+    let exact = |x: f64| {
+        0.5 * (erfc(-x * FRAC_1_SQRT_2) + x * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * exp(-0.5 * x * x))
+    };
+    ramp(
+        fitted("GeluSlope", "derivative_gelu", 32, exact),
+        [8.0, 6.5],
+        constant(1.0),
+        0.5,
+    )
 };
 const GELU_SIGMOID_SLOPE: Function = {
-    let function = fitted("GeluSigmoidSlope", "derivative_gelu_apprx_sigmoid", 38, |x| silu_slope(1.702 * x));
+    let function = fitted(
+        "GeluSigmoidSlope",
+        "derivative_gelu_apprx_sigmoid",
+        38,
+        |x| silu_slope(1.702 * x),
+    );
     ramp(function, [32.0, 13.0], constant(1.0), 0.5)
 };
-const SILU_SLOPE: Function =
-    ramp(fitted("SiluSlope", "derivative_silu", 37, silu_slope), [64.0, 22.0], constant(1.0), 0.5);
+const SILU_SLOPE: Function = ramp(
+    fitted("SiluSlope", "derivative_silu", 37, silu_slope),
+    [64.0, 22.0],
+    constant(1.0),
+    0.5,
+);
 
 /// The smallest comes first, for programs that need only the simple functions.
 pub const SETS: &[(&str, &[Function])] = &[

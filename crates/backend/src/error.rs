@@ -16,7 +16,10 @@ impl Kernel {
     /// Says which statement a message is about, and where it came from.
     pub(crate) fn locate(&self, statement: &Statement, message: &str) -> String {
         let mut text = format!("{message}\n  in: {statement}");
-        if let Some(Origin { name, file, line, .. }) = self.origins.get(statement.origin as usize) {
+        if let Some(Origin {
+            name, file, line, ..
+        }) = self.origins.get(statement.origin as usize)
+        {
             if !name.is_empty() {
                 text += &format!("\n  for: {name}");
             }

@@ -39,7 +39,9 @@ pub struct Compiled {
 impl Compiled {
     /// The NEFF file, with its debug info. The same kernel always gives the same bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
-        self.neff.to_bytes(&self.debug_info.to_members(0)).map_err(|error| Error::Invalid(error.to_string()))
+        self.neff
+            .to_bytes(&self.debug_info.to_members(0))
+            .map_err(|error| Error::Invalid(error.to_string()))
     }
 }
 
@@ -66,8 +68,15 @@ pub fn compile_showing(kernel: Kernel, mut show: Option<Show>) -> Result<Compile
     let graph = order::dependences(&program, &layout);
     let schedule = order::schedule(&program.kernel, &graph);
     let mut compiled = encode::encode(&program.kernel, &layout, &graph, schedule);
-    if program.kernel.origins.iter().any(|origin| origin.kind == CHECK_EACH_RUN) {
-        compiled.neff.cores[0].settings.insert(CHECK_EACH_RUN.into(), true.into());
+    if program
+        .kernel
+        .origins
+        .iter()
+        .any(|origin| origin.kind == CHECK_EACH_RUN)
+    {
+        compiled.neff.cores[0]
+            .settings
+            .insert(CHECK_EACH_RUN.into(), true.into());
     }
     Ok(compiled)
 }

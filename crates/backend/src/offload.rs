@@ -15,16 +15,24 @@ pub(crate) struct Products {
 
 impl Products {
     pub fn of(kernel: &Kernel) -> Products {
-        let (mut written, mut read_otherwise) = (vec![false; kernel.buffers.len()], vec![false; kernel.buffers.len()]);
+        let (mut written, mut read_otherwise) = (
+            vec![false; kernel.buffers.len()],
+            vec![false; kernel.buffers.len()],
+        );
         for statement in &kernel.statements {
             let multiplies = matches!(statement.op, Op::Matmul { .. });
             statement.op.for_each_operand(|role, view| match role {
                 // A matmul of integers may be moving a float's bytes.
-                Role::Read => read_otherwise[view.buffer.index()] |= !multiplies || is_integer(view.dtype),
+                Role::Read => {
+                    read_otherwise[view.buffer.index()] |= !multiplies || is_integer(view.dtype)
+                }
                 _ => written[view.buffer.index()] |= multiplies && !is_integer(view.dtype),
             });
         }
-        Products { written, read_otherwise }
+        Products {
+            written,
+            read_otherwise,
+        }
     }
 }
 
@@ -33,16 +41,35 @@ pub(crate) fn on_activation_engine(kernel: &Kernel, products: &Products, op: &Op
     let (dst, src, scale, bias) = match *op {
         Op::Copy { dst, src } => {
             if kernel.chip.generation > Generation::Trn1 {
-                return [dst, src].iter().all(|view| is_ordinary(view.dtype)).then(|| op.clone());
+                return [dst, src]
+                    .iter()
+                    .all(|view| is_ordinary(view.dtype))
+                    .then(|| op.clone());
             }
-            let (floats, casts) = (!is_integer(src.dtype) && !is_integer(dst.dtype), src.dtype != dst.dtype);
+            let (floats, casts) = (
+                !is_integer(src.dtype) && !is_integer(dst.dtype),
+                src.dtype != dst.dtype,
+            );
             // A pinned tile may be read under another name.
-            let only_multiplied = !products.read_otherwise[dst.buffer.index()] && kernel.pin(dst.buffer).is_none();
-            let signless = if floats { products.written[src.buffer.index()] || only_multiplied } else { casts };
+            let only_multiplied =
+                !products.read_otherwise[dst.buffer.index()] && kernel.pin(dst.buffer).is_none();
+            let signless = if floats {
+                products.written[src.buffer.index()] || only_multiplied
+            } else {
+                casts
+            };
             signless.then_some((dst, src, 1.0, 0.0))?
         }
         // A sum with a constant other than zero is never -0.
-        Op::TensorScalar { dst, src, op0, scalar0: Scalar::Immediate(bits), op1: AluOp::Bypass, reverse, .. } => {
+        Op::TensorScalar {
+            dst,
+            src,
+            op0,
+            scalar0: Scalar::Immediate(bits),
+            op1: AluOp::Bypass,
+            reverse,
+            ..
+        } => {
             let constant = Some(f32::from_bits(bits.0)).filter(|constant| constant.is_normal())?;
             match (op0, reverse) {
                 (AluOp::Add, _) => (dst, src, 1.0, constant),
@@ -53,10 +80,19 @@ pub(crate) fn on_activation_engine(kernel: &Kernel, products: &Products, op: &Op
         }
         _ => return None,
     };
-    let fits = [dst, src].iter().all(|view| is_ordinary(view.dtype) && view.dims.merged().len() <= 3);
-    fits.then(|| Op::Activate { function: Function::Copy, dst, src, scale: f32::into(scale), bias: f32::into(bias) })
+    let fits = [dst, src]
+        .iter()
+        .all(|view| is_ordinary(view.dtype) && view.dims.merged().len() <= 3);
+    fits.then(|| Op::Activate {
+        function: Function::Copy,
+        dst,
+        src,
+        scale: f32::into(scale),
+        bias: f32::into(bias),
+    })
 }
 
 fn is_ordinary(dtype: Dtype) -> bool {
-    matches!(dtype, Dtype::F32 | Dtype::F16 | Dtype::Bf16) || (is_integer(dtype) && bytes_of(dtype) <= 4)
+    matches!(dtype, Dtype::F32 | Dtype::F16 | Dtype::Bf16)
+        || (is_integer(dtype) && bytes_of(dtype) <= 4)
 }

@@ -25,12 +25,18 @@ struct Tile {
 }
 
 fn rows_of(first: u8, count: u8) -> u128 {
-    u128::MAX.unbounded_shr(128 - u32::from(count)).unbounded_shl(first.into())
+    u128::MAX
+        .unbounded_shr(128 - u32::from(count))
+        .unbounded_shl(first.into())
 }
 
 fn bytes_in(view: ViewRef, buffer: &Buffer) -> Bytes {
     let size = bytes_of(view.dtype) as i64;
-    let mut loops: Vec<_> = view.dims.iter().filter(|dim| dim.step != 0 && dim.count > 1).collect();
+    let mut loops: Vec<_> = view
+        .dims
+        .iter()
+        .filter(|dim| dim.step != 0 && dim.count > 1)
+        .collect();
     loops.sort_unstable_by_key(|dim| dim.step.unsigned_abs());
     let mut starts = vec![view.span().0];
     let mut run = size;
@@ -39,7 +45,9 @@ fn bytes_in(view: ViewRef, buffer: &Buffer) -> Bytes {
         if step <= run {
             run += step * (i64::from(dim.count) - 1);
         } else {
-            starts = (0..dim.count.into()).flat_map(|n: i64| starts.iter().map(move |at| at + n * step)).collect();
+            starts = (0..dim.count.into())
+                .flat_map(|n: i64| starts.iter().map(move |at| at + n * step))
+                .collect();
         }
     }
     let mut bytes = vec![0; buffer.bytes.div_ceil(64) as usize];
@@ -59,10 +67,14 @@ impl Tile {
     fn write(&mut self, view: ViewRef, buffer: &Buffer) {
         let rows = rows_of(view.first_partition, view.partitions);
         let bytes = bytes_in(view, buffer);
-        let position = self.written.iter().position(|(own, _)| *own == rows).unwrap_or_else(|| {
-            self.written.push((rows, vec![0; bytes.len()]));
-            self.written.len() - 1
-        });
+        let position = self
+            .written
+            .iter()
+            .position(|(own, _)| *own == rows)
+            .unwrap_or_else(|| {
+                self.written.push((rows, vec![0; bytes.len()]));
+                self.written.len() - 1
+            });
         let own = &mut self.written[position].1;
         own.iter_mut().zip(bytes).for_each(|(own, new)| *own |= new);
         let count: u64 = own.iter().map(|word| u64::from(word.count_ones())).sum();
@@ -76,11 +88,18 @@ impl Tile {
         let rows = rows_of(view.first_partition, view.partitions);
         let wanted = bytes_in(view, buffer);
         // A partition is like the one above it unless some set starts or ends there.
-        let edges = self.written.iter().fold(rows ^ rows << 1, |edges, (own, _)| edges | own ^ own << 1) & rows;
+        let edges = self
+            .written
+            .iter()
+            .fold(rows ^ rows << 1, |edges, (own, _)| edges | own ^ own << 1)
+            & rows;
         (0..128).filter(|row| edges >> row & 1 == 1).all(|row| {
             let mut missing = wanted.clone();
             for (_, bytes) in self.written.iter().filter(|(own, _)| own >> row & 1 == 1) {
-                missing.iter_mut().zip(bytes).for_each(|(missing, own)| *missing &= !own);
+                missing
+                    .iter_mut()
+                    .zip(bytes)
+                    .for_each(|(missing, own)| *missing &= !own);
             }
             missing.iter().all(|&word| word == 0)
         })
@@ -92,8 +111,17 @@ fn overwrites(op: &Op) -> bool {
     matches!(
         op,
         Op::Matmul { .. }
-            | Op::DynamicDma { on_dst: false, skip: false, .. }
-            | Op::IndexedDma { on_dst: false, skip: false, add: false, .. }
+            | Op::DynamicDma {
+                on_dst: false,
+                skip: false,
+                ..
+            }
+            | Op::IndexedDma {
+                on_dst: false,
+                skip: false,
+                add: false,
+                ..
+            }
             | Op::DynamicCopy { on_dst: false, .. }
     )
 }
@@ -112,7 +140,11 @@ fn survey(kernel: &Kernel) -> (Vec<Tile>, Vec<(usize, usize)>) {
         }
         let mut operands = Vec::new();
         op.for_each_operand(|role, view| {
-            let role = if role == Role::Update && overwrites(op) { Role::Write } else { role };
+            let role = if role == Role::Update && overwrites(op) {
+                Role::Write
+            } else {
+                role
+            };
             let is_placed = kernel.space(&view).on_chip() && kernel.pin(view.buffer).is_none();
             operands.extend(is_placed.then_some((role, view)));
         });
@@ -125,7 +157,9 @@ fn survey(kernel: &Kernel) -> (Vec<Tile>, Vec<(usize, usize)>) {
             match role {
                 _ if tile.is_whole || tile.is_suspect => {}
                 Role::Write => tile.write(view, buffer),
-                _ => tile.is_suspect = op.displaced() == Some(view.buffer) || !tile.has(view, buffer),
+                _ => {
+                    tile.is_suspect = op.displaced() == Some(view.buffer) || !tile.has(view, buffer)
+                }
             }
         }
     }
@@ -138,7 +172,8 @@ fn in_runs(whole: View, elements: u64) -> impl Iterator<Item = View> {
     let runs = (elements / u64::from(RUN)) as u32;
     let rest = (elements % u64::from(RUN)) as u32;
     let body = (runs > 0).then(|| whole.strided(0, [Dim::new(runs, RUN as i32), Dim::new(RUN, 1)]));
-    body.into_iter().chain((rest > 0).then(|| whole.run(elements - u64::from(rest), rest)))
+    body.into_iter()
+        .chain((rest > 0).then(|| whole.run(elements - u64::from(rest), rest)))
 }
 
 /// Fills each tile that may be read before it is written, and gives scratch tensors memory that is never reused.
@@ -148,28 +183,61 @@ pub fn poison_new_tensors(kernel: &mut Kernel, core: u32) -> Result<bool, Error>
     let (tiles, scopes) = survey(kernel);
     let mut fills = Vec::new();
     for (id, tile) in (0..).map(BufferId).zip(tiles) {
-        let Some((first, last)) = tile.mentions.filter(|_| tile.is_suspect) else { continue };
+        let Some((first, last)) = tile.mentions.filter(|_| tile.is_suspect) else {
+            continue;
+        };
         // A tile that outlives a loop keeps what each round wrote.
-        let around = scopes.iter().find(|&&(start, end)| start < first && first < end && end < last);
+        let around = scopes
+            .iter()
+            .find(|&&(start, end)| start < first && first < end && end < last);
         let buffer = kernel.buffer(id);
-        let dtype = [Dtype::U32, Dtype::U16].into_iter().find(|&dtype| buffer.bytes.is_multiple_of(bytes_of(dtype)));
-        let whole =
-            View { buffer: id, dtype: dtype.unwrap_or(Dtype::U8), partitions: buffer.partitions, ..View::default() };
+        let dtype = [Dtype::U32, Dtype::U16]
+            .into_iter()
+            .find(|&dtype| buffer.bytes.is_multiple_of(bytes_of(dtype)));
+        let whole = View {
+            buffer: id,
+            dtype: dtype.unwrap_or(Dtype::U8),
+            partitions: buffer.partitions,
+            ..View::default()
+        };
         let views = in_runs(whole, buffer.bytes / bytes_of(whole.dtype));
-        let ops = views.map(|dst| Op::Memset { dst, bits: Word(u32::from_ne_bytes([POISON; 4])) });
+        let ops = views.map(|dst| Op::Memset {
+            dst,
+            bits: Word(u32::from_ne_bytes([POISON; 4])),
+        });
         let user = kernel.origins[kernel.statements[first].origin as usize].clone();
-        kernel.origins.push(Origin { kind: Origin::UNINITIALIZED.into(), ..user });
+        kernel.origins.push(Origin {
+            kind: Origin::UNINITIALIZED.into(),
+            ..user
+        });
         let origin = kernel.origins.len() as u32 - 1;
-        fills.extend(ops.map(|op| (around.map_or(first, |scope| scope.0), Statement { op, engine: None, origin })));
+        fills.extend(ops.map(|op| {
+            (
+                around.map_or(first, |scope| scope.0),
+                Statement {
+                    op,
+                    engine: None,
+                    origin,
+                },
+            )
+        }));
     }
     let mut changed = !fills.is_empty();
     fills.sort_by_key(|(at, _)| *at);
     let mut fills = fills.into_iter().peekable();
-    for (at, statement) in std::mem::take(&mut kernel.statements).into_iter().enumerate() {
-        kernel.statements.extend(std::iter::from_fn(|| fills.next_if(|fill| fill.0 == at)).map(|(_, fill)| fill));
+    for (at, statement) in std::mem::take(&mut kernel.statements)
+        .into_iter()
+        .enumerate()
+    {
+        kernel.statements.extend(
+            std::iter::from_fn(|| fills.next_if(|fill| fill.0 == at)).map(|(_, fill)| fill),
+        );
         kernel.statements.push(statement);
     }
-    for (id, buffer) in (0..).zip(&mut kernel.buffers).filter(|(_, buffer)| buffer.space == Space::Scratch) {
+    for (id, buffer) in (0..)
+        .zip(&mut kernel.buffers)
+        .filter(|(_, buffer)| buffer.space == Space::Scratch)
+    {
         // From the top, where the front end has no numbers.
         buffer.space = Space::Shared(u32::MAX - 2 * id - core);
         changed = true;
@@ -179,14 +247,35 @@ pub fn poison_new_tensors(kernel: &mut Kernel, core: u32) -> Result<bool, Error>
 
 /// For a kernel inside a graph, whose outputs take memory that the graph has used: starts them as poison.
 pub fn poison_outputs(kernel: &mut Kernel) {
-    let poison = kernel.add_buffer(Space::Constant(vec![POISON; RUN as usize].into()), Dtype::U8, 1, RUN.into());
+    let poison = kernel.add_buffer(
+        Space::Constant(vec![POISON; RUN as usize].into()),
+        Dtype::U8,
+        1,
+        RUN.into(),
+    );
     let mut fills = Vec::new();
     for (id, buffer) in (0..).map(BufferId).zip(&kernel.buffers) {
         if matches!(buffer.space, Space::Output(n) if kernel.outputs[n].alias.is_none()) {
-            for dst in in_runs(View { buffer: id, ..poison }, buffer.bytes) {
-                let repeated = dst.dims.iter().map(|dim| Dim::new(dim.count, i32::from(dim.step == 1)));
-                let op = Op::Dma { dst: dst.into(), src: poison.region(0, Vec::from_iter(repeated)) };
-                fills.push(Statement { op, engine: None, origin: 0 });
+            for dst in in_runs(
+                View {
+                    buffer: id,
+                    ..poison
+                },
+                buffer.bytes,
+            ) {
+                let repeated = dst
+                    .dims
+                    .iter()
+                    .map(|dim| Dim::new(dim.count, i32::from(dim.step == 1)));
+                let op = Op::Dma {
+                    dst: dst.into(),
+                    src: poison.region(0, Vec::from_iter(repeated)),
+                };
+                fills.push(Statement {
+                    op,
+                    engine: None,
+                    origin: 0,
+                });
             }
         }
     }

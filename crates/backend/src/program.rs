@@ -12,17 +12,26 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn statements(&self) -> impl DoubleEndedIterator<Item = &Statement> + ExactSizeIterator {
-        self.order.iter().map(|&index| &self.kernel.statements[index as usize])
+        self.order
+            .iter()
+            .map(|&index| &self.kernel.statements[index as usize])
     }
 
     /// Adds a statement at the end of the order.
     pub fn push(&mut self, engine: Engine, op: Op, origin: u32) {
         self.order.push(self.kernel.statements.len() as u32);
-        self.kernel.statements.push(Statement { op, engine: Some(engine), origin });
+        self.kernel.statements.push(Statement {
+            op,
+            engine: Some(engine),
+            origin,
+        });
     }
 
     /// The program so far as a plain kernel.
     pub fn to_kernel(&self) -> Kernel {
-        Kernel { statements: self.statements().cloned().collect(), ..self.kernel.clone() }
+        Kernel {
+            statements: self.statements().cloned().collect(),
+            ..self.kernel.clone()
+        }
     }
 }

@@ -24,14 +24,25 @@ impl Tables {
     pub fn loads(&mut self, mut functions: &[Function]) -> Vec<Option<u8>> {
         let mut loads = Vec::with_capacity(functions.len());
         while !functions.is_empty() {
-            let served =
-                |set: usize| functions.iter().take_while(|function| SETS[set].functions.contains(function)).count();
+            let served = |set: usize| {
+                functions
+                    .iter()
+                    .take_while(|function| SETS[set].functions.contains(function))
+                    .count()
+            };
             // Among equals, one that the program has already, or else the first.
-            let best = (0..SETS.len()).rev().max_by_key(|set| (served(*set), self.0.contains(set))).unwrap_or(0);
-            let position = self.0.iter().position(|&used| used == best).unwrap_or_else(|| {
-                self.0.push(best);
-                self.0.len() - 1
-            });
+            let best = (0..SETS.len())
+                .rev()
+                .max_by_key(|set| (served(*set), self.0.contains(set)))
+                .unwrap_or(0);
+            let position = self
+                .0
+                .iter()
+                .position(|&used| used == best)
+                .unwrap_or_else(|| {
+                    self.0.push(best);
+                    self.0.len() - 1
+                });
             let run = served(best).max(1);
             loads.extend((0..run).map(|n| (n == 0).then_some(position as u8)));
             functions = &functions[run..];
@@ -40,7 +51,13 @@ impl Tables {
     }
 
     pub fn finish(self) -> Vec<ActivationSet> {
-        let set = |Set { name, buckets, control, profile, .. }: &Set| ActivationSet {
+        let set = |Set {
+                       name,
+                       buckets,
+                       control,
+                       profile,
+                       ..
+                   }: &Set| ActivationSet {
             name: (*name).into(),
             buckets: Bytes::from_static(buckets),
             control: Bytes::from_static(control),

@@ -64,7 +64,9 @@ fn main() -> ExitCode {
         Some(arguments) => neuronx_cc::main(&arguments),
         None => execute(Arguments::parse().command),
     });
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
     terminal::say(&format!("error: {error}"));
     ExitCode::from(match error.fault() {
         Fault::Program => 1,

@@ -17,11 +17,31 @@ pub enum Kind {
 pub const PROGRAMS: &[Kind] = &[Kind::Neff, Kind::Graph, Kind::Assembly];
 
 const BY_ENDING: [(&[&str], Kind, &str); 7] = [
-    (&["neff"], Kind::Neff, "a NEFF, and a graph or text belongs here"),
-    (&["hlo", "pb", "mlir"], Kind::Graph, "a graph: `opentrn compile` makes a NEFF of it"),
-    (&["tasm"], Kind::Assembly, "assembly: `opentrn asm` makes a NEFF of it"),
-    (&["c"], Kind::Other, "C: `opentrn custom-op build` compiles it"),
-    (&["npy", "npz", "safetensors"], Kind::Other, "tensors: name the program here, and pass these with --inputs"),
+    (
+        &["neff"],
+        Kind::Neff,
+        "a NEFF, and a graph or text belongs here",
+    ),
+    (
+        &["hlo", "pb", "mlir"],
+        Kind::Graph,
+        "a graph: `opentrn compile` makes a NEFF of it",
+    ),
+    (
+        &["tasm"],
+        Kind::Assembly,
+        "assembly: `opentrn asm` makes a NEFF of it",
+    ),
+    (
+        &["c"],
+        Kind::Other,
+        "C: `opentrn custom-op build` compiles it",
+    ),
+    (
+        &["npy", "npz", "safetensors"],
+        Kind::Other,
+        "tensors: name the program here, and pass these with --inputs",
+    ),
     (
         &["py"],
         Kind::Other,
@@ -39,11 +59,15 @@ const BY_ENDING: [(&[&str], Kind, &str); 7] = [
 /// Adds to the refusal of `path` what to do with it, if it seems to be none of the `wanted` kinds.
 pub fn advise(refusal: Error, path: &Path, wanted: &[Kind]) -> Error {
     let ending = path.extension().unwrap_or_default();
-    let known = BY_ENDING.iter().find(|(endings, ..)| endings.iter().any(|each| ending.eq_ignore_ascii_case(each)));
+    let known = BY_ENDING
+        .iter()
+        .find(|(endings, ..)| endings.iter().any(|each| ending.eq_ignore_ascii_case(each)));
     let unwanted = known.filter(|(_, kind, _)| path.is_file() && !wanted.contains(kind));
     let advice = unwanted.map(|(.., advice)| format!("by its name it is {advice}"));
     match advice {
-        Some(advice) if refusal.fault() == Fault::Input => Error::new(Fault::Input, format!("{refusal}\n  {advice}")),
+        Some(advice) if refusal.fault() == Fault::Input => {
+            Error::new(Fault::Input, format!("{refusal}\n  {advice}"))
+        }
         _ => refusal,
     }
 }

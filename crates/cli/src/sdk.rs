@@ -26,9 +26,17 @@ pub struct Sdk {
 
 impl Sdk {
     pub fn find() -> Result<Sdk, Error> {
-        let failed = |cause: io::Error| Error::new(Fault::Input, format!("cannot set up the SDK's stand-ins: {cause}"));
+        let failed = |cause: io::Error| {
+            Error::new(
+                Fault::Input,
+                format!("cannot set up the SDK's stand-ins: {cause}"),
+            )
+        };
         let command = env::current_exe().map_err(failed)?;
-        let installed = command.ancestors().nth(2).map(|prefix| prefix.join(INSTALLED));
+        let installed = command
+            .ancestors()
+            .nth(2)
+            .map(|prefix| prefix.join(INSTALLED));
         if let Some(root) = installed.filter(|root| root.join("lib/libnrt.so.1").exists()) {
             // A wheel cannot hold a link, so it has a linker script here, which serves `-lnrt` but not `dlopen`. Where
             // the folder cannot be written, that stays.
@@ -36,9 +44,14 @@ impl Sdk {
             return Ok(Sdk { root });
         }
         let built_from = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
-        let checkout = command.ancestors().chain(built_from).find(|folder| folder.join("python/shims").is_dir());
+        let checkout = command
+            .ancestors()
+            .chain(built_from)
+            .find(|folder| folder.join("python/shims").is_dir());
         match checkout.filter(|_| command.with_file_name("deps").is_dir()) {
-            Some(checkout) => link_checkout(checkout, &command).map(|root| Sdk { root }).map_err(failed),
+            Some(checkout) => link_checkout(checkout, &command)
+                .map(|root| Sdk { root })
+                .map_err(failed),
             None => Err(Error::new(Fault::Input, ALONE).in_file(&command)),
         }
     }
@@ -57,7 +70,10 @@ impl Sdk {
             let ours = self.root.join(folder);
             // An empty entry would stand for the working directory.
             let present = env::var_os(name).filter(|value| !value.is_empty());
-            let others = present.iter().flat_map(env::split_paths).filter(|path| *path != ours);
+            let others = present
+                .iter()
+                .flat_map(env::split_paths)
+                .filter(|path| *path != ours);
             let joined = env::join_paths([ours.clone()].into_iter().chain(others)).map_err(|_| {
                 let message = "a search path cannot hold a folder with ':' in its name; install opentrn elsewhere";
                 Error::new(Fault::Input, message).in_file(&self.root)
@@ -82,15 +98,34 @@ fn link_checkout(checkout: &Path, command: &Path) -> io::Result<PathBuf> {
     ] {
         link(&root.join(name), &command.with_file_name(built))?;
     }
-    if let Some(missing) = LIBRARIES.iter().find(|name| !command.with_file_name(name).exists()) {
-        let flag = if command.parent().is_some_and(|folder| folder.ends_with("release")) { " --release" } else { "" };
-        terminal::say(&format!("warning: {missing} is not built; run `cargo build{flag}` in {}", checkout.display()));
+    if let Some(missing) = LIBRARIES
+        .iter()
+        .find(|name| !command.with_file_name(name).exists())
+    {
+        let flag = if command
+            .parent()
+            .is_some_and(|folder| folder.ends_with("release"))
+        {
+            " --release"
+        } else {
+            ""
+        };
+        terminal::say(&format!(
+            "warning: {missing} is not built; run `cargo build{flag}` in {}",
+            checkout.display()
+        ));
     }
     link(&root.join("include"), &checkout.join("include"))?;
-    for (folder, source) in [("python", "python/shims"), ("python/opentrn", "python/opentrn")] {
+    for (folder, source) in [
+        ("python", "python/shims"),
+        ("python/opentrn", "python/opentrn"),
+    ] {
         for entry in fs::read_dir(checkout.join(source))? {
             let entry = entry?;
-            if !["__pycache__", "_native.abi3.so"].iter().any(|made| entry.file_name() == *made) {
+            if !["__pycache__", "_native.abi3.so"]
+                .iter()
+                .any(|made| entry.file_name() == *made)
+            {
                 link(&root.join(folder).join(entry.file_name()), &entry.path())?;
             }
         }

@@ -18,14 +18,20 @@ pub fn as_hlo(graph: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
         return Ok(graph.into());
     }
     let beside_us = env::current_exe().map(|command| command.with_file_name("python3"));
-    let pythons: Vec<PathBuf> = match env::var_os("OPENTRN_PYTHON").filter(|python| !python.is_empty()) {
-        Some(chosen) => vec![chosen.into()],
-        None => beside_us.into_iter().chain(["python3".into()]).collect(),
-    };
+    let pythons: Vec<PathBuf> =
+        match env::var_os("OPENTRN_PYTHON").filter(|python| !python.is_empty()) {
+            Some(chosen) => vec![chosen.into()],
+            None => beside_us.into_iter().chain(["python3".into()]).collect(),
+        };
     for output in pythons.iter().filter_map(|python| convert(python, graph)) {
         match output.status.code() {
             Some(0) => return Ok(output.stdout.into()),
-            Some(REFUSED) => return Err(Error::new(Fault::Input, String::from_utf8_lossy(&output.stdout).trim())),
+            Some(REFUSED) => {
+                return Err(Error::new(
+                    Fault::Input,
+                    String::from_utf8_lossy(&output.stdout).trim(),
+                ));
+            }
             _ => {}
         }
     }
@@ -36,7 +42,11 @@ pub fn as_hlo(graph: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
 
 fn convert(python: &Path, module: &[u8]) -> Option<Output> {
     let mut command = Command::new(python);
-    command.args(["-c", CONVERTER]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command
+        .args(["-c", CONVERTER])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     // Or else the working directory could shadow jaxlib.
     let mut child = command.env("PYTHONSAFEPATH", "1").spawn().ok()?;
     // The converter reads everything before it writes. If it has gone, its status says why.

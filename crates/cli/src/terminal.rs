@@ -18,7 +18,13 @@ fn harmless(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars()
-        .map(|letter| if steers(letter) { format!("\\u{:04x}", letter as u32) } else { letter.into() })
+        .map(|letter| {
+            if steers(letter) {
+                format!("\\u{:04x}", letter as u32)
+            } else {
+                letter.into()
+            }
+        })
         .collect()
 }
 
@@ -30,9 +36,10 @@ pub fn print(text: &str) -> Result<(), Error> {
 /// For what a shell reads.
 pub fn print_exactly(bytes: &[u8]) -> Result<(), Error> {
     match io::stdout().write_all(bytes) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(Fault::Input, format!("cannot write to standard output: {error}")))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::new(
+            Fault::Input,
+            format!("cannot write to standard output: {error}"),
+        )),
         _ => Ok(()),
     }
 }
@@ -51,14 +58,23 @@ pub struct Progress {
 impl Progress {
     /// `None` where nobody would see it.
     pub fn on_terminal() -> Option<Progress> {
-        io::stderr().is_terminal().then(|| Progress { start: Instant::now(), bar: OnceLock::new() })
+        io::stderr().is_terminal().then(|| Progress {
+            start: Instant::now(),
+            bar: OnceLock::new(),
+        })
     }
 
     pub fn update(&self, done: u64, total: u64) {
         if self.start.elapsed() >= PATIENCE {
-            let style = || ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}, {eta} left");
-            let new = || ProgressBar::new(total).with_style(style().unwrap_or_else(|_| ProgressStyle::default_bar()));
-            let bar = self.bar.get_or_init(|| new().with_elapsed(self.start.elapsed()).with_position(done));
+            let style =
+                || ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}, {eta} left");
+            let new = || {
+                ProgressBar::new(total)
+                    .with_style(style().unwrap_or_else(|_| ProgressStyle::default_bar()))
+            };
+            let bar = self
+                .bar
+                .get_or_init(|| new().with_elapsed(self.start.elapsed()).with_position(done));
             bar.set_length(total);
             bar.set_position(done);
         }

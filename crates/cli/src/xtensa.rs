@@ -7,14 +7,24 @@ use opentrn_runtime::{Error, Fault};
 use opentrn_xtensa::{Image, Library, Listing, Refusal};
 
 pub fn refused(refusal: Refusal) -> Error {
-    Error::new(if refusal.unsupported { Fault::Unsupported } else { Fault::Input }, refusal)
+    Error::new(
+        if refusal.unsupported {
+            Fault::Unsupported
+        } else {
+            Fault::Input
+        },
+        refusal,
+    )
 }
 
 fn listing(elf: &[u8]) -> Result<String, Refusal> {
     let image = Image::parse(elf)?;
     let heading = match image.is_open().then(|| Library::load(elf)) {
         None => String::new(),
-        Some(Ok(library)) => format!("# operators: {}\n", library.operators().collect::<Vec<_>>().join(", ")),
+        Some(Ok(library)) => format!(
+            "# operators: {}\n",
+            library.operators().collect::<Vec<_>>().join(", ")
+        ),
         Some(Err(why)) => format!("# not admitted: {why}\n"),
     };
     Ok(format!("{heading}{}", Listing::new(&image)))
@@ -22,9 +32,19 @@ fn listing(elf: &[u8]) -> Result<String, Refusal> {
 
 /// `None` if the path names no ELF file.
 pub fn of_file(path: &Path) -> Result<Option<Member>, Error> {
-    let Some(file) = path.is_file().then(|| opentrn_tensors::map(path)).transpose()? else { return Ok(None) };
-    let text = opentrn_xtensa::is_elf(&file).then(|| listing(&file)).transpose();
-    Ok(text.map_err(|why| refused(why).in_file(path))?.map(|text| Member::new("library.s", text.into_bytes())))
+    let Some(file) = path
+        .is_file()
+        .then(|| opentrn_tensors::map(path))
+        .transpose()?
+    else {
+        return Ok(None);
+    };
+    let text = opentrn_xtensa::is_elf(&file)
+        .then(|| listing(&file))
+        .transpose();
+    Ok(text
+        .map_err(|why| refused(why).in_file(path))?
+        .map(|text| Member::new("library.s", text.into_bytes())))
 }
 
 /// One for each distinct library, named like its file in the assembly.
@@ -32,9 +52,16 @@ pub fn of_neff(neff: &Neff) -> Vec<Member> {
     let mut listings = Vec::new();
     for (number, core) in neff.cores.iter().enumerate() {
         for (position, library) in core.ucode_libs.iter().enumerate() {
-            if core.ucode_libs[..position].iter().all(|earlier| earlier.elf != library.elf) {
-                let text = listing(&library.elf).unwrap_or_else(|why| format!("# not admitted: {why}\n"));
-                listings.push(Member::new(format!("core{number}.ucode{position}.s"), text.into_bytes()));
+            if core.ucode_libs[..position]
+                .iter()
+                .all(|earlier| earlier.elf != library.elf)
+            {
+                let text =
+                    listing(&library.elf).unwrap_or_else(|why| format!("# not admitted: {why}\n"));
+                listings.push(Member::new(
+                    format!("core{number}.ucode{position}.s"),
+                    text.into_bytes(),
+                ));
             }
         }
     }
@@ -46,7 +73,9 @@ pub fn as_comments(listings: &[Member]) -> String {
     let mut text = String::new();
     for listing in listings {
         text.extend(["\n# ", &listing.name, "\n"]);
-        String::from_utf8_lossy(&listing.data).lines().for_each(|line| text.extend(["#   ", line, "\n"]));
+        String::from_utf8_lossy(&listing.data)
+            .lines()
+            .for_each(|line| text.extend(["#   ", line, "\n"]));
     }
     text
 }

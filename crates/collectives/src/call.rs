@@ -36,7 +36,11 @@ impl Kind {
     }
 
     pub(crate) fn reduction(self) -> Option<Reduction> {
-        if let Kind::AllReduce(reduction) | Kind::ReduceScatter(reduction) = self { Some(reduction) } else { None }
+        if let Kind::AllReduce(reduction) | Kind::ReduceScatter(reduction) = self {
+            Some(reduction)
+        } else {
+            None
+        }
     }
 }
 
@@ -74,15 +78,21 @@ impl Call<'_> {
         let mut sorted = self.group.to_vec();
         sorted.sort_unstable();
         if let Some(missing) = sorted.last().filter(|&&last| last >= ranks) {
-            return Err(error!(Program, "this {name} names rank {missing}, but the last rank is {}", ranks - 1));
+            return Err(error!(
+                Program,
+                "this {name} names rank {missing}, but the last rank is {}",
+                ranks - 1
+            ));
         }
         if let Some(twice) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(error!(Program, "this {name} names rank {} twice", twice[0]));
         }
         let position = self.group.iter().position(|&member| member == rank);
-        let position = position.ok_or_else(|| error!(Program, "rank {rank} is not in the group of this {name}"))?;
+        let position = position
+            .ok_or_else(|| error!(Program, "rank {rank} is not in the group of this {name}"))?;
         ensure!(
-            !matches!(self.kind, Kind::ReduceScatter(_) | Kind::AllToAll) || self.elements.is_multiple_of(size),
+            !matches!(self.kind, Kind::ReduceScatter(_) | Kind::AllToAll)
+                || self.elements.is_multiple_of(size),
             Program,
             "this {name} cannot split {} elements evenly among {size} ranks; pad them to a multiple of {size}",
             self.elements
@@ -100,11 +110,31 @@ impl fmt::Display for Call<'_> {
         }
         let element = format!("{:?}", self.element).to_lowercase();
         match self.kind {
-            Kind::Send => write!(f, " of {} bytes to rank {}", self.input_bytes(), self.group[1]),
-            Kind::Receive => write!(f, " of {} bytes from rank {}", self.input_bytes(), self.group[0]),
-            Kind::Permute => write!(f, " of {} {element} along {}", self.elements, brief(self.pairs, "pairs")),
+            Kind::Send => write!(
+                f,
+                " of {} bytes to rank {}",
+                self.input_bytes(),
+                self.group[1]
+            ),
+            Kind::Receive => write!(
+                f,
+                " of {} bytes from rank {}",
+                self.input_bytes(),
+                self.group[0]
+            ),
+            Kind::Permute => write!(
+                f,
+                " of {} {element} along {}",
+                self.elements,
+                brief(self.pairs, "pairs")
+            ),
             Kind::AllToAllV => write!(f, " of {element} among {}", brief(self.group, "ranks")),
-            _ => write!(f, " of {} {element} among {}", self.elements, brief(self.group, "ranks")),
+            _ => write!(
+                f,
+                " of {} {element} among {}",
+                self.elements,
+                brief(self.group, "ranks")
+            ),
         }
     }
 }
@@ -114,7 +144,9 @@ fn brief<T: fmt::Debug>(items: &[T], noun: &str) -> String {
     const SHOWN: usize = 8;
     let mut text = format!("{noun} {items:?}");
     if items.len() > SHOWN {
-        let checksum = text.bytes().fold(0x811c_9dc5_u32, |sum, byte| (sum ^ u32::from(byte)).wrapping_mul(0x100_0193));
+        let checksum = text.bytes().fold(0x811c_9dc5_u32, |sum, byte| {
+            (sum ^ u32::from(byte)).wrapping_mul(0x100_0193)
+        });
         text = format!("{} {noun} {:?}", items.len(), &items[..SHOWN]);
         text.pop();
         let _ = write!(text, ", ...] (checksum {checksum:08x})");

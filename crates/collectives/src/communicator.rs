@@ -28,7 +28,11 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Settings {
-        Settings { algorithm: None, ranks_per_node: None, timeout: Duration::from_secs(300) }
+        Settings {
+            algorithm: None,
+            ranks_per_node: None,
+            timeout: Duration::from_secs(300),
+        }
     }
 }
 
@@ -64,20 +68,46 @@ pub(crate) struct State {
 impl Communicator {
     pub fn new(transport: Box<dyn Transport>, settings: Settings) -> Communicator {
         let (rank, ranks, name) = (transport.rank(), transport.ranks(), transport.name());
-        let state = State { mail: Some(Mail::new(transport, settings.timeout)), ..State::default() };
-        Communicator { rank, ranks, transport: name, settings, first: 0, state: Arc::new(Mutex::new(state)) }
+        let state = State {
+            mail: Some(Mail::new(transport, settings.timeout)),
+            ..State::default()
+        };
+        Communicator {
+            rank,
+            ranks,
+            transport: name,
+            settings,
+            first: 0,
+            state: Arc::new(Mutex::new(state)),
+        }
     }
 
     /// One rank of many that do not run. Each output is filled from the rank's own input, so its values mean nothing,
     /// but its work and its cost are real.
     pub fn imagined(rank: u32, ranks: u32, settings: Settings) -> Communicator {
-        Communicator { rank, ranks, transport: "none", settings, first: 0, state: Arc::default() }
+        Communicator {
+            rank,
+            ranks,
+            transport: "none",
+            settings,
+            first: 0,
+            state: Arc::default(),
+        }
     }
 
     /// The `ranks` consecutive ranks among which this one is `rank`, as a job of their own on the same connections.
     pub fn part(&self, rank: u32, ranks: u32) -> Option<Communicator> {
-        let start = self.rank.checked_sub(rank).filter(|start| rank < ranks && ranks <= self.ranks - start)?;
-        Some(Communicator { rank, ranks, first: self.first + start, state: self.state.clone(), ..*self })
+        let start = self
+            .rank
+            .checked_sub(rank)
+            .filter(|start| rank < ranks && ranks <= self.ranks - start)?;
+        Some(Communicator {
+            rank,
+            ranks,
+            first: self.first + start,
+            state: self.state.clone(),
+            ..*self
+        })
     }
 
     pub fn rank(&self) -> u32 {
@@ -117,21 +147,42 @@ impl Communicator {
     pub(crate) fn guarded<R>(&self, work: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
         let mut state = self.state();
         state.failure.clone().map_or(Ok(()), Err)?;
-        state.mail.iter_mut().for_each(|mail| mail.first = self.first);
+        state
+            .mail
+            .iter_mut()
+            .for_each(|mail| mail.first = self.first);
         work(&mut state).inspect_err(|error| state.fail(error))
     }
 
     /// The call on this job's nodes, its algorithm, and why that is not the one that was asked for.
     fn plan<'a>(&self, call: &Call<'a>) -> (Call<'a>, Algorithm, Option<String>) {
         let mut call = *call;
-        call.fabric.ranks_per_node = self.settings.ranks_per_node.map_or(call.fabric.ranks_per_node, u32::from);
-        match self.settings.algorithm.map(|wanted| (wanted, wanted.lacks(&call))) {
+        call.fabric.ranks_per_node = self
+            .settings
+            .ranks_per_node
+            .map_or(call.fabric.ranks_per_node, u32::from);
+        match self
+            .settings
+            .algorithm
+            .map(|wanted| (wanted, wanted.lacks(&call)))
+        {
             None => (call, Algorithm::choose(&call), None),
             Some((wanted, None)) => (call, wanted, None),
             Some((wanted, Some(need))) => {
                 let chosen = Algorithm::choose(&call);
-                let (wanted, used, kind, size) = (wanted.name(), chosen.name(), call.kind.name(), call.group.len());
-                (call, chosen, Some(format!("{wanted} needs {need}, so {used} serves the {kind} of {size} ranks")))
+                let (wanted, used, kind, size) = (
+                    wanted.name(),
+                    chosen.name(),
+                    call.kind.name(),
+                    call.group.len(),
+                );
+                (
+                    call,
+                    chosen,
+                    Some(format!(
+                        "{wanted} needs {need}, so {used} serves the {kind} of {size} ranks"
+                    )),
+                )
             }
         }
     }
@@ -143,15 +194,38 @@ impl Communicator {
     }
 
     /// Checks and counts the call, and waits until its whole group has made the same one.
-    pub(crate) fn begin<'a>(&self, state: &mut State, call: &Call<'a>) -> Result<(Call<'a>, Algorithm, usize)> {
+    pub(crate) fn begin<'a>(
+        &self,
+        state: &mut State,
+        call: &Call<'a>,
+    ) -> Result<(Call<'a>, Algorithm, usize)> {
         let position = call.check(self.rank, self.ranks)?;
         let (call, algorithm, fallback) = self.plan(call);
-        *state.usage.calls.entry((call.kind.name(), algorithm)).or_default() += 1;
+        *state
+            .usage
+            .calls
+            .entry((call.kind.name(), algorithm))
+            .or_default() += 1;
         state.usage.fallbacks.extend(fallback);
-        if let Some(mail) = state.mail.as_mut().filter(|_| !matches!(call.kind, Kind::Send | Kind::Receive)) {
-            let (name, chip, node) = (algorithm.name(), call.fabric.ranks_per_chip, call.fabric.ranks_per_node);
+        if let Some(mail) = state
+            .mail
+            .as_mut()
+            .filter(|_| !matches!(call.kind, Kind::Send | Kind::Receive))
+        {
+            let (name, chip, node) = (
+                algorithm.name(),
+                call.fabric.ranks_per_chip,
+                call.fabric.ranks_per_node,
+            );
             let what = format!("{call}, by {name} with {chip} ranks a chip and {node} a node");
-            mail.agree(call.group, position, Intent { what, origin: call.origin.into() })?;
+            mail.agree(
+                call.group,
+                position,
+                Intent {
+                    what,
+                    origin: call.origin.into(),
+                },
+            )?;
         }
         Ok((call, algorithm, position))
     }
@@ -160,8 +234,17 @@ impl Communicator {
     pub fn run(&self, call: &Call, simd: Simd, input: &[u8], output: &mut [u8]) -> Result {
         self.guarded(|state| {
             call.check(self.rank, self.ranks)?;
-            let wanted = if call.kind == Kind::Send { 0 } else { call.output_bytes() };
-            ensure!(output.len() == wanted, Program, "the {call} gives {wanted} bytes, not {}", output.len());
+            let wanted = if call.kind == Kind::Send {
+                0
+            } else {
+                call.output_bytes()
+            };
+            ensure!(
+                output.len() == wanted,
+                Program,
+                "the {call} gives {wanted} bytes, not {}",
+                output.len()
+            );
             let (call, algorithm, position) = self.begin(state, call)?;
             let Some(mail) = &mut state.mail else {
                 let fill = |piece: &mut [u8]| piece.copy_from_slice(&input[..piece.len()]);
@@ -172,29 +255,55 @@ impl Communicator {
                 }
                 return Ok(());
             };
-            let intent = || Intent { what: call.to_string(), origin: call.origin.into() };
+            let intent = || Intent {
+                what: call.to_string(),
+                origin: call.origin.into(),
+            };
             match call.kind {
                 Kind::Send if input.len() > MAX_PAYLOAD_BYTES => {
-                    return Err(error!(Unsupported, "a send of more than {MAX_PAYLOAD_BYTES} bytes; split it"));
+                    return Err(error!(
+                        Unsupported,
+                        "a send of more than {MAX_PAYLOAD_BYTES} bytes; split it"
+                    ));
                 }
                 Kind::Send => return mail.send(call.group[1], intent(), input),
                 Kind::Receive => return mail.receive(call.group[0], intent(), output),
-                Kind::Permute if !call.pairs.iter().any(|&[_, target]| target == self.rank) => output.fill(0),
+                Kind::Permute if !call.pairs.iter().any(|&[_, target]| target == self.rank) => {
+                    output.fill(0)
+                }
                 _ => {}
             }
             let schedule = compose(&call, algorithm, position);
             if state.scratch.len() < schedule.scratch_bytes {
                 state.scratch = vec![0; schedule.scratch_bytes];
             }
-            execute(mail, &call, &schedule, simd, Buffers { input, output, scratch: &mut state.scratch })
+            execute(
+                mail,
+                &call,
+                &schedule,
+                simd,
+                Buffers {
+                    input,
+                    output,
+                    scratch: &mut state.scratch,
+                },
+            )
         })
     }
 
     /// Waits for all ranks. `what` must be the same on each.
     pub fn barrier(&self, what: &str) -> Result {
         self.guarded(|state| {
-            let (group, intent) = (Vec::from_iter(0..self.ranks), Intent { what: what.into(), origin: String::new() });
-            state.mail.as_mut().map_or(Ok(()), |mail| mail.agree(&group, self.rank as usize, intent))
+            let (group, intent) = (
+                Vec::from_iter(0..self.ranks),
+                Intent {
+                    what: what.into(),
+                    origin: String::new(),
+                },
+            );
+            state.mail.as_mut().map_or(Ok(()), |mail| {
+                mail.agree(&group, self.rank as usize, intent)
+            })
         })
     }
 

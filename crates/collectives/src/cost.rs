@@ -14,9 +14,15 @@ pub(crate) fn nanoseconds(call: &Call, algorithm: Algorithm) -> f64 {
     let last = call.group.len() - 1;
     let time = |position: usize| {
         let steps = compose(call, algorithm, position).steps;
-        steps.iter().map(|step| step_time(step, call.group[position], &call.fabric)).sum::<f64>()
+        steps
+            .iter()
+            .map(|step| step_time(step, call.group[position], &call.fabric))
+            .sum::<f64>()
     };
-    [0, last.saturating_sub(1), last].map(time).into_iter().fold(call.fabric.hop_ns, f64::max)
+    [0, last.saturating_sub(1), last]
+        .map(time)
+        .into_iter()
+        .fold(call.fabric.hop_ns, f64::max)
 }
 
 /// One hop's latency, and the time of the busiest of the network, the links between chips, and memory.

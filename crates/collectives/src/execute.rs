@@ -33,12 +33,23 @@ impl Buffers<'_> {
 
     /// Borrows all that a step sends and receives at once. What it receives overlaps nothing else of the step.
     fn lend(&mut self, step: &Step) -> (Vec<Outgoing<'_>>, Vec<Incoming<'_>>) {
-        let mut order: Vec<_> = step.receives.iter().enumerate().filter(|(_, (_, slice))| slice.len > 0).collect();
+        let mut order: Vec<_> = step
+            .receives
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, slice))| slice.len > 0)
+            .collect();
         order.sort_unstable_by_key(|(_, (_, slice))| slice.start);
         let (mut receives, mut gaps) = (Vec::new(), vec![((Buffer::Input as u8, 0), self.input)]);
-        for (buffer, mut rest) in [(Buffer::Output, &mut *self.output), (Buffer::Scratch, &mut *self.scratch)] {
+        for (buffer, mut rest) in [
+            (Buffer::Output, &mut *self.output),
+            (Buffer::Scratch, &mut *self.scratch),
+        ] {
             let mut at = 0;
-            for &(number, &(peer, slice)) in order.iter().filter(|(_, (_, slice))| slice.buffer == buffer) {
+            for &(number, &(peer, slice)) in order
+                .iter()
+                .filter(|(_, (_, slice))| slice.buffer == buffer)
+            {
                 let (gap, tail) = rest.split_at_mut(slice.start - at);
                 let (piece, tail) = tail.split_at_mut(slice.len);
                 gaps.push(((buffer as u8, at), gap));
@@ -48,22 +59,39 @@ impl Buffers<'_> {
             gaps.push(((buffer as u8, at), rest));
         }
         receives.sort_unstable_by_key(|&(number, _)| number);
-        let sends = step.sends.iter().filter(|(_, slice)| slice.len > 0).map(|&(peer, slice)| {
-            let ((_, at), gap) = gaps[gaps.partition_point(|&(key, _)| key <= (slice.buffer as u8, slice.start)) - 1];
-            (peer, &gap[slice.start - at..][..slice.len])
-        });
-        (sends.collect(), receives.into_iter().map(|(_, receive)| receive).collect())
+        let sends = step
+            .sends
+            .iter()
+            .filter(|(_, slice)| slice.len > 0)
+            .map(|&(peer, slice)| {
+                let ((_, at), gap) = gaps[gaps
+                    .partition_point(|&(key, _)| key <= (slice.buffer as u8, slice.start))
+                    - 1];
+                (peer, &gap[slice.start - at..][..slice.len])
+            });
+        (
+            sends.collect(),
+            receives.into_iter().map(|(_, receive)| receive).collect(),
+        )
     }
 }
 
-pub(crate) fn execute(mail: &mut Mail, call: &Call, schedule: &Schedule, simd: Simd, mut buffers: Buffers) -> Result {
+pub(crate) fn execute(
+    mail: &mut Mail,
+    call: &Call,
+    schedule: &Schedule,
+    simd: Simd,
+    mut buffers: Buffers,
+) -> Result {
     for step in &schedule.steps {
         let (mut sends, mut receives) = buffers.lend(step);
         mail.exchange(&mut sends, &mut receives)?;
         for sum @ Sum { dst, terms } in &step.sums {
             match call.kind.reduction().filter(|_| terms.len() > 1) {
                 Some(reduction) => reduction.sum(simd, call.element, sum, &mut buffers),
-                None => buffers.output[dst.range()].copy_from_slice(&buffers.input[terms[0].range()]),
+                None => {
+                    buffers.output[dst.range()].copy_from_slice(&buffers.input[terms[0].range()])
+                }
             }
         }
     }

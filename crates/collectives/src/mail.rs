@@ -83,7 +83,11 @@ pub(crate) struct Mail {
 
 impl Intent {
     fn of(&self, rank: u32) -> String {
-        let at = if self.origin.is_empty() { String::new() } else { format!("\n    at {}", self.origin) };
+        let at = if self.origin.is_empty() {
+            String::new()
+        } else {
+            format!("\n    at {}", self.origin)
+        };
         format!("\n  rank {rank}: {}{at}", self.what)
     }
 }
@@ -107,7 +111,9 @@ impl Note {
 
     fn unpack(mut message: Vec<u8>, ranks: u32) -> Option<(Note, Vec<u8>)> {
         let (rest, length) = message.split_last_chunk()?;
-        let start = rest.len().checked_sub(u32::from_le_bytes(*length) as usize)?;
+        let start = rest
+            .len()
+            .checked_sub(u32::from_le_bytes(*length) as usize)?;
         let note = serde_json::from_slice(&rest[start..]).ok()?;
         if let Note::Probe(chain) | Note::Trail(chain) = &note
             && chain.iter().any(|wait| wait.rank.max(wait.peer) >= ranks)
@@ -147,11 +153,19 @@ impl Mail {
     pub fn agree(&mut self, group: &[u32], position: usize, intent: Intent) -> Result {
         self.intent = intent;
         let (size, note) = (group.len(), Note::Intent(self.intent.clone()));
-        for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < size) {
+        for distance in (0..)
+            .map(|round| 1 << round)
+            .take_while(|&distance| distance < size)
+        {
             self.post(self.first + group[(position + distance) % size], &note, &[])?;
             let peer = self.first + group[(position + size - distance) % size];
             let (theirs, _) = self.next(peer, Lane::Intents)?;
-            ensure!(theirs.what == self.intent.what, Program, "{}", self.disagreement(peer, &theirs));
+            ensure!(
+                theirs.what == self.intent.what,
+                Program,
+                "{}",
+                self.disagreement(peer, &theirs)
+            );
         }
         Ok(())
     }
@@ -160,24 +174,38 @@ impl Mail {
         let mut sides = [(self.rank, &self.intent), (peer, theirs)];
         sides.sort_by_key(|&(rank, _)| rank);
         let [(one, first), (other, second)] = sides;
-        format!("ranks {one} and {other} disagree{}{}", first.of(one), second.of(other))
+        format!(
+            "ranks {one} and {other} disagree{}{}",
+            first.of(one),
+            second.of(other)
+        )
     }
 
     /// Only among ranks that have agreed.
     pub fn exchange(&mut self, sends: &mut [Outgoing], receives: &mut [Incoming]) -> Result {
         sends.iter_mut().for_each(|(peer, _)| *peer += self.first);
-        receives.iter_mut().for_each(|(peer, _)| *peer += self.first);
+        receives
+            .iter_mut()
+            .for_each(|(peer, _)| *peer += self.first);
         let context = || self.intent.of(self.rank);
-        if self.transport.exchange(sends, receives, self.timeout, &context) {
+        if self
+            .transport
+            .exchange(sends, receives, self.timeout, &context)
+        {
             return Ok(());
         }
         for &(peer, data) in &*sends {
-            data.chunks(PIECE_BYTES).try_for_each(|piece| self.post(peer, &Note::Data, piece))?;
+            data.chunks(PIECE_BYTES)
+                .try_for_each(|piece| self.post(peer, &Note::Data, piece))?;
         }
         for (peer, data) in receives {
             for piece in data.chunks_mut(PIECE_BYTES) {
                 let (_, payload) = self.next(*peer, Lane::Data)?;
-                ensure!(payload.len() == piece.len(), Peer, "rank {peer} sent data that does not fit its schedule");
+                ensure!(
+                    payload.len() == piece.len(),
+                    Peer,
+                    "rank {peer} sent data that does not fit its schedule"
+                );
                 piece.copy_from_slice(&payload);
             }
         }
@@ -194,7 +222,12 @@ impl Mail {
         self.intent = intent;
         let peer = self.first + peer;
         let (theirs, payload) = self.next(peer, Lane::Parcels)?;
-        ensure!(payload.len() == data.len(), Program, "{}", self.disagreement(peer, &theirs));
+        ensure!(
+            payload.len() == data.len(),
+            Program,
+            "{}",
+            self.disagreement(peer, &theirs)
+        );
         data.copy_from_slice(&payload);
         self.post(peer, &Note::Receipt, &[])
     }
@@ -202,7 +235,12 @@ impl Mail {
     /// Waits until all that was sent has been received.
     pub fn flush(&mut self) -> Result {
         let oldest = |(&rank, peer): (&u32, &Peer)| Some((rank, peer.unreceived.front()?.clone()));
-        while let Some((peer, intent)) = self.peers.iter().filter_map(oldest).min_by_key(|&(rank, _)| rank) {
+        while let Some((peer, intent)) = self
+            .peers
+            .iter()
+            .filter_map(oldest)
+            .min_by_key(|&(rank, _)| rank)
+        {
             self.intent = intent;
             self.wait(peer, Lane::Receipts)?;
         }
@@ -211,8 +249,17 @@ impl Mail {
 
     /// Fails every other rank at its next wait.
     pub fn abort(&mut self, cause: &str) {
-        let (rank, note) = (self.rank, Note::Abort { cause: cause.into() });
-        let uninformed = if self.aborted { 0 } else { self.transport.ranks() };
+        let (rank, note) = (
+            self.rank,
+            Note::Abort {
+                cause: cause.into(),
+            },
+        );
+        let uninformed = if self.aborted {
+            0
+        } else {
+            self.transport.ranks()
+        };
         for peer in (0..uninformed).filter(|&peer| peer != rank) {
             // A rank that cannot be reached has failed already.
             let _ = self.post(peer, &note, &[]);
@@ -233,20 +280,35 @@ impl Mail {
     fn wait(&mut self, peer: u32, lane: Lane) -> Result {
         let (start, seen) = (Instant::now(), self.peer(peer).seen[lane as usize]);
         let (mut probe_at, mut trail) = (FIRST_PROBE.min(self.timeout / 2), Vec::new());
-        let link = |mail: &Mail| Wait { rank: mail.rank, peer, lane, seen, intent: mail.intent.clone() };
+        let link = |mail: &Mail| Wait {
+            rank: mail.rank,
+            peer,
+            lane,
+            seen,
+            intent: mail.intent.clone(),
+        };
         while self.peer(peer).seen[lane as usize] == seen {
-            ensure!(!self.peer(peer).lost, Peer, "rank {peer} has gone away{}", self.intent.of(self.rank));
+            ensure!(
+                !self.peer(peer).lost,
+                Peer,
+                "rank {peer} has gone away{}",
+                self.intent.of(self.rank)
+            );
             let waited = start.elapsed();
             if waited >= probe_at {
                 probe_at = waited + (self.timeout / 4).min(Duration::from_secs(2));
                 self.post(peer, &Note::Probe(vec![link(self)]), &[])?;
             }
-            let Some((from, note)) = self.fetch(probe_at.min(self.timeout).saturating_sub(waited))? else {
+            let Some((from, note)) =
+                self.fetch(probe_at.min(self.timeout).saturating_sub(waited))?
+            else {
                 let late = trail.last().map_or(peer, |last: &Wait| last.peer);
                 let (limit, here) = (self.timeout, self.intent.of(self.rank));
                 if start.elapsed() >= limit {
                     let cause = match self.transport.stalled_relay() {
-                        Some(relay) => format!("rank {relay}, which relays every message, has stalled"),
+                        Some(relay) => {
+                            format!("rank {relay}, which relays every message, has stalled")
+                        }
                         None => format!("rank {late} did not arrive within {limit:?}"),
                     };
                     return Err(error!(Timeout, "{cause}; {IF_SLOW}{here}"));
@@ -258,7 +320,11 @@ impl Mail {
                     self.aborted = true;
                     return Err(error!(Peer, "rank {from} failed: {cause}"));
                 }
-                Note::Trail(chain) if chain.first().is_some_and(|w| (w.peer, w.lane, w.seen) == (peer, lane, seen)) => {
+                Note::Trail(chain)
+                    if chain
+                        .first()
+                        .is_some_and(|w| (w.peer, w.lane, w.seen) == (peer, lane, seen)) =>
+                {
                     trail = chain;
                 }
                 Note::Probe(chain) => self.pass_on(from, chain, link(self))?,
@@ -270,15 +336,27 @@ impl Mail {
 
     fn pass_on(&mut self, from: u32, mut chain: Vec<Wait>, own: Wait) -> Result {
         // What the sender waits for may be on its way.
-        if chain.last().is_none_or(|last| self.peer(from).sent[last.lane as usize] != last.seen) {
+        if chain
+            .last()
+            .is_none_or(|last| self.peer(from).sent[last.lane as usize] != last.seen)
+        {
             return Ok(());
         }
         if let Some(start) = chain.iter().position(|wait| wait.rank == self.rank) {
             let cycle = &mut chain[start..];
-            cycle.rotate_left((0..cycle.len()).min_by_key(|&at| cycle[at].rank).unwrap_or(0));
+            cycle.rotate_left(
+                (0..cycle.len())
+                    .min_by_key(|&at| cycle[at].rank)
+                    .unwrap_or(0),
+            );
             let mut message = String::from("deadlock: the ranks disagree on what comes next");
             for wait in cycle {
-                let _ = write!(message, "{}\n    waits for rank {}", wait.intent.of(wait.rank), wait.peer);
+                let _ = write!(
+                    message,
+                    "{}\n    waits for rank {}",
+                    wait.intent.of(wait.rank),
+                    wait.peer
+                );
             }
             return Err(error!(Program, "{message}"));
         }
@@ -300,11 +378,15 @@ impl Mail {
         };
         let (note, payload) = Note::unpack(message, self.transport.ranks())
             .ok_or_else(|| error!(Peer, "rank {from} sent a message that cannot be read"))?;
-        let (Some(lane), peer) = (note.lane(), self.peer(from)) else { return Ok(Some((from, note))) };
+        let (Some(lane), peer) = (note.lane(), self.peer(from)) else {
+            return Ok(Some((from, note)));
+        };
         peer.seen[lane as usize] += 1;
         match note {
             Note::Receipt => drop(peer.unreceived.pop_front()),
-            Note::Intent(intent) | Note::Parcel(intent) => peer.queues[lane as usize].push_back((intent, payload)),
+            Note::Intent(intent) | Note::Parcel(intent) => {
+                peer.queues[lane as usize].push_back((intent, payload))
+            }
             _ => peer.queues[lane as usize].push_back((Intent::default(), payload)),
         }
         Ok(None)

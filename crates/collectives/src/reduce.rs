@@ -27,9 +27,25 @@ impl Reduction {
 
     /// `left = left op right`, element by element.
     pub fn apply(self, simd: Simd, element: Element, left: &mut [u8], right: &[u8]) {
-        let [dst, other] = [Buffer::Output, Buffer::Input].map(|buffer| Slice { buffer, start: 0, len: left.len() });
-        let mut buffers = Buffers { input: right, output: left, scratch: &mut [] };
-        self.sum(simd, element, &Sum { dst, terms: vec![dst, other] }, &mut buffers);
+        let [dst, other] = [Buffer::Output, Buffer::Input].map(|buffer| Slice {
+            buffer,
+            start: 0,
+            len: left.len(),
+        });
+        let mut buffers = Buffers {
+            input: right,
+            output: left,
+            scratch: &mut [],
+        };
+        self.sum(
+            simd,
+            element,
+            &Sum {
+                dst,
+                terms: vec![dst, other],
+            },
+            &mut buffers,
+        );
     }
 
     /// Floats are summed from the left in fp32 and rounded once. Integers are exact, and wrap.
@@ -42,14 +58,28 @@ impl Reduction {
         if element.is_float() {
             fold::<f32>(simd, element, float, sum, buffers);
         } else {
-            let op = IntegerOp { kind, signed: element.is_signed_integer(), bits: 8 * element.bytes() as u8 };
+            let op = IntegerOp {
+                kind,
+                signed: element.is_signed_integer(),
+                bits: 8 * element.bytes() as u8,
+            };
             fold::<i64>(simd, element, op, sum, buffers);
         }
     }
 }
 
-fn fold<L: Lane>(simd: Simd, element: Element, op: L::Op, Sum { dst, terms }: &Sum, buffers: &mut Buffers) {
-    let (mut total, mut term, size) = ([L::default(); BLOCK], [L::default(); BLOCK], element.bytes());
+fn fold<L: Lane>(
+    simd: Simd,
+    element: Element,
+    op: L::Op,
+    Sum { dst, terms }: &Sum,
+    buffers: &mut Buffers,
+) {
+    let (mut total, mut term, size) = (
+        [L::default(); BLOCK],
+        [L::default(); BLOCK],
+        element.bytes(),
+    );
     for at in (0..dst.len).step_by(BLOCK * size) {
         let count = BLOCK.min((dst.len - at) / size);
         let (total, term) = (&mut total[..count], &mut term[..count]);

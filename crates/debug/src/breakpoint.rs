@@ -24,16 +24,26 @@ pub enum Trigger {
     /// Before the first of an engine's instructions that follow each other in this set.
     Source(HashSet<Place>),
     /// After a change that leaves it at `least` or above. With a threshold, only the change that crosses it counts.
-    Semaphore { core: usize, number: u8, least: Option<u32>, seen: u32 },
+    Semaphore {
+        core: usize,
+        number: u8,
+        least: Option<u32>,
+        seen: u32,
+    },
     /// After a write to any of these bytes, which are in order.
     Write(Memory, Vec<Range<usize>>),
 }
 
 /// `dve`, or `1.dve` for that of core 1.
 pub fn engine(subject: &Subject, core: usize, text: &str) -> Option<(usize, Engine)> {
-    let (core, name) =
-        text.split_once('.').map_or(Some((core, text)), |(core, name)| Some((core.parse().ok()?, name)))?;
-    let engine = Engine::ALL.into_iter().find(|engine| engine.name().eq_ignore_ascii_case(name))?;
+    let (core, name) = text
+        .split_once('.')
+        .map_or(Some((core, text)), |(core, name)| {
+            Some((core.parse().ok()?, name))
+        })?;
+    let engine = Engine::ALL
+        .into_iter()
+        .find(|engine| engine.name().eq_ignore_ascii_case(name))?;
     (core < subject.program.core_count()).then_some((core, engine))
 }
 
@@ -51,21 +61,30 @@ impl Trigger {
         {
             let count = program.places(core, engine).len();
             let place = program.places(core, engine).nth(number(index)?);
-            return place
-                .map(Trigger::Instruction)
-                .ok_or(format!("{engine} has {count} instructions, numbered from 0"));
+            return place.map(Trigger::Instruction).ok_or(format!(
+                "{engine} has {count} instructions, numbered from 0"
+            ));
         }
         let line = split.and_then(|(file, line)| Some((file, line.parse::<u32>().ok()?)));
         let matches = |place: &Place| {
-            subject.sources.location(*place).is_some_and(|location| match line {
-                Some((file, line)) => location.line == line && std::path::Path::new(&location.file).ends_with(file),
-                None => location.name == text.trim_start_matches('%'),
-            })
+            subject
+                .sources
+                .location(*place)
+                .is_some_and(|location| match line {
+                    Some((file, line)) => {
+                        location.line == line
+                            && std::path::Path::new(&location.file).ends_with(file)
+                    }
+                    None => location.name == text.trim_start_matches('%'),
+                })
         };
-        let streams = (0..program.core_count()).flat_map(|core| Engine::ALL.map(|engine| program.places(core, engine)));
+        let streams = (0..program.core_count())
+            .flat_map(|core| Engine::ALL.map(|engine| program.places(core, engine)));
         let places: HashSet<_> = streams.flatten().filter(matches).collect();
         if places.is_empty() {
-            return Err(format!("no instruction comes from {text:?}; `list` shows where each comes from"));
+            return Err(format!(
+                "no instruction comes from {text:?}; `list` shows where each comes from"
+            ));
         }
         Ok(Trigger::Source(places))
     }
@@ -81,13 +100,17 @@ impl Trigger {
     pub fn stops_before(&self, place: Place, previous: Option<Place>) -> bool {
         match self {
             Trigger::Instruction(own) => *own == place,
-            Trigger::Source(places) => places.contains(&place) && !previous.is_some_and(|last| places.contains(&last)),
+            Trigger::Source(places) => {
+                places.contains(&place) && !previous.is_some_and(|last| places.contains(&last))
+            }
             _ => false,
         }
     }
 
     pub fn is_hit_by(&self, write: &Access) -> bool {
-        let (Trigger::Write(memory, runs), mut hit) = (self, false) else { return false };
+        let (Trigger::Write(memory, runs), mut hit) = (self, false) else {
+            return false;
+        };
         if *memory == write.memory && write.run() > 0 {
             write.for_each_run(|at| {
                 let next = runs.get(runs.partition_point(|run| run.end <= at));

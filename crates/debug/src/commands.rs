@@ -41,7 +41,8 @@ fn words(line: &str) -> Vec<String> {
             '#' if word.is_empty() => break,
             _ if letter.is_whitespace() => words.extend((depth <= 0).then(String::new)),
             _ => {
-                depth += i32::from(matches!(letter, '(' | '[')) - i32::from(matches!(letter, ')' | ']'));
+                depth +=
+                    i32::from(matches!(letter, '(' | '[')) - i32::from(matches!(letter, ')' | ']'));
                 word.push(letter);
             }
         }
@@ -54,19 +55,35 @@ impl Debugger<'_> {
     /// Returns a goal if the command resumes or ends the run.
     pub(crate) fn command(&mut self, line: &str, state: &State) -> Outcome<Option<Goal>> {
         let (words, subject, core) = (words(line), self.subject, self.core);
-        let Some((name, arguments)) = words.split_first() else { return Ok(None) };
+        let Some((name, arguments)) = words.split_first() else {
+            return Ok(None);
+        };
         let lines = match (name.to_ascii_lowercase().as_str(), arguments) {
             ("continue" | "c" | "run", []) => return Ok(Some(Goal::Continue)),
             ("quit" | "q" | "exit", []) => return Ok(Some(Goal::Quit)),
             ("step" | "s", [] | [_] | [_, _]) => return self.step(arguments).map(Some),
-            ("break" | "b" | "watch" | "w", [_, ..]) => vec![self.add_breakpoint(name, arguments, state)?],
-            ("breaks", []) => self.breakpoints.iter().map(|each| format!("{}: {}", each.number, each.text)).collect(),
-            ("delete", []) => self.breakpoints.drain(..).map(|each| format!("deleted {}", each.number)).collect(),
+            ("break" | "b" | "watch" | "w", [_, ..]) => {
+                vec![self.add_breakpoint(name, arguments, state)?]
+            }
+            ("breaks", []) => self
+                .breakpoints
+                .iter()
+                .map(|each| format!("{}: {}", each.number, each.text))
+                .collect(),
+            ("delete", []) => self
+                .breakpoints
+                .drain(..)
+                .map(|each| format!("deleted {}", each.number))
+                .collect(),
             ("delete", [which]) => {
                 let which: usize = number(which)?;
-                let position = self.breakpoints.iter().position(|each| each.number == which);
-                self.breakpoints
-                    .remove(position.ok_or(format!("there is no breakpoint {which}; `breaks` lists them"))?);
+                let position = self
+                    .breakpoints
+                    .iter()
+                    .position(|each| each.number == which);
+                self.breakpoints.remove(position.ok_or(format!(
+                    "there is no breakpoint {which}; `breaks` lists them"
+                ))?);
                 vec![format!("deleted {which}")]
             }
             ("print" | "p", [what, ..]) => match self.semaphore(what) {
@@ -80,12 +97,20 @@ impl Debugger<'_> {
             ("list" | "l", [which]) => self.list(which, state)?,
             ("registers", [which]) => {
                 let (core, engine) = self.engine(which)?;
-                vec![show::nonzero('r', state.registers(core, engine).iter().copied())]
+                vec![show::nonzero(
+                    'r',
+                    state.registers(core, engine).iter().copied(),
+                )]
             }
-            ("semaphores", []) => vec![show::nonzero('s', (0..=u8::MAX).map(|number| state.semaphore(core, number)))],
+            ("semaphores", []) => vec![show::nonzero(
+                's',
+                (0..=u8::MAX).map(|number| state.semaphore(core, number)),
+            )],
             ("core", [which]) => {
                 let (which, count) = (number(which)?, subject.program.core_count());
-                self.core = Some(which).filter(|&which| which < count).ok_or(format!("the cores are 0..{count}"))?;
+                self.core = Some(which)
+                    .filter(|&which| which < count)
+                    .ok_or(format!("the cores are 0..{count}"))?;
                 vec![]
             }
             ("help" | "h" | "?", _) => vec![HELP.into()],
@@ -101,62 +126,127 @@ impl Debugger<'_> {
     }
 
     fn engine(&self, text: &str) -> Outcome<(usize, Engine)> {
-        breakpoint::engine(self.subject, self.core, text)
-            .ok_or(format!("{text:?} is not an engine: pe, act, pool, dve or sp, or such as 1.dve with two cores"))
+        breakpoint::engine(self.subject, self.core, text).ok_or(format!(
+            "{text:?} is not an engine: pe, act, pool, dve or sp, or such as 1.dve with two cores"
+        ))
     }
 
     /// A tensor of the same name comes first.
     fn semaphore(&self, text: &str) -> Option<u8> {
-        breakpoint::semaphore(text).filter(|_| self.subject.program.variables().all(|variable| variable.name != text))
+        breakpoint::semaphore(text).filter(|_| {
+            self.subject
+                .program
+                .variables()
+                .all(|variable| variable.name != text)
+        })
     }
 
     fn step(&self, arguments: &[String]) -> Outcome<Goal> {
         let (engine, count) = match arguments {
-            [count] if count.starts_with(|c: char| c.is_ascii_digit()) && !count.contains('.') => (None, Some(count)),
-            _ => (arguments.first().filter(|name| *name != "all"), arguments.get(1)),
+            [count] if count.starts_with(|c: char| c.is_ascii_digit()) && !count.contains('.') => {
+                (None, Some(count))
+            }
+            _ => (
+                arguments.first().filter(|name| *name != "all"),
+                arguments.get(1),
+            ),
         };
         let left = count.map_or(Ok(1), |count| number(count))?;
         Ok(match engine {
-            Some(name) => Goal::Engine { engine: self.engine(name)?, left },
-            None => Goal::Rounds { left, moved: Vec::new() },
+            Some(name) => Goal::Engine {
+                engine: self.engine(name)?,
+                left,
+            },
+            None => Goal::Rounds {
+                left,
+                moved: Vec::new(),
+            },
         })
     }
 
-    fn add_breakpoint(&mut self, command: &str, arguments: &[String], state: &State) -> Outcome<String> {
+    fn add_breakpoint(
+        &mut self,
+        command: &str,
+        arguments: &[String],
+        state: &State,
+    ) -> Outcome<String> {
         let (subject, core, first) = (self.subject, self.core, arguments[0].as_str());
-        let (name, least) = first.split_once(">=").map_or((first, None), |(name, least)| (name, Some(least)));
+        let (name, least) = first
+            .split_once(">=")
+            .map_or((first, None), |(name, least)| (name, Some(least)));
         let tile = || Tile::parse(subject, core, arguments).map(|tile| Trigger::of_tile(&tile));
         let trigger = match self.semaphore(name) {
             Some(semaphore) => {
                 let least = least.map(number).transpose()?;
-                Trigger::Semaphore { core, number: semaphore, least, seen: state.semaphore(core, semaphore) }
+                Trigger::Semaphore {
+                    core,
+                    number: semaphore,
+                    least,
+                    seen: state.semaphore(core, semaphore),
+                }
             }
             None if command.starts_with(['w', 'W']) || arguments.len() > 1 => tile()?,
-            None => Trigger::of_code(subject, core, first).or_else(|cause| tile().map_err(|_| cause))?,
+            None => {
+                Trigger::of_code(subject, core, first).or_else(|cause| tile().map_err(|_| cause))?
+            }
         };
         self.last_number += 1;
-        self.breakpoints.push(Breakpoint { number: self.last_number, text: arguments.join(" "), trigger });
-        Ok(format!("breakpoint {}: {}", self.last_number, arguments.join(" ")))
+        self.breakpoints.push(Breakpoint {
+            number: self.last_number,
+            text: arguments.join(" "),
+            trigger,
+        });
+        Ok(format!(
+            "breakpoint {}: {}",
+            self.last_number,
+            arguments.join(" ")
+        ))
     }
 
     fn save(&self, path: &Path, tile: &Tile, state: &State) -> Outcome<String> {
-        if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npy")) {
+        if !path
+            .extension()
+            .is_some_and(|ending| ending.eq_ignore_ascii_case("npy"))
+        {
             return Err(format!("{}: end the name in .npy", path.display()));
         }
-        let view = View { name: "tile", dtype: tile.dtype, shape: &tile.shape, data: &tile.bytes(&state.memories) };
+        let view = View {
+            name: "tile",
+            dtype: tile.dtype,
+            shape: &tile.shape,
+            data: &tile.bytes(&state.memories),
+        };
         opentrn_tensors::atomic::check_file(path, &self.console.inputs())
             .and_then(|()| opentrn_tensors::write(path, &[view]))
             .map_err(|error| error.to_string())?;
-        Ok(format!("saved {}{:?} to {}", tile.dtype, tile.shape, path.display()))
+        Ok(format!(
+            "saved {}{:?} to {}",
+            tile.dtype,
+            tile.shape,
+            path.display()
+        ))
     }
 
     fn list(&self, which: &str, state: &State) -> Outcome<Vec<String>> {
-        let (name, index) = which.split_once(':').map_or((which, None), |(name, index)| (name, Some(index)));
+        let (name, index) = which
+            .split_once(':')
+            .map_or((which, None), |(name, index)| (name, Some(index)));
         let (core, engine) = self.engine(name)?;
-        let (places, next) = (self.subject.program.places(core, engine), state.next(core, engine));
-        let middle = index.map(number).transpose()?.or(next.map(|next| next.index)).unwrap_or(places.len());
-        let shown = places.take(middle + CONTEXT + 1).skip(middle.saturating_sub(CONTEXT));
+        let (places, next) = (
+            self.subject.program.places(core, engine),
+            state.next(core, engine),
+        );
+        let middle = index
+            .map(number)
+            .transpose()?
+            .or(next.map(|next| next.index))
+            .unwrap_or(places.len());
+        let shown = places
+            .take(middle + CONTEXT + 1)
+            .skip(middle.saturating_sub(CONTEXT));
         let mark = |place| if Some(place) == next { "=>" } else { "  " };
-        Ok(shown.map(|place| format!("{} {}", mark(place), show::instruction(self.subject, place))).collect())
+        Ok(shown
+            .map(|place| format!("{} {}", mark(place), show::instruction(self.subject, place)))
+            .collect())
     }
 }

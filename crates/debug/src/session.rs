@@ -57,7 +57,8 @@ pub struct Debugger<'a> {
 
 impl<'a> Debugger<'a> {
     pub fn new(subject: &'a Subject<'a>, console: &'a mut dyn Console) -> Debugger<'a> {
-        let (core, breakpoints, last_number, hits, previous, signaller, excused, is_stale) = Default::default();
+        let (core, breakpoints, last_number, hits, previous, signaller, excused, is_stale) =
+            Default::default();
         let (goal, ending) = (Goal::Start, Ending::Left);
         Debugger {
             subject,
@@ -84,7 +85,9 @@ impl<'a> Debugger<'a> {
         lines.iter().for_each(|line| self.console.write(line));
         self.is_stale = true;
         self.goal = loop {
-            let Some(line) = self.console.read() else { break Goal::Quit };
+            let Some(line) = self.console.read() else {
+                break Goal::Quit;
+            };
             match self.command(&line, state) {
                 Ok(Some(goal)) => break goal,
                 Err(cause) if !self.console.complain(&cause) => break Goal::Quit,
@@ -104,23 +107,43 @@ impl<'a> Debugger<'a> {
 
     /// What to say, if the goal is reached or a watch has fired.
     fn news(&mut self, state: &State) -> Option<Vec<String>> {
-        for Breakpoint { number: id, trigger, .. } in &mut self.breakpoints {
-            let Trigger::Semaphore { core, number, least, seen } = trigger else { continue };
+        for Breakpoint {
+            number: id,
+            trigger,
+            ..
+        } in &mut self.breakpoints
+        {
+            let Trigger::Semaphore {
+                core,
+                number,
+                least,
+                seen,
+            } = trigger
+            else {
+                continue;
+            };
             let now = state.semaphore(*core, *number);
             let before = std::mem::replace(seen, now);
             if least.map_or(before != now, |least| before < least && least <= now) {
-                let by = self.signaller.map(|place| format!(", after {}", show::instruction(self.subject, place)));
-                self.hits
-                    .push(format!("breakpoint {id}: s{number} went from {before} to {now}{}", by.unwrap_or_default()));
+                let by = self
+                    .signaller
+                    .map(|place| format!(", after {}", show::instruction(self.subject, place)));
+                self.hits.push(format!(
+                    "breakpoint {id}: s{number} went from {before} to {now}{}",
+                    by.unwrap_or_default()
+                ));
             }
         }
         let mut lines = std::mem::take(&mut self.hits);
         match self.goal {
             Goal::Quit => return None,
-            Goal::Start | Goal::Rounds { left: 0, .. } => lines.extend(show::engines(self.subject, state)),
-            Goal::Engine { engine: (core, engine), left: 0 } => {
-                lines.push(show::engine(self.subject, state, core, engine))
+            Goal::Start | Goal::Rounds { left: 0, .. } => {
+                lines.extend(show::engines(self.subject, state))
             }
+            Goal::Engine {
+                engine: (core, engine),
+                left: 0,
+            } => lines.push(show::engine(self.subject, state, core, engine)),
             _ if lines.is_empty() => return None,
             _ => {}
         }
@@ -128,8 +151,11 @@ impl<'a> Debugger<'a> {
     }
 
     fn is_over(&self, state: &State) -> bool {
-        (0..self.subject.program.core_count())
-            .all(|core| Engine::ALL.iter().all(|&each| state.next(core, each).is_none()))
+        (0..self.subject.program.core_count()).all(|core| {
+            Engine::ALL
+                .iter()
+                .all(|&each| state.next(core, each).is_none())
+        })
     }
 }
 
@@ -149,10 +175,22 @@ impl Observer for Debugger<'_> {
                 _ => false,
             };
             let previous = self.previous.get(&unit).copied();
-            let hit = self.breakpoints.iter().find(|each| each.trigger.stops_before(place, previous));
-            let Some(hit) = hit.filter(|_| !is_first_step && !self.excused.contains(&place)) else { break };
+            let hit = self
+                .breakpoints
+                .iter()
+                .find(|each| each.trigger.stops_before(place, previous));
+            let Some(hit) = hit.filter(|_| !is_first_step && !self.excused.contains(&place)) else {
+                break;
+            };
             self.excused.push(place);
-            self.prompt(vec![format!("breakpoint {}: {}", hit.number, show::instruction(self.subject, place))], state);
+            self.prompt(
+                vec![format!(
+                    "breakpoint {}: {}",
+                    hit.number,
+                    show::instruction(self.subject, place)
+                )],
+                state,
+            );
         }
         match &mut self.goal {
             Goal::Engine { left, .. } => *left -= 1,
@@ -174,9 +212,14 @@ impl Observer for Debugger<'_> {
             _ if std::mem::take(&mut self.is_stale) => {}
             _ if is_over => self.post_mortem(vec!["the program has finished".into()], state),
             Goal::Engine { left, .. } => *left = 0,
-            Goal::Rounds { left, moved } if !moved.is_empty() => (*left, *moved) = (*left - 1, Vec::new()),
+            Goal::Rounds { left, moved } if !moved.is_empty() => {
+                (*left, *moved) = (*left - 1, Vec::new())
+            }
             _ => {
-                let lines = [vec!["deadlock: no engine can go on".into()], show::engines(self.subject, state)];
+                let lines = [
+                    vec!["deadlock: no engine can go on".into()],
+                    show::engines(self.subject, state),
+                ];
                 self.post_mortem(lines.concat(), state);
             }
         }
@@ -189,10 +232,18 @@ impl Observer for Debugger<'_> {
 
     fn after(&mut self, effect: &Effect, _: &Memories) {
         let Some(write) = &effect.write else { return };
-        for each in self.breakpoints.iter().filter(|each| each.trigger.is_hit_by(write)) {
-            let line =
-                format!("breakpoint {}: written by {}", each.number, show::instruction(self.subject, effect.place));
-            self.hits.extend((!self.hits.contains(&line)).then_some(line));
+        for each in self
+            .breakpoints
+            .iter()
+            .filter(|each| each.trigger.is_hit_by(write))
+        {
+            let line = format!(
+                "breakpoint {}: written by {}",
+                each.number,
+                show::instruction(self.subject, effect.place)
+            );
+            self.hits
+                .extend((!self.hits.contains(&line)).then_some(line));
         }
     }
 

@@ -14,25 +14,49 @@ pub fn values(element: Element, bytes: &[u8]) -> Vec<String> {
         values
     }
     match element {
-        _ if element.is_float() => widened::<f32>(element, bytes).iter().map(|value| format!("{value:?}")).collect(),
-        Element::U64 => widened::<i64>(element, bytes).iter().map(|&value| (value as u64).to_string()).collect(),
-        _ => widened::<i64>(element, bytes).iter().map(i64::to_string).collect(),
+        _ if element.is_float() => widened::<f32>(element, bytes)
+            .iter()
+            .map(|value| format!("{value:?}"))
+            .collect(),
+        Element::U64 => widened::<i64>(element, bytes)
+            .iter()
+            .map(|&value| (value as u64).to_string())
+            .collect(),
+        _ => widened::<i64>(element, bytes)
+            .iter()
+            .map(i64::to_string)
+            .collect(),
     }
 }
 
 /// As commands take it: with its core only if there are several.
 pub fn engine_name(subject: &Subject, core: usize, engine: Engine) -> String {
-    if subject.program.core_count() > 1 { format!("{core}.{engine}") } else { engine.to_string() }
+    if subject.program.core_count() > 1 {
+        format!("{core}.{engine}")
+    } else {
+        engine.to_string()
+    }
 }
 
 pub fn place_name(subject: &Subject, place: Place) -> String {
-    format!("{}:{}", engine_name(subject, place.core, place.engine), place.index)
+    format!(
+        "{}:{}",
+        engine_name(subject, place.core, place.engine),
+        place.index
+    )
 }
 
 pub fn instruction(subject: &Subject, place: Place) -> String {
     let site = subject.site(place, "");
-    let origin = site.origin().map(|origin| format!("  # {origin}")).unwrap_or_default();
-    format!("{}  {}{origin}", place_name(subject, place), site.instruction)
+    let origin = site
+        .origin()
+        .map(|origin| format!("  # {origin}"))
+        .unwrap_or_default();
+    format!(
+        "{}  {}{origin}",
+        place_name(subject, place),
+        site.instruction
+    )
 }
 
 /// Its next instruction, and what keeps it from that.
@@ -40,7 +64,12 @@ pub fn engine(subject: &Subject, state: &State, core: usize, engine: Engine) -> 
     let Some(next) = state.next(core, engine) else {
         return format!("{}  finished", engine_name(subject, core, engine));
     };
-    let waits = Vec::from_iter(state.unmet(core, engine).into_iter().map(|wait| describe_wait(state, core, wait)));
+    let waits = Vec::from_iter(
+        state
+            .unmet(core, engine)
+            .into_iter()
+            .map(|wait| describe_wait(state, core, wait)),
+    );
     let status = match state.barrier(core, engine) {
         Some(Barrier::Engines) => "waits for the other engines".into(),
         Some(Barrier::Cores(_)) => "waits for the other core".into(),
@@ -52,15 +81,24 @@ pub fn engine(subject: &Subject, state: &State, core: usize, engine: Engine) -> 
 
 /// Every engine that has instructions.
 pub fn engines(subject: &Subject, state: &State) -> Vec<String> {
-    let all = (0..subject.program.core_count()).flat_map(|core| Engine::ALL.map(|each| (core, each)));
+    let all =
+        (0..subject.program.core_count()).flat_map(|core| Engine::ALL.map(|each| (core, each)));
     let used = all.filter(|&(core, each)| subject.program.places(core, each).len() > 0);
-    used.map(|(core, each)| engine(subject, state, core, each)).collect()
+    used.map(|(core, each)| engine(subject, state, core, each))
+        .collect()
 }
 
 /// Such as `s3=1 s8=16`.
 pub fn nonzero(letter: char, values: impl Iterator<Item = u32>) -> String {
     let set = Vec::from_iter(
-        values.enumerate().filter(|(_, value)| *value != 0).map(|(n, value)| format!("{letter}{n}={value}")),
+        values
+            .enumerate()
+            .filter(|(_, value)| *value != 0)
+            .map(|(n, value)| format!("{letter}{n}={value}")),
     );
-    if set.is_empty() { "all are 0".into() } else { set.join(" ") }
+    if set.is_empty() {
+        "all are 0".into()
+    } else {
+        set.join(" ")
+    }
 }

@@ -54,30 +54,48 @@ impl Written<'_> {
     fn parse(text: &str) -> Outcome<Written<'_>> {
         let (text, pattern) = bracketed(text, '[', ']');
         let (name, arguments) = bracketed(text, '(', ')');
-        let arguments = arguments.iter().flat_map(|list| list.split(',')).map(number).collect::<Outcome<_>>()?;
+        let arguments = arguments
+            .iter()
+            .flat_map(|list| list.split(','))
+            .map(number)
+            .collect::<Outcome<_>>()?;
         let each_loop = |item: &str| {
             let (count, step) = item.split_once(':').unwrap_or((item, "1"));
             Ok((number::<usize>(count)?, number::<isize>(step)?))
         };
-        let pattern = pattern.map(|list| list.split(',').map(each_loop).collect::<Outcome<Vec<_>>>()).transpose()?;
-        Ok(Written { name, arguments, pattern })
+        let pattern = pattern
+            .map(|list| list.split(',').map(each_loop).collect::<Outcome<Vec<_>>>())
+            .transpose()?;
+        Ok(Written {
+            name,
+            arguments,
+            pattern,
+        })
     }
 }
 
 fn dtype_named(name: &str, chip: &Chip) -> Outcome<DType> {
     let name = name.to_ascii_lowercase();
-    let short = SHORT_NAMES.iter().find(|(short, _)| *short == name).map(|&(_, dtype)| match dtype {
-        DType::F8E4M3 if chip.e4m3 == opentrn_num::fp8::Fp8::E4M3Fn => DType::F8E4M3Fn,
-        dtype => dtype,
-    });
+    let short =
+        SHORT_NAMES
+            .iter()
+            .find(|(short, _)| *short == name)
+            .map(|&(_, dtype)| match dtype {
+                DType::F8E4M3 if chip.e4m3 == opentrn_num::fp8::Fp8::E4M3Fn => DType::F8E4M3Fn,
+                dtype => dtype,
+            });
     let known = || SHORT_NAMES.map(|(short, _)| short).join(", ");
-    short.or_else(|| DType::from_name(&name)).ok_or_else(|| format!("{name:?} is not a type; choose from {}", known()))
+    short
+        .or_else(|| DType::from_name(&name))
+        .ok_or_else(|| format!("{name:?} is not a type; choose from {}", known()))
 }
 
 impl Tile {
     /// `words` are the tile, then in any order a type and `partitions=N`.
     pub fn parse(subject: &Subject, core: usize, words: &[String]) -> Outcome<Tile> {
-        let (text, options) = words.split_first().ok_or("name a tile, such as sbuf(0,0x4000)[512], or a tensor")?;
+        let (text, options) = words
+            .split_first()
+            .ok_or("name a tile, such as sbuf(0,0x4000)[512], or a tensor")?;
         let (chip, mut dtype, mut partitions) = (subject.program.chip(), None, None);
         for option in options {
             match option.strip_prefix("partitions=") {
@@ -86,20 +104,51 @@ impl Tile {
             }
         }
         let variable = |name: &str| {
-            subject.program.variables().filter(|each| each.name == name).min_by_key(|each| each.core != core)
+            subject
+                .program
+                .variables()
+                .filter(|each| each.name == name)
+                .min_by_key(|each| each.core != core)
         };
-        let whole = Written { name: text, arguments: vec![], pattern: None };
-        let Written { name, arguments, pattern } = if variable(text).is_some() { whole } else { Written::parse(text)? };
-        let tensor = subject.inputs.iter().chain(subject.outputs).find(|tensor| tensor.name == name);
-        let dtype = dtype.or(tensor.map(|tensor| tensor.dtype)).unwrap_or(DType::F32);
-        let element = element_of(dtype).ok_or(format!("{dtype} cannot be shown; name another type, such as u8"))?;
+        let whole = Written {
+            name: text,
+            arguments: vec![],
+            pattern: None,
+        };
+        let Written {
+            name,
+            arguments,
+            pattern,
+        } = if variable(text).is_some() {
+            whole
+        } else {
+            Written::parse(text)?
+        };
+        let tensor = subject
+            .inputs
+            .iter()
+            .chain(subject.outputs)
+            .find(|tensor| tensor.name == name);
+        let dtype = dtype
+            .or(tensor.map(|tensor| tensor.dtype))
+            .unwrap_or(DType::F32);
+        let element = element_of(dtype).ok_or(format!(
+            "{dtype} cannot be shown; name another type, such as u8"
+        ))?;
         let size = dtype.size();
 
-        let (memory, room, offset, rows) = match (name.to_ascii_lowercase().as_str(), &arguments[..], variable(name)) {
+        let (memory, room, offset, rows) = match (
+            name.to_ascii_lowercase().as_str(),
+            &arguments[..],
+            variable(name),
+        ) {
             (space @ ("sbuf" | "psum"), &[first, offset], _) => {
                 let count = partitions.unwrap_or(Chip::PARTITIONS.saturating_sub(first));
                 if count == 0 || first + count > Chip::PARTITIONS {
-                    return Err(format!("partitions {first}..{} are not within 0..128", first + count));
+                    return Err(format!(
+                        "partitions {first}..{} are not within 0..128",
+                        first + count
+                    ));
                 }
                 let (memory, bytes) = if space == "sbuf" {
                     (Memory::Sbuf(core), chip.sbuf_bytes)
@@ -109,32 +158,76 @@ impl Tile {
                 let base = first * memory.pitch().unwrap_or(0);
                 (memory, base..base + bytes as usize, offset, Some(count))
             }
-            (_, [] | [_], Some(variable)) => {
-                (variable.memory, variable.bytes, arguments.first().copied().unwrap_or(0), None)
+            (_, [] | [_], Some(variable)) => (
+                variable.memory,
+                variable.bytes,
+                arguments.first().copied().unwrap_or(0),
+                None,
+            ),
+            _ => {
+                return Err(format!(
+                    "{text:?} is neither a tensor nor a tile such as sbuf(0,0x4000)[512]"
+                ));
             }
-            _ => return Err(format!("{text:?} is neither a tensor nor a tile such as sbuf(0,0x4000)[512]")),
         };
         let is_whole = pattern.is_none() && rows.is_none();
-        let rest = if is_whole { room.len().saturating_sub(offset) / size } else { 1 };
+        let rest = if is_whole {
+            room.len().saturating_sub(offset) / size
+        } else {
+            1
+        };
         let pattern = pattern.unwrap_or(vec![(rest, 1)]);
-        let elements = pattern.iter().fold(rows.unwrap_or(1), |all, (count, _)| all.saturating_mul(*count));
+        let elements = pattern.iter().fold(rows.unwrap_or(1), |all, (count, _)| {
+            all.saturating_mul(*count)
+        });
         if !is_whole && (pattern.len() > MAX_LOOPS || !(1..=MAX_ELEMENTS).contains(&elements)) {
-            return Err(format!("a tile has at most {MAX_LOOPS} loops, and 1 to {MAX_ELEMENTS} elements"));
+            return Err(format!(
+                "a tile has at most {MAX_LOOPS} loops, and 1 to {MAX_ELEMENTS} elements"
+            ));
         }
-        let reaches = || pattern.iter().map(|&(count, step)| (count as i128 - 1) * step as i128 * size as i128);
-        let low = offset as i128 + reaches().filter(|&reach| reach < 0 && elements > 0).sum::<i128>();
-        let high = (offset + size) as i128 + reaches().filter(|&reach| reach > 0 || elements == 0).sum::<i128>();
+        let reaches = || {
+            pattern
+                .iter()
+                .map(|&(count, step)| (count as i128 - 1) * step as i128 * size as i128)
+        };
+        let low = offset as i128
+            + reaches()
+                .filter(|&reach| reach < 0 && elements > 0)
+                .sum::<i128>();
+        let high = (offset + size) as i128
+            + reaches()
+                .filter(|&reach| reach > 0 || elements == 0)
+                .sum::<i128>();
         if low < 0 || high > room.len() as i128 {
-            return Err(format!("bytes {low}..{high} are outside {name:?}, which has {}", room.len()));
+            return Err(format!(
+                "bytes {low}..{high} are outside {name:?}, which has {}",
+                room.len()
+            ));
         }
 
-        let down = rows.zip(memory.pitch()).map(|(count, pitch)| (count, pitch as isize));
-        let loops = Vec::from_iter(pattern.iter().map(|&(count, step)| (count, step * size as isize)).chain(down));
+        let down = rows
+            .zip(memory.pitch())
+            .map(|(count, pitch)| (count, pitch as isize));
+        let loops = Vec::from_iter(
+            pattern
+                .iter()
+                .map(|&(count, step)| (count, step * size as isize))
+                .chain(down),
+        );
         let shape = match tensor {
-            Some(tensor) if is_whole && offset == 0 && tensor.dtype.size() == size => tensor.shape.clone(),
-            _ => rows.into_iter().chain(pattern.iter().rev().map(|&(count, _)| count)).collect(),
+            Some(tensor) if is_whole && offset == 0 && tensor.dtype.size() == size => {
+                tensor.shape.clone()
+            }
+            _ => rows
+                .into_iter()
+                .chain(pattern.iter().rev().map(|&(count, _)| count))
+                .collect(),
         };
-        Ok(Tile { access: Access::new(memory, element, room.start + offset, size, &loops), dtype, shape })
+        Ok(Tile {
+            access: Access::new(memory, element, room.start + offset, size, &loops),
+            dtype,
+            shape,
+        })
     }
 
     pub fn bytes(&self, memories: &Memories) -> Vec<u8> {
@@ -144,17 +237,39 @@ impl Tile {
     /// A line for each partition, or for each position in a tensor's first dimension.
     pub fn lines(&self, memories: &Memories) -> Vec<String> {
         let (access, pitch) = (&self.access, self.access.memory.pitch());
-        let rows = if self.shape.len() > 1 { self.shape[0] } else { 1 };
-        let (width, size, bytes) = (access.elements() / rows.max(1), self.dtype.size(), self.bytes(memories));
-        let mut lines = vec![format!("{}{:?}", self.dtype, self.shape)];
-        for (row, bytes) in bytes.chunks((width * size).max(1)).take(SHOWN_ROWS).enumerate() {
-            let values = crate::show::values(access.element, &bytes[..width.min(SHOWN_COLUMNS) * size]);
-            let label = pitch.map_or(format!("[{row}]"), |pitch| format!("p{}", access.start() / pitch + row));
-            lines.push(format!("{label:>5}: {}{}", values.join(" "), if width > SHOWN_COLUMNS { " ..." } else { "" }));
-        }
-        lines.extend(
-            (rows > SHOWN_ROWS).then(|| format!("  ... {} more rows; `save` writes them all", rows - SHOWN_ROWS)),
+        let rows = if self.shape.len() > 1 {
+            self.shape[0]
+        } else {
+            1
+        };
+        let (width, size, bytes) = (
+            access.elements() / rows.max(1),
+            self.dtype.size(),
+            self.bytes(memories),
         );
+        let mut lines = vec![format!("{}{:?}", self.dtype, self.shape)];
+        for (row, bytes) in bytes
+            .chunks((width * size).max(1))
+            .take(SHOWN_ROWS)
+            .enumerate()
+        {
+            let values =
+                crate::show::values(access.element, &bytes[..width.min(SHOWN_COLUMNS) * size]);
+            let label = pitch.map_or(format!("[{row}]"), |pitch| {
+                format!("p{}", access.start() / pitch + row)
+            });
+            lines.push(format!(
+                "{label:>5}: {}{}",
+                values.join(" "),
+                if width > SHOWN_COLUMNS { " ..." } else { "" }
+            ));
+        }
+        lines.extend((rows > SHOWN_ROWS).then(|| {
+            format!(
+                "  ... {} more rows; `save` writes them all",
+                rows - SHOWN_ROWS
+            )
+        }));
         lines
     }
 }

@@ -28,25 +28,50 @@ impl Claim {
     pub fn new(machine: Machine, wanted: &Wanted) -> Result<Arc<Claim>, Error> {
         let turn = machine.name.as_deref().map(wait_for_turn).transpose()?;
         // A machine of one's own needs no folder, and reads it only to clear it.
-        let others = record::processes().or_else(|error| if turn.is_some() { Err(error) } else { Ok(Vec::new()) })?;
-        let neighbours = others.into_iter().map(|process| process.owner);
-        let neighbours: Vec<_> = neighbours.filter(|owner| turn.is_some() && owner.machine == machine.name).collect();
-        let cores = choose(&machine, wanted, &neighbours)?;
-        let (record, words, unlisted) = match Record::publish(&Owner::this_process(&machine, cores.clone())) {
-            Ok((record, words)) => (Some(record), words, None),
-            Err(error) if turn.is_some() => return Err(error),
-            Err(error) => {
-                let words = Words::private(HEADER_BYTES + cores.len() * CORE_BYTES);
-                (None, words.map_err(|cause| Error::System(cause.to_string()))?, Some(error))
+        let others = record::processes().or_else(|error| {
+            if turn.is_some() {
+                Err(error)
+            } else {
+                Ok(Vec::new())
             }
-        };
-        let stacks = (0..machine.stack(machine.cores())).map(|_| AtomicU64::new(0)).collect();
-        Ok(Arc::new(Claim { machine, cores, unlisted, record: Mutex::new(record), words, stacks }))
+        })?;
+        let neighbours = others.into_iter().map(|process| process.owner);
+        let neighbours: Vec<_> = neighbours
+            .filter(|owner| turn.is_some() && owner.machine == machine.name)
+            .collect();
+        let cores = choose(&machine, wanted, &neighbours)?;
+        let (record, words, unlisted) =
+            match Record::publish(&Owner::this_process(&machine, cores.clone())) {
+                Ok((record, words)) => (Some(record), words, None),
+                Err(error) if turn.is_some() => return Err(error),
+                Err(error) => {
+                    let words = Words::private(HEADER_BYTES + cores.len() * CORE_BYTES);
+                    (
+                        None,
+                        words.map_err(|cause| Error::System(cause.to_string()))?,
+                        Some(error),
+                    )
+                }
+            };
+        let stacks = (0..machine.stack(machine.cores()))
+            .map(|_| AtomicU64::new(0))
+            .collect();
+        Ok(Arc::new(Claim {
+            machine,
+            cores,
+            unlisted,
+            record: Mutex::new(record),
+            words,
+            stacks,
+        }))
     }
 
     /// Lets others have the cores, even while charges are still held.
     pub fn release(&self) {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.record
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
     }
 
     pub fn counter(&self, core: usize, counter: Counter) -> &AtomicU64 {
@@ -59,22 +84,37 @@ impl Claim {
 
     /// The bytes in use on this core's stack of HBM, and the most that it holds.
     pub fn memory(&self, core: usize) -> (u64, u64) {
-        (self.stacks[self.stack(core)].load(Relaxed), self.machine.instance.chip.stack_bytes)
+        (
+            self.stacks[self.stack(core)].load(Relaxed),
+            self.machine.instance.chip.stack_bytes,
+        )
     }
 
     /// What takes up a core's HBM.
     pub fn describe_memory(&self, core: usize) -> String {
         let (used, limit) = self.memory(core);
-        let part = |&(counter, name)| format!("{name} {}", self.counter(core, counter).load(Relaxed));
+        let part =
+            |&(counter, name)| format!("{name} {}", self.counter(core, counter).load(Relaxed));
         let parts: Vec<_> = Counter::MEMORY.iter().map(part).collect();
-        format!("{used} of the {limit} bytes in its HBM are in use (on this core: {})", parts.join(", "))
+        format!(
+            "{used} of the {limit} bytes in its HBM are in use (on this core: {})",
+            parts.join(", ")
+        )
     }
 
     /// `purpose` is one of [`Counter::MEMORY`].
-    pub fn charge(self: &Arc<Self>, core: usize, purpose: Counter, bytes: u64) -> Result<Charge, Error> {
+    pub fn charge(
+        self: &Arc<Self>,
+        core: usize,
+        purpose: Counter,
+        bytes: u64,
+    ) -> Result<Charge, Error> {
         let (_, limit) = self.memory(core);
         let grow = |used: u64| used.checked_add(bytes).filter(|&total| total <= limit);
-        if self.stacks[self.stack(core)].fetch_update(Relaxed, Relaxed, grow).is_err() {
+        if self.stacks[self.stack(core)]
+            .fetch_update(Relaxed, Relaxed, grow)
+            .is_err()
+        {
             return Err(Error::Exhausted(format!(
                 "out of device memory: core {core} of {} needs {bytes} more bytes, and {}",
                 self.machine.instance.name(),
@@ -82,7 +122,12 @@ impl Claim {
             )));
         }
         self.counter(core, purpose).fetch_add(bytes, Relaxed);
-        Ok(Charge { claim: self.clone(), core, purpose, bytes })
+        Ok(Charge {
+            claim: self.clone(),
+            core,
+            purpose,
+            bytes,
+        })
     }
 }
 
@@ -102,7 +147,9 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.claim.counter(self.core, self.purpose).fetch_sub(self.bytes, Relaxed);
+        self.claim
+            .counter(self.core, self.purpose)
+            .fetch_sub(self.bytes, Relaxed);
         self.claim.stacks[self.claim.stack(self.core)].fetch_sub(self.bytes, Relaxed);
     }
 }
@@ -112,7 +159,11 @@ struct Turn(File);
 
 fn wait_for_turn(machine: &str) -> Result<Turn, Error> {
     let path = record::folder()?.join(format!("{machine}.lock"));
-    let file = File::options().append(true).create(true).open(&path).map_err(trouble(&path))?;
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .open(&path)
+        .map_err(trouble(&path))?;
     file.lock().map_err(trouble(&path))?;
     Ok(Turn(file))
 }
@@ -125,8 +176,14 @@ impl Drop for Turn {
 }
 
 fn choose(machine: &Machine, wanted: &Wanted, neighbours: &[Owner]) -> Result<Range<usize>, Error> {
-    let (name, instance) = (machine.name.as_deref().unwrap_or_default(), machine.instance.name());
-    if let Some(other) = neighbours.iter().find(|other| (&other.instance, other.lnc) != (&instance, machine.lnc)) {
+    let (name, instance) = (
+        machine.name.as_deref().unwrap_or_default(),
+        machine.instance.name(),
+    );
+    if let Some(other) = neighbours
+        .iter()
+        .find(|other| (&other.instance, other.lnc) != (&instance, machine.lnc))
+    {
         return Err(Error::Setting(format!(
             "process {} uses machine {name} as {} with logical cores of {}, and this one asks for {instance} with {}",
             other.pid, other.instance, other.lnc, machine.lnc
@@ -137,7 +194,9 @@ fn choose(machine: &Machine, wanted: &Wanted, neighbours: &[Owner]) -> Result<Ra
         Wanted::Any(count) => (*count, 0..=machine.cores().saturating_sub(*count)),
     };
     let is_free = |range: &Range<usize>| {
-        neighbours.iter().all(|other| other.cores.end <= range.start || range.end <= other.cores.start)
+        neighbours
+            .iter()
+            .all(|other| other.cores.end <= range.start || range.end <= other.cores.start)
     };
     starts.map(|start| start..start + count).find(is_free).ok_or_else(|| {
         let held = |other: &Owner| format!("process {} has {}-{}", other.pid, other.cores.start, other.cores.end - 1);

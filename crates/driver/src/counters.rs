@@ -45,7 +45,9 @@ impl Counter {
 }
 
 pub fn now_ns() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_nanos() as u64)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_nanos() as u64)
 }
 
 /// One core's counters at one moment.
@@ -62,12 +64,18 @@ impl Index<Counter> for Counters {
 
 impl Counters {
     pub fn sum(&self, group: &[(Counter, &str)]) -> u64 {
-        group.iter().fold(0, |sum, &(counter, _)| sum.saturating_add(self[counter]))
+        group
+            .iter()
+            .fold(0, |sum, &(counter, _)| sum.saturating_add(self[counter]))
     }
 
     /// Includes the execution that is still going on.
     pub fn busy_ns(&self, now_ns: u64) -> u64 {
         let since = self[Counter::BusySince];
-        self[Counter::BusyNs].saturating_add(if since == 0 { 0 } else { now_ns.saturating_sub(since) })
+        self[Counter::BusyNs].saturating_add(if since == 0 {
+            0
+        } else {
+            now_ns.saturating_sub(since)
+        })
     }
 }

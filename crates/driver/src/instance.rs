@@ -13,16 +13,28 @@ pub struct Instance {
 impl Instance {
     fn all() -> impl DoubleEndedIterator<Item = Instance> {
         Chip::ALL.iter().flat_map(|chip| {
-            chip.instances.iter().map(move |&(family, size, devices)| Instance { family, size, chip, devices })
+            chip.instances
+                .iter()
+                .map(move |&(family, size, devices)| Instance {
+                    family,
+                    size,
+                    chip,
+                    devices,
+                })
         })
     }
 
     /// A family's name alone stands for its largest size.
     pub fn named(name: &str) -> Result<Instance, String> {
-        let fits = |row: &Instance| row.name().eq_ignore_ascii_case(name) || row.family.eq_ignore_ascii_case(name);
+        let fits = |row: &Instance| {
+            row.name().eq_ignore_ascii_case(name) || row.family.eq_ignore_ascii_case(name)
+        };
         Instance::all().rfind(fits).ok_or_else(|| {
             let known: Vec<_> = Instance::all().map(|row| row.name()).collect();
-            format!("{name:?} is not an instance type; choose from {}", known.join(", "))
+            format!(
+                "{name:?} is not an instance type; choose from {}",
+                known.join(", ")
+            )
         })
     }
 

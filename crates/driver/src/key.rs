@@ -13,7 +13,9 @@ pub fn user_key() -> Result<[u8; 32], Error> {
     let folder = folder()?;
     let path = folder.join(format!("job-key-{}", system::user()));
     let key = match read(&path) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => make(&folder, &path).and_then(|()| read(&path)),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            make(&folder, &path).and_then(|()| read(&path))
+        }
         found => found,
     };
     key.map_err(trouble(&path))
@@ -21,11 +23,17 @@ pub fn user_key() -> Result<[u8; 32], Error> {
 
 fn read(path: &Path) -> io::Result<[u8; 32]> {
     // Opening a pipe would wait for its writer.
-    let mut file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let mut file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)?;
     let found = file.metadata()?;
     let mut key = [0; 32];
-    if found.uid() != system::user() || found.mode() & 0o077 != 0 || found.len() != key.len() as u64 {
-        return Err(io::Error::other("this is not a key that only you can read; delete it"));
+    if found.uid() != system::user() || found.mode() & 0o077 != 0 || found.len() != key.len() as u64
+    {
+        return Err(io::Error::other(
+            "this is not a key that only you can read; delete it",
+        ));
     }
     file.read_exact(&mut key).map(|()| key)
 }

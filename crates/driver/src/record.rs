@@ -56,22 +56,39 @@ pub struct Process {
 }
 
 pub(crate) fn trouble(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::System(format!("{}: {cause}; OPENTRN_STATE_DIR chooses another folder", path.display()))
+    move |cause| {
+        Error::System(format!(
+            "{}: {cause}; OPENTRN_STATE_DIR chooses another folder",
+            path.display()
+        ))
+    }
 }
 
 pub(crate) fn folder() -> Result<PathBuf, Error> {
     if let Some(path) = std::env::var_os("OPENTRN_STATE_DIR").filter(|path| !path.is_empty()) {
         let path = std::path::absolute(&path).map_err(trouble(path.as_ref()))?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(trouble(&path))?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&path)
+            .map_err(trouble(&path))?;
         return Ok(path);
     }
-    let parent = if Path::new("/dev/shm").is_dir() { "/dev/shm" } else { "/tmp" };
+    let parent = if Path::new("/dev/shm").is_dir() {
+        "/dev/shm"
+    } else {
+        "/tmp"
+    };
     let path = PathBuf::from(format!("{parent}/opentrn-{}", system::user()));
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-    let found = made.and_then(|()| fs::symlink_metadata(&path)).map_err(trouble(&path))?;
+    let found = made
+        .and_then(|()| fs::symlink_metadata(&path))
+        .map_err(trouble(&path))?;
     // Anybody could have made it first.
     if !found.is_dir() || found.uid() != system::user() || found.mode() & 0o022 != 0 {
-        return Err(trouble(&path)(io::Error::other("this is not a folder that only you can write")));
+        return Err(trouble(&path)(io::Error::other(
+            "this is not a folder that only you can write",
+        )));
     }
     Ok(path)
 }
@@ -80,24 +97,41 @@ pub(crate) fn folder() -> Result<PathBuf, Error> {
 pub fn processes() -> Result<Vec<Process>, Error> {
     let folder = folder()?;
     let entries = fs::read_dir(&folder).map_err(trouble(&folder))?;
-    let files = entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-    let records = files.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == ENDING));
+    let files = entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    let records = files
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|end| end == ENDING));
     let mut found: Vec<_> = records.filter_map(|path| read(&path)).collect();
-    found.sort_by_key(|Process { owner, .. }| (owner.machine.clone(), owner.cores.start, owner.pid));
+    found
+        .sort_by_key(|Process { owner, .. }| (owner.machine.clone(), owner.cores.start, owner.pid));
     Ok(found)
 }
 
 fn read(path: &Path) -> Option<Process> {
     let (file, mut bytes) = (File::open(path).ok()?, Vec::new());
-    (&file).take(MAX_RECORD_BYTES).read_to_end(&mut bytes).ok()?;
+    (&file)
+        .take(MAX_RECORD_BYTES)
+        .read_to_end(&mut bytes)
+        .ok()?;
     let (header, counters) = bytes.split_at_checked(HEADER_BYTES)?;
-    let owner = serde_json::from_slice::<Owner>(header).ok().filter(|owner| owner.version == VERSION)?;
+    let owner = serde_json::from_slice::<Owner>(header)
+        .ok()
+        .filter(|owner| owner.version == VERSION)?;
     if !system::is_held_by_another(&file).ok()? {
         let _ = fs::remove_file(path);
         return None;
     }
-    let core = |bytes: &[u8]| Counters(std::array::from_fn(|n| u64::from_ne_bytes(bytes.as_chunks().0[n])));
-    Some(Process { owner, counters: counters.chunks_exact(CORE_BYTES).map(core).collect() })
+    let core = |bytes: &[u8]| {
+        Counters(std::array::from_fn(|n| {
+            u64::from_ne_bytes(bytes.as_chunks().0[n])
+        }))
+    };
+    Some(Process {
+        owner,
+        counters: counters.chunks_exact(CORE_BYTES).map(core).collect(),
+    })
 }
 
 /// This process's record, which goes when dropped.
@@ -109,8 +143,16 @@ pub(crate) struct Record {
 impl Record {
     pub fn publish(owner: &Owner) -> Result<(Record, Words), Error> {
         let path = folder()?.join(format!("{}-{}.{ENDING}", owner.pid, crate::now_ns()));
-        let file = File::options().read(true).write(true).create_new(true).open(&path).map_err(trouble(&path))?;
-        let record = Record { path, _locked: file };
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .open(&path)
+            .map_err(trouble(&path))?;
+        let record = Record {
+            path,
+            _locked: file,
+        };
         // Locked before it has a header, without which readers leave it alone.
         let fill = |mut file: &File| {
             system::hold(file)?;

@@ -1,5 +1,8 @@
 //! The system calls that the standard library lacks.
-#![allow(unsafe_code, reason = "record locks, and memory that other processes read")]
+#![allow(
+    unsafe_code,
+    reason = "record locks, and memory that other processes read"
+)]
 
 use std::fs::File;
 use std::io;
@@ -19,7 +22,11 @@ fn lock_call(file: &File, command: i32) -> io::Result<libc::flock> {
     lock.l_type = libc::F_WRLCK as _;
     // SAFETY: the descriptor is open, and both commands take this structure.
     let failed = unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } != 0;
-    if failed { Err(io::Error::last_os_error()) } else { Ok(lock) }
+    if failed {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(lock)
+    }
 }
 
 /// A record lock, because unlike `flock` it is not inherited by a forked child that may outlive us.
@@ -45,6 +52,8 @@ impl Words {
 
     pub fn get(&self) -> &[AtomicU64] {
         // SAFETY: a mapping is aligned to a page, and this process reaches it only through these atomics.
-        unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / size_of::<u64>()) }
+        unsafe {
+            std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / size_of::<u64>())
+        }
     }
 }

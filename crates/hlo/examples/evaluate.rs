@@ -14,15 +14,30 @@ fn evaluate(path: &str) -> Result<(), Box<dyn Error>> {
     let bytes = fs::read(format!("{path}.in"))?;
     let (mut rest, mut inputs) = (&bytes[..], Vec::new());
     for port in module.inputs() {
-        let data = rest.split_off(..port.shape.bytes()).ok_or("the inputs are too short")?;
+        let data = rest
+            .split_off(..port.shape.bytes())
+            .ok_or("the inputs are too short")?;
         inputs.push(Literal::from_slice(port.shape, data));
     }
     let outputs = eval::evaluate(&module, &inputs)?;
-    Ok(fs::write(format!("{path}.out"), outputs.iter().map(Literal::bytes).collect::<Vec<_>>().concat())?)
+    Ok(fs::write(
+        format!("{path}.out"),
+        outputs
+            .iter()
+            .map(Literal::bytes)
+            .collect::<Vec<_>>()
+            .concat(),
+    )?)
 }
 
 fn main() {
     for path in io::stdin().lines().map_while(Result::ok) {
-        println!("{}", evaluate(&path).map_or_else(|error| error.to_string().replace('\n', " "), |()| "ok".to_owned()));
+        println!(
+            "{}",
+            evaluate(&path).map_or_else(
+                |error| error.to_string().replace('\n', " "),
+                |()| "ok".to_owned()
+            )
+        );
     }
 }

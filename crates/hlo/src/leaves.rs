@@ -18,11 +18,17 @@ pub struct LeafRanges<'a> {
 impl<'a> LeafRanges<'a> {
     /// The positions in [`Shape::leaves`] of the part that a path of tuple indices leads to.
     pub fn of(&mut self, shape: &'a Shape, path: &[usize]) -> Option<Range<usize>> {
-        let Some((&index, rest)) = path.split_first() else { return Some(0..shape.leaf_count()) };
-        let Shape::Tuple(parts) = shape else { return None };
+        let Some((&index, rest)) = path.split_first() else {
+            return Some(0..shape.leaf_count());
+        };
+        let Shape::Tuple(parts) = shape else {
+            return None;
+        };
         let within = self.of(parts.get(index)?, rest)?;
         let starts = self.starts.entry(shape).or_insert_with(|| {
-            let start = |count: &mut usize, part: &Shape| Some(std::mem::replace(count, *count + part.leaf_count()));
+            let start = |count: &mut usize, part: &Shape| {
+                Some(std::mem::replace(count, *count + part.leaf_count()))
+            };
             parts.iter().scan(0, start).collect()
         });
         Some(starts[index] + within.start..starts[index] + within.end)

@@ -17,13 +17,18 @@ pub struct Literal {
 
 impl Literal {
     pub fn zeros(shape: ArrayShape) -> Self {
-        Self { words: Arc::new(vec![0; shape.bytes().div_ceil(8)]), shape }
+        Self {
+            words: Arc::new(vec![0; shape.bytes().div_ceil(8)]),
+            shape,
+        }
     }
 
     /// Panics unless `data` holds exactly the shape's bytes.
     pub fn from_slice<T: Pod>(shape: ArrayShape, data: &[T]) -> Self {
         let mut literal = Self::zeros(shape);
-        literal.as_mut_slice::<u8>().copy_from_slice(bytemuck::cast_slice(data));
+        literal
+            .as_mut_slice::<u8>()
+            .copy_from_slice(bytemuck::cast_slice(data));
         literal
     }
 
@@ -42,7 +47,10 @@ impl Literal {
     pub fn from_iter<T: Pod>(shape: ArrayShape, elements: impl Iterator<Item = T>) -> Self {
         let mut literal = Self::zeros(shape);
         let slots = literal.as_mut_slice();
-        elements.take(slots.len()).enumerate().for_each(|(index, element)| slots[index] = element);
+        elements
+            .take(slots.len())
+            .enumerate()
+            .for_each(|(index, element)| slots[index] = element);
         literal
     }
 
@@ -76,13 +84,17 @@ impl Literal {
     pub fn set_bits(&mut self, index: usize, bits: u64) {
         let width = self.shape.element.bytes();
         let words: &mut Vec<u64> = Arc::make_mut(&mut self.words);
-        bytemuck::cast_slice_mut(words)[index * width..][..width].copy_from_slice(&bits.to_le_bytes()[..width]);
+        bytemuck::cast_slice_mut(words)[index * width..][..width]
+            .copy_from_slice(&bits.to_le_bytes()[..width]);
     }
 
     /// The same bytes under another shape. Panics if the sizes differ.
     pub fn reinterpreted(&self, shape: ArrayShape) -> Self {
         assert_eq!(shape.bytes(), self.shape.bytes());
-        Self { shape, words: self.words.clone() }
+        Self {
+            shape,
+            words: self.words.clone(),
+        }
     }
 
     /// An element's bits, zero-extended.
@@ -127,7 +139,11 @@ impl ElementType {
     /// The value of an integer or `pred` element's bits.
     pub fn integer(self, bits: u64) -> i128 {
         let spare = 64 - self.bits();
-        if self.is_signed() { ((bits << spare) as i64 >> spare).into() } else { (bits & self.mask()).into() }
+        if self.is_signed() {
+            ((bits << spare) as i64 >> spare).into()
+        } else {
+            (bits & self.mask()).into()
+        }
     }
 
     /// The least and greatest value of an integer or `pred` type.

@@ -57,10 +57,24 @@ pub struct Instruction {
 }
 
 impl Instruction {
-    pub fn new(name: impl Into<Arc<str>>, op: Op, shape: impl Into<Shape>, operands: Vec<InstructionId>) -> Self {
+    pub fn new(
+        name: impl Into<Arc<str>>,
+        op: Op,
+        shape: impl Into<Shape>,
+        operands: Vec<InstructionId>,
+    ) -> Self {
         let (name, shape) = (name.into(), shape.into());
         let has_effect = op.has_effect();
-        Self { name, op, shape, operands, metadata: None, frontend_attributes: Vec::new(), text_line: 0, has_effect }
+        Self {
+            name,
+            op,
+            shape,
+            operands,
+            metadata: None,
+            frontend_attributes: Vec::new(),
+            text_line: 0,
+            has_effect,
+        }
     }
 
     /// Another instruction with this one's name and source. A loop or a branch also takes over its effect.
@@ -68,16 +82,26 @@ impl Instruction {
         let new = Self::new(self.name.clone(), op, shape, operands);
         let is_control = matches!(new.op, Op::While { .. } | Op::Conditional { .. });
         let has_effect = new.has_effect || (is_control && self.has_effect);
-        Self { metadata: self.metadata.clone(), text_line: self.text_line, has_effect, ..new }
+        Self {
+            metadata: self.metadata.clone(),
+            text_line: self.text_line,
+            has_effect,
+            ..new
+        }
     }
 
     /// The result's shape, where the verifier has shown it to be an array. Panics otherwise.
     pub fn array(&self) -> &ArrayShape {
-        self.shape.as_array().expect("the instruction gives an array")
+        self.shape
+            .as_array()
+            .expect("the instruction gives an array")
     }
 
     pub fn frontend_attribute(&self, key: &str) -> Option<&str> {
-        self.frontend_attributes.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+        self.frontend_attributes
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, value)| value.as_str())
     }
 }
 
@@ -98,7 +122,10 @@ impl Computation {
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (InstructionId, &Instruction)> {
-        self.instructions.iter().enumerate().map(|(n, instruction)| (InstructionId(n as u32), instruction))
+        self.instructions
+            .iter()
+            .enumerate()
+            .map(|(n, instruction)| (InstructionId(n as u32), instruction))
     }
 
     pub fn result(&self) -> &Shape {
@@ -107,7 +134,14 @@ impl Computation {
 
     /// The operation, if this only applies one to its two parameters: in order, or in any order if it commutes.
     pub fn as_binary(&self) -> Option<BinaryOp> {
-        let (Instruction { op: Op::Binary(op), operands, .. }, &[a, b]) = (&self[self.root], &self.parameters[..])
+        let (
+            Instruction {
+                op: Op::Binary(op),
+                operands,
+                ..
+            },
+            &[a, b],
+        ) = (&self[self.root], &self.parameters[..])
         else {
             return None;
         };
@@ -115,16 +149,25 @@ impl Computation {
     }
 
     pub fn has_effect(&self) -> bool {
-        self.instructions.iter().any(|instruction| instruction.has_effect)
+        self.instructions
+            .iter()
+            .any(|instruction| instruction.has_effect)
     }
 
     /// For each instruction, whether the root or an effect depends on it.
     pub fn live(&self) -> Vec<bool> {
-        let mut live: Vec<_> = self.instructions.iter().map(|instruction| instruction.has_effect).collect();
+        let mut live: Vec<_> = self
+            .instructions
+            .iter()
+            .map(|instruction| instruction.has_effect)
+            .collect();
         live[self.root.index()] = true;
         for (id, instruction) in self.iter().rev() {
             if live[id.index()] {
-                instruction.operands.iter().for_each(|operand| live[operand.index()] = true);
+                instruction
+                    .operands
+                    .iter()
+                    .for_each(|operand| live[operand.index()] = true);
             }
         }
         live
@@ -199,15 +242,25 @@ impl Module {
     /// The arrays in the entry's result, named by `neff_output_names` or else `output0`, ... by position.
     pub fn outputs(&self) -> Vec<Port> {
         let (entry, mut ports) = (self.entry(), Vec::new());
-        add_ports(&mut ports, &entry[entry.root], "output", &self.output_layouts);
+        add_ports(
+            &mut ports,
+            &entry[entry.root],
+            "output",
+            &self.output_layouts,
+        );
         let mut first_input = vec![0];
         for (number, &parameter) in entry.parameters.iter().enumerate() {
             first_input.push(first_input[number] + entry[parameter].shape.leaf_count());
         }
         let mut ranges = crate::LeafRanges::default();
-        for Alias { output, parameter, .. } in &self.aliases {
-            let source =
-                entry.parameters.get(parameter.number).and_then(|&id| ranges.of(&entry[id].shape, &parameter.path));
+        for Alias {
+            output, parameter, ..
+        } in &self.aliases
+        {
+            let source = entry
+                .parameters
+                .get(parameter.number)
+                .and_then(|&id| ranges.of(&entry[id].shape, &parameter.path));
             if let (Some(outputs), Some(inputs)) = (ranges.of(entry.result(), output), source) {
                 for (output, input) in outputs.zip(inputs) {
                     ports[output].aliased_input = Some(first_input[parameter.number] + input);
@@ -220,13 +273,19 @@ impl Module {
 
 fn add_ports(ports: &mut Vec<Port>, instruction: &Instruction, side: &str, layouts: &[Layout]) {
     let given = instruction.frontend_attribute(&format!("neff_{side}_names"));
-    let mut names = given.into_iter().flat_map(|names| names.split(',')).map(str::trim);
+    let mut names = given
+        .into_iter()
+        .flat_map(|names| names.split(','))
+        .map(str::trim);
     for shape in instruction.shape.leaves() {
         let name = names.next().filter(|name| !name.is_empty());
         ports.push(Port {
             name: name.map_or_else(|| format!("{side}{}", ports.len()), str::to_owned),
             shape: shape.clone(),
-            layout: layouts.get(ports.len()).cloned().unwrap_or_else(|| Layout::row_major(shape.rank())),
+            layout: layouts
+                .get(ports.len())
+                .cloned()
+                .unwrap_or_else(|| Layout::row_major(shape.rank())),
             aliased_input: None,
         });
     }
@@ -257,7 +316,11 @@ impl Index<ComputationId> for Module {
 impl fmt::Display for Metadata {
     /// As in `model.py:12 (jit(f)/add)`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = if self.op_name.is_empty() { &self.op_type } else { &self.op_name };
+        let name = if self.op_name.is_empty() {
+            &self.op_type
+        } else {
+            &self.op_name
+        };
         match (self.source_file.as_str(), name.as_str()) {
             ("", name) => f.write_str(name),
             (file, "") => write!(f, "{file}:{}", self.source_line),

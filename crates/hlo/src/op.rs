@@ -27,7 +27,16 @@ spelled! {
 
 impl BinaryOp {
     pub fn commutes(self) -> bool {
-        matches!(self, Self::Add | Self::Multiply | Self::Maximum | Self::Minimum | Self::And | Self::Or | Self::Xor)
+        matches!(
+            self,
+            Self::Add
+                | Self::Multiply
+                | Self::Maximum
+                | Self::Minimum
+                | Self::And
+                | Self::Or
+                | Self::Xor
+        )
     }
 }
 
@@ -235,7 +244,8 @@ pub struct WindowDim {
 impl PadDim {
     /// The padded size of a dimension.
     pub fn size(&self, size: usize) -> usize {
-        (self.low + (size + size.saturating_sub(1) * self.interior) as i64 + self.high).max(0) as usize
+        (self.low + (size + size.saturating_sub(1) * self.interior) as i64 + self.high).max(0)
+            as usize
     }
 
     /// The elements of a dimension that negative edges leave.
@@ -248,12 +258,24 @@ impl PadDim {
 impl WindowDim {
     /// What happens to the input before the window slides over it.
     pub fn padding(&self) -> PadDim {
-        PadDim { low: self.pad_low, high: self.pad_high, interior: self.base_dilation - 1 }
+        PadDim {
+            low: self.pad_low,
+            high: self.pad_high,
+            interior: self.base_dilation - 1,
+        }
     }
 
     /// Stride 1, with no padding or dilation.
     pub fn of_size(size: usize) -> Self {
-        Self { size, stride: 1, pad_low: 0, pad_high: 0, base_dilation: 1, window_dilation: 1, reversed: false }
+        Self {
+            size,
+            stride: 1,
+            pad_low: 0,
+            pad_high: 0,
+            base_dilation: 1,
+            window_dilation: 1,
+            reversed: false,
+        }
     }
 }
 
@@ -438,12 +460,24 @@ impl Op {
     /// Whether each element of the result depends only on the operands' elements at the same index.
     pub fn is_elementwise(&self) -> bool {
         use Op::*;
-        matches!(self, Unary(_) | Binary(_) | Compare { .. } | Select | Clamp | Convert | ReducePrecision { .. })
+        matches!(
+            self,
+            Unary(_)
+                | Binary(_)
+                | Compare { .. }
+                | Select
+                | Clamp
+                | Convert
+                | ReducePrecision { .. }
+        )
     }
 
     /// Whether other ranks, or later draws of random numbers, would notice if this were left out.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Op::Collective(_) | Op::Send(_) | Op::Receive(_) | Op::Rng(_) | Op::RngState)
+        matches!(
+            self,
+            Op::Collective(_) | Op::Send(_) | Op::Receive(_) | Op::Rng(_) | Op::RngState
+        )
     }
 
     /// The computations that this calls.
@@ -451,8 +485,21 @@ impl Op {
         match self {
             Op::Scatter(scatter) => vec![scatter.combiner],
             Op::Reduce { reducer: one, .. } | Op::ReduceWindow { reducer: one, .. } => vec![*one],
-            Op::Sort { comparator: one, .. } | Op::Call(one) | Op::Fusion(one) | Op::Map(one) => vec![*one],
-            Op::SelectAndScatter { select: a, scatter: b, .. } | Op::While { condition: a, body: b } => vec![*a, *b],
+            Op::Sort {
+                comparator: one, ..
+            }
+            | Op::Call(one)
+            | Op::Fusion(one)
+            | Op::Map(one) => vec![*one],
+            Op::SelectAndScatter {
+                select: a,
+                scatter: b,
+                ..
+            }
+            | Op::While {
+                condition: a,
+                body: b,
+            } => vec![*a, *b],
             Op::Conditional { branches } => branches.clone(),
             Op::CustomCall(call) => call.called.clone(),
             Op::Collective(collective) => collective.reducer.into_iter().collect(),
@@ -465,8 +512,21 @@ impl Op {
         match self {
             Op::Scatter(scatter) => vec![&mut scatter.combiner],
             Op::Reduce { reducer: one, .. } | Op::ReduceWindow { reducer: one, .. } => vec![one],
-            Op::Sort { comparator: one, .. } | Op::Call(one) | Op::Fusion(one) | Op::Map(one) => vec![one],
-            Op::SelectAndScatter { select: a, scatter: b, .. } | Op::While { condition: a, body: b } => vec![a, b],
+            Op::Sort {
+                comparator: one, ..
+            }
+            | Op::Call(one)
+            | Op::Fusion(one)
+            | Op::Map(one) => vec![one],
+            Op::SelectAndScatter {
+                select: a,
+                scatter: b,
+                ..
+            }
+            | Op::While {
+                condition: a,
+                body: b,
+            } => vec![a, b],
             Op::Conditional { branches } => branches.iter_mut().collect(),
             Op::CustomCall(call) => call.called.iter_mut().collect(),
             Op::Collective(collective) => collective.reducer.iter_mut().collect(),
@@ -488,24 +548,39 @@ impl DotDims {
 impl Convolution {
     /// Batch, feature, then the spatial dimensions.
     pub fn input_order(&self) -> Vec<usize> {
-        [&[self.input_batch, self.input_feature], &self.input_spatial[..]].concat()
+        [
+            &[self.input_batch, self.input_feature],
+            &self.input_spatial[..],
+        ]
+        .concat()
     }
 
     /// Output feature, input feature, then the spatial dimensions.
     pub fn kernel_order(&self) -> Vec<usize> {
-        [&[self.kernel_output_feature, self.kernel_input_feature], &self.kernel_spatial[..]].concat()
+        [
+            &[self.kernel_output_feature, self.kernel_input_feature],
+            &self.kernel_spatial[..],
+        ]
+        .concat()
     }
 
     /// Batch, feature, then the spatial dimensions.
     pub fn output_order(&self) -> Vec<usize> {
-        [&[self.output_batch, self.output_feature], &self.output_spatial[..]].concat()
+        [
+            &[self.output_batch, self.output_feature],
+            &self.output_spatial[..],
+        ]
+        .concat()
     }
 }
 
 impl IndexDims {
     /// The operand's dimension for each of `window_dims`.
     pub fn spanned_dims(&self, operand_rank: usize) -> Vec<usize> {
-        other_dims(operand_rank, &[&self.collapsed_dims, &self.operand_batching_dims])
+        other_dims(
+            operand_rank,
+            &[&self.collapsed_dims, &self.operand_batching_dims],
+        )
     }
 }
 
@@ -517,11 +592,16 @@ pub fn pick<T: Copy>(values: &[T], which: &[usize]) -> Vec<T> {
 /// The permutation that undoes `permutation`.
 pub fn inverse(permutation: &[usize]) -> Vec<usize> {
     let mut inverse = vec![0; permutation.len()];
-    permutation.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
+    permutation
+        .iter()
+        .enumerate()
+        .for_each(|(position, &dim)| inverse[dim] = position);
     inverse
 }
 
 /// The dimensions below `rank` that none of the lists names, in order.
 pub fn other_dims(rank: usize, lists: &[&[usize]]) -> Vec<usize> {
-    (0..rank).filter(|dim| !lists.iter().any(|list| list.contains(dim))).collect()
+    (0..rank)
+        .filter(|dim| !lists.iter().any(|list| list.contains(dim)))
+        .collect()
 }

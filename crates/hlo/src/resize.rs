@@ -15,7 +15,11 @@ impl Sampling {
     /// The pixel that position `at` of `to` is a copy of, among `from`.
     pub fn nearest(self, at: usize, from: usize, to: usize) -> usize {
         let (numerator, denominator) = self.place(at, from, to);
-        let rounding = if self == Self::Scaled { 0 } else { denominator / 2 };
+        let rounding = if self == Self::Scaled {
+            0
+        } else {
+            denominator / 2
+        };
         ((numerator + rounding) / denominator) as usize
     }
 
@@ -23,7 +27,10 @@ impl Sampling {
     pub fn between(self, at: usize, from: usize, to: usize) -> ([usize; 2], f64) {
         let (numerator, denominator) = self.place(at, from, to);
         let first = (numerator / denominator) as usize;
-        ([first, (first + 1).min(from - 1)], (numerator % denominator) as f64 / denominator as f64)
+        (
+            [first, (first + 1).min(from - 1)],
+            (numerator % denominator) as f64 / denominator as f64,
+        )
     }
 
     /// A fraction with an even denominator, kept within the original.

@@ -89,11 +89,17 @@ pub struct ArrayShape {
 
 impl ArrayShape {
     pub fn new(element: ElementType, dims: impl Into<Vec<usize>>) -> Self {
-        Self { element, dims: dims.into() }
+        Self {
+            element,
+            dims: dims.into(),
+        }
     }
 
     pub fn scalar(element: ElementType) -> Self {
-        Self { element, dims: Vec::new() }
+        Self {
+            element,
+            dims: Vec::new(),
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -110,7 +116,10 @@ impl ArrayShape {
     }
 
     pub fn with_element(&self, element: ElementType) -> Self {
-        Self { element, dims: self.dims.clone() }
+        Self {
+            element,
+            dims: self.dims.clone(),
+        }
     }
 
     /// Row-major strides, in elements.
@@ -153,8 +162,13 @@ impl Shape {
 
     /// The part that a path of tuple indices leads to.
     pub fn at(&self, path: &[usize]) -> Option<&Shape> {
-        path.iter()
-            .try_fold(self, |shape, &index| if let Shape::Tuple(parts) = shape { parts.get(index) } else { None })
+        path.iter().try_fold(self, |shape, &index| {
+            if let Shape::Tuple(parts) = shape {
+                parts.get(index)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn leaf_count(&self) -> usize {
@@ -180,7 +194,9 @@ pub struct Layout {
 
 impl Layout {
     pub fn row_major(rank: usize) -> Self {
-        Self { minor_to_major: (0..rank).rev().collect() }
+        Self {
+            minor_to_major: (0..rank).rev().collect(),
+        }
     }
 
     pub fn is_row_major(&self) -> bool {

@@ -102,8 +102,15 @@ impl Chip {
 
     /// The chip with its fp8 range extension off, so that `fp8_e4` is the E4M3 of the earlier ones.
     pub fn with_legacy_fp8(&self) -> &'static Chip {
-        static LEGACY: LazyLock<Vec<Chip>> =
-            LazyLock::new(|| Chip::ALL.iter().map(|chip| Chip { e4m3: Fp8::E4M3, ..*chip }).collect());
+        static LEGACY: LazyLock<Vec<Chip>> = LazyLock::new(|| {
+            Chip::ALL
+                .iter()
+                .map(|chip| Chip {
+                    e4m3: Fp8::E4M3,
+                    ..*chip
+                })
+                .collect()
+        });
         &LEGACY[self.generation as usize]
     }
 

@@ -26,21 +26,34 @@ pub enum DecodeError {
     #[error("opcode {0:#04x} has no public layout")]
     UnknownOpcode(u8),
     #[error("the `{field}` field of `{name}` has an unknown value")]
-    UnknownValue { name: &'static str, field: &'static str },
+    UnknownValue {
+        name: &'static str,
+        field: &'static str,
+    },
     #[error("byte {byte} of `{name}` has bits ({bits:#04x}) that no known field explains")]
-    UnknownBits { name: &'static str, byte: usize, bits: u8 },
+    UnknownBits {
+        name: &'static str,
+        byte: usize,
+        bits: u8,
+    },
 }
 
 impl From<Op> for Instruction {
     fn from(op: Op) -> Instruction {
-        Instruction { op, wait: Wait::default(), update: Update::default(), debug: 0 }
+        Instruction {
+            op,
+            wait: Wait::default(),
+            update: Update::default(),
+            debug: 0,
+        }
     }
 }
 
 impl Instruction {
     /// `previous` is the opcode of the slot before, which decides how an extension reads.
     pub fn decode(slot: &Slot, previous: u8) -> Result<Instruction, DecodeError> {
-        let first = Op::ROW_OF_CODE[usize::from(slot[0])].ok_or(DecodeError::UnknownOpcode(slot[0]))?;
+        let first =
+            Op::ROW_OF_CODE[usize::from(slot[0])].ok_or(DecodeError::UnknownOpcode(slot[0]))?;
         let row = match (previous, slot[0]) {
             (0xd9, 0xda) => Op::CollectiveExtension(CollectiveExtension::default()).row(),
             _ => usize::from(first),
@@ -49,19 +62,34 @@ impl Instruction {
         let unknown = |field| DecodeError::UnknownValue { name, field };
         let mut instruction = Instruction::from(Op::READERS[row](slot).map_err(unknown)?);
         if !instruction.op.is_extension() {
-            let Header { mut wait, mut update, debug } = Header::read(slot).map_err(unknown)?;
+            let Header {
+                mut wait,
+                mut update,
+                debug,
+            } = Header::read(slot).map_err(unknown)?;
             if !update.mode.takes_value() {
                 update.value = 0;
             } else if wait.mode == WaitMode::None {
                 wait.value = 0;
             }
-            instruction = Instruction { wait, update, debug, ..instruction };
+            instruction = Instruction {
+                wait,
+                update,
+                debug,
+                ..instruction
+            };
         }
         // Whatever does not survive encoding is a bit that no field owns.
         let encoded = instruction.encode();
         if encoded != *slot {
-            let byte = (0..SLOT_BYTES).find(|&n| encoded[n] != slot[n]).unwrap_or_default();
-            return Err(DecodeError::UnknownBits { name, byte, bits: encoded[byte] ^ slot[byte] });
+            let byte = (0..SLOT_BYTES)
+                .find(|&n| encoded[n] != slot[n])
+                .unwrap_or_default();
+            return Err(DecodeError::UnknownBits {
+                name,
+                byte,
+                bits: encoded[byte] ^ slot[byte],
+            });
         }
         Ok(instruction)
     }
@@ -78,12 +106,22 @@ impl Instruction {
     }
 
     pub(crate) fn header(&self) -> Header {
-        Header { wait: self.wait, update: self.update, debug: self.debug }
+        Header {
+            wait: self.wait,
+            update: self.update,
+            debug: self.debug,
+        }
     }
 }
 
 /// Decodes each whole slot of one engine's stream.
-pub fn decode_stream(stream: &[u8]) -> impl ExactSizeIterator<Item = Result<Instruction, DecodeError>> {
+pub fn decode_stream(
+    stream: &[u8],
+) -> impl ExactSizeIterator<Item = Result<Instruction, DecodeError>> {
     let mut previous = 0;
-    stream.as_chunks().0.iter().map(move |slot| Instruction::decode(slot, std::mem::replace(&mut previous, slot[0])))
+    stream
+        .as_chunks()
+        .0
+        .iter()
+        .map(move |slot| Instruction::decode(slot, std::mem::replace(&mut previous, slot[0])))
 }

@@ -8,14 +8,21 @@ const INCREMENT: u8 = Chip::DMA_ENGINES as u8;
 
 /// The priority, and the bits that are reserved.
 fn configured(config: u8) -> Dge {
-    Dge { priority: config & 7, config: config >> 3, increment: INCREMENT, ..Dge::default() }
+    Dge {
+        priority: config & 7,
+        config: config >> 3,
+        increment: INCREMENT,
+        ..Dge::default()
+    }
 }
 
 impl Op {
     /// The `dma` and extension that a `device_` transfer stands for. `None` for every other instruction.
     pub fn as_dge(&self, chip: &Chip) -> Option<(Dge, DgeExtension)> {
-        let one_loop =
-            |pattern: Pattern<1, i32>| Pattern { steps: [pattern.steps[0], 1], counts: [pattern.counts[0], 1] };
+        let one_loop = |pattern: Pattern<1, i32>| Pattern {
+            steps: [pattern.steps[0], 1],
+            counts: [pattern.counts[0], 1],
+        };
         let mut more = DgeExtension::default();
         macro_rules! common {
             ($op:ident) => {
@@ -67,7 +74,10 @@ impl Op {
                 }
             }
             Op::DeviceTransposeDma(op) => {
-                let bytes = op.src_type.element(chip).map_or(0, |element| element.bytes() as u16);
+                let bytes = op
+                    .src_type
+                    .element(chip)
+                    .map_or(0, |element| element.bytes() as u16);
                 more.tile_row_step = op.tile_row_step;
                 more.tile_rows = op.tile_rows;
                 more.tile_columns = op.tile_columns;
@@ -87,7 +97,10 @@ impl Op {
                 Dge {
                     kind: DgeKind::GatherTranspose,
                     dst_run: op.run,
-                    dst_loops: Pattern { steps: [2, op.dst_step], counts: op.dst_counts },
+                    dst_loops: Pattern {
+                        steps: [2, op.dst_step],
+                        counts: op.dst_counts,
+                    },
                     src_run: op.run,
                     src_loops: op.src_loops,
                     ..common!(op)

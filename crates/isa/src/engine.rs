@@ -18,7 +18,13 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub const ALL: [Engine; 5] = [Engine::Pe, Engine::Act, Engine::Pool, Engine::Dve, Engine::Sp];
+    pub const ALL: [Engine; 5] = [
+        Engine::Pe,
+        Engine::Act,
+        Engine::Pool,
+        Engine::Dve,
+        Engine::Sp,
+    ];
 
     /// The engine's key in a NEFF's definition file.
     pub const fn name(self) -> &'static str {
@@ -37,7 +43,9 @@ impl Engine {
     }
 
     pub fn from_name(name: &str) -> Option<Engine> {
-        Engine::ALL.into_iter().find(|engine| engine.name().eq_ignore_ascii_case(name))
+        Engine::ALL
+            .into_iter()
+            .find(|engine| engine.name().eq_ignore_ascii_case(name))
     }
 }
 

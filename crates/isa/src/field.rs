@@ -25,7 +25,13 @@ impl From<usize> for At {
 }
 
 pub(crate) const fn bits(byte: usize, shift: u8, width: u8) -> At {
-    At { byte, shift, mask: 0xff >> (8 - width), second: 0, inverted: false }
+    At {
+        byte,
+        shift,
+        mask: 0xff >> (8 - width),
+        second: 0,
+        inverted: false,
+    }
 }
 
 pub(crate) const fn low(byte: usize) -> At {
@@ -37,7 +43,10 @@ pub(crate) const fn high(byte: usize) -> At {
 }
 
 pub(crate) const fn both(byte: usize, second: usize) -> At {
-    At { second, ..bits(byte, 0, 8) }
+    At {
+        second,
+        ..bits(byte, 0, 8)
+    }
 }
 
 pub(crate) trait Field: Sized + Default + PartialEq {
@@ -58,7 +67,9 @@ pub(crate) fn print_named<T: Field>(f: &mut Formatter, name: &str, value: &T) ->
 }
 
 fn parse_integer(text: &str) -> Option<i128> {
-    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    let (sign, digits) = text
+        .strip_prefix('-')
+        .map_or((1, text), |digits| (-1, digits));
     let magnitude = match digits.get(..2) {
         Some("0x" | "0X") => u64::from_str_radix(&digits[2..], 16),
         _ => digits.parse(),
@@ -105,7 +116,9 @@ impl Field for bool {
 
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {
-        u8::read(slot, at).filter(|&value| value < 2).map(|value| value == 1)
+        u8::read(slot, at)
+            .filter(|&value| value < 2)
+            .map(|value| value == 1)
     }
 
     #[inline]
@@ -133,7 +146,10 @@ pub(crate) fn print_list<T: PartialEq>(
     filler: T,
     print: impl Fn(&T, &mut Formatter) -> fmt::Result,
 ) -> fmt::Result {
-    let shown = items.iter().rposition(|item| *item != filler).map_or(1, |last| last + 1);
+    let shown = items
+        .iter()
+        .rposition(|item| *item != filler)
+        .map_or(1, |last| last + 1);
     for (n, item) in items[..shown].iter().enumerate() {
         f.write_str(if n == 0 { "[" } else { "," })?;
         print(item, f)?;
@@ -149,7 +165,9 @@ pub(crate) fn parse_list<T: Copy, const N: usize>(
     let inner = enclosed(text, '[', ']').ok_or("expected a list in square brackets")?;
     let mut items = [filler; N];
     for (n, item) in inner.split(',').enumerate() {
-        *items.get_mut(n).ok_or_else(|| format!("expected at most {N} items"))? = parse(item.trim())?;
+        *items
+            .get_mut(n)
+            .ok_or_else(|| format!("expected at most {N} items"))? = parse(item.trim())?;
     }
     Ok(items)
 }
@@ -239,8 +257,14 @@ impl Field for Word {
         match parse_integer(text) {
             Some(0) if !text.starts_with('-') => Ok(Word(0)),
             Some(_) if text.to_ascii_lowercase().starts_with("0x") => u32::parse(text).map(Word),
-            Some(value) => Err(format!("write {value}.0 for the fp32 number, or {:#x} for the integer", value as u32)),
-            None => text.parse::<f32>().map(Word::from).map_err(|_| "expected a number such as 1.5 or 0x1f".into()),
+            Some(value) => Err(format!(
+                "write {value}.0 for the fp32 number, or {:#x} for the integer",
+                value as u32
+            )),
+            None => text
+                .parse::<f32>()
+                .map(Word::from)
+                .map_err(|_| "expected a number such as 1.5 or 0x1f".into()),
         }
     }
 }
@@ -253,12 +277,18 @@ impl<const N: usize> Name<N> {
     /// `None` if it is too long.
     pub fn new(name: &str) -> Option<Self> {
         let mut bytes = [0; N];
-        bytes.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
+        bytes
+            .get_mut(..name.len())?
+            .copy_from_slice(name.as_bytes());
         Some(Name(bytes))
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0[..self.0.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+        &self.0[..self
+            .0
+            .iter()
+            .rposition(|&byte| byte != 0)
+            .map_or(0, |last| last + 1)]
     }
 }
 
@@ -271,7 +301,9 @@ impl<const N: usize> Default for Name<N> {
 impl<const N: usize> fmt::Display for Name<N> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         self.as_bytes().iter().try_for_each(|&byte| match byte {
-            b'_' | b'-' | b'.' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => write!(f, "{}", byte as char),
+            b'_' | b'-' | b'.' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
+                write!(f, "{}", byte as char)
+            }
             _ => write!(f, "%{byte:02x}"),
         })
     }
@@ -296,11 +328,16 @@ impl<const N: usize> Field for Name<N> {
         let mut pieces = text.split('%');
         let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
         for piece in pieces {
-            let escaped = piece.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+            let escaped = piece
+                .get(..2)
+                .and_then(|digits| u8::from_str_radix(digits, 16).ok());
             bytes.push(escaped.ok_or("expected two hexadecimal digits after %")?);
             bytes.extend(piece[2..].bytes());
         }
         bytes.resize(bytes.len().max(N), 0);
-        bytes.try_into().map(Name).map_err(|_| format!("expected a name of at most {N} bytes"))
+        bytes
+            .try_into()
+            .map(Name)
+            .map_err(|_| format!("expected a name of at most {N} bytes"))
     }
 }

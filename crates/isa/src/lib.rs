@@ -27,6 +27,8 @@ pub use enums::*;
 pub use field::{Name, Word};
 pub use opcodes::{OPCODES, Op};
 pub use opentrn_num::fp8::Fp8;
-pub use operand::{Address, BoundCheck, DmaAddress, Listed, Memory, Pattern, Register, Scalar, Tile};
+pub use operand::{
+    Address, BoundCheck, DmaAddress, Listed, Memory, Pattern, Register, Scalar, Tile,
+};
 pub use sync::{Update, UpdateMode, Wait, WaitMode};
 pub use text::{ParseError, assemble_line, disassemble};

@@ -26,8 +26,12 @@ impl Field for Register {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let number = text.strip_prefix(['r', 'R']).and_then(|digits| digits.parse().ok());
-        number.map(Register).ok_or_else(|| "expected a register such as r3".into())
+        let number = text
+            .strip_prefix(['r', 'R'])
+            .and_then(|digits| digits.parse().ok());
+        number
+            .map(Register)
+            .ok_or_else(|| "expected a register such as r3".into())
     }
 }
 
@@ -88,9 +92,17 @@ impl Address {
 
     /// Memory, partition and byte offset.
     pub fn place(self) -> Option<(Memory, u32, u32)> {
-        let memory = if self.0 < Memory::Psum.base() { Memory::Sbuf } else { Memory::Psum };
+        let memory = if self.0 < Memory::Psum.base() {
+            Memory::Sbuf
+        } else {
+            Memory::Psum
+        };
         let within = self.0 - memory.base();
-        (within / memory.stride() < 128).then_some((memory, within / memory.stride(), within % memory.stride()))
+        (within / memory.stride() < 128).then_some((
+            memory,
+            within / memory.stride(),
+            within % memory.stride(),
+        ))
     }
 }
 
@@ -109,22 +121,33 @@ impl Field for Address {
 
     fn print(&self, f: &mut Formatter) -> fmt::Result {
         match (self.place(), self.register()) {
-            (Some((memory, partition, offset)), _) => write!(f, "{}({partition},{offset:#x})", memory.name()),
+            (Some((memory, partition, offset)), _) => {
+                write!(f, "{}({partition},{offset:#x})", memory.name())
+            }
             (_, Some(register)) => register.print(f),
             _ => write!(f, "{:#x}", self.0),
         }
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let expected = || "expected sbuf(partition,offset), psum(partition,offset) or a register".to_string();
+        let expected =
+            || "expected sbuf(partition,offset), psum(partition,offset) or a register".to_string();
         let Some((name, partition, offset)) = call(text) else {
             let raw = || u32::parse(text).map(Address).map_err(|_| expected());
-            return Register::parse(text).map(Address::in_register).or_else(|_| raw());
+            return Register::parse(text)
+                .map(Address::in_register)
+                .or_else(|_| raw());
         };
-        let memory = [Memory::Sbuf, Memory::Psum].into_iter().find(|m| m.name() == name).ok_or_else(expected)?;
+        let memory = [Memory::Sbuf, Memory::Psum]
+            .into_iter()
+            .find(|m| m.name() == name)
+            .ok_or_else(expected)?;
         let (partition, offset) = (u32::parse(partition)?, u32::parse(offset)?);
         if partition >= 128 || offset >= memory.stride() {
-            return Err(format!("{name} has partitions below 128 and offsets below {:#x}", memory.stride()));
+            return Err(format!(
+                "{name} has partitions below 128 and offsets below {:#x}",
+                memory.stride()
+            ));
         }
         Ok(Address::new(memory, partition, offset))
     }
@@ -141,8 +164,10 @@ impl<const N: usize, Step: Copy + From<u8>, Count: Copy + From<u8>> Pattern<N, S
     /// From `(count, step)` pairs, innermost first. `None` if there are more than `N`.
     pub fn new(loops: &[(Count, Step)]) -> Option<Self> {
         let nth = |n: usize| loops.get(n).copied().unwrap_or((1.into(), 1.into()));
-        (loops.len() <= N)
-            .then(|| Pattern { steps: std::array::from_fn(|n| nth(n).1), counts: std::array::from_fn(|n| nth(n).0) })
+        (loops.len() <= N).then(|| Pattern {
+            steps: std::array::from_fn(|n| nth(n).1),
+            counts: std::array::from_fn(|n| nth(n).0),
+        })
     }
 
     pub fn loops(&self) -> [(Count, Step); N] {
@@ -150,13 +175,20 @@ impl<const N: usize, Step: Copy + From<u8>, Count: Copy + From<u8>> Pattern<N, S
     }
 }
 
-impl<const N: usize, Step: Copy + Default, Count: Copy + Default> Default for Pattern<N, Step, Count> {
+impl<const N: usize, Step: Copy + Default, Count: Copy + Default> Default
+    for Pattern<N, Step, Count>
+{
     fn default() -> Self {
-        Pattern { steps: [Step::default(); N], counts: [Count::default(); N] }
+        Pattern {
+            steps: [Step::default(); N],
+            counts: [Count::default(); N],
+        }
     }
 }
 
-impl<const N: usize, Step: Field + Copy + From<u8>, Count: Field + Copy + From<u8>> Field for Pattern<N, Step, Count> {
+impl<const N: usize, Step: Field + Copy + From<u8>, Count: Field + Copy + From<u8>> Field
+    for Pattern<N, Step, Count>
+{
     const BYTES: usize = N * (Step::BYTES + Count::BYTES);
 
     #[inline]
@@ -164,7 +196,8 @@ impl<const N: usize, Step: Field + Copy + From<u8>, Count: Field + Copy + From<u
         let mut pattern = Self::default();
         for n in 0..N {
             pattern.steps[n] = Step::read(slot, (at.byte + n * Step::BYTES).into())?;
-            pattern.counts[n] = Count::read(slot, (at.byte + N * Step::BYTES + n * Count::BYTES).into())?;
+            pattern.counts[n] =
+                Count::read(slot, (at.byte + N * Step::BYTES + n * Count::BYTES).into())?;
         }
         Some(pattern)
     }
@@ -178,14 +211,19 @@ impl<const N: usize, Step: Field + Copy + From<u8>, Count: Field + Copy + From<u
     }
 
     fn print(&self, f: &mut Formatter) -> fmt::Result {
-        print_list(f, &self.loops(), (1.into(), 1.into()), |(count, step), f| {
-            count.print(f)?;
-            if *step == 1.into() {
-                return Ok(());
-            }
-            f.write_str(":")?;
-            step.print(f)
-        })
+        print_list(
+            f,
+            &self.loops(),
+            (1.into(), 1.into()),
+            |(count, step), f| {
+                count.print(f)?;
+                if *step == 1.into() {
+                    return Ok(());
+                }
+                f.write_str(":")?;
+                step.print(f)
+            },
+        )
     }
 
     fn parse(text: &str) -> Result<Self, String> {
@@ -193,7 +231,10 @@ impl<const N: usize, Step: Field + Copy + From<u8>, Count: Field + Copy + From<u
             let (count, step) = item.split_once(':').unwrap_or((item, "1"));
             Ok((Count::parse(count)?, Step::parse(step)?))
         })?;
-        Ok(Pattern { steps: loops.map(|(_, step)| step), counts: loops.map(|(count, _)| count) })
+        Ok(Pattern {
+            steps: loops.map(|(_, step)| step),
+            counts: loops.map(|(count, _)| count),
+        })
     }
 }
 
@@ -218,9 +259,18 @@ impl<const N: usize> Tile<N> {
         if self.address == self.address.unmarked() {
             return None;
         }
-        let mut words = self.pattern.steps.map(|step| step as u16).into_iter().chain(self.pattern.counts);
+        let mut words = self
+            .pattern
+            .steps
+            .map(|step| step as u16)
+            .into_iter()
+            .chain(self.pattern.counts);
         let origin = Address(u32::from(words.next()?) | u32::from(words.next()?) << 16);
-        let listed = Listed { indices: self.address.unmarked(), origin, count: words.next()? };
+        let listed = Listed {
+            indices: self.address.unmarked(),
+            origin,
+            count: words.next()?,
+        };
         words.all(|word| word == 0).then_some(listed)
     }
 }
@@ -230,7 +280,10 @@ impl<const N: usize> Field for Tile<N> {
 
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {
-        Some(Tile { address: Field::read(slot, at)?, pattern: Field::read(slot, (at.byte + 4).into())? })
+        Some(Tile {
+            address: Field::read(slot, at)?,
+            pattern: Field::read(slot, (at.byte + 4).into())?,
+        })
     }
 
     #[inline]
@@ -245,8 +298,14 @@ impl<const N: usize> Field for Tile<N> {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let (address, pattern) = text.split_at(text.find('[').ok_or("expected a tile such as sbuf(0,0x40)[512]")?);
-        Ok(Tile { address: Field::parse(address)?, pattern: Field::parse(pattern)? })
+        let (address, pattern) = text.split_at(
+            text.find('[')
+                .ok_or("expected a tile such as sbuf(0,0x40)[512]")?,
+        );
+        Ok(Tile {
+            address: Field::parse(address)?,
+            pattern: Field::parse(pattern)?,
+        })
     }
 }
 
@@ -276,7 +335,16 @@ impl<Value: Field> Field for Scalar<Value> {
 
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {
-        let (source, value) = (u8::read(slot, At { byte: at.second, ..at })?, at.byte.into());
+        let (source, value) = (
+            u8::read(
+                slot,
+                At {
+                    byte: at.second,
+                    ..at
+                },
+            )?,
+            at.byte.into(),
+        );
         match source ^ u8::from(at.inverted && source < 2) {
             0 => Field::read(slot, value).map(Scalar::Immediate),
             1 => Field::read(slot, value).map(Scalar::Pointer),
@@ -295,7 +363,13 @@ impl<Value: Field> Field for Scalar<Value> {
             Scalar::PointerIn(register) => (2, register.write(slot, place)),
             Scalar::ValueIn(register) => (3, register.write(slot, place)),
         };
-        source.write(slot, At { byte: at.second, ..at });
+        source.write(
+            slot,
+            At {
+                byte: at.second,
+                ..at
+            },
+        );
     }
 
     fn print(&self, f: &mut Formatter) -> fmt::Result {
@@ -310,11 +384,15 @@ impl<Value: Field> Field for Scalar<Value> {
 
     fn parse(text: &str) -> Result<Self, String> {
         if let Some(inner) = enclosed(text, '[', ']') {
-            Register::parse(inner).map(Scalar::PointerIn).or_else(|_| Address::parse(inner).map(Scalar::Pointer))
+            Register::parse(inner)
+                .map(Scalar::PointerIn)
+                .or_else(|_| Address::parse(inner).map(Scalar::Pointer))
         } else if text.contains('(') {
             Address::parse(text).map(Scalar::Pointer)
         } else {
-            Register::parse(text).map(Scalar::ValueIn).or_else(|_| Value::parse(text).map(Scalar::Immediate))
+            Register::parse(text)
+                .map(Scalar::ValueIn)
+                .or_else(|_| Value::parse(text).map(Scalar::Immediate))
         }
     }
 }
@@ -359,26 +437,43 @@ impl Field for DmaAddress {
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {
         let bits = u64::read(slot, at)?;
-        let (offset, id, register) = (bits as u32, (bits >> 32) as u32 & 0xff_ffff, Register(bits as u8));
+        let (offset, id, register) = (
+            bits as u32,
+            (bits >> 32) as u32 & 0xff_ffff,
+            Register(bits as u8),
+        );
         Some(match bits >> 56 {
             0x10 => DmaAddress::Variable { id, offset },
-            0x18 if offset < 256 => DmaAddress::VariableAt { id, offset: register },
+            0x18 if offset < 256 => DmaAddress::VariableAt {
+                id,
+                offset: register,
+            },
             0x20 => DmaAddress::Table { index: id, offset },
-            0x28 if offset < 256 => DmaAddress::TableAt { index: id, offset: register },
-            0x80 if bits << 8 >> 24 == 0 => DmaAddress::Registers { low: register, high: Register((bits >> 8) as u8) },
+            0x28 if offset < 256 => DmaAddress::TableAt {
+                index: id,
+                offset: register,
+            },
+            0x80 if bits << 8 >> 24 == 0 => DmaAddress::Registers {
+                low: register,
+                high: Register((bits >> 8) as u8),
+            },
             _ => DmaAddress::Raw(bits),
         })
     }
 
     #[inline]
     fn write(&self, slot: &mut Slot, at: At) {
-        let pack = |marker: u64, id: u32, low: u32| marker << 56 | u64::from(id & 0xff_ffff) << 32 | u64::from(low);
+        let pack = |marker: u64, id: u32, low: u32| {
+            marker << 56 | u64::from(id & 0xff_ffff) << 32 | u64::from(low)
+        };
         let bits = match *self {
             DmaAddress::Variable { id, offset } => pack(0x10, id, offset),
             DmaAddress::VariableAt { id, offset } => pack(0x18, id, offset.0.into()),
             DmaAddress::Table { index, offset } => pack(0x20, index, offset),
             DmaAddress::TableAt { index, offset } => pack(0x28, index, offset.0.into()),
-            DmaAddress::Registers { low, high } => pack(0x80, 0, u16::from_le_bytes([low.0, high.0]).into()),
+            DmaAddress::Registers { low, high } => {
+                pack(0x80, 0, u16::from_le_bytes([low.0, high.0]).into())
+            }
             DmaAddress::Raw(bits) => bits,
         };
         bits.write(slot, at);
@@ -398,14 +493,31 @@ impl Field for DmaAddress {
     fn parse(text: &str) -> Result<Self, String> {
         let expected = || "expected var(id,offset) or table(position,offset)".to_string();
         let Some((name, first, second)) = call(text) else {
-            return u64::parse(text).map(DmaAddress::Raw).map_err(|_| expected());
+            return u64::parse(text)
+                .map(DmaAddress::Raw)
+                .map_err(|_| expected());
         };
         Ok(match (name.as_str(), Register::parse(second)) {
-            ("var", Ok(offset)) => DmaAddress::VariableAt { id: Field::parse(first)?, offset },
-            ("var", _) => DmaAddress::Variable { id: Field::parse(first)?, offset: Field::parse(second)? },
-            ("table", Ok(offset)) => DmaAddress::TableAt { index: Field::parse(first)?, offset },
-            ("table", _) => DmaAddress::Table { index: Field::parse(first)?, offset: Field::parse(second)? },
-            ("registers", high) => DmaAddress::Registers { low: Field::parse(first)?, high: high? },
+            ("var", Ok(offset)) => DmaAddress::VariableAt {
+                id: Field::parse(first)?,
+                offset,
+            },
+            ("var", _) => DmaAddress::Variable {
+                id: Field::parse(first)?,
+                offset: Field::parse(second)?,
+            },
+            ("table", Ok(offset)) => DmaAddress::TableAt {
+                index: Field::parse(first)?,
+                offset,
+            },
+            ("table", _) => DmaAddress::Table {
+                index: Field::parse(first)?,
+                offset: Field::parse(second)?,
+            },
+            ("registers", high) => DmaAddress::Registers {
+                low: Field::parse(first)?,
+                high: high?,
+            },
             _ => return Err(expected()),
         })
     }
@@ -436,15 +548,27 @@ impl Field for BoundCheck {
     }
 
     fn print(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{}(r{})", Self::MODES[usize::from(self.0 >> 6)], self.0 & 63)
+        write!(
+            f,
+            "{}(r{})",
+            Self::MODES[usize::from(self.0 >> 6)],
+            self.0 & 63
+        )
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let parsed = text.strip_suffix(')').and_then(|text| text.split_once('(')).and_then(|(mode, register)| {
-            let mode = Self::MODES.iter().position(|known| known.eq_ignore_ascii_case(mode))?;
-            let register = Register::parse(register).ok().filter(|register| register.0 < 64)?;
-            Some(BoundCheck((mode as u8) << 6 | register.0))
-        });
+        let parsed = text
+            .strip_suffix(')')
+            .and_then(|text| text.split_once('('))
+            .and_then(|(mode, register)| {
+                let mode = Self::MODES
+                    .iter()
+                    .position(|known| known.eq_ignore_ascii_case(mode))?;
+                let register = Register::parse(register)
+                    .ok()
+                    .filter(|register| register.0 < 64)?;
+                Some(BoundCheck((mode as u8) << 6 | register.0))
+            });
         parsed.ok_or_else(|| "expected error(rN) or skip(rN), with N below 64".into())
     }
 }

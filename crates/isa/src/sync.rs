@@ -36,8 +36,13 @@ impl UpdateMode {
 }
 
 /// The short spellings, such as `s3>=5`, with longer operators before their prefixes.
-const WAIT_SIGNS: &[(WaitMode, &str)] =
-    &[(WaitMode::Ge, ">="), (WaitMode::Le, "<="), (WaitMode::Eq, "=="), (WaitMode::Gt, ">"), (WaitMode::Lt, "<")];
+const WAIT_SIGNS: &[(WaitMode, &str)] = &[
+    (WaitMode::Ge, ">="),
+    (WaitMode::Le, "<="),
+    (WaitMode::Eq, "=="),
+    (WaitMode::Gt, ">"),
+    (WaitMode::Lt, "<"),
+];
 const UPDATE_SIGNS: &[(UpdateMode, &str)] = &[
     (UpdateMode::Increment, "++"),
     (UpdateMode::Decrement, "--"),
@@ -61,7 +66,11 @@ macro_rules! semaphore_operation {
             #[inline]
             fn read(slot: &Slot, at: At) -> Option<Self> {
                 let value = u32::read(slot, at.second.into())?;
-                Some(Self { mode: Field::read(slot, at)?, semaphore: slot[at.byte + 1], value })
+                Some(Self {
+                    mode: Field::read(slot, at)?,
+                    semaphore: slot[at.byte + 1],
+                    value,
+                })
             }
 
             #[inline]
@@ -75,9 +84,15 @@ macro_rules! semaphore_operation {
             }
 
             fn print(&self, f: &mut Formatter) -> fmt::Result {
-                let Self { mode, semaphore, value } = *self;
+                let Self {
+                    mode,
+                    semaphore,
+                    value,
+                } = *self;
                 match $signs.iter().find(|(known, _)| *known == mode) {
-                    Some((_, sign @ ("++" | "--"))) if value == 0 => write!(f, "s{semaphore}{sign}"),
+                    Some((_, sign @ ("++" | "--"))) if value == 0 => {
+                        write!(f, "s{semaphore}{sign}")
+                    }
                     Some((_, "++" | "--")) | None => write!(f, "{mode}(s{semaphore},{value})"),
                     Some((_, sign)) => write!(f, "s{semaphore}{sign}{value}"),
                 }
@@ -99,8 +114,14 @@ macro_rules! semaphore_operation {
                     Some((mode, semaphore, value)) => (Field::parse(&mode)?, semaphore, value),
                     None => short().ok_or(concat!("expected a form such as ", $example))?,
                 };
-                let semaphore = semaphore.strip_prefix(['s', 'S']).and_then(|digits| digits.parse().ok());
-                Ok(Self { mode, semaphore: semaphore.ok_or("semaphores are s0 to s255")?, value: u32::parse(value)? })
+                let semaphore = semaphore
+                    .strip_prefix(['s', 'S'])
+                    .and_then(|digits| digits.parse().ok());
+                Ok(Self {
+                    mode,
+                    semaphore: semaphore.ok_or("semaphores are s0 to s255")?,
+                    value: u32::parse(value)?,
+                })
             }
         }
 
@@ -116,12 +137,20 @@ semaphore_operation!(Update, UpdateMode, UPDATE_SIGNS, "s3++");
 
 impl Wait {
     pub const fn at_least(semaphore: u8, value: u32) -> Wait {
-        Wait { mode: WaitMode::Ge, semaphore, value }
+        Wait {
+            mode: WaitMode::Ge,
+            semaphore,
+            value,
+        }
     }
 }
 
 impl Update {
     pub const fn increment(semaphore: u8) -> Update {
-        Update { mode: UpdateMode::Increment, semaphore, value: 0 }
+        Update {
+            mode: UpdateMode::Increment,
+            semaphore,
+            value: 0,
+        }
     }
 }

@@ -20,16 +20,18 @@ impl fmt::Display for Instruction {
 
 /// A line for each whole slot. A slot that does not decode becomes `raw` and its bytes, so none is lost.
 pub fn disassemble(stream: &[u8]) -> impl Iterator<Item = String> {
-    decode_stream(stream).zip(stream.chunks_exact(SLOT_BYTES)).map(|(decoded, slot)| match decoded {
-        Ok(instruction) => instruction.to_string(),
-        Err(error) => {
-            let mut line = String::from("raw ");
-            for byte in slot {
-                let _ = write!(line, "{byte:02x}");
+    decode_stream(stream)
+        .zip(stream.chunks_exact(SLOT_BYTES))
+        .map(|(decoded, slot)| match decoded {
+            Ok(instruction) => instruction.to_string(),
+            Err(error) => {
+                let mut line = String::from("raw ");
+                for byte in slot {
+                    let _ = write!(line, "{byte:02x}");
+                }
+                format!("{line} # {error}")
             }
-            format!("{line} # {error}")
-        }
-    })
+        })
 }
 
 /// Assembles one line, which may end in a `#` comment.
@@ -37,22 +39,41 @@ pub fn assemble_line(line: &str) -> Result<Slot, ParseError> {
     let mut words = words(line.split('#').next().unwrap_or_default());
     let mnemonic = words.next().unwrap_or_default().to_ascii_lowercase();
     if mnemonic == "raw" {
-        return raw_slot(&words.collect::<String>())
-            .ok_or_else(|| ParseError(format!("`raw` takes {} hexadecimal digits", 2 * SLOT_BYTES)));
+        return raw_slot(&words.collect::<String>()).ok_or_else(|| {
+            ParseError(format!("`raw` takes {} hexadecimal digits", 2 * SLOT_BYTES))
+        });
     }
     let Some(row) = OPCODES.iter().position(|opcode| opcode.name == mnemonic) else {
         let hint = nearest(&mnemonic, OPCODES.iter().map(|opcode| opcode.name));
-        return Err(ParseError(format!("unknown instruction `{}`{hint}", shown(&mnemonic))));
+        return Err(ParseError(format!(
+            "unknown instruction `{}`{hint}",
+            shown(&mnemonic)
+        )));
     };
     let (mut op, mut header, mut seen) = (Op::DEFAULTS[row](), Header::default(), Vec::new());
     for word in words {
-        let (field, value) =
-            word.split_once('=').ok_or_else(|| ParseError(format!("expected field=value, found `{}`", shown(word))))?;
+        let (field, value) = word
+            .split_once('=')
+            .ok_or_else(|| ParseError(format!("expected field=value, found `{}`", shown(word))))?;
         let field = field.to_ascii_lowercase();
-        let outcome = op.set(&field, value).or_else(|| header.set(&field, value).filter(|_| !op.is_extension()));
+        let outcome = op
+            .set(&field, value)
+            .or_else(|| header.set(&field, value).filter(|_| !op.is_extension()));
         let Some(outcome) = outcome else {
-            let fields = [OPCODES[row].fields, if op.is_extension() { &[] } else { &["wait", "update"] }].concat();
-            return Err(ParseError(format!("`{mnemonic}` has no `{}`; it has {}", shown(&field), fields.join(", "))));
+            let fields = [
+                OPCODES[row].fields,
+                if op.is_extension() {
+                    &[]
+                } else {
+                    &["wait", "update"]
+                },
+            ]
+            .concat();
+            return Err(ParseError(format!(
+                "`{mnemonic}` has no `{}`; it has {}",
+                shown(&field),
+                fields.join(", ")
+            )));
         };
         outcome.map_err(|reason| ParseError(format!("`{}`: {reason}", shown(word))))?;
         if seen.contains(&field) {
@@ -60,16 +81,30 @@ pub fn assemble_line(line: &str) -> Result<Slot, ParseError> {
         }
         seen.push(field);
     }
-    let instruction = Instruction { op, wait: header.wait, update: header.update, debug: header.debug };
+    let instruction = Instruction {
+        op,
+        wait: header.wait,
+        update: header.update,
+        debug: header.debug,
+    };
     let slot = instruction.encode();
-    let previous = if matches!(op, Op::CollectiveExtension(_)) { 0xd9 } else { 0 };
+    let previous = if matches!(op, Op::CollectiveExtension(_)) {
+        0xd9
+    } else {
+        0
+    };
     match Instruction::decode(&slot, previous) {
         Ok(again) if again == instruction => Ok(slot),
         Ok(again) if again.op == op => Err(ParseError(
-            "`wait` and `update` share one value; move one of them to a `semaphores` instruction".to_string(),
+            "`wait` and `update` share one value; move one of them to a `semaphores` instruction"
+                .to_string(),
         )),
-        Ok(again) => Err(ParseError(format!("a value does not fit its field: this would encode `{again}`"))),
-        Err(error) => Err(ParseError(format!("a value does not fit its field: {error}"))),
+        Ok(again) => Err(ParseError(format!(
+            "a value does not fit its field: this would encode `{again}`"
+        ))),
+        Err(error) => Err(ParseError(format!(
+            "a value does not fit its field: {error}"
+        ))),
     }
 }
 
@@ -88,8 +123,12 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn raw_slot(digits: &str) -> Option<Slot> {
-    let digits: Vec<_> = digits.chars().map(|digit| digit.to_digit(16)).collect::<Option<_>>()?;
-    (digits.len() == 2 * SLOT_BYTES).then(|| std::array::from_fn(|n| (digits[2 * n] << 4 | digits[2 * n + 1]) as u8))
+    let digits: Vec<_> = digits
+        .chars()
+        .map(|digit| digit.to_digit(16))
+        .collect::<Option<_>>()?;
+    (digits.len() == 2 * SLOT_BYTES)
+        .then(|| std::array::from_fn(|n| (digits[2 * n] << 4 | digits[2 * n + 1]) as u8))
 }
 
 fn shown(text: &str) -> String {
@@ -98,7 +137,9 @@ fn shown(text: &str) -> String {
 
 fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
     let word = shown(word);
-    let best = known.map(|name| (strsim::damerau_levenshtein(&word, name), name)).min();
+    let best = known
+        .map(|name| (strsim::damerau_levenshtein(&word, name), name))
+        .min();
     best.filter(|(distance, _)| *distance <= 3)
         .map_or_else(String::new, |(_, name)| format!("; did you mean `{name}`?"))
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use opentrn_isa::{DecodeError, Instruction, OPCODES, Opcode, SLOT_BYTES, Slot, assemble_line, disassemble};
+use opentrn_isa::{
+    DecodeError, Instruction, OPCODES, Opcode, SLOT_BYTES, Slot, assemble_line, disassemble,
+};
 
 struct Random(u64);
 
@@ -26,7 +28,14 @@ impl Random {
 }
 
 fn decode(opcode: &Opcode, slot: &Slot) -> Result<Instruction, DecodeError> {
-    Instruction::decode(slot, if opcode.name == "collective_extension" { 0xd9 } else { 0 })
+    Instruction::decode(
+        slot,
+        if opcode.name == "collective_extension" {
+            0xd9
+        } else {
+            0
+        },
+    )
 }
 
 /// Slots that decode, from nearly empty to full. They are built from bytes, not by the encoder under test.
@@ -48,7 +57,10 @@ fn samples(opcode: &'static Opcode, count: usize) -> impl Iterator<Item = Slot> 
 
 /// The printed fields, which are those that are not zero.
 fn fields(line: &str) -> BTreeMap<&str, &str> {
-    line.split(' ').skip(1).map(|word| word.split_once('=').unwrap()).collect()
+    line.split(' ')
+        .skip(1)
+        .map(|word| word.split_once('=').unwrap())
+        .collect()
 }
 
 /// Bytes, each run with its offset.
@@ -66,10 +78,21 @@ fn slot(runs: Runs) -> Slot {
 fn codes_and_names_are_unique() {
     let names: BTreeSet<_> = OPCODES.iter().map(|opcode| opcode.name).collect();
     assert_eq!(names.len(), OPCODES.len());
-    let shared: Vec<_> = OPCODES.windows(2).filter(|pair| pair[0].code >= pair[1].code).map(|p| p[1].name).collect();
+    let shared: Vec<_> = OPCODES
+        .windows(2)
+        .filter(|pair| pair[0].code >= pair[1].code)
+        .map(|p| p[1].name)
+        .collect();
     assert_eq!(shared, ["collective_extension"]);
     for opcode in OPCODES {
-        assert!(!opcode.fields.iter().any(|field| ["wait", "update", "debug"].contains(field)), "{}", opcode.name);
+        assert!(
+            !opcode
+                .fields
+                .iter()
+                .any(|field| ["wait", "update", "debug"].contains(field)),
+            "{}",
+            opcode.name
+        );
     }
 }
 
@@ -89,7 +112,11 @@ fn every_field_of_every_opcode_survives_bytes_and_text() {
             let set = fields(&line);
             never_set.retain(|field| !set.contains_key(field));
         }
-        assert!(never_set.is_empty(), "{} never had {never_set:?}", opcode.name);
+        assert!(
+            never_set.is_empty(),
+            "{} never had {never_set:?}",
+            opcode.name
+        );
     }
 }
 
@@ -103,16 +130,35 @@ fn each_bit_changes_exactly_one_field_or_is_refused() {
             for bit in 8..8 * SLOT_BYTES {
                 let mut flipped = slot;
                 flipped[bit / 8] ^= 1 << (bit % 8);
-                let Ok(line) = decode(opcode, &flipped).map(|instruction| instruction.to_string()) else { continue };
+                let Ok(line) = decode(opcode, &flipped).map(|instruction| instruction.to_string())
+                else {
+                    continue;
+                };
                 let after = fields(&line);
-                let changed = before.keys().chain(after.keys()).filter(|&name| before.get(name) != after.get(name));
+                let changed = before
+                    .keys()
+                    .chain(after.keys())
+                    .filter(|&name| before.get(name) != after.get(name));
                 // The header's wait and update share their value by design.
-                let changed: BTreeSet<_> = changed.map(|&name| if name == "update" { "wait" } else { name }).collect();
-                assert_eq!(changed.len(), 1, "{}: byte {} bit {} sets {changed:?}", opcode.name, bit / 8, bit % 8);
+                let changed: BTreeSet<_> = changed
+                    .map(|&name| if name == "update" { "wait" } else { name })
+                    .collect();
+                assert_eq!(
+                    changed.len(),
+                    1,
+                    "{}: byte {} bit {} sets {changed:?}",
+                    opcode.name,
+                    bit / 8,
+                    bit % 8
+                );
                 never_changed.retain(|field| !changed.contains(field));
             }
         }
-        assert!(never_changed.is_empty(), "no bit of {} reached {never_changed:?}", opcode.name);
+        assert!(
+            never_changed.is_empty(),
+            "no bit of {} reached {never_changed:?}",
+            opcode.name
+        );
     }
 }
 
@@ -133,13 +179,25 @@ fn a_bit_that_no_field_owns_is_refused_and_kept_as_raw() {
         let opcode = OPCODES.iter().find(|opcode| opcode.name == name).unwrap();
         let mut slot = assemble_line(name).unwrap();
         slot[byte] ^= bits;
-        assert_eq!(decode(opcode, &slot), Err(DecodeError::UnknownBits { name, byte, bits }));
+        assert_eq!(
+            decode(opcode, &slot),
+            Err(DecodeError::UnknownBits { name, byte, bits })
+        );
         let line = disassemble(&slot).next().unwrap();
         assert_eq!(assemble_line(&line), Ok(slot), "{line}");
     }
     let refusal = |runs| Instruction::decode(&slot(runs), 0).unwrap_err();
-    assert_eq!(refusal(&[(0, &[0xff, 16])]), DecodeError::UnknownOpcode(0xff));
-    assert_eq!(refusal(&[(0, &[0x42, 16]), (37, &[1])]), DecodeError::UnknownValue { name: "reduce", field: "dims" });
+    assert_eq!(
+        refusal(&[(0, &[0xff, 16])]),
+        DecodeError::UnknownOpcode(0xff)
+    );
+    assert_eq!(
+        refusal(&[(0, &[0x42, 16]), (37, &[1])]),
+        DecodeError::UnknownValue {
+            name: "reduce",
+            field: "dims"
+        }
+    );
 }
 
 #[test]
@@ -153,17 +211,20 @@ fn arbitrary_bytes_disassemble_without_loss() {
         }
         stream.extend(slot);
     }
-    let again: Vec<_> = disassemble(&stream).flat_map(|line| assemble_line(&line).expect(&line)).collect();
+    let again: Vec<_> = disassemble(&stream)
+        .flat_map(|line| assemble_line(&line).expect(&line))
+        .collect();
     assert!(again == stream);
     assert_eq!(disassemble(&stream[..2 * SLOT_BYTES - 1]).count(), 1);
 }
 
 #[test]
 fn damaged_text_is_refused_or_gives_a_slot_that_decodes() {
-    let pieces: Vec<_> = "| |\t|\0|=|,|:|#|%|%é|(|)|[|]|-|+|0x|r|s|é|𝟗|nan|1e99|256|-32769|4294967296|\
+    let pieces: Vec<_> =
+        "| |\t|\0|=|,|:|#|%|%é|(|)|[|]|-|+|0x|r|s|é|𝟗|nan|1e99|256|-32769|4294967296|\
         18446744073709551615|99999999999999999999|sbuf(|psum(127,|var(|>=|++|raw "
-        .split('|')
-        .collect();
+            .split('|')
+            .collect();
     let mut random = Random(2);
     let (mut accepted, mut refused) = (0, 0);
     for opcode in OPCODES {
@@ -178,7 +239,12 @@ fn damaged_text_is_refused_or_gives_a_slot_that_decodes() {
                 }
                 let text = String::from_iter(damaged);
                 if let Ok(slot) = assemble_line(&text) {
-                    assert!([0, 0xd9].iter().any(|&previous| Instruction::decode(&slot, previous).is_ok()), "{text}");
+                    assert!(
+                        [0, 0xd9]
+                            .iter()
+                            .any(|&previous| Instruction::decode(&slot, previous).is_ok()),
+                        "{text}"
+                    );
                     accepted += 1;
                 } else {
                     refused += 1;
@@ -186,7 +252,10 @@ fn damaged_text_is_refused_or_gives_a_slot_that_decodes() {
             }
         }
     }
-    assert!(accepted > 100 && refused > 100, "{accepted} accepted, {refused} refused");
+    assert!(
+        accepted > 100 && refused > 100,
+        "{accepted} accepted, {refused} refused"
+    );
 }
 
 #[test]
@@ -209,13 +278,23 @@ fn values_that_do_not_fit_are_refused() {
 fn slots_written_byte_by_byte() {
     let cases: &[(Runs, &str)] = &[
         (
-            &[(0, &[0xa0, 16]), (4, &[5, 7, 19, 9, 0x34, 0x12]), (32, &[5, 200]), (36, &[0, 0, 1])],
+            &[
+                (0, &[0xa0, 16]),
+                (4, &[5, 7, 19, 9, 0x34, 0x12]),
+                (32, &[5, 200]),
+                (36, &[0, 0, 1]),
+            ],
             "semaphores wait2=s200>=65536 wait=s7>=4660 update=s9++",
         ),
         (
             &[
                 (0, &[0x01, 16]),
-                (16, &[0xfc, 0x41, 0x80, 0, 0xff, 0xff, 0, 0, 0xe0, 0xff, 32, 0, 1, 0, 4, 0]),
+                (
+                    16,
+                    &[
+                        0xfc, 0x41, 0x80, 0, 0xff, 0xff, 0, 0, 0xe0, 0xff, 32, 0, 1, 0, 4, 0,
+                    ],
+                ),
                 (32, &[10, 2, 1]),
                 (38, &[96, 128]),
                 (44, &[7, 15]),
@@ -224,7 +303,12 @@ fn slots_written_byte_by_byte() {
              row_groups=7 column_groups=15",
         ),
         (
-            &[(0, &[0x02, 16]), (33, &[3]), (43, &[3]), (48, &[0, 0x88, 0, 2, 1, 0, 1, 0, 1, 0, 0, 2, 1, 0, 1, 0])],
+            &[
+                (0, &[0x02, 16]),
+                (33, &[3]),
+                (43, &[3]),
+                (48, &[0, 0x88, 0, 2, 1, 0, 1, 0, 1, 0, 0, 2, 1, 0, 1, 0]),
+            ],
             "matmul dst=psum(1,0x800)[512] part=whole begin=1 end=1",
         ),
         // The scale's source 0 is an immediate, but the bias's is a pointer.
@@ -233,14 +317,24 @@ fn slots_written_byte_by_byte() {
             "activate function=128 scale=0.5 bias=sbuf(1,0x40)",
         ),
         (
-            &[(0, &[0x21, 16]), (13, &[1, 0, 1]), (36, &[0x40, 0, 4, 0, 0, 0, 0, 0x3f])],
+            &[
+                (0, &[0x21, 16]),
+                (13, &[1, 0, 1]),
+                (36, &[0x40, 0, 4, 0, 0, 0, 0, 0x3f]),
+            ],
             "activate scale=sbuf(1,0x40) bias=0.5",
         ),
         (&[(0, &[0x23, 16]), (35, &[2])], "load_tables set=2"),
         (&[(0, &[0x42, 16]), (36, &[4, 3])], "reduce op=add dims=xy"),
-        (&[(0, &[0x49, 16]), (40, &[0x80, 0x3f])], "memset value=0x3f80"),
+        (
+            &[(0, &[0x49, 16]), (40, &[0x80, 0x3f])],
+            "memset value=0x3f80",
+        ),
         (&[(0, &[0x92, 16]), (15, &[9])], "affine_select fill=r9"),
-        (&[(0, &[0xc1, 16]), (12, b"qSPIO0"), (48, &[1, 1])], "trigger queue=qSPIO0 block=257"),
+        (
+            &[(0, &[0xc1, 16]), (12, b"qSPIO0"), (48, &[1, 1])],
+            "trigger queue=qSPIO0 block=257",
+        ),
         (&[(0, &[0xc4, 16]), (60, &[1])], "indirect_dma mode=scatter"),
         (
             &[
@@ -254,7 +348,10 @@ fn slots_written_byte_by_byte() {
         ),
     ];
     for (runs, line) in cases {
-        assert_eq!(Instruction::decode(&slot(runs), 0).unwrap().to_string(), *line);
+        assert_eq!(
+            Instruction::decode(&slot(runs), 0).unwrap().to_string(),
+            *line
+        );
         assert_eq!(assemble_line(line), Ok(slot(runs)), "{line}");
     }
 }

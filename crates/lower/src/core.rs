@@ -6,7 +6,9 @@
 //! - the starts of a gather or scatter are in range, and the windows of a scatter are equal or disjoint.
 
 use opentrn_hlo::ElementType::{self, *};
-use opentrn_hlo::{BinaryOp, Computation, Error, Instruction, InstructionId, Module, Op, Result, UnaryOp};
+use opentrn_hlo::{
+    BinaryOp, Computation, Error, Instruction, InstructionId, Module, Op, Result, UnaryOp,
+};
 
 /// Strides are kept in 32 bits.
 const MOST_ELEMENTS: usize = i32::MAX as usize;
@@ -21,7 +23,8 @@ pub fn check(module: &Module) -> Result<()> {
         }
         let (computation, live) = (&module[id], module[id].live());
         for (_, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
-            check_instruction(module, computation, instruction).map_err(|error| error.at(computation, instruction))?;
+            check_instruction(module, computation, instruction)
+                .map_err(|error| error.at(computation, instruction))?;
             if matches!(instruction.op, Op::While { .. } | Op::Conditional { .. }) {
                 pending.extend(instruction.op.called());
             }
@@ -30,34 +33,71 @@ pub fn check(module: &Module) -> Result<()> {
     Ok(())
 }
 
-fn check_instruction(module: &Module, computation: &Computation, instruction: &Instruction) -> Result<()> {
+fn check_instruction(
+    module: &Module,
+    computation: &Computation,
+    instruction: &Instruction,
+) -> Result<()> {
     let op = &instruction.op;
-    if matches!(op, Op::Tuple | Op::GetTupleElement(_) | Op::While { .. } | Op::Conditional { .. } | Op::CustomCall(_))
-    {
+    if matches!(
+        op,
+        Op::Tuple
+            | Op::GetTupleElement(_)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::CustomCall(_)
+    ) {
         return Ok(());
     }
     for leaf in instruction.shape.leaves() {
         if leaf.element.bytes() > 4 || leaf.element.fp8().is_some() {
-            return Err(Error::unsupported(format!("{} of {} cannot be compiled", op.name(), leaf.element)));
+            return Err(Error::unsupported(format!(
+                "{} of {} cannot be compiled",
+                op.name(),
+                leaf.element
+            )));
         }
         if leaf.count() > MOST_ELEMENTS {
             let advice = "split it along one dimension";
-            return Err(Error::unsupported(format!("an array has more than {MOST_ELEMENTS} elements: {advice}")));
+            return Err(Error::unsupported(format!(
+                "an array has more than {MOST_ELEMENTS} elements: {advice}"
+            )));
         }
     }
     let is_core = match instruction.shape.as_array() {
-        Some(shape) => shape.count() == 0 || is_core(module, computation, instruction, shape.element),
+        Some(shape) => {
+            shape.count() == 0 || is_core(module, computation, instruction, shape.element)
+        }
         None => matches!(op, Op::Parameter(_) | Op::Send(_)),
     };
-    if is_core { Ok(()) } else { Err(Error::unsupported(format!("this form of {} cannot be compiled", op.name()))) }
+    if is_core {
+        Ok(())
+    } else {
+        Err(Error::unsupported(format!(
+            "this form of {} cannot be compiled",
+            op.name()
+        )))
+    }
 }
 
-fn is_core(module: &Module, computation: &Computation, instruction: &Instruction, element: ElementType) -> bool {
+fn is_core(
+    module: &Module,
+    computation: &Computation,
+    instruction: &Instruction,
+    element: ElementType,
+) -> bool {
     let operand = |n: usize| computation[instruction.operands[n]].shape.as_array();
-    let first = instruction.operands.first().and_then(|_| operand(0)).map_or(element, |shape| shape.element);
+    let first = instruction
+        .operands
+        .first()
+        .and_then(|_| operand(0))
+        .map_or(element, |shape| shape.element);
     let constant = |n: usize| constant(computation, instruction.operands[n]);
     let (float, word) = (first.is_float(), matches!(first, S32 | U32));
-    let flat = || operand(0).is_some_and(|table| table.rank() == 1) && operand(1).is_some_and(|x| x.element == S32);
+    let flat = || {
+        operand(0).is_some_and(|table| table.rank() == 1)
+            && operand(1).is_some_and(|x| x.element == S32)
+    };
     match &instruction.op {
         Op::Parameter(_) | Op::Constant(_) | Op::Select | Op::BitcastConvert => true,
         Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } => true,
@@ -67,7 +107,11 @@ fn is_core(module: &Module, computation: &Computation, instruction: &Instruction
         Op::Unary(UnaryOp::Not) => word || first == Pred,
         Op::Unary(op) => {
             use UnaryOp::*;
-            float && matches!(op, Negate | Abs | Exp | Log | Tanh | Logistic | Sqrt | Erf | Sin)
+            float
+                && matches!(
+                    op,
+                    Negate | Abs | Exp | Log | Tanh | Logistic | Sqrt | Erf | Sin
+                )
         }
         Op::Binary(op) => match op {
             BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply => float || word,
@@ -82,22 +126,33 @@ fn is_core(module: &Module, computation: &Computation, instruction: &Instruction
             _ => false,
         },
         Op::Compare { total_order, .. } => {
-            !(float && *total_order) && (!word || (0..2).filter_map(constant).any(|bound| bound.abs() < 16_777_216.0))
+            !(float && *total_order)
+                && (!word
+                    || (0..2)
+                        .filter_map(constant)
+                        .any(|bound| bound.abs() < 16_777_216.0))
         }
         Op::Dot(_) | Op::Convolution(_) => {
             float && element.is_float() && operand(1).is_some_and(|x| x.element == first)
         }
-        Op::Reduce { reducer: id, .. } | Op::ReduceWindow { reducer: id, .. } => match reducer(&module[*id]) {
-            Some(BinaryOp::Add | BinaryOp::Multiply) => float,
-            other => other.is_some() && !word,
-        },
+        Op::Reduce { reducer: id, .. } | Op::ReduceWindow { reducer: id, .. } => {
+            match reducer(&module[*id]) {
+                Some(BinaryOp::Add | BinaryOp::Multiply) => float,
+                other => other.is_some() && !word,
+            }
+        }
         Op::ReplicaId | Op::RngState => true,
         Op::Collective(_) | Op::Receive(_) => instruction.array().rank() == 1,
-        Op::Gather(gather) => flat() && gather.dims.window_dims == [1] && instruction.array().rank() == 2,
+        Op::Gather(gather) => {
+            flat() && gather.dims.window_dims == [1] && instruction.array().rank() == 2
+        }
         Op::Scatter(scatter) => {
             let combiner = &module[scatter.combiner];
             let replaces = combiner.parameters.get(1) == Some(&combiner.root);
-            flat() && replaces && scatter.dims.window_dims == [1] && operand(2).is_some_and(|x| x.rank() == 2)
+            flat()
+                && replaces
+                && scatter.dims.window_dims == [1]
+                && operand(2).is_some_and(|x| x.rank() == 2)
         }
         _ => false,
     }
@@ -107,7 +162,11 @@ fn is_core(module: &Module, computation: &Computation, instruction: &Instruction
 fn constant(computation: &Computation, mut id: InstructionId) -> Option<f64> {
     loop {
         match &computation[id].op {
-            Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } | Op::Slice(_) => {
+            Op::Broadcast { .. }
+            | Op::Reshape
+            | Op::Transpose { .. }
+            | Op::Reverse { .. }
+            | Op::Slice(_) => {
                 id = computation[id].operands[0];
             }
             Op::Constant(literal) => return literal.splat().map(|scalar| scalar.f64_at(0)),
@@ -119,14 +178,18 @@ fn constant(computation: &Computation, mut id: InstructionId) -> Option<f64> {
 /// The engines' operation that a reducer applies to its two parameters, if that is all that it does.
 pub fn reducer(computation: &Computation) -> Option<BinaryOp> {
     let root = &computation[computation.root];
-    let (Op::Binary(op), &[a, b]) = (&root.op, &root.operands[..]) else { return None };
+    let (Op::Binary(op), &[a, b]) = (&root.op, &root.operands[..]) else {
+        return None;
+    };
     if computation.parameters != [a, b] && computation.parameters != [b, a] {
         return None;
     }
     match (op, root.array().element) {
         (BinaryOp::And, Pred) => Some(BinaryOp::Minimum),
         (BinaryOp::Or, Pred) => Some(BinaryOp::Maximum),
-        (BinaryOp::Add | BinaryOp::Multiply | BinaryOp::Maximum | BinaryOp::Minimum, _) => Some(*op),
+        (BinaryOp::Add | BinaryOp::Multiply | BinaryOp::Maximum | BinaryOp::Minimum, _) => {
+            Some(*op)
+        }
         _ => None,
     }
 }

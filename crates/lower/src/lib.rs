@@ -45,7 +45,10 @@ impl AutoCast {
 
     /// In any letter case.
     pub fn from_name(name: &str) -> Option<AutoCast> {
-        AutoCast::ALL.iter().copied().find(|known| known.name().eq_ignore_ascii_case(name))
+        AutoCast::ALL
+            .iter()
+            .copied()
+            .find(|known| known.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -64,9 +67,17 @@ pub struct Lowered {
 pub type Show<'a> = &'a mut dyn FnMut(&str, &dyn Display);
 
 /// `module` has been verified.
-pub fn lower(module: &Module, chip: &'static Chip, options: &Options, show: Show) -> Result<Lowered> {
+pub fn lower(
+    module: &Module,
+    chip: &'static Chip,
+    options: &Options,
+    show: Show,
+) -> Result<Lowered> {
     show("input.hlo", module);
-    let legalize::Legalized { module: legal, warnings } = legalize::legalize(module, options)?;
+    let legalize::Legalized {
+        module: legal,
+        warnings,
+    } = legalize::legalize(module, options)?;
     show("legalize.hlo", &legal);
     opentrn_hlo::verify(&legal).map_err(|error| our_fault("legalize", error))?;
     core::check(&legal)?;
@@ -88,7 +99,11 @@ pub fn lower(module: &Module, chip: &'static Chip, options: &Options, show: Show
     let mut kernel = kernel.finish();
     tile::share_psum(&mut kernel)?;
     show("tile.kernel", &kernel);
-    Ok(Lowered { kernel, warnings, portability })
+    Ok(Lowered {
+        kernel,
+        warnings,
+        portability,
+    })
 }
 
 /// An instruction or, if it has no line of the user's source, as parameters and constants have not, the first one
@@ -96,7 +111,11 @@ pub fn lower(module: &Module, chip: &'static Chip, options: &Options, show: Show
 fn located(computation: &Computation, id: InstructionId) -> &Instruction {
     let mut is_derived = vec![false; computation.instructions.len()];
     for (other, instruction) in computation.iter().skip(id.index()) {
-        is_derived[other.index()] = other == id || instruction.operands.iter().any(|used| is_derived[used.index()]);
+        is_derived[other.index()] = other == id
+            || instruction
+                .operands
+                .iter()
+                .any(|used| is_derived[used.index()]);
         if is_derived[other.index()] && has_source_line(instruction) {
             return instruction;
         }
@@ -105,7 +124,10 @@ fn located(computation: &Computation, id: InstructionId) -> &Instruction {
 }
 
 fn has_source_line(instruction: &Instruction) -> bool {
-    instruction.metadata.as_ref().is_some_and(|metadata| !metadata.source_file.is_empty())
+    instruction
+        .metadata
+        .as_ref()
+        .is_some_and(|metadata| !metadata.source_file.is_empty())
 }
 
 /// A verifier has refused what one of our own passes made.

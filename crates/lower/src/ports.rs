@@ -8,26 +8,37 @@ use crate::tile::Bindings;
 
 /// Empty arrays are left out, as the vendor's compiler leaves them.
 pub fn declare(kernel: &mut Builder, inputs: &[Port], outputs: &[Port]) -> Result<Bindings> {
-    let mut bindings = Bindings { inputs: Vec::new(), outputs: Vec::new() };
+    let mut bindings = Bindings {
+        inputs: Vec::new(),
+        outputs: Vec::new(),
+    };
     let mut positions = Vec::new();
     for port in inputs {
         positions.push(kernel.kernel().inputs.len());
-        bindings.inputs.push((port.shape.count() > 0).then(|| kernel.input(tensor(port), Dtype::U8)));
+        bindings
+            .inputs
+            .push((port.shape.count() > 0).then(|| kernel.input(tensor(port), Dtype::U8)));
     }
     for port in outputs {
         let tensor = tensor(port).aliasing(port.aliased_input.map(|input| positions[input]));
-        bindings.outputs.push((port.shape.count() > 0).then(|| kernel.output(tensor, Dtype::U8)));
+        bindings
+            .outputs
+            .push((port.shape.count() > 0).then(|| kernel.output(tensor, Dtype::U8)));
     }
     for (ports, side) in [(inputs, "input"), (outputs, "output")] {
         let mut names = FxHashSet::default();
         if let Some(Port { name, .. }) = ports.iter().find(|port| !names.insert(&port.name)) {
-            return Err(Error::malformed(format!("two {side}s are named {name:?}: check neff_{side}_names")));
+            return Err(Error::malformed(format!(
+                "two {side}s are named {name:?}: check neff_{side}_names"
+            )));
         }
     }
     let given: FxHashSet<_> = inputs.iter().map(|port| &port.name).collect();
     if let Some(Port { name, .. }) = outputs.iter().find(|port| given.contains(&port.name)) {
         let fix = "check neff_input_names and neff_output_names";
-        return Err(Error::malformed(format!("an input and an output are both named {name:?}: {fix}")));
+        return Err(Error::malformed(format!(
+            "an input and an output are both named {name:?}: {fix}"
+        )));
     }
     Ok(bindings)
 }
@@ -45,7 +56,11 @@ fn tensor(port: &Port) -> Tensor {
         F16 => DType::F16,
         F32 | F64 => DType::F32,
     };
-    let mut shape = if port.shape.dims.is_empty() { vec![1] } else { port.shape.dims.clone() };
+    let mut shape = if port.shape.dims.is_empty() {
+        vec![1]
+    } else {
+        port.shape.dims.clone()
+    };
     if let (S64 | U64, Some(last)) = (port.shape.element, shape.last_mut()) {
         *last *= 2;
     }

@@ -62,7 +62,12 @@ pub struct ActivationFunction {
 }
 
 impl ActivationSet {
-    pub fn new(name: &str, functions: &[ActivationFunction], buckets: Bytes, control: Bytes) -> ActivationSet {
+    pub fn new(
+        name: &str,
+        functions: &[ActivationFunction],
+        buckets: Bytes,
+        control: Bytes,
+    ) -> ActivationSet {
         let [_, bucket_file, control_file] = ActivationSet::file_names(name);
         let profile = to_json(&json!({
             "bkt_bin": bucket_file,
@@ -71,7 +76,12 @@ impl ActivationSet {
             "ctl_entry_cnt": control.len() / 32,
             "profile_meta_data": functions,
         }));
-        ActivationSet { name: name.to_owned(), buckets, control, profile: profile.into() }
+        ActivationSet {
+            name: name.to_owned(),
+            buckets,
+            control,
+            profile: profile.into(),
+        }
     }
 
     pub fn functions(&self) -> Result<Vec<ActivationFunction>, Error> {

@@ -64,8 +64,17 @@ impl PartialEq for Provenance {
 
 impl Provenance {
     pub(crate) fn of(package: &Package) -> Provenance {
-        let is_debug_info = |member: &&Member| member.name.ends_with(".dbg") || member.name.starts_with("debug_info/");
-        Provenance::Members(package.members.iter().filter(is_debug_info).cloned().collect())
+        let is_debug_info = |member: &&Member| {
+            member.name.ends_with(".dbg") || member.name.starts_with("debug_info/")
+        };
+        Provenance::Members(
+            package
+                .members
+                .iter()
+                .filter(is_debug_info)
+                .cloned()
+                .collect(),
+        )
     }
 
     pub fn decode(&self, core: usize) -> Result<DebugInfo, Error> {
@@ -73,8 +82,15 @@ impl Provenance {
             Provenance::Members(members) => return DebugInfo::of_members(members, core),
             Provenance::Lines(cores) => cores,
         };
-        let mut info = DebugInfo { locations: vec![Location::default()], ..DebugInfo::default() };
-        for (slots, lines) in info.slots.iter_mut().zip(cores.get(core).into_iter().flatten()) {
+        let mut info = DebugInfo {
+            locations: vec![Location::default()],
+            ..DebugInfo::default()
+        };
+        for (slots, lines) in info
+            .slots
+            .iter_mut()
+            .zip(cores.get(core).into_iter().flatten())
+        {
             slots.extend((info.locations.len() as u32..).take(lines.len()));
             let location = |(file, line): &(Arc<str>, u32)| Location {
                 file: file.to_string(),
@@ -122,11 +138,18 @@ struct Attribute {
 impl Record {
     /// Has the same id as its parent.
     fn link(id: u32) -> Record {
-        Record { id: id.into(), parents: vec![id.into()], ..Record::default() }
+        Record {
+            id: id.into(),
+            parents: vec![id.into()],
+            ..Record::default()
+        }
     }
 
     fn attribute(&self, key: &str) -> Option<&str> {
-        self.attributes.iter().find(|attribute| attribute.key == key).map(|attribute| attribute.value.as_str())
+        self.attributes
+            .iter()
+            .find(|attribute| attribute.key == key)
+            .map(|attribute| attribute.value.as_str())
     }
 
     fn number(&self, key: &str) -> Option<u32> {
@@ -139,20 +162,37 @@ struct Indexed(Level, HashMap<u64, usize>);
 
 impl Indexed {
     fn read(members: &[Member], name: &str) -> Result<Indexed, Error> {
+        let level = Level::decode(
+            members
+                .iter()
+                .find(|member| member.name == name)
+                .map_or(&[][..], |member| &member.data),
+        );
         let level =
-            Level::decode(members.iter().find(|member| member.name == name).map_or(&[][..], |member| &member.data));
-        let level = level.map_err(|error| invalid!("member {name:?} is not valid debug info ({error})"))?;
-        let positions = level.records.iter().enumerate().map(|(position, record)| (record.id, position)).collect();
+            level.map_err(|error| invalid!("member {name:?} is not valid debug info ({error})"))?;
+        let positions = level
+            .records
+            .iter()
+            .enumerate()
+            .map(|(position, record)| (record.id, position))
+            .collect();
         Ok(Indexed(level, positions))
     }
 
     fn parent_of(&self, child: &Record) -> Option<&Record> {
-        child.parents.iter().find_map(|id| self.1.get(id)).map(|&position| &self.0.records[position])
+        child
+            .parents
+            .iter()
+            .find_map(|id| self.1.get(id))
+            .map(|&position| &self.0.records[position])
     }
 
     /// The line of a hand-written kernel.
     fn kernel_source(&self, record: &Record) -> Option<(&str, u32)> {
-        let file = self.0.kernel_files.get(record.number("kernel_file")? as usize)?;
+        let file = self
+            .0
+            .kernel_files
+            .get(record.number("kernel_file")? as usize)?;
         Some((file, record.number("kernel_line")?))
     }
 }
@@ -164,20 +204,34 @@ impl Upper {
     fn read(members: &[Member], file: &str, core: usize) -> Result<Upper, Error> {
         let own = shared_member(core, file);
         let prefix = own.trim_end_matches(|letter: char| letter.is_ascii_digit());
-        let mut names =
-            Vec::from_iter(members.iter().map(|member| &member.name).filter(|name| name.starts_with(prefix)));
+        let mut names = Vec::from_iter(
+            members
+                .iter()
+                .map(|member| &member.name)
+                .filter(|name| name.starts_with(prefix)),
+        );
         // Our cores each have a member, with the same ids. The vendor's share theirs.
         names.sort_by_key(|&name| *name != own);
-        names.into_iter().map(|name| Indexed::read(members, name)).collect::<Result<_, _>>().map(Upper)
+        names
+            .into_iter()
+            .map(|name| Indexed::read(members, name))
+            .collect::<Result<_, _>>()
+            .map(Upper)
     }
 
     fn parent_of(&self, child: &Record) -> Option<(&Indexed, &Record)> {
-        self.0.iter().find_map(|level| Some((level, level.parent_of(child)?)))
+        self.0
+            .iter()
+            .find_map(|level| Some((level, level.parent_of(child)?)))
     }
 }
 
 fn engine_member(core: usize, level: &str, engine: Engine) -> String {
-    format!("{}/debug_info_{level}_{}.dbg", Neff::core_folder(core), engine.file_stem())
+    format!(
+        "{}/debug_info_{level}_{}.dbg",
+        Neff::core_folder(core),
+        engine.file_stem()
+    )
 }
 
 fn shared_member(core: usize, file: &str) -> String {
@@ -187,7 +241,9 @@ fn shared_member(core: usize, file: &str) -> String {
 impl DebugInfo {
     pub fn location(&self, engine: Engine, slot: usize) -> Option<&Location> {
         let position = *self.slots[engine as usize].get(slot)? as usize;
-        self.locations.get(position).filter(|location| **location != Location::default())
+        self.locations
+            .get(position)
+            .filter(|location| **location != Location::default())
     }
 
     /// Reads ours and the vendor's. A package without any gives no locations.
@@ -198,14 +254,24 @@ impl DebugInfo {
     fn of_members(members: &[Member], core: usize) -> Result<DebugInfo, Error> {
         let middle = Upper::read(members, MIDDLE, core)?;
         let hlo = Upper::read(members, HLO, core)?;
-        let mut info = DebugInfo { locations: vec![Location::default()], ..DebugInfo::default() };
+        let mut info = DebugInfo {
+            locations: vec![Location::default()],
+            ..DebugInfo::default()
+        };
         let mut positions = HashMap::new();
         for engine in Engine::ALL {
             let backend = Indexed::read(members, &engine_member(core, "backend", engine))?;
             let mut position_of = |record: &Record| {
                 let in_middle = middle.parent_of(record);
-                let in_hlo = in_middle.and_then(|(_, record)| hlo.parent_of(record)).map(|(_, record)| record);
-                let hlo_source = || Some((in_hlo?.attribute("source_file")?, in_hlo?.number("source_line")?));
+                let in_hlo = in_middle
+                    .and_then(|(_, record)| hlo.parent_of(record))
+                    .map(|(_, record)| record);
+                let hlo_source = || {
+                    Some((
+                        in_hlo?.attribute("source_file")?,
+                        in_hlo?.number("source_line")?,
+                    ))
+                };
                 let source = backend
                     .kernel_source(record)
                     .or_else(|| in_middle.and_then(|(level, record)| level.kernel_source(record)));
@@ -213,19 +279,37 @@ impl DebugInfo {
                 // transformers-neuronx puts a whole call stack on the lines after the file's name.
                 let file = file.lines().next().unwrap_or_default();
                 // An HLO instruction is named like `%add.3 = add(%a, %b)`.
-                let text = in_hlo.and_then(|record| record.name.strip_prefix('%')?.rsplit_once(" = "));
+                let text =
+                    in_hlo.and_then(|record| record.name.strip_prefix('%')?.rsplit_once(" = "));
                 let (name, call) = text.unwrap_or_default();
                 let kind = call.split('(').next().unwrap_or_default();
-                let location = Location { name: name.into(), kind: kind.into(), file: file.into(), line };
+                let location = Location {
+                    name: name.into(),
+                    kind: kind.into(),
+                    file: file.into(),
+                    line,
+                };
                 *positions.entry(location).or_insert_with_key(|location| {
                     info.locations.push(location.clone());
                     info.locations.len() as u32 - 1
                 })
             };
-            let found: HashMap<u64, u32> =
-                backend.0.records.iter().map(|record| (record.id, position_of(record))).collect();
-            let slots = Indexed::read(members, &engine_member(core, "asm", engine))?.0.records;
-            let position = |slot: &Record| slot.parents.iter().find_map(|id| found.get(id)).copied().unwrap_or(0);
+            let found: HashMap<u64, u32> = backend
+                .0
+                .records
+                .iter()
+                .map(|record| (record.id, position_of(record)))
+                .collect();
+            let slots = Indexed::read(members, &engine_member(core, "asm", engine))?
+                .0
+                .records;
+            let position = |slot: &Record| {
+                slot.parents
+                    .iter()
+                    .find_map(|id| found.get(id))
+                    .copied()
+                    .unwrap_or(0)
+            };
             info.slots[engine as usize] = slots.iter().map(position).collect();
         }
         Ok(info)
@@ -234,17 +318,34 @@ impl DebugInfo {
     /// The members to pass to [`Neff::to_bytes`]. All the slots of one location share its records.
     pub fn to_members(&self, core: usize) -> Vec<Member> {
         let level = |parent_file: &str, records, engine| {
-            Level { parent_file: parent_file.into(), records, engine, kernel_files: Vec::new() }.encode_to_vec()
+            Level {
+                parent_file: parent_file.into(),
+                records,
+                engine,
+                kernel_files: Vec::new(),
+            }
+            .encode_to_vec()
         };
         let mut members = Vec::new();
         for (engine, code) in Engine::ALL.into_iter().zip([1, 2, 3, 5, 6]) {
             let slots = &self.slots[engine as usize];
-            let mut asm = level(&format!("debug_info_backend_{}.dbg", engine.file_stem()), Vec::new(), code);
+            let mut asm = level(
+                &format!("debug_info_backend_{}.dbg", engine.file_stem()),
+                Vec::new(),
+                code,
+            );
             let mut ids = Vec::new();
             // Messages that follow each other read as one, so a record can be encoded once for a run of slots.
             for run in slots.chunk_by(|a, b| a == b) {
                 let parents = Vec::from_iter((run[0] != 0).then_some(run[0].into()));
-                let slot = level("", vec![Record { parents, ..Record::default() }], 0);
+                let slot = level(
+                    "",
+                    vec![Record {
+                        parents,
+                        ..Record::default()
+                    }],
+                    0,
+                );
                 run.iter().for_each(|_| asm.extend_from_slice(&slot));
                 ids.extend((run[0] != 0).then_some(run[0]));
             }
@@ -254,13 +355,46 @@ impl DebugInfo {
             members.push(Member::new(engine_member(core, "asm", engine), asm));
             members.push(Member::new(engine_member(core, "backend", engine), backend));
         }
-        let instruction = |(id, Location { name, kind, file, line }): (u64, &Location)| {
-            let attributes = [("source_file", file.clone()), ("source_line", line.to_string())];
-            let attributes = attributes.map(|(key, value)| Attribute { key: key.into(), value }).into();
-            Record { id, name: format!("%{name} = {kind}()"), parents: Vec::new(), attributes }
+        let instruction = |(
+            id,
+            Location {
+                name,
+                kind,
+                file,
+                line,
+            },
+        ): (u64, &Location)| {
+            let attributes = [
+                ("source_file", file.clone()),
+                ("source_line", line.to_string()),
+            ];
+            let attributes = attributes
+                .map(|(key, value)| Attribute {
+                    key: key.into(),
+                    value,
+                })
+                .into();
+            Record {
+                id,
+                name: format!("%{name} = {kind}()"),
+                parents: Vec::new(),
+                attributes,
+            }
         };
-        let middle = level(HLO, (1..self.locations.len() as u32).map(Record::link).collect(), 0);
-        let hlo = level("", (0..).zip(&self.locations).skip(1).map(instruction).collect(), 0);
+        let middle = level(
+            HLO,
+            (1..self.locations.len() as u32).map(Record::link).collect(),
+            0,
+        );
+        let hlo = level(
+            "",
+            (0..)
+                .zip(&self.locations)
+                .skip(1)
+                .map(instruction)
+                .collect(),
+            0,
+        );
         members.push(Member::new(shared_member(core, MIDDLE), middle));
         members.push(Member::new(shared_member(core, HLO), hlo));
         members

@@ -23,11 +23,22 @@ impl Queue {
     /// A queue of 16 rings, as the vendor's are.
     pub fn new(name: impl Into<String>, kind: &str, owner: Engine, semaphores: Vec<u8>) -> Queue {
         let (name, kind) = (name.into(), kind.to_owned());
-        Queue { name, kind, owner, num_queues: 16, semaphores, indirect: false, instances: vec![], dge_scratch: None }
+        Queue {
+            name,
+            kind,
+            owner,
+            num_queues: 16,
+            semaphores,
+            indirect: false,
+            instances: vec![],
+            dge_scratch: None,
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(&self.name).chain(&self.instances).map(String::as_str)
+        std::iter::once(&self.name)
+            .chain(&self.instances)
+            .map(String::as_str)
     }
 }
 
@@ -56,7 +67,14 @@ pub struct Descriptor {
 impl Descriptor {
     /// A descriptor with one unscaled source.
     pub fn new(op: DmaOp, source: Access, destination: Access) -> Descriptor {
-        Descriptor { op, sources: vec![Source { access: source, scale: 1.0 }], destination }
+        Descriptor {
+            op,
+            sources: vec![Source {
+                access: source,
+                scale: 1.0,
+            }],
+            destination,
+        }
     }
 }
 
@@ -92,9 +110,16 @@ impl DmaOp {
 
     /// Any operation but `Transpose`, which a name alone does not describe.
     pub fn from_name(name: &str) -> Option<DmaOp> {
-        [DmaOp::Copy, DmaOp::Cast, DmaOp::Add, DmaOp::Fma, DmaOp::Min, DmaOp::Max]
-            .into_iter()
-            .find(|op| op.name() == name)
+        [
+            DmaOp::Copy,
+            DmaOp::Cast,
+            DmaOp::Add,
+            DmaOp::Fma,
+            DmaOp::Min,
+            DmaOp::Max,
+        ]
+        .into_iter()
+        .find(|op| op.name() == name)
     }
 
     /// Whether it takes several sources.
@@ -126,6 +151,8 @@ pub struct Access {
 impl Access {
     /// The length of the stream. Saturates, so that an absurd one fails the check against the limit.
     pub fn bytes(&self) -> u64 {
-        self.sizes.iter().fold(1, |bytes, &size| bytes.saturating_mul(size))
+        self.sizes
+            .iter()
+            .fold(1, |bytes, &size| bytes.saturating_mul(size))
     }
 }

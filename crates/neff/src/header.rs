@@ -56,11 +56,24 @@ impl Header {
     /// Splits a file into header and payload.
     pub(crate) fn parse(file: &[u8]) -> Result<(Header, &[u8]), Error> {
         ensure!(!file.is_empty(), "the file is empty");
-        ensure!(!opentrn_tensors::is_lfs_pointer(file), "{}", opentrn_tensors::LFS_POINTER);
-        ensure!(Header::is_plausible(file), "this is not a NEFF: it does not start with the 1024-byte NEFF header");
-        ensure!(file.len() >= HEADER_BYTES, "the file is truncated inside its header; copy it again");
+        ensure!(
+            !opentrn_tensors::is_lfs_pointer(file),
+            "{}",
+            opentrn_tensors::LFS_POINTER
+        );
+        ensure!(
+            Header::is_plausible(file),
+            "this is not a NEFF: it does not start with the 1024-byte NEFF header"
+        );
+        ensure!(
+            file.len() >= HEADER_BYTES,
+            "the file is truncated inside its header; copy it again"
+        );
         let number = |at| u64::from_le_bytes(field(file, at));
-        let name = file[NAME..NAME + NAME_BYTES].split(|&byte| byte == 0).next().unwrap_or_default();
+        let name = file[NAME..NAME + NAME_BYTES]
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
         let header = Header {
             package_version: number(PACKAGE_VERSION),
             major_version: number(MAJOR_VERSION),
@@ -72,10 +85,17 @@ impl Header {
             cores: u32::from_le_bytes(field(file, PHYSICAL_CORES)),
         };
         if !matches!(header.package_version, 1 | 2) {
-            return Err(unsupported!("NEFF package version {}", header.package_version));
+            return Err(unsupported!(
+                "NEFF package version {}",
+                header.package_version
+            ));
         }
         if header.major_version > 2 {
-            return Err(unsupported!("NEFF version {}.{}", header.major_version, header.minor_version));
+            return Err(unsupported!(
+                "NEFF version {}.{}",
+                header.major_version,
+                header.minor_version
+            ));
         }
         let (payload, size) = (&file[HEADER_BYTES..], number(PAYLOAD_SIZE));
         ensure!(
@@ -96,7 +116,10 @@ impl Header {
         put(MINOR_VERSION, &self.minor_version.to_le_bytes());
         put(DIGEST, &self.digest);
         put(UUID, &self.uuid);
-        put(NAME, &self.name.as_bytes()[..self.name.floor_char_boundary(NAME_BYTES - 1)]);
+        put(
+            NAME,
+            &self.name.as_bytes()[..self.name.floor_char_boundary(NAME_BYTES - 1)],
+        );
         put(FEATURES, &self.features.to_le_bytes());
         put(PHYSICAL_CORES, &self.cores.to_le_bytes());
         for one_logical_core in [LOGICAL_CORES, REQUESTED_CORES, CORES_PER_NODE] {

@@ -23,7 +23,9 @@ pub use debug_info::{DebugInfo, Location, Provenance};
 pub use dma::{Access, Descriptor, DmaBlock, DmaOp, Queue, Source};
 pub use error::Error;
 pub use header::{Header, feature};
-pub use model::{Core, Fp8Config, Neff, Origin, Saved, Tensor, UcodeFunction, UcodeLib, Variable, VariableKind};
+pub use model::{
+    Core, Fp8Config, Neff, Origin, Saved, Tensor, UcodeFunction, UcodeLib, Variable, VariableKind,
+};
 pub use opentrn_isa::Engine;
 pub use opentrn_tensors::DType;
 pub use package::{Member, Package};

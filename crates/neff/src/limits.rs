@@ -18,5 +18,7 @@ pub fn max_unpacked_bytes(packed: u64) -> u64 {
 
 /// The smallest payload that may unpack to so many bytes.
 pub(crate) fn min_packed_bytes(unpacked: u64) -> u64 {
-    unpacked.saturating_sub(FREE_UNPACKED_BYTES).div_ceil(MAX_RATIO)
+    unpacked
+        .saturating_sub(FREE_UNPACKED_BYTES)
+        .div_ceil(MAX_RATIO)
 }

@@ -64,7 +64,13 @@ pub struct Saved {
 impl Tensor {
     /// A tensor without an alias.
     pub fn new(name: impl Into<String>, dtype: DType, shape: impl Into<Vec<usize>>) -> Tensor {
-        Tensor { name: name.into(), dtype, shape: shape.into(), alias: None, saved: Saved::default() }
+        Tensor {
+            name: name.into(),
+            dtype,
+            shape: shape.into(),
+            alias: None,
+            saved: Saved::default(),
+        }
     }
 
     /// The same as an output that shares the buffer of the input at this index, if any.
@@ -108,12 +114,17 @@ impl Core {
     }
 
     pub fn variable(&self, id: u32) -> Option<&Variable> {
-        self.variables.binary_search_by_key(&id, |variable| variable.id).ok().map(|at| &self.variables[at])
+        self.variables
+            .binary_search_by_key(&id, |variable| variable.id)
+            .ok()
+            .map(|at| &self.variables[at])
     }
 
     /// Finds a queue by its own name or by that of one of its instances.
     pub fn queue(&self, name: &str) -> Option<&Queue> {
-        self.queues.iter().find(|queue| queue.names().any(|known| known == name))
+        self.queues
+            .iter()
+            .find(|queue| queue.names().any(|known| known == name))
     }
 }
 
@@ -129,7 +140,12 @@ pub struct Variable {
 
 impl Variable {
     pub fn new(id: u32, name: impl Into<String>, size: u64, kind: VariableKind) -> Variable {
-        Variable { id, name: name.into(), size, kind }
+        Variable {
+            id,
+            name: name.into(),
+            size,
+            kind,
+        }
     }
 
     /// Variable 0 of every core.

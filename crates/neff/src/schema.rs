@@ -14,8 +14,10 @@ use crate::{Engine, Error, Fp8Config, UcodeLib};
 pub type OtherKeys = BTreeMap<String, IgnoredAny>;
 
 pub fn parse_json<'a, T: Deserialize<'a>>(name: &str, json: &'a [u8]) -> Result<T, Error> {
-    let text = std::str::from_utf8(json).map_err(|_| invalid!("member {name:?} is not UTF-8 text"))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| invalid!("member {name:?}: {error}"))
+    let text =
+        std::str::from_utf8(json).map_err(|_| invalid!("member {name:?} is not UTF-8 text"))?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| invalid!("member {name:?}: {error}"))
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {
@@ -121,7 +123,9 @@ impl Definition {
             "debug_info",
         ];
         let engine = key.strip_suffix("_instr").unwrap_or(key);
-        !(own.contains(&key) || key.ends_with("_dbg") || Engine::ALL.iter().any(|known| known.name() == engine))
+        !(own.contains(&key)
+            || key.ends_with("_dbg")
+            || Engine::ALL.iter().any(|known| known.name() == engine))
     }
 }
 
@@ -254,4 +258,5 @@ pub struct UcodeFile {
     pub ucode_lib: Vec<UcodeLib>,
 }
 
-pub const DGE_SCRATCH_KEYS: [&str; 2] = ["SB_scratch_partition_offset", "SB_scratch_partition_size"];
+pub const DGE_SCRATCH_KEYS: [&str; 2] =
+    ["SB_scratch_partition_offset", "SB_scratch_partition_size"];

@@ -20,7 +20,12 @@ pub(crate) struct Section<'a> {
 impl Core {
     pub(crate) fn has_functions(&self) -> bool {
         let begin = Op::FunctionBegin(Default::default()).opcode().code;
-        self.streams.iter().any(|stream| stream.iter().step_by(SLOT_BYTES).any(|&opcode| opcode == begin))
+        self.streams.iter().any(|stream| {
+            stream
+                .iter()
+                .step_by(SLOT_BYTES)
+                .any(|&opcode| opcode == begin)
+        })
     }
 
     pub(crate) fn blocks_in_sections(&self) -> impl Iterator<Item = (&DmaBlock, Section<'_>)> {
@@ -28,7 +33,10 @@ impl Core {
         self.dma.iter().map(move |block| {
             let section = current.entry(&block.queue).or_default();
             if let Some(function) = &block.function_start {
-                *section = Section { function: Some(function), number: section.number + 1 };
+                *section = Section {
+                    function: Some(function),
+                    number: section.number + 1,
+                };
             }
             (block, *section)
         })
@@ -45,7 +53,10 @@ impl<'a> Triggers<'a> {
     pub fn new(core: &'a Core) -> Triggers<'a> {
         let mut blocks: HashMap<_, Vec<_>> = HashMap::with_capacity(core.dma.len());
         for (position, (block, section)) in core.blocks_in_sections().enumerate() {
-            blocks.entry((block.queue.as_bytes(), block.id)).or_default().push((position, section.function));
+            blocks
+                .entry((block.queue.as_bytes(), block.id))
+                .or_default()
+                .push((position, section.function));
         }
         Triggers(blocks)
     }
@@ -57,7 +68,9 @@ impl<'a> Triggers<'a> {
         match blocks.get(&(queue, id)).map_or(&[][..], Vec::as_slice) {
             [(only, _)] => vec![*only],
             several => {
-                let own = several.iter().filter(|(_, owner)| owner.map(str::as_bytes) == function);
+                let own = several
+                    .iter()
+                    .filter(|(_, owner)| owner.map(str::as_bytes) == function);
                 own.map(|(position, _)| *position).collect()
             }
         }

@@ -13,40 +13,76 @@ impl Neff {
     /// Checks that names and ids are unique, that every reference leads somewhere, and that sizes are within the
     /// limits. Whether an access stays inside its variable is for whoever executes it to check.
     pub fn validate(&self) -> Result<(), Error> {
-        ensure!((1..=MAX_CORES).contains(&self.cores.len()), "a program has from 1 to {MAX_CORES} cores");
+        ensure!(
+            (1..=MAX_CORES).contains(&self.cores.len()),
+            "a program has from 1 to {MAX_CORES} cores"
+        );
         tensors("input", &self.inputs)?;
         tensors("output", &self.outputs)?;
-        ensure!(self.inputs.iter().all(|input| input.alias.is_none()), "only an output can have an alias");
+        ensure!(
+            self.inputs.iter().all(|input| input.alias.is_none()),
+            "only an output can have an alias"
+        );
         let mut aliased = HashSet::new();
         for output in &self.outputs {
             let Some(index) = output.alias else { continue };
-            let same_size = self.inputs.get(index).is_some_and(|input| input.bytes() == output.bytes());
-            ensure!(same_size, "output {:?} must have the size of the input that it aliases", output.name);
+            let same_size = self
+                .inputs
+                .get(index)
+                .is_some_and(|input| input.bytes() == output.bytes());
+            ensure!(
+                same_size,
+                "output {:?} must have the size of the input that it aliases",
+                output.name
+            );
             if !aliased.insert(index) {
-                return Err(unsupported!("aliasing input {:?} with several outputs", self.inputs[index].name));
+                return Err(unsupported!(
+                    "aliasing input {:?} with several outputs",
+                    self.inputs[index].name
+                ));
             }
         }
         for (n, core) in self.cores.iter().enumerate() {
-            self.core(core).map_err(|error| error.within(format_args!("core {n}")))?;
+            self.core(core)
+                .map_err(|error| error.within(format_args!("core {n}")))?;
         }
         Ok(())
     }
 
     fn core(&self, core: &Core) -> Result<(), Error> {
         for engine in Engine::ALL {
-            let whole = core.stream(engine).len().is_multiple_of(opentrn_isa::SLOT_BYTES);
-            ensure!(whole, "the {} stream ends in the middle of an instruction", engine.name());
+            let whole = core
+                .stream(engine)
+                .len()
+                .is_multiple_of(opentrn_isa::SLOT_BYTES);
+            ensure!(
+                whole,
+                "the {} stream ends in the middle of an instruction",
+                engine.name()
+            );
         }
         for key in core.settings.keys() {
-            ensure!(Definition::is_setting(key), "{key:?} cannot be a setting: the definition file uses that key");
+            ensure!(
+                Definition::is_setting(key),
+                "{key:?} cannot be a setting: the definition file uses that key"
+            );
         }
         for pair in core.variables.windows(2) {
             let (first, second) = (&pair[0], &pair[1]);
-            ensure!(first.id < second.id, "variables {:?} and {:?} must have rising ids", first.name, second.name);
+            ensure!(
+                first.id < second.id,
+                "variables {:?} and {:?} must have rising ids",
+                first.name,
+                second.name
+            );
         }
         let mut names = HashSet::new();
         for variable in &core.variables {
-            ensure!(names.insert(&variable.name), "two variables are named {:?}", variable.name);
+            ensure!(
+                names.insert(&variable.name),
+                "two variables are named {:?}",
+                variable.name
+            );
             self.variable(core, variable)
                 .map_err(|error| error.within(format_args!("variable {:?}", variable.name)))?;
         }
@@ -58,14 +94,28 @@ impl Neff {
         let mut semaphores = HashMap::new();
         for (block, section) in core.blocks_in_sections() {
             let (id, queue) = (block.id, block.queue.as_str());
-            ensure!(queues.contains(queue), "DMA block {id} is on queue {queue:?}, which is not declared");
-            ensure!(blocks.insert((queue, section, id)), "queue {queue:?} has two DMA blocks with id {id}");
+            ensure!(
+                queues.contains(queue),
+                "DMA block {id} is on queue {queue:?}, which is not declared"
+            );
+            ensure!(
+                blocks.insert((queue, section, id)),
+                "queue {queue:?} has two DMA blocks with id {id}"
+            );
             if let Some(function) = section.function {
-                let usual = *semaphores.entry((queue, function, id)).or_insert(block.semaphore);
+                let usual = *semaphores
+                    .entry((queue, function, id))
+                    .or_insert(block.semaphore);
                 let same = usual == block.semaphore;
-                ensure!(same, "DMA block {id} of {queue:?} must signal one semaphore in every call of {function:?}");
+                ensure!(
+                    same,
+                    "DMA block {id} of {queue:?} must signal one semaphore in every call of {function:?}"
+                );
             }
-            let checked = block.descriptors.iter().try_for_each(|each| descriptor(core, each));
+            let checked = block
+                .descriptors
+                .iter()
+                .try_for_each(|each| descriptor(core, each));
             checked.map_err(|error| error.within(format_args!("DMA block {id} of {queue:?}")))?;
         }
         Ok(())
@@ -73,21 +123,36 @@ impl Neff {
 
     fn variable(&self, core: &Core, variable: &Variable) -> Result<(), Error> {
         let size = variable.size;
-        ensure!(variable.id <= MAX_VARIABLE_ID, "its id is past the limit of {MAX_VARIABLE_ID}");
-        ensure!(size <= MAX_BYTES, "its {size} bytes are past the limit of {LIMIT_GIB} GiB");
+        ensure!(
+            variable.id <= MAX_VARIABLE_ID,
+            "its id is past the limit of {MAX_VARIABLE_ID}"
+        );
+        ensure!(
+            size <= MAX_BYTES,
+            "its {size} bytes are past the limit of {LIMIT_GIB} GiB"
+        );
         let bound_to = |tensor: Option<&Tensor>| {
             let tensor = tensor.filter(|tensor| tensor.name == variable.name);
             ensure!(tensor.is_some(), "no tensor has its name");
             let bytes = tensor.map_or(0, Tensor::bytes) as u64;
-            ensure!(size == bytes, "it has {size} bytes, but its type and shape make {bytes}");
+            ensure!(
+                size == bytes,
+                "it has {size} bytes, but its type and shape make {bytes}"
+            );
             Ok(())
         };
         let exist = |ids: &[u32]| {
-            ensure!(ids.iter().all(|&id| core.variable(id).is_some()), "it refers to a variable that is not declared");
+            ensure!(
+                ids.iter().all(|&id| core.variable(id).is_some()),
+                "it refers to a variable that is not declared"
+            );
             Ok(())
         };
         let in_reach = |offset: u64| {
-            ensure!(offset <= MAX_BYTES - size, "it ends past the limit of {LIMIT_GIB} GiB");
+            ensure!(
+                offset <= MAX_BYTES - size,
+                "it ends past the limit of {LIMIT_GIB} GiB"
+            );
             Ok(())
         };
         match &variable.kind {
@@ -95,7 +160,11 @@ impl Neff {
             VariableKind::Input(index) => bound_to(self.inputs.get(*index)),
             VariableKind::Output(index) => bound_to(self.outputs.get(*index)),
             VariableKind::File(data) => {
-                ensure!(data.len() as u64 == size, "it has {size} bytes, but its data has {}", data.len());
+                ensure!(
+                    data.len() as u64 == size,
+                    "it has {size} bytes, but its data has {}",
+                    data.len()
+                );
                 Ok(())
             }
             VariableKind::Virtual { offset } => in_reach(*offset),
@@ -104,8 +173,12 @@ impl Neff {
                 exist(&[*id])
             }
             VariableKind::Remote { core, offset } => {
-                let named = Variable::remote_name(&variable.name).is_some_and(|(_, named)| named == *core);
-                ensure!(named && *core < self.cores.len(), "its name must end in {{N}}, where N is one of the cores");
+                let named =
+                    Variable::remote_name(&variable.name).is_some_and(|(_, named)| named == *core);
+                ensure!(
+                    named && *core < self.cores.len(),
+                    "its name must end in {{N}}, where N is one of the cores"
+                );
                 in_reach(offset.unwrap_or(0))
             }
             VariableKind::DgeTable(ids) | VariableKind::List(ids) => exist(ids),
@@ -132,10 +205,23 @@ fn tensors(role: &str, tensors: &[Tensor]) -> Result<(), Error> {
 
 fn descriptor(core: &Core, descriptor: &Descriptor) -> Result<(), Error> {
     let (op, count) = (descriptor.op, descriptor.sources.len());
-    ensure!(count == 1 || (count > 1 && op.combines()), "`{}` cannot take {count} sources", op.name());
-    if let DmaOp::Transpose { shape, element_size } = op {
-        let tile = shape.iter().fold(u64::from(element_size), |bytes, &n| bytes.saturating_mul(n.into()));
-        ensure!((1..=MAX_BYTES).contains(&tile), "its transposition has an empty or absurdly large tile");
+    ensure!(
+        count == 1 || (count > 1 && op.combines()),
+        "`{}` cannot take {count} sources",
+        op.name()
+    );
+    if let DmaOp::Transpose {
+        shape,
+        element_size,
+    } = op
+    {
+        let tile = shape.iter().fold(u64::from(element_size), |bytes, &n| {
+            bytes.saturating_mul(n.into())
+        });
+        ensure!(
+            (1..=MAX_BYTES).contains(&tile),
+            "its transposition has an empty or absurdly large tile"
+        );
     }
     for source in &descriptor.sources {
         ensure!(source.scale.is_finite(), "its scale is not a finite number");
@@ -145,16 +231,30 @@ fn descriptor(core: &Core, descriptor: &Descriptor) -> Result<(), Error> {
 }
 
 fn access(core: &Core, access: &Access) -> Result<(), Error> {
-    let Access { variable, offset, sizes, steps, .. } = access;
-    ensure!(core.variable(*variable).is_some(), "no variable has id {variable}");
+    let Access {
+        variable,
+        offset,
+        sizes,
+        steps,
+        ..
+    } = access;
+    ensure!(
+        core.variable(*variable).is_some(),
+        "no variable has id {variable}"
+    );
     ensure!(
         sizes.len() == steps.len() && (1..=MAX_DIMENSIONS).contains(&sizes.len()),
         "it needs as many sizes as steps, from 1 to {MAX_DIMENSIONS}"
     );
-    let reach = sizes.iter().zip(steps).fold(*offset, |reach, (size, step)| {
-        reach.saturating_add(step.unsigned_abs().saturating_mul(size.saturating_sub(1)))
-    });
-    let repeats = sizes.iter().fold(1, |repeats: u64, &size| repeats.saturating_mul(size.max(1)));
+    let reach = sizes
+        .iter()
+        .zip(steps)
+        .fold(*offset, |reach, (size, step)| {
+            reach.saturating_add(step.unsigned_abs().saturating_mul(size.saturating_sub(1)))
+        });
+    let repeats = sizes
+        .iter()
+        .fold(1, |repeats: u64, &size| repeats.saturating_mul(size.max(1)));
     ensure!(
         repeats <= MAX_BYTES && reach <= 2 * MAX_BYTES,
         "sizes {sizes:?} and steps {steps:?} from offset {offset} are past the limit of {LIMIT_GIB} GiB"

@@ -6,12 +6,12 @@ use opentrn_tensors::npy;
 use serde_json::{Map, Value, json};
 
 use crate::schema::{
-    ActInfo, ActInfoSet, Block, DGE_SCRATCH_KEYS, Definition, Desc, DmaQueue, EngineFile, Kelf, KelfGraph, Text,
-    UcodeFile, Var, to_json,
+    ActInfo, ActInfoSet, Block, DGE_SCRATCH_KEYS, Definition, Desc, DmaQueue, EngineFile, Kelf,
+    KelfGraph, Text, UcodeFile, Var, to_json,
 };
 use crate::{
-    ActivationSet, Core, DType, Descriptor, DmaBlock, DmaOp, Engine, Error, Header, Member, Neff, Package, Queue,
-    Source, Variable, VariableKind, feature,
+    ActivationSet, Core, DType, Descriptor, DmaBlock, DmaOp, Engine, Error, Header, Member, Neff,
+    Package, Queue, Source, Variable, VariableKind, feature,
 };
 
 impl Neff {
@@ -26,8 +26,17 @@ impl Neff {
     pub fn to_package(&self, extra: &[Member]) -> Result<Package, Error> {
         self.validate()?;
         let graphs = (0..self.cores.len()).map(Neff::core_folder);
-        let graphs = graphs.map(|name| KelfGraph { definition: format!("{name}/def.json"), name }).collect();
-        let kelf = Kelf { graphs, version: "0.5".into(), target: opentrn_isa::Chip::of(self.target).codename.into() };
+        let graphs = graphs
+            .map(|name| KelfGraph {
+                definition: format!("{name}/def.json"),
+                name,
+            })
+            .collect();
+        let kelf = Kelf {
+            graphs,
+            version: "0.5".into(),
+            target: opentrn_isa::Chip::of(self.target).codename.into(),
+        };
         let info = json!({
             "tool_version": self.origin.compiler,
             "kelp_version": "Dynamic",
@@ -44,10 +53,16 @@ impl Neff {
         for (n, core) in self.cores.iter().enumerate() {
             let folder = Neff::core_folder(n);
             let own = core_members(core, debug_keys(&folder, extra));
-            members.extend(own.into_iter().map(|member| Member::new(format!("{folder}/{}", member.name), member.data)));
+            members.extend(
+                own.into_iter()
+                    .map(|member| Member::new(format!("{folder}/{}", member.name), member.data)),
+            );
         }
         members.extend_from_slice(extra);
-        Ok(Package { header: self.header(), members })
+        Ok(Package {
+            header: self.header(),
+            members,
+        })
     }
 
     /// The folder that the writer gives a core's members.
@@ -58,12 +73,24 @@ impl Neff {
     fn header(&self) -> Header {
         let queues = || self.cores.iter().flat_map(|core| &core.queues);
         let implied = [
-            (feature::CUSTOM_OPS, self.cores.iter().any(|core| !core.ucode_libs.is_empty())),
-            (feature::QUEUE_INSTANCES, queues().any(|queue| !queue.instances.is_empty())),
-            (feature::FUNCTIONS, self.cores.iter().any(Core::has_functions)),
+            (
+                feature::CUSTOM_OPS,
+                self.cores.iter().any(|core| !core.ucode_libs.is_empty()),
+            ),
+            (
+                feature::QUEUE_INSTANCES,
+                queues().any(|queue| !queue.instances.is_empty()),
+            ),
+            (
+                feature::FUNCTIONS,
+                self.cores.iter().any(Core::has_functions),
+            ),
             (feature::VIRTUAL_CORE, self.cores.len() > 1),
         ];
-        let features = implied.iter().filter(|(_, used)| *used).fold(self.origin.features, |all, (bit, _)| all | bit);
+        let features = implied
+            .iter()
+            .filter(|(_, used)| *used)
+            .fold(self.origin.features, |all, (bit, _)| all | bit);
         Header {
             package_version: 2,
             major_version: if features == 0 { 1 } else { 2 },
@@ -82,7 +109,10 @@ impl Neff {
         for (id, input) in self.inputs.iter().enumerate() {
             let name = &input.name;
             nodes.push(json!({"op": "null", "name": name, "inputs": [], "output_names": [name], "is_param": "0"}));
-            signature.insert(name.clone(), json!({"id": id, "dtype": input.dtype.name(), "shape": input.shape}));
+            signature.insert(
+                name.clone(),
+                json!({"id": id, "dtype": input.dtype.name(), "shape": input.shape}),
+            );
         }
         for output in &self.outputs {
             if let Some(input) = output.alias {
@@ -126,7 +156,10 @@ fn debug_keys(folder: &str, extra: &[Member]) -> Map<String, Value> {
     for (key, stem) in units.into_iter().chain([("dma", "DMA")]) {
         for (ending, level) in [("dbg", "backend"), ("asm_dbg", "asm")] {
             let file = format!("debug_info_{level}_{stem}.dbg");
-            if extra.iter().any(|member| member.name == format!("{folder}/{file}")) {
+            if extra
+                .iter()
+                .any(|member| member.name == format!("{folder}/{file}"))
+            {
                 keys.insert(format!("{key}_{ending}"), json!([file]));
             }
         }
@@ -143,15 +176,27 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
     ]);
     rest.extend(core.settings.clone());
     for engine in Engine::ALL {
-        let (name, instr) = (format!("{}.json", engine.file_stem()), format!("{}.bin", engine.file_stem()));
+        let (name, instr) = (
+            format!("{}.json", engine.file_stem()),
+            format!("{}.bin", engine.file_stem()),
+        );
         rest.insert(engine.name().into(), name.clone().into());
         rest.insert(format!("{}_instr", engine.name()), instr.clone().into());
         members.push(Member::new(&instr, core.streams[engine as usize].clone()));
         let owned = core.queues.iter().filter(|queue| queue.owner == engine);
-        let names: BTreeMap<_, _> =
-            owned.flat_map(|queue| queue.names().map(|name| (name, name != queue.name))).collect();
-        let dma = core.dma.iter().filter_map(|each| Some(block(core, each, *names.get(each.queue.as_str())?)));
-        let mut file = EngineFile { instr, name: Some(name.clone()), dma: Some(dma.collect()), ..Default::default() };
+        let names: BTreeMap<_, _> = owned
+            .flat_map(|queue| queue.names().map(|name| (name, name != queue.name)))
+            .collect();
+        let dma = core
+            .dma
+            .iter()
+            .filter_map(|each| Some(block(core, each, *names.get(each.queue.as_str())?)));
+        let mut file = EngineFile {
+            instr,
+            name: Some(name.clone()),
+            dma: Some(dma.collect()),
+            ..Default::default()
+        };
         match engine {
             Engine::Act => add_activation_sets(core, &mut file, &mut members),
             Engine::Dve => add_dve_tables(core, &mut file, &mut members),
@@ -161,17 +206,37 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
     }
     let ucode_lib = (!core.ucode_libs.is_empty()).then(|| "ucode_lib.json".to_owned());
     if let Some(name) = &ucode_lib {
-        members.push(Member::new(name, to_json(&UcodeFile { ucode_lib: core.ucode_libs.clone() })));
+        members.push(Member::new(
+            name,
+            to_json(&UcodeFile {
+                ucode_lib: core.ucode_libs.clone(),
+            }),
+        ));
         // Several cores may share one file.
         let repeats = |n: usize, lib: &crate::UcodeLib| {
-            core.ucode_libs[..n].iter().any(|earlier| earlier.library == lib.library && earlier.elf == lib.elf)
+            core.ucode_libs[..n]
+                .iter()
+                .any(|earlier| earlier.library == lib.library && earlier.elf == lib.elf)
         };
-        let files = core.ucode_libs.iter().enumerate().filter(|&(n, lib)| !repeats(n, lib));
+        let files = core
+            .ucode_libs
+            .iter()
+            .enumerate()
+            .filter(|&(n, lib)| !repeats(n, lib));
         members.extend(files.map(|(_, lib)| Member::new(&lib.library, lib.elf.clone())));
     }
     let definition = Definition {
-        var: core.variables.iter().map(|variable| (variable.name.clone(), var(variable, &mut members))).collect(),
-        dma_queue: Some(core.queues.iter().map(|queue| (queue.name.clone(), dma_queue(queue))).collect()),
+        var: core
+            .variables
+            .iter()
+            .map(|variable| (variable.name.clone(), var(variable, &mut members)))
+            .collect(),
+        dma_queue: Some(
+            core.queues
+                .iter()
+                .map(|queue| (queue.name.clone(), dma_queue(queue)))
+                .collect(),
+        ),
         ucode_lib,
         fp8_conversion_config: core.fp8,
         replica_groups: core.replica_groups.clone(),
@@ -184,7 +249,12 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
     let repeats: Vec<bool> = (members.iter().enumerate())
         .map(|(n, member)| !seen.insert(&member.name) && members[..n].contains(member))
         .collect();
-    members.into_iter().zip(repeats).filter(|(_, repeat)| !repeat).map(|(member, _)| member).collect()
+    members
+        .into_iter()
+        .zip(repeats)
+        .filter(|(_, repeat)| !repeat)
+        .map(|(member, _)| member)
+        .collect()
 }
 
 fn add_activation_sets(core: &Core, file: &mut EngineFile, members: &mut Vec<Member>) {
@@ -192,13 +262,31 @@ fn add_activation_sets(core: &Core, file: &mut EngineFile, members: &mut Vec<Mem
     for set in &core.activation_sets {
         let files = ActivationSet::file_names(&set.name);
         let contents = [&set.profile, &set.buckets, &set.control];
-        members.extend(files.iter().zip(contents).map(|(name, data)| Member::new(name, data.clone())));
+        members.extend(
+            files
+                .iter()
+                .zip(contents)
+                .map(|(name, data)| Member::new(name, data.clone())),
+        );
         let [profile_json, bkt_bin, ctrl_bin] = files;
-        act_func_sets.push(ActInfoSet { name: set.name.clone(), profile_json, bkt_bin, ctrl_bin });
+        act_func_sets.push(ActInfoSet {
+            name: set.name.clone(),
+            profile_json,
+            bkt_bin,
+            ctrl_bin,
+        });
     }
-    members.push(Member::new("act_info.json", to_json(&ActInfo { act_func_sets })));
+    members.push(Member::new(
+        "act_info.json",
+        to_json(&ActInfo { act_func_sets }),
+    ));
     file.act_info = Some("act_info.json".into());
-    file.activation_function_sets = Some(core.activation_sets.iter().map(|set| set.name.clone()).collect());
+    file.activation_function_sets = Some(
+        core.activation_sets
+            .iter()
+            .map(|set| set.name.clone())
+            .collect(),
+    );
 }
 
 fn add_dve_tables(core: &Core, file: &mut EngineFile, members: &mut Vec<Member>) {
@@ -208,8 +296,11 @@ fn add_dve_tables(core: &Core, file: &mut EngineFile, members: &mut Vec<Member>)
             sets.push(BTreeMap::new());
         }
         let set = sets.len() - 1;
-        let name =
-            if set == 0 { format!("default_{}.bin", table.name) } else { format!("set{set}_{}.bin", table.name) };
+        let name = if set == 0 {
+            format!("default_{}.bin", table.name)
+        } else {
+            format!("set{set}_{}.bin", table.name)
+        };
         members.push(Member::new(&name, table.data.clone()));
         sets[set].insert(table.name.clone(), name);
     }
@@ -217,21 +308,37 @@ fn add_dve_tables(core: &Core, file: &mut EngineFile, members: &mut Vec<Member>)
 }
 
 fn var(variable: &Variable, members: &mut Vec<Member>) -> Var {
-    let mut var = Var { r#type: variable.kind.name().into(), var_id: variable.id, ..Var::default() };
+    let mut var = Var {
+        r#type: variable.kind.name().into(),
+        var_id: variable.id,
+        ..Var::default()
+    };
     match &variable.kind {
         VariableKind::StateBuffer => return var,
-        VariableKind::DgeTable(ids) | VariableKind::List(ids) => return Var { list: Some(ids.clone()), ..var },
+        VariableKind::DgeTable(ids) | VariableKind::List(ids) => {
+            return Var {
+                list: Some(ids.clone()),
+                ..var
+            };
+        }
         VariableKind::Input(_) | VariableKind::Output(_) | VariableKind::TmpBuf => {}
         VariableKind::File(data) => {
             let name = format!("value_{}.npy", variable.id);
-            members.push(Member::new(&name, [&npy::header(DType::U8, &[data.len()])[..], data].concat()));
+            members.push(Member::new(
+                &name,
+                [&npy::header(DType::U8, &[data.len()])[..], data].concat(),
+            ));
             var.file_name = Some(name);
         }
         VariableKind::Virtual { offset } => var.backing_variable_off = Some(*offset),
         VariableKind::Remote { offset, .. } => var.backing_variable_off = *offset,
         VariableKind::Pointer(id) => var.referenced_var_id = Some(*id),
     }
-    Var { size: Some(variable.size), ops: Some(Vec::new()), ..var }
+    Var {
+        size: Some(variable.size),
+        ops: Some(Vec::new()),
+        ..var
+    }
 }
 
 fn dma_queue(queue: &Queue) -> DmaQueue {
@@ -245,14 +352,20 @@ fn dma_queue(queue: &Queue) -> DmaQueue {
         semaphore_set: Some(queue.semaphores.clone()),
         indirect_memcpy: queue.indirect.then_some(true),
         queue_instances: (!queue.instances.is_empty()).then(|| queue.instances.clone()),
-        dynamic_dma: queue.dge_scratch.map(|(offset, size)| json!({offset_key: offset, size_key: size})),
+        dynamic_dma: queue
+            .dge_scratch
+            .map(|(offset, size)| json!({offset_key: offset, size_key: size})),
     }
 }
 
 fn block<'a>(core: &'a Core, block: &'a DmaBlock, on_instance: bool) -> Block<'a> {
     Block {
         id: block.id,
-        desc: block.descriptors.iter().map(|descriptor| desc(core, descriptor)).collect(),
+        desc: block
+            .descriptors
+            .iter()
+            .map(|descriptor| desc(core, descriptor))
+            .collect(),
         comment: Text::some(&block.label),
         queue: Text::some(&block.queue).filter(|_| !on_instance),
         instance_name: Text::some(&block.queue).filter(|_| on_instance),
@@ -278,10 +391,17 @@ fn desc<'a>(core: &'a Core, descriptor: &Descriptor) -> Desc<'a> {
         }
     };
     let mut desc = match descriptor.op.combines() {
-        true => Desc { from_arr: Some(descriptor.sources.iter().map(from).collect()), ..Desc::default() },
+        true => Desc {
+            from_arr: Some(descriptor.sources.iter().map(from).collect()),
+            ..Desc::default()
+        },
         false => from(&descriptor.sources[0]),
     };
-    if let DmaOp::Transpose { shape, element_size } = descriptor.op {
+    if let DmaOp::Transpose {
+        shape,
+        element_size,
+    } = descriptor.op
+    {
         desc.transpose_op = Text::some("WZXY");
         desc.transpose_shape = Some(shape.to_vec());
         desc.transpose_element_size = Some(element_size);

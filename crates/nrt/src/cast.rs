@@ -41,7 +41,8 @@ impl Session {
 
 impl Operand {
     fn span(self, element: Element, count: usize) -> Result<Span> {
-        let [offset, length] = [self.first_element, count].map(|elements| elements.saturating_mul(element.bytes()));
+        let [offset, length] =
+            [self.first_element, count].map(|elements| elements.saturating_mul(element.bytes()));
         self.tensor.get()?.part(offset, length)
     }
 }
@@ -56,9 +57,13 @@ impl Cast {
             return unsupported("a cast under stochastic rounding");
         }
         let bytes = Transfer::between(source.span(from, count)?, target.span(to, count)?)?;
-        let [read, written] =
-            [&bytes.from, &bytes.to].map(|span| span.address().addr()..span.address().addr() + span.len());
-        ensure!(read.end <= written.start || written.end <= read.start, Invalid, "the source and the target overlap");
+        let [read, written] = [&bytes.from, &bytes.to]
+            .map(|span| span.address().addr()..span.address().addr() + span.len());
+        ensure!(
+            read.end <= written.start || written.end <= read.start,
+            Invalid,
+            "the source and the target overlap"
+        );
         Ok(Cast { bytes, from, to })
     }
 

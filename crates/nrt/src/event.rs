@@ -13,7 +13,11 @@ impl Event {
         }
         // SAFETY: it takes only numbers, and changes nothing.
         let is_open = unsafe { libc::fcntl(descriptor, libc::F_GETFD) } >= 0;
-        ensure!(is_open, Invalid, "{descriptor} is not an open file descriptor");
+        ensure!(
+            is_open,
+            Invalid,
+            "{descriptor} is not an open file descriptor"
+        );
         Ok(Some(Event(descriptor)))
     }
 

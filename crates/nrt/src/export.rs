@@ -55,14 +55,32 @@ pub(crate) use jump;
 pub fn guarded<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     // These two touch no state, and a forked child needs the first to report its error.
     let stateless = matches!(name, "nrt_get_status_as_str" | "nrt_get_version");
-    let admitted = || if stateless { work() } else { session::refuse_forked_child().and_then(|()| work()) };
+    let admitted = || {
+        if stateless {
+            work()
+        } else {
+            session::refuse_forked_child().and_then(|()| work())
+        }
+    };
     let caught = in_default_float_mode(|| catching_panics(|| Ok(admitted())));
-    caught.unwrap_or_else(|panic| Err(panic.into())).inspect_err(|failure| report(name, failure))
+    caught
+        .unwrap_or_else(|panic| Err(panic.into()))
+        .inspect_err(|failure| report(name, failure))
 }
 
-pub fn report(name: &str, Failure { status, message, routine }: &Failure) {
+pub fn report(
+    name: &str,
+    Failure {
+        status,
+        message,
+        routine,
+    }: &Failure,
+) {
     let status = status::name(*status as u32).to_string_lossy();
-    log::write(if *routine { Level::Debug } else { Level::Error }, format_args!("{name}: {status}: {message}"));
+    log::write(
+        if *routine { Level::Debug } else { Level::Error },
+        format_args!("{name}: {status}: {message}"),
+    );
 }
 
 /// How a C return type shows a failure.

@@ -58,7 +58,9 @@ impl<T: Object> Handle<T> {
     pub fn get(self) -> Result<Arc<T>> {
         self.admit()?;
         let found = lock(&TABLE).get(&self.0).map(|entry| entry.object.clone());
-        found.and_then(|object| object.downcast().ok()).ok_or_else(|| self.stale())
+        found
+            .and_then(|object| object.downcast().ok())
+            .ok_or_else(|| self.stale())
     }
 
     /// Work in flight keeps the object alive until it ends.
@@ -74,7 +76,10 @@ impl<T: Object> Handle<T> {
             return Ok(None);
         }
         let handle = place.get()?;
-        place.set(Handle::NULL).and_then(|()| handle.remove()).map(Some)
+        place
+            .set(Handle::NULL)
+            .and_then(|()| handle.remove())
+            .map(Some)
     }
 
     fn admit(self) -> Result {
@@ -86,12 +91,19 @@ impl<T: Object> Handle<T> {
     }
 
     fn stale(self) -> Failure {
-        Status::InvalidHandle.because(format_args!("{:#x} is no {}, or one that has been freed", self.0, T::KIND))
+        Status::InvalidHandle.because(format_args!(
+            "{:#x} is no {}, or one that has been freed",
+            self.0,
+            T::KIND
+        ))
     }
 }
 
 fn insert<T: Object>(key: usize, object: T) -> Result {
-    let entry = Entry { object: Arc::new(object), in_session: T::IN_SESSION };
+    let entry = Entry {
+        object: Arc::new(object),
+        in_session: T::IN_SESSION,
+    };
     let mut table = lock(&TABLE);
     // Under the lock, so that `nrt_close` cannot miss it.
     if T::IN_SESSION {
@@ -109,6 +121,8 @@ pub fn lend<T: Object, M>(memory: *const M, owner: T, out: Out<*const M>) -> Res
 }
 
 pub fn end_session() {
-    let ended: Vec<_> = lock(&TABLE).extract_if(.., |_, entry| entry.in_session).collect();
+    let ended: Vec<_> = lock(&TABLE)
+        .extract_if(.., |_, entry| entry.in_session)
+        .collect();
     drop(ended);
 }

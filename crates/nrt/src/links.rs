@@ -67,7 +67,13 @@ impl Object for Request {
 }
 
 fn reported<T>(outcome: Option<&Outcome<T>>) -> Result<Option<&T>> {
-    outcome.map(|outcome| outcome.as_ref().map_err(|(status, message)| status.because(message))).transpose()
+    outcome
+        .map(|outcome| {
+            outcome
+                .as_ref()
+                .map_err(|(status, message)| status.because(message))
+        })
+        .transpose()
 }
 
 fn broken(cause: io::Error) -> (Status, String) {
@@ -83,19 +89,34 @@ impl Station {
     pub fn new(core: u32) -> Result<Station> {
         let settings = Settings::from_environment().map_err(of_setting)?;
         let port = setting(&[PORT], |text| {
-            text.parse().ok().filter(|&port: &u16| port > 0).ok_or(format!("{text:?} is no port"))
+            text.parse()
+                .ok()
+                .filter(|&port: &u16| port > 0)
+                .ok_or(format!("{text:?} is no port"))
         })?;
-        let first_port =
-            port.ok_or_else(|| Status::Failure.because(format_args!("set {PORT}, the same on both hosts")))?;
+        let first_port = port.ok_or_else(|| {
+            Status::Failure.because(format_args!("set {PORT}, the same on both hosts"))
+        })?;
         let (doors, expected, links) = Default::default();
         let secret = opentrn_runtime::job_secret(&settings.job_token).map_err(of_setting)?;
-        Ok(Station { core, first_port, timeout: settings.job.timeout, secret, doors, expected, links })
+        Ok(Station {
+            core,
+            first_port,
+            timeout: settings.job.timeout,
+            secret,
+            doors,
+            expected,
+            links,
+        })
     }
 
     fn address(&self, host: IpAddr, core: u32) -> Result<SocketAddr> {
-        let port = u16::try_from(core).ok().and_then(|core| self.first_port.checked_add(core));
-        let port =
-            port.ok_or_else(|| Status::Failure.because(format_args!("{PORT} leaves no port for core {core}")))?;
+        let port = u16::try_from(core)
+            .ok()
+            .and_then(|core| self.first_port.checked_add(core));
+        let port = port.ok_or_else(|| {
+            Status::Failure.because(format_args!("{PORT} leaves no port for core {core}"))
+        })?;
         Ok(SocketAddr::new(host, port))
     }
 
@@ -116,10 +137,16 @@ impl Station {
                     wanted,
                 ) {
                     // The peer may yet ask for this link.
-                    Err(error) if error.message.ends_with(UNEXPECTED) && start.elapsed() < timeout && wanted() => {
+                    Err(error)
+                        if error.message.ends_with(UNEXPECTED)
+                            && start.elapsed() < timeout
+                            && wanted() =>
+                    {
                         thread::sleep(PAUSE);
                     }
-                    Err(error) if start.elapsed() >= timeout => return Err((Status::Timeout, error.message)),
+                    Err(error) if start.elapsed() >= timeout => {
+                        return Err((Status::Timeout, error.message));
+                    }
                     outcome => return outcome.map_err(|error| (Status::Failure, error.message)),
                 }
             }
@@ -127,19 +154,28 @@ impl Station {
     }
 
     pub fn accept(&mut self, host: IpAddr, core: u32) -> Result<Link> {
-        let facing =
-            facing(host).map_err(|cause| Status::Failure.because(format_args!("no route to {host}: {cause}")))?;
+        let facing = facing(host).map_err(|cause| {
+            Status::Failure.because(format_args!("no route to {host}: {cause}"))
+        })?;
         if !self.doors.iter().any(|(known, _)| *known == facing) {
             let (expected, own) = (self.expected.clone(), self.core);
             let admit = move |caller: Caller| {
                 let ([core, target], mut expected) = (caller.identity, lock(&expected));
-                let peer = caller.stream.peer_addr().ok().filter(|_| target == own).map(|peer| (peer.ip(), core));
+                let peer = caller
+                    .stream
+                    .peer_addr()
+                    .ok()
+                    .filter(|_| target == own)
+                    .map(|peer| (peer.ip(), core));
                 match expected.iter().position(|(known, _)| Some(*known) == peer) {
                     Some(at) => drop(expected.remove(at).1.send(caller)),
                     None => caller.refuse(UNEXPECTED),
                 }
             };
-            self.doors.push((facing, Door::open(self.address(facing, self.core)?, &self.secret, admit)?));
+            self.doors.push((
+                facing,
+                Door::open(self.address(facing, self.core)?, &self.secret, admit)?,
+            ));
         }
         let ((arrival, arrived), timeout) = (channel::<Caller>(), self.timeout);
         let link = self.add(false, move |wanted| {
@@ -149,7 +185,10 @@ impl Station {
                     return caller.welcome().map_err(broken);
                 }
             }
-            Err((Status::Timeout, format!("core {core} of {host} did not connect within {timeout:?}")))
+            Err((
+                Status::Timeout,
+                format!("core {core} of {host} did not connect within {timeout:?}"),
+            ))
         })?;
         lock(&self.expected).push(((host, core), arrival));
         Ok(link)
@@ -160,20 +199,34 @@ impl Station {
         sends: bool,
         open: impl FnOnce(&dyn Fn() -> bool) -> Outcome<TcpStream> + Send + 'static,
     ) -> Result<Link> {
-        ensure!(self.links.len() < MAX_LINKS, Resource, "a core has at most {MAX_LINKS} communicators");
+        ensure!(
+            self.links.len() < MAX_LINKS,
+            Resource,
+            "a core has at most {MAX_LINKS} communicators"
+        );
         let ((requests, queue), (connection, closed, pending)) = (channel(), Default::default());
-        let link = Link(Arc::new(Shared { sends, connection, requests: Mutex::new(Some(requests)), closed, pending }));
+        let link = Link(Arc::new(Shared {
+            sends,
+            connection,
+            requests: Mutex::new(Some(requests)),
+            closed,
+            pending,
+        }));
         let (shared, timeout) = (link.0.clone(), self.timeout);
         let work = move || {
             let stream = open(&|| !shared.closed.load(Acquire)).and_then(|stream| {
-                let limited = stream.set_read_timeout(Some(timeout)).and(stream.set_write_timeout(Some(timeout)));
+                let limited = stream
+                    .set_read_timeout(Some(timeout))
+                    .and(stream.set_write_timeout(Some(timeout)));
                 limited.map(|()| stream).map_err(broken)
             });
             if let Ok(stream) = shared.connection.get_or_init(|| stream) {
                 shared.serve(stream, queue);
             }
         };
-        let worker = thread::Builder::new().name("opentrn-link".into()).spawn(work);
+        let worker = thread::Builder::new()
+            .name("opentrn-link".into())
+            .spawn(work);
         self.links.push((
             link.clone(),
             worker.map_err(|cause| Status::Resource.because(format_args!("no thread: {cause}")))?,
@@ -183,7 +236,9 @@ impl Station {
 
     /// Whether every link is connected and has nothing in flight.
     pub fn is_idle(&self) -> bool {
-        self.links.iter().all(|(link, _)| link.0.connection.get().is_some() && link.0.pending.load(Acquire) == 0)
+        self.links
+            .iter()
+            .all(|(link, _)| link.0.connection.get().is_some() && link.0.pending.load(Acquire) == 0)
     }
 }
 
@@ -193,15 +248,26 @@ impl Drop for Station {
         for (Link(shared), _) in &self.links {
             shared.closed.store(true, Release);
             lock(&shared.requests).take();
-            shared.connection.get().into_iter().flatten().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+            shared
+                .connection
+                .get()
+                .into_iter()
+                .flatten()
+                .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
         }
-        self.links.drain(..).for_each(|(_, worker)| drop(worker.join()));
+        self.links
+            .drain(..)
+            .for_each(|(_, worker)| drop(worker.join()));
     }
 }
 
 /// The local address from which `host` is reached. Nothing is sent to find it.
 fn facing(host: IpAddr) -> io::Result<IpAddr> {
-    let any: IpAddr = if host.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: IpAddr = if host.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
     let socket = UdpSocket::bind((any, 0))?;
     socket.connect((host, 9))?;
     Ok(socket.local_addr()?.ip())
@@ -216,7 +282,9 @@ impl Shared {
                 Some(failure) => Err(Clone::clone(failure)),
                 None if self.sends => span
                     .read(|data| {
-                        stream.write_all(&(data.len() as u64).to_le_bytes()).and_then(|()| stream.write_all(data))
+                        stream
+                            .write_all(&(data.len() as u64).to_le_bytes())
+                            .and_then(|()| stream.write_all(data))
                     })
                     .map(|()| span.len())
                     .map_err(broken),
@@ -233,25 +301,52 @@ fn receive(mut stream: &TcpStream, span: &Span) -> Outcome<usize> {
     let mut length = [0; 8];
     stream.read_exact(&mut length).map_err(broken)?;
     let (length, room) = (u64::from_le_bytes(length) as usize, span.len());
-    let too_long = || (Status::Failure, format!("the peer sent {length} bytes, but the receive takes {room}"));
-    span.part(0, length).ok_or_else(too_long)?.write(|data| stream.read_exact(data)).map_err(broken)?;
+    let too_long = || {
+        (
+            Status::Failure,
+            format!("the peer sent {length} bytes, but the receive takes {room}"),
+        )
+    };
+    span.part(0, length)
+        .ok_or_else(too_long)?
+        .write(|data| stream.read_exact(data))
+        .map_err(broken)?;
     Ok(length)
 }
 
 impl Link {
     pub fn is_connected(&self) -> Result<bool> {
-        ensure!(!self.0.closed.load(Acquire), InvalidHandle, "this communicator has been closed");
+        ensure!(
+            !self.0.closed.load(Acquire),
+            InvalidHandle,
+            "this communicator has been closed"
+        );
         Ok(reported(self.0.connection.get())?.is_some())
     }
 
     pub fn submit(&self, span: Span, sends: bool) -> Result<Request> {
-        ensure!(self.is_connected()?, Failure, "this communicator is not connected yet");
-        ensure!(sends == self.0.sends, Failure, "this communicator goes the other way");
+        ensure!(
+            self.is_connected()?,
+            Failure,
+            "this communicator is not connected yet"
+        );
+        ensure!(
+            sends == self.0.sends,
+            Failure,
+            "this communicator goes the other way"
+        );
         let (requests, request) = (lock(&self.0.requests), Request::default());
-        ensure!(self.0.pending.load(Acquire) < MAX_PENDING, Resource, "{MAX_PENDING} requests are pending");
+        ensure!(
+            self.0.pending.load(Acquire) < MAX_PENDING,
+            Resource,
+            "{MAX_PENDING} requests are pending"
+        );
         self.0.pending.fetch_add(1, Release);
-        let sent = requests.as_ref().and_then(|requests| requests.send((span, request.clone())).ok());
-        sent.map(|()| request).ok_or_else(|| Status::InvalidHandle.because("this communicator has been closed"))
+        let sent = requests
+            .as_ref()
+            .and_then(|requests| requests.send((span, request.clone())).ok());
+        sent.map(|()| request)
+            .ok_or_else(|| Status::InvalidHandle.because("this communicator has been closed"))
     }
 }
 

@@ -25,14 +25,19 @@ const UNREAD: u8 = u8::MAX;
 static THRESHOLD: AtomicU8 = AtomicU8::new(UNREAD);
 
 pub fn read_level() -> u8 {
-    let level = setting(&["NEURON_RT_LOG_LEVEL_NRT", "NEURON_RT_LOG_LEVEL"], |text| match &*text.to_uppercase() {
-        "QUIET" | "OFF" => Ok(0),
-        "ERROR" => Ok(Level::Error as u8),
-        "WARN" | "WARNING" => Ok(Level::Warning as u8),
-        "INFO" => Ok(Level::Info as u8),
-        "DEBUG" | "TRACE" => Ok(Level::Debug as u8),
-        _ => Err(format!("{text:?} is not QUIET, ERROR, WARNING, INFO, DEBUG or TRACE")),
-    });
+    let level = setting(
+        &["NEURON_RT_LOG_LEVEL_NRT", "NEURON_RT_LOG_LEVEL"],
+        |text| match &*text.to_uppercase() {
+            "QUIET" | "OFF" => Ok(0),
+            "ERROR" => Ok(Level::Error as u8),
+            "WARN" | "WARNING" => Ok(Level::Warning as u8),
+            "INFO" => Ok(Level::Info as u8),
+            "DEBUG" | "TRACE" => Ok(Level::Debug as u8),
+            _ => Err(format!(
+                "{text:?} is not QUIET, ERROR, WARNING, INFO, DEBUG or TRACE"
+            )),
+        },
+    );
     let threshold = level.clone().ok().flatten().unwrap_or(Level::Warning as u8);
     THRESHOLD.store(threshold, Relaxed);
     if let Err(error) = level {
@@ -42,7 +47,9 @@ pub fn read_level() -> u8 {
 }
 
 pub fn write(level: Level, message: Arguments) {
-    let threshold = Some(THRESHOLD.load(Relaxed)).filter(|&known| known != UNREAD).unwrap_or_else(read_level);
+    let threshold = Some(THRESHOLD.load(Relaxed))
+        .filter(|&known| known != UNREAD)
+        .unwrap_or_else(read_level);
     if level as u8 > threshold {
         return;
     }
@@ -53,10 +60,20 @@ pub fn write(level: Level, message: Arguments) {
         Level::Debug => ("DEBUG", libc::LOG_DEBUG),
     };
     // Names come from files, and must not steer the terminal.
-    let message = message.to_string().replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}");
+    let message = message.to_string().replace(
+        |letter: char| letter.is_control() && letter != '\n',
+        "\u{fffd}",
+    );
     let line = format!("opentrn[{}] {label} {message}\n", std::process::id());
-    let location = setting(&["NEURON_RT_LOG_LOCATION_NRT", "NEURON_RT_LOG_LOCATION"], |text| Ok(text.to_owned()));
-    match location.ok().flatten().filter(|place| !place.eq_ignore_ascii_case("console")) {
+    let location = setting(
+        &["NEURON_RT_LOG_LOCATION_NRT", "NEURON_RT_LOG_LOCATION"],
+        |text| Ok(text.to_owned()),
+    );
+    match location
+        .ok()
+        .flatten()
+        .filter(|place| !place.eq_ignore_ascii_case("console"))
+    {
         Some(place) if place.eq_ignore_ascii_case("syslog") => {
             let line = CString::new(line).unwrap_or_default();
             // SAFETY: the format takes one C string.
@@ -65,14 +82,19 @@ pub fn write(level: Level, message: Arguments) {
         Some(path) if append(path.as_ref(), &line).is_ok() => {}
         _ => {
             // SAFETY: the descriptor is only borrowed, and never closed.
-            let _ = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) }).write_all(line.as_bytes());
+            let _ = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) })
+                .write_all(line.as_bytes());
         }
     }
 }
 
 /// One write, so that the lines of several threads and processes stay whole.
 pub fn append(path: &Path, line: &str) -> std::io::Result<()> {
-    File::options().append(true).create(true).open(path)?.write_all(line.as_bytes())
+    File::options()
+        .append(true)
+        .create(true)
+        .open(path)?
+        .write_all(line.as_bytes())
 }
 
 macro_rules! log_at {

@@ -42,8 +42,16 @@ impl Model {
         static NEXT: AtomicU32 = AtomicU32::new(1);
         let models = |core: &usize| session.claim.counter(*core, Counter::Models).load(Relaxed);
         let count = session.cores.len();
-        ensure!(i64::from(core) < count as i64, NotEnoughCores, "there is no core {core}: this process has {count}");
-        let core = if core == -1 { (0..count).min_by_key(models).unwrap_or(0) } else { session.core(core)? };
+        ensure!(
+            i64::from(core) < count as i64,
+            NotEnoughCores,
+            "there is no core {core}: this process has {count}"
+        );
+        let core = if core == -1 {
+            (0..count).min_by_key(models).unwrap_or(0)
+        } else {
+            session.core(core)?
+        };
         let id = NEXT.fetch_add(1, Relaxed);
         let _traced = trace::span(Kind::Load, core, &[("model_id", id.into())], None);
 
@@ -53,17 +61,39 @@ impl Model {
         })?;
         check_fit(&session, &neff)?;
         crate::ucode::apply(&mut neff)?;
-        let (name, memory) = (Arc::<str>::from(&*neff.origin.name), reserve(&session, core, &neff)?);
+        let (name, memory) = (
+            Arc::<str>::from(&*neff.origin.name),
+            reserve(&session, core, &neff)?,
+        );
         let program = opentrn_runtime::Model::from_neff(neff).map_err(of_load)?;
-        session.claim.counter(core, Counter::Models).fetch_add(1, Relaxed);
-        log!(Info, "loaded model {id}, {name:?} for {}, on core {core}", program.chip());
-        Ok(Model { id, name, program, session, core, rank: None, modelled: OnceLock::new(), _memory: memory })
+        session
+            .claim
+            .counter(core, Counter::Models)
+            .fetch_add(1, Relaxed);
+        log!(
+            Info,
+            "loaded model {id}, {name:?} for {}, on core {core}",
+            program.chip()
+        );
+        Ok(Model {
+            id,
+            name,
+            program,
+            session,
+            core,
+            rank: None,
+            modelled: OnceLock::new(),
+            _memory: memory,
+        })
     }
 }
 
 impl Drop for Model {
     fn drop(&mut self) {
-        self.session.claim.counter(self.core, Counter::Models).fetch_sub(1, Relaxed);
+        self.session
+            .claim
+            .counter(self.core, Counter::Models)
+            .fetch_sub(1, Relaxed);
     }
 }
 
@@ -72,21 +102,32 @@ fn check_fit(session: &Session, neff: &Neff) -> Result {
     let machine = &session.claim.machine;
     let (made_for, present) = (neff.target, machine.instance.chip.generation);
     ensure!(
-        !machine.chosen || made_for == present || (made_for < present && session.settings.allow_legacy_neff),
+        !machine.chosen
+            || made_for == present
+            || (made_for < present && session.settings.allow_legacy_neff),
         Invalid,
         "the NEFF was compiled for {}, and the instance is {}; compile it again, or change OPENTRN_INSTANCE{}",
         neff.target.name(),
         machine.instance.name(),
-        if made_for < present { ", or set NEURON_RT_ALLOW_LEGACY_NEFF=1" } else { "" }
+        if made_for < present {
+            ", or set NEURON_RT_ALLOW_LEGACY_NEFF=1"
+        } else {
+            ""
+        }
     );
-    opentrn_runtime::check_logical_core_size(neff, machine.lnc).map_err(|error| Status::Invalid.because(error))?;
+    opentrn_runtime::check_logical_core_size(neff, machine.lnc)
+        .map_err(|error| Status::Invalid.because(error))?;
     Ok(())
 }
 
 fn reserve(session: &Session, core: usize, neff: &Neff) -> Result<([Charge; 3], Arc<Scratchpad>)> {
     let (mut code, mut constants, mut private, mut shared) = (0, 0, 0, 0);
     for part in &neff.cores {
-        code += part.streams.iter().map(|stream| stream.len() as u64).sum::<u64>();
+        code += part
+            .streams
+            .iter()
+            .map(|stream| stream.len() as u64)
+            .sum::<u64>();
         let mut end = 0;
         for variable in &part.variables {
             match variable.kind {

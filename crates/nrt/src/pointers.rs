@@ -21,7 +21,11 @@ impl<T> In<T> {
         }
         ensure!(!self.0.is_null(), Invalid, "{NULL}");
         ensure!(self.0.is_aligned(), Invalid, "an array is not aligned");
-        ensure!(count <= isize::MAX as usize / size_of::<T>(), Invalid, "{count} elements cannot be in memory");
+        ensure!(
+            count <= isize::MAX as usize / size_of::<T>(),
+            Invalid,
+            "{count} elements cannot be in memory"
+        );
         // SAFETY: the caller's promise.
         Ok(unsafe { std::slice::from_raw_parts(self.0, count) })
     }
@@ -66,7 +70,8 @@ impl<T: Copy> Out<T> {
 
     fn set_bytes(self, values: &[T], bytes: usize) -> Result {
         // SAFETY: the caller's promise, and `values` is that long.
-        self.check().map(|_| unsafe { self.0.cast::<u8>().copy_from(values.as_ptr().cast(), bytes) })
+        self.check()
+            .map(|_| unsafe { self.0.cast::<u8>().copy_from(values.as_ptr().cast(), bytes) })
     }
 
     /// For a result that the caller may decline with null.
@@ -100,13 +105,16 @@ impl Text {
     }
 
     pub fn get(&self) -> Result<Cow<'_, str>> {
-        self.optional().ok_or_else(|| Status::Invalid.because("a name is null"))
+        self.optional()
+            .ok_or_else(|| Status::Invalid.because("a name is null"))
     }
 
     pub fn path(&self) -> Result<&std::path::Path> {
         use std::os::unix::ffi::OsStrExt;
         // SAFETY: the caller's promise, and `get` has refused null.
-        self.get().map(|_| std::ffi::OsStr::from_bytes(unsafe { CStr::from_ptr(self.0) }.to_bytes()).as_ref())
+        self.get().map(|_| {
+            std::ffi::OsStr::from_bytes(unsafe { CStr::from_ptr(self.0) }.to_bytes()).as_ref()
+        })
     }
 }
 
@@ -127,11 +135,17 @@ impl Names {
         list.check()?;
         count.check()?;
         // SAFETY: any size may be asked for.
-        let array = Names(unsafe { libc::calloc(names.len() + 1, size_of::<*mut c_char>()) }.cast());
+        let array =
+            Names(unsafe { libc::calloc(names.len() + 1, size_of::<*mut c_char>()) }.cast());
         ensure!(!array.0.is_null(), Resource, "the host is out of memory");
         for (n, name) in names.iter().enumerate() {
             // SAFETY: `strndup` reads no more than the name, and the array has room for each.
-            unsafe { array.0.add(n).write(libc::strndup(name.as_ptr().cast(), name.len())) };
+            unsafe {
+                array
+                    .0
+                    .add(n)
+                    .write(libc::strndup(name.as_ptr().cast(), name.len()))
+            };
         }
         list.set(array).and(count.set(names.len()))
     }

@@ -19,7 +19,12 @@ use crate::trace::{self, Filter};
 
 pub const DEFAULT_FOLDER: &str = "output";
 /// The last two are accepted, and record nothing.
-pub const ACTIVITIES: [&str; 4] = ["system_profile", "device_profile", "host_memory", "cpu_util"];
+pub const ACTIVITIES: [&str; 4] = [
+    "system_profile",
+    "device_profile",
+    "host_memory",
+    "cpu_util",
+];
 const SYSTEM: usize = 0;
 pub const DEVICE: usize = 1;
 const DEVICE_PROFILE: &str = "NEURON_RT_INSPECT_DEVICE_PROFILE";
@@ -57,15 +62,25 @@ impl Default for Inspection {
 impl Inspection {
     pub fn from_environment() -> Result<Inspection> {
         let switch = |name| values::switch(name).map_err(crate::status::of_setting);
-        let mut inspection = Inspection { from_environment: true, ..Inspection::default() };
+        let mut inspection = Inspection {
+            from_environment: true,
+            ..Inspection::default()
+        };
         inspection.enabled = switch("NEURON_RT_INSPECT_ENABLE")?.unwrap_or(false);
         inspection.on_failure = switch("NEURON_RT_INSPECT_ON_FAIL")?.unwrap_or(false);
         inspection.activities[SYSTEM] = switch("NEURON_RT_INSPECT_SYSTEM_PROFILE")?.unwrap_or(true);
-        let mode = setting(&[DEVICE_PROFILE], |text| Ok(["model", "session"].contains(&&*text.to_lowercase())))?;
-        inspection.activities[DEVICE] = mode == Some(true) || switch(DEVICE_PROFILE)?.unwrap_or(true);
-        inspection.warmup =
-            setting(&["NEURON_RT_INSPECT_DEVICE_PROFILE_NUM_WARMUP"], values::whole_number)?.unwrap_or(0);
-        inspection.folder = values::path("NEURON_RT_INSPECT_OUTPUT_DIR").unwrap_or(inspection.folder);
+        let mode = setting(&[DEVICE_PROFILE], |text| {
+            Ok(["model", "session"].contains(&&*text.to_lowercase()))
+        })?;
+        inspection.activities[DEVICE] =
+            mode == Some(true) || switch(DEVICE_PROFILE)?.unwrap_or(true);
+        inspection.warmup = setting(
+            &["NEURON_RT_INSPECT_DEVICE_PROFILE_NUM_WARMUP"],
+            values::whole_number,
+        )?
+        .unwrap_or(0);
+        inspection.folder =
+            values::path("NEURON_RT_INSPECT_OUTPUT_DIR").unwrap_or(inspection.folder);
         Ok(inspection)
     }
 
@@ -102,17 +117,26 @@ impl Capture {
 
     /// Takes the events that it saves out of the trace.
     fn save_trace(&self, name: &str) -> Result {
-        match self.inspection.traces_the_system().then(|| trace::fetch(None, usize::MAX)) {
+        match self
+            .inspection
+            .traces_the_system()
+            .then(|| trace::fetch(None, usize::MAX))
+        {
             Some(Ok(events)) => write(&self.folder().join(name), events.as_bytes()),
             _ => Ok(()),
         }
     }
 
     fn save_profiles(&self) -> Result {
-        self.models.iter().try_for_each(|(id, Inspected { core, neff, latest })| {
-            write(&self.folder().join(format!("neff_{id}.neff")), neff)?;
-            write(&self.folder().join(format!("{id}_vnc_{core}.ntff")), &latest.to_ntff())
-        })
+        self.models
+            .iter()
+            .try_for_each(|(id, Inspected { core, neff, latest })| {
+                write(&self.folder().join(format!("neff_{id}.neff")), neff)?;
+                write(
+                    &self.folder().join(format!("{id}_vnc_{core}.ntff")),
+                    &latest.to_ntff(),
+                )
+            })
     }
 }
 
@@ -132,8 +156,12 @@ struct Wishes {
     inspection: Option<Capture>,
 }
 
-static WISHES: Mutex<Wishes> =
-    Mutex::new(Wishes { files: BTreeMap::new(), continuous: None, saved: 0, inspection: None });
+static WISHES: Mutex<Wishes> = Mutex::new(Wishes {
+    files: BTreeMap::new(),
+    continuous: None,
+    saved: 0,
+    inspection: None,
+});
 
 /// The modelled run of an execution that is about to start, if anyone wants it.
 pub fn of_execution(model: &Model, inputs: &[Span], options: &Options) -> Option<Arc<Report>> {
@@ -147,9 +175,14 @@ pub fn of_execution(model: &Model, inputs: &[Span], options: &Options) -> Option
     } else if let Some(known) = model.modelled.get() {
         return Some(known.clone());
     }
-    let report = storage::read_all(inputs, |inputs| model.program.time(Data::Given(inputs), options));
-    let report =
-        Arc::new(report.inspect_err(|error| log!(Warning, "model {} has no modelled time: {error}", model.id)).ok()?);
+    let report = storage::read_all(inputs, |inputs| {
+        model.program.time(Data::Given(inputs), options)
+    });
+    let report = Arc::new(
+        report
+            .inspect_err(|error| log!(Warning, "model {} has no modelled time: {error}", model.id))
+            .ok()?,
+    );
     if report.needs() != Needs::Arithmetic {
         let _ = model.modelled.set(report.clone());
     }
@@ -157,65 +190,133 @@ pub fn of_execution(model: &Model, inputs: &[Span], options: &Options) -> Option
 }
 
 pub fn record(model: &Model, report: &Arc<Report>, failed: bool) {
-    let Wishes { files, continuous, inspection, .. } = &mut *lock(&WISHES);
+    let Wishes {
+        files,
+        continuous,
+        inspection,
+        ..
+    } = &mut *lock(&WISHES);
     if !failed {
-        files.values_mut().filter(|(id, _)| *id == model.id).for_each(|(_, latest)| *latest = Some(report.clone()));
-        continuous.iter_mut().for_each(|cores| drop(cores.insert(model.core, (model.id, report.clone()))));
+        files
+            .values_mut()
+            .filter(|(id, _)| *id == model.id)
+            .for_each(|(_, latest)| *latest = Some(report.clone()));
+        continuous
+            .iter_mut()
+            .for_each(|cores| drop(cores.insert(model.core, (model.id, report.clone()))));
     }
-    let Some(Capture { inspection, models, executions, .. }) = inspection else { return };
+    let Some(Capture {
+        inspection,
+        models,
+        executions,
+        ..
+    }) = inspection
+    else {
+        return;
+    };
     let count = executions.entry(model.id).or_default();
     *count = count.saturating_add(1);
     let is_warm = *count > inspection.warmup;
-    if if failed { inspection.on_failure } else { inspection.enabled && inspection.activities[DEVICE] && is_warm } {
-        let neff = models.remove(&model.id).map_or_else(|| model.program.to_neff(), |known| Ok(known.neff));
-        models.extend(neff.map(|neff| (model.id, Inspected { core: model.core, neff, latest: report.clone() })));
+    if if failed {
+        inspection.on_failure
+    } else {
+        inspection.enabled && inspection.activities[DEVICE] && is_warm
+    } {
+        let neff = models
+            .remove(&model.id)
+            .map_or_else(|| model.program.to_neff(), |known| Ok(known.neff));
+        models.extend(neff.map(|neff| {
+            (
+                model.id,
+                Inspected {
+                    core: model.core,
+                    neff,
+                    latest: report.clone(),
+                },
+            )
+        }));
     }
 }
 
 fn write(path: &Path, content: &[u8]) -> Result {
     let folder = std::fs::create_dir_all(path.parent().unwrap_or(Path::new("")));
-    folder.map_err(|error| Status::Failure.because(format_args!("cannot make the folder of {path:?}: {error}")))?;
+    folder.map_err(|error| {
+        Status::Failure.because(format_args!("cannot make the folder of {path:?}: {error}"))
+    })?;
     let written = opentrn_tensors::atomic::write_file(path, |file| file.write_all(content));
     written.map_err(|error| Status::Failure.because(error))?;
-    log!(Info, "wrote {path:?}; its device times are modelled, not measured");
+    log!(
+        Info,
+        "wrote {path:?}; its device times are modelled, not measured"
+    );
     Ok(())
 }
 
 pub fn start(model: &Model, path: &Path) -> Result {
     let files = &mut lock(&WISHES).files;
-    ensure!(path.file_name().is_some(), Invalid, "{path:?} is no name for a file");
-    ensure!(!files.contains_key(path), Invalid, "a profile for {path:?} has already been started");
+    ensure!(
+        path.file_name().is_some(),
+        Invalid,
+        "{path:?} is no name for a file"
+    );
+    ensure!(
+        !files.contains_key(path),
+        Invalid,
+        "a profile for {path:?} has already been started"
+    );
     files.insert(path.into(), (model.id, None));
     Ok(())
 }
 
 pub fn stop(path: &Path) -> Result {
     let started = lock(&WISHES).files.remove(path);
-    let (id, latest) =
-        started.ok_or_else(|| Status::Invalid.because(format_args!("no profile was started for {path:?}")))?;
-    let nothing =
-        || Status::Invalid.because(format_args!("model {id} has had no modelled run since nrt_profile_start"));
+    let (id, latest) = started.ok_or_else(|| {
+        Status::Invalid.because(format_args!("no profile was started for {path:?}"))
+    })?;
+    let nothing = || {
+        Status::Invalid.because(format_args!(
+            "model {id} has had no modelled run since nrt_profile_start"
+        ))
+    };
     write(path, &latest.ok_or_else(nothing)?.to_ntff())
 }
 
 pub fn start_continuous() -> Result {
     let mut wishes = lock(&WISHES);
-    ensure!(wishes.continuous.is_none(), Invalid, "continuous profiling has already been started");
-    let inspects = wishes.inspection.as_ref().is_some_and(|it| it.inspection.activities[DEVICE]);
-    ensure!(!inspects, Invalid, "an inspection is taking device profiles; call nrt_inspect_stop first");
+    ensure!(
+        wishes.continuous.is_none(),
+        Invalid,
+        "continuous profiling has already been started"
+    );
+    let inspects = wishes
+        .inspection
+        .as_ref()
+        .is_some_and(|it| it.inspection.activities[DEVICE]);
+    ensure!(
+        !inspects,
+        Invalid,
+        "an inspection is taking device profiles; call nrt_inspect_stop first"
+    );
     wishes.continuous = Some(BTreeMap::new());
     Ok(())
 }
 
 pub fn save_continuous(core: usize, folder: &Path) -> Result {
     let mut wishes = lock(&WISHES);
-    let cores =
-        wishes.continuous.as_ref().ok_or_else(|| Status::Invalid.because("call nrt_profile_continuous_start first"))?;
+    let cores = wishes
+        .continuous
+        .as_ref()
+        .ok_or_else(|| Status::Invalid.because("call nrt_profile_continuous_start first"))?;
     let latest = cores.get(&core).cloned();
-    let (id, report) =
-        latest.ok_or_else(|| Status::Invalid.because(format_args!("core {core} has had no modelled run")))?;
+    let (id, report) = latest.ok_or_else(|| {
+        Status::Invalid.because(format_args!("core {core} has had no modelled run"))
+    })?;
     wishes.saved += 1;
-    let name = format!("pid_{}_{}_model_{id}_vnc_{core}.ntff", std::process::id(), wishes.saved);
+    let name = format!(
+        "pid_{}_{}_model_{id}_vnc_{core}.ntff",
+        std::process::id(),
+        wishes.saved
+    );
     drop(wishes);
     write(&folder.join(name), &report.to_ntff())
 }
@@ -227,11 +328,18 @@ pub fn stop_continuous() {
 pub fn begin_inspection(inspection: Inspection) -> Result {
     let mut wishes = lock(&WISHES);
     // The environment's has begun with `nrt_init`, and a program may well ask for it again.
-    if wishes.inspection.as_ref().is_some_and(|begun| begun.inspection.from_environment && inspection.from_environment)
+    if wishes
+        .inspection
+        .as_ref()
+        .is_some_and(|begun| begun.inspection.from_environment && inspection.from_environment)
     {
         return Ok(());
     }
-    ensure!(wishes.inspection.is_none(), Invalid, "an inspection has already begun");
+    ensure!(
+        wishes.inspection.is_none(),
+        Invalid,
+        "an inspection has already begun"
+    );
     if inspection.traces_the_system() {
         trace::start(inspection.filter.clone())?;
     }
@@ -246,16 +354,24 @@ pub fn begin_inspection(inspection: Inspection) -> Result {
 
 /// Saves what an inspection has so far, and lets it go on.
 pub fn export_inspection(trace: bool, profiles: bool) -> Result {
-    let Some(capture) = &mut lock(&WISHES).inspection else { return Ok(()) };
+    let Some(capture) = &mut lock(&WISHES).inspection else {
+        return Ok(());
+    };
     if trace {
         capture.exports += 1;
         capture.save_trace(&format!("ntrace_{}.json", capture.exports))?;
     }
-    if profiles { capture.save_profiles() } else { Ok(()) }
+    if profiles {
+        capture.save_profiles()
+    } else {
+        Ok(())
+    }
 }
 
 pub fn stop_inspection() -> Result {
-    let Some(capture) = lock(&WISHES).inspection.take() else { return Ok(()) };
+    let Some(capture) = lock(&WISHES).inspection.take() else {
+        return Ok(());
+    };
     let saved = capture.save_trace("ntrace.json");
     if capture.inspection.traces_the_system() {
         trace::stop();
@@ -267,5 +383,8 @@ pub fn stop_inspection() -> Result {
 pub fn end_session() {
     stop_inspection().unwrap_or_else(|failure| crate::export::report("nrt_close", &failure));
     let mut wishes = lock(&WISHES);
-    *wishes = Wishes { saved: wishes.saved, ..Wishes::default() };
+    *wishes = Wishes {
+        saved: wishes.saved,
+        ..Wishes::default()
+    };
 }

@@ -36,7 +36,9 @@ impl Unit {
 
     pub fn numbered(number: u32) -> Result<Unit> {
         let unit = Unit::ALL.get(number as usize).copied();
-        unit.ok_or_else(|| Status::Invalid.because(format_args!("{number} is no kind of execution unit")))
+        unit.ok_or_else(|| {
+            Status::Invalid.because(format_args!("{number} is no kind of execution unit"))
+        })
     }
 
     fn queues(self) -> i32 {
@@ -83,30 +85,63 @@ pub struct Queues {
 
 impl Queues {
     pub fn from_environment() -> Result<Queues> {
-        let wanted = setting(&[COMPUTE_DEPTH], values::count)?.map_or(USUAL_COMPUTE_DEPTH, |depth| depth.get().into());
+        let wanted = setting(&[COMPUTE_DEPTH], values::count)?
+            .map_or(USUAL_COMPUTE_DEPTH, |depth| depth.get().into());
         if wanted > MOST_COMPUTE_DEPTH {
-            log!(Warning, "{COMPUTE_DEPTH} is {wanted}, and counts as the most that it can be, {MOST_COMPUTE_DEPTH}");
+            log!(
+                Warning,
+                "{COMPUTE_DEPTH} is {wanted}, and counts as the most that it can be, {MOST_COMPUTE_DEPTH}"
+            );
         }
-        Ok(Queues { compute_depth: wanted.min(MOST_COMPUTE_DEPTH), open: Mutex::new(Some(BTreeMap::new())) })
+        Ok(Queues {
+            compute_depth: wanted.min(MOST_COMPUTE_DEPTH),
+            open: Mutex::new(Some(BTreeMap::new())),
+        })
     }
 
     pub fn get(&self, core: usize, unit: Unit, index: i32) -> Result<Arc<Queue>> {
         let count = unit.queues();
-        ensure!((0..count).contains(&index), Invalid, "there is no queue {index}: the {unit:?} unit has {count}");
-        let id = (1 + (core * Unit::ALL.len() + unit as usize) * Unit::MOST_QUEUES + index as usize) as u64;
-        let depth = if unit == Unit::Compute { self.compute_depth } else { MOST_PENDING };
+        ensure!(
+            (0..count).contains(&index),
+            Invalid,
+            "there is no queue {index}: the {unit:?} unit has {count}"
+        );
+        let id = (1 + (core * Unit::ALL.len() + unit as usize) * Unit::MOST_QUEUES + index as usize)
+            as u64;
+        let depth = if unit == Unit::Compute {
+            self.compute_depth
+        } else {
+            MOST_PENDING
+        };
         let mut open = lock(&self.open);
-        let queues = open.as_mut().ok_or_else(|| Status::Closed.because("nrt_close has been called"))?;
-        let new = || Arc::new(Queue { id, unit, depth, state: Mutex::default(), changed: Condvar::new() });
+        let queues = open
+            .as_mut()
+            .ok_or_else(|| Status::Closed.because("nrt_close has been called"))?;
+        let new = || {
+            Arc::new(Queue {
+                id,
+                unit,
+                depth,
+                state: Mutex::default(),
+                changed: Condvar::new(),
+            })
+        };
         Ok(queues.entry(id).or_insert_with(new).clone())
     }
 
     /// The queue of a request, and its place there.
     pub fn find(&self, request: u64) -> Result<(Arc<Queue>, u64)> {
         let number = request % (1 << NUMBER_BITS);
-        let queue = lock(&self.open).as_ref().and_then(|queues| queues.get(&(request >> NUMBER_BITS)).cloned());
+        let queue = lock(&self.open)
+            .as_ref()
+            .and_then(|queues| queues.get(&(request >> NUMBER_BITS)).cloned());
         let queue = queue.filter(|queue| number <= lock(&queue.state).submitted);
-        Ok((queue.ok_or_else(|| Status::Invalid.because(format_args!("{request:#x} is no request's id")))?, number))
+        Ok((
+            queue.ok_or_else(|| {
+                Status::Invalid.because(format_args!("{request:#x} is no request's id"))
+            })?,
+            number,
+        ))
     }
 
     /// Finishes every request, and ends the threads.
@@ -118,12 +153,19 @@ impl Queues {
             queue.changed.notify_all();
             state.worker.take()
         });
-        workers.collect::<Vec<_>>().into_iter().for_each(|worker| drop(worker.join()));
+        workers
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|worker| drop(worker.join()));
     }
 }
 
 fn refuse_if(degraded: bool) -> Result {
-    ensure!(!degraded, Unrecoverable, "an earlier execution on this core was stuck; call nrt_close and nrt_init");
+    ensure!(
+        !degraded,
+        Unrecoverable,
+        "an earlier execution on this core was stuck; call nrt_close and nrt_init"
+    );
     Ok(())
 }
 
@@ -134,12 +176,19 @@ impl Queue {
         ensure!(!state.closed, Closed, "nrt_close has been called");
         refuse_if(state.degraded)?;
         if state.submitted - state.completed >= self.depth {
-            return Err(Status::QueueFull.routinely(format_args!("{} requests are pending", self.depth)));
+            return Err(
+                Status::QueueFull.routinely(format_args!("{} requests are pending", self.depth))
+            );
         }
         if state.worker.is_none() {
             let queue = self.clone();
-            let worker = thread::Builder::new().name("opentrn-queue".into()).spawn(move || queue.serve());
-            state.worker = Some(worker.map_err(|cause| Status::Resource.because(format_args!("no thread: {cause}")))?);
+            let worker = thread::Builder::new()
+                .name("opentrn-queue".into())
+                .spawn(move || queue.serve());
+            state.worker =
+                Some(worker.map_err(|cause| {
+                    Status::Resource.because(format_args!("no thread: {cause}"))
+                })?);
         }
         state.waiting.push_back(job);
         state.submitted += 1;
@@ -150,8 +199,18 @@ impl Queue {
     fn serve(&self) {
         loop {
             let idle = |state: &mut State| state.waiting.is_empty() && !state.closed;
-            let mut state = self.changed.wait_while(lock(&self.state), idle).unwrap_or_else(PoisonError::into_inner);
-            let Some(Job { name, outcome, work }) = state.waiting.pop_front() else { return };
+            let mut state = self
+                .changed
+                .wait_while(lock(&self.state), idle)
+                .unwrap_or_else(PoisonError::into_inner);
+            let Some(Job {
+                name,
+                outcome,
+                work,
+            }) = state.waiting.pop_front()
+            else {
+                return;
+            };
             let degraded = state.degraded;
             drop(state);
             let status = Status::of(&guarded(name, || refuse_if(degraded).and_then(|()| work())));
@@ -159,9 +218,15 @@ impl Queue {
             // The status is in place before the request is complete, and that before any event is signalled.
             outcome.fill(status);
             let state = &mut *lock(&self.state);
-            state.degraded |= self.unit == Unit::Compute && matches!(status, Status::Timeout | Status::CollectiveStuck);
+            state.degraded |= self.unit == Unit::Compute
+                && matches!(status, Status::Timeout | Status::CollectiveStuck);
             state.completed += 1;
-            state.watchers.remove(&state.completed).iter().chain(&state.listener).for_each(Event::signal);
+            state
+                .watchers
+                .remove(&state.completed)
+                .iter()
+                .chain(&state.listener)
+                .for_each(Event::signal);
             self.changed.notify_all();
         }
     }
@@ -194,6 +259,9 @@ impl Queue {
     pub fn drain(&self) {
         let state = lock(&self.state);
         let last = state.submitted;
-        drop(self.changed.wait_while(state, |state| state.completed < last));
+        drop(
+            self.changed
+                .wait_while(state, |state| state.completed < last),
+        );
     }
 }

@@ -32,24 +32,41 @@ impl From<opentrn_collectives::Error> for Failure {
 impl Session {
     /// The core's global communicator. The first call makes it with these numbers, and waits for the other ranks.
     fn world(&self, core: usize, rank: u32, ranks: u32) -> Result<Arc<Rank>> {
-        ensure!(rank < ranks, Invalid, "there is no rank {rank} among {ranks}");
+        ensure!(
+            rank < ranks,
+            Invalid,
+            "there is no rank {rank} among {ranks}"
+        );
         let mut world = lock(&self.cores[core].world);
         if let Some(world) = &*world {
             return Ok(world.clone());
         }
         // A framework may learn where rank 0 listens only after `nrt_init`.
-        let Settings { job, root, job_token, .. } = Settings::from_environment().map_err(of_setting)?;
+        let Settings {
+            job,
+            root,
+            job_token,
+            ..
+        } = Settings::from_environment().map_err(of_setting)?;
         let transport = match &root {
-            _ if ranks == 1 => opentrn_collectives::transport::threads::connect(1).next().expect("there is one"),
+            _ if ranks == 1 => opentrn_collectives::transport::threads::connect(1)
+                .next()
+                .expect("there is one"),
             Some(root) => {
                 let secret = opentrn_runtime::job_secret(&job_token).map_err(of_setting)?;
                 opentrn_collectives::transport::tcp::join(root, &secret, rank, ranks, job.timeout)?
             }
             None => {
-                return Err(Status::Invalid.because(format_args!("set {ROOT} to a HOST:PORT where rank 0 can listen")));
+                return Err(Status::Invalid.because(format_args!(
+                    "set {ROOT} to a HOST:PORT where rank 0 can listen"
+                )));
             }
         };
-        Ok(world.insert(Arc::new(opentrn_collectives::Communicator::new(transport, job).into())).clone())
+        Ok(world
+            .insert(Arc::new(
+                opentrn_collectives::Communicator::new(transport, job).into(),
+            ))
+            .clone())
     }
 
     /// As `world`, for calls whose numbers are the global ones.
@@ -57,7 +74,11 @@ impl Session {
         let world = self.world(core, rank, ranks)?;
         let (own, all) = (world.index(), world.count());
         let same = (own, all) == (rank as usize, ranks as usize);
-        ensure!(same, Invalid, "core {core} is already rank {own} of {all}, not {rank} of {ranks}");
+        ensure!(
+            same,
+            Invalid,
+            "core {core} is already rank {own} of {all}, not {rank} of {ranks}"
+        );
         Ok(world)
     }
 
@@ -67,13 +88,19 @@ impl Session {
         let (own, all) = (world.index(), world.count());
         let part = world.communicator().part(rank, ranks).map(Rank::from);
         part.ok_or_else(|| {
-            Status::Invalid.because(format_args!("rank {own} of {all} cannot be {rank} of {ranks} in a row"))
+            Status::Invalid.because(format_args!(
+                "rank {own} of {all} cannot be {rank} of {ranks} in a row"
+            ))
         })
     }
 
     /// Rank 0 relays for the others until they have left, so it leaves last.
     pub fn leave_jobs(&self) {
-        let mut worlds: Vec<_> = self.cores.iter().filter_map(|core| lock(&core.world).take()).collect();
+        let mut worlds: Vec<_> = self
+            .cores
+            .iter()
+            .filter_map(|core| lock(&core.world).take())
+            .collect();
         worlds.sort_by_key(|world| std::cmp::Reverse(world.index()));
     }
 
@@ -103,8 +130,21 @@ impl Object for Prepared {
 
 impl Prepared {
     fn call<'a>(&'a self, input: &Span, origin: &'a str) -> Call<'a> {
-        let Prepared { kind, element, fabric, .. } = *self;
-        Call { kind, group: &self.group, pairs: &[], element, elements: input.len() / element.bytes(), fabric, origin }
+        let Prepared {
+            kind,
+            element,
+            fabric,
+            ..
+        } = *self;
+        Call {
+            kind,
+            group: &self.group,
+            pairs: &[],
+            element,
+            elements: input.len() / element.bytes(),
+            fabric,
+            origin,
+        }
     }
 
     pub fn checked(self) -> Result<Prepared> {
@@ -119,7 +159,11 @@ impl Prepared {
             call.check(self.rank.index() as u32, self.rank.count() as u32)
                 .map_err(|why| Status::Invalid.because(why))?;
             let (wanted, given) = (call.output_bytes(), output.len());
-            ensure!(wanted == given, Invalid, "the {call} gives {wanted} bytes, but its output has {given}");
+            ensure!(
+                wanted == given,
+                Invalid,
+                "the {call} gives {wanted} bytes, but its output has {given}"
+            );
         }
         Ok(self)
     }

@@ -49,13 +49,21 @@ impl Session {
     /// Checks the number of a logical core.
     pub fn core(&self, number: impl Into<i64>) -> Result<usize> {
         let (number, count) = (number.into(), self.cores.len());
-        ensure!((0..count as i64).contains(&number), Invalid, "there is no core {number}: this process has {count}");
+        ensure!(
+            (0..count as i64).contains(&number),
+            Invalid,
+            "there is no core {number}: this process has {count}"
+        );
         Ok(number as usize)
     }
 }
 
 pub fn refuse_forked_child() -> Result {
-    ensure!(STATE.load(Acquire) != CHILD, Failure, "this process was forked after nrt_init; fork before it, or exec");
+    ensure!(
+        STATE.load(Acquire) != CHILD,
+        Failure,
+        "this process was forked after nrt_init; fork before it, or exec"
+    );
     Ok(())
 }
 
@@ -68,7 +76,9 @@ pub fn check() -> Result {
 
 pub fn current() -> Result<Arc<Session>> {
     check()?;
-    lock(&CURRENT).clone().ok_or_else(|| Status::Closed.because("nrt_close has been called"))
+    lock(&CURRENT)
+        .clone()
+        .ok_or_else(|| Status::Closed.because("nrt_close has been called"))
 }
 
 /// The machine and the number of visible cores: as they are, or as `nrt_init` would make them now.
@@ -94,9 +104,17 @@ pub fn open() -> Result {
     let queues = Queues::from_environment()?;
     let claim = Claim::new(machine, &wanted)?;
     if let Some(why) = &claim.unlisted {
-        log!(Warning, "`opentrn ls` and `opentrn top` will not show this process: {why}");
+        log!(
+            Warning,
+            "`opentrn ls` and `opentrn top` will not show this process: {why}"
+        );
     }
-    log!(Info, "emulating {}, with logical cores {:?}", claim.machine.instance.name(), claim.cores);
+    log!(
+        Info,
+        "emulating {}, with logical cores {:?}",
+        claim.machine.instance.name(),
+        claim.cores
+    );
     // The standard library never frees its record of a main thread, and points only into the middle of it. Without a
     // pointer to its start, valgrind reports a possible leak in every program.
     static FIRST_CALLER: OnceLock<Thread> = OnceLock::new();
@@ -108,7 +126,12 @@ pub fn open() -> Result {
             "NEURON_RT_ASYNC_EXEC_MAX_INFLIGHT_REQUESTS is ignored, as in the SDK; use nrta_execute_schedule"
         );
     }
-    *lock(&CURRENT) = Some(Arc::new(Session { claim, settings, cores, queues }));
+    *lock(&CURRENT) = Some(Arc::new(Session {
+        claim,
+        settings,
+        cores,
+        queues,
+    }));
     STATE.store(OPEN, Release);
     profile::begin_inspection(inspection)
 }
@@ -116,13 +139,18 @@ pub fn open() -> Result {
 /// Waits for the work in flight, then frees everything.
 pub fn close() {
     let _changing = lock(&CHANGING);
-    let Some(session) = lock(&CURRENT).take() else { return };
+    let Some(session) = lock(&CURRENT).take() else {
+        return;
+    };
     STATE.store(CLOSED, Release);
     session.queues.close();
     session.cores.iter().for_each(|core| drop(lock(&core.turn)));
     profile::end_session();
     trace::stop();
-    session.cores.iter().for_each(|core| drop(lock(&core.station).take()));
+    session
+        .cores
+        .iter()
+        .for_each(|core| drop(lock(&core.station).take()));
     handles::end_session();
     session.leave_jobs();
     session.claim.release();
@@ -131,7 +159,9 @@ pub fn close() {
 #[allow(unsafe_code, reason = "a call into the C library")]
 fn watch_for_fork() {
     extern "C" fn in_child() {
-        if STATE.load(Acquire) == OPEN || matches!(CHANGING.try_lock(), Err(TryLockError::WouldBlock)) {
+        if STATE.load(Acquire) == OPEN
+            || matches!(CHANGING.try_lock(), Err(TryLockError::WouldBlock))
+        {
             STATE.store(CHILD, Release);
         }
     }

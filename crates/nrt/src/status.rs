@@ -65,15 +65,24 @@ pub type Result<T = ()> = std::result::Result<T, Failure>;
 
 impl Status {
     pub fn because(self, message: impl ToString) -> Failure {
-        Failure { status: self, message: message.to_string(), routine: false }
+        Failure {
+            status: self,
+            message: message.to_string(),
+            routine: false,
+        }
     }
 
     pub fn routinely(self, message: impl ToString) -> Failure {
-        Failure { routine: true, ..self.because(message) }
+        Failure {
+            routine: true,
+            ..self.because(message)
+        }
     }
 
     pub fn of<T>(result: &Result<T>) -> Status {
-        result.as_ref().map_or_else(|failure| failure.status, |_| Status::Success)
+        result
+            .as_ref()
+            .map_or_else(|failure| failure.status, |_| Status::Success)
     }
 }
 
@@ -93,12 +102,21 @@ pub fn unsupported<T>(what: &str) -> Result<T> {
 
 /// For a variable whose value is bad, or cannot be honoured.
 pub fn of_setting(error: opentrn_runtime::Error) -> Failure {
-    if error.fault() == Fault::Input { Status::Invalid } else { Status::Failure }.because(error)
+    if error.fault() == Fault::Input {
+        Status::Invalid
+    } else {
+        Status::Failure
+    }
+    .because(error)
 }
 
 /// For a NEFF that cannot be decoded.
 pub fn of_load(error: opentrn_runtime::Error) -> Failure {
-    if error.fault() == Fault::Internal { error.into() } else { Status::Invalid.because(error) }
+    if error.fault() == Fault::Internal {
+        error.into()
+    } else {
+        Status::Invalid.because(error)
+    }
 }
 
 impl From<opentrn_driver::Error> for Failure {

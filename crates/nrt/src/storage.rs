@@ -38,14 +38,30 @@ unsafe impl Send for Span {}
 unsafe impl Sync for Span {}
 
 impl Span {
-    pub const EMPTY: Span = Span { start: std::ptr::dangling_mut(), length: 0, _owner: None, core: None };
+    pub const EMPTY: Span = Span {
+        start: std::ptr::dangling_mut(),
+        length: 0,
+        _owner: None,
+        core: None,
+    };
 
     pub fn poisoned(length: usize, device: Option<(usize, Charge)>) -> Result<Span> {
-        let no_room =
-            |cause| Status::Resource.because(format_args!("the host has no room for {length} bytes: {cause}"));
+        let no_room = |cause| {
+            Status::Resource.because(format_args!(
+                "the host has no room for {length} bytes: {cause}"
+            ))
+        };
         let mut buffer = Buffer::poisoned(length, FirstWriter::Anyone).map_err(no_room)?;
         let ((core, charge), start) = (device.unzip(), buffer.as_mut_ptr());
-        Ok(Span { start, length, _owner: Some(Arc::new(Owner { _buffer: buffer, _charge: charge })), core })
+        Ok(Span {
+            start,
+            length,
+            _owner: Some(Arc::new(Owner {
+                _buffer: buffer,
+                _charge: charge,
+            })),
+            core,
+        })
     }
 
     pub fn of_host(memory: HostMemory, length: usize) -> Result<Span> {
@@ -53,8 +69,17 @@ impl Span {
             return Ok(Span::EMPTY);
         }
         ensure!(!memory.0.is_null(), Invalid, "the buffer is null");
-        ensure!(length <= isize::MAX as usize, Invalid, "no buffer has {length} bytes");
-        Ok(Span { start: memory.0, length, _owner: None, core: None })
+        ensure!(
+            length <= isize::MAX as usize,
+            Invalid,
+            "no buffer has {length} bytes"
+        );
+        Ok(Span {
+            start: memory.0,
+            length,
+            _owner: None,
+            core: None,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -67,8 +92,14 @@ impl Span {
 
     /// `None` if it does not lie within.
     pub fn part(&self, offset: usize, length: usize) -> Option<Span> {
-        let fits = offset.checked_add(length).is_some_and(|end| end <= self.length);
-        fits.then(|| Span { start: self.start.wrapping_add(offset), length, ..self.clone() })
+        let fits = offset
+            .checked_add(length)
+            .is_some_and(|end| end <= self.length);
+        fits.then(|| Span {
+            start: self.start.wrapping_add(offset),
+            length,
+            ..self.clone()
+        })
     }
 
     /// The two may overlap.
@@ -102,7 +133,12 @@ impl Span {
 
 pub fn read_all<R>(spans: &[Span], reader: impl FnOnce(&[&[u8]]) -> R) -> R {
     // SAFETY: each is valid for its length, and the caller does not write it meanwhile.
-    reader(&spans.iter().map(|span| unsafe { &*span.raw() }).collect::<Vec<_>>())
+    reader(
+        &spans
+            .iter()
+            .map(|span| unsafe { &*span.raw() })
+            .collect::<Vec<_>>(),
+    )
 }
 
 pub fn execute(

@@ -46,7 +46,12 @@ impl Tensor {
     }
 
     pub fn whole(&self) -> Result<Span> {
-        let empty = || Status::Invalid.because(format_args!("tensor {:?} has no buffer attached", self.name));
+        let empty = || {
+            Status::Invalid.because(format_args!(
+                "tensor {:?} has no buffer attached",
+                self.name
+            ))
+        };
         self.storage().ok_or_else(empty)
     }
 
@@ -54,8 +59,9 @@ impl Tensor {
         let (whole, name) = (self.whole()?, &self.name);
         whole.part(offset, length).ok_or_else(|| {
             let size = whole.len();
-            Status::Invalid
-                .because(format_args!("{length} bytes at {offset} lie outside the {size} of tensor {name:?}"))
+            Status::Invalid.because(format_args!(
+                "{length} bytes at {offset} lie outside the {size} of tensor {name:?}"
+            ))
         })
     }
 
@@ -70,7 +76,9 @@ impl Tensor {
 
     /// Returns whether the count was reached in time.
     pub fn await_completions(&self, count: u64, patience: Duration) -> bool {
-        let waited = self.completed.wait_timeout_while(lock(&self.completions), patience, |done| *done < count);
+        let waited = self
+            .completed
+            .wait_timeout_while(lock(&self.completions), patience, |done| *done < count);
         *waited.unwrap_or_else(PoisonError::into_inner).0 >= count
     }
 }
@@ -84,7 +92,11 @@ pub struct Transfer {
 impl Transfer {
     pub fn between(from: Span, to: Span) -> Result<Transfer> {
         if let (Some(source), Some(target)) = (from.core, to.core) {
-            ensure!(source == target, Invalid, "the tensors are on cores {source} and {target}; they must share one");
+            ensure!(
+                source == target,
+                Invalid,
+                "the tensors are on cores {source} and {target}; they must share one"
+            );
         }
         Ok(Transfer { to, from })
     }

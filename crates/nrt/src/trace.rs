@@ -41,8 +41,13 @@ kinds! {
 
 impl Kind {
     pub fn named(name: &str) -> Result<Kind> {
-        let unknown = || format!("{name:?} is no event type; nrt_sys_trace_get_event_types lists them");
-        KINDS.iter().find(|row| row.1 == name).map(|row| row.0).ok_or_else(|| Status::Invalid.because(unknown()))
+        let unknown =
+            || format!("{name:?} is no event type; nrt_sys_trace_get_event_types lists them");
+        KINDS
+            .iter()
+            .find(|row| row.1 == name)
+            .map(|row| row.0)
+            .ok_or_else(|| Status::Invalid.because(unknown()))
     }
 }
 
@@ -57,7 +62,11 @@ pub struct Filter {
 
 impl Default for Filter {
     fn default() -> Filter {
-        Filter { capacity: 1_000_000, muted_cores: BTreeSet::new(), muted_kinds: BTreeSet::new() }
+        Filter {
+            capacity: 1_000_000,
+            muted_cores: BTreeSet::new(),
+            muted_kinds: BTreeSet::new(),
+        }
     }
 }
 
@@ -90,8 +99,15 @@ static ACTIVE: AtomicBool = AtomicBool::new(false);
 
 pub fn start(filter: Filter) -> Result {
     let mut capture = lock(&CAPTURE);
-    ensure!(capture.is_none(), Invalid, "a trace is already being captured");
-    *capture = Some(Capture { filter, ..Capture::default() });
+    ensure!(
+        capture.is_none(),
+        Invalid,
+        "a trace is already being captured"
+    );
+    *capture = Some(Capture {
+        filter,
+        ..Capture::default()
+    });
     ACTIVE.store(true, Relaxed);
     Ok(())
 }
@@ -125,28 +141,56 @@ impl Span {
 impl Drop for Span {
     fn drop(&mut self) {
         if let Some(start) = self.0.take() {
-            record(Event { phase: "stop", time_ns: now_ns().max(start.time_ns), ..start });
+            record(Event {
+                phase: "stop",
+                time_ns: now_ns().max(start.time_ns),
+                ..start
+            });
         }
     }
 }
 
 pub fn instant(kind: Kind, core: usize, data: &Data) {
-    event(kind, "instant", core, data, None).into_iter().for_each(record);
+    event(kind, "instant", core, data, None)
+        .into_iter()
+        .for_each(record);
 }
 
 #[allow(unsafe_code, reason = "a call into the C library")]
-fn event(kind: Kind, phase: &'static str, core: usize, data: &Data, model_name: Option<&Arc<str>>) -> Option<Event> {
+fn event(
+    kind: Kind,
+    phase: &'static str,
+    core: usize,
+    data: &Data,
+    model_name: Option<&Arc<str>>,
+) -> Option<Event> {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     ACTIVE.load(Relaxed).then(|| {
         // SAFETY: it takes nothing and cannot fail.
         let (thread, tracking_id) = (unsafe { libc::gettid() }, NEXT.fetch_add(1, Relaxed));
         let (data, model_name) = (data.into(), model_name.cloned());
-        Event { kind, phase, core, tracking_id, thread, time_ns: now_ns(), data, model_name }
+        Event {
+            kind,
+            phase,
+            core,
+            tracking_id,
+            thread,
+            time_ns: now_ns(),
+            data,
+            model_name,
+        }
     })
 }
 
 fn record(event: Event) {
-    let Some(Capture { filter, recorded, rings }) = &mut *lock(&CAPTURE) else { return };
+    let Some(Capture {
+        filter,
+        recorded,
+        rings,
+    }) = &mut *lock(&CAPTURE)
+    else {
+        return;
+    };
     if filter.muted_cores.contains(&event.core) || filter.muted_kinds.contains(&event.kind) {
         return;
     }
@@ -163,23 +207,45 @@ pub fn fetch(only_core: Option<usize>, most: usize) -> Result<String> {
     let mut taken = Vec::new();
     {
         let mut capture = lock(&CAPTURE);
-        let capture = capture.as_mut().ok_or_else(|| Status::Invalid.because("no trace is being captured"))?;
-        for (_, (count, ring)) in capture.rings.iter_mut().filter(|(core, _)| only_core.is_none_or(|it| it == **core)) {
+        let capture = capture
+            .as_mut()
+            .ok_or_else(|| Status::Invalid.because("no trace is being captured"))?;
+        for (_, (count, ring)) in capture
+            .rings
+            .iter_mut()
+            .filter(|(core, _)| only_core.is_none_or(|it| it == **core))
+        {
             let first = *count - ring.len() as u64;
             taken.extend(ring.drain(..most.min(ring.len())).zip(first..));
         }
     }
     taken.sort_by_key(|((id, _), _)| *id);
-    let events: Vec<_> = taken.iter().map(|((id, event), local_id)| describe(event, *id, *local_id)).collect();
-    Ok(format!(r#"{{"events":[{}],"data_version":2}}"#, events.join(",")))
+    let events: Vec<_> = taken
+        .iter()
+        .map(|((id, event), local_id)| describe(event, *id, *local_id))
+        .collect();
+    Ok(format!(
+        r#"{{"events":[{}],"data_version":2}}"#,
+        events.join(",")
+    ))
 }
 
 fn describe(event: &Event, id: u64, local_id: u64) -> String {
-    let mut data: Map<_, _> = event.data.iter().map(|&(key, value)| (key.to_owned(), Value::from(value))).collect();
-    data.extend(event.model_name.as_deref().map(|name| ("model_name".to_owned(), name.into())));
+    let mut data: Map<_, _> = event
+        .data
+        .iter()
+        .map(|&(key, value)| (key.to_owned(), Value::from(value)))
+        .collect();
+    data.extend(
+        event
+            .model_name
+            .as_deref()
+            .map(|name| ("model_name".to_owned(), name.into())),
+    );
     if matches!(event.kind, Kind::Running | Kind::Numerical) {
         // The core's clock, unless the event brings its own.
-        data.entry("nc_timestamp_ns").or_insert(event.time_ns.into());
+        data.entry("nc_timestamp_ns")
+            .or_insert(event.time_ns.into());
         data.insert("device_core_idx".to_owned(), event.core.into());
     }
     let event = json!({

@@ -23,14 +23,25 @@ pub fn set(instructions: &[u8], data: &[u8]) -> Result {
     *lock(&REPLACEMENT) = match instructions {
         [] if data.is_empty() => None,
         elf if is_elf(elf) => {
-            ensure!(data.is_empty(), Invalid, "a library of operators holds its own data, so `dram` must be empty");
-            let library =
-                Library::load(elf).map_err(|why| Status::Invalid.because(format!("`iram` is refused: {why}")))?;
+            ensure!(
+                data.is_empty(),
+                Invalid,
+                "a library of operators holds its own data, so `dram` must be empty"
+            );
+            let library = Library::load(elf)
+                .map_err(|why| Status::Invalid.because(format!("`iram` is refused: {why}")))?;
             Some(Replacement::Operators(elf.to_vec().into(), library))
         }
         _ => {
-            let Chip { name: chip, firmware_bytes, .. } = *session::machine()?.0.instance.chip;
-            for ((name, image), room) in [("iram", instructions), ("dram", data)].into_iter().zip(firmware_bytes) {
+            let Chip {
+                name: chip,
+                firmware_bytes,
+                ..
+            } = *session::machine()?.0.instance.chip;
+            for ((name, image), room) in [("iram", instructions), ("dram", data)]
+                .into_iter()
+                .zip(firmware_bytes)
+            {
                 ensure!(
                     image.len() <= room,
                     Invalid,
@@ -38,7 +49,10 @@ pub fn set(instructions: &[u8], data: &[u8]) -> Result {
                     image.len()
                 );
             }
-            log!(Warning, "GPSIMD firmware cannot be run, so models that compute on that engine will not load");
+            log!(
+                Warning,
+                "GPSIMD firmware cannot be run, so models that compute on that engine will not load"
+            );
             Some(Replacement::Firmware)
         }
     };
@@ -49,17 +63,25 @@ pub fn apply(neff: &mut Neff) -> Result {
     match &*lock(&REPLACEMENT) {
         None => {}
         Some(Replacement::Firmware) => {
-            let streams = neff.cores.iter().map(|core| &core.streams[Engine::Pool as usize]);
-            if let Some(kernel) =
-                streams.flat_map(|stream| opentrn_isa::decode_stream(stream).flatten()).find(|each| is_kernel(&each.op))
+            let streams = neff
+                .cores
+                .iter()
+                .map(|core| &core.streams[Engine::Pool as usize]);
+            if let Some(kernel) = streams
+                .flat_map(|stream| opentrn_isa::decode_stream(stream).flatten())
+                .find(|each| is_kernel(&each.op))
             {
                 let name = kernel.op.opcode().name;
-                let why = format!("not supported: its `{name}` would run on the firmware from nrt_set_pool_eng_ucode");
+                let why = format!(
+                    "not supported: its `{name}` would run on the firmware from nrt_set_pool_eng_ucode"
+                );
                 return Err(Status::Invalid.because(why));
             }
         }
         Some(Replacement::Operators(elf, library)) => {
-            neff.cores.iter_mut().for_each(|core| take_over(&mut core.ucode_libs, elf, library));
+            neff.cores
+                .iter_mut()
+                .for_each(|core| take_over(&mut core.ucode_libs, elf, library));
         }
     }
     Ok(())
@@ -74,19 +96,29 @@ fn is_kernel(op: &Op) -> bool {
 fn take_over(entries: &mut Vec<UcodeLib>, elf: &Bytes, library: &Library) {
     let mut functions = Vec::new();
     for entry in entries.iter_mut() {
-        let taken = entry.functions.extract_if(.., |function| library.find(&function.name).is_ok());
+        let taken = entry
+            .functions
+            .extract_if(.., |function| library.find(&function.name).is_ok());
         functions.extend(taken.filter(|_| entry.cpu_id == 0));
     }
     for function in &functions {
-        log!(Info, "the operator {:?} comes from nrt_set_pool_eng_ucode", function.name);
+        log!(
+            Info,
+            "the operator {:?} comes from nrt_set_pool_eng_ucode",
+            function.name
+        );
     }
     let (name, total_cpus) = ("nrt_set_pool_eng_ucode.elf", library.cores() as u32);
-    entries.extend((0..total_cpus).filter(|_| !functions.is_empty()).map(|cpu_id| UcodeLib {
-        library: name.into(),
-        elf: elf.clone(),
-        cpu_id,
-        total_cpus,
-        functions: functions.clone(),
-        ..UcodeLib::default()
-    }));
+    entries.extend(
+        (0..total_cpus)
+            .filter(|_| !functions.is_empty())
+            .map(|cpu_id| UcodeLib {
+                library: name.into(),
+                elf: elf.clone(),
+                cpu_id,
+                total_cpus,
+                functions: functions.clone(),
+                ..UcodeLib::default()
+            }),
+    );
 }

@@ -13,7 +13,10 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    const IDENTITY: Bucket = Bucket { d: [0.0, 1.0, 0.0, 0.0], x0: 0.0 };
+    const IDENTITY: Bucket = Bucket {
+        d: [0.0, 1.0, 0.0, 0.0],
+        x0: 0.0,
+    };
 
     #[inline(always)]
     fn at(&self, x: f32) -> f32 {
@@ -56,12 +59,20 @@ pub struct Function {
 ///
 /// A scale of 1 or -1 leaves a subnormal `x` as it is; the measurement did not cover that.
 pub fn scale_and_bias(simd: Simd, values: &mut [f32], scale: f32, bias: f32) {
-    let least_product = if scale.abs() == 1.0 { 0.0 } else { f32::MIN_POSITIVE };
+    let least_product = if scale.abs() == 1.0 {
+        0.0
+    } else {
+        f32::MIN_POSITIVE
+    };
     simd.run(
         #[inline(always)]
         || {
             for x in values {
-                *x = if (*x * scale).abs() < least_product { bias } else { x.mul_add(scale, bias) };
+                *x = if (*x * scale).abs() < least_product {
+                    bias
+                } else {
+                    x.mul_add(scale, bias)
+                };
             }
         },
     );
@@ -90,10 +101,18 @@ impl Function {
                     values.iter_mut().for_each(|x| *x += 0.0);
                 } else if self.large.iter().all(|&(from, _)| from <= 1) {
                     let [positive, negative] = self.large.map(|(_, bucket)| *self.bucket(bucket));
-                    self.map(values, |x| if x.is_sign_negative() { negative.at(x) } else { positive.at(x) });
+                    self.map(values, |x| {
+                        if x.is_sign_negative() {
+                            negative.at(x)
+                        } else {
+                            positive.at(x)
+                        }
+                    });
                 } else {
                     let done = simd.look_up(self, values);
-                    self.map(&mut values[done..], |x| self.bucket(self.index(x.to_bits())).at(x));
+                    self.map(&mut values[done..], |x| {
+                        self.bucket(self.index(x.to_bits())).at(x)
+                    });
                 }
             },
         );
@@ -101,7 +120,10 @@ impl Function {
 
     fn is_identity(&self) -> bool {
         self.symmetry.is_none()
-            && self.large.iter().all(|&(from, bucket)| from <= 1 && *self.bucket(bucket) == Bucket::IDENTITY)
+            && self
+                .large
+                .iter()
+                .all(|&(from, bucket)| from <= 1 && *self.bucket(bucket) == Bucket::IDENTITY)
             && self.at_zero.to_bits() == 0
             && self.at_nan.is_nan()
             && self.at_infinity == [f32::INFINITY, f32::NEG_INFINITY]
@@ -114,32 +136,65 @@ impl Function {
 
     #[inline(always)]
     fn index(&self, bits: u32) -> u32 {
-        let (octave, (from, large)) = (self.octaves[bits as usize >> 23], self.large[bits as usize >> 31]);
-        if bits & !SIGN >= from { large } else { u32::from(octave.first) + ((bits & 0x7f_ffff) >> octave.shift) }
+        let (octave, (from, large)) = (
+            self.octaves[bits as usize >> 23],
+            self.large[bits as usize >> 31],
+        );
+        if bits & !SIGN >= from {
+            large
+        } else {
+            u32::from(octave.first) + ((bits & 0x7f_ffff) >> octave.shift)
+        }
     }
 
     pub(crate) fn reflection(&self) -> Reflection {
         let sign_if = |holds| if holds { SIGN } else { 0 };
-        self.symmetry.map_or(Reflection { keep: !0, force: 0, flip: 0, offset: 0.0 }, |symmetry| Reflection {
-            keep: !SIGN,
-            force: sign_if(symmetry.stores_negative),
-            flip: sign_if(symmetry.negates),
-            offset: symmetry.offset,
-        })
+        self.symmetry.map_or(
+            Reflection {
+                keep: !0,
+                force: 0,
+                flip: 0,
+                offset: 0.0,
+            },
+            |symmetry| Reflection {
+                keep: !SIGN,
+                force: sign_if(symmetry.stores_negative),
+                flip: sign_if(symmetry.negates),
+                offset: symmetry.offset,
+            },
+        )
     }
 
     /// Wraps the function of the stored side in the reflection and the special values.
     #[inline(always)]
     fn map(&self, values: &mut [f32], stored: impl Fn(f32) -> f32) {
-        let Reflection { keep, force, flip, offset } = self.reflection();
-        let Function { at_zero, at_nan, at_infinity: [at_positive, at_negative], .. } = *self;
+        let Reflection {
+            keep,
+            force,
+            flip,
+            offset,
+        } = self.reflection();
+        let Function {
+            at_zero,
+            at_nan,
+            at_infinity: [at_positive, at_negative],
+            ..
+        } = *self;
         for value in values {
             let (x, folded) = (*value, value.to_bits() & keep | force);
             let y = stored(f32::from_bits(folded));
-            let y = if folded == x.to_bits() { y } else { f32::from_bits(y.to_bits() ^ flip) + offset };
+            let y = if folded == x.to_bits() {
+                y
+            } else {
+                f32::from_bits(y.to_bits() ^ flip) + offset
+            };
             let y = if x == 0.0 { at_zero } else { y };
             let y = if x == f32::INFINITY { at_positive } else { y };
-            let y = if x == f32::NEG_INFINITY { at_negative } else { y };
+            let y = if x == f32::NEG_INFINITY {
+                at_negative
+            } else {
+                y
+            };
             *value = if x.is_nan() { at_nan } else { y };
         }
     }

@@ -38,7 +38,11 @@ macro_rules! by_element {
 /// The bits of `value`, with every NaN the same.
 #[inline(always)]
 pub(crate) fn canonical_bits(value: f32) -> u32 {
-    if value.is_nan() { 0x7fc0_0000 } else { value.to_bits() }
+    if value.is_nan() {
+        0x7fc0_0000
+    } else {
+        value.to_bits()
+    }
 }
 
 /// Rounds to nearest even and clears the low `dropped` bits.
@@ -67,7 +71,11 @@ fn to_f16(value: f32) -> u16 {
     } else {
         ((round_bits(bits, 13) - (112 << 23)) >> 13).min(0x7c00)
     };
-    if value.is_nan() { 0x7e00 } else { (magnitude | value.to_bits() >> 16 & 0x8000) as u16 }
+    if value.is_nan() {
+        0x7e00
+    } else {
+        (magnitude | value.to_bits() >> 16 & 0x8000) as u16
+    }
 }
 
 static FP8_VALUES: [[f32; 256]; 4] = {

@@ -31,7 +31,10 @@ impl Element {
     }
 
     pub const fn is_float(self) -> bool {
-        matches!(self, Element::Fp8(_) | Element::Bf16 | Element::F16 | Element::F32 | Element::F32R)
+        matches!(
+            self,
+            Element::Fp8(_) | Element::Bf16 | Element::F16 | Element::F32 | Element::F32R
+        )
     }
 
     /// Whether it is a float with fewer bits than the engines compute in.
@@ -40,7 +43,10 @@ impl Element {
     }
 
     pub const fn is_signed_integer(self) -> bool {
-        matches!(self, Element::I8 | Element::I16 | Element::I32 | Element::I64)
+        matches!(
+            self,
+            Element::I8 | Element::I16 | Element::I32 | Element::I64
+        )
     }
 
     /// The unsigned type of the same width, for moving bits unchanged.

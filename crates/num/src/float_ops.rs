@@ -40,7 +40,11 @@ pub enum FloatOp {
 #[inline(always)]
 fn max(a: f32, b: f32) -> f32 {
     let (one_way, other_way) = (if a > b { a } else { b }, if b > a { b } else { a });
-    if a.is_nan() | b.is_nan() { f32::NAN } else { f32::from_bits(one_way.to_bits() & other_way.to_bits()) }
+    if a.is_nan() | b.is_nan() {
+        f32::NAN
+    } else {
+        f32::from_bits(one_way.to_bits() & other_way.to_bits())
+    }
 }
 
 #[inline(always)]
@@ -50,7 +54,11 @@ fn min(a: f32, b: f32) -> f32 {
 
 #[inline(always)]
 fn high_part(value: f32) -> f32 {
-    if value.is_nan() { value } else { f32::from_bits(value.to_bits() & !0xfff) }
+    if value.is_nan() {
+        value
+    } else {
+        f32::from_bits(value.to_bits() & !0xfff)
+    }
 }
 
 #[inline(always)]
@@ -98,7 +106,9 @@ impl FloatOp {
             FloatOp::Relu => visitor.visit(|a, _| max(a, 0.0)),
             FloatOp::Square => visitor.visit(|a, _| a * a),
             FloatOp::HighPart => visitor.visit(|a, _| high_part(a)),
-            FloatOp::LowPart => visitor.visit(|a, _| if a.is_finite() { a - high_part(a) } else { 0.0 }),
+            FloatOp::LowPart => {
+                visitor.visit(|a, _| if a.is_finite() { a - high_part(a) } else { 0.0 })
+            }
         }
     }
 }

@@ -14,7 +14,13 @@ pub trait Lane: Copy + Debug + Default + PartialEq + bytemuck::Pod + Send + Sync
     /// Writes `values.len()` little-endian elements.
     fn narrow(simd: Simd, element: Element, values: &[Self], bytes: &mut [u8]);
     /// [`Lane::narrow`], which rounds floats stochastically if there is `noise`.
-    fn narrow_with(simd: Simd, element: Element, noise: Option<Noise>, values: &[Self], bytes: &mut [u8]);
+    fn narrow_with(
+        simd: Simd,
+        element: Element,
+        noise: Option<Noise>,
+        values: &[Self],
+        bytes: &mut [u8],
+    );
     /// Mends what `values` were narrowed to, so that a cast to fp8 saturates.
     fn saturate_fp8(element: Element, values: &[Self], bytes: &mut [u8]);
     /// `left = left op right`, element by element.
@@ -53,7 +59,13 @@ impl<T: Copy> Fold<'_, T> {
     fn groups<const N: usize>(&mut self, first: usize, function: &impl Fn(T, T) -> T) {
         let group = self.group;
         let rows: [&[T]; N] = std::array::from_fn(|n| &self.values[(first + n) * group..][..group]);
-        let mut totals: [T; N] = std::array::from_fn(|n| if self.seeded { self.totals[first + n] } else { rows[n][0] });
+        let mut totals: [T; N] = std::array::from_fn(|n| {
+            if self.seeded {
+                self.totals[first + n]
+            } else {
+                rows[n][0]
+            }
+        });
         for position in usize::from(!self.seeded)..group {
             for (total, row) in totals.iter_mut().zip(rows) {
                 *total = function(*total, row[position]);
@@ -109,7 +121,13 @@ macro_rules! lane {
             }
 
             #[inline]
-            fn narrow_with(simd: Simd, element: Element, noise: Option<Noise>, values: &[Self], bytes: &mut [u8]) {
+            fn narrow_with(
+                simd: Simd,
+                element: Element,
+                noise: Option<Noise>,
+                values: &[Self],
+                bytes: &mut [u8],
+            ) {
                 match noise {
                     Some(noise) => $stochastic(simd, element, noise, values, bytes),
                     None => Self::narrow(simd, element, values, bytes),
@@ -128,10 +146,29 @@ macro_rules! lane {
             }
 
             fn fold(op: $op, values: &[Self], group: usize, totals: &mut [Self], seeded: bool) {
-                op.accept(Fold { values, group, totals, seeded });
+                op.accept(Fold {
+                    values,
+                    group,
+                    totals,
+                    seeded,
+                });
             }
         }
     };
 }
-lane!(f32, FloatOp, convert::widen_floats, convert::narrow_floats, stochastic::narrow_floats, saturate_floats);
-lane!(i64, IntegerOp, convert::widen_integers, convert::narrow_integers, keep_low_bits, |_, _, _| ());
+lane!(
+    f32,
+    FloatOp,
+    convert::widen_floats,
+    convert::narrow_floats,
+    stochastic::narrow_floats,
+    saturate_floats
+);
+lane!(
+    i64,
+    IntegerOp,
+    convert::widen_integers,
+    convert::narrow_integers,
+    keep_low_bits,
+    |_, _, _| ()
+);

@@ -25,7 +25,14 @@ impl Xorwow {
     pub fn draw(&mut self) -> u32 {
         let [x, y, z, w, v, counter] = self.0;
         let t = x ^ x >> 2;
-        self.0 = [y, z, w, v, v ^ v << 4 ^ t ^ t << 1, counter.wrapping_add(362_437)];
+        self.0 = [
+            y,
+            z,
+            w,
+            v,
+            v ^ v << 4 ^ t ^ t << 1,
+            counter.wrapping_add(362_437),
+        ];
         self.0[4].wrapping_add(self.0[5])
     }
 }

@@ -15,12 +15,20 @@ pub struct Noise {
 impl Noise {
     /// The sequence that these numbers name. Any other list names an unrelated one.
     pub fn of(name: &[u64]) -> Noise {
-        Noise { key: name.iter().fold(0, |key, part| split_mix(&mut (key ^ part))), first: 0 }
+        Noise {
+            key: name
+                .iter()
+                .fold(0, |key, part| split_mix(&mut (key ^ part))),
+            first: 0,
+        }
     }
 
     /// The same sequence, from `count` positions on.
     pub fn after(self, count: usize) -> Noise {
-        Noise { first: self.first.wrapping_add(count as u32), ..self }
+        Noise {
+            first: self.first.wrapping_add(count as u32),
+            ..self
+        }
     }
 
     /// Wellons's `lowbias32` hash, with half of the key before each of its multiplications.
@@ -51,7 +59,10 @@ impl Grid {
             Element::F32R => (11, 0.0),
             _ => return None,
         };
-        Some(Grid { dropped: 23 - mantissa_bits, least_normal })
+        Some(Grid {
+            dropped: 23 - mantissa_bits,
+            least_normal,
+        })
     }
 
     #[inline(always)]
@@ -61,20 +72,45 @@ impl Grid {
             let spacing = self.least_normal / (1 << (23 - self.dropped)) as f32;
             let steps = magnitude / spacing;
             let chance = (random >> 8) as f32 / (1 << 24) as f32;
-            (steps.floor() + if chance < steps - steps.floor() { 1.0 } else { 0.0 }) * spacing
+            (steps.floor()
+                + if chance < steps - steps.floor() {
+                    1.0
+                } else {
+                    0.0
+                })
+                * spacing
         } else {
-            f32::from_bits((magnitude.to_bits() + (random >> (32 - self.dropped))) >> self.dropped << self.dropped)
+            f32::from_bits(
+                (magnitude.to_bits() + (random >> (32 - self.dropped))) >> self.dropped
+                    << self.dropped,
+            )
         };
-        if value.is_finite() { rounded.copysign(value) } else { value }
+        if value.is_finite() {
+            rounded.copysign(value)
+        } else {
+            value
+        }
     }
 }
 
 /// Rounds stochastically to a narrow float, and as usual to any other element.
-pub(crate) fn narrow_floats(simd: Simd, element: Element, noise: Noise, values: &[f32], bytes: &mut [u8]) {
+pub(crate) fn narrow_floats(
+    simd: Simd,
+    element: Element,
+    noise: Noise,
+    values: &[f32],
+    bytes: &mut [u8],
+) {
     const CHUNK: usize = 256;
-    let Some(grid) = Grid::of(element) else { return f32::narrow(simd, element, values, bytes) };
+    let Some(grid) = Grid::of(element) else {
+        return f32::narrow(simd, element, values, bytes);
+    };
     let mut rounded = [0.0; CHUNK];
-    for (n, (values, bytes)) in values.chunks(CHUNK).zip(bytes.chunks_mut(CHUNK * element.bytes())).enumerate() {
+    for (n, (values, bytes)) in values
+        .chunks(CHUNK)
+        .zip(bytes.chunks_mut(CHUNK * element.bytes()))
+        .enumerate()
+    {
         let noise = noise.after(n * CHUNK);
         simd.run(
             #[inline(always)]

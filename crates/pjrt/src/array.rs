@@ -28,7 +28,9 @@ impl Shape {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.dims.iter().fold(self.width(), |bytes, &size| bytes.saturating_mul(size as usize))
+        self.dims.iter().fold(self.width(), |bytes, &size| {
+            bytes.saturating_mul(size as usize)
+        })
     }
 
     /// The chip has no f64, so a NEFF holds such an array as f32.
@@ -38,7 +40,12 @@ impl Shape {
 }
 
 pub fn allocate(bytes: usize) -> Result<Memory, Error> {
-    Memory::zeroed(bytes).map_err(|cause| Error::new(Fault::Input, format!("cannot allocate {bytes} bytes: {cause}")))
+    Memory::zeroed(bytes).map_err(|cause| {
+        Error::new(
+            Fault::Input,
+            format!("cannot allocate {bytes} bytes: {cause}"),
+        )
+    })
 }
 
 /// Makes each element of `TO` bytes from one of `FROM`.
@@ -47,7 +54,12 @@ pub fn converted<const FROM: usize, const TO: usize>(
     convert: impl Fn([u8; FROM]) -> [u8; TO],
 ) -> Result<Memory, Error> {
     let mut memory = allocate(data.len() / FROM * TO)?;
-    memory.as_chunks_mut().0.iter_mut().zip(data.as_chunks().0).for_each(|(to, from)| *to = convert(*from));
+    memory
+        .as_chunks_mut()
+        .0
+        .iter_mut()
+        .zip(data.as_chunks().0)
+        .for_each(|(to, from)| *to = convert(*from));
     Ok(memory)
 }
 
@@ -66,11 +78,18 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Array {
     pub fn new(shape: Shape, device: usize, data: Arc<Memory>) -> Array {
-        Array { shape, device, data: Mutex::new(Some(data)), lent: Mutex::default() }
+        Array {
+            shape,
+            device,
+            data: Mutex::new(Some(data)),
+            lent: Mutex::default(),
+        }
     }
 
     pub fn data(&self) -> Result<Arc<Memory>, Error> {
-        locked(&self.data).clone().ok_or_else(|| Error::new(Fault::Input, "this array has been deleted or donated"))
+        locked(&self.data)
+            .clone()
+            .ok_or_else(|| Error::new(Fault::Input, "this array has been deleted or donated"))
     }
 
     pub fn delete(&self) {
@@ -83,6 +102,7 @@ impl Array {
 
     pub fn take_back(&self) -> Result<(), Error> {
         let lent = locked(&self.lent).pop();
-        lent.map(drop).ok_or_else(|| Error::new(Fault::Input, "this array has no reference from outside"))
+        lent.map(drop)
+            .ok_or_else(|| Error::new(Fault::Input, "this array has no reference from outside"))
     }
 }

@@ -56,5 +56,8 @@ pub struct Program {
 static FRONTEND: OnceLock<Box<dyn Frontend>> = OnceLock::new();
 
 fn frontend() -> &'static dyn Frontend {
-    FRONTEND.get().expect("the table is given out only with a front end").as_ref()
+    FRONTEND
+        .get()
+        .expect("the table is given out only with a front end")
+        .as_ref()
 }

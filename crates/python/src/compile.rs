@@ -35,11 +35,22 @@ pub fn compile(
     })
 }
 
-fn compile_noting(hlo: &[u8], options: &CompileOptions) -> Result<(Vec<u8>, Vec<Note>), opentrn_runtime::Error> {
+fn compile_noting(
+    hlo: &[u8],
+    options: &CompileOptions,
+) -> Result<(Vec<u8>, Vec<Note>), opentrn_runtime::Error> {
     let compiled = opentrn_runtime::compile(hlo, options)?;
-    let warnings = compiled.warnings.into_iter().map(|text| (None, text, String::new(), 0));
+    let warnings = compiled
+        .warnings
+        .into_iter()
+        .map(|text| (None, text, String::new(), 0));
     let notices = compiled.notices.into_iter().map(|notice| {
-        (Some(notice.rule.id), notice.place().join("\n"), notice.source.source_file, notice.source.source_line)
+        (
+            Some(notice.rule.id),
+            notice.place().join("\n"),
+            notice.source.source_file,
+            notice.source.source_line,
+        )
     });
     Ok((compiled.neff, warnings.chain(notices).collect()))
 }
@@ -61,12 +72,16 @@ pub fn load(py: Python, program: Program) -> PyResult<(Model, Vec<PathBuf>, Vec<
             Ok(neff)
         };
         let (model, sources) = match &program {
-            Program::File(file) => {
-                (opentrn_runtime::Model::from_neff(opentrn_runtime::parse_with(file, compile)?)?, Vec::new())
-            }
+            Program::File(file) => (
+                opentrn_runtime::Model::from_neff(opentrn_runtime::parse_with(file, compile)?)?,
+                Vec::new(),
+            ),
             Program::Path(path) => {
                 let Loaded { neff, sources } = Loaded::open_with(path, compile)?;
-                (opentrn_runtime::Model::from_neff(neff).map_err(|error| error.in_file(path))?, sources)
+                (
+                    opentrn_runtime::Model::from_neff(neff).map_err(|error| error.in_file(path))?,
+                    sources,
+                )
             }
         };
         Ok((Model(model), sources, notes))
@@ -76,7 +91,16 @@ pub fn load(py: Python, program: Program) -> PyResult<(Model, Vec<PathBuf>, Vec<
 /// For each chip: the names of its products, its core's version, and the bytes of an SBUF partition.
 #[pyfunction]
 pub fn chips() -> Vec<(Vec<&'static str>, u8, u32)> {
-    Chip::ALL.iter().map(|chip| (chip.products().collect(), chip.core_version, chip.sbuf_bytes)).collect()
+    Chip::ALL
+        .iter()
+        .map(|chip| {
+            (
+                chip.products().collect(),
+                chip.core_version,
+                chip.sbuf_bytes,
+            )
+        })
+        .collect()
 }
 
 #[pyfunction]
@@ -95,7 +119,9 @@ type Unpacked = (Vec<u8>, Option<Vec<String>>);
 fn unpacked(content: Content) -> Result<Unpacked, opentrn_runtime::Error> {
     match content {
         Content::Graph(graph) | Content::Assembly(graph) => Ok((graph.into(), None)),
-        Content::Neff(neff) => neff.extracted().map(|(file, warnings)| (file, Some(warnings))),
+        Content::Neff(neff) => neff
+            .extracted()
+            .map(|(file, warnings)| (file, Some(warnings))),
     }
 }
 
@@ -116,7 +142,12 @@ pub fn open_graph(py: Python, path: PathBuf) -> PyResult<(PathBuf, Unpacked)> {
 
 /// Writes a whole file or none, and never in place of `source`.
 #[pyfunction]
-pub fn write_file(py: Python, path: PathBuf, content: &[u8], source: Option<PathBuf>) -> PyResult<()> {
+pub fn write_file(
+    py: Python,
+    path: PathBuf,
+    content: &[u8],
+    source: Option<PathBuf>,
+) -> PyResult<()> {
     detached(py, || {
         atomic::check_file(&path, source.as_deref().as_slice())?;
         Ok(atomic::write_file(&path, |file| file.write_all(content))?)

@@ -44,10 +44,17 @@ impl Imported {
     #[new]
     fn new(capsule: Bound<PyCapsule>) -> PyResult<Imported> {
         // SAFETY: a capsule of this name holds a `DLManagedTensor`, for as long as the capsule lives.
-        let tensor = unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<Tensor>().as_ref() };
+        let tensor = unsafe {
+            capsule
+                .pointer_checked(Some(c"dltensor"))?
+                .cast::<Tensor>()
+                .as_ref()
+        };
         let rank = tensor.rank as usize;
         if tensor.device_type != CPU || tensor.lanes != 1 || rank > MAX_RANK {
-            return Err(InputError::new_err("only tensors of plain elements in the CPU's memory can be read"));
+            return Err(InputError::new_err(
+                "only tensors of plain elements in the CPU's memory can be read",
+            ));
         }
         // SAFETY: both lists have `rank` entries.
         let list = |start: *const i64| (0..rank).map(|n| unsafe { start.add(n).read() }).collect();

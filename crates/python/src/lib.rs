@@ -36,7 +36,8 @@ fn raise(error: Error) -> PyErr {
 
 /// Does `work` with the GIL released, and in our floating-point mode.
 fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
-    py.detach(|| catching_panics(|| in_default_float_mode(work))).map_err(raise)
+    py.detach(|| catching_panics(|| in_default_float_mode(work)))
+        .map_err(raise)
 }
 
 #[pymodule]

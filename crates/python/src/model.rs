@@ -53,23 +53,39 @@ impl Settings {
         options.check = self.check == Some(true);
         options.unchecked |= self.check == Some(false);
         options.schedule_seed = self.schedule_seed;
-        options.rounding = self.rounding_seed.map_or(options.rounding, runtime::Rounding::Stochastic);
+        options.rounding = self
+            .rounding_seed
+            .map_or(options.rounding, runtime::Rounding::Stochastic);
         options.max_steps = self.max_steps;
         options.rank = self.rank.as_ref().map(|rank| &rank.get().member);
         Ok(options)
     }
 
     fn is_stopped(&self) -> bool {
-        self.rank.as_ref().is_some_and(|rank| rank.get().is_stopped.load(Ordering::Relaxed))
+        self.rank
+            .as_ref()
+            .is_some_and(|rank| rank.get().is_stopped.load(Ordering::Relaxed))
     }
 }
 
 fn copies(py: Python, buffers: Option<Vec<PyBuffer<u8>>>) -> PyResult<Option<Vec<Vec<u8>>>> {
-    buffers.map(|buffers| buffers.iter().map(|buffer| buffer.to_vec(py)).collect()).transpose()
+    buffers
+        .map(|buffers| buffers.iter().map(|buffer| buffer.to_vec(py)).collect())
+        .transpose()
 }
 
 fn specs(tensors: &[TensorSpec]) -> Vec<Spec> {
-    tensors.iter().map(|spec| (spec.name.clone(), spec.dtype.name(), spec.shape.clone(), spec.alias)).collect()
+    tensors
+        .iter()
+        .map(|spec| {
+            (
+                spec.name.clone(),
+                spec.dtype.name(),
+                spec.shape.clone(),
+                spec.alias,
+            )
+        })
+        .collect()
 }
 
 #[pymethods]
@@ -96,8 +112,12 @@ impl Model {
     }
 
     fn new_output(&self, position: usize) -> PyResult<Output> {
-        let mut buffer = runtime::Model::new_output(&self.0.outputs()[position]).map_err(crate::raise)?;
-        Ok(Output { address: buffer.as_mut_ptr().expose_provenance(), _buffer: buffer })
+        let mut buffer =
+            runtime::Model::new_output(&self.0.outputs()[position]).map_err(crate::raise)?;
+        Ok(Output {
+            address: buffer.as_mut_ptr().expose_provenance(),
+            _buffer: buffer,
+        })
     }
 
     fn execute(
@@ -107,47 +127,89 @@ impl Model {
         outputs: Vec<PyBuffer<u8>>,
         settings: Settings,
     ) -> PyResult<Execution> {
-        if !inputs.iter().chain(&outputs).all(|buffer| buffer.is_c_contiguous())
+        if !inputs
+            .iter()
+            .chain(&outputs)
+            .all(|buffer| buffer.is_c_contiguous())
             || outputs.iter().any(|buffer| buffer.readonly())
         {
-            return Err(InputError::new_err("buffers must be contiguous, and outputs writable"));
+            return Err(InputError::new_err(
+                "buffers must be contiguous, and outputs writable",
+            ));
         }
         let signals = Signals::new();
         let is_interrupted = || signals.poll() || settings.is_stopped();
         let mut options = settings.options(py)?;
         options.give_up = Some(&is_interrupted);
-        let raw = |buffer: &PyBuffer<u8>| slice_from_raw_parts_mut(buffer.buf_ptr().cast::<u8>(), buffer.len_bytes());
+        let raw = |buffer: &PyBuffer<u8>| {
+            slice_from_raw_parts_mut(buffer.buf_ptr().cast::<u8>(), buffer.len_bytes())
+        };
         let execution = detached(py, || {
-            let read: Vec<_> = inputs.iter().map(|buffer| raw(buffer).cast_const()).collect();
+            let read: Vec<_> = inputs
+                .iter()
+                .map(|buffer| raw(buffer).cast_const())
+                .collect();
             let written: Vec<_> = outputs.iter().map(raw).collect();
             // SAFETY: Python keeps exported buffers in place. Other threads must leave them alone, as `run` documents.
             unsafe { self.0.execute_foreign(&read, &written, &options) }
         });
-        signals.raised.into_inner().map_or(execution.map(Execution), Err)
+        signals
+            .raised
+            .into_inner()
+            .map_or(execution.map(Execution), Err)
     }
 
     /// Returns the findings as text and as JSON. Without inputs, they are made up.
-    fn check(&self, py: Python, inputs: Option<Vec<PyBuffer<u8>>>, settings: Settings) -> PyResult<(String, String)> {
+    fn check(
+        &self,
+        py: Python,
+        inputs: Option<Vec<PyBuffer<u8>>>,
+        settings: Settings,
+    ) -> PyResult<(String, String)> {
         let (inputs, signals) = (copies(py, inputs)?, Signals::new());
-        let (is_interrupted, mut options) = (|| signals.poll() || settings.is_stopped(), settings.options(py)?);
+        let (is_interrupted, mut options) = (
+            || signals.poll() || settings.is_stopped(),
+            settings.options(py)?,
+        );
         options.give_up = Some(&is_interrupted);
         let findings = detached(py, || match &inputs {
-            Some(inputs) => self.0.check_buffers(&Vec::from_iter(inputs.iter().map(Vec::as_slice)), &options),
-            None => self.0.check(&runtime::Tensors::random(self.0.inputs(), 0)?, &options),
+            Some(inputs) => self
+                .0
+                .check_buffers(&Vec::from_iter(inputs.iter().map(Vec::as_slice)), &options),
+            None => self
+                .0
+                .check(&runtime::Tensors::random(self.0.inputs(), 0)?, &options),
         });
-        signals.raised.into_inner().map_or(findings.map(|findings| (findings.to_string(), findings.to_json())), Err)
+        signals.raised.into_inner().map_or(
+            findings.map(|findings| (findings.to_string(), findings.to_json())),
+            Err,
+        )
     }
 
     /// Without inputs, any that are needed are made up.
-    fn profile(&self, py: Python, inputs: Option<Vec<PyBuffer<u8>>>, trace: Option<PathBuf>) -> PyResult<Profile> {
+    fn profile(
+        &self,
+        py: Python,
+        inputs: Option<Vec<PyBuffer<u8>>>,
+        trace: Option<PathBuf>,
+    ) -> PyResult<Profile> {
         let (inputs, signals) = (copies(py, inputs)?, Signals::new());
-        let inputs: Option<Vec<&[u8]>> = inputs.as_ref().map(|inputs| inputs.iter().map(Vec::as_slice).collect());
+        let inputs: Option<Vec<&[u8]>> = inputs
+            .as_ref()
+            .map(|inputs| inputs.iter().map(Vec::as_slice).collect());
         let (is_interrupted, mut options) = (|| signals.poll(), settings::current(py)?.options());
         options.give_up = Some(&is_interrupted);
         let report = detached(py, || {
-            let mut report =
-                self.0.profile(inputs.as_deref().map_or(Data::MadeUp { seed: 0 }, Data::Given), &options)?;
-            trace.iter().try_for_each(|path| add_trace(&mut report, path)).map(|()| report)
+            let mut report = self.0.profile(
+                inputs
+                    .as_deref()
+                    .map_or(Data::MadeUp { seed: 0 }, Data::Given),
+                &options,
+            )?;
+            trace
+                .iter()
+                .try_for_each(|path| add_trace(&mut report, path))
+                .map(|()| report)
         });
         signals.raised.into_inner().map_or(report.map(Profile), Err)
     }
@@ -164,12 +226,18 @@ impl Model {
         options.threads = settings::current(py)?.threads;
         options.give_up = Some(&is_interrupted);
         let findings = detached(py, || self.0.screen(&options));
-        signals.raised.into_inner().map_or(findings.map(|findings| (findings.to_string(), findings.to_json())), Err)
+        signals.raised.into_inner().map_or(
+            findings.map(|findings| (findings.to_string(), findings.to_json())),
+            Err,
+        )
     }
 
     /// As text and as JSON.
     fn warnings(&self, execution: &Execution) -> Option<(String, String)> {
-        let findings = execution.0.findings().filter(|findings| findings.warnings() > 0)?;
+        let findings = execution
+            .0
+            .findings()
+            .filter(|findings| findings.warnings() > 0)?;
         Some((findings.to_string(), findings.to_json()))
     }
 

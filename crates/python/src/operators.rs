@@ -10,7 +10,14 @@ use pyo3::prelude::*;
 use crate::detached;
 
 fn refused(refusal: Refusal) -> Error {
-    Error::new(if refusal.unsupported { Fault::Unsupported } else { Fault::Input }, refusal)
+    Error::new(
+        if refusal.unsupported {
+            Fault::Unsupported
+        } else {
+            Fault::Input
+        },
+        refusal,
+    )
 }
 
 /// Returns the library and the compiler's warnings.
@@ -21,7 +28,11 @@ pub fn build_operators(
     flags: Vec<OsString>,
     cores: u32,
 ) -> PyResult<(Vec<u8>, String)> {
-    detached(py, || toolchain::build(&sources, &flags, cores).map(|built| (built.elf, built.messages)).map_err(refused))
+    detached(py, || {
+        toolchain::build(&sources, &flags, cores)
+            .map(|built| (built.elf, built.messages))
+            .map_err(refused)
+    })
 }
 
 /// Returns the operators' names and the number of cores.
@@ -29,6 +40,9 @@ pub fn build_operators(
 pub fn admit_operators(py: Python, elf: &[u8]) -> PyResult<(Vec<String>, usize)> {
     detached(py, || {
         let library = Library::load(elf).map_err(refused)?;
-        Ok((library.operators().map(String::from).collect(), library.cores()))
+        Ok((
+            library.operators().map(String::from).collect(),
+            library.cores(),
+        ))
     })
 }

@@ -38,7 +38,9 @@ fn carried(py: Python, error: PyErr) -> Error {
         _ if value.is_instance_of::<ProgramError>() => Fault::Program,
         _ if value.is_instance_of::<UnsupportedError>() => Fault::Unsupported,
         _ if value.is_instance_of::<InternalError>() => Fault::Internal,
-        _ if value.is_instance_of::<InputError>() || value.is_instance_of::<PyMemoryError>() => Fault::Input,
+        _ if value.is_instance_of::<InputError>() || value.is_instance_of::<PyMemoryError>() => {
+            Fault::Input
+        }
         // The user has made warnings errors.
         _ if value.is_instance_of::<PyWarning>() => return Error::new(Fault::Input, error),
         _ if value.is_instance_of::<PyException>() => return Error::internal(error),
@@ -57,8 +59,14 @@ impl Frontend for Plugin {
     }
 
     fn compile(&self, module: &[u8], options: &[u8]) -> Result<Program, Error> {
-        let compiled: Compiled = self.ask(|plugin| plugin.call_method1("compile", (module, options))?.extract())?;
-        let shapes = |shapes: Vec<_>| shapes.into_iter().map(|(element, dims)| Shape { element, dims }).collect();
+        let compiled: Compiled =
+            self.ask(|plugin| plugin.call_method1("compile", (module, options))?.extract())?;
+        let shapes = |shapes: Vec<_>| {
+            shapes
+                .into_iter()
+                .map(|(element, dims)| Shape { element, dims })
+                .collect()
+        };
         Ok(Program {
             name: compiled.name,
             model: Model::from_bytes(&compiled.neff)?,
@@ -82,13 +90,20 @@ impl Frontend for Plugin {
             })?;
             let mut options = settings.options();
             options.give_up = Some(&is_interrupted);
-            let record = |report| Python::attach(|py| self.0.call_method1(py, "record", (report,)).map(drop));
-            run(&options, &settings.job, with_reports).map_err(raise)?.into_iter().try_for_each(record)
+            let record = |report| {
+                Python::attach(|py| self.0.call_method1(py, "record", (report,)).map(drop))
+            };
+            run(&options, &settings.job, with_reports)
+                .map_err(raise)?
+                .into_iter()
+                .try_for_each(record)
         };
         let outcome = execute();
         Python::attach(|py| match (signals.raised.into_inner(), outcome) {
             (None, Ok(())) => Ok(Ending::Finished),
-            (None, Err(error)) if error.is_instance_of::<PyException>(py) => Err(carried(py, error)),
+            (None, Err(error)) if error.is_instance_of::<PyException>(py) => {
+                Err(carried(py, error))
+            }
             (Some(interruption), _) | (None, Err(interruption)) => {
                 raise_soon(interruption);
                 Ok(Ending::Interrupted)
@@ -100,9 +115,15 @@ impl Frontend for Plugin {
 /// The capsule that `jax._src.xla_bridge.register_plugin` takes.
 #[pyfunction]
 pub fn pjrt_api<'py>(frontend: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let (py, table) = (frontend.py(), opentrn_pjrt::table(Plugin(frontend.unbind())));
+    let (py, table) = (
+        frontend.py(),
+        opentrn_pjrt::table(Plugin(frontend.unbind())),
+    );
     // SAFETY: the table and the name are static, and the call gives a new reference or null.
     unsafe {
-        Bound::from_owned_ptr_or_err(py, pyo3::ffi::PyCapsule_New(table.cast_mut(), c"pjrt_c_api".as_ptr(), None))
+        Bound::from_owned_ptr_or_err(
+            py,
+            pyo3::ffi::PyCapsule_New(table.cast_mut(), c"pjrt_c_api".as_ptr(), None),
+        )
     }
 }

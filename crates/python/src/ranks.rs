@@ -34,7 +34,10 @@ impl Rank {
         job.timeout = timeout.unwrap_or(job.timeout);
         Ok(detached(py, || runtime::Rank::threads(count, &job))?
             .into_iter()
-            .map(|member| Rank { member, is_stopped: AtomicBool::new(false) })
+            .map(|member| Rank {
+                member,
+                is_stopped: AtomicBool::new(false),
+            })
             .collect())
     }
 

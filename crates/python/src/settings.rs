@@ -14,8 +14,14 @@ pub fn current(_py: Python) -> PyResult<settings::Settings> {
 }
 
 /// Parses an argument, and names it in an error.
-pub fn argument<T>(name: &str, text: Option<&str>, parse: fn(&str) -> Result<T, String>) -> PyResult<Option<T>> {
-    text.map(parse).transpose().map_err(|cause| InputError::new_err(format!("{name}: {cause}")))
+pub fn argument<T>(
+    name: &str,
+    text: Option<&str>,
+    parse: fn(&str) -> Result<T, String>,
+) -> PyResult<Option<T>> {
+    text.map(parse)
+        .transpose()
+        .map_err(|cause| InputError::new_err(format!("{name}: {cause}")))
 }
 
 /// Those that Python acts on. The rest reach each execution without it.
@@ -33,9 +39,27 @@ pub struct Settings {
 
 #[pyfunction(name = "settings")]
 pub fn read(py: Python) -> PyResult<Settings> {
-    let settings::Settings { strict, check, cores, report, save_neffs, cache, cpu_fallback, logical_core_size, .. } =
-        current(py)?;
-    Ok(Settings { logical_core_size, strict, check, cores, report, save_neffs, cache, cpu_fallback })
+    let settings::Settings {
+        strict,
+        check,
+        cores,
+        report,
+        save_neffs,
+        cache,
+        cpu_fallback,
+        logical_core_size,
+        ..
+    } = current(py)?;
+    Ok(Settings {
+        logical_core_size,
+        strict,
+        check,
+        cores,
+        report,
+        save_neffs,
+        cache,
+        cpu_fallback,
+    })
 }
 
 /// The emulated machine's chip: the one that the environment names, or else `fallback`, or else the default.
@@ -44,7 +68,9 @@ pub fn read(py: Python) -> PyResult<Settings> {
 pub fn target(fallback: Option<&str>) -> PyResult<&'static str> {
     let fallback = argument("target", fallback, values::target)?;
     let chosen = settings::chosen_target().map_err(raise)?.or(fallback);
-    Ok(Target::name(chosen.unwrap_or(CompileOptions::default().target)))
+    Ok(Target::name(
+        chosen.unwrap_or(CompileOptions::default().target),
+    ))
 }
 
 /// How graphs are compiled. Its `repr` holds all of it, and so can be part of a cache's key.
@@ -58,7 +84,9 @@ impl Flags {
     fn new(target: Option<&str>, auto_cast: Option<&str>) -> PyResult<Flags> {
         let target = argument("target", target, values::target)?;
         let auto_cast = argument("auto_cast", auto_cast, values::auto_cast)?;
-        CompilerSettings::new(target, auto_cast).map(Flags).map_err(raise)
+        CompilerSettings::new(target, auto_cast)
+            .map(Flags)
+            .map_err(raise)
     }
 
     #[getter]

@@ -32,13 +32,21 @@ pub struct Signals {
 
 impl Signals {
     pub fn new() -> Signals {
-        Signals { caller: thread::current().id(), checked: Mutex::new(Instant::now()), raised: OnceLock::new() }
+        Signals {
+            caller: thread::current().id(),
+            checked: Mutex::new(Instant::now()),
+            raised: OnceLock::new(),
+        }
     }
 
     /// Whether a handler has raised. Any thread may ask, but only the caller's looks.
     pub fn poll(&self) -> bool {
         if thread::current().id() == self.caller
-            && let Some(mut checked) = self.checked.lock().ok().filter(|at| at.elapsed() > BETWEEN_CHECKS)
+            && let Some(mut checked) = self
+                .checked
+                .lock()
+                .ok()
+                .filter(|at| at.elapsed() > BETWEEN_CHECKS)
         {
             if let Some(Err(raised)) = Python::try_attach(|py| py.check_signals()) {
                 let _ = self.raised.set(raised);
@@ -61,13 +69,18 @@ pub fn abandonable<T: Send + 'static>(
     let guarded = || catching_panics(|| in_default_float_mode(work));
     let run = move || drop(finish.send(halting_when_exhausted(&wanted, guarded)));
     let started = thread::Builder::new().stack_size(STACK_BYTES).spawn(run);
-    started.map_err(|cause| PyMemoryError::new_err(format!("out of memory or of threads: {cause}")))?;
+    started
+        .map_err(|cause| PyMemoryError::new_err(format!("out of memory or of threads: {cause}")))?;
     py.detach(move || {
         loop {
             match finished.recv_timeout(BETWEEN_CHECKS) {
                 Ok(outcome) => return outcome.map_err(raise),
-                Err(RecvTimeoutError::Disconnected) => return Err(raise(Error::internal("a thread gave no result"))),
-                Err(RecvTimeoutError::Timeout) => Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(raise(Error::internal("a thread gave no result")));
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?
+                }
             }
             if let bytes @ 1.. = lacking.load(Ordering::Acquire) {
                 return Err(PyMemoryError::new_err(Exhausted(bytes).to_string()));

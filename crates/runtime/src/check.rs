@@ -13,7 +13,8 @@ use crate::settings::values;
 use crate::{Error, Fault, JobOptions, Model, Options, Rank, Tensors};
 
 /// `$OPENTRN_CHECK=1` also reaches executions whose options were not made from the environment.
-static ALWAYS: LazyLock<Result<Option<bool>, Error>> = LazyLock::new(|| values::switch("OPENTRN_CHECK"));
+static ALWAYS: LazyLock<Result<Option<bool>, Error>> =
+    LazyLock::new(|| values::switch("OPENTRN_CHECK"));
 
 /// How a model that is an NKI kernel, or holds one, is checked when nobody asks.
 pub(crate) struct Guard {
@@ -28,7 +29,10 @@ pub(crate) struct Guard {
 impl Guard {
     pub fn of(neff: &Neff) -> Guard {
         Guard {
-            in_graph: neff.cores.iter().any(|core| core.settings.contains_key(opentrn_backend::CHECK_EACH_RUN)),
+            in_graph: neff
+                .cores
+                .iter()
+                .any(|core| core.settings.contains_key(opentrn_backend::CHECK_EACH_RUN)),
             is_kernel: AtomicBool::new(false),
             verdict: OnceLock::new(),
             has_warned: AtomicBool::new(false),
@@ -76,11 +80,24 @@ impl Model {
     }
 
     /// As [`Model::check`], with one rank for each set of inputs.
-    pub fn check_on_ranks(&self, inputs: &[Tensors], options: &Options, job: &JobOptions) -> Result<Findings, Error> {
+    pub fn check_on_ranks(
+        &self,
+        inputs: &[Tensors],
+        options: &Options,
+        job: &JobOptions,
+    ) -> Result<Findings, Error> {
         let (report, reports) = mpsc::channel();
         let outcome = Rank::each(inputs, job, |rank, inputs| {
-            let Findings(mut found) = self.check(inputs, &Options { rank: Some(rank), ..*options })?;
-            found.list.retain(|finding| finding.kind != sanitize::Kind::Collective || !rank.is_echo());
+            let Findings(mut found) = self.check(
+                inputs,
+                &Options {
+                    rank: Some(rank),
+                    ..*options
+                },
+            )?;
+            found
+                .list
+                .retain(|finding| finding.kind != sanitize::Kind::Collective || !rank.is_echo());
             let _ = report.send((rank.index(), found));
             Ok(())
         });
@@ -109,11 +126,24 @@ impl Model {
     /// The hazards of a run on zeros. For opentrn's own crates; no stability promise.
     #[doc(hidden)]
     pub fn screen(&self, options: &Options) -> Result<Findings, Error> {
-        let zeros = self.inputs().iter().map(crate::tensors::allocate).collect::<Result<Vec<_>, _>>()?;
-        self.check_for(Scope::Hazards, &Vec::from_iter(zeros.iter().map(|zeros| &**zeros)), options)
+        let zeros = self
+            .inputs()
+            .iter()
+            .map(crate::tensors::allocate)
+            .collect::<Result<Vec<_>, _>>()?;
+        self.check_for(
+            Scope::Hazards,
+            &Vec::from_iter(zeros.iter().map(|zeros| &**zeros)),
+            options,
+        )
     }
 
-    fn check_for(&self, scope: Scope, inputs: &[&[u8]], options: &Options) -> Result<Findings, Error> {
+    fn check_for(
+        &self,
+        scope: Scope,
+        inputs: &[&[u8]],
+        options: &Options,
+    ) -> Result<Findings, Error> {
         let mut findings = None;
         let outcome = self.allocating(inputs, |inputs, outputs| {
             self.execute_with(inputs, outputs, options, |inputs, outputs, settings| {
@@ -126,7 +156,12 @@ impl Model {
     /// For opentrn's own crates; no stability promise.
     #[doc(hidden)]
     pub fn subject(&self) -> Subject<'_> {
-        Subject::new(&self.program, self.inputs(), self.outputs(), &self.neff.origin.provenance)
+        Subject::new(
+            &self.program,
+            self.inputs(),
+            self.outputs(),
+            &self.neff.origin.provenance,
+        )
     }
 
     pub(crate) fn emulate_guarded(
@@ -150,10 +185,15 @@ impl Model {
             _ => None,
         };
         let Some(scope) = scope else {
-            return self.program.run(inputs, outputs, settings).map_err(Error::of_emulator);
+            return self
+                .program
+                .run(inputs, outputs, settings)
+                .map_err(Error::of_emulator);
         };
         let summary = self.emulate_checked(inputs, outputs, settings, scope, findings)?;
-        let Some(found) = findings else { return Ok(summary) };
+        let Some(found) = findings else {
+            return Ok(summary);
+        };
         if scope == Scope::Hazards && found.0.for_all_inputs {
             self.guard.verdict.get_or_init(|| found.clone());
         }

@@ -75,24 +75,44 @@ const AUTO_CAST_MARK: &str = " auto-cast=";
 /// Compiles an `HloModuleProto` or HLO text. The same input and options always give the same bytes.
 pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> {
     let chip = Chip::of(options.target);
-    let mut show = |stage: &str, program: &dyn Display| options.dump.iter().for_each(|dump| dump(stage, program));
-    let lowering = opentrn_lower::Options { auto_cast: options.auto_cast };
+    let mut show = |stage: &str, program: &dyn Display| {
+        options.dump.iter().for_each(|dump| dump(stage, program))
+    };
+    let lowering = opentrn_lower::Options {
+        auto_cast: options.auto_cast,
+    };
     let mut module = opentrn_hlo::read(hlo)?;
-    module.grid = options.grid.map(|grid| grid.map(|count| count.get().into())).or(module.grid);
-    if module.grid.is_some_and(|[replicas, partitions]| replicas * partitions > opentrn_hlo::limits::REPLICAS) {
-        return Err(Error::new(Fault::Unsupported, format!("more than {} ranks", opentrn_hlo::limits::REPLICAS)));
+    module.grid = options
+        .grid
+        .map(|grid| grid.map(|count| count.get().into()))
+        .or(module.grid);
+    if module
+        .grid
+        .is_some_and(|[replicas, partitions]| replicas * partitions > opentrn_hlo::limits::REPLICAS)
+    {
+        return Err(Error::new(
+            Fault::Unsupported,
+            format!("more than {} ranks", opentrn_hlo::limits::REPLICAS),
+        ));
     }
     options.downcasts.check(&module)?;
     let lowered = opentrn_lower::lower(&module, chip, &lowering, &mut show)?;
     drop(module);
     if options.strict && !lowered.portability.is_empty() {
         let reasons: Vec<_> = lowered.portability.iter().map(Notice::to_string).collect();
-        return Err(Error::new(Fault::Unsupported, format!("strict mode refuses what is {}", reasons.join("\nand "))));
+        return Err(Error::new(
+            Fault::Unsupported,
+            format!("strict mode refuses what is {}", reasons.join("\nand ")),
+        ));
     }
 
-    let mut show_kernel = |pass: &str, kernel: &opentrn_backend::ir::Kernel| show(&format!("{pass}.kernel"), kernel);
-    let show_kernel = options.dump.map(|_| &mut show_kernel as opentrn_backend::Show);
-    let mut compiled = opentrn_backend::compile_showing(lowered.kernel, show_kernel).map_err(backend_error)?;
+    let mut show_kernel =
+        |pass: &str, kernel: &opentrn_backend::ir::Kernel| show(&format!("{pass}.kernel"), kernel);
+    let show_kernel = options
+        .dump
+        .map(|_| &mut show_kernel as opentrn_backend::Show);
+    let mut compiled =
+        opentrn_backend::compile_showing(lowered.kernel, show_kernel).map_err(backend_error)?;
     compiled.neff.origin.compiler += &format!("{AUTO_CAST_MARK}{}", options.auto_cast.name());
     if options.two_cores {
         compiled.neff.origin.compiler += &format!(" {TWO_CORES_MARK}");

@@ -18,7 +18,10 @@ impl Model {
         }
         let summary = self.emulate_guarded(inputs, outputs, settings, options, findings)?;
         if options.fail_on_nan {
-            self.outputs().iter().zip(outputs).try_for_each(|(spec, data)| refuse_nan(spec, data))?;
+            self.outputs()
+                .iter()
+                .zip(outputs)
+                .try_for_each(|(spec, data)| refuse_nan(spec, data))?;
         }
         Ok(summary)
     }

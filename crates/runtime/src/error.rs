@@ -29,13 +29,20 @@ pub struct Error {
 impl Error {
     /// An error of the caller's own, such as one for [`Rank::each`](crate::Rank::each) to pass on.
     pub fn new(fault: Fault, message: impl ToString) -> Error {
-        Error { fault, message: message.to_string(), stop: None }
+        Error {
+            fault,
+            message: message.to_string(),
+            stop: None,
+        }
     }
 
     /// A bug of ours. For opentrn's own crates.
     #[doc(hidden)]
     pub fn internal(what: impl std::fmt::Display) -> Error {
-        Error::new(Fault::Internal, format!("a bug in opentrn, not in your program; please report it: {what}"))
+        Error::new(
+            Fault::Internal,
+            format!("a bug in opentrn, not in your program; please report it: {what}"),
+        )
     }
 
     /// Whose fault it is.
@@ -61,7 +68,10 @@ impl Error {
 
     /// Names the file that the message is about.
     pub fn in_file(self, path: &Path) -> Error {
-        Error { message: format!("{}: {}", path.display(), self.message), ..self }
+        Error {
+            message: format!("{}: {}", path.display(), self.message),
+            ..self
+        }
     }
 
     #[doc(hidden)]
@@ -70,16 +80,25 @@ impl Error {
             ErrorKind::BadInput => Fault::Input,
             ErrorKind::Unsupported => Fault::Unsupported,
             ErrorKind::Collective => Fault::Program,
-            ErrorKind::Deadlock | ErrorKind::OutOfBounds | ErrorKind::Illegal | ErrorKind::StepLimit => Fault::Program,
+            ErrorKind::Deadlock
+            | ErrorKind::OutOfBounds
+            | ErrorKind::Illegal
+            | ErrorKind::StepLimit => Fault::Program,
         };
-        Error { stop: Some(error.kind), ..Error::new(fault, error) }
+        Error {
+            stop: Some(error.kind),
+            ..Error::new(fault, error)
+        }
     }
 }
 
 /// Makes an error of a panic in `work`. Every interface goes through this. For opentrn's own crates.
 pub fn catching_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or_else(|| panic.downcast_ref::<&str>().copied());
         Err(match text.unwrap_or("a panic") {
             // The standard library panics when there is no room for a thread's stack.
             text if text.starts_with("failed to spawn thread") => {
@@ -94,14 +113,28 @@ pub fn catching_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, 
 impl From<opentrn_neff::Error> for Error {
     fn from(error: opentrn_neff::Error) -> Error {
         let unsupported = matches!(error, opentrn_neff::Error::Unsupported(_));
-        Error::new(if unsupported { Fault::Unsupported } else { Fault::Input }, error)
+        Error::new(
+            if unsupported {
+                Fault::Unsupported
+            } else {
+                Fault::Input
+            },
+            error,
+        )
     }
 }
 
 #[doc(hidden)]
 impl From<opentrn_asm::Error> for Error {
     fn from(error: opentrn_asm::Error) -> Error {
-        Error::new(if error.unsupported { Fault::Unsupported } else { Fault::Input }, error)
+        Error::new(
+            if error.unsupported {
+                Fault::Unsupported
+            } else {
+                Fault::Input
+            },
+            error,
+        )
     }
 }
 

@@ -13,7 +13,11 @@ fn addresses(buffer: *const [u8]) -> Range<usize> {
 /// The buffer is empty or readable, and nothing writes it while the slice lives.
 unsafe fn slice<'a>(buffer: *const [u8]) -> &'a [u8] {
     // SAFETY: the caller's promise.
-    if buffer.is_empty() { &[] } else { unsafe { &*buffer } }
+    if buffer.is_empty() {
+        &[]
+    } else {
+        unsafe { &*buffer }
+    }
 }
 
 impl Model {
@@ -30,10 +34,15 @@ impl Model {
         options: &Options,
     ) -> Result<Execution, Error> {
         // The outputs that are written where they lie: disjoint, in order of address. The rest go through a copy.
-        let mut order: Vec<usize> = (0..outputs.len()).filter(|&n| !outputs[n].is_empty()).collect();
+        let mut order: Vec<usize> = (0..outputs.len())
+            .filter(|&n| !outputs[n].is_empty())
+            .collect();
         order.sort_by_key(|&n| outputs[n].addr());
         let mut written: Vec<Range<usize>> = Vec::with_capacity(order.len());
-        let mut output_copies: Vec<Option<Vec<u8>>> = outputs.iter().map(|out| out.is_empty().then(Vec::new)).collect();
+        let mut output_copies: Vec<Option<Vec<u8>>> = outputs
+            .iter()
+            .map(|out| out.is_empty().then(Vec::new))
+            .collect();
         for n in order {
             let range = addresses(outputs[n]);
             if written.last().is_some_and(|last| range.start < last.end) {
@@ -46,8 +55,15 @@ impl Model {
 
         let mut input_copies: Vec<Option<Vec<u8>>> = vec![None; inputs.len()];
         for (spec, &output) in self.outputs().iter().zip(outputs) {
-            let in_place = |&n: &usize| inputs.get(n).is_some_and(|&input| addresses(input) == addresses(output));
-            spec.alias.filter(in_place).into_iter().for_each(|n| input_copies[n] = Some(Vec::new()));
+            let in_place = |&n: &usize| {
+                inputs
+                    .get(n)
+                    .is_some_and(|&input| addresses(input) == addresses(output))
+            };
+            spec.alias
+                .filter(in_place)
+                .into_iter()
+                .for_each(|n| input_copies[n] = Some(Vec::new()));
         }
         for (&input, copy) in inputs.iter().zip(&mut input_copies) {
             let range = addresses(input);
@@ -59,14 +75,23 @@ impl Model {
         }
 
         // SAFETY: an input that is not copied overlaps no output that is written in place.
-        let read =
-            inputs.iter().zip(&input_copies).map(|(&at, copy)| copy.as_deref().unwrap_or_else(|| unsafe { slice(at) }));
-        let write = outputs.iter().zip(&mut output_copies).map(|(&at, copy)| match copy {
-            Some(copy) => &mut copy[..],
-            // SAFETY: these are not empty, and are disjoint from each other and from every input slice.
-            None => unsafe { &mut *at },
-        });
-        let execution = self.execute(&read.collect::<Vec<_>>(), &mut write.collect::<Vec<_>>(), options)?;
+        let read = inputs
+            .iter()
+            .zip(&input_copies)
+            .map(|(&at, copy)| copy.as_deref().unwrap_or_else(|| unsafe { slice(at) }));
+        let write = outputs
+            .iter()
+            .zip(&mut output_copies)
+            .map(|(&at, copy)| match copy {
+                Some(copy) => &mut copy[..],
+                // SAFETY: these are not empty, and are disjoint from each other and from every input slice.
+                None => unsafe { &mut *at },
+            });
+        let execution = self.execute(
+            &read.collect::<Vec<_>>(),
+            &mut write.collect::<Vec<_>>(),
+            options,
+        )?;
         for (&output, copy) in outputs.iter().zip(&output_copies) {
             if let Some(copy) = copy.as_ref().filter(|copy| !copy.is_empty()) {
                 // SAFETY: the slices above are gone, and the copy has the output's length.

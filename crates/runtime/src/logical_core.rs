@@ -11,7 +11,11 @@ pub(crate) const TWO_CORES_MARK: &str = "lnc=2";
 
 /// `size` is the number of physical cores in a logical one. For opentrn's own crates.
 pub fn check_logical_core_size(neff: &Neff, size: usize) -> Result<(), Error> {
-    let is_marked = neff.origin.compiler.split(' ').any(|word| word == TWO_CORES_MARK);
+    let is_marked = neff
+        .origin
+        .compiler
+        .split(' ')
+        .any(|word| word == TWO_CORES_MARK);
     let needed = if is_marked { 2 } else { neff.cores.len() };
     if needed <= size {
         return Ok(());

@@ -16,7 +16,8 @@ use crate::options::Selection;
 use crate::ranks::Membership;
 use crate::streams::Stream;
 use crate::{
-    Error, Fallback, Fault, Findings, Loaded, Options, Rank, Target, TensorSpec, Tensors, load, settings, tensors,
+    Error, Fallback, Fault, Findings, Loaded, Options, Rank, Target, TensorSpec, Tensors, load,
+    settings, tensors,
 };
 
 /// A decoded program. It holds no state between executions, so threads can share it.
@@ -86,10 +87,19 @@ impl Model {
     /// For opentrn's own crates, which pass a valid program; no stability promise.
     #[doc(hidden)]
     pub fn from_neff(neff: Neff) -> Result<Model, Error> {
-        let program = Program::load_with(&neff, settings::arithmetic()?).map_err(Error::of_emulator)?;
+        let program =
+            Program::load_with(&neff, settings::arithmetic()?).map_err(Error::of_emulator)?;
         let mut aliased = vec![false; neff.inputs.len()];
-        neff.outputs.iter().filter_map(|output| output.alias).for_each(|input| aliased[input] = true);
-        Ok(Model { guard: Guard::of(&neff), program, neff, aliased })
+        neff.outputs
+            .iter()
+            .filter_map(|output| output.alias)
+            .for_each(|input| aliased[input] = true);
+        Ok(Model {
+            guard: Guard::of(&neff),
+            program,
+            neff,
+            aliased,
+        })
     }
 
     /// For opentrn's own crates; no stability promise.
@@ -125,7 +135,9 @@ impl Model {
 
     /// Executes into new tensors. Bytes that the program does not write are 0xff, which is NaN in every float type.
     pub fn run(&self, inputs: &Tensors, options: &Options) -> Result<(Tensors, Execution), Error> {
-        self.allocating(&self.buffers_of(inputs)?, |inputs, outputs| self.execute(inputs, outputs, options))
+        self.allocating(&self.buffers_of(inputs)?, |inputs, outputs| {
+            self.execute(inputs, outputs, options)
+        })
     }
 
     /// As [`Model::run`], with `emulate` in the emulator's place. For opentrn's own crates; no stability promise.
@@ -134,7 +146,11 @@ impl Model {
         &self,
         inputs: &Tensors,
         options: &Options,
-        emulate: impl FnOnce(&[&[u8]], &mut [&mut [u8]], &opentrn_sim::Options) -> Result<Summary, Error>,
+        emulate: impl FnOnce(
+            &[&[u8]],
+            &mut [&mut [u8]],
+            &opentrn_sim::Options,
+        ) -> Result<Summary, Error>,
     ) -> Result<(Tensors, Execution), Error> {
         self.allocating(&self.buffers_of(inputs)?, |inputs, outputs| {
             self.execute_with(inputs, outputs, options, emulate)
@@ -150,13 +166,18 @@ impl Model {
         observer: &mut dyn Observer,
     ) -> Result<(Tensors, Execution), Error> {
         self.run_with(inputs, options, |inputs, outputs, settings| {
-            self.program.run_observed(inputs, outputs, settings, Some(observer)).map_err(Error::of_emulator)
+            self.program
+                .run_observed(inputs, outputs, settings, Some(observer))
+                .map_err(Error::of_emulator)
         })
     }
 
     pub(crate) fn buffers_of<'a>(&self, inputs: &'a Tensors) -> Result<Vec<&'a [u8]>, Error> {
         if inputs.specs() != self.inputs() {
-            return Err(Error::new(Fault::Input, "these tensors were made for another model; use `model.inputs()`"));
+            return Err(Error::new(
+                Fault::Input,
+                "these tensors were made for another model; use `model.inputs()`",
+            ));
         }
         Ok(inputs.iter().map(|(_, data)| data).collect())
     }
@@ -177,10 +198,20 @@ impl Model {
         inputs: &[&[u8]],
         execute: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<Execution, Error>,
     ) -> Result<(Tensors, Execution), Error> {
-        let mut buffers = self.outputs().iter().map(Model::new_output).collect::<Result<Vec<_>, _>>()?;
+        let mut buffers = self
+            .outputs()
+            .iter()
+            .map(Model::new_output)
+            .collect::<Result<Vec<_>, _>>()?;
         let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
         let execution = execute(inputs, &mut outputs)?;
-        Ok((Tensors::from_parts(self.outputs(), buffers.into_iter().map(Into::into).collect()), execution))
+        Ok((
+            Tensors::from_parts(
+                self.outputs(),
+                buffers.into_iter().map(Into::into).collect(),
+            ),
+            execution,
+        ))
     }
 
     /// Executes on the caller's buffers, which are in the order of [`Model::inputs`] and [`Model::outputs`],
@@ -188,12 +219,21 @@ impl Model {
     ///
     /// An output that aliases an input starts as a copy of it. To update in place with no copy, put the data in
     /// the output and pass an empty slice for the input.
-    pub fn execute(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], options: &Options) -> Result<Execution, Error> {
+    pub fn execute(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        options: &Options,
+    ) -> Result<Execution, Error> {
         let mut findings = None;
-        let execution = self.execute_with(inputs, outputs, options, |inputs, outputs, settings| {
-            self.emulate(inputs, outputs, settings, options, &mut findings)
-        })?;
-        Ok(Execution { findings, ..execution })
+        let execution =
+            self.execute_with(inputs, outputs, options, |inputs, outputs, settings| {
+                self.emulate(inputs, outputs, settings, options, &mut findings)
+            })?;
+        Ok(Execution {
+            findings,
+            ..execution
+        })
     }
 
     pub(crate) fn execute_with(
@@ -201,22 +241,44 @@ impl Model {
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
         options: &Options,
-        emulate: impl FnOnce(&[&[u8]], &mut [&mut [u8]], &opentrn_sim::Options) -> Result<Summary, Error>,
+        emulate: impl FnOnce(
+            &[&[u8]],
+            &mut [&mut [u8]],
+            &opentrn_sim::Options,
+        ) -> Result<Summary, Error>,
     ) -> Result<Execution, Error> {
         let start = Instant::now();
         let may_be_empty = |n: usize| self.aliased[n] && inputs[n].is_empty();
-        check_lengths("input", self.inputs(), inputs.iter().map(|data| data.len()), may_be_empty)?;
-        check_lengths("output", self.outputs(), outputs.iter().map(|data| data.len()), |_| false)?;
+        check_lengths(
+            "input",
+            self.inputs(),
+            inputs.iter().map(|data| data.len()),
+            may_be_empty,
+        )?;
+        check_lengths(
+            "output",
+            self.outputs(),
+            outputs.iter().map(|data| data.len()),
+            |_| false,
+        )?;
         let mut selection = options.select();
-        selection.fallbacks.extend(self.program.substitutions().iter().map(|name| Fallback {
-            what: "gpsimd",
-            why: format!("native code is substituted for the vendor's built-in GPSIMD function {name}"),
-        }));
+        selection
+            .fallbacks
+            .extend(self.program.substitutions().iter().map(|name| Fallback {
+                what: "gpsimd",
+                why: format!(
+                    "native code is substituted for the vendor's built-in GPSIMD function {name}"
+                ),
+            }));
         if options.strict {
             self.check_strictly(&selection)?;
         }
         for (spec, output) in self.outputs().iter().zip(outputs.iter_mut()) {
-            if let Some(input) = spec.alias.map(|input| inputs[input]).filter(|input| !input.is_empty()) {
+            if let Some(input) = spec
+                .alias
+                .map(|input| inputs[input])
+                .filter(|input| !input.is_empty())
+            {
                 HugePages::provide_all(output);
                 output.copy_from_slice(input);
             }
@@ -234,21 +296,42 @@ impl Model {
         settings.peers = options.rank.map(|rank| &rank.0);
         settings.max_steps = options.max_steps.unwrap_or(settings.max_steps);
         let summary = emulate(inputs, outputs, &settings)?;
-        let job = options.rank.map(|rank| rank.membership(&mut selection.fallbacks));
+        let job = options
+            .rank
+            .map(|rank| rank.membership(&mut selection.fallbacks));
         if options.strict {
             self.check_strictly(&selection)?;
         }
-        Ok(Execution { selection, summary, elapsed: start.elapsed(), findings: None, job })
+        Ok(Execution {
+            selection,
+            summary,
+            elapsed: start.elapsed(),
+            findings: None,
+            job,
+        })
     }
 
     fn check_strictly(&self, selection: &Selection) -> Result<(), Error> {
-        let inferred = self.program.evidence().iter().filter(|(evidence, _)| *evidence == Evidence::Inferred);
-        let inferred = inferred.map(|(_, rule)| format!("it relies on what is only inferred: {rule}"));
-        let reasons: Vec<String> = selection.fallbacks.iter().map(|each| each.why.clone()).chain(inferred).collect();
+        let inferred = self
+            .program
+            .evidence()
+            .iter()
+            .filter(|(evidence, _)| *evidence == Evidence::Inferred);
+        let inferred =
+            inferred.map(|(_, rule)| format!("it relies on what is only inferred: {rule}"));
+        let reasons: Vec<String> = selection
+            .fallbacks
+            .iter()
+            .map(|each| each.why.clone())
+            .chain(inferred)
+            .collect();
         if reasons.is_empty() {
             return Ok(());
         }
-        Err(Error::new(Fault::Unsupported, format!("strict mode refuses this run:\n  {}", reasons.join("\n  "))))
+        Err(Error::new(
+            Fault::Unsupported,
+            format!("strict mode refuses this run:\n  {}", reasons.join("\n  ")),
+        ))
     }
 }
 
@@ -259,12 +342,24 @@ pub(crate) fn check_lengths(
     exempt: impl Fn(usize) -> bool,
 ) -> Result<(), Error> {
     if lengths.len() != specs.len() {
-        return Err(Error::new(Fault::Input, format!("the model has {} {role}s, not {}", specs.len(), lengths.len())));
+        return Err(Error::new(
+            Fault::Input,
+            format!(
+                "the model has {} {role}s, not {}",
+                specs.len(),
+                lengths.len()
+            ),
+        ));
     }
     for (n, (spec, length)) in specs.iter().zip(lengths).enumerate() {
         if length != spec.bytes() && !exempt(n) {
-            let TensorSpec { name, dtype, shape, .. } = spec;
-            let message = format!("{role} {name:?} is {dtype}{shape:?} and takes {} bytes, not {length}", spec.bytes());
+            let TensorSpec {
+                name, dtype, shape, ..
+            } = spec;
+            let message = format!(
+                "{role} {name:?} is {dtype}{shape:?} and takes {} bytes, not {length}",
+                spec.bytes()
+            );
             return Err(Error::new(Fault::Input, message));
         }
     }

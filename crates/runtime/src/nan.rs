@@ -4,9 +4,14 @@ use crate::{DType, Error, Fault, TensorSpec};
 
 /// For opentrn's own crates.
 pub fn refuse_nan(output: &TensorSpec, bytes: &[u8]) -> Result<(), Error> {
-    let Some(at) = find(output.dtype, bytes) else { return Ok(()) };
+    let Some(at) = find(output.dtype, bytes) else {
+        return Ok(());
+    };
     let asked = "NEURON_FAIL_ON_NAN or NEURON_RT_NUMERICAL_ERRORS_VERBOSITY makes that an error";
-    Err(Error::new(Fault::Program, format!("element {at} of output {:?} is NaN; {asked}", output.name)))
+    Err(Error::new(
+        Fault::Program,
+        format!("element {at} of output {:?} is NaN; {asked}", output.name),
+    ))
 }
 
 /// The position of the first one.

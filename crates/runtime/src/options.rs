@@ -78,21 +78,34 @@ pub(crate) struct Selection {
 impl Options<'_> {
     pub(crate) fn select(&self) -> Selection {
         // Counting the CPUs reads files, which would take longer than a small model does.
-        static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        static CPUS: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         let mut fallbacks = Vec::new();
-        let simd = self.simd.filter(|level| level.is_available()).unwrap_or_else(Simd::detect);
+        let simd = self
+            .simd
+            .filter(|level| level.is_available())
+            .unwrap_or_else(Simd::detect);
         match self.simd {
             Some(wanted) if wanted != simd => {
-                let why = format!("this CPU lacks {}, so {} takes its place", wanted.name(), simd.name());
+                let why = format!(
+                    "this CPU lacks {}, so {} takes its place",
+                    wanted.name(),
+                    simd.name()
+                );
                 fallbacks.push(Fallback { what: "simd", why });
             }
             None if simd == Simd::Portable => {
-                let why = "this CPU has no SIMD level that opentrn knows, so the slow portable code runs".into();
+                let why =
+                    "this CPU has no SIMD level that opentrn knows, so the slow portable code runs"
+                        .into();
                 fallbacks.push(Fallback { what: "simd", why });
             }
             _ => {}
         }
-        let wanted = self.threads.map_or_else(|| self.rank.map_or(*CPUS, |rank| rank.share_of(*CPUS)), usize::from);
+        let wanted = self.threads.map_or_else(
+            || self.rank.map_or(*CPUS, |rank| rank.share_of(*CPUS)),
+            usize::from,
+        );
         if wanted > MAX_THREADS {
             fallbacks.push(Fallback {
                 what: "threads",

@@ -39,12 +39,21 @@ pub fn profile(neff: &Neff, data: Data, options: &Options) -> Result<Report, Err
         let decode = |core| neff.origin.provenance.decode(core).unwrap_or_default();
         let sources = scope.spawn(move || (0..neff.cores.len()).map(decode).collect());
         let mut report = time(neff, None, data, options)?;
-        report.set_sources(sources.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        report.set_sources(
+            sources
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        );
         Ok(report)
     })
 }
 
-fn time(neff: &Neff, loaded: Option<&Program>, data: Data, options: &Options) -> Result<Report, Error> {
+fn time(
+    neff: &Neff,
+    loaded: Option<&Program>,
+    data: Data,
+    options: &Options,
+) -> Result<Report, Error> {
     let plan = Plan::new(neff)?;
     if plan.needs() == Needs::Nothing {
         return Ok(Report::new(plan)?);
@@ -61,7 +70,11 @@ fn time(neff: &Neff, loaded: Option<&Program>, data: Data, options: &Options) ->
     let inputs: Vec<&[u8]> = match data {
         Data::Given(inputs) => inputs.into(),
         Data::MadeUp { .. } if registers_only => {
-            zeros = neff.inputs.iter().map(tensors::allocate).collect::<Result<Vec<_>, _>>()?;
+            zeros = neff
+                .inputs
+                .iter()
+                .map(tensors::allocate)
+                .collect::<Result<Vec<_>, _>>()?;
             zeros.iter().map(|buffer| &**buffer).collect()
         }
         Data::MadeUp { seed } => {
@@ -69,11 +82,25 @@ fn time(neff: &Neff, loaded: Option<&Program>, data: Data, options: &Options) ->
             made_up.iter().map(|(_, data)| data).collect()
         }
     };
-    let mut buffers = neff.outputs.iter().map(tensors::allocate).collect::<Result<Vec<_>, _>>()?;
+    let mut buffers = neff
+        .outputs
+        .iter()
+        .map(tensors::allocate)
+        .collect::<Result<Vec<_>, _>>()?;
     let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
-    for (spec, output) in neff.outputs.iter().zip(&mut outputs).filter(|_| !registers_only) {
-        let input = spec.alias.and_then(|input| inputs.get(input)).filter(|input| input.len() == output.len());
-        input.into_iter().for_each(|input| output.copy_from_slice(input));
+    for (spec, output) in neff
+        .outputs
+        .iter()
+        .zip(&mut outputs)
+        .filter(|_| !registers_only)
+    {
+        let input = spec
+            .alias
+            .and_then(|input| inputs.get(input))
+            .filter(|input| input.len() == output.len());
+        input
+            .into_iter()
+            .for_each(|input| output.copy_from_slice(input));
     }
     let (mut recorder, threads) = (Recorder::new(plan), options.select().threads);
     // No other rank runs, even if the caller has some.
@@ -82,16 +109,24 @@ fn time(neff: &Neff, loaded: Option<&Program>, data: Data, options: &Options) ->
         None => Communicator::imagined(0, program.ranks(), Default::default()),
     };
     let peers = Some(&alone);
-    let mut settings =
-        opentrn_sim::Options { registers_only, threads, peers, give_up: options.give_up, ..Default::default() };
+    let mut settings = opentrn_sim::Options {
+        registers_only,
+        threads,
+        peers,
+        give_up: options.give_up,
+        ..Default::default()
+    };
     settings.max_steps = options.max_steps.unwrap_or(settings.max_steps);
-    program.run_observed(&inputs, &mut outputs, &settings, Some(&mut recorder)).map_err(Error::of_emulator)?;
+    program
+        .run_observed(&inputs, &mut outputs, &settings, Some(&mut recorder))
+        .map_err(Error::of_emulator)?;
     Ok(Report::new(recorder.finish()?)?)
 }
 
 /// Adds the run that an NTFF file recorded.
 pub fn add_trace(report: &mut Report, path: &Path) -> Result<(), Error> {
-    let added = Trace::parse(opentrn_tensors::map(path)?).and_then(|trace| report.set_trace(&trace));
+    let added =
+        Trace::parse(opentrn_tensors::map(path)?).and_then(|trace| report.set_trace(&trace));
     added.map_err(|error| Error::from(error).in_file(path))
 }
 
@@ -109,8 +144,11 @@ impl Model {
 
     /// A NEFF of the same program.
     pub fn to_neff(&self) -> Result<Vec<u8>, Error> {
-        let debug_info =
-            if let Provenance::Members(members) = &self.neff.origin.provenance { &members[..] } else { &[] };
+        let debug_info = if let Provenance::Members(members) = &self.neff.origin.provenance {
+            &members[..]
+        } else {
+            &[]
+        };
         Ok(self.neff.to_bytes(debug_info)?)
     }
 }

@@ -31,7 +31,10 @@ pub(crate) struct Membership {
 
 impl fmt::Debug for Rank {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Rank").field("index", &self.index()).field("count", &self.count()).finish_non_exhaustive()
+        f.debug_struct("Rank")
+            .field("index", &self.index())
+            .field("count", &self.count())
+            .finish_non_exhaustive()
     }
 }
 
@@ -39,14 +42,19 @@ impl Rank {
     /// All the ranks of a job that lives in this process. Each needs a thread of its own.
     pub fn threads(count: usize, job: &JobOptions) -> Result<Vec<Rank>, Error> {
         Rank::check_thread_count(count)?;
-        Ok(threads::connect(count as u32).map(|end| Rank(Communicator::new(end, *job))).collect())
+        Ok(threads::connect(count as u32)
+            .map(|end| Rank(Communicator::new(end, *job)))
+            .collect())
     }
 
     #[doc(hidden)]
     pub fn check_thread_count(count: usize) -> Result<(), Error> {
         match count {
             1..=MAX_THREAD_RANKS => Ok(()),
-            _ => Err(Error::new(Fault::Input, format!("one process runs 1 to {MAX_THREAD_RANKS} ranks, not {count}"))),
+            _ => Err(Error::new(
+                Fault::Input,
+                format!("one process runs 1 to {MAX_THREAD_RANKS} ranks, not {count}"),
+            )),
         }
     }
 
@@ -59,8 +67,17 @@ impl Rank {
 
     /// Meets the other ranks at `host:port`, where rank 0 listens. Only ranks with the same `token` are let in. With an
     /// empty one, only this user's processes on this host are.
-    pub fn tcp(root: &str, token: &str, index: u32, count: u32, job: &JobOptions) -> Result<Rank, Error> {
-        Ok(Rank(Communicator::new(tcp::join(root, &job_secret(token)?, index, count, job.timeout)?, *job)))
+    pub fn tcp(
+        root: &str,
+        token: &str,
+        index: u32,
+        count: u32,
+        job: &JobOptions,
+    ) -> Result<Rank, Error> {
+        Ok(Rank(Communicator::new(
+            tcp::join(root, &job_secret(token)?, index, count, job.timeout)?,
+            *job,
+        )))
     }
 
     /// Rank 0 of so many, of which no other runs. For opentrn's own crates.
@@ -115,17 +132,20 @@ impl Rank {
         let (items, work) = (Vec::from_iter(items), &work);
         let ranks = Rank::threads(items.len(), job)?;
         let run = move |rank: Rank, item| {
-            rank.conclude(|rank| work(rank, item)).map_err(|error| (rank.is_echo(), rank.blame(error)))
+            rank.conclude(|rank| work(rank, item))
+                .map_err(|error| (rank.is_echo(), rank.blame(error)))
         };
         let outcomes: Vec<_> = thread::scope(|scope| {
             // Nothing is sent. The channel closes when the last rank has ended.
             let (running, ended) = channel::<()>();
             let spawn = move |(rank, item): (Rank, T)| {
                 let running = running.clone();
-                thread::Builder::new().name(format!("rank {}", rank.index())).spawn_scoped(scope, move || {
-                    let _running = running;
-                    run(rank, item)
-                })
+                thread::Builder::new()
+                    .name(format!("rank {}", rank.index()))
+                    .spawn_scoped(scope, move || {
+                        let _running = running;
+                        run(rank, item)
+                    })
             };
             let started: Vec<_> = ranks.into_iter().zip(items).map(spawn).collect();
             while let Some(poll) = poll
@@ -134,12 +154,24 @@ impl Rank {
                 poll();
             }
             let join = |started: std::io::Result<thread::ScopedJoinHandle<_>>| match started {
-                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                Err(cause) => Err((false, Error::new(Fault::Input, format!("cannot start a rank's thread: {cause}")))),
+                Ok(thread) => thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                Err(cause) => Err((
+                    false,
+                    Error::new(
+                        Fault::Input,
+                        format!("cannot start a rank's thread: {cause}"),
+                    ),
+                )),
             };
             started.into_iter().map(join).collect()
         });
-        match outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).min_by_key(|(is_echo, _)| *is_echo) {
+        match outcomes
+            .iter()
+            .filter_map(|outcome| outcome.as_ref().err())
+            .min_by_key(|(is_echo, _)| *is_echo)
+        {
             Some((_, error)) => Err(error.clone()),
             None => Ok(outcomes.into_iter().flatten().collect()),
         }
@@ -148,7 +180,9 @@ impl Rank {
     /// Whether it has failed only because another rank did.
     #[doc(hidden)]
     pub fn is_echo(&self) -> bool {
-        self.0.failure().is_some_and(|failure| failure.kind == ErrorKind::Peer)
+        self.0
+            .failure()
+            .is_some_and(|failure| failure.kind == ErrorKind::Peer)
     }
 
     /// Names this rank in an error, unless it is the only one or the error already does.
@@ -163,7 +197,10 @@ impl Rank {
 
     pub(crate) fn membership(&self, fallbacks: &mut Vec<Fallback>) -> Membership {
         let (usage, job) = (self.0.take_usage(), self.0.settings());
-        fallbacks.extend(usage.fallbacks.into_iter().map(|why| Fallback { what: "algorithm", why }));
+        fallbacks.extend(usage.fallbacks.into_iter().map(|why| Fallback {
+            what: "algorithm",
+            why,
+        }));
         let call = |((kind, algorithm), count): ((_, Algorithm), _)| json!({"kind": kind, "algorithm": algorithm.name(), "count": count});
         let account = json!({
             "rank": self.index(),
@@ -171,18 +208,29 @@ impl Rank {
             "requested": job.algorithm.map(Algorithm::name),
             "executed": Vec::from_iter(usage.calls.into_iter().map(call)),
         });
-        Membership { transport: self.0.transport(), account }
+        Membership {
+            transport: self.0.transport(),
+            account,
+        }
     }
 
     /// The CPUs that each rank gets where all are threads of this process.
     pub(crate) fn share_of(&self, cpus: usize) -> usize {
-        if self.0.transport() == "threads" { (cpus / self.count()).max(1) } else { cpus }
+        if self.0.transport() == "threads" {
+            (cpus / self.count()).max(1)
+        } else {
+            cpus
+        }
     }
 }
 
 /// The token, or without one the key of this user on this host. For opentrn's own crates.
 pub fn job_secret(token: &str) -> Result<Secret, Error> {
-    Ok(if token.is_empty() { Secret::UserKey(opentrn_driver::user_key()?) } else { Secret::Token(token.into()) })
+    Ok(if token.is_empty() {
+        Secret::UserKey(opentrn_driver::user_key()?)
+    } else {
+        Secret::Token(token.into())
+    })
 }
 
 impl Model {
@@ -205,7 +253,15 @@ impl Model {
         options: &Options,
         job: &JobOptions,
     ) -> Result<Vec<(Tensors, Execution)>, Error> {
-        Rank::each(inputs, job, |rank, inputs| self.run(inputs, &Options { rank: Some(rank), ..*options }))
+        Rank::each(inputs, job, |rank, inputs| {
+            self.run(
+                inputs,
+                &Options {
+                    rank: Some(rank),
+                    ..*options
+                },
+            )
+        })
     }
 }
 
@@ -221,7 +277,9 @@ impl From<opentrn_collectives::Error> for Error {
     fn from(error: opentrn_collectives::Error) -> Error {
         match error.kind {
             ErrorKind::Input => Error::new(Fault::Input, error),
-            ErrorKind::Unsupported => Error::new(Fault::Unsupported, format!("not supported: {error}")),
+            ErrorKind::Unsupported => {
+                Error::new(Fault::Unsupported, format!("not supported: {error}"))
+            }
             _ => Error::new(Fault::Program, error),
         }
     }

@@ -23,14 +23,31 @@ impl Report {
 impl Model {
     /// Describes an execution of this model.
     pub fn report(&self, execution: &Execution) -> Report {
-        let Execution { selection, summary, elapsed, job, .. } = execution;
-        let types = |specs: &[TensorSpec]| specs.iter().map(|spec| spec.dtype.name()).collect::<BTreeSet<_>>();
+        let Execution {
+            selection,
+            summary,
+            elapsed,
+            job,
+            ..
+        } = execution;
+        let types = |specs: &[TensorSpec]| {
+            specs
+                .iter()
+                .map(|spec| spec.dtype.name())
+                .collect::<BTreeSet<_>>()
+        };
         let transport = job.as_ref().map(|job| job.transport);
         let evidence = self.program.evidence();
-        let rules: Vec<_> =
-            evidence.iter().map(|(level, rule)| json!({"evidence": level.name(), "rule": rule})).collect();
+        let rules: Vec<_> = evidence
+            .iter()
+            .map(|(level, rule)| json!({"evidence": level.name(), "rule": rule}))
+            .collect();
         let stream = selection.stochastic_rounding;
-        let rounding = if stream.is_some() { "stochastically to narrower floats" } else { "to nearest even" };
+        let rounding = if stream.is_some() {
+            "stochastically to narrower floats"
+        } else {
+            "to nearest even"
+        };
         Report(json!({
             "report_version": Report::VERSION,
             "tool": {"name": "opentrn", "version": env!("CARGO_PKG_VERSION"), "abi": null},

@@ -24,9 +24,10 @@ impl Rounding {
         match self {
             Rounding::NearestEven => None,
             Rounding::Stochastic(seed) => Some(RoundingStream { seed, execution: 0 }),
-            Rounding::StochasticStream(seed) => {
-                Some(RoundingStream { seed, execution: Stream::Rounding { seed }.advance(core, rank) })
-            }
+            Rounding::StochasticStream(seed) => Some(RoundingStream {
+                seed,
+                execution: Stream::Rounding { seed }.advance(core, rank),
+            }),
         }
     }
 }

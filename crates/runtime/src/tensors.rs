@@ -18,7 +18,9 @@ pub struct Tensors {
 /// Leaves out the data.
 impl fmt::Debug for Tensors {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Tensors").field("specs", &self.specs).finish_non_exhaustive()
+        f.debug_struct("Tensors")
+            .field("specs", &self.specs)
+            .finish_non_exhaustive()
     }
 }
 
@@ -26,7 +28,10 @@ impl Tensors {
     /// Takes the data of each tensor, in the order of `specs`.
     pub fn new(specs: &[TensorSpec], data: Vec<Vec<u8>>) -> Result<Tensors, Error> {
         crate::model::check_lengths("tensor", specs, data.iter().map(Vec::len), |_| false)?;
-        Ok(Tensors::from_parts(specs, data.into_iter().map(Bytes::from).collect()))
+        Ok(Tensors::from_parts(
+            specs,
+            data.into_iter().map(Bytes::from).collect(),
+        ))
     }
 
     /// Reads a `.safetensors`, `.npz` or `.npy` file, a folder of `.npy` files, or a sharded checkpoint's folder or
@@ -44,13 +49,19 @@ impl Tensors {
             random::fill(&mut buffer, spec.dtype, seed, position);
             Ok(buffer.into())
         });
-        Ok(Tensors::from_parts(specs, data.collect::<Result<_, Error>>()?))
+        Ok(Tensors::from_parts(
+            specs,
+            data.collect::<Result<_, Error>>()?,
+        ))
     }
 
     /// For opentrn's own crates, which pass data of the right sizes; no stability promise.
     #[doc(hidden)]
     pub fn from_parts(specs: &[TensorSpec], data: Vec<Bytes>) -> Tensors {
-        Tensors { specs: specs.to_vec(), data }
+        Tensors {
+            specs: specs.to_vec(),
+            data,
+        }
     }
 
     pub(crate) fn specs(&self) -> &[TensorSpec] {
@@ -59,20 +70,31 @@ impl Tensors {
 
     /// In the order of the specs that they were made for.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&TensorSpec, &[u8])> {
-        self.specs.iter().zip(self.data.iter().map(|data| &data[..]))
+        self.specs
+            .iter()
+            .zip(self.data.iter().map(|data| &data[..]))
     }
 
     /// The data of the tensor with this name.
     pub fn get(&self, name: &str) -> Option<&[u8]> {
-        self.iter().find(|(spec, _)| spec.name == name).map(|(_, data)| data)
+        self.iter()
+            .find(|(spec, _)| spec.name == name)
+            .map(|(_, data)| data)
     }
 
     /// Writes `.safetensors`, `.npz` or `.npy` as the name ends, or else a folder of `.npy` files.
     /// A failure leaves no partial file.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let views =
-            self.iter().map(|(spec, data)| View { name: &spec.name, dtype: spec.dtype, shape: &spec.shape, data });
-        Ok(opentrn_tensors::write(path.as_ref(), &views.collect::<Vec<_>>())?)
+        let views = self.iter().map(|(spec, data)| View {
+            name: &spec.name,
+            dtype: spec.dtype,
+            shape: &spec.shape,
+            data,
+        });
+        Ok(opentrn_tensors::write(
+            path.as_ref(),
+            &views.collect::<Vec<_>>(),
+        )?)
     }
 }
 
@@ -81,6 +103,10 @@ pub(crate) fn allocate(spec: &TensorSpec) -> Result<Buffer, Error> {
 }
 
 pub(crate) fn no_room(spec: &TensorSpec, error: std::io::Error) -> Error {
-    let message = format!("this machine has no room for the {} bytes of tensor {:?}: {error}", spec.bytes(), spec.name);
+    let message = format!(
+        "this machine has no room for the {} bytes of tensor {:?}: {error}",
+        spec.bytes(),
+        spec.name
+    );
     Error::new(Fault::Input, message)
 }

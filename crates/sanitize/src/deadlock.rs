@@ -28,50 +28,108 @@ enum Need {
 /// Says what a wait wants and what it finds.
 pub fn describe_wait(state: &State, core: usize, wait: Wait) -> String {
     match wait.mode as u8 >= WaitMode::EventSet as u8 {
-        true => format!("{wait}, and the event is {}", if state.event(core, wait.semaphore) { "set" } else { "clear" }),
-        false => format!("{wait}, and s{} is {}", wait.semaphore, state.semaphore(core, wait.semaphore)),
+        true => format!(
+            "{wait}, and the event is {}",
+            if state.event(core, wait.semaphore) {
+                "set"
+            } else {
+                "clear"
+            }
+        ),
+        false => format!(
+            "{wait}, and s{} is {}",
+            wait.semaphore,
+            state.semaphore(core, wait.semaphore)
+        ),
     }
 }
 
 impl Standstill {
     pub fn of(program: &Program, state: &State) -> Standstill {
-        let engines = (0..program.core_count()).flat_map(|core| Engine::ALL.map(|engine| (core, engine)));
+        let engines =
+            (0..program.core_count()).flat_map(|core| Engine::ALL.map(|engine| (core, engine)));
         let blocked = engines.filter_map(|(core, engine)| {
-            let found = |wait: Wait| (wait, state.semaphore(core, wait.semaphore), describe_wait(state, core, wait));
+            let found = |wait: Wait| {
+                (
+                    wait,
+                    state.semaphore(core, wait.semaphore),
+                    describe_wait(state, core, wait),
+                )
+            };
             let waits = state.unmet(core, engine).into_iter().map(found).collect();
-            Some(Blocked { place: state.next(core, engine)?, barrier: state.barrier(core, engine), waits })
+            Some(Blocked {
+                place: state.next(core, engine)?,
+                barrier: state.barrier(core, engine),
+                waits,
+            })
         });
         Standstill(blocked.collect())
     }
 
     /// One finding for each cause, with a note for each engine that is only held up by it.
     pub fn describe(&self, subject: &Subject) -> Vec<Finding> {
-        let needs: Vec<_> = self.0.iter().map(|blocked| self.need(subject.program, blocked)).collect();
-        let next = |n: usize| if let Need::From(other, _) = needs[n] { other } else { n };
+        let needs: Vec<_> = self
+            .0
+            .iter()
+            .map(|blocked| self.need(subject.program, blocked))
+            .collect();
+        let next = |n: usize| {
+            if let Need::From(other, _) = needs[n] {
+                other
+            } else {
+                n
+            }
+        };
         let cause_of = |n: usize| {
             let inside = (0..needs.len()).fold(n, |n, _| next(n));
             let mut cycle: Vec<_> =
-                std::iter::successors(Some(inside), |&n| Some(next(n)).filter(|&n| n != inside)).collect();
+                std::iter::successors(Some(inside), |&n| Some(next(n)).filter(|&n| n != inside))
+                    .collect();
             let lowest = (0..cycle.len()).min_by_key(|&at| cycle[at]).unwrap_or(0);
             cycle.rotate_left(lowest);
             cycle
         };
-        let causes = (0..needs.len()).map(cause_of).enumerate().filter(|(n, cycle)| cycle[0] == *n);
+        let causes = (0..needs.len())
+            .map(cause_of)
+            .enumerate()
+            .filter(|(n, cycle)| cycle[0] == *n);
         let describe = |(first, cycle): (usize, Vec<usize>)| {
-            let sites = cycle.iter().map(|&n| self.site(subject, n, &needs[n])).collect();
+            let sites = cycle
+                .iter()
+                .map(|&n| self.site(subject, n, &needs[n]))
+                .collect();
             let message = match &needs[first] {
                 Need::Hopeless(reason) => reason.clone(),
                 Need::From(..) if cycle.len() == 1 => {
-                    format!("{} waits for a signal that only it can give, later", self.0[first].place.engine)
+                    format!(
+                        "{} waits for a signal that only it can give, later",
+                        self.0[first].place.engine
+                    )
                 }
                 Need::From(..) => {
-                    let names: Vec<_> = cycle.iter().chain([&first]).map(|&n| self.0[n].place.engine.name()).collect();
-                    format!("the engines wait for each other in a cycle: {}", names.join(" -> "))
+                    let names: Vec<_> = cycle
+                        .iter()
+                        .chain([&first])
+                        .map(|&n| self.0[n].place.engine.name())
+                        .collect();
+                    format!(
+                        "the engines wait for each other in a cycle: {}",
+                        names.join(" -> ")
+                    )
                 }
             };
             let behind = (0..needs.len()).filter(|n| !cycle.contains(n) && cause_of(*n) == cycle);
-            let notes = behind.map(|n| format!("{} is held up by this: it {}", self.0[n].place, self.0[n].reason()));
-            Finding { notes: notes.collect(), ..Finding::new(Kind::Deadlock, message, sites) }
+            let notes = behind.map(|n| {
+                format!(
+                    "{} is held up by this: it {}",
+                    self.0[n].place,
+                    self.0[n].reason()
+                )
+            });
+            Finding {
+                notes: notes.collect(),
+                ..Finding::new(Kind::Deadlock, message, sites)
+            }
         };
         causes.map(describe).collect()
     }
@@ -79,8 +137,13 @@ impl Standstill {
     fn site(&self, subject: &Subject, n: usize, need: &Need) -> Site {
         let blocked = &self.0[n];
         let remedy = match *need {
-            Need::From(_, place) if blocked.barrier.is_some() => format!("; {place} has not passed"),
-            Need::From(_, place) => format!("; {} instruction {} would signal it", place.engine, place.index),
+            Need::From(_, place) if blocked.barrier.is_some() => {
+                format!("; {place} has not passed")
+            }
+            Need::From(_, place) => format!(
+                "; {} instruction {} would signal it",
+                place.engine, place.index
+            ),
             Need::Hopeless(_) => String::new(),
         };
         subject.site(blocked.place, format!("{}{remedy}", blocked.reason()))
@@ -89,8 +152,10 @@ impl Standstill {
     fn need(&self, program: &Program, blocked: &Blocked) -> Need {
         let core = blocked.place.core;
         let Some(barrier) = blocked.barrier else {
-            let needs =
-                blocked.waits.iter().map(|&(wait, count, _)| self.signaller(program, blocked.place, wait, count));
+            let needs = blocked
+                .waits
+                .iter()
+                .map(|&(wait, count, _)| self.signaller(program, blocked.place, wait, count));
             let worst = needs.min_by_key(|need| matches!(need, Need::From(..)));
             return worst.unwrap_or_else(|| Need::Hopeless("an engine cannot go on".into()));
         };
@@ -99,31 +164,48 @@ impl Standstill {
             Barrier::Cores(_) => other.place.core != core,
         };
         let will_arrive = |other: &Blocked| {
-            remaining(program, other.place).0.filter_map(|place| program.instruction_at(place)).any(|instruction| {
-                matches!(
-                    (instruction.op, barrier),
-                    (Op::EngineBarrier(_), Barrier::Engines) | (Op::CoreBarrier(_), Barrier::Cores(_))
-                )
-            })
+            remaining(program, other.place)
+                .0
+                .filter_map(|place| program.instruction_at(place))
+                .any(|instruction| {
+                    matches!(
+                        (instruction.op, barrier),
+                        (Op::EngineBarrier(_), Barrier::Engines)
+                            | (Op::CoreBarrier(_), Barrier::Cores(_))
+                    )
+                })
         };
-        let late =
-            self.0.iter().position(|other| takes_part(other) && other.barrier != Some(barrier) && will_arrive(other));
+        let late = self.0.iter().position(|other| {
+            takes_part(other) && other.barrier != Some(barrier) && will_arrive(other)
+        });
         match (late, barrier) {
             (Some(other), _) => Need::From(other, self.0[other].place),
-            (None, Barrier::Cores(_)) => Need::Hopeless("the other core never reaches this barrier".into()),
+            (None, Barrier::Cores(_)) => {
+                Need::Hopeless("the other core never reaches this barrier".into())
+            }
             (None, Barrier::Engines) => {
-                let first = self.0.iter().position(|other| takes_part(other) && other.barrier == Some(barrier));
+                let first = self
+                    .0
+                    .iter()
+                    .position(|other| takes_part(other) && other.barrier == Some(barrier));
                 if let Some(first) = first.filter(|&first| self.0[first].place != blocked.place) {
                     return Need::From(first, self.0[first].place);
                 }
                 let is_here = |engine| {
                     self.0.iter().any(|other| {
-                        (other.place.core, other.place.engine, other.barrier) == (core, engine, Some(barrier))
+                        (other.place.core, other.place.engine, other.barrier)
+                            == (core, engine, Some(barrier))
                     })
                 };
-                let absent: Vec<_> =
-                    Engine::ALL.into_iter().filter(|&engine| !is_here(engine)).map(Engine::name).collect();
-                Need::Hopeless(format!("this barrier is never reached by {}", absent.join(", ")))
+                let absent: Vec<_> = Engine::ALL
+                    .into_iter()
+                    .filter(|&engine| !is_here(engine))
+                    .map(Engine::name)
+                    .collect();
+                Need::Hopeless(format!(
+                    "this barrier is never reached by {}",
+                    absent.join(", ")
+                ))
             }
         }
     }
@@ -132,17 +214,31 @@ impl Standstill {
     fn signaller(&self, program: &Program, waiter: Place, wait: Wait, count: u32) -> Need {
         use UpdateMode::*;
         let target = u64::from(wait.value) + u64::from(wait.mode == WaitMode::Gt);
-        let rises = matches!(wait.mode, WaitMode::Ge | WaitMode::Gt | WaitMode::Eq) && u64::from(count) < target;
+        let rises = matches!(wait.mode, WaitMode::Ge | WaitMode::Gt | WaitMode::Eq)
+            && u64::from(count) < target;
         let on_event = wait.mode as u8 >= WaitMode::EventSet as u8;
         let (mut most, mut unbounded, mut helper) = (u64::from(count), false, Option::None);
-        for (n, other) in self.0.iter().enumerate().filter(|(_, other)| other.place.core == waiter.core) {
+        for (n, other) in self
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(_, other)| other.place.core == waiter.core)
+        {
             let (places, loops) = remaining(program, other.place);
-            let signals = places.flat_map(|place| program.signals_at(place).into_iter().map(move |each| (place, each)));
-            for (place, update) in signals.filter(|(_, update)| update.semaphore == wait.semaphore) {
+            let signals = places.flat_map(|place| {
+                program
+                    .signals_at(place)
+                    .into_iter()
+                    .map(move |each| (place, each))
+            });
+            for (place, update) in signals.filter(|(_, update)| update.semaphore == wait.semaphore)
+            {
                 let value = u64::from(update.value);
                 let (helps, added) = match update.mode {
                     None => (false, Some(0)),
-                    SetEvent | SetEventOnRead | ClearEvent | ClearEventOnRead => (on_event, Option::None),
+                    SetEvent | SetEventOnRead | ClearEvent | ClearEventOnRead => {
+                        (on_event, Option::None)
+                    }
                     _ if on_event => (false, Some(0)),
                     Increment | IncrementOnRead => (rises, Some(1)),
                     Add | AddOnRead => (rises, Some(value)),
@@ -152,7 +248,10 @@ impl Standstill {
                     _ => (!rises, Some(0)),
                 };
                 if helps {
-                    (most, unbounded) = (most + added.unwrap_or(0), unbounded || loops || added.is_none());
+                    (most, unbounded) = (
+                        most + added.unwrap_or(0),
+                        unbounded || loops || added.is_none(),
+                    );
                     helper.get_or_insert((n, place));
                 }
             }
@@ -160,8 +259,12 @@ impl Standstill {
         let (engine, semaphore) = (waiter.engine, wait.semaphore);
         match helper {
             Some((n, place)) if !rises || unbounded || most >= target => Need::From(n, place),
-            _ if rises => Need::Hopeless(format!("{engine} waits for {wait}, but s{semaphore} can reach only {most}")),
-            _ => Need::Hopeless(format!("{engine} waits for {wait}, but nothing that is left brings that about")),
+            _ if rises => Need::Hopeless(format!(
+                "{engine} waits for {wait}, but s{semaphore} can reach only {most}"
+            )),
+            _ => Need::Hopeless(format!(
+                "{engine} waits for {wait}, but nothing that is left brings that about"
+            )),
         }
     }
 }
@@ -171,7 +274,10 @@ impl Blocked {
         match self.barrier {
             Some(Barrier::Engines) => "waits for the other engines".into(),
             Some(Barrier::Cores(_)) => "waits for the other core".into(),
-            None => format!("waits for {}", Vec::from_iter(self.waits.iter().map(|wait| &*wait.2)).join("; and for ")),
+            None => format!(
+                "waits for {}",
+                Vec::from_iter(self.waits.iter().map(|wait| &*wait.2)).join("; and for ")
+            ),
         }
     }
 }
@@ -179,7 +285,16 @@ impl Blocked {
 /// The instructions that an engine may still run, the next first, and whether it may run some again.
 fn remaining(program: &Program, next: Place) -> (impl Iterator<Item = Place>, bool) {
     let all = || program.places(next.core, next.engine);
-    let is_branch = |place| program.instruction_at(place).is_some_and(|each| matches!(each.op, Op::Branch(_)));
+    let is_branch = |place| {
+        program
+            .instruction_at(place)
+            .is_some_and(|each| matches!(each.op, Op::Branch(_)))
+    };
     let loops = all().skip(next.index).any(is_branch);
-    (all().skip(next.index).chain(all().take(if loops { next.index } else { 0 })), loops)
+    (
+        all()
+            .skip(next.index)
+            .chain(all().take(if loops { next.index } else { 0 })),
+        loops,
+    )
 }

@@ -21,8 +21,16 @@ pub enum Kind {
 
 impl From<Kind> for &'static str {
     fn from(kind: Kind) -> &'static str {
-        ["race", "deadlock", "out-of-bounds", "illegal", "uninitialized", "nan", "collective", "portability"]
-            [kind as usize]
+        [
+            "race",
+            "deadlock",
+            "out-of-bounds",
+            "illegal",
+            "uninitialized",
+            "nan",
+            "collective",
+            "portability",
+        ][kind as usize]
     }
 }
 
@@ -49,7 +57,12 @@ pub struct Site {
 }
 
 impl Site {
-    pub(crate) fn new(place: Place, instruction: String, location: Option<&Location>, label: String) -> Site {
+    pub(crate) fn new(
+        place: Place,
+        instruction: String,
+        location: Option<&Location>,
+        label: String,
+    ) -> Site {
         let known = |text: &String| (!text.is_empty()).then(|| text.clone());
         Site {
             core: place.core,
@@ -58,7 +71,9 @@ impl Site {
             instruction,
             label,
             file: location.and_then(|location| known(&location.file)),
-            line: location.map(|location| location.line).filter(|&line| line > 0),
+            line: location
+                .map(|location| location.line)
+                .filter(|&line| line > 0),
             operation: location.and_then(|location| known(&location.name)),
         }
     }
@@ -106,7 +121,11 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn new(kind: Kind, message: String, sites: Vec<Site>) -> Finding {
-        let severity = if matches!(kind, Kind::Nan | Kind::Portability) { Severity::Warning } else { Severity::Error };
+        let severity = if matches!(kind, Kind::Nan | Kind::Portability) {
+            Severity::Warning
+        } else {
+            Severity::Error
+        };
         Finding {
             kind,
             severity,
@@ -137,20 +156,33 @@ impl Findings {
 
     pub(crate) fn new(mut list: Vec<Finding>, finished: bool) -> Findings {
         list.sort_by_key(|finding| finding.severity);
-        Findings { list, finished, for_all_inputs: false }
+        Findings {
+            list,
+            finished,
+            for_all_inputs: false,
+        }
     }
 
     /// Joins what each rank found. `failure` is why the job stopped, which serves where no rank has an error of its own.
     pub fn of_ranks(each: Vec<(usize, Findings)>, failure: Option<String>) -> Findings {
         let finished = failure.is_none() && each.iter().all(|(_, findings)| findings.finished);
         let (mut list, mut positions) = (Vec::<Finding>::new(), foldhash::HashMap::default());
-        for (rank, mut finding) in
-            each.into_iter().flat_map(|(rank, own)| own.list.into_iter().map(move |it| (rank, it)))
+        for (rank, mut finding) in each
+            .into_iter()
+            .flat_map(|(rank, own)| own.list.into_iter().map(move |it| (rank, it)))
         {
-            let sites: Vec<_> = finding.sites.iter().map(|site| (site.core, site.engine, site.index)).collect();
-            let position = *positions.entry((finding.message.clone(), sites)).or_insert(list.len());
+            let sites: Vec<_> = finding
+                .sites
+                .iter()
+                .map(|site| (site.core, site.engine, site.index))
+                .collect();
+            let position = *positions
+                .entry((finding.message.clone(), sites))
+                .or_insert(list.len());
             match list.get_mut(position) {
-                Some(known) if known.ranks.last() == Some(&rank) => known.repeats += 1 + finding.repeats,
+                Some(known) if known.ranks.last() == Some(&rank) => {
+                    known.repeats += 1 + finding.repeats
+                }
                 Some(known) => known.ranks.push(rank),
                 None => {
                     finding.ranks.push(rank);
@@ -162,13 +194,22 @@ impl Findings {
         if let Some(failure) = failure.filter(|_| all.errors() == 0) {
             let mut lines = failure.lines().map(|line| line.trim().to_owned());
             let finding = Finding::new(Kind::Collective, lines.next().unwrap_or_default(), vec![]);
-            all.list.insert(0, Finding { notes: lines.collect(), ..finding });
+            all.list.insert(
+                0,
+                Finding {
+                    notes: lines.collect(),
+                    ..finding
+                },
+            );
         }
         all
     }
 
     pub fn errors(&self) -> usize {
-        self.list.iter().filter(|finding| finding.severity == Severity::Error).count()
+        self.list
+            .iter()
+            .filter(|finding| finding.severity == Severity::Error)
+            .count()
     }
 
     pub fn warnings(&self) -> usize {

@@ -44,7 +44,13 @@ impl Indices {
     pub fn note(&mut self, subject: &Subject, effect: &Effect, memories: &Memories) {
         match &effect.write {
             _ if effect.queue.is_none() => self.note_gather(subject, effect, memories),
-            None => self.read += effect.reads.iter().filter(|(_, flow)| matches!(flow, Flow::Address)).count(),
+            None => {
+                self.read += effect
+                    .reads
+                    .iter()
+                    .filter(|(_, flow)| matches!(flow, Flow::Address))
+                    .count()
+            }
             Some(write) if self.read > 0 => {
                 self.moved += 1;
                 let adds = effect.reads.iter().any(|(read, _)| read == write);
@@ -56,38 +62,59 @@ impl Indices {
 
     fn note_gather(&mut self, subject: &Subject, effect: &Effect, memories: &Memories) {
         let place = effect.place;
-        self.entries.extend(effect.table_entries().map(|entries| (place.core, entries)));
+        self.entries
+            .extend(effect.table_entries().map(|entries| (place.core, entries)));
         let entries = self.entries.get(&place.core).copied().unwrap_or(0);
-        let Some(is_past) = effect.gathers_past_the_end(entries, memories) else { return };
-        if subject.sources.location(place).is_some_and(|location| GATHERS.contains(&location.kind.as_str())) {
+        let Some(is_past) = effect.gathers_past_the_end(entries, memories) else {
+            return;
+        };
+        if subject
+            .sources
+            .location(place)
+            .is_some_and(|location| GATHERS.contains(&location.kind.as_str()))
+        {
             self.has_gathered = true;
             self.add(place, Breach::PastTheEnd, is_past);
         }
     }
 
     fn add(&mut self, place: Place, breach: Breach, occurs: bool) {
-        self.breaches.extend((occurs && self.seen.insert((place, breach))).then_some((place, breach)));
+        self.breaches
+            .extend((occurs && self.seen.insert((place, breach))).then_some((place, breach)));
     }
 
     pub fn finish(&mut self, place: Place) {
         self.add(place, Breach::Repeated, self.repeats);
-        self.add(place, Breach::PartlySkipped, (1..self.read).contains(&self.moved));
+        self.add(
+            place,
+            Breach::PartlySkipped,
+            (1..self.read).contains(&self.moved),
+        );
     }
 
     pub fn describe(self, subject: &Subject) -> Vec<Finding> {
-        let folded = fold(self.breaches, |&(place, breach)| (subject.likeness(place), breach));
+        let folded = fold(self.breaches, |&(place, breach)| {
+            (subject.likeness(place), breach)
+        });
         let describe = |((place, breach), repeats)| {
-            let (kind, message, help) = match (breach, subject.sources.location(place)?.kind.as_str()) {
+            let (kind, message, help) = match (
+                breach,
+                subject.sources.location(place)?.kind.as_str(),
+            ) {
                 (Breach::Repeated, "dma_compute") => (
                     Kind::Illegal,
                     "`dma_compute` scatters to the same index twice, but its indices must be unique",
                     "add up the rows that share an index first, or give each a transfer of its own",
                 ),
-                (Breach::PartlySkipped, "dma_transpose") if subject.program.chip().generation == Generation::Trn2 => (
-                    Kind::Portability,
-                    "an indirect `dma_transpose` has both valid and skipped indices",
-                    "gather with `dma_copy` and then transpose, or point the unused indices at a valid row",
-                ),
+                (Breach::PartlySkipped, "dma_transpose")
+                    if subject.program.chip().generation == Generation::Trn2 =>
+                {
+                    (
+                        Kind::Portability,
+                        "an indirect `dma_transpose` has both valid and skipped indices",
+                        "gather with `dma_copy` and then transpose, or point the unused indices at a valid row",
+                    )
+                }
                 (Breach::PastTheEnd, _) => (
                     Kind::OutOfBounds,
                     "an index of a gather lies past the end of its data",
@@ -95,8 +122,16 @@ impl Indices {
                 ),
                 _ => return None,
             };
-            let finding = Finding::new(kind, message.into(), vec![subject.site(place, "this takes the indices")]);
-            Some(Finding { help: vec![help.into()], repeats, ..finding })
+            let finding = Finding::new(
+                kind,
+                message.into(),
+                vec![subject.site(place, "this takes the indices")],
+            );
+            Some(Finding {
+                help: vec![help.into()],
+                repeats,
+                ..finding
+            })
         };
         folded.into_iter().filter_map(describe).collect()
     }

@@ -60,11 +60,27 @@ pub fn check(
     scope: Scope,
 ) -> Result<Checked, Refusal> {
     let mut watcher = Watcher::new(subject, inputs, outputs, options.simd, scope);
-    let outcome = subject.program.run_observed(inputs, outputs, options, Some(&mut watcher));
-    let Watcher { trace, taint, rules, standstill, core_races, collectives, stores, indices, is_steered, .. } = watcher;
+    let outcome = subject
+        .program
+        .run_observed(inputs, outputs, options, Some(&mut watcher));
+    let Watcher {
+        trace,
+        taint,
+        rules,
+        standstill,
+        core_races,
+        collectives,
+        stores,
+        indices,
+        is_steered,
+        ..
+    } = watcher;
     let order = Order::new(&trace);
     let races = race::find(&trace, &order, &stores);
-    let for_all_inputs = !is_steered && !indices.has_gathered && !taint.depends_on_values() && !races.rests_on_values;
+    let for_all_inputs = !is_steered
+        && !indices.has_gathered
+        && !taint.depends_on_values()
+        && !races.rests_on_values;
     // What a racing read finds depends on the schedule, so the race is the thing to report.
     let racing = races.readers(&trace);
     let finished = outcome.is_ok() && !trace.is_full();
@@ -78,12 +94,21 @@ pub fn check(
     let stop = outcome.as_ref().err();
     match stop {
         Some(error) if matches!(error.kind, ErrorKind::BadInput | ErrorKind::Unsupported) => {}
-        Some(error) if error.kind == ErrorKind::Deadlock => found.extend(standstill.describe(subject)),
+        Some(error) if error.kind == ErrorKind::Deadlock => {
+            found.extend(standstill.describe(subject))
+        }
         Some(error) => found.push(faults::of_error(error, Some(subject))),
         None => {}
     }
-    found.extend(faults::not_reached(subject, stop.and_then(|error| error.place), finished));
-    let findings = Findings { for_all_inputs: for_all_inputs && finished, ..Findings::new(found, finished) };
+    found.extend(faults::not_reached(
+        subject,
+        stop.and_then(|error| error.place),
+        finished,
+    ));
+    let findings = Findings {
+        for_all_inputs: for_all_inputs && finished,
+        ..Findings::new(found, finished)
+    };
     match outcome {
         _ if finished || findings.errors() > 0 => Ok(Checked { findings, outcome }),
         Ok(_) => Err(Refusal::TooLong(format!(
@@ -109,6 +134,11 @@ pub fn count_hazards(
     options: &Options,
 ) -> Result<(Vec<Hazard>, Summary), Error> {
     let mut watcher = Watcher::new(subject, inputs, outputs, options.simd, Scope::Hazards);
-    let summary = subject.program.run_observed(inputs, outputs, options, Some(&mut watcher))?;
-    Ok((race::count_hazards(subject, &watcher.trace, &Order::new(&watcher.trace)), summary))
+    let summary = subject
+        .program
+        .run_observed(inputs, outputs, options, Some(&mut watcher))?;
+    Ok((
+        race::count_hazards(subject, &watcher.trace, &Order::new(&watcher.trace)),
+        summary,
+    ))
 }

@@ -13,9 +13,16 @@ pub struct CoreRaces(Vec<(Place, String, CoreRace, u64)>);
 impl CoreRaces {
     pub fn note(&mut self, place: Place, run: &OperatorRun) {
         for race in &run.races {
-            let has =
-                |known: &CoreRace| race.sides.iter().all(|side| known.sides.iter().any(|old| old.code == side.code));
-            match self.0.iter_mut().find(|(_, name, known, _)| name == run.name && has(known)) {
+            let has = |known: &CoreRace| {
+                race.sides
+                    .iter()
+                    .all(|side| known.sides.iter().any(|old| old.code == side.code))
+            };
+            match self
+                .0
+                .iter_mut()
+                .find(|(_, name, known, _)| name == run.name && has(known))
+            {
                 Some((.., repeats)) => *repeats += 1,
                 None => self.0.push((place, run.name.into(), race.clone(), 0)),
             }

@@ -30,13 +30,22 @@ impl Stores {
     /// Comes right after the effect is added to the trace.
     pub fn before(&mut self, trace: &Trace, effect: &Effect) {
         // What an update writes depends on its turn.
-        let is_update = !is_self_copy(effect) && effect.reads.iter().any(|(read, _)| Some(*read) == effect.write);
-        let is_store = effect.write.is_some_and(|write| matches!(write.memory, Memory::Hbm(_)) && write.run() > 0);
-        self.pending.push_back((is_store && !is_update).then(|| trace.touches.len() as u32 - 1));
+        let is_update = !is_self_copy(effect)
+            && effect
+                .reads
+                .iter()
+                .any(|(read, _)| Some(*read) == effect.write);
+        let is_store = effect
+            .write
+            .is_some_and(|write| matches!(write.memory, Memory::Hbm(_)) && write.run() > 0);
+        self.pending
+            .push_back((is_store && !is_update).then(|| trace.touches.len() as u32 - 1));
     }
 
     pub fn after(&mut self, effect: &Effect, memories: &Memories) {
-        let (Some(touch), Some(write)) = (self.pending.pop_front().flatten(), &effect.write) else { return };
+        let (Some(touch), Some(write)) = (self.pending.pop_front().flatten(), &effect.write) else {
+            return;
+        };
         let access = Extent::of(write).as_access(write);
         if self.bytes.len() + access.bytes() <= MAX_BYTES {
             self.touches.push((touch, self.bytes.len() as u32));
@@ -45,7 +54,10 @@ impl Stores {
     }
 
     fn start_of(&self, touch: u32) -> Option<usize> {
-        let position = self.touches.binary_search_by_key(&touch, |(touch, _)| *touch).ok()?;
+        let position = self
+            .touches
+            .binary_search_by_key(&touch, |(touch, _)| *touch)
+            .ok()?;
         Some(self.touches[position].1 as usize)
     }
 
@@ -64,7 +76,11 @@ pub struct Values<'a> {
 
 impl<'a> Values<'a> {
     pub fn new(trace: &'a Trace, stores: &'a Stores) -> Values<'a> {
-        Values { trace, stores, runs: HashMap::default() }
+        Values {
+            trace,
+            stores,
+            runs: HashMap::default(),
+        }
     }
 
     /// From this address to the end of the run that holds it.
@@ -74,19 +90,25 @@ impl<'a> Values<'a> {
             let extent = self.trace.extent(&self.trace.touches[touch as usize]);
             let mut runs = Vec::new();
             extent.for_each_run(|at| {
-                runs.push((at, &self.stores.bytes[start + runs.len() * extent.run..][..extent.run]))
+                runs.push((
+                    at,
+                    &self.stores.bytes[start + runs.len() * extent.run..][..extent.run],
+                ))
             });
             runs.sort_unstable_by_key(|(at, _)| *at);
             runs
         });
-        let (first, bytes) = runs[runs.partition_point(|(first, _)| *first <= at).checked_sub(1)?];
+        let (first, bytes) = runs[runs
+            .partition_point(|(first, _)| *first <= at)
+            .checked_sub(1)?];
         bytes.get(at - first..).filter(|rest| !rest.is_empty())
     }
 
     /// Both stores must cover the bytes.
     pub fn agree(&mut self, touches: [u32; 2], mut bytes: Range<usize>) -> bool {
         while !bytes.is_empty() {
-            let [Some(one), Some(other)] = touches.map(|touch| self.written_at(touch, bytes.start)) else {
+            let [Some(one), Some(other)] = touches.map(|touch| self.written_at(touch, bytes.start))
+            else {
                 return false;
             };
             let count = bytes.len().min(one.len()).min(other.len());

@@ -47,7 +47,11 @@ pub struct Step {
 impl Step {
     /// For a transfer, the instruction that started it.
     pub fn place(&self) -> Place {
-        Place { core: self.core.into(), engine: self.engine, index: self.index as usize }
+        Place {
+            core: self.core.into(),
+            engine: self.engine,
+            index: self.index as usize,
+        }
     }
 }
 
@@ -121,7 +125,9 @@ impl Trace {
             loops: Vec::new(),
             memories: Vec::new(),
             semaphores: Semaphores::default(),
-            actors: (0..cores * Engine::ALL.len()).map(|_| Actor::default()).collect(),
+            actors: (0..cores * Engine::ALL.len())
+                .map(|_| Actor::default())
+                .collect(),
             queues: HashMap::default(),
             running: HashMap::default(),
             arrivals: HashMap::default(),
@@ -166,7 +172,11 @@ impl Trace {
     }
 
     pub fn extent(&self, touch: &Touch) -> Extent {
-        Extent::new(touch.start, touch.run, &self.loops[touch.first_loop as usize..][..touch.depth.into()])
+        Extent::new(
+            touch.start,
+            touch.run,
+            &self.loops[touch.first_loop as usize..][..touch.depth.into()],
+        )
     }
 
     pub fn touches_at(&self, step: StepId) -> impl Iterator<Item = &Touch> {
@@ -175,18 +185,31 @@ impl Trace {
     }
 
     pub fn touches_of(&self, step: StepId) -> impl Iterator<Item = (Memory, usize)> {
-        self.touches_at(step).filter_map(|touch| Some((self.memories[touch.memory as usize]?.0, touch.start)))
+        self.touches_at(step)
+            .filter_map(|touch| Some((self.memories[touch.memory as usize]?.0, touch.start)))
     }
 
     fn push(&mut self, actor: usize, place: Place, link: Link) {
         let state = &mut self.actors[actor];
         (state.step, state.tick) = (self.steps.len() as StepId, state.tick + 2);
         let (core, engine, index) = (place.core as u8, place.engine, place.index as u32);
-        self.steps.push(Step { core, engine, index, actor: actor as u32, tick: state.tick, work: state.work, link });
+        self.steps.push(Step {
+            core,
+            engine,
+            index,
+            actor: actor as u32,
+            tick: state.tick,
+            work: state.work,
+            link,
+        });
     }
 
     fn signal_of(&self, actor: usize) -> Signal {
-        Signal { step: self.actors[actor].step, actor: actor as u32, tick: self.actors[actor].tick }
+        Signal {
+            step: self.actors[actor].step,
+            actor: actor as u32,
+            tick: self.actors[actor].tick,
+        }
     }
 
     fn queue_actor(&mut self, place: Place, queue: Queue) -> usize {
@@ -199,27 +222,46 @@ impl Trace {
     /// Comes before its instruction is issued.
     pub fn wait(&mut self, place: Place, wait: Wait) {
         let actor = engine_actor(place);
-        let waiter =
-            Signal { step: self.steps.len() as StepId, actor: actor as u32, tick: self.actors[actor].tick + 2 };
+        let waiter = Signal {
+            step: self.steps.len() as StepId,
+            actor: actor as u32,
+            tick: self.actors[actor].tick + 2,
+        };
         self.semaphores.wait(place.core, wait, waiter);
     }
 
     pub fn issue(&mut self, place: Place, opcode: u8) {
-        self.push(engine_actor(place), place, if opcode == self.drain { Link::Drain } else { Link::None });
+        self.push(
+            engine_actor(place),
+            place,
+            if opcode == self.drain {
+                Link::Drain
+            } else {
+                Link::None
+            },
+        );
     }
 
     pub fn update(&mut self, place: Place, update: Update) {
-        self.semaphores.update(place.core, update, self.signal_of(engine_actor(place)));
+        self.semaphores
+            .update(place.core, update, self.signal_of(engine_actor(place)));
     }
 
     pub fn arrive(&mut self, place: Place, barrier: Barrier) {
         let actor = engine_actor(place);
-        let (scope, party) = if barrier == Barrier::Engines { (place.core, actor) } else { (0, place.core) };
+        let (scope, party) = if barrier == Barrier::Engines {
+            (place.core, actor)
+        } else {
+            (0, place.core)
+        };
         let round = self.arrivals.entry((barrier, party)).or_default();
         *round += 1;
         // Nobody can come for the round after next before everyone has left this one, so two meetings serve.
         let fresh = self.meetings.len() as u32;
-        let meeting = *self.meetings.entry((barrier, scope, *round % 2)).or_insert(fresh);
+        let meeting = *self
+            .meetings
+            .entry((barrier, scope, *round % 2))
+            .or_insert(fresh);
         self.actors[actor].meeting = meeting;
         match &mut self.steps[self.actors[actor].step as usize].link {
             // `copy_to_core` arrives again once it has been released and has copied.
@@ -229,50 +271,90 @@ impl Trace {
     }
 
     pub fn release(&mut self, place: Place) {
-        self.push(engine_actor(place), place, Link::Leave(self.actors[engine_actor(place)].meeting));
+        self.push(
+            engine_actor(place),
+            place,
+            Link::Leave(self.actors[engine_actor(place)].meeting),
+        );
     }
 
     /// The engine learns of all who have arrived, sets every semaphore to zero, and arrives again to tell them.
     pub fn reset_at_barrier(&mut self, place: Place) {
         self.release(place);
         opentrn_sim::cleared(&[u32::MAX; 8], false).for_each(|update| self.update(place, update));
-        self.push(engine_actor(place), place, Link::Arrive(self.actors[engine_actor(place)].meeting));
+        self.push(
+            engine_actor(place),
+            place,
+            Link::Arrive(self.actors[engine_actor(place)].meeting),
+        );
     }
 
     pub fn enqueue(&mut self, place: Place, queue: Queue) {
-        let (trigger, actor) = (self.actors[engine_actor(place)].step, self.queue_actor(place, queue));
+        let (trigger, actor) = (
+            self.actors[engine_actor(place)].step,
+            self.queue_actor(place, queue),
+        );
         self.actors[actor].triggers.push_back(trigger);
     }
 
     pub fn start_transfer(&mut self, place: Place, queue: Queue) {
         let actor = self.queue_actor(place, queue);
         self.running.insert(queue, actor);
-        let link = self.actors[actor].triggers.pop_front().map_or(Link::None, Link::Trigger);
+        let link = self.actors[actor]
+            .triggers
+            .pop_front()
+            .map_or(Link::None, Link::Trigger);
         self.push(actor, place, link);
     }
 
     /// The running transfers of two queues each learn all that the other knows and has done.
     pub fn meet(&mut self, queues: [Queue; 2]) {
         let fresh = self.meetings.len() as u32;
-        let meeting = *self.meetings.entry((Barrier::Cores(u32::MAX), 0, 0)).or_insert(fresh);
-        let running =
-            queues.map(|queue| self.running[&queue]).map(|actor| (actor, *self.step(self.actors[actor].step)));
-        for link in [Some(Link::Arrive(meeting)), Some(Link::Leave(meeting)), None] {
-            running.iter().for_each(|(actor, step)| self.push(*actor, step.place(), link.unwrap_or(step.link)));
+        let meeting = *self
+            .meetings
+            .entry((Barrier::Cores(u32::MAX), 0, 0))
+            .or_insert(fresh);
+        let running = queues
+            .map(|queue| self.running[&queue])
+            .map(|actor| (actor, *self.step(self.actors[actor].step)));
+        for link in [
+            Some(Link::Arrive(meeting)),
+            Some(Link::Leave(meeting)),
+            None,
+        ] {
+            running.iter().for_each(|(actor, step)| {
+                self.push(*actor, step.place(), link.unwrap_or(step.link))
+            });
         }
     }
 
     pub fn finish_transfer(&mut self, queue: Queue, semaphore: u8, amount: u32) {
-        self.semaphores.add(queue.core, semaphore, amount, self.signal_of(self.running[&queue]));
+        self.semaphores.add(
+            queue.core,
+            semaphore,
+            amount,
+            self.signal_of(self.running[&queue]),
+        );
     }
 
     pub fn touch(&mut self, effect: &Effect) {
-        let actor = effect.queue.map_or(engine_actor(effect.place), |queue| self.running[&queue]);
-        let Actor { step, ref mut work, .. } = self.actors[actor];
-        if effect.write.is_some_and(|write| !matches!(write.memory, Memory::Registers(..))) {
+        let actor = effect
+            .queue
+            .map_or(engine_actor(effect.place), |queue| self.running[&queue]);
+        let Actor {
+            step, ref mut work, ..
+        } = self.actors[actor];
+        if effect
+            .write
+            .is_some_and(|write| !matches!(write.memory, Memory::Registers(..)))
+        {
             *work = self.steps[step as usize].work + 1;
         }
-        for (read, _) in effect.reads.iter().filter(|(read, _)| Some(read) != effect.write.as_ref()) {
+        for (read, _) in effect
+            .reads
+            .iter()
+            .filter(|(read, _)| Some(read) != effect.write.as_ref())
+        {
             self.record(step, read, Use::Read);
         }
         if let Some(write) = &effect.write {
@@ -285,11 +367,24 @@ impl Trace {
     fn follow_loads(&mut self, actor: usize, effect: &Effect) {
         let Actor { step, tick, .. } = self.actors[actor];
         let is_register = |access: &&Access| matches!(access.memory, Memory::Registers(..));
-        for read in effect.reads.iter().map(|(read, _)| read).filter(is_register) {
-            self.loads.extend(self.unused_loads.remove(&(actor, read.start())).map(|load| (load, tick)));
+        for read in effect
+            .reads
+            .iter()
+            .map(|(read, _)| read)
+            .filter(is_register)
+        {
+            self.loads.extend(
+                self.unused_loads
+                    .remove(&(actor, read.start()))
+                    .map(|load| (load, tick)),
+            );
         }
         if let Some(register) = effect.write.as_ref().filter(is_register) {
-            match effect.reads.iter().any(|(read, _)| matches!(read.memory, Memory::Sbuf(_))) {
+            match effect
+                .reads
+                .iter()
+                .any(|(read, _)| matches!(read.memory, Memory::Sbuf(_)))
+            {
                 true => self.unused_loads.insert((actor, register.start()), step),
                 false => self.unused_loads.remove(&(actor, register.start())),
             };
@@ -298,16 +393,32 @@ impl Trace {
 
     fn record(&mut self, step: StepId, access: &Access, usage: Use) {
         // An engine's own state follows its instructions in order.
-        if access.run() == 0 || matches!(access.memory, Memory::Latches(_) | Memory::Array(_) | Memory::Staging(_)) {
+        if access.run() == 0
+            || matches!(
+                access.memory,
+                Memory::Latches(_) | Memory::Array(_) | Memory::Staging(_)
+            )
+        {
             return;
         }
         let writes = usage != Use::Read;
         let also_reads = usage == Use::Update;
         let (extent, memory) = (Extent::of(access), number_of(access.memory, self.cores));
-        entry(&mut self.memories, memory).get_or_insert((access.memory, false)).1 |= writes;
+        entry(&mut self.memories, memory)
+            .get_or_insert((access.memory, false))
+            .1 |= writes;
         let (Extent { start, run, .. }, depth, first_loop) =
             (extent, extent.loops().len() as u8, self.loops.len() as u32);
-        self.touches.push(Touch { step, memory: memory as u32, writes, also_reads, depth, first_loop, start, run });
+        self.touches.push(Touch {
+            step,
+            memory: memory as u32,
+            writes,
+            also_reads,
+            depth,
+            first_loop,
+            start,
+            run,
+        });
         self.loops.extend_from_slice(extent.loops());
     }
 }

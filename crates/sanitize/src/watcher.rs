@@ -4,7 +4,9 @@ use opentrn_collectives::{Call, Communicator};
 use opentrn_isa::{Update, Wait};
 use opentrn_num::simd::{Level, Simd};
 use opentrn_sim::Place;
-use opentrn_sim::observer::{Barrier, Control, Effect, Flow, Memories, Memory, Observer, OperatorRun, Queue, State};
+use opentrn_sim::observer::{
+    Barrier, Control, Effect, Flow, Memories, Memory, Observer, OperatorRun, Queue, State,
+};
 
 use crate::collectives::Collectives;
 use crate::deadlock::Standstill;
@@ -38,7 +40,13 @@ impl<'a> Watcher<'a> {
         level: Level,
         scope: Scope,
     ) -> Watcher<'a> {
-        let taint = Taint::new(subject, inputs, outputs, Simd::new(level).unwrap_or(Simd::PORTABLE), scope);
+        let taint = Taint::new(
+            subject,
+            inputs,
+            outputs,
+            Simd::new(level).unwrap_or(Simd::PORTABLE),
+            scope,
+        );
         Watcher {
             subject,
             trace: Trace::new(subject.program.core_count()),
@@ -58,12 +66,19 @@ impl<'a> Watcher<'a> {
 fn steers(effect: &Effect) -> bool {
     let is_register = |memory| matches!(memory, Memory::Registers(..));
     let loads = effect.write.is_some_and(|write| is_register(write.memory));
-    effect.reads.iter().any(|(read, flow)| !is_register(read.memory) && (loads || matches!(flow, Flow::Address)))
+    effect
+        .reads
+        .iter()
+        .any(|(read, flow)| !is_register(read.memory) && (loads || matches!(flow, Flow::Address)))
 }
 
 impl Observer for Watcher<'_> {
     fn admit(&mut self, _: Place, _: &State) -> Control {
-        if self.trace.is_full() { Control::Stop } else { Control::Go }
+        if self.trace.is_full() {
+            Control::Stop
+        } else {
+            Control::Go
+        }
     }
 
     fn stalled(&mut self, state: &State) -> bool {
@@ -76,7 +91,8 @@ impl Observer for Watcher<'_> {
     }
 
     fn issued(&mut self, place: Place) {
-        self.trace.issue(place, self.subject.program.opcode_at(place));
+        self.trace
+            .issue(place, self.subject.program.opcode_at(place));
     }
 
     fn arrived(&mut self, place: Place, barrier: Barrier) {
@@ -94,7 +110,10 @@ impl Observer for Watcher<'_> {
     fn before(&mut self, effect: &Effect, memories: &Memories) {
         self.rules.check(self.subject, effect);
         if is_self_copy(effect) {
-            self.trace.touch(&Effect { write: None, ..effect.clone() });
+            self.trace.touch(&Effect {
+                write: None,
+                ..effect.clone()
+            });
         }
         self.trace.touch(effect);
         self.stores.before(&self.trace, effect);

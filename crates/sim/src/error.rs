@@ -29,7 +29,11 @@ pub struct Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "core {}, {} instruction {}", self.core, self.engine, self.index)
+        write!(
+            f,
+            "core {}, {} instruction {}",
+            self.core, self.engine, self.index
+        )
     }
 }
 
@@ -51,20 +55,35 @@ impl Error {
             ErrorKind::OutOfBounds => "out of bounds: ",
             ErrorKind::Illegal => "illegal instruction: ",
         };
-        Error { kind, place: None, message: format!("{prefix}{cause}") }
+        Error {
+            kind,
+            place: None,
+            message: format!("{prefix}{cause}"),
+        }
     }
 
     /// Without the words that name the kind.
     pub(crate) fn plain(kind: ErrorKind, message: String) -> Error {
-        Error { kind, place: None, message }
+        Error {
+            kind,
+            place: None,
+            message,
+        }
     }
 
     pub(crate) fn at(self, place: Place, instruction: &str) -> Error {
-        Error { kind: self.kind, place: Some(place), message: format!("{}\n  at {place}: {instruction}", self.message) }
+        Error {
+            kind: self.kind,
+            place: Some(place),
+            message: format!("{}\n  at {place}: {instruction}", self.message),
+        }
     }
 
     pub(crate) fn noting(self, note: fmt::Arguments) -> Error {
-        Error { message: format!("{} ({note})", self.message), ..self }
+        Error {
+            message: format!("{} ({note})", self.message),
+            ..self
+        }
     }
 }
 

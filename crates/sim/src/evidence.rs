@@ -90,11 +90,20 @@ impl Reliance {
 
     /// From the weakest.
     pub fn list(&self) -> Vec<(Evidence, String)> {
-        let rules = RULES.iter().enumerate().filter(|(n, _)| self.rules.get() >> n & 1 == 1);
-        let opcodes = OPCODES.iter().enumerate().filter(|(n, _)| self.opcodes[n / 64].get() >> (n % 64) & 1 == 1);
+        let rules = RULES
+            .iter()
+            .enumerate()
+            .filter(|(n, _)| self.rules.get() >> n & 1 == 1);
+        let opcodes = OPCODES
+            .iter()
+            .enumerate()
+            .filter(|(n, _)| self.opcodes[n / 64].get() >> (n % 64) & 1 == 1);
         let mut list: Vec<_> = rules
             .map(|(_, &(evidence, text))| (evidence, text.to_owned()))
-            .chain(opcodes.map(|(_, opcode)| (opcode.evidence, format!("instruction `{}`", opcode.name))))
+            .chain(
+                opcodes
+                    .map(|(_, opcode)| (opcode.evidence, format!("instruction `{}`", opcode.name))),
+            )
             .collect();
         list.sort_by_key(|&(evidence, _)| evidence);
         list

@@ -41,7 +41,10 @@ impl Used {
     const GRANULE: usize = 1024;
 
     fn mark(&mut self, bytes: &Range<u32>) {
-        let (first, end) = (bytes.start / Self::GRANULE as u32, bytes.end.div_ceil(Self::GRANULE as u32));
+        let (first, end) = (
+            bytes.start / Self::GRANULE as u32,
+            bytes.end.div_ceil(Self::GRANULE as u32),
+        );
         for (word, base) in self.0.iter_mut().zip([0, 128]) {
             *word |= u128::MAX.unbounded_shl(first.saturating_sub(base))
                 & !u128::MAX.unbounded_shl(end.saturating_sub(base));
@@ -123,8 +126,12 @@ impl<'run> Machine<'run, '_> {
         if let Some((start, end)) = span.columns {
             self.cores[span.region / REGIONS_PER_CORE].note_write(Space::Sbuf, start..end);
         }
-        if let Some(pages) = self.pages[span.region].as_ref().filter(|pages| !pages.are_provided(span.stream.hull())) {
-            span.stream.for_each_run(|at| pages.provide(at..at + span.stream.run));
+        if let Some(pages) = self.pages[span.region]
+            .as_ref()
+            .filter(|pages| !pages.are_provided(span.stream.hull()))
+        {
+            span.stream
+                .for_each_run(|at| pages.provide(at..at + span.stream.run));
         }
         let region = self.regions[span.region];
         if !region.is_writable() {
@@ -139,9 +146,16 @@ impl<'run> Machine<'run, '_> {
     /// A function of the loaded set.
     pub fn table(&self, core: usize, function: u8) -> Result<&'run Table> {
         let set = self.cores[core].tables;
-        let found =
-            self.program.cores[core].tables.get(set).and_then(|set| set.iter().find(|table| table.id == function));
-        found.ok_or_else(|| error!(Illegal, "activation table set {set} has no function {function}"))
+        let found = self.program.cores[core]
+            .tables
+            .get(set)
+            .and_then(|set| set.iter().find(|table| table.id == function));
+        found.ok_or_else(|| {
+            error!(
+                Illegal,
+                "activation table set {set} has no function {function}"
+            )
+        })
     }
 
     pub fn compute(&mut self, core: usize, compute: &Compute) -> Result {
@@ -151,9 +165,20 @@ impl<'run> Machine<'run, '_> {
             _ => None,
         };
         self.note_write(core, &compute.dst);
-        let stream = self.options.stochastic_rounding.filter(|_| compute.dst.element.is_narrow_float());
+        let stream = self
+            .options
+            .stochastic_rounding
+            .filter(|_| compute.dst.element.is_narrow_float());
         let noise = stream.map(|stream| self.cores[core].roundings.next(stream, &compute.dst));
-        let job = Job::Compute { compute: *compute, chip: OnChip { noise, ..self.on_chip(core) }, table, selectors };
+        let job = Job::Compute {
+            compute: *compute,
+            chip: OnChip {
+                noise,
+                ..self.on_chip(core)
+            },
+            table,
+            selectors,
+        };
         self.team.run(job, &mut self.scratch);
         Ok(())
     }
@@ -170,7 +195,10 @@ impl<'run> Machine<'run, '_> {
         match &code.operations[index as usize] {
             Operation::Late(late) => {
                 let relies = Reliance::default();
-                let decoder = Decoder { arguments: call.arguments, ..code.decoder(engine, registers, &relies) };
+                let decoder = Decoder {
+                    arguments: call.arguments,
+                    ..code.decoder(engine, registers, &relies)
+                };
                 let operation = decoder.operation(&late.0.op, late.1.as_ref())?;
                 user(&operation, registers)
             }
@@ -187,7 +215,12 @@ impl<'run> Machine<'run, '_> {
         shared: Option<u32>,
         registers: &mut Registers,
     ) -> Result {
-        if self.registers_only && !matches!(operation, Operation::SetRegisters { .. } | Operation::Alu(_)) {
+        if self.registers_only
+            && !matches!(
+                operation,
+                Operation::SetRegisters { .. } | Operation::Alu(_)
+            )
+        {
             return Ok(());
         }
         self.watched(
@@ -196,7 +229,13 @@ impl<'run> Machine<'run, '_> {
         )
     }
 
-    fn apply(&mut self, core: usize, operation: &Operation, shared: Option<u32>, registers: &mut Registers) -> Result {
+    fn apply(
+        &mut self,
+        core: usize,
+        operation: &Operation,
+        shared: Option<u32>,
+        registers: &mut Registers,
+    ) -> Result {
         match operation {
             Operation::Compute(compute) => self.compute(core, compute)?,
             Operation::LoadWeights(load) => self.load_weights(core, load, shared)?,
@@ -204,10 +243,19 @@ impl<'run> Machine<'run, '_> {
             Operation::LoadTables(set) => self.cores[core].tables = *set,
             Operation::LoadSelectors(selectors) => self.cores[core].selectors = *selectors,
             Operation::Dma(dma) => self.dma(core, &dma.work)?,
-            Operation::RangeCheck { addresses, base, size, partitions } => {
+            Operation::RangeCheck {
+                addresses,
+                base,
+                size,
+                partitions,
+            } => {
                 self.range_check(core, addresses, [base, size], *partitions)?;
             }
-            Operation::SetRegisters { targets, values, count } => {
+            Operation::SetRegisters {
+                targets,
+                values,
+                count,
+            } => {
                 let values = values.map(|input| input.value(registers) as u32);
                 targets
                     .iter()
@@ -218,10 +266,16 @@ impl<'run> Machine<'run, '_> {
             Operation::Custom(call) => self.custom_call(core, call)?,
             Operation::Sequence(parts) => self.sequence(core, parts, registers)?,
             Operation::Alu(alu) => drop(alu.execute(registers)),
-            Operation::Exchange { span, element, data, direction } => {
-                self.exchange(span, *element, data, *direction, registers)?
-            }
-            Operation::Nothing | Operation::ClearSemaphores { .. } | Operation::Late(_) | Operation::Fault(_) => {}
+            Operation::Exchange {
+                span,
+                element,
+                data,
+                direction,
+            } => self.exchange(span, *element, data, *direction, registers)?,
+            Operation::Nothing
+            | Operation::ClearSemaphores { .. }
+            | Operation::Late(_)
+            | Operation::Fault(_) => {}
         }
         Ok(())
     }

@@ -55,7 +55,10 @@ pub(crate) enum Task {
     },
 }
 
-#[allow(clippy::large_enum_variant, reason = "an operation decoded at run time must not allocate")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "an operation decoded at run time must not allocate"
+)]
 pub(crate) enum Operation {
     Nothing,
     Compute(Compute),
@@ -421,7 +424,10 @@ pub(crate) struct Dma {
     pub completion: Completion,
 }
 
-#[allow(clippy::large_enum_variant, reason = "an operation decoded at run time must not allocate")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "an operation decoded at run time must not allocate"
+)]
 pub(crate) enum DmaWork {
     Skipped,
     Direct(Transfer),

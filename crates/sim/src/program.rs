@@ -33,7 +33,8 @@ const MAX_POPULATED_OUTPUT: usize = 256 << 20;
 /// Larger scratch areas are handed back to the system after each run.
 const MAX_KEPT_SCRATCH: u64 = 16 << 20;
 /// The part of the engines' state that holds a program's own numbers from the start.
-const ACCUMULATORS: Range<usize> = state::ACCUMULATOR as usize..state::VECTOR_ACCUMULATOR as usize + 4;
+const ACCUMULATORS: Range<usize> =
+    state::ACCUMULATOR as usize..state::VECTOR_ACCUMULATOR as usize + 4;
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -59,8 +60,9 @@ pub struct Options<'a> {
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        static THREADS: std::sync::LazyLock<usize> =
-            std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        static THREADS: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+            std::thread::available_parallelism().map_or(1, usize::from)
+        });
         Options {
             simd: Level::detect(),
             threads: *THREADS,
@@ -141,7 +143,10 @@ struct Memories {
 }
 
 fn no_room(bytes: usize, cause: std::io::Error) -> crate::Error {
-    error!(BadInput, "the program needs {bytes} bytes of memory: {cause}")
+    error!(
+        BadInput,
+        "the program needs {bytes} bytes of memory: {cause}"
+    )
 }
 
 pub(crate) fn zeroed(bytes: usize, dense: bool) -> Result<Storage> {
@@ -149,13 +154,17 @@ pub(crate) fn zeroed(bytes: usize, dense: bool) -> Result<Storage> {
 }
 
 fn poisoned(bytes: usize) -> Result<Storage> {
-    Poisoned::new(bytes).map(Storage::Poisoned).map_err(|cause| no_room(bytes, cause))
+    Poisoned::new(bytes)
+        .map(Storage::Poisoned)
+        .map_err(|cause| no_room(bytes, cause))
 }
 
 /// Fills the same bytes of every partition with poison.
 fn poison_columns(region: Region, space: Space, bytes: Range<usize>) {
     for row in 0..Chip::PARTITIONS {
-        region.write(row * space.stride() + bytes.start, bytes.len(), |bytes| bytes.fill(POISON));
+        region.write(row * space.stride() + bytes.start, bytes.len(), |bytes| {
+            bytes.fill(POISON)
+        });
     }
 }
 
@@ -165,7 +174,9 @@ fn seed_generators(region: Region, seed: u32) {
     for row in 0..Chip::PARTITIONS {
         for generator in [state::GPSIMD_RANDOM, state::VECTOR_RANDOM] {
             let start = row * Space::State.stride() + generator as usize;
-            region.write(start, size_of_val(&words), |bytes| bytes.copy_from_slice(words.as_flattened()));
+            region.write(start, size_of_val(&words), |bytes| {
+                bytes.copy_from_slice(words.as_flattened())
+            });
         }
     }
 }
@@ -173,13 +184,27 @@ fn seed_generators(region: Region, seed: u32) {
 /// The chip in the fp8 mode that the program sets, and whether its casts to fp8 saturate.
 fn fp8_mode(neff: &Neff, runtime_saturates: bool) -> Result<(&'static Chip, bool)> {
     let chip = Chip::of(neff.target);
-    let mut modes = neff.cores.iter().map(|core| core.fp8.map(|config| (config.fp8_range_extension, config.ocp_sat)));
+    let mut modes = neff.cores.iter().map(|core| {
+        core.fp8
+            .map(|config| (config.fp8_range_extension, config.ocp_sat))
+    });
     let or_default = |mode: Option<_>| mode.unwrap_or((true, false));
     let (is_extended, saturates) = or_default(modes.next().flatten());
     let is_shared = modes.all(|other| or_default(other) == (is_extended, saturates));
-    ensure!(is_shared, Unsupported, "cores that differ in `fp8_range_extension` or `ocp_sat`");
-    let chip = if is_extended { chip } else { chip.with_legacy_fp8() };
-    Ok((chip, (saturates || runtime_saturates) && chip.generation >= Generation::Trn3))
+    ensure!(
+        is_shared,
+        Unsupported,
+        "cores that differ in `fp8_range_extension` or `ocp_sat`"
+    );
+    let chip = if is_extended {
+        chip
+    } else {
+        chip.with_legacy_fp8()
+    };
+    Ok((
+        chip,
+        (saturates || runtime_saturates) && chip.generation >= Generation::Trn3,
+    ))
 }
 
 impl Program {
@@ -189,23 +214,51 @@ impl Program {
     }
 
     pub fn load_with(neff: &Neff, arithmetic: Arithmetic) -> Result<Program> {
-        neff.validate().map_err(|cause| error!(BadInput, "{cause}"))?;
+        neff.validate()
+            .map_err(|cause| error!(BadInput, "{cause}"))?;
         let (chip, saturates_fp8) = fp8_mode(neff, arithmetic.saturates_fp8)?;
         let passes = arithmetic.fp32_passes;
         let count = neff.cores.len();
-        ensure!(count <= chip.max_cores, Unsupported, "a program for {count} cores of {}", chip.name);
+        ensure!(
+            count <= chip.max_cores,
+            Unsupported,
+            "a program for {count} cores of {}",
+            chip.name
+        );
         let (backings, variables) = variables::lay_out(neff, chip)?;
         let (relies, mut barriers) = (Reliance::default(), Barriers::default());
-        let load = |(core, variables)| CoreCode::load(core, chip, passes, variables, &relies, &mut barriers);
-        let cores: Vec<_> = neff.cores.iter().enumerate().zip(variables).map(load).collect::<Result<_>>()?;
+        let load = |(core, variables)| {
+            CoreCode::load(core, chip, passes, variables, &relies, &mut barriers)
+        };
+        let cores: Vec<_> = neff
+            .cores
+            .iter()
+            .enumerate()
+            .zip(variables)
+            .map(load)
+            .collect::<Result<_>>()?;
 
         let sizes = |tensors: &[opentrn_neff::Tensor]| -> Vec<_> {
-            tensors.iter().map(|tensor| (tensor.name.clone(), Some(tensor.bytes()))).collect()
+            tensors
+                .iter()
+                .map(|tensor| (tensor.name.clone(), Some(tensor.bytes())))
+                .collect()
         };
         let (mut inputs, outputs) = (sizes(&neff.inputs), sizes(&neff.outputs));
-        let tensor_bytes: usize = inputs.iter().chain(&outputs).filter_map(|(_, bytes)| *bytes).sum();
-        neff.outputs.iter().filter_map(|output| output.alias).for_each(|input| inputs[input].1 = None);
-        let instructions = cores.iter().flat_map(|core| &core.steps).map(|steps| steps.len() as u64).sum();
+        let tensor_bytes: usize = inputs
+            .iter()
+            .chain(&outputs)
+            .filter_map(|(_, bytes)| *bytes)
+            .sum();
+        neff.outputs
+            .iter()
+            .filter_map(|output| output.alias)
+            .for_each(|input| inputs[input].1 = None);
+        let instructions = cores
+            .iter()
+            .flat_map(|core| &core.steps)
+            .map(|steps| steps.len() as u64)
+            .sum();
         let dense = instructions >= DENSE_INSTRUCTIONS || tensor_bytes >= DENSE_TENSOR_BYTES;
         let (core_barriers, evidence) = (barriers.len(), relies.list());
         let substitutions = crate::gpsimd::substitutions(&cores);
@@ -241,21 +294,27 @@ impl Program {
 
     /// Every piece of HBM.
     pub fn allocations(&self) -> impl Iterator<Item = (Memory, Allocation)> {
-        self.backings.iter().enumerate().filter_map(|(region, backing)| {
-            let allocation = match *backing {
-                Backing::Input(index) => Allocation::Input(index),
-                Backing::Output(index) => Allocation::Output(index),
-                Backing::Constant(_) => Allocation::Constant,
-                Backing::Scratch(bytes) => Allocation::Scratch { bytes },
-                Backing::OnChip(_) => return None,
-            };
-            Some((Memory::Hbm(region), allocation))
-        })
+        self.backings
+            .iter()
+            .enumerate()
+            .filter_map(|(region, backing)| {
+                let allocation = match *backing {
+                    Backing::Input(index) => Allocation::Input(index),
+                    Backing::Output(index) => Allocation::Output(index),
+                    Backing::Constant(_) => Allocation::Constant,
+                    Backing::Scratch(bytes) => Allocation::Scratch { bytes },
+                    Backing::OnChip(_) => return None,
+                };
+                Some((Memory::Hbm(region), allocation))
+            })
     }
 
     /// One more than the highest rank that the program names.
     pub fn ranks(&self) -> u32 {
-        self.cores.iter().map(|core| core.collectives.ranks).fold(1, u32::max)
+        self.cores
+            .iter()
+            .map(|core| core.collectives.ranks)
+            .fold(1, u32::max)
     }
 
     /// Whether it has an instruction that moves data between ranks.
@@ -274,7 +333,12 @@ impl Program {
 
     /// Buffers come in the NEFF's order. An output that aliases an input must hold that input's bytes, and the input's
     /// own buffer is then not used. On-chip memory and scratch start as poison.
-    pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], options: &Options) -> Result<Summary> {
+    pub fn run(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        options: &Options,
+    ) -> Result<Summary> {
         self.run_observed(inputs, outputs, options, None)
     }
 
@@ -285,29 +349,62 @@ impl Program {
         options: &Options,
         observer: Option<&mut dyn Observer>,
     ) -> Result<Summary> {
-        check_buffers("input", &self.inputs, inputs.iter().map(|buffer| buffer.len()))?;
-        check_buffers("output", &self.outputs, outputs.iter().map(|buffer| buffer.len()))?;
-        let simd =
-            Simd::new(options.simd).ok_or_else(|| error!(BadInput, "this processor has no {}", options.simd.name()))?;
+        check_buffers(
+            "input",
+            &self.inputs,
+            inputs.iter().map(|buffer| buffer.len()),
+        )?;
+        check_buffers(
+            "output",
+            &self.outputs,
+            outputs.iter().map(|buffer| buffer.len()),
+        )?;
+        let simd = Simd::new(options.simd)
+            .ok_or_else(|| error!(BadInput, "this processor has no {}", options.simd.name()))?;
         let (needed, ranks) = (self.ranks(), options.peers.map_or(1, Communicator::ranks));
-        ensure!(needed <= ranks, BadInput, "the program is for {needed} ranks, but runs on {ranks}");
-        let lonely = options.peers.is_none() && self.cores.iter().any(|core| !core.collectives.instructions.is_empty());
-        let alone = lonely.then(|| transport::threads::connect(1).next()).flatten();
+        ensure!(
+            needed <= ranks,
+            BadInput,
+            "the program is for {needed} ranks, but runs on {ranks}"
+        );
+        let lonely = options.peers.is_none()
+            && self
+                .cores
+                .iter()
+                .any(|core| !core.collectives.instructions.is_empty());
+        let alone = lonely
+            .then(|| transport::threads::connect(1).next())
+            .flatten();
         let alone = alone.map(|end| Communicator::new(end, Default::default()));
-        let options = &Options { peers: options.peers.or(alone.as_ref()), ..*options };
+        let options = &Options {
+            peers: options.peers.or(alone.as_ref()),
+            ..*options
+        };
         let mut memories = self.memories(options.generator_seed)?;
-        let outputs: Vec<_> = outputs.iter_mut().map(|buffer| Region::exclusive(buffer)).collect();
-        let regions = self.backings.iter().zip(&memories.storage).map(|(backing, storage)| match backing {
-            Backing::Input(index) => Region::shared(inputs[*index]),
-            Backing::Output(index) => outputs[*index],
-            Backing::Constant(bytes) => Region::shared(bytes),
-            Backing::OnChip(_) | Backing::Scratch(_) => storage.as_ref().map_or(Region::shared(&[]), Storage::region),
-        });
+        let outputs: Vec<_> = outputs
+            .iter_mut()
+            .map(|buffer| Region::exclusive(buffer))
+            .collect();
+        let regions = self
+            .backings
+            .iter()
+            .zip(&memories.storage)
+            .map(|(backing, storage)| match backing {
+                Backing::Input(index) => Region::shared(inputs[*index]),
+                Backing::Output(index) => outputs[*index],
+                Backing::Constant(bytes) => Region::shared(bytes),
+                Backing::OnChip(_) | Backing::Scratch(_) => storage
+                    .as_ref()
+                    .map_or(Region::shared(&[]), Storage::region),
+            });
         let regions: Vec<_> = regions.collect();
-        let pages = Vec::from_iter(self.backings.iter().zip(&regions).map(|(backing, region)| match backing {
-            Backing::Output(_) | Backing::Scratch(_) => region.huge_pages(),
-            _ => None,
-        }));
+        let pages =
+            Vec::from_iter(self.backings.iter().zip(&regions).map(
+                |(backing, region)| match backing {
+                    Backing::Output(_) | Backing::Scratch(_) => region.huge_pages(),
+                    _ => None,
+                },
+            ));
         let copies: Vec<_> = self.backings.iter().map(|_| OnceCell::new()).collect();
         let (board, scratch) = (Board::default(), std::mem::take(&mut memories.scratch));
         let (summary, used, scratch) = std::thread::scope(|scope| {
@@ -315,8 +412,10 @@ impl Program {
                 self.provide_pages(scope, &regions, &pages, options.threads > 1);
             }
             let hire = |seat| board.hire(scope, seat);
-            let (team, cores) =
-                (Team::new(&board, &hire, options.threads), self.cores.iter().map(|_| Core::new()).collect());
+            let (team, cores) = (
+                Team::new(&board, &hire, options.threads),
+                self.cores.iter().map(|_| Core::new()).collect(),
+            );
             let mut machine = Machine {
                 program: self,
                 options,
@@ -330,7 +429,14 @@ impl Program {
                 scratch,
                 registers_only: options.registers_only,
                 observer: observer.map(|observer| observer as _),
-                running: (Place { core: 0, engine: Engine::Sp, index: 0 }, None),
+                running: (
+                    Place {
+                        core: 0,
+                        engine: Engine::Sp,
+                        index: 0,
+                    },
+                    None,
+                ),
             };
             let instructions = Schedule::new(&mut machine, options).run();
             let summary = instructions.map(|instructions| Summary {
@@ -338,9 +444,17 @@ impl Program {
                 gpsimd_instructions: machine.gpsimd_steps,
                 threads: machine.team.size(),
             });
-            (summary, machine.cores.iter().map(|core| core.used).collect(), machine.scratch)
+            (
+                summary,
+                machine.cores.iter().map(|core| core.used).collect(),
+                machine.scratch,
+            )
         });
-        self.keep(Memories { storage: memories.storage, used, scratch });
+        self.keep(Memories {
+            storage: memories.storage,
+            used,
+            scratch,
+        });
         if let (Err(error), Some(peers), true) = (&summary, options.peers, self.communicates()) {
             peers.fail(&error.to_string());
         }
@@ -356,11 +470,17 @@ impl Program {
         in_hbm: &'run [Option<HugePages<'run>>],
         with_helper: bool,
     ) {
-        let works = |core: &CoreCode| core.steps.iter().any(|steps| steps.len() > IDLE_INSTRUCTIONS);
+        let works = |core: &CoreCode| {
+            core.steps
+                .iter()
+                .any(|steps| steps.len() > IDLE_INSTRUCTIONS)
+        };
         let (mut on_chip, mut outputs) = (Vec::new(), Vec::new());
         for (number, (backing, region)) in self.backings.iter().zip(regions).enumerate() {
             match backing {
-                Backing::OnChip(Space::Sbuf | Space::Psum) if works(&self.cores[number / REGIONS_PER_CORE]) => {
+                Backing::OnChip(Space::Sbuf | Space::Psum)
+                    if works(&self.cores[number / REGIONS_PER_CORE]) =>
+                {
                     on_chip.push(*region);
                 }
                 Backing::Output(_) if region.len() <= MAX_POPULATED_OUTPUT => {
@@ -373,19 +493,28 @@ impl Program {
         if with_helper && on_chip.len() + outputs.len() > 0 {
             let on_chip = on_chip.clone();
             let backwards = |pages: &HugePages, len: usize| {
-                (0..len).step_by(HUGE_PAGE).rev().for_each(|at| pages.provide(at..at + 1));
+                (0..len)
+                    .step_by(HUGE_PAGE)
+                    .rev()
+                    .for_each(|at| pages.provide(at..at + 1));
             };
             // Without the thread, the outputs' pages come as they are written.
             let _ = Builder::new().spawn_scoped(scope, move || {
                 for region in on_chip.into_iter().rev() {
-                    region.huge_pages().inspect(|pages| backwards(pages, region.len()));
+                    region
+                        .huge_pages()
+                        .inspect(|pages| backwards(pages, region.len()));
                 }
-                outputs.into_iter().for_each(|(pages, len)| backwards(pages, len));
+                outputs
+                    .into_iter()
+                    .for_each(|(pages, len)| backwards(pages, len));
             });
         }
         // The engines write without asking, so all of their pages are in place before the first instruction.
         for region in on_chip {
-            region.huge_pages().inspect(|pages| pages.provide(0..region.len()));
+            region
+                .huge_pages()
+                .inspect(|pages| pages.provide(0..region.len()));
         }
     }
 
@@ -397,20 +526,29 @@ impl Program {
             scratch: Scratch::default(),
         };
         let mut memories = spare.unwrap_or_else(fresh);
-        for (number, (backing, storage)) in self.backings.iter().zip(&mut memories.storage).enumerate() {
+        for (number, (backing, storage)) in
+            self.backings.iter().zip(&mut memories.storage).enumerate()
+        {
             match (backing, storage.as_ref().map(Storage::region)) {
                 (Backing::OnChip(space @ (Space::State | Space::Weights)), None) => {
                     *storage = Some(zeroed(space.bytes(), self.dense)?);
                 }
                 // Most programs never touch it, and the others only the start of each row.
-                (Backing::OnChip(space @ Space::Staging), None) => *storage = Some(zeroed(space.bytes(), false)?),
+                (Backing::OnChip(space @ Space::Staging), None) => {
+                    *storage = Some(zeroed(space.bytes(), false)?)
+                }
                 (Backing::OnChip(space), None) => *storage = Some(poisoned(space.bytes())?),
-                (Backing::Scratch(bytes), None) if *bytes > 0 => *storage = Some(poisoned(*bytes as usize)?),
+                (Backing::Scratch(bytes), None) if *bytes > 0 => {
+                    *storage = Some(poisoned(*bytes as usize)?)
+                }
                 (Backing::OnChip(space @ (Space::Sbuf | Space::Psum)), Some(region)) => {
                     let used = memories.used[number / REGIONS_PER_CORE][*space as usize];
-                    used.ranges().for_each(|bytes| poison_columns(region, *space, bytes));
+                    used.ranges()
+                        .for_each(|bytes| poison_columns(region, *space, bytes));
                 }
-                (Backing::OnChip(Space::State), Some(region)) => region.write(0, region.len(), |bytes| bytes.fill(0)),
+                (Backing::OnChip(Space::State), Some(region)) => {
+                    region.write(0, region.len(), |bytes| bytes.fill(0))
+                }
                 (Backing::Scratch(_), Some(region)) => region.write(0, region.len(), |bytes| {
                     HugePages::provide_all(bytes);
                     bytes.fill(POISON);
@@ -428,9 +566,19 @@ impl Program {
     }
 
     fn keep(&self, mut memories: Memories) {
-        let scratch = |backing: &Backing| if let Backing::Scratch(bytes) = backing { *bytes } else { 0 };
+        let scratch = |backing: &Backing| {
+            if let Backing::Scratch(bytes) = backing {
+                *bytes
+            } else {
+                0
+            }
+        };
         if self.backings.iter().map(scratch).sum::<u64>() > MAX_KEPT_SCRATCH {
-            let areas = self.backings.iter().zip(&mut memories.storage).filter(|(backing, _)| scratch(backing) > 0);
+            let areas = self
+                .backings
+                .iter()
+                .zip(&mut memories.storage)
+                .filter(|(backing, _)| scratch(backing) > 0);
             areas.for_each(|(_, storage)| *storage = None);
         }
         if let Ok(mut spare) = self.spare.lock() {
@@ -444,10 +592,20 @@ fn check_buffers(
     declared: &[(String, Option<usize>)],
     given: impl ExactSizeIterator<Item = usize>,
 ) -> Result {
-    ensure!(given.len() == declared.len(), BadInput, "the program has {} {role}s, not {}", declared.len(), given.len());
+    ensure!(
+        given.len() == declared.len(),
+        BadInput,
+        "the program has {} {role}s, not {}",
+        declared.len(),
+        given.len()
+    );
     for ((name, bytes), given) in declared.iter().zip(given) {
         let bytes = bytes.unwrap_or(given);
-        ensure!(given == bytes, BadInput, "{role} {name:?} has {bytes} bytes, not {given}");
+        ensure!(
+            given == bytes,
+            BadInput,
+            "{role} {name:?} has {bytes} bytes, not {given}"
+        );
     }
     Ok(())
 }

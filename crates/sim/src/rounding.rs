@@ -22,7 +22,8 @@ pub(crate) struct Roundings(HashMap<u64, u64>);
 
 impl Roundings {
     pub fn next(&mut self, stream: RoundingStream, dst: &View) -> Noise {
-        let place = (dst.space as u64) << 40 | u64::from(dst.partition) << 32 | u64::from(dst.offset);
+        let place =
+            (dst.space as u64) << 40 | u64::from(dst.partition) << 32 | u64::from(dst.offset);
         let count = self.0.entry(place).or_default();
         *count += 1;
         Noise::of(&[stream.seed, stream.execution, place, *count])

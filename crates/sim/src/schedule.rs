@@ -84,11 +84,20 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                 calls: Calls::default(),
             }),
             semaphores: Semaphores::new(),
-            queues: (0..options.schedule_seed.map_or(0, |_| code.queues.count())).map(|_| VecDeque::new()).collect(),
+            queues: (0..options.schedule_seed.map_or(0, |_| code.queues.count()))
+                .map(|_| VecDeque::new())
+                .collect(),
             collectives: VecDeque::new(),
             core_barriers: vec![0; program.core_barriers],
         });
-        Schedule { program, machine, options, cores: cores.collect(), steps: 0, stopped: false }
+        Schedule {
+            program,
+            machine,
+            options,
+            cores: cores.collect(),
+            steps: 0,
+            stopped: false,
+        }
     }
 
     /// Runs to the end, and returns the number of instructions executed.
@@ -105,11 +114,15 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                 None => self.run_in_turn(&actors),
                 Some(random) => self.run_at_random(&mut actors, random),
             };
-            outcome.inspect_err(|error| _ = self.ask(|observer, state| observer.failed(error, state)))?;
+            outcome.inspect_err(|error| {
+                _ = self.ask(|observer, state| observer.failed(error, state))
+            })?;
             if self.stopped {
                 return Ok(self.steps);
             }
-            if self.ask(|observer, state| observer.stalled(state)) != Some(true) && !self.finish_collective(false)? {
+            if self.ask(|observer, state| observer.stalled(state)) != Some(true)
+                && !self.finish_collective(false)?
+            {
                 break;
             }
         }
@@ -122,13 +135,29 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
 
     #[inline]
     fn ask<R>(&mut self, question: impl FnOnce(&mut dyn Observer, &State) -> R) -> Option<R> {
-        let Machine { observer, regions, simd, .. } = &mut *self.machine;
-        let state = State { memories: Memories { regions, simd: *simd }, program: self.program, cores: &self.cores };
-        observer.as_mut().map(|observer| question(*observer, &state))
+        let Machine {
+            observer,
+            regions,
+            simd,
+            ..
+        } = &mut *self.machine;
+        let state = State {
+            memories: Memories {
+                regions,
+                simd: *simd,
+            },
+            program: self.program,
+            cores: &self.cores,
+        };
+        observer
+            .as_mut()
+            .map(|observer| question(*observer, &state))
     }
 
     fn run_in_turn(&mut self, actors: &[Actor]) -> Result {
-        while actors.iter().try_fold(false, |moved, &actor| Ok::<_, Error>(self.burst(actor, BURST)? | moved))? {}
+        while actors.iter().try_fold(false, |moved, &actor| {
+            Ok::<_, Error>(self.burst(actor, BURST)? | moved)
+        })? {}
         Ok(())
     }
 
@@ -138,10 +167,9 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             random.shuffle(actors);
             for _ in 0..1 << random.u32(0..8) {
                 let length = 1 << random.u32(0..3);
-                if !actors
-                    .iter()
-                    .try_fold(false, |moved, &actor| Ok::<_, Error>(moved || self.burst(actor, length)?))?
-                {
+                if !actors.iter().try_fold(false, |moved, &actor| {
+                    Ok::<_, Error>(moved || self.burst(actor, length)?)
+                })? {
                     return Ok(());
                 }
             }
@@ -169,39 +197,85 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
     }
 
     fn advance(&mut self, core: usize, engine: Engine) -> Result<bool> {
-        let Core { streams, semaphores, .. } = &self.cores[core];
+        let Core {
+            streams,
+            semaphores,
+            ..
+        } = &self.cores[core];
         let stream = &streams[engine as usize];
-        let place = Place { core, engine, index: stream.next };
-        let Some(step) = self.step(place) else { return Ok(false) };
+        let place = Place {
+            core,
+            engine,
+            index: stream.next,
+        };
+        let Some(step) = self.step(place) else {
+            return Ok(false);
+        };
         let arrived = stream.arrived;
         if !arrived {
-            if !step.waits.iter().all(|wait| semaphores.allows(wait, &stream.registers)) {
+            if !step
+                .waits
+                .iter()
+                .all(|wait| semaphores.allows(wait, &stream.registers))
+            {
                 return Ok(false);
             }
             if self.machine.observer.is_some() && !self.announce(place, step) {
                 return Ok(false);
             }
-            step.waits.iter().for_each(|wait| self.cores[core].semaphores.pass(wait));
+            step.waits
+                .iter()
+                .for_each(|wait| self.cores[core].semaphores.pass(wait));
         }
-        let next = self.perform(place, step.task).map_err(|error| self.program.cores[core].blame(error, place))?;
-        let Core { streams, semaphores, .. } = &mut self.cores[core];
+        let next = self
+            .perform(place, step.task)
+            .map_err(|error| self.program.cores[core].blame(error, place))?;
+        let Core {
+            streams,
+            semaphores,
+            ..
+        } = &mut self.cores[core];
         let stream = &mut streams[engine as usize];
         stream.arrived = next.is_none();
-        let Some(next) = next else { return Ok(!arrived) };
+        let Some(next) = next else {
+            return Ok(!arrived);
+        };
         stream.next = next;
-        step.updates.iter().for_each(|update| semaphores.update(update, &stream.registers));
+        step.updates
+            .iter()
+            .for_each(|update| semaphores.update(update, &stream.registers));
         self.machine.tell(|observer| {
-            step.task.barrier().inspect(|&barrier| observer.released(place, barrier));
-            let updates = step.updates.iter().filter(|update| update.mode != UpdateMode::None);
-            updates.for_each(|update| observer.signalled(place, resolved_update(update, &stream.registers)));
+            step.task
+                .barrier()
+                .inspect(|&barrier| observer.released(place, barrier));
+            let updates = step
+                .updates
+                .iter()
+                .filter(|update| update.mode != UpdateMode::None);
+            updates.for_each(|update| {
+                observer.signalled(place, resolved_update(update, &stream.registers))
+            });
             observer.retired(place);
         });
         self.steps += 1;
-        if let Some(report) = self.options.progress.filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS)) {
+        if let Some(report) = self
+            .options
+            .progress
+            .filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS))
+        {
             report(self.steps, self.program.instructions.max(self.steps));
         }
-        if let Some(give_up) = self.options.give_up.filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS)) {
-            ensure!(!give_up(), StepLimit, "the program was stopped after {} instructions", self.steps);
+        if let Some(give_up) = self
+            .options
+            .give_up
+            .filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS))
+        {
+            ensure!(
+                !give_up(),
+                StepLimit,
+                "the program was stopped after {} instructions",
+                self.steps
+            );
         }
         Ok(true)
     }
@@ -219,15 +293,28 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             let waits = step.waits.iter().filter(|wait| wait.mode != WaitMode::None);
             waits.for_each(|wait| observer.waited(place, resolved_wait(wait, registers)));
             observer.issued(place);
-            step.task.barrier().inspect(|&barrier| observer.arrived(place, barrier));
+            step.task
+                .barrier()
+                .inspect(|&barrier| observer.arrived(place, barrier));
         });
         true
     }
 
     /// Returns the position to go on from, or `None` at a barrier that others have yet to reach.
     fn perform(&mut self, place: Place, task: Task) -> Result<Option<usize>> {
-        let (Place { core, engine, index }, limit) = (place, self.options.max_steps);
-        ensure!(self.steps < limit, StepLimit, "the program is still running after the limit of {limit} instructions");
+        let (
+            Place {
+                core,
+                engine,
+                index,
+            },
+            limit,
+        ) = (place, self.options.max_steps);
+        ensure!(
+            self.steps < limit,
+            StepLimit,
+            "the program is still running after the limit of {limit} instructions"
+        );
         let (program, state) = (self.program, &mut self.cores[core]);
         let stream = &mut state.streams[engine as usize];
         let arrives = u64::from(!stream.arrived);
@@ -239,21 +326,32 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                 self.start_transfer(place, program.cores[core].block(trigger, call)?.completion)?;
                 true
             }
-            Task::Call { start, arguments } => return stream.calls.enter(index, start, arguments).map(Some),
+            Task::Call { start, arguments } => {
+                return stream.calls.enter(index, start, arguments).map(Some);
+            }
             Task::Exit => {
                 stream.calls = Calls::default();
                 return Ok(Some(program.cores[core].steps[engine as usize].len()));
             }
-            Task::CopyToCore { barrier, operation } => self.copy_to_core(place, barrier, operation)?,
+            Task::CopyToCore { barrier, operation } => {
+                self.copy_to_core(place, barrier, operation)?
+            }
             Task::End => {
-                ensure!(!stream.calls.in_function(), Illegal, "the function before this one has no return");
+                ensure!(
+                    !stream.calls.in_function(),
+                    Illegal,
+                    "the function before this one has no return"
+                );
                 return Ok(Some(program.cores[core].steps[engine as usize].len()));
             }
             Task::Operation(operation) => {
                 let shared = program.cores[core].repeated[operation as usize].then_some(operation);
                 let delays = !state.queues.is_empty() || self.machine.observer.is_some();
                 let (machine, semaphores) = (&mut *self.machine, &mut state.semaphores);
-                let fixed = !matches!(program.cores[core].operations[operation as usize], Operation::Late(_));
+                let fixed = !matches!(
+                    program.cores[core].operations[operation as usize],
+                    Operation::Late(_)
+                );
                 machine.watch_operands(&program.cores[core].operations[operation as usize]);
                 let started = Machine::resolved(
                     program,
@@ -263,7 +361,9 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                     |operation, registers| {
                         match operation {
                             Operation::Dma(dma) if delays => return Ok(Some(dma.completion)),
-                            Operation::Dma(dma) => semaphores.add(dma.completion.semaphore, dma.completion.amount),
+                            Operation::Dma(dma) => {
+                                semaphores.add(dma.completion.semaphore, dma.completion.amount)
+                            }
                             Operation::ClearSemaphores { mask, events } => {
                                 for update in cleared(mask, *events) {
                                     semaphores.update(&update, registers);
@@ -272,10 +372,14 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                             }
                             _ => {}
                         }
-                        machine.execute(core, operation, shared.filter(|_| fixed), registers).map(|()| None)
+                        machine
+                            .execute(core, operation, shared.filter(|_| fixed), registers)
+                            .map(|()| None)
                     },
                 )?;
-                started.map(|completion| self.start_transfer(place, completion)).transpose()?;
+                started
+                    .map(|completion| self.start_transfer(place, completion))
+                    .transpose()?;
                 true
             }
             Task::Branch { target, test } => {
@@ -285,8 +389,10 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                     test,
                     &mut stream.registers,
                     |test, registers| {
-                        let taken = matches!(test, Operation::Alu(test) if test.execute(registers) != 0);
-                        self.machine.watched(|machine| machine.effects_of(test), |_| Ok(taken))
+                        let taken =
+                            matches!(test, Operation::Alu(test) if test.execute(registers) != 0);
+                        self.machine
+                            .watched(|machine| machine.effects_of(test), |_| Ok(taken))
                     },
                 )?;
                 return Ok(Some(if taken { target as usize } else { index + 1 }));
@@ -294,12 +400,17 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             Task::EngineBarrier | Task::Return { .. } => {
                 stream.engine_barriers += arrives;
                 let reached = stream.engine_barriers;
-                state.streams.iter().all(|other| other.engine_barriers >= reached)
+                state
+                    .streams
+                    .iter()
+                    .all(|other| other.engine_barriers >= reached)
             }
             Task::CoreBarrier(id) => {
                 state.core_barriers[id as usize] += arrives;
                 let reached = state.core_barriers[id as usize];
-                self.cores.iter().all(|other| other.core_barriers[id as usize] >= reached)
+                self.cores
+                    .iter()
+                    .all(|other| other.core_barriers[id as usize] >= reached)
             }
         };
         match task {
@@ -318,11 +429,24 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
     }
 
     fn start_transfer(&mut self, place: Place, completion: Completion) -> Result {
-        let (core, queue) = (&mut self.cores[place.core], Queue { core: place.core, index: completion.queue });
+        let (core, queue) = (
+            &mut self.cores[place.core],
+            Queue {
+                core: place.core,
+                index: completion.queue,
+            },
+        );
         self.machine.tell(|observer| observer.queued(place, queue));
         let stream = &core.streams[place.engine as usize];
-        let mut pending = Pending { place, queue, registers: stream.registers, call: stream.calls.current() };
-        let Some(queue) = core.queues.get_mut(completion.queue) else { return self.transfer(&mut pending) };
+        let mut pending = Pending {
+            place,
+            queue,
+            registers: stream.registers,
+            call: stream.calls.current(),
+        };
+        let Some(queue) = core.queues.get_mut(completion.queue) else {
+            return self.transfer(&mut pending);
+        };
         queue.push_back(pending);
         if queue.len() > MAX_PENDING {
             self.finish_transfer(place.core, completion.queue)?;
@@ -331,14 +455,26 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
     }
 
     fn finish_transfer(&mut self, core: usize, queue: usize) -> Result<bool> {
-        let Some(mut pending) = self.cores[core].queues[queue].pop_front() else { return Ok(false) };
-        self.transfer(&mut pending).map_err(|error| self.program.cores[core].blame(error, pending.place))?;
+        let Some(mut pending) = self.cores[core].queues[queue].pop_front() else {
+            return Ok(false);
+        };
+        self.transfer(&mut pending)
+            .map_err(|error| self.program.cores[core].blame(error, pending.place))?;
         Ok(true)
     }
 
-    fn transfer(&mut self, Pending { place, queue, registers, call }: &mut Pending) -> Result {
+    fn transfer(
+        &mut self,
+        Pending {
+            place,
+            queue,
+            registers,
+            call,
+        }: &mut Pending,
+    ) -> Result {
         self.machine.running = (*place, Some(*queue));
-        self.machine.tell(|observer| observer.transfer_started(*place, *queue));
+        self.machine
+            .tell(|observer| observer.transfer_started(*place, *queue));
         let (program, core) = (self.program, place.core);
         let completion = match self.step(*place).map(|step| step.task) {
             Some(Task::Trigger(trigger)) => {
@@ -351,17 +487,26 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                     .try_for_each(|each| self.machine.transfer(each))?;
                 block.completion
             }
-            Some(Task::Operation(index)) => {
-                Machine::resolved(program, (core, place.engine, *call), index, registers, |operation, _| {
-                    let Operation::Dma(dma) = operation else { unreachable!("only DMA is queued") };
+            Some(Task::Operation(index)) => Machine::resolved(
+                program,
+                (core, place.engine, *call),
+                index,
+                registers,
+                |operation, _| {
+                    let Operation::Dma(dma) = operation else {
+                        unreachable!("only DMA is queued")
+                    };
                     self.machine.dma(core, &dma.work).map(|()| dma.completion)
-                })?
-            }
+                },
+            )?,
             _ => unreachable!("only DMA is queued"),
         };
-        self.cores[core].semaphores.add(completion.semaphore, completion.amount);
-        self.machine
-            .tell(|observer| observer.transfer_finished(*place, *queue, completion.semaphore, completion.amount));
+        self.cores[core]
+            .semaphores
+            .add(completion.semaphore, completion.amount);
+        self.machine.tell(|observer| {
+            observer.transfer_finished(*place, *queue, completion.semaphore, completion.amount)
+        });
         Ok(())
     }
 
@@ -369,30 +514,56 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         let mut blocked = String::new();
         for (number, core) in self.cores.iter().enumerate() {
             for (engine, stream) in Engine::ALL.into_iter().zip(&core.streams) {
-                let place = Place { core: number, engine, index: stream.next };
+                let place = Place {
+                    core: number,
+                    engine,
+                    index: stream.next,
+                };
                 let Some(step) = self.step(place) else {
                     if stream.calls.in_function() {
-                        let unfinished = error!(Illegal, "the function that ends here has no return");
-                        let last = Place { index: place.index - 1, ..place };
+                        let unfinished =
+                            error!(Illegal, "the function that ends here has no return");
+                        let last = Place {
+                            index: place.index - 1,
+                            ..place
+                        };
                         return Err(self.program.cores[number].blame(unfinished, last));
                     }
                     continue;
                 };
-                let unmet = step.waits.iter().filter(|wait| !core.semaphores.allows(wait, &stream.registers));
+                let unmet = step
+                    .waits
+                    .iter()
+                    .filter(|wait| !core.semaphores.allows(wait, &stream.registers));
                 let reason = match step.task {
-                    Task::EngineBarrier if stream.arrived => "the other engines to reach this barrier".into(),
-                    Task::Return { .. } if stream.arrived => "the other engines to return too".into(),
-                    Task::CopyToCore { .. } if stream.arrived => "the other core to copy too".into(),
-                    Task::CoreBarrier(_) if stream.arrived => "the other core to reach this barrier".into(),
+                    Task::EngineBarrier if stream.arrived => {
+                        "the other engines to reach this barrier".into()
+                    }
+                    Task::Return { .. } if stream.arrived => {
+                        "the other engines to return too".into()
+                    }
+                    Task::CopyToCore { .. } if stream.arrived => {
+                        "the other core to copy too".into()
+                    }
+                    Task::CoreBarrier(_) if stream.arrived => {
+                        "the other core to reach this barrier".into()
+                    }
                     _ => unmet
                         .map(|wait| core.semaphores.describe(wait, &stream.registers))
                         .collect::<Vec<_>>()
                         .join("; and for "),
                 };
-                let _ =
-                    write!(blocked, "\n  {place}: {}\n    waits for {reason}", self.program.cores[number].text(place));
+                let _ = write!(
+                    blocked,
+                    "\n  {place}: {}\n    waits for {reason}",
+                    self.program.cores[number].text(place)
+                );
             }
         }
-        if blocked.is_empty() { Ok(()) } else { Err(error!(Deadlock, "no engine can go on{blocked}")) }
+        if blocked.is_empty() {
+            Ok(())
+        } else {
+            Err(error!(Deadlock, "no engine can go on{blocked}"))
+        }
     }
 }

@@ -11,7 +11,11 @@ pub struct Semaphores {
 
 /// The modes from 128 take their operand from a register.
 fn operand(mode: u8, value: u32, registers: &Registers) -> u32 {
-    if mode >= 128 { registers[value as usize] } else { value }
+    if mode >= 128 {
+        registers[value as usize]
+    } else {
+        value
+    }
 }
 
 pub(crate) fn resolved_wait(wait: &Wait, registers: &Registers) -> Wait {
@@ -24,7 +28,11 @@ pub(crate) fn resolved_wait(wait: &Wait, registers: &Registers) -> Wait {
         GeRegister => Ge,
         mode => mode,
     };
-    Wait { mode, value: operand(wait.mode as u8, wait.value, registers), ..*wait }
+    Wait {
+        mode,
+        value: operand(wait.mode as u8, wait.value, registers),
+        ..*wait
+    }
 }
 
 pub(crate) fn resolved_update(update: &Update, registers: &Registers) -> Update {
@@ -38,20 +46,34 @@ pub(crate) fn resolved_update(update: &Update, registers: &Registers) -> Update 
         WriteRegisterOnRead => WriteOnRead,
         mode => mode,
     };
-    Update { mode, value: operand(update.mode as u8, update.value, registers), ..*update }
+    Update {
+        mode,
+        value: operand(update.mode as u8, update.value, registers),
+        ..*update
+    }
 }
 
 /// The updates that a clear amounts to.
 pub fn cleared(mask: &[u32; 8], events: bool) -> impl Iterator<Item = Update> {
-    let mode = if events { UpdateMode::ClearEvent } else { UpdateMode::Write };
+    let mode = if events {
+        UpdateMode::ClearEvent
+    } else {
+        UpdateMode::Write
+    };
     let chosen = (0..=u8::MAX).filter(|&n| mask[usize::from(n / 32)] >> (n % 32) & 1 == 1);
-    chosen.map(move |semaphore| Update { mode, semaphore, value: 0 })
+    chosen.map(move |semaphore| Update {
+        mode,
+        semaphore,
+        value: 0,
+    })
 }
 
 /// A bit for each of these semaphores, as [`cleared`] takes them.
 pub fn mask_of(semaphores: impl IntoIterator<Item = u8>) -> [u32; 8] {
     let mut mask = [0; 8];
-    semaphores.into_iter().for_each(|n| mask[usize::from(n / 32)] |= 1 << (n % 32));
+    semaphores
+        .into_iter()
+        .for_each(|n| mask[usize::from(n / 32)] |= 1 << (n % 32));
     mask
 }
 
@@ -71,13 +93,19 @@ impl Semaphores {
     }
 
     pub fn new() -> Semaphores {
-        Semaphores { counts: [0; Chip::SEMAPHORES], events: [false; Chip::SEMAPHORES] }
+        Semaphores {
+            counts: [0; Chip::SEMAPHORES],
+            events: [false; Chip::SEMAPHORES],
+        }
     }
 
     #[inline]
     pub fn allows(&self, wait: &Wait, registers: &Registers) -> bool {
         use WaitMode::*;
-        let (count, event) = (self.counts[usize::from(wait.semaphore)], self.events[usize::from(wait.semaphore)]);
+        let (count, event) = (
+            self.counts[usize::from(wait.semaphore)],
+            self.events[usize::from(wait.semaphore)],
+        );
         let value = operand(wait.mode as u8, wait.value, registers);
         match wait.mode {
             None => true,
@@ -93,7 +121,10 @@ impl Semaphores {
 
     /// What passing a wait does.
     pub fn pass(&mut self, wait: &Wait) {
-        if matches!(wait.mode, WaitMode::EventSetThenClear | WaitMode::EventClearThenSet) {
+        if matches!(
+            wait.mode,
+            WaitMode::EventSetThenClear | WaitMode::EventClearThenSet
+        ) {
             self.events[usize::from(wait.semaphore)] = wait.mode == WaitMode::EventClearThenSet;
         }
     }
@@ -102,7 +133,10 @@ impl Semaphores {
     pub fn describe(&self, wait: &Wait, registers: &Registers) -> String {
         let n = usize::from(wait.semaphore);
         match wait.mode as u8 {
-            6..128 => format!("{wait}, and the event is {}", if self.events[n] { "set" } else { "clear" }),
+            6..128 => format!(
+                "{wait}, and the event is {}",
+                if self.events[n] { "set" } else { "clear" }
+            ),
             128.. => format!(
                 "{wait} with r{} at {}, and s{n} is {}",
                 wait.value, registers[wait.value as usize], self.counts[n]
@@ -116,7 +150,10 @@ impl Semaphores {
     pub fn update(&mut self, update: &Update, registers: &Registers) {
         use UpdateMode::*;
         let n = usize::from(update.semaphore);
-        let (count, value) = (&mut self.counts[n], operand(update.mode as u8, update.value, registers));
+        let (count, value) = (
+            &mut self.counts[n],
+            operand(update.mode as u8, update.value, registers),
+        );
         match update.mode {
             None => {}
             SetEvent | SetEventOnRead => self.events[n] = true,
@@ -124,7 +161,9 @@ impl Semaphores {
             Increment | IncrementOnRead => *count = count.wrapping_add(1),
             Decrement | DecrementOnRead => *count = count.wrapping_sub(1),
             Add | AddOnRead | AddRegister | AddRegisterOnRead => *count = count.wrapping_add(value),
-            Subtract | SubtractOnRead | SubtractRegister | SubtractRegisterOnRead => *count = count.wrapping_sub(value),
+            Subtract | SubtractOnRead | SubtractRegister | SubtractRegisterOnRead => {
+                *count = count.wrapping_sub(value)
+            }
             Write | WriteOnRead | WriteRegister | WriteRegisterOnRead => *count = value,
         }
     }

@@ -63,12 +63,22 @@ impl Sweep {
     /// Element `column`, counted from the first of `view`, in some of its rows.
     fn column(view: &View, column: usize, rows: std::ops::Range<usize>) -> Sweep {
         let offset = view.offset + (column * view.element.bytes()) as u32;
-        let view = View { partition: view.partition, ..View::row(view.space, view.element, offset, 1) };
-        Sweep { view, stream: view.stream(rows) }
+        let view = View {
+            partition: view.partition,
+            ..View::row(view.space, view.element, offset, 1)
+        };
+        Sweep {
+            view,
+            stream: view.stream(rows),
+        }
     }
 
     fn span(&self, core: usize) -> Span {
-        Span { region: core * REGIONS_PER_CORE + self.view.space as usize, stream: self.stream, columns: None }
+        Span {
+            region: core * REGIONS_PER_CORE + self.view.space as usize,
+            stream: self.stream,
+            columns: None,
+        }
     }
 }
 
@@ -78,7 +88,11 @@ impl Machine<'_, '_> {
             Part::Operation(operation) => self.execute(core, operation, None, registers),
             Part::Rearrange { from, to } => self.rearrange((core, from), (core, to)),
             Part::Send { from, to } => {
-                ensure!(self.cores.len() == 2, Illegal, "this instruction needs a program of two cores");
+                ensure!(
+                    self.cores.len() == 2,
+                    Illegal,
+                    "this instruction needs a program of two cores"
+                );
                 self.rearrange((core, from), (1 - core, to))
             }
             Part::HoldWeights(tile) => {
@@ -86,7 +100,11 @@ impl Machine<'_, '_> {
                 Ok(())
             }
             Part::RequireWeights(tile) => self.cores[core].array.require_microscaled(tile),
-            Part::BeginSums { dst, partitions, fresh_banks } => {
+            Part::BeginSums {
+                dst,
+                partitions,
+                fresh_banks,
+            } => {
                 self.begin_sums(core, dst, *partitions, *fresh_banks);
                 Ok(())
             }
@@ -96,18 +114,31 @@ impl Machine<'_, '_> {
     }
 
     /// Each side names its core.
-    fn rearrange(&mut self, (source, from): (usize, &Sweep), (target, to): (usize, &Sweep)) -> Result {
+    fn rearrange(
+        &mut self,
+        (source, from): (usize, &Sweep),
+        (target, to): (usize, &Sweep),
+    ) -> Result {
         self.note_write(target, &to.view);
-        self.transfer(&Transfer::between((from.span(source), Element::U8), (to.span(target), Element::U8), None)?)
+        self.transfer(&Transfer::between(
+            (from.span(source), Element::U8),
+            (to.span(target), Element::U8),
+            None,
+        )?)
     }
 
     fn follow(&mut self, core: usize, list: &List, scatters: bool) -> Result {
-        let size = if list.origin.space == Space::Psum { Chip::PSUM_BYTES } else { self.program.chip().sbuf_bytes };
+        let size = if list.origin.space == Space::Psum {
+            Chip::PSUM_BYTES
+        } else {
+            self.program.chip().sbuf_bytes
+        };
         for first in (0..list.partitions).step_by(list.group) {
             let rows = first..list.partitions.min(first + list.group);
             for n in 0..list.staged.len() {
                 let row = first + n % list.group;
-                let index = self.number(&Sweep::column(&list.indices, n / list.group, row..row + 1).span(core));
+                let index = self
+                    .number(&Sweep::column(&list.indices, n / list.group, row..row + 1).span(core));
                 let far = Sweep::column(&list.origin, index as usize, rows.clone());
                 let inside = far.view.extent().end <= size.into();
                 ensure!(
@@ -116,7 +147,11 @@ impl Machine<'_, '_> {
                     "index {n} of partitions {rows:?} is {index}, past the end of their memory"
                 );
                 let near = Sweep::column(&list.staged, n, rows.clone());
-                let (from, to) = if scatters { (&near, &far) } else { (&far, &near) };
+                let (from, to) = if scatters {
+                    (&near, &far)
+                } else {
+                    (&far, &near)
+                };
                 self.rearrange((core, from), (core, to))?;
             }
         }

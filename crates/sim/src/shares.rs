@@ -26,7 +26,10 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    pub const ALL: Share = Share { first: 0, end: PIECES };
+    pub const ALL: Share = Share {
+        first: 0,
+        end: PIECES,
+    };
 
     /// It may be empty.
     pub fn of(self, total: usize) -> Range<usize> {
@@ -35,17 +38,21 @@ impl Share {
 }
 
 impl Shares {
-    pub const EVEN: Shares = Shares { weights: [1.0; MAX_THREADS] };
+    pub const EVEN: Shares = Shares {
+        weights: [1.0; MAX_THREADS],
+    };
 
     pub fn share(&self, part: usize, parts: usize) -> Share {
         let sum = |end: usize| self.weights[..end].iter().sum::<f32>();
-        let [first, end] = [part, part + 1].map(|end| (sum(end) / sum(parts) * PIECES as f32 + 0.5) as usize);
+        let [first, end] =
+            [part, part + 1].map(|end| (sum(end) / sum(parts) * PIECES as f32 + 0.5) as usize);
         Share { first, end }
     }
 
     /// Moves toward the weight at which a helper ends before the leader half of the time.
     pub fn note(&mut self, part: usize, ended_first: bool) {
         let weight = &mut self.weights[part];
-        *weight = (*weight * if ended_first { STEP } else { 1.0 / STEP }).clamp(1.0 / MOST_UNEVEN, MOST_UNEVEN);
+        *weight = (*weight * if ended_first { STEP } else { 1.0 / STEP })
+            .clamp(1.0 / MOST_UNEVEN, MOST_UNEVEN);
     }
 }

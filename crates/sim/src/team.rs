@@ -51,8 +51,14 @@ pub(crate) struct Team<'run, 'scope> {
 
 impl<'run> Board<'run> {
     /// Starts the helper for a seat. `None` if the host refuses another thread.
-    pub fn hire<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, seat: usize) -> Option<Thread> {
-        let helper = thread::Builder::new().name("opentrn".into()).spawn_scoped(scope, move || self.help(seat));
+    pub fn hire<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        seat: usize,
+    ) -> Option<Thread> {
+        let helper = thread::Builder::new()
+            .name("opentrn".into())
+            .spawn_scoped(scope, move || self.help(seat));
         helper.ok().map(|handle| handle.thread().clone())
     }
 
@@ -69,7 +75,12 @@ impl<'run> Board<'run> {
         loop {
             match seat.state.load(Relaxed) {
                 DISMISSED => return,
-                OFFERED if seat.state.compare_exchange(OFFERED, CLAIMED, Acquire, Relaxed).is_ok() => {
+                OFFERED
+                    if seat
+                        .state
+                        .compare_exchange(OFFERED, CLAIMED, Acquire, Relaxed)
+                        .is_ok() =>
+                {
                     let _claim = Claim(seat);
                     if let Ok(posted) = self.job.read()
                         && let Some((job, parts, shares)) = &*posted
@@ -94,11 +105,19 @@ impl<'run> Board<'run> {
 
 fn pause(spins: &mut u32) {
     *spins = spins.saturating_add(1);
-    if *spins < SPINS_BEFORE_YIELDING { std::hint::spin_loop() } else { thread::yield_now() }
+    if *spins < SPINS_BEFORE_YIELDING {
+        std::hint::spin_loop()
+    } else {
+        thread::yield_now()
+    }
 }
 
 impl<'run, 'scope> Team<'run, 'scope> {
-    pub fn new(board: &'scope Board<'run>, hire: &'scope dyn Fn(usize) -> Option<Thread>, threads: usize) -> Self {
+    pub fn new(
+        board: &'scope Board<'run>,
+        hire: &'scope dyn Fn(usize) -> Option<Thread>,
+        threads: usize,
+    ) -> Self {
         Team {
             board,
             hire,
@@ -119,7 +138,8 @@ impl<'run, 'scope> Team<'run, 'scope> {
         if wanted > 1 && self.size() < self.threads {
             self.shareable_parts += wanted;
             if self.shareable_parts >= PARTS_BEFORE_HIRING {
-                self.helpers.extend((0..self.threads - 1).map_while(self.hire));
+                self.helpers
+                    .extend((0..self.threads - 1).map_while(self.hire));
                 self.threads = self.size();
             }
         }
@@ -140,10 +160,16 @@ impl<'run, 'scope> Team<'run, 'scope> {
         }
         job.run(shares.share(0, parts), scratch);
         if wanted >= TELLING_SIZE * parts {
-            (1..).zip(seats).for_each(|(part, seat)| self.shares.note(part, seat.state.load(Relaxed) == IDLE));
+            (1..)
+                .zip(seats)
+                .for_each(|(part, seat)| self.shares.note(part, seat.state.load(Relaxed) == IDLE));
         }
         for (number, seat) in seats.iter().enumerate() {
-            if seat.state.compare_exchange(OFFERED, IDLE, Relaxed, Relaxed).is_ok() {
+            if seat
+                .state
+                .compare_exchange(OFFERED, IDLE, Relaxed, Relaxed)
+                .is_ok()
+            {
                 job.run(shares.share(number + 1, parts), scratch);
             }
         }
@@ -163,7 +189,13 @@ impl Seat {
 impl Drop for Team<'_, '_> {
     fn drop(&mut self) {
         for (seat, helper) in self.board.seats.iter().zip(&self.helpers) {
-            while seat.state.fetch_update(SeqCst, SeqCst, |state| (state != CLAIMED).then_some(DISMISSED)).is_err() {
+            while seat
+                .state
+                .fetch_update(SeqCst, SeqCst, |state| {
+                    (state != CLAIMED).then_some(DISMISSED)
+                })
+                .is_err()
+            {
                 seat.wait_until_free();
             }
             helper.unpark();

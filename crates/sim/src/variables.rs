@@ -64,7 +64,12 @@ const ADDRESS_SPACING_BITS: u32 = 39;
 pub(crate) fn lay_out(neff: &Neff, chip: &'static Chip) -> Result<(Vec<Backing>, Vec<Variables>)> {
     let mut backings = Vec::new();
     for _ in &neff.cores {
-        backings.extend(Space::ALL.map(Backing::OnChip).into_iter().chain([Backing::Scratch(0)]));
+        backings.extend(
+            Space::ALL
+                .map(Backing::OnChip)
+                .into_iter()
+                .chain([Backing::Scratch(0)]),
+        );
     }
     let first_input = backings.len();
     backings.extend((0..neff.inputs.len()).map(Backing::Input));
@@ -83,12 +88,20 @@ pub(crate) fn lay_out(neff: &Neff, chip: &'static Chip) -> Result<(Vec<Backing>,
         if let Backing::Scratch(end) = &mut backings[scratch_of(core)] {
             *end = (start + size).max(*end);
         }
-        Home::Hbm { region: scratch_of(core), start, size }
+        Home::Hbm {
+            region: scratch_of(core),
+            start,
+            size,
+        }
     };
     for (number, core) in neff.cores.iter().enumerate() {
         let mut homes = Vec::with_capacity(core.variables.len() + 1);
         for &Variable { size, ref kind, .. } in &core.variables {
-            let whole = |region| Home::Hbm { region, start: 0, size };
+            let whole = |region| Home::Hbm {
+                region,
+                start: 0,
+                size,
+            };
             let mut own = |backing| {
                 backings.push(backing);
                 whole(backings.len() - 1)
@@ -99,21 +112,36 @@ pub(crate) fn lay_out(neff: &Neff, chip: &'static Chip) -> Result<(Vec<Backing>,
                 VariableKind::Output(index) => whole(first_output + index),
                 VariableKind::File(ref data) => own(Backing::Constant(data.clone())),
                 VariableKind::TmpBuf => own(Backing::Scratch(size)),
-                VariableKind::Pointer(id) => own(Backing::Constant(address_of(core, id).to_le_bytes().to_vec().into())),
+                VariableKind::Pointer(id) => own(Backing::Constant(
+                    address_of(core, id).to_le_bytes().to_vec().into(),
+                )),
                 VariableKind::Virtual { offset } => window(&mut backings, number, offset, size),
-                VariableKind::Remote { core, offset: Some(offset) } => window(&mut backings, core, offset, size),
-                VariableKind::Remote { .. } | VariableKind::DgeTable(_) | VariableKind::List(_) => Home::Nowhere,
+                VariableKind::Remote {
+                    core,
+                    offset: Some(offset),
+                } => window(&mut backings, core, offset, size),
+                VariableKind::Remote { .. } | VariableKind::DgeTable(_) | VariableKind::List(_) => {
+                    Home::Nowhere
+                }
             });
         }
         homes.push(Home::Sbuf { core: number });
-        let dge_tables = core.variables.iter().filter_map(|variable| match &variable.kind {
-            VariableKind::DgeTable(ids) => Some((variable.id, ids.clone())),
-            _ => None,
-        });
+        let dge_tables = core
+            .variables
+            .iter()
+            .filter_map(|variable| match &variable.kind {
+                VariableKind::DgeTable(ids) => Some((variable.id, ids.clone())),
+                _ => None,
+            });
         cores.push(Variables {
             chip,
             ids: core.variables.iter().map(|variable| variable.id).collect(),
-            names: core.variables.iter().map(|variable| variable.name.clone()).chain(["SB".into()]).collect(),
+            names: core
+                .variables
+                .iter()
+                .map(|variable| variable.name.clone())
+                .chain(["SB".into()])
+                .collect(),
             homes,
             dge_tables: dge_tables.collect(),
         });
@@ -129,10 +157,18 @@ fn address_of(core: &Core, id: u32) -> u64 {
 fn resolve_remotes(neff: &Neff, cores: &mut [Variables]) -> Result {
     for (number, core) in neff.cores.iter().enumerate() {
         for (position, variable) in core.variables.iter().enumerate() {
-            let VariableKind::Remote { core: owner, offset: None } = variable.kind else { continue };
+            let VariableKind::Remote {
+                core: owner,
+                offset: None,
+            } = variable.kind
+            else {
+                continue;
+            };
             let name = Variable::remote_name(&variable.name).map_or("", |(name, _)| name);
             let found = cores[owner].names.iter().position(|known| known == name);
-            let found = found.ok_or_else(|| error!(BadInput, "core {owner} has no variable {name:?} to share"))?;
+            let found = found.ok_or_else(|| {
+                error!(BadInput, "core {owner} has no variable {name:?} to share")
+            })?;
             cores[number].homes[position] = cores[owner].homes[found];
         }
     }
@@ -150,19 +186,36 @@ impl Variables {
 
     /// The name, region and bytes of each variable in HBM.
     pub fn in_hbm(&self) -> impl Iterator<Item = (&str, usize, Range<usize>)> {
-        self.names.iter().zip(&self.homes).filter_map(|(name, home)| match *home {
-            Home::Hbm { region, start, size } => Some((name.as_str(), region, start as usize..(start + size) as usize)),
-            _ => None,
-        })
+        self.names
+            .iter()
+            .zip(&self.homes)
+            .filter_map(|(name, home)| match *home {
+                Home::Hbm {
+                    region,
+                    start,
+                    size,
+                } => Some((
+                    name.as_str(),
+                    region,
+                    start as usize..(start + size) as usize,
+                )),
+                _ => None,
+            })
     }
 
     pub fn by_id(&self, id: u32) -> Result<Var> {
-        self.ids.binary_search(&id).map(Var).map_err(|_| error!(Illegal, "no variable has id {id}"))
+        self.ids
+            .binary_search(&id)
+            .map(Var)
+            .map_err(|_| error!(Illegal, "no variable has id {id}"))
     }
 
     /// An entry of the table that a call brought, or else of the program's first.
     pub fn in_table(&self, arguments: Option<u32>, index: u32) -> Result<Var> {
-        let table = self.dge_tables.iter().find(|(id, _)| arguments.is_none_or(|wanted| wanted == *id));
+        let table = self
+            .dge_tables
+            .iter()
+            .find(|(id, _)| arguments.is_none_or(|wanted| wanted == *id));
         let id = table.and_then(|(_, ids)| ids.get(index as usize));
         self.by_id(*id.ok_or_else(|| error!(Illegal, "the DGE table has no entry {index}"))?)
     }
@@ -175,8 +228,15 @@ impl Variables {
     pub fn at_address(&self, address: u64) -> Result<(Var, i64)> {
         let nearest = address.wrapping_add(1 << (ADDRESS_SPACING_BITS - 1)) >> ADDRESS_SPACING_BITS;
         let known = (1..=self.ids.len() as u64).contains(&nearest);
-        ensure!(known, OutOfBounds, "device address {address:#x} lies in no variable");
-        Ok((Var(nearest as usize - 1), address.wrapping_sub(nearest << ADDRESS_SPACING_BITS) as i64))
+        ensure!(
+            known,
+            OutOfBounds,
+            "device address {address:#x} lies in no variable"
+        );
+        Ok((
+            Var(nearest as usize - 1),
+            address.wrapping_sub(nearest << ADDRESS_SPACING_BITS) as i64,
+        ))
     }
 
     pub fn is_list(&self, var: Var) -> bool {
@@ -191,48 +251,116 @@ impl Variables {
     pub fn span(&self, var: Var, offset: i64, run: usize, loops: &[Loop]) -> Result<Span> {
         let (name, home) = (self.name(var), self.homes[var.0]);
         let stream = |start: i128, loops: &mut dyn Iterator<Item = Loop>| {
-            Stream::new(start as usize, run, loops)
-                .ok_or_else(|| error!(Unsupported, "DMA with more than {} nested loops", Stream::MAX_LOOPS))
+            Stream::new(start as usize, run, loops).ok_or_else(|| {
+                error!(
+                    Unsupported,
+                    "DMA with more than {} nested loops",
+                    Stream::MAX_LOOPS
+                )
+            })
         };
         if run == 0 || loops.iter().any(|each| each.count == 0) {
-            return Ok(Span { region: 0, stream: Stream::contiguous(0, 0), columns: None });
+            return Ok(Span {
+                region: 0,
+                stream: Stream::contiguous(0, 0),
+                columns: None,
+            });
         }
         match home {
             Home::Nowhere => Err(error!(Illegal, "variable {name:?} is a list, not memory")),
-            Home::Hbm { region, start, size } => {
-                let Range { start: low, end: high } = extent(offset.into(), run, loops.iter().copied());
+            Home::Hbm {
+                region,
+                start,
+                size,
+            } => {
+                let Range {
+                    start: low,
+                    end: high,
+                } = extent(offset.into(), run, loops.iter().copied());
                 let inside = low >= 0 && high <= size.into();
-                ensure!(inside, OutOfBounds, "bytes {low}..{high} of variable {name:?}, which has {size}");
-                let stream = stream(i128::from(start) + i128::from(offset), &mut loops.iter().copied())?;
-                Ok(Span { region, stream, columns: None })
+                ensure!(
+                    inside,
+                    OutOfBounds,
+                    "bytes {low}..{high} of variable {name:?}, which has {size}"
+                );
+                let stream = stream(
+                    i128::from(start) + i128::from(offset),
+                    &mut loops.iter().copied(),
+                )?;
+                Ok(Span {
+                    region,
+                    stream,
+                    columns: None,
+                })
             }
             Home::Sbuf { core } => {
                 // An address holds a partition and an offset, and so does each step.
-                let (pitch, host) = (Memory::Sbuf.stride() as isize, Space::Sbuf.stride() as isize);
+                let (pitch, host) = (
+                    Memory::Sbuf.stride() as isize,
+                    Space::Sbuf.stride() as isize,
+                );
                 let split = |each: &Loop| {
                     // A loop of one round may have any step. In a longer one, a step this large is out of bounds anyway.
                     let step = each.step.clamp(-1 << 40, 1 << 40);
-                    let rows = if step.abs() < pitch { 0 } else { (step + pitch / 2).div_euclid(pitch) };
-                    (Loop { step: rows, ..*each }, Loop { step: step - rows * pitch, ..*each })
+                    let rows = if step.abs() < pitch {
+                        0
+                    } else {
+                        (step + pitch / 2).div_euclid(pitch)
+                    };
+                    (
+                        Loop {
+                            step: rows,
+                            ..*each
+                        },
+                        Loop {
+                            step: step - rows * pitch,
+                            ..*each
+                        },
+                    )
                 };
-                let (row, column) = (offset.div_euclid(pitch as i64), offset.rem_euclid(pitch as i64));
+                let (row, column) = (
+                    offset.div_euclid(pitch as i64),
+                    offset.rem_euclid(pitch as i64),
+                );
                 let rows = extent(row.into(), 1, loops.iter().map(|each| split(each).0));
                 let columns = extent(column.into(), run, loops.iter().map(|each| split(each).1));
-                check_on_chip(format_args!("variable {name:?}"), &rows, &columns, self.chip.sbuf_bytes)?;
-                let on_host = |(down, across): (Loop, Loop)| Loop { step: down.step * host + across.step, ..down };
-                let stream = stream((row * host as i64 + column).into(), &mut loops.iter().map(split).map(on_host))?;
+                check_on_chip(
+                    format_args!("variable {name:?}"),
+                    &rows,
+                    &columns,
+                    self.chip.sbuf_bytes,
+                )?;
+                let on_host = |(down, across): (Loop, Loop)| Loop {
+                    step: down.step * host + across.step,
+                    ..down
+                };
+                let stream = stream(
+                    (row * host as i64 + column).into(),
+                    &mut loops.iter().map(split).map(on_host),
+                )?;
                 let columns = Some((columns.start as u32, columns.end as u32));
-                Ok(Span { region: core * REGIONS_PER_CORE + Space::Sbuf as usize, stream, columns })
+                Ok(Span {
+                    region: core * REGIONS_PER_CORE + Space::Sbuf as usize,
+                    stream,
+                    columns,
+                })
             }
         }
     }
 }
 
 fn extent(first: i128, run: usize, loops: impl Iterator<Item = Loop>) -> Range<i128> {
-    loops.fold(first..first + run as i128, |extent, each| extent.start + each.reach().0..extent.end + each.reach().1)
+    loops.fold(first..first + run as i128, |extent, each| {
+        extent.start + each.reach().0..extent.end + each.reach().1
+    })
 }
 
-pub(crate) fn check_on_chip(what: std::fmt::Arguments, rows: &Range<i128>, columns: &Range<i128>, size: u32) -> Result {
+pub(crate) fn check_on_chip(
+    what: std::fmt::Arguments,
+    rows: &Range<i128>,
+    columns: &Range<i128>,
+    size: u32,
+) -> Result {
     let partitions = Chip::PARTITIONS as i128;
     ensure!(
         rows.start >= 0 && rows.end <= partitions,
@@ -240,6 +368,10 @@ pub(crate) fn check_on_chip(what: std::fmt::Arguments, rows: &Range<i128>, colum
         "partitions {rows:?} of {what}, which has {partitions}"
     );
     let inside = columns.start >= 0 && columns.end <= size.into();
-    ensure!(inside, OutOfBounds, "bytes {columns:?} of each partition of {what}, which has {size}");
+    ensure!(
+        inside,
+        OutOfBounds,
+        "bytes {columns:?} of each partition of {what}, which has {size}"
+    );
     Ok(())
 }

@@ -17,9 +17,15 @@ thread_local! {
 fn resolve(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path).or_else(|error| {
         let name = path.file_name().ok_or(error)?;
-        let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
+        let folder = path
+            .parent()
+            .filter(|folder| folder != &Path::new(""))
+            .unwrap_or(Path::new("."));
         if !folder.is_dir() {
-            return Err(io::Error::other(format!("the folder {} does not exist; create it first", folder.display())));
+            return Err(io::Error::other(format!(
+                "the folder {} does not exist; create it first",
+                folder.display()
+            )));
         }
         Ok(fs::canonicalize(folder)?.join(name))
     })
@@ -33,14 +39,24 @@ pub fn is_same(a: &Path, b: &Path) -> bool {
 fn check(path: &Path, inputs: &[&Path]) -> Result<(), Error> {
     resolve(path).map_err(|error| Error::new(path, error))?;
     let is_read_from = |input: &Path| {
-        let is_npy = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npy"));
+        let is_npy = path
+            .extension()
+            .is_some_and(|ending| ending.eq_ignore_ascii_case("npy"));
         let is_in_folder = || is_npy && input.is_dir() && leads_to(input, path);
-        let is_in_checkpoint = || crate::checkpoint_files(input).iter().any(|file| is_same(file, path));
+        let is_in_checkpoint = || {
+            crate::checkpoint_files(input)
+                .iter()
+                .any(|file| is_same(file, path))
+        };
         let is_redirected = || input == Path::new("-") && is_same(Path::new("/dev/stdin"), path);
-        is_same(input, path) || (path.is_file() && (is_in_folder() || is_in_checkpoint() || is_redirected()))
+        is_same(input, path)
+            || (path.is_file() && (is_in_folder() || is_in_checkpoint() || is_redirected()))
     };
     match inputs.iter().any(|input| is_read_from(input)) {
-        true => Err(Error::new(path, "this is also an input, which is never overwritten; choose another name")),
+        true => Err(Error::new(
+            path,
+            "this is also an input, which is never overwritten; choose another name",
+        )),
         false => Ok(()),
     }
 }
@@ -64,7 +80,10 @@ pub fn check_file(path: &Path, inputs: &[&Path]) -> Result<(), Error> {
 /// Says whether a folder could be written at `path` without harming `inputs`.
 pub fn check_folder(path: &Path, inputs: &[&Path]) -> Result<(), Error> {
     if path.exists() && !path.is_dir() {
-        return Err(Error::new(path, "this exists and is not a folder; choose another name"));
+        return Err(Error::new(
+            path,
+            "this exists and is not a folder; choose another name",
+        ));
     }
     check(path, inputs)
 }
@@ -85,7 +104,10 @@ fn publish(mut moves: Vec<(Draft, PathBuf)>) -> Result<(), Error> {
     draft::finish(&moves).map_err(|(path, error)| cannot_write(path, error))
 }
 
-pub fn write_file(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<(), Error> {
+pub fn write_file(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> Result<(), Error> {
     let write_to = |file: &File| {
         let mut writer = BufWriter::new(file);
         fill(&mut writer)?;
@@ -97,7 +119,10 @@ pub fn write_file(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::R
             return write_to(&File::options().write(true).open(path)?).map(|()| Vec::new());
         }
         let path = resolve(path)?;
-        Ok(vec![(Draft::file(path.parent().unwrap_or(&path), write_to)?, path)])
+        Ok(vec![(
+            Draft::file(path.parent().unwrap_or(&path), write_to)?,
+            path,
+        )])
     };
     publish(written().map_err(|error| cannot_write(path, error))?)
 }
@@ -106,7 +131,10 @@ pub fn write_file(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::R
 pub fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), Error> {
     let written = || {
         let path = resolve(path)?;
-        let draft = Draft::folder(path.parent().filter(|_| !path.is_dir()).unwrap_or(&path), 0o777)?;
+        let draft = Draft::folder(
+            path.parent().filter(|_| !path.is_dir()).unwrap_or(&path),
+            0o777,
+        )?;
         fill(draft.path()).map(|()| vec![(draft, path)])
     };
     publish(written().map_err(|error| cannot_write(path, error))?)

@@ -17,7 +17,10 @@ pub struct Draft(PathBuf);
 impl Draft {
     fn new<T>(parent: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(Draft, T)> {
         let mut drafts = drafts();
-        let made = tempfile::Builder::new().prefix(".opentrn-").disable_cleanup(true).make_in(parent, make)?;
+        let made = tempfile::Builder::new()
+            .prefix(".opentrn-")
+            .disable_cleanup(true)
+            .make_in(parent, make)?;
         let (made, path) = made.into_parts();
         drafts.push(path.to_owned());
         Ok((Draft(path.to_owned()), made))
@@ -31,18 +34,27 @@ impl Draft {
         Draft::new(parent, |path| builder.create(path)).map(|(draft, ())| draft)
     }
 
-    pub(crate) fn file(parent: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<Draft> {
+    pub(crate) fn file(
+        parent: &Path,
+        fill: impl FnOnce(&File) -> io::Result<()>,
+    ) -> io::Result<Draft> {
         // A file with no name goes even if the process is killed, or is another's, whose signals we leave alone.
         #[cfg(target_os = "linux")]
         {
             use rustix::fs::{AtFlags, CWD, OFlags, linkat, open};
-            if let Ok(file) = open(parent, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, 0o666.into())
-                && let link = PathBuf::from(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file)))
-                && link.exists()
+            if let Ok(file) = open(
+                parent,
+                OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC,
+                0o666.into(),
+            ) && let link = PathBuf::from(format!(
+                "/proc/self/fd/{}",
+                std::os::fd::AsRawFd::as_raw_fd(&file)
+            )) && link.exists()
             {
                 let file = File::from(file);
                 fill(&file)?;
-                let name = |path: &Path| Ok(linkat(CWD, &link, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
+                let name =
+                    |path: &Path| Ok(linkat(CWD, &link, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
                 return Draft::new(parent, name).map(|(draft, ())| draft);
             }
         }
@@ -69,7 +81,11 @@ impl Draft {
 /// Moves each draft to its place, with no interruption between them.
 pub(crate) fn finish(moves: &[(Draft, PathBuf)]) -> Result<(), (&Path, io::Error)> {
     let _drafts = drafts();
-    moves.iter().try_for_each(|(draft, place)| draft.move_to(place).map_err(|error| (place.as_path(), error)))
+    moves.iter().try_for_each(|(draft, place)| {
+        draft
+            .move_to(place)
+            .map_err(|error| (place.as_path(), error))
+    })
 }
 
 fn remove(path: &Path) {
@@ -90,7 +106,11 @@ pub fn abandon_all(exit: impl FnOnce()) {
     for path in drafts.iter() {
         // Under another name, a folder gets no more files.
         let aside = path.with_added_extension("abandoned");
-        remove(if fs::rename(path, &aside).is_ok() { &aside } else { path });
+        remove(if fs::rename(path, &aside).is_ok() {
+            &aside
+        } else {
+            path
+        });
     }
     exit();
 }

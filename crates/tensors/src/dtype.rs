@@ -75,7 +75,9 @@ impl DType {
     }
 
     pub fn from_name(name: &str) -> Option<DType> {
-        ROWS.iter().find(|row| row.names.contains(&name)).map(|row| row.dtype)
+        ROWS.iter()
+            .find(|row| row.names.contains(&name))
+            .map(|row| row.dtype)
     }
 
     pub fn is_float(self) -> bool {
@@ -84,7 +86,9 @@ impl DType {
 
     /// Bytes in a tensor of this type, or `None` on overflow.
     pub fn bytes(self, shape: &[usize]) -> Option<usize> {
-        shape.iter().try_fold(self.size(), |bytes, &n| bytes.checked_mul(n))
+        shape
+            .iter()
+            .try_fold(self.size(), |bytes, &n| bytes.checked_mul(n))
     }
 
     pub(crate) fn safetensors_code(self) -> Option<&'static str> {

@@ -35,7 +35,11 @@ pub struct Exhausted(pub usize);
 
 impl fmt::Display for Exhausted {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "out of memory: this machine has no room for {} more bytes; ", self.0)?;
+        write!(
+            f,
+            "out of memory: this machine has no room for {} more bytes; ",
+            self.0
+        )?;
         f.write_str("free some, raise the limit (`ulimit -v`), or use a smaller program")
     }
 }

@@ -34,7 +34,10 @@ pub struct Error {
 
 impl Error {
     pub fn new(path: &Path, cause: impl ToString) -> Error {
-        Error { path: path.to_owned(), cause: cause.to_string() }
+        Error {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
     }
 }
 
@@ -54,7 +57,11 @@ pub fn open(path: &Path) -> Result<Vec<Stored>, Error> {
         return folder::open(path);
     }
     let file = map(path)?;
-    if shards::is_index(&file) { shards::open(shards::parse_index(path, &file)?) } else { parse(path, file) }
+    if shards::is_index(&file) {
+        shards::open(shards::parse_index(path, &file)?)
+    } else {
+        parse(path, file)
+    }
 }
 
 /// The other files that [`open`] reads for a sharded checkpoint.
@@ -63,9 +70,17 @@ fn checkpoint_files(path: &Path) -> Vec<PathBuf> {
     let shards = if path.is_dir() {
         shards::in_folder(path).ok()
     } else {
-        map(path).ok().filter(|file| shards::is_index(file)).and_then(|file| shards::parse_index(path, &file).ok())
+        map(path)
+            .ok()
+            .filter(|file| shards::is_index(file))
+            .and_then(|file| shards::parse_index(path, &file).ok())
     };
-    shards.into_iter().flatten().map(|shard| shard.path).chain(indices).collect()
+    shards
+        .into_iter()
+        .flatten()
+        .map(|shard| shard.path)
+        .chain(indices)
+        .collect()
 }
 
 /// Lists the tensors in `file`, the content of `path`.
@@ -74,7 +89,10 @@ pub fn parse(path: &Path, file: bytes::Bytes) -> Result<Vec<Stored>, Error> {
         [] => Err("the file is empty".to_owned()),
         [0x93, b'N', b'U', b'M', ..] => {
             let tensor = Stored::npy(folder::tensor_name(path), file);
-            tensor.refusal().map(str::to_owned).map_or(Ok(vec![tensor]), Err)
+            tensor
+                .refusal()
+                .map(str::to_owned)
+                .map_or(Ok(vec![tensor]), Err)
         }
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::open(&file),
         // How `torch.save` started a file before PyTorch 1.6: a pickle of its magic number.
@@ -83,7 +101,11 @@ pub fn parse(path: &Path, file: bytes::Bytes) -> Result<Vec<Stored>, Error> {
         _ => Err("this is not a .safetensors, .npz or .npy file".to_owned()),
     };
     let shared = path.into();
-    Ok(tensors.map_err(|cause| Error::new(path, cause))?.into_iter().map(|tensor| tensor.in_file(&shared)).collect())
+    Ok(tensors
+        .map_err(|cause| Error::new(path, cause))?
+        .into_iter()
+        .map(|tensor| tensor.in_file(&shared))
+        .collect())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,20 +121,29 @@ impl Format {
         if path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
             return Ok(Format::Folder);
         }
-        match path.extension().map(|ending| ending.to_string_lossy().to_lowercase()).as_deref() {
+        match path
+            .extension()
+            .map(|ending| ending.to_string_lossy().to_lowercase())
+            .as_deref()
+        {
             Some("safetensors") => Ok(Format::Safetensors),
             Some("npz") => Ok(Format::Npz),
             Some("npy") => Ok(Format::Npy),
             None => Ok(Format::Folder),
-            Some(_) => {
-                Err(Error::new(path, "end the name in .safetensors or .npz, or in / for a folder of .npy files"))
-            }
+            Some(_) => Err(Error::new(
+                path,
+                "end the name in .safetensors or .npz, or in / for a folder of .npy files",
+            )),
         }
     }
 }
 
 /// Says, before the work of making them, whether such tensors could be written there without harming `inputs`.
-pub fn check_destination(path: &Path, tensors: &[(&str, DType)], inputs: &[&Path]) -> Result<(), Error> {
+pub fn check_destination(
+    path: &Path,
+    tensors: &[(&str, DType)],
+    inputs: &[&Path],
+) -> Result<(), Error> {
     let format = Format::of(path)?;
     if format == Format::Folder {
         atomic::check_folder(path, inputs)?;
@@ -120,20 +151,34 @@ pub fn check_destination(path: &Path, tensors: &[(&str, DType)], inputs: &[&Path
         atomic::check_file(path, inputs)?;
     }
     if format == Format::Npy && tensors.len() != 1 {
-        let cause = format!("an .npy file holds one tensor, not {}; use .safetensors, .npz or a folder", tensors.len());
+        let cause = format!(
+            "an .npy file holds one tensor, not {}; use .safetensors, .npz or a folder",
+            tensors.len()
+        );
         return Err(Error::new(path, cause));
     }
     tensors.iter().try_for_each(|&(name, dtype)| match format {
-        Format::Safetensors => safetensors::code(name, dtype).map(drop).map_err(|cause| Error::new(path, cause)),
+        Format::Safetensors => safetensors::code(name, dtype)
+            .map(drop)
+            .map_err(|cause| Error::new(path, cause)),
         Format::Npz => npz::check_name(name).map_err(|cause| Error::new(path, cause)),
-        Format::Folder if path.is_dir() => atomic::check_file(&path.join(folder::member_name(name)), inputs),
+        Format::Folder if path.is_dir() => {
+            atomic::check_file(&path.join(folder::member_name(name)), inputs)
+        }
         Format::Folder | Format::Npy => Ok(()),
     })
 }
 
 /// Writes in the format that the name asks for. A failure leaves nothing behind.
 pub fn write(path: &Path, tensors: &[View]) -> Result<(), Error> {
-    check_destination(path, &tensors.iter().map(|tensor| (tensor.name, tensor.dtype)).collect::<Vec<_>>(), &[])?;
+    check_destination(
+        path,
+        &tensors
+            .iter()
+            .map(|tensor| (tensor.name, tensor.dtype))
+            .collect::<Vec<_>>(),
+        &[],
+    )?;
     match Format::of(path)? {
         Format::Safetensors => atomic::write_file(path, |file| safetensors::write(file, tensors)),
         Format::Npz => atomic::write_file(path, |file| npz::write(file, tensors)),

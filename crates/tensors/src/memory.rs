@@ -18,7 +18,8 @@ const SMALL_FILE: u64 = 64 << 10;
 /// The most that a protocol buffer can hold. A pipe may never end, and all of it is kept in memory.
 const MAX_PIPED_BYTES: u64 = 2 << 30;
 
-pub const LFS_POINTER: &str = "this is a Git LFS pointer, not the file that it stands for; run `git lfs pull`";
+pub const LFS_POINTER: &str =
+    "this is a Git LFS pointer, not the file that it stands for; run `git lfs pull`";
 
 /// Whether this is what a clone without Git LFS leaves in place of a large file.
 pub fn is_lfs_pointer(file: &[u8]) -> bool {
@@ -27,7 +28,11 @@ pub fn is_lfs_pointer(file: &[u8]) -> bool {
 
 fn unless_pointer(path: &Path, file: io::Result<Bytes>) -> Result<Bytes, Error> {
     let file = file.map_err(|error| Error::new(path, error))?;
-    if is_lfs_pointer(&file) { Err(Error::new(path, LFS_POINTER)) } else { Ok(file) }
+    if is_lfs_pointer(&file) {
+        Err(Error::new(path, LFS_POINTER))
+    } else {
+        Ok(file)
+    }
 }
 
 /// As [`map`], but a pipe is read to its end, and `-` is standard input.
@@ -44,7 +49,9 @@ pub fn map_or_drain(path: &Path) -> Result<Bytes, Error> {
 fn drain(pipe: impl Read) -> io::Result<Bytes> {
     let mut content = Vec::new();
     if pipe.take(MAX_PIPED_BYTES + 1).read_to_end(&mut content)? as u64 > MAX_PIPED_BYTES {
-        return Err(io::Error::other("a pipe may carry at most 2 GiB; save it to a file first"));
+        return Err(io::Error::other(
+            "a pipe may carry at most 2 GiB; save it to a file first",
+        ));
     }
     Ok(content.into())
 }
@@ -86,7 +93,9 @@ impl Buffer {
         if length < HUGE_PAGE {
             return Ok(Buffer(Storage::Heap(vec![POISON; length])));
         }
-        Poisoned::for_writer(length, first).map(Storage::Poisoned).map(Buffer)
+        Poisoned::for_writer(length, first)
+            .map(Storage::Poisoned)
+            .map(Buffer)
     }
 
     pub fn zeroed(length: usize) -> io::Result<Buffer> {

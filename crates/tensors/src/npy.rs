@@ -29,28 +29,43 @@ impl Header {
     /// Parses the start of a file. The error is the cause alone.
     pub fn parse(file: &[u8]) -> Result<Header, String> {
         let truncated = || "it is truncated inside its header".to_owned();
-        let rest = file.strip_prefix(MAGIC).ok_or("it does not start as an .npy file does")?;
+        let rest = file
+            .strip_prefix(MAGIC)
+            .ok_or("it does not start as an .npy file does")?;
         let (start, text_length) = match *rest {
             [1, _, a, b, ..] => (10, usize::from(u16::from_le_bytes([a, b]))),
             [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
             [version @ (0 | 4..), ..] => return Err(format!(".npy version {version} is unknown")),
             _ => return Err(truncated()),
         };
-        let text = String::from_utf8_lossy(file.get(start..start + text_length).ok_or_else(truncated)?);
+        let text =
+            String::from_utf8_lossy(file.get(start..start + text_length).ok_or_else(truncated)?);
         let field = |key: &str| {
-            let value = text.split_once(key).and_then(|(_, rest)| rest.split_once(':'));
-            value.map(|(_, rest)| rest.trim_start()).ok_or_else(|| format!("its header has no `{key}`"))
+            let value = text
+                .split_once(key)
+                .and_then(|(_, rest)| rest.split_once(':'));
+            value
+                .map(|(_, rest)| rest.trim_start())
+                .ok_or_else(|| format!("its header has no `{key}`"))
         };
-        let descr = field("descr")?.strip_prefix(['\'', '"']).and_then(|rest| rest.split(['\'', '"']).next());
+        let descr = field("descr")?
+            .strip_prefix(['\'', '"'])
+            .and_then(|rest| rest.split(['\'', '"']).next());
         let descr = descr.ok_or("it holds records; save a plain array of numbers")?;
-        let (dtype, element_size) = element_type(descr)
-            .ok_or_else(|| format!("its type {descr:?} is not an integer or a float; save a plain array of numbers"))?;
+        let (dtype, element_size) = element_type(descr).ok_or_else(|| {
+            format!(
+                "its type {descr:?} is not an integer or a float; save a plain array of numbers"
+            )
+        })?;
         let shape = parse_shape(field("shape")?).ok_or("its header has a bad shape")?;
-        let data_length = shape.iter().try_fold(element_size, |bytes, &n| bytes.checked_mul(n));
+        let data_length = shape
+            .iter()
+            .try_fold(element_size, |bytes, &n| bytes.checked_mul(n));
         Ok(Header {
             dtype,
             element_size,
-            data_length: data_length.ok_or_else(|| format!("its shape {shape:?} is absurdly large"))?,
+            data_length: data_length
+                .ok_or_else(|| format!("its shape {shape:?} is absurdly large"))?,
             shape,
             big_endian: descr.starts_with('>'),
             fortran_order: field("fortran_order")?.starts_with("True"),
@@ -62,16 +77,25 @@ impl Header {
     pub fn data(&self, file: &Bytes) -> Result<Bytes, String> {
         let (needed, present) = (self.data_length, file.len() - self.length);
         if present < needed {
-            return Err(format!("it is truncated: its shape needs {needed} bytes, and {present} are there"));
+            return Err(format!(
+                "it is truncated: its shape needs {needed} bytes, and {present} are there"
+            ));
         }
         let mut data = file.slice(self.length..self.length + needed);
         if self.fortran_order && self.shape.len() > 1 && !data.is_empty() {
             let shape = self.shape.iter().rev().copied().collect();
-            data = Transpose { shape, permutation: (0..self.shape.len()).rev().collect() }.apply(&data).into();
+            data = Transpose {
+                shape,
+                permutation: (0..self.shape.len()).rev().collect(),
+            }
+            .apply(&data)
+            .into();
         }
         if self.big_endian && self.element_size > 1 {
             let mut swapped = Vec::from(data);
-            swapped.chunks_exact_mut(self.element_size).for_each(<[u8]>::reverse);
+            swapped
+                .chunks_exact_mut(self.element_size)
+                .for_each(<[u8]>::reverse);
             data = swapped.into();
         }
         Ok(data)
@@ -86,24 +110,44 @@ fn element_type(descr: &str) -> Option<(Option<DType>, usize)> {
         ('V', 1 | 2 | 4) => Some((None, size)),
         // How ml_dtypes describes float8_e5m2.
         ('f', 1) => Some((Some(DType::F8E5M2), 1)),
-        _ => DType::all().find(|d| d.numpy_kind() == kind && d.size() == size).map(|d| (Some(d), size)),
+        _ => DType::all()
+            .find(|d| d.numpy_kind() == kind && d.size() == size)
+            .map(|d| (Some(d), size)),
     }
 }
 
 fn parse_shape(text: &str) -> Option<Vec<usize>> {
-    let counts = text.strip_prefix('(')?.split_once(')')?.0.split(',').map(str::trim).filter(|n| !n.is_empty());
-    let shape: Vec<usize> = counts.map(|n| n.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
+    let counts = text
+        .strip_prefix('(')?
+        .split_once(')')?
+        .0
+        .split(',')
+        .map(str::trim)
+        .filter(|n| !n.is_empty());
+    let shape: Vec<usize> = counts
+        .map(|n| n.trim_end_matches('L').parse().ok())
+        .collect::<Option<_>>()?;
     (shape.len() <= MAX_DIMENSIONS).then_some(shape)
 }
 
 /// The bytes to write before little-endian data in C order.
 pub fn header(dtype: DType, shape: &[usize]) -> Vec<u8> {
-    let order = if dtype.size() == 1 || dtype.numpy_kind() == 'V' { '|' } else { '<' };
+    let order = if dtype.size() == 1 || dtype.numpy_kind() == 'V' {
+        '|'
+    } else {
+        '<'
+    };
     let counts: String = shape.iter().map(|n| format!("{n},")).collect();
     let descr = format!("{order}{}{}", dtype.numpy_kind(), dtype.size());
     let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({counts}), }}");
     let width = (10 + text.len() + 1).next_multiple_of(64) - 11;
-    [MAGIC, &[1, 0], &(width as u16 + 1).to_le_bytes(), format!("{text:width$}\n").as_bytes()].concat()
+    [
+        MAGIC,
+        &[1, 0],
+        &(width as u16 + 1).to_le_bytes(),
+        format!("{text:width$}\n").as_bytes(),
+    ]
+    .concat()
 }
 
 pub(crate) fn write(sink: &mut impl Write, tensor: &View) -> io::Result<()> {

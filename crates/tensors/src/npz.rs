@@ -9,7 +9,8 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use crate::{Stored, View, npy};
 
 pub fn open(file: &Bytes) -> Result<Vec<Stored>, String> {
-    let damaged = |error| format!("the file is truncated or corrupted ({error}); save or copy it again");
+    let damaged =
+        |error| format!("the file is truncated or corrupted ({error}); save or copy it again");
     let mut archive = ZipArchive::new(Cursor::new(&file[..])).map_err(damaged)?;
     if archive.file_names().any(|name| name.ends_with("/data.pkl")) {
         return Err(crate::PICKLED.to_owned());
@@ -19,19 +20,29 @@ pub fn open(file: &Bytes) -> Result<Vec<Stored>, String> {
         let member = archive.by_index_raw(index).map_err(damaged)?;
         let full_name = member.name();
         // macOS adds these when it zips a folder.
-        if member.is_dir() || full_name.starts_with("__MACOSX/") || full_name.ends_with(".DS_Store") {
+        if member.is_dir() || full_name.starts_with("__MACOSX/") || full_name.ends_with(".DS_Store")
+        {
             continue;
         }
         let stored = || {
-            let name = full_name.strip_suffix(".npy").ok_or("it is not an .npy file; save with numpy.savez")?;
+            let name = full_name
+                .strip_suffix(".npy")
+                .ok_or("it is not an .npy file; save with numpy.savez")?;
             let deflated = member.compression() == CompressionMethod::DEFLATE;
-            if member.encrypted() || !(deflated || member.compression() == CompressionMethod::STORE) {
+            if member.encrypted() || !(deflated || member.compression() == CompressionMethod::STORE)
+            {
                 return Err("it is encrypted or packed in a way that NumPy does not use".to_owned());
             }
             let rest = file.get(member.data_start() as usize..);
-            let packed =
-                rest.and_then(|rest| rest.get(..member.compressed_size() as usize)).ok_or("it is truncated")?;
-            Stored::zipped_npy(name.to_owned(), file.slice_ref(packed), deflated, member.crc32())
+            let packed = rest
+                .and_then(|rest| rest.get(..member.compressed_size() as usize))
+                .ok_or("it is truncated")?;
+            Stored::zipped_npy(
+                name.to_owned(),
+                file.slice_ref(packed),
+                deflated,
+                member.crc32(),
+            )
         };
         tensors.push(stored().map_err(|cause| format!("member {full_name:?}: {cause}"))?);
     }
@@ -40,8 +51,13 @@ pub fn open(file: &Bytes) -> Result<Vec<Stored>, String> {
 
 /// NumPy needs the name unchanged, so one that would lead an unzipper astray cannot be stored.
 pub fn check_name(name: &str) -> Result<(), String> {
-    if name.starts_with('/') || name.contains(['\0', '\\']) || name.split('/').any(|part| part == "..") {
-        return Err(format!("an .npz file cannot safely hold a tensor named {name:?}; use .safetensors or a folder"));
+    if name.starts_with('/')
+        || name.contains(['\0', '\\'])
+        || name.split('/').any(|part| part == "..")
+    {
+        return Err(format!(
+            "an .npz file cannot safely hold a tensor named {name:?}; use .safetensors or a folder"
+        ));
     }
     Ok(())
 }
@@ -54,7 +70,9 @@ struct Quiet<W> {
 
 impl<W> Quiet<W> {
     fn attempt<T>(&mut self, action: impl FnOnce(&mut W) -> io::Result<T>) -> Option<T> {
-        action(self.sink.as_mut().ok()?).map_err(|error| self.sink = Err(error)).ok()
+        action(self.sink.as_mut().ok()?)
+            .map_err(|error| self.sink = Err(error))
+            .ok()
     }
 }
 
@@ -73,16 +91,25 @@ impl<W: Write> Write for Quiet<W> {
 
 impl<W: Seek> Seek for Quiet<W> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let intended = if let SeekFrom::Start(position) = to { position } else { self.position };
+        let intended = if let SeekFrom::Start(position) = to {
+            position
+        } else {
+            self.position
+        };
         self.position = self.attempt(|sink| sink.seek(to)).unwrap_or(intended);
         Ok(self.position)
     }
 }
 
 pub fn write(sink: &mut (impl Write + Seek), tensors: &[View]) -> io::Result<()> {
-    let mut archive = ZipWriter::new(Quiet { sink: Ok(sink), position: 0 });
+    let mut archive = ZipWriter::new(Quiet {
+        sink: Ok(sink),
+        position: 0,
+    });
     for tensor in tensors {
-        let options = SimpleFileOptions::default().compression_method(CompressionMethod::STORE).large_file(true);
+        let options = SimpleFileOptions::default()
+            .compression_method(CompressionMethod::STORE)
+            .large_file(true);
         archive.start_file(format!("{}.npy", tensor.name), options)?;
         npy::write(&mut archive, tensor)?;
     }

@@ -26,7 +26,12 @@ pub const HUGE_PAGE: usize = 2 << 20;
 const FILE_BYTES: Range<usize> = 512 << 10..64 << 20;
 const MAPPINGS: usize = 1024;
 
-static AREAS: Mutex<Areas> = Mutex::new(Areas { file: None, file_bytes: 0, bytes: 0, by_start: BTreeMap::new() });
+static AREAS: Mutex<Areas> = Mutex::new(Areas {
+    file: None,
+    file_bytes: 0,
+    bytes: 0,
+    by_start: BTreeMap::new(),
+});
 
 struct Areas {
     file: Option<File>,
@@ -52,7 +57,9 @@ fn areas() -> MutexGuard<'static, Areas> {
 impl Areas {
     /// The file, grown to suit `more` bytes.
     fn file_for(&mut self, more: usize) -> io::Result<&File> {
-        let wanted = ((self.bytes + more) / MAPPINGS).next_power_of_two().clamp(FILE_BYTES.start, FILE_BYTES.end);
+        let wanted = ((self.bytes + more) / MAPPINGS)
+            .next_power_of_two()
+            .clamp(FILE_BYTES.start, FILE_BYTES.end);
         let file = match self.file.take() {
             Some(file) if self.file_bytes >= wanted => file,
             // A new file, since a forked process may share the old one.
@@ -72,13 +79,26 @@ impl Areas {
 ///
 /// # Safety
 /// The caller owns those addresses, and nothing refers to them.
-unsafe fn map_end_to_end(file: RawFd, file_bytes: usize, start: *mut u8, len: usize) -> io::Result<()> {
+unsafe fn map_end_to_end(
+    file: RawFd,
+    file_bytes: usize,
+    start: *mut u8,
+    len: usize,
+) -> io::Result<()> {
     let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
     for at in (0..len).step_by(file_bytes) {
         let bytes = file_bytes.min(len - at);
         // SAFETY: as the caller promises.
-        let mapped =
-            unsafe { libc::mmap(start.add(at).cast(), bytes, libc::PROT_READ | libc::PROT_WRITE, flags, file, 0) };
+        let mapped = unsafe {
+            libc::mmap(
+                start.add(at).cast(),
+                bytes,
+                libc::PROT_READ | libc::PROT_WRITE,
+                flags,
+                file,
+                0,
+            )
+        };
         if mapped == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
@@ -109,7 +129,12 @@ impl Poisoned {
     }
 
     pub(crate) fn for_writer(len: usize, first: FirstWriter) -> io::Result<Poisoned> {
-        let map = MmapRaw::from(MmapOptions::new().len(len.saturating_add(HUGE_PAGE)).no_reserve_swap().map_anon()?);
+        let map = MmapRaw::from(
+            MmapOptions::new()
+                .len(len.saturating_add(HUGE_PAGE))
+                .no_reserve_swap()
+                .map_anon()?,
+        );
         let offset = map.as_ptr().align_offset(HUGE_PAGE);
         let start = map.as_mut_ptr().wrapping_add(offset);
         let mut areas = areas();
@@ -118,7 +143,9 @@ impl Poisoned {
             Ok(file) => unsafe { map_end_to_end(file, areas.file_bytes, start, len)? },
             // `ulimit -f` holds for a file in memory too.
             // SAFETY: the same.
-            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => unsafe { start.write_bytes(POISON, len) },
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => unsafe {
+                start.write_bytes(POISON, len)
+            },
             Err(error) => return Err(error),
         }
         areas.bytes += len;
@@ -126,14 +153,24 @@ impl Poisoned {
             let addresses = start.expose_provenance()..start.addr() + len;
             let replaced = (0..len / HUGE_PAGE).map(|_| Once::new()).collect();
             let is_untouched = AtomicBool::new(first == FirstWriter::Program);
-            areas.by_start.insert(addresses.start, Arc::new(Area { addresses, replaced, is_untouched }));
+            areas.by_start.insert(
+                addresses.start,
+                Arc::new(Area {
+                    addresses,
+                    replaced,
+                    is_untouched,
+                }),
+            );
         }
         Ok(Poisoned { map, offset, len })
     }
 
     /// Valid for as long as this lives.
     pub fn as_ptr(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(self.map.as_mut_ptr().wrapping_add(self.offset), self.len)
+        std::ptr::slice_from_raw_parts_mut(
+            self.map.as_mut_ptr().wrapping_add(self.offset),
+            self.len,
+        )
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -182,24 +219,41 @@ impl<'a> HugePages<'a> {
         if bytes.len() < HUGE_PAGE {
             return None;
         }
-        let area = areas().by_start.range(..=bytes.addr()).next_back()?.1.clone();
+        let area = areas()
+            .by_start
+            .range(..=bytes.addr())
+            .next_back()?
+            .1
+            .clone();
         if bytes.addr() + bytes.len() > area.addresses.end {
             return None;
         }
         let offset = bytes.addr() - area.addresses.start;
         let pages = offset.div_ceil(HUGE_PAGE)..(offset + bytes.len()) / HUGE_PAGE;
-        let any_left = pages.clone().any(|page| !area.replaced[page].is_completed());
+        let any_left = pages
+            .clone()
+            .any(|page| !area.replaced[page].is_completed());
         let are_untouched = area.is_untouched.swap(false, Relaxed);
-        any_left.then_some(HugePages { area, offset, pages, are_untouched, bytes: PhantomData })
+        any_left.then_some(HugePages {
+            area,
+            offset,
+            pages,
+            are_untouched,
+            bytes: PhantomData,
+        })
     }
 
     fn under(&self, bytes: Range<usize>) -> Range<usize> {
         let first = (self.offset + bytes.start) / HUGE_PAGE;
-        first.max(self.pages.start)..(self.offset + bytes.end).div_ceil(HUGE_PAGE).min(self.pages.end)
+        first.max(self.pages.start)
+            ..(self.offset + bytes.end)
+                .div_ceil(HUGE_PAGE)
+                .min(self.pages.end)
     }
 
     pub fn are_provided(&self, bytes: Range<usize>) -> bool {
-        self.under(bytes).all(|page| self.area.replaced[page].is_completed())
+        self.under(bytes)
+            .all(|page| self.area.replaced[page].is_completed())
     }
 
     /// Readies these bytes for writing, and changes none.
@@ -211,9 +265,16 @@ impl<'a> HugePages<'a> {
     }
 
     fn replace(&self, page: usize) -> io::Result<()> {
-        let spare = MmapRaw::from(MmapOptions::new().len(2 * HUGE_PAGE).no_reserve_swap().map_anon()?);
+        let spare = MmapRaw::from(
+            MmapOptions::new()
+                .len(2 * HUGE_PAGE)
+                .no_reserve_swap()
+                .map_anon()?,
+        );
         spare.advise(Advice::HugePage)?;
-        let old = std::ptr::with_exposed_provenance_mut::<u8>(self.area.addresses.start + page * HUGE_PAGE);
+        let old = std::ptr::with_exposed_provenance_mut::<u8>(
+            self.area.addresses.start + page * HUGE_PAGE,
+        );
         let before = spare.as_ptr().align_offset(HUGE_PAGE);
         let new = spare.as_mut_ptr().wrapping_add(before);
         // SAFETY: both pages are mapped, and nothing writes the old one meanwhile. A reader sees either of the two.
@@ -222,7 +283,13 @@ impl<'a> HugePages<'a> {
                 true => new.write_bytes(POISON, HUGE_PAGE),
                 false => new.copy_from_nonoverlapping(old, HUGE_PAGE),
             }
-            libc::mremap(new.cast(), HUGE_PAGE, HUGE_PAGE, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, old)
+            libc::mremap(
+                new.cast(),
+                HUGE_PAGE,
+                HUGE_PAGE,
+                libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED,
+                old,
+            )
         };
         if moved == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());

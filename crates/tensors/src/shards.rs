@@ -30,13 +30,17 @@ fn without_mark(text: &[u8]) -> &[u8] {
 
 /// The header length that starts a safetensors file may read as a brace, but then zeros follow.
 pub fn is_index(file: &[u8]) -> bool {
-    without_mark(file).trim_ascii_start().starts_with(b"{") && !file.iter().take(8).any(|&byte| byte == 0)
+    without_mark(file).trim_ascii_start().starts_with(b"{")
+        && !file.iter().take(8).any(|&byte| byte == 0)
 }
 
 /// The files that an index names, which lie beside `path`.
 pub fn parse_index(path: &Path, file: &[u8]) -> Result<Vec<Shard>, Error> {
     if file.len() > MAX_INDEX_BYTES {
-        return Err(Error::new(path, format!("an index may have at most {MAX_INDEX_BYTES} bytes")));
+        return Err(Error::new(
+            path,
+            format!("an index may have at most {MAX_INDEX_BYTES} bytes"),
+        ));
     }
     let index: Index = serde_json::from_slice(without_mark(file)).map_err(|error| {
         Error::new(
@@ -49,10 +53,19 @@ pub fn parse_index(path: &Path, file: &[u8]) -> Result<Vec<Shard>, Error> {
         by_file.entry(file).or_default().insert(tensor);
     }
     let shard = |(name, listed): (String, _)| {
-        if !Path::new(&name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(Error::new(path, format!("the shard {name:?} is outside the index's folder")));
+        if !Path::new(&name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
+            return Err(Error::new(
+                path,
+                format!("the shard {name:?} is outside the index's folder"),
+            ));
         }
-        Ok(Shard { path: path.with_file_name(name), listed: Some(listed) })
+        Ok(Shard {
+            path: path.with_file_name(name),
+            listed: Some(listed),
+        })
     };
     by_file.into_iter().map(shard).collect()
 }
@@ -68,11 +81,18 @@ pub fn in_folder(path: &Path) -> Result<Vec<Shard>, Error> {
         [] if !folder::files_ending(path, ".npy")?.is_empty() => Ok(Vec::new()),
         [] => {
             let files = folder::files_ending(path, ".safetensors")?;
-            Ok(files.into_iter().map(|path| Shard { path, listed: None }).collect())
+            Ok(files
+                .into_iter()
+                .map(|path| Shard { path, listed: None })
+                .collect())
         }
         [index] => parse_index(index, &map(index)?),
         [first, second, ..] => {
-            let cause = format!("it holds several checkpoints; name {} or {}", first.display(), second.display());
+            let cause = format!(
+                "it holds several checkpoints; name {} or {}",
+                first.display(),
+                second.display()
+            );
             Err(Error::new(path, cause))
         }
     }
@@ -82,13 +102,19 @@ pub fn open(shards: Vec<Shard>) -> Result<Vec<Stored>, Error> {
     let mut all = Vec::new();
     for Shard { path, listed } in shards {
         if !path.exists() {
-            return Err(Error::new(&path, "this shard of the checkpoint is missing; copy or download it"));
+            return Err(Error::new(
+                &path,
+                "this shard of the checkpoint is missing; copy or download it",
+            ));
         }
         let mut tensors = parse(&path, map(&path)?)?;
         if let Some(mut listed) = listed {
             tensors.retain(|tensor| listed.remove(&tensor.name));
             if let Some(name) = listed.iter().min() {
-                return Err(Error::new(&path, format!("it lacks the tensor {name:?}, which the index places here")));
+                return Err(Error::new(
+                    &path,
+                    format!("it lacks the tensor {name:?}, which the index places here"),
+                ));
             }
         }
         all.append(&mut tensors);

@@ -26,7 +26,15 @@ pub struct Stored {
 
 impl Stored {
     fn new(name: String, layout: npy::Header, bytes: Bytes) -> Stored {
-        Stored { name, file: Path::new("").into(), layout, bytes, deflated: false, checksum: None, refusal: None }
+        Stored {
+            name,
+            file: Path::new("").into(),
+            layout,
+            bytes,
+            deflated: false,
+            checksum: None,
+            refusal: None,
+        }
     }
 
     /// Little-endian data in C order, of the length that the shape implies.
@@ -45,7 +53,10 @@ impl Stored {
 
     /// A tensor that cannot be read, which is no fault of the file unless a program wants it.
     pub(crate) fn refused(name: String, cause: String) -> Stored {
-        Stored { refusal: Some(cause), ..Stored::plain(name, DType::U8, vec![0], Bytes::new()) }
+        Stored {
+            refusal: Some(cause),
+            ..Stored::plain(name, DType::U8, vec![0], Bytes::new())
+        }
     }
 
     pub(crate) fn npy(name: String, bytes: Bytes) -> Stored {
@@ -55,18 +66,34 @@ impl Stored {
         }
     }
 
-    pub(crate) fn zipped_npy(name: String, bytes: Bytes, deflated: bool, checksum: u32) -> Result<Stored, String> {
+    pub(crate) fn zipped_npy(
+        name: String,
+        bytes: Bytes,
+        deflated: bool,
+        checksum: u32,
+    ) -> Result<Stored, String> {
         let mut start = bytes.clone();
         if deflated {
             let mut inflated = Vec::new();
-            DeflateDecoder::new(&bytes[..]).take(MAX_NPY_HEADER).read_to_end(&mut inflated).map_err(corrupted)?;
+            DeflateDecoder::new(&bytes[..])
+                .take(MAX_NPY_HEADER)
+                .read_to_end(&mut inflated)
+                .map_err(corrupted)?;
             start = inflated.into();
         }
-        Ok(Stored { bytes, deflated, checksum: Some(checksum), ..Stored::npy(name, start) })
+        Ok(Stored {
+            bytes,
+            deflated,
+            checksum: Some(checksum),
+            ..Stored::npy(name, start)
+        })
     }
 
     pub(crate) fn in_file(self, file: &Arc<Path>) -> Stored {
-        Stored { file: file.clone(), ..self }
+        Stored {
+            file: file.clone(),
+            ..self
+        }
     }
 
     /// Why it cannot be read, if its header already tells. Its type and shape then mean nothing.
@@ -102,9 +129,12 @@ impl Stored {
         }
         let mut file = self.bytes.clone();
         if self.deflated {
-            let mut inflated = Buffer::zeroed(self.layout.length.saturating_add(self.layout.data_length))
-                .map_err(|error| format!("it does not fit in memory: {error}"))?;
-            DeflateDecoder::new(&self.bytes[..]).read_exact(&mut inflated).map_err(corrupted)?;
+            let mut inflated =
+                Buffer::zeroed(self.layout.length.saturating_add(self.layout.data_length))
+                    .map_err(|error| format!("it does not fit in memory: {error}"))?;
+            DeflateDecoder::new(&self.bytes[..])
+                .read_exact(&mut inflated)
+                .map_err(corrupted)?;
             file = inflated.into();
         }
         if let Some(checksum) = self.checksum {

@@ -9,8 +9,15 @@ struct Axis {
 
 /// The array of `shape` whose element `i` lies at `i · strides` in `data`. `None` if one would lie outside it, or if
 /// the array is larger than `data`.
-pub fn gather(data: &[u8], element_size: usize, shape: &[usize], strides: &[usize]) -> Option<Vec<u8>> {
-    let length = shape.iter().try_fold(element_size, |bytes, &count| bytes.checked_mul(count))?;
+pub fn gather(
+    data: &[u8],
+    element_size: usize,
+    shape: &[usize],
+    strides: &[usize],
+) -> Option<Vec<u8>> {
+    let length = shape
+        .iter()
+        .try_fold(element_size, |bytes, &count| bytes.checked_mul(count))?;
     if length == 0 {
         return Some(Vec::new());
     }
@@ -21,8 +28,14 @@ pub fn gather(data: &[u8], element_size: usize, shape: &[usize], strides: &[usiz
     let mut end = element_size;
     for (&count, &stride) in shape.iter().zip(strides).filter(|(count, _)| **count > 1) {
         let stride_bytes = stride.checked_mul(element_size)?;
-        end = end.checked_add(stride_bytes.checked_mul(count - 1)?).filter(|&end| end <= data.len())?;
-        axes.push(Axis { count, stride_bytes, index: 0 });
+        end = end
+            .checked_add(stride_bytes.checked_mul(count - 1)?)
+            .filter(|&end| end <= data.len())?;
+        axes.push(Axis {
+            count,
+            stride_bytes,
+            index: 0,
+        });
     }
     let mut run = element_size;
     while let Some(axis) = axes.pop_if(|axis| axis.stride_bytes == run) {
@@ -47,8 +60,14 @@ pub fn gather(data: &[u8], element_size: usize, shape: &[usize], strides: &[usiz
 
 /// The strides, in elements, of an array in C order.
 pub fn c_strides(shape: &[usize]) -> Vec<usize> {
-    let elements = |counts: &[usize]| counts.iter().fold(1usize, |product, &count| product.saturating_mul(count));
-    (1..=shape.len()).map(|next| elements(&shape[next..])).collect()
+    let elements = |counts: &[usize]| {
+        counts
+            .iter()
+            .fold(1usize, |product, &count| product.saturating_mul(count))
+    };
+    (1..=shape.len())
+        .map(|next| elements(&shape[next..]))
+        .collect()
 }
 
 /// The data is taken as an array of `shape`, whose dimension `permutation[i]` becomes dimension `i`.
@@ -65,14 +84,28 @@ impl Transpose {
 
     /// `data` is a whole array of the shape, with elements of any size.
     pub fn apply(&self, data: &[u8]) -> Vec<u8> {
-        let element_size = data.len().checked_div(self.shape.iter().product()).unwrap_or(0);
-        gather(data, element_size, &self.permuted(&self.shape), &self.permuted(&c_strides(&self.shape)))
-            .expect("a permutation stays inside its array")
+        let element_size = data
+            .len()
+            .checked_div(self.shape.iter().product())
+            .unwrap_or(0);
+        gather(
+            data,
+            element_size,
+            &self.permuted(&self.shape),
+            &self.permuted(&c_strides(&self.shape)),
+        )
+        .expect("a permutation stays inside its array")
     }
 
     pub fn inverse(&self) -> Transpose {
         let mut permutation = vec![0; self.permutation.len()];
-        self.permutation.iter().enumerate().for_each(|(to, &from)| permutation[from] = to);
-        Transpose { shape: self.permuted(&self.shape), permutation }
+        self.permutation
+            .iter()
+            .enumerate()
+            .for_each(|(to, &from)| permutation[from] = to);
+        Transpose {
+            shape: self.permuted(&self.shape),
+            permutation,
+        }
     }
 }

@@ -39,7 +39,16 @@ fn every_truncation_is_an_error_and_no_damage_panics() {
     let folder = tempfile::tempdir().unwrap();
     for file in ["t.safetensors", "t.npz", "t.npy"] {
         let path = folder.path().join(file);
-        write(&path, &[View { name: "t", dtype: DType::I16, shape: &[2, 3], data: &[7; 12] }]).unwrap();
+        write(
+            &path,
+            &[View {
+                name: "t",
+                dtype: DType::I16,
+                shape: &[2, 3],
+                data: &[7; 12],
+            }],
+        )
+        .unwrap();
         let whole = std::fs::read(&path).unwrap();
         let reads = |bytes: &[u8]| {
             std::fs::write(&path, bytes).unwrap();
@@ -61,10 +70,17 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out");
     std::fs::write(&path, "old").unwrap();
-    let result =
-        atomic::write_file(&path, |file| file.write_all(&[0; 100_000]).and(Err(std::io::Error::other("full"))));
+    let result = atomic::write_file(&path, |file| {
+        file.write_all(&[0; 100_000])
+            .and(Err(std::io::Error::other("full")))
+    });
     assert!(result.unwrap_err().to_string().contains("full"));
-    assert!(atomic::write_folder(&folder.path().join("new"), |_| Err(std::io::Error::other("full"))).is_err());
+    assert!(
+        atomic::write_folder(&folder.path().join("new"), |_| Err(std::io::Error::other(
+            "full"
+        )))
+        .is_err()
+    );
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "old");
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }

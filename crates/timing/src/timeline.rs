@@ -55,12 +55,18 @@ impl Event {
     /// Whether a trace has its true start and end. A sequencer records only a part of its time, and GPSIMD records a
     /// `dma` only once it has made the descriptors.
     pub fn is_traced_whole(&self) -> bool {
-        self.computes() || (self.is_transfer && !(self.engine == Engine::Pool && self.opcode().name.ends_with("dma")))
+        self.computes()
+            || (self.is_transfer
+                && !(self.engine == Engine::Pool && self.opcode().name.ends_with("dma")))
     }
 
     /// Where it is shown: its engine, or `dma`.
     pub fn unit(&self) -> &'static str {
-        if self.is_transfer { "dma" } else { self.engine.name() }
+        if self.is_transfer {
+            "dma"
+        } else {
+            self.engine.name()
+        }
     }
 }
 
@@ -73,14 +79,18 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn total_ns(&self) -> f64 {
-        self.events.iter().map(|event| event.end).fold(0.0, f64::max)
+        self.events
+            .iter()
+            .map(|event| event.end)
+            .fold(0.0, f64::max)
     }
 
     /// From the start of the first compute instruction to the end of the last; 0 without any.
     pub fn compute_span_ns(&self) -> f64 {
         let computing = self.events.iter().filter(|event| event.computes());
-        let (start, end) =
-            computing.fold((f64::INFINITY, 0f64), |(start, end), event| (start.min(event.start), end.max(event.end)));
+        let (start, end) = computing.fold((f64::INFINITY, 0f64), |(start, end), event| {
+            (start.min(event.start), end.max(event.end))
+        });
         (end - start).max(0.0)
     }
 }

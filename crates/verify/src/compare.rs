@@ -76,7 +76,11 @@ impl Contents {
         let is_all = |value: f64| count >= FEW && (0..count).all(|at| array.f64_at(at) == value);
         let ones = is_all(1.0).then_some(Blank::AllOnes);
         if !array.shape().element.is_float() {
-            return Contents { typical: 0.0, blank: is_all(0.0).then_some(Blank::AllZeros).or(ones), is_constant };
+            return Contents {
+                typical: 0.0,
+                blank: is_all(0.0).then_some(Blank::AllZeros).or(ones),
+                is_constant,
+            };
         }
         let mut by_exponent = vec![0usize; 1 << 11];
         let mut nans = 0;
@@ -85,7 +89,9 @@ impl Contents {
             nans += usize::from(value.is_nan());
             by_exponent[(value.abs().to_bits() >> 52) as usize] += 1;
         }
-        let [zeros, ref others @ .., not_finite] = by_exponent[..] else { unreachable!("there are 2,048") };
+        let [zeros, ref others @ .., not_finite] = by_exponent[..] else {
+            unreachable!("there are 2,048")
+        };
         let half = (count - zeros - not_finite) / 2;
         let mut seen = 0;
         let median = others.iter().position(|here| {
@@ -100,18 +106,30 @@ impl Contents {
             _ => ones,
         };
         let typical = median.map_or(0.0, |position| f64::from_bits((position as u64 + 1) << 52));
-        Contents { typical, blank, is_constant: is_constant && nans == 0 }
+        Contents {
+            typical,
+            blank,
+            is_constant: is_constant && nans == 0,
+        }
     }
 }
 
 impl Comparison {
     /// A constant output without NaNs is never blank, since no inputs would show more of it.
-    pub(crate) fn new(name: &str, actual: &Literal, expected: &Literal, is_constant: bool) -> Comparison {
+    pub(crate) fn new(
+        name: &str,
+        actual: &Literal,
+        expected: &Literal,
+        is_constant: bool,
+    ) -> Comparison {
         let shape = expected.shape();
         let contents = Contents::of(expected, is_constant);
         let difference = Difference::between(actual, expected, contents.typical);
         let errors = match difference.one_sided {
-            Some(_) => Errors { overall: f64::INFINITY, element: f64::INFINITY },
+            Some(_) => Errors {
+                overall: f64::INFINITY,
+                element: f64::INFINITY,
+            },
             None => difference.errors,
         };
         let worst = difference.one_sided.or(difference.worst).map(|at| {
@@ -119,8 +137,17 @@ impl Comparison {
                 true => format!("{:?}", array.f64_at(at) as f32),
                 false => array.integer_at(at).to_string(),
             };
-            let index = shape.strides().iter().zip(&shape.dims).map(|(stride, size)| at / stride % size).collect();
-            Element { index, actual: shown(actual), expected: shown(expected) }
+            let index = shape
+                .strides()
+                .iter()
+                .zip(&shape.dims)
+                .map(|(stride, size)| at / stride % size)
+                .collect();
+            Element {
+                index,
+                actual: shown(actual),
+                expected: shown(expected),
+            }
         });
         Comparison {
             name: name.into(),
@@ -142,7 +169,11 @@ impl Comparison {
         self.element_tolerance = self.element_tolerance.max(limits.element);
         self.matches = self.error <= self.tolerance && self.element_error <= self.element_tolerance;
         let rounding = (self.tolerance > LOOSEST && !is_chosen).then_some(Blank::OnlyRounding);
-        self.blank = self.contents.blank.or(rounding).filter(|_| self.matches && !self.contents.is_constant);
+        self.blank = self
+            .contents
+            .blank
+            .or(rounding)
+            .filter(|_| self.matches && !self.contents.is_constant);
     }
 
     /// How far `other` is from the array that was expected here, where both are finite.
@@ -162,15 +193,23 @@ fn integer_reach(moved: Errors, expected: &Literal) -> f64 {
     let values = (0..count).map(|at| expected.integer_at(at));
     let spread = (values.clone().max().unwrap_or(0) - values.min().unwrap_or(0)) as f64;
     let chance = (2.0 * moved.element / spread).powf(moved.overall * count as f64);
-    if chance < UNLIKELY { moved.element } else { spread.max(moved.element) }
+    if chance < UNLIKELY {
+        moved.element
+    } else {
+        spread.max(moved.element)
+    }
 }
 
 /// The output that keeps a set of matching outputs from being a pass, if there is one.
 ///
 /// Beside an output that shows something, one of ones is let go, and so is one that is negligible.
 pub fn first_unproven<'a>(outputs: impl Iterator<Item = &'a Comparison> + Clone) -> Option<usize> {
-    let varying = outputs.clone().filter(|output| output.blank.is_none() && !output.contents.is_constant);
-    let largest = varying.map(|output| output.contents.typical).reduce(f64::max);
+    let varying = outputs
+        .clone()
+        .filter(|output| output.blank.is_none() && !output.contents.is_constant);
+    let largest = varying
+        .map(|output| output.contents.typical)
+        .reduce(f64::max);
     outputs.into_iter().position(|output| match output.blank {
         None => false,
         Some(Blank::NotFinite) => true,

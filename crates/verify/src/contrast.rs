@@ -28,30 +28,52 @@ struct Recorder {
 
 impl Observer for Recorder {
     fn after(&mut self, effect: &Effect, memories: &Memories) {
-        let Some((write, bytes)) = effect.write.and_then(|write| Some((write, memories.bytes(&write)?))) else {
+        let Some((write, bytes)) = effect
+            .write
+            .and_then(|write| Some((write, memories.bytes(&write)?)))
+        else {
             return;
         };
-        let location = self.info.slots[effect.place.engine as usize].get(effect.place.index).copied().unwrap_or(0);
+        let location = self.info.slots[effect.place.engine as usize]
+            .get(effect.place.index)
+            .copied()
+            .unwrap_or(0);
         let digest = &mut self.digests[location as usize];
         digest.writes = digest.writes.wrapping_add(FxBuildHasher.hash_one(&bytes));
         if effect.queue.is_none() {
-            let hashes = bytes.chunks(write.element.bytes()).map(|element| FxBuildHasher.hash_one(element));
+            let hashes = bytes
+                .chunks(write.element.bytes())
+                .map(|element| FxBuildHasher.hash_one(element));
             digest.values = hashes.fold(digest.values, u64::wrapping_add);
         }
     }
 }
 
 /// Summed over the ranks, which all run one model.
-fn digests(runs: &[(&Model, &Tensors)], job: &JobOptions) -> Result<FxHashMap<String, Digest>, Error> {
+fn digests(
+    runs: &[(&Model, &Tensors)],
+    job: &JobOptions,
+) -> Result<FxHashMap<String, Digest>, Error> {
     let recorders = on_ranks(runs, job, |model, inputs, options| {
         let info = model.neff().origin.provenance.decode(0)?;
-        let mut recorder = Recorder { digests: vec![Digest::default(); info.locations.len()], info };
-        model.run_observed(inputs, options, &mut recorder).map(|_| recorder)
+        let mut recorder = Recorder {
+            digests: vec![Digest::default(); info.locations.len()],
+            info,
+        };
+        model
+            .run_observed(inputs, options, &mut recorder)
+            .map(|_| recorder)
     })?;
     let mut named = FxHashMap::<String, Digest>::default();
-    for (location, digest) in recorders.into_iter().flat_map(|each| each.info.locations.into_iter().zip(each.digests)) {
+    for (location, digest) in recorders
+        .into_iter()
+        .flat_map(|each| each.info.locations.into_iter().zip(each.digests))
+    {
         let sum = named.entry(location.name).or_default();
-        (sum.values, sum.writes) = (sum.values.wrapping_add(digest.values), sum.writes.wrapping_add(digest.writes));
+        (sum.values, sum.writes) = (
+            sum.values.wrapping_add(digest.values),
+            sum.writes.wrapping_add(digest.writes),
+        );
     }
     Ok(named)
 }
@@ -64,8 +86,14 @@ pub fn first_difference(
 ) -> Result<Option<Divergence>, Error> {
     let (given, fresh) = (digests(given, job)?, digests(fresh, job)?);
     let first = |part: fn(&Digest) -> u64| {
-        let differs = |name: &str| given.get(name).map_or(0, part) != fresh.get(name).map_or(0, part);
-        first_named(module, module.entry, &differs, &mut vec![false; module.computations.len()])
+        let differs =
+            |name: &str| given.get(name).map_or(0, part) != fresh.get(name).map_or(0, part);
+        first_named(
+            module,
+            module.entry,
+            &differs,
+            &mut vec![false; module.computations.len()],
+        )
     };
     Ok(first(|digest| digest.values).or_else(|| first(|digest| digest.writes)))
 }
@@ -82,7 +110,13 @@ fn first_named(
     }
     let computation = &module[id];
     computation.instructions.iter().find_map(|instruction| {
-        let within = instruction.op.called().into_iter().find_map(|id| first_named(module, id, differs, seen));
-        within.or_else(|| differs(&instruction.name).then(|| Divergence::new(computation, instruction, false)))
+        let within = instruction
+            .op
+            .called()
+            .into_iter()
+            .find_map(|id| first_named(module, id, differs, seen));
+        within.or_else(|| {
+            differs(&instruction.name).then(|| Divergence::new(computation, instruction, false))
+        })
     })
 }

@@ -4,7 +4,8 @@
 //! its two operands were reshaped. The body of a loop is gone through once.
 
 use opentrn_hlo::{
-    ArrayShape, BinaryOp, Computation, ComputationId, Instruction, KnownCall, LeafRanges, Literal, Module, Op, Shape,
+    ArrayShape, BinaryOp, Computation, ComputationId, Instruction, KnownCall, LeafRanges, Literal,
+    Module, Op, Shape,
 };
 
 /// A position in [`Flow::nodes`].
@@ -28,7 +29,11 @@ impl Span {
 
     pub fn times(self, factor: f64) -> Span {
         let scaled = Span::new(self.least * factor.abs(), self.greatest * factor.abs());
-        if factor < 0.0 { scaled.negated() } else { scaled }
+        if factor < 0.0 {
+            scaled.negated()
+        } else {
+            scaled
+        }
     }
 
     pub fn only_value(self) -> Option<f64> {
@@ -36,7 +41,10 @@ impl Span {
     }
 
     fn hull(self, other: Span) -> Span {
-        Span::new(self.least.min(other.least), self.greatest.max(other.greatest))
+        Span::new(
+            self.least.min(other.least),
+            self.greatest.max(other.greatest),
+        )
     }
 
     fn of(literal: &Literal) -> Option<Span> {
@@ -81,15 +89,24 @@ impl Step<'_> {
     }
 
     pub fn known_call(&self) -> Option<KnownCall> {
-        let Op::CustomCall(call) = &self.instruction.op else { return None };
-        let shapes: Vec<&Shape> = self.instruction.operands.iter().map(|&id| &self.computation[id].shape).collect();
+        let Op::CustomCall(call) = &self.instruction.op else {
+            return None;
+        };
+        let shapes: Vec<&Shape> = self
+            .instruction
+            .operands
+            .iter()
+            .map(|&id| &self.computation[id].shape)
+            .collect();
         call.known(&shapes, &self.instruction.shape).ok()
     }
 
     /// The operands whose elements become those of the result, unchanged.
     pub fn picked_from(&self) -> &[NodeId] {
         match self.instruction.op {
-            Op::Slice(_) | Op::DynamicSlice | Op::Gather(_) | Op::Pad(_) | Op::Scatter(_) => &self.operands[..1],
+            Op::Slice(_) | Op::DynamicSlice | Op::Gather(_) | Op::Pad(_) | Op::Scatter(_) => {
+                &self.operands[..1]
+            }
             Op::DynamicUpdateSlice => &self.operands[..2],
             Op::Select => &self.operands[1..],
             Op::Concatenate { .. } => &self.operands,
@@ -101,7 +118,12 @@ impl Step<'_> {
     fn only_moves(&self) -> bool {
         use Op::*;
         match self.instruction.op {
-            Tuple | Copy | OptimizationBarrier | Convert | ReducePrecision { .. } | Collective(_) => true,
+            Tuple
+            | Copy
+            | OptimizationBarrier
+            | Convert
+            | ReducePrecision { .. }
+            | Collective(_) => true,
             Reshape | Transpose { .. } | Broadcast { .. } | Reverse { .. } | Bitcast { .. } => true,
             _ => self.known_call() == Some(KnownCall::Identity),
         }
@@ -111,8 +133,15 @@ impl Step<'_> {
 impl<'a> Flow<'a> {
     pub fn of(module: &'a Module) -> Flow<'a> {
         let ports = module.inputs();
-        let inputs = ports.iter().map(|port| Node { is_stored: port.shape.element.is_float(), ..Node::default() });
-        let mut flow = Flow { module, nodes: inputs.collect(), outputs: Vec::new() };
+        let inputs = ports.iter().map(|port| Node {
+            is_stored: port.shape.element.is_float(),
+            ..Node::default()
+        });
+        let mut flow = Flow {
+            module,
+            nodes: inputs.collect(),
+            outputs: Vec::new(),
+        };
         flow.outputs = flow.call(module.entry, &Vec::from_iter(0..ports.len()));
         flow
     }
@@ -128,7 +157,12 @@ impl<'a> Flow<'a> {
         let mut ranges = LeafRanges::default();
         for (position, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
             let operand = |n: usize| &values[instruction.operands[n].index()];
-            let all = || (0..instruction.operands.len()).flat_map(operand).copied().collect::<Vec<_>>();
+            let all = || {
+                (0..instruction.operands.len())
+                    .flat_map(operand)
+                    .copied()
+                    .collect::<Vec<_>>()
+            };
             values[position.index()] = match &instruction.op {
                 Op::Parameter(_) => continue,
                 Op::GetTupleElement(index) => {
@@ -139,15 +173,36 @@ impl<'a> Flow<'a> {
                 Op::While { condition, body } => {
                     self.call(*condition, operand(0));
                     let after = self.call(*body, operand(0));
-                    let changed = self.add(Step { computation, instruction, operands: all() });
+                    let changed = self.add(Step {
+                        computation,
+                        instruction,
+                        operands: all(),
+                    });
                     let states = operand(0).iter().zip(after).zip(changed);
-                    states.map(|((&before, after), changed)| if before == after { before } else { changed }).collect()
+                    states
+                        .map(
+                            |((&before, after), changed)| {
+                                if before == after { before } else { changed }
+                            },
+                        )
+                        .collect()
                 }
                 Op::Conditional { branches } => {
-                    branches.iter().enumerate().for_each(|(n, &branch)| drop(self.call(branch, operand(n + 1))));
-                    self.add(Step { computation, instruction, operands: all() })
+                    branches
+                        .iter()
+                        .enumerate()
+                        .for_each(|(n, &branch)| drop(self.call(branch, operand(n + 1))));
+                    self.add(Step {
+                        computation,
+                        instruction,
+                        operands: all(),
+                    })
                 }
-                _ => self.add(Step { computation, instruction, operands: all() }),
+                _ => self.add(Step {
+                    computation,
+                    instruction,
+                    operands: all(),
+                }),
             };
         }
         std::mem::take(&mut values[computation.root.index()])
@@ -158,12 +213,26 @@ impl<'a> Flow<'a> {
         if step.only_moves() && step.operands.len() == count {
             return step.operands;
         }
-        let is_constant = step.operands.iter().all(|&operand| self.nodes[operand].is_constant);
-        let is_stored = step.picked_from().iter().any(|&operand| self.nodes[operand].is_stored);
+        let is_constant = step
+            .operands
+            .iter()
+            .all(|&operand| self.nodes[operand].is_constant);
+        let is_stored = step
+            .picked_from()
+            .iter()
+            .any(|&operand| self.nodes[operand].is_stored);
         let known = self.known(&step);
         let first = self.nodes.len();
-        self.nodes.push(Node { step: Some(step), is_constant, known, is_stored });
-        self.nodes.extend((1..count).map(|_| Node { is_constant, ..Node::default() }));
+        self.nodes.push(Node {
+            step: Some(step),
+            is_constant,
+            known,
+            is_stored,
+        });
+        self.nodes.extend((1..count).map(|_| Node {
+            is_constant,
+            ..Node::default()
+        }));
         (first..first + count).collect()
     }
 
@@ -172,13 +241,18 @@ impl<'a> Flow<'a> {
         let sum = |a: Span, b: Span| Span::new(a.least + b.least, a.greatest + b.greatest);
         match &step.instruction.op {
             Op::Constant(literal) => Span::of(literal),
-            Op::Iota { dimension } => Some(Span::new(0.0, step.instruction.array().dims[*dimension] as f64 - 1.0)),
+            Op::Iota { dimension } => Some(Span::new(
+                0.0,
+                step.instruction.array().dims[*dimension] as f64 - 1.0,
+            )),
             Op::Slice(_) => operand(0),
             Op::Binary(BinaryOp::Add) => Some(sum(operand(0)?, operand(1)?)),
             Op::Binary(BinaryOp::Subtract) => Some(sum(operand(0)?, operand(1)?.negated())),
-            Op::Binary(BinaryOp::Multiply) => {
-                Some(operand(0)?.times(operand(1)?.least).hull(operand(0)?.times(operand(1)?.greatest)))
-            }
+            Op::Binary(BinaryOp::Multiply) => Some(
+                operand(0)?
+                    .times(operand(1)?.least)
+                    .hull(operand(0)?.times(operand(1)?.greatest)),
+            ),
             _ => None,
         }
     }

@@ -57,10 +57,23 @@ pub struct Divergence {
 
 impl Divergence {
     fn new(computation: &Computation, instruction: &Instruction, is_current: bool) -> Divergence {
-        let text_line = (instruction.text_line > 0).then(|| format!("line {} of the HLO text", instruction.text_line));
-        let source = instruction.metadata.as_ref().map(ToString::to_string).or(text_line);
-        let (name, operation) = (instruction.name.to_string(), computation.describe(instruction));
-        Divergence { name, operation, source, is_current }
+        let text_line = (instruction.text_line > 0)
+            .then(|| format!("line {} of the HLO text", instruction.text_line));
+        let source = instruction
+            .metadata
+            .as_ref()
+            .map(ToString::to_string)
+            .or(text_line);
+        let (name, operation) = (
+            instruction.name.to_string(),
+            computation.describe(instruction),
+        );
+        Divergence {
+            name,
+            operation,
+            source,
+            is_current,
+        }
     }
 }
 
@@ -75,14 +88,24 @@ impl Pair {
     /// `module` was read from `hlo`.
     pub fn new(neff: Neff, (hlo, module): (Vec<u8>, Module)) -> Result<Self, Error> {
         ports::check(&neff, &module)?;
-        let mut instructions = module.computations.iter().flat_map(|computation| &computation.instructions);
+        let mut instructions = module
+            .computations
+            .iter()
+            .flat_map(|computation| &computation.instructions);
         if opentrn_runtime::auto_cast_of(&neff.origin.compiler).is_none()
             && let Some(draw) = instructions.find(|each| matches!(each.op, Op::Rng(_)))
         {
-            let why = format!("not supported: `{}` is an `rng`, whose values each compiler chooses", draw.name);
+            let why = format!(
+                "not supported: `{}` is an `rng`, whose values each compiler chooses",
+                draw.name
+            );
             return Err(Error::new(Fault::Unsupported, why));
         }
-        Ok(Pair { hlo, model: Model::from_neff(neff)?, module })
+        Ok(Pair {
+            hlo,
+            model: Model::from_neff(neff)?,
+            module,
+        })
     }
 
     pub fn model(&self) -> &Model {
@@ -107,25 +130,52 @@ impl Pair {
 
 /// Whether the graph has collectives, and each is an all-reduce that lists no ranks.
 fn reduces_among_any_ranks(module: &Module) -> bool {
-    let instructions = module.computations.iter().flat_map(|computation| &computation.instructions);
+    let instructions = module
+        .computations
+        .iter()
+        .flat_map(|computation| &computation.instructions);
     let is_open = |instruction: &Instruction| match &instruction.op {
-        Op::Collective(each) => Some(each.kind == CollectiveKind::AllReduce && each.groups.iter().all(Vec::is_empty)),
+        Op::Collective(each) => {
+            Some(each.kind == CollectiveKind::AllReduce && each.groups.iter().all(Vec::is_empty))
+        }
         _ => None,
     };
-    instructions.filter_map(is_open).reduce(|all, one| all && one).unwrap_or(false)
+    instructions
+        .filter_map(is_open)
+        .reduce(|all, one| all && one)
+        .unwrap_or(false)
 }
 
 /// Takes each rank's program and inputs. Without a `tolerance`, each output gets one that suits the NEFF's arithmetic.
-pub fn verify(ranks: &[(&Pair, &Tensors)], tolerance: Option<f64>, job: &JobOptions) -> Result<Verdict, Error> {
-    let precisions = ranks.iter().map(|(pair, _)| Precision::of(pair.model.neff(), &pair.module, tolerance));
-    let precision = precisions.reduce(Precision::loosest).expect("there is a rank");
-    let arguments = Vec::from_iter(ranks.iter().map(|(pair, inputs)| ports::literals(&pair.module.inputs(), inputs)));
+pub fn verify(
+    ranks: &[(&Pair, &Tensors)],
+    tolerance: Option<f64>,
+    job: &JobOptions,
+) -> Result<Verdict, Error> {
+    let precisions = ranks
+        .iter()
+        .map(|(pair, _)| Precision::of(pair.model.neff(), &pair.module, tolerance));
+    let precision = precisions
+        .reduce(Precision::loosest)
+        .expect("there is a rank");
+    let arguments = Vec::from_iter(
+        ranks
+            .iter()
+            .map(|(pair, inputs)| ports::literals(&pair.module.inputs(), inputs)),
+    );
     let runs = Vec::from_iter(ranks.iter().map(|&(pair, inputs)| (&pair.model, inputs)));
-    let graphs = Vec::from_iter(ranks.iter().zip(&arguments).map(|((pair, _), own)| (&pair.module, &own[..])));
+    let graphs = Vec::from_iter(
+        ranks
+            .iter()
+            .zip(&arguments)
+            .map(|((pair, _), own)| (&pair.module, &own[..])),
+    );
     let outputs = run_both(&runs, &graphs, &precision, job)?;
     let comparisons = outputs.iter().map(|output| &output.comparison);
     let all_match = comparisons.clone().all(|comparison| comparison.matches);
-    let unproven = all_match.then(|| compare::first_unproven(comparisons)).flatten();
+    let unproven = all_match
+        .then(|| compare::first_unproven(comparisons))
+        .flatten();
     let matches = all_match && unproven.is_none();
 
     let pair = ranks[0].0;
@@ -133,7 +183,14 @@ pub fn verify(ranks: &[(&Pair, &Tensors)], tolerance: Option<f64>, job: &JobOpti
     // The mismatch stands even if the search for its cause fails.
     let search = || locate(pair, &runs, &arguments, &precision, job).unwrap_or(None);
     let first_divergence = (!all_match && is_one_program).then(search).flatten();
-    Ok(Verdict { verify_version: VERSION, matches, unproven, ranks: ranks.len(), outputs, first_divergence })
+    Ok(Verdict {
+        verify_version: VERSION,
+        matches,
+        unproven,
+        ranks: ranks.len(),
+        outputs,
+        first_divergence,
+    })
 }
 
 fn locate(
@@ -143,18 +200,30 @@ fn locate(
     precision: &Precision,
     job: &JobOptions,
 ) -> Result<Option<Divergence>, Error> {
-    let Some(auto_cast) = precision.auto_cast else { return Ok(None) };
+    let Some(auto_cast) = precision.auto_cast else {
+        return Ok(None);
+    };
     let mut options = CompileOptions::default();
     (options.target, options.auto_cast) = (pair.model.target(), auto_cast);
     let fresh = Model::from_bytes(&opentrn_runtime::compile(&pair.hlo, &options)?.neff)?;
     if pair.model.neff().origin.digest != fresh.neff().origin.digest {
-        let inputs = Vec::from_iter(arguments.iter().map(|own| ports::tensors(&fresh, &pair.module, own)));
+        let inputs = Vec::from_iter(
+            arguments
+                .iter()
+                .map(|own| ports::tensors(&fresh, &pair.module, own)),
+        );
         let runs = Vec::from_iter(inputs.iter().map(|inputs| (&fresh, inputs)));
         if let Some(found) = contrast::first_difference(&pair.module, [given, &runs], job)? {
             return Ok(Some(found));
         }
     }
-    bisect::Search { module: &pair.module, options, precision, job }.first(pair.module.entry, arguments)
+    bisect::Search {
+        module: &pair.module,
+        options,
+        precision,
+        job,
+    }
+    .first(pair.module.entry, arguments)
 }
 
 /// Does `work` for each rank's model and inputs, with the options that join the ranks.
@@ -179,8 +248,13 @@ fn run_both(
 ) -> Result<Vec<Output>, Error> {
     let (actual, expected) = std::thread::scope(|scope| {
         let expected = scope.spawn(|| evaluate_on_ranks(graphs, false));
-        let actual = on_ranks(runs, job, |model, inputs, options| Ok(model.run(inputs, options)?.0));
-        (actual, expected.join().expect("the evaluator does not panic"))
+        let actual = on_ranks(runs, job, |model, inputs, options| {
+            Ok(model.run(inputs, options)?.0)
+        });
+        (
+            actual,
+            expected.join().expect("the evaluator does not panic"),
+        )
     });
     outputs::compare(actual?, &expected?, graphs, precision)
 }

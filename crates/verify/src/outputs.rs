@@ -24,10 +24,22 @@ pub fn compare(
         let flow = Flow::of(graphs[rank].0);
         let ports = graphs[rank].0.outputs();
         let actual = ports::literals(&ports, &actual);
-        for (position, port) in ports.iter().enumerate().filter(|(_, port)| port.shape.count() > 0) {
+        for (position, port) in ports
+            .iter()
+            .enumerate()
+            .filter(|(_, port)| port.shape.count() > 0)
+        {
             let is_constant = flow.nodes[flow.outputs[position]].is_constant;
-            let mut comparison = Comparison::new(&port.name, &actual[position], &expected[rank][position], is_constant);
-            comparison.allow(precision.limits(port.shape.element, Errors::default()), precision.is_given());
+            let mut comparison = Comparison::new(
+                &port.name,
+                &actual[position],
+                &expected[rank][position],
+                is_constant,
+            );
+            comparison.allow(
+                precision.limits(port.shape.element, Errors::default()),
+                precision.is_given(),
+            );
             outputs.push((position, Output { rank, comparison }));
         }
     }

@@ -34,23 +34,46 @@ impl Precision {
     pub fn of(neff: &Neff, module: &Module, given: Option<f64>) -> Precision {
         let mark = opentrn_runtime::auto_cast_of(&neff.origin.compiler);
         let auto_cast = mark.and_then(AutoCast::from_name);
-        let instructions = || module.computations.iter().flat_map(|computation| &computation.instructions);
+        let instructions = || {
+            module
+                .computations
+                .iter()
+                .flat_map(|computation| &computation.instructions)
+        };
         let has_products = module.computations.iter().any(has_wide_products);
-        let narrow = auto_cast.map_or_else(|| has_narrow_matmul(neff), |mode| mode != AutoCast::None);
-        let elements = instructions().flat_map(|each| each.shape.leaves()).map(|array| array.element);
+        let narrow =
+            auto_cast.map_or_else(|| has_narrow_matmul(neff), |mode| mode != AutoCast::None);
+        let elements = instructions()
+            .flat_map(|each| each.shape.leaves())
+            .map(|array| array.element);
         let cast = (auto_cast == Some(AutoCast::All)).then_some(ElementType::Bf16);
-        let last_places =
-            elements.chain(cast).filter(|element| element.is_float() && element.bytes() > 1).map(last_place);
+        let last_places = elements
+            .chain(cast)
+            .filter(|element| element.is_float() && element.bytes() > 1)
+            .map(last_place);
         // The vendor's compiler also rounds what it only transposes.
-        let least = if narrow { last_place(ElementType::Bf16) } else { FP32_TOLERANCE };
+        let least = if narrow {
+            last_place(ElementType::Bf16)
+        } else {
+            FP32_TOLERANCE
+        };
         let least = last_places.fold(least, |least, place| least.max(ROUNDINGS * place));
-        Precision { auto_cast, given, least, narrow_products: narrow && has_products }
+        Precision {
+            auto_cast,
+            given,
+            least,
+            narrow_products: narrow && has_products,
+        }
     }
 
     /// For ranks that run different programs.
     pub fn loosest(self, other: Precision) -> Precision {
         let narrow_products = self.narrow_products || other.narrow_products;
-        Precision { least: self.least.max(other.least), narrow_products, ..self }
+        Precision {
+            least: self.least.max(other.least),
+            narrow_products,
+            ..self
+        }
     }
 
     pub fn is_given(&self) -> bool {
@@ -67,24 +90,50 @@ impl Precision {
                 (least, WORST_OF_TYPES * least)
             }
         };
-        Errors { overall: overall + MARGIN * drift.overall, element: worst + MARGIN * drift.element }
+        Errors {
+            overall: overall + MARGIN * drift.overall,
+            element: worst + MARGIN * drift.element,
+        }
     }
 
     /// Each rank's outputs where the graph rounds worse than the NEFF should, and by `extra` bits more.
-    pub fn evaluate_coarsely(&self, graphs: &[(&Module, &[Literal])], extra: u32) -> Result<Vec<Vec<Literal>>, Error> {
-        let coarseness = Coarseness { narrow_all: self.auto_cast == Some(AutoCast::All), extra };
-        let modules = Vec::from_iter(graphs.iter().map(|(module, _)| coarseness.applied_to(module)));
-        let coarse = Vec::from_iter(modules.iter().zip(graphs).map(|(module, &(_, arguments))| (module, arguments)));
+    pub fn evaluate_coarsely(
+        &self,
+        graphs: &[(&Module, &[Literal])],
+        extra: u32,
+    ) -> Result<Vec<Vec<Literal>>, Error> {
+        let coarseness = Coarseness {
+            narrow_all: self.auto_cast == Some(AutoCast::All),
+            extra,
+        };
+        let modules = Vec::from_iter(
+            graphs
+                .iter()
+                .map(|(module, _)| coarseness.applied_to(module)),
+        );
+        let coarse = Vec::from_iter(
+            modules
+                .iter()
+                .zip(graphs)
+                .map(|(module, &(_, arguments))| (module, arguments)),
+        );
         Ok(evaluate_on_ranks(&coarse, self.narrow_products)?)
     }
 }
 
 /// Whether rounding the operands of products to bf16 would change any.
 fn has_wide_products(computation: &Computation) -> bool {
-    let products =
-        computation.instructions.iter().filter(|each| matches!(each.op, HloOp::Dot(_) | HloOp::Convolution(_)));
+    let products = computation
+        .instructions
+        .iter()
+        .filter(|each| matches!(each.op, HloOp::Dot(_) | HloOp::Convolution(_)));
     let mut operands = products.flat_map(|product| &product.operands);
-    operands.any(|&id| matches!(computation[id].array().element, ElementType::F32 | ElementType::F64))
+    operands.any(|&id| {
+        matches!(
+            computation[id].array().element,
+            ElementType::F32 | ElementType::F64
+        )
+    })
 }
 
 fn last_place(element: ElementType) -> f64 {
@@ -92,7 +141,9 @@ fn last_place(element: ElementType) -> f64 {
 }
 
 fn has_narrow_matmul(neff: &Neff) -> bool {
-    let mut instructions =
-        neff.cores.iter().flat_map(|core| decode_stream(&core.streams[Engine::Pe as usize]).flatten());
+    let mut instructions = neff
+        .cores
+        .iter()
+        .flat_map(|core| decode_stream(&core.streams[Engine::Pe as usize]).flatten());
     instructions.any(|each| matches!(each.op, Op::Matmul(matmul) if !matches!(matmul.dtype, Dtype::F32 | Dtype::U8)))
 }

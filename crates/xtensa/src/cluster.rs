@@ -63,8 +63,11 @@ impl Call<'_> {
 
     fn name_and_size(&self, position: u16) -> (String, u64) {
         let (position, outputs) = (usize::from(position), self.outputs.len());
-        let name =
-            if position < outputs { format!("output {position}") } else { format!("input {}", position - outputs) };
+        let name = if position < outputs {
+            format!("output {position}")
+        } else {
+            format!("input {}", position - outputs)
+        };
         let size = |tensor: &Tensor| u64::from(tensor.elements) * u64::from(tensor.element_bytes);
         (name, self.tensors().nth(position).map_or(0, size))
     }
@@ -93,19 +96,36 @@ impl Library {
             core
         };
         let mut cores: Vec<_> = (0..self.cores()).map(start).collect();
-        let stop = self.take_turns(&mut cores, &mut shared, call).err().map(|(number, cause)| {
-            let core = &cores[number];
-            // `abort` is a function, and what called it is of more use.
-            let place = self.describe(if cause == Cause::Abort { core.a[0].wrapping_sub(3) } else { core.pc });
-            let mut explanation = cause.explain(call.max_steps, |position| call.name_and_size(position));
-            if let Some(last) = lines(&core.memory.console).last().filter(|_| cause == Cause::Abort) {
-                explanation = format!("{explanation}: {last}");
-            }
-            Stop { core: number, cause, explanation, place }
-        });
+        let stop = self
+            .take_turns(&mut cores, &mut shared, call)
+            .err()
+            .map(|(number, cause)| {
+                let core = &cores[number];
+                // `abort` is a function, and what called it is of more use.
+                let place = self.describe(if cause == Cause::Abort {
+                    core.a[0].wrapping_sub(3)
+                } else {
+                    core.pc
+                });
+                let mut explanation =
+                    cause.explain(call.max_steps, |position| call.name_and_size(position));
+                if let Some(last) = lines(&core.memory.console)
+                    .last()
+                    .filter(|_| cause == Cause::Abort)
+                {
+                    explanation = format!("{explanation}: {last}");
+                }
+                Stop {
+                    core: number,
+                    cause,
+                    explanation,
+                    place,
+                }
+            });
         let mut printed = String::new();
         for core in &cores {
-            lines(&core.memory.console).for_each(|line| _ = writeln!(printed, "[gpsimd {}] {line}", core.id));
+            lines(&core.memory.console)
+                .for_each(|line| _ = writeln!(printed, "[gpsimd {}] {line}", core.id));
         }
         let steps = std::array::from_fn(|number| cores.get(number).map_or(0, |core| core.steps));
         Ok(Outcome {
@@ -117,13 +137,20 @@ impl Library {
         })
     }
 
-    fn take_turns(&self, cores: &mut [Core], shared: &mut Shared, call: &Call) -> Result<(), (usize, Cause)> {
+    fn take_turns(
+        &self,
+        cores: &mut [Core],
+        shared: &mut Shared,
+        call: &Call,
+    ) -> Result<(), (usize, Cause)> {
         let (mut running, mut random): (Vec<_>, _) = ((0..cores.len()).collect(), call.seed);
         let mut turn = 0;
         while !running.is_empty() {
             let mut length = TURN;
             if let Some(state) = &mut random {
-                *state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+                *state = state
+                    .wrapping_mul(6364136223846793005)
+                    .wrapping_add(1442695040888963407);
                 (turn, length) = ((*state >> 40) as usize, 1 << (*state >> 61));
             }
             turn %= running.len();
@@ -135,7 +162,8 @@ impl Library {
             if core.steps % TURN + length >= TURN && call.give_up.is_some_and(|give_up| give_up()) {
                 return Err((number, Cause::GivenUp));
             }
-            core.run(&self.code, shared, length).map_err(|cause| (number, cause))?;
+            core.run(&self.code, shared, length)
+                .map_err(|cause| (number, cause))?;
             match core.halted {
                 true => drop(running.remove(turn)),
                 false => turn += 1,
@@ -145,31 +173,66 @@ impl Library {
     }
 
     /// Maps the arguments, and lays out an `opentrn_call` followed by its tensors.
-    fn describe_call<'a>(&self, call: &'a Call<'a>, shared: &mut Shared<'a>) -> Result<Vec<u8>, Refusal> {
+    fn describe_call<'a>(
+        &self,
+        call: &'a Call<'a>,
+        shared: &mut Shared<'a>,
+    ) -> Result<Vec<u8>, Refusal> {
         let (outputs, inputs) = (call.outputs.len(), call.inputs.len());
         if outputs + inputs > Call::MAX_TENSORS {
-            return Err(Refusal::unsupported(format_args!("a call with more than {} tensors", Call::MAX_TENSORS)));
+            return Err(Refusal::unsupported(format_args!(
+                "a call with more than {} tensors",
+                Call::MAX_TENSORS
+            )));
         }
-        let place = |position: usize| map::DATA_RAM + 4 * (CALL_WORDS + TENSOR_WORDS * position as u32);
+        let place =
+            |position: usize| map::DATA_RAM + 4 * (CALL_WORDS + TENSOR_WORDS * position as u32);
         let scratch = call.scratch.map_or(0, |_| place(outputs + inputs));
-        let mut words =
-            vec![self.cores() as u32, outputs as u32, inputs as u32, place(0), place(outputs), scratch, 0, 0];
+        let mut words = vec![
+            self.cores() as u32,
+            outputs as u32,
+            inputs as u32,
+            place(0),
+            place(outputs),
+            scratch,
+            0,
+            0,
+        ];
         for (position, tensor) in call.tensors().enumerate() {
-            let Tensor { dtype, element_bytes, elements, shape, .. } = *tensor;
+            let Tensor {
+                dtype,
+                element_bytes,
+                elements,
+                shape,
+                ..
+            } = *tensor;
             let (address, rows, row_elements, row_stride) = match tensor.storage {
-                Storage::Sbuf { partition, offset, partitions, row_elements } => {
+                Storage::Sbuf {
+                    partition,
+                    offset,
+                    partitions,
+                    row_elements,
+                } => {
                     let address = map::SBUF + partition * map::PARTITION_STRIDE + offset;
                     (address, partitions, row_elements, map::PARTITION_STRIDE)
                 }
                 Storage::Hbm(window) => {
                     let room = (map::SBUF - map::ARGUMENTS) >> 20;
-                    let full =
-                        || Refusal::unsupported(format_args!("arguments that pass a core's {room} MiB of addresses"));
-                    let address = shared.map(window, position as u16, position < outputs).ok_or_else(full)?;
+                    let full = || {
+                        Refusal::unsupported(format_args!(
+                            "arguments that pass a core's {room} MiB of addresses"
+                        ))
+                    };
+                    let address = shared
+                        .map(window, position as u16, position < outputs)
+                        .ok_or_else(full)?;
                     (address, 1, elements, window.bytes.len() as u32)
                 }
             };
-            let rank = shape.iter().rposition(|&size| size != 0).map_or(1, |last| last as u32 + 1);
+            let rank = shape
+                .iter()
+                .rposition(|&size| size != 0)
+                .map_or(1, |last| last as u32 + 1);
             words.extend([address, dtype.into(), element_bytes, elements, rank]);
             words.extend(shape.into_iter().chain([rows, row_elements, row_stride]));
         }
@@ -184,7 +247,11 @@ fn lines(console: &[u8]) -> impl Iterator<Item = String> {
         true => letter.escape_default().to_string(),
         false => letter.to_string(),
     };
-    let lines: Vec<String> = text.lines().map(|line| line.chars().map(plain).collect()).collect();
-    let cut = (console.len() > map::CONSOLE_BYTES).then(|| format!("(cut after {} KiB)", map::CONSOLE_BYTES >> 10));
+    let lines: Vec<String> = text
+        .lines()
+        .map(|line| line.chars().map(plain).collect())
+        .collect();
+    let cut = (console.len() > map::CONSOLE_BYTES)
+        .then(|| format!("(cut after {} KiB)", map::CONSOLE_BYTES >> 10));
     lines.into_iter().chain(cut)
 }

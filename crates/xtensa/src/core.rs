@@ -32,7 +32,15 @@ impl Core {
     pub fn new(id: u8, pc: u32, memory: Private) -> Core {
         let (mut a, windows, exclusive_address) = ([0; 16], Vec::new(), None);
         a[1] = map::STACK_TOP;
-        let [shift, flags, loop_begin, loop_end, loop_count, thread_pointer, exclusive_stored] = [0; 7];
+        let [
+            shift,
+            flags,
+            loop_begin,
+            loop_end,
+            loop_count,
+            thread_pointer,
+            exclusive_stored,
+        ] = [0; 7];
         Core {
             id,
             pc,
@@ -72,7 +80,9 @@ impl Core {
         };
         (self.pc, self.steps) = (pc, self.steps + steps - left);
         outcome.map_err(|cause| match cause {
-            Cause::Unmapped(_) | Cause::Psum(_) if (map::SBUF..map::PRIVATE).contains(&self.a[1]) => {
+            Cause::Unmapped(_) | Cause::Psum(_)
+                if (map::SBUF..map::PRIVATE).contains(&self.a[1]) =>
+            {
                 Cause::StackOverflow
             }
             cause => cause,
@@ -83,7 +93,13 @@ impl Core {
     ///
     /// Each arm knows its instruction's length, so that the next fetch never waits for this one's.
     #[inline(always)]
-    fn execute(&mut self, i: &Instruction, pc: u32, shared: &mut Shared, step: u64) -> Result<u32, Option<Cause>> {
+    fn execute(
+        &mut self,
+        i: &Instruction,
+        pc: u32,
+        shared: &mut Shared,
+        step: u64,
+    ) -> Result<u32, Option<Cause>> {
         use Op::*;
         let mut next = pc.wrapping_add(3);
         macro_rules! a {
@@ -116,7 +132,8 @@ impl Core {
         }
         macro_rules! load {
             ($bytes:literal, $address:expr) => {
-                self.memory.load::<$bytes>($address, shared, (self.id, pc))?
+                self.memory
+                    .load::<$bytes>($address, shared, (self.id, pc))?
             };
             ($bytes:literal) => {
                 load!($bytes, a!(s).wrapping_add(i.imm))
@@ -124,7 +141,12 @@ impl Core {
         }
         macro_rules! store {
             ($bytes:literal) => {
-                self.memory.store::<$bytes>(a!(s).wrapping_add(i.imm), a!(t), shared, (self.id, pc))?
+                self.memory.store::<$bytes>(
+                    a!(s).wrapping_add(i.imm),
+                    a!(t),
+                    shared,
+                    (self.id, pc),
+                )?
             };
         }
         macro_rules! flag {
@@ -132,7 +154,13 @@ impl Core {
                 (self.flags >> (i.$field & 15) & 1 == 1)
             };
         }
-        let divisor = |value: u32| if value == 0 { Err(Cause::DivisionByZero) } else { Ok(value) };
+        let divisor = |value: u32| {
+            if value == 0 {
+                Err(Cause::DivisionByZero)
+            } else {
+                Ok(value)
+            }
+        };
         match i.op {
             Add => a!(r) = a!(s).wrapping_add(a!(t)),
             Addx2 => a!(r) = (a!(s) << 1).wrapping_add(a!(t)),
@@ -200,7 +228,9 @@ impl Core {
             S8i => store!(1),
             S16i => store!(2),
             S32i | S32ri => store!(4),
-            L32ex | S32ex if !Private::holds(a!(s)) => return Err(Some(Cause::SharedExclusive(a!(s)))),
+            L32ex | S32ex if !Private::holds(a!(s)) => {
+                return Err(Some(Cause::SharedExclusive(a!(s))));
+            }
             L32ex => (self.exclusive_address, a!(t)) = (Some(a!(s)), load!(4)),
             S32ex => {
                 let stores = self.exclusive_address.take() == Some(a!(s));
@@ -239,7 +269,8 @@ impl Core {
             Bf => branch!(!flag!(s)),
             Bt => branch!(flag!(s)),
             Loop | Loopnez | Loopgtz => {
-                (self.loop_begin, self.loop_end, self.loop_count) = (next, i.imm, a!(s).wrapping_sub(1));
+                (self.loop_begin, self.loop_end, self.loop_count) =
+                    (next, i.imm, a!(s).wrapping_sub(1));
                 branch!(i.op == Loopnez && a!(s) == 0 || i.op == Loopgtz && signed!(s) <= 0);
                 return Ok(next);
             }
@@ -296,8 +327,10 @@ impl Core {
             Syscall | Simcall => return Err(Some(Cause::HostCall)),
             Bundle => return Err(Some(Cause::Bundle(i.imm as u8))),
             Unknown => return Err(Some(Cause::UnknownInstruction)),
-            Waiti | Rotw | Setw | Spillw | Tossw | Exit | L32e | S32e | Rer | Wer | Iii | Lict | Sict | Licw | Sicw
-            | Rfdo | Lddr | Sddr | Rptlb0 | Pptlb | Wptlb | Rptlb1 => return Err(Some(Cause::Privileged)),
+            Waiti | Rotw | Setw | Spillw | Tossw | Exit | L32e | S32e | Rer | Wer | Iii | Lict
+            | Sict | Licw | Sicw | Rfdo | Lddr | Sddr | Rptlb0 | Pptlb | Wptlb | Rptlb1 => {
+                return Err(Some(Cause::Privileged));
+            }
         }
         // Only falling through to a loop's end repeats it; a jump there leaves it.
         if next == self.loop_end && self.loop_count != 0 {

@@ -22,11 +22,17 @@ pub struct Refusal {
 
 impl Refusal {
     pub(crate) fn invalid(message: impl ToString) -> Refusal {
-        Refusal { unsupported: false, message: message.to_string() }
+        Refusal {
+            unsupported: false,
+            message: message.to_string(),
+        }
     }
 
     pub(crate) fn unsupported(message: impl ToString) -> Refusal {
-        Refusal { unsupported: true, message: message.to_string() }
+        Refusal {
+            unsupported: true,
+            message: message.to_string(),
+        }
     }
 }
 
@@ -71,7 +77,10 @@ pub(crate) struct Functions(pub Vec<Function>);
 impl Functions {
     /// Such as `main+0x1c`.
     pub fn name(&self, address: u32) -> Option<String> {
-        let function = &self.0[self.0.partition_point(|function| function.address <= address).checked_sub(1)?];
+        let function = &self.0[self
+            .0
+            .partition_point(|function| function.address <= address)
+            .checked_sub(1)?];
         match address - function.address {
             0 => Some(function.name.clone()),
             offset => (offset < function.bytes).then(|| format!("{}+{offset:#x}", function.name)),
@@ -94,17 +103,28 @@ impl<'a> Image<'a> {
     /// Checks the structure, which is all that a listing needs.
     pub fn parse(file: &'a [u8]) -> Result<Image<'a>, Refusal> {
         require!(is_elf(file), "it is not an ELF file");
-        require!(file.len() >= size_of::<FileHeader32<Little>>(), "its ELF header is cut short");
+        require!(
+            file.len() >= size_of::<FileHeader32<Little>>(),
+            "its ELF header is cut short"
+        );
         let machine = u16::from_le_bytes([file[18], file[19]]);
-        require!(file[5] != elf::ELFDATA2MSB, "it is big-endian, and the GPSIMD cores are little-endian");
+        require!(
+            file[5] != elf::ELFDATA2MSB,
+            "it is big-endian, and the GPSIMD cores are little-endian"
+        );
         require!(
             machine == elf::EM_XTENSA,
             "it is built for ELF machine {machine}, not for Xtensa ({})",
             elf::EM_XTENSA
         );
         require!(file[4] == elf::ELFCLASS32, "it is not a 32-bit ELF file");
-        require!(file[6] == elf::EV_CURRENT, "it has ELF version {}, not 1", file[6]);
-        Image::read(file).map_err(|cause| Refusal::invalid(format_args!("it is damaged or cut short: {cause}")))
+        require!(
+            file[6] == elf::EV_CURRENT,
+            "it has ELF version {}, not 1",
+            file[6]
+        );
+        Image::read(file)
+            .map_err(|cause| Refusal::invalid(format_args!("it is damaged or cut short: {cause}")))
     }
 
     fn read(file: &'a [u8]) -> Result<Image<'a>, Box<dyn std::error::Error>> {
@@ -112,8 +132,14 @@ impl<'a> Image<'a> {
         let (mut segments, mut executable, mut code) = (Vec::new(), Vec::new(), Vec::new());
         for (number, entry) in header.program_headers(Little, file)?.iter().enumerate() {
             if entry.p_type(Little) == elf::PT_LOAD && entry.p_memsz(Little) > 0 {
-                let data = entry.data(Little, file).map_err(|()| format!("segment {number} passes the file's end"))?;
-                let segment = Segment { address: entry.p_vaddr(Little), data, bytes: entry.p_memsz(Little) };
+                let data = entry
+                    .data(Little, file)
+                    .map_err(|()| format!("segment {number} passes the file's end"))?;
+                let segment = Segment {
+                    address: entry.p_vaddr(Little),
+                    data,
+                    bytes: entry.p_memsz(Little),
+                };
                 if data.len() > segment.bytes as usize {
                     return Err(format!("segment {number} has more data than memory").into());
                 }
@@ -122,25 +148,53 @@ impl<'a> Image<'a> {
             }
         }
         let sections = header.sections(Little, file)?;
-        for section in sections.iter().filter(|section| section.sh_flags(Little) & elf::SHF_EXECINSTR != 0) {
+        for section in sections
+            .iter()
+            .filter(|section| section.sh_flags(Little) & elf::SHF_EXECINSTR != 0)
+        {
             let data = section.data(Little, file)?;
-            code.push(Segment { address: section.sh_addr(Little), data, bytes: data.len() as u32 });
+            code.push(Segment {
+                address: section.sh_addr(Little),
+                data,
+                bytes: data.len() as u32,
+            });
         }
         let mut code = if code.is_empty() { executable } else { code };
         code.retain(|part| !part.data.is_empty());
         if code.iter().map(|part| part.data.len()).sum::<usize>() > file.len() {
             return Err("its sections of code overlap".into());
         }
-        let (symbols, mut functions) = (sections.symbols(Little, file, elf::SHT_SYMTAB)?, Vec::new());
-        for symbol in symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_FUNC) {
+        let (symbols, mut functions) =
+            (sections.symbols(Little, file, elf::SHT_SYMTAB)?, Vec::new());
+        for symbol in symbols
+            .iter()
+            .filter(|symbol| symbol.st_type() == elf::STT_FUNC)
+        {
             let name = symbols.symbol_name(Little, symbol)?;
             let name = name[..name.len().min(256)].escape_ascii().to_string();
-            functions.push(Function { address: symbol.st_value(Little), bytes: symbol.st_size(Little), name });
+            functions.push(Function {
+                address: symbol.st_value(Little),
+                bytes: symbol.st_size(Little),
+                name,
+            });
         }
         functions.sort_by_key(|function| function.address);
-        let table = sections.section_by_name(Little, b".opentrn").map(|(_, section)| section.data(Little, file));
-        let (entry, kind, operator_table) = (header.e_entry(Little), header.e_type(Little), table.transpose()?);
-        Ok(Image { entry, segments, code, functions: Functions(functions), operator_table, kind })
+        let table = sections
+            .section_by_name(Little, b".opentrn")
+            .map(|(_, section)| section.data(Little, file));
+        let (entry, kind, operator_table) = (
+            header.e_entry(Little),
+            header.e_type(Little),
+            table.transpose()?,
+        );
+        Ok(Image {
+            entry,
+            segments,
+            code,
+            functions: Functions(functions),
+            operator_table,
+            kind,
+        })
     }
 
     /// Whether `opentrn custom-op build` made it.
@@ -151,19 +205,35 @@ impl<'a> Image<'a> {
     /// Checks that it can be loaded as one of the vendor's libraries, which are linked once for each core.
     pub fn admit(&self, core: u32, cores: u32) -> Result<(), Refusal> {
         check_core_count(cores)?;
-        require!(core < cores, "it is for core {core} of {cores}, and cores are numbered from 0");
-        let bytes = if cores == 1 { map::SINGLE_CORE_BYTES } else { map::PRIVATE_BYTES };
+        require!(
+            core < cores,
+            "it is for core {core} of {cores}, and cores are numbered from 0"
+        );
+        let bytes = if cores == 1 {
+            map::SINGLE_CORE_BYTES
+        } else {
+            map::PRIVATE_BYTES
+        };
         let start = map::PRIVATE + core * bytes;
         self.check_bounds(start..start + bytes)
     }
 
     pub(crate) fn check_bounds(&self, window: Range<u32>) -> Result<(), Refusal> {
         if self.kind == elf::ET_DYN {
-            return Err(Refusal::unsupported("a library that needs relocating; link it at a fixed address"));
+            return Err(Refusal::unsupported(
+                "a library that needs relocating; link it at a fixed address",
+            ));
         }
-        require!(self.kind == elf::ET_EXEC, "it is not linked into a program (its ELF type is {})", self.kind);
+        require!(
+            self.kind == elf::ET_EXEC,
+            "it is not linked into a program (its ELF type is {})",
+            self.kind
+        );
         let count = self.segments.len();
-        require!((1..=MAX_SEGMENTS).contains(&count), "it has {count} segments to load, not 1 to {MAX_SEGMENTS}");
+        require!(
+            (1..=MAX_SEGMENTS).contains(&count),
+            "it has {count} segments to load, not 1 to {MAX_SEGMENTS}"
+        );
         for (number, segment) in self.segments.iter().enumerate() {
             let Range { start, end } = segment.range();
             let inside = start >= window.start.into() && end <= window.end.into();
@@ -174,28 +244,49 @@ impl<'a> Image<'a> {
                 window.end
             );
             let overlaps = |other: &Segment| other.range().start < end && start < other.range().end;
-            require!(!self.segments[..number].iter().any(overlaps), "its segment at {start:#x} overlaps another");
+            require!(
+                !self.segments[..number].iter().any(overlaps),
+                "its segment at {start:#x} overlaps another"
+            );
         }
         for part in &self.code {
-            let loaded = self.bytes_at(part.address).is_some_and(|bytes| bytes.len() >= part.data.len());
+            let loaded = self
+                .bytes_at(part.address)
+                .is_some_and(|bytes| bytes.len() >= part.data.len());
             require!(loaded, "its code at {:#x} is in no segment", part.address);
         }
-        require!(self.is_code(self.entry), "its entry point, {:#x}, is not in its code", self.entry);
+        require!(
+            self.is_code(self.entry),
+            "its entry point, {:#x}, is not in its code",
+            self.entry
+        );
         Ok(())
     }
 
     pub(crate) fn is_code(&self, address: u32) -> bool {
-        self.code.iter().any(|part| (address.wrapping_sub(part.address) as usize) < part.data.len())
+        self.code
+            .iter()
+            .any(|part| (address.wrapping_sub(part.address) as usize) < part.data.len())
     }
 
     /// From `address` to the end of its segment's data.
     pub(crate) fn bytes_at(&self, address: u32) -> Option<&'a [u8]> {
-        let rest = |segment: &Segment<'a>| segment.data.get(address.checked_sub(segment.address)? as usize..);
-        self.segments.iter().filter_map(rest).find(|rest| !rest.is_empty())
+        let rest = |segment: &Segment<'a>| {
+            segment
+                .data
+                .get(address.checked_sub(segment.address)? as usize..)
+        };
+        self.segments
+            .iter()
+            .filter_map(rest)
+            .find(|rest| !rest.is_empty())
     }
 }
 
 pub(crate) fn check_core_count(cores: u32) -> Result<(), Refusal> {
-    require!(cores == 1 || cores == CORES as u32, "it is for {cores} cores, and a library is for 1 or {CORES}");
+    require!(
+        cores == 1 || cores == CORES as u32,
+        "it is for {cores} cores, and a library is for 1 or {CORES}"
+    );
     Ok(())
 }

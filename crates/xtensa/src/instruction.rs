@@ -172,7 +172,8 @@ impl Form {
             Rs => 0xff00,
             Rt => 0xf0f0,
             ShiftAmount => 0xf10,
-            Rst | ShiftRight | Extend | Special | Spill | Flags | MoveOnFlag | NarrowOffset | NarrowAdd => 0xfff0,
+            Rst | ShiftRight | Extend | Special | Spill | Flags | MoveOnFlag | NarrowOffset
+            | NarrowAdd => 0xfff0,
             NarrowMove => 0xff70,
             NarrowBranch => 0xff30,
             ShiftLeft | ShiftArithmetic => 0x10_fff0,
@@ -189,7 +190,9 @@ impl Form {
 
 /// What `r` selects in a branch on a constant.
 pub(crate) const CONSTANTS: [i32; 16] = [-1, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32, 64, 128, 256];
-pub(crate) const UNSIGNED_CONSTANTS: [u32; 16] = [32768, 65536, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32, 64, 128, 256];
+pub(crate) const UNSIGNED_CONSTANTS: [u32; 16] = [
+    32768, 65536, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32, 64, 128, 256,
+];
 
 /// Targets are absolute. A branch on a bit has its number in `t`, and `extui` its shift in `s` and its mask in `imm`.
 #[derive(Clone, Copy, Debug)]
@@ -211,16 +214,31 @@ impl Instruction {
         // The masks and rows for each value of the lowest four bits.
         static GROUPS: LazyLock<[Vec<(u32, &Row)>; 16]> = LazyLock::new(|| {
             let group = |low| ROWS.iter().filter(move |row| row.bits & 15 == low as u32);
-            std::array::from_fn(|low| group(low).map(|row| (!row.form.operand_bits(), row)).collect())
+            std::array::from_fn(|low| {
+                group(low)
+                    .map(|row| (!row.form.operand_bits(), row))
+                    .collect()
+            })
         });
         let first = u32::from_le_bytes(std::array::from_fn(|n| code.get(n).copied().unwrap_or(0)));
         let word = first & !(!0 << (8 * scalar_bytes(first)));
-        let other = |op, imm| Instruction { op, r: 0, s: 0, t: 0, imm };
-        let known = match GROUPS[word as usize & 15].iter().find(|(mask, row)| word & mask == row.bits) {
+        let other = |op, imm| Instruction {
+            op,
+            r: 0,
+            s: 0,
+            t: 0,
+            imm,
+        };
+        let known = match GROUPS[word as usize & 15]
+            .iter()
+            .find(|(mask, row)| word & mask == row.bits)
+        {
             Some((_, row)) => Some(row.operands(word, pc)),
             None => bundle::find(first).map(|format| other(Op::Bundle, format as u32)),
         };
-        known.filter(|known| known.bytes() <= code.len()).unwrap_or(other(Op::Unknown, word))
+        known
+            .filter(|known| known.bytes() <= code.len())
+            .unwrap_or(other(Op::Unknown, word))
     }
 
     pub fn row(&self) -> Option<&'static Row> {
@@ -239,8 +257,12 @@ impl Instruction {
     pub fn target(&self) -> Option<u32> {
         use Form::*;
         let form = self.row()?.form;
-        let branches = matches!(form, BranchZero | BranchPair | BranchConstant | BranchUnsigned | BranchBit);
-        (branches || matches!(form, Call | Jump | BranchFlag | Loop | NarrowBranch)).then_some(self.imm)
+        let branches = matches!(
+            form,
+            BranchZero | BranchPair | BranchConstant | BranchUnsigned | BranchBit
+        );
+        (branches || matches!(form, Call | Jump | BranchFlag | Loop | NarrowBranch))
+            .then_some(self.imm)
     }
 }
 
@@ -289,6 +311,12 @@ impl Row {
             NarrowBranch => ahead(field(4, 2) << 4 | r),
             Bare | Rst | Rs | Rt | Ts | S | T | R | Code | Level | Codes | Flags | MoveOnFlag => 0,
         };
-        Instruction { op: self.op, r: r as u8, s: s as u8, t: t as u8, imm }
+        Instruction {
+            op: self.op,
+            r: r as u8,
+            s: s as u8,
+            t: t as u8,
+            imm,
+        }
     }
 }

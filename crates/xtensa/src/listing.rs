@@ -48,7 +48,10 @@ impl<'a> Listing<'a> {
             let functions = &image.functions.0;
             let first = functions.partition_point(|function| function.address < part.address);
             let mut done = 0;
-            for function in functions[first..].iter().take_while(|each| part.range().contains(&each.address.into())) {
+            for function in functions[first..]
+                .iter()
+                .take_while(|each| part.range().contains(&each.address.into()))
+            {
                 let start = (function.address - part.address) as usize;
                 if function.bytes > 0 && (done..part.data.len()).contains(&start) {
                     data(slice(part, done, start), &mut lines);
@@ -57,7 +60,11 @@ impl<'a> Listing<'a> {
                 }
             }
             let rest = slice(part, done, part.data.len());
-            if done == 0 { sweep(rest, &mut lines) } else { data(rest, &mut lines) }
+            if done == 0 {
+                sweep(rest, &mut lines)
+            } else {
+                data(rest, &mut lines)
+            }
         }
         Listing { image, lines }
     }
@@ -67,7 +74,9 @@ impl<'a> Listing<'a> {
         for line in &self.lines {
             *match line.content {
                 Content::Instruction(Instruction { op: Op::Bundle, .. }) => &mut share.bundles,
-                Content::Instruction(Instruction { op: Op::Unknown, .. }) => &mut share.unknown,
+                Content::Instruction(Instruction {
+                    op: Op::Unknown, ..
+                }) => &mut share.unknown,
                 Content::Instruction(_) => &mut share.scalar,
                 Content::Padding | Content::Data => &mut share.padding_and_data,
             } += line.bytes.len();
@@ -85,10 +94,20 @@ fn slice<'a>(part: &Segment<'a>, start: usize, end: usize) -> Segment<'a> {
 }
 
 fn data<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
-    let (head, words) = part.data.split_at((part.address.wrapping_neg() as usize % 4).min(part.data.len()));
+    let (head, words) = part
+        .data
+        .split_at((part.address.wrapping_neg() as usize % 4).min(part.data.len()));
     let mut address = part.address;
     for bytes in head.chunks(4).chain(words.chunks(4)) {
-        lines.push(Line { address, bytes, content: if bytes.len() == 4 { Content::Data } else { Content::Padding } });
+        lines.push(Line {
+            address,
+            bytes,
+            content: if bytes.len() == 4 {
+                Content::Data
+            } else {
+                Content::Padding
+            },
+        });
         address = address.wrapping_add(bytes.len() as u32);
     }
 }
@@ -103,8 +122,12 @@ fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
             && after_end
             && matches!(code[at..], [0x36, low, high, ..] if low & 15 == 1 && high < 16)
     };
-    let mut ends = (1..code.len()).filter(is_prologue).chain([code.len()]).peekable();
-    let (mut at, mut targets, mut may_be_padded, mut unreached) = (0, BTreeSet::new(), false, false);
+    let mut ends = (1..code.len())
+        .filter(is_prologue)
+        .chain([code.len()])
+        .peekable();
+    let (mut at, mut targets, mut may_be_padded, mut unreached) =
+        (0, BTreeSet::new(), false, false);
     while let Some(&end) = ends.peek() {
         if at == end {
             ends.next();
@@ -117,7 +140,9 @@ fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
                 match instruction.op {
                     _ if at == end => break,
                     Op::Unknown | Op::Ill => return false,
-                    _ if (1..instruction.bytes()).any(|n| targets.contains(&address(at + n))) => return false,
+                    _ if (1..instruction.bytes()).any(|n| targets.contains(&address(at + n))) => {
+                        return false;
+                    }
                     op if ends_flow(op) => break,
                     _ => at += instruction.bytes(),
                 }
@@ -126,63 +151,103 @@ fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
         };
         // An instruction begins with at most two zeros.
         let mut guesses = (at + zeros.saturating_sub(2)..=at + zeros).rev();
-        let resume = match guesses.clone().find(|&guess| guess == end || targets.contains(&address(guess))) {
+        let resume = match guesses
+            .clone()
+            .find(|&guess| guess == end || targets.contains(&address(guess)))
+        {
             _ if zeros == 0 || !may_be_padded && zeros < 3 => at,
             Some(known) => known,
             None => guesses.find(|&guess| decodes(guess)).unwrap_or(at + zeros),
         };
         let instruction = decode(at, end);
         let next = (at + instruction.bytes()).min(end);
-        let (content, next) = match (at + 1..next).find(|&inside| targets.contains(&address(inside))) {
-            _ if resume > at => (Content::Padding, resume),
-            // Nothing runs on into what follows a jump, so a target there outranks it.
-            Some(target) if unreached => (Content::Padding, target),
-            _ => (Content::Instruction(instruction), next),
-        };
+        let (content, next) =
+            match (at + 1..next).find(|&inside| targets.contains(&address(inside))) {
+                _ if resume > at => (Content::Padding, resume),
+                // Nothing runs on into what follows a jump, so a target there outranks it.
+                Some(target) if unreached => (Content::Padding, target),
+                _ => (Content::Instruction(instruction), next),
+            };
         let is_instruction = matches!(content, Content::Instruction(_));
-        lines.push(Line { address: address(at), bytes: &code[at..next], content });
+        lines.push(Line {
+            address: address(at),
+            bytes: &code[at..next],
+            content,
+        });
         targets.extend(instruction.target().filter(|_| is_instruction));
         // A bundle may hold a jump.
-        may_be_padded = is_instruction && (ends_flow(instruction.op) || instruction.op == Op::Bundle);
-        unreached = (unreached || is_instruction && ends_flow(instruction.op)) && !targets.contains(&address(next));
+        may_be_padded =
+            is_instruction && (ends_flow(instruction.op) || instruction.op == Op::Bundle);
+        unreached = (unreached || is_instruction && ends_flow(instruction.op))
+            && !targets.contains(&address(next));
         at = next;
     }
 }
 
 fn ends_flow(op: Op) -> bool {
-    matches!(op, Op::J | Op::Jx | Op::Ret | Op::RetN | Op::Retw | Op::RetwN | Op::Ill | Op::IllN)
+    matches!(
+        op,
+        Op::J | Op::Jx | Op::Ret | Op::RetN | Op::Retw | Op::RetwN | Op::Ill | Op::IllN
+    )
 }
 
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let total = self.scalar + self.bundles + self.unknown;
-        let [scalar, bundles, unknown] =
-            [self.scalar, self.bundles, self.unknown].map(|bytes| 100.0 * bytes as f64 / total.max(1) as f64);
-        write!(f, "{total} bytes of instructions: {scalar:.1}% scalar, {bundles:.1}% bundles, {unknown:.1}% unknown")
+        let [scalar, bundles, unknown] = [self.scalar, self.bundles, self.unknown]
+            .map(|bytes| 100.0 * bytes as f64 / total.max(1) as f64);
+        write!(
+            f,
+            "{total} bytes of instructions: {scalar:.1}% scalar, {bundles:.1}% bundles, {unknown:.1}% unknown"
+        )
     }
 }
 
 impl fmt::Display for Listing<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let functions = &self.image.functions;
-        writeln!(f, "# Xtensa, entry point {:#x}\n# {}", self.image.entry, self.share())?;
-        for &Line { address, bytes, content } in &self.lines {
-            let start = functions.0.binary_search_by_key(&address, |function| function.address);
+        writeln!(
+            f,
+            "# Xtensa, entry point {:#x}\n# {}",
+            self.image.entry,
+            self.share()
+        )?;
+        for &Line {
+            address,
+            bytes,
+            content,
+        } in &self.lines
+        {
+            let start = functions
+                .0
+                .binary_search_by_key(&address, |function| function.address);
             match (start, content) {
                 (Ok(function), _) => writeln!(f, "\n{}:", functions.0[function].name)?,
                 (_, Content::Instruction(Instruction { op: Op::Entry, .. })) => writeln!(f)?,
                 _ => {}
             }
-            let digits: String = bytes.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+            let digits: String = bytes
+                .iter()
+                .take(16)
+                .map(|byte| format!("{byte:02x}"))
+                .collect();
             write!(f, "{address:08x}  {digits:8}  ")?;
             match content {
-                Content::Instruction(instruction) => match instruction.target().and_then(|to| functions.name(to)) {
-                    Some(name) => writeln!(f, "{instruction} <{name}>"),
-                    None => writeln!(f, "{instruction}"),
-                },
+                Content::Instruction(instruction) => {
+                    match instruction.target().and_then(|to| functions.name(to)) {
+                        Some(name) => writeln!(f, "{instruction} <{name}>"),
+                        None => writeln!(f, "{instruction}"),
+                    }
+                }
                 Content::Padding => writeln!(f, ".skip {}", bytes.len()),
                 Content::Data => {
-                    writeln!(f, ".word {:#x}", bytes.iter().rfold(0u32, |word, &byte| word << 8 | u32::from(byte)))
+                    writeln!(
+                        f,
+                        ".word {:#x}",
+                        bytes
+                            .iter()
+                            .rfold(0u32, |word, &byte| word << 8 | u32::from(byte))
+                    )
                 }
             }?;
         }

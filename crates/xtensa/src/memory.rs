@@ -58,12 +58,18 @@ impl Private {
     /// `contents` go at their addresses, which must be private ones.
     pub fn new<'a>(contents: impl Iterator<Item = (u32, &'a [u8])>, code: Range<u32>) -> Private {
         let zeros = vec![0; map::PRIVATE_BYTES as usize].into_boxed_slice();
-        let mut bytes: Box<[u8; map::PRIVATE_BYTES as usize]> = zeros.try_into().expect("the size is right");
+        let mut bytes: Box<[u8; map::PRIVATE_BYTES as usize]> =
+            zeros.try_into().expect("the size is right");
         for (address, data) in contents {
             bytes[(address - map::PRIVATE) as usize..][..data.len()].copy_from_slice(data);
         }
         let code = code.start - map::PRIVATE..code.end - map::PRIVATE;
-        Private { bytes, code, data_ram: vec![0; map::DATA_RAM_BYTES as usize], console: Vec::new() }
+        Private {
+            bytes,
+            code,
+            data_ram: vec![0; map::DATA_RAM_BYTES as usize],
+            console: Vec::new(),
+        }
     }
 
     pub fn holds(address: u32) -> bool {
@@ -78,8 +84,14 @@ impl Private {
     }
 
     #[inline(always)]
-    pub fn load<const N: usize>(&self, address: u32, shared: &mut Shared, who: Who) -> Result<u32, Cause> {
-        match Self::offset::<N>(address).and_then(|offset| self.bytes[offset..].first_chunk::<N>()) {
+    pub fn load<const N: usize>(
+        &self,
+        address: u32,
+        shared: &mut Shared,
+        who: Who,
+    ) -> Result<u32, Cause> {
+        match Self::offset::<N>(address).and_then(|offset| self.bytes[offset..].first_chunk::<N>())
+        {
             Some(bytes) => Ok(widen(bytes)),
             None => self.load_far::<N>(address, shared, who),
         }
@@ -94,7 +106,9 @@ impl Private {
         who: Who,
     ) -> Result<(), Cause> {
         match Self::offset::<N>(address) {
-            Some(offset) if self.code.contains(&(offset as u32)) => Err(Cause::WriteToCode(address)),
+            Some(offset) if self.code.contains(&(offset as u32)) => {
+                Err(Cause::WriteToCode(address))
+            }
             Some(offset) => {
                 self.bytes[offset..offset + N].copy_from_slice(&value.to_le_bytes()[..N]);
                 Ok(())
@@ -104,11 +118,18 @@ impl Private {
     }
 
     #[inline(never)]
-    fn load_far<const N: usize>(&self, address: u32, shared: &mut Shared, who: Who) -> Result<u32, Cause> {
+    fn load_far<const N: usize>(
+        &self,
+        address: u32,
+        shared: &mut Shared,
+        who: Who,
+    ) -> Result<u32, Cause> {
         if !address.is_multiple_of(N as u32) {
             return Err(Cause::Unaligned(address));
         }
-        let near = self.data_ram.get(address.wrapping_sub(map::DATA_RAM) as usize..);
+        let near = self
+            .data_ram
+            .get(address.wrapping_sub(map::DATA_RAM) as usize..);
         if let Some(bytes) = near.and_then(<[u8]>::first_chunk::<N>) {
             return Ok(widen(bytes));
         }
@@ -131,14 +152,20 @@ impl Private {
         if !address.is_multiple_of(N as u32) {
             return Err(Cause::Unaligned(address));
         }
-        let near = self.data_ram.get_mut(address.wrapping_sub(map::DATA_RAM) as usize..);
+        let near = self
+            .data_ram
+            .get_mut(address.wrapping_sub(map::DATA_RAM) as usize..);
         if let Some(bytes) = near.and_then(<[u8]>::first_chunk_mut::<N>) {
             bytes.copy_from_slice(value);
         } else if address == map::CONSOLE {
             // One byte past the limit is kept, to show that there was more.
-            self.console.extend((self.console.len() <= map::CONSOLE_BYTES).then_some(value[0]));
+            self.console
+                .extend((self.console.len() <= map::CONSOLE_BYTES).then_some(value[0]));
         } else if let (Bytes::Changing(cells), at) = shared.reach::<N>(address, who, true)? {
-            cells[at..at + N].iter().zip(value).for_each(|(cell, &byte)| cell.set(byte));
+            cells[at..at + N]
+                .iter()
+                .zip(value)
+                .for_each(|(cell, &byte)| cell.set(byte));
         }
         Ok(())
     }
@@ -165,19 +192,33 @@ pub(crate) struct Shared<'a> {
 
 impl<'a> Shared<'a> {
     pub fn new(sbuf: Sbuf<'a>, shadow: Option<Shadow>) -> Self {
-        Shared { sbuf, mappings: Vec::new(), pages: Vec::new(), sbuf_written: None, shadow }
+        Shared {
+            sbuf,
+            mappings: Vec::new(),
+            pages: Vec::new(),
+            sbuf_written: None,
+            shadow,
+        }
     }
 
     /// Returns the address that the window gets, if there is room.
     pub fn map(&mut self, window: Window<'a>, argument: u16, writable: bool) -> Option<u32> {
-        let (first, pages) = (self.pages.len(), window.bytes.len().div_ceil(1 << map::PAGE_BITS) + 2);
+        let (first, pages) = (
+            self.pages.len(),
+            window.bytes.len().div_ceil(1 << map::PAGE_BITS) + 2,
+        );
         if first + pages > ((map::SBUF - map::ARGUMENTS) >> map::PAGE_BITS) as usize {
             return None;
         }
         let address = map::ARGUMENTS + ((first as u32 + 1) << map::PAGE_BITS);
         let writable = writable && matches!(window.bytes, Bytes::Changing(_));
         self.pages.resize(first + pages, self.mappings.len() as u16);
-        self.mappings.push(Mapping { window, address, argument, writable });
+        self.mappings.push(Mapping {
+            window,
+            address,
+            argument,
+            writable,
+        });
         Some(address)
     }
 
@@ -189,32 +230,58 @@ impl<'a> Shared<'a> {
         (core, pc): Who,
         write: bool,
     ) -> Result<(Bytes<'a>, usize), Cause> {
-        let page = self.pages.get((address.wrapping_sub(map::ARGUMENTS) >> map::PAGE_BITS) as usize);
+        let page = self
+            .pages
+            .get((address.wrapping_sub(map::ARGUMENTS) >> map::PAGE_BITS) as usize);
         let (window, at) = match page.map(|&mapping| &self.mappings[usize::from(mapping)]) {
-            Some(&Mapping { ref window, address: start, argument, writable }) => {
+            Some(&Mapping {
+                ref window,
+                address: start,
+                argument,
+                writable,
+            }) => {
                 let offset = address.wrapping_sub(start);
                 if offset as usize + N > window.bytes.len() {
-                    return Err(Cause::OutsideArgument { argument, offset: offset as i32 });
+                    return Err(Cause::OutsideArgument {
+                        argument,
+                        offset: offset as i32,
+                    });
                 } else if write && !writable {
                     return Err(Cause::WriteToInput(argument));
                 }
                 (window, offset as usize)
             }
-            None if (map::PSUM..map::PSUM_END).contains(&address) => return Err(Cause::Psum(address)),
+            None if (map::PSUM..map::PSUM_END).contains(&address) => {
+                return Err(Cause::Psum(address));
+            }
             None => {
-                let (partition, column) =
-                    (address.wrapping_sub(map::SBUF) / map::PARTITION_STRIDE, address % map::PARTITION_STRIDE);
-                let inside = |sbuf: &&Sbuf| (map::SBUF..map::PSUM).contains(&address) && column < sbuf.partition_bytes;
-                let sbuf = Some(&self.sbuf).filter(inside).ok_or(Cause::Unmapped(address))?;
+                let (partition, column) = (
+                    address.wrapping_sub(map::SBUF) / map::PARTITION_STRIDE,
+                    address % map::PARTITION_STRIDE,
+                );
+                let inside = |sbuf: &&Sbuf| {
+                    (map::SBUF..map::PSUM).contains(&address) && column < sbuf.partition_bytes
+                };
+                let sbuf = Some(&self.sbuf)
+                    .filter(inside)
+                    .ok_or(Cause::Unmapped(address))?;
                 if write {
                     let written = self.sbuf_written.get_or_insert(column..column);
                     *written = written.start.min(column)..written.end.max(column + N as u32);
                 }
-                (&sbuf.window, partition as usize * sbuf.pitch + column as usize)
+                (
+                    &sbuf.window,
+                    partition as usize * sbuf.pitch + column as usize,
+                )
             }
         };
         if let Some(shadow) = &mut self.shadow {
-            shadow.note(window.memory, window.start + at, N, Touch { core, pc, write });
+            shadow.note(
+                window.memory,
+                window.start + at,
+                N,
+                Touch { core, pc, write },
+            );
         }
         Ok((window.bytes, at))
     }

@@ -25,7 +25,11 @@ impl fmt::Display for Instruction {
             let Some(bundle) = BUNDLES.get(imm as usize).filter(|_| op == Op::Bundle) else {
                 return f.write_str("(unknown)");
             };
-            return write!(f, "{{ bundle {}, {} bytes: {} }}", bundle.name, bundle.bytes, bundle.slots);
+            return write!(
+                f,
+                "{{ bundle {}, {} bytes: {} }}",
+                bundle.name, bundle.bytes, bundle.slots
+            );
         };
         let signed = imm as i32;
         f.write_str(row.name)?;
@@ -42,7 +46,9 @@ impl fmt::Display for Instruction {
             Level => write!(f, " {s}"),
             Codes => write!(f, " {s}, {t}"),
             Rotate | ShiftAmount => write!(f, " {signed}"),
-            Offset(_) | Spill | AddImmediate(_) | NarrowOffset => write!(f, " a{t}, a{s}, {signed}"),
+            Offset(_) | Spill | AddImmediate(_) | NarrowOffset => {
+                write!(f, " a{t}, a{s}, {signed}")
+            }
             Cache | Entry | NarrowMove => write!(f, " a{s}, {signed}"),
             AddAddress | ShiftLeft | Extend | NarrowAdd => write!(f, " a{r}, a{s}, {signed}"),
             ShiftArithmetic | ShiftRight => write!(f, " a{r}, a{t}, {imm}"),

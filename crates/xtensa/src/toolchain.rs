@@ -41,26 +41,50 @@ pub struct Built {
 
 /// `flags` go to the compiler after ours. `OPENTRN_XTENSA_CC` names another compiler.
 pub fn build(sources: &[PathBuf], flags: &[OsString], cores: u32) -> Result<Built, Refusal> {
-    check_core_count(cores)
-        .map_err(|_| Refusal::invalid(format_args!("a library is for 1 or 8 cores, not {cores}")))?;
-    let failed = |cause| Refusal::invalid(format_args!("the temporary folder for the build cannot be used: {cause}"));
+    check_core_count(cores).map_err(|_| {
+        Refusal::invalid(format_args!("a library is for 1 or 8 cores, not {cores}"))
+    })?;
+    let failed = |cause| {
+        Refusal::invalid(format_args!(
+            "the temporary folder for the build cannot be used: {cause}"
+        ))
+    };
     let folder = Draft::folder(&std::env::temp_dir(), 0o700).map_err(failed)?;
     let ours = |name: &str| folder.path().join(name);
-    FILES.iter().try_for_each(|(name, text)| std::fs::write(ours(name), text)).map_err(failed)?;
+    FILES
+        .iter()
+        .try_for_each(|(name, text)| std::fs::write(ours(name), text))
+        .map_err(failed)?;
 
     let compiler = std::env::var_os("OPENTRN_XTENSA_CC").unwrap_or_else(|| COMPILER.into());
     let mut command = Command::new(&compiler);
-    let specs = if compiler == COMPILER && Path::new(DEBIAN_SPECS).exists() { DEBIAN_SPECS } else { "picolibc.specs" };
-    command.arg(format!("--specs={specs}")).args(FLAGS).arg("-I").arg(folder.path()).arg("-T").arg(ours("operator.ld"));
-    command.arg(format!("-Wl,--defsym=opentrn_cores={cores}")).args([ours("runtime.c"), ours("arithmetic.c")]);
+    let specs = if compiler == COMPILER && Path::new(DEBIAN_SPECS).exists() {
+        DEBIAN_SPECS
+    } else {
+        "picolibc.specs"
+    };
+    command
+        .arg(format!("--specs={specs}"))
+        .args(FLAGS)
+        .arg("-I")
+        .arg(folder.path())
+        .arg("-T")
+        .arg(ours("operator.ld"));
+    command
+        .arg(format!("-Wl,--defsym=opentrn_cores={cores}"))
+        .args([ours("runtime.c"), ours("arithmetic.c")]);
     for source in sources {
-        std::fs::File::open(source).map_err(|cause| Refusal::invalid(format_args!("{}: {cause}", source.display())))?;
+        std::fs::File::open(source)
+            .map_err(|cause| Refusal::invalid(format_args!("{}: {cause}", source.display())))?;
         // So that a name which starts with `-` or `@` is not taken for options.
         command.arg(Path::new(".").join(source));
     }
     command.args(flags).arg("-o").arg(ours("library.elf"));
     let done = command.stdin(Stdio::null()).output().map_err(|cause| {
-        Refusal::unsupported(format_args!("{} cannot be run ({cause}); {INSTALL}", compiler.display()))
+        Refusal::unsupported(format_args!(
+            "{} cannot be run ({cause}); {INSTALL}",
+            compiler.display()
+        ))
     })?;
     let messages = String::from_utf8_lossy(&done.stderr).trim_end().to_owned();
     if !done.status.success() {
@@ -70,6 +94,11 @@ pub fn build(sources: &[PathBuf], flags: &[OsString], cores: u32) -> Result<Buil
         });
     }
     let elf = std::fs::read(ours("library.elf")).map_err(failed)?;
-    let library = Library::load(&elf).map_err(|why| Refusal::invalid(format_args!("the library is refused: {why}")))?;
-    Ok(Built { elf, library, messages })
+    let library = Library::load(&elf)
+        .map_err(|why| Refusal::invalid(format_args!("the library is refused: {why}")))?;
+    Ok(Built {
+        elf,
+        library,
+        messages,
+    })
 }

@@ -61,15 +61,25 @@ pub(crate) struct Shadow {
 impl Shadow {
     pub fn note(&mut self, memory: usize, start: usize, bytes: usize, touch: Touch) {
         let (mark, mut conflict) = (Mark(touch.core + 1, touch.pc), None);
-        let other = |Mark(core, pc), write| (core != 0 && core != mark.0).then(|| Touch { core: core - 1, pc, write });
+        let other = |Mark(core, pc), write| {
+            (core != 0 && core != mark.0).then(|| Touch {
+                core: core - 1,
+                pc,
+                write,
+            })
+        };
         let mut position = start;
         while position < start + bytes {
             let page = self.pages.entry((memory, position / PAGE_BYTES));
             let page = page.or_insert_with(|| Box::new([Byte::default(); PAGE_BYTES]));
-            for byte in page[position % PAGE_BYTES..].iter_mut().take(start + bytes - position) {
+            for byte in page[position % PAGE_BYTES..]
+                .iter_mut()
+                .take(start + bytes - position)
+            {
                 conflict = conflict.or(other(byte.writer, true));
                 if touch.write {
-                    conflict = conflict.or(byte.readers.iter().find_map(|&reader| other(reader, false)));
+                    conflict =
+                        conflict.or(byte.readers.iter().find_map(|&reader| other(reader, false)));
                     byte.writer = mark;
                 } else {
                     byte.read_first |= byte.writer.0 == 0;
@@ -84,7 +94,14 @@ impl Shadow {
                 [(first, second), (second, first)].contains(&(earlier.pc, touch.pc))
             };
             if !self.races.iter().any(known) {
-                self.races.push(Race { extent: Extent { memory, start, bytes }, touches: [earlier, touch] });
+                self.races.push(Race {
+                    extent: Extent {
+                        memory,
+                        start,
+                        bytes,
+                    },
+                    touches: [earlier, touch],
+                });
             }
         }
     }
@@ -95,15 +112,28 @@ impl Shadow {
         let extents = |chosen: fn(&Byte) -> bool| {
             let mut extents: Vec<Extent> = Vec::new();
             for &((memory, page), ref bytes) in &pages {
-                for start in (0..PAGE_BYTES).filter(|&n| chosen(&bytes[n])).map(|n| page * PAGE_BYTES + n) {
+                for start in (0..PAGE_BYTES)
+                    .filter(|&n| chosen(&bytes[n]))
+                    .map(|n| page * PAGE_BYTES + n)
+                {
                     match extents.last_mut() {
-                        Some(last) if (last.memory, last.start + last.bytes) == (memory, start) => last.bytes += 1,
-                        _ => extents.push(Extent { memory, start, bytes: 1 }),
+                        Some(last) if (last.memory, last.start + last.bytes) == (memory, start) => {
+                            last.bytes += 1
+                        }
+                        _ => extents.push(Extent {
+                            memory,
+                            start,
+                            bytes: 1,
+                        }),
                     }
                 }
             }
             extents
         };
-        Trace { reads: extents(|byte| byte.read_first), writes: extents(|byte| byte.writer.0 != 0), races: self.races }
+        Trace {
+            reads: extents(|byte| byte.read_first),
+            writes: extents(|byte| byte.writer.0 != 0),
+            races: self.races,
+        }
     }
 }

@@ -12,7 +12,11 @@ pub(super) struct Lifetime {
 }
 
 impl Lifetime {
-    pub const NEVER: Lifetime = Lifetime { first: u32::MAX, last: 0, carried: false };
+    pub const NEVER: Lifetime = Lifetime {
+        first: u32::MAX,
+        last: 0,
+        carried: false,
+    };
 }
 
 /// From the first mention to the last, widened to the whole of each loop that holds only one of the two.
@@ -44,11 +48,21 @@ pub(super) fn lifetimes(program: &Program) -> Vec<Lifetime> {
             }
             Op::If { .. } => open.push(false),
             Op::End {} => {
-                if let Some((first, outsiders)) = open.pop().filter(|&is_loop| is_loop).and_then(|_| loops.pop()) {
+                if let Some((first, outsiders)) = open
+                    .pop()
+                    .filter(|&is_loop| is_loop)
+                    .and_then(|_| loops.pop())
+                {
                     // One past the `end`, so that what the loop carries is still alive there.
-                    outsiders.iter().for_each(|buffer| lifetimes[buffer.index()].last = now + 1);
+                    outsiders
+                        .iter()
+                        .for_each(|buffer| lifetimes[buffer.index()].last = now + 1);
                     ended.truncate(ended.partition_point(|inner| inner.first < first));
-                    ended.push(Lifetime { first, last: now, carried: false });
+                    ended.push(Lifetime {
+                        first,
+                        last: now,
+                        carried: false,
+                    });
                 }
             }
             _ => {}

@@ -19,7 +19,12 @@ const SCRATCH_ALIGNMENT: u64 = 4096;
 
 /// The bytes of each partition that tiles may use. From trn2 on, the runtime keeps the last few.
 pub fn usable_sbuf(chip: &Chip) -> u32 {
-    chip.sbuf_bytes - if chip.generation == Generation::Trn1 { 0 } else { tiles::SBUF_GRANULE }
+    chip.sbuf_bytes
+        - if chip.generation == Generation::Trn1 {
+            0
+        } else {
+            tiles::SBUF_GRANULE
+        }
 }
 
 #[derive(Clone, Default)]
@@ -53,19 +58,27 @@ impl Layout {
     fn place(&mut self, buffer: BufferId, take: impl FnOnce(&mut Vec<BufferId>) -> u64) {
         let start = self.previous.len() as u32;
         let address = take(&mut self.previous);
-        self.places.resize(self.places.len().max(buffer.index() + 1), Place::default());
-        self.places[buffer.index()] = Place { address, previous: start..self.previous.len() as u32 };
+        self.places
+            .resize(self.places.len().max(buffer.index() + 1), Place::default());
+        self.places[buffer.index()] = Place {
+            address,
+            previous: start..self.previous.len() as u32,
+        };
     }
 }
 
 pub(crate) fn allocate(program: &mut Program) -> Result<Layout, Error> {
     let mut layout = Layout::default();
     tiles::place(program, &mut layout)?;
-    layout.places.resize(program.kernel.buffers.len(), Place::default());
+    layout
+        .places
+        .resize(program.kernel.buffers.len(), Place::default());
     place_scratch(program, &mut layout);
     let (needed, limit) = (layout.scratch_bytes, opentrn_neff::limits::MAX_BYTES);
     if needed > limit {
-        return Err(Error::TooLarge(format!("it needs {needed} bytes of HBM at once, past the limit of {limit}")));
+        return Err(Error::TooLarge(format!(
+            "it needs {needed} bytes of HBM at once, past the limit of {limit}"
+        )));
     }
     Ok(layout)
 }
@@ -82,13 +95,20 @@ fn place_scratch(program: &Program, layout: &mut Layout) {
     }
     let mut lifetimes = lifetimes(program);
     for home in &layout.carried {
-        lifetimes[home.index()] = Lifetime { first: 0, last: u32::MAX, carried: true };
+        lifetimes[home.index()] = Lifetime {
+            first: 0,
+            last: u32::MAX,
+            carried: true,
+        };
     }
     // A buffer is born before another dies at the same position.
     let mut events = Vec::new();
     for (id, (buffer, life)) in (0..).zip(buffers.iter().zip(&lifetimes)) {
         if buffer.space == Space::Scratch && life.first <= life.last {
-            events.extend([(life.first, false, BufferId(id)), (life.last, true, BufferId(id))]);
+            events.extend([
+                (life.first, false, BufferId(id)),
+                (life.last, true, BufferId(id)),
+            ]);
         }
     }
     events.sort_unstable();

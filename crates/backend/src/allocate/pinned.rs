@@ -6,7 +6,12 @@ use super::Layout;
 use crate::ir::*;
 
 /// Places the pinned tiles of one memory, and returns the widest range of it that none of them ever uses.
-pub(super) fn place_pinned(kernel: &Kernel, space: Space, bytes: u32, layout: &mut Layout) -> Range<u32> {
+pub(super) fn place_pinned(
+    kernel: &Kernel,
+    space: Space,
+    bytes: u32,
+    layout: &mut Layout,
+) -> Range<u32> {
     let mut taken = vec![(bytes, bytes)];
     for ((id, buffer), address) in (0..).zip(&kernel.buffers).zip(&kernel.pinned) {
         if let Some(address) = address.filter(|_| buffer.space == space) {
@@ -15,6 +20,12 @@ pub(super) fn place_pinned(kernel: &Kernel, space: Space, bytes: u32, layout: &m
         }
     }
     taken.sort_unstable();
-    let gap = |free: &mut u32, (start, end): (u32, u32)| Some(std::mem::replace(free, end.max(*free))..start);
-    taken.into_iter().scan(0, gap).max_by_key(ExactSizeIterator::len).unwrap_or_default()
+    let gap = |free: &mut u32, (start, end): (u32, u32)| {
+        Some(std::mem::replace(free, end.max(*free))..start)
+    };
+    taken
+        .into_iter()
+        .scan(0, gap)
+        .max_by_key(ExactSizeIterator::len)
+        .unwrap_or_default()
 }

@@ -30,8 +30,14 @@ pub(super) struct Ring {
 impl Ring {
     pub fn new(addresses: Range<u32>, granule_bytes: u32) -> Ring {
         let base = addresses.start.next_multiple_of(granule_bytes);
-        let granules = vec![Granule::default(); (addresses.end.saturating_sub(base) / granule_bytes) as usize];
-        Ring { granules, granule_bytes, base, cursor: 0 }
+        let granules =
+            vec![Granule::default(); (addresses.end.saturating_sub(base) / granule_bytes) as usize];
+        Ring {
+            granules,
+            granule_bytes,
+            base,
+            cursor: 0,
+        }
     }
 
     pub fn granules_for(&self, bytes: u64) -> usize {
@@ -40,7 +46,12 @@ impl Ring {
 
     fn fit_from(&self, mut start: usize, size: usize) -> Option<usize> {
         loop {
-            match self.granules.get(start..start + size)?.iter().find(|granule| !granule.is_free()) {
+            match self
+                .granules
+                .get(start..start + size)?
+                .iter()
+                .find(|granule| !granule.is_free())
+            {
                 Some(taken) => start = taken.end.into(),
                 None => return Some(start),
             }
@@ -49,7 +60,9 @@ impl Ring {
 
     /// The next hole after the last one that was found.
     pub fn next_fit(&mut self, size: usize) -> Option<usize> {
-        let start = self.fit_from(self.cursor, size).or_else(|| self.fit_from(0, size))?;
+        let start = self
+            .fit_from(self.cursor, size)
+            .or_else(|| self.fit_from(0, size))?;
         self.cursor = start + size;
         Some(start)
     }
@@ -59,7 +72,10 @@ impl Ring {
         let mut end = self.granules.len();
         loop {
             let start = end.checked_sub(size)?;
-            match self.granules[start..end].iter().rfind(|granule| !granule.is_free()) {
+            match self.granules[start..end]
+                .iter()
+                .rfind(|granule| !granule.is_free())
+            {
                 Some(taken) => end = taken.start.into(),
                 None => return Some(start),
             }
@@ -71,14 +87,24 @@ impl Ring {
     }
 
     /// Returns the address, and adds the tiles that were there before to `previous`.
-    pub fn take(&mut self, start: usize, size: usize, tile: BufferId, previous: &mut Vec<BufferId>) -> u64 {
+    pub fn take(
+        &mut self,
+        start: usize,
+        size: usize,
+        tile: BufferId,
+        previous: &mut Vec<BufferId>,
+    ) -> u64 {
         let mut last = None;
         for granule in &mut self.granules[start..start + size] {
             if granule.owner != last {
                 last = granule.owner;
                 previous.extend(last);
             }
-            *granule = Granule { owner: Some(tile), start: start as u16, end: (start + size) as u16 };
+            *granule = Granule {
+                owner: Some(tile),
+                start: start as u16,
+                end: (start + size) as u16,
+            };
         }
         u64::from(self.base) + start as u64 * u64::from(self.granule_bytes)
     }
@@ -86,13 +112,18 @@ impl Ring {
     pub fn free(&mut self, address: u64) {
         let start = ((address - u64::from(self.base)) / u64::from(self.granule_bytes)) as usize;
         let end = self.granules[start].end.into();
-        self.granules[start..end].iter_mut().for_each(|granule| granule.end = 0);
+        self.granules[start..end]
+            .iter_mut()
+            .for_each(|granule| granule.end = 0);
     }
 
     /// The living tiles, by address.
     pub fn tiles(&self) -> Vec<(BufferId, Range<usize>)> {
         let (mut tiles, mut at) = (Vec::new(), 0);
-        while let Some(taken) = self.granules[at..].iter().find(|granule| !granule.is_free()) {
+        while let Some(taken) = self.granules[at..]
+            .iter()
+            .find(|granule| !granule.is_free())
+        {
             at = taken.end.into();
             tiles.extend(taken.owner.map(|tile| (tile, taken.start.into()..at)));
         }
@@ -100,15 +131,26 @@ impl Ring {
     }
 
     /// The tiles whose removal makes a hole at the least total cost. A cost of `None` keeps a tile where it is.
-    pub fn cheapest_victims(&self, size: usize, cost: impl Fn(BufferId) -> Option<u64>) -> Option<Vec<BufferId>> {
+    pub fn cheapest_victims(
+        &self,
+        size: usize,
+        cost: impl Fn(BufferId) -> Option<u64>,
+    ) -> Option<Vec<BufferId>> {
         const PINNED: u64 = 1 << 48;
         let tiles = self.tiles();
-        let costs: Vec<u64> = tiles.iter().map(|(tile, _)| cost(*tile).unwrap_or(PINNED)).collect();
+        let costs: Vec<u64> = tiles
+            .iter()
+            .map(|(tile, _)| cost(*tile).unwrap_or(PINNED))
+            .collect();
         let (mut best, mut least) = (None, PINNED);
         let (mut end, mut total) = (0, 0);
         for first in 0..tiles.len() {
             let hole_end = first.checked_sub(1).map_or(0, |before| tiles[before].1.end) + size;
-            while end <= first || tiles.get(end).is_some_and(|(_, granules)| granules.start < hole_end) {
+            while end <= first
+                || tiles
+                    .get(end)
+                    .is_some_and(|(_, granules)| granules.start < hole_end)
+            {
                 total += costs[end];
                 end += 1;
             }

@@ -67,16 +67,41 @@ pub(super) fn place(program: &mut Program, layout: &mut Layout) -> Result<(), Er
     }
     (1..born_before.len()).for_each(|position| born_before[position] += born_before[position - 1]);
     let order = std::mem::take(&mut program.order);
-    let sbuf =
-        Ring::new(place_pinned(&program.kernel, Space::Sbuf, usable_sbuf(program.kernel.chip), layout), SBUF_GRANULE);
-    let psum = Ring::new(place_pinned(&program.kernel, Space::Psum, Chip::PSUM_BYTES, layout), Chip::PSUM_BANK_BYTES);
+    let sbuf = Ring::new(
+        place_pinned(
+            &program.kernel,
+            Space::Sbuf,
+            usable_sbuf(program.kernel.chip),
+            layout,
+        ),
+        SBUF_GRANULE,
+    );
+    let psum = Ring::new(
+        place_pinned(&program.kernel, Space::Psum, Chip::PSUM_BYTES, layout),
+        Chip::PSUM_BANK_BYTES,
+    );
     let stands_for = Vec::new();
-    let mut placer =
-        Placer { program, layout, lifetimes, tiles, mentions, stands_for, born_before, sbuf, psum, now: 0, origin: 0 };
+    let mut placer = Placer {
+        program,
+        layout,
+        lifetimes,
+        tiles,
+        mentions,
+        stands_for,
+        born_before,
+        sbuf,
+        psum,
+        now: 0,
+        origin: 0,
+    };
     let (mut next, mut own) = (0, Vec::new());
     for (now, index) in (0..).zip(order) {
         own.clear();
-        own.extend(placer.mentions[next..].iter().take_while(|mention| mention.position == now));
+        own.extend(
+            placer.mentions[next..]
+                .iter()
+                .take_while(|mention| mention.position == now),
+        );
         next += own.len();
         placer.now = now;
         placer.statement(index, &own)?;
@@ -99,13 +124,30 @@ fn mentions(program: &Program) -> (Vec<Tile>, Vec<Mention>) {
                 && view.partitions == buffer.partitions
                 && view.elements() * bytes_of(view.dtype) == buffer.bytes;
             let (writes, keeps) = (role != Role::Read, !(role == Role::Write && whole));
-            match mentions[start..].iter_mut().find(|mention| mention.tile == view.buffer) {
-                Some(same) => (same.writes, same.keeps) = (same.writes | writes, same.keeps | keeps),
-                None => mentions.push(Mention { tile: view.buffer, position, next: 0, writes, keeps }),
+            match mentions[start..]
+                .iter_mut()
+                .find(|mention| mention.tile == view.buffer)
+            {
+                Some(same) => {
+                    (same.writes, same.keeps) = (same.writes | writes, same.keeps | keeps)
+                }
+                None => mentions.push(Mention {
+                    tile: view.buffer,
+                    position,
+                    next: 0,
+                    writes,
+                    keeps,
+                }),
             }
         });
     }
-    let mut tiles = vec![Tile { next: u32::MAX, ..Tile::default() }; kernel.buffers.len()];
+    let mut tiles = vec![
+        Tile {
+            next: u32::MAX,
+            ..Tile::default()
+        };
+        kernel.buffers.len()
+    ];
     for (index, mention) in mentions.iter_mut().enumerate().rev() {
         mention.next = std::mem::replace(&mut tiles[mention.tile.index()].next, index as u32);
     }
@@ -123,12 +165,16 @@ impl Placer<'_> {
                 self.empty_sbuf();
                 self.sbuf.rewind();
             }
-            own.iter().try_for_each(|mention| self.bring_in(mention)).map_err(|tile| self.overflow(index, tile))?;
+            own.iter()
+                .try_for_each(|mention| self.bring_in(mention))
+                .map_err(|tile| self.overflow(index, tile))?;
         }
         let tiles = &mut self.tiles;
-        self.program.kernel.statements[index as usize].op.for_each_buffer_mut(|_, buffer| {
-            *buffer = tiles[buffer.index()].resident.unwrap_or(*buffer);
-        });
+        self.program.kernel.statements[index as usize]
+            .op
+            .for_each_buffer_mut(|_, buffer| {
+                *buffer = tiles[buffer.index()].resident.unwrap_or(*buffer);
+            });
         for mention in own {
             let tile = &mut self.tiles[mention.tile.index()];
             (tile.next, tile.dirty) = (mention.next, tile.dirty | mention.writes);
@@ -144,7 +190,10 @@ impl Placer<'_> {
     }
 
     fn tile_of(&self, resident: BufferId) -> BufferId {
-        resident.index().checked_sub(self.tiles.len()).map_or(resident, |added| self.stands_for[added])
+        resident
+            .index()
+            .checked_sub(self.tiles.len())
+            .map_or(resident, |added| self.stands_for[added])
     }
 
     fn add_buffer(&mut self, tile: BufferId, buffer: Buffer) -> BufferId {
@@ -162,15 +211,35 @@ impl Placer<'_> {
         let buffer = self.program.kernel.buffer(id).clone();
         let in_psum = buffer.space == Space::Psum;
         let size = if in_psum { &self.psum } else { &self.sbuf }.granules_for(buffer.bytes);
-        let start =
-            if in_psum { self.psum.next_fit(size) } else { self.sbuf_hole(id, buffer.bytes, size) }.ok_or(id)?;
-        let resident = if tile.placed_before { self.add_buffer(id, buffer) } else { id };
-        let ring = if in_psum { &mut self.psum } else { &mut self.sbuf };
-        self.layout.place(resident, |previous| ring.take(start, size, resident, previous));
-        self.tiles[id.index()] = Tile { resident: Some(resident), placed_before: true, dirty: false, ..tile };
+        let start = if in_psum {
+            self.psum.next_fit(size)
+        } else {
+            self.sbuf_hole(id, buffer.bytes, size)
+        }
+        .ok_or(id)?;
+        let resident = if tile.placed_before {
+            self.add_buffer(id, buffer)
+        } else {
+            id
+        };
+        let ring = if in_psum {
+            &mut self.psum
+        } else {
+            &mut self.sbuf
+        };
+        self.layout.place(resident, |previous| {
+            ring.take(start, size, resident, previous)
+        });
+        self.tiles[id.index()] = Tile {
+            resident: Some(resident),
+            placed_before: true,
+            dirty: false,
+            ..tile
+        };
         // A tile that is alive before its first mention comes round from an earlier iteration.
         if mention.keeps
-            && (tile.home.is_some() || (!tile.placed_before && self.lifetimes[id.index()].first < self.now))
+            && (tile.home.is_some()
+                || (!tile.placed_before && self.lifetimes[id.index()].first < self.now))
         {
             self.transfer(id, resident, false);
         }
@@ -181,16 +250,23 @@ impl Placer<'_> {
         let born_by = |position: u32| self.born_before[position as usize];
         let outlives_a_turn = born_by(self.lifetimes[tile.index()].last) - born_by(self.now)
             > u64::from(usable_sbuf(self.program.kernel.chip));
-        let hole =
-            if outlives_a_turn && bytes <= SMALL_BYTES { self.sbuf.last_fit(size) } else { self.sbuf.next_fit(size) };
+        let hole = if outlives_a_turn && bytes <= SMALL_BYTES {
+            self.sbuf.last_fit(size)
+        } else {
+            self.sbuf.next_fit(size)
+        };
         if hole.is_some() {
             return hole;
         }
         // Prefer few bytes, not written since their last store, and not needed for long.
         let victims = self.sbuf.cheapest_victims(size, |resident| {
             let tile = self.tiles[self.tile_of(resident).index()];
-            let needed_in = self.mentions.get(tile.next as usize).map_or(u32::MAX, |next| next.position - self.now);
-            let traffic = (self.program.kernel.buffer(resident).bytes + 256) << u8::from(tile.dirty);
+            let needed_in = self
+                .mentions
+                .get(tile.next as usize)
+                .map_or(u32::MAX, |next| next.position - self.now);
+            let traffic =
+                (self.program.kernel.buffer(resident).bytes + 256) << u8::from(tile.dirty);
             (traffic << 16).checked_div(needed_in.into())
         })?;
         victims.into_iter().for_each(|victim| self.evict(victim));
@@ -198,7 +274,10 @@ impl Placer<'_> {
     }
 
     fn empty_sbuf(&mut self) {
-        self.sbuf.tiles().into_iter().for_each(|(resident, _)| self.evict(resident));
+        self.sbuf
+            .tiles()
+            .into_iter()
+            .for_each(|(resident, _)| self.evict(resident));
     }
 
     fn evict(&mut self, resident: BufferId) {
@@ -210,17 +289,33 @@ impl Placer<'_> {
     }
 
     fn release(&mut self, tile: BufferId) {
-        let Some(resident) = self.tiles[tile.index()].resident.take() else { return };
+        let Some(resident) = self.tiles[tile.index()].resident.take() else {
+            return;
+        };
         let in_psum = self.program.kernel.buffer(tile).space == Space::Psum;
-        if in_psum { &mut self.psum } else { &mut self.sbuf }.free(self.layout.address(resident));
+        if in_psum {
+            &mut self.psum
+        } else {
+            &mut self.sbuf
+        }
+        .free(self.layout.address(resident));
     }
 
     fn transfer(&mut self, tile: BufferId, resident: BufferId, store: bool) {
-        let Buffer { partitions, bytes, .. } = *self.program.kernel.buffer(tile);
+        let Buffer {
+            partitions, bytes, ..
+        } = *self.program.kernel.buffer(tile);
         let total = u64::from(partitions) * bytes;
         let home = match self.tiles[tile.index()].home {
             Some(home) => home,
-            None => self.add_buffer(tile, Buffer { space: Space::Scratch, partitions: 1, bytes: total }),
+            None => self.add_buffer(
+                tile,
+                Buffer {
+                    space: Space::Scratch,
+                    partitions: 1,
+                    bytes: total,
+                },
+            ),
         };
         self.tiles[tile.index()].home = Some(home);
         let whole = |buffer, partitions, bytes: u64| Region {
@@ -231,18 +326,31 @@ impl Placer<'_> {
             ..Region::default()
         };
         let (on_chip, in_hbm) = (whole(resident, partitions, bytes), whole(home, 1, total));
-        let (dst, src) = if store { (in_hbm, on_chip) } else { (on_chip, in_hbm) };
+        let (dst, src) = if store {
+            (in_hbm, on_chip)
+        } else {
+            (on_chip, in_hbm)
+        };
         let engine = dma_engine(self.program.kernel.space(&src));
         self.layout.spilled_bytes += if store { total } else { 0 };
-        self.layout.carried.extend((self.lifetimes[tile.index()].carried).then_some(home));
+        self.layout
+            .carried
+            .extend((self.lifetimes[tile.index()].carried).then_some(home));
         self.program.push(engine, Op::Dma { dst, src }, self.origin);
     }
 
     fn overflow(&self, index: u32, tile: BufferId) -> Error {
         let kernel = &self.program.kernel;
         let Buffer { space, bytes, .. } = kernel.buffer(tile);
-        let (name, ring) = if *space == Space::Psum { ("PSUM", &self.psum) } else { ("SBUF", &self.sbuf) };
-        let mut text = format!("{name} has no room for %{} ({bytes} bytes a partition) beside:", tile.0);
+        let (name, ring) = if *space == Space::Psum {
+            ("PSUM", &self.psum)
+        } else {
+            ("SBUF", &self.sbuf)
+        };
+        let mut text = format!(
+            "{name} has no room for %{} ({bytes} bytes a partition) beside:",
+            tile.0
+        );
         for (resident, _) in ring.tiles() {
             let other = self.tile_of(resident);
             text += &format!(" %{} ({} bytes)", other.0, kernel.buffer(other).bytes);

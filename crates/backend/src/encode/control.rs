@@ -31,9 +31,20 @@ fn label(id: u32) -> isa::Op {
 }
 
 fn branch(test: BranchTest, label: u32) -> isa::Op {
-    let (dtype, src0) = if test == BranchTest::Always { Default::default() } else { (Dtype::I32, CONDITION) };
+    let (dtype, src0) = if test == BranchTest::Always {
+        Default::default()
+    } else {
+        (Dtype::I32, CONDITION)
+    };
     let (mode, target) = (BranchMode::RelativeImmediate, label as i32);
-    isa::Op::Branch(layouts::Branch { test, dtype, src0, mode, target, ..Default::default() })
+    isa::Op::Branch(layouts::Branch {
+        test,
+        dtype,
+        src0,
+        mode,
+        target,
+        ..Default::default()
+    })
 }
 
 impl Control {
@@ -44,24 +55,43 @@ impl Control {
 
     /// `after_work` is whether the block before has any statement.
     pub fn encode(&mut self, operands: Operands, op: &Op, after_work: bool, streams: &mut Streams) {
-        let condition = if let Op::While { condition } | Op::If { condition } = op { Some(condition) } else { None };
+        let condition = if let Op::While { condition } | Op::If { condition } = op {
+            Some(condition)
+        } else {
+            None
+        };
         if after_work || condition.is_some() {
             let (mode, first, last) = (ClearMode::Range, FIRST_SEMAPHORE, SEMAPHORES as u8 - 1);
             streams.on_every_engine(isa::Op::EngineBarrier(layouts::Empty {}));
-            condition.into_iter().for_each(|condition| streams.on_every_engine(load(operands, CONDITION, condition)));
+            condition.into_iter().for_each(|condition| {
+                streams.on_every_engine(load(operands, CONDITION, condition))
+            });
             streams.plain(
                 Engine::Pool,
-                isa::Op::ClearSemaphores(layouts::ClearSemaphores { mode, first, last, mask: [0; 8] }),
+                isa::Op::ClearSemaphores(layouts::ClearSemaphores {
+                    mode,
+                    first,
+                    last,
+                    mask: [0; 8],
+                }),
             );
             streams.on_every_engine(isa::Op::EngineBarrier(layouts::Empty {}));
         }
         let mut all = |op| streams.on_every_engine(op);
         let construct = match op {
-            Op::Loop {} => Some(Open { again: Some(self.new_label()), past: self.new_label() }),
-            Op::If { .. } => Some(Open { again: None, past: self.new_label() }),
+            Op::Loop {} => Some(Open {
+                again: Some(self.new_label()),
+                past: self.new_label(),
+            }),
+            Op::If { .. } => Some(Open {
+                again: None,
+                past: self.new_label(),
+            }),
             _ => self.open.pop(),
         };
-        let Some(Open { again, mut past }) = construct else { return };
+        let Some(Open { again, mut past }) = construct else {
+            return;
+        };
         match op {
             Op::Loop {} => again.into_iter().for_each(|again| all(label(again))),
             Op::If { .. } | Op::While { .. } => all(branch(BranchTest::Eq, past)),
@@ -71,7 +101,9 @@ impl Control {
                 all(label(otherwise));
             }
             _ => {
-                again.into_iter().for_each(|again| all(branch(BranchTest::Always, again)));
+                again
+                    .into_iter()
+                    .for_each(|again| all(branch(BranchTest::Always, again)));
                 return all(label(past));
             }
         }

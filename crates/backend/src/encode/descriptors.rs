@@ -28,7 +28,9 @@ impl Side {
     }
 
     fn starts_with_a_run(&self) -> bool {
-        self.loops.first().is_some_and(|(_, step)| *step == self.size())
+        self.loops
+            .first()
+            .is_some_and(|(_, step)| *step == self.size())
     }
 
     fn take_run(&mut self) -> u64 {
@@ -38,14 +40,21 @@ impl Side {
     /// The side on its own, in the fewest loops.
     pub fn merged(mut self) -> Access {
         self.merge();
-        let run = if self.starts_with_a_run() { self.take_run() } else { 1 };
+        let run = if self.starts_with_a_run() {
+            self.take_run()
+        } else {
+            1
+        };
         self.access(run, 0)
     }
 
     fn access(&self, run: u64, shift: i64) -> Access {
         let run = (run * self.size() as u64, 1);
         let single = self.loops.is_empty().then_some((1, run.0 as i64));
-        let (sizes, steps) = std::iter::once(run).chain(self.loops.iter().copied()).chain(single).unzip();
+        let (sizes, steps) = std::iter::once(run)
+            .chain(self.loops.iter().copied())
+            .chain(single)
+            .unzip();
         Access {
             variable: self.variable,
             dtype: self.dtype,
@@ -67,7 +76,10 @@ fn match_loops(a: &mut Side, b: &mut Side) -> bool {
         for side in [&mut *a, &mut *b] {
             let (count, step) = side.loops[n];
             if count > common {
-                side.loops.splice(n..=n, [(common, step), (count / common, step * common as i64)]);
+                side.loops.splice(
+                    n..=n,
+                    [(common, step), (count / common, step * common as i64)],
+                );
             }
         }
         n += 1;
@@ -76,20 +88,38 @@ fn match_loops(a: &mut Side, b: &mut Side) -> bool {
 }
 
 pub(super) fn descriptors(mut src: Side, mut dst: Side) -> Vec<Descriptor> {
-    let op = if src.dtype == dst.dtype { DmaOp::Copy } else { DmaOp::Cast };
+    let op = if src.dtype == dst.dtype {
+        DmaOp::Copy
+    } else {
+        DmaOp::Cast
+    };
     src.merge();
     dst.merge();
     if !match_loops(&mut src, &mut dst) {
         return vec![Descriptor::new(op, src.merged(), dst.merged())];
     }
-    let run = if src.starts_with_a_run() && dst.starts_with_a_run() { src.take_run().min(dst.take_run()) } else { 1 };
+    let run = if src.starts_with_a_run() && dst.starts_with_a_run() {
+        src.take_run().min(dst.take_run())
+    } else {
+        1
+    };
     let mut shifts = vec![(0, 0)];
-    while let Some(shortest) =
-        (0..src.loops.len()).min_by_key(|&n| src.loops[n].0).filter(|_| src.loops.len() > MOST_LOOPS)
+    while let Some(shortest) = (0..src.loops.len())
+        .min_by_key(|&n| src.loops[n].0)
+        .filter(|_| src.loops.len() > MOST_LOOPS)
     {
         let ((count, from), (_, to)) = (src.loops.remove(shortest), dst.loops.remove(shortest));
         let rounds = 0..count as i64;
-        shifts = rounds.flat_map(|n| shifts.iter().map(move |shift| (shift.0 + n * from, shift.1 + n * to))).collect();
+        shifts = rounds
+            .flat_map(|n| {
+                shifts
+                    .iter()
+                    .map(move |shift| (shift.0 + n * from, shift.1 + n * to))
+            })
+            .collect();
     }
-    shifts.into_iter().map(|(from, to)| Descriptor::new(op, src.access(run, from), dst.access(run, to))).collect()
+    shifts
+        .into_iter()
+        .map(|(from, to)| Descriptor::new(op, src.access(run, from), dst.access(run, to)))
+        .collect()
 }

@@ -66,15 +66,26 @@ impl<'a> Memory<'a> {
         let kernel = operands.kernel;
         let mut memory = Memory {
             operands,
-            core: Core { variables: vec![Variable::state_buffer()], ..Core::default() },
+            core: Core {
+                variables: vec![Variable::state_buffer()],
+                ..Core::default()
+            },
             variables: vec![0; kernel.buffers.len()],
-            names: kernel.inputs.iter().chain(&kernel.outputs).map(|tensor| tensor.name.clone()).collect(),
+            names: kernel
+                .inputs
+                .iter()
+                .chain(&kernel.outputs)
+                .map(|tensor| tensor.name.clone())
+                .collect(),
             queues: Vec::new(),
             next_semaphore: FIRST_DMA_SEMAPHORE,
             collective_semaphore: None,
         };
         for (id, buffer) in (0..).zip(&kernel.buffers) {
-            if matches!(buffer.space, Space::Input(_) | Space::Output(_) | Space::Shared(_)) {
+            if matches!(
+                buffer.space,
+                Space::Input(_) | Space::Output(_) | Space::Shared(_)
+            ) {
                 memory.variable(BufferId(id));
             }
         }
@@ -94,25 +105,50 @@ impl<'a> Memory<'a> {
         }
         let (mut name, kind) = match &buffer.space {
             Space::Sbuf | Space::Psum => return 0,
-            Space::Input(index) => (kernel.inputs[*index].name.clone(), VariableKind::Input(*index)),
-            Space::Output(index) => (kernel.outputs[*index].name.clone(), VariableKind::Output(*index)),
-            Space::Constant(data) => (format!("constant{}", id.0), VariableKind::File(data.clone())),
-            Space::Pointer(target) => (format!("address{}", id.0), VariableKind::Pointer(self.variable(*target))),
+            Space::Input(index) => (
+                kernel.inputs[*index].name.clone(),
+                VariableKind::Input(*index),
+            ),
+            Space::Output(index) => (
+                kernel.outputs[*index].name.clone(),
+                VariableKind::Output(*index),
+            ),
+            Space::Constant(data) => (
+                format!("constant{}", id.0),
+                VariableKind::File(data.clone()),
+            ),
+            Space::Pointer(target) => (
+                format!("address{}", id.0),
+                VariableKind::Pointer(self.variable(*target)),
+            ),
             Space::Shared(number) => (format!("shared{number}"), VariableKind::TmpBuf),
-            Space::Scratch => (format!("scratch{}", id.0), VariableKind::Virtual { offset: layout.address(id) }),
+            Space::Scratch => (
+                format!("scratch{}", id.0),
+                VariableKind::Virtual {
+                    offset: layout.address(id),
+                },
+            ),
         };
         let number = self.core.variables.len() as u32;
-        while !matches!(kind, VariableKind::Input(_) | VariableKind::Output(_)) && !self.names.insert(name.clone()) {
+        while !matches!(kind, VariableKind::Input(_) | VariableKind::Output(_))
+            && !self.names.insert(name.clone())
+        {
             name = format!("{name}~{number}");
         }
-        self.core.variables.push(Variable::new(number, name, buffer.bytes, kind));
+        self.core
+            .variables
+            .push(Variable::new(number, name, buffer.bytes, kind));
         self.variables[id.index()] = number;
         number
     }
 
     /// Declares the queue when it is first needed. Returns its position.
     fn queue(&mut self, engine: Engine, traffic: Traffic) -> usize {
-        if let Some(known) = self.queues.iter().position(|queue| (queue.0, queue.1) == (engine, traffic)) {
+        if let Some(known) = self
+            .queues
+            .iter()
+            .position(|queue| (queue.0, queue.1) == (engine, traffic))
+        {
             return known;
         }
         let (purpose, kind, rings, semaphores) = match traffic {
@@ -123,9 +159,25 @@ impl<'a> Memory<'a> {
             Traffic::Described => ("Dynamic", "dynamic", RINGS, 4),
         };
 
-        let name = format!("q{}{purpose}0", if engine == Engine::Act { "Act" } else { engine.file_stem() });
-        let queue = Queue::new(name, kind, engine, (self.next_semaphore..self.next_semaphore + semaphores).collect());
-        self.core.queues.push(Queue { num_queues: rings.into(), indirect: traffic == Traffic::Indirect, ..queue });
+        let name = format!(
+            "q{}{purpose}0",
+            if engine == Engine::Act {
+                "Act"
+            } else {
+                engine.file_stem()
+            }
+        );
+        let queue = Queue::new(
+            name,
+            kind,
+            engine,
+            (self.next_semaphore..self.next_semaphore + semaphores).collect(),
+        );
+        self.core.queues.push(Queue {
+            num_queues: rings.into(),
+            indirect: traffic == Traffic::Indirect,
+            ..queue
+        });
         self.next_semaphore += semaphores;
         self.queues.push((engine, traffic, 0));
         self.queues.len() - 1
@@ -133,16 +185,36 @@ impl<'a> Memory<'a> {
 
     fn side(&mut self, view: &Region) -> Side {
         let size = bytes_of(view.dtype) as i64;
-        let loops = view.dims.iter().rev().map(|dim| (dim.count.into(), i64::from(dim.step) * size));
-        let loops = loops.chain([(view.partitions.into(), PARTITION_STEP.into())]).collect();
+        let loops = view
+            .dims
+            .iter()
+            .rev()
+            .map(|dim| (dim.count.into(), i64::from(dim.step) * size));
+        let loops = loops
+            .chain([(view.partitions.into(), PARTITION_STEP.into())])
+            .collect();
         let variable = self.variable(view.buffer);
-        let offset = if variable == 0 { self.operands.address(view).0.into() } else { view.offset };
-        Side { variable, dtype: tensor_type(view.dtype, self.operands.kernel.chip), offset, loops }
+        let offset = if variable == 0 {
+            self.operands.address(view).0.into()
+        } else {
+            view.offset
+        };
+        Side {
+            variable,
+            dtype: tensor_type(view.dtype, self.operands.kernel.chip),
+            offset,
+            loops,
+        }
     }
 
     /// The instruction that starts a transfer, and its signal; `None` for any other operation. `total` gives the count
     /// that a semaphore reaches without this transfer.
-    pub fn transfer(&mut self, op: &Op, engine: Engine, total: impl Fn(u8) -> u32) -> Option<(Signal, isa::Op)> {
+    pub fn transfer(
+        &mut self,
+        op: &Op,
+        engine: Engine,
+        total: impl Fn(u8) -> u32,
+    ) -> Option<(Signal, isa::Op)> {
         let (mode, data, addresses) = match op {
             Op::Dma { dst, src } => return Some(self.trigger(engine, dst, src)),
             Op::DmaSum { dst, sources } => return Some(self.sum(engine, dst, sources)),
@@ -154,19 +226,35 @@ impl<'a> Memory<'a> {
         let queue = self.queue(engine, Traffic::Indirect);
         let semaphore = self.core.queues[queue].semaphores[0];
         // The transfer signals twice: when the addresses have been read, and when the data have moved.
-        let (halfway, counts) = (total(semaphore) + u32::from(INDIRECT_RINGS), [1, data.partitions.into()]);
+        let (halfway, counts) = (
+            total(semaphore) + u32::from(INDIRECT_RINGS),
+            [1, data.partitions.into()],
+        );
         let layout = layouts::IndirectDma {
             mode,
             addresses: self.operands.address(addresses),
-            address_loops: Pattern { steps: [1, PARTITION_STEP], counts },
+            address_loops: Pattern {
+                steps: [1, PARTITION_STEP],
+                counts,
+            },
             var: 0,
             offset: self.operands.address(data).0,
             run: (data.elements() * bytes_of(data.dtype)) as u32,
-            loops: Pattern { steps: [bytes_of(data.dtype) as i32, PARTITION_STEP], counts },
+            loops: Pattern {
+                steps: [bytes_of(data.dtype) as i32, PARTITION_STEP],
+                counts,
+            },
             done_count: halfway as u16,
             done_count_high: (halfway >> 16) as u16,
         };
-        Some((Signal { semaphore, amount: 2 * u32::from(INDIRECT_RINGS), batched: true }, isa::Op::IndirectDma(layout)))
+        Some((
+            Signal {
+                semaphore,
+                amount: 2 * u32::from(INDIRECT_RINGS),
+                batched: true,
+            },
+            isa::Op::IndirectDma(layout),
+        ))
     }
 
     fn trigger(&mut self, engine: Engine, dst: &Region, src: &Region) -> (Signal, isa::Op) {
@@ -181,7 +269,12 @@ impl<'a> Memory<'a> {
         self.start_block(engine, traffic, descriptors)
     }
 
-    fn start_block(&mut self, engine: Engine, traffic: Traffic, descriptors: Vec<Descriptor>) -> (Signal, isa::Op) {
+    fn start_block(
+        &mut self,
+        engine: Engine,
+        traffic: Traffic,
+        descriptors: Vec<Descriptor>,
+    ) -> (Signal, isa::Op) {
         let position = self.queue(engine, traffic);
         let (queue, id) = (&self.core.queues[position], self.queues[position].2);
         self.queues[position].2 += 1;
@@ -194,7 +287,18 @@ impl<'a> Memory<'a> {
             function_start: None,
             descriptors,
         });
-        let trigger = layouts::Trigger { queue: Name::new(&queue.name).unwrap_or_default(), block: id, raw_count: 0 };
-        (Signal { semaphore, amount: RINGS.into(), batched: false }, isa::Op::Trigger(trigger))
+        let trigger = layouts::Trigger {
+            queue: Name::new(&queue.name).unwrap_or_default(),
+            block: id,
+            raw_count: 0,
+        };
+        (
+            Signal {
+                semaphore,
+                amount: RINGS.into(),
+                batched: false,
+            },
+            isa::Op::Trigger(trigger),
+        )
     }
 }

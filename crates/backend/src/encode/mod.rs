@@ -27,21 +27,33 @@ use crate::ir::*;
 use crate::order::{Graph, NodeId, Schedule, Signal, Synchroniser};
 use crate::tables::Tables;
 
-pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: Schedule) -> Compiled {
+pub(crate) fn encode(
+    kernel: &Kernel,
+    layout: &Layout,
+    graph: &Graph,
+    schedule: Schedule,
+) -> Compiled {
     let operands = Operands { kernel, layout };
-    let statement_of = |node: &NodeId| graph.statements[*node as usize].map(|index| &kernel.statements[index as usize]);
+    let statement_of = |node: &NodeId| {
+        graph.statements[*node as usize].map(|index| &kernel.statements[index as usize])
+    };
     let mut synchroniser = Synchroniser::new(graph, schedule.successor_counts);
-    let (mut streams, mut control, mut tables) = (Streams::new(), Control::default(), Tables::default());
+    let (mut streams, mut control, mut tables) =
+        (Streams::new(), Control::default(), Tables::default());
     let (mut memory, mut tensor) = (Memory::new(operands), TensorEngine::new(kernel, graph));
     let (mut waits, mut ops) = (Vec::new(), Vec::new());
     for block in &graph.blocks {
         let nodes = &schedule.sequence[block.nodes.start as usize..block.nodes.end as usize];
-        let functions = nodes.iter().filter_map(statement_of).filter_map(|statement| match statement.op {
-            Op::Activate { function, .. }
-            | Op::ActivateSum { function, .. }
-            | Op::ActivateAccumulate { function, .. } => Some(function),
-            _ => None,
-        });
+        let functions =
+            nodes
+                .iter()
+                .filter_map(statement_of)
+                .filter_map(|statement| match statement.op {
+                    Op::Activate { function, .. }
+                    | Op::ActivateSum { function, .. }
+                    | Op::ActivateAccumulate { function, .. } => Some(function),
+                    _ => None,
+                });
         let mut table_loads = tables.loads(&functions.collect::<Vec<_>>()).into_iter();
         for node in nodes {
             let Some(statement) = statement_of(node) else {
@@ -50,14 +62,21 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
             };
             let (op, engine) = (&statement.op, statement.runs_on());
             streams.origin = statement.origin;
-            if let Some((signal, transfer)) = memory.transfer(op, engine, |semaphore| synchroniser.total(semaphore)) {
+            if let Some((signal, transfer)) =
+                memory.transfer(op, engine, |semaphore| synchroniser.total(semaphore))
+            {
                 synchroniser.start(*node, engine, signal, &mut waits);
                 streams.emit(engine, &mut waits, &[transfer], Update::default());
                 continue;
             }
             if let Some((signal, [start, extension])) = memory.collective(op) {
                 synchroniser.start(*node, engine, signal, &mut waits);
-                streams.emit(engine, &mut waits, &[start], Update::increment(signal.semaphore));
+                streams.emit(
+                    engine,
+                    &mut waits,
+                    &[start],
+                    Update::increment(signal.semaphore),
+                );
                 streams.plain(engine, extension);
                 continue;
             }
@@ -68,24 +87,48 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
                 continue;
             }
             synchroniser.start(*node, engine, Signal::of(engine), &mut waits);
-            if matches!(op, Op::Activate { .. } | Op::ActivateSum { .. } | Op::ActivateAccumulate { .. })
-                && let Some(set) = table_loads.next().flatten()
+            if matches!(
+                op,
+                Op::Activate { .. } | Op::ActivateSum { .. } | Op::ActivateAccumulate { .. }
+            ) && let Some(set) = table_loads.next().flatten()
             {
-                streams.plain(engine, isa::Op::LoadTables(layouts::Control { set, ..Default::default() }));
+                streams.plain(
+                    engine,
+                    isa::Op::LoadTables(layouts::Control {
+                        set,
+                        ..Default::default()
+                    }),
+                );
             }
             match op {
                 Op::Rank { dst, ring, hops } => ops.extend(memory.rank(dst, ring, *hops)),
-                Op::Operator { code, outputs, inputs } => memory.operator(code, outputs, inputs, &mut ops),
-                _ if engine == Engine::Pe => tensor.encode(operands, *node, op, waits.is_empty(), &mut ops),
+                Op::Operator {
+                    code,
+                    outputs,
+                    inputs,
+                } => memory.operator(code, outputs, inputs, &mut ops),
+                _ if engine == Engine::Pe => {
+                    tensor.encode(operands, *node, op, waits.is_empty(), &mut ops)
+                }
                 _ => compute::encode(operands, op, &mut ops),
             }
-            streams.emit(engine, &mut waits, &ops, Update::increment(Signal::of(engine).semaphore));
+            streams.emit(
+                engine,
+                &mut waits,
+                &ops,
+                Update::increment(Signal::of(engine).semaphore),
+            );
         }
         let then = block.then.map(|index| &kernel.statements[index as usize]);
         streams.origin = then.map_or(0, |statement| statement.origin);
         synchroniser.end_block(Engine::Pool, &mut waits);
         if !waits.is_empty() {
-            streams.emit(Engine::Pool, &mut waits, &[isa::Op::Nop(Default::default())], Update::default());
+            streams.emit(
+                Engine::Pool,
+                &mut waits,
+                &[isa::Op::Nop(Default::default())],
+                Update::default(),
+            );
         }
         if let Some(statement) = then {
             control.encode(operands, &statement.op, !nodes.is_empty(), &mut streams);
@@ -93,19 +136,32 @@ pub(crate) fn encode(kernel: &Kernel, layout: &Layout, graph: &Graph, schedule: 
         }
     }
     let (streams, debug_info) = streams.finish(&kernel.origins);
-    let core = Core { streams, activation_sets: tables.finish(), ..memory.finish() };
+    let core = Core {
+        streams,
+        activation_sets: tables.finish(),
+        ..memory.finish()
+    };
     let (spilled_bytes, scratch_bytes) = (layout.spilled_bytes, layout.scratch_bytes);
-    Compiled { neff: manifest(kernel, core), debug_info, spilled_bytes, scratch_bytes }
+    Compiled {
+        neff: manifest(kernel, core),
+        debug_info,
+        spilled_bytes,
+        scratch_bytes,
+    }
 }
 
 /// Adds what the vendor's definition files say for this chip.
 fn manifest(kernel: &Kernel, mut core: Core) -> Neff {
     let chip = kernel.chip;
-    let features = Vec::from_iter((!core.ucode_libs.is_empty()).then_some("neff_feature_custom_ops"));
+    let features =
+        Vec::from_iter((!core.ucode_libs.is_empty()).then_some("neff_feature_custom_ops"));
     let mut set = |key: &str, value| core.settings.insert(key.into(), value);
     set("neff_features", json!(features));
     set("runtime_event_count", json!(12));
-    set("runtime_semaphore_count", json!(crate::order::FIRST_SEMAPHORE));
+    set(
+        "runtime_semaphore_count",
+        json!(crate::order::FIRST_SEMAPHORE),
+    );
     if chip.generation > Generation::Trn1 {
         let offset = chip.sbuf_bytes - 8;
         let reserved = json!({"base_partition": 0, "offset": offset, "partitions": 128, "size": 8, "type": "evtaccel"});
@@ -118,6 +174,10 @@ fn manifest(kernel: &Kernel, mut core: Core) -> Neff {
         inputs: kernel.inputs.clone(),
         outputs: kernel.outputs.clone(),
         cores: vec![core],
-        origin: neff::Origin { name: kernel.name.clone(), compiler, ..Default::default() },
+        origin: neff::Origin {
+            name: kernel.name.clone(),
+            compiler,
+            ..Default::default()
+        },
     }
 }

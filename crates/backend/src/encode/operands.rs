@@ -13,9 +13,17 @@ pub(super) struct Operands<'a> {
 
 /// Loops that are not needed have one round of `unused_step`.
 pub(super) fn pattern<const N: usize>(dims: &[Dim], unused_step: i16) -> Pattern<N> {
-    let mut pattern = Pattern { steps: [unused_step; N], counts: [1; N] };
+    let mut pattern = Pattern {
+        steps: [unused_step; N],
+        counts: [1; N],
+    };
     pattern.steps[0] = 1;
-    for (n, dim) in dims.iter().rev().enumerate().filter(|(_, dim)| dim.count > 1) {
+    for (n, dim) in dims
+        .iter()
+        .rev()
+        .enumerate()
+        .filter(|(_, dim)| dim.count > 1)
+    {
         (pattern.counts[n], pattern.steps[n]) = (dim.count as u16, dim.step as i16);
     }
     pattern
@@ -23,21 +31,39 @@ pub(super) fn pattern<const N: usize>(dims: &[Dim], unused_step: i16) -> Pattern
 
 impl Operands<'_> {
     pub fn address<D>(&self, view: &View<D>) -> Address {
-        let memory = if *self.kernel.space(view) == Space::Psum { Memory::Psum } else { Memory::Sbuf };
-        Address::new(memory, view.first_partition.into(), (self.layout.address(view.buffer) + view.offset) as u32)
+        let memory = if *self.kernel.space(view) == Space::Psum {
+            Memory::Psum
+        } else {
+            Memory::Sbuf
+        };
+        Address::new(
+            memory,
+            view.first_partition.into(),
+            (self.layout.address(view.buffer) + view.offset) as u32,
+        )
     }
 
     pub fn tile<const N: usize>(&self, view: &View) -> Tile<N> {
-        Tile { address: self.address(view), pattern: pattern(&view.dims.merged(), 1) }
+        Tile {
+            address: self.address(view),
+            pattern: pattern(&view.dims.merged(), 1),
+        }
     }
 
     /// From the last element to the first.
     pub fn backwards<const N: usize>(&self, view: &View) -> Tile<N> {
-        let last = view.dims.iter().map(|dim| i64::from(dim.count - 1) * i64::from(dim.step)).sum();
+        let last = view
+            .dims
+            .iter()
+            .map(|dim| i64::from(dim.count - 1) * i64::from(dim.step))
+            .sum();
         let Pattern { steps, counts } = pattern(&view.dims.merged(), 0);
         Tile {
             address: self.address(&view.advanced(last)),
-            pattern: Pattern { steps: steps.map(|step| -step), counts },
+            pattern: Pattern {
+                steps: steps.map(|step| -step),
+                counts,
+            },
         }
     }
 

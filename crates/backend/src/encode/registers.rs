@@ -12,11 +12,24 @@ pub(super) fn load(operands: Operands, register: Register, word: &View) -> isa::
     let mut data = [0; 32];
     data[0] = register.0;
     let (dtype, offset) = (Dtype::U32, operands.address(word).0);
-    isa::Op::Load(layouts::VariableAccess { data, dtype, offset, counts: [1, 1], steps: [1, 1], ..Default::default() })
+    isa::Op::Load(layouts::VariableAccess {
+        data,
+        dtype,
+        offset,
+        counts: [1, 1],
+        steps: [1, 1],
+        ..Default::default()
+    })
 }
 
 /// Sets [`OFFSET`] to `base + index * step`. From `limit` on it is all ones, which lies outside every memory.
-pub(super) fn displace(operands: Operands, index: &View, step: u32, limit: u32, base: u32) -> [isa::Op; 6] {
+pub(super) fn displace(
+    operands: Operands,
+    index: &View,
+    step: u32,
+    limit: u32,
+    base: u32,
+) -> [isa::Op; 6] {
     let alu = |op, dst, src0, value: u32| layouts::RegisterAlu {
         op,
         dtype: Dtype::U32,
@@ -26,8 +39,11 @@ pub(super) fn displace(operands: Operands, index: &View, step: u32, limit: u32, 
         value: value.into(),
         ..Default::default()
     };
-    let spoil =
-        layouts::RegisterAlu { source: DataSource::Register, src1: PAST_LIMIT, ..alu(AluOp::Or, OFFSET, OFFSET, 0) };
+    let spoil = layouts::RegisterAlu {
+        source: DataSource::Register,
+        src1: PAST_LIMIT,
+        ..alu(AluOp::Or, OFFSET, OFFSET, 0)
+    };
     [
         load(operands, OFFSET, index),
         isa::Op::Alu(alu(AluOp::Ge, PAST_LIMIT, OFFSET, limit)),

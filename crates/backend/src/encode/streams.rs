@@ -14,7 +14,11 @@ pub(super) struct Streams {
 
 impl Streams {
     pub fn new() -> Streams {
-        let mut streams = Streams { bytes: Default::default(), origins: Default::default(), origin: 0 };
+        let mut streams = Streams {
+            bytes: Default::default(),
+            origins: Default::default(),
+            origin: 0,
+        };
         streams.on_every_engine(Op::SetOrdering(Default::default()));
         streams
     }
@@ -29,24 +33,52 @@ impl Streams {
     }
 
     pub fn on_every_engine(&mut self, op: Op) {
-        Engine::ALL.into_iter().for_each(|engine| self.plain(engine, op));
+        Engine::ALL
+            .into_iter()
+            .for_each(|engine| self.plain(engine, op));
     }
 
     /// The first of `ops` takes the first wait, and the last the update. Other waits get slots of their own.
     pub fn emit(&mut self, engine: Engine, waits: &mut Vec<Wait>, ops: &[Op], update: Update) {
         for pair in waits.get(1..).unwrap_or_default().rchunks(2) {
             let wait2 = pair.get(1).copied().unwrap_or_default();
-            let op = Op::Semaphores(layouts::Semaphores { wait2, ..Default::default() });
-            self.push(engine, Instruction { wait: pair[0], ..op.into() });
+            let op = Op::Semaphores(layouts::Semaphores {
+                wait2,
+                ..Default::default()
+            });
+            self.push(
+                engine,
+                Instruction {
+                    wait: pair[0],
+                    ..op.into()
+                },
+            );
         }
         let mut wait = waits.drain(..).next().unwrap_or_default();
         for (n, &op) in ops.iter().enumerate() {
-            let update = if n + 1 == ops.len() { update } else { Update::default() };
-            self.push(engine, Instruction { wait: std::mem::take(&mut wait), update, ..op.into() });
+            let update = if n + 1 == ops.len() {
+                update
+            } else {
+                Update::default()
+            };
+            self.push(
+                engine,
+                Instruction {
+                    wait: std::mem::take(&mut wait),
+                    update,
+                    ..op.into()
+                },
+            );
         }
     }
 
     pub fn finish(self, origins: &[Origin]) -> ([Bytes; 5], DebugInfo) {
-        (self.bytes.map(Bytes::from), DebugInfo { locations: origins.to_vec(), slots: self.origins })
+        (
+            self.bytes.map(Bytes::from),
+            DebugInfo {
+                locations: origins.to_vec(),
+                slots: self.origins,
+            },
+        )
     }
 }

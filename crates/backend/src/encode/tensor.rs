@@ -19,7 +19,10 @@ fn bands(view: &View) -> u8 {
 }
 
 fn tile(operands: Operands, view: &View) -> Tile<3> {
-    Tile { address: operands.address(view), pattern: pattern(&view.dims.merged(), 0) }
+    Tile {
+        address: operands.address(view),
+        pattern: pattern(&view.dims.merged(), 0),
+    }
 }
 
 /// Weights load from the last column to the first. As in the vendor's programs, 128 narrow columns come as four bands,
@@ -29,7 +32,9 @@ fn weights_tile(operands: Operands, weights: &View) -> Tile<3> {
     if let ([128, 1, 1], 2, Some(band)) = (
         tile.pattern.counts,
         bytes_of(weights.dtype),
-        tile.pattern.steps[0].checked_mul(32).filter(|&step| step > i16::MIN),
+        tile.pattern.steps[0]
+            .checked_mul(32)
+            .filter(|&step| step > i16::MIN),
     ) {
         (tile.pattern.counts, tile.pattern.steps[1]) = ([32, 4, 1], band);
     }
@@ -38,7 +43,10 @@ fn weights_tile(operands: Operands, weights: &View) -> Tile<3> {
 
 /// A source of a matmul. In double-row mode, the third loop leads from its first plane to its second.
 fn source(view: &View, perf: PerfMode, tile_of: impl Fn(&View) -> Tile<3>) -> Tile<3> {
-    let Some((plane, step)) = (perf == PerfMode::DoubleRow).then(|| view.planes()).flatten() else {
+    let Some((plane, step)) = (perf == PerfMode::DoubleRow)
+        .then(|| view.planes())
+        .flatten()
+    else {
         return tile_of(view);
     };
     let mut tile = tile_of(&plane);
@@ -53,14 +61,25 @@ impl TensorEngine {
         // For each tile, a mask of the banks whose next matmul adds to the group before it.
         let mut continued = vec![0u8; kernel.buffers.len()];
         for (node, index) in graph.statements.iter().enumerate().rev() {
-            if let Some(Op::Matmul { dst, begin, .. }) = index.map(|index| &kernel.statements[index as usize].op) {
-                let (banks, bank) =
-                    (&mut continued[dst.buffer.index()], 1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES)));
+            if let Some(Op::Matmul { dst, begin, .. }) =
+                index.map(|index| &kernel.statements[index as usize].op)
+            {
+                let (banks, bank) = (
+                    &mut continued[dst.buffer.index()],
+                    1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES)),
+                );
                 ends_group[node] = *banks & bank == 0;
-                *banks = if *begin { *banks & !bank } else { *banks | bank };
+                *banks = if *begin {
+                    *banks & !bank
+                } else {
+                    *banks | bank
+                };
             }
         }
-        TensorEngine { ends_group, loaded: None }
+        TensorEngine {
+            ends_group,
+            loaded: None,
+        }
     }
 
     pub fn forget_weights(&mut self) {
@@ -68,16 +87,43 @@ impl TensorEngine {
     }
 
     /// `undisturbed` says that the operation has no wait, so that the last weights cannot have been written since.
-    pub fn encode(&mut self, operands: Operands, node: NodeId, op: &Op, undisturbed: bool, out: &mut Vec<isa::Op>) {
+    pub fn encode(
+        &mut self,
+        operands: Operands,
+        node: NodeId,
+        op: &Op,
+        undisturbed: bool,
+        out: &mut Vec<isa::Op>,
+    ) {
         let (dst, weights, moving, begin, transpose) = match op {
-            Op::Matmul { dst, weights, moving, begin, .. } => (dst, weights, moving, *begin, false),
+            Op::Matmul {
+                dst,
+                weights,
+                moving,
+                begin,
+                ..
+            } => (dst, weights, moving, *begin, false),
             Op::Transpose { dst, src, identity } => (dst, src, identity, true, true),
             _ => return,
         };
-        let perf = if matches!(op, Op::Matmul { double_row: true, .. }) { PerfMode::DoubleRow } else { PerfMode::None };
+        let perf = if matches!(
+            op,
+            Op::Matmul {
+                double_row: true,
+                ..
+            }
+        ) {
+            PerfMode::DoubleRow
+        } else {
+            PerfMode::None
+        };
         let fp32 = bytes_of(weights.dtype) == 4;
         let (rows, columns, row_groups) = (weights.partitions, dst.partitions, bands(weights));
-        let column_groups = if dst.first_partition == 0 { 0xf } else { bands(dst) };
+        let column_groups = if dst.first_partition == 0 {
+            0xf
+        } else {
+            bands(dst)
+        };
         // As in the vendor's programs: no document explains these values.
         let (load_bus, matmul_bus) = match operands.kernel.chip.generation {
             Generation::Trn1 if column_groups != 0xf => (1, 1),
@@ -85,7 +131,9 @@ impl TensorEngine {
             _ => (0, 0),
         };
         // As in the vendor's trn3 program, a matmul of floats names the type of its result, and a transpose does not.
-        let names_result = operands.kernel.chip.generation >= Generation::Trn3 && !transpose && dst.dtype != Dtype::U32;
+        let names_result = operands.kernel.chip.generation >= Generation::Trn3
+            && !transpose
+            && dst.dtype != Dtype::U32;
         let parts: &[Fp32Part] = match (fp32, transpose) {
             (false, _) => &[Fp32Part::None],
             (true, true) => &[Fp32Part::Low],
@@ -113,11 +161,19 @@ impl TensorEngine {
                 src: source(moving, perf, |plane| tile(operands, plane)),
                 perf,
                 dtype: moving.dtype,
-                part: if fp32 { Fp32Part::Whole } else { Fp32Part::None },
+                part: if fp32 {
+                    Fp32Part::Whole
+                } else {
+                    Fp32Part::None
+                },
                 begin: begin && n == 0,
                 end: self.ends_group[node as usize] && n + 1 == parts.len(),
                 bus: matmul_bus,
-                dst_type: if names_result { dst.dtype } else { Dtype::Invalid },
+                dst_type: if names_result {
+                    dst.dtype
+                } else {
+                    Dtype::Invalid
+                },
                 transpose,
                 rows,
                 columns,

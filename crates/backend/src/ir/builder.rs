@@ -12,7 +12,16 @@ impl Builder {
         let (inputs, outputs, buffers, pinned, statements) = Default::default();
         let origins = vec![Origin::default()];
         Builder {
-            kernel: Kernel { chip, name: name.into(), inputs, outputs, buffers, pinned, origins, statements },
+            kernel: Kernel {
+                chip,
+                name: name.into(),
+                inputs,
+                outputs,
+                buffers,
+                pinned,
+                origins,
+                statements,
+            },
             origin: 0,
         }
     }
@@ -53,14 +62,24 @@ impl Builder {
     }
 
     pub fn input(&mut self, tensor: Tensor, dtype: Dtype) -> View {
-        let view = self.buffer(Space::Input(self.kernel.inputs.len()), dtype, 1, tensor.bytes() as u64);
+        let view = self.buffer(
+            Space::Input(self.kernel.inputs.len()),
+            dtype,
+            1,
+            tensor.bytes() as u64,
+        );
         self.kernel.inputs.push(tensor);
         view
     }
 
     /// An output with an `alias` is the same memory as that input: a write to it changes what later reads get.
     pub fn output(&mut self, tensor: Tensor, dtype: Dtype) -> View {
-        let view = self.buffer(Space::Output(self.kernel.outputs.len()), dtype, 1, tensor.bytes() as u64);
+        let view = self.buffer(
+            Space::Output(self.kernel.outputs.len()),
+            dtype,
+            1,
+            tensor.bytes() as u64,
+        );
         self.kernel.outputs.push(tensor);
         view
     }
@@ -77,28 +96,52 @@ impl Builder {
 
     /// A fresh tile for each value lets transfers overlap computation.
     pub fn sbuf(&mut self, dtype: Dtype, partitions: u32, elements: u32) -> View {
-        self.buffer(Space::Sbuf, dtype, partitions, u64::from(elements) * bytes_of(dtype))
+        self.buffer(
+            Space::Sbuf,
+            dtype,
+            partitions,
+            u64::from(elements) * bytes_of(dtype),
+        )
     }
 
     pub fn psum(&mut self, dtype: Dtype, partitions: u32, elements: u32) -> View {
-        self.buffer(Space::Psum, dtype, partitions, u64::from(elements) * bytes_of(dtype))
+        self.buffer(
+            Space::Psum,
+            dtype,
+            partitions,
+            u64::from(elements) * bytes_of(dtype),
+        )
     }
 
     pub fn push(&mut self, op: Op) {
-        self.kernel.statements.push(Statement { op, engine: None, origin: self.origin });
+        self.kernel.statements.push(Statement {
+            op,
+            engine: None,
+            origin: self.origin,
+        });
     }
 
     /// For a peephole.
     pub fn last_mut(&mut self) -> Option<&mut Op> {
-        self.kernel.statements.last_mut().map(|statement| &mut statement.op)
+        self.kernel
+            .statements
+            .last_mut()
+            .map(|statement| &mut statement.op)
     }
 
     pub fn push_on(&mut self, engine: Engine, op: Op) {
-        self.kernel.statements.push(Statement { op, engine: Some(engine), origin: self.origin });
+        self.kernel.statements.push(Statement {
+            op,
+            engine: Some(engine),
+            origin: self.origin,
+        });
     }
 
     pub fn dma(&mut self, dst: impl Into<Region>, src: impl Into<Region>) {
-        self.push(Op::Dma { dst: dst.into(), src: src.into() });
+        self.push(Op::Dma {
+            dst: dst.into(),
+            src: src.into(),
+        });
     }
 
     pub fn copy(&mut self, dst: View, src: View) {
@@ -106,7 +149,10 @@ impl Builder {
     }
 
     pub fn memset(&mut self, dst: View, bits: u32) {
-        self.push(Op::Memset { dst, bits: Word(bits) });
+        self.push(Op::Memset {
+            dst,
+            bits: Word(bits),
+        });
     }
 
     pub fn tensor_tensor(&mut self, op: AluOp, dst: View, a: View, b: View) {
@@ -116,11 +162,25 @@ impl Builder {
     /// `dst = src op scalar`
     pub fn tensor_scalar(&mut self, op: AluOp, dst: View, src: View, scalar: impl Into<Scalar>) {
         let (scalar0, scalar1) = (scalar.into(), Scalar::default());
-        self.push(Op::TensorScalar { dst, src, op0: op, scalar0, op1: AluOp::Bypass, scalar1, reverse: Reverse::None });
+        self.push(Op::TensorScalar {
+            dst,
+            src,
+            op0: op,
+            scalar0,
+            op1: AluOp::Bypass,
+            scalar1,
+            reverse: Reverse::None,
+        });
     }
 
     /// `dst = function(src)`
     pub fn activate(&mut self, function: Function, dst: View, src: View) {
-        self.push(Op::Activate { function, dst, src, scale: 1.0.into(), bias: 0.0.into() });
+        self.push(Op::Activate {
+            function,
+            dst,
+            src,
+            scale: 1.0.into(),
+            bias: 0.0.into(),
+        });
     }
 }

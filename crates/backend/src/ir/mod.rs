@@ -55,8 +55,18 @@ impl Kernel {
     pub fn add_buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
         let buffer = BufferId(self.buffers.len() as u32);
         let elements = u32::try_from(bytes / bytes_of(dtype)).unwrap_or(u32::MAX);
-        let view = View::<()> { buffer, dtype, ..View::default() }.rows(0, partitions).run(0, elements);
-        self.buffers.push(Buffer { space, partitions: view.partitions, bytes });
+        let view = View::<()> {
+            buffer,
+            dtype,
+            ..View::default()
+        }
+        .rows(0, partitions)
+        .run(0, elements);
+        self.buffers.push(Buffer {
+            space,
+            partitions: view.partitions,
+            bytes,
+        });
         view
     }
 }
@@ -115,6 +125,8 @@ pub struct Statement {
 impl Statement {
     /// The engine that was asked for, or else the operation's usual one.
     pub(crate) fn runs_on(&self) -> Engine {
-        self.engine.or(self.op.engines().first().copied()).unwrap_or(Engine::Sp)
+        self.engine
+            .or(self.op.engines().first().copied())
+            .unwrap_or(Engine::Sp)
     }
 }

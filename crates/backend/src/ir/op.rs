@@ -104,28 +104,47 @@ impl Op {
     pub const fn is_stateful(&self) -> bool {
         use Op::*;
         match self {
-            RangeSelect { accumulate, total, .. } | SelectReduce { accumulate, total, .. } => {
-                !matches!(accumulate, Accumulate::Idle) || total.is_some()
+            RangeSelect {
+                accumulate, total, ..
             }
+            | SelectReduce {
+                accumulate, total, ..
+            } => !matches!(accumulate, Accumulate::Idle) || total.is_some(),
             ActivateAccumulate { .. } | TensorScalarReduce { .. } | CoreBarrier { .. } => true,
             Collective { .. } | VariableCollective { .. } | Send { .. } | Receive { .. } => true,
-            Random { .. } | Dropout { .. } | SetSeed { .. } | GetRandomState { .. } | SetRandomState { .. } => true,
+            Random { .. }
+            | Dropout { .. }
+            | SetSeed { .. }
+            | GetRandomState { .. }
+            | SetRandomState { .. } => true,
             _ => false,
         }
     }
 
     pub const fn involves_ranks(&self) -> bool {
         use Op::*;
-        matches!(self, Collective { .. } | VariableCollective { .. } | Send { .. } | Receive { .. } | Rank { .. })
+        matches!(
+            self,
+            Collective { .. }
+                | VariableCollective { .. }
+                | Send { .. }
+                | Receive { .. }
+                | Rank { .. }
+        )
     }
 
     /// The buffer in which only the run decides what is touched.
     pub const fn displaced(&self) -> Option<BufferId> {
         match self {
-            Op::DynamicDma { dst, src, on_dst, .. } | Op::IndexedDma { dst, src, on_dst, .. } => {
-                Some(if *on_dst { dst.buffer } else { src.buffer })
+            Op::DynamicDma {
+                dst, src, on_dst, ..
             }
-            Op::DynamicCopy { dst, src, on_dst, .. } => Some(if *on_dst { dst.buffer } else { src.buffer }),
+            | Op::IndexedDma {
+                dst, src, on_dst, ..
+            } => Some(if *on_dst { dst.buffer } else { src.buffer }),
+            Op::DynamicCopy {
+                dst, src, on_dst, ..
+            } => Some(if *on_dst { dst.buffer } else { src.buffer }),
             _ => None,
         }
     }

@@ -22,11 +22,21 @@ impl<D: Deref<Target = [Dim]>> Operand for View<D> {
 
 impl Operand for Scalar {
     fn views(&self) -> impl Iterator<Item = ViewRef<'_>> {
-        if let Scalar::Column(column) = self { Some(column.with_dims(&[][..])) } else { None }.into_iter()
+        if let Scalar::Column(column) = self {
+            Some(column.with_dims(&[][..]))
+        } else {
+            None
+        }
+        .into_iter()
     }
 
     fn buffers_mut(&mut self) -> impl Iterator<Item = &mut BufferId> {
-        if let Scalar::Column(column) = self { Some(&mut column.buffer) } else { None }.into_iter()
+        if let Scalar::Column(column) = self {
+            Some(&mut column.buffer)
+        } else {
+            None
+        }
+        .into_iter()
     }
 }
 

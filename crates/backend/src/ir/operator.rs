@@ -18,24 +18,44 @@ pub struct Operator {
 
 impl Operator {
     /// Admits the library, and checks that a call can describe these tensors.
-    pub fn new(name: &str, library: Bytes, tensors: Vec<(Dtype, Vec<u32>)>) -> Result<Operator, String> {
+    pub fn new(
+        name: &str,
+        library: Bytes,
+        tensors: Vec<(Dtype, Vec<u32>)>,
+    ) -> Result<Operator, String> {
         let loaded = Library::load(&library).and_then(|loaded| loaded.find(name).map(|_| loaded));
-        let cores = loaded.map_err(|why| format!("the library is refused: {why}"))?.cores() as u32;
+        let cores = loaded
+            .map_err(|why| format!("the library is refused: {why}"))?
+            .cores() as u32;
         let most = Call::MAX_TENSORS.min(u8::MAX.into());
         if tensors.len() > most {
-            return Err(format!("an operator takes at most {most} tensors, not {}", tensors.len()));
+            return Err(format!(
+                "an operator takes at most {most} tensors, not {}",
+                tensors.len()
+            ));
         }
-        let scalar_as_vector =
-            |(dtype, shape): (Dtype, Vec<u32>)| (dtype, if shape.is_empty() { vec![1] } else { shape });
+        let scalar_as_vector = |(dtype, shape): (Dtype, Vec<u32>)| {
+            (dtype, if shape.is_empty() { vec![1] } else { shape })
+        };
         let tensors: Vec<_> = tensors.into_iter().map(scalar_as_vector).collect();
         for (_, shape) in &tensors {
-            let count = shape.iter().try_fold(1u32, |count, &size| count.checked_mul(size));
+            let count = shape
+                .iter()
+                .try_fold(1u32, |count, &size| count.checked_mul(size));
             if count.is_none() || shape.len() > if is_short(shape) { 8 } else { 4 } {
-                let rule = "8 dimensions of up to 65,535, or 4 of any size, and under 2^32 elements";
-                return Err(format!("an operator's tensor has at most {rule}; {shape:?} does not fit"));
+                let rule =
+                    "8 dimensions of up to 65,535, or 4 of any size, and under 2^32 elements";
+                return Err(format!(
+                    "an operator's tensor has at most {rule}; {shape:?} does not fit"
+                ));
             }
         }
-        Ok(Operator { name: name.into(), library, cores, tensors })
+        Ok(Operator {
+            name: name.into(),
+            library,
+            cores,
+            tensors,
+        })
     }
 
     pub fn tensors(&self) -> &[(Dtype, Vec<u32>)] {
@@ -53,7 +73,15 @@ impl fmt::Display for Operator {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(&self.name)?;
         for (dtype, shape) in &self.tensors {
-            write!(f, ":{dtype}.{}", shape.iter().map(u32::to_string).collect::<Vec<_>>().join("x"))?;
+            write!(
+                f,
+                ":{dtype}.{}",
+                shape
+                    .iter()
+                    .map(u32::to_string)
+                    .collect::<Vec<_>>()
+                    .join("x")
+            )?;
         }
         write!(f, ":{:x}", self.library)
     }
@@ -67,12 +95,23 @@ impl std::str::FromStr for Operator {
             return Err("expected an operator such as name:f32.3x4:i32.5:LIBRARY".into());
         };
         let tensor = |text: &&str| {
-            let (dtype, shape) =
-                text.split_once('.').ok_or_else(|| format!("`{text}` is no tensor such as f32.3x4"))?;
-            Ok((Field::parse(dtype)?, shape.split_terminator('x').map(Field::parse).collect::<Result<_, String>>()?))
+            let (dtype, shape) = text
+                .split_once('.')
+                .ok_or_else(|| format!("`{text}` is no tensor such as f32.3x4"))?;
+            Ok((
+                Field::parse(dtype)?,
+                shape
+                    .split_terminator('x')
+                    .map(Field::parse)
+                    .collect::<Result<_, String>>()?,
+            ))
         };
         let library = from_hex(hex).ok_or("a library is pairs of hexadecimal digits")?;
-        Operator::new(name, library.into(), tensors.iter().map(tensor).collect::<Result<_, String>>()?)
+        Operator::new(
+            name,
+            library.into(),
+            tensors.iter().map(tensor).collect::<Result<_, String>>()?,
+        )
     }
 }
 
@@ -87,6 +126,9 @@ impl Field for Box<Operator> {
 }
 
 pub fn from_hex(hex: &str) -> Option<Vec<u8>> {
-    let byte = |at| hex.get(at..at + 2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+    let byte = |at| {
+        hex.get(at..at + 2)
+            .and_then(|digits| u8::from_str_radix(digits, 16).ok())
+    };
     (0..hex.len()).step_by(2).map(byte).collect()
 }

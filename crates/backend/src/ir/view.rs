@@ -28,7 +28,10 @@ impl Dim {
     /// One loop that does the work of this one around `inner`, if there is one.
     fn around(self, inner: Dim) -> Option<Dim> {
         let continues = i64::from(self.step) == i64::from(inner.count) * i64::from(inner.step);
-        Some(Dim::new(self.count.checked_mul(inner.count).filter(|_| continues)?, inner.step))
+        Some(Dim::new(
+            self.count.checked_mul(inner.count).filter(|_| continues)?,
+            inner.step,
+        ))
     }
 }
 
@@ -46,15 +49,25 @@ impl Dims {
     pub fn new(dims: &[Dim]) -> Option<Dims> {
         let mut all = [Dim::default(); Dims::MAX];
         all.get_mut(..dims.len())?.copy_from_slice(dims);
-        Some(Dims { len: dims.len() as u8, dims: all })
+        Some(Dims {
+            len: dims.len() as u8,
+            dims: all,
+        })
     }
 
     /// The same walk in the fewest loops that an engine can count.
     pub fn merged(&self) -> Dims {
         let mut merged = Dims::default();
         for &dim in self.iter().filter(|dim| dim.count != 1) {
-            let outer = usize::from(merged.len).checked_sub(1).map(|last| &mut merged.dims[last]);
-            match outer.and_then(|outer| Some((outer.around(dim).filter(|both| both.count <= 0xffff)?, outer))) {
+            let outer = usize::from(merged.len)
+                .checked_sub(1)
+                .map(|last| &mut merged.dims[last]);
+            match outer.and_then(|outer| {
+                Some((
+                    outer.around(dim).filter(|both| both.count <= 0xffff)?,
+                    outer,
+                ))
+            }) {
                 Some((both, outer)) => *outer = both,
                 None => {
                     merged.dims[usize::from(merged.len)] = dim;
@@ -103,7 +116,10 @@ impl View {
     /// The first half of the elements and the step to the second, if the outermost loop can be cut in two.
     pub fn planes(&self) -> Option<(View, i64)> {
         let mut dims = self.dims.merged();
-        let outer = dims.dims.first_mut().filter(|outer| outer.count > 1 && outer.count.is_multiple_of(2))?;
+        let outer = dims
+            .dims
+            .first_mut()
+            .filter(|outer| outer.count > 1 && outer.count.is_multiple_of(2))?;
         outer.count /= 2;
         let step = i64::from(outer.step) * i64::from(outer.count);
         Some((self.with_dims(dims.merged()), step))
@@ -113,8 +129,22 @@ impl View {
 impl<D> View<D> {
     /// The same first element, with other loops.
     pub fn with_dims<E>(&self, dims: E) -> View<E> {
-        let View { buffer, dtype, first_partition, partitions, offset, .. } = *self;
-        View { buffer, dtype, first_partition, partitions, offset, dims }
+        let View {
+            buffer,
+            dtype,
+            first_partition,
+            partitions,
+            offset,
+            ..
+        } = *self;
+        View {
+            buffer,
+            dtype,
+            first_partition,
+            partitions,
+            offset,
+            dims,
+        }
     }
 
     /// Other loops, from `start` elements further on.
@@ -138,13 +168,22 @@ impl<D> View<D> {
     }
 
     pub fn advanced(self, elements: i64) -> Self {
-        View { offset: self.offset.wrapping_add_signed(elements * bytes_of(self.dtype) as i64), ..self }
+        View {
+            offset: self
+                .offset
+                .wrapping_add_signed(elements * bytes_of(self.dtype) as i64),
+            ..self
+        }
     }
 
     /// `count` partitions, from `first` partitions further on.
     pub fn rows(self, first: u32, count: u32) -> Self {
         let narrow = |value: u32| u8::try_from(value).unwrap_or(u8::MAX);
-        View { first_partition: self.first_partition.saturating_add(narrow(first)), partitions: narrow(count), ..self }
+        View {
+            first_partition: self.first_partition.saturating_add(narrow(first)),
+            partitions: narrow(count),
+            ..self
+        }
     }
 
     /// The same first byte, counts and steps, in elements of another type.
@@ -156,7 +195,9 @@ impl<D> View<D> {
 impl<D: Deref<Target = [Dim]>> View<D> {
     /// In each partition.
     pub fn elements(&self) -> u64 {
-        self.dims.iter().fold(1, |elements, dim| elements.saturating_mul(dim.count.into()))
+        self.dims
+            .iter()
+            .fold(1, |elements, dim| elements.saturating_mul(dim.count.into()))
     }
 
     pub fn borrowed(&self) -> ViewRef<'_> {
@@ -167,10 +208,16 @@ impl<D: Deref<Target = [Dim]>> View<D> {
     pub fn span(&self) -> (i64, i64) {
         let size = bytes_of(self.dtype) as i64;
         let start = self.offset as i64;
-        self.dims.iter().fold((start, start.saturating_add(size)), |(low, high), dim| {
-            let reach = (i64::from(dim.count.saturating_sub(1)) * i64::from(dim.step)).saturating_mul(size);
-            (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)))
-        })
+        self.dims
+            .iter()
+            .fold((start, start.saturating_add(size)), |(low, high), dim| {
+                let reach = (i64::from(dim.count.saturating_sub(1)) * i64::from(dim.step))
+                    .saturating_mul(size);
+                (
+                    low.saturating_add(reach.min(0)),
+                    high.saturating_add(reach.max(0)),
+                )
+            })
     }
 }
 

@@ -19,7 +19,13 @@ pub(crate) fn gcd(a: u64, b: u64) -> u64 {
 
 impl Footprint {
     pub fn whole(buffer: &Buffer) -> Footprint {
-        Footprint { low: 0, high: buffer.bytes as i64, period: 0, width: 0, rows: (0, buffer.partitions) }
+        Footprint {
+            low: 0,
+            high: buffer.bytes as i64,
+            period: 0,
+            width: 0,
+            rows: (0, buffer.partitions),
+        }
     }
 
     pub fn of(view: ViewRef) -> Footprint {
@@ -27,21 +33,42 @@ impl Footprint {
         let rows = (view.first_partition, view.first_partition + view.partitions);
         let size = bytes_of(view.dtype);
         let loops = || {
-            let moving = view.dims.iter().filter(|dim| dim.count > 1 && dim.step != 0);
-            moving.map(|dim| (u64::from(dim.count), u64::from(dim.step.unsigned_abs()) * size))
+            let moving = view
+                .dims
+                .iter()
+                .filter(|dim| dim.count > 1 && dim.step != 0);
+            moving.map(|dim| {
+                (
+                    u64::from(dim.count),
+                    u64::from(dim.step.unsigned_abs()) * size,
+                )
+            })
         };
         // Try each loop as the shortest of those that repeat, and keep the sparsest result.
         let (mut period, mut width) = (1, 1);
         for (_, shortest) in loops().filter(|&(_, step)| step > size) {
-            let repeat = loops().filter(|&(_, step)| step >= shortest).fold(0, |all, (_, step)| gcd(step, all));
-            let within =
-                loops().filter(|&(_, step)| step < shortest).fold(size, |all, (count, step)| all + (count - 1) * step);
+            let repeat = loops()
+                .filter(|&(_, step)| step >= shortest)
+                .fold(0, |all, (_, step)| gcd(step, all));
+            let within = loops()
+                .filter(|&(_, step)| step < shortest)
+                .fold(size, |all, (count, step)| all + (count - 1) * step);
             if within < repeat && repeat <= u32::MAX.into() && within * period < width * repeat {
                 (period, width) = (repeat, within);
             }
         }
-        let (period, width) = if width < period { (period as u32, width as u32) } else { (0, 0) };
-        Footprint { low, high, period, width, rows }
+        let (period, width) = if width < period {
+            (period as u32, width as u32)
+        } else {
+            (0, 0)
+        };
+        Footprint {
+            low,
+            high,
+            period,
+            width,
+            rows,
+        }
     }
 
     /// How far into one of this footprint's periods the other starts.
@@ -52,7 +79,11 @@ impl Footprint {
     /// The length of the other's pieces, if they all start at the same phase of this one's period.
     fn piece(&self, other: &Footprint) -> i64 {
         let in_step = other.period != 0 && other.period.is_multiple_of(self.period);
-        if in_step { other.width.into() } else { other.high - other.low }
+        if in_step {
+            other.width.into()
+        } else {
+            other.high - other.low
+        }
     }
 
     fn has_in_its_gaps(&self, other: &Footprint) -> bool {
@@ -79,12 +110,22 @@ impl Footprint {
     }
 
     pub fn shifted(self, bytes: u32) -> Footprint {
-        Footprint { low: self.low + i64::from(bytes), high: self.high + i64::from(bytes), ..self }
+        Footprint {
+            low: self.low + i64::from(bytes),
+            high: self.high + i64::from(bytes),
+            ..self
+        }
     }
 
     pub fn hull(self, other: Footprint) -> Footprint {
         let rows = (self.rows.0.min(other.rows.0), self.rows.1.max(other.rows.1));
-        Footprint { low: self.low.min(other.low), high: self.high.max(other.high), period: 0, width: 0, rows }
+        Footprint {
+            low: self.low.min(other.low),
+            high: self.high.max(other.high),
+            period: 0,
+            width: 0,
+            rows,
+        }
     }
 }
 
@@ -98,26 +139,46 @@ mod tests {
 
     fn view() -> impl Strategy<Value = Region> {
         let step = prop::sample::select(vec![0, 1, 2, 3, -4, 8, 16, -16, 24, 32]);
-        let dims = prop::collection::vec((1..5u32, step).prop_map(|(count, step)| Dim::new(count, step)), 0..4);
-        (200..240u64, dims, prop::sample::select(vec![Dtype::U8, Dtype::U16])).prop_map(|(start, dims, dtype)| Region {
-            dtype,
-            partitions: 1,
-            offset: start * 2,
+        let dims = prop::collection::vec(
+            (1..5u32, step).prop_map(|(count, step)| Dim::new(count, step)),
+            0..4,
+        );
+        (
+            200..240u64,
             dims,
-            ..Region::default()
-        })
+            prop::sample::select(vec![Dtype::U8, Dtype::U16]),
+        )
+            .prop_map(|(start, dims, dtype)| Region {
+                dtype,
+                partitions: 1,
+                offset: start * 2,
+                dims,
+                ..Region::default()
+            })
     }
 
     fn bytes(view: &Region) -> BTreeSet<i64> {
         let size = bytes_of(view.dtype) as i64;
-        view.dims.iter().fold((0..size).map(|byte| view.offset as i64 + byte).collect(), |bytes: BTreeSet<_>, dim| {
-            let steps = (0..i64::from(dim.count)).map(|round| round * i64::from(dim.step) * size);
-            steps.flat_map(|step| bytes.iter().map(move |byte| byte + step)).collect()
-        })
+        view.dims.iter().fold(
+            (0..size).map(|byte| view.offset as i64 + byte).collect(),
+            |bytes: BTreeSet<_>, dim| {
+                let steps =
+                    (0..i64::from(dim.count)).map(|round| round * i64::from(dim.step) * size);
+                steps
+                    .flat_map(|step| bytes.iter().map(move |byte| byte + step))
+                    .collect()
+            },
+        )
     }
 
     fn has(footprint: &Footprint, byte: i64) -> bool {
-        footprint.overlaps(&Footprint { low: byte, high: byte + 1, period: 0, width: 0, rows: (0, 1) })
+        footprint.overlaps(&Footprint {
+            low: byte,
+            high: byte + 1,
+            period: 0,
+            width: 0,
+            rows: (0, 1),
+        })
     }
 
     proptest! {
@@ -135,8 +196,18 @@ mod tests {
 
     #[test]
     fn neighbouring_column_blocks_are_apart() {
-        let matrix = Region { dtype: Dtype::F32, partitions: 1, ..Region::default() };
-        let block = |column| Footprint::of(matrix.region(column, [Dim::new(128, 1024), Dim::new(512, 1)]).borrowed());
+        let matrix = Region {
+            dtype: Dtype::F32,
+            partitions: 1,
+            ..Region::default()
+        };
+        let block = |column| {
+            Footprint::of(
+                matrix
+                    .region(column, [Dim::new(128, 1024), Dim::new(512, 1)])
+                    .borrowed(),
+            )
+        };
         assert!(!block(0).overlaps(&block(512)));
         assert!(block(0).overlaps(&block(511)));
     }

@@ -37,7 +37,9 @@ pub(crate) struct Block {
 
 impl Graph {
     pub fn predecessors(&self, node: NodeId) -> &[NodeId] {
-        let start = node.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        let start = node
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before as usize]);
         &self.predecessors[start as usize..self.ends[node as usize] as usize]
     }
 
@@ -53,7 +55,8 @@ impl Graph {
         let start = self.block_start();
         predecessors.sort_unstable();
         predecessors.dedup();
-        self.predecessors.extend(predecessors.drain(..).filter(|&node| node >= start));
+        self.predecessors
+            .extend(predecessors.drain(..).filter(|&node| node >= start));
         self.ends.push(self.predecessors.len() as u32);
         self.statements.push(statement);
         self.next_node() - 1
@@ -62,11 +65,18 @@ impl Graph {
     fn join(&mut self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
         let start = self.block_start();
         let mut nodes: Nodes = nodes.filter(|&node| node >= start).collect();
-        if nodes.len() > 1 { Some(self.add(None, &mut nodes)) } else { nodes.pop() }
+        if nodes.len() > 1 {
+            Some(self.add(None, &mut nodes))
+        } else {
+            nodes.pop()
+        }
     }
 
     fn end_block(&mut self, then: Option<u32>) {
-        self.blocks.push(Block { nodes: self.block_start()..self.next_node(), then });
+        self.blocks.push(Block {
+            nodes: self.block_start()..self.next_node(),
+            then,
+        });
     }
 }
 
@@ -92,35 +102,60 @@ struct Tracer<'a> {
 pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
     let kernel = &program.kernel;
     let histories = vec![History::default(); kernel.buffers.len()];
-    let mut tracer = Tracer { kernel, layout, graph: Graph::default(), histories };
-    let inputs = (0..).map(BufferId).zip(&kernel.buffers).filter(|(_, buffer)| matches!(buffer.space, Space::Input(_)));
+    let mut tracer = Tracer {
+        kernel,
+        layout,
+        graph: Graph::default(),
+        histories,
+    };
+    let inputs = (0..)
+        .map(BufferId)
+        .zip(&kernel.buffers)
+        .filter(|(_, buffer)| matches!(buffer.space, Space::Input(_)));
     let inputs: Vec<_> = inputs.map(|(id, _)| id).collect();
     let mut written = vec![false; inputs.len()];
-    kernel.outputs.iter().filter_map(|output| output.alias).for_each(|input| written[input] = true);
+    kernel
+        .outputs
+        .iter()
+        .filter_map(|output| output.alias)
+        .for_each(|input| written[input] = true);
     let (mut touched, mut predecessors) = (Vec::new(), Nodes::new());
     // Pinned tiles may overlap, so those of each memory share the history of the first.
     let (mut first_pinned, mut last_stateful) = ([None; 2], [None; Engine::ALL.len()]);
     // `activate_sum` overwrites the accumulator, which matters only if something else keeps a sum there.
-    let keeps_a_sum = program.statements().any(|statement| matches!(statement.op, Op::ActivateAccumulate { .. }));
+    let keeps_a_sum = program
+        .statements()
+        .any(|statement| matches!(statement.op, Op::ActivateAccumulate { .. }));
     for (&index, statement) in program.order.iter().zip(program.statements()) {
         if statement.op.is_control() {
             tracer.graph.end_block(Some(index));
             continue;
         }
-        let indirect = matches!(statement.op, Op::IndirectLoad { .. } | Op::IndirectStore { .. });
+        let indirect = matches!(
+            statement.op,
+            Op::IndirectLoad { .. } | Op::IndirectStore { .. }
+        );
         statement.op.for_each_operand(|role, view| {
             let buffer = kernel.buffer(view.buffer);
             let id = match buffer.space {
                 Space::Constant(_) | Space::Pointer(_) => return,
                 Space::Input(input) if !written[input] => return,
-                Space::Output(output) => kernel.outputs[output].alias.map_or(view.buffer, |input| inputs[input]),
+                Space::Output(output) => kernel.outputs[output]
+                    .alias
+                    .map_or(view.buffer, |input| inputs[input]),
                 _ => view.buffer,
             };
-            let anywhere = (indirect && !buffer.space.on_chip()) || statement.op.displaced() == Some(view.buffer);
-            let footprint = if anywhere { Footprint::whole(buffer) } else { Footprint::of(view) };
+            let anywhere = (indirect && !buffer.space.on_chip())
+                || statement.op.displaced() == Some(view.buffer);
+            let footprint = if anywhere {
+                Footprint::whole(buffer)
+            } else {
+                Footprint::of(view)
+            };
             touched.push(match kernel.pin(id) {
                 Some(address) => {
-                    let first = first_pinned[usize::from(buffer.space == Space::Psum)].get_or_insert(id);
+                    let first =
+                        first_pinned[usize::from(buffer.space == Space::Psum)].get_or_insert(id);
                     (*first, role, footprint.shifted(address))
                 }
                 None => (id, role, footprint),
@@ -132,13 +167,21 @@ pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
         // Beginning a group affects the whole bank, so products into one tile keep their order.
         let node = tracer.graph.next_node();
         if let Op::Matmul { .. } | Op::Transpose { .. } = &statement.op {
-            predecessors.extend(tracer.histories[touched[0].0.index()].last_product.replace(node));
+            predecessors.extend(
+                tracer.histories[touched[0].0.index()]
+                    .last_product
+                    .replace(node),
+            );
         }
-        if statement.op.is_stateful() || keeps_a_sum && matches!(statement.op, Op::ActivateSum { .. }) {
+        if statement.op.is_stateful()
+            || keeps_a_sum && matches!(statement.op, Op::ActivateSum { .. })
+        {
             predecessors.extend(last_stateful[statement.runs_on() as usize].replace(node));
         }
         tracer.graph.add(Some(index), &mut predecessors);
-        touched.drain(..).for_each(|(buffer, role, footprint)| tracer.record(buffer, role, (footprint, node)));
+        touched
+            .drain(..)
+            .for_each(|(buffer, role, footprint)| tracer.record(buffer, role, (footprint, node)));
     }
     tracer.graph.end_block(None);
     tracer.graph
@@ -150,27 +193,49 @@ impl Tracer<'_> {
         if std::mem::replace(&mut self.histories[buffer.index()].started, true) {
             return;
         }
-        let retired: SmallVec<[_; 8]> =
-            self.layout.previous(buffer).iter().filter_map(|&dead| self.retire(dead)).collect();
+        let retired: SmallVec<[_; 8]> = self
+            .layout
+            .previous(buffer)
+            .iter()
+            .filter_map(|&dead| self.retire(dead))
+            .collect();
         let whole = Footprint::whole(self.kernel.buffer(buffer));
-        self.histories[buffer.index()].writes.extend(self.graph.join(retired.into_iter()).map(|node| (whole, node)));
+        self.histories[buffer.index()].writes.extend(
+            self.graph
+                .join(retired.into_iter())
+                .map(|node| (whole, node)),
+        );
     }
 
     /// A node that follows every access to a dead buffer.
     fn retire(&mut self, buffer: BufferId) -> Option<NodeId> {
         self.start(buffer);
         let history = &mut self.histories[buffer.index()];
-        let accesses = std::mem::take(&mut history.reads).into_iter().chain(std::mem::take(&mut history.writes));
+        let accesses = std::mem::take(&mut history.reads)
+            .into_iter()
+            .chain(std::mem::take(&mut history.writes));
         let node = self.graph.join(accesses.map(|(_, node)| node))?;
         history.writes = smallvec![(Footprint::whole(self.kernel.buffer(buffer)), node)];
         Some(node)
     }
 
-    fn conflicts(&mut self, buffer: BufferId, role: Role, footprint: &Footprint, found: &mut Nodes) {
+    fn conflicts(
+        &mut self,
+        buffer: BufferId,
+        role: Role,
+        footprint: &Footprint,
+        found: &mut Nodes,
+    ) {
         self.start(buffer);
         let History { writes, reads, .. } = &self.histories[buffer.index()];
-        let earlier = writes.iter().chain(if role == Role::Read { &[][..] } else { reads });
-        found.extend(earlier.filter(|(other, _)| other.overlaps(footprint)).map(|(_, node)| *node));
+        let earlier = writes
+            .iter()
+            .chain(if role == Role::Read { &[][..] } else { reads });
+        found.extend(
+            earlier
+                .filter(|(other, _)| other.overlaps(footprint))
+                .map(|(_, node)| *node),
+        );
     }
 
     fn record(&mut self, buffer: BufferId, role: Role, access: Access) {
@@ -184,7 +249,9 @@ impl Tracer<'_> {
         list.push(access);
         if list.len() > REMEMBERED {
             let older = &list[..REMEMBERED / 2];
-            let hull = older.iter().fold(older[0].0, |hull, (footprint, _)| hull.hull(*footprint));
+            let hull = older
+                .iter()
+                .fold(older[0].0, |hull, (footprint, _)| hull.hull(*footprint));
             let join = self.graph.join(older.iter().map(|(_, node)| *node));
             list.drain(..REMEMBERED / 2);
             list.insert_many(0, join.map(|node| (hull, node)));

@@ -30,13 +30,20 @@ struct Lane {
 impl Lane {
     fn next_start(&self) -> Option<u64> {
         match self.ready.is_empty() {
-            true => self.waiting.peek().map(|Reverse((ready_at, _))| self.free_at.max(*ready_at)),
+            true => self
+                .waiting
+                .peek()
+                .map(|Reverse((ready_at, _))| self.free_at.max(*ready_at)),
             false => Some(self.free_at),
         }
     }
 
     fn take(&mut self, now: u64) -> Option<NodeId> {
-        while let Some(&Reverse((_, node))) = self.waiting.peek().filter(|Reverse((ready_at, _))| *ready_at <= now) {
+        while let Some(&Reverse((_, node))) = self
+            .waiting
+            .peek()
+            .filter(|Reverse((ready_at, _))| *ready_at <= now)
+        {
             self.waiting.pop();
             self.ready.push(Reverse(node));
         }
@@ -69,29 +76,52 @@ struct Scheduler {
 pub(crate) fn schedule(kernel: &Kernel, graph: &Graph) -> Schedule {
     let all = 0..graph.statements.len() as NodeId;
     let mut successor_counts = vec![0; all.len()];
-    all.clone().flat_map(|node| graph.predecessors(node)).for_each(|&before| successor_counts[before as usize] += 1);
+    all.clone()
+        .flat_map(|node| graph.predecessors(node))
+        .for_each(|&before| successor_counts[before as usize] += 1);
     // Each entry starts as the end of its node's successors, and moves down as they are filled in.
-    let running_total = |total: &mut u32, count: &u32| Some(*total + count).inspect(|sum| *total = *sum);
-    let mut successors_start: Vec<u32> = successor_counts.iter().chain(&[0]).scan(0, running_total).collect();
+    let running_total =
+        |total: &mut u32, count: &u32| Some(*total + count).inspect(|sum| *total = *sum);
+    let mut successors_start: Vec<u32> = successor_counts
+        .iter()
+        .chain(&[0])
+        .scan(0, running_total)
+        .collect();
     let mut successors = vec![0; successors_start[all.len()] as usize];
     let describe = |node: NodeId| {
         for &before in graph.predecessors(node) {
             successors_start[before as usize] -= 1;
             successors[successors_start[before as usize] as usize] = node;
         }
-        let statement = graph.statements[node as usize].map(|index| &kernel.statements[index as usize]);
+        let statement =
+            graph.statements[node as usize].map(|index| &kernel.statements[index as usize]);
         Node {
             engine: statement.map(|statement| statement.runs_on()),
-            cost: statement.map_or(Cost::default(), |statement| cost(kernel, &statement.op, statement.runs_on())),
+            cost: statement.map_or(Cost::default(), |statement| {
+                cost(kernel, &statement.op, statement.runs_on())
+            }),
             unscheduled_predecessors: graph.predecessors(node).len() as u32,
             ready_at: 0,
         }
     };
     let (sequence, nodes) = (Vec::with_capacity(all.len()), all.map(describe).collect());
     let (lanes, joins, dma_free_at) = Default::default();
-    let [signal, dma_finish] = [kernel.chip.costs().signal_ns, kernel.chip.costs().dma_finish_ns].map(|ns| ns as u64);
-    let mut scheduler =
-        Scheduler { nodes, successors, successors_start, lanes, joins, dma_free_at, signal, dma_finish, sequence };
+    let [signal, dma_finish] = [
+        kernel.chip.costs().signal_ns,
+        kernel.chip.costs().dma_finish_ns,
+    ]
+    .map(|ns| ns as u64);
+    let mut scheduler = Scheduler {
+        nodes,
+        successors,
+        successors_start,
+        lanes,
+        joins,
+        dma_free_at,
+        signal,
+        dma_finish,
+        sequence,
+    };
     for block in &graph.blocks {
         (scheduler.lanes, scheduler.dma_free_at) = Default::default();
         block
@@ -101,14 +131,19 @@ pub(crate) fn schedule(kernel: &Kernel, graph: &Graph) -> Schedule {
             .for_each(|node| scheduler.release(node));
         while scheduler.step().is_some() {}
     }
-    Schedule { sequence: scheduler.sequence, successor_counts }
+    Schedule {
+        sequence: scheduler.sequence,
+        successor_counts,
+    }
 }
 
 impl Scheduler {
     fn release(&mut self, id: NodeId) {
         let node = self.nodes[id as usize];
         match node.engine {
-            Some(engine) => self.lanes[engine as usize].waiting.push(Reverse((node.ready_at, id))),
+            Some(engine) => self.lanes[engine as usize]
+                .waiting
+                .push(Reverse((node.ready_at, id))),
             None => self.joins.push(id),
         }
     }
@@ -120,7 +155,10 @@ impl Scheduler {
             self.finish(join, at, at);
             return Some(());
         }
-        let starts = self.lanes.iter_mut().filter_map(|lane| Some((lane.next_start()?, lane)));
+        let starts = self
+            .lanes
+            .iter_mut()
+            .filter_map(|lane| Some((lane.next_start()?, lane)));
         let (start, lane) = starts.min_by_key(|(start, _)| *start)?;
         let id = lane.take(start)?;
         let cost = self.nodes[id as usize].cost;
@@ -143,7 +181,13 @@ impl Scheduler {
         for position in self.successors_start[id as usize]..self.successors_start[id as usize + 1] {
             let next = self.successors[position as usize];
             let node = &mut self.nodes[next as usize];
-            node.ready_at = node.ready_at.max(if on_pe && node.engine == Some(Engine::Pe) { free } else { signalled });
+            node.ready_at = node
+                .ready_at
+                .max(if on_pe && node.engine == Some(Engine::Pe) {
+                    free
+                } else {
+                    signalled
+                });
             node.unscheduled_predecessors -= 1;
             if node.unscheduled_predecessors == 0 {
                 self.release(next);

@@ -40,7 +40,11 @@ impl Signal {
             Engine::Dve => 6,
             Engine::Sp => 7,
         };
-        Signal { semaphore, amount: 1, batched: false }
+        Signal {
+            semaphore,
+            amount: 1,
+            batched: false,
+        }
     }
 }
 
@@ -94,7 +98,9 @@ impl<'a> Synchroniser<'a> {
 
     /// The count that the semaphore has when everything started so far is complete.
     pub fn total(&self, semaphore: u8) -> u32 {
-        self.latest[usize::from(semaphore)].as_ref().map_or(0, |event| event.count)
+        self.latest[usize::from(semaphore)]
+            .as_ref()
+            .map_or(0, |event| event.count)
     }
 
     /// Collects the last event on each semaphore that the node needs.
@@ -107,7 +113,11 @@ impl<'a> Synchroniser<'a> {
                 Completion::All(events) => events,
             };
             for event in events.iter().filter(|event| wanted(event)) {
-                match self.needed.iter_mut().find(|other| other.semaphore == event.semaphore) {
+                match self
+                    .needed
+                    .iter_mut()
+                    .find(|other| other.semaphore == event.semaphore)
+                {
                     Some(other) if other.count < event.count => *other = event.clone(),
                     Some(_) => {}
                     None => self.needed.push(event.clone()),
@@ -127,17 +137,31 @@ impl<'a> Synchroniser<'a> {
 
     /// Adds the waits that the node's operation needs, the latest first.
     pub fn start(&mut self, node: NodeId, engine: Engine, signal: Signal, waits: &mut Vec<Wait>) {
-        let (known, slot) = (self.known[engine as usize].clone(), usize::from(signal.semaphore));
+        let (known, slot) = (
+            self.known[engine as usize].clone(),
+            usize::from(signal.semaphore),
+        );
         let in_order = |event: &Event| engine == Engine::Pe && event.semaphore == signal.semaphore;
-        self.collect(node, |event| known[usize::from(event.semaphore)] < event.count && !in_order(event));
+        self.collect(node, |event| {
+            known[usize::from(event.semaphore)] < event.count && !in_order(event)
+        });
         drop(known);
         if signal.semaphore >= FIRST_DMA_SEMAPHORE && (self.awaited[slot] || !signal.batched) {
             self.needed.extend(self.latest[slot].clone());
         }
         self.wait_for_needed(engine, waits);
         self.serial += 1;
-        let (count, known) = (self.total(signal.semaphore) + signal.amount, self.known[engine as usize].clone());
-        let event = Event { semaphore: signal.semaphore, count, batched: signal.batched, serial: self.serial, known };
+        let (count, known) = (
+            self.total(signal.semaphore) + signal.amount,
+            self.known[engine as usize].clone(),
+        );
+        let event = Event {
+            semaphore: signal.semaphore,
+            count,
+            batched: signal.batched,
+            serial: self.serial,
+            known,
+        };
         if self.unseen_successors[node as usize] > 0 {
             self.completions[node as usize] = Completion::One(event.clone());
         }
@@ -145,9 +169,13 @@ impl<'a> Synchroniser<'a> {
     }
 
     fn wait_for_needed(&mut self, engine: Engine, waits: &mut Vec<Wait>) {
-        self.needed.sort_unstable_by_key(|event| std::cmp::Reverse(event.serial));
+        self.needed
+            .sort_unstable_by_key(|event| std::cmp::Reverse(event.serial));
         for mut event in self.needed.drain(..) {
-            let (slot, known) = (usize::from(event.semaphore), &mut self.known[engine as usize]);
+            let (slot, known) = (
+                usize::from(event.semaphore),
+                &mut self.known[engine as usize],
+            );
             if known[slot] >= event.count {
                 continue;
             }
@@ -159,7 +187,10 @@ impl<'a> Synchroniser<'a> {
                 }
             }
             let known = Rc::make_mut(known);
-            known.iter_mut().zip(event.known.iter()).for_each(|(own, other)| *own = (*own).max(*other));
+            known
+                .iter_mut()
+                .zip(event.known.iter())
+                .for_each(|(own, other)| *own = (*own).max(*other));
             known[slot] = event.count;
             waits.push(Wait::at_least(event.semaphore, event.count));
         }
@@ -167,7 +198,12 @@ impl<'a> Synchroniser<'a> {
 
     /// Adds the waits after which every transfer is complete. The counts then start again from zero.
     pub fn end_block(&mut self, engine: Engine, waits: &mut Vec<Wait>) {
-        self.needed.extend(self.latest[FIRST_DMA_SEMAPHORE.into()..].iter().flatten().cloned());
+        self.needed.extend(
+            self.latest[FIRST_DMA_SEMAPHORE.into()..]
+                .iter()
+                .flatten()
+                .cloned(),
+        );
         self.wait_for_needed(engine, waits);
         self.known = std::array::from_fn(|_| Rc::new([0; SEMAPHORES]));
         self.latest.fill(None);

@@ -7,7 +7,14 @@ use crate::ir::*;
 
 pub(super) fn moves_memory(op: &Op) -> bool {
     use Op::*;
-    matches!(op, DmaSum { .. } | DmaTranspose { .. } | DynamicDma { .. } | IndexedDma { .. } | CoreBarrier { .. })
+    matches!(
+        op,
+        DmaSum { .. }
+            | DmaTranspose { .. }
+            | DynamicDma { .. }
+            | IndexedDma { .. }
+            | CoreBarrier { .. }
+    )
 }
 
 fn total(view: &Region) -> u64 {
@@ -15,18 +22,37 @@ fn total(view: &Region) -> u64 {
 }
 
 fn same_total(dst: &Region, src: &Region) -> Checked {
-    ensure!(total(dst) == total(src), "it writes {} elements but reads {}", total(dst), total(src));
+    ensure!(
+        total(dst) == total(src),
+        "it writes {} elements but reads {}",
+        total(dst),
+        total(src)
+    );
     Ok(())
 }
 
 /// The elements in a run of a side that one DGE instruction can describe.
 fn described_run(view: &Region) -> Result<u64, String> {
-    let (run, loops) = view.dims.split_last().filter(|(run, _)| run.step == 1).ok_or("a side must end in a run")?;
+    let (run, loops) = view
+        .dims
+        .split_last()
+        .filter(|(run, _)| run.step == 1)
+        .ok_or("a side must end in a run")?;
     let size = bytes_of(view.dtype);
-    ensure!(u64::from(run.count) * size <= 1 << 16, "a run has at most 65,536 bytes");
-    ensure!(loops.len() + usize::from(view.partitions > 1) <= 2, "a side has at most two loops around its run");
-    let fits = |dim: &Dim| dim.count <= 0xffff && u64::from(dim.step.unsigned_abs()) * size < 1 << 31;
-    ensure!(loops.iter().all(fits) && view.offset < 1 << 32, "counts must fit 16 bits, and steps and offsets 32");
+    ensure!(
+        u64::from(run.count) * size <= 1 << 16,
+        "a run has at most 65,536 bytes"
+    );
+    ensure!(
+        loops.len() + usize::from(view.partitions > 1) <= 2,
+        "a side has at most two loops around its run"
+    );
+    let fits =
+        |dim: &Dim| dim.count <= 0xffff && u64::from(dim.step.unsigned_abs()) * size < 1 << 31;
+    ensure!(
+        loops.iter().all(fits) && view.offset < 1 << 32,
+        "counts must fit 16 bits, and steps and offsets 32"
+    );
     Ok(run.count.into())
 }
 
@@ -34,33 +60,70 @@ impl Rules<'_> {
     /// Rows and columns.
     fn plane(&self, view: &Region) -> Option<(u32, u32)> {
         let (columns, outer) = view.dims.split_last()?;
-        let rows = if self.0.space(view).on_chip() { view.partitions.into() } else { outer.last()?.count };
+        let rows = if self.0.space(view).on_chip() {
+            view.partitions.into()
+        } else {
+            outer.last()?.count
+        };
         Some((rows, columns.count))
     }
 
     pub(super) fn transfer(&self, op: &Op) -> Checked {
         match op {
             Op::DmaSum { dst, sources } => {
-                ensure!((1..=16).contains(&sources.len()), "it takes 1 to 16 sources");
-                sources.iter().try_for_each(|source| same_total(dst, source))
+                ensure!(
+                    (1..=16).contains(&sources.len()),
+                    "it takes 1 to 16 sources"
+                );
+                sources
+                    .iter()
+                    .try_for_each(|source| same_total(dst, source))
             }
             Op::DmaTranspose { dst, src } => {
                 let swapped = self.plane(dst).map(|(rows, columns)| (columns, rows));
-                ensure!(swapped.is_some() && swapped == self.plane(src), "the planes must be each other's transposes");
-                ensure!(dst.dtype == src.dtype, "the operands must have the same type");
+                ensure!(
+                    swapped.is_some() && swapped == self.plane(src),
+                    "the planes must be each other's transposes"
+                );
+                ensure!(
+                    dst.dtype == src.dtype,
+                    "the operands must have the same type"
+                );
                 same_total(dst, src)
             }
-            Op::DynamicDma { dst, src, index, .. } => {
-                ensure!(*self.0.space(index) == Space::Sbuf, "the index must be in SBUF");
+            Op::DynamicDma {
+                dst, src, index, ..
+            } => {
+                ensure!(
+                    *self.0.space(index) == Space::Sbuf,
+                    "the index must be in SBUF"
+                );
                 described_run(dst).and(described_run(src))?;
                 one_word(index).and(same_total(dst, src))
             }
-            Op::IndexedDma { dst, src, indices, step, on_dst, .. } => {
+            Op::IndexedDma {
+                dst,
+                src,
+                indices,
+                step,
+                on_dst,
+                ..
+            } => {
                 let (table, data) = if *on_dst { (dst, src) } else { (src, dst) };
-                ensure!(!self.0.space(table).on_chip() && table.dims.len() == 1, "the table is one run in HBM");
-                let words = matches!(indices.dtype, Dtype::I32 | Dtype::U32) && *self.0.space(indices) == Space::Sbuf;
-                ensure!(words && *step < 1 << 31, "the indices are words in SBUF, and their step is under 2 GiB");
-                let (run, most) = (described_run(data)?, indices.elements() * u64::from(indices.partitions));
+                ensure!(
+                    !self.0.space(table).on_chip() && table.dims.len() == 1,
+                    "the table is one run in HBM"
+                );
+                let words = matches!(indices.dtype, Dtype::I32 | Dtype::U32)
+                    && *self.0.space(indices) == Space::Sbuf;
+                ensure!(
+                    words && *step < 1 << 31,
+                    "the indices are words in SBUF, and their step is under 2 GiB"
+                );
+                let (run, most) = (
+                    described_run(data)?,
+                    indices.elements() * u64::from(indices.partitions),
+                );
                 ensure!(
                     described_run(table)? == run && total(data) / run <= most.min(0xffff),
                     "each run needs an index"
@@ -68,7 +131,11 @@ impl Rules<'_> {
                 contiguous(indices)
             }
             _ => {
-                ensure!(self.0.chip.max_cores > 1, "{} has one core in a logical core", self.0.chip.name);
+                ensure!(
+                    self.0.chip.max_cores > 1,
+                    "{} has one core in a logical core",
+                    self.0.chip.name
+                );
                 Ok(())
             }
         }

@@ -21,9 +21,15 @@ memset dst=%3.f32[8] bits=1.0
 
 /// What the statements leave in `%4`, where `%2` holds eight times 10 and `%3` eight times 1.
 fn total(statements: &str) -> f32 {
-    let kernel = format!("{START}{statements}\ndma dst=%1.f32[1] src=%4.f32[1]").parse().unwrap();
+    let kernel = format!("{START}{statements}\ndma dst=%1.f32[1] src=%4.f32[1]")
+        .parse()
+        .unwrap();
     let model = Model::from_bytes(&compile(&kernel).to_bytes().unwrap()).unwrap();
-    f32::from_le_bytes(run(&model, &[10f32.to_le_bytes().repeat(8)], None)[0][..].try_into().unwrap())
+    f32::from_le_bytes(
+        run(&model, &[10f32.to_le_bytes().repeat(8)], None)[0][..]
+            .try_into()
+            .unwrap(),
+    )
 }
 
 #[test]

@@ -42,15 +42,31 @@ fn limit(function: Function, x: f64) -> f64 {
 fn evaluate(function: Function, inputs: &[f32]) -> Vec<f32> {
     let mut b = Builder::new(function.name(), &Chip::ALL[0]);
     let tensor = |name| Tensor::new(name, DType::F32, [inputs.len()]);
-    let (input, output) = (b.input(tensor("x"), Dtype::F32), b.output(tensor("y"), Dtype::F32));
-    let rows = if inputs.len().is_multiple_of(128) { 128 } else { 1 };
+    let (input, output) = (
+        b.input(tensor("x"), Dtype::F32),
+        b.output(tensor("y"), Dtype::F32),
+    );
+    let rows = if inputs.len().is_multiple_of(128) {
+        128
+    } else {
+        1
+    };
     let tile = b.sbuf(Dtype::F32, rows, inputs.len() as u32 / rows);
     b.dma(tile, input);
     b.activate(function, tile, tile);
     b.dma(output, tile);
     let model = Model::from_neff(compile(&b.finish()).neff).unwrap();
-    let outputs = run(&model, &[inputs.iter().flat_map(|x| x.to_le_bytes()).collect()], None);
-    outputs[0].as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect()
+    let outputs = run(
+        &model,
+        &[inputs.iter().flat_map(|x| x.to_le_bytes()).collect()],
+        None,
+    );
+    outputs[0]
+        .as_chunks()
+        .0
+        .iter()
+        .map(|bytes| f32::from_le_bytes(*bytes))
+        .collect()
 }
 
 /// The largest relative error at 262,144 points with magnitudes in the range: half evenly spread, half by bits.
@@ -66,7 +82,12 @@ fn worst_error(function: Function, low: f32, high: f32) -> f64 {
         wanted if y == wanted as f32 || (y.is_nan() && wanted.is_nan()) => 0.0,
         wanted => (f64::from(y) - wanted).abs() / wanted.abs().max(f32::MIN_POSITIVE.into()),
     };
-    inputs.iter().zip(evaluate(function, &inputs)).map(error).max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap()
+    inputs
+        .iter()
+        .zip(evaluate(function, &inputs))
+        .map(error)
+        .max_by(|a, b| a.abs().total_cmp(&b.abs()))
+        .unwrap()
 }
 
 /// `docs/backend.md` has this table. `--nocapture` prints the errors.
@@ -110,7 +131,10 @@ fn errors_are_within_the_documented_bounds() {
     let mut failed = false;
     for (function, (low, high), bound) in exact.into_iter().chain(fitted) {
         let error = worst_error(function, low, high);
-        println!("{} from {low:e} to {high:e}: {error:.2e} (bound {bound:e})", function.name());
+        println!(
+            "{} from {low:e} to {high:e}: {error:.2e} (bound {bound:e})",
+            function.name()
+        );
         failed |= error.is_nan() || error > bound;
     }
     assert!(!failed);
@@ -118,12 +142,23 @@ fn errors_are_within_the_documented_bounds() {
 
 #[test]
 fn special_values_and_round_inputs_are_exact() {
-    let inputs = [0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 0.5, 1.0, 2.0, 3.0];
+    let inputs = [
+        0.0,
+        f32::INFINITY,
+        f32::NEG_INFINITY,
+        f32::NAN,
+        0.5,
+        1.0,
+        2.0,
+        3.0,
+    ];
     for &function in &Function::ALL[..=Function::Arctan as usize] {
         for (x, y) in inputs.into_iter().zip(evaluate(function, &inputs)) {
             let wanted = limit(function, x.into()) as f32;
             // tests/test_chip_arithmetic.py has what lies outside the valid ranges.
-            if (function == Function::Arctan && x.abs() >= 2.0) || (function == Function::Rsqrt && x == 0.0) {
+            if (function == Function::Arctan && x.abs() >= 2.0)
+                || (function == Function::Rsqrt && x == 0.0)
+            {
                 continue;
             }
             let root_nearby = function == Function::Sin && x == 3.0;

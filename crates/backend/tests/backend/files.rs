@@ -13,39 +13,83 @@ use opentrn_neff::{DebugInfo, Package};
 use crate::{assert_matches_interpreter, compile};
 
 fn directives<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
-    text.lines().filter_map(|line| line.strip_prefix("# ")?.strip_prefix(name)?.strip_prefix(": ")).collect()
+    text.lines()
+        .filter_map(|line| {
+            line.strip_prefix("# ")?
+                .strip_prefix(name)?
+                .strip_prefix(": ")
+        })
+        .collect()
 }
 
 fn check_stream(text: &str, engine: Engine, compiled: &Compiled) {
-    let lines: Vec<_> = opentrn_isa::disassemble(&compiled.neff.cores[0].streams[engine as usize]).collect();
-    let has = |line: &str, words: &str| words.split(' ').all(|word| line.split(' ').any(|own| own == word));
+    let lines: Vec<_> =
+        opentrn_isa::disassemble(&compiled.neff.cores[0].streams[engine as usize]).collect();
+    let has = |line: &str, words: &str| {
+        words
+            .split(' ')
+            .all(|word| line.split(' ').any(|own| own == word))
+    };
     let mut rest = lines.iter();
     for words in directives(text, engine.name()) {
-        assert!(rest.any(|line| has(line, words)), "no `{words}` at its place in {lines:#?}");
+        assert!(
+            rest.any(|line| has(line, words)),
+            "no `{words}` at its place in {lines:#?}"
+        );
     }
-    for (count, words) in directives(text, &format!("count {engine}")).iter().map(|line| line.split_once(' ').unwrap())
+    for (count, words) in directives(text, &format!("count {engine}"))
+        .iter()
+        .map(|line| line.split_once(' ').unwrap())
     {
-        assert_eq!(lines.iter().filter(|line| has(line, words)).count().to_string(), count, "`{words}` in {lines:#?}");
+        assert_eq!(
+            lines
+                .iter()
+                .filter(|line| has(line, words))
+                .count()
+                .to_string(),
+            count,
+            "`{words}` in {lines:#?}"
+        );
     }
 }
 
 fn check(text: &str) {
     if let Some(wanted) = directives(text, "error").first() {
-        let error = text.parse().and_then(opentrn_backend::compile).err().unwrap_or_else(|| panic!("accepted: {text}"));
-        return assert!(error.to_string().contains(wanted), "{error}\nlacks: {wanted}");
+        let error = text
+            .parse()
+            .and_then(opentrn_backend::compile)
+            .err()
+            .unwrap_or_else(|| panic!("accepted: {text}"));
+        return assert!(
+            error.to_string().contains(wanted),
+            "{error}\nlacks: {wanted}"
+        );
     }
-    let kernel: Kernel = text.parse().unwrap_or_else(|error| panic!("{error} in {text}"));
+    let kernel: Kernel = text
+        .parse()
+        .unwrap_or_else(|error| panic!("{error} in {text}"));
     assert_eq!(kernel.to_string().parse().as_ref(), Ok(&kernel));
     let compiled = assert_matches_interpreter(&kernel, 8);
-    Engine::ALL.into_iter().for_each(|engine| check_stream(text, engine, &compiled));
+    Engine::ALL
+        .into_iter()
+        .for_each(|engine| check_stream(text, engine, &compiled));
 }
 
 fn check_file(file: &str) {
     // What comes before the first `---` starts every kernel.
     let (common, kernels) = file.split_once("\n---\n").unwrap();
-    for text in kernels.split("\n---\n").map(|own| format!("{common}\n{own}")) {
-        let chips = if text.contains("\" any\n") { Chip::ALL } else { &Chip::ALL[..1] };
-        chips.iter().for_each(|chip| check(&text.replace("\" any\n", &format!("\" {}\n", chip.name))));
+    for text in kernels
+        .split("\n---\n")
+        .map(|own| format!("{common}\n{own}"))
+    {
+        let chips = if text.contains("\" any\n") {
+            Chip::ALL
+        } else {
+            &Chip::ALL[..1]
+        };
+        chips
+            .iter()
+            .for_each(|chip| check(&text.replace("\" any\n", &format!("\" {}\n", chip.name))));
     }
 }
 
@@ -69,7 +113,11 @@ fn each_instruction_keeps_its_origin_in_the_file() {
         memset dst=%0.f32[] origin=1
         activate function=exp dst=%0.f32[] src=%0.f32[] origin=2"#;
     let kernel: Kernel = text.parse().unwrap();
-    let info = DebugInfo::read(&Package::parse(&compile(&kernel).to_bytes().unwrap()).unwrap(), 0).unwrap();
+    let info = DebugInfo::read(
+        &Package::parse(&compile(&kernel).to_bytes().unwrap()).unwrap(),
+        0,
+    )
+    .unwrap();
     assert_eq!(info.location(Engine::Dve, 0), None);
     assert_eq!(info.location(Engine::Dve, 1), Some(&kernel.origins[1]));
     assert_eq!(info.location(Engine::Act, 2), Some(&kernel.origins[2]));

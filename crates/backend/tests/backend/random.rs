@@ -23,14 +23,21 @@ struct Generator {
 
 impl Generator {
     fn fresh(&mut self) -> View {
-        let padding = if self.rng.below(2) == 0 { 0 } else { self.rng.below(self.padding + 1) };
+        let padding = if self.rng.below(2) == 0 {
+            0
+        } else {
+            self.rng.below(self.padding + 1)
+        };
         self.b.sbuf(Dtype::F32, ROWS, WIDTH + padding).run(0, WIDTH)
     }
 
     fn pattern(&mut self, count: u32) -> (u64, Dim) {
         let step = self.rng.pick(&[1, 1, 1, 2, 3, -1i32]);
         let reach = (count - 1) * step.unsigned_abs();
-        (u64::from(self.rng.below(WIDTH - reach) + if step < 0 { reach } else { 0 }), Dim::new(count, step))
+        (
+            u64::from(self.rng.below(WIDTH - reach) + if step < 0 { reach } else { 0 }),
+            Dim::new(count, step),
+        )
     }
 
     /// `count` elements in each partition of some tile.
@@ -41,15 +48,21 @@ impl Generator {
 
     fn block(&mut self, count: u32) -> View {
         let (start, dim) = self.pattern(count);
-        self.rng.pick(&self.matrices).strided(start, [Dim::new(ROWS, WIDTH as i32), dim])
+        self.rng
+            .pick(&self.matrices)
+            .strided(start, [Dim::new(ROWS, WIDTH as i32), dim])
     }
 
     /// Makes a wide result, and keeps its low bits in some tile.
     fn narrowed(&mut self, count: u32, op: impl FnOnce(View) -> Op) {
         let wide = self.b.sbuf(Dtype::I32, ROWS, count);
         self.b.push(op(wide));
-        self.b.tensor_scalar(AluOp::And, wide, wide, Scalar::bits(255));
-        let (dst, engine) = (self.part(count), self.rng.pick(&[Engine::Dve, Engine::Act, Engine::Pool]));
+        self.b
+            .tensor_scalar(AluOp::And, wide, wide, Scalar::bits(255));
+        let (dst, engine) = (
+            self.part(count),
+            self.rng.pick(&[Engine::Dve, Engine::Act, Engine::Pool]),
+        );
         self.b.push_on(engine, Op::Copy { dst, src: wide });
     }
 
@@ -57,9 +70,19 @@ impl Generator {
         let dst = self.b.psum(Dtype::F32, ROWS, count);
         let mut weights = self.part(ROWS);
         for n in 0..=self.rng.below(3) {
-            weights = if self.rng.below(2) == 0 { weights } else { self.part(ROWS) };
+            weights = if self.rng.below(2) == 0 {
+                weights
+            } else {
+                self.part(ROWS)
+            };
             let moving = self.part(count);
-            self.b.push(Op::Matmul { dst, weights, moving, begin: n == 0, double_row: false });
+            self.b.push(Op::Matmul {
+                dst,
+                weights,
+                moving,
+                begin: n == 0,
+                double_row: false,
+            });
         }
         let src = self.b.sbuf(Dtype::F32, ROWS, count);
         self.b.copy(src, dst);
@@ -68,7 +91,10 @@ impl Generator {
 
     /// Products of bf16 copies, whose weights can stay loaded.
     fn half_product(&mut self, count: u32) {
-        let (dst, half) = (self.b.psum(Dtype::F32, ROWS, count), self.b.sbuf(Dtype::Bf16, ROWS, WIDTH));
+        let (dst, half) = (
+            self.b.psum(Dtype::F32, ROWS, count),
+            self.b.sbuf(Dtype::Bf16, ROWS, WIDTH),
+        );
         for n in 0..3 {
             if n == 0 || self.rng.below(3) == 0 {
                 self.b.copy(half, self.rng.pick(&self.tiles));
@@ -81,39 +107,79 @@ impl Generator {
                 double_row: false,
             });
         }
-        self.narrowed(count, |wide| Op::Copy { dst: wide, src: dst });
+        self.narrowed(count, |wide| Op::Copy {
+            dst: wide,
+            src: dst,
+        });
     }
 
     fn indirect(&mut self, count: u32) {
-        let (indices, table) = (self.b.sbuf(Dtype::I32, ROWS, 3), self.rng.pick(&self.matrices));
-        let (data, table) = (self.rng.pick(&self.tiles).run(0, 3 * count), table.run(self.rng.below(3).into(), 1));
+        let (indices, table) = (
+            self.b.sbuf(Dtype::I32, ROWS, 3),
+            self.rng.pick(&self.matrices),
+        );
+        let (data, table) = (
+            self.rng.pick(&self.tiles).run(0, 3 * count),
+            table.run(self.rng.below(3).into(), 1),
+        );
         if self.rng.below(2) == 0 {
             let src = self.part(3);
             self.b.copy(indices, src);
-            self.b.push(Op::Gather { dst: data, table, indices, step: 1 });
+            self.b.push(Op::Gather {
+                dst: data,
+                table,
+                indices,
+                step: 1,
+            });
         } else {
-            self.b.push(Op::Iota { dst: indices, base: 0, partition_step: 1, ramp: [Dim::new(3, ROWS as i32)].into() });
-            self.b.push(Op::Scatter { table, src: data, indices, step: 15 });
+            self.b.push(Op::Iota {
+                dst: indices,
+                base: 0,
+                partition_step: 1,
+                ramp: [Dim::new(3, ROWS as i32)].into(),
+            });
+            self.b.push(Op::Scatter {
+                table,
+                src: data,
+                indices,
+                step: 15,
+            });
         }
     }
 
     /// Moves a tile or a matrix to a new buffer, so that the old one dies.
     fn renew(&mut self) {
         if self.rng.below(4) == 0 {
-            let (new, n) = (self.b.scratch(Dtype::F32, (ROWS * WIDTH).into()), 1 + self.rng.below(2) as usize);
-            self.b.dma(new, std::mem::replace(&mut self.matrices[n], new));
+            let (new, n) = (
+                self.b.scratch(Dtype::F32, (ROWS * WIDTH).into()),
+                1 + self.rng.below(2) as usize,
+            );
+            self.b
+                .dma(new, std::mem::replace(&mut self.matrices[n], new));
         } else {
-            let (new, n) = (self.fresh(), self.rng.below(self.tiles.len() as u32) as usize);
+            let (new, n) = (
+                self.fresh(),
+                self.rng.below(self.tiles.len() as u32) as usize,
+            );
             self.b.copy(new, std::mem::replace(&mut self.tiles[n], new));
         }
     }
 
     /// A body whose new buffers end with it: their values go back to the buffers from before.
     fn body(&mut self, depth: u32) {
-        let (tiles, matrices, count) = (self.tiles.clone(), self.matrices.clone(), self.rng.below(12));
+        let (tiles, matrices, count) = (
+            self.tiles.clone(),
+            self.matrices.clone(),
+            self.rng.below(12),
+        );
         self.statements(count, depth);
-        let pairs = tiles.iter().zip(&self.tiles).chain(matrices.iter().zip(&self.matrices));
-        pairs.filter(|(old, new)| old != new).for_each(|(old, new)| self.b.dma(*old, *new));
+        let pairs = tiles
+            .iter()
+            .zip(&self.tiles)
+            .chain(matrices.iter().zip(&self.matrices));
+        pairs
+            .filter(|(old, new)| old != new)
+            .for_each(|(old, new)| self.b.dma(*old, *new));
         (self.tiles, self.matrices) = (tiles, matrices);
     }
 
@@ -121,12 +187,18 @@ impl Generator {
         let (condition, src) = (self.b.sbuf(Dtype::I32, 1, 1), self.part(1).rows(0, 1));
         self.b.copy(condition, src);
         let is_loop = self.rng.below(2) == 0;
-        self.b.tensor_scalar(AluOp::And, condition, condition, Scalar::bits(if is_loop { 3 } else { 1 }));
+        self.b.tensor_scalar(
+            AluOp::And,
+            condition,
+            condition,
+            Scalar::bits(if is_loop { 3 } else { 1 }),
+        );
         if is_loop {
             self.b.push(Op::Loop {});
             self.body(depth);
             self.b.push(Op::While { condition });
-            self.b.tensor_scalar(AluOp::Subtract, condition, condition, 1.0);
+            self.b
+                .tensor_scalar(AluOp::Subtract, condition, condition, 1.0);
         } else {
             self.b.push(Op::If { condition });
             if self.rng.below(2) == 0 {
@@ -141,11 +213,34 @@ impl Generator {
     fn statements(&mut self, statements: u32, depth: u32) {
         for _ in 0..statements {
             let count = 1 + self.rng.below(15);
-            let (a, b, column, block) = (self.part(count), self.part(count), self.part(1).column(0), self.block(count));
-            let (scale, bias) = (3.0.into(), if self.rng.below(2) == 0 { column.into() } else { 5.0.into() });
+            let (a, b, column, block) = (
+                self.part(count),
+                self.part(count),
+                self.part(1).column(0),
+                self.block(count),
+            );
+            let (scale, bias) = (
+                3.0.into(),
+                if self.rng.below(2) == 0 {
+                    column.into()
+                } else {
+                    5.0.into()
+                },
+            );
             match self.rng.below(16) {
-                0..=2 => self.narrowed(count, |dst| Op::TensorTensor { op: AluOp::Add, dst, a, b }),
-                3 => self.narrowed(count, |dst| Op::Activate { function: Function::Abs, dst, src: a, scale, bias }),
+                0..=2 => self.narrowed(count, |dst| Op::TensorTensor {
+                    op: AluOp::Add,
+                    dst,
+                    a,
+                    b,
+                }),
+                3 => self.narrowed(count, |dst| Op::Activate {
+                    function: Function::Abs,
+                    dst,
+                    src: a,
+                    scale,
+                    bias,
+                }),
                 4 => self.product(count),
                 5 => self.half_product(count),
                 6 | 7 => self.b.dma(a, block),
@@ -164,11 +259,27 @@ fn kernel(seed: u64, statements: u32, padding: u32, depth: u32) -> Kernel {
     let mut b = Builder::new(&format!("random {seed}"), &Chip::ALL[seed as usize % 3]);
     let matrix = |name: &str| Tensor::new(name, DType::F32, [ROWS as usize, WIDTH as usize]);
     // The writes go to the output and some reads to the input, which are the same memory.
-    let (input, source) = (b.input(matrix("state"), Dtype::F32), b.input(matrix("source"), Dtype::F32));
+    let (input, source) = (
+        b.input(matrix("state"), Dtype::F32),
+        b.input(matrix("source"), Dtype::F32),
+    );
     let state = b.output(matrix("new state").aliasing(Some(0)), Dtype::F32);
-    let matrices = vec![state, b.scratch(Dtype::F32, state.elements()), b.scratch(Dtype::F32, state.elements())];
-    matrices[1..].iter().for_each(|matrix| b.dma(*matrix, source));
-    let mut g = Generator { b, rng: Rng(seed), tiles: Vec::new(), matrices, input, padding };
+    let matrices = vec![
+        state,
+        b.scratch(Dtype::F32, state.elements()),
+        b.scratch(Dtype::F32, state.elements()),
+    ];
+    matrices[1..]
+        .iter()
+        .for_each(|matrix| b.dma(*matrix, source));
+    let mut g = Generator {
+        b,
+        rng: Rng(seed),
+        tiles: Vec::new(),
+        matrices,
+        input,
+        padding,
+    };
     for _ in 0..2 + g.rng.below(14) {
         let tile = g.fresh();
         g.b.dma(tile, source);
@@ -190,20 +301,28 @@ fn seeds() -> std::ops::Range<u64> {
 #[test]
 fn straight_kernels_match_the_interpreter() {
     for seed in seeds() {
-        assert_eq!(assert_matches_interpreter(&kernel(seed, 300, 1500, 0), 3).spilled_bytes, 0);
+        assert_eq!(
+            assert_matches_interpreter(&kernel(seed, 300, 1500, 0), 3).spilled_bytes,
+            0
+        );
     }
 }
 
 #[test]
 fn kernels_that_overflow_sbuf_match_the_interpreter() {
-    let spills = seeds().filter(|&seed| assert_matches_interpreter(&kernel(seed, 120, 20_000, 0), 3).spilled_bytes > 0);
+    let spills = seeds().filter(|&seed| {
+        assert_matches_interpreter(&kernel(seed, 120, 20_000, 0), 3).spilled_bytes > 0
+    });
     assert!(spills.count() > seeds().count() / 3);
 }
 
 #[test]
 fn loops_and_branches_match_the_interpreter() {
     for seed in seeds() {
-        assert_matches_interpreter(&kernel(seed, 60, if seed % 2 == 0 { 100 } else { 20_000 }, 3), 3);
+        assert_matches_interpreter(
+            &kernel(seed, 60, if seed % 2 == 0 { 100 } else { 20_000 }, 3),
+            3,
+        );
     }
 }
 
@@ -218,8 +337,22 @@ fn the_text_form_gives_the_same_kernel_and_the_same_file() {
 #[test]
 fn damaged_text_is_compiled_or_refused_without_a_panic() {
     let (text, mut rng, mut refused) = (kernel(2, 20, 100, 2).to_string(), Rng(3), 0);
-    let numbers = ["0", "1", "33", "128", "255", "-1", "65536", "2147483647", "4294967295", "18446744073709551615"];
-    let digits: Vec<usize> = text.match_indices(|c: char| c.is_ascii_digit()).map(|(at, _)| at).collect();
+    let numbers = [
+        "0",
+        "1",
+        "33",
+        "128",
+        "255",
+        "-1",
+        "65536",
+        "2147483647",
+        "4294967295",
+        "18446744073709551615",
+    ];
+    let digits: Vec<usize> = text
+        .match_indices(|c: char| c.is_ascii_digit())
+        .map(|(at, _)| at)
+        .collect();
     for _ in 0..3000 {
         let at = rng.pick(&digits);
         let damaged = format!("{}{}{}", &text[..at], rng.pick(&numbers), &text[at + 1..]);

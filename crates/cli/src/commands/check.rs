@@ -27,8 +27,11 @@ pub struct Watched {
 
 impl Watched {
     pub fn inputs(&self, model: &Model, rank: usize) -> Result<Tensors, Error> {
-        let made_up = || Tensors::random(model.inputs(), self.inputs.seed.wrapping_add(rank as u64));
-        self.inputs.given(model.inputs(), rank)?.map_or_else(made_up, Ok)
+        let made_up =
+            || Tensors::random(model.inputs(), self.inputs.seed.wrapping_add(rank as u64));
+        self.inputs
+            .given(model.inputs(), rank)?
+            .map_or_else(made_up, Ok)
     }
 
     pub fn options<'a>(&self) -> Options<'a> {
@@ -66,7 +69,11 @@ impl Check {
             Ok(model) => self.check(&model)?,
             Err(error) => Findings::of_refusal(&neff).ok_or_else(|| error.in_file(path))?,
         };
-        terminal::print(&if self.json { findings.to_json() } else { format!("{findings}\n") })?;
+        terminal::print(&if self.json {
+            findings.to_json()
+        } else {
+            format!("{findings}\n")
+        })?;
         match findings.errors() {
             0 => Ok(()),
             _ => Err(Error::new(Fault::Program, "the program failed its check").in_file(path)),
@@ -76,7 +83,9 @@ impl Check {
     fn check(&self, model: &Model) -> Result<Findings, Error> {
         let (job, ranks) = (&self.watched.job, self.watched.job.count(model));
         Rank::check_thread_count(ranks)?;
-        let inputs = (0..ranks).map(|rank| self.watched.inputs(model, rank)).collect::<Result<Vec<_>, _>>()?;
+        let inputs = (0..ranks)
+            .map(|rank| self.watched.inputs(model, rank))
+            .collect::<Result<Vec<_>, _>>()?;
         let progress = Progress::on_terminal();
         let update = |done, total| progress.iter().for_each(|bar| bar.update(done, total));
         let mut options = self.watched.options();
@@ -91,12 +100,17 @@ impl Check {
 
     fn count_hazards(&self, model: &Model) -> Result<(), Error> {
         let mut hazards = Vec::new();
-        model.run_with(&self.watched.inputs(model, 0)?, &self.watched.options(), |inputs, outputs, settings| {
-            let counted = opentrn_sanitize::count_hazards(&model.subject(), inputs, outputs, settings);
-            let (counts, summary) = counted.map_err(Error::of_emulator)?;
-            hazards = counts;
-            Ok(summary)
-        })?;
+        model.run_with(
+            &self.watched.inputs(model, 0)?,
+            &self.watched.options(),
+            |inputs, outputs, settings| {
+                let counted =
+                    opentrn_sanitize::count_hazards(&model.subject(), inputs, outputs, settings);
+                let (counts, summary) = counted.map_err(Error::of_emulator)?;
+                hazards = counts;
+                Ok(summary)
+            },
+        )?;
         terminal::print(&format!("{}\n", serde_json::json!(hazards)))
     }
 }

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use opentrn_isa::Chip;
 use opentrn_runtime::settings::{CompilerSettings, Settings};
-use opentrn_runtime::{AutoCast, CompileOptions, Content, Error, Fault, Loaded, Precompiled, Source, Target};
+use opentrn_runtime::{
+    AutoCast, CompileOptions, Content, Error, Fault, Loaded, Precompiled, Source, Target,
+};
 use opentrn_tensors::atomic;
 
 use super::{as_paths, save};
 use crate::mistaken::{Kind, PROGRAMS, advise};
 use crate::terminal;
 
-const COMPILED_ALREADY: &str = "--target and --auto-cast are for HLO, and this program is compiled already";
+const COMPILED_ALREADY: &str =
+    "--target and --auto-cast are for HLO, and this program is compiled already";
 
 /// Compiles HLO into a NEFF
 #[derive(clap::Args)]
@@ -44,8 +47,12 @@ pub struct CompilerFlags {
 
 fn target_parser() -> impl TypedValueParser<Value = Target> {
     let names = Chip::ALL.iter().map(|chip| PossibleValue::new(chip.name));
-    let same_cores = Chip::ALL.iter().flat_map(|chip| chip.aliases).map(|&name| PossibleValue::new(name).hide(true));
-    PossibleValuesParser::new(names.chain(same_cores)).try_map(|name| Target::from_name(&name).ok_or("no such chip"))
+    let same_cores = Chip::ALL
+        .iter()
+        .flat_map(|chip| chip.aliases)
+        .map(|&name| PossibleValue::new(name).hide(true));
+    PossibleValuesParser::new(names.chain(same_cores))
+        .try_map(|name| Target::from_name(&name).ok_or("no such chip"))
 }
 
 fn auto_cast_parser() -> impl TypedValueParser<Value = AutoCast> {
@@ -56,15 +63,29 @@ fn auto_cast_parser() -> impl TypedValueParser<Value = AutoCast> {
 fn compile(hlo: &[u8], mut options: CompileOptions, strict: bool) -> Result<Vec<u8>, Error> {
     options.strict = strict || Settings::from_environment()?.strict;
     let compiled = opentrn_runtime::compile(&crate::stablehlo::as_hlo(hlo)?, &options)?;
-    let warnings = compiled.warnings.iter().cloned().chain(compiled.portability_warnings());
+    let warnings = compiled
+        .warnings
+        .iter()
+        .cloned()
+        .chain(compiled.portability_warnings());
     warnings.for_each(|warning| terminal::say(&format!("warning: {warning}")));
     Ok(compiled.neff)
 }
 
 /// As `opentrn compile GRAPH --output OUTPUT`.
 pub fn compile_file(graph: &Path, output: &Path, settings: CompilerSettings) -> Result<(), Error> {
-    let flags = CompilerFlags { target: None, auto_cast: None };
-    Compile { graph: graph.into(), output: output.into(), flags, strict: false, dump_ir: None }.under(settings)
+    let flags = CompilerFlags {
+        target: None,
+        auto_cast: None,
+    };
+    Compile {
+        graph: graph.into(),
+        output: output.into(),
+        flags,
+        strict: false,
+        dump_ir: None,
+    }
+    .under(settings)
 }
 
 impl CompilerFlags {
@@ -102,12 +123,23 @@ impl Compile {
     }
 
     fn under(&self, settings: CompilerSettings) -> Result<(), Error> {
-        let Source { path, content, companions } = Source::open_graph(&self.graph)?;
-        atomic::check_file(&self.output, &[vec![path.as_path()], as_paths(&companions)].concat())?;
+        let Source {
+            path,
+            content,
+            companions,
+        } = Source::open_graph(&self.graph)?;
+        atomic::check_file(
+            &self.output,
+            &[vec![path.as_path()], as_paths(&companions)].concat(),
+        )?;
         let hlo = match content {
             Content::Graph(hlo) | Content::Assembly(hlo) => hlo,
             Content::Neff(neff) => {
-                return save(&self.output, &self.extract(&neff).map_err(|error| error.in_file(&path))?, &[]);
+                return save(
+                    &self.output,
+                    &self.extract(&neff).map_err(|error| error.in_file(&path))?,
+                    &[],
+                );
             }
         };
 
@@ -119,8 +151,8 @@ impl Compile {
         };
         let mut options = settings.options();
         options.dump = self.dump_ir.is_some().then_some(&dump);
-        let neff =
-            compile(&hlo, options, self.strict).map_err(|error| advise(error.in_file(&path), &path, &[Kind::Graph]))?;
+        let neff = compile(&hlo, options, self.strict)
+            .map_err(|error| advise(error.in_file(&path), &path, &[Kind::Graph]))?;
         dumps.into_inner().into_iter().collect::<Result<(), _>>()?;
         save(&self.output, &neff, &[&path])
     }
@@ -131,14 +163,19 @@ impl Compile {
             return Err(Error::new(Fault::Input, COMPILED_ALREADY));
         }
         let (file, warnings) = neff.extracted()?;
-        warnings.iter().for_each(|warning| terminal::say(&format!("warning: {warning}")));
+        warnings
+            .iter()
+            .for_each(|warning| terminal::say(&format!("warning: {warning}")));
         Ok(file)
     }
 
     fn dump(&self, name: &str, program: &dyn Display, graph: &Path) -> Result<(), Error> {
-        let Some(folder) = &self.dump_ir else { return Ok(()) };
-        std::fs::create_dir_all(folder)
-            .map_err(|error| Error::new(Fault::Input, format!("cannot make this folder: {error}")).in_file(folder))?;
+        let Some(folder) = &self.dump_ir else {
+            return Ok(());
+        };
+        std::fs::create_dir_all(folder).map_err(|error| {
+            Error::new(Fault::Input, format!("cannot make this folder: {error}")).in_file(folder)
+        })?;
         save(&folder.join(name), program.to_string().as_bytes(), &[graph])
     }
 }

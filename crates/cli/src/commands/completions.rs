@@ -19,7 +19,12 @@ pub struct Completions {
 impl Completions {
     pub fn execute(self) -> Result<(), Error> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Arguments::command(), "opentrn", &mut script);
+        clap_complete::generate(
+            self.shell,
+            &mut Arguments::command(),
+            "opentrn",
+            &mut script,
+        );
         terminal::print_exactly(&script)
     }
 }

@@ -51,8 +51,11 @@ impl CustomOp {
 
 impl Build {
     fn execute(self) -> Result<(), Error> {
-        let (output, sources) =
-            (self.output.unwrap_or_else(|| self.sources[0].with_extension("elf")), as_paths(&self.sources));
+        let (output, sources) = (
+            self.output
+                .unwrap_or_else(|| self.sources[0].with_extension("elf")),
+            as_paths(&self.sources),
+        );
         atomic::check_file(&output, &sources)?;
         let built = toolchain::build(&self.sources, &self.flags, self.cores).map_err(refused)?;
         if !built.messages.is_empty() {
@@ -60,7 +63,15 @@ impl Build {
         }
         save(&output, &built.elf, &sources)?;
         let operators: Vec<_> = built.library.operators().collect();
-        let cores = if self.cores == 1 { "one core" } else { "eight cores" };
-        terminal::print(&format!("{}: {} on {cores}\n", output.display(), operators.join(", ")))
+        let cores = if self.cores == 1 {
+            "one core"
+        } else {
+            "eight cores"
+        };
+        terminal::print(&format!(
+            "{}: {} on {cores}\n",
+            output.display(),
+            operators.join(", ")
+        ))
     }
 }

@@ -46,16 +46,28 @@ impl Terminal {
     fn typed(&mut self) -> Option<(String, String)> {
         if self.unread.is_empty() {
             let (mut input, mut bytes) = (io::stdin().lock(), Vec::new());
-            input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).ok().filter(|&count| count > 0)?;
+            input
+                .by_ref()
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut bytes)
+                .ok()
+                .filter(|&count| count > 0)?;
             // Nobody types UTF-16, and its lines do not end at a byte.
             if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
                 input.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).ok()?;
             }
             let text = opentrn_asm::decode(&bytes);
-            self.unread.extend(text.lines().flat_map(|line| line.split('\r')).map(|line| line.trim().to_owned()));
+            self.unread.extend(
+                text.lines()
+                    .flat_map(|line| line.split('\r'))
+                    .map(|line| line.trim().to_owned()),
+            );
         }
         self.lines_read += 1;
-        Some((format!("standard input, line {}", self.lines_read), self.unread.pop_front()?))
+        Some((
+            format!("standard input, line {}", self.lines_read),
+            self.unread.pop_front()?,
+        ))
     }
 }
 
@@ -79,13 +91,21 @@ impl Console for Terminal {
     }
 
     fn write(&mut self, line: &str) {
-        self.failure = self.failure.take().or(terminal::print(&format!("{line}\n")).err());
+        self.failure = self
+            .failure
+            .take()
+            .or(terminal::print(&format!("{line}\n")).err());
     }
 
     fn complain(&mut self, cause: &str) -> bool {
         match self.is_interactive {
             true => terminal::say(&format!("error: {cause}")),
-            false => self.failure = Some(Error::new(Fault::Input, format!("{}: {cause}", self.last_origin))),
+            false => {
+                self.failure = Some(Error::new(
+                    Fault::Input,
+                    format!("{}: {cause}", self.last_origin),
+                ))
+            }
         }
         self.is_interactive
     }
@@ -100,7 +120,13 @@ impl Debug {
         let path = &self.watched.program;
         let Loaded { neff, mut sources } = self.compiler.open(path)?;
         let model = Model::from_neff(neff).map_err(|error| error.in_file(path))?;
-        sources.extend(self.watched.inputs.paths(0).into_iter().chain(self.script.clone()));
+        sources.extend(
+            self.watched
+                .inputs
+                .paths(0)
+                .into_iter()
+                .chain(self.script.clone()),
+        );
         let (inputs, script) = (self.watched.inputs(&model, 0)?, self.script()?);
         let is_interactive = script.is_none() && io::stdin().is_terminal();
         let mut console = Terminal {
@@ -120,26 +146,42 @@ impl Debug {
         let (mut options, ranks) = (self.watched.options(), self.watched.job.count(&model));
         let alone = Rank::imagined(ranks as u32, &self.watched.job.options());
         if ranks > 1 {
-            terminal::say(&format!("warning: only rank 0 of {ranks} runs, so its collectives give back its own data"));
+            terminal::say(&format!(
+                "warning: only rank 0 of {ranks} runs, so its collectives give back its own data"
+            ));
             options.rank = Some(&alone);
         }
         let outcome = model.run_with(&inputs, &options, |inputs, outputs, settings| {
-            subject.program.run_observed(inputs, outputs, settings, Some(&mut debugger)).map_err(Error::of_emulator)
+            subject
+                .program
+                .run_observed(inputs, outputs, settings, Some(&mut debugger))
+                .map_err(Error::of_emulator)
         });
         // Engines that the user left waiting are no deadlock.
         let has_ended = debugger.ending() == Ending::Ended;
-        let fault = outcome.err().filter(|error| has_ended || error.fault() != Fault::Program);
-        console.failure.or(fault.map(|error| error.in_file(path))).map_or(Ok(()), Err)
+        let fault = outcome
+            .err()
+            .filter(|error| has_ended || error.fault() != Fault::Program);
+        console
+            .failure
+            .or(fault.map(|error| error.in_file(path)))
+            .map_or(Ok(()), Err)
     }
 
     fn script(&self) -> Result<Option<VecDeque<(String, String)>>, Error> {
         let mut script = VecDeque::new();
         if let Some(path) = &self.script {
             let file = opentrn_tensors::map(path)?;
-            let numbered = |(number, line): (usize, &str)| (format!("{}:{number}", path.display()), line.to_owned());
+            let numbered = |(number, line): (usize, &str)| {
+                (format!("{}:{number}", path.display()), line.to_owned())
+            };
             script.extend(opentrn_asm::lines(&opentrn_asm::decode(&file)).map(numbered));
         }
-        script.extend(self.command.iter().map(|command| ("--command".to_owned(), command.clone())));
+        script.extend(
+            self.command
+                .iter()
+                .map(|command| ("--command".to_owned(), command.clone())),
+        );
         Ok((self.script.is_some() || !self.command.is_empty()).then_some(script))
     }
 }

@@ -31,8 +31,14 @@ impl Disasm {
         let Loaded { neff, sources } = self.compiler.open(&self.program)?;
         let libraries = xtensa::of_neff(&neff);
         match &self.output {
-            Some(folder) => write(folder, &[opentrn_asm::disassemble(&neff), libraries].concat(), &as_paths(&sources)),
-            None => terminal::print(&(opentrn_asm::listing(&neff) + &xtensa::as_comments(&libraries))),
+            Some(folder) => write(
+                folder,
+                &[opentrn_asm::disassemble(&neff), libraries].concat(),
+                &as_paths(&sources),
+            ),
+            None => {
+                terminal::print(&(opentrn_asm::listing(&neff) + &xtensa::as_comments(&libraries)))
+            }
         }
     }
 }
@@ -40,9 +46,13 @@ impl Disasm {
 fn write(folder: &Path, files: &[Member], sources: &[&Path]) -> Result<(), Error> {
     atomic::check_folder(folder, sources)?;
     if folder.is_dir() {
-        files.iter().try_for_each(|file| atomic::check_file(&folder.join(&file.name), sources))?;
+        files
+            .iter()
+            .try_for_each(|file| atomic::check_file(&folder.join(&file.name), sources))?;
     }
     Ok(atomic::write_folder(folder, |staging| {
-        files.iter().try_for_each(|file| std::fs::write(staging.join(&file.name), &file.data))
+        files
+            .iter()
+            .try_for_each(|file| std::fs::write(staging.join(&file.name), &file.data))
     })?)
 }

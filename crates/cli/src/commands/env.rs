@@ -13,7 +13,11 @@ impl Env {
     pub fn execute(self) -> Result<(), Error> {
         let mut script = Vec::new();
         for (name, value) in Sdk::find()?.settings()? {
-            let quoted = value.as_bytes().split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&br"'\''"[..]);
+            let quoted = value
+                .as_bytes()
+                .split(|&byte| byte == b'\'')
+                .collect::<Vec<_>>()
+                .join(&br"'\''"[..]);
             script.extend([b"export ", name.as_bytes(), b"='", &quoted, b"'\n"].concat());
         }
         terminal::print_exactly(&script)

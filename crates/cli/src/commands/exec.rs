@@ -18,11 +18,23 @@ pub struct Exec {
 impl Exec {
     pub fn execute(self) -> Result<(), Error> {
         let name = &self.command[0];
-        let cause = Command::new(name).args(&self.command[1..]).envs(Sdk::find()?.settings()?).exec();
-        let advice = match Path::new(name).extension().is_some_and(|ending| ending == "py") {
-            true => format!("; to run a script, use `opentrn exec -- python {}`", name.display()),
+        let cause = Command::new(name)
+            .args(&self.command[1..])
+            .envs(Sdk::find()?.settings()?)
+            .exec();
+        let advice = match Path::new(name)
+            .extension()
+            .is_some_and(|ending| ending == "py")
+        {
+            true => format!(
+                "; to run a script, use `opentrn exec -- python {}`",
+                name.display()
+            ),
             false => String::new(),
         };
-        Err(Error::new(Fault::Input, format!("cannot run {name:?}: {cause}{advice}")))
+        Err(Error::new(
+            Fault::Input,
+            format!("cannot run {name:?}: {cause}{advice}"),
+        ))
     }
 }

@@ -30,7 +30,9 @@ impl Inputs {
 
     /// `None` if they are to be made up.
     pub fn given(&self, specs: &[TensorSpec], rank: usize) -> Result<Option<Tensors>, Error> {
-        (!self.paths.is_empty()).then(|| read(&self.paths(rank), specs, rank)).transpose()
+        (!self.paths.is_empty())
+            .then(|| read(&self.paths(rank), specs, rank))
+            .transpose()
     }
 }
 
@@ -38,11 +40,18 @@ impl Inputs {
 pub fn read(paths: &[PathBuf], specs: &[TensorSpec], rank: usize) -> Result<Tensors, Error> {
     let (tensors, unused) = Tensors::read_all(&as_paths(paths), specs)?;
     if rank == 0 && !unused.is_empty() {
-        let mut names: Vec<_> = unused.iter().take(UNUSED_NAMES_SHOWN).map(|name| format!("{name:?}")).collect();
+        let mut names: Vec<_> = unused
+            .iter()
+            .take(UNUSED_NAMES_SHOWN)
+            .map(|name| format!("{name:?}"))
+            .collect();
         if unused.len() > names.len() {
             names.push(format!("and {} more", unused.len() - names.len()));
         }
-        terminal::say(&format!("warning: the program does not use {}", names.join(", ")));
+        terminal::say(&format!(
+            "warning: the program does not use {}",
+            names.join(", ")
+        ));
     }
     Ok(tensors)
 }

@@ -70,7 +70,11 @@ impl Inspect {
     pub fn execute(self) -> Result<(), Error> {
         let neff = self.compiler.open(&self.program)?.neff;
         let overview = Overview::of(&neff);
-        terminal::print(&if self.json { format!("{:#}\n", serde_json::json!(overview)) } else { overview.text() })
+        terminal::print(&if self.json {
+            format!("{:#}\n", serde_json::json!(overview))
+        } else {
+            overview.text()
+        })
     }
 }
 
@@ -83,13 +87,21 @@ impl<'a> Overview<'a> {
             bytes: tensor.bytes(),
             alias: tensor.alias.map(|input| neff.inputs[input].name.as_str()),
         };
-        let (mut instructions, mut instruction_mix, mut undecoded) = (0, BTreeMap::new(), BTreeMap::new());
-        for decoded in
-            neff.cores.iter().flat_map(|core| &core.streams).flat_map(|stream| opentrn_isa::decode_stream(stream))
+        let (mut instructions, mut instruction_mix, mut undecoded) =
+            (0, BTreeMap::new(), BTreeMap::new());
+        for decoded in neff
+            .cores
+            .iter()
+            .flat_map(|core| &core.streams)
+            .flat_map(|stream| opentrn_isa::decode_stream(stream))
         {
             instructions += 1;
             match decoded {
-                Ok(instruction) => *instruction_mix.entry(instruction.op.opcode().name).or_default() += 1,
+                Ok(instruction) => {
+                    *instruction_mix
+                        .entry(instruction.op.opcode().name)
+                        .or_default() += 1
+                }
                 Err(error) => *undecoded.entry(error.to_string()).or_default() += 1,
             }
         }
@@ -110,39 +122,85 @@ impl<'a> Overview<'a> {
     }
 
     fn text(&self) -> String {
-        let facts = [("name", self.name), ("compiler", self.compiler), ("digest", self.digest), ("chip", self.chip)];
+        let facts = [
+            ("name", self.name),
+            ("compiler", self.compiler),
+            ("digest", self.digest),
+            ("chip", self.chip),
+        ];
         let mut lines: Vec<_> = facts
             .iter()
             .filter(|(_, value)| !value.is_empty())
             .map(|(key, value)| format!("{key:10}{value}"))
             .collect();
-        let Memory { inputs, outputs, constants, scratch } = self.memory;
-        let [inputs, outputs, constants, scratch] = [inputs, outputs, constants, scratch].map(BinaryBytes);
-        lines.push(format!("memory    inputs {inputs}, outputs {outputs}, constants {constants}, scratch {scratch}"));
+        let Memory {
+            inputs,
+            outputs,
+            constants,
+            scratch,
+        } = self.memory;
+        let [inputs, outputs, constants, scratch] =
+            [inputs, outputs, constants, scratch].map(BinaryBytes);
+        lines.push(format!(
+            "memory    inputs {inputs}, outputs {outputs}, constants {constants}, scratch {scratch}"
+        ));
         for (title, tensors) in [("inputs", &self.inputs), ("outputs", &self.outputs)] {
             lines.push(format!("\n{title} ({})", tensors.len()));
-            let width = tensors.iter().map(|tensor| tensor.name.chars().count()).max().unwrap_or(0).min(40);
-            for TensorOverview { name, dtype, shape, alias, .. } in tensors {
-                let alias = alias.map(|input| format!(", in the buffer of {input}")).unwrap_or_default();
+            let width = tensors
+                .iter()
+                .map(|tensor| tensor.name.chars().count())
+                .max()
+                .unwrap_or(0)
+                .min(40);
+            for TensorOverview {
+                name,
+                dtype,
+                shape,
+                alias,
+                ..
+            } in tensors
+            {
+                let alias = alias
+                    .map(|input| format!(", in the buffer of {input}"))
+                    .unwrap_or_default();
                 lines.push(format!("  {name:width$}  {dtype}{shape:?}{alias}"));
             }
         }
         for (n, core) in self.cores.iter().enumerate() {
-            let engines = Engine::ALL.map(|engine| format!("{} {}", engine.name(), core.instructions[engine.name()]));
-            lines.push(format!("\ncore {n}\n  instructions: {}", engines.join(", ")));
-            let CoreOverview { variables, dma_queues, dma_blocks, .. } = core;
+            let engines = Engine::ALL
+                .map(|engine| format!("{} {}", engine.name(), core.instructions[engine.name()]));
+            lines.push(format!(
+                "\ncore {n}\n  instructions: {}",
+                engines.join(", ")
+            ));
+            let CoreOverview {
+                variables,
+                dma_queues,
+                dma_blocks,
+                ..
+            } = core;
             lines.push(format!("  variables: {variables}; DMA queues: {dma_queues}; static DMA blocks: {dma_blocks}"));
-            for (title, names) in
-                [("activation sets", &core.activation_sets), ("GPSIMD libraries", &core.gpsimd_libraries)]
-            {
-                lines.extend((!names.is_empty()).then(|| format!("  {title}: {}", names.join(", "))));
+            for (title, names) in [
+                ("activation sets", &core.activation_sets),
+                ("GPSIMD libraries", &core.gpsimd_libraries),
+            ] {
+                lines.extend(
+                    (!names.is_empty()).then(|| format!("  {title}: {}", names.join(", "))),
+                );
             }
         }
         lines.push(format!("\ninstructions ({})", self.instructions));
         let mut mix: Vec<_> = self.instruction_mix.iter().collect();
         mix.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        lines.extend(mix.iter().map(|(name, count)| format!("  {count:8}  {name}")));
-        lines.extend(self.undecoded.iter().map(|(reason, count)| format!("  {count:8}  not decoded: {reason}")));
+        lines.extend(
+            mix.iter()
+                .map(|(name, count)| format!("  {count:8}  {name}")),
+        );
+        lines.extend(
+            self.undecoded
+                .iter()
+                .map(|(reason, count)| format!("  {count:8}  not decoded: {reason}")),
+        );
         lines.join("\n") + "\n"
     }
 }
@@ -150,16 +208,26 @@ impl<'a> Overview<'a> {
 impl Memory {
     fn of(neff: &Neff) -> Memory {
         let own = |tensors: &[Tensor]| {
-            tensors.iter().filter(|each| each.alias.is_none()).map(|each| each.bytes() as u64).sum()
+            tensors
+                .iter()
+                .filter(|each| each.alias.is_none())
+                .map(|each| each.bytes() as u64)
+                .sum()
         };
-        let mut memory = Memory { inputs: own(&neff.inputs), outputs: own(&neff.outputs), ..Memory::default() };
+        let mut memory = Memory {
+            inputs: own(&neff.inputs),
+            outputs: own(&neff.outputs),
+            ..Memory::default()
+        };
         for core in &neff.cores {
             let mut windows_end = 0;
             for variable in &core.variables {
                 match variable.kind {
                     VariableKind::File(_) => memory.constants += variable.size,
                     VariableKind::TmpBuf => memory.scratch += variable.size,
-                    VariableKind::Virtual { offset } => windows_end = windows_end.max(offset + variable.size),
+                    VariableKind::Virtual { offset } => {
+                        windows_end = windows_end.max(offset + variable.size)
+                    }
                     _ => {}
                 }
             }
@@ -173,13 +241,26 @@ impl<'a> CoreOverview<'a> {
     fn of(core: &'a Core) -> CoreOverview<'a> {
         CoreOverview {
             instructions: Engine::ALL
-                .map(|engine| (engine.name(), core.stream(engine).len() / opentrn_isa::SLOT_BYTES))
+                .map(|engine| {
+                    (
+                        engine.name(),
+                        core.stream(engine).len() / opentrn_isa::SLOT_BYTES,
+                    )
+                })
                 .into(),
             variables: core.variables.len(),
             dma_queues: core.queues.len(),
             dma_blocks: core.dma.len(),
-            activation_sets: core.activation_sets.iter().map(|set| set.name.as_str()).collect(),
-            gpsimd_libraries: core.ucode_libs.iter().map(|lib| lib.library.as_str()).collect(),
+            activation_sets: core
+                .activation_sets
+                .iter()
+                .map(|set| set.name.as_str())
+                .collect(),
+            gpsimd_libraries: core
+                .ucode_libs
+                .iter()
+                .map(|lib| lib.library.as_str())
+                .collect(),
         }
     }
 }

@@ -20,12 +20,20 @@ impl Ls {
         let (instance, per_device) = (machine.instance, machine.cores_per_device());
         let bytes = instance.chip.stacks as u64 * instance.chip.stack_bytes;
         let devices = (0..instance.devices).map(|device| {
-            let shares = processes.iter().map(|process| &process.owner).filter(|owner| {
-                let per_device = instance.chip.cores / owner.lnc.max(1);
-                let overlaps = owner.cores.start < (device + 1) * per_device && device * per_device < owner.cores.end;
-                machine.name.is_some() && owner.machine == machine.name && overlaps
-            });
-            (device, device * per_device..(device + 1) * per_device, shares.map(|owner| owner.pid).collect::<Vec<_>>())
+            let shares = processes
+                .iter()
+                .map(|process| &process.owner)
+                .filter(|owner| {
+                    let per_device = instance.chip.cores / owner.lnc.max(1);
+                    let overlaps = owner.cores.start < (device + 1) * per_device
+                        && device * per_device < owner.cores.end;
+                    machine.name.is_some() && owner.machine == machine.name && overlaps
+                });
+            (
+                device,
+                device * per_device..(device + 1) * per_device,
+                shares.map(|owner| owner.pid).collect::<Vec<_>>(),
+            )
         });
         if self.json {
             let devices = devices.map(|(device, cores, pids)| {
@@ -42,15 +50,41 @@ impl Ls {
             return terminal::print(&format!("{listing:#}\n"));
         }
 
-        let sharing = machine.name.as_ref().map_or("one for each process".into(), |name| format!("shared as {name}"));
-        let mut text = format!("{}, emulated, {sharing}; logical cores of {}\n\n", instance.name(), machine.lnc);
+        let sharing = machine
+            .name
+            .as_ref()
+            .map_or("one for each process".into(), |name| {
+                format!("shared as {name}")
+            });
+        let mut text = format!(
+            "{}, emulated, {sharing}; logical cores of {}\n\n",
+            instance.name(),
+            machine.lnc
+        );
         let rows = devices.map(|(device, cores, pids)| {
             let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
-            [device.to_string(), span(&cores), size(bytes), pids.join(",")]
+            [
+                device.to_string(),
+                span(&cores),
+                size(bytes),
+                pids.join(","),
+            ]
         });
-        text += &table(["DEVICE", "CORES", "MEMORY", if machine.name.is_some() { "PIDS" } else { "" }], rows);
+        text += &table(
+            [
+                "DEVICE",
+                "CORES",
+                "MEMORY",
+                if machine.name.is_some() { "PIDS" } else { "" },
+            ],
+            rows,
+        );
         let rows = processes.iter().map(|Process { owner, counters }| {
-            let sum = |group| counters.iter().fold(0u64, |sum, core| sum.saturating_add(core.sum(group)));
+            let sum = |group| {
+                counters
+                    .iter()
+                    .fold(0u64, |sum, core| sum.saturating_add(core.sum(group)))
+            };
             [
                 owner.pid.to_string(),
                 machine_name(owner),
@@ -61,14 +95,29 @@ impl Ls {
                 owner.command.clone(),
             ]
         });
-        let listed = table(["PID", "MACHINE", "INSTANCE", "CORES", "MODELS", "MEMORY", "COMMAND"], rows);
-        terminal::print(&format!("{text}\n{}", if processes.is_empty() { "No process has cores.\n" } else { &listed }))
+        let listed = table(
+            [
+                "PID", "MACHINE", "INSTANCE", "CORES", "MODELS", "MEMORY", "COMMAND",
+            ],
+            rows,
+        );
+        terminal::print(&format!(
+            "{text}\n{}",
+            if processes.is_empty() {
+                "No process has cores.\n"
+            } else {
+                &listed
+            }
+        ))
     }
 }
 
 pub fn describe(Process { owner, counters }: &Process) -> Value {
     let group = |counters: &Counters, names: &[(Counter, &str)]| -> Value {
-        names.iter().map(|&(counter, name)| (name, counters[counter])).collect()
+        names
+            .iter()
+            .map(|&(counter, name)| (name, counters[counter]))
+            .collect()
     };
     let cores = owner.cores.clone().zip(counters).map(|(core, counters)| {
         json!({

@@ -12,7 +12,9 @@ use crate::terminal;
 
 /// Models the time that a program takes on the chip, and shows where it goes
 #[derive(clap::Args)]
-#[command(after_help = "Inputs matter only to a program whose branches or skipped transfers depend on them.")]
+#[command(
+    after_help = "Inputs matter only to a program whose branches or skipped transfers depend on them."
+)]
 pub struct Profile {
     /// A NEFF, HLO, assembly or TorchScript file, a folder that holds one, or - for standard input
     program: PathBuf,
@@ -47,18 +49,28 @@ impl Profile {
         let Loaded { neff, mut sources } = self.compiler.open(&self.program)?;
         sources.extend(self.inputs.paths(0).into_iter().chain(self.trace.clone()));
         let read = as_paths(&sources);
-        let written: Vec<_> = [&self.html, &self.perfetto, &self.ntff].into_iter().flatten().collect();
+        let written: Vec<_> = [&self.html, &self.perfetto, &self.ntff]
+            .into_iter()
+            .flatten()
+            .collect();
         for (position, path) in written.iter().enumerate() {
             atomic::check_file(path, &read)?;
-            if written[..position].iter().any(|other| atomic::is_same(other, path)) {
-                return Err(
-                    Error::new(Fault::Input, "--html, --perfetto and --ntff need different names").in_file(path)
-                );
+            if written[..position]
+                .iter()
+                .any(|other| atomic::is_same(other, path))
+            {
+                return Err(Error::new(
+                    Fault::Input,
+                    "--html, --perfetto and --ntff need different names",
+                )
+                .in_file(path));
             }
         }
 
         let given = self.inputs.given(&neff.inputs, 0)?;
-        let given: Option<Vec<&[u8]>> = given.as_ref().map(|tensors| tensors.iter().map(|(_, data)| data).collect());
+        let given: Option<Vec<&[u8]>> = given
+            .as_ref()
+            .map(|tensors| tensors.iter().map(|(_, data)| data).collect());
         let ranks = match self.job.ranks {
             None if neff
                 .cores
@@ -67,25 +79,50 @@ impl Profile {
             {
                 None
             }
-            None => {
-                Some(Model::from_neff(neff.clone()).map_err(|error| error.in_file(&self.program))?.ranks().get() as u32)
-            }
+            None => Some(
+                Model::from_neff(neff.clone())
+                    .map_err(|error| error.in_file(&self.program))?
+                    .ranks()
+                    .get() as u32,
+            ),
             given => given,
         };
         let alone = ranks.map(|ranks| Rank::imagined(ranks, &self.job.options()));
         let mut options = crate::settings().options();
         (options.rank, options.max_steps) = (alone.as_ref(), self.max_steps);
-        let report =
-            profile(&neff, given.as_deref().map_or(Data::MadeUp { seed: self.inputs.seed }, Data::Given), &options);
+        let report = profile(
+            &neff,
+            given.as_deref().map_or(
+                Data::MadeUp {
+                    seed: self.inputs.seed,
+                },
+                Data::Given,
+            ),
+            &options,
+        );
         let mut report = report.map_err(|error| error.in_file(&self.program))?;
-        self.trace.iter().try_for_each(|path| add_trace(&mut report, path))?;
+        self.trace
+            .iter()
+            .try_for_each(|path| add_trace(&mut report, path))?;
 
         atomic::together(|| {
-            self.html.iter().try_for_each(|path| save(path, report.to_html().as_bytes(), &read))?;
-            self.ntff.iter().try_for_each(|path| save(path, &report.to_ntff(), &read))?;
-            let write_perfetto = |path: &PathBuf| atomic::write_file(path, |file| report.write_perfetto(file));
-            self.perfetto.iter().try_for_each(write_perfetto).map_err(Error::from)
+            self.html
+                .iter()
+                .try_for_each(|path| save(path, report.to_html().as_bytes(), &read))?;
+            self.ntff
+                .iter()
+                .try_for_each(|path| save(path, &report.to_ntff(), &read))?;
+            let write_perfetto =
+                |path: &PathBuf| atomic::write_file(path, |file| report.write_perfetto(file));
+            self.perfetto
+                .iter()
+                .try_for_each(write_perfetto)
+                .map_err(Error::from)
         })?;
-        terminal::print(&if self.json { report.to_json() } else { report.to_text() })
+        terminal::print(&if self.json {
+            report.to_json()
+        } else {
+            report.to_text()
+        })
     }
 }

@@ -44,7 +44,12 @@ pub struct Launch {
     #[arg(long, value_enum, ignore_case = true, default_value = "threads")]
     transport: Transport,
     /// This process's rank, with --transport tcp
-    #[arg(long, value_name = "N", required_if_eq("transport", "tcp"), requires = "ranks")]
+    #[arg(
+        long,
+        value_name = "N",
+        required_if_eq("transport", "tcp"),
+        requires = "ranks"
+    )]
     rank: Option<u32>,
     /// Where rank 0 listens, with --transport tcp [default: $NEURON_RT_ROOT_COMM_ID]
     #[arg(long, value_name = "HOST:PORT")]
@@ -61,7 +66,8 @@ fn algorithm_parser() -> impl TypedValueParser<Value = Algorithm> {
 
 impl Job {
     pub fn count(&self, model: &Model) -> usize {
-        self.ranks.map_or(model.ranks().get(), |ranks| ranks as usize)
+        self.ranks
+            .map_or(model.ranks().get(), |ranks| ranks as usize)
     }
 
     pub fn options(&self) -> JobOptions {
@@ -85,17 +91,38 @@ impl Launch {
         match (self.transport, self.rank) {
             (Transport::Tcp, Some(index)) => {
                 let settings = crate::settings();
-                let missing = || Error::new(Fault::Input, "--transport tcp needs --root, or NEURON_RT_ROOT_COMM_ID");
-                let root = self.root.as_ref().or(settings.root.as_ref()).ok_or_else(missing)?;
-                Rank::tcp(root, &settings.job_token, index, count.unwrap_or(1), &self.options()).map(Some)
+                let missing = || {
+                    Error::new(
+                        Fault::Input,
+                        "--transport tcp needs --root, or NEURON_RT_ROOT_COMM_ID",
+                    )
+                };
+                let root = self
+                    .root
+                    .as_ref()
+                    .or(settings.root.as_ref())
+                    .ok_or_else(missing)?;
+                Rank::tcp(
+                    root,
+                    &settings.job_token,
+                    index,
+                    count.unwrap_or(1),
+                    &self.options(),
+                )
+                .map(Some)
             }
-            (_, Some(_)) => Err(Error::new(Fault::Input, "--rank goes only with --transport tcp")),
+            (_, Some(_)) => Err(Error::new(
+                Fault::Input,
+                "--rank goes only with --transport tcp",
+            )),
             (Transport::Mpi, _) => {
                 let rank = Rank::mpi(&self.options())?;
                 match count.filter(|&count| count as usize != rank.count()) {
                     Some(count) => {
-                        let message =
-                            format!("--ranks is {count}, but MPI has {}; use `mpiexec -n {count}`", rank.count());
+                        let message = format!(
+                            "--ranks is {count}, but MPI has {}; use `mpiexec -n {count}`",
+                            rank.count()
+                        );
                         rank.conclude(|_| Err(Error::new(Fault::Input, message)))
                     }
                     None => Ok(Some(rank)),
@@ -113,7 +140,14 @@ pub fn names_rank(path: &Path) -> bool {
 /// With the rank in place of each `{rank}`.
 pub fn of_rank(path: &Path, rank: usize) -> PathBuf {
     let part = |part: &std::ffi::OsStr| -> OsString {
-        part.to_str().map_or_else(|| part.into(), |text| text.replace(PLACEHOLDER, &rank.to_string()).into())
+        part.to_str().map_or_else(
+            || part.into(),
+            |text| text.replace(PLACEHOLDER, &rank.to_string()).into(),
+        )
     };
-    if names_rank(path) { path.iter().map(part).collect() } else { path.into() }
+    if names_rank(path) {
+        path.iter().map(part).collect()
+    } else {
+        path.into()
+    }
 }

@@ -24,7 +24,12 @@ pub struct Run {
     #[arg(long, conflicts_with = "inputs")]
     random_inputs: bool,
     /// The seed of the made-up inputs [default: 0]
-    #[arg(long, value_name = "N", requires = "random_inputs", conflicts_with = "inputs")]
+    #[arg(
+        long,
+        value_name = "N",
+        requires = "random_inputs",
+        conflicts_with = "inputs"
+    )]
     seed: Option<u64>,
     /// Where the outputs go: a .safetensors or .npz file, or a folder. Without it, their first values are printed
     #[arg(long, short, value_name = "OUT")]
@@ -80,10 +85,16 @@ impl Run {
             let work = |rank: &Rank| {
                 self.check_names(rank.count())?;
                 let program = own.load()?;
-                own.compute(&program, &own.sources(&program), Some(rank)).map(|outcome| (program, outcome))
+                own.compute(&program, &own.sources(&program), Some(rank))
+                    .map(|outcome| (program, outcome))
             };
             let (program, outcome) = rank.conclude(work).map_err(|error| rank.blame(error))?;
-            return own.deliver(&program, outcome, &own.sources(&program), Some((rank.index(), rank.count())));
+            return own.deliver(
+                &program,
+                outcome,
+                &own.sources(&program),
+                Some((rank.index(), rank.count())),
+            );
         }
         let first = self.of_rank(0).load()?;
         let count = self.launch.job.count(&first.model);
@@ -100,21 +111,35 @@ impl Run {
         Rank::check_thread_count(count)?;
         self.check_names(count)?;
         let runs: Vec<_> = (0..count).map(|rank| self.of_rank(rank)).collect();
-        let others = runs[1..].iter().filter(|_| names_rank(&self.program)).map(Run::load);
-        let programs = [Ok(first)].into_iter().chain(others).collect::<Result<Vec<_>, _>>()?;
+        let others = runs[1..]
+            .iter()
+            .filter(|_| names_rank(&self.program))
+            .map(Run::load);
+        let programs = [Ok(first)]
+            .into_iter()
+            .chain(others)
+            .collect::<Result<Vec<_>, _>>()?;
         let ranks = || runs.iter().zip(programs.iter().cycle());
         let read = BTreeSet::from_iter(ranks().flat_map(|(run, program)| run.sources(program)));
         let read = Vec::from_iter(read);
         let work = |rank: &Rank, (run, program): (&Run, _)| run.compute(program, &read, Some(rank));
-        let mut outcomes = ranks().zip(Rank::each(ranks(), &self.launch.options(), work)?).zip(0..);
-        outcomes
-            .try_for_each(|(((run, program), outcome), rank)| run.deliver(program, outcome, &read, Some((rank, count))))
+        let mut outcomes = ranks()
+            .zip(Rank::each(ranks(), &self.launch.options(), work)?)
+            .zip(0..);
+        outcomes.try_for_each(|(((run, program), outcome), rank)| {
+            run.deliver(program, outcome, &read, Some((rank, count)))
+        })
     }
 
     fn check_names(&self, ranks: usize) -> Result<(), Error> {
-        match self.outputs.as_deref().filter(|path| ranks > 1 && !names_rank(path)) {
+        match self
+            .outputs
+            .as_deref()
+            .filter(|path| ranks > 1 && !names_rank(path))
+        {
             Some(path) => {
-                let message = format!("{ranks} ranks would all write here; put {{rank}} in the name");
+                let message =
+                    format!("{ranks} ranks would all write here; put {{rank}} in the name");
                 Err(Error::new(Fault::Input, message).in_file(path))
             }
             None => Ok(()),
@@ -128,7 +153,11 @@ impl Run {
             program: path(&self.program),
             inputs: self.inputs.iter().map(path).collect(),
             outputs: self.outputs.as_ref().map(path),
-            report: self.report.as_ref().filter(|report| rank == 0 || names_rank(report)).map(path),
+            report: self
+                .report
+                .as_ref()
+                .filter(|report| rank == 0 || names_rank(report))
+                .map(path),
             seed: Some(self.seed.unwrap_or(0).wrapping_add(rank as u64)),
             ..self.clone()
         }
@@ -136,26 +165,40 @@ impl Run {
 
     fn load(&self) -> Result<Program, Error> {
         let Loaded { neff, sources } = self.compiler.open_strictly(&self.program, self.strict)?;
-        Ok(Program { model: Model::from_neff(neff).map_err(|error| error.in_file(&self.program))?, sources })
+        Ok(Program {
+            model: Model::from_neff(neff).map_err(|error| error.in_file(&self.program))?,
+            sources,
+        })
     }
 
     fn sources<'a>(&'a self, program: &'a Program) -> Vec<&'a Path> {
         [as_paths(&program.sources), as_paths(&self.inputs)].concat()
     }
 
-    fn compute(&self, Program { model, .. }: &Program, read: &[&Path], rank: Option<&Rank>) -> Result<Outcome, Error> {
+    fn compute(
+        &self,
+        Program { model, .. }: &Program,
+        read: &[&Path],
+        rank: Option<&Rank>,
+    ) -> Result<Outcome, Error> {
         self.check_destinations(model, read)?;
         let inputs = self.inputs(model, rank.map_or(0, Rank::index))?;
-        let progress = Progress::on_terminal().filter(|_| rank.is_none_or(|rank| rank.index() == 0));
+        let progress =
+            Progress::on_terminal().filter(|_| rank.is_none_or(|rank| rank.index() == 0));
         let update = |done, total| progress.iter().for_each(|bar| bar.update(done, total));
         let mut options = crate::settings().options();
         options.simd = self.simd.or(options.simd);
         options.threads = self.threads.or(options.threads);
         options.strict |= self.strict;
-        options.rounding = self.rounding_seed.map_or(options.rounding, opentrn_runtime::Rounding::Stochastic);
-        (options.schedule_seed, options.max_steps, options.rank) = (self.schedule_seed, self.max_steps, rank);
+        options.rounding = self
+            .rounding_seed
+            .map_or(options.rounding, opentrn_runtime::Rounding::Stochastic);
+        (options.schedule_seed, options.max_steps, options.rank) =
+            (self.schedule_seed, self.max_steps, rank);
         options.progress = progress.is_some().then_some(&update);
-        model.run(&inputs, &options).map_err(|error| error.in_file(&self.program))
+        model
+            .run(&inputs, &options)
+            .map_err(|error| error.in_file(&self.program))
     }
 
     /// `rank` is which of how many.
@@ -175,18 +218,37 @@ impl Run {
             None if ranks > 1 => terminal::print(&format!("rank {rank}:\n{}", preview(&outputs)))?,
             None => terminal::print(&preview(&outputs))?,
         }
-        self.report.iter().try_for_each(|path| save(path, program.model.report(&execution).to_json().as_bytes(), read))
+        self.report.iter().try_for_each(|path| {
+            save(
+                path,
+                program.model.report(&execution).to_json().as_bytes(),
+                read,
+            )
+        })
     }
 
     /// A long run must not end in finding that its result has nowhere to go.
     fn check_destinations(&self, model: &Model, read: &[&Path]) -> Result<(), Error> {
         if let Some(outputs) = &self.outputs {
-            let tensors: Vec<_> = model.outputs().iter().map(|spec| (spec.name.as_str(), spec.dtype)).collect();
+            let tensors: Vec<_> = model
+                .outputs()
+                .iter()
+                .map(|spec| (spec.name.as_str(), spec.dtype))
+                .collect();
             opentrn_tensors::check_destination(outputs, &tensors, read)?;
         }
-        let Some(report) = &self.report else { return Ok(()) };
-        if self.outputs.as_ref().is_some_and(|outputs| atomic::is_same(outputs, report)) {
-            return Err(Error::new(Fault::Input, "--outputs and --report need different names").in_file(report));
+        let Some(report) = &self.report else {
+            return Ok(());
+        };
+        if self
+            .outputs
+            .as_ref()
+            .is_some_and(|outputs| atomic::is_same(outputs, report))
+        {
+            return Err(
+                Error::new(Fault::Input, "--outputs and --report need different names")
+                    .in_file(report),
+            );
         }
         Ok(atomic::check_file(report, read)?)
     }

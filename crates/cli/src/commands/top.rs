@@ -25,8 +25,13 @@ pub struct Top {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let number = text.parse().ok().filter(|number| (0.01..=3600.0).contains(number));
-    number.map(Duration::from_secs_f64).ok_or("it must be from 0.01 to 3600")
+    let number = text
+        .parse()
+        .ok()
+        .filter(|number| (0.01..=3600.0).contains(number));
+    number
+        .map(Duration::from_secs_f64)
+        .ok_or("it must be from 0.01 to 3600")
 }
 
 struct Sample {
@@ -36,29 +41,54 @@ struct Sample {
 
 impl Sample {
     fn take() -> Result<Sample, Error> {
-        Ok(Sample { processes: opentrn_driver::processes().map_err(refused)?, time_ns: now_ns() })
+        Ok(Sample {
+            processes: opentrn_driver::processes().map_err(refused)?,
+            time_ns: now_ns(),
+        })
     }
 
     /// The share of the time since `earlier` for which a core was busy, and its executions each second.
     fn rates(&self, earlier: &Sample, process: &Process, core: usize) -> (f64, f64) {
-        let same = earlier.processes.iter().find(|other| other.owner.pid == process.owner.pid);
-        let before = same.and_then(|same| same.counters.get(core)).copied().unwrap_or_default();
-        let (now, elapsed) = (&process.counters[core], self.time_ns.saturating_sub(earlier.time_ns).max(1) as f64);
-        let busy = now.busy_ns(self.time_ns).saturating_sub(before.busy_ns(earlier.time_ns));
+        let same = earlier
+            .processes
+            .iter()
+            .find(|other| other.owner.pid == process.owner.pid);
+        let before = same
+            .and_then(|same| same.counters.get(core))
+            .copied()
+            .unwrap_or_default();
+        let (now, elapsed) = (
+            &process.counters[core],
+            self.time_ns.saturating_sub(earlier.time_ns).max(1) as f64,
+        );
+        let busy = now
+            .busy_ns(self.time_ns)
+            .saturating_sub(before.busy_ns(earlier.time_ns));
         let completed = now[Counter::Completed].saturating_sub(before[Counter::Completed]);
-        ((busy as f64 / elapsed).min(1.0), completed as f64 * 1e9 / elapsed)
+        (
+            (busy as f64 / elapsed).min(1.0),
+            completed as f64 * 1e9 / elapsed,
+        )
     }
 
     fn json(&self, earlier: &Sample) -> String {
         let processes = self.processes.iter().map(|process| {
             let mut described = describe(process);
-            for (n, core) in described["cores"].as_array_mut().into_iter().flatten().enumerate() {
+            for (n, core) in described["cores"]
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .enumerate()
+            {
                 let (busy, rate) = self.rates(earlier, process, n);
                 (core["utilization"], core["executions_per_second"]) = (json!(busy), json!(rate));
             }
             described
         });
-        format!("{}\n", json!({"top_version": 1, "time_ns": self.time_ns, "processes": processes.collect::<Vec<_>>()}))
+        format!(
+            "{}\n",
+            json!({"top_version": 1, "time_ns": self.time_ns, "processes": processes.collect::<Vec<_>>()})
+        )
     }
 
     /// Each process shows its first core, and the others that it has used.
@@ -66,26 +96,44 @@ impl Sample {
         if self.processes.is_empty() {
             return "No process has cores.\n".into();
         }
-        let is_used = |core: &Counters| core.sum(Counter::MEMORY) > 0 || core.busy_ns(self.time_ns) > 0;
-        let rows = self.processes.iter().flat_map(|process @ Process { owner, counters }| {
-            let shown = counters.iter().enumerate().filter(move |(n, core)| *n == 0 || is_used(core));
-            shown.map(move |(n, core)| {
-                let (busy, rate) = self.rates(earlier, process, n);
-                [
-                    owner.pid.to_string(),
-                    machine_name(owner),
-                    (owner.cores.start + n).to_string(),
-                    format!("{:.0}%", 100.0 * busy),
-                    format!("{rate:.1}"),
-                    core[Counter::Completed].to_string(),
-                    core.sum(Counter::FAILURES).to_string(),
-                    core[Counter::Models].to_string(),
-                    size(core.sum(Counter::MEMORY)),
-                    owner.command.chars().filter(|letter| !letter.is_control()).take(40).collect(),
-                ]
-            })
-        });
-        table(["PID", "MACHINE", "CORE", "BUSY", "RUNS/S", "RUNS", "FAILED", "MODELS", "MEMORY", "COMMAND"], rows)
+        let is_used =
+            |core: &Counters| core.sum(Counter::MEMORY) > 0 || core.busy_ns(self.time_ns) > 0;
+        let rows = self
+            .processes
+            .iter()
+            .flat_map(|process @ Process { owner, counters }| {
+                let shown = counters
+                    .iter()
+                    .enumerate()
+                    .filter(move |(n, core)| *n == 0 || is_used(core));
+                shown.map(move |(n, core)| {
+                    let (busy, rate) = self.rates(earlier, process, n);
+                    [
+                        owner.pid.to_string(),
+                        machine_name(owner),
+                        (owner.cores.start + n).to_string(),
+                        format!("{:.0}%", 100.0 * busy),
+                        format!("{rate:.1}"),
+                        core[Counter::Completed].to_string(),
+                        core.sum(Counter::FAILURES).to_string(),
+                        core[Counter::Models].to_string(),
+                        size(core.sum(Counter::MEMORY)),
+                        owner
+                            .command
+                            .chars()
+                            .filter(|letter| !letter.is_control())
+                            .take(40)
+                            .collect(),
+                    ]
+                })
+            });
+        table(
+            [
+                "PID", "MACHINE", "CORE", "BUSY", "RUNS/S", "RUNS", "FAILED", "MODELS", "MEMORY",
+                "COMMAND",
+            ],
+            rows,
+        )
     }
 }
 
@@ -96,8 +144,16 @@ impl Top {
         for _ in 0..self.count.unwrap_or(if watched { u64::MAX } else { 1 }) {
             std::thread::sleep(self.interval);
             let sample = Sample::take()?;
-            let clear = if watched && self.count.is_none() { CLEAR_SCREEN } else { "" };
-            let shown = if self.json { sample.json(&earlier) } else { format!("{clear}{}", sample.text(&earlier)) };
+            let clear = if watched && self.count.is_none() {
+                CLEAR_SCREEN
+            } else {
+                ""
+            };
+            let shown = if self.json {
+                sample.json(&earlier)
+            } else {
+                format!("{clear}{}", sample.text(&earlier))
+            };
             // Nobody is reading any more.
             if io::stdout().write_all(shown.as_bytes()).is_err() {
                 break;

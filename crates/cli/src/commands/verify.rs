@@ -44,12 +44,21 @@ impl Verify {
         let count = self.job.ranks.map_or(first.ranks(), |ranks| ranks as usize);
         Rank::check_thread_count(count)?;
         let is_by_rank = names_rank(&self.neff) || self.hlo.as_deref().is_some_and(names_rank);
-        let others = (1..count).filter(|_| is_by_rank).map(|rank| Ok(self.open(rank)?.0));
-        let pairs = [Ok(first)].into_iter().chain(others).collect::<Result<Vec<_>, Error>>()?;
+        let others = (1..count)
+            .filter(|_| is_by_rank)
+            .map(|rank| Ok(self.open(rank)?.0));
+        let pairs = [Ok(first)]
+            .into_iter()
+            .chain(others)
+            .collect::<Result<Vec<_>, Error>>()?;
 
         let of_neff = |error: Error| error.in_file(&self.neff);
         let attempt = |draw: u64| {
-            let inputs = pairs.iter().cycle().zip(0..count).map(|(pair, rank)| self.inputs_of(rank, pair, draw));
+            let inputs = pairs
+                .iter()
+                .cycle()
+                .zip(0..count)
+                .map(|(pair, rank)| self.inputs_of(rank, pair, draw));
             let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
             let ranks = Vec::from_iter(pairs.iter().cycle().zip(&inputs));
             opentrn_verify::verify(&ranks, self.tolerance, &self.job.options()).map_err(of_neff)
@@ -64,8 +73,14 @@ impl Verify {
         terminal::print(&if self.json { json() } else { table(&verdict) })?;
         match verdict.unproven {
             _ if verdict.matches => Ok(()),
-            Some(position) => Err(of_neff(Error::new(Fault::Input, unproven(&verdict.outputs[position].comparison)))),
-            None => Err(of_neff(Error::new(Fault::Program, Self::mismatch(&verdict, &graph)))),
+            Some(position) => Err(of_neff(Error::new(
+                Fault::Input,
+                unproven(&verdict.outputs[position].comparison),
+            ))),
+            None => Err(of_neff(Error::new(
+                Fault::Program,
+                Self::mismatch(&verdict, &graph),
+            ))),
         }
     }
 
@@ -73,8 +88,16 @@ impl Verify {
     fn open(&self, rank: usize) -> Result<(Pair, PathBuf), Error> {
         let path = of_rank(&self.neff, rank);
         let given_graph = self.hlo.as_deref().map(|graph| of_rank(graph, rank));
-        let Sides { neff, graph, hlo, module } = Sides::open(&path, given_graph.as_deref())?;
-        Ok((Pair::new(neff, (hlo, module)).map_err(|error| error.in_file(&path))?, graph))
+        let Sides {
+            neff,
+            graph,
+            hlo,
+            module,
+        } = Sides::open(&path, given_graph.as_deref())?;
+        Ok((
+            Pair::new(neff, (hlo, module)).map_err(|error| error.in_file(&path))?,
+            graph,
+        ))
     }
 
     fn inputs_of(&self, rank: usize, pair: &Pair, draw: u64) -> Result<Tensors, Error> {
@@ -84,19 +107,51 @@ impl Verify {
         }
     }
 
-    fn mismatch(Verdict { ranks, outputs, first_divergence, .. }: &Verdict, graph: &Path) -> String {
-        let mut wrong = Vec::from_iter(outputs.iter().filter(|each| !each.comparison.matches).map(|each| each.rank));
-        let mut message = format!("{} of {} outputs do not match {}", wrong.len(), outputs.len(), graph.display());
+    fn mismatch(
+        Verdict {
+            ranks,
+            outputs,
+            first_divergence,
+            ..
+        }: &Verdict,
+        graph: &Path,
+    ) -> String {
+        let mut wrong = Vec::from_iter(
+            outputs
+                .iter()
+                .filter(|each| !each.comparison.matches)
+                .map(|each| each.rank),
+        );
+        let mut message = format!(
+            "{} of {} outputs do not match {}",
+            wrong.len(),
+            outputs.len(),
+            graph.display()
+        );
         if *ranks > 1 {
             wrong.dedup();
-            message += &format!(", on {} of {ranks} ranks, first on rank {}", wrong.len(), wrong[0]);
+            message += &format!(
+                ", on {} of {ranks} ranks, first on rank {}",
+                wrong.len(),
+                wrong[0]
+            );
         }
-        if let Some(Divergence { operation, source, is_current, .. }) = first_divergence {
+        if let Some(Divergence {
+            operation,
+            source,
+            is_current,
+            ..
+        }) = first_divergence
+        {
             message += &format!("\n  the first operation that diverges is {operation}");
             message.extend(source.iter().map(|source| format!("\n  from {source}")));
             message += match is_current {
-                true => "\n  unless the tolerance is too tight for it, this is a bug in opentrn's compiler",
-                false => "\n  the NEFF is not what this version makes of this graph: compile it again",
+                true => {
+                    "\n  unless the tolerance is too tight for it, this is a bug in opentrn's compiler"
+                }
+                false => {
+                    "\n  the NEFF is not what this version makes of this graph: compile it again"
+                }
             };
         }
         message
@@ -107,16 +162,29 @@ fn table(verdict: &Verdict) -> String {
     let mut text = String::new();
     for outputs in verdict.outputs.chunk_by(|a, b| a.rank == b.rank) {
         text.extend((verdict.ranks > 1).then(|| format!("rank {}:\n", outputs[0].rank)));
-        text.extend(outputs.iter().map(|Output { comparison, .. }| line(comparison)));
+        text.extend(
+            outputs
+                .iter()
+                .map(|Output { comparison, .. }| line(comparison)),
+        );
     }
     text
 }
 
 fn line(comparison: &Comparison) -> String {
-    let Comparison { name, shape, error, tolerance, element_error, element_tolerance, .. } = comparison;
+    let Comparison {
+        name,
+        shape,
+        error,
+        tolerance,
+        element_error,
+        element_tolerance,
+        ..
+    } = comparison;
     let mut details = format!("error {error:.1e}, tolerance {tolerance:.1e}");
     if *element_error > 0.0 {
-        details += &format!("; worst element {element_error:.1e}, tolerance {element_tolerance:.1e}");
+        details +=
+            &format!("; worst element {element_error:.1e}, tolerance {element_tolerance:.1e}");
     }
     let verdict = match comparison.blank {
         Some(blank) => {
@@ -126,7 +194,12 @@ fn line(comparison: &Comparison) -> String {
         None if comparison.matches => "ok",
         None => {
             let worst = comparison.worst.iter();
-            details.extend(worst.map(|at| format!("; {:?} is {} and should be {}", at.index, at.actual, at.expected)));
+            details.extend(worst.map(|at| {
+                format!(
+                    "; {:?} is {} and should be {}",
+                    at.index, at.actual, at.expected
+                )
+            }));
             "MISMATCH"
         }
     };
@@ -144,5 +217,7 @@ fn cause(blank: Blank) -> &'static str {
 
 fn unproven(Comparison { name, blank, .. }: &Comparison) -> String {
     let cause = blank.map_or("", cause);
-    format!("the comparison shows nothing of {name}: {cause}. Pass --inputs that suit the graph, or another --seed")
+    format!(
+        "the comparison shows nothing of {name}: {cause}. Pass --inputs that suit the graph, or another --seed"
+    )
 }

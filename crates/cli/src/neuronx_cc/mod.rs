@@ -38,19 +38,27 @@ impl Request {
         let flags = Flags::from_arguments(arguments);
         let settings = CompilerSettings::under(&flags)?;
         let [graph] = &flags.files[..] else {
-            let message = format!("give exactly one graph, an HLO file; found {:?}", flags.files);
+            let message = format!(
+                "give exactly one graph, an HLO file; found {:?}",
+                flags.files
+            );
             return Err(Error::new(Fault::Input, message));
         };
-        let note = |flag| format!("{flag} is ignored: it does not change what the program computes");
+        let note =
+            |flag| format!("{flag} is ignored: it does not change what the program computes");
         let ignored = flags.ignored.iter().map(note).collect();
         // A name, or a level of Python's logging.
         let level = flags.value("--verbose").unwrap_or_default();
         Ok(Request {
             graph: graph.into(),
-            output: flags.value("--output").map_or("file.neff".into(), PathBuf::from),
+            output: flags
+                .value("--output")
+                .map_or("file.neff".into(), PathBuf::from),
             settings,
             logfile: flags.value("--logfile").map(PathBuf::from),
-            quiet: ["error", "critical", "40", "50"].iter().any(|quiet| level.eq_ignore_ascii_case(quiet)),
+            quiet: ["error", "critical", "40", "50"]
+                .iter()
+                .any(|quiet| level.eq_ignore_ascii_case(quiet)),
             ignored,
         })
     }
@@ -59,26 +67,47 @@ impl Request {
 /// The arguments, if we were started by that name or as `opentrn neuronx-cc`.
 pub fn arguments() -> Option<Vec<OsString>> {
     let all: Vec<_> = std::env::args_os().collect();
-    let named = all.first().is_some_and(|own| Path::new(own).file_name().is_some_and(|name| name == NAME));
-    let start = if named { 1 } else { all.get(1).filter(|first| *first == NAME).map(|_| 2)? };
+    let named = all
+        .first()
+        .is_some_and(|own| Path::new(own).file_name().is_some_and(|name| name == NAME));
+    let start = if named {
+        1
+    } else {
+        all.get(1).filter(|first| *first == NAME).map(|_| 2)?
+    };
     Some(all[start..].to_vec())
 }
 
 pub fn main(arguments: &[OsString]) -> Result<(), Error> {
-    let has = |names: [&str; 2]| arguments.iter().any(|argument| names.iter().any(|name| argument == name));
+    let has = |names: [&str; 2]| {
+        arguments
+            .iter()
+            .any(|argument| names.iter().any(|name| argument == name))
+    };
     match arguments.first().and_then(|command| command.to_str()) {
         _ if has(["--help", "-h"]) => terminal::print(USAGE),
-        _ if has(["--version", "-V"]) => {
-            terminal::print(&format!("NeuronX Compiler version {VERSION}\nopentrn {}\n", env!("CARGO_PKG_VERSION")))
-        }
+        _ if has(["--version", "-V"]) => terminal::print(&format!(
+            "NeuronX Compiler version {VERSION}\nopentrn {}\n",
+            env!("CARGO_PKG_VERSION")
+        )),
         Some("compile") => compile(&Request::parse(&arguments[1..])?),
-        Some("list-operators") => Err(Error::new(Fault::Unsupported, "list-operators is not supported")),
-        _ => Err(Error::new(Fault::Input, format!("the first argument must be `compile`\n\n{USAGE}"))),
+        Some("list-operators") => Err(Error::new(
+            Fault::Unsupported,
+            "list-operators is not supported",
+        )),
+        _ => Err(Error::new(
+            Fault::Input,
+            format!("the first argument must be `compile`\n\n{USAGE}"),
+        )),
     }
 }
 
 fn compile(request: &Request) -> Result<(), Error> {
-    let mut log = request.logfile.as_deref().map(|path| open_log(path, request)).transpose()?;
+    let mut log = request
+        .logfile
+        .as_deref()
+        .map(|path| open_log(path, request))
+        .transpose()?;
     let mut record = |line: &str| log.iter_mut().for_each(|file| _ = writeln!(file, "{line}"));
     for note in &request.ignored {
         let line = format!("warning: {note}");
@@ -89,18 +118,25 @@ fn compile(request: &Request) -> Result<(), Error> {
     }
     let result = commands::compile_file(&request.graph, &request.output, request.settings);
     match &result {
-        Ok(()) => {
-            record(&format!("compiled {:?} for {} into {:?}", request.graph, request.settings.target, request.output))
-        }
+        Ok(()) => record(&format!(
+            "compiled {:?} for {} into {:?}",
+            request.graph, request.settings.target, request.output
+        )),
         Err(error) => record(&format!("error: {error}")),
     }
     result
 }
 
 fn open_log(path: &Path, request: &Request) -> Result<File, Error> {
-    let refuse = |cause: &dyn std::fmt::Display| Error::new(Fault::Input, format!("--logfile: {cause}")).in_file(path);
+    let refuse = |cause: &dyn std::fmt::Display| {
+        Error::new(Fault::Input, format!("--logfile: {cause}")).in_file(path)
+    };
     if atomic::is_same(path, &request.graph) || atomic::is_same(path, &request.output) {
         return Err(refuse(&"this is also the graph or the output"));
     }
-    File::options().append(true).create(true).open(path).map_err(|cause| refuse(&cause))
+    File::options()
+        .append(true)
+        .create(true)
+        .open(path)
+        .map_err(|cause| refuse(&cause))
 }

@@ -59,12 +59,19 @@ pub(crate) fn compose(call: &Call, algorithm: Algorithm, position: usize) -> Sch
     let (rank, size) = (call.group[position], call.group.len());
     let part = |buffer, n: usize, parts: usize| {
         let len = call.input_bytes() / parts;
-        Slice { buffer, start: n * len, len }
+        Slice {
+            buffer,
+            start: n * len,
+            len,
+        }
     };
     let (input, output) = (part(Buffer::Input, 0, 1), part(Buffer::Output, 0, 1));
     match call.kind {
         Kind::AllReduce(_) | Kind::ReduceScatter(_) | Kind::AllGather => {
-            let (stages, mut builder) = (algorithm.stages(call, position), Builder::new(call, position));
+            let (stages, mut builder) = (
+                algorithm.stages(call, position),
+                Builder::new(call, position),
+            );
             if call.kind != Kind::AllGather {
                 stages.iter().for_each(|stage| builder.reduce(stage));
             }
@@ -75,17 +82,34 @@ pub(crate) fn compose(call: &Call, algorithm: Algorithm, position: usize) -> Sch
             builder.finish()
         }
         Kind::AllToAll | Kind::AllToAllV => {
-            let parts = |buffer| call.group.iter().enumerate().map(move |(n, &peer)| (peer, part(buffer, n, size)));
+            let parts = |buffer| {
+                call.group
+                    .iter()
+                    .enumerate()
+                    .map(move |(n, &peer)| (peer, part(buffer, n, size)))
+            };
             exchange(rank, parts(Buffer::Input), parts(Buffer::Output))
         }
         Kind::Permute => exchange(
             rank,
-            call.pairs.iter().filter(|[source, _]| *source == rank).map(|&[_, target]| (target, input)),
-            call.pairs.iter().filter(|[_, target]| *target == rank).map(|&[source, _]| (source, output)),
+            call.pairs
+                .iter()
+                .filter(|[source, _]| *source == rank)
+                .map(|&[_, target]| (target, input)),
+            call.pairs
+                .iter()
+                .filter(|[_, target]| *target == rank)
+                .map(|&[source, _]| (source, output)),
         ),
         Kind::Send | Kind::Receive => {
-            let only = |sender: usize, slice| (position == sender).then_some((call.group[1 - position], slice));
-            exchange(rank, only(0, input).into_iter(), only(1, output).into_iter())
+            let only = |sender: usize, slice| {
+                (position == sender).then_some((call.group[1 - position], slice))
+            };
+            exchange(
+                rank,
+                only(0, input).into_iter(),
+                only(1, output).into_iter(),
+            )
         }
     }
 }
@@ -98,6 +122,20 @@ pub(crate) fn exchange(
 ) -> Schedule {
     let (kept, sends): (Vec<_>, _) = sends.partition(|&(peer, _)| peer == rank);
     let (placed, receives): (Vec<_>, _) = receives.partition(|&(peer, _)| peer == rank);
-    let sums = kept.into_iter().zip(placed).map(|((_, src), (_, dst))| Sum { dst, terms: vec![src] }).collect();
-    Schedule { steps: vec![Step { sends, receives, sums }], scratch_bytes: 0 }
+    let sums = kept
+        .into_iter()
+        .zip(placed)
+        .map(|((_, src), (_, dst))| Sum {
+            dst,
+            terms: vec![src],
+        })
+        .collect();
+    Schedule {
+        steps: vec![Step {
+            sends,
+            receives,
+            sums,
+        }],
+        scratch_bytes: 0,
+    }
 }

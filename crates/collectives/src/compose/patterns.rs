@@ -19,21 +19,44 @@ pub(super) struct Builder {
 impl Builder {
     pub fn new(call: &Call, mine: usize) -> Builder {
         let (size, bytes) = (call.group.len(), call.element.bytes());
-        let total = if call.kind == Kind::AllGather { call.elements * size } else { call.elements };
+        let total = if call.kind == Kind::AllGather {
+            call.elements * size
+        } else {
+            call.elements
+        };
         // Where the elements do not divide, the first chunks have one more.
         let start = |n: usize| (n * (total / size) + n.min(total % size)) * bytes;
-        let chunks = |buffer| (0..size).map(move |n| Slice { buffer, start: start(n), len: start(n + 1) - start(n) });
-        let (mut held, mut homes): (Vec<_>, Vec<_>) = chunks(Buffer::Input).zip(chunks(Buffer::Output)).unzip();
+        let chunks = |buffer| {
+            (0..size).map(move |n| Slice {
+                buffer,
+                start: start(n),
+                len: start(n + 1) - start(n),
+            })
+        };
+        let (mut held, mut homes): (Vec<_>, Vec<_>) =
+            chunks(Buffer::Input).zip(chunks(Buffer::Output)).unzip();
         let mut kept = 0;
         match call.kind {
             Kind::AllGather => held[mine].start = 0,
             Kind::ReduceScatter(_) => {
                 (homes, kept) = (chunks(Buffer::Scratch).collect(), start(size));
-                homes[mine] = Slice { buffer: Buffer::Output, start: 0, ..homes[mine] };
+                homes[mine] = Slice {
+                    buffer: Buffer::Output,
+                    start: 0,
+                    ..homes[mine]
+                };
             }
             _ => {}
         }
-        Builder { held, homes, mine, schedule: Schedule::default(), step: Step::default(), kept, top: kept }
+        Builder {
+            held,
+            homes,
+            mine,
+            schedule: Schedule::default(),
+            step: Step::default(),
+            kept,
+            top: kept,
+        }
     }
 
     pub fn finish(self) -> Schedule {
@@ -55,7 +78,9 @@ impl Builder {
     }
 
     fn send(&mut self, peer: u32, chunks: &[usize]) {
-        self.step.sends.extend(chunks.iter().map(|&chunk| (peer, self.held[chunk])));
+        self.step
+            .sends
+            .extend(chunks.iter().map(|&chunk| (peer, self.held[chunk])));
     }
 
     /// Receives finished chunks.
@@ -68,7 +93,11 @@ impl Builder {
 
     /// Receives a term of a sum.
     fn term(&mut self, peer: u32, chunk: usize) -> Slice {
-        let slice = Slice { buffer: Buffer::Scratch, start: self.top, len: self.homes[chunk].len };
+        let slice = Slice {
+            buffer: Buffer::Scratch,
+            start: self.top,
+            len: self.homes[chunk].len,
+        };
         self.top += slice.len;
         self.step.receives.push((peer, slice));
         slice
@@ -76,13 +105,22 @@ impl Builder {
 
     fn sum(&mut self, chunk: usize, terms: Vec<Slice>) {
         self.held[chunk] = self.homes[chunk];
-        self.step.sums.push(Sum { dst: self.homes[chunk], terms });
+        self.step.sums.push(Sum {
+            dst: self.homes[chunk],
+            terms,
+        });
     }
 
     /// Each chunk becomes the sum of these ranks' values, in this order. `me` is among them.
     fn add(&mut self, chunks: &[usize], ranks: &[u32], me: u32) {
         for &chunk in chunks {
-            let terms = ranks.iter().map(|&rank| if rank == me { self.held[chunk] } else { self.term(rank, chunk) });
+            let terms = ranks.iter().map(|&rank| {
+                if rank == me {
+                    self.held[chunk]
+                } else {
+                    self.term(rank, chunk)
+                }
+            });
             let terms = terms.collect();
             self.sum(chunk, terms);
         }
@@ -93,14 +131,19 @@ impl Builder {
         let (size, me, rank) = (ranks.len(), *me, ranks[*me]);
         match pattern {
             Pattern::Direct => {
-                team.others().for_each(|other| self.send(ranks[other], &shares[other]));
+                team.others()
+                    .for_each(|other| self.send(ranks[other], &shares[other]));
                 self.add(&shares[me], ranks, rank);
                 self.end_step();
             }
             Pattern::Ring => {
                 for hop in 1..size {
                     self.send(ranks[team.back(size - 1)], &shares[team.back(hop)]);
-                    self.add(&shares[team.back(hop + 1)], &[ranks[team.back(1)], rank], rank);
+                    self.add(
+                        &shares[team.back(hop + 1)],
+                        &[ranks[team.back(1)], rank],
+                        rank,
+                    );
                     self.end_step();
                 }
             }
@@ -121,7 +164,10 @@ impl Builder {
                     } else if hop == 2 {
                         self.add(&chunks, &[rank, partner], rank);
                     } else {
-                        self.send(ranks[team.back(size - 2)], &team.block(team.back(hop - 2), 2));
+                        self.send(
+                            ranks[team.back(size - 2)],
+                            &team.block(team.back(hop - 2), 2),
+                        );
                         self.add(&chunks, &[ranks[team.back(2)], rank, partner], rank);
                     }
                     self.end_step();
@@ -170,7 +216,11 @@ impl Builder {
                 for hop in (2..=size).step_by(2) {
                     let latest = team.block(team.back(hop - 2), 2);
                     if hop > 2 {
-                        if secondary { self.take(partner, &latest) } else { self.send(partner, &latest) }
+                        if secondary {
+                            self.take(partner, &latest)
+                        } else {
+                            self.send(partner, &latest)
+                        }
                     }
                     if !secondary && hop < size {
                         self.send(ranks[team.back(size - 2)], &latest);

@@ -55,9 +55,11 @@ impl Secret {
     fn key_at(&self, listener: SocketAddr) -> Vec<u8> {
         match self {
             Secret::Token(token) => token.as_bytes().to_vec(),
-            Secret::UserKey(key) => {
-                [key, format!("{} {}", listener.ip().to_canonical(), listener.port()).as_bytes()].concat()
-            }
+            Secret::UserKey(key) => [
+                key,
+                format!("{} {}", listener.ip().to_canonical(), listener.port()).as_bytes(),
+            ]
+            .concat(),
         }
     }
 }
@@ -73,7 +75,15 @@ struct Transcript<'a> {
 impl Transcript<'_> {
     fn signed_by(&self, role: &str) -> Hmac<Sha256> {
         let mac = Hmac::<Sha256>::new_from_slice(self.key).expect("HMAC takes a key of any length");
-        mac.chain_update([role.as_bytes(), &self.listener, &self.caller, self.identity.as_flattened()].concat())
+        mac.chain_update(
+            [
+                role.as_bytes(),
+                &self.listener,
+                &self.caller,
+                self.identity.as_flattened(),
+            ]
+            .concat(),
+        )
     }
 
     fn proof(&self, role: &str) -> Proof {
@@ -132,11 +142,18 @@ fn read<const N: usize>(stream: &mut impl Read) -> io::Result<[u8; N]> {
 
 impl Door {
     /// Listens at this address alone. Each caller that knows the secret is handed to `admit`.
-    pub fn open(address: SocketAddr, secret: &Secret, admit: impl Fn(Caller) + Send + Sync + 'static) -> Result<Door> {
+    pub fn open(
+        address: SocketAddr,
+        secret: &Secret,
+        admit: impl Fn(Caller) + Send + Sync + 'static,
+    ) -> Result<Door> {
         let cannot = |cause: io::Error| error!(Input, "cannot listen at {address}: {cause}");
         let listener = TcpListener::bind(address).map_err(cannot)?;
         listener.set_nonblocking(true).map_err(cannot)?;
-        let (closed, shared) = (Arc::new(AtomicBool::new(false)), Arc::new((secret.clone(), admit)));
+        let (closed, shared) = (
+            Arc::new(AtomicBool::new(false)),
+            Arc::new((secret.clone(), admit)),
+        );
         let is_closed = closed.clone();
         let keep = move || {
             while !is_closed.load(Ordering::Relaxed) {
@@ -147,10 +164,14 @@ impl Door {
                 };
                 // Each has a thread, so that one that stays silent holds up no other.
                 let shared = shared.clone();
-                let _ = thread::Builder::new().spawn(move || challenge(stream, &shared.0, &shared.1));
+                let _ =
+                    thread::Builder::new().spawn(move || challenge(stream, &shared.0, &shared.1));
             }
         };
-        Ok(Door { closed, keeper: Some(thread::Builder::new().spawn(keep).map_err(cannot)?) })
+        Ok(Door {
+            closed,
+            keeper: Some(thread::Builder::new().spawn(keep).map_err(cannot)?),
+        })
     }
 }
 
@@ -173,15 +194,27 @@ fn challenge(mut stream: TcpStream, secret: &Secret, admit: &dyn Fn(Caller)) -> 
 }
 
 /// The listener's side. Returns who the caller is, if it knows the secret.
-pub fn examine(stream: &mut (impl Read + Write), nonce: Nonce, key: &[u8]) -> io::Result<Option<Identity>> {
+pub fn examine(
+    stream: &mut (impl Read + Write),
+    nonce: Nonce,
+    key: &[u8],
+) -> io::Result<Option<Identity>> {
     stream.write_all(&[*GREETING, nonce].concat())?;
     if read(stream)? != *GREETING {
         return Ok(None);
     }
-    let transcript =
-        Transcript { key, listener: nonce, caller: read(stream)?, identity: [read(stream)?, read(stream)?] };
+    let transcript = Transcript {
+        key,
+        listener: nonce,
+        caller: read(stream)?,
+        identity: [read(stream)?, read(stream)?],
+    };
     let belongs = transcript.is_proved("caller", &read(stream)?);
-    stream.write_all(&if belongs { transcript.proof("listener") } else { Proof::default() })?;
+    stream.write_all(&if belongs {
+        transcript.proof("listener")
+    } else {
+        Proof::default()
+    })?;
     Ok(belongs.then(|| transcript.identity.map(u32::from_le_bytes)))
 }
 
@@ -202,14 +235,29 @@ pub fn call(
             // The system may give a caller the very port that it calls, which connects it to itself.
             Ok(stream) if stream.local_addr().ok() != Some(address) => break stream,
             _ if start.elapsed() < timeout && wanted() => thread::sleep(RETRY),
-            _ => return Err(error!(Timeout, "{who} did not listen at {address} within {timeout:?}")),
+            _ => {
+                return Err(error!(
+                    Timeout,
+                    "{who} did not listen at {address} within {timeout:?}"
+                ));
+            }
         }
     };
     let listener = format!("{who} at {address}");
     let broken = |cause| broken(cause, &listener, timeout);
-    stream.set_nodelay(true).and_then(|()| stream.set_read_timeout(Some(left()))).map_err(broken)?;
+    stream
+        .set_nodelay(true)
+        .and_then(|()| stream.set_read_timeout(Some(left())))
+        .map_err(broken)?;
     let key = secret.key_at(stream.peer_addr().map_err(broken)?);
-    introduce(&mut stream, &listener, nonce().map_err(broken)?, &key, identity, timeout)?;
+    introduce(
+        &mut stream,
+        &listener,
+        nonce().map_err(broken)?,
+        &key,
+        identity,
+        timeout,
+    )?;
     stream.set_read_timeout(None).map_err(broken)?;
     Ok(stream)
 }
@@ -234,10 +282,25 @@ pub fn introduce(
 ) -> Result {
     let broken = |cause| broken(cause, &listener, timeout);
     let greeting = read(stream).map_err(broken)?;
-    ensure!(greeting == *GREETING, Input, "what answers for {listener} is not this version of opentrn");
+    ensure!(
+        greeting == *GREETING,
+        Input,
+        "what answers for {listener} is not this version of opentrn"
+    );
     let identity = identity.map(u32::to_le_bytes);
-    let transcript = Transcript { key, listener: read(stream).map_err(broken)?, caller: nonce, identity };
-    let answer = [&GREETING[..], &nonce, identity.as_flattened(), &transcript.proof("caller")].concat();
+    let transcript = Transcript {
+        key,
+        listener: read(stream).map_err(broken)?,
+        caller: nonce,
+        identity,
+    };
+    let answer = [
+        &GREETING[..],
+        &nonce,
+        identity.as_flattened(),
+        &transcript.proof("caller"),
+    ]
+    .concat();
     stream.write_all(&answer).map_err(broken)?;
     ensure!(
         transcript.is_proved("listener", &read(stream).map_err(broken)?),
@@ -250,6 +313,10 @@ pub fn introduce(
     stream.read_exact(&mut reason).map_err(broken)?;
     let reason = String::from_utf8_lossy(&reason);
     ensure!(verdict != DISMISSED, Timeout, "{reason}");
-    ensure!(verdict == WELCOME, Input, "{listener} refused this process: {reason}");
+    ensure!(
+        verdict == WELCOME,
+        Input,
+        "{listener} refused this process: {reason}"
+    );
     Ok(())
 }

@@ -40,46 +40,102 @@ struct Tcp {
 }
 
 /// `root` is `host:port`. Returns once all ranks have come.
-pub fn join(root: &str, secret: &Secret, rank: u32, ranks: u32, timeout: Duration) -> Result<Box<dyn Transport>> {
-    ensure!(rank < ranks && ranks as usize <= MAX_RANKS, Input, "there is no rank {rank} among {ranks}");
-    let found = root.trim().to_socket_addrs().map_err(|cause| cause.to_string());
+pub fn join(
+    root: &str,
+    secret: &Secret,
+    rank: u32,
+    ranks: u32,
+    timeout: Duration,
+) -> Result<Box<dyn Transport>> {
+    ensure!(
+        rank < ranks && ranks as usize <= MAX_RANKS,
+        Input,
+        "there is no rank {rank} among {ranks}"
+    );
+    let found = root
+        .trim()
+        .to_socket_addrs()
+        .map_err(|cause| cause.to_string());
     let address = found.and_then(|found| found.min().ok_or_else(|| "it names no address".into()));
-    let address = address.map_err(|cause| error!(Input, "{root:?} is not a host and a port: {cause}"))?;
-    ensure!(address.port() != 0, Input, "{root:?} needs a port other than 0");
+    let address =
+        address.map_err(|cause| error!(Input, "{root:?} is not a host and a port: {cause}"))?;
+    ensure!(
+        address.port() != 0,
+        Input,
+        "{root:?} needs a port other than 0"
+    );
     let streams = if rank == 0 {
         gather(address, secret, ranks, timeout)?
     } else {
-        vec![call("rank 0", address, secret, [rank, ranks], timeout.saturating_add(GRACE), &|| true)?]
+        vec![call(
+            "rank 0",
+            address,
+            secret,
+            [rank, ranks],
+            timeout.saturating_add(GRACE),
+            &|| true,
+        )?]
     };
-    start(streams, rank, ranks, timeout).map_err(|cause| error!(Input, "cannot keep the job's connections: {cause}"))
+    start(streams, rank, ranks, timeout)
+        .map_err(|cause| error!(Input, "cannot keep the job's connections: {cause}"))
 }
 
-fn gather(address: SocketAddr, secret: &Secret, ranks: u32, timeout: Duration) -> Result<Vec<TcpStream>> {
+fn gather(
+    address: SocketAddr,
+    secret: &Secret,
+    ranks: u32,
+    timeout: Duration,
+) -> Result<Vec<TcpStream>> {
     let (start, (arrivals, arrived)) = (Instant::now(), channel());
     let _door = Door::open(address, secret, move |caller| drop(arrivals.send(caller)))?;
     let mut seats: Vec<Option<Caller>> = (1..ranks).map(|_| None).collect();
     while let Some(empty) = seats.iter().position(Option::is_none) {
         let Ok(caller) = arrived.recv_timeout(timeout.saturating_sub(start.elapsed())) else {
-            let error = error!(Timeout, "rank {} did not arrive at {address} within {timeout:?}", empty + 1);
-            seats.into_iter().flatten().for_each(|caller| caller.dismiss(&error.message));
+            let error = error!(
+                Timeout,
+                "rank {} did not arrive at {address} within {timeout:?}",
+                empty + 1
+            );
+            seats
+                .into_iter()
+                .flatten()
+                .for_each(|caller| caller.dismiss(&error.message));
             return Err(error);
         };
         let [rank, count] = caller.identity;
         match seats.get_mut((rank as usize).wrapping_sub(1)) {
-            _ if count != ranks => caller.refuse(&format!("the job has {ranks} ranks, not {count}")),
+            _ if count != ranks => {
+                caller.refuse(&format!("the job has {ranks} ranks, not {count}"))
+            }
             Some(seat @ None) => *seat = Some(caller),
             _ => caller.refuse(&format!("the job already has a rank {rank}")),
         }
     }
-    let welcome =
-        |(caller, rank): (Caller, u32)| caller.welcome().map_err(|_| error!(Peer, "rank {rank} has gone away"));
+    let welcome = |(caller, rank): (Caller, u32)| {
+        caller
+            .welcome()
+            .map_err(|_| error!(Peer, "rank {rank} has gone away"))
+    };
     seats.into_iter().flatten().zip(1..).map(welcome).collect()
 }
 
-fn start(streams: Vec<TcpStream>, rank: u32, ranks: u32, timeout: Duration) -> io::Result<Box<dyn Transport>> {
-    streams.iter().try_for_each(|stream| stream.set_write_timeout(Some(timeout)))?;
-    let readers = streams.iter().map(TcpStream::try_clone).collect::<io::Result<Vec<_>>>()?;
-    let (links, (events, inbox)): (Links, _) = (Arc::new(streams.into_iter().map(Mutex::new).collect()), channel());
+fn start(
+    streams: Vec<TcpStream>,
+    rank: u32,
+    ranks: u32,
+    timeout: Duration,
+) -> io::Result<Box<dyn Transport>> {
+    streams
+        .iter()
+        .try_for_each(|stream| stream.set_write_timeout(Some(timeout)))?;
+    let readers = streams
+        .iter()
+        .map(TcpStream::try_clone)
+        .collect::<io::Result<Vec<_>>>()?;
+    let (links, (events, inbox)): (Links, _) = (
+        Arc::new(streams.into_iter().map(Mutex::new).collect()),
+        channel(),
+    );
     let heard = Arc::new(Mutex::new(Instant::now()));
     let thread = || thread::Builder::new().name("opentrn-tcp".into());
     for (reader, from) in readers.into_iter().map(BufReader::new).zip(1..) {
@@ -95,7 +151,15 @@ fn start(streams: Vec<TcpStream>, rank: u32, ranks: u32, timeout: Duration) -> i
             thread().spawn(move || listen(reader, ranks, &events, &heard))?;
         }
     }
-    Ok(Box::new(Tcp { rank, ranks, links, inbox, linger: if rank == 0 { timeout } else { GRACE }, heard, timeout }))
+    Ok(Box::new(Tcp {
+        rank,
+        ranks,
+        links,
+        inbox,
+        linger: if rank == 0 { timeout } else { GRACE },
+        heard,
+        timeout,
+    }))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -112,9 +176,13 @@ fn beat(link: &Mutex<TcpStream>) {
 fn write_frame(link: &Mutex<TcpStream>, rank: u32, message: Option<&[u8]>) -> bool {
     let mut stream = lock(link);
     let head = [rank, message.map_or(LOST, |message| message.len() as u32)].map(u32::to_le_bytes);
-    let written = stream.write_all(head.as_flattened()).and_then(|()| stream.write_all(message.unwrap_or(&[])));
+    let written = stream
+        .write_all(head.as_flattened())
+        .and_then(|()| stream.write_all(message.unwrap_or(&[])));
     // Its reader then reports the rank as lost.
-    written.inspect_err(|_| _ = stream.shutdown(Shutdown::Both)).is_ok()
+    written
+        .inspect_err(|_| _ = stream.shutdown(Shutdown::Both))
+        .is_ok()
 }
 
 /// A rank and its message, which a lost rank lacks. `None` ends the connection.
@@ -141,8 +209,12 @@ fn relay(mut reader: impl Read, from: u32, links: &Links, events: &Sender<Event>
             _ => _ = write_frame(&links[target as usize - 1], from, Some(&message)),
         }
     }
-    let _ = links[from as usize - 1].lock().map(|stream| stream.shutdown(Shutdown::Both));
-    links.iter().for_each(|link| _ = write_frame(link, from, None));
+    let _ = links[from as usize - 1]
+        .lock()
+        .map(|stream| stream.shutdown(Shutdown::Both));
+    links
+        .iter()
+        .for_each(|link| _ = write_frame(link, from, None));
     let _ = events.send(Event::Lost(from));
 }
 
@@ -171,7 +243,11 @@ impl Transport for Tcp {
     }
 
     fn post(&mut self, peer: u32, message: Vec<u8>) -> Result {
-        let (link, named) = if self.rank == 0 { (peer as usize - 1, 0) } else { (0, peer) };
+        let (link, named) = if self.rank == 0 {
+            (peer as usize - 1, 0)
+        } else {
+            (0, peer)
+        };
         write_frame(&self.links[link], named, Some(&message));
         Ok(())
     }
@@ -179,8 +255,20 @@ impl Transport for Tcp {
     fn poll(&mut self, patience: Duration) -> Result<Option<Event>> {
         match self.inbox.recv_timeout(patience) {
             Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => {
-                let who = if self.rank == 0 { "every other rank" } else { "rank 0" };
-                Err(error!(Peer, "{who} has {}", if self.stalled_relay().is_some() { "stalled" } else { "gone away" }))
+                let who = if self.rank == 0 {
+                    "every other rank"
+                } else {
+                    "rank 0"
+                };
+                Err(error!(
+                    Peer,
+                    "{who} has {}",
+                    if self.stalled_relay().is_some() {
+                        "stalled"
+                    } else {
+                        "gone away"
+                    }
+                ))
             }
             event => Ok(event.ok()),
         }
@@ -200,13 +288,24 @@ impl Transport for Tcp {
 /// discard what they sent last.
 impl Drop for Tcp {
     fn drop(&mut self) {
-        let shut = |how| self.links.iter().for_each(|link| drop(link.lock().map(|stream| stream.shutdown(how))));
+        let shut = |how| {
+            self.links
+                .iter()
+                .for_each(|link| drop(link.lock().map(|stream| stream.shutdown(how))))
+        };
         match self.rank {
-            0 => self.links.iter().for_each(|link| _ = write_frame(link, 0, None)),
+            0 => self
+                .links
+                .iter()
+                .for_each(|link| _ = write_frame(link, 0, None)),
             _ => shut(Shutdown::Write),
         }
         let start = Instant::now();
-        while self.inbox.recv_timeout(self.linger.saturating_sub(start.elapsed())).is_ok() {}
+        while self
+            .inbox
+            .recv_timeout(self.linger.saturating_sub(start.elapsed()))
+            .is_ok()
+        {}
         shut(Shutdown::Both);
     }
 }

@@ -17,10 +17,13 @@ struct Threads {
 pub fn connect(ranks: u32) -> impl Iterator<Item = Box<dyn Transport>> {
     let (senders, receivers): (Vec<_>, Vec<_>) = (0..ranks).map(|_| channel()).unzip();
     let inboxes: Arc<[_]> = senders.into();
-    receivers
-        .into_iter()
-        .zip(0..)
-        .map(move |(inbox, rank)| Box::new(Threads { rank, inbox, inboxes: inboxes.clone() }) as _)
+    receivers.into_iter().zip(0..).map(move |(inbox, rank)| {
+        Box::new(Threads {
+            rank,
+            inbox,
+            inboxes: inboxes.clone(),
+        }) as _
+    })
 }
 
 impl Transport for Threads {
@@ -48,6 +51,8 @@ impl Transport for Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        self.inboxes.iter().for_each(|inbox| drop(inbox.send(Event::Lost(self.rank))));
+        self.inboxes
+            .iter()
+            .for_each(|inbox| drop(inbox.send(Event::Lost(self.rank))));
     }
 }

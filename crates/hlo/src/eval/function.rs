@@ -27,7 +27,10 @@ struct Step<'a> {
 impl<'a> Function<'a> {
     pub fn new(evaluator: &'a Evaluator<'a>, id: ComputationId) -> Self {
         let computation = &evaluator.computations[id.index()];
-        let (arguments, results) = (computation.parameters.len(), vec![0; computation.result().leaf_count()]);
+        let (arguments, results) = (
+            computation.parameters.len(),
+            vec![0; computation.result().leaf_count()],
+        );
         let mut function = Self {
             evaluator,
             id,
@@ -37,7 +40,8 @@ impl<'a> Function<'a> {
             results,
             error: None,
         };
-        function.outputs = function.flatten(id, (0..arguments).map(|register| vec![register]).collect());
+        function.outputs =
+            function.flatten(id, (0..arguments).map(|register| vec![register]).collect());
         function
     }
 
@@ -46,11 +50,26 @@ impl<'a> Function<'a> {
         let computation = &self.evaluator.computations[id.index()];
         let (mut values, mut ranges) = (Vec::<Vec<usize>>::new(), crate::LeafRanges::default());
         for instruction in &computation.instructions {
-            if instruction.shape.leaves().iter().any(|array| array.count() != 1) {
+            if instruction
+                .shape
+                .leaves()
+                .iter()
+                .any(|array| array.count() != 1)
+            {
                 return None;
             }
-            let operands: Vec<_> = instruction.operands.iter().map(|id| values[id.index()].clone()).collect();
-            let (last, result) = (instruction.operands.last().map(|&id| &computation[id].shape), self.registers.len());
+            let operands: Vec<_> = instruction
+                .operands
+                .iter()
+                .map(|id| values[id.index()].clone())
+                .collect();
+            let (last, result) = (
+                instruction
+                    .operands
+                    .last()
+                    .map(|&id| &computation[id].shape),
+                self.registers.len(),
+            );
             values.push(match &instruction.op {
                 Op::Parameter(number) => arguments[*number].clone(),
                 Op::Tuple | Op::Reshape | Op::Broadcast { .. } | Op::Copy => operands.concat(),
@@ -63,7 +82,13 @@ impl<'a> Function<'a> {
                 op if op.is_elementwise() || *op == Op::BitcastConvert => {
                     let (from, to) = (last?.as_array()?.element, instruction.array().element);
                     let operands = [0, 1, 2].map(|n| operands.get(n).unwrap_or(&operands[0])[0]);
-                    self.steps.push(Step { op, from, to, operands, result });
+                    self.steps.push(Step {
+                        op,
+                        from,
+                        to,
+                        operands,
+                        result,
+                    });
                     self.registers.push(0);
                     vec![result]
                 }
@@ -75,24 +100,40 @@ impl<'a> Function<'a> {
 
     #[inline]
     pub fn call(&mut self, arguments: impl IntoIterator<Item = u64>) -> &[u64] {
-        let Some(outputs) = &self.outputs else { return self.call_slowly(arguments.into_iter().collect()) };
-        self.registers.iter_mut().zip(arguments).for_each(|(register, bits)| *register = bits);
+        let Some(outputs) = &self.outputs else {
+            return self.call_slowly(arguments.into_iter().collect());
+        };
+        self.registers
+            .iter_mut()
+            .zip(arguments)
+            .for_each(|(register, bits)| *register = bits);
         for step in &self.steps {
             let [a, b, c] = step.operands;
             let operands = [self.registers[a], self.registers[b], self.registers[c]];
             self.registers[step.result] = scalar::apply(step.op, step.from, step.to, operands);
         }
-        self.results.iter_mut().zip(outputs).for_each(|(result, &register)| *result = self.registers[register]);
+        self.results
+            .iter_mut()
+            .zip(outputs)
+            .for_each(|(result, &register)| *result = self.registers[register]);
         &self.results
     }
 
     fn call_slowly(&mut self, arguments: Vec<u64>) -> &[u64] {
         if self.error.is_none() {
             let computation = &self.evaluator.computations[self.id.index()];
-            let shapes = computation.parameters.iter().map(|&id| computation[id].array().clone());
-            let arguments = shapes.zip(arguments).map(|(shape, bits)| Literal::from_bits(shape, [bits])).collect();
+            let shapes = computation
+                .parameters
+                .iter()
+                .map(|&id| computation[id].array().clone());
+            let arguments = shapes
+                .zip(arguments)
+                .map(|(shape, bits)| Literal::from_bits(shape, [bits]))
+                .collect();
             match self.evaluator.call(self.id, arguments, &mut |_, _, _| {}) {
-                Ok(results) => self.results = results.iter().map(|result| result.bits_at(0)).collect(),
+                Ok(results) => {
+                    self.results = results.iter().map(|result| result.bits_at(0)).collect()
+                }
                 Err(error) => self.error = Some(error),
             }
         }

@@ -9,18 +9,31 @@ use crate::*;
 fn clamped(x: &ArrayShape, dims: &[usize], starts: impl IntoIterator<Item = i128>) -> View {
     let mut view = View::of(x);
     for (dim, start) in starts.into_iter().enumerate() {
-        view.step(dim, start.clamp(0, (x.dims[dim] - dims[dim]) as i128) as usize, 1);
+        view.step(
+            dim,
+            start.clamp(0, (x.dims[dim] - dims[dim]) as i128) as usize,
+            1,
+        );
     }
     view
 }
 
 pub fn dynamic_slice(x: &Literal, starts: &[Literal], shape: &ArrayShape) -> Literal {
-    clamped(x.shape(), &shape.dims, starts.iter().map(|start| start.integer_at(0))).read(x, &shape.dims)
+    clamped(
+        x.shape(),
+        &shape.dims,
+        starts.iter().map(|start| start.integer_at(0)),
+    )
+    .read(x, &shape.dims)
 }
 
 pub fn dynamic_update_slice(mut x: Literal, update: &Literal, starts: &[Literal]) -> Literal {
     let dims = &update.shape().dims;
-    let to = clamped(x.shape(), dims, starts.iter().map(|start| start.integer_at(0)));
+    let to = clamped(
+        x.shape(),
+        dims,
+        starts.iter().map(|start| start.integer_at(0)),
+    );
     copy(&mut x, &to, update, &View::of(update.shape()), dims);
     x
 }
@@ -38,7 +51,9 @@ fn each_start(
     let batch = other_dims(shape.rank(), &[&[d.index_vector_dim]]);
     let batch_dims = pick(&shape.dims, &batch);
     let vectors = View::of(shape).pick(&batch).positions(&batch_dims);
-    let places = View::of(windows).pick(&other_dims(windows.rank(), &[&d.window_dims])).positions(&batch_dims);
+    let places = View::of(windows)
+        .pick(&other_dims(windows.rank(), &[&d.window_dims]))
+        .positions(&batch_dims);
     let (mut window, mut start) = (View::of(windows).pick(&d.window_dims), vec![0; rank]);
     let part_stride = strides.get(d.index_vector_dim).copied().unwrap_or(0);
     let batch_strides = ArrayShape::new(shape.element, batch_dims).strides();
@@ -57,10 +72,19 @@ fn each_start(
 
 pub fn gather(x: &Literal, indices: &Literal, gather: &Gather, shape: &ArrayShape) -> Literal {
     let (mut y, rank) = (Literal::zeros(shape.clone()), x.shape().rank());
-    let (spanned, dims) = (gather.dims.spanned_dims(rank), pick(&shape.dims, &gather.dims.window_dims));
+    let (spanned, dims) = (
+        gather.dims.spanned_dims(rank),
+        pick(&shape.dims, &gather.dims.window_dims),
+    );
     if !gather.slice_sizes.contains(&0) {
         each_start(&gather.dims, rank, indices, shape, |start, to| {
-            copy(&mut y, to, x, &clamped(x.shape(), &gather.slice_sizes, start.iter().copied()).pick(&spanned), &dims);
+            copy(
+                &mut y,
+                to,
+                x,
+                &clamped(x.shape(), &gather.slice_sizes, start.iter().copied()).pick(&spanned),
+                &dims,
+            );
         });
     }
     y
@@ -70,20 +94,41 @@ impl Evaluator<'_> {
     pub(super) fn scatter(&self, mut x: Vec<Literal>, scatter: &Scatter) -> Result<Vec<Literal>> {
         let rest = x.split_off(x.len() / 2);
         let (shape, updates, d) = (x[0].shape().clone(), &rest[1..], &scatter.dims);
-        let (spanned, dims) = (d.spanned_dims(shape.rank()), pick(&updates[0].shape().dims, &d.window_dims));
+        let (spanned, dims) = (
+            d.spanned_dims(shape.rank()),
+            pick(&updates[0].shape().dims, &d.window_dims),
+        );
         let mut extent = vec![1; shape.rank()];
-        spanned.iter().zip(&dims).for_each(|(&dim, &size)| extent[dim] = size);
+        spanned
+            .iter()
+            .zip(&dims)
+            .for_each(|(&dim, &size)| extent[dim] = size);
         let mut combiner = Function::new(self, scatter.combiner);
-        each_start(d, shape.rank(), &rest[0], updates[0].shape(), |start, window| {
-            if (0..shape.rank()).all(|dim| (0..=(shape.dims[dim] - extent[dim]) as i128).contains(&start[dim])) {
-                let targets = clamped(&shape, &extent, start.iter().copied()).pick(&spanned).positions(&dims);
-                for (to, from) in targets.into_iter().zip(window.positions(&dims)) {
-                    let results =
-                        combiner.call(x.iter().map(|x| x.bits_at(to)).chain(updates.iter().map(|u| u.bits_at(from))));
-                    x.iter_mut().zip(results).for_each(|(x, &bits)| x.set_bits(to, bits));
+        each_start(
+            d,
+            shape.rank(),
+            &rest[0],
+            updates[0].shape(),
+            |start, window| {
+                if (0..shape.rank())
+                    .all(|dim| (0..=(shape.dims[dim] - extent[dim]) as i128).contains(&start[dim]))
+                {
+                    let targets = clamped(&shape, &extent, start.iter().copied())
+                        .pick(&spanned)
+                        .positions(&dims);
+                    for (to, from) in targets.into_iter().zip(window.positions(&dims)) {
+                        let results = combiner.call(
+                            x.iter()
+                                .map(|x| x.bits_at(to))
+                                .chain(updates.iter().map(|u| u.bits_at(from))),
+                        );
+                        x.iter_mut()
+                            .zip(results)
+                            .for_each(|(x, &bits)| x.set_bits(to, bits));
+                    }
                 }
-            }
-        });
+            },
+        );
         combiner.finish(x)
     }
 }

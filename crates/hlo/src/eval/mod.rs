@@ -18,7 +18,9 @@ use std::cell::{Cell, RefCell};
 use opentrn_num::Xorwow;
 
 pub use self::elementwise::convert;
-pub use self::random::{PHILOX_MULTIPLIERS, PHILOX_WEYL, THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry_split};
+pub use self::random::{
+    PHILOX_MULTIPLIERS, PHILOX_WEYL, THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry_split,
+};
 pub use self::ranks::evaluate_on_ranks;
 use crate::*;
 
@@ -43,13 +45,28 @@ impl<'a> Evaluator<'a> {
     /// The computations must be verified.
     pub fn new(computations: &'a [Computation]) -> Self {
         let generator = RefCell::new(random::vector_engine_generator());
-        Self { computations, bf16_products: false, iterations: Cell::new(0), generator, member: None }
+        Self {
+            computations,
+            bf16_products: false,
+            iterations: Cell::new(0),
+            generator,
+            member: None,
+        }
     }
 
     /// Runs a computation on the arrays of all its parameters.
-    pub fn run(&self, id: ComputationId, inputs: &[Literal], observer: &mut Observer) -> Result<Vec<Literal>> {
+    pub fn run(
+        &self,
+        id: ComputationId,
+        inputs: &[Literal],
+        observer: &mut Observer,
+    ) -> Result<Vec<Literal>> {
         let computation = &self.computations[id.index()];
-        let wanted: Vec<_> = computation.parameters.iter().flat_map(|&id| computation[id].shape.leaves()).collect();
+        let wanted: Vec<_> = computation
+            .parameters
+            .iter()
+            .flat_map(|&id| computation[id].shape.leaves())
+            .collect();
         if inputs.len() != wanted.len() {
             return Err(Error::malformed(format!(
                 "`{}` takes {} arrays, not {}",
@@ -58,25 +75,43 @@ impl<'a> Evaluator<'a> {
                 inputs.len()
             )));
         }
-        if let Some((n, (given, wanted))) =
-            inputs.iter().zip(wanted).enumerate().find(|(_, (x, shape))| x.shape() != *shape)
+        if let Some((n, (given, wanted))) = inputs
+            .iter()
+            .zip(wanted)
+            .enumerate()
+            .find(|(_, (x, shape))| x.shape() != *shape)
         {
-            return Err(Error::malformed(format!("input {n} must be {wanted}, not {}", given.shape())));
+            return Err(Error::malformed(format!(
+                "input {n} must be {wanted}, not {}",
+                given.shape()
+            )));
         }
         self.call(id, inputs.to_vec(), observer)
     }
 
-    fn call(&self, id: ComputationId, arguments: Vec<Literal>, observer: &mut Observer) -> Result<Vec<Literal>> {
+    fn call(
+        &self,
+        id: ComputationId,
+        arguments: Vec<Literal>,
+        observer: &mut Observer,
+    ) -> Result<Vec<Literal>> {
         let computation = &self.computations[id.index()];
         let live = computation.live();
         let mut uses = vec![0usize; live.len()];
         uses[computation.root.index()] = 1;
         for (_, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
-            instruction.operands.iter().for_each(|operand| uses[operand.index()] += 1);
+            instruction
+                .operands
+                .iter()
+                .for_each(|operand| uses[operand.index()] += 1);
         }
         let (mut values, mut arguments) = (vec![Vec::new(); live.len()], arguments.into_iter());
         for &parameter in &computation.parameters {
-            values[parameter.index()].extend(arguments.by_ref().take(computation[parameter].shape.leaf_count()));
+            values[parameter.index()].extend(
+                arguments
+                    .by_ref()
+                    .take(computation[parameter].shape.leaf_count()),
+            );
         }
 
         let mut ranges = crate::LeafRanges::default();
@@ -85,7 +120,9 @@ impl<'a> Evaluator<'a> {
             for &operand in &instruction.operands {
                 let value = &mut values[operand.index()];
                 let range = match instruction.op {
-                    Op::GetTupleElement(index) => ranges.of(&computation[operand].shape, &[index]).expect("verified"),
+                    Op::GetTupleElement(index) => ranges
+                        .of(&computation[operand].shape, &[index])
+                        .expect("verified"),
                     _ => 0..value.len(),
                 };
                 operands.extend_from_slice(&value[range]);
@@ -97,7 +134,8 @@ impl<'a> Evaluator<'a> {
             }
             if !matches!(instruction.op, Op::Parameter(_)) {
                 let value = self.instruction(computation, instruction, operands, observer);
-                values[position.index()] = value.map_err(|error| error.at(computation, instruction))?;
+                values[position.index()] =
+                    value.map_err(|error| error.at(computation, instruction))?;
             }
             observer(id, position, &values[position.index()]);
         }
@@ -112,7 +150,12 @@ impl<'a> Evaluator<'a> {
         mut x: Vec<Literal>,
         observer: &mut Observer,
     ) -> Result<Vec<Literal>> {
-        let operand_shapes = || instruction.operands.iter().map(|&id| &computation[id].shape);
+        let operand_shapes = || {
+            instruction
+                .operands
+                .iter()
+                .map(|&id| &computation[id].shape)
+        };
         let op = &instruction.op;
         if let Op::Tuple
         | Op::GetTupleElement(_)
@@ -132,7 +175,9 @@ impl<'a> Evaluator<'a> {
             Op::Call(callee) | Op::Fusion(callee) => self.call(*callee, x, observer),
             Op::While { condition, body } => {
                 while self.call(*condition, x.clone(), observer)?[0].bits_at(0) != 0 {
-                    if self.iterations.replace(self.iterations.get() + 1) == limits::EVALUATED_ITERATIONS {
+                    if self.iterations.replace(self.iterations.get() + 1)
+                        == limits::EVALUATED_ITERATIONS
+                    {
                         return Err(Error::unsupported(format!(
                             "loops of more than {} iterations in all",
                             limits::EVALUATED_ITERATIONS
@@ -145,7 +190,11 @@ impl<'a> Evaluator<'a> {
             Op::Conditional { branches } => {
                 let branch = chosen_branch(&x[0], branches.len());
                 let counts: Vec<_> = operand_shapes().map(Shape::leaf_count).collect();
-                let argument = x.into_iter().skip(counts[..=branch].iter().sum()).take(counts[branch + 1]).collect();
+                let argument = x
+                    .into_iter()
+                    .skip(counts[..=branch].iter().sum())
+                    .take(counts[branch + 1])
+                    .collect();
                 self.call(branches[branch], argument, observer)
             }
             Op::CustomCall(call) => {
@@ -158,24 +207,45 @@ impl<'a> Evaluator<'a> {
             }
             Op::RngState => Ok(vec![self.random_words(shapes[0].clone())]),
             Op::Rng(distribution) => {
-                let key = self.random_words(ArrayShape::scalar(ElementType::U64)).bits_at(0);
-                Ok(vec![random::draw(*distribution, key, &x[0], &x[1], shapes[0])])
+                let key = self
+                    .random_words(ArrayShape::scalar(ElementType::U64))
+                    .bits_at(0);
+                Ok(vec![random::draw(
+                    *distribution,
+                    key,
+                    &x[0],
+                    &x[1],
+                    shapes[0],
+                )])
             }
             _ if shapes.iter().all(|shape| shape.count() == 0) => {
                 Ok(shapes.into_iter().cloned().map(Literal::zeros).collect())
             }
-            Op::Reduce { dimensions, reducer } => self.reduce(&x, dimensions, *reducer, &shapes),
-            Op::ReduceWindow { window, reducer } => self.reduce_window(&x, window, *reducer, &shapes),
-            Op::SelectAndScatter { window, select, scatter } => {
-                Ok(vec![self.select_and_scatter(&x, window, *select, *scatter)?])
+            Op::Reduce {
+                dimensions,
+                reducer,
+            } => self.reduce(&x, dimensions, *reducer, &shapes),
+            Op::ReduceWindow { window, reducer } => {
+                self.reduce_window(&x, window, *reducer, &shapes)
             }
-            Op::Sort { dimension, comparator, .. } => self.sort(&x, *dimension, *comparator),
+            Op::SelectAndScatter {
+                window,
+                select,
+                scatter,
+            } => Ok(vec![
+                self.select_and_scatter(&x, window, *select, *scatter)?,
+            ]),
+            Op::Sort {
+                dimension,
+                comparator,
+                ..
+            } => self.sort(&x, *dimension, *comparator),
             Op::Scatter(scatter) => self.scatter(x, scatter),
             Op::Map(callee) => Ok(vec![self.map(&x, *callee, shapes[0])?]),
             Op::TopK { k, largest } => Ok(reduce::top_k(&x[0], *k, *largest, shapes[1])),
-            Op::BatchNormTraining(norm) | Op::BatchNormInference(norm) | Op::BatchNormGrad(norm) => {
-                Ok(numeric::batch_norm(op, *norm, &x))
-            }
+            Op::BatchNormTraining(norm)
+            | Op::BatchNormInference(norm)
+            | Op::BatchNormGrad(norm) => Ok(numeric::batch_norm(op, *norm, &x)),
             _ => Ok(vec![self.array(op, x, shapes[0])?]),
         }
     }
@@ -191,13 +261,17 @@ impl<'a> Evaluator<'a> {
         Ok(match op {
             Op::Constant(literal) => literal.clone(),
             Op::Iota { dimension } => {
-                let counts = Literal::from_bits(ArrayShape::new(ElementType::S64, [shape.dims[*dimension]]), 0..);
+                let counts = Literal::from_bits(
+                    ArrayShape::new(ElementType::S64, [shape.dims[*dimension]]),
+                    0..,
+                );
                 layout::broadcast(&convert(&counts, shape.element), &[*dimension], &shape.dims)
             }
             Op::Reshape | Op::BitcastConvert => x[0].reinterpreted(shape.clone()),
-            Op::Bitcast { from, to } => {
-                layout::from_memory(&layout::to_memory(&x[0], from).reinterpreted(shape.clone()), to)
-            }
+            Op::Bitcast { from, to } => layout::from_memory(
+                &layout::to_memory(&x[0], from).reinterpreted(shape.clone()),
+                to,
+            ),
             Op::Broadcast { dimensions } => layout::broadcast(&x[0], dimensions, &shape.dims),
             Op::Transpose { permutation } => layout::transpose(&x[0], permutation),
             Op::Reverse { dimensions } => layout::reverse(&x[0], dimensions),
@@ -207,7 +281,9 @@ impl<'a> Evaluator<'a> {
             Op::DynamicSlice => indexing::dynamic_slice(&x[0], &x[1..], shape),
             Op::DynamicUpdateSlice => indexing::dynamic_update_slice(x.remove(0), &x[0], &x[1..]),
             Op::Gather(gather) => indexing::gather(&x[0], &x[1], gather, shape),
-            Op::Dot(_) | Op::Convolution(_) => products::product(op, &x, shape, self.bf16_products)?,
+            Op::Dot(_) | Op::Convolution(_) => {
+                products::product(op, &x, shape, self.bf16_products)?
+            }
             Op::Cholesky { lower } => numeric::cholesky(&x[0], *lower),
             Op::TriangularSolve(solve) => numeric::triangular_solve(&x[0], &x[1], *solve),
             _ => elementwise::apply(op, x, shape),
@@ -219,14 +295,23 @@ impl<'a> Evaluator<'a> {
 pub fn chosen_branch(selector: &Literal, branches: usize) -> usize {
     match (selector.shape().element, selector.integer_at(0)) {
         (ElementType::Pred, value) => usize::from(value == 0),
-        (_, value) => usize::try_from(value).map_or(branches - 1, |branch| branch.min(branches - 1)),
+        (_, value) => {
+            usize::try_from(value).map_or(branches - 1, |branch| branch.min(branches - 1))
+        }
     }
 }
 
 fn fits(shape: &ArrayShape) -> Result<()> {
-    let bytes = shape.dims.iter().fold(shape.element.bytes(), |bytes, &size| bytes.saturating_mul(size));
+    let bytes = shape
+        .dims
+        .iter()
+        .fold(shape.element.bytes(), |bytes, &size| {
+            bytes.saturating_mul(size)
+        });
     if bytes > limits::EVALUATED_BYTES {
-        Err(Error::unsupported(format!("evaluating {shape}, which is over 8 GiB")))
+        Err(Error::unsupported(format!(
+            "evaluating {shape}, which is over 8 GiB"
+        )))
     } else {
         Ok(())
     }

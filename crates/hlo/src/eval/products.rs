@@ -48,8 +48,15 @@ fn matmul(a: &Literal, b: &Literal, [batch, m, k, n]: [usize; 4], transposed: bo
     ) {
         let [rows, columns] = if transposed { [n, k] } else { [k, n] };
         let is_wide = b.shape().element == a.shape().element;
-        let block_rows = if is_wide { rows } else { (BLOCK_ELEMENTS / columns).max(LEAST_BLOCK_ROWS) };
-        let matrices = a.as_slice::<T>().chunks(m * k).zip(y.as_mut_slice::<T>().chunks_mut(m * n));
+        let block_rows = if is_wide {
+            rows
+        } else {
+            (BLOCK_ELEMENTS / columns).max(LEAST_BLOCK_ROWS)
+        };
+        let matrices = a
+            .as_slice::<T>()
+            .chunks(m * k)
+            .zip(y.as_mut_slice::<T>().chunks_mut(m * n));
         for (number, (left, y)) in matrices.enumerate() {
             let left = ArrayView2::from_shape((m, k), left).expect("a whole chunk");
             let mut y = ArrayViewMut2::from_shape((m, n), y).expect("a whole chunk");
@@ -60,16 +67,33 @@ fn matmul(a: &Literal, b: &Literal, [batch, m, k, n]: [usize; 4], transposed: bo
                 let block = if is_wide {
                     &b.as_slice::<T>()[start..][..span.len() * columns]
                 } else {
-                    let block = View { offset: start as isize, strides: vec![1] }.read(b, &[span.len() * columns]);
+                    let block = View {
+                        offset: start as isize,
+                        strides: vec![1],
+                    }
+                    .read(b, &[span.len() * columns]);
                     widened = convert(&block, a.shape().element);
                     widened.as_slice()
                 };
-                let block = ArrayView2::from_shape((span.len(), columns), block).expect("whole rows");
+                let block =
+                    ArrayView2::from_shape((span.len(), columns), block).expect("whole rows");
                 let span = Slice::from(span);
                 if transposed {
-                    general_mat_mul(T::one(), &left, &block.t(), T::zero(), &mut y.slice_axis_mut(Axis(1), span));
+                    general_mat_mul(
+                        T::one(),
+                        &left,
+                        &block.t(),
+                        T::zero(),
+                        &mut y.slice_axis_mut(Axis(1), span),
+                    );
                 } else {
-                    general_mat_mul(T::one(), &left.slice_axis(Axis(1), span), &block, T::one(), &mut y);
+                    general_mat_mul(
+                        T::one(),
+                        &left.slice_axis(Axis(1), span),
+                        &block,
+                        T::one(),
+                        &mut y,
+                    );
                 }
             }
         }
@@ -86,7 +110,12 @@ fn matmul(a: &Literal, b: &Literal, [batch, m, k, n]: [usize; 4], transposed: bo
 /// Gives `[batch, lhs free, rhs free]`. Only the smaller operand is widened whole.
 fn dot(a: &Literal, b: &Literal, d: &DotDims, sum: ElementType) -> Literal {
     if a.shape().count() > b.shape().count() && a.shape().count() > BLOCK_ELEMENTS {
-        let DotDims { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = d.clone();
+        let DotDims {
+            lhs_batch,
+            rhs_batch,
+            lhs_contracting,
+            rhs_contracting,
+        } = d.clone();
         let mirrored = DotDims {
             lhs_batch: rhs_batch,
             rhs_batch: lhs_batch,
@@ -97,30 +126,73 @@ fn dot(a: &Literal, b: &Literal, d: &DotDims, sum: ElementType) -> Literal {
     }
     let (left, right) = (d.lhs_free(a.shape().rank()), d.rhs_free(b.shape().rank()));
     let size = |x: &Literal, dims: &[usize]| pick(&x.shape().dims, dims).iter().product();
-    let sizes = [size(a, &d.lhs_batch), size(a, &left), size(a, &d.lhs_contracting), size(b, &right)];
-    let a = convert(&transpose(a, &[&d.lhs_batch[..], &left, &d.lhs_contracting].concat()), sum);
-    if [&d.rhs_batch[..], &right, &d.rhs_contracting].concat().is_sorted() {
+    let sizes = [
+        size(a, &d.lhs_batch),
+        size(a, &left),
+        size(a, &d.lhs_contracting),
+        size(b, &right),
+    ];
+    let a = convert(
+        &transpose(a, &[&d.lhs_batch[..], &left, &d.lhs_contracting].concat()),
+        sum,
+    );
+    if [&d.rhs_batch[..], &right, &d.rhs_contracting]
+        .concat()
+        .is_sorted()
+    {
         return matmul(&a, b, sizes, true);
     }
-    matmul(&a, &transpose(b, &[&d.rhs_batch[..], &d.rhs_contracting, &right].concat()), sizes, false)
+    matmul(
+        &a,
+        &transpose(b, &[&d.rhs_batch[..], &d.rhs_contracting, &right].concat()),
+        sizes,
+        false,
+    )
 }
 
 /// Once the input is spread and padded, the elements under each tap of the kernel are a strided view of it.
-fn convolution(x: &Literal, kernel: &Literal, c: &Convolution, output_dims: &[usize]) -> Result<Literal> {
-    let (x, element) = (padded(transpose(x, &c.input_order()), &c.window)?, x.shape().element);
-    let reversed: Vec<_> = (0..c.window.len()).filter(|&dim| c.window[dim].reversed).map(|dim| dim + 2).collect();
+fn convolution(
+    x: &Literal,
+    kernel: &Literal,
+    c: &Convolution,
+    output_dims: &[usize],
+) -> Result<Literal> {
+    let (x, element) = (
+        padded(transpose(x, &c.input_order()), &c.window)?,
+        x.shape().element,
+    );
+    let reversed: Vec<_> = (0..c.window.len())
+        .filter(|&dim| c.window[dim].reversed)
+        .map(|dim| dim + 2)
+        .collect();
     let kernel = layout::reverse(&transpose(kernel, &c.kernel_order()), &reversed);
-    let mut y = Literal::zeros(ArrayShape::new(element, pick(output_dims, &c.output_order())));
+    let mut y = Literal::zeros(ArrayShape::new(
+        element,
+        pick(output_dims, &c.output_order()),
+    ));
     let (groups, batch) = (c.feature_groups * c.batch_groups, y.shape().dims[0]);
     let (outputs, tap_dims) = (kernel.shape().dims[0] / groups, &kernel.shape().dims[1..]);
 
     let (input, output) = (View::of(x.shape()).strides, View::of(y.shape()).strides);
-    let group_stride = if c.batch_groups > 1 { batch as isize * input[0] } else { tap_dims[0] as isize * input[1] };
-    let spatial = |step: fn(&WindowDim) -> usize| {
-        c.window.iter().zip(&input[2..]).map(move |(w, stride)| step(w) as isize * stride)
+    let group_stride = if c.batch_groups > 1 {
+        batch as isize * input[0]
+    } else {
+        tap_dims[0] as isize * input[1]
     };
-    let tap_strides: Vec<_> = [input[1]].into_iter().chain(spatial(|w| w.window_dilation)).collect();
-    let place_strides: Vec<_> = [input[0]].into_iter().chain(spatial(|w| w.stride)).collect();
+    let spatial = |step: fn(&WindowDim) -> usize| {
+        c.window
+            .iter()
+            .zip(&input[2..])
+            .map(move |(w, stride)| step(w) as isize * stride)
+    };
+    let tap_strides: Vec<_> = [input[1]]
+        .into_iter()
+        .chain(spatial(|w| w.window_dilation))
+        .collect();
+    let place_strides: Vec<_> = [input[0]]
+        .into_iter()
+        .chain(spatial(|w| w.stride))
+        .collect();
     let place_dims = [&[batch], &y.shape().dims[2..]].concat();
     let taps: usize = tap_dims.iter().product();
 
@@ -140,24 +212,52 @@ fn convolution(x: &Literal, kernel: &Literal, c: &Convolution, output_dims: &[us
             strides: [&[group_stride], parts[0].1, parts[1].1].concat(),
         };
         let patches = patches.read(&x, &[&[groups], parts[0].0, parts[1].0].concat());
-        let sums = matmul(&kernel, &patches, [groups, outputs, taps, slab * places[split]], transposed);
+        let sums = matmul(
+            &kernel,
+            &patches,
+            [groups, outputs, taps, slab * places[split]],
+            transposed,
+        );
 
         let dims = [&[groups * outputs], &places[..]].concat();
-        let mut to = View { offset: 0, strides: [&[output[1], output[0]], &output[2..]].concat() };
+        let mut to = View {
+            offset: 0,
+            strides: [&[output[1], output[0]], &output[2..]].concat(),
+        };
         to.step(split + 1, first, 1);
-        copy(&mut y, &to, &sums, &View::of(&ArrayShape::new(element, &dims[..])), &dims);
+        copy(
+            &mut y,
+            &to,
+            &sums,
+            &View::of(&ArrayShape::new(element, &dims[..])),
+            &dims,
+        );
     }
     Ok(transpose(&y, &inverse(&c.output_order())))
 }
 
 fn padded(x: Literal, window: &[WindowDim]) -> Result<Literal> {
-    let padding: Vec<_> = [PadDim::default(); 2].into_iter().chain(window.iter().map(WindowDim::padding)).collect();
+    let padding: Vec<_> = [PadDim::default(); 2]
+        .into_iter()
+        .chain(window.iter().map(WindowDim::padding))
+        .collect();
     if padding.iter().all(|pad| *pad == PadDim::default()) {
         return Ok(x);
     }
     let shape = ArrayShape::new(
         x.shape().element,
-        padding.iter().zip(&x.shape().dims).map(|(pad, &size)| pad.size(size)).collect::<Vec<_>>(),
+        padding
+            .iter()
+            .zip(&x.shape().dims)
+            .map(|(pad, &size)| pad.size(size))
+            .collect::<Vec<_>>(),
     );
-    fits(&shape).map(|()| layout::pad(&x, &Literal::scalar(shape.element, 0.0), &padding, &shape.dims))
+    fits(&shape).map(|()| {
+        layout::pad(
+            &x,
+            &Literal::scalar(shape.element, 0.0),
+            &padding,
+            &shape.dims,
+        )
+    })
 }

@@ -25,13 +25,20 @@ fn threefry(key: u64, counter: u64) -> [u32; 2] {
             a = a.wrapping_add(b);
             b = b.rotate_left(rotation) ^ a;
         }
-        (a, b) = (a.wrapping_add(keys[group % 3]), b.wrapping_add(keys[(group + 1) % 3]).wrapping_add(group as u32));
+        (a, b) = (
+            a.wrapping_add(keys[group % 3]),
+            b.wrapping_add(keys[(group + 1) % 3])
+                .wrapping_add(group as u32),
+        );
     }
     [a, b]
 }
 
 fn philox(key: u64, counter: u128) -> [u32; 4] {
-    let (mut key, mut x) = (halves(key), [0, 32, 64, 96].map(|shift| (counter >> shift) as u32));
+    let (mut key, mut x) = (
+        halves(key),
+        [0, 32, 64, 96].map(|shift| (counter >> shift) as u32),
+    );
     for _ in 0..10 {
         let [p, q] = [0, 1].map(|n| halves(u64::from(x[2 * n]) * u64::from(PHILOX_MULTIPLIERS[n])));
         x = [q[1] ^ x[1] ^ key[0], q[0], p[1] ^ x[3] ^ key[1], p[0]];
@@ -45,16 +52,27 @@ fn philox(key: u64, counter: u128) -> [u32; 4] {
 pub fn threefry_split(dims: &[usize]) -> [usize; 3] {
     let even = dims.iter().position(|size| size % 2 == 0);
     match even.or_else(|| dims.iter().position(|size| Some(size) == dims.iter().max())) {
-        Some(dim) => [dims[..dim].iter().product(), dims[dim], dims[dim + 1..].iter().product()],
+        Some(dim) => [
+            dims[..dim].iter().product(),
+            dims[dim],
+            dims[dim + 1..].iter().product(),
+        ],
         None => [1, 1, 1],
     }
 }
 
 /// The state is a key and a counter. A narrow element is the low end of a 32-bit word.
 pub(super) fn bits(algorithm: RngAlgorithm, state: &Literal, shape: &ArrayShape) -> Vec<Literal> {
-    let (words, count, wide) = (state.as_slice::<u64>(), shape.count(), shape.element.bytes() == 8);
+    let (words, count, wide) = (
+        state.as_slice::<u64>(),
+        shape.count(),
+        shape.element.bytes() == 8,
+    );
     // With no third word, the key is also the counter's high half.
-    let (key, counter) = (words[0], u128::from(words[1]) | u128::from(words[2 % words.len()]) << 64);
+    let (key, counter) = (
+        words[0],
+        u128::from(words[1]) | u128::from(words[2 % words.len()]) << 64,
+    );
     let block = |n: usize| threefry(key, words[1].wrapping_add(n as u64));
     let (stream, blocks): (Vec<u32>, usize) = match algorithm {
         RngAlgorithm::ThreeFry if wide => ((0..count).flat_map(block).collect(), count),
@@ -64,46 +82,78 @@ pub(super) fn bits(algorithm: RngAlgorithm, state: &Literal, shape: &ArrayShape)
                 let (outer, index) = (at / (size * after), at / after % size);
                 block((outer * size.div_ceil(2) + index / 2) * after + at % after)[index % 2]
             };
-            ((0..count).map(word).collect(), before * size.div_ceil(2) * after)
+            (
+                (0..count).map(word).collect(),
+                before * size.div_ceil(2) * after,
+            )
         }
         _ => {
             let blocks = count.div_ceil(if wide { 2 } else { 4 });
-            ((0..blocks).flat_map(|n| philox(key, counter.wrapping_add(n as u128))).collect(), blocks)
+            (
+                (0..blocks)
+                    .flat_map(|n| philox(key, counter.wrapping_add(n as u128)))
+                    .collect(),
+                blocks,
+            )
         }
     };
     let next = counter.wrapping_add(blocks as u128);
-    let elements = stream
-        .chunks(if wide { 2 } else { 1 })
-        .map(|parts| parts.iter().rfold(0, |bits, &part| bits << 32 | u64::from(part)));
+    let elements = stream.chunks(if wide { 2 } else { 1 }).map(|parts| {
+        parts
+            .iter()
+            .rfold(0, |bits, &part| bits << 32 | u64::from(part))
+    });
     vec![
-        Literal::from_bits(state.shape().clone(), [key, next as u64, (next >> 64) as u64]),
+        Literal::from_bits(
+            state.shape().clone(),
+            [key, next as u64, (next >> 64) as u64],
+        ),
         Literal::from_bits(shape.clone(), elements),
     ]
 }
 
 /// XLA leaves the values open. Here element `n` is made of Threefry's two words for the counter `n`.
-pub(super) fn draw(distribution: RngDistribution, key: u64, a: &Literal, b: &Literal, shape: &ArrayShape) -> Literal {
+pub(super) fn draw(
+    distribution: RngDistribution,
+    key: u64,
+    a: &Literal,
+    b: &Literal,
+    shape: &ArrayShape,
+) -> Literal {
     let element = shape.element;
     let fraction = |word: u32, bits: u32| f64::from(word >> (32 - bits)) / f64::from(1u32 << bits);
     let value = |[first, second]: [u32; 2]| match distribution {
         // The Box-Muller transform.
         RngDistribution::Normal => {
             let radius = (-2.0 * (1.0 - fraction(first, 24)).ln()).sqrt();
-            element.encode(a.f64_at(0) + b.f64_at(0) * radius * (TAU * fraction(second, 24) - PI).sin())
+            element.encode(
+                a.f64_at(0) + b.f64_at(0) * radius * (TAU * fraction(second, 24) - PI).sin(),
+            )
         }
         RngDistribution::Uniform if element.is_float() => {
             let [low, high] = [a, b].map(|bound| bound.f64_at(0) as f32);
             let share = fraction(first, element.mantissa_bits().min(23)) as f32;
             let bits = element.encode((low + share * (high - low)).into());
-            if element.decode(bits) as f32 >= high { a.bits_at(0) } else { bits }
+            if element.decode(bits) as f32 >= high {
+                a.bits_at(0)
+            } else {
+                bits
+            }
         }
         RngDistribution::Uniform => {
-            let word = if element.bytes() == 8 { u64::from(second) << 32 | u64::from(first) } else { first.into() };
+            let word = if element.bytes() == 8 {
+                u64::from(second) << 32 | u64::from(first)
+            } else {
+                first.into()
+            };
             let range = b.bits_at(0).wrapping_sub(a.bits_at(0)) & element.mask();
             a.bits_at(0).wrapping_add(word % range.max(1))
         }
     };
-    Literal::from_bits(shape.clone(), (0..).map(|counter| value(threefry(key, counter))))
+    Literal::from_bits(
+        shape.clone(),
+        (0..).map(|counter| value(threefry(key, counter))),
+    )
 }
 
 /// The Vector Engine's generator as it starts in partition 0. The tests of `rng` fail if the emulator's differs.

@@ -11,27 +11,55 @@ use crate::CollectiveKind::*;
 use crate::*;
 
 /// Evaluates a module on its inputs for each rank, and gives each rank's outputs.
-pub fn evaluate_on_ranks(ranks: &[(&Module, &[Literal])], bf16_products: bool) -> Result<Vec<Vec<Literal>>> {
+pub fn evaluate_on_ranks(
+    ranks: &[(&Module, &[Literal])],
+    bf16_products: bool,
+) -> Result<Vec<Vec<Literal>>> {
     let count = ranks.len();
-    if let Some(grid) = ranks.iter().filter_map(|(module, _)| module.grid).find(|grid| grid[0] * grid[1] != count) {
-        return Err(Error::malformed(format!("its header asks for {} ranks, not {count}", grid[0] * grid[1])));
+    if let Some(grid) = ranks
+        .iter()
+        .filter_map(|(module, _)| module.grid)
+        .find(|grid| grid[0] * grid[1] != count)
+    {
+        return Err(Error::malformed(format!(
+            "its header asks for {} ranks, not {count}",
+            grid[0] * grid[1]
+        )));
     }
-    let state = State { queues: FxHashMap::default(), awaited: vec![None; count], running: count };
-    let post = &Post { state: Mutex::new(state), bells: ranks.iter().map(|_| Condvar::new()).collect() };
+    let state = State {
+        queues: FxHashMap::default(),
+        awaited: vec![None; count],
+        running: count,
+    };
+    let post = &Post {
+        state: Mutex::new(state),
+        bells: ranks.iter().map(|_| Condvar::new()).collect(),
+    };
     let outcomes: Vec<_> = thread::scope(|scope| {
         let spawn = |rank: usize| {
             let (module, inputs) = ranks[rank];
-            let member = Member { post, rank, grid: module.grid };
+            let member = Member {
+                post,
+                rank,
+                grid: module.grid,
+            };
             thread::Builder::new().spawn_scoped(scope, move || {
-                let evaluator =
-                    Evaluator { bf16_products, member: Some(&member), ..Evaluator::new(&module.computations) };
+                let evaluator = Evaluator {
+                    bf16_products,
+                    member: Some(&member),
+                    ..Evaluator::new(&module.computations)
+                };
                 evaluator.run(module.entry, inputs, &mut |_, _, _| {})
             })
         };
         let threads: Vec<_> = (0..count).map(spawn).collect();
         let join = |started: std::io::Result<thread::ScopedJoinHandle<_>>| match started {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(cause) => Err(Error::unsupported(format!("more ranks than this machine has threads for ({cause})"))),
+            Ok(thread) => thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(cause) => Err(Error::unsupported(format!(
+                "more ranks than this machine has threads for ({cause})"
+            ))),
         };
         threads.into_iter().map(join).collect()
     });
@@ -40,7 +68,12 @@ pub fn evaluate_on_ranks(ranks: &[(&Module, &[Literal])], bf16_products: bool) -
     let failures = outcomes
         .iter()
         .zip(&state.awaited)
-        .filter_map(|(outcome, awaited)| outcome.as_ref().err().map(|error| (awaited.is_some(), error)));
+        .filter_map(|(outcome, awaited)| {
+            outcome
+                .as_ref()
+                .err()
+                .map(|error| (awaited.is_some(), error))
+        });
     match failures.min_by_key(|&(was_waiting, _)| was_waiting) {
         Some((_, error)) => Err(error.clone()),
         None => outcomes.into_iter().collect(),
@@ -102,13 +135,19 @@ impl Member<'_> {
     fn check_exists(&self, rank: usize) -> Result<()> {
         match self.count() {
             count if rank < count => Ok(()),
-            count => Err(Error::malformed(format!("it names rank {rank}, but there are {count}"))),
+            count => Err(Error::malformed(format!(
+                "it names rank {rank}, but there are {count}"
+            ))),
         }
     }
 
     fn send(&self, to: usize, kind: Option<CollectiveKind>, arrays: Vec<Literal>) -> Result<()> {
         self.check_exists(to)?;
-        let queue = Queue { from: self.rank, to, kind };
+        let queue = Queue {
+            from: self.rank,
+            to,
+            kind,
+        };
         let mut state = self.post.lock();
         state.queues.entry(queue).or_default().push_back(arrays);
         if state.awaited[to] == Some(queue) {
@@ -119,28 +158,51 @@ impl Member<'_> {
         Ok(())
     }
 
-    fn receive(&self, from: usize, kind: Option<CollectiveKind>, shapes: &[&ArrayShape]) -> Result<Vec<Literal>> {
+    fn receive(
+        &self,
+        from: usize,
+        kind: Option<CollectiveKind>,
+        shapes: &[&ArrayShape],
+    ) -> Result<Vec<Literal>> {
         self.check_exists(from)?;
         let rank = self.rank;
-        let queue = Queue { from, to: rank, kind };
+        let queue = Queue {
+            from,
+            to: rank,
+            kind,
+        };
         let mut state = self.post.lock();
         if state.queues.entry(queue).or_default().is_empty() {
             state.awaited[rank] = Some(queue);
             self.post.stop_running(&mut state);
             let may_arrive = |state: &mut State| state.awaited[rank].is_some() && state.running > 0;
-            state = self.post.bells[rank].wait_while(state, may_arrive).unwrap_or_else(PoisonError::into_inner);
+            state = self.post.bells[rank]
+                .wait_while(state, may_arrive)
+                .unwrap_or_else(PoisonError::into_inner);
         }
         match state.queues.entry(queue).or_default().pop_front() {
-            Some(arrays) if arrays.iter().map(Literal::shape).eq(shapes.iter().copied()) => Ok(arrays),
-            Some(_) => {
-                Err(Error::malformed(format!("ranks {from} and {rank} disagree on the shapes that they exchange")))
+            Some(arrays) if arrays.iter().map(Literal::shape).eq(shapes.iter().copied()) => {
+                Ok(arrays)
             }
-            None => Err(Error::malformed(format!("rank {rank} waits for rank {from}, which never takes part"))),
+            Some(_) => Err(Error::malformed(format!(
+                "ranks {from} and {rank} disagree on the shapes that they exchange"
+            ))),
+            None => Err(Error::malformed(format!(
+                "rank {rank} waits for rank {from}, which never takes part"
+            ))),
         }
     }
 
-    fn send_along(&self, pairs: &[Vec<usize>], kind: Option<CollectiveKind>, x: &[Literal]) -> Result<()> {
-        pairs.iter().filter(|pair| pair[0] == self.rank).try_for_each(|pair| self.send(pair[1], kind, x.to_vec()))
+    fn send_along(
+        &self,
+        pairs: &[Vec<usize>],
+        kind: Option<CollectiveKind>,
+        x: &[Literal],
+    ) -> Result<()> {
+        pairs
+            .iter()
+            .filter(|pair| pair[0] == self.rank)
+            .try_for_each(|pair| self.send(pair[1], kind, x.to_vec()))
     }
 
     /// A rank that is no pair's target gets zeros.
@@ -152,14 +214,24 @@ impl Member<'_> {
     ) -> Result<Vec<Literal>> {
         match pairs.iter().find(|pair| pair[1] == self.rank) {
             Some(pair) => self.receive(pair[0], kind, shapes),
-            None => Ok(shapes.iter().map(|&shape| Literal::zeros(shape.clone())).collect()),
+            None => Ok(shapes
+                .iter()
+                .map(|&shape| Literal::zeros(shape.clone()))
+                .collect()),
         }
     }
 }
 
 impl Evaluator<'_> {
-    pub(super) fn among_ranks(&self, op: &Op, mut x: Vec<Literal>, shapes: &[&ArrayShape]) -> Result<Vec<Literal>> {
-        let member = self.member.ok_or_else(|| Error::unsupported("an operation between ranks, with no ranks"))?;
+    pub(super) fn among_ranks(
+        &self,
+        op: &Op,
+        mut x: Vec<Literal>,
+        shapes: &[&ArrayShape],
+    ) -> Result<Vec<Literal>> {
+        let member = self
+            .member
+            .ok_or_else(|| Error::unsupported("an operation between ranks, with no ranks"))?;
         let Member { rank, grid, .. } = *member;
         let number = |id: usize| Ok(vec![Literal::scalar(ElementType::U32, id as f64)]);
         match op {
@@ -175,7 +247,9 @@ impl Evaluator<'_> {
                 Route::Pairs(permute) => member.receive_along(&permute.ranks(grid)?, None, shapes),
             },
             Op::Collective(collective) => {
-                let tokens = x.split_off(collective.data_count(&Vec::from_iter(x.iter().map(Literal::shape))));
+                let tokens = x.split_off(
+                    collective.data_count(&Vec::from_iter(x.iter().map(Literal::shape))),
+                );
                 let shapes = &shapes[..x.len()];
                 Ok([self.collective(member, collective, x, shapes)?, tokens].concat())
             }
@@ -197,22 +271,36 @@ impl Evaluator<'_> {
             groups.push((0..member.count()).collect());
         }
         if let CollectivePermute | CollectiveBroadcast = collective.kind {
-            let pairs = if collective.kind == CollectivePermute { groups } else { broadcast_pairs(&groups) };
+            let pairs = if collective.kind == CollectivePermute {
+                groups
+            } else {
+                broadcast_pairs(&groups)
+            };
             member.send_along(&pairs, kind, &x)?;
             return member.receive_along(&pairs, kind, shapes);
         }
         let group = groups.iter().find(|group| group.contains(&member.rank));
-        let group = group.ok_or_else(|| Error::malformed(format!("rank {} is in none of its groups", member.rank)))?;
+        let group = group.ok_or_else(|| {
+            Error::malformed(format!("rank {} is in none of its groups", member.rank))
+        })?;
         if group[0] != member.rank {
             member.send(group[0], kind, x)?;
             return member.receive(group[0], kind, shapes);
         }
         let given: Vec<_> = x.iter().map(Literal::shape).collect();
-        let others = group[1..].iter().map(|&rank| member.receive(rank, kind, &given));
-        let operands = [Ok(x.clone())].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
+        let others = group[1..]
+            .iter()
+            .map(|&rank| member.receive(rank, kind, &given));
+        let operands = [Ok(x.clone())]
+            .into_iter()
+            .chain(others)
+            .collect::<Result<Vec<_>>>()?;
         let mut results = self.exchange(collective, &operands, shapes)?;
         let others = results.split_off(1);
-        group[1..].iter().zip(others).try_for_each(|(&rank, arrays)| member.send(rank, kind, arrays))?;
+        group[1..]
+            .iter()
+            .zip(others)
+            .try_for_each(|(&rank, arrays)| member.send(rank, kind, arrays))?;
         Ok(results.remove(0))
     }
 
@@ -225,10 +313,15 @@ impl Evaluator<'_> {
     ) -> Result<Vec<Vec<Literal>>> {
         let size = operands.len();
         let misfit = || Error::malformed(format!("its shapes do not fit a group of {size} ranks"));
-        let of_all = |position: usize| Vec::from_iter(operands.iter().map(|own| own[position].clone()));
+        let of_all =
+            |position: usize| Vec::from_iter(operands.iter().map(|own| own[position].clone()));
         if collective.kind == AllToAll && collective.dimension.is_none() {
             let fits = shapes.len() == size && shapes.iter().all(|shape| *shape == shapes[0]);
-            return if fits { Ok((0..size).map(of_all).collect()) } else { Err(misfit()) };
+            return if fits {
+                Ok((0..size).map(of_all).collect())
+            } else {
+                Err(misfit())
+            };
         }
         let dimension = collective.dimension.unwrap_or(0);
         let mut results = vec![Vec::new(); size];
@@ -254,7 +347,11 @@ impl Evaluator<'_> {
                 own.push(match &shared {
                     Some(whole) if collective.kind == ReduceScatter => chunk(whole, n),
                     Some(whole) => whole.clone(),
-                    None => layout::concatenate(&Vec::from_iter(parts.iter().map(|x| chunk(x, n))), dimension, shape),
+                    None => layout::concatenate(
+                        &Vec::from_iter(parts.iter().map(|x| chunk(x, n))),
+                        dimension,
+                        shape,
+                    ),
                 });
             }
         }
@@ -269,13 +366,19 @@ impl Evaluator<'_> {
             Some(BinaryOp::Add) if shape.element.is_float() => {
                 let mut sum = convert(&parts[0], ElementType::F64);
                 let sums = sum.as_mut_slice::<f64>();
-                rest.for_each(|part| sums.iter_mut().enumerate().for_each(|(at, sum)| *sum += part.f64_at(at)));
+                rest.for_each(|part| {
+                    sums.iter_mut()
+                        .enumerate()
+                        .for_each(|(at, sum)| *sum += part.f64_at(at))
+                });
                 Ok(convert(&sum, shape.element))
             }
-            Some(op) => {
-                Ok(rest.fold(parts[0].clone(), |all, x| elementwise::apply(&Op::Binary(op), vec![all, x], shape)))
-            }
-            None => rest.try_fold(parts[0].clone(), |all, x| self.map(&[all, x], reducer, shape)),
+            Some(op) => Ok(rest.fold(parts[0].clone(), |all, x| {
+                elementwise::apply(&Op::Binary(op), vec![all, x], shape)
+            })),
+            None => rest.try_fold(parts[0].clone(), |all, x| {
+                self.map(&[all, x], reducer, shape)
+            }),
         }
     }
 }

@@ -20,12 +20,20 @@ struct Fold<'a> {
 }
 
 impl<'a> Fold<'a> {
-    fn new(evaluator: &'a Evaluator<'a>, x: &'a [Literal], reducer: ComputationId, shapes: &[&ArrayShape]) -> Self {
+    fn new(
+        evaluator: &'a Evaluator<'a>,
+        x: &'a [Literal],
+        reducer: ComputationId,
+        shapes: &[&ArrayShape],
+    ) -> Self {
         let (inputs, initial) = x.split_at(shapes.len());
         let initial: Vec<_> = initial.iter().map(|value| value.bits_at(0)).collect();
-        let sums =
-            shapes[0].element.is_float() && evaluator.computations[reducer.index()].as_binary() == Some(BinaryOp::Add);
-        let outputs = shapes.iter().map(|&shape| Literal::zeros(shape.clone())).collect();
+        let sums = shapes[0].element.is_float()
+            && evaluator.computations[reducer.index()].as_binary() == Some(BinaryOp::Add);
+        let outputs = shapes
+            .iter()
+            .map(|&shape| Literal::zeros(shape.clone()))
+            .collect();
         Self {
             inputs,
             state: initial.clone(),
@@ -39,7 +47,12 @@ impl<'a> Fold<'a> {
 
     /// Produces the next element of each output.
     fn next(&mut self, view: &View, dims: &[usize]) {
-        let Self { inputs, reducer, state, .. } = self;
+        let Self {
+            inputs,
+            reducer,
+            state,
+            ..
+        } = self;
         state.copy_from_slice(&self.initial);
         if self.sums {
             let element = inputs[0].shape().element;
@@ -47,28 +60,47 @@ impl<'a> Fold<'a> {
             view.each(dims, &mut |at| sum += inputs[0].f64_at(at));
             state[0] = element.encode(sum);
         } else if let [x] = inputs {
-            view.each(dims, &mut |at| state[0] = reducer.call([state[0], x.bits_at(at)])[0]);
+            view.each(dims, &mut |at| {
+                state[0] = reducer.call([state[0], x.bits_at(at)])[0]
+            });
         } else {
             view.each(dims, &mut |at| {
-                let results = reducer.call(state.iter().copied().chain(inputs.iter().map(|x| x.bits_at(at))));
+                let results = reducer.call(
+                    state
+                        .iter()
+                        .copied()
+                        .chain(inputs.iter().map(|x| x.bits_at(at))),
+                );
                 state.copy_from_slice(results);
             });
         }
-        self.outputs.iter_mut().zip(state).for_each(|(output, bits)| output.set_bits(self.done, *bits));
+        self.outputs
+            .iter_mut()
+            .zip(state)
+            .for_each(|(output, bits)| output.set_bits(self.done, *bits));
         self.done += 1;
     }
 }
 
 /// Visits the window at each position, in row-major order, as the elements of `x` that it covers.
-fn each_window(x: &ArrayShape, window: &[WindowDim], positions: &ArrayShape, mut visit: impl FnMut(&View, &[usize])) {
+fn each_window(
+    x: &ArrayShape,
+    window: &[WindowDim],
+    positions: &ArrayShape,
+    mut visit: impl FnMut(&View, &[usize]),
+) {
     // For each dimension and position: the first element covered, the step to the next, and how many there are.
     let covered = |((w, &size), &positions): ((&WindowDim, &usize), &usize)| {
         let at = |position: usize| {
             let start = (position * w.stride) as i64 - w.pad_low;
             let (spread, dilation) = (w.base_dilation as i64, w.window_dilation as i64);
             let inside = ((dilation - 1 - start).div_euclid(dilation)).max(0)..w.size as i64;
-            let inside = inside.map(|tap| start + tap * dilation).take_while(|at| *at <= (size as i64 - 1) * spread);
-            let mut hits = inside.filter(|at| at % spread == 0).map(|at| (at / spread) as isize);
+            let inside = inside
+                .map(|tap| start + tap * dilation)
+                .take_while(|at| *at <= (size as i64 - 1) * spread);
+            let mut hits = inside
+                .filter(|at| at % spread == 0)
+                .map(|at| (at / spread) as isize);
             match (hits.next(), hits.next()) {
                 (Some(first), Some(second)) => (first, second - first, 2 + hits.count()),
                 (first, _) => (first.unwrap_or(0), 0, usize::from(first.is_some())),
@@ -76,7 +108,12 @@ fn each_window(x: &ArrayShape, window: &[WindowDim], positions: &ArrayShape, mut
         };
         (0..positions).map(at).collect::<Vec<_>>()
     };
-    let table: Vec<_> = window.iter().zip(&x.dims).zip(&positions.dims).map(covered).collect();
+    let table: Vec<_> = window
+        .iter()
+        .zip(&x.dims)
+        .zip(&positions.dims)
+        .map(covered)
+        .collect();
     let (whole, strides) = (View::of(x), positions.strides());
     let (mut view, mut dims) = (whole.clone(), x.dims.clone());
     for position in 0..positions.count() {
@@ -102,10 +139,12 @@ impl Evaluator<'_> {
         let kept = other_dims(shape.rank(), &[dimensions]);
         let reduced = other_dims(shape.rank(), &[&kept]);
         let (mut inner, dims) = (View::of(shape).pick(&reduced), pick(&shape.dims, &reduced));
-        View::of(shape).pick(&kept).each(&shapes[0].dims, &mut |start| {
-            inner.offset = start as isize;
-            fold.next(&inner, &dims);
-        });
+        View::of(shape)
+            .pick(&kept)
+            .each(&shapes[0].dims, &mut |start| {
+                inner.offset = start as isize;
+                fold.next(&inner, &dims);
+            });
         fold.reducer.finish(fold.outputs)
     }
 
@@ -117,7 +156,9 @@ impl Evaluator<'_> {
         shapes: &[&ArrayShape],
     ) -> Result<Vec<Literal>> {
         let mut fold = Fold::new(self, x, reducer, shapes);
-        each_window(x[0].shape(), window, shapes[0], |view, dims| fold.next(view, dims));
+        each_window(x[0].shape(), window, shapes[0], |view, dims| {
+            fold.next(view, dims)
+        });
         fold.reducer.finish(fold.outputs)
     }
 
@@ -146,7 +187,12 @@ impl Evaluator<'_> {
         select.finish(()).and(scatter.finish(y))
     }
 
-    pub(super) fn map(&self, x: &[Literal], callee: ComputationId, shape: &ArrayShape) -> Result<Literal> {
+    pub(super) fn map(
+        &self,
+        x: &[Literal],
+        callee: ComputationId,
+        shape: &ArrayShape,
+    ) -> Result<Literal> {
         let mut function = Function::new(self, callee);
         let y = Literal::from_bits(
             shape.clone(),
@@ -156,13 +202,21 @@ impl Evaluator<'_> {
     }
 
     /// Always stable.
-    pub(super) fn sort(&self, x: &[Literal], dimension: usize, comparator: ComputationId) -> Result<Vec<Literal>> {
+    pub(super) fn sort(
+        &self,
+        x: &[Literal],
+        dimension: usize,
+        comparator: ComputationId,
+    ) -> Result<Vec<Literal>> {
         let (mut less, mut y) = (Function::new(self, comparator), x.to_vec());
         for row in rows(x[0].shape(), dimension) {
-            let sorted =
-                merge_sort(&row, &mut |a, b| less.call(x.iter().flat_map(|x| [x.bits_at(a), x.bits_at(b)]))[0] != 0);
+            let sorted = merge_sort(&row, &mut |a, b| {
+                less.call(x.iter().flat_map(|x| [x.bits_at(a), x.bits_at(b)]))[0] != 0
+            });
             for (x, y) in x.iter().zip(&mut y) {
-                row.iter().zip(&sorted).for_each(|(&to, &from)| y.set_bits(to, x.bits_at(from)));
+                row.iter()
+                    .zip(&sorted)
+                    .for_each(|(&to, &from)| y.set_bits(to, x.bits_at(from)));
             }
         }
         less.finish(y)
@@ -170,11 +224,21 @@ impl Evaluator<'_> {
 }
 
 /// The positions in each line of an array along a dimension.
-pub(super) fn rows(shape: &ArrayShape, dimension: usize) -> impl Iterator<Item = Vec<usize>> + use<> {
-    let (others, size, stride) =
-        (other_dims(shape.rank(), &[&[dimension]]), shape.dims[dimension], shape.strides()[dimension]);
-    let starts = View::of(shape).pick(&others).positions(&pick(&shape.dims, &others));
-    starts.into_iter().map(move |start| (0..size).map(|index| start + index * stride).collect())
+pub(super) fn rows(
+    shape: &ArrayShape,
+    dimension: usize,
+) -> impl Iterator<Item = Vec<usize>> + use<> {
+    let (others, size, stride) = (
+        other_dims(shape.rank(), &[&[dimension]]),
+        shape.dims[dimension],
+        shape.strides()[dimension],
+    );
+    let starts = View::of(shape)
+        .pick(&others)
+        .positions(&pick(&shape.dims, &others));
+    starts
+        .into_iter()
+        .map(move |start| (0..size).map(|index| start + index * stride).collect())
 }
 
 /// The standard sort may panic on a comparator that is no order, such as `<` with NaNs.
@@ -186,7 +250,11 @@ fn merge_sort(items: &[usize], less: &mut impl FnMut(usize, usize) -> bool) -> V
     let (left, right) = (merge_sort(left, less), merge_sort(right, less));
     let (mut merged, mut i, mut j) = (Vec::with_capacity(items.len()), 0, 0);
     while i < left.len() && j < right.len() {
-        let (from, next) = if less(right[j], left[i]) { (&right, &mut j) } else { (&left, &mut i) };
+        let (from, next) = if less(right[j], left[i]) {
+            (&right, &mut j)
+        } else {
+            (&left, &mut i)
+        };
         merged.push(from[*next]);
         *next += 1;
     }
@@ -199,13 +267,20 @@ pub(super) fn top_k(x: &Literal, k: usize, largest: bool, indices: &ArrayShape) 
     let mut chosen = Vec::new();
     for mut row in rows(x.shape(), last) {
         row.sort_by(|&a, &b| {
-            let order = scalar::order(element, true, x.bits_at(a), x.bits_at(b)).unwrap_or(Ordering::Equal);
+            let order =
+                scalar::order(element, true, x.bits_at(a), x.bits_at(b)).unwrap_or(Ordering::Equal);
             if largest { order.reverse() } else { order }
         });
         chosen.extend_from_slice(&row[..k]);
     }
     vec![
-        Literal::from_bits(indices.with_element(element), chosen.iter().map(|&at| x.bits_at(at))),
-        Literal::from_bits(indices.clone(), chosen.iter().map(|at| (at % x.shape().dims[last]) as u64)),
+        Literal::from_bits(
+            indices.with_element(element),
+            chosen.iter().map(|&at| x.bits_at(at)),
+        ),
+        Literal::from_bits(
+            indices.clone(),
+            chosen.iter().map(|at| (at % x.shape().dims[last]) as u64),
+        ),
     ]
 }

@@ -10,13 +10,22 @@ pub fn apply(op: &Op, from: ElementType, to: ElementType, [a, b, c]: [u64; 3]) -
     match op {
         Op::Unary(op) => unary(*op, from, a),
         Op::Binary(op) => binary(*op, from, a, b),
-        Op::Compare { direction, total_order } => direction.holds(order(from, *total_order, a, b)).into(),
+        Op::Compare {
+            direction,
+            total_order,
+        } => direction.holds(order(from, *total_order, a, b)).into(),
         Op::Select => [c, b][usize::from(a != 0)],
-        Op::Clamp => binary(BinaryOp::Minimum, from, binary(BinaryOp::Maximum, from, a, b), c),
+        Op::Clamp => binary(
+            BinaryOp::Minimum,
+            from,
+            binary(BinaryOp::Maximum, from, a, b),
+            c,
+        ),
         Op::Convert => convert(from, to, a),
-        Op::ReducePrecision { exponent_bits, mantissa_bits } => {
-            reduce_precision(from, *exponent_bits, *mantissa_bits, a)
-        }
+        Op::ReducePrecision {
+            exponent_bits,
+            mantissa_bits,
+        } => reduce_precision(from, *exponent_bits, *mantissa_bits, a),
         _ => a,
     }
 }
@@ -37,8 +46,13 @@ impl Direction {
 
 #[inline]
 pub fn order(element: ElementType, total: bool, a: u64, b: u64) -> Option<Ordering> {
-    let key =
-        |bits: u64| if bits >> (element.bits() - 1) == 0 { bits as i64 } else { !(bits & element.mask() >> 1) as i64 };
+    let key = |bits: u64| {
+        if bits >> (element.bits() - 1) == 0 {
+            bits as i64
+        } else {
+            !(bits & element.mask() >> 1) as i64
+        }
+    };
     match element.is_float() {
         true if total => Some(key(a).cmp(&key(b))),
         true => element.decode(a).partial_cmp(&element.decode(b)),
@@ -131,7 +145,11 @@ pub fn binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
         Power => x.powf(y),
         Atan2 => x.atan2(y),
         Maximum | Minimum => {
-            return if x.is_nan() || (!y.is_nan() && x.total_cmp(&y).is_gt() == (op == Maximum)) { a } else { b };
+            return if x.is_nan() || (!y.is_nan() && x.total_cmp(&y).is_gt() == (op == Maximum)) {
+                a
+            } else {
+                b
+            };
         }
         And | Or | Xor | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => return a,
     })
@@ -139,7 +157,11 @@ pub fn binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
 
 fn integer_binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
     use BinaryOp::*;
-    let (x, y, width) = (element.integer(a), element.integer(b), u64::from(element.bits()));
+    let (x, y, width) = (
+        element.integer(a),
+        element.integer(b),
+        u64::from(element.bits()),
+    );
     let result = match op {
         Add if element == ElementType::Pred => x | y,
         Add => x + y,
@@ -148,9 +170,11 @@ fn integer_binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
         Divide => x.checked_div(y).unwrap_or(-1),
         Remainder => x.checked_rem(y).unwrap_or(x),
         Power if y < 0 && x.abs() != 1 => 0,
-        Power => (0..64)
-            .rev()
-            .fold(1i128, |power, bit| power.wrapping_mul(power).wrapping_mul(if b >> bit & 1 == 1 { x } else { 1 })),
+        Power => (0..64).rev().fold(1i128, |power, bit| {
+            power
+                .wrapping_mul(power)
+                .wrapping_mul(if b >> bit & 1 == 1 { x } else { 1 })
+        }),
         Maximum => x.max(y),
         Minimum => x.min(y),
         And => x & y,
@@ -164,7 +188,12 @@ fn integer_binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
 }
 
 /// Rounds the mantissa to nearest even, then turns exponents out of range into infinity or zero.
-fn reduce_precision(element: ElementType, exponent_bits: u32, mantissa_bits: u32, original: u64) -> u64 {
+fn reduce_precision(
+    element: ElementType,
+    exponent_bits: u32,
+    mantissa_bits: u32,
+    original: u64,
+) -> u64 {
     if element.decode(original).is_nan() {
         return original;
     }

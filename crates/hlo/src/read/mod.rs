@@ -17,7 +17,9 @@ use crate::{Error, Module, Result, limits, text, verify};
 /// Reads an `HloModuleProto` (bare, or inside an `HloProto` or `HloSnapshot`) or HLO text, and verifies it.
 pub fn read(bytes: &[u8]) -> Result<Module> {
     if bytes.len() > limits::FILE_BYTES {
-        return Err(Error::unsupported("an HLO file of more than 2 GiB; pass large constants as parameters"));
+        return Err(Error::unsupported(
+            "an HLO file of more than 2 GiB; pass large constants as parameters",
+        ));
     }
     if bytes.starts_with(b"ML\xefR") {
         return Err(text::mlir_error());
@@ -31,8 +33,11 @@ pub fn read(bytes: &[u8]) -> Result<Module> {
 }
 
 fn decode(binary: &[u8]) -> Result<Module> {
-    let proto = messages::ModuleProto::decode(binary)
-        .map_err(|error| Error::malformed(format!("neither HLO text nor a whole HloModuleProto ({error})")))?;
+    let proto = messages::ModuleProto::decode(binary).map_err(|error| {
+        Error::malformed(format!(
+            "neither HLO text nor a whole HloModuleProto ({error})"
+        ))
+    })?;
     verified(module::build(proto, &[])?)
 }
 
@@ -52,17 +57,31 @@ fn verified(module: Module) -> Result<Module> {
 
 /// A proto's tags and lengths are control characters, which text lacks.
 fn is_text(bytes: &[u8]) -> bool {
-    bytes.iter().take(4096).all(|byte| *byte >= b' ' || byte.is_ascii_whitespace())
+    bytes
+        .iter()
+        .take(4096)
+        .all(|byte| *byte >= b' ' || byte.is_ascii_whitespace())
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
+    String::from_utf16_lossy(
+        &bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&pair| unit(pair))
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// Field 1 is a name in a module, but the wrapped message in both wrappers.
 fn unwrapped(bytes: &[u8]) -> &[u8] {
-    let [0x0a, rest @ ..] = bytes else { return bytes };
+    let [0x0a, rest @ ..] = bytes else {
+        return bytes;
+    };
     let mut rest = rest;
-    let first = prost::decode_length_delimiter(&mut rest).ok().and_then(|length| rest.get(..length));
+    let first = prost::decode_length_delimiter(&mut rest)
+        .ok()
+        .and_then(|length| rest.get(..length));
     first.filter(|field| !is_text(field)).unwrap_or(bytes)
 }

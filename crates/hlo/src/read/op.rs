@@ -19,41 +19,73 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
     let dimension = || exactly::<usize, 1>(&dimensions, "dimension").map(|[dimension]| dimension);
     let callee = || exactly::<ComputationId, 1>(&called, "computation").map(|[callee]| callee);
     let window = p.window.dimensions.iter().map(window_dim).collect();
-    let batch_norm = BatchNorm { feature_index: p.feature_index as usize, epsilon_bits: p.epsilon.to_bits() };
+    let batch_norm = BatchNorm {
+        feature_index: p.feature_index as usize,
+        epsilon_bits: p.epsilon.to_bits(),
+    };
     Ok(match p.opcode.as_str() {
         "parameter" => Op::Parameter(p.parameter_number as usize),
         // Old producers leave the dimension out of a vector's iota.
         "iota" if dimensions.is_empty() => Op::Iota { dimension: 0 },
-        "iota" => Op::Iota { dimension: dimension()? },
+        "iota" => Op::Iota {
+            dimension: dimension()?,
+        },
         "compare" => Op::Compare {
-            direction: Direction::from_name(&p.direction)
-                .ok_or_else(|| Error::malformed("the direction must be one of EQ, NE, LT, LE, GT and GE"))?,
+            direction: Direction::from_name(&p.direction).ok_or_else(|| {
+                Error::malformed("the direction must be one of EQ, NE, LT, LE, GT and GE")
+            })?,
             total_order: p.comparison_type == "TOTALORDER",
         },
         "select" => Op::Select,
         "clamp" => Op::Clamp,
         "convert" => Op::Convert,
         "bitcast-convert" => Op::BitcastConvert,
-        "reduce-precision" => Op::ReducePrecision { exponent_bits: p.exponent_bits, mantissa_bits: p.mantissa_bits },
+        "reduce-precision" => Op::ReducePrecision {
+            exponent_bits: p.exponent_bits,
+            mantissa_bits: p.mantissa_bits,
+        },
         "copy" | "domain" => Op::Copy,
         "opt-barrier" => Op::OptimizationBarrier,
         "broadcast" => Op::Broadcast { dimensions },
         "reshape" => Op::Reshape,
-        "transpose" => Op::Transpose { permutation: dimensions },
+        "transpose" => Op::Transpose {
+            permutation: dimensions,
+        },
         "reverse" => Op::Reverse { dimensions },
         "slice" => {
-            let dims = p.slice.iter().map(|d| [d.start, d.limit, d.stride].map(|n| n as usize));
-            Op::Slice(dims.map(|[start, limit, stride]| SliceDim { start, limit, stride }).collect())
+            let dims = p
+                .slice
+                .iter()
+                .map(|d| [d.start, d.limit, d.stride].map(|n| n as usize));
+            Op::Slice(
+                dims.map(|[start, limit, stride]| SliceDim {
+                    start,
+                    limit,
+                    stride,
+                })
+                .collect(),
+            )
         }
         "pad" => {
             let dims = p.padding.dimensions.iter();
-            Op::Pad(dims.map(|d| PadDim { low: d.low, high: d.high, interior: d.interior as usize }).collect())
+            Op::Pad(
+                dims.map(|d| PadDim {
+                    low: d.low,
+                    high: d.high,
+                    interior: d.interior as usize,
+                })
+                .collect(),
+            )
         }
-        "concatenate" => Op::Concatenate { dimension: dimension()? },
+        "concatenate" => Op::Concatenate {
+            dimension: dimension()?,
+        },
         "dynamic-slice" => {
             let wanted = sizes(take(&mut p.dynamic_slice_sizes));
             if shape.as_array().is_none_or(|array| array.dims != wanted) {
-                return Err(Error::malformed(format!("the slice sizes {wanted:?} are not the result's")));
+                return Err(Error::malformed(format!(
+                    "the slice sizes {wanted:?} are not the result's"
+                )));
             }
             Op::DynamicSlice
         }
@@ -64,7 +96,11 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
         })),
         "scatter" => {
             let dims = index_dims(&mut p.scatter);
-            Op::Scatter(Box::new(Scatter { dims, combiner: callee()?, unique_indices: p.unique_indices }))
+            Op::Scatter(Box::new(Scatter {
+                dims,
+                combiner: callee()?,
+                unique_indices: p.unique_indices,
+            }))
         }
         "dot" => {
             let d = p.dot.take().unwrap_or_default();
@@ -76,33 +112,59 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
             }))
         }
         "convolution" => Op::Convolution(Box::new(convolution(p, window))),
-        "reduce" => Op::Reduce { dimensions, reducer: callee()? },
-        "reduce-window" => Op::ReduceWindow { window, reducer: callee()? },
+        "reduce" => Op::Reduce {
+            dimensions,
+            reducer: callee()?,
+        },
+        "reduce-window" => Op::ReduceWindow {
+            window,
+            reducer: callee()?,
+        },
         "select-and-scatter" => {
             let [select, scatter] = exactly(&called, "computation")?;
-            Op::SelectAndScatter { window, select, scatter }
+            Op::SelectAndScatter {
+                window,
+                select,
+                scatter,
+            }
         }
-        "sort" => Op::Sort { dimension: dimension()?, stable: p.is_stable, comparator: callee()? },
-        "topk" => Op::TopK { k: p.k as usize, largest: p.largest },
+        "sort" => Op::Sort {
+            dimension: dimension()?,
+            stable: p.is_stable,
+            comparator: callee()?,
+        },
+        "topk" => Op::TopK {
+            k: p.k as usize,
+            largest: p.largest,
+        },
         "batch-norm-training" => Op::BatchNormTraining(batch_norm),
         "batch-norm-inference" => Op::BatchNormInference(batch_norm),
         "batch-norm-grad" => Op::BatchNormGrad(batch_norm),
-        "cholesky" => Op::Cholesky { lower: p.cholesky.lower },
+        "cholesky" => Op::Cholesky {
+            lower: p.cholesky.lower,
+        },
         "triangular-solve" => Op::TriangularSolve(TriangularSolve {
             left_side: p.triangular_solve.left_side,
             lower: p.triangular_solve.lower,
             unit_diagonal: p.triangular_solve.unit_diagonal,
             transpose_a: p.triangular_solve.transpose_a > 1,
         }),
-        "rng" => Op::Rng(numbered(RngDistribution::ALL, p.distribution.wrapping_sub(1), "distribution")?),
+        "rng" => Op::Rng(numbered(
+            RngDistribution::ALL,
+            p.distribution.wrapping_sub(1),
+            "distribution",
+        )?),
         "rng-get-and-update-state" => Op::RngState,
-        "rng-bit-generator" => Op::RngBitGenerator(numbered(RngAlgorithm::ALL, p.rng_algorithm, "algorithm")?),
+        "rng-bit-generator" => {
+            Op::RngBitGenerator(numbered(RngAlgorithm::ALL, p.rng_algorithm, "algorithm")?)
+        }
         "tuple" => Op::Tuple,
         "get-tuple-element" => Op::GetTupleElement(p.tuple_index as usize),
         "call" => Op::Call(callee()?),
         "fusion" => Op::Fusion(callee()?),
         "map" => Op::Map(callee()?),
-        "while" => exactly(&called, "computation").map(|[body, condition]| Op::While { condition, body })?,
+        "while" => exactly(&called, "computation")
+            .map(|[body, condition]| Op::While { condition, body })?,
         "conditional" => Op::Conditional { branches: called },
         "custom-call" => Op::CustomCall(Box::new(CustomCall {
             target: take(&mut p.custom_call_target),
@@ -118,29 +180,42 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
             return Err(Error::unsupported("dynamic shapes; pad to a fixed size"));
         }
         name => {
-            let kind =
-                CollectiveKind::from_name(name).ok_or_else(|| Error::unsupported(format!("the operation `{name}`")))?;
+            let kind = CollectiveKind::from_name(name)
+                .ok_or_else(|| Error::unsupported(format!("the operation `{name}`")))?;
             let (dimension, reducer) = (dimensions.first().copied(), called.first().copied());
             let scope = match (p.channel, kind) {
                 (0, _) => crate::Scope::Replicas,
                 (
                     _,
-                    CollectiveKind::AllToAll | CollectiveKind::CollectiveBroadcast | CollectiveKind::CollectivePermute,
+                    CollectiveKind::AllToAll
+                    | CollectiveKind::CollectiveBroadcast
+                    | CollectiveKind::CollectivePermute,
                 ) => crate::Scope::Partitions,
                 _ if p.global_ids => crate::Scope::Ranks,
                 _ => crate::Scope::WholeReplicas,
             };
-            Op::Collective(Box::new(Collective { kind, scope, groups: groups(p)?, dimension, reducer }))
+            Op::Collective(Box::new(Collective {
+                kind,
+                scope,
+                groups: groups(p)?,
+                dimension,
+                reducer,
+            }))
         }
     })
 }
 
 fn exactly<T: Copy, const N: usize>(items: &[T], what: &str) -> Result<[T; N]> {
-    items.try_into().map_err(|_| Error::malformed(format!("it must name {N} {what}(s), not {}", items.len())))
+    items
+        .try_into()
+        .map_err(|_| Error::malformed(format!("it must name {N} {what}(s), not {}", items.len())))
 }
 
 fn numbered<T: Copy>(choices: &[T], number: u32, what: &str) -> Result<T> {
-    choices.get(number as usize).copied().ok_or_else(|| Error::malformed(format!("it has no valid {what}")))
+    choices
+        .get(number as usize)
+        .copied()
+        .ok_or_else(|| Error::malformed(format!("it has no valid {what}")))
 }
 
 fn window_dim(d: &WindowProto) -> WindowDim {

@@ -13,7 +13,10 @@ pub fn sizes(numbers: Vec<u64>) -> Vec<usize> {
 
 impl ShapeProto {
     fn type_name(&self) -> &'static str {
-        TYPE_NAMES.get(self.element_type as usize).filter(|name| !name.is_empty()).unwrap_or(&"?")
+        TYPE_NAMES
+            .get(self.element_type as usize)
+            .filter(|name| !name.is_empty())
+            .unwrap_or(&"?")
     }
 
     pub fn to_shape(&self) -> Result<Shape> {
@@ -23,51 +26,72 @@ impl ShapeProto {
     fn at_depth(&self, depth: usize) -> Result<Shape> {
         match self.element_type {
             TUPLE if depth == limits::TUPLE_DEPTH => Err(too_deep()),
-            TUPLE => {
-                self.tuple_shapes.iter().map(|part| part.at_depth(depth + 1)).collect::<Result<_>>().map(Shape::Tuple)
-            }
+            TUPLE => self
+                .tuple_shapes
+                .iter()
+                .map(|part| part.at_depth(depth + 1))
+                .collect::<Result<_>>()
+                .map(Shape::Tuple),
             TOKEN => Ok(Shape::Token),
             _ => self.to_array().map(Shape::Array),
         }
     }
 
     pub fn to_array(&self) -> Result<ArrayShape> {
-        let element = ElementType::from_name(self.type_name()).ok_or_else(|| match self.type_name() {
-            "?" | "tuple" | "token" => Error::malformed("a shape has no valid element type"),
-            "c64" | "c128" => Error::unsupported("complex types; keep real and imaginary parts in separate arrays"),
-            name => Error::unsupported(format!("the element type {name}")),
-        })?;
+        let element =
+            ElementType::from_name(self.type_name()).ok_or_else(|| match self.type_name() {
+                "?" | "tuple" | "token" => Error::malformed("a shape has no valid element type"),
+                "c64" | "c128" => Error::unsupported(
+                    "complex types; keep real and imaginary parts in separate arrays",
+                ),
+                name => Error::unsupported(format!("the element type {name}")),
+            })?;
         if self.is_dynamic.contains(&true) {
             return Err(Error::unsupported("dynamic shapes; pad to a fixed size"));
         }
         if self.dimensions.iter().any(|&size| size < 0) {
             return Err(Error::malformed("a dimension has a negative size"));
         }
-        let count = self.dimensions.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1) as usize));
+        let count = self.dimensions.iter().fold(1usize, |count, &size| {
+            count.saturating_mul(size.max(1) as usize)
+        });
         if self.dimensions.len() > limits::RANK || count > limits::ELEMENTS {
             return Err(Error::unsupported(format!(
                 "arrays of more than {} dimensions or 2^40 elements",
                 limits::RANK
             )));
         }
-        Ok(ArrayShape { element, dims: self.dimensions.iter().map(|&size| size as usize).collect() })
+        Ok(ArrayShape {
+            element,
+            dims: self.dimensions.iter().map(|&size| size as usize).collect(),
+        })
     }
 
     /// An array's layout: row-major if it has none.
     pub fn to_layout(&self) -> Result<Layout> {
-        let (order, rank) = (sizes(self.layout.minor_to_major.clone()), self.dimensions.len());
+        let (order, rank) = (
+            sizes(self.layout.minor_to_major.clone()),
+            self.dimensions.len(),
+        );
         if order.is_empty() {
             Ok(Layout::row_major(rank))
         } else if order.len() == rank && (0..rank).all(|dim| order.contains(&dim)) {
-            Ok(Layout { minor_to_major: order })
+            Ok(Layout {
+                minor_to_major: order,
+            })
         } else {
-            Err(Error::malformed(format!("the layout {order:?} does not name each dimension of {self} once")))
+            Err(Error::malformed(format!(
+                "the layout {order:?} does not name each dimension of {self} once"
+            )))
         }
     }
 
     pub fn leaf_layouts(&self, layouts: &mut Vec<Layout>) -> Result<()> {
         match self.element_type {
-            TUPLE => self.tuple_shapes.iter().try_for_each(|part| part.leaf_layouts(layouts)),
+            TUPLE => self
+                .tuple_shapes
+                .iter()
+                .try_for_each(|part| part.leaf_layouts(layouts)),
             TOKEN => Ok(()),
             _ => self.to_layout().map(|layout| layouts.push(layout)),
         }
@@ -76,13 +100,24 @@ impl ShapeProto {
     /// Equality, apart from layouts.
     pub fn matches(&self, other: &Self) -> bool {
         (self.element_type, &self.dimensions, self.tuple_shapes.len())
-            == (other.element_type, &other.dimensions, other.tuple_shapes.len())
-            && self.tuple_shapes.iter().zip(&other.tuple_shapes).all(|(a, b)| a.matches(b))
+            == (
+                other.element_type,
+                &other.dimensions,
+                other.tuple_shapes.len(),
+            )
+            && self
+                .tuple_shapes
+                .iter()
+                .zip(&other.tuple_shapes)
+                .all(|(a, b)| a.matches(b))
     }
 }
 
 pub fn too_deep() -> Error {
-    Error::unsupported(format!("tuples nested more than {} deep", limits::TUPLE_DEPTH))
+    Error::unsupported(format!(
+        "tuples nested more than {} deep",
+        limits::TUPLE_DEPTH
+    ))
 }
 
 impl fmt::Display for ShapeProto {
@@ -90,11 +125,15 @@ impl fmt::Display for ShapeProto {
         if self.element_type == TUPLE {
             return write!(f, "({})", Joined(&self.tuple_shapes, ", "));
         }
-        let dims = self.dimensions.iter().enumerate().map(|(dim, &size)| match self.is_dynamic.get(dim) {
-            Some(true) if size < 0 => "?".to_owned(),
-            Some(true) => format!("<={size}"),
-            _ => size.to_string(),
-        });
+        let dims =
+            self.dimensions
+                .iter()
+                .enumerate()
+                .map(|(dim, &size)| match self.is_dynamic.get(dim) {
+                    Some(true) if size < 0 => "?".to_owned(),
+                    Some(true) => format!("<={size}"),
+                    _ => size.to_string(),
+                });
         write!(f, "{}[{}]", self.type_name(), Joined(dims, ","))
     }
 }
@@ -110,11 +149,19 @@ impl LiteralProto {
             raw(&self.f32s), raw(&self.f64s), &self.f16s, &self.bf16s, &self.s8s, &self.u16s, &self.s16s,
             &self.f8e5m2s, &self.f8e4m3fns, &self.f8e4m3s, &self.f8e3m4s,
         ];
-        let data = fields.into_iter().find(|field| !field.is_empty()).unwrap_or_default();
+        let data = fields
+            .into_iter()
+            .find(|field| !field.is_empty())
+            .unwrap_or_default();
         if data.len() != shape.bytes() {
             let held = data.len() / shape.element.bytes();
-            return Err(Error::malformed(format!("a constant of shape {shape} holds {held} elements")));
+            return Err(Error::malformed(format!(
+                "a constant of shape {shape} holds {held} elements"
+            )));
         }
-        Ok(layout::from_memory(&Literal::from_slice(shape, data), &self.shape.to_layout()?))
+        Ok(layout::from_memory(
+            &Literal::from_slice(shape, data),
+            &self.shape.to_layout()?,
+        ))
     }
 }

@@ -27,14 +27,20 @@ pub fn required(opcode: &str) -> &'static [&'static str] {
         "topk" => &["k"],
         "while" => &["condition", "body"],
         "select-and-scatter" => &["select", "scatter"],
-        "batch-norm-training" | "batch-norm-inference" | "batch-norm-grad" => &["epsilon", "feature_index"],
+        "batch-norm-training" | "batch-norm-inference" | "batch-norm-grad" => {
+            &["epsilon", "feature_index"]
+        }
         _ => &[],
     }
 }
 
 /// Reads one attribute's value into `p`. Returns false, having skipped the value, if the key is unknown.
 pub fn read(s: &mut Scanner, key: &str, p: &mut InstructionProto) -> Result<bool> {
-    let indexing = if p.opcode == "gather" { &mut p.gather } else { &mut p.scatter };
+    let indexing = if p.opcode == "gather" {
+        &mut p.gather
+    } else {
+        &mut p.scatter
+    };
     match key {
         "metadata" => p.metadata = Some(metadata(s)?),
         "frontend_attributes" => p.frontend_attributes = Some(frontend_attributes(s)?),
@@ -44,16 +50,22 @@ pub fn read(s: &mut Scanner, key: &str, p: &mut InstructionProto) -> Result<bool
         "direction" => p.direction = s.word().to_ascii_uppercase(),
         "type" => {
             let known = |word: &str| {
-                ["FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"].into_iter().find(|kind| kind.eq_ignore_ascii_case(word))
+                ["FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"]
+                    .into_iter()
+                    .find(|kind| kind.eq_ignore_ascii_case(word))
             };
             p.comparison_type = s.read("a comparison type", known)?.to_owned();
         }
         "exponent_bits" => p.exponent_bits = s.number()?,
         "mantissa_bits" => p.mantissa_bits = s.number()?,
         "slice" => p.slice = s.list(BRACES, slice)?,
-        "padding" => p.padding.dimensions = by_dimension(s, "padding such as `0_1x2_2_1`", padding)?,
+        "padding" => {
+            p.padding.dimensions = by_dimension(s, "padding such as `0_1x2_2_1`", padding)?
+        }
         "dynamic_slice_sizes" => p.dynamic_slice_sizes = s.numbers()?,
-        "offset_dims" | "update_window_dims" => indexing.get_or_insert_default().window_dims = s.numbers()?,
+        "offset_dims" | "update_window_dims" => {
+            indexing.get_or_insert_default().window_dims = s.numbers()?
+        }
         "collapsed_slice_dims" | "inserted_window_dims" => {
             indexing.get_or_insert_default().collapsed_dims = s.numbers()?
         }
@@ -92,10 +104,17 @@ pub fn read(s: &mut Scanner, key: &str, p: &mut InstructionProto) -> Result<bool
         "left_side" => p.triangular_solve.left_side = s.boolean()?,
         "unit_diagonal" => p.triangular_solve.unit_diagonal = s.boolean()?,
         "transpose_a" => {
-            let number = |word| ["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"].iter().position(|name| *name == word);
-            p.triangular_solve.transpose_a = s.read("NO_TRANSPOSE, TRANSPOSE or ADJOINT", number)? as u32 + 1;
+            let number = |word| {
+                ["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"]
+                    .iter()
+                    .position(|name| *name == word)
+            };
+            p.triangular_solve.transpose_a =
+                s.read("NO_TRANSPOSE, TRANSPOSE or ADJOINT", number)? as u32 + 1;
         }
-        "distribution" => p.distribution = s.read("a distribution", RngDistribution::from_name)? as u32 + 1,
+        "distribution" => {
+            p.distribution = s.read("a distribution", RngDistribution::from_name)? as u32 + 1
+        }
         "algorithm" if p.opcode == "rng-bit-generator" => {
             p.rng_algorithm = s.read("an algorithm", RngAlgorithm::from_name)? as u32
         }
@@ -130,9 +149,16 @@ fn metadata(s: &mut Scanner) -> Result<MetadataProto> {
 
 pub fn frontend_attributes(s: &mut Scanner) -> Result<Attributes> {
     let entries = s.list(BRACES, |s| {
-        let key = if s.sees("\"") { s.string()? } else { s.name()?.to_owned() };
+        let key = if s.sees("\"") {
+            s.string()?
+        } else {
+            s.name()?.to_owned()
+        };
         s.expect("=")?;
-        Ok(Attribute { key, value: String::from_utf8_lossy(&s.string_or_json()?).into_owned() })
+        Ok(Attribute {
+            key,
+            value: String::from_utf8_lossy(&s.string_or_json()?).into_owned(),
+        })
     })?;
     Ok(Attributes { entries })
 }
@@ -143,18 +169,30 @@ fn slice(s: &mut Scanner) -> Result<SliceProto> {
     s.expect(":")?;
     let limit = s.number()?;
     let stride = if s.eat(":") { s.number()? } else { 1 };
-    s.expect("]").map(|()| SliceProto { start, limit, stride })
+    s.expect("]").map(|()| SliceProto {
+        start,
+        limit,
+        stride,
+    })
 }
 
 /// A word with an `x` between dimensions.
-fn by_dimension<T>(s: &mut Scanner, what: &str, part: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
+fn by_dimension<T>(
+    s: &mut Scanner,
+    what: &str,
+    part: impl Fn(&str) -> Option<T>,
+) -> Result<Vec<T>> {
     s.read(what, |word| word.split('x').map(part).collect())
 }
 
 fn padding(text: &str) -> Option<PadProto> {
     let mut parts = text.splitn(3, '_');
     let (low, high) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-    Some(PadProto { low, high, interior: parts.next().unwrap_or("0").parse().ok()? })
+    Some(PadProto {
+        low,
+        high,
+        interior: parts.next().unwrap_or("0").parse().ok()?,
+    })
 }
 
 fn window(s: &mut Scanner) -> Result<Vec<WindowProto>> {
@@ -162,16 +200,28 @@ fn window(s: &mut Scanner) -> Result<Vec<WindowProto>> {
     s.fields(|s, key| {
         let parts = by_dimension(s, "a value for each dimension", |part| match key {
             "pad" => padding(part).map(|pad| (0, pad)),
-            _ => part.parse().ok().map(|number| (number, PadProto::default())),
+            _ => part
+                .parse()
+                .ok()
+                .map(|number| (number, PadProto::default())),
         })?;
         if window.is_empty() {
             window = vec![
-                WindowProto { stride: 1, base_dilation: 1, window_dilation: 1, ..Default::default() };
+                WindowProto {
+                    stride: 1,
+                    base_dilation: 1,
+                    window_dilation: 1,
+                    ..Default::default()
+                };
                 parts.len()
             ];
         }
         if parts.len() != window.len() {
-            return s.fail(format!("the window's `{key}` has {} dimensions, not {}", parts.len(), window.len()));
+            return s.fail(format!(
+                "the window's `{key}` has {} dimensions, not {}",
+                parts.len(),
+                window.len()
+            ));
         }
         for (dim, (number, pad)) in window.iter_mut().zip(parts) {
             match key {
@@ -202,7 +252,11 @@ fn dim_labels(s: &mut Scanner) -> Result<ConvolutionDims> {
         let (input, kernel) = operands.split_once('_')?;
         let mut d = ConvolutionDims::default();
         (d.input_batch, d.input_feature, d.input_spatial) = positions(input, ['b', 'f'])?;
-        (d.kernel_input_feature, d.kernel_output_feature, d.kernel_spatial) = positions(kernel, ['i', 'o'])?;
+        (
+            d.kernel_input_feature,
+            d.kernel_output_feature,
+            d.kernel_spatial,
+        ) = positions(kernel, ['i', 'o'])?;
         (d.output_batch, d.output_feature, d.output_spatial) = positions(output, ['b', 'f'])?;
         Some(d)
     };
@@ -216,13 +270,22 @@ fn iota_groups(s: &mut Scanner) -> Result<IotaGroups> {
     };
     s.expect("<=")?;
     let MeshIota { reshape, transpose } = counted(s)?;
-    Ok(IotaGroups { count, size, reshape, transpose })
+    Ok(IotaGroups {
+        count,
+        size,
+        reshape,
+        transpose,
+    })
 }
 
 /// As in `[4,2]T(1,0)`.
 fn counted(s: &mut Scanner) -> Result<MeshIota> {
     let reshape = s.list(BRACKETS, Scanner::number)?;
-    let transpose = if s.is_adjacent() && s.eat("T") { s.list(PARENTHESES, Scanner::number)? } else { Vec::new() };
+    let transpose = if s.is_adjacent() && s.eat("T") {
+        s.list(PARENTHESES, Scanner::number)?
+    } else {
+        Vec::new()
+    };
     Ok(MeshIota { reshape, transpose })
 }
 
@@ -236,9 +299,15 @@ fn mesh_groups(s: &mut Scanner) -> Result<MeshGroups> {
     let axes = s.list(BRACKETS, |s| {
         let name = axis_name(s)?;
         s.expect("=")?;
-        Ok(MeshAxis { name, size: s.number()? })
+        Ok(MeshAxis {
+            name,
+            size: s.number()?,
+        })
     })?;
-    let mut mesh = Mesh { axes, ..Mesh::default() };
+    let mut mesh = Mesh {
+        axes,
+        ..Mesh::default()
+    };
     if s.eat(",") {
         s.expect("device_ids")?;
         s.expect("=")?;
@@ -260,9 +329,15 @@ fn mesh_groups(s: &mut Scanner) -> Result<MeshGroups> {
             s.expect("(")?;
             let before = s.number()?;
             s.expect(")")?;
-            part = Some(SubAxis { before, size: s.number()? });
+            part = Some(SubAxis {
+                before,
+                size: s.number()?,
+            });
         }
-        Ok(AxisRef { index: index as u64, part })
+        Ok(AxisRef {
+            index: index as u64,
+            part,
+        })
     })?;
     Ok(MeshGroups { mesh, axes })
 }

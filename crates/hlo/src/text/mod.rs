@@ -13,7 +13,9 @@ use crate::read::messages::*;
 use crate::{Error, Result};
 
 pub fn mlir_error() -> Error {
-    Error::unsupported("this is MLIR (StableHLO), not HLO; in JAX, save `lowered.as_text(dialect=\"hlo\")` instead")
+    Error::unsupported(
+        "this is MLIR (StableHLO), not HLO; in JAX, save `lowered.as_text(dialect=\"hlo\")` instead",
+    )
 }
 
 /// As in `{{0,1},{1,2}}`.
@@ -23,7 +25,16 @@ pub fn number_lists(text: &str) -> Result<Vec<Vec<usize>>> {
 
 pub fn parse(text: &str) -> Result<(ModuleProto, Vec<TextNote>)> {
     let mut s = Scanner::new(text);
-    if ["module @", "module {", "module attributes", "func.func", "#loc"].iter().any(|start| s.sees(start)) {
+    if [
+        "module @",
+        "module {",
+        "module attributes",
+        "func.func",
+        "#loc",
+    ]
+    .iter()
+    .any(|start| s.sees(start))
+    {
         return Err(mlir_error());
     }
     let mut parser = Parser::default();
@@ -61,26 +72,41 @@ impl<'a> Parser<'a> {
                     s.expect("{")?;
                     let parameters = s.list(PARENTHESES, value::shape)?;
                     s.expect("->")?;
-                    module.program_shape = Some(ProgramShape { parameters, result: value::shape(s)? });
+                    module.program_shape = Some(ProgramShape {
+                        parameters,
+                        result: value::shape(s)?,
+                    });
                     s.expect("}")?;
                 }
                 "input_output_alias" => {
                     let alias = |s: &mut Scanner| {
                         let output = s.numbers()?;
                         s.expect(":")?;
-                        Ok(AliasProto { output, ..parameter_part(s)? })
+                        Ok(AliasProto {
+                            output,
+                            ..parameter_part(s)?
+                        })
                     };
-                    module.aliases = Some(Aliases { entries: s.list(BRACES, alias)? });
+                    module.aliases = Some(Aliases {
+                        entries: s.list(BRACES, alias)?,
+                    });
                 }
                 "replica_count" => module.replicas = Some(s.number()?),
                 "num_partitions" => module.partitions = Some(s.number()?),
                 "buffer_donor" => {
                     let donor = |s: &mut Scanner| {
-                        parameter_part(s).map(|part| Donor { parameter: part.parameter, path: part.path })
+                        parameter_part(s).map(|part| Donor {
+                            parameter: part.parameter,
+                            path: part.path,
+                        })
                     };
-                    module.donors = Some(Donors { entries: s.list(BRACES, donor)? });
+                    module.donors = Some(Donors {
+                        entries: s.list(BRACES, donor)?,
+                    });
                 }
-                "frontend_attributes" => module.frontend_attributes = Some(attributes::frontend_attributes(s)?),
+                "frontend_attributes" => {
+                    module.frontend_attributes = Some(attributes::frontend_attributes(s)?)
+                }
                 _ => _ = s.skip_value()?,
             }
         }
@@ -91,7 +117,11 @@ impl<'a> Parser<'a> {
         let (start, id) = (s.clone(), self.module.computations.len() as u64);
         let name = s.name().or_else(|_| s.expected("a computation"))?;
         if s.sees("(") {
-            s.list(PARENTHESES, |s| s.name().and_then(|_| s.expect(":")).and_then(|()| value::shape(s)))?;
+            s.list(PARENTHESES, |s| {
+                s.name()
+                    .and_then(|_| s.expect(":"))
+                    .and_then(|()| value::shape(s))
+            })?;
             s.expect("->")?;
             value::shape(s)?;
         }
@@ -104,7 +134,9 @@ impl<'a> Parser<'a> {
             }
             let line = s.line();
             let name = s.name().or_else(|_| s.expected("an instruction"))?;
-            let instruction = self.instruction(s, name, line, |name| known.get(name).map(|&at| &instructions[at]))?;
+            let instruction = self.instruction(s, name, line, |name| {
+                known.get(name).map(|&at| &instructions[at])
+            })?;
             if known.insert(name, instructions.len()).is_some() {
                 return start.fail(format!("`{name}` is defined twice"));
             }
@@ -117,7 +149,12 @@ impl<'a> Parser<'a> {
             return start.fail(format!("`{name}` is defined twice"));
         }
         let root_id = root.unwrap_or(self.notes.len() - 1) as u64;
-        self.module.computations.push(ComputationProto { name: name.to_owned(), instructions, id, root_id });
+        self.module.computations.push(ComputationProto {
+            name: name.to_owned(),
+            instructions,
+            id,
+            root_id,
+        });
         Ok(())
     }
 
@@ -151,19 +188,27 @@ impl<'a> Parser<'a> {
             _ => p.operand_ids = s.list(PARENTHESES, |s| operand(s, &earlier))?,
         }
 
-        let mut note = TextNote { line, unknown_attribute: None };
+        let mut note = TextNote {
+            line,
+            unknown_attribute: None,
+        };
         let required = attributes::required(&p.opcode);
         let mut seen = 0u32;
         while s.eat(",") {
             let key = s.name()?;
             s.expect("=")?;
-            seen |= required.iter().position(|name| *name == key).map_or(0, |position| 1 << position);
+            seen |= required
+                .iter()
+                .position(|name| *name == key)
+                .map_or(0, |position| 1 << position);
             match key {
                 "to_apply" | "calls" | "body" | "select" | "true_computation" => {
                     p.called_ids.insert(0, self.callee(s)?)
                 }
                 "condition" | "scatter" | "false_computation" => p.called_ids.push(self.callee(s)?),
-                "branch_computations" | "called_computations" => p.called_ids = s.list(BRACES, |s| self.callee(s))?,
+                "branch_computations" | "called_computations" => {
+                    p.called_ids = s.list(BRACES, |s| self.callee(s))?
+                }
                 _ if attributes::read(s, key, &mut p)? => {}
                 _ => note.unknown_attribute = Some(key.to_owned()),
             }
@@ -177,17 +222,25 @@ impl<'a> Parser<'a> {
 
     fn callee(&self, s: &mut Scanner) -> Result<u64> {
         let (start, name) = (s.clone(), s.name()?);
-        self.computations
-            .get(name)
-            .map_or_else(|| start.fail(format!("no computation above is named `{name}`")), |&id| Ok(id))
+        self.computations.get(name).map_or_else(
+            || start.fail(format!("no computation above is named `{name}`")),
+            |&id| Ok(id),
+        )
     }
 }
 
 /// A name, which the long form puts a shape before.
-fn operand<'b>(s: &mut Scanner, earlier: impl Fn(&str) -> Option<&'b InstructionProto>) -> Result<u64> {
+fn operand<'b>(
+    s: &mut Scanner,
+    earlier: impl Fn(&str) -> Option<&'b InstructionProto>,
+) -> Result<u64> {
     let (start, mut ahead) = (s.clone(), s.clone());
     ahead.word();
-    let shape = if s.sees("(") || ahead.sees("[") { Some(value::shape(s)?) } else { None };
+    let shape = if s.sees("(") || ahead.sees("[") {
+        Some(value::shape(s)?)
+    } else {
+        None
+    };
     let name = s.name()?;
     match (earlier(name), shape) {
         (None, _) => start.fail(format!("no instruction above is named `{name}`")),
@@ -201,7 +254,10 @@ fn operand<'b>(s: &mut Scanner, earlier: impl Fn(&str) -> Option<&'b Instruction
 /// `0`, `(0, {1})` or `(0, {1}, must-alias)`.
 fn parameter_part(s: &mut Scanner) -> Result<AliasProto> {
     let enclosed = s.eat("(");
-    let mut part = AliasProto { parameter: s.number()?, ..Default::default() };
+    let mut part = AliasProto {
+        parameter: s.number()?,
+        ..Default::default()
+    };
     if enclosed {
         s.expect(",")?;
         part.path = s.numbers()?;
@@ -233,7 +289,10 @@ fn stack_frames(s: &mut Scanner) -> Result<StackFrameIndex> {
             match table {
                 "FileNames" => index.file_names.push(s.string()?),
                 "FunctionNames" => _ = s.string()?,
-                "FileLocations" => index.locations.push(FileLocation { file_name_id: id, line }),
+                "FileLocations" => index.locations.push(FileLocation {
+                    file_name_id: id,
+                    line,
+                }),
                 _ => index.frames.push(StackFrame { location_id: id }),
             }
         }

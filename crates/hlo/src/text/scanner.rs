@@ -17,7 +17,12 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        let mut scanner = Self { text, position: 0, previous_end: 0, counted: (0, 1) };
+        let mut scanner = Self {
+            text,
+            position: 0,
+            previous_end: 0,
+            counted: (0, 1),
+        };
         scanner.advance(0);
         scanner
     }
@@ -35,7 +40,9 @@ impl<'a> Scanner<'a> {
             self.position += match &self.text.as_bytes()[self.position..] {
                 [byte, ..] if byte.is_ascii_whitespace() => 1,
                 [b'/', b'/', rest @ ..] => self.rest().find(['\n', '\r']).unwrap_or(rest.len() + 2),
-                [b'/', b'*', rest @ ..] => self.rest()[2..].find("*/").map_or(rest.len() + 2, |end| end + 4),
+                [b'/', b'*', rest @ ..] => self.rest()[2..]
+                    .find("*/")
+                    .map_or(rest.len() + 2, |end| end + 4),
                 _ => return token,
             };
         }
@@ -47,7 +54,10 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn line(&mut self) -> u32 {
-        let passed = self.text[self.counted.0..self.position].bytes().filter(|&byte| byte == b'\n').count();
+        let passed = self.text[self.counted.0..self.position]
+            .bytes()
+            .filter(|&byte| byte == b'\n')
+            .count();
         self.counted = (self.position, self.counted.1 + passed as u32);
         self.counted.1
     }
@@ -55,12 +65,28 @@ impl<'a> Scanner<'a> {
     /// Shows the text around the next token.
     pub fn blame(&self, error: Error) -> Error {
         const REACH: usize = 100;
-        let start = self.text[..self.position].rfind('\n').map_or(0, |end| end + 1);
-        let start = self.text.ceil_char_boundary(start.max(self.position.saturating_sub(REACH)));
+        let start = self.text[..self.position]
+            .rfind('\n')
+            .map_or(0, |end| end + 1);
+        let start = self
+            .text
+            .ceil_char_boundary(start.max(self.position.saturating_sub(REACH)));
         let end = self.text.floor_char_boundary(self.position + REACH);
-        let excerpt = self.text[start..end].lines().next().unwrap_or_default().trim();
-        let excerpt = if excerpt.is_empty() { "the end of the text" } else { excerpt };
-        error.at_text(excerpt.replace(char::is_control, " "), self.clone().line(), None)
+        let excerpt = self.text[start..end]
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim();
+        let excerpt = if excerpt.is_empty() {
+            "the end of the text"
+        } else {
+            excerpt
+        };
+        error.at_text(
+            excerpt.replace(char::is_control, " "),
+            self.clone().line(),
+            None,
+        )
     }
 
     pub fn fail<T>(&self, message: impl Into<String>) -> Result<T> {
@@ -71,7 +97,9 @@ impl<'a> Scanner<'a> {
         let word = self.clone().word();
         match self.rest().chars().next() {
             None => self.fail(format!("expected {what}, but the text ends")),
-            Some(other) if word.is_empty() => self.fail(format!("expected {what}, found {other:?}")),
+            Some(other) if word.is_empty() => {
+                self.fail(format!("expected {what}, found {other:?}"))
+            }
             Some(_) => self.fail(format!("expected {what}, found `{word:.40}`")),
         }
     }
@@ -85,12 +113,21 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn expect(&mut self, token: &str) -> Result<()> {
-        if self.eat(token) { Ok(()) } else { self.expected(&format!("`{token}`")) }
+        if self.eat(token) {
+            Ok(())
+        } else {
+            self.expected(&format!("`{token}`"))
+        }
     }
 
     /// The longest run of ASCII bytes that `belongs` accepts; may be empty.
     pub fn run(&mut self, belongs: impl Fn(u8) -> bool) -> &'a str {
-        self.advance(self.rest().bytes().take_while(|&byte| byte.is_ascii() && belongs(byte)).count())
+        self.advance(
+            self.rest()
+                .bytes()
+                .take_while(|&byte| byte.is_ascii() && belongs(byte))
+                .count(),
+        )
     }
 
     /// A name, keyword or number; may be empty.
@@ -147,10 +184,15 @@ impl<'a> Scanner<'a> {
 
     /// A quoted string, with C's escapes.
     pub fn bytes(&mut self) -> Result<Vec<u8>> {
-        let Some(mut rest) = self.rest().as_bytes().strip_prefix(b"\"") else { return self.expected("a string") };
+        let Some(mut rest) = self.rest().as_bytes().strip_prefix(b"\"") else {
+            return self.expected("a string");
+        };
         let mut value = Vec::new();
         let digits = |text: &[u8], radix, most| {
-            let digits = text.iter().take(most).map_while(|&byte| char::from(byte).to_digit(radix));
+            let digits = text
+                .iter()
+                .take(most)
+                .map_while(|&byte| char::from(byte).to_digit(radix));
             digits.fold((0, 0), |(value, count): (u8, usize), digit| {
                 ((u32::from(value) * radix + digit) as u8, count + 1)
             })
@@ -181,7 +223,8 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn string(&mut self) -> Result<String> {
-        self.bytes().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        self.bytes()
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// Passes over a value of any form, and returns its text.
@@ -210,11 +253,18 @@ impl<'a> Scanner<'a> {
 
     /// A string, or JSON without quotes around it.
     pub fn string_or_json(&mut self) -> Result<Vec<u8>> {
-        if self.sees("\"") { self.bytes() } else { self.skip_value().map(Vec::from) }
+        if self.sees("\"") {
+            self.bytes()
+        } else {
+            self.skip_value().map(Vec::from)
+        }
     }
 
     /// `{key=value key=value}`, where `field` reads each value.
-    pub fn fields(&mut self, mut field: impl FnMut(&mut Self, &'a str) -> Result<()>) -> Result<()> {
+    pub fn fields(
+        &mut self,
+        mut field: impl FnMut(&mut Self, &'a str) -> Result<()>,
+    ) -> Result<()> {
         self.expect("{")?;
         while !self.eat("}") {
             let key = self.name()?;

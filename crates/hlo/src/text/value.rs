@@ -19,7 +19,11 @@ fn shape_at_depth(s: &mut Scanner, depth: usize) -> Result<ShapeProto> {
         shape.tuple_shapes = s.list(PARENTHESES, |s| shape_at_depth(s, depth + 1))?;
         return Ok(shape);
     }
-    let number = |word: &str| TYPE_NAMES.iter().position(|name| !word.is_empty() && name.eq_ignore_ascii_case(word));
+    let number = |word: &str| {
+        TYPE_NAMES
+            .iter()
+            .position(|name| !word.is_empty() && name.eq_ignore_ascii_case(word))
+    };
     shape.element_type = s.read("a shape such as `f32[2,3]`", number)? as u32;
     shape.dimensions = s.list(BRACKETS, |s| {
         let unbounded = s.eat("?");
@@ -28,7 +32,11 @@ fn shape_at_depth(s: &mut Scanner, depth: usize) -> Result<ShapeProto> {
     })?;
     // A brace after a signature's result opens the body instead.
     let mut ahead = s.clone();
-    if ahead.eat("{") && ahead.rest().starts_with(|next: char| next.is_ascii_digit() || next == ':' || next == '}') {
+    if ahead.eat("{")
+        && ahead
+            .rest()
+            .starts_with(|next: char| next.is_ascii_digit() || next == ':' || next == '}')
+    {
         *s = ahead;
         while !s.sees("}") && !s.sees(":") {
             shape.layout.minor_to_major.push(s.number()?);
@@ -44,8 +52,13 @@ fn shape_at_depth(s: &mut Scanner, depth: usize) -> Result<ShapeProto> {
 
 /// The text lists elements in row-major order, whatever the layout.
 pub fn literal(s: &mut Scanner, shape: &ShapeProto) -> Result<LiteralProto> {
-    let mut literal =
-        LiteralProto { shape: ShapeProto { layout: Default::default(), ..shape.clone() }, ..Default::default() };
+    let mut literal = LiteralProto {
+        shape: ShapeProto {
+            layout: Default::default(),
+            ..shape.clone()
+        },
+        ..Default::default()
+    };
     if shape.element_type == TUPLE {
         let mut parts = shape.tuple_shapes.iter();
         literal.tuple_literals = s.list(PARENTHESES, |s| match parts.next() {
@@ -59,20 +72,30 @@ pub fn literal(s: &mut Scanner, shape: &ShapeProto) -> Result<LiteralProto> {
     Ok(literal)
 }
 
-fn elements(s: &mut Scanner, element: ElementType, dims: &[usize], bytes: &mut Vec<u8>) -> Result<()> {
+fn elements(
+    s: &mut Scanner,
+    element: ElementType,
+    dims: &[usize],
+    bytes: &mut Vec<u8>,
+) -> Result<()> {
     let Some((&size, inner)) = dims.split_first() else {
         bytes.extend_from_slice(&scalar(s, element)?.to_le_bytes()[..element.bytes()]);
         return Ok(());
     };
     let start = s.clone();
     let count = s.list(BRACES, |s| match s.sees("...") {
-        true => s.fail("this constant's values were left out; print the module with `print_large_constants`"),
+        true => s.fail(
+            "this constant's values were left out; print the module with `print_large_constants`",
+        ),
         false => elements(s, element, inner, bytes),
     })?;
     if count.len() == size {
         Ok(())
     } else {
-        start.fail(format!("{} values are listed for a dimension of {size}", count.len()))
+        start.fail(format!(
+            "{} values are listed for a dimension of {size}",
+            count.len()
+        ))
     }
 }
 
@@ -85,7 +108,10 @@ fn scalar(s: &mut Scanner, element: ElementType) -> Result<u64> {
             let mut bits = Some(element.encode(f64::NAN));
             if s.eat("(") {
                 let mask = (1 << element.mantissa_bits()) - 1;
-                let payload = s.word().strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+                let payload = s
+                    .word()
+                    .strip_prefix("0x")
+                    .and_then(|digits| u64::from_str_radix(digits, 16).ok());
                 bits = bits
                     .zip(payload.filter(|payload| (1..=mask).contains(payload)))
                     .map(|(nan, low)| nan & !mask | low);
@@ -93,11 +119,16 @@ fn scalar(s: &mut Scanner, element: ElementType) -> Result<u64> {
             }
             bits.map(|bits| bits | sign)
         }
-        _ if element == ElementType::F32 => word.parse::<f32>().ok().map(|value| value.to_bits().into()),
+        _ if element == ElementType::F32 => {
+            word.parse::<f32>().ok().map(|value| value.to_bits().into())
+        }
         _ if element.is_float() => word.parse().ok().map(|value| element.encode(value)),
         _ => {
             let (least, greatest) = element.integer_range();
-            word.parse::<i128>().ok().filter(|value| (least..=greatest).contains(value)).map(|value| value as u64)
+            word.parse::<i128>()
+                .ok()
+                .filter(|value| (least..=greatest).contains(value))
+                .map(|value| value as u64)
         }
     };
     bits.map_or_else(|| start.expected(&format!("a value of type {element}")), Ok)

@@ -6,13 +6,24 @@ use crate::*;
 
 pub fn step(value: usize, what: &str) -> Result<()> {
     require!(value as i64 >= 1, "{what} must be at least 1");
-    if value > limits::STEP { Err(Error::unsupported(format!("{what} above {}", limits::STEP))) } else { Ok(()) }
+    if value > limits::STEP {
+        Err(Error::unsupported(format!("{what} above {}", limits::STEP)))
+    } else {
+        Ok(())
+    }
 }
 
 /// A dimension's size once it is spread out and padded.
 pub fn padded_size(size: usize, low: i64, high: i64, spacing: usize) -> Result<i128> {
-    let spread = if size == 0 { 0 } else { (size as i128 - 1) * spacing as i128 + 1 };
-    if [spread, low.into(), high.into()].iter().any(|part| part.unsigned_abs() > limits::ELEMENTS as u128) {
+    let spread = if size == 0 {
+        0
+    } else {
+        (size as i128 - 1) * spacing as i128 + 1
+    };
+    if [spread, low.into(), high.into()]
+        .iter()
+        .any(|part| part.unsigned_abs() > limits::ELEMENTS as u128)
+    {
         return Err(Error::unsupported("padding of more than 2^40 elements"));
     }
     Ok(spread + i128::from(low) + i128::from(high))
@@ -20,7 +31,11 @@ pub fn padded_size(size: usize, low: i64, high: i64, spacing: usize) -> Result<i
 
 pub fn rearranged(op: &Op, x: &ArrayShape, declared: &Shape) -> Result<ArrayShape> {
     let one_each = |count: usize| {
-        require!(count == x.rank(), "{count} dimension(s) are listed for an operand of rank {}", x.rank());
+        require!(
+            count == x.rank(),
+            "{count} dimension(s) are listed for an operand of rank {}",
+            x.rank()
+        );
         Ok(())
     };
     let dims = match op {
@@ -44,7 +59,14 @@ pub fn rearranged(op: &Op, x: &ArrayShape, declared: &Shape) -> Result<ArrayShap
         Op::Reverse { dimensions } => distinct(&[dimensions], x.rank()).map(|()| x.dims.clone())?,
         Op::Slice(slices) => {
             one_each(slices.len())?;
-            let sliced = |(&SliceDim { start, limit, stride }, &size)| {
+            let sliced = |(
+                &SliceDim {
+                    start,
+                    limit,
+                    stride,
+                },
+                &size,
+            )| {
                 step(stride, "a stride")?;
                 require!(
                     start <= limit && limit <= size,
@@ -54,11 +76,20 @@ pub fn rearranged(op: &Op, x: &ArrayShape, declared: &Shape) -> Result<ArrayShap
                 );
                 Ok((limit - start).div_ceil(stride))
             };
-            slices.iter().zip(&x.dims).map(sliced).collect::<Result<_>>()?
+            slices
+                .iter()
+                .zip(&x.dims)
+                .map(sliced)
+                .collect::<Result<_>>()?
         }
         _ => {
             let y = array(declared)?;
-            require!(x.count() == y.count(), "the operand has {} elements and the result {}", x.count(), y.count());
+            require!(
+                x.count() == y.count(),
+                "the operand has {} elements and the result {}",
+                x.count(),
+                y.count()
+            );
             y.dims.clone()
         }
     };
@@ -67,14 +98,31 @@ pub fn rearranged(op: &Op, x: &ArrayShape, declared: &Shape) -> Result<ArrayShap
 
 pub fn pad(operands: &Operands, padding: &[PadDim]) -> Result<ArrayShape> {
     let [x, value] = operands.arrays()?;
-    require!(*value == ArrayShape::scalar(x.element), "the padding value must be {}[]", x.element);
-    require!(padding.len() == x.rank(), "the padding has {} dimension(s), not {}", padding.len(), x.rank());
+    require!(
+        *value == ArrayShape::scalar(x.element),
+        "the padding value must be {}[]",
+        x.element
+    );
+    require!(
+        padding.len() == x.rank(),
+        "the padding has {} dimension(s), not {}",
+        padding.len(),
+        x.rank()
+    );
     let padded = |(pad, &size): (&PadDim, &usize)| {
         step(pad.interior.wrapping_add(1), "interior padding plus 1")?;
         let size = padded_size(size, pad.low, pad.high, pad.interior + 1)?;
-        usize::try_from(size).map_err(|_| Error::malformed("the padding removes more than there is"))
+        usize::try_from(size)
+            .map_err(|_| Error::malformed("the padding removes more than there is"))
     };
-    Ok(ArrayShape::new(x.element, padding.iter().zip(&x.dims).map(padded).collect::<Result<Vec<_>>>()?))
+    Ok(ArrayShape::new(
+        x.element,
+        padding
+            .iter()
+            .zip(&x.dims)
+            .map(padded)
+            .collect::<Result<Vec<_>>>()?,
+    ))
 }
 
 pub fn concatenate(operands: &Operands, dimension: usize) -> Result<ArrayShape> {
@@ -98,22 +146,43 @@ pub fn concatenate(operands: &Operands, dimension: usize) -> Result<ArrayShape> 
 pub fn dynamic_slice(operands: &Operands, slice: Option<&ArrayShape>) -> Result<ArrayShape> {
     let arrays = operands.all_arrays()?;
     let (x, leading) = (arrays[0], if slice.is_some() { 1 } else { 2 });
-    require!(arrays.len() == leading + x.rank(), "it takes one start for each of {} dimension(s)", x.rank());
     require!(
-        arrays[leading..].iter().all(|start| start.rank() == 0 && start.element.is_integer()),
+        arrays.len() == leading + x.rank(),
+        "it takes one start for each of {} dimension(s)",
+        x.rank()
+    );
+    require!(
+        arrays[leading..]
+            .iter()
+            .all(|start| start.rank() == 0 && start.element.is_integer()),
         "each start must be a scalar integer"
     );
     let part = slice.unwrap_or_else(|| arrays[1]);
-    let fits = part.rank() == x.rank() && part.dims.iter().zip(&x.dims).all(|(part, whole)| part <= whole);
-    require!(fits && part.element == x.element, "{part} does not fit in {x}");
+    let fits = part.rank() == x.rank()
+        && part
+            .dims
+            .iter()
+            .zip(&x.dims)
+            .all(|(part, whole)| part <= whole);
+    require!(
+        fits && part.element == x.element,
+        "{part} does not fit in {x}"
+    );
     Ok(slice.unwrap_or(x).clone())
 }
 
 /// Checks what gather and scatter share. Returns the sizes that index vectors are arranged in, and the operand's
 /// dimensions that a window spans.
-fn index_dims(d: &IndexDims, x: &ArrayShape, indices: &ArrayShape) -> Result<(Vec<usize>, Vec<usize>)> {
+fn index_dims(
+    d: &IndexDims,
+    x: &ArrayShape,
+    indices: &ArrayShape,
+) -> Result<(Vec<usize>, Vec<usize>)> {
     require!(indices.element.is_integer(), "the indices must be integers");
-    require!(d.index_vector_dim <= indices.rank(), "index_vector_dim exceeds the rank of the indices");
+    require!(
+        d.index_vector_dim <= indices.rank(),
+        "index_vector_dim exceeds the rank of the indices"
+    );
     let length = indices.dims.get(d.index_vector_dim).copied().unwrap_or(1);
     require!(
         d.index_map.len() == length,
@@ -123,12 +192,16 @@ fn index_dims(d: &IndexDims, x: &ArrayShape, indices: &ArrayShape) -> Result<(Ve
     distinct(&[&d.index_map, &d.operand_batching_dims], x.rank())?;
     distinct(&[&d.collapsed_dims, &d.operand_batching_dims], x.rank())?;
     distinct(&[&d.indices_batching_dims], indices.rank())?;
-    let paired = pick(&x.dims, &d.operand_batching_dims) == pick(&indices.dims, &d.indices_batching_dims);
+    let paired =
+        pick(&x.dims, &d.operand_batching_dims) == pick(&indices.dims, &d.indices_batching_dims);
     require!(
         paired && !d.indices_batching_dims.contains(&d.index_vector_dim),
         "the batching dimensions do not pair up"
     );
-    let batch = pick(&indices.dims, &other_dims(indices.rank(), &[&[d.index_vector_dim]]));
+    let batch = pick(
+        &indices.dims,
+        &other_dims(indices.rank(), &[&[d.index_vector_dim]]),
+    );
     let spanned = d.spanned_dims(x.rank());
     require!(
         d.window_dims.len() == spanned.len(),
@@ -136,7 +209,10 @@ fn index_dims(d: &IndexDims, x: &ArrayShape, indices: &ArrayShape) -> Result<(Ve
         spanned.len(),
         d.window_dims.len()
     );
-    require!(d.window_dims.is_sorted(), "the window's dimensions must be in order");
+    require!(
+        d.window_dims.is_sorted(),
+        "the window's dimensions must be in order"
+    );
     distinct(&[&d.window_dims], batch.len() + spanned.len())?;
     Ok((batch, spanned))
 }
@@ -152,29 +228,48 @@ pub fn gather(operands: &Operands, gather: &Gather) -> Result<ArrayShape> {
         (0..x.rank()).all(|dim| spanned.contains(&dim) || sizes[dim] <= 1),
         "a collapsed dimension's slice size must be 1"
     );
-    gather.dims.window_dims.iter().zip(spanned).for_each(|(&at, dim)| dims.insert(at, sizes[dim]));
+    gather
+        .dims
+        .window_dims
+        .iter()
+        .zip(spanned)
+        .for_each(|(&at, dim)| dims.insert(at, sizes[dim]));
     Ok(ArrayShape::new(x.element, dims))
 }
 
 pub fn scatter(operands: &Operands, scatter: &Scatter) -> Result<Shape> {
     let (arrays, d) = (operands.all_arrays()?, &scatter.dims);
-    require!(arrays.len() >= 3 && arrays.len() % 2 == 1, "it takes N arrays, indices and N updates");
+    require!(
+        arrays.len() >= 3 && arrays.len() % 2 == 1,
+        "it takes N arrays, indices and N updates"
+    );
     let (targets, rest) = arrays.split_at(arrays.len() / 2);
     let (x, updates) = (targets[0], &rest[1..]);
     same_dims(targets)?;
     same_dims(updates)?;
     require!(
-        targets.iter().zip(updates).all(|(x, update)| x.element == update.element),
+        targets
+            .iter()
+            .zip(updates)
+            .all(|(x, update)| x.element == update.element),
         "an update's type is not its array's"
     );
     let ((batch, spanned), given) = (index_dims(d, x, rest[0])?, &updates[0].dims);
-    let one_each =
-        given.len() == batch.len() + spanned.len() && pick(given, &other_dims(given.len(), &[&d.window_dims])) == batch;
-    require!(one_each, "the updates must hold one window for each of the {batch:?} index vectors");
+    let one_each = given.len() == batch.len() + spanned.len()
+        && pick(given, &other_dims(given.len(), &[&d.window_dims])) == batch;
     require!(
-        d.window_dims.iter().zip(spanned).all(|(&at, dim)| given[at] <= x.dims[dim]),
+        one_each,
+        "the updates must hold one window for each of the {batch:?} index vectors"
+    );
+    require!(
+        d.window_dims
+            .iter()
+            .zip(spanned)
+            .all(|(&at, dim)| given[at] <= x.dims[dim]),
         "an update's window does not fit in {x}"
     );
     operands.expect_reducer(scatter.combiner, targets)?;
-    Ok(one_or_tuple(targets.iter().map(|&x| x.clone().into()).collect()))
+    Ok(one_or_tuple(
+        targets.iter().map(|&x| x.clone().into()).collect(),
+    ))
 }

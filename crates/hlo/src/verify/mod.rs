@@ -26,19 +26,32 @@ macro_rules! require {
 use require;
 
 pub(crate) fn calls_too_deep() -> Error {
-    Error::unsupported(format!("calls nested more than {} deep", limits::CALL_DEPTH))
+    Error::unsupported(format!(
+        "calls nested more than {} deep",
+        limits::CALL_DEPTH
+    ))
 }
 
 pub fn verify(module: &Module) -> Result<()> {
-    require!(module.entry.index() < module.computations.len(), "there is no entry computation");
+    require!(
+        module.entry.index() < module.computations.len(),
+        "there is no entry computation"
+    );
     // For each computation: how deeply it calls, and its length with every call written out.
     let mut extents: Vec<(usize, usize)> = Vec::new();
     for (position, computation) in module.computations.iter().enumerate() {
         let (mut depth, mut length, mut operands) = (0, computation.instructions.len(), Vec::new());
-        require!(computation.root.index() < length, "`{}` has no root", computation.name);
+        require!(
+            computation.root.index() < length,
+            "`{}` has no root",
+            computation.name
+        );
         for (id, instruction) in computation.iter() {
             let mut check = || {
-                require!(instruction.operands.iter().all(|&operand| operand < id), "an operand comes after its user");
+                require!(
+                    instruction.operands.iter().all(|&operand| operand < id),
+                    "an operand comes after its user"
+                );
                 for callee in instruction.op.called() {
                     let Some(extent) = extents.get(callee.index()) else {
                         return Err(Error::malformed("a computation comes after its caller"));
@@ -53,9 +66,18 @@ pub fn verify(module: &Module) -> Result<()> {
                     );
                 }
                 operands.clear();
-                operands.extend(instruction.operands.iter().map(|&operand| &computation[operand].shape));
-                let shape =
-                    result_shape(&module.computations[..position], &instruction.op, &operands, &instruction.shape)?;
+                operands.extend(
+                    instruction
+                        .operands
+                        .iter()
+                        .map(|&operand| &computation[operand].shape),
+                );
+                let shape = result_shape(
+                    &module.computations[..position],
+                    &instruction.op,
+                    &operands,
+                    &instruction.shape,
+                )?;
                 require!(shape == instruction.shape, "the result should be {shape}");
                 Ok(())
             };
@@ -78,7 +100,10 @@ pub fn verify(module: &Module) -> Result<()> {
 fn boundary(module: &Module) -> Result<()> {
     let entry = module.entry();
     let find = |part: &ParameterPart| {
-        let found = entry.parameters.get(part.number).and_then(|&id| entry[id].shape.at(&part.path));
+        let found = entry
+            .parameters
+            .get(part.number)
+            .and_then(|&id| entry[id].shape.at(&part.path));
         found.ok_or_else(|| {
             Error::malformed(format!(
                 "an alias or donor names parameter {} {:?}, which does not exist",
@@ -86,7 +111,10 @@ fn boundary(module: &Module) -> Result<()> {
             ))
         })
     };
-    for Alias { output, parameter, .. } in &module.aliases {
+    for Alias {
+        output, parameter, ..
+    } in &module.aliases
+    {
         let input = find(parameter)?;
         let same = entry.result().at(output) == Some(input);
         require!(
@@ -95,11 +123,18 @@ fn boundary(module: &Module) -> Result<()> {
             parameter.number
         );
     }
-    module.buffer_donors.iter().try_for_each(|donor| find(donor).map(drop))?;
+    module
+        .buffer_donors
+        .iter()
+        .try_for_each(|donor| find(donor).map(drop))?;
     for (side, ports) in [("inputs", module.inputs()), ("outputs", module.outputs())] {
         let (mut names, mut aliased) = (FxHashSet::default(), FxHashSet::default());
         for port in &ports {
-            require!(names.insert(&port.name), "two {side} are named {:?}", port.name);
+            require!(
+                names.insert(&port.name),
+                "two {side} are named {:?}",
+                port.name
+            );
             require!(
                 port.aliased_input.is_none_or(|input| aliased.insert(input)),
                 "two outputs are aliases of one input"

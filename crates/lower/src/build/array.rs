@@ -33,7 +33,11 @@ pub struct Array {
 }
 
 pub fn factors(size: usize, stride: i64) -> Factors {
-    if size == 1 { Factors::new() } else { smallvec![Factor { size, stride }] }
+    if size == 1 {
+        Factors::new()
+    } else {
+        smallvec![Factor { size, stride }]
+    }
 }
 
 pub fn size_of(dim: &[Factor]) -> usize {
@@ -46,7 +50,10 @@ pub fn joined(all: impl IntoIterator<Item = Factor>) -> Factors {
     for factor in all {
         match joined.last_mut() {
             Some(outer) if outer.stride == factor.stride * factor.size as i64 => {
-                *outer = Factor { size: outer.size * factor.size, ..factor };
+                *outer = Factor {
+                    size: outer.size * factor.size,
+                    ..factor
+                };
             }
             _ => joined.push(factor),
         }
@@ -62,14 +69,19 @@ pub fn common_sizes<'a>(dims: impl IntoIterator<Item = &'a Factors>) -> Option<P
     }
     cuts.sort_unstable();
     cuts.dedup();
-    cuts.windows(2).rev().map(|pair| (pair[1] % pair[0] == 0).then(|| pair[1] / pair[0])).collect()
+    cuts.windows(2)
+        .rev()
+        .map(|pair| (pair[1] % pair[0] == 0).then(|| pair[1] / pair[0]))
+        .collect()
 }
 
 /// A dimension's stride for each of `sizes`, which come from [`common_sizes`].
 pub fn strides_for(dim: &[Factor], sizes: &[usize]) -> PerAxis<i64> {
     let (mut strides, mut rest, mut used) = (PerAxis::new(), dim, 1);
     for size in sizes.iter().rev() {
-        let Some((factor, outer)) = rest.split_last() else { break };
+        let Some((factor, outer)) = rest.split_last() else {
+            break;
+        };
         strides.push(factor.stride * used as i64);
         used *= size;
         if used == factor.size {
@@ -82,17 +94,32 @@ pub fn strides_for(dim: &[Factor], sizes: &[usize]) -> PerAxis<i64> {
 
 impl Array {
     /// Packed, with the dimensions in memory in `order`, outermost first.
-    pub fn packed(buffer: BufferId, element: ElementType, sizes: &[usize], order: &[usize]) -> Array {
+    pub fn packed(
+        buffer: BufferId,
+        element: ElementType,
+        sizes: &[usize],
+        order: &[usize],
+    ) -> Array {
         let (mut dims, mut stride) = (vec![Factors::new(); sizes.len()], 1);
         for &dim in order.iter().rev() {
             dims[dim] = factors(sizes[dim], stride);
             stride *= sizes[dim] as i64;
         }
-        Array { source: Source::Buffer(buffer), element, offset: 0, dims }
+        Array {
+            source: Source::Buffer(buffer),
+            element,
+            offset: 0,
+            dims,
+        }
     }
 
     pub fn splat(element: ElementType, bits: u32, sizes: &[usize]) -> Array {
-        Array { source: Source::Splat(bits), element, offset: 0, dims: sizes.iter().map(|&n| factors(n, 0)).collect() }
+        Array {
+            source: Source::Splat(bits),
+            element,
+            offset: 0,
+            dims: sizes.iter().map(|&n| factors(n, 0)).collect(),
+        }
     }
 
     pub fn sizes(&self) -> Vec<usize> {
@@ -105,7 +132,12 @@ impl Array {
 
     /// How many different places it reads.
     pub fn footprint(&self) -> usize {
-        self.dims.iter().flatten().filter(|factor| factor.stride != 0).map(|factor| factor.size).product()
+        self.dims
+            .iter()
+            .flatten()
+            .filter(|factor| factor.stride != 0)
+            .map(|factor| factor.size)
+            .product()
     }
 
     /// The stride of a dimension's innermost factor.
@@ -117,7 +149,12 @@ impl Array {
     pub fn order(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.dims.len()).collect();
         if matches!(self.source, Source::Buffer(_)) && self.footprint() == self.count() {
-            let least = |dim: usize| self.dims[dim].iter().map(|factor| factor.stride.abs()).min();
+            let least = |dim: usize| {
+                self.dims[dim]
+                    .iter()
+                    .map(|factor| factor.stride.abs())
+                    .min()
+            };
             order.sort_by_key(|&dim| std::cmp::Reverse(least(dim).unwrap_or(i64::MAX)));
         }
         order
@@ -128,25 +165,50 @@ impl Array {
         match self.source {
             Source::Buffer(buffer) => NodeOp::Load(self.access(buffer, strides)),
             Source::Splat(bits) => NodeOp::Constant(bits),
-            Source::Iota => NodeOp::Iota(Affine { offset: self.offset, strides }),
+            Source::Iota => NodeOp::Iota(Affine {
+                offset: self.offset,
+                strides,
+            }),
         }
     }
 
     pub fn access(&self, buffer: BufferId, strides: PerAxis<i64>) -> Access {
-        Access { buffer, element: self.element, at: Affine { offset: self.offset, strides } }
+        Access {
+            buffer,
+            element: self.element,
+            at: Affine {
+                offset: self.offset,
+                strides,
+            },
+        }
     }
 
     pub fn with_dims(&self, dims: Vec<Factors>) -> Array {
-        Array { source: self.source, element: self.element, offset: self.offset, dims }
+        Array {
+            source: self.source,
+            element: self.element,
+            offset: self.offset,
+            dims,
+        }
     }
 
     pub fn transpose(&self, permutation: &[usize]) -> Array {
-        self.with_dims(permutation.iter().map(|&dim| self.dims[dim].clone()).collect())
+        self.with_dims(
+            permutation
+                .iter()
+                .map(|&dim| self.dims[dim].clone())
+                .collect(),
+        )
     }
 
     pub fn broadcast(&self, sizes: &[usize], places: &[usize]) -> Array {
         let mut dims: Vec<_> = sizes.iter().map(|&size| factors(size, 0)).collect();
-        for (dim, &place) in self.dims.iter().zip(places).filter(|(dim, _)| !dim.is_empty()) {
+        for (dim, &place) in self
+            .dims
+            .iter()
+            .zip(places)
+            .filter(|(dim, _)| !dim.is_empty())
+        {
             dims[place].clone_from(dim);
         }
         self.with_dims(dims)
@@ -185,7 +247,15 @@ impl Array {
     /// `None` where a slice cuts across the factors of a dimension.
     pub fn slice(&self, slices: &[SliceDim]) -> Option<Array> {
         let mut sliced = self.clone();
-        for (dim, &SliceDim { mut start, limit, stride }) in sliced.dims.iter_mut().zip(slices) {
+        for (
+            dim,
+            &SliceDim {
+                mut start,
+                limit,
+                stride,
+            },
+        ) in sliced.dims.iter_mut().zip(slices)
+        {
             let count = (limit - start).div_ceil(stride);
             while let Some(&outer) = dim.first() {
                 let inner = size_of(&dim[1..]);
@@ -196,7 +266,10 @@ impl Array {
                     continue;
                 }
                 if inner == 1 {
-                    dim[0] = Factor { size: count, stride: outer.stride * stride as i64 };
+                    dim[0] = Factor {
+                        size: count,
+                        stride: outer.stride * stride as i64,
+                    };
                 } else if stride == 1 && start == 0 && count % inner == 0 {
                     dim[0].size = count / inner;
                 } else {

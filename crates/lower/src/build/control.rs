@@ -1,6 +1,8 @@
 //! Loops and branches on run-time values.
 
-use opentrn_hlo::{ArrayShape, Computation, ComputationId, Direction, ElementType, LeafRanges, Op, Result, Shape};
+use opentrn_hlo::{
+    ArrayShape, Computation, ComputationId, Direction, ElementType, LeafRanges, Op, Result, Shape,
+};
 
 use super::array::Array;
 use super::{Builder, Leaves};
@@ -11,19 +13,27 @@ fn invariant_leaves(body: &Computation) -> Vec<bool> {
     let mut ranges = LeafRanges::default();
     let mut sources: Vec<Vec<Option<usize>>> = Vec::with_capacity(body.instructions.len());
     for (_, instruction) in body.iter() {
-        let operands = instruction.operands.iter().map(|operand| &sources[operand.index()]);
+        let operands = instruction
+            .operands
+            .iter()
+            .map(|operand| &sources[operand.index()]);
         let leaves = match (&instruction.op, instruction.shape.leaf_count()) {
             (Op::Parameter(_), count) => (0..count).map(Some).collect(),
             (Op::Tuple, _) => operands.flatten().copied().collect(),
             (&Op::GetTupleElement(index), _) => {
                 let tuple = instruction.operands[0];
-                sources[tuple.index()][ranges.of(&body[tuple].shape, &[index]).expect("verified")].to_vec()
+                sources[tuple.index()][ranges.of(&body[tuple].shape, &[index]).expect("verified")]
+                    .to_vec()
             }
             (_, count) => vec![None; count],
         };
         sources.push(leaves);
     }
-    sources[body.root.index()].iter().enumerate().map(|(leaf, &source)| source == Some(leaf)).collect()
+    sources[body.root.index()]
+        .iter()
+        .enumerate()
+        .map(|(leaf, &source)| source == Some(leaf))
+        .collect()
 }
 
 impl Builder<'_> {
@@ -34,8 +44,18 @@ impl Builder<'_> {
         init: &[Array],
     ) -> Result<Leaves> {
         let (module, own) = (self.module, (self.current, self.origin()));
-        let variable = |(x, invariant): (&Array, bool)| if invariant { x.clone() } else { self.pack_row_major(x) };
-        let state: Leaves = init.iter().zip(invariant_leaves(&module[body])).map(variable).collect();
+        let variable = |(x, invariant): (&Array, bool)| {
+            if invariant {
+                x.clone()
+            } else {
+                self.pack_row_major(x)
+            }
+        };
+        let state: Leaves = init
+            .iter()
+            .zip(invariant_leaves(&module[body]))
+            .map(variable)
+            .collect();
 
         self.program.steps.push(Step::Loop);
         let verdict = self.computation(&module[condition], &state)?;
@@ -56,13 +76,20 @@ impl Builder<'_> {
         shape: &Shape,
     ) -> Result<Leaves> {
         let (module, own, selector) = (self.module, (self.current, self.origin()), &operands[0][0]);
-        let results: Leaves = shape.leaves().into_iter().map(|leaf| self.row_major(Home::Temporary, leaf)).collect();
+        let results: Leaves = shape
+            .leaves()
+            .into_iter()
+            .map(|leaf| self.row_major(Home::Temporary, leaf))
+            .collect();
         for (number, (&branch, arguments)) in branches.iter().zip(&operands[1..]).enumerate() {
             let is_last = number + 1 == branches.len();
             if !is_last {
                 let mut taken = selector.clone();
                 if selector.element != ElementType::Pred {
-                    let (number, pred) = (Array::splat(selector.element, number as u32, &[]), ElementType::Pred);
+                    let (number, pred) = (
+                        Array::splat(selector.element, number as u32, &[]),
+                        ElementType::Pred,
+                    );
                     taken = self.elementwise(
                         NodeOp::Compare(Direction::Eq),
                         &ArrayShape::scalar(pred),
@@ -74,10 +101,15 @@ impl Builder<'_> {
             }
             let values = self.computation(&module[branch], arguments)?;
             (self.current, self.origin) = own;
-            results.iter().zip(&values).for_each(|(result, value)| self.copy(result, value));
+            results
+                .iter()
+                .zip(&values)
+                .for_each(|(result, value)| self.copy(result, value));
             self.program.steps.extend((!is_last).then_some(Step::Else));
         }
-        self.program.steps.extend(vec![Step::End; branches.len() - 1]);
+        self.program
+            .steps
+            .extend(vec![Step::End; branches.len() - 1]);
         Ok(results)
     }
 

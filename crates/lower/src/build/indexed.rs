@@ -10,7 +10,11 @@ use crate::nest::{Access, Affine, Home, Indexed, Step};
 impl Builder<'_> {
     pub(super) fn gather(&mut self, table: &Array, starts: &Array, shape: &ArrayShape) -> Array {
         let contiguous = table.dims[0].len() <= 1 && (table.stride(0) == 1 || table.count() == 1);
-        let table = if contiguous { table.clone() } else { self.pack_row_major(table) };
+        let table = if contiguous {
+            table.clone()
+        } else {
+            self.pack_row_major(table)
+        };
         let result = self.row_major(Home::Temporary, shape);
         let indexed = self.indexed(&table, starts, &result);
         self.program.steps.push(Step::Gather(indexed));
@@ -29,10 +33,23 @@ impl Builder<'_> {
 
     fn indexed(&mut self, table: &Array, starts: &Array, runs: &Array) -> Indexed {
         let (sizes, table) = (runs.sizes(), self.strided(table));
-        let table = Access { at: Affine { strides: smallvec![], ..table.at }, ..table };
+        let table = Access {
+            at: Affine {
+                strides: smallvec![],
+                ..table.at
+            },
+            ..table
+        };
         let starts = self.view(starts, |starts| starts.reshape(&sizes[..1]));
         let (starts, runs) = (self.strided(&starts), self.strided(runs));
-        Indexed { count: sizes[0], length: sizes[1], table, starts, runs, origin: self.origin() }
+        Indexed {
+            count: sizes[0],
+            length: sizes[1],
+            table,
+            starts,
+            runs,
+            origin: self.origin(),
+        }
     }
 
     /// The array in memory, with one stride for each dimension.

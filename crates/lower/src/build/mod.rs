@@ -12,7 +12,10 @@ mod ranks;
 mod reduce;
 
 use opentrn_backend::ir::Origin;
-use opentrn_hlo::{ArrayShape, Computation, ElementType, Error, Instruction, Literal, Module, Op, Port, Result, Shape};
+use opentrn_hlo::{
+    ArrayShape, Computation, ElementType, Error, Instruction, Literal, Module, Op, Port, Result,
+    Shape,
+};
 
 use crate::nest::{Buffer, BufferId, Home, Nest, NodeOp, Program, Step};
 use array::{Array, Source, factors};
@@ -30,24 +33,50 @@ struct Builder<'a> {
 
 /// `module` has passed [`crate::core::check`]. `outputs` says which of its results alias an input.
 pub fn build(module: &Module, outputs: &[Port]) -> Result<Program> {
-    let mut builder = Builder { module, program: Program::default(), current: None, origin: 0 };
+    let mut builder = Builder {
+        module,
+        program: Program::default(),
+        current: None,
+        origin: 0,
+    };
     let entry = module.entry();
     let mut homes = Vec::new();
-    let leaves = entry.parameters.iter().flat_map(|&parameter| entry[parameter].shape.leaves());
-    homes.extend(leaves.enumerate().map(|(number, shape)| (Home::Input(number), shape)));
+    let leaves = entry
+        .parameters
+        .iter()
+        .flat_map(|&parameter| entry[parameter].shape.leaves());
+    homes.extend(
+        leaves
+            .enumerate()
+            .map(|(number, shape)| (Home::Input(number), shape)),
+    );
     for (number, port) in outputs.iter().enumerate() {
         if let Some(input) = port.aliased_input {
             homes[input].0 = Home::Aliased(number);
         }
     }
-    let inputs: Leaves = homes.into_iter().map(|(home, shape)| builder.row_major(home, shape)).collect();
+    let inputs: Leaves = homes
+        .into_iter()
+        .map(|(home, shape)| builder.row_major(home, shape))
+        .collect();
     let results = builder.computation(entry, &inputs)?;
 
     builder.enter(&entry[entry.root]);
     let mut updates = Vec::new();
-    for (number, ((result, shape), port)) in results.into_iter().zip(entry.result().leaves()).zip(outputs).enumerate() {
+    for (number, ((result, shape), port)) in results
+        .into_iter()
+        .zip(entry.result().leaves())
+        .zip(outputs)
+        .enumerate()
+    {
         match port.aliased_input {
-            Some(input) => updates.push((Array { element: shape.element, ..inputs[input].clone() }, result)),
+            Some(input) => updates.push((
+                Array {
+                    element: shape.element,
+                    ..inputs[input].clone()
+                },
+                result,
+            )),
             None => {
                 let output = builder.row_major(Home::Output(number), shape);
                 builder.copy(&output, &result);
@@ -60,7 +89,11 @@ pub fn build(module: &Module, outputs: &[Port]) -> Result<Program> {
 
 impl<'a> Builder<'a> {
     /// `arguments` holds the leaves of all parameters.
-    fn computation(&mut self, computation: &'a Computation, mut arguments: &[Array]) -> Result<Leaves> {
+    fn computation(
+        &mut self,
+        computation: &'a Computation,
+        mut arguments: &[Array],
+    ) -> Result<Leaves> {
         let mut values: Vec<Leaves> = vec![Vec::new(); computation.instructions.len()];
         for &parameter in &computation.parameters {
             let (own, rest) = arguments.split_at(computation[parameter].shape.leaf_count());
@@ -69,24 +102,41 @@ impl<'a> Builder<'a> {
         let (live, mut ranges) = (computation.live(), opentrn_hlo::LeafRanges::default());
         for (id, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
             self.enter(instruction);
-            let operands: Vec<&Leaves> = instruction.operands.iter().map(|operand| &values[operand.index()]).collect();
+            let operands: Vec<&Leaves> = instruction
+                .operands
+                .iter()
+                .map(|operand| &values[operand.index()])
+                .collect();
             let value = match (&instruction.op, &instruction.shape) {
                 (Op::Parameter(_), _) => continue,
                 (Op::Tuple, _) => Ok(operands.into_iter().flatten().cloned().collect()),
                 (&Op::GetTupleElement(index), _) => {
-                    let leaves = ranges.of(&computation[instruction.operands[0]].shape, &[index]).expect("verified");
+                    let leaves = ranges
+                        .of(&computation[instruction.operands[0]].shape, &[index])
+                        .expect("verified");
                     Ok(operands[0][leaves].to_vec())
                 }
-                (Op::While { condition, body }, _) => self.while_loop(*condition, *body, operands[0]),
-                (Op::Conditional { branches }, shape) => self.conditional(branches, &operands, shape),
-                (Op::CustomCall(call), shape) if call.target == crate::legalize::OPERATOR_TARGET => {
+                (Op::While { condition, body }, _) => {
+                    self.while_loop(*condition, *body, operands[0])
+                }
+                (Op::Conditional { branches }, shape) => {
+                    self.conditional(branches, &operands, shape)
+                }
+                (Op::CustomCall(call), shape)
+                    if call.target == crate::legalize::OPERATOR_TARGET =>
+                {
                     self.operator(call, &operands, shape)
                 }
                 (Op::CustomCall(call), shape) => self.kernel(call, &operands, shape),
                 (Op::Send(route), _) => self.send(route, &operands[0][0]).map(|()| Vec::new()),
-                (_, Shape::Array(shape)) if shape.count() == 0 => Ok(vec![Array::splat(shape.element, 0, &shape.dims)]),
+                (_, Shape::Array(shape)) if shape.count() == 0 => {
+                    Ok(vec![Array::splat(shape.element, 0, &shape.dims)])
+                }
                 (op, Shape::Array(shape)) => {
-                    let operands: Vec<&Array> = operands.iter().filter_map(|leaves| leaves.first()).collect();
+                    let operands: Vec<&Array> = operands
+                        .iter()
+                        .filter_map(|leaves| leaves.first())
+                        .collect();
                     self.array(op, shape, &operands).map(|array| vec![array])
                 }
                 (op, _) => Err(not_core(op)),
@@ -104,11 +154,18 @@ impl<'a> Builder<'a> {
             (Op::Iota { dimension }, []) => {
                 let mut dims = Array::splat(element, 0, sizes).dims;
                 dims[*dimension] = factors(sizes[*dimension], 1);
-                Array { source: Source::Iota, element, offset: 0, dims }
+                Array {
+                    source: Source::Iota,
+                    element,
+                    offset: 0,
+                    dims,
+                }
             }
             (Op::Unary(op), _) => self.elementwise(NodeOp::Unary(*op), shape, operands),
             (Op::Binary(op), _) => self.elementwise(NodeOp::Binary(*op), shape, operands),
-            (Op::Compare { direction, .. }, _) => self.elementwise(NodeOp::Compare(*direction), shape, operands),
+            (Op::Compare { direction, .. }, _) => {
+                self.elementwise(NodeOp::Compare(*direction), shape, operands)
+            }
             (Op::Select, _) => self.elementwise(NodeOp::Select, shape, operands),
             (Op::Convert, &[x]) => self.convert(x, element),
             (Op::BitcastConvert, [x]) => self.bitcast(x, element),
@@ -120,10 +177,16 @@ impl<'a> Builder<'a> {
             (Op::Pad(edges), [x, fill]) => self.pad(x, fill, edges),
             (Op::Concatenate { dimension }, _) => self.concatenate(operands, *dimension),
             (Op::Dot(dims), [lhs, rhs]) => self.dot(lhs, rhs, dims, shape),
-            (Op::Convolution(convolution), [input, kernel]) => self.convolution(input, kernel, convolution, shape),
-            (Op::Reduce { dimensions, reducer }, [x, init]) => {
-                self.reduce(x, init, dimensions, self.reducer(*reducer)?)
+            (Op::Convolution(convolution), [input, kernel]) => {
+                self.convolution(input, kernel, convolution, shape)
             }
+            (
+                Op::Reduce {
+                    dimensions,
+                    reducer,
+                },
+                [x, init],
+            ) => self.reduce(x, init, dimensions, self.reducer(*reducer)?),
             (Op::ReduceWindow { window, reducer }, [x, init]) => {
                 self.reduce_window(x, init, window, self.reducer(*reducer)?, sizes)
             }
@@ -162,7 +225,9 @@ impl<'a> Builder<'a> {
             self.program.origins.push(Origin {
                 name: instruction.name.to_string(),
                 kind: instruction.op.name().to_owned(),
-                file: source.map(|source| source.source_file.clone()).unwrap_or_default(),
+                file: source
+                    .map(|source| source.source_file.clone())
+                    .unwrap_or_default(),
                 line: source.map_or(0, |source| source.source_line),
             });
             self.origin = self.program.origins.len() as u32;
@@ -177,12 +242,20 @@ impl<'a> Builder<'a> {
 
     fn row_major(&mut self, home: Home, shape: &ArrayShape) -> Array {
         let order: Vec<usize> = (0..shape.rank()).collect();
-        Array::packed(self.buffer(home, shape.bytes()), shape.element, &shape.dims, &order)
+        Array::packed(
+            self.buffer(home, shape.bytes()),
+            shape.element,
+            &shape.dims,
+            &order,
+        )
     }
 
     /// A new array that is packed in `order`, outermost dimension first.
     fn temporary(&mut self, element: ElementType, sizes: &[usize], order: &[usize]) -> Array {
-        let buffer = self.buffer(Home::Temporary, sizes.iter().product::<usize>() * element.bytes());
+        let buffer = self.buffer(
+            Home::Temporary,
+            sizes.iter().product::<usize>() * element.bytes(),
+        );
         Array::packed(buffer, element, sizes, order)
     }
 

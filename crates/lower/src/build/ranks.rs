@@ -8,16 +8,27 @@ use super::{Builder, not_core};
 use crate::nest::{Exchange, Home, Message, Step};
 
 impl Builder<'_> {
-    pub(super) fn collective(&mut self, collective: &Collective, x: &Array, shape: &ArrayShape) -> Result<Array> {
+    pub(super) fn collective(
+        &mut self,
+        collective: &Collective,
+        x: &Array,
+        shape: &ArrayShape,
+    ) -> Result<Array> {
         let kind = match collective.kind {
             CollectiveKind::AllGather => Kind::AllGather,
             CollectiveKind::AllReduce => Kind::AllReduce,
             CollectiveKind::AllToAll => Kind::AllToAll,
-            CollectiveKind::CollectiveBroadcast => return Err(not_core(&Op::Collective(collective.clone().into()))),
+            CollectiveKind::CollectiveBroadcast => {
+                return Err(not_core(&Op::Collective(collective.clone().into())));
+            }
             CollectiveKind::CollectivePermute => Kind::Permute,
             CollectiveKind::ReduceScatter => Kind::ReduceScatter,
         };
-        let op = match collective.reducer.map(|reducer| self.reducer(reducer)).transpose()? {
+        let op = match collective
+            .reducer
+            .map(|reducer| self.reducer(reducer))
+            .transpose()?
+        {
             None => AluOp::Bypass,
             Some(BinaryOp::Maximum) => AluOp::Max,
             Some(BinaryOp::Minimum) => AluOp::Min,
@@ -25,9 +36,23 @@ impl Builder<'_> {
         };
         let x = self.in_a_run(x);
         let result = self.row_major(Home::Temporary, shape);
-        let ranks = collective.groups.iter().map(|group| group.iter().map(|&rank| rank as u32).collect()).collect();
-        let (src, dst) = ((self.strided(&x), x.count()), (self.strided(&result), shape.count()));
-        let exchange = Exchange { kind, op, ranks, src, dst, origin: self.origin() };
+        let ranks = collective
+            .groups
+            .iter()
+            .map(|group| group.iter().map(|&rank| rank as u32).collect())
+            .collect();
+        let (src, dst) = (
+            (self.strided(&x), x.count()),
+            (self.strided(&result), shape.count()),
+        );
+        let exchange = Exchange {
+            kind,
+            op,
+            ranks,
+            src,
+            dst,
+            origin: self.origin(),
+        };
         self.program.steps.push(Step::Exchange(Box::new(exchange)));
         Ok(result)
     }
@@ -43,8 +68,15 @@ impl Builder<'_> {
     }
 
     fn message(&mut self, is_sent: bool, route: &Route, x: &Array) -> Result<()> {
-        let Route::Peer(peer) = *route else { return Err(not_core(&Op::Send(route.clone().into()))) };
-        let message = Message { is_sent, peer: peer as u32, data: (self.strided(x), x.count()), origin: self.origin() };
+        let Route::Peer(peer) = *route else {
+            return Err(not_core(&Op::Send(route.clone().into())));
+        };
+        let message = Message {
+            is_sent,
+            peer: peer as u32,
+            data: (self.strided(x), x.count()),
+            origin: self.origin(),
+        };
         self.program.steps.push(Step::Message(Box::new(message)));
         Ok(())
     }
@@ -52,7 +84,11 @@ impl Builder<'_> {
     /// The flat array, with its elements next to each other in a buffer.
     fn in_a_run(&mut self, x: &Array) -> Array {
         let is_dense = x.dims[0].len() <= 1 && (x.stride(0) == 1 || x.count() == 1);
-        if is_dense && matches!(x.source, Source::Buffer(_)) { x.clone() } else { self.pack_row_major(x) }
+        if is_dense && matches!(x.source, Source::Buffer(_)) {
+            x.clone()
+        } else {
+            self.pack_row_major(x)
+        }
     }
 
     pub(super) fn rank(&mut self, shape: &ArrayShape) -> Array {

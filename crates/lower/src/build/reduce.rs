@@ -1,6 +1,8 @@
 //! Reductions, over dimensions and over windows.
 
-use opentrn_hlo::{BinaryOp, ComputationId, ElementType, Error, PadDim, Result, WindowDim, other_dims};
+use opentrn_hlo::{
+    BinaryOp, ComputationId, ElementType, Error, PadDim, Result, WindowDim, other_dims,
+};
 
 use super::Builder;
 use super::array::{Array, Source, factors};
@@ -8,17 +10,32 @@ use crate::nest::{AxisKind, NodeOp};
 
 impl Builder<'_> {
     pub(super) fn reducer(&self, reducer: ComputationId) -> Result<BinaryOp> {
-        crate::core::reducer(&self.module[reducer]).ok_or_else(|| Error::unsupported("this reducer cannot be compiled"))
+        crate::core::reducer(&self.module[reducer])
+            .ok_or_else(|| Error::unsupported("this reducer cannot be compiled"))
     }
 
-    pub(super) fn reduce(&mut self, x: &Array, init: &Array, dims: &[usize], op: BinaryOp) -> Array {
+    pub(super) fn reduce(
+        &mut self,
+        x: &Array,
+        init: &Array,
+        dims: &[usize],
+        op: BinaryOp,
+    ) -> Array {
         let (kept, sizes) = (other_dims(x.dims.len(), &[dims]), x.sizes());
         if x.count() == 0 {
             return init.broadcast(&sizes, &[]).transpose(&kept);
         }
-        let (aligned, origin) = (self.align(vec![x.clone(), init.broadcast(&sizes, &[])]), self.origin());
+        let (aligned, origin) = (
+            self.align(vec![x.clone(), init.broadcast(&sizes, &[])]),
+            self.origin(),
+        );
         let mut nest = aligned.nest(2, origin);
-        for (axis, _) in nest.axes.iter_mut().zip(&aligned.axes).filter(|(_, (dim, _))| dims.contains(dim)) {
+        for (axis, _) in nest
+            .axes
+            .iter_mut()
+            .zip(&aligned.axes)
+            .filter(|(_, (dim, _))| dims.contains(dim))
+        {
             axis.kind = AxisKind::Reduced;
         }
         let mut value = 0;
@@ -51,15 +68,23 @@ impl Builder<'_> {
             _ => init.clone(),
         };
         let mut x = self.pad_for(x, &fill, &dims, window);
-        let repeatable = is_neutral(init, op) || matches!(op, BinaryOp::Maximum | BinaryOp::Minimum);
-        let sliding = dims.iter().copied().filter(|&dim| window[dim] != WindowDim::of_size(1));
+        let repeatable =
+            is_neutral(init, op) || matches!(op, BinaryOp::Maximum | BinaryOp::Minimum);
+        let sliding = dims
+            .iter()
+            .copied()
+            .filter(|&dim| window[dim] != WindowDim::of_size(1));
         let mut passes: Vec<Vec<usize>> = sliding.rev().map(|dim| vec![dim]).collect();
-        if !repeatable || passes.is_empty() || window.iter().map(|dim| dim.size).product::<usize>() <= 4 {
+        if !repeatable
+            || passes.is_empty()
+            || window.iter().map(|dim| dim.size).product::<usize>() <= 4
+        {
             passes = vec![dims];
         }
         for pass in passes {
             let mut windows = self.unsplit(&x);
-            pass.iter().for_each(|&dim| slide(&mut windows, dim, &window[dim], sizes[dim]));
+            pass.iter()
+                .for_each(|&dim| slide(&mut windows, dim, &window[dim], sizes[dim]));
             let taps: Vec<usize> = (sizes.len()..windows.dims.len()).collect();
             x = self.reduce(&windows, init, &taps, op);
         }
@@ -67,10 +92,20 @@ impl Builder<'_> {
     }
 
     /// Applies the padding and base dilation of a window over `dims`.
-    pub(super) fn pad_for(&mut self, x: &Array, fill: &Array, dims: &[usize], window: &[WindowDim]) -> Array {
+    pub(super) fn pad_for(
+        &mut self,
+        x: &Array,
+        fill: &Array,
+        dims: &[usize],
+        window: &[WindowDim],
+    ) -> Array {
         let mut edges = vec![PadDim::default(); x.dims.len()];
         for (&dim, window) in dims.iter().zip(window) {
-            edges[dim] = PadDim { low: window.pad_low, high: window.pad_high, interior: window.base_dilation - 1 };
+            edges[dim] = PadDim {
+                low: window.pad_low,
+                high: window.pad_high,
+                interior: window.base_dilation - 1,
+            };
         }
         self.pad(x, fill, &edges)
     }
@@ -80,11 +115,14 @@ impl Builder<'_> {
 pub fn slide(x: &mut Array, dim: usize, window: &WindowDim, positions: usize) {
     let stride = x.stride(dim);
     x.dims[dim] = factors(positions, stride * window.stride as i64);
-    x.dims.push(factors(window.size, stride * window.window_dilation as i64));
+    x.dims
+        .push(factors(window.size, stride * window.window_dilation as i64));
 }
 
 fn is_neutral(init: &Array, op: BinaryOp) -> bool {
-    let Source::Splat(bits) = init.source else { return false };
+    let Source::Splat(bits) = init.source else {
+        return false;
+    };
     let neutral = match op {
         BinaryOp::Add => 0.0,
         BinaryOp::Multiply => 1.0,

@@ -14,11 +14,17 @@ pub fn narrows(x: V) -> bool {
 
 /// The result of f32 arithmetic, or of the movement of what that gives, if it is done in bf16.
 pub fn in_bf16<'a>(op: &Op, shape: &ArrayShape, x: &[V<'a>]) -> Option<V<'a>> {
-    let is_movement = (moves(op) || *op == Op::Select) && x.iter().all(|&x| x.element() != F32 || is_widened(x));
+    let is_movement =
+        (moves(op) || *op == Op::Select) && x.iter().all(|&x| x.element() != F32 || is_widened(x));
     let is_narrowed = shape.element == F32 && x.iter().any(|&x| narrows(x));
     (is_narrowed && (is_movement || matches!(op, Op::Unary(_) | Op::Binary(_)))).then(|| {
-        let operands: Vec<_> = x.iter().map(|&x| if x.element() == F32 { narrowed(x) } else { x }).collect();
-        x[0].graph.emit(op.clone(), shape.with_element(Bf16), &operands).f32()
+        let operands: Vec<_> = x
+            .iter()
+            .map(|&x| if x.element() == F32 { narrowed(x) } else { x })
+            .collect();
+        x[0].graph
+            .emit(op.clone(), shape.with_element(Bf16), &operands)
+            .f32()
     })
 }
 

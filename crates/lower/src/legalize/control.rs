@@ -11,17 +11,30 @@ const UNROLLED_ITERATIONS: usize = 64;
 const UNROLLED_INSTRUCTIONS: usize = 4000;
 
 fn pack<'a>(graph: &'a Graph<'a>, values: &[V<'a>]) -> V<'a> {
-    graph.tuple(&values.iter().flat_map(|value| value.parts()).collect::<Vec<_>>())
+    graph.tuple(
+        &values
+            .iter()
+            .flat_map(|value| value.parts())
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn unpack<'a>(tuple: V<'a>, shapes: &[ArrayShape]) -> Vec<V<'a>> {
     let mut indices = 0..;
-    let mut next =
-        |shape: ArrayShape| tuple.graph.push(Op::GetTupleElement(indices.next().unwrap_or(0)), shape, &[tuple]);
+    let mut next = |shape: ArrayShape| {
+        tuple.graph.push(
+            Op::GetTupleElement(indices.next().unwrap_or(0)),
+            shape,
+            &[tuple],
+        )
+    };
     let value = |shape: &ArrayShape| match parts_of(shape.element) {
-        Some((part, count)) => {
-            tuple.graph.assemble(shape.element, &(0..count).map(|_| next(shape.with_element(part))).collect::<Vec<_>>())
-        }
+        Some((part, count)) => tuple.graph.assemble(
+            shape.element,
+            &(0..count)
+                .map(|_| next(shape.with_element(part)))
+                .collect::<Vec<_>>(),
+        ),
         None => next(shape.clone()),
     };
     shapes.iter().map(value).collect()
@@ -40,10 +53,27 @@ fn shapes_of(values: &[V]) -> Vec<ArrayShape> {
 }
 
 /// Legalises a computation of its own. A condition returns its one array bare.
-fn separate(context: &Context, id: ComputationId, arguments: &[ArrayShape], is_condition: bool) -> ComputationId {
+fn separate(
+    context: &Context,
+    id: ComputationId,
+    arguments: &[ArrayShape],
+    is_condition: bool,
+) -> ComputationId {
     let graph = Graph::new(context);
-    let results = graph.run(id, &unpack(graph.push(Op::Parameter(0), packed(arguments), &[]), arguments), None);
-    let root = if is_condition { results[0] } else { pack(&graph, &results) }.id();
+    let results = graph.run(
+        id,
+        &unpack(
+            graph.push(Op::Parameter(0), packed(arguments), &[]),
+            arguments,
+        ),
+        None,
+    );
+    let root = if is_condition {
+        results[0]
+    } else {
+        pack(&graph, &results)
+    }
+    .id();
     graph.finish(&context.source[id].name, root)
 }
 
@@ -77,8 +107,10 @@ fn unroll_with_effects<'a>(
     let trial = Graph::new(graph.context);
     let shapes = shapes_of(initial);
     let unknown = unpack(trial.push(Op::Parameter(0), packed(&shapes), &[]), &shapes);
-    let known =
-        initial.iter().zip(unknown).map(|(x, other)| x.splat().map_or(other, |bits| trial.splat(x.shape(), bits)));
+    let known = initial
+        .iter()
+        .zip(unknown)
+        .map(|(x, other)| x.splat().map_or(other, |bits| trial.splat(x.shape(), bits)));
     let (_, rounds) = unroll(&trial, condition, body, &Vec::from_iter(known))?;
     let mut state = initial.to_vec();
     graph.run(condition, &state, None);
@@ -111,7 +143,10 @@ pub fn repeat<'a>(
         condition: separate(context, condition, &shapes, true),
         body: separate(context, body, &shapes, false),
     };
-    unpack(graph.push(op, packed(&shapes), &[pack(graph, initial)]), &shapes)
+    unpack(
+        graph.push(op, packed(&shapes), &[pack(graph, initial)]),
+        &shapes,
+    )
 }
 
 /// `operands` is the selector, then each branch's argument.
@@ -123,7 +158,10 @@ pub fn branch<'a>(
 ) -> Vec<V<'a>> {
     let (selector, arguments) = (operands[0][0], &operands[1..]);
     if let Some(bits) = selector.splat().or((branches.len() == 1).then_some(0)) {
-        let chosen = eval::chosen_branch(&Literal::from_bits(selector.shape().clone(), [bits]), branches.len());
+        let chosen = eval::chosen_branch(
+            &Literal::from_bits(selector.shape().clone(), [bits]),
+            branches.len(),
+        );
         return graph.run(branches[chosen], arguments[chosen], None);
     }
     let branches = branches
@@ -131,9 +169,14 @@ pub fn branch<'a>(
         .zip(arguments)
         .map(|(&id, argument)| separate(graph.context, id, &shapes_of(argument), false))
         .collect();
-    let operands: Vec<_> =
-        [selector].into_iter().chain(arguments.iter().map(|argument| pack(graph, argument))).collect();
-    unpack(graph.push(Op::Conditional { branches }, packed(shapes), &operands), shapes)
+    let operands: Vec<_> = [selector]
+        .into_iter()
+        .chain(arguments.iter().map(|argument| pack(graph, argument)))
+        .collect();
+    unpack(
+        graph.push(Op::Conditional { branches }, packed(shapes), &operands),
+        shapes,
+    )
 }
 
 /// A conditional that the source does not have. `build` is given a branch's number, its graph and its view of `x`.
@@ -153,6 +196,8 @@ pub fn switch<'a>(
         own.finish("branch", root)
     };
     let operands = [vec![selector], vec![pack(graph, x); branches]].concat();
-    let op = Op::Conditional { branches: (0..branches).map(branch).collect() };
+    let op = Op::Conditional {
+        branches: (0..branches).map(branch).collect(),
+    };
     unpack(graph.push(op, packed(shapes), &operands), shapes)
 }

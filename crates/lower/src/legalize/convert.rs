@@ -10,7 +10,8 @@ use super::wide;
 impl V<'_> {
     /// Converts a float that the caller knows to be a whole number in the range of a core type.
     pub fn exactly(self, to: ElementType) -> Self {
-        self.graph.emit_core(Op::Convert, self.shape().with_element(to), &[self])
+        self.graph
+            .emit_core(Op::Convert, self.shape().with_element(to), &[self])
     }
 
     /// An element's bits, as a u32.
@@ -58,7 +59,11 @@ fn to_integer(x: V, to: ElementType) -> V {
         }
         _ => number.max(least).min(largest).truncated().exactly(to),
     };
-    let y = if largest < greatest as f64 { y.replace(x.ge(limit), greatest) } else { y };
+    let y = if largest < greatest as f64 {
+        y.replace(x.ge(limit), greatest)
+    } else {
+        y
+    };
     y.with_float_source((to == S64).then_some(number))
 }
 
@@ -72,8 +77,11 @@ pub fn bitcast<'a>(x: V<'a>, shape: &ArrayShape) -> Option<V<'a>> {
         (Some(_), _) => x.graph.stack(&x.parts()).bitcast(to).reshape(&shape.dims),
         (_, Some(_)) => {
             let within_word = (from.bytes() < 4).then(|| 4 / from.bytes());
-            let words = x.reshape(&[&shape.dims[..], &[2], within_word.as_slice()].concat()).bitcast(U32);
-            x.graph.assemble(to, &[0, 1].map(|word| words.index(shape.rank(), word)))
+            let words = x
+                .reshape(&[&shape.dims[..], &[2], within_word.as_slice()].concat())
+                .bitcast(U32);
+            x.graph
+                .assemble(to, &[0, 1].map(|word| words.index(shape.rank(), word)))
         }
     })
 }
@@ -81,16 +89,24 @@ pub fn bitcast<'a>(x: V<'a>, shape: &ArrayShape) -> Option<V<'a>> {
 /// An fp8 format's exponent bias, the mantissa bits that f32 has more of, and its first magnitude that is not finite.
 fn fp8_format(element: ElementType) -> (i32, u32, u64) {
     let mantissa = element.mantissa_bits();
-    ((1 << (6 - mantissa)) - 1, 23 - mantissa, element.encode(f64::INFINITY))
+    (
+        (1 << (6 - mantissa)) - 1,
+        23 - mantissa,
+        element.encode(f64::INFINITY),
+    )
 }
 
 fn decode_fp8(x: V) -> V {
     let (element, byte) = (x.element(), x.bits());
     let ((bias, shift, overflow), magnitude) = (fp8_format(element), byte & 0x7f);
     let normal = ((magnitude << shift) + ((127 - bias) << 23)).bitcast(F32);
-    let finite = normal.replace(magnitude.lt(1 << element.mantissa_bits()), magnitude.f32() * element.decode(1));
-    let value =
-        finite.replace(magnitude.equals(overflow), element.decode(overflow)).replace(magnitude.gt(overflow), f64::NAN);
+    let finite = normal.replace(
+        magnitude.lt(1 << element.mantissa_bits()),
+        magnitude.f32() * element.decode(1),
+    );
+    let value = finite
+        .replace(magnitude.equals(overflow), element.decode(overflow))
+        .replace(magnitude.gt(overflow), f64::NAN);
     (value.bits() + ((byte & 0x80) << 24)).bitcast(F32)
 }
 

@@ -53,7 +53,10 @@ impl Demands {
         for id in (0..module.computations.len() as u32).map(ComputationId) {
             let live = module[id].live();
             let mut ranges = LeafRanges::default();
-            for (position, _) in module[id].iter().filter(|(position, _)| live[position.index()]) {
+            for (position, _) in module[id]
+                .iter()
+                .filter(|(position, _)| live[position.index()])
+            {
                 flow.add(id, position, &mut ranges);
             }
         }
@@ -62,8 +65,15 @@ impl Demands {
 
         let mut demands = vec![Demand::None; flow.count];
         flow.spread(Demand::Distant, flow.decisive.clone(), &mut demands);
-        flow.spread(Demand::Direct, [&flow.decisive[..], &flow.results].concat(), &mut demands);
-        Demands { starts: flow.starts, demands }
+        flow.spread(
+            Demand::Direct,
+            [&flow.decisive[..], &flow.results].concat(),
+            &mut demands,
+        );
+        Demands {
+            starts: flow.starts,
+            demands,
+        }
     }
 
     /// The demand on an instruction that gives one array.
@@ -84,7 +94,14 @@ impl<'a> Flow<'a> {
             }
             starts.push(own);
         }
-        Flow { module, starts, count, edges: Vec::new(), decisive: Vec::new(), results: Vec::new() }
+        Flow {
+            module,
+            starts,
+            count,
+            edges: Vec::new(),
+            decisive: Vec::new(),
+            results: Vec::new(),
+        }
     }
 
     fn arrays(&self, computation: ComputationId, instruction: InstructionId) -> Range<usize> {
@@ -93,7 +110,10 @@ impl<'a> Flow<'a> {
     }
 
     fn all_arrays(&self, computation: ComputationId, instructions: &[InstructionId]) -> Vec<usize> {
-        instructions.iter().flat_map(|&id| self.arrays(computation, id)).collect()
+        instructions
+            .iter()
+            .flat_map(|&id| self.arrays(computation, id))
+            .collect()
     }
 
     fn parameters(&self, computation: ComputationId) -> Vec<usize> {
@@ -105,8 +125,17 @@ impl<'a> Flow<'a> {
     }
 
     /// Each user is the source at the same position.
-    fn pass(&mut self, users: impl IntoIterator<Item = usize>, sources: impl IntoIterator<Item = usize>) {
-        self.edges.extend(users.into_iter().zip(sources).map(|(user, source)| Edge { user, source, is_sum: false }));
+    fn pass(
+        &mut self,
+        users: impl IntoIterator<Item = usize>,
+        sources: impl IntoIterator<Item = usize>,
+    ) {
+        self.edges
+            .extend(users.into_iter().zip(sources).map(|(user, source)| Edge {
+                user,
+                source,
+                is_sum: false,
+            }));
     }
 
     fn add(&mut self, id: ComputationId, position: InstructionId, ranges: &mut LeafRanges<'a>) {
@@ -115,13 +144,17 @@ impl<'a> Flow<'a> {
         let own = self.arrays(id, position);
         if let Op::GetTupleElement(index) = instruction.op {
             let tuple = instruction.operands[0];
-            let part = ranges.of(&computation[tuple].shape, &[index]).expect("verified");
+            let part = ranges
+                .of(&computation[tuple].shape, &[index])
+                .expect("verified");
             return self.pass(own, self.arrays(id, tuple).skip(part.start));
         }
         let operands = self.all_arrays(id, &instruction.operands);
         match &instruction.op {
             Op::Parameter(_) | Op::Constant(_) => {}
-            Op::Tuple | Op::Copy | Op::OptimizationBarrier | Op::AddDependency => self.pass(own, operands),
+            Op::Tuple | Op::Copy | Op::OptimizationBarrier | Op::AddDependency => {
+                self.pass(own, operands)
+            }
             Op::Call(callee) | Op::Fusion(callee) => {
                 self.pass(own, self.result(*callee));
                 self.pass(self.parameters(*callee), operands);
@@ -163,7 +196,11 @@ impl<'a> Flow<'a> {
             sources.extend(self.result(callee));
         }
         let is_sum = self.sums(&instruction.op) && !is_shift(computation, instruction);
-        self.edges.extend(sources.into_iter().map(|source| Edge { user: hub, source, is_sum }));
+        self.edges.extend(sources.into_iter().map(|source| Edge {
+            user: hub,
+            source,
+            is_sum,
+        }));
     }
 
     /// Whether the result has roundings of its own to hide an operand's last bit, as a sum or a series has.
@@ -175,8 +212,17 @@ impl<'a> Flow<'a> {
             Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. } => {
                 self.module[*reducer].as_binary() == Some(BinaryOp::Add)
             }
-            Op::Select | Op::Clamp | Op::Convert | Op::Bitcast { .. } | Op::Map(_) | Op::Collective(_) => false,
-            Op::DynamicSlice | Op::DynamicUpdateSlice | Op::Gather(_) | Op::Scatter(_) | Op::Sort { .. } => false,
+            Op::Select
+            | Op::Clamp
+            | Op::Convert
+            | Op::Bitcast { .. }
+            | Op::Map(_)
+            | Op::Collective(_) => false,
+            Op::DynamicSlice
+            | Op::DynamicUpdateSlice
+            | Op::Gather(_)
+            | Op::Scatter(_)
+            | Op::Sort { .. } => false,
             _ => !moves(op),
         }
     }
@@ -185,9 +231,14 @@ impl<'a> Flow<'a> {
     fn spread(&self, demand: Demand, mut pending: Vec<usize>, demands: &mut [Demand]) {
         while let Some(user) = pending.pop() {
             if std::mem::replace(&mut demands[user], demand) != demand {
-                let edges = self.edges[self.edges.partition_point(|edge| edge.user < user)..].iter();
+                let edges =
+                    self.edges[self.edges.partition_point(|edge| edge.user < user)..].iter();
                 let edges = edges.take_while(|edge| edge.user == user);
-                pending.extend(edges.filter(|edge| demand == Demand::Distant || !edge.is_sum).map(|edge| edge.source));
+                pending.extend(
+                    edges
+                        .filter(|edge| demand == Demand::Distant || !edge.is_sum)
+                        .map(|edge| edge.source),
+                );
             }
         }
     }
@@ -196,13 +247,18 @@ impl<'a> Flow<'a> {
 /// Whether it only adds or subtracts one number, as in `2**bits - 1`. That is often exact, and so hides nothing.
 fn is_shift(computation: &Computation, instruction: &Instruction) -> bool {
     let is_one_number = |&(mut id): &InstructionId| {
-        while matches!(computation[id].op, Op::Broadcast { .. } | Op::Reshape | Op::Convert) {
+        while matches!(
+            computation[id].op,
+            Op::Broadcast { .. } | Op::Reshape | Op::Convert
+        ) {
             id = computation[id].operands[0];
         }
         computation[id].array().count() == 1
     };
-    matches!(instruction.op, Op::Binary(BinaryOp::Add | BinaryOp::Subtract))
-        && instruction.operands.iter().any(is_one_number)
+    matches!(
+        instruction.op,
+        Op::Binary(BinaryOp::Add | BinaryOp::Subtract)
+    ) && instruction.operands.iter().any(is_one_number)
 }
 
 /// Whether the last bit of a float operand can change the result by a whole step.
@@ -211,7 +267,8 @@ fn decides(computation: &Computation, instruction: &Instruction) -> bool {
     let is_float = |shape: &&ArrayShape| shape.element.is_float();
     let has_float = |id: &InstructionId| computation[*id].shape.leaves().iter().any(is_float);
     let decides = match instruction.op {
-        Op::Unary(Floor | Ceil | RoundNearestAfz | RoundNearestEven | Sign) | Op::Binary(BinaryOp::Remainder) => true,
+        Op::Unary(Floor | Ceil | RoundNearestAfz | RoundNearestEven | Sign)
+        | Op::Binary(BinaryOp::Remainder) => true,
         // Both only look for NaN and infinity.
         Op::Unary(IsFinite) => false,
         Op::Compare { .. } => instruction.operands[0] != instruction.operands[1],

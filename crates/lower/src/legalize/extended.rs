@@ -25,21 +25,31 @@ pub struct Split<'a> {
 
 impl<'a> Split<'a> {
     pub fn of(x: V<'a>) -> Self {
-        Self { head: head(x), tail: x - head(x) }
+        Self {
+            head: head(x),
+            tail: x - head(x),
+        }
     }
 
     pub fn constant(like: V<'a>, value: f64) -> Self {
         let head = f64::from(f32::from_bits((value as f32).to_bits() & HEAD));
-        Self { head: like.fill(head), tail: like.fill(value - head) }
+        Self {
+            head: like.fill(head),
+            tail: like.fill(value - head),
+        }
     }
 
     /// The sum of an exact term and a smaller one.
     fn sum((lead, rest): (V<'a>, V<'a>)) -> Self {
-        Self { head: head(lead + rest), tail: lead - head(lead + rest) + rest }
+        Self {
+            head: head(lead + rest),
+            tail: lead - head(lead + rest) + rest,
+        }
     }
 
     pub fn weighted_sum(terms: [V<'a>; 2], weights: [V<'a>; 2]) -> Self {
-        let [(a, a_rest), (b, b_rest)] = [0, 1].map(|n| Self::of(terms[n]).times(Self::of(weights[n])));
+        let [(a, a_rest), (b, b_rest)] =
+            [0, 1].map(|n| Self::of(terms[n]).times(Self::of(weights[n])));
         // Knuth's sum of two, which finds the rounding error whichever is larger.
         let b_rounded = a + b - a;
         let error = a - (a + b - b_rounded) + (b - b_rounded);
@@ -48,7 +58,10 @@ impl<'a> Split<'a> {
 
     /// The product, as an exact term and a smaller one.
     fn times(self, other: Self) -> (V<'a>, V<'a>) {
-        (self.head * other.head, self.head * other.tail + self.tail * other.rounded())
+        (
+            self.head * other.head,
+            self.head * other.tail + self.tail * other.rounded(),
+        )
     }
 
     fn rounded(self) -> V<'a> {
@@ -92,10 +105,17 @@ pub fn log2(x: V) -> Split {
     let s_tail = (m - 1 - s_head - s_head * m_parts.head - s_head * m_parts.tail) * inverse;
     let s = s_head + s_tail;
     let series = polynomial(s * s, (1..=5).map(|n| f64::from(2 * n + 1).recip())) * (s * s) * s;
-    let (lead, rest) = Split { head: s_head, tail: s_tail + series }.times(Split::constant(x, 2.0 / LN_2));
+    let (lead, rest) = Split {
+        head: s_head,
+        tail: s_tail + series,
+    }
+    .times(Split::constant(x, 2.0 / LN_2));
 
     let head = head(e + (lead + rest));
-    Split { head, tail: e - head + lead + rest }
+    Split {
+        head,
+        tail: e - head + lead + rest,
+    }
 }
 
 /// x^y for an x that is not negative. `otherwise` is for 0, infinity, NaN and results far out of range.
@@ -111,7 +131,10 @@ pub fn power<'a>(x: V<'a>, y: Split<'a>, otherwise: V<'a>) -> V<'a> {
     let small = z.tail + z.tail * (z.head + z.tail * 0.5) + series;
     let first = z.head + 1;
     let mantissa = first + (z.head - (first - 1) + small + z.head * z.head * 0.5);
-    otherwise.replace(has_logarithm(x) & (lead + rest).abs().lt(FAR), scaled(mantissa, whole))
+    otherwise.replace(
+        has_logarithm(x) & (lead + rest).abs().lt(FAR),
+        scaled(mantissa, whole),
+    )
 }
 
 /// 2^y, which is exact for a whole y.

@@ -20,7 +20,11 @@ pub struct Facts {
 impl Facts {
     pub fn any(element: ElementType) -> Self {
         let (least, greatest) = element.integer_range();
-        Self { least, greatest, ones: greatest as u64 | least as u64 & element.mask() }
+        Self {
+            least,
+            greatest,
+            ones: greatest as u64 | least as u64 & element.mask(),
+        }
     }
 
     /// Values between the bounds or, if the type cannot hold those, any.
@@ -31,13 +35,25 @@ impl Facts {
             0.. => u64::MAX.unbounded_shr((greatest as u64).leading_zeros()),
             _ => any.ones,
         };
-        if any.least <= least && greatest <= any.greatest { Self { least, greatest, ones } } else { any }
+        if any.least <= least && greatest <= any.greatest {
+            Self {
+                least,
+                greatest,
+                ones,
+            }
+        } else {
+            any
+        }
     }
 
     fn with_ones(element: ElementType, ones: u64) -> Self {
         let (any, ones) = (Self::any(element), ones & element.mask());
         if i128::from(ones) <= any.greatest {
-            Self { least: 0, greatest: ones.into(), ones }
+            Self {
+                least: 0,
+                greatest: ones.into(),
+                ones,
+            }
         } else {
             Self { ones, ..any }
         }
@@ -81,7 +97,13 @@ impl Facts {
     pub fn of(op: &Op, shape: &ArrayShape, x: &[V]) -> Self {
         let (element, any) = (shape.element, Self::any(shape.element));
         let between = |least, greatest| Self::between(element, least, greatest);
-        let union = |values: &[V]| values.iter().map(|value| value.facts()).reduce(Self::either).unwrap_or(any);
+        let union = |values: &[V]| {
+            values
+                .iter()
+                .map(|value| value.facts())
+                .reduce(Self::either)
+                .unwrap_or(any)
+        };
         match op {
             _ if element.is_float() || shape.count() == 0 => any,
             Op::Constant(literal) => (0..shape.count())
@@ -99,20 +121,34 @@ impl Facts {
             Op::Pad(_) | Op::Concatenate { .. } => union(x),
             Op::Select => union(&x[1..]),
             Op::Scatter(_) => union(&[x[0], x[2]]),
-            Op::Convert if !x[0].element().is_float() => between(x[0].facts().least, x[0].facts().greatest),
-            Op::BitcastConvert if x[0].element().is_integer() && x[0].element().bytes() == element.bytes() => {
-                between(x[0].facts().least, x[0].facts().greatest).both(Self::with_ones(element, x[0].facts().ones))
+            Op::Convert if !x[0].element().is_float() => {
+                between(x[0].facts().least, x[0].facts().greatest)
+            }
+            Op::BitcastConvert
+                if x[0].element().is_integer() && x[0].element().bytes() == element.bytes() =>
+            {
+                between(x[0].facts().least, x[0].facts().greatest)
+                    .both(Self::with_ones(element, x[0].facts().ones))
             }
             Op::Compare { direction, .. } if !x[0].element().is_float() => {
                 let (a, b) = (x[0].facts(), x[1].facts());
                 let (lowest, highest) = (a.least.cmp(&b.greatest), a.greatest.cmp(&b.least));
-                let outcomes = [lowest, lowest.max(std::cmp::Ordering::Equal).min(highest), highest]
-                    .map(|order| direction.holds(Some(order)));
-                between((!outcomes.contains(&false)).into(), outcomes.contains(&true).into())
+                let outcomes = [
+                    lowest,
+                    lowest.max(std::cmp::Ordering::Equal).min(highest),
+                    highest,
+                ]
+                .map(|order| direction.holds(Some(order)));
+                between(
+                    (!outcomes.contains(&false)).into(),
+                    outcomes.contains(&true).into(),
+                )
             }
             Op::Unary(UnaryOp::Negate) => between(-x[0].facts().greatest, -x[0].facts().least),
             Op::Unary(UnaryOp::Abs) => between(0, x[0].facts().magnitude()),
-            Op::Unary(UnaryOp::Popcount | UnaryOp::CountLeadingZeros) => between(0, element.bits().into()),
+            Op::Unary(UnaryOp::Popcount | UnaryOp::CountLeadingZeros) => {
+                between(0, element.bits().into())
+            }
             Op::Binary(op) => Self::binary(*op, element, x[0].facts(), x[1].facts()).unwrap_or(any),
             _ => any,
         }
@@ -121,28 +157,35 @@ impl Facts {
     fn binary(op: BinaryOp, element: ElementType, a: Self, b: Self) -> Option<Self> {
         use BinaryOp::*;
         let between = |least, greatest| Self::between(element, least, greatest);
-        let shift = (b.least == b.greatest && (0..element.bits().into()).contains(&b.least)).then_some(b.least as u32);
+        let shift = (b.least == b.greatest && (0..element.bits().into()).contains(&b.least))
+            .then_some(b.least as u32);
         Some(match op {
-            Add if a.ones & b.ones == 0 => {
-                between(a.least + b.least, a.greatest + b.greatest).both(Self::with_ones(element, a.ones | b.ones))
-            }
+            Add if a.ones & b.ones == 0 => between(a.least + b.least, a.greatest + b.greatest)
+                .both(Self::with_ones(element, a.ones | b.ones)),
             Add => between(a.least + b.least, a.greatest + b.greatest),
             Subtract => between(a.least - b.greatest, a.greatest - b.least),
             Multiply => {
-                let corners =
-                    [a.least, a.greatest].map(|a| [b.least, b.greatest].map(|b| a.saturating_mul(b))).concat();
+                let corners = [a.least, a.greatest]
+                    .map(|a| [b.least, b.greatest].map(|b| a.saturating_mul(b)))
+                    .concat();
                 between(*corners.iter().min()?, *corners.iter().max()?)
             }
             Maximum => between(a.least.max(b.least), a.greatest.max(b.greatest)),
             Minimum => between(a.least.min(b.least), a.greatest.min(b.greatest)),
-            Divide if a.least >= 0 && b.least > 0 => between(a.least / b.greatest, a.greatest / b.least),
+            Divide if a.least >= 0 && b.least > 0 => {
+                between(a.least / b.greatest, a.greatest / b.least)
+            }
             Divide if b.least > 0 => between(-a.magnitude() / b.least, a.magnitude() / b.least),
-            Remainder if b.least > 0 => between(if a.least < 0 { 1 - b.greatest } else { 0 }, b.greatest - 1),
+            Remainder if b.least > 0 => {
+                between(if a.least < 0 { 1 - b.greatest } else { 0 }, b.greatest - 1)
+            }
             And => Self::with_ones(element, a.ones & b.ones),
             Or | Xor => Self::with_ones(element, a.ones | b.ones),
             ShiftLeft => Self::with_ones(element, a.ones << shift?),
             ShiftRightLogical => Self::with_ones(element, a.ones >> shift?),
-            ShiftRightArithmetic if element.is_signed() => between(a.least >> shift?, a.greatest >> shift?),
+            ShiftRightArithmetic if element.is_signed() => {
+                between(a.least >> shift?, a.greatest >> shift?)
+            }
             _ => return None,
         })
     }

@@ -22,14 +22,26 @@ pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
             | Op::Unary(Negate | Abs | Exp | Log | Tanh | Logistic | Sqrt | Erf)
     );
     Some(match *op {
-        Op::Compare { direction, total_order: true } => x.order_key().compare(direction, y.order_key()),
-        Op::ReducePrecision { exponent_bits, mantissa_bits } => reduce_precision(x, exponent_bits, mantissa_bits),
-        Op::Unary(Exp) if functions::is_halving(x) => x.core_unary(Exp).replace(x.equals(-LN_2), 0.5),
+        Op::Compare {
+            direction,
+            total_order: true,
+        } => x.order_key().compare(direction, y.order_key()),
+        Op::ReducePrecision {
+            exponent_bits,
+            mantissa_bits,
+        } => reduce_precision(x, exponent_bits, mantissa_bits),
+        Op::Unary(Exp) if functions::is_halving(x) => {
+            x.core_unary(Exp).replace(x.equals(-LN_2), 0.5)
+        }
         _ if is_core && x.element().fp8().is_none() && range::is_within(op, y) => return None,
         _ if x.element() != F32 => {
             let inner = shape.with_element(if shape.element == Pred { Pred } else { F32 });
             x.graph
-                .emit(op.clone(), inner, &operands.iter().map(|x| x.f32()).collect::<Vec<_>>())
+                .emit(
+                    op.clone(),
+                    inner,
+                    &operands.iter().map(|x| x.f32()).collect::<Vec<_>>(),
+                )
                 .convert(shape.element)
         }
         Op::Binary(Divide) => range::divide(x, y),
@@ -94,7 +106,8 @@ impl V<'_> {
         }
         let bits = self.bitcast(self.element().signed()).convert(S32);
         let (least, greatest) = self.element().signed().integer_range();
-        bits.replace(bits.lt(0), bits ^ greatest).bounded(least, greatest)
+        bits.replace(bits.lt(0), bits ^ greatest)
+            .bounded(least, greatest)
     }
 }
 
@@ -103,13 +116,22 @@ fn reduce_precision(x: V, exponent_bits: u32, mantissa_bits: u32) -> V {
     let (mantissa, sign) = (element.mantissa_bits(), 1u32 << (element.bits() - 1));
     let (exponent, mut bits) = (element.bits() - 1 - mantissa, x.bits() & (sign - 1));
     if let Some(dropped @ 1..) = mantissa.checked_sub(mantissa_bits) {
-        bits = (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) & (u32::MAX << dropped);
+        bits =
+            (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) & (u32::MAX << dropped);
     }
     if exponent_bits < exponent {
-        let (bias, reach, field) = ((1 << (exponent - 1)) - 1, (1 << (exponent_bits - 1)) - 1, bits >> mantissa);
-        bits = bits.replace(field.gt(bias + reach), element.encode(f64::INFINITY)).replace(field.le(bias - reach), 0);
+        let (bias, reach, field) = (
+            (1 << (exponent - 1)) - 1,
+            (1 << (exponent_bits - 1)) - 1,
+            bits >> mantissa,
+        );
+        bits = bits
+            .replace(field.gt(bias + reach), element.encode(f64::INFINITY))
+            .replace(field.le(bias - reach), 0);
     }
-    (bits + (x.bits() & sign)).as_bits_of(element).replace(x.differs(x), x)
+    (bits + (x.bits() & sign))
+        .as_bits_of(element)
+        .replace(x.differs(x), x)
 }
 
 /// With x = a 2^i and y = m 2^j for whole a and m, the remainder is (a 2^(i-j) mod m) 2^j. The power is taken by
@@ -118,15 +140,19 @@ fn remainder<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
     let split = |x: V<'a>| {
         let bits = x.bitcast(S32) & 0x7fff_ffff;
         let exponent = (bits >> 23).max(1);
-        ((bits - ((exponent - 1) << 23)).bounded(0, (1 << 24) - 1), exponent)
+        (
+            (bits - ((exponent - 1) << 23)).bounded(0, (1 << 24) - 1),
+            exponent,
+        )
     };
     let power_of_two = |biased: V<'a>| (biased << 23).bitcast(F32);
     let ((a, i), (m, j)) = (split(x), split(y));
     let (m, distance) = (m.max(1), (i - j).max(0));
     let reciprocal = m.f32().fill(1) / m.f32();
     // Takes away about `estimate / m` multiples of m. Adding `coarse` rounds the quotient to a whole number.
-    let reduce =
-        |exact: V<'a>, estimate: V<'a>, coarse: f64| exact - (estimate * reciprocal + coarse - coarse).exactly(S32) * m;
+    let reduce = |exact: V<'a>, estimate: V<'a>, coarse: f64| {
+        exact - (estimate * reciprocal + coarse - coarse).exactly(S32) * m
+    };
     // The product wraps, but what is left of it is small, and so right.
     let times = |p: V<'a>, q: V<'a>| {
         let near = reduce(p * q, p.f32() * q.f32(), 12.0 * WHOLE);
@@ -134,9 +160,14 @@ fn remainder<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
     };
     let first = power_of_two((distance >> 4) + 127);
     let squared = |p: V<'a>, bit: u32| times(p, p * (((distance >> bit) & 1) + 1));
-    let power = (0..4).rev().fold(reduce(first.exactly(S32), first, 1.5 * WHOLE), squared);
+    let power = (0..4)
+        .rev()
+        .fold(reduce(first.exactly(S32), first, 1.5 * WHOLE), squared);
     let left = times(a, power);
     let magnitude = left.replace(left.lt(0), left + m).f32() / WHOLE * power_of_two(j);
     let defined = x.abs().lt(f64::INFINITY) & y.abs().gt(0);
-    magnitude.with_sign_of(x).replace(x.abs().lt(y.abs()), x).replace(!defined, f64::NAN)
+    magnitude
+        .with_sign_of(x)
+        .replace(x.abs().lt(y.abs()), x)
+        .replace(!defined, f64::NAN)
 }

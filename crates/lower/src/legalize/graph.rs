@@ -31,7 +31,16 @@ impl<'a> Context<'a> {
     pub fn new(source: &'a Module, options: Options) -> Self {
         let origin = Cell::new((source.entry, source.entry().root));
         let (computations, long_loops, reducers, error) = Default::default();
-        Self { source, options, demands: Demands::of(source), origin, computations, long_loops, reducers, error }
+        Self {
+            source,
+            options,
+            demands: Demands::of(source),
+            origin,
+            computations,
+            long_loops,
+            reducers,
+            error,
+        }
     }
 
     pub fn instruction(&self) -> &'a Instruction {
@@ -40,7 +49,9 @@ impl<'a> Context<'a> {
     }
 
     pub fn fail(&self, error: Error) {
-        self.error.borrow_mut().get_or_insert_with(|| error.at(&self.source[self.origin.get().0], self.instruction()));
+        self.error
+            .borrow_mut()
+            .get_or_insert_with(|| error.at(&self.source[self.origin.get().0], self.instruction()));
     }
 
     pub fn has_failed(&self) -> bool {
@@ -49,13 +60,25 @@ impl<'a> Context<'a> {
 
     /// The computation that applies `op` to two scalars or, without one, returns the second.
     pub fn reducer(&self, op: Option<BinaryOp>, element: ElementType) -> ComputationId {
-        *self.reducers.borrow_mut().entry((op, element)).or_insert_with(|| {
-            let graph = Graph::new(self);
-            let operands = [0, 1].map(|number| graph.push(Op::Parameter(number), ArrayShape::scalar(element), &[]));
-            let root =
-                op.map_or(operands[1], |op| graph.push(Op::Binary(op), ArrayShape::scalar(element), &operands)).id();
-            graph.finish(&format!("{}_{element}", op.map_or("replace", BinaryOp::name)), root)
-        })
+        *self
+            .reducers
+            .borrow_mut()
+            .entry((op, element))
+            .or_insert_with(|| {
+                let graph = Graph::new(self);
+                let operands = [0, 1].map(|number| {
+                    graph.push(Op::Parameter(number), ArrayShape::scalar(element), &[])
+                });
+                let root = op
+                    .map_or(operands[1], |op| {
+                        graph.push(Op::Binary(op), ArrayShape::scalar(element), &operands)
+                    })
+                    .id();
+                graph.finish(
+                    &format!("{}_{element}", op.map_or("replace", BinaryOp::name)),
+                    root,
+                )
+            })
     }
 
     /// The module of the computations that `entry` reaches.
@@ -73,10 +96,19 @@ impl<'a> Context<'a> {
                     .for_each(|callee| reached[callee.index()] = true);
             }
         }
-        let (mut module, mut moved) = (Module { name: self.source.name.clone(), ..Module::default() }, Vec::new());
+        let (mut module, mut moved) = (
+            Module {
+                name: self.source.name.clone(),
+                ..Module::default()
+            },
+            Vec::new(),
+        );
         for (mut computation, reached) in computations.into_iter().zip(reached) {
             if reached {
-                let callees = computation.instructions.iter_mut().flat_map(|i| i.op.called_mut());
+                let callees = computation
+                    .instructions
+                    .iter_mut()
+                    .flat_map(|i| i.op.called_mut());
                 callees.for_each(|callee: &mut ComputationId| *callee = moved[callee.index()]);
                 module.entry = module.push(computation);
             }
@@ -111,7 +143,11 @@ pub struct Graph<'a> {
 
 impl<'a> Graph<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
-        Self { context, nodes: FrozenVec::new(), known: RefCell::default() }
+        Self {
+            context,
+            nodes: FrozenVec::new(),
+            known: RefCell::default(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -119,14 +155,25 @@ impl<'a> Graph<'a> {
     }
 
     pub fn value(&'a self, id: InstructionId) -> V<'a> {
-        V { graph: self, node: &self.nodes[id.index()] }
+        V {
+            graph: self,
+            node: &self.nodes[id.index()],
+        }
     }
 
     /// Appends an instruction as it is.
     pub fn push(&'a self, op: Op, shape: impl Into<Shape>, operands: &[V<'a>]) -> V<'a> {
         let id = InstructionId(self.len() as u32);
-        let instruction = self.context.instruction().derive(op, shape, operands.iter().map(|x| x.id()).collect());
-        let facts = Facts::any(instruction.shape.as_array().map_or(ElementType::Pred, |array| array.element));
+        let instruction =
+            self.context
+                .instruction()
+                .derive(op, shape, operands.iter().map(|x| x.id()).collect());
+        let facts = Facts::any(
+            instruction
+                .shape
+                .as_array()
+                .map_or(ElementType::Pred, |array| array.element),
+        );
         let node = Node {
             id,
             instruction,
@@ -135,12 +182,17 @@ impl<'a> Graph<'a> {
             is_root: Cell::new(false),
             part_starts: OnceCell::new(),
         };
-        V { graph: self, node: self.nodes.push_get(Box::new(node)) }
+        V {
+            graph: self,
+            node: self.nodes.push_get(Box::new(node)),
+        }
     }
 
     /// The value of any operation on arrays.
     pub fn emit(&'a self, op: Op, shape: ArrayShape, operands: &[V<'a>]) -> V<'a> {
-        self.find_or_make(op, shape, operands, |op, shape| expand::expand(self, op, shape, operands))
+        self.find_or_make(op, shape, operands, |op, shape| {
+            expand::expand(self, op, shape, operands)
+        })
     }
 
     /// The value of an operation that the caller knows to be core for these operands.
@@ -161,8 +213,9 @@ impl<'a> Graph<'a> {
         }
         let (op, shape, _) = &key;
         let facts = Facts::of(op, shape, operands);
-        let value = (simplify::simplify(self, op, shape, operands, facts).or_else(|| expand(op, shape)))
-            .unwrap_or_else(|| self.push(op.clone(), shape.clone(), operands));
+        let value = (simplify::simplify(self, op, shape, operands, facts)
+            .or_else(|| expand(op, shape)))
+        .unwrap_or_else(|| self.push(op.clone(), shape.clone(), operands));
         debug_assert_eq!(value.shape(), shape, "{op:?}");
         value.learn(facts);
         self.known.borrow_mut().insert(key, value.id());
@@ -176,7 +229,11 @@ impl<'a> Graph<'a> {
 
     /// An array whose elements all have these bits.
     pub fn splat(&'a self, shape: &ArrayShape, bits: u64) -> V<'a> {
-        self.constant(Literal::from_bits(ArrayShape::scalar(shape.element), [bits])).broadcast(&shape.dims, &[])
+        self.constant(Literal::from_bits(
+            ArrayShape::scalar(shape.element),
+            [bits],
+        ))
+        .broadcast(&shape.dims, &[])
     }
 
     pub fn iota(&'a self, element: ElementType, dims: &[usize], dimension: usize) -> V<'a> {
@@ -192,20 +249,37 @@ impl<'a> Graph<'a> {
     /// Joins arrays along a new last dimension.
     pub fn stack(&'a self, parts: &[V<'a>]) -> V<'a> {
         let dims = [parts[0].dims(), &[1]].concat();
-        self.concatenate(&parts.iter().map(|part| part.reshape(&dims)).collect::<Vec<_>>(), dims.len() - 1)
+        self.concatenate(
+            &parts
+                .iter()
+                .map(|part| part.reshape(&dims))
+                .collect::<Vec<_>>(),
+            dims.len() - 1,
+        )
     }
 
     /// An array of a type that the core lacks.
     pub fn assemble(&'a self, element: ElementType, parts: &[V<'a>]) -> V<'a> {
         let whole = self.push(Op::Tuple, parts[0].shape().with_element(element), parts);
         match parts {
-            [low, high] if high.splat() == Some(0) => whole.bounded(low.facts().least, low.facts().greatest),
+            [low, high] if high.splat() == Some(0) => {
+                whole.bounded(low.facts().least, low.facts().greatest)
+            }
             _ => whole,
         }
     }
 
     pub fn tuple(&'a self, parts: &[V<'a>]) -> V<'a> {
-        self.push(Op::Tuple, Shape::Tuple(parts.iter().map(|part| part.shape().clone().into()).collect()), parts)
+        self.push(
+            Op::Tuple,
+            Shape::Tuple(
+                parts
+                    .iter()
+                    .map(|part| part.shape().clone().into())
+                    .collect(),
+            ),
+            parts,
+        )
     }
 
     /// Records "not supported", and gives zeros to go on with.
@@ -216,15 +290,32 @@ impl<'a> Graph<'a> {
 
     /// Adds the parameters, and what `root` needs, to the module as a computation.
     pub fn finish(self, name: &str, root: InstructionId) -> ComputationId {
-        let instructions = self.nodes.into_vec().into_iter().map(|node| node.instruction).collect();
-        let all = Computation { instructions, root, ..Computation::default() };
+        let instructions = self
+            .nodes
+            .into_vec()
+            .into_iter()
+            .map(|node| node.instruction)
+            .collect();
+        let all = Computation {
+            instructions,
+            root,
+            ..Computation::default()
+        };
         let (live, mut moved) = (all.live(), Vec::new());
-        let mut kept = Computation { name: name.to_owned(), ..Computation::default() };
+        let mut kept = Computation {
+            name: name.to_owned(),
+            ..Computation::default()
+        };
         for (mut instruction, live) in all.instructions.into_iter().zip(live) {
-            let (id, is_parameter) =
-                (InstructionId(kept.instructions.len() as u32), matches!(instruction.op, Op::Parameter(_)));
+            let (id, is_parameter) = (
+                InstructionId(kept.instructions.len() as u32),
+                matches!(instruction.op, Op::Parameter(_)),
+            );
             if live || is_parameter {
-                instruction.operands.iter_mut().for_each(|operand| *operand = moved[operand.index()]);
+                instruction
+                    .operands
+                    .iter_mut()
+                    .for_each(|operand| *operand = moved[operand.index()]);
                 kept.parameters.extend(is_parameter.then_some(id));
                 kept.push(instruction);
             }

@@ -28,33 +28,64 @@ impl<'a> Windows<'a> {
         } else {
             indices.reshape(&[indices.dims(), &[1]].concat())
         };
-        let batch = pick(vectors.dims(), &other_dims(vectors.rank(), &[&[d.index_vector_dim]]));
+        let batch = pick(
+            vectors.dims(),
+            &other_dims(vectors.rank(), &[&[d.index_vector_dim]]),
+        );
         let (count, mut starts) = ([batch.iter().product()], vec![None; x.rank()]);
         for (part, &dim) in d.index_map.iter().enumerate() {
             starts[dim] = Some(vectors.index(d.index_vector_dim, part).reshape(&count));
         }
         for (&dim, &paired) in d.operand_batching_dims.iter().zip(&d.indices_batching_dims) {
-            starts[dim] =
-                Some(x.graph.iota(S32, &batch, paired - usize::from(paired > d.index_vector_dim)).reshape(&count));
+            starts[dim] = Some(
+                x.graph
+                    .iota(
+                        S32,
+                        &batch,
+                        paired - usize::from(paired > d.index_vector_dim),
+                    )
+                    .reshape(&count),
+            );
         }
-        Self { whole: x.shape(), sizes, starts, zeros: x.graph.splat(&ArrayShape::new(S32, count), 0) }
+        Self {
+            whole: x.shape(),
+            sizes,
+            starts,
+            zeros: x.graph.splat(&ArrayShape::new(S32, count), 0),
+        }
     }
 
     fn single(x: V<'a>, starts: &[V<'a>], sizes: &[usize]) -> Self {
-        let starts = starts.iter().map(|start| Some(start.reshape(&[1]))).collect();
-        Self { whole: x.shape(), sizes: sizes.to_vec(), starts, zeros: x.graph.splat(&ArrayShape::new(S32, [1]), 0) }
+        let starts = starts
+            .iter()
+            .map(|start| Some(start.reshape(&[1])))
+            .collect();
+        Self {
+            whole: x.shape(),
+            sizes: sizes.to_vec(),
+            starts,
+            zeros: x.graph.splat(&ArrayShape::new(S32, [1]), 0),
+        }
     }
 
     /// The starts in a dimension, and the last at which a window fits.
     fn start(&self, dim: usize) -> (V<'a>, i128) {
         let start = self.starts[dim].unwrap_or(self.zeros);
-        (start, start.element().integer_range().1.min((self.whole.dims[dim] - self.sizes[dim]) as i128))
+        (
+            start,
+            start
+                .element()
+                .integer_range()
+                .1
+                .min((self.whole.dims[dim] - self.sizes[dim]) as i128),
+        )
     }
 
     /// 64-bit starts as f32, where that is short work and loses nothing in range.
     fn rough_start(&self, dim: usize) -> Option<V<'a>> {
         let (start, last) = self.start(dim);
-        (start.element().bytes() == 8 && !start.facts().fits(S32) && last < 1 << 23).then(|| start.roughly())
+        (start.element().bytes() == 8 && !start.facts().fits(S32) && last < 1 << 23)
+            .then(|| start.roughly())
     }
 
     fn fits(&self, dim: usize) -> V<'a> {
@@ -68,7 +99,12 @@ impl<'a> Windows<'a> {
     fn clamped(&self, dim: usize) -> V<'a> {
         let (start, last) = self.start(dim);
         if let Some(start) = self.rough_start(dim) {
-            return start.max(0).min(last).floor_of_small().exactly(S32).bounded(0, last);
+            return start
+                .max(0)
+                .min(last)
+                .floor_of_small()
+                .exactly(S32)
+                .bounded(0, last);
         }
         // Rounding to f32 keeps the order, and every start that fits is exact.
         if start.element().bytes() == 4 && last < 1 << 24 && start.facts().magnitude() > last {
@@ -86,7 +122,10 @@ impl<'a> Windows<'a> {
                 stride: 1,
             })
         };
-        (0..self.sizes.len()).map(slice).collect::<Option<_>>().filter(|_| self.zeros.count() == 1)
+        (0..self.sizes.len())
+            .map(slice)
+            .collect::<Option<_>>()
+            .filter(|_| self.zeros.count() == 1)
     }
 
     /// The offset of each run of each window, and their length. With `aligned`, runs are whole rows of the array, so
@@ -99,30 +138,44 @@ impl<'a> Windows<'a> {
         if self.whole.count() >= 1 << 30 {
             graph.refuse("indexing an array of 2^30 or more elements", self.whole);
         }
-        let first = (0..strides.len()).fold(self.zeros, |sum, dim| sum + self.clamped(dim) * strides[dim]);
-        let offsets = (0..outer.len())
-            .fold(first.broadcast(&dims, &[0]), |sum, dim| sum + graph.iota(S32, &dims, dim + 1) * strides[dim]);
-        (offsets.reshape(&[offsets.count()]), self.sizes[outer.len()..].iter().product())
+        let first = (0..strides.len()).fold(self.zeros, |sum, dim| {
+            sum + self.clamped(dim) * strides[dim]
+        });
+        let offsets = (0..outer.len()).fold(first.broadcast(&dims, &[0]), |sum, dim| {
+            sum + graph.iota(S32, &dims, dim + 1) * strides[dim]
+        });
+        (
+            offsets.reshape(&[offsets.count()]),
+            self.sizes[outer.len()..].iter().product(),
+        )
     }
 
     /// The windows' elements, in order, in some shape.
     fn read(&self, x: V<'a>) -> V<'a> {
-        self.constant().map(|slices| x.slices(slices)).unwrap_or_else(|| {
-            let (offsets, length) = self.runs(false);
-            read_runs(x, offsets, length)
-        })
+        self.constant()
+            .map(|slices| x.slices(slices))
+            .unwrap_or_else(|| {
+                let (offsets, length) = self.runs(false);
+                read_runs(x, offsets, length)
+            })
     }
 }
 
 fn run_dims() -> IndexDims {
-    IndexDims { window_dims: vec![1], index_map: vec![0], index_vector_dim: 1, ..IndexDims::default() }
+    IndexDims {
+        window_dims: vec![1],
+        index_map: vec![0],
+        index_vector_dim: 1,
+        ..IndexDims::default()
+    }
 }
 
 /// A run goes through one partition, so a few long ones are cut into many. Gives the new offsets and length.
 fn shortened(offsets: V, length: usize) -> Option<(V, usize)> {
     (offsets.count() < 64 && length > LONGEST_RUN).then_some(())?;
-    let piece =
-        (64..=(length * offsets.count() / 128).clamp(128, LONGEST_RUN)).rev().find(|&n| length.is_multiple_of(n))?;
+    let piece = (64..=(length * offsets.count() / 128).clamp(128, LONGEST_RUN))
+        .rev()
+        .find(|&n| length.is_multiple_of(n))?;
     let dims = [offsets.count(), length / piece];
     let offsets = offsets.broadcast(&dims, &[0]) + offsets.graph.iota(S32, &dims, 1) * piece;
     Some((offsets.reshape(&[offsets.count()]), piece))
@@ -132,17 +185,33 @@ fn read_runs<'a>(x: V<'a>, offsets: V<'a>, length: usize) -> V<'a> {
     if let Some((starts, piece)) = shortened(offsets, length) {
         return read_runs(x, starts, piece).reshape(&[offsets.count(), length]);
     }
-    let op = Op::Gather(Box::new(Gather { dims: run_dims(), slice_sizes: vec![length] }));
-    x.graph.emit(op, ArrayShape::new(x.element(), [offsets.count(), length]), &[x.reshape(&[x.count()]), offsets])
+    let op = Op::Gather(Box::new(Gather {
+        dims: run_dims(),
+        slice_sizes: vec![length],
+    }));
+    x.graph.emit(
+        op,
+        ArrayShape::new(x.element(), [offsets.count(), length]),
+        &[x.reshape(&[x.count()]), offsets],
+    )
 }
 
 fn write_runs<'a>(x: V<'a>, offsets: V<'a>, runs: V<'a>) -> V<'a> {
     if let Some((starts, piece)) = shortened(offsets, runs.dims()[1]) {
         return write_runs(x, starts, runs.reshape(&[starts.count(), piece]));
     }
-    let (combiner, flat) = (x.graph.context.reducer(None, x.element()), x.reshape(&[x.count()]));
-    let op = Op::Scatter(Box::new(Scatter { dims: run_dims(), combiner, unique_indices: false }));
-    x.graph.emit(op, flat.shape().clone(), &[flat, offsets, runs]).reshape(x.dims())
+    let (combiner, flat) = (
+        x.graph.context.reducer(None, x.element()),
+        x.reshape(&[x.count()]),
+    );
+    let op = Op::Scatter(Box::new(Scatter {
+        dims: run_dims(),
+        combiner,
+        unique_indices: false,
+    }));
+    x.graph
+        .emit(op, flat.shape().clone(), &[flat, offsets, runs])
+        .reshape(x.dims())
 }
 
 /// The order that puts a result's or an update's batch dimensions first, and its window's last.
@@ -156,7 +225,10 @@ pub fn gather<'a>(x: V<'a>, indices: V<'a>, gather: &Gather, shape: &ArrayShape)
     }
     let order = windows_last(&gather.dims, shape.rank());
     let windows = Windows::indexed(x, indices, &gather.dims, gather.slice_sizes.clone());
-    windows.read(x).reshape(&pick(&shape.dims, &order)).transpose(&inverse(&order))
+    windows
+        .read(x)
+        .reshape(&pick(&shape.dims, &order))
+        .transpose(&inverse(&order))
 }
 
 pub fn dynamic_slice<'a>(x: V<'a>, starts: &[V<'a>], sizes: &[usize]) -> V<'a> {
@@ -169,7 +241,10 @@ pub fn dynamic_update_slice<'a>(x: V<'a>, update: V<'a>, starts: &[V<'a>]) -> V<
     }
     let window = Windows::single(x, starts, update.dims());
     // Splicing copies the rest of the array, where writing runs can happen in place.
-    if let Some(slices) = window.constant().filter(|_| x.count() <= 64 * update.count().max(64)) {
+    if let Some(slices) = window
+        .constant()
+        .filter(|_| x.count() <= 64 * update.count().max(64))
+    {
         return splice(x, update, &slices, 0);
     }
     let (offsets, length) = window.runs(false);
@@ -178,12 +253,24 @@ pub fn dynamic_update_slice<'a>(x: V<'a>, update: V<'a>, starts: &[V<'a>]) -> V<
 
 /// Replaces a block of `x`, which is cut down to the block already in the dimensions before `dim`.
 fn splice<'a>(x: V<'a>, update: V<'a>, block: &[SliceDim], dim: usize) -> V<'a> {
-    let Some(&SliceDim { start, limit, .. }) = block.get(dim) else { return update };
+    let Some(&SliceDim { start, limit, .. }) = block.get(dim) else {
+        return update;
+    };
     let middle = splice(x.slice(dim, start..limit), update, block, dim + 1);
-    let whole =
-        |side: V<'a>| if *side.op() == (Op::Concatenate { dimension: dim }) { side.operands() } else { vec![side] };
+    let whole = |side: V<'a>| {
+        if *side.op() == (Op::Concatenate { dimension: dim }) {
+            side.operands()
+        } else {
+            vec![side]
+        }
+    };
     x.graph.concatenate(
-        &[whole(x.slice(dim, 0..start)), vec![middle], whole(x.slice(dim, limit..x.dims()[dim]))].concat(),
+        &[
+            whole(x.slice(dim, 0..start)),
+            vec![middle],
+            whole(x.slice(dim, limit..x.dims()[dim])),
+        ]
+        .concat(),
         dim,
     )
 }
@@ -201,33 +288,58 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
         .zip(&d.window_dims)
         .for_each(|(dim, &from)| sizes[dim] = updates[0].dims()[from]);
     let windows = Windows::indexed(x, rest[0], d, sizes);
-    let fits = (0..x.rank()).fold(windows.zeros.equals(0), |fits, dim| fits & windows.fits(dim));
+    let fits = (0..x.rank()).fold(windows.zeros.equals(0), |fits, dim| {
+        fits & windows.fits(dim)
+    });
     let is_unique = scatter.unique_indices || fits.count() == 1;
     let (offsets, length) = windows.runs(!is_unique);
     let (count, spare) = (offsets.count(), x.count());
     // What must not be written goes to a spare run after the end.
-    let mut offsets =
-        offsets.replace((!fits).broadcast(&[fits.count(), count / fits.count()], &[0]).reshape(&[count]), spare);
-    let mut runs = each(updates, |update| update.transpose(&windows_last(d, update.rank())).reshape(&[count, length]));
+    let mut offsets = offsets.replace(
+        (!fits)
+            .broadcast(&[fits.count(), count / fits.count()], &[0])
+            .reshape(&[count]),
+        spare,
+    );
+    let mut runs = each(updates, |update| {
+        update
+            .transpose(&windows_last(d, update.rank()))
+            .reshape(&[count, length])
+    });
 
     if !is_unique && !replaces(x.graph.context.source, combiner) {
-        if let Some((_, identity)) = combiner.with_identity(x).filter(|_| spare.saturating_mul(count) <= DENSE_ELEMENTS)
+        if let Some((_, identity)) = combiner
+            .with_identity(x)
+            .filter(|_| spare.saturating_mul(count) <= DENSE_ELEMENTS)
         {
             let dims = [spare / length, length, count];
-            let hits = (x.graph.iota(S32, &dims, 0) * length).equals(offsets.broadcast(&dims, &[2]));
-            let terms =
-                identity.broadcast(&dims, &[]).replace(hits, runs[0].transpose(&[1, 0]).broadcast(&dims, &[1, 2]));
-            return combiner.apply(targets, &[reduce(&[terms, identity], &[2], combiner)[0].reshape(x.dims())]);
+            let hits =
+                (x.graph.iota(S32, &dims, 0) * length).equals(offsets.broadcast(&dims, &[2]));
+            let terms = identity
+                .broadcast(&dims, &[])
+                .replace(hits, runs[0].transpose(&[1, 0]).broadcast(&dims, &[1, 2]));
+            return combiner.apply(
+                targets,
+                &[reduce(&[terms, identity], &[2], combiner)[0].reshape(x.dims())],
+            );
         }
         (offsets, runs) = merge_repeats(offsets, &runs, spare, combiner);
     }
-    let room = if offsets.facts().greatest < spare as i128 { 0 } else { length as i64 };
+    let room = if offsets.facts().greatest < spare as i128 {
+        0
+    } else {
+        length as i64
+    };
     let padded = each(targets, |x| x.reshape(&[spare]).pad_dim(0, 0, room, 0));
     let combined = combiner.apply(&each(&padded, |x| read_runs(x, offsets, length)), &runs);
     padded
         .into_iter()
         .zip(combined)
-        .map(|(flat, runs)| write_runs(flat, offsets, runs).slice(0, 0..spare).reshape(x.dims()))
+        .map(|(flat, runs)| {
+            write_runs(flat, offsets, runs)
+                .slice(0, 0..spare)
+                .reshape(x.dims())
+        })
         .collect()
 }
 
@@ -237,13 +349,30 @@ fn replaces(module: &Module, combiner: Combiner) -> bool {
 }
 
 /// Sorts the runs by offset and combines those that share one into the last of them. The others go to `spare`.
-fn merge_repeats<'a>(offsets: V<'a>, runs: &[V<'a>], spare: usize, combiner: Combiner) -> (V<'a>, Vec<V<'a>>) {
+fn merge_repeats<'a>(
+    offsets: V<'a>,
+    runs: &[V<'a>],
+    spare: usize,
+    combiner: Combiner,
+) -> (V<'a>, Vec<V<'a>>) {
     let ((offsets, order), length) = (sort_keys(offsets), runs[0].dims()[1]);
     let mut runs = each(runs, |runs| read_runs(runs, order * length, length));
     for distance in (0..offsets.count().next_power_of_two().ilog2()).map(|bit| 1 << bit) {
-        let same = offsets.equals(offsets.pad_dim(0, distance, -distance, -1)).broadcast(runs[0].dims(), &[0]);
-        let combined = combiner.apply(&each(&runs, |runs| runs.pad_dim(0, distance, -distance, 0)), &runs);
-        runs = runs.into_iter().zip(combined).map(|(own, combined)| own.replace(same, combined)).collect();
+        let same = offsets
+            .equals(offsets.pad_dim(0, distance, -distance, -1))
+            .broadcast(runs[0].dims(), &[0]);
+        let combined = combiner.apply(
+            &each(&runs, |runs| runs.pad_dim(0, distance, -distance, 0)),
+            &runs,
+        );
+        runs = runs
+            .into_iter()
+            .zip(combined)
+            .map(|(own, combined)| own.replace(same, combined))
+            .collect();
     }
-    (offsets.replace(offsets.equals(offsets.pad_dim(0, -1, 1, -1)), spare), runs)
+    (
+        offsets.replace(offsets.equals(offsets.pad_dim(0, -1, 1, -1)), spare),
+        runs,
+    )
 }

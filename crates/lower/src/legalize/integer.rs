@@ -18,9 +18,13 @@ pub fn expand<'a>(op: &Op, operands: &[V<'a>]) -> Option<V<'a>> {
         _ if x.element() == Pred => None,
         (Op::Compare { .. } | Op::Binary(Maximum | Minimum), 1 | 2) => None,
         (_, 8) if let Some(result) = wide::expand(op, x, y) => Some(result),
-        (&Op::Compare { direction, total_order }, _) => {
-            compare(direction, x, y).or(total_order.then(|| x.compare(direction, y)))
-        }
+        (
+            &Op::Compare {
+                direction,
+                total_order,
+            },
+            _,
+        ) => compare(direction, x, y).or(total_order.then(|| x.compare(direction, y))),
         (&Op::Unary(op), _) => unary(op, x),
         (&Op::Binary(op), 1 | 2) => Some(narrow_binary(op, x, y)),
         (&Op::Binary(op), _) => binary(op, x, y),
@@ -31,7 +35,10 @@ pub fn expand<'a>(op: &Op, operands: &[V<'a>]) -> Option<V<'a>> {
 fn narrow_binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> V<'a> {
     let widened = match op {
         ShiftLeft | ShiftRightLogical => x.bits().binary(op, y.bits()),
-        ShiftRightArithmetic => x.bitcast(x.element().signed()).convert(S32).shr_signed(y.bits().convert(S32)),
+        ShiftRightArithmetic => x
+            .bitcast(x.element().signed())
+            .convert(S32)
+            .shr_signed(y.bits().convert(S32)),
         _ => x.convert(S32).binary(op, y.convert(S32)),
     };
     widened.convert(x.element())
@@ -45,7 +52,11 @@ pub fn difference<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
     }
     let wrapped = (x - y).bitcast(S32).f32();
     // Where the subtraction wraps, the rounded difference is so large that it decides.
-    if (a.greatest - b.least).max(b.greatest - a.least) < 1 << 31 { wrapped } else { (x.f32() - y.f32()) * 4 + wrapped }
+    if (a.greatest - b.least).max(b.greatest - a.least) < 1 << 31 {
+        wrapped
+    } else {
+        (x.f32() - y.f32()) * 4 + wrapped
+    }
 }
 
 fn compare<'a>(direction: Direction, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
@@ -73,10 +84,16 @@ fn unary(op: UnaryOp, x: V) -> Option<V> {
         }
         // Each half is exact in f32, whose exponent then gives the leading bit.
         UnaryOp::CountLeadingZeros => {
-            let leading = ((x.bits() >> 16).f32() * 65536).max((x.bits() & 0xffff).f32()).max(0.5).bits() >> 23;
+            let leading = ((x.bits() >> 16).f32() * 65536)
+                .max((x.bits() & 0xffff).f32())
+                .max(0.5)
+                .bits()
+                >> 23;
             (leading.fill(126 + element.bits()) - leading).convert(element)
         }
-        _ => x.graph.refuse(format!("compiling `{op}` of {element}"), x.shape()),
+        _ => x
+            .graph
+            .refuse(format!("compiling `{op}` of {element}"), x.shape()),
     })
 }
 
@@ -94,7 +111,9 @@ fn binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
         And => ((even_sums(x, y) >> 1) & EVEN) + (even_sums(x >> 1, y >> 1) & !EVEN),
         Or => x + y - (x & y),
         Xor => (even_sums(x, y) & EVEN) + ((x + y - even_sums(x, y)) & !EVEN),
-        Maximum | Minimum if a.is_exact() && b.is_exact() => x.f32().binary(op, y.f32()).exactly(element),
+        Maximum | Minimum if a.is_exact() && b.is_exact() => {
+            x.f32().binary(op, y.f32()).exactly(element)
+        }
         Maximum => x.replace(x.lt(y), y),
         Minimum => x.replace(x.gt(y), y),
         ShiftLeft | ShiftRightLogical | ShiftRightArithmetic => return shift(op, x, y),
@@ -113,8 +132,13 @@ fn shift<'a>(op: BinaryOp, x: V<'a>, amount: V<'a>) -> Option<V<'a>> {
         (_, Some(by)) if by >= width => x.fill(0),
         (_, Some(_)) => return None,
         (_, None) => {
-            let (amount, steps) = (amount.bitcast(element.unsigned()), (0..width.ilog2()).map(|bit| 1u64 << bit));
-            let shifted = steps.fold(x, |x, by| x.replace((amount.convert(U32) & by).differs(0), x.binary(op, by)));
+            let (amount, steps) = (
+                amount.bitcast(element.unsigned()),
+                (0..width.ilog2()).map(|bit| 1u64 << bit),
+            );
+            let shifted = steps.fold(x, |x, by| {
+                x.replace((amount.convert(U32) & by).differs(0), x.binary(op, by))
+            });
             shifted.replace(amount.ge(width), x.binary(op, width))
         }
     })
@@ -124,10 +148,16 @@ fn shift<'a>(op: BinaryOp, x: V<'a>, amount: V<'a>) -> Option<V<'a>> {
 fn divide<'a>(x: V<'a>, y: V<'a>) -> [V<'a>; 2] {
     let element = x.element();
     let magnitude = |x: V<'a>| x.abs().bitcast(element.unsigned());
-    let [quotient, remainder] = divide_unsigned(magnitude(x), magnitude(y).max(1)).map(|part| part.bitcast(element));
-    let (quotient, remainder) =
-        (quotient.replace(x.lt(0) ^ y.lt(0), -quotient), remainder.replace(x.lt(0), -remainder));
-    [quotient.replace(y.equals(0), -1), remainder.replace(y.equals(0), x)]
+    let [quotient, remainder] =
+        divide_unsigned(magnitude(x), magnitude(y).max(1)).map(|part| part.bitcast(element));
+    let (quotient, remainder) = (
+        quotient.replace(x.lt(0) ^ y.lt(0), -quotient),
+        remainder.replace(x.lt(0), -remainder),
+    );
+    [
+        quotient.replace(y.equals(0), -1),
+        remainder.replace(y.equals(0), x),
+    ]
 }
 
 fn divide_unsigned<'a>(x: V<'a>, y: V<'a>) -> [V<'a>; 2] {
@@ -147,7 +177,10 @@ fn divide_unsigned<'a>(x: V<'a>, y: V<'a>) -> [V<'a>; 2] {
         remainder = (remainder - estimate * y).bounded(0, x.facts().greatest);
     }
     let short = remainder.ge(y);
-    [quotient + short.convert(x.element()), remainder.replace(short, remainder - y)]
+    [
+        quotient + short.convert(x.element()),
+        remainder.replace(short, remainder - y),
+    ]
 }
 
 fn power<'a>(x: V<'a>, exponent: V<'a>) -> V<'a> {

@@ -49,7 +49,9 @@ pub struct Legalized {
 /// How an input or output is held: a 64-bit integer as its low and high words, f64 as f32 and fp8 as bytes.
 pub fn stored(shape: &ArrayShape) -> ArrayShape {
     match shape.element {
-        ElementType::S64 | ElementType::U64 => ArrayShape::new(ElementType::U32, [&shape.dims[..], &[2]].concat()),
+        ElementType::S64 | ElementType::U64 => {
+            ArrayShape::new(ElementType::U32, [&shape.dims[..], &[2]].concat())
+        }
         element if element.fp8().is_some() => shape.with_element(ElementType::U8),
         _ => walk::narrowed(shape),
     }
@@ -65,20 +67,40 @@ pub fn legalize(module: &Module, options: &Options) -> Result<Legalized> {
         context.origin.set((module.entry, parameter));
         for shape in entry[parameter].shape.leaves() {
             inputs.push(
-                graph.push(Op::Parameter(inputs.len()), stored(shape), &[]).bitcast(walk::narrowed(shape).element),
+                graph
+                    .push(Op::Parameter(inputs.len()), stored(shape), &[])
+                    .bitcast(walk::narrowed(shape).element),
             );
         }
     }
     let outputs = graph.run(module.entry, &inputs, None);
     context.origin.set((module.entry, entry.root));
-    let outputs: Vec<_> = outputs.into_iter().map(|output| output.bitcast(stored(output.shape()).element)).collect();
+    let outputs: Vec<_> = outputs
+        .into_iter()
+        .map(|output| output.bitcast(stored(output.shape()).element))
+        .collect();
     let root = graph.tuple(&outputs).id();
     let entry = graph.finish(&entry.name, root);
 
-    let mut instructions = module.computations.iter().flat_map(|computation| &computation.instructions);
-    let wide = instructions.find(|i| i.shape.as_array().is_some_and(|array| array.element == ElementType::F64));
-    let warnings = wide.map(|first| format!("f64 is narrowed to f32, first in `{}`: the chip has no f64", first.name));
-    Ok(Legalized { module: context.finish(entry)?, warnings: warnings.into_iter().collect() })
+    let mut instructions = module
+        .computations
+        .iter()
+        .flat_map(|computation| &computation.instructions);
+    let wide = instructions.find(|i| {
+        i.shape
+            .as_array()
+            .is_some_and(|array| array.element == ElementType::F64)
+    });
+    let warnings = wide.map(|first| {
+        format!(
+            "f64 is narrowed to f32, first in `{}`: the chip has no f64",
+            first.name
+        )
+    });
+    Ok(Legalized {
+        module: context.finish(entry)?,
+        warnings: warnings.into_iter().collect(),
+    })
 }
 
 /// Refuses a finite constant that narrowing would make infinite.
@@ -87,7 +109,10 @@ fn check_f64_constants(module: &Module) -> Result<()> {
         for (id, instruction) in computation.iter() {
             if let Op::Constant(literal) = &instruction.op
                 && literal.shape().element == ElementType::F64
-                && let Some(value) = literal.as_slice().iter().find(|&&value| overflows_f32(value))
+                && let Some(value) = literal
+                    .as_slice()
+                    .iter()
+                    .find(|&&value| overflows_f32(value))
             {
                 let why = format!("the f64 constant {value:e}, {BEYOND_F32}");
                 return Err(Error::unsupported(why).at(computation, located(computation, id)));
@@ -98,7 +123,8 @@ fn check_f64_constants(module: &Module) -> Result<()> {
 }
 
 /// What an error says of a value for which [`overflows_f32`] holds.
-pub const BEYOND_F32: &str = "which is beyond the range of f32. The chip has no f64, so it would become infinite";
+pub const BEYOND_F32: &str =
+    "which is beyond the range of f32. The chip has no f64, so it would become infinite";
 
 pub fn overflows_f32(value: f64) -> bool {
     value.is_finite() && (value as f32).is_infinite()

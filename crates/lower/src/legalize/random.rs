@@ -4,7 +4,9 @@
 use std::f64::consts::{PI, TAU};
 
 use opentrn_hlo::ElementType::*;
-use opentrn_hlo::eval::{PHILOX_MULTIPLIERS, PHILOX_WEYL, THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry_split};
+use opentrn_hlo::eval::{
+    PHILOX_MULTIPLIERS, PHILOX_WEYL, THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry_split,
+};
 use opentrn_hlo::*;
 
 use super::graph::Graph;
@@ -50,30 +52,51 @@ pub fn bits<'a>(algorithm: RngAlgorithm, state: V<'a>, shape: &ArrayShape) -> Ve
     // Adds to the 128-bit counter.
     let advance = |by: V<'a>| {
         let low = low.broadcast(by.dims(), &[]) + by;
-        [low, high.broadcast(by.dims(), &[]) + low.lt(by).convert(U64)]
+        [
+            low,
+            high.broadcast(by.dims(), &[]) + low.lt(by).convert(U64),
+        ]
     };
-    let (keys, counters) =
-        (key.broadcast(&[blocks], &[]).parts(), advance(graph.iota(U64, &[blocks], 0)).map(V::parts).concat());
+    let (keys, counters) = (
+        key.broadcast(&[blocks], &[]).parts(),
+        advance(graph.iota(U64, &[blocks], 0))
+            .map(V::parts)
+            .concat(),
+    );
     let words = graph.stack(&if algorithm == RngAlgorithm::ThreeFry {
         threefry(&keys, &counters)
     } else {
         philox(&keys, counters)
     });
     let elements = match algorithm {
-        _ if is_wide => words.reshape(&[words.count() / 2, 2]).bitcast(U64).slice(0, 0..count),
+        _ if is_wide => words
+            .reshape(&[words.count() / 2, 2])
+            .bitcast(U64)
+            .slice(0, 0..count),
         RngAlgorithm::ThreeFry => {
-            let pairs = words.reshape(&[before, size.div_ceil(2), after, 2]).transpose(&[0, 1, 3, 2]);
-            pairs.reshape(&[before, size.next_multiple_of(2), after]).slice(1, 0..size)
+            let pairs = words
+                .reshape(&[before, size.div_ceil(2), after, 2])
+                .transpose(&[0, 1, 3, 2]);
+            pairs
+                .reshape(&[before, size.next_multiple_of(2), after])
+                .slice(1, 0..size)
         }
         _ => words.reshape(&[words.count()]).slice(0, 0..count),
     };
     let [low, high] = advance(low.fill(blocks));
-    vec![graph.stack(&[key, low, high][..state.count()]), elements.reshape(&shape.dims).as_bits_of(shape.element)]
+    vec![
+        graph.stack(&[key, low, high][..state.count()]),
+        elements.reshape(&shape.dims).as_bits_of(shape.element),
+    ]
 }
 
 pub fn state<'a>(graph: &'a Graph<'a>, shape: &ArrayShape) -> V<'a> {
     let words = graph.push(Op::RngState, ArrayShape::new(U32, [shape.bytes() / 4]), &[]);
-    if shape.element == U64 { words.reshape(&[shape.count(), 2]).bitcast(U64) } else { words }
+    if shape.element == U64 {
+        words.reshape(&[shape.count(), 2]).bitcast(U64)
+    } else {
+        words
+    }
 }
 
 /// `a` and `b` are scalars: the bounds, or the mean and the deviation.
@@ -86,7 +109,10 @@ pub fn draw<'a>(distribution: RngDistribution, a: V<'a>, b: V<'a>, shape: &Array
     }
     let whole = |scalar: V<'a>| scalar.broadcast(dims, &[]);
     let counters = graph.iota(U32, &[shape.count()], 0).reshape(dims);
-    let words = threefry(&[0, 1].map(|n| whole(key.index(0, n))), &[counters, counters.fill(0)]);
+    let words = threefry(
+        &[0, 1].map(|n| whole(key.index(0, n))),
+        &[counters, counters.fill(0)],
+    );
     let fraction = |word: V<'a>, bits: u32| (word >> (32 - bits)).f32() * 0.5f64.powi(bits as i32);
     match distribution {
         // The Box-Muller transform. The table's logarithm of 1 may be a little above 0.
@@ -102,7 +128,11 @@ pub fn draw<'a>(distribution: RngDistribution, a: V<'a>, b: V<'a>, shape: &Array
             value.replace(value.f32().ge(whole(b.f32())), whole(a))
         }
         RngDistribution::Uniform => {
-            let word = if element.bytes() == 8 { graph.assemble(U64, &words) } else { words[0] };
+            let word = if element.bytes() == 8 {
+                graph.assemble(U64, &words)
+            } else {
+                words[0]
+            };
             let [low, high] = [a, b].map(|bound| bound.convert(word.element()));
             let range = ((high - low) & element.mask()).max(1);
             (whole(low) + word % whole(range)).convert(element)

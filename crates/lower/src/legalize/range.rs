@@ -39,8 +39,12 @@ pub fn sqrt<'a>(x: V<'a>, root: impl FnOnce(V<'a>) -> V<'a>) -> V<'a> {
 
 pub fn ln(x: V) -> V {
     // Arguments near 1 stay as they are, since their logarithm would cancel against the scale's.
-    let scale = x.fill(1).replace(x.lt(2f64.powi(-46)), 2f64.powi(96)).replace(x.gt(2f64.powi(40)), 2f64.powi(-86));
-    (x * scale).core_unary(UnaryOp::Log) - (scale.bits().f32() - 1f32.to_bits()) * (LN_2 / f64::from(1 << 23))
+    let scale = x
+        .fill(1)
+        .replace(x.lt(2f64.powi(-46)), 2f64.powi(96))
+        .replace(x.gt(2f64.powi(40)), 2f64.powi(-86));
+    (x * scale).core_unary(UnaryOp::Log)
+        - (scale.bits().f32() - 1f32.to_bits()) * (LN_2 / f64::from(1 << 23))
 }
 
 impl V<'_> {
@@ -51,12 +55,17 @@ impl V<'_> {
 
     /// A product with the reciprocal, with no scaling.
     pub fn core_divide(self, divisor: Self) -> Self {
-        self.graph.emit_core(Op::Binary(BinaryOp::Divide), self.shape().clone(), &[self, divisor])
+        self.graph.emit_core(
+            Op::Binary(BinaryOp::Divide),
+            self.shape().clone(),
+            &[self, divisor],
+        )
     }
 
     /// A function as its table has it.
     pub fn core_unary(self, op: UnaryOp) -> Self {
-        self.graph.emit_core(Op::Unary(op), self.shape().clone(), &[self])
+        self.graph
+            .emit_core(Op::Unary(op), self.shape().clone(), &[self])
     }
 
     /// The array that this one's elements were moved or widened from.
@@ -75,12 +84,19 @@ impl V<'_> {
     /// Whether this is the divisor of a softmax or of a logistic function, which is at least 1.
     pub fn is_sum_of_exponentials(self) -> bool {
         let sum = self.origin();
-        let exponent = || Some(sum.operand(0).origin()).filter(|term| *term.op() == Op::Unary(UnaryOp::Exp));
-        let is_less_a_reduction =
-            |x: Self| *x.op() == Op::Binary(BinaryOp::Subtract) && x.operand(1).dims() != x.operand(1).origin().dims();
+        let exponent =
+            || Some(sum.operand(0).origin()).filter(|term| *term.op() == Op::Unary(UnaryOp::Exp));
+        let is_less_a_reduction = |x: Self| {
+            *x.op() == Op::Binary(BinaryOp::Subtract)
+                && x.operand(1).dims() != x.operand(1).origin().dims()
+        };
         match sum.op() {
-            Op::Reduce { .. } => exponent().is_some_and(|term| is_less_a_reduction(term.operand(0).origin())),
-            Op::Binary(BinaryOp::Add) => sum.operand(1).float() == Some(1.0) && exponent().is_some(),
+            Op::Reduce { .. } => {
+                exponent().is_some_and(|term| is_less_a_reduction(term.operand(0).origin()))
+            }
+            Op::Binary(BinaryOp::Add) => {
+                sum.operand(1).float() == Some(1.0) && exponent().is_some()
+            }
             _ => false,
         }
     }
@@ -88,16 +104,22 @@ impl V<'_> {
     /// Whether every finite magnitude but 0 lies within 2^-32 and 2^32.
     fn is_moderate(self) -> bool {
         let x = self.origin();
-        !matches!(x.element(), F32 | Bf16) || (matches!(x.op(), Op::Reduce { .. }) && x.is_sum_of_exponentials())
+        !matches!(x.element(), F32 | Bf16)
+            || (matches!(x.op(), Op::Reduce { .. }) && x.is_sum_of_exponentials())
     }
 
     fn is_never_subnormal(self) -> bool {
         let x = self.origin();
-        let is_large = |x: Self| x.float().is_some_and(|constant| constant.abs() >= 2f64.powi(-100));
+        let is_large = |x: Self| {
+            x.float()
+                .is_some_and(|constant| constant.abs() >= 2f64.powi(-100))
+        };
         match x.op() {
             // A sum is a whole number of the last places of one of its terms, or is about as large as the other.
             Op::Binary(BinaryOp::Add | BinaryOp::Subtract) => is_large(x.operand(1)),
-            Op::Binary(BinaryOp::Maximum) => is_large(x.operand(1)) && x.operand(1).float() > Some(0.0),
+            Op::Binary(BinaryOp::Maximum) => {
+                is_large(x.operand(1)) && x.operand(1).float() > Some(0.0)
+            }
             _ => is_large(x) || x.node.is_root.get() || x.is_moderate(),
         }
     }

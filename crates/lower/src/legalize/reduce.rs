@@ -16,19 +16,27 @@ pub enum Combiner {
 
 impl Combiner {
     pub fn of(module: &Module, id: ComputationId) -> Self {
-        module[id].as_binary().map_or(Self::Source(id), Self::Binary)
+        module[id]
+            .as_binary()
+            .map_or(Self::Source(id), Self::Binary)
     }
 
     pub fn apply<'a>(self, left: &[V<'a>], right: &[V<'a>]) -> Vec<V<'a>> {
         match self {
             Self::Binary(op) => vec![left[0].binary(op, right[0])],
-            Self::Source(id) => left[0].graph.run(id, &[left, right].concat(), Some(left[0].dims())),
+            Self::Source(id) => {
+                left[0]
+                    .graph
+                    .run(id, &[left, right].concat(), Some(left[0].dims()))
+            }
         }
     }
 
     /// The operation, and the scalar that it leaves any `x` unchanged with.
     pub fn with_identity(self, x: V) -> Option<(BinaryOp, V)> {
-        let (Self::Binary(op), element) = (self, x.element()) else { return None };
+        let (Self::Binary(op), element) = (self, x.element()) else {
+            return None;
+        };
         let (least, greatest) = element.integer_range();
         let identity = match op {
             _ if element.fp8().is_some() => return None,
@@ -65,7 +73,9 @@ pub fn each<'a>(arrays: &[V<'a>], f: impl Fn(V<'a>) -> V<'a>) -> Vec<V<'a>> {
 impl V<'_> {
     /// Reduces with an operation that has an identity.
     pub fn reduce(self, op: BinaryOp, dimensions: &[usize]) -> Self {
-        let (_, identity) = Combiner::Binary(op).with_identity(self).expect("the operation has an identity");
+        let (_, identity) = Combiner::Binary(op)
+            .with_identity(self)
+            .expect("the operation has an identity");
         reduce(&[self, identity], dimensions, Combiner::Binary(op))[0]
     }
 }
@@ -74,32 +84,61 @@ impl V<'_> {
 pub fn reduce<'a>(operands: &[V<'a>], dimensions: &[usize], combiner: Combiner) -> Vec<V<'a>> {
     let ((arrays, initial), x) = (operands.split_at(operands.len() / 2), operands[0]);
     let kept = other_dims(x.rank(), &[dimensions]);
-    let (dims, count) = (pick(x.dims(), &kept), pick(x.dims(), dimensions).iter().product::<usize>());
+    let (dims, count) = (
+        pick(x.dims(), &kept),
+        pick(x.dims(), dimensions).iter().product::<usize>(),
+    );
     if x.count() == 0 {
         return each(initial, |initial| initial.broadcast(&dims, &[]));
     }
     if let Some(reducer) = combiner.core(x).filter(|_| count > 1) {
-        let op = Op::Reduce { dimensions: other_dims(x.rank(), &[&kept]), reducer };
-        return vec![x.graph.emit(op, ArrayShape::new(x.element(), dims), operands)];
+        let op = Op::Reduce {
+            dimensions: other_dims(x.rank(), &[&kept]),
+            reducer,
+        };
+        return vec![
+            x.graph
+                .emit(op, ArrayShape::new(x.element(), dims), operands),
+        ];
     }
-    let reduced = through_floats(x, dimensions, count, combiner).map(|reduced| vec![reduced]).unwrap_or_else(|| {
-        let order = [&kept[..], &other_dims(x.rank(), &[&kept])].concat();
-        let rows = each(arrays, |x| x.transpose(&order).reshape(&[&dims[..], &[count]].concat()));
-        each(&fold_pairs(rows, combiner), |x| x.reshape(&dims))
-    });
-    combiner.apply(&each(initial, |initial| initial.broadcast(&dims, &[])), &reduced)
+    let reduced = through_floats(x, dimensions, count, combiner)
+        .map(|reduced| vec![reduced])
+        .unwrap_or_else(|| {
+            let order = [&kept[..], &other_dims(x.rank(), &[&kept])].concat();
+            let rows = each(arrays, |x| {
+                x.transpose(&order).reshape(&[&dims[..], &[count]].concat())
+            });
+            each(&fold_pairs(rows, combiner), |x| x.reshape(&dims))
+        });
+    combiner.apply(
+        &each(initial, |initial| initial.broadcast(&dims, &[])),
+        &reduced,
+    )
 }
 
 /// Reduces integers exactly with the core's float reductions, a few bits at a time.
-fn through_floats<'a>(x: V<'a>, dimensions: &[usize], count: usize, combiner: Combiner) -> Option<V<'a>> {
+fn through_floats<'a>(
+    x: V<'a>,
+    dimensions: &[usize],
+    count: usize,
+    combiner: Combiner,
+) -> Option<V<'a>> {
     let (element, facts) = (x.element(), x.facts());
-    let (Combiner::Binary(op), true) = (combiner, element.is_integer() && count > 1) else { return None };
+    let (Combiner::Binary(op), true) = (combiner, element.is_integer() && count > 1) else {
+        return None;
+    };
     match op {
         Add => {
-            let bits = 24u32.checked_sub(count.next_power_of_two().ilog2()).filter(|bits| *bits >= 4)?;
-            let sums =
-                digits(x, bits, element).into_iter().map(|(digit, shift)| (digit.reduce(Add, dimensions), shift));
-            Some(from_digits(sums, element).bounded(facts.least * count as i128, facts.greatest * count as i128))
+            let bits = 24u32
+                .checked_sub(count.next_power_of_two().ilog2())
+                .filter(|bits| *bits >= 4)?;
+            let sums = digits(x, bits, element)
+                .into_iter()
+                .map(|(digit, shift)| (digit.reduce(Add, dimensions), shift));
+            Some(
+                from_digits(sums, element)
+                    .bounded(facts.least * count as i128, facts.greatest * count as i128),
+            )
         }
         Maximum | Minimum if let Some(source) = x.float_source() => {
             Some(source.reduce(op, dimensions).convert(element))
@@ -108,7 +147,9 @@ fn through_floats<'a>(x: V<'a>, dimensions: &[usize], count: usize, combiner: Co
         Maximum | Minimum => {
             let (mut out, mut winners) = (None, Vec::new());
             for (digit, shift) in digits(x, 23, element).into_iter().rev() {
-                let digit = out.map_or(digit, |out| digit.replace(out, if op == Maximum { -1 } else { 1 << 24 }));
+                let digit = out.map_or(digit, |out| {
+                    digit.replace(out, if op == Maximum { -1 } else { 1 << 24 })
+                });
                 let winner = digit.reduce(op, dimensions);
                 out = Some(digit.differs(winner.spread(x.dims(), dimensions)));
                 winners.push((winner, shift));

@@ -25,7 +25,9 @@ impl<'a> Operand<'a> for V<'a> {
 
 impl<'a> Operand<'a> for f64 {
     fn like(self, other: V<'a>) -> V<'a> {
-        other.graph.splat(other.shape(), other.element().encode(self))
+        other
+            .graph
+            .splat(other.shape(), other.element().encode(self))
     }
 }
 
@@ -105,12 +107,21 @@ impl<'a> V<'a> {
     }
 
     pub fn operands(self) -> Vec<Self> {
-        self.node.instruction.operands.iter().map(|&id| self.graph.value(id)).collect()
+        self.node
+            .instruction
+            .operands
+            .iter()
+            .map(|&id| self.graph.value(id))
+            .collect()
     }
 
     /// The core arrays that hold this one.
     pub fn parts(self) -> Vec<Self> {
-        if *self.op() == Op::Tuple { self.operands() } else { vec![self] }
+        if *self.op() == Op::Tuple {
+            self.operands()
+        } else {
+            vec![self]
+        }
     }
 
     pub fn shape(self) -> &'a ArrayShape {
@@ -138,7 +149,10 @@ impl<'a> V<'a> {
         match self.op() {
             Op::Constant(literal) if self.rank() == 0 => Some(literal.bits_at(0)),
             Op::Broadcast { dimensions } if dimensions.is_empty() => self.operand(0).splat(),
-            Op::Tuple => self.operands().iter().try_rfold(0, |bits, part| Some(bits << 32 | part.splat()?)),
+            Op::Tuple => self
+                .operands()
+                .iter()
+                .try_rfold(0, |bits, part| Some(bits << 32 | part.splat()?)),
             _ => None,
         }
     }
@@ -157,16 +171,28 @@ impl<'a> V<'a> {
     }
 
     pub fn unary(self, op: UnaryOp) -> Self {
-        self.graph.emit(Op::Unary(op), self.shape().clone(), &[self])
+        self.graph
+            .emit(Op::Unary(op), self.shape().clone(), &[self])
     }
 
     pub fn binary(self, op: BinaryOp, other: impl Operand<'a>) -> Self {
-        self.graph.emit(Op::Binary(op), self.shape().clone(), &[self, other.like(self)])
+        self.graph.emit(
+            Op::Binary(op),
+            self.shape().clone(),
+            &[self, other.like(self)],
+        )
     }
 
     pub fn compare(self, direction: Direction, other: impl Operand<'a>) -> Self {
         let shape = self.shape().with_element(ElementType::Pred);
-        self.graph.emit(Op::Compare { direction, total_order: false }, shape, &[self, other.like(self)])
+        self.graph.emit(
+            Op::Compare {
+                direction,
+                total_order: false,
+            },
+            shape,
+            &[self, other.like(self)],
+        )
     }
 
     methods!(unary(self) UnaryOp: abs Abs, exp Exp, ln Log, ln_1p Log1p, exp_m1 Expm1, sqrt Sqrt, rsqrt Rsqrt);
@@ -175,11 +201,20 @@ impl<'a> V<'a> {
 
     /// `other` where `condition` holds, and this array elsewhere.
     pub fn replace(self, condition: Self, other: impl Operand<'a>) -> Self {
-        self.graph.emit(Op::Select, self.shape().clone(), &[condition, other.like(self), self])
+        self.graph.emit(
+            Op::Select,
+            self.shape().clone(),
+            &[condition, other.like(self), self],
+        )
     }
 
     pub fn convert(self, to: ElementType) -> Self {
-        if to == self.element() { self } else { self.graph.emit(Op::Convert, self.shape().with_element(to), &[self]) }
+        if to == self.element() {
+            self
+        } else {
+            self.graph
+                .emit(Op::Convert, self.shape().with_element(to), &[self])
+        }
     }
 
     pub fn f32(self) -> Self {
@@ -193,19 +228,37 @@ impl<'a> V<'a> {
         } else if from.bytes() < to.bytes() {
             shape.dims.pop();
         }
-        if to == from { self } else { self.graph.emit(Op::BitcastConvert, shape, &[self]) }
+        if to == from {
+            self
+        } else {
+            self.graph.emit(Op::BitcastConvert, shape, &[self])
+        }
     }
 
     fn moved(self, op: Op, dims: impl Into<Vec<usize>>) -> Self {
-        self.graph.emit(op, ArrayShape::new(self.element(), dims), &[self])
+        self.graph
+            .emit(op, ArrayShape::new(self.element(), dims), &[self])
     }
 
     pub fn reshape(self, dims: &[usize]) -> Self {
-        if dims == self.dims() { self } else { self.moved(Op::Reshape, dims) }
+        if dims == self.dims() {
+            self
+        } else {
+            self.moved(Op::Reshape, dims)
+        }
     }
 
     pub fn broadcast(self, dims: &[usize], dimensions: &[usize]) -> Self {
-        if dims.is_empty() { self } else { self.moved(Op::Broadcast { dimensions: dimensions.to_vec() }, dims) }
+        if dims.is_empty() {
+            self
+        } else {
+            self.moved(
+                Op::Broadcast {
+                    dimensions: dimensions.to_vec(),
+                },
+                dims,
+            )
+        }
     }
 
     /// Undoes a reduction over `reduced`, by repeating elements.
@@ -214,22 +267,47 @@ impl<'a> V<'a> {
     }
 
     pub fn transpose(self, permutation: &[usize]) -> Self {
-        self.moved(Op::Transpose { permutation: permutation.to_vec() }, pick(self.dims(), permutation))
+        self.moved(
+            Op::Transpose {
+                permutation: permutation.to_vec(),
+            },
+            pick(self.dims(), permutation),
+        )
     }
 
     pub fn reverse(self, dimensions: &[usize]) -> Self {
-        self.moved(Op::Reverse { dimensions: dimensions.to_vec() }, self.dims())
+        self.moved(
+            Op::Reverse {
+                dimensions: dimensions.to_vec(),
+            },
+            self.dims(),
+        )
     }
 
     pub fn slices(self, slices: Vec<SliceDim>) -> Self {
-        let dims: Vec<_> = slices.iter().map(|slice| (slice.limit - slice.start).div_ceil(slice.stride)).collect();
+        let dims: Vec<_> = slices
+            .iter()
+            .map(|slice| (slice.limit - slice.start).div_ceil(slice.stride))
+            .collect();
         self.moved(Op::Slice(slices), dims)
     }
 
     /// `count` elements of one dimension, `stride` apart.
     pub fn every(self, dim: usize, start: usize, stride: usize, count: usize) -> Self {
-        let mut slices: Vec<_> = self.dims().iter().map(|&limit| SliceDim { start: 0, limit, stride: 1 }).collect();
-        slices[dim] = SliceDim { start, limit: start + (count * stride).saturating_sub(stride - 1), stride };
+        let mut slices: Vec<_> = self
+            .dims()
+            .iter()
+            .map(|&limit| SliceDim {
+                start: 0,
+                limit,
+                stride: 1,
+            })
+            .collect();
+        slices[dim] = SliceDim {
+            start,
+            limit: start + (count * stride).saturating_sub(stride - 1),
+            stride,
+        };
         self.slices(slices)
     }
 
@@ -239,7 +317,8 @@ impl<'a> V<'a> {
 
     /// One index of a dimension, which goes away.
     pub fn index(self, dim: usize, index: usize) -> Self {
-        self.slice(dim, index..index + 1).reshape(&pick(self.dims(), &other_dims(self.rank(), &[&[dim]])))
+        self.slice(dim, index..index + 1)
+            .reshape(&pick(self.dims(), &other_dims(self.rank(), &[&[dim]])))
     }
 
     pub fn scalar(self, value: impl Operand<'a>) -> Self {
@@ -247,13 +326,25 @@ impl<'a> V<'a> {
     }
 
     pub fn pad(self, padding: Vec<PadDim>, value: impl Operand<'a>) -> Self {
-        let dims: Vec<_> = padding.iter().zip(self.dims()).map(|(pad, &size)| pad.size(size)).collect();
-        self.graph.emit(Op::Pad(padding), ArrayShape::new(self.element(), dims), &[self, self.scalar(value)])
+        let dims: Vec<_> = padding
+            .iter()
+            .zip(self.dims())
+            .map(|(pad, &size)| pad.size(size))
+            .collect();
+        self.graph.emit(
+            Op::Pad(padding),
+            ArrayShape::new(self.element(), dims),
+            &[self, self.scalar(value)],
+        )
     }
 
     pub fn pad_dim(self, dim: usize, low: i64, high: i64, value: impl Operand<'a>) -> Self {
         let mut padding = vec![PadDim::default(); self.rank()];
-        padding[dim] = PadDim { low, high, interior: 0 };
+        padding[dim] = PadDim {
+            low,
+            high,
+            interior: 0,
+        };
         self.pad(padding, value)
     }
 }

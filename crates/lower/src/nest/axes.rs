@@ -15,13 +15,22 @@ impl Nest {
     }
 
     fn affines(&self) -> impl Iterator<Item = &Affine> {
-        let iotas = self.nodes.iter().filter_map(|node| if let NodeOp::Iota(at) = &node.op { Some(at) } else { None });
+        let iotas = self.nodes.iter().filter_map(|node| {
+            if let NodeOp::Iota(at) = &node.op {
+                Some(at)
+            } else {
+                None
+            }
+        });
         self.accesses().map(|access| &access.at).chain(iotas)
     }
 
     /// Leaves `inner`, which divides its size, to `axis`, and appends an axis for the rest. Returns the new axis.
     pub fn split(&mut self, axis: usize, inner: usize) -> usize {
-        self.axes.push(Axis { size: self.axes[axis].size / inner, ..self.axes[axis] });
+        self.axes.push(Axis {
+            size: self.axes[axis].size / inner,
+            ..self.axes[axis]
+        });
         self.axes[axis].size = inner;
         self.for_each_affine_mut(|at| at.strides.push(at.strides[axis] * inner as i64));
         self.axes.len() - 1
@@ -31,32 +40,53 @@ impl Nest {
     pub fn rearrange(&mut self, axes: PerAxis<Axis>, sources: &[Option<usize>]) {
         self.axes = axes;
         self.for_each_affine_mut(|at| {
-            at.strides = sources.iter().map(|source| source.map_or(0, |axis| at.strides[axis])).collect();
+            at.strides = sources
+                .iter()
+                .map(|source| source.map_or(0, |axis| at.strides[axis]))
+                .collect();
         });
     }
 
     /// Joins axes that every access walks as one, drops those of size 1, and puts the outermost in memory first.
     pub fn simplify_axes(&mut self) {
         let count = self.axes.len();
-        let mut pairs: Vec<_> = (0..count).flat_map(|outer| (0..count).map(move |inner| (outer, inner))).collect();
-        pairs.retain(|&(outer, inner)| outer != inner && self.axes[outer].kind == self.axes[inner].kind);
-        while let Some(&(outer, inner)) = pairs.iter().find(|&&(outer, inner)| self.joins(outer, inner)) {
+        let mut pairs: Vec<_> = (0..count)
+            .flat_map(|outer| (0..count).map(move |inner| (outer, inner)))
+            .collect();
+        pairs.retain(|&(outer, inner)| {
+            outer != inner && self.axes[outer].kind == self.axes[inner].kind
+        });
+        while let Some(&(outer, inner)) = pairs
+            .iter()
+            .find(|&&(outer, inner)| self.joins(outer, inner))
+        {
             self.axes[inner].size *= std::mem::replace(&mut self.axes[outer].size, 1);
         }
-        let mut order: PerAxis<usize> =
-            (0..count).filter(|&axis| self.axes[axis].size != 1 || self.axes[axis].slide.is_some()).collect();
-        if let Some(lead) = self.accesses().min_by_key(|access| Reverse(self.reach(&access.at))) {
+        let mut order: PerAxis<usize> = (0..count)
+            .filter(|&axis| self.axes[axis].size != 1 || self.axes[axis].slide.is_some())
+            .collect();
+        if let Some(lead) = self
+            .accesses()
+            .min_by_key(|access| Reverse(self.reach(&access.at)))
+        {
             order.sort_by_key(|&axis| Reverse(lead.at.strides[axis].abs()));
         }
         if !order.iter().copied().eq(0..count) {
             let sources: PerAxis<_> = order.iter().copied().map(Some).collect();
-            self.rearrange(order.iter().map(|&axis| self.axes[axis]).collect(), &sources);
+            self.rearrange(
+                order.iter().map(|&axis| self.axes[axis]).collect(),
+                &sources,
+            );
         }
     }
 
     fn joins(&self, outer: usize, inner: usize) -> bool {
-        [outer, inner].iter().all(|&axis| self.axes[axis].size > 1 && self.axes[axis].slide.is_none())
-            && self.affines().all(|at| at.strides[outer] == at.strides[inner] * self.axes[inner].size as i64)
+        [outer, inner]
+            .iter()
+            .all(|&axis| self.axes[axis].size > 1 && self.axes[axis].slide.is_none())
+            && self
+                .affines()
+                .all(|at| at.strides[outer] == at.strides[inner] * self.axes[inner].size as i64)
     }
 
     /// For each node, whether it comes after a reduction, and whether it depends on a reduced axis.
@@ -64,8 +94,14 @@ impl Nest {
         let mut phases: Vec<Phase> = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
             phases.push(match &node.op {
-                NodeOp::Load(Access { at, .. }) | NodeOp::Iota(at) => Phase { late: false, sweeps: self.sweeps(at) },
-                NodeOp::Reduce(_) | NodeOp::Product(_) => Phase { late: true, sweeps: false },
+                NodeOp::Load(Access { at, .. }) | NodeOp::Iota(at) => Phase {
+                    late: false,
+                    sweeps: self.sweeps(at),
+                },
+                NodeOp::Reduce(_) | NodeOp::Product(_) => Phase {
+                    late: true,
+                    sweeps: false,
+                },
                 _ => Phase {
                     late: node.operands.iter().any(|&operand| phases[operand].late),
                     sweeps: node.operands.iter().any(|&operand| phases[operand].sweeps),
@@ -77,24 +113,39 @@ impl Nest {
 
     /// Whether an access moves along a reduced axis.
     pub fn sweeps(&self, at: &Affine) -> bool {
-        self.axes.iter().zip(&at.strides).any(|(axis, &stride)| axis.is_reduced() && stride != 0)
+        self.axes
+            .iter()
+            .zip(&at.strides)
+            .any(|(axis, &stride)| axis.is_reduced() && stride != 0)
     }
 
     /// Whether a reduction's result meets the reduced axes again, as in softmax. A tile must then hold them whole.
     pub fn revisits_reduced_axes(&self) -> bool {
         let phases = self.phases();
         phases.iter().any(|phase| phase.late && phase.sweeps)
-            || self.nodes.iter().any(|node| matches!(node.op, NodeOp::Reduce(_)) && phases[node.operands[0]].late)
-            || self.stores.iter().any(|store| phases[store.value].late && self.sweeps(&store.to.at))
+            || self
+                .nodes
+                .iter()
+                .any(|node| matches!(node.op, NodeOp::Reduce(_)) && phases[node.operands[0]].late)
+            || self
+                .stores
+                .iter()
+                .any(|store| phases[store.value].late && self.sweeps(&store.to.at))
     }
 
     /// For each node, whether one of `roots` depends on it without passing a node for which `stop` holds.
-    pub fn needed(&self, roots: impl IntoIterator<Item = NodeId>, stop: impl Fn(&Node) -> bool) -> Vec<bool> {
+    pub fn needed(
+        &self,
+        roots: impl IntoIterator<Item = NodeId>,
+        stop: impl Fn(&Node) -> bool,
+    ) -> Vec<bool> {
         let mut needed = vec![false; self.nodes.len()];
         roots.into_iter().for_each(|root| needed[root] = true);
         for (id, node) in self.nodes.iter().enumerate().rev() {
             if needed[id] && !stop(node) {
-                node.operands.iter().for_each(|&operand| needed[operand] = true);
+                node.operands
+                    .iter()
+                    .for_each(|&operand| needed[operand] = true);
             }
         }
         needed

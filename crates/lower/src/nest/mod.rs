@@ -219,7 +219,11 @@ pub struct Access {
 
 impl Axis {
     pub fn new(size: usize, kind: AxisKind) -> Axis {
-        Axis { size, kind, slide: None }
+        Axis {
+            size,
+            kind,
+            slide: None,
+        }
     }
 
     pub fn is_reduced(&self) -> bool {
@@ -230,7 +234,9 @@ impl Axis {
 impl Access {
     /// Whether both reach the same bytes at each index.
     pub fn coincides(&self, other: &Access) -> bool {
-        self.buffer == other.buffer && self.element.bytes() == other.element.bytes() && self.at == other.at
+        self.buffer == other.buffer
+            && self.element.bytes() == other.element.bytes()
+            && self.at == other.at
     }
 }
 
@@ -255,8 +261,19 @@ impl Node {
 }
 
 impl Nest {
-    pub fn push(&mut self, op: NodeOp, element: ElementType, operands: &[NodeId], origin: u32) -> NodeId {
-        self.nodes.push(Node { op, element, operands: operands.into(), origin });
+    pub fn push(
+        &mut self,
+        op: NodeOp,
+        element: ElementType,
+        operands: &[NodeId],
+        origin: u32,
+    ) -> NodeId {
+        self.nodes.push(Node {
+            op,
+            element,
+            operands: operands.into(),
+            origin,
+        });
         self.nodes.len() - 1
     }
 
@@ -266,36 +283,62 @@ impl Nest {
 
     /// The stores, then the loads.
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
-        self.stores.iter().map(|store| &store.to).chain(self.loads())
+        self.stores
+            .iter()
+            .map(|store| &store.to)
+            .chain(self.loads())
     }
 
     fn accesses_mut(&mut self) -> impl Iterator<Item = &mut Access> {
-        self.stores.iter_mut().map(|store| &mut store.to).chain(self.nodes.iter_mut().flat_map(Node::loads_mut))
+        self.stores
+            .iter_mut()
+            .map(|store| &mut store.to)
+            .chain(self.nodes.iter_mut().flat_map(Node::loads_mut))
     }
 
     pub fn product(&self) -> Option<(NodeId, &Product)> {
-        self.nodes.iter().enumerate().find_map(|(id, node)| match &node.op {
-            NodeOp::Product(product) => Some((id, &**product)),
-            _ => None,
-        })
+        self.nodes
+            .iter()
+            .enumerate()
+            .find_map(|(id, node)| match &node.op {
+                NodeOp::Product(product) => Some((id, &**product)),
+                _ => None,
+            })
     }
 
     /// Where it reads and where it writes, if all that it does is copy.
     pub fn as_copy(&self) -> Option<(&Access, &Access)> {
         match (&self.nodes[..], &self.stores[..]) {
-            ([Node { op: NodeOp::Load(from), .. }], [store]) => Some((from, &store.to)),
+            (
+                [
+                    Node {
+                        op: NodeOp::Load(from),
+                        ..
+                    },
+                ],
+                [store],
+            ) => Some((from, &store.to)),
             _ => None,
         }
     }
 
     /// The product of the sizes of the axes that pass `test`.
     pub fn extent(&self, test: impl Fn(&Axis) -> bool) -> usize {
-        self.axes.iter().filter(|axis| test(axis)).map(|axis| axis.size).product()
+        self.axes
+            .iter()
+            .filter(|axis| test(axis))
+            .map(|axis| axis.size)
+            .product()
     }
 
     /// How many points of the nest an access tells apart.
     pub fn reach(&self, at: &Affine) -> usize {
-        self.axes.iter().zip(&at.strides).filter(|(_, stride)| **stride != 0).map(|(axis, _)| axis.size).product()
+        self.axes
+            .iter()
+            .zip(&at.strides)
+            .filter(|(_, stride)| **stride != 0)
+            .map(|(axis, _)| axis.size)
+            .product()
     }
 }
 
@@ -337,18 +380,36 @@ impl Step {
         match self {
             Step::Nest(nest) => nest.accesses_mut().for_each(visit),
             Step::Gather(indexed) | Step::Scatter(indexed) => {
-                [&mut indexed.starts, &mut indexed.table, &mut indexed.runs].into_iter().for_each(visit);
+                [&mut indexed.starts, &mut indexed.table, &mut indexed.runs]
+                    .into_iter()
+                    .for_each(visit);
             }
-            Step::Operator(call) => call.outputs.iter_mut().chain(&mut call.inputs).for_each(visit),
-            Step::Exchange(exchange) => [&mut exchange.src.0, &mut exchange.dst.0].into_iter().for_each(visit),
-            Step::Kernel(call) => call.inputs.iter_mut().chain(&mut call.outputs).for_each(visit),
+            Step::Operator(call) => call
+                .outputs
+                .iter_mut()
+                .chain(&mut call.inputs)
+                .for_each(visit),
+            Step::Exchange(exchange) => [&mut exchange.src.0, &mut exchange.dst.0]
+                .into_iter()
+                .for_each(visit),
+            Step::Kernel(call) => call
+                .inputs
+                .iter_mut()
+                .chain(&mut call.outputs)
+                .for_each(visit),
             Step::Message(message) => visit(&mut message.data.0),
-            Step::While(access) | Step::If(access) | Step::Rank(access) | Step::Random(access, _) => visit(access),
+            Step::While(access)
+            | Step::If(access)
+            | Step::Rank(access)
+            | Step::Random(access, _) => visit(access),
             Step::Loop | Step::Else | Step::End => {}
         }
     }
 
     pub fn is_control(&self) -> bool {
-        matches!(self, Step::Loop | Step::While(_) | Step::If(_) | Step::Else | Step::End)
+        matches!(
+            self,
+            Step::Loop | Step::While(_) | Step::If(_) | Step::Else | Step::End
+        )
     }
 }

@@ -16,10 +16,15 @@ impl FromStr for Program {
         let mut program = Program::default();
         for (number, line) in text.lines().enumerate() {
             let code = line.split('#').next().unwrap_or_default();
-            let spaced = code.replace('[', " [ ").replace(']', " ] ").replace([',', ';', '='], " ");
+            let spaced = code
+                .replace('[', " [ ")
+                .replace(']', " ] ")
+                .replace([',', ';', '='], " ");
             let mut words = Words(spaced.split_whitespace().rev().collect());
             if !words.0.is_empty() {
-                words.line(&mut program).map_err(|why| format!("line {}: {why}", number + 1))?;
+                words
+                    .line(&mut program)
+                    .map_err(|why| format!("line {}: {why}", number + 1))?;
             }
         }
         Ok(program)
@@ -31,7 +36,9 @@ struct Words<'a>(Vec<&'a str>);
 
 impl<'a> Words<'a> {
     fn next(&mut self) -> Parsed<&'a str> {
-        self.0.pop().ok_or_else(|| "the line ends too soon".to_owned())
+        self.0
+            .pop()
+            .ok_or_else(|| "the line ends too soon".to_owned())
     }
 
     fn take(&mut self, word: &str) -> bool {
@@ -39,7 +46,11 @@ impl<'a> Words<'a> {
     }
 
     fn expect(&mut self, word: &str) -> Parsed<&mut Self> {
-        if self.take(word) { Ok(self) } else { Err(format!("expected `{word}`")) }
+        if self.take(word) {
+            Ok(self)
+        } else {
+            Err(format!("expected `{word}`"))
+        }
     }
 
     fn read<T>(&mut self, what: &str, read: impl FnOnce(&str) -> Option<T>) -> Parsed<T> {
@@ -52,8 +63,10 @@ impl<'a> Words<'a> {
     }
 
     fn id(&mut self, prefix: &str) -> Parsed<usize> {
-        self.read(&format!("`{prefix}` and a number"), |word| word.strip_prefix(prefix)?.parse::<u16>().ok())
-            .map(usize::from)
+        self.read(&format!("`{prefix}` and a number"), |word| {
+            word.strip_prefix(prefix)?.parse::<u16>().ok()
+        })
+        .map(usize::from)
     }
 
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
@@ -66,31 +79,48 @@ impl<'a> Words<'a> {
     }
 
     fn pair(&mut self) -> Parsed<[i64; 2]> {
-        self.list(Self::number)?.try_into().map_err(|_| "expected two numbers".to_owned())
+        self.list(Self::number)?
+            .try_into()
+            .map_err(|_| "expected two numbers".to_owned())
     }
 
     fn line(&mut self, program: &mut Program) -> Parsed<()> {
         match (self.0.last().copied(), program.steps.last_mut()) {
             (Some("buffer"), _) => {
                 let (id, bytes) = (self.expect("buffer")?.id("b")?, self.number()?);
-                let unused = Buffer { home: Home::Temporary, bytes: 0 };
-                program.buffers.resize(program.buffers.len().max(id + 1), unused);
-                program.buffers[id] = Buffer { home: self.home()?, bytes };
+                let unused = Buffer {
+                    home: Home::Temporary,
+                    bytes: 0,
+                };
+                program
+                    .buffers
+                    .resize(program.buffers.len().max(id + 1), unused);
+                program.buffers[id] = Buffer {
+                    home: self.home()?,
+                    bytes,
+                };
             }
             (Some("store"), Some(Step::Nest(nest))) => {
                 let to = self.expect("store")?.access()?;
-                nest.stores.push(Store { value: self.id("v")?, to });
+                nest.stores.push(Store {
+                    value: self.id("v")?,
+                    to,
+                });
             }
             (Some(word), Some(Step::Nest(nest))) if word == format!("v{}", nest.nodes.len()) => {
                 self.next()?;
                 let element = self.read("a type", ElementType::from_name)?;
                 let op = self.node_op(element)?;
-                let operands: Vec<_> = (0..self.0.len()).map(|_| self.id("v")).collect::<Parsed<_>>()?;
+                let operands: Vec<_> = (0..self.0.len())
+                    .map(|_| self.id("v"))
+                    .collect::<Parsed<_>>()?;
                 nest.push(op, element, &operands, 0);
             }
             _ => program.steps.push(self.step()?),
         }
-        self.0.pop().map_or(Ok(()), |word| Err(format!("unexpected `{word}`")))
+        self.0
+            .pop()
+            .map_or(Ok(()), |word| Err(format!("unexpected `{word}`")))
     }
 
     fn home(&mut self) -> Parsed<Home> {
@@ -101,9 +131,15 @@ impl<'a> Words<'a> {
             "aliased" => Home::Aliased(self.number()?),
             "constant" => {
                 let bytes: Vec<u8> = self.read("hexadecimal bytes", |word| {
-                    (0..word.len()).step_by(2).map(|at| u8::from_str_radix(word.get(at..at + 2)?, 16).ok()).collect()
+                    (0..word.len())
+                        .step_by(2)
+                        .map(|at| u8::from_str_radix(word.get(at..at + 2)?, 16).ok())
+                        .collect()
                 })?;
-                Home::Constant(Literal::from_slice(ArrayShape::new(ElementType::U8, [bytes.len()]), &bytes))
+                Home::Constant(Literal::from_slice(
+                    ArrayShape::new(ElementType::U8, [bytes.len()]),
+                    &bytes,
+                ))
             }
             other => return Err(format!("`{other}` is not a kind of buffer")),
         })
@@ -111,13 +147,22 @@ impl<'a> Words<'a> {
 
     fn step(&mut self) -> Parsed<Step> {
         Ok(match self.next()? {
-            "nest" => Step::Nest(Nest { axes: self.list(Self::axis)?.into(), ..Nest::default() }),
+            "nest" => Step::Nest(Nest {
+                axes: self.list(Self::axis)?.into(),
+                ..Nest::default()
+            }),
             "gather" => Step::Gather(self.indexed()?),
             "scatter" => Step::Scatter(self.indexed()?),
             "exchange" => Step::Exchange(Box::new(Exchange {
-                kind: self
-                    .read("a kind", |word| CollectiveKind::ALL.iter().copied().find(|kind| kind.name() == word))?,
-                op: self.read("an operation", |word| AluOp::ALL.iter().copied().find(|op| op.name() == word))?,
+                kind: self.read("a kind", |word| {
+                    CollectiveKind::ALL
+                        .iter()
+                        .copied()
+                        .find(|kind| kind.name() == word)
+                })?,
+                op: self.read("an operation", |word| {
+                    AluOp::ALL.iter().copied().find(|op| op.name() == word)
+                })?,
                 ranks: self.list(|words| words.list(Self::number))?,
                 src: (self.expect("from")?.access()?, self.number()?),
                 dst: (self.expect("to")?.access()?, self.number()?),
@@ -136,12 +181,25 @@ impl<'a> Words<'a> {
                 outputs: self.list(Self::access)?,
                 kernel: self.read("a kernel's text in hex", |word| {
                     let byte = |at| u8::from_str_radix(word.get(at..at + 2)?, 16).ok();
-                    String::from_utf8((0..word.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok()?.parse().ok()
+                    String::from_utf8(
+                        (0..word.len())
+                            .step_by(2)
+                            .map(byte)
+                            .collect::<Option<_>>()?,
+                    )
+                    .ok()?
+                    .parse()
+                    .ok()
                 })?,
             })),
             "operator" => {
                 let (outputs, inputs) = (self.list(Self::access)?, self.list(Self::access)?);
-                Step::Operator(Box::new(OperatorCall { outputs, inputs, code: self.next()?.parse()?, origin: 0 }))
+                Step::Operator(Box::new(OperatorCall {
+                    outputs,
+                    inputs,
+                    code: self.next()?.parse()?,
+                    origin: 0,
+                }))
             }
             "loop" => Step::Loop,
             "while" => Step::While(self.access()?),
@@ -154,31 +212,59 @@ impl<'a> Words<'a> {
 
     fn indexed(&mut self) -> Parsed<Indexed> {
         let [count, length] = self.pair()?.map(|size| size as usize);
-        let (table, starts) = (self.expect("table")?.access()?, self.expect("starts")?.access()?);
-        Ok(Indexed { count, length, table, starts, runs: self.expect("runs")?.access()?, origin: 0 })
+        let (table, starts) = (
+            self.expect("table")?.access()?,
+            self.expect("starts")?.access()?,
+        );
+        Ok(Indexed {
+            count,
+            length,
+            table,
+            starts,
+            runs: self.expect("runs")?.access()?,
+            origin: 0,
+        })
     }
 
     fn axis(&mut self) -> Parsed<Axis> {
-        let kind = AXIS_KINDS.iter().find(|(_, name)| self.take(name)).map_or(AxisKind::Plain, |(kind, _)| *kind);
-        Ok(Axis { size: self.number()?, kind, slide: self.take("slide").then(|| self.number()).transpose()? })
+        let kind = AXIS_KINDS
+            .iter()
+            .find(|(_, name)| self.take(name))
+            .map_or(AxisKind::Plain, |(kind, _)| *kind);
+        Ok(Axis {
+            size: self.number()?,
+            kind,
+            slide: self.take("slide").then(|| self.number()).transpose()?,
+        })
     }
 
     fn affine(&mut self) -> Parsed<Affine> {
         let numbers = self.list(Self::number)?;
         let (&offset, strides) = numbers.split_first().ok_or("expected an offset")?;
-        Ok(Affine { offset, strides: strides.into() })
+        Ok(Affine {
+            offset,
+            strides: strides.into(),
+        })
     }
 
     fn access(&mut self) -> Parsed<Access> {
-        Ok(Access { element: self.read("a type", ElementType::from_name)?, buffer: self.id("b")?, at: self.affine()? })
+        Ok(Access {
+            element: self.read("a type", ElementType::from_name)?,
+            buffer: self.id("b")?,
+            at: self.affine()?,
+        })
     }
 
     fn node_op(&mut self, element: ElementType) -> Parsed<NodeOp> {
         Ok(match self.next()? {
-            "load" => NodeOp::Load(Access { element, buffer: self.id("b")?, at: self.affine()? }),
-            "constant" => {
-                NodeOp::Constant(self.read("bits", |word| u32::from_str_radix(word.strip_prefix("0x")?, 16).ok())?)
-            }
+            "load" => NodeOp::Load(Access {
+                element,
+                buffer: self.id("b")?,
+                at: self.affine()?,
+            }),
+            "constant" => NodeOp::Constant(self.read("bits", |word| {
+                u32::from_str_radix(word.strip_prefix("0x")?, 16).ok()
+            })?),
             "iota" => NodeOp::Iota(self.affine()?),
             "compare" => NodeOp::Compare(self.read("a direction", Direction::from_name)?),
             "select" => NodeOp::Select,
@@ -186,7 +272,11 @@ impl<'a> Words<'a> {
             "bitcast" => NodeOp::Bitcast,
             "reduce" => NodeOp::Reduce(self.read("an operation", BinaryOp::from_name)?),
             "product" => {
-                let mut product = Product { stationary: self.access()?, moving: self.access()?, slides: Vec::new() };
+                let mut product = Product {
+                    stationary: self.access()?,
+                    moving: self.access()?,
+                    slides: Vec::new(),
+                };
                 while self.take("slide") {
                     product.slides.push(self.slide()?);
                 }
@@ -200,8 +290,16 @@ impl<'a> Words<'a> {
 
     fn slide(&mut self) -> Parsed<Slide> {
         let ([size, stride], mut window) = (self.pair()?, WindowDim::of_size(0));
-        (window.stride, window.pad_low) = (self.expect("stride")?.number()?, self.expect("pad")?.number()?);
-        [window.base_dilation, window.window_dilation] = self.expect("dilate")?.pair()?.map(|step| step as usize);
-        Ok(Slide { size: size as usize, stride, window })
+        (window.stride, window.pad_low) = (
+            self.expect("stride")?.number()?,
+            self.expect("pad")?.number()?,
+        );
+        [window.base_dilation, window.window_dilation] =
+            self.expect("dilate")?.pair()?.map(|step| step as usize);
+        Ok(Slide {
+            size: size as usize,
+            stride,
+            window,
+        })
     }
 }

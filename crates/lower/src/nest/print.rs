@@ -4,13 +4,19 @@ use std::fmt::{self, Display, Formatter};
 
 use super::*;
 
-pub(super) const AXIS_KINDS: [(AxisKind, &str); 4] =
-    [(AxisKind::Plain, ""), (AxisKind::Reduced, "reduced"), (AxisKind::Row, "row"), (AxisKind::Column, "column")];
+pub(super) const AXIS_KINDS: [(AxisKind, &str); 4] = [
+    (AxisKind::Plain, ""),
+    (AxisKind::Reduced, "reduced"),
+    (AxisKind::Row, "row"),
+    (AxisKind::Column, "column"),
+];
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let mut used = vec![false; self.buffers.len()];
-        self.steps.iter().for_each(|step| step.for_each_access(|access, _| used[access.buffer] = true));
+        self.steps
+            .iter()
+            .for_each(|step| step.for_each_access(|access, _| used[access.buffer] = true));
         for (id, buffer) in self.buffers.iter().enumerate().filter(|(id, _)| used[*id]) {
             write!(f, "buffer b{id} {} ", buffer.bytes)?;
             match &buffer.home {
@@ -20,12 +26,17 @@ impl Display for Program {
                 Home::Aliased(number) => write!(f, "aliased {number}")?,
                 Home::Constant(literal) => {
                     f.write_str("constant ")?;
-                    literal.bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))?;
+                    literal
+                        .bytes()
+                        .iter()
+                        .try_for_each(|byte| write!(f, "{byte:02x}"))?;
                 }
             }
             writeln!(f)?;
         }
-        self.steps.iter().try_for_each(|step| self.write_step(f, step))
+        self.steps
+            .iter()
+            .try_for_each(|step| self.write_step(f, step))
     }
 }
 
@@ -33,30 +44,82 @@ impl Program {
     fn write_step(&self, f: &mut Formatter, step: &Step) -> fmt::Result {
         match step {
             Step::Nest(nest) => self.write_nest(f, nest),
-            Step::Gather(Indexed { count, length, table, starts, runs, .. })
-            | Step::Scatter(Indexed { count, length, table, starts, runs, .. }) => {
-                let name = if matches!(step, Step::Gather(_)) { "gather" } else { "scatter" };
-                writeln!(f, "{name} [{count}, {length}] table {table} starts {starts} runs {runs}")
+            Step::Gather(Indexed {
+                count,
+                length,
+                table,
+                starts,
+                runs,
+                ..
+            })
+            | Step::Scatter(Indexed {
+                count,
+                length,
+                table,
+                starts,
+                runs,
+                ..
+            }) => {
+                let name = if matches!(step, Step::Gather(_)) {
+                    "gather"
+                } else {
+                    "scatter"
+                };
+                writeln!(
+                    f,
+                    "{name} [{count}, {length}] table {table} starts {starts} runs {runs}"
+                )
             }
             Step::Exchange(exchange) => {
-                let Exchange { kind, op, ranks, src: (src, read), dst: (dst, written), .. } = &**exchange;
-                writeln!(f, "exchange {kind} {op} {ranks:?} from {src} {read} to {dst} {written}")
+                let Exchange {
+                    kind,
+                    op,
+                    ranks,
+                    src: (src, read),
+                    dst: (dst, written),
+                    ..
+                } = &**exchange;
+                writeln!(
+                    f,
+                    "exchange {kind} {op} {ranks:?} from {src} {read} to {dst} {written}"
+                )
             }
             Step::Message(message) => {
                 let (access, count) = &message.data;
-                writeln!(f, "{} {} {access} {count}", if message.is_sent { "send" } else { "receive" }, message.peer)
+                writeln!(
+                    f,
+                    "{} {} {access} {count}",
+                    if message.is_sent { "send" } else { "receive" },
+                    message.peer
+                )
             }
             Step::Random(dst, count) => writeln!(f, "random {dst} {count}"),
             Step::Rank(dst) => writeln!(f, "rank {dst}"),
             Step::Kernel(call) => {
                 let [inputs, outputs] = [&call.inputs, &call.outputs]
                     .map(|side| Vec::from_iter(side.iter().map(Access::to_string)).join(", "));
-                let text: String = call.kernel.to_string().bytes().map(|byte| format!("{byte:02x}")).collect();
+                let text: String = call
+                    .kernel
+                    .to_string()
+                    .bytes()
+                    .map(|byte| format!("{byte:02x}"))
+                    .collect();
                 writeln!(f, "kernel [{inputs}] [{outputs}] {text}")
             }
             Step::Operator(call) => {
-                let list = |all: &[Access]| all.iter().map(Access::to_string).collect::<Vec<_>>().join(", ");
-                writeln!(f, "operator [{}] [{}] {}", list(&call.outputs), list(&call.inputs), call.code)
+                let list = |all: &[Access]| {
+                    all.iter()
+                        .map(Access::to_string)
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                };
+                writeln!(
+                    f,
+                    "operator [{}] [{}] {}",
+                    list(&call.outputs),
+                    list(&call.inputs),
+                    call.code
+                )
             }
             Step::Loop => writeln!(f, "loop"),
             Step::While(condition) => writeln!(f, "while {condition}"),
@@ -71,15 +134,22 @@ impl Program {
         writeln!(f, "nest [{}]", axes.join(", "))?;
         for (id, node) in nest.nodes.iter().enumerate() {
             write!(f, "  v{id} = {} {}", node.element, node.op)?;
-            node.operands.iter().try_for_each(|operand| write!(f, " v{operand}"))?;
-            match (node.origin as usize).checked_sub(1).and_then(|origin| self.origins.get(origin)) {
+            node.operands
+                .iter()
+                .try_for_each(|operand| write!(f, " v{operand}"))?;
+            match (node.origin as usize)
+                .checked_sub(1)
+                .and_then(|origin| self.origins.get(origin))
+            {
                 Some(origin) if !matches!(node.op, NodeOp::Load(_)) => {
                     writeln!(f, "  # {}", origin.name.escape_debug())?
                 }
                 _ => writeln!(f)?,
             }
         }
-        nest.stores.iter().try_for_each(|store| writeln!(f, "  store {} v{}", store.to, store.value))
+        nest.stores
+            .iter()
+            .try_for_each(|store| writeln!(f, "  store {} v{}", store.to, store.value))
     }
 }
 
@@ -89,7 +159,8 @@ impl Display for Axis {
             write!(f, "{name} ")?;
         }
         write!(f, "{}", self.size)?;
-        self.slide.map_or(Ok(()), |slide| write!(f, " slide {slide}"))
+        self.slide
+            .map_or(Ok(()), |slide| write!(f, " slide {slide}"))
     }
 }
 
@@ -108,11 +179,26 @@ impl Display for NodeOp {
             NodeOp::Reduce(op) => write!(f, "reduce {op}"),
             NodeOp::Product(product) => {
                 write!(f, "product {} {}", product.stationary, product.moving)?;
-                product.slides.iter().try_for_each(|Slide { size, stride, window }| {
-                    let WindowDim { pad_low, base_dilation, window_dilation, .. } = window;
-                    write!(f, " slide [{size}, {stride}] stride {} pad {pad_low}", window.stride)?;
-                    write!(f, " dilate [{base_dilation}, {window_dilation}]")
-                })
+                product.slides.iter().try_for_each(
+                    |Slide {
+                         size,
+                         stride,
+                         window,
+                     }| {
+                        let WindowDim {
+                            pad_low,
+                            base_dilation,
+                            window_dilation,
+                            ..
+                        } = window;
+                        write!(
+                            f,
+                            " slide [{size}, {stride}] stride {} pad {pad_low}",
+                            window.stride
+                        )?;
+                        write!(f, " dilate [{base_dilation}, {window_dilation}]")
+                    },
+                )
             }
         }
     }

@@ -14,8 +14,11 @@ fn require(holds: bool, why: &str) -> Checked {
 }
 
 pub fn verify(program: &Program) -> Checked {
-    let mut written: Vec<bool> =
-        program.buffers.iter().map(|buffer| !matches!(buffer.home, Home::Temporary | Home::Output(_))).collect();
+    let mut written: Vec<bool> = program
+        .buffers
+        .iter()
+        .map(|buffer| !matches!(buffer.home, Home::Temporary | Home::Output(_)))
+        .collect();
     let mut open = Vec::new();
     for (number, step) in program.steps.iter().enumerate() {
         (check_order(program, step, &mut written))
@@ -28,7 +31,11 @@ pub fn verify(program: &Program) -> Checked {
 fn check_order(program: &Program, step: &Step, written: &mut [bool]) -> Checked {
     let mut result = Ok(());
     step.for_each_access(|access, writes| {
-        let why = match program.buffers.get(access.buffer).map(|buffer| &buffer.home) {
+        let why = match program
+            .buffers
+            .get(access.buffer)
+            .map(|buffer| &buffer.home)
+        {
             None => "is not declared",
             Some(Home::Input(_) | Home::Constant(_)) if writes => "cannot be written",
             Some(_) if !writes && !written[access.buffer] => "is read before it is written",
@@ -49,74 +56,145 @@ fn check_step<'a>(program: &Program, step: &'a Step, open: &mut Vec<&'a Step>) -
         }
         Step::Exchange(exchange) => {
             let sides = [&exchange.src, &exchange.dst];
-            return sides.into_iter().try_for_each(|(access, count)| check_access(program, access, &[*count]));
+            return sides
+                .into_iter()
+                .try_for_each(|(access, count)| check_access(program, access, &[*count]));
         }
         Step::Message(message) => return check_access(program, &message.data.0, &[message.data.1]),
         Step::Random(dst, count) => return check_access(program, dst, &[*count]),
         Step::Rank(dst) => return check_access(program, dst, &[]),
         Step::Kernel(call) => {
-            return call.inputs.iter().chain(&call.outputs).try_for_each(|access| check_access(program, access, &[]));
+            return call
+                .inputs
+                .iter()
+                .chain(&call.outputs)
+                .try_for_each(|access| check_access(program, access, &[]));
         }
         Step::Operator(call) => {
-            return call.outputs.iter().chain(&call.inputs).try_for_each(|access| check_access(program, access, &[]));
+            return call
+                .outputs
+                .iter()
+                .chain(&call.inputs)
+                .try_for_each(|access| check_access(program, access, &[]));
         }
-        Step::End => return require(!matches!(open.pop(), None | Some(Step::Loop)), "`end` closes nothing"),
-        Step::While(_) => require(matches!(open.pop(), Some(Step::Loop)), "`while` is not in a loop")?,
-        Step::Else => require(matches!(open.pop(), Some(Step::If(_))), "`else` has no `if`")?,
+        Step::End => {
+            return require(
+                !matches!(open.pop(), None | Some(Step::Loop)),
+                "`end` closes nothing",
+            );
+        }
+        Step::While(_) => require(
+            matches!(open.pop(), Some(Step::Loop)),
+            "`while` is not in a loop",
+        )?,
+        Step::Else => require(
+            matches!(open.pop(), Some(Step::If(_))),
+            "`else` has no `if`",
+        )?,
         Step::Loop | Step::If(_) => {}
     }
     open.push(step);
     if let Step::While(condition) | Step::If(condition) = step {
-        require(condition.element == ElementType::S32, "a condition must be s32")?;
+        require(
+            condition.element == ElementType::S32,
+            "a condition must be s32",
+        )?;
         check_access(program, condition, &[])?;
     }
     Ok(())
 }
 
 fn check_access(program: &Program, access: &Access, sizes: &[usize]) -> Checked {
-    require(access.at.strides.len() == sizes.len(), "an access lacks a stride for each axis")?;
-    check_reach(program, access, sizes.iter().copied().zip(access.at.strides.iter().copied()))
+    require(
+        access.at.strides.len() == sizes.len(),
+        "an access lacks a stride for each axis",
+    )?;
+    check_reach(
+        program,
+        access,
+        sizes.iter().copied().zip(access.at.strides.iter().copied()),
+    )
 }
 
-fn check_reach(program: &Program, access: &Access, loops: impl Iterator<Item = (usize, i64)>) -> Checked {
+fn check_reach(
+    program: &Program,
+    access: &Access,
+    loops: impl Iterator<Item = (usize, i64)>,
+) -> Checked {
     let (mut low, mut high) = (access.at.offset, access.at.offset);
     for (size, stride) in loops {
         *(if stride < 0 { &mut low } else { &mut high }) += (size as i64 - 1) * stride;
     }
-    let inside = low >= 0 && (high as usize + 1) * access.element.bytes() <= program.buffers[access.buffer].bytes;
-    if inside { Ok(()) } else { Err(format!("{access} leaves its buffer")) }
+    let inside = low >= 0
+        && (high as usize + 1) * access.element.bytes() <= program.buffers[access.buffer].bytes;
+    if inside {
+        Ok(())
+    } else {
+        Err(format!("{access} leaves its buffer"))
+    }
 }
 
 fn check_nest(program: &Program, nest: &Nest) -> Checked {
     let sizes: PerAxis<usize> = nest.axes.iter().map(|axis| axis.size).collect();
     require(!sizes.contains(&0), "an axis is empty")?;
-    nest.accesses().try_for_each(|access| check_access(program, access, &sizes))?;
+    nest.accesses()
+        .try_for_each(|access| check_access(program, access, &sizes))?;
     for (id, node) in nest.nodes.iter().enumerate() {
         check_node(nest, id, node).map_err(|why| format!("v{id}: {why}"))?;
     }
     if let Some((_, Product { moving, slides, .. })) = nest.product() {
         let plain = sizes.iter().copied().zip(moving.at.strides.iter().copied());
-        check_reach(program, moving, plain.chain(slides.iter().map(|slide| (slide.size, slide.stride))))?;
-        let sums = nest.nodes.iter().filter(|node| matches!(node.op, NodeOp::Product(_) | NodeOp::Reduce(_)));
-        require(sums.count() == 1, "a product shares its nest with another sum")?;
+        check_reach(
+            program,
+            moving,
+            plain.chain(slides.iter().map(|slide| (slide.size, slide.stride))),
+        )?;
+        let sums = nest
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.op, NodeOp::Product(_) | NodeOp::Reduce(_)));
+        require(
+            sums.count() == 1,
+            "a product shares its nest with another sum",
+        )?;
     }
     for Store { value, to } in &nest.stores {
-        require(nest.nodes.get(*value).is_some_and(|node| node.element == to.element), "a store has the wrong type")?;
-        require(to.at.strides.iter().all(|&stride| stride >= 0), "a store runs backwards")?;
+        require(
+            nest.nodes
+                .get(*value)
+                .is_some_and(|node| node.element == to.element),
+            "a store has the wrong type",
+        )?;
+        require(
+            to.at.strides.iter().all(|&stride| stride >= 0),
+            "a store runs backwards",
+        )?;
     }
-    require(nest.updates_safely(), "a buffer is written, and also reached at another place")
+    require(
+        nest.updates_safely(),
+        "a buffer is written, and also reached at another place",
+    )
 }
 
 fn check_node(nest: &Nest, id: NodeId, node: &Node) -> Checked {
-    require(node.operands.iter().all(|&operand| operand < id), "an operand comes later")?;
-    let types: SmallVec<[_; 3]> = node.operands.iter().map(|&operand| nest.nodes[operand].element).collect();
+    require(
+        node.operands.iter().all(|&operand| operand < id),
+        "an operand comes later",
+    )?;
+    let types: SmallVec<[_; 3]> = node
+        .operands
+        .iter()
+        .map(|&operand| nest.nodes[operand].element)
+        .collect();
     let element = node.element;
     let fits = match (&node.op, &types[..]) {
         (NodeOp::Load(access), []) => access.element == element,
         (NodeOp::Constant(_), []) | (NodeOp::Convert, [_]) => true,
         (NodeOp::Iota(at), []) => at.strides.len() == nest.axes.len(),
         (NodeOp::Unary(_), &[a]) => a == element,
-        (NodeOp::Binary(_), &[a, b]) | (NodeOp::Select, &[ElementType::Pred, a, b]) => a == element && b == element,
+        (NodeOp::Binary(_), &[a, b]) | (NodeOp::Select, &[ElementType::Pred, a, b]) => {
+            a == element && b == element
+        }
         (NodeOp::Compare(_), [a, b]) => a == b && element == ElementType::Pred,
         (NodeOp::Bitcast, [a]) => a.bytes() == element.bytes(),
         (NodeOp::Reduce(_), [_]) => element == ElementType::F32,
@@ -132,13 +210,19 @@ impl Nest {
     /// Whether tiles can run one after another, although the nest may read buffers that it writes.
     pub fn updates_safely(&self) -> bool {
         let multiplied = |buffer| {
-            self.product()
-                .is_some_and(|(_, product)| [product.stationary.buffer, product.moving.buffer].contains(&buffer))
+            self.product().is_some_and(|(_, product)| {
+                [product.stationary.buffer, product.moving.buffer].contains(&buffer)
+            })
         };
         self.stores.iter().all(|Store { to, .. }| {
-            let mut sharers = self.accesses().filter(|other| other.buffer == to.buffer && !std::ptr::eq(*other, to));
+            let mut sharers = self
+                .accesses()
+                .filter(|other| other.buffer == to.buffer && !std::ptr::eq(*other, to));
             sharers.all(|other| {
-                let is_store = self.stores.iter().any(|store| std::ptr::eq(&store.to, other));
+                let is_store = self
+                    .stores
+                    .iter()
+                    .any(|store| std::ptr::eq(&store.to, other));
                 let once = self.axes.iter().zip(&to.at.strides).all(|(axis, &stride)| {
                     stride != 0 || axis.size == 1 || axis.is_reduced() && self.product().is_some()
                 });

@@ -27,10 +27,20 @@ pub fn run(program: &mut Program) {
         step.for_each_access(|access, writes| reads[access.buffer] += usize::from(!writes));
     }
     let (readers, writer) = (vec![Vec::new(); count], vec![None; count]);
-    let mut fuser = Fuser { program, waiting: vec![None; steps.len()], readers, writer, reads };
+    let mut fuser = Fuser {
+        program,
+        waiting: vec![None; steps.len()],
+        readers,
+        writer,
+        reads,
+    };
     let mut oldest = 0;
     for (at, step) in steps.into_iter().enumerate() {
-        let overdue = if step.is_control() { at } else { at.saturating_sub(PATIENCE).max(oldest) };
+        let overdue = if step.is_control() {
+            at
+        } else {
+            at.saturating_sub(PATIENCE).max(oldest)
+        };
         (std::mem::replace(&mut oldest, overdue)..overdue).for_each(|nest| fuser.release(nest));
         fuser.add(at, step);
     }
@@ -53,18 +63,31 @@ impl Fuser<'_> {
             return self.program.steps.push(step);
         };
         for &position in earlier.iter().rev() {
-            let Some(producer) = &self.waiting[position] else { continue };
+            let Some(producer) = &self.waiting[position] else {
+                continue;
+            };
             if let Some(merged) = merge(producer, &nest) {
-                merged.loads().for_each(|access| self.reads[access.buffer] += 1);
-                producer.loads().chain(nest.loads()).for_each(|access| self.reads[access.buffer] -= 1);
+                merged
+                    .loads()
+                    .for_each(|access| self.reads[access.buffer] += 1);
+                producer
+                    .loads()
+                    .chain(nest.loads())
+                    .for_each(|access| self.reads[access.buffer] -= 1);
                 (self.waiting[position], nest) = (None, merged);
             }
         }
         earlier.into_iter().for_each(|nest| self.release(nest));
         self.prune(&mut nest);
-        nest.loads().for_each(|access| self.readers[access.buffer].push(at));
-        nest.stores.iter().for_each(|store| self.writer[store.to.buffer] = Some(at));
-        let awaited = nest.stores.iter().any(|store| self.reads[store.to.buffer] > 0);
+        nest.loads()
+            .for_each(|access| self.readers[access.buffer].push(at));
+        nest.stores
+            .iter()
+            .for_each(|store| self.writer[store.to.buffer] = Some(at));
+        let awaited = nest
+            .stores
+            .iter()
+            .any(|store| self.reads[store.to.buffer] > 0);
         self.waiting[at] = Some(nest);
         if !awaited {
             self.release(at);
@@ -72,7 +95,10 @@ impl Fuser<'_> {
     }
 
     fn release(&mut self, position: usize) {
-        if let Some(nest) = self.waiting[position].take().filter(|nest| !nest.stores.is_empty()) {
+        if let Some(nest) = self.waiting[position]
+            .take()
+            .filter(|nest| !nest.stores.is_empty())
+        {
             self.program.steps.push(Step::Nest(nest));
         }
     }
@@ -80,7 +106,9 @@ impl Fuser<'_> {
     /// Drops the stores that nothing reads, and the nodes that only they needed.
     fn prune(&mut self, nest: &mut Nest) {
         let buffers = &self.program.buffers;
-        nest.stores.retain(|store| self.reads[store.to.buffer] > 0 || buffers[store.to.buffer].home != Home::Temporary);
+        nest.stores.retain(|store| {
+            self.reads[store.to.buffer] > 0 || buffers[store.to.buffer].home != Home::Temporary
+        });
         let needed = nest.needed(nest.stores.iter().map(|store| store.value), |_| false);
         if !needed.contains(&false) {
             return;
@@ -89,12 +117,17 @@ impl Fuser<'_> {
         for (mut node, needed) in std::mem::take(&mut nest.nodes).into_iter().zip(needed) {
             new_ids.push(nest.nodes.len());
             if needed {
-                node.operands.iter_mut().for_each(|operand| *operand = new_ids[*operand]);
+                node.operands
+                    .iter_mut()
+                    .for_each(|operand| *operand = new_ids[*operand]);
                 nest.nodes.push(node);
             } else {
-                node.loads().for_each(|access| self.reads[access.buffer] -= 1);
+                node.loads()
+                    .for_each(|access| self.reads[access.buffer] -= 1);
             }
         }
-        nest.stores.iter_mut().for_each(|store| store.value = new_ids[store.value]);
+        nest.stores
+            .iter_mut()
+            .for_each(|store| store.value = new_ids[store.value]);
     }
 }

@@ -26,12 +26,18 @@ pub fn run(program: &mut Program) {
     let mut names: Vec<BufferId> = (0..uses.len()).collect();
     let mut removed = vec![false; program.steps.len()];
     for at in (0..program.steps.len()).rev() {
-        let Some((from, to)) = whole_copy(program, at) else { continue };
+        let Some((from, to)) = whole_copy(program, at) else {
+            continue;
+        };
         let (from, to) = (resolve(&names, from), resolve(&names, to));
         if from != to {
-            let Some(&first) = uses[from].steps.first() else { continue };
+            let Some(&first) = uses[from].steps.first() else {
+                continue;
+            };
             let read_later = uses[from].steps.last() > Some(&at);
-            let overwrites = |step: usize| step == first && overwrites_safely(&program.steps[step], from, to, &names);
+            let overwrites = |step: usize| {
+                step == first && overwrites_safely(&program.steps[step], from, to, &names)
+            };
             if program.buffers[from].home != Home::Temporary
                 || blocks[first] != blocks[at]
                 || read_later && uses[from].last_write.max(uses[to].last_write) > at
@@ -47,7 +53,10 @@ pub fn run(program: &mut Program) {
     }
     let mut removed = removed.into_iter();
     program.steps.retain(|_| removed.next() != Some(true));
-    program.steps.iter_mut().for_each(|step| step.rename_buffers(|buffer| resolve(&names, buffer)));
+    program
+        .steps
+        .iter_mut()
+        .for_each(|step| step.rename_buffers(|buffer| resolve(&names, buffer)));
 }
 
 fn resolve(names: &[BufferId], mut buffer: BufferId) -> BufferId {
@@ -73,16 +82,23 @@ fn blocks(steps: &[Step]) -> Vec<usize> {
 }
 
 fn whole_copy(program: &Program, at: usize) -> Option<(BufferId, BufferId)> {
-    let Step::Nest(nest) = &program.steps[at] else { return None };
+    let Step::Nest(nest) = &program.steps[at] else {
+        return None;
+    };
     let (from, to) = nest.as_copy()?;
-    let whole =
-        |access: &Access| nest.extent(|_| true) * access.element.bytes() == program.buffers[access.buffer].bytes;
+    let whole = |access: &Access| {
+        nest.extent(|_| true) * access.element.bytes() == program.buffers[access.buffer].bytes
+    };
     (from.at == to.at && whole(from) && whole(to)).then_some((from.buffer, to.buffer))
 }
 
 /// Whether `step`, which writes `from` and reads `to`, would do the same if the two were one buffer.
 fn overwrites_safely(step: &Step, from: BufferId, to: BufferId, names: &[BufferId]) -> bool {
     let mut step = step.clone();
-    step.rename_buffers(|buffer| Some(resolve(names, buffer)).filter(|&buffer| buffer != from).unwrap_or(to));
+    step.rename_buffers(|buffer| {
+        Some(resolve(names, buffer))
+            .filter(|&buffer| buffer != from)
+            .unwrap_or(to)
+    });
     matches!(step, Step::Nest(nest) if nest.updates_safely())
 }

@@ -16,7 +16,11 @@ pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {
     }
     let (mut first, second) = align(first, second)?;
     append(&mut first, second)?;
-    let sums = first.nodes.iter().filter(|node| matches!(node.op, NodeOp::Reduce(_) | NodeOp::Product(_))).count();
+    let sums = first
+        .nodes
+        .iter()
+        .filter(|node| matches!(node.op, NodeOp::Reduce(_) | NodeOp::Product(_)))
+        .count();
     let fits = match first.product() {
         Some(_) => sums == 1 && !wastes_partitions(&first),
         None => first.extent(Axis::is_reduced) <= MOST_REVISITED || !first.revisits_reduced_axes(),
@@ -30,8 +34,12 @@ pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {
 /// What follows a product runs on only as many partitions as the product has rows. With few rows and other large
 /// operands, it is quicker on its own.
 fn wastes_partitions(nest: &Nest) -> bool {
-    let (rows, results) = (nest.extent(|axis| axis.kind == AxisKind::Row), nest.extent(|axis| !axis.is_reduced()));
-    let is_large = |node: &&Node| matches!(&node.op, NodeOp::Load(load) if nest.reach(&load.at) == results);
+    let (rows, results) = (
+        nest.extent(|axis| axis.kind == AxisKind::Row),
+        nest.extent(|axis| !axis.is_reduced()),
+    );
+    let is_large =
+        |node: &&Node| matches!(&node.op, NodeOp::Load(load) if nest.reach(&load.at) == results);
     rows <= 64 && results >= 1 << 18 && nest.nodes.iter().filter(is_large).count() > 1
 }
 
@@ -39,12 +47,17 @@ fn wastes_partitions(nest: &Nest) -> bool {
 fn align(first: &Nest, second: &Nest) -> Option<(Nest, Nest)> {
     let anchors = first.accesses().enumerate().flat_map(|(a, one)| {
         let same_start = move |other: &Access| {
-            (one.buffer, one.at.offset, one.element.bytes()) == (other.buffer, other.at.offset, other.element.bytes())
+            (one.buffer, one.at.offset, one.element.bytes())
+                == (other.buffer, other.at.offset, other.element.bytes())
         };
-        second.accesses().enumerate().filter(move |(_, other)| same_start(other)).filter_map(move |(b, other)| {
-            let reach = first.reach(&one.at);
-            (reach == second.reach(&other.at)).then_some((reach, a, b))
-        })
+        second
+            .accesses()
+            .enumerate()
+            .filter(move |(_, other)| same_start(other))
+            .filter_map(move |(b, other)| {
+                let reach = first.reach(&one.at);
+                (reach == second.reach(&other.at)).then_some((reach, a, b))
+            })
     });
     let (_, a, b) = anchors.min_by_key(|&(reach, ..)| Reverse(reach))?;
     let mut nests = [first.clone(), second.clone()];
@@ -52,7 +65,9 @@ fn align(first: &Nest, second: &Nest) -> Option<(Nest, Nest)> {
 
     // Only reduced axes may be left over, and only in one nest: the other is then computed once for each sum.
     let left_over = [0, 1].map(|side| -> PerAxis<usize> {
-        (0..nests[side].axes.len()).filter(|axis| pairs.iter().all(|pair| pair[side] != *axis)).collect()
+        (0..nests[side].axes.len())
+            .filter(|axis| pairs.iter().all(|pair| pair[side] != *axis))
+            .collect()
     });
     let wide = usize::from(!left_over[1].is_empty());
     let mut axes = nests[wide].axes.clone();
@@ -69,8 +84,14 @@ fn align(first: &Nest, second: &Nest) -> Option<(Nest, Nest)> {
     let spare = |axis: usize| axes[axis].is_reduced() || axes[axis].size == 1;
     let has_product = nests.iter().any(|nest| nest.product().is_some());
     if !left_over[1 - wide].is_empty()
-        || !left_over[wide].iter().all(|&axis| spare(axis) && !narrow_sums)
-        || has_product && axes.iter().zip(&sources).any(|(axis, source)| axis.is_reduced() && source.is_some())
+        || !left_over[wide]
+            .iter()
+            .all(|&axis| spare(axis) && !narrow_sums)
+        || has_product
+            && axes
+                .iter()
+                .zip(&sources)
+                .any(|(axis, source)| axis.is_reduced() && source.is_some())
     {
         return None;
     }
@@ -80,7 +101,9 @@ fn align(first: &Nest, second: &Nest) -> Option<(Nest, Nest)> {
 }
 
 fn has_sum(nest: &Nest) -> bool {
-    nest.nodes.iter().any(|node| matches!(node.op, NodeOp::Reduce(_) | NodeOp::Product(_)))
+    nest.nodes
+        .iter()
+        .any(|node| matches!(node.op, NodeOp::Reduce(_) | NodeOp::Product(_)))
 }
 
 /// Splits axes until an access of each nest takes the same steps, and returns the axes that take them together.
@@ -88,9 +111,19 @@ fn pair_axes(nests: &mut [Nest; 2], anchors: [usize; 2]) -> Option<Vec<[usize; 2
     let mut pairs: Vec<[usize; 2]> = Vec::new();
     loop {
         let next = [0, 1].map(|side| {
-            let (nest, taken) = (&nests[side], |axis: usize| pairs.iter().any(|pair| pair[side] == axis));
-            let strides = nest.accesses().nth(anchors[side])?.at.strides.iter().copied().enumerate();
-            let open = strides.filter(|&(axis, stride)| stride != 0 && nest.axes[axis].size > 1 && !taken(axis));
+            let (nest, taken) = (&nests[side], |axis: usize| {
+                pairs.iter().any(|pair| pair[side] == axis)
+            });
+            let strides = nest
+                .accesses()
+                .nth(anchors[side])?
+                .at
+                .strides
+                .iter()
+                .copied()
+                .enumerate();
+            let open = strides
+                .filter(|&(axis, stride)| stride != 0 && nest.axes[axis].size > 1 && !taken(axis));
             open.min_by_key(|&(_, stride)| stride.abs())
         });
         let pair = match next {
@@ -100,10 +133,17 @@ fn pair_axes(nests: &mut [Nest; 2], anchors: [usize; 2]) -> Option<Vec<[usize; 2
         };
         let size = nests[0].axes[pair[0]].size.min(nests[1].axes[pair[1]].size);
         for (nest, axis) in nests.iter_mut().zip(pair) {
-            let Axis { size: whole, kind, slide } = nest.axes[axis];
+            let Axis {
+                size: whole,
+                kind,
+                slide,
+            } = nest.axes[axis];
             if whole != size {
                 // Splitting a product's rows would leave partitions idle.
-                if whole % size != 0 || slide.is_some() || kind == AxisKind::Row && !size.is_multiple_of(128) {
+                if whole % size != 0
+                    || slide.is_some()
+                    || kind == AxisKind::Row && !size.is_multiple_of(128)
+                {
                     return None;
                 }
                 nest.split(axis, size);
@@ -117,26 +157,39 @@ fn pair_axes(nests: &mut [Nest; 2], anchors: [usize; 2]) -> Option<Vec<[usize; 2
 fn append(first: &mut Nest, second: Nest) -> Option<()> {
     let mut new_ids = Vec::with_capacity(second.nodes.len());
     for mut node in second.nodes {
-        let stored = first.stores.iter().find(|store| node.loads().any(|load| load.buffer == store.to.buffer));
+        let stored = first
+            .stores
+            .iter()
+            .find(|store| node.loads().any(|load| load.buffer == store.to.buffer));
         let known = match (&node.op, stored) {
-            (NodeOp::Load(load), Some(store)) if same_places(first, load, &store.to) => Some(store.value),
-            (_, Some(_)) => return None,
-            (NodeOp::Load(_) | NodeOp::Constant(_) | NodeOp::Iota(_), None) => {
-                first.nodes.iter().position(|other| other.op == node.op && other.element == node.element)
+            (NodeOp::Load(load), Some(store)) if same_places(first, load, &store.to) => {
+                Some(store.value)
             }
+            (_, Some(_)) => return None,
+            (NodeOp::Load(_) | NodeOp::Constant(_) | NodeOp::Iota(_), None) => first
+                .nodes
+                .iter()
+                .position(|other| other.op == node.op && other.element == node.element),
             _ => None,
         };
         new_ids.push(match known {
             Some(value) if first.nodes[value].element == node.element => value,
             Some(value) => first.push(NodeOp::Bitcast, node.element, &[value], node.origin),
             None => {
-                node.operands.iter_mut().for_each(|operand| *operand = new_ids[*operand]);
+                node.operands
+                    .iter_mut()
+                    .for_each(|operand| *operand = new_ids[*operand]);
                 first.nodes.push(node);
                 first.nodes.len() - 1
             }
         });
     }
-    first.stores.extend(second.stores.into_iter().map(|store| Store { value: new_ids[store.value], ..store }));
+    first
+        .stores
+        .extend(second.stores.into_iter().map(|store| Store {
+            value: new_ids[store.value],
+            ..store
+        }));
     Some(())
 }
 

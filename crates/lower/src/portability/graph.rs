@@ -19,12 +19,18 @@ pub fn check(source: &Module, legal: &Module, chip: &Chip) -> Vec<Notice> {
     let mut notices: Vec<Notice> = Vec::new();
     // For each computation that is used, the first instruction that calls it.
     let mut callers = vec![None; source.computations.len()];
-    for id in (0..source.computations.len() as u32).rev().map(ComputationId) {
+    for id in (0..source.computations.len() as u32)
+        .rev()
+        .map(ComputationId)
+    {
         if id != source.entry && callers[id.index()].is_none() {
             continue;
         }
         let (computation, live) = (&source[id], source[id].live());
-        for (position, instruction) in computation.iter().filter(|(position, _)| live[position.index()]) {
+        for (position, instruction) in computation
+            .iter()
+            .filter(|(position, _)| live[position.index()])
+        {
             for callee in instruction.op.called() {
                 callers[callee.index()].get_or_insert((id, position));
             }
@@ -32,18 +38,31 @@ pub fn check(source: &Module, legal: &Module, chip: &Chip) -> Vec<Notice> {
                 of_type(instruction, chip),
                 of_operation(computation, instruction, chip),
                 downcast(source, computation, instruction).map(|rule| rule.id),
-                of_control(instruction).filter(|_| undecided.contains(&Arc::as_ptr(&instruction.name))),
+                of_control(instruction)
+                    .filter(|_| undecided.contains(&Arc::as_ptr(&instruction.name))),
             ];
             for name in broken.into_iter().flatten() {
                 match notices.iter_mut().find(|notice| notice.rule.id == name) {
                     Some(notice) => notice.others += 1,
-                    None => notices.push(Notice::new(rule(name), instruction, line(source, &callers, id, position))),
+                    None => notices.push(Notice::new(
+                        rule(name),
+                        instruction,
+                        line(source, &callers, id, position),
+                    )),
                 }
             }
         }
     }
-    let outputs = source.outputs().into_iter().filter(|port| port.aliased_input.is_none());
-    let bytes = source.inputs().into_iter().chain(outputs).map(|port| port.shape.bytes() as u128).sum::<u128>();
+    let outputs = source
+        .outputs()
+        .into_iter()
+        .filter(|port| port.aliased_input.is_none());
+    let bytes = source
+        .inputs()
+        .into_iter()
+        .chain(outputs)
+        .map(|port| port.shape.bytes() as u128)
+        .sum::<u128>();
     if bytes > chip.stack_bytes.into() {
         let root = &source.entry()[source.entry().root];
         notices.push(Notice::new(rule("hbm"), root, root));
@@ -60,18 +79,26 @@ fn line<'a>(
 ) -> &'a Instruction {
     let outwards = std::iter::successors(Some((id, position)), |(id, _)| callers[id.index()]);
     let mut candidates = outwards.map(|(id, position)| located(&module[id], position));
-    candidates.find(|instruction| has_source_line(instruction)).unwrap_or(&module[id][position])
+    candidates
+        .find(|instruction| has_source_line(instruction))
+        .unwrap_or(&module[id][position])
 }
 
 /// The loops and branches that run-time values decide. Each is known by the name that it shares with its source.
 fn undecided(legal: &Module) -> FxHashSet<*const str> {
     let mut names = FxHashSet::default();
     for computation in &legal.computations {
-        let is_undecided = |&(position, instruction): &(InstructionId, &Instruction)| match instruction.op {
-            Op::While { .. } => !has_fixed_rounds(legal, computation, position),
-            _ => matches!(instruction.op, Op::Conditional { .. }),
-        };
-        names.extend(computation.iter().filter(is_undecided).map(|(_, instruction)| Arc::as_ptr(&instruction.name)));
+        let is_undecided =
+            |&(position, instruction): &(InstructionId, &Instruction)| match instruction.op {
+                Op::While { .. } => !has_fixed_rounds(legal, computation, position),
+                _ => matches!(instruction.op, Op::Conditional { .. }),
+            };
+        names.extend(
+            computation
+                .iter()
+                .filter(is_undecided)
+                .map(|(_, instruction)| Arc::as_ptr(&instruction.name)),
+        );
     }
     names
 }
@@ -89,33 +116,56 @@ fn of_type(instruction: &Instruction, chip: &Chip) -> Option<&'static str> {
         F8E4M3Fn if chip.generation < Generation::Trn3 => Some("e4m3fn"),
         F8E3M4 => Some("e3m4"),
         // The vendor's compiler has taken graphs that only convert a constant or a scalar from f64.
-        F64 if !matches!(instruction.op, Op::Constant(_) | Op::Parameter(_) | Op::Broadcast { .. }) => Some("f64"),
+        F64 if !matches!(
+            instruction.op,
+            Op::Constant(_) | Op::Parameter(_) | Op::Broadcast { .. }
+        ) =>
+        {
+            Some("f64")
+        }
         _ => None,
     }
 }
 
-fn first_operand<'a>(computation: &'a Computation, instruction: &Instruction) -> Option<&'a ArrayShape> {
+fn first_operand<'a>(
+    computation: &'a Computation,
+    instruction: &Instruction,
+) -> Option<&'a ArrayShape> {
     computation[*instruction.operands.first()?].shape.as_array()
 }
 
 /// The rule for an integer operation that the vendor's compiler computes in a narrower type, if it is allowed to.
-pub fn downcast(module: &Module, computation: &Computation, instruction: &Instruction) -> Option<&'static Rule> {
+pub fn downcast(
+    module: &Module,
+    computation: &Computation,
+    instruction: &Instruction,
+) -> Option<&'static Rule> {
     let element = first_operand(computation, instruction)?.element;
     Some(rule(match &instruction.op {
         _ if !element.is_integer() || element.bytes() < 4 => return None,
         Op::Binary(BinaryOp::Power) if element.bytes() == 8 => "wide-power",
         Op::Dot(_) => "integer-dot",
         Op::Scatter(scatter) if module[scatter.combiner].as_binary().is_some() => "integer-scatter",
-        Op::Collective(collective) if collective.kind == CollectiveKind::AllReduce => "integer-all-reduce",
-        Op::Collective(collective) if collective.kind == CollectiveKind::ReduceScatter => "integer-reduce-scatter",
+        Op::Collective(collective) if collective.kind == CollectiveKind::AllReduce => {
+            "integer-all-reduce"
+        }
+        Op::Collective(collective) if collective.kind == CollectiveKind::ReduceScatter => {
+            "integer-reduce-scatter"
+        }
         _ => return None,
     }))
 }
 
-fn of_operation(computation: &Computation, instruction: &Instruction, chip: &Chip) -> Option<&'static str> {
+fn of_operation(
+    computation: &Computation,
+    instruction: &Instruction,
+    chip: &Chip,
+) -> Option<&'static str> {
     use BinaryOp::*;
     let first = first_operand(computation, instruction);
-    let integer_bytes = first.filter(|shape| shape.element.is_integer()).map_or(0, |shape| shape.element.bytes());
+    let integer_bytes = first
+        .filter(|shape| shape.element.is_integer())
+        .map_or(0, |shape| shape.element.bytes());
     let dilates_base = |window: &[WindowDim]| window.iter().any(|dim| dim.base_dilation > 1);
     let dilates_window = |window: &[WindowDim]| window.iter().any(|dim| dim.window_dilation > 1);
     let is_variadic = instruction.operands.len() > 2;
@@ -123,27 +173,38 @@ fn of_operation(computation: &Computation, instruction: &Instruction, chip: &Chi
         Op::Constant(literal) if is_wide(literal) => "wide-constant",
         Op::Binary(ShiftRightArithmetic) if matches!(integer_bytes, 1 | 2) => "narrow-shift",
         // JAX's random numbers take the high word of each element's position, which is 0 in 32 bits too.
-        Op::Binary(ShiftRightLogical) if is_narrow_count(computation, instruction.operands[0]) => return None,
+        Op::Binary(ShiftRightLogical) if is_narrow_count(computation, instruction.operands[0]) => {
+            return None;
+        }
         Op::Binary(ShiftLeft | ShiftRightArithmetic | ShiftRightLogical)
-            if integer_bytes == 8 && constant(computation, instruction.operands[1]).is_some_and(|by| by >= 32) =>
+            if integer_bytes == 8
+                && constant(computation, instruction.operands[1]).is_some_and(|by| by >= 32) =>
         {
             "wide-shift"
         }
         Op::TopK { .. } if integer_bytes >= 4 => "integer-top-k",
-        Op::CustomCall(call) if call.target.ends_with("TopK") && integer_bytes >= 4 => "integer-top-k",
+        Op::CustomCall(call) if call.target.ends_with("TopK") && integer_bytes >= 4 => {
+            "integer-top-k"
+        }
         Op::Sort { .. } if chip.generation == Generation::Trn2 => "sort",
         Op::Reduce { .. } if is_variadic => "variadic-reduce",
         Op::ReducePrecision { .. } => "reduce-precision",
         Op::TriangularSolve(_) => "triangular-solve",
         Op::RngBitGenerator(algorithm) if *algorithm != RngAlgorithm::Default => "rng-algorithm",
-        Op::Convolution(c) if dilates_base(&c.window) && dilates_window(&c.window) => "two-dilations",
-        Op::Convolution(c) if dilates_base(&c.window) && c.window.iter().any(|dim| dim.stride > 1) => {
+        Op::Convolution(c) if dilates_base(&c.window) && dilates_window(&c.window) => {
+            "two-dilations"
+        }
+        Op::Convolution(c)
+            if dilates_base(&c.window) && c.window.iter().any(|dim| dim.stride > 1) =>
+        {
             "strided-dilation"
         }
         Op::ReduceWindow { .. } if is_variadic => "variadic-window",
         Op::ReduceWindow { window, .. } if dilates_base(window) => "window-base-dilation",
         Op::ReduceWindow { window, .. } if dilates_window(window) => "window-dilation",
-        Op::Gather(gather) if counts_past(computation, instruction.operands[1], &gather.dims, first?) => {
+        Op::Gather(gather)
+            if counts_past(computation, instruction.operands[1], &gather.dims, first?) =>
+        {
             "gather-past-end"
         }
         Op::Scatter(scatter)
@@ -165,34 +226,49 @@ fn of_operation(computation: &Computation, instruction: &Instruction, chip: &Chi
 fn is_wide(literal: &Literal) -> bool {
     let element = literal.shape().element;
     let (least, greatest) = element.integer_range();
-    let fits =
-        |value: i128| (i32::MIN.into()..=u32::MAX.into()).contains(&value) || value == least || value == greatest;
-    matches!(element, S64 | U64) && !(0..literal.shape().count()).all(|at| fits(literal.integer_at(at)))
+    let fits = |value: i128| {
+        (i32::MIN.into()..=u32::MAX.into()).contains(&value) || value == least || value == greatest
+    };
+    matches!(element, S64 | U64)
+        && !(0..literal.shape().count()).all(|at| fits(literal.integer_at(at)))
 }
 
 /// The instruction that an array is only a reshaping, repetition or conversion of.
 fn source_of(computation: &Computation, mut id: InstructionId) -> &Instruction {
-    while matches!(computation[id].op, Op::Reshape | Op::Broadcast { .. } | Op::Convert) {
+    while matches!(
+        computation[id].op,
+        Op::Reshape | Op::Broadcast { .. } | Op::Convert
+    ) {
         id = computation[id].operands[0];
     }
     &computation[id]
 }
 
 fn constant(computation: &Computation, id: InstructionId) -> Option<i128> {
-    let Op::Constant(literal) = &source_of(computation, id).op else { return None };
+    let Op::Constant(literal) = &source_of(computation, id).op else {
+        return None;
+    };
     literal.splat().map(|scalar| scalar.integer_at(0))
 }
 
 /// Whether it is a sum of multiples of iotas that 32 bits hold.
 fn is_narrow_count(computation: &Computation, mut id: InstructionId) -> bool {
     let length = |id| match source_of(computation, id) {
-        iota @ Instruction { op: Op::Iota { dimension }, .. } => Some(iota.array().dims[*dimension] as u128),
+        iota @ Instruction {
+            op: Op::Iota { dimension },
+            ..
+        } => Some(iota.array().dims[*dimension] as u128),
         _ => None,
     };
-    let bound = |term: InstructionId| match (&computation[term].op, &computation[term].operands[..]) {
-        (Op::Binary(BinaryOp::Multiply), &[a, b]) => [(a, b), (b, a)]
-            .into_iter()
-            .find_map(|(factor, iota)| u128::try_from(constant(computation, factor)?).ok()?.checked_mul(length(iota)?)),
+    let bound = |term: InstructionId| match (&computation[term].op, &computation[term].operands[..])
+    {
+        (Op::Binary(BinaryOp::Multiply), &[a, b]) => {
+            [(a, b), (b, a)].into_iter().find_map(|(factor, iota)| {
+                u128::try_from(constant(computation, factor)?)
+                    .ok()?
+                    .checked_mul(length(iota)?)
+            })
+        }
         _ => length(term),
     };
     let mut terms = Vec::new();
@@ -200,13 +276,24 @@ fn is_narrow_count(computation: &Computation, mut id: InstructionId) -> bool {
         terms.push(computation[id].operands[1]);
         id = computation[id].operands[0];
     }
-    let total = terms.into_iter().try_fold(0, |total: u128, term| total.checked_add(bound(term)?));
-    total.and_then(|total| total.checked_add(bound(id)?)).is_some_and(|total| total <= u32::MAX.into())
+    let total = terms
+        .into_iter()
+        .try_fold(0, |total: u128, term| total.checked_add(bound(term)?));
+    total
+        .and_then(|total| total.checked_add(bound(id)?))
+        .is_some_and(|total| total <= u32::MAX.into())
 }
 
 /// Whether the indices into one dimension are an iota that is longer than it.
-fn counts_past(computation: &Computation, indices: InstructionId, dims: &IndexDims, table: &ArrayShape) -> bool {
+fn counts_past(
+    computation: &Computation,
+    indices: InstructionId,
+    dims: &IndexDims,
+    table: &ArrayShape,
+) -> bool {
     let source = source_of(computation, indices);
-    let (&Op::Iota { dimension }, &[indexed]) = (&source.op, &dims.index_map[..]) else { return false };
+    let (&Op::Iota { dimension }, &[indexed]) = (&source.op, &dims.index_map[..]) else {
+        return false;
+    };
     source.array().dims[dimension] > table.dims[indexed]
 }

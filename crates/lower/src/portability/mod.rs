@@ -48,13 +48,18 @@ pub struct Rule {
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "not portable ({}): ", self.id)?;
-        self.code.iter().try_for_each(|code| write!(f, "[{code}] "))?;
+        self.code
+            .iter()
+            .try_for_each(|code| write!(f, "[{code}] "))?;
         f.write_str(self.message)
     }
 }
 
 fn rule(id: &str) -> &'static Rule {
-    RULES.iter().find(|rule| rule.id == id).expect("the table has each rule that is checked")
+    RULES
+        .iter()
+        .find(|rule| rule.id == id)
+        .expect("the table has each rule that is checked")
 }
 
 /// A rule that a graph breaks.
@@ -84,9 +89,15 @@ impl Notice {
 
     /// The lines below the rule's text, as an error about HLO has them.
     pub fn place(&self) -> Vec<String> {
-        let others = if self.others > 0 { format!(", and {} more", self.others) } else { String::new() };
+        let others = if self.others > 0 {
+            format!(", and {} more", self.others)
+        } else {
+            String::new()
+        };
         let mut lines = vec![format!("in   {}{others}", self.operation)];
-        lines.extend((self.text_line > 0).then(|| format!("at   line {} of the HLO text", self.text_line)));
+        lines.extend(
+            (self.text_line > 0).then(|| format!("at   line {} of the HLO text", self.text_line)),
+        );
         lines.extend((self.source != Metadata::default()).then(|| format!("from {}", self.source)));
         lines
     }

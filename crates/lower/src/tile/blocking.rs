@@ -39,31 +39,66 @@ impl<'n> Tiling<'n> {
     /// Unless it is given, the depth is the longest reduced axis.
     pub fn new(nest: &'n Nest, product: &'n Product, depth: Option<usize>) -> Tiling<'n> {
         let all = |kind| (0..nest.axes.len()).filter(move |&axis| nest.axes[axis].kind == kind);
-        let longest =
-            |kind| all(kind).filter(|&axis| nest.axes[axis].slide.is_none()).max_by_key(|&axis| nest.axes[axis].size);
+        let longest = |kind| {
+            all(kind)
+                .filter(|&axis| nest.axes[axis].slide.is_none())
+                .max_by_key(|&axis| nest.axes[axis].size)
+        };
         let (depth, rows) = (depth.or(longest(AxisKind::Reduced)), longest(AxisKind::Row));
         let mut columns: PerAxis<usize> = all(AxisKind::Column).collect();
-        let mut taps: PerAxis<usize> = all(AxisKind::Reduced).filter(|&axis| Some(axis) != depth).collect();
+        let mut taps: PerAxis<usize> = all(AxisKind::Reduced)
+            .filter(|&axis| Some(axis) != depth)
+            .collect();
         let stride = |axis: usize| {
-            nest.axes[axis].slide.map_or(product.moving.at.strides[axis], |n| product.slides[usize::from(n)].stride)
+            nest.axes[axis]
+                .slide
+                .map_or(product.moving.at.strides[axis], |n| {
+                    product.slides[usize::from(n)].stride
+                })
         };
         columns.sort_by_key(|&axis| Reverse(stride(axis).abs()));
         taps.sort_by_key(|&axis| Reverse(stride(axis).abs()));
-        let batch = all(AxisKind::Plain).chain(all(AxisKind::Row)).filter(|&axis| Some(axis) != rows).collect();
+        let batch = all(AxisKind::Plain)
+            .chain(all(AxisKind::Row))
+            .filter(|&axis| Some(axis) != rows)
+            .collect();
         let (column_chunk, tap_chunk) = (PerAxis::from_elem(1, columns.len()), PerAxis::new());
-        let mut tiling =
-            Tiling { nest, product, depth, rows, batch, columns, taps, column_chunk, tap_chunk, block_rows: 0 };
+        let mut tiling = Tiling {
+            nest,
+            product,
+            depth,
+            rows,
+            batch,
+            columns,
+            taps,
+            column_chunk,
+            tap_chunk,
+            block_rows: 0,
+        };
 
-        let (most, tile_rows) = (FETCH_BYTES / product.moving.element.bytes(), tiling.size(rows).min(PARTITIONS));
+        let (most, tile_rows) = (
+            FETCH_BYTES / product.moving.element.bytes(),
+            tiling.size(rows).min(PARTITIONS),
+        );
         let volume = |chunk: &[usize]| chunk.iter().product::<usize>();
         let least_columns = volume(&tiling.sizes(&tiling.columns)).min(BANK_ELEMENTS);
-        let slides = tiling.taps.iter().any(|&axis| nest.axes[axis].slide.is_some());
+        let slides = tiling
+            .taps
+            .iter()
+            .any(|&axis| nest.axes[axis].slide.is_some());
         tiling.tap_chunk = largest_chunk(&tiling.sizes(&tiling.taps), |taps| {
-            volume(taps) * if slides { tile_rows } else { tile_rows.max(least_columns) } <= most
+            volume(taps)
+                * if slides {
+                    tile_rows
+                } else {
+                    tile_rows.max(least_columns)
+                }
+                <= most
                 && tiling.moving_elements(&tiling.column_chunk, taps) <= most
         });
         tiling.column_chunk = tiling.choose_columns(most);
-        tiling.block_rows = PARTITIONS * (most / (volume(&tiling.tap_chunk) * PARTITIONS)).clamp(1, BLOCK_BANKS);
+        tiling.block_rows =
+            PARTITIONS * (most / (volume(&tiling.tap_chunk) * PARTITIONS)).clamp(1, BLOCK_BANKS);
         tiling
     }
 
@@ -71,19 +106,31 @@ impl<'n> Tiling<'n> {
     fn choose_columns(&self, most: usize) -> PerAxis<usize> {
         let sizes = self.sizes(&self.columns);
         let fits = |columns: &[usize]| {
-            columns.iter().product::<usize>() <= BANK_ELEMENTS && self.moving_elements(columns, &self.tap_chunk) <= most
+            columns.iter().product::<usize>() <= BANK_ELEMENTS
+                && self.moving_elements(columns, &self.tap_chunk) <= most
         };
         let chunk = largest_chunk(&sizes, fits);
         // Where the result's innermost axis is not the operand's, a tile still takes enough of it to store in runs.
-        let in_runs = |&axis: &usize| self.nest.stores.iter().any(|store| store.to.at.strides[axis] == 1);
-        let Some(place) = self.columns.iter().position(in_runs) else { return chunk };
+        let in_runs = |&axis: &usize| {
+            self.nest
+                .stores
+                .iter()
+                .any(|store| store.to.at.strides[axis] == 1)
+        };
+        let Some(place) = self.columns.iter().position(in_runs) else {
+            return chunk;
+        };
         let widened = |columns: &[usize]| {
             let mut columns = PerAxis::from_slice(columns);
             columns[place] = sizes[place].min(LEAST_RUN);
             columns
         };
         let wider = widened(&largest_chunk(&sizes, |columns| fits(&widened(columns))));
-        if chunk[place] < wider[place] && fits(&wider) { wider } else { chunk }
+        if chunk[place] < wider[place] && fits(&wider) {
+            wider
+        } else {
+            chunk
+        }
     }
 
     pub fn size(&self, axis: Option<usize>) -> usize {
@@ -97,8 +144,11 @@ impl<'n> Tiling<'n> {
     /// How many matmul instructions it takes, at most.
     pub fn matmuls(&self) -> usize {
         let tiles = [self.rows, self.depth].map(|axis| self.size(axis).div_ceil(PARTITIONS));
-        let columns =
-            self.sizes(&self.columns).into_iter().zip(&self.column_chunk).map(|(size, most)| size.div_ceil(*most));
+        let columns = self
+            .sizes(&self.columns)
+            .into_iter()
+            .zip(&self.column_chunk)
+            .map(|(size, most)| size.div_ceil(*most));
         tiles
             .into_iter()
             .chain(columns)
@@ -115,16 +165,35 @@ impl<'n> Tiling<'n> {
     }
 
     fn moving_elements(&self, columns: &[usize], taps: &[usize]) -> usize {
-        let counts = self.columns.iter().zip(columns).chain(self.taps.iter().zip(taps));
-        let plain: usize =
-            counts.filter(|(axis, _)| self.nest.axes[**axis].slide.is_none()).map(|(_, count)| count).product();
-        self.product.slides.iter().enumerate().fold(plain, |elements, (n, slide)| {
-            elements * slide.reach(columns[self.place(&self.columns, n)], taps[self.place(&self.taps, n)])
-        })
+        let counts = self
+            .columns
+            .iter()
+            .zip(columns)
+            .chain(self.taps.iter().zip(taps));
+        let plain: usize = counts
+            .filter(|(axis, _)| self.nest.axes[**axis].slide.is_none())
+            .map(|(_, count)| count)
+            .product();
+        self.product
+            .slides
+            .iter()
+            .enumerate()
+            .fold(plain, |elements, (n, slide)| {
+                elements
+                    * slide.reach(
+                        columns[self.place(&self.columns, n)],
+                        taps[self.place(&self.taps, n)],
+                    )
+            })
     }
 
     /// `origin`, with a piece of one axis in the partitions and chunks of others in the free loops.
-    pub fn patch(&self, origin: &Patch, rows: (Option<usize>, (usize, usize)), free: &[Chunks]) -> Patch {
+    pub fn patch(
+        &self,
+        origin: &Patch,
+        rows: (Option<usize>, (usize, usize)),
+        free: &[Chunks],
+    ) -> Patch {
         let mut patch = origin.clone();
         let mut span = |axis: usize, (first, count): (usize, usize)| {
             patch.origin[axis] = first;
@@ -141,7 +210,12 @@ impl<'n> Tiling<'n> {
 
     /// The moving operand for a patch of columns and taps. For each slide, its column loop is replaced by the
     /// stretch of input that the patch reaches, whose start is also returned. `None` if it is all padding.
-    pub fn moving_window(&self, patch: &Patch, columns: &Chunk, taps: &Chunk) -> Option<(Window, PerAxis<usize>)> {
+    pub fn moving_window(
+        &self,
+        patch: &Patch,
+        columns: &Chunk,
+        taps: &Chunk,
+    ) -> Option<(Window, PerAxis<usize>)> {
         let (mut window, mut starts) = (patch.window(&self.product.moving), PerAxis::new());
         for (n, slide) in self.product.slides.iter().enumerate() {
             let place = self.place(&self.columns, n);
@@ -156,9 +230,10 @@ impl<'n> Tiling<'n> {
     /// Whether some position meets nothing but padding, so that no product would write it.
     pub fn has_gaps(&self) -> bool {
         self.product.slides.iter().enumerate().any(|(n, slide)| {
-            let [positions, taps] =
-                [&self.columns, &self.taps].map(|axes| self.nest.axes[axes[self.place(axes, n)]].size);
-            (0..positions).any(|position| (0..taps).all(|tap| slide.hits((position, 1), tap).is_none()))
+            let [positions, taps] = [&self.columns, &self.taps]
+                .map(|axes| self.nest.axes[axes[self.place(axes, n)]].size);
+            (0..positions)
+                .any(|position| (0..taps).all(|tap| slide.hits((position, 1), tap).is_none()))
         })
     }
 }
@@ -177,7 +252,8 @@ pub fn trim(
     for (n, slide) in tiling.product.slides.iter().enumerate() {
         let place = tiling.place(&tiling.columns, n);
         let hits = slide.hits(columns[place], tap(tiling.place(&tiling.taps, n)))?;
-        let [input_step, result_step] = [moving.dims[place].step, result[place].step].map(i64::from);
+        let [input_step, result_step] =
+            [moving.dims[place].step, result[place].step].map(i64::from);
         moving = moving.advanced((hits.first_input - starts[n]) as i64 * input_step);
         moving.dims[place] = dim(hits.count, hits.input_step as i64 * input_step);
         offset += (hits.first_position - columns[place].0) as i64 * result_step;

@@ -15,10 +15,16 @@ impl Prices {
     /// One transfer of `runs` runs in each partition.
     pub fn dma(self, partitions: usize, runs: usize, run_bytes: usize) -> Cost {
         let (costs, runs) = (self.0.costs(), (partitions * runs) as u64);
-        let work =
-            TransferWork { bytes: runs * run_bytes as u64, runs, engines: partitions as u32, ..Default::default() };
+        let work = TransferWork {
+            bytes: runs * run_bytes as u64,
+            runs,
+            engines: partitions as u32,
+            ..Default::default()
+        };
         let latency = costs.trigger_start_ns + costs.transfer_latency(&work);
-        (costs.trigger_ns + EXPOSED_LATENCY * latency + costs.transfer(&work).max(costs.least_transfer())) as Cost
+        (costs.trigger_ns
+            + EXPOSED_LATENCY * latency
+            + costs.transfer(&work).max(costs.least_transfer())) as Cost
     }
 
     /// One instruction of the vector or activation engine, by the elements in each partition.
@@ -29,6 +35,11 @@ impl Prices {
 
     /// One block of `partitions` partitions through the tensor engine, and back from PSUM.
     pub fn transpose(self, partitions: usize, width: i64) -> Cost {
-        self.vector(partitions) * if self.0.transpose_mode { 1 } else { width as Cost }
+        self.vector(partitions)
+            * if self.0.transpose_mode {
+                1
+            } else {
+                width as Cost
+            }
     }
 }

@@ -8,34 +8,57 @@ use crate::nest::{KernelCall, Program, Step};
 
 impl Tiler<'_> {
     /// The kernel has SBUF to itself, and meets the graph in HBM.
-    pub(super) fn splice(&mut self, KernelCall { kernel, inputs, outputs }: &KernelCall) -> Result<()> {
+    pub(super) fn splice(
+        &mut self,
+        KernelCall {
+            kernel,
+            inputs,
+            outputs,
+        }: &KernelCall,
+    ) -> Result<()> {
         if kernel.chip.generation != self.kernel.chip().generation {
-            return Err(Error::malformed(format!("the kernel {:?} was traced for another chip", kernel.name)));
+            return Err(Error::malformed(format!(
+                "the kernel {:?} was traced for another chip",
+                kernel.name
+            )));
         }
         self.evict_all();
         self.identities.clear();
         let mut ids: Vec<BufferId> = Vec::with_capacity(kernel.buffers.len());
         for (id, buffer) in (0..).zip(&kernel.buffers) {
             let fresh = self.kernel.kernel().buffers.len() as u32;
-            let mut declare = |space| self.kernel.buffer(space, Dtype::U8, buffer.partitions.into(), buffer.bytes);
+            let mut declare = |space| {
+                self.kernel
+                    .buffer(space, Dtype::U8, buffer.partitions.into(), buffer.bytes)
+            };
             let view = match &buffer.space {
                 Space::Shared(_) => declare(Space::Shared(fresh)),
                 Space::Pointer(to) => {
-                    let to = ids.get(to.index()).ok_or_else(|| Error::malformed("a pointer precedes its buffer"))?;
+                    let to = ids
+                        .get(to.index())
+                        .ok_or_else(|| Error::malformed("a pointer precedes its buffer"))?;
                     declare(Space::Pointer(*to))
                 }
                 Space::Input(n) => self.evict(inputs[*n].buffer),
                 Space::Output(n) => self.evict(outputs[*n].buffer),
                 other => declare(other.clone()),
             };
-            kernel.pin(BufferId(id)).into_iter().for_each(|address| self.kernel.pin(view.buffer, address));
+            kernel
+                .pin(BufferId(id))
+                .into_iter()
+                .for_each(|address| self.kernel.pin(view.buffer, address));
             ids.push(view.buffer);
         }
-        let origins: Vec<u32> = kernel.origins.iter().map(|origin| self.kernel.origin(origin.clone())).collect();
+        let origins: Vec<u32> = kernel
+            .origins
+            .iter()
+            .map(|origin| self.kernel.origin(origin.clone()))
+            .collect();
         for statement in &kernel.statements {
             let mut op = statement.op.clone();
             op.for_each_buffer_mut(|_, buffer| *buffer = ids[buffer.index()]);
-            self.kernel.resume(origins.get(statement.origin as usize).copied().unwrap_or(0));
+            self.kernel
+                .resume(origins.get(statement.origin as usize).copied().unwrap_or(0));
             match statement.engine {
                 Some(engine) => self.kernel.push_on(engine, op),
                 None => self.kernel.push(op),
@@ -53,7 +76,9 @@ pub fn chip_for_kernels(program: &Program, chip: &'static Chip) -> Result<&'stat
         let kernel = &call.kernel;
         let mut has_e4m3 = false;
         for statement in &kernel.statements {
-            statement.op.for_each_operand(|_, view| has_e4m3 |= view.dtype == Dtype::Fp8E4);
+            statement
+                .op
+                .for_each_operand(|_, view| has_e4m3 |= view.dtype == Dtype::Fp8E4);
         }
         if has_e4m3 {
             modes.push(kernel.chip.has_legacy_fp8());
@@ -72,7 +97,11 @@ pub fn chip_for_kernels(program: &Program, chip: &'static Chip) -> Result<&'stat
 /// is alive in PSUM during a kernel, so where one pins any, all are pinned.
 pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
     let in_psum = |id: &BufferId| kernel.buffer(*id).space == Space::Psum;
-    if !(0..kernel.pinned.len() as u32).map(BufferId).filter(in_psum).any(|id| kernel.pin(id).is_some()) {
+    if !(0..kernel.pinned.len() as u32)
+        .map(BufferId)
+        .filter(in_psum)
+        .any(|id| kernel.pin(id).is_some())
+    {
         return Ok(());
     }
     let (mut born, mut last) = (Vec::new(), vec![None; kernel.buffers.len()]);
@@ -87,14 +116,24 @@ pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
         });
     }
     kernel.pinned.resize(kernel.buffers.len(), None);
-    let (mut busy_until, mut next) = ([None; (Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES) as usize], 0);
+    let (mut busy_until, mut next) = (
+        [None; (Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES) as usize],
+        0,
+    );
     for (at, id) in born {
-        let banks = kernel.buffer(id).bytes.div_ceil(Chip::PSUM_BANK_BYTES.into()) as usize;
+        let banks = kernel
+            .buffer(id)
+            .bytes
+            .div_ceil(Chip::PSUM_BANK_BYTES.into()) as usize;
         let is_free = |first: &usize| {
-            busy_until.get(*first..first + banks).is_some_and(|run| run.iter().all(|until| *until < Some(at)))
+            busy_until
+                .get(*first..first + banks)
+                .is_some_and(|run| run.iter().all(|until| *until < Some(at)))
         };
         let first = (next..busy_until.len()).chain(0..next).find(is_free);
-        let first = first.ok_or_else(|| Error::unsupported("the graph's kernels need more PSUM than there is"))?;
+        let first = first.ok_or_else(|| {
+            Error::unsupported("the graph's kernels need more PSUM than there is")
+        })?;
         next = first + banks;
         busy_until[first..next].fill(last[id.index()]);
         kernel.pinned[id.index()] = Some(first as u32 * Chip::PSUM_BANK_BYTES);

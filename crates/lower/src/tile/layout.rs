@@ -30,12 +30,15 @@ impl Layout {
     /// The layout that has in its partitions what `rows` walks in `access`.
     pub fn for_access(bytes: usize, access: &Access, rows: Option<Span>) -> Option<Layout> {
         let (bytes, width) = (bytes as i64, access.element.bytes() as i64);
-        let step = rows.map_or(0, |rows| access.at.strides[rows.axis] * rows.scale as i64 * width);
+        let step = rows.map_or(0, |rows| {
+            access.at.strides[rows.axis] * rows.scale as i64 * width
+        });
         let inner = if step == 0 { bytes } else { step.min(bytes) };
         let strides = access.at.strides.iter().map(|stride| stride.abs() * width);
         let period = strides.filter(|&stride| stride > inner).min();
-        let fits =
-            inner > 0 && bytes % width == 0 && period.is_none_or(|period| period % inner == 0 && bytes % period == 0);
+        let fits = inner > 0
+            && bytes % width == 0
+            && period.is_none_or(|period| period % inner == 0 && bytes % period == 0);
         fits.then(|| Layout {
             dtype: dtype(access.element),
             bytes,
@@ -47,7 +50,8 @@ impl Layout {
 
     /// The bytes that it takes of each partition.
     pub fn footprint(&self) -> usize {
-        (self.rows as usize).div_ceil(PARTITIONS) * ((self.outer * self.inner) as usize).next_multiple_of(32)
+        (self.rows as usize).div_ceil(PARTITIONS)
+            * ((self.outer * self.inner) as usize).next_multiple_of(32)
     }
 
     /// `None` if the window's rows are not the layout's.
@@ -71,7 +75,11 @@ impl Layout {
             }
         }
         let column = (start / period * self.inner + column) as u64;
-        (low >= 0 && high <= self.inner).then_some(Located { first_row: first_row as usize, column, free })
+        (low >= 0 && high <= self.inner).then_some(Located {
+            first_row: first_row as usize,
+            column,
+            free,
+        })
     }
 
     /// Windows that cover the buffer, each within one block.
@@ -83,10 +91,15 @@ impl Layout {
             dtype: self.dtype,
             offset: first as i64 * run,
             rows: dim(count, run),
-            free: vec![dim(self.outer as usize, run * self.rows), dim(length as usize, 1)],
+            free: vec![
+                dim(self.outer as usize, run * self.rows),
+                dim(length as usize, 1),
+            ],
         };
-        let last = (whole_rows < self.rows).then(|| window(whole_rows as usize, 1, self.bytes % self.inner / width));
-        let blocks = pieces(whole_rows as usize, PARTITIONS).map(|(first, count)| window(first, count, run));
+        let last = (whole_rows < self.rows)
+            .then(|| window(whole_rows as usize, 1, self.bytes % self.inner / width));
+        let blocks =
+            pieces(whole_rows as usize, PARTITIONS).map(|(first, count)| window(first, count, run));
         blocks.chain(last).flat_map(in_pieces).collect()
     }
 }
@@ -94,11 +107,13 @@ impl Layout {
 /// Cuts long rows, so that work on the first piece overlaps the transfer of the next.
 fn in_pieces(window: Window) -> impl Iterator<Item = Window> {
     let length = window.free[1].count as usize;
-    pieces(length, length.div_ceil(length.div_ceil(PIECE_BYTES / window.width() as usize))).map(
-        move |(first, count)| Window {
-            offset: window.offset + first as i64,
-            free: vec![window.free[0], dim(count, 1)],
-            ..window.clone()
-        },
+    pieces(
+        length,
+        length.div_ceil(length.div_ceil(PIECE_BYTES / window.width() as usize)),
     )
+    .map(move |(first, count)| Window {
+        offset: window.offset + first as i64,
+        free: vec![window.free[0], dim(count, 1)],
+        ..window.clone()
+    })
 }

@@ -53,8 +53,16 @@ pub struct Bindings {
     pub outputs: Vec<Option<View>>,
 }
 
-pub fn tile(source: &Module, program: &Program, kernel: &mut Builder, bindings: &Bindings) -> Result<()> {
-    program.origins.iter().for_each(|origin| _ = kernel.origin(origin.clone()));
+pub fn tile(
+    source: &Module,
+    program: &Program,
+    kernel: &mut Builder,
+    bindings: &Bindings,
+) -> Result<()> {
+    program
+        .origins
+        .iter()
+        .for_each(|origin| _ = kernel.origin(origin.clone()));
     let mut memory = Memory::new(program, kernel.chip().sbuf_bytes as usize / 2);
     for (id, buffer) in program.buffers.iter().enumerate() {
         let view = match buffer.home {
@@ -76,7 +84,11 @@ pub fn tile(source: &Module, program: &Program, kernel: &mut Builder, bindings: 
         splats,
         identities,
     };
-    program.steps.iter().enumerate().try_for_each(|(at, step)| tiler.step(at, step))
+    program
+        .steps
+        .iter()
+        .enumerate()
+        .try_for_each(|(at, step)| tiler.step(at, step))
 }
 
 impl Tiler<'_> {
@@ -97,8 +109,16 @@ impl Tiler<'_> {
             Step::Kernel(call) => self.splice(call)?,
             Step::Operator(call) => self.operator(call),
             Step::Loop => control = Some(Op::Loop {}),
-            Step::While(condition) => control = Some(Op::While { condition: self.condition(condition) }),
-            Step::If(condition) => control = Some(Op::If { condition: self.condition(condition) }),
+            Step::While(condition) => {
+                control = Some(Op::While {
+                    condition: self.condition(condition),
+                })
+            }
+            Step::If(condition) => {
+                control = Some(Op::If {
+                    condition: self.condition(condition),
+                })
+            }
             Step::Else => control = Some(Op::Else {}),
             Step::End => control = Some(Op::End {}),
         }
@@ -114,25 +134,37 @@ impl Tiler<'_> {
     }
 
     fn condition(&mut self, condition: &Access) -> View {
-        self.fetch(&Patch { origin: PerAxis::new(), rows: None, free: PerAxis::new() }.window(condition)).run(0, 1)
+        self.fetch(
+            &Patch {
+                origin: PerAxis::new(),
+                rows: None,
+                free: PerAxis::new(),
+            }
+            .window(condition),
+        )
+        .run(0, 1)
     }
 
     fn check_size(&self, more: usize, origin: u32) -> Result<()> {
         if self.kernel.kernel().statements.len().saturating_add(more) <= MOST_STATEMENTS {
             return Ok(());
         }
-        let message =
-            format!("the program would have over {MOST_STATEMENTS} instructions: split the graph, or use a loop");
+        let message = format!(
+            "the program would have over {MOST_STATEMENTS} instructions: split the graph, or use a loop"
+        );
         let error = Error::unsupported(message);
         let name = &self.kernel.kernel().origins[origin as usize].name;
-        let mut all = self
-            .source
-            .computations
-            .iter()
-            .flat_map(|computation| computation.instructions.iter().map(move |i| (computation, i)));
-        Err(match all.find(|(_, instruction)| *instruction.name == **name) {
-            Some((computation, instruction)) => error.at(computation, instruction),
-            None => error,
-        })
+        let mut all = self.source.computations.iter().flat_map(|computation| {
+            computation
+                .instructions
+                .iter()
+                .map(move |i| (computation, i))
+        });
+        Err(
+            match all.find(|(_, instruction)| *instruction.name == **name) {
+                Some((computation, instruction)) => error.at(computation, instruction),
+                None => error,
+            },
+        )
     }
 }

@@ -37,7 +37,11 @@ pub struct Window {
 
 impl Span {
     pub fn new(axis: usize, count: usize) -> Span {
-        Span { axis, count, scale: 1 }
+        Span {
+            axis,
+            count,
+            scale: 1,
+        }
     }
 
     pub fn dim(&self, at: &Affine) -> Dim {
@@ -61,7 +65,13 @@ impl Patch {
     }
 
     pub fn offset(&self, at: &Affine) -> i64 {
-        at.offset + self.origin.iter().zip(&at.strides).map(|(&index, stride)| index as i64 * stride).sum::<i64>()
+        at.offset
+            + self
+                .origin
+                .iter()
+                .zip(&at.strides)
+                .map(|(&index, stride)| index as i64 * stride)
+                .sum::<i64>()
     }
 
     pub fn window(&self, access: &Access) -> Window {
@@ -82,7 +92,11 @@ impl Window {
 
     /// How many different elements each partition holds, if none overlap.
     pub fn elements(&self) -> usize {
-        self.free.iter().filter(|dim| dim.step != 0).map(|dim| dim.count as usize).product()
+        self.free
+            .iter()
+            .filter(|dim| dim.step != 0)
+            .map(|dim| dim.count as usize)
+            .product()
     }
 
     /// With the rows and `count` steps of one free loop, from `first`, in each other's place.
@@ -116,7 +130,9 @@ pub fn unsigned(bytes: u64) -> Dtype {
 
 /// (first, count) for each piece of `0..size`.
 pub fn pieces(size: usize, most: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
-    (0..size).step_by(most).map(move |first| (first, most.min(size - first)))
+    (0..size)
+        .step_by(most)
+        .map(move |first| (first, most.min(size - first)))
 }
 
 /// A (first, count) for each dimension of a box.
@@ -124,10 +140,16 @@ pub type Chunk = PerAxis<(usize, usize)>;
 
 /// Cuts a box into chunks of at most `most`, in row-major order.
 pub fn chunks(sizes: &[usize], most: &[usize]) -> Vec<Chunk> {
-    sizes.iter().zip(most).fold(vec![Chunk::new()], |outer, (&size, &most)| {
-        let extended = |chunk: &Chunk, piece| chunk.iter().copied().chain([piece]).collect();
-        outer.iter().flat_map(|chunk| pieces(size, most).map(move |piece| extended(chunk, piece))).collect()
-    })
+    sizes
+        .iter()
+        .zip(most)
+        .fold(vec![Chunk::new()], |outer, (&size, &most)| {
+            let extended = |chunk: &Chunk, piece| chunk.iter().copied().chain([piece]).collect();
+            outer
+                .iter()
+                .flat_map(|chunk| pieces(size, most).map(move |piece| extended(chunk, piece)))
+                .collect()
+        })
 }
 
 /// Every index of a box, as chunks of one element.

@@ -32,8 +32,14 @@ pub fn merged(dims: impl IntoIterator<Item = Dim>) -> Vec<Dim> {
 
 /// Calls `emit` with views of at most `most` loops that together cover tiles of one shape. The first tile is the
 /// destination: loops along which it stays put run once.
-pub fn in_patterns<const N: usize>(tiles: [&Tile; N], most: usize, mut emit: impl FnMut([View; N])) {
-    let live = (0..tiles[0].dims.len()).filter(|&place| moves(&tiles[0].dims[place])).collect();
+pub fn in_patterns<const N: usize>(
+    tiles: [&Tile; N],
+    most: usize,
+    mut emit: impl FnMut([View; N]),
+) {
+    let live = (0..tiles[0].dims.len())
+        .filter(|&place| moves(&tiles[0].dims[place]))
+        .collect();
     peel(tiles, live, [0; N], most, &mut emit);
 }
 
@@ -45,21 +51,30 @@ fn peel<const N: usize>(
     emit: &mut impl FnMut([View; N]),
 ) {
     let loops = tiles.map(|tile| merged(live.iter().map(|&place| tile.dims[place])));
-    let too_long = live.iter().position(|&place| tiles.iter().any(|tile| has_long_step(&tile.dims[place])));
+    let too_long = live
+        .iter()
+        .position(|&place| tiles.iter().any(|tile| has_long_step(&tile.dims[place])));
     if too_long.is_none() && loops.iter().all(|loops| loops.len() <= most) {
-        return emit(std::array::from_fn(|n| view(tiles[n], &loops[n]).advanced(offsets[n])));
+        return emit(std::array::from_fn(|n| {
+            view(tiles[n], &loops[n]).advanced(offsets[n])
+        }));
     }
     let shortest = || (0..live.len()).min_by_key(|&n| tiles[0].dims[live[n]].count);
     let place = live.remove(too_long.or_else(shortest).unwrap_or(0));
     for index in 0..i64::from(tiles[0].dims[place].count) {
-        let offsets = std::array::from_fn(|n| offsets[n] + index * i64::from(tiles[n].dims[place].step));
+        let offsets =
+            std::array::from_fn(|n| offsets[n] + index * i64::from(tiles[n].dims[place].step));
         peel(tiles, live.clone(), offsets, most, emit);
     }
 }
 
 /// `loops` are few enough for an engine.
 pub fn view(tile: &Tile, loops: &[Dim]) -> View {
-    let loops = if loops.is_empty() { &[Dim::new(1, 1)] } else { loops };
+    let loops = if loops.is_empty() {
+        &[Dim::new(1, 1)]
+    } else {
+        loops
+    };
     tile.with_dims(Dims::new(loops).expect("at most four loops"))
 }
 
@@ -68,8 +83,11 @@ pub fn packed(shape: &[Dim]) -> (Vec<Dim>, usize) {
     let (mut dims, mut elements) = (shape.to_vec(), 1);
     for one in dims.iter_mut().rev() {
         let count = one.count as usize;
-        (*one, elements) =
-            if moves(one) { (dim(count, elements as i64), elements * count) } else { (dim(count, 0), elements) };
+        (*one, elements) = if moves(one) {
+            (dim(count, elements as i64), elements * count)
+        } else {
+            (dim(count, 0), elements)
+        };
     }
     (dims, elements)
 }
@@ -78,7 +96,9 @@ impl Tiler<'_> {
     /// A new tile with room for each loop of `shape` that moves.
     pub(super) fn tile(&mut self, dtype: Dtype, partitions: usize, shape: &[Dim]) -> Tile {
         let (dims, elements) = packed(shape);
-        self.kernel.sbuf(dtype, partitions as u32, elements as u32).with_dims(dims)
+        self.kernel
+            .sbuf(dtype, partitions as u32, elements as u32)
+            .with_dims(dims)
     }
 
     /// Converts if the types differ.
@@ -97,12 +117,20 @@ impl Tiler<'_> {
     }
 
     /// One constant, repeated in the shape given.
-    pub(super) fn splat(&mut self, dtype: Dtype, bits: u32, partitions: usize, shape: &[Dim]) -> Tile {
+    pub(super) fn splat(
+        &mut self,
+        dtype: Dtype,
+        bits: u32,
+        partitions: usize,
+        shape: &[Dim],
+    ) -> Tile {
         let column = *self.splats.entry((dtype, bits)).or_insert_with(|| {
             let column = self.kernel.sbuf(dtype, super::PARTITIONS as u32, 1);
             self.kernel.memset(column, bits);
             column
         });
-        column.rows(0, partitions as u32).with_dims(shape.iter().map(|dim| Dim::new(dim.count, 0)).collect())
+        column
+            .rows(0, partitions as u32)
+            .with_dims(shape.iter().map(|dim| Dim::new(dim.count, 0)).collect())
     }
 }

@@ -28,10 +28,18 @@ impl Plan<'_> {
     /// The free sizes and largest chunk of rows that take `length` indices of the row axis.
     fn cut(&self, length: usize) -> (PerAxis<usize>, PerAxis<usize>) {
         let size = |&axis: &usize| {
-            if self.rows.is_some_and(|rows| rows.axis == axis) { length } else { self.nest.axes[axis].size }
+            if self.rows.is_some_and(|rows| rows.axis == axis) {
+                length
+            } else {
+                self.nest.axes[axis].size
+            }
         };
         let sizes: PerAxis<usize> = self.free.iter().map(size).collect();
-        let most = self.most_elements.max(if self.whole { self.nest.extent(Axis::is_reduced) } else { 1 });
+        let most = self.most_elements.max(if self.whole {
+            self.nest.extent(Axis::is_reduced)
+        } else {
+            1
+        });
         let chunk = largest_chunk(&sizes, |chunk| chunk.iter().product::<usize>() <= most);
         (sizes, chunk)
     }
@@ -39,15 +47,31 @@ impl Plan<'_> {
     /// (first index, partitions, indices in each) along the row axis.
     fn blocks(&self) -> impl Iterator<Item = (usize, usize, usize)> {
         let Span { count, scale, .. } = self.rows.unwrap_or(Span::new(0, 1));
-        let rest = self.rows.map_or(0, |rows| self.nest.axes[rows.axis].size - count * scale);
-        let whole = pieces(count, PARTITIONS).map(move |(first, count)| (first * scale, count, scale));
+        let rest = self
+            .rows
+            .map_or(0, |rows| self.nest.axes[rows.axis].size - count * scale);
+        let whole =
+            pieces(count, PARTITIONS).map(move |(first, count)| (first * scale, count, scale));
         whole.chain((rest > 0).then_some((count * scale, 1, rest)))
     }
 
-    fn patch(&self, first: usize, partitions: usize, chunk: impl Iterator<Item = (usize, usize)>) -> Patch {
-        let rows = self.rows.map(|rows| Span { count: partitions, ..rows });
-        let mut patch = Patch { origin: PerAxis::from_elem(0, self.nest.axes.len()), rows, free: PerAxis::new() };
-        rows.into_iter().for_each(|rows| patch.origin[rows.axis] = first);
+    fn patch(
+        &self,
+        first: usize,
+        partitions: usize,
+        chunk: impl Iterator<Item = (usize, usize)>,
+    ) -> Patch {
+        let rows = self.rows.map(|rows| Span {
+            count: partitions,
+            ..rows
+        });
+        let mut patch = Patch {
+            origin: PerAxis::from_elem(0, self.nest.axes.len()),
+            rows,
+            free: PerAxis::new(),
+        };
+        rows.into_iter()
+            .for_each(|rows| patch.origin[rows.axis] = first);
         for (&axis, (start, count)) in self.free.iter().zip(chunk) {
             patch.origin[axis] += start;
             patch.free.push(Span::new(axis, count));
@@ -58,7 +82,11 @@ impl Plan<'_> {
     /// All patches, in groups that add to the same results.
     pub fn groups(&self) -> Vec<Vec<Patch>> {
         let axes = &self.nest.axes;
-        let kept = self.free.iter().filter(|&&axis| !axes[axis].is_reduced()).count();
+        let kept = self
+            .free
+            .iter()
+            .filter(|&&axis| !axes[axis].is_reduced())
+            .count();
         let rows_reduced = self.rows.is_some_and(|rows| axes[rows.axis].is_reduced());
         let (mut groups, mut first_chunk): (Vec<Vec<Patch>>, _) = (Vec::new(), None);
         for (first, partitions, length) in self.blocks() {
@@ -71,8 +99,9 @@ impl Plan<'_> {
             let inner = chunks(&sizes[kept..], &most[kept..]);
             for (number, outer) in chunks(&sizes[..kept], &most[..kept]).iter().enumerate() {
                 groups.resize_with(groups.len().max(base + number + 1), Vec::new);
-                let patches =
-                    inner.iter().map(|inner| self.patch(first, partitions, outer.iter().chain(inner).copied()));
+                let patches = inner
+                    .iter()
+                    .map(|inner| self.patch(first, partitions, outer.iter().chain(inner).copied()));
                 groups[base + number].extend(patches);
             }
         }
@@ -88,32 +117,59 @@ impl Tiler<'_> {
             let mut free: PerAxis<usize> = (0..nest.axes.len()).collect();
             free.retain(|axis| rows.is_none_or(|rows| rows.axis != *axis || rows.scale > 1));
             free.sort_by_key(|&axis| nest.axes[axis].is_reduced());
-            Plan { nest, rows, free, most_elements, whole }
+            Plan {
+                nest,
+                rows,
+                free,
+                most_elements,
+                whole,
+            }
         };
-        let only_sums = nest.nodes.iter().all(|node| !matches!(node.op, NodeOp::Reduce(op) if op != BinaryOp::Add));
-        let crosses = !whole && (only_sums || nest.extent(|axis| !axis.is_reduced()) <= MOST_TRANSPOSED_RESULTS);
+        let only_sums = nest
+            .nodes
+            .iter()
+            .all(|node| !matches!(node.op, NodeOp::Reduce(op) if op != BinaryOp::Add));
+        let crosses = !whole
+            && (only_sums || nest.extent(|axis| !axis.is_reduced()) <= MOST_TRANSPOSED_RESULTS);
         let axes = (0..nest.axes.len()).filter(|&axis| crosses || !nest.axes[axis].is_reduced());
         let candidates = axes.flat_map(|axis| {
             let size = nest.axes[axis].size;
-            self.scales(nest, axis).into_iter().map(move |scale| Some(Span { axis, count: size / scale, scale }))
+            self.scales(nest, axis).into_iter().map(move |scale| {
+                Some(Span {
+                    axis,
+                    count: size / scale,
+                    scale,
+                })
+            })
         });
         let plans = [None].into_iter().chain(candidates).map(plan);
-        plans.min_by_key(|plan| self.cost(plan)).unwrap_or_else(|| plan(None))
+        plans
+            .min_by_key(|plan| self.cost(plan))
+            .unwrap_or_else(|| plan(None))
     }
 
     /// How many indices of an axis a row might take: what fills the partitions, or what a buffer's layout suggests.
     fn scales(&self, nest: &Nest, axis: usize) -> PerAxis<usize> {
         let size = nest.axes[axis].size;
-        let exact = (PARTITIONS / 4..=PARTITIONS).rev().find(|rows| size.is_multiple_of(*rows));
+        let exact = (PARTITIONS / 4..=PARTITIONS)
+            .rev()
+            .find(|rows| size.is_multiple_of(*rows));
         let mut scales = PerAxis::from_slice(&[1, size / exact.unwrap_or(size)]);
         if exact != Some(PARTITIONS) {
             scales.extend([size / PARTITIONS, size.div_ceil(PARTITIONS)]);
         }
         for access in nest.accesses().filter(|access| access.at.strides[axis] > 0) {
-            let row_bytes =
-                self.memory.layout(access.buffer).map(|layout| layout.inner).or(self.wanted_rows[access.buffer]);
+            let row_bytes = self
+                .memory
+                .layout(access.buffer)
+                .map(|layout| layout.inner)
+                .or(self.wanted_rows[access.buffer]);
             let step = access.at.strides[axis] * access.element.bytes() as i64;
-            scales.extend(row_bytes.filter(|bytes| bytes % step == 0).map(|bytes| (bytes / step) as usize));
+            scales.extend(
+                row_bytes
+                    .filter(|bytes| bytes % step == 0)
+                    .map(|bytes| (bytes / step) as usize),
+            );
         }
         scales.retain(|scale| (1..size).contains(scale));
         scales.sort_unstable();
@@ -123,10 +179,18 @@ impl Tiler<'_> {
 
     fn cost(&self, plan: &Plan) -> Cost {
         let nest = plan.nest;
-        let instructions = nest.nodes.iter().filter(|node| !node.operands.is_empty()).count().max(1) as Cost;
+        let instructions = nest
+            .nodes
+            .iter()
+            .filter(|node| !node.operands.is_empty())
+            .count()
+            .max(1) as Cost;
         let blocks = plan.rows.map_or(1, |rows| rows.count.div_ceil(PARTITIONS));
-        let samples =
-            plan.blocks().take(1).map(|block| (block, blocks)).chain(plan.blocks().nth(blocks).map(|block| (block, 1)));
+        let samples = plan
+            .blocks()
+            .take(1)
+            .map(|block| (block, blocks))
+            .chain(plan.blocks().nth(blocks).map(|block| (block, 1)));
         let mut total = 0;
         for ((first, partitions, length), repeats) in samples {
             let (sizes, most) = plan.cut(length);
@@ -142,39 +206,71 @@ impl Tiler<'_> {
                 }
                 each += self.route(&window, false).1;
             }
-            each += nest.stores.iter().map(|store| self.store_cost(plan, &patch, &store.to)).sum::<Cost>();
+            each += nest
+                .stores
+                .iter()
+                .map(|store| self.store_cost(plan, &patch, &store.to))
+                .sum::<Cost>();
             total += each
-                * (repeats * sizes.iter().zip(&most).map(|(size, most)| size.div_ceil(*most)).product::<usize>())
-                    as Cost;
+                * (repeats
+                    * sizes
+                        .iter()
+                        .zip(&most)
+                        .map(|(size, most)| size.div_ceil(*most))
+                        .product::<usize>()) as Cost;
         }
         if let Some(rows) = plan.rows.filter(|rows| nest.axes[rows.axis].is_reduced()) {
             total += self.prices.vector(0)
-                + self.prices.vector(rows.count.min(PARTITIONS) * nest.extent(|axis| !axis.is_reduced()));
+                + self
+                    .prices
+                    .vector(rows.count.min(PARTITIONS) * nest.extent(|axis| !axis.is_reduced()));
         }
         total
     }
 
     fn store_cost(&self, plan: &Plan, patch: &Patch, to: &Access) -> Cost {
         let mut window = patch.window(to);
-        window.rows.count = if window.rows.step == 0 { 1 } else { window.rows.count };
-        let Some(layout) = self.would_admit(plan.nest, to, true, plan.rows) else { return self.route(&window, true).1 };
+        window.rows.count = if window.rows.step == 0 {
+            1
+        } else {
+            window.rows.count
+        };
+        let Some(layout) = self.would_admit(plan.nest, to, true, plan.rows) else {
+            return self.route(&window, true).1;
+        };
         // A layout that its readers do not expect sends the buffer through HBM later.
         let expected = match self.wanted_rows[to.buffer] {
             Some(bytes) => bytes == layout.inner,
             None => layout.outer == 1 || layout.inner > window.width(),
         };
-        if expected { 0 } else { 2 * self.hbm_route(&window, true).1 }
+        if expected {
+            0
+        } else {
+            2 * self.hbm_route(&window, true).1
+        }
     }
 }
 
 /// The most values that are live at once.
 fn most_live(nest: &Nest) -> usize {
     let mut live = vec![false; nest.nodes.len()];
-    nest.stores.iter().for_each(|store| live[store.value] = true);
+    nest.stores
+        .iter()
+        .for_each(|store| live[store.value] = true);
     let (mut count, mut most) = (nest.stores.len(), 1);
-    for node in nest.nodes.iter().rev().filter(|node| !matches!(node.op, NodeOp::Constant(_))) {
-        let tiles = node.operands.iter().filter(|&&operand| !matches!(nest.nodes[operand].op, NodeOp::Constant(_)));
-        count += tiles.filter(|&&operand| !std::mem::replace(&mut live[operand], true)).count();
+    for node in nest
+        .nodes
+        .iter()
+        .rev()
+        .filter(|node| !matches!(node.op, NodeOp::Constant(_)))
+    {
+        let tiles = node
+            .operands
+            .iter()
+            .filter(|&&operand| !matches!(nest.nodes[operand].op, NodeOp::Constant(_)));
+        count += tiles
+            .filter(|&&operand| !std::mem::replace(&mut live[operand], true))
+            .count();
         most = most.max(count);
         count = count.saturating_sub(1);
     }
@@ -187,8 +283,12 @@ pub fn wanted_rows(program: &Program) -> Vec<Option<i64>> {
     for step in program.steps.iter().rev() {
         if let Step::Gather(indexed) | Step::Scatter(indexed) = step {
             let each = super::indexed::runs_in_a_partition(indexed, indexed.count) as i64;
-            for access in [&indexed.starts, &indexed.runs].into_iter().filter(|access| access.at.strides[0] > 0) {
-                wanted[access.buffer] = Some(each * access.at.strides[0] * access.element.bytes() as i64);
+            for access in [&indexed.starts, &indexed.runs]
+                .into_iter()
+                .filter(|access| access.at.strides[0] > 0)
+            {
+                wanted[access.buffer] =
+                    Some(each * access.at.strides[0] * access.element.bytes() as i64);
             }
         }
         let Step::Nest(nest) = step else { continue };
@@ -199,16 +299,17 @@ pub fn wanted_rows(program: &Program) -> Vec<Option<i64>> {
         for access in operands {
             let strides = &access.at.strides;
             let longest = |test: &dyn Fn(&Axis) -> bool| {
-                let axes = nest
-                    .axes
-                    .iter()
-                    .zip(strides)
-                    .filter(|(axis, stride)| test(axis) && axis.slide.is_none() && **stride > 1);
-                axes.max_by_key(|(axis, _)| axis.size).map(|(_, stride)| stride * access.element.bytes() as i64)
+                let axes =
+                    nest.axes.iter().zip(strides).filter(|(axis, stride)| {
+                        test(axis) && axis.slide.is_none() && **stride > 1
+                    });
+                axes.max_by_key(|(axis, _)| axis.size)
+                    .map(|(_, stride)| stride * access.element.bytes() as i64)
             };
             // A product wants its depth in the partitions, or else something that it can transpose with it.
             let rows = match nest.product() {
-                Some(_) => longest(&Axis::is_reduced).or_else(|| longest(&|axis| axis.kind != AxisKind::Plain)),
+                Some(_) => longest(&Axis::is_reduced)
+                    .or_else(|| longest(&|axis| axis.kind != AxisKind::Plain)),
                 None => longest(&|axis| !axis.is_reduced() && axis.size <= 8 * PARTITIONS),
             };
             wanted[access.buffer] = rows.or(wanted[access.buffer]);

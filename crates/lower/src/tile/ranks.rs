@@ -7,20 +7,26 @@ use super::patch::dtype;
 use crate::nest::{Access, Exchange, Message};
 
 fn run(hbm: View, access: &Access, count: usize) -> View {
-    hbm.typed(dtype(access.element)).run(access.at.offset as u64, count as u32)
+    hbm.typed(dtype(access.element))
+        .run(access.at.offset as u64, count as u32)
 }
 
 impl Tiler<'_> {
     /// Scratch memory to take the place of an input or an output. In the vendor's programs no collective names one:
     /// the runtime fixes a collective's addresses when it loads the program, and a tensor's come with each execution.
     fn stand_in(&mut self, view: &View) -> Option<View> {
-        let is_tensor = matches!(self.kernel.kernel().space(view), Space::Input(_) | Space::Output(_));
+        let is_tensor = matches!(
+            self.kernel.kernel().space(view),
+            Space::Input(_) | Space::Output(_)
+        );
         is_tensor.then(|| self.kernel.scratch(view.dtype, view.elements()))
     }
 
     fn outgoing(&mut self, (access, count): &(Access, usize)) -> View {
         let src = run(self.saved(access.buffer), access, *count);
-        self.stand_in(&src).inspect(|&copy| self.kernel.dma(copy, src)).unwrap_or(src)
+        self.stand_in(&src)
+            .inspect(|&copy| self.kernel.dma(copy, src))
+            .unwrap_or(src)
     }
 
     /// `op` makes the operation that writes to the place that it is given.
@@ -33,14 +39,40 @@ impl Tiler<'_> {
         }
     }
 
-    pub(super) fn exchange(&mut self, Exchange { kind, op, ranks, src, dst, origin }: &Exchange) {
+    pub(super) fn exchange(
+        &mut self,
+        Exchange {
+            kind,
+            op,
+            ranks,
+            src,
+            dst,
+            origin,
+        }: &Exchange,
+    ) {
         self.kernel.resume(*origin);
         let src = self.outgoing(src);
         let ranks = ranks.clone();
-        self.incoming(dst, |dst| Op::Collective { kind: *kind, op: *op, ranks, dst, src, term: None, along: 0 });
+        self.incoming(dst, |dst| Op::Collective {
+            kind: *kind,
+            op: *op,
+            ranks,
+            dst,
+            src,
+            term: None,
+            along: 0,
+        });
     }
 
-    pub(super) fn message(&mut self, &Message { is_sent, peer, ref data, origin }: &Message) {
+    pub(super) fn message(
+        &mut self,
+        &Message {
+            is_sent,
+            peer,
+            ref data,
+            origin,
+        }: &Message,
+    ) {
         self.kernel.resume(origin);
         if is_sent {
             let src = self.outgoing(data);
@@ -59,6 +91,10 @@ impl Tiler<'_> {
 
     pub(super) fn rank(&mut self, dst: &Access) {
         let dst = run(self.evict(dst.buffer), dst, 1);
-        self.kernel.push(Op::Rank { dst, ring: Vec::new(), hops: 0 });
+        self.kernel.push(Op::Rank {
+            dst,
+            ring: Vec::new(),
+            hops: 0,
+        });
     }
 }

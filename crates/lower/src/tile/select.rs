@@ -38,10 +38,21 @@ impl<'n> Selector<'n> {
         let (count, nodes) = (nest.nodes.len(), &nest.nodes);
         let (mut users, mut functions) = (vec![0; count], vec![None; count]);
         let stored = nest.stores.iter().map(|store| &store.value);
-        nodes.iter().flat_map(|node| &node.operands).chain(stored).for_each(|&used| users[used] += 1);
-        for (id, node) in nodes.iter().enumerate().filter(|(_, node)| node.op == NodeOp::Binary(BinaryOp::Multiply)) {
+        nodes
+            .iter()
+            .flat_map(|node| &node.operands)
+            .chain(stored)
+            .for_each(|&used| users[used] += 1);
+        for (id, node) in nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| node.op == NodeOp::Binary(BinaryOp::Multiply))
+        {
             let x = node.operands[0];
-            if x == node.operands[1] && node.element.is_float() && nest.extent(|_| true) >= LEAST_SQUARED {
+            if x == node.operands[1]
+                && node.element.is_float()
+                && nest.extent(|_| true) >= LEAST_SQUARED
+            {
                 functions[id] = Some((Function::Square, x));
                 users[x] -= 1;
             }
@@ -59,9 +70,17 @@ impl<'n> Selector<'n> {
             nest,
             users,
             functions,
-            updates: nest.loads().any(|load| nest.stores.iter().any(|store| store.to.buffer == load.buffer)),
+            updates: nest.loads().any(|load| {
+                nest.stores
+                    .iter()
+                    .any(|store| store.to.buffer == load.buffer)
+            }),
             shared: Kept::new(SHARED_LOAD_BYTES),
-            patch: Patch { origin: smallvec![], rows: None, free: smallvec![] },
+            patch: Patch {
+                origin: smallvec![],
+                rows: None,
+                free: smallvec![],
+            },
             values: vec![Value::Constant(0); count],
             varies: vec![0; count],
             due: Vec::new(),
@@ -71,9 +90,21 @@ impl<'n> Selector<'n> {
     /// Starts on a patch, where the stores that pass `wanted` are to be done.
     pub fn begin(&mut self, patch: Patch, wanted: impl Fn(&Store) -> bool) {
         // A store that stays put along an axis is done by the first patch along it.
-        let first =
-            |store: &Store| store.to.at.strides.iter().zip(&patch.origin).all(|(&stride, &at)| stride != 0 || at == 0);
-        self.due = self.nest.stores.iter().map(|store| wanted(store) && first(store)).collect();
+        let first = |store: &Store| {
+            store
+                .to
+                .at
+                .strides
+                .iter()
+                .zip(&patch.origin)
+                .all(|(&stride, &at)| stride != 0 || at == 0)
+        };
+        self.due = self
+            .nest
+            .stores
+            .iter()
+            .map(|store| wanted(store) && first(store))
+            .collect();
         self.patch = patch;
     }
 
@@ -84,7 +115,11 @@ impl<'n> Selector<'n> {
     /// Gives a sum its value.
     pub fn define(&mut self, tiler: &mut Tiler, id: NodeId, tile: Tile, in_psum: bool) {
         self.varies[id] = moving_spans(&tile.dims);
-        self.values[id] = if in_psum { Value::Chain(tile, Links::new()) } else { Value::Ready(tile) };
+        self.values[id] = if in_psum {
+            Value::Chain(tile, Links::new())
+        } else {
+            Value::Ready(tile)
+        };
         if in_psum && self.users[id] > 1 {
             self.tile(tiler, id);
         }
@@ -96,8 +131,12 @@ impl<'n> Selector<'n> {
         }
         let node = &self.nest.nodes[id];
         tiler.kernel.resume(node.origin);
-        let operands = self.functions[id].as_ref().map_or(&node.operands[..], |(_, x)| std::slice::from_ref(x));
-        self.varies[id] = operands.iter().fold(0, |spans, &operand| spans | self.varies[operand]);
+        let operands = self.functions[id]
+            .as_ref()
+            .map_or(&node.operands[..], |(_, x)| std::slice::from_ref(x));
+        self.varies[id] = operands
+            .iter()
+            .fold(0, |spans, &operand| spans | self.varies[operand]);
         self.values[id] = self.select(tiler, id, node);
         let is_alias = matches!(&self.values[id], Value::Chain(_, links) if links.is_empty())
             && node.op == NodeOp::Convert
@@ -110,11 +149,17 @@ impl<'n> Selector<'n> {
     /// Does the stores that are due.
     pub fn finish(&mut self, tiler: &mut Tiler) {
         let due: Vec<usize> = (0..self.due.len()).filter(|&n| self.due[n]).collect();
-        let mut tiles: Vec<Tile> = due.iter().map(|&n| self.tile(tiler, self.nest.stores[n].value)).collect();
+        let mut tiles: Vec<Tile> = due
+            .iter()
+            .map(|&n| self.tile(tiler, self.nest.stores[n].value))
+            .collect();
         if self.updates && due.len() > 1 {
             // A value may be a resident buffer that another store is about to change.
             let first_own = tiler.first_own_tile;
-            for tile in tiles.iter_mut().filter(|tile| tile.buffer.index() < first_own) {
+            for tile in tiles
+                .iter_mut()
+                .filter(|tile| tile.buffer.index() < first_own)
+            {
                 *tile = tiler.packed_copy(tile, tile.dtype);
             }
         }
@@ -133,13 +178,23 @@ impl<'n> Selector<'n> {
         }
         let outer = tiler.kernel.resume(node.origin);
         let tile = match (self.destination(tiler, id), &self.values[id]) {
-            (None, &Value::Constant(bits)) => tiler.splat(dtype(node.element), bits, partitions, &self.shape(0)),
+            (None, &Value::Constant(bits)) => {
+                tiler.splat(dtype(node.element), bits, partitions, &self.shape(0))
+            }
             (place, value) => {
-                let tile =
-                    place.unwrap_or_else(|| tiler.tile(dtype(node.element), partitions, &self.shape(self.varies[id])));
+                let tile = place.unwrap_or_else(|| {
+                    tiler.tile(
+                        dtype(node.element),
+                        partitions,
+                        &self.shape(self.varies[id]),
+                    )
+                });
                 tiler.compute(&tile, value);
                 let mut tile = tile;
-                tile.dims.iter_mut().zip(self.shape(self.varies[id])).for_each(|(dim, own)| dim.step *= own.step);
+                tile.dims
+                    .iter_mut()
+                    .zip(self.shape(self.varies[id]))
+                    .for_each(|(dim, own)| dim.step *= own.step);
                 self.values[id] = Value::Ready(tile.clone());
                 tile
             }
@@ -150,9 +205,13 @@ impl<'n> Selector<'n> {
 
     /// The resident place of a store of this value, which then counts as done.
     fn destination(&mut self, tiler: &mut Tiler, id: NodeId) -> Option<Tile> {
-        let n = (0..self.due.len()).find(|&n| self.due[n] && self.nest.stores[n].value == id && !self.updates)?;
+        let n = (0..self.due.len())
+            .find(|&n| self.due[n] && self.nest.stores[n].value == id && !self.updates)?;
         let window = self.patch.window(&self.nest.stores[n].to);
-        let place = tiler.memory.in_place(&window).filter(|place| self.varies[id] & !moving_spans(&place.dims) == 0)?;
+        let place = tiler
+            .memory
+            .in_place(&window)
+            .filter(|place| self.varies[id] & !moving_spans(&place.dims) == 0)?;
         tiler.memory.wrote(window);
         self.due[n] = false;
         Some(place)
@@ -160,7 +219,12 @@ impl<'n> Selector<'n> {
 
     /// The patch's free loops, with step 1 for those in `spans` and 0 for the others.
     fn shape(&self, spans: u64) -> Vec<Dim> {
-        self.patch.free.iter().enumerate().map(|(n, span)| dim(span.count, (spans >> n & 1) as i64)).collect()
+        self.patch
+            .free
+            .iter()
+            .enumerate()
+            .map(|(n, span)| dim(span.count, (spans >> n & 1) as i64))
+            .collect()
     }
 
     /// The value for an instruction that converts its operand to fp32, and can read PSUM.
@@ -174,13 +238,18 @@ impl<'n> Selector<'n> {
     /// The steps still to be done for a value that no rounding separates from its user.
     fn chain(&self, id: NodeId) -> Option<(&Tile, &[Link])> {
         match &self.values[id] {
-            Value::Chain(src, links) if self.nest.nodes[id].element == ElementType::F32 => Some((src, links)),
+            Value::Chain(src, links) if self.nest.nodes[id].element == ElementType::F32 => {
+                Some((src, links))
+            }
             _ => None,
         }
     }
 
     fn select(&mut self, tiler: &mut Tiler, id: NodeId, node: &Node) -> Value {
-        let (element, word) = (node.element, matches!(node.element, ElementType::S32 | ElementType::U32));
+        let (element, word) = (
+            node.element,
+            matches!(node.element, ElementType::S32 | ElementType::U32),
+        );
         if let Some((function, x)) = self.functions[id] {
             return self.function(tiler, function, x);
         }
@@ -189,13 +258,22 @@ impl<'n> Selector<'n> {
                 let window = self.patch.window(access);
                 self.varies[id] = moving_spans(&window.free);
                 let repeats = access.at.strides.contains(&0);
-                Value::Ready(if repeats { tiler.fetch_kept(window, &mut self.shared) } else { tiler.fetch(&window) })
+                Value::Ready(if repeats {
+                    tiler.fetch_kept(window, &mut self.shared)
+                } else {
+                    tiler.fetch(&window)
+                })
             }
             (NodeOp::Constant(bits), _) => Value::Constant(*bits),
             (NodeOp::Iota(at), _) => {
                 let dims: Vec<Dim> = self.patch.free.iter().map(|span| span.dim(at)).collect();
                 self.varies[id] = moving_spans(&dims);
-                let values = Tile { dtype: Dtype::U8, offset: self.patch.offset(at) as u64, dims, ..Tile::default() };
+                let values = Tile {
+                    dtype: Dtype::U8,
+                    offset: self.patch.offset(at) as u64,
+                    dims,
+                    ..Tile::default()
+                };
                 Value::Iota(values, self.patch.rows.map_or(0, |rows| rows.dim(at).step))
             }
             (NodeOp::Convert, &[x]) => self.convert(tiler, x, element),
@@ -204,19 +282,33 @@ impl<'n> Selector<'n> {
                 let (predicate, on_true) = (self.tile(tiler, predicate), self.tile(tiler, on_true));
                 Value::Select(predicate, on_true, Box::new(self.values[on_false].clone()))
             }
-            (NodeOp::Unary(UnaryOp::Negate), &[x]) => self.link(tiler, x, AluOp::Multiply, (-1.0).into(), false),
-            (NodeOp::Unary(UnaryOp::Abs), &[x]) => self.bits(tiler, x, AluOp::And, element.mask() as u32 >> 1),
-            (NodeOp::Unary(UnaryOp::Not), &[x]) if word => self.bits(tiler, x, AluOp::Xor, u32::MAX),
-            (NodeOp::Unary(UnaryOp::Not), &[x]) => self.link(tiler, x, AluOp::Eq, 0.0.into(), false),
+            (NodeOp::Unary(UnaryOp::Negate), &[x]) => {
+                self.link(tiler, x, AluOp::Multiply, (-1.0).into(), false)
+            }
+            (NodeOp::Unary(UnaryOp::Abs), &[x]) => {
+                self.bits(tiler, x, AluOp::And, element.mask() as u32 >> 1)
+            }
+            (NodeOp::Unary(UnaryOp::Not), &[x]) if word => {
+                self.bits(tiler, x, AluOp::Xor, u32::MAX)
+            }
+            (NodeOp::Unary(UnaryOp::Not), &[x]) => {
+                self.link(tiler, x, AluOp::Eq, 0.0.into(), false)
+            }
             (NodeOp::Unary(op), &[x]) => self.function(tiler, table(*op), x),
-            (NodeOp::Compare(direction), &[a, b]) => self.arithmetic(tiler, comparison(*direction), a, b),
+            (NodeOp::Compare(direction), &[a, b]) => {
+                self.arithmetic(tiler, comparison(*direction), a, b)
+            }
             (NodeOp::Binary(BinaryOp::Divide), &[a, b]) => self.divide(tiler, a, b),
-            (NodeOp::Binary(op), &[a, b]) if word => match (integer_op(*op), &self.values[a], &self.values[b]) {
-                (op, ..) if op.is_integer() => Value::Pair(op, self.tile(tiler, a), self.tile(tiler, b)),
-                (op, _, &Value::Constant(bits)) => self.bits(tiler, a, op, bits),
-                (op, &Value::Constant(bits), _) => self.bits(tiler, b, op, bits),
-                _ => unreachable!("core HLO has a constant in each bit operation"),
-            },
+            (NodeOp::Binary(op), &[a, b]) if word => {
+                match (integer_op(*op), &self.values[a], &self.values[b]) {
+                    (op, ..) if op.is_integer() => {
+                        Value::Pair(op, self.tile(tiler, a), self.tile(tiler, b))
+                    }
+                    (op, _, &Value::Constant(bits)) => self.bits(tiler, a, op, bits),
+                    (op, &Value::Constant(bits), _) => self.bits(tiler, b, op, bits),
+                    _ => unreachable!("core HLO has a constant in each bit operation"),
+                }
+            }
             (NodeOp::Binary(op), &[a, b]) => self.arithmetic(tiler, float_op(*op), a, b),
             _ => unreachable!("sums are defined by the caller, and the verifier counts operands"),
         }
@@ -224,21 +316,39 @@ impl<'n> Selector<'n> {
 
     fn convert(&mut self, tiler: &mut Tiler, x: NodeId, element: ElementType) -> Value {
         let (source, value) = (&self.nest.nodes[x], &self.values[x]);
-        let unrounded = source.element == ElementType::F32 || matches!(source.op, NodeOp::Compare(_));
+        let unrounded =
+            source.element == ElementType::F32 || matches!(source.op, NodeOp::Compare(_));
         match value {
-            &Value::Constant(bits) => Value::Constant(element.encode(source.element.decode(bits.into())) as u32),
+            &Value::Constant(bits) => {
+                Value::Constant(element.encode(source.element.decode(bits.into())) as u32)
+            }
             _ if unrounded && value.rounds_on_write() => value.clone(),
             _ => Value::Chain(self.tile(tiler, x), Links::new()),
         }
     }
 
     fn function(&mut self, tiler: &mut Tiler, function: Function, x: NodeId) -> Value {
-        let absorbed = self.chain(x).and_then(|(src, links)| tiler.absorb(function, src, links));
-        absorbed.unwrap_or_else(|| Value::Function(function, self.tile(tiler, x), 1.0.into(), (-0.0).into()))
+        let absorbed = self
+            .chain(x)
+            .and_then(|(src, links)| tiler.absorb(function, src, links));
+        absorbed.unwrap_or_else(|| {
+            Value::Function(function, self.tile(tiler, x), 1.0.into(), (-0.0).into())
+        })
     }
 
-    fn link(&mut self, tiler: &mut Tiler, x: NodeId, op: AluOp, scalar: Scalar, reversed: bool) -> Value {
-        let link = Link { op, scalar, reversed };
+    fn link(
+        &mut self,
+        tiler: &mut Tiler,
+        x: NodeId,
+        op: AluOp,
+        scalar: Scalar,
+        reversed: bool,
+    ) -> Value {
+        let link = Link {
+            op,
+            scalar,
+            reversed,
+        };
         match self.chain(x) {
             Some((src, &[first])) => Value::Chain(src.clone(), smallvec![first, link]),
             _ => Value::Chain(self.operand(tiler, x), smallvec![link]),
@@ -246,15 +356,23 @@ impl<'n> Selector<'n> {
     }
 
     fn bits(&mut self, tiler: &mut Tiler, x: NodeId, op: AluOp, bits: u32) -> Value {
-        let link = Link { op, scalar: Scalar::bits(bits), reversed: false };
+        let link = Link {
+            op,
+            scalar: Scalar::bits(bits),
+            reversed: false,
+        };
         match &self.values[x] {
-            Value::Bits(src, links) if links.len() == 1 => Value::Bits(src.clone(), smallvec![links[0], link]),
+            Value::Bits(src, links) if links.len() == 1 => {
+                Value::Bits(src.clone(), smallvec![links[0], link])
+            }
             _ => Value::Bits(self.tile(tiler, x), smallvec![link]),
         }
     }
 
     fn constant(&self, id: NodeId) -> Option<f32> {
-        let Value::Constant(bits) = self.values[id] else { return None };
+        let Value::Constant(bits) = self.values[id] else {
+            return None;
+        };
         Some(self.nest.nodes[id].element.decode(bits.into()) as f32)
     }
 
@@ -264,7 +382,11 @@ impl<'n> Selector<'n> {
             return self.constant(id).map(Scalar::from);
         }
         let tile = self.tile(tiler, id);
-        let tile = if tile.dtype == Dtype::F32 { tile } else { tiler.packed_copy(&tile, Dtype::F32) };
+        let tile = if tile.dtype == Dtype::F32 {
+            tile
+        } else {
+            tiler.packed_copy(&tile, Dtype::F32)
+        };
         Some(tile.column(0).into())
     }
 
@@ -287,14 +409,18 @@ impl<'n> Selector<'n> {
         let inverse = tiler.reciprocal(&divisor);
         match self.constant(a) {
             Some(1.0) if self.nest.nodes[a].element == ElementType::F32 => Value::Ready(inverse),
-            _ if self.varies[b] == 0 => self.link(tiler, a, AluOp::Multiply, inverse.column(0).into(), false),
+            _ if self.varies[b] == 0 => {
+                self.link(tiler, a, AluOp::Multiply, inverse.column(0).into(), false)
+            }
             _ => Value::Pair(AluOp::Multiply, self.operand(tiler, a), inverse),
         }
     }
 }
 
 fn moving_spans(dims: &[Dim]) -> u64 {
-    dims.iter().enumerate().fold(0, |spans, (n, dim)| spans | u64::from(moves(dim)) << n)
+    dims.iter()
+        .enumerate()
+        .fold(0, |spans, (n, dim)| spans | u64::from(moves(dim)) << n)
 }
 
 fn table(op: UnaryOp) -> Function {

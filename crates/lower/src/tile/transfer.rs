@@ -17,13 +17,18 @@ pub struct Kept {
 
 impl Kept {
     pub fn new(room: usize) -> Kept {
-        Kept { tiles: FxHashMap::default(), room: room as u64 }
+        Kept {
+            tiles: FxHashMap::default(),
+            room: room as u64,
+        }
     }
 }
 
 /// A part of one loop of a tile.
 fn part(tile: &Tile, place: usize, first: usize, count: usize) -> Tile {
-    let mut part = tile.clone().advanced(first as i64 * i64::from(tile.dims[place].step));
+    let mut part = tile
+        .clone()
+        .advanced(first as i64 * i64::from(tile.dims[place].step));
     part.dims[place].count = count as u32;
     part
 }
@@ -35,7 +40,11 @@ impl Tiler<'_> {
         }
         let older = self.kernel.kernel().buffers.len();
         let tile = self.fetch(&window);
-        let bytes = if tile.buffer.index() < older { 0 } else { self.kernel.kernel().buffer(tile.buffer).bytes };
+        let bytes = if tile.buffer.index() < older {
+            0
+        } else {
+            self.kernel.kernel().buffer(tile.buffer).bytes
+        };
         if let Some(room) = kept.room.checked_sub(bytes) {
             kept.room = room;
             kept.tiles.insert(window, tile.clone());
@@ -49,17 +58,30 @@ impl Tiler<'_> {
             return self.splat(window.dtype, bits, window.rows.count as usize, &window.free);
         }
         // Transfers run forwards and bring each element once; the engines' patterns do the rest.
-        let mut plain = Window { free: Vec::new(), ..window.clone() };
+        let mut plain = Window {
+            free: Vec::new(),
+            ..window.clone()
+        };
         let mut places = Vec::new();
         for one in &window.free {
             let step = one.step.abs();
-            let place = plain.free.iter().position(|other| other.step == step).unwrap_or(plain.free.len());
-            plain.free.extend((place == plain.free.len()).then_some(Dim::new(1, step)));
+            let place = plain
+                .free
+                .iter()
+                .position(|other| other.step == step)
+                .unwrap_or(plain.free.len());
+            plain
+                .free
+                .extend((place == plain.free.len()).then_some(Dim::new(1, step)));
             plain.free[place].count += if moves(one) { one.count - 1 } else { 0 };
             plain.offset += i64::from(one.step.min(0)) * i64::from(one.count - 1);
             places.push(place);
         }
-        let fetched = if plain.rows.step < 0 { self.fetch_upside_down(&plain) } else { self.fetch_plain(plain) };
+        let fetched = if plain.rows.step < 0 {
+            self.fetch_upside_down(&plain)
+        } else {
+            self.fetch_plain(plain)
+        };
         let mut tile = fetched.with_dims(Vec::new());
         for (one, place) in window.free.iter().zip(places) {
             let step = i64::from(fetched.dims[place].step * one.step.signum());
@@ -70,7 +92,9 @@ impl Tiler<'_> {
     }
 
     fn fetch_plain(&mut self, mut window: Window) -> Tile {
-        let Route::Transposed(place) = self.route(&window, false).0 else { return self.fetch_directly(&window) };
+        let Route::Transposed(place) = self.route(&window, false).0 else {
+            return self.fetch_directly(&window);
+        };
         window.free.push(Dim::new(1, 0));
         let mut shape = window.free.clone();
         shape[place..].rotate_left(1);
@@ -90,8 +114,14 @@ impl Tiler<'_> {
         {
             return parts.swap_remove(0).1;
         }
-        let runs = Runs::new(parts.first().map_or(&window.free, |(_, tile)| &tile.dims), window.width(), false);
-        let tile = self.kernel.sbuf(window.dtype, window.rows.count, runs.elements() as u32);
+        let runs = Runs::new(
+            parts.first().map_or(&window.free, |(_, tile)| &tile.dims),
+            window.width(),
+            false,
+        );
+        let tile = self
+            .kernel
+            .sbuf(window.dtype, window.rows.count, runs.elements() as u32);
         if parts.is_empty() {
             let hbm = self.saved(window.buffer);
             self.transfer(&tile.into(), &far_side(hbm, window, &runs));
@@ -111,7 +141,11 @@ impl Tiler<'_> {
         let tile = self.tile(window.dtype, rows.next_multiple_of(32), &window.free);
         for (first, count) in pieces(rows, 32) {
             let offset = window.offset + (first + count - 1) as i64 * step;
-            let mut group = self.fetch_plain(Window { offset, rows: dim(count, -step), ..window.clone() });
+            let mut group = self.fetch_plain(Window {
+                offset,
+                rows: dim(count, -step),
+                ..window.clone()
+            });
             group.dims.truncate(window.free.len());
             if count < 32 {
                 let whole = self.tile(window.dtype, 32, &group.dims);
@@ -120,9 +154,17 @@ impl Tiler<'_> {
                 group = whole;
             }
             let selectors = std::array::from_fn(|lane| count.saturating_sub(lane + 1) as u8);
-            in_patterns([&tile.clone().rows(first as u32, 32), &group], 4, |[dst, src]| {
-                self.kernel.push(Op::Shuffle { dst, src, selectors });
-            });
+            in_patterns(
+                [&tile.clone().rows(first as u32, 32), &group],
+                4,
+                |[dst, src]| {
+                    self.kernel.push(Op::Shuffle {
+                        dst,
+                        src,
+                        selectors,
+                    });
+                },
+            );
         }
         tile.rows(0, rows as u32)
     }
@@ -133,20 +175,30 @@ impl Tiler<'_> {
         if window.rows.step == 0 {
             (window.rows.count, tile.partitions) = (1, 1);
         }
-        for (to, from) in window.free.iter_mut().zip(&mut tile.dims).filter(|(to, _)| !moves(to)) {
+        for (to, from) in window
+            .free
+            .iter_mut()
+            .zip(&mut tile.dims)
+            .filter(|(to, _)| !moves(to))
+        {
             (*to, *from) = (dim(1, 0), dim(1, 0));
         }
         match self.route(&window, true).0 {
-            Route::Transposed(place) => self.store_transposed(&window, &tile, place, Self::store_directly),
+            Route::Transposed(place) => {
+                self.store_transposed(&window, &tile, place, Self::store_directly)
+            }
             _ => self.store_directly(&window, &tile),
         }
     }
 
     /// Stores past the resident copy.
     pub(super) fn store_in_hbm(&mut self, hbm: View, window: &Window, tile: &Tile) {
-        let store = |tiler: &mut Self, window: &Window, tile: &Tile| tiler.store_runs(hbm, window, tile);
+        let store =
+            |tiler: &mut Self, window: &Window, tile: &Tile| tiler.store_runs(hbm, window, tile);
         match self.hbm_route(window, true).0 {
-            Route::Transposed(place) if tile.first_partition == 0 => self.store_transposed(window, tile, place, store),
+            Route::Transposed(place) if tile.first_partition == 0 => {
+                self.store_transposed(window, tile, place, store)
+            }
             _ => store(self, window, tile),
         }
     }
@@ -164,7 +216,10 @@ impl Tiler<'_> {
         for (first, count) in pieces(window.free[place].count as usize, PARTITIONS) {
             let swapped = window.swapped(place, first, count);
             let runs = Runs::new(&swapped.free, window.width(), true);
-            let turned = self.kernel.sbuf(window.dtype, count as u32, runs.elements() as u32).with_dims(runs.near);
+            let turned = self
+                .kernel
+                .sbuf(window.dtype, count as u32, runs.elements() as u32)
+                .with_dims(runs.near);
             self.transpose(&turned, &part(&tile, place, first, count), place);
             store(self, &swapped, &turned);
         }
@@ -191,8 +246,13 @@ impl Tiler<'_> {
     }
 
     fn store_runs(&mut self, hbm: View, window: &Window, tile: &Tile) {
-        if let Some(runs) = self.patched_runs(window).filter(|_| tile.first_partition == 0) {
-            let whole = self.kernel.sbuf(window.dtype, window.rows.count, runs.elements() as u32);
+        if let Some(runs) = self
+            .patched_runs(window)
+            .filter(|_| tile.first_partition == 0)
+        {
+            let whole = self
+                .kernel
+                .sbuf(window.dtype, window.rows.count, runs.elements() as u32);
             let far = far_side(hbm, window, &runs);
             self.transfer(&whole.into(), &far);
             self.copy(&whole.with_dims(runs.near), tile);
@@ -205,27 +265,40 @@ impl Tiler<'_> {
 
     /// The tile as a stream in the order of `runs`: itself if that keeps the runs whole, and otherwise a copy.
     pub(super) fn laid_out(&mut self, tile: &Tile, runs: &Runs) -> Region {
-        let mut order: Vec<usize> = (0..runs.near.len()).filter(|&place| moves(&runs.near[place])).collect();
+        let mut order: Vec<usize> = (0..runs.near.len())
+            .filter(|&place| moves(&runs.near[place]))
+            .collect();
         order.sort_by_key(|&place| std::cmp::Reverse(runs.near[place].step));
         let stream = merged(order.iter().map(|&place| tile.dims[place]));
         let run = runs.run() as u32;
-        let whole = run == 1 || stream.last().is_some_and(|inner| inner.step == 1 && inner.count % run == 0);
+        let whole = run == 1
+            || stream
+                .last()
+                .is_some_and(|inner| inner.step == 1 && inner.count % run == 0);
         if tile.first_partition != 0 || whole && stream.iter().all(|dim| dim.step > 0) {
             return tile.with_dims(stream);
         }
-        let copy = self.kernel.sbuf(tile.dtype, tile.partitions.into(), runs.elements() as u32);
+        let copy = self
+            .kernel
+            .sbuf(tile.dtype, tile.partitions.into(), runs.elements() as u32);
         self.copy(&copy.with_dims(runs.near.clone()), tile);
         copy.into()
     }
 
     pub(super) fn transfer(&mut self, dst: &Region, src: &Region) {
         debug_assert_eq!(bytes_of(dst.dtype), bytes_of(src.dtype));
-        let [dst, src] = [dst, src].map(|side| side.with_dims(merged(side.dims.iter().copied())).typed(dst.dtype));
+        let [dst, src] = [dst, src].map(|side| {
+            side.with_dims(merged(side.dims.iter().copied()))
+                .typed(dst.dtype)
+        });
         self.kernel.dma(dst, src);
     }
 }
 
 fn far_side(hbm: View, window: &Window, runs: &Runs) -> Region {
-    let dims: Vec<Dim> = [window.rows].into_iter().chain(runs.far.iter().copied()).collect();
+    let dims: Vec<Dim> = [window.rows]
+        .into_iter()
+        .chain(runs.far.iter().copied())
+        .collect();
     hbm.typed(window.dtype).region(window.offset as u64, dims)
 }

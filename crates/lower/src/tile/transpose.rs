@@ -12,13 +12,22 @@ use super::pattern::{Tile, has_long_step, moves, view};
 impl Tiler<'_> {
     /// Loop `place` of each tile counts the partitions of the other.
     pub(super) fn transpose(&mut self, dst: &Tile, src: &Tile, place: usize) {
-        let (by_bytes, width) = (!self.kernel.chip().transpose_mode, bytes_of(src.dtype) as usize);
+        let (by_bytes, width) = (
+            !self.kernel.chip().transpose_mode,
+            bytes_of(src.dtype) as usize,
+        );
         let (dst, mut src) = match (by_bytes, width) {
             (true, _) => (as_bytes(dst), as_bytes(src)),
-            (false, 1) => (dst.clone().typed(Dtype::U8), self.packed_copy(&src.clone().typed(Dtype::U8), Dtype::Bf16)),
-            (false, _) => {
-                [dst, src].map(|tile| tile.clone().typed(if width == 2 { Dtype::Bf16 } else { Dtype::F32 })).into()
-            }
+            (false, 1) => (
+                dst.clone().typed(Dtype::U8),
+                self.packed_copy(&src.clone().typed(Dtype::U8), Dtype::Bf16),
+            ),
+            (false, _) => [dst, src]
+                .map(|tile| {
+                    tile.clone()
+                        .typed(if width == 2 { Dtype::Bf16 } else { Dtype::F32 })
+                })
+                .into(),
         };
         if has_long_step(&src.dims[place]) {
             src.dims[place..].rotate_left(1);
@@ -30,10 +39,19 @@ impl Tiler<'_> {
 
         // The blocks along the longest other loop, and their bytes, share a bank and leave it together.
         let cell = if by_bytes { Dtype::U32 } else { src.dtype };
-        let (planes, slot) = (if by_bytes { width } else { 1 }, rows.next_multiple_of(2) as usize);
+        let (planes, slot) = (
+            if by_bytes { width } else { 1 },
+            rows.next_multiple_of(2) as usize,
+        );
         let others = dst.dims.len() - usize::from(by_bytes);
         let mut sizes: Vec<usize> = (0..others)
-            .map(|n| if n != place && moves(&dst.dims[n]) { dst.dims[n].count as usize } else { 1 })
+            .map(|n| {
+                if n != place && moves(&dst.dims[n]) {
+                    dst.dims[n].count as usize
+                } else {
+                    1
+                }
+            })
             .collect();
         let along = (0..others).max_by_key(|&n| sizes[n]).unwrap_or(place);
         let blocks = std::mem::replace(&mut sizes[along], 1);
@@ -41,18 +59,35 @@ impl Tiler<'_> {
         for point in points(&sizes) {
             for (first, count) in pieces(blocks, per_bank) {
                 let start = |tile: &Tile, block: usize| {
-                    let offset: i64 =
-                        point.iter().zip(&tile.dims).map(|(&(index, _), dim)| index as i64 * i64::from(dim.step)).sum();
-                    tile.with_dims(Vec::new())
-                        .advanced(offset + (first + block) as i64 * i64::from(tile.dims[along].step))
+                    let offset: i64 = point
+                        .iter()
+                        .zip(&tile.dims)
+                        .map(|(&(index, _), dim)| index as i64 * i64::from(dim.step))
+                        .sum();
+                    tile.with_dims(Vec::new()).advanced(
+                        offset + (first + block) as i64 * i64::from(tile.dims[along].step),
+                    )
                 };
-                let bank = self.kernel.psum(cell, columns, (count * planes * slot) as u32);
+                let bank = self
+                    .kernel
+                    .psum(cell, columns, (count * planes * slot) as u32);
                 for n in 0..count * planes {
-                    let block = view(&start(&src, n / planes), &[src.dims[place]]).advanced((n % planes) as i64);
+                    let block = view(&start(&src, n / planes), &[src.dims[place]])
+                        .advanced((n % planes) as i64);
                     let dst = bank.run((n * slot) as u64, rows);
                     self.kernel.push(match by_bytes {
-                        true => Op::Matmul { dst, weights: block, moving: identity, begin: n == 0, double_row: false },
-                        false => Op::Transpose { dst, src: block, identity },
+                        true => Op::Matmul {
+                            dst,
+                            weights: block,
+                            moving: identity,
+                            begin: n == 0,
+                            double_row: false,
+                        },
+                        false => Op::Transpose {
+                            dst,
+                            src: block,
+                            identity,
+                        },
                     });
                 }
                 let loops = |steps: [i32; 3]| -> Vec<Dim> {
@@ -62,8 +97,15 @@ impl Tiler<'_> {
                         .map(|(count, step)| Dim::new(count, step))
                         .collect()
                 };
-                let to = start(&dst, 0).with_dims(loops([dst.dims[along].step, 1, dst.dims[place].step]));
-                self.copy(&to, &bank.with_dims(loops([(planes * slot) as i32, slot as i32, 1])));
+                let to = start(&dst, 0).with_dims(loops([
+                    dst.dims[along].step,
+                    1,
+                    dst.dims[place].step,
+                ]));
+                self.copy(
+                    &to,
+                    &bank.with_dims(loops([(planes * slot) as i32, slot as i32, 1])),
+                );
             }
         }
     }
@@ -71,9 +113,16 @@ impl Tiler<'_> {
     fn identity(&mut self, dtype: Dtype) -> View {
         *self.identities.entry(dtype).or_insert_with(|| {
             let size = PARTITIONS as u32;
-            let [distance, identity] = [Dtype::I32, dtype].map(|dtype| self.kernel.sbuf(dtype, size, size));
-            self.kernel.push(Op::Iota { dst: distance, base: 0, partition_step: -1, ramp: distance.dims });
-            self.kernel.tensor_scalar(AluOp::Eq, identity, distance, 0.0);
+            let [distance, identity] =
+                [Dtype::I32, dtype].map(|dtype| self.kernel.sbuf(dtype, size, size));
+            self.kernel.push(Op::Iota {
+                dst: distance,
+                base: 0,
+                partition_step: -1,
+                ramp: distance.dims,
+            });
+            self.kernel
+                .tensor_scalar(AluOp::Eq, identity, distance, 0.0);
             identity
         })
     }
@@ -82,6 +131,10 @@ impl Tiler<'_> {
 /// With one more loop, the last, over each element's bytes.
 fn as_bytes(tile: &Tile) -> Tile {
     let width = bytes_of(tile.dtype) as i32;
-    let dims = tile.dims.iter().map(|dim| Dim::new(dim.count, dim.step * width)).chain([Dim::new(width as u32, 1)]);
+    let dims = tile
+        .dims
+        .iter()
+        .map(|dim| Dim::new(dim.count, dim.step * width))
+        .chain([Dim::new(width as u32, 1)]);
     tile.with_dims(dims.collect()).typed(Dtype::U8)
 }

@@ -51,39 +51,67 @@ impl Tiler<'_> {
             Value::Ready(src) => self.copy(dst, src),
             Value::Chain(src, links) if links.is_empty() => self.copy(dst, src),
             Value::Constant(bits) => self.fill(dst, *bits),
-            Value::Iota(values, partition_step) => in_patterns([dst, values], 4, |[dst, values]| {
-                let (base, ramp) = (values.offset as i32, values.dims);
-                self.kernel.push(Op::Iota { dst, base, partition_step: *partition_step, ramp });
-            }),
+            Value::Iota(values, partition_step) => {
+                in_patterns([dst, values], 4, |[dst, values]| {
+                    let (base, ramp) = (values.offset as i32, values.dims);
+                    self.kernel.push(Op::Iota {
+                        dst,
+                        base,
+                        partition_step: *partition_step,
+                        ramp,
+                    });
+                })
+            }
             Value::Chain(src, links) => self.tensor_scalar(dst, src, links),
             Value::Bits(src, links) => {
                 let bits = unsigned(bytes_of(dst.dtype));
                 self.tensor_scalar(&typed(dst, bits), &typed(src, bits), links);
             }
             Value::Pair(op, a, b) if op.is_integer() => {
-                self.tensor_tensor(*op, &typed(dst, Dtype::I32), &typed(a, Dtype::I32), &typed(b, Dtype::I32));
+                self.tensor_tensor(
+                    *op,
+                    &typed(dst, Dtype::I32),
+                    &typed(a, Dtype::I32),
+                    &typed(b, Dtype::I32),
+                );
             }
             Value::Pair(op, a, b) => self.tensor_tensor(*op, dst, a, b),
             &Value::Function(function, ref src, scale, bias) => {
                 in_patterns([dst, src], 3, |[dst, src]| {
-                    self.kernel.push(Op::Activate { function, dst, src, scale, bias })
+                    self.kernel.push(Op::Activate {
+                        function,
+                        dst,
+                        src,
+                        scale,
+                        bias,
+                    })
                 });
             }
             Value::Select(predicate, on_true, on_false) => {
                 self.compute(dst, on_false);
                 in_patterns([dst, predicate, on_true], 3, |[dst, predicate, src]| {
-                    self.kernel.push(Op::CopyPredicated { dst, predicate, src });
+                    self.kernel.push(Op::CopyPredicated {
+                        dst,
+                        predicate,
+                        src,
+                    });
                 });
             }
         }
     }
 
     pub(super) fn tensor_tensor(&mut self, op: AluOp, dst: &Tile, a: &Tile, b: &Tile) {
-        in_patterns([dst, a, b], 3, |[dst, a, b]| self.kernel.tensor_tensor(op, dst, a, b));
+        in_patterns([dst, a, b], 3, |[dst, a, b]| {
+            self.kernel.tensor_tensor(op, dst, a, b)
+        });
     }
 
     fn tensor_scalar(&mut self, dst: &Tile, src: &Tile, links: &[Link]) {
-        let nothing = Link { op: AluOp::Bypass, scalar: Scalar::default(), reversed: false };
+        let nothing = Link {
+            op: AluOp::Bypass,
+            scalar: Scalar::default(),
+            reversed: false,
+        };
         let [first, second] = [0, 1].map(|n| links.get(n).copied().unwrap_or(nothing));
         let reverse = match (first.reversed, second.reversed) {
             (false, false) => Reverse::None,
@@ -93,37 +121,84 @@ impl Tiler<'_> {
         };
         let (op0, scalar0, op1, scalar1) = (first.op, first.scalar, second.op, second.scalar);
         in_patterns([dst, src], 3, |[dst, src]| {
-            self.kernel.push(Op::TensorScalar { dst, src, op0, scalar0, op1, scalar1, reverse });
+            self.kernel.push(Op::TensorScalar {
+                dst,
+                src,
+                op0,
+                scalar0,
+                op1,
+                scalar1,
+                reverse,
+            });
         });
     }
 
     pub(super) fn reciprocal(&mut self, src: &Tile) -> Tile {
         let dst = self.tile(Dtype::F32, src.partitions.into(), &src.dims);
-        in_patterns([&dst, src], 4, |[dst, src]| self.kernel.push(Op::Reciprocal { dst, src }));
+        in_patterns([&dst, src], 4, |[dst, src]| {
+            self.kernel.push(Op::Reciprocal { dst, src })
+        });
         dst
     }
 
     /// `function(links(src))`, if the activation engine's own scale and bias can do the links.
-    pub(super) fn absorb(&mut self, function: Function, src: &Tile, links: &[Link]) -> Option<Value> {
+    pub(super) fn absorb(
+        &mut self,
+        function: Function,
+        src: &Tile,
+        links: &[Link],
+    ) -> Option<Value> {
         let (scale, rest) = match links {
-            [Link { op: AluOp::Multiply, scalar, .. }, rest @ ..] => (*scalar, rest),
+            [
+                Link {
+                    op: AluOp::Multiply,
+                    scalar,
+                    ..
+                },
+                rest @ ..,
+            ] => (*scalar, rest),
             _ => (1.0.into(), links),
         };
         // The engine adds to the unrounded product. A column may come from the rounded one, as a softmax's maximum
         // does, and would then fail to cancel it.
         let is_exact = matches!(scale, Scalar::Immediate(word) if word.0 << 9 == 0);
-        if !is_exact && matches!(rest, [Link { scalar: Scalar::Column(_), .. }]) {
+        if !is_exact
+            && matches!(
+                rest,
+                [Link {
+                    scalar: Scalar::Column(_),
+                    ..
+                }]
+            )
+        {
             return None;
         }
         let bias = match rest {
             // Adding +0 would turn -0 into +0.
             [] => (-0.0).into(),
-            [Link { op: AluOp::Add, scalar, .. }] => *scalar,
-            [Link { op: AluOp::Subtract, scalar, reversed: false }] => match scalar {
+            [
+                Link {
+                    op: AluOp::Add,
+                    scalar,
+                    ..
+                },
+            ] => *scalar,
+            [
+                Link {
+                    op: AluOp::Subtract,
+                    scalar,
+                    reversed: false,
+                },
+            ] => match scalar {
                 Scalar::Immediate(word) => Scalar::bits(word.0 ^ (1 << 31)),
                 Scalar::Column(column) => {
                     let negated = self.kernel.sbuf(Dtype::F32, column.partitions.into(), 1);
-                    self.kernel.tensor_scalar(AluOp::Multiply, negated, column.strided(0, [Dim::new(1, 1)]), -1.0);
+                    self.kernel.tensor_scalar(
+                        AluOp::Multiply,
+                        negated,
+                        column.strided(0, [Dim::new(1, 1)]),
+                        -1.0,
+                    );
                     negated.column(0).into()
                 }
             },

@@ -20,37 +20,57 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
     };
     for (name, var) in definition.var {
         let kind = variable_kind(folder, &name, &var, tensors);
-        let kind = kind.map_err(|error| error.within(format_args!("{place}: variable {name:?}")))?;
+        let kind =
+            kind.map_err(|error| error.within(format_args!("{place}: variable {name:?}")))?;
         let size = match &kind {
             VariableKind::File(data) => data.len() as u64,
             VariableKind::StateBuffer | VariableKind::DgeTable(_) | VariableKind::List(_) => 0,
             _ => var.size.unwrap_or(0),
         };
-        core.variables.push(Variable { id: var.var_id, name, size, kind });
+        core.variables.push(Variable {
+            id: var.var_id,
+            name,
+            size,
+            kind,
+        });
     }
     core.variables.sort_by_key(|variable| variable.id);
     for (name, declared) in definition.dma_queue.unwrap_or_default() {
-        core.queues.push(queue(name, declared).map_err(|error| error.within(&place))?);
+        core.queues
+            .push(queue(name, declared).map_err(|error| error.within(&place))?);
     }
     let names = dma::Names::new(&core.variables, &core.queues);
     for engine in Engine::ALL {
-        let Some(name) = definition.rest.remove(engine.name()) else { continue };
-        let name = name.as_str().ok_or_else(|| invalid!("{place}: `{}` is not a file name", engine.name()))?;
+        let Some(name) = definition.rest.remove(engine.name()) else {
+            continue;
+        };
+        let name = name
+            .as_str()
+            .ok_or_else(|| invalid!("{place}: `{}` is not a file name", engine.name()))?;
         let file: EngineFile = folder.json(name)?;
         core.streams[engine as usize] = folder.bytes(&file.instr)?.clone();
         for block in file.dma.into_iter().flatten() {
-            core.dma.push(names.block(block).map_err(|error| error.within(folder.full_name(name)))?);
+            core.dma.push(
+                names
+                    .block(block)
+                    .map_err(|error| error.within(folder.full_name(name)))?,
+            );
         }
         for set in file.activation_function_sets.into_iter().flatten() {
-            core.activation_sets.push(activation_set(folder, set, file.act_info.as_deref())?);
+            core.activation_sets
+                .push(activation_set(folder, set, file.act_info.as_deref())?);
         }
         for (key, name) in file.dve_tables.into_iter().flatten().flatten() {
-            core.dve_tables.push(Member::new(key, folder.bytes(&name)?.clone()));
+            core.dve_tables
+                .push(Member::new(key, folder.bytes(&name)?.clone()));
         }
     }
     // Which engine's file lists a block means nothing, so give them one order. Within a queue, that of the file counts.
     core.dma.sort_by(|a, b| a.queue.cmp(&b.queue));
-    for section in core.dma.chunk_by_mut(|a, b| a.queue == b.queue && b.function_start.is_none()) {
+    for section in core
+        .dma
+        .chunk_by_mut(|a, b| a.queue == b.queue && b.function_start.is_none())
+    {
         let start = usize::from(section[0].function_start.is_some());
         section[start..].sort_by_key(|block| block.id);
     }
@@ -60,11 +80,20 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
             lib.elf = folder.bytes(&lib.library)?.clone();
         }
     }
-    core.settings = definition.rest.into_iter().filter(|(key, _)| Definition::is_setting(key)).collect();
+    core.settings = definition
+        .rest
+        .into_iter()
+        .filter(|(key, _)| Definition::is_setting(key))
+        .collect();
     Ok(core)
 }
 
-fn variable_kind(folder: Folder, name: &str, var: &Var, tensors: &TensorIndex) -> Result<VariableKind, Error> {
+fn variable_kind(
+    folder: Folder,
+    name: &str,
+    var: &Var,
+    tensors: &TensorIndex,
+) -> Result<VariableKind, Error> {
     let lacks = |key: &str| invalid!("it has no `{key}`");
     let undeclared = || invalid!("neff.json does not list it");
     if var.ops.as_ref().is_some_and(|ops| !ops.is_empty()) {
@@ -77,18 +106,28 @@ fn variable_kind(folder: Folder, name: &str, var: &Var, tensors: &TensorIndex) -
         "state-buffer" => VariableKind::StateBuffer,
         "input" => VariableKind::Input(*tensors.inputs.get(name).ok_or_else(undeclared)?),
         "output" => VariableKind::Output(*tensors.outputs.get(name).ok_or_else(undeclared)?),
-        "file" => {
-            VariableKind::File(constant(folder, var.file_name.as_ref().ok_or_else(|| lacks("file_name"))?, var.size)?)
-        }
-        "virtual" => {
-            VariableKind::Virtual { offset: var.backing_variable_off.ok_or_else(|| lacks("backing_variable_off"))? }
-        }
+        "file" => VariableKind::File(constant(
+            folder,
+            var.file_name.as_ref().ok_or_else(|| lacks("file_name"))?,
+            var.size,
+        )?),
+        "virtual" => VariableKind::Virtual {
+            offset: var
+                .backing_variable_off
+                .ok_or_else(|| lacks("backing_variable_off"))?,
+        },
         "tmp-buf" => VariableKind::TmpBuf,
-        "pointer" => VariableKind::Pointer(var.referenced_var_id.ok_or_else(|| lacks("referenced_var_id"))?),
+        "pointer" => VariableKind::Pointer(
+            var.referenced_var_id
+                .ok_or_else(|| lacks("referenced_var_id"))?,
+        ),
         "remote" => {
-            let (_, core) =
-                Variable::remote_name(name).ok_or_else(|| unsupported!("a remote name with no `{{core}}`"))?;
-            VariableKind::Remote { core, offset: var.backing_variable_off }
+            let (_, core) = Variable::remote_name(name)
+                .ok_or_else(|| unsupported!("a remote name with no `{{core}}`"))?;
+            VariableKind::Remote {
+                core,
+                offset: var.backing_variable_off,
+            }
         }
         "dge-table" => VariableKind::DgeTable(var.list.clone().unwrap_or_default()),
         "list" => VariableKind::List(var.list.clone().unwrap_or_default()),
@@ -101,40 +140,65 @@ fn constant(folder: Folder, name: &str, size: Option<u64>) -> Result<Bytes, Erro
     let mut data = file.clone();
     if name.ends_with(".npy") {
         // The device gets the bytes as they are stored, whatever order the header declares.
-        let header = npy::Header::parse(file).map_err(|cause| invalid!("member {name:?}: {cause}"))?;
+        let header =
+            npy::Header::parse(file).map_err(|cause| invalid!("member {name:?}: {cause}"))?;
         data = file.slice(header.length..);
     }
     let size = size.unwrap_or(data.len() as u64);
-    ensure!(size <= data.len() as u64, "it has {size} bytes, but member {name:?} holds {}", data.len());
+    ensure!(
+        size <= data.len() as u64,
+        "it has {size} bytes, but member {name:?} holds {}",
+        data.len()
+    );
     Ok(data.slice(..size as usize))
 }
 
 fn queue(name: String, declared: DmaQueue) -> Result<Queue, Error> {
     let owner = Engine::from_name(&declared.owner);
-    let owner = owner.ok_or_else(|| unsupported!("queue {name:?}: the owner {:?}", declared.owner))?;
-    let [offset, size] = DGE_SCRATCH_KEYS
-        .map(|key| declared.dynamic_dma.as_ref()?.get(key).and_then(Value::as_u64).and_then(|n| n.try_into().ok()));
+    let owner =
+        owner.ok_or_else(|| unsupported!("queue {name:?}: the owner {:?}", declared.owner))?;
+    let [offset, size] = DGE_SCRATCH_KEYS.map(|key| {
+        declared
+            .dynamic_dma
+            .as_ref()?
+            .get(key)
+            .and_then(Value::as_u64)
+            .and_then(|n| n.try_into().ok())
+    });
     Ok(Queue {
         name,
         kind: declared.r#type,
         owner,
         num_queues: declared.num_queues.unwrap_or(1),
-        semaphores: declared.semaphore_set.unwrap_or_else(|| declared.semaphore.into_iter().collect()),
+        semaphores: declared
+            .semaphore_set
+            .unwrap_or_else(|| declared.semaphore.into_iter().collect()),
         indirect: declared.indirect_memcpy.unwrap_or(false),
         instances: declared.queue_instances.unwrap_or_default(),
         dge_scratch: offset.zip(size),
     })
 }
 
-fn activation_set(folder: Folder, name: String, catalogue: Option<&str>) -> Result<ActivationSet, Error> {
+fn activation_set(
+    folder: Folder,
+    name: String,
+    catalogue: Option<&str>,
+) -> Result<ActivationSet, Error> {
     let mut files = ActivationSet::file_names(&name);
     // The catalogue is long, and so far always gives the usual names.
-    if let Some(catalogue) = catalogue.filter(|_| files.iter().any(|file| folder.bytes(file).is_err())) {
+    if let Some(catalogue) =
+        catalogue.filter(|_| files.iter().any(|file| folder.bytes(file).is_err()))
+    {
         let sets = folder.json::<ActInfo>(catalogue)?.act_func_sets;
         if let Some(set) = sets.into_iter().find(|set| set.name == name) {
             files = [set.profile_json, set.bkt_bin, set.ctrl_bin];
         }
     }
     let [profile, buckets, control] = files.map(|file| folder.bytes(&file).cloned());
-    Ok(ActivationSet { name, profile: profile?, buckets: buckets?, control: control? })
+    Ok(ActivationSet {
+        name,
+        profile: profile?,
+        buckets: buckets?,
+        control: control?,
+    })
 }

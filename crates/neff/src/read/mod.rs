@@ -19,30 +19,63 @@ impl Neff {
     }
 
     pub fn from_package(package: &Package) -> Result<Neff, Error> {
-        let members = package.members.iter().map(|member| (member.name.as_str(), &member.data)).collect();
-        let root = Folder { members: &members, path: "" };
+        let members = package
+            .members
+            .iter()
+            .map(|member| (member.name.as_str(), &member.data))
+            .collect();
+        let root = Folder {
+            members: &members,
+            path: "",
+        };
         let graph: Graph = root.json("neff.json")?;
         let kelf: Kelf = root.json(kelf_name(&graph)?)?;
-        let target = Generation::from_name(&kelf.target).ok_or_else(|| unsupported!("the chip {:?}", kelf.target))?;
+        let target = Generation::from_name(&kelf.target)
+            .ok_or_else(|| unsupported!("the chip {:?}", kelf.target))?;
         let (inputs, outputs) = signature(&graph).map_err(|error| error.within("neff.json"))?;
-        ensure!(kelf.graphs.len() <= limits::MAX_CORES, "it has more cores than the limit of {}", limits::MAX_CORES);
-        let tensors = TensorIndex { inputs: index_by_name(&inputs), outputs: index_by_name(&outputs) };
+        ensure!(
+            kelf.graphs.len() <= limits::MAX_CORES,
+            "it has more cores than the limit of {}",
+            limits::MAX_CORES
+        );
+        let tensors = TensorIndex {
+            inputs: index_by_name(&inputs),
+            outputs: index_by_name(&outputs),
+        };
         let cores = kelf.graphs.iter().map(|graph| {
-            let (path, name) = graph.definition.split_at(graph.definition.rfind('/').map_or(0, |slash| slash + 1));
-            core::read(Folder { members: &members, path }, name, &tensors)
+            let (path, name) = graph
+                .definition
+                .split_at(graph.definition.rfind('/').map_or(0, |slash| slash + 1));
+            core::read(
+                Folder {
+                    members: &members,
+                    path,
+                },
+                name,
+                &tensors,
+            )
         });
         let cores = cores.collect::<Result<_, _>>()?;
         let header = &package.header;
         let digest = &header.digest[..crate::package::digest_length(header.package_version)];
         let origin = Origin {
             name: header.name.clone(),
-            compiler: root.json::<Info>("info.json").unwrap_or_default().tool_version,
+            compiler: root
+                .json::<Info>("info.json")
+                .unwrap_or_default()
+                .tool_version,
             features: header.features,
             digest: digest.iter().map(|byte| format!("{byte:02x}")).collect(),
             uuid: header.uuid,
             provenance: Provenance::of(package),
         };
-        let neff = Neff { target, inputs, outputs, cores, origin };
+        let neff = Neff {
+            target,
+            inputs,
+            outputs,
+            cores,
+            origin,
+        };
         neff.validate()?;
         Ok(neff)
     }
@@ -63,7 +96,10 @@ impl<'a> Folder<'a> {
 
     fn bytes(self, name: &str) -> Result<&'a Bytes, Error> {
         let name = self.full_name(name);
-        self.members.get(name.as_str()).copied().ok_or_else(|| invalid!("member {name:?} is missing"))
+        self.members
+            .get(name.as_str())
+            .copied()
+            .ok_or_else(|| invalid!("member {name:?} is missing"))
     }
 
     fn json<T: Deserialize<'a>>(self, name: &str) -> Result<T, Error> {
@@ -77,7 +113,11 @@ struct TensorIndex<'a> {
 }
 
 fn index_by_name(tensors: &[Tensor]) -> HashMap<&str, usize> {
-    tensors.iter().enumerate().map(|(index, tensor)| (tensor.name.as_str(), index)).collect()
+    tensors
+        .iter()
+        .enumerate()
+        .map(|(index, tensor)| (tensor.name.as_str(), index))
+        .collect()
 }
 
 fn dtype(name: &str) -> Result<DType, Error> {
@@ -85,25 +125,52 @@ fn dtype(name: &str) -> Result<DType, Error> {
 }
 
 fn kelf_name(graph: &Graph) -> Result<&str, Error> {
-    let mut names = graph.nodes.iter().filter_map(|node| node.attrs.as_ref()?.kelf.as_deref());
-    let name = names.next().ok_or_else(|| invalid!("neff.json names no program"))?;
+    let mut names = graph
+        .nodes
+        .iter()
+        .filter_map(|node| node.attrs.as_ref()?.kelf.as_deref());
+    let name = names
+        .next()
+        .ok_or_else(|| invalid!("neff.json names no program"))?;
     if graph.nodes.len() > graph.arg_nodes.len() + 1 {
-        return Err(unsupported!("a graph of several operators, as the first Inferentia has,"));
+        return Err(unsupported!(
+            "a graph of several operators, as the first Inferentia has,"
+        ));
     }
     Ok(name)
 }
 
 fn signature(graph: &Graph) -> Result<(Vec<Tensor>, Vec<Tensor>), Error> {
-    let (dtypes, shapes) = (graph.attrs.dltype.1.as_deref(), graph.attrs.shape.1.as_deref());
+    let (dtypes, shapes) = (
+        graph.attrs.dltype.1.as_deref(),
+        graph.attrs.shape.1.as_deref(),
+    );
     let (mut inputs, mut outputs) = (Vec::new(), Vec::<Tensor>::new());
     let mut output_index = HashMap::new();
     for (n, node) in graph.nodes.iter().enumerate() {
-        let is_program = node.attrs.as_ref().is_some_and(|attrs| attrs.kelf.is_some());
-        let own_name = if is_program { &[] } else { std::slice::from_ref(&node.name) };
-        for (position, name) in node.output_names.as_deref().unwrap_or(own_name).iter().enumerate() {
-            let row = graph.node_row_ptr.get(n).and_then(|first| first.checked_add(position));
+        let is_program = node
+            .attrs
+            .as_ref()
+            .is_some_and(|attrs| attrs.kelf.is_some());
+        let own_name = if is_program {
+            &[]
+        } else {
+            std::slice::from_ref(&node.name)
+        };
+        for (position, name) in node
+            .output_names
+            .as_deref()
+            .unwrap_or(own_name)
+            .iter()
+            .enumerate()
+        {
+            let row = graph
+                .node_row_ptr
+                .get(n)
+                .and_then(|first| first.checked_add(position));
             let entry = row.and_then(|row| Some((dtypes?.get(row)?, shapes?.get(row)?)));
-            let (type_name, shape) = entry.ok_or_else(|| invalid!("tensor {name:?} has no type or shape"))?;
+            let (type_name, shape) =
+                entry.ok_or_else(|| invalid!("tensor {name:?} has no type or shape"))?;
             let tensor = Tensor::new(name, dtype(type_name)?, shape.clone().unwrap_or_default());
             if !is_program {
                 inputs.push(tensor);
@@ -113,14 +180,25 @@ fn signature(graph: &Graph) -> Result<(Vec<Tensor>, Vec<Tensor>), Error> {
             }
         }
     }
-    let signatures = graph.metadata.as_ref().and_then(|metadata| metadata.signatures.as_ref());
+    let signatures = graph
+        .metadata
+        .as_ref()
+        .and_then(|metadata| metadata.signatures.as_ref());
     let declared = signatures.and_then(|signatures| signatures.get("default")?.inputs.as_ref());
     for (index, input) in inputs.iter().enumerate() {
-        for name in declared.and_then(|declared| declared.get(&input.name)?.must_alias.as_ref()).into_iter().flatten() {
-            let output =
-                output_index.get(name).ok_or_else(|| invalid!("the aliased output {name:?} does not exist"))?;
+        for name in declared
+            .and_then(|declared| declared.get(&input.name)?.must_alias.as_ref())
+            .into_iter()
+            .flatten()
+        {
+            let output = output_index
+                .get(name)
+                .ok_or_else(|| invalid!("the aliased output {name:?} does not exist"))?;
             let earlier = outputs[*output].alias.replace(index);
-            ensure!(earlier.is_none_or(|earlier| earlier == index), "output {name:?} aliases two inputs");
+            ensure!(
+                earlier.is_none_or(|earlier| earlier == index),
+                "output {name:?} aliases two inputs"
+            );
         }
     }
     Ok((inputs, outputs))

@@ -24,7 +24,15 @@ pub fn queue_of(core: i64, unit: Unit, index: i32) -> Result<Arc<Queue>> {
 
 /// A `core` of -1 stands for that of the tensors.
 fn tensor_queue(transfer: &Transfer, core: i32, index: i32) -> Result<Arc<Queue>> {
-    queue_of(if core == -1 { transfer.core() as i64 } else { core.into() }, Unit::TensorOp, index)
+    queue_of(
+        if core == -1 {
+            transfer.core() as i64
+        } else {
+            core.into()
+        },
+        Unit::TensorOp,
+        index,
+    )
 }
 
 /// `outcome` and `request` may be null, and are left alone unless the work is accepted.
@@ -35,7 +43,11 @@ pub fn schedule(
     request: Out<u64>,
     work: impl FnOnce() -> Result + Send + 'static,
 ) -> Result {
-    request.offer(queue.submit(Job { name, outcome, work: Box::new(work) })?);
+    request.offer(queue.submit(Job {
+        name,
+        outcome,
+        work: Box::new(work),
+    })?);
     Ok(())
 }
 

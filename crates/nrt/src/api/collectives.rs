@@ -40,7 +40,11 @@ struct TensorList {
 
 fn spans(list: In<TensorList>) -> Result<Vec<Span>> {
     let TensorList { tensors, count } = list.slice(1)?[0];
-    tensors.slice(count)?.iter().map(|tensor| tensor.get()?.whole()).collect()
+    tensors
+        .slice(count)?
+        .iter()
+        .map(|tensor| tensor.get()?.whole())
+        .collect()
 }
 
 /// From `nrt_cc_op_type_t` and `nrt_op_type_t`.
@@ -49,7 +53,9 @@ fn kind(kind: u32, op: u32) -> Result<Kind> {
         0 => Ok(Reduction::Add),
         2 => Ok(Reduction::Max),
         3 => Ok(Reduction::Min),
-        _ => Err(Status::Invalid.because(format_args!("the reduction is NRT_OP_ADD, _MAX or _MIN, not {op}"))),
+        _ => Err(Status::Invalid.because(format_args!(
+            "the reduction is NRT_OP_ADD, _MAX or _MIN, not {op}"
+        ))),
     };
     match kind {
         0 => Ok(Kind::AllGather),
@@ -61,7 +67,11 @@ fn kind(kind: u32, op: u32) -> Result<Kind> {
 
 fn join(core: i64, rank: u32, ranks: u32) -> Result<Arc<opentrn_runtime::Rank>> {
     let session = session::current()?;
-    session.whole_job(session.core(if core == -1 { 0 } else { core })?, rank, ranks)
+    session.whole_job(
+        session.core(if core == -1 { 0 } else { core })?,
+        rank,
+        ranks,
+    )
 }
 
 export! {

@@ -10,12 +10,14 @@ use crate::status::{self, Result, Status, ensure};
 
 /// `NRT_INSTANCE_*`, by value.
 const FAMILIES: [&str; 15] = [
-    "", "inf1", "trn1", "trn1n", "inf2", "trn2", "trn2n", "inf2e", "trn2p", "trn2u", "trn2e", "trn2eu", "trn2ac",
-    "trn2uac", "trn3",
+    "", "inf1", "trn1", "trn1n", "inf2", "trn2", "trn2n", "inf2e", "trn2p", "trn2u", "trn2e",
+    "trn2eu", "trn2ac", "trn2uac", "trn3",
 ];
 /// `NRT_INSTANCE_SIZE_*`, by value.
-const SIZES: [&str; 9] =
-    ["xlarge", "2xlarge", "4xlarge", "6xlarge", "8xlarge", "24xlarge", "32xlarge", "48xlarge", "3xlarge"];
+const SIZES: [&str; 9] = [
+    "xlarge", "2xlarge", "4xlarge", "6xlarge", "8xlarge", "24xlarge", "32xlarge", "48xlarge",
+    "3xlarge",
+];
 
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -47,23 +47,61 @@ impl TensorInfo {
     fn of(model: &Model) -> Result<TensorInfo> {
         let (inputs, outputs) = (model.program.inputs(), model.program.outputs());
         let (mut words, mut shapes) = (vec![(inputs.len() + outputs.len()) as u64], Vec::new());
-        for (usage, spec) in inputs.iter().map(|spec| (0, spec)).chain(outputs.iter().map(|spec| (1, spec))) {
-            let TensorSpec { name, dtype, shape, .. } = spec;
-            ensure!(name.len() < NAME_BYTES, Invalid, "the name of tensor {name:?} is too long for nrt_tensor_info_t");
-            let too_long = |_| Status::Invalid.because(format_args!("the shape of {name:?} needs more than 32 bits"));
-            let shape: Vec<u32> = shape.iter().map(|&n| n.try_into().map_err(too_long)).collect::<Result<_>>()?;
-            let code = DTYPES.iter().find(|row| row.0 == *dtype).map_or(0, |row| row.1);
-            words.extend(fixed::<NAME_BYTES>(name).as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)));
+        for (usage, spec) in inputs
+            .iter()
+            .map(|spec| (0, spec))
+            .chain(outputs.iter().map(|spec| (1, spec)))
+        {
+            let TensorSpec {
+                name, dtype, shape, ..
+            } = spec;
+            ensure!(
+                name.len() < NAME_BYTES,
+                Invalid,
+                "the name of tensor {name:?} is too long for nrt_tensor_info_t"
+            );
+            let too_long = |_| {
+                Status::Invalid.because(format_args!(
+                    "the shape of {name:?} needs more than 32 bits"
+                ))
+            };
+            let shape: Vec<u32> = shape
+                .iter()
+                .map(|&n| n.try_into().map_err(too_long))
+                .collect::<Result<_>>()?;
+            let code = DTYPES
+                .iter()
+                .find(|row| row.0 == *dtype)
+                .map_or(0, |row| row.1);
+            words.extend(
+                fixed::<NAME_BYTES>(name)
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&word| u64::from_ne_bytes(word)),
+            );
             // Each 32-bit field is followed by padding, and the library is built only for little-endian hosts.
             let address = shape.as_ptr().expose_provenance() as u64;
-            words.extend([usage, spec.bytes() as u64, code.into(), address, shape.len() as u64]);
+            words.extend([
+                usage,
+                spec.bytes() as u64,
+                code.into(),
+                address,
+                shape.len() as u64,
+            ]);
             shapes.push(shape);
         }
-        Ok(TensorInfo { words, _shapes: shapes })
+        Ok(TensorInfo {
+            words,
+            _shapes: shapes,
+        })
     }
 }
 
-const _: () = assert!(cfg!(all(target_endian = "little", target_pointer_width = "64")));
+const _: () = assert!(cfg!(all(
+    target_endian = "little",
+    target_pointer_width = "64"
+)));
 
 pub fn load(
     file: In<u8>,
@@ -74,10 +112,18 @@ pub fn load(
 ) -> Result<Model> {
     let session = session::current()?;
     model.check()?;
-    ensure!((-1..=1).contains(&cores), Invalid, "a model takes one logical core; pass -1 for the count, not {cores}");
+    ensure!(
+        (-1..=1).contains(&cores),
+        Invalid,
+        "a model takes one logical core; pass -1 for the count, not {cores}"
+    );
     let loaded = Model::load(session, file.slice(size)?, core)?;
     let needed = loaded.program.ranks().get();
-    ensure!(needed <= ranks.max(1) as usize, Invalid, "the NEFF is for {needed} ranks; say so to nrt_load_collectives");
+    ensure!(
+        needed <= ranks.max(1) as usize,
+        Invalid,
+        "the NEFF is for {needed} ranks; say so to nrt_load_collectives"
+    );
     Ok(loaded)
 }
 

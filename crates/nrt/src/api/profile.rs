@@ -21,7 +21,11 @@ const EXPORT_TRACE: u32 = 1;
 const EXPORT_PROFILES: u32 = 2;
 
 fn folder(name: Text) -> Result<PathBuf> {
-    ensure!(!name.get()?.is_empty(), Invalid, "the folder's name is empty");
+    ensure!(
+        !name.get()?.is_empty(),
+        Invalid,
+        "the folder's name is empty"
+    );
     name.path().map(PathBuf::from)
 }
 

@@ -13,12 +13,18 @@ use crate::{lock, session};
 fn with_station<R>(core: i32, user: impl FnOnce(&mut Option<Station>) -> Result<R>) -> Result<R> {
     let session = session::current()?;
     let own = &session.claim.cores;
-    ensure!(own.contains(&(core as usize)), Failure, "core {core} is not among this process's, {own:?}");
+    ensure!(
+        own.contains(&(core as usize)),
+        Failure,
+        "core {core} is not among this process's, {own:?}"
+    );
     user(&mut lock(&session.cores[core as usize - own.start].station))
 }
 
 fn opened(station: &mut Option<Station>) -> Result<&mut Station> {
-    station.as_mut().ok_or_else(|| Status::Failure.because("call nrt_async_sendrecv_init for this core first"))
+    station
+        .as_mut()
+        .ok_or_else(|| Status::Failure.because("call nrt_async_sendrecv_init for this core first"))
 }
 
 type Open = fn(&mut Station, IpAddr, u32) -> Result<Link>;
@@ -26,9 +32,15 @@ type Open = fn(&mut Station, IpAddr, u32) -> Result<Link>;
 fn link(open: Open, (host, peer): (Text, i32), core: i32, link: Out<Handle<Link>>) -> Result {
     link.check()?;
     let text = host.get()?;
-    let host = text.trim().parse().map_err(|_| Status::Failure.because(format_args!("{text:?} is no IP address")))?;
+    let host = text
+        .trim()
+        .parse()
+        .map_err(|_| Status::Failure.because(format_args!("{text:?} is no IP address")))?;
     ensure!(peer >= 0, Failure, "there is no core {peer}");
-    Handle::create(with_station(core, |station| open(opened(station)?, host, peer as u32))?, link)
+    Handle::create(
+        with_station(core, |station| open(opened(station)?, host, peer as u32))?,
+        link,
+    )
 }
 
 export! {

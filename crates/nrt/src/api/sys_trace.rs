@@ -27,11 +27,19 @@ impl<T: Clone + Default + Send + 'static> Handle<Options<T>> {
 
     /// Null stands for the defaults.
     pub fn chosen(self) -> Result<T> {
-        if self.is_null() { Ok(T::default()) } else { self.get().map(|options| lock(&options.0).clone()) }
+        if self.is_null() {
+            Ok(T::default())
+        } else {
+            self.get().map(|options| lock(&options.0).clone())
+        }
     }
 
     pub fn free(self) -> Result {
-        if self.is_null() { Ok(()) } else { self.remove().map(drop) }
+        if self.is_null() {
+            Ok(())
+        } else {
+            self.remove().map(drop)
+        }
     }
 }
 
@@ -63,8 +71,14 @@ pub fn enable<T: Ord>(muted: &mut BTreeSet<T>, item: T, enabled: bool) {
 }
 
 fn give_kinds(filter: &Filter, names: Out<Names>, count: Out<usize>) -> Result {
-    let enabled = KINDS.iter().filter(|(kind, _)| !filter.muted_kinds.contains(kind));
-    Names::give(&enabled.map(|(_, name)| *name).collect::<Vec<_>>(), names, count)
+    let enabled = KINDS
+        .iter()
+        .filter(|(kind, _)| !filter.muted_kinds.contains(kind));
+    Names::give(
+        &enabled.map(|(_, name)| *name).collect::<Vec<_>>(),
+        names,
+        count,
+    )
 }
 
 export! {

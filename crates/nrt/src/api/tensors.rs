@@ -43,26 +43,53 @@ struct Allocation {
     stack: i32,
 }
 
-pub fn reading(tensor: &Tensor, buffer: HostMemory, offset: usize, size: usize) -> Result<Transfer> {
+pub fn reading(
+    tensor: &Tensor,
+    buffer: HostMemory,
+    offset: usize,
+    size: usize,
+) -> Result<Transfer> {
     Transfer::between(tensor.part(offset, size)?, Span::of_host(buffer, size)?)
 }
 
-pub fn writing(tensor: &Tensor, buffer: HostMemory, offset: usize, size: usize) -> Result<Transfer> {
-    reading(tensor, buffer, offset, size).map(|Transfer { to, from }| Transfer { to: from, from: to })
+pub fn writing(
+    tensor: &Tensor,
+    buffer: HostMemory,
+    offset: usize,
+    size: usize,
+) -> Result<Transfer> {
+    reading(tensor, buffer, offset, size)
+        .map(|Transfer { to, from }| Transfer { to: from, from: to })
 }
 
 /// Each end is a tensor and an offset.
-pub fn copying(from: (Handle<Tensor>, usize), to: (Handle<Tensor>, usize), size: usize) -> Result<Transfer> {
-    Transfer::between(from.0.get()?.part(from.1, size)?, to.0.get()?.part(to.1, size)?)
+pub fn copying(
+    from: (Handle<Tensor>, usize),
+    to: (Handle<Tensor>, usize),
+    size: usize,
+) -> Result<Transfer> {
+    Transfer::between(
+        from.0.get()?.part(from.1, size)?,
+        to.0.get()?.part(to.1, size)?,
+    )
 }
 
 pub fn casting(from: In<Operand>, to: In<Operand>, count: usize) -> Result<Cast> {
-    Cast::new(&*session::current()?, from.slice(1)?[0], to.slice(1)?[0], count)
+    Cast::new(
+        &*session::current()?,
+        from.slice(1)?[0],
+        to.slice(1)?[0],
+        count,
+    )
 }
 
 pub fn run_traced(kind: Kind, tensor: &Tensor, transfer: &Transfer) {
-    let _traced =
-        trace::span(kind, transfer.core(), &[("tensor_id", tensor.id), ("size", transfer.to.len() as u64)], None);
+    let _traced = trace::span(
+        kind,
+        transfer.core(),
+        &[("tensor_id", tensor.id), ("size", transfer.to.len() as u64)],
+        None,
+    );
     transfer.run();
 }
 
@@ -76,7 +103,12 @@ fn run_batches(
     let mut transfers = Vec::new();
     for batch in batches {
         let tensor = batch.tensor.get()?;
-        for &Operation { offset, size, buffer } in batch.operations.slice(batch.count as usize)? {
+        for &Operation {
+            offset,
+            size,
+            buffer,
+        } in batch.operations.slice(batch.count as usize)?
+        {
             transfers.push(plan(&tensor, buffer, offset, size)?);
         }
     }
@@ -88,7 +120,12 @@ fn run_batches(
 
 fn note(kind: Kind, tensor: &Tensor) {
     let span = tensor.storage().unwrap_or(Span::EMPTY);
-    trace::span(kind, span.core.unwrap_or(0), &[("tensor_id", tensor.id), ("size", span.len() as u64)], None);
+    trace::span(
+        kind,
+        span.core.unwrap_or(0),
+        &[("tensor_id", tensor.id), ("size", span.len() as u64)],
+        None,
+    );
 }
 
 export! {

@@ -33,7 +33,9 @@ pub struct Product<'a> {
 
 impl Product<'_> {
     pub(super) fn check(&self) {
-        let reach = |rows: usize, stride: usize, width: usize| (rows - 1).saturating_mul(stride).saturating_add(width);
+        let reach = |rows: usize, stride: usize, width: usize| {
+            (rows - 1).saturating_mul(stride).saturating_add(width)
+        };
         let width = self.columns.saturating_add(COLUMN_SLACK);
         assert!((1..=4 * RUN).contains(&self.depth) && self.rows > 0);
         assert!(self.weights.len() >= reach(self.depth, WEIGHT_STRIDE, self.rows));
@@ -75,7 +77,10 @@ macro_rules! vector {
         }
     };
 }
-#[allow(unused_imports, reason = "some processors have only the portable level")]
+#[allow(
+    unused_imports,
+    reason = "some processors have only the portable level"
+)]
 pub(super) use vector;
 
 vector! { f32, 1,
@@ -106,14 +111,22 @@ struct Tile {
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector, const WIDTH: usize>(product: Product) {
     const { assert!(WIDTH * V::LANES <= COLUMN_SLACK) };
-    let (weights, moving, out) = (product.weights.as_ptr(), product.moving.as_ptr(), product.out.as_mut_ptr());
+    let (weights, moving, out) = (
+        product.weights.as_ptr(),
+        product.moving.as_ptr(),
+        product.out.as_mut_ptr(),
+    );
     let wide = &mut WideRange::default();
     for column in (0..product.columns).step_by(WIDTH * V::LANES) {
         let mut row = 0;
         while row < product.rows {
             let left = product.rows - row;
             // Two tiles of four keep more sums in flight than one of six and one of two.
-            let rows = if left == 8 || left / 2 == 2 { 4 } else { [1, 1, 2, 2, 4, 4, TILE_ROWS][left.min(TILE_ROWS)] };
+            let rows = if left == 8 || left / 2 == 2 {
+                4
+            } else {
+                [1, 1, 2, 2, 4, 4, TILE_ROWS][left.min(TILE_ROWS)]
+            };
             // SAFETY: the tile lies within the checked rows, and within the columns and their slack.
             unsafe {
                 let tile = Tile {
@@ -136,10 +149,17 @@ pub(super) unsafe fn multiply<V: Vector, const WIDTH: usize>(product: Product) {
     }
 }
 
-#[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+#[allow(
+    clippy::needless_range_loop,
+    reason = "constant indices keep the sums in registers"
+)]
 impl Tile {
     #[inline(always)]
-    unsafe fn compute<V: Vector, const ROWS: usize, const WIDTH: usize>(self, product: &Product, wide: &mut WideRange) {
+    unsafe fn compute<V: Vector, const ROWS: usize, const WIDTH: usize>(
+        self,
+        product: &Product,
+        wide: &mut WideRange,
+    ) {
         // SAFETY: as for `multiply`. A pair is read only after an earlier run wrote it.
         unsafe {
             // The sums of each pair of runs wait in memory. Kept in variables, they would crowd the loop's registers.
@@ -163,7 +183,10 @@ impl Tile {
             if !self.are_finite(&sums) {
                 // A copy, so that the sums themselves can stay in registers. A vector is its lanes, end to end.
                 let mut spilled = sums;
-                let lanes = std::slice::from_raw_parts_mut(spilled.as_mut_ptr().cast(), ROWS * WIDTH * V::LANES);
+                let lanes = std::slice::from_raw_parts_mut(
+                    spilled.as_mut_ptr().cast(),
+                    ROWS * WIDTH * V::LANES,
+                );
                 wide.mend(product, self.corner, lanes, WIDTH * V::LANES);
                 sums = spilled;
             }
@@ -199,7 +222,10 @@ impl Tile {
 
     /// Whether the sums that belong to the product are. It may say no of sums that are merely large.
     #[inline(always)]
-    unsafe fn are_finite<V: Vector, const ROWS: usize, const WIDTH: usize>(self, sums: &[[V; WIDTH]; ROWS]) -> bool {
+    unsafe fn are_finite<V: Vector, const ROWS: usize, const WIDTH: usize>(
+        self,
+        sums: &[[V; WIDTH]; ROWS],
+    ) -> bool {
         // SAFETY: the caller's processor has `V`.
         unsafe {
             let zero = V::splat(0.0);
@@ -257,7 +283,8 @@ impl Tile {
             for k in first..first + (product.depth - first).clamp(1, RUN) {
                 let mut moving = [V::splat(0.0); WIDTH];
                 for part in 0..WIDTH {
-                    moving[part] = V::load(self.moving.add(k * product.moving_stride + part * V::LANES));
+                    moving[part] =
+                        V::load(self.moving.add(k * product.moving_stride + part * V::LANES));
                 }
                 for row in 0..ROWS {
                     let weight = V::splat(*self.weights.add(k * WEIGHT_STRIDE + row));
@@ -276,7 +303,11 @@ unsafe fn add<V: Vector, const ROWS: usize, const WIDTH: usize>(
     mut sums: [[V; WIDTH]; ROWS],
     others: &[[V; WIDTH]; ROWS],
 ) -> [[V; WIDTH]; ROWS] {
-    for (sum, &other) in sums.as_flattened_mut().iter_mut().zip(others.as_flattened()) {
+    for (sum, &other) in sums
+        .as_flattened_mut()
+        .iter_mut()
+        .zip(others.as_flattened())
+    {
         // SAFETY: the caller's processor has `V`.
         *sum = unsafe { sum.add(other) };
     }

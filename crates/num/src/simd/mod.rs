@@ -2,7 +2,10 @@
 //!
 //! Everything else is plain loops, which [`Simd::run`] compiles once for each level.
 
-#![allow(unsafe_code, reason = "intrinsics, and calls into code for features found at run time")]
+#![allow(
+    unsafe_code,
+    reason = "intrinsics, and calls into code for features found at run time"
+)]
 
 mod matmul;
 #[cfg(target_arch = "aarch64")]
@@ -37,7 +40,11 @@ impl Level {
 
     /// The best that this processor has.
     pub fn detect() -> Level {
-        Level::ALL.iter().copied().rfind(|level| level.is_available()).unwrap_or(Level::Portable)
+        Level::ALL
+            .iter()
+            .copied()
+            .rfind(|level| level.is_available())
+            .unwrap_or(Level::Portable)
     }
 
     /// Whether this processor has it.
@@ -66,7 +73,10 @@ impl Level {
 
     /// In any letter case.
     pub fn from_name(name: &str) -> Option<Level> {
-        Level::ALL.iter().copied().find(|known| known.name().eq_ignore_ascii_case(name))
+        Level::ALL
+            .iter()
+            .copied()
+            .find(|known| known.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -75,7 +85,10 @@ impl Level {
 pub struct Simd(Level);
 
 // The three partial kernels return how many values they did, and leave the rest to a plain loop.
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables, reason = "only x86 has these kernels"))]
+#[cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(unused_variables, reason = "only x86 has these kernels")
+)]
 impl Simd {
     pub const PORTABLE: Simd = Simd(Level::Portable);
 

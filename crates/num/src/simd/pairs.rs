@@ -21,13 +21,21 @@ pub(super) fn round_to_cell(sum: f32) -> f32 {
 impl Simd {
     /// One row of results. `weights` has a pair for each row of the array. Row `k` of each plane of the moving operand
     /// starts at `k * stride`, and can be read for a multiple of 16 columns. All values are those of fp8.
-    pub fn matmul_pairs(self, weights: &[[f32; 2]], [first, second]: [&[f32]; 2], stride: usize, out: &mut [f32]) {
+    pub fn matmul_pairs(
+        self,
+        weights: &[[f32; 2]],
+        [first, second]: [&[f32]; 2],
+        stride: usize,
+        out: &mut [f32],
+    ) {
         self.run(
             #[inline(always)]
             || {
                 for (panel, out) in out.chunks_mut(LANES).enumerate() {
                     let mut runs = [[0.0f32; LANES]; 4];
-                    for (number, (sums, weights)) in runs.iter_mut().zip(weights.chunks(RUN)).enumerate() {
+                    for (number, (sums, weights)) in
+                        runs.iter_mut().zip(weights.chunks(RUN)).enumerate()
+                    {
                         for (row, &[w0, w1]) in (number * RUN..).zip(weights) {
                             let at = row * stride + panel * LANES;
                             let (x0, x1) = (&first[at..at + LANES], &second[at..at + LANES]);

@@ -13,7 +13,13 @@ const GROUP: usize = 8;
 impl Simd {
     /// One row of results. `weights` has four for each row of the array. Row `k` of each plane of the moving operand
     /// starts at `k * stride`, and can be read for a multiple of 16 columns. All values have been scaled.
-    pub fn matmul_quads(self, weights: &[[f32; 4]], planes: [&[f32]; 4], stride: usize, out: &mut [f32]) {
+    pub fn matmul_quads(
+        self,
+        weights: &[[f32; 4]],
+        planes: [&[f32]; 4],
+        stride: usize,
+        out: &mut [f32],
+    ) {
         self.run(
             #[inline(always)]
             || {

@@ -23,7 +23,12 @@ struct Layout {
 
 fn check_c_order(layout: Option<&Layout>) -> Result<(), Error> {
     // SAFETY: a layout of kind 0 is in the tiled form.
-    let in_order = |layout: &Layout| unsafe { layout.minor_to_major.get() }.iter().rev().is_sorted();
+    let in_order = |layout: &Layout| {
+        unsafe { layout.minor_to_major.get() }
+            .iter()
+            .rev()
+            .is_sorted()
+    };
     match layout.is_none_or(|layout| layout.kind == 0 && layout.tiles == 0 && in_order(layout)) {
         true => Ok(()),
         false => Err(unsupported("a layout other than C order")),
@@ -46,7 +51,14 @@ unsafe fn pack(to: &mut [u8], from: *const u8, dims: &[i64], strides: &[i64]) {
     }
     for (index, part) in to.chunks_exact_mut(to.len() / dims[0] as usize).enumerate() {
         // SAFETY: this is a part of what the caller promised.
-        unsafe { pack(part, from.offset(index as isize * strides[0] as isize), &dims[1..], &strides[1..]) };
+        unsafe {
+            pack(
+                part,
+                from.offset(index as isize * strides[0] as isize),
+                &dims[1..],
+                &strides[1..],
+            )
+        };
     }
 }
 

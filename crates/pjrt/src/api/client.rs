@@ -22,7 +22,10 @@ fn devices() -> &'static [&'static Device] {
 }
 
 pub fn device(id: usize) -> Result<&'static Device, Error> {
-    devices().get(id).copied().ok_or_else(|| Error::new(Fault::Input, format!("there is no device {id}")))
+    devices()
+        .get(id)
+        .copied()
+        .ok_or_else(|| Error::new(Fault::Input, format!("there is no device {id}")))
 }
 
 extern "C" fn keep(_: usize) {}

@@ -56,13 +56,27 @@ fn compile(module: &[u8], options: &[u8]) -> Result<*mut Handle, Error> {
     let (results, partitions) = (&program.results, program.partitions);
     let most = results.len().max(program.arguments.len());
     Ok(owned(Arc::new(Executable {
-        serialised: [MAGIC, &(options.len() as u64).to_le_bytes(), options, module].concat(),
-        devices: program.devices.iter().map(|&id| device(id)).collect::<Result<_, _>>()?,
+        serialised: [
+            MAGIC,
+            &(options.len() as u64).to_le_bytes(),
+            options,
+            module,
+        ]
+        .concat(),
+        devices: program
+            .devices
+            .iter()
+            .map(|&id| device(id))
+            .collect::<Result<_, _>>()?,
         places: (0..program.devices.len())
             .map(|rank| [rank / partitions, rank % partitions].map(|n| n as i32))
             .collect(),
         elements: results.iter().map(|shape| shape.element).collect(),
-        dims: results.iter().flat_map(|shape| &shape.dims).copied().collect(),
+        dims: results
+            .iter()
+            .flat_map(|shape| &shape.dims)
+            .copied()
+            .collect(),
         ranks: results.iter().map(|shape| shape.dims.len()).collect(),
         memory_kinds: vec![&MEMORY_KIND.as_bytes()[0]; most],
         memory_kind_lengths: vec![MEMORY_KIND.len(); most],
@@ -88,7 +102,11 @@ struct Lent {
 impl Lent {
     fn new(bytes: &[u8], owner: &Handle) -> Lent {
         extern "C" fn free(_: Option<Box<Handle>>) {}
-        Lent { bytes: List::of(bytes), owner: owned(owner.clone()), free: Some(free) }
+        Lent {
+            bytes: List::of(bytes),
+            owner: owned(owner.clone()),
+            free: Some(free),
+        }
     }
 }
 

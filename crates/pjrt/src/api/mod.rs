@@ -46,14 +46,21 @@ struct List<T> {
 
 impl<T> List<T> {
     fn of(items: &[T]) -> List<T> {
-        List { start: items.as_ptr(), length: items.len() }
+        List {
+            start: items.as_ptr(),
+            length: items.len(),
+        }
     }
 
     /// # Safety
     /// The caller filled it with a valid list.
     unsafe fn get<'a>(&self) -> &'a [T] {
         // SAFETY: the caller's promise.
-        if self.length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(self.start, self.length) } }
+        if self.length == 0 {
+            &[]
+        } else {
+            unsafe { std::slice::from_raw_parts(self.start, self.length) }
+        }
     }
 }
 
@@ -110,14 +117,27 @@ pub fn table(frontend: impl Frontend + 'static) -> *const c_void {
     FRONTEND.get_or_init(|| Box::new(frontend));
     let table = TABLE.get_or_init(|| {
         let mut functions = [missing as Function; SLOTS];
-        for (slots, function) in
-            [status::FUNCTIONS, client::FUNCTIONS, buffer::FUNCTIONS, executable::FUNCTIONS].concat()
+        for (slots, function) in [
+            status::FUNCTIONS,
+            client::FUNCTIONS,
+            buffer::FUNCTIONS,
+            executable::FUNCTIONS,
+        ]
+        .concat()
         {
             slots.iter().for_each(|&slot| functions[slot] = function);
         }
-        let header = |size| Header { size, extensions: 0 };
+        let header = |size| Header {
+            size,
+            extensions: 0,
+        };
         let version_header = header(size_of::<Header>() + size_of_val(&VERSION));
-        Table { header: header(size_of::<Table>()), version_header, version: VERSION, functions }
+        Table {
+            header: header(size_of::<Table>()),
+            version_header,
+            version: VERSION,
+            functions,
+        }
     });
     std::ptr::from_ref(table).cast()
 }

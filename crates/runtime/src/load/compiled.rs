@@ -39,22 +39,39 @@ pub(super) struct MetaTensor {
 
 impl MetaNeff {
     pub fn parse(file: &[u8]) -> Result<MetaNeff, Error> {
-        MetaNeff::decode(file).map_err(|error| refusal(format!("the description of the NEFF is corrupted ({error})")))
+        MetaNeff::decode(file).map_err(|error| {
+            refusal(format!(
+                "the description of the NEFF is corrupted ({error})"
+            ))
+        })
     }
 }
 
 impl Precompiled {
     pub(super) fn bare(file: Bytes) -> Precompiled {
-        Precompiled { is_bare: true, ..Precompiled::embedded(file) }
+        Precompiled {
+            is_bare: true,
+            ..Precompiled::embedded(file)
+        }
     }
 
     pub(super) fn embedded(file: Bytes) -> Precompiled {
-        Precompiled { file, is_bare: false, saved: HashMap::new(), weights: HashMap::new() }
+        Precompiled {
+            file,
+            is_bare: false,
+            saved: HashMap::new(),
+            weights: HashMap::new(),
+        }
     }
 
     pub(super) fn note_keys(&mut self, description: &MetaNeff) {
-        for input in description.inputs.iter().filter(|input| !input.checkpoint_key.is_empty()) {
-            self.saved.entry(input.name.clone()).or_default().key = Some(input.checkpoint_key.replace("->", "."));
+        for input in description
+            .inputs
+            .iter()
+            .filter(|input| !input.checkpoint_key.is_empty())
+        {
+            self.saved.entry(input.name.clone()).or_default().key =
+                Some(input.checkpoint_key.replace("->", "."));
         }
     }
 
@@ -62,7 +79,9 @@ impl Precompiled {
     pub fn without_weights(&self) -> Result<Neff, Error> {
         let mut neff = Neff::parse(&self.file)?;
         for input in &mut neff.inputs {
-            let Some(saved) = self.saved.get(&input.name) else { continue };
+            let Some(saved) = self.saved.get(&input.name) else {
+                continue;
+            };
             input.saved = saved.clone();
             let Some(shape) = &saved.shape else { continue };
             if input.dtype.bytes(shape) != Some(input.bytes()) {
@@ -83,14 +102,20 @@ impl Precompiled {
             return Ok(neff);
         }
         let mut updated = vec![false; neff.inputs.len()];
-        neff.outputs.iter().filter_map(|output| output.alias).for_each(|input| updated[input] = true);
+        neff.outputs
+            .iter()
+            .filter_map(|output| output.alias)
+            .for_each(|input| updated[input] = true);
         let mut kinds = Vec::new();
         for (input, is_updated) in std::mem::take(&mut neff.inputs).into_iter().zip(updated) {
             match self.weights.get(&input.name).filter(|_| !is_updated) {
-                Some(data) if data.len() == input.bytes() => kinds.push(VariableKind::File(data.clone())),
+                Some(data) if data.len() == input.bytes() => {
+                    kinds.push(VariableKind::File(data.clone()))
+                }
                 Some(data) => {
                     let name = input.saved.key.as_ref().unwrap_or(&input.name);
-                    let sizes = format!("{} bytes, but the NEFF takes {}", data.len(), input.bytes());
+                    let sizes =
+                        format!("{} bytes, but the NEFF takes {}", data.len(), input.bytes());
                     return Err(refusal(format!("the weight {name:?} has {sizes}")));
                 }
                 None => {
@@ -118,14 +143,25 @@ impl Precompiled {
             return Err(refusal("this is a NEFF already; `opentrn run` runs it"));
         }
         let neff = self.with_weights()?;
-        let file = if self.weights.is_empty() { self.file.to_vec() } else { neff.to_bytes(&[])? };
-        let mut warnings =
-            vec![format!("this was compiled already, for {}: its NEFF is taken out", neff.target.name())];
-        let transposed = neff.inputs.iter().filter(|input| !input.saved.transposes.is_empty());
+        let file = if self.weights.is_empty() {
+            self.file.to_vec()
+        } else {
+            neff.to_bytes(&[])?
+        };
+        let mut warnings = vec![format!(
+            "this was compiled already, for {}: its NEFF is taken out",
+            neff.target.name()
+        )];
+        let transposed = neff
+            .inputs
+            .iter()
+            .filter(|input| !input.saved.transposes.is_empty());
         let names: Vec<_> = transposed.map(|input| input.name.as_str()).collect();
         if let Some(first) = names.first() {
             let count = names.len();
-            warnings.push(format!("the NEFF alone takes {count} of its inputs transposed, such as {first:?}"));
+            warnings.push(format!(
+                "the NEFF alone takes {count} of its inputs transposed, such as {first:?}"
+            ));
         }
         Ok((file, warnings))
     }

@@ -19,14 +19,21 @@ pub enum Kind {
 }
 
 /// Each with the offset and the bytes of its magic number.
-const PACKED: [(&str, usize, &[u8]); 3] =
-    [("a tar archive", 257, b"ustar"), ("an xz file", 0, b"\xfd7zXZ\0"), ("a Zstandard file", 0, b"\x28\xb5\x2f\xfd")];
+const PACKED: [(&str, usize, &[u8]); 3] = [
+    ("a tar archive", 257, b"ustar"),
+    ("an xz file", 0, b"\xfd7zXZ\0"),
+    ("a Zstandard file", 0, b"\x28\xb5\x2f\xfd"),
+];
 
 fn packing(file: &[u8]) -> Option<&'static str> {
     // Text, which may have "ustar" anywhere, has no zero before it.
     let is_binary = |at: usize| at == 0 || file[at - 1] == 0;
-    let has = |at: usize, magic: &[u8]| file.get(at..at + magic.len()) == Some(magic) && is_binary(at);
-    PACKED.iter().find(|&&(_, at, magic)| has(at, magic)).map(|&(name, ..)| name)
+    let has =
+        |at: usize, magic: &[u8]| file.get(at..at + magic.len()) == Some(magic) && is_binary(at);
+    PACKED
+        .iter()
+        .find(|&&(_, at, magic)| has(at, magic))
+        .map(|&(name, ..)| name)
 }
 
 impl Kind {
@@ -50,7 +57,8 @@ impl Kind {
 /// HLO has no magic number. A proto starts with the tag of its name, and text names its module or its entry.
 fn is_graph(file: &[u8]) -> bool {
     let start = opentrn_asm::decode(&file[..file.len().min(1 << 16)]);
-    let is_text = start.contains("HloModule") || start.contains("ENTRY") || opentrn_hlo::is_textproto(&start);
+    let is_text =
+        start.contains("HloModule") || start.contains("ENTRY") || opentrn_hlo::is_textproto(&start);
     file.first() == Some(&0x0a) || is_text || is_mlir(file)
 }
 
@@ -58,7 +66,16 @@ fn is_graph(file: &[u8]) -> bool {
 pub fn is_mlir(file: &[u8]) -> bool {
     let start = opentrn_asm::decode(&file[..file.len().min(1 << 16)]);
     let mut lines = start.lines().map(str::trim_start);
-    let first = lines.find(|line| !line.is_empty() && !line.starts_with("//")).unwrap_or_default();
-    let openings = ["module @", "module {", "module attributes", "func.func", "\"builtin.module\"", "#loc"];
+    let first = lines
+        .find(|line| !line.is_empty() && !line.starts_with("//"))
+        .unwrap_or_default();
+    let openings = [
+        "module @",
+        "module {",
+        "module attributes",
+        "func.func",
+        "\"builtin.module\"",
+        "#loc",
+    ];
     file.starts_with(b"ML\xefR") || openings.iter().any(|opening| first.starts_with(opening))
 }

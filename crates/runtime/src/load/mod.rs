@@ -59,11 +59,19 @@ impl Content {
 
     /// `number` picks one of several NEFFs.
     fn named(path: &Path, file: Bytes, number: Option<usize>) -> Result<Content, Error> {
-        let file = if file.starts_with(&[0x1f, 0x8b]) { gunzip(&file)? } else { file };
+        let file = if file.starts_with(&[0x1f, 0x8b]) {
+            gunzip(&file)?
+        } else {
+            file
+        };
         match Kind::of(path, &file) {
             Kind::TorchScript => torchscript::read(&file, number).map(Content::Neff),
-            Kind::Packed(format) => Err(refusal(format!("this is {format}; unpack it, and name what it holds"))),
-            _ if number.is_some() => Err(refusal("only a TorchScript file holds several programs; leave out the #")),
+            Kind::Packed(format) => Err(refusal(format!(
+                "this is {format}; unpack it, and name what it holds"
+            ))),
+            _ if number.is_some() => Err(refusal(
+                "only a TorchScript file holds several programs; leave out the #",
+            )),
             Kind::Graph => Ok(wrapped::read(&file)?.map_or(Content::Graph(file), Content::Neff)),
             Kind::Assembly => Ok(Content::Assembly(file)),
             Kind::Neff => Ok(Content::Neff(Precompiled::bare(file))),
@@ -79,18 +87,28 @@ fn gunzip(file: &[u8]) -> Result<Bytes, Error> {
 fn inflate(decoder: impl Read, packed: usize) -> Result<Bytes, Error> {
     let limit = opentrn_neff::limits::max_unpacked_bytes(packed as u64);
     let mut content = Vec::new();
-    let length = decoder.take(limit + 1).read_to_end(&mut content).map_err(|error| {
-        refusal(format!("the file is truncated or corrupted: it cannot be unpacked ({error}); copy it again"))
-    })?;
+    let length = decoder
+        .take(limit + 1)
+        .read_to_end(&mut content)
+        .map_err(|error| {
+            refusal(format!(
+                "the file is truncated or corrupted: it cannot be unpacked ({error}); copy it again"
+            ))
+        })?;
     if length as u64 > limit {
-        return Err(refusal(format!("its {packed} bytes would unpack to more than the limit of {limit}")));
+        return Err(refusal(format!(
+            "its {packed} bytes would unpack to more than the limit of {limit}"
+        )));
     }
     Ok(content.into())
 }
 
 /// Splits `FILE#N`, unless a file has that whole name.
 fn numbered(path: &Path) -> (&Path, Option<usize>) {
-    let parts = path.to_str().filter(|_| !path.exists()).and_then(|name| name.rsplit_once('#'));
+    let parts = path
+        .to_str()
+        .filter(|_| !path.exists())
+        .and_then(|name| name.rsplit_once('#'));
     match parts.map(|(file, number)| (Path::new(file), number.parse().ok())) {
         Some((file, number @ Some(_))) => (file, number),
         _ => (path, None),
@@ -106,12 +124,20 @@ impl Source {
         let (path, number) = numbered(path);
         let content = Content::named(path, opentrn_tensors::map_or_drain(path)?, number);
         let content = content.map_err(|error| error.in_file(path))?;
-        Ok(Source { path: path.to_owned(), content, companions: Vec::new() })
+        Ok(Source {
+            path: path.to_owned(),
+            content,
+            companions: Vec::new(),
+        })
     }
 
     /// As [`Source::open`], where a graph is expected: a folder's graph is preferred, and so is any unknown file.
     pub fn open_graph(path: &Path) -> Result<Source, Error> {
-        let found = if path.is_dir() { folder::graph(path)? } else { None };
+        let found = if path.is_dir() {
+            folder::graph(path)?
+        } else {
+            None
+        };
         let mut source = Source::open(found.as_deref().unwrap_or(path))?;
         source.content = source.content.presuming_graph();
         Ok(source)
@@ -141,22 +167,38 @@ impl Loaded {
     }
 
     /// `compile` is called only if the file holds HLO, and returns its NEFF.
-    pub fn open_with(path: &Path, compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>) -> Result<Loaded, Error> {
+    pub fn open_with(
+        path: &Path,
+        compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>,
+    ) -> Result<Loaded, Error> {
         Loaded::of(Source::open(path)?, compile)
     }
 
     /// As [`Loaded::open_with`], for a file that has been read.
-    pub fn of(source: Source, compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>) -> Result<Loaded, Error> {
-        let Source { path, content, companions } = source;
+    pub fn of(
+        source: Source,
+        compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>,
+    ) -> Result<Loaded, Error> {
+        let Source {
+            path,
+            content,
+            companions,
+        } = source;
         let in_file = |error: Error| error.in_file(&path);
         match content {
             Content::Assembly(text) => {
                 let assembly = opentrn_asm::assemble_beside(&path, &text)?;
-                Ok(Loaded { neff: through_a_file(&assembly.neff).map_err(in_file)?, sources: assembly.sources })
+                Ok(Loaded {
+                    neff: through_a_file(&assembly.neff).map_err(in_file)?,
+                    sources: assembly.sources,
+                })
             }
             other => {
                 let neff = neff_of(other, compile).map_err(in_file)?;
-                Ok(Loaded { neff, sources: [vec![path], companions].concat() })
+                Ok(Loaded {
+                    neff,
+                    sources: [vec![path], companions].concat(),
+                })
             }
         }
     }
@@ -166,7 +208,10 @@ fn compile_by_default(hlo: &[u8]) -> Result<Vec<u8>, Error> {
     Ok(compile(hlo, &CompileOptions::from_environment()?)?.neff)
 }
 
-fn neff_of(content: Content, compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>) -> Result<Neff, Error> {
+fn neff_of(
+    content: Content,
+    compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>,
+) -> Result<Neff, Error> {
     match content {
         Content::Neff(neff) => neff.with_weights(),
         Content::Graph(hlo) => Ok(Neff::parse(&compile(&hlo)?)?),
@@ -179,7 +224,10 @@ pub(crate) fn parse(file: &[u8]) -> Result<Neff, Error> {
 }
 
 /// As [`Loaded::open_with`], from the bytes of a file that names no other. For opentrn's own crates.
-pub fn parse_with(file: &[u8], compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>) -> Result<Neff, Error> {
+pub fn parse_with(
+    file: &[u8],
+    compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>,
+) -> Result<Neff, Error> {
     // A bare NEFF needs no copy.
     if Header::is_plausible(file) {
         return Ok(Neff::parse(file)?);

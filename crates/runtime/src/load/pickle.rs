@@ -48,41 +48,71 @@ struct Reader<'a> {
 impl<'a> Pickle<'a> {
     /// Also gives the value that was pickled. The error is the cause alone.
     pub fn parse(file: &'a [u8]) -> Result<(Pickle<'a>, Id), String> {
-        let mut reader = Reader { rest: file, ..Reader::default() };
+        let mut reader = Reader {
+            rest: file,
+            ..Reader::default()
+        };
         for _ in 0..MAX_STEPS {
             let at = file.len() - reader.rest.len();
             match reader.take(1).ok_or("its pickle is truncated")?[0] {
                 b'.' => {
-                    return Ok((Pickle { values: reader.values }, reader.stack.pop().ok_or("its pickle is empty")?));
+                    return Ok((
+                        Pickle {
+                            values: reader.values,
+                        },
+                        reader.stack.pop().ok_or("its pickle is empty")?,
+                    ));
                 }
-                opcode => reader.step(opcode).ok_or_else(|| format!("its pickle cannot be read at byte {at}"))?,
+                opcode => reader
+                    .step(opcode)
+                    .ok_or_else(|| format!("its pickle cannot be read at byte {at}"))?,
             }
         }
-        Err(format!("its pickle has more opcodes than the limit of {MAX_STEPS}"))
+        Err(format!(
+            "its pickle has more opcodes than the limit of {MAX_STEPS}"
+        ))
     }
 
     pub fn text(&self, id: Id) -> Option<&'a [u8]> {
-        if let Value::Text(text) = self.values[id] { Some(text) } else { None }
+        if let Value::Text(text) = self.values[id] {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn count(&self, id: Id) -> Option<usize> {
-        if let Value::Integer(number) = self.values[id] { number.try_into().ok() } else { None }
+        if let Value::Integer(number) = self.values[id] {
+            number.try_into().ok()
+        } else {
+            None
+        }
     }
 
     pub fn sequence(&self, id: Id) -> Option<&[Id]> {
-        if let Value::Sequence(items) = &self.values[id] { Some(items) } else { None }
+        if let Value::Sequence(items) = &self.values[id] {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     /// The attributes of an object, in order.
     pub fn attributes(&self, id: Id) -> impl Iterator<Item = (&'a [u8], Id)> {
         let items = match self.values[id] {
-            Value::Object { state: Some(state), .. } => match &self.values[state] {
+            Value::Object {
+                state: Some(state), ..
+            } => match &self.values[state] {
                 Value::Dictionary(items) => &items[..],
                 _ => &[],
             },
             _ => &[],
         };
-        items.as_chunks().0.iter().filter_map(|&[key, value]| Some((self.text(key)?, value)))
+        items
+            .as_chunks()
+            .0
+            .iter()
+            .filter_map(|&[key, value]| Some((self.text(key)?, value)))
     }
 }
 
@@ -92,7 +122,12 @@ impl<'a> Reader<'a> {
     }
 
     fn number(&mut self, bytes: usize) -> Option<u64> {
-        Some(self.take(bytes)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Some(
+            self.take(bytes)?
+                .iter()
+                .rev()
+                .fold(0, |number, &byte| number << 8 | u64::from(byte)),
+        )
     }
 
     /// Data that follows its length.
@@ -102,7 +137,8 @@ impl<'a> Reader<'a> {
     }
 
     fn line(&mut self) -> Option<&'a [u8]> {
-        self.take(memchr::memchr(b'\n', self.rest)? + 1)?.strip_suffix(b"\n")
+        self.take(memchr::memchr(b'\n', self.rest)? + 1)?
+            .strip_suffix(b"\n")
     }
 
     fn last(&mut self, count: usize) -> Option<Vec<Id>> {
@@ -171,7 +207,9 @@ impl<'a> Reader<'a> {
             b'K' => Value::Integer(self.number(1)? as i64),
             b'M' => Value::Integer(self.number(2)? as i64),
             b'J' => Value::Integer((self.number(4)? as i32).into()),
-            0x8a => self.counted(1)?.try_into().map_or(Value::Other, |bytes| Value::Integer(i64::from_le_bytes(bytes))),
+            0x8a => self.counted(1)?.try_into().map_or(Value::Other, |bytes| {
+                Value::Integer(i64::from_le_bytes(bytes))
+            }),
             // NONE, NEWTRUE, NEWFALSE, BINFLOAT
             b'N' | 0x88 | 0x89 => Value::Other,
             b'G' => self.take(8).map(|_| Value::Other)?,
@@ -183,7 +221,11 @@ impl<'a> Reader<'a> {
             // GLOBAL
             b'c' => Value::Global(self.line().and_then(|_module| self.line())?),
             // REDUCE, NEWOBJ
-            b'R' | 0x81 => Value::Object { arguments: self.stack.pop()?, callee: self.stack.pop()?, state: None },
+            b'R' | 0x81 => Value::Object {
+                arguments: self.stack.pop()?,
+                callee: self.stack.pop()?,
+                state: None,
+            },
             // BINPERSID
             b'Q' => Value::Persistent(self.stack.pop()?),
             _ => return None,

@@ -67,18 +67,33 @@ pub fn read(file: &Bytes, number: Option<usize>) -> Result<Precompiled, Error> {
     neff.note_keys(&description);
 
     let module = parents.above(chosen.state).nth(1).map(|(module, _)| module);
-    let holder = module.and_then(|module| pickle.attributes(module).find(|(name, _)| *name == b"weights"));
-    let attributes = holder.into_iter().flat_map(|(_, holder)| pickle.attributes(holder));
-    let weights: Vec<_> = attributes.filter_map(|(name, id)| Some((name, tensor_arguments(&pickle, id)?))).collect();
+    let holder = module.and_then(|module| {
+        pickle
+            .attributes(module)
+            .find(|(name, _)| *name == b"weights")
+    });
+    let attributes = holder
+        .into_iter()
+        .flat_map(|(_, holder)| pickle.attributes(holder));
+    let weights: Vec<_> = attributes
+        .filter_map(|(name, id)| Some((name, tensor_arguments(&pickle, id)?)))
+        .collect();
     let first = description.inputs.len().checked_sub(weights.len());
     let first = first.ok_or_else(|| refusal("it holds more weights than its NEFF has inputs"))?;
-    let by_key: HashMap<_, _> =
-        description.inputs.iter().map(|input| (input.checkpoint_key.replace("->", "."), input)).collect();
+    let by_key: HashMap<_, _> = description
+        .inputs
+        .iter()
+        .map(|input| (input.checkpoint_key.replace("->", "."), input))
+        .collect();
     for ((name, arguments), in_order) in weights.into_iter().zip(&description.inputs[first..]) {
         let key = String::from_utf8_lossy(name).replace("->", ".");
         let input = by_key.get(&key).copied().unwrap_or(in_order);
         let data = tensor(&pickle, arguments, &mut archive)?;
-        let data = data.ok_or_else(|| refusal(format!("the weight {key:?} is not stored as a plain tensor")))?;
+        let data = data.ok_or_else(|| {
+            refusal(format!(
+                "the weight {key:?} is not stored as a plain tensor"
+            ))
+        })?;
         neff.weights.insert(input.name.clone(), data);
     }
     Ok(neff)
@@ -97,12 +112,18 @@ fn search<'a>(pickle: &Pickle<'a>, root: Id) -> (Vec<Found<'a>>, Parents<'a>) {
         parents[id] = parent;
         let start = pending.len();
         match &pickle.values[id] {
-            &Value::Object { arguments, state, .. } => {
+            &Value::Object {
+                arguments, state, ..
+            } => {
                 pending.push((arguments, Some((id, None))));
                 match state {
                     Some(state) if matches!(pickle.values[state], Value::Dictionary(_)) => {
                         if !std::mem::replace(&mut seen[state], true) {
-                            pending.extend(pickle.attributes(id).map(|(name, value)| (value, Some((id, Some(name))))));
+                            pending.extend(
+                                pickle
+                                    .attributes(id)
+                                    .map(|(name, value)| (value, Some((id, Some(name))))),
+                            );
                         }
                     }
                     _ => pending.extend(state.map(|state| (state, Some((id, None))))),
@@ -113,7 +134,11 @@ fn search<'a>(pickle: &Pickle<'a>, root: Id) -> (Vec<Found<'a>>, Parents<'a>) {
                 for position in 0..items.len() {
                     let neff = text(position).filter(|text| Header::is_plausible(text));
                     let description = text(position + 1).filter(|text| !Header::is_plausible(text));
-                    found.extend(neff.map(|neff| Found { neff, description, state: id }));
+                    found.extend(neff.map(|neff| Found {
+                        neff,
+                        description,
+                        state: id,
+                    }));
                 }
                 pending.extend(items.iter().map(|&item| (item, Some((id, None)))));
             }
@@ -132,13 +157,28 @@ impl<'a> Parents<'a> {
 }
 
 fn choices(found: &[Found], parents: &Parents) -> Error {
-    let mut message = format!("it holds {} NEFFs; add one of these to the file's name:", found.len());
+    let mut message = format!(
+        "it holds {} NEFFs; add one of these to the file's name:",
+        found.len()
+    );
     for (number, each) in found.iter().enumerate().take(MAX_LISTED) {
-        let names = parents.above(each.state).filter_map(|(_, name)| name).take(SHOWN_ATTRIBUTES);
-        let mut names: Vec<_> =
-            names.map(|name| name[..name.len().min(SHOWN_BYTES)].escape_ascii().to_string()).collect();
+        let names = parents
+            .above(each.state)
+            .filter_map(|(_, name)| name)
+            .take(SHOWN_ATTRIBUTES);
+        let mut names: Vec<_> = names
+            .map(|name| {
+                name[..name.len().min(SHOWN_BYTES)]
+                    .escape_ascii()
+                    .to_string()
+            })
+            .collect();
         names.reverse();
-        message += &format!("\n  #{number}  {} ({} bytes)", names.join("."), each.neff.len());
+        message += &format!(
+            "\n  #{number}  {} ({} bytes)",
+            names.join("."),
+            each.neff.len()
+        );
     }
     if found.len() > MAX_LISTED {
         message += &format!("\n  and so on, to #{}", found.len() - 1);
@@ -148,8 +188,14 @@ fn choices(found: &[Found], parents: &Parents) -> Error {
 
 /// `None` if the value is not a tensor.
 fn tensor_arguments<'p>(pickle: &'p Pickle, id: Id) -> Option<&'p [Id]> {
-    let Value::Object { callee, arguments, .. } = pickle.values[id] else { return None };
-    let is_tensor = matches!(pickle.values[callee], Value::Global(name) if name.starts_with(b"_rebuild_"));
+    let Value::Object {
+        callee, arguments, ..
+    } = pickle.values[id]
+    else {
+        return None;
+    };
+    let is_tensor =
+        matches!(pickle.values[callee], Value::Global(name) if name.starts_with(b"_rebuild_"));
     is_tensor.then(|| pickle.sequence(arguments))?
 }
 
@@ -165,11 +211,19 @@ struct View<'a> {
 impl<'a> View<'a> {
     /// From the arguments of `torch._utils._rebuild_tensor_v2`.
     fn of(pickle: &Pickle<'a>, arguments: &[Id]) -> Option<View<'a>> {
-        let &[storage, offset, shape, strides, ..] = arguments else { return None };
-        let Value::Persistent(storage) = pickle.values[storage] else { return None };
-        let &[_tag, _class, key, _device, stored_elements] = pickle.sequence(storage)? else { return None };
+        let &[storage, offset, shape, strides, ..] = arguments else {
+            return None;
+        };
+        let Value::Persistent(storage) = pickle.values[storage] else {
+            return None;
+        };
+        let &[_tag, _class, key, _device, stored_elements] = pickle.sequence(storage)? else {
+            return None;
+        };
         let counts = |id: Id| -> Option<Vec<usize>> {
-            let items = pickle.sequence(id).filter(|items| items.len() <= MAX_DIMENSIONS)?;
+            let items = pickle
+                .sequence(id)
+                .filter(|items| items.len() <= MAX_DIMENSIONS)?;
             items.iter().map(|&item| pickle.count(item)).collect()
         };
         Some(View {
@@ -193,28 +247,53 @@ impl<'a> View<'a> {
     }
 }
 
-fn tensor(pickle: &Pickle, arguments: &[Id], archive: &mut Archive) -> Result<Option<Bytes>, Error> {
-    let Some(view) = View::of(pickle, arguments) else { return Ok(None) };
+fn tensor(
+    pickle: &Pickle,
+    arguments: &[Id],
+    archive: &mut Archive,
+) -> Result<Option<Bytes>, Error> {
+    let Some(view) = View::of(pickle, arguments) else {
+        return Ok(None);
+    };
     Ok(view.elements(&archive.member(&format!("data/{}", String::from_utf8_lossy(view.key)))?))
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    refusal(format!("the file is truncated or corrupted ({cause}); save or copy it again"))
+    refusal(format!(
+        "the file is truncated or corrupted ({cause}); save or copy it again"
+    ))
 }
 
 impl<'a> Archive<'a> {
     fn open(file: &'a Bytes) -> Result<Archive<'a>, Error> {
         let zip = ZipArchive::new(Cursor::new(&file[..])).map_err(damaged)?;
-        let is_top_folder = |root: &&str| root.find('/').is_some_and(|slash| slash + 1 == root.len());
-        let root = zip.file_names().filter_map(|name| name.strip_suffix("data.pkl")).find(is_top_folder);
-        let root = root.ok_or_else(|| refusal("this zip archive is no TorchScript file"))?.to_owned();
-        if zip.index_for_name(&format!("{root}constants.pkl")).is_none() {
+        let is_top_folder =
+            |root: &&str| root.find('/').is_some_and(|slash| slash + 1 == root.len());
+        let root = zip
+            .file_names()
+            .filter_map(|name| name.strip_suffix("data.pkl"))
+            .find(is_top_folder);
+        let root = root
+            .ok_or_else(|| refusal("this zip archive is no TorchScript file"))?
+            .to_owned();
+        if zip
+            .index_for_name(&format!("{root}constants.pkl"))
+            .is_none()
+        {
             return Err(refusal(NO_NEFF));
         }
         let has_byte_order = zip.index_for_name(&format!("{root}byteorder")).is_some();
-        let mut archive = Archive { file, zip, root, read: HashMap::new() };
+        let mut archive = Archive {
+            file,
+            zip,
+            root,
+            read: HashMap::new(),
+        };
         if has_byte_order && archive.member("byteorder")? != "little" {
-            return Err(Error::new(Fault::Unsupported, "a model saved on a big-endian machine is not supported"));
+            return Err(Error::new(
+                Fault::Unsupported,
+                "a model saved on a big-endian machine is not supported",
+            ));
         }
         Ok(archive)
     }
@@ -228,7 +307,8 @@ impl<'a> Archive<'a> {
         let member = self.zip.by_index_raw(index).map_err(damaged)?;
         let rest = self.file.get(member.data_start() as usize..);
         let packed = rest.and_then(|rest| rest.get(..member.compressed_size() as usize));
-        let packed = packed.ok_or_else(|| damaged(format_args!("its member {name:?} is cut short")))?;
+        let packed =
+            packed.ok_or_else(|| damaged(format_args!("its member {name:?} is cut short")))?;
         let data = if member.compression() == CompressionMethod::STORE {
             self.file.slice_ref(packed)
         } else {
@@ -238,7 +318,9 @@ impl<'a> Archive<'a> {
         checksum.update(&data);
         // PyTorch writes 0 when it is told to compute no checksums.
         if ![0, checksum.sum()].contains(&member.crc32()) {
-            return Err(damaged(format_args!("the checksum of its member {name:?} is wrong")));
+            return Err(damaged(format_args!(
+                "the checksum of its member {name:?} is wrong"
+            )));
         }
         self.read.insert(name.to_owned(), data.clone());
         Ok(data)

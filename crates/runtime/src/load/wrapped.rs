@@ -19,15 +19,26 @@ pub fn read(hlo: &[u8]) -> Result<Option<Precompiled>, Error> {
     }
     let module = opentrn_hlo::read(hlo)?;
     let entry = module.entry();
-    let found = entry.iter().find_map(|(id, instruction)| match &instruction.op {
-        Op::CustomCall(call) if call.target == TARGET => Some((id, call)),
-        _ => None,
-    });
-    let Some((id, call)) = found else { return Ok(None) };
+    let found = entry
+        .iter()
+        .find_map(|(id, instruction)| match &instruction.op {
+            Op::CustomCall(call) if call.target == TARGET => Some((id, call)),
+            _ => None,
+        });
+    let Some((id, call)) = found else {
+        return Ok(None);
+    };
     if !Header::is_plausible(&call.backend_config) {
-        return Err(refusal(format!("its call of {TARGET} holds no NEFF; name the compiler's own binary file")));
+        return Err(refusal(format!(
+            "its call of {TARGET} holds no NEFF; name the compiler's own binary file"
+        )));
     }
-    let computes = || Error::new(Fault::Unsupported, "a graph that computes around a wrapped NEFF is not supported");
+    let computes = || {
+        Error::new(
+            Fault::Unsupported,
+            "a graph that computes around a wrapped NEFF is not supported",
+        )
+    };
     if !returns_only(entry, id) {
         return Err(computes());
     }
@@ -38,7 +49,14 @@ pub fn read(hlo: &[u8]) -> Result<Option<Precompiled>, Error> {
             return Err(computes());
         }
         transposes.reverse();
-        neff.saved.insert(port.name, Saved { key: None, shape: Some(port.shape.dims), transposes });
+        neff.saved.insert(
+            port.name,
+            Saved {
+                key: None,
+                shape: Some(port.shape.dims),
+                transposes,
+            },
+        );
     }
     if entry[id].operands.len() > neff.saved.len() {
         return Err(computes());
@@ -48,10 +66,15 @@ pub fn read(hlo: &[u8]) -> Result<Option<Precompiled>, Error> {
 
 /// Whether the result is that of `call`, whole or taken apart and put together again.
 fn returns_only(entry: &Computation, call: InstructionId) -> bool {
-    let is_part = |n: usize, part: &Instruction| part.op == Op::GetTupleElement(n) && part.operands == [call];
+    let is_part =
+        |n: usize, part: &Instruction| part.op == Op::GetTupleElement(n) && part.operands == [call];
     let root = &entry[entry.root];
-    let is_rebuilt =
-        root.op == Op::Tuple && root.operands.iter().enumerate().all(|(n, &part)| is_part(n, &entry[part]));
+    let is_rebuilt = root.op == Op::Tuple
+        && root
+            .operands
+            .iter()
+            .enumerate()
+            .all(|(n, &part)| is_part(n, &entry[part]));
     entry.root == call || is_rebuilt || is_part(0, root)
 }
 
@@ -69,10 +92,16 @@ fn parameter_behind(
             Op::Reshape | Op::Copy => operands[0],
             Op::Transpose { permutation } => {
                 let shape = computation[operands[0]].array().dims.clone();
-                transposes.push(Transpose { shape, permutation: permutation.clone() });
+                transposes.push(Transpose {
+                    shape,
+                    permutation: permutation.clone(),
+                });
                 operands[0]
             }
-            Op::Call(callee) => operands[parameter_behind(module, &module[*callee], module[*callee].root, transposes)?],
+            Op::Call(callee) => {
+                operands
+                    [parameter_behind(module, &module[*callee], module[*callee].root, transposes)?]
+            }
             _ => return None,
         };
     }

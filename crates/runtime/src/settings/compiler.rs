@@ -23,7 +23,10 @@ pub fn chosen_target() -> Result<Option<Target>, Error> {
 }
 
 fn target_under(environment: &Flags) -> Result<Option<Target>, Error> {
-    let ours = setting(&["OPENTRN_TARGET", "NEURON_PLATFORM_TARGET_OVERRIDE"], values::target)?;
+    let ours = setting(
+        &["OPENTRN_TARGET", "NEURON_PLATFORM_TARGET_OVERRIDE"],
+        values::target,
+    )?;
     let flag = environment.parsed("--target", values::target)?;
     let instance = Machine::chosen_instance()?.map(|instance| instance.chip.generation);
     Ok(ours.or(flag).or(instance))
@@ -31,14 +34,22 @@ fn target_under(environment: &Flags) -> Result<Option<Target>, Error> {
 
 impl CompilerSettings {
     /// The environment's, but for those that are given.
-    pub fn new(target: Option<Target>, auto_cast: Option<AutoCast>) -> Result<CompilerSettings, Error> {
+    pub fn new(
+        target: Option<Target>,
+        auto_cast: Option<AutoCast>,
+    ) -> Result<CompilerSettings, Error> {
         CompilerSettings::resolve(target, auto_cast, &Flags::default(), "1")
     }
 
     /// The environment's, but for those that `neuronx-cc` was given. As the vendor's does, it assumes `--lnc 2`.
     pub fn under(arguments: &Flags) -> Result<CompilerSettings, Error> {
         let target = arguments.parsed("--target", values::target)?;
-        CompilerSettings::resolve(target, arguments.parsed("--auto-cast", values::auto_cast)?, arguments, "2")
+        CompilerSettings::resolve(
+            target,
+            arguments.parsed("--auto-cast", values::auto_cast)?,
+            arguments,
+            "2",
+        )
     }
 
     fn resolve(
@@ -52,13 +63,23 @@ impl CompilerSettings {
         if let Some(objection) = sources.iter().find_map(|flags| flags.objection.clone()) {
             return Err(objection);
         }
-        let source = |name: &str| if arguments.value(name).is_some() { arguments } else { &environment };
+        let source = |name: &str| {
+            if arguments.value(name).is_some() {
+                arguments
+            } else {
+                &environment
+            }
+        };
         let choice = |name: &str, choices: &[&'static str]| {
             source(name).parsed(name, |text| named(text, choices, |choice| choice))
         };
-        let refuse = |name: &str, value: &str, why: &str| Err(source(name).refuse(&format!("{name} {value}"), why));
+        let refuse = |name: &str, value: &str, why: &str| {
+            Err(source(name).refuse(&format!("{name} {value}"), why))
+        };
 
-        let target = target.or(target_under(&environment)?).unwrap_or(CompileOptions::default().target);
+        let target = target
+            .or(target_under(&environment)?)
+            .unwrap_or(CompileOptions::default().target);
         let auto_cast = auto_cast
             .or(setting(&["OPENTRN_AUTO_CAST"], values::auto_cast)?)
             .or(environment.parsed("--auto-cast", values::auto_cast)?)
@@ -73,20 +94,47 @@ impl CompilerSettings {
             _ => {}
         }
         if choice("--native-int64", &["default", "enabled", "disabled"])? == Some("disabled") {
-            return refuse("--native-int64", "disabled", "64-bit integers always keep all their bits");
+            return refuse(
+                "--native-int64",
+                "disabled",
+                "64-bit integers always keep all their bits",
+            );
         }
-        for (flag, chip) in [(SATURATE_INFINITY, Target::Trn1), (ACTIVATIONS_ON_GPSIMD, Target::Trn3)] {
+        for (flag, chip) in [
+            (SATURATE_INFINITY, Target::Trn1),
+            (ACTIVATIONS_ON_GPSIMD, Target::Trn3),
+        ] {
             if target == chip && source(flag).value(flag).is_some() {
-                return Err(source(flag).refuse(flag, &format!("on {chip} it would change the result")));
+                return Err(
+                    source(flag).refuse(flag, &format!("on {chip} it would change the result"))
+                );
             }
         }
-        let downcasts = source(Downcasts::FLAG).parsed(Downcasts::FLAG, Downcasts::parse)?.unwrap_or_default();
-        Ok(CompilerSettings { target, auto_cast, downcasts, two_cores })
+        let downcasts = source(Downcasts::FLAG)
+            .parsed(Downcasts::FLAG, Downcasts::parse)?
+            .unwrap_or_default();
+        Ok(CompilerSettings {
+            target,
+            auto_cast,
+            downcasts,
+            two_cores,
+        })
     }
 
     pub fn options<'a>(self) -> CompileOptions<'a> {
-        let CompilerSettings { target, auto_cast, downcasts, two_cores } = self;
-        CompileOptions { target, auto_cast, downcasts, two_cores, ..CompileOptions::default() }
+        let CompilerSettings {
+            target,
+            auto_cast,
+            downcasts,
+            two_cores,
+        } = self;
+        CompileOptions {
+            target,
+            auto_cast,
+            downcasts,
+            two_cores,
+            ..CompileOptions::default()
+        }
     }
 }
 

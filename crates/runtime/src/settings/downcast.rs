@@ -30,11 +30,15 @@ impl Downcasts {
         let permitted = match &*text.to_lowercase() {
             "default" | "all" => OPERATIONS.to_vec(),
             "none" => Vec::new(),
-            list => (list.split(',').map(|name| named(name, &OPERATIONS, |(name, _)| name)))
-                .collect::<Result<_, _>>()
-                .map_err(|cause| format!("{cause}; or give `all` or `none` alone"))?,
+            list => (list
+                .split(',')
+                .map(|name| named(name, &OPERATIONS, |(name, _)| name)))
+            .collect::<Result<_, _>>()
+            .map_err(|cause| format!("{cause}; or give `all` or `none` alone"))?,
         };
-        Ok(Downcasts { forbidden: OPERATIONS.map(|operation| !permitted.contains(&operation)) })
+        Ok(Downcasts {
+            forbidden: OPERATIONS.map(|operation| !permitted.contains(&operation)),
+        })
     }
 
     pub(crate) fn check(self, module: &Module) -> Result<(), Error> {
@@ -42,7 +46,11 @@ impl Downcasts {
             return Ok(());
         }
         let forbidden_name = |id: &str| {
-            OPERATIONS.iter().zip(self.forbidden).find(|&(&(_, rule), no)| no && rule == id).map(|((name, _), _)| name)
+            OPERATIONS
+                .iter()
+                .zip(self.forbidden)
+                .find(|&(&(_, rule), no)| no && rule == id)
+                .map(|((name, _), _)| name)
         };
         for computation in &module.computations {
             for instruction in &computation.instructions {
@@ -55,8 +63,12 @@ impl Downcasts {
                          downcast. Add `{name}` to that flag, or compute in floats",
                         Downcasts::FLAG
                     );
-                    let located = opentrn_hlo::Error::malformed(message).at(computation, instruction);
-                    return Err(Error::new(Fault::Input, [vec![located.message], located.place].concat().join("\n  ")));
+                    let located =
+                        opentrn_hlo::Error::malformed(message).at(computation, instruction);
+                    return Err(Error::new(
+                        Fault::Input,
+                        [vec![located.message], located.place].concat().join("\n  "),
+                    ));
                 }
             }
         }

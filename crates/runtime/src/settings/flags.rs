@@ -16,7 +16,12 @@ const READ: &[&[&str]] = &[
     &["--output", "-o"],
     &["--auto-cast"],
     &["--auto-cast-type"],
-    &["--logical-nc-config", "--lnc", "-lnc", "--logical-neuron-cores"],
+    &[
+        "--logical-nc-config",
+        "--lnc",
+        "-lnc",
+        "--logical-neuron-cores",
+    ],
     &["--native-int64"],
     &["--implicit-integer-downcast"],
     &["--verbose"],
@@ -92,10 +97,20 @@ impl Flags {
 
     /// The variable is split into words as a shell would, which is what the frameworks do with it.
     pub fn from_environment() -> Flags {
-        let mut flags = Flags { place: format!(" in {VARIABLE}"), ..Flags::default() };
-        match shlex::split(&std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy()) {
+        let mut flags = Flags {
+            place: format!(" in {VARIABLE}"),
+            ..Flags::default()
+        };
+        match shlex::split(
+            &std::env::var_os(VARIABLE)
+                .unwrap_or_default()
+                .to_string_lossy(),
+        ) {
             Some(words) => flags.sort(&Vec::from_iter(words.into_iter().map(OsString::from))),
-            None => flags.object(Error::new(Fault::Input, format!("{VARIABLE} has a quote that is not closed"))),
+            None => flags.object(Error::new(
+                Fault::Input,
+                format!("{VARIABLE} has a quote that is not closed"),
+            )),
         }
         if let Some(word) = flags.files.first() {
             flags.object(flags.bad(&format!("{word:?}"), "is no flag and no flag's value"));
@@ -108,13 +123,22 @@ impl Flags {
         self.values.get(name).map(OsString::as_os_str)
     }
 
-    pub(super) fn parsed<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Error> {
+    pub(super) fn parsed<T>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Error> {
         let named = |cause| Error::new(Fault::Input, format!("{name}{}: {cause}", self.place));
-        self.value(name).map(|value| parse(&value.to_string_lossy()).map_err(named)).transpose()
+        self.value(name)
+            .map(|value| parse(&value.to_string_lossy()).map_err(named))
+            .transpose()
     }
 
     pub(super) fn refuse(&self, flag: &str, why: &str) -> Error {
-        Error::new(Fault::Unsupported, format!("{flag}{} is not supported: {why}", self.place))
+        Error::new(
+            Fault::Unsupported,
+            format!("{flag}{} is not supported: {why}", self.place),
+        )
     }
 
     fn bad(&self, flag: &str, why: &str) -> Error {
@@ -142,10 +166,17 @@ impl Flags {
         flag: &'a OsStr,
         rest: &mut std::iter::Peekable<impl Iterator<Item = &'a OsStr>>,
     ) -> Result<(), Error> {
-        let mut halves = flag.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        let mut halves = flag
+            .as_bytes()
+            .splitn(2, |&byte| byte == b'=')
+            .map(OsStr::from_bytes);
         let name = &*halves.next().unwrap_or_default().to_string_lossy();
         let attached = halves.next();
-        let mut value = || attached.or_else(|| rest.next()).ok_or_else(|| self.bad(name, "needs a value"));
+        let mut value = || {
+            attached
+                .or_else(|| rest.next())
+                .ok_or_else(|| self.bad(name, "needs a value"))
+        };
         // A word that names a file is the graph, and no flag's value.
         let is_value = |next: &&OsStr| !is_flag(next) && !Path::new(next).is_file();
         if let Some(spellings) = READ.iter().find(|spellings| spellings.contains(&name)) {
@@ -160,11 +191,19 @@ impl Flags {
             let passes_on = |next: &&OsStr| name.ends_with("-options") || is_value(next);
             self.ignore(name, attached.or_else(|| rest.next_if(passes_on)))?;
         } else if name == "--pipeline" {
-            for stage in attached.into_iter().chain(std::iter::from_fn(|| rest.next_if(is_value))) {
+            for stage in attached
+                .into_iter()
+                .chain(std::iter::from_fn(|| rest.next_if(is_value)))
+            {
                 match stage.to_str() {
                     Some("compile") => {}
                     Some("SaveTemps") => self.ignore(name, Some(stage))?,
-                    _ => return Err(self.refuse(&format!("--pipeline {}", stage.display()), "only `compile` is")),
+                    _ => {
+                        return Err(self.refuse(
+                            &format!("--pipeline {}", stage.display()),
+                            "only `compile` is",
+                        ));
+                    }
                 }
             }
         } else if name == ACTIVATIONS_ON_GPSIMD {
@@ -175,13 +214,19 @@ impl Flags {
             self.values.insert(SATURATE_INFINITY, OsString::new());
             self.ignore(name, None)?;
         } else if name != "--enable-mixed-precision-accumulation" {
-            return Err(self.bad(name, "is no flag that opentrn knows, so its effect on results is unknown"));
+            return Err(self.bad(
+                name,
+                "is no flag that opentrn knows, so its effect on results is unknown",
+            ));
         }
         Ok(())
     }
 
     fn ignore(&mut self, name: &str, value: Option<&OsStr>) -> Result<(), Error> {
-        let whole = value.map_or_else(|| name.to_owned(), |value| format!("{name}={}", value.display()));
+        let whole = value.map_or_else(
+            || name.to_owned(),
+            |value| format!("{name}={}", value.display()),
+        );
         if let Some(flag) = CHANGE_RESULTS.iter().find(|flag| whole.contains(*flag)) {
             return Err(self.refuse(flag, "it would change the result"));
         }

@@ -60,8 +60,12 @@ pub struct Settings {
 impl Settings {
     pub fn from_environment() -> Result<Settings, Error> {
         check_first_contents()?;
-        let timeout = setting(&["NEURON_RT_EXEC_TIMEOUT"], whole_number::<u32>)?.filter(|&seconds| seconds > 0);
-        let in_flight = setting(&["NEURON_RT_ASYNC_EXEC_MAX_INFLIGHT_REQUESTS"], whole_number::<u32>)?;
+        let timeout = setting(&["NEURON_RT_EXEC_TIMEOUT"], whole_number::<u32>)?
+            .filter(|&seconds| seconds > 0);
+        let in_flight = setting(
+            &["NEURON_RT_ASYNC_EXEC_MAX_INFLIGHT_REQUESTS"],
+            whole_number::<u32>,
+        )?;
         Ok(Settings {
             threads: setting(&["OPENTRN_THREADS"], whole_number)?.and_then(NonZeroUsize::new),
             simd: setting(&["OPENTRN_SIMD"], |text| named(text, Simd::ALL, Simd::name))?,
@@ -111,7 +115,11 @@ impl Options<'_> {
 pub(crate) fn arithmetic() -> Result<Arithmetic, Error> {
     let is_exact = switch("OPENTRN_EXACT_FP32")?.unwrap_or(false);
     Ok(Arithmetic {
-        fp32_passes: if is_exact { Fp32Passes::Separate } else { Fp32Passes::Fused },
+        fp32_passes: if is_exact {
+            Fp32Passes::Separate
+        } else {
+            Fp32Passes::Fused
+        },
         saturates_fp8: switch("NEURON_RT_ENABLE_OCP_SATURATION")?.unwrap_or(false),
     })
 }
@@ -119,21 +127,31 @@ pub(crate) fn arithmetic() -> Result<Arithmetic, Error> {
 fn rounding() -> Result<Rounding, Error> {
     let seed = setting(&["NEURON_RT_STOCHASTIC_ROUNDING_SEED"], whole_number)?.unwrap_or(0);
     let is_stochastic = switch("NEURON_RT_STOCHASTIC_ROUNDING_EN")?.unwrap_or(false);
-    Ok(if is_stochastic { Rounding::StochasticStream(seed) } else { Rounding::NearestEven })
+    Ok(if is_stochastic {
+        Rounding::StochasticStream(seed)
+    } else {
+        Rounding::NearestEven
+    })
 }
 
 /// The physical cores in a logical one, if the environment names a number.
 fn logical_core_size() -> Result<Option<usize>, Error> {
-    Ok(setting(&["NEURON_LOGICAL_NC_CONFIG", "NEURON_RT_VIRTUAL_CORE_SIZE"], whole_number)?)
+    Ok(setting(
+        &["NEURON_LOGICAL_NC_CONFIG", "NEURON_RT_VIRTUAL_CORE_SIZE"],
+        whole_number,
+    )?)
 }
 
 /// New memory is NaN in every float type, which meets every wish but that for a number.
 fn check_first_contents() -> Result<(), Error> {
     const VARIABLE: &str = "NEURON_RT_HBM_INIT_VAL";
-    match text(VARIABLE)?.filter(|value| !["off", "fp32_nan", "bf16_nan"].contains(&&*value.to_lowercase())) {
+    match text(VARIABLE)?
+        .filter(|value| !["off", "fp32_nan", "bf16_nan"].contains(&&*value.to_lowercase()))
+    {
         Some(value) => {
-            let message =
-                format!("{VARIABLE}={value} is not supported: new memory is always NaN, so clear what is read");
+            let message = format!(
+                "{VARIABLE}={value} is not supported: new memory is always NaN, so clear what is read"
+            );
             Err(Error::new(Fault::Unsupported, message))
         }
         None => Ok(()),
@@ -142,7 +160,9 @@ fn check_first_contents() -> Result<(), Error> {
 
 fn fails_on_nan() -> Result<bool, Error> {
     let levels = ["none", "critical", "debug", "verbose"];
-    let level = setting(&["NEURON_RT_NUMERICAL_ERRORS_VERBOSITY"], |text| named(text, &levels, |level| level))?;
+    let level = setting(&["NEURON_RT_NUMERICAL_ERRORS_VERBOSITY"], |text| {
+        named(text, &levels, |level| level)
+    })?;
     Ok(switch("NEURON_FAIL_ON_NAN")? == Some(true) || level.is_some_and(|level| level != "none"))
 }
 
@@ -155,7 +175,9 @@ fn cores() -> Result<Option<usize>, Error> {
 
 fn job() -> Result<JobOptions, Error> {
     let mut job = JobOptions::default();
-    job.algorithm = setting(&["OPENTRN_COLLECTIVE_ALGORITHM"], |text| named(text, Algorithm::ALL, Algorithm::name))?;
+    job.algorithm = setting(&["OPENTRN_COLLECTIVE_ALGORITHM"], |text| {
+        named(text, Algorithm::ALL, Algorithm::name)
+    })?;
     job.ranks_per_node = setting(&["OPENTRN_RANKS_PER_NODE"], count)?;
     job.timeout = setting(&["OPENTRN_COLLECTIVE_TIMEOUT"], seconds)?.unwrap_or(job.timeout);
     Ok(job)
@@ -163,8 +185,14 @@ fn job() -> Result<JobOptions, Error> {
 
 fn cache() -> Option<PathBuf> {
     match path("OPENTRN_CACHE") {
-        Some(folder) => Some(folder).filter(|folder| !folder.as_os_str().eq_ignore_ascii_case("off")),
-        None => Some(path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("opentrn")),
+        Some(folder) => {
+            Some(folder).filter(|folder| !folder.as_os_str().eq_ignore_ascii_case("off"))
+        }
+        None => Some(
+            path("XDG_CACHE_HOME")
+                .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
+                .join("opentrn"),
+        ),
     }
 }
 

@@ -26,25 +26,41 @@ pub fn text(variable: &str) -> Result<Option<String>, Error> {
 
 /// A variable that names a file, byte for byte.
 pub fn path(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+    std::env::var_os(variable)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
 }
 
 pub fn whole_number<T: FromStr>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|_| format!("{text:?} is not a whole number of {} bits", 8 * size_of::<T>()))
+    text.parse().map_err(|_| {
+        format!(
+            "{text:?} is not a whole number of {} bits",
+            8 * size_of::<T>()
+        )
+    })
 }
 
 pub fn count(text: &str) -> Result<NonZeroU32, String> {
-    text.parse().map_err(|_| format!("{text:?} is not a whole number above 0"))
+    text.parse()
+        .map_err(|_| format!("{text:?} is not a whole number above 0"))
 }
 
 pub fn seconds(text: &str) -> Result<Duration, String> {
-    let time = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.filter(|time| !time.is_zero()).ok_or_else(|| format!("{text:?} is not a number of seconds above 0"))
+    let time = text
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero())
+        .ok_or_else(|| format!("{text:?} is not a number of seconds above 0"))
 }
 
 /// The choice that has this name, in any letter case.
 pub fn named<T: Copy>(text: &str, choices: &[T], name: fn(T) -> &'static str) -> Result<T, String> {
-    let found = choices.iter().copied().find(|&choice| name(choice).eq_ignore_ascii_case(text.trim()));
+    let found = choices
+        .iter()
+        .copied()
+        .find(|&choice| name(choice).eq_ignore_ascii_case(text.trim()));
     found.ok_or_else(|| {
         let names: Vec<_> = choices.iter().copied().map(name).collect();
         format!("{text:?} is not one of {}", names.join(", "))
@@ -53,15 +69,22 @@ pub fn named<T: Copy>(text: &str, choices: &[T], name: fn(T) -> &'static str) ->
 
 /// A product, such as `inf2`, or a generation as NKI counts them, such as `gen2`.
 pub fn target(text: &str) -> Result<Target, String> {
-    let is_generation = |chip: &Chip| text.eq_ignore_ascii_case(&format!("gen{}", chip.core_version));
+    let is_generation =
+        |chip: &Chip| text.eq_ignore_ascii_case(&format!("gen{}", chip.core_version));
     if let Some(chip) = Chip::ALL.iter().find(|chip| is_generation(chip)) {
         return Ok(chip.generation);
     }
-    let products = Chip::ALL.iter().flat_map(|chip| chip.products().map(|name| (name, chip.generation)));
+    let products = Chip::ALL
+        .iter()
+        .flat_map(|chip| chip.products().map(|name| (name, chip.generation)));
     Ok(named(text, &Vec::from_iter(products), |(name, _)| name)?.1)
 }
 
 /// The vendor's compiler also takes `matmul`.
 pub fn auto_cast(text: &str) -> Result<AutoCast, String> {
-    if text.eq_ignore_ascii_case("matmul") { Ok(AutoCast::Matmult) } else { named(text, AutoCast::ALL, AutoCast::name) }
+    if text.eq_ignore_ascii_case("matmul") {
+        Ok(AutoCast::Matmult)
+    } else {
+        named(text, AutoCast::ALL, AutoCast::name)
+    }
 }

@@ -5,9 +5,10 @@ use opentrn_runtime::{Model, Options, Tensors};
 /// A load, a product, arithmetic, a reduction and a store, `rounds` times over.
 fn program(rounds: usize) -> String {
     let array = "dtype=bf16 rows=128 columns=64 row_groups=15 column_groups=15";
-    let mut text = "opentrn-asm 1\ntarget trn2\ninput x bfloat16[128,64]\noutput y float32[128]\nqueue io
+    let mut text =
+        "opentrn-asm 1\ntarget trn2\ninput x bfloat16[128,64]\noutput y float32[128]\nqueue io
         block io 0 semaphore=s8\ncopy from=x(0)[128,128:128] to=SB(0,0)[128,128:0x40000]\n"
-        .to_owned();
+            .to_owned();
     for round in 1..=rounds {
         let (before, after, moved) = (16 * (round - 1), round, 16 * round);
         text += &format!(
@@ -32,9 +33,17 @@ fn program(rounds: usize) -> String {
 fn a_longer_program_allocates_no_more() {
     let allocations = |rounds| {
         let model = Model::from_bytes(program(rounds).as_bytes()).unwrap();
-        let (inputs, mut options) = (Tensors::random(model.inputs(), 0).unwrap(), Options::default());
+        let (inputs, mut options) = (
+            Tensors::random(model.inputs(), 0).unwrap(),
+            Options::default(),
+        );
         options.threads = 1.try_into().ok();
-        let run = || assert_eq!(model.run(&inputs, &options).unwrap().1.instructions(), 6 * rounds as u64);
+        let run = || {
+            assert_eq!(
+                model.run(&inputs, &options).unwrap().1.instructions(),
+                6 * rounds as u64
+            )
+        };
         run();
         allocation_counter::measure(run).count_total
     };

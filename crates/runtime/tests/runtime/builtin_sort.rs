@@ -20,13 +20,23 @@ struct Checker {
 }
 
 fn words(bytes: Option<Vec<u8>>) -> Vec<u32> {
-    bytes.unwrap_or_default().as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect()
+    bytes
+        .unwrap_or_default()
+        .as_chunks()
+        .0
+        .iter()
+        .map(|word| u32::from_le_bytes(*word))
+        .collect()
 }
 
 impl Observer for Checker {
     fn before(&mut self, effect: &Effect, memories: &Memories) {
         if effect.reads.len() == 4 {
-            self.inputs = effect.reads.iter().map(|(access, _)| words(memories.bytes(access))).collect();
+            self.inputs = effect
+                .reads
+                .iter()
+                .map(|(access, _)| words(memories.bytes(access)))
+                .collect();
         }
     }
 
@@ -39,17 +49,38 @@ impl Observer for Checker {
     fn operator_ran(&mut self, _: Place, run: &OperatorRun) {
         let (source, runs) = match run.name {
             "partial_sort_multicore_compute" => (self.inputs[0].clone(), 8),
-            _ => (self.sources[&self.inputs[0]].clone(), self.inputs[1][0] as usize / 2),
+            _ => (
+                self.sources[&self.inputs[0]].clone(),
+                self.inputs[1][0] as usize / 2,
+            ),
         };
         // An insertion sort of each run, on keys that order as IEEE total order does.
-        let key = |index: usize| source[index] ^ if source[index] >> 31 == 1 { !0 } else { 1 << 31 };
+        let key = |index: usize| {
+            source[index]
+                ^ if source[index] >> 31 == 1 {
+                    !0
+                } else {
+                    1 << 31
+                }
+        };
         let (length, mut order) = (source.len().div_ceil(8) * 8 / runs, Vec::<usize>::new());
         for index in 0..source.len() {
-            let smaller = order[index / length * length..].iter().filter(|&&other| key(other) <= key(index)).count();
+            let smaller = order[index / length * length..]
+                .iter()
+                .filter(|&&other| key(other) <= key(index))
+                .count();
             order.insert(index / length * length + smaller, index);
         }
-        let (values, indices) = (order.iter().map(|&n| source[n]), order.iter().map(|&n| (n as f32).to_bits()));
-        assert_eq!(self.output, values.chain(indices).collect::<Vec<_>>(), "call {}", self.calls);
+        let (values, indices) = (
+            order.iter().map(|&n| source[n]),
+            order.iter().map(|&n| (n as f32).to_bits()),
+        );
+        assert_eq!(
+            self.output,
+            values.chain(indices).collect::<Vec<_>>(),
+            "call {}",
+            self.calls
+        );
         self.calls += 1;
         self.telling += usize::from(runs == 1 && !order.is_sorted());
         self.sources.insert(self.output.clone(), source);
@@ -73,9 +104,14 @@ fn made_up(specs: &[TensorSpec]) -> Tensors {
             _ => 0.05 + 0.9 * uniform(),
         };
         match tensor.dtype {
-            DType::F32 => (0..tensor.bytes() / 4).map(value).flat_map(f32::to_le_bytes).collect(),
+            DType::F32 => (0..tensor.bytes() / 4)
+                .map(value)
+                .flat_map(f32::to_le_bytes)
+                .collect(),
             // Lists of anchors, which must differ if their costs are to.
-            _ if tensor.shape[0] > 100 => (0..tensor.shape[0] as u64).flat_map(|n| (17 * n).to_le_bytes()).collect(),
+            _ if tensor.shape[0] > 100 => (0..tensor.shape[0] as u64)
+                .flat_map(|n| (17 * n).to_le_bytes())
+                .collect(),
             _ => vec![0; tensor.bytes()],
         }
     };
@@ -84,15 +120,25 @@ fn made_up(specs: &[TensorSpec]) -> Tensors {
 
 #[test]
 fn every_built_in_call_agrees_with_an_ordinary_sort() {
-    let usual = || std::env::home_dir().unwrap_or_default().join(".cache/opentrn/corpus");
+    let usual = || {
+        std::env::home_dir()
+            .unwrap_or_default()
+            .join(".cache/opentrn/corpus")
+    };
     let corpus = std::env::var_os("OPENTRN_CORPUS").map_or_else(usual, PathBuf::from);
     let mut telling = 0;
-    for (id, calls) in [("1663a7a38ff4", 36), ("720f7e8665c4", 56), ("c91ce84790e0", 76)] {
+    for (id, calls) in [
+        ("1663a7a38ff4", 36),
+        ("720f7e8665c4", 56),
+        ("c91ce84790e0", 76),
+    ] {
         let Ok(file) = std::fs::read(corpus.join(format!("{id}.neff"))) else {
             return eprintln!("skipped: there is no corpus in {}", corpus.display());
         };
         let (model, mut checker) = (Model::from_bytes(&file).unwrap(), Checker::default());
-        model.run_observed(&made_up(model.inputs()), &Options::default(), &mut checker).unwrap();
+        model
+            .run_observed(&made_up(model.inputs()), &Options::default(), &mut checker)
+            .unwrap();
         assert_eq!(checker.calls, calls);
         telling += checker.telling;
     }

@@ -9,17 +9,30 @@ const FIRST_TABLE: &str = "## Rules for graphs";
 const HEADING: &str = "| Rule | There | Code | Warning | Source |\n|---|---|---|---|---|\n";
 
 fn row(rule: &Rule) -> String {
-    let Rule { id, message, source, .. } = rule;
+    let Rule {
+        id,
+        message,
+        source,
+        ..
+    } = rule;
     let outcome = match rule.outcome {
         Outcome::Rejected => "rejected",
         Outcome::Differs => "differs",
         Outcome::Aborts => "aborts",
     };
-    format!("| `{id}` | {outcome} | {} | {message} | {source} |\n", rule.code.unwrap_or("none"))
+    format!(
+        "| `{id}` | {outcome} | {} | {message} | {source} |\n",
+        rule.code.unwrap_or("none")
+    )
 }
 
 fn table(subject: Subject) -> String {
-    HEADING.to_owned() + &RULES.iter().filter(|rule| rule.subject == subject).map(row).collect::<String>()
+    HEADING.to_owned()
+        + &RULES
+            .iter()
+            .filter(|rule| rule.subject == subject)
+            .map(row)
+            .collect::<String>()
 }
 
 #[test]
@@ -34,10 +47,20 @@ fn the_tables_of_portability_rules_are_current() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         return std::fs::write(PAGE, current).unwrap();
     }
-    assert!(page == current, "docs/portability.md is out of date: run this test with UPDATE_DOCS=1");
+    assert!(
+        page == current,
+        "docs/portability.md is out of date: run this test with UPDATE_DOCS=1"
+    );
 }
 
 #[test]
 fn no_two_portability_rules_share_a_name() {
-    assert_eq!(RULES.iter().map(|rule| rule.id).collect::<HashSet<_>>().len(), RULES.len());
+    assert_eq!(
+        RULES
+            .iter()
+            .map(|rule| rule.id)
+            .collect::<HashSet<_>>()
+            .len(),
+        RULES.len()
+    );
 }

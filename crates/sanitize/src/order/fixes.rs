@@ -18,17 +18,34 @@ pub struct Fixer<'a> {
 
 impl<'a> Fixer<'a> {
     pub fn new(order: &'a Order<'a>, cores: usize) -> Fixer<'a> {
-        let (mut signals, mut used) =
-            (vec![Vec::new(); order.trace.actors()], vec![[false; 2 * Chip::SEMAPHORES]; cores]);
+        let (mut signals, mut used) = (
+            vec![Vec::new(); order.trace.actors()],
+            vec![[false; 2 * Chip::SEMAPHORES]; cores],
+        );
         for (number, epoch) in order.trace.semaphores.epochs.iter().enumerate() {
             used[epoch.core][epoch.number] = true;
-            for &(signal, sum) in epoch.rises.iter().flatten().filter(|_| epoch.falls.is_empty()) {
+            for &(signal, sum) in epoch
+                .rises
+                .iter()
+                .flatten()
+                .filter(|_| epoch.falls.is_empty())
+            {
                 signals[signal.actor as usize].push((signal, number, sum));
             }
         }
-        signals.iter_mut().for_each(|signals| signals.sort_by_key(|(signal, ..)| signal.tick));
-        let free = used.iter().map(|used| (FIRST_FREE..Chip::SEMAPHORES).find(|&n| !used[n]).map(|n| n as u8));
-        Fixer { order, signals, free: free.collect() }
+        signals
+            .iter_mut()
+            .for_each(|signals| signals.sort_by_key(|(signal, ..)| signal.tick));
+        let free = used.iter().map(|used| {
+            (FIRST_FREE..Chip::SEMAPHORES)
+                .find(|&n| !used[n])
+                .map(|n| n as u8)
+        });
+        Fixer {
+            order,
+            signals,
+            free: free.collect(),
+        }
     }
 
     /// What `second` must wait for to follow `first`, and the update that `first` needs if nothing signals it yet.
@@ -45,13 +62,21 @@ impl<'a> Fixer<'a> {
             Some(&(_, epoch, sum)) => {
                 let epoch = &trace.semaphores.epochs[epoch];
                 // Of a count that several make up, only the whole says who has signalled.
-                let others = epoch.rises.iter().filter(|source| source[0].0.actor != first.actor);
-                let count =
-                    epoch.base + sum + others.map(|source| super::sum(order.possible(source, waiter))).sum::<i64>();
+                let others = epoch
+                    .rises
+                    .iter()
+                    .filter(|source| source[0].0.actor != first.actor);
+                let count = epoch.base
+                    + sum
+                    + others
+                        .map(|source| super::sum(order.possible(source, waiter)))
+                        .sum::<i64>();
                 Some((Wait::at_least(epoch.number as u8, count as u32), None))
             }
             None if trace.is_transfer(first.step) => None,
-            None => self.free[core].map(|free| (Wait::at_least(free, 1), Some(Update::increment(free)))),
+            None => {
+                self.free[core].map(|free| (Wait::at_least(free, 1), Some(Update::increment(free))))
+            }
         }
     }
 }

@@ -34,7 +34,12 @@ pub struct Order<'a> {
 impl<'a> Order<'a> {
     pub fn new(trace: &'a Trace) -> Order<'a> {
         let (mut latest, mut count) = (vec![0; trace.actors()], 1);
-        let mut waiters = trace.semaphores.waits.iter().map(|passed| passed.waiter.step).peekable();
+        let mut waiters = trace
+            .semaphores
+            .waits
+            .iter()
+            .map(|passed| passed.waiter.step)
+            .peekable();
         let row_of = (0..).zip(&trace.steps).map(|(id, step)| {
             let waits = std::iter::from_fn(|| waiters.next_if_eq(&id)).count();
             if waits > 0 || step.link != Link::None {
@@ -46,9 +51,19 @@ impl<'a> Order<'a> {
         // At first every later signal is taken to follow everything.
         let mut rows = vec![u32::MAX; count as usize * width];
         rows[..width].fill(0);
-        let mut order = Order { trace, width, rows, row_of };
-        let shared = |epoch: &Epoch| epoch.awaited && (epoch.rises.len() > 1 || epoch.falls.len() > 1);
-        let rounds = if trace.semaphores.epochs.iter().any(shared) { MAX_ROUNDS } else { 1 };
+        let mut order = Order {
+            trace,
+            width,
+            rows,
+            row_of,
+        };
+        let shared =
+            |epoch: &Epoch| epoch.awaited && (epoch.rises.len() > 1 || epoch.falls.len() > 1);
+        let rounds = if trace.semaphores.epochs.iter().any(shared) {
+            MAX_ROUNDS
+        } else {
+            1
+        };
         (0..rounds).all(|_| order.round());
         order
     }
@@ -67,7 +82,10 @@ impl<'a> Order<'a> {
     /// Whether a step is a load that has surely been read from SBUF when a step that knows `clock` starts: no
     /// instruction can use a register before its value has come.
     pub fn has_loaded(&self, load: Signal, clock: &[u32]) -> bool {
-        self.trace.loads.get(&load.step).is_some_and(|&user| clock[self.started(load.actor)] >= user)
+        self.trace
+            .loads
+            .get(&load.step)
+            .is_some_and(|&user| clock[self.started(load.actor)] >= user)
     }
 
     /// The position in a clock of an engine's last start.
@@ -87,8 +105,11 @@ impl<'a> Order<'a> {
     /// Whether a signal can come only once this step has started.
     fn follows(&self, signal: Signal, step: StepId) -> bool {
         let step = self.trace.step(step);
-        let entry =
-            if (step.actor as usize) < self.trace.engines() { self.started(step.actor) } else { step.actor as usize };
+        let entry = if (step.actor as usize) < self.trace.engines() {
+            self.started(step.actor)
+        } else {
+            step.actor as usize
+        };
         self.told(signal, entry) >= step.tick
     }
 
@@ -107,12 +128,20 @@ impl<'a> Order<'a> {
     }
 
     fn possible_sum(&self, sources: &[Source], step: StepId) -> i64 {
-        sources.iter().map(|source| sum(self.possible(source, step))).sum()
+        sources
+            .iter()
+            .map(|source| sum(self.possible(source, step)))
+            .sum()
     }
 
     fn certain_sum(&self, sources: &[Source], waiter: Signal, clock: &[u32]) -> i64 {
-        let certain = |source: &Source| source.partition_point(|&(signal, _)| self.precedes(signal, waiter, clock));
-        sources.iter().map(|source| sum(&source[..certain(source)])).sum()
+        let certain = |source: &Source| {
+            source.partition_point(|&(signal, _)| self.precedes(signal, waiter, clock))
+        };
+        sources
+            .iter()
+            .map(|source| sum(&source[..certain(source)]))
+            .sum()
     }
 
     fn learn(&self, clock: &mut [u32], signal: Signal) {
@@ -127,10 +156,20 @@ impl<'a> Order<'a> {
     /// Returns whether any clock changed.
     fn round(&mut self) -> bool {
         let (trace, width) = (self.trace, self.width);
-        let (mut latest, mut meetings) = (vec![0; trace.actors()], vec![vec![0; width]; trace.meetings.len()]);
-        let (mut waits, mut clock, mut changed) = (trace.semaphores.waits.iter().peekable(), vec![0; width], false);
+        let (mut latest, mut meetings) = (
+            vec![0; trace.actors()],
+            vec![vec![0; width]; trace.meetings.len()],
+        );
+        let (mut waits, mut clock, mut changed) = (
+            trace.semaphores.waits.iter().peekable(),
+            vec![0; width],
+            false,
+        );
         for (id, step) in (0..).zip(&trace.steps) {
-            let (actor, row) = (step.actor as usize, self.row_of[id as usize] as usize * width);
+            let (actor, row) = (
+                step.actor as usize,
+                self.row_of[id as usize] as usize * width,
+            );
             let before = std::mem::replace(&mut latest[actor], row);
             if row == before {
                 continue;
@@ -143,7 +182,8 @@ impl<'a> Order<'a> {
                 Link::None => {}
                 Link::Drain => clock[actor] = step.tick - 2,
                 Link::Trigger(trigger) => {
-                    let (from, started) = (trace.step(trigger), self.started(trace.step(trigger).actor));
+                    let (from, started) =
+                        (trace.step(trigger), self.started(trace.step(trigger).actor));
                     join(&mut clock, self.known_at(trigger));
                     clock[started] = clock[started].max(from.tick);
                 }
@@ -164,14 +204,23 @@ impl<'a> Order<'a> {
 
     /// Adds to `clock` what a wait makes certain.
     fn pass(&self, passed: &Passed, clock: &mut [u32]) {
-        let (epochs, accepts, waiter) = (&self.trace.semaphores.epochs, passed.accepts(), passed.waiter);
+        let (epochs, accepts, waiter) = (
+            &self.trace.semaphores.epochs,
+            passed.accepts(),
+            passed.waiter,
+        );
         let mut epoch = &epochs[passed.epoch];
         // A wait that may run before the count is reset may pass on the old count.
         for steps_back in 0.. {
-            let Some((reset, earlier)) = epoch.reset.filter(|&(reset, _)| !self.precedes(reset, waiter, clock)) else {
+            let Some((reset, earlier)) = epoch
+                .reset
+                .filter(|&(reset, _)| !self.precedes(reset, waiter, clock))
+            else {
                 break;
             };
-            let Epoch { base, rises, falls, .. } = &epochs[earlier];
+            let Epoch {
+                base, rises, falls, ..
+            } = &epochs[earlier];
             if base + total(rises) < *accepts.start() || base - total(falls) > *accepts.end() {
                 self.learn(clock, reset);
                 break;
@@ -181,10 +230,22 @@ impl<'a> Order<'a> {
             }
             epoch = &epochs[earlier];
         }
-        let Epoch { base, rises, falls, .. } = epoch;
-        self.reach(rises, accepts.start() - base + self.certain_sum(falls, waiter, clock), waiter, clock);
+        let Epoch {
+            base, rises, falls, ..
+        } = epoch;
+        self.reach(
+            rises,
+            accepts.start() - base + self.certain_sum(falls, waiter, clock),
+            waiter,
+            clock,
+        );
         if !falls.is_empty() {
-            self.reach(falls, base + self.certain_sum(rises, waiter, clock) - accepts.end(), waiter, clock);
+            self.reach(
+                falls,
+                base + self.certain_sum(rises, waiter, clock) - accepts.end(),
+                waiter,
+                clock,
+            );
         }
     }
 
@@ -199,8 +260,16 @@ impl<'a> Order<'a> {
                     .inspect(|(signal, _)| self.learn(clock, *signal));
             }
             _ => {
-                let possible: Vec<_> = sources.iter().map(|source| self.possible(source, waiter.step)).collect();
-                let lasts = || possible.iter().filter_map(|signals| signals.last()).map(|&(signal, _)| signal);
+                let possible: Vec<_> = sources
+                    .iter()
+                    .map(|source| self.possible(source, waiter.step))
+                    .collect();
+                let lasts = || {
+                    possible
+                        .iter()
+                        .filter_map(|signals| signals.last())
+                        .map(|&(signal, _)| signal)
+                };
                 let spare = possible.iter().map(|signals| sum(signals)).sum::<i64>() - needed;
                 if spare == 0 {
                     return lasts()
@@ -211,14 +280,22 @@ impl<'a> Order<'a> {
                     // A tick is certain if the signals that do not tell of it fall short.
                     let is_certain = |tick: u32| {
                         let unaware = |signals: &&[(Signal, i64)]| {
-                            sum(&signals[..signals.partition_point(|&(signal, _)| self.told(signal, entry) < tick)])
+                            sum(&signals[..signals
+                                .partition_point(|&(signal, _)| self.told(signal, entry) < tick)])
                         };
                         possible.iter().map(unaware).sum::<i64>() < needed
                     };
-                    let mut most = lasts().map(|signal| self.told(signal, entry)).max().unwrap_or(0);
+                    let mut most = lasts()
+                        .map(|signal| self.told(signal, entry))
+                        .max()
+                        .unwrap_or(0);
                     while *known < most {
                         let middle = *known + (most - *known).div_ceil(2);
-                        if is_certain(middle) { *known = middle } else { most = middle - 1 }
+                        if is_certain(middle) {
+                            *known = middle
+                        } else {
+                            most = middle - 1
+                        }
                     }
                 }
             }
@@ -232,5 +309,8 @@ fn sum(signals: &[(Signal, i64)]) -> i64 {
 
 #[inline]
 fn join(clock: &mut [u32], other: &[u32]) {
-    clock.iter_mut().zip(other).for_each(|(own, other)| *own = (*own).max(*other));
+    clock
+        .iter_mut()
+        .zip(other)
+        .for_each(|(own, other)| *own = (*own).max(*other));
 }

@@ -34,7 +34,11 @@ pub struct Epoch {
 }
 
 pub fn total(sources: &[Source]) -> i64 {
-    sources.iter().filter_map(|source| source.last()).map(|(_, sum)| sum).sum()
+    sources
+        .iter()
+        .filter_map(|source| source.last())
+        .map(|(_, sum)| sum)
+        .sum()
 }
 
 pub struct Passed {
@@ -79,7 +83,11 @@ impl Semaphores {
         let fresh = self.epochs.len();
         let epoch = *self.slot(core, number).get_or_insert(fresh);
         if epoch == fresh {
-            self.epochs.push(Epoch { core, number, ..Epoch::default() });
+            self.epochs.push(Epoch {
+                core,
+                number,
+                ..Epoch::default()
+            });
         }
         epoch
     }
@@ -89,15 +97,39 @@ impl Semaphores {
         let number = usize::from(wait.semaphore) + if on_event { Self::EVENTS } else { 0 };
         let epoch = self.current(core, number);
         self.epochs[epoch].awaited = true;
-        self.waits.push(Passed { waiter, epoch, wait });
-        if matches!(wait.mode, WaitMode::EventSetThenClear | WaitMode::EventClearThenSet) {
+        self.waits.push(Passed {
+            waiter,
+            epoch,
+            wait,
+        });
+        if matches!(
+            wait.mode,
+            WaitMode::EventSetThenClear | WaitMode::EventClearThenSet
+        ) {
             // Nothing of the waiting instruction is complete yet.
-            let passing = Signal { tick: waiter.tick - 2, ..waiter };
-            self.reset(core, number, (wait.mode == WaitMode::EventClearThenSet).into(), passing);
+            let passing = Signal {
+                tick: waiter.tick - 2,
+                ..waiter
+            };
+            self.reset(
+                core,
+                number,
+                (wait.mode == WaitMode::EventClearThenSet).into(),
+                passing,
+            );
         }
     }
 
-    pub fn update(&mut self, core: usize, Update { mode, semaphore, value }: Update, mut signal: Signal) {
+    pub fn update(
+        &mut self,
+        core: usize,
+        Update {
+            mode,
+            semaphore,
+            value,
+        }: Update,
+        mut signal: Signal,
+    ) {
         use UpdateMode::*;
         signal.tick -= u32::from((mode as u8) < SetEvent as u8);
         let number = usize::from(semaphore);
@@ -107,7 +139,9 @@ impl Semaphores {
             Write | WriteOnRead => self.reset(core, number, value.into(), signal),
             Increment | IncrementOnRead => self.change(core, number, 1, signal),
             Decrement | DecrementOnRead => self.change(core, number, -1, signal),
-            Subtract | SubtractOnRead => self.change(core, number, -i64::from(value as i32), signal),
+            Subtract | SubtractOnRead => {
+                self.change(core, number, -i64::from(value as i32), signal)
+            }
             _ => self.add(core, semaphore, value, signal),
         }
     }
@@ -123,7 +157,10 @@ impl Semaphores {
             1.. => &mut self.epochs[epoch].rises,
             _ => &mut self.epochs[epoch].falls,
         };
-        match sources.iter_mut().find(|source| source[0].0.actor == signal.actor) {
+        match sources
+            .iter_mut()
+            .find(|source| source[0].0.actor == signal.actor)
+        {
             Some(source) => source.push((signal, source[source.len() - 1].1 + amount.abs())),
             None => sources.push(vec![(signal, amount.abs())]),
         }
@@ -133,12 +170,21 @@ impl Semaphores {
         let (old, fresh) = (self.current(core, number), self.epochs.len());
         let epoch = &mut self.epochs[old];
         // A loop clears many semaphores that it never uses.
-        let unused = epoch.base == base && !epoch.awaited && epoch.rises.is_empty() && epoch.falls.is_empty();
+        let unused = epoch.base == base
+            && !epoch.awaited
+            && epoch.rises.is_empty()
+            && epoch.falls.is_empty();
         match &mut epoch.reset {
             Some((earlier, _)) if unused && base == 0 => *earlier = signal,
             _ => {
                 epoch.next = Some(fresh);
-                self.epochs.push(Epoch { core, number, base, reset: Some((signal, old)), ..Epoch::default() });
+                self.epochs.push(Epoch {
+                    core,
+                    number,
+                    base,
+                    reset: Some((signal, old)),
+                    ..Epoch::default()
+                });
                 *self.slot(core, number) = Some(fresh);
             }
         }

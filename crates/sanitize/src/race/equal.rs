@@ -57,7 +57,11 @@ struct Doubt {
 
 impl Doubt {
     fn race(marks: [Mark; 2], unless_equal: Option<[u32; 2]>) -> Doubt {
-        Doubt { verdict: Verdict::Race, marks, unless_equal }
+        Doubt {
+            verdict: Verdict::Race,
+            marks,
+            unless_equal,
+        }
     }
 }
 
@@ -72,8 +76,15 @@ impl<F: Fn(Mark, Mark) -> bool> Judge<'_, F> {
     }
 
     /// Whether a later one of these stores, which `counts`, surely follows the one at `position`.
-    fn is_hidden(&self, stores: &[Store], position: usize, counts: impl Fn(&Store) -> bool) -> bool {
-        stores[position + 1..].iter().any(|later| counts(later) && self.precedes(stores[position].mark, later.mark))
+    fn is_hidden(
+        &self,
+        stores: &[Store],
+        position: usize,
+        counts: impl Fn(&Store) -> bool,
+    ) -> bool {
+        stores[position + 1..]
+            .iter()
+            .any(|later| counts(later) && self.precedes(stores[position].mark, later.mark))
     }
 
     fn read(&self, past: &mut Past, mark: Mark) -> Vec<Doubt> {
@@ -91,46 +102,79 @@ impl<F: Fn(Mark, Mark) -> bool> Judge<'_, F> {
                     doubts.push(Doubt::race([store.mark, mark], None));
                 } else if store.touch != seen.touch {
                     let unordered = [store, seen].into_iter().find(|each| !is_before(each));
-                    let marks = unordered.map_or([store.mark, seen.mark], |store| [store.mark, mark]);
+                    let marks =
+                        unordered.map_or([store.mark, seen.mark], |store| [store.mark, mark]);
                     doubts.push(Doubt::race(marks, Some([store.touch, seen.touch])));
                 }
             }
         }
         let saw = past.stores.last().map(|store| store.touch);
         let is_own = |read: &Read| read.mark.actor == mark.actor;
-        let older = past.reads.iter().rfind(|read| is_own(read) && read.saw != saw).copied();
+        let older = past
+            .reads
+            .iter()
+            .rfind(|read| is_own(read) && read.saw != saw)
+            .copied();
         past.reads.retain(|read| !is_own(read));
-        past.reads.extend(older.map(|read| Read { saw: None, ..read }));
+        past.reads
+            .extend(older.map(|read| Read { saw: None, ..read }));
         past.reads.push(Read { mark, saw });
         doubts
     }
 
     fn store(&self, past: &mut Past, mark: Mark, touch: u32) -> Vec<Doubt> {
-        let reads = past.reads.iter().filter(|read| !self.precedes(read.mark, mark));
-        let mut doubts =
-            Vec::from_iter(reads.map(|read| Doubt::race([read.mark, mark], read.saw.map(|saw| [saw, touch]))));
-        for (position, old) in past.stores.iter().enumerate().filter(|(_, old)| !self.precedes(old.mark, mark)) {
+        let reads = past
+            .reads
+            .iter()
+            .filter(|read| !self.precedes(read.mark, mark));
+        let mut doubts = Vec::from_iter(
+            reads.map(|read| Doubt::race([read.mark, mark], read.saw.map(|saw| [saw, touch]))),
+        );
+        for (position, old) in past
+            .stores
+            .iter()
+            .enumerate()
+            .filter(|(_, old)| !self.precedes(old.mark, mark))
+        {
             let marks = [old.mark, mark];
             if !self.stores.remembers(old.touch) || !self.stores.remembers(touch) {
                 doubts.push(Doubt::race(marks, None));
             } else if !self.is_hidden(&past.stores, position, |_| true) {
-                doubts.push(Doubt { verdict: Verdict::EqualStores, marks, unless_equal: None });
+                doubts.push(Doubt {
+                    verdict: Verdict::EqualStores,
+                    marks,
+                    unless_equal: None,
+                });
             }
         }
-        past.stores.push(Store { mark, touch, hides: false });
-        let mut hidden = (0..past.stores.len()).filter(|&position| self.is_hidden(&past.stores, position, |_| true));
+        past.stores.push(Store {
+            mark,
+            touch,
+            hides: false,
+        });
+        let mut hidden = (0..past.stores.len())
+            .filter(|&position| self.is_hidden(&past.stores, position, |_| true));
         if let Some(oldest) = hidden.next().filter(|_| past.stores.len() > REMEMBERED) {
             let forgotten = past.stores.remove(oldest);
-            let heir = past.stores[oldest..].iter_mut().find(|later| self.precedes(forgotten.mark, later.mark));
+            let heir = past.stores[oldest..]
+                .iter_mut()
+                .find(|later| self.precedes(forgotten.mark, later.mark));
             heir.into_iter().for_each(|heir| heir.hides = true);
         }
         doubts
     }
 
     fn end(&self, Past { stores, .. }: &Past) -> Vec<Doubt> {
-        let Some((last, others)) = stores.split_last() else { return Vec::new() };
-        let rivals = others.iter().enumerate().filter(|(position, _)| !self.is_hidden(stores, *position, |_| true));
-        rivals.map(|(_, rival)| Doubt::race([rival.mark, last.mark], Some([rival.touch, last.touch]))).collect()
+        let Some((last, others)) = stores.split_last() else {
+            return Vec::new();
+        };
+        let rivals = others
+            .iter()
+            .enumerate()
+            .filter(|(position, _)| !self.is_hidden(stores, *position, |_| true));
+        rivals
+            .map(|(_, rival)| Doubt::race([rival.mark, last.mark], Some([rival.touch, last.touch])))
+            .collect()
     }
 }
 
@@ -147,8 +191,15 @@ pub fn for_each_conflict(
     let mut values = Values::new(trace, stores);
     let mut settle = |doubts: &[Doubt], bytes: Range<usize>| {
         for doubt in doubts {
-            if !doubt.unless_equal.is_some_and(|touches| values.agree(touches, bytes.clone())) {
-                report(doubt.verdict, doubt.marks, Hull::flat(bytes.start, bytes.len()));
+            if !doubt
+                .unless_equal
+                .is_some_and(|touches| values.agree(touches, bytes.clone()))
+            {
+                report(
+                    doubt.verdict,
+                    doubt.marks,
+                    Hull::flat(bytes.start, bytes.len()),
+                );
             }
         }
     };
@@ -157,7 +208,10 @@ pub fn for_each_conflict(
     // What the present touch makes of each past that it meets, and what it doubts there.
     let mut met: HashMap<u32, (u32, Vec<Doubt>)> = HashMap::default();
     let mut end = 0;
-    for (position, touch) in (0..).zip(&trace.touches).filter(|(_, touch)| touch.memory as usize == memory) {
+    for (position, touch) in (0..)
+        .zip(&trace.touches)
+        .filter(|(_, touch)| touch.memory as usize == memory)
+    {
         let mark = super::mark_of(trace, touch);
         if is_left_out(mark) {
             continue;
@@ -169,8 +223,11 @@ pub fn for_each_conflict(
             pages.map(at, extent.run, |old, at, len| {
                 let (new, doubts) = met.entry(old).or_insert_with(|| {
                     let mut past = pasts[old as usize].clone();
-                    let doubts =
-                        if touch.writes { judge.store(&mut past, mark, position) } else { judge.read(&mut past, mark) };
+                    let doubts = if touch.writes {
+                        judge.store(&mut past, mark, position)
+                    } else {
+                        judge.read(&mut past, mark)
+                    };
                     pasts.push(past);
                     (pasts.len() as u32 - 1, doubts)
                 });
@@ -179,5 +236,7 @@ pub fn for_each_conflict(
             });
         });
     }
-    pages.scan(0, end, |past, at, len| settle(&judge.end(&pasts[past as usize]), at..at + len));
+    pages.scan(0, end, |past, at, len| {
+        settle(&judge.end(&pasts[past as usize]), at..at + len)
+    });
 }

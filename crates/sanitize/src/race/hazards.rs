@@ -17,8 +17,10 @@ pub const WINDOW: u32 = 8;
 
 /// Whether two conflicting accesses of one actor need a wait between them.
 pub fn needs_wait(trace: &Trace, memory: Memory, earlier: Mark, later: Mark) -> bool {
-    let is_in_order = matches!(memory, Memory::Registers(..)) || trace.step(earlier.step).place().engine == Engine::Pe;
-    trace.is_transfer(earlier.step) || !is_in_order && trace.distance(earlier.step, later.step) < WINDOW
+    let is_in_order = matches!(memory, Memory::Registers(..))
+        || trace.step(earlier.step).place().engine == Engine::Pe;
+    trace.is_transfer(earlier.step)
+        || !is_in_order && trace.distance(earlier.step, later.step) < WINDOW
 }
 
 /// How often one kind of conflict occurs within an engine or a queue.
@@ -39,31 +41,51 @@ pub struct Hazard {
 pub fn count_hazards(subject: &Subject, trace: &Trace, order: &Order) -> Vec<Hazard> {
     let (mut counts, mut seen) = (BTreeMap::<_, [u64; 2]>::new(), HashSet::default());
     let apart = |_, earlier: Mark, later: Mark, _: &[u32]| earlier.actor != later.actor;
-    history::for_each_conflict(trace, order, apart, |memory, marks @ [earlier, later], hull| {
-        if !seen.insert((memory, marks.map(|mark| (mark.step, mark.tick)))) {
-            return;
-        }
-        let places = marks.map(|mark| trace.step(mark.step).place());
-        let actor = if trace.is_transfer(later.step) { "dma" } else { places[1].engine.name() };
-        let hazard = match marks.map(writes) {
-            [true, true] => "write after write",
-            [true, false] => "read after write",
-            [false, _] => "write after read",
+    history::for_each_conflict(
+        trace,
+        order,
+        apart,
+        |memory, marks @ [earlier, later], hull| {
+            if !seen.insert((memory, marks.map(|mark| (mark.step, mark.tick)))) {
+                return;
+            }
+            let places = marks.map(|mark| trace.step(mark.step).place());
+            let actor = if trace.is_transfer(later.step) {
+                "dma"
+            } else {
+                places[1].engine.name()
+            };
+            let hazard = match marks.map(writes) {
+                [true, true] => "write after write",
+                [true, false] => "read after write",
+                [false, _] => "write after read",
+            };
+            let (instructions, distance) = (
+                places.map(|place| subject.mnemonic(place)),
+                trace.distance(earlier.step, later.step).min(32),
+            );
+            let waited = order.known_at(later.step)[earlier.actor as usize] >= earlier.tick;
+            let key = (
+                actor,
+                subject.bytes(memory, hull).memory,
+                hazard,
+                instructions,
+                distance,
+            );
+            counts.entry(key).or_default()[usize::from(waited)] += 1;
+        },
+    );
+    let hazard =
+        |((actor, memory, hazard, instructions, distance), [unwaited, waited]): (_, [u64; 2])| {
+            Hazard {
+                actor,
+                memory,
+                hazard,
+                instructions,
+                distance,
+                waited,
+                unwaited,
+            }
         };
-        let (instructions, distance) =
-            (places.map(|place| subject.mnemonic(place)), trace.distance(earlier.step, later.step).min(32));
-        let waited = order.known_at(later.step)[earlier.actor as usize] >= earlier.tick;
-        let key = (actor, subject.bytes(memory, hull).memory, hazard, instructions, distance);
-        counts.entry(key).or_default()[usize::from(waited)] += 1;
-    });
-    let hazard = |((actor, memory, hazard, instructions, distance), [unwaited, waited]): (_, [u64; 2])| Hazard {
-        actor,
-        memory,
-        hazard,
-        instructions,
-        distance,
-        waited,
-        unwaited,
-    };
     counts.into_iter().map(hazard).collect()
 }

@@ -29,13 +29,19 @@ struct Lists(Vec<Node>);
 
 impl Lists {
     fn push(&mut self, mark: Mark, rest: u32) -> u32 {
-        self.0.push(Node { mark, rest, met_by: (0, 0), became: 0 });
+        self.0.push(Node {
+            mark,
+            rest,
+            met_by: (0, 0),
+            became: 0,
+        });
         self.0.len() as u32 - 1
     }
 
     fn marks(&self, head: u32) -> impl Iterator<Item = Mark> {
         let ids = std::iter::successors(Some(head), |&id| Some(self.0[id as usize].rest));
-        ids.take_while(|&id| id != 0).map(|id| self.0[id as usize].mark)
+        ids.take_while(|&id| id != 0)
+            .map(|id| self.0[id as usize].mark)
     }
 
     fn without_read_of(&mut self, head: u32, actor: u32) -> u32 {
@@ -62,13 +68,22 @@ pub fn for_each_conflict(
     let history = |entry: &Option<(Memory, bool)>| match entry
         .map(|(memory, written)| (memory, written, memory.pitch()))
     {
-        Some((memory, true, Some(pitch))) => History::Grid(memory, pitch, vec![Cell(vec![]); pitch.div_ceil(GRANULE)]),
+        Some((memory, true, Some(pitch))) => {
+            History::Grid(memory, pitch, vec![Cell(vec![]); pitch.div_ceil(GRANULE)])
+        }
         Some((memory, true, None)) => History::Flat(memory, Pages::default()),
         _ => History::None,
     };
     let mut histories: Vec<_> = trace.memories.iter().map(history).collect();
     let mut lists = Lists(Vec::new());
-    lists.push(Mark { step: 0, actor: 0, tick: 0 }, 0);
+    lists.push(
+        Mark {
+            step: 0,
+            actor: 0,
+            tick: 0,
+        },
+        0,
+    );
     let mut written = (0, 0);
     for touch in &trace.touches {
         let mark = super::mark_of(trace, touch);
@@ -76,19 +91,26 @@ pub fn for_each_conflict(
         // A load can be over before its engine's earlier reads are, so it does not stand for them.
         let is_load = |mark: Mark| trace.loads.contains_key(&mark.step);
         let conflicts = |memory, old: Mark| {
-            (touch.writes || writes(old)) && old.step != mark.step && !is_safe(memory, old, mark, known)
+            (touch.writes || writes(old))
+                && old.step != mark.step
+                && !is_safe(memory, old, mark, known)
         };
         match &mut histories[touch.memory as usize] {
             History::None => {}
-            History::Grid(memory, pitch, grid) => for_each_block(&trace.extent(touch), *pitch, |granule, block| {
-                grid[granule].cut(block, |old_block, old| {
-                    if conflicts(*memory, old) {
-                        report(*memory, [old, mark], block.shared(old_block, granule));
-                    }
-                    touch.writes || !writes(old) && old.actor == mark.actor && (!is_load(mark) || is_load(old))
-                });
-                grid[granule].add(block, mark);
-            }),
+            History::Grid(memory, pitch, grid) => {
+                for_each_block(&trace.extent(touch), *pitch, |granule, block| {
+                    grid[granule].cut(block, |old_block, old| {
+                        if conflicts(*memory, old) {
+                            report(*memory, [old, mark], block.shared(old_block, granule));
+                        }
+                        touch.writes
+                            || !writes(old)
+                                && old.actor == mark.actor
+                                && (!is_load(mark) || is_load(old))
+                    });
+                    grid[granule].add(block, mark);
+                })
+            }
             History::Flat(memory, pages) => {
                 // All the bytes that a step writes share one list, which keeps their pages coarse and quick.
                 if touch.writes && (written.1 == 0 || written.0 != mark.step) {
@@ -100,7 +122,9 @@ pub fn for_each_conflict(
                         return node.became;
                     }
                     let racing = lists.marks(head).filter(|&old| conflicts(*memory, old));
-                    let count = racing.map(|old| report(*memory, [old, mark], Hull::flat(at, len))).count();
+                    let count = racing
+                        .map(|old| report(*memory, [old, mark], Hull::flat(at, len)))
+                        .count();
                     let became = if touch.writes {
                         written.1
                     } else {
@@ -108,7 +132,11 @@ pub fn for_each_conflict(
                         lists.push(mark, rest)
                     };
                     if count == 0 {
-                        lists.0[head as usize] = Node { met_by: (mark.step, mark.tick), became, ..node };
+                        lists.0[head as usize] = Node {
+                            met_by: (mark.step, mark.tick),
+                            became,
+                            ..node
+                        };
                     }
                     became
                 };

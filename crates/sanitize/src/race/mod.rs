@@ -32,7 +32,11 @@ fn writes(mark: Mark) -> bool {
 
 fn mark_of(trace: &Trace, touch: &Touch) -> Mark {
     let step = trace.step(touch.step);
-    Mark { step: touch.step, actor: step.actor, tick: step.tick - u32::from(!touch.writes) }
+    Mark {
+        step: touch.step,
+        actor: step.actor,
+        tick: step.tick - u32::from(!touch.writes),
+    }
 }
 
 struct Race {
@@ -62,28 +66,69 @@ pub fn find(trace: &Trace, order: &Order, stores: &Stores) -> Races {
     let mut doubtful = HashSet::default();
     history::for_each_conflict(trace, order, is_safe, |memory, marks, hull| match memory {
         Memory::Hbm(_) => drop(doubtful.insert(memory)),
-        _ => races.note(trace, Race { verdict: Verdict::Race, memory, marks, hull }),
+        _ => races.note(
+            trace,
+            Race {
+                verdict: Verdict::Race,
+                memory,
+                marks,
+                hull,
+            },
+        ),
     });
     let used_loads = LazyCell::new(|| UsedLoads::of(trace, order));
     let is_unused = |mark: Mark| !writes(mark) && used_loads.drops(trace, mark);
     // A second, slower look, at only the memories that need it.
     for (number, entry) in trace.memories.iter().enumerate() {
-        let Some((memory, _)) = entry.filter(|(memory, _)| doubtful.contains(memory)) else { continue };
-        let is_safe = |earlier, later: Mark| is_safe(memory, earlier, later, order.known_at(later.step));
+        let Some((memory, _)) = entry.filter(|(memory, _)| doubtful.contains(memory)) else {
+            continue;
+        };
+        let is_safe =
+            |earlier, later: Mark| is_safe(memory, earlier, later, order.known_at(later.step));
         let mut has_unused_loads = false;
         let keeps_all = |_| false;
-        equal::for_each_conflict(trace, stores, number, is_safe, keeps_all, |mut verdict, marks, hull| {
-            if verdict == Verdict::Race && marks.into_iter().any(is_unused) {
-                verdict = Verdict::UnusedLoad;
-                has_unused_loads = true;
-            }
-            races.note(trace, Race { verdict, memory, marks, hull });
-        });
+        equal::for_each_conflict(
+            trace,
+            stores,
+            number,
+            is_safe,
+            keeps_all,
+            |mut verdict, marks, hull| {
+                if verdict == Verdict::Race && marks.into_iter().any(is_unused) {
+                    verdict = Verdict::UnusedLoad;
+                    has_unused_loads = true;
+                }
+                races.note(
+                    trace,
+                    Race {
+                        verdict,
+                        memory,
+                        marks,
+                        hull,
+                    },
+                );
+            },
+        );
         // A byte remembers only an actor's last read, so an unused load may have hidden one that matters.
         if has_unused_loads {
-            equal::for_each_conflict(trace, stores, number, is_safe, is_unused, |verdict, marks, hull| {
-                races.note(trace, Race { verdict, memory, marks, hull });
-            });
+            equal::for_each_conflict(
+                trace,
+                stores,
+                number,
+                is_safe,
+                is_unused,
+                |verdict, marks, hull| {
+                    races.note(
+                        trace,
+                        Race {
+                            verdict,
+                            memory,
+                            marks,
+                            hull,
+                        },
+                    );
+                },
+            );
         }
         races.rests_on_values = true;
     }
@@ -93,7 +138,10 @@ pub fn find(trace: &Trace, order: &Order, stores: &Stores) -> Races {
 impl Races {
     fn note(&mut self, trace: &Trace, race: Race) {
         let places = race.marks.map(|mark| trace.step(mark.step).place());
-        let position = *self.positions.entry((race.verdict, race.memory, places)).or_insert(self.list.len());
+        let position = *self
+            .positions
+            .entry((race.verdict, race.memory, places))
+            .or_insert(self.list.len());
         match self.list.get_mut(position) {
             Some(known) if known.marks == race.marks => known.hull.widen(race.hull),
             Some(_) => {}
@@ -108,7 +156,15 @@ impl Races {
             .list
             .iter()
             .filter(|race| race.verdict == Verdict::Race)
-            .flat_map(|race| [Some(race.marks[0]), Some(race.marks[1]).filter(|&mark| !writes(mark))]);
-        reading.flatten().map(|mark| trace.step(mark.step).place()).collect()
+            .flat_map(|race| {
+                [
+                    Some(race.marks[0]),
+                    Some(race.marks[1]).filter(|&mark| !writes(mark)),
+                ]
+            });
+        reading
+            .flatten()
+            .map(|mark| trace.step(mark.step).place())
+            .collect()
     }
 }

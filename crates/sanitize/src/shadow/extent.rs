@@ -22,7 +22,11 @@ pub struct Extent {
 impl Extent {
     #[inline]
     pub fn new(start: usize, run: usize, loops: &[Loop]) -> Extent {
-        let mut extent = Extent { start, run, ..Extent::default() };
+        let mut extent = Extent {
+            start,
+            run,
+            ..Extent::default()
+        };
         loops.iter().for_each(|&each| extent.push(each));
         extent
     }
@@ -32,7 +36,10 @@ impl Extent {
         let (mut start, mut loops, mut depth) = (access.start(), [Loop::default(); MAX_LOOPS], 0);
         for (count, step) in access.loops().filter(|&(_, step)| step != 0) {
             start = start.wrapping_add_signed(step.min(0) * (count as isize - 1));
-            loops[depth] = Loop { count, step: step.unsigned_abs() };
+            loops[depth] = Loop {
+                count,
+                step: step.unsigned_abs(),
+            };
             depth += 1;
         }
         loops[..depth].sort_unstable_by_key(|each| each.step);
@@ -43,7 +50,9 @@ impl Extent {
     pub fn push(&mut self, next: Loop) {
         match self.loops[..self.depth].last_mut() {
             _ if next.step <= self.run => self.run += next.step * (next.count - 1),
-            Some(last) if next.step.is_multiple_of(last.step) && next.step <= last.step * last.count => {
+            Some(last)
+                if next.step.is_multiple_of(last.step) && next.step <= last.step * last.count =>
+            {
                 last.count += next.step / last.step * (next.count - 1);
             }
             _ => {
@@ -59,18 +68,30 @@ impl Extent {
 
     /// Past the last byte.
     pub fn end(&self) -> usize {
-        self.loops().iter().fold(self.start + self.run, |end, each| end + each.step * (each.count - 1))
+        self.loops()
+            .iter()
+            .fold(self.start + self.run, |end, each| {
+                end + each.step * (each.count - 1)
+            })
     }
 
     /// The same bytes as an access like `model`.
     pub fn as_access(&self, model: &Access) -> Access {
         let loops = self.loops.map(|each| (each.count, each.step as isize));
-        Access::new(model.memory, model.element, self.start, self.run, &loops[..self.depth])
+        Access::new(
+            model.memory,
+            model.element,
+            self.start,
+            self.run,
+            &loops[..self.depth],
+        )
     }
 
     #[inline]
     pub fn for_each_run(&self, mut visit: impl FnMut(usize)) {
-        let Some((inner, outer)) = self.loops().split_first() else { return visit(self.start) };
+        let Some((inner, outer)) = self.loops().split_first() else {
+            return visit(self.start);
+        };
         let (mut at, mut indices) = (self.start, [0; MAX_LOOPS]);
         'runs: loop {
             (0..inner.count).for_each(|n| visit(at + n * inner.step));

@@ -16,7 +16,10 @@ pub struct Block {
 }
 
 impl Block {
-    pub const ALL: Block = Block { rows: u128::MAX, bytes: u128::MAX };
+    pub const ALL: Block = Block {
+        rows: u128::MAX,
+        bytes: u128::MAX,
+    };
 
     #[inline]
     pub fn meets(self, other: Block) -> bool {
@@ -26,8 +29,15 @@ impl Block {
     /// What two blocks of a granule share.
     pub fn shared(self, other: Block, granule: usize) -> Hull {
         let (bytes, base) = (self.bytes & other.bytes, granule * GRANULE);
-        let (start, end) = (base + bytes.trailing_zeros() as usize, base + GRANULE - bytes.leading_zeros() as usize);
-        Hull { rows: self.rows & other.rows, start, end }
+        let (start, end) = (
+            base + bytes.trailing_zeros() as usize,
+            base + GRANULE - bytes.leading_zeros() as usize,
+        );
+        Hull {
+            rows: self.rows & other.rows,
+            start,
+            end,
+        }
     }
 }
 
@@ -45,7 +55,10 @@ impl<T: Copy + PartialEq> Cell<T> {
             if !old.meets(block) || !yields(old, value) {
                 continue;
             }
-            let beside = Block { rows: old.rows & block.rows, bytes: old.bytes & !block.bytes };
+            let beside = Block {
+                rows: old.rows & block.rows,
+                bytes: old.bytes & !block.bytes,
+            };
             match (old.rows & !block.rows, beside.bytes) {
                 (0, 0) => drop(self.0.swap_remove(n)),
                 (0, _) => self.0[n].0 = beside,
@@ -60,10 +73,16 @@ impl<T: Copy + PartialEq> Cell<T> {
 
     #[inline]
     pub fn add(&mut self, block: Block, value: T) {
-        let joins =
-            |(old, other): &&mut (Block, T)| *other == value && (old.rows == block.rows || old.bytes == block.bytes);
+        let joins = |(old, other): &&mut (Block, T)| {
+            *other == value && (old.rows == block.rows || old.bytes == block.bytes)
+        };
         match self.0.iter_mut().find(joins) {
-            Some((old, _)) => *old = Block { rows: old.rows | block.rows, bytes: old.bytes | block.bytes },
+            Some((old, _)) => {
+                *old = Block {
+                    rows: old.rows | block.rows,
+                    bytes: old.bytes | block.bytes,
+                }
+            }
             None => self.0.push((block, value)),
         }
     }
@@ -74,7 +93,10 @@ impl<T: Copy + PartialEq> Cell<T> {
 pub fn for_each_granule(mut start: usize, len: usize, mut visit: impl FnMut(usize, u128)) {
     let end = start + len;
     while start < end {
-        let (offset, taken) = (start % GRANULE, (GRANULE - start % GRANULE).min(end - start));
+        let (offset, taken) = (
+            start % GRANULE,
+            (GRANULE - start % GRANULE).min(end - start),
+        );
         visit(start / GRANULE, u128::MAX >> (GRANULE - taken) << offset);
         start += taken;
     }
@@ -83,7 +105,10 @@ pub fn for_each_granule(mut start: usize, len: usize, mut visit: impl FnMut(usiz
 /// Calls `visit` with blocks that together are the extent, each with its granule.
 #[inline]
 pub fn for_each_block(extent: &Extent, pitch: usize, mut visit: impl FnMut(usize, Block)) {
-    let (mut rows, mut columns) = (1u128 << (extent.start / pitch), Extent::new(extent.start % pitch, extent.run, &[]));
+    let (mut rows, mut columns) = (
+        1u128 << (extent.start / pitch),
+        Extent::new(extent.start % pitch, extent.run, &[]),
+    );
     for each in extent.loops() {
         if each.step < pitch || !each.step.is_multiple_of(pitch) {
             columns.push(*each);
@@ -99,7 +124,11 @@ pub fn for_each_block(extent: &Extent, pitch: usize, mut visit: impl FnMut(usize
     let is_diagonal = columns.end() > pitch;
     let mut open = (0, Block { rows, bytes: 0 });
     columns.for_each_run(|at| {
-        let (rows, column) = if is_diagonal { (rows << (at / pitch), at % pitch) } else { (rows, at) };
+        let (rows, column) = if is_diagonal {
+            (rows << (at / pitch), at % pitch)
+        } else {
+            (rows, at)
+        };
         for_each_granule(column, columns.run, |granule, bytes| {
             if (open.0, open.1.rows) == (granule, rows) {
                 open.1.bytes |= bytes;

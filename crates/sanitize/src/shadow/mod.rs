@@ -19,14 +19,26 @@ pub struct Hull {
 }
 
 impl Hull {
-    pub const EMPTY: Hull = Hull { rows: 0, start: usize::MAX, end: 0 };
+    pub const EMPTY: Hull = Hull {
+        rows: 0,
+        start: usize::MAX,
+        end: 0,
+    };
 
     pub fn flat(start: usize, len: usize) -> Hull {
-        Hull { rows: 1, start, end: start + len }
+        Hull {
+            rows: 1,
+            start,
+            end: start + len,
+        }
     }
 
     pub fn widen(&mut self, other: Hull) {
-        *self = Hull { rows: self.rows | other.rows, start: self.start.min(other.start), end: self.end.max(other.end) };
+        *self = Hull {
+            rows: self.rows | other.rows,
+            start: self.start.min(other.start),
+            end: self.end.max(other.end),
+        };
     }
 }
 

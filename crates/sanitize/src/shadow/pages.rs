@@ -23,9 +23,15 @@ impl Page {
     fn refine(&mut self, shift: u32) {
         let mut cells = vec![0; PAGE >> shift];
         if !self.cells.is_empty() {
-            cells.chunks_mut(1 << (self.shift - shift)).zip(&self.cells).for_each(|(finer, &cell)| finer.fill(cell));
+            cells
+                .chunks_mut(1 << (self.shift - shift))
+                .zip(&self.cells)
+                .for_each(|(finer, &cell)| finer.fill(cell));
         }
-        *self = Page { shift, cells: cells.into() };
+        *self = Page {
+            shift,
+            cells: cells.into(),
+        };
     }
 }
 
@@ -33,9 +39,14 @@ impl Page {
 #[inline(always)]
 fn streak(cells: &[u32]) -> usize {
     let first = cells[0];
-    let same = |chunk: &&[u32; 16]| chunk.iter().fold(0, |differs, cell| differs | cell ^ first) == 0;
+    let same =
+        |chunk: &&[u32; 16]| chunk.iter().fold(0, |differs, cell| differs | cell ^ first) == 0;
     let skipped = 16 * cells.as_chunks().0.iter().take_while(same).count();
-    skipped + cells[skipped..].iter().take_while(|&&cell| cell == first).count()
+    skipped
+        + cells[skipped..]
+            .iter()
+            .take_while(|&&cell| cell == first)
+            .count()
 }
 
 /// Calls `visit` with each page of a run, and the bytes of it.
@@ -54,7 +65,9 @@ impl Pages {
     #[inline]
     pub fn scan(&self, start: usize, len: usize, mut visit: impl FnMut(u32, usize, usize)) {
         for_each_page(start, len, |number, mut from, to| {
-            let Some(Page { shift, cells }) = self.0.get(number).filter(|page| !page.cells.is_empty()) else {
+            let Some(Page { shift, cells }) =
+                self.0.get(number).filter(|page| !page.cells.is_empty())
+            else {
                 return visit(0, number * PAGE + from, to - from);
             };
             while from < to {
@@ -68,7 +81,12 @@ impl Pages {
 
     /// As [`Pages::scan`], and each stretch takes the number that `change` returns.
     #[inline]
-    pub fn map(&mut self, start: usize, len: usize, mut change: impl FnMut(u32, usize, usize) -> u32) {
+    pub fn map(
+        &mut self,
+        start: usize,
+        len: usize,
+        mut change: impl FnMut(u32, usize, usize) -> u32,
+    ) {
         for_each_page(start, len, |number, mut from, to| {
             let (page, needed) = (entry(&mut self.0, number), (from | to).trailing_zeros());
             if page.cells.is_empty() || page.shift > needed {

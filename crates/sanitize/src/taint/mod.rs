@@ -71,7 +71,13 @@ pub struct Taint {
 }
 
 impl Taint {
-    pub fn new(subject: &Subject, inputs: &[&[u8]], outputs: &[&mut [u8]], simd: Simd, scope: Scope) -> Taint {
+    pub fn new(
+        subject: &Subject,
+        inputs: &[&[u8]],
+        outputs: &[&mut [u8]],
+        simd: Simd,
+        scope: Scope,
+    ) -> Taint {
         let (shadows, pending, fresh_reads, made, known, addresses, addressed) = Default::default();
         let cores = subject.program.core_count();
         let mut taint = Taint {
@@ -98,7 +104,9 @@ impl Taint {
             };
             *entry(&mut taint.shadows, number_of(memory, cores)) = Some(Shadow::new(memory, CLEAN));
             let given = given.filter(|_| scope == Scope::All);
-            if let Some((Some(element), bytes)) = given.map(|(tensor, bytes)| (element_of(tensor.dtype), bytes)) {
+            if let Some((Some(element), bytes)) =
+                given.map(|(tensor, bytes)| (element_of(tensor.dtype), bytes))
+            {
                 taint.label_given(memory, element, bytes);
             }
         }
@@ -107,21 +115,32 @@ impl Taint {
 
     fn label_given(&mut self, memory: Memory, element: Element, bytes: &[u8]) {
         let (simd, size) = (self.simd, element.bytes());
-        for (n, chunk) in bytes.chunks(CHUNK * size).enumerate().filter(|(_, chunk)| !is_finite(simd, element, chunk)) {
+        for (n, chunk) in bytes
+            .chunks(CHUNK * size)
+            .enumerate()
+            .filter(|(_, chunk)| !is_finite(simd, element, chunk))
+        {
             let mut values = vec![0.0; chunk.len() / size];
             f32::widen(simd, element, chunk, &mut values);
             let label = |value: &f32| {
-                [CLEAN, GIVEN_INFINITY, GIVEN_NAN][usize::from(!value.is_finite()) + usize::from(value.is_nan())]
+                [CLEAN, GIVEN_INFINITY, GIVEN_NAN]
+                    [usize::from(!value.is_finite()) + usize::from(value.is_nan())]
             };
-            let labels = Labels { unit: size, values: values.iter().map(label).collect() };
-            self.shadow(memory)
-                .store(&Access::new(memory, element, n * CHUNK * size, values.len() * size, &[]), &labels);
+            let labels = Labels {
+                unit: size,
+                values: values.iter().map(label).collect(),
+            };
+            self.shadow(memory).store(
+                &Access::new(memory, element, n * CHUNK * size, values.len() * size, &[]),
+                &labels,
+            );
         }
     }
 
     #[inline]
     fn shadow(&mut self, memory: Memory) -> &mut Shadow {
-        entry(&mut self.shadows, number_of(memory, self.cores)).get_or_insert_with(|| Shadow::new(memory, FRESH))
+        entry(&mut self.shadows, number_of(memory, self.cores))
+            .get_or_insert_with(|| Shadow::new(memory, FRESH))
     }
 
     pub fn fresh_readers(&self) -> HashSet<Place> {
@@ -137,10 +156,16 @@ impl Taint {
         let mut result: Option<Labels> = None;
         for (read, flow) in effect.reads.iter().filter(|(read, _)| read.run() > 0) {
             let extent = Extent::of(read);
-            let Some(grain) = self.shadow(read.memory).grain(&extent) else { continue };
-            let write = effect.write.filter(|write| write.run() > 0 && !matches!(flow, Flow::Address));
+            let Some(grain) = self.shadow(read.memory).grain(&extent) else {
+                continue;
+            };
+            let write = effect
+                .write
+                .filter(|write| write.run() > 0 && !matches!(flow, Flow::Address));
             let unit = match (flow, &write) {
-                (Flow::Bytes, Some(write)) if effect.reads.len() == 1 => labels::common_unit(grain, [read, write]),
+                (Flow::Bytes, Some(write)) if effect.reads.len() == 1 => {
+                    labels::common_unit(grain, [read, write])
+                }
                 _ => read.element.bytes(),
             };
             let mut labels = self.shadow(read.memory).load(read, unit);
@@ -177,44 +202,75 @@ impl Taint {
         let label = *self.known.entry((place, true)).or_insert(unused);
         if label == unused {
             let hull = self.shadow(memory).hull_of(extent, FRESH);
-            self.fresh_reads.push(FreshRead { place, memory, hull });
+            self.fresh_reads.push(FreshRead {
+                place,
+                memory,
+                hull,
+            });
         }
-        labels.iter_mut().for_each(|each| *each = if *each == FRESH { label } else { *each });
+        labels
+            .iter_mut()
+            .for_each(|each| *each = if *each == FRESH { label } else { *each });
     }
 
     pub fn after(&mut self, subject: &Subject, effect: &Effect, memories: &Memories) {
         let mut labels = self.pending.pop_front().flatten();
-        let Some(write) = effect.write.as_ref().filter(|write| write.run() > 0) else { return };
+        let Some(write) = effect.write.as_ref().filter(|write| write.run() > 0) else {
+            return;
+        };
         let (extent, element) = (Extent::of(write), write.element);
         if stands_for_new_tensor(subject, effect, write, memories) {
             let shadow = self.shadow(write.memory);
             shadow.clear(&extent);
-            return shadow.store(write, &Labels { unit: write.run(), values: vec![FRESH; write.runs()] });
+            return shadow.store(
+                write,
+                &Labels {
+                    unit: write.run(),
+                    values: vec![FRESH; write.runs()],
+                },
+            );
         }
         if element.is_float() && self.scope == Scope::All {
             let mut finite = true;
-            memories.for_each_run(&extent.as_access(write), |bytes| finite &= is_finite(self.simd, element, bytes));
+            memories.for_each_run(&extent.as_access(write), |bytes| {
+                finite &= is_finite(self.simd, element, bytes)
+            });
             match &mut labels {
                 Some(labels) if finite => {
-                    labels
-                        .values
-                        .iter_mut()
-                        .for_each(|label| *label = if *label > FIRST_MADE { *label } else { CLEAN });
+                    labels.values.iter_mut().for_each(|label| {
+                        *label = if *label > FIRST_MADE { *label } else { CLEAN }
+                    });
                 }
                 None if finite => {}
                 _ => {
-                    let clean = || Labels { unit: element.bytes(), values: vec![CLEAN; write.elements()] };
-                    self.blame_values(labels.get_or_insert_with(clean), effect.place, write, memories);
+                    let clean = || Labels {
+                        unit: element.bytes(),
+                        values: vec![CLEAN; write.elements()],
+                    };
+                    self.blame_values(
+                        labels.get_or_insert_with(clean),
+                        effect.place,
+                        write,
+                        memories,
+                    );
                 }
             }
         }
         let shadow = self.shadow(write.memory);
         shadow.clear(&extent);
-        labels.filter(|labels| flow::highest(&labels.values) != CLEAN).inspect(|labels| shadow.store(write, labels));
+        labels
+            .filter(|labels| flow::highest(&labels.values) != CLEAN)
+            .inspect(|labels| shadow.store(write, labels));
     }
 
     /// Clears the labels of finite results, and blames this instruction for the others unless an earlier one has it.
-    fn blame_values(&mut self, labels: &mut Labels, place: Place, write: &Access, memories: &Memories) {
+    fn blame_values(
+        &mut self,
+        labels: &mut Labels,
+        place: Place,
+        write: &Access,
+        memories: &Memories,
+    ) {
         let (values, mut own) = (memories.values::<f32>(write).unwrap_or_default(), None);
         if labels.values.len() != values.len() {
             return;
@@ -223,10 +279,17 @@ impl Taint {
             *label = match *label {
                 label if label > FIRST_MADE => label,
                 _ if value.is_finite() => CLEAN,
-                label if label > GIVEN_INFINITY || label == GIVEN_INFINITY && !value.is_nan() => label,
+                label if label > GIVEN_INFINITY || label == GIVEN_INFINITY && !value.is_nan() => {
+                    label
+                }
                 _ => *own.get_or_insert_with(|| {
                     *self.known.entry((place, false)).or_insert_with(|| {
-                        self.made.push(Made { place, value, access: *write, element });
+                        self.made.push(Made {
+                            place,
+                            value,
+                            access: *write,
+                            element,
+                        });
                         FIRST_MADE + 1 - self.made.len() as Label
                     })
                 }),
@@ -236,10 +299,18 @@ impl Taint {
 }
 
 /// Whether this is a fill that the compiler added only to poison a tile.
-fn stands_for_new_tensor(subject: &Subject, effect: &Effect, write: &Access, memories: &Memories) -> bool {
+fn stands_for_new_tensor(
+    subject: &Subject,
+    effect: &Effect,
+    write: &Access,
+    memories: &Memories,
+) -> bool {
     // The first byte spares most programs the decoding of their debug info.
     let first = Access::new(write.memory, Element::U8, write.start(), 1, &[]);
     effect.reads.is_empty()
         && memories.bytes(&first).is_some_and(|byte| byte == [u8::MAX])
-        && subject.sources.location(effect.place).is_some_and(|location| location.kind == Location::UNINITIALIZED)
+        && subject
+            .sources
+            .location(effect.place)
+            .is_some_and(|location| location.kind == Location::UNINITIALIZED)
 }

@@ -10,10 +10,26 @@ use crate::evidence::Rule;
 impl Decoder<'_> {
     fn check_alu(&self, op: AluOp) -> Result {
         use AluOp::*;
-        ensure!(self.chip.generation >= op.since(), Illegal, "{} has no ALU operation `{op}`", self.chip.name);
+        ensure!(
+            self.chip.generation >= op.since(),
+            Illegal,
+            "{} has no ALU operation `{op}`",
+            self.chip.name
+        );
         let common = matches!(
             op,
-            Bypass | Add | Subtract | Multiply | Max | Min | LogicalXor | Eq | Gt | Lt | ArithShiftRight | AddInt
+            Bypass
+                | Add
+                | Subtract
+                | Multiply
+                | Max
+                | Min
+                | LogicalXor
+                | Eq
+                | Gt
+                | Lt
+                | ArithShiftRight
+                | AddInt
         );
         self.relies.on_if(!common, Rule::RareAluOp);
         Ok(())
@@ -53,7 +69,12 @@ impl Decoder<'_> {
     }
 
     /// `None` for `bypass`. A code that names no signedness takes that of `element`.
-    pub(super) fn integer_op(&self, op: AluOp, element: Element, bits: u8) -> Result<Option<IntegerOp>> {
+    pub(super) fn integer_op(
+        &self,
+        op: AluOp,
+        element: Element,
+        bits: u8,
+    ) -> Result<Option<IntegerOp>> {
         use IntegerKind as Kind;
         self.check_alu(op)?;
         let kind = match op {
@@ -96,20 +117,51 @@ impl Decoder<'_> {
     }
 
     /// An operation of a bit instruction, or one with an integer code, on operands of these types.
-    pub(super) fn lane_op(&self, op: AluOp, bitwise: bool, elements: &[Element]) -> Result<Option<IntegerOp>> {
+    pub(super) fn lane_op(
+        &self,
+        op: AluOp,
+        bitwise: bool,
+        elements: &[Element],
+    ) -> Result<Option<IntegerOp>> {
         use AluOp::*;
         let width = |element: &Element| 8 * element.bytes() as u8;
         if bitwise {
-            let is_bit_op =
-                matches!(op, Bypass | Not | And | Or | Xor | ShiftLeft | ShiftRight | ArithShiftLeft | ArithShiftRight);
+            let is_bit_op = matches!(
+                op,
+                Bypass
+                    | Not
+                    | And
+                    | Or
+                    | Xor
+                    | ShiftLeft
+                    | ShiftRight
+                    | ArithShiftLeft
+                    | ArithShiftRight
+            );
             ensure!(is_bit_op, Unsupported, "`{op}` in a bit instruction");
             // A left shift may fill a wider destination; a right shift sees the source's own top bit.
             let widest = elements.iter().map(width).fold(8, u8::max);
-            let bits = if matches!(op, ShiftRight | ArithShiftRight) { width(&elements[0]) } else { widest };
+            let bits = if matches!(op, ShiftRight | ArithShiftRight) {
+                width(&elements[0])
+            } else {
+                widest
+            };
             return self.integer_op(op, elements[0], bits);
         }
-        ensure!(op == Bypass || op.is_integer(), Unsupported, "integer and fp32 operations in one instruction");
-        ensure!(!elements.iter().any(|element| element.is_float()), Illegal, "`{op}` takes and gives integers");
-        self.integer_op(op, elements[0], elements.iter().map(width).fold(32, u8::max))
+        ensure!(
+            op == Bypass || op.is_integer(),
+            Unsupported,
+            "integer and fp32 operations in one instruction"
+        );
+        ensure!(
+            !elements.iter().any(|element| element.is_float()),
+            Illegal,
+            "`{op}` takes and gives integers"
+        );
+        self.integer_op(
+            op,
+            elements[0],
+            elements.iter().map(width).fold(32, u8::max),
+        )
     }
 }

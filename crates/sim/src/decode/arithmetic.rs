@@ -10,12 +10,24 @@ use crate::memory::View;
 use crate::operation::{Compute, Kernel, Operand, Stage};
 
 pub(super) fn reversals(reverse: Reverse) -> [bool; 2] {
-    [matches!(reverse, Reverse::First | Reverse::Both), matches!(reverse, Reverse::Second | Reverse::Both)]
+    [
+        matches!(reverse, Reverse::First | Reverse::Both),
+        matches!(reverse, Reverse::Second | Reverse::Both),
+    ]
 }
 
 pub(super) fn stages<Op>(ops: [Option<Op>; 2], reverse: Reverse) -> [Option<Stage<Op>>; 2] {
     let ([first, second], [first_reversed, second_reversed]) = (ops, reversals(reverse));
-    [first.map(|op| Stage { op, reversed: first_reversed }), second.map(|op| Stage { op, reversed: second_reversed })]
+    [
+        first.map(|op| Stage {
+            op,
+            reversed: first_reversed,
+        }),
+        second.map(|op| Stage {
+            op,
+            reversed: second_reversed,
+        }),
+    ]
 }
 
 impl Decoder<'_> {
@@ -28,22 +40,38 @@ impl Decoder<'_> {
         dst: &View,
         inputs: &[Operand],
     ) -> Result<Kernel> {
-        let swaps_bypass = ops.iter().zip(reversals(reverse)).any(|(&op, reversed)| op == AluOp::Bypass && reversed);
+        let swaps_bypass = ops
+            .iter()
+            .zip(reversals(reverse))
+            .any(|(&op, reversed)| op == AluOp::Bypass && reversed);
         self.relies.on_if(swaps_bypass, Rule::RareAluOp);
         if !bitwise && !ops.iter().any(|op| op.is_integer()) {
             self.rounds_to(dst.element);
-            return Ok(Kernel::Floats(stages([self.float_op(ops[0])?, self.float_op(ops[1])?], reverse)));
+            return Ok(Kernel::Floats(stages(
+                [self.float_op(ops[0])?, self.float_op(ops[1])?],
+                reverse,
+            )));
         }
-        let element = |n: usize| inputs.get(n).and_then(Operand::view).map_or(dst.element, |view| view.element);
+        let element = |n: usize| {
+            inputs
+                .get(n)
+                .and_then(Operand::view)
+                .map_or(dst.element, |view| view.element)
+        };
         let types = [element(0), element(1), element(2), dst.element];
-        let ops = [self.lane_op(ops[0], bitwise, &types)?, self.lane_op(ops[1], bitwise, &types)?];
+        let ops = [
+            self.lane_op(ops[0], bitwise, &types)?,
+            self.lane_op(ops[1], bitwise, &types)?,
+        ];
         Ok(Kernel::Integers(stages(ops, reverse)))
     }
 
     pub(super) fn two_tiles(&self, op: &TensorTensor) -> Result<(View, [View; 2])> {
         let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
-        let sources =
-            [self.view(&op.src0, op.src0_type, op.partitions)?, self.view(&op.src1, op.src1_type, op.partitions)?];
+        let sources = [
+            self.view(&op.src0, op.src0_type, op.partitions)?,
+            self.view(&op.src1, op.src1_type, op.partitions)?,
+        ];
         self.same_length(&dst, &sources)?;
         Ok((dst, sources))
     }
@@ -54,7 +82,10 @@ impl Decoder<'_> {
         src: (&Tile<N>, Dtype),
         partitions: u8,
     ) -> Result<[View; 2]> {
-        let (dst, src) = (self.view(dst.0, dst.1, partitions)?, self.view(src.0, src.1, partitions)?);
+        let (dst, src) = (
+            self.view(dst.0, dst.1, partitions)?,
+            self.view(src.0, src.1, partitions)?,
+        );
         self.same_length(&dst, &[src])?;
         Ok([dst, src])
     }
@@ -63,7 +94,13 @@ impl Decoder<'_> {
         let (dst, sources) = self.two_tiles(op)?;
         let inputs = sources.map(Operand::View);
         Ok(self.compute(
-            self.chain([op.op, AluOp::Bypass], Reverse::None, bitwise, &dst, &inputs)?,
+            self.chain(
+                [op.op, AluOp::Bypass],
+                Reverse::None,
+                bitwise,
+                &dst,
+                &inputs,
+            )?,
             op.partitions,
             dst,
             &inputs,
@@ -72,41 +109,110 @@ impl Decoder<'_> {
 
     pub(super) fn tensor_scalar(&self, op: &TensorScalar, bitwise: bool) -> Result<Compute> {
         unused!(op, accumulate);
-        let [dst, src] = self.one_tile((&op.dst, op.dst_type), (&op.src, op.src_type), op.partitions)?;
+        let [dst, src] = self.one_tile(
+            (&op.dst, op.dst_type),
+            (&op.src, op.src_type),
+            op.partitions,
+        )?;
         let integer = op.op0.is_integer() || op.op1.is_integer();
         self.relies.on_if(integer, Rule::IntegerScalar);
-        let dtype = if bitwise || integer { op.src_type } else { Dtype::F32 };
-        let scalar = |alu, scalar| {
-            if alu == AluOp::Bypass { Ok(Operand::NONE) } else { self.scalar(scalar, dtype, op.partitions) }
+        let dtype = if bitwise || integer {
+            op.src_type
+        } else {
+            Dtype::F32
         };
-        let inputs = [Operand::View(src), scalar(op.op0, op.scalar0)?, scalar(op.op1, op.scalar1)?];
-        Ok(self.compute(self.chain([op.op0, op.op1], op.reverse, bitwise, &dst, &inputs)?, op.partitions, dst, &inputs))
+        let scalar = |alu, scalar| {
+            if alu == AluOp::Bypass {
+                Ok(Operand::NONE)
+            } else {
+                self.scalar(scalar, dtype, op.partitions)
+            }
+        };
+        let inputs = [
+            Operand::View(src),
+            scalar(op.op0, op.scalar0)?,
+            scalar(op.op1, op.scalar1)?,
+        ];
+        Ok(self.compute(
+            self.chain([op.op0, op.op1], op.reverse, bitwise, &dst, &inputs)?,
+            op.partitions,
+            dst,
+            &inputs,
+        ))
     }
 
-    pub(super) fn scalar_tensor_tensor(&self, op: &ScalarTensorTensor, bitwise: bool) -> Result<Compute> {
+    pub(super) fn scalar_tensor_tensor(
+        &self,
+        op: &ScalarTensorTensor,
+        bitwise: bool,
+    ) -> Result<Compute> {
         unused!(op, accumulate);
-        let [dst, src0] = self.one_tile((&op.dst, op.dst_type), (&op.src0, op.src0_type), op.partitions)?;
+        let [dst, src0] = self.one_tile(
+            (&op.dst, op.dst_type),
+            (&op.src0, op.src0_type),
+            op.partitions,
+        )?;
         let src1 = self.view(&op.src1, op.src1_type, op.partitions)?;
         self.same_length(&dst, &[src1])?;
-        let inputs = [Operand::View(src0), self.scalar(op.scalar, op.scalar_type, op.partitions)?, Operand::View(src1)];
-        Ok(self.compute(self.chain([op.op0, op.op1], op.reverse, bitwise, &dst, &inputs)?, op.partitions, dst, &inputs))
+        let inputs = [
+            Operand::View(src0),
+            self.scalar(op.scalar, op.scalar_type, op.partitions)?,
+            Operand::View(src1),
+        ];
+        Ok(self.compute(
+            self.chain([op.op0, op.op1], op.reverse, bitwise, &dst, &inputs)?,
+            op.partitions,
+            dst,
+            &inputs,
+        ))
     }
 
     pub(super) fn address_arithmetic(&self, op: &AddressArithmetic) -> Result<Compute> {
-        let [dst, src] = self.one_tile((&op.dst, op.dst_type), (&op.src, op.src_type), op.partitions)?;
-        ensure!(!src.element.is_float() && !dst.element.is_float(), Illegal, "addresses are integers");
+        let [dst, src] = self.one_tile(
+            (&op.dst, op.dst_type),
+            (&op.src, op.src_type),
+            op.partitions,
+        )?;
+        ensure!(
+            !src.element.is_float() && !dst.element.is_float(),
+            Illegal,
+            "addresses are integers"
+        );
         let scalar0 = self.scalar(op.scalar0, op.scalar0_type, op.partitions)?;
-        let inputs = [Operand::View(src), scalar0, self.scalar(op.scalar1, op.scalar1_type, op.partitions)?];
-        let ops = [self.integer_op(op.op0, src.element, 64)?, self.integer_op(op.op1, src.element, 64)?];
-        Ok(self.compute(Kernel::Integers(stages(ops, op.reverse)), op.partitions, dst, &inputs))
+        let inputs = [
+            Operand::View(src),
+            scalar0,
+            self.scalar(op.scalar1, op.scalar1_type, op.partitions)?,
+        ];
+        let ops = [
+            self.integer_op(op.op0, src.element, 64)?,
+            self.integer_op(op.op1, src.element, 64)?,
+        ];
+        Ok(self.compute(
+            Kernel::Integers(stages(ops, op.reverse)),
+            op.partitions,
+            dst,
+            &inputs,
+        ))
     }
 
     pub(super) fn activate(&self, op: &Activate) -> Result<Compute> {
-        let [dst, src] = self.one_tile((&op.dst, op.dst_type), (&op.src, op.src_type), op.partitions)?;
-        ensure!(op.accumulate != Accumulate::LoadAdd, Unsupported, "loading the activation accumulator");
+        let [dst, src] = self.one_tile(
+            (&op.dst, op.dst_type),
+            (&op.src, op.src_type),
+            op.partitions,
+        )?;
+        ensure!(
+            op.accumulate != Accumulate::LoadAdd,
+            Unsupported,
+            "loading the activation accumulator"
+        );
         self.rounds_to(dst.element);
-        let bias_type =
-            if matches!(op.bias, Scalar::Immediate(_) | Scalar::ValueIn(_)) { Dtype::F32 } else { op.bias_type };
+        let bias_type = if matches!(op.bias, Scalar::Immediate(_) | Scalar::ValueIn(_)) {
+            Dtype::F32
+        } else {
+            op.bias_type
+        };
         let inputs = [
             Operand::View(src),
             self.scalar(op.scale, Dtype::F32, op.partitions)?,
@@ -115,6 +221,15 @@ impl Decoder<'_> {
         ];
         let reset = matches!(op.accumulate, Accumulate::Zero | Accumulate::ZeroAdd);
         let accumulate = matches!(op.accumulate, Accumulate::Add | Accumulate::ZeroAdd);
-        Ok(self.compute(Kernel::Activate { function: op.function, reset, accumulate }, op.partitions, dst, &inputs))
+        Ok(self.compute(
+            Kernel::Activate {
+                function: op.function,
+                reset,
+                accumulate,
+            },
+            op.partitions,
+            dst,
+            &inputs,
+        ))
     }
 }

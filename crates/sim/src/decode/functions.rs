@@ -27,10 +27,17 @@ impl Functions {
             match instruction.op {
                 Op::FunctionBegin(begin) => {
                     functions.begins.push((index, begin));
-                    functions.starts.entry(begin.name).or_default().push(index as u32);
+                    functions
+                        .starts
+                        .entry(begin.name)
+                        .or_default()
+                        .push(index as u32);
                 }
                 Op::Label(label) => {
-                    functions.labels.entry((label.id, functions.begins.len())).or_insert(index as u32);
+                    functions
+                        .labels
+                        .entry((label.id, functions.begins.len()))
+                        .or_insert(index as u32);
                 }
                 _ => {}
             }
@@ -44,25 +51,46 @@ impl Functions {
 
     /// Where a branch at `index` leads. It cannot leave its function, or enter one.
     pub fn label(&self, index: usize, id: u32) -> Result<u32> {
-        let scope = if self.around(index).is_some() { "function" } else { "stream" };
+        let scope = if self.around(index).is_some() {
+            "function"
+        } else {
+            "stream"
+        };
         let label = self.labels.get(&(id, self.begun_by(index)));
-        label.copied().ok_or_else(|| error!(Illegal, "this {scope} has no label {id}"))
+        label
+            .copied()
+            .ok_or_else(|| error!(Illegal, "this {scope} has no label {id}"))
     }
 
     /// The function that holds an instruction, unless the main program does.
     pub fn around(&self, index: usize) -> Option<&FunctionBegin> {
-        self.begins[..self.begun_by(index)].last().map(|(_, begin)| begin)
+        self.begins[..self.begun_by(index)]
+            .last()
+            .map(|(_, begin)| begin)
     }
 
     pub fn call(&self, call: &FunctionCall) -> Result<Task> {
         let starts = self.starts.get(&call.name);
-        let starts = starts.ok_or_else(|| error!(Illegal, "this stream has no function \"{}\"", call.name))?;
-        ensure!(starts.len() == 1, Illegal, "this stream has two functions \"{}\"", call.name);
-        Ok(Task::Call { start: starts[0], arguments: call.arguments })
+        let starts = starts
+            .ok_or_else(|| error!(Illegal, "this stream has no function \"{}\"", call.name))?;
+        ensure!(
+            starts.len() == 1,
+            Illegal,
+            "this stream has two functions \"{}\"",
+            call.name
+        );
+        Ok(Task::Call {
+            start: starts[0],
+            arguments: call.arguments,
+        })
     }
 
     pub fn return_from(&self, index: usize) -> Result<Task> {
-        let function = self.around(index).ok_or_else(|| error!(Illegal, "a return must lie in a function"))?;
-        Ok(Task::Return { resets_semaphores: function.reset_semaphores != 0 })
+        let function = self
+            .around(index)
+            .ok_or_else(|| error!(Illegal, "a return must lie in a function"))?;
+        Ok(Task::Return {
+            resets_semaphores: function.reset_semaphores != 0,
+        })
     }
 }

@@ -58,14 +58,27 @@ pub(crate) struct Decoder<'a> {
 
 impl Decoder<'_> {
     pub fn operation(&self, op: &Op, extension: Option<&DgeExtension>) -> Result<Operation> {
-        self.last_part(op, extension).map(|last| self.sequence(last))
+        self.last_part(op, extension)
+            .map(|last| self.sequence(last))
     }
 
     /// The whole of most instructions; see [`staging`] for the others.
     fn last_part(&self, op: &Op, extension: Option<&DgeExtension>) -> Result<Operation> {
         let opcode = op.opcode();
-        ensure!(opcode.engines.contains(&self.engine), Illegal, "the {} engine has no `{}`", self.engine, opcode.name);
-        ensure!(self.chip.generation >= opcode.since, Illegal, "{} has no `{}`", self.chip.name, opcode.name);
+        ensure!(
+            opcode.engines.contains(&self.engine),
+            Illegal,
+            "the {} engine has no `{}`",
+            self.engine,
+            opcode.name
+        );
+        ensure!(
+            self.chip.generation >= opcode.since,
+            Illegal,
+            "{} has no `{}`",
+            self.chip.name,
+            opcode.name
+        );
         let compute = match op {
             Op::LoadWeights(load) => return self.load_weights(load),
             Op::Matmul(matmul) => return self.matmul(matmul),
@@ -84,7 +97,10 @@ impl Decoder<'_> {
             Op::CopyToCore(copy) => return self.copy_to_core(copy),
             Op::Runtime(action) => return control::runtime_action(action),
             // These tell the host or the instruction cache, and change no result.
-            Op::EngineNop(_) | Op::FlushInstructions(_) | Op::DeviceBranchHint(_) | Op::Notify(_) => {
+            Op::EngineNop(_)
+            | Op::FlushInstructions(_)
+            | Op::DeviceBranchHint(_)
+            | Op::Notify(_) => {
                 return Ok(Operation::Nothing);
             }
             Op::TensorDone(done) => {
@@ -92,17 +108,27 @@ impl Decoder<'_> {
                 return Ok(Operation::Nothing);
             }
             Op::ClearSemaphores(clear) => return Ok(control::clear_semaphores(clear)),
-            Op::SwapQueues(swap) => return self.choose_queue(swap.queue, swap.reset_semaphores != 0),
+            Op::SwapQueues(swap) => {
+                return self.choose_queue(swap.queue, swap.reset_semaphores != 0);
+            }
             Op::Rearm(rearm) => return self.choose_queue(rearm.queue, false),
             Op::Nop(operands) | Op::Drain(operands) => return control::pause(operands),
             // These only order and synchronise, which the stream's steps do.
-            Op::Semaphores(_) | Op::SetOrdering(_) | Op::Label(_) | Op::BranchHint(_) | Op::Trigger(_) => {
+            Op::Semaphores(_)
+            | Op::SetOrdering(_)
+            | Op::Label(_)
+            | Op::BranchHint(_)
+            | Op::Trigger(_) => {
                 return Ok(Operation::Nothing);
             }
-            Op::EngineBarrier(_) | Op::CoreBarrier(_) | Op::DmaExtension(_) => return Ok(Operation::Nothing),
+            Op::EngineBarrier(_) | Op::CoreBarrier(_) | Op::DmaExtension(_) => {
+                return Ok(Operation::Nothing);
+            }
 
             Op::Activate(activate) => self.activate(activate),
-            Op::ReadAccumulator(read) | Op::ReadVectorAccumulator(read) => self.read_accumulator(read),
+            Op::ReadAccumulator(read) | Op::ReadVectorAccumulator(read) => {
+                self.read_accumulator(read)
+            }
             Op::TensorTensor(operands) => self.tensor_tensor(operands, false),
             Op::AddBf16(operands) | Op::SubtractBf16(operands) | Op::MultiplyBf16(operands) => {
                 self.tensor_tensor(operands, false)
@@ -113,7 +139,9 @@ impl Decoder<'_> {
             Op::ScalarTensorTensor(operands) => self.scalar_tensor_tensor(operands, false),
             Op::ScalarTensorTensorBits(operands) => self.scalar_tensor_tensor(operands, true),
             Op::AddressArithmetic(operands) => self.address_arithmetic(operands),
-            Op::Reduce(reduce) | Op::ReduceAddBf16(reduce) | Op::ReduceMaxBf16(reduce) => self.reduce(reduce, false),
+            Op::Reduce(reduce) | Op::ReduceAddBf16(reduce) | Op::ReduceMaxBf16(reduce) => {
+                self.reduce(reduce, false)
+            }
             Op::ReduceBits(reduce) => self.reduce(reduce, true),
             Op::Pool(pool) => self.pool(pool),
             Op::LaneReduce(reduce) => self.lane_reduce(reduce, false),
@@ -167,7 +195,9 @@ impl Decoder<'_> {
             Op::CumulativeBits(operands) => self.cumulative(operands, true),
             Op::TransposeReduce(reduce) => self.after_transpose(self.reduce(reduce, false)?),
             Op::TransposeReduceBits(reduce) => self.after_transpose(self.reduce(reduce, true)?),
-            Op::TransposeTensorScalar(operands) => self.after_transpose(self.tensor_scalar(operands, false)?),
+            Op::TransposeTensorScalar(operands) => {
+                self.after_transpose(self.tensor_scalar(operands, false)?)
+            }
             Op::TransposeBatchNormStats2(operands) => {
                 self.after_transpose(self.batch_norm_statistics(operands, false)?)
             }
@@ -181,7 +211,12 @@ impl Decoder<'_> {
             Op::QuantizeMx(operands) => self.quantize_mx(operands),
             Op::Dequantize(operands) => self.dequantize(operands),
             _ => {
-                let unknown = || error!(Unsupported, "executing `{}` (opcode {:#04x})", opcode.name, opcode.code);
+                let unknown = || {
+                    error!(
+                        Unsupported,
+                        "executing `{}` (opcode {:#04x})", opcode.name, opcode.code
+                    )
+                };
                 let (dma, extension) = op.as_dge(self.chip).ok_or_else(unknown)?;
                 return self.dge(&dma, Some(&extension));
             }

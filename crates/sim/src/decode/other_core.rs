@@ -16,16 +16,44 @@ const MAX_ELEMENTS: u32 = 256;
 impl Decoder<'_> {
     /// Only the copy. The schedule has the cores meet before and after it.
     pub(super) fn copy_to_core(&self, op: &CopyToCore) -> Result<Operation> {
-        let [dst, src] = self.one_tile((&op.dst, op.dst_type), (&op.src, op.src_type), op.partitions)?;
-        ensure!(op.dst_type == op.src_type, Illegal, "this instruction moves bits and cannot convert");
-        ensure!(src.len <= MAX_ELEMENTS, Illegal, "a partition sends at most {MAX_ELEMENTS} elements, not {}", src.len);
+        let [dst, src] = self.one_tile(
+            (&op.dst, op.dst_type),
+            (&op.src, op.src_type),
+            op.partitions,
+        )?;
+        ensure!(
+            op.dst_type == op.src_type,
+            Illegal,
+            "this instruction moves bits and cannot convert"
+        );
+        ensure!(
+            src.len <= MAX_ELEMENTS,
+            Illegal,
+            "a partition sends at most {MAX_ELEMENTS} elements, not {}",
+            src.len
+        );
         let direct = dst.space == src.space && dst.space == crate::memory::Space::Sbuf;
-        ensure!(direct, Illegal, "this instruction takes no indirect operand");
-        let whole = |view: View| Sweep { view, stream: view.stream(0..op.partitions.into()) };
+        ensure!(
+            direct,
+            Illegal,
+            "this instruction takes no indirect operand"
+        );
+        let whole = |view: View| Sweep {
+            view,
+            stream: view.stream(0..op.partitions.into()),
+        };
         let (from, to) = (whole(src), whole(dst));
         self.relies.on(Rule::CopyToCore);
-        ensure!(matches!(op.cores, CoreGroup::One | CoreGroup::Two), Illegal, "`cores` must be 1 or 2");
-        let part = if op.cores == CoreGroup::One { Part::Rearrange { from, to } } else { Part::Send { from, to } };
+        ensure!(
+            matches!(op.cores, CoreGroup::One | CoreGroup::Two),
+            Illegal,
+            "`cores` must be 1 or 2"
+        );
+        let part = if op.cores == CoreGroup::One {
+            Part::Rearrange { from, to }
+        } else {
+            Part::Send { from, to }
+        };
         Ok(Operation::Sequence(vec![part]))
     }
 }

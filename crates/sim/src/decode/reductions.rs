@@ -16,23 +16,41 @@ fn match_positions() -> View {
 
 impl Decoder<'_> {
     fn groups(&self, dst: &View, src: &View, dims: ReduceDims) -> Result {
-        ensure!(dims != ReduceDims::Unused, Illegal, "`dims` must say which loops are reduced");
-        let kept: u32 = src.loops[dims as usize - 1..].iter().map(|&(count, _)| u32::from(count)).product();
-        ensure!(kept == dst.len, Illegal, "the reduction gives {kept} elements, but the destination has {}", dst.len);
+        ensure!(
+            dims != ReduceDims::Unused,
+            Illegal,
+            "`dims` must say which loops are reduced"
+        );
+        let kept: u32 = src.loops[dims as usize - 1..]
+            .iter()
+            .map(|&(count, _)| u32::from(count))
+            .product();
+        ensure!(
+            kept == dst.len,
+            Illegal,
+            "the reduction gives {kept} elements, but the destination has {}",
+            dst.len
+        );
         Ok(())
     }
 
     pub(super) fn reduce(&self, op: &Unary, bitwise: bool) -> Result<Compute> {
         unused!(op, masked);
-        let (dst, src) =
-            (self.view(&op.dst, op.dst_type, op.partitions)?, self.view(&op.src, op.src_type, op.partitions)?);
+        let (dst, src) = (
+            self.view(&op.dst, op.dst_type, op.partitions)?,
+            self.view(&op.src, op.src_type, op.partitions)?,
+        );
         self.groups(&dst, &src, op.dims)?;
         let kernel = if bitwise || op.op.is_integer() {
             unused!(op, negate);
-            self.lane_op(op.op, bitwise, &[src.element, dst.element])?.map(Kernel::ReduceIntegers)
+            self.lane_op(op.op, bitwise, &[src.element, dst.element])?
+                .map(Kernel::ReduceIntegers)
         } else {
             self.rounds_to(dst.element);
-            self.float_op(op.op)?.map(|alu| Kernel::ReduceFloats { op: alu, scale: if op.negate { -1.0 } else { 1.0 } })
+            self.float_op(op.op)?.map(|alu| Kernel::ReduceFloats {
+                op: alu,
+                scale: if op.negate { -1.0 } else { 1.0 },
+            })
         };
         let kernel = kernel.ok_or_else(|| error!(Unsupported, "a reduction by `bypass`"))?;
         Ok(self.compute(kernel, op.partitions, dst, &[Operand::View(src)]))
@@ -40,38 +58,80 @@ impl Decoder<'_> {
 
     pub(super) fn cumulative(&self, op: &Unary, bitwise: bool) -> Result<Compute> {
         unused!(op, negate, masked);
-        let [dst, src] = self.one_tile((&op.dst, op.dst_type), (&op.src, op.src_type), op.partitions)?;
-        ensure!(op.dims != ReduceDims::Unused, Illegal, "`dims` must say along which loops the totals run");
-        ensure!(!matches!(op.op, AluOp::Divide | AluOp::Pow | AluOp::Mod), Illegal, "no total runs by `{}`", op.op);
-        let group = src.loops[..op.dims as usize - 1].iter().map(|&(count, _)| usize::from(count)).product();
+        let [dst, src] = self.one_tile(
+            (&op.dst, op.dst_type),
+            (&op.src, op.src_type),
+            op.partitions,
+        )?;
+        ensure!(
+            op.dims != ReduceDims::Unused,
+            Illegal,
+            "`dims` must say along which loops the totals run"
+        );
+        ensure!(
+            !matches!(op.op, AluOp::Divide | AluOp::Pow | AluOp::Mod),
+            Illegal,
+            "no total runs by `{}`",
+            op.op
+        );
+        let group = src.loops[..op.dims as usize - 1]
+            .iter()
+            .map(|&(count, _)| usize::from(count))
+            .product();
         let kernel = if bitwise || op.op.is_integer() {
             self.lane_op(op.op, bitwise, &[src.element, dst.element])?
                 .map(|op| StreamKernel::RunningIntegers { op, group })
         } else {
             self.rounds_to(dst.element);
-            self.float_op(op.op)?.map(|op| StreamKernel::RunningFloats { op, group })
+            self.float_op(op.op)?
+                .map(|op| StreamKernel::RunningFloats { op, group })
         };
         let kernel = kernel.ok_or_else(|| error!(Unsupported, "a reduction by `bypass`"))?;
-        Ok(self.compute(Kernel::Stream(kernel), op.partitions, dst, &[Operand::View(src)]))
+        Ok(self.compute(
+            Kernel::Stream(kernel),
+            op.partitions,
+            dst,
+            &[Operand::View(src)],
+        ))
     }
 
     pub(super) fn pool(&self, op: &Pool) -> Result<Compute> {
-        let (dst, src) =
-            (self.view(&op.dst, op.dst_type, op.partitions)?, self.view(&op.src, op.src_type, op.partitions)?);
+        let (dst, src) = (
+            self.view(&op.dst, op.dst_type, op.partitions)?,
+            self.view(&op.src, op.src_type, op.partitions)?,
+        );
         self.groups(&dst, &src, op.dims)?;
         self.rounds_to(dst.element);
         let kernel = match op.function {
-            PoolFunction::Max => Kernel::ReduceFloats { op: FloatOp::Max, scale: 1.0 },
-            PoolFunction::Average => Kernel::ReduceFloats { op: FloatOp::Add, scale: op.scale.float() },
+            PoolFunction::Max => Kernel::ReduceFloats {
+                op: FloatOp::Max,
+                scale: 1.0,
+            },
+            PoolFunction::Average => Kernel::ReduceFloats {
+                op: FloatOp::Add,
+                scale: op.scale.float(),
+            },
             PoolFunction::None => return Err(error!(Illegal, "`function` must be max or average")),
         };
         Ok(self.compute(kernel, op.partitions, dst, &[Operand::View(src)]))
     }
 
     pub(super) fn lane_reduce(&self, op: &LaneReduce, bitwise: bool) -> Result<Compute> {
-        let (dst, src) = (self.view(&op.dst, op.dst_type, 1)?, self.view(&op.src, op.src_type, op.partitions)?);
-        let kept = if op.axis == LaneReduceAxis::All { 1 } else { src.len };
-        ensure!(kept == dst.len, Illegal, "the reduction gives {kept} elements, but the destination has {}", dst.len);
+        let (dst, src) = (
+            self.view(&op.dst, op.dst_type, 1)?,
+            self.view(&op.src, op.src_type, op.partitions)?,
+        );
+        let kept = if op.axis == LaneReduceAxis::All {
+            1
+        } else {
+            src.len
+        };
+        ensure!(
+            kept == dst.len,
+            Illegal,
+            "the reduction gives {kept} elements, but the destination has {}",
+            dst.len
+        );
         let bits = |alu| {
             Ok(self
                 .lane_op(alu, true, &[src.element, dst.element])?
@@ -79,7 +139,10 @@ impl Decoder<'_> {
         };
         let floats = |alu, scale| {
             self.rounds_to(dst.element);
-            Ok(Some(Kernel::Across(AcrossKernel::LaneReduceFloats { op: alu, scale })))
+            Ok(Some(Kernel::Across(AcrossKernel::LaneReduceFloats {
+                op: alu,
+                scale,
+            })))
         };
         let kernel: Result<_> = match (op.op, bitwise) {
             (LaneReduceOp::Add, false) => floats(FloatOp::Add, 1.0),
@@ -90,15 +153,22 @@ impl Decoder<'_> {
             (LaneReduceOp::Xor, true) => bits(AluOp::Xor),
             _ => Ok(None),
         };
-        let kernel = kernel?.ok_or_else(|| error!(Illegal, "`{}` belongs to the other lane reduction", op.op))?;
+        let kernel = kernel?
+            .ok_or_else(|| error!(Illegal, "`{}` belongs to the other lane reduction", op.op))?;
         Ok(self.compute(kernel, op.partitions, dst, &[Operand::View(src)]))
     }
 
     fn top8(&self, op: &Statistics) -> Result<[View; 2]> {
         unused!(op, even_count, odd_count);
-        let (dst, src) =
-            (self.view(&op.dst, op.dst_type, op.partitions)?, self.view(&op.src, op.src_type, op.partitions)?);
-        ensure!(dst.len == 8 && src.len >= 8, Illegal, "this instruction takes at least 8 elements and gives 8");
+        let (dst, src) = (
+            self.view(&op.dst, op.dst_type, op.partitions)?,
+            self.view(&op.src, op.src_type, op.partitions)?,
+        );
+        ensure!(
+            dst.len == 8 && src.len >= 8,
+            Illegal,
+            "this instruction takes at least 8 elements and gives 8"
+        );
         Ok([dst, src])
     }
 
@@ -110,34 +180,69 @@ impl Decoder<'_> {
 
     pub(super) fn load_match_values(&self, op: &LoadState) -> Result<Compute> {
         unused!(op, mean, count);
-        let (dst, src) = (floats_in_state(state::MATCH_VALUES, 8), self.view(&op.src, op.dtype, op.partitions)?);
+        let (dst, src) = (
+            floats_in_state(state::MATCH_VALUES, 8),
+            self.view(&op.src, op.dtype, op.partitions)?,
+        );
         self.same_length(&dst, &[src])?;
-        Ok(self.compute(Kernel::ConcatenateFloats, op.partitions, dst, &[Operand::View(src)]))
+        Ok(self.compute(
+            Kernel::ConcatenateFloats,
+            op.partitions,
+            dst,
+            &[Operand::View(src)],
+        ))
     }
 
     pub(super) fn find_index8(&self, op: &Statistics) -> Result<Compute> {
         let [dst, src] = self.top8(op)?;
-        ensure!(matches!(dst.element, Element::U16 | Element::U32), Illegal, "indices are u16 or u32");
+        ensure!(
+            matches!(dst.element, Element::U16 | Element::U32),
+            Illegal,
+            "indices are u16 or u32"
+        );
         let inputs = [src, floats_in_state(state::MATCH_VALUES, 8)].map(Operand::View);
         Ok(self.compute(Kernel::FindIndex8, op.partitions, dst, &inputs))
     }
 
     pub(super) fn match_replace8(&self, op: &MatchReplace) -> Result<Compute> {
-        let [dst, src] = self.one_tile((&op.dst, op.dst_type), (&op.src, op.src_type), op.partitions)?;
+        let [dst, src] = self.one_tile(
+            (&op.dst, op.dst_type),
+            (&op.src, op.src_type),
+            op.partitions,
+        )?;
         self.rounds_to(dst.element);
         let [src, values] = [src, floats_in_state(state::MATCH_VALUES, 8)].map(Operand::View);
         if self.reads_indices {
-            self.first_compute(self.compute(Kernel::FindIndex8, op.partitions, match_positions(), &[src, values]));
+            self.first_compute(self.compute(
+                Kernel::FindIndex8,
+                op.partitions,
+                match_positions(),
+                &[src, values],
+            ));
         }
-        Ok(self.compute(Kernel::MatchReplace8, op.partitions, dst, &[src, values, Operand::float(op.value.float())]))
+        Ok(self.compute(
+            Kernel::MatchReplace8,
+            op.partitions,
+            dst,
+            &[src, values, Operand::float(op.value.float())],
+        ))
     }
 
     pub(super) fn read_indices(&self, op: &Fill) -> Result<Compute> {
         unused!(op, value, parallel);
         let dst = self.view(&op.dst, op.dtype, op.partitions)?;
         check_count(op.count, &dst)?;
-        ensure!(matches!(dst.element, Element::U16 | Element::U32), Illegal, "indices are u16 or u32");
+        ensure!(
+            matches!(dst.element, Element::U16 | Element::U32),
+            Illegal,
+            "indices are u16 or u32"
+        );
         self.same_length(&dst, &[match_positions()])?;
-        Ok(self.compute(Kernel::Integers([None; 2]), op.partitions, dst, &[Operand::View(match_positions())]))
+        Ok(self.compute(
+            Kernel::Integers([None; 2]),
+            op.partitions,
+            dst,
+            &[Operand::View(match_positions())],
+        ))
     }
 }

@@ -29,7 +29,10 @@ const LINE_BYTES: usize = 64;
 impl Staging {
     pub fn new(engine: Engine) -> Staging {
         let first = super::microscaling::WEIGHT_BYTES + engine as usize * LINE_BYTES;
-        Staging { parts: RefCell::default(), used: first.into() }
+        Staging {
+            parts: RefCell::default(),
+            used: first.into(),
+        }
     }
 }
 
@@ -45,11 +48,20 @@ pub(super) enum Axis {
 /// Walks from the first element of `view`, innermost axis first. The caller has checked the bounds.
 pub(super) fn sweep(view: View, axes: &[Axis]) -> Sweep {
     let loops = axes.iter().map(|&axis| match axis {
-        Axis::Down(count, step) => Loop { count, step: step * view.space.stride() as isize },
-        Axis::Across(count, step) => Loop { count, step: step * view.element.bytes() as isize },
+        Axis::Down(count, step) => Loop {
+            count,
+            step: step * view.space.stride() as isize,
+        },
+        Axis::Across(count, step) => Loop {
+            count,
+            step: step * view.element.bytes() as isize,
+        },
     });
     let stream = Stream::new(view.stream(0..1).start, view.element.bytes(), loops);
-    Sweep { view, stream: stream.expect("no sweep has more than six axes") }
+    Sweep {
+        view,
+        stream: stream.expect("no sweep has more than six axes"),
+    }
 }
 
 /// Elements of a staged row, from the `first`, by counts and steps, innermost first.
@@ -64,7 +76,12 @@ pub(super) fn walk(row: View, first: usize, loops: &[(u16, i16)]) -> View {
 
 /// The kernel `(input 0 ops[0] input 1) ops[1] input 2`, with as many of the two operations as are given.
 pub(super) fn floats(ops: &[FloatOp]) -> Kernel {
-    Kernel::Floats([0, 1].map(|n| ops.get(n).map(|&op| Stage { op, reversed: false })))
+    Kernel::Floats([0, 1].map(|n| {
+        ops.get(n).map(|&op| Stage {
+            op,
+            reversed: false,
+        })
+    }))
 }
 
 impl Decoder<'_> {
@@ -73,9 +90,18 @@ impl Decoder<'_> {
         let offset = self.staging.used.get();
         let end = offset + (len * element.bytes()).next_multiple_of(Engine::ALL.len() * LINE_BYTES);
         let fits = len <= u16::MAX.into() && end <= Space::STAGING_BYTES;
-        ensure!(fits, Unsupported, "so many elements in a partition for this instruction; split it in two");
+        ensure!(
+            fits,
+            Unsupported,
+            "so many elements in a partition for this instruction; split it in two"
+        );
         self.staging.used.set(end);
-        Ok(View::row(Space::Staging, element, offset as u32, len as u16))
+        Ok(View::row(
+            Space::Staging,
+            element,
+            offset as u32,
+            len as u16,
+        ))
     }
 
     pub(super) fn first(&self, part: Part) {
@@ -101,22 +127,51 @@ impl Decoder<'_> {
 
     /// A copy of `src` whose elements lie side by side.
     pub(super) fn packed(&self, src: View, partitions: u8) -> Result<View> {
-        self.stage(Kernel::Move, partitions, (src.element, src.len()), &[Operand::View(src)])
+        self.stage(
+            Kernel::Move,
+            partitions,
+            (src.element, src.len()),
+            &[Operand::View(src)],
+        )
     }
 
     /// Stands for an operand whose elements are named by a list of offsets. [`Self::sequence`] writes it back.
     pub(super) fn listed(&self, listed: Listed, dtype: Dtype, partitions: u8) -> Result<View> {
-        ensure!(self.chip.generation >= Generation::Trn3, Illegal, "an indirect operand needs trn3");
-        let group = if self.engine == Engine::Pe { TENSOR_LIST_ROWS } else { LIST_ROWS };
+        ensure!(
+            self.chip.generation >= Generation::Trn3,
+            Illegal,
+            "an indirect operand needs trn3"
+        );
+        let group = if self.engine == Engine::Pe {
+            TENSOR_LIST_ROWS
+        } else {
+            LIST_ROWS
+        };
         self.relies.on(Rule::ListedOperand);
-        let row = |address, len| Tile { address, pattern: Pattern { steps: [1], counts: [len] } };
+        let row = |address, len| Tile {
+            address,
+            pattern: Pattern {
+                steps: [1],
+                counts: [len],
+            },
+        };
         let index_rows = partitions.min(128).next_multiple_of(group as u8);
-        let indices = self.view(&row(listed.indices, listed.count.div_ceil(group as u16)), Dtype::U16, index_rows)?;
+        let indices = self.view(
+            &row(listed.indices, listed.count.div_ceil(group as u16)),
+            Dtype::U16,
+            index_rows,
+        )?;
         let origin = self.view(&row(listed.origin, 1), dtype, partitions)?;
         let is_sum = self.engine == Engine::Pe && origin.space == Space::Psum;
         ensure!(!is_sum, Unsupported, "an indirect destination of a matmul");
         let staged = self.staged(origin.element, listed.count.into())?;
-        self.first(Part::Gather(List { indices, origin, staged, partitions: partitions.into(), group }));
+        self.first(Part::Gather(List {
+            indices,
+            origin,
+            staged,
+            partitions: partitions.into(),
+            group,
+        }));
         Ok(staged)
     }
 
@@ -134,7 +189,9 @@ impl Decoder<'_> {
             _ => false,
         };
         let scatters = parts.iter().filter_map(|part| match part {
-            Part::Gather(list) if parts.iter().any(|part| writes(list.staged, part)) => Some(Part::Scatter(*list)),
+            Part::Gather(list) if parts.iter().any(|part| writes(list.staged, part)) => {
+                Some(Part::Scatter(*list))
+            }
             _ => None,
         });
         parts.extend(scatters.collect::<Vec<_>>());

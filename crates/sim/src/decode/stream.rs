@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use opentrn_isa::layouts::{Activate, Activate2, DgeExtension};
 use opentrn_isa::{
-    Chip, CoreGroup, Engine, Instruction, Op, Register, RuntimeAction, SLOT_BYTES, Update, UpdateMode, Wait, WaitMode,
+    Chip, CoreGroup, Engine, Instruction, Op, Register, RuntimeAction, SLOT_BYTES, Update,
+    UpdateMode, Wait, WaitMode,
 };
 use opentrn_neff::{Bytes, Core, Triggers};
 
@@ -94,7 +95,11 @@ impl CoreCode {
             barriers,
             triggers: Triggers::new(core),
             activations: [false; 256],
-            set_names: core.activation_sets.iter().map(|set| set.name.as_str()).collect(),
+            set_names: core
+                .activation_sets
+                .iter()
+                .map(|set| set.name.as_str())
+                .collect(),
             functions: Functions::default(),
             swaps_tables: false,
             operators: gpsimd::Functions::load(&core.ucode_libs)?,
@@ -106,14 +111,36 @@ impl CoreCode {
         }
         for set in &core.activation_sets {
             let any = loader.activations.contains(&true);
-            loader.code.tables.push(if any { tables::tables(set, &loader.activations)? } else { Vec::new() });
+            loader.code.tables.push(if any {
+                tables::tables(set, &loader.activations)?
+            } else {
+                Vec::new()
+            });
         }
-        relies.on_if(loader.code.tables.iter().flatten().any(|table| table.parametric), Rule::ParametricRelu);
+        relies.on_if(
+            loader
+                .code
+                .tables
+                .iter()
+                .flatten()
+                .any(|table| table.parametric),
+            Rule::ParametricRelu,
+        );
         Ok(loader.code)
     }
 
-    pub fn decoder<'a>(&'a self, engine: Engine, registers: &'a Registers, relies: &'a Reliance) -> Decoder<'a> {
-        let CoreCode { chip, variables, queues, .. } = self;
+    pub fn decoder<'a>(
+        &'a self,
+        engine: Engine,
+        registers: &'a Registers,
+        relies: &'a Reliance,
+    ) -> Decoder<'a> {
+        let CoreCode {
+            chip,
+            variables,
+            queues,
+            ..
+        } = self;
         Decoder {
             chip,
             engine,
@@ -133,15 +160,22 @@ impl CoreCode {
         let position = match self.triggers[trigger as usize][..] {
             [only] => only,
             ref each => *each.get(call.number as usize).ok_or_else(|| {
-                error!(Illegal, "the queue has blocks for {} calls of this function, and this is one more", each.len())
+                error!(
+                    Illegal,
+                    "the queue has blocks for {} calls of this function, and this is one more",
+                    each.len()
+                )
             })?,
         };
         Ok(&self.blocks[position])
     }
 
     pub fn text(&self, place: Place) -> String {
-        let slots = &self.streams[place.engine as usize][place.index.saturating_sub(1) * SLOT_BYTES..];
-        opentrn_isa::disassemble(slots).nth(place.index.min(1)).unwrap_or_default()
+        let slots =
+            &self.streams[place.engine as usize][place.index.saturating_sub(1) * SLOT_BYTES..];
+        opentrn_isa::disassemble(slots)
+            .nth(place.index.min(1))
+            .unwrap_or_default()
     }
 
     pub fn blame(&self, error: Error, place: Place) -> Error {
@@ -161,28 +195,58 @@ impl<'a> Loader<'a> {
     fn load_blocks(&mut self, core: &'a Core) -> Result {
         let mut queues = HashMap::default();
         for (position, queue) in core.queues.iter().enumerate() {
-            queues.extend(queue.names().map(|name| (name, (position, queue.num_queues))));
+            queues.extend(
+                queue
+                    .names()
+                    .map(|name| (name, (position, queue.num_queues))),
+            );
         }
         for block in &core.dma {
-            let decoder = self.code.decoder(Engine::Sp, &[0; Chip::REGISTERS], self.relies);
-            let transfers: Result<_> = block.descriptors.iter().map(|each| decoder.descriptor(each)).collect();
-            let noted = |error: Error| error.noting(format_args!("DMA block {} of queue {:?}", block.id, block.queue));
+            let decoder = self
+                .code
+                .decoder(Engine::Sp, &[0; Chip::REGISTERS], self.relies);
+            let transfers: Result<_> = block
+                .descriptors
+                .iter()
+                .map(|each| decoder.descriptor(each))
+                .collect();
+            let noted = |error: Error| {
+                error.noting(format_args!(
+                    "DMA block {} of queue {:?}",
+                    block.id, block.queue
+                ))
+            };
             let (queue, amount) = queues[block.queue.as_str()];
-            let completion = Completion { queue, semaphore: block.semaphore, amount };
-            self.code.blocks.push(Block { transfers: deferred(transfers.map_err(noted))?, completion });
+            let completion = Completion {
+                queue,
+                semaphore: block.semaphore,
+                amount,
+            };
+            self.code.blocks.push(Block {
+                transfers: deferred(transfers.map_err(noted))?,
+                completion,
+            });
         }
         Ok(())
     }
 
     fn load_stream(&mut self, engine: Engine) -> Result {
         let (bytes, core) = (self.code.streams[engine as usize].clone(), self.number);
-        let place = |index| Place { core, engine, index };
+        let place = |index| Place {
+            core,
+            engine,
+            index,
+        };
         let mut stream = Vec::with_capacity(bytes.len() / SLOT_BYTES);
         for (index, decoded) in opentrn_isa::decode_stream(&bytes).enumerate() {
-            let instruction = decoded.map_err(|cause| self.code.blame(error!(Unsupported, "{cause}"), place(index)))?;
+            let instruction = decoded.map_err(|cause| {
+                self.code
+                    .blame(error!(Unsupported, "{cause}"), place(index))
+            })?;
             self.relies.on_opcode(instruction.op.row());
             match instruction.op {
-                Op::Activate(Activate { function, .. }) | Op::Activate2(Activate2 { function, .. }) => {
+                Op::Activate(Activate { function, .. })
+                | Op::Activate2(Activate2 { function, .. }) => {
                     self.activations[usize::from(function)] = true;
                 }
                 Op::ReadIndices(_) => self.code.reads_indices = true,
@@ -191,10 +255,13 @@ impl<'a> Loader<'a> {
             stream.push(instruction);
         }
         let fuses = engine == Engine::Pe && self.passes == Fp32Passes::Fused;
-        self.relies.on_if(fuses && fuse_fp32_pairs(&mut stream), Rule::Fp32Pair);
+        self.relies
+            .on_if(fuses && fuse_fp32_pairs(&mut stream), Rule::Fp32Pair);
 
         self.functions = Functions::of(&stream);
-        self.swaps_tables = stream.iter().any(|each| matches!(each.op, Op::FunctionCall(call) if call.arguments != 0));
+        self.swaps_tables = stream
+            .iter()
+            .any(|each| matches!(each.op, Op::FunctionCall(call) if call.arguments != 0));
         self.relies.on_if(self.swaps_tables, Rule::CallArguments);
         let mut known = HashMap::default();
         let mut steps = Vec::with_capacity(stream.len());
@@ -214,24 +281,46 @@ impl<'a> Loader<'a> {
         known: &mut HashMap<Op, Task>,
     ) -> Result<Step> {
         let instruction = &stream[index];
-        let (mut waits, mut updates) = ([instruction.wait, Wait::default()], [instruction.update, Update::default()]);
+        let (mut waits, mut updates) = (
+            [instruction.wait, Wait::default()],
+            [instruction.update, Update::default()],
+        );
         let task = match instruction.op {
             Op::Semaphores(more) => {
                 (waits[1], updates[1]) = (more.wait2, more.update2);
                 Task::Nothing
             }
             Op::Trigger(trigger) => {
-                ensure!(trigger.raw_count == 0, Unsupported, "a trigger that counts descriptors");
-                let function = self.functions.around(index).map(|begin| begin.name.as_bytes());
-                let blocks = self.triggers.blocks(trigger.queue.as_bytes(), trigger.block, function);
-                ensure!(!blocks.is_empty(), Illegal, "queue \"{}\" has no DMA block {}", trigger.queue, trigger.block);
+                ensure!(
+                    trigger.raw_count == 0,
+                    Unsupported,
+                    "a trigger that counts descriptors"
+                );
+                let function = self
+                    .functions
+                    .around(index)
+                    .map(|begin| begin.name.as_bytes());
+                let blocks =
+                    self.triggers
+                        .blocks(trigger.queue.as_bytes(), trigger.block, function);
+                ensure!(
+                    !blocks.is_empty(),
+                    Illegal,
+                    "queue \"{}\" has no DMA block {}",
+                    trigger.queue,
+                    trigger.block
+                );
                 self.code.triggers.push(blocks);
                 Task::Trigger(self.code.triggers.len() as u32 - 1)
             }
             Op::FunctionBegin(_) => Task::End,
             Op::FunctionCall(call) => {
                 let has_table = call.arguments == 0 || self.code.variables.is_table(call.arguments);
-                ensure!(has_table, Unsupported, "a call whose `arguments` is no `dge-table` variable");
+                ensure!(
+                    has_table,
+                    Unsupported,
+                    "a call whose `arguments` is no `dge-table` variable"
+                );
                 self.functions.call(&call)?
             }
             Op::FunctionReturn(_) => self.functions.return_from(index)?,
@@ -249,17 +338,29 @@ impl<'a> Loader<'a> {
             | Op::CurrentRank(_)
             | Op::GlobalRank(_) => {
                 let next = stream.get(index + 1).map(|next| next.op);
-                let extension = if let Some(Op::CollectiveExtension(more)) = next { Some(more) } else { None };
-                let decoder = self.code.decoder(engine, &[0; Chip::REGISTERS], self.relies);
+                let extension = if let Some(Op::CollectiveExtension(more)) = next {
+                    Some(more)
+                } else {
+                    None
+                };
+                let decoder = self
+                    .code
+                    .decoder(engine, &[0; Chip::REGISTERS], self.relies);
                 let work = decoder.collective(&instruction.op, extension.as_ref())?;
-                Task::Collective(self.code.collectives.add((*instruction, extension), &work, &mut updates[0])?)
+                Task::Collective(self.code.collectives.add(
+                    (*instruction, extension),
+                    &work,
+                    &mut updates[0],
+                )?)
             }
             Op::CollectiveExtension(_) => Task::Nothing,
             Op::EngineBarrier(_) => Task::EngineBarrier,
             Op::CoreBarrier(barrier) => {
                 let next = self.barriers.len() as u32;
                 match self.add(engine, instruction, None)? {
-                    Task::Nothing => Task::CoreBarrier(*self.barriers.entry(barrier.id.into()).or_insert(next)),
+                    Task::Nothing => {
+                        Task::CoreBarrier(*self.barriers.entry(barrier.id.into()).or_insert(next))
+                    }
                     fault => fault,
                 }
             }
@@ -273,12 +374,22 @@ impl<'a> Loader<'a> {
             }
             Op::Runtime(runtime) if runtime.action == RuntimeAction::Exit => Task::Exit,
             Op::LoadNamedTables(load) if engine == Engine::Act => {
-                let set = self.set_names.iter().position(|name| name.as_bytes() == load.set.as_bytes());
-                let missing = || Operation::Fault(error!(Illegal, "there is no activation table set \"{}\"", load.set));
+                let set = self
+                    .set_names
+                    .iter()
+                    .position(|name| name.as_bytes() == load.set.as_bytes());
+                let missing = || {
+                    Operation::Fault(error!(
+                        Illegal,
+                        "there is no activation table set \"{}\"", load.set
+                    ))
+                };
                 self.keep(set.map_or_else(missing, Operation::LoadTables))
             }
             Op::Dma(_) => match stream.get(index + 1).map(|next| next.op) {
-                Some(Op::DmaExtension(extension)) => self.add(engine, instruction, Some(extension))?,
+                Some(Op::DmaExtension(extension)) => {
+                    self.add(engine, instruction, Some(extension))?
+                }
                 _ => self.add(engine, instruction, None)?,
             },
             Op::DmaExtension(_) => {
@@ -287,13 +398,22 @@ impl<'a> Loader<'a> {
                 Task::Nothing
             }
             Op::CustomCall(call) => {
-                let decoder = self.code.decoder(engine, &[0; Chip::REGISTERS], self.relies);
-                let decoded = deferred(decoder.custom_call(&call, &stream[index + 1..], &self.operators))?;
+                let decoder = self
+                    .code
+                    .decoder(engine, &[0; Chip::REGISTERS], self.relies);
+                let decoded =
+                    deferred(decoder.custom_call(&call, &stream[index + 1..], &self.operators))?;
                 self.payloads = call.payloads;
-                self.keep(decoded.map_or_else(Operation::Fault, |call| Operation::Custom(call.into())))
+                self.keep(
+                    decoded.map_or_else(Operation::Fault, |call| Operation::Custom(call.into())),
+                )
             }
             Op::CustomArgument(_) => {
-                ensure!(self.payloads > 0, Illegal, "this `custom_argument` belongs to no `custom_call`");
+                ensure!(
+                    self.payloads > 0,
+                    Illegal,
+                    "this `custom_argument` belongs to no `custom_call`"
+                );
                 self.payloads -= 1;
                 Task::Nothing
             }
@@ -304,28 +424,50 @@ impl<'a> Loader<'a> {
                     }
                     task
                 }
-                None => *known.entry(op).or_insert(self.add(engine, instruction, None)?),
+                None => *known
+                    .entry(op)
+                    .or_insert(self.add(engine, instruction, None)?),
             },
         };
         for (wait, update) in waits.iter().zip(&updates) {
             let rare = !matches!(wait.mode, WaitMode::None | WaitMode::Ge)
                 || !matches!(update.mode, UpdateMode::None | UpdateMode::Increment);
             self.relies.on_if(rare, Rule::RareSynchronisation);
-            for (mode, value) in [(wait.mode as u8, wait.value), (update.mode as u8, update.value)] {
+            for (mode, value) in [
+                (wait.mode as u8, wait.value),
+                (update.mode as u8, update.value),
+            ] {
                 if mode >= 128 {
                     self.relies.on(Rule::RegisterSynchronisation);
                     checked_register(Register(value.min(255) as u8))?;
                 }
             }
         }
-        Ok(Step { waits, task, updates })
+        Ok(Step {
+            waits,
+            task,
+            updates,
+        })
     }
 
-    fn add(&mut self, engine: Engine, instruction: &Instruction, extension: Option<DgeExtension>) -> Result<Task> {
-        let decoder = self.code.decoder(engine, &[0; Chip::REGISTERS], self.relies);
+    fn add(
+        &mut self,
+        engine: Engine,
+        instruction: &Instruction,
+        extension: Option<DgeExtension>,
+    ) -> Result<Task> {
+        let decoder = self
+            .code
+            .decoder(engine, &[0; Chip::REGISTERS], self.relies);
         let operation = match deferred(decoder.operation(&instruction.op, extension.as_ref()))? {
-            _ if decoder.registers_read.get() != 0 || self.swaps_tables && decoder.table_read.get() => {
-                Operation::Late(Box::new((*instruction, extension, decoder.registers_read.get())))
+            _ if decoder.registers_read.get() != 0
+                || self.swaps_tables && decoder.table_read.get() =>
+            {
+                Operation::Late(Box::new((
+                    *instruction,
+                    extension,
+                    decoder.registers_read.get(),
+                )))
             }
             Ok(Operation::Nothing) => return Ok(Task::Nothing),
             Ok(operation) => operation,

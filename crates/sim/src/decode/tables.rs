@@ -22,34 +22,74 @@ pub(crate) struct Table {
 pub(super) fn tables(set: &ActivationSet, wanted: &[bool; 256]) -> Result<Vec<Table>> {
     let bucket = |entry: &[u8; ENTRY_BYTES]| {
         let float = |n: usize| f32::from_le_bytes(entry.as_chunks().0[n]);
-        Bucket { d: [0, 1, 2, 3].map(float), x0: float(4) }
+        Bucket {
+            d: [0, 1, 2, 3].map(float),
+            x0: float(4),
+        }
     };
     let buckets: Arc<[_]> = set.buckets.as_chunks().0.iter().map(bucket).collect();
-    let profiles = set.functions().map_err(|cause| error!(BadInput, "{cause}"))?;
-    let tables = profiles.iter().filter(|profile| wanted[usize::from(profile.func_id)]).map(|profile| {
-        let noted = |cause: crate::Error| cause.noting(format_args!("{:?} in set {:?}", profile.func_name, set.name));
-        let function = function(profile, &buckets, &set.control).map_err(noted)?;
-        Ok(Table { id: profile.func_id, function, parametric: profile.fma_indirection_src_sel == SLOPE_FROM_PARAMETER })
-    });
+    let profiles = set
+        .functions()
+        .map_err(|cause| error!(BadInput, "{cause}"))?;
+    let tables = profiles
+        .iter()
+        .filter(|profile| wanted[usize::from(profile.func_id)])
+        .map(|profile| {
+            let noted = |cause: crate::Error| {
+                cause.noting(format_args!(
+                    "{:?} in set {:?}",
+                    profile.func_name, set.name
+                ))
+            };
+            let function = function(profile, &buckets, &set.control).map_err(noted)?;
+            Ok(Table {
+                id: profile.func_id,
+                function,
+                parametric: profile.fma_indirection_src_sel == SLOPE_FROM_PARAMETER,
+            })
+        });
     tables.collect()
 }
 
-fn function(profile: &ActivationFunction, buckets: &Arc<[Bucket]>, control: &[u8]) -> Result<Function> {
+fn function(
+    profile: &ActivationFunction,
+    buckets: &Arc<[Bucket]>,
+    control: &[u8],
+) -> Result<Function> {
     let p = profile;
     let plain = !p.use_multipass && matches!(p.fma_indirection_src_sel, 0 | SLOPE_FROM_PARAMETER);
-    ensure!(plain, Unsupported, "an activation function with several passes or with coefficients from elsewhere");
+    ensure!(
+        plain,
+        Unsupported,
+        "an activation function with several passes or with coefficients from elsewhere"
+    );
     let small = [
-        (p.small_pos_signal_exp_threshold, p.pos_small_signal_pwl_control, p.pwl_control_base_pos),
-        (p.small_neg_signal_exp_threshold, p.neg_small_signal_pwl_control, p.pwl_control_base_neg),
+        (
+            p.small_pos_signal_exp_threshold,
+            p.pos_small_signal_pwl_control,
+            p.pwl_control_base_pos,
+        ),
+        (
+            p.small_neg_signal_exp_threshold,
+            p.neg_small_signal_pwl_control,
+            p.pwl_control_base_neg,
+        ),
     ];
-    let threshold = |exponent: u32, mantissa: u32| (exponent.min(256) << 23).saturating_add(mantissa);
+    let threshold =
+        |exponent: u32, mantissa: u32| (exponent.min(256) << 23).saturating_add(mantissa);
     let large = [
         (
-            threshold(p.large_pos_signal_exp_threshold, p.large_pos_signal_mantissa_threshold),
+            threshold(
+                p.large_pos_signal_exp_threshold,
+                p.large_pos_signal_mantissa_threshold,
+            ),
             p.pos_large_signal_pwl_control,
         ),
         (
-            threshold(p.large_neg_signal_exp_threshold, p.large_neg_signal_mantissa_threshold),
+            threshold(
+                p.large_neg_signal_exp_threshold,
+                p.large_neg_signal_mantissa_threshold,
+            ),
             p.neg_large_signal_pwl_control,
         ),
     ];
@@ -59,10 +99,22 @@ fn function(profile: &ActivationFunction, buckets: &Arc<[Bucket]>, control: &[u8
         offset: f32::from_bits(p.symmetry_point),
     });
     let exists = |bucket: u32| (bucket as usize) < buckets.len().min(1 << 16);
-    let mut octaves = Box::new([Octave { first: 0, shift: 23 }; 512]);
-    for sign in (0..2).filter(|&sign| symmetry.is_none_or(|symmetry| usize::from(symmetry.stores_negative) == sign)) {
-        let ((small_below, small_bucket, base), (large_from, large_bucket)) = (small[sign], large[sign]);
-        ensure!(exists(small_bucket) && exists(large_bucket), BadInput, "an activation table lacks a bucket");
+    let mut octaves = Box::new(
+        [Octave {
+            first: 0,
+            shift: 23,
+        }; 512],
+    );
+    for sign in (0..2).filter(|&sign| {
+        symmetry.is_none_or(|symmetry| usize::from(symmetry.stores_negative) == sign)
+    }) {
+        let ((small_below, small_bucket, base), (large_from, large_bucket)) =
+            (small[sign], large[sign]);
+        ensure!(
+            exists(small_bucket) && exists(large_bucket),
+            BadInput,
+            "an activation table lacks a bucket"
+        );
         // An exponent of 255 has a result of its own.
         for exponent in (0..255).take_while(|exponent| exponent << 23 < large_from) {
             let octave = &mut octaves[sign << 8 | exponent as usize];
@@ -72,12 +124,23 @@ fn function(profile: &ActivationFunction, buckets: &Arc<[Bucket]>, control: &[u8
                 octave.first = small_bucket as u16;
                 continue;
             }
-            let entry = control.as_chunks::<ENTRY_BYTES>().0.get((i64::from(base) + position) as usize);
-            let entry = entry.ok_or_else(|| error!(BadInput, "an activation table lacks a control entry"))?;
+            let entry = control
+                .as_chunks::<ENTRY_BYTES>()
+                .0
+                .get((i64::from(base) + position) as usize);
+            let entry = entry
+                .ok_or_else(|| error!(BadInput, "an activation table lacks a control entry"))?;
             let word = u32::from_le_bytes(entry.as_chunks().0[0]);
             let (first, shift, width) = (word & 0x7ff, word >> 11 & 31, word >> 16);
-            ensure!(width == 0 || shift + width == 23, Unsupported, "the activation control entry {word:#x}");
-            *octave = Octave { first: first as u16, shift: 23 - width as u16 };
+            ensure!(
+                width == 0 || shift + width == 23,
+                Unsupported,
+                "the activation control entry {word:#x}"
+            );
+            *octave = Octave {
+                first: first as u16,
+                shift: 23 - width as u16,
+            };
         }
     }
     Ok(Function {

@@ -19,52 +19,133 @@ impl Work<'_> {
             AcrossKernel::Nonzero => self.nonzero(),
             AcrossKernel::Shuffle => self.shuffle(selectors),
             AcrossKernel::Transpose { masked } => self.transpose(masked.then_some(selectors)),
-            AcrossKernel::LaneReduceFloats { op, scale } => self.lane_reduce(op, |x: f32| x * scale),
+            AcrossKernel::LaneReduceFloats { op, scale } => {
+                self.lane_reduce(op, |x: f32| x * scale)
+            }
             AcrossKernel::LaneReduceIntegers(op) => self.lane_reduce(op, |x: i64| x),
         }
     }
 
     fn shuffle(self, selectors: &[u8; GROUP]) {
-        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, ..], staging } } = self;
+        let Work {
+            compute,
+            chip,
+            rows,
+            scratch:
+                Scratch {
+                    lanes: [a, ..],
+                    staging,
+                },
+        } = self;
         let width = compute.dst.len();
         let values = a.take::<i64>(rows.len() * width);
-        load(&compute.inputs[0], chip, rows.clone(), width, values, staging);
+        load(
+            &compute.inputs[0],
+            chip,
+            rows.clone(),
+            width,
+            values,
+            staging,
+        );
         for row in rows.filter(|row| selectors[row % GROUP] != KEEP) {
             let source = row / GROUP * GROUP + usize::from(selectors[row % GROUP]) % GROUP;
-            compute.dst.write(chip, row..row + 1, &values[source * width..][..width], staging);
+            compute.dst.write(
+                chip,
+                row..row + 1,
+                &values[source * width..][..width],
+                staging,
+            );
         }
     }
 
     /// Transposes each 32 by 32 block. A shorter destination takes the first elements.
     fn transpose(self, mask: Option<&[u8; GROUP]>) {
-        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, _], staging } } = self;
+        let Work {
+            compute,
+            chip,
+            rows,
+            scratch:
+                Scratch {
+                    lanes: [a, b, _],
+                    staging,
+                },
+        } = self;
         let (width, kept) = (compute.inputs[0].len(), compute.dst.len());
         let (values, transposed) = (a.take::<i64>(rows.len() * width), b.take(rows.len() * kept));
-        load(&compute.inputs[0], chip, rows.clone(), width, values, staging);
+        load(
+            &compute.inputs[0],
+            chip,
+            rows.clone(),
+            width,
+            values,
+            staging,
+        );
         for (row, out) in transposed.chunks_mut(kept).enumerate() {
             let first = row / GROUP * GROUP * width + row % GROUP;
             for (column, out) in out.iter_mut().enumerate() {
                 *out = values[first + column % GROUP * width + column / GROUP * GROUP];
             }
         }
-        let Some(mask) = mask else { return compute.dst.write(chip, rows, transposed, staging) };
+        let Some(mask) = mask else {
+            return compute.dst.write(chip, rows, transposed, staging);
+        };
         for row in rows.filter(|row| mask[row % GROUP] != KEEP) {
-            compute.dst.write(chip, row..row + 1, &transposed[row * kept..][..kept], staging);
+            compute.dst.write(
+                chip,
+                row..row + 1,
+                &transposed[row * kept..][..kept],
+                staging,
+            );
         }
     }
 
     /// Indices are numbered down the 16 partitions first. One past the source's end gives zero.
     fn local_gather(self, run: usize) {
-        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, c], staging } } = self;
-        let (size, columns, width) = (compute.inputs[0].len(), compute.inputs[1].len(), compute.dst.len());
-        let (values, indices) = (a.take::<i64>(rows.len() * size), b.take::<i64>(rows.len() * columns));
-        load(&compute.inputs[0], chip, rows.clone(), size, values, staging);
-        load(&compute.inputs[1], chip, rows.clone(), columns, indices, staging);
+        let Work {
+            compute,
+            chip,
+            rows,
+            scratch:
+                Scratch {
+                    lanes: [a, b, c],
+                    staging,
+                },
+        } = self;
+        let (size, columns, width) = (
+            compute.inputs[0].len(),
+            compute.inputs[1].len(),
+            compute.dst.len(),
+        );
+        let (values, indices) = (
+            a.take::<i64>(rows.len() * size),
+            b.take::<i64>(rows.len() * columns),
+        );
+        load(
+            &compute.inputs[0],
+            chip,
+            rows.clone(),
+            size,
+            values,
+            staging,
+        );
+        load(
+            &compute.inputs[1],
+            chip,
+            rows.clone(),
+            columns,
+            indices,
+            staging,
+        );
         let gathered = c.take(rows.len() * width);
-        for (row, (out, values)) in gathered.chunks_mut(width).zip(values.chunks(size)).enumerate() {
+        for (row, (out, values)) in gathered
+            .chunks_mut(width)
+            .zip(values.chunks(size))
+            .enumerate()
+        {
             let indices = &indices[row / CORE_ROWS * CORE_ROWS * columns..];
             for (column, out) in out.iter_mut().enumerate() {
-                let index = indices[column / run % CORE_ROWS * columns + column / run / CORE_ROWS] as usize;
+                let index =
+                    indices[column / run % CORE_ROWS * columns + column / run / CORE_ROWS] as usize;
                 *out = values.get(index + column % run).copied().unwrap_or(0);
             }
         }
@@ -73,11 +154,28 @@ impl Work<'_> {
 
     /// The positions of the elements that are not zero, then padding, then their number.
     fn nonzero(self) {
-        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, _], staging } } = self;
+        let Work {
+            compute,
+            chip,
+            rows,
+            scratch:
+                Scratch {
+                    lanes: [a, b, _],
+                    staging,
+                },
+        } = self;
         let width = compute.inputs[0].len();
         for row in rows.step_by(CORE_ROWS).map(|row| row..row + 1) {
-            let (values, out, mut scalars) = (a.take::<f32>(width), b.take::<i64>(width + 1), [[0i64]; 2]);
-            load(&compute.inputs[0], chip, row.clone(), width, values, staging);
+            let (values, out, mut scalars) =
+                (a.take::<f32>(width), b.take::<i64>(width + 1), [[0i64]; 2]);
+            load(
+                &compute.inputs[0],
+                chip,
+                row.clone(),
+                width,
+                values,
+                staging,
+            );
             for (operand, scalar) in compute.inputs[1..].iter().zip(&mut scalars) {
                 load(operand, chip, row.clone(), 1, scalar, staging);
             }
@@ -85,14 +183,25 @@ impl Work<'_> {
             out.fill(padding);
             let positions = (0..width).filter(|&position| values[position] != 0.0);
             out[width] = positions.clone().count() as i64;
-            out.iter_mut().zip(positions).for_each(|(out, position)| *out = offset + position as i64);
+            out.iter_mut()
+                .zip(positions)
+                .for_each(|(out, position)| *out = offset + position as i64);
             compute.dst.write(chip, row, out, staging);
         }
     }
 
     /// Combines the partitions in order and then, for a single result, the elements in order.
     fn lane_reduce<L: Lane>(self, op: L::Op, finish: impl Fn(L) -> L) {
-        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, _], staging } } = self;
+        let Work {
+            compute,
+            chip,
+            rows,
+            scratch:
+                Scratch {
+                    lanes: [a, b, _],
+                    staging,
+                },
+        } = self;
         let width = compute.inputs[0].len();
         let (totals, next) = (a.take::<L>(width), b.take(width));
         load(&compute.inputs[0], chip, 0..1, width, totals, staging);
@@ -102,7 +211,9 @@ impl Work<'_> {
         }
         let results = &mut next[..compute.dst.len()];
         L::fold(op, totals, width / results.len(), results, false);
-        results.iter_mut().for_each(|result| *result = finish(*result));
+        results
+            .iter_mut()
+            .for_each(|result| *result = finish(*result));
         compute.dst.write(chip, 0..1, results, staging);
     }
 }

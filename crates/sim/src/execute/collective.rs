@@ -28,8 +28,11 @@ pub(crate) struct Prepared {
 impl Prepared {
     /// The two cores of one rank both name a collective on the memory that they share, and mean it once.
     pub fn is_same(&self, other: &Prepared) -> bool {
-        let key = |each: &Prepared| [each.src, each.dst].map(|span| span.map(|span| (span.region, span.stream)));
-        (self.request.kind, &self.group, key(self)) == (other.request.kind, &other.group, key(other))
+        let key = |each: &Prepared| {
+            [each.src, each.dst].map(|span| span.map(|span| (span.region, span.stream)))
+        };
+        (self.request.kind, &self.group, key(self))
+            == (other.request.kind, &other.group, key(other))
     }
 }
 
@@ -38,8 +41,16 @@ fn elements(window: &Window) -> u128 {
 }
 
 /// With one loop cut into `chunks` parts, which become the outermost loop.
-fn chunked(variables: &Variables, window: &Window, dimension: usize, chunks: usize) -> Result<Span> {
-    let (mut loops, along) = ([window.loops[0], window.loops[1], Loop::ONCE], window.loops[dimension]);
+fn chunked(
+    variables: &Variables,
+    window: &Window,
+    dimension: usize,
+    chunks: usize,
+) -> Result<Span> {
+    let (mut loops, along) = (
+        [window.loops[0], window.loops[1], Loop::ONCE],
+        window.loops[dimension],
+    );
     ensure!(
         along.count.is_multiple_of(chunks),
         Illegal,
@@ -47,9 +58,18 @@ fn chunked(variables: &Variables, window: &Window, dimension: usize, chunks: usi
         along.count
     );
     let fits = elements(window) <= 1 << 40;
-    ensure!(fits, OutOfBounds, "{} elements of variable {:?}", elements(window), variables.name(window.var));
+    ensure!(
+        fits,
+        OutOfBounds,
+        "{} elements of variable {:?}",
+        elements(window),
+        variables.name(window.var)
+    );
     loops[dimension].count /= chunks;
-    loops[2] = Loop { count: chunks, step: along.step.saturating_mul(loops[dimension].count as isize) };
+    loops[2] = Loop {
+        count: chunks,
+        step: along.step.saturating_mul(loops[dimension].count as isize),
+    };
     variables.span(window.var, window.offset, window.run, &loops)
 }
 
@@ -63,11 +83,20 @@ impl<'run> Machine<'run, '_> {
         let (code, rank) = (&self.program.cores[core], peers.rank());
         let group = |index| code.collectives.group(index, rank, peers.ranks());
         let (group, pairs) = match request.peers {
-            Peers::One(peer) => (if request.kind == Kind::Send { vec![rank, peer] } else { vec![peer, rank] }, vec![]),
+            Peers::One(peer) => (
+                if request.kind == Kind::Send {
+                    vec![rank, peer]
+                } else {
+                    vec![peer, rank]
+                },
+                vec![],
+            ),
             Peers::Group(index) => (group(index)?, vec![]),
             Peers::Ring(index) => {
                 let ring = group(index)?;
-                let pairs = (0..ring.len()).map(|n| [ring[n], ring[(n + 1) % ring.len()]]).collect();
+                let pairs = (0..ring.len())
+                    .map(|n| [ring[n], ring[(n + 1) % ring.len()]])
+                    .collect();
                 (ring, pairs)
             }
             Peers::Pairs(index) => {
@@ -75,7 +104,11 @@ impl<'run> Machine<'run, '_> {
                 let mut named = pairs.concat();
                 named.sort_unstable();
                 named.dedup();
-                if named.contains(&rank) { (named, pairs.to_vec()) } else { (vec![rank], vec![]) }
+                if named.contains(&rank) {
+                    (named, pairs.to_vec())
+                } else {
+                    (vec![rank], vec![])
+                }
             }
         };
         let size = group.len();
@@ -88,7 +121,11 @@ impl<'run> Machine<'run, '_> {
         let checked = |window: &Window, chunks| {
             let span = chunked(&code.variables, window, request.dimension, chunks)?;
             let repeats = span.stream.bytes() > self.regions[span.region].len();
-            ensure!(!repeats, Illegal, "a collective's operand is longer than the memory that holds it");
+            ensure!(
+                !repeats,
+                Illegal,
+                "a collective's operand is longer than the memory that holds it"
+            );
             Ok(span)
         };
         let src = checked(&request.src, src_chunks)?;
@@ -107,35 +144,91 @@ impl<'run> Machine<'run, '_> {
         let second = match request.second {
             None => vec![],
             Some(Second::Term(term, _)) => {
-                ensure!(elements(&term) == given as u128, Illegal, "the two sources differ in length");
+                ensure!(
+                    elements(&term) == given as u128,
+                    Illegal,
+                    "the two sources differ in length"
+                );
                 vec![checked(&term, 1)?]
             }
-            Some(Second::Counts { rows, has_offsets, .. }) => {
+            Some(Second::Counts {
+                rows, has_offsets, ..
+            }) => {
                 let (whole, count) = (checked(&rows, 1)?, 3 + usize::from(has_offsets));
                 let fits = whole.stream.runs() == 1 && whole.stream.run >= 4 * size * count;
-                ensure!(fits, Illegal, "the counts must be {count} contiguous rows of {size} words");
-                let row = |n: usize| code.variables.span(rows.var, rows.offset + (4 * size * n) as i64, 4 * size, &[]);
+                ensure!(
+                    fits,
+                    Illegal,
+                    "the counts must be {count} contiguous rows of {size} words"
+                );
+                let row = |n: usize| {
+                    code.variables.span(
+                        rows.var,
+                        rows.offset + (4 * size * n) as i64,
+                        4 * size,
+                        &[],
+                    )
+                };
                 (0..count).map(row).collect::<Result<_>>()?
             }
         };
         let dst = Some(checked(&request.dst, dst_chunks)?).filter(|_| request.kind != Kind::Send);
         let src = Some(src).filter(|_| request.kind != Kind::Receive);
-        Ok(Prepared { request, group, pairs, elements: given, src, dst, second })
+        Ok(Prepared {
+            request,
+            group,
+            pairs,
+            elements: given,
+            src,
+            dst,
+            second,
+        })
     }
 
     /// `places` are the instructions that started it, one for each core.
-    pub(crate) fn collective(&mut self, prepared: &Prepared, places: &[Place], peers: &Communicator) -> Result {
-        let Prepared { request, group, pairs, elements, src, dst, second } = prepared;
+    pub(crate) fn collective(
+        &mut self,
+        prepared: &Prepared,
+        places: &[Place],
+        peers: &Communicator,
+    ) -> Result {
+        let Prepared {
+            request,
+            group,
+            pairs,
+            elements,
+            src,
+            dst,
+            second,
+        } = prepared;
         let (place, program, element) = (self.running.0, self.program, request.element);
         let origin = &format!("{place}: {}", program.text(place));
         let fabric = Fabric::new(program.cores[0].chip, program.cores.len());
-        let call = Call { kind: request.kind, group, pairs, element, elements: *elements, fabric, origin };
-        self.tell(|observer| places.iter().for_each(|&place| observer.collective(place, &call, peers)));
+        let call = Call {
+            kind: request.kind,
+            group,
+            pairs,
+            element,
+            elements: *elements,
+            fabric,
+            origin,
+        };
+        self.tell(|observer| {
+            places
+                .iter()
+                .for_each(|&place| observer.collective(place, &call, peers))
+        });
         if self.registers_only {
             return Ok(());
         }
         let access = |span: &Span, element| Access::of_span(span, element, program.cores.len());
-        if let Some(Second::Counts { writes_counts, has_offsets, same_for_all, .. }) = request.second {
+        if let Some(Second::Counts {
+            writes_counts,
+            has_offsets,
+            same_for_all,
+            ..
+        }) = request.second
+        {
             let flags = [writes_counts, has_offsets, same_for_all];
             return self.variable_collective(
                 &call,
@@ -146,21 +239,37 @@ impl<'run> Machine<'run, '_> {
             );
         }
         let effects = |machine: &Self| {
-            let reads = src.iter().chain(second).map(|span| (access(span, element), Flow::Each)).collect();
+            let reads = src
+                .iter()
+                .chain(second)
+                .map(|span| (access(span, element), Flow::Each))
+                .collect();
             let write = dst.as_ref().map(|span| access(span, element));
             // Only in an all-reduce does each element of the result depend on this rank's own.
             match request.kind {
                 Kind::AllReduce(_) => smallvec![machine.effect(reads, write)],
-                _ => smallvec![machine.effect(reads, None), machine.effect(smallvec![], write)],
+                _ => smallvec![
+                    machine.effect(reads, None),
+                    machine.effect(smallvec![], write)
+                ],
             }
         };
-        dst.iter().filter(|dst| dst.stream.bytes() > 0).try_for_each(|dst| self.prepare_write(dst))?;
+        dst.iter()
+            .filter(|dst| dst.stream.bytes() > 0)
+            .try_for_each(|dst| self.prepare_write(dst))?;
         self.watched(effects, |machine| {
             let mut staged = None;
             if let (Some(src), Some(Second::Term(_, reduction))) = (src, request.second) {
-                reduction.apply(machine.simd, element, staged.insert(machine.gather(src)), &machine.gather(&second[0]));
+                reduction.apply(
+                    machine.simd,
+                    element,
+                    staged.insert(machine.gather(src)),
+                    &machine.gather(&second[0]),
+                );
             }
-            machine.lend(*src, staged, *dst, |input, output| peers.run(&call, machine.simd, input, output))
+            machine.lend(*src, staged, *dst, |input, output| {
+                peers.run(&call, machine.simd, input, output)
+            })
         })
     }
 
@@ -172,42 +281,81 @@ impl<'run> Machine<'run, '_> {
         rows: &[Span],
         [writes_counts, has_offsets, same_for_all]: [bool; 3],
     ) -> Result {
-        let (size, cores, bytes) = (call.group.len(), self.program.cores.len(), call.element.bytes());
+        let (size, cores, bytes) = (
+            call.group.len(),
+            self.program.cores.len(),
+            call.element.bytes(),
+        );
         let contiguous = [src, dst].iter().all(|span| span.stream.runs() == 1);
-        ensure!(contiguous, Unsupported, "a variable all-to-all whose buffers are not contiguous");
+        ensure!(
+            contiguous,
+            Unsupported,
+            "a variable all-to-all whose buffers are not contiguous"
+        );
         let mut words = |row: Span, used: usize| -> Vec<u32> {
             let row = part(row, 0, 4 * used);
             let _ = self.watched(|machine| machine.effects_of_address(&row), |_| Ok(()));
-            self.gather(&row).as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).cycle().take(size).collect()
+            self.gather(&row)
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&word| u32::from_le_bytes(word))
+                .cycle()
+                .take(size)
+                .collect()
         };
-        let [counts, starts] = [rows[0], rows[1]].map(|row| words(row, if same_for_all { 1 } else { size }));
+        let [counts, starts] =
+            [rows[0], rows[1]].map(|row| words(row, if same_for_all { 1 } else { size }));
         let slot = u32::try_from(dst.stream.bytes() / bytes / size).unwrap_or(u32::MAX);
-        let places =
-            if has_offsets { words(rows[3], size) } else { (0..size as u32).map(|n| n.saturating_mul(slot)).collect() };
-        let portion = |n: usize| Portion { send_start: starts[n], send_count: counts[n], receive_start: places[n] };
+        let places = if has_offsets {
+            words(rows[3], size)
+        } else {
+            (0..size as u32).map(|n| n.saturating_mul(slot)).collect()
+        };
+        let portion = |n: usize| Portion {
+            send_start: starts[n],
+            send_count: counts[n],
+            receive_start: places[n],
+        };
         let portions: Vec<_> = (0..size).map(portion).collect();
         self.prepare_write(&dst)?;
-        let received =
-            self.lend(Some(src), None, Some(dst), |input, output| peers.run_variable(call, &portions, input, output))?;
+        let received = self.lend(Some(src), None, Some(dst), |input, output| {
+            peers.run_variable(call, &portions, input, output)
+        })?;
 
         // Only now is it known which bytes were touched.
         let piece = |span: Span, start: u32, count: u32| {
             let within = (start as usize + count as usize) * bytes <= span.stream.run;
             (count > 0 && within).then(|| {
-                Access::of_span(&part(span, start as usize * bytes, count as usize * bytes), call.element, cores)
+                Access::of_span(
+                    &part(span, start as usize * bytes, count as usize * bytes),
+                    call.element,
+                    cores,
+                )
             })
         };
         let effects = |machine: &Self| {
-            let reads = portions.iter().filter_map(|p| piece(src, p.send_start, p.send_count));
-            let writes = places.iter().zip(&received).filter_map(|(&start, &count)| piece(dst, start, count));
-            let writes = writes.chain(writes_counts.then(|| Access::of_span(&rows[2], Element::U32, cores)));
+            let reads = portions
+                .iter()
+                .filter_map(|p| piece(src, p.send_start, p.send_count));
+            let writes = places
+                .iter()
+                .zip(&received)
+                .filter_map(|(&start, &count)| piece(dst, start, count));
+            let writes =
+                writes.chain(writes_counts.then(|| Access::of_span(&rows[2], Element::U32, cores)));
             let reads = reads.map(|read| machine.effect(smallvec![(read, Flow::All)], None));
-            reads.chain(writes.map(|write| machine.effect(smallvec![], Some(write)))).collect()
+            reads
+                .chain(writes.map(|write| machine.effect(smallvec![], Some(write))))
+                .collect()
         };
         self.watched(effects, |machine| {
             if writes_counts {
                 machine.prepare_write(&rows[2])?;
-                machine.scatter(&Vec::from_iter(received.iter().flat_map(|count| count.to_le_bytes())), &rows[2]);
+                machine.scatter(
+                    &Vec::from_iter(received.iter().flat_map(|count| count.to_le_bytes())),
+                    &rows[2],
+                );
             }
             Ok(())
         })
@@ -216,13 +364,18 @@ impl<'run> Machine<'run, '_> {
     fn gather(&self, span: &Span) -> Vec<u8> {
         let mut bytes = vec![0; span.stream.bytes()];
         let mut from = Cursor::new(self.regions[span.region], span.stream);
-        from.copy_to(&mut Cursor::over(Region::exclusive(&mut bytes)), span.stream.bytes());
+        from.copy_to(
+            &mut Cursor::over(Region::exclusive(&mut bytes)),
+            span.stream.bytes(),
+        );
         bytes
     }
 
     fn scatter(&self, bytes: &[u8], span: &Span) {
-        Cursor::over(Region::shared(bytes))
-            .copy_to(&mut Cursor::new(self.regions[span.region], span.stream), bytes.len());
+        Cursor::over(Region::shared(bytes)).copy_to(
+            &mut Cursor::new(self.regions[span.region], span.stream),
+            bytes.len(),
+        );
     }
 
     /// Gives `work` both operands as plain bytes: the memory itself where it is contiguous and they do not overlap.
@@ -234,8 +387,10 @@ impl<'run> Machine<'run, '_> {
         work: impl FnOnce(&[u8], &mut [u8]) -> std::result::Result<R, opentrn_collectives::Error>,
     ) -> Result<R> {
         let [src, dst] = [src, dst].map(|span| span.filter(|span| span.stream.bytes() > 0));
-        let range =
-            |span: &Span| (span.stream.runs() == 1).then(|| span.stream.start..span.stream.start + span.stream.run);
+        let range = |span: &Span| {
+            (span.stream.runs() == 1)
+                .then(|| span.stream.start..span.stream.start + span.stream.run)
+        };
         let with_input = |input: &[u8]| match dst.map(|dst| (dst, range(&dst))) {
             None => work(input, &mut []),
             Some((dst, Some(bytes))) => {
@@ -247,7 +402,10 @@ impl<'run> Machine<'run, '_> {
             }
         };
         let apart = |src: &Span, read: &std::ops::Range<usize>| {
-            let written = dst.filter(|dst| dst.region == src.region).as_ref().and_then(range);
+            let written = dst
+                .filter(|dst| dst.region == src.region)
+                .as_ref()
+                .and_then(range);
             written.is_none_or(|written| written.end <= read.start || read.end <= written.start)
         };
         let outcome = match (staged, src) {
@@ -255,7 +413,9 @@ impl<'run> Machine<'run, '_> {
             (None, None) => with_input(&[]),
             // A scattered destination is written while the source is still borrowed, so it must be elsewhere.
             (None, Some(src)) => match range(&src).filter(|read| apart(&src, read)) {
-                Some(read) if dst.is_none_or(|dst| dst.region != src.region || range(&dst).is_some()) => {
+                Some(read)
+                    if dst.is_none_or(|dst| dst.region != src.region || range(&dst).is_some()) =>
+                {
                     self.regions[src.region].read(read.start, read.len(), with_input)
                 }
                 _ => with_input(&self.gather(&src)),

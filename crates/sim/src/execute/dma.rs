@@ -18,7 +18,8 @@ impl Window {
     /// Run `n`, without the loops.
     pub(super) fn nth(&self, n: usize, variables: &Variables) -> Result<Span> {
         let [inner, outer] = self.loops;
-        let offset = (n % inner.count) as i64 * inner.step as i64 + (n / inner.count) as i64 * outer.step as i64;
+        let offset = (n % inner.count) as i64 * inner.step as i64
+            + (n / inner.count) as i64 * outer.step as i64;
         variables.span(self.var, self.offset.saturating_add(offset), self.run, &[])
     }
 }
@@ -32,7 +33,10 @@ impl<'run> Machine<'run, '_> {
     pub fn number(&mut self, span: &Span) -> u64 {
         let _ = self.watched(|machine| machine.effects_of_address(span), |_| Ok(()));
         let mut bytes = [0; 8];
-        self.cursor(span).copy_to(&mut Cursor::over(Region::exclusive(&mut bytes)), span.stream.bytes());
+        self.cursor(span).copy_to(
+            &mut Cursor::over(Region::exclusive(&mut bytes)),
+            span.stream.bytes(),
+        );
         u64::from_le_bytes(bytes)
     }
 
@@ -41,12 +45,25 @@ impl<'run> Machine<'run, '_> {
             _ if self.registers_only => Ok(()),
             DmaWork::Skipped => Ok(()),
             DmaWork::Direct(transfer) => self.transfer(transfer),
-            DmaWork::GatherTranspose { indices, src, dst, skip } => {
-                self.gather_transpose(core, [indices, src, dst], *skip)
-            }
-            DmaWork::Indirect { count, src, dst, combine } => (0..*count).try_for_each(|n| {
-                match (self.locate_run(core, &src.0, n)?, self.locate_run(core, &dst.0, n)?) {
-                    (Some(from), Some(to)) => self.transfer(&Transfer::between((from, src.1), (to, dst.1), *combine)?),
+            DmaWork::GatherTranspose {
+                indices,
+                src,
+                dst,
+                skip,
+            } => self.gather_transpose(core, [indices, src, dst], *skip),
+            DmaWork::Indirect {
+                count,
+                src,
+                dst,
+                combine,
+            } => (0..*count).try_for_each(|n| {
+                match (
+                    self.locate_run(core, &src.0, n)?,
+                    self.locate_run(core, &dst.0, n)?,
+                ) {
+                    (Some(from), Some(to)) => {
+                        self.transfer(&Transfer::between((from, src.1), (to, dst.1), *combine)?)
+                    }
                     _ => Ok(()),
                 }
             }),
@@ -58,16 +75,25 @@ impl<'run> Machine<'run, '_> {
         let variables = &self.program.cores[core].variables;
         match runs {
             Runs::Strided(window) => window.nth(n, variables).map(Some),
-            Runs::Indexed { window, indices, skip } => {
+            Runs::Indexed {
+                window,
+                indices,
+                skip,
+            } => {
                 let index = self.number(&indices.nth(n, variables)?) as i64;
-                let offset = window.offset.saturating_add(index * window.loops[0].step as i64);
+                let offset = window
+                    .offset
+                    .saturating_add(index * window.loops[0].step as i64);
                 match variables.span(window.var, offset, window.run, &[]) {
                     Err(error) if *skip && error.kind == ErrorKind::OutOfBounds => Ok(None),
-                    span => span.map(Some).map_err(|error| error.noting(format_args!("index {n} is {index}"))),
+                    span => span
+                        .map(Some)
+                        .map_err(|error| error.noting(format_args!("index {n} is {index}"))),
                 }
             }
             Runs::Addressed { addresses, run } => {
-                let (var, offset) = variables.at_address(self.number(&addresses.nth(n, variables)?))?;
+                let (var, offset) =
+                    variables.at_address(self.number(&addresses.nth(n, variables)?))?;
                 variables.span(var, offset, *run, &[]).map(Some)
             }
         }
@@ -77,7 +103,10 @@ impl<'run> Machine<'run, '_> {
         if self.registers_only {
             return Ok(());
         }
-        self.watched(|machine| machine.effects_of_transfer(transfer), |machine| machine.carry_out(transfer))
+        self.watched(
+            |machine| machine.effects_of_transfer(transfer),
+            |machine| machine.carry_out(transfer),
+        )
     }
 
     fn carry_out(&mut self, Transfer { kind, sources, dst }: &Transfer) -> Result {
@@ -91,14 +120,30 @@ impl<'run> Machine<'run, '_> {
             TransferKind::Copy => {
                 let splits = from.region != to.region && to.stream.is_disjoint();
                 let [from, to] = [from, to].map(|span| (self.regions[span.region], span.stream));
-                self.team.run(Job::Copy { from, to, splits }, &mut self.scratch);
+                self.team
+                    .run(Job::Copy { from, to, splits }, &mut self.scratch);
             }
-            TransferKind::Transpose { rows, columns, element_bytes } => {
-                let (mut from, mut to, size) = (self.cursor(from), self.cursor(to), rows * columns * element_bytes);
+            TransferKind::Transpose {
+                rows,
+                columns,
+                element_bytes,
+            } => {
+                let (mut from, mut to, size) = (
+                    self.cursor(from),
+                    self.cursor(to),
+                    rows * columns * element_bytes,
+                );
                 let plane = Region::exclusive(self.scratch.staging.take(size));
-                let down = Loop { count: rows, step: (columns * element_bytes) as isize };
-                let across = Loop { count: columns, step: element_bytes as isize };
-                let by_columns = Stream::new(0, element_bytes, [down, across]).expect("two loops fit");
+                let down = Loop {
+                    count: rows,
+                    step: (columns * element_bytes) as isize,
+                };
+                let across = Loop {
+                    count: columns,
+                    step: element_bytes as isize,
+                };
+                let by_columns =
+                    Stream::new(0, element_bytes, [down, across]).expect("two loops fit");
                 for _ in 0..bytes / size {
                     from.copy_to(&mut Cursor::over(plane), size);
                     Cursor::new(plane, by_columns).copy_to(&mut to, size);
@@ -110,18 +155,34 @@ impl<'run> Machine<'run, '_> {
     }
 
     fn combine(&mut self, op: FloatOp, sources: &[Side], dst: &Side) {
-        let mut readers: SmallVec<[_; 8]> = sources.iter().map(|side| (self.cursor(&side.span), side)).collect();
+        let mut readers: SmallVec<[_; 8]> = sources
+            .iter()
+            .map(|side| (self.cursor(&side.span), side))
+            .collect();
         let (mut writer, simd) = (self.cursor(&dst.span), self.simd);
-        let Scratch { lanes: [a, b, _], staging } = &mut self.scratch;
+        let Scratch {
+            lanes: [a, b, _],
+            staging,
+        } = &mut self.scratch;
         let total = dst.span.stream.bytes() / dst.element.bytes();
-        for count in (0..total).step_by(CHUNK).map(|done| CHUNK.min(total - done)) {
+        for count in (0..total)
+            .step_by(CHUNK)
+            .map(|done| CHUNK.min(total - done))
+        {
             let (totals, next) = (a.take::<f32>(count), b.take::<f32>(count));
-            for (n, (reader, &Side { element, scale, .. })) in
-                readers.iter_mut().map(|(reader, side)| (reader, *side)).enumerate()
+            for (n, (reader, &Side { element, scale, .. })) in readers
+                .iter_mut()
+                .map(|(reader, side)| (reader, *side))
+                .enumerate()
             {
-                let (bytes, values) =
-                    (staging.take(count * element.bytes()), if n == 0 { &mut *totals } else { &mut *next });
-                reader.copy_to(&mut Cursor::over(Region::exclusive(bytes)), count * element.bytes());
+                let (bytes, values) = (
+                    staging.take(count * element.bytes()),
+                    if n == 0 { &mut *totals } else { &mut *next },
+                );
+                reader.copy_to(
+                    &mut Cursor::over(Region::exclusive(bytes)),
+                    count * element.bytes(),
+                );
                 f32::widen(simd, element, bytes, values);
                 if scale != 1.0 {
                     values.iter_mut().for_each(|value| *value *= scale);
@@ -139,19 +200,44 @@ impl<'run> Machine<'run, '_> {
         }
     }
 
-    pub fn range_check(&mut self, core: usize, addresses: &View, limits: [&Operand; 2], partitions: usize) -> Result {
-        let (chip, variables, width) = (self.on_chip(core), &self.program.cores[core].variables, addresses.len());
-        ensure!(!addresses.element.is_float(), Illegal, "addresses are integers");
+    pub fn range_check(
+        &mut self,
+        core: usize,
+        addresses: &View,
+        limits: [&Operand; 2],
+        partitions: usize,
+    ) -> Result {
+        let (chip, variables, width) = (
+            self.on_chip(core),
+            &self.program.cores[core].variables,
+            addresses.len(),
+        );
+        ensure!(
+            !addresses.element.is_float(),
+            Illegal,
+            "addresses are integers"
+        );
         let Scratch { lanes, staging } = &mut self.scratch;
         let mut operands = [Operand::View(*addresses), *limits[0], *limits[1]].into_iter();
         let [addresses, bases, sizes] = lanes.each_mut().map(|buffer| {
             let values = buffer.take::<i64>(partitions * width);
-            load(&operands.next().expect("one for each buffer"), chip, 0..partitions, width, values, staging);
+            load(
+                &operands.next().expect("one for each buffer"),
+                chip,
+                0..partitions,
+                width,
+                values,
+                staging,
+            );
             &*values
         });
         for (n, ((address, &base), &size)) in addresses.iter().zip(bases).zip(sizes).enumerate() {
             let offset = address.wrapping_sub(base);
-            let name = || variables.at_address(base as u64).map_or("?", |(var, _)| variables.name(var));
+            let name = || {
+                variables
+                    .at_address(base as u64)
+                    .map_or("?", |(var, _)| variables.name(var))
+            };
             let inside = (0..size).contains(&offset);
             ensure!(
                 inside,

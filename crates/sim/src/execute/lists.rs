@@ -11,9 +11,16 @@ impl Block<'_> {
         let (width, kept) = (self.compute.inputs[0].len(), self.compute.dst.len() / 2);
         let mut offsets = [0; 128];
         offsets[..self.rows.len()].copy_from_slice(self.input::<i64>(1, 1, a));
-        let (values, pairs) = (self.input::<i64>(0, width, a), b.take::<[i64; 2]>(self.rows.len() * kept));
+        let (values, pairs) = (
+            self.input::<i64>(0, width, a),
+            b.take::<[i64; 2]>(self.rows.len() * kept),
+        );
         let keys = c.take::<u64>(width);
-        for ((values, pairs), offset) in values.chunks(width).zip(pairs.chunks_mut(kept)).zip(offsets) {
+        for ((values, pairs), offset) in values
+            .chunks(width)
+            .zip(pairs.chunks_mut(kept))
+            .zip(offsets)
+        {
             for (position, (key, &bits)) in keys.iter_mut().zip(values).enumerate() {
                 let rank = rank(bits as u32, element);
                 *key = u64::from(if descending { !rank } else { rank }) << 32 | position as u64;
@@ -31,7 +38,10 @@ impl Block<'_> {
     pub fn sequence_bounds(&mut self, a: &mut Buffer, b: &mut Buffer) {
         let len = self.compute.inputs[0].len();
         let bounds = b.take::<f32>(2 * len);
-        if self.compute.inputs[0].view().is_some_and(|ids| ids.element.is_float()) {
+        if self.compute.inputs[0]
+            .view()
+            .is_some_and(|ids| ids.element.is_float())
+        {
             write_bounds(self.input::<f32>(0, len, a), bounds);
         } else {
             write_bounds(self.input::<i64>(0, len, a), bounds);
@@ -44,11 +54,19 @@ impl Block<'_> {
         let values = self.input::<L>(0, self.compute.dst.len(), a);
         let groups = values.len() / group;
         let (totals, next) = b.take::<L>(2 * groups).split_at_mut(groups);
-        totals.iter_mut().zip(values.chunks(group)).for_each(|(total, values)| *total = values[0]);
+        totals
+            .iter_mut()
+            .zip(values.chunks(group))
+            .for_each(|(total, values)| *total = values[0]);
         for position in 1..group {
-            next.iter_mut().zip(values.chunks(group)).for_each(|(next, values)| *next = values[position]);
+            next.iter_mut()
+                .zip(values.chunks(group))
+                .for_each(|(next, values)| *next = values[position]);
             L::combine(self.chip.simd, op, totals, next);
-            values.chunks_mut(group).zip(&*totals).for_each(|(values, &total)| values[position] = total);
+            values
+                .chunks_mut(group)
+                .zip(&*totals)
+                .for_each(|(values, &total)| values[position] = total);
         }
         self.store(values);
     }

@@ -32,24 +32,45 @@ enum Written {
 
 impl Cells {
     fn new(dst: &View, fresh_banks: usize) -> Cells {
-        let (mut mask, stream) = ([0; WORDS], View { partition: 0, ..*dst }.stream(0..1));
+        let (mut mask, stream) = (
+            [0; WORDS],
+            View {
+                partition: 0,
+                ..*dst
+            }
+            .stream(0..1),
+        );
         stream.for_each_run(|at| {
             let (first, end) = (at / CELL_BYTES, (at + stream.run).div_ceil(CELL_BYTES));
-            for (word, bits) in mask.iter_mut().enumerate().take(end.div_ceil(64)).skip(first / 64) {
+            for (word, bits) in mask
+                .iter_mut()
+                .enumerate()
+                .take(end.div_ceil(64))
+                .skip(first / 64)
+            {
                 let (from, to) = (first.saturating_sub(64 * word), (end - 64 * word).min(64));
                 *bits |= u64::MAX >> (64 - (to - from)) << from;
             }
         });
         let extent = dst.extent();
-        let words = extent.start as usize / CELL_BYTES / 64..(extent.end as usize).div_ceil(CELL_BYTES * 64);
+        let words = extent.start as usize / CELL_BYTES / 64
+            ..(extent.end as usize).div_ceil(CELL_BYTES * 64);
         let region = fresh_banks * BANK_WORDS;
-        let first = (dst.offset as usize / CELL_BYTES / 64).checked_div(region).unwrap_or(0) * region;
-        Cells { mask, words, fresh: first..first + region }
+        let first = (dst.offset as usize / CELL_BYTES / 64)
+            .checked_div(region)
+            .unwrap_or(0)
+            * region;
+        Cells {
+            mask,
+            words,
+            fresh: first..first + region,
+        }
     }
 
     fn with_bits<R>(chip: OnChip, partition: usize, user: impl FnOnce(&mut [u64]) -> R) -> R {
         let at = partition * Space::State.stride() + state::WRITTEN as usize;
-        chip.regions[Space::State as usize].write(at, 8 * WORDS, |bytes| user(bytemuck::cast_slice_mut(bytes)))
+        chip.regions[Space::State as usize]
+            .write(at, 8 * WORDS, |bytes| user(bytemuck::cast_slice_mut(bytes)))
     }
 
     /// Starts the instruction in these partitions, and says which of its cells hold a sum.
@@ -58,7 +79,10 @@ impl Cells {
         for partition in partitions {
             Cells::with_bits(chip, partition, |bits| {
                 bits[self.fresh.clone()].fill(0);
-                for (bits, mask) in bits[self.words.clone()].iter().zip(&self.mask[self.words.clone()]) {
+                for (bits, mask) in bits[self.words.clone()]
+                    .iter()
+                    .zip(&self.mask[self.words.clone()])
+                {
                     (held, missing) = (held | bits & mask, missing | !bits & mask);
                 }
             });
@@ -72,7 +96,11 @@ impl Cells {
 
     fn finish(&self, chip: OnChip, partitions: Range<usize>) {
         for partition in partitions {
-            Cells::with_bits(chip, partition, |bits| self.words.clone().for_each(|word| bits[word] |= self.mask[word]));
+            Cells::with_bits(chip, partition, |bits| {
+                self.words
+                    .clone()
+                    .for_each(|word| bits[word] |= self.mask[word])
+            });
         }
     }
 }
@@ -83,10 +111,30 @@ pub(super) fn padded_row(columns: usize) -> usize {
 }
 
 impl Work<'_> {
-    pub(super) fn matmul(self, Product { depth, part, fresh_banks, always_add, zero_point, pairs }: Product) {
-        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, c], staging } } = self;
+    pub(super) fn matmul(
+        self,
+        Product {
+            depth,
+            part,
+            fresh_banks,
+            always_add,
+            zero_point,
+            pairs,
+        }: Product,
+    ) {
+        let Work {
+            compute,
+            chip,
+            rows,
+            scratch:
+                Scratch {
+                    lanes: [a, b, c],
+                    staging,
+                },
+        } = self;
         let (dst, columns) = (&compute.dst, compute.dst.len());
-        let [src, weights] = [0, 1].map(|n| compute.inputs[n].view().expect("a matmul has two operands"));
+        let [src, weights] =
+            [0, 1].map(|n| compute.inputs[n].view().expect("a matmul has two operands"));
 
         let moving_stride = padded_row(columns);
         let plane = depth * moving_stride;
@@ -108,8 +156,11 @@ impl Work<'_> {
                 if let Some(element) = pairs {
                     let planes = [&moving[..plane], &moving[plane..]];
                     for (row, out) in out.chunks_mut(out_stride).take(rows.len()).enumerate() {
-                        let column = &weight_pairs(chip, element, &weights[CELL_BYTES * row..], depth)[..depth];
-                        chip.simd.matmul_pairs(column, planes, moving_stride, &mut out[..columns]);
+                        let column =
+                            &weight_pairs(chip, element, &weights[CELL_BYTES * row..], depth)
+                                [..depth];
+                        chip.simd
+                            .matmul_pairs(column, planes, moving_stride, &mut out[..columns]);
                     }
                     return;
                 }
@@ -129,22 +180,36 @@ impl Work<'_> {
         };
 
         let cells = Cells::new(dst, fresh_banks);
-        let partitions = usize::from(dst.partition) + rows.start..usize::from(dst.partition) + rows.end;
+        let partitions =
+            usize::from(dst.partition) + rows.start..usize::from(dst.partition) + rows.end;
         let written = cells.begin(chip, partitions.clone());
         let written = if always_add { Written::All } else { written };
         let first_row = dst.stream(rows.start..rows.start + 1);
-        if dst.element == Element::F32 && first_row.runs() == 1 && written != Written::Some && pairs.is_none() {
+        if dst.element == Element::F32
+            && first_row.runs() == 1
+            && written != Written::Some
+            && pairs.is_none()
+        {
             // The slack lies in the rows' own padding at worst, so no other thread touches it.
             let stride = Space::Psum.stride();
             let bytes = (rows.len() - 1) * stride + 4 * (columns + COLUMN_SLACK);
             chip.regions[Space::Psum as usize].write(first_row.start, bytes, |out| {
-                multiply(bytemuck::cast_slice_mut(out), stride / 4, written == Written::All);
+                multiply(
+                    bytemuck::cast_slice_mut(out),
+                    stride / 4,
+                    written == Written::All,
+                );
             });
         } else {
             let count = rows.len() * columns;
             let sums = b.take::<f32>(count + COLUMN_SLACK);
             multiply(sums, columns, false);
-            let merge = Merge { chip, dst, rows: rows.clone(), written };
+            let merge = Merge {
+                chip,
+                dst,
+                rows: rows.clone(),
+                written,
+            };
             if dst.element.is_float() {
                 merge.store(&mut sums[..count], c, staging, |sums, old| {
                     f32::combine(chip.simd, FloatOp::Add, sums, old)
@@ -153,7 +218,10 @@ impl Work<'_> {
                 // 128 products of bytes stay below 2^24, so their fp32 sums are exact. With quantisation offsets they
                 // may be negative, and wrap.
                 let integers = a.take::<i64>(count);
-                integers.iter_mut().zip(&*sums).for_each(|(integer, &sum)| *integer = sum as i64);
+                integers
+                    .iter_mut()
+                    .zip(&*sums)
+                    .for_each(|(integer, &sum)| *integer = sum as i64);
                 merge.store(integers, c, staging, |sums, old| {
                     sums.iter_mut().zip(old).for_each(|(sum, old)| *sum += old)
                 });
@@ -168,11 +236,20 @@ impl Work<'_> {
 /// The two weights of each cell in one column of the array, which starts at the first byte of `cells`.
 fn weight_pairs(chip: OnChip, element: Element, cells: &[u8], depth: usize) -> [[f32; 2]; 128] {
     let mut bytes = [[0; 2]; 128];
-    for (pair, cell) in bytes.iter_mut().zip(cells.chunks(Space::Weights.stride())).take(depth) {
+    for (pair, cell) in bytes
+        .iter_mut()
+        .zip(cells.chunks(Space::Weights.stride()))
+        .take(depth)
+    {
         *pair = [cell[0], cell[1]];
     }
     let mut pairs = [[0.0; 2]; 128];
-    f32::widen(chip.simd, element, bytes.as_flattened(), pairs.as_flattened_mut());
+    f32::widen(
+        chip.simd,
+        element,
+        bytes.as_flattened(),
+        pairs.as_flattened_mut(),
+    );
     pairs
 }
 
@@ -189,9 +266,19 @@ pub(super) fn add_to_psum(
     let cells = Cells::new(dst, product.fresh_banks);
     let partitions = usize::from(dst.partition) + rows.start..usize::from(dst.partition) + rows.end;
     let written = cells.begin(chip, partitions.clone());
-    let written = if product.always_add { Written::All } else { written };
+    let written = if product.always_add {
+        Written::All
+    } else {
+        written
+    };
     let add = |sums: &mut [f32], old: &[f32]| f32::combine(chip.simd, FloatOp::Add, sums, old);
-    Merge { chip, dst, rows, written }.store(sums, spare, staging, add);
+    Merge {
+        chip,
+        dst,
+        rows,
+        written,
+    }
+    .store(sums, spare, staging, add);
     cells.finish(chip, partitions);
 }
 
@@ -204,22 +291,46 @@ struct Merge<'a> {
 }
 
 impl Merge<'_> {
-    fn store<L: Lane>(self, sums: &mut [L], spare: &mut Buffer, staging: &mut Buffer, add: impl Fn(&mut [L], &[L])) {
-        let Merge { chip, dst, rows, written } = self;
+    fn store<L: Lane>(
+        self,
+        sums: &mut [L],
+        spare: &mut Buffer,
+        staging: &mut Buffer,
+        add: impl Fn(&mut [L], &[L]),
+    ) {
+        let Merge {
+            chip,
+            dst,
+            rows,
+            written,
+        } = self;
         if written != Written::None {
             let old = spare.take::<L>(sums.len());
             dst.read(chip, rows.clone(), old, dst.len(), staging);
             if written == Written::Some {
                 // No sum is -0, since each starts from +0. So adding zero changes nothing.
-                let (stream, size) = (View { partition: 0, ..*dst }.stream(0..1), dst.element.bytes());
+                let (stream, size) = (
+                    View {
+                        partition: 0,
+                        ..*dst
+                    }
+                    .stream(0..1),
+                    dst.element.bytes(),
+                );
                 let mut old = old.iter_mut();
                 for row in rows.clone() {
                     Cells::with_bits(chip, usize::from(dst.partition) + row, |bits| {
                         stream.for_each_run(|at| {
-                            for (cell, old) in
-                                (at..at + stream.run).step_by(size).map(|at| at / CELL_BYTES).zip(&mut old)
+                            for (cell, old) in (at..at + stream.run)
+                                .step_by(size)
+                                .map(|at| at / CELL_BYTES)
+                                .zip(&mut old)
                             {
-                                *old = if bits[cell / 64] >> (cell % 64) & 1 == 1 { *old } else { L::default() };
+                                *old = if bits[cell / 64] >> (cell % 64) & 1 == 1 {
+                                    *old
+                                } else {
+                                    L::default()
+                                };
                             }
                         });
                     });
@@ -235,8 +346,13 @@ impl Merge<'_> {
 pub(super) fn transpose(
     chip: OnChip,
     [dst, moving, weights]: [&View; 3],
-    Product { depth, fresh_banks, .. }: Product,
-    Scratch { lanes: [a, b, c], staging }: &mut Scratch,
+    Product {
+        depth, fresh_banks, ..
+    }: Product,
+    Scratch {
+        lanes: [a, b, c],
+        staging,
+    }: &mut Scratch,
 ) -> Result {
     let (columns, partitions) = (dst.len(), weights.len());
     let (selection, picks) = (a.take::<f32>(depth * columns), b.take::<[u32; 2]>(columns));
@@ -247,19 +363,31 @@ pub(super) fn transpose(
         || {
             for (row, values) in selection.chunks(columns).enumerate() {
                 for ([count, picked], &value) in picks.iter_mut().zip(values) {
-                    (*count, *picked) =
-                        (*count + u32::from(value != 0.0), *picked + if value != 0.0 { row as u32 } else { 0 });
+                    (*count, *picked) = (
+                        *count + u32::from(value != 0.0),
+                        *picked + if value != 0.0 { row as u32 } else { 0 },
+                    );
                 }
             }
         },
     );
     let selects = picks.iter().all(|&[count, _]| count == 1);
-    ensure!(selects, Unsupported, "a transpose whose moving operand is not an identity or a permutation");
+    ensure!(
+        selects,
+        Unsupported,
+        "a transpose whose moving operand is not an identity or a permutation"
+    );
 
-    let (values, moved) = (a.take::<i64>(depth * partitions), c.take::<i64>(partitions * columns));
+    let (values, moved) = (
+        a.take::<i64>(depth * partitions),
+        c.take::<i64>(partitions * columns),
+    );
     weights.read(chip, 0..depth, values, partitions, staging);
     for (partition, moved) in moved.chunks_mut(columns).enumerate() {
-        moved.iter_mut().zip(&*picks).for_each(|(out, &[_, row])| *out = values[row as usize * partitions + partition]);
+        moved
+            .iter_mut()
+            .zip(&*picks)
+            .for_each(|(out, &[_, row])| *out = values[row as usize * partitions + partition]);
     }
     let (cells, first) = (Cells::new(dst, fresh_banks), usize::from(dst.partition));
     cells.begin(chip, first..first + partitions);

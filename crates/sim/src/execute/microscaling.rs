@@ -9,14 +9,27 @@ use crate::operation::{Product, QUAD};
 pub(crate) fn plane(operand: &View, n: usize) -> View {
     let (len, step) = (operand.loops[0].0, operand.loops[1].1);
     let offset = operand.offset + 4 * n as u32 * step as u32;
-    View { partition: operand.partition, ..View::row(operand.space, operand.element, offset, len) }
+    View {
+        partition: operand.partition,
+        ..View::row(operand.space, operand.element, offset, len)
+    }
 }
 
 impl Work<'_> {
     pub(super) fn matmul_mx(self, product: Product) {
-        let Work { compute, chip, rows, scratch: Scratch { lanes: [a, b, c], staging } } = self;
+        let Work {
+            compute,
+            chip,
+            rows,
+            scratch:
+                Scratch {
+                    lanes: [a, b, c],
+                    staging,
+                },
+        } = self;
         let (depth, columns) = (product.depth, compute.dst.len());
-        let [src, weights] = [0, 1].map(|n| compute.inputs[n].view().expect("a matmul has two operands"));
+        let [src, weights] =
+            [0, 1].map(|n| compute.inputs[n].view().expect("a matmul has two operands"));
 
         let stride = padded_row(columns);
         let moving = a.take::<f32>(QUAD * depth * stride);

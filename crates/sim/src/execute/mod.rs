@@ -36,7 +36,10 @@ pub(crate) struct Scratch {
 
 /// Work that threads can share.
 #[derive(Clone, Copy)]
-#[allow(clippy::large_enum_variant, reason = "jobs are not stored, and must not allocate")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "jobs are not stored, and must not allocate"
+)]
 pub(crate) enum Job<'a> {
     Compute {
         compute: Compute,
@@ -60,10 +63,14 @@ impl Job<'_> {
     pub fn parts(&self) -> usize {
         match self {
             Job::Compute { compute, .. } if compute.whole => 1,
-            Job::Compute { compute, .. } => (compute.cycles() / Self::GRAIN).min(compute.partitions / 4),
-            Job::Copy { from: (_, from), to: (_, to), splits: true } => {
-                (to.bytes() / 16 + from.runs().max(to.runs())) / Self::GRAIN
+            Job::Compute { compute, .. } => {
+                (compute.cycles() / Self::GRAIN).min(compute.partitions / 4)
             }
+            Job::Copy {
+                from: (_, from),
+                to: (_, to),
+                splits: true,
+            } => (to.bytes() / 16 + from.runs().max(to.runs())) / Self::GRAIN,
             Job::Copy { .. } => 1,
         }
     }
@@ -75,8 +82,18 @@ impl Job<'_> {
         });
         match self {
             _ if share.is_empty() => {}
-            Job::Compute { compute, chip, table, selectors } => {
-                let work = Work { compute, chip: *chip, rows: share, scratch };
+            Job::Compute {
+                compute,
+                chip,
+                table,
+                selectors,
+            } => {
+                let work = Work {
+                    compute,
+                    chip: *chip,
+                    rows: share,
+                    scratch,
+                };
                 match compute.kernel {
                     Kernel::Matmul(product) => work.matmul(product),
                     Kernel::MatmulMx(product) => work.matmul_mx(product),
@@ -85,7 +102,8 @@ impl Job<'_> {
                 }
             }
             Job::Copy { from, to, .. } => {
-                let [mut from, mut to] = [from, to].map(|&(region, stream)| Cursor::after(region, stream, share.start));
+                let [mut from, mut to] =
+                    [from, to].map(|&(region, stream)| Cursor::after(region, stream, share.start));
                 from.copy_to(&mut to, share.len());
             }
         }
@@ -95,7 +113,10 @@ impl Job<'_> {
 impl Compute {
     /// Elements in the longest row that it handles.
     fn width(&self) -> usize {
-        self.inputs.iter().map(Operand::len).fold(self.dst.len(), usize::max)
+        self.inputs
+            .iter()
+            .map(Operand::len)
+            .fold(self.dst.len(), usize::max)
     }
 
     /// A rough cost on the host.
@@ -134,7 +155,11 @@ fn load<L: Lane>(
             view.read(chip, rows, column, 1, staging);
             chip.simd.run(
                 #[inline(always)]
-                || out.chunks_mut(width).zip(column).for_each(|(row, value)| row.fill(*value)),
+                || {
+                    out.chunks_mut(width)
+                        .zip(column)
+                        .for_each(|(row, value)| row.fill(*value))
+                },
             );
         }
     }

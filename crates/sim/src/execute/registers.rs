@@ -28,7 +28,12 @@ impl Alu {
             ScalarOp::Left => left,
             ScalarOp::Float(op) => {
                 let (mut value, mut bytes) = ([f32::from_bits(left as u32)], [0; 8]);
-                f32::combine(Simd::PORTABLE, op, &mut value, &[f32::from_bits(right as u32)]);
+                f32::combine(
+                    Simd::PORTABLE,
+                    op,
+                    &mut value,
+                    &[f32::from_bits(right as u32)],
+                );
                 f32::narrow(Simd::PORTABLE, Element::F32, &value, &mut bytes);
                 u64::from_le_bytes(bytes)
             }
@@ -58,23 +63,42 @@ impl Machine<'_, '_> {
         direction: Exchange,
         registers: &mut Registers,
     ) -> Result {
-        let (length, word) = (span.stream.bytes(), if element.bytes() == 8 { Element::U32 } else { element });
-        let (bytes, values) = (&mut [0; 128][..length], &mut [0; 32][..length / word.bytes()]);
+        let (length, word) = (
+            span.stream.bytes(),
+            if element.bytes() == 8 {
+                Element::U32
+            } else {
+                element
+            },
+        );
+        let (bytes, values) = (
+            &mut [0; 128][..length],
+            &mut [0; 32][..length / word.bytes()],
+        );
         if direction == Exchange::Load {
             Cursor::new(self.regions[span.region], span.stream)
                 .copy_to(&mut Cursor::over(Region::exclusive(bytes)), length);
             i64::widen(self.simd, word, bytes, values);
-            values.iter().zip(data).for_each(|(&value, &register)| registers[usize::from(register)] = value as u32);
+            values
+                .iter()
+                .zip(data)
+                .for_each(|(&value, &register)| registers[usize::from(register)] = value as u32);
             return Ok(());
         }
         if direction == Exchange::Store {
-            values.iter_mut().zip(data).for_each(|(value, &register)| *value = registers[usize::from(register)].into());
+            values
+                .iter_mut()
+                .zip(data)
+                .for_each(|(value, &register)| *value = registers[usize::from(register)].into());
             i64::narrow(self.simd, word, values, bytes);
         } else {
             bytes.copy_from_slice(&data[..length]);
         }
         self.prepare_write(span)?;
-        Cursor::over(Region::shared(bytes)).copy_to(&mut Cursor::new(self.regions[span.region], span.stream), length);
+        Cursor::over(Region::shared(bytes)).copy_to(
+            &mut Cursor::new(self.regions[span.region], span.stream),
+            length,
+        );
         Ok(())
     }
 }

@@ -20,16 +20,25 @@ impl Work<'_> {
         let block_rows = match compute.kernel {
             _ if compute.whole => self.rows.len(),
             // A scan goes column by column.
-            Kernel::Move | Kernel::Stream(StreamKernel::Scan(_) | StreamKernel::Cumulative(..)) => self.rows.len(),
-            // A fold needs several rows at once to hide its latency.
-            Kernel::ReduceFloats { .. } | Kernel::Activate { accumulate: true, .. } => {
-                (BLOCK_LANES / compute.width()).max(1).next_multiple_of(8)
+            Kernel::Move | Kernel::Stream(StreamKernel::Scan(_) | StreamKernel::Cumulative(..)) => {
+                self.rows.len()
             }
+            // A fold needs several rows at once to hide its latency.
+            Kernel::ReduceFloats { .. }
+            | Kernel::Activate {
+                accumulate: true, ..
+            } => (BLOCK_LANES / compute.width()).max(1).next_multiple_of(8),
             _ => (BLOCK_LANES / compute.width()).max(1),
         };
         for first in self.rows.clone().step_by(block_rows) {
             let rows = first..self.rows.end.min(first + block_rows);
-            Block { compute, chip, rows, staging: &mut self.scratch.staging }.run(&mut self.scratch.lanes, table);
+            Block {
+                compute,
+                chip,
+                rows,
+                staging: &mut self.scratch.staging,
+            }
+            .run(&mut self.scratch.lanes, table);
         }
     }
 }
@@ -43,41 +52,79 @@ pub(super) struct Block<'a> {
 
 impl Block<'_> {
     fn run(mut self, [a, b, c]: &mut [Buffer; 3], table: Option<&Table>) {
-        let (Compute { kernel, dst, inputs, .. }, simd) = (self.compute, self.chip.simd);
+        let (
+            Compute {
+                kernel,
+                dst,
+                inputs,
+                ..
+            },
+            simd,
+        ) = (self.compute, self.chip.simd);
         let (width, source_width) = (dst.len(), inputs[0].len());
         match *kernel {
             Kernel::Move => {
                 let src = inputs[0].view().expect("a move has a source");
-                let cursor =
-                    |view: &View| Cursor::new(self.chip.regions[view.space as usize], view.stream(self.rows.clone()));
-                cursor(src).copy_to(&mut cursor(dst), self.rows.len() * width * dst.element.bytes());
+                let cursor = |view: &View| {
+                    Cursor::new(
+                        self.chip.regions[view.space as usize],
+                        view.stream(self.rows.clone()),
+                    )
+                };
+                cursor(src).copy_to(
+                    &mut cursor(dst),
+                    self.rows.len() * width * dst.element.bytes(),
+                );
             }
             Kernel::Floats(stages) => self.chain::<f32>(stages, a, b),
             Kernel::Integers(stages) => self.chain::<i64>(stages, a, b),
-            Kernel::Activate { reset, accumulate, .. } => {
+            Kernel::Activate {
+                reset, accumulate, ..
+            } => {
                 let values = self.activate(table.expect("the machine found the function"), a, b, c);
                 self.accumulate(values, reset, accumulate);
                 self.store(values);
             }
             Kernel::ReduceFloats { op, scale } => {
                 let totals = b.take(self.rows.len() * width);
-                f32::fold(op, self.input(0, source_width, a), source_width / width, totals, false);
+                f32::fold(
+                    op,
+                    self.input(0, source_width, a),
+                    source_width / width,
+                    totals,
+                    false,
+                );
                 totals.iter_mut().for_each(|total| *total *= scale);
                 self.store(totals);
             }
             Kernel::ReduceIntegers(op) => {
                 let totals = b.take(self.rows.len() * width);
-                i64::fold(op, self.input(0, source_width, a), source_width / width, totals, false);
+                i64::fold(
+                    op,
+                    self.input(0, source_width, a),
+                    source_width / width,
+                    totals,
+                    false,
+                );
                 self.store(totals);
             }
             Kernel::Select { when } => {
-                let (predicates, values) = (self.input::<i64>(0, width, a), self.input::<i64>(1, width, b));
+                let (predicates, values) = (
+                    self.input::<i64>(0, width, a),
+                    self.input::<i64>(1, width, b),
+                );
                 let kept = self.load(&Operand::View(*dst), width, c);
                 simd.run(
                     #[inline(always)]
                     || {
-                        for ((kept, &predicate), &value) in kept.iter_mut().zip(&*predicates).zip(&*values) {
-                            *kept = if (predicate != 0) == when { value } else { *kept };
+                        for ((kept, &predicate), &value) in
+                            kept.iter_mut().zip(&*predicates).zip(&*values)
+                        {
+                            *kept = if (predicate != 0) == when {
+                                value
+                            } else {
+                                *kept
+                            };
                         }
                     },
                 );
@@ -87,15 +134,23 @@ impl Block<'_> {
                 let values = self.ramp(ramp, a);
                 if dst.element.is_float() {
                     let floats = b.take(values.len());
-                    floats.iter_mut().zip(&*values).for_each(|(float, &value)| *float = value as f32);
+                    floats
+                        .iter_mut()
+                        .zip(&*values)
+                        .for_each(|(float, &value)| *float = value as f32);
                     self.store(floats);
                 } else {
                     self.store(values);
                 }
             }
             Kernel::AffineSelect(ramp, test) => {
-                let (values, fills) = (self.input::<f32>(0, width, a), self.input::<f32>(1, width, b));
-                for ((value, &fill), &affine) in values.iter_mut().zip(&*fills).zip(&*self.ramp(ramp, c)) {
+                let (values, fills) = (
+                    self.input::<f32>(0, width, a),
+                    self.input::<f32>(1, width, b),
+                );
+                for ((value, &fill), &affine) in
+                    values.iter_mut().zip(&*fills).zip(&*self.ramp(ramp, c))
+                {
                     let keep = match test {
                         AffineTest::Gt => affine > 0,
                         AffineTest::Ge => affine >= 0,
@@ -119,72 +174,140 @@ impl Block<'_> {
             Kernel::FindIndex8 => {
                 let (values, keys) = (self.input(0, source_width, a), self.input(1, 8, b));
                 let found = c.take::<[i64; 8]>(self.rows.len());
-                for ((found, row), keys) in found.iter_mut().zip(values.chunks(source_width)).zip(keys.chunks(8)) {
-                    *found = first_matches(row, keys).map(|position| position.map_or(-1, |position| position as i64));
+                for ((found, row), keys) in found
+                    .iter_mut()
+                    .zip(values.chunks(source_width))
+                    .zip(keys.chunks(8))
+                {
+                    *found = first_matches(row, keys)
+                        .map(|position| position.map_or(-1, |position| position as i64));
                 }
                 self.store(found.as_flattened());
             }
             Kernel::MatchReplace8 => {
-                let (values, keys, replacement) =
-                    (self.input(0, width, a), self.input(1, 8, b), self.input(2, 1, c)[0]);
+                let (values, keys, replacement) = (
+                    self.input(0, width, a),
+                    self.input(1, 8, b),
+                    self.input(2, 1, c)[0],
+                );
                 for (row, keys) in values.chunks_mut(width).zip(keys.chunks(8)) {
-                    first_matches(row, keys).into_iter().flatten().for_each(|position| row[position] = replacement);
+                    first_matches(row, keys)
+                        .into_iter()
+                        .flatten()
+                        .for_each(|position| row[position] = replacement);
                 }
                 self.store(values);
             }
             Kernel::GradientSums => self.gradient_sums(a, b, c),
             Kernel::BatchNormBackward => {
-                let (xs, dys, loaded) =
-                    (self.input::<f32>(0, width, a), self.input::<f32>(1, width, b), self.input::<f32>(2, 5, c));
-                for ((xs, dys), &[scale, dy_sum, slope, mean, count]) in
-                    xs.chunks_mut(width).zip(dys.chunks(width)).zip(loaded.as_chunks().0)
+                let (xs, dys, loaded) = (
+                    self.input::<f32>(0, width, a),
+                    self.input::<f32>(1, width, b),
+                    self.input::<f32>(2, 5, c),
+                );
+                for ((xs, dys), &[scale, dy_sum, slope, mean, count]) in xs
+                    .chunks_mut(width)
+                    .zip(dys.chunks(width))
+                    .zip(loaded.as_chunks().0)
                 {
-                    xs.iter_mut()
-                        .zip(dys)
-                        .for_each(|(x, dy)| *x = (dy * count - ((*x - mean) * slope + dy_sum)) * scale);
+                    xs.iter_mut().zip(dys).for_each(|(x, dy)| {
+                        *x = (dy * count - ((*x - mean) * slope + dy_sum)) * scale
+                    });
                 }
                 self.store(xs);
             }
             Kernel::Gather { keep_on_miss } => {
                 let table_width = inputs[1].len();
-                let (indices, tables) = (self.input::<i64>(0, width, a), self.input::<i64>(1, table_width, b));
-                let values = self.load(&if keep_on_miss { Operand::View(*dst) } else { inputs[2] }, width, c);
-                for ((values, indices), table) in
-                    values.chunks_mut(width).zip(indices.chunks(width)).zip(tables.chunks(table_width))
+                let (indices, tables) = (
+                    self.input::<i64>(0, width, a),
+                    self.input::<i64>(1, table_width, b),
+                );
+                let values = self.load(
+                    &if keep_on_miss {
+                        Operand::View(*dst)
+                    } else {
+                        inputs[2]
+                    },
+                    width,
+                    c,
+                );
+                for ((values, indices), table) in values
+                    .chunks_mut(width)
+                    .zip(indices.chunks(width))
+                    .zip(tables.chunks(table_width))
                 {
                     let (first, mask, entries) = (table[0], table[1], &table[2..]);
-                    for (value, index) in values.iter_mut().zip(indices).filter(|(_, index)| *index & !mask == first) {
+                    for (value, index) in values
+                        .iter_mut()
+                        .zip(indices)
+                        .filter(|(_, index)| *index & !mask == first)
+                    {
                         *value = entries[(index & mask) as usize];
                     }
                 }
                 self.store(values);
             }
             Kernel::Stream(kernel) => self.stream(kernel, a, b, c),
-            Kernel::Across(_) | Kernel::Matmul(_) | Kernel::MatmulMx(_) => unreachable!("these cross partitions"),
+            Kernel::Across(_) | Kernel::Matmul(_) | Kernel::MatmulMx(_) => {
+                unreachable!("these cross partitions")
+            }
         }
     }
 
-    fn load<'b, L: Lane>(&mut self, operand: &Operand, width: usize, buffer: &'b mut Buffer) -> &'b mut [L] {
+    fn load<'b, L: Lane>(
+        &mut self,
+        operand: &Operand,
+        width: usize,
+        buffer: &'b mut Buffer,
+    ) -> &'b mut [L] {
         let lanes = buffer.take(self.rows.len() * width);
-        load(operand, self.chip, self.rows.clone(), width, lanes, self.staging);
+        load(
+            operand,
+            self.chip,
+            self.rows.clone(),
+            width,
+            lanes,
+            self.staging,
+        );
         lanes
     }
 
-    pub fn input<'b, L: Lane>(&mut self, n: usize, width: usize, buffer: &'b mut Buffer) -> &'b mut [L] {
+    pub fn input<'b, L: Lane>(
+        &mut self,
+        n: usize,
+        width: usize,
+        buffer: &'b mut Buffer,
+    ) -> &'b mut [L] {
         self.load(&self.compute.inputs[n], width, buffer)
     }
 
     pub fn store<L: Lane>(&mut self, values: &[L]) {
-        self.compute.dst.write(self.chip, self.rows.clone(), values, self.staging);
+        self.compute
+            .dst
+            .write(self.chip, self.rows.clone(), values, self.staging);
     }
 
-    fn chain<L: Lane>(&mut self, stages: [Option<Stage<L::Op>>; 2], a: &mut Buffer, b: &mut Buffer) {
+    fn chain<L: Lane>(
+        &mut self,
+        stages: [Option<Stage<L::Op>>; 2],
+        a: &mut Buffer,
+        b: &mut Buffer,
+    ) {
         let width = self.compute.dst.len();
         let mut values = self.input::<L>(0, width, a);
         let mut other = b.take(values.len());
         for (stage, operand) in stages.iter().zip(&self.compute.inputs[1..]) {
-            let Some(Stage { op, reversed }) = *stage else { continue };
-            load(operand, self.chip, self.rows.clone(), width, other, self.staging);
+            let Some(Stage { op, reversed }) = *stage else {
+                continue;
+            };
+            load(
+                operand,
+                self.chip,
+                self.rows.clone(),
+                width,
+                other,
+                self.staging,
+            );
             if reversed {
                 std::mem::swap(&mut values, &mut other);
             }
@@ -193,7 +316,13 @@ impl Block<'_> {
         self.store(values);
     }
 
-    fn activate<'b>(&mut self, table: &Table, a: &'b mut Buffer, b: &mut Buffer, c: &mut Buffer) -> &'b mut [f32] {
+    fn activate<'b>(
+        &mut self,
+        table: &Table,
+        a: &'b mut Buffer,
+        b: &mut Buffer,
+        c: &mut Buffer,
+    ) -> &'b mut [f32] {
         let (width, simd) = (self.compute.dst.len(), self.chip.simd);
         let values = self.input::<f32>(0, width, a);
         let (scales, biases) = (self.input::<f32>(1, 1, b), self.input::<f32>(2, 1, c));
@@ -211,7 +340,11 @@ impl Block<'_> {
         arguments.copy_from_slice(values);
         table.function.apply(simd, values);
         for ((value, &x), slope) in values.iter_mut().zip(&*arguments).zip(&*slopes) {
-            *value = if x < 0.0 && x.is_finite() { x * slope } else { *value };
+            *value = if x < 0.0 && x.is_finite() {
+                x * slope
+            } else {
+                *value
+            };
         }
         values
     }
@@ -231,11 +364,21 @@ impl Block<'_> {
         accumulator.write(self.chip, self.rows.clone(), totals, self.staging);
     }
 
-    fn ramp<'b>(&self, Ramp { base, partition_step, pattern }: Ramp, buffer: &'b mut Buffer) -> &'b mut [i64] {
+    fn ramp<'b>(
+        &self,
+        Ramp {
+            base,
+            partition_step,
+            pattern,
+        }: Ramp,
+        buffer: &'b mut Buffer,
+    ) -> &'b mut [i64] {
         let width = self.compute.dst.len();
         let values = buffer.take(self.rows.len() * width);
         for (row, values) in self.rows.clone().zip(values.chunks_mut(width)) {
-            values[0] = base.wrapping_add(partition_step.wrapping_mul(row as i32)).into();
+            values[0] = base
+                .wrapping_add(partition_step.wrapping_mul(row as i32))
+                .into();
             // Each loop repeats what the inner ones made, one step further on.
             let mut filled = 1;
             for (count, step) in pattern.loops() {
@@ -254,7 +397,10 @@ impl Block<'_> {
         for operand in &self.compute.inputs {
             if at < width {
                 let len = operand.len();
-                for (row, piece) in joined.chunks_mut(width).zip(self.load(operand, len, b).chunks(len)) {
+                for (row, piece) in joined
+                    .chunks_mut(width)
+                    .zip(self.load(operand, len, b).chunks(len))
+                {
                     row[at..at + len].copy_from_slice(piece);
                 }
                 at += len;
@@ -265,15 +411,21 @@ impl Block<'_> {
 
     fn gradient_sums(&mut self, a: &mut Buffer, b: &mut Buffer, c: &mut Buffer) {
         let (width, count) = (self.compute.inputs[0].len(), self.rows.len());
-        let (xs, dys) = (self.input::<f32>(0, width, a), self.input::<f32>(1, width, b));
+        let (xs, dys) = (
+            self.input::<f32>(0, width, a),
+            self.input::<f32>(1, width, b),
+        );
         let (means, sums) = (&mut [0.0; 128][..count], &mut [[0.0f32; 3]; 128][..count]);
         means.copy_from_slice(self.input(2, 1, c));
         let factors = self.input::<f32>(3, 1, c);
         for (n, (xs, dys)) in xs.chunks(width).zip(dys.chunks(width)).enumerate() {
-            sums[n] = xs.iter().zip(dys).fold([0.0; 3], |[first, second, third], (x, dy)| {
-                let term = (x - means[n]) * dy * factors[n];
-                [first + dy, second + term * factors[n], third + term]
-            });
+            sums[n] = xs
+                .iter()
+                .zip(dys)
+                .fold([0.0; 3], |[first, second, third], (x, dy)| {
+                    let term = (x - means[n]) * dy * factors[n];
+                    [first + dy, second + term * factors[n], third + term]
+                });
         }
         self.store(sums.as_flattened());
     }
@@ -295,7 +447,11 @@ fn max8(row: &[f32]) -> [f32; 8] {
 /// Where each key first occurs. An element matches one key at most, and of equal keys the last takes it first.
 fn first_matches(row: &[f32], keys: &[f32]) -> [Option<usize>; 8] {
     let mut found = [None; 8];
-    for (position, value) in row.iter().enumerate().filter(|(_, value)| keys.contains(value)) {
+    for (position, value) in row
+        .iter()
+        .enumerate()
+        .filter(|(_, value)| keys.contains(value))
+    {
         if let Some(key) = (0..8).rfind(|&key| found[key].is_none() && keys[key] == *value) {
             found[key] = Some(position);
         }

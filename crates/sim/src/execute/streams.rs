@@ -33,55 +33,85 @@ impl Block<'_> {
                 self.set_accumulator(&carried);
             }
             StreamKernel::Scan([first, second]) => {
-                let (values, others, mut carried) =
-                    (self.input(0, width, a), self.input(1, width, b), self.column(2, c));
+                let (values, others, mut carried) = (
+                    self.input(0, width, a),
+                    self.input(1, width, b),
+                    self.column(2, c),
+                );
                 for position in 0..width {
                     let mut next = pick(values, position, width);
                     self.apply(first, &mut next[..count], &mut carried[..count]);
-                    self.apply(second, &mut next[..count], &mut pick(others, position, width)[..count]);
+                    self.apply(
+                        second,
+                        &mut next[..count],
+                        &mut pick(others, position, width)[..count],
+                    );
                     carried = next;
                     place(&carried, values, position, width);
                 }
                 self.store(values);
             }
             StreamKernel::SelectReduce { when, fold } => {
-                let (values, predicates) = (self.input::<f32>(1, width, a), self.input::<f32>(0, width, b));
-                for ((value, &predicate), &other) in values.iter_mut().zip(&*predicates).zip(&*self.input(2, width, c))
+                let (values, predicates) = (
+                    self.input::<f32>(1, width, a),
+                    self.input::<f32>(0, width, b),
+                );
+                for ((value, &predicate), &other) in values
+                    .iter_mut()
+                    .zip(&*predicates)
+                    .zip(&*self.input(2, width, c))
                 {
-                    *value = if (predicate != 0.0) == when { *value } else { other };
+                    *value = if (predicate != 0.0) == when {
+                        *value
+                    } else {
+                        other
+                    };
                 }
                 self.store_and_fold(values, fold, 3, b);
             }
-            StreamKernel::RangeSelect { tests, base, fill, fold } => {
+            StreamKernel::RangeSelect {
+                tests,
+                base,
+                fill,
+                fold,
+            } => {
                 let values = self.input::<f32>(0, width, a);
                 for (n, test) in tests.into_iter().enumerate() {
                     let passes = b.take::<f32>(values.len());
                     for row in passes.chunks_mut(width) {
-                        row.iter_mut().enumerate().for_each(|(position, index)| *index = base + position as f32);
+                        row.iter_mut()
+                            .enumerate()
+                            .for_each(|(position, index)| *index = base + position as f32);
                     }
                     f32::combine(self.chip.simd, test, passes, self.input(1 + n, width, c));
-                    values
-                        .iter_mut()
-                        .zip(&*passes)
-                        .for_each(|(value, &pass)| *value = if pass != 0.0 { *value } else { fill });
+                    values.iter_mut().zip(&*passes).for_each(|(value, &pass)| {
+                        *value = if pass != 0.0 { *value } else { fill }
+                    });
                 }
                 self.store_and_fold(values, fold, 3, b);
             }
             StreamKernel::CastSelect => {
                 let (element, simd) = (self.compute.dst.element, self.chip.simd);
-                let (bytes, cast) = (b.take::<u8>(count * width * element.bytes()), c.take::<i64>(count * width));
+                let (bytes, cast) = (
+                    b.take::<u8>(count * width * element.bytes()),
+                    c.take::<i64>(count * width),
+                );
                 let noise = self.compute.dst.noise(self.chip, &self.rows);
-                self.chip.narrow::<f32>(element, noise, self.input(1, width, a), bytes);
+                self.chip
+                    .narrow::<f32>(element, noise, self.input(1, width, a), bytes);
                 i64::widen(simd, element, bytes, cast);
-                let (predicates, kept) = (self.input::<i64>(0, width, a), self.input::<i64>(2, width, b));
+                let (predicates, kept) = (
+                    self.input::<i64>(0, width, a),
+                    self.input::<i64>(2, width, b),
+                );
                 for ((kept, &predicate), &value) in kept.iter_mut().zip(&*predicates).zip(&*cast) {
                     *kept = if predicate != 0 { value } else { *kept };
                 }
                 self.store(kept);
             }
-            StreamKernel::Statistics => {
-                self.summarise(a, b, |row| [0, 1].map(|first| moments(row.iter().skip(first).step_by(2))))
-            }
+            StreamKernel::Statistics => self.summarise(a, b, |row| {
+                [0, 1].map(|first| moments(row.iter().skip(first).step_by(2)))
+            }),
             StreamKernel::Exponential(fold) => {
                 let values = self.input::<f32>(0, width, a);
                 for (row, &shift) in values.chunks_mut(width).zip(&self.column(1, b)) {
@@ -94,7 +124,10 @@ impl Block<'_> {
             }
             StreamKernel::RunningFloats { op, group } => self.running::<f32>(op, group, a, b),
             StreamKernel::RunningIntegers { op, group } => self.running::<i64>(op, group, a, b),
-            StreamKernel::Sort { element, descending } => self.sort(element, descending, [a, b, c]),
+            StreamKernel::Sort {
+                element,
+                descending,
+            } => self.sort(element, descending, [a, b, c]),
             StreamKernel::SequenceBounds => self.sequence_bounds(a, b),
             StreamKernel::Unpack(format) => self.unpack(format, a, b),
             StreamKernel::Aggregate => self.summarise(a, b, mean_and_variance),
@@ -103,8 +136,11 @@ impl Block<'_> {
                 self.store(bits);
             }
             StreamKernel::Dropout { state, keep_rate } => {
-                let (values, bits, rates) =
-                    (self.input::<i64>(0, width, a), self.draw(state, b), self.input::<f32>(1, width, c));
+                let (values, bits, rates) = (
+                    self.input::<i64>(0, width, a),
+                    self.draw(state, b),
+                    self.input::<f32>(1, width, c),
+                );
                 for ((value, &bits), &rate) in values.iter_mut().zip(&*bits).zip(&*rates) {
                     let below_rate = ((bits >> 8) as f32 / (1 << 24) as f32) < rate;
                     *value = if below_rate == keep_rate { *value } else { 0 };
@@ -116,7 +152,9 @@ impl Block<'_> {
 
     /// `values = values op other`, or the other way round, which spoils `other`.
     fn apply(&self, stage: Option<Stage<FloatOp>>, values: &mut [f32], other: &mut [f32]) {
-        let Some(Stage { op, reversed }) = stage else { return };
+        let Some(Stage { op, reversed }) = stage else {
+            return;
+        };
         if reversed {
             values.swap_with_slice(other);
         }
@@ -133,31 +171,62 @@ impl Block<'_> {
     }
 
     /// `start` is the input from which the fold starts.
-    fn store_and_fold(&mut self, values: &[f32], Accumulation(fold): Accumulation, start: usize, spare: &mut Buffer) {
+    fn store_and_fold(
+        &mut self,
+        values: &[f32],
+        Accumulation(fold): Accumulation,
+        start: usize,
+        spare: &mut Buffer,
+    ) {
         if let Some(op) = fold {
             let mut totals = self.column(start, spare);
-            f32::fold(op, values, self.compute.dst.len(), &mut totals[..self.rows.len()], true);
+            f32::fold(
+                op,
+                values,
+                self.compute.dst.len(),
+                &mut totals[..self.rows.len()],
+                true,
+            );
             self.set_accumulator(&totals);
         }
         self.store(values);
     }
 
-    fn summarise<R: bytemuck::Pod>(&mut self, a: &mut Buffer, b: &mut Buffer, summary: impl Fn(&[f32]) -> R) {
+    fn summarise<R: bytemuck::Pod>(
+        &mut self,
+        a: &mut Buffer,
+        b: &mut Buffer,
+        summary: impl Fn(&[f32]) -> R,
+    ) {
         let (width, results) = (self.compute.inputs[0].len(), b.take::<R>(self.rows.len()));
-        results.iter_mut().zip(self.input(0, width, a).chunks(width)).for_each(|(result, row)| *result = summary(row));
+        results
+            .iter_mut()
+            .zip(self.input(0, width, a).chunks(width))
+            .for_each(|(result, row)| *result = summary(row));
         self.store::<f32>(bytemuck::cast_slice(results));
     }
 
     /// 32 random bits for each element of the destination.
     fn draw<'b>(&mut self, state: u32, buffer: &'b mut Buffer) -> &'b mut [i64] {
-        let (view, width) = (View::row(Space::State, Element::U32, state, 6), self.compute.dst.len());
+        let (view, width) = (
+            View::row(Space::State, Element::U32, state, 6),
+            self.compute.dst.len(),
+        );
         let bits = buffer.take::<i64>(self.rows.len() * width);
         for (row, bits) in self.rows.clone().zip(bits.chunks_mut(width)) {
             let mut words = [0i64; 6];
             view.read(self.chip, row..row + 1, &mut words, 6, self.staging);
-            let mut generator = Xorwow::resume(words.map(|word| word as u32), u64::from(state) << 8 | row as u64);
+            let mut generator = Xorwow::resume(
+                words.map(|word| word as u32),
+                u64::from(state) << 8 | row as u64,
+            );
             bits.fill_with(|| generator.draw().into());
-            view.write(self.chip, row..row + 1, &generator.0.map(i64::from), self.staging);
+            view.write(
+                self.chip,
+                row..row + 1,
+                &generator.0.map(i64::from),
+                self.staging,
+            );
         }
         bits
     }
@@ -165,12 +234,18 @@ impl Block<'_> {
 
 fn pick(values: &[f32], position: usize, width: usize) -> Column {
     let mut column = [0.0; 128];
-    column.iter_mut().zip(values.chunks(width)).for_each(|(out, row)| *out = row[position]);
+    column
+        .iter_mut()
+        .zip(values.chunks(width))
+        .for_each(|(out, row)| *out = row[position]);
     column
 }
 
 fn place(column: &Column, values: &mut [f32], position: usize, width: usize) {
-    values.chunks_mut(width).zip(column).for_each(|(row, &value)| row[position] = value);
+    values
+        .chunks_mut(width)
+        .zip(column)
+        .for_each(|(row, &value)| row[position] = value);
 }
 
 /// Count, mean and sum of squared deviations, by Welford's method.
@@ -183,11 +258,21 @@ fn moments<'a>(values: impl Iterator<Item = &'a f32>) -> [f32; 3] {
 
 /// Merges triples of [`moments`] by Chan's method. The variance is the population's.
 fn mean_and_variance(triples: &[f32]) -> [f32; 2] {
-    let counted = triples.as_chunks().0.iter().filter(|[count, _, _]| *count != 0.0);
-    let [count, mean, squares] =
-        counted.fold([0.0f32; 3], |[count, mean, squares], &[n, other_mean, other_squares]| {
+    let counted = triples
+        .as_chunks()
+        .0
+        .iter()
+        .filter(|[count, _, _]| *count != 0.0);
+    let [count, mean, squares] = counted.fold(
+        [0.0f32; 3],
+        |[count, mean, squares], &[n, other_mean, other_squares]| {
             let (share, gap) = (n / (count + n), other_mean - mean);
-            [count + n, mean + gap * share, squares + other_squares + gap * gap * count * share]
-        });
+            [
+                count + n,
+                mean + gap * share,
+                squares + other_squares + gap * gap * count * share,
+            ]
+        },
+    );
     [mean, squares / count]
 }

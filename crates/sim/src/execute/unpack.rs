@@ -32,7 +32,11 @@ impl Packed {
             (Packed::E2m1 | Packed::E2m3, _) => {
                 let one = 1 << (self.bits() - 3);
                 let (exponent, mantissa) = (code / one % 4, code % one);
-                let steps = if exponent == 0 { mantissa } else { (one + mantissa) << (exponent - 1) };
+                let steps = if exponent == 0 {
+                    mantissa
+                } else {
+                    (one + mantissa) << (exponent - 1)
+                };
                 steps as f32 / one as f32 * if code / one >= 4 { -1.0 } else { 1.0 }
             }
         }

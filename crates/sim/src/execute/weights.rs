@@ -63,30 +63,51 @@ impl Array {
     /// Notes a write to these bytes of any SBUF partition.
     pub fn invalidate(&mut self, columns: Range<u32>) {
         for (end, &start) in self.ends.iter_mut().zip(&self.starts) {
-            *end = if start < columns.end && columns.start < *end { 0 } else { *end };
+            *end = if start < columns.end && columns.start < *end {
+                0
+            } else {
+                *end
+            };
         }
     }
 
     fn is_held(&self, copy: usize) -> bool {
-        self.blocks.as_flattened().iter().flatten().any(|loaded| loaded.copy == copy)
+        self.blocks
+            .as_flattened()
+            .iter()
+            .flatten()
+            .any(|loaded| loaded.copy == copy)
     }
 
     /// The copy for a load, and whether it must be filled.
     fn copy_for(&mut self, owner: Option<u32>, source: Range<i64>) -> (usize, bool) {
-        let free = |array: &Array, copies: Range<usize>| copies.into_iter().find(|&copy| !array.is_held(copy));
+        let free = |array: &Array, copies: Range<usize>| {
+            copies.into_iter().find(|&copy| !array.is_held(copy))
+        };
         let Some(owner) = owner else {
-            return (free(self, 0..SINGLE_USE_COPIES).expect("the array has 16 blocks"), true);
+            return (
+                free(self, 0..SINGLE_USE_COPIES).expect("the array has 16 blocks"),
+                true,
+            );
         };
         let kept = SINGLE_USE_COPIES..Space::WEIGHT_COPIES;
-        if let Some(copy) = kept.clone().find(|&copy| self.owners[copy] == owner && self.ends[copy] != 0) {
+        if let Some(copy) = kept
+            .clone()
+            .find(|&copy| self.owners[copy] == owner && self.ends[copy] != 0)
+        {
             return (copy, false);
         }
         // A stale copy first: it is probably still in the host's cache.
-        let stale = kept.clone().find(|&copy| self.ends[copy] == 0 && !self.is_held(copy));
-        let copy = stale.or_else(|| free(self, self.next_victim..kept.end)).or_else(|| free(self, kept));
+        let stale = kept
+            .clone()
+            .find(|&copy| self.ends[copy] == 0 && !self.is_held(copy));
+        let copy = stale
+            .or_else(|| free(self, self.next_victim..kept.end))
+            .or_else(|| free(self, kept));
         let copy = copy.expect("the array has 16 blocks");
         self.next_victim = copy + 1;
-        (self.owners[copy], self.starts[copy], self.ends[copy]) = (owner, source.start as u32, source.end as u32);
+        (self.owners[copy], self.starts[copy], self.ends[copy]) =
+            (owner, source.start as u32, source.end as u32);
         (copy, true)
     }
 
@@ -104,16 +125,28 @@ impl Array {
     }
 
     pub fn require_microscaled(&self, ArrayTile { rows, columns }: &ArrayTile) -> Result {
-        let are_held = self.microscaled[groups(rows)].iter().all(|&held| held >= columns.end);
-        ensure!(are_held, Illegal, "no microscaled weights are loaded in rows {rows:?} and columns {columns:?}");
+        let are_held = self.microscaled[groups(rows)]
+            .iter()
+            .all(|&held| held >= columns.end);
+        ensure!(
+            are_held,
+            Illegal,
+            "no microscaled weights are loaded in rows {rows:?} and columns {columns:?}"
+        );
         Ok(())
     }
 
     /// The load that covers `tile`, and its weights there.
     pub fn weights(&self, tile: &ArrayTile) -> Result<(&Loaded, View)> {
-        let mut blocks = self.blocks[groups(&tile.rows)].iter().flat_map(|row| &row[groups(&tile.columns)]);
-        let missing =
-            || error!(Illegal, "no weights are loaded in rows {:?} and columns {:?}", tile.rows, tile.columns);
+        let mut blocks = self.blocks[groups(&tile.rows)]
+            .iter()
+            .flat_map(|row| &row[groups(&tile.columns)]);
+        let missing = || {
+            error!(
+                Illegal,
+                "no weights are loaded in rows {:?} and columns {:?}", tile.rows, tile.columns
+            )
+        };
         let loaded = blocks.next().and_then(Option::as_ref).ok_or_else(missing)?;
         for other in blocks {
             ensure!(
@@ -125,24 +158,59 @@ impl Array {
         if tile.rows.end > loaded.tile.rows.end || tile.columns.end > loaded.tile.columns.end {
             return Err(missing());
         }
-        let offset = offset_of(loaded.copy) + 4 * (tile.columns.start - loaded.tile.columns.start) as u32;
-        let view = View::row(Space::Weights, Element::U32, offset, tile.columns.len() as u16);
-        Ok((loaded, View { partition: (tile.rows.start - loaded.tile.rows.start) as u8, ..view }))
+        let offset =
+            offset_of(loaded.copy) + 4 * (tile.columns.start - loaded.tile.columns.start) as u32;
+        let view = View::row(
+            Space::Weights,
+            Element::U32,
+            offset,
+            tile.columns.len() as u16,
+        );
+        Ok((
+            loaded,
+            View {
+                partition: (tile.rows.start - loaded.tile.rows.start) as u8,
+                ..view
+            },
+        ))
     }
 }
 
 impl Machine<'_, '_> {
     /// `owner` is the operation's index, if other instructions share it.
     pub fn load_weights(&mut self, core: usize, load: &LoadWeights, owner: Option<u32>) -> Result {
-        let LoadWeights { mut compute, ref tile, element, transpose, double_row } = *load;
+        let LoadWeights {
+            mut compute,
+            ref tile,
+            element,
+            transpose,
+            double_row,
+        } = *load;
         let array = &mut self.cores[core].array;
         array.set(tile, None);
-        let planes = compute.inputs.iter().filter_map(Operand::view).map(View::extent);
+        let planes = compute
+            .inputs
+            .iter()
+            .filter_map(Operand::view)
+            .map(View::extent);
         let source = planes.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let (copy, fill) = array.copy_for(owner, source.unwrap_or(0..0));
-        array.set(tile, Some(Loaded { copy, tile: tile.clone(), element, transpose, double_row }));
+        array.set(
+            tile,
+            Some(Loaded {
+                copy,
+                tile: tile.clone(),
+                element,
+                transpose,
+                double_row,
+            }),
+        );
         compute.dst.offset = offset_of(copy);
-        if fill { self.compute(core, &compute) } else { Ok(()) }
+        if fill {
+            self.compute(core, &compute)
+        } else {
+            Ok(())
+        }
     }
 
     /// Notes the partitions and banks in which a matmul begins a sum.
@@ -150,19 +218,32 @@ impl Machine<'_, '_> {
         if fresh_banks > 0 {
             let bank = (dst.offset / Chip::PSUM_BANK_BYTES) as usize;
             let rows = u128::MAX >> (128 - partitions) << dst.partition;
-            let banks = self.cores[core].begun.iter_mut().skip(bank - bank % fresh_banks);
+            let banks = self.cores[core]
+                .begun
+                .iter_mut()
+                .skip(bank - bank % fresh_banks);
             banks.take(fresh_banks).for_each(|begun| *begun |= rows);
         }
     }
 
     pub fn matmul(&mut self, core: usize, matmul: &Matmul) -> Result {
-        let Matmul { product, src, second_plane, tile, .. } = matmul;
+        let Matmul {
+            product,
+            src,
+            second_plane,
+            tile,
+            ..
+        } = matmul;
         if let Ok(dst) = matmul.sums.as_ref().or(matmul.moved.as_ref()) {
             self.begin_sums(core, dst, tile.columns.len(), product.fresh_banks);
         }
         let (loaded, weights) = self.cores[core].array.weights(tile)?;
         let same_mode = loaded.double_row == second_plane.is_some();
-        ensure!(same_mode, Illegal, "the weights' load and the matmul must both have `double_row`, or neither");
+        ensure!(
+            same_mode,
+            Illegal,
+            "the weights' load and the matmul must both have `double_row`, or neither"
+        );
         if loaded.transpose {
             ensure!(
                 loaded.element.bytes() == src.element.bytes(),
@@ -171,14 +252,41 @@ impl Machine<'_, '_> {
             );
             let dst = matmul.moved.clone()?;
             self.note_write(core, &dst);
-            return transpose(self.on_chip(core), [&dst, src, &weights], *product, &mut self.scratch);
+            return transpose(
+                self.on_chip(core),
+                [&dst, src, &weights],
+                *product,
+                &mut self.scratch,
+            );
         }
-        let same_kind = loaded.element == src.element || loaded.element.is_float() && src.element.is_float();
-        ensure!(same_kind, Illegal, "the weights' type differs from the matmul's");
+        let same_kind =
+            loaded.element == src.element || loaded.element.is_float() && src.element.is_float();
+        ensure!(
+            same_kind,
+            Illegal,
+            "the weights' type differs from the matmul's"
+        );
         let second_plane = second_plane.map_or(Operand::NONE, Operand::View);
-        let inputs = [Operand::View(*src), Operand::View(weights), second_plane, Operand::NONE];
-        let kernel = Kernel::Matmul(Product { pairs: loaded.double_row.then_some(loaded.element), ..*product });
+        let inputs = [
+            Operand::View(*src),
+            Operand::View(weights),
+            second_plane,
+            Operand::NONE,
+        ];
+        let kernel = Kernel::Matmul(Product {
+            pairs: loaded.double_row.then_some(loaded.element),
+            ..*product
+        });
         let partitions = tile.columns.len();
-        self.compute(core, &Compute { kernel, partitions, dst: matmul.sums.clone()?, inputs, whole: false })
+        self.compute(
+            core,
+            &Compute {
+                kernel,
+                partitions,
+                dst: matmul.sums.clone()?,
+                inputs,
+                whole: false,
+            },
+        )
     }
 }

@@ -34,24 +34,53 @@ impl Builtin {
     pub fn check(self, call: &Call) -> Result {
         let name = &call.function.name;
         let (outputs, inputs) = (call.outputs.len(), call.inputs.len());
-        ensure!((outputs, inputs) == (1, 4), Illegal, "{name} has 1 output and 4 inputs, not {outputs} and {inputs}");
+        ensure!(
+            (outputs, inputs) == (1, 4),
+            Illegal,
+            "{name} has 1 output and 4 inputs, not {outputs} and {inputs}"
+        );
         let (result, shape) = (&call.outputs[0], call.outputs[0].shape);
         let paired = matches!(shape, [2, (1..), (1..), 0, 0, 0, 0, 0]) && result.elements() > 0;
-        ensure!(paired, Illegal, "the result of {name} must have the shape [2, rows, length]");
+        ensure!(
+            paired,
+            Illegal,
+            "the result of {name} must have the shape [2, rows, length]"
+        );
         let values = [result, &call.inputs[0]];
-        ensure!(values.iter().all(|each| each.element == Element::F32), Unsupported, "{name} of values other than f32");
+        ensure!(
+            values.iter().all(|each| each.element == Element::F32),
+            Unsupported,
+            "{name} of values other than f32"
+        );
         let (all, half) = (result.elements(), result.elements() / 2);
-        let sizes = if self == Builtin::Merge { [all, 1, 1, 1] } else { [half, half, 1, 1] };
+        let sizes = if self == Builtin::Merge {
+            [all, 1, 1, 1]
+        } else {
+            [half, half, 1, 1]
+        };
         let given: Vec<_> = call.inputs.iter().map(Argument::elements).collect();
-        ensure!(given == sizes, Illegal, "the inputs of {name} must have {sizes:?} elements, not {given:?}");
-        let integers = call.inputs[1..].iter().all(|each| matches!(each.element, Element::I32 | Element::U32));
-        ensure!(integers, Unsupported, "{name} with indices or settings other than 32-bit integers");
+        ensure!(
+            given == sizes,
+            Illegal,
+            "the inputs of {name} must have {sizes:?} elements, not {given:?}"
+        );
+        let integers = call.inputs[1..]
+            .iter()
+            .all(|each| matches!(each.element, Element::I32 | Element::U32));
+        ensure!(
+            integers,
+            Unsupported,
+            "{name} with indices or settings other than 32-bit integers"
+        );
         Ok(())
     }
 
     /// Takes and gives the bits of the elements.
     pub fn compute(self, call: &Call, inputs: &[Vec<u32>]) -> Result<Vec<u32>> {
-        let (name, settings) = (&call.function.name, [inputs[2][0] as i32, inputs[3][0] as i32]);
+        let (name, settings) = (
+            &call.function.name,
+            [inputs[2][0] as i32, inputs[3][0] as i32],
+        );
         ensure!(
             settings == ASCENDING_LAST_AXIS,
             Unsupported,
@@ -59,10 +88,21 @@ impl Builtin {
         );
         let half = call.outputs[0].elements() / 2;
         let (runs, indices): (usize, Vec<u32>) = match self {
-            Builtin::Sort(runs) => (runs, inputs[1].iter().map(|&index| (index as i32 as f32).to_bits()).collect()),
+            Builtin::Sort(runs) => (
+                runs,
+                inputs[1]
+                    .iter()
+                    .map(|&index| (index as i32 as f32).to_bits())
+                    .collect(),
+            ),
             Builtin::Merge => {
                 let runs = inputs[1][0];
-                ensure!(matches!(runs, 2 | 4 | 8), Unsupported, "{name} of {} runs, not 2, 4 or 8", runs as i32);
+                ensure!(
+                    matches!(runs, 2 | 4 | 8),
+                    Unsupported,
+                    "{name} of {} runs, not 2, 4 or 8",
+                    runs as i32
+                );
                 (runs as usize / 2, inputs[0][half..].to_vec())
             }
         };
@@ -72,6 +112,10 @@ impl Builtin {
         for part in pairs.chunks_mut(length).flat_map(|row| row.chunks_mut(run)) {
             part.sort_by(|a, b| f32::from_bits(a.0).total_cmp(&f32::from_bits(b.0)));
         }
-        Ok(pairs.iter().map(|pair| pair.0).chain(pairs.iter().map(|pair| pair.1)).collect())
+        Ok(pairs
+            .iter()
+            .map(|pair| pair.0)
+            .chain(pairs.iter().map(|pair| pair.1))
+            .collect())
     }
 }

@@ -3,7 +3,9 @@
 use std::io::Write;
 
 use opentrn_num::Element;
-use opentrn_xtensa::{self as xtensa, Cause, Extent, Library, Sbuf, Stop, Storage, Tensor, Trace, Window};
+use opentrn_xtensa::{
+    self as xtensa, Cause, Extent, Library, Sbuf, Stop, Storage, Tensor, Trace, Window,
+};
 use smallvec::smallvec;
 
 use super::builtin::Builtin;
@@ -18,7 +20,9 @@ use crate::{Error, ErrorKind};
 
 impl<'run> Machine<'run, '_> {
     pub(crate) fn custom_call(&mut self, core: usize, call: &Call) -> Result {
-        call.outputs.iter().try_for_each(|output| self.prepare_write(&output.span))?;
+        call.outputs
+            .iter()
+            .try_for_each(|output| self.prepare_write(&output.span))?;
         match &call.function.code {
             Code::Builtin(builtin) => self.builtin(*builtin, call),
             Code::Open(library, operator) => self.operator(core, library, *operator, call),
@@ -27,26 +31,38 @@ impl<'run> Machine<'run, '_> {
 
     fn builtin(&mut self, builtin: Builtin, call: &Call) -> Result {
         let effects = |machine: &Self| {
-            let access = |argument: &Argument| Access::of_span(&argument.span, argument.element, machine.cores.len());
+            let access = |argument: &Argument| {
+                Access::of_span(&argument.span, argument.element, machine.cores.len())
+            };
             let reads = call.inputs.iter().map(|input| (access(input), Flow::All));
             smallvec![machine.effect(reads.collect(), Some(access(&call.outputs[0])))]
         };
         self.watched(effects, |machine| {
-            let cursor = |argument: &Argument| Cursor::new(machine.regions[argument.span.region], argument.span.stream);
+            let cursor = |argument: &Argument| {
+                Cursor::new(machine.regions[argument.span.region], argument.span.stream)
+            };
             let read = |input: &Argument| {
                 let mut bits = vec![0u32; input.elements()];
                 let mut sink = Cursor::over(Region::exclusive(bytemuck::cast_slice_mut(&mut bits)));
                 cursor(input).copy_to(&mut sink, 4 * input.elements());
                 bits
             };
-            let result = builtin.compute(call, &call.inputs.iter().map(read).collect::<Vec<_>>())?;
+            let result =
+                builtin.compute(call, &call.inputs.iter().map(read).collect::<Vec<_>>())?;
             let mut source = Cursor::over(Region::shared(bytemuck::cast_slice(&result)));
             source.copy_to(&mut cursor(&call.outputs[0]), 4 * result.len());
             Ok(())
         })?;
         let (place, steps) = (self.running.0, Default::default());
         self.tell(|observer| {
-            observer.operator_ran(place, &OperatorRun { name: &call.function.name, steps, races: Vec::new() })
+            observer.operator_ran(
+                place,
+                &OperatorRun {
+                    name: &call.function.name,
+                    steps,
+                    races: Vec::new(),
+                },
+            )
         });
         Ok(())
     }
@@ -54,7 +70,12 @@ impl<'run> Machine<'run, '_> {
     fn operator(&mut self, core: usize, library: &Library, operator: usize, call: &Call) -> Result {
         let region = core * REGIONS_PER_CORE + Space::Sbuf as usize;
         let window = self.window(region, 0, self.regions[region].len());
-        let tensors = |arguments: &[Argument]| arguments.iter().map(|each| self.tensor(each)).collect::<Vec<_>>();
+        let tensors = |arguments: &[Argument]| {
+            arguments
+                .iter()
+                .map(|each| self.tensor(each))
+                .collect::<Vec<_>>()
+        };
         let request = xtensa::Call {
             operator,
             outputs: &tensors(&call.outputs),
@@ -71,13 +92,19 @@ impl<'run> Machine<'run, '_> {
             traced: self.observer.is_some(),
         };
         let name = &*call.function.name;
-        let outcome = library.call(&request).map_err(|why| error!(Unsupported, "the operator {name:?}: {why}"))?;
+        let outcome = library
+            .call(&request)
+            .map_err(|why| error!(Unsupported, "the operator {name:?}: {why}"))?;
         // Like the chip's, an operator's output must not stop the run if nobody reads it.
         let _ = std::io::stderr().write_all(outcome.printed.as_bytes());
         self.gpsimd_steps += outcome.steps.iter().sum::<u64>();
         if let Some(columns) = outcome.sbuf_written {
             let stream = Stream::contiguous(0, 0);
-            self.prepare_write(&Span { region, stream, columns: Some((columns.start, columns.end)) })?;
+            self.prepare_write(&Span {
+                region,
+                stream,
+                columns: Some((columns.start, columns.end)),
+            })?;
         }
         if let Some(trace) = &outcome.trace {
             self.report_accesses(trace)?;
@@ -89,37 +116,78 @@ impl<'run> Machine<'run, '_> {
                     code: library.describe(each.pc),
                 }),
             };
-            let run = OperatorRun { name, steps: outcome.steps, races: trace.races.iter().map(race).collect() };
+            let run = OperatorRun {
+                name,
+                steps: outcome.steps,
+                races: trace.races.iter().map(race).collect(),
+            };
             let place = self.running.0;
             self.tell(|observer| observer.operator_ran(place, &run));
         }
-        outcome.stop.map_or(Ok(()), |stop| Err(stopped(name, &stop)))
+        outcome
+            .stop
+            .map_or(Ok(()), |stop| Err(stopped(name, &stop)))
     }
 
     fn window(&self, region: usize, start: usize, bytes: usize) -> Window<'run> {
-        Window { bytes: self.regions[region].lend(start, bytes), memory: region, start }
+        Window {
+            bytes: self.regions[region].lend(start, bytes),
+            memory: region,
+            start,
+        }
     }
 
     fn tensor(&self, argument: &Argument) -> Tensor<'run> {
-        let Argument { span, element, dtype, shape, rows } = *argument;
+        let Argument {
+            span,
+            element,
+            dtype,
+            shape,
+            rows,
+        } = *argument;
         let storage = match rows {
-            Some(Rows { partition, offset, count, elements }) => {
-                Storage::Sbuf { partition, offset, partitions: count, row_elements: elements }
-            }
+            Some(Rows {
+                partition,
+                offset,
+                count,
+                elements,
+            }) => Storage::Sbuf {
+                partition,
+                offset,
+                partitions: count,
+                row_elements: elements,
+            },
             None => Storage::Hbm(self.window(span.region, span.stream.start, span.stream.run)),
         };
-        Tensor { storage, dtype, element_bytes: element.bytes() as u32, elements: argument.elements() as u32, shape }
+        Tensor {
+            storage,
+            dtype,
+            element_bytes: element.bytes() as u32,
+            elements: argument.elements() as u32,
+            shape,
+        }
     }
 
     fn access(&self, extent: &Extent, loops: &[(usize, isize)]) -> Access {
-        Access::new(Memory::of_region(extent.memory, self.cores.len()), Element::U8, extent.start, extent.bytes, loops)
+        Access::new(
+            Memory::of_region(extent.memory, self.cores.len()),
+            Element::U8,
+            extent.start,
+            extent.bytes,
+            loops,
+        )
     }
 
     /// What an operator touches is known only once it has run. Any byte that it reads may steer it.
     fn report_accesses(&mut self, trace: &Trace) -> Result {
-        let reads =
-            self.strided(&trace.reads).into_iter().map(|read| self.effect(smallvec![(read, Flow::Address)], None));
-        let writes = self.strided(&trace.writes).into_iter().map(|write| self.effect(smallvec![], Some(write)));
+        let reads = self
+            .strided(&trace.reads)
+            .into_iter()
+            .map(|read| self.effect(smallvec![(read, Flow::Address)], None));
+        let writes = self
+            .strided(&trace.writes)
+            .into_iter()
+            .map(|write| self.effect(smallvec![], Some(write)));
         let effects = reads.chain(writes).collect();
         self.watched(|_| effects, |_| Ok(()))
     }
@@ -128,11 +196,19 @@ impl<'run> Machine<'run, '_> {
     fn strided(&self, mut extents: &[Extent]) -> Vec<Access> {
         let mut accesses = Vec::new();
         while let Some(first) = extents.first() {
-            let step = extents.get(1).map_or(0, |second| second.start.wrapping_sub(first.start));
+            let step = extents
+                .get(1)
+                .map_or(0, |second| second.start.wrapping_sub(first.start));
             // A step from one partition to another must be a whole number of them.
-            let pitch = Memory::of_region(first.memory, self.cores.len()).pitch().unwrap_or(usize::MAX);
+            let pitch = Memory::of_region(first.memory, self.cores.len())
+                .pitch()
+                .unwrap_or(usize::MAX);
             let fits = |&(n, each): &(usize, &Extent)| {
-                *each == Extent { start: first.start.wrapping_add(step.wrapping_mul(n)), ..*first }
+                *each
+                    == Extent {
+                        start: first.start.wrapping_add(step.wrapping_mul(n)),
+                        ..*first
+                    }
                     && (step.is_multiple_of(pitch) || each.start / pitch == first.start / pitch)
             };
             let count = extents.iter().enumerate().take_while(fits).count();
@@ -148,7 +224,12 @@ fn stopped(name: &str, stop: &Stop) -> Error {
         Cause::StepLimit | Cause::GivenUp => ErrorKind::StepLimit,
         cause if cause.is_unsupported() => ErrorKind::Unsupported,
         cause if cause.is_out_of_bounds() => ErrorKind::OutOfBounds,
-        _ => return Error::plain(ErrorKind::Illegal, format!("in the operator {name:?}, {stop}")),
+        _ => {
+            return Error::plain(
+                ErrorKind::Illegal,
+                format!("in the operator {name:?}, {stop}"),
+            );
+        }
     };
     Error::new(kind, format_args!("in the operator {name:?}, {stop}"))
 }

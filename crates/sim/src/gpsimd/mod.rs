@@ -52,11 +52,20 @@ impl Argument {
 
 /// The names of the built-in functions that are called.
 pub(crate) fn substitutions(cores: &[CoreCode]) -> Vec<String> {
-    let names = cores.iter().flat_map(|core| &core.operations).filter_map(|operation| match operation {
-        Operation::Custom(call) if matches!(call.function.code, Code::Builtin(_)) => Some(&*call.function.name),
-        _ => None,
-    });
-    names.collect::<BTreeSet<_>>().into_iter().map(String::from).collect()
+    let names = cores
+        .iter()
+        .flat_map(|core| &core.operations)
+        .filter_map(|operation| match operation {
+            Operation::Custom(call) if matches!(call.function.code, Code::Builtin(_)) => {
+                Some(&*call.function.name)
+            }
+            _ => None,
+        });
+    names
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .map(String::from)
+        .collect()
 }
 
 /// What an observer learns of a custom operator, besides its effects.

@@ -23,6 +23,8 @@ impl Buffer {
         if self.0.len() < lines {
             self.0.resize(lines, Line([0; 64]));
         }
-        bytemuck::cast_slice_mut(&mut bytemuck::cast_slice_mut::<Line, u8>(&mut self.0)[..len * size_of::<T>()])
+        bytemuck::cast_slice_mut(
+            &mut bytemuck::cast_slice_mut::<Line, u8>(&mut self.0)[..len * size_of::<T>()],
+        )
     }
 }

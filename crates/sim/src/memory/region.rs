@@ -17,19 +17,34 @@ pub(crate) enum Storage {
     /// What a program can read.
     Poisoned(Poisoned),
     /// The emulator's own.
-    Zeroed { map: MmapRaw, start: usize, len: usize },
+    Zeroed {
+        map: MmapRaw,
+        start: usize,
+        len: usize,
+    },
 }
 
 impl Storage {
     /// `dense` says that most of it will be used, so that huge pages pay.
     pub fn zeroed(len: usize, dense: bool) -> io::Result<Storage> {
-        let map = MmapOptions::new().len(len + HUGE_PAGE).no_reserve_swap().map_anon()?;
+        let map = MmapOptions::new()
+            .len(len + HUGE_PAGE)
+            .no_reserve_swap()
+            .map_anon()?;
         if dense {
             // Only a hint: without it the run is slower and no less right.
             let _ = map.advise(memmap2::Advice::HugePage);
         }
-        let start = if dense { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
-        Ok(Storage::Zeroed { map: map.into(), start, len })
+        let start = if dense {
+            map.as_ptr().align_offset(HUGE_PAGE)
+        } else {
+            0
+        };
+        Ok(Storage::Zeroed {
+            map: map.into(),
+            start,
+            len,
+        })
     }
 
     pub fn region(&self) -> Region<'_> {
@@ -37,7 +52,12 @@ impl Storage {
             Storage::Poisoned(area) => (area.as_ptr().cast(), area.as_ptr().len()),
             Storage::Zeroed { map, start, len } => (map.as_mut_ptr().wrapping_add(*start), *len),
         };
-        Region { start, len, writable: true, owner: PhantomData }
+        Region {
+            start,
+            len,
+            writable: true,
+            owner: PhantomData,
+        }
     }
 }
 
@@ -56,11 +76,21 @@ unsafe impl Sync for Region<'_> {}
 
 impl<'a> Region<'a> {
     pub fn shared(bytes: &'a [u8]) -> Region<'a> {
-        Region { start: bytes.as_ptr().cast_mut(), len: bytes.len(), writable: false, owner: PhantomData }
+        Region {
+            start: bytes.as_ptr().cast_mut(),
+            len: bytes.len(),
+            writable: false,
+            owner: PhantomData,
+        }
     }
 
     pub fn exclusive(bytes: &'a mut [u8]) -> Region<'a> {
-        Region { start: bytes.as_mut_ptr(), len: bytes.len(), writable: true, owner: PhantomData }
+        Region {
+            start: bytes.as_mut_ptr(),
+            len: bytes.len(),
+            writable: true,
+            owner: PhantomData,
+        }
     }
 
     pub fn len(self) -> usize {
@@ -75,13 +105,19 @@ impl<'a> Region<'a> {
     #[inline(always)]
     fn checked(self, at: usize, step: isize, count: usize, run: usize) -> *mut u8 {
         let last = at as i128 + step as i128 * (count as i128 - 1);
-        assert!(last >= 0 && last.max(at as i128) + run as i128 <= self.len as i128, "an access was not checked");
+        assert!(
+            last >= 0 && last.max(at as i128) + run as i128 <= self.len as i128,
+            "an access was not checked"
+        );
         self.start.wrapping_add(at)
     }
 
     /// Hints that these bytes, which need not be in bounds, come next.
     #[inline(always)]
-    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables, reason = "Rust has no stable hint elsewhere"))]
+    #[cfg_attr(
+        not(target_arch = "x86_64"),
+        allow(unused_variables, reason = "Rust has no stable hint elsewhere")
+    )]
     pub fn prefetch(self, at: usize, len: usize) {
         #[cfg(target_arch = "x86_64")]
         for line in (at..at + len).step_by(64) {
@@ -96,7 +132,9 @@ impl<'a> Region<'a> {
     pub fn huge_pages(self) -> Option<HugePages<'a>> {
         let bytes = std::ptr::slice_from_raw_parts_mut(self.start, self.len);
         // SAFETY: the bytes live for `'a`, and `Machine::prepare_write` comes before each write.
-        self.writable.then(|| unsafe { HugePages::of(bytes) }).flatten()
+        self.writable
+            .then(|| unsafe { HugePages::of(bytes) })
+            .flatten()
     }
 
     /// `reader` must not write these bytes.
@@ -120,7 +158,9 @@ impl<'a> Region<'a> {
         // SAFETY: in bounds. Nothing ever writes a shared region, and a writable one is lent only as cells.
         unsafe {
             match self.writable {
-                true => opentrn_xtensa::Bytes::Changing(std::slice::from_raw_parts(start.cast(), len)),
+                true => {
+                    opentrn_xtensa::Bytes::Changing(std::slice::from_raw_parts(start.cast(), len))
+                }
                 false => opentrn_xtensa::Bytes::Constant(std::slice::from_raw_parts(start, len)),
             }
         }
@@ -128,9 +168,19 @@ impl<'a> Region<'a> {
 
     /// Copies `count` runs of `run` bytes, in order. Each side is a first position and a step.
     #[inline]
-    pub fn copy_runs(self, from: (usize, isize), target: Region, to: (usize, isize), count: usize, run: usize) {
+    pub fn copy_runs(
+        self,
+        from: (usize, isize),
+        target: Region,
+        to: (usize, isize),
+        count: usize,
+        run: usize,
+    ) {
         assert!(target.writable && count > 0);
-        let (source, sink) = (self.checked(from.0, from.1, count, run), target.checked(to.0, to.1, count, run));
+        let (source, sink) = (
+            self.checked(from.0, from.1, count, run),
+            target.checked(to.0, to.1, count, run),
+        );
         // SAFETY: every run of both sides was just checked.
         unsafe {
             match run {
@@ -138,7 +188,11 @@ impl<'a> Region<'a> {
                 2 => copy_elements::<u16>(source, from.1, sink, to.1, count),
                 4 => copy_elements::<u32>(source, from.1, sink, to.1, count),
                 8 => copy_elements::<u64>(source, from.1, sink, to.1, count),
-                _ => (0..count as isize).for_each(|n| source.offset(n * from.1).copy_to(sink.offset(n * to.1), run)),
+                _ => (0..count as isize).for_each(|n| {
+                    source
+                        .offset(n * from.1)
+                        .copy_to(sink.offset(n * to.1), run)
+                }),
             }
         }
     }
@@ -146,11 +200,20 @@ impl<'a> Region<'a> {
 
 /// # Safety
 /// Every element of both sides is in bounds.
-unsafe fn copy_elements<T: Copy>(source: *const u8, from_step: isize, sink: *mut u8, to_step: isize, count: usize) {
+unsafe fn copy_elements<T: Copy>(
+    source: *const u8,
+    from_step: isize,
+    sink: *mut u8,
+    to_step: isize,
+    count: usize,
+) {
     // SAFETY: the caller's promise.
-    let read = |n: isize, step: isize| unsafe { source.offset(n * step).cast::<T>().read_unaligned() };
+    let read =
+        |n: isize, step: isize| unsafe { source.offset(n * step).cast::<T>().read_unaligned() };
     // SAFETY: the caller's promise.
-    let write = |n: isize, step: isize, value: T| unsafe { sink.offset(n * step).cast::<T>().write_unaligned(value) };
+    let write = |n: isize, step: isize, value: T| unsafe {
+        sink.offset(n * step).cast::<T>().write_unaligned(value)
+    };
     let (size, all) = (size_of::<T>() as isize, 0..count as isize);
     // The common steps are spelled as constants so that their loops vectorise.
     if to_step == size && from_step == 0 {

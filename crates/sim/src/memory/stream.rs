@@ -32,7 +32,11 @@ impl Stream {
     pub const MAX_LOOPS: usize = 6;
 
     pub fn contiguous(start: usize, run: usize) -> Stream {
-        Stream { start, run, loops: [Loop::ONCE; Stream::MAX_LOOPS] }
+        Stream {
+            start,
+            run,
+            loops: [Loop::ONCE; Stream::MAX_LOOPS],
+        }
     }
 
     /// `None` if more than [`Stream::MAX_LOOPS`] remain after merging.
@@ -43,7 +47,9 @@ impl Stream {
             match stream.loops[..used].last_mut() {
                 _ if next.count == 0 => return Some(Stream::contiguous(start, 0)),
                 None if next.step == stream.run as isize => stream.run *= next.count,
-                Some(last) if last.step * last.count as isize == next.step => last.count *= next.count,
+                Some(last) if last.step * last.count as isize == next.step => {
+                    last.count *= next.count
+                }
                 _ => {
                     *stream.loops.get_mut(used)? = next;
                     used += 1;
@@ -54,7 +60,9 @@ impl Stream {
     }
 
     pub fn bytes(&self) -> usize {
-        self.loops.iter().fold(self.run, |bytes, each| bytes * each.count)
+        self.loops
+            .iter()
+            .fold(self.run, |bytes, each| bytes * each.count)
     }
 
     pub fn runs(&self) -> usize {
@@ -63,9 +71,12 @@ impl Stream {
 
     /// From the lowest byte to past the highest.
     pub fn hull(&self) -> std::ops::Range<usize> {
-        self.loops.iter().map(|each| each.reach()).fold(self.start..self.start + self.run, |hull, (below, above)| {
-            hull.start.wrapping_add_signed(below as isize)..hull.end + above as usize
-        })
+        self.loops.iter().map(|each| each.reach()).fold(
+            self.start..self.start + self.run,
+            |hull, (below, above)| {
+                hull.start.wrapping_add_signed(below as isize)..hull.end + above as usize
+            },
+        )
     }
 
     /// True only if no byte occurs twice. Some interleaved streams without repeats give false too.
@@ -114,7 +125,13 @@ pub(crate) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(region: Region<'a>, stream: Stream) -> Cursor<'a> {
-        Cursor { region, stream, indices: [0; Stream::MAX_LOOPS], run_start: stream.start, within_run: 0 }
+        Cursor {
+            region,
+            stream,
+            indices: [0; Stream::MAX_LOOPS],
+            run_start: stream.start,
+            within_run: 0,
+        }
     }
 
     pub fn over(region: Region<'a>) -> Cursor<'a> {
@@ -123,11 +140,16 @@ impl<'a> Cursor<'a> {
 
     /// Starts `skipped` bytes in, which must be less than the stream's length.
     pub fn after(region: Region<'a>, stream: Stream, skipped: usize) -> Cursor<'a> {
-        let mut cursor = Cursor { within_run: skipped % stream.run, ..Cursor::new(region, stream) };
+        let mut cursor = Cursor {
+            within_run: skipped % stream.run,
+            ..Cursor::new(region, stream)
+        };
         let mut runs = skipped / stream.run;
         for (index, each) in cursor.indices.iter_mut().zip(stream.loops) {
             (*index, runs) = (runs % each.count, runs / each.count);
-            cursor.run_start = cursor.run_start.wrapping_add_signed(each.step * *index as isize);
+            cursor.run_start = cursor
+                .run_start
+                .wrapping_add_signed(each.step * *index as isize);
         }
         cursor
     }
@@ -136,13 +158,23 @@ impl<'a> Cursor<'a> {
     pub fn copy_to(&mut self, target: &mut Cursor, mut bytes: usize) {
         while bytes > 0 {
             let piece = self.left_in_run().min(target.left_in_run()).min(bytes);
-            let ((from_count, from_step), (to_count, to_step)) = (self.pieces(piece), target.pieces(piece));
+            let ((from_count, from_step), (to_count, to_step)) =
+                (self.pieces(piece), target.pieces(piece));
             let mut count = from_count.min(to_count);
             if count * piece > bytes {
                 count = bytes / piece;
             }
-            let (from, to) = (self.run_start + self.within_run, target.run_start + target.within_run);
-            self.region.copy_runs((from, from_step), target.region, (to, to_step), count, piece);
+            let (from, to) = (
+                self.run_start + self.within_run,
+                target.run_start + target.within_run,
+            );
+            self.region.copy_runs(
+                (from, from_step),
+                target.region,
+                (to, to_step),
+                count,
+                piece,
+            );
             self.advance(piece, count);
             target.advance(piece, count);
             bytes -= count * piece;
@@ -168,7 +200,9 @@ impl<'a> Cursor<'a> {
     fn advance(&mut self, piece: usize, count: usize) {
         if piece == self.stream.run {
             self.indices[0] += count - 1;
-            self.run_start = self.run_start.wrapping_add_signed(self.stream.loops[0].step * (count - 1) as isize);
+            self.run_start = self
+                .run_start
+                .wrapping_add_signed(self.stream.loops[0].step * (count - 1) as isize);
         } else {
             self.within_run += piece * count;
             if self.within_run < self.stream.run {

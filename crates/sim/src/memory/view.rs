@@ -21,7 +21,13 @@ pub(crate) enum Space {
 }
 
 impl Space {
-    pub const ALL: [Space; 5] = [Space::Sbuf, Space::Psum, Space::State, Space::Weights, Space::Staging];
+    pub const ALL: [Space; 5] = [
+        Space::Sbuf,
+        Space::Psum,
+        Space::State,
+        Space::Weights,
+        Space::Staging,
+    ];
     /// In each row: twice a partition of SBUF.
     pub const STAGING_BYTES: usize = 512 << 10;
     pub const WEIGHT_COPIES: usize = 128;
@@ -38,7 +44,12 @@ impl Space {
     }
 
     pub const fn bytes(self) -> usize {
-        128 * self.stride() * if matches!(self, Space::Weights) { Space::WEIGHT_COPIES } else { 1 }
+        128 * self.stride()
+            * if matches!(self, Space::Weights) {
+                Space::WEIGHT_COPIES
+            } else {
+                1
+            }
     }
 }
 
@@ -46,7 +57,10 @@ impl Space {
 const _: () = {
     let mut chip = 0;
     while chip < opentrn_isa::Chip::ALL.len() {
-        assert!(opentrn_isa::Chip::ALL[chip].sbuf_bytes <= 256 << 10, "a partition of SBUF has at most 256 KiB");
+        assert!(
+            opentrn_isa::Chip::ALL[chip].sbuf_bytes <= 256 << 10,
+            "a partition of SBUF has at most 256 KiB"
+        );
         chip += 1;
     }
 };
@@ -64,7 +78,13 @@ pub(crate) struct OnChip<'a> {
 impl OnChip<'_> {
     /// Rounds results to their element, in the program's fp8 mode.
     #[inline]
-    pub fn narrow<L: Lane>(self, element: Element, noise: Option<Noise>, values: &[L], bytes: &mut [u8]) {
+    pub fn narrow<L: Lane>(
+        self,
+        element: Element,
+        noise: Option<Noise>,
+        values: &[L],
+        bytes: &mut [u8],
+    ) {
         L::narrow_with(self.simd, element, noise, values, bytes);
         if self.saturates_fp8 {
             L::saturate_fp8(element, values, bytes);
@@ -90,7 +110,14 @@ impl View {
     const DIRECT_RUN_ELEMENTS: usize = 16;
 
     pub fn row(space: Space, element: Element, offset: u32, len: u16) -> View {
-        View { space, element, partition: 0, offset, len: len.into(), loops: [(len, 1), (1, 0), (1, 0), (1, 0)] }
+        View {
+            space,
+            element,
+            partition: 0,
+            offset,
+            len: len.into(),
+            loops: [(len, 1), (1, 0), (1, 0), (1, 0)],
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -98,21 +125,30 @@ impl View {
     }
 
     pub fn raw(self) -> View {
-        View { element: self.element.raw(), ..self }
+        View {
+            element: self.element.raw(),
+            ..self
+        }
     }
 
     fn byte_loops(&self) -> [Loop; 4] {
         let size = self.element.bytes() as isize;
-        self.loops.map(|(count, step)| Loop { count: count.into(), step: isize::from(step) * size })
+        self.loops.map(|(count, step)| Loop {
+            count: count.into(),
+            step: isize::from(step) * size,
+        })
     }
 
     /// From the lowest byte of a row that it touches to past the highest.
     pub fn extent(&self) -> Range<i64> {
         let first = i64::from(self.offset);
-        self.byte_loops().iter().fold(first..first + self.element.bytes() as i64, |extent, each| {
-            let (below, above) = each.reach();
-            extent.start + below as i64..extent.end + above as i64
-        })
+        self.byte_loops().iter().fold(
+            first..first + self.element.bytes() as i64,
+            |extent, each| {
+                let (below, above) = each.reach();
+                extent.start + below as i64..extent.end + above as i64
+            },
+        )
     }
 
     /// Where the given rows, counted from the view's first, lie on the host.
@@ -120,7 +156,10 @@ impl View {
     pub fn stream(&self, rows: Range<usize>) -> Stream {
         let stride = self.space.stride();
         let start = (usize::from(self.partition) + rows.start) * stride + self.offset as usize;
-        let loops = self.byte_loops().into_iter().chain([Loop { count: rows.len(), step: stride as isize }]);
+        let loops = self.byte_loops().into_iter().chain([Loop {
+            count: rows.len(),
+            step: stride as isize,
+        }]);
         Stream::new(start, self.element.bytes(), loops).expect("five loops fit")
     }
 
@@ -131,8 +170,19 @@ impl View {
     }
 
     /// Row `n` goes to `out[n * stride..]`.
-    pub fn read<L: Lane>(&self, chip: OnChip, rows: Range<usize>, out: &mut [L], stride: usize, staging: &mut Buffer) {
-        let (region, size, len) = (chip.regions[self.space as usize], self.element.bytes(), self.len());
+    pub fn read<L: Lane>(
+        &self,
+        chip: OnChip,
+        rows: Range<usize>,
+        out: &mut [L],
+        stride: usize,
+        staging: &mut Buffer,
+    ) {
+        let (region, size, len) = (
+            chip.regions[self.space as usize],
+            self.element.bytes(),
+            self.len(),
+        );
         let stream = self.stream(rows.clone());
         let run = stream.run / size;
         if (Self::DIRECT_RUN_ELEMENTS..=len).contains(&run) {
@@ -140,12 +190,19 @@ impl View {
             return stream.for_each_run(|at| {
                 let out = &mut out[row + column..][..run];
                 self.look_ahead(region, at, stream.run);
-                region.read(at, stream.run, |bytes| L::widen(chip.simd, self.element, bytes, out));
-                (row, column) = if column + run == len { (row + stride, 0) } else { (row, column + run) };
+                region.read(at, stream.run, |bytes| {
+                    L::widen(chip.simd, self.element, bytes, out)
+                });
+                (row, column) = if column + run == len {
+                    (row + stride, 0)
+                } else {
+                    (row, column + run)
+                };
             });
         }
         let bytes = staging.take(rows.len() * len * size);
-        Cursor::new(region, stream).copy_to(&mut Cursor::over(Region::exclusive(bytes)), stream.bytes());
+        Cursor::new(region, stream)
+            .copy_to(&mut Cursor::over(Region::exclusive(bytes)), stream.bytes());
         if stride == len {
             L::widen(chip.simd, self.element, bytes, &mut out[..rows.len() * len]);
         } else {
@@ -161,20 +218,33 @@ impl View {
     }
 
     /// `values` holds the rows one after another.
-    pub fn write<L: Lane>(&self, chip: OnChip, rows: Range<usize>, mut values: &[L], staging: &mut Buffer) {
+    pub fn write<L: Lane>(
+        &self,
+        chip: OnChip,
+        rows: Range<usize>,
+        mut values: &[L],
+        staging: &mut Buffer,
+    ) {
         let mut noise = self.noise(chip, &rows);
-        let (region, size, stream) = (chip.regions[self.space as usize], self.element.bytes(), self.stream(rows));
+        let (region, size, stream) = (
+            chip.regions[self.space as usize],
+            self.element.bytes(),
+            self.stream(rows),
+        );
         let run = stream.run / size;
         if run >= Self::DIRECT_RUN_ELEMENTS {
             return stream.for_each_run(|at| {
                 self.look_ahead(region, at, stream.run);
-                region.write(at, stream.run, |bytes| chip.narrow(self.element, noise, &values[..run], bytes));
+                region.write(at, stream.run, |bytes| {
+                    chip.narrow(self.element, noise, &values[..run], bytes)
+                });
                 noise = noise.map(|noise| noise.after(run));
                 values = &values[run..];
             });
         }
         let bytes = staging.take(stream.bytes());
         chip.narrow(self.element, noise, &values[..stream.bytes() / size], bytes);
-        Cursor::over(Region::shared(bytes)).copy_to(&mut Cursor::new(region, stream), stream.bytes());
+        Cursor::over(Region::shared(bytes))
+            .copy_to(&mut Cursor::new(region, stream), stream.bytes());
     }
 }

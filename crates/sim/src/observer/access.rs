@@ -40,7 +40,9 @@ impl Memory {
 
     pub(crate) fn of_region(region: usize, cores: usize) -> Memory {
         match Space::ALL.get(region % REGIONS_PER_CORE) {
-            Some(&space) if region < cores * REGIONS_PER_CORE => Memory::of_space(space, region / REGIONS_PER_CORE),
+            Some(&space) if region < cores * REGIONS_PER_CORE => {
+                Memory::of_space(space, region / REGIONS_PER_CORE)
+            }
             _ => Memory::Hbm(region),
         }
     }
@@ -81,34 +83,77 @@ pub struct Access {
 
 impl Access {
     /// `loops` are counts and steps, innermost first. At most six are allowed.
-    pub fn new(memory: Memory, element: Element, start: usize, run: usize, loops: &[(usize, isize)]) -> Access {
-        let stream = Stream::new(start, run, loops.iter().map(|&(count, step)| Loop { count, step }));
-        Access { memory, element, rows: 1, stream: stream.expect("at most six loops") }
+    pub fn new(
+        memory: Memory,
+        element: Element,
+        start: usize,
+        run: usize,
+        loops: &[(usize, isize)],
+    ) -> Access {
+        let stream = Stream::new(
+            start,
+            run,
+            loops.iter().map(|&(count, step)| Loop { count, step }),
+        );
+        Access {
+            memory,
+            element,
+            rows: 1,
+            stream: stream.expect("at most six loops"),
+        }
     }
 
     pub(crate) fn of_view(core: usize, view: &View, rows: usize) -> Access {
-        Access { memory: Memory::of_space(view.space, core), element: view.element, rows, stream: view.stream(0..rows) }
+        Access {
+            memory: Memory::of_space(view.space, core),
+            element: view.element,
+            rows,
+            stream: view.stream(0..rows),
+        }
     }
 
     pub(crate) fn of_span(span: &Span, element: Element, cores: usize) -> Access {
-        Access { memory: Memory::of_region(span.region, cores), element, rows: 1, stream: span.stream }
+        Access {
+            memory: Memory::of_region(span.region, cores),
+            element,
+            rows: 1,
+            stream: span.stream,
+        }
     }
 
     pub(crate) fn of_array(core: usize, ArrayTile { rows, columns }: &ArrayTile) -> Access {
-        let (memory, pitch) = (Memory::Array(core), Memory::Array(core).pitch().unwrap_or(0));
-        let (start, down) = (rows.start * pitch + 4 * columns.start, (rows.len(), pitch as isize));
-        Access { rows: rows.len(), ..Access::new(memory, Element::U32, start, 4 * columns.len(), &[down]) }
+        let (memory, pitch) = (
+            Memory::Array(core),
+            Memory::Array(core).pitch().unwrap_or(0),
+        );
+        let (start, down) = (
+            rows.start * pitch + 4 * columns.start,
+            (rows.len(), pitch as isize),
+        );
+        Access {
+            rows: rows.len(),
+            ..Access::new(memory, Element::U32, start, 4 * columns.len(), &[down])
+        }
     }
 
     pub(crate) fn of_register(core: usize, engine: Engine, register: Register) -> Access {
-        Access::new(Memory::Registers(core, engine), Element::U32, 4 * usize::from(register.0), 4, &[])
+        Access::new(
+            Memory::Registers(core, engine),
+            Element::U32,
+            4 * usize::from(register.0),
+            4,
+            &[],
+        )
     }
 
     /// This one row, and the same bytes of every `spacing`th partition below it.
     pub(crate) fn repeated_down(self, rows: usize, spacing: usize) -> Access {
         let down = (rows, (spacing * self.memory.pitch().unwrap_or(0)) as isize);
         let loops: Vec<_> = self.loops().chain([down]).collect();
-        Access { rows, ..Access::new(self.memory, self.element, self.start(), self.run(), &loops) }
+        Access {
+            rows,
+            ..Access::new(self.memory, self.element, self.start(), self.run(), &loops)
+        }
     }
 
     /// The position of the first byte.
@@ -136,7 +181,11 @@ impl Access {
     /// Counts above 1 and their steps, innermost first.
     #[inline]
     pub fn loops(&self) -> impl Iterator<Item = (usize, isize)> {
-        self.stream.loops.iter().take_while(|each| each.count > 1).map(|each| (each.count, each.step))
+        self.stream
+            .loops
+            .iter()
+            .take_while(|each| each.count > 1)
+            .map(|each| (each.count, each.step))
     }
 
     /// Calls `visit` with the position of each run.
@@ -156,8 +205,14 @@ pub struct Memories<'a> {
 impl Memories<'_> {
     /// `None` for the array and for registers. The access must lie within its memory.
     pub fn bytes(&self, access: &Access) -> Option<Vec<u8>> {
-        let (region, mut bytes) = (self.regions[access.memory.region()?], vec![0; access.bytes()]);
-        Cursor::new(region, access.stream).copy_to(&mut Cursor::over(Region::exclusive(&mut bytes)), access.bytes());
+        let (region, mut bytes) = (
+            self.regions[access.memory.region()?],
+            vec![0; access.bytes()],
+        );
+        Cursor::new(region, access.stream).copy_to(
+            &mut Cursor::over(Region::exclusive(&mut bytes)),
+            access.bytes(),
+        );
         Some(bytes)
     }
 

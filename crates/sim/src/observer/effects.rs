@@ -12,7 +12,8 @@ use crate::execute::plane;
 use crate::machine::Machine;
 use crate::memory::{Space, View};
 use crate::operation::{
-    AcrossKernel, Compute, Exchange, Kernel, Matmul, Operand, Operation, Product, QUAD, RegisterInput, Transfer, state,
+    AcrossKernel, Compute, Exchange, Kernel, Matmul, Operand, Operation, Product, QUAD,
+    RegisterInput, Transfer, state,
 };
 use crate::variables::Span;
 
@@ -43,24 +44,43 @@ impl Machine<'_, '_> {
     ) -> Result<R> {
         let effects = self.observer.is_some().then(|| effects(self));
         if let (Some(observer), Some(effects)) = (&mut self.observer, &effects) {
-            let memories = Memories { regions: &self.regions, simd: self.simd };
-            effects.iter().for_each(|effect| observer.before(effect, &memories));
+            let memories = Memories {
+                regions: &self.regions,
+                simd: self.simd,
+            };
+            effects
+                .iter()
+                .for_each(|effect| observer.before(effect, &memories));
         }
         let result = work(self)?;
         if let (Some(observer), Some(effects)) = (&mut self.observer, &effects) {
-            let memories = Memories { regions: &self.regions, simd: self.simd };
-            effects.iter().for_each(|effect| observer.after(effect, &memories));
+            let memories = Memories {
+                regions: &self.regions,
+                simd: self.simd,
+            };
+            effects
+                .iter()
+                .for_each(|effect| observer.after(effect, &memories));
         }
         Ok(result)
     }
 
     /// An effect of the instruction or transfer that is running.
     pub(crate) fn effect(&self, reads: Reads, write: Option<Access>) -> Effect {
-        Effect { place: self.running.0, queue: self.running.1, in_lanes: false, reads, write }
+        Effect {
+            place: self.running.0,
+            queue: self.running.1,
+            in_lanes: false,
+            reads,
+            write,
+        }
     }
 
     fn effect_in_lanes(&self, reads: Reads, write: Option<Access>) -> Effect {
-        Effect { in_lanes: true, ..self.effect(reads, write) }
+        Effect {
+            in_lanes: true,
+            ..self.effect(reads, write)
+        }
     }
 
     fn span(&self, span: &Span, element: Element) -> Access {
@@ -80,72 +100,128 @@ impl Machine<'_, '_> {
             RegisterInput::Constant(_) => [None; 2],
             RegisterInput::Registers(low, high) => [Some(low), high],
         };
-        inputs.iter().flat_map(halves).flatten().map(|register| (self.register(register), flow)).collect()
+        inputs
+            .iter()
+            .flat_map(halves)
+            .flatten()
+            .map(|register| (self.register(register), flow))
+            .collect()
     }
 
     /// Tells of the registers from which an operation takes its operands. They are read as it is issued.
     pub(crate) fn watch_operands(&mut self, operation: &Operation) {
-        let (Operation::Late(late), Some(_)) = (operation, &self.observer) else { return };
+        let (Operation::Late(late), Some(_)) = (operation, &self.observer) else {
+            return;
+        };
         let registers = (0..Chip::REGISTERS as u8).filter(|number| late.2 >> number & 1 == 1);
-        let reads = registers.map(|number| (self.register(Register(number)), Flow::Address)).collect();
+        let reads = registers
+            .map(|number| (self.register(Register(number)), Flow::Address))
+            .collect();
         let _ = self.watched(|machine| smallvec![machine.effect(reads, None)], |_| Ok(()));
     }
 
     pub(crate) fn effects_of_address(&self, span: &Span) -> Effects {
-        smallvec![self.effect(smallvec![(self.span(span, Element::U8), Flow::Address)], None)]
+        smallvec![self.effect(
+            smallvec![(self.span(span, Element::U8), Flow::Address)],
+            None
+        )]
     }
 
-    pub(crate) fn effects_of_transfer(&self, Transfer { kind, sources, dst }: &Transfer) -> Effects {
+    pub(crate) fn effects_of_transfer(
+        &self,
+        Transfer { kind, sources, dst }: &Transfer,
+    ) -> Effects {
         let flow = flow::of_transfer(*kind, dst.span.stream.bytes());
-        let reads = sources.iter().map(|side| (self.span(&side.span, side.element), flow));
+        let reads = sources
+            .iter()
+            .map(|side| (self.span(&side.span, side.element), flow));
         smallvec![self.effect(reads.collect(), Some(self.span(&dst.span, dst.element)))]
     }
 
     /// DMA is left out: it reports each transfer as it is carried out.
     pub(crate) fn effects_of(&self, operation: &Operation) -> Effects {
         match operation {
-            Operation::Compute(compute @ Compute { kernel: Kernel::MatmulMx(product), .. }) => {
-                self.effects_of_matmul_mx(compute, product)
-            }
+            Operation::Compute(
+                compute @ Compute {
+                    kernel: Kernel::MatmulMx(product),
+                    ..
+                },
+            ) => self.effects_of_matmul_mx(compute, product),
             Operation::Compute(compute) => self.effects_of_compute(compute),
             Operation::LoadWeights(load) => {
                 let reads = self.inputs(&load.compute);
-                smallvec![self.effect_in_lanes(reads, Some(Access::of_array(self.running.0.core, &load.tile)))]
+                smallvec![self.effect_in_lanes(
+                    reads,
+                    Some(Access::of_array(self.running.0.core, &load.tile))
+                )]
             }
             Operation::Matmul(matmul) => self.effects_of_matmul(matmul),
-            Operation::RangeCheck { addresses, base, size, partitions } => {
-                let views = [Some(addresses), base.view(), size.view()].into_iter().flatten();
+            Operation::RangeCheck {
+                addresses,
+                base,
+                size,
+                partitions,
+            } => {
+                let views = [Some(addresses), base.view(), size.view()]
+                    .into_iter()
+                    .flatten();
                 smallvec![
                     self.effect_in_lanes(
-                        views.map(|view| (self.view(view, *partitions), Flow::Address)).collect(),
+                        views
+                            .map(|view| (self.view(view, *partitions), Flow::Address))
+                            .collect(),
                         None
                     )
                 ]
             }
-            Operation::SetRegisters { targets, values, count } => {
+            Operation::SetRegisters {
+                targets,
+                values,
+                count,
+            } => {
                 let set = |n: usize| {
-                    self.effect(self.register_reads(&values[n..=n], Flow::Bytes), Some(self.register(targets[n])))
+                    self.effect(
+                        self.register_reads(&values[n..=n], Flow::Bytes),
+                        Some(self.register(targets[n])),
+                    )
                 };
                 (0..*count).map(set).collect()
             }
             Operation::Alu(alu) => match alu.dst {
-                None => smallvec![self.effect(self.register_reads(&alu.inputs, Flow::Address), None)],
+                None => {
+                    smallvec![self.effect(self.register_reads(&alu.inputs, Flow::Address), None)]
+                }
                 Some((low, high)) => {
-                    let set =
-                        |half| self.effect(self.register_reads(&alu.inputs, Flow::All), Some(self.register(half)));
+                    let set = |half| {
+                        self.effect(
+                            self.register_reads(&alu.inputs, Flow::All),
+                            Some(self.register(half)),
+                        )
+                    };
                     [Some(low), high].into_iter().flatten().map(set).collect()
                 }
             },
-            Operation::Exchange { span, element, data, direction } => {
+            Operation::Exchange {
+                span,
+                element,
+                data,
+                direction,
+            } => {
                 let memory = self.span(span, *element);
                 let count = memory.elements() * element.bytes().div_ceil(4);
-                let registers = data.iter().take(count).map(|&number| self.register(Register(number)));
+                let registers = data
+                    .iter()
+                    .take(count)
+                    .map(|&number| self.register(Register(number)));
                 match direction {
-                    Exchange::Load => {
-                        registers.map(|register| self.effect(smallvec![(memory, Flow::All)], Some(register))).collect()
-                    }
+                    Exchange::Load => registers
+                        .map(|register| self.effect(smallvec![(memory, Flow::All)], Some(register)))
+                        .collect(),
                     Exchange::Store => {
-                        smallvec![self.effect(registers.map(|register| (register, Flow::All)).collect(), Some(memory))]
+                        smallvec![self.effect(
+                            registers.map(|register| (register, Flow::All)).collect(),
+                            Some(memory)
+                        )]
                     }
                     Exchange::StoreConstants => smallvec![self.effect(Reads::new(), Some(memory))],
                 }
@@ -161,24 +237,30 @@ impl Machine<'_, '_> {
     /// An operand of a kernel, of which only one partition in sixteen takes part in `nonzero`.
     fn operand(&self, compute: &Compute, view: &View) -> Access {
         match compute.kernel {
-            Kernel::Across(AcrossKernel::Nonzero) => {
-                self.view(view, 1).repeated_down(compute.partitions.div_ceil(16), 16)
-            }
+            Kernel::Across(AcrossKernel::Nonzero) => self
+                .view(view, 1)
+                .repeated_down(compute.partitions.div_ceil(16), 16),
             _ => self.view(view, compute.partitions),
         }
     }
 
     fn inputs(&self, compute: &Compute) -> Reads {
         // A generator that nobody seeded has a state all the same.
-        let is_data = |view: &&View| view.space != Space::State || view.offset < state::GPSIMD_RANDOM;
+        let is_data =
+            |view: &&View| view.space != Space::State || view.offset < state::GPSIMD_RANDOM;
         let input = |n: usize| {
             let view = compute.inputs[n].view().filter(is_data)?;
-            Some((self.operand(compute, view), flow::of_input(compute, n, self.selectors())?))
+            Some((
+                self.operand(compute, view),
+                flow::of_input(compute, n, self.selectors())?,
+            ))
         };
         // The vendor's compiler leaves the parameter as a null pointer for the functions that have none.
         let count = match compute.kernel {
             Kernel::Activate { function, .. }
-                if !self.table(self.running.0.core, function).is_ok_and(|table| table.parametric) =>
+                if !self
+                    .table(self.running.0.core, function)
+                    .is_ok_and(|table| table.parametric) =>
             {
                 3
             }
@@ -189,34 +271,53 @@ impl Machine<'_, '_> {
 
     fn effects_of_compute(&self, compute: &Compute) -> Effects {
         let mut dst = match compute.kernel {
-            Kernel::Across(AcrossKernel::LaneReduceFloats { .. } | AcrossKernel::LaneReduceIntegers(_)) => {
-                self.view(&compute.dst, 1)
-            }
+            Kernel::Across(
+                AcrossKernel::LaneReduceFloats { .. } | AcrossKernel::LaneReduceIntegers(_),
+            ) => self.view(&compute.dst, 1),
             _ => self.operand(compute, &compute.dst),
         };
         let mut reads = self.inputs(compute);
         reads.extend(flow::of_kept(compute, self.selectors()).map(|flow| (dst, flow)));
-        if let (Kernel::Integers([None, None]) | Kernel::Select { .. }, Operand::Constant(bits)) =
-            (compute.kernel, compute.inputs[usize::from(matches!(compute.kernel, Kernel::Select { .. }))])
-        {
+        if let (Kernel::Integers([None, None]) | Kernel::Select { .. }, Operand::Constant(bits)) = (
+            compute.kernel,
+            compute.inputs[usize::from(matches!(compute.kernel, Kernel::Select { .. }))],
+        ) {
             dst.element = type_of_fill(dst.element, bits);
         }
         let mut effects: Effects = smallvec![self.effect_in_lanes(reads, Some(dst))];
-        let total = |offset| self.view(&View::row(Space::State, Element::F32, offset, 1), compute.partitions);
+        let total = |offset| {
+            self.view(
+                &View::row(Space::State, Element::F32, offset, 1),
+                compute.partitions,
+            )
+        };
         let folded = effects[0].reads.iter().map(|&(access, flow)| match flow {
             Flow::Picked(_) => (access, flow),
             _ => (access, Flow::Row),
         });
         let (reads, total): (Reads, _) = match compute.kernel {
-            Kernel::Activate { reset, accumulate, .. } if reset || accumulate => {
+            Kernel::Activate {
+                reset, accumulate, ..
+            } if reset || accumulate => {
                 let total = total(state::ACCUMULATOR);
-                (folded.filter(|_| accumulate).chain((!reset).then_some((total, Flow::Each))).collect(), total)
+                (
+                    folded
+                        .filter(|_| accumulate)
+                        .chain((!reset).then_some((total, Flow::Each)))
+                        .collect(),
+                    total,
+                )
             }
             Kernel::Stream(kernel) if kernel.writes_accumulator() => {
-                let first =
-                    (0..compute.inputs.len()).filter(|&n| flow::of_input(compute, n, self.selectors()).is_none());
-                let first = first.filter_map(|n| Some((self.operand(compute, compute.inputs[n].view()?), Flow::Row)));
-                (folded.chain(first).collect(), total(state::VECTOR_ACCUMULATOR))
+                let first = (0..compute.inputs.len())
+                    .filter(|&n| flow::of_input(compute, n, self.selectors()).is_none());
+                let first = first.filter_map(|n| {
+                    Some((self.operand(compute, compute.inputs[n].view()?), Flow::Row))
+                });
+                (
+                    folded.chain(first).collect(),
+                    total(state::VECTOR_ACCUMULATOR),
+                )
             }
             _ => return effects,
         };
@@ -225,26 +326,62 @@ impl Machine<'_, '_> {
     }
 
     fn effects_of_matmul(&self, matmul: &Matmul) -> Effects {
-        let (core, product, rows) = (self.running.0.core, matmul.product, matmul.tile.columns.len());
-        let Ok((loaded, _)) = self.cores[core].array.weights(&matmul.tile) else { return Effects::new() };
-        let Ok(view) = (if loaded.transpose { &matmul.moved } else { &matmul.sums }) else { return Effects::new() };
-        let (dst, picked) = (self.view(view, rows), |rule| Flow::Picked(Pick { rule, rows, width: view.len() }));
-        let weights = if loaded.transpose { picked(Rule::Permuted) } else { Flow::Crossed };
+        let (core, product, rows) = (
+            self.running.0.core,
+            matmul.product,
+            matmul.tile.columns.len(),
+        );
+        let Ok((loaded, _)) = self.cores[core].array.weights(&matmul.tile) else {
+            return Effects::new();
+        };
+        let Ok(view) = (if loaded.transpose {
+            &matmul.moved
+        } else {
+            &matmul.sums
+        }) else {
+            return Effects::new();
+        };
+        let (dst, picked) = (self.view(view, rows), |rule| {
+            Flow::Picked(Pick {
+                rule,
+                rows,
+                width: view.len(),
+            })
+        });
+        let weights = if loaded.transpose {
+            picked(Rule::Permuted)
+        } else {
+            Flow::Crossed
+        };
         let moving = (self.view(&matmul.src, product.depth), Flow::Column);
         let mut reads: Reads = smallvec![moving, (Access::of_array(core, &matmul.tile), weights)];
-        reads.extend(matmul.second_plane.map(|plane| (self.view(&plane, product.depth), Flow::Column)));
-        reads.extend(self.earlier_sums(view, rows, &product).filter(|_| !loaded.transpose));
+        reads.extend(
+            matmul
+                .second_plane
+                .map(|plane| (self.view(&plane, product.depth), Flow::Column)),
+        );
+        reads.extend(
+            self.earlier_sums(view, rows, &product)
+                .filter(|_| !loaded.transpose),
+        );
         smallvec![self.effect_in_lanes(reads, Some(dst))]
     }
 
     fn effects_of_matmul_mx(&self, compute: &Compute, product: &Product) -> Effects {
         let planes = |input: usize, flow| {
-            let operand = compute.inputs[input].view().expect("a matmul has two operands");
+            let operand = compute.inputs[input]
+                .view()
+                .expect("a matmul has two operands");
             (0..QUAD).map(move |n| (self.view(&plane(operand, n), product.depth), flow))
         };
         let earlier = self.earlier_sums(&compute.dst, compute.partitions, product);
-        let reads = planes(0, Flow::Column).chain(planes(1, Flow::Crossed)).chain(earlier);
-        smallvec![self.effect_in_lanes(reads.collect(), Some(self.view(&compute.dst, compute.partitions)))]
+        let reads = planes(0, Flow::Column)
+            .chain(planes(1, Flow::Crossed))
+            .chain(earlier);
+        smallvec![self.effect_in_lanes(
+            reads.collect(),
+            Some(self.view(&compute.dst, compute.partitions))
+        )]
     }
 
     /// What a matmul reads of its own destination.
@@ -253,7 +390,11 @@ impl Machine<'_, '_> {
         let begun = self.cores[self.running.0.core].begun[bank] >> dst.partition;
         let flow = match (product.always_add, product.fresh_banks) {
             (true, _) => Flow::Each,
-            (false, 0) => Flow::Picked(Pick { rule: Rule::Summed { begun }, rows, width: dst.len() }),
+            (false, 0) => Flow::Picked(Pick {
+                rule: Rule::Summed { begun },
+                rows,
+                width: dst.len(),
+            }),
             _ => return None,
         };
         Some((self.view(dst, rows), flow))

@@ -30,7 +30,11 @@ pub enum Flow {
 }
 
 pub(super) fn picked(rule: Rule, compute: &Compute) -> Flow {
-    Flow::Picked(Pick { rule, rows: compute.partitions, width: compute.dst.len() })
+    Flow::Picked(Pick {
+        rule,
+        rows: compute.partitions,
+        width: compute.dst.len(),
+    })
 }
 
 /// The flow from input `n` to the destination, or `None` if it goes only to an accumulator.
@@ -38,10 +42,17 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
     use AcrossKernel::*;
     use Kernel::*;
     use StreamKernel::*;
-    let Compute { kernel, dst, inputs, .. } = compute;
+    let Compute {
+        kernel,
+        dst,
+        inputs,
+        ..
+    } = compute;
     let as_long = inputs[n].len() == dst.len();
     let each = if as_long { Flow::Each } else { Flow::Row };
-    let same_width = inputs[n].view().is_some_and(|input| input.element.bytes() == dst.element.bytes());
+    let same_width = inputs[n]
+        .view()
+        .is_some_and(|input| input.element.bytes() == dst.element.bytes());
     let picked = |rule| picked(rule, compute);
     Some(match (*kernel, n) {
         (Move, _) => Flow::Bytes,
@@ -49,25 +60,37 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
         (Floats(_) | Integers(_) | Activate { .. } | Iota(_), _) => each,
         (ReduceFloats { .. } | ReduceIntegers(_), _) => Flow::Groups,
         (Across(LaneReduceFloats { .. } | LaneReduceIntegers(_)), _) if as_long => Flow::Column,
-        (Across(LaneReduceFloats { .. } | LaneReduceIntegers(_)) | Matmul(_) | MatmulMx(_), _) => Flow::All,
+        (Across(LaneReduceFloats { .. } | LaneReduceIntegers(_)) | Matmul(_) | MatmulMx(_), _) => {
+            Flow::All
+        }
         (Select { .. } | Gather { .. } | Stream(SelectReduce { .. } | CastSelect), 0) => each,
         (Select { when } | Stream(SelectReduce { when, .. }), 1) => picked(Rule::Where(when)),
         (Stream(SelectReduce { when, .. }), 2) => picked(Rule::Where(!when)),
         (Stream(CastSelect), _) => picked(Rule::Where(n == 1)),
         (AffineSelect(ramp, test), 0) => picked(Rule::Affine(ramp, test)),
         (Select { .. } | AffineSelect(..), _) => each,
-        (Stream(RangeSelect { tests, base, .. }), 0) => picked(in_range(tests, base, &inputs[1..3])),
-        (Stream(ScalarReduce(..) | Exponential(_)), 2) | (Stream(SelectReduce { .. } | RangeSelect { .. }), 3) => {
+        (Stream(RangeSelect { tests, base, .. }), 0) => {
+            picked(in_range(tests, base, &inputs[1..3]))
+        }
+        (Stream(ScalarReduce(..) | Exponential(_)), 2)
+        | (Stream(SelectReduce { .. } | RangeSelect { .. }), 3) => {
             return None;
         }
-        (ConcatenateFloats | ConcatenateIntegers, _) => picked(Rule::From(inputs[..n].iter().map(Operand::len).sum())),
+        (ConcatenateFloats | ConcatenateIntegers, _) => {
+            picked(Rule::From(inputs[..n].iter().map(Operand::len).sum()))
+        }
         (Gather { .. }, _) => picked(Rule::Table { hit: true }),
         (Across(LocalGather { run }), 0) => picked(Rule::Shared { run }),
         (Across(LocalGather { run }), _) => picked(Rule::SharedIndex { run }),
         (Across(Shuffle), _) => picked(Rule::Shuffled(selectors)),
-        (Across(Transpose { masked }), _) => picked(Rule::Blocks(if masked { selectors } else { [0; 32] })),
+        (Across(Transpose { masked }), _) => {
+            picked(Rule::Blocks(if masked { selectors } else { [0; 32] }))
+        }
         (MatchReplace8, 0) | (BatchNormBackward, 0 | 1) => Flow::Each,
-        (Max8 | FindIndex8 | MatchReplace8 | GradientSums | BatchNormBackward | Across(Nonzero), _) => Flow::Row,
+        (
+            Max8 | FindIndex8 | MatchReplace8 | GradientSums | BatchNormBackward | Across(Nonzero),
+            _,
+        ) => Flow::Row,
         (Stream(Exponential(_)), _) => each,
         (Stream(RunningFloats { .. } | RunningIntegers { .. }), _) => Flow::Onward,
         (Stream(Sort { .. } | SequenceBounds), _) => Flow::Row,
@@ -76,9 +99,16 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
         (Stream(Unpack(_)), _) => picked(Rule::Stretched),
         (Stream(Cumulative(..) | Scan(_)), _) if as_long => Flow::Onward,
         (Stream(Cumulative(..) | Scan(_) | Statistics | Aggregate), _) => Flow::Row,
-        (Stream(ScalarReduce(..) | SelectReduce { .. } | RangeSelect { .. } | Random { .. } | Dropout { .. }), _) => {
-            each
-        }
+        (
+            Stream(
+                ScalarReduce(..)
+                | SelectReduce { .. }
+                | RangeSelect { .. }
+                | Random { .. }
+                | Dropout { .. },
+            ),
+            _,
+        ) => each,
     })
 }
 
@@ -101,9 +131,19 @@ pub(super) fn of_transfer(kind: TransferKind, bytes: usize) -> Flow {
     match kind {
         TransferKind::Copy => Flow::Bytes,
         TransferKind::Combine(_) => Flow::Each,
-        TransferKind::Transpose { rows, columns, element_bytes } => {
-            Flow::Picked(Pick { rule: Rule::Planes { rows, columns, element_bytes }, rows: 1, width: bytes })
-        }
+        TransferKind::Transpose {
+            rows,
+            columns,
+            element_bytes,
+        } => Flow::Picked(Pick {
+            rule: Rule::Planes {
+                rows,
+                columns,
+                element_bytes,
+            },
+            rows: 1,
+            width: bytes,
+        }),
     }
 }
 
@@ -112,5 +152,9 @@ fn in_range(tests: [FloatOp; 2], base: f32, bounds: &[Operand]) -> Rule {
         Operand::Constant(bits) => Some(f32::from_bits(bits as u32)),
         Operand::View(_) => None,
     };
-    Rule::InRange { tests, base, constants: [constant(0), constant(1)] }
+    Rule::InRange {
+        tests,
+        base,
+        constants: [constant(0), constant(1)],
+    }
 }

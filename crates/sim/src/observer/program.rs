@@ -25,7 +25,9 @@ impl Program {
 
     /// Whether what it does may depend on its rank, or on other ranks.
     pub fn has_collective_instructions(&self) -> bool {
-        self.cores.iter().any(|core| !core.collectives.instructions.is_empty())
+        self.cores
+            .iter()
+            .any(|core| !core.collectives.instructions.is_empty())
     }
 
     pub fn chip(&self) -> &'static opentrn_isa::Chip {
@@ -33,8 +35,16 @@ impl Program {
     }
 
     /// Every instruction of one engine.
-    pub fn places(&self, core: usize, engine: Engine) -> impl ExactSizeIterator<Item = Place> + use<> {
-        (0..self.cores[core].steps[engine as usize].len()).map(move |index| Place { core, engine, index })
+    pub fn places(
+        &self,
+        core: usize,
+        engine: Engine,
+    ) -> impl ExactSizeIterator<Item = Place> + use<> {
+        (0..self.cores[core].steps[engine as usize].len()).map(move |index| Place {
+            core,
+            engine,
+            index,
+        })
     }
 
     /// The first byte of an instruction.
@@ -45,15 +55,26 @@ impl Program {
     pub fn instruction_at(&self, place: Place) -> Option<Instruction> {
         let stream = &self.cores[place.core].streams[place.engine as usize];
         // What an extension means depends on the slot before it.
-        let slots = stream.get(place.index.saturating_sub(1) * SLOT_BYTES..(place.index + 1) * SLOT_BYTES)?;
+        let slots = stream
+            .get(place.index.saturating_sub(1) * SLOT_BYTES..(place.index + 1) * SLOT_BYTES)?;
         opentrn_isa::decode_stream(slots).last()?.ok()
     }
 
     /// What an instruction does to semaphores, itself or through the DMA that it starts.
     pub fn signals_at(&self, place: Place) -> Vec<Update> {
-        let (code, Some(instruction)) = (&self.cores[place.core], self.instruction_at(place)) else { return vec![] };
-        let add = |semaphore, value| Update { mode: UpdateMode::Add, semaphore, value };
-        let op = instruction.op.as_dge(self.chip()).map_or(instruction.op, |(dma, _)| Op::Dma(dma));
+        let (code, Some(instruction)) = (&self.cores[place.core], self.instruction_at(place))
+        else {
+            return vec![];
+        };
+        let add = |semaphore, value| Update {
+            mode: UpdateMode::Add,
+            semaphore,
+            value,
+        };
+        let op = instruction
+            .op
+            .as_dge(self.chip())
+            .map_or(instruction.op, |(dma, _)| Op::Dma(dma));
         let other = match (op, self.step(place).map(|step| step.task)) {
             (Op::Semaphores(more), _) => more.update2,
             (Op::Dma(dma), _) => add(dma.semaphore, dma.increment.into()),
@@ -64,28 +85,35 @@ impl Program {
             (_, Some(Task::Operation(index))) => match &code.operations[index as usize] {
                 Operation::Dma(dma) => add(dma.completion.semaphore, dma.completion.amount),
                 Operation::ClearSemaphores { mask, events } => {
-                    return crate::semaphores::cleared(mask, *events).chain([instruction.update]).collect();
+                    return crate::semaphores::cleared(mask, *events)
+                        .chain([instruction.update])
+                        .collect();
                 }
                 _ => Update::default(),
             },
             _ => Update::default(),
         };
-        [instruction.update, other].into_iter().filter(|update| update.mode != UpdateMode::None).collect()
+        [instruction.update, other]
+            .into_iter()
+            .filter(|update| update.mode != UpdateMode::None)
+            .collect()
     }
 
     /// The error that an instruction gives whenever it is reached.
     pub fn fault_at(&self, place: Place) -> Option<&Error> {
         let code = &self.cores[place.core];
         match self.step(place)?.task {
-            Task::Trigger(trigger) => {
-                code.triggers[trigger as usize].iter().find_map(|&block| code.blocks[block].transfers.as_ref().err())
-            }
-            Task::Operation(index) | Task::Branch { test: index, .. } | Task::CopyToCore { operation: index, .. } => {
-                match &code.operations[index as usize] {
-                    Operation::Fault(fault) => Some(fault),
-                    _ => None,
-                }
-            }
+            Task::Trigger(trigger) => code.triggers[trigger as usize]
+                .iter()
+                .find_map(|&block| code.blocks[block].transfers.as_ref().err()),
+            Task::Operation(index)
+            | Task::Branch { test: index, .. }
+            | Task::CopyToCore {
+                operation: index, ..
+            } => match &code.operations[index as usize] {
+                Operation::Fault(fault) => Some(fault),
+                _ => None,
+            },
             _ => None,
         }
     }
@@ -93,12 +121,14 @@ impl Program {
     /// The variables of every core.
     pub fn variables(&self) -> impl Iterator<Item = Variable<'_>> {
         self.cores.iter().enumerate().flat_map(|(core, code)| {
-            code.variables.in_hbm().map(move |(name, region, bytes)| Variable {
-                name,
-                core,
-                memory: Memory::Hbm(region),
-                bytes,
-            })
+            code.variables
+                .in_hbm()
+                .map(move |(name, region, bytes)| Variable {
+                    name,
+                    core,
+                    memory: Memory::Hbm(region),
+                    bytes,
+                })
         })
     }
 }

@@ -17,7 +17,11 @@ pub struct State<'a> {
 impl State<'_> {
     /// The instruction that runs next, or `None` at the end of the stream.
     pub fn next(&self, core: usize, engine: Engine) -> Option<Place> {
-        let place = Place { core, engine, index: self.cores[core].streams[engine as usize].next };
+        let place = Place {
+            core,
+            engine,
+            index: self.cores[core].streams[engine as usize].next,
+        };
         self.program.step(place).map(|_| place)
     }
 
@@ -36,17 +40,31 @@ impl State<'_> {
     /// The barrier that the engine has reached and not left.
     pub fn barrier(&self, core: usize, engine: Engine) -> Option<Barrier> {
         let step = self.program.step(self.next(core, engine)?)?;
-        step.task.barrier().filter(|_| self.cores[core].streams[engine as usize].arrived)
+        step.task
+            .barrier()
+            .filter(|_| self.cores[core].streams[engine as usize].arrived)
     }
 
     /// The waits that keep the engine from its next instruction.
     pub fn unmet(&self, core: usize, engine: Engine) -> Vec<Wait> {
-        let Core { streams, semaphores, .. } = &self.cores[core];
+        let Core {
+            streams,
+            semaphores,
+            ..
+        } = &self.cores[core];
         let stream = &streams[engine as usize];
-        let step = self.next(core, engine).and_then(|place| self.program.step(place)).filter(|_| !stream.arrived);
-        let waits = step.iter().flat_map(|step| &step.waits).filter(|wait| wait.mode != WaitMode::None);
+        let step = self
+            .next(core, engine)
+            .and_then(|place| self.program.step(place))
+            .filter(|_| !stream.arrived);
+        let waits = step
+            .iter()
+            .flat_map(|step| &step.waits)
+            .filter(|wait| wait.mode != WaitMode::None);
         let unmet = waits.filter(|wait| !semaphores.allows(wait, &stream.registers));
-        unmet.map(|wait| resolved_wait(wait, &stream.registers)).collect()
+        unmet
+            .map(|wait| resolved_wait(wait, &stream.registers))
+            .collect()
     }
 }
 
@@ -54,7 +72,9 @@ impl Task {
     pub(crate) fn barrier(self) -> Option<Barrier> {
         match self {
             Task::EngineBarrier | Task::Return { .. } => Some(Barrier::Engines),
-            Task::CoreBarrier(id) | Task::CopyToCore { barrier: id, .. } => Some(Barrier::Cores(id)),
+            Task::CoreBarrier(id) | Task::CopyToCore { barrier: id, .. } => {
+                Some(Barrier::Cores(id))
+            }
             _ => None,
         }
     }

@@ -38,17 +38,30 @@ pub(crate) struct Calls {
 
 impl Calls {
     pub fn current(&self) -> Call {
-        self.stack.last().map_or_else(Call::default, |frame| frame.call)
+        self.stack
+            .last()
+            .map_or_else(Call::default, |frame| frame.call)
     }
 
     /// Returns the position to go on from. Variable 0 is SBUF, so as `arguments` it stands for none.
     pub(super) fn enter(&mut self, from: usize, start: u32, arguments: u32) -> Result<usize> {
         let recursive = !self.running.insert(start);
-        ensure!(!recursive, Illegal, "a function cannot call itself: it has room for one return address");
+        ensure!(
+            !recursive,
+            Illegal,
+            "a function cannot call itself: it has room for one return address"
+        );
         let count = self.counts.entry(start).or_default();
-        let call = Call { number: *count, arguments: (arguments != 0).then_some(arguments) };
+        let call = Call {
+            number: *count,
+            arguments: (arguments != 0).then_some(arguments),
+        };
         *count = count.saturating_add(1);
-        self.stack.push(Frame { start, return_to: from + 1, call });
+        self.stack.push(Frame {
+            start,
+            return_to: from + 1,
+            call,
+        });
         Ok(start as usize + 1)
     }
 
@@ -61,7 +74,10 @@ impl Schedule<'_, '_, '_> {
     /// Returns the position to go on from. All five engines have reached their returns.
     pub(super) fn leave_function(&mut self, place: Place) -> Result<usize> {
         let calls = &mut self.cores[place.core].streams[place.engine as usize].calls;
-        let frame = calls.stack.pop().ok_or_else(|| error!(Illegal, "no call leads to this return"))?;
+        let frame = calls
+            .stack
+            .pop()
+            .ok_or_else(|| error!(Illegal, "no call leads to this return"))?;
         calls.running.remove(&frame.start);
         Ok(frame.return_to)
     }
@@ -71,18 +87,34 @@ impl Schedule<'_, '_, '_> {
     pub(super) fn reset_semaphores_if_asked(&mut self, place: Place) -> Result {
         let asks = Engine::ALL.map(|engine| {
             let index = self.cores[place.core].streams[engine as usize].next;
-            let task = self.step(Place { engine, index, ..place }).map(|step| step.task);
-            matches!(task, Some(Task::Return { resets_semaphores: true }))
+            let task = self
+                .step(Place {
+                    engine,
+                    index,
+                    ..place
+                })
+                .map(|step| step.task);
+            matches!(
+                task,
+                Some(Task::Return {
+                    resets_semaphores: true
+                })
+            )
         });
         if !asks.contains(&true) {
             return Ok(());
         }
-        ensure!(!asks.contains(&false), Illegal, "only some of the engines that meet here reset the semaphores");
+        ensure!(
+            !asks.contains(&false),
+            Illegal,
+            "only some of the engines that meet here reset the semaphores"
+        );
         let semaphores = &mut self.cores[place.core].semaphores;
         for update in cleared(&[u32::MAX; 8], false) {
             semaphores.update(&update, &[0; Chip::REGISTERS]);
         }
-        self.machine.tell(|observer| observer.semaphores_reset(place));
+        self.machine
+            .tell(|observer| observer.semaphores_reset(place));
         Ok(())
     }
 }

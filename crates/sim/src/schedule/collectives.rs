@@ -17,49 +17,91 @@ use crate::{Error, ErrorKind, Place};
 
 impl<'a> Schedule<'a, '_, '_> {
     fn peers(&self) -> &'a Communicator {
-        self.options.peers.expect("a run that needs one is given one")
+        self.options
+            .peers
+            .expect("a run that needs one is given one")
     }
 
     fn decode(&self, place: Place, index: u32, registers: &Registers, call: Call) -> Result<Work> {
         let code = &self.program.cores[place.core];
         let (instruction, extension) = &code.collectives.instructions[index as usize];
         let relies = Reliance::default();
-        Decoder { arguments: call.arguments, ..code.decoder(place.engine, registers, &relies) }
-            .collective(&instruction.op, extension.as_ref())
+        Decoder {
+            arguments: call.arguments,
+            ..code.decoder(place.engine, registers, &relies)
+        }
+        .collective(&instruction.op, extension.as_ref())
     }
 
     pub(super) fn start_collective(&mut self, place: Place, index: u32) -> Result {
         let (code, peers) = (&self.program.cores[place.core], self.peers());
         let registers = self.cores[place.core].streams[place.engine as usize].registers;
-        let call = self.cores[place.core].streams[place.engine as usize].calls.current();
+        let call = self.cores[place.core].streams[place.engine as usize]
+            .calls
+            .current();
         let Work::LoadRank(register, ring) = self.decode(place, index, &registers, call)? else {
-            let queue = Queue { core: place.core, index: code.queues.count() };
+            let queue = Queue {
+                core: place.core,
+                index: code.queues.count(),
+            };
             self.machine.tell(|observer| observer.queued(place, queue));
-            self.cores[place.core].collectives.push_back(Pending { place, queue, registers, call });
+            self.cores[place.core].collectives.push_back(Pending {
+                place,
+                queue,
+                registers,
+                call,
+            });
             return Ok(());
         };
         let mut rank = peers.rank();
         if let Some((group, hops)) = ring {
             let group = code.collectives.group(group, rank, peers.ranks())?;
-            let upstream = group.iter().rev().cycle().skip_while(|&&member| member != rank);
+            let upstream = group
+                .iter()
+                .rev()
+                .cycle()
+                .skip_while(|&&member| member != rank);
             rank = upstream.copied().nth(hops.into()).unwrap_or(rank);
         }
-        let (targets, values): ([Register; 8], _) = ([register; 8], [RegisterInput::Constant(rank.into()); 8]);
+        let (targets, values): ([Register; 8], _) =
+            ([register; 8], [RegisterInput::Constant(rank.into()); 8]);
         let registers = &mut self.cores[place.core].streams[place.engine as usize].registers;
-        self.machine.execute(place.core, &Operation::SetRegisters { targets, values, count: 1 }, None, registers)
+        self.machine.execute(
+            place.core,
+            &Operation::SetRegisters {
+                targets,
+                values,
+                count: 1,
+            },
+            None,
+            registers,
+        )
     }
 
     /// Returns whether one was carried out. Unless it is `patient`, it does not wait for the other core.
     pub(super) fn finish_collective(&mut self, patient: bool) -> Result<bool> {
         let mut cores = self.cores.iter().zip(&self.program.cores);
-        if patient && cores.any(|(core, code)| code.collectives.communicates && core.collectives.is_empty()) {
+        if patient
+            && cores
+                .any(|(core, code)| code.collectives.communicates && core.collectives.is_empty())
+        {
             return Ok(false);
         }
-        let due: Vec<_> = self.cores.iter_mut().filter_map(|core| core.collectives.pop_front()).collect();
-        let prepared = due.iter().map(|each| self.prepare(each).map_err(|error| self.blame(error, each.place)));
+        let due: Vec<_> = self
+            .cores
+            .iter_mut()
+            .filter_map(|core| core.collectives.pop_front())
+            .collect();
+        let prepared = due.iter().map(|each| {
+            self.prepare(each)
+                .map_err(|error| self.blame(error, each.place))
+        });
         match &prepared.collect::<Result<Vec<_>>>()?[..] {
             [one, other] if one.is_same(other) => self.carry_out(&due, one)?,
-            each => due.chunks(1).zip(each).try_for_each(|(alone, prepared)| self.carry_out(alone, prepared))?,
+            each => due
+                .chunks(1)
+                .zip(each)
+                .try_for_each(|(alone, prepared)| self.carry_out(alone, prepared))?,
         }
         Ok(!due.is_empty())
     }
@@ -71,11 +113,22 @@ impl<'a> Schedule<'a, '_, '_> {
         index
     }
 
-    fn prepare(&self, Pending { place, registers, call, .. }: &Pending) -> Result<Prepared> {
-        let Work::Communicate(request) = self.decode(*place, self.index(*place), registers, *call)? else {
+    fn prepare(
+        &self,
+        Pending {
+            place,
+            registers,
+            call,
+            ..
+        }: &Pending,
+    ) -> Result<Prepared> {
+        let Work::Communicate(request) =
+            self.decode(*place, self.index(*place), registers, *call)?
+        else {
             return Err(error!(Illegal, "this instruction moves no data"));
         };
-        self.machine.prepare_collective(place.core, *request, self.peers())
+        self.machine
+            .prepare_collective(place.core, *request, self.peers())
     }
 
     /// A message about several ranks already shows each one's instruction.
@@ -90,23 +143,39 @@ impl<'a> Schedule<'a, '_, '_> {
     fn carry_out(&mut self, due: &[Pending], prepared: &Prepared) -> Result {
         let (first, peers) = (&due[0], self.peers());
         let meet = |schedule: &mut Self| {
-            schedule.machine.tell(|observer| due[1..].iter().for_each(|other| observer.met(first.queue, other.queue)));
+            schedule.machine.tell(|observer| {
+                due[1..]
+                    .iter()
+                    .for_each(|other| observer.met(first.queue, other.queue))
+            });
         };
-        self.machine.tell(|observer| due.iter().for_each(|each| observer.transfer_started(each.place, each.queue)));
+        self.machine.tell(|observer| {
+            due.iter()
+                .for_each(|each| observer.transfer_started(each.place, each.queue))
+        });
         meet(self);
         self.machine.running = (first.place, Some(first.queue));
         let places: Vec<_> = due.iter().map(|each| each.place).collect();
-        self.machine.collective(prepared, &places, peers).map_err(|error| self.blame(error, first.place))?;
+        self.machine
+            .collective(prepared, &places, peers)
+            .map_err(|error| self.blame(error, first.place))?;
         meet(self);
         for &Pending { place, queue, .. } in due {
-            let update = self.program.cores[place.core].collectives.instructions[self.index(place) as usize].0.update;
+            let update = self.program.cores[place.core].collectives.instructions
+                [self.index(place) as usize]
+                .0
+                .update;
             let amount = match update.mode {
                 UpdateMode::Increment => 1,
                 UpdateMode::Add => update.value,
                 _ => 0,
             };
-            self.cores[place.core].semaphores.add(update.semaphore, amount);
-            self.machine.tell(|observer| observer.transfer_finished(place, queue, update.semaphore, amount));
+            self.cores[place.core]
+                .semaphores
+                .add(update.semaphore, amount);
+            self.machine.tell(|observer| {
+                observer.transfer_finished(place, queue, update.semaphore, amount)
+            });
         }
         Ok(())
     }

@@ -8,17 +8,28 @@ use crate::operation::Task;
 
 impl Schedule<'_, '_, '_> {
     /// The instruction passes `barrier` twice, with its copy in between. Returns whether it is done.
-    pub(super) fn copy_to_core(&mut self, place: Place, barrier: u32, operation: u32) -> Result<bool> {
+    pub(super) fn copy_to_core(
+        &mut self,
+        place: Place,
+        barrier: u32,
+        operation: u32,
+    ) -> Result<bool> {
         let (own, number) = (&mut self.cores[place.core], barrier as usize);
         own.core_barriers[number] += u64::from(!own.streams[place.engine as usize].arrived);
         let reached = own.core_barriers[number];
-        let all_reached =
-            |schedule: &Self, count| schedule.cores.iter().all(|core| core.core_barriers[number] >= count);
+        let all_reached = |schedule: &Self, count| {
+            schedule
+                .cores
+                .iter()
+                .all(|core| core.core_barriers[number] >= count)
+        };
         if reached % 2 == 1 && all_reached(self, reached) {
             self.machine.running = (place, None);
-            self.machine.tell(|observer| observer.released(place, Barrier::Cores(barrier)));
+            self.machine
+                .tell(|observer| observer.released(place, Barrier::Cores(barrier)));
             self.perform(place, Task::Operation(operation))?;
-            self.machine.tell(|observer| observer.arrived(place, Barrier::Cores(barrier)));
+            self.machine
+                .tell(|observer| observer.arrived(place, Barrier::Cores(barrier)));
             self.cores[place.core].core_barriers[number] += 1;
         }
         Ok(all_reached(self, reached.next_multiple_of(2)))

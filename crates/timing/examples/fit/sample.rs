@@ -34,16 +34,30 @@ struct Point {
 }
 
 fn blob(clones: &Path, repository: &str, id: &str) -> Result<Vec<u8>> {
-    let folders = [repository.into(), repository.replace('/', "+") + "/repo"].map(|name| clones.join(name));
+    let folders =
+        [repository.into(), repository.replace('/', "+") + "/repo"].map(|name| clones.join(name));
     let clone = folders.iter().find(|folder| folder.is_dir());
     let clone = clone.ok_or_else(|| format!("clone {repository} into {}", folders[0].display()))?;
-    let git = Command::new("git").arg("-C").arg(clone).args(["cat-file", "blob", id]).output()?;
-    if git.status.success() { Ok(git.stdout) } else { Err(format!("{} lacks blob {id}", clone.display()).into()) }
+    let git = Command::new("git")
+        .arg("-C")
+        .arg(clone)
+        .args(["cat-file", "blob", id])
+        .output()?;
+    if git.status.success() {
+        Ok(git.stdout)
+    } else {
+        Err(format!("{} lacks blob {id}", clone.display()).into())
+    }
 }
 
 /// Each kind of transfer is a class, so that a rare one still counts.
 fn kind_of(work: &TransferWork) -> [bool; 4] {
-    [work.reads_hbm, work.merges > 0, work.bytes < LONG_RUN_BYTES * work.runs, work.width() > 1]
+    [
+        work.reads_hbm,
+        work.merges > 0,
+        work.bytes < LONG_RUN_BYTES * work.runs,
+        work.width() > 1,
+    ]
 }
 
 fn distance(modelled: f64, measured: f64) -> f64 {
@@ -56,8 +70,15 @@ impl Sample {
         let [repository, program, neff, ntff] = line.split(' ').collect::<Vec<_>>()[..] else {
             return Err(format!("not four columns: {line}").into());
         };
-        let (trace, whole) = (Trace::parse(blob(clones, repository, ntff)?.into())?, neff != "-");
-        let plan = Plan::new(&if whole { Neff::parse(&blob(clones, repository, neff)?)? } else { trace.program() })?;
+        let (trace, whole) = (
+            Trace::parse(blob(clones, repository, ntff)?.into())?,
+            neff != "-",
+        );
+        let plan = Plan::new(&if whole {
+            Neff::parse(&blob(clones, repository, neff)?)?
+        } else {
+            trace.program()
+        })?;
         let measured = trace.join(&plan)?;
         let mut events = measured.events.clone();
         events.sort_by_key(|event| event.slot);
@@ -65,15 +86,43 @@ impl Sample {
         for event in events {
             let opcode = event.opcode().name;
             let late = event.engine == Engine::Pool && opcode.ends_with("dma");
-            let kind = (event.is_transfer, event.computes(), late, opcode == "load_weights");
+            let kind = (
+                event.is_transfer,
+                event.computes(),
+                late,
+                opcode == "load_weights",
+            );
             let before = latest.insert((event.core, event.engine, kind), event);
-            let transfer = plan.descriptors(&event).first().filter(|_| event.is_transfer).map(kind_of);
-            classes.entry((event.unit(), opcode, transfer)).or_default().push(Point { event, before });
+            let transfer = plan
+                .descriptors(&event)
+                .first()
+                .filter(|_| event.is_transfer)
+                .map(kind_of);
+            classes
+                .entry((event.unit(), opcode, transfer))
+                .or_default()
+                .push(Point { event, before });
         }
         // Without the NEFF, whatever follows a transfer comes at the wrong time.
-        classes.retain(|&(_, opcode, _), points| opcode != "set_ordering" && (whole || points[0].event.computes()));
-        let slots = plan.time(plan.chip.costs())?.events.iter().map(|event| event.slot as usize + 1).max().unwrap_or(0);
-        Ok(Sample { repository, program, plan, whole, measured, classes: classes.into_values().collect(), slots })
+        classes.retain(|&(_, opcode, _), points| {
+            opcode != "set_ordering" && (whole || points[0].event.computes())
+        });
+        let slots = plan
+            .time(plan.chip.costs())?
+            .events
+            .iter()
+            .map(|event| event.slot as usize + 1)
+            .max()
+            .unwrap_or(0);
+        Ok(Sample {
+            repository,
+            program,
+            plan,
+            whole,
+            measured,
+            classes: classes.into_values().collect(),
+            slots,
+        })
     }
 
     pub fn generation(&self) -> Generation {
@@ -81,7 +130,8 @@ impl Sample {
     }
 
     pub fn classes(&self) -> impl Iterator<Item = (Generation, Engine, &'static str)> {
-        let counts = |event: &&Event| self.whole || event.computes() || event.opcode().name == "semaphores";
+        let counts =
+            |event: &&Event| self.whole || event.computes() || event.opcode().name == "semaphores";
         let events = self.measured.events.iter().filter(counts);
         events.map(move |event| (self.generation(), event.engine, event.opcode().name))
     }
@@ -92,7 +142,8 @@ impl Sample {
 
     fn errors_of(&self, modelled: &Timeline) -> Option<[f64; 2]> {
         let measures = [Timeline::compute_span_ns, Timeline::total_ns];
-        self.whole.then(|| measures.map(|measure| measure(modelled) / measure(&self.measured) - 1.0))
+        self.whole
+            .then(|| measures.map(|measure| measure(modelled) / measure(&self.measured) - 1.0))
     }
 
     /// The relative errors of the compute span and of the total time.
@@ -104,16 +155,25 @@ impl Sample {
     /// Without the latter, one parameter could make up for another.
     pub fn loss(&self, costs: &Costs) -> f64 {
         let position = |it: &Event| {
-            ((usize::from(it.core) * 5 + it.engine as usize) * 2 + usize::from(it.is_transfer)) * self.slots
+            ((usize::from(it.core) * 5 + it.engine as usize) * 2 + usize::from(it.is_transfer))
+                * self.slots
                 + it.slot as usize
         };
-        let (modelled, mut times) = (self.time(costs), vec![(0.0, 0.0); self.plan.cores() * 10 * self.slots]);
-        modelled.events.iter().for_each(|event| times[position(event)] = (event.start, event.end));
+        let (modelled, mut times) = (
+            self.time(costs),
+            vec![(0.0, 0.0); self.plan.cores() * 10 * self.slots],
+        );
+        modelled
+            .events
+            .iter()
+            .for_each(|event| times[position(event)] = (event.start, event.end));
         let miss = |Point { event, before }: &Point| {
             let (start, end) = times[position(event)];
             let duration = match (event.is_traced_whole(), event.is_transfer) {
                 (true, _) => distance(end - start, event.end - event.start),
-                (false, true) => distance(end - start - costs.software_dge_ns, event.end - event.start),
+                (false, true) => {
+                    distance(end - start - costs.software_dge_ns, event.end - event.start)
+                }
                 (false, false) => 0.0,
             };
             duration
@@ -124,9 +184,13 @@ impl Sample {
                     (earlier, _) => distance(start - earlier, event.start - before.start),
                 })
         };
-        let by_class = self.classes.iter().map(|points| points.iter().map(miss).sum::<f64>() / points.len() as f64);
-        let whole =
-            self.errors_of(&modelled).map_or(0.0, |errors| errors.iter().map(|it| it.ln_1p().abs() / 2.0).sum());
+        let by_class = self
+            .classes
+            .iter()
+            .map(|points| points.iter().map(miss).sum::<f64>() / points.len() as f64);
+        let whole = self.errors_of(&modelled).map_or(0.0, |errors| {
+            errors.iter().map(|it| it.ln_1p().abs() / 2.0).sum()
+        });
         whole + 4.0 * by_class.sum::<f64>() / self.classes.len() as f64
     }
 }

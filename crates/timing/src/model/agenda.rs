@@ -49,15 +49,23 @@ pub(super) struct Agenda {
 impl Agenda {
     pub fn push(&mut self, time: f64, item: Item) {
         self.pushed += 1;
-        self.entries.push(Entry { key: (time.to_bits(), self.pushed), item });
+        self.entries.push(Entry {
+            key: (time.to_bits(), self.pushed),
+            item,
+        });
     }
 
     /// Infinite if nothing is left.
     pub fn next_time(&self) -> f64 {
-        self.entries.peek().map_or(f64::INFINITY, |entry| f64::from_bits(entry.key.0))
+        self.entries
+            .peek()
+            .map_or(f64::INFINITY, |entry| f64::from_bits(entry.key.0))
     }
 
     pub fn pop(&mut self) -> Item {
-        self.entries.pop().expect("asked only while the next time is finite").item
+        self.entries
+            .pop()
+            .expect("asked only while the next time is finite")
+            .item
     }
 }

@@ -22,7 +22,12 @@ pub(super) struct Array {
 impl Default for Array {
     fn default() -> Array {
         let start = Moment::at(0.0);
-        Array { loaded: start, free: [start; TILES], issued: start, throttle: Throttle::default() }
+        Array {
+            loaded: start,
+            free: [start; TILES],
+            issued: start,
+            throttle: Throttle::default(),
+        }
     }
 }
 
@@ -34,27 +39,42 @@ impl Array {
     pub fn free_for(&self, work: Work) -> Moment {
         match work {
             Work::LoadWeights { .. } => self.loaded,
-            Work::Matmul { tiles, .. } => {
-                each_of(tiles).map(|tile| self.free[tile]).fold(self.issued, Moment::or_later)
-            }
+            Work::Matmul { tiles, .. } => each_of(tiles)
+                .map(|tile| self.free[tile])
+                .fold(self.issued, Moment::or_later),
             _ => Moment::at(0.0),
         }
     }
 
     pub fn load(&mut self, start: f64, event: u32, busy: f64, costs: &Costs) -> Time {
-        self.loaded = Moment { time: start + busy, cause: Some(event) };
-        Time { busy, latency: costs.weights_latency_ns }
+        self.loaded = Moment {
+            time: start + busy,
+            cause: Some(event),
+        };
+        Time {
+            busy,
+            latency: costs.weights_latency_ns,
+        }
     }
 
     /// Puts `enabled` off until the weights are in place.
-    pub fn multiply(&mut self, enabled: &mut Moment, event: u32, work: (u32, Walk, u16), costs: &Costs) -> Time {
+    pub fn multiply(
+        &mut self,
+        enabled: &mut Moment,
+        event: u32,
+        work: (u32, Walk, u16),
+        costs: &Costs,
+    ) -> Time {
         let (columns, walk, tiles) = work;
         *enabled = enabled.or_later(self.loaded);
         let slowness = self.throttle.slowness(enabled.time, costs);
         let stream = costs.matmul_stream(columns, walk, slowness);
         self.throttle.work(enabled.time, stream, costs);
         let time = costs.matmul(stream);
-        let after = |ns| Moment { time: enabled.time + ns, cause: Some(event) };
+        let after = |ns| Moment {
+            time: enabled.time + ns,
+            cause: Some(event),
+        };
         each_of(tiles).for_each(|tile| self.free[tile] = after(time.busy));
         self.issued = after(costs.matmul(0.0).busy);
         time
@@ -80,7 +100,8 @@ impl Throttle {
             return 1.0;
         }
         self.pass(time, time, costs);
-        2.0 / (1.0 + self.released.iter().filter(|&&released| released).count() as f64 / PHASES as f64)
+        2.0 / (1.0
+            + self.released.iter().filter(|&&released| released).count() as f64 / PHASES as f64)
     }
 
     fn work(&mut self, start: f64, length: f64, costs: &Costs) {
@@ -97,12 +118,19 @@ impl Throttle {
         self.slice = self.slice.max(last.saturating_sub(3 * PHASES as u64));
         loop {
             let (from, phase) = (self.slice as f64 * width, self.slice as usize % PHASES);
-            self.worked[phase] = (self.worked[phase] + (end.min(from + width) - start.max(from)).max(0.0)).min(width);
+            self.worked[phase] = (self.worked[phase]
+                + (end.min(from + width) - start.max(from)).max(0.0))
+            .min(width);
             if self.slice >= last {
                 return;
             }
-            let needed = if self.released[phase] { costs.throttle_hold_share } else { costs.throttle_release_share };
-            self.released[phase] = self.worked.iter().sum::<f64>() >= needed * costs.throttle_window_ns;
+            let needed = if self.released[phase] {
+                costs.throttle_hold_share
+            } else {
+                costs.throttle_release_share
+            };
+            self.released[phase] =
+                self.worked.iter().sum::<f64>() >= needed * costs.throttle_window_ns;
             self.slice += 1;
             self.worked[self.slice as usize % PHASES] = 0.0;
         }

@@ -63,10 +63,23 @@ impl Dma {
         self.next.0
     }
 
-    pub fn start(&mut self, now: f64, index: u32, plan: &Plan, costs: &Costs, events: &mut [Event]) {
+    pub fn start(
+        &mut self,
+        now: f64,
+        index: u32,
+        plan: &Plan,
+        costs: &Costs,
+        events: &mut [Event],
+    ) {
         let event = &mut events[index as usize];
-        let transfer = plan.transfer(event).expect("only a transfer reaches a queue");
-        let mut longest = if let Launch::Collective { ns } = transfer.launch { ns } else { 0.0 };
+        let transfer = plan
+            .transfer(event)
+            .expect("only a transfer reaches a queue");
+        let mut longest = if let Launch::Collective { ns } = transfer.launch {
+            ns
+        } else {
+            0.0
+        };
         let (mut engine_time, mut latency) = (0.0, costs.dma_finish_ns);
         for work in plan.descriptors(event) {
             let time = costs.transfer(work) * f64::from(event.share);
@@ -76,10 +89,24 @@ impl Dma {
         }
         let longest = longest.max(costs.dma_run_ns);
         let updating = f64::from(transfer.done.value.min(Chip::DMA_ENGINES)) * costs.dma_update_ns;
-        let hbm_bytes = (transfer.hbm_read as f64 + transfer.hbm_written as f64) * f64::from(event.share);
-        let (engines, hbm) = (engine_time / longest, hbm_bytes / longest / self.hbm_bytes_per_ns);
+        let hbm_bytes =
+            (transfer.hbm_read as f64 + transfer.hbm_written as f64) * f64::from(event.share);
+        let (engines, hbm) = (
+            engine_time / longest,
+            hbm_bytes / longest / self.hbm_bytes_per_ns,
+        );
         let (core, queue) = (event.core.into(), transfer.queue);
-        let moving = Moving { event: index, core, queue, left: longest, updating, latency, engines, hbm, pace: 1.0 };
+        let moving = Moving {
+            event: index,
+            core,
+            queue,
+            left: longest,
+            updating,
+            latency,
+            engines,
+            hbm,
+            pace: 1.0,
+        };
         match &mut self.waiting[queue] {
             Some(waiting) => waiting.push_back(moving),
             empty => {
@@ -96,7 +123,14 @@ impl Dma {
     pub fn finish(&mut self, events: &mut [Event]) -> u32 {
         let (now, position) = self.next;
         self.count_to(now);
-        let Moving { event, core, queue, updating, latency, .. } = self.moving.swap_remove(position);
+        let Moving {
+            event,
+            core,
+            queue,
+            updating,
+            latency,
+            ..
+        } = self.moving.swap_remove(position);
         let turn = self.updates_free[core].max(now);
         self.updates_free[core] = turn + updating;
         self.signalled[queue] = self.signalled[queue].max(turn + latency);
@@ -106,7 +140,13 @@ impl Dma {
         match self.waiting[queue].as_mut().and_then(VecDeque::pop_front) {
             Some(next) => {
                 let follower = &mut events[next.event as usize];
-                (follower.busy.0, follower.enabled) = (now, Moment { time: now, cause: Some(event) });
+                (follower.busy.0, follower.enabled) = (
+                    now,
+                    Moment {
+                        time: now,
+                        cause: Some(event),
+                    },
+                );
                 self.moving.push(next);
             }
             None => self.waiting[queue] = None,
@@ -117,14 +157,25 @@ impl Dma {
 
     fn count_to(&mut self, now: f64) {
         let passed = now - std::mem::replace(&mut self.counted, now);
-        self.moving.iter_mut().for_each(|each| each.left = (each.left - passed * each.pace).max(0.0));
+        self.moving
+            .iter_mut()
+            .for_each(|each| each.left = (each.left - passed * each.pace).max(0.0));
     }
 
     fn share_out(&mut self) {
         self.engine_loads.fill(0.0);
-        self.moving.iter().for_each(|each| self.engine_loads[each.core] += each.engines);
-        self.moving.iter_mut().for_each(|each| each.pace = 1.0 / self.engine_loads[each.core].max(1.0));
-        let hbm_load = self.moving.iter().map(|each| each.hbm * each.pace).sum::<f64>().max(1.0);
+        self.moving
+            .iter()
+            .for_each(|each| self.engine_loads[each.core] += each.engines);
+        self.moving
+            .iter_mut()
+            .for_each(|each| each.pace = 1.0 / self.engine_loads[each.core].max(1.0));
+        let hbm_load = self
+            .moving
+            .iter()
+            .map(|each| each.hbm * each.pace)
+            .sum::<f64>()
+            .max(1.0);
         self.next = (f64::INFINITY, 0);
         for (position, each) in self.moving.iter_mut().enumerate() {
             each.pace /= if each.hbm > 0.0 { hbm_load } else { 1.0 };

@@ -10,7 +10,13 @@ use crate::plan::{Launch, Turn, Work};
 use crate::timeline::{Event, Moment};
 
 /// The order in which the runtime releases the engines.
-const WAKING: [Engine; 5] = [Engine::Sp, Engine::Dve, Engine::Pool, Engine::Act, Engine::Pe];
+const WAKING: [Engine; 5] = [
+    Engine::Sp,
+    Engine::Dve,
+    Engine::Pool,
+    Engine::Act,
+    Engine::Pe,
+];
 
 /// How many instructions a sequencer is ahead of its unit in traces, when it can be.
 const fn queue_depth(engine: Engine) -> usize {
@@ -49,7 +55,9 @@ pub(super) struct Line {
 impl Line {
     pub fn new(number: usize, costs: &Costs) -> Line {
         let engine = Engine::ALL[number % Engine::ALL.len()];
-        let awake = Moment::at(WAKING.iter().take_while(|&&other| other != engine).count() as f64 * costs.wake_ns);
+        let awake = Moment::at(
+            WAKING.iter().take_while(|&&other| other != engine).count() as f64 * costs.wake_ns,
+        );
         Line {
             core: number / Engine::ALL.len(),
             engine,
@@ -78,7 +86,10 @@ impl Model<'_> {
     /// Adds an event that takes no time yet, and returns its position.
     fn begin(&mut self, number: usize, turn: &Turn, enabled: Moment) -> u32 {
         let (Line { core, engine, .. }, Turn { slot, share, .. }) = (&self.lines[number], *turn);
-        let (row, time) = (self.plan.streams[number].steps[slot as usize].row, enabled.time);
+        let (row, time) = (
+            self.plan.streams[number].steps[slot as usize].row,
+            enabled.time,
+        );
         let (core, engine, busy) = (*core as u8, *engine, (time, time));
         self.events.push(Event {
             core,
@@ -100,17 +111,29 @@ impl Model<'_> {
         let event = &mut self.events[index as usize];
         event.busy = (event.enabled.time, event.enabled.time + time.busy);
         event.end = event.busy.1 + time.latency;
-        let free = Moment { time: event.busy.1, cause: Some(index) };
-        turn.updates.iter().for_each(|&update| self.signal(update, index));
+        let free = Moment {
+            time: event.busy.1,
+            cause: Some(index),
+        };
+        turn.updates
+            .iter()
+            .for_each(|&update| self.signal(update, index));
         free
     }
 
     /// Moves the sequencer on by one instruction, if it can be.
     fn sequence(&mut self, number: usize) -> Option<()> {
-        let (costs, stream, line) = (self.costs, &self.plan.streams[number], &mut self.lines[number]);
+        let (costs, stream, line) = (
+            self.costs,
+            &self.plan.streams[number],
+            &mut self.lines[number],
+        );
         let turn = stream.turns.get(line.next)?;
         let work = stream.steps[turn.slot as usize].work;
-        let updates = turn.updates.iter().any(|update| update.mode != UpdateMode::None);
+        let updates = turn
+            .updates
+            .iter()
+            .any(|update| update.mode != UpdateMode::None);
         let busy = match work {
             Work::Nothing if !updates && turn.waits == [Default::default(); 2] => {
                 line.next += 1;
@@ -119,7 +142,10 @@ impl Model<'_> {
             Work::LoadTables | Work::LoadWeights { .. } | Work::Matmul { .. } | Work::Vector(_) => {
                 let handed = line.sequencer_free.or_later(line.places.pop_front()?);
                 line.queue.push_back((line.next, handed));
-                line.sequencer_free = Moment { time: handed.time + costs.issue_ns, ..handed };
+                line.sequencer_free = Moment {
+                    time: handed.time + costs.issue_ns,
+                    ..handed
+                };
                 line.next += 1;
                 return Some(());
             }
@@ -132,9 +158,15 @@ impl Model<'_> {
         };
         let mut ready = line.sequencer_free;
         // Whatever others can see keeps its place after the unit's work.
-        let is_barrier = matches!(work, Work::EngineBarrier | Work::Return { .. } | Work::CoreBarrier(_));
+        let is_barrier = matches!(
+            work,
+            Work::EngineBarrier | Work::Return { .. } | Work::CoreBarrier(_)
+        );
         if updates || is_barrier || matches!(work, Work::Drain | Work::Clear(_)) {
-            ready = line.queue.is_empty().then_some(ready.or_later(line.drained))?;
+            ready = line
+                .queue
+                .is_empty()
+                .then_some(ready.or_later(line.drained))?;
         }
         let enabled = match line.barrier {
             Barrier::Ahead => self.pass(number, false, &turn.waits, ready)?,
@@ -155,10 +187,12 @@ impl Model<'_> {
         let line = &mut self.lines[number];
         (line.sequencer_free, line.barrier, line.next) = (free, Barrier::Ahead, line.next + 1);
         match work {
-            Work::Clear(index) => {
-                self.plan.clears[index as usize].iter().for_each(|&update| self.signal(update, event))
-            }
-            Work::Return { resets_semaphores: true } if self.lines[number].engine == Engine::Sp => {
+            Work::Clear(index) => self.plan.clears[index as usize]
+                .iter()
+                .for_each(|&update| self.signal(update, event)),
+            Work::Return {
+                resets_semaphores: true,
+            } if self.lines[number].engine == Engine::Sp => {
                 // Signals that were given before the barrier have arrived by then.
                 let time = enabled.time + costs.signal_ns + costs.control_ns;
                 for update in opentrn_sim::cleared(&[u32::MAX; 8], false) {
@@ -167,8 +201,13 @@ impl Model<'_> {
             }
             Work::Transfer(index) => {
                 let latency = launch(self.plan.transfers[index as usize].launch, costs).latency;
-                self.events.push(Event { is_transfer: true, enabled: free, ..self.events[event as usize] });
-                self.agenda.push(free.time + latency, Item::Transfer(event + 1));
+                self.events.push(Event {
+                    is_transfer: true,
+                    enabled: free,
+                    ..self.events[event as usize]
+                });
+                self.agenda
+                    .push(free.time + latency, Item::Transfer(event + 1));
             }
             _ => {}
         }
@@ -179,8 +218,16 @@ impl Model<'_> {
         self.lines[number].barrier = Barrier::Reached;
         let arrivals = self.barriers.entry(key).or_default();
         arrivals.push((number, moment));
-        if arrivals.len() == if key.0 { self.cores.len() } else { Engine::ALL.len() } {
-            let last = arrivals.iter().fold(moment, |last, (_, moment)| last.or_later(*moment));
+        if arrivals.len()
+            == if key.0 {
+                self.cores.len()
+            } else {
+                Engine::ALL.len()
+            }
+        {
+            let last = arrivals
+                .iter()
+                .fold(moment, |last, (_, moment)| last.or_later(*moment));
             for (line, _) in arrivals.drain(..) {
                 self.lines[line].barrier = Barrier::Released(last);
                 self.agenda.push(last.time.max(self.now), Item::Wake(line));
@@ -195,29 +242,61 @@ impl Model<'_> {
         let (&(turn, handed), core, engine) = (line.queue.front()?, line.core, line.engine);
         let turn = &stream.turns[turn];
         let work = stream.steps[turn.slot as usize].work;
-        let ready = handed.or_later(line.unit_free).or_later(self.cores[core].array.free_for(work));
+        let ready = handed
+            .or_later(line.unit_free)
+            .or_later(self.cores[core].array.free_for(work));
         let start = self.pass(number, true, &turn.waits, ready)?;
         let event = self.begin(number, turn, start);
-        let (array, enabled) = (&mut self.cores[core].array, &mut self.events[event as usize].enabled);
+        let (array, enabled) = (
+            &mut self.cores[core].array,
+            &mut self.events[event as usize].enabled,
+        );
         let time = match work {
             Work::Vector(work) => {
                 let time = costs.vector(engine, &work);
-                Time { busy: time.busy + f64::from(turn.operator_steps) / costs.pool_ghz, ..time }
+                Time {
+                    busy: time.busy + f64::from(turn.operator_steps) / costs.pool_ghz,
+                    ..time
+                }
             }
-            Work::LoadWeights { columns, walk, buses } => {
-                array.load(start.time, event, costs.load_weights(columns.into(), walk, buses), costs)
-            }
-            Work::Matmul { columns, walk, tiles, .. } => array.multiply(enabled, event, (columns, walk, tiles), costs),
-            _ => Time { busy: costs.act_tables_ns, latency: 0.0 },
+            Work::LoadWeights {
+                columns,
+                walk,
+                buses,
+            } => array.load(
+                start.time,
+                event,
+                costs.load_weights(columns.into(), walk, buses),
+                costs,
+            ),
+            Work::Matmul {
+                columns,
+                walk,
+                tiles,
+                ..
+            } => array.multiply(enabled, event, (columns, walk, tiles), costs),
+            _ => Time {
+                busy: costs.act_tables_ns,
+                latency: 0.0,
+            },
         };
-        let begun = Moment { time: enabled.time, cause: Some(event) };
+        let begun = Moment {
+            time: enabled.time,
+            cause: Some(event),
+        };
         let free = self.spend(event, time, turn);
         let line = &mut self.lines[number];
         // The array has its own account of what is taken, so that loads overlap matmuls.
         line.unit_free = if engine == Engine::Pe { begun } else { free };
-        line.drained = line.drained.or_later(Moment { time: free.time + time.latency, ..free });
+        line.drained = line.drained.or_later(Moment {
+            time: free.time + time.latency,
+            ..free
+        });
         line.queue.pop_front();
-        line.places.push_back(Moment { time: start.time, ..begun });
+        line.places.push_back(Moment {
+            time: start.time,
+            ..begun
+        });
         Some(())
     }
 }
@@ -226,7 +305,10 @@ impl Model<'_> {
 fn launch(launch: Launch, costs: &Costs) -> Time {
     let (busy, latency) = match launch {
         Launch::Trigger => (costs.trigger_ns, costs.trigger_start_ns),
-        Launch::Indirect => (2.0 * costs.trigger_ns, 2.0 * costs.trigger_start_ns + costs.dma_finish_ns),
+        Launch::Indirect => (
+            2.0 * costs.trigger_ns,
+            2.0 * costs.trigger_start_ns + costs.dma_finish_ns,
+        ),
         Launch::Hardware => (costs.hardware_dge_ns, costs.hardware_dge_start_ns),
         Launch::Software => (costs.software_dge_ns, costs.software_dge_start_ns),
         Launch::Collective { .. } => (costs.trigger_ns, costs.trigger_start_ns),

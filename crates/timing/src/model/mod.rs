@@ -62,7 +62,9 @@ impl Plan {
             costs,
             now: 0.0,
             agenda: Agenda::default(),
-            lines: (0..self.streams.len()).map(|number| Line::new(number, costs)).collect(),
+            lines: (0..self.streams.len())
+                .map(|number| Line::new(number, costs))
+                .collect(),
             cores: (0..self.cores()).map(core).collect(),
             dma: Dma::new(self, costs),
             barriers: FxHashMap::default(),
@@ -70,7 +72,10 @@ impl Plan {
         };
         model.run();
         model.check_finished()?;
-        Ok(Timeline { events: model.events, dma_activity: model.dma.activity })
+        Ok(Timeline {
+            events: model.events,
+            dma_activity: model.dma.activity,
+        })
     }
 }
 
@@ -90,7 +95,10 @@ impl Model<'_> {
             match self.agenda.pop() {
                 Item::Wake(line) => self.advance(line),
                 Item::Update(update, event) => self.apply(update, event),
-                Item::Transfer(event) => self.dma.start(self.now, event, self.plan, self.costs, &mut self.events),
+                Item::Transfer(event) => {
+                    self.dma
+                        .start(self.now, event, self.plan, self.costs, &mut self.events)
+                }
             }
         }
     }
@@ -110,27 +118,47 @@ impl Model<'_> {
     }
 
     fn apply(&mut self, update: Update, event: u32) {
-        let (number, semaphore) = (usize::from(self.events[event as usize].core), usize::from(update.semaphore));
+        let (number, semaphore) = (
+            usize::from(self.events[event as usize].core),
+            usize::from(update.semaphore),
+        );
         let core = &mut self.cores[number];
         core.semaphores.update(&update, NO_REGISTERS);
-        core.changed[semaphore] = Moment { time: self.now, cause: Some(event) };
+        core.changed[semaphore] = Moment {
+            time: self.now,
+            cause: Some(event),
+        };
         self.wake_waiters(number, semaphore);
     }
 
     fn wake_waiters(&mut self, core: usize, semaphore: usize) {
         let waiters = std::mem::take(&mut self.cores[core].waiters[semaphore]);
-        for engine in Engine::ALL.into_iter().filter(|&engine| waiters >> engine as u8 & 1 == 1) {
+        for engine in Engine::ALL
+            .into_iter()
+            .filter(|&engine| waiters >> engine as u8 & 1 == 1)
+        {
             self.advance(crate::plan::stream_number(core, engine));
         }
     }
 
     /// When an instruction that is otherwise `ready` passes its waits. With `None`, the engine is woken to ask again.
-    fn pass(&mut self, line: usize, by_unit: bool, waits: &[Wait; 2], mut ready: Moment) -> Option<Moment> {
+    fn pass(
+        &mut self,
+        line: usize,
+        by_unit: bool,
+        waits: &[Wait; 2],
+        mut ready: Moment,
+    ) -> Option<Moment> {
         let waits = || waits.iter().filter(|wait| wait.mode != WaitMode::None);
         if waits().next().is_none() {
             return Some(ready);
         }
-        let Line { core: number, engine, alarms, .. } = &mut self.lines[line];
+        let Line {
+            core: number,
+            engine,
+            alarms,
+            ..
+        } = &mut self.lines[line];
         if ready.time > self.now {
             if std::mem::replace(&mut alarms[usize::from(by_unit)], ready.time) != ready.time {
                 self.agenda.push(ready.time, Item::Wake(line));
@@ -145,11 +173,15 @@ impl Model<'_> {
         for wait in waits() {
             let semaphore = usize::from(wait.semaphore);
             ready = ready.or_later(core.changed[semaphore]);
-            if matches!(wait.mode, WaitMode::EventSetThenClear | WaitMode::EventClearThenSet) {
+            if matches!(
+                wait.mode,
+                WaitMode::EventSetThenClear | WaitMode::EventClearThenSet
+            ) {
                 core.semaphores.pass(wait);
                 core.changed[semaphore] = ready;
                 let first = crate::plan::stream_number(*number, Engine::Pe);
-                (first..first + Engine::ALL.len()).for_each(|line| self.agenda.push(self.now, Item::Wake(line)));
+                (first..first + Engine::ALL.len())
+                    .for_each(|line| self.agenda.push(self.now, Item::Wake(line)));
             }
         }
         Some(ready)
@@ -158,14 +190,35 @@ impl Model<'_> {
     fn check_finished(&self) -> Result<()> {
         let mut blocked = String::new();
         for (line, stream) in self.lines.iter().zip(&self.plan.streams) {
-            let Some(turn) = stream.turns.get(line.oldest_turn()) else { continue };
-            let place = Place { core: line.core, engine: line.engine, index: turn.slot as usize };
+            let Some(turn) = stream.turns.get(line.oldest_turn()) else {
+                continue;
+            };
+            let place = Place {
+                core: line.core,
+                engine: line.engine,
+                index: turn.slot as usize,
+            };
             let semaphores = &self.cores[line.core].semaphores;
-            let unmet = turn.waits.iter().find(|wait| !semaphores.allows(wait, NO_REGISTERS));
+            let unmet = turn
+                .waits
+                .iter()
+                .find(|wait| !semaphores.allows(wait, NO_REGISTERS));
             let reason = unmet.map(|wait| semaphores.describe(wait, NO_REGISTERS));
-            let reason = reason.as_deref().unwrap_or("the others to reach this barrier");
-            let _ = write!(blocked, "\n  {place}: {}\n    waits for {reason}", self.plan.text(place));
+            let reason = reason
+                .as_deref()
+                .unwrap_or("the others to reach this barrier");
+            let _ = write!(
+                blocked,
+                "\n  {place}: {}\n    waits for {reason}",
+                self.plan.text(place)
+            );
         }
-        if blocked.is_empty() { Ok(()) } else { Err(Error::Program(format!("deadlock: no engine can go on{blocked}"))) }
+        if blocked.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::Program(format!(
+                "deadlock: no engine can go on{blocked}"
+            )))
+        }
     }
 }

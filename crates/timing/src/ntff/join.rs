@@ -13,7 +13,9 @@ use crate::{Plan, Timeline};
 const FIRST_PSEUDO_OPCODE: u8 = 0xc0;
 
 fn foreign(cause: std::fmt::Arguments) -> Error {
-    Error::BadInput(format!("this trace is of another program: {cause}; pass the NEFF that was running"))
+    Error::BadInput(format!(
+        "this trace is of another program: {cause}; pass the NEFF that was running"
+    ))
 }
 
 impl Trace {
@@ -21,7 +23,9 @@ impl Trace {
     pub fn join(&self, plan: &Plan) -> Result<Timeline> {
         if self.chip != plan.chip || self.cores.len() != plan.cores() {
             let (chip, cores) = (self.chip.name, self.cores.len());
-            return Err(foreign(format_args!("it ran on {cores} of the cores of {chip}")));
+            return Err(foreign(format_args!(
+                "it ran on {cores} of the cores of {chip}"
+            )));
         }
         let mut timeline = Timeline::default();
         let mut origin = f64::INFINITY;
@@ -33,22 +37,37 @@ impl Trace {
             }
             events.sort_by(|a, b| a.start.total_cmp(&b.start));
             // A core with nothing to do starts and ends at a time of its own.
-            if events.iter().any(|event| event.opcode().name != "set_ordering") {
+            if events
+                .iter()
+                .any(|event| event.opcode().name != "set_ordering")
+            {
                 origin = origin.min(events[0].start);
                 timeline.events.extend(core.transfers(plan, &events));
                 timeline.events.append(&mut events);
             }
         }
         if timeline.events.is_empty() {
-            return Err(Error::BadInput("this trace records none of the program's instructions".into()));
+            return Err(Error::BadInput(
+                "this trace records none of the program's instructions".into(),
+            ));
         }
         for event in &mut timeline.events {
-            (event.start, event.end) = (event.start - origin, (event.end - origin).max(event.start - origin));
+            (event.start, event.end) = (
+                event.start - origin,
+                (event.end - origin).max(event.start - origin),
+            );
             (event.busy, event.enabled) = ((event.start, event.end), Moment::at(event.start));
         }
         let total = timeline.total_ns();
-        let within = |&(start, end): &(f64, f64)| ((start - origin).max(0.0), (end - origin).min(total));
-        let packets = |core: &CoreTrace| core.packets.iter().map(within).filter(|(start, end)| start < end).collect();
+        let within =
+            |&(start, end): &(f64, f64)| ((start - origin).max(0.0), (end - origin).min(total));
+        let packets = |core: &CoreTrace| {
+            core.packets
+                .iter()
+                .map(within)
+                .filter(|(start, end)| start < end)
+                .collect()
+        };
         timeline.dma_activity = self.cores.iter().map(packets).map(united).collect();
         Ok(timeline)
     }
@@ -58,7 +77,11 @@ impl Trace {
     pub fn program(&self) -> Neff {
         let core = |core: &CoreTrace| {
             let streams = core.engines.each_ref().map(EngineTrace::own_instructions);
-            let updates = streams.iter().flatten().map(|it| it.update).filter(|&update| update != Update::default());
+            let updates = streams
+                .iter()
+                .flatten()
+                .map(|it| it.update)
+                .filter(|&update| update != Update::default());
             let raised: Vec<u8> = updates.map(|update| update.semaphore).collect();
             let encode = |mut instruction: Instruction| {
                 if !raised.contains(&instruction.wait.semaphore) {
@@ -66,25 +89,48 @@ impl Trace {
                 }
                 instruction.encode()
             };
-            let streams = streams.map(|stream| stream.into_iter().flat_map(encode).collect::<Vec<u8>>().into());
-            Core { streams, ..Core::default() }
+            let streams = streams.map(|stream| {
+                stream
+                    .into_iter()
+                    .flat_map(encode)
+                    .collect::<Vec<u8>>()
+                    .into()
+            });
+            Core {
+                streams,
+                ..Core::default()
+            }
         };
         let (target, cores) = (self.chip.generation, self.cores.iter().map(core).collect());
-        Neff { target, inputs: Vec::new(), outputs: Vec::new(), cores, origin: Origin::default() }
+        Neff {
+            target,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            cores,
+            origin: Origin::default(),
+        }
     }
 }
 
 impl EngineTrace {
     fn own_slots(&self) -> impl Iterator<Item = (usize, &Slot)> {
-        let slots = self.origins.iter().zip(self.stream.as_chunks::<SLOT_BYTES>().0);
+        let slots = self
+            .origins
+            .iter()
+            .zip(self.stream.as_chunks::<SLOT_BYTES>().0);
         slots.filter_map(|(origin, slot)| Some(((*origin)? as usize, slot)))
     }
 
     fn own_instructions(&self) -> Vec<Instruction> {
         let mut stream = Vec::new();
-        for (origin, slot) in self.own_slots().filter(|(origin, _)| *origin < 2 * self.origins.len()) {
+        for (origin, slot) in self
+            .own_slots()
+            .filter(|(origin, _)| *origin < 2 * self.origins.len())
+        {
             stream.resize(origin, Op::Label(Default::default()).into());
-            let instruction = Instruction::decode(slot, 0).ok().filter(|it| !matches!(it.op, Op::DeviceDma(_)));
+            let instruction = Instruction::decode(slot, 0)
+                .ok()
+                .filter(|it| !matches!(it.op, Op::DeviceDma(_)));
             // Like any opcode that the runtime rewrites, this matches whatever the trace has.
             stream.push(instruction.unwrap_or(Op::Rearm(Default::default()).into()));
         }
@@ -95,25 +141,65 @@ impl EngineTrace {
         let steps = &plan.stream(core, engine).steps;
         let mut matched = 0;
         for (index, slot) in self.own_slots() {
-            let code = steps.get(index).map(|step| OPCODES[usize::from(step.row)].code);
+            let code = steps
+                .get(index)
+                .map(|step| OPCODES[usize::from(step.row)].code);
             if !code.is_some_and(|code| code == slot[0] || code >= FIRST_PSEUDO_OPCODE) {
-                return Err(foreign(format_args!("they differ at {}", Place { core, engine, index })));
+                return Err(foreign(format_args!(
+                    "they differ at {}",
+                    Place {
+                        core,
+                        engine,
+                        index
+                    }
+                )));
             }
             matched = index + 1;
         }
-        match steps[matched..].iter().position(|step| OPCODES[usize::from(step.row)].code < FIRST_PSEUDO_OPCODE) {
-            Some(more) => Err(foreign(format_args!("it lacks {}", Place { core, engine, index: matched + more }))),
+        match steps[matched..]
+            .iter()
+            .position(|step| OPCODES[usize::from(step.row)].code < FIRST_PSEUDO_OPCODE)
+        {
+            Some(more) => Err(foreign(format_args!(
+                "it lacks {}",
+                Place {
+                    core,
+                    engine,
+                    index: matched + more
+                }
+            ))),
             None => Ok(()),
         }
     }
 
-    fn events<'a>(&'a self, plan: &'a Plan, core: usize, engine: Engine) -> impl Iterator<Item = Event> + 'a {
-        self.executions.iter().filter_map(move |&(loaded, start, end)| {
-            let slot = (*self.origins.get(loaded as usize)?)?;
-            let (core, row) = (core as u8, plan.stream(core, engine).steps[slot as usize].row);
-            let (busy, enabled) = ((start, end), Moment::at(start));
-            Some(Event { core, engine, slot, row, is_transfer: false, share: 1.0, start, end, busy, enabled })
-        })
+    fn events<'a>(
+        &'a self,
+        plan: &'a Plan,
+        core: usize,
+        engine: Engine,
+    ) -> impl Iterator<Item = Event> + 'a {
+        self.executions
+            .iter()
+            .filter_map(move |&(loaded, start, end)| {
+                let slot = (*self.origins.get(loaded as usize)?)?;
+                let (core, row) = (
+                    core as u8,
+                    plan.stream(core, engine).steps[slot as usize].row,
+                );
+                let (busy, enabled) = ((start, end), Moment::at(start));
+                Some(Event {
+                    core,
+                    engine,
+                    slot,
+                    row,
+                    is_transfer: false,
+                    share: 1.0,
+                    start,
+                    end,
+                    busy,
+                    enabled,
+                })
+            })
     }
 }
 
@@ -121,25 +207,43 @@ impl CoreTrace {
     /// A transfer is done when its semaphore has risen by the amounts of all that were started on it until then.
     fn transfers(&self, plan: &Plan, events: &[Event]) -> Vec<Event> {
         // For each semaphore: the next record, the value before it, and by how much it is ahead of the transfers.
-        let mut progress: Vec<(usize, u32, i64)> =
-            (0..=u8::MAX).map(|number| (self.semaphores.partition_point(|it| it.0 < number), 0, 0)).collect();
+        let mut progress: Vec<(usize, u32, i64)> = (0..=u8::MAX)
+            .map(|number| (self.semaphores.partition_point(|it| it.0 < number), 0, 0))
+            .collect();
         let finish = |event: &Event| {
-            let done = plan.transfer(event).map(|it| it.done).filter(|done| done.mode == UpdateMode::Add)?;
+            let done = plan
+                .transfer(event)
+                .map(|it| it.done)
+                .filter(|done| done.mode == UpdateMode::Add)?;
             let (next, last, ahead) = &mut progress[usize::from(done.semaphore)];
             *ahead -= i64::from(done.value);
             while *ahead < 0 {
-                let &(_, time, value) = self.semaphores.get(*next).filter(|it| it.0 == done.semaphore)?;
+                let &(_, time, value) = self
+                    .semaphores
+                    .get(*next)
+                    .filter(|it| it.0 == done.semaphore)?;
                 // After it was cleared, a semaphore counts from 0 again.
                 let rise = if value > *last { value - *last } else { value };
-                *ahead += if time < events[0].start { 0 } else { rise.into() };
+                *ahead += if time < events[0].start {
+                    0
+                } else {
+                    rise.into()
+                };
                 (*next, *last) = (*next + 1, value);
             }
             // If it rose further at once, the chip dropped the record that would tell when.
             if *ahead > 0 {
                 return None;
             }
-            let &(_, end, _) = self.semaphores.get(next.checked_sub(1)?).filter(|it| it.0 == done.semaphore)?;
-            Some(Event { is_transfer: true, end, ..*event })
+            let &(_, end, _) = self
+                .semaphores
+                .get(next.checked_sub(1)?)
+                .filter(|it| it.0 == done.semaphore)?;
+            Some(Event {
+                is_transfer: true,
+                end,
+                ..*event
+            })
         };
         events.iter().filter_map(finish).collect()
     }

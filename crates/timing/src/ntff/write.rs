@@ -23,21 +23,41 @@ impl Timeline {
         for (physical, streams) in (0..).zip(plan.streams.chunks(5)) {
             let streams = (0..).zip(streams).map(|(engine, stream)| {
                 let (offset, size) = store(&stream.bytes);
-                Stream { engine, offset, size, ..Stream::default() }
+                Stream {
+                    engine,
+                    offset,
+                    size,
+                    ..Stream::default()
+                }
             });
             let (name, picoseconds) = (format!("sg{physical:02}"), picoseconds(self.total_ns()));
-            cores.push(Core { name, physical, streams: streams.collect(), picoseconds, ..Core::default() });
+            cores.push(Core {
+                name,
+                physical,
+                streams: streams.collect(),
+                picoseconds,
+                ..Core::default()
+            });
             for (kind, mut list) in self.records(plan, physical as u8) {
                 list.sort_by(|a, b| a.0.total_cmp(&b.0));
                 let (offset, size) = store(&list.into_iter().flat_map(encode).collect::<Vec<u8>>());
                 let block = u32::from(kind == Records::DMA);
-                records.push(Records { kind, block, offset, size, physical, ..Records::default() });
+                records.push(Records {
+                    kind,
+                    block,
+                    offset,
+                    size,
+                    physical,
+                    ..Records::default()
+                });
             }
         }
         let root = Root {
             name: plan.name.clone().into(),
             uuid: plan.uuid.into(),
-            nodes: vec![Node { device: Some(Device { cores }) }],
+            nodes: vec![Node {
+                device: Some(Device { cores }),
+            }],
             generation: plan.chip.generation as u32 + 1,
             instance_type: MODELLED.into(),
             records,
@@ -53,22 +73,38 @@ impl Timeline {
         let (mut transfers, mut instructions) = (Vec::new(), Vec::new());
         for event in self.events.iter().filter(|event| event.core == core) {
             if event.is_transfer {
-                transfers.extend(plan.transfer(event).map(|transfer| (event.end, transfer.done)));
+                transfers.extend(
+                    plan.transfer(event)
+                        .map(|transfer| (event.end, transfer.done)),
+                );
                 continue;
             }
-            let word = (kind::FIRST_ENGINE + 4 * event.engine as u32) << 24 | (event.slot % (1 << COUNTER_BITS));
+            let word = (kind::FIRST_ENGINE + 4 * event.engine as u32) << 24
+                | (event.slot % (1 << COUNTER_BITS));
             instructions.extend([(event.start, word, 0), (event.end, word + (1 << 24), 0)]);
         }
         transfers.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mut values = [0u32; Chip::SEMAPHORES];
-        let semaphores = transfers.into_iter().filter(|(_, done)| done.mode == UpdateMode::Add).map(|(time, done)| {
-            let value = &mut values[usize::from(done.semaphore)];
-            *value = value.wrapping_add(done.value);
-            (time, kind::OUTSIDE_SEMAPHORE << 24 | kind::IS_SEMAPHORE | u32::from(done.semaphore), *value)
-        });
+        let semaphores = transfers
+            .into_iter()
+            .filter(|(_, done)| done.mode == UpdateMode::Add)
+            .map(|(time, done)| {
+                let value = &mut values[usize::from(done.semaphore)];
+                *value = value.wrapping_add(done.value);
+                (
+                    time,
+                    kind::OUTSIDE_SEMAPHORE << 24 | kind::IS_SEMAPHORE | u32::from(done.semaphore),
+                    *value,
+                )
+            });
         let packets = united(self.dma_activity[usize::from(core)].clone())
             .into_iter()
-            .flat_map(|(start, end)| [(start, 0, kind::PACKET_READ_BEGINS), (end, 0, kind::PACKET_WRITTEN)]);
+            .flat_map(|(start, end)| {
+                [
+                    (start, 0, kind::PACKET_READ_BEGINS),
+                    (end, 0, kind::PACKET_WRITTEN),
+                ]
+            });
         [
             (Records::INSTRUCTIONS, instructions),
             (Records::SEMAPHORES, semaphores.collect()),
@@ -82,5 +118,6 @@ fn picoseconds(ns: f64) -> u64 {
 }
 
 fn encode((time, first, second): Record) -> [u8; 16] {
-    (u128::from(picoseconds(time)) << 64 | u128::from(second) << 32 | u128::from(first)).to_le_bytes()
+    (u128::from(picoseconds(time)) << 64 | u128::from(second) << 32 | u128::from(first))
+        .to_le_bytes()
 }

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use opentrn_isa::cost::{TransferWork, VectorWork, Walk};
 use opentrn_isa::{
-    Chip, ClearMode, CoreGroup, Engine, Instruction, Op, RuntimeAction, SLOT_BYTES, Update, Wait, layouts,
+    Chip, ClearMode, CoreGroup, Engine, Instruction, Op, RuntimeAction, SLOT_BYTES, Update, Wait,
+    layouts,
 };
 use opentrn_neff::{Bytes, Core, Neff, Queue};
 use opentrn_sim::{Place, mask_of};
@@ -157,11 +158,20 @@ impl Plan {
             plan.add_core(core, &mut dependence)?;
         }
         plan.needs = match dependence {
-            Dependence { on_operators: true, .. } => Needs::Arithmetic,
-            Dependence { on_indices: true, .. } | Dependence { on_registers: true, loads_registers: true, .. } => {
-                Needs::Arithmetic
+            Dependence {
+                on_operators: true, ..
+            } => Needs::Arithmetic,
+            Dependence {
+                on_indices: true, ..
             }
-            Dependence { on_registers: true, .. }
+            | Dependence {
+                on_registers: true,
+                loads_registers: true,
+                ..
+            } => Needs::Arithmetic,
+            Dependence {
+                on_registers: true, ..
+            }
             | Dependence { on_ranks: true, .. }
             | Dependence { on_calls: true, .. } => Needs::Registers,
             _ => Needs::Nothing,
@@ -195,8 +205,9 @@ impl Plan {
 
     /// The descriptors of the transfer that an event is, or starts.
     pub fn descriptors(&self, event: &crate::Event) -> &[TransferWork] {
-        self.transfer(event)
-            .map_or(&[], |it| &self.descriptors[it.descriptors.start as usize..it.descriptors.end as usize])
+        self.transfer(event).map_or(&[], |it| {
+            &self.descriptors[it.descriptors.start as usize..it.descriptors.end as usize]
+        })
     }
 
     pub(crate) fn text(&self, place: Place) -> String {
@@ -210,17 +221,29 @@ impl Plan {
         for (engine, bytes) in Engine::ALL.into_iter().zip(&core.streams) {
             let number = self.cores();
             let at = |index, cause: &dyn std::fmt::Display| {
-                format!("{cause}\n  at {}: {}", Place { core: number, engine, index }, disassembly(bytes, index))
+                format!(
+                    "{cause}\n  at {}: {}",
+                    Place {
+                        core: number,
+                        engine,
+                        index
+                    },
+                    disassembly(bytes, index)
+                )
             };
             let slots = bytes.len() / SLOT_BYTES;
             let (mut steps, mut turns) = (Vec::with_capacity(slots), Vec::with_capacity(slots));
             let mut function = None;
             for (slot, instruction) in opentrn_isa::decode_stream(bytes).enumerate() {
-                let Instruction { op, wait, update, .. } =
-                    instruction.map_err(|cause| Error::Unsupported(at(slot, &cause)))?;
+                let Instruction {
+                    op, wait, update, ..
+                } = instruction.map_err(|cause| Error::Unsupported(at(slot, &cause)))?;
                 let opcode = op.opcode();
                 if !opcode.engines.contains(&engine) || self.chip.generation < opcode.since {
-                    let cause = format!("illegal instruction: {}'s {engine} has no `{}`", self.chip.name, opcode.name);
+                    let cause = format!(
+                        "illegal instruction: {}'s {engine} has no `{}`",
+                        self.chip.name, opcode.name
+                    );
                     return Err(Error::Program(at(slot, &cause)));
                 }
                 if let Op::FunctionBegin(begin) = op {
@@ -228,13 +251,24 @@ impl Plan {
                 }
                 let row = op.row() as u8;
                 let op = op.as_dge(self.chip).map_or(op, |(dma, _)| Op::Dma(dma));
-                let more = if let Op::Semaphores(more) = op { more } else { layouts::Semaphores::default() };
+                let more = if let Op::Semaphores(more) = op {
+                    more
+                } else {
+                    layouts::Semaphores::default()
+                };
                 let (waits, updates) = ([wait, more.wait2], [update, more.update2]);
-                let mut turn = Turn { slot: slot as u32, share: 1.0, operator_steps: 0.0, waits, updates };
+                let mut turn = Turn {
+                    slot: slot as u32,
+                    share: 1.0,
+                    operator_steps: 0.0,
+                    waits,
+                    updates,
+                };
                 let first_touch = self.touches.len() as u32;
                 let work = match transfers.of(self, engine, function.as_ref(), &op, &mut turn) {
                     Some(transfer) => {
-                        self.transfers.push(transfer.map_err(|cause| Error::Program(at(slot, &cause)))?);
+                        self.transfers
+                            .push(transfer.map_err(|cause| Error::Program(at(slot, &cause)))?);
                         Work::Transfer(self.transfers.len() as u32 - 1)
                     }
                     None => self
@@ -242,40 +276,71 @@ impl Plan {
                         .ok_or_else(|| Error::Unsupported(at(slot, &"timing this instruction")))?,
                 };
                 dependence.note(&op, &turn);
-                steps.push(Step { row, work, touches: first_touch..self.touches.len() as u32 });
+                steps.push(Step {
+                    row,
+                    work,
+                    touches: first_touch..self.touches.len() as u32,
+                });
                 turns.push(turn);
             }
-            self.streams.push(Stream { bytes: bytes.clone(), steps, turns });
+            self.streams.push(Stream {
+                bytes: bytes.clone(),
+                steps,
+                turns,
+            });
         }
         Ok(())
     }
 
     fn clear(&mut self, mask: &[u32; 8], events: bool) -> Work {
-        self.clears.push(opentrn_sim::cleared(mask, events).collect());
+        self.clears
+            .push(opentrn_sim::cleared(mask, events).collect());
         Work::Clear(self.clears.len() as u32 - 1)
     }
 
     /// `function` is the one that holds the instruction.
-    fn work(&mut self, core: &Core, op: &Op, function: Option<&layouts::FunctionBegin>) -> Option<Work> {
+    fn work(
+        &mut self,
+        core: &Core,
+        op: &Op,
+        function: Option<&layouts::FunctionBegin>,
+    ) -> Option<Work> {
         Some(match op {
-            Op::Label(_) | Op::FunctionBegin(_) | Op::DmaExtension(_) | Op::CollectiveExtension(_) => Work::Nothing,
+            Op::Label(_)
+            | Op::FunctionBegin(_)
+            | Op::DmaExtension(_)
+            | Op::CollectiveExtension(_) => Work::Nothing,
             Op::SwapQueues(swap) if swap.reset_semaphores != 0 => {
-                let is_named = |queue: &&Queue| queue.names().any(|name| name.as_bytes() == swap.queue.as_bytes());
-                let semaphores = core.queues.iter().filter(is_named).flat_map(|queue| &queue.semaphores);
+                let is_named = |queue: &&Queue| {
+                    queue
+                        .names()
+                        .any(|name| name.as_bytes() == swap.queue.as_bytes())
+                };
+                let semaphores = core
+                    .queues
+                    .iter()
+                    .filter(is_named)
+                    .flat_map(|queue| &queue.semaphores);
                 self.clear(&mask_of(semaphores.copied()), false)
             }
             Op::Drain(_) | Op::DmaBarrier(_) | Op::SwapQueues(_) => Work::Drain,
-            Op::Load(_) | Op::Store(_) | Op::LoadMemory(_) | Op::StoreMemory(_) => Work::RegisterAccess,
+            Op::Load(_) | Op::Store(_) | Op::LoadMemory(_) | Op::StoreMemory(_) => {
+                Work::RegisterAccess
+            }
             Op::EngineBarrier(_) => Work::EngineBarrier,
             Op::CoreBarrier(barrier) => Work::CoreBarrier(barrier.id),
             Op::LoadTables(_) | Op::LoadNamedTables(_) => Work::LoadTables,
             Op::ClearSemaphores(clear) => {
-                let mask = if clear.mode == ClearMode::Mask { clear.mask } else { mask_of(clear.first..=clear.last) };
+                let mask = if clear.mode == ClearMode::Mask {
+                    clear.mask
+                } else {
+                    mask_of(clear.first..=clear.last)
+                };
                 self.clear(&mask, clear.mode == ClearMode::Events)
             }
-            Op::FunctionReturn(_) => {
-                Work::Return { resets_semaphores: function.is_some_and(|begin| begin.reset_semaphores != 0) }
-            }
+            Op::FunctionReturn(_) => Work::Return {
+                resets_semaphores: function.is_some_and(|begin| begin.reset_semaphores != 0),
+            },
             Op::DecodeJpeg(_) => return None,
             // The cores wait for each other, and the copy is short beside that.
             Op::CopyToCore(copy) if copy.cores == CoreGroup::Two => Work::CoreBarrier(u32::MAX),
@@ -287,12 +352,17 @@ impl Plan {
 impl Dependence {
     fn note(&mut self, op: &Op, turn: &Turn) {
         self.on_registers |= turn.waits.iter().any(|wait| by_register(wait.mode as u8))
-            || turn.updates.iter().any(|update| by_register(update.mode as u8));
+            || turn
+                .updates
+                .iter()
+                .any(|update| by_register(update.mode as u8));
         match op {
             Op::Branch(_) => self.on_registers = true,
             Op::Runtime(runtime) => self.on_registers |= runtime.action == RuntimeAction::Exit,
             Op::FunctionBegin(_) | Op::FunctionCall(_) => self.on_calls = true,
-            Op::AllReduce(_) | Op::Collective(_) | Op::Collective2(_) | Op::SendReceive(_) => self.on_ranks = true,
+            Op::AllReduce(_) | Op::Collective(_) | Op::Collective2(_) | Op::SendReceive(_) => {
+                self.on_ranks = true
+            }
             Op::Load(_) | Op::LoadMemory(_) => self.loads_registers = true,
             Op::Dma(dma) => self.on_indices |= dma.src_bound.skips() || dma.dst_bound.skips(),
             _ => {}
@@ -311,5 +381,7 @@ pub(crate) fn stream_number(core: usize, engine: Engine) -> usize {
 
 /// The slot before decides how an extension reads.
 fn disassembly(stream: &[u8], slot: usize) -> String {
-    opentrn_isa::disassemble(&stream[slot.saturating_sub(1) * SLOT_BYTES..]).nth(slot.min(1)).unwrap_or_default()
+    opentrn_isa::disassemble(&stream[slot.saturating_sub(1) * SLOT_BYTES..])
+        .nth(slot.min(1))
+        .unwrap_or_default()
 }

@@ -47,7 +47,11 @@ impl Recorder {
                 "timing a run of more than {MAX_TURNS} instructions; if it should be shorter, {HINT}"
             )));
         }
-        self.plan.streams.iter_mut().zip(self.turns).for_each(|(stream, turns)| stream.turns = turns);
+        self.plan
+            .streams
+            .iter_mut()
+            .zip(self.turns)
+            .for_each(|(stream, turns)| stream.turns = turns);
         Ok(self.plan)
     }
 
@@ -59,7 +63,11 @@ impl Recorder {
 impl Observer for Recorder {
     fn admit(&mut self, _: Place, _: &State) -> Control {
         self.count += 1;
-        if self.count > MAX_TURNS { Control::Stop } else { Control::Go }
+        if self.count > MAX_TURNS {
+            Control::Stop
+        } else {
+            Control::Go
+        }
     }
 
     fn waited(&mut self, _: Place, wait: Wait) {
@@ -68,14 +76,24 @@ impl Observer for Recorder {
 
     fn issued(&mut self, place: Place) {
         let mut turn = self.plan.stream(place.core, place.engine).turns[place.index];
-        let waits = turn.waits.iter_mut().filter(|wait| wait.mode != WaitMode::None);
-        waits.zip(self.waits.drain(..)).for_each(|(wait, resolved)| *wait = resolved);
+        let waits = turn
+            .waits
+            .iter_mut()
+            .filter(|wait| wait.mode != WaitMode::None);
+        waits
+            .zip(self.waits.drain(..))
+            .for_each(|(wait, resolved)| *wait = resolved);
         self.turns[stream_number(place.core, place.engine)].push(turn);
     }
 
     fn signalled(&mut self, place: Place, resolved: Update) {
-        let is_it = |update: &&mut Update| by_register(update.mode as u8) && update.semaphore == resolved.semaphore;
-        if let Some(update) = self.current(place).and_then(|turn| turn.updates.iter_mut().find(is_it)) {
+        let is_it = |update: &&mut Update| {
+            by_register(update.mode as u8) && update.semaphore == resolved.semaphore
+        };
+        if let Some(update) = self
+            .current(place)
+            .and_then(|turn| turn.updates.iter_mut().find(is_it))
+        {
             *update = resolved;
         }
     }
@@ -97,14 +115,24 @@ impl Observer for Recorder {
     fn collective(&mut self, place: Place, call: &Call, peers: &Communicator) {
         let known = &mut self.plan.collectives;
         let position = *self.priced.entry(call.to_string()).or_insert_with(|| {
-            let ((algorithm, ns), kind, bytes) = (peers.estimate(call), call.kind.name(), call.input_bytes());
+            let ((algorithm, ns), kind, bytes) =
+                (peers.estimate(call), call.kind.name(), call.input_bytes());
             let (algorithm, ranks) = (algorithm.name(), call.group.len());
-            known.push(Collective { kind, algorithm, ranks, bytes, count: 0, each_ns: ns.round() });
+            known.push(Collective {
+                kind,
+                algorithm,
+                ranks,
+                bytes,
+                count: 0,
+                each_ns: ns.round(),
+            });
             known.len() - 1
         });
         known[position].count += usize::from(!self.shared || place.core == 0);
         let ns = known[position].each_ns;
-        if let Work::Transfer(index) = self.plan.stream(place.core, place.engine).steps[place.index].work {
+        if let Work::Transfer(index) =
+            self.plan.stream(place.core, place.engine).steps[place.index].work
+        {
             self.plan.transfers[index as usize].launch = Launch::Collective { ns };
         }
     }
@@ -114,10 +142,14 @@ impl Observer for Recorder {
     }
 
     fn transfer_finished(&mut self, place: Place, _: Queue, _: u8, _: u32) {
-        let Work::Transfer(index) = self.plan.stream(place.core, place.engine).steps[place.index].work else { return };
+        let Work::Transfer(index) =
+            self.plan.stream(place.core, place.engine).steps[place.index].work
+        else {
+            return;
+        };
         let transfer = &self.plan.transfers[index as usize];
-        let may_skip =
-            self.plan.needs == Needs::Arithmetic && matches!(transfer.launch, Launch::Hardware | Launch::Software);
+        let may_skip = self.plan.needs == Needs::Arithmetic
+            && matches!(transfer.launch, Launch::Hardware | Launch::Software);
         let share = self.written as f32 / transfer.bytes.max(1) as f32;
         if let Some(turn) = self.current(place).filter(|_| may_skip) {
             turn.share = share.min(1.0);

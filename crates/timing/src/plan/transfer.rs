@@ -5,7 +5,8 @@ use std::ops::Range;
 use opentrn_isa::cost::TransferWork;
 use opentrn_isa::layouts::{Dge, FunctionBegin, IndirectDma};
 use opentrn_isa::{
-    Chip, DgeKind, DmaAddress, Engine, Generation, Indirection, Memory, Op, Pattern, Update, UpdateMode,
+    Chip, DgeKind, DmaAddress, Engine, Generation, Indirection, Memory, Op, Pattern, Update,
+    UpdateMode,
 };
 use opentrn_neff::{Access, Core, DmaBlock, Triggers, Variable, VariableKind};
 use rustc_hash::FxHashMap;
@@ -56,7 +57,9 @@ struct Side {
 
 impl Side {
     fn runs(&self) -> u64 {
-        self.loops.iter().fold(1, |runs, (count, _)| runs.saturating_mul(*count))
+        self.loops
+            .iter()
+            .fold(1, |runs, (count, _)| runs.saturating_mul(*count))
     }
 
     fn bytes(&self) -> u64 {
@@ -68,14 +71,32 @@ impl Side {
     }
 
     fn engines(&self) -> u32 {
-        let down = self.loops.iter().filter(|(_, step)| self.sbuf.is_some() && Side::crosses_partitions(*step));
-        let partitions = down.fold(1u64, |partitions, (count, _)| partitions.saturating_mul(*count));
-        if self.sbuf.is_some() { partitions.min(Chip::DMA_ENGINES.into()) as u32 } else { Chip::DMA_ENGINES }
+        let down = self
+            .loops
+            .iter()
+            .filter(|(_, step)| self.sbuf.is_some() && Side::crosses_partitions(*step));
+        let partitions = down.fold(1u64, |partitions, (count, _)| {
+            partitions.saturating_mul(*count)
+        });
+        if self.sbuf.is_some() {
+            partitions.min(Chip::DMA_ENGINES.into()) as u32
+        } else {
+            Chip::DMA_ENGINES
+        }
     }
 
     fn touch(&self, writes: bool) -> Option<Touch> {
-        let across = self.loops.iter().copied().filter(|(_, step)| !Side::crosses_partitions(*step));
-        Some(Touch::of(self.sbuf?.rem_euclid(Memory::Sbuf.stride().into()), self.run, across, writes))
+        let across = self
+            .loops
+            .iter()
+            .copied()
+            .filter(|(_, step)| !Side::crosses_partitions(*step));
+        Some(Touch::of(
+            self.sbuf?.rem_euclid(Memory::Sbuf.stride().into()),
+            self.run,
+            across,
+            writes,
+        ))
     }
 }
 
@@ -91,11 +112,18 @@ pub(super) struct Transfers<'a> {
 
 impl<'a> Transfers<'a> {
     pub fn new(core: &'a Core, first_queue: usize) -> Self {
-        let names = core.queues.iter().enumerate().flat_map(|(at, queue)| queue.names().map(move |name| (name, at)));
-        let dge_table = core.variables.iter().find_map(|variable| match &variable.kind {
-            VariableKind::DgeTable(ids) => Some(ids.as_slice()),
-            _ => None,
-        });
+        let names = core
+            .queues
+            .iter()
+            .enumerate()
+            .flat_map(|(at, queue)| queue.names().map(move |name| (name, at)));
+        let dge_table = core
+            .variables
+            .iter()
+            .find_map(|variable| match &variable.kind {
+                VariableKind::DgeTable(ids) => Some(ids.as_slice()),
+                _ => None,
+            });
         Transfers {
             core,
             first_queue,
@@ -121,19 +149,34 @@ impl<'a> Transfers<'a> {
     ) -> Option<Result<Transfer, String>> {
         Some(match op {
             Op::Trigger(trigger) => {
-                let missing = || format!("queue \"{}\" has no DMA block {}", trigger.queue, trigger.block);
+                let missing = || {
+                    format!(
+                        "queue \"{}\" has no DMA block {}",
+                        trigger.queue, trigger.block
+                    )
+                };
                 let function = function.map(|begin| begin.name.as_bytes());
                 // The calls of a function move different tensors of the same shapes, so the first stands for all.
-                let blocks = self.triggers.blocks(trigger.queue.as_bytes(), trigger.block, function);
+                let blocks =
+                    self.triggers
+                        .blocks(trigger.queue.as_bytes(), trigger.block, function);
                 let block = blocks.first().map(|&position| &self.core.dma[position]);
-                let found = block.and_then(|block| Some((block, *self.queues.get(block.queue.as_str())?)));
-                found.ok_or_else(missing).map(|(block, queue)| self.block(plan, block, queue))
+                let found =
+                    block.and_then(|block| Some((block, *self.queues.get(block.queue.as_str())?)));
+                found
+                    .ok_or_else(missing)
+                    .map(|(block, queue)| self.block(plan, block, queue))
             }
             Op::Dma(dma) => Ok(self.described(plan, engine, dma)),
             Op::IndirectDma(dma) => self.indirect(plan, dma),
             Op::AllReduce(_) | Op::Collective(_) | Op::Collective2(_) | Op::SendReceive(_) => {
                 let done = std::mem::take(&mut turn.updates[0]);
-                Ok(self.begin(plan, Launch::Collective { ns: 0.0 }, self.queues() - 1, done))
+                Ok(self.begin(
+                    plan,
+                    Launch::Collective { ns: 0.0 },
+                    self.queues() - 1,
+                    done,
+                ))
             }
             _ => return None,
         })
@@ -141,27 +184,51 @@ impl<'a> Transfers<'a> {
 
     fn begin(&self, plan: &Plan, launch: Launch, queue: usize, done: Update) -> Transfer {
         let (queue, first) = (self.first_queue + queue, plan.descriptors.len() as u32);
-        Transfer { launch, queue, done, descriptors: first..first, bytes: 0, hbm_read: 0, hbm_written: 0 }
+        Transfer {
+            launch,
+            queue,
+            done,
+            descriptors: first..first,
+            bytes: 0,
+            hbm_read: 0,
+            hbm_written: 0,
+        }
     }
 
     fn in_sbuf(&self, variable: u32) -> bool {
-        self.core.variable(variable).is_some_and(|variable| match variable.kind {
-            VariableKind::StateBuffer => true,
-            VariableKind::Remote { .. } => Variable::remote_name(&variable.name).is_some_and(|(name, _)| name == "SB"),
-            _ => false,
-        })
+        self.core
+            .variable(variable)
+            .is_some_and(|variable| match variable.kind {
+                VariableKind::StateBuffer => true,
+                VariableKind::Remote { .. } => {
+                    Variable::remote_name(&variable.name).is_some_and(|(name, _)| name == "SB")
+                }
+                _ => false,
+            })
     }
 
     fn block(&self, plan: &mut Plan, block: &DmaBlock, queue: usize) -> Transfer {
         let done = adding(block.semaphore, self.core.queues[queue].num_queues);
         let mut transfer = self.begin(plan, Launch::Trigger, queue, done);
         let side = |access: &Access| Side {
-            sbuf: self.in_sbuf(access.variable).then_some(access.offset as i64),
+            sbuf: self
+                .in_sbuf(access.variable)
+                .then_some(access.offset as i64),
             run: access.sizes[0],
-            loops: access.sizes.iter().copied().zip(access.steps.iter().copied()).skip(1).collect(),
+            loops: access
+                .sizes
+                .iter()
+                .copied()
+                .zip(access.steps.iter().copied())
+                .skip(1)
+                .collect(),
         };
         for descriptor in &block.descriptors {
-            let sources: Vec<_> = descriptor.sources.iter().map(|source| side(&source.access)).collect();
+            let sources: Vec<_> = descriptor
+                .sources
+                .iter()
+                .map(|source| side(&source.access))
+                .collect();
             transfer.add(plan, &sources, &side(&descriptor.destination));
         }
         transfer
@@ -169,9 +236,20 @@ impl<'a> Transfers<'a> {
 
     fn described(&self, plan: &mut Plan, engine: Engine, dma: &Dge) -> Transfer {
         let by_gpsimd = engine == Engine::Pool || plan.chip.generation == Generation::Trn1;
-        let (launch, queue) =
-            (if by_gpsimd { Launch::Software } else { Launch::Hardware }, self.core.queues.len() + engine as usize);
-        let mut transfer = self.begin(plan, launch, queue, adding(dma.semaphore, dma.increment.into()));
+        let (launch, queue) = (
+            if by_gpsimd {
+                Launch::Software
+            } else {
+                Launch::Hardware
+            },
+            self.core.queues.len() + engine as usize,
+        );
+        let mut transfer = self.begin(
+            plan,
+            launch,
+            queue,
+            adding(dma.semaphore, dma.increment.into()),
+        );
         let side = |address, run: u16, pattern: Pattern<2, i32>| {
             let listed = |index: u32| self.dge_table.get(index as usize).copied();
             let (variable, offset) = match address {
@@ -182,21 +260,35 @@ impl<'a> Transfers<'a> {
                 DmaAddress::Registers { .. } | DmaAddress::Raw(_) => (None, 0),
             };
             Side {
-                sbuf: variable.is_some_and(|id| self.in_sbuf(id)).then_some(offset.into()),
-                run: if run == 0 { LONGEST_RUN_BYTES } else { run.into() },
-                loops: pattern.loops().map(|(count, step)| (count.into(), step.into())).into(),
+                sbuf: variable
+                    .is_some_and(|id| self.in_sbuf(id))
+                    .then_some(offset.into()),
+                run: if run == 0 {
+                    LONGEST_RUN_BYTES
+                } else {
+                    run.into()
+                },
+                loops: pattern
+                    .loops()
+                    .map(|(count, step)| (count.into(), step.into()))
+                    .into(),
             }
         };
         let mut src = side(dma.src, dma.src_run, dma.src_loops);
         let mut dst = side(dma.dst, dma.dst_run, dma.dst_loops);
-        let element_bytes = dma.src_type.element(plan.chip).map_or(1, |element| element.bytes() as u64);
+        let element_bytes = dma
+            .src_type
+            .element(plan.chip)
+            .map_or(1, |element| element.bytes() as u64);
         let partition_step = i64::from(Memory::Sbuf.stride());
         match dma.kind {
             DgeKind::Direct | DgeKind::Indirect => {}
             // The runs of each side are as many as a run of the other has elements.
             DgeKind::Transpose => {
-                src.loops.insert(0, (dst.run / element_bytes, partition_step));
-                dst.loops.insert(0, (src.run / element_bytes, partition_step));
+                src.loops
+                    .insert(0, (dst.run / element_bytes, partition_step));
+                dst.loops
+                    .insert(0, (src.run / element_bytes, partition_step));
             }
             DgeKind::GatherTranspose => {
                 dst.run = element_bytes * dst.loops[0].0;
@@ -208,17 +300,37 @@ impl<'a> Transfers<'a> {
     }
 
     fn indirect(&self, plan: &mut Plan, dma: &IndirectDma) -> Result<Transfer, String> {
-        let marked = self.core.queues.iter().enumerate().find_map(|(position, queue)| {
-            Some((
-                position,
-                adding(*queue.semaphores.first().filter(|_| queue.indirect)?, queue.num_queues.wrapping_mul(2)),
-            ))
-        });
+        let marked = self
+            .core
+            .queues
+            .iter()
+            .enumerate()
+            .find_map(|(position, queue)| {
+                Some((
+                    position,
+                    adding(
+                        *queue.semaphores.first().filter(|_| queue.indirect)?,
+                        queue.num_queues.wrapping_mul(2),
+                    ),
+                ))
+            });
         let (queue, done) = marked.ok_or("no queue is marked for indirect DMA")?;
         let mut transfer = self.begin(plan, Launch::Indirect, queue, done);
-        let loops = dma.loops.loops().map(|(count, step)| (count.into(), step.into())).into();
-        let near = Side { sbuf: self.in_sbuf(dma.var.into()).then_some(dma.offset.into()), run: dma.run.into(), loops };
-        let scattered = |run| Side { sbuf: None, run, loops: vec![(near.runs(), i64::MAX)] };
+        let loops = dma
+            .loops
+            .loops()
+            .map(|(count, step)| (count.into(), step.into()))
+            .into();
+        let near = Side {
+            sbuf: self.in_sbuf(dma.var.into()).then_some(dma.offset.into()),
+            run: dma.run.into(),
+            loops,
+        };
+        let scattered = |run| Side {
+            sbuf: None,
+            run,
+            loops: vec![(near.runs(), i64::MAX)],
+        };
         let (far, addresses) = (scattered(near.run), scattered(8));
         transfer.add(plan, &[scattered(8)], &addresses);
         match dma.mode {
@@ -230,7 +342,11 @@ impl<'a> Transfers<'a> {
 }
 
 fn adding(semaphore: u8, value: u32) -> Update {
-    Update { mode: UpdateMode::Add, semaphore, value }
+    Update {
+        mode: UpdateMode::Add,
+        semaphore,
+        value,
+    }
 }
 
 impl Transfer {
@@ -238,16 +354,33 @@ impl Transfer {
         let in_hbm = |side: &Side| if side.sbuf.is_none() { side.bytes() } else { 0 };
         let sum = |each: fn(&Side) -> u64| sources.iter().map(each).fold(0, u64::saturating_add);
         let bytes = sum(Side::bytes).max(dst.bytes());
-        let inner_step =
-            dst.loops.iter().find(|(count, _)| *count > 1).map_or(u64::MAX, |(_, step)| step.unsigned_abs());
+        let inner_step = dst
+            .loops
+            .iter()
+            .find(|(count, _)| *count > 1)
+            .map_or(u64::MAX, |(_, step)| step.unsigned_abs());
         plan.descriptors.push(TransferWork {
             bytes,
-            runs: sum(Side::runs).max(dst.runs()).max(bytes.div_ceil(LONGEST_RUN_BYTES)),
-            engines: sources.iter().map(Side::engines).fold(dst.engines(), u32::min),
+            runs: sum(Side::runs)
+                .max(dst.runs())
+                .max(bytes.div_ceil(LONGEST_RUN_BYTES)),
+            engines: sources
+                .iter()
+                .map(Side::engines)
+                .fold(dst.engines(), u32::min),
             reads_hbm: sum(in_hbm) > 0,
-            merges: if dst.sbuf.is_none() { TransferWork::merges(dst.run, inner_step) } else { 0 },
+            merges: if dst.sbuf.is_none() {
+                TransferWork::merges(dst.run, inner_step)
+            } else {
+                0
+            },
         });
-        plan.touches.extend(sources.iter().filter_map(|side| side.touch(false)).chain(dst.touch(true)));
+        plan.touches.extend(
+            sources
+                .iter()
+                .filter_map(|side| side.touch(false))
+                .chain(dst.touch(true)),
+        );
         self.descriptors.end += 1;
         self.bytes = self.bytes.saturating_add(dst.bytes());
         self.hbm_read = self.hbm_read.saturating_add(sum(in_hbm));

@@ -13,9 +13,15 @@ pub fn is_calibrated(generation: Generation, engine: Engine, opcode: &str) -> bo
         (Generation::Trn1, Dve) => &["tensor_tensor"],
         (Generation::Trn1, Pool | Sp) => &[],
         (Generation::Trn2, Act) => &["activate", "load_tables", "copy", "cast", "dma"],
-        (Generation::Trn2, Dve) => {
-            &["tensor_tensor", "tensor_scalar", "reduce", "copy", "cast", "reciprocal", "memset"]
-        }
+        (Generation::Trn2, Dve) => &[
+            "tensor_tensor",
+            "tensor_scalar",
+            "reduce",
+            "copy",
+            "cast",
+            "reciprocal",
+            "memset",
+        ],
         (Generation::Trn2, Pool) => &["dma", "affine_select", "move", "alu", "load"],
         (Generation::Trn2, Sp) => &["dma"],
         _ => return false,

@@ -13,11 +13,21 @@ pub(super) struct Segment {
 }
 
 pub(super) fn path(timeline: &Timeline) -> Vec<Segment> {
-    let last = (0..).zip(&timeline.events).max_by(|a, b| a.1.end.total_cmp(&b.1.end));
-    let (mut next, mut to, mut path) = (last.map(|(event, _)| event), timeline.total_ns(), Vec::new());
+    let last = (0..)
+        .zip(&timeline.events)
+        .max_by(|a, b| a.1.end.total_cmp(&b.1.end));
+    let (mut next, mut to, mut path) = (
+        last.map(|(event, _)| event),
+        timeline.total_ns(),
+        Vec::new(),
+    );
     while let Some(event) = next {
         let enabled = timeline.events[event as usize].enabled;
-        let from = if enabled.cause.is_some() { enabled.time.min(to) } else { 0.0 };
+        let from = if enabled.cause.is_some() {
+            enabled.time.min(to)
+        } else {
+            0.0
+        };
         path.push(Segment { event, from, to });
         (next, to) = (enabled.cause, from);
     }
@@ -28,13 +38,25 @@ pub(super) fn path(timeline: &Timeline) -> Vec<Segment> {
 /// What time on the critical path is put down to: a name, and what to make of it.
 pub(super) const CAUSES: [(&str, &str); 10] = [
     ("matmul", "the tensor engine's products"),
-    ("weights", "loading weights; longer moving operands would hide it"),
+    (
+        "weights",
+        "loading weights; longer moving operands would hide it",
+    ),
     ("act", "the activation engine"),
     ("pool", "the GPSIMD engine"),
     ("dve", "the vector engine"),
-    ("dma_data", "moving data; move less of it, or in longer runs over more partitions"),
-    ("dma_latency", "waiting for transfers; make them fewer and larger, or start them earlier"),
-    ("dma_issue", "starting transfers; make them fewer and larger"),
+    (
+        "dma_data",
+        "moving data; move less of it, or in longer runs over more partitions",
+    ),
+    (
+        "dma_latency",
+        "waiting for transfers; make them fewer and larger, or start them earlier",
+    ),
+    (
+        "dma_issue",
+        "starting transfers; make them fewer and larger",
+    ),
     ("collectives", "communication between ranks"),
     ("control", "semaphores, registers and branches"),
 ];
@@ -55,7 +77,9 @@ impl Segment {
             }
             (Work::Transfer(_), _) => "dma_issue",
             (Work::LoadWeights { .. }, _) => "weights",
-            (Work::Vector(_) | Work::LoadTables, Engine::Act | Engine::Pool | Engine::Dve) => event.engine.name(),
+            (Work::Vector(_) | Work::LoadTables, Engine::Act | Engine::Pool | Engine::Dve) => {
+                event.engine.name()
+            }
             (Work::Matmul { .. } | Work::Vector(_), _) => "matmul",
             _ => "control",
         };

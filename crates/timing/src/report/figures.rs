@@ -121,12 +121,30 @@ impl Run {
         let mut units = Vec::new();
         for (core, activity) in timeline.dma_activity.iter().enumerate() {
             let mut stretches: [Vec<_>; 6] = Default::default();
-            for event in timeline.events.iter().filter(|event| usize::from(event.core) == core) {
-                stretches[if event.is_transfer { 5 } else { event.engine as usize }].push((event.start, event.end));
+            for event in timeline
+                .events
+                .iter()
+                .filter(|event| usize::from(event.core) == core)
+            {
+                stretches[if event.is_transfer {
+                    5
+                } else {
+                    event.engine as usize
+                }]
+                .push((event.start, event.end));
             }
-            for (unit, stretches) in Engine::ALL.map(Engine::name).into_iter().chain(["dma"]).zip(stretches) {
+            for (unit, stretches) in Engine::ALL
+                .map(Engine::name)
+                .into_iter()
+                .chain(["dma"])
+                .zip(stretches)
+            {
                 let count = stretches.len();
-                let active = united(if unit == "dma" { activity.clone() } else { stretches });
+                let active = united(if unit == "dma" {
+                    activity.clone()
+                } else {
+                    stretches
+                });
                 units.push(Unit {
                     core,
                     unit,
@@ -135,7 +153,11 @@ impl Run {
                 });
             }
         }
-        let instructions = timeline.events.iter().filter(|event| !event.is_transfer).count();
+        let instructions = timeline
+            .events
+            .iter()
+            .filter(|event| !event.is_transfer)
+            .count();
         Run {
             time,
             total_ns: tidy(timeline.total_ns()),
@@ -162,8 +184,12 @@ impl Figures {
                 hbm[1] += transfer.hbm_written as f64 * f64::from(event.share);
             }
         }
-        let (critical_path, classes, costs) = (report.causes(), report.classes(), plan.chip.costs());
-        let guessed = report.critical_events().filter(|(event, _)| !calibrated(plan, event)).map(|(_, ns)| ns);
+        let (critical_path, classes, costs) =
+            (report.causes(), report.classes(), plan.chip.costs());
+        let guessed = report
+            .critical_events()
+            .filter(|(event, _)| !calibrated(plan, event))
+            .map(|(_, ns)| ns);
         let cores = plan.cores() as f64;
         Figures {
             profile_version: Report::VERSION,
@@ -184,7 +210,9 @@ impl Figures {
             hbm_written_bytes: hbm[1].round() as u64,
             peak_hbm_bytes_per_ns: tidy(costs.peak_dma_bytes_per_ns(cores)),
             flops,
-            peak_flops_per_ns: tidy(2.0 * (Chip::PARTITIONS * Chip::PARTITIONS) as f64 * costs.pe_ghz * cores),
+            peak_flops_per_ns: tidy(
+                2.0 * (Chip::PARTITIONS * Chip::PARTITIONS) as f64 * costs.pe_ghz * cores,
+            ),
             sbuf_peak_bytes: sbuf::peak_bytes(plan, modelled),
             sbuf_bytes: plan.chip.sbuf_bytes,
             costliest_instructions: report.costliest_instructions(),
@@ -202,14 +230,23 @@ impl Figures {
 
 impl Report {
     fn critical_events(&self) -> impl Iterator<Item = (&Event, f64)> {
-        self.critical.iter().map(|segment| (&self.modelled.events[segment.event as usize], segment.ns()))
+        self.critical
+            .iter()
+            .map(|segment| (&self.modelled.events[segment.event as usize], segment.ns()))
     }
 
     fn causes(&self) -> Vec<Cause> {
-        let mut causes = Vec::from(CAUSES.map(|(cause, meaning)| Cause { cause, ns: 0.0, meaning }));
+        let mut causes = Vec::from(CAUSES.map(|(cause, meaning)| Cause {
+            cause,
+            ns: 0.0,
+            meaning,
+        }));
         for (segment, (event, _)) in self.critical.iter().zip(self.critical_events()) {
             for (name, ns) in segment.causes(event, &self.plan) {
-                causes.iter_mut().filter(|it| it.cause == name).for_each(|it| it.ns += ns);
+                causes
+                    .iter_mut()
+                    .filter(|it| it.cause == name)
+                    .for_each(|it| it.ns += ns);
             }
         }
         causes.iter_mut().for_each(|it| it.ns = tidy(it.ns));
@@ -221,40 +258,85 @@ impl Report {
     fn costliest_instructions(&self) -> Vec<Costly> {
         let mut totals: FxHashMap<_, (&Event, f64)> = FxHashMap::default();
         for (event, ns) in self.critical_events() {
-            totals.entry((event.core, event.engine, event.slot)).or_insert((event, 0.0)).1 += ns;
+            totals
+                .entry((event.core, event.engine, event.slot))
+                .or_insert((event, 0.0))
+                .1 += ns;
         }
         let mut totals: Vec<_> = totals.into_iter().collect();
         totals.sort_unstable_by(|a, b| b.1.1.total_cmp(&a.1.1).then(a.0.cmp(&b.0)));
         let costly = |((core, engine, index), (event, ns)): ((u8, Engine, u32), (&Event, f64))| {
             let (text, source) = (self.text_of(event), self.source(event).map(describe));
-            Costly { core, engine: engine.name(), index, text, source, critical_ns: tidy(ns) }
+            Costly {
+                core,
+                engine: engine.name(),
+                index,
+                text,
+                source,
+                critical_ns: tidy(ns),
+            }
         };
         totals.into_iter().take(LISTED).map(costly).collect()
     }
 
     fn costliest_sources(&self) -> Vec<Source> {
-        let mut totals: Vec<Vec<Source>> =
-            self.sources.iter().map(|info| info.locations.iter().map(|_| Source::default()).collect()).collect();
+        let mut totals: Vec<Vec<Source>> = self
+            .sources
+            .iter()
+            .map(|info| info.locations.iter().map(|_| Source::default()).collect())
+            .collect();
         let mut add = |event: &Event, count: usize, critical_ns: f64, busy_ns: f64| {
             let of_core = totals.get_mut(usize::from(event.core));
-            if let Some(total) = of_core.and_then(|totals| totals.get_mut(self.source_number(event))) {
-                total.add(&Source { instructions: count, critical_ns, busy_ns, source: String::new() });
+            if let Some(total) =
+                of_core.and_then(|totals| totals.get_mut(self.source_number(event)))
+            {
+                total.add(&Source {
+                    instructions: count,
+                    critical_ns,
+                    busy_ns,
+                    source: String::new(),
+                });
             }
         };
-        self.modelled.events.iter().for_each(|it| add(it, usize::from(!it.is_transfer), 0.0, it.busy.1 - it.busy.0));
-        self.critical_events().for_each(|(event, ns)| add(event, 0, ns, 0.0));
+        self.modelled
+            .events
+            .iter()
+            .for_each(|it| add(it, usize::from(!it.is_transfer), 0.0, it.busy.1 - it.busy.0));
+        self.critical_events()
+            .for_each(|(event, ns)| add(event, 0, ns, 0.0));
         // The HLO instructions of one line are counted together.
         let mut lines: BTreeMap<(&str, u32, &str), Source> = BTreeMap::new();
-        for (at, total) in self.sources.iter().flat_map(|info| &info.locations).zip(totals.iter().flatten()) {
-            let key = (at.file.as_str(), at.line, if at.file.is_empty() { at.name.as_str() } else { "" });
+        for (at, total) in self
+            .sources
+            .iter()
+            .flat_map(|info| &info.locations)
+            .zip(totals.iter().flatten())
+        {
+            let key = (
+                at.file.as_str(),
+                at.line,
+                if at.file.is_empty() {
+                    at.name.as_str()
+                } else {
+                    ""
+                },
+            );
             if total.instructions > 0 && key != ("", at.line, "") {
                 lines.entry(key).or_default().add(total);
             }
         }
         let mut lines: Vec<_> = lines.into_iter().collect();
-        lines.sort_by(|a, b| b.1.critical_ns.total_cmp(&a.1.critical_ns).then(b.1.busy_ns.total_cmp(&a.1.busy_ns)));
+        lines.sort_by(|a, b| {
+            b.1.critical_ns
+                .total_cmp(&a.1.critical_ns)
+                .then(b.1.busy_ns.total_cmp(&a.1.busy_ns))
+        });
         let named = |((file, line, name), it): ((&str, u32, &str), Source)| Source {
-            source: if file.is_empty() { name.into() } else { format!("{file}:{line}") },
+            source: if file.is_empty() {
+                name.into()
+            } else {
+                format!("{file}:{line}")
+            },
             critical_ns: tidy(it.critical_ns),
             busy_ns: tidy(it.busy_ns),
             ..it
@@ -265,13 +347,15 @@ impl Report {
     fn classes(&self) -> Vec<Class> {
         type Classes = FxHashMap<(bool, Engine, u8), Class>;
         fn class<'a>(classes: &'a mut Classes, plan: &Plan, event: &Event) -> &'a mut Class {
-            classes.entry((event.is_transfer, event.engine, event.row)).or_insert_with(|| Class {
-                unit: event.unit(),
-                engine: event.engine.name(),
-                opcode: event.opcode().name,
-                calibrated: calibrated(plan, event),
-                ..Class::default()
-            })
+            classes
+                .entry((event.is_transfer, event.engine, event.row))
+                .or_insert_with(|| Class {
+                    unit: event.unit(),
+                    engine: event.engine.name(),
+                    opcode: event.opcode().name,
+                    calibrated: calibrated(plan, event),
+                    ..Class::default()
+                })
         }
         let mut classes = Classes::default();
         for event in &self.modelled.events {
@@ -280,8 +364,13 @@ impl Report {
             class.mean_ns += event.end - event.start;
             class.busy_ns += event.busy.1 - event.busy.0;
         }
-        self.critical_events().for_each(|(event, ns)| class(&mut classes, &self.plan, event).critical_ns += ns);
-        for event in self.traced.iter().flat_map(|traced| &traced.timeline.events) {
+        self.critical_events()
+            .for_each(|(event, ns)| class(&mut classes, &self.plan, event).critical_ns += ns);
+        for event in self
+            .traced
+            .iter()
+            .flat_map(|traced| &traced.timeline.events)
+        {
             let class = class(&mut classes, &self.plan, event);
             *class.trace_count.get_or_insert(0) += 1;
             *class.trace_mean_ns.get_or_insert(0.0) += event.end - event.start;
@@ -289,13 +378,28 @@ impl Report {
         }
         let finish = |it: Class| {
             let mean_ns = tidy(it.mean_ns / it.count.max(1) as f64);
-            let trace_mean_ns = it.trace_mean_ns.zip(it.trace_count).map(|(ns, count)| tidy(ns / count as f64));
-            let error = it.error.and(trace_mean_ns).map(|traced| thousandths(mean_ns / traced.max(1.0) - 1.0));
-            Class { mean_ns, busy_ns: tidy(it.busy_ns), critical_ns: tidy(it.critical_ns), trace_mean_ns, error, ..it }
+            let trace_mean_ns = it
+                .trace_mean_ns
+                .zip(it.trace_count)
+                .map(|(ns, count)| tidy(ns / count as f64));
+            let error = it
+                .error
+                .and(trace_mean_ns)
+                .map(|traced| thousandths(mean_ns / traced.max(1.0) - 1.0));
+            Class {
+                mean_ns,
+                busy_ns: tidy(it.busy_ns),
+                critical_ns: tidy(it.critical_ns),
+                trace_mean_ns,
+                error,
+                ..it
+            }
         };
         let mut classes: Vec<_> = classes.into_values().map(finish).collect();
         classes.sort_by(|a, b| {
-            b.busy_ns.total_cmp(&a.busy_ns).then((a.unit, a.engine, a.opcode).cmp(&(b.unit, b.engine, b.opcode)))
+            b.busy_ns
+                .total_cmp(&a.busy_ns)
+                .then((a.unit, a.engine, a.opcode).cmp(&(b.unit, b.engine, b.opcode)))
         });
         classes
     }

@@ -40,7 +40,13 @@ impl Report {
 
     pub fn new(plan: Plan) -> Result<Report> {
         let modelled = plan.time(plan.chip.costs())?;
-        Ok(Report { critical: critical::path(&modelled), plan, sources: Vec::new(), modelled, traced: None })
+        Ok(Report {
+            critical: critical::path(&modelled),
+            plan,
+            sources: Vec::new(),
+            modelled,
+            traced: None,
+        })
     }
 
     pub fn set_sources(&mut self, sources: Vec<DebugInfo>) {
@@ -48,9 +54,18 @@ impl Report {
     }
 
     pub fn set_trace(&mut self, trace: &Trace) -> Result<()> {
-        let origin = if trace.is_modelled() { "modelled" } else { "measured" };
+        let origin = if trace.is_modelled() {
+            "modelled"
+        } else {
+            "measured"
+        };
         let (timeline, instance_type) = (trace.join(&self.plan)?, trace.instance_type.clone());
-        self.traced = Some(Traced { timeline, version: trace.version, instance_type, origin });
+        self.traced = Some(Traced {
+            timeline,
+            version: trace.version,
+            instance_type,
+            origin,
+        });
         Ok(())
     }
 
@@ -72,28 +87,51 @@ impl Report {
 
     /// With a title for each.
     fn timelines(&self) -> impl Iterator<Item = (&'static str, &Timeline)> {
-        let traced =
-            self.traced.iter().map(|it| (if it.origin == "measured" { "measured" } else { "traced" }, &it.timeline));
+        let traced = self.traced.iter().map(|it| {
+            (
+                if it.origin == "measured" {
+                    "measured"
+                } else {
+                    "traced"
+                },
+                &it.timeline,
+            )
+        });
         std::iter::once(("modelled", &self.modelled)).chain(traced)
     }
 
     /// The position of an event's source in its core's debug info; 0 for none.
     fn source_number(&self, event: &Event) -> usize {
-        let slots = self.sources.get(usize::from(event.core)).map(|info| &info.slots[event.engine as usize]);
-        slots.and_then(|slots| slots.get(event.slot as usize)).map_or(0, |&number| number as usize)
+        let slots = self
+            .sources
+            .get(usize::from(event.core))
+            .map(|info| &info.slots[event.engine as usize]);
+        slots
+            .and_then(|slots| slots.get(event.slot as usize))
+            .map_or(0, |&number| number as usize)
     }
 
     fn source(&self, event: &Event) -> Option<&Location> {
-        self.sources.get(usize::from(event.core))?.location(event.engine, event.slot as usize)
+        self.sources
+            .get(usize::from(event.core))?
+            .location(event.engine, event.slot as usize)
     }
 
     fn text_of(&self, event: &Event) -> String {
-        self.plan.text(Place { core: event.core.into(), engine: event.engine, index: event.slot as usize })
+        self.plan.text(Place {
+            core: event.core.into(),
+            engine: event.engine,
+            index: event.slot as usize,
+        })
     }
 }
 
 /// `file:line`, the HLO instruction, or both.
-fn describe(Location { name, file, line, .. }: &Location) -> String {
+fn describe(
+    Location {
+        name, file, line, ..
+    }: &Location,
+) -> String {
     match (file.is_empty(), name.is_empty()) {
         (true, _) => name.clone(),
         (false, true) => format!("{file}:{line}"),
@@ -108,7 +146,10 @@ fn lanes(stretches: &[(f64, f64)], most: usize) -> Vec<usize> {
     let (mut lanes, mut ends) = (vec![0; stretches.len()], vec![f64::MIN; most]);
     for index in order {
         let (start, end) = stretches[index];
-        lanes[index] = ends.iter().position(|&taken| taken <= start).unwrap_or(most - 1);
+        lanes[index] = ends
+            .iter()
+            .position(|&taken| taken <= start)
+            .unwrap_or(most - 1);
         ends[lanes[index]] = ends[lanes[index]].max(end);
     }
     lanes

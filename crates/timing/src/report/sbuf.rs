@@ -31,11 +31,15 @@ pub(super) fn peak_bytes(plan: &Plan, timeline: &Timeline) -> u32 {
             changes[life.from as usize] += 1;
             changes[life.to as usize + 1] -= 1;
         };
-        let mut lives: Vec<Option<Life>> = vec![None; plan.chip.sbuf_bytes.div_ceil(GRANULE_BYTES) as usize];
+        let mut lives: Vec<Option<Life>> =
+            vec![None; plan.chip.sbuf_bytes.div_ceil(GRANULE_BYTES) as usize];
         for (from, event) in events {
             let (to, touches) = (slice(event.busy.1).max(from), &plan.step(event).touches);
             for touch in &plan.touches[touches.start as usize..touches.end as usize] {
-                let (first, end) = (touch.bytes.start / GRANULE_BYTES, touch.bytes.end.div_ceil(GRANULE_BYTES));
+                let (first, end) = (
+                    touch.bytes.start / GRANULE_BYTES,
+                    touch.bytes.end.div_ceil(GRANULE_BYTES),
+                );
                 for life in lives.iter_mut().take(end as usize).skip(first as usize) {
                     let was_read = !touch.writes;
                     match life {
@@ -49,7 +53,12 @@ pub(super) fn peak_bytes(plan: &Plan, timeline: &Timeline) -> u32 {
             }
         }
         lives.into_iter().flatten().for_each(&mut close);
-        changes.into_iter().fold((0, 0), |(live, peak), change| (live + change, peak.max(live + change))).1
+        changes
+            .into_iter()
+            .fold((0, 0), |(live, peak), change| {
+                (live + change, peak.max(live + change))
+            })
+            .1
     };
     (0..plan.cores()).map(peak_of).max().unwrap_or(0) as u32 * GRANULE_BYTES
 }

@@ -55,7 +55,11 @@ struct Recipe<'a> {
 /// The same seed gives the same data.
 pub fn made_up(model: &Model, module: &Module, mut seed: u64) -> Result<Tensors, Error> {
     let ports = module.inputs();
-    let positions: FxHashMap<_, _> = ports.iter().enumerate().map(|(at, port)| (port.name.as_str(), at)).collect();
+    let positions: FxHashMap<_, _> = ports
+        .iter()
+        .enumerate()
+        .map(|(at, port)| (port.name.as_str(), at))
+        .collect();
     let needs = needs::of(module);
     let magnitudes = if grows_fast(module) { MODEST } else { WIDE };
     let may_be_large = takes_any_magnitude(module);
@@ -65,7 +69,12 @@ pub fn made_up(model: &Model, module: &Module, mut seed: u64) -> Result<Tensors,
         let position = positions[spec.name.as_str()];
         let port = &ports[position];
         let shape = &ports::shape_in_neff(port, spec.bytes());
-        let mut recipe = Recipe { shape, need: needs[position], magnitudes, may_be_large };
+        let mut recipe = Recipe {
+            shape,
+            need: needs[position],
+            magnitudes,
+            may_be_large,
+        };
         if has_arrays && port.shape.count() == 1 && port.shape.element.is_float() {
             recipe.magnitudes = FRACTION;
             recipe.need.span = recipe.need.span.or(Some(Span::new(0.0, f64::INFINITY)));
@@ -74,19 +83,39 @@ pub fn made_up(model: &Model, module: &Module, mut seed: u64) -> Result<Tensors,
         opentrn_tensors::heap::try_reserve(&mut data, spec.bytes()).map_err(|_| {
             Error::new(
                 Fault::Input,
-                format!("this machine has no room for the {} bytes of {:?}", spec.bytes(), spec.name),
+                format!(
+                    "this machine has no room for the {} bytes of {:?}",
+                    spec.bytes(),
+                    spec.name
+                ),
             )
         })?;
-        recipe.fill(&mut data, &mut Random(split_mix(&mut (seed ^ position as u64))));
+        recipe.fill(
+            &mut data,
+            &mut Random(split_mix(&mut (seed ^ position as u64))),
+        );
         Ok(data.into())
     };
-    Ok(Tensors::from_parts(model.inputs(), model.inputs().iter().map(make).collect::<Result<_, Error>>()?))
+    Ok(Tensors::from_parts(
+        model.inputs(),
+        model
+            .inputs()
+            .iter()
+            .map(make)
+            .collect::<Result<_, Error>>()?,
+    ))
 }
 
 fn grows_fast(module: &Module) -> bool {
-    let mut instructions = module.computations.iter().flat_map(|computation| &computation.instructions);
+    let mut instructions = module
+        .computations
+        .iter()
+        .flat_map(|computation| &computation.instructions);
     instructions.any(|each| match each.op {
-        Op::Unary(op) => matches!(op, UnaryOp::Exp | UnaryOp::Expm1 | UnaryOp::Sinh | UnaryOp::Cosh),
+        Op::Unary(op) => matches!(
+            op,
+            UnaryOp::Exp | UnaryOp::Expm1 | UnaryOp::Sinh | UnaryOp::Cosh
+        ),
         Op::Dot(_) | Op::Convolution(_) | Op::While { .. } | Op::Binary(BinaryOp::Power) => true,
         Op::Reduce { .. } | Op::ReduceWindow { .. } => true,
         _ => false,
@@ -95,7 +124,13 @@ fn grows_fast(module: &Module) -> bool {
 
 /// Whether large inputs can neither overflow, saturate a function nor settle a comparison.
 fn takes_any_magnitude(module: &Module) -> bool {
-    let ops = || module.computations.iter().flat_map(|computation| &computation.instructions).map(|each| &each.op);
+    let ops = || {
+        module
+            .computations
+            .iter()
+            .flat_map(|computation| &computation.instructions)
+            .map(|each| &each.op)
+    };
     let is_tame = |op: &Op| match op {
         Op::Unary(op) => matches!(op, UnaryOp::Abs | UnaryOp::Negate | UnaryOp::Not),
         Op::Binary(op) => op.commutes() || *op == BinaryOp::Subtract,
@@ -103,7 +138,11 @@ fn takes_any_magnitude(module: &Module) -> bool {
         Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } => true,
         _ => false,
     };
-    ops().all(is_tame) && ops().filter(|op| matches!(op, Op::Binary(BinaryOp::Multiply))).count() <= 1
+    ops().all(is_tame)
+        && ops()
+            .filter(|op| matches!(op, Op::Binary(BinaryOp::Multiply)))
+            .count()
+            <= 1
 }
 
 impl Recipe<'_> {
@@ -121,22 +160,34 @@ impl Recipe<'_> {
                 true => random.within(Span::new(1.0, 2.0)),
                 false => random.within(Span::new(-0.5, 0.5)) / (columns as f64).sqrt(),
             };
-            return append(data, element, (0..count).map(|at| element.encode(value(at))));
+            return append(
+                data,
+                element,
+                (0..count).map(|at| element.encode(value(at))),
+            );
         }
-        let table: Vec<u64> = (0..count.min(TABLE)).map(|at| element.encode(self.float(at, random))).collect();
+        let table: Vec<u64> = (0..count.min(TABLE))
+            .map(|at| element.encode(self.float(at, random)))
+            .collect();
         if count <= TABLE {
             return append(data, element, table.into_iter());
         }
         // Random low bits keep equal values rare, in the types that have bits to spare.
-        let has_spare_bits = element.bytes() >= 4 && self.need.span.and_then(Span::only_value).is_none();
-        let spare = if has_spare_bits { (1 << (element.mantissa_bits() - 10)) - 1 } else { 0 };
+        let has_spare_bits =
+            element.bytes() >= 4 && self.need.span.and_then(Span::only_value).is_none();
+        let spare = if has_spare_bits {
+            (1 << (element.mantissa_bits() - 10)) - 1
+        } else {
+            0
+        };
         let pick = |bits: u64| table[bits as usize % TABLE] ^ (bits >> 12 & spare);
         append(data, element, (0..count).map(|_| pick(random.bits())));
     }
 
     /// The first two have unlike signs, so that the smallest array has both.
     fn float(&self, at: usize, random: &mut Random) -> f64 {
-        let mut magnitude = || libm::exp2(random.within(self.magnitudes)) * self.need.scale.unwrap_or(1.0);
+        let mut magnitude =
+            || libm::exp2(random.within(self.magnitudes)) * self.need.scale.unwrap_or(1.0);
         match self.need.span {
             Some(span) if span.greatest == f64::INFINITY => span.least + magnitude(),
             Some(span) if span.least == f64::NEG_INFINITY => span.greatest - magnitude(),
@@ -147,7 +198,11 @@ impl Recipe<'_> {
             None => {
                 let is_outlier = self.may_be_large && at % OUTLIER == OUTLIER - 1;
                 let magnitude = magnitude() * if is_outlier { OUTLIER as f64 } else { 1.0 };
-                let is_negative = if at < 2 { at == 0 } else { random.bits() & 1 == 0 };
+                let is_negative = if at < 2 {
+                    at == 0
+                } else {
+                    random.bits() & 1 == 0
+                };
                 if is_negative { -magnitude } else { magnitude }
             }
         }
@@ -155,11 +210,23 @@ impl Recipe<'_> {
 
     fn integers(&self) -> Span {
         let is_scalar = self.shape.count() == 1;
-        let large = if self.may_be_large { LARGEST_INTEGER } else { LARGE_INTEGER };
-        let reach = if is_scalar || self.need.scale.is_some() { SMALL_INTEGER } else { large };
+        let large = if self.may_be_large {
+            LARGEST_INTEGER
+        } else {
+            LARGE_INTEGER
+        };
+        let reach = if is_scalar || self.need.scale.is_some() {
+            SMALL_INTEGER
+        } else {
+            large
+        };
         match self.need.span {
-            Some(span) if span.greatest == f64::INFINITY => Span::new(span.least + 1.0, span.least + reach),
-            Some(span) if span.least == f64::NEG_INFINITY => Span::new(span.greatest - reach, span.greatest - 1.0),
+            Some(span) if span.greatest == f64::INFINITY => {
+                Span::new(span.least + 1.0, span.least + reach)
+            }
+            Some(span) if span.least == f64::NEG_INFINITY => {
+                Span::new(span.greatest - reach, span.greatest - 1.0)
+            }
             Some(span) => span,
             None if is_scalar => Span::new(2.0, reach),
             None => Span::new(-reach, reach),
@@ -170,8 +237,16 @@ impl Recipe<'_> {
     fn fill_integers(&self, data: &mut Vec<u8>, random: &mut Random) {
         let element = self.shape.element;
         let count = self.shape.count();
-        let (lowest, highest) = if element == ElementType::Pred { (0, 1) } else { element.integer_range() };
-        let wanted = if element == ElementType::Pred { Span::new(0.0, 1.0) } else { self.integers() };
+        let (lowest, highest) = if element == ElementType::Pred {
+            (0, 1)
+        } else {
+            element.integer_range()
+        };
+        let wanted = if element == ElementType::Pred {
+            Span::new(0.0, 1.0)
+        } else {
+            self.integers()
+        };
         let least = (wanted.least.ceil() as i128).clamp(lowest, highest);
         let choices = ((wanted.greatest.floor() as i128).clamp(least, highest) - least + 1) as u128;
         let are_distinct = self.need.span.is_some() && count as u128 <= choices;
@@ -185,7 +260,11 @@ impl Recipe<'_> {
             let displaced = moved.get(&at).copied().unwrap_or(at);
             moved.insert(other, displaced).unwrap_or(other)
         };
-        append(data, element, (0..count).map(|at| (least + choice(at as u128) as i128) as u64));
+        append(
+            data,
+            element,
+            (0..count).map(|at| (least + choice(at as u128) as i128) as u64),
+        );
     }
 }
 

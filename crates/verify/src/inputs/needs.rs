@@ -37,8 +37,16 @@ struct Analysis<'a> {
 /// One for each of the module's inputs.
 pub fn of(module: &Module) -> Vec<Need> {
     let flow = &Flow::of(module);
-    let counts = module.inputs().iter().map(|port| port.shape.count()).collect();
-    let mut analysis = Analysis { flow, counts, needs: vec![Need::default(); flow.nodes.len()] };
+    let counts = module
+        .inputs()
+        .iter()
+        .map(|port| port.shape.count())
+        .collect();
+    let mut analysis = Analysis {
+        flow,
+        counts,
+        needs: vec![Need::default(); flow.nodes.len()],
+    };
     for (id, node) in flow.nodes.iter().enumerate().rev() {
         if let Some(step) = node.step.as_ref().filter(|_| !node.is_constant) {
             analysis.add_own(step);
@@ -65,7 +73,10 @@ impl Analysis<'_> {
 
     fn require(&mut self, id: NodeId, span: Span) {
         let earlier = self.needs[id].span.unwrap_or(span);
-        let both = Span::new(earlier.least.max(span.least), earlier.greatest.min(span.greatest));
+        let both = Span::new(
+            earlier.least.max(span.least),
+            earlier.greatest.min(span.greatest),
+        );
         if both.least <= both.greatest {
             self.needs[id].span = Some(both);
         }
@@ -75,7 +86,9 @@ impl Analysis<'_> {
     fn add_own(&mut self, step: &Step) {
         let operands = &step.operands[..];
         match &step.instruction.op {
-            Op::Unary(op) => domain(*op).into_iter().for_each(|span| self.require(operands[0], span)),
+            Op::Unary(op) => domain(*op)
+                .into_iter()
+                .for_each(|span| self.require(operands[0], span)),
             Op::Binary(op) => self.add_binary(step, *op),
             Op::Compare { direction, .. } if step.shape(0).element.is_integer() => {
                 self.add_position(operands[0], *direction, operands[1]);
@@ -85,8 +98,11 @@ impl Analysis<'_> {
             Op::Scatter(scatter) => {
                 let indices = operands.len() / 2;
                 let mut window = vec![1; step.shape(0).rank()];
-                for (dim, &spanned) in
-                    scatter.dims.spanned_dims(window.len()).into_iter().zip(&scatter.dims.window_dims)
+                for (dim, &spanned) in scatter
+                    .dims
+                    .spanned_dims(window.len())
+                    .into_iter()
+                    .zip(&scatter.dims.window_dims)
                 {
                     window[dim] = step.shape(indices + 1).dims[spanned];
                 }
@@ -96,11 +112,17 @@ impl Analysis<'_> {
             Op::DynamicUpdateSlice => self.add_starts(step, 2, &step.shape(1).dims),
             Op::Conditional { branches } => self.require(operands[0], index(branches.len() - 1)),
             Op::Dot(dims) => {
-                let terms: usize = dims.lhs_contracting.iter().map(|&dim| step.shape(0).dims[dim]).product();
+                let terms: usize = dims
+                    .lhs_contracting
+                    .iter()
+                    .map(|&dim| step.shape(0).dims[dim])
+                    .product();
                 // Of two float inputs, the second is taken for the weight.
                 let are_both_stored = operands.iter().all(|&id| self.flow.nodes[id].is_stored);
                 let weights = &operands[usize::from(are_both_stored)..];
-                weights.iter().for_each(|&id| self.scale(id, (terms.max(1) as f64).powf(-0.5)));
+                weights
+                    .iter()
+                    .for_each(|&id| self.scale(id, (terms.max(1) as f64).powf(-0.5)));
             }
             Op::Convolution(convolution) => {
                 let kernel = step.shape(1);
@@ -109,8 +131,12 @@ impl Analysis<'_> {
             }
             Op::BatchNormInference(_) => self.require(operands[4], VARIANCE),
             Op::BatchNormGrad(_) => self.require(operands[3], VARIANCE),
-            Op::Cholesky { .. } | Op::TriangularSolve(_) => self.needs[operands[0]].is_inverted = true,
-            _ if matches!(step.known_call(), Some(KnownCall::RmsNorm { .. })) => self.require(operands[2], POSITIVE),
+            Op::Cholesky { .. } | Op::TriangularSolve(_) => {
+                self.needs[operands[0]].is_inverted = true
+            }
+            _ if matches!(step.known_call(), Some(KnownCall::RmsNorm { .. })) => {
+                self.require(operands[2], POSITIVE)
+            }
             _ => {}
         }
     }
@@ -123,18 +149,24 @@ impl Analysis<'_> {
     }
 
     fn add_binary(&mut self, step: &Step, op: BinaryOp) {
-        let &[left, right] = &step.operands[..] else { return };
+        let &[left, right] = &step.operands[..] else {
+            return;
+        };
         let element = step.shape(0).element;
         match op {
             // A float input is never near zero, but a sum of signed values may be.
-            BinaryOp::Divide | BinaryOp::Remainder if element.is_integer() || !self.is_input(right) => {
+            BinaryOp::Divide | BinaryOp::Remainder
+                if element.is_integer() || !self.is_input(right) =>
+            {
                 self.require(right, POSITIVE)
             }
             BinaryOp::Power if element.is_integer() => self.require(right, index(3)),
             BinaryOp::Power => match self.known(right).and_then(Span::only_value) {
                 Some(exponent) if exponent.fract() == 0.0 => {}
                 // torch-xla makes a parameter of the 2 in `x ** 2`.
-                None if self.counts.get(right) == Some(&1) => self.require(right, Span::new(2.0, 2.0)),
+                None if self.counts.get(right) == Some(&1) => {
+                    self.require(right, Span::new(2.0, 2.0))
+                }
                 _ => self.require(left, POSITIVE),
             },
             BinaryOp::ShiftLeft | BinaryOp::ShiftRightArithmetic | BinaryOp::ShiftRightLogical => {
@@ -142,7 +174,10 @@ impl Analysis<'_> {
             }
             BinaryOp::Multiply if element.is_float() => {
                 for (mask, factor) in [(left, right), (right, left)] {
-                    if self.known(factor).is_some_and(|factor| factor.greatest <= -MASKING_FACTOR) {
+                    if self
+                        .known(factor)
+                        .is_some_and(|factor| factor.greatest <= -MASKING_FACTOR)
+                    {
                         self.require(mask, UNIT);
                     }
                 }
@@ -154,7 +189,9 @@ impl Analysis<'_> {
     /// An integer that is compared with an iota is a label, or where a mask starts or ends. A start is kept low, so
     /// that the mask is not empty.
     fn add_position(&mut self, position: NodeId, direction: Direction, iota: NodeId) {
-        let Some(mut span) = self.known(iota).filter(|span| span.only_value().is_none()) else { return };
+        let Some(mut span) = self.known(iota).filter(|span| span.only_value().is_none()) else {
+            return;
+        };
         if matches!(direction, Direction::Le | Direction::Lt) {
             span.greatest = span.least + ((span.greatest - span.least) / 4.0).ceil();
         }
@@ -162,44 +199,75 @@ impl Analysis<'_> {
     }
 
     fn add_starts(&mut self, step: &Step, first: usize, window: &[usize]) {
-        for ((&start, size), window) in step.operands[first..].iter().zip(&step.shape(0).dims).zip(window) {
+        for ((&start, size), window) in step.operands[first..]
+            .iter()
+            .zip(&step.shape(0).dims)
+            .zip(window)
+        {
             self.require(start, index(size.saturating_sub(*window)));
         }
     }
 
     fn add_indices(&mut self, step: &Step, operand: usize, dims: &IndexDims, window: &[usize]) {
         let indices = step.operands[operand];
-        let lasts = dims.index_map.iter().map(|&dim| step.shape(0).dims[dim].saturating_sub(window[dim]));
+        let lasts = dims
+            .index_map
+            .iter()
+            .map(|&dim| step.shape(0).dims[dim].saturating_sub(window[dim]));
         let lasts = Vec::from_iter(lasts);
         let flow = self.flow;
         // Where the index vectors are put together from parts, each part has a range of its own.
-        match flow.nodes[indices].step.as_ref().map(|step| (&step.instruction.op, &step.operands[..])) {
-            Some((Op::Concatenate { .. }, parts)) if parts.len() == lasts.len() => {
-                parts.iter().zip(lasts).for_each(|(&part, last)| self.require(part, index(last)))
-            }
+        match flow.nodes[indices]
+            .step
+            .as_ref()
+            .map(|step| (&step.instruction.op, &step.operands[..]))
+        {
+            Some((Op::Concatenate { .. }, parts)) if parts.len() == lasts.len() => parts
+                .iter()
+                .zip(lasts)
+                .for_each(|(&part, last)| self.require(part, index(last))),
             Some((Op::Pad(edges), &[part, _])) if edges.len() == dims.index_vector_dim + 1 => {
                 let edge = edges[dims.index_vector_dim];
-                let kept = lasts.iter().take(lasts.len().saturating_sub(edge.high.max(0) as usize));
-                kept.skip(edge.low.max(0) as usize).min().into_iter().for_each(|&last| self.require(part, index(last)));
+                let kept = lasts
+                    .iter()
+                    .take(lasts.len().saturating_sub(edge.high.max(0) as usize));
+                kept.skip(edge.low.max(0) as usize)
+                    .min()
+                    .into_iter()
+                    .for_each(|&last| self.require(part, index(last)));
             }
-            _ => lasts.iter().min().into_iter().for_each(|&last| self.require(indices, index(last))),
+            _ => lasts
+                .iter()
+                .min()
+                .into_iter()
+                .for_each(|&last| self.require(indices, index(last))),
         }
     }
 
     /// What the operands need for the result to meet `need`.
     fn pass_back(&mut self, step: &Step, need: Need) {
         for &source in step.picked_from() {
-            need.scale.into_iter().for_each(|scale| self.scale(source, scale));
-            need.span.into_iter().for_each(|span| self.require(source, span));
+            need.scale
+                .into_iter()
+                .for_each(|scale| self.scale(source, scale));
+            need.span
+                .into_iter()
+                .for_each(|span| self.require(source, span));
         }
         if need.is_inverted {
-            step.operands.iter().for_each(|&operand| self.needs[operand].is_inverted = true);
+            step.operands
+                .iter()
+                .for_each(|&operand| self.needs[operand].is_inverted = true);
         }
         let Some(span) = need.span else { return };
         match (&step.instruction.op, &step.operands[..]) {
             (Op::Unary(UnaryOp::Negate), &[x]) => self.require(x, span.negated()),
-            (Op::Unary(UnaryOp::Floor | UnaryOp::Cbrt), &[x]) | (Op::Clamp, &[_, x, _]) => self.require(x, span),
-            (Op::Reduce { .. } | Op::ReduceWindow { .. }, &[x, _]) if span.greatest.is_infinite() => {
+            (Op::Unary(UnaryOp::Floor | UnaryOp::Cbrt), &[x]) | (Op::Clamp, &[_, x, _]) => {
+                self.require(x, span)
+            }
+            (Op::Reduce { .. } | Op::ReduceWindow { .. }, &[x, _])
+                if span.greatest.is_infinite() =>
+            {
                 self.require(x, span)
             }
             (Op::Binary(op), &[left, right]) => self.pass_binary(*op, left, right, span),
@@ -209,29 +277,58 @@ impl Analysis<'_> {
 
     fn pass_binary(&mut self, op: BinaryOp, left: NodeId, right: NodeId, span: Span) {
         // Of an operation that commutes, a known operand is put on the right.
-        let (left, right) = if op.commutes() && self.known(left).is_some() { (right, left) } else { (left, right) };
+        let (left, right) = if op.commutes() && self.known(left).is_some() {
+            (right, left)
+        } else {
+            (left, right)
+        };
         // What must be added to `known`. It stays above the span's own start, so that an index is not made negative.
-        let rest = |known: Span| Span::new(span.least - known.least.min(0.0), span.greatest - known.greatest);
-        let factor = self.known(right).and_then(Span::only_value).filter(|factor| factor.is_normal());
+        let rest = |known: Span| {
+            Span::new(
+                span.least - known.least.min(0.0),
+                span.greatest - known.greatest,
+            )
+        };
+        let factor = self
+            .known(right)
+            .and_then(Span::only_value)
+            .filter(|factor| factor.is_normal());
         match (op, self.known(left), self.known(right), factor) {
             (BinaryOp::Add, _, Some(known), _) => self.require(left, rest(known)),
-            (BinaryOp::Add, ..) => [left, right].into_iter().for_each(|term| self.require(term, span.times(0.5))),
+            (BinaryOp::Add, ..) => [left, right]
+                .into_iter()
+                .for_each(|term| self.require(term, span.times(0.5))),
             (BinaryOp::Subtract, _, Some(known), _) => self.require(left, rest(known.negated())),
             (BinaryOp::Subtract, Some(known), ..) => {
-                let floor = if known.least > span.least { 0.0 } else { f64::NEG_INFINITY };
-                self.require(right, Span::new(floor.max(known.greatest - span.greatest), known.least - span.least));
+                let floor = if known.least > span.least {
+                    0.0
+                } else {
+                    f64::NEG_INFINITY
+                };
+                self.require(
+                    right,
+                    Span::new(
+                        floor.max(known.greatest - span.greatest),
+                        known.least - span.least,
+                    ),
+                );
             }
             (BinaryOp::Multiply, .., Some(factor)) => self.require(left, span.times(1.0 / factor)),
             (BinaryOp::Divide, .., Some(divisor)) => self.require(left, span.times(divisor)),
             (BinaryOp::Multiply | BinaryOp::Divide, ..) if span.least >= 0.0 => {
                 let mut factors = Vec::new();
-                [left, right].into_iter().for_each(|operand| self.add_factors(operand, FACTOR_DEPTH, &mut factors));
-                factors.into_iter().for_each(|factor| self.require(factor, Span::new(0.0, span.greatest)));
+                [left, right]
+                    .into_iter()
+                    .for_each(|operand| self.add_factors(operand, FACTOR_DEPTH, &mut factors));
+                factors
+                    .into_iter()
+                    .for_each(|factor| self.require(factor, Span::new(0.0, span.greatest)));
             }
-            (BinaryOp::Maximum, _, Some(known), _) if known.least >= span.least && span.greatest.is_infinite() => {}
-            (BinaryOp::Maximum | BinaryOp::Minimum, ..) => {
-                [left, right].into_iter().for_each(|x| self.require(x, span))
-            }
+            (BinaryOp::Maximum, _, Some(known), _)
+                if known.least >= span.least && span.greatest.is_infinite() => {}
+            (BinaryOp::Maximum | BinaryOp::Minimum, ..) => [left, right]
+                .into_iter()
+                .for_each(|x| self.require(x, span)),
             _ => {}
         }
     }
@@ -240,7 +337,9 @@ impl Analysis<'_> {
     fn add_factors(&self, id: NodeId, depth: usize, factors: &mut Vec<NodeId>) {
         match &self.flow.nodes[id].step {
             Some(step) if depth > 0 && step.instruction.op == Op::Binary(BinaryOp::Multiply) => {
-                step.operands.iter().for_each(|&operand| self.add_factors(operand, depth - 1, factors))
+                step.operands
+                    .iter()
+                    .for_each(|&operand| self.add_factors(operand, depth - 1, factors))
             }
             _ if factors.contains(&id) => factors.retain(|&factor| factor != id),
             _ => factors.push(id),

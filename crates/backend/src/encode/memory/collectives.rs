@@ -11,10 +11,12 @@ const RANK: Register = Register(57);
 
 /// The position of `entry`, which is added if it is new.
 fn intern<T: PartialEq>(list: &mut Vec<T>, entry: T) -> u16 {
-    list.iter().position(|known| *known == entry).unwrap_or_else(|| {
-        list.push(entry);
-        list.len() - 1
-    }) as u16
+    list.iter()
+        .position(|known| *known == entry)
+        .unwrap_or_else(|| {
+            list.push(entry);
+            list.len() - 1
+        }) as u16
 }
 
 impl Memory<'_> {
@@ -28,21 +30,48 @@ impl Memory<'_> {
 
     fn operand(&mut self, view: &View) -> (DmaAddress, Pattern<2, i32, u32>) {
         let ((id, offset), mut loops) = (self.start(view), [(1, 1); 2]);
-        loops.iter_mut().zip(view.dims.iter().rev()).for_each(|(each, dim)| *each = (dim.count, dim.step));
+        loops
+            .iter_mut()
+            .zip(view.dims.iter().rev())
+            .for_each(|(each, dim)| *each = (dim.count, dim.step));
         if id == 0 {
-            loops[1] = (view.partitions.into(), PARTITION_STEP / bytes_of(view.dtype) as i32);
+            loops[1] = (
+                view.partitions.into(),
+                PARTITION_STEP / bytes_of(view.dtype) as i32,
+            );
         }
-        (DmaAddress::Variable { id, offset }, Pattern::new(&loops).unwrap_or_default())
+        (
+            DmaAddress::Variable { id, offset },
+            Pattern::new(&loops).unwrap_or_default(),
+        )
     }
 
     /// The two slots of a collective, and its signal; `None` for any other operation.
     pub fn collective(&mut self, op: &Op) -> Option<(Signal, [isa::Op; 2])> {
         let (kind, op, ranks, dst, src, second, dimension, src1_mask) = match op {
-            Op::Collective { kind, op, ranks, dst, src, term, along } => {
-                (*kind, *op, ranks, dst, src, *term, *along, 0)
-            }
-            Op::VariableCollective { gathers, ranks, dst, src, counts, counts_known, has_offsets } => {
-                let kind = if *gathers { CollectiveKind::AllGatherV } else { CollectiveKind::AllToAllV };
+            Op::Collective {
+                kind,
+                op,
+                ranks,
+                dst,
+                src,
+                term,
+                along,
+            } => (*kind, *op, ranks, dst, src, *term, *along, 0),
+            Op::VariableCollective {
+                gathers,
+                ranks,
+                dst,
+                src,
+                counts,
+                counts_known,
+                has_offsets,
+            } => {
+                let kind = if *gathers {
+                    CollectiveKind::AllGatherV
+                } else {
+                    CollectiveKind::AllToAllV
+                };
                 let mask = 3 | u8::from(*counts_known) << 2 | u8::from(*has_offsets) << 3;
                 (kind, AluOp::Bypass, ranks, dst, src, Some(*counts), 0, mask)
             }
@@ -51,51 +80,110 @@ impl Memory<'_> {
             _ => return None,
         };
         let group = match kind {
-            CollectiveKind::Permute | CollectiveKind::PermuteReduce => {
-                intern(&mut self.core.src_target_pairs, ranks.iter().map(|pair| [pair[0], pair[1]]).collect())
-            }
+            CollectiveKind::Permute | CollectiveKind::PermuteReduce => intern(
+                &mut self.core.src_target_pairs,
+                ranks.iter().map(|pair| [pair[0], pair[1]]).collect(),
+            ),
             _ => intern(&mut self.core.replica_groups, ranks.clone()),
         };
         let ((src0, src0_loops), (dst, dst_loops)) = (self.operand(src), self.operand(dst));
         let (src1, src1_loops) = second.map(|view| self.operand(&view)).unwrap_or_default();
         let (dtype, dimension) = (src.dtype, dimension as u8);
-        let first = layouts::Collective2 { kind, op, dtype, dimension, src0, src0_loops, src1, src1_loops };
-        let second = layouts::CollectiveExtension { dst, dst_loops, group, src1_mask, ..Default::default() };
-        Some((self.collective_signal(), [isa::Op::Collective2(first), isa::Op::CollectiveExtension(second)]))
+        let first = layouts::Collective2 {
+            kind,
+            op,
+            dtype,
+            dimension,
+            src0,
+            src0_loops,
+            src1,
+            src1_loops,
+        };
+        let second = layouts::CollectiveExtension {
+            dst,
+            dst_loops,
+            group,
+            src1_mask,
+            ..Default::default()
+        };
+        Some((
+            self.collective_signal(),
+            [
+                isa::Op::Collective2(first),
+                isa::Op::CollectiveExtension(second),
+            ],
+        ))
     }
 
     /// It needs no extension, so its second slot does nothing.
     fn message(&mut self, send: bool, peer: u32, data: &View) -> (Signal, [isa::Op; 2]) {
         let (var, offset) = self.start(data);
         let bytes = data.elements() * bytes_of(data.dtype);
-        let message = layouts::SendReceive { send, peer: peer.into(), var, offset: offset.into(), bytes };
-        (self.collective_signal(), [isa::Op::SendReceive(message), isa::Op::Nop(Default::default())])
+        let message = layouts::SendReceive {
+            send,
+            peer: peer.into(),
+            var,
+            offset: offset.into(),
+            bytes,
+        };
+        (
+            self.collective_signal(),
+            [
+                isa::Op::SendReceive(message),
+                isa::Op::Nop(Default::default()),
+            ],
+        )
     }
 
     /// All share one stream and one semaphore.
     fn collective_signal(&mut self) -> Signal {
-        self.core.settings.insert("cc_streams".into(), json!({"num_streams": 1}));
+        self.core
+            .settings
+            .insert("cc_streams".into(), json!({"num_streams": 1}));
         let semaphore = *self.collective_semaphore.get_or_insert_with(|| {
             self.next_semaphore += 1;
             self.next_semaphore - 1
         });
-        Signal { semaphore, amount: 1, batched: false }
+        Signal {
+            semaphore,
+            amount: 1,
+            batched: false,
+        }
     }
 
     pub fn rank(&mut self, dst: &View, ring: &[Vec<u32>], hops: u32) -> [isa::Op; 2] {
         let ((var, offset), mut data) = (self.start(dst), [0; 32]);
         data[0] = RANK.0;
         let load = match hops {
-            0 => isa::Op::GlobalRank(layouts::GlobalRank { dst: RANK, unknown: 0 }),
+            0 => isa::Op::GlobalRank(layouts::GlobalRank {
+                dst: RANK,
+                unknown: 0,
+            }),
             _ => {
-                let (group, iteration) = (intern(&mut self.core.replica_groups, ring.to_vec()), hops as u16);
-                isa::Op::CurrentRank(layouts::CurrentRank { dst: RANK, group, iteration, ..Default::default() })
+                let (group, iteration) = (
+                    intern(&mut self.core.replica_groups, ring.to_vec()),
+                    hops as u16,
+                );
+                isa::Op::CurrentRank(layouts::CurrentRank {
+                    dst: RANK,
+                    group,
+                    iteration,
+                    ..Default::default()
+                })
             }
         };
         let (dtype, counts, steps) = (Dtype::U32, [1, 1], [1, 1]);
         [
             load,
-            isa::Op::Store(layouts::VariableAccess { data, dtype, var, offset, counts, steps, ..Default::default() }),
+            isa::Op::Store(layouts::VariableAccess {
+                data,
+                dtype,
+                var,
+                offset,
+                counts,
+                steps,
+                ..Default::default()
+            }),
         ]
     }
 }

@@ -11,22 +11,56 @@ const CUSTOM_CALL_OPCODE: u8 = 0x85;
 const VARIABLE_MARK: u32 = 0x10 << 24;
 
 impl Memory<'_> {
-    pub fn operator(&mut self, code: &Operator, outputs: &[Region], inputs: &[Region], ops: &mut Vec<isa::Op>) {
-        let (function, arguments, payloads) = (self.function(code), inputs.len() as u8, code.tensors.len() as u16);
-        ops.push(isa::Op::CustomCall(layouts::CustomCall { function, arguments, payloads, ..Default::default() }));
+    pub fn operator(
+        &mut self,
+        code: &Operator,
+        outputs: &[Region],
+        inputs: &[Region],
+        ops: &mut Vec<isa::Op>,
+    ) {
+        let (function, arguments, payloads) = (
+            self.function(code),
+            inputs.len() as u8,
+            code.tensors.len() as u16,
+        );
+        ops.push(isa::Op::CustomCall(layouts::CustomCall {
+            function,
+            arguments,
+            payloads,
+            ..Default::default()
+        }));
         for (view, (dtype, shape)) in outputs.iter().chain(inputs).zip(&code.tensors) {
             let (elements, rows) = (shape.iter().product::<u32>(), u32::from(view.partitions));
             let (location, storage) = match self.variable(view.buffer) {
-                0 => (1, [self.operands.address(view).0, elements, rows, elements / rows]),
+                0 => (
+                    1,
+                    [
+                        self.operands.address(view).0,
+                        elements,
+                        rows,
+                        elements / rows,
+                    ],
+                ),
                 id => (2, [view.offset as u32, VARIABLE_MARK | id, elements, 0]),
             };
             let size = |n: usize| shape.get(n).copied().unwrap_or(0);
             let (shape_kind, shape) = match is_short(shape) {
                 true => (0, std::array::from_fn(|n| size(n) as u16)),
-                false => (2, std::array::from_fn(|n| (size(n / 2) >> (n % 2 * 16)) as u16)),
+                false => (
+                    2,
+                    std::array::from_fn(|n| (size(n / 2) >> (n % 2 * 16)) as u16),
+                ),
             };
             let (kind, dtype) = (ArgumentKind::Tensor, *dtype as u8);
-            let payload = layouts::CustomArgument { kind, location, shape_kind, dtype, count_high: 0, shape, storage };
+            let payload = layouts::CustomArgument {
+                kind,
+                location,
+                shape_kind,
+                dtype,
+                count_high: 0,
+                shape,
+                storage,
+            };
             ops.push(isa::Op::CustomArgument(payload));
         }
     }
@@ -36,7 +70,11 @@ impl Memory<'_> {
         let entries = &mut self.core.ucode_libs;
         let firsts = || entries.iter().filter(|entry| entry.cpu_id == 0);
         let own = firsts().find(|entry| entry.elf == code.library);
-        if let Some(known) = own.and_then(|own| own.functions.iter().find(|function| function.name == code.name)) {
+        if let Some(known) = own.and_then(|own| {
+            own.functions
+                .iter()
+                .find(|function| function.name == code.name)
+        }) {
             return known.sub_opcode as u8;
         }
         let sub_opcode = firsts().map(|entry| entry.functions.len() as u32).sum();
@@ -53,7 +91,11 @@ impl Memory<'_> {
             }));
         }
         for entry in entries.iter_mut().filter(|entry| entry.elf == code.library) {
-            entry.functions.push(UcodeFunction { name: code.name.clone(), opcode: CUSTOM_CALL_OPCODE, sub_opcode });
+            entry.functions.push(UcodeFunction {
+                name: code.name.clone(),
+                opcode: CUSTOM_CALL_OPCODE,
+                sub_opcode,
+            });
         }
         sub_opcode as u8
     }

@@ -1,6 +1,8 @@
 //! Transfers that add, that transpose, or whose addresses only the run decides.
 
-use opentrn_isa::{self as isa, BoundCheck, DgeCompute, DgeKind, DmaAddress, Indirection, Pattern, layouts};
+use opentrn_isa::{
+    self as isa, BoundCheck, DgeCompute, DgeKind, DmaAddress, Indirection, Pattern, layouts,
+};
 use opentrn_neff::{Descriptor, DmaOp, Source};
 
 use super::{Memory, RINGS, Traffic};
@@ -12,18 +14,43 @@ use crate::order::Signal;
 /// The run's length in bytes, in which 0 stands for 65,536, and the loops around it.
 fn shape(side: &Side) -> (u16, Pattern<2, i32>) {
     let loops = side.loops[1..].iter().filter(|(count, _)| *count > 1);
-    let loops: Vec<_> = loops.map(|&(count, step)| (count as u16, step as i32)).collect();
-    ((side.loops[0].0 * side.dtype.size() as u64) as u16, Pattern::new(&loops).unwrap_or_default())
+    let loops: Vec<_> = loops
+        .map(|&(count, step)| (count as u16, step as i32))
+        .collect();
+    (
+        (side.loops[0].0 * side.dtype.size() as u64) as u16,
+        Pattern::new(&loops).unwrap_or_default(),
+    )
 }
 
 impl Memory<'_> {
-    pub(super) fn sum(&mut self, engine: Engine, dst: &Region, sources: &[Region]) -> (Signal, isa::Op) {
-        let sources = sources.iter().map(|source| Source { access: self.side(source).merged(), scale: 1.0 }).collect();
-        let descriptor = Descriptor { op: DmaOp::Add, sources, destination: self.side(dst).merged() };
+    pub(super) fn sum(
+        &mut self,
+        engine: Engine,
+        dst: &Region,
+        sources: &[Region],
+    ) -> (Signal, isa::Op) {
+        let sources = sources
+            .iter()
+            .map(|source| Source {
+                access: self.side(source).merged(),
+                scale: 1.0,
+            })
+            .collect();
+        let descriptor = Descriptor {
+            op: DmaOp::Add,
+            sources,
+            destination: self.side(dst).merged(),
+        };
         self.start_block(engine, Traffic::Internal, vec![descriptor])
     }
 
-    pub(super) fn transpose(&mut self, engine: Engine, dst: &Region, src: &Region) -> (Signal, isa::Op) {
+    pub(super) fn transpose(
+        &mut self,
+        engine: Engine,
+        dst: &Region,
+        src: &Region,
+    ) -> (Signal, isa::Op) {
         let [from, to] = [src, dst].map(|view| {
             let mut side = self.side(view);
             if self.operands.kernel.space(view).on_chip() {
@@ -32,41 +59,98 @@ impl Memory<'_> {
             side
         });
         let shape = [1, 1, from.loops[1].0 as u32, from.loops[0].0 as u32];
-        let op = DmaOp::Transpose { shape, element_size: bytes_of(src.dtype) as u32 };
-        self.start_block(engine, Traffic::Internal, vec![Descriptor::new(op, from.merged(), to.merged())])
+        let op = DmaOp::Transpose {
+            shape,
+            element_size: bytes_of(src.dtype) as u32,
+        };
+        self.start_block(
+            engine,
+            Traffic::Internal,
+            vec![Descriptor::new(op, from.merged(), to.merged())],
+        )
     }
 
     /// Adds the instructions of a transfer that uses DGE, and returns its signal; `None` for any other operation.
-    pub fn described_transfer(&mut self, op: &Op, engine: Engine, out: &mut Vec<isa::Op>) -> Option<Signal> {
-        let (Op::DynamicDma { dst, src, step, on_dst, skip, .. } | Op::IndexedDma { dst, src, step, on_dst, skip, .. }) =
-            op
+    pub fn described_transfer(
+        &mut self,
+        op: &Op,
+        engine: Engine,
+        out: &mut Vec<isa::Op>,
+    ) -> Option<Signal> {
+        let (Op::DynamicDma {
+            dst,
+            src,
+            step,
+            on_dst,
+            skip,
+            ..
+        }
+        | Op::IndexedDma {
+            dst,
+            src,
+            step,
+            on_dst,
+            skip,
+            ..
+        }) = op
         else {
             return None;
         };
         let position = self.queue(engine, Traffic::Described);
-        let (semaphores, started) = (&self.core.queues[position].semaphores, &mut self.queues[position].2);
+        let (semaphores, started) = (
+            &self.core.queues[position].semaphores,
+            &mut self.queues[position].2,
+        );
         let semaphore = semaphores[*started as usize % semaphores.len()];
         *started += 1;
 
         let sides = [self.side(src), self.side(dst)];
         let (mut shapes, mut bounds) = (sides.each_ref().map(shape), [BoundCheck::default(); 2]);
-        let mut addresses =
-            sides.each_ref().map(|side| DmaAddress::Variable { id: side.variable, offset: side.offset as u32 });
-        let (moved, mut kind, mut extension) =
-            (usize::from(*on_dst), DgeKind::Direct, layouts::DgeExtension::default());
+        let mut addresses = sides.each_ref().map(|side| DmaAddress::Variable {
+            id: side.variable,
+            offset: side.offset as u32,
+        });
+        let (moved, mut kind, mut extension) = (
+            usize::from(*on_dst),
+            DgeKind::Direct,
+            layouts::DgeExtension::default(),
+        );
         bounds[moved] = BoundCheck(if *skip { 0xc0 } else { 0x80 });
         if let Op::DynamicDma { index, limit, .. } = op {
-            out.extend(displace(self.operands, index, *step, *limit, sides[moved].offset as u32));
-            addresses[moved] = DmaAddress::VariableAt { id: sides[moved].variable, offset: OFFSET };
+            out.extend(displace(
+                self.operands,
+                index,
+                *step,
+                *limit,
+                sides[moved].offset as u32,
+            ));
+            addresses[moved] = DmaAddress::VariableAt {
+                id: sides[moved].variable,
+                offset: OFFSET,
+            };
         } else if let Op::IndexedDma { indices, add, .. } = op {
             let [inner, outer] = shapes[1 - moved].1.counts;
-            shapes[moved].1 = Pattern { steps: [*step as i32, 1], counts: [inner * outer, 1] };
+            shapes[moved].1 = Pattern {
+                steps: [*step as i32, 1],
+                counts: [inner * outer, 1],
+            };
             kind = DgeKind::Indirect;
-            extension.mode = if *on_dst { Indirection::Scatter } else { Indirection::Gather };
-            extension.compute = if *add { DgeCompute::Add } else { DgeCompute::None };
+            extension.mode = if *on_dst {
+                Indirection::Scatter
+            } else {
+                Indirection::Gather
+            };
+            extension.compute = if *add {
+                DgeCompute::Add
+            } else {
+                DgeCompute::None
+            };
             (extension.index_partitions, extension.index_error) = (indices.partitions, !skip);
-            *if *on_dst { &mut extension.dst_indices } else { &mut extension.src_indices } =
-                self.operands.address(indices);
+            *if *on_dst {
+                &mut extension.dst_indices
+            } else {
+                &mut extension.src_indices
+            } = self.operands.address(indices);
         }
         out.push(isa::Op::Dma(layouts::Dge {
             kind,
@@ -85,6 +169,10 @@ impl Memory<'_> {
             ..Default::default()
         }));
         out.push(isa::Op::DmaExtension(extension));
-        Some(Signal { semaphore, amount: RINGS.into(), batched: false })
+        Some(Signal {
+            semaphore,
+            amount: RINGS.into(),
+            batched: false,
+        })
     }
 }

@@ -117,13 +117,25 @@ impl Library {
             let tried = names.join(", ");
             error!(Input, "cannot load MPI (tried {tried}); install MPICH or Open MPI, or set OPENTRN_MPI_LIBRARY")
         })?;
-        let object = |name| library.symbol(name).map(|pointer| Address(pointer.expose_provenance()));
+        let object = |name| {
+            library
+                .symbol(name)
+                .map(|pointer| Address(pointer.expose_provenance()))
+        };
         if let Ok(world) = object(c"ompi_mpi_comm_world") {
-            let handles = [world, object(c"ompi_mpi_byte")?, object(c"ompi_mpi_errors_return")?];
-            return library.api(handles, OPEN_MPI_ANY_SOURCE, OPEN_MPI_SOURCE_OFFSET).map(Flavor::OpenMpi);
+            let handles = [
+                world,
+                object(c"ompi_mpi_byte")?,
+                object(c"ompi_mpi_errors_return")?,
+            ];
+            return library
+                .api(handles, OPEN_MPI_ANY_SOURCE, OPEN_MPI_SOURCE_OFFSET)
+                .map(Flavor::OpenMpi);
         }
         let version = library.version()?;
-        let known = ["MPICH", "Intel(R) MPI"].iter().any(|name| version.contains(name));
+        let known = ["MPICH", "Intel(R) MPI"]
+            .iter()
+            .any(|name| version.contains(name));
         ensure!(
             known,
             Unsupported,
@@ -131,21 +143,36 @@ impl Library {
             version.lines().next().unwrap_or("")
         );
         let handles = [MPICH_COMM_WORLD, MPICH_BYTE, MPICH_ERRORS_RETURN];
-        library.api(handles, MPICH_ANY_SOURCE, MPICH_SOURCE_OFFSET).map(Flavor::Mpich)
+        library
+            .api(handles, MPICH_ANY_SOURCE, MPICH_SOURCE_OFFSET)
+            .map(Flavor::Mpich)
     }
 
     fn symbol(&self, name: &CStr) -> Result<*mut c_void> {
         // SAFETY: the handle is open and the name ends in NUL.
         let symbol = unsafe { libc::dlsym(self.0, name.as_ptr()) };
-        ensure!(!ptr::eq(symbol, ptr::null()), Input, "the library has no {name:?}, so it is not MPI");
+        ensure!(
+            !ptr::eq(symbol, ptr::null()),
+            Input,
+            "the library has no {name:?}, so it is not MPI"
+        );
         Ok(symbol)
     }
 
     fn version(&self) -> Result<String> {
         type GetVersion = unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int;
-        let (function, mut text, mut length) = (self.symbol(c"MPI_Get_library_version")?, [0u8; VERSION_BYTES], 0);
+        let (function, mut text, mut length) = (
+            self.symbol(c"MPI_Get_library_version")?,
+            [0u8; VERSION_BYTES],
+            0,
+        );
         // SAFETY: the standard gives it this signature and allows it before `MPI_Init`, and the buffer is large enough.
-        unsafe { std::mem::transmute::<*mut c_void, GetVersion>(function)(text.as_mut_ptr().cast(), &mut length) };
+        unsafe {
+            std::mem::transmute::<*mut c_void, GetVersion>(function)(
+                text.as_mut_ptr().cast(),
+                &mut length,
+            )
+        };
         Ok(String::from_utf8_lossy(&text[..(length.max(0) as usize).min(VERSION_BYTES)]).into())
     }
 }

@@ -37,7 +37,11 @@ struct Mpi<H> {
 pub fn join(timeout: Duration) -> Result<Box<dyn Transport>> {
     static JOINED: AtomicBool = AtomicBool::new(false);
     let flavor = Library::load()?;
-    ensure!(!JOINED.swap(true, Ordering::Relaxed), Input, "a process can start MPI only once");
+    ensure!(
+        !JOINED.swap(true, Ordering::Relaxed),
+        Input,
+        "a process can start MPI only once"
+    );
     match flavor {
         Flavor::Mpich(api) => start(api, timeout),
         Flavor::OpenMpi(api) => start(api, timeout),
@@ -45,12 +49,19 @@ pub fn join(timeout: Duration) -> Result<Box<dyn Transport>> {
 }
 
 fn checked(function: &str, code: c_int) -> Result {
-    ensure!(code == 0, Peer, "{function} failed with code {code}; another rank may have gone away");
+    ensure!(
+        code == 0,
+        Peer,
+        "{function} failed with code {code}; another rank may have gone away"
+    );
     Ok(())
 }
 
 /// Starting and ending MPI wait for every rank without a limit, so they get a thread that can be left behind.
-fn start<H: Copy + Default + Send + 'static>(api: Api<H>, timeout: Duration) -> Result<Box<dyn Transport>> {
+fn start<H: Copy + Default + Send + 'static>(
+    api: Api<H>,
+    timeout: Duration,
+) -> Result<Box<dyn Transport>> {
     let ((report, left), (leave, told)) = (channel(), channel());
     let own = move || {
         let _ = report.send(initialise(&api));
@@ -59,25 +70,64 @@ fn start<H: Copy + Default + Send + 'static>(api: Api<H>, timeout: Duration) -> 
             unsafe { (api.finalize)() };
         }
     };
-    thread::Builder::new().spawn(own).map_err(|cause| error!(Input, "cannot start a thread for MPI: {cause}"))?;
-    let late = |_| error!(Timeout, "another rank did not arrive within {timeout:?}: MPI could not start");
-    let [rank, ranks] = left.recv_timeout(timeout).map_err(late)??.map(|number| number as u32);
-    let launched = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"].iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+    thread::Builder::new()
+        .spawn(own)
+        .map_err(|cause| error!(Input, "cannot start a thread for MPI: {cause}"))?;
+    let late = |_| {
+        error!(
+            Timeout,
+            "another rank did not arrive within {timeout:?}: MPI could not start"
+        )
+    };
+    let [rank, ranks] = left
+        .recv_timeout(timeout)
+        .map_err(late)??
+        .map(|number| number as u32);
+    let launched = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok()?.parse().ok());
     let launched: u32 = launched.unwrap_or(ranks);
-    ensure!(launched == ranks, Input, "{launched} ranks were started but MPI sees {ranks}; use this library's mpiexec");
-    Ok(Box::new(Mpi { api, rank, ranks, posted: VecDeque::new(), leave, left, linger: timeout }))
+    ensure!(
+        launched == ranks,
+        Input,
+        "{launched} ranks were started but MPI sees {ranks}; use this library's mpiexec"
+    );
+    Ok(Box::new(Mpi {
+        api,
+        rank,
+        ranks,
+        posted: VecDeque::new(),
+        leave,
+        left,
+        linger: timeout,
+    }))
 }
 
 fn initialise<H: Copy>(api: &Api<H>) -> Result<[c_int; 2]> {
     let (mut provided, mut rank, mut ranks) = (0, 0, 0);
     // SAFETY: this is the only start of MPI in the process, null arguments are allowed, and the rest are live integers.
     unsafe {
-        checked("MPI_Init", (api.init_thread)(ptr::null_mut(), ptr::null_mut(), THREAD_SERIALIZED, &mut provided))?;
-        checked("MPI_Comm_set_errhandler", (api.set_errhandler)(api.world, api.errors_return))?;
+        checked(
+            "MPI_Init",
+            (api.init_thread)(
+                ptr::null_mut(),
+                ptr::null_mut(),
+                THREAD_SERIALIZED,
+                &mut provided,
+            ),
+        )?;
+        checked(
+            "MPI_Comm_set_errhandler",
+            (api.set_errhandler)(api.world, api.errors_return),
+        )?;
         checked("MPI_Comm_rank", (api.rank)(api.world, &mut rank))?;
         checked("MPI_Comm_size", (api.size)(api.world, &mut ranks))?;
     }
-    ensure!(provided >= THREAD_SERIALIZED, Unsupported, "an MPI library without support for threads");
+    ensure!(
+        provided >= THREAD_SERIALIZED,
+        Unsupported,
+        "an MPI library without support for threads"
+    );
     Ok([rank, ranks])
 }
 
@@ -98,26 +148,58 @@ impl<H: Copy + Default> Mpi<H> {
     fn is_done(api: &Api<H>, request: &mut H) -> Result<bool> {
         let mut done = 0;
         // SAFETY: the request is one that MPI gave out and has not yet completed.
-        checked("MPI_Test", unsafe { (api.test)(request, &mut done, &mut Status::new()) })?;
+        checked("MPI_Test", unsafe {
+            (api.test)(request, &mut done, &mut Status::new())
+        })?;
         Ok(done != 0)
     }
 
     /// # Safety
     /// `data` stays as it is until the request is done.
     unsafe fn send(&self, peer: u32, tag: c_int, data: &[u8]) -> Result<H> {
-        let (Api { isend, byte, world, .. }, mut request) = (self.api, H::default());
+        let (
+            Api {
+                isend, byte, world, ..
+            },
+            mut request,
+        ) = (self.api, H::default());
         // SAFETY: the caller's promise.
-        let code = unsafe { isend(data.as_ptr(), data.len() as c_int, byte, peer as c_int, tag, world, &mut request) };
+        let code = unsafe {
+            isend(
+                data.as_ptr(),
+                data.len() as c_int,
+                byte,
+                peer as c_int,
+                tag,
+                world,
+                &mut request,
+            )
+        };
         checked("MPI_Isend", code).map(|()| request)
     }
 
     /// # Safety
     /// `data` is neither used nor freed until the request is done.
     unsafe fn receive(&self, peer: u32, tag: c_int, data: &mut [u8]) -> Result<H> {
-        let (Api { irecv, byte, world, .. }, mut request) = (self.api, H::default());
+        let (
+            Api {
+                irecv, byte, world, ..
+            },
+            mut request,
+        ) = (self.api, H::default());
         let count = data.len() as c_int;
         // SAFETY: the caller's promise.
-        let code = unsafe { irecv(data.as_mut_ptr(), count, byte, peer as c_int, tag, world, &mut request) };
+        let code = unsafe {
+            irecv(
+                data.as_mut_ptr(),
+                count,
+                byte,
+                peer as c_int,
+                tag,
+                world,
+                &mut request,
+            )
+        };
         checked("MPI_Irecv", code).map(|()| request)
     }
 
@@ -134,15 +216,26 @@ impl<H: Copy + Default> Mpi<H> {
 
     fn complete(&self, requests: Vec<(u32, H)>, timeout: Duration) -> Result {
         for (peer, mut request) in requests {
-            let done = until(timeout, Duration::from_millis(100), || Self::is_done(&self.api, &mut request))?;
-            ensure!(done, Timeout, "rank {peer} did not answer within {timeout:?}");
+            let done = until(timeout, Duration::from_millis(100), || {
+                Self::is_done(&self.api, &mut request)
+            })?;
+            ensure!(
+                done,
+                Timeout,
+                "rank {peer} did not answer within {timeout:?}"
+            );
         }
         Ok(())
     }
 
     /// # Safety
     /// After an error MPI may still use the buffers, so they must never be given back.
-    unsafe fn transfer(&self, sends: &[Outgoing], receives: &mut [Incoming], timeout: Duration) -> Result {
+    unsafe fn transfer(
+        &self,
+        sends: &[Outgoing],
+        receives: &mut [Incoming],
+        timeout: Duration,
+    ) -> Result {
         let mut requests = Vec::new();
         for (peer, data) in receives {
             for piece in data.chunks_mut(MAX_PAYLOAD_BYTES) {
@@ -185,19 +278,35 @@ impl<H: Copy + Default + Send> Transport for Mpi<H> {
         let arrived = until(patience, Duration::from_millis(2), || {
             let mut found = 0;
             // SAFETY: the flag and the status are live, and the status is large enough.
-            let code = unsafe { (api.iprobe)(api.any_source, MESSAGE_TAG, api.world, &mut found, &mut status) };
+            let code = unsafe {
+                (api.iprobe)(
+                    api.any_source,
+                    MESSAGE_TAG,
+                    api.world,
+                    &mut found,
+                    &mut status,
+                )
+            };
             checked("MPI_Iprobe", code).map(|()| found != 0)
         })?;
         if !arrived {
             return Ok(None);
         }
         // SAFETY: the probe has just filled the status.
-        checked("MPI_Get_count", unsafe { (api.get_count)(&status, api.byte, &mut count) })?;
-        let (from, mut message) = (api.source(&status) as u32, std::mem::ManuallyDrop::new(vec![0; count as usize]));
+        checked("MPI_Get_count", unsafe {
+            (api.get_count)(&status, api.byte, &mut count)
+        })?;
+        let (from, mut message) = (
+            api.source(&status) as u32,
+            std::mem::ManuallyDrop::new(vec![0; count as usize]),
+        );
         // SAFETY: the message is freed only once its request is done.
         let request = unsafe { self.receive(from, MESSAGE_TAG, &mut message)? };
         self.complete(vec![(from, request)], self.linger)?;
-        Ok(Some(Event::Message(from, std::mem::ManuallyDrop::into_inner(message))))
+        Ok(Some(Event::Message(
+            from,
+            std::mem::ManuallyDrop::into_inner(message),
+        )))
     }
 
     fn exchange(
@@ -223,7 +332,10 @@ impl<H: Copy + Default + Send> Transport for Mpi<H> {
 impl<H> Drop for Mpi<H> {
     fn drop(&mut self) {
         let _ = self.leave.send(());
-        if matches!(self.left.recv_timeout(self.linger), Err(std::sync::mpsc::RecvTimeoutError::Timeout)) {
+        if matches!(
+            self.left.recv_timeout(self.linger),
+            Err(std::sync::mpsc::RecvTimeoutError::Timeout)
+        ) {
             // MPI is still at work, and may read them.
             std::mem::forget(std::mem::take(&mut self.posted));
         }

@@ -37,7 +37,10 @@ pub fn to_binary(text: &str) -> Result<Vec<u8>> {
     let mut binary = Vec::new();
     match fields(&mut tokens, &MODULE, None, 0, &mut binary) {
         Ok(()) => Ok(binary),
-        Err(cause) => Err(Error::malformed(format!("line {} of the textproto: {cause}", tokens.line()))),
+        Err(cause) => Err(Error::malformed(format!(
+            "line {} of the textproto: {cause}",
+            tokens.line()
+        ))),
     }
 }
 
@@ -45,18 +48,29 @@ pub fn to_binary(text: &str) -> Result<Vec<u8>> {
 type Outcome<T> = std::result::Result<T, String>;
 
 /// Reads up to the bracket `closing`, or else to the end of the text.
-fn fields(tokens: &mut Tokens, known: &[Field], closing: Option<u8>, depth: usize, out: &mut Vec<u8>) -> Outcome<()> {
+fn fields(
+    tokens: &mut Tokens,
+    known: &[Field],
+    closing: Option<u8>,
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> Outcome<()> {
     if depth > MAX_DEPTH {
-        return Err(format!("messages nest deeper than the limit of {MAX_DEPTH}"));
+        return Err(format!(
+            "messages nest deeper than the limit of {MAX_DEPTH}"
+        ));
     }
     while !closing.map_or(tokens.peek().is_none(), |closing| tokens.eat(closing)) {
         let name = tokens.field_name()?;
         let field = known.iter().find(|field| field.0 == name);
         if field.is_none() && name.len() >= SHORTEST_MISSPELLING {
-            let is_near =
-                |known: &&Field| known.0.len().abs_diff(name.len()) <= 1 && strsim::osa_distance(known.0, name) == 1;
+            let is_near = |known: &&Field| {
+                known.0.len().abs_diff(name.len()) <= 1 && strsim::osa_distance(known.0, name) == 1
+            };
             if let Some((meant, ..)) = known.iter().find(is_near) {
-                return Err(format!("there is no field `{name}`; did you mean `{meant}`?"));
+                return Err(format!(
+                    "there is no field `{name}`; did you mean `{meant}`?"
+                ));
             }
         }
         tokens.eat(b':');
@@ -77,8 +91,16 @@ fn fields(tokens: &mut Tokens, known: &[Field], closing: Option<u8>, depth: usiz
 }
 
 /// Without a `field`, the value is skipped.
-fn value(tokens: &mut Tokens, field: Option<&Field>, depth: usize, out: &mut Vec<u8>) -> Outcome<()> {
-    let closing = [(b'{', b'}'), (b'<', b'>')].into_iter().find(|&(opening, _)| tokens.eat(opening)).map(|pair| pair.1);
+fn value(
+    tokens: &mut Tokens,
+    field: Option<&Field>,
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> Outcome<()> {
+    let closing = [(b'{', b'}'), (b'<', b'>')]
+        .into_iter()
+        .find(|&(opening, _)| tokens.eat(opening))
+        .map(|pair| pair.1);
     let Some((name, tag, kind)) = field else {
         return match closing {
             Some(_) => fields(tokens, &[], closing, depth + 1, out),
@@ -93,7 +115,9 @@ fn value(tokens: &mut Tokens, field: Option<&Field>, depth: usize, out: &mut Vec
             let mut inner = Vec::new();
             fields(tokens, known, closing, depth + 1, &mut inner).map(|()| delimited(inner))
         }
-        (Kind::Wrapper | Kind::Message(_), None) => Err(tokens.expected(&format!("`{{` after `{name}`"))),
+        (Kind::Wrapper | Kind::Message(_), None) => {
+            Err(tokens.expected(&format!("`{{` after `{name}`")))
+        }
         (_, Some(_)) => Err(format!("`{name}` takes a value, not a message")),
         (Kind::Text, None) => tokens.string().map(delimited),
         (_, None) => {
@@ -105,10 +129,23 @@ fn value(tokens: &mut Tokens, field: Option<&Field>, depth: usize, out: &mut Vec
 
 fn scalar(word: &str, tag: u32, kind: &Kind, out: &mut Vec<u8>) -> Option<()> {
     // `1.5f` is allowed, and `inf` must keep its last letter.
-    let float = word.strip_suffix(['f', 'F']).filter(|rest| !rest.ends_with(['n', 'N'])).unwrap_or(word);
+    let float = word
+        .strip_suffix(['f', 'F'])
+        .filter(|rest| !rest.ends_with(['n', 'N']))
+        .unwrap_or(word);
     let number = match (kind, word) {
-        (Kind::Float, _) => return float.parse().ok().map(|value| prost::encoding::float::encode(tag, &value, out)),
-        (Kind::Double, _) => return float.parse().ok().map(|value| prost::encoding::double::encode(tag, &value, out)),
+        (Kind::Float, _) => {
+            return float
+                .parse()
+                .ok()
+                .map(|value| prost::encoding::float::encode(tag, &value, out));
+        }
+        (Kind::Double, _) => {
+            return float
+                .parse()
+                .ok()
+                .map(|value| prost::encoding::double::encode(tag, &value, out));
+        }
         (Kind::Boolean, "true" | "True" | "t" | "1") => 1,
         (Kind::Boolean, "false" | "False" | "f" | "0") => 0,
         (Kind::Integer, _) => integer(word)?,
@@ -134,7 +171,9 @@ fn integer(word: &str) -> Option<u64> {
     };
     match word.len() - digits.len() {
         0 => magnitude.ok(),
-        1 => 0i64.checked_sub_unsigned(magnitude.ok()?).map(i64::cast_unsigned),
+        1 => 0i64
+            .checked_sub_unsigned(magnitude.ok()?)
+            .map(i64::cast_unsigned),
         _ => None,
     }
 }

@@ -23,11 +23,26 @@ pub static MODULE: [Field; 12] = [
     ("name", 1, Text),
     ("entry_computation_name", 2, Text),
     ("computations", 3, Message(&COMPUTATION)),
-    ("host_program_shape", 4, Message(&[("parameters", 1, Message(&SHAPE)), ("result", 2, Message(&SHAPE))])),
+    (
+        "host_program_shape",
+        4,
+        Message(&[
+            ("parameters", 1, Message(&SHAPE)),
+            ("result", 2, Message(&SHAPE)),
+        ]),
+    ),
     ("entry_computation_id", 6, Integer),
-    ("input_output_alias", 8, Message(&[("entries", 1, Message(&ALIAS))])),
+    (
+        "input_output_alias",
+        8,
+        Message(&[("entries", 1, Message(&ALIAS))]),
+    ),
     ("stack_frame_index", 17, Message(&STACK_FRAMES)),
-    ("buffer_donor", 18, Message(&[("entries", 1, Message(&DONOR))])),
+    (
+        "buffer_donor",
+        18,
+        Message(&[("entries", 1, Message(&DONOR))]),
+    ),
     ("frontend_attributes", 19, Message(&ATTRIBUTES)),
     ("payloads", 22, Text),
     // In an HloProto, and in an HloSnapshot.
@@ -35,8 +50,12 @@ pub static MODULE: [Field; 12] = [
     ("hlo", 0, Wrapper),
 ];
 
-static COMPUTATION: [Field; 4] =
-    [("name", 1, Text), ("instructions", 2, Message(&INSTRUCTION)), ("id", 5, Integer), ("root_id", 6, Integer)];
+static COMPUTATION: [Field; 4] = [
+    ("name", 1, Text),
+    ("instructions", 2, Message(&INSTRUCTION)),
+    ("id", 5, Integer),
+    ("root_id", 6, Integer),
+];
 
 static INSTRUCTION: [Field; 49] = [
     ("name", 1, Text),
@@ -49,14 +68,34 @@ static INSTRUCTION: [Field; 49] = [
     ("parameter_number", 9, Integer),
     ("tuple_index", 13, Integer),
     ("dimensions", 14, Integer),
-    ("window", 15, Message(&[("dimensions", 1, Message(&WINDOW))])),
+    (
+        "window",
+        15,
+        Message(&[("dimensions", 1, Message(&WINDOW))]),
+    ),
     ("convolution_dimension_numbers", 16, Message(&CONVOLUTION)),
-    ("slice_dimensions", 17, Message(&[("start", 1, Integer), ("limit", 2, Integer), ("stride", 3, Integer)])),
+    (
+        "slice_dimensions",
+        17,
+        Message(&[
+            ("start", 1, Integer),
+            ("limit", 2, Integer),
+            ("stride", 3, Integer),
+        ]),
+    ),
     ("exponent_bits", 18, Integer),
     ("mantissa_bits", 19, Integer),
     ("dynamic_slice_sizes", 20, Integer),
-    ("padding_config", 21, Message(&[("dimensions", 1, Message(&PADDING))])),
-    ("distribution", 23, Enumeration(&["rng_invalid", "rng_uniform", "rng_normal"])),
+    (
+        "padding_config",
+        21,
+        Message(&[("dimensions", 1, Message(&PADDING))]),
+    ),
+    (
+        "distribution",
+        23,
+        Enumeration(&["rng_invalid", "rng_uniform", "rng_normal"]),
+    ),
     ("epsilon", 24, Float),
     ("feature_index", 25, Integer),
     ("channel_id", 26, Integer),
@@ -70,7 +109,11 @@ static INSTRUCTION: [Field; 49] = [
     ("scatter_dimension_numbers", 48, Message(&SCATTER)),
     ("replica_groups", 49, Message(&GROUP)),
     ("feature_group_count", 50, Integer),
-    ("source_target_pairs", 52, Message(&[("source", 1, Integer), ("target", 2, Integer)])),
+    (
+        "source_target_pairs",
+        52,
+        Message(&[("source", 1, Integer), ("target", 2, Integer)]),
+    ),
     ("batch_group_count", 58, Integer),
     ("triangular_solve_options", 59, Message(&SOLVE)),
     ("is_stable", 60, Boolean),
@@ -79,15 +122,27 @@ static INSTRUCTION: [Field; 49] = [
     ("custom_call_has_side_effect", 65, Boolean),
     ("frontend_attributes", 68, Message(&ATTRIBUTES)),
     ("unique_indices", 69, Boolean),
-    ("rng_algorithm", 70, Enumeration(&["rng_default", "rng_three_fry", "rng_philox"])),
+    (
+        "rng_algorithm",
+        70,
+        Enumeration(&["rng_default", "rng_three_fry", "rng_philox"]),
+    ),
     ("use_global_device_ids", 71, Boolean),
     ("comparison_type", 72, Text),
     ("k", 81, Integer),
     ("largest", 85, Boolean),
     ("collective_device_list", 87, Message(&DEVICE_LIST)),
     ("iota_collective_device_list", 92, Message(&IOTA_GROUPS)),
-    ("mesh_axes_replica_group_list", 93, Message(&[("mesh", 1, Message(&MESH)), ("axes", 2, Message(&AXIS))])),
-    ("backend_config_payload", 99, Message(&[("value", 1, Text), ("id", 2, Integer)])),
+    (
+        "mesh_axes_replica_group_list",
+        93,
+        Message(&[("mesh", 1, Message(&MESH)), ("axes", 2, Message(&AXIS))]),
+    ),
+    (
+        "backend_config_payload",
+        99,
+        Message(&[("value", 1, Text), ("id", 2, Integer)]),
+    ),
 ];
 
 static SHAPE: [Field; 5] = [
@@ -130,8 +185,16 @@ static METADATA: [Field; 5] = [
 
 static STACK_FRAMES: [Field; 3] = [
     ("file_names", 1, Text),
-    ("file_locations", 3, Message(&[("file_name_id", 1, Integer), ("line", 3, Integer)])),
-    ("stack_frames", 4, Message(&[("file_location_id", 1, Integer)])),
+    (
+        "file_locations",
+        3,
+        Message(&[("file_name_id", 1, Integer), ("line", 3, Integer)]),
+    ),
+    (
+        "stack_frames",
+        4,
+        Message(&[("file_location_id", 1, Integer)]),
+    ),
 ];
 
 static ATTRIBUTES: [Field; 1] = [("map", 1, Message(&[("key", 1, Text), ("value", 2, Text)]))];
@@ -140,10 +203,17 @@ static ALIAS: [Field; 4] = [
     ("output_shape_index", 1, Integer),
     ("parameter_number", 2, Integer),
     ("parameter_shape_index", 3, Integer),
-    ("kind", 4, Enumeration(&["undefined_alias", "may_alias", "must_alias"])),
+    (
+        "kind",
+        4,
+        Enumeration(&["undefined_alias", "may_alias", "must_alias"]),
+    ),
 ];
 
-static DONOR: [Field; 2] = [("parameter_number", 1, Integer), ("parameter_shape_index", 2, Integer)];
+static DONOR: [Field; 2] = [
+    ("parameter_number", 1, Integer),
+    ("parameter_shape_index", 2, Integer),
+];
 
 static WINDOW: [Field; 7] = [
     ("size", 1, Integer),
@@ -167,8 +237,11 @@ static CONVOLUTION: [Field; 9] = [
     ("output_spatial_dimensions", 12, Integer),
 ];
 
-static PADDING: [Field; 3] =
-    [("edge_padding_low", 1, Integer), ("edge_padding_high", 2, Integer), ("interior_padding", 3, Integer)];
+static PADDING: [Field; 3] = [
+    ("edge_padding_low", 1, Integer),
+    ("edge_padding_high", 2, Integer),
+    ("interior_padding", 3, Integer),
+];
 
 static DOT: [Field; 4] = [
     ("lhs_contracting_dimensions", 1, Integer),
@@ -199,13 +272,19 @@ static SOLVE: [Field; 4] = [
     ("left_side", 1, Boolean),
     ("lower", 2, Boolean),
     ("unit_diagonal", 3, Boolean),
-    ("transpose_a", 4, Enumeration(&["transpose_invalid", "no_transpose", "transpose", "adjoint"])),
+    (
+        "transpose_a",
+        4,
+        Enumeration(&["transpose_invalid", "no_transpose", "transpose", "adjoint"]),
+    ),
 ];
 
 static GROUP: [Field; 1] = [("replica_ids", 1, Integer)];
 
-static DEVICE_LIST: [Field; 2] =
-    [("replica_groups", 1, Message(&GROUP)), ("iota_replica_group_list", 2, Message(&IOTA_GROUPS))];
+static DEVICE_LIST: [Field; 2] = [
+    ("replica_groups", 1, Message(&GROUP)),
+    ("iota_replica_group_list", 2, Message(&IOTA_GROUPS)),
+];
 
 static IOTA_GROUPS: [Field; 4] = [
     ("num_replica_groups", 1, Integer),
@@ -215,10 +294,24 @@ static IOTA_GROUPS: [Field; 4] = [
 ];
 
 static MESH: [Field; 3] = [
-    ("axes", 1, Message(&[("name", 1, Text), ("size", 2, Integer)])),
+    (
+        "axes",
+        1,
+        Message(&[("name", 1, Text), ("size", 2, Integer)]),
+    ),
     ("device_ids", 2, Integer),
-    ("iota_transform", 3, Message(&[("reshape_dims", 1, Integer), ("transpose_perm", 2, Integer)])),
+    (
+        "iota_transform",
+        3,
+        Message(&[("reshape_dims", 1, Integer), ("transpose_perm", 2, Integer)]),
+    ),
 ];
 
-static AXIS: [Field; 2] =
-    [("mesh_axis_index", 1, Integer), ("sub_axis_info", 2, Message(&[("pre_size", 1, Integer), ("size", 2, Integer)]))];
+static AXIS: [Field; 2] = [
+    ("mesh_axis_index", 1, Integer),
+    (
+        "sub_axis_info",
+        2,
+        Message(&[("pre_size", 1, Integer), ("size", 2, Integer)]),
+    ),
+];

@@ -40,7 +40,10 @@ impl<'a> Tokens<'a> {
     /// Counted from 1.
     pub fn line(&self) -> usize {
         let before = &self.text[..self.text.floor_char_boundary(self.at)];
-        1 + before.matches('\n').count().max(before.matches('\r').count())
+        1 + before
+            .matches('\n')
+            .count()
+            .max(before.matches('\r').count())
     }
 
     pub fn peek(&self) -> Option<u8> {
@@ -64,7 +67,8 @@ impl<'a> Tokens<'a> {
 
     /// A name or a number. Empty if something else is next.
     pub fn word(&mut self) -> &'a str {
-        let length = self.count_while(|byte| byte.is_ascii_alphanumeric() || b"_.+-".contains(&byte));
+        let length =
+            self.count_while(|byte| byte.is_ascii_alphanumeric() || b"_.+-".contains(&byte));
         let word = &self.text[self.at..self.at + length];
         self.advance(length);
         word
@@ -76,9 +80,15 @@ impl<'a> Tokens<'a> {
             let start = self.at;
             self.at += self.count_while(|byte| byte != b']');
             let name = &self.text[start..self.at];
-            return if self.eat(b']') { Ok(name) } else { Err(self.expected("`]`")) };
+            return if self.eat(b']') {
+                Ok(name)
+            } else {
+                Err(self.expected("`]`"))
+            };
         }
-        Some(self.word()).filter(|word| !word.is_empty()).ok_or_else(|| self.expected("the name of a field"))
+        Some(self.word())
+            .filter(|word| !word.is_empty())
+            .ok_or_else(|| self.expected("the name of a field"))
     }
 
     /// A number, or the name of a value. Its sign may stand apart.
@@ -128,14 +138,22 @@ impl<'a> Tokens<'a> {
                 bytes.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
                 return Some(());
             }
-            _ => b"\x07\x08\x0c\n\r\t\x0b\\'\"?"[b"abfnrtv\\'\"?".iter().position(|&known| known == letter)?],
+            _ => {
+                b"\x07\x08\x0c\n\r\t\x0b\\'\"?"
+                    [b"abfnrtv\\'\"?".iter().position(|&known| known == letter)?]
+            }
         };
         bytes.push(byte);
         Some(())
     }
 
     fn digits(&mut self, radix: u32, most: usize) -> Option<u32> {
-        let count = self.rest().iter().take(most).take_while(|&&byte| char::from(byte).is_digit(radix)).count();
+        let count = self
+            .rest()
+            .iter()
+            .take(most)
+            .take_while(|&&byte| char::from(byte).is_digit(radix))
+            .count();
         self.at += count;
         u32::from_str_radix(&self.text[self.at - count..self.at], radix).ok()
     }

@@ -14,8 +14,15 @@ use super::value::V;
 
 pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>> {
     let (element, operands) = (operands[0].element(), each(operands, V::f32));
-    let (x, scale, others) = (operands[0], operands[1], other_dims(operands[0].rank(), &[&[norm.feature_index]]));
-    let (sum, whole) = (|x: V<'a>| x.reduce(Add, &others), |vector: V<'a>| vector.spread(x.dims(), &others));
+    let (x, scale, others) = (
+        operands[0],
+        operands[1],
+        other_dims(operands[0].rank(), &[&[norm.feature_index]]),
+    );
+    let (sum, whole) = (
+        |x: V<'a>| x.reduce(Add, &others),
+        |vector: V<'a>| vector.spread(x.dims(), &others),
+    );
     let count = x.count() / scale.count();
     let (mean, variance) = match op {
         Op::BatchNormTraining(_) => {
@@ -25,7 +32,10 @@ pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>
         Op::BatchNormInference(_) => (operands[3], operands[4]),
         _ => (operands[2], operands[3]),
     };
-    let (centred, spread) = (x - whole(mean), (variance + f64::from(norm.epsilon())).rsqrt());
+    let (centred, spread) = (
+        x - whole(mean),
+        (variance + f64::from(norm.epsilon())).rsqrt(),
+    );
     // Spelt apart from `centred`, which would otherwise be stored between the two passes over `x`.
     let normalised = || (x + whole(-mean)) * whole(scale * spread) + whole(operands[2]);
     let results = match op {
@@ -35,7 +45,8 @@ pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>
             let dy = operands[4];
             let (dscale, doffset) = (sum(dy * centred) * spread, sum(dy));
             vec![
-                (dy - whole(doffset / count) - centred * whole(dscale * spread / count)) * whole(scale * spread),
+                (dy - whole(doffset / count) - centred * whole(dscale * spread / count))
+                    * whole(scale * spread),
                 dscale,
                 doffset,
             ]
@@ -50,15 +61,24 @@ pub fn custom_call<'a>(call: KnownCall, operands: &[V<'a>], shapes: &[ArrayShape
     }
     let (given, shape) = (operands[0], &shapes[0]);
     if shape.count() == 0 {
-        return shapes.iter().map(|shape| given.graph.splat(shape, 0)).collect();
+        return shapes
+            .iter()
+            .map(|shape| given.graph.splat(shape, 0))
+            .collect();
     }
-    let (x, along) = (given.f32(), |x: V<'a>, op, dim| x.reduce(op, &[dim]).spread(x.dims(), &[dim]));
+    let (x, along) = (given.f32(), |x: V<'a>, op, dim| {
+        x.reduce(op, &[dim]).spread(x.dims(), &[dim])
+    });
     let result = match call {
         KnownCall::Identity | KnownCall::Print => unreachable!("handled above"),
         KnownCall::TopK { k } => return sort::top_k(given, k, true, shapes[1].element),
         KnownCall::ArgExtreme { dimension, largest } => {
-            let (x, size) = (if given.element().is_float() { x } else { given }, x.dims()[dimension]);
-            let wins = x.equals(along(x, if largest { Maximum } else { Minimum }, dimension)) | x.differs(x);
+            let (x, size) = (
+                if given.element().is_float() { x } else { given },
+                x.dims()[dimension],
+            );
+            let wins = x.equals(along(x, if largest { Maximum } else { Minimum }, dimension))
+                | x.differs(x);
             x.graph
                 .iota(S32, x.dims(), dimension)
                 .replace(!wins, size - 1)
@@ -67,18 +87,30 @@ pub fn custom_call<'a>(call: KnownCall, operands: &[V<'a>], shapes: &[ArrayShape
         }
         KnownCall::RmsNorm { dimension } => {
             let (squares, size) = ((x * x).reduce(Add, &[dimension]), x.dims()[dimension]);
-            let scale = (squares / size + operands[2].f32().reshape(&[]).broadcast(squares.dims(), &[])).rsqrt();
+            let scale = (squares / size
+                + operands[2]
+                    .f32()
+                    .reshape(&[])
+                    .broadcast(squares.dims(), &[]))
+            .rsqrt();
             x * scale.spread(x.dims(), &[dimension])
-                * operands[1].f32().reshape(&[size]).broadcast(x.dims(), &[dimension])
+                * operands[1]
+                    .f32()
+                    .reshape(&[size])
+                    .broadcast(x.dims(), &[dimension])
         }
         KnownCall::Softmax { dimension } => {
             let weights = (x - along(x, Maximum, dimension)).exp();
             weights / along(weights, Add, dimension)
         }
         KnownCall::Silu => x * x.unary(UnaryOp::Logistic),
-        KnownCall::SiluSlope => x.unary(UnaryOp::Logistic) * (x * (-x).unary(UnaryOp::Logistic) + 1),
+        KnownCall::SiluSlope => {
+            x.unary(UnaryOp::Logistic) * (x * (-x).unary(UnaryOp::Logistic) + 1)
+        }
         KnownCall::Gelu => x * normal_distribution(x),
-        KnownCall::GeluSlope => normal_distribution(x) + x * (x * x * -0.5).exp() * TAU.sqrt().recip(),
+        KnownCall::GeluSlope => {
+            normal_distribution(x) + x * (x * x * -0.5).exp() * TAU.sqrt().recip()
+        }
         KnownCall::GeluTanh => {
             let [linear, cubic] = KnownCall::GELU_TANH_FACTORS;
             x * (x * (x * x * cubic + linear)).unary(UnaryOp::Logistic)
@@ -89,7 +121,9 @@ pub fn custom_call<'a>(call: KnownCall, operands: &[V<'a>], shapes: &[ArrayShape
         }
         KnownCall::Erf => x.unary(UnaryOp::Erf),
         KnownCall::ResizeNearest(sampling) => resize::nearest(given, &shape.dims, sampling),
-        KnownCall::ResizeNearestGrad(sampling) => resize::nearest_gradient(x, &shape.dims, sampling),
+        KnownCall::ResizeNearestGrad(sampling) => {
+            resize::nearest_gradient(x, &shape.dims, sampling)
+        }
         KnownCall::ResizeBilinear(sampling) => resize::bilinear(x, &shape.dims, sampling),
     };
     vec![result.convert(shape.element)]

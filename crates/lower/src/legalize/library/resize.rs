@@ -17,7 +17,11 @@ pub fn nearest<'a>(x: V<'a>, dims: &[usize], sampling: Sampling) -> V<'a> {
             let repeated = x.spread(&replaced(x.dims(), dim, &[from, to / from]), &[dim + 1]);
             return repeated.reshape(&replaced(x.dims(), dim, &[to]));
         }
-        take(x, dim, table(x, S32, to, |at| sampling.nearest(at, from, to) as f64))
+        take(
+            x,
+            dim,
+            table(x, S32, to, |at| sampling.nearest(at, from, to) as f64),
+        )
     })
 }
 
@@ -26,11 +30,19 @@ pub fn nearest_gradient<'a>(dy: V<'a>, dims: &[usize], sampling: Sampling) -> V<
         let from = dims[dim];
         let to = dy.dims()[dim];
         if repeats(from, to, sampling) {
-            return dy.reshape(&replaced(dy.dims(), dim, &[from, to / from])).reduce(BinaryOp::Add, &[dim + 1]);
+            return dy
+                .reshape(&replaced(dy.dims(), dim, &[from, to / from]))
+                .reduce(BinaryOp::Add, &[dim + 1]);
         }
         let sources = table(dy, S32, to, |at| sampling.nearest(at, from, to) as f64);
-        let hits = sources.broadcast(&[to, from], &[0]).equals(dy.graph.iota(S32, &[to, from], 1));
-        let dot = DotDims { lhs_contracting: vec![dim], rhs_contracting: vec![0], ..DotDims::default() };
+        let hits = sources
+            .broadcast(&[to, from], &[0])
+            .equals(dy.graph.iota(S32, &[to, from], 1));
+        let dot = DotDims {
+            lhs_contracting: vec![dim],
+            rhs_contracting: vec![0],
+            ..DotDims::default()
+        };
         let order = [&other_dims(dy.rank(), &[&[dim]])[..], &[dim]].concat();
         let shape = ArrayShape::new(F32, pick(&replaced(dy.dims(), dim, &[from]), &order));
         products::product(&Op::Dot(Box::new(dot)), &shape, dy, hits).transpose(&inverse(&order))
@@ -41,7 +53,8 @@ pub fn bilinear<'a>(x: V<'a>, dims: &[usize], sampling: Sampling) -> V<'a> {
     [2, 1].into_iter().fold(x, |x, dim| {
         let to = dims[dim];
         let between = |at| sampling.between(at, x.dims()[dim], to);
-        let [first, second] = [0, 1].map(|side| take(x, dim, table(x, S32, to, |at| between(at).0[side] as f64)));
+        let [first, second] =
+            [0, 1].map(|side| take(x, dim, table(x, S32, to, |at| between(at).0[side] as f64)));
         let share = table(x, F32, to, |at| between(at).1);
         let whole = |weights: V<'a>| weights.broadcast(first.dims(), &[dim]);
         first * whole(-share + 1) + second * whole(share)
@@ -62,9 +75,15 @@ fn replaced(dims: &[usize], dim: usize, with: &[usize]) -> Vec<usize> {
 fn table(x: V, element: ElementType, length: usize, entry: impl Fn(usize) -> f64) -> V {
     let shape = ArrayShape::new(element, [length]);
     if length > MOST_POSITIONS {
-        return x.graph.refuse(format!("an image of more than {MOST_POSITIONS} rows or columns"), &shape);
+        return x.graph.refuse(
+            format!("an image of more than {MOST_POSITIONS} rows or columns"),
+            &shape,
+        );
     }
-    x.graph.constant(Literal::from_bits(shape, (0..length).map(|at| element.encode(entry(at)))))
+    x.graph.constant(Literal::from_bits(
+        shape,
+        (0..length).map(|at| element.encode(entry(at))),
+    ))
 }
 
 fn take<'a>(x: V<'a>, dim: usize, indices: V<'a>) -> V<'a> {
@@ -76,5 +95,13 @@ fn take<'a>(x: V<'a>, dim: usize, indices: V<'a>) -> V<'a> {
         ..IndexDims::default()
     };
     let shape = ArrayShape::new(x.element(), replaced(x.dims(), dim, indices.dims()));
-    indexing::gather(x, indices, &Gather { dims, slice_sizes: replaced(x.dims(), dim, &[1]) }, &shape)
+    indexing::gather(
+        x,
+        indices,
+        &Gather {
+            dims,
+            slice_sizes: replaced(x.dims(), dim, &[1]),
+        },
+        &shape,
+    )
 }

@@ -9,14 +9,55 @@ const RANDOM_ELEMENTS: usize = 400;
 
 fn special(element: ElementType) -> Vec<u64> {
     if element.is_float() {
-        let values =
-            [0.0, 1e-30, 1e-4, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 127.5, 255.0, 8388609.0, 2147483648.0, 1e19, 3e38];
-        values.into_iter().chain([f64::INFINITY, f64::NAN]).flat_map(|x| [x, -x]).map(|x| element.encode(x)).collect()
+        let values = [
+            0.0,
+            1e-30,
+            1e-4,
+            0.5,
+            1.0,
+            1.5,
+            2.0,
+            2.5,
+            3.0,
+            127.5,
+            255.0,
+            8388609.0,
+            2147483648.0,
+            1e19,
+            3e38,
+        ];
+        values
+            .into_iter()
+            .chain([f64::INFINITY, f64::NAN])
+            .flat_map(|x| [x, -x])
+            .map(|x| element.encode(x))
+            .collect()
     } else {
         let (least, greatest) = element.integer_range();
-        let values =
-            [0, 1, 2, 3, 7, 8, 31, 32, 33, 63, 64, (1 << 24) + 1, 1 << 31, (1 << 32) - 1, 1 << 32, least, greatest];
-        values.into_iter().flat_map(|x| [x, -x]).map(|x| x as u64 & element.mask()).collect()
+        let values = [
+            0,
+            1,
+            2,
+            3,
+            7,
+            8,
+            31,
+            32,
+            33,
+            63,
+            64,
+            (1 << 24) + 1,
+            1 << 31,
+            (1 << 32) - 1,
+            1 << 32,
+            least,
+            greatest,
+        ];
+        values
+            .into_iter()
+            .flat_map(|x| [x, -x])
+            .map(|x| x as u64 & element.mask())
+            .collect()
     }
 }
 
@@ -34,13 +75,26 @@ fn operands(element: ElementType) -> [Literal; 2] {
             _ if element.is_float() => random.next(),
             _ => random.integer(),
         };
-        Literal::from_bits(ArrayShape::new(element, [pairs + RANDOM_ELEMENTS]), (0..pairs + RANDOM_ELEMENTS).map(value))
+        Literal::from_bits(
+            ArrayShape::new(element, [pairs + RANDOM_ELEMENTS]),
+            (0..pairs + RANDOM_ELEMENTS).map(value),
+        )
     })
 }
 
 /// Checks `operation`, which may use `x`, `y` and the constant `c`. Does nothing if HLO does not allow it on the type.
-fn check(element: ElementType, result: ElementType, operation: &str, constant: u64, relative: f64, floor: f64) -> bool {
-    let (inputs, constant) = (operands(element), Literal::from_bits(ArrayShape::scalar(element), [constant]));
+fn check(
+    element: ElementType,
+    result: ElementType,
+    operation: &str,
+    constant: u64,
+    relative: f64,
+    floor: f64,
+) -> bool {
+    let (inputs, constant) = (
+        operands(element),
+        Literal::from_bits(ArrayShape::scalar(element), [constant]),
+    );
     let shape = inputs[0].shape();
     let text = format!(
         "e {{ x = {shape} parameter(0)  y = {shape} parameter(1)  k = {element}[] constant({constant})
@@ -51,7 +105,13 @@ fn check(element: ElementType, result: ElementType, operation: &str, constant: u
         Err(error) if error.message.contains("does not take") => return false,
         source => source.unwrap(),
     };
-    assert_same(&source, &legal(&source, &Default::default()), &inputs, relative, floor);
+    assert_same(
+        &source,
+        &legal(&source, &Default::default()),
+        &inputs,
+        relative,
+        floor,
+    );
     // There are thousands of cases with a constant, so only some of those.
     if !operation.contains(" c)") && !operation.contains("(c,") || text.len().is_multiple_of(5) {
         assert_same_on_the_emulator(&source, &inputs, relative, floor);
@@ -60,7 +120,10 @@ fn check(element: ElementType, result: ElementType, operation: &str, constant: u
 }
 
 fn types() -> impl Iterator<Item = ElementType> {
-    ElementType::ALL.iter().copied().filter(|element| *element != F64)
+    ElementType::ALL
+        .iter()
+        .copied()
+        .filter(|element| *element != F64)
 }
 
 #[test]
@@ -76,8 +139,16 @@ fn unary_operations() {
             RoundNearestAfz | RoundNearestEven => (0.0, 0.0),
             _ => (1e-7, 1e-37),
         };
-        let checked = types()
-            .filter(|&t| check(t, if op == IsFinite { Pred } else { t }, &format!("{op}(x)"), 0, relative, floor));
+        let checked = types().filter(|&t| {
+            check(
+                t,
+                if op == IsFinite { Pred } else { t },
+                &format!("{op}(x)"),
+                0,
+                relative,
+                floor,
+            )
+        });
         assert!(checked.count() >= 7, "{op}");
     }
 }
@@ -98,25 +169,63 @@ fn binary_operations() {
 #[test]
 fn binary_operations_with_a_constant() {
     for element in [S8, S32, U32, S64, U64, F32] {
-        for (&op, constant) in
-            BinaryOp::ALL.iter().flat_map(|op| special(element).into_iter().map(move |bits| (op, bits)))
+        for (&op, constant) in BinaryOp::ALL
+            .iter()
+            .flat_map(|op| special(element).into_iter().map(move |bits| (op, bits)))
         {
             let relative = if op == BinaryOp::Power { 2e-5 } else { 1e-6 };
-            check(element, element, &format!("{op}(x, c)"), constant, relative, 1e-37);
+            check(
+                element,
+                element,
+                &format!("{op}(x, c)"),
+                constant,
+                relative,
+                1e-37,
+            );
         }
     }
 }
 
 #[test]
 fn comparisons() {
-    for (element, direction) in
-        types().flat_map(|element| Direction::ALL.iter().map(move |direction| (element, direction)))
-    {
-        let total = if element.is_float() { ", type=TOTALORDER" } else { "" };
-        assert!(check(element, Pred, &format!("compare(x, y), direction={direction}"), 0, 0.0, 0.0));
-        assert!(check(element, Pred, &format!("compare(x, y), direction={direction}{total}"), 0, 0.0, 0.0));
-        for constant in special(element).into_iter().filter(|_| element.bytes() >= 4) {
-            assert!(check(element, Pred, &format!("compare(c, x), direction={direction}"), constant, 0.0, 0.0));
+    for (element, direction) in types().flat_map(|element| {
+        Direction::ALL
+            .iter()
+            .map(move |direction| (element, direction))
+    }) {
+        let total = if element.is_float() {
+            ", type=TOTALORDER"
+        } else {
+            ""
+        };
+        assert!(check(
+            element,
+            Pred,
+            &format!("compare(x, y), direction={direction}"),
+            0,
+            0.0,
+            0.0
+        ));
+        assert!(check(
+            element,
+            Pred,
+            &format!("compare(x, y), direction={direction}{total}"),
+            0,
+            0.0,
+            0.0
+        ));
+        for constant in special(element)
+            .into_iter()
+            .filter(|_| element.bytes() >= 4)
+        {
+            assert!(check(
+                element,
+                Pred,
+                &format!("compare(c, x), direction={direction}"),
+                constant,
+                0.0,
+                0.0
+            ));
         }
     }
 }
@@ -137,8 +246,12 @@ fn clamping_and_reduced_precision() {
     for element in types() {
         assert!(check(element, element, "clamp(k, x, y)", 1, 0.0, 0.0));
         for (exponent, mantissa) in [(8, 7), (5, 10), (4, 3), (2, 0), (11, 52)] {
-            let operation = format!("reduce-precision(x), exponent_bits={exponent}, mantissa_bits={mantissa}");
-            assert_eq!(check(element, element, &operation, 0, 0.0, 0.0), element.is_float());
+            let operation =
+                format!("reduce-precision(x), exponent_bits={exponent}, mantissa_bits={mantissa}");
+            assert_eq!(
+                check(element, element, &operation, 0, 0.0, 0.0),
+                element.is_float()
+            );
         }
     }
 }

@@ -17,10 +17,13 @@ const REDUCERS: &str = include_str!("reducers.hlo");
 
 fn inputs(source: &Module, random: &mut Random) -> Vec<Literal> {
     let entry = source.entry();
-    let leaves = entry
-        .parameters
-        .iter()
-        .flat_map(|&id| entry[id].shape.leaves().into_iter().map(move |leaf| (&entry[id].name, leaf)));
+    let leaves = entry.parameters.iter().flat_map(|&id| {
+        entry[id]
+            .shape
+            .leaves()
+            .into_iter()
+            .map(move |leaf| (&entry[id].name, leaf))
+    });
     let array = |(name, shape): (&std::sync::Arc<str>, &ArrayShape)| {
         let element = |_| match shape.element {
             ElementType::Pred => random.below(2),
@@ -35,26 +38,47 @@ fn inputs(source: &Module, random: &mut Random) -> Vec<Literal> {
 }
 
 fn check(text: &str) {
-    let directive = |key: &str| text.lines().find_map(|line| line.strip_prefix(&format!("// {key}: ")));
+    let directive = |key: &str| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(&format!("// {key}: ")))
+    };
     for letter in ('A'..='Z').filter(|letter| text.contains(&format!("${letter}"))) {
         if let Some(words) = directive(&letter.to_string()) {
-            return words.split(' ').for_each(|word| check(&text.replace(&format!("${letter}"), word)));
+            return words
+                .split(' ')
+                .for_each(|word| check(&text.replace(&format!("${letter}"), word)));
         }
     }
     let source = parse(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
     if let Some(wanted) = directive("refused") {
         let error = legalize(&source, &Options::default()).err().expect(text);
-        return assert!(error.fault == Fault::Unsupported && error.to_string().contains(wanted), "{error}");
+        return assert!(
+            error.fault == Fault::Unsupported && error.to_string().contains(wanted),
+            "{error}"
+        );
     }
     let module = legal(&source, &Options::default());
-    for (name, count) in
-        directive("leaves").into_iter().flat_map(|list| list.split(", ")).filter_map(|item| item.split_once(' '))
+    for (name, count) in directive("leaves")
+        .into_iter()
+        .flat_map(|list| list.split(", "))
+        .filter_map(|item| item.split_once(' '))
     {
-        let found = module.computations.iter().flat_map(|c| &c.instructions).filter(|i| i.op.name() == name).count();
+        let found = module
+            .computations
+            .iter()
+            .flat_map(|c| &c.instructions)
+            .filter(|i| i.op.name() == name)
+            .count();
         assert_eq!(found.to_string(), count, "{name} in\n{module}");
     }
     for seed in 0..4 {
-        assert_same(&source, &module, &inputs(&source, &mut Random(seed)), 2e-5, 1.0);
+        assert_same(
+            &source,
+            &module,
+            &inputs(&source, &mut Random(seed)),
+            2e-5,
+            1.0,
+        );
     }
     assert_same_on_the_emulator(&source, &inputs(&source, &mut Random(4)), 2e-5, 1.0);
 }
@@ -63,7 +87,14 @@ fn check(text: &str) {
 fn check_file(file: &str) {
     for module in file.split("HloModule ").skip(1) {
         let (name, rest) = module.split_once('\n').unwrap();
-        check(&format!("HloModule {name}\n{}{rest}", if rest.contains("// T: ") { REDUCERS } else { "" }));
+        check(&format!(
+            "HloModule {name}\n{}{rest}",
+            if rest.contains("// T: ") {
+                REDUCERS
+            } else {
+                ""
+            }
+        ));
     }
 }
 
@@ -75,7 +106,9 @@ macro_rules! files {
         }
     )*};
 }
-files!(control, indexing, library, movement, products, reduce, simplify, sort);
+files!(
+    control, indexing, library, movement, products, reduce, simplify, sort
+);
 
 #[test]
 fn auto_cast_chooses_what_is_rounded() {
@@ -90,9 +123,23 @@ fn auto_cast_chooses_what_is_rounded() {
     let mut rounding = eval::Evaluator::new(&source.computations);
     rounding.bf16_products = true;
     assert_eq!(none, eval::evaluate(&source, &inputs).unwrap());
-    assert_eq!(matmult, rounding.run(source.entry, &inputs, &mut |_, _, _| {}).unwrap());
+    assert_eq!(
+        matmult,
+        rounding
+            .run(source.entry, &inputs, &mut |_, _, _| {})
+            .unwrap()
+    );
     assert_ne!(none[1], matmult[1]);
-    assert_eq!(all, [eval::convert(&eval::convert(&none[0], ElementType::Bf16), ElementType::F32), matmult[1].clone()]);
+    assert_eq!(
+        all,
+        [
+            eval::convert(
+                &eval::convert(&none[0], ElementType::Bf16),
+                ElementType::F32
+            ),
+            matmult[1].clone()
+        ]
+    );
 }
 
 #[test]
@@ -101,11 +148,16 @@ fn f64_is_narrowed_with_a_warning_and_sources_are_kept() {
         parse(r#"e { x = f64[3] parameter(0)  y = f64[3] floor(x), metadata={source_file="m.py" source_line=7} }"#)
             .unwrap();
     let result = legalize(&source, &Options::default()).unwrap();
-    assert_eq!(result.warnings, ["f64 is narrowed to f32, first in `x`: the chip has no f64"]);
+    assert_eq!(
+        result.warnings,
+        ["f64 is narrowed to f32, first in `x`: the chip has no f64"]
+    );
     assert_eq!(result.module.outputs()[0].shape.to_string(), "f32[3]");
     let derived = &result.module.entry().instructions[1..];
     assert!(
         derived.len() > 5
-            && derived.iter().all(|i| &*i.name == "y" && i.metadata == source.entry().instructions[1].metadata)
+            && derived
+                .iter()
+                .all(|i| &*i.name == "y" && i.metadata == source.entry().instructions[1].metadata)
     );
 }

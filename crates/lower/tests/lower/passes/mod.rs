@@ -7,15 +7,22 @@ use opentrn_lower::nest::{Program, verify};
 use opentrn_lower::passes::PASSES;
 
 fn steps(text: &str) -> Vec<&str> {
-    let code = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
-    code.filter(|line| !line.is_empty() && !line.starts_with("buffer")).collect()
+    let code = text
+        .lines()
+        .map(|line| line.split('#').next().unwrap_or_default().trim());
+    code.filter(|line| !line.is_empty() && !line.starts_with("buffer"))
+        .collect()
 }
 
 fn check(pass: &str, file: &str) {
     for case in file.split("\n---\n") {
         let (before, after) = case.split_once("\n==>").expect(case);
         let mut program: Program = before.parse().expect(case);
-        assert_eq!(steps(&program.to_string()), steps(before), "the text form does not come back");
+        assert_eq!(
+            steps(&program.to_string()),
+            steps(before),
+            "the text form does not come back"
+        );
         if let Some(wanted) = after.trim().strip_prefix("invalid: ") {
             let why = verify(&program).expect_err(case);
             assert!(why.contains(wanted), "{why}\n{case}");
@@ -24,7 +31,11 @@ fn check(pass: &str, file: &str) {
         verify(&program).expect(case);
         PASSES.iter().find(|(name, _)| *name == pass).expect(pass).1(&mut program);
         verify(&program).expect(case);
-        let wanted = if after.trim() == "same" { before } else { after };
+        let wanted = if after.trim() == "same" {
+            before
+        } else {
+            after
+        };
         assert_eq!(steps(&program.to_string()), steps(wanted), "{case}");
     }
 }

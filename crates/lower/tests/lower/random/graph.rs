@@ -9,8 +9,12 @@ use crate::Random;
 pub const INPUT_BOUND: u64 = 4;
 /// A float that might be larger is brought back into a small range.
 const LARGEST: u64 = 1 << 22;
-const SIZES: [usize; 20] = [1, 1, 2, 2, 3, 4, 5, 7, 8, 12, 16, 33, 64, 127, 128, 129, 256, 300, 513, 4097];
-const TYPES: [ElementType; 14] = [F32, F32, F32, F32, F32, F32, Bf16, Bf16, S32, U32, S8, U16, S64, Pred];
+const SIZES: [usize; 20] = [
+    1, 1, 2, 2, 3, 4, 5, 7, 8, 12, 16, 33, 64, 127, 128, 129, 256, 300, 513, 4097,
+];
+const TYPES: [ElementType; 14] = [
+    F32, F32, F32, F32, F32, F32, Bf16, Bf16, S32, U32, S8, U16, S64, Pred,
+];
 
 #[derive(Clone)]
 pub struct Value {
@@ -38,7 +42,11 @@ impl Value {
 }
 
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 pub struct Graph {
@@ -56,26 +64,48 @@ pub struct Graph {
 
 pub fn generate(seed: u64, most_elements: usize) -> String {
     let (callees, lines, values) = Default::default();
-    let mut graph =
-        Graph { random: Random(seed), most_elements, callees, lines, values, names: 0, parameters: Some(0) };
+    let mut graph = Graph {
+        random: Random(seed),
+        most_elements,
+        callees,
+        lines,
+        values,
+        names: 0,
+        parameters: Some(0),
+    };
     let (element, rank) = (graph.random.pick(&TYPES), graph.random.between(1, 4));
-    let dims = (0..rank).fold(Vec::new(), |dims, _| [&dims[..], &[graph.size(dims.iter().product())]].concat());
+    let dims = (0..rank).fold(Vec::new(), |dims, _| {
+        [&dims[..], &[graph.size(dims.iter().product())]].concat()
+    });
     let first = graph.fresh(element, &dims);
     graph.values.push(first);
     let steps = graph.random.between(1, 14);
     graph.grow(steps);
     let last = graph.values.len() - 1;
-    let results: Vec<Value> =
-        (0..=last).filter(|&n| n == last || graph.random.below(4) == 0).map(|n| graph.values[n].clone()).collect();
-    let root = format!("ROOT results = ({}) tuple({})", list(results.iter().map(Value::shape)), list(&results));
-    format!("HloModule graph{seed}\n{}ENTRY main {{\n{}  {root}\n}}\n", graph.callees, graph.lines)
+    let results: Vec<Value> = (0..=last)
+        .filter(|&n| n == last || graph.random.below(4) == 0)
+        .map(|n| graph.values[n].clone())
+        .collect();
+    let root = format!(
+        "ROOT results = ({}) tuple({})",
+        list(results.iter().map(Value::shape)),
+        list(&results)
+    );
+    format!(
+        "HloModule graph{seed}\n{}ENTRY main {{\n{}  {root}\n}}\n",
+        graph.callees, graph.lines
+    )
 }
 
 impl Graph {
     fn grow(&mut self, steps: usize) {
         for _ in 0..steps {
             let last = self.values.len() - 1;
-            let chosen = if self.random.below(4) == 0 { self.random.between(0, last) } else { last };
+            let chosen = if self.random.below(4) == 0 {
+                self.random.between(0, last)
+            } else {
+                last
+            };
             let x = self.values[chosen].clone();
             let result = match self.random.below(20) {
                 0..6 => Some(self.elementwise(&x)),
@@ -90,12 +120,24 @@ impl Graph {
     /// A size for one more dimension of an array that has `others` elements so far.
     pub fn size(&mut self, others: usize) -> usize {
         let room = (self.most_elements / others).max(1);
-        self.random.pick(&SIZES[..SIZES.partition_point(|&size| size <= room)])
+        self.random
+            .pick(&SIZES[..SIZES.partition_point(|&size| size <= room)])
     }
 
-    pub fn emit(&mut self, element: ElementType, dims: &[usize], bound: u64, operation: String) -> Value {
+    pub fn emit(
+        &mut self,
+        element: ElementType,
+        dims: &[usize],
+        bound: u64,
+        operation: String,
+    ) -> Value {
         self.names += 1;
-        let value = Value { name: self.names, element, dims: dims.to_vec(), bound };
+        let value = Value {
+            name: self.names,
+            element,
+            dims: dims.to_vec(),
+            bound,
+        };
         writeln!(self.lines, "  {value} = {} {operation}", value.shape()).unwrap();
         value
     }
@@ -105,9 +147,21 @@ impl Graph {
     }
 
     pub fn splat(&mut self, element: ElementType, dims: &[usize], number: u64) -> Value {
-        let text = if element == Pred { (number % 2 == 1).to_string() } else { number.to_string() };
+        let text = if element == Pred {
+            (number % 2 == 1).to_string()
+        } else {
+            number.to_string()
+        };
         let scalar = self.emit(element, &[], number, format!("constant({text})"));
-        if dims.is_empty() { scalar } else { self.like(&scalar, dims, format!("broadcast({scalar}), dimensions={{}}")) }
+        if dims.is_empty() {
+            scalar
+        } else {
+            self.like(
+                &scalar,
+                dims,
+                format!("broadcast({scalar}), dimensions={{}}"),
+            )
+        }
     }
 
     /// A new input or, where there can be none, a made-up array.
@@ -128,21 +182,39 @@ impl Graph {
 
     /// An earlier value of this shape, or a new one that may be broadcast.
     pub fn partner(&mut self, x: &Value) -> Value {
-        let earlier: Vec<Value> = self.values.iter().filter(|other| other.dims == x.dims).cloned().collect();
+        let earlier: Vec<Value> = self
+            .values
+            .iter()
+            .filter(|other| other.dims == x.dims)
+            .cloned()
+            .collect();
         if !earlier.is_empty() && self.random.below(2) == 0 {
             let other = self.random.pick(&earlier);
-            return if other.element == x.element { other } else { self.convert(&other, x.element) };
+            return if other.element == x.element {
+                other
+            } else {
+                self.convert(&other, x.element)
+            };
         }
-        let kept: Vec<usize> = (0..x.dims.len()).filter(|_| self.random.below(3) > 0).collect();
+        let kept: Vec<usize> = (0..x.dims.len())
+            .filter(|_| self.random.below(3) > 0)
+            .collect();
         let part = self.fresh(x.element, &opentrn_hlo::pick(&x.dims, &kept));
-        self.like(&part, &x.dims, format!("broadcast({part}), dimensions={{{}}}", list(&kept)))
+        self.like(
+            &part,
+            &x.dims,
+            format!("broadcast({part}), dimensions={{{}}}", list(&kept)),
+        )
     }
 
     /// Keeps only the low bits on the way to a float.
     pub fn convert(&mut self, x: &Value, to: ElementType) -> Value {
         let mut x = x.clone();
         if to.is_float() && !(x.element.is_float() && x.bound <= 256) {
-            let (word, mask) = (self.emit(S32, &x.dims, 0, format!("convert({x})")), self.splat(S32, &x.dims, 7));
+            let (word, mask) = (
+                self.emit(S32, &x.dims, 0, format!("convert({x})")),
+                self.splat(S32, &x.dims, 7),
+            );
             x = self.emit(S32, &x.dims, 7, format!("and({word}, {mask})"));
         }
         self.emit(to, &x.dims, x.bound, format!("convert({x})"))
@@ -153,14 +225,24 @@ impl Graph {
         if !x.element.is_float() || x.bound.saturating_mul(growth) <= LARGEST {
             return x.clone();
         }
-        self.convert(&Value { bound: LARGEST, ..x.clone() }, x.element)
+        self.convert(
+            &Value {
+                bound: LARGEST,
+                ..x.clone()
+            },
+            x.element,
+        )
     }
 
     pub fn reducer(&mut self, op: &str, element: ElementType) -> String {
         let name = format!("{op}_{element}");
         if !self.callees.contains(&format!("\n{name} {{")) {
             let parameters = format!("a = {element}[] parameter(0)  b = {element}[] parameter(1)");
-            writeln!(self.callees, "\n{name} {{ {parameters}  ROOT r = {element}[] {op}(a, b) }}").unwrap();
+            writeln!(
+                self.callees,
+                "\n{name} {{ {parameters}  ROOT r = {element}[] {op}(a, b) }}"
+            )
+            .unwrap();
         }
         name
     }
@@ -168,7 +250,11 @@ impl Graph {
     fn elementwise(&mut self, x: &Value) -> Value {
         let (x, y) = (self.within(x, 2048), self.partner(x));
         let y = self.within(&y, 2048);
-        let [x, y] = if self.random.below(2) == 0 { [x, y] } else { [y, x] };
+        let [x, y] = if self.random.below(2) == 0 {
+            [x, y]
+        } else {
+            [y, x]
+        };
         let (element, dims) = (x.element, &x.dims[..]);
         match self.random.below(10) {
             0 => {
@@ -181,17 +267,36 @@ impl Graph {
             }
             1..4 => {
                 let direction = self.random.pick(&["LT", "LE", "EQ", "NE", "GT", "GE"]);
-                let test = self.emit(Pred, dims, 1, format!("compare({x}, {y}), direction={direction}"));
+                let test = self.emit(
+                    Pred,
+                    dims,
+                    1,
+                    format!("compare({x}, {y}), direction={direction}"),
+                );
                 let other = self.partner(&x);
-                self.emit(element, dims, x.bound.max(other.bound), format!("select({test}, {x}, {other})"))
+                self.emit(
+                    element,
+                    dims,
+                    x.bound.max(other.bound),
+                    format!("select({test}, {x}, {other})"),
+                )
             }
             _ => {
-                let ops = ["add", "subtract", "multiply", "maximum", "minimum", "and", "or", "xor"];
-                let op = self
-                    .random
-                    .pick(&ops[if element == Pred { 5..8 } else { 0..if element.is_float() { 5 } else { 8 } }]);
-                let bound =
-                    if op == "multiply" { x.bound.saturating_mul(y.bound) } else { x.bound.saturating_add(y.bound) };
+                let ops = [
+                    "add", "subtract", "multiply", "maximum", "minimum", "and", "or", "xor",
+                ];
+                let op = self.random.pick(
+                    &ops[if element == Pred {
+                        5..8
+                    } else {
+                        0..if element.is_float() { 5 } else { 8 }
+                    }],
+                );
+                let bound = if op == "multiply" {
+                    x.bound.saturating_mul(y.bound)
+                } else {
+                    x.bound.saturating_add(y.bound)
+                };
                 self.emit(element, dims, bound, format!("{op}({x}, {y})"))
             }
         }
@@ -199,7 +304,11 @@ impl Graph {
 
     /// A computation of its own, whose lines `body` writes, ending with its root.
     fn callee(&mut self, body: impl FnOnce(&mut Graph)) -> String {
-        let outer = (std::mem::take(&mut self.lines), std::mem::take(&mut self.values), self.parameters.take());
+        let outer = (
+            std::mem::take(&mut self.lines),
+            std::mem::take(&mut self.values),
+            self.parameters.take(),
+        );
         body(self);
         self.names += 1;
         writeln!(self.callees, "c{} {{\n{}}}", self.names, self.lines).unwrap();
@@ -220,7 +329,10 @@ impl Graph {
     /// A loop or a branch, whose course depends on an input.
     fn control(&mut self, x: &Value) -> Option<Value> {
         self.parameters?;
-        let x = &Value { bound: x.bound.max(7), ..x.clone() };
+        let x = &Value {
+            bound: x.bound.max(7),
+            ..x.clone()
+        };
         let (input, mask) = (self.fresh(S32, &[]), self.splat(S32, &[], 3));
         let count = self.emit(S32, &[], 0, format!("and({input}, {mask})"));
         if self.random.below(2) == 0 {
@@ -231,10 +343,16 @@ impl Graph {
                 })
             });
             let branches = format!("branch_computations={{{}}}", list(branches));
-            return Some(self.like(x, &x.dims, format!("conditional({count}, {x}, {x}, {x}), {branches}")));
+            return Some(self.like(
+                x,
+                &x.dims,
+                format!("conditional({count}, {x}, {x}, {x}), {branches}"),
+            ));
         }
         let state = format!("(s32[], {0}, {0})", x.shape());
-        let start = format!("  state = {state} parameter(0)\n  left = s32[] get-tuple-element(state), index=0\n");
+        let start = format!(
+            "  state = {state} parameter(0)\n  left = s32[] get-tuple-element(state), index=0\n"
+        );
         let condition = self.callee(|graph| {
             graph.lines += &start;
             let zero = graph.splat(S32, &[], 0);
@@ -242,7 +360,13 @@ impl Graph {
         });
         let body = self.callee(|graph| {
             graph.lines += &start;
-            let [a, b] = [1, 2].map(|index| graph.like(x, &x.dims, format!("get-tuple-element(state), index={index}")));
+            let [a, b] = [1, 2].map(|index| {
+                graph.like(
+                    x,
+                    &x.dims,
+                    format!("get-tuple-element(state), index={index}"),
+                )
+            });
             graph.values.push(b.clone());
             let (next, one) = (graph.round_trip(&a), graph.splat(S32, &[], 1));
             let left = graph.emit(S32, &[], 0, format!("subtract(left, {one})"));
@@ -250,7 +374,13 @@ impl Graph {
             graph.lines += &format!("  next = {state} tuple({left}, {next}, {other})\n");
         });
         self.lines += &format!("  {count}_start = {state} tuple({count}, {x}, {x})\n");
-        self.lines += &format!("  {count}_end = {state} while({count}_start), condition={condition}, body={body}\n");
-        Some(self.like(x, &x.dims, format!("get-tuple-element({count}_end), index=1")))
+        self.lines += &format!(
+            "  {count}_end = {state} while({count}_start), condition={condition}, body={body}\n"
+        );
+        Some(self.like(
+            x,
+            &x.dims,
+            format!("get-tuple-element({count}_end), index=1"),
+        ))
     }
 }

@@ -21,7 +21,9 @@ fn inputs(module: &Module, random: &mut Random) -> Vec<Literal> {
         let ArrayShape { element, .. } = shape;
         let bits = |_| match element {
             ElementType::Pred => random.below(2),
-            _ if element.is_float() => element.encode(random.below(2 * graph::INPUT_BOUND + 1) as f64 - 4.0),
+            _ if element.is_float() => {
+                element.encode(random.below(2 * graph::INPUT_BOUND + 1) as f64 - 4.0)
+            }
             _ => random.integer() & element.mask(),
         };
         Literal::from_bits(shape.clone(), (0..shape.count()).map(bits))
@@ -35,22 +37,38 @@ fn check(text: &str, seed: u64) -> Outcome<()> {
     let expected = eval::evaluate(&module, &inputs)?;
     let mut chip = &Chip::ALL[seed as usize % Chip::ALL.len()];
     if seed.is_multiple_of(4) {
-        chip = Box::leak(Box::new(Chip { sbuf_bytes: CRAMPED_BYTES, ..*chip }));
+        chip = Box::leak(Box::new(Chip {
+            sbuf_bytes: CRAMPED_BYTES,
+            ..*chip
+        }));
     }
     let model = compile(&module, chip)?;
-    let findings = model.check_buffers(&inputs.iter().map(Literal::bytes).collect::<Vec<_>>(), &Default::default())?;
+    let findings = model.check_buffers(
+        &inputs.iter().map(Literal::bytes).collect::<Vec<_>>(),
+        &Default::default(),
+    )?;
     if findings.errors() + findings.warnings() > 0 {
         return Err(findings.to_json().into());
     }
     for schedule in [None, Some(seed)] {
-        for (number, (got, wanted)) in execute(&module, &model, &inputs, schedule)?.iter().zip(&expected).enumerate() {
+        for (number, (got, wanted)) in execute(&module, &model, &inputs, schedule)?
+            .iter()
+            .zip(&expected)
+            .enumerate()
+        {
             let is_float = wanted.shape().element.is_float();
             let differs = |&at: &usize| {
-                got.bits_at(at) != wanted.bits_at(at) && !(is_float && got.f64_at(at) == wanted.f64_at(at))
+                got.bits_at(at) != wanted.bits_at(at)
+                    && !(is_float && got.f64_at(at) == wanted.f64_at(at))
             };
             if let Some(at) = (0..wanted.shape().count()).find(differs) {
-                let place = format!("{}, schedule {schedule:?}, output {number} at {at}", chip.name);
-                return Err(format!("{place}: {}, not {}", got.f64_at(at), wanted.f64_at(at)).into());
+                let place = format!(
+                    "{}, schedule {schedule:?}, output {number} at {at}",
+                    chip.name
+                );
+                return Err(
+                    format!("{place}: {}, not {}", got.f64_at(at), wanted.f64_at(at)).into(),
+                );
             }
         }
     }
@@ -60,12 +78,16 @@ fn check(text: &str, seed: u64) -> Outcome<()> {
 #[test]
 fn random_graphs_match_the_evaluator() {
     let seeds = std::env::var("OPENTRN_GRAPHS").unwrap_or("0..240".into());
-    let (first, last) = seeds.split_once("..").expect("OPENTRN_GRAPHS is FIRST..LAST");
-    let elements = std::env::var("OPENTRN_GRAPH_ELEMENTS").map_or(20_000, |text| text.parse().unwrap());
+    let (first, last) = seeds
+        .split_once("..")
+        .expect("OPENTRN_GRAPHS is FIRST..LAST");
+    let elements =
+        std::env::var("OPENTRN_GRAPH_ELEMENTS").map_or(20_000, |text| text.parse().unwrap());
     let mut failed = Vec::new();
     for seed in first.parse().unwrap()..last.parse().unwrap() {
         let text = graph::generate(seed, elements);
-        let outcome = std::panic::catch_unwind(|| check(&text, seed).map_err(|error| error.to_string()));
+        let outcome =
+            std::panic::catch_unwind(|| check(&text, seed).map_err(|error| error.to_string()));
         if let Err(why) = outcome.unwrap_or(Err("a panic".into())) {
             let file = format!("{}/graph{seed}.hlo", env!("CARGO_TARGET_TMPDIR"));
             std::fs::write(&file, text).unwrap();
