@@ -15,12 +15,16 @@ from pathlib import Path
 
 from emulator import OPENTRN, ROOT, measure
 
-COUNT, ROUNDS, REPEATS = 16 << 20, 10, 3
+COUNT = 16 << 20
+ROUNDS = 10
+REPEATS = 3
 LIBRARIES = {"mpich": [], "openmpi": ["--oversubscribe", "--allow-run-as-root"]}
 
 
 def all_reduce(folder: Path, library: str) -> None:
-    program, report, peer = folder / "sums.tasm", folder / "report.json", folder / "peer"
+    program = folder / "sums.tasm"
+    report = folder / "report.json"
+    peer = folder / "peer"
     lines = ["opentrn-asm 1", "target trn2", f"input x float32[{COUNT}]", f"output y float32[{COUNT}]", "engine pool"]
     lines += [f"all_reduce op=add dtype=f32 src=1 dst=2 count={COUNT} update=s8++"] * ROUNDS
     program.write_text("\n".join([*lines, f"nop wait=s8>={ROUNDS}\n"]))
@@ -29,12 +33,14 @@ def all_reduce(folder: Path, library: str) -> None:
     def launch(*command: object) -> bytes:
         return subprocess.check_output([f"mpiexec.{library}", *LIBRARIES[library], "-n", "2", *map(str, command)])
 
-    ours, theirs = [], []
+    ours = []
+    theirs = []
     for _ in range(REPEATS):
         launch(OPENTRN, "run", program, "--random-inputs", "--transport", "mpi", "--report", report)
         ours.append(json.loads(report.read_text())["seconds"] / ROUNDS)
         theirs.append(float(launch(peer, COUNT, ROUNDS)))
-    best, rival = min(ours), min(theirs)
+    best = min(ours)
+    rival = min(theirs)
     print(
         f"{library}: {1e3 * best:.1f} ms; MPI_Allreduce {1e3 * rival:.1f} ms ({best / rival:.2f}x; the target is 1.5x)"
     )

@@ -71,7 +71,8 @@ def decoder() -> Model:
     """One token of GPT-2 small, with a cache of 256."""
 
     def step(table: Array, layers: Any, caches: Any, token: Array, position: Array) -> Any:
-        x, updated = table[token], []
+        x = table[token]
+        updated = []
         for layer, cache in zip(layers, caches, strict=True):
 
             def attend(q: Array, *new: Array, cache: Any = cache) -> Array:

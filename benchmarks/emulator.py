@@ -29,7 +29,8 @@ def measure(*command: object) -> tuple[float, int]:
 
 
 def start_up(folder: Path) -> None:
-    neff, outputs = folder / "tiny.neff", folder / "out.safetensors"
+    neff = folder / "tiny.neff"
+    outputs = folder / "out.safetensors"
     measure(OPENTRN, "asm", ROOT / "examples/vector_add.tasm", "--output", neff)
     commands = [(OPENTRN, "run", neff, "--random-inputs", "--outputs", outputs), ("true",)]
     ours, empty = (statistics.median(measure(*command)[0] for _ in range(100)) for command in commands)

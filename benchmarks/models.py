@@ -40,10 +40,8 @@ def on_the_chip(function: Any) -> Any:
 def distilgpt2() -> Case:
     from torch_generate import NAME, PROMPT, AutoModelForCausalLM, AutoTokenizer, generate, move_to_chip
 
-    model, prompt = (
-        AutoModelForCausalLM.from_pretrained(NAME),
-        AutoTokenizer.from_pretrained(NAME)(PROMPT, return_tensors="pt"),
-    )
+    model = AutoModelForCausalLM.from_pretrained(NAME)
+    prompt = AutoTokenizer.from_pretrained(NAME)(PROMPT, return_tensors="pt")
     ours = copy.deepcopy(model)
     move_to_chip(ours)
     return Case(lambda: generate(ours, prompt), lambda: generate(model, prompt), lambda a, b: (a == b, f"tokens {a}"))
@@ -132,7 +130,8 @@ class Compilations(logging.Handler):
 
 
 def main() -> bool:
-    logger, results = logging.getLogger("opentrn"), []
+    logger = logging.getLogger("opentrn")
+    results = []
     logger.setLevel(logging.INFO)
     for name in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as folder:

@@ -26,7 +26,8 @@ def long_kernel(x: nl.NkiTensor, instructions: int) -> nl.NkiTensor:
     result = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
     for step in range(instructions // 5):
         columns = nl.ds(step % 64 * 128, 128)
-        tile, product = nl.load(x[:, columns]), nl.ndarray((128, 128), nl.float32, nl.psum)
+        tile = nl.load(x[:, columns])
+        product = nl.ndarray((128, 128), nl.float32, nl.psum)
         nisa.nc_matmul(product, tile, tile)
         activated = nl.exp(product, x.dtype)
         nisa.tensor_tensor(activated, activated, tile, nl.add)
@@ -35,9 +36,11 @@ def long_kernel(x: nl.NkiTensor, instructions: int) -> nl.NkiTensor:
 
 
 def measure(name: str, work: Callable[..., Any], *args: Any) -> None:
-    wall, processor = time.perf_counter(), time.process_time()
+    wall = time.perf_counter()
+    processor = time.process_time()
     work(*args)
-    wall, processor = time.perf_counter() - wall, time.process_time() - processor
+    wall = time.perf_counter() - wall
+    processor = time.process_time() - processor
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     print(f"{name:44} {wall:8.4f} s {processor:8.4f} s of CPU {peak:6} MB peak so far")
 
@@ -50,7 +53,8 @@ def main() -> None:
     os.environ["OPENTRN_CACHE"] = "off"
     matmul = runpy.run_path(str(EXAMPLES / "matmul.py"))["resident"]
     attention = runpy.run_path(str(EXAMPLES / "flash_attention.py"))["flash_attention"]
-    square, heads = zeros(2048, 2048), zeros(4, 2048, 128)
+    square = zeros(2048, 2048)
+    heads = zeros(4, 2048, 128)
     measure("matmul, 2048 cubed", matmul.compile, square, square)
     measure("the same again, from the cache", matmul.compile, square, square)
     measure("flash attention, 4 x 2048 x 128, two cores", attention[2].compile, heads, heads, heads)

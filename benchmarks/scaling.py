@@ -23,7 +23,8 @@ GROWTH = {
 
 def graph(layers: int, rows: int, steps: int) -> str:
     """Each layer has its own weights, and ends in a softmax. With several steps, a loop repeats them all."""
-    x, w = f"f32[{rows},{WIDTH}]", f"f32[{WIDTH},{WIDTH}]"
+    x = f"f32[{rows},{WIDTH}]"
+    w = f"f32[{WIDTH},{WIDTH}]"
     state = f"(s32[], {x}, {', '.join([w] * layers)})"
     body = ["zero = f32[] constant(0)"]
     for n in range(layers):
@@ -63,7 +64,8 @@ def graph(layers: int, rows: int, steps: int) -> str:
 def cost(*arguments: object, status: int = 0) -> tuple[float, float]:
     """Seconds and peak MB."""
     quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0), (os.POSIX_SPAWN_DUP2, 1, 2)]
-    command, environment = [OPENTRN, *map(str, arguments)], {**os.environ, "OPENTRN_THREADS": "1"}
+    command = [OPENTRN, *map(str, arguments)]
+    environment = {**os.environ, "OPENTRN_THREADS": "1"}
     runs = [os.wait4(os.posix_spawn(OPENTRN, command, environment, file_actions=quiet), 0) for _ in range(3)]
     if any(os.waitstatus_to_exitcode(found) != status for _, found, _ in runs):
         sys.exit(f"failed: {' '.join(command)}")
@@ -71,7 +73,8 @@ def cost(*arguments: object, status: int = 0) -> tuple[float, float]:
 
 
 def costs(folder: Path, sizes: dict[str, int]) -> dict[str, tuple[float, float]]:
-    hlo, neff = folder / "stack.hlo", folder / "stack.neff"
+    hlo = folder / "stack.hlo"
+    neff = folder / "stack.neff"
     hlo.write_text(graph(**sizes))
     return {
         "compile": cost("compile", hlo, "--target", "trn2", "--output", neff),
@@ -89,7 +92,8 @@ def main() -> None:
             usual, large = (costs(Path(folder), {**sizes, name: factor * sizes[name]}) for factor in (1, 10))
             print(f"{sizes[name]} to {10 * sizes[name]} {name}")
             for command, (seconds, peak) in large.items():
-                times, memory = seconds / usual[command][0], peak / usual[command][1]
+                times = seconds / usual[command][0]
+                memory = peak / usual[command][1]
                 print(f"  {command:8} {seconds:6.2f} s ({times:4.1f}x) {peak:6.0f} MB ({memory:4.1f}x)", flush=True)
 
 

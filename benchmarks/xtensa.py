@@ -60,7 +60,8 @@ def best(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def measure(name: str, source: str, folder: Path) -> float:
-    words, report = np.random.default_rng(0).integers(0, 2**32, WORDS, np.uint32), folder / "report.json"
+    words = np.random.default_rng(0).integers(0, 2**32, WORDS, np.uint32)
+    report = folder / "report.json"
     library = gpsimd.build(folder, {"work.c": HEAD + source, "operator.c": gpsimd.AS_OPERATOR}, "--cores", 1)
     linux = gpsimd.build_for_qemu(folder, ["work.c"], WORDS, WORDS)
     ours, [got] = best(lambda: gpsimd.call(library, "work", [words], [words], "--report", report, cores=1))

@@ -15,7 +15,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-WORDS, LENGTH, WIDTH, HEADS, BATCH = 32, 16, 32, 4, 16
+WORDS = 32
+LENGTH = 16
+WIDTH = 32
+HEADS = 4
+BATCH = 16
 RATE = 3e-3
 
 
@@ -59,9 +63,12 @@ def step_on(mesh: Mesh) -> Any:
 
 def train(devices: list[Any], steps: int = 50, layers: int = 2) -> list[float]:
     """Each text counts from a random word in a random stride."""
-    mesh, weights, random = Mesh(devices, "batch"), initial(layers), np.random.default_rng(1)
+    mesh = Mesh(devices, "batch")
+    weights = initial(layers)
+    random = np.random.default_rng(1)
     moments = [jax.tree.map(np.zeros_like, weights) for _ in range(2)]
-    state, losses = jax.device_put((weights, *moments), NamedSharding(mesh, P())), []
+    state = jax.device_put((weights, *moments), NamedSharding(mesh, P()))
+    losses = []
     for count in range(1, steps + 1):
         text = (
             random.integers(WORDS, size=(BATCH, 1)) + random.integers(1, 4, (BATCH, 1)) * np.arange(LENGTH + 1)
@@ -73,7 +80,8 @@ def train(devices: list[Any], steps: int = 50, layers: int = 2) -> list[float]:
 
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "neuron,cpu")
-    ours, expected = train(jax.devices()[: int(sys.argv[1]) if sys.argv[1:] else 1]), train(jax.devices("cpu")[:1])
+    ours = train(jax.devices()[: int(sys.argv[1]) if sys.argv[1:] else 1])
+    expected = train(jax.devices("cpu")[:1])
     worst = max(abs(a / b - 1) for a, b in zip(ours, expected, strict=True))
     print(f"loss {ours[0]:.4f} -> {ours[-1]:.4f} in {len(ours)} steps, at most {worst:.1e} from the CPU's")
     raise SystemExit(worst > 0.01)

@@ -24,7 +24,8 @@ def load(name: str = NAME, path: str | None = None) -> tuple[Any, torch.Tensor]:
 if __name__ == "__main__":
     model, batch = load(*sys.argv[1:])
     with torch.no_grad():
-        ours, expected = torch.compile(model, backend="opentrn", fullgraph=True)(batch), model(batch)
+        ours = torch.compile(model, backend="opentrn", fullgraph=True)(batch)
+        expected = model(batch)
     top, expected_top = (scores[0].topk(5).indices.tolist() for scores in (ours, expected))
     print(f"top five {top}, on the CPU {expected_top}; scores differ by at most {(ours - expected).abs().max():.1e}")
     raise SystemExit(top != expected_top)

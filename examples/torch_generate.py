@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-NAME, PROMPT, TOKENS = "distilbert/distilgpt2", "The history of the computer begins with", 20
+NAME = "distilbert/distilgpt2"
+PROMPT = "The history of the computer begins with"
+TOKENS = 20
 
 
 def generate(model: Any, prompt: Any) -> list[int]:
@@ -29,7 +31,8 @@ def move_to_chip(model: Any) -> None:
 
 if __name__ == "__main__":
     name, text = [*sys.argv[1:], *[NAME, PROMPT][len(sys.argv) - 1 :]]
-    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
     prompt = tokenizer(text, return_tensors="pt")
     expected = generate(model, prompt)
     move_to_chip(model)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-CLASSES, SIDE, BATCH = 4, 16, 16
+CLASSES = 4
+SIDE = 16
+BATCH = 16
 
 
 def train(backend: str | None, steps: int = 50) -> list[float]:
@@ -34,7 +36,8 @@ def train(backend: str | None, steps: int = 50) -> list[float]:
 
 
 if __name__ == "__main__":
-    ours, expected = train("opentrn"), train(None)
+    ours = train("opentrn")
+    expected = train(None)
     worst = max(abs(a / b - 1) for a, b in zip(ours, expected, strict=True))
     print(f"loss {ours[0]:.4f} -> {ours[-1]:.4f} in {len(ours)} steps, at most {worst:.1e} from the CPU's")
     raise SystemExit(worst > 0.01)

@@ -153,7 +153,9 @@ def keep_handshakes() -> None:
         text = json.dumps(note).encode()
         return struct.pack("<II", rank, len(text) + 4) + text + struct.pack("<I", len(text))
 
-    greeting, identity, intent = b"opentrn ranks 2\n", struct.pack("<II", 1, 4), {"what": "a barrier", "origin": "x"}
+    greeting = b"opentrn ranks 2\n"
+    identity = struct.pack("<II", 1, 4)
+    intent = {"what": "a barrier", "origin": "x"}
     caller, listener = (
         hmac.digest(b"token", role + bytes(32) + identity, "sha256") for role in (b"caller", b"listener")
     )

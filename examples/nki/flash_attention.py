@@ -10,7 +10,8 @@ import numpy as np
 from ml_dtypes import bfloat16
 from nki.language import NkiTensor
 
-QUERIES, KEYS = 128, 512
+QUERIES = 128
+KEYS = 512
 # Far below any score, and finite so that a difference of two is not NaN.
 MASKED = -1e30
 
@@ -20,7 +21,8 @@ def attend(q: NkiTensor, k: NkiTensor, v: list[NkiTensor], first_query: int, cau
     depth, rows = q.shape
     scale = depth**-0.5
     largest = nl.full((rows, 1), MASKED, nl.float32)
-    total, result = nl.zeros((rows, 1), nl.float32), nl.zeros((rows, depth), nl.float32)
+    total = nl.zeros((rows, 1), nl.float32)
+    result = nl.zeros((rows, depth), nl.float32)
     end = min(k.shape[1], first_query + rows) if causal else k.shape[1]
     for first_key in range(0, end, KEYS):
         scores = nl.matmul(q, k[:, first_key : min(first_key + KEYS, end)], transpose_x=True)
@@ -30,9 +32,11 @@ def attend(q: NkiTensor, k: NkiTensor, v: list[NkiTensor], first_query: int, cau
             nisa.affine_select(scores, [[-1, columns]], 1, scores, MASKED, nl.greater_equal, first_query - first_key)
 
         # What was summed under the old maximum shrinks by `decay`.
-        previous, largest = largest, nl.maximum(largest, nl.max(scores, 1))
+        previous = largest
+        largest = nl.maximum(largest, nl.max(scores, 1))
         shift = nl.multiply(largest, -scale)
-        decay, added = nl.ndarray((rows, 1), nl.float32), nl.ndarray((rows, 1), nl.float32)
+        decay = nl.ndarray((rows, 1), nl.float32)
+        added = nl.ndarray((rows, 1), nl.float32)
         weights = nl.ndarray((rows, columns), q.dtype)
         nisa.activation(decay, nl.exp, previous, shift, scale)
         nisa.activation_reduce(weights, nl.exp, scores, nl.add, added, shift, scale)

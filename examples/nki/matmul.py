@@ -11,7 +11,9 @@ from ml_dtypes import bfloat16
 from nki.language import NkiTensor
 
 # The largest operands of one nc_matmul: K by M, and K by N.
-K, M, N = 128, 128, 512
+K = 128
+M = 128
+N = 512
 
 
 def new_result(a: NkiTensor, b: NkiTensor) -> NkiTensor:

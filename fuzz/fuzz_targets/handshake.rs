@@ -84,7 +84,8 @@ fuzz_target!(|input: &[u8]| {
 /// Changes the note of one frame, and the two lengths around it.
 fn note(input: &mut Vec<u8>, rng: &mut fastrand::Rng) {
     const HANDSHAKE_BYTES: usize = 66;
-    let (mut rest, mut frames) = (input.get(HANDSHAKE_BYTES..).unwrap_or_default(), Vec::new());
+    let mut rest = input.get(HANDSHAKE_BYTES..).unwrap_or_default();
+    let mut frames = Vec::new();
     while let Some((rank, Some(message))) = tcp::read_frame(&mut rest, RANKS) {
         frames.push((rank, message[..message.len().saturating_sub(4)].to_vec()));
     }

@@ -6,7 +6,8 @@ const MARK: &[u8; 4] = b"\n@@@";
 
 /// `None` for input of another form.
 pub fn split(input: &[u8]) -> Option<Vec<Member>> {
-    let (mut rest, mut members) = (input.strip_prefix(MARK)?, Vec::new());
+    let mut rest = input.strip_prefix(MARK)?;
+    let mut members = Vec::new();
     loop {
         let end = rest
             .array_windows()

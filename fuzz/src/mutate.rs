@@ -16,7 +16,8 @@ pub fn with(
     max_size: usize,
     seed: u32,
 ) -> usize {
-    let (mut input, mut rng) = (data[..size].to_vec(), Rng::with_seed(seed.into()));
+    let mut input = data[..size].to_vec();
+    let mut rng = Rng::with_seed(seed.into());
     change(&mut input, &mut rng);
     while rng.u8(..3) == 0 {
         change(&mut input, &mut rng);
@@ -28,7 +29,8 @@ pub fn with(
 
 /// libFuzzer's own mutations.
 pub fn bytes(input: &mut Vec<u8>, _: &mut Rng) {
-    let (size, room) = (input.len(), input.len() + 64);
+    let size = input.len();
+    let room = input.len() + 64;
     input.resize(room, 0);
     let size = libfuzzer_sys::fuzzer_mutate(input, size, room);
     input.truncate(size);
@@ -114,9 +116,11 @@ pub fn text(input: &mut Vec<u8>, rng: &mut Rng) {
 
 /// Each field of a protobuf message: where it starts, where its value starts, and where it ends.
 fn fields(message: &[u8]) -> Option<Vec<[usize; 3]>> {
-    let (mut rest, mut fields) = (message, Vec::new());
+    let mut rest = message;
+    let mut fields = Vec::new();
     while !rest.is_empty() {
-        let (start, key) = (message.len() - rest.len(), decode_varint(&mut rest).ok()?);
+        let start = message.len() - rest.len();
+        let key = decode_varint(&mut rest).ok()?;
         let value = message.len() - rest.len();
         let length = match key & 7 {
             0 => decode_varint(&mut rest).ok().map(|_| 0)?,
@@ -139,7 +143,8 @@ pub fn proto(message: &mut Vec<u8>, rng: &mut Rng) {
         if message.is_empty() || rng.bool() {
             return bytes(message, rng);
         }
-        let (at, mut new) = (rng.usize(..message.len()), Vec::new());
+        let at = rng.usize(..message.len());
+        let mut new = Vec::new();
         encode_varint(number(message[at].into(), rng), &mut new);
         return drop(message.splice(at..=at, new));
     };
@@ -150,7 +155,8 @@ pub fn proto(message: &mut Vec<u8>, rng: &mut Rng) {
         fields[rng.usize(..fields.len())][0]
     };
     let [start, value, end] = fields[fields.partition_point(|field| field[2] <= chosen)];
-    let (mut new, mut rest) = (message[start..value].to_vec(), &message[value..end]);
+    let mut new = message[start..value].to_vec();
+    let mut rest = &message[value..end];
     match (rng.u8(..16), message[start] & 7, decode_varint(&mut rest)) {
         (0, ..) => new.clear(),
         (1, ..) => new = message[start..end].repeat(2),
@@ -172,19 +178,19 @@ fn stream(stream: &mut Vec<u8>, rng: &mut Rng) {
     if slots.is_empty() {
         return;
     }
-    let (at, other) = (rng.usize(..slots.len()), rng.usize(..slots.len()));
+    let at = rng.usize(..slots.len());
+    let other = rng.usize(..slots.len());
     match rng.u8(..16) {
         0 => drop(slots.remove(at)),
         1 => slots.insert(at, slots[other]),
         2 => slots.swap(at, other),
         _ => {
-            let (old, previous) = (
-                slots[at],
-                at.checked_sub(1).map_or(0, |before| slots[before][0]),
-            );
+            let old = slots[at];
+            let previous = at.checked_sub(1).map_or(0, |before| slots[before][0]);
             for _ in 0..32 {
                 let width = 1 << rng.u8(..4).saturating_sub(rng.u8(..2));
-                let (start, mut value) = (rng.usize(..SLOT_BYTES / width) * width, [0; 8]);
+                let start = rng.usize(..SLOT_BYTES / width) * width;
+                let mut value = [0; 8];
                 value[..width].copy_from_slice(&old[start..start + width]);
                 let new = if rng.u8(..4) == 0 {
                     rng.u64(..)

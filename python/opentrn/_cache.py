@@ -104,7 +104,8 @@ def store_notes(key: str, notes: list[Note]) -> None:
 
 def _trim(folder: Path) -> None:
     """The entries that were used longest ago go first. Others may be trimming too."""
-    entries, total = [], 0
+    entries = []
+    total = 0
     for path in folder.iterdir():
         with contextlib.suppress(OSError):
             status = path.stat()

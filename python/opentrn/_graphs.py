@@ -20,7 +20,8 @@ def compile_graph(
     name: str, hlo: bytes, flags: Flags, grid: tuple[int, int] = (1, 1), *, unchecked: Collection[str] = ()
 ) -> tuple[bytes, Model]:
     """`grid` is the number of replicas and of partitions. `unchecked` has portability rules that do not apply."""
-    start, key = time.perf_counter(), _cache.key("hlo", hlo, repr(flags), str(grid))
+    start = time.perf_counter()
+    key = _cache.key("hlo", hlo, repr(flags), str(grid))
     try:
         notes = _cache.find_notes(key)
         if found := _cache.find(_with_notes(key, notes)):

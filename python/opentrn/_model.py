@@ -47,7 +47,8 @@ class Model:
     def __init__(self, native: _native.Model, sources: Sequence[str] = ()) -> None:
         self._native = native
         self._sources = sources
-        self.chip, self.cores = native.chip(), native.cores()
+        self.chip = native.chip()
+        self.cores = native.cores()
         self.inputs = tuple(
             TensorSpec(name, numpy_type(kind), tuple(shape)) for name, kind, shape, _ in native.inputs()
         )

@@ -12,7 +12,8 @@ class Profile(dict[str, Any]):
 
     def __init__(self, native: _native.Profile, read: list[str]) -> None:
         super().__init__(json.loads(native.json()))
-        self._native, self._read = native, read
+        self._native = native
+        self._read = read
 
     @property
     def total_ns(self) -> float:

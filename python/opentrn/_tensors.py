@@ -81,7 +81,8 @@ def _as_array(value: Any, spec: TensorSpec) -> np.ndarray:
 def _checked(value: object, spec: TensorSpec) -> np.ndarray:
     """Nothing is converted silently. NEFFs declare scalars as [1], booleans as uint8 and 8-bit floats as int8."""
     array = _as_array(value, spec)
-    name, wanted = array.dtype.name, spec.dtype.name
+    name = array.dtype.name
+    wanted = spec.dtype.name
     same_type = name == wanted or (name, wanted) == ("bool", "uint8") or (name[:7], wanted) == ("float8_", "int8")
     same_shape = array.shape == spec.shape or (array.shape, spec.shape) == ((), (1,))
     if same_type and same_shape:

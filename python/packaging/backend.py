@@ -45,7 +45,8 @@ def _install(built: Path, place: Path) -> None:
 
 
 def _gather() -> None:
-    built, sdk = _build(), DATA / "data/lib/opentrn"
+    built = _build()
+    sdk = DATA / "data/lib/opentrn"
     _install(built["opentrn"], DATA / "scripts/opentrn")
     _install(built["libnrt.so"], sdk / "lib/libnrt.so.1")
     # A wheel cannot hold a link, and a copy could be loaded beside the original. `opentrn exec` makes this a link.

@@ -312,10 +312,8 @@ impl CoreParser {
     ) -> Outcome<()> {
         match keyword {
             "variable" => {
-                let (inputs, outputs) = (
-                    (&inputs.names, &inputs.list[..]),
-                    (&outputs.names, &outputs.list[..]),
-                );
+                let inputs = (&inputs.names, &inputs.list[..]);
+                let outputs = (&outputs.names, &outputs.list[..]);
                 let scope = Scope {
                     inputs,
                     outputs,
@@ -339,8 +337,9 @@ impl CoreParser {
             }
             "activation_set" => {
                 let mut file = |key| files.bytes(&arguments.required(key, name)?);
-                let (profile, buckets, control) =
-                    (file("profile")?, file("buckets")?, file("control")?);
+                let profile = file("profile")?;
+                let buckets = file("buckets")?;
+                let control = file("control")?;
                 let name = name(arguments.word("the set's name")?)?;
                 self.core.activation_sets.push(ActivationSet {
                     name,
@@ -368,7 +367,8 @@ impl CoreParser {
     }
 
     fn include(&mut self, engine: Engine, file: &str, files: &mut Files) -> Outcome<()> {
-        let (path, bytes) = (files.path(file)?, files.bytes(file)?);
+        let path = files.path(file)?;
+        let bytes = files.bytes(file)?;
         let name = Arc::from(path.display().to_string());
         lines(&files.text(&bytes)?).try_for_each(|(number, line)| {
             self.instruction(engine, line, (&name, number))

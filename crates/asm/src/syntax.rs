@@ -7,7 +7,8 @@ pub type Outcome<T> = Result<T, String>;
 
 /// The letters outside double quotes, with their positions.
 pub fn unquoted(text: &str) -> impl Iterator<Item = (usize, char)> {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     text.char_indices().filter(move |&(_, letter)| {
         let is_quote = letter == '"' && !escaped;
         escaped = quoted && !escaped && letter == '\\';
@@ -112,7 +113,8 @@ pub fn json<T: serde::de::DeserializeOwned>(text: &str) -> Outcome<T> {
 
 /// Items between commas.
 pub fn items<T>(text: &str, item: impl Fn(&str) -> Outcome<T>) -> Outcome<Vec<T>> {
-    let (mut items, mut rest) = (Vec::new(), text.trim());
+    let mut items = Vec::new();
+    let mut rest = text.trim();
     while !rest.is_empty() {
         let first;
         (first, rest) = split_at(rest, ',').unwrap_or((rest, ""));
@@ -154,7 +156,8 @@ pub struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     pub fn new(mut rest: &'a str) -> Arguments<'a> {
-        let (mut words, mut fields) = (Vec::new(), Vec::new());
+        let mut words = Vec::new();
+        let mut fields = Vec::new();
         while !rest.is_empty() {
             let word;
             (word, rest) = first_word(rest);
@@ -238,7 +241,8 @@ pub fn rename_variables<'a>(
     if !line.contains(START) {
         return Ok(line.into());
     }
-    let (mut renamed, mut rest) = (String::new(), line);
+    let mut renamed = String::new();
+    let mut rest = line;
     while let Some(at) = rest.find(START) {
         renamed += &rest[..at + START.len()];
         rest = &rest[at + START.len()..];

@@ -205,10 +205,8 @@ fn mistakes_are_named_with_their_line() {
 #[test]
 fn a_program_cannot_name_files_outside_its_folder() {
     let folder = tempfile::tempdir().unwrap();
-    let (secret, program) = (
-        folder.path().join("secret"),
-        folder.path().join("in/p.tasm"),
-    );
+    let secret = folder.path().join("secret");
+    let program = folder.path().join("in/p.tasm");
     std::fs::create_dir(folder.path().join("in")).unwrap();
     std::fs::write(&secret, "x").unwrap();
     for name in ["../secret", secret.to_str().unwrap()] {

@@ -45,7 +45,8 @@ impl Bucket {
 
 /// The polynomial that passes through the function at `x0` and at `nodes`.
 fn interpolate(function: &Function, x0: f32, nodes: &[f64]) -> Bucket {
-    let (origin, d0) = (f64::from(x0), (function.exact)(x0.into()));
+    let origin = f64::from(x0);
+    let d0 = (function.exact)(x0.into());
     let t: Vec<f64> = nodes.iter().map(|x| x - origin).collect();
     // Newton's divided differences of the slope from `x0`, then multiplied out.
     let mut c: Vec<f64> = nodes

@@ -140,15 +140,18 @@ fn record(words: &[u32]) -> impl Iterator<Item = u8> + use<> {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build");
     let folder = PathBuf::from(std::env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    let (mut sets, mut ids) = (String::new(), std::collections::BTreeMap::new());
+    let mut sets = String::new();
+    let mut ids = std::collections::BTreeMap::new();
     for (name, own) in SETS {
-        let (mut set, mut variants) = (Set::default(), String::new());
+        let mut set = Set::default();
+        let mut variants = String::new();
         for function in own.iter().chain(&SIMPLE) {
             set.add(function);
             write!(variants, "Function::{},", function.variant)?;
             ids.insert(function.variant, function.id);
         }
-        let (buckets, entries) = (set.buckets.len(), set.control.len());
+        let buckets = set.buckets.len();
+        let entries = set.control.len();
         if buckets > MOST_BUCKETS {
             return Err(format!("{name} has {buckets} buckets, more than {MOST_BUCKETS}").into());
         }

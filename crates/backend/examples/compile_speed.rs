@@ -16,10 +16,8 @@ fn kernel(layers: u32) -> Kernel {
             [Dim::new(128, SIZE as i32), Dim::new(width, 1)],
         )
     };
-    let (mut x, w) = (
-        b.input(matrix("x"), Dtype::Bf16),
-        b.input(matrix("w"), Dtype::Bf16),
-    );
+    let mut x = b.input(matrix("x"), Dtype::Bf16);
+    let w = b.input(matrix("w"), Dtype::Bf16);
     for layer in 1..=layers {
         let y = if layer == layers {
             b.output(matrix("y"), Dtype::Bf16)
@@ -35,15 +33,17 @@ fn kernel(layers: u32) -> Kernel {
                 .for_each(|&(tile, row)| b.dma(tile, block(matrix, row, 0, SIZE)));
             rows.into_iter().map(|(tile, _)| tile).collect()
         };
-        let (weights, moving) = (load(w), load(x));
+        let weights = load(w);
+        let moving = load(x);
         for (row, column) in (0..SIZE)
             .step_by(128)
             .flat_map(|row| [(row, 0), (row, 512)])
         {
-            let (dst, result) = (b.psum(Dtype::F32, 128, 512), b.sbuf(Dtype::Bf16, 128, 512));
+            let dst = b.psum(Dtype::F32, 128, 512);
+            let result = b.sbuf(Dtype::Bf16, 128, 512);
             for (k, (weights, moving)) in weights.iter().zip(&moving).enumerate() {
-                let (weights, moving) =
-                    (weights.run(row.into(), 128), moving.run(column.into(), 512));
+                let weights = weights.run(row.into(), 128);
+                let moving = moving.run(column.into(), 512);
                 b.push(Op::Matmul {
                     dst,
                     weights,
@@ -63,7 +63,8 @@ fn kernel(layers: u32) -> Kernel {
 fn main() -> Result<(), opentrn_backend::Error> {
     for layers in [1, 100, 1000] {
         let kernel = kernel(layers);
-        let (statements, start) = (kernel.statements.len(), Instant::now());
+        let statements = kernel.statements.len();
+        let start = Instant::now();
         let compiled = opentrn_backend::compile(kernel)?;
         let compiling = start.elapsed();
         let bytes = compiled.to_bytes()?.len();

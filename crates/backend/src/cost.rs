@@ -57,11 +57,9 @@ fn transfer(kernel: &Kernel, op: &Op, costs: &Costs) -> Cost {
         ..TransferWork::default()
     };
     op.for_each_operand(|role, view| {
-        let ((run, step), size, on_chip) = (
-            run_of(view),
-            bytes_of(view.dtype),
-            kernel.space(&view).on_chip(),
-        );
+        let (run, step) = run_of(view);
+        let size = bytes_of(view.dtype);
+        let on_chip = kernel.space(&view).on_chip();
         let elements = view.elements().saturating_mul(view.partitions.into());
         work.reads_hbm |= role == Role::Read && !on_chip;
         // Of a table, only what the other side holds is moved.

@@ -15,10 +15,8 @@ pub(crate) struct Products {
 
 impl Products {
     pub fn of(kernel: &Kernel) -> Products {
-        let (mut written, mut read_otherwise) = (
-            vec![false; kernel.buffers.len()],
-            vec![false; kernel.buffers.len()],
-        );
+        let mut written = vec![false; kernel.buffers.len()];
+        let mut read_otherwise = vec![false; kernel.buffers.len()];
         for statement in &kernel.statements {
             let multiplies = matches!(statement.op, Op::Matmul { .. });
             statement.op.for_each_operand(|role, view| match role {
@@ -46,10 +44,8 @@ pub(crate) fn on_activation_engine(kernel: &Kernel, products: &Products, op: &Op
                     .all(|view| is_ordinary(view.dtype))
                     .then(|| op.clone());
             }
-            let (floats, casts) = (
-                !is_integer(src.dtype) && !is_integer(dst.dtype),
-                src.dtype != dst.dtype,
-            );
+            let floats = !is_integer(src.dtype) && !is_integer(dst.dtype);
+            let casts = src.dtype != dst.dtype;
             // A pinned tile may be read under another name.
             let only_multiplied =
                 !products.read_otherwise[dst.buffer.index()] && kernel.pin(dst.buffer).is_none();

@@ -110,7 +110,8 @@ impl Selector {
 
     /// Hands a statement to the activation engine if that would be through with it sooner than the vector engine.
     fn balance(&mut self, index: usize) {
-        let (kernel, statement) = (&self.program.kernel, &self.program.kernel.statements[index]);
+        let kernel = &self.program.kernel;
+        let statement = &self.program.kernel.statements[index];
         if statement.engine.is_some() || self.vector_lead <= 0 {
             return;
         }
@@ -197,7 +198,8 @@ impl Selector {
         op: impl Fn(View, View) -> Op,
     ) {
         let program = &mut self.program;
-        let (rows, count) = (u32::from(indices.partitions), indices.elements());
+        let rows = u32::from(indices.partitions);
+        let count = indices.elements();
         let tile = |program: &mut Program, dtype, elements: u64| {
             program
                 .kernel

@@ -74,7 +74,8 @@ impl Call<'_> {
 
     /// Returns the place of `rank` in the group.
     pub fn check(&self, rank: u32, ranks: u32) -> Result<usize> {
-        let (name, size) = (self.kind.name(), self.group.len());
+        let name = self.kind.name();
+        let size = self.group.len();
         let mut sorted = self.group.to_vec();
         sorted.sort_unstable();
         if let Some(missing) = sorted.last().filter(|&&last| last >= ranks) {

@@ -67,7 +67,9 @@ pub(crate) struct State {
 
 impl Communicator {
     pub fn new(transport: Box<dyn Transport>, settings: Settings) -> Communicator {
-        let (rank, ranks, name) = (transport.rank(), transport.ranks(), transport.name());
+        let rank = transport.rank();
+        let ranks = transport.ranks();
+        let name = transport.name();
         let state = State {
             mail: Some(Mail::new(transport, settings.timeout)),
             ..State::default()
@@ -170,12 +172,10 @@ impl Communicator {
             Some((wanted, None)) => (call, wanted, None),
             Some((wanted, Some(need))) => {
                 let chosen = Algorithm::choose(&call);
-                let (wanted, used, kind, size) = (
-                    wanted.name(),
-                    chosen.name(),
-                    call.kind.name(),
-                    call.group.len(),
-                );
+                let wanted = wanted.name();
+                let used = chosen.name();
+                let kind = call.kind.name();
+                let size = call.group.len();
                 (
                     call,
                     chosen,
@@ -212,11 +212,9 @@ impl Communicator {
             .as_mut()
             .filter(|_| !matches!(call.kind, Kind::Send | Kind::Receive))
         {
-            let (name, chip, node) = (
-                algorithm.name(),
-                call.fabric.ranks_per_chip,
-                call.fabric.ranks_per_node,
-            );
+            let name = algorithm.name();
+            let chip = call.fabric.ranks_per_chip;
+            let node = call.fabric.ranks_per_node;
             let what = format!("{call}, by {name} with {chip} ranks a chip and {node} a node");
             mail.agree(
                 call.group,
@@ -294,13 +292,11 @@ impl Communicator {
     /// Waits for all ranks. `what` must be the same on each.
     pub fn barrier(&self, what: &str) -> Result {
         self.guarded(|state| {
-            let (group, intent) = (
-                Vec::from_iter(0..self.ranks),
-                Intent {
-                    what: what.into(),
-                    origin: String::new(),
-                },
-            );
+            let group = Vec::from_iter(0..self.ranks);
+            let intent = Intent {
+                what: what.into(),
+                origin: String::new(),
+            };
             state.mail.as_mut().map_or(Ok(()), |mail| {
                 mail.agree(&group, self.rank as usize, intent)
             })

@@ -27,7 +27,9 @@ pub(crate) fn nanoseconds(call: &Call, algorithm: Algorithm) -> f64 {
 
 /// One hop's latency, and the time of the busiest of the network, the links between chips, and memory.
 fn step_time(step: &Step, rank: u32, fabric: &Fabric) -> f64 {
-    let (mut network, mut links, mut memory) = (Traffic::default(), Traffic::default(), 0);
+    let mut network = Traffic::default();
+    let mut links = Traffic::default();
+    let mut memory = 0;
     for &(peer, slice) in &step.sends {
         memory += slice.len;
         if fabric.node(peer) != fabric.node(rank) {

@@ -40,7 +40,8 @@ impl Buffers<'_> {
             .filter(|(_, (_, slice))| slice.len > 0)
             .collect();
         order.sort_unstable_by_key(|(_, (_, slice))| slice.start);
-        let (mut receives, mut gaps) = (Vec::new(), vec![((Buffer::Input as u8, 0), self.input)]);
+        let mut receives = Vec::new();
+        let mut gaps = vec![((Buffer::Input as u8, 0), self.input)];
         for (buffer, mut rest) in [
             (Buffer::Output, &mut *self.output),
             (Buffer::Scratch, &mut *self.scratch),

@@ -18,7 +18,8 @@ pub struct Fabric {
 impl Fabric {
     /// For ranks that each take `cores` physical cores.
     pub fn new(chip: &Chip, cores: usize) -> Fabric {
-        let (ranks_per_chip, costs) = ((chip.cores / cores.max(1)).max(1) as u32, chip.costs());
+        let ranks_per_chip = (chip.cores / cores.max(1)).max(1) as u32;
+        let costs = chip.costs();
         let ranks_per_node = ranks_per_chip * CHIPS_PER_NODE;
         Fabric {
             ranks_per_chip,

@@ -152,7 +152,8 @@ impl Mail {
     /// Returns once every rank of the group is known to have the same intent, after a round for each doubling.
     pub fn agree(&mut self, group: &[u32], position: usize, intent: Intent) -> Result {
         self.intent = intent;
-        let (size, note) = (group.len(), Note::Intent(self.intent.clone()));
+        let size = group.len();
+        let note = Note::Intent(self.intent.clone());
         for distance in (0..)
             .map(|round| 1 << round)
             .take_while(|&distance| distance < size)
@@ -249,12 +250,10 @@ impl Mail {
 
     /// Fails every other rank at its next wait.
     pub fn abort(&mut self, cause: &str) {
-        let (rank, note) = (
-            self.rank,
-            Note::Abort {
-                cause: cause.into(),
-            },
-        );
+        let rank = self.rank;
+        let note = Note::Abort {
+            cause: cause.into(),
+        };
         let uninformed = if self.aborted {
             0
         } else {
@@ -278,8 +277,10 @@ impl Mail {
 
     /// Until one more message has come from `peer` in `lane`.
     fn wait(&mut self, peer: u32, lane: Lane) -> Result {
-        let (start, seen) = (Instant::now(), self.peer(peer).seen[lane as usize]);
-        let (mut probe_at, mut trail) = (FIRST_PROBE.min(self.timeout / 2), Vec::new());
+        let start = Instant::now();
+        let seen = self.peer(peer).seen[lane as usize];
+        let mut probe_at = FIRST_PROBE.min(self.timeout / 2);
+        let mut trail = Vec::new();
         let link = |mail: &Mail| Wait {
             rank: mail.rank,
             peer,
@@ -303,7 +304,8 @@ impl Mail {
                 self.fetch(probe_at.min(self.timeout).saturating_sub(waited))?
             else {
                 let late = trail.last().map_or(peer, |last: &Wait| last.peer);
-                let (limit, here) = (self.timeout, self.intent.of(self.rank));
+                let limit = self.timeout;
+                let here = self.intent.of(self.rank);
                 if start.elapsed() >= limit {
                     let cause = match self.transport.stalled_relay() {
                         Some(relay) => {
@@ -360,7 +362,8 @@ impl Mail {
             }
             return Err(error!(Program, "{message}"));
         }
-        let (sender, next) = (chain[0].rank, own.peer);
+        let sender = chain[0].rank;
+        let next = own.peer;
         chain.push(own);
         self.post(sender, &Note::Trail(chain.clone()), &[])?;
         self.post(next, &Note::Probe(chain), &[])

@@ -75,14 +75,13 @@ fn fold<L: Lane>(
     Sum { dst, terms }: &Sum,
     buffers: &mut Buffers,
 ) {
-    let (mut total, mut term, size) = (
-        [L::default(); BLOCK],
-        [L::default(); BLOCK],
-        element.bytes(),
-    );
+    let mut total = [L::default(); BLOCK];
+    let mut term = [L::default(); BLOCK];
+    let size = element.bytes();
     for at in (0..dst.len).step_by(BLOCK * size) {
         let count = BLOCK.min((dst.len - at) / size);
-        let (total, term) = (&mut total[..count], &mut term[..count]);
+        let total = &mut total[..count];
+        let term = &mut term[..count];
         L::widen(simd, element, &buffers.get(terms[0])[at..], total);
         for &next in &terms[1..] {
             L::widen(simd, element, &buffers.get(next)[at..], term);

@@ -27,7 +27,8 @@ impl Communicator {
     ) -> Result<Vec<u32>> {
         self.guarded(|state| {
             let (call, ..) = self.begin(state, call)?;
-            let (rank, size) = (self.rank(), call.element.bytes());
+            let rank = self.rank();
+            let size = call.element.bytes();
             let peers = || call.group.iter().copied();
             let slice = |buffer, start: u32, count: u32| Slice {
                 buffer,
@@ -61,10 +62,8 @@ impl Communicator {
                     )
                 })
             };
-            let (schedule, sent) = (
-                exchange(rank, words(Buffer::Input), words(Buffer::Output)),
-                counts.concat(),
-            );
+            let schedule = exchange(rank, words(Buffer::Input), words(Buffer::Output));
+            let sent = counts.concat();
             let buffers = Buffers {
                 input: &sent,
                 output: counts.as_flattened_mut(),
@@ -101,7 +100,9 @@ impl Communicator {
 }
 
 fn check_bounds(what: std::fmt::Arguments, slice: Slice, size: usize, bytes: usize) -> Result {
-    let (start, end, has) = (slice.start / size, slice.range().end / size, bytes / size);
+    let start = slice.start / size;
+    let end = slice.range().end / size;
+    let has = bytes / size;
     ensure!(
         start == end || end <= has,
         Program,
@@ -120,7 +121,8 @@ fn check_receives(mut receives: Vec<(u32, Slice)>, size: usize, bytes: usize) ->
             bytes,
         )?;
         if let Some((other, next)) = receives.get(n + 1) {
-            let (count, room) = (slice.len / size, (next.start - slice.start) / size);
+            let count = slice.len / size;
+            let room = (next.start - slice.start) / size;
             ensure!(
                 count <= room,
                 Program,

@@ -55,7 +55,8 @@ pub fn semaphore(text: &str) -> Option<u8> {
 impl Trigger {
     /// `ENGINE:INDEX`, `FILE:LINE`, `:LINE`, or the name of an HLO instruction.
     pub fn of_code(subject: &Subject, core: usize, text: &str) -> Outcome<Trigger> {
-        let (program, split) = (subject.program, text.rsplit_once(':'));
+        let program = subject.program;
+        let split = text.rsplit_once(':');
         if let Some(((core, engine), index)) =
             split.and_then(|(name, index)| Some((engine(subject, core, name)?, index)))
         {

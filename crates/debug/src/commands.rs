@@ -32,7 +32,9 @@ const CONTEXT: usize = 4;
 
 /// Splits at spaces outside quotes and brackets. A `#` that starts a word starts a comment.
 fn words(line: &str) -> Vec<String> {
-    let (mut words, mut quoted, mut depth) = (vec![String::new()], false, 0);
+    let mut words = vec![String::new()];
+    let mut quoted = false;
+    let mut depth = 0;
     for letter in line.chars() {
         let Some(word) = words.last_mut() else { break };
         match letter {
@@ -54,7 +56,9 @@ fn words(line: &str) -> Vec<String> {
 impl Debugger<'_> {
     /// Returns a goal if the command resumes or ends the run.
     pub(crate) fn command(&mut self, line: &str, state: &State) -> Outcome<Option<Goal>> {
-        let (words, subject, core) = (words(line), self.subject, self.core);
+        let words = words(line);
+        let subject = self.subject;
+        let core = self.core;
         let Some((name, arguments)) = words.split_first() else {
             return Ok(None);
         };
@@ -107,7 +111,8 @@ impl Debugger<'_> {
                 (0..=u8::MAX).map(|number| state.semaphore(core, number)),
             )],
             ("core", [which]) => {
-                let (which, count) = (number(which)?, subject.program.core_count());
+                let which = number(which)?;
+                let count = subject.program.core_count();
                 self.core = Some(which)
                     .filter(|&which| which < count)
                     .ok_or(format!("the cores are 0..{count}"))?;
@@ -170,7 +175,9 @@ impl Debugger<'_> {
         arguments: &[String],
         state: &State,
     ) -> Outcome<String> {
-        let (subject, core, first) = (self.subject, self.core, arguments[0].as_str());
+        let subject = self.subject;
+        let core = self.core;
+        let first = arguments[0].as_str();
         let (name, least) = first
             .split_once(">=")
             .map_or((first, None), |(name, least)| (name, Some(least)));
@@ -232,10 +239,8 @@ impl Debugger<'_> {
             .split_once(':')
             .map_or((which, None), |(name, index)| (name, Some(index)));
         let (core, engine) = self.engine(name)?;
-        let (places, next) = (
-            self.subject.program.places(core, engine),
-            state.next(core, engine),
-        );
+        let places = self.subject.program.places(core, engine);
+        let next = state.next(core, engine);
         let middle = index
             .map(number)
             .transpose()?

@@ -59,7 +59,8 @@ impl<'a> Debugger<'a> {
     pub fn new(subject: &'a Subject<'a>, console: &'a mut dyn Console) -> Debugger<'a> {
         let (core, breakpoints, last_number, hits, previous, signaller, excused, is_stale) =
             Default::default();
-        let (goal, ending) = (Goal::Start, Ending::Left);
+        let goal = Goal::Start;
+        let ending = Ending::Left;
         Debugger {
             subject,
             console,

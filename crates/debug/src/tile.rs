@@ -96,7 +96,9 @@ impl Tile {
         let (text, options) = words
             .split_first()
             .ok_or("name a tile, such as sbuf(0,0x4000)[512], or a tensor")?;
-        let (chip, mut dtype, mut partitions) = (subject.program.chip(), None, None);
+        let chip = subject.program.chip();
+        let mut dtype = None;
+        let mut partitions = None;
         for option in options {
             match option.strip_prefix("partitions=") {
                 Some(count) => partitions = Some(number::<usize>(count)?),
@@ -236,17 +238,16 @@ impl Tile {
 
     /// A line for each partition, or for each position in a tensor's first dimension.
     pub fn lines(&self, memories: &Memories) -> Vec<String> {
-        let (access, pitch) = (&self.access, self.access.memory.pitch());
+        let access = &self.access;
+        let pitch = self.access.memory.pitch();
         let rows = if self.shape.len() > 1 {
             self.shape[0]
         } else {
             1
         };
-        let (width, size, bytes) = (
-            access.elements() / rows.max(1),
-            self.dtype.size(),
-            self.bytes(memories),
-        );
+        let width = access.elements() / rows.max(1);
+        let size = self.dtype.size();
+        let bytes = self.bytes(memories);
         let mut lines = vec![format!("{}{:?}", self.dtype, self.shape)];
         for (row, bytes) in bytes
             .chunks((width * size).max(1))

@@ -176,10 +176,8 @@ impl Drop for Turn {
 }
 
 fn choose(machine: &Machine, wanted: &Wanted, neighbours: &[Owner]) -> Result<Range<usize>, Error> {
-    let (name, instance) = (
-        machine.name.as_deref().unwrap_or_default(),
-        machine.instance.name(),
-    );
+    let name = machine.name.as_deref().unwrap_or_default();
+    let instance = machine.instance.name();
     if let Some(other) = neighbours
         .iter()
         .find(|other| (&other.instance, other.lnc) != (&instance, machine.lnc))

@@ -102,7 +102,8 @@ impl Machine {
     }
 
     pub fn wanted(&self) -> Result<Wanted, Error> {
-        let (total, instance) = (self.cores(), self.instance.name());
+        let total = self.cores();
+        let instance = self.instance.name();
         let too_few = || {
             format!("{instance} has {total} logical cores; OPENTRN_INSTANCE chooses another type")
         };

@@ -110,7 +110,8 @@ pub fn processes() -> Result<Vec<Process>, Error> {
 }
 
 fn read(path: &Path) -> Option<Process> {
-    let (file, mut bytes) = (File::open(path).ok()?, Vec::new());
+    let file = File::open(path).ok()?;
+    let mut bytes = Vec::new();
     (&file)
         .take(MAX_RECORD_BYTES)
         .read_to_end(&mut bytes)

@@ -12,7 +12,8 @@ fn evaluate(path: &str) -> Result<(), Box<dyn Error>> {
     let module = opentrn_hlo::read(&fs::read(path)?)?;
     fs::write(format!("{path}.printed"), module.to_string())?;
     let bytes = fs::read(format!("{path}.in"))?;
-    let (mut rest, mut inputs) = (&bytes[..], Vec::new());
+    let mut rest = &bytes[..];
+    let mut inputs = Vec::new();
     for port in module.inputs() {
         let data = rest
             .split_off(..port.shape.bytes())

@@ -124,7 +124,8 @@ impl Literal {
 
     /// The scalar that every element equals, if there is one.
     pub fn splat(&self) -> Option<Literal> {
-        let (bytes, width) = (self.bytes(), self.shape.element.bytes());
+        let bytes = self.bytes();
+        let width = self.shape.element.bytes();
         let same = !bytes.is_empty() && bytes[width..] == bytes[..bytes.len() - width];
         same.then(|| Self::from_slice(ArrayShape::scalar(self.shape.element), &bytes[..width]))
     }

@@ -63,7 +63,8 @@ impl Instruction {
         shape: impl Into<Shape>,
         operands: Vec<InstructionId>,
     ) -> Self {
-        let (name, shape) = (name.into(), shape.into());
+        let name = name.into();
+        let shape = shape.into();
         let has_effect = op.has_effect();
         Self {
             name,
@@ -232,7 +233,8 @@ impl Module {
 
     /// The arrays in the entry's parameters, named by `neff_input_names` or else `input0`, ... by position.
     pub fn inputs(&self) -> Vec<Port> {
-        let (entry, mut ports) = (self.entry(), Vec::new());
+        let entry = self.entry();
+        let mut ports = Vec::new();
         for &parameter in &entry.parameters {
             add_ports(&mut ports, &entry[parameter], "input", &self.input_layouts);
         }
@@ -241,7 +243,8 @@ impl Module {
 
     /// The arrays in the entry's result, named by `neff_output_names` or else `output0`, ... by position.
     pub fn outputs(&self) -> Vec<Port> {
-        let (entry, mut ports) = (self.entry(), Vec::new());
+        let entry = self.entry();
+        let mut ports = Vec::new();
         add_ports(
             &mut ports,
             &entry[entry.root],

@@ -35,7 +35,8 @@ ENTRY %main (x: f32[2,3], n: s32[]) -> (f32[2], s32[]) {
 #[test]
 fn the_long_form_keeps_its_boundary_and_sources() {
     let module = parse(LONG_FORM).unwrap();
-    let (inputs, outputs) = (module.inputs(), module.outputs());
+    let inputs = module.inputs();
+    let outputs = module.outputs();
     assert_eq!(
         [
             &inputs[0].name,

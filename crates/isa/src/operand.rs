@@ -142,7 +142,8 @@ impl Field for Address {
             .into_iter()
             .find(|m| m.name() == name)
             .ok_or_else(expected)?;
-        let (partition, offset) = (u32::parse(partition)?, u32::parse(offset)?);
+        let partition = u32::parse(partition)?;
+        let offset = u32::parse(offset)?;
         if partition >= 128 || offset >= memory.stride() {
             return Err(format!(
                 "{name} has partitions below 128 and offsets below {:#x}",
@@ -335,16 +336,14 @@ impl<Value: Field> Field for Scalar<Value> {
 
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {
-        let (source, value) = (
-            u8::read(
-                slot,
-                At {
-                    byte: at.second,
-                    ..at
-                },
-            )?,
-            at.byte.into(),
-        );
+        let source = u8::read(
+            slot,
+            At {
+                byte: at.second,
+                ..at
+            },
+        )?;
+        let value = at.byte.into();
         match source ^ u8::from(at.inverted && source < 2) {
             0 => Field::read(slot, value).map(Scalar::Immediate),
             1 => Field::read(slot, value).map(Scalar::Pointer),
@@ -437,11 +436,9 @@ impl Field for DmaAddress {
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {
         let bits = u64::read(slot, at)?;
-        let (offset, id, register) = (
-            bits as u32,
-            (bits >> 32) as u32 & 0xff_ffff,
-            Register(bits as u8),
-        );
+        let offset = bits as u32;
+        let id = (bits >> 32) as u32 & 0xff_ffff;
+        let register = Register(bits as u8);
         Some(match bits >> 56 {
             0x10 => DmaAddress::Variable { id, offset },
             0x18 if offset < 256 => DmaAddress::VariableAt {

@@ -50,7 +50,9 @@ pub fn assemble_line(line: &str) -> Result<Slot, ParseError> {
             shown(&mnemonic)
         )));
     };
-    let (mut op, mut header, mut seen) = (Op::DEFAULTS[row](), Header::default(), Vec::new());
+    let mut op = Op::DEFAULTS[row]();
+    let mut header = Header::default();
+    let mut seen = Vec::new();
     for word in words {
         let (field, value) = word
             .split_once('=')

@@ -226,7 +226,8 @@ fn damaged_text_is_refused_or_gives_a_slot_that_decodes() {
             .split('|')
             .collect();
     let mut random = Random(2);
-    let (mut accepted, mut refused) = (0, 0);
+    let mut accepted = 0;
+    let mut refused = 0;
     for opcode in OPCODES {
         for slot in samples(opcode, 4) {
             let line: Vec<_> = decode(opcode, &slot).unwrap().to_string().chars().collect();

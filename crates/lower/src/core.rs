@@ -21,7 +21,8 @@ pub fn check(module: &Module) -> Result<()> {
         if std::mem::replace(&mut seen[id.index()], true) {
             continue;
         }
-        let (computation, live) = (&module[id], module[id].live());
+        let computation = &module[id];
+        let live = module[id].live();
         for (_, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
             check_instruction(module, computation, instruction)
                 .map_err(|error| error.at(computation, instruction))?;
@@ -93,7 +94,8 @@ fn is_core(
         .and_then(|_| operand(0))
         .map_or(element, |shape| shape.element);
     let constant = |n: usize| constant(computation, instruction.operands[n]);
-    let (float, word) = (first.is_float(), matches!(first, S32 | U32));
+    let float = first.is_float();
+    let word = matches!(first, S32 | U32);
     let flat = || {
         operand(0).is_some_and(|table| table.rank() == 1)
             && operand(1).is_some_and(|x| x.element == S32)

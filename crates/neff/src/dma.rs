@@ -22,7 +22,8 @@ pub struct Queue {
 impl Queue {
     /// A queue of 16 rings, as the vendor's are.
     pub fn new(name: impl Into<String>, kind: &str, owner: Engine, semaphores: Vec<u8>) -> Queue {
-        let (name, kind) = (name.into(), kind.to_owned());
+        let name = name.into();
+        let kind = kind.to_owned();
         Queue {
             name,
             kind,

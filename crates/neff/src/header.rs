@@ -97,7 +97,8 @@ impl Header {
                 header.minor_version
             ));
         }
-        let (payload, size) = (&file[HEADER_BYTES..], number(PAYLOAD_SIZE));
+        let payload = &file[HEADER_BYTES..];
+        let size = number(PAYLOAD_SIZE);
         ensure!(
             size <= payload.len() as u64,
             "the file is truncated: its header announces {size} bytes of payload, and {} are there; copy it again",

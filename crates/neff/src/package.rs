@@ -185,7 +185,8 @@ fn unpack(payload: &[u8]) -> Result<Vec<Member>, Error> {
         _ => Box::new(payload),
     };
     let mut archive = tar::Archive::new(stream.take(limit));
-    let (mut members, mut names) = (Vec::new(), HashSet::new());
+    let mut members = Vec::new();
+    let mut names = HashSet::new();
     for (count, entry) in archive.entries().map_err(damaged)?.enumerate() {
         let mut entry = entry.map_err(damaged)?;
         ensure!(
@@ -193,7 +194,8 @@ fn unpack(payload: &[u8]) -> Result<Vec<Member>, Error> {
             "it has more members than the limit of {}",
             limits::MAX_MEMBERS
         );
-        let (size, kind) = (entry.size(), entry.header().entry_type());
+        let size = entry.size();
+        let kind = entry.header().entry_type();
         if entry.raw_file_position().saturating_add(size) > limit {
             return Err(bomb());
         }

@@ -68,7 +68,8 @@ impl Neff {
             );
         }
         for pair in core.variables.windows(2) {
-            let (first, second) = (&pair[0], &pair[1]);
+            let first = &pair[0];
+            let second = &pair[1];
             ensure!(
                 first.id < second.id,
                 "variables {:?} and {:?} must have rising ids",
@@ -93,7 +94,8 @@ impl Neff {
         let mut blocks = HashSet::new();
         let mut semaphores = HashMap::new();
         for (block, section) in core.blocks_in_sections() {
-            let (id, queue) = (block.id, block.queue.as_str());
+            let id = block.id;
+            let queue = block.queue.as_str();
             ensure!(
                 queues.contains(queue),
                 "DMA block {id} is on queue {queue:?}, which is not declared"
@@ -204,7 +206,8 @@ fn tensors(role: &str, tensors: &[Tensor]) -> Result<(), Error> {
 }
 
 fn descriptor(core: &Core, descriptor: &Descriptor) -> Result<(), Error> {
-    let (op, count) = (descriptor.op, descriptor.sources.len());
+    let op = descriptor.op;
+    let count = descriptor.sources.len();
     ensure!(
         count == 1 || (count > 1 && op.combines()),
         "`{}` cannot take {count} sources",

@@ -102,7 +102,8 @@ impl Neff {
     }
 
     fn graph(&self) -> Value {
-        let (inputs, outputs) = (self.inputs.len(), self.outputs.len());
+        let inputs = self.inputs.len();
+        let outputs = self.outputs.len();
         let tensors = || self.inputs.iter().chain(&self.outputs);
         let mut nodes = Vec::new();
         let mut signature = Map::new();
@@ -176,10 +177,8 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
     ]);
     rest.extend(core.settings.clone());
     for engine in Engine::ALL {
-        let (name, instr) = (
-            format!("{}.json", engine.file_stem()),
-            format!("{}.bin", engine.file_stem()),
-        );
+        let name = format!("{}.json", engine.file_stem());
+        let instr = format!("{}.bin", engine.file_stem());
         rest.insert(engine.name().into(), name.clone().into());
         rest.insert(format!("{}_instr", engine.name()), instr.clone().into());
         members.push(Member::new(&instr, core.streams[engine as usize].clone()));

@@ -46,7 +46,8 @@ impl Request {
 
     fn bind(&mut self, inputs: Handle<TensorSet>, outputs: Handle<TensorSet>) -> Result {
         let optional = |set: Handle<TensorSet>| (!set.is_null()).then(|| set.get()).transpose();
-        let (inputs, outputs) = (optional(inputs)?, optional(outputs)?);
+        let inputs = optional(inputs)?;
+        let outputs = optional(outputs)?;
         let find = |set: &Option<Arc<TensorSet>>, spec: &TensorSpec| {
             let handle = set
                 .as_ref()
@@ -253,12 +254,10 @@ impl Request {
 
 /// An empty tensor may be left out.
 fn fit(role: &str, spec: &TensorSpec, tensor: Option<&Tensor>) -> Result<Span> {
-    let (
-        TensorSpec {
-            name, dtype, shape, ..
-        },
-        bytes,
-    ) = (spec, spec.bytes());
+    let TensorSpec {
+        name, dtype, shape, ..
+    } = spec;
+    let bytes = spec.bytes();
     ensure!(
         tensor.is_some() || bytes == 0,
         BadInput,

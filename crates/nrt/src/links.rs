@@ -158,9 +158,11 @@ impl Station {
             Status::Failure.because(format_args!("no route to {host}: {cause}"))
         })?;
         if !self.doors.iter().any(|(known, _)| *known == facing) {
-            let (expected, own) = (self.expected.clone(), self.core);
+            let expected = self.expected.clone();
+            let own = self.core;
             let admit = move |caller: Caller| {
-                let ([core, target], mut expected) = (caller.identity, lock(&expected));
+                let [core, target] = caller.identity;
+                let mut expected = lock(&expected);
                 let peer = caller
                     .stream
                     .peer_addr()
@@ -177,7 +179,8 @@ impl Station {
                 Door::open(self.address(facing, self.core)?, &self.secret, admit)?,
             ));
         }
-        let ((arrival, arrived), timeout) = (channel::<Caller>(), self.timeout);
+        let (arrival, arrived) = channel::<Caller>();
+        let timeout = self.timeout;
         let link = self.add(false, move |wanted| {
             let start = Instant::now();
             while start.elapsed() < timeout && wanted() {
@@ -204,7 +207,8 @@ impl Station {
             Resource,
             "a core has at most {MAX_LINKS} communicators"
         );
-        let ((requests, queue), (connection, closed, pending)) = (channel(), Default::default());
+        let (requests, queue) = channel();
+        let (connection, closed, pending) = Default::default();
         let link = Link(Arc::new(Shared {
             sends,
             connection,
@@ -212,7 +216,8 @@ impl Station {
             closed,
             pending,
         }));
-        let (shared, timeout) = (link.0.clone(), self.timeout);
+        let shared = link.0.clone();
+        let timeout = self.timeout;
         let work = move || {
             let stream = open(&|| !shared.closed.load(Acquire)).and_then(|stream| {
                 let limited = stream
@@ -300,7 +305,8 @@ impl Shared {
 fn receive(mut stream: &TcpStream, span: &Span) -> Outcome<usize> {
     let mut length = [0; 8];
     stream.read_exact(&mut length).map_err(broken)?;
-    let (length, room) = (u64::from_le_bytes(length) as usize, span.len());
+    let length = u64::from_le_bytes(length) as usize;
+    let room = span.len();
     let too_long = || {
         (
             Status::Failure,
@@ -335,7 +341,8 @@ impl Link {
             Failure,
             "this communicator goes the other way"
         );
-        let (requests, request) = (lock(&self.0.requests), Request::default());
+        let requests = lock(&self.0.requests);
+        let request = Request::default();
         ensure!(
             self.0.pending.load(Acquire) < MAX_PENDING,
             Resource,

@@ -61,10 +61,8 @@ impl Model {
         })?;
         check_fit(&session, &neff)?;
         crate::ucode::apply(&mut neff)?;
-        let (name, memory) = (
-            Arc::<str>::from(&*neff.origin.name),
-            reserve(&session, core, &neff)?,
-        );
+        let name = Arc::<str>::from(&*neff.origin.name);
+        let memory = reserve(&session, core, &neff)?;
         let program = opentrn_runtime::Model::from_neff(neff).map_err(of_load)?;
         session
             .claim
@@ -100,7 +98,8 @@ impl Drop for Model {
 /// Until the user chooses an instance type, every chip's programs load.
 fn check_fit(session: &Session, neff: &Neff) -> Result {
     let machine = &session.claim.machine;
-    let (made_for, present) = (neff.target, machine.instance.chip.generation);
+    let made_for = neff.target;
+    let present = machine.instance.chip.generation;
     ensure!(
         !machine.chosen
             || made_for == present
@@ -121,7 +120,10 @@ fn check_fit(session: &Session, neff: &Neff) -> Result {
 }
 
 fn reserve(session: &Session, core: usize, neff: &Neff) -> Result<([Charge; 3], Arc<Scratchpad>)> {
-    let (mut code, mut constants, mut private, mut shared) = (0, 0, 0, 0);
+    let mut code = 0;
+    let mut constants = 0;
+    let mut private = 0;
+    let mut shared = 0;
     for part in &neff.cores {
         code += part
             .streams

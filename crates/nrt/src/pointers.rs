@@ -120,7 +120,8 @@ impl Text {
 
 /// Text for a field of fixed size, cut short if need be.
 pub fn fixed<const N: usize>(text: &str) -> [u8; N] {
-    let (mut field, length) = ([0; N], text.floor_char_boundary(N - 1));
+    let mut field = [0; N];
+    let length = text.floor_char_boundary(N - 1);
     field[..length].copy_from_slice(&text.as_bytes()[..length]);
     field
 }

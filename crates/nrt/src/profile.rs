@@ -45,7 +45,8 @@ pub struct Inspection {
 
 impl Default for Inspection {
     fn default() -> Inspection {
-        let (folder, filter) = (DEFAULT_FOLDER.into(), Filter::default());
+        let folder = DEFAULT_FOLDER.into();
+        let filter = Filter::default();
         Inspection {
             session_id: 1,
             folder,

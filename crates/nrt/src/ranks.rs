@@ -72,7 +72,8 @@ impl Session {
     /// As `world`, for calls whose numbers are the global ones.
     pub fn whole_job(&self, core: usize, rank: u32, ranks: u32) -> Result<Arc<Rank>> {
         let world = self.world(core, rank, ranks)?;
-        let (own, all) = (world.index(), world.count());
+        let own = world.index();
+        let all = world.count();
         let same = (own, all) == (rank as usize, ranks as usize);
         ensure!(
             same,
@@ -85,7 +86,8 @@ impl Session {
     /// The consecutive ranks of the job among which this core is `rank` of `ranks`.
     pub fn context(&self, core: usize, rank: u32, ranks: u32) -> Result<Rank> {
         let world = self.world(core, rank, ranks)?;
-        let (own, all) = (world.index(), world.count());
+        let own = world.index();
+        let all = world.count();
         let part = world.communicator().part(rank, ranks).map(Rank::from);
         part.ok_or_else(|| {
             Status::Invalid.because(format_args!(
@@ -149,7 +151,8 @@ impl Prepared {
 
     pub fn checked(self) -> Result<Prepared> {
         for (input, output) in &self.sides {
-            let (call, size) = (self.call(input, ""), self.element.bytes());
+            let call = self.call(input, "");
+            let size = self.element.bytes();
             ensure!(
                 input.len().is_multiple_of(size),
                 Invalid,
@@ -158,7 +161,8 @@ impl Prepared {
             );
             call.check(self.rank.index() as u32, self.rank.count() as u32)
                 .map_err(|why| Status::Invalid.because(why))?;
-            let (wanted, given) = (call.output_bytes(), output.len());
+            let wanted = call.output_bytes();
+            let given = output.len();
             ensure!(
                 wanted == given,
                 Invalid,
@@ -172,7 +176,8 @@ impl Prepared {
         let simd = Simd::new(Level::detect()).unwrap_or(Simd::PORTABLE);
         for (input, output) in &self.sides {
             // The two may overlap.
-            let (call, sent) = (self.call(input, function), input.read(<[u8]>::to_vec));
+            let call = self.call(input, function);
+            let sent = input.read(<[u8]>::to_vec);
             output.write(|received| self.rank.communicator().run(&call, simd, &sent, received))?;
         }
         Ok(())

@@ -48,7 +48,8 @@ pub struct Core {
 impl Session {
     /// Checks the number of a logical core.
     pub fn core(&self, number: impl Into<i64>) -> Result<usize> {
-        let (number, count) = (number.into(), self.cores.len());
+        let number = number.into();
+        let count = self.cores.len();
         ensure!(
             (0..count as i64).contains(&number),
             Invalid,
@@ -100,7 +101,8 @@ pub fn open() -> Result {
     log::read_level();
     let settings = Settings::from_environment().map_err(of_setting)?;
     let machine = Machine::from_environment()?;
-    let (wanted, inspection) = (machine.wanted()?, profile::Inspection::from_environment()?);
+    let wanted = machine.wanted()?;
+    let inspection = profile::Inspection::from_environment()?;
     let queues = Queues::from_environment()?;
     let claim = Claim::new(machine, &wanted)?;
     if let Some(why) = &claim.unlisted {

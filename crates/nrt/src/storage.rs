@@ -52,7 +52,8 @@ impl Span {
             ))
         };
         let mut buffer = Buffer::poisoned(length, FirstWriter::Anyone).map_err(no_room)?;
-        let ((core, charge), start) = (device.unzip(), buffer.as_mut_ptr());
+        let (core, charge) = device.unzip();
+        let start = buffer.as_mut_ptr();
         Ok(Span {
             start,
             length,

@@ -56,7 +56,8 @@ impl Tensor {
     }
 
     pub fn part(&self, offset: usize, length: usize) -> Result<Span> {
-        let (whole, name) = (self.whole()?, &self.name);
+        let whole = self.whole()?;
+        let name = &self.name;
         whole.part(offset, length).ok_or_else(|| {
             let size = whole.len();
             Status::Invalid.because(format_args!(

@@ -167,8 +167,10 @@ fn event(
     static NEXT: AtomicU64 = AtomicU64::new(1);
     ACTIVE.load(Relaxed).then(|| {
         // SAFETY: it takes nothing and cannot fail.
-        let (thread, tracking_id) = (unsafe { libc::gettid() }, NEXT.fetch_add(1, Relaxed));
-        let (data, model_name) = (data.into(), model_name.cloned());
+        let thread = unsafe { libc::gettid() };
+        let tracking_id = NEXT.fetch_add(1, Relaxed);
+        let data = data.into();
+        let model_name = model_name.cloned();
         Event {
             kind,
             phase,

@@ -108,7 +108,8 @@ fn take_over(entries: &mut Vec<UcodeLib>, elf: &Bytes, library: &Library) {
             function.name
         );
     }
-    let (name, total_cpus) = ("nrt_set_pool_eng_ucode.elf", library.cores() as u32);
+    let name = "nrt_set_pool_eng_ucode.elf";
+    let total_cpus = library.cores() as u32;
     entries.extend(
         (0..total_cpus)
             .filter(|_| !functions.is_empty())

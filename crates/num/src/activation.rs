@@ -136,10 +136,8 @@ impl Function {
 
     #[inline(always)]
     fn index(&self, bits: u32) -> u32 {
-        let (octave, (from, large)) = (
-            self.octaves[bits as usize >> 23],
-            self.large[bits as usize >> 31],
-        );
+        let octave = self.octaves[bits as usize >> 23];
+        let (from, large) = self.large[bits as usize >> 31];
         if bits & !SIGN >= from {
             large
         } else {
@@ -181,7 +179,8 @@ impl Function {
             ..
         } = *self;
         for value in values {
-            let (x, folded) = (*value, value.to_bits() & keep | force);
+            let x = *value;
+            let folded = value.to_bits() & keep | force;
             let y = stored(f32::from_bits(folded));
             let y = if folded == x.to_bits() {
                 y

@@ -53,7 +53,8 @@ fn round_bits(bits: u32, dropped: u32) -> u32 {
 
 #[inline(always)]
 fn from_f16(half: u16) -> f32 {
-    let (sign, magnitude) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff));
+    let sign = u32::from(half & 0x8000) << 16;
+    let magnitude = u32::from(half & 0x7fff);
     let bits = match magnitude {
         0..0x400 => (magnitude as f32 / (1 << 24) as f32).to_bits(),
         0x400..0x7c00 => (magnitude << 13) + (112 << 23),
@@ -79,7 +80,8 @@ fn to_f16(value: f32) -> u16 {
 }
 
 static FP8_VALUES: [[f32; 256]; 4] = {
-    let (mut values, mut n) = ([[0.0; 256]; 4], 0);
+    let mut values = [[0.0; 256]; 4];
+    let mut n = 0;
     while n < 4 * 256 {
         values[n / 256][n % 256] = Fp8::ALL[n / 256].decode(n as u8);
         n += 1;

@@ -39,7 +39,8 @@ pub enum FloatOp {
 
 #[inline(always)]
 fn max(a: f32, b: f32) -> f32 {
-    let (one_way, other_way) = (if a > b { a } else { b }, if b > a { b } else { a });
+    let one_way = if a > b { a } else { b };
+    let other_way = if b > a { b } else { a };
     if a.is_nan() | b.is_nan() {
         f32::NAN
     } else {

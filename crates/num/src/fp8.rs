@@ -42,7 +42,8 @@ impl Fp8 {
 
     /// Exact.
     pub const fn decode(self, byte: u8) -> f32 {
-        let (width, magnitude) = (self.mantissa_bits(), byte as u32 & 0x7f);
+        let width = self.mantissa_bits();
+        let magnitude = byte as u32 & 0x7f;
         let value = if magnitude > self.overflow() || magnitude == self.nan() {
             f32::NAN
         } else if magnitude == self.overflow() {
@@ -58,7 +59,8 @@ impl Fp8 {
     /// Rounds to nearest, ties to even. Overflow does not saturate.
     #[inline]
     pub fn encode(self, value: f32) -> u8 {
-        let (width, bits) = (self.mantissa_bits(), value.to_bits() & 0x7fff_ffff);
+        let width = self.mantissa_bits();
+        let bits = value.to_bits() & 0x7fff_ffff;
         let smallest_normal = (128 - self.bias()) << 23;
         let dropped = 23 - width;
         let magnitude = if value.is_nan() {

@@ -49,10 +49,8 @@ impl IntegerOp {
     #[inline(always)]
     pub(crate) fn accept(self, visitor: impl Visitor<i64>) {
         let IntegerOp { kind, signed, bits } = self;
-        let (mask, sign) = (
-            (u64::MAX >> (64 - bits)) as i64,
-            if signed { 1i64 << (bits - 1) } else { 0 },
-        );
+        let mask = (u64::MAX >> (64 - bits)) as i64;
+        let sign = if signed { 1i64 << (bits - 1) } else { 0 };
         let value = move |x: i64| ((x & mask) ^ sign).wrapping_sub(sign);
         // Unsigned 64-bit values compare as signed ones once their top bit is flipped.
         let rank = move |x: i64| value(x) ^ if signed { 0 } else { i64::MIN };

@@ -143,7 +143,8 @@ impl Program {
     }
 
     fn results(&self, outputs: Vec<Memory>, device: usize) -> Result<Vec<Array>, Error> {
-        let (mut outputs, mut results) = (outputs.into_iter(), Vec::new());
+        let mut outputs = outputs.into_iter();
+        let mut results = Vec::new();
         for shape in &self.results {
             let data = match (shape.bytes() > 0).then(|| outputs.next()).flatten() {
                 Some(data) if shape.is_narrowed() => {

@@ -166,11 +166,10 @@ impl Model {
         inputs: Option<Vec<PyBuffer<u8>>>,
         settings: Settings,
     ) -> PyResult<(String, String)> {
-        let (inputs, signals) = (copies(py, inputs)?, Signals::new());
-        let (is_interrupted, mut options) = (
-            || signals.poll() || settings.is_stopped(),
-            settings.options(py)?,
-        );
+        let inputs = copies(py, inputs)?;
+        let signals = Signals::new();
+        let is_interrupted = || signals.poll() || settings.is_stopped();
+        let mut options = settings.options(py)?;
         options.give_up = Some(&is_interrupted);
         let findings = detached(py, || match &inputs {
             Some(inputs) => self
@@ -193,11 +192,13 @@ impl Model {
         inputs: Option<Vec<PyBuffer<u8>>>,
         trace: Option<PathBuf>,
     ) -> PyResult<Profile> {
-        let (inputs, signals) = (copies(py, inputs)?, Signals::new());
+        let inputs = copies(py, inputs)?;
+        let signals = Signals::new();
         let inputs: Option<Vec<&[u8]>> = inputs
             .as_ref()
             .map(|inputs| inputs.iter().map(Vec::as_slice).collect());
-        let (is_interrupted, mut options) = (|| signals.poll(), settings::current(py)?.options());
+        let is_interrupted = || signals.poll();
+        let mut options = settings::current(py)?.options();
         options.give_up = Some(&is_interrupted);
         let report = detached(py, || {
             let mut report = self.0.profile(

@@ -115,10 +115,8 @@ impl Frontend for Plugin {
 /// The capsule that `jax._src.xla_bridge.register_plugin` takes.
 #[pyfunction]
 pub fn pjrt_api<'py>(frontend: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let (py, table) = (
-        frontend.py(),
-        opentrn_pjrt::table(Plugin(frontend.unbind())),
-    );
+    let py = frontend.py();
+    let table = opentrn_pjrt::table(Plugin(frontend.unbind()));
     // SAFETY: the table and the name are static, and the call gives a new reference or null.
     unsafe {
         Bound::from_owned_ptr_or_err(

@@ -198,10 +198,8 @@ fn mismatch(tensor: &Stored, spec: &TensorSpec) -> Option<String> {
         return None;
     }
     let count = |shape: &[usize]| DType::U8.bytes(shape);
-    let (same_count, same_size) = (
-        count(tensor.shape()) == count(shape),
-        tensor.element_size() == dtype.size(),
-    );
+    let same_count = count(tensor.shape()) == count(shape);
+    let same_size = tensor.element_size() == dtype.size();
     let mut fixes = Vec::new();
     match tensor.dtype() {
         _ if same_type => {}

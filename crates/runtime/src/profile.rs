@@ -102,7 +102,8 @@ fn time(
             .into_iter()
             .for_each(|input| output.copy_from_slice(input));
     }
-    let (mut recorder, threads) = (Recorder::new(plan), options.select().threads);
+    let mut recorder = Recorder::new(plan);
+    let threads = options.select().threads;
     // No other rank runs, even if the caller has some.
     let alone = match options.rank.map(Rank::communicator) {
         Some(real) => Communicator::imagined(real.rank(), real.ranks(), *real.settings()),

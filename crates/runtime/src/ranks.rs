@@ -129,7 +129,8 @@ impl Rank {
         poll: Option<&(dyn Fn() -> bool + Sync)>,
         work: impl Fn(&Rank, T) -> Result<R, Error> + Sync,
     ) -> Result<Vec<R>, Error> {
-        let (items, work) = (Vec::from_iter(items), &work);
+        let items = Vec::from_iter(items);
+        let work = &work;
         let ranks = Rank::threads(items.len(), job)?;
         let run = move |rank: Rank, item| {
             rank.conclude(|rank| work(rank, item))
@@ -196,7 +197,8 @@ impl Rank {
     }
 
     pub(crate) fn membership(&self, fallbacks: &mut Vec<Fallback>) -> Membership {
-        let (usage, job) = (self.0.take_usage(), self.0.settings());
+        let usage = self.0.take_usage();
+        let job = self.0.settings();
         fallbacks.extend(usage.fallbacks.into_iter().map(|why| Fallback {
             what: "algorithm",
             why,

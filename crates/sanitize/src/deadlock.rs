@@ -217,7 +217,9 @@ impl Standstill {
         let rises = matches!(wait.mode, WaitMode::Ge | WaitMode::Gt | WaitMode::Eq)
             && u64::from(count) < target;
         let on_event = wait.mode as u8 >= WaitMode::EventSet as u8;
-        let (mut most, mut unbounded, mut helper) = (u64::from(count), false, Option::None);
+        let mut most = u64::from(count);
+        let mut unbounded = false;
+        let mut helper = Option::None;
         for (n, other) in self
             .0
             .iter()
@@ -256,7 +258,8 @@ impl Standstill {
                 }
             }
         }
-        let (engine, semaphore) = (waiter.engine, wait.semaphore);
+        let engine = waiter.engine;
+        let semaphore = wait.semaphore;
         match helper {
             Some((n, place)) if !rises || unbounded || most >= target => Need::From(n, place),
             _ if rises => Need::Hopeless(format!(

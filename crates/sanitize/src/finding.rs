@@ -166,7 +166,8 @@ impl Findings {
     /// Joins what each rank found. `failure` is why the job stopped, which serves where no rank has an error of its own.
     pub fn of_ranks(each: Vec<(usize, Findings)>, failure: Option<String>) -> Findings {
         let finished = failure.is_none() && each.iter().all(|(_, findings)| findings.finished);
-        let (mut list, mut positions) = (Vec::<Finding>::new(), foldhash::HashMap::default());
+        let mut list = Vec::<Finding>::new();
+        let mut positions = foldhash::HashMap::default();
         for (rank, mut finding) in each
             .into_iter()
             .flat_map(|(rank, own)| own.list.into_iter().map(move |it| (rank, it)))
@@ -234,7 +235,8 @@ pub(crate) fn fold<T, K: Eq + std::hash::Hash>(
     all: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<(T, u64)> {
-    let (mut folded, mut positions) = (Vec::<(T, u64)>::new(), foldhash::HashMap::default());
+    let mut folded = Vec::<(T, u64)>::new();
+    let mut positions = foldhash::HashMap::default();
     for item in all {
         let position = *positions.entry(key(&item)).or_insert(folded.len());
         match folded.get_mut(position) {

@@ -30,7 +30,8 @@ impl Site {
 
 impl Display for Bytes {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let ([start, end], core) = (self.range, self.core.unwrap_or(0));
+        let [start, end] = self.range;
+        let core = self.core.unwrap_or(0);
         match (self.memory, self.partitions, &self.tensor) {
             ("registers", ..) if end - start <= 4 => write!(f, "register r{}", start / 4),
             ("registers", ..) => write!(f, "registers r{} to r{}", start / 4, (end - 1) / 4),

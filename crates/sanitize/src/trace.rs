@@ -192,7 +192,9 @@ impl Trace {
     fn push(&mut self, actor: usize, place: Place, link: Link) {
         let state = &mut self.actors[actor];
         (state.step, state.tick) = (self.steps.len() as StepId, state.tick + 2);
-        let (core, engine, index) = (place.core as u8, place.engine, place.index as u32);
+        let core = place.core as u8;
+        let engine = place.engine;
+        let index = place.index as u32;
         self.steps.push(Step {
             core,
             engine,
@@ -290,10 +292,8 @@ impl Trace {
     }
 
     pub fn enqueue(&mut self, place: Place, queue: Queue) {
-        let (trigger, actor) = (
-            self.actors[engine_actor(place)].step,
-            self.queue_actor(place, queue),
-        );
+        let trigger = self.actors[engine_actor(place)].step;
+        let actor = self.queue_actor(place, queue);
         self.actors[actor].triggers.push_back(trigger);
     }
 
@@ -403,12 +403,14 @@ impl Trace {
         }
         let writes = usage != Use::Read;
         let also_reads = usage == Use::Update;
-        let (extent, memory) = (Extent::of(access), number_of(access.memory, self.cores));
+        let extent = Extent::of(access);
+        let memory = number_of(access.memory, self.cores);
         entry(&mut self.memories, memory)
             .get_or_insert((access.memory, false))
             .1 |= writes;
-        let (Extent { start, run, .. }, depth, first_loop) =
-            (extent, extent.loops().len() as u8, self.loops.len() as u32);
+        let Extent { start, run, .. } = extent;
+        let depth = extent.loops().len() as u8;
+        let first_loop = self.loops.len() as u32;
         self.touches.push(Touch {
             step,
             memory: memory as u32,

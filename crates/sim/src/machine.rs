@@ -41,10 +41,8 @@ impl Used {
     const GRANULE: usize = 1024;
 
     fn mark(&mut self, bytes: &Range<u32>) {
-        let (first, end) = (
-            bytes.start / Self::GRANULE as u32,
-            bytes.end.div_ceil(Self::GRANULE as u32),
-        );
+        let first = bytes.start / Self::GRANULE as u32;
+        let end = bytes.end.div_ceil(Self::GRANULE as u32);
         for (word, base) in self.0.iter_mut().zip([0, 128]) {
             *word |= u128::MAX.unbounded_shl(first.saturating_sub(base))
                 & !u128::MAX.unbounded_shl(end.saturating_sub(base));

@@ -226,7 +226,8 @@ impl Program {
             chip.name
         );
         let (backings, variables) = variables::lay_out(neff, chip)?;
-        let (relies, mut barriers) = (Reliance::default(), Barriers::default());
+        let relies = Reliance::default();
+        let mut barriers = Barriers::default();
         let load = |(core, variables)| {
             CoreCode::load(core, chip, passes, variables, &relies, &mut barriers)
         };
@@ -244,7 +245,8 @@ impl Program {
                 .map(|tensor| (tensor.name.clone(), Some(tensor.bytes())))
                 .collect()
         };
-        let (mut inputs, outputs) = (sizes(&neff.inputs), sizes(&neff.outputs));
+        let mut inputs = sizes(&neff.inputs);
+        let outputs = sizes(&neff.outputs);
         let tensor_bytes: usize = inputs
             .iter()
             .chain(&outputs)
@@ -260,7 +262,8 @@ impl Program {
             .map(|steps| steps.len() as u64)
             .sum();
         let dense = instructions >= DENSE_INSTRUCTIONS || tensor_bytes >= DENSE_TENSOR_BYTES;
-        let (core_barriers, evidence) = (barriers.len(), relies.list());
+        let core_barriers = barriers.len();
+        let evidence = relies.list();
         let substitutions = crate::gpsimd::substitutions(&cores);
         Ok(Program {
             cores,
@@ -361,7 +364,8 @@ impl Program {
         )?;
         let simd = Simd::new(options.simd)
             .ok_or_else(|| error!(BadInput, "this processor has no {}", options.simd.name()))?;
-        let (needed, ranks) = (self.ranks(), options.peers.map_or(1, Communicator::ranks));
+        let needed = self.ranks();
+        let ranks = options.peers.map_or(1, Communicator::ranks);
         ensure!(
             needed <= ranks,
             BadInput,
@@ -406,16 +410,15 @@ impl Program {
                 },
             ));
         let copies: Vec<_> = self.backings.iter().map(|_| OnceCell::new()).collect();
-        let (board, scratch) = (Board::default(), std::mem::take(&mut memories.scratch));
+        let board = Board::default();
+        let scratch = std::mem::take(&mut memories.scratch);
         let (summary, used, scratch) = std::thread::scope(|scope| {
             if self.dense && !options.registers_only {
                 self.provide_pages(scope, &regions, &pages, options.threads > 1);
             }
             let hire = |seat| board.hire(scope, seat);
-            let (team, cores) = (
-                Team::new(&board, &hire, options.threads),
-                self.cores.iter().map(|_| Core::new()).collect(),
-            );
+            let team = Team::new(&board, &hire, options.threads);
+            let cores = self.cores.iter().map(|_| Core::new()).collect();
             let mut machine = Machine {
                 program: self,
                 options,
@@ -475,7 +478,8 @@ impl Program {
                 .iter()
                 .any(|steps| steps.len() > IDLE_INSTRUCTIONS)
         };
-        let (mut on_chip, mut outputs) = (Vec::new(), Vec::new());
+        let mut on_chip = Vec::new();
+        let mut outputs = Vec::new();
         for (number, (backing, region)) in self.backings.iter().zip(regions).enumerate() {
             match backing {
                 Backing::OnChip(Space::Sbuf | Space::Psum)

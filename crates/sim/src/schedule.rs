@@ -302,20 +302,19 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
 
     /// Returns the position to go on from, or `None` at a barrier that others have yet to reach.
     fn perform(&mut self, place: Place, task: Task) -> Result<Option<usize>> {
-        let (
-            Place {
-                core,
-                engine,
-                index,
-            },
-            limit,
-        ) = (place, self.options.max_steps);
+        let Place {
+            core,
+            engine,
+            index,
+        } = place;
+        let limit = self.options.max_steps;
         ensure!(
             self.steps < limit,
             StepLimit,
             "the program is still running after the limit of {limit} instructions"
         );
-        let (program, state) = (self.program, &mut self.cores[core]);
+        let program = self.program;
+        let state = &mut self.cores[core];
         let stream = &mut state.streams[engine as usize];
         let arrives = u64::from(!stream.arrived);
         let call = stream.calls.current();
@@ -347,7 +346,8 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             Task::Operation(operation) => {
                 let shared = program.cores[core].repeated[operation as usize].then_some(operation);
                 let delays = !state.queues.is_empty() || self.machine.observer.is_some();
-                let (machine, semaphores) = (&mut *self.machine, &mut state.semaphores);
+                let machine = &mut *self.machine;
+                let semaphores = &mut state.semaphores;
                 let fixed = !matches!(
                     program.cores[core].operations[operation as usize],
                     Operation::Late(_)
@@ -475,7 +475,8 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         self.machine.running = (*place, Some(*queue));
         self.machine
             .tell(|observer| observer.transfer_started(*place, *queue));
-        let (program, core) = (self.program, place.core);
+        let program = self.program;
+        let core = place.core;
         let completion = match self.step(*place).map(|step| step.task) {
             Some(Task::Trigger(trigger)) => {
                 let block = program.cores[core].block(trigger, *call)?;

@@ -102,10 +102,8 @@ impl Semaphores {
     #[inline]
     pub fn allows(&self, wait: &Wait, registers: &Registers) -> bool {
         use WaitMode::*;
-        let (count, event) = (
-            self.counts[usize::from(wait.semaphore)],
-            self.events[usize::from(wait.semaphore)],
-        );
+        let count = self.counts[usize::from(wait.semaphore)];
+        let event = self.events[usize::from(wait.semaphore)];
         let value = operand(wait.mode as u8, wait.value, registers);
         match wait.mode {
             None => true,
@@ -150,10 +148,8 @@ impl Semaphores {
     pub fn update(&mut self, update: &Update, registers: &Registers) {
         use UpdateMode::*;
         let n = usize::from(update.semaphore);
-        let (count, value) = (
-            &mut self.counts[n],
-            operand(update.mode as u8, update.value, registers),
-        );
+        let count = &mut self.counts[n];
+        let value = operand(update.mode as u8, update.value, registers);
         match update.mode {
             None => {}
             SetEvent | SetEventOnRead => self.events[n] = true,

@@ -71,7 +71,9 @@ impl<'run> Board<'run> {
             }
         }
 
-        let (seat, mut scratch, mut spins) = (&self.seats[number], Scratch::default(), 0);
+        let seat = &self.seats[number];
+        let mut scratch = Scratch::default();
+        let mut spins = 0;
         loop {
             match seat.state.load(Relaxed) {
                 DISMISSED => return,

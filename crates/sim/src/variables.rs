@@ -249,7 +249,8 @@ impl Variables {
 
     /// Checks a stream of runs against the variable's bounds.
     pub fn span(&self, var: Var, offset: i64, run: usize, loops: &[Loop]) -> Result<Span> {
-        let (name, home) = (self.name(var), self.homes[var.0]);
+        let name = self.name(var);
+        let home = self.homes[var.0];
         let stream = |start: i128, loops: &mut dyn Iterator<Item = Loop>| {
             Stream::new(start as usize, run, loops).ok_or_else(|| {
                 error!(
@@ -295,10 +296,8 @@ impl Variables {
             }
             Home::Sbuf { core } => {
                 // An address holds a partition and an offset, and so does each step.
-                let (pitch, host) = (
-                    Memory::Sbuf.stride() as isize,
-                    Space::Sbuf.stride() as isize,
-                );
+                let pitch = Memory::Sbuf.stride() as isize;
+                let host = Space::Sbuf.stride() as isize;
                 let split = |each: &Loop| {
                     // A loop of one round may have any step. In a longer one, a step this large is out of bounds anyway.
                     let step = each.step.clamp(-1 << 40, 1 << 40);
@@ -318,10 +317,8 @@ impl Variables {
                         },
                     )
                 };
-                let (row, column) = (
-                    offset.div_euclid(pitch as i64),
-                    offset.rem_euclid(pitch as i64),
-                );
+                let row = offset.div_euclid(pitch as i64);
+                let column = offset.rem_euclid(pitch as i64);
                 let rows = extent(row.into(), 1, loops.iter().map(|each| split(each).0));
                 let columns = extent(column.into(), run, loops.iter().map(|each| split(each).1));
                 check_on_chip(

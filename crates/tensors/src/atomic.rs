@@ -95,7 +95,8 @@ fn cannot_write(path: &Path, error: io::Error) -> Error {
 /// What this thread writes during `work` appears only once all of it has succeeded.
 pub fn together<E: From<Error>>(work: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
     let outer = HELD_BACK.replace(Some(Vec::new()));
-    let (outcome, written) = (work(), HELD_BACK.replace(outer));
+    let outcome = work();
+    let written = HELD_BACK.replace(outer);
     outcome.and_then(|()| Ok(publish(written.unwrap_or_default())?))
 }
 

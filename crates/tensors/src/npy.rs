@@ -75,7 +75,8 @@ impl Header {
 
     /// The data of `file` in C order and little-endian; not copied if it is stored so.
     pub fn data(&self, file: &Bytes) -> Result<Bytes, String> {
-        let (needed, present) = (self.data_length, file.len() - self.length);
+        let needed = self.data_length;
+        let present = file.len() - self.length;
         if present < needed {
             return Err(format!(
                 "it is truncated: its shape needs {needed} bytes, and {present} are there"

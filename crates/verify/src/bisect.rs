@@ -22,7 +22,8 @@ impl Search<'_> {
         id: ComputationId,
         arguments: &[Vec<Literal>],
     ) -> Result<Option<Divergence>, Error> {
-        let (computation, live) = (&self.module[id], self.module[id].live());
+        let computation = &self.module[id];
+        let live = self.module[id].live();
         let computes = |each: &Instruction| !matches!(each.op, Op::Parameter(_) | Op::Constant(_));
         let order: Vec<_> = computation
             .iter()
@@ -36,10 +37,12 @@ impl Search<'_> {
                 .for_each(|operand| last_use[operand.index()] = user);
         }
 
-        let (mut sound, mut faulty) = (0, order.len());
+        let mut sound = 0;
+        let mut faulty = order.len();
         while sound < faulty {
             let middle = (sound + faulty) / 2;
-            let (done, cut) = (order[..=middle].iter().map(|&(id, _)| id), order[middle].0);
+            let done = order[..=middle].iter().map(|&(id, _)| id);
+            let cut = order[middle].0;
             let needed: Vec<_> = done
                 .filter(|&id| id == cut || last_use[id.index()] > cut)
                 .collect();

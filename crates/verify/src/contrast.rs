@@ -84,7 +84,8 @@ pub fn first_difference(
     [given, fresh]: [&[(&Model, &Tensors)]; 2],
     job: &JobOptions,
 ) -> Result<Option<Divergence>, Error> {
-    let (given, fresh) = (digests(given, job)?, digests(fresh, job)?);
+    let given = digests(given, job)?;
+    let fresh = digests(fresh, job)?;
     let first = |part: fn(&Digest) -> u64| {
         let differs =
             |name: &str| given.get(name).map_or(0, part) != fresh.get(name).map_or(0, part);

@@ -64,10 +64,8 @@ impl Divergence {
             .as_ref()
             .map(ToString::to_string)
             .or(text_line);
-        let (name, operation) = (
-            instruction.name.to_string(),
-            computation.describe(instruction),
-        );
+        let name = instruction.name.to_string();
+        let operation = computation.describe(instruction);
         Divergence {
             name,
             operation,

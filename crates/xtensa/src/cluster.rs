@@ -62,7 +62,8 @@ impl Call<'_> {
     }
 
     fn name_and_size(&self, position: u16) -> (String, u64) {
-        let (position, outputs) = (usize::from(position), self.outputs.len());
+        let position = usize::from(position);
+        let outputs = self.outputs.len();
         let name = if position < outputs {
             format!("output {position}")
         } else {
@@ -154,7 +155,8 @@ impl Library {
                 (turn, length) = ((*state >> 40) as usize, 1 << (*state >> 61));
             }
             turn %= running.len();
-            let (number, core) = (running[turn], &mut cores[running[turn]]);
+            let number = running[turn];
+            let core = &mut cores[running[turn]];
             let length = length.min(call.max_steps - core.steps);
             if length == 0 {
                 return Err((number, Cause::StepLimit));
@@ -178,7 +180,8 @@ impl Library {
         call: &'a Call<'a>,
         shared: &mut Shared<'a>,
     ) -> Result<Vec<u8>, Refusal> {
-        let (outputs, inputs) = (call.outputs.len(), call.inputs.len());
+        let outputs = call.outputs.len();
+        let inputs = call.inputs.len();
         if outputs + inputs > Call::MAX_TENSORS {
             return Err(Refusal::unsupported(format_args!(
                 "a call with more than {} tensors",

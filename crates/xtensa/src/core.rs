@@ -30,7 +30,9 @@ pub(crate) struct Core {
 
 impl Core {
     pub fn new(id: u8, pc: u32, memory: Private) -> Core {
-        let (mut a, windows, exclusive_address) = ([0; 16], Vec::new(), None);
+        let mut a = [0; 16];
+        let windows = Vec::new();
+        let exclusive_address = None;
         a[1] = map::STACK_TOP;
         let [
             shift,
@@ -62,8 +64,10 @@ impl Core {
 
     /// Executes `steps` instructions, or fewer if the core halts. After a stop, `pc` is the instruction at fault.
     pub fn run(&mut self, code: &Code, shared: &mut Shared, steps: u64) -> Result<(), Cause> {
-        let (mut pc, mut left) = (self.pc, steps);
-        let (instructions, start) = (&code.instructions[..], code.start);
+        let mut pc = self.pc;
+        let mut left = steps;
+        let instructions = &code.instructions[..];
+        let start = code.start;
         let outcome = loop {
             if left == 0 {
                 break Ok(());

@@ -129,7 +129,9 @@ impl<'a> Image<'a> {
 
     fn read(file: &'a [u8]) -> Result<Image<'a>, Box<dyn std::error::Error>> {
         let header = FileHeader32::<Little>::parse(file)?;
-        let (mut segments, mut executable, mut code) = (Vec::new(), Vec::new(), Vec::new());
+        let mut segments = Vec::new();
+        let mut executable = Vec::new();
+        let mut code = Vec::new();
         for (number, entry) in header.program_headers(Little, file)?.iter().enumerate() {
             if entry.p_type(Little) == elf::PT_LOAD && entry.p_memsz(Little) > 0 {
                 let data = entry
@@ -164,8 +166,8 @@ impl<'a> Image<'a> {
         if code.iter().map(|part| part.data.len()).sum::<usize>() > file.len() {
             return Err("its sections of code overlap".into());
         }
-        let (symbols, mut functions) =
-            (sections.symbols(Little, file, elf::SHT_SYMTAB)?, Vec::new());
+        let symbols = sections.symbols(Little, file, elf::SHT_SYMTAB)?;
+        let mut functions = Vec::new();
         for symbol in symbols
             .iter()
             .filter(|symbol| symbol.st_type() == elf::STT_FUNC)
@@ -182,11 +184,9 @@ impl<'a> Image<'a> {
         let table = sections
             .section_by_name(Little, b".opentrn")
             .map(|(_, section)| section.data(Little, file));
-        let (entry, kind, operator_table) = (
-            header.e_entry(Little),
-            header.e_type(Little),
-            table.transpose()?,
-        );
+        let entry = header.e_entry(Little);
+        let kind = header.e_type(Little);
+        let operator_table = table.transpose()?;
         Ok(Image {
             entry,
             segments,

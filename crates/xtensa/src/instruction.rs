@@ -272,7 +272,10 @@ impl Row {
         let field = |low: u32, bits: u32| word >> low & !(!0 << bits);
         let signed = |value: u32, bits: u32| ((value << (32 - bits)) as i32 >> (32 - bits)) as u32;
         let ahead = |distance: u32| pc.wrapping_add(4).wrapping_add(distance);
-        let (r, mut s, mut t, imm8) = (field(12, 4), field(8, 4), field(4, 4), field(16, 8));
+        let r = field(12, 4);
+        let mut s = field(8, 4);
+        let mut t = field(4, 4);
+        let imm8 = field(16, 8);
         let imm = match self.form {
             Offset(scale) => imm8 << scale,
             Cache => imm8 << 2,

@@ -55,7 +55,8 @@ impl Library {
         check_core_count(cores)?;
         image.check_bounds(map::STACK_TOP..map::PRIVATE + map::PRIVATE_BYTES)?;
 
-        let (count, most) = (records.len() / 2, Library::MAX_OPERATORS);
+        let count = records.len() / 2;
+        let most = Library::MAX_OPERATORS;
         require!(
             count > 0,
             "it has no operator; define one with OPENTRN_OPERATOR(name)"
@@ -93,7 +94,8 @@ impl Library {
             .iter()
             .map(|segment| (segment.address, segment.data.to_vec()))
             .collect();
-        let (entry, code) = (image.entry, Code::decode(&image)?);
+        let entry = image.entry;
+        let code = Code::decode(&image)?;
         Ok(Library {
             entry,
             code,

@@ -113,7 +113,8 @@ fn data<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
 }
 
 fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
-    let (code, address) = (part.data, |at: usize| part.address.wrapping_add(at as u32));
+    let code = part.data;
+    let address = |at: usize| part.address.wrapping_add(at as u32);
     let decode = |at: usize, end: usize| Instruction::decode(&code[at..end], address(at));
     // An aligned `entry a1` after padding or a `retw.n`.
     let is_prologue = |&at: &usize| {
@@ -126,8 +127,10 @@ fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
         .filter(is_prologue)
         .chain([code.len()])
         .peekable();
-    let (mut at, mut targets, mut may_be_padded, mut unreached) =
-        (0, BTreeSet::new(), false, false);
+    let mut at = 0;
+    let mut targets = BTreeSet::new();
+    let mut may_be_padded = false;
+    let mut unreached = false;
     while let Some(&end) = ends.peek() {
         if at == end {
             ends.next();

@@ -203,10 +203,8 @@ impl<'a> Shared<'a> {
 
     /// Returns the address that the window gets, if there is room.
     pub fn map(&mut self, window: Window<'a>, argument: u16, writable: bool) -> Option<u32> {
-        let (first, pages) = (
-            self.pages.len(),
-            window.bytes.len().div_ceil(1 << map::PAGE_BITS) + 2,
-        );
+        let first = self.pages.len();
+        let pages = window.bytes.len().div_ceil(1 << map::PAGE_BITS) + 2;
         if first + pages > ((map::SBUF - map::ARGUMENTS) >> map::PAGE_BITS) as usize {
             return None;
         }
@@ -255,10 +253,8 @@ impl<'a> Shared<'a> {
                 return Err(Cause::Psum(address));
             }
             None => {
-                let (partition, column) = (
-                    address.wrapping_sub(map::SBUF) / map::PARTITION_STRIDE,
-                    address % map::PARTITION_STRIDE,
-                );
+                let partition = address.wrapping_sub(map::SBUF) / map::PARTITION_STRIDE;
+                let column = address % map::PARTITION_STRIDE;
                 let inside = |sbuf: &&Sbuf| {
                     (map::SBUF..map::PSUM).contains(&address) && column < sbuf.partition_bytes
                 };

@@ -60,7 +60,8 @@ pub(crate) struct Shadow {
 
 impl Shadow {
     pub fn note(&mut self, memory: usize, start: usize, bytes: usize, touch: Touch) {
-        let (mark, mut conflict) = (Mark(touch.core + 1, touch.pc), None);
+        let mark = Mark(touch.core + 1, touch.pc);
+        let mut conflict = None;
         let other = |Mark(core, pc), write| {
             (core != 0 && core != mark.0).then(|| Touch {
                 core: core - 1,

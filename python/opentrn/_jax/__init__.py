@@ -20,7 +20,8 @@ def initialize() -> None:
     xla_bridge.register_plugin(PLATFORM, priority=_PRIORITY, c_api=_native.pjrt_api(plugin))
     # JAX starts every platform that it knows. One that nobody asked for must neither warn nor fail.
     registration = xla_bridge._backend_factories[PLATFORM]
-    registration.experimental, registration.fail_quietly = False, True
+    registration.experimental = False
+    registration.fail_quietly = True
 
 
 def traces_for_the_chip(arguments: Any) -> bool:

@@ -38,7 +38,8 @@ def partition(module: ir.Module, devices: int) -> str:
         [_declared(main, side, n, symbols) for n in range(len(kinds))]
         for side, kinds in (("arg_attrs", main.type.inputs), ("res_attrs", main.type.results))
     )
-    block, rewriter = main.regions[0].blocks[0], _Rewriter(symbols)
+    block = main.regions[0].blocks[0]
+    rewriter = _Rewriter(symbols)
     arguments = [tilings[0] if tilings else None for tilings in given]
     for argument, tiling in zip(block.arguments, arguments, strict=True):
         rewriter.narrow(argument, tiling)
@@ -76,7 +77,8 @@ def _sharding_module(kind: ir.FunctionType, arguments: list[Tiling | None], resu
     given, made = ([str(tiling or "{replicated}") for tiling in side] for side in (arguments, results))
     output = made[0] if len(made) == 1 else f"{{{', '.join(made)}}}"
     parameters = ", ".join(f"%a{n}: {each}" for n, each in enumerate(kind.inputs))
-    types, values = ", ".join(map(str, kind.results)), ", ".join(f"%r{n}" for n in range(len(results)))
+    types = ", ".join(map(str, kind.results))
+    values = ", ".join(f"%r{n}" for n in range(len(results)))
     body = (
         f"{values} = stablehlo.custom_call @neff() : () -> ({types})\nreturn {values} : {types}" if made else "return"
     )
@@ -154,7 +156,8 @@ class _Rewriter:
             [tiling_of(each, self.symbols, axes) for each in sdy.TensorShardingPerValueAttr(side).shardings]
             for side in (operation.attributes["in_shardings"], operation.attributes["out_shardings"])
         )
-        body, inner = operation.regions[0].blocks[0], _Rewriter(self.symbols)
+        body = operation.regions[0].blocks[0]
+        inner = _Rewriter(self.symbols)
         end = inner.block(body)
         with ir.InsertionPoint(end):
             inner._convert_operands(end.operation, None)

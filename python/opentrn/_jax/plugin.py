@@ -69,10 +69,12 @@ def _shape(kind: ir.Type) -> Shape:
 def _pair_donors(main: Any) -> list[int]:
     """Gives each donated argument a result of its type to become, if there is one. Returns their positions."""
     attributes = [{named.name: named.attr for named in each} for each in main.attributes.get("arg_attrs", [])]
-    free, donated = dict(enumerate(main.type.results)), []
+    free = dict(enumerate(main.type.results))
+    donated = []
     # Those that JAX has paired choose first.
     for position, own in sorted(enumerate(attributes), key=lambda pair: "tf.aliasing_output" not in pair[1]):
-        paired, donor = own.pop("tf.aliasing_output", None), own.pop("jax.buffer_donor", None)
+        paired = own.pop("tf.aliasing_output", None)
+        donor = own.pop("jax.buffer_donor", None)
         if paired is None and donor is None:
             continue
         donated.append(position)
@@ -91,9 +93,12 @@ def _device_ids(assignment: bytes) -> list[int]:
 
     As a row of varints it is two tagged counts, and for each partition a tag, a length, a tag, a length and the id.
     """
-    numbers, value, shift = [], 0, 0
+    numbers = []
+    value = 0
+    shift = 0
     for byte in assignment:
-        value, shift = value | (byte & 0x7F) << shift, shift + 7
+        value = value | (byte & 0x7F) << shift
+        shift = shift + 7
         if byte < 0x80:
             numbers.append(value)
             value = shift = 0
@@ -111,7 +116,8 @@ def compile(code: bytes, serialised_options: bytes) -> Compiled:
         shardings = partition(module, len(devices))
         main: Any = ir.SymbolTable(module.operation)["main"]
         name = module.operation.attributes["sym_name"].value if "sym_name" in module.operation.attributes else "main"
-        arguments, results = [*map(_shape, main.type.inputs)], [*map(_shape, main.type.results)]
+        arguments = [*map(_shape, main.type.inputs)]
+        results = [*map(_shape, main.type.results)]
         donated = _pair_donors(main)
         module.operation.write_bytecode(bytecode := io.BytesIO())
     hlo = _stablehlo.to_hlo(bytecode.getvalue())

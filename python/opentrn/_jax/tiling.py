@@ -47,14 +47,17 @@ def tiling_of(attribute: ir.Attribute, symbols: ir.SymbolTable, manual: set[str]
         return None
     places = np.argsort(mesh.device_ids) if mesh.device_ids else np.arange(prod(sizes.values()))
     coordinates = dict(zip(sizes, np.unravel_index(places, tuple(sizes.values())), strict=True))
-    counts, blocks = [], []
+    counts = []
+    blocks = []
     for dimension in map(sdy.DimensionShardingAttr, sharding.dimension_shardings):
-        count, block = 1, np.zeros_like(places)
+        count = 1
+        block = np.zeros_like(places)
         for axis in map(sdy.AxisRefAttr, dimension.axes):
             if axis.sub_axis_info is not None:
                 raise UnsupportedError(f"not supported: a sharding along a part of the mesh's axis {axis.name!r}")
             if manual is None or axis.name in manual:
-                count, block = count * sizes[axis.name], block * sizes[axis.name] + coordinates[axis.name]
+                count = count * sizes[axis.name]
+                block = block * sizes[axis.name] + coordinates[axis.name]
         counts.append(count)
         blocks.append(block.tolist())
     return Tiling(tuple(counts), tuple(zip(*blocks, strict=True))) if prod(counts) > 1 else None
@@ -86,7 +89,9 @@ def own_block(value: ir.Value, tiling: Tiling) -> ir.Value:
     source: Any = value.owner
     if getattr(source, "name", None) == "stablehlo.broadcast_in_dim" and not source.operands[0].type.shape:
         return stablehlo.broadcast_in_dim(tiling.local(value.type), source.operands[0], mlir.dense_int_array([]))
-    device, one, starts = stablehlo.partition_id(), mlir.dense_int_array([1]), []
+    device = stablehlo.partition_id()
+    one = mlir.dense_int_array([1])
+    starts = []
     for size, count, positions in zip(shape, tiling.counts, zip(*tiling.blocks, strict=True), strict=True):
         start = mlir.ir_constant(np.int32(0))
         if count > 1:

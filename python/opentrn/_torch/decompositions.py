@@ -38,9 +38,11 @@ def _attention_backward(
     scale: float | None = None,
 ) -> tuple[Tensor, ...]:
     """PyTorch decomposes only the forward pass, and leaves its `logsumexp` wrong, so the weights are made again."""
-    shared, scale = query.shape[1] // key.shape[1], query.shape[-1] ** -0.5 if scale is None else scale
+    shared = query.shape[1] // key.shape[1]
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
     wide = torch.promote_types(query.dtype, torch.float32)
-    q, d = query.to(wide), gradient.to(wide)
+    q = query.to(wide)
+    d = gradient.to(wide)
     k, v = (x.to(wide).unsqueeze(2).expand(-1, -1, shared, -1, -1).flatten(1, 2) for x in (key, value))
     scores = q @ k.mT * scale
     if attn_mask is not None:
@@ -82,7 +84,10 @@ def _multi_head_attention(
 
 def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     """Likewise for `nn.TransformerEncoderLayer`."""
-    projections, (uses_gelu, norm_first, epsilon), norms, dense = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    projections = rest[:4]
+    (uses_gelu, norm_first, epsilon) = rest[4:7]
+    norms = rest[7:11]
+    dense = rest[11:15]
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:

@@ -43,11 +43,13 @@ class Graph:
         self.lines: list[str] = []
         self.parameters = 0
         # Starts the name of each instruction that follows, and ends its line.
-        self.prefix, self.metadata = "v", ""
+        self.prefix = "v"
+        self.metadata = ""
 
     def locate(self, name: str, operation: str, file: str, line: int) -> None:
         source = f" source_file={json.dumps(file, ensure_ascii=False)} source_line={line}" if file else ""
-        self.prefix, self.metadata = name, f", metadata={{op_name={json.dumps(operation)}{source}}}"
+        self.prefix = name
+        self.metadata = f", metadata={{op_name={json.dumps(operation)}{source}}}"
 
     def _line(self, kind: str, op: str, operands: Sequence[object], attributes: dict[str, object]) -> str:
         name = f"%{self.prefix}.{len(self.lines)}"
@@ -94,7 +96,8 @@ class Graph:
         return f"{{\n{''.join(lines)}}}\n"
 
     def text(self, name: str, results: Sequence[Value]) -> str:
-        self.prefix, self.metadata = "results", ""
+        self.prefix = "results"
+        self.metadata = ""
         root = self._line(f"({', '.join(array_type(x.element, x.shape) for x in results)})", "tuple", results, {})
         return "\n".join([f"HloModule {name}\n", *self.module, f"ENTRY %main {self._body(root)}"])
 
@@ -143,12 +146,23 @@ class Value:
             op = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}.get(op, op)
         return self.graph.emit(op, self.element, self.shape, self, self.like(other))
 
-    __add__, __sub__, __mul__, __truediv__ = _binary("add"), _binary("subtract"), _binary("multiply"), _binary("divide")
-    __rsub__, __rtruediv__ = _binary("subtract", reflected=True), _binary("divide", reflected=True)
-    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
-    __lt__, __le__, __gt__, __ge__ = _comparison("LT"), _comparison("LE"), _comparison("GT"), _comparison("GE")
-    eq, ne = _comparison("EQ"), _comparison("NE")
-    maximum, minimum = _binary("maximum"), _binary("minimum")
+    __add__ = _binary("add")
+    __sub__ = _binary("subtract")
+    __mul__ = _binary("multiply")
+    __truediv__ = _binary("divide")
+    __rsub__ = _binary("subtract", reflected=True)
+    __rtruediv__ = _binary("divide", reflected=True)
+    __and__ = _binary("and")
+    __or__ = _binary("or")
+    __xor__ = _binary("xor")
+    __lt__ = _comparison("LT")
+    __le__ = _comparison("LE")
+    __gt__ = _comparison("GT")
+    __ge__ = _comparison("GE")
+    eq = _comparison("EQ")
+    ne = _comparison("NE")
+    maximum = _binary("maximum")
+    minimum = _binary("minimum")
 
     def __neg__(self) -> Value:
         return self.unary("negate")
@@ -216,7 +230,8 @@ class Value:
         """The dimensions stay, with size 1."""
         if not dimensions:
             return self
-        shape, (start, apply) = [n for d, n in enumerate(self.shape) if d not in dimensions], self.reducer(op)
+        shape = [n for d, n in enumerate(self.shape) if d not in dimensions]
+        (start, apply) = self.reducer(op)
         result = self.graph.emit(
             "reduce", self.element, shape, self, start, dimensions=braced(sorted(dimensions)), to_apply=apply
         )

@@ -52,7 +52,8 @@ OPERATION = torch.ops.opentrn.kernel.default
 
 def present_trace(number: int) -> list[str]:
     """Brings a call up to date with the globals and the environment, which Dynamo does not guard inside a kernel."""
-    before, now = _calls[number], _calls[number].retraced()
+    before = _calls[number]
+    now = _calls[number].retraced()
     if now.program.texts != before.program.texts:
         if now.interface != before.interface:
             raise InputError(

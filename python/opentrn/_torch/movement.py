@@ -29,8 +29,10 @@ rule("flip prims::rev")(lambda call, x, dimensions: x.reverse(axes(x, dimensions
 
 @rule("view.dtype")
 def _reinterpret(call: Call, x: Value, _dtype: torch.dtype) -> Value:
-    x, element = x.to("u8") if x.element == "pred" else x, "u8" if call.element == "pred" else call.element
-    old, new = call.examples[0].element_size(), call.result.element_size()
+    x = x.to("u8") if x.element == "pred" else x
+    element = "u8" if call.element == "pred" else call.element
+    old = call.examples[0].element_size()
+    new = call.result.element_size()
     if old < new:
         x = x.reshape((*call.shape, new // old))
     return call.graph.emit("bitcast-convert", element, (*x.shape, old // new) if old > new else call.shape, x)
@@ -135,7 +137,8 @@ def _scatter(x: Value, dimensions: Sequence[int], indices: Sequence[Value], new:
 
 def _advanced(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], list[Value], list[int], list[int]]:
     """The indexed dimensions, their indices, the shape that `_gather` gives, and NumPy's order of that."""
-    dimensions, given = [n for n, index in enumerate(indices) if index], [index for index in indices if index]
+    dimensions = [n for n, index in enumerate(indices) if index]
+    given = [index for index in indices if index]
     shape = np.broadcast_shapes(*(index.shape for index in given))
     gathered = [*shape, *(size for n, size in enumerate(x.shape) if n not in dimensions)]
     ahead = dimensions[0] if dimensions[-1] - dimensions[0] < len(dimensions) else 0
@@ -279,7 +282,8 @@ def _replace_strided(
     call: Call, x: Value, new: Value, shape: list[int], strides: list[int], offset: int | None
 ) -> Value:
     order = _memory_order(call.examples[0]) or []
-    x, start = x.transpose(order), 0 if offset is None else offset - call.examples[0].storage_offset()
+    x = x.transpose(order)
+    start = 0 if offset is None else offset - call.examples[0].storage_offset()
     flat = _scatter(x.reshape([prod(x.shape)]), [0], [_addresses(x, shape, strides, start)], new, None)
     return flat.reshape(x.shape).scattered_to(order)
 

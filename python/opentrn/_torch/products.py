@@ -108,7 +108,10 @@ class _Pool:
 
     def __init__(self, count: int, inputs: Shape, outputs: Shape, *lists: Sequence[int]) -> None:
         taps, strides, padding, dilation = lists
-        self.count, self.inputs, self.outputs, ones = count, inputs, outputs, [1] * (len(inputs) - count)
+        self.count = count
+        self.inputs = inputs
+        self.outputs = outputs
+        ones = [1] * (len(inputs) - count)
         self.taps, self.strides, self.dilation = (
             ones + _each(each, count) for each in (taps, strides or taps, dilation)
         )
@@ -125,14 +128,16 @@ class _Pool:
         """The gradient of a sum."""
         rows = zip(self.taps, self.strides, self.pad, strict=True)
         y = y.pad([(k - 1 - low, k - 1 - high, step - 1) for k, step, (low, high) in rows])
-        (start, apply), span = y.reducer("add"), window(size=self.taps)
+        (start, apply) = y.reducer("add")
+        span = window(size=self.taps)
         return y.graph.emit("reduce-window", y.element, self.inputs, y, start, window=span, to_apply=apply)
 
     def divisor(self, y: Value, counts_padding: bool) -> Value:
         """How many elements each window has."""
         result = y.graph.full(1, "f32", self.outputs)
         for n in range(-self.count, 0):
-            low, size = self.pad[n][0], self.inputs[n]
+            low = self.pad[n][0]
+            size = self.inputs[n]
             start = y.graph.iota([self.outputs[n]], 0, "f32") * self.strides[n] - low
             margin = low if counts_padding else 0
             length = (start + self.taps[n]).minimum(size + margin) - start.maximum(-margin)
@@ -163,16 +168,21 @@ def _pooling(count: int) -> None:
     @rule(f"max_pool{count}d_with_indices")
     def largest(call: Call, x: Value, *settings: Any) -> list[Value]:
         pool = _Pool(count, x.shape, call.shape, *settings[:4])
-        y, index, positions = pool.reduce(x, "maximum"), call.operand(0, "s32"), pool.positions(x)
+        y = pool.reduce(x, "maximum")
+        index = call.operand(0, "s32")
+        positions = pool.positions(x)
         for edges in reversed(pool.taps_of()):
-            value, position = pool.tap(x, edges, extreme(x.element, False)), pool.tap(positions, edges, -1)
+            value = pool.tap(x, edges, extreme(x.element, False))
+            position = pool.tap(positions, edges, -1)
             index = position.expand(y.shape).where((value.eq(y) | value.ne(value)) & (position >= 0), index)
         return [y, index]
 
     @rule(f"max_pool{count}d_with_indices_backward")
     def largest_back(call: Call, gradient: Value, x: Value, *settings: Any) -> Value:
-        pool, index = _Pool(count, x.shape, gradient.shape, *settings[:4]), settings[-1].to("s32")
-        total, positions = call.operand(0), pool.positions(x)
+        pool = _Pool(count, x.shape, gradient.shape, *settings[:4])
+        index = settings[-1].to("s32")
+        total = call.operand(0)
+        positions = pool.positions(x)
         for edges in pool.taps_of():
             total = total + gradient.where(index.eq(pool.tap(positions, edges, -1)), 0).pad(edges)
         return total
@@ -218,7 +228,8 @@ def _adapt_back(_call: Call, gradient: Value, x: Value) -> Value:
     y = gradient.widened()
     for n, (size, count) in enumerate(zip(x.shape, gradient.shape, strict=True)):
         if size != count:
-            total, inner = y.graph.full(0, y.element, y.resized(n, size)), [(0, 0, 0)] * (y.rank - n - 1)
+            total = y.graph.full(0, y.element, y.resized(n, size))
+            inner = [(0, 0, 0)] * (y.rank - n - 1)
             for at, part in enumerate(_bins(size, count)):
                 share = (y.slice(n, range(at, at + 1)) / len(part)).expand(y.resized(n, len(part)))
                 total = total + share.pad([(part.start, size - part.stop, 0), *inner])

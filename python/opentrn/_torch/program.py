@@ -34,7 +34,8 @@ class Program:
     def __init__(self, name: str, module: GraphModule, flags: _graphs.Flags, cpu_fallback: bool) -> None:
         # AOTAutograd then passes the arguments as one list.
         self._boxed_call = True
-        self.name, nodes = name, list(module.graph.nodes)
+        self.name = name
+        nodes = list(module.graph.nodes)
         self.parameters = [node for node in nodes if node.op == "placeholder"]
         self.constants = {node: operator.attrgetter(node.target)(module) for node in nodes if node.op == "get_attr"}
         self.results = nodes[-1].args[0]

@@ -36,7 +36,8 @@ rule("mean")(lambda call, x, *_: x.to(call.element).widened().mean(axes(x, None)
 @rule("var_mean.correction")
 def _moments(_call: Call, x: Value, dimensions: Dimensions, correction: float | None, *_: Any) -> list[Value]:
     x, over = x.widened(), axes(x, dimensions)
-    mean, count = x.mean(over), prod(x.shape[n] for n in over) - (1 if correction is None else correction)
+    mean = x.mean(over)
+    count = prod(x.shape[n] for n in over) - (1 if correction is None else correction)
     centred = x - mean
     return [(centred * centred).reduce("add", over) / max(count, 0), mean]
 
@@ -47,7 +48,8 @@ rule("var.correction prims::var")(lambda *arguments: _moments(*arguments)[0])
 def _position(x: Value, dimension: int | None, largest: bool) -> Value:
     x = x.reshape([prod(x.shape)]) if dimension is None else at_least_1d(x)
     x, dimension = x.to("u8") if x.element == "pred" else x, axis(x, dimension or 0)
-    shape, target = x.shape[:dimension] + x.shape[dimension + 1 :], "Max" if largest else "Min"
+    shape = x.shape[:dimension] + x.shape[dimension + 1 :]
+    target = "Max" if largest else "Min"
     return x.graph.emit(
         "custom-call", "s32", shape, x, custom_call_target=f'"AwsNeuronArg{target}"', backend_config=f'"{dimension}"'
     )
@@ -62,7 +64,8 @@ rule("min.dim")(lambda call, x, dim, _: [x.reduce("minimum", axes(x, dim)), _pos
 def _running(call: Call, x: Value, dimension: int, op: str) -> Value:
     x = at_least_1d(x.to(call.element).widened())
     sizes = [size if n == axis(x, dimension) else 1 for n, size in enumerate(x.shape)]
-    (start, apply), span = x.reducer(op), window(size=sizes, pad=[(size - 1, 0) for size in sizes])
+    (start, apply) = x.reducer(op)
+    span = window(size=sizes, pad=[(size - 1, 0) for size in sizes])
     return x.graph.emit("reduce-window", x.element, x.shape, x, start, window=span, to_apply=apply)
 
 

@@ -91,7 +91,9 @@ def _is_static(value: Any) -> bool:
 class Stage:
     def __init__(self, name: str, nodes: Sequence[Node], flags: _graphs.Flags) -> None:
         own = set(nodes)
-        self.name, self.nodes, self.flags = name, nodes, flags
+        self.name = name
+        self.nodes = nodes
+        self.flags = flags
         self.inputs = list(dict.fromkeys(used for node in nodes for used in node.all_input_nodes if used not in own))
         self.outputs = [node for node in nodes if not own.issuperset(node.users)]
         self.specialised: dict[Hashable, _Specialised] = {}
@@ -103,7 +105,8 @@ class Stage:
         if key not in self.specialised:
             self.specialised[key] = self._specialise(given)
         model, results, numbers, takes_seed, checks = self.specialised[key]
-        written, execution = [result.allocate() for result in results], None
+        written = [result.allocate() for result in results]
+        execution = None
         if model is not None:
             seed = [torch.randint(2**63 - 1, [2], device="cpu")] if takes_seed else []
             tensors = tensors_in(given)

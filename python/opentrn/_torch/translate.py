@@ -68,7 +68,9 @@ class Translation:
     """`examples` has the traced value of every node, with plain numbers for sizes."""
 
     def __init__(self, examples: Mapping[Node, Any], target: str) -> None:
-        self.graph, self.examples, self.target = Graph(), examples, target
+        self.graph = Graph()
+        self.examples = examples
+        self.target = target
         self.values: dict[Node, Any] = {}
         self.state: Value | None = None
         self.checks = Checks()

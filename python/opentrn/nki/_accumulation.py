@@ -51,7 +51,8 @@ def _bytes_by_bank(start: int, size: int, shape: Shape, steps: Shape) -> list[tu
         fail("the pattern reaches outside PSUM")
     mask = (1 << size * run) - 1 << start
     for count, step in loops:
-        first, distance = mask, step * size
+        first = mask
+        distance = step * size
         for n in range(1, count if step else 1):
             mask |= first << n * distance if step > 0 else first >> -n * distance
     parts = ((bank, mask >> bank * PSUM_BANK_BYTES & (1 << PSUM_BANK_BYTES) - 1) for bank in range(PSUM_BANKS))
@@ -60,7 +61,9 @@ def _bytes_by_bank(start: int, size: int, shape: Shape, steps: Shape) -> list[tu
 
 def touched(tensor: NkiTensor) -> list[tuple[_Bank, int, int]]:
     """Each bank of a view, with its partitions and bytes."""
-    storage, size, rows = tensor._storage, tensor.dtype.itemsize, (1 << tensor.shape[0]) - 1 << tensor._partition
+    storage = tensor._storage
+    size = tensor.dtype.itemsize
+    rows = (1 << tensor.shape[0]) - 1 << tensor._partition
     if storage.banks is None:
         storage.banks = defaultdict(_Bank)
     parts = _bytes_by_bank(storage.shift + tensor._start * size, size, tensor.shape, tensor._steps)
@@ -91,8 +94,10 @@ def begin_group(bank: _Bank, rows: int, mask: int) -> None:
 
 def plan_product(dst: NkiTensor, accumulate: bool | None) -> str:
     """`begin` a group, `add` to the open one, or `restore`: begin one, and then add what `dst` held."""
-    ((bank, rows, mask),), trace = touched(dst), dst._storage.trace
-    on_values, unbegun = _meets(bank.values, rows, mask), rows & ~bank.begun_rows
+    ((bank, rows, mask),) = touched(dst)
+    trace = dst._storage.trace
+    on_values = _meets(bank.values, rows, mask)
+    unbegun = rows & ~bank.begun_rows
     if accumulate and on_values and trace.target.generation < 4:
         fail(f"on {trace.target.name} a matmul cannot accumulate on values that another instruction wrote")
     if accumulate and unbegun and bank.zeroed_at_depth is not None and trace.target.generation < 4:

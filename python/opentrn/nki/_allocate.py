@@ -23,7 +23,10 @@ def as_region(buffer: Any) -> MemoryRegion:
 
 
 def allocate(shape: Any, dtype: Any, buffer: Any = SBUF, name: str | None = "", address: Any = None) -> NkiTensor:
-    trace, shape, dtype, region = current(), as_shape(shape), as_dtype(dtype), as_region(buffer)
+    trace = current()
+    shape = as_shape(shape)
+    dtype = as_dtype(dtype)
+    region = as_region(buffer)
     if not shape or min(shape) < 1:
         fail(f"a shape needs at least one dimension, and positive sizes, not {shape}")
     storage = Storage(trace, region, shape, dtype, name or "")
@@ -59,7 +62,8 @@ def _pin(storage: Storage, address: Any, room: int) -> None:
     if storage.region is PSUM and offset % PSUM_ALIGNMENT:
         fail(f"the offset {offset} is not aligned for PSUM, where a tile starts at a multiple of {PSUM_ALIGNMENT}")
     storage.shift = offset % (PSUM_BANK_BYTES if storage.region is PSUM else 4)
-    storage.address, storage.base_partition = offset - storage.shift, partition
+    storage.address = offset - storage.shift
+    storage.base_partition = partition
 
 
 def tile(shape: Sequence[int], dtype: DType = float32, first_partition: int = 0, region: Any = SBUF) -> NkiTensor:

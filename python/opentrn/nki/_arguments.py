@@ -42,7 +42,8 @@ class _Copier:
     """Not a closure: one that calls itself would keep a run's tensors alive until a garbage collection."""
 
     def __init__(self, is_leaf: Callable[[Any], Any], change: Callable[[Any, str], Any]) -> None:
-        self.is_leaf, self.change = is_leaf, change
+        self.is_leaf = is_leaf
+        self.change = change
         self.copies: dict[int, Any] = {}
 
     def visit(self, value: Any, path: str, depth: int) -> Any:
@@ -109,7 +110,8 @@ def from_numpy(array: np.ndarray, framework: str) -> Any:
 
 
 def write_back(leaf: Leaf, array: np.ndarray) -> None:
-    value, framework = leaf.value, framework_of(leaf.value)
+    value = leaf.value
+    framework = framework_of(leaf.value)
     if framework == "torch":
         value.detach().copy_(from_numpy(array, "torch").reshape(value.shape))
     else:

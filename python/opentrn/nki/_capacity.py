@@ -36,10 +36,12 @@ def lives(trace: Trace, region: MemoryRegion) -> list[Life]:
                 last[name] = number
     found = []
     for name, start in first.items():
-        end, storage = last[name], wanted[name]
+        end = last[name]
+        storage = wanted[name]
         for opened, closed in trace.loops:
             if start <= closed and opened <= end and (storage.born <= opened or end > closed):
-                start, end = min(start, opened), max(end, closed)
+                start = min(start, opened)
+                end = max(end, closed)
         found.append(Life(start, end, storage))
     return sorted(found, key=lambda life: life.first)
 
@@ -62,7 +64,8 @@ def place_psum(trace: Trace) -> None:
     for life in reversed(tiles):
         for bank in banks_of(life.storage) if life.storage.address is not None else ():
             fixed[bank].append(life)
-    busy_until, cursor = [-1] * PSUM_BANKS, 0
+    busy_until = [-1] * PSUM_BANKS
+    cursor = 0
     for life in [life for life in tiles if life.storage.address is None]:
         for waiting in fixed:
             while waiting and waiting[-1].last < life.first:
@@ -98,12 +101,15 @@ def keep_across_loops(trace: Trace) -> None:
 
 def _fullest(trace: Trace, region: MemoryRegion) -> tuple[int, int, list[Life]]:
     """The most bytes that the compiler must place at once, when that is, and all the tiles that are alive then."""
-    tiles, changes = lives(trace, region), Counter[int]()
+    tiles = lives(trace, region)
+    changes = Counter[int]()
     for first, last, storage in tiles:
         if storage.address is None:
             changes[first] += size_of(storage)
             changes[last + 1] -= size_of(storage)
-    used, most, when = 0, 0, 0
+    used = 0
+    most = 0
+    when = 0
     for moment in sorted(changes):
         used += changes[moment]
         most, when = max((most, when), (used, moment), key=lambda pair: pair[0])

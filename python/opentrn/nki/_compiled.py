@@ -90,7 +90,8 @@ def _working_bytes(trace: Trace) -> int:
 
 
 def _array(result: Result, ports: dict[str, np.ndarray]) -> np.ndarray:
-    data, size = ports[result.port].reshape(-1).view(np.uint8), result.dtype.itemsize
+    data = ports[result.port].reshape(-1).view(np.uint8)
+    size = result.dtype.itemsize
     strides = [stride * size for stride in result.strides]
     return np.ascontiguousarray(np.ndarray(result.shape, result.dtype._host, data, result.offset * size, strides))
 
@@ -143,7 +144,8 @@ class CompiledKernel:
 
     def run(self, **options: Any) -> Any:
         """What calling the kernel gives. The options are those of `Model.run`."""
-        program, leaves = self._program, self._leaves
+        program = self._program
+        leaves = self._leaves
         refuse_lost_writes(program, leaves)
         self._refuse_other_core_size()
         if options.get("strict") and program.unportable:

@@ -20,7 +20,8 @@ _STEERED = re.compile(r"^(loop|operator|collective|variable_collective|rank) ", 
 
 class Embedded:
     def __init__(self, kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any], target: str) -> None:
-        self._call, self._target = (kernel, arguments, named), target
+        self._call = (kernel, arguments, named)
+        self._target = target
         kernel = copy.copy(kernel)
         kernel._target = named_target(target)
         compiled = kernel.compile(*arguments, **named)

@@ -42,7 +42,8 @@ def caller() -> tuple[FrameType, str]:
     """The innermost frame outside this package, and the name of the function that it called."""
     frame = called = sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        called, frame = frame, frame.f_back
+        called = frame
+        frame = frame.f_back
     return frame, called.f_code.co_name
 
 
@@ -52,7 +53,8 @@ def error_at(file: str, line: int, message: str) -> NkiValidationError:
     error = NkiValidationError(
         "\n".join(filter(None, [f"{file}:{line}: {summary}", source and f"    {source}", details]))
     )
-    error.file, error.line = file, line
+    error.file = file
+    error.line = line
     return error
 
 

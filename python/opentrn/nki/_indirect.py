@@ -36,7 +36,8 @@ def copy_indirect(dst: NkiTensor, src: NkiTensor) -> None:
     assert indirection is not None
     if indirection.kind == "elements":
         return scatter(dst, src, indirection) if on_dst else copy(dst, gather(src))
-    loops, index = free_loops(moved), word(indirection.index)
+    loops = free_loops(moved)
+    index = word(indirection.index)
     if len(loops) > 4:
         fail("a view with a run-time offset can have at most four free dimensions")
     limit = index_limit(moved, reach(loops)[1], indirection.step_bytes)
@@ -54,7 +55,8 @@ def _table(tensor: NkiTensor) -> NkiTensor:
 def _offsets(tensor: NkiTensor, index: NkiTensor, group: int) -> NkiTensor:
     """The offsets as u16, listed down each 16 partitions."""
     on_chip(index=index)
-    rows, columns = index.shape[0], index.size // index.shape[0]
+    rows = index.shape[0]
+    columns = index.size // index.shape[0]
     if rows % group or tensor.shape[1] > group * columns or index.dtype._kind != "int":
         fail(f"`.indirect()` needs whole groups of {group} partitions, each with {tensor.shape[1]} integer offsets")
     index = packed(index) if index.dtype is uint16 else copied(index, uint16)
@@ -71,7 +73,8 @@ def gather(tensor: NkiTensor, group: int = 16) -> NkiTensor:
     """The values of an `.indirect()` view. The tensor engine lists offsets down 32 partitions, the others down 16."""
     if tensor._indirection is None or tensor._indirection.kind != "elements":
         return tensor
-    offsets, table = _offsets(tensor, tensor._indirection.index, group), packed(_table(tensor))
+    offsets = _offsets(tensor, tensor._indirection.index, group)
+    table = packed(_table(tensor))
     result = tile(tensor.shape, tensor.dtype, first_partition(tensor))
     emit(f"local_gather src={source(table, 1)} indices={source(offsets, 1)} dst={target(result, 4)} run=1")
     return result
@@ -79,13 +82,17 @@ def gather(tensor: NkiTensor, group: int = 16) -> NkiTensor:
 
 def scatter(dst: NkiTensor, src: NkiTensor, indirection: Indirection, group: int = 16) -> None:
     """No public instruction scatters, so each element is a predicated copy over the whole table."""
-    offsets, table, first = _offsets(dst, indirection.index, group), _table(dst), first_partition(dst)
+    offsets = _offsets(dst, indirection.index, group)
+    table = _table(dst)
+    first = first_partition(dst)
     values = with_loops(copied(src, dst.dtype, first), [(dst.shape[1], 1)])
-    positions, spread = tile(table.shape, float32, first), tile(dst.shape, float32, first)
+    positions = tile(table.shape, float32, first)
+    spread = tile(dst.shape, float32, first)
     emit(f"iota dst={target(positions, 4)} ramp=[{table.shape[1]}]")
     emit(f"local_gather src={source(positions, 1)} indices={source(offsets, 1)} dst={target(spread, 4)} run=1")
     for n in range(dst.shape[1]):
-        here, value = tile(table.shape, uint8, first), values[:, n].broadcast(1, table.shape[1])
+        here = tile(table.shape, uint8, first)
+        value = values[:, n].broadcast(1, table.shape[1])
         emit(
             f"tensor_scalar src={source(positions, 3)} op0=eq scalar0={spell(spread[:, n], None)} dst={target(here, 3)}"
         )

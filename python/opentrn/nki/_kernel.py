@@ -47,7 +47,8 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], target: str | Target | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.func, self._target = function, target
+        self.func = function
+        self._target = target
         self._grid: tuple[int, ...] = ()
         self._executables: dict[str, Executable] = {}
         self._traced: dict[Hashable, tuple[Program, Executable]] = {}
@@ -97,7 +98,8 @@ class Kernel:
 
     def compile(self, /, *args: Any, **kwargs: Any) -> CompiledKernel:
         """Compiles for these arguments, or finds the result in the cache, and does not run."""
-        target, bound = chosen_target(self._target), inspect.signature(self.func).bind(*args, **kwargs)
+        target = chosen_target(self._target)
+        bound = inspect.signature(self.func).bind(*args, **kwargs)
         if self._grid == (2,) and target.generation < 3:
             fail(f"{target.name} has one core in a logical core; two need trn2 or later")
         leaves = leaves_of(bound.arguments)
@@ -164,7 +166,8 @@ def _remember(kept: dict[Any, Kept], key: Hashable, value: Kept) -> Kept:
 
 def _called_back(jax: Any, compiled: CompiledKernel) -> Any:
     """Under `jax.jit` the values come later, so the run is a callback."""
-    program, leaves = compiled._program, compiled._leaves
+    program = compiled._program
+    leaves = compiled._leaves
     refuse_lost_writes(program, leaves, under_jit=True)
 
     def run(*values: Any) -> Any:

@@ -79,7 +79,9 @@ def largest_factor(count: int, most: int) -> int:
 
 def matched(first: Loops, second: Loops) -> list[tuple[int, int, int]] | None:
     """One nest, with a count and two steps for each loop, that makes both walks. `None` if they do not divide."""
-    first, second, nest = list(first), list(second), []
+    first = list(first)
+    second = list(second)
+    nest = []
     while first and second:
         common = gcd(first[-1][0], second[-1][0])
         if common == 1:
@@ -94,7 +96,9 @@ def matched(first: Loops, second: Loops) -> list[tuple[int, int, int]] | None:
 
 def regrouped(shape: Sequence[int], steps: Sequence[int], wanted: Sequence[int]) -> Shape | None:
     """Steps with which `wanted` makes the same walk, if there are any."""
-    loops, result, inner = merged(zip(shape, steps, strict=True)), [], 1
+    loops = merged(zip(shape, steps, strict=True))
+    result = []
+    inner = 1
     for size in reversed(wanted):
         if size == 1:
             result.append(inner)
@@ -111,11 +115,13 @@ def regrouped(shape: Sequence[int], steps: Sequence[int], wanted: Sequence[int])
 
 def inferred(shape: Any, total: int) -> Shape:
     """Fills in one -1, and checks the product."""
-    shape, known = as_shape(shape), 1
+    shape = as_shape(shape)
+    known = 1
     for size in shape:
         known *= size if size != -1 else 1
     if shape.count(-1) == 1 and known > 0 and total % known == 0:
-        shape, known = tuple(total // known if size == -1 else size for size in shape), total
+        shape = tuple(total // known if size == -1 else size for size in shape)
+        known = total
     if known != total or min(shape, default=1) < 1:
         fail(f"{total} elements cannot take the shape {shape}")
     return shape

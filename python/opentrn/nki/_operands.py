@@ -18,11 +18,14 @@ from ._target import QUADRANT
 from ._tensor import NkiTensor, RunTimeValue
 from ._trace import PSUM, SBUF, active, emit
 
-_MAX_COUNT, _MAX_STEP = 0xFFFF, 0x7FFF
+_MAX_COUNT = 0xFFFF
+_MAX_STEP = 0x7FFF
 
 
 def _check_bounds(tensor: NkiTensor, span: tuple[int, int], end_partition: int, start: int) -> None:
-    low, high, room = start + span[0], start + span[1], tensor._row
+    low = start + span[0]
+    high = start + span[1]
+    room = tensor._row
     if low < 0 or high >= room:
         where = "each partition of the tile" if tensor._on_chip else "the tensor"
         fail(f"the pattern {tensor.get_pattern()} reaches elements {low} to {high}, but {where} has {room}")
@@ -38,16 +41,20 @@ def spell(
     tensor: NkiTensor, loops: Loops | None, partition: int = -1, partitions: int = 0, start: int = 0, text: str = ""
 ) -> str:
     """The IR's text for a view, or with no loops for a column. By default it starts where the tensor does."""
-    storage, dtype = tensor._storage, tensor.dtype
+    storage = tensor._storage
+    dtype = tensor.dtype
     if storage.trace is not active.get():
         fail("the tensor belongs to another kernel call, or to the other core")
     if partition < 0:
-        partition, partitions, start = tensor._partition, tensor.shape[0] if storage.on_chip else 1, tensor._start
+        partition = tensor._partition
+        partitions = tensor.shape[0] if storage.on_chip else 1
+        start = tensor._start
     if tensor._may_overrun:
         _check_bounds(tensor, reach(loops or ()), partition + partitions, start)
     if not text and loops is not None:
         text = _loops_text(loops)
-    offset, first = storage.shift + start * dtype.itemsize, storage.base_partition + partition
+    offset = storage.shift + start * dtype.itemsize
+    first = storage.base_partition + partition
     return f"%{storage.id}.{dtype._ir}@{offset}{{{first}+{partitions}}}{text}"
 
 
@@ -109,7 +116,8 @@ def on_chip(**operands: Any) -> None:
             _empty(name, tensor)
         if not tensor._on_chip:
             fail(f"`{name}` is in HBM, but must be in SBUF or PSUM; load it with nisa.dma_copy")
-        count, first = tensor.shape[0], tensor._storage.base_partition + tensor._partition
+        count = tensor.shape[0]
+        first = tensor._storage.base_partition + tensor._partition
         if count > 1 and tensor._steps[0] != 1:
             fail(f"`{name}` has a partition step of {tensor._steps[0]}, but engines take consecutive partitions")
         if first and first % (alignment := max(QUADRANT, 1 << (count - 1).bit_length())):
@@ -262,7 +270,8 @@ def copy(dst: NkiTensor, src: NkiTensor, engine: str = "") -> None:
         from ._indirect import copy_indirect
 
         return copy_indirect(dst, src)
-    to, origin = free_loops(dst), free_loops(src)
+    to = free_loops(dst)
+    origin = free_loops(src)
     if fits(to, 4) and fits(origin, 4):
         _overwrites(dst)
         return emit(f"copy dst={whole(dst)} src={whole(src)}{engine}")

@@ -58,7 +58,8 @@ class Program:
 
 class Linker:
     def __init__(self, name: str, place: tuple[str, int], leaves: list[Leaf], traces: list[Trace]) -> None:
-        self.place, self.traces = place, traces
+        self.place = place
+        self.traces = traces
         self.inputs = [leaf.name for leaf in leaves]
         self.program = Program(name)
         # By key: the name of each output, and a storage that has its shape.
@@ -85,7 +86,8 @@ class Linker:
         for trace in self.traces:
             for number, (prefix, log, count) in enumerate(trace.prints):
                 name = f"print{trace.core}.{number}"
-                log._storage.key, count._storage.key = ("print", name), ("count", name)
+                log._storage.key = ("print", name)
+                count._storage.key = ("count", name)
                 label = prefix if trace.cores == 1 else f"{prefix} (core {trace.core})"
                 values = self._view(self._output(log._storage, name), log)
                 self.program.prints.append((label, values, self._output(count._storage, f"{name}.count")))
@@ -167,7 +169,9 @@ class Linker:
         count = len(self.inputs)
         # An argument that is written is an output in the statements, and its input is declared after the rest.
         order = sorted(self.inputs, key=lambda name: name in self.program.updates)
-        declarations, common, present = [], [], set()
+        declarations = []
+        common = []
+        present = set()
         for storage in trace.storages:
             storage.is_port = storage.key in self.outputs or storage.id < count
             if storage.key in self.outputs:

@@ -22,7 +22,10 @@ def _can_move(trace: Trace, life: Life, finished: int) -> bool:
 def _move(trace: Trace, life: Life, finished: int) -> None:
     old = life.storage
     new = Storage(trace, SBUF, old.shape, old.dtype, old.name)
-    new.base_partition, new.partitions, new.born, new.origin = old.base_partition, old.partitions, old.born, old.origin
+    new.base_partition = old.base_partition
+    new.partitions = old.partitions
+    new.born = old.born
+    new.origin = old.origin
     for number in range(finished + 1, life.last + 1):
         trace.lines[number] = trace.lines[number].replace(f"%{old.id}.", f"%{new.id}.")
     everything = f"{old.dtype._ir}@0{{{old.base_partition}+{old.partitions}}}[{old.bytes // old.dtype.itemsize}:1]"
@@ -36,7 +39,8 @@ def spill_psum(trace: Trace) -> tuple[str, str, int] | None:
         return None
     finished: dict[int, int] = {}
     alive: list[Life] = []
-    moves, first_overflow = [], None
+    moves = []
+    first_overflow = None
     for life in lives(trace, PSUM):
         alive = [other for other in alive if other.last >= life.first] + [life]
         while _bytes_taken(alive) > PSUM_BYTES:

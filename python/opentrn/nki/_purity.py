@@ -69,7 +69,8 @@ def _paths(code: CodeType) -> frozenset[tuple[str, ...]]:
     paths: list[list[str]] = []
     is_open = False
     for instruction in dis.get_instructions(code):
-        operation, name = instruction.opname, instruction.argval
+        operation = instruction.opname
+        name = instruction.argval
         if operation in ("IMPORT_NAME", "STORE_GLOBAL", "LOAD_BUILD_CLASS"):
             raise _Opaque
         if operation in ("LOAD_ATTR", "LOAD_METHOD"):

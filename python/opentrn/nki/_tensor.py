@@ -88,16 +88,23 @@ class NkiTensor(RunTimeValue):
     _is_recast = False
 
     def __init__(self, shape: Any, dtype: Any, storage: Any, buffer: Any = SBUF, name: str = "") -> None:
-        self.shape, self.dtype, self._storage = as_shape(shape), as_dtype(dtype), storage
-        self.buffer, self.name = buffer if type(buffer) is MemoryRegion else MemoryRegion(buffer), name
+        self.shape = as_shape(shape)
+        self.dtype = as_dtype(dtype)
+        self._storage = storage
+        self.buffer = buffer if type(buffer) is MemoryRegion else MemoryRegion(buffer)
+        self.name = name
         self._on_chip = self.buffer is SBUF or self.buffer is PSUM
         self._steps = (1, *dense(self.shape[1:])) if self._on_chip else dense(self.shape)
-        self._partition, self._start, self._indirection = 0, 0, None
+        self._partition = 0
+        self._start = 0
+        self._indirection = None
 
     def _view(self, shape: Sequence[int], steps: Sequence[int], moved: int = 0) -> "NkiTensor":
         view = object.__new__(NkiTensor)
         view.__dict__ = self.__dict__.copy()
-        view.shape, view._steps, view._start = tuple(shape), tuple(steps), self._start + moved
+        view.shape = tuple(shape)
+        view._steps = tuple(steps)
+        view._start = self._start + moved
         return view
 
     def _direct(self) -> "NkiTensor":
@@ -118,7 +125,8 @@ class NkiTensor(RunTimeValue):
         return view
 
     def _axis(self, dim: int, extra: int = 0, free: bool = False) -> int:
-        dim, rank = integer(dim, "a dimension"), len(self.shape) + extra
+        dim = integer(dim, "a dimension")
+        rank = len(self.shape) + extra
         if not -rank <= dim < rank:
             fail(f"a tensor of shape {self.shape} has no dimension {dim}")
         if free and dim % rank == 0 and self._keeps_first():
@@ -129,7 +137,8 @@ class NkiTensor(RunTimeValue):
         return self._on_chip or (self._indirection is not None and self._indirection.kind == "vector")
 
     def _replaced(self, first: int, end: int, shape: Sequence[int], steps: Sequence[int]) -> "NkiTensor":
-        old, old_steps = self.shape, self._steps
+        old = self.shape
+        old_steps = self._steps
         return self._view((*old[:first], *shape, *old[end:]), (*old_steps[:first], *steps, *old_steps[end:]))
 
     @property
@@ -187,7 +196,8 @@ class NkiTensor(RunTimeValue):
     def __getitem__(self, key: Any) -> "NkiTensor":
         """Indexes with integers, slices, `...`, `None`, `nl.ds` and one run-time value."""
         keys = key if type(key) is tuple else (key,)
-        old, old_steps = self.shape, self._steps
+        old = self.shape
+        old_steps = self._steps
         shape: list[int] = []
         steps: list[int] = []
         dim = moved = rows = 0
@@ -206,7 +216,9 @@ class NkiTensor(RunTimeValue):
                 continue
             if dim >= len(old):
                 fail(f"a tensor of shape {old} takes at most {len(old)} indices")
-            size, step, stride = old[dim], old_steps[dim], 1
+            size = old[dim]
+            step = old_steps[dim]
+            stride = 1
             count: int | None
             if type(part) is _slice:
                 try:
@@ -219,7 +231,8 @@ class NkiTensor(RunTimeValue):
                 if isinstance(start, RunTimeValue):
                     if dynamic is not None:
                         fail("a view can have only one run-time index")
-                    dynamic, start = (start, old_steps[self._axis(dim, free=True)]), 0
+                    dynamic = (start, old_steps[self._axis(dim, free=True)])
+                    start = 0
                 elif type(start) is not int:
                     start = integer(start, "an index")
                 if not (-size <= start < size if count is None else 0 <= start <= start + count <= size):
@@ -228,7 +241,8 @@ class NkiTensor(RunTimeValue):
             if self._indirection is not None and count != size and self._follows_index(dim):
                 fail(f"dimension {dim} follows a run-time index, and cannot be sliced")
             if dim == 0 and self._on_chip:
-                rows, count = start * step, 1 if count is None else count
+                rows = start * step
+                count = 1 if count is None else count
             else:
                 moved += start * step
             if count is not None:
@@ -256,7 +270,8 @@ class NkiTensor(RunTimeValue):
 
     def slice(self, dim: int, start: int, end: int, step: int = 1) -> "NkiTensor":
         """Slices one dimension."""
-        dim, (start, end, step) = self._axis(dim), as_shape((start, end, step))
+        dim = self._axis(dim)
+        (start, end, step) = as_shape((start, end, step))
         if not (0 <= start < end <= self.shape[dim] and step >= 1):
             fail(f"{start}:{end}:{step} is out of range for dimension {dim} of shape {self.shape}")
         return self[(_slice(None),) * dim + (_slice(start, end, step),)]
@@ -286,7 +301,8 @@ class NkiTensor(RunTimeValue):
         count = index.size if num_elem is None else integer(num_elem, "`num_elem`")
         if count < 1:
             fail(f"`num_elem` must be positive, not {count}")
-        view.shape, view._steps = (self.shape[0], count), (1, 1)
+        view.shape = (self.shape[0], count)
+        view._steps = (1, 1)
         return view
 
     def permute(self, dims: Sequence[int]) -> "NkiTensor":
@@ -299,7 +315,8 @@ class NkiTensor(RunTimeValue):
 
     def broadcast(self, dim: int, size: int) -> "NkiTensor":
         """Repeats a dimension of size 1."""
-        dim, size = self._axis(dim, free=True), integer(size, "`size`")
+        dim = self._axis(dim, free=True)
+        size = integer(size, "`size`")
         if self.shape[dim] != 1 or size < 1:
             fail(f"dimension {dim} of shape {self.shape} cannot be broadcast to {size}")
         return self._replaced(dim, dim + 1, [size], [0])
@@ -324,7 +341,8 @@ class NkiTensor(RunTimeValue):
 
     def flatten_dims(self, start_dim: int, end_dim: int) -> "NkiTensor":
         """Merges the dimensions from `start_dim` to `end_dim`, both included."""
-        first, end = self._axis(start_dim, free=True), self._axis(end_dim) + 1
+        first = self._axis(start_dim, free=True)
+        end = self._axis(end_dim) + 1
         size = prod(self.shape[first:end])
         steps = regrouped(self.shape[first:end], self._steps[first:end], [size])
         if steps is None or end <= first:
@@ -333,7 +351,8 @@ class NkiTensor(RunTimeValue):
 
     def reshape(self, shape: Sequence[int]) -> "NkiTensor":
         """The same elements in another shape, with no copy."""
-        shape, kept = inferred(shape, self.size), int(self._keeps_first())
+        shape = inferred(shape, self.size)
+        kept = int(self._keeps_first())
         if shape[:kept] != self.shape[:kept]:
             fail(f"{self.shape} cannot become {shape}: dimension 0 runs over partitions, and must stay as it is")
         steps = regrouped(self.shape[kept:], self._steps[kept:], shape[kept:])
@@ -370,7 +389,8 @@ class NkiTensor(RunTimeValue):
     def _as(self, dtype: DType) -> "NkiTensor":
         """`view` for our own use: a type of the same size suits any pattern."""
         first = int(self._on_chip)
-        old, new = self.dtype.itemsize, dtype.itemsize
+        old = self.dtype.itemsize
+        new = dtype.itemsize
         view = self._view(self.shape, self._steps) if self.ndim > first else self.expand_dim(first)
         if old != new:
             *outer, last = view._steps[first:]
@@ -379,7 +399,8 @@ class NkiTensor(RunTimeValue):
             moving = [step for step, size in zip(outer, view.shape[first:], strict=False) if size > 1]
             if any(amount * old % new for amount in (*moving, view.shape[-1], view._start)):
                 fail(f"the pattern {self.get_pattern()} at offset {self.offset} is not whole elements of {dtype}")
-            view.shape, view._start = (*view.shape[:-1], view.shape[-1] * old // new), view._start * old // new
+            view.shape = (*view.shape[:-1], view.shape[-1] * old // new)
+            view._start = view._start * old // new
             view._steps = (*view._steps[:first], *(step * old // new for step in outer), 1)
         view.dtype = dtype
         return view
@@ -397,7 +418,8 @@ class NkiTensor(RunTimeValue):
     ) -> "NkiTensor":
         """A view by `[stride, count]` pairs, which starts `offset` elements after this one."""
         shape, steps = zip(*as_loops(pattern), strict=True)
-        view, offset = self._view(shape, steps), integer(offset or 0, "the offset")
+        view = self._view(shape, steps)
+        offset = integer(offset or 0, "the offset")
         if dtype is not None:
             view.dtype = as_dtype(dtype)
             view._start, rest = divmod(self._start * self.dtype.itemsize, view.dtype.itemsize)
@@ -423,7 +445,8 @@ class NkiTensor(RunTimeValue):
 
     def _across_partitions(self, view: "NkiTensor", offset: int) -> None:
         """Turns the first stride and the offset of a pattern, which count elements, into partitions."""
-        stride, row = view._steps[0], view._row
+        stride = view._steps[0]
+        row = view._row
         # A pattern on a slice may count that slice's own elements in each partition.
         own = prod(self.shape[1:]) * self.dtype.itemsize // view.dtype.itemsize
         row = own if stride == own and own > 0 else row
@@ -432,13 +455,18 @@ class NkiTensor(RunTimeValue):
         if stride != row and view.shape[0] > 1:
             advise(f"the first stride is {stride}, but a pattern takes consecutive partitions, so it must be {row}")
         rows, moved = divmod(offset, row) if offset >= 0 else (0, offset)
-        view._partition, view._start = view._partition + rows, view._start + moved
+        view._partition = view._partition + rows
+        view._start = view._start + moved
         view._steps = (stride // row * self._steps[0] if view.shape[0] > 1 else 1, *view._steps[1:])
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", True)
     __iadd__ = _in_place("add")
     __isub__ = _in_place("subtract")
     __imul__ = _in_place("multiply")

@@ -40,13 +40,19 @@ class Storage:
     banks: dict[int, Any] | None = None
 
     def __init__(self, trace: "Trace", region: MemoryRegion, shape: tuple[int, ...], dtype: DType, name: str) -> None:
-        self.trace, self.region, self.shape, self.dtype, self.name = trace, region, shape, dtype, name
+        self.trace = trace
+        self.region = region
+        self.shape = shape
+        self.dtype = dtype
+        self.name = name
         self.on_chip = region is SBUF or region is PSUM
         self.partitions = shape[0] if self.on_chip else 1
         self.bytes = dtype.itemsize
         for size in shape[self.on_chip :]:
             self.bytes *= size
-        self.id, self.born, self.origin = len(trace.storages), len(trace.lines), trace.origin()
+        self.id = len(trace.storages)
+        self.born = len(trace.lines)
+        self.origin = trace.origin()
         trace.storages.append(self)
         if dtype is float8_e4m3fn and trace.target.generation < 4:
             trace.unportable["kernel-e4m3fn", *trace.origins[self.origin - 1][2:]] = None
@@ -61,7 +67,9 @@ class Barrier(NamedTuple):
 
 class Trace:
     def __init__(self, target: Target, core: int, grid: tuple[int, ...], place: tuple[str, int]) -> None:
-        self.target, self.core, self.grid = target, core, grid
+        self.target = target
+        self.core = core
+        self.grid = grid
         self.cores = grid[0] if grid else 1
         self.storages: list[Storage] = []
         self.lines: list[str] = []
@@ -113,7 +121,8 @@ class Trace:
         if len(self.lines) > MAX_STATEMENTS:
             fail(f"the kernel has more than {MAX_STATEMENTS} instructions; use nl.fori_loop for its outer loop")
         if self.pending:
-            due, self.pending = self.pending, []
+            due = self.pending
+            self.pending = []
             for copy_out in due:
                 copy_out()
 

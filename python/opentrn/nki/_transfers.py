@@ -68,7 +68,8 @@ def _pieces(dst: Walk, src: Walk, usable: Callable[[Walk], bool]) -> list[tuple[
         (kept for kept in choices if usable(inside(kept, 1, dst)) and usable(inside(kept, 2, src))),
         key=lambda kept: prod(loop[0] for loop, keep in zip(nest, kept, strict=True) if keep),
     )
-    dst, src = inside(kept, 1, dst), inside(kept, 2, src)
+    dst = inside(kept, 1, dst)
+    src = inside(kept, 2, src)
     shifts = _shifts([loop for loop, keep in zip(nest, kept, strict=True) if not keep])
     return [(dst._replace(start=dst.start + to), src._replace(start=src.start + origin)) for to, origin in shifts]
 
@@ -84,7 +85,8 @@ def same_view(first: NkiTensor, second: NkiTensor) -> bool:
         return False
     if first._indirection is None or second._indirection is None:
         return first._indirection is second._indirection
-    ours, theirs = first._indirection.index, second._indirection.index
+    ours = first._indirection.index
+    theirs = second._indirection.index
     return ours is theirs or (type(ours) is type(theirs) is NkiTensor and same_view(ours, theirs))
 
 
@@ -124,7 +126,8 @@ def transfer(dst: NkiTensor, src: NkiTensor, skip: bool = False, add: bool = Fal
         for to, origin in pieces:
             emit(f"dma dst={to.text()} src={origin.text()}{engine}")
         return
-    moved, index = dst if on_dst else src, word(indirection.index)
+    moved = dst if on_dst else src
+    index = word(indirection.index)
     if moved._storage.bytes >= 2**32 - 1:
         fail("a tensor with a run-time offset must be smaller than 4 GiB")
     highest = reach(loop for loop in Walk.of(moved).loops if abs(loop[1]) < _PITCH)[1]

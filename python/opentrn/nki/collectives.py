@@ -169,7 +169,8 @@ def reduce_scatter(
     name: str | None = None,
 ) -> None:
     """Each rank gets its own part of the reduction of its group's sources."""
-    (groups, size), sides = _groups(replica_group), _sides(priority, True, False, srcs=srcs, dsts=dsts)
+    (groups, size) = _groups(replica_group)
+    sides = _sides(priority, True, False, srcs=srcs, dsts=dsts)
     for src, dst in sides:
         along = _along(collective_dim, (0, 1) if src._on_chip else (0,), dst, src, size)
         if collective_dim:
@@ -210,7 +211,9 @@ def _fabric_limit(gathers: bool, groups: Sequence[Sequence[int]], offsets: bool)
 
 
 def _variable(gathers: bool, sides: list[Any], replica_group: Any, metadata: Any, known: bool, offsets: bool) -> None:
-    [(src, dst)], (groups, size), rows = sides, _groups(replica_group), 3 + bool(offsets)
+    [(src, dst)] = sides
+    (groups, size) = _groups(replica_group)
+    rows = 3 + bool(offsets)
     tensors(metadata_tensor=metadata)
     shapes = [(1,) * metadata._on_chip + (count, size) for count in (rows, 4)]
     if metadata.dtype is not uint32 or metadata.buffer is PSUM or metadata.shape not in shapes:
@@ -223,7 +226,8 @@ def _variable(gathers: bool, sides: list[Any], replica_group: Any, metadata: Any
         advise(f"on a chip this needs {limit}")
     if offsets and current().target.generation >= 4:
         not_portable("receive-offsets")
-    result, counts = _plain(dst), _plain(metadata)
+    result = _plain(dst)
+    counts = _plain(metadata)
     if known and counts._storage.region is not SBUF and not counts._storage.written:
         # The IR takes the rows as written, which would make an output of an argument.
         counts, given = allocate(metadata.shape, metadata.dtype, PRIVATE_HBM), counts

@@ -62,7 +62,8 @@ class Library(Mapping[str, Operator]):
 
     def __init__(self, elf: bytes) -> None:
         names, self.cores = _native.admit_operators(elf)
-        self.elf, digits = elf, elf.hex()
+        self.elf = elf
+        digits = elf.hex()
         self._operators = {name: Operator(name, f"{name}={digits}") for name in names}
 
     def __getitem__(self, name: str) -> Operator:

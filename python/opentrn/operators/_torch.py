@@ -43,6 +43,7 @@ def _shapes(
 
 
 def call(config: str, inputs: Sequence[Any], outputs: Sequence[_hlo.Described]) -> list[Any]:
-    sizes, ranks = [size for shape, _ in outputs for size in shape], [len(shape) for shape, _ in outputs]
+    sizes = [size for shape, _ in outputs for size in shape]
+    ranks = [len(shape) for shape, _ in outputs]
     tensors = [torch.as_tensor(each) for each in inputs]
     return _operator(tensors, config, sizes, ranks, " ".join(dtype for _, dtype in outputs))

@@ -74,7 +74,8 @@ pub(crate) fn allocate(program: &mut Program) -> Result<Layout, Error> {
         .places
         .resize(program.kernel.buffers.len(), Place::default());
     place_scratch(program, &mut layout);
-    let (needed, limit) = (layout.scratch_bytes, opentrn_neff::limits::MAX_BYTES);
+    let needed = layout.scratch_bytes;
+    let limit = opentrn_neff::limits::MAX_BYTES;
     if needed > limit {
         return Err(Error::TooLarge(format!(
             "it needs {needed} bytes of HBM at once, past the limit of {limit}"

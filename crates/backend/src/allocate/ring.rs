@@ -119,7 +119,8 @@ impl Ring {
 
     /// The living tiles, by address.
     pub fn tiles(&self) -> Vec<(BufferId, Range<usize>)> {
-        let (mut tiles, mut at) = (Vec::new(), 0);
+        let mut tiles = Vec::new();
+        let mut at = 0;
         while let Some(taken) = self.granules[at..]
             .iter()
             .find(|granule| !granule.is_free())
@@ -142,8 +143,10 @@ impl Ring {
             .iter()
             .map(|(tile, _)| cost(*tile).unwrap_or(PINNED))
             .collect();
-        let (mut best, mut least) = (None, PINNED);
-        let (mut end, mut total) = (0, 0);
+        let mut best = None;
+        let mut least = PINNED;
+        let mut end = 0;
+        let mut total = 0;
         for first in 0..tiles.len() {
             let hole_end = first.checked_sub(1).map_or(0, |before| tiles[before].1.end) + size;
             while end <= first

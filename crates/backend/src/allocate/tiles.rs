@@ -58,7 +58,8 @@ struct Placer<'a> {
 }
 
 pub(super) fn place(program: &mut Program, layout: &mut Layout) -> Result<(), Error> {
-    let (lifetimes, (tiles, mentions)) = (lifetimes(program), mentions(program));
+    let lifetimes = lifetimes(program);
+    let (tiles, mentions) = mentions(program);
     let mut born_before = vec![0; program.order.len() + 2];
     for (buffer, life) in program.kernel.buffers.iter().zip(&lifetimes) {
         if buffer.space == Space::Sbuf && life.first <= life.last {
@@ -94,7 +95,8 @@ pub(super) fn place(program: &mut Program, layout: &mut Layout) -> Result<(), Er
         now: 0,
         origin: 0,
     };
-    let (mut next, mut own) = (0, Vec::new());
+    let mut next = 0;
+    let mut own = Vec::new();
     for (now, index) in (0..).zip(order) {
         own.clear();
         own.extend(
@@ -123,7 +125,8 @@ fn mentions(program: &Program) -> (Vec<Tile>, Vec<Mention>) {
             let whole = matches!(view.dims, [Dim { step: 1, .. }] | [])
                 && view.partitions == buffer.partitions
                 && view.elements() * bytes_of(view.dtype) == buffer.bytes;
-            let (writes, keeps) = (role != Role::Read, !(role == Role::Write && whole));
+            let writes = role != Role::Read;
+            let keeps = !(role == Role::Write && whole);
             match mentions[start..]
                 .iter_mut()
                 .find(|mention| mention.tile == view.buffer)
@@ -204,7 +207,8 @@ impl Placer<'_> {
 
     /// Fails with the tile if there is no room for it.
     fn bring_in(&mut self, mention: &Mention) -> Result<(), BufferId> {
-        let (id, tile) = (mention.tile, self.tiles[mention.tile.index()]);
+        let id = mention.tile;
+        let tile = self.tiles[mention.tile.index()];
         if tile.resident.is_some() {
             return Ok(());
         }
@@ -325,7 +329,8 @@ impl Placer<'_> {
             dims: vec![Dim::new(bytes as u32, 1)],
             ..Region::default()
         };
-        let (on_chip, in_hbm) = (whole(resident, partitions, bytes), whole(home, 1, total));
+        let on_chip = whole(resident, partitions, bytes);
+        let in_hbm = whole(home, 1, total);
         let (dst, src) = if store {
             (in_hbm, on_chip)
         } else {

@@ -105,7 +105,8 @@ fn memset(o: Operands, dst: &View, bits: Word) -> isa::Op {
         2 => (Dtype::U16, 0xffff),
         _ => (Dtype::U32, u32::MAX),
     };
-    let (value, count) = (Word(bits.0 & mask), dst.elements() as u32);
+    let value = Word(bits.0 & mask);
+    let count = dst.elements() as u32;
     isa::Op::Memset(
         layout!(o, Fill { dst / dtype = &dst.typed(dtype); partitions: dst.partitions, value, count }),
     )

@@ -36,7 +36,8 @@ fn branch(test: BranchTest, label: u32) -> isa::Op {
     } else {
         (Dtype::I32, CONDITION)
     };
-    let (mode, target) = (BranchMode::RelativeImmediate, label as i32);
+    let mode = BranchMode::RelativeImmediate;
+    let target = label as i32;
     isa::Op::Branch(layouts::Branch {
         test,
         dtype,
@@ -61,7 +62,9 @@ impl Control {
             None
         };
         if after_work || condition.is_some() {
-            let (mode, first, last) = (ClearMode::Range, FIRST_SEMAPHORE, SEMAPHORES as u8 - 1);
+            let mode = ClearMode::Range;
+            let first = FIRST_SEMAPHORE;
+            let last = SEMAPHORES as u8 - 1;
             streams.on_every_engine(isa::Op::EngineBarrier(layouts::Empty {}));
             condition.into_iter().for_each(|condition| {
                 streams.on_every_engine(load(operands, CONDITION, condition))

@@ -108,7 +108,8 @@ pub(super) fn descriptors(mut src: Side, mut dst: Side) -> Vec<Descriptor> {
         .min_by_key(|&n| src.loops[n].0)
         .filter(|_| src.loops.len() > MOST_LOOPS)
     {
-        let ((count, from), (_, to)) = (src.loops.remove(shortest), dst.loops.remove(shortest));
+        let (count, from) = src.loops.remove(shortest);
+        let (_, to) = dst.loops.remove(shortest);
         let rounds = 0..count as i64;
         shifts = rounds
             .flat_map(|n| {

@@ -226,10 +226,8 @@ impl<'a> Memory<'a> {
         let queue = self.queue(engine, Traffic::Indirect);
         let semaphore = self.core.queues[queue].semaphores[0];
         // The transfer signals twice: when the addresses have been read, and when the data have moved.
-        let (halfway, counts) = (
-            total(semaphore) + u32::from(INDIRECT_RINGS),
-            [1, data.partitions.into()],
-        );
+        let halfway = total(semaphore) + u32::from(INDIRECT_RINGS);
+        let counts = [1, data.partitions.into()];
         let layout = layouts::IndirectDma {
             mode,
             addresses: self.operands.address(addresses),
@@ -276,7 +274,8 @@ impl<'a> Memory<'a> {
         descriptors: Vec<Descriptor>,
     ) -> (Signal, isa::Op) {
         let position = self.queue(engine, traffic);
-        let (queue, id) = (&self.core.queues[position], self.queues[position].2);
+        let queue = &self.core.queues[position];
+        let id = self.queues[position].2;
         self.queues[position].2 += 1;
         let semaphore = queue.semaphores[id as usize % queue.semaphores.len()];
         self.core.dma.push(DmaBlock {

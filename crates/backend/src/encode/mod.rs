@@ -38,10 +38,13 @@ pub(crate) fn encode(
         graph.statements[*node as usize].map(|index| &kernel.statements[index as usize])
     };
     let mut synchroniser = Synchroniser::new(graph, schedule.successor_counts);
-    let (mut streams, mut control, mut tables) =
-        (Streams::new(), Control::default(), Tables::default());
-    let (mut memory, mut tensor) = (Memory::new(operands), TensorEngine::new(kernel, graph));
-    let (mut waits, mut ops) = (Vec::new(), Vec::new());
+    let mut streams = Streams::new();
+    let mut control = Control::default();
+    let mut tables = Tables::default();
+    let mut memory = Memory::new(operands);
+    let mut tensor = TensorEngine::new(kernel, graph);
+    let mut waits = Vec::new();
+    let mut ops = Vec::new();
     for block in &graph.blocks {
         let nodes = &schedule.sequence[block.nodes.start as usize..block.nodes.end as usize];
         let functions =
@@ -60,7 +63,8 @@ pub(crate) fn encode(
                 synchroniser.join(*node);
                 continue;
             };
-            let (op, engine) = (&statement.op, statement.runs_on());
+            let op = &statement.op;
+            let engine = statement.runs_on();
             streams.origin = statement.origin;
             if let Some((signal, transfer)) =
                 memory.transfer(op, engine, |semaphore| synchroniser.total(semaphore))
@@ -141,7 +145,8 @@ pub(crate) fn encode(
         activation_sets: tables.finish(),
         ..memory.finish()
     };
-    let (spilled_bytes, scratch_bytes) = (layout.spilled_bytes, layout.scratch_bytes);
+    let spilled_bytes = layout.spilled_bytes;
+    let scratch_bytes = layout.scratch_bytes;
     Compiled {
         neff: manifest(kernel, core),
         debug_info,

@@ -11,7 +11,8 @@ const PAST_LIMIT: Register = Register(59);
 pub(super) fn load(operands: Operands, register: Register, word: &View) -> isa::Op {
     let mut data = [0; 32];
     data[0] = register.0;
-    let (dtype, offset) = (Dtype::U32, operands.address(word).0);
+    let dtype = Dtype::U32;
+    let offset = operands.address(word).0;
     isa::Op::Load(layouts::VariableAccess {
         data,
         dtype,

@@ -28,7 +28,8 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
     let vector_total = |total: &Option<View>, negate| {
         total.map(|total| isa::Op::ReadVectorAccumulator(read_total(o, &total, negate)))
     };
-    let (algorithm, mut then) = (RandomAlgorithm::Xorwow, None);
+    let algorithm = RandomAlgorithm::Xorwow;
+    let mut then = None;
     let work = match op {
         &Op::ScalarTensorTensor {
             dst,
@@ -148,7 +149,8 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
             indices,
             first,
         } => {
-            let (partitions, first_index) = (dst.partitions, *first);
+            let partitions = dst.partitions;
+            let first_index = *first;
             let load =
                 layout!(o, LoadTable { src / dtype = table; partitions, first_index, mask: 511 });
             out.push(isa::Op::LoadGatherTable(load));

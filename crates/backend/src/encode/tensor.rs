@@ -64,10 +64,8 @@ impl TensorEngine {
             if let Some(Op::Matmul { dst, begin, .. }) =
                 index.map(|index| &kernel.statements[index as usize].op)
             {
-                let (banks, bank) = (
-                    &mut continued[dst.buffer.index()],
-                    1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES)),
-                );
+                let banks = &mut continued[dst.buffer.index()];
+                let bank = 1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES));
                 ends_group[node] = *banks & bank == 0;
                 *banks = if *begin {
                     *banks & !bank
@@ -118,7 +116,9 @@ impl TensorEngine {
             PerfMode::None
         };
         let fp32 = bytes_of(weights.dtype) == 4;
-        let (rows, columns, row_groups) = (weights.partitions, dst.partitions, bands(weights));
+        let rows = weights.partitions;
+        let columns = dst.partitions;
+        let row_groups = bands(weights);
         let column_groups = if dst.first_partition == 0 {
             0xf
         } else {

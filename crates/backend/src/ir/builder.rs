@@ -161,7 +161,8 @@ impl Builder {
 
     /// `dst = src op scalar`
     pub fn tensor_scalar(&mut self, op: AluOp, dst: View, src: View, scalar: impl Into<Scalar>) {
-        let (scalar0, scalar1) = (scalar.into(), Scalar::default());
+        let scalar0 = scalar.into();
+        let scalar1 = Scalar::default();
         self.push(Op::TensorScalar {
             dst,
             src,

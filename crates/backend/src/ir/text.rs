@@ -265,7 +265,8 @@ impl Display for Statement {
 
 /// Splits a line at spaces, up to a `#`. A word in quotes is a JSON string.
 fn words(line: &str) -> Result<Vec<String>, String> {
-    let (mut words, mut rest) = (Vec::new(), line.trim_start());
+    let mut words = Vec::new();
+    let mut rest = line.trim_start();
     while !rest.is_empty() && !rest.starts_with('#') {
         let mut end = rest.find(char::is_whitespace).unwrap_or(rest.len());
         if rest.starts_with('"') {
@@ -335,7 +336,8 @@ fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
 
 fn statement(builder: &mut Builder, name: &str, fields: &[&str]) -> Result<(), String> {
     let mut op = Op::named(name).ok_or_else(|| format!("there is no operation `{name}`"))?;
-    let (mut engine, mut origin) = (None, 0);
+    let mut engine = None;
+    let mut origin = 0;
     for field in fields {
         match field
             .split_once('=')

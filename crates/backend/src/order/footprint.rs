@@ -45,7 +45,8 @@ impl Footprint {
             })
         };
         // Try each loop as the shortest of those that repeat, and keep the sparsest result.
-        let (mut period, mut width) = (1, 1);
+        let mut period = 1;
+        let mut width = 1;
         for (_, shortest) in loops().filter(|&(_, step)| step > size) {
             let repeat = loops()
                 .filter(|&(_, step)| step >= shortest)
@@ -186,7 +187,8 @@ mod tests {
 
         #[test]
         fn agrees_with_sets_of_bytes(a in view(), b in view()) {
-            let (of_a, of_b) = (Footprint::of(a.borrowed()), Footprint::of(b.borrowed()));
+            let of_a = Footprint::of(a.borrowed());
+            let of_b = Footprint::of(b.borrowed());
             prop_assert!(bytes(&a).iter().all(|&byte| has(&of_a, byte)));
             let mut in_b = (of_b.low..of_b.high).filter(|&byte| has(&of_b, byte));
             prop_assert!(of_a.overlaps(&of_b) || !in_b.clone().any(|byte| has(&of_a, byte)));

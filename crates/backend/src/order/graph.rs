@@ -119,9 +119,11 @@ pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
         .iter()
         .filter_map(|output| output.alias)
         .for_each(|input| written[input] = true);
-    let (mut touched, mut predecessors) = (Vec::new(), Nodes::new());
+    let mut touched = Vec::new();
+    let mut predecessors = Nodes::new();
     // Pinned tiles may overlap, so those of each memory share the history of the first.
-    let (mut first_pinned, mut last_stateful) = ([None; 2], [None; Engine::ALL.len()]);
+    let mut first_pinned = [None; 2];
+    let mut last_stateful = [None; Engine::ALL.len()];
     // `activate_sum` overwrites the accumulator, which matters only if something else keeps a sum there.
     let keeps_a_sum = program
         .statements()

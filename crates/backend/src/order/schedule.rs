@@ -104,7 +104,8 @@ pub(crate) fn schedule(kernel: &Kernel, graph: &Graph) -> Schedule {
             ready_at: 0,
         }
     };
-    let (sequence, nodes) = (Vec::with_capacity(all.len()), all.map(describe).collect());
+    let sequence = Vec::with_capacity(all.len());
+    let nodes = all.map(describe).collect();
     let (lanes, joins, dma_free_at) = Default::default();
     let [signal, dma_finish] = [
         kernel.chip.costs().signal_ns,
@@ -162,7 +163,8 @@ impl Scheduler {
         let (start, lane) = starts.min_by_key(|(start, _)| *start)?;
         let id = lane.take(start)?;
         let cost = self.nodes[id as usize].cost;
-        let (free, latency) = (start + u64::from(cost.engine), u64::from(cost.latency));
+        let free = start + u64::from(cost.engine);
+        let latency = u64::from(cost.latency);
         let mut end = free + latency;
         lane.free_at = free;
         if cost.transfer > 0 {

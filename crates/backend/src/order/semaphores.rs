@@ -137,10 +137,8 @@ impl<'a> Synchroniser<'a> {
 
     /// Adds the waits that the node's operation needs, the latest first.
     pub fn start(&mut self, node: NodeId, engine: Engine, signal: Signal, waits: &mut Vec<Wait>) {
-        let (known, slot) = (
-            self.known[engine as usize].clone(),
-            usize::from(signal.semaphore),
-        );
+        let known = self.known[engine as usize].clone();
+        let slot = usize::from(signal.semaphore);
         let in_order = |event: &Event| engine == Engine::Pe && event.semaphore == signal.semaphore;
         self.collect(node, |event| {
             known[usize::from(event.semaphore)] < event.count && !in_order(event)
@@ -151,10 +149,8 @@ impl<'a> Synchroniser<'a> {
         }
         self.wait_for_needed(engine, waits);
         self.serial += 1;
-        let (count, known) = (
-            self.total(signal.semaphore) + signal.amount,
-            self.known[engine as usize].clone(),
-        );
+        let count = self.total(signal.semaphore) + signal.amount;
+        let known = self.known[engine as usize].clone();
         let event = Event {
             semaphore: signal.semaphore,
             count,
@@ -172,10 +168,8 @@ impl<'a> Synchroniser<'a> {
         self.needed
             .sort_unstable_by_key(|event| std::cmp::Reverse(event.serial));
         for mut event in self.needed.drain(..) {
-            let (slot, known) = (
-                usize::from(event.semaphore),
-                &mut self.known[engine as usize],
-            );
+            let slot = usize::from(event.semaphore);
+            let known = &mut self.known[engine as usize];
             if known[slot] >= event.count {
                 continue;
             }

@@ -71,7 +71,8 @@ impl Rules<'_> {
                 } else {
                     distinct(ranks.iter().flatten(), "in the groups")?;
                 }
-                let (read, written) = (total(src), total(dst));
+                let read = total(src);
+                let written = total(dst);
                 let fits = |size: u64| match kind {
                     AllGather => read.saturating_mul(size) == written,
                     ReduceScatter => written.saturating_mul(size) == read,

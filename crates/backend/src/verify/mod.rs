@@ -54,7 +54,8 @@ pub fn verify(kernel: &Kernel) -> Result<(), Error> {
 }
 
 fn buffers(kernel: &Kernel) -> Checked {
-    let (mut inputs, mut outputs) = (0, 0);
+    let mut inputs = 0;
+    let mut outputs = 0;
     for (
         id,
         Buffer {

@@ -20,7 +20,8 @@ pub(crate) fn engine_needed(op: &Op) -> Option<Engine> {
 }
 
 pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
-    let (op, needed) = (&statement.op, engine_needed(&statement.op));
+    let op = &statement.op;
+    let needed = engine_needed(&statement.op);
     if let Some(engine) = statement.engine {
         ensure!(
             op.engines().contains(&engine) && needed.is_none_or(|only| only == engine),
@@ -46,7 +47,8 @@ pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
     );
     let moves_memory = moves_memory || super::transfers::moves_memory(op) || op.involves_ranks();
     let engine = needed.unwrap_or(statement.runs_on());
-    let (mut psum_sources, mut checked) = (0, Ok(()));
+    let mut psum_sources = 0;
+    let mut checked = Ok(());
     op.for_each_operand(|role, view| {
         let space = kernel.space(&view);
         psum_sources += u32::from(role == Role::Read && *space == Space::Psum);
@@ -257,7 +259,8 @@ impl Rules<'_> {
 
     fn product(&self, dst: &View, weights: &View, moving: &View) -> Checked {
         self.in_sbuf(&[weights, moving])?;
-        let ((low, high), bank) = (dst.span(), i64::from(Chip::PSUM_BANK_BYTES));
+        let (low, high) = dst.span();
+        let bank = i64::from(Chip::PSUM_BANK_BYTES);
         ensure!(
             *self.0.space(dst) == Space::Psum && low / bank == (high - 1) / bank,
             "`dst` must be in one PSUM bank"

@@ -28,7 +28,8 @@ pub(super) fn check(
             is_run && view.offset < 1 << 32,
             "an operator's tensor is one run that starts within 4 GiB"
         );
-        let (row, size) = (view.elements() * bytes_of(view.dtype), bytes_of(*dtype));
+        let row = view.elements() * bytes_of(view.dtype);
+        let size = bytes_of(*dtype);
         let bytes = shape.iter().map(|&each| u64::from(each)).product::<u64>() * size;
         let fits = row * u64::from(view.partitions) == bytes
             && row.is_multiple_of(size)

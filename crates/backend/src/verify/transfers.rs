@@ -120,10 +120,8 @@ impl Rules<'_> {
                     words && *step < 1 << 31,
                     "the indices are words in SBUF, and their step is under 2 GiB"
                 );
-                let (run, most) = (
-                    described_run(data)?,
-                    indices.elements() * u64::from(indices.partitions),
-                );
+                let run = described_run(data)?;
+                let most = indices.elements() * u64::from(indices.partitions);
                 ensure!(
                     described_run(table)? == run && total(data) / run <= most.min(0xffff),
                     "each run needs an index"

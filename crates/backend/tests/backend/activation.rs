@@ -42,10 +42,8 @@ fn limit(function: Function, x: f64) -> f64 {
 fn evaluate(function: Function, inputs: &[f32]) -> Vec<f32> {
     let mut b = Builder::new(function.name(), &Chip::ALL[0]);
     let tensor = |name| Tensor::new(name, DType::F32, [inputs.len()]);
-    let (input, output) = (
-        b.input(tensor("x"), Dtype::F32),
-        b.output(tensor("y"), Dtype::F32),
-    );
+    let input = b.input(tensor("x"), Dtype::F32);
+    let output = b.output(tensor("y"), Dtype::F32);
     let rows = if inputs.len().is_multiple_of(128) {
         128
     } else {
@@ -94,9 +92,11 @@ fn worst_error(function: Function, low: f32, high: f32) -> f64 {
 #[test]
 fn errors_are_within_the_documented_bounds() {
     use Function::*;
-    let (tiny, huge) = (f32::from_bits(1), f32::MAX);
+    let tiny = f32::from_bits(1);
+    let huge = f32::MAX;
     let octaves = |n: i32| (2f32.powi(-n), 2f32.powi(n));
-    let (all, normal) = ((tiny, huge), (f32::MIN_POSITIVE, huge));
+    let all = (tiny, huge);
+    let normal = (f32::MIN_POSITIVE, huge);
     let exact = [Identity, Relu, Abs, Sign, Square].map(|function| (function, all, 0.0));
     let fitted = [
         (Exp, (tiny, 32.0), 3e-7),

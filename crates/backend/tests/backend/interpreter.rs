@@ -98,7 +98,8 @@ impl Machine<'_> {
     }
 
     fn places<D: Deref<Target = [Dim]>>(&self, view: &View<D>) -> Vec<usize> {
-        let (pitch, row) = (self.kernel.buffer(view.buffer).bytes, positions(&view.dims));
+        let pitch = self.kernel.buffer(view.buffer).bytes;
+        let row = positions(&view.dims);
         let starts =
             (0..view.partitions).map(|p| u64::from(view.first_partition + p) * pitch + view.offset);
         starts
@@ -110,10 +111,8 @@ impl Machine<'_> {
     }
 
     fn read<D: Deref<Target = [Dim]>>(&self, view: &View<D>) -> Vec<f64> {
-        let (memory, size) = (
-            &self.memory[self.home(view.buffer)],
-            bytes_of(view.dtype) as usize,
-        );
+        let memory = &self.memory[self.home(view.buffer)];
+        let size = bytes_of(view.dtype) as usize;
         self.places(view)
             .into_iter()
             .map(|at| decode(view.dtype, &memory[at..at + size]))
@@ -121,11 +120,9 @@ impl Machine<'_> {
     }
 
     fn write<D: Deref<Target = [Dim]>>(&mut self, view: &View<D>, values: Vec<f64>) {
-        let (home, size, places) = (
-            self.home(view.buffer),
-            bytes_of(view.dtype) as usize,
-            self.places(view),
-        );
+        let home = self.home(view.buffer);
+        let size = bytes_of(view.dtype) as usize;
+        let places = self.places(view);
         assert_eq!(places.len(), values.len());
         for (at, value) in places.into_iter().zip(values) {
             self.memory[home][at..at + size].copy_from_slice(&encode(view.dtype, value)[..size]);
@@ -175,12 +172,10 @@ impl Machine<'_> {
     }
 
     fn matmul(&mut self, dst: &View, weights: &View, moving: &View, begin: bool) -> Vec<f64> {
-        let (weights, moving, old, places) = (
-            self.rows(weights),
-            self.rows(moving),
-            self.read(dst),
-            self.places(dst),
-        );
+        let weights = self.rows(weights);
+        let moving = self.rows(moving);
+        let old = self.read(dst);
+        let places = self.places(dst);
         let written = &mut self.written[dst.buffer.index()][dst.offset as usize / 2048];
         if begin {
             written.clear();
@@ -238,7 +233,8 @@ impl Machine<'_> {
                 indices,
                 step,
             } => {
-                let (runs, data) = (self.runs(table, src, indices, *step), self.read(src));
+                let runs = self.runs(table, src, indices, *step);
+                let data = self.read(src);
                 return runs
                     .iter()
                     .zip(data.chunks(data.len() / runs.len()))
@@ -337,7 +333,8 @@ impl Machine<'_> {
                 negate,
                 ..
             } => {
-                let (values, sign) = (self.read(src), if *negate { -1.0 } else { 1.0 });
+                let values = self.read(src);
+                let sign = if *negate { -1.0 } else { 1.0 };
                 let groups = values.chunks((src.elements() / dst.elements()) as usize);
                 (
                     dst,
@@ -376,7 +373,8 @@ impl Machine<'_> {
                 value,
                 reverse,
             } => {
-                let (old, new) = (self.read(dst), self.spread(value, dst, false));
+                let old = self.read(dst);
+                let new = self.spread(value, dst, false);
                 (
                     dst,
                     if *reverse {
@@ -512,18 +510,14 @@ pub fn run(kernel: &Kernel, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
         Space::Constant(data) => data.to_vec(),
         _ => vec![0; buffer.bytes as usize * usize::from(buffer.partitions)],
     };
-    let (memory, written) = (
-        kernel.buffers.iter().map(initial).collect(),
-        vec![Default::default(); kernel.buffers.len()],
-    );
-    let (mut machine, mut at) = (
-        Machine {
-            kernel,
-            memory,
-            written,
-        },
-        0,
-    );
+    let memory = kernel.buffers.iter().map(initial).collect();
+    let written = vec![Default::default(); kernel.buffers.len()];
+    let mut machine = Machine {
+        kernel,
+        memory,
+        written,
+    };
+    let mut at = 0;
     while let Some(statement) = kernel.statements.get(at) {
         match &statement.op {
             Op::While { condition } | Op::If { condition } if machine.read(condition) == [0.0] => {

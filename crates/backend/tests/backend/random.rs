@@ -59,10 +59,8 @@ impl Generator {
         self.b.push(op(wide));
         self.b
             .tensor_scalar(AluOp::And, wide, wide, Scalar::bits(255));
-        let (dst, engine) = (
-            self.part(count),
-            self.rng.pick(&[Engine::Dve, Engine::Act, Engine::Pool]),
-        );
+        let dst = self.part(count);
+        let engine = self.rng.pick(&[Engine::Dve, Engine::Act, Engine::Pool]);
         self.b.push_on(engine, Op::Copy { dst, src: wide });
     }
 
@@ -91,10 +89,8 @@ impl Generator {
 
     /// Products of bf16 copies, whose weights can stay loaded.
     fn half_product(&mut self, count: u32) {
-        let (dst, half) = (
-            self.b.psum(Dtype::F32, ROWS, count),
-            self.b.sbuf(Dtype::Bf16, ROWS, WIDTH),
-        );
+        let dst = self.b.psum(Dtype::F32, ROWS, count);
+        let half = self.b.sbuf(Dtype::Bf16, ROWS, WIDTH);
         for n in 0..3 {
             if n == 0 || self.rng.below(3) == 0 {
                 self.b.copy(half, self.rng.pick(&self.tiles));
@@ -114,14 +110,10 @@ impl Generator {
     }
 
     fn indirect(&mut self, count: u32) {
-        let (indices, table) = (
-            self.b.sbuf(Dtype::I32, ROWS, 3),
-            self.rng.pick(&self.matrices),
-        );
-        let (data, table) = (
-            self.rng.pick(&self.tiles).run(0, 3 * count),
-            table.run(self.rng.below(3).into(), 1),
-        );
+        let indices = self.b.sbuf(Dtype::I32, ROWS, 3);
+        let table = self.rng.pick(&self.matrices);
+        let data = self.rng.pick(&self.tiles).run(0, 3 * count);
+        let table = table.run(self.rng.below(3).into(), 1);
         if self.rng.below(2) == 0 {
             let src = self.part(3);
             self.b.copy(indices, src);
@@ -150,28 +142,22 @@ impl Generator {
     /// Moves a tile or a matrix to a new buffer, so that the old one dies.
     fn renew(&mut self) {
         if self.rng.below(4) == 0 {
-            let (new, n) = (
-                self.b.scratch(Dtype::F32, (ROWS * WIDTH).into()),
-                1 + self.rng.below(2) as usize,
-            );
+            let new = self.b.scratch(Dtype::F32, (ROWS * WIDTH).into());
+            let n = 1 + self.rng.below(2) as usize;
             self.b
                 .dma(new, std::mem::replace(&mut self.matrices[n], new));
         } else {
-            let (new, n) = (
-                self.fresh(),
-                self.rng.below(self.tiles.len() as u32) as usize,
-            );
+            let new = self.fresh();
+            let n = self.rng.below(self.tiles.len() as u32) as usize;
             self.b.copy(new, std::mem::replace(&mut self.tiles[n], new));
         }
     }
 
     /// A body whose new buffers end with it: their values go back to the buffers from before.
     fn body(&mut self, depth: u32) {
-        let (tiles, matrices, count) = (
-            self.tiles.clone(),
-            self.matrices.clone(),
-            self.rng.below(12),
-        );
+        let tiles = self.tiles.clone();
+        let matrices = self.matrices.clone();
+        let count = self.rng.below(12);
         self.statements(count, depth);
         let pairs = tiles
             .iter()
@@ -184,7 +170,8 @@ impl Generator {
     }
 
     fn control(&mut self, depth: u32) {
-        let (condition, src) = (self.b.sbuf(Dtype::I32, 1, 1), self.part(1).rows(0, 1));
+        let condition = self.b.sbuf(Dtype::I32, 1, 1);
+        let src = self.part(1).rows(0, 1);
         self.b.copy(condition, src);
         let is_loop = self.rng.below(2) == 0;
         self.b.tensor_scalar(
@@ -213,20 +200,16 @@ impl Generator {
     fn statements(&mut self, statements: u32, depth: u32) {
         for _ in 0..statements {
             let count = 1 + self.rng.below(15);
-            let (a, b, column, block) = (
-                self.part(count),
-                self.part(count),
-                self.part(1).column(0),
-                self.block(count),
-            );
-            let (scale, bias) = (
-                3.0.into(),
-                if self.rng.below(2) == 0 {
-                    column.into()
-                } else {
-                    5.0.into()
-                },
-            );
+            let a = self.part(count);
+            let b = self.part(count);
+            let column = self.part(1).column(0);
+            let block = self.block(count);
+            let scale = 3.0.into();
+            let bias = if self.rng.below(2) == 0 {
+                column.into()
+            } else {
+                5.0.into()
+            };
             match self.rng.below(16) {
                 0..=2 => self.narrowed(count, |dst| Op::TensorTensor {
                     op: AluOp::Add,
@@ -259,10 +242,8 @@ fn kernel(seed: u64, statements: u32, padding: u32, depth: u32) -> Kernel {
     let mut b = Builder::new(&format!("random {seed}"), &Chip::ALL[seed as usize % 3]);
     let matrix = |name: &str| Tensor::new(name, DType::F32, [ROWS as usize, WIDTH as usize]);
     // The writes go to the output and some reads to the input, which are the same memory.
-    let (input, source) = (
-        b.input(matrix("state"), Dtype::F32),
-        b.input(matrix("source"), Dtype::F32),
-    );
+    let input = b.input(matrix("state"), Dtype::F32);
+    let source = b.input(matrix("source"), Dtype::F32);
     let state = b.output(matrix("new state").aliasing(Some(0)), Dtype::F32);
     let matrices = vec![
         state,
@@ -336,7 +317,9 @@ fn the_text_form_gives_the_same_kernel_and_the_same_file() {
 
 #[test]
 fn damaged_text_is_compiled_or_refused_without_a_panic() {
-    let (text, mut rng, mut refused) = (kernel(2, 20, 100, 2).to_string(), Rng(3), 0);
+    let text = kernel(2, 20, 100, 2).to_string();
+    let mut rng = Rng(3);
+    let mut refused = 0;
     let numbers = [
         "0",
         "1",

@@ -81,7 +81,8 @@ impl Check {
     }
 
     fn check(&self, model: &Model) -> Result<Findings, Error> {
-        let (job, ranks) = (&self.watched.job, self.watched.job.count(model));
+        let job = &self.watched.job;
+        let ranks = self.watched.job.count(model);
         Rank::check_thread_count(ranks)?;
         let inputs = (0..ranks)
             .map(|rank| self.watched.inputs(model, rank))

@@ -51,11 +51,10 @@ impl CustomOp {
 
 impl Build {
     fn execute(self) -> Result<(), Error> {
-        let (output, sources) = (
-            self.output
-                .unwrap_or_else(|| self.sources[0].with_extension("elf")),
-            as_paths(&self.sources),
-        );
+        let output = self
+            .output
+            .unwrap_or_else(|| self.sources[0].with_extension("elf"));
+        let sources = as_paths(&self.sources);
         atomic::check_file(&output, &sources)?;
         let built = toolchain::build(&self.sources, &self.flags, self.cores).map_err(refused)?;
         if !built.messages.is_empty() {

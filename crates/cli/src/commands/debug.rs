@@ -45,7 +45,8 @@ struct Terminal {
 impl Terminal {
     fn typed(&mut self) -> Option<(String, String)> {
         if self.unread.is_empty() {
-            let (mut input, mut bytes) = (io::stdin().lock(), Vec::new());
+            let mut input = io::stdin().lock();
+            let mut bytes = Vec::new();
             input
                 .by_ref()
                 .take(MAX_LINE_BYTES)
@@ -127,7 +128,8 @@ impl Debug {
                 .into_iter()
                 .chain(self.script.clone()),
         );
-        let (inputs, script) = (self.watched.inputs(&model, 0)?, self.script()?);
+        let inputs = self.watched.inputs(&model, 0)?;
+        let script = self.script()?;
         let is_interactive = script.is_none() && io::stdin().is_terminal();
         let mut console = Terminal {
             script,
@@ -143,7 +145,8 @@ impl Debug {
         }
         let subject = model.subject();
         let mut debugger = Debugger::new(&subject, &mut console);
-        let (mut options, ranks) = (self.watched.options(), self.watched.job.count(&model));
+        let mut options = self.watched.options();
+        let ranks = self.watched.job.count(&model);
         let alone = Rank::imagined(ranks as u32, &self.watched.job.options());
         if ranks > 1 {
             terminal::say(&format!(

@@ -87,8 +87,9 @@ impl<'a> Overview<'a> {
             bytes: tensor.bytes(),
             alias: tensor.alias.map(|input| neff.inputs[input].name.as_str()),
         };
-        let (mut instructions, mut instruction_mix, mut undecoded) =
-            (0, BTreeMap::new(), BTreeMap::new());
+        let mut instructions = 0;
+        let mut instruction_mix = BTreeMap::new();
+        let mut undecoded = BTreeMap::new();
         for decoded in neff
             .cores
             .iter()

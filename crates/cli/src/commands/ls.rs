@@ -17,7 +17,8 @@ impl Ls {
     pub fn execute(self) -> Result<(), Error> {
         let machine = Machine::from_environment().map_err(refused)?;
         let processes = opentrn_driver::processes().map_err(refused)?;
-        let (instance, per_device) = (machine.instance, machine.cores_per_device());
+        let instance = machine.instance;
+        let per_device = machine.cores_per_device();
         let bytes = instance.chip.stacks as u64 * instance.chip.stack_bytes;
         let devices = (0..instance.devices).map(|device| {
             let shares = processes

@@ -209,7 +209,8 @@ impl Run {
         read: &[&Path],
         rank: Option<(usize, usize)>,
     ) -> Result<(), Error> {
-        let ((outputs, execution), (rank, ranks)) = (outcome, rank.unwrap_or((0, 1)));
+        let (outputs, execution) = outcome;
+        let (rank, ranks) = rank.unwrap_or((0, 1));
         for fallback in execution.fallbacks().iter().filter(|_| rank == 0) {
             terminal::say(&format!("warning: {}", fallback.why));
         }

@@ -57,10 +57,8 @@ impl Sample {
             .and_then(|same| same.counters.get(core))
             .copied()
             .unwrap_or_default();
-        let (now, elapsed) = (
-            &process.counters[core],
-            self.time_ns.saturating_sub(earlier.time_ns).max(1) as f64,
-        );
+        let now = &process.counters[core];
+        let elapsed = self.time_ns.saturating_sub(earlier.time_ns).max(1) as f64;
         let busy = now
             .busy_ns(self.time_ns)
             .saturating_sub(before.busy_ns(earlier.time_ns));

@@ -56,7 +56,8 @@ impl Slice {
 
 /// The schedule of the rank at `position` in the group. The algorithm must be one that serves the call.
 pub(crate) fn compose(call: &Call, algorithm: Algorithm, position: usize) -> Schedule {
-    let (rank, size) = (call.group[position], call.group.len());
+    let rank = call.group[position];
+    let size = call.group.len();
     let part = |buffer, n: usize, parts: usize| {
         let len = call.input_bytes() / parts;
         Slice {
@@ -65,13 +66,12 @@ pub(crate) fn compose(call: &Call, algorithm: Algorithm, position: usize) -> Sch
             len,
         }
     };
-    let (input, output) = (part(Buffer::Input, 0, 1), part(Buffer::Output, 0, 1));
+    let input = part(Buffer::Input, 0, 1);
+    let output = part(Buffer::Output, 0, 1);
     match call.kind {
         Kind::AllReduce(_) | Kind::ReduceScatter(_) | Kind::AllGather => {
-            let (stages, mut builder) = (
-                algorithm.stages(call, position),
-                Builder::new(call, position),
-            );
+            let stages = algorithm.stages(call, position);
+            let mut builder = Builder::new(call, position);
             if call.kind != Kind::AllGather {
                 stages.iter().for_each(|stage| builder.reduce(stage));
             }

@@ -18,7 +18,8 @@ pub(super) struct Builder {
 
 impl Builder {
     pub fn new(call: &Call, mine: usize) -> Builder {
-        let (size, bytes) = (call.group.len(), call.element.bytes());
+        let size = call.group.len();
+        let bytes = call.element.bytes();
         let total = if call.kind == Kind::AllGather {
             call.elements * size
         } else {
@@ -156,7 +157,8 @@ impl Builder {
                 }
             }
             Pattern::PairedRing => {
-                let (partner, secondary) = (ranks[me ^ 1], me % 2 == 1);
+                let partner = ranks[me ^ 1];
+                let secondary = me % 2 == 1;
                 for hop in (2..=size).step_by(2) {
                     let chunks = team.block(team.back(hop), 2);
                     if secondary {
@@ -184,7 +186,8 @@ impl Builder {
 
     pub fn gather(&mut self, Stage { pattern, team }: &Stage) {
         let Team { ranks, shares, me } = team;
-        let (size, me) = (ranks.len(), *me);
+        let size = ranks.len();
+        let me = *me;
         match pattern {
             Pattern::Direct => {
                 for other in team.others() {
@@ -208,7 +211,8 @@ impl Builder {
                 }
             }
             Pattern::PairedRing => {
-                let (partner, secondary) = (ranks[me ^ 1], me % 2 == 1);
+                let partner = ranks[me ^ 1];
+                let secondary = me % 2 == 1;
                 self.send(partner, &shares[me]);
                 self.take(partner, &shares[me ^ 1]);
                 self.end_step();

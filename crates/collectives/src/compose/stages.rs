@@ -159,14 +159,12 @@ impl Algorithm {
 
     pub(super) fn stages(self, call: &Call, position: usize) -> Vec<Stage> {
         let shares = (0..call.group.len()).map(|chunk| vec![chunk]).collect();
-        let (team, mut stages) = (
-            Team {
-                ranks: call.group.to_vec(),
-                shares,
-                me: position,
-            },
-            Vec::new(),
-        );
+        let team = Team {
+            ranks: call.group.to_vec(),
+            shares,
+            me: position,
+        };
+        let mut stages = Vec::new();
         self.add_stages(team, larger_side(call), &call.fabric, &mut stages);
         stages.retain(|stage| stage.team.ranks.len() > 1);
         stages

@@ -150,10 +150,8 @@ impl Door {
         let cannot = |cause: io::Error| error!(Input, "cannot listen at {address}: {cause}");
         let listener = TcpListener::bind(address).map_err(cannot)?;
         listener.set_nonblocking(true).map_err(cannot)?;
-        let (closed, shared) = (
-            Arc::new(AtomicBool::new(false)),
-            Arc::new((secret.clone(), admit)),
-        );
+        let closed = Arc::new(AtomicBool::new(false));
+        let shared = Arc::new((secret.clone(), admit));
         let is_closed = closed.clone();
         let keep = move || {
             while !is_closed.load(Ordering::Relaxed) {

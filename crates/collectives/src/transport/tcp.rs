@@ -86,7 +86,8 @@ fn gather(
     ranks: u32,
     timeout: Duration,
 ) -> Result<Vec<TcpStream>> {
-    let (start, (arrivals, arrived)) = (Instant::now(), channel());
+    let start = Instant::now();
+    let (arrivals, arrived) = channel();
     let _door = Door::open(address, secret, move |caller| drop(arrivals.send(caller)))?;
     let mut seats: Vec<Option<Caller>> = (1..ranks).map(|_| None).collect();
     while let Some(empty) = seats.iter().position(Option::is_none) {

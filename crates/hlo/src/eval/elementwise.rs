@@ -63,7 +63,8 @@ fn select<T: Pod>(mut x: Vec<Literal>) -> Literal {
 }
 
 fn zip_f32(mut x: Vec<Literal>, combine: impl Fn(f32, f32) -> f32) -> Literal {
-    let (b, mut a) = (x.remove(1), x.remove(0));
+    let b = x.remove(1);
+    let mut a = x.remove(0);
     if a.is_shared() && !b.is_shared() {
         let mut b = b;
         b.as_mut_slice::<f32>()
@@ -81,7 +82,8 @@ fn zip_f32(mut x: Vec<Literal>, combine: impl Fn(f32, f32) -> f32) -> Literal {
 
 /// HLO's `convert`.
 pub fn convert(x: &Literal, to: ElementType) -> Literal {
-    let (from, shape) = (x.shape().element, x.shape().with_element(to));
+    let from = x.shape().element;
+    let shape = x.shape().with_element(to);
     match (from, to) {
         _ if from == to => x.clone(),
         (ElementType::F32, ElementType::F64) => {

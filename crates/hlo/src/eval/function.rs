@@ -27,10 +27,8 @@ struct Step<'a> {
 impl<'a> Function<'a> {
     pub fn new(evaluator: &'a Evaluator<'a>, id: ComputationId) -> Self {
         let computation = &evaluator.computations[id.index()];
-        let (arguments, results) = (
-            computation.parameters.len(),
-            vec![0; computation.result().leaf_count()],
-        );
+        let arguments = computation.parameters.len();
+        let results = vec![0; computation.result().leaf_count()];
         let mut function = Self {
             evaluator,
             id,
@@ -48,7 +46,8 @@ impl<'a> Function<'a> {
     /// Appends a computation's steps, given the registers of each argument.
     fn flatten(&mut self, id: ComputationId, arguments: Vec<Vec<usize>>) -> Option<Vec<usize>> {
         let computation = &self.evaluator.computations[id.index()];
-        let (mut values, mut ranges) = (Vec::<Vec<usize>>::new(), crate::LeafRanges::default());
+        let mut values = Vec::<Vec<usize>>::new();
+        let mut ranges = crate::LeafRanges::default();
         for instruction in &computation.instructions {
             if instruction
                 .shape
@@ -63,13 +62,11 @@ impl<'a> Function<'a> {
                 .iter()
                 .map(|id| values[id.index()].clone())
                 .collect();
-            let (last, result) = (
-                instruction
-                    .operands
-                    .last()
-                    .map(|&id| &computation[id].shape),
-                self.registers.len(),
-            );
+            let last = instruction
+                .operands
+                .last()
+                .map(|&id| &computation[id].shape);
+            let result = self.registers.len();
             values.push(match &instruction.op {
                 Op::Parameter(number) => arguments[*number].clone(),
                 Op::Tuple | Op::Reshape | Op::Broadcast { .. } | Op::Copy => operands.concat(),
@@ -80,7 +77,8 @@ impl<'a> Function<'a> {
                     vec![result]
                 }
                 op if op.is_elementwise() || *op == Op::BitcastConvert => {
-                    let (from, to) = (last?.as_array()?.element, instruction.array().element);
+                    let from = last?.as_array()?.element;
+                    let to = instruction.array().element;
                     let operands = [0, 1, 2].map(|n| operands.get(n).unwrap_or(&operands[0])[0]);
                     self.steps.push(Step {
                         op,

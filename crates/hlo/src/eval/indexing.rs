@@ -47,14 +47,16 @@ fn each_start(
     windows: &ArrayShape,
     mut visit: impl FnMut(&[i128], &View),
 ) {
-    let (shape, strides) = (indices.shape(), indices.shape().strides());
+    let shape = indices.shape();
+    let strides = indices.shape().strides();
     let batch = other_dims(shape.rank(), &[&[d.index_vector_dim]]);
     let batch_dims = pick(&shape.dims, &batch);
     let vectors = View::of(shape).pick(&batch).positions(&batch_dims);
     let places = View::of(windows)
         .pick(&other_dims(windows.rank(), &[&d.window_dims]))
         .positions(&batch_dims);
-    let (mut window, mut start) = (View::of(windows).pick(&d.window_dims), vec![0; rank]);
+    let mut window = View::of(windows).pick(&d.window_dims);
+    let mut start = vec![0; rank];
     let part_stride = strides.get(d.index_vector_dim).copied().unwrap_or(0);
     let batch_strides = ArrayShape::new(shape.element, batch_dims).strides();
     for (number, (vector, place)) in vectors.into_iter().zip(places).enumerate() {
@@ -71,11 +73,10 @@ fn each_start(
 }
 
 pub fn gather(x: &Literal, indices: &Literal, gather: &Gather, shape: &ArrayShape) -> Literal {
-    let (mut y, rank) = (Literal::zeros(shape.clone()), x.shape().rank());
-    let (spanned, dims) = (
-        gather.dims.spanned_dims(rank),
-        pick(&shape.dims, &gather.dims.window_dims),
-    );
+    let mut y = Literal::zeros(shape.clone());
+    let rank = x.shape().rank();
+    let spanned = gather.dims.spanned_dims(rank);
+    let dims = pick(&shape.dims, &gather.dims.window_dims);
     if !gather.slice_sizes.contains(&0) {
         each_start(&gather.dims, rank, indices, shape, |start, to| {
             copy(
@@ -93,11 +94,11 @@ pub fn gather(x: &Literal, indices: &Literal, gather: &Gather, shape: &ArrayShap
 impl Evaluator<'_> {
     pub(super) fn scatter(&self, mut x: Vec<Literal>, scatter: &Scatter) -> Result<Vec<Literal>> {
         let rest = x.split_off(x.len() / 2);
-        let (shape, updates, d) = (x[0].shape().clone(), &rest[1..], &scatter.dims);
-        let (spanned, dims) = (
-            d.spanned_dims(shape.rank()),
-            pick(&updates[0].shape().dims, &d.window_dims),
-        );
+        let shape = x[0].shape().clone();
+        let updates = &rest[1..];
+        let d = &scatter.dims;
+        let spanned = d.spanned_dims(shape.rank());
+        let dims = pick(&updates[0].shape().dims, &d.window_dims);
         let mut extent = vec![1; shape.rank()];
         spanned
             .iter()

@@ -78,7 +78,9 @@ pub(super) fn copy(target: &mut Literal, to: &View, source: &Literal, from: &Vie
     // Neighbouring dimensions that are contiguous on both sides become one loop.
     let mut loops: Vec<(isize, isize, isize)> = vec![(1, 0, 0)];
     for (dim, &size) in dims.iter().enumerate().filter(|(_, size)| **size > 1) {
-        let (size, to, from) = (size as isize, to.strides[dim], from.strides[dim]);
+        let size = size as isize;
+        let to = to.strides[dim];
+        let from = from.strides[dim];
         match loops.last_mut() {
             Some(outer) if (outer.1, outer.2) == (to * size, from * size) => {
                 *outer = (outer.0 * size, to, from)
@@ -193,7 +195,8 @@ pub fn to_memory(x: &Literal, layout: &Layout) -> Literal {
 
 /// Undoes [`to_memory`].
 pub fn from_memory(memory: &Literal, layout: &Layout) -> Literal {
-    let (shape, order) = (memory.shape(), layout.major_to_minor());
+    let shape = memory.shape();
+    let order = layout.major_to_minor();
     transpose(
         &memory.reinterpreted(ArrayShape::new(shape.element, pick(&shape.dims, &order))),
         &inverse(&order),
@@ -201,7 +204,8 @@ pub fn from_memory(memory: &Literal, layout: &Layout) -> Literal {
 }
 
 pub(super) fn reverse(x: &Literal, dimensions: &[usize]) -> Literal {
-    let (mut view, dims) = (View::of(x.shape()), &x.shape().dims);
+    let mut view = View::of(x.shape());
+    let dims = &x.shape().dims;
     dimensions
         .iter()
         .for_each(|&dim| view.step(dim, dims[dim].saturating_sub(1), -1));
@@ -234,7 +238,9 @@ pub(super) fn chunk(x: &Literal, dimension: usize, n: usize, count: usize) -> Li
 
 pub(super) fn pad(x: &Literal, value: &Literal, padding: &[PadDim], dims: &[usize]) -> Literal {
     let mut y = broadcast(value, &[], dims);
-    let (mut from, mut to, mut kept) = (View::of(x.shape()), View::of(y.shape()), Vec::new());
+    let mut from = View::of(x.shape());
+    let mut to = View::of(y.shape());
+    let mut kept = Vec::new();
     for (dim, pad) in padding.iter().enumerate() {
         let range = pad.kept(x.shape().dims[dim]);
         if range.is_empty() {
@@ -253,7 +259,8 @@ pub(super) fn pad(x: &Literal, value: &Literal, padding: &[PadDim], dims: &[usiz
 }
 
 pub(super) fn concatenate(parts: &[Literal], dimension: usize, shape: &ArrayShape) -> Literal {
-    let (mut y, mut to) = (Literal::zeros(shape.clone()), View::of(shape));
+    let mut y = Literal::zeros(shape.clone());
+    let mut to = View::of(shape);
     for part in parts {
         copy(
             &mut y,

@@ -105,7 +105,8 @@ impl<'a> Evaluator<'a> {
                 .iter()
                 .for_each(|operand| uses[operand.index()] += 1);
         }
-        let (mut values, mut arguments) = (vec![Vec::new(); live.len()], arguments.into_iter());
+        let mut values = vec![Vec::new(); live.len()];
+        let mut arguments = arguments.into_iter();
         for &parameter in &computation.parameters {
             values[parameter.index()].extend(
                 arguments

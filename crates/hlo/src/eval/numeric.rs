@@ -25,11 +25,10 @@ fn narrow(values: impl IntoIterator<Item = f64>, shape: &ArrayShape) -> Literal 
 }
 
 pub fn batch_norm(op: &Op, norm: BatchNorm, operands: &[Literal]) -> Vec<Literal> {
-    let (x, shape) = (&operands[0], operands[0].shape());
-    let (features, run) = (
-        shape.dims[norm.feature_index],
-        shape.strides()[norm.feature_index],
-    );
+    let x = &operands[0];
+    let shape = operands[0].shape();
+    let features = shape.dims[norm.feature_index];
+    let run = shape.strides()[norm.feature_index];
     // The runs of positions that share a feature.
     let runs = || (0..shape.count() / run.max(1)).map(|n| (n % features, n * run..(n + 1) * run));
     let count = (shape.count() / features) as f64;
@@ -64,20 +63,16 @@ pub fn batch_norm(op: &Op, norm: BatchNorm, operands: &[Literal]) -> Vec<Literal
         Op::BatchNormInference(_) => (given(3), given(4)),
         _ => (given(2), given(3)),
     };
-    let (scale, spread) = (
-        given(1),
-        variance
-            .iter()
-            .map(|v| (v + f64::from(norm.epsilon())).sqrt().recip())
-            .collect::<Vec<_>>(),
-    );
+    let scale = given(1);
+    let spread = variance
+        .iter()
+        .map(|v| (v + f64::from(norm.epsilon())).sqrt().recip())
+        .collect::<Vec<_>>();
     let normal = |f: usize, at| (x.f64_at(at) - mean[f]) * spread[f];
     if let Op::BatchNormGrad(_) = op {
         let dy = &operands[4];
-        let (dscale, doffset) = (
-            sums(&|f, at| dy.f64_at(at) * normal(f, at)),
-            sums(&|_, at| dy.f64_at(at)),
-        );
+        let dscale = sums(&|f, at| dy.f64_at(at) * normal(f, at));
+        let doffset = sums(&|_, at| dy.f64_at(at));
         let dx = whole(&|f, at| {
             scale[f]
                 * spread[f]
@@ -103,10 +98,8 @@ fn matrices(x: &Literal, transposed: bool) -> Literal {
 
 /// The other triangle is zero. A matrix that is not positive definite gives NaNs.
 pub fn cholesky(a: &Literal, lower: bool) -> Literal {
-    let (mut l, n) = (
-        wide(&matrices(a, !lower)),
-        a.shape().dims[a.shape().rank() - 1],
-    );
+    let mut l = wide(&matrices(a, !lower));
+    let n = a.shape().dims[a.shape().rank() - 1];
     for l in l.as_mut_slice::<f64>().chunks_mut(n * n) {
         for (row, column) in (0..n * n).map(|at| (at / n, at % n)) {
             let rest = || {
@@ -128,10 +121,8 @@ pub fn cholesky(a: &Literal, lower: bool) -> Literal {
 pub fn triangular_solve(a: &Literal, b: &Literal, solve: TriangularSolve) -> Literal {
     // x a = b is a' x' = b'.
     let flipped = solve.transpose_a == solve.left_side;
-    let (a, mut x) = (
-        wide(&matrices(a, flipped)),
-        wide(&matrices(b, !solve.left_side)),
-    );
+    let a = wide(&matrices(a, flipped));
+    let mut x = wide(&matrices(b, !solve.left_side));
     let [.., n, m] = x.shape().dims[..] else {
         unreachable!("verified")
     };
@@ -172,7 +163,8 @@ pub fn custom_call(
         operands.truncate(shapes.len());
         return operands;
     }
-    let (x, shape) = (&operands[0], shapes[0]);
+    let x = &operands[0];
+    let shape = shapes[0];
     let each = |function: fn(f64) -> f64| {
         narrow((0..shape.count()).map(|at| function(x.f64_at(at))), shape)
     };
@@ -281,11 +273,9 @@ fn nearest(
         unreachable!("verified")
     };
     (0..batch * rows * columns).flat_map(move |pixel| {
-        let (image, row, column) = (
-            pixel / (rows * columns),
-            pixel / columns % rows,
-            pixel % columns,
-        );
+        let image = pixel / (rows * columns);
+        let row = pixel / columns % rows;
+        let column = pixel % columns;
         let start = ((image * h + sampling.nearest(row, h, rows)) * w
             + sampling.nearest(column, w, columns))
             * channels;

@@ -124,7 +124,8 @@ fn dot(a: &Literal, b: &Literal, d: &DotDims, sum: ElementType) -> Literal {
         };
         return transpose(&dot(b, a, &mirrored, sum), &[0, 2, 1]);
     }
-    let (left, right) = (d.lhs_free(a.shape().rank()), d.rhs_free(b.shape().rank()));
+    let left = d.lhs_free(a.shape().rank());
+    let right = d.rhs_free(b.shape().rank());
     let size = |x: &Literal, dims: &[usize]| pick(&x.shape().dims, dims).iter().product();
     let sizes = [
         size(a, &d.lhs_batch),
@@ -170,10 +171,13 @@ fn convolution(
         element,
         pick(output_dims, &c.output_order()),
     ));
-    let (groups, batch) = (c.feature_groups * c.batch_groups, y.shape().dims[0]);
-    let (outputs, tap_dims) = (kernel.shape().dims[0] / groups, &kernel.shape().dims[1..]);
+    let groups = c.feature_groups * c.batch_groups;
+    let batch = y.shape().dims[0];
+    let outputs = kernel.shape().dims[0] / groups;
+    let tap_dims = &kernel.shape().dims[1..];
 
-    let (input, output) = (View::of(x.shape()).strides, View::of(y.shape()).strides);
+    let input = View::of(x.shape()).strides;
+    let output = View::of(y.shape()).strides;
     let group_stride = if c.batch_groups > 1 {
         batch as isize * input[0]
     } else {

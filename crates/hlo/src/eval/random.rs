@@ -17,9 +17,11 @@ fn halves(word: u64) -> [u32; 2] {
 }
 
 fn threefry(key: u64, counter: u64) -> [u32; 2] {
-    let ([k0, k1], [a, b]) = (halves(key), halves(counter));
+    let [k0, k1] = halves(key);
+    let [a, b] = halves(counter);
     let keys = [k0, k1, k0 ^ k1 ^ THREEFRY_PARITY];
-    let (mut a, mut b) = (a.wrapping_add(k0), b.wrapping_add(k1));
+    let mut a = a.wrapping_add(k0);
+    let mut b = b.wrapping_add(k1);
     for group in 1..=5 {
         for rotation in THREEFRY_ROTATIONS[(group - 1) % 2] {
             a = a.wrapping_add(b);
@@ -35,10 +37,8 @@ fn threefry(key: u64, counter: u64) -> [u32; 2] {
 }
 
 fn philox(key: u64, counter: u128) -> [u32; 4] {
-    let (mut key, mut x) = (
-        halves(key),
-        [0, 32, 64, 96].map(|shift| (counter >> shift) as u32),
-    );
+    let mut key = halves(key);
+    let mut x = [0, 32, 64, 96].map(|shift| (counter >> shift) as u32);
     for _ in 0..10 {
         let [p, q] = [0, 1].map(|n| halves(u64::from(x[2 * n]) * u64::from(PHILOX_MULTIPLIERS[n])));
         x = [q[1] ^ x[1] ^ key[0], q[0], p[1] ^ x[3] ^ key[1], p[0]];
@@ -63,23 +63,20 @@ pub fn threefry_split(dims: &[usize]) -> [usize; 3] {
 
 /// The state is a key and a counter. A narrow element is the low end of a 32-bit word.
 pub(super) fn bits(algorithm: RngAlgorithm, state: &Literal, shape: &ArrayShape) -> Vec<Literal> {
-    let (words, count, wide) = (
-        state.as_slice::<u64>(),
-        shape.count(),
-        shape.element.bytes() == 8,
-    );
+    let words = state.as_slice::<u64>();
+    let count = shape.count();
+    let wide = shape.element.bytes() == 8;
     // With no third word, the key is also the counter's high half.
-    let (key, counter) = (
-        words[0],
-        u128::from(words[1]) | u128::from(words[2 % words.len()]) << 64,
-    );
+    let key = words[0];
+    let counter = u128::from(words[1]) | u128::from(words[2 % words.len()]) << 64;
     let block = |n: usize| threefry(key, words[1].wrapping_add(n as u64));
     let (stream, blocks): (Vec<u32>, usize) = match algorithm {
         RngAlgorithm::ThreeFry if wide => ((0..count).flat_map(block).collect(), count),
         RngAlgorithm::ThreeFry => {
             let [before, size, after] = threefry_split(&shape.dims);
             let word = |at: usize| {
-                let (outer, index) = (at / (size * after), at / after % size);
+                let outer = at / (size * after);
+                let index = at / after % size;
                 block((outer * size.div_ceil(2) + index / 2) * after + at % after)[index % 2]
             };
             (

@@ -93,7 +93,8 @@ fn each_window(
     let covered = |((w, &size), &positions): ((&WindowDim, &usize), &usize)| {
         let at = |position: usize| {
             let start = (position * w.stride) as i64 - w.pad_low;
-            let (spread, dilation) = (w.base_dilation as i64, w.window_dilation as i64);
+            let spread = w.base_dilation as i64;
+            let dilation = w.window_dilation as i64;
             let inside = ((dilation - 1 - start).div_euclid(dilation)).max(0)..w.size as i64;
             let inside = inside
                 .map(|tap| start + tap * dilation)
@@ -114,8 +115,10 @@ fn each_window(
         .zip(&positions.dims)
         .map(covered)
         .collect();
-    let (whole, strides) = (View::of(x), positions.strides());
-    let (mut view, mut dims) = (whole.clone(), x.dims.clone());
+    let whole = View::of(x);
+    let strides = positions.strides();
+    let mut view = whole.clone();
+    let mut dims = x.dims.clone();
     for position in 0..positions.count() {
         view.offset = 0;
         for (dim, table) in table.iter().enumerate() {
@@ -135,10 +138,12 @@ impl Evaluator<'_> {
         reducer: ComputationId,
         shapes: &[&ArrayShape],
     ) -> Result<Vec<Literal>> {
-        let (mut fold, shape) = (Fold::new(self, x, reducer, shapes), x[0].shape());
+        let mut fold = Fold::new(self, x, reducer, shapes);
+        let shape = x[0].shape();
         let kept = other_dims(shape.rank(), &[dimensions]);
         let reduced = other_dims(shape.rank(), &[&kept]);
-        let (mut inner, dims) = (View::of(shape).pick(&reduced), pick(&shape.dims, &reduced));
+        let mut inner = View::of(shape).pick(&reduced);
+        let dims = pick(&shape.dims, &reduced);
         View::of(shape)
             .pick(&kept)
             .each(&shapes[0].dims, &mut |start| {
@@ -169,9 +174,12 @@ impl Evaluator<'_> {
         select: ComputationId,
         scatter: ComputationId,
     ) -> Result<Literal> {
-        let (x, source) = (&operands[0], &operands[1]);
-        let (mut select, mut scatter) = (Function::new(self, select), Function::new(self, scatter));
-        let (mut y, mut next) = (layout::broadcast(&operands[2], &[], &x.shape().dims), 0);
+        let x = &operands[0];
+        let source = &operands[1];
+        let mut select = Function::new(self, select);
+        let mut scatter = Function::new(self, scatter);
+        let mut y = layout::broadcast(&operands[2], &[], &x.shape().dims);
+        let mut next = 0;
         each_window(x.shape(), window, source.shape(), |view, dims| {
             let mut chosen = None;
             view.each(dims, &mut |at| {
@@ -208,7 +216,8 @@ impl Evaluator<'_> {
         dimension: usize,
         comparator: ComputationId,
     ) -> Result<Vec<Literal>> {
-        let (mut less, mut y) = (Function::new(self, comparator), x.to_vec());
+        let mut less = Function::new(self, comparator);
+        let mut y = x.to_vec();
         for row in rows(x[0].shape(), dimension) {
             let sorted = merge_sort(&row, &mut |a, b| {
                 less.call(x.iter().flat_map(|x| [x.bits_at(a), x.bits_at(b)]))[0] != 0
@@ -228,11 +237,9 @@ pub(super) fn rows(
     shape: &ArrayShape,
     dimension: usize,
 ) -> impl Iterator<Item = Vec<usize>> + use<> {
-    let (others, size, stride) = (
-        other_dims(shape.rank(), &[&[dimension]]),
-        shape.dims[dimension],
-        shape.strides()[dimension],
-    );
+    let others = other_dims(shape.rank(), &[&[dimension]]);
+    let size = shape.dims[dimension];
+    let stride = shape.strides()[dimension];
     let starts = View::of(shape)
         .pick(&others)
         .positions(&pick(&shape.dims, &others));
@@ -247,8 +254,11 @@ fn merge_sort(items: &[usize], less: &mut impl FnMut(usize, usize) -> bool) -> V
         return items.to_vec();
     }
     let (left, right) = items.split_at(items.len() / 2);
-    let (left, right) = (merge_sort(left, less), merge_sort(right, less));
-    let (mut merged, mut i, mut j) = (Vec::with_capacity(items.len()), 0, 0);
+    let left = merge_sort(left, less);
+    let right = merge_sort(right, less);
+    let mut merged = Vec::with_capacity(items.len());
+    let mut i = 0;
+    let mut j = 0;
     while i < left.len() && j < right.len() {
         let (from, next) = if less(right[j], left[i]) {
             (&right, &mut j)
@@ -263,7 +273,8 @@ fn merge_sort(items: &[usize], less: &mut impl FnMut(usize, usize) -> bool) -> V
 }
 
 pub(super) fn top_k(x: &Literal, k: usize, largest: bool, indices: &ArrayShape) -> Vec<Literal> {
-    let (element, last) = (x.shape().element, x.shape().rank() - 1);
+    let element = x.shape().element;
+    let last = x.shape().rank() - 1;
     let mut chosen = Vec::new();
     for mut row in rows(x.shape(), last) {
         row.sort_by(|&a, &b| {

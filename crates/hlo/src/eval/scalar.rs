@@ -73,7 +73,8 @@ pub fn convert(from: ElementType, to: ElementType, bits: u64) -> u64 {
 
 fn unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
     use UnaryOp::*;
-    let (sign, mask) = (1 << (element.bits() - 1), element.mask());
+    let sign = 1 << (element.bits() - 1);
+    let mask = element.mask();
     if !element.is_float() {
         let x = element.integer(bits);
         let y = match op {
@@ -135,7 +136,8 @@ pub fn binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
     if !element.is_float() {
         return integer_binary(op, element, a, b);
     }
-    let (x, y) = (element.decode(a), element.decode(b));
+    let x = element.decode(a);
+    let y = element.decode(b);
     element.encode(match op {
         Add => x + y,
         Subtract => x - y,
@@ -157,11 +159,9 @@ pub fn binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
 
 fn integer_binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
     use BinaryOp::*;
-    let (x, y, width) = (
-        element.integer(a),
-        element.integer(b),
-        u64::from(element.bits()),
-    );
+    let x = element.integer(a);
+    let y = element.integer(b);
+    let width = u64::from(element.bits());
     let result = match op {
         Add if element == ElementType::Pred => x | y,
         Add => x + y,
@@ -197,13 +197,16 @@ fn reduce_precision(
     if element.decode(original).is_nan() {
         return original;
     }
-    let (mantissa, sign) = (element.mantissa_bits(), 1 << (element.bits() - 1));
-    let (exponent, mut bits) = (element.bits() - 1 - mantissa, original & !sign);
+    let mantissa = element.mantissa_bits();
+    let sign = 1 << (element.bits() - 1);
+    let exponent = element.bits() - 1 - mantissa;
+    let mut bits = original & !sign;
     if let Some(dropped @ 1..) = mantissa.checked_sub(mantissa_bits) {
         bits = (bits + (1 << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped << dropped;
     }
     if exponent_bits < exponent {
-        let (bias, reach) = ((1 << (exponent - 1)) - 1, (1 << (exponent_bits - 1)) - 1);
+        let bias = (1 << (exponent - 1)) - 1;
+        let reach = (1 << (exponent_bits - 1)) - 1;
         if bits >> mantissa > bias + reach {
             bits = element.encode(f64::INFINITY);
         } else if bits >> mantissa <= bias - reach {

@@ -62,13 +62,11 @@ pub fn build(mut proto: ModuleProto, notes: &[TextNote]) -> Result<Module> {
     .ok_or_else(|| {
         Error::malformed("there is no entry computation; is this an HloModuleProto or HLO text?")
     })?;
-    let (entry_id, signature) = (
-        entry.id,
-        proto
-            .program_shape
-            .take()
-            .unwrap_or_else(|| signature(entry)),
-    );
+    let entry_id = entry.id;
+    let signature = proto
+        .program_shape
+        .take()
+        .unwrap_or_else(|| signature(entry));
 
     let mut builder = Builder {
         module: Module {
@@ -163,7 +161,8 @@ fn layouts<'a>(
         .flat_map(Shape::leaves)
         .eq(actual.clone().flat_map(Shape::leaves))
     {
-        let (declared, actual) = (Joined(&shapes, ", "), Joined(actual, ", "));
+        let declared = Joined(&shapes, ", ");
+        let actual = Joined(actual, ", ");
         return Err(Error::malformed(format!(
             "the module declares {declared} where its entry has {actual}"
         )));
@@ -288,7 +287,8 @@ impl Builder<'_> {
         scope: &mut Scope,
         depth: usize,
     ) -> Result<InstructionId> {
-        let (name, shape) = (Arc::from(p.name.as_str()), p.shape.to_shape()?);
+        let name = Arc::from(p.name.as_str());
+        let shape = p.shape.to_shape()?;
         let find = |&id| {
             scope
                 .find(id)

@@ -182,7 +182,8 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
         name => {
             let kind = CollectiveKind::from_name(name)
                 .ok_or_else(|| Error::unsupported(format!("the operation `{name}`")))?;
-            let (dimension, reducer) = (dimensions.first().copied(), called.first().copied());
+            let dimension = dimensions.first().copied();
+            let reducer = called.first().copied();
             let scope = match (p.channel, kind) {
                 (0, _) => crate::Scope::Replicas,
                 (

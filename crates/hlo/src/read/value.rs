@@ -69,10 +69,8 @@ impl ShapeProto {
 
     /// An array's layout: row-major if it has none.
     pub fn to_layout(&self) -> Result<Layout> {
-        let (order, rank) = (
-            sizes(self.layout.minor_to_major.clone()),
-            self.dimensions.len(),
-        );
+        let order = sizes(self.layout.minor_to_major.clone());
+        let rank = self.dimensions.len();
         if order.is_empty() {
             Ok(Layout::row_major(rank))
         } else if order.len() == rank && (0..rank).all(|dim| order.contains(&dim)) {

@@ -187,7 +187,8 @@ fn by_dimension<T>(
 
 fn padding(text: &str) -> Option<PadProto> {
     let mut parts = text.splitn(3, '_');
-    let (low, high) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+    let low = parts.next()?.parse().ok()?;
+    let high = parts.next()?.parse().ok()?;
     Some(PadProto {
         low,
         high,

@@ -114,7 +114,8 @@ impl<'a> Parser<'a> {
     }
 
     fn computation(&mut self, s: &mut Scanner<'a>) -> Result<()> {
-        let (start, id) = (s.clone(), self.module.computations.len() as u64);
+        let start = s.clone();
+        let id = self.module.computations.len() as u64;
         let name = s.name().or_else(|_| s.expected("a computation"))?;
         if s.sees("(") {
             s.list(PARENTHESES, |s| {
@@ -126,7 +127,9 @@ impl<'a> Parser<'a> {
             value::shape(s)?;
         }
         s.expect("{")?;
-        let (mut instructions, mut known, mut root) = (Vec::new(), FxHashMap::default(), None);
+        let mut instructions = Vec::new();
+        let mut known = FxHashMap::default();
+        let mut root = None;
         while instructions.is_empty() || !s.eat("}") {
             let start = s.clone();
             if s.eat_word("ROOT") && root.replace(self.notes.len()).is_some() {
@@ -221,7 +224,8 @@ impl<'a> Parser<'a> {
     }
 
     fn callee(&self, s: &mut Scanner) -> Result<u64> {
-        let (start, name) = (s.clone(), s.name()?);
+        let start = s.clone();
+        let name = s.name()?;
         self.computations.get(name).map_or_else(
             || start.fail(format!("no computation above is named `{name}`")),
             |&id| Ok(id),
@@ -234,7 +238,8 @@ fn operand<'b>(
     s: &mut Scanner,
     earlier: impl Fn(&str) -> Option<&'b InstructionProto>,
 ) -> Result<u64> {
-    let (start, mut ahead) = (s.clone(), s.clone());
+    let start = s.clone();
+    let mut ahead = s.clone();
     ahead.word();
     let shape = if s.sees("(") || ahead.sees("[") {
         Some(value::shape(s)?)
@@ -275,7 +280,8 @@ fn stack_frames(s: &mut Scanner) -> Result<StackFrameIndex> {
     for table in ["FileNames", "FunctionNames", "FileLocations", "StackFrames"] {
         let present = s.eat_word(table);
         while present && !s.run(|byte| byte.is_ascii_digit()).is_empty() {
-            let (mut id, mut line) = (0, 0);
+            let mut id = 0;
+            let mut line = 0;
             if s.sees("{") {
                 s.fields(|s, key| {
                     match (key, s.number::<i64>()?.try_into().unwrap_or(0)) {

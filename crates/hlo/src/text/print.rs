@@ -32,7 +32,8 @@ impl Display for Module {
 
 /// Names that the parser accepts and that differ from each other.
 fn unique_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let (mut taken, mut repeats) = (FxHashSet::default(), FxHashMap::default());
+    let mut taken = FxHashSet::default();
+    let mut repeats = FxHashMap::default();
     let unique = |name: &'a str| {
         let mut base = name.replace(
             |c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '-',
@@ -513,11 +514,9 @@ fn elements(f: &mut Formatter, literal: &Literal, dims: &[usize], index: usize) 
             (0..size).map(|row| from_fn(move |f| elements(f, literal, inner, index * size + row)));
         return write!(f, "{{{}}}", Joined(rows, ", "));
     }
-    let (element, bits, value) = (
-        literal.shape().element,
-        literal.bits_at(index),
-        literal.f64_at(index),
-    );
+    let element = literal.shape().element;
+    let bits = literal.bits_at(index);
+    let value = literal.f64_at(index);
     match element {
         ElementType::Pred => write!(f, "{}", bits != 0),
         _ if element.is_integer() => write!(f, "{}", element.integer(bits)),

@@ -229,7 +229,8 @@ impl<'a> Scanner<'a> {
 
     /// Passes over a value of any form, and returns its text.
     pub fn skip_value(&mut self) -> Result<&'a str> {
-        let (start, mut depth) = (self.clone(), 0usize);
+        let start = self.clone();
+        let mut depth = 0usize;
         loop {
             match self.rest().chars().next() {
                 None if depth > 0 => return start.fail("this bracket is never closed"),

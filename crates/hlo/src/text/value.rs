@@ -100,7 +100,8 @@ fn elements(
 }
 
 fn scalar(s: &mut Scanner, element: ElementType) -> Result<u64> {
-    let (start, word) = (s.clone(), s.word());
+    let start = s.clone();
+    let word = s.word();
     let bits = match word {
         "true" | "false" if element == ElementType::Pred => Some(u64::from(word == "true")),
         "nan" | "-nan" if element.is_float() => {

@@ -145,7 +145,8 @@ pub fn concatenate(operands: &Operands, dimension: usize) -> Result<ArrayShape> 
 /// A `dynamic-slice` of the given shape, or else a `dynamic-update-slice`.
 pub fn dynamic_slice(operands: &Operands, slice: Option<&ArrayShape>) -> Result<ArrayShape> {
     let arrays = operands.all_arrays()?;
-    let (x, leading) = (arrays[0], if slice.is_some() { 1 } else { 2 });
+    let x = arrays[0];
+    let leading = if slice.is_some() { 1 } else { 2 };
     require!(
         arrays.len() == leading + x.rank(),
         "it takes one start for each of {} dimension(s)",
@@ -218,7 +219,8 @@ fn index_dims(
 }
 
 pub fn gather(operands: &Operands, gather: &Gather) -> Result<ArrayShape> {
-    let ([x, indices], sizes) = (operands.arrays()?, &gather.slice_sizes);
+    let [x, indices] = operands.arrays()?;
+    let sizes = &gather.slice_sizes;
     let (mut dims, spanned) = index_dims(&gather.dims, x, indices)?;
     require!(
         sizes.len() == x.rank() && sizes.iter().zip(&x.dims).all(|(part, whole)| part <= whole),
@@ -238,13 +240,15 @@ pub fn gather(operands: &Operands, gather: &Gather) -> Result<ArrayShape> {
 }
 
 pub fn scatter(operands: &Operands, scatter: &Scatter) -> Result<Shape> {
-    let (arrays, d) = (operands.all_arrays()?, &scatter.dims);
+    let arrays = operands.all_arrays()?;
+    let d = &scatter.dims;
     require!(
         arrays.len() >= 3 && arrays.len() % 2 == 1,
         "it takes N arrays, indices and N updates"
     );
     let (targets, rest) = arrays.split_at(arrays.len() / 2);
-    let (x, updates) = (targets[0], &rest[1..]);
+    let x = targets[0];
+    let updates = &rest[1..];
     same_dims(targets)?;
     same_dims(updates)?;
     require!(
@@ -254,7 +258,8 @@ pub fn scatter(operands: &Operands, scatter: &Scatter) -> Result<Shape> {
             .all(|(x, update)| x.element == update.element),
         "an update's type is not its array's"
     );
-    let ((batch, spanned), given) = (index_dims(d, x, rest[0])?, &updates[0].dims);
+    let (batch, spanned) = index_dims(d, x, rest[0])?;
+    let given = &updates[0].dims;
     let one_each = given.len() == batch.len() + spanned.len()
         && pick(given, &other_dims(given.len(), &[&d.window_dims])) == batch;
     require!(

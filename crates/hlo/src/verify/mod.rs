@@ -40,7 +40,9 @@ pub fn verify(module: &Module) -> Result<()> {
     // For each computation: how deeply it calls, and its length with every call written out.
     let mut extents: Vec<(usize, usize)> = Vec::new();
     for (position, computation) in module.computations.iter().enumerate() {
-        let (mut depth, mut length, mut operands) = (0, computation.instructions.len(), Vec::new());
+        let mut depth = 0;
+        let mut length = computation.instructions.len();
+        let mut operands = Vec::new();
         require!(
             computation.root.index() < length,
             "`{}` has no root",
@@ -128,7 +130,8 @@ fn boundary(module: &Module) -> Result<()> {
         .iter()
         .try_for_each(|donor| find(donor).map(drop))?;
     for (side, ports) in [("inputs", module.inputs()), ("outputs", module.outputs())] {
-        let (mut names, mut aliased) = (FxHashSet::default(), FxHashSet::default());
+        let mut names = FxHashSet::default();
+        let mut aliased = FxHashSet::default();
         for port in &ports {
             require!(
                 names.insert(&port.name),

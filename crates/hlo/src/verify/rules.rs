@@ -144,8 +144,10 @@ pub fn result_shape(
             .with_element(given()?.element)
             .into(),
         Op::BitcastConvert => {
-            let ([x], to) = (operands.arrays()?, given()?.element);
-            let (mut y, from) = (x.with_element(to), x.element);
+            let [x] = operands.arrays()?;
+            let to = given()?.element;
+            let mut y = x.with_element(to);
+            let from = x.element;
             require!(
                 from == to || (from != ElementType::Pred && to != ElementType::Pred),
                 "pred has no bit pattern to cast"
@@ -239,7 +241,8 @@ pub fn result_shape(
         Op::Cholesky { .. } => square(operands.arrays::<1>()?[0]).map(|_| shapes[0].clone())?,
         Op::TriangularSolve(solve) => {
             let [a, b] = operands.arrays()?;
-            let (size, batch) = (square(a)?, a.rank() - 2);
+            let size = square(a)?;
+            let batch = a.rank() - 2;
             require!(
                 a.element == b.element
                     && a.rank() == b.rank()

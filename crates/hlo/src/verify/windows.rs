@@ -33,7 +33,8 @@ pub fn dot(operands: &Operands, d: &DotDims) -> Result<Vec<usize>> {
         ("batch", &d.lhs_batch, &d.rhs_batch),
         ("contracting", &d.lhs_contracting, &d.rhs_contracting),
     ] {
-        let (left, right) = (pick(&lhs.dims, left), pick(&rhs.dims, right));
+        let left = pick(&lhs.dims, left);
+        let right = pick(&rhs.dims, right);
         require!(
             left == right,
             "the {kind} dimensions have sizes {left:?} on the left and {right:?} on the right"
@@ -48,7 +49,8 @@ pub fn dot(operands: &Operands, d: &DotDims) -> Result<Vec<usize>> {
 }
 
 pub fn convolution(operands: &Operands, c: &Convolution) -> Result<Vec<usize>> {
-    let ([x, kernel], rank) = (operands.arrays()?, c.window.len() + 2);
+    let [x, kernel] = operands.arrays()?;
+    let rank = c.window.len() + 2;
     require!(
         x.rank() == rank && kernel.rank() == rank,
         "with this window, both operands must have rank {rank}"
@@ -60,10 +62,8 @@ pub fn convolution(operands: &Operands, c: &Convolution) -> Result<Vec<usize>> {
         );
         distinct(&[&order], rank)?;
     }
-    let (sizes, spatial) = (
-        c.window.iter().map(|w| w.size).collect::<Vec<_>>(),
-        pick(&kernel.dims, &c.kernel_spatial),
-    );
+    let sizes = c.window.iter().map(|w| w.size).collect::<Vec<_>>();
+    let spatial = pick(&kernel.dims, &c.kernel_spatial);
     require!(
         sizes == spatial,
         "the window is {sizes:?}, but the kernel is {spatial:?}"
@@ -74,15 +74,14 @@ pub fn convolution(operands: &Operands, c: &Convolution) -> Result<Vec<usize>> {
         c.feature_groups == 1 || c.batch_groups == 1,
         "features and batch cannot both be grouped"
     );
-    let (features, wanted) = (
-        x.dims[c.input_feature],
-        kernel.dims[c.kernel_input_feature].saturating_mul(c.feature_groups),
-    );
+    let features = x.dims[c.input_feature];
+    let wanted = kernel.dims[c.kernel_input_feature].saturating_mul(c.feature_groups);
     require!(
         features == wanted,
         "the input has {features} features, but the kernel takes {wanted}"
     );
-    let (batch, outputs) = (x.dims[c.input_batch], kernel.dims[c.kernel_output_feature]);
+    let batch = x.dims[c.input_batch];
+    let outputs = kernel.dims[c.kernel_output_feature];
     let divides = batch % c.batch_groups == 0 && outputs % (c.feature_groups * c.batch_groups) == 0;
     require!(
         divides,

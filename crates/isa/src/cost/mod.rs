@@ -180,10 +180,8 @@ impl Costs {
             ),
         };
         let walks = || work.sources.iter().chain([&work.destination]).flatten();
-        let (in_sbuf, packed) = (
-            walks().all(|walk| !walk.psum),
-            walks().all(|walk| walk.is_packed()),
-        );
+        let in_sbuf = walks().all(|walk| !walk.psum);
+        let packed = walks().all(|walk| walk.is_packed());
         let packing = if packed { 2.0 } else { 1.0 };
         let mut cycles = match (work.kind, engine) {
             (VectorKind::Reciprocal, _) => RECIPROCAL_CYCLES,

@@ -77,7 +77,9 @@ pub fn common_sizes<'a>(dims: impl IntoIterator<Item = &'a Factors>) -> Option<P
 
 /// A dimension's stride for each of `sizes`, which come from [`common_sizes`].
 pub fn strides_for(dim: &[Factor], sizes: &[usize]) -> PerAxis<i64> {
-    let (mut strides, mut rest, mut used) = (PerAxis::new(), dim, 1);
+    let mut strides = PerAxis::new();
+    let mut rest = dim;
+    let mut used = 1;
     for size in sizes.iter().rev() {
         let Some((factor, outer)) = rest.split_last() else {
             break;
@@ -100,7 +102,8 @@ impl Array {
         sizes: &[usize],
         order: &[usize],
     ) -> Array {
-        let (mut dims, mut stride) = (vec![Factors::new(); sizes.len()], 1);
+        let mut dims = vec![Factors::new(); sizes.len()];
+        let mut stride = 1;
         for &dim in order.iter().rev() {
             dims[dim] = factors(sizes[dim], stride);
             stride *= sizes[dim] as i64;

@@ -43,7 +43,8 @@ impl Builder<'_> {
         body: ComputationId,
         init: &[Array],
     ) -> Result<Leaves> {
-        let (module, own) = (self.module, (self.current, self.origin()));
+        let module = self.module;
+        let own = (self.current, self.origin());
         let variable = |(x, invariant): (&Array, bool)| {
             if invariant {
                 x.clone()
@@ -75,7 +76,9 @@ impl Builder<'_> {
         operands: &[&Leaves],
         shape: &Shape,
     ) -> Result<Leaves> {
-        let (module, own, selector) = (self.module, (self.current, self.origin()), &operands[0][0]);
+        let module = self.module;
+        let own = (self.current, self.origin());
+        let selector = &operands[0][0];
         let results: Leaves = shape
             .leaves()
             .into_iter()
@@ -86,10 +89,8 @@ impl Builder<'_> {
             if !is_last {
                 let mut taken = selector.clone();
                 if selector.element != ElementType::Pred {
-                    let (number, pred) = (
-                        Array::splat(selector.element, number as u32, &[]),
-                        ElementType::Pred,
-                    );
+                    let number = Array::splat(selector.element, number as u32, &[]);
+                    let pred = ElementType::Pred;
                     taken = self.elementwise(
                         NodeOp::Compare(Direction::Eq),
                         &ArrayShape::scalar(pred),

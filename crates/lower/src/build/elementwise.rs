@@ -17,7 +17,8 @@ pub struct Aligned {
 
 impl Aligned {
     fn new(arrays: Vec<Array>) -> Result<Aligned, Vec<Array>> {
-        let (mut axes, mut strides) = (PerAxis::new(), vec![PerAxis::new(); arrays.len()]);
+        let mut axes = PerAxis::new();
+        let mut strides = vec![PerAxis::new(); arrays.len()];
         for dim in 0..arrays[0].dims.len() {
             let Some(sizes) = common_sizes(arrays.iter().map(|array| &array.dims[dim])) else {
                 return Err(arrays);
@@ -160,7 +161,8 @@ impl Builder<'_> {
             .max_by_key(in_memory)
             .map(Array::order)
             .unwrap_or_default();
-        let (mut strides, mut count) = (PerAxis::from_elem(0, nest.axes.len()), 1);
+        let mut strides = PerAxis::from_elem(0, nest.axes.len());
+        let mut count = 1;
         for &dim in order.iter().rev() {
             for (number, axis) in nest.axes.iter().enumerate().rev() {
                 if operands.axes[number].0 == dim && axis.size > 1 && !axis.is_reduced() {

@@ -32,7 +32,8 @@ impl Builder<'_> {
     }
 
     fn indexed(&mut self, table: &Array, starts: &Array, runs: &Array) -> Indexed {
-        let (sizes, table) = (runs.sizes(), self.strided(table));
+        let sizes = runs.sizes();
+        let table = self.strided(table);
         let table = Access {
             at: Affine {
                 strides: smallvec![],
@@ -41,7 +42,8 @@ impl Builder<'_> {
             ..table
         };
         let starts = self.view(starts, |starts| starts.reshape(&sizes[..1]));
-        let (starts, runs) = (self.strided(&starts), self.strided(runs));
+        let starts = self.strided(&starts);
+        let runs = self.strided(runs);
         Indexed {
             count: sizes[0],
             length: sizes[1],

@@ -46,10 +46,8 @@ impl Builder<'_> {
             };
             x.access(buffer, Default::default())
         };
-        let (inputs, outputs) = (
-            inputs.iter().map(&mut whole).collect(),
-            results.iter().map(whole).collect(),
-        );
+        let inputs = inputs.iter().map(&mut whole).collect();
+        let outputs = results.iter().map(whole).collect();
         self.program.steps.push(Step::Kernel(Box::new(KernelCall {
             kernel,
             inputs,

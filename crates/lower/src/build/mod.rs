@@ -99,7 +99,8 @@ impl<'a> Builder<'a> {
             let (own, rest) = arguments.split_at(computation[parameter].shape.leaf_count());
             (values[parameter.index()], arguments) = (own.to_vec(), rest);
         }
-        let (live, mut ranges) = (computation.live(), opentrn_hlo::LeafRanges::default());
+        let live = computation.live();
+        let mut ranges = opentrn_hlo::LeafRanges::default();
         for (id, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
             self.enter(instruction);
             let operands: Vec<&Leaves> = instruction
@@ -148,7 +149,8 @@ impl<'a> Builder<'a> {
 
     /// An operation whose result is one array, and not empty.
     fn array(&mut self, op: &Op, shape: &ArrayShape, operands: &[&Array]) -> Result<Array> {
-        let (element, sizes) = (shape.element, &shape.dims[..]);
+        let element = shape.element;
+        let sizes = &shape.dims[..];
         Ok(match (op, operands) {
             (Op::Constant(literal), []) => self.constant(literal),
             (Op::Iota { dimension }, []) => {

@@ -22,7 +22,8 @@ impl Builder<'_> {
     }
 
     pub(super) fn bitcast(&mut self, x: &Array, element: ElementType) -> Array {
-        let (from, to) = (x.element.bytes(), element.bytes());
+        let from = x.element.bytes();
+        let to = element.bytes();
         let ratio = (from.max(to) / from.min(to)) as i64;
         if from == to && x.source != Source::Iota {
             return Array {
@@ -79,7 +80,8 @@ impl Builder<'_> {
                 .max_by_key(|part| part.footprint())
                 .expect("the result is not empty"),
         };
-        let (mut order, width) = (order_when_grown(lead, &sizes), lead.element.bytes());
+        let mut order = order_when_grown(lead, &sizes);
+        let width = lead.element.bytes();
         let place = order.iter().position(|&other| other == dim).unwrap_or(0);
         let run = order[place + 1..]
             .iter()
@@ -89,7 +91,8 @@ impl Builder<'_> {
         if run * width < SHORT_RUN_BYTES && sizes.iter().product::<usize>() * width > LARGE_BYTES {
             order[..=place].rotate_right(1);
         }
-        let (result, mut start) = (self.temporary(lead.element, &sizes, &order), 0);
+        let result = self.temporary(lead.element, &sizes, &order);
+        let mut start = 0;
         for part in parts {
             let count = part.sizes()[dim];
             self.copy(&result.clone().part(dim, start, count, 1), part);
@@ -100,7 +103,8 @@ impl Builder<'_> {
 
     pub(super) fn pad(&mut self, x: &Array, fill: &Array, edges: &[PadDim]) -> Array {
         // For each dimension: the first element that survives, how many do, where it goes, and the step between them.
-        let (mut sizes, mut kept) = (Vec::new(), Vec::new());
+        let mut sizes = Vec::new();
+        let mut kept = Vec::new();
         for (
             size,
             &PadDim {

@@ -23,7 +23,8 @@ impl Builder<'_> {
             .flatten()
             .map(|x| self.in_one_run(x))
             .collect();
-        let (mut outputs, mut results) = (Vec::new(), Leaves::new());
+        let mut outputs = Vec::new();
+        let mut results = Leaves::new();
         for leaf in shape.leaves() {
             // An empty array still needs an address.
             let buffer = self.buffer(Home::Temporary, leaf.bytes().max(leaf.element.bytes()));

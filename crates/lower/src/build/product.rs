@@ -138,7 +138,8 @@ impl Builder<'_> {
         if input.count() == 0 || kernel.count() == 0 {
             return Array::splat(shape.element, 0, &shape.dims);
         }
-        let (spatial, groups) = (conv.window.len(), conv.feature_groups * conv.batch_groups);
+        let spatial = conv.window.len();
+        let groups = conv.feature_groups * conv.batch_groups;
         let reversed: Vec<usize> = (0..spatial)
             .filter(|&n| conv.window[n].reversed)
             .map(|n| conv.kernel_spatial[n])
@@ -218,8 +219,10 @@ impl Builder<'_> {
             [Some(conv.kernel_input_feature), Some(conv.input_feature)],
         );
         for (n, window) in conv.window.iter().enumerate() {
-            let (dim, taps) = (conv.input_spatial[n], Some(conv.kernel_spatial[n]));
-            let (input, positions) = (&mut problem.operands[1], shape.dims[conv.output_spatial[n]]);
+            let dim = conv.input_spatial[n];
+            let taps = Some(conv.kernel_spatial[n]);
+            let input = &mut problem.operands[1];
+            let positions = shape.dims[conv.output_spatial[n]];
             if depthwise || taps_as_depth || pointwise(window) {
                 slide(input, dim, window, positions);
                 let input_taps = input.dims.len() - 1;
@@ -300,11 +303,10 @@ impl Builder<'_> {
                 .filter(|one| one.axis.kind == kind)
                 .collect::<Vec<_>>()
         };
-        let (batch, rows) = (of_kind(AxisKind::Plain), of_kind(AxisKind::Row));
-        let (depth, columns) = (
-            outermost_first(problem, AxisKind::Reduced, 0),
-            outermost_first(problem, AxisKind::Column, 1),
-        );
+        let batch = of_kind(AxisKind::Plain);
+        let rows = of_kind(AxisKind::Row);
+        let depth = outermost_first(problem, AxisKind::Reduced, 0);
+        let columns = outermost_first(problem, AxisKind::Column, 1);
         // An instruction walks three loops of columns, and one of anything else.
         for (side, groups) in [[(&rows, 1), (&depth, 1)], [(&depth, 1), (&columns, 3)]]
             .into_iter()
@@ -408,7 +410,8 @@ impl Builder<'_> {
             &order,
         );
 
-        let (mut nest, mut result_dims) = (Nest::default(), result.dims.iter());
+        let mut nest = Nest::default();
+        let mut result_dims = result.dims.iter();
         let mut strides: [PerAxis<i64>; 3] = Default::default();
         for one in &problem.loops {
             let mut sizes = sizes_of(&problem, one).unwrap_or_default();
@@ -430,7 +433,9 @@ impl Builder<'_> {
                 strides.resize(nest.axes.len(), 0);
             }
         }
-        let ([a, b, to], [x, y], origin) = (strides, &problem.operands, self.origin());
+        let [a, b, to] = strides;
+        let [x, y] = &problem.operands;
+        let origin = self.origin();
         sum(
             &mut nest,
             [(x.read(a), x.element), (y.read(b), y.element)],
@@ -471,7 +476,8 @@ fn is_worth_unfolding(
 
 /// Leaves one group's share in `dim`, and appends a dimension that counts the groups.
 fn split_groups(mut x: Array, dim: usize, groups: usize) -> Array {
-    let (size, stride) = (size_of(&x.dims[dim]) / groups, x.stride(dim));
+    let size = size_of(&x.dims[dim]) / groups;
+    let stride = x.stride(dim);
     x.dims[dim] = factors(size, stride);
     x.dims.push(factors(groups, stride * size as i64));
     x

@@ -41,10 +41,8 @@ impl Builder<'_> {
             .iter()
             .map(|group| group.iter().map(|&rank| rank as u32).collect())
             .collect();
-        let (src, dst) = (
-            (self.strided(&x), x.count()),
-            (self.strided(&result), shape.count()),
-        );
+        let src = (self.strided(&x), x.count());
+        let dst = (self.strided(&result), shape.count());
         let exchange = Exchange {
             kind,
             op,

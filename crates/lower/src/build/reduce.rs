@@ -21,14 +21,13 @@ impl Builder<'_> {
         dims: &[usize],
         op: BinaryOp,
     ) -> Array {
-        let (kept, sizes) = (other_dims(x.dims.len(), &[dims]), x.sizes());
+        let kept = other_dims(x.dims.len(), &[dims]);
+        let sizes = x.sizes();
         if x.count() == 0 {
             return init.broadcast(&sizes, &[]).transpose(&kept);
         }
-        let (aligned, origin) = (
-            self.align(vec![x.clone(), init.broadcast(&sizes, &[])]),
-            self.origin(),
-        );
+        let aligned = self.align(vec![x.clone(), init.broadcast(&sizes, &[])]);
+        let origin = self.origin();
         let mut nest = aligned.nest(2, origin);
         for (axis, _) in nest
             .axes

@@ -84,7 +84,8 @@ fn unroll<'a>(
     body: ComputationId,
     initial: &[V<'a>],
 ) -> Option<(Vec<V<'a>>, usize)> {
-    let (mut state, start) = (initial.to_vec(), graph.len());
+    let mut state = initial.to_vec();
+    let start = graph.len();
     for rounds in 0..=UNROLLED_ITERATIONS {
         if graph.run(condition, &state, None)[0].splat()? == 0 {
             return Some((state, rounds));
@@ -127,7 +128,8 @@ pub fn repeat<'a>(
     body: ComputationId,
     initial: &[V<'a>],
 ) -> Vec<V<'a>> {
-    let (context, shapes) = (graph.context, shapes_of(initial));
+    let context = graph.context;
+    let shapes = shapes_of(initial);
     // Trying a loop only once keeps nested loops from taking exponential time.
     let is_long = context.long_loops.borrow().contains(&body);
     let unrolled = match context.instruction().has_effect {
@@ -156,7 +158,8 @@ pub fn branch<'a>(
     operands: &[&[V<'a>]],
     shapes: &[ArrayShape],
 ) -> Vec<V<'a>> {
-    let (selector, arguments) = (operands[0][0], &operands[1..]);
+    let selector = operands[0][0];
+    let arguments = &operands[1..];
     if let Some(bits) = selector.splat().or((branches.len() == 1).then_some(0)) {
         let chosen = eval::chosen_branch(
             &Literal::from_bits(selector.shape().clone(), [bits]),

@@ -26,7 +26,8 @@ impl V<'_> {
 }
 
 pub fn convert(x: V, to: ElementType) -> Option<V> {
-    let (from, facts) = (x.element(), x.facts());
+    let from = x.element();
+    let facts = x.facts();
     Some(match (from, to) {
         _ if from.fp8().is_some() => decode_fp8(x).convert(to),
         _ if to.fp8().is_some() => encode_fp8(x.f32(), to),
@@ -39,7 +40,8 @@ pub fn convert(x: V, to: ElementType) -> Option<V> {
         _ if facts.fits(to) => return None,
         (_, U32) => x.convert(S32).bitcast(U32),
         _ => {
-            let (low, sign) = (x.convert(S32) & to.mask(), -to.integer_range().0);
+            let low = x.convert(S32) & to.mask();
+            let sign = -to.integer_range().0;
             ((low ^ sign) - sign).convert(to)
         }
     })
@@ -68,7 +70,8 @@ fn to_integer(x: V, to: ElementType) -> V {
 }
 
 pub fn bitcast<'a>(x: V<'a>, shape: &ArrayShape) -> Option<V<'a>> {
-    let (from, to) = (x.element(), shape.element);
+    let from = x.element();
+    let to = shape.element;
     Some(match (parts_of(from), parts_of(to)) {
         (None, None) => return None,
         (Some(a), Some(b)) if a == b => x.graph.assemble(to, &x.parts()),
@@ -97,8 +100,10 @@ fn fp8_format(element: ElementType) -> (i32, u32, u64) {
 }
 
 fn decode_fp8(x: V) -> V {
-    let (element, byte) = (x.element(), x.bits());
-    let ((bias, shift, overflow), magnitude) = (fp8_format(element), byte & 0x7f);
+    let element = x.element();
+    let byte = x.bits();
+    let (bias, shift, overflow) = fp8_format(element);
+    let magnitude = byte & 0x7f;
     let normal = ((magnitude << shift) + ((127 - bias) << 23)).bitcast(F32);
     let finite = normal.replace(
         magnitude.lt(1 << element.mantissa_bits()),
@@ -111,7 +116,8 @@ fn decode_fp8(x: V) -> V {
 }
 
 fn encode_fp8(x: V, to: ElementType) -> V {
-    let ((bias, shift, overflow), magnitude) = (fp8_format(to), x.abs());
+    let (bias, shift, overflow) = fp8_format(to);
+    let magnitude = x.abs();
     let bits = x.bits() & 0x7fff_ffff;
     let rounded = bits + ((1 << (shift - 1)) - 1) + ((bits >> shift) & 1);
     let normal = ((rounded - ((127 - bias) << 23)) >> shift).min(overflow);

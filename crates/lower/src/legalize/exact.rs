@@ -67,10 +67,8 @@ impl<'a> Source<'a, '_> {
         let Op::Broadcast { dimensions } = &self.computation[id].op else {
             return argument(id);
         };
-        let (x, dims) = (
-            argument(self.computation[id].operands[0])?,
-            self.value(id).dims(),
-        );
+        let x = argument(self.computation[id].operands[0])?;
+        let dims = self.value(id).dims();
         Some(if x.dims() == dims {
             x
         } else {
@@ -182,7 +180,8 @@ fn logarithm<'a>(x: V<'a>, base: V<'a>, cheap: V<'a>) -> V<'a> {
 
 /// `None` where the cheap form is exact already.
 fn single<'a>(op: &Op, operands: &[V<'a>], demand: Demand) -> Option<V<'a>> {
-    let (x, y) = (operands[0], operands[operands.len() - 1]);
+    let x = operands[0];
+    let y = operands[operands.len() - 1];
     let has_form = matches!(
         op,
         Op::Binary(Divide | Power) | Op::Unary(Sqrt | Rsqrt | Cbrt | Tanh | Erf)
@@ -231,7 +230,8 @@ fn corrected<'a>(estimate: V<'a>, correction: V<'a>) -> V<'a> {
 
 /// `x - a b` with no rounding, where the product is close to x.
 fn residual<'a>(x: V<'a>, a: V<'a>, b: V<'a>) -> V<'a> {
-    let (a, b) = (Split::of(a), Split::of(b));
+    let a = Split::of(a);
+    let b = Split::of(b);
     if b.tail.float() == Some(0.0) {
         return x - a.head * b.head - a.tail * b.head;
     }
@@ -247,7 +247,8 @@ fn divide<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
     } else {
         x.abs().min(y.abs()).lt(2f64.powi(-100)).factor(48)
     };
-    let (x, y) = (x * scale, y * scale);
+    let x = x * scale;
+    let y = y * scale;
     let inverse = x.fill(1).core_divide(y);
     corrected(x * inverse, residual(x, x * inverse, y) * inverse)
 }

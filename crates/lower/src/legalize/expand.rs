@@ -55,7 +55,8 @@ pub fn expand<'a>(graph: &'a Graph<'a>, op: &Op, shape: &ArrayShape, x: &[V<'a>]
 fn by_parts<'a>(graph: &'a Graph<'a>, op: &Op, shape: &ArrayShape, x: &[V<'a>]) -> Option<V<'a>> {
     let (element, count) = parts_of(shape.element)?;
     let part = |n: usize| {
-        let (mut op, part_shape) = (op.clone(), shape.with_element(element));
+        let mut op = op.clone();
+        let part_shape = shape.with_element(element);
         match &mut op {
             Op::Constant(whole) => {
                 *whole = Literal::from_bits(

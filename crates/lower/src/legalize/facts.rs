@@ -47,7 +47,8 @@ impl Facts {
     }
 
     fn with_ones(element: ElementType, ones: u64) -> Self {
-        let (any, ones) = (Self::any(element), ones & element.mask());
+        let any = Self::any(element);
+        let ones = ones & element.mask();
         if i128::from(ones) <= any.greatest {
             Self {
                 least: 0,
@@ -95,7 +96,8 @@ impl Facts {
 
     /// The facts about an operation's result.
     pub fn of(op: &Op, shape: &ArrayShape, x: &[V]) -> Self {
-        let (element, any) = (shape.element, Self::any(shape.element));
+        let element = shape.element;
+        let any = Self::any(shape.element);
         let between = |least, greatest| Self::between(element, least, greatest);
         let union = |values: &[V]| {
             values
@@ -131,8 +133,10 @@ impl Facts {
                     .both(Self::with_ones(element, x[0].facts().ones))
             }
             Op::Compare { direction, .. } if !x[0].element().is_float() => {
-                let (a, b) = (x[0].facts(), x[1].facts());
-                let (lowest, highest) = (a.least.cmp(&b.greatest), a.greatest.cmp(&b.least));
+                let a = x[0].facts();
+                let b = x[1].facts();
+                let lowest = a.least.cmp(&b.greatest);
+                let highest = a.greatest.cmp(&b.least);
                 let outcomes = [
                     lowest,
                     lowest.max(std::cmp::Ordering::Equal).min(highest),

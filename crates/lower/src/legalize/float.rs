@@ -14,7 +14,8 @@ const WHOLE: f64 = 8_388_608.0;
 /// `None` if the operation is core.
 pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'a>> {
     use {BinaryOp::*, UnaryOp::*};
-    let (x, y) = (operands[0], operands[operands.len() - 1]);
+    let x = operands[0];
+    let y = operands[operands.len() - 1];
     let is_core = matches!(
         op,
         Op::Compare { .. }
@@ -113,18 +114,18 @@ impl V<'_> {
 
 fn reduce_precision(x: V, exponent_bits: u32, mantissa_bits: u32) -> V {
     let element = x.element();
-    let (mantissa, sign) = (element.mantissa_bits(), 1u32 << (element.bits() - 1));
-    let (exponent, mut bits) = (element.bits() - 1 - mantissa, x.bits() & (sign - 1));
+    let mantissa = element.mantissa_bits();
+    let sign = 1u32 << (element.bits() - 1);
+    let exponent = element.bits() - 1 - mantissa;
+    let mut bits = x.bits() & (sign - 1);
     if let Some(dropped @ 1..) = mantissa.checked_sub(mantissa_bits) {
         bits =
             (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) & (u32::MAX << dropped);
     }
     if exponent_bits < exponent {
-        let (bias, reach, field) = (
-            (1 << (exponent - 1)) - 1,
-            (1 << (exponent_bits - 1)) - 1,
-            bits >> mantissa,
-        );
+        let bias = (1 << (exponent - 1)) - 1;
+        let reach = (1 << (exponent_bits - 1)) - 1;
+        let field = bits >> mantissa;
         bits = bits
             .replace(field.gt(bias + reach), element.encode(f64::INFINITY))
             .replace(field.le(bias - reach), 0);
@@ -146,8 +147,10 @@ fn remainder<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
         )
     };
     let power_of_two = |biased: V<'a>| (biased << 23).bitcast(F32);
-    let ((a, i), (m, j)) = (split(x), split(y));
-    let (m, distance) = (m.max(1), (i - j).max(0));
+    let (a, i) = split(x);
+    let (m, j) = split(y);
+    let m = m.max(1);
+    let distance = (i - j).max(0);
     let reciprocal = m.f32().fill(1) / m.f32();
     // Takes away about `estimate / m` multiples of m. Adding `coarse` rounds the quotient to a whole number.
     let reduce = |exact: V<'a>, estimate: V<'a>, coarse: f64| {

@@ -21,7 +21,8 @@ pub fn polynomial(x: V, coefficients: impl DoubleEndedIterator<Item = f64>) -> V
 }
 
 pub fn unary(op: UnaryOp, x: V) -> V {
-    let (one, magnitude) = (x.fill(1), x.abs());
+    let one = x.fill(1);
+    let magnitude = x.abs();
     // e^x / 2, which is finite for a little longer than e^x.
     let half_exp = || (magnitude - LN_2).exp();
     match op {
@@ -133,7 +134,8 @@ fn angle(x: V, quarters: u32) -> V {
 }
 
 pub fn atan2<'a>(y: V<'a>, x: V<'a>) -> V<'a> {
-    let (small, large) = (x.abs().min(y.abs()), x.abs().max(y.abs()));
+    let small = x.abs().min(y.abs());
+    let large = x.abs().max(y.abs());
     // Neither 0 / 0 nor inf / inf may give NaN.
     let ratio = (small / large).replace(small.equals(large), large.gt(0).f32());
     let past_eighth = ratio.gt(SQRT_2 - 1.0);

@@ -96,13 +96,11 @@ impl<'a> Context<'a> {
                     .for_each(|callee| reached[callee.index()] = true);
             }
         }
-        let (mut module, mut moved) = (
-            Module {
-                name: self.source.name.clone(),
-                ..Module::default()
-            },
-            Vec::new(),
-        );
+        let mut module = Module {
+            name: self.source.name.clone(),
+            ..Module::default()
+        };
+        let mut moved = Vec::new();
         for (mut computation, reached) in computations.into_iter().zip(reached) {
             if reached {
                 let callees = computation
@@ -301,16 +299,15 @@ impl<'a> Graph<'a> {
             root,
             ..Computation::default()
         };
-        let (live, mut moved) = (all.live(), Vec::new());
+        let live = all.live();
+        let mut moved = Vec::new();
         let mut kept = Computation {
             name: name.to_owned(),
             ..Computation::default()
         };
         for (mut instruction, live) in all.instructions.into_iter().zip(live) {
-            let (id, is_parameter) = (
-                InstructionId(kept.instructions.len() as u32),
-                matches!(instruction.op, Op::Parameter(_)),
-            );
+            let id = InstructionId(kept.instructions.len() as u32);
+            let is_parameter = matches!(instruction.op, Op::Parameter(_));
             if live || is_parameter {
                 instruction
                     .operands

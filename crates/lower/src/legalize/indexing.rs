@@ -32,7 +32,8 @@ impl<'a> Windows<'a> {
             vectors.dims(),
             &other_dims(vectors.rank(), &[&[d.index_vector_dim]]),
         );
-        let (count, mut starts) = ([batch.iter().product()], vec![None; x.rank()]);
+        let count = [batch.iter().product()];
+        let mut starts = vec![None; x.rank()];
         for (part, &dim) in d.index_map.iter().enumerate() {
             starts[dim] = Some(vectors.index(d.index_vector_dim, part).reshape(&count));
         }
@@ -131,7 +132,8 @@ impl<'a> Windows<'a> {
     /// The offset of each run of each window, and their length. With `aligned`, runs are whole rows of the array, so
     /// any two are the same or apart.
     fn runs(&self, aligned: bool) -> (V<'a>, usize) {
-        let (graph, strides) = (self.zeros.graph, self.whole.strides());
+        let graph = self.zeros.graph;
+        let strides = self.whole.strides();
         let partial = (0..strides.len()).rfind(|&dim| self.sizes[dim] != self.whole.dims[dim]);
         let outer = &self.sizes[..partial.map_or(0, |dim| dim + usize::from(aligned))];
         let dims = [self.zeros.dims(), outer].concat();
@@ -200,10 +202,8 @@ fn write_runs<'a>(x: V<'a>, offsets: V<'a>, runs: V<'a>) -> V<'a> {
     if let Some((starts, piece)) = shortened(offsets, runs.dims()[1]) {
         return write_runs(x, starts, runs.reshape(&[starts.count(), piece]));
     }
-    let (combiner, flat) = (
-        x.graph.context.reducer(None, x.element()),
-        x.reshape(&[x.count()]),
-    );
+    let combiner = x.graph.context.reducer(None, x.element());
+    let flat = x.reshape(&[x.count()]);
     let op = Op::Scatter(Box::new(Scatter {
         dims: run_dims(),
         combiner,
@@ -277,8 +277,10 @@ fn splice<'a>(x: V<'a>, update: V<'a>, block: &[SliceDim], dim: usize) -> V<'a> 
 
 /// `operands` is N arrays, the indices and N updates.
 pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) -> Vec<V<'a>> {
-    let ((targets, rest), d) = (operands.split_at(operands.len() / 2), &scatter.dims);
-    let (x, updates) = (targets[0], &rest[1..]);
+    let (targets, rest) = operands.split_at(operands.len() / 2);
+    let d = &scatter.dims;
+    let x = targets[0];
+    let updates = &rest[1..];
     if updates[0].count() == 0 {
         return targets.to_vec();
     }
@@ -293,7 +295,8 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
     });
     let is_unique = scatter.unique_indices || fits.count() == 1;
     let (offsets, length) = windows.runs(!is_unique);
-    let (count, spare) = (offsets.count(), x.count());
+    let count = offsets.count();
+    let spare = x.count();
     // What must not be written goes to a spare run after the end.
     let mut offsets = offsets.replace(
         (!fits)
@@ -355,7 +358,8 @@ fn merge_repeats<'a>(
     spare: usize,
     combiner: Combiner,
 ) -> (V<'a>, Vec<V<'a>>) {
-    let ((offsets, order), length) = (sort_keys(offsets), runs[0].dims()[1]);
+    let (offsets, order) = sort_keys(offsets);
+    let length = runs[0].dims()[1];
     let mut runs = each(runs, |runs| read_runs(runs, order * length, length));
     for distance in (0..offsets.count().next_power_of_two().ilog2()).map(|bit| 1 << bit) {
         let same = offsets

@@ -11,7 +11,8 @@ use super::wide;
 
 /// `None` if the operation is core.
 pub fn expand<'a>(op: &Op, operands: &[V<'a>]) -> Option<V<'a>> {
-    let (x, y) = (operands[0], operands[operands.len() - 1]);
+    let x = operands[0];
+    let y = operands[operands.len() - 1];
     match (op, x.element().bytes()) {
         (Op::Binary(Add), _) if x.element() == Pred => Some(x | y),
         (Op::Binary(Multiply), _) if x.element() == Pred => Some(x & y),
@@ -46,7 +47,8 @@ fn narrow_binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> V<'a> {
 
 /// An f32 with the sign of `x - y`, that is 0 or at least 1 in magnitude.
 pub fn difference<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
-    let (a, b) = (x.facts(), y.facts());
+    let a = x.facts();
+    let b = y.facts();
     if a.is_exact() && b.is_exact() {
         return x.f32() - y.f32();
     }
@@ -69,7 +71,8 @@ fn compare<'a>(direction: Direction, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
 }
 
 fn unary(op: UnaryOp, x: V) -> Option<V> {
-    let (element, bytes) = (x.element(), x.element().bytes());
+    let element = x.element();
+    let bytes = x.element().bytes();
     Some(match op {
         UnaryOp::Not if bytes == 4 => return None,
         UnaryOp::Not => x ^ -1,
@@ -100,7 +103,9 @@ fn unary(op: UnaryOp, x: V) -> Option<V> {
 /// On 32 bits, or on 64 where `wide` has no better way.
 fn binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
     const EVEN: u32 = 0x5555_5555;
-    let (element, (a, b)) = (x.element(), (x.facts(), y.facts()));
+    let element = x.element();
+    let a = x.facts();
+    let b = y.facts();
     // Bits two apart add without carrying into each other: the sum holds their xor, and the carry their and.
     let even_sums = |x: V<'a>, y: V<'a>| (x & EVEN) + (y & EVEN);
     Some(match op {
@@ -123,7 +128,8 @@ fn binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
 }
 
 fn shift<'a>(op: BinaryOp, x: V<'a>, amount: V<'a>) -> Option<V<'a>> {
-    let (element, width) = (x.element(), u64::from(x.element().bits()));
+    let element = x.element();
+    let width = u64::from(x.element().bits());
     let sign = 1u64 << (width - 1);
     Some(match (op, amount.splat()) {
         (ShiftRightArithmetic, _) if x.facts().ones & sign == 0 => x >> amount,
@@ -132,10 +138,8 @@ fn shift<'a>(op: BinaryOp, x: V<'a>, amount: V<'a>) -> Option<V<'a>> {
         (_, Some(by)) if by >= width => x.fill(0),
         (_, Some(_)) => return None,
         (_, None) => {
-            let (amount, steps) = (
-                amount.bitcast(element.unsigned()),
-                (0..width.ilog2()).map(|bit| 1u64 << bit),
-            );
+            let amount = amount.bitcast(element.unsigned());
+            let steps = (0..width.ilog2()).map(|bit| 1u64 << bit);
             let shifted = steps.fold(x, |x, by| {
                 x.replace((amount.convert(U32) & by).differs(0), x.binary(op, by))
             });
@@ -150,10 +154,8 @@ fn divide<'a>(x: V<'a>, y: V<'a>) -> [V<'a>; 2] {
     let magnitude = |x: V<'a>| x.abs().bitcast(element.unsigned());
     let [quotient, remainder] =
         divide_unsigned(magnitude(x), magnitude(y).max(1)).map(|part| part.bitcast(element));
-    let (quotient, remainder) = (
-        quotient.replace(x.lt(0) ^ y.lt(0), -quotient),
-        remainder.replace(x.lt(0), -remainder),
-    );
+    let quotient = quotient.replace(x.lt(0) ^ y.lt(0), -quotient);
+    let remainder = remainder.replace(x.lt(0), -remainder);
     [
         quotient.replace(y.equals(0), -1),
         remainder.replace(y.equals(0), x),
@@ -166,7 +168,8 @@ fn divide_unsigned<'a>(x: V<'a>, y: V<'a>) -> [V<'a>; 2] {
     }
     // Each estimate in f32 is a little short on purpose, and settles at least 18 more bits.
     let reciprocal = y.f32().fill(1.0 - 0.5f64.powi(20)) / y.f32();
-    let (mut quotient, mut remainder) = (x.fill(0), x);
+    let mut quotient = x.fill(0);
+    let mut remainder = x;
     for _ in 0..(x.facts().bits() + 1).div_ceil(18) {
         let estimate = remainder.f32() * reciprocal;
         let estimate = match x.element() {
@@ -185,7 +188,8 @@ fn divide_unsigned<'a>(x: V<'a>, y: V<'a>) -> [V<'a>; 2] {
 
 fn power<'a>(x: V<'a>, exponent: V<'a>) -> V<'a> {
     let odd = |bit: u32| ((exponent >> bit) & 1).differs(0);
-    let (mut result, mut square) = (x.fill(1), x);
+    let mut result = x.fill(1);
+    let mut square = x;
     for bit in 0..64 - exponent.facts().ones.leading_zeros() {
         (result, square) = (result.replace(odd(bit), result * square), square * square);
     }

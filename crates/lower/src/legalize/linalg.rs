@@ -43,7 +43,8 @@ fn less_product<'a>(c: V<'a>, a: V<'a>, b: V<'a>) -> V<'a> {
 
 /// The top left, bottom left and bottom right quarters.
 fn quarters(a: V) -> [V; 3] {
-    let (first, second) = (0..a.dims()[1] / 2, a.dims()[1] / 2..a.dims()[1]);
+    let first = 0..a.dims()[1] / 2;
+    let second = a.dims()[1] / 2..a.dims()[1];
     [(&first, &first), (&second, &first), (&second, &second)]
         .map(|(rows, columns)| a.slice(1, rows.clone()).slice(2, columns.clone()))
 }
@@ -107,10 +108,8 @@ pub fn triangular_solve<'a>(a: V<'a>, b: V<'a>, solve: TriangularSolve) -> V<'a>
                 x
             }
         };
-        let (a, right) = (
-            backwards(flip(matrices(a), transposed), &[1, 2]),
-            backwards(flip(matrices(b), !solve.left_side), &[1]),
-        );
+        let a = backwards(flip(matrices(a), transposed), &[1, 2]);
+        let right = backwards(flip(matrices(b), !solve.left_side), &[1]);
         flip(
             backwards(solve_lower(a, right, solve.unit_diagonal), &[1]),
             !solve.left_side,

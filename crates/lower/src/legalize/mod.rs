@@ -60,7 +60,8 @@ pub fn stored(shape: &ArrayShape) -> ArrayShape {
 /// The module must be verified.
 pub fn legalize(module: &Module, options: &Options) -> Result<Legalized> {
     check_f64_constants(module)?;
-    let (context, entry) = (Context::new(module, *options), module.entry());
+    let context = Context::new(module, *options);
+    let entry = module.entry();
     let graph = Graph::new(&context);
     let mut inputs = Vec::new();
     for &parameter in &entry.parameters {

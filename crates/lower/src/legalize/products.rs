@@ -45,7 +45,8 @@ pub fn from_digits<'a>(
 }
 
 pub fn product<'a>(op: &Op, shape: &ArrayShape, a: V<'a>, b: V<'a>) -> V<'a> {
-    let (graph, element) = (a.graph, shape.element);
+    let graph = a.graph;
+    let element = shape.element;
     if a.count() == 0 || b.count() == 0 {
         return graph.splat(shape, 0);
     }
@@ -95,7 +96,8 @@ pub fn product<'a>(op: &Op, shape: &ArrayShape, a: V<'a>, b: V<'a>) -> V<'a> {
         return graph.refuse("an integer product that sums more than 2^22 terms", shape);
     }
     let sum = if element == Pred { S32 } else { element };
-    let (left, right) = (digits(a, bits, sum), digits(b, bits, sum));
+    let left = digits(a, bits, sum);
+    let right = digits(b, bits, sum);
     let pairs = left
         .iter()
         .flat_map(|&(a, i)| right.iter().map(move |&(b, j)| (a, b, i + j)));

@@ -15,7 +15,8 @@ use super::wide::multiply_high;
 
 fn threefry<'a>(key: &[V<'a>], counter: &[V<'a>]) -> Vec<V<'a>> {
     let keys = [key[0], key[1], key[0] ^ key[1] ^ THREEFRY_PARITY];
-    let (mut a, mut b) = (counter[0] + keys[0], counter[1] + keys[1]);
+    let mut a = counter[0] + keys[0];
+    let mut b = counter[1] + keys[1];
     for group in 1..=5 {
         for rotation in THREEFRY_ROTATIONS[(group - 1) % 2] {
             a = a + b;
@@ -41,7 +42,9 @@ fn philox<'a>(key: &[V<'a>], counter: Vec<V<'a>>) -> Vec<V<'a>> {
 
 /// The next state, and the bits.
 pub fn bits<'a>(algorithm: RngAlgorithm, state: V<'a>, shape: &ArrayShape) -> Vec<V<'a>> {
-    let (graph, count, is_wide) = (state.graph, shape.count(), shape.element.bytes() == 8);
+    let graph = state.graph;
+    let count = shape.count();
+    let is_wide = shape.element.bytes() == 8;
     let [key, low, high] = [0, 1, 2].map(|word| state.index(0, word % state.count()));
     let [before, size, after] = threefry_split(&shape.dims);
     let blocks = match algorithm {
@@ -57,12 +60,10 @@ pub fn bits<'a>(algorithm: RngAlgorithm, state: V<'a>, shape: &ArrayShape) -> Ve
             high.broadcast(by.dims(), &[]) + low.lt(by).convert(U64),
         ]
     };
-    let (keys, counters) = (
-        key.broadcast(&[blocks], &[]).parts(),
-        advance(graph.iota(U64, &[blocks], 0))
-            .map(V::parts)
-            .concat(),
-    );
+    let keys = key.broadcast(&[blocks], &[]).parts();
+    let counters = advance(graph.iota(U64, &[blocks], 0))
+        .map(V::parts)
+        .concat();
     let words = graph.stack(&if algorithm == RngAlgorithm::ThreeFry {
         threefry(&keys, &counters)
     } else {

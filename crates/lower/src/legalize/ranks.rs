@@ -134,14 +134,12 @@ impl Exchange {
                 "this reduction needs `replica_groups` that are listed and of one size",
             )
         };
-        let (size, mover) = (
-            self.size().ok_or_else(unknown)?,
-            if kind == AllReduce {
-                AllGather
-            } else {
-                AllToAll
-            },
-        );
+        let size = self.size().ok_or_else(unknown)?;
+        let mover = if kind == AllReduce {
+            AllGather
+        } else {
+            AllToAll
+        };
         let all = self.flat(mover, None, x, &[size, dims.iter().product()]);
         let terms = (0..size).map(|n| all.slice(0, n..n + 1).reshape(dims));
         Ok(terms
@@ -182,10 +180,8 @@ impl Exchange {
 
 /// Cuts a dimension into `count` chunks, and makes the chunk the outermost dimension.
 fn split(x: V, dim: usize, count: usize) -> V {
-    let (before, after) = (
-        x.dims()[..dim].iter().product(),
-        x.dims()[dim..].iter().product::<usize>(),
-    );
+    let before = x.dims()[..dim].iter().product();
+    let after = x.dims()[dim..].iter().product::<usize>();
     x.reshape(&[before, count, after / count])
         .transpose(&[1, 0, 2])
 }
@@ -213,7 +209,8 @@ fn exchange<'a>(collective: &Collective, x: &[V<'a>], shapes: &[ArrayShape]) -> 
     let Some(graph) = x.first().map(|x| x.graph) else {
         return Ok(Vec::new());
     };
-    let (source, kind) = (graph.context.source, collective.kind);
+    let source = graph.context.source;
+    let kind = collective.kind;
     let mut exchange = Exchange {
         groups: collective.ranks(source.grid)?,
     };
@@ -226,7 +223,8 @@ fn exchange<'a>(collective: &Collective, x: &[V<'a>], shapes: &[ArrayShape]) -> 
             .ok_or_else(|| Error::malformed(format!("its shapes need groups of {size} ranks each")))
     };
     if kind == AllToAll && collective.dimension.is_none() && x.iter().any(|x| x.count() > 0) {
-        let (size, count) = (sized(&mut exchange, x.len())?, x[0].count());
+        let size = sized(&mut exchange, x.len())?;
+        let count = x[0].count();
         if x.iter().any(|other| other.shape() != x[0].shape()) {
             return Err(Error::malformed("its operands must have one shape"));
         }
@@ -238,7 +236,8 @@ fn exchange<'a>(collective: &Collective, x: &[V<'a>], shapes: &[ArrayShape]) -> 
     }
     let combiner = || Combiner::of(source, collective.reducer.expect("verified"));
     let one = |(&x, shape): (&V<'a>, &ArrayShape)| {
-        let (dim, dims) = (collective.dimension.unwrap_or(0), &shape.dims[..]);
+        let dim = collective.dimension.unwrap_or(0);
+        let dims = &shape.dims[..];
         Ok(match kind {
             _ if shape.count() == 0 => graph.splat(shape, 0),
             CollectivePermute if exchange.groups.is_empty() => graph.splat(shape, 0),

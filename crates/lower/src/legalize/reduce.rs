@@ -82,12 +82,11 @@ impl V<'_> {
 
 /// `operands` is N arrays, then N initial values.
 pub fn reduce<'a>(operands: &[V<'a>], dimensions: &[usize], combiner: Combiner) -> Vec<V<'a>> {
-    let ((arrays, initial), x) = (operands.split_at(operands.len() / 2), operands[0]);
+    let (arrays, initial) = operands.split_at(operands.len() / 2);
+    let x = operands[0];
     let kept = other_dims(x.rank(), &[dimensions]);
-    let (dims, count) = (
-        pick(x.dims(), &kept),
-        pick(x.dims(), dimensions).iter().product::<usize>(),
-    );
+    let dims = pick(x.dims(), &kept);
+    let count = pick(x.dims(), dimensions).iter().product::<usize>();
     if x.count() == 0 {
         return each(initial, |initial| initial.broadcast(&dims, &[]));
     }
@@ -123,7 +122,8 @@ fn through_floats<'a>(
     count: usize,
     combiner: Combiner,
 ) -> Option<V<'a>> {
-    let (element, facts) = (x.element(), x.facts());
+    let element = x.element();
+    let facts = x.facts();
     let (Combiner::Binary(op), true) = (combiner, element.is_integer() && count > 1) else {
         return None;
     };
@@ -145,7 +145,8 @@ fn through_floats<'a>(
         }
         // The winner of the leading digit is found first, and only its equals compete for the next.
         Maximum | Minimum => {
-            let (mut out, mut winners) = (None, Vec::new());
+            let mut out = None;
+            let mut winners = Vec::new();
             for (digit, shift) in digits(x, 23, element).into_iter().rev() {
                 let digit = out.map_or(digit, |out| {
                     digit.replace(out, if op == Maximum { -1 } else { 1 << 24 })

@@ -132,7 +132,8 @@ pub fn moves(op: &Op) -> bool {
 }
 
 fn movement<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'a>> {
-    let (x, dims) = (operands[0], &shape.dims[..]);
+    let x = operands[0];
+    let dims = &shape.dims[..];
     let long = |list: &[usize]| {
         list.iter()
             .copied()
@@ -163,14 +164,12 @@ fn movement<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'a>
         (Op::Reverse { .. }, inner) if inner == op => x.operand(0),
         (Op::Slice(outer), Op::Slice(inner)) => {
             let composed = |((outer, inner), &size): ((&SliceDim, &SliceDim), &usize)| {
-                let (start, stride) = (
-                    inner.start + outer.start * inner.stride,
-                    if size > 1 {
-                        outer.stride * inner.stride
-                    } else {
-                        1
-                    },
-                );
+                let start = inner.start + outer.start * inner.stride;
+                let stride = if size > 1 {
+                    outer.stride * inner.stride
+                } else {
+                    1
+                };
                 SliceDim {
                     start,
                     limit: start + (size - 1) * stride + 1,
@@ -211,13 +210,12 @@ fn slice_of_parts<'a>(whole: V<'a>, dim: usize, slices: &[SliceDim]) -> Option<V
             |end: &mut usize, part: V| Some(std::mem::replace(end, *end + part.dims()[dim]));
         whole.operands().into_iter().scan(0, start).collect()
     });
-    let (wanted, mut slices) = (slices[dim], slices.to_vec());
+    let wanted = slices[dim];
+    let mut slices = slices.to_vec();
     let parts = starts.partition_point(|&start| start <= wanted.start) - 1
         ..starts.partition_point(|&start| start < wanted.limit);
-    let (start, end) = (
-        starts[parts.start],
-        starts.get(parts.end).copied().unwrap_or(whole.dims()[dim]),
-    );
+    let start = starts[parts.start];
+    let end = starts.get(parts.end).copied().unwrap_or(whole.dims()[dim]);
     let whole_parts = (wanted.start, wanted.limit, wanted.stride) == (start, end, 1)
         && parts.len() < starts.len();
     slices[dim] = SliceDim {
@@ -248,7 +246,8 @@ fn holds(to: ElementType, x: V) -> bool {
 }
 
 fn arithmetic<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'a>> {
-    let (x, element) = (operands[0], shape.element);
+    let x = operands[0];
+    let element = shape.element;
     Some(match (op, x.op(), operands) {
         (Op::Convert | Op::BitcastConvert, ..) if x.element() == element => x,
         (Op::Convert, Op::Convert, _)
@@ -323,7 +322,8 @@ fn float_binary(op: BinaryOp, x: V, y: f64) -> Option<V> {
 
 fn integer_binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
     use BinaryOp::*;
-    let (a, b) = (x.facts(), y.facts());
+    let a = x.facts();
+    let b = y.facts();
     match (op, y.splat()) {
         (
             Add | Subtract | Or | Xor | ShiftLeft | ShiftRightLogical | ShiftRightArithmetic,

@@ -22,11 +22,10 @@ fn by_key<'a>(descending: bool) -> impl Fn(&[V<'a>], &[V<'a>]) -> V<'a> {
 
 /// The first `keep` elements, in order, along the last dimension. The positions come last, as f32.
 fn network<'a>(arrays: &[V<'a>], keep: usize, before: Order<'a, '_>) -> Vec<V<'a>> {
-    let (graph, (&size, outer)) = (
-        arrays[0].graph,
-        arrays[0].dims().split_last().expect("verified"),
-    );
-    let (rows, result) = (outer.iter().product::<usize>(), [outer, &[keep]].concat());
+    let graph = arrays[0].graph;
+    let (&size, outer) = arrays[0].dims().split_last().expect("verified");
+    let rows = outer.iter().product::<usize>();
+    let result = [outer, &[keep]].concat();
     if size as i128 > EXACT {
         let arrays = [arrays, &[arrays[0].f32()]].concat();
         return each(&arrays, |x| {
@@ -36,7 +35,8 @@ fn network<'a>(arrays: &[V<'a>], keep: usize, before: Order<'a, '_>) -> Vec<V<'a
             )
         });
     }
-    let (mut length, kept) = (size.next_power_of_two(), keep.next_power_of_two());
+    let mut length = size.next_power_of_two();
+    let kept = keep.next_power_of_two();
     let mut arrays = each(arrays, |x| {
         x.reshape(&[rows, size])
             .pad_dim(1, 0, (length - size) as i64, 0)
@@ -48,10 +48,8 @@ fn network<'a>(arrays: &[V<'a>], keep: usize, before: Order<'a, '_>) -> Vec<V<'a
             x.reshape(&[rows, x.count() / rows / half / 2, 2, half])
         });
         let partner = each(&own, |x| x.reverse(if mirror { &[2, 3] } else { &[2] }));
-        let (first, second) = (
-            each(&own, |x| x.slice(2, 0..1)),
-            each(&partner, |x| x.slice(2, 0..1)),
-        );
+        let first = each(&own, |x| x.slice(2, 0..1));
+        let second = each(&partner, |x| x.slice(2, 0..1));
         let swap = before(&second, &first);
         let swap = if size.is_power_of_two() {
             swap
@@ -105,7 +103,8 @@ pub fn sort_keys(keys: V) -> (V, V) {
 }
 
 pub fn top_k(x: V, k: usize, largest: bool, index_type: ElementType) -> Vec<V> {
-    let (key, size) = (x.order_key(), x.dims()[x.rank() - 1]);
+    let key = x.order_key();
+    let size = x.dims()[x.rank() - 1];
     let sorted = if key.element().bytes() == 8 {
         let direction = if largest {
             Direction::Gt
@@ -134,7 +133,8 @@ pub fn sort<'a>(
     stable: bool,
     comparator: ComputationId,
 ) -> Vec<V<'a>> {
-    let (graph, size) = (arrays[0].graph, arrays[0].dims()[dimension]);
+    let graph = arrays[0].graph;
+    let size = arrays[0].dims()[dimension];
     let order = [
         &other_dims(arrays[0].rank(), &[&[dimension]])[..],
         &[dimension],

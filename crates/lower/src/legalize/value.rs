@@ -222,7 +222,8 @@ impl<'a> V<'a> {
     }
 
     pub fn bitcast(self, to: ElementType) -> Self {
-        let (mut shape, from) = (self.shape().with_element(to), self.element());
+        let mut shape = self.shape().with_element(to);
+        let from = self.element();
         if from.bytes() > to.bytes() {
             shape.dims.push(from.bytes() / to.bytes());
         } else if from.bytes() < to.bytes() {

@@ -51,7 +51,8 @@ impl<'a> Graph<'a> {
         arguments: &[V<'a>],
         dims: Option<&[usize]>,
     ) -> Vec<Vec<V<'a>>> {
-        let (computation, caller) = (&self.context.source[id], self.context.origin.get());
+        let computation = &self.context.source[id];
+        let caller = self.context.origin.get();
         let arguments = split(
             arguments,
             computation
@@ -59,10 +60,8 @@ impl<'a> Graph<'a> {
                 .iter()
                 .map(|&id| &computation[id].shape),
         );
-        let (live, mut values) = (
-            computation.live(),
-            vec![Vec::new(); computation.instructions.len()],
-        );
+        let live = computation.live();
+        let mut values = vec![Vec::new(); computation.instructions.len()];
         let mut ranges = opentrn_hlo::LeafRanges::default();
         for (position, instruction) in computation
             .iter()

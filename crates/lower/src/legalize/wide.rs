@@ -93,7 +93,10 @@ pub fn from_magnitude(x: V, to: ElementType) -> V {
 
 /// The high word of the product of two u32.
 pub fn multiply_high<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
-    let ((a, b), (c, d)) = ((x >> 16, x & 0xffff), (y >> 16, y & 0xffff));
+    let a = x >> 16;
+    let b = x & 0xffff;
+    let c = y >> 16;
+    let d = y & 0xffff;
     let first = a * d + ((b * d) >> 16);
     let second = b * c + (first & 0xffff);
     a * c + (first >> 16) + (second >> 16)
@@ -101,7 +104,9 @@ pub fn multiply_high<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
 
 /// `None` where the expansion for any width will do. For a unary operation, `y` is `x`.
 pub fn expand<'a>(op: &Op, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
-    let (element, (low, high), (other_low, other_high)) = (x.element(), words(x), words(y));
+    let element = x.element();
+    let (low, high) = words(x);
+    let (other_low, other_high) = words(y);
     let join = |low, high| x.graph.assemble(element, &[low, high]);
     let small = x.facts().fits(S32) && y.facts().fits(S32);
     Some(match (op, y.splat()) {

@@ -59,7 +59,8 @@ pub fn reduce_window<'a>(
     window: &[WindowDim],
     combiner: Combiner,
 ) -> Vec<V<'a>> {
-    let ((arrays, initial), x) = (operands.split_at(operands.len() / 2), operands[0]);
+    let (arrays, initial) = operands.split_at(operands.len() / 2);
+    let x = operands[0];
     let is_long = |w: &WindowDim| w.size > DIRECT_TAPS * w.stride;
     let overlap = || window.iter().map(|w| w.size.div_ceil(w.stride));
     let is_small =
@@ -103,7 +104,8 @@ fn by_doubling<'a>(
     dim: usize,
     combiner: Combiner,
 ) -> Vec<V<'a>> {
-    let (w, count) = (window[dim], positions(&window[dim], arrays[0].dims()[dim]));
+    let w = window[dim];
+    let count = positions(&window[dim], arrays[0].dims()[dim]);
     let mut runs: Vec<_> = arrays
         .iter()
         .zip(padding)
@@ -112,7 +114,8 @@ fn by_doubling<'a>(
     let (mut total, mut covered): (Option<Vec<_>>, _) = (None, 0);
     for length in (0..=w.size.ilog2()).map(|bit| 1 << bit) {
         if length > 1 {
-            let (reach, size) = (length / 2 * w.window_dilation, runs[0].dims()[dim]);
+            let reach = length / 2 * w.window_dilation;
+            let size = runs[0].dims()[dim];
             runs = combiner.apply(
                 &each(&runs, |x| x.slice(dim, 0..size - reach)),
                 &each(&runs, |x| x.slice(dim, reach..size)),
@@ -136,11 +139,9 @@ pub fn select_and_scatter<'a>(
     select: ComputationId,
     scatter: Combiner,
 ) -> V<'a> {
-    let (mut x, source, initial) = (
-        operands[0],
-        operands[1],
-        operands[2].broadcast(operands[0].dims(), &[]),
-    );
+    let mut x = operands[0];
+    let source = operands[1];
+    let initial = operands[2].broadcast(operands[0].dims(), &[]);
     let chooser = &x.graph.context.source[select];
     let is_order = matches!(chooser[chooser.root].op, Op::Compare { direction, .. } if direction > Direction::Ne)
         && chooser[chooser.root].operands == chooser.parameters;
@@ -211,13 +212,12 @@ fn choose<'a>(x: V<'a>, window: &[WindowDim], select: ComputationId) -> (V<'a>, 
         .map(|(w, &size)| positions(w, size))
         .collect();
     let padded = x.pad(window.iter().map(WindowDim::padding).collect(), 0);
-    let (mut best, mut choice) = (
-        x.scalar(0).broadcast(&dims, &[]),
-        x.f32().scalar(-1).broadcast(&dims, &[]),
-    );
+    let mut best = x.scalar(0).broadcast(&dims, &[]);
+    let mut choice = x.f32().scalar(-1).broadcast(&dims, &[]);
     let mut started = choice.ge(0);
     for (number, tap) in taps(window).into_iter().enumerate() {
-        let (mut next, mut inside) = (padded, started.fill(1));
+        let mut next = padded;
+        let mut inside = started.fill(1);
         for dim in active(window) {
             let at = x.graph.iota(S32, &[dims[dim]], 0) * window[dim].stride
                 + (tap[dim] as i128 - i128::from(window[dim].pad_low));

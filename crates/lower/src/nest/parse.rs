@@ -87,7 +87,8 @@ impl<'a> Words<'a> {
     fn line(&mut self, program: &mut Program) -> Parsed<()> {
         match (self.0.last().copied(), program.steps.last_mut()) {
             (Some("buffer"), _) => {
-                let (id, bytes) = (self.expect("buffer")?.id("b")?, self.number()?);
+                let id = self.expect("buffer")?.id("b")?;
+                let bytes = self.number()?;
                 let unused = Buffer {
                     home: Home::Temporary,
                     bytes: 0,
@@ -193,7 +194,8 @@ impl<'a> Words<'a> {
                 })?,
             })),
             "operator" => {
-                let (outputs, inputs) = (self.list(Self::access)?, self.list(Self::access)?);
+                let outputs = self.list(Self::access)?;
+                let inputs = self.list(Self::access)?;
                 Step::Operator(Box::new(OperatorCall {
                     outputs,
                     inputs,
@@ -212,10 +214,8 @@ impl<'a> Words<'a> {
 
     fn indexed(&mut self) -> Parsed<Indexed> {
         let [count, length] = self.pair()?.map(|size| size as usize);
-        let (table, starts) = (
-            self.expect("table")?.access()?,
-            self.expect("starts")?.access()?,
-        );
+        let table = self.expect("table")?.access()?;
+        let starts = self.expect("starts")?.access()?;
         Ok(Indexed {
             count,
             length,
@@ -289,7 +289,8 @@ impl<'a> Words<'a> {
     }
 
     fn slide(&mut self) -> Parsed<Slide> {
-        let ([size, stride], mut window) = (self.pair()?, WindowDim::of_size(0));
+        let [size, stride] = self.pair()?;
+        let mut window = WindowDim::of_size(0);
         (window.stride, window.pad_low) = (
             self.expect("stride")?.number()?,
             self.expect("pad")?.number()?,

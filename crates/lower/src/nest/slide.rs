@@ -40,7 +40,8 @@ impl Slide {
     }
 
     pub fn hits(&self, (first, count): Range, tap: usize) -> Option<Hits> {
-        let (stride, dilation) = (self.window.stride, self.window.base_dilation);
+        let stride = self.window.stride;
+        let dilation = self.window.base_dilation;
         let position_step = (1..dilation)
             .find(|step| (step * stride).is_multiple_of(dilation))
             .unwrap_or(dilation);

@@ -121,7 +121,8 @@ fn check_reach(
     access: &Access,
     loops: impl Iterator<Item = (usize, i64)>,
 ) -> Checked {
-    let (mut low, mut high) = (access.at.offset, access.at.offset);
+    let mut low = access.at.offset;
+    let mut high = access.at.offset;
     for (size, stride) in loops {
         *(if stride < 0 { &mut low } else { &mut high }) += (size as i64 - 1) * stride;
     }

@@ -21,12 +21,14 @@ struct Fuser<'a> {
 }
 
 pub fn run(program: &mut Program) {
-    let (steps, count) = (std::mem::take(&mut program.steps), program.buffers.len());
+    let steps = std::mem::take(&mut program.steps);
+    let count = program.buffers.len();
     let mut reads = vec![0; count];
     for step in &steps {
         step.for_each_access(|access, writes| reads[access.buffer] += usize::from(!writes));
     }
-    let (readers, writer) = (vec![Vec::new(); count], vec![None; count]);
+    let readers = vec![Vec::new(); count];
+    let writer = vec![None; count];
     let mut fuser = Fuser {
         program,
         waiting: vec![None; steps.len()],

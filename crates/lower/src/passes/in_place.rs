@@ -29,7 +29,8 @@ pub fn run(program: &mut Program) {
         let Some((from, to)) = whole_copy(program, at) else {
             continue;
         };
-        let (from, to) = (resolve(&names, from), resolve(&names, to));
+        let from = resolve(&names, from);
+        let to = resolve(&names, to);
         if from != to {
             let Some(&first) = uses[from].steps.first() else {
                 continue;
@@ -68,7 +69,8 @@ fn resolve(names: &[BufferId], mut buffer: BufferId) -> BufferId {
 
 /// For each step, a number that it shares with the steps that always run with it.
 fn blocks(steps: &[Step]) -> Vec<usize> {
-    let (mut outer, mut block) = (Vec::new(), 0);
+    let mut outer = Vec::new();
+    let mut block = 0;
     let number = |(at, step): (usize, &Step)| {
         match step {
             Step::Loop | Step::If(_) => outer.push(std::mem::replace(&mut block, at + 1)),

@@ -34,10 +34,8 @@ pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {
 /// What follows a product runs on only as many partitions as the product has rows. With few rows and other large
 /// operands, it is quicker on its own.
 fn wastes_partitions(nest: &Nest) -> bool {
-    let (rows, results) = (
-        nest.extent(|axis| axis.kind == AxisKind::Row),
-        nest.extent(|axis| !axis.is_reduced()),
-    );
+    let rows = nest.extent(|axis| axis.kind == AxisKind::Row);
+    let results = nest.extent(|axis| !axis.is_reduced());
     let is_large =
         |node: &&Node| matches!(&node.op, NodeOp::Load(load) if nest.reach(&load.at) == results);
     rows <= 64 && results >= 1 << 18 && nest.nodes.iter().filter(is_large).count() > 1
@@ -72,9 +70,11 @@ fn align(first: &Nest, second: &Nest) -> Option<(Nest, Nest)> {
     let wide = usize::from(!left_over[1].is_empty());
     let mut axes = nests[wide].axes.clone();
     let mut sources = vec![None; axes.len()];
-    let (wide_sums, narrow_sums) = (has_sum(&nests[wide]), has_sum(&nests[1 - wide]));
+    let wide_sums = has_sum(&nests[wide]);
+    let narrow_sums = has_sum(&nests[1 - wide]);
     for pair in &pairs {
-        let (axis, other) = (&mut axes[pair[wide]], nests[1 - wide].axes[pair[1 - wide]]);
+        let axis = &mut axes[pair[wide]];
+        let other = nests[1 - wide].axes[pair[1 - wide]];
         if wide_sums && narrow_sums && *axis != other {
             return None;
         }
@@ -111,9 +111,8 @@ fn pair_axes(nests: &mut [Nest; 2], anchors: [usize; 2]) -> Option<Vec<[usize; 2
     let mut pairs: Vec<[usize; 2]> = Vec::new();
     loop {
         let next = [0, 1].map(|side| {
-            let (nest, taken) = (&nests[side], |axis: usize| {
-                pairs.iter().any(|pair| pair[side] == axis)
-            });
+            let nest = &nests[side];
+            let taken = |axis: usize| pairs.iter().any(|pair| pair[side] == axis);
             let strides = nest
                 .accesses()
                 .nth(anchors[side])?

@@ -26,7 +26,8 @@ pub fn check(source: &Module, legal: &Module, chip: &Chip) -> Vec<Notice> {
         if id != source.entry && callers[id.index()].is_none() {
             continue;
         }
-        let (computation, live) = (&source[id], source[id].live());
+        let computation = &source[id];
+        let live = source[id].live();
         for (position, instruction) in computation
             .iter()
             .filter(|(position, _)| live[position.index()])

@@ -7,7 +7,8 @@ pub fn has_fixed_rounds(module: &Module, caller: &Computation, position: Instruc
     let Op::While { condition, body } = caller[position].op else {
         unreachable!("only loops come here")
     };
-    let (condition, body) = (&module[condition], &module[body]);
+    let condition = &module[condition];
+    let body = &module[body];
     let initial = &caller[caller[position].operands[0]].operands;
 
     let mut in_caller = Walk::new(caller);

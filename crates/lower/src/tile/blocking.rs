@@ -44,7 +44,8 @@ impl<'n> Tiling<'n> {
                 .filter(|&axis| nest.axes[axis].slide.is_none())
                 .max_by_key(|&axis| nest.axes[axis].size)
         };
-        let (depth, rows) = (depth.or(longest(AxisKind::Reduced)), longest(AxisKind::Row));
+        let depth = depth.or(longest(AxisKind::Reduced));
+        let rows = longest(AxisKind::Row);
         let mut columns: PerAxis<usize> = all(AxisKind::Column).collect();
         let mut taps: PerAxis<usize> = all(AxisKind::Reduced)
             .filter(|&axis| Some(axis) != depth)
@@ -62,7 +63,8 @@ impl<'n> Tiling<'n> {
             .chain(all(AxisKind::Row))
             .filter(|&axis| Some(axis) != rows)
             .collect();
-        let (column_chunk, tap_chunk) = (PerAxis::from_elem(1, columns.len()), PerAxis::new());
+        let column_chunk = PerAxis::from_elem(1, columns.len());
+        let tap_chunk = PerAxis::new();
         let mut tiling = Tiling {
             nest,
             product,
@@ -76,10 +78,8 @@ impl<'n> Tiling<'n> {
             block_rows: 0,
         };
 
-        let (most, tile_rows) = (
-            FETCH_BYTES / product.moving.element.bytes(),
-            tiling.size(rows).min(PARTITIONS),
-        );
+        let most = FETCH_BYTES / product.moving.element.bytes();
+        let tile_rows = tiling.size(rows).min(PARTITIONS);
         let volume = |chunk: &[usize]| chunk.iter().product::<usize>();
         let least_columns = volume(&tiling.sizes(&tiling.columns)).min(BANK_ELEMENTS);
         let slides = tiling
@@ -216,7 +216,8 @@ impl<'n> Tiling<'n> {
         columns: &Chunk,
         taps: &Chunk,
     ) -> Option<(Window, PerAxis<usize>)> {
-        let (mut window, mut starts) = (patch.window(&self.product.moving), PerAxis::new());
+        let mut window = patch.window(&self.product.moving);
+        let mut starts = PerAxis::new();
         for (n, slide) in self.product.slides.iter().enumerate() {
             let place = self.place(&self.columns, n);
             let (first, count) = slide.inputs(columns[place], taps[self.place(&self.taps, n)])?;
@@ -248,7 +249,8 @@ pub fn trim(
     starts: &[usize],
     tap: impl Fn(usize) -> usize,
 ) -> Option<(Tile, (i64, Vec<Dim>))> {
-    let (mut offset, mut result) = (0, result.to_vec());
+    let mut offset = 0;
+    let mut result = result.to_vec();
     for (n, slide) in tiling.product.slides.iter().enumerate() {
         let place = tiling.place(&tiling.columns, n);
         let hits = slide.hits(columns[place], tap(tiling.place(&tiling.taps, n)))?;

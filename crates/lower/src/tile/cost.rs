@@ -14,7 +14,8 @@ pub struct Prices(pub &'static Chip);
 impl Prices {
     /// One transfer of `runs` runs in each partition.
     pub fn dma(self, partitions: usize, runs: usize, run_bytes: usize) -> Cost {
-        let (costs, runs) = (self.0.costs(), (partitions * runs) as u64);
+        let costs = self.0.costs();
+        let runs = (partitions * runs) as u64;
         let work = TransferWork {
             bytes: runs * run_bytes as u64,
             runs,

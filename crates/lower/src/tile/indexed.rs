@@ -31,7 +31,8 @@ impl Tiler<'_> {
             origin,
         } = indexed;
         self.kernel.resume(*origin);
-        let (dtype, most) = (dtype(table.element), TILE_BYTES / table.element.bytes());
+        let dtype = dtype(table.element);
+        let most = TILE_BYTES / table.element.bytes();
         let hbm = if gathers {
             self.saved(table.buffer)
         } else {
@@ -66,10 +67,8 @@ impl Tiler<'_> {
             for (start, length) in pieces(*length, most) {
                 (patch.origin[1], patch.free) =
                     (start, smallvec![Span::new(0, each), Span::new(1, length)]);
-                let (window, table) = (
-                    patch.window(runs),
-                    hbm.run(table.at.offset as u64 + start as u64, 1),
-                );
+                let window = patch.window(runs);
+                let table = hbm.run(table.at.offset as u64 + start as u64, 1);
                 if gathers {
                     let dst = self
                         .kernel

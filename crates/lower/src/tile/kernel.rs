@@ -104,7 +104,8 @@ pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
     {
         return Ok(());
     }
-    let (mut born, mut last) = (Vec::new(), vec![None; kernel.buffers.len()]);
+    let mut born = Vec::new();
+    let mut last = vec![None; kernel.buffers.len()];
     for (at, statement) in kernel.statements.iter().enumerate() {
         statement.op.for_each_operand(|_, view| {
             if in_psum(&view.buffer)
@@ -116,10 +117,8 @@ pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
         });
     }
     kernel.pinned.resize(kernel.buffers.len(), None);
-    let (mut busy_until, mut next) = (
-        [None; (Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES) as usize],
-        0,
-    );
+    let mut busy_until = [None; (Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES) as usize];
+    let mut next = 0;
     for (at, id) in born {
         let banks = kernel
             .buffer(id)

@@ -29,7 +29,8 @@ pub struct Located {
 impl Layout {
     /// The layout that has in its partitions what `rows` walks in `access`.
     pub fn for_access(bytes: usize, access: &Access, rows: Option<Span>) -> Option<Layout> {
-        let (bytes, width) = (bytes as i64, access.element.bytes() as i64);
+        let bytes = bytes as i64;
+        let width = access.element.bytes() as i64;
         let step = rows.map_or(0, |rows| {
             access.at.strides[rows.axis] * rows.scale as i64 * width
         });
@@ -56,16 +57,21 @@ impl Layout {
 
     /// `None` if the window's rows are not the layout's.
     pub fn locate(&self, window: &Window) -> Option<Located> {
-        let (width, period) = (window.width(), self.inner * self.rows);
-        let (start, rows) = (window.offset * width, i64::from(window.rows.count));
-        let (first_row, column) = (start % period / self.inner, start % self.inner);
+        let width = window.width();
+        let period = self.inner * self.rows;
+        let start = window.offset * width;
+        let rows = i64::from(window.rows.count);
+        let first_row = start % period / self.inner;
+        let column = start % self.inner;
         if self.inner % width != 0
             || first_row + rows > self.rows
             || rows > 1 && i64::from(window.rows.step) * width != self.inner
         {
             return None;
         }
-        let (mut low, mut high, mut free) = (column, column + width, window.free.clone());
+        let mut low = column;
+        let mut high = column + width;
+        let mut free = window.free.clone();
         for one in free.iter_mut().filter(|one| one.step != 0) {
             let step = i64::from(one.step) * width;
             if step % period == 0 {
@@ -85,7 +91,8 @@ impl Layout {
     /// Windows that cover the buffer, each within one block.
     pub fn cover(&self, buffer: BufferId) -> Vec<Window> {
         let width = bytes_of(self.dtype) as i64;
-        let (run, whole_rows) = (self.inner / width, self.bytes / self.outer / self.inner);
+        let run = self.inner / width;
+        let whole_rows = self.bytes / self.outer / self.inner;
         let window = |first: usize, count: usize, length: i64| Window {
             buffer,
             dtype: self.dtype,

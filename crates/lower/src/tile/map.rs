@@ -49,7 +49,8 @@ impl Tiler<'_> {
 
         let mut selector = Selector::new(nest);
         for group in plan.groups() {
-            let (first, mut totals) = (group[0].clone(), vec![None; nest.nodes.len()]);
+            let first = group[0].clone();
+            let mut totals = vec![None; nest.nodes.len()];
             for patch in group {
                 self.check_size(0, origin)?;
                 selector.begin(patch, is_early);
@@ -182,10 +183,8 @@ impl Tiler<'_> {
         let (kept, summed) = terms
             .dims
             .split_at(reduced.iter().filter(|reduced| !**reduced).count());
-        let (outer, inner) = (
-            merged(kept.iter().copied().filter(moves)),
-            merged(summed.iter().copied()),
-        );
+        let outer = merged(kept.iter().copied().filter(moves));
+        let inner = merged(summed.iter().copied());
         if outer.len() + inner.len() > 4 || terms.dims.iter().any(has_long_step) {
             let shape = kept
                 .iter()
@@ -205,10 +204,8 @@ impl Tiler<'_> {
             .chain(summed.iter().map(|dim| Dim::new(dim.count, 0)))
             .collect();
         let result = self.tile(Dtype::F32, terms.partitions.into(), &shape);
-        let (dst, src) = (
-            flat(&result),
-            view(terms, &[&outer[..], &inner[..]].concat()),
-        );
+        let dst = flat(&result);
+        let src = view(terms, &[&outer[..], &inner[..]].concat());
         // The activation engine can sum what it has just made, for nothing.
         let sums_all = op == AluOp::Add && outer.is_empty() && terms.dtype == Dtype::F32;
         match self.kernel.last_mut() {

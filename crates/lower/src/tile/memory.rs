@@ -171,12 +171,11 @@ impl Memory {
         else {
             return Vec::new();
         };
-        let (mut parts, mut done) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut done = 0;
         while done < window.rows.count as usize {
-            let (block, partition) = (
-                blocks[(first_row + done) / PARTITIONS],
-                (first_row + done) % PARTITIONS,
-            );
+            let block = blocks[(first_row + done) / PARTITIONS];
+            let partition = (first_row + done) % PARTITIONS;
             let count = (window.rows.count as usize - done).min(PARTITIONS - partition);
             let start = View {
                 offset: column,
@@ -231,7 +230,8 @@ impl Tiler<'_> {
 
     /// Saves the results that are final, and lets go of what is no longer needed.
     pub(super) fn end_step(&mut self) {
-        let (program, at) = (self.program, self.memory.step);
+        let program = self.program;
+        let at = self.memory.step;
         program.steps[at].for_each_access(|&Access { buffer, .. }, writes| {
             self.memory.states[buffer].written |= writes;
             if program.buffers[buffer].home.is_result()
@@ -270,10 +270,8 @@ impl Tiler<'_> {
 
     /// The buffer in HBM, brought up to date.
     pub(super) fn saved(&mut self, buffer: BufferId) -> View {
-        let (state, declared) = (
-            &mut self.memory.states[buffer],
-            &self.program.buffers[buffer],
-        );
+        let state = &mut self.memory.states[buffer];
+        let declared = &self.program.buffers[buffer];
         let hbm = *state.hbm.get_or_insert_with(|| match &declared.home {
             Home::Constant(literal) => self.kernel.constant(Dtype::U8, literal.bytes().to_vec()),
             _ => self.kernel.scratch(Dtype::U8, declared.bytes as u64),
@@ -298,7 +296,8 @@ impl Tiler<'_> {
         }
         for window in unsaved {
             for (first, tile) in self.memory.parts(&window) {
-                let (step, count) = (i64::from(window.rows.step), usize::from(tile.partitions));
+                let step = i64::from(window.rows.step);
+                let count = usize::from(tile.partitions);
                 let part = Window {
                     offset: window.offset + first as i64 * step,
                     rows: dim(count, step),
@@ -349,10 +348,8 @@ impl Tiler<'_> {
         writes: bool,
         rows: Option<Span>,
     ) -> Option<Layout> {
-        let (state, bytes) = (
-            &self.memory.states[access.buffer],
-            self.program.buffers[access.buffer].bytes,
-        );
+        let state = &self.memory.states[access.buffer];
+        let bytes = self.program.buffers[access.buffer].bytes;
         let whole = nest.reach(&access.at) * access.element.bytes() == bytes;
         let read_later = self.memory.is_read_later(access.buffer);
         // The pieces of a result are gathered here, and leave in long runs.
@@ -393,7 +390,8 @@ impl Tiler<'_> {
                 .memory
                 .residents
                 .range((self.memory.next_use(access.buffer).saturating_add(1), 0)..);
-            let (mut room, mut leaving) = (self.memory.room, Vec::new());
+            let mut room = self.memory.room;
+            let mut leaving = Vec::new();
             for &(_, buffer) in later.rev() {
                 if room >= layout.footprint() {
                     break;

@@ -72,7 +72,8 @@ pub fn tile(
         };
         view.into_iter().for_each(|view| memory.bind(id, view));
     }
-    let (wanted_rows, (splats, identities)) = (plan::wanted_rows(program), Default::default());
+    let wanted_rows = plan::wanted_rows(program);
+    let (splats, identities) = Default::default();
     let mut tiler = Tiler {
         source,
         program,

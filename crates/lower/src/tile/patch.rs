@@ -101,7 +101,8 @@ impl Window {
 
     /// With the rows and `count` steps of one free loop, from `first`, in each other's place.
     pub fn swapped(&self, place: usize, first: usize, count: usize) -> Window {
-        let (mut swapped, step) = (self.clone(), i64::from(self.free[place].step));
+        let mut swapped = self.clone();
+        let step = i64::from(self.free[place].step);
         swapped.offset += first as i64 * step;
         (swapped.rows, swapped.free[place]) = (dim(count, step), self.rows);
         swapped
@@ -165,7 +166,8 @@ pub fn largest_chunk(sizes: &[usize], fits: impl Fn(&[usize]) -> bool) -> PerAxi
         if fits(&chunk) {
             continue;
         }
-        let (mut good, mut bad) = (1, size);
+        let mut good = 1;
+        let mut bad = size;
         while bad - good > 1 {
             chunk[place] = good.midpoint(bad);
             *(if fits(&chunk) { &mut good } else { &mut bad }) = chunk[place];

@@ -80,7 +80,8 @@ pub fn view(tile: &Tile, loops: &[Dim]) -> View {
 
 /// Row-major steps for the loops that move, and how many elements that takes.
 pub fn packed(shape: &[Dim]) -> (Vec<Dim>, usize) {
-    let (mut dims, mut elements) = (shape.to_vec(), 1);
+    let mut dims = shape.to_vec();
+    let mut elements = 1;
     for one in dims.iter_mut().rev() {
         let count = one.count as usize;
         (*one, elements) = if moves(one) {

@@ -257,7 +257,8 @@ fn most_live(nest: &Nest) -> usize {
     nest.stores
         .iter()
         .for_each(|store| live[store.value] = true);
-    let (mut count, mut most) = (nest.stores.len(), 1);
+    let mut count = nest.stores.len();
+    let mut most = 1;
     for node in nest
         .nodes
         .iter()

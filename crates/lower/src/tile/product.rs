@@ -63,7 +63,8 @@ impl Tiler<'_> {
     }
 
     fn tiled_product(&mut self, tiling: &Tiling, node: NodeId) -> Result<()> {
-        let (nest, product) = (tiling.nest, tiling.product);
+        let nest = tiling.nest;
+        let product = tiling.product;
         self.kernel.resume(nest.nodes[node].origin);
         self.admit(
             nest,
@@ -88,7 +89,8 @@ impl Tiler<'_> {
         };
         let room = |rounds: usize| Kept::new(if rounds > 1 { KEPT_BYTES } else { 0 });
 
-        let (mut selector, gaps) = (Selector::new(nest), tiling.has_gaps());
+        let mut selector = Selector::new(nest);
+        let gaps = tiling.has_gaps();
         let zero = Patch {
             origin: PerAxis::from_elem(0, nest.axes.len()),
             rows: None,
@@ -163,10 +165,8 @@ impl Tiler<'_> {
             .collect();
         for sum in sums.iter_mut().filter(|_| gaps) {
             let zeros = self.splat(dtype(tiling.product.moving.element), 0, 1, &dims);
-            let (weights, tile) = (
-                zeros.with_dims(vec![Dim::new(sum.tile.partitions.into(), 0)]),
-                sum.tile.clone(),
-            );
+            let weights = zeros.with_dims(vec![Dim::new(sum.tile.partitions.into(), 0)]);
+            let tile = sum.tile.clone();
             self.matmul(sum, &tile, &weights, &zeros);
         }
         let row_axes = tiling.rows.as_slice();

@@ -44,9 +44,13 @@ impl Runs {
             .map(|&place| i64::from(free[place].count))
             .product();
         let most = (2 * rest).max(MOST_PADDED_BYTES / width);
-        let (mut near, mut far, mut run, mut elements) = (free.to_vec(), Vec::new(), 1, 1);
+        let mut near = free.to_vec();
+        let mut far = Vec::new();
+        let mut run = 1;
+        let mut elements = 1;
         for place in order {
-            let (count, step) = (i64::from(free[place].count), i64::from(free[place].step));
+            let count = i64::from(free[place].count);
+            let step = i64::from(free[place].step);
             let longer = run + (count - 1) * step;
             rest /= count;
             if far.is_empty()
@@ -178,7 +182,8 @@ impl Tiler<'_> {
             .enumerate()
             .filter(|(place, one)| moves(one) || place + 1 == window.free.len())
         {
-            let (count, step) = (one.count as usize, i64::from(one.step));
+            let count = one.count as usize;
+            let step = i64::from(one.step);
             let mut swapped = window.swapped(place, 0, count.min(PARTITIONS));
             swapped.offset += step.min(0) * (count as i64 - 1);
             swapped.rows.step = swapped.rows.step.abs();

@@ -35,8 +35,10 @@ pub struct Selector<'n> {
 
 impl<'n> Selector<'n> {
     pub fn new(nest: &'n Nest) -> Selector<'n> {
-        let (count, nodes) = (nest.nodes.len(), &nest.nodes);
-        let (mut users, mut functions) = (vec![0; count], vec![None; count]);
+        let count = nest.nodes.len();
+        let nodes = &nest.nodes;
+        let mut users = vec![0; count];
+        let mut functions = vec![None; count];
         let stored = nest.stores.iter().map(|store| &store.value);
         nodes
             .iter()
@@ -172,7 +174,8 @@ impl<'n> Selector<'n> {
 
     /// The value in SBUF, in its own type.
     fn tile(&mut self, tiler: &mut Tiler, id: NodeId) -> Tile {
-        let (node, partitions) = (&self.nest.nodes[id], self.patch.partitions());
+        let node = &self.nest.nodes[id];
+        let partitions = self.patch.partitions();
         if let Value::Ready(tile) = &self.values[id] {
             return tile.clone();
         }
@@ -246,10 +249,8 @@ impl<'n> Selector<'n> {
     }
 
     fn select(&mut self, tiler: &mut Tiler, id: NodeId, node: &Node) -> Value {
-        let (element, word) = (
-            node.element,
-            matches!(node.element, ElementType::S32 | ElementType::U32),
-        );
+        let element = node.element;
+        let word = matches!(node.element, ElementType::S32 | ElementType::U32);
         if let Some((function, x)) = self.functions[id] {
             return self.function(tiler, function, x);
         }
@@ -279,7 +280,8 @@ impl<'n> Selector<'n> {
             (NodeOp::Convert, &[x]) => self.convert(tiler, x, element),
             (NodeOp::Bitcast, &[x]) => Value::Ready(self.tile(tiler, x).typed(dtype(element))),
             (NodeOp::Select, &[predicate, on_true, on_false]) => {
-                let (predicate, on_true) = (self.tile(tiler, predicate), self.tile(tiler, on_true));
+                let predicate = self.tile(tiler, predicate);
+                let on_true = self.tile(tiler, on_true);
                 Value::Select(predicate, on_true, Box::new(self.values[on_false].clone()))
             }
             (NodeOp::Unary(UnaryOp::Negate), &[x]) => {
@@ -315,7 +317,8 @@ impl<'n> Selector<'n> {
     }
 
     fn convert(&mut self, tiler: &mut Tiler, x: NodeId, element: ElementType) -> Value {
-        let (source, value) = (&self.nest.nodes[x], &self.values[x]);
+        let source = &self.nest.nodes[x];
+        let value = &self.values[x];
         let unrounded =
             source.element == ElementType::F32 || matches!(source.op, NodeOp::Compare(_));
         match value {

@@ -137,7 +137,8 @@ impl Tiler<'_> {
 
     /// DMA cannot step backwards, so the vector engine turns each group of 32 partitions over.
     fn fetch_upside_down(&mut self, window: &Window) -> Tile {
-        let (rows, step) = (window.rows.count as usize, i64::from(window.rows.step));
+        let rows = window.rows.count as usize;
+        let step = i64::from(window.rows.step);
         let tile = self.tile(window.dtype, rows.next_multiple_of(32), &window.free);
         for (first, count) in pieces(rows, 32) {
             let offset = window.offset + (first + count - 1) as i64 * step;
@@ -171,7 +172,8 @@ impl Tiler<'_> {
 
     /// Along loops where the window stays put, the tile's first element is stored.
     pub(super) fn store(&mut self, window: &Window, tile: &Tile) {
-        let (mut window, mut tile) = (window.clone(), tile.clone());
+        let mut window = window.clone();
+        let mut tile = tile.clone();
         if window.rows.step == 0 {
             (window.rows.count, tile.partitions) = (1, 1);
         }
@@ -210,7 +212,8 @@ impl Tiler<'_> {
         place: usize,
         store: impl Fn(&mut Self, &Window, &Tile),
     ) {
-        let (mut window, mut tile) = (window.clone(), tile.clone());
+        let mut window = window.clone();
+        let mut tile = tile.clone();
         window.free.push(dim(1, 0));
         tile.dims.push(dim(1, 0));
         for (first, count) in pieces(window.free[place].count as usize, PARTITIONS) {

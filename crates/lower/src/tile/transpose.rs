@@ -12,10 +12,8 @@ use super::pattern::{Tile, has_long_step, moves, view};
 impl Tiler<'_> {
     /// Loop `place` of each tile counts the partitions of the other.
     pub(super) fn transpose(&mut self, dst: &Tile, src: &Tile, place: usize) {
-        let (by_bytes, width) = (
-            !self.kernel.chip().transpose_mode,
-            bytes_of(src.dtype) as usize,
-        );
+        let by_bytes = !self.kernel.chip().transpose_mode;
+        let width = bytes_of(src.dtype) as usize;
         let (dst, mut src) = match (by_bytes, width) {
             (true, _) => (as_bytes(dst), as_bytes(src)),
             (false, 1) => (
@@ -34,15 +32,14 @@ impl Tiler<'_> {
             src = self.packed_copy(&src, src.dtype);
             src.dims[place..].rotate_right(1);
         }
-        let (rows, columns) = (u32::from(src.partitions), u32::from(dst.partitions));
+        let rows = u32::from(src.partitions);
+        let columns = u32::from(dst.partitions);
         let identity = self.identity(src.dtype).rows(0, rows).run(0, rows);
 
         // The blocks along the longest other loop, and their bytes, share a bank and leave it together.
         let cell = if by_bytes { Dtype::U32 } else { src.dtype };
-        let (planes, slot) = (
-            if by_bytes { width } else { 1 },
-            rows.next_multiple_of(2) as usize,
-        );
+        let planes = if by_bytes { width } else { 1 };
+        let slot = rows.next_multiple_of(2) as usize;
         let others = dst.dims.len() - usize::from(by_bytes);
         let mut sizes: Vec<usize> = (0..others)
             .map(|n| {

@@ -53,7 +53,8 @@ impl Tiler<'_> {
             Value::Constant(bits) => self.fill(dst, *bits),
             Value::Iota(values, partition_step) => {
                 in_patterns([dst, values], 4, |[dst, values]| {
-                    let (base, ramp) = (values.offset as i32, values.dims);
+                    let base = values.offset as i32;
+                    let ramp = values.dims;
                     self.kernel.push(Op::Iota {
                         dst,
                         base,
@@ -119,7 +120,10 @@ impl Tiler<'_> {
             (false, true) => Reverse::Second,
             (true, true) => Reverse::Both,
         };
-        let (op0, scalar0, op1, scalar1) = (first.op, first.scalar, second.op, second.scalar);
+        let op0 = first.op;
+        let scalar0 = first.scalar;
+        let op1 = second.op;
+        let scalar1 = second.scalar;
         in_patterns([dst, src], 3, |[dst, src]| {
             self.kernel.push(Op::TensorScalar {
                 dst,

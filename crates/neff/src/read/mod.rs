@@ -141,11 +141,10 @@ fn kelf_name(graph: &Graph) -> Result<&str, Error> {
 }
 
 fn signature(graph: &Graph) -> Result<(Vec<Tensor>, Vec<Tensor>), Error> {
-    let (dtypes, shapes) = (
-        graph.attrs.dltype.1.as_deref(),
-        graph.attrs.shape.1.as_deref(),
-    );
-    let (mut inputs, mut outputs) = (Vec::new(), Vec::<Tensor>::new());
+    let dtypes = graph.attrs.dltype.1.as_deref();
+    let shapes = graph.attrs.shape.1.as_deref();
+    let mut inputs = Vec::new();
+    let mut outputs = Vec::<Tensor>::new();
     let mut output_index = HashMap::new();
     for (n, node) in graph.nodes.iter().enumerate() {
         let is_program = node

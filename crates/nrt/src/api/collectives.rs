@@ -113,8 +113,11 @@ export! {
 
     fn nrt_all_gather(core: i32, rank: u32, ranks: u32, size: u32, input: HostMemory, output: HostMemory) -> Status {
         let sides = vec![(Span::of_host(input, size as usize)?, Span::of_host(output, size as usize * ranks as usize)?)];
-        let (rank, fabric) = (join(core.into(), rank, ranks)?, session::current()?.fabric());
-        let (kind, group, element) = (Kind::AllGather, (0..ranks).collect(), Element::U8);
+        let rank = join(core.into(), rank, ranks)?;
+        let fabric = session::current()?.fabric();
+        let kind = Kind::AllGather;
+        let group = (0..ranks).collect();
+        let element = Element::U8;
         Prepared { core: 0, rank, kind, group, element, fabric, sides }.run("nrt_all_gather")
     }
 
@@ -130,12 +133,16 @@ export! {
         let session = session::current()?;
         prepared.check()?;
         let Group { members, position, size, rank, ranks, core } = group.slice(1)?[0];
-        let (group, core, kind) = (members.slice(size as usize)?.to_vec(), session.core(core)?, kind(operation, op)?);
+        let group = members.slice(size as usize)?.to_vec();
+        let core = session.core(core)?;
+        let kind = kind(operation, op)?;
         ensure!(group.get(position as usize) == Some(&rank), Invalid, "place {position} of the group is not rank {rank}");
         let element = session.element(dtype)?;
-        let (inputs, outputs) = (spans(inputs)?, spans(outputs)?);
+        let inputs = spans(inputs)?;
+        let outputs = spans(outputs)?;
         ensure!(inputs.len() == outputs.len(), Invalid, "there are {} inputs but {} outputs", inputs.len(), outputs.len());
-        let (rank, sides) = (Arc::new(session.context(core, rank, ranks)?), inputs.into_iter().zip(outputs).collect());
+        let rank = Arc::new(session.context(core, rank, ranks)?);
+        let sides = inputs.into_iter().zip(outputs).collect();
         Handle::create(Prepared { core, rank, kind, group, element, fabric: session.fabric(), sides }.checked()?, prepared)
     }
 

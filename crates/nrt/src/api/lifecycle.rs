@@ -75,7 +75,8 @@ export! {
     fn nrt_get_instance_info(info: Out<InstanceInfo>, room: usize) -> Status {
         let instance = session::machine()?.0.instance;
         let code = |names: &[&str], name| names.iter().position(|known| *known == name).unwrap_or(0) as u32;
-        let (family, size) = (code(&FAMILIES, instance.family), code(&SIZES, instance.size));
+        let family = code(&FAMILIES, instance.family);
+        let size = code(&SIZES, instance.size);
         let architecture = fixed(instance.chip.codename);
         info.set_within(InstanceInfo { family, size, architecture, revision: fixed("") }, room).map(drop)
     }
@@ -122,7 +123,8 @@ export! {
     }
 
     fn nrt_host_device_id_rid_map_get(count: Out<u32>, map: Out<u32>) -> Status {
-        let (devices, room) = (session::machine()?.0.instance.devices as u32, count.get()?);
+        let devices = session::machine()?.0.instance.devices as u32;
+        let room = count.get()?;
         ensure!(devices <= room, Invalid, "the table has room for {room} of the {devices} devices");
         map.set_all(&Vec::from_iter(0..devices))?;
         count.set(devices)

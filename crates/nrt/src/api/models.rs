@@ -45,8 +45,10 @@ impl Object for TensorInfo {
 
 impl TensorInfo {
     fn of(model: &Model) -> Result<TensorInfo> {
-        let (inputs, outputs) = (model.program.inputs(), model.program.outputs());
-        let (mut words, mut shapes) = (vec![(inputs.len() + outputs.len()) as u64], Vec::new());
+        let inputs = model.program.inputs();
+        let outputs = model.program.outputs();
+        let mut words = vec![(inputs.len() + outputs.len()) as u64];
+        let mut shapes = Vec::new();
         for (usage, spec) in inputs
             .iter()
             .map(|spec| (0, spec))

@@ -170,7 +170,8 @@ export! {
 
     fn nrt_trace_stop(file: Text) -> Status {
         session::check()?;
-        let (path, text) = (file.path()?, trace::fetch(None, usize::MAX)?);
+        let path = file.path()?;
+        let text = trace::fetch(None, usize::MAX)?;
         trace::stop();
         let written = opentrn_tensors::atomic::write_file(path, |file| file.write_all(text.as_bytes()));
         written.map_err(|error| Status::Failure.because(error))

@@ -24,7 +24,8 @@ export! {
     }
 
     fn nrt_get_tensor_from_tensor_set(set: Handle<TensorSet>, name: Text, tensor: Out<Handle<Tensor>>) -> Status {
-        let (set, name) = (set.get()?, name.get()?);
+        let set = set.get()?;
+        let name = name.get()?;
         let found = lock(&set.0).get(&*name).copied();
         tensor.set(found.ok_or_else(|| Status::Failure.because(format_args!("the set has no tensor {name:?}")))?)
     }

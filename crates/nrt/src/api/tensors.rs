@@ -212,14 +212,16 @@ export! {
     }
 
     fn nrt_tensor_get_device_allocation_info(tensor: Handle<Tensor>, info: Out<Allocation>) -> Status {
-        let (span, claim) = (tensor.get()?.whole()?, &session::current()?.claim);
+        let span = tensor.get()?.whole()?;
+        let claim = &session::current()?.claim;
         let core = span.core.ok_or_else(|| Status::Invalid.because("the tensor is not on a device"))?;
         let stack = (claim.stack(core) % claim.machine.instance.chip.stacks) as i32;
         info.set(Allocation { address: span.address().addr() as u64, size: span.len(), stack })
     }
 
     fn nrt_tensor_check_output_completion(tensor: Handle<Tensor>, microseconds: i64, count: u64) -> Status {
-        let (start, patience) = (Instant::now(), microseconds.try_into().map_or(Duration::MAX, Duration::from_micros));
+        let start = Instant::now();
+        let patience = microseconds.try_into().map_or(Duration::MAX, Duration::from_micros);
         while !tensor.get()?.await_completions(count, patience.saturating_sub(start.elapsed()).min(WAIT_SLICE)) {
             if start.elapsed() >= patience {
                 return Err(Status::Timeout.routinely(format_args!("the tensor has not been written {count} times")));

@@ -111,11 +111,9 @@ struct Tile {
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector, const WIDTH: usize>(product: Product) {
     const { assert!(WIDTH * V::LANES <= COLUMN_SLACK) };
-    let (weights, moving, out) = (
-        product.weights.as_ptr(),
-        product.moving.as_ptr(),
-        product.out.as_mut_ptr(),
-    );
+    let weights = product.weights.as_ptr();
+    let moving = product.moving.as_ptr();
+    let out = product.out.as_mut_ptr();
     let wide = &mut WideRange::default();
     for column in (0..product.columns).step_by(WIDTH * V::LANES) {
         let mut row = 0;

@@ -38,7 +38,8 @@ impl Simd {
                     {
                         for (row, &[w0, w1]) in (number * RUN..).zip(weights) {
                             let at = row * stride + panel * LANES;
-                            let (x0, x1) = (&first[at..at + LANES], &second[at..at + LANES]);
+                            let x0 = &first[at..at + LANES];
+                            let x1 = &second[at..at + LANES];
                             for lane in 0..LANES {
                                 // Where fp32 rounds this sum, one product is too small to change the cell's result.
                                 sums[lane] += round_to_cell(w0 * x0[lane] + w1 * x1[lane]);

@@ -204,11 +204,12 @@ unsafe fn evaluate(function: &Function, x: __m256, indices: &[u32; 8]) -> __m256
             bytemuck::cast(bucket(lane + 4).d),
         )
     };
-    let (a, b, c, d) = (pair(0), pair(1), pair(2), pair(3));
-    let (low, high) = (
-        [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)],
-        [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)],
-    );
+    let a = pair(0);
+    let b = pair(1);
+    let c = pair(2);
+    let d = pair(3);
+    let low = [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)];
+    let high = [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)];
     let x0: [f32; 8] = std::array::from_fn(|lane| bucket(lane).x0);
 
     let folded = fold(function, x);

@@ -53,7 +53,8 @@ struct ExecuteOptions {
 
 fn compile(module: &[u8], options: &[u8]) -> Result<*mut Handle, Error> {
     let program = frontend().compile(module, options)?;
-    let (results, partitions) = (&program.results, program.partitions);
+    let results = &program.results;
+    let partitions = program.partitions;
     let most = results.len().max(program.arguments.len());
     Ok(owned(Arc::new(Executable {
         serialised: [
@@ -183,7 +184,8 @@ functions! {
     }
     // It is called twice: for the size, and then with room.
     48 Executable_OptimizedProgram(a: { executable: &'static Handle, program: &'static mut Code }) {
-        let (module, room) = (&a.executable.program.shardings, &mut a.program.code);
+        let module = &a.executable.program.shardings;
+        let room = &mut a.program.code;
         if module.is_empty() {
             return Err(unsupported("the optimised program; OPENTRN_SAVE_NEFFS saves the NEFF"));
         } else if room.start.is_null() {

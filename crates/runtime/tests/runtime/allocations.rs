@@ -10,7 +10,9 @@ fn program(rounds: usize) -> String {
         block io 0 semaphore=s8\ncopy from=x(0)[128,128:128] to=SB(0,0)[128,128:0x40000]\n"
             .to_owned();
     for round in 1..=rounds {
-        let (before, after, moved) = (16 * (round - 1), round, 16 * round);
+        let before = 16 * (round - 1);
+        let after = round;
+        let moved = 16 * round;
         text += &format!(
             "engine sp
             trigger queue=io wait=s9>={before}
@@ -33,10 +35,8 @@ fn program(rounds: usize) -> String {
 fn a_longer_program_allocates_no_more() {
     let allocations = |rounds| {
         let model = Model::from_bytes(program(rounds).as_bytes()).unwrap();
-        let (inputs, mut options) = (
-            Tensors::random(model.inputs(), 0).unwrap(),
-            Options::default(),
-        );
+        let inputs = Tensors::random(model.inputs(), 0).unwrap();
+        let mut options = Options::default();
         options.threads = 1.try_into().ok();
         let run = || {
             assert_eq!(

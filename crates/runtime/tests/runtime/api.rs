@@ -15,7 +15,9 @@ fn threads_share_a_model() {
         for thread in 0..4 {
             scope.spawn(move || {
                 for round in 0..20 {
-                    let (a, b, mut sum) = (thread as f32, round as f32 / 32.0, filled(f32::NAN));
+                    let a = thread as f32;
+                    let b = round as f32 / 32.0;
+                    let mut sum = filled(f32::NAN);
                     model
                         .execute(
                             &[&filled(a), &filled(b)],
@@ -104,7 +106,8 @@ fn tensors_take_the_callers_data_if_it_fits() {
 #[test]
 fn made_up_data_does_not_depend_on_how_many_threads_made_it() {
     let make = |length| Tensors::random(&[TensorSpec::new("x", DType::F32, [length])], 5).unwrap();
-    let (alone, shared) = (make(900_001), make(4_000_000));
+    let alone = make(900_001);
+    let shared = make(4_000_000);
     assert!(
         shared
             .get("x")

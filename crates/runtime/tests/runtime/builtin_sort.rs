@@ -63,7 +63,8 @@ impl Observer for Checker {
                     1 << 31
                 }
         };
-        let (length, mut order) = (source.len().div_ceil(8) * 8 / runs, Vec::<usize>::new());
+        let length = source.len().div_ceil(8) * 8 / runs;
+        let mut order = Vec::<usize>::new();
         for index in 0..source.len() {
             let smaller = order[index / length * length..]
                 .iter()
@@ -71,10 +72,8 @@ impl Observer for Checker {
                 .count();
             order.insert(index / length * length + smaller, index);
         }
-        let (values, indices) = (
-            order.iter().map(|&n| source[n]),
-            order.iter().map(|&n| (n as f32).to_bits()),
-        );
+        let values = order.iter().map(|&n| source[n]);
+        let indices = order.iter().map(|&n| (n as f32).to_bits());
         assert_eq!(
             self.output,
             values.chain(indices).collect::<Vec<_>>(),
@@ -135,7 +134,8 @@ fn every_built_in_call_agrees_with_an_ordinary_sort() {
         let Ok(file) = std::fs::read(corpus.join(format!("{id}.neff"))) else {
             return eprintln!("skipped: there is no corpus in {}", corpus.display());
         };
-        let (model, mut checker) = (Model::from_bytes(&file).unwrap(), Checker::default());
+        let model = Model::from_bytes(&file).unwrap();
+        let mut checker = Checker::default();
         model
             .run_observed(&made_up(model.inputs()), &Options::default(), &mut checker)
             .unwrap();

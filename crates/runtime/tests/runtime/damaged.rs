@@ -41,7 +41,8 @@ fn one_instruction_cannot_move_data_for_days() {
 #[test]
 fn a_probe_from_a_rank_that_does_not_exist_is_refused() {
     let mut ends = threads::connect(2);
-    let (ours, mut theirs) = (ends.next().unwrap(), ends.next().unwrap());
+    let ours = ends.next().unwrap();
+    let mut theirs = ends.next().unwrap();
     let note = r#"{"Probe":[{"rank":7,"peer":0,"lane":"Data","seen":0,"intent":{"what":"","origin":""}}]}"#;
     theirs
         .post(

@@ -18,10 +18,8 @@ pub struct Fixer<'a> {
 
 impl<'a> Fixer<'a> {
     pub fn new(order: &'a Order<'a>, cores: usize) -> Fixer<'a> {
-        let (mut signals, mut used) = (
-            vec![Vec::new(); order.trace.actors()],
-            vec![[false; 2 * Chip::SEMAPHORES]; cores],
-        );
+        let mut signals = vec![Vec::new(); order.trace.actors()];
+        let mut used = vec![[false; 2 * Chip::SEMAPHORES]; cores];
         for (number, epoch) in order.trace.semaphores.epochs.iter().enumerate() {
             used[epoch.core][epoch.number] = true;
             for &(signal, sum) in epoch
@@ -51,8 +49,10 @@ impl<'a> Fixer<'a> {
     /// What `second` must wait for to follow `first`, and the update that `first` needs if nothing signals it yet.
     /// `None` if any such wait would deadlock, or if they are on different cores.
     pub fn wait_for(&self, first: Signal, second: StepId) -> Option<(Wait, Option<Update>)> {
-        let (order, trace) = (self.order, self.order.trace);
-        let (waiter, core) = (trace.issuer(second), trace.step(first.step).place().core);
+        let order = self.order;
+        let trace = self.order.trace;
+        let waiter = trace.issuer(second);
+        let core = trace.step(first.step).place().core;
         if order.follows(first, waiter) || trace.step(waiter).place().core != core {
             return None;
         }

@@ -61,11 +61,9 @@ impl Order<'_> {
 
     /// A signal that may take the count out of what a wait accepts, with nothing to bring it back.
     fn spoiler(&self, passed: &Passed) -> Option<Signal> {
-        let (epochs, accepts, step) = (
-            &self.trace.semaphores.epochs,
-            passed.accepts(),
-            passed.waiter.step,
-        );
+        let epochs = &self.trace.semaphores.epochs;
+        let accepts = passed.accepts();
+        let step = passed.waiter.step;
         let epoch = &epochs[passed.epoch];
         if passed.wait.mode == opentrn_isa::WaitMode::Eq
             && epoch.falls.is_empty()

@@ -33,7 +33,8 @@ pub struct Order<'a> {
 
 impl<'a> Order<'a> {
     pub fn new(trace: &'a Trace) -> Order<'a> {
-        let (mut latest, mut count) = (vec![0; trace.actors()], 1);
+        let mut latest = vec![0; trace.actors()];
+        let mut count = 1;
         let mut waiters = trace
             .semaphores
             .waits
@@ -47,7 +48,8 @@ impl<'a> Order<'a> {
             }
             latest[step.actor as usize]
         });
-        let (row_of, width) = (row_of.collect(), trace.actors() + trace.engines());
+        let row_of = row_of.collect();
+        let width = trace.actors() + trace.engines();
         // At first every later signal is taken to follow everything.
         let mut rows = vec![u32::MAX; count as usize * width];
         rows[..width].fill(0);
@@ -155,21 +157,16 @@ impl<'a> Order<'a> {
 
     /// Returns whether any clock changed.
     fn round(&mut self) -> bool {
-        let (trace, width) = (self.trace, self.width);
-        let (mut latest, mut meetings) = (
-            vec![0; trace.actors()],
-            vec![vec![0; width]; trace.meetings.len()],
-        );
-        let (mut waits, mut clock, mut changed) = (
-            trace.semaphores.waits.iter().peekable(),
-            vec![0; width],
-            false,
-        );
+        let trace = self.trace;
+        let width = self.width;
+        let mut latest = vec![0; trace.actors()];
+        let mut meetings = vec![vec![0; width]; trace.meetings.len()];
+        let mut waits = trace.semaphores.waits.iter().peekable();
+        let mut clock = vec![0; width];
+        let mut changed = false;
         for (id, step) in (0..).zip(&trace.steps) {
-            let (actor, row) = (
-                step.actor as usize,
-                self.row_of[id as usize] as usize * width,
-            );
+            let actor = step.actor as usize;
+            let row = self.row_of[id as usize] as usize * width;
             let before = std::mem::replace(&mut latest[actor], row);
             if row == before {
                 continue;
@@ -182,8 +179,8 @@ impl<'a> Order<'a> {
                 Link::None => {}
                 Link::Drain => clock[actor] = step.tick - 2,
                 Link::Trigger(trigger) => {
-                    let (from, started) =
-                        (trace.step(trigger), self.started(trace.step(trigger).actor));
+                    let from = trace.step(trigger);
+                    let started = self.started(trace.step(trigger).actor);
                     join(&mut clock, self.known_at(trigger));
                     clock[started] = clock[started].max(from.tick);
                 }
@@ -204,11 +201,9 @@ impl<'a> Order<'a> {
 
     /// Adds to `clock` what a wait makes certain.
     fn pass(&self, passed: &Passed, clock: &mut [u32]) {
-        let (epochs, accepts, waiter) = (
-            &self.trace.semaphores.epochs,
-            passed.accepts(),
-            passed.waiter,
-        );
+        let epochs = &self.trace.semaphores.epochs;
+        let accepts = passed.accepts();
+        let waiter = passed.waiter;
         let mut epoch = &epochs[passed.epoch];
         // A wait that may run before the count is reset may pass on the old count.
         for steps_back in 0.. {

@@ -167,7 +167,8 @@ impl Semaphores {
     }
 
     fn reset(&mut self, core: usize, number: usize, base: i64, signal: Signal) {
-        let (old, fresh) = (self.current(core, number), self.epochs.len());
+        let old = self.current(core, number);
+        let fresh = self.epochs.len();
         let epoch = &mut self.epochs[old];
         // A loop clears many semaphores that it never uses.
         let unused = epoch.base == base

@@ -220,7 +220,8 @@ impl Describer<'_> {
                 })
         {
             if let Some((wait, update)) = self.fixer.wait_for(marks[from], marks[to].step) {
-                let (wait, update) = (wait.to_string(), update.map(|update| update.to_string()));
+                let wait = wait.to_string();
+                let update = update.map(|update| update.to_string());
                 finding.fixes.push(Fix {
                     first: from,
                     second: to,
@@ -239,7 +240,9 @@ impl Describer<'_> {
     }
 
     fn help(&self, sites: &[Site], marks: [Mark; 2], fix: &Fix, is_alternative: bool) -> String {
-        let (first, second, wait) = (sites[fix.first].name(), sites[fix.second].name(), &fix.wait);
+        let first = sites[fix.first].name();
+        let second = sites[fix.second].name();
+        let wait = &fix.wait;
         let update = fix
             .update
             .as_ref()

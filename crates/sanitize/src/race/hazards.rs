@@ -39,7 +39,8 @@ pub struct Hazard {
 }
 
 pub fn count_hazards(subject: &Subject, trace: &Trace, order: &Order) -> Vec<Hazard> {
-    let (mut counts, mut seen) = (BTreeMap::<_, [u64; 2]>::new(), HashSet::default());
+    let mut counts = BTreeMap::<_, [u64; 2]>::new();
+    let mut seen = HashSet::default();
     let apart = |_, earlier: Mark, later: Mark, _: &[u32]| earlier.actor != later.actor;
     history::for_each_conflict(
         trace,
@@ -60,10 +61,8 @@ pub fn count_hazards(subject: &Subject, trace: &Trace, order: &Order) -> Vec<Haz
                 [true, false] => "read after write",
                 [false, _] => "write after read",
             };
-            let (instructions, distance) = (
-                places.map(|place| subject.mnemonic(place)),
-                trace.distance(earlier.step, later.step).min(32),
-            );
+            let instructions = places.map(|place| subject.mnemonic(place));
+            let distance = trace.distance(earlier.step, later.step).min(32);
             let waited = order.known_at(later.step)[earlier.actor as usize] >= earlier.tick;
             let key = (
                 actor,

@@ -33,7 +33,9 @@ impl Extent {
 
     #[inline]
     pub fn of(access: &Access) -> Extent {
-        let (mut start, mut loops, mut depth) = (access.start(), [Loop::default(); MAX_LOOPS], 0);
+        let mut start = access.start();
+        let mut loops = [Loop::default(); MAX_LOOPS];
+        let mut depth = 0;
         for (count, step) in access.loops().filter(|&(_, step)| step != 0) {
             start = start.wrapping_add_signed(step.min(0) * (count as isize - 1));
             loops[depth] = Loop {
@@ -92,7 +94,8 @@ impl Extent {
         let Some((inner, outer)) = self.loops().split_first() else {
             return visit(self.start);
         };
-        let (mut at, mut indices) = (self.start, [0; MAX_LOOPS]);
+        let mut at = self.start;
+        let mut indices = [0; MAX_LOOPS];
         'runs: loop {
             (0..inner.count).for_each(|n| visit(at + n * inner.step));
             for (index, each) in indices.iter_mut().zip(outer) {

@@ -28,11 +28,10 @@ impl Block {
 
     /// What two blocks of a granule share.
     pub fn shared(self, other: Block, granule: usize) -> Hull {
-        let (bytes, base) = (self.bytes & other.bytes, granule * GRANULE);
-        let (start, end) = (
-            base + bytes.trailing_zeros() as usize,
-            base + GRANULE - bytes.leading_zeros() as usize,
-        );
+        let bytes = self.bytes & other.bytes;
+        let base = granule * GRANULE;
+        let start = base + bytes.trailing_zeros() as usize;
+        let end = base + GRANULE - bytes.leading_zeros() as usize;
         Hull {
             rows: self.rows & other.rows,
             start,
@@ -93,10 +92,8 @@ impl<T: Copy + PartialEq> Cell<T> {
 pub fn for_each_granule(mut start: usize, len: usize, mut visit: impl FnMut(usize, u128)) {
     let end = start + len;
     while start < end {
-        let (offset, taken) = (
-            start % GRANULE,
-            (GRANULE - start % GRANULE).min(end - start),
-        );
+        let offset = start % GRANULE;
+        let taken = (GRANULE - start % GRANULE).min(end - start);
         visit(start / GRANULE, u128::MAX >> (GRANULE - taken) << offset);
         start += taken;
     }
@@ -105,16 +102,15 @@ pub fn for_each_granule(mut start: usize, len: usize, mut visit: impl FnMut(usiz
 /// Calls `visit` with blocks that together are the extent, each with its granule.
 #[inline]
 pub fn for_each_block(extent: &Extent, pitch: usize, mut visit: impl FnMut(usize, Block)) {
-    let (mut rows, mut columns) = (
-        1u128 << (extent.start / pitch),
-        Extent::new(extent.start % pitch, extent.run, &[]),
-    );
+    let mut rows = 1u128 << (extent.start / pitch);
+    let mut columns = Extent::new(extent.start % pitch, extent.run, &[]);
     for each in extent.loops() {
         if each.step < pitch || !each.step.is_multiple_of(pitch) {
             columns.push(*each);
             continue;
         }
-        let (mut covered, down) = (1, each.step / pitch);
+        let mut covered = 1;
+        let down = each.step / pitch;
         while covered < each.count {
             let more = covered.min(each.count - covered);
             (rows, covered) = (rows | rows << (more * down), covered + more);

@@ -54,7 +54,8 @@ fn streak(cells: &[u32]) -> usize {
 fn for_each_page(mut start: usize, len: usize, mut visit: impl FnMut(usize, usize, usize)) {
     let end = start + len;
     while start < end {
-        let (from, taken) = (start % PAGE, (PAGE - start % PAGE).min(end - start));
+        let from = start % PAGE;
+        let taken = (PAGE - start % PAGE).min(end - start);
         visit(start / PAGE, from, from + taken);
         start += taken;
     }
@@ -88,7 +89,8 @@ impl Pages {
         mut change: impl FnMut(u32, usize, usize) -> u32,
     ) {
         for_each_page(start, len, |number, mut from, to| {
-            let (page, needed) = (entry(&mut self.0, number), (from | to).trailing_zeros());
+            let page = entry(&mut self.0, number);
+            let needed = (from | to).trailing_zeros();
             if page.cells.is_empty() || page.shift > needed {
                 page.refine(needed);
             }

@@ -87,12 +87,15 @@ impl Taint {
             );
             finding
         }));
-        let (mut unwritten, mut tainted, mut strange) = (Vec::new(), Vec::new(), Vec::new());
+        let mut unwritten = Vec::new();
+        let mut tainted = Vec::new();
+        let mut strange = Vec::new();
         for (memory, allocation) in subject.program.allocations() {
             let (Allocation::Output(n), Some(outputs)) = (allocation, outputs) else {
                 continue;
             };
-            let (tensor, mut reaches) = (&subject.outputs[n], Reaches::default());
+            let tensor = &subject.outputs[n];
+            let mut reaches = Reaches::default();
             self.survey(memory, tensor, outputs[n], &mut reaches);
             for (label, reach) in reaches.0.into_iter().rev() {
                 match label {
@@ -136,7 +139,9 @@ impl Taint {
     /// Finds the elements of an output that are uninitialized, or not finite by the program's own doing.
     fn survey(&mut self, memory: Memory, tensor: &Tensor, bytes: &[u8], reaches: &mut Reaches) {
         let seeks_nans = self.scope == Scope::All;
-        let (simd, size, shadow) = (self.simd, tensor.dtype.size(), &*self.shadow(memory));
+        let simd = self.simd;
+        let size = tensor.dtype.size();
+        let shadow = &*self.shadow(memory);
         shadow.for_each_piece(&Extent::new(0, bytes.len(), &[]), |label, piece| {
             if label > FIRST_MADE {
                 reaches.add(label, piece.start / size, (piece.end - 1) / size);
@@ -240,7 +245,9 @@ impl Taint {
             "an infinity"
         };
         let message = format!("{what} arises here and reaches output {:?}", tensor.name);
-        let (size, mut done, mut position) = (access.element.bytes(), 0, 0);
+        let size = access.element.bytes();
+        let mut done = 0;
+        let mut position = 0;
         access.for_each_run(|at| {
             if (done..done + access.run()).contains(&(element * size)) {
                 position = at + element * size - done;

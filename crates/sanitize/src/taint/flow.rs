@@ -50,7 +50,8 @@ pub fn apply(
     write: &Access,
     memories: &Memories,
 ) -> Labels {
-    let (count, width) = (write.elements(), write.elements() / write.rows);
+    let count = write.elements();
+    let width = write.elements() / write.rows;
     let read_width = (labels.len() / read.rows).max(1);
     let values = match flow {
         Flow::Bytes if effect.reads.len() == 1 && read.bytes() == write.bytes() => {

@@ -158,10 +158,8 @@ impl Shadow {
 
     /// `unit` is a power of two.
     pub fn load(&self, access: &Access, unit: usize) -> Labels {
-        let (mut values, shift) = (
-            vec![CLEAN; access.bytes().div_ceil(unit)],
-            unit.trailing_zeros(),
-        );
+        let mut values = vec![CLEAN; access.bytes().div_ceil(unit)];
+        let shift = unit.trailing_zeros();
         match self {
             Shadow::Flat { first, pages, .. } => {
                 let mut done = 0;
@@ -192,10 +190,8 @@ impl Shadow {
                         .iter()
                         .fold(edges, |edges, (old, _)| edges | old.rows ^ old.rows << 1);
                 });
-                let (width, one_row) = (
-                    values.len() / rows,
-                    top.loops().all(|(_, step)| step.unsigned_abs() < pitch / 2),
-                );
+                let width = values.len() / rows;
+                let one_row = top.loops().all(|(_, step)| step.unsigned_abs() < pitch / 2);
                 for row in 0..rows {
                     if row > 0 && one_row && edges >> (top.start() / pitch + row) & 1 == 0 {
                         values.copy_within((row - 1) * width..row * width, row * width);
@@ -230,10 +226,8 @@ impl Shadow {
             }
             Shadow::Grid { pitch, grid } => {
                 let (rows, top) = split_rows(access, *pitch);
-                let (lines, mut row) = (
-                    Vec::from_iter(values.chunks((values.len() / rows).max(1))),
-                    0,
-                );
+                let lines = Vec::from_iter(values.chunks((values.len() / rows).max(1)));
+                let mut row = 0;
                 for alike in lines.chunk_by(|a, b| a == b) {
                     let band = u128::MAX >> (128 - alike.len()) << row;
                     for_each_streak(&top, *unit, alike[0], |at, len, label| {
@@ -260,7 +254,8 @@ fn load_row(
 ) {
     let mut done = 0;
     top.for_each_run(|at| {
-        let (rows, column) = (1 << (at / pitch + down), at % pitch);
+        let rows = 1 << (at / pitch + down);
+        let column = at % pitch;
         for_each_granule(column, top.run(), |granule, bytes| {
             for &(old, label) in grid[granule]
                 .0
@@ -287,7 +282,8 @@ fn for_each_streak(
     let mut done = 0;
     access.for_each_run(|run| {
         // A run of a DMA may end inside an element.
-        let (mut at, end) = (done, done + access.run());
+        let mut at = done;
+        let end = done + access.run();
         let own = labels
             .get(at / unit..end.div_ceil(unit))
             .unwrap_or_default();

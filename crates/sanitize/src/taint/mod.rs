@@ -114,7 +114,8 @@ impl Taint {
     }
 
     fn label_given(&mut self, memory: Memory, element: Element, bytes: &[u8]) {
-        let (simd, size) = (self.simd, element.bytes());
+        let simd = self.simd;
+        let size = element.bytes();
         for (n, chunk) in bytes
             .chunks(CHUNK * size)
             .enumerate()
@@ -218,7 +219,8 @@ impl Taint {
         let Some(write) = effect.write.as_ref().filter(|write| write.run() > 0) else {
             return;
         };
-        let (extent, element) = (Extent::of(write), write.element);
+        let extent = Extent::of(write);
+        let element = write.element;
         if stands_for_new_tensor(subject, effect, write, memories) {
             let shadow = self.shadow(write.memory);
             shadow.clear(&extent);
@@ -271,7 +273,8 @@ impl Taint {
         write: &Access,
         memories: &Memories,
     ) {
-        let (values, mut own) = (memories.values::<f32>(write).unwrap_or_default(), None);
+        let values = memories.values::<f32>(write).unwrap_or_default();
+        let mut own = None;
         if labels.values.len() != values.len() {
             return;
         }

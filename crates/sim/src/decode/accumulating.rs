@@ -129,10 +129,8 @@ impl Decoder<'_> {
             Illegal,
             "this instruction can reverse only its predicate, and cannot load the accumulator"
         );
-        let ((dst, [predicate, src, other]), (fold, start)) = (
-            self.scalar_and_tiles(op)?,
-            self.accumulation(op.accumulate, op.op1)?,
-        );
+        let (dst, [predicate, src, other]) = self.scalar_and_tiles(op)?;
+        let (fold, start) = self.accumulation(op.accumulate, op.op1)?;
         let kernel = StreamKernel::SelectReduce {
             when: op.reverse == Reverse::None,
             fold,

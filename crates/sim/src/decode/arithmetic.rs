@@ -17,7 +17,8 @@ pub(super) fn reversals(reverse: Reverse) -> [bool; 2] {
 }
 
 pub(super) fn stages<Op>(ops: [Option<Op>; 2], reverse: Reverse) -> [Option<Stage<Op>>; 2] {
-    let ([first, second], [first_reversed, second_reversed]) = (ops, reversals(reverse));
+    let [first, second] = ops;
+    let [first_reversed, second_reversed] = reversals(reverse);
     [
         first.map(|op| Stage {
             op,
@@ -82,10 +83,8 @@ impl Decoder<'_> {
         src: (&Tile<N>, Dtype),
         partitions: u8,
     ) -> Result<[View; 2]> {
-        let (dst, src) = (
-            self.view(dst.0, dst.1, partitions)?,
-            self.view(src.0, src.1, partitions)?,
-        );
+        let dst = self.view(dst.0, dst.1, partitions)?;
+        let src = self.view(src.0, src.1, partitions)?;
         self.same_length(&dst, &[src])?;
         Ok([dst, src])
     }

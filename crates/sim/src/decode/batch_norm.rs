@@ -45,10 +45,8 @@ impl Decoder<'_> {
             "the destination takes 3 sums, not {}",
             dst.len
         );
-        let (x, dy) = (
-            self.view(&op.src0, op.src0_type, op.partitions)?,
-            self.view(&op.src1, op.src1_type, op.partitions)?,
-        );
+        let x = self.view(&op.src0, op.src0_type, op.partitions)?;
+        let dy = self.view(&op.src1, op.src1_type, op.partitions)?;
         self.same_length(&x, &[dy])?;
         let scalar = |scalar| self.scalar(scalar, op.scalar_type, op.partitions);
         let inputs = [
@@ -94,10 +92,8 @@ impl Decoder<'_> {
         op: &Statistics,
         aggregate: bool,
     ) -> Result<Compute> {
-        let (dst, src) = (
-            self.view(&op.dst, op.dst_type, op.partitions)?,
-            self.view(&op.src, op.src_type, op.partitions)?,
-        );
+        let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
+        let src = self.view(&op.src, op.src_type, op.partitions)?;
         let (kernel, results) = if aggregate {
             (StreamKernel::Aggregate, 2)
         } else {

@@ -340,10 +340,8 @@ impl Decoder<'_> {
             "a collective's dimension is 0 or 1, not {}",
             op.dimension
         );
-        let ((kind, peers), element) = (
-            kind_and_peers(op.kind, op.op, more.group)?,
-            self.element(op.dtype)?,
-        );
+        let (kind, peers) = kind_and_peers(op.kind, op.op, more.group)?;
+        let element = self.element(op.dtype)?;
         let operand =
             |address: DmaAddress, pattern: Pattern<2, i32, u32>, run: usize| -> Result<Window> {
                 let loops = pattern.loops().map(|(count, step)| Loop {
@@ -370,10 +368,8 @@ impl Decoder<'_> {
             _ => None,
         };
         let [src, dst] = [(op.src0, op.src0_loops), (more.dst, more.dst_loops)];
-        let (src, dst) = (
-            operand(src.0, src.1, element.bytes())?,
-            operand(dst.0, dst.1, element.bytes())?,
-        );
+        let src = operand(src.0, src.1, element.bytes())?;
+        let dst = operand(dst.0, dst.1, element.bytes())?;
         self.relies.on_if(
             op.dimension == 1 || dst.loops[1].count > 1 && !matches!(kind, Kind::AllReduce(_)),
             Rule::CollectiveShape,

@@ -62,7 +62,8 @@ fn pair(low: Register, high: Register, element: Element) -> Result<(Register, Op
 
 impl Decoder<'_> {
     pub(super) fn set_registers(&self, op: &Move) -> Result<Operation> {
-        let (element, count) = (self.element(op.dtype)?, usize::from(op.count));
+        let element = self.element(op.dtype)?;
+        let count = usize::from(op.count);
         ensure!(
             (1..=8).contains(&count),
             Illegal,
@@ -73,7 +74,8 @@ impl Decoder<'_> {
             Illegal,
             "a move takes at most 32 bits; set each half on its own"
         );
-        let (bytes, mut constants) = (op.values.map(|word| word.0.to_le_bytes()), [0; 8]);
+        let bytes = op.values.map(|word| word.0.to_le_bytes());
+        let mut constants = [0; 8];
         i64::widen(
             Simd::PORTABLE,
             element,
@@ -134,10 +136,8 @@ impl Decoder<'_> {
             Unsupported,
             "register arithmetic that widens"
         );
-        let (inputs, dst) = (
-            [registers(op.src0, op.src0_high)?, right],
-            Some(pair(op.dst, op.dst_high, result)?),
-        );
+        let inputs = [registers(op.src0, op.src0_high)?, right];
+        let dst = Some(pair(op.dst, op.dst_high, result)?);
         Ok(Operation::Alu(Alu {
             op: self.scalar_op(op.op, element)?,
             inputs,
@@ -223,10 +223,8 @@ impl Decoder<'_> {
             Illegal,
             "a load goes to registers"
         );
-        let (size, count) = (
-            element.bytes(),
-            usize::from(op.counts[0]) * usize::from(op.counts[1]),
-        );
+        let size = element.bytes();
+        let count = usize::from(op.counts[0]) * usize::from(op.counts[1]);
         let used = count
             * if direction == Exchange::StoreConstants {
                 size

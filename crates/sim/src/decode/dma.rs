@@ -100,7 +100,8 @@ impl Transfer {
                 1
             }
         };
-        let (written, unit_written) = (dst.span.stream.bytes(), unit(&dst));
+        let written = dst.span.stream.bytes();
+        let unit_written = unit(&dst);
         check_size(1, written)?;
         for source in &sources {
             let read = source.span.stream.bytes();
@@ -205,7 +206,8 @@ impl Decoder<'_> {
             } => {
                 let [rows, columns, element_bytes] =
                     [rows, columns, element_size].map(|n| n as usize);
-                let (plane, bytes) = (rows * columns * element_bytes, destination.bytes() as usize);
+                let plane = rows * columns * element_bytes;
+                let bytes = destination.bytes() as usize;
                 ensure!(
                     plane <= MAX_PLANE_BYTES,
                     Unsupported,
@@ -272,7 +274,9 @@ impl Decoder<'_> {
 
     /// The forms of a variable or a table's entry whose offset, which may pass 4 GiB, is in two registers.
     fn wide_offset(&self, bits: u64) -> Result<(Var, i64)> {
-        let (marker, id, low) = (bits >> 56, (bits >> 32) as u32 & 0xff_ffff, bits as u32);
+        let marker = bits >> 56;
+        let id = (bits >> 32) as u32 & 0xff_ffff;
+        let low = bits as u32;
         let known = matches!(marker, 0x1c | 0x2c) && low < u8::MAX.into();
         ensure!(known, Unsupported, "the DMA address form {bits:#018x}");
         self.relies.on(Rule::WideOffset);
@@ -328,10 +332,8 @@ impl Decoder<'_> {
             self.rounds_to(self.element(op.dst_type)?);
             (self.element(op.src_type)?, self.element(op.dst_type)?)
         };
-        let (src, dst) = (
-            self.window(op.src, op.src_run, op.src_loops)?,
-            self.window(op.dst, op.dst_run, op.dst_loops)?,
-        );
+        let src = self.window(op.src, op.src_run, op.src_loops)?;
+        let dst = self.window(op.dst, op.dst_run, op.dst_loops)?;
         let work = match op.kind {
             DgeKind::Direct => {
                 match (
@@ -465,16 +467,14 @@ impl Decoder<'_> {
             loops: loops(op.loops),
         };
         let count = same_runs(&addresses, &direct)?;
-        let (far, near) = (
-            (
-                Runs::Addressed {
-                    addresses,
-                    run: direct.run,
-                },
-                Element::U8,
-            ),
-            (Runs::Strided(direct), Element::U8),
+        let far = (
+            Runs::Addressed {
+                addresses,
+                run: direct.run,
+            },
+            Element::U8,
         );
+        let near = (Runs::Strided(direct), Element::U8);
         let (src, dst) = match op.mode {
             Indirection::Gather => (far, near),
             Indirection::Scatter => (near, far),
@@ -508,7 +508,8 @@ impl Decoder<'_> {
 
 /// Steps of 0 let one instruction move more than any memory holds, and no limit on instructions would stop it.
 pub(super) fn check_size(runs: usize, run: usize) -> Result {
-    let (bytes, limit) = (runs as u128 * run as u128, opentrn_neff::limits::MAX_BYTES);
+    let bytes = runs as u128 * run as u128;
+    let limit = opentrn_neff::limits::MAX_BYTES;
     ensure!(
         bytes <= limit.into(),
         Illegal,

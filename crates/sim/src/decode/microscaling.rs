@@ -161,7 +161,8 @@ impl Decoder<'_> {
         dst: impl FnOnce(usize) -> Result<View>,
     ) -> Result<Compute> {
         let [elements, scales] = self.elements_and_scales(operand)?;
-        let (partitions, len) = (operand.partitions, elements.len());
+        let partitions = operand.partitions;
+        let len = elements.len();
         let quadrants = usize::from(partitions) / QUADRANT;
         let own_scales = self.staged(Element::U8, len)?;
         let groups = [
@@ -307,7 +308,8 @@ impl Decoder<'_> {
 
     /// The largest magnitude of each group, in a row for each group.
     fn largest_of_groups(&self, src: View, partitions: u8) -> Result<View> {
-        let (len, groups) = (src.len() / QUAD, partitions / GROUP as u8);
+        let len = src.len() / QUAD;
+        let groups = partitions / GROUP as u8;
         let largest = Kernel::ReduceFloats {
             op: FloatOp::AbsMax,
             scale: 1.0,
@@ -366,8 +368,10 @@ impl Decoder<'_> {
         };
         self.relies.on(Rule::Fp8);
 
-        let (partitions, len) = (op.partitions, dst.len());
-        let (groups, quadrants) = (partitions / GROUP as u8, usize::from(partitions) / QUADRANT);
+        let partitions = op.partitions;
+        let len = dst.len();
+        let groups = partitions / GROUP as u8;
+        let quadrants = usize::from(partitions) / QUADRANT;
         let largest = Operand::View(self.largest_of_groups(src, partitions)?.raw());
         let shift = Stage {
             op: IntegerOp {

@@ -349,7 +349,8 @@ impl Decoder<'_> {
             Illegal,
             "each GPSIMD core takes 16 partitions"
         );
-        let (run, count) = (u16::from(op.src_run), op.count);
+        let run = u16::from(op.src_run);
+        let count = op.count;
         ensure!(
             run.is_power_of_two() && count.is_multiple_of(run),
             Illegal,
@@ -393,10 +394,8 @@ impl Decoder<'_> {
     }
 
     pub(super) fn nonzero(&self, op: &Nonzero) -> Result<Compute> {
-        let (dst, src) = (
-            self.view(&op.dst, op.dst_type, op.partitions)?,
-            self.view(&op.src, op.src_type, op.partitions)?,
-        );
+        let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
+        let src = self.view(&op.src, op.src_type, op.partitions)?;
         ensure!(
             dst.len == src.len + 1 && op.dst_type == Dtype::I32,
             Illegal,

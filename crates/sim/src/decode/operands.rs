@@ -134,8 +134,8 @@ impl Decoder<'_> {
         if let Some(listed) = tile.listed() {
             return self.listed(listed, dtype, partitions);
         }
-        let (element, (memory, partition, offset)) =
-            (self.element(dtype)?, self.locate(tile.address)?);
+        let element = self.element(dtype)?;
+        let (memory, partition, offset) = self.locate(tile.address)?;
         let len = elements(&tile.pattern);
         ensure!(partitions > 0, Illegal, "no partition takes part");
         ensure!(
@@ -162,10 +162,8 @@ impl Decoder<'_> {
             len: len as u32,
             loops,
         };
-        let (rows, columns) = (
-            partition.into()..(partition + u32::from(partitions)).into(),
-            view.extent(),
-        );
+        let rows = partition.into()..(partition + u32::from(partitions)).into();
+        let columns = view.extent();
         check_on_chip(
             format_args!("{name}"),
             &rows,
@@ -258,7 +256,8 @@ impl Decoder<'_> {
 
 /// Whether two views may share bytes of a row.
 pub(super) fn overlap(a: &View, b: &View) -> bool {
-    let (first, second) = (a.extent(), b.extent());
+    let first = a.extent();
+    let second = b.extent();
     a.space == b.space && first.start < second.end && second.start < first.end
 }
 

@@ -42,7 +42,8 @@ impl Decoder<'_> {
             view,
             stream: view.stream(0..op.partitions.into()),
         };
-        let (from, to) = (whole(src), whole(dst));
+        let from = whole(src);
+        let to = whole(dst);
         self.relies.on(Rule::CopyToCore);
         ensure!(
             matches!(op.cores, CoreGroup::One | CoreGroup::Two),

@@ -36,10 +36,8 @@ impl Decoder<'_> {
 
     pub(super) fn reduce(&self, op: &Unary, bitwise: bool) -> Result<Compute> {
         unused!(op, masked);
-        let (dst, src) = (
-            self.view(&op.dst, op.dst_type, op.partitions)?,
-            self.view(&op.src, op.src_type, op.partitions)?,
-        );
+        let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
+        let src = self.view(&op.src, op.src_type, op.partitions)?;
         self.groups(&dst, &src, op.dims)?;
         let kernel = if bitwise || op.op.is_integer() {
             unused!(op, negate);
@@ -96,10 +94,8 @@ impl Decoder<'_> {
     }
 
     pub(super) fn pool(&self, op: &Pool) -> Result<Compute> {
-        let (dst, src) = (
-            self.view(&op.dst, op.dst_type, op.partitions)?,
-            self.view(&op.src, op.src_type, op.partitions)?,
-        );
+        let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
+        let src = self.view(&op.src, op.src_type, op.partitions)?;
         self.groups(&dst, &src, op.dims)?;
         self.rounds_to(dst.element);
         let kernel = match op.function {
@@ -117,10 +113,8 @@ impl Decoder<'_> {
     }
 
     pub(super) fn lane_reduce(&self, op: &LaneReduce, bitwise: bool) -> Result<Compute> {
-        let (dst, src) = (
-            self.view(&op.dst, op.dst_type, 1)?,
-            self.view(&op.src, op.src_type, op.partitions)?,
-        );
+        let dst = self.view(&op.dst, op.dst_type, 1)?;
+        let src = self.view(&op.src, op.src_type, op.partitions)?;
         let kept = if op.axis == LaneReduceAxis::All {
             1
         } else {
@@ -160,10 +154,8 @@ impl Decoder<'_> {
 
     fn top8(&self, op: &Statistics) -> Result<[View; 2]> {
         unused!(op, even_count, odd_count);
-        let (dst, src) = (
-            self.view(&op.dst, op.dst_type, op.partitions)?,
-            self.view(&op.src, op.src_type, op.partitions)?,
-        );
+        let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
+        let src = self.view(&op.src, op.src_type, op.partitions)?;
         ensure!(
             dst.len == 8 && src.len >= 8,
             Illegal,
@@ -180,10 +172,8 @@ impl Decoder<'_> {
 
     pub(super) fn load_match_values(&self, op: &LoadState) -> Result<Compute> {
         unused!(op, mean, count);
-        let (dst, src) = (
-            floats_in_state(state::MATCH_VALUES, 8),
-            self.view(&op.src, op.dtype, op.partitions)?,
-        );
+        let dst = floats_in_state(state::MATCH_VALUES, 8);
+        let src = self.view(&op.src, op.dtype, op.partitions)?;
         self.same_length(&dst, &[src])?;
         Ok(self.compute(
             Kernel::ConcatenateFloats,

@@ -79,7 +79,8 @@ impl Decoder<'_> {
             Illegal,
             "`n` is from 8 to 65,535, and `k` from 1 to 32,767 and at most `n`"
         );
-        let (n, k) = (op.n as usize, op.k as usize);
+        let n = op.n as usize;
+        let k = op.k as usize;
         let result_columns = k.div_ceil(LIST_ROWS);
         let fits = n <= LIST_ROWS * src.len() && result_columns <= values.len().min(indices.len());
         ensure!(

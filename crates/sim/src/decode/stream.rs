@@ -231,7 +231,8 @@ impl<'a> Loader<'a> {
     }
 
     fn load_stream(&mut self, engine: Engine) -> Result {
-        let (bytes, core) = (self.code.streams[engine as usize].clone(), self.number);
+        let bytes = self.code.streams[engine as usize].clone();
+        let core = self.number;
         let place = |index| Place {
             core,
             engine,
@@ -281,10 +282,8 @@ impl<'a> Loader<'a> {
         known: &mut HashMap<Op, Task>,
     ) -> Result<Step> {
         let instruction = &stream[index];
-        let (mut waits, mut updates) = (
-            [instruction.wait, Wait::default()],
-            [instruction.update, Update::default()],
-        );
+        let mut waits = [instruction.wait, Wait::default()];
+        let mut updates = [instruction.update, Update::default()];
         let task = match instruction.op {
             Op::Semaphores(more) => {
                 (waits[1], updates[1]) = (more.wait2, more.update2);

@@ -108,8 +108,8 @@ fn function(
     for sign in (0..2).filter(|&sign| {
         symmetry.is_none_or(|symmetry| usize::from(symmetry.stores_negative) == sign)
     }) {
-        let ((small_below, small_bucket, base), (large_from, large_bucket)) =
-            (small[sign], large[sign]);
+        let (small_below, small_bucket, base) = small[sign];
+        let (large_from, large_bucket) = large[sign];
         ensure!(
             exists(small_bucket) && exists(large_bucket),
             BadInput,
@@ -131,7 +131,9 @@ fn function(
             let entry = entry
                 .ok_or_else(|| error!(BadInput, "an activation table lacks a control entry"))?;
             let word = u32::from_le_bytes(entry.as_chunks().0[0]);
-            let (first, shift, width) = (word & 0x7ff, word >> 11 & 31, word >> 16);
+            let first = word & 0x7ff;
+            let shift = word >> 11 & 31;
+            let width = word >> 16;
             ensure!(
                 width == 0 || shift + width == 23,
                 Unsupported,

@@ -18,10 +18,8 @@ pub(super) fn band(groups: u8, count: u8, what: &str) -> Result<std::ops::Range<
         Illegal,
         "the mask of {what} groups is {groups:#x}"
     );
-    let (first, most) = (
-        32 * groups.trailing_zeros() as usize,
-        32 * groups.count_ones() as usize,
-    );
+    let first = 32 * groups.trailing_zeros() as usize;
+    let most = 32 * groups.count_ones() as usize;
     ensure!(
         (1..=most).contains(&count.into()),
         Illegal,
@@ -221,7 +219,8 @@ impl Decoder<'_> {
             }
         };
         let src = in_order(src)?;
-        let (element, transpose) = (src.element, op.transpose || op.transpose_flag);
+        let element = src.element;
+        let transpose = op.transpose || op.transpose_flag;
         let trn3_form = op.forward || op.transpose_flag || op.background;
         ensure!(
             !trn3_form || self.chip.generation >= Generation::Trn3,

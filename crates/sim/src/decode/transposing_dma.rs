@@ -45,7 +45,8 @@ impl Decoder<'_> {
         dst: Window,
     ) -> Result<DmaWork> {
         let element_bytes = self.transposed_element(op, more, &dst)?;
-        let (rows, columns) = (usize::from(more.tile_rows), usize::from(more.tile_columns));
+        let rows = usize::from(more.tile_rows);
+        let columns = usize::from(more.tile_columns);
         let one_tile = src.run == columns * element_bytes && dst.run == rows * element_bytes;
         ensure!(
             one_tile,
@@ -105,7 +106,8 @@ impl Decoder<'_> {
             Illegal,
             "a run has 1 to 128 elements, one a partition"
         );
-        let ([runs, rows], [columns, blocks]) = (src.loops, dst.loops);
+        let [runs, rows] = src.loops;
+        let [columns, blocks] = dst.loops;
         let known = more.gather_dim == 1
             && columns.count == rows.count
             && columns.step == 2

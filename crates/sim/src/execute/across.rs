@@ -70,8 +70,10 @@ impl Work<'_> {
                     staging,
                 },
         } = self;
-        let (width, kept) = (compute.inputs[0].len(), compute.dst.len());
-        let (values, transposed) = (a.take::<i64>(rows.len() * width), b.take(rows.len() * kept));
+        let width = compute.inputs[0].len();
+        let kept = compute.dst.len();
+        let values = a.take::<i64>(rows.len() * width);
+        let transposed = b.take(rows.len() * kept);
         load(
             &compute.inputs[0],
             chip,
@@ -111,15 +113,11 @@ impl Work<'_> {
                     staging,
                 },
         } = self;
-        let (size, columns, width) = (
-            compute.inputs[0].len(),
-            compute.inputs[1].len(),
-            compute.dst.len(),
-        );
-        let (values, indices) = (
-            a.take::<i64>(rows.len() * size),
-            b.take::<i64>(rows.len() * columns),
-        );
+        let size = compute.inputs[0].len();
+        let columns = compute.inputs[1].len();
+        let width = compute.dst.len();
+        let values = a.take::<i64>(rows.len() * size);
+        let indices = b.take::<i64>(rows.len() * columns);
         load(
             &compute.inputs[0],
             chip,
@@ -166,8 +164,9 @@ impl Work<'_> {
         } = self;
         let width = compute.inputs[0].len();
         for row in rows.step_by(CORE_ROWS).map(|row| row..row + 1) {
-            let (values, out, mut scalars) =
-                (a.take::<f32>(width), b.take::<i64>(width + 1), [[0i64]; 2]);
+            let values = a.take::<f32>(width);
+            let out = b.take::<i64>(width + 1);
+            let mut scalars = [[0i64]; 2];
             load(
                 &compute.inputs[0],
                 chip,
@@ -203,7 +202,8 @@ impl Work<'_> {
                 },
         } = self;
         let width = compute.inputs[0].len();
-        let (totals, next) = (a.take::<L>(width), b.take(width));
+        let totals = a.take::<L>(width);
+        let next = b.take(width);
         load(&compute.inputs[0], chip, 0..1, width, totals, staging);
         for row in rows.skip(1) {
             load(&compute.inputs[0], chip, row..row + 1, width, next, staging);

@@ -47,10 +47,8 @@ fn chunked(
     dimension: usize,
     chunks: usize,
 ) -> Result<Span> {
-    let (mut loops, along) = (
-        [window.loops[0], window.loops[1], Loop::ONCE],
-        window.loops[dimension],
-    );
+    let mut loops = [window.loops[0], window.loops[1], Loop::ONCE];
+    let along = window.loops[dimension];
     ensure!(
         along.count.is_multiple_of(chunks),
         Illegal,
@@ -80,7 +78,8 @@ impl<'run> Machine<'run, '_> {
         mut request: Request,
         peers: &Communicator,
     ) -> Result<Prepared> {
-        let (code, rank) = (&self.program.cores[core], peers.rank());
+        let code = &self.program.cores[core];
+        let rank = peers.rank();
         let group = |index| code.collectives.group(index, rank, peers.ranks());
         let (group, pairs) = match request.peers {
             Peers::One(peer) => (
@@ -134,7 +133,8 @@ impl<'run> Machine<'run, '_> {
         if request.open_ended {
             request.dst.loops[0].count = result;
         }
-        let (name, room) = (request.kind.name(), elements(&request.dst));
+        let name = request.kind.name();
+        let room = elements(&request.dst);
         let fits = request.kind == Kind::AllToAllV || room == result as u128;
         ensure!(
             fits,
@@ -154,7 +154,8 @@ impl<'run> Machine<'run, '_> {
             Some(Second::Counts {
                 rows, has_offsets, ..
             }) => {
-                let (whole, count) = (checked(&rows, 1)?, 3 + usize::from(has_offsets));
+                let whole = checked(&rows, 1)?;
+                let count = 3 + usize::from(has_offsets);
                 let fits = whole.stream.runs() == 1 && whole.stream.run >= 4 * size * count;
                 ensure!(
                     fits,
@@ -201,7 +202,9 @@ impl<'run> Machine<'run, '_> {
             dst,
             second,
         } = prepared;
-        let (place, program, element) = (self.running.0, self.program, request.element);
+        let place = self.running.0;
+        let program = self.program;
+        let element = request.element;
         let origin = &format!("{place}: {}", program.text(place));
         let fabric = Fabric::new(program.cores[0].chip, program.cores.len());
         let call = Call {
@@ -281,11 +284,9 @@ impl<'run> Machine<'run, '_> {
         rows: &[Span],
         [writes_counts, has_offsets, same_for_all]: [bool; 3],
     ) -> Result {
-        let (size, cores, bytes) = (
-            call.group.len(),
-            self.program.cores.len(),
-            call.element.bytes(),
-        );
+        let size = call.group.len();
+        let cores = self.program.cores.len();
+        let bytes = call.element.bytes();
         let contiguous = [src, dst].iter().all(|span| span.stream.runs() == 1);
         ensure!(
             contiguous,

@@ -110,7 +110,8 @@ impl<'run> Machine<'run, '_> {
     }
 
     fn carry_out(&mut self, Transfer { kind, sources, dst }: &Transfer) -> Result {
-        let (to, bytes) = (&dst.span, dst.span.stream.bytes());
+        let to = &dst.span;
+        let bytes = dst.span.stream.bytes();
         if bytes == 0 {
             return Ok(());
         }
@@ -128,11 +129,9 @@ impl<'run> Machine<'run, '_> {
                 columns,
                 element_bytes,
             } => {
-                let (mut from, mut to, size) = (
-                    self.cursor(from),
-                    self.cursor(to),
-                    rows * columns * element_bytes,
-                );
+                let mut from = self.cursor(from);
+                let mut to = self.cursor(to);
+                let size = rows * columns * element_bytes;
                 let plane = Region::exclusive(self.scratch.staging.take(size));
                 let down = Loop {
                     count: rows,
@@ -159,7 +158,8 @@ impl<'run> Machine<'run, '_> {
             .iter()
             .map(|side| (self.cursor(&side.span), side))
             .collect();
-        let (mut writer, simd) = (self.cursor(&dst.span), self.simd);
+        let mut writer = self.cursor(&dst.span);
+        let simd = self.simd;
         let Scratch {
             lanes: [a, b, _],
             staging,
@@ -169,16 +169,15 @@ impl<'run> Machine<'run, '_> {
             .step_by(CHUNK)
             .map(|done| CHUNK.min(total - done))
         {
-            let (totals, next) = (a.take::<f32>(count), b.take::<f32>(count));
+            let totals = a.take::<f32>(count);
+            let next = b.take::<f32>(count);
             for (n, (reader, &Side { element, scale, .. })) in readers
                 .iter_mut()
                 .map(|(reader, side)| (reader, *side))
                 .enumerate()
             {
-                let (bytes, values) = (
-                    staging.take(count * element.bytes()),
-                    if n == 0 { &mut *totals } else { &mut *next },
-                );
+                let bytes = staging.take(count * element.bytes());
+                let values = if n == 0 { &mut *totals } else { &mut *next };
                 reader.copy_to(
                     &mut Cursor::over(Region::exclusive(bytes)),
                     count * element.bytes(),
@@ -207,11 +206,9 @@ impl<'run> Machine<'run, '_> {
         limits: [&Operand; 2],
         partitions: usize,
     ) -> Result {
-        let (chip, variables, width) = (
-            self.on_chip(core),
-            &self.program.cores[core].variables,
-            addresses.len(),
-        );
+        let chip = self.on_chip(core);
+        let variables = &self.program.cores[core].variables;
+        let width = addresses.len();
         ensure!(
             !addresses.element.is_float(),
             Illegal,

@@ -8,13 +8,12 @@ use crate::memory::Buffer;
 impl Block<'_> {
     /// Writes the first values in order, each followed by its position. Equal values keep their order.
     pub fn sort(&mut self, element: Element, descending: bool, [a, b, c]: [&mut Buffer; 3]) {
-        let (width, kept) = (self.compute.inputs[0].len(), self.compute.dst.len() / 2);
+        let width = self.compute.inputs[0].len();
+        let kept = self.compute.dst.len() / 2;
         let mut offsets = [0; 128];
         offsets[..self.rows.len()].copy_from_slice(self.input::<i64>(1, 1, a));
-        let (values, pairs) = (
-            self.input::<i64>(0, width, a),
-            b.take::<[i64; 2]>(self.rows.len() * kept),
-        );
+        let values = self.input::<i64>(0, width, a);
+        let pairs = b.take::<[i64; 2]>(self.rows.len() * kept);
         let keys = c.take::<u64>(width);
         for ((values, pairs), offset) in values
             .chunks(width)

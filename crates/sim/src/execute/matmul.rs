@@ -32,23 +32,23 @@ enum Written {
 
 impl Cells {
     fn new(dst: &View, fresh_banks: usize) -> Cells {
-        let (mut mask, stream) = (
-            [0; WORDS],
-            View {
-                partition: 0,
-                ..*dst
-            }
-            .stream(0..1),
-        );
+        let mut mask = [0; WORDS];
+        let stream = View {
+            partition: 0,
+            ..*dst
+        }
+        .stream(0..1);
         stream.for_each_run(|at| {
-            let (first, end) = (at / CELL_BYTES, (at + stream.run).div_ceil(CELL_BYTES));
+            let first = at / CELL_BYTES;
+            let end = (at + stream.run).div_ceil(CELL_BYTES);
             for (word, bits) in mask
                 .iter_mut()
                 .enumerate()
                 .take(end.div_ceil(64))
                 .skip(first / 64)
             {
-                let (from, to) = (first.saturating_sub(64 * word), (end - 64 * word).min(64));
+                let from = first.saturating_sub(64 * word);
+                let to = (end - 64 * word).min(64);
                 *bits |= u64::MAX >> (64 - (to - from)) << from;
             }
         });
@@ -75,7 +75,8 @@ impl Cells {
 
     /// Starts the instruction in these partitions, and says which of its cells hold a sum.
     fn begin(&self, chip: OnChip, partitions: Range<usize>) -> Written {
-        let (mut held, mut missing) = (0, 0);
+        let mut held = 0;
+        let mut missing = 0;
         for partition in partitions {
             Cells::with_bits(chip, partition, |bits| {
                 bits[self.fresh.clone()].fill(0);
@@ -132,7 +133,8 @@ impl Work<'_> {
                     staging,
                 },
         } = self;
-        let (dst, columns) = (&compute.dst, compute.dst.len());
+        let dst = &compute.dst;
+        let columns = compute.dst.len();
         let [src, weights] =
             [0, 1].map(|n| compute.inputs[n].view().expect("a matmul has two operands"));
 
@@ -164,7 +166,8 @@ impl Work<'_> {
                     }
                     return;
                 }
-                let (weights, rows) = (bytemuck::cast_slice(weights), rows.len());
+                let weights = bytemuck::cast_slice(weights);
+                let rows = rows.len();
                 chip.simd.matmul(simd::Product {
                     weights,
                     moving,
@@ -309,14 +312,12 @@ impl Merge<'_> {
             dst.read(chip, rows.clone(), old, dst.len(), staging);
             if written == Written::Some {
                 // No sum is -0, since each starts from +0. So adding zero changes nothing.
-                let (stream, size) = (
-                    View {
-                        partition: 0,
-                        ..*dst
-                    }
-                    .stream(0..1),
-                    dst.element.bytes(),
-                );
+                let stream = View {
+                    partition: 0,
+                    ..*dst
+                }
+                .stream(0..1);
+                let size = dst.element.bytes();
                 let mut old = old.iter_mut();
                 for row in rows.clone() {
                     Cells::with_bits(chip, usize::from(dst.partition) + row, |bits| {
@@ -354,8 +355,10 @@ pub(super) fn transpose(
         staging,
     }: &mut Scratch,
 ) -> Result {
-    let (columns, partitions) = (dst.len(), weights.len());
-    let (selection, picks) = (a.take::<f32>(depth * columns), b.take::<[u32; 2]>(columns));
+    let columns = dst.len();
+    let partitions = weights.len();
+    let selection = a.take::<f32>(depth * columns);
+    let picks = b.take::<[u32; 2]>(columns);
     moving.read(chip, 0..depth, selection, columns, staging);
     picks.fill([0, 0]);
     chip.simd.run(
@@ -378,10 +381,8 @@ pub(super) fn transpose(
         "a transpose whose moving operand is not an identity or a permutation"
     );
 
-    let (values, moved) = (
-        a.take::<i64>(depth * partitions),
-        c.take::<i64>(partitions * columns),
-    );
+    let values = a.take::<i64>(depth * partitions);
+    let moved = c.take::<i64>(partitions * columns);
     weights.read(chip, 0..depth, values, partitions, staging);
     for (partition, moved) in moved.chunks_mut(columns).enumerate() {
         moved
@@ -389,7 +390,8 @@ pub(super) fn transpose(
             .zip(&*picks)
             .for_each(|(out, &[_, row])| *out = values[row as usize * partitions + partition]);
     }
-    let (cells, first) = (Cells::new(dst, fresh_banks), usize::from(dst.partition));
+    let cells = Cells::new(dst, fresh_banks);
+    let first = usize::from(dst.partition);
     cells.begin(chip, first..first + partitions);
     dst.write(chip, 0..partitions, moved, staging);
     cells.finish(chip, first..first + partitions);

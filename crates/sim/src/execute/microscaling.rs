@@ -7,7 +7,8 @@ use crate::operation::{Product, QUAD};
 
 /// Plane `n` of a staged operand: the nth of the four values of each of its elements.
 pub(crate) fn plane(operand: &View, n: usize) -> View {
-    let (len, step) = (operand.loops[0].0, operand.loops[1].1);
+    let len = operand.loops[0].0;
+    let step = operand.loops[1].1;
     let offset = operand.offset + 4 * n as u32 * step as u32;
     View {
         partition: operand.partition,
@@ -27,7 +28,8 @@ impl Work<'_> {
                     staging,
                 },
         } = self;
-        let (depth, columns) = (product.depth, compute.dst.len());
+        let depth = product.depth;
+        let columns = compute.dst.len();
         let [src, weights] =
             [0, 1].map(|n| compute.inputs[n].view().expect("a matmul has two operands"));
 

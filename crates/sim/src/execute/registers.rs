@@ -27,7 +27,8 @@ impl Alu {
         let result = match self.op {
             ScalarOp::Left => left,
             ScalarOp::Float(op) => {
-                let (mut value, mut bytes) = ([f32::from_bits(left as u32)], [0; 8]);
+                let mut value = [f32::from_bits(left as u32)];
+                let mut bytes = [0; 8];
                 f32::combine(
                     Simd::PORTABLE,
                     op,
@@ -63,18 +64,14 @@ impl Machine<'_, '_> {
         direction: Exchange,
         registers: &mut Registers,
     ) -> Result {
-        let (length, word) = (
-            span.stream.bytes(),
-            if element.bytes() == 8 {
-                Element::U32
-            } else {
-                element
-            },
-        );
-        let (bytes, values) = (
-            &mut [0; 128][..length],
-            &mut [0; 32][..length / word.bytes()],
-        );
+        let length = span.stream.bytes();
+        let word = if element.bytes() == 8 {
+            Element::U32
+        } else {
+            element
+        };
+        let bytes = &mut [0; 128][..length];
+        let values = &mut [0; 32][..length / word.bytes()];
         if direction == Exchange::Load {
             Cursor::new(self.regions[span.region], span.stream)
                 .copy_to(&mut Cursor::over(Region::exclusive(bytes)), length);

@@ -52,16 +52,15 @@ pub(super) struct Block<'a> {
 
 impl Block<'_> {
     fn run(mut self, [a, b, c]: &mut [Buffer; 3], table: Option<&Table>) {
-        let (
-            Compute {
-                kernel,
-                dst,
-                inputs,
-                ..
-            },
-            simd,
-        ) = (self.compute, self.chip.simd);
-        let (width, source_width) = (dst.len(), inputs[0].len());
+        let Compute {
+            kernel,
+            dst,
+            inputs,
+            ..
+        } = self.compute;
+        let simd = self.chip.simd;
+        let width = dst.len();
+        let source_width = inputs[0].len();
         match *kernel {
             Kernel::Move => {
                 let src = inputs[0].view().expect("a move has a source");
@@ -109,10 +108,8 @@ impl Block<'_> {
                 self.store(totals);
             }
             Kernel::Select { when } => {
-                let (predicates, values) = (
-                    self.input::<i64>(0, width, a),
-                    self.input::<i64>(1, width, b),
-                );
+                let predicates = self.input::<i64>(0, width, a);
+                let values = self.input::<i64>(1, width, b);
                 let kept = self.load(&Operand::View(*dst), width, c);
                 simd.run(
                     #[inline(always)]
@@ -144,10 +141,8 @@ impl Block<'_> {
                 }
             }
             Kernel::AffineSelect(ramp, test) => {
-                let (values, fills) = (
-                    self.input::<f32>(0, width, a),
-                    self.input::<f32>(1, width, b),
-                );
+                let values = self.input::<f32>(0, width, a);
+                let fills = self.input::<f32>(1, width, b);
                 for ((value, &fill), &affine) in
                     values.iter_mut().zip(&*fills).zip(&*self.ramp(ramp, c))
                 {
@@ -172,7 +167,8 @@ impl Block<'_> {
                 self.store(largest.as_flattened());
             }
             Kernel::FindIndex8 => {
-                let (values, keys) = (self.input(0, source_width, a), self.input(1, 8, b));
+                let values = self.input(0, source_width, a);
+                let keys = self.input(1, 8, b);
                 let found = c.take::<[i64; 8]>(self.rows.len());
                 for ((found, row), keys) in found
                     .iter_mut()
@@ -185,11 +181,9 @@ impl Block<'_> {
                 self.store(found.as_flattened());
             }
             Kernel::MatchReplace8 => {
-                let (values, keys, replacement) = (
-                    self.input(0, width, a),
-                    self.input(1, 8, b),
-                    self.input(2, 1, c)[0],
-                );
+                let values = self.input(0, width, a);
+                let keys = self.input(1, 8, b);
+                let replacement = self.input(2, 1, c)[0];
                 for (row, keys) in values.chunks_mut(width).zip(keys.chunks(8)) {
                     first_matches(row, keys)
                         .into_iter()
@@ -200,11 +194,9 @@ impl Block<'_> {
             }
             Kernel::GradientSums => self.gradient_sums(a, b, c),
             Kernel::BatchNormBackward => {
-                let (xs, dys, loaded) = (
-                    self.input::<f32>(0, width, a),
-                    self.input::<f32>(1, width, b),
-                    self.input::<f32>(2, 5, c),
-                );
+                let xs = self.input::<f32>(0, width, a);
+                let dys = self.input::<f32>(1, width, b);
+                let loaded = self.input::<f32>(2, 5, c);
                 for ((xs, dys), &[scale, dy_sum, slope, mean, count]) in xs
                     .chunks_mut(width)
                     .zip(dys.chunks(width))
@@ -218,10 +210,8 @@ impl Block<'_> {
             }
             Kernel::Gather { keep_on_miss } => {
                 let table_width = inputs[1].len();
-                let (indices, tables) = (
-                    self.input::<i64>(0, width, a),
-                    self.input::<i64>(1, table_width, b),
-                );
+                let indices = self.input::<i64>(0, width, a);
+                let tables = self.input::<i64>(1, table_width, b);
                 let values = self.load(
                     &if keep_on_miss {
                         Operand::View(*dst)
@@ -236,7 +226,9 @@ impl Block<'_> {
                     .zip(indices.chunks(width))
                     .zip(tables.chunks(table_width))
                 {
-                    let (first, mask, entries) = (table[0], table[1], &table[2..]);
+                    let first = table[0];
+                    let mask = table[1];
+                    let entries = &table[2..];
                     for (value, index) in values
                         .iter_mut()
                         .zip(indices)
@@ -323,9 +315,11 @@ impl Block<'_> {
         b: &mut Buffer,
         c: &mut Buffer,
     ) -> &'b mut [f32] {
-        let (width, simd) = (self.compute.dst.len(), self.chip.simd);
+        let width = self.compute.dst.len();
+        let simd = self.chip.simd;
         let values = self.input::<f32>(0, width, a);
-        let (scales, biases) = (self.input::<f32>(1, 1, b), self.input::<f32>(2, 1, c));
+        let scales = self.input::<f32>(1, 1, b);
+        let biases = self.input::<f32>(2, 1, c);
         for ((row, &scale), &bias) in values.chunks_mut(width).zip(&*scales).zip(&*biases) {
             // A table does not tell -0 from +0, so this leaves the result as it is.
             if (scale, bias) != (1.0, 0.0) {
@@ -336,7 +330,8 @@ impl Block<'_> {
             table.function.apply(simd, values);
             return values;
         }
-        let (arguments, slopes) = (b.take(values.len()), self.input::<f32>(3, width, c));
+        let arguments = b.take(values.len());
+        let slopes = self.input::<f32>(3, width, c);
         arguments.copy_from_slice(values);
         table.function.apply(simd, values);
         for ((value, &x), slope) in values.iter_mut().zip(&*arguments).zip(&*slopes) {
@@ -393,7 +388,8 @@ impl Block<'_> {
 
     fn concatenate<L: Lane>(&mut self, a: &mut Buffer, b: &mut Buffer) {
         let width = self.compute.dst.len();
-        let (joined, mut at) = (a.take::<L>(self.rows.len() * width), 0);
+        let joined = a.take::<L>(self.rows.len() * width);
+        let mut at = 0;
         for operand in &self.compute.inputs {
             if at < width {
                 let len = operand.len();
@@ -410,12 +406,12 @@ impl Block<'_> {
     }
 
     fn gradient_sums(&mut self, a: &mut Buffer, b: &mut Buffer, c: &mut Buffer) {
-        let (width, count) = (self.compute.inputs[0].len(), self.rows.len());
-        let (xs, dys) = (
-            self.input::<f32>(0, width, a),
-            self.input::<f32>(1, width, b),
-        );
-        let (means, sums) = (&mut [0.0; 128][..count], &mut [[0.0f32; 3]; 128][..count]);
+        let width = self.compute.inputs[0].len();
+        let count = self.rows.len();
+        let xs = self.input::<f32>(0, width, a);
+        let dys = self.input::<f32>(1, width, b);
+        let means = &mut [0.0; 128][..count];
+        let sums = &mut [[0.0f32; 3]; 128][..count];
         means.copy_from_slice(self.input(2, 1, c));
         let factors = self.input::<f32>(3, 1, c);
         for (n, (xs, dys)) in xs.chunks(width).zip(dys.chunks(width)).enumerate() {

@@ -12,15 +12,18 @@ type Column = [f32; 128];
 
 impl Block<'_> {
     pub fn stream(&mut self, kernel: StreamKernel, a: &mut Buffer, b: &mut Buffer, c: &mut Buffer) {
-        let (width, count) = (self.compute.dst.len(), self.rows.len());
+        let width = self.compute.dst.len();
+        let count = self.rows.len();
         match kernel {
             StreamKernel::ScalarReduce(stage, fold) => {
-                let (values, scalars) = (self.input(0, width, a), self.input(1, width, b));
+                let values = self.input(0, width, a);
+                let scalars = self.input(1, width, b);
                 self.apply(stage, values, scalars);
                 self.store_and_fold(values, Accumulation(Some(fold)), 2, b);
             }
             StreamKernel::Cumulative(stage, fold) => {
-                let (values, scalars) = (self.input(0, width, a), self.input(1, width, b));
+                let values = self.input(0, width, a);
+                let scalars = self.input(1, width, b);
                 self.apply(stage, values, scalars);
                 let mut carried = self.column(2, b);
                 for position in 0..width {
@@ -33,11 +36,9 @@ impl Block<'_> {
                 self.set_accumulator(&carried);
             }
             StreamKernel::Scan([first, second]) => {
-                let (values, others, mut carried) = (
-                    self.input(0, width, a),
-                    self.input(1, width, b),
-                    self.column(2, c),
-                );
+                let values = self.input(0, width, a);
+                let others = self.input(1, width, b);
+                let mut carried = self.column(2, c);
                 for position in 0..width {
                     let mut next = pick(values, position, width);
                     self.apply(first, &mut next[..count], &mut carried[..count]);
@@ -52,10 +53,8 @@ impl Block<'_> {
                 self.store(values);
             }
             StreamKernel::SelectReduce { when, fold } => {
-                let (values, predicates) = (
-                    self.input::<f32>(1, width, a),
-                    self.input::<f32>(0, width, b),
-                );
+                let values = self.input::<f32>(1, width, a);
+                let predicates = self.input::<f32>(0, width, b);
                 for ((value, &predicate), &other) in values
                     .iter_mut()
                     .zip(&*predicates)
@@ -91,19 +90,16 @@ impl Block<'_> {
                 self.store_and_fold(values, fold, 3, b);
             }
             StreamKernel::CastSelect => {
-                let (element, simd) = (self.compute.dst.element, self.chip.simd);
-                let (bytes, cast) = (
-                    b.take::<u8>(count * width * element.bytes()),
-                    c.take::<i64>(count * width),
-                );
+                let element = self.compute.dst.element;
+                let simd = self.chip.simd;
+                let bytes = b.take::<u8>(count * width * element.bytes());
+                let cast = c.take::<i64>(count * width);
                 let noise = self.compute.dst.noise(self.chip, &self.rows);
                 self.chip
                     .narrow::<f32>(element, noise, self.input(1, width, a), bytes);
                 i64::widen(simd, element, bytes, cast);
-                let (predicates, kept) = (
-                    self.input::<i64>(0, width, a),
-                    self.input::<i64>(2, width, b),
-                );
+                let predicates = self.input::<i64>(0, width, a);
+                let kept = self.input::<i64>(2, width, b);
                 for ((kept, &predicate), &value) in kept.iter_mut().zip(&*predicates).zip(&*cast) {
                     *kept = if predicate != 0 { value } else { *kept };
                 }
@@ -136,11 +132,9 @@ impl Block<'_> {
                 self.store(bits);
             }
             StreamKernel::Dropout { state, keep_rate } => {
-                let (values, bits, rates) = (
-                    self.input::<i64>(0, width, a),
-                    self.draw(state, b),
-                    self.input::<f32>(1, width, c),
-                );
+                let values = self.input::<i64>(0, width, a);
+                let bits = self.draw(state, b);
+                let rates = self.input::<f32>(1, width, c);
                 for ((value, &bits), &rate) in values.iter_mut().zip(&*bits).zip(&*rates) {
                     let below_rate = ((bits >> 8) as f32 / (1 << 24) as f32) < rate;
                     *value = if below_rate == keep_rate { *value } else { 0 };
@@ -198,7 +192,8 @@ impl Block<'_> {
         b: &mut Buffer,
         summary: impl Fn(&[f32]) -> R,
     ) {
-        let (width, results) = (self.compute.inputs[0].len(), b.take::<R>(self.rows.len()));
+        let width = self.compute.inputs[0].len();
+        let results = b.take::<R>(self.rows.len());
         results
             .iter_mut()
             .zip(self.input(0, width, a).chunks(width))
@@ -208,10 +203,8 @@ impl Block<'_> {
 
     /// 32 random bits for each element of the destination.
     fn draw<'b>(&mut self, state: u32, buffer: &'b mut Buffer) -> &'b mut [i64] {
-        let (view, width) = (
-            View::row(Space::State, Element::U32, state, 6),
-            self.compute.dst.len(),
-        );
+        let view = View::row(Space::State, Element::U32, state, 6);
+        let width = self.compute.dst.len();
         let bits = buffer.take::<i64>(self.rows.len() * width);
         for (row, bits) in self.rows.clone().zip(bits.chunks_mut(width)) {
             let mut words = [0i64; 6];
@@ -266,7 +259,8 @@ fn mean_and_variance(triples: &[f32]) -> [f32; 2] {
     let [count, mean, squares] = counted.fold(
         [0.0f32; 3],
         |[count, mean, squares], &[n, other_mean, other_squares]| {
-            let (share, gap) = (n / (count + n), other_mean - mean);
+            let share = n / (count + n);
+            let gap = other_mean - mean;
             [
                 count + n,
                 mean + gap * share,

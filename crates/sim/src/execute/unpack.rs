@@ -31,7 +31,8 @@ impl Packed {
             // A sign, two bits of exponent with a bias of 1, and the mantissa.
             (Packed::E2m1 | Packed::E2m3, _) => {
                 let one = 1 << (self.bits() - 3);
-                let (exponent, mantissa) = (code / one % 4, code % one);
+                let exponent = code / one % 4;
+                let mantissa = code % one;
                 let steps = if exponent == 0 {
                     mantissa
                 } else {

@@ -33,13 +33,15 @@ impl Builtin {
 
     pub fn check(self, call: &Call) -> Result {
         let name = &call.function.name;
-        let (outputs, inputs) = (call.outputs.len(), call.inputs.len());
+        let outputs = call.outputs.len();
+        let inputs = call.inputs.len();
         ensure!(
             (outputs, inputs) == (1, 4),
             Illegal,
             "{name} has 1 output and 4 inputs, not {outputs} and {inputs}"
         );
-        let (result, shape) = (&call.outputs[0], call.outputs[0].shape);
+        let result = &call.outputs[0];
+        let shape = call.outputs[0].shape;
         let paired = matches!(shape, [2, (1..), (1..), 0, 0, 0, 0, 0]) && result.elements() > 0;
         ensure!(
             paired,
@@ -52,7 +54,8 @@ impl Builtin {
             Unsupported,
             "{name} of values other than f32"
         );
-        let (all, half) = (result.elements(), result.elements() / 2);
+        let all = result.elements();
+        let half = result.elements() / 2;
         let sizes = if self == Builtin::Merge {
             [all, 1, 1, 1]
         } else {
@@ -77,10 +80,8 @@ impl Builtin {
 
     /// Takes and gives the bits of the elements.
     pub fn compute(self, call: &Call, inputs: &[Vec<u32>]) -> Result<Vec<u32>> {
-        let (name, settings) = (
-            &call.function.name,
-            [inputs[2][0] as i32, inputs[3][0] as i32],
-        );
+        let name = &call.function.name;
+        let settings = [inputs[2][0] as i32, inputs[3][0] as i32];
         ensure!(
             settings == ASCENDING_LAST_AXIS,
             Unsupported,

@@ -88,7 +88,8 @@ impl Decoder<'_> {
         })?;
         let inputs = groups.split_off(outputs).into_iter().flatten().collect();
         let scratch = call.has_scratch.then(|| {
-            let (rows, bytes) = (call.scratch_partitions, call.scratch_bytes);
+            let rows = call.scratch_partitions;
+            let bytes = call.scratch_bytes;
             let shape = [rows.into(), bytes, 0, 0, 0, 0, 0, 0];
             self.relies.on(Rule::OperatorArguments);
             self.in_partitions(call.scratch, (rows, bytes), Dtype::U8, shape)
@@ -151,10 +152,8 @@ impl Decoder<'_> {
                     "the address form {variable:#010x}{offset:08x}"
                 );
                 self.relies.on(Rule::OperatorArguments);
-                let (variable, element) = (
-                    self.variables.by_id(variable & 0xff_ffff)?,
-                    self.element(dtype)?,
-                );
+                let variable = self.variables.by_id(variable & 0xff_ffff)?;
+                let element = self.element(dtype)?;
                 let span = self.variables.span(
                     variable,
                     offset.into(),
@@ -185,12 +184,10 @@ impl Decoder<'_> {
             .iter()
             .rposition(|&size| size != 0)
             .map_or(0, |last| last + 1)];
-        let (shaped, stored) = (
-            dimensions
-                .iter()
-                .fold(1usize, |all, &size| all.saturating_mul(size as usize)),
-            argument.elements(),
-        );
+        let shaped = dimensions
+            .iter()
+            .fold(1usize, |all, &size| all.saturating_mul(size as usize));
+        let stored = argument.elements();
         ensure!(
             stored == shaped || stored == 0,
             Illegal,
@@ -211,7 +208,8 @@ impl Decoder<'_> {
             Unsupported,
             "a custom operator's tensor whose address is in a register"
         );
-        let (element, (memory, partition, offset)) = (self.element(dtype)?, self.locate(address)?);
+        let element = self.element(dtype)?;
+        let (memory, partition, offset) = self.locate(address)?;
         ensure!(memory == Memory::Sbuf, Illegal, "GPSIMD cannot reach PSUM");
         let aligned = (offset as usize).is_multiple_of(element.bytes());
         ensure!(

@@ -53,7 +53,8 @@ impl<'run> Machine<'run, '_> {
             source.copy_to(&mut cursor(&call.outputs[0]), 4 * result.len());
             Ok(())
         })?;
-        let (place, steps) = (self.running.0, Default::default());
+        let place = self.running.0;
+        let steps = Default::default();
         self.tell(|observer| {
             observer.operator_ran(
                 place,

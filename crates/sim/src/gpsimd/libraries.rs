@@ -176,10 +176,8 @@ fn check_holders(number: u32, holders: &[(&UcodeLib, &str)], library: Option<&Li
             "{name:?} is for {cores} GPSIMD cores, and core {core} has {count} libraries with it"
         );
     }
-    let (built, listed) = (
-        library.map_or(first.total_cpus, |library| library.cores() as u32),
-        first.total_cpus,
-    );
+    let built = library.map_or(first.total_cpus, |library| library.cores() as u32);
+    let listed = first.total_cpus;
     let file = &first.library;
     ensure!(
         built == listed,

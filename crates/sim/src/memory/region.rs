@@ -177,10 +177,8 @@ impl<'a> Region<'a> {
         run: usize,
     ) {
         assert!(target.writable && count > 0);
-        let (source, sink) = (
-            self.checked(from.0, from.1, count, run),
-            target.checked(to.0, to.1, count, run),
-        );
+        let source = self.checked(from.0, from.1, count, run);
+        let sink = target.checked(to.0, to.1, count, run);
         // SAFETY: every run of both sides was just checked.
         unsafe {
             match run {
@@ -214,7 +212,8 @@ unsafe fn copy_elements<T: Copy>(
     let write = |n: isize, step: isize, value: T| unsafe {
         sink.offset(n * step).cast::<T>().write_unaligned(value)
     };
-    let (size, all) = (size_of::<T>() as isize, 0..count as isize);
+    let size = size_of::<T>() as isize;
+    let all = 0..count as isize;
     // The common steps are spelled as constants so that their loops vectorise.
     if to_step == size && from_step == 0 {
         let value = read(0, 0);

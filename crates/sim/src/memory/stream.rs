@@ -42,7 +42,8 @@ impl Stream {
     /// `None` if more than [`Stream::MAX_LOOPS`] remain after merging.
     #[inline]
     pub fn new(start: usize, run: usize, loops: impl IntoIterator<Item = Loop>) -> Option<Stream> {
-        let (mut stream, mut used) = (Stream::contiguous(start, run), 0);
+        let mut stream = Stream::contiguous(start, run);
+        let mut used = 0;
         for next in loops.into_iter().filter(|next| next.count != 1) {
             match stream.loops[..used].last_mut() {
                 _ if next.count == 0 => return Some(Stream::contiguous(start, 0)),
@@ -81,7 +82,8 @@ impl Stream {
 
     /// True only if no byte occurs twice. Some interleaved streams without repeats give false too.
     pub fn is_disjoint(&self) -> bool {
-        let (mut loops, mut span) = (self.loops, self.run);
+        let mut loops = self.loops;
+        let mut span = self.run;
         loops.sort_unstable_by_key(|each| each.step.unsigned_abs());
         loops.iter().filter(|each| each.count > 1).all(|each| {
             let clear = each.step.unsigned_abs() >= span;
@@ -93,7 +95,8 @@ impl Stream {
     /// Calls `visit` with the position of each run.
     #[inline(always)]
     pub fn for_each_run(&self, mut visit: impl FnMut(usize)) {
-        let (mut at, mut indices) = (self.start, [0; Stream::MAX_LOOPS]);
+        let mut at = self.start;
+        let mut indices = [0; Stream::MAX_LOOPS];
         for _ in 0..self.runs() {
             visit(at);
             self.next_run(&mut at, &mut indices);
@@ -158,16 +161,14 @@ impl<'a> Cursor<'a> {
     pub fn copy_to(&mut self, target: &mut Cursor, mut bytes: usize) {
         while bytes > 0 {
             let piece = self.left_in_run().min(target.left_in_run()).min(bytes);
-            let ((from_count, from_step), (to_count, to_step)) =
-                (self.pieces(piece), target.pieces(piece));
+            let (from_count, from_step) = self.pieces(piece);
+            let (to_count, to_step) = target.pieces(piece);
             let mut count = from_count.min(to_count);
             if count * piece > bytes {
                 count = bytes / piece;
             }
-            let (from, to) = (
-                self.run_start + self.within_run,
-                target.run_start + target.within_run,
-            );
+            let from = self.run_start + self.within_run;
+            let to = target.run_start + target.within_run;
             self.region.copy_runs(
                 (from, from_step),
                 target.region,

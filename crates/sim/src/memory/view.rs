@@ -178,15 +178,14 @@ impl View {
         stride: usize,
         staging: &mut Buffer,
     ) {
-        let (region, size, len) = (
-            chip.regions[self.space as usize],
-            self.element.bytes(),
-            self.len(),
-        );
+        let region = chip.regions[self.space as usize];
+        let size = self.element.bytes();
+        let len = self.len();
         let stream = self.stream(rows.clone());
         let run = stream.run / size;
         if (Self::DIRECT_RUN_ELEMENTS..=len).contains(&run) {
-            let (mut row, mut column) = (0, 0);
+            let mut row = 0;
+            let mut column = 0;
             return stream.for_each_run(|at| {
                 let out = &mut out[row + column..][..run];
                 self.look_ahead(region, at, stream.run);
@@ -226,11 +225,9 @@ impl View {
         staging: &mut Buffer,
     ) {
         let mut noise = self.noise(chip, &rows);
-        let (region, size, stream) = (
-            chip.regions[self.space as usize],
-            self.element.bytes(),
-            self.stream(rows),
-        );
+        let region = chip.regions[self.space as usize];
+        let size = self.element.bytes();
+        let stream = self.stream(rows);
         let run = stream.run / size;
         if run >= Self::DIRECT_RUN_ELEMENTS {
             return stream.for_each_run(|at| {

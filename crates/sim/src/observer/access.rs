@@ -122,14 +122,10 @@ impl Access {
     }
 
     pub(crate) fn of_array(core: usize, ArrayTile { rows, columns }: &ArrayTile) -> Access {
-        let (memory, pitch) = (
-            Memory::Array(core),
-            Memory::Array(core).pitch().unwrap_or(0),
-        );
-        let (start, down) = (
-            rows.start * pitch + 4 * columns.start,
-            (rows.len(), pitch as isize),
-        );
+        let memory = Memory::Array(core);
+        let pitch = Memory::Array(core).pitch().unwrap_or(0);
+        let start = rows.start * pitch + 4 * columns.start;
+        let down = (rows.len(), pitch as isize);
         Access {
             rows: rows.len(),
             ..Access::new(memory, Element::U32, start, 4 * columns.len(), &[down])
@@ -205,10 +201,8 @@ pub struct Memories<'a> {
 impl Memories<'_> {
     /// `None` for the array and for registers. The access must lie within its memory.
     pub fn bytes(&self, access: &Access) -> Option<Vec<u8>> {
-        let (region, mut bytes) = (
-            self.regions[access.memory.region()?],
-            vec![0; access.bytes()],
-        );
+        let region = self.regions[access.memory.region()?];
+        let mut bytes = vec![0; access.bytes()];
         Cursor::new(region, access.stream).copy_to(
             &mut Cursor::over(Region::exclusive(&mut bytes)),
             access.bytes(),

@@ -326,11 +326,9 @@ impl Machine<'_, '_> {
     }
 
     fn effects_of_matmul(&self, matmul: &Matmul) -> Effects {
-        let (core, product, rows) = (
-            self.running.0.core,
-            matmul.product,
-            matmul.tile.columns.len(),
-        );
+        let core = self.running.0.core;
+        let product = matmul.product;
+        let rows = matmul.tile.columns.len();
         let Ok((loaded, _)) = self.cores[core].array.weights(&matmul.tile) else {
             return Effects::new();
         };
@@ -341,13 +339,14 @@ impl Machine<'_, '_> {
         }) else {
             return Effects::new();
         };
-        let (dst, picked) = (self.view(view, rows), |rule| {
+        let dst = self.view(view, rows);
+        let picked = |rule| {
             Flow::Picked(Pick {
                 rule,
                 rows,
                 width: view.len(),
             })
-        });
+        };
         let weights = if loaded.transpose {
             picked(Rule::Permuted)
         } else {

@@ -198,10 +198,13 @@ impl Effect {
                 });
             }
             Rule::Table { hit } => {
-                let (indices, tables) = (integers(0), integers(1));
+                let indices = integers(0);
+                let tables = integers(1);
                 each(&|row, column| {
-                    let (index, table) = (indices[own(row, column)], row * (tables.len() / rows));
-                    let (first, mask) = (tables[table], tables[table + 1]);
+                    let index = indices[own(row, column)];
+                    let table = row * (tables.len() / rows);
+                    let first = tables[table];
+                    let mask = tables[table + 1];
                     let from = if hit {
                         table + 2 + (index & mask) as usize
                     } else {
@@ -227,10 +230,8 @@ impl Effect {
                     .then(|| own(row / GROUP * GROUP + usize::from(selector) % GROUP, column))
             }),
             Rule::Blocks(mask) => each(&|row, column| {
-                let (from_row, from_column) = (
-                    row / GROUP * GROUP + column % GROUP,
-                    column / GROUP * GROUP + row % GROUP,
-                );
+                let from_row = row / GROUP * GROUP + column % GROUP;
+                let from_column = column / GROUP * GROUP + row % GROUP;
                 (mask[row % GROUP] != KEEP).then(|| from_row * len + from_column)
             }),
             Rule::Masked(mask) => {
@@ -241,10 +242,8 @@ impl Effect {
                 columns,
                 element_bytes,
             } => each(&|_, byte| {
-                let (plane, element) = (
-                    byte / element_bytes / (rows * columns),
-                    byte / element_bytes % (rows * columns),
-                );
+                let plane = byte / element_bytes / (rows * columns);
+                let element = byte / element_bytes % (rows * columns);
                 Some(
                     ((plane * rows + element % rows) * columns + element / rows) * element_bytes
                         + byte % element_bytes,

@@ -34,7 +34,8 @@ impl<'a> Schedule<'a, '_, '_> {
     }
 
     pub(super) fn start_collective(&mut self, place: Place, index: u32) -> Result {
-        let (code, peers) = (&self.program.cores[place.core], self.peers());
+        let code = &self.program.cores[place.core];
+        let peers = self.peers();
         let registers = self.cores[place.core].streams[place.engine as usize].registers;
         let call = self.cores[place.core].streams[place.engine as usize]
             .calls
@@ -141,7 +142,8 @@ impl<'a> Schedule<'a, '_, '_> {
     }
 
     fn carry_out(&mut self, due: &[Pending], prepared: &Prepared) -> Result {
-        let (first, peers) = (&due[0], self.peers());
+        let first = &due[0];
+        let peers = self.peers();
         let meet = |schedule: &mut Self| {
             schedule.machine.tell(|observer| {
                 due[1..]

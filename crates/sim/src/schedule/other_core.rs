@@ -14,7 +14,8 @@ impl Schedule<'_, '_, '_> {
         barrier: u32,
         operation: u32,
     ) -> Result<bool> {
-        let (own, number) = (&mut self.cores[place.core], barrier as usize);
+        let own = &mut self.cores[place.core];
+        let number = barrier as usize;
         own.core_barriers[number] += u64::from(!own.streams[place.engine as usize].arrived);
         let reached = own.core_barriers[number];
         let all_reached = |schedule: &Self, count| {

@@ -70,10 +70,8 @@ impl Sample {
         let [repository, program, neff, ntff] = line.split(' ').collect::<Vec<_>>()[..] else {
             return Err(format!("not four columns: {line}").into());
         };
-        let (trace, whole) = (
-            Trace::parse(blob(clones, repository, ntff)?.into())?,
-            neff != "-",
-        );
+        let trace = Trace::parse(blob(clones, repository, ntff)?.into())?;
+        let whole = neff != "-";
         let plan = Plan::new(&if whole {
             Neff::parse(&blob(clones, repository, neff)?)?
         } else {
@@ -82,7 +80,8 @@ impl Sample {
         let measured = trace.join(&plan)?;
         let mut events = measured.events.clone();
         events.sort_by_key(|event| event.slot);
-        let (mut classes, mut latest) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        let mut classes = BTreeMap::<_, Vec<_>>::new();
+        let mut latest = BTreeMap::new();
         for event in events {
             let opcode = event.opcode().name;
             let late = event.engine == Engine::Pool && opcode.ends_with("dma");
@@ -159,10 +158,8 @@ impl Sample {
                 * self.slots
                 + it.slot as usize
         };
-        let (modelled, mut times) = (
-            self.time(costs),
-            vec![(0.0, 0.0); self.plan.cores() * 10 * self.slots],
-        );
+        let modelled = self.time(costs);
+        let mut times = vec![(0.0, 0.0); self.plan.cores() * 10 * self.slots];
         modelled
             .events
             .iter()

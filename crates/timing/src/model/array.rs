@@ -117,7 +117,8 @@ impl Throttle {
         // Three windows of the same leave nothing of the state before them.
         self.slice = self.slice.max(last.saturating_sub(3 * PHASES as u64));
         loop {
-            let (from, phase) = (self.slice as f64 * width, self.slice as usize % PHASES);
+            let from = self.slice as f64 * width;
+            let phase = self.slice as usize % PHASES;
             self.worked[phase] = (self.worked[phase]
                 + (end.min(from + width) - start.max(from)).max(0.0))
             .min(width);

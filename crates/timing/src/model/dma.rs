@@ -80,7 +80,8 @@ impl Dma {
         } else {
             0.0
         };
-        let (mut engine_time, mut latency) = (0.0, costs.dma_finish_ns);
+        let mut engine_time = 0.0;
+        let mut latency = costs.dma_finish_ns;
         for work in plan.descriptors(event) {
             let time = costs.transfer(work) * f64::from(event.share);
             longest += time;
@@ -91,11 +92,10 @@ impl Dma {
         let updating = f64::from(transfer.done.value.min(Chip::DMA_ENGINES)) * costs.dma_update_ns;
         let hbm_bytes =
             (transfer.hbm_read as f64 + transfer.hbm_written as f64) * f64::from(event.share);
-        let (engines, hbm) = (
-            engine_time / longest,
-            hbm_bytes / longest / self.hbm_bytes_per_ns,
-        );
-        let (core, queue) = (event.core.into(), transfer.queue);
+        let engines = engine_time / longest;
+        let hbm = hbm_bytes / longest / self.hbm_bytes_per_ns;
+        let core = event.core.into();
+        let queue = transfer.queue;
         let moving = Moving {
             event: index,
             core,

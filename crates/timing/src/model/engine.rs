@@ -85,12 +85,13 @@ impl Model<'_> {
 
     /// Adds an event that takes no time yet, and returns its position.
     fn begin(&mut self, number: usize, turn: &Turn, enabled: Moment) -> u32 {
-        let (Line { core, engine, .. }, Turn { slot, share, .. }) = (&self.lines[number], *turn);
-        let (row, time) = (
-            self.plan.streams[number].steps[slot as usize].row,
-            enabled.time,
-        );
-        let (core, engine, busy) = (*core as u8, *engine, (time, time));
+        let Line { core, engine, .. } = &self.lines[number];
+        let Turn { slot, share, .. } = *turn;
+        let row = self.plan.streams[number].steps[slot as usize].row;
+        let time = enabled.time;
+        let core = *core as u8;
+        let engine = *engine;
+        let busy = (time, time);
         self.events.push(Event {
             core,
             engine,
@@ -123,11 +124,9 @@ impl Model<'_> {
 
     /// Moves the sequencer on by one instruction, if it can be.
     fn sequence(&mut self, number: usize) -> Option<()> {
-        let (costs, stream, line) = (
-            self.costs,
-            &self.plan.streams[number],
-            &mut self.lines[number],
-        );
+        let costs = self.costs;
+        let stream = &self.plan.streams[number];
+        let line = &mut self.lines[number];
         let turn = stream.turns.get(line.next)?;
         let work = stream.steps[turn.slot as usize].work;
         let updates = turn
@@ -238,8 +237,12 @@ impl Model<'_> {
 
     /// Has the unit begin one instruction, if it can.
     fn execute(&mut self, number: usize) -> Option<()> {
-        let (costs, stream, line) = (self.costs, &self.plan.streams[number], &self.lines[number]);
-        let (&(turn, handed), core, engine) = (line.queue.front()?, line.core, line.engine);
+        let costs = self.costs;
+        let stream = &self.plan.streams[number];
+        let line = &self.lines[number];
+        let &(turn, handed) = line.queue.front()?;
+        let core = line.core;
+        let engine = line.engine;
         let turn = &stream.turns[turn];
         let work = stream.steps[turn.slot as usize].work;
         let ready = handed
@@ -247,10 +250,8 @@ impl Model<'_> {
             .or_later(self.cores[core].array.free_for(work));
         let start = self.pass(number, true, &turn.waits, ready)?;
         let event = self.begin(number, turn, start);
-        let (array, enabled) = (
-            &mut self.cores[core].array,
-            &mut self.events[event as usize].enabled,
-        );
+        let array = &mut self.cores[core].array;
+        let enabled = &mut self.events[event as usize].enabled;
         let time = match work {
             Work::Vector(work) => {
                 let time = costs.vector(engine, &work);

@@ -83,7 +83,8 @@ impl Model<'_> {
     fn run(&mut self) {
         (0..self.lines.len()).for_each(|line| self.advance(line));
         loop {
-            let (next, moved) = (self.agenda.next_time(), self.dma.next_done());
+            let next = self.agenda.next_time();
+            let moved = self.dma.next_done();
             self.now = next.min(moved);
             if self.now == f64::INFINITY {
                 return;
@@ -118,10 +119,8 @@ impl Model<'_> {
     }
 
     fn apply(&mut self, update: Update, event: u32) {
-        let (number, semaphore) = (
-            usize::from(self.events[event as usize].core),
-            usize::from(update.semaphore),
-        );
+        let number = usize::from(self.events[event as usize].core);
+        let semaphore = usize::from(update.semaphore);
         let core = &mut self.cores[number];
         core.semaphores.update(&update, NO_REGISTERS);
         core.changed[semaphore] = Moment {

@@ -22,7 +22,8 @@ impl Trace {
     /// The NEFF's own instructions, without the runtime's preamble, and the transfers whose semaphores were recorded.
     pub fn join(&self, plan: &Plan) -> Result<Timeline> {
         if self.chip != plan.chip || self.cores.len() != plan.cores() {
-            let (chip, cores) = (self.chip.name, self.cores.len());
+            let chip = self.chip.name;
+            let cores = self.cores.len();
             return Err(foreign(format_args!(
                 "it ran on {cores} of the cores of {chip}"
             )));
@@ -101,7 +102,8 @@ impl Trace {
                 ..Core::default()
             }
         };
-        let (target, cores) = (self.chip.generation, self.cores.iter().map(core).collect());
+        let target = self.chip.generation;
+        let cores = self.cores.iter().map(core).collect();
         Neff {
             target,
             inputs: Vec::new(),
@@ -186,7 +188,8 @@ impl EngineTrace {
                     core as u8,
                     plan.stream(core, engine).steps[slot as usize].row,
                 );
-                let (busy, enabled) = ((start, end), Moment::at(start));
+                let busy = (start, end);
+                let enabled = Moment::at(start);
                 Some(Event {
                     core,
                     engine,

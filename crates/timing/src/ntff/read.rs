@@ -46,10 +46,8 @@ impl Trace {
         let header = file
             .get(..HEADER_BYTES)
             .ok_or_else(|| damaged("it is shorter than the header"))?;
-        let (version, length) = (
-            header[0],
-            u64::from_le_bytes(header[1..9].try_into().expect("eight bytes")),
-        );
+        let version = header[0];
+        let length = u64::from_le_bytes(header[1..9].try_into().expect("eight bytes"));
         if length == 0 || length > (file.len() - HEADER_BYTES) as u64 {
             return Err(damaged(
                 "the length in its header is not that of its contents",
@@ -101,7 +99,8 @@ fn read_core<'a>(
     lists: impl Iterator<Item = &'a Records>,
     blobs: &mut Blobs,
 ) -> Result<CoreTrace> {
-    let (mut trace, mut first_counters) = (CoreTrace::default(), [0; 5]);
+    let mut trace = CoreTrace::default();
+    let mut first_counters = [0; 5];
     for stream in core
         .streams
         .iter()
@@ -132,8 +131,9 @@ fn read_core<'a>(
             .0
         {
             let record = u128::from_le_bytes(*record);
-            let (first, second, ticks) =
-                (record as u32, (record >> 32) as u32, (record >> 64) as u64);
+            let first = record as u32;
+            let second = (record >> 32) as u32;
+            let ticks = (record >> 64) as u64;
             let kind = first >> 24 & 0x1f;
             match list.kind {
                 Records::INSTRUCTIONS => {
@@ -142,10 +142,8 @@ fn read_core<'a>(
                         continue;
                     };
                     let slot = engine.slot_at(first.wrapping_sub(first_counters[number]));
-                    let (time, starts) = (
-                        time(ticks, engine_clocks[number]),
-                        started.entry((number, slot)).or_default(),
-                    );
+                    let time = time(ticks, engine_clocks[number]);
+                    let starts = started.entry((number, slot)).or_default();
                     match kind % 4 {
                         0 => starts.push(time),
                         // In a short loop an instruction may start again before it has ended.
@@ -168,10 +166,8 @@ fn read_core<'a>(
                         .dma
                         .get(kind as usize % clocks.dma.len().max(1))
                         .copied();
-                    let (time, starts) = (
-                        time(ticks, clock),
-                        reading.entry((kind, second >> 4 & 0xf)).or_default(),
-                    );
+                    let time = time(ticks, clock);
+                    let starts = reading.entry((kind, second >> 4 & 0xf)).or_default();
                     match second & 0xf {
                         kind::PACKET_READ_BEGINS => starts.push_back(time),
                         kind::PACKET_WRITTEN => trace
@@ -215,7 +211,8 @@ impl EngineTrace {
 }
 
 fn origins<'a>(slots: usize, patches: impl Iterator<Item = &'a Patch>) -> Vec<Option<u32>> {
-    let (mut origins, mut next) = (Vec::with_capacity(slots), 0u32);
+    let mut origins = Vec::with_capacity(slots);
+    let mut next = 0u32;
     let keep_until = |origins: &mut Vec<_>, next: &mut u32, end: usize| {
         while origins.len() < end.min(slots) {
             origins.push(Some(*next));

@@ -19,7 +19,8 @@ impl Timeline {
             blobs.extend_from_slice(data);
             ((blobs.len() - data.len()) as u64, data.len() as u64)
         };
-        let (mut cores, mut records) = (Vec::new(), Vec::new());
+        let mut cores = Vec::new();
+        let mut records = Vec::new();
         for (physical, streams) in (0..).zip(plan.streams.chunks(5)) {
             let streams = (0..).zip(streams).map(|(engine, stream)| {
                 let (offset, size) = store(&stream.bytes);
@@ -30,7 +31,8 @@ impl Timeline {
                     ..Stream::default()
                 }
             });
-            let (name, picoseconds) = (format!("sg{physical:02}"), picoseconds(self.total_ns()));
+            let name = format!("sg{physical:02}");
+            let picoseconds = picoseconds(self.total_ns());
             cores.push(Core {
                 name,
                 physical,
@@ -70,7 +72,8 @@ impl Timeline {
     }
 
     fn records(&self, plan: &Plan, core: u8) -> [(u32, Vec<Record>); 3] {
-        let (mut transfers, mut instructions) = (Vec::new(), Vec::new());
+        let mut transfers = Vec::new();
+        let mut instructions = Vec::new();
         for event in self.events.iter().filter(|event| event.core == core) {
             if event.is_transfer {
                 transfers.extend(

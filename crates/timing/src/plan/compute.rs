@@ -112,7 +112,8 @@ impl Touch {
         loops: impl IntoIterator<Item = (u64, i64)>,
         writes: bool,
     ) -> Touch {
-        let (mut low, mut high) = (i128::from(offset), i128::from(offset) + i128::from(run));
+        let mut low = i128::from(offset);
+        let mut high = i128::from(offset) + i128::from(run);
         for (count, step) in loops {
             let reach = i128::from(count.saturating_sub(1).min(u32::MAX.into())) * i128::from(step);
             (low, high) = (low + reach.min(0), high + reach.max(0));
@@ -258,10 +259,8 @@ pub(super) fn work(op: &Op, chip: &Chip, touches: &mut Vec<Touch>) -> Option<Wor
             }
         }
         Op::SparseMatmul(op) => {
-            let ((elements, walk), (columns, _)) = (
-                it.walk(&op.src, op.dtype, false),
-                it.walk(&op.dst, Dtype::F32, true),
-            );
+            let (elements, walk) = it.walk(&op.src, op.dtype, false);
+            let (columns, _) = it.walk(&op.dst, Dtype::F32, true);
             let flops = 2.0 * f32::from(op.rows) * f32::from(op.columns) * elements as f32;
             Work::Matmul {
                 columns,

@@ -232,7 +232,8 @@ impl Plan {
                 )
             };
             let slots = bytes.len() / SLOT_BYTES;
-            let (mut steps, mut turns) = (Vec::with_capacity(slots), Vec::with_capacity(slots));
+            let mut steps = Vec::with_capacity(slots);
+            let mut turns = Vec::with_capacity(slots);
             let mut function = None;
             for (slot, instruction) in opentrn_isa::decode_stream(bytes).enumerate() {
                 let Instruction {
@@ -256,7 +257,8 @@ impl Plan {
                 } else {
                     layouts::Semaphores::default()
                 };
-                let (waits, updates) = ([wait, more.wait2], [update, more.update2]);
+                let waits = [wait, more.wait2];
+                let updates = [update, more.update2];
                 let mut turn = Turn {
                     slot: slot as u32,
                     share: 1.0,

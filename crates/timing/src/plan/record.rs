@@ -115,9 +115,11 @@ impl Observer for Recorder {
     fn collective(&mut self, place: Place, call: &Call, peers: &Communicator) {
         let known = &mut self.plan.collectives;
         let position = *self.priced.entry(call.to_string()).or_insert_with(|| {
-            let ((algorithm, ns), kind, bytes) =
-                (peers.estimate(call), call.kind.name(), call.input_bytes());
-            let (algorithm, ranks) = (algorithm.name(), call.group.len());
+            let (algorithm, ns) = peers.estimate(call);
+            let kind = call.kind.name();
+            let bytes = call.input_bytes();
+            let algorithm = algorithm.name();
+            let ranks = call.group.len();
             known.push(Collective {
                 kind,
                 algorithm,

@@ -183,7 +183,8 @@ impl<'a> Transfers<'a> {
     }
 
     fn begin(&self, plan: &Plan, launch: Launch, queue: usize, done: Update) -> Transfer {
-        let (queue, first) = (self.first_queue + queue, plan.descriptors.len() as u32);
+        let queue = self.first_queue + queue;
+        let first = plan.descriptors.len() as u32;
         Transfer {
             launch,
             queue,
@@ -236,14 +237,12 @@ impl<'a> Transfers<'a> {
 
     fn described(&self, plan: &mut Plan, engine: Engine, dma: &Dge) -> Transfer {
         let by_gpsimd = engine == Engine::Pool || plan.chip.generation == Generation::Trn1;
-        let (launch, queue) = (
-            if by_gpsimd {
-                Launch::Software
-            } else {
-                Launch::Hardware
-            },
-            self.core.queues.len() + engine as usize,
-        );
+        let launch = if by_gpsimd {
+            Launch::Software
+        } else {
+            Launch::Hardware
+        };
+        let queue = self.core.queues.len() + engine as usize;
         let mut transfer = self.begin(
             plan,
             launch,
@@ -331,7 +330,8 @@ impl<'a> Transfers<'a> {
             run,
             loops: vec![(near.runs(), i64::MAX)],
         };
-        let (far, addresses) = (scattered(near.run), scattered(8));
+        let far = scattered(near.run);
+        let addresses = scattered(8);
         transfer.add(plan, &[scattered(8)], &addresses);
         match dma.mode {
             Indirection::Gather => transfer.add(plan, &[far], &near),

@@ -16,11 +16,9 @@ pub(super) fn path(timeline: &Timeline) -> Vec<Segment> {
     let last = (0..)
         .zip(&timeline.events)
         .max_by(|a, b| a.1.end.total_cmp(&b.1.end));
-    let (mut next, mut to, mut path) = (
-        last.map(|(event, _)| event),
-        timeline.total_ns(),
-        Vec::new(),
-    );
+    let mut next = last.map(|(event, _)| event);
+    let mut to = timeline.total_ns();
+    let mut path = Vec::new();
     while let Some(event) = next {
         let enabled = timeline.events[event as usize].enabled;
         let from = if enabled.cause.is_some() {

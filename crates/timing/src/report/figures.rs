@@ -175,7 +175,8 @@ fn calibrated(plan: &Plan, event: &Event) -> bool {
 impl Figures {
     pub fn of(report: &Report) -> Figures {
         let Report { plan, modelled, .. } = report;
-        let (mut hbm, mut flops) = ([0f64; 2], 0f64);
+        let mut hbm = [0f64; 2];
+        let mut flops = 0f64;
         for event in &modelled.events {
             if let Work::Matmul { flops: more, .. } = plan.step(event).work {
                 flops += f64::from(more);
@@ -184,8 +185,9 @@ impl Figures {
                 hbm[1] += transfer.hbm_written as f64 * f64::from(event.share);
             }
         }
-        let (critical_path, classes, costs) =
-            (report.causes(), report.classes(), plan.chip.costs());
+        let critical_path = report.causes();
+        let classes = report.classes();
+        let costs = plan.chip.costs();
         let guessed = report
             .critical_events()
             .filter(|(event, _)| !calibrated(plan, event))
@@ -266,7 +268,8 @@ impl Report {
         let mut totals: Vec<_> = totals.into_iter().collect();
         totals.sort_unstable_by(|a, b| b.1.1.total_cmp(&a.1.1).then(a.0.cmp(&b.0)));
         let costly = |((core, engine, index), (event, ns)): ((u8, Engine, u32), (&Event, f64))| {
-            let (text, source) = (self.text_of(event), self.source(event).map(describe));
+            let text = self.text_of(event);
+            let source = self.source(event).map(describe);
             Costly {
                 core,
                 engine: engine.name(),

@@ -55,10 +55,8 @@ impl Tables {
         } else {
             String::new()
         };
-        let (opcode, source) = (
-            event.opcode().name.into(),
-            report.source(event).map(describe).unwrap_or_default(),
-        );
+        let opcode = event.opcode().name.into();
+        let source = report.source(event).map(describe).unwrap_or_default();
         let entry = [
             event.slot,
             self.string(opcode),
@@ -114,7 +112,8 @@ impl Report {
         let data = serde_json::to_string(&page)
             .expect("the page is plain data")
             .replace('<', "\\u003c");
-        let (style, script) = (include_str!("page.css"), include_str!("page.js"));
+        let style = include_str!("page.css");
+        let script = include_str!("page.js");
         format!(
             include_str!("page.html"),
             style = style,

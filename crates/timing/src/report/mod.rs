@@ -59,7 +59,8 @@ impl Report {
         } else {
             "measured"
         };
-        let (timeline, instance_type) = (trace.join(&self.plan)?, trace.instance_type.clone());
+        let timeline = trace.join(&self.plan)?;
+        let instance_type = trace.instance_type.clone();
         self.traced = Some(Traced {
             timeline,
             version: trace.version,
@@ -143,7 +144,8 @@ fn describe(
 fn lanes(stretches: &[(f64, f64)], most: usize) -> Vec<usize> {
     let mut order: Vec<usize> = (0..stretches.len()).collect();
     order.sort_by(|&a, &b| stretches[a].0.total_cmp(&stretches[b].0));
-    let (mut lanes, mut ends) = (vec![0; stretches.len()], vec![f64::MIN; most]);
+    let mut lanes = vec![0; stretches.len()];
+    let mut ends = vec![f64::MIN; most];
     for index in order {
         let (start, end) = stretches[index];
         lanes[index] = ends

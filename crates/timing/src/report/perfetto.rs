@@ -21,7 +21,8 @@ impl Report {
         let mut separator = "";
         let mut emit =
             |entry: Value| write!(out, "{}\n{entry}", std::mem::replace(&mut separator, ","));
-        let (mut process, mut track) = (0, 0);
+        let mut process = 0;
+        let mut track = 0;
         for (title, timeline) in self.timelines() {
             for core in 0..self.plan.cores() {
                 process += 1;
@@ -54,8 +55,8 @@ impl Report {
                     for ((event, (start, end)), lane) in
                         events.into_iter().zip(stretches).zip(lanes)
                     {
-                        let (text, source) =
-                            (self.text_of(event), self.source(event).map(describe));
+                        let text = self.text_of(event);
+                        let source = self.source(event).map(describe);
                         emit(json!({
                             "ph": "X", "name": event.opcode().name, "cat": title, "pid": process, "tid": first + lane,
                             "ts": start / 1e3, "dur": (end - start) / 1e3,
@@ -76,10 +77,8 @@ impl Report {
             .iter()
             .filter(|segment| segment.to.round() > segment.from.round())
         {
-            let (event, from) = (
-                &self.modelled.events[segment.event as usize],
-                segment.from.round(),
-            );
+            let event = &self.modelled.events[segment.event as usize];
+            let from = segment.from.round();
             emit(json!({
                 "ph": "X", "name": format!("{} {}", event.unit(), event.opcode().name), "cat": "critical", "pid": process,
                 "tid": track, "ts": from / 1e3, "dur": (segment.to.round() - from) / 1e3,

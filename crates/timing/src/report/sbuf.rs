@@ -34,12 +34,11 @@ pub(super) fn peak_bytes(plan: &Plan, timeline: &Timeline) -> u32 {
         let mut lives: Vec<Option<Life>> =
             vec![None; plan.chip.sbuf_bytes.div_ceil(GRANULE_BYTES) as usize];
         for (from, event) in events {
-            let (to, touches) = (slice(event.busy.1).max(from), &plan.step(event).touches);
+            let to = slice(event.busy.1).max(from);
+            let touches = &plan.step(event).touches;
             for touch in &plan.touches[touches.start as usize..touches.end as usize] {
-                let (first, end) = (
-                    touch.bytes.start / GRANULE_BYTES,
-                    touch.bytes.end.div_ceil(GRANULE_BYTES),
-                );
+                let first = touch.bytes.start / GRANULE_BYTES;
+                let end = touch.bytes.end.div_ceil(GRANULE_BYTES);
                 for life in lives.iter_mut().take(end as usize).skip(first as usize) {
                     let was_read = !touch.writes;
                     match life {

@@ -52,7 +52,8 @@ fn shortened(text: &str) -> String {
 
 impl Report {
     pub fn to_text(&self) -> String {
-        let (figures, mut text) = (Figures::of(self), String::new());
+        let figures = Figures::of(self);
+        let mut text = String::new();
         let sections = [
             Figures::headline,
             Figures::units,
@@ -81,7 +82,8 @@ impl Figures {
         costliest
             .sort_by(|a, b| (b.each_ns * b.count as f64).total_cmp(&(a.each_ns * a.count as f64)));
         costliest.into_iter().take(LISTED).try_for_each(|it| {
-            let (size, each) = (bytes(it.bytes as f64), time(it.each_ns));
+            let size = bytes(it.bytes as f64);
+            let each = time(it.each_ns);
             writeln!(
                 out,
                 "  {} x {each}  {} of {size} among {} ranks, by {}",
@@ -97,11 +99,9 @@ impl Figures {
             instructions,
             ..
         } = self.modelled;
-        let (chip, cores, plural) = (
-            self.chip,
-            self.cores,
-            if self.cores == 1 { "" } else { "s" },
-        );
+        let chip = self.chip;
+        let cores = self.cores;
+        let plural = if self.cores == 1 { "" } else { "s" };
         let name = if self.program.is_empty() {
             String::new()
         } else {
@@ -118,8 +118,10 @@ impl Figures {
             time(compute_span_ns)
         )?;
         if let Some(trace) = &self.trace {
-            let (run, on) = (&trace.run, one_line(&trace.instance_type));
-            let (total, span) = (time(run.total_ns), time(run.compute_span_ns));
+            let run = &trace.run;
+            let on = one_line(&trace.instance_type);
+            let total = time(run.total_ns);
+            let span = time(run.compute_span_ns);
             writeln!(
                 out,
                 "trace       {total} {}, of which the compute span is {span} ({on})",
@@ -134,11 +136,10 @@ impl Figures {
                 percent(cause.ns, total_ns)
             )?;
         }
-        let (read, written) = (self.hbm_read_bytes as f64, self.hbm_written_bytes as f64);
-        let (rate, speed) = (
-            (read + written) / total_ns.max(1.0),
-            self.flops / total_ns.max(1.0),
-        );
+        let read = self.hbm_read_bytes as f64;
+        let written = self.hbm_written_bytes as f64;
+        let rate = (read + written) / total_ns.max(1.0);
+        let speed = self.flops / total_ns.max(1.0);
         let of_peak = percent(rate, self.peak_hbm_bytes_per_ns);
         writeln!(
             out,
@@ -159,10 +160,8 @@ impl Figures {
                 speed / 1e3
             )?;
         }
-        let (peak, size) = (
-            bytes(self.sbuf_peak_bytes.into()),
-            bytes(self.sbuf_bytes.into()),
-        );
+        let peak = bytes(self.sbuf_peak_bytes.into());
+        let size = bytes(self.sbuf_bytes.into());
         writeln!(out, "SBUF peak   {peak} of {size} in each partition")?;
         if self.classes.iter().any(|class| !class.calibrated) {
             let share = percent(self.uncalibrated_share, 1.0);
@@ -199,7 +198,8 @@ impl Figures {
             } else {
                 String::new()
             };
-            let (active, share) = (unit.active_ns, percent(unit.active_ns, total));
+            let active = unit.active_ns;
+            let share = percent(unit.active_ns, total);
             write!(
                 out,
                 "  {core}{:<5} {} {share:>4} {:>9}",
@@ -245,7 +245,8 @@ impl Figures {
             )?;
         }
         for it in self.costliest_sources.iter().take(LISTED) {
-            let (critical, busy) = (time(it.critical_ns), time(it.busy_ns));
+            let critical = time(it.critical_ns);
+            let busy = time(it.busy_ns);
             writeln!(
                 out,
                 "  {critical:>9} {busy:>9} {:>12}  {}",

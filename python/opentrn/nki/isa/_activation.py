@@ -89,7 +89,8 @@ def activation(
     if bias is not None and chip().generation == 2 and (function == "reciprocal" or not isinstance(bias, NkiTensor)):
         needs_generation(3, "a bias on nl.reciprocal" if function == "reciprocal" else "a bias that is a number")
     command = accumulator_command(reduce_cmd, _COMMANDS)
-    scale, bias = 1.0 if scale is None else scale, 0.0 if bias is None else bias
+    scale = 1.0 if scale is None else scale
+    bias = 0.0 if bias is None else bias
     return activate(dst, function, data, scale, bias, command, reduce_res)
 
 
@@ -128,7 +129,8 @@ def activate2(
     """`dst = op((data op0 imm0) op1 imm1)`, and optionally a fold of each partition."""
     needs_generation(4)
     elementwise(dst=dst, data=data)
-    function, command = operator("op", op, FUNCTIONS), accumulator_command(reduce_cmd, _COMMANDS)
+    function = operator("op", op, FUNCTIONS)
+    command = accumulator_command(reduce_cmd, _COMMANDS)
     first, second = (operator_name(each) or "bypass" for each in (op0, op1))
     if f"{first} {second}" not in _STAGES:
         fail(f"`op0` and `op1` are {first} and {second}, but must be one of these pairs: {', '.join(_STAGES)}")
@@ -156,7 +158,8 @@ def activate2(
 
 def _fold_in_a_tile(values: NkiTensor, fold: str, command: str, result: NkiTensor | None) -> None:
     """The accumulator of `activate` can only add, so a tile stands in for it."""
-    trace, rows = current(), values.shape[0]
+    trace = current()
+    rows = values.shape[0]
     kept = trace.remembered("activate2")
     if kept is None or command in ("zero", "zero_add"):
         kept = trace.scopes[-1]["activate2"] = tile((128, 1)) if kept is None else kept

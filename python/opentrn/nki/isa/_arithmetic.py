@@ -74,10 +74,12 @@ def combine(dst: NkiTensor, a: NkiTensor, b: NkiTensor, code: str, engine: str =
                 from ._integers import compare
 
                 return compare(dst, a, b, code)
-            code, engine = exact, "gpsimd"
+            code = exact
+            engine = "gpsimd"
     else:
         numeric(dst, a, b)
-    b, where = in_line(a, b), "" if code == "pow" else on(engine)
+    b = in_line(a, b)
+    where = "" if code == "pow" else on(engine)
     return issue(f"tensor_tensor op={code} a={source(a, 3)} b={source(b, 3)} dst={target(dst, 3)}{where}")
 
 
@@ -86,7 +88,8 @@ def tensor_tensor(
     dst: NkiTensor, data1: NkiTensor, data2: NkiTensor, op: Any, engine: Any = engines.unknown, name: str | None = None
 ) -> NkiInstruction:
     """`dst = data1 op data2`. On 32-bit integers in SBUF it is exact; otherwise it computes in fp32."""
-    code, engine = operator("op", op, _BINARY), engine_name(engine, "unknown vector gpsimd")
+    code = operator("op", op, _BINARY)
+    engine = engine_name(engine, "unknown vector gpsimd")
     elementwise(dst=dst, data1=data1, data2=data2)
     not_both_in_psum(data1=data1, data2=data2)
     not_listed(data2=data2)
@@ -135,14 +138,16 @@ def apply(dst: NkiTensor, data: NkiTensor, first: Step, second: Step = _NO_STEP,
     if first[0] == "bypass":
         first, second = second, first
     steps = [each for each in (first, second) if each[0] != "bypass"]
-    codes, dtype = [first[0], second[0]], float32
+    codes = [first[0], second[0]]
+    dtype = float32
     if any(code in _BIT_CODES for code in codes):
         if not all(code in _BIT_CODES for code, _, _ in steps):
             fail("`op0` and `op1` must both be bitwise, or both arithmetic")
         require_integers(dst=dst, data=data)
         if data.dtype.itemsize < 4 and any(isinstance(value, NkiTensor) for _, value, _ in steps):
             data = copied(data, int32 if data.dtype.startswith("int") else uint32)
-        dtype, engine = uint32, "vector"
+        dtype = uint32
+        engine = "vector"
     elif engine in ("unknown", "gpsimd") and _is_exact(dst, data, steps):
         return apply_exactly(dst, data, first, second) if dst.dtype is int32 else _check_range(dst, data, first, second)
     else:
@@ -159,7 +164,8 @@ def apply_exactly(dst: NkiTensor, data: NkiTensor, first: Step, second: Step = _
 
 
 def _check_range(dst: NkiTensor, addresses: NkiTensor, subtraction: Step, comparison: Step) -> NkiInstruction:
-    offsets, sizes = tile(addresses.shape, uint32), tile(addresses.shape, uint32)
+    offsets = tile(addresses.shape, uint32)
+    sizes = tile(addresses.shape, uint32)
     apply_exactly(offsets, addresses, subtraction)
     _, size, flipped = comparison
     apply_exactly(sizes, offsets, ("multiply", 0, False), ("add", size, False))
@@ -206,7 +212,8 @@ def tensor_scalar(
         if code not in _BIT_CODES and isinstance(operand, NkiTensor) and operand.dtype is not float32:
             fail(f"`operand{number}` is {operand.dtype}, but an arithmetic operator's operand must be float32")
     check_indirect(dst, engine, data=data)
-    steps, only_gpsimd = [each for each in (first, second) if each[0] != "bypass"], "pow" in codes or "rsqrt" in codes
+    steps = [each for each in (first, second) if each[0] != "bypass"]
+    only_gpsimd = "pow" in codes or "rsqrt" in codes
     if (
         (is_listed(dst) or is_listed(data))
         and steps
@@ -260,7 +267,8 @@ def scalar_tensor_tensor(
     """`dst = (data op0 operand0) op1 operand1`, where only `operand1` is a whole tile."""
     elementwise(dst=dst, data=data, operand1=operand1)
     not_both_in_psum(data=data, operand1=operand1)
-    first, second = step("op0", op0, operand0, reverse0, ARITHMETIC), step("op1", op1, None, reverse1, ARITHMETIC)
+    first = step("op0", op0, operand0, reverse0, ARITHMETIC)
+    second = step("op1", op1, None, reverse1, ARITHMETIC)
     return three_operands("scalar_tensor_tensor", dst, data, first, operand1, second)
 
 
@@ -279,7 +287,8 @@ def tensor_tensor_scan(
     """`dst[n] = (data0[n] op0 dst[n - 1]) op1 data1[n]`, starting from `initial`."""
     elementwise(dst=dst, data0=data0, data1=data1)
     not_both_in_psum(data0=data0, data1=data1)
-    first, second = step("op0", op0, initial, reverse0, ARITHMETIC), step("op1", op1, None, reverse1, ARITHMETIC)
+    first = step("op0", op0, initial, reverse0, ARITHMETIC)
+    second = step("op1", op1, None, reverse1, ARITHMETIC)
     return three_operands("scan", dst, data0, first, data1, second)
 
 

@@ -64,7 +64,8 @@ def dma_copy(
     allowed = ""
     if dst._indirection is not None or src._indirection is not None:
         allowed = "unknown swdge" if _has_vector(dst) or _has_vector(src) else "unknown swdge hwdge"
-    mode, engine = _descriptor_mode(dge_mode, priority, allowed), engine_name(engine, "unknown sync scalar")
+    mode = _descriptor_mode(dge_mode, priority, allowed)
+    engine = engine_name(engine, "unknown sync scalar")
     if engine != "unknown" and mode != "hwdge":
         fail("`engine` can be chosen only with dge_mode.hwdge")
     for index in [index_of(side) for side in (dst, src) if _has_vector(side)]:

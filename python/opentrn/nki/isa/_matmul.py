@@ -67,7 +67,8 @@ def check_product(
     if dst.buffer is not PSUM:
         fail("`dst` is in SBUF, but must be in PSUM: the tensor engine writes only there")
     same_partitions(stationary=stationary, moving=moving)
-    rows, columns = elements(stationary) // depth, elements(moving) // depth
+    rows = elements(stationary) // depth
+    columns = elements(moving) // depth
     most = PSUM_BANK_BYTES // 4 if chip().generation < 4 else PSUM_BYTES // dst.dtype.itemsize
     if rows > PARTITIONS or columns > most:
         limits = f"at most {PARTITIONS} and {most} on {chip().name}"
@@ -80,11 +81,9 @@ def check_product(
     if bool(position) != bool(size):
         fail("`tile_position` and `tile_size` must be given together")
     if size:
-        position, size, sizes = (
-            as_shape(position),
-            as_shape(size),
-            (64, 128) if chip().generation == 2 else (32, 64, 128),
-        )
+        position = as_shape(position)
+        size = as_shape(size)
+        sizes = (64, 128) if chip().generation == 2 else (32, 64, 128)
         if len(position) != 2 or len(size) != 2 or not all(each in sizes for each in size):
             fail(f"`tile_position` and `tile_size` are pairs, and on {chip().name} each size is one of {sizes}")
         if any(start % step or not 0 <= start < PARTITIONS for start, step in zip(position, size, strict=True)):
@@ -103,7 +102,8 @@ def multiply(
     if len(touched(dst)) > 1 or not fits(loops, 3):
         return _multiply_by_banks(dst, stationary, moving, accumulate, double)
     moving = in_line(stationary, moving)
-    sources, plan = f"weights={source(stationary, 3)} moving={source(moving, 3)}", plan_product(dst, accumulate)
+    sources = f"weights={source(stationary, 3)} moving={source(moving, 3)}"
+    plan = plan_product(dst, accumulate)
     held = copied(dst) if plan == "restore" else None
     emit(f"matmul begin={flag(plan != 'add')} double_row={flag(double)} {sources} dst={whole(dst)}")
     if held is not None:
@@ -117,7 +117,9 @@ def _multiply_by_banks(
     if chip().generation < 4 and len(touched(dst)) > 1:
         fail(f"`dst` crosses a boundary between PSUM banks, which have {PSUM_BANK_BYTES} bytes each")
     (count, step), *inner = free_loops(dst)
-    moving, each, done = moving if double else packed(moving), elements(dst) // count, 0
+    moving = moving if double else packed(moving)
+    each = elements(dst) // count
+    done = 0
     while done < count:
         left = -(dst._storage.shift + (dst._start + done * step) * dst.dtype.itemsize) % PSUM_BANK_BYTES
         rounds = (
@@ -142,7 +144,8 @@ def _multiply_elsewhere(
 
 def _in_planes(tensor: NkiTensor, partition: int) -> NkiTensor:
     """A double-row source as the array takes it: two contiguous planes, a multiple of 16 elements apart."""
-    step, count = tensor._steps[1], elements(tensor) // 2
+    step = tensor._steps[1]
+    count = elements(tensor) // 2
     in_place = tensor._indirection is None and first_partition(tensor) == partition and tensor[:, 0].is_contiguous()
     if in_place and step % _PLANE_ALIGNMENT == 0 and fits([(2, step)], 1):
         return tensor
@@ -183,7 +186,8 @@ def nc_matmul(
     for role, tensor in (("stationary", stationary), ("moving", moving)):
         if is_listed(tensor):
             typed((*_FP8, bfloat16, float16), **{f"{role}.indirect()": tensor})
-    stationary, moving = gather(stationary, QUADRANT), gather(moving, QUADRANT)
+    stationary = gather(stationary, QUADRANT)
+    moving = gather(moving, QUADRANT)
     if is_transpose and chip().generation > 2 and dst.dtype is stationary.dtype:
         _move_bits(dst, stationary, moving if moving.dtype is dst.dtype else copied(moving, dst.dtype))
         return issued()
@@ -235,7 +239,8 @@ def _transpose_on_tensor_engine(dst: NkiTensor, data: NkiTensor) -> None:
 
 
 def _transpose_on_vector_engine(dst: NkiTensor, data: NkiTensor) -> None:
-    rows, columns = data.shape[0], elements(data)
+    rows = data.shape[0]
+    columns = elements(data)
     if max(rows, columns) > QUADRANT:
         fail(f"the vector engine transposes at most {QUADRANT} by {QUADRANT}, not {data.shape}")
     if min(rows, columns) == QUADRANT:

@@ -133,7 +133,8 @@ def nc_n_gather(dst: NkiTensor, data: NkiTensor, indices: NkiTensor, name: str |
     if count <= _TABLE_ENTRIES:
         emit(f"lookup table={source(data, 4)} indices={source(indices, 4)} dst={target(dst, 4)}")
         return issued()
-    data, indices = with_loops(copied(data), [(count, 1)]), copied(indices)
+    data = with_loops(copied(data), [(count, 1)])
+    indices = copied(indices)
     for first in range(0, count, _TABLE_ENTRIES):
         table = source(data[:, first : first + _TABLE_ENTRIES], 4)
         emit(f"lookup_part first={first} table={table} indices={source(indices, 4)} dst={target(dst, 4, keeps=True)}")

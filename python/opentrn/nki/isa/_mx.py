@@ -79,22 +79,28 @@ def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str 
     in_sbuf("it cannot use PSUM", dst=dst, src=src)
     typed((float16, bfloat16), src=src)
     typed(tuple(_FP8), dst=dst)
-    rows, columns = dst.shape[0], elements(dst)
+    rows = dst.shape[0]
+    columns = elements(dst)
     if (src.shape[0], elements(src)) != (rows, 4 * columns):
         fail(f"`dst` is {dst.shape}, but must have the partitions of `src`, {src.shape}, and a quarter of its elements")
     _check_scales("dst_scale", dst_scale, rows, columns)
     not_listed(dst_scale=dst_scale)
-    (kind, top), groups = _FP8[dst.dtype], _flat(src).reshape((rows, columns, 4))
-    values, scales = tile((rows, columns, 4), kind), tile((rows, columns), uint8)
+    (kind, top) = _FP8[dst.dtype]
+    groups = _flat(src).reshape((rows, columns, 4))
+    values = tile((rows, columns, 4), kind)
+    scales = tile((rows, columns), uint8)
     for first in range(0, columns, _CHUNK):
         part = groups[:, first : first + _CHUNK]
-        magnitudes, largest, other = tile(part.shape, src.dtype), tile(part.shape[:2]), tile(part.shape[:2])
+        magnitudes = tile(part.shape, src.dtype)
+        largest = tile(part.shape[:2])
+        other = tile(part.shape[:2])
         apply(magnitudes, part, ("abs", 0, False))
         fold_innermost(largest, magnitudes, "max", 1)
         for distance in (1, 2, 4):
             shuffle(other, largest, [row ^ distance for row in range(QUADRANT)])
             combine(largest, largest, other, "max")
-        exponents, inverse = largest._as(int32), other._as(int32)
+        exponents = largest._as(int32)
+        inverse = other._as(int32)
         apply(exponents, exponents, ("shift_right", 23, False))
         apply(exponents, exponents, ("subtract", top - 1.0, False), ("max", 0.0, False))
         apply(inverse, exponents, ("subtract", 254.0, True), ("multiply", 2.0**23, False))
@@ -124,7 +130,8 @@ def _spread(scales: NkiTensor, rows: int) -> NkiTensor:
 def _dequantized(data: NkiTensor, scales: NkiTensor) -> NkiTensor:
     """As (partitions, 4, columns) in bf16, which holds a value times its scale exactly."""
     rows, columns = data.shape
-    factors, smallest = tile((rows, columns), int32), tile((rows, columns), uint8)
+    factors = tile((rows, columns), int32)
+    smallest = tile((rows, columns), uint8)
     apply(factors, scales, ("multiply", 2.0**23, False))
     # A scale of 0 stands for 2**-127, which is subnormal in fp32.
     apply(smallest, scales, ("eq", 0.0, False))
@@ -134,7 +141,8 @@ def _dequantized(data: NkiTensor, scales: NkiTensor) -> NkiTensor:
         values = data._as(_FP8[data.dtype][0]).reshape((rows, columns, 4)).permute((0, 2, 1))
     else:
         # The bits of an e2m1 value, set in the same places of an fp16, give it times 2**-14.
-        bits, signs = tile((rows, 4, columns), uint16), tile((rows, 4, columns), uint16)
+        bits = tile((rows, 4, columns), uint16)
+        signs = tile((rows, 4, columns), uint16)
         for n in range(4):
             apply(bits[:, n], data._as(uint16), ("shift_right", 4 * n, False))
         apply(signs, bits, ("and", 8, False), ("shift_left", 12, False))
@@ -165,7 +173,8 @@ def nc_matmul_mx(
     typed((*_FP8, float4_e2m1fn_x4), stationary=stationary, moving=moving)
     typed((float32, bfloat16), dst=dst)
     check_product(dst, stationary, moving, 1, tile_position, tile_size)
-    rows, columns = moving.shape[0], elements(moving)
+    rows = moving.shape[0]
+    columns = elements(moving)
     if elements(stationary) % 2 or (tile_size and tile_size[1] != 128):
         fail("`stationary` must have an even number of free elements, and only rows can be tiled")
     for role, data, scales in (("stationary", stationary, stationary_scale), ("moving", moving, moving_scale)):

@@ -100,7 +100,8 @@ def _generator(engine: Any, **state: NkiTensor) -> str:
     (on_gpsimd if engine == "gpsimd" else on_chip)(**state)
     typed((uint32,), **state)
     within_rank(2, **state)
-    ((name, tensor),), words = state.items(), 6 if engine == "gpsimd" else 24
+    ((name, tensor),) = state.items()
+    words = 6 if engine == "gpsimd" else 24
     if elements(tensor) != words:
         fail(f"`{name}` is {tensor.shape}, but this engine's state has {words} words in each partition")
     return on(engine)

@@ -51,8 +51,10 @@ def reduced_dimensions(data: NkiTensor, axis: Any) -> int:
 
 
 def fold_innermost(dst: NkiTensor, data: NkiTensor, code: str, count: int, negate: bool = False) -> NkiInstruction:
-    loops, split = list(zip(data.shape, data._steps, strict=True)), data.ndim - count
-    kept, folded = merged(loops[1:split]), merged(loops[split:]) or [(1, 1)]
+    loops = list(zip(data.shape, data._steps, strict=True))
+    split = data.ndim - count
+    kept = merged(loops[1:split])
+    folded = merged(loops[split:]) or [(1, 1)]
     if data._indirection is not None or not fits(kept + folded, 4):
         if data._indirection is None and data.is_contiguous():
             fail(f"one instruction cannot count the elements of shape {data.shape}; reduce it in parts")
@@ -141,7 +143,8 @@ def tensor_scalar_reduce(
     name: str | None = None,
 ) -> NkiInstruction:
     """`dst = data op0 operand0`, and a fold of each partition's results."""
-    first, command = step("op0", op0, operand0, reverse0, _FIRST_STEPS), accumulator_command(reduce_cmd, _COMMANDS)
+    first = step("op0", op0, operand0, reverse0, _FIRST_STEPS)
+    command = accumulator_command(reduce_cmd, _COMMANDS)
     fold = operator("reduce_op", reduce_op, {name: code for name, code in FOLDS.items() if name != "subtract"})
     if reduce_init is not None and command != "load_add":
         fail("`reduce_init` is only for reduce_cmd.load_reduce")
@@ -164,7 +167,8 @@ def tensor_scalar_cumulative(
     name: str | None = None,
 ) -> NkiInstruction:
     """`dst[n] = (src[n] op0 imm0) op1 dst[n - 1]`."""
-    first, command = step("op0", op0, imm0, False, _FIRST_STEPS), accumulator_command(reduce_cmd, _COMMANDS)
+    first = step("op0", op0, imm0, False, _FIRST_STEPS)
+    command = accumulator_command(reduce_cmd, _COMMANDS)
     on_chip(dst=dst, src=src)
     not_typed((int32, uint32, tfloat32), dst=dst, src=src)
     check_indirect(dst, "vector", src=src)

@@ -21,7 +21,8 @@ class VirtualRegister(RunTimeValue):
     """A 32-bit integer that only the running program knows. It can be added to, subtracted from and multiplied."""
 
     def __init__(self, state: Any = None, frozen: bool = False) -> None:
-        self._cell, self._frozen = tile((1, 1), int32), frozen
+        self._cell = tile((1, 1), int32)
+        self._frozen = frozen
 
     def __repr__(self) -> str:
         return "VirtualRegister()"
@@ -54,7 +55,8 @@ class VirtualRegister(RunTimeValue):
     def __mul__(self, other: Any) -> "VirtualRegister":
         return self._computed("multiply", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def _updated(self, result: "VirtualRegister") -> "VirtualRegister":
         """A loop on the chip is traced once, so a new register would not reach its next round."""

@@ -109,7 +109,8 @@ def local_gather(
     same_partitions(dst=dst, src_buffer=src_buffer, index=index)
     same_dtype(dst=dst, src_buffer=src_buffer)
     typed((uint16,), index=index)
-    run, listed = num_elem_per_idx, elements(index) * _CORE_ROWS
+    run = num_elem_per_idx
+    listed = elements(index) * _CORE_ROWS
     count = listed if num_valid_indices is None else integer(num_valid_indices, "`num_valid_indices`")
     if index.shape[0] % _CORE_ROWS:
         fail(f"the number of partitions is {index.shape[0]}, but must be a multiple of {_CORE_ROWS}")
@@ -135,7 +136,8 @@ def nonzero_with_count(
     typed((int32,), dst=dst)
     if elements(dst) != elements(src) + 1:
         fail(f"`dst` is {dst.shape}, but must have one more element in each partition than `src`, {src.shape}")
-    base, padding = integer(index_offset, "`index_offset`"), integer(padding_val, "`padding_val`")
+    base = integer(index_offset, "`index_offset`")
+    padding = integer(padding_val, "`padding_val`")
     if not all(-(2**31) <= value < 2**31 for value in (base, padding)):
         fail("`index_offset` and `padding_val` must fit int32")
     return issue(f"nonzero base={base} padding={padding} src={source(src, 3)} dst={target(dst, 3, keeps=True)}")
@@ -166,18 +168,22 @@ def topk(
     typed((bfloat16,), val_dst=val_dst, src=src)
     typed((uint32,), idx_dst=idx_dst)
     within_rank(2, val_dst=val_dst, idx_dst=idx_dst, src=src)
-    rows, columns, k = src.shape[0], elements(src), elements(val_dst)
+    rows = src.shape[0]
+    columns = elements(src)
+    k = elements(val_dst)
     if rows % _CORE_ROWS or not 8 <= integer(n, "`n`") <= min(columns * _CORE_ROWS, 65535) or k > n:
         fail(f"it needs whole groups of {_CORE_ROWS} partitions that hold `n` values, with 8 <= n < 65536 and k <= n")
     if n > _MOST_SEARCHED:
         fail(f"`n` above {_MOST_SEARCHED} is not supported")
     listed = allocate((rows // _CORE_ROWS, 1, columns, _CORE_ROWS), bfloat16, PRIVATE_HBM)
     transfer(listed.permute((0, 1, 3, 2)), src)
-    values, rounds = tile((rows, n)), -(-k // 8)
+    values = tile((rows, n))
+    rounds = -(-k // 8)
     transfer(values, listed.flatten_dims(2, 3)[:, :, :n].broadcast(1, _CORE_ROWS))
     # Below every bf16 value but -inf, and above the mark of what has been taken.
     apply(values, values, ("max", -3.4e38, False))
-    best, positions = tile((rows, rounds, 8)), tile((rows, rounds, 8), uint32)
+    best = tile((rows, rounds, 8))
+    positions = tile((rows, rounds, 8), uint32)
     for done in range(rounds):
         max8(best[:, done], values)
         nc_find_index8(positions[:, done], values, best[:, done])

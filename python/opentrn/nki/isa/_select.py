@@ -57,7 +57,8 @@ def _ramp(pattern: Any, dst: NkiTensor) -> Loops:
 
 
 def _affine(loops: Loops, offset: Any, channel_multiplier: Any, sign: int = 1) -> str:
-    base, step = sign * integer(offset, "`offset`"), sign * integer(channel_multiplier, "`channel_multiplier`")
+    base = sign * integer(offset, "`offset`")
+    step = sign * integer(channel_multiplier, "`channel_multiplier`")
     if not all(-(2**31) <= value < 2**31 for value in (base, step)):
         fail("`offset` and `channel_multiplier` must fit int32")
     return f"base={base} partition_step={step} ramp=[{','.join(f'{count}:{sign * step}' for count, step in loops)}]"
@@ -75,7 +76,8 @@ def iota(
         return issue(f"iota {_affine(loops, offset, channel_multiplier)} dst={target(dst, 4)}")
     if any(count > 0xFFFF or abs(step) >= 2**31 for count, step in loops):
         fail("a count of `pattern` must fit 16 bits, and a step int32")
-    values, part = tile(dst.shape, int32), tile(dst.shape, int32)
+    values = tile(dst.shape, int32)
+    part = tile(dst.shape, int32)
     iota(values, [[0, count] for count, _ in loops], offset, channel_multiplier)
     for position, (_, step) in enumerate(loops):
         iota(part, [[int(n == position), count] for n, (count, _) in enumerate(loops)])
@@ -100,7 +102,8 @@ def affine_select(
     on_gpsimd(dst=dst, on_true_tile=on_true_tile)
     elementwise(dst=dst, on_true_tile=on_true_tile)
     numeric(dst, on_true_tile)
-    loops, test = _ramp(pattern, dst), "eq" if cmp_op is None else operator("cmp_op", cmp_op, COMPARISONS)
+    loops = _ramp(pattern, dst)
+    test = "eq" if cmp_op is None else operator("cmp_op", cmp_op, COMPARISONS)
     if not fits(loops, 4):
         fail("the steps and counts of `pattern` must fit 16 bits")
     test, sign = {"lt": ("gt", -1), "le": ("ge", -1)}.get(test, (test, 1))
@@ -155,7 +158,8 @@ def select_reduce(
     if reduce_op is not None:
         operator("reduce_op", reduce_op, _ONLY_MAX)
     of_kind("float", reduce_res=reduce_res)
-    on_false, predicate = widened_scalar("on_false", on_false, dst), in_line(on_true, predicate)
+    on_false = widened_scalar("on_false", on_false, dst)
+    predicate = in_line(on_true, predicate)
     return issue(
         f"select_reduce reverse={flag(reverse_pred)} accumulate={accumulator_command(reduce_cmd, _COMMANDS)}"
         f" other={scalar('on_false', on_false, dst)} predicate={source(predicate, 2)} src={source(on_true, 2)}"
@@ -209,8 +213,11 @@ def sequence_bounds(dst: NkiTensor, segment_ids: NkiTensor, name: str | None = N
     n = elements(segment_ids)
     if segment_ids.shape[0] != 1 or dst.shape[0] != 1 or elements(dst) != 2 * n:
         fail(f"`segment_ids` must be (1, n) and `dst` (1, 2, n), not {segment_ids.shape} and {dst.shape}")
-    ids, bounds = with_loops(copied(segment_ids, int32, 0), [(n, 1)]), tile((1, 2, n))
-    padding, edges, marks = tile((1, n), uint8), tile((1, n + 1), int32), tile((1, n + 1))
+    ids = with_loops(copied(segment_ids, int32, 0), [(n, 1)])
+    bounds = tile((1, 2, n))
+    padding = tile((1, n), uint8)
+    edges = tile((1, n + 1), int32)
+    marks = tile((1, n + 1))
     apply(padding, ids, ("eq", 0.0, False))
     memset(edges, 1)
     if n > 1:

@@ -20,7 +20,9 @@ from ._memory import full, stretched
 
 
 def _named(name: str, summary: str, how: str, function: Callable[..., NkiTensor]) -> Callable[..., NkiTensor]:
-    function.__name__, function.__qualname__, function.__doc__ = name, name, summary
+    function.__name__ = name
+    function.__qualname__ = name
+    function.__doc__ = summary
     # Errors and origins name the function by its code.
     function.__code__ = function.__code__.replace(co_name=name)
     return composed(how)(function)
@@ -77,7 +79,8 @@ def compute(code: str, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
         if not is_number(data) and data.shape == shape and (is_number(other) or is_column):
             apply(result, data, (code, other, flipped))
             return result
-    x, y = _spread(x, shape), _spread(y, shape)
+    x = _spread(x, shape)
+    y = _spread(y, shape)
     combine(result, x, copied(y) if x.buffer is PSUM and y.buffer is PSUM else y, code)
     return result
 
@@ -232,7 +235,8 @@ def where(condition: NkiTensor, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
 
 def _truncated(x: NkiTensor) -> NkiTensor:
     # From 2**23 on every fp32 is whole, and adding 2**23 to a smaller one rounds it.
-    magnitude, whole = like(x, float32), tile(x.shape)
+    magnitude = like(x, float32)
+    whole = tile(x.shape)
     apply(magnitude, x, ("abs", 0, False), ("min", 2.0**23, False))
     apply(whole, magnitude, ("add", 2.0**23, False), ("subtract", 2.0**23, False))
     combine(whole, whole, compute("gt", whole, magnitude), "subtract")

@@ -49,9 +49,11 @@ def device_print(print_prefix: str, tensor: NkiTensor) -> None:
     if tensor.buffer is PSUM:
         fail("`tensor` is in PSUM, but must be in SBUF or HBM; use nl.copy first")
     log = allocate((MOST_PRINTS if trace.open_loops else 1, *tensor.shape), tensor.dtype, PRIVATE_HBM)
-    count, rounds = allocate((1, 1), "int32", PRIVATE_HBM), register_alloc(0)
+    count = allocate((1, 1), "int32", PRIVATE_HBM)
+    rounds = register_alloc(0)
     if trace.open_loops:
-        body, trace.lines = trace.lines, trace.prologue
+        body = trace.lines
+        trace.lines = trace.prologue
         assign(log, 0)
         assign(count, 0)
         trace.lines = body

@@ -66,7 +66,9 @@ def _counted(start: Any, stop: Any, step: Any, frozen: bool) -> Iterator[Virtual
         fail(f"`step` must be a positive integer that is known while the kernel is traced, not {step!r}")
     if not all(isinstance(bound, VirtualRegister) or is_number(bound) for bound in (start, stop)):
         fail(f"the bounds must be integers or registers, not {start!r} and {stop!r}")
-    counter, limit, more = register_alloc(start), register_alloc(stop), register_alloc()
+    counter = register_alloc(start)
+    limit = register_alloc(stop)
+    more = register_alloc()
     _below(more, counter, limit)
     _open(more)
     variable = register_alloc(counter)
@@ -114,7 +116,8 @@ def while_loop(init: VirtualRegister, body_fun: Callable[[VirtualRegister], Virt
 
 def test_register(register: VirtualRegister) -> bool:
     """Traces `while register:`. The first test opens the loop and lets the body run once; the second closes it."""
-    (frame, _), trace = caller(), current()
+    (frame, _) = caller()
+    trace = current()
     site = (id(frame), frame.f_lineno)
     if trace.bare_loops and trace.bare_loops[-1][0] == site:
         _, condition, variables = trace.bare_loops.pop()
@@ -135,7 +138,8 @@ def test_register(register: VirtualRegister) -> bool:
 def no_reorder() -> Iterator[None]:
     """Asks that the instructions of a block run in the order written."""
     trace = current()
-    before, trace.in_order = trace.in_order, True
+    before = trace.in_order
+    trace.in_order = True
     try:
         yield
     finally:

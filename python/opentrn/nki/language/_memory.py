@@ -116,7 +116,8 @@ def rand(shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTenso
         on_chip(buffer=result)
         uniform(result, 0.0, width)
         return result
-    flat, done = result.reshape((-1,)), 0
+    flat = result.reshape((-1,))
+    done = 0
     while left := flat.size - done:
         run = min(left, _RUN)
         part = tile((min(left // run, PARTITIONS), run), result.dtype)

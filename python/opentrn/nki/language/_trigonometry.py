@@ -54,7 +54,8 @@ def _within_a_turn(x: NkiTensor) -> NkiTensor:
     isa.nc_n_gather(fraction, steps[:, _EXPONENTS:]._as(float32), exponent)
     combine(whole, whole, copied(mantissa, int32), "multiply")
     combine(whole, whole, compute("multiply", fraction, mantissa, int32), "add")
-    angle, is_small = tile(x.shape), tile(x.shape, uint8)
+    angle = tile(x.shape)
+    is_small = tile(x.shape, uint8)
     apply(angle, whole, ("multiply", 2 * pi / _FULL_TURN, False))
     # Zero times an infinity is the NaN that its sine must be.
     three_operands("scalar_tensor_tensor", angle, x, ("multiply", 0.0, False), angle, ("add", None, False))

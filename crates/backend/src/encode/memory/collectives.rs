@@ -29,7 +29,8 @@ impl Memory<'_> {
     }
 
     fn operand(&mut self, view: &View) -> (DmaAddress, Pattern<2, i32, u32>) {
-        let ((id, offset), mut loops) = (self.start(view), [(1, 1); 2]);
+        let (id, offset) = self.start(view);
+        let mut loops = [(1, 1); 2];
         loops
             .iter_mut()
             .zip(view.dims.iter().rev())
@@ -86,9 +87,11 @@ impl Memory<'_> {
             ),
             _ => intern(&mut self.core.replica_groups, ranks.clone()),
         };
-        let ((src0, src0_loops), (dst, dst_loops)) = (self.operand(src), self.operand(dst));
+        let (src0, src0_loops) = self.operand(src);
+        let (dst, dst_loops) = self.operand(dst);
         let (src1, src1_loops) = second.map(|view| self.operand(&view)).unwrap_or_default();
-        let (dtype, dimension) = (src.dtype, dimension as u8);
+        let dtype = src.dtype;
+        let dimension = dimension as u8;
         let first = layouts::Collective2 {
             kind,
             op,
@@ -152,7 +155,8 @@ impl Memory<'_> {
     }
 
     pub fn rank(&mut self, dst: &View, ring: &[Vec<u32>], hops: u32) -> [isa::Op; 2] {
-        let ((var, offset), mut data) = (self.start(dst), [0; 32]);
+        let (var, offset) = self.start(dst);
+        let mut data = [0; 32];
         data[0] = RANK.0;
         let load = match hops {
             0 => isa::Op::GlobalRank(layouts::GlobalRank {
@@ -160,10 +164,8 @@ impl Memory<'_> {
                 unknown: 0,
             }),
             _ => {
-                let (group, iteration) = (
-                    intern(&mut self.core.replica_groups, ring.to_vec()),
-                    hops as u16,
-                );
+                let group = intern(&mut self.core.replica_groups, ring.to_vec());
+                let iteration = hops as u16;
                 isa::Op::CurrentRank(layouts::CurrentRank {
                     dst: RANK,
                     group,
@@ -172,7 +174,9 @@ impl Memory<'_> {
                 })
             }
         };
-        let (dtype, counts, steps) = (Dtype::U32, [1, 1], [1, 1]);
+        let dtype = Dtype::U32;
+        let counts = [1, 1];
+        let steps = [1, 1];
         [
             load,
             isa::Op::Store(layouts::VariableAccess {

@@ -18,11 +18,9 @@ impl Memory<'_> {
         inputs: &[Region],
         ops: &mut Vec<isa::Op>,
     ) {
-        let (function, arguments, payloads) = (
-            self.function(code),
-            inputs.len() as u8,
-            code.tensors.len() as u16,
-        );
+        let function = self.function(code);
+        let arguments = inputs.len() as u8;
+        let payloads = code.tensors.len() as u16;
         ops.push(isa::Op::CustomCall(layouts::CustomCall {
             function,
             arguments,
@@ -30,7 +28,8 @@ impl Memory<'_> {
             ..Default::default()
         }));
         for (view, (dtype, shape)) in outputs.iter().chain(inputs).zip(&code.tensors) {
-            let (elements, rows) = (shape.iter().product::<u32>(), u32::from(view.partitions));
+            let elements = shape.iter().product::<u32>();
+            let rows = u32::from(view.partitions);
             let (location, storage) = match self.variable(view.buffer) {
                 0 => (
                     1,
@@ -51,7 +50,8 @@ impl Memory<'_> {
                     std::array::from_fn(|n| (size(n / 2) >> (n % 2 * 16)) as u16),
                 ),
             };
-            let (kind, dtype) = (ArgumentKind::Tensor, *dtype as u8);
+            let kind = ArgumentKind::Tensor;
+            let dtype = *dtype as u8;
             let payload = layouts::CustomArgument {
                 kind,
                 location,

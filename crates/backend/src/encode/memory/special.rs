@@ -97,24 +97,21 @@ impl Memory<'_> {
             return None;
         };
         let position = self.queue(engine, Traffic::Described);
-        let (semaphores, started) = (
-            &self.core.queues[position].semaphores,
-            &mut self.queues[position].2,
-        );
+        let semaphores = &self.core.queues[position].semaphores;
+        let started = &mut self.queues[position].2;
         let semaphore = semaphores[*started as usize % semaphores.len()];
         *started += 1;
 
         let sides = [self.side(src), self.side(dst)];
-        let (mut shapes, mut bounds) = (sides.each_ref().map(shape), [BoundCheck::default(); 2]);
+        let mut shapes = sides.each_ref().map(shape);
+        let mut bounds = [BoundCheck::default(); 2];
         let mut addresses = sides.each_ref().map(|side| DmaAddress::Variable {
             id: side.variable,
             offset: side.offset as u32,
         });
-        let (moved, mut kind, mut extension) = (
-            usize::from(*on_dst),
-            DgeKind::Direct,
-            layouts::DgeExtension::default(),
-        );
+        let moved = usize::from(*on_dst);
+        let mut kind = DgeKind::Direct;
+        let mut extension = layouts::DgeExtension::default();
         bounds[moved] = BoundCheck(if *skip { 0xc0 } else { 0x80 });
         if let Op::DynamicDma { index, limit, .. } = op {
             out.extend(displace(

@@ -161,11 +161,9 @@ impl Library {
 
     fn version(&self) -> Result<String> {
         type GetVersion = unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int;
-        let (function, mut text, mut length) = (
-            self.symbol(c"MPI_Get_library_version")?,
-            [0u8; VERSION_BYTES],
-            0,
-        );
+        let function = self.symbol(c"MPI_Get_library_version")?;
+        let mut text = [0u8; VERSION_BYTES];
+        let mut length = 0;
         // SAFETY: the standard gives it this signature and allows it before `MPI_Init`, and the buffer is large enough.
         unsafe {
             std::mem::transmute::<*mut c_void, GetVersion>(function)(

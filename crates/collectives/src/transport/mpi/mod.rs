@@ -62,7 +62,8 @@ fn start<H: Copy + Default + Send + 'static>(
     api: Api<H>,
     timeout: Duration,
 ) -> Result<Box<dyn Transport>> {
-    let ((report, left), (leave, told)) = (channel(), channel());
+    let (report, left) = channel();
+    let (leave, told) = channel();
     let own = move || {
         let _ = report.send(initialise(&api));
         if told.recv().is_ok() {
@@ -104,7 +105,9 @@ fn start<H: Copy + Default + Send + 'static>(
 }
 
 fn initialise<H: Copy>(api: &Api<H>) -> Result<[c_int; 2]> {
-    let (mut provided, mut rank, mut ranks) = (0, 0, 0);
+    let mut provided = 0;
+    let mut rank = 0;
+    let mut ranks = 0;
     // SAFETY: this is the only start of MPI in the process, null arguments are allowed, and the rest are live integers.
     unsafe {
         checked(
@@ -157,12 +160,10 @@ impl<H: Copy + Default> Mpi<H> {
     /// # Safety
     /// `data` stays as it is until the request is done.
     unsafe fn send(&self, peer: u32, tag: c_int, data: &[u8]) -> Result<H> {
-        let (
-            Api {
-                isend, byte, world, ..
-            },
-            mut request,
-        ) = (self.api, H::default());
+        let Api {
+            isend, byte, world, ..
+        } = self.api;
+        let mut request = H::default();
         // SAFETY: the caller's promise.
         let code = unsafe {
             isend(
@@ -181,12 +182,10 @@ impl<H: Copy + Default> Mpi<H> {
     /// # Safety
     /// `data` is neither used nor freed until the request is done.
     unsafe fn receive(&self, peer: u32, tag: c_int, data: &mut [u8]) -> Result<H> {
-        let (
-            Api {
-                irecv, byte, world, ..
-            },
-            mut request,
-        ) = (self.api, H::default());
+        let Api {
+            irecv, byte, world, ..
+        } = self.api;
+        let mut request = H::default();
         let count = data.len() as c_int;
         // SAFETY: the caller's promise.
         let code = unsafe {
@@ -274,7 +273,9 @@ impl<H: Copy + Default + Send> Transport for Mpi<H> {
     }
 
     fn poll(&mut self, patience: Duration) -> Result<Option<Event>> {
-        let (api, mut status, mut count) = (self.api, Status::new(), 0);
+        let api = self.api;
+        let mut status = Status::new();
+        let mut count = 0;
         let arrived = until(patience, Duration::from_millis(2), || {
             let mut found = 0;
             // SAFETY: the flag and the status are live, and the status is large enough.
@@ -296,10 +297,8 @@ impl<H: Copy + Default + Send> Transport for Mpi<H> {
         checked("MPI_Get_count", unsafe {
             (api.get_count)(&status, api.byte, &mut count)
         })?;
-        let (from, mut message) = (
-            api.source(&status) as u32,
-            std::mem::ManuallyDrop::new(vec![0; count as usize]),
-        );
+        let from = api.source(&status) as u32;
+        let mut message = std::mem::ManuallyDrop::new(vec![0; count as usize]);
         // SAFETY: the message is freed only once its request is done.
         let request = unsafe { self.receive(from, MESSAGE_TAG, &mut message)? };
         self.complete(vec![(from, request)], self.linger)?;

@@ -13,16 +13,13 @@ use super::sort;
 use super::value::V;
 
 pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>> {
-    let (element, operands) = (operands[0].element(), each(operands, V::f32));
-    let (x, scale, others) = (
-        operands[0],
-        operands[1],
-        other_dims(operands[0].rank(), &[&[norm.feature_index]]),
-    );
-    let (sum, whole) = (
-        |x: V<'a>| x.reduce(Add, &others),
-        |vector: V<'a>| vector.spread(x.dims(), &others),
-    );
+    let element = operands[0].element();
+    let operands = each(operands, V::f32);
+    let x = operands[0];
+    let scale = operands[1];
+    let others = other_dims(operands[0].rank(), &[&[norm.feature_index]]);
+    let sum = |x: V<'a>| x.reduce(Add, &others);
+    let whole = |vector: V<'a>| vector.spread(x.dims(), &others);
     let count = x.count() / scale.count();
     let (mean, variance) = match op {
         Op::BatchNormTraining(_) => {
@@ -32,10 +29,8 @@ pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>
         Op::BatchNormInference(_) => (operands[3], operands[4]),
         _ => (operands[2], operands[3]),
     };
-    let (centred, spread) = (
-        x - whole(mean),
-        (variance + f64::from(norm.epsilon())).rsqrt(),
-    );
+    let centred = x - whole(mean);
+    let spread = (variance + f64::from(norm.epsilon())).rsqrt();
     // Spelt apart from `centred`, which would otherwise be stored between the two passes over `x`.
     let normalised = || (x + whole(-mean)) * whole(scale * spread) + whole(operands[2]);
     let results = match op {
@@ -43,7 +38,8 @@ pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>
         Op::BatchNormInference(_) => vec![normalised()],
         _ => {
             let dy = operands[4];
-            let (dscale, doffset) = (sum(dy * centred) * spread, sum(dy));
+            let dscale = sum(dy * centred) * spread;
+            let doffset = sum(dy);
             vec![
                 (dy - whole(doffset / count) - centred * whole(dscale * spread / count))
                     * whole(scale * spread),
@@ -59,7 +55,8 @@ pub fn custom_call<'a>(call: KnownCall, operands: &[V<'a>], shapes: &[ArrayShape
     if let KnownCall::Identity | KnownCall::Print = call {
         return operands[..shapes.len()].to_vec();
     }
-    let (given, shape) = (operands[0], &shapes[0]);
+    let given = operands[0];
+    let shape = &shapes[0];
     if shape.count() == 0 {
         return shapes
             .iter()
@@ -86,7 +83,8 @@ pub fn custom_call<'a>(call: KnownCall, operands: &[V<'a>], shapes: &[ArrayShape
                 .reshape(&shape.dims)
         }
         KnownCall::RmsNorm { dimension } => {
-            let (squares, size) = ((x * x).reduce(Add, &[dimension]), x.dims()[dimension]);
+            let squares = (x * x).reduce(Add, &[dimension]);
+            let size = x.dims()[dimension];
             let scale = (squares / size
                 + operands[2]
                     .f32()

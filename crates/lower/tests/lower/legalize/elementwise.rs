@@ -63,7 +63,8 @@ fn special(element: ElementType) -> Vec<u64> {
 
 /// Two arrays that hold each pair of special values, then random ones.
 fn operands(element: ElementType) -> [Literal; 2] {
-    let (special, mut random) = (special(element), Random(element as u64));
+    let special = special(element);
+    let mut random = Random(element as u64);
     let pairs = special.len().pow(2);
     [1, special.len()].map(|period| {
         let value = |at: usize| match element {
@@ -91,10 +92,8 @@ fn check(
     relative: f64,
     floor: f64,
 ) -> bool {
-    let (inputs, constant) = (
-        operands(element),
-        Literal::from_bits(ArrayShape::scalar(element), [constant]),
-    );
+    let inputs = operands(element);
+    let constant = Literal::from_bits(ArrayShape::scalar(element), [constant]);
     let shape = inputs[0].shape();
     let text = format!(
         "e {{ x = {shape} parameter(0)  y = {shape} parameter(1)  k = {element}[] constant({constant})

@@ -109,7 +109,8 @@ fn compare(source: &Module, inputs: &[Literal], outputs: &[Literal], relative: f
             0.0
         };
         for at in (0..wanted.shape().count()).filter(|&at| got.bits_at(at) != wanted.bits_at(at)) {
-            let (x, y) = (got.f64_at(at), wanted.f64_at(at));
+            let x = got.f64_at(at);
+            let y = wanted.f64_at(at);
             let least = if relative > 0.0 {
                 1.5 * element.decode(1)
             } else {

@@ -73,7 +73,8 @@ pub fn generate(seed: u64, most_elements: usize) -> String {
         names: 0,
         parameters: Some(0),
     };
-    let (element, rank) = (graph.random.pick(&TYPES), graph.random.between(1, 4));
+    let element = graph.random.pick(&TYPES);
+    let rank = graph.random.between(1, 4);
     let dims = (0..rank).fold(Vec::new(), |dims, _| {
         [&dims[..], &[graph.size(dims.iter().product())]].concat()
     });
@@ -211,10 +212,8 @@ impl Graph {
     pub fn convert(&mut self, x: &Value, to: ElementType) -> Value {
         let mut x = x.clone();
         if to.is_float() && !(x.element.is_float() && x.bound <= 256) {
-            let (word, mask) = (
-                self.emit(S32, &x.dims, 0, format!("convert({x})")),
-                self.splat(S32, &x.dims, 7),
-            );
+            let word = self.emit(S32, &x.dims, 0, format!("convert({x})"));
+            let mask = self.splat(S32, &x.dims, 7);
             x = self.emit(S32, &x.dims, 7, format!("and({word}, {mask})"));
         }
         self.emit(to, &x.dims, x.bound, format!("convert({x})"))
@@ -255,7 +254,8 @@ impl Graph {
         } else {
             [y, x]
         };
-        let (element, dims) = (x.element, &x.dims[..]);
+        let element = x.element;
+        let dims = &x.dims[..];
         match self.random.below(10) {
             0 => {
                 let to = self.random.pick(&TYPES);
@@ -333,7 +333,8 @@ impl Graph {
             bound: x.bound.max(7),
             ..x.clone()
         };
-        let (input, mask) = (self.fresh(S32, &[]), self.splat(S32, &[], 3));
+        let input = self.fresh(S32, &[]);
+        let mask = self.splat(S32, &[], 3);
         let count = self.emit(S32, &[], 0, format!("and({input}, {mask})"));
         if self.random.below(2) == 0 {
             let branches = [0; 3].map(|_| {
@@ -368,7 +369,8 @@ impl Graph {
                 )
             });
             graph.values.push(b.clone());
-            let (next, one) = (graph.round_trip(&a), graph.splat(S32, &[], 1));
+            let next = graph.round_trip(&a);
+            let one = graph.splat(S32, &[], 1);
             let left = graph.emit(S32, &[], 0, format!("subtract(left, {one})"));
             let other = graph.random.pick(&[a, b]);
             graph.lines += &format!("  next = {state} tuple({left}, {next}, {other})\n");

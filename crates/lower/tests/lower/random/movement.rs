@@ -7,7 +7,8 @@ use super::graph::{Graph, Value, list};
 
 impl Graph {
     pub fn movement(&mut self, x: &Value) -> Option<Value> {
-        let (rank, mut dims) = (x.dims.len(), x.dims.clone());
+        let rank = x.dims.len();
+        let mut dims = x.dims.clone();
         let kind = if rank == 0 { 0 } else { self.random.below(13) };
         let dim = self.random.between(0, rank.max(1) - 1);
         let operation = match kind {
@@ -100,10 +101,8 @@ impl Graph {
         if self.random.below(2) == 0 {
             return format!("[0:{size}]");
         }
-        let (start, stride) = (
-            self.random.between(0, *size / 3),
-            self.random.pick(&[1, 1, 2, 3]),
-        );
+        let start = self.random.between(0, *size / 3);
+        let stride = self.random.pick(&[1, 1, 2, 3]);
         let limit = self.random.between((*size * 2 / 3).max(start + 1), *size);
         *size = (limit - start).div_ceil(stride);
         format!("[{start}:{limit}:{stride}]")
@@ -125,10 +124,8 @@ impl Graph {
     fn indexed(&mut self, x: &Value, dim: usize, gathers: bool) -> Option<Value> {
         let mut dims = x.dims.clone();
         dims[dim] = self.size(x.count() / dims[dim]).min(300);
-        let (wild, mask) = (
-            self.fresh(S32, &[dims[dim]]),
-            x.dims[dim].next_power_of_two() as u64 - 1,
-        );
+        let wild = self.fresh(S32, &[dims[dim]]);
+        let mask = x.dims[dim].next_power_of_two() as u64 - 1;
         let mask = self.splat(S32, &[dims[dim]], mask);
         let indices = self.like(&wild, &wild.dims, format!("and({wild}, {mask})"));
         let window = list((0..dims.len()).filter(|&other| other != dim));

@@ -45,7 +45,8 @@ impl Graph {
         let bound = x
             .bound
             .saturating_mul(if op == "add" { terms as u64 } else { 1 });
-        let (initial, reducer) = (self.splat(x.element, &[], 0), self.reducer(op, x.element));
+        let initial = self.splat(x.element, &[], 0);
+        let reducer = self.reducer(op, x.element);
         (x, initial, reducer, bound)
     }
 
