@@ -1,7 +1,7 @@
 //! Gives the library the vendor's soname and symbol versions.
 //!
-//! rustc hands the linker a version script of its own, which only LLD can combine with ours, so we link with the LLD
-//! that comes with the toolchain.
+//! rustc hands the linker a version script of its own, which only LLD can combine with ours, so we
+//! link with the LLD that comes with the toolchain.
 
 use std::env::var;
 use std::error::Error;
@@ -25,7 +25,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         || !["x86_64", "aarch64"].contains(&&*var("CARGO_CFG_TARGET_ARCH")?)
     {
         println!(
-            "cargo::warning=libnrt's symbols get no versions: that needs rust-lld, on x86-64 or AArch64"
+            "cargo::warning=libnrt's symbols get no versions: that needs rust-lld, on x86-64 \
+             or AArch64"
         );
         return Ok(());
     }

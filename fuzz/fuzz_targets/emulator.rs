@@ -1,4 +1,5 @@
-//! A mutated program, for a few instructions: plainly, under the sanitizer, or through the timing model.
+//! A mutated program, for a few instructions: plainly, under the sanitizer, or through the timing
+//! model.
 #![no_main]
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};

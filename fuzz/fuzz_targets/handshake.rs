@@ -1,5 +1,5 @@
-//! What a rank reads from a connection, with memory in the socket's place: either side of the handshake, then frames
-//! and the notes in them.
+//! What a rank reads from a connection, with memory in the socket's place: either side of the
+//! handshake, then frames and the notes in them.
 #![no_main]
 
 use std::io::{self, Cursor, Read, Write};

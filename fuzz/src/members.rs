@@ -1,4 +1,5 @@
-//! A NEFF's members with no gzip, tar or digest around them: for each, a mark, its name, a newline and its data.
+//! A NEFF's members with no gzip, tar or digest around them: for each, a mark, its name, a newline
+//! and its data.
 
 use opentrn_neff::{Header, Member, Package};
 

@@ -166,7 +166,8 @@ pub fn variable(arguments: &mut Arguments, scope: Scope, files: &mut Files) -> O
         "dge-table" => (VariableKind::DgeTable(arguments.required("list", ids)?), 0),
         "list" => (VariableKind::List(arguments.required("list", ids)?), 0),
         _ => {
-            let kinds = "state-buffer, input, output, file, virtual, tmp-buf, pointer, remote, dge-table, list";
+            let kinds = "state-buffer, input, output, file, virtual, tmp-buf, pointer, remote, \
+                 dge-table, list";
             return Err(format!(
                 "there is no kind of variable {}; there are {kinds}",
                 shown(&kind)
@@ -260,7 +261,8 @@ pub fn descriptor(op: &str, arguments: &mut Arguments, variables: &Names) -> Out
     })
 }
 
-/// `NAME(offset)[run,count:step,...]:TYPE`, where the offset may be `partition,offset` and the type is optional.
+/// `NAME(offset)[run,count:step,...]:TYPE`, where the offset may be `partition,offset` and the type
+/// is optional.
 fn access(text: &str, variables: &Names) -> Outcome<Access> {
     let parts = || {
         let (variable, rest) = split_at(text, '(')?;

@@ -1,6 +1,8 @@
-//! Whole programs as assembly text, which `docs/assembly.md` describes. Internal: no stability promise.
+//! Whole programs as assembly text, which `docs/assembly.md` describes. Internal: no stability
+//! promise.
 //!
-//! The text of one instruction belongs to `opentrn-isa`; this crate adds the declarations around it.
+//! The text of one instruction belongs to `opentrn-isa`; this crate adds the declarations around
+//! it.
 
 mod declarations;
 mod parse;

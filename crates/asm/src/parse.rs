@@ -238,7 +238,8 @@ impl Parser {
 }
 
 impl CoreParser {
-    /// A core that opens with its own state buffer declares everything itself. Any other gets `SB` and the tensors.
+    /// A core that opens with its own state buffer declares everything itself. Any other gets `SB`
+    /// and the tensors.
     fn start(
         &mut self,
         own_state_buffer: bool,

@@ -1,4 +1,5 @@
-//! Fits cubics. Only IEEE arithmetic and the `libm` crate are used, so every host gets the same bits.
+//! Fits cubics. Only IEEE arithmetic and the `libm` crate are used, so every host gets the same
+//! bits.
 
 use std::f64::consts::PI;
 
@@ -67,8 +68,8 @@ fn interpolate(function: &Function, x0: f32, nodes: &[f64]) -> Bucket {
 
 /// The best bucket from `near`, the end nearer to zero, to `far`; and its error.
 ///
-/// It is exact at a root, if there is one, which keeps the relative error small. Otherwise it is exact at `near`,
-/// so that round inputs get correctly rounded results.
+/// It is exact at a root, if there is one, which keeps the relative error small. Otherwise it is
+/// exact at `near`, so that round inputs get correctly rounded results.
 pub fn bucket(function: &Function, near: f64, far: f64) -> (Bucket, f64) {
     let root = function.root.filter(|root| (near..=far).contains(root));
     let at_zero = near == 0.0 && (function.exact)(0.0) == 0.0;
@@ -99,7 +100,8 @@ pub fn bucket(function: &Function, near: f64, far: f64) -> (Bucket, f64) {
     )
 }
 
-/// The fewest equal buckets that meet the octave's budget, up to the magnitude `end`; and the bits that select one.
+/// The fewest equal buckets that meet the octave's budget, up to the magnitude `end`; and the bits
+/// that select one.
 pub fn octave(function: &Function, sign: f64, octave: i32, end: f64) -> (Vec<Bucket>, u32) {
     let high = libm::ldexp(1.0, octave + 1);
     let low = if octave == -127 { 0.0 } else { high / 2.0 };

@@ -39,7 +39,8 @@ const fn power_of_two(exponent: i32) -> f32 {
 
 /// The SDK's valid range, from two to one power up to and including two to another.
 ///
-/// A chip's results outside it are documented only as invalid. They are NaN here, so that no test passes on them.
+/// A chip's results outside it are documented only as invalid. They are NaN here, so that no test
+/// passes on them.
 const fn valid_range(least: i32, most: i32) -> Side {
     Side {
         below: Some(NAN),
@@ -76,7 +77,8 @@ pub struct Function {
     pub special: [f32; 3],
     /// A zero of the function besides 0.
     pub root: Option<f64>,
-    /// For an octave: the relative error to aim for, and the most mantissa bits that may select a bucket.
+    /// For an octave: the relative error to aim for, and the most mantissa bits that may select a
+    /// bucket.
     pub budget: fn(i32) -> (f64, u32),
 }
 
@@ -171,7 +173,8 @@ const ARCTAN: Function = saturating(
     (FRAC_PI_2 as f32).next_up(),
     NAN,
 );
-/// Valid up to pi. Past that, the SDK says, a chip goes on along a cubic, and its sin(9) of 27.65 is Taylor's about pi.
+/// Valid up to pi. Past that, the SDK says, a chip goes on along a cubic, and its sin(9) of 27.65
+/// is Taylor's about pi.
 const SIN: Function = Function {
     positive: Side {
         beyond: Bucket {
@@ -207,8 +210,9 @@ const GELU: Function = Function {
     ..fitted("Gelu", "gelu", 23, |x| 0.5 * x * erfc(-x * FRAC_1_SQRT_2))
 };
 
-// Far from 1, the higher coefficients of logarithms, roots and reciprocals leave the range of fp32, and more buckets
-// help little. The budgets of those that NKI uses keep each band within 1.5 times the error measured on Trainium2.
+// Far from 1, the higher coefficients of logarithms, roots and reciprocals leave the range of fp32,
+// and more buckets help little. The budgets of those that NKI uses keep each band within 1.5 times
+// the error measured on Trainium2.
 const LN: Function = Function {
     positive: EVERY_OCTAVE,
     negative: UNDEFINED,
@@ -250,7 +254,8 @@ const RSQRT: Function = Function {
     },
     ..fitted("Rsqrt", "reciprocal_sqrt", 29, |x| 1.0 / sqrt(x))
 };
-/// Outside its valid range it has the fixed values that the SDK documents for `nki.language.reciprocal`.
+/// Outside its valid range it has the fixed values that the SDK documents for
+/// `nki.language.reciprocal`.
 const RECIPROCAL: Function = Function {
     positive: Side {
         below: Some(1.0e7),

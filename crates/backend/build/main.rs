@@ -1,6 +1,8 @@
-//! Fits the activation tables, and writes them in the vendor's format for `src/tables.rs` to include.
+//! Fits the activation tables, and writes them in the vendor's format for `src/tables.rs` to
+//! include.
 //!
-//! The format is described in GrigoryEvko/crucible-notes, `neuronx-cc/wiki/src/activation/bkt-ctrl-blob.md`.
+//! The format is described in GrigoryEvko/crucible-notes,
+//! `neuronx-cc/wiki/src/activation/bkt-ctrl-blob.md`.
 
 mod fit;
 mod functions;
@@ -173,8 +175,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         );
         writeln!(
             sets,
-            "Set {{ name: {name:?}, functions: &[{variants}], buckets: include_bytes!(\"{name}.buckets\"), \
-             control: include_bytes!(\"{name}.control\"), profile: {profile:?} }},"
+            "Set {{ name: {name:?}, functions: &[{variants}], buckets: \
+             include_bytes!(\"{name}.buckets\"), control: include_bytes!(\"{name}.control\"), \
+             profile: {profile:?} }},"
         )?;
     }
     let arms: String = ids

@@ -1,4 +1,5 @@
-//! Times the back end on a stack of tiled matrix products, at two sizes: time should grow as the kernel does.
+//! Times the back end on a stack of tiled matrix products, at two sizes: time should grow as the
+//! kernel does.
 
 use std::time::Instant;
 
@@ -75,7 +76,8 @@ fn main() -> Result<(), opentrn_backend::Error> {
             .map(|stream| stream.len() / 64)
             .sum::<usize>();
         println!(
-            "{statements} statements, {instructions} instructions, {bytes} bytes: {compiling:.1?} to compile, {packing:.1?} to pack"
+            "{statements} statements, {instructions} instructions, {bytes} bytes: \
+             {compiling:.1?} to compile, {packing:.1?} to pack"
         );
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! What a statement costs, by the table that `profile` uses. It steers choices and never affects results.
+//! What a statement costs, by the table that `profile` uses. It steers choices and never affects
+//! results.
 
 use opentrn_isa::cost::{Costs, Time, TransferWork, VectorKind, VectorWork, Walk};
 

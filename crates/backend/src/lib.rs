@@ -1,7 +1,7 @@
 //! The kernel IR, and its compilation to a NEFF. Internal: no stability promise.
 //!
-//! The passes, each linear or nearly so in the number of statements: `verify`, `select` (engines), `allocate`
-//! (addresses and spills), `order` (dependences, schedule, semaphores) and `encode`.
+//! The passes, each linear or nearly so in the number of statements: `verify`, `select` (engines),
+//! `allocate` (addresses and spills), `order` (dependences, schedule, semaphores) and `encode`.
 
 mod allocate;
 mod cost;
@@ -52,7 +52,8 @@ pub fn compile(kernel: Kernel) -> Result<Compiled, Error> {
 /// Is given the name of a pass and the kernel after it.
 pub type Show<'a> = &'a mut dyn FnMut(&str, &Kernel);
 
-/// As [`compile`]. With `show`, the kernel is also verified and shown after each pass that rewrites it.
+/// As [`compile`]. With `show`, the kernel is also verified and shown after each pass that rewrites
+/// it.
 pub fn compile_showing(kernel: Kernel, mut show: Option<Show>) -> Result<Compiled, Error> {
     let mut after = |pass: &str, program: &program::Program| {
         let Some(show) = &mut show else { return Ok(()) };

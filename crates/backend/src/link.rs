@@ -14,7 +14,8 @@ fn position(tensors: &[Tensor], own: &Tensor) -> Result<usize, Error> {
         .ok_or_else(|| Error::Invalid(format!("the cores disagree about {:?}", own.name)))
 }
 
-/// The NEFF file of a logical core. Inputs, outputs and shared buffers are matched by name with the first core's.
+/// The NEFF file of a logical core. Inputs, outputs and shared buffers are matched by name with the
+/// first core's.
 pub fn link(cores: Vec<Compiled>) -> Result<Vec<u8>, Error> {
     let debug_info: Vec<_> = cores
         .iter()

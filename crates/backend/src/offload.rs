@@ -1,6 +1,7 @@
 //! Work of the vector engine that the activation engine can do in its place.
 //!
-//! An activation goes through fp32 and gives +0 for either zero, so it may only stand in where that cannot show.
+//! An activation goes through fp32 and gives +0 for either zero, so it may only stand in where that
+//! cannot show.
 
 use opentrn_isa::Generation;
 

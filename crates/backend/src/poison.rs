@@ -1,8 +1,8 @@
 //! Makes a new tensor start as poison, even where it takes over the memory of an old one.
 //!
-//! Without this, a tile that is read before it is written shows whatever the last tile at its address held, and the
-//! sanitizer takes those bytes to be initialized. Only a tile that may be read in this way is filled, so most kernels
-//! stay as they are.
+//! Without this, a tile that is read before it is written shows whatever the last tile at its
+//! address held, and the sanitizer takes those bytes to be initialized. Only a tile that may be
+//! read in this way is filled, so most kernels stay as they are.
 
 use crate::ir::*;
 use crate::{Error, verify};
@@ -126,8 +126,8 @@ fn overwrites(op: &Op) -> bool {
     )
 }
 
-/// Follows the tiles that the back end places. Also gives the first and last statement of each loop or branch, outer
-/// ones first.
+/// Follows the tiles that the back end places. Also gives the first and last statement of each loop
+/// or branch, outer ones first.
 fn survey(kernel: &Kernel) -> (Vec<Tile>, Vec<(usize, usize)>) {
     let mut tiles = vec![Tile::default(); kernel.buffers.len()];
     let mut scopes = Vec::new();
@@ -176,8 +176,9 @@ fn in_runs(whole: View, elements: u64) -> impl Iterator<Item = View> {
         .chain((rest > 0).then(|| whole.run(elements - u64::from(rest), rest)))
 }
 
-/// Fills each tile that may be read before it is written, and gives scratch tensors memory that is never reused.
-/// `core` tells those of a logical core's kernels apart. Returns whether anything changed.
+/// Fills each tile that may be read before it is written, and gives scratch tensors memory that is
+/// never reused. `core` tells those of a logical core's kernels apart. Returns whether anything
+/// changed.
 pub fn poison_new_tensors(kernel: &mut Kernel, core: u32) -> Result<bool, Error> {
     verify(kernel)?;
     let (tiles, scopes) = survey(kernel);
@@ -245,7 +246,8 @@ pub fn poison_new_tensors(kernel: &mut Kernel, core: u32) -> Result<bool, Error>
     Ok(changed)
 }
 
-/// For a kernel inside a graph, whose outputs take memory that the graph has used: starts them as poison.
+/// For a kernel inside a graph, whose outputs take memory that the graph has used: starts them as
+/// poison.
 pub fn poison_outputs(kernel: &mut Kernel) {
     let poison = kernel.add_buffer(
         Space::Constant(vec![POISON; RUN as usize].into()),
@@ -282,6 +284,6 @@ pub fn poison_outputs(kernel: &mut Kernel) {
     kernel.statements.splice(0..0, fills);
 }
 
-/// The key of a core's settings that asks the runtime to check each run. A kernel inside a graph asks for it with an
-/// origin of this `kind`.
+/// The key of a core's settings that asks the runtime to check each run. A kernel inside a graph
+/// asks for it with an origin of this `kind`.
 pub const CHECK_EACH_RUN: &str = "opentrn_check";

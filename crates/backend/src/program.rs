@@ -2,8 +2,8 @@
 
 use crate::ir::*;
 
-/// Statements are large, so passes leave them where they are: they add new ones at the end of the kernel's list, and
-/// keep the sequence here.
+/// Statements are large, so passes leave them where they are: they add new ones at the end of the
+/// kernel's list, and keep the sequence here.
 pub(crate) struct Program {
     pub kernel: Kernel,
     /// Positions in the kernel's statements, in the order in which they take effect.

@@ -10,7 +10,8 @@ use crate::offload::{Products, on_activation_engine};
 use crate::program::Program;
 use crate::verify::engine_needed;
 
-/// How far back, in nanoseconds of work, an imbalance between the vector and activation engines is remembered.
+/// How far back, in nanoseconds of work, an imbalance between the vector and activation engines is
+/// remembered.
 const BALANCE_WINDOW: i64 = 4000;
 
 pub(crate) fn select(kernel: Kernel) -> Program {
@@ -29,7 +30,8 @@ pub(crate) fn select(kernel: Kernel) -> Program {
     selector.program
 }
 
-/// Loads start on the sync engine and stores on the pool engine, so that neither holds up the other.
+/// Loads start on the sync engine and stores on the pool engine, so that neither holds up the
+/// other.
 pub(crate) fn dma_engine(source: &Space) -> Engine {
     if source.on_chip() {
         Engine::Pool
@@ -108,7 +110,8 @@ impl Selector {
         self.program.order.push(index as u32);
     }
 
-    /// Hands a statement to the activation engine if that would be through with it sooner than the vector engine.
+    /// Hands a statement to the activation engine if that would be through with it sooner than the
+    /// vector engine.
     fn balance(&mut self, index: usize) {
         let kernel = &self.program.kernel;
         let statement = &self.program.kernel.statements[index];
@@ -187,7 +190,8 @@ impl Selector {
         self.program.kernel.statements[index].op = op;
     }
 
-    /// Turns indices into device addresses, then moves one column of runs at a time, as the vendor's programs do.
+    /// Turns indices into device addresses, then moves one column of runs at a time, as the
+    /// vendor's programs do.
     fn indirect(
         &mut self,
         data: View,

@@ -20,7 +20,8 @@ include!(concat!(env!("OUT_DIR"), "/tables.rs"));
 pub(crate) struct Tables(Vec<usize>);
 
 impl Tables {
-    /// For each function that a block applies, the set to load just before it. Each load serves as long as any can.
+    /// For each function that a block applies, the set to load just before it. Each load serves as
+    /// long as any can.
     pub fn loads(&mut self, mut functions: &[Function]) -> Vec<Option<u8>> {
         let mut loads = Vec::with_capacity(functions.len());
         while !functions.is_empty() {

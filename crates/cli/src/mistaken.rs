@@ -1,5 +1,5 @@
-//! Advice for a file that was given where another kind belongs. The content decides what a file is, so its name is
-//! consulted only after it has been refused.
+//! Advice for a file that was given where another kind belongs. The content decides what a file is,
+//! so its name is consulted only after it has been refused.
 
 use std::path::Path;
 
@@ -45,14 +45,16 @@ const BY_ENDING: [(&[&str], Kind, &str); 7] = [
     (
         &["py"],
         Kind::Other,
-        "Python: run it with `opentrn exec -- python FILE`. To get a NEFF, call `kernel.compile(...).save(PATH)` in \
-         NKI, or set OPENTRN_SAVE_NEFFS=FOLDER for JAX and PyTorch",
+        "Python: run it with `opentrn exec -- python FILE`. To get a NEFF, call \
+         `kernel.compile(...).save(PATH)` in NKI, or set OPENTRN_SAVE_NEFFS=FOLDER for JAX and \
+         PyTorch",
     ),
     (
         &["pt", "pt2", "pth", "onnx"],
         Kind::Other,
-        "a framework's saved model, which opentrn reads only if `torch_neuronx.trace` made it: run any other under \
-         `torch.compile(model, backend=\"opentrn\")`, where OPENTRN_SAVE_NEFFS=FOLDER keeps its NEFFs",
+        "a framework's saved model, which opentrn reads only if `torch_neuronx.trace` made \
+         it: run any other under `torch.compile(model, backend=\"opentrn\")`, where \
+         OPENTRN_SAVE_NEFFS=FOLDER keeps its NEFFs",
     ),
 ];
 

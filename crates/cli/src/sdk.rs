@@ -1,7 +1,8 @@
 //! The folder that stands in for the vendor's SDK, and the settings that make programs use it.
 //!
-//! It holds `bin/neuronx-cc`, `lib/libnrt.so.1`, `include/nrt` and `python`. The wheel installs it. In a checkout it is
-//! made of links, beside the command, so that `cargo build` is the only step and edits to Python take effect at once.
+//! It holds `bin/neuronx-cc`, `lib/libnrt.so.1`, `include/nrt` and `python`. The wheel installs it.
+//! In a checkout it is made of links, beside the command, so that `cargo build` is the only step
+//! and edits to Python take effect at once.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -38,8 +39,8 @@ impl Sdk {
             .nth(2)
             .map(|prefix| prefix.join(INSTALLED));
         if let Some(root) = installed.filter(|root| root.join("lib/libnrt.so.1").exists()) {
-            // A wheel cannot hold a link, so it has a linker script here, which serves `-lnrt` but not `dlopen`. Where
-            // the folder cannot be written, that stays.
+            // A wheel cannot hold a link, so it has a linker script here, which serves `-lnrt` but
+            // not `dlopen`. Where the folder cannot be written, that stays.
             let _ = link(&root.join("lib/libnrt.so"), Path::new("libnrt.so.1"));
             return Ok(Sdk { root });
         }
@@ -75,7 +76,8 @@ impl Sdk {
                 .flat_map(env::split_paths)
                 .filter(|path| *path != ours);
             let joined = env::join_paths([ours.clone()].into_iter().chain(others)).map_err(|_| {
-                let message = "a search path cannot hold a folder with ':' in its name; install opentrn elsewhere";
+                let message = "a search path cannot hold a folder with ':' in its name; install opentrn \
+                     elsewhere";
                 Error::new(Fault::Input, message).in_file(&self.root)
             });
             settings.push((name, joined?));

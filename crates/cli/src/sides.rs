@@ -47,12 +47,13 @@ impl Sides {
         };
         let hlo = stablehlo::as_hlo(&file).map_err(of_graph)?.into_owned();
         let module = opentrn_hlo::read(&hlo).map_err(|error| of_graph(error.into()))?;
-        // `torch_neuronx.trace` lists here the parameters that the compiler is to make constants of.
+        // `torch_neuronx.trace` lists here the parameters that the compiler is to make constants
+        // of.
         if path.with_file_name("metadata.json").is_file()
             && neff.inputs.len() < module.inputs().len()
         {
-            let why = "not supported: the weights that metadata.json lists are built into the NEFF; trace the model \
-                with inline_weights_to_neff=False";
+            let why = "not supported: the weights that metadata.json lists are built into the NEFF; \
+                 trace the model with inline_weights_to_neff=False";
             return Err(Error::new(Fault::Unsupported, why).in_file(&path));
         }
         Ok(Sides {

@@ -47,7 +47,8 @@ impl Kind {
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     pub kind: Kind,
-    /// The ranks that take part, in the order of their chunks. For a send or a receive, the source and the target.
+    /// The ranks that take part, in the order of their chunks. For a send or a receive, the source
+    /// and the target.
     pub group: &'a [u32],
     /// A permute's sources and targets.
     pub pairs: &'a [[u32; 2]],
@@ -95,7 +96,8 @@ impl Call<'_> {
             !matches!(self.kind, Kind::ReduceScatter(_) | Kind::AllToAll)
                 || self.elements.is_multiple_of(size),
             Program,
-            "this {name} cannot split {} elements evenly among {size} ranks; pad them to a multiple of {size}",
+            "this {name} cannot split {} elements evenly among {size} ranks; pad them to a \
+             multiple of {size}",
             self.elements
         );
         Ok(position)

@@ -84,8 +84,8 @@ impl Communicator {
         }
     }
 
-    /// One rank of many that do not run. Each output is filled from the rank's own input, so its values mean nothing,
-    /// but its work and its cost are real.
+    /// One rank of many that do not run. Each output is filled from the rank's own input, so its
+    /// values mean nothing, but its work and its cost are real.
     pub fn imagined(rank: u32, ranks: u32, settings: Settings) -> Communicator {
         Communicator {
             rank,
@@ -97,7 +97,8 @@ impl Communicator {
         }
     }
 
-    /// The `ranks` consecutive ranks among which this one is `rank`, as a job of their own on the same connections.
+    /// The `ranks` consecutive ranks among which this one is `rank`, as a job of their own on the
+    /// same connections.
     pub fn part(&self, rank: u32, ranks: u32) -> Option<Communicator> {
         let start = self
             .rank

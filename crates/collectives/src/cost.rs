@@ -1,15 +1,17 @@
-//! What a schedule would take on chips. No trace with a collective is public, so this is uncalibrated.
+//! What a schedule would take on chips. No trace with a collective is public, so this is
+//! uncalibrated.
 
 use crate::compose::{Step, compose};
 use crate::{Algorithm, Call, Fabric};
 
 /// The SDK's figure for one hop between nodes.
 const NETWORK_HOP_NS: f64 = 15_000.0;
-/// Traffic to several chips or nodes at once shares links. Two chips of the 4 by 4 torus lie two links apart on average.
+/// Traffic to several chips or nodes at once shares links. Two chips of the 4 by 4 torus lie two
+/// links apart on average.
 const CONGESTION: f64 = 2.0;
 
-/// The time of the slowest rank. Ranks differ only in their role in a pair and in which links they use, and the last
-/// two close the ring over its longest link.
+/// The time of the slowest rank. Ranks differ only in their role in a pair and in which links they
+/// use, and the last two close the ring over its longest link.
 pub(crate) fn nanoseconds(call: &Call, algorithm: Algorithm) -> f64 {
     let last = call.group.len() - 1;
     let time = |position: usize| {
@@ -25,7 +27,8 @@ pub(crate) fn nanoseconds(call: &Call, algorithm: Algorithm) -> f64 {
         .fold(call.fabric.hop_ns, f64::max)
 }
 
-/// One hop's latency, and the time of the busiest of the network, the links between chips, and memory.
+/// One hop's latency, and the time of the busiest of the network, the links between chips, and
+/// memory.
 fn step_time(step: &Step, rank: u32, fabric: &Fabric) -> f64 {
     let mut network = Traffic::default();
     let mut links = Traffic::default();

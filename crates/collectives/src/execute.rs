@@ -31,7 +31,8 @@ impl Buffers<'_> {
         }
     }
 
-    /// Borrows all that a step sends and receives at once. What it receives overlaps nothing else of the step.
+    /// Borrows all that a step sends and receives at once. What it receives overlaps nothing else
+    /// of the step.
     fn lend(&mut self, step: &Step) -> (Vec<Outgoing<'_>>, Vec<Incoming<'_>>) {
         let mut order: Vec<_> = step
             .receives

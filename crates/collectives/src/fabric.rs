@@ -1,10 +1,12 @@
-//! How ranks are wired together. Consecutive ranks share a chip, and consecutive chips share a node.
+//! How ranks are wired together. Consecutive ranks share a chip, and consecutive chips share a
+//! node.
 
 use opentrn_isa::Chip;
 
 const CHIPS_PER_NODE: u32 = 16;
 
-/// The rates are the SDK's peak figures for the largest instance, in bytes a nanosecond for one rank.
+/// The rates are the SDK's peak figures for the largest instance, in bytes a nanosecond for one
+/// rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fabric {
     pub ranks_per_chip: u32,

@@ -1,9 +1,9 @@
 //! Collective operations between ranks. Internal: no stability promise.
 //!
-//! `compose` turns a [`Call`] into one rank's schedule of transfers and sums, `cost` prices a schedule and `execute`
-//! carries it out. A [`Communicator`] first makes sure that the whole group asks for the same thing (`mail`), and
-//! leaves it to a [`transport`] to move the bytes. The schedule alone fixes the order of every sum, so no transport
-//! can change a bit of the result.
+//! `compose` turns a [`Call`] into one rank's schedule of transfers and sums, `cost` prices a
+//! schedule and `execute` carries it out. A [`Communicator`] first makes sure that the whole group
+//! asks for the same thing (`mail`), and leaves it to a [`transport`] to move the bytes. The
+//! schedule alone fixes the order of every sum, so no transport can change a bit of the result.
 
 mod call;
 mod communicator;

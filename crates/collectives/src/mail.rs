@@ -1,8 +1,9 @@
 //! What ranks tell one another besides their data, so that no mistake ends in a silent hang.
 //!
-//! Before any data moves, the ranks of a group compare what they ask for. A rank that has waited a while sends a probe
-//! to the one that it waits for, which passes it on if it is waiting too. A probe that comes back proves a deadlock
-//! (Chandy, Misra and Haas), and one that does not shows which rank is late.
+//! Before any data moves, the ranks of a group compare what they ask for. A rank that has waited a
+//! while sends a probe to the one that it waits for, which passes it on if it is waiting too. A
+//! probe that comes back proves a deadlock (Chandy, Misra and Haas), and one that does not shows
+//! which rank is late.
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt::Write;
@@ -149,7 +150,8 @@ impl Mail {
         self.transport.post(peer, note.pack(payload))
     }
 
-    /// Returns once every rank of the group is known to have the same intent, after a round for each doubling.
+    /// Returns once every rank of the group is known to have the same intent, after a round for
+    /// each doubling.
     pub fn agree(&mut self, group: &[u32], position: usize, intent: Intent) -> Result {
         self.intent = intent;
         let size = group.len();

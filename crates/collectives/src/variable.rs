@@ -16,8 +16,8 @@ pub struct Portion {
 }
 
 impl Communicator {
-    /// Takes a portion for each rank of the group, and returns how many elements came from each. The rest of the output
-    /// stays as it was.
+    /// Takes a portion for each rank of the group, and returns how many elements came from each.
+    /// The rest of the output stays as it was.
     pub fn run_variable(
         &self,
         call: &Call,

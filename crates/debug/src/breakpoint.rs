@@ -23,7 +23,8 @@ pub enum Trigger {
     Instruction(Place),
     /// Before the first of an engine's instructions that follow each other in this set.
     Source(HashSet<Place>),
-    /// After a change that leaves it at `least` or above. With a threshold, only the change that crosses it counts.
+    /// After a change that leaves it at `least` or above. With a threshold, only the change that
+    /// crosses it counts.
     Semaphore {
         core: usize,
         number: u8,

@@ -1,7 +1,7 @@
 //! The debugger. Internal: no stability promise.
 //!
-//! It is an observer that reads commands from inside the emulator's callbacks, where the machine is at rest.
-//! `docs/debug.md` describes the commands.
+//! It is an observer that reads commands from inside the emulator's callbacks, where the machine is
+//! at rest. `docs/debug.md` describes the commands.
 
 mod breakpoint;
 mod commands;

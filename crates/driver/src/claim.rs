@@ -183,7 +183,8 @@ fn choose(machine: &Machine, wanted: &Wanted, neighbours: &[Owner]) -> Result<Ra
         .find(|other| (&other.instance, other.lnc) != (&instance, machine.lnc))
     {
         return Err(Error::Setting(format!(
-            "process {} uses machine {name} as {} with logical cores of {}, and this one asks for {instance} with {}",
+            "process {} uses machine {name} as {} with logical cores of {}, and this one asks \
+             for {instance} with {}",
             other.pid, other.instance, other.lnc, machine.lnc
         )));
     }
@@ -196,13 +197,24 @@ fn choose(machine: &Machine, wanted: &Wanted, neighbours: &[Owner]) -> Result<Ra
             .iter()
             .all(|other| other.cores.end <= range.start || range.end <= other.cores.start)
     };
-    starts.map(|start| start..start + count).find(is_free).ok_or_else(|| {
-        let held = |other: &Owner| format!("process {} has {}-{}", other.pid, other.cores.start, other.cores.end - 1);
-        let held: Vec<_> = neighbours.iter().map(held).collect();
-        Error::Exhausted(format!(
-            "the {count} cores that this process needs are not free on machine {name} ({}); ask for others with \
-             NEURON_RT_VISIBLE_CORES, or for fewer with NEURON_RT_NUM_CORES",
-            held.join(", ")
-        ))
-    })
+    starts
+        .map(|start| start..start + count)
+        .find(is_free)
+        .ok_or_else(|| {
+            let held = |other: &Owner| {
+                format!(
+                    "process {} has {}-{}",
+                    other.pid,
+                    other.cores.start,
+                    other.cores.end - 1
+                )
+            };
+            let held: Vec<_> = neighbours.iter().map(held).collect();
+            Error::Exhausted(format!(
+                "the {count} cores that this process needs are not free on machine {name} ({}); \
+             ask for others with NEURON_RT_VISIBLE_CORES, or for fewer with \
+             NEURON_RT_NUM_CORES",
+                held.join(", ")
+            ))
+        })
 }

@@ -1,4 +1,5 @@
-//! A secret that only one user's processes on this host can read, by which the ranks of a job know one another.
+//! A secret that only one user's processes on this host can read, by which the ranks of a job know
+//! one another.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

@@ -1,8 +1,9 @@
 //! What the vendor's kernel driver does, in user space. Internal: no stability promise.
 //!
-//! A [`Machine`] is an instance type and a way to group its cores. A process takes some of those cores with a
-//! [`Claim`], which is a record in a folder that one user's processes share. The record holds the counters that
-//! monitors read, and counts only while its process holds a lock on it, so the system frees a dead process's cores.
+//! A [`Machine`] is an instance type and a way to group its cores. A process takes some of those
+//! cores with a [`Claim`], which is a record in a folder that one user's processes share. The
+//! record holds the counters that monitors read, and counts only while its process holds a lock on
+//! it, so the system frees a dead process's cores.
 
 mod claim;
 mod counters;

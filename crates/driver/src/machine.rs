@@ -9,7 +9,8 @@ const MAX_NAME: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// Processes that give the same name share its cores. Without one, a process has a machine of its own.
+    /// Processes that give the same name share its cores. Without one, a process has a machine of
+    /// its own.
     pub name: Option<String>,
     pub instance: Instance,
     /// Whether the user chose the instance type.

@@ -93,7 +93,8 @@ pub(crate) fn folder() -> Result<PathBuf, Error> {
     Ok(path)
 }
 
-/// This user's other processes that have cores, by machine and core. Clears away the records of dead ones.
+/// This user's other processes that have cores, by machine and core. Clears away the records of
+/// dead ones.
 pub fn processes() -> Result<Vec<Process>, Error> {
     let folder = folder()?;
     let entries = fs::read_dir(&folder).map_err(trouble(&folder))?;

@@ -51,7 +51,8 @@ impl Words {
     }
 
     pub fn get(&self) -> &[AtomicU64] {
-        // SAFETY: a mapping is aligned to a page, and this process reaches it only through these atomics.
+        // SAFETY: a mapping is aligned to a page, and this process reaches it only through these
+        // atomics.
         unsafe {
             std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / size_of::<u64>())
         }

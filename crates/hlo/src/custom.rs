@@ -2,7 +2,8 @@
 
 use crate::{ArrayShape, CustomCall, ElementType, Error, Result, Sampling, Shape};
 
-/// A custom call, decoded from its target and configuration. Results are converted to the declared types.
+/// A custom call, decoded from its target and configuration. Results are converted to the declared
+/// types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KnownCall {
     /// (x, ...) -> the same arrays. A marker, or a hint to the vendor's compiler.
@@ -123,7 +124,8 @@ impl CustomCall {
             "ResizeBilinear" => ResizeBilinear(sampling()?),
             "AwsNeuronDevicePrint" => Print,
             target @ "AwsNeuronCustomNativeKernel" => {
-                let why = "whose kernel is in a private form of the vendor's; call the NKI kernel through opentrn";
+                let why = "whose kernel is in a private form of the vendor's; call the NKI kernel \
+                     through opentrn";
                 return Err(Error::unsupported(format!(
                     "the custom call {target:?}, {why}"
                 )));

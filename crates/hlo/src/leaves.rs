@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::Shape;
 
-/// Counts each tuple once, because a model's arguments or a loop's state can have thousands of parts.
+/// Counts each tuple once, because a model's arguments or a loop's state can have thousands of
+/// parts.
 #[derive(Default)]
 pub struct LeafRanges<'a> {
     /// By the address of the tuple, which is borrowed for as long as this lives.

@@ -1,4 +1,5 @@
-//! HLO from proto and text, its verifier and its reference evaluator. Internal: no stability promise.
+//! HLO from proto and text, its verifier and its reference evaluator. Internal: no stability
+//! promise.
 
 mod custom;
 mod error;

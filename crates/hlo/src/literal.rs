@@ -169,7 +169,8 @@ impl ElementType {
         }
     }
 
-    /// The bits of `value` in this type. Floats round to nearest; integers truncate, saturate and take NaN as 0.
+    /// The bits of `value` in this type. Floats round to nearest; integers truncate, saturate and
+    /// take NaN as 0.
     #[inline]
     pub fn encode(self, value: f64) -> u64 {
         match (self, self.fp8()) {

@@ -1,7 +1,7 @@
 //! Modules, computations and instructions.
 //!
-//! Operands come before their users, and computations before their callers, so one pass in order sees every
-//! definition first.
+//! Operands come before their users, and computations before their callers, so one pass in order
+//! sees every definition first.
 
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -42,7 +42,8 @@ pub struct Metadata {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Instruction {
-    /// Instructions that a pass derives from one another share a name; the printer tells them apart.
+    /// Instructions that a pass derives from one another share a name; the printer tells them
+    /// apart.
     pub name: Arc<str>,
     pub op: Op,
     pub shape: Shape,
@@ -52,7 +53,8 @@ pub struct Instruction {
     pub frontend_attributes: Vec<(String, String)>,
     /// The line in the HLO text, or 0.
     pub text_line: u32,
-    /// Whether it or anything that it calls [has an effect](Op::has_effect), so that it runs even if it is not used.
+    /// Whether it or anything that it calls [has an effect](Op::has_effect), so that it runs even
+    /// if it is not used.
     pub has_effect: bool,
 }
 
@@ -78,7 +80,8 @@ impl Instruction {
         }
     }
 
-    /// Another instruction with this one's name and source. A loop or a branch also takes over its effect.
+    /// Another instruction with this one's name and source. A loop or a branch also takes over its
+    /// effect.
     pub fn derive(&self, op: Op, shape: impl Into<Shape>, operands: Vec<InstructionId>) -> Self {
         let new = Self::new(self.name.clone(), op, shape, operands);
         let is_control = matches!(new.op, Op::While { .. } | Op::Conditional { .. });
@@ -133,7 +136,8 @@ impl Computation {
         &self[self.root].shape
     }
 
-    /// The operation, if this only applies one to its two parameters: in order, or in any order if it commutes.
+    /// The operation, if this only applies one to its two parameters: in order, or in any order if
+    /// it commutes.
     pub fn as_binary(&self) -> Option<BinaryOp> {
         let (
             Instruction {
@@ -231,7 +235,8 @@ impl Module {
         ComputationId(self.computations.len() as u32 - 1)
     }
 
-    /// The arrays in the entry's parameters, named by `neff_input_names` or else `input0`, ... by position.
+    /// The arrays in the entry's parameters, named by `neff_input_names` or else `input0`, ... by
+    /// position.
     pub fn inputs(&self) -> Vec<Port> {
         let entry = self.entry();
         let mut ports = Vec::new();
@@ -241,7 +246,8 @@ impl Module {
         ports
     }
 
-    /// The arrays in the entry's result, named by `neff_output_names` or else `output0`, ... by position.
+    /// The arrays in the entry's result, named by `neff_output_names` or else `output0`, ... by
+    /// position.
     pub fn outputs(&self) -> Vec<Port> {
         let entry = self.entry();
         let mut ports = Vec::new();

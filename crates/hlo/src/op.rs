@@ -72,7 +72,8 @@ spelled! {
     }
 }
 
-/// What an instruction does. Each comment lists the operands; sizes come from the instruction's own shape.
+/// What an instruction does. Each comment lists the operands; sizes come from the instruction's own
+/// shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     Parameter(usize),
@@ -128,7 +129,8 @@ pub enum Op {
     },
     /// (x, one scalar start for each dimension). Starts are clamped so that the slice fits.
     DynamicSlice,
-    /// (x, update, one scalar start for each dimension). Starts are clamped so that the update fits.
+    /// (x, update, one scalar start for each dimension). Starts are clamped so that the update
+    /// fits.
     DynamicUpdateSlice,
     /// (x, indices)
     Gather(Box<Gather>),
@@ -178,7 +180,8 @@ pub enum Op {
     TriangularSolve(TriangularSolve),
     /// (a, b): the bounds, or the mean and deviation.
     Rng(RngDistribution),
-    /// The next words of the device's generator, as `u32[2]`, `u32[4]` or `u64[2]`. `Rng` takes its key from there.
+    /// The next words of the device's generator, as `u32[2]`, `u32[4]` or `u64[2]`. `Rng` takes its
+    /// key from there.
     RngState,
     /// (state) -> (state, bits)
     RngBitGenerator(RngAlgorithm),
@@ -194,8 +197,8 @@ pub enum Op {
         condition: ComputationId,
         body: ComputationId,
     },
-    /// (selector, one argument for each branch). A `pred` picks branch 0 when true; an `s32` that is out of range
-    /// picks the last branch.
+    /// (selector, one argument for each branch). A `pred` picks branch 0 when true; an `s32` that
+    /// is out of range picks the last branch.
     Conditional {
         branches: Vec<ComputationId>,
     },
@@ -307,11 +310,14 @@ pub struct Convolution {
 /// How gather and scatter pair a window of the operand with each index vector.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct IndexDims {
-    /// The dimensions of the result (gather's `offset_dims`) or updates (`update_window_dims`) that span a window.
+    /// The dimensions of the result (gather's `offset_dims`) or updates (`update_window_dims`) that
+    /// span a window.
     pub window_dims: Vec<usize>,
-    /// The operand's dimensions that the window lacks (`collapsed_slice_dims`, `inserted_window_dims`).
+    /// The operand's dimensions that the window lacks (`collapsed_slice_dims`,
+    /// `inserted_window_dims`).
     pub collapsed_dims: Vec<usize>,
-    /// The operand's dimension for each part of an index vector (`start_index_map`, `scatter_dims_to_operand_dims`).
+    /// The operand's dimension for each part of an index vector (`start_index_map`,
+    /// `scatter_dims_to_operand_dims`).
     pub index_map: Vec<usize>,
     pub operand_batching_dims: Vec<usize>,
     pub indices_batching_dims: Vec<usize>,
@@ -391,7 +397,8 @@ pub struct Collective {
 pub enum Route {
     /// This rank, in a program that was written for one rank.
     Peer(usize),
-    /// One half of this permute. A rank that is no source sends nothing, and one that is no target receives zeros.
+    /// One half of this permute. A rank that is no source sends nothing, and one that is no target
+    /// receives zeros.
     Pairs(Collective),
 }
 

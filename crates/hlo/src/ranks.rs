@@ -1,10 +1,12 @@
-//! Which ranks an operation joins. Rank `replica * partitions + partition` runs that partition of that replica.
+//! Which ranks an operation joins. Rank `replica * partitions + partition` runs that partition of
+//! that replica.
 
 use crate::{ArrayShape, Collective, CollectiveKind, Error, Result, Scope, limits};
 
 impl Collective {
-    /// Groups or pairs of ranks, given how many replicas and partitions there are. Where that is not known, the groups
-    /// already list ranks, and no group at all means every rank, however many run.
+    /// Groups or pairs of ranks, given how many replicas and partitions there are. Where that is
+    /// not known, the groups already list ranks, and no group at all means every rank, however many
+    /// run.
     pub fn ranks(&self, grid: Option<[usize; 2]>) -> Result<Vec<Vec<usize>>> {
         let is_all =
             self.kind != CollectiveKind::CollectivePermute && self.groups.iter().all(Vec::is_empty);
@@ -85,8 +87,9 @@ impl Collective {
         }
     }
 
-    /// How many of the operand's arrays are exchanged. Where a last scalar cannot be, it is torch-xla's stand-in for a
-    /// token, and comes out as it went in. In an all-reduce nothing tells that from data, so it is reduced too.
+    /// How many of the operand's arrays are exchanged. Where a last scalar cannot be, it is
+    /// torch-xla's stand-in for a token, and comes out as it went in. In an all-reduce nothing
+    /// tells that from data, so it is reduced too.
     pub fn data_count(&self, arrays: &[&ArrayShape]) -> usize {
         let [data @ .., last] = arrays else { return 0 };
         let is_one_for_each_rank =

@@ -1,4 +1,5 @@
-//! Where a resized image takes its pixels from, as in TensorFlow's and torch-xla's resize operations.
+//! Where a resized image takes its pixels from, as in TensorFlow's and torch-xla's resize
+//! operations.
 
 /// How positions along one dimension of the result map to the original's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

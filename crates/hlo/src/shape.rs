@@ -80,7 +80,8 @@ impl ElementType {
     }
 }
 
-/// An array's type. Values are always row-major; a [`Layout`] only describes memory at a module's boundary.
+/// An array's type. Values are always row-major; a [`Layout`] only describes memory at a module's
+/// boundary.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ArrayShape {
     pub element: ElementType,

@@ -119,7 +119,8 @@ fn field(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
     .concat()
 }
 
-/// `f32[2,3]{0,1} constant(...)` with 0 to 5 in memory order, written from the field numbers in XLA's `hlo.proto`.
+/// `f32[2,3]{0,1} constant(...)` with 0 to 5 in memory order, written from the field numbers in
+/// XLA's `hlo.proto`.
 fn proto() -> Vec<u8> {
     let shape = [
         &[0x10, 11][..],

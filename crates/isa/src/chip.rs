@@ -119,7 +119,8 @@ impl Chip {
         self.e4m3 != Chip::of(self.generation).e4m3
     }
 
-    /// Finds a chip by a product's name, its codename or its core's version (`v2`), in any letter case.
+    /// Finds a chip by a product's name, its codename or its core's version (`v2`), in any letter
+    /// case.
     pub fn named(name: &str) -> Option<&'static Chip> {
         Chip::ALL.iter().find(|chip| {
             let version = format!("v{}", chip.core_version);
@@ -140,7 +141,8 @@ impl Generation {
         Chip::of(self).name
     }
 
-    /// Also takes the names of other products with the same core, such as `inf2`, in any letter case.
+    /// Also takes the names of other products with the same core, such as `inf2`, in any letter
+    /// case.
     pub fn from_name(name: &str) -> Option<Generation> {
         Chip::named(name).map(|chip| chip.generation)
     }

@@ -15,7 +15,8 @@ layouts! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Instruction {
     pub op: Op,
-    /// A wait and an update that both take a value must take the same one: the slot has room for only one.
+    /// A wait and an update that both take a value must take the same one: the slot has room for
+    /// only one.
     pub wait: Wait,
     pub update: Update,
     pub debug: u16,

@@ -54,7 +54,8 @@ pub(crate) trait Layout: Default {
     fn set(&mut self, field: &str, text: &str) -> Option<Result<(), String>>;
 }
 
-/// Declares structs of `field: Type = place`, where a place is a byte offset or a [`crate::field::At`].
+/// Declares structs of `field: Type = place`, where a place is a byte offset or a
+/// [`crate::field::At`].
 macro_rules! layouts {
     ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $at:expr),* $(,)? })*) => {$(
         $(#[$doc])*
@@ -90,7 +91,8 @@ macro_rules! layouts {
     )*};
 }
 
-/// Declares one-byte enums of `Variant = code "text"`. The first variant is the default and has code 0.
+/// Declares one-byte enums of `Variant = code "text"`. The first variant is the default and has
+/// code 0.
 macro_rules! wire_enums {
     ($($(#[$doc:meta])* $name:ident {
         $first:ident = 0 $first_text:literal $(, $variant:ident = $code:literal $text:literal)* $(,)?

@@ -1,9 +1,11 @@
-//! The runtime turns each `dma` into one of four instructions that the device has. This turns them back.
+//! The runtime turns each `dma` into one of four instructions that the device has. This turns them
+//! back.
 
 use crate::layouts::{Dge, DgeExtension};
 use crate::{Chip, DgeKind, Op, Pattern};
 
-/// What completion adds where the instruction has no field for it: one for each DMA engine, as in every known `dma`.
+/// What completion adds where the instruction has no field for it: one for each DMA engine, as in
+/// every known `dma`.
 const INCREMENT: u8 = Chip::DMA_ENGINES as u8;
 
 /// The priority, and the bits that are reserved.
@@ -17,7 +19,8 @@ fn configured(config: u8) -> Dge {
 }
 
 impl Op {
-    /// The `dma` and extension that a `device_` transfer stands for. `None` for every other instruction.
+    /// The `dma` and extension that a `device_` transfer stands for. `None` for every other
+    /// instruction.
     pub fn as_dge(&self, chip: &Chip) -> Option<(Dge, DgeExtension)> {
         let one_loop = |pattern: Pattern<1, i32>| Pattern {
             steps: [pattern.steps[0], 1],

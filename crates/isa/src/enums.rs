@@ -91,7 +91,8 @@ wire_enums! {
     }
     ArgumentKind { Invalid = 0 "invalid", Tensor = 1 "tensor", Array = 2 "array" }
     SeedAction { None = 0 "none", Load = 1 "load", Save = 2 "save" }
-    /// Which elements of a group survive compression. The codes are those of the opposite [`AluOp`].
+    /// Which elements of a group survive compression. The codes are those of the opposite
+    /// [`AluOp`].
     CompressOrder { None = 0 "none", Min = 8 "min", Max = 9 "max", AbsMin = 32 "abs_min", AbsMax = 33 "abs_max" }
     CoreGroup { One = 0 "1", Two = 1 "2", Four = 2 "4", Eight = 3 "8" }
     ShapeMove { Immediate = 0 "immediate", FromRegisters = 1 "from_registers", ToRegisters = 2 "to_registers" }

@@ -1,7 +1,7 @@
 //! Chips, the instruction set, its codec and its text form. Internal: no stability promise.
 //!
-//! An instruction is one row in `opcodes.rs`, which names a layout in `layouts/`. The decoder, encoder, printer,
-//! parser and the manual's table all derive from those two declarations.
+//! An instruction is one row in `opcodes.rs`, which names a layout in `layouts/`. The decoder,
+//! encoder, printer, parser and the manual's table all derive from those two declarations.
 
 #[macro_use]
 mod declare;

@@ -246,7 +246,8 @@ pub struct Tile<const N: usize> {
     pub pattern: Pattern<N>,
 }
 
-/// From trn3, a tile can name `count` elements by their distances from `origin`, which 16 partitions list together.
+/// From trn3, a tile can name `count` elements by their distances from `origin`, which 16
+/// partitions list together.
 #[derive(Clone, Copy, Debug)]
 pub struct Listed {
     pub indices: Address,

@@ -77,7 +77,8 @@ macro_rules! semaphore_operation {
             fn write(&self, slot: &mut Slot, at: At) {
                 self.mode.write(slot, at);
                 slot[at.byte + 1] = self.semaphore;
-                // In the header a wait and an update share one value, which only one of them may use.
+                // In the header a wait and an update share one value, which only one of them may
+                // use.
                 if self.value != 0 {
                     self.value.write(slot, at.second.into());
                 }

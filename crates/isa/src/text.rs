@@ -18,7 +18,8 @@ impl fmt::Display for Instruction {
     }
 }
 
-/// A line for each whole slot. A slot that does not decode becomes `raw` and its bytes, so none is lost.
+/// A line for each whole slot. A slot that does not decode becomes `raw` and its bytes, so none is
+/// lost.
 pub fn disassemble(stream: &[u8]) -> impl Iterator<Item = String> {
     decode_stream(stream)
         .zip(stream.chunks_exact(SLOT_BYTES))

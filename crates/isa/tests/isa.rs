@@ -38,7 +38,8 @@ fn decode(opcode: &Opcode, slot: &Slot) -> Result<Instruction, DecodeError> {
     )
 }
 
-/// Slots that decode, from nearly empty to full. They are built from bytes, not by the encoder under test.
+/// Slots that decode, from nearly empty to full. They are built from bytes, not by the encoder
+/// under test.
 fn samples(opcode: &'static Opcode, count: usize) -> impl Iterator<Item = Slot> {
     let mut random = Random(opcode.code.into());
     let empty = assemble_line(opcode.name).unwrap();
@@ -274,7 +275,8 @@ fn values_that_do_not_fit_are_refused() {
     }
 }
 
-/// A field at the wrong offset still makes the round trip, so these slots state their offsets themselves.
+/// A field at the wrong offset still makes the round trip, so these slots state their offsets
+/// themselves.
 #[test]
 fn slots_written_byte_by_byte() {
     let cases: &[(Runs, &str)] = &[
@@ -300,8 +302,8 @@ fn slots_written_byte_by_byte() {
                 (38, &[96, 128]),
                 (44, &[7, 15]),
             ],
-            "load_weights src=sbuf(32,0x41fc)[32:-1,1:0,4:-32] dtype=f32 part=high transpose=1 rows=96 columns=128 \
-             row_groups=7 column_groups=15",
+            "load_weights src=sbuf(32,0x41fc)[32:-1,1:0,4:-32] dtype=f32 part=high \
+             transpose=1 rows=96 columns=128 row_groups=7 column_groups=15",
         ),
         (
             &[
@@ -345,7 +347,8 @@ fn slots_written_byte_by_byte() {
                 (40, &[5, 0, 0, 0, 2, 0, 0, 0x28]),
                 (62, &[10, 6]),
             ],
-            "dma dst=table(2,r5) dst_type=bf16 src=var(3,0x100) src_type=f32 semaphore=8 increment=16",
+            "dma dst=table(2,r5) dst_type=bf16 src=var(3,0x100) src_type=f32 semaphore=8 \
+             increment=16",
         ),
     ];
     for (runs, line) in cases {

@@ -3,7 +3,8 @@
 //! Beyond what [`check`] can see, legalisation promises that:
 //! - a conversion to an integer meets only values that both the result's type and f32 hold exactly;
 //! - a sine's argument lies within [-pi, pi];
-//! - the starts of a gather or scatter are in range, and the windows of a scatter are equal or disjoint.
+//! - the starts of a gather or scatter are in range, and the windows of a scatter are equal or
+//!   disjoint.
 
 use opentrn_hlo::ElementType::{self, *};
 use opentrn_hlo::{
@@ -177,7 +178,8 @@ fn constant(computation: &Computation, mut id: InstructionId) -> Option<f64> {
     }
 }
 
-/// The engines' operation that a reducer applies to its two parameters, if that is all that it does.
+/// The engines' operation that a reducer applies to its two parameters, if that is all that it
+/// does.
 pub fn reducer(computation: &Computation) -> Option<BinaryOp> {
     let root = &computation[computation.root];
     let (Op::Binary(op), &[a, b]) = (&root.op, &root.operands[..]) else {

@@ -106,8 +106,8 @@ pub fn lower(
     })
 }
 
-/// An instruction or, if it has no line of the user's source, as parameters and constants have not, the first one
-/// computed from it that has.
+/// An instruction or, if it has no line of the user's source, as parameters and constants have not,
+/// the first one computed from it that has.
 fn located(computation: &Computation, id: InstructionId) -> &Instruction {
     let mut is_derived = vec![false; computation.instructions.len()];
     for (other, instruction) in computation.iter().skip(id.index()) {

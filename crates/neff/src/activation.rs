@@ -19,7 +19,8 @@ pub struct ActivationSet {
     pub profile: Bytes,
 }
 
-/// How one function uses the tables. Fields have the manifest's names; results and bounds are fp32 bits.
+/// How one function uses the tables. Fields have the manifest's names; results and bounds are fp32
+/// bits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ActivationFunction {
     pub func_name: String,

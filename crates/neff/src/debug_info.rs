@@ -1,8 +1,8 @@
 //! Where each instruction came from.
 //!
-//! The members are protobuf lists of records at four levels, each record pointing to its parent on the next: slot,
-//! back-end instruction, middle-end instruction, HLO instruction. OswaldHe/neuron-neff-doc, chapter 11, describes
-//! the first two.
+//! The members are protobuf lists of records at four levels, each record pointing to its parent on
+//! the next: slot, back-end instruction, middle-end instruction, HLO instruction.
+//! OswaldHe/neuron-neff-doc, chapter 11, describes the first two.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,7 +27,8 @@ pub struct Location {
 }
 
 impl Location {
-    /// The `kind` of a fill with poison that stands for a new tensor. To the sanitizer, it leaves its bytes unwritten.
+    /// The `kind` of a fill with poison that stands for a new tensor. To the sanitizer, it leaves
+    /// its bytes unwritten.
     pub const UNINITIALIZED: &str = "uninitialized";
 }
 
@@ -197,7 +198,8 @@ impl Indexed {
     }
 }
 
-/// A level above the engines'. A program with functions has a member for each, with ids that differ between them.
+/// A level above the engines'. A program with functions has a member for each, with ids that differ
+/// between them.
 struct Upper(Vec<Indexed>);
 
 impl Upper {
@@ -335,7 +337,8 @@ impl DebugInfo {
                 code,
             );
             let mut ids = Vec::new();
-            // Messages that follow each other read as one, so a record can be encoded once for a run of slots.
+            // Messages that follow each other read as one, so a record can be encoded once for a
+            // run of slots.
             for run in slots.chunk_by(|a, b| a == b) {
                 let parents = Vec::from_iter((run[0] != 0).then_some(run[0].into()));
                 let slot = level(

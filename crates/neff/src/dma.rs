@@ -51,7 +51,8 @@ pub struct DmaBlock {
     pub semaphore: u8,
     /// The compiler's name for the transfer, by which debug info knows it. May be empty.
     pub label: String,
-    /// This block and the later ones of its queue serve one call of the function; see [`crate::Triggers`].
+    /// This block and the later ones of its queue serve one call of the function; see
+    /// [`crate::Triggers`].
     pub function_start: Option<String>,
     /// Carried out in order.
     pub descriptors: Vec<Descriptor>,
@@ -150,7 +151,8 @@ pub struct Access {
 }
 
 impl Access {
-    /// The length of the stream. Saturates, so that an absurd one fails the check against the limit.
+    /// The length of the stream. Saturates, so that an absurd one fails the check against the
+    /// limit.
     pub fn bytes(&self) -> u64 {
         self.sizes
             .iter()

@@ -20,7 +20,8 @@ const CORES_PER_NODE: usize = 0x1E0;
 const FEATURES: usize = 0x220;
 const PHYSICAL_CORES: usize = 0x228;
 
-/// Bits of [`Header::features`]: what a program needs of the vendor's runtime. Reading ignores them.
+/// Bits of [`Header::features`]: what a program needs of the vendor's runtime. Reading ignores
+/// them.
 pub mod feature {
     pub const CUSTOM_OPS: u64 = 1 << 2;
     pub const QUEUE_INSTANCES: u64 = 1 << 4;
@@ -48,7 +49,8 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 }
 
 impl Header {
-    /// Whether `start`, the first bytes of a file, could be those of a NEFF, which has no magic number.
+    /// Whether `start`, the first bytes of a file, could be those of a NEFF, which has no magic
+    /// number.
     pub fn is_plausible(start: &[u8]) -> bool {
         start.len() >= 16 && u64::from_le_bytes(field(start, HEADER_SIZE)) == HEADER_BYTES as u64
     }
@@ -101,7 +103,8 @@ impl Header {
         let size = number(PAYLOAD_SIZE);
         ensure!(
             size <= payload.len() as u64,
-            "the file is truncated: its header announces {size} bytes of payload, and {} are there; copy it again",
+            "the file is truncated: its header announces {size} bytes of payload, and {} are \
+             there; copy it again",
             payload.len()
         );
         Ok((header, &payload[..size as usize]))

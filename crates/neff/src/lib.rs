@@ -1,7 +1,7 @@
 //! The NEFF file format, read and written. Internal: no stability promise.
 //!
-//! There are two layers. [`Package`] is the container: a header and named members. [`Neff`] is the program that
-//! the members describe, as plain data with every name resolved.
+//! There are two layers. [`Package`] is the container: a header and named members. [`Neff`] is the
+//! program that the members describe, as plain data with every name resolved.
 
 mod activation;
 mod debug_info;

@@ -102,9 +102,11 @@ pub struct Core {
     pub replica_groups: Vec<Vec<Vec<u32>>>,
     /// Sets of sources with their targets, for permutes.
     pub src_target_pairs: Vec<Vec<[u32; 2]>>,
-    /// The DVE's microcode, each named by its manifest key (`opcode_table`, ...). Carried along, never interpreted.
+    /// The DVE's microcode, each named by its manifest key (`opcode_table`, ...). Carried along,
+    /// never interpreted.
     pub dve_tables: Vec<Member>,
-    /// The definition file's other keys, such as the runtime's reservations. Carried along, never interpreted.
+    /// The definition file's other keys, such as the runtime's reservations. Carried along, never
+    /// interpreted.
     pub settings: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -176,8 +178,8 @@ pub enum VariableKind {
     TmpBuf,
     /// Eight bytes that hold the device address of the variable with this id.
     Pointer(u32),
-    /// Memory of another core, named `NAME{core}`: its scratch area from `offset` on if there is one, or else its
-    /// variable called [`Variable::remote_name`] (`SB` for its state buffer).
+    /// Memory of another core, named `NAME{core}`: its scratch area from `offset` on if there is
+    /// one, or else its variable called [`Variable::remote_name`] (`SB` for its state buffer).
     Remote { core: usize, offset: Option<u64> },
     /// The variable ids that DGE instructions index by position.
     DgeTable(Vec<u32>),

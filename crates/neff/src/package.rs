@@ -56,14 +56,16 @@ impl Package {
         });
         let mut words_reversed = digest;
         words_reversed.chunks_exact_mut(4).for_each(<[u8]>::reverse);
-        // Compilers 2.18 to 2.24 reverse each word, and 2.6 pads with ASCII zeros. A digest of zeros claims nothing.
+        // Compilers 2.18 to 2.24 reverse each word, and 2.6 pads with ASCII zeros. A digest of
+        // zeros claims nothing.
         let length = digest_length(header.package_version);
         let claims = [digest, words_reversed, [0; 32], [b'0'; 32]];
         ensure!(
             claims
                 .iter()
                 .any(|claim| claim[..length] == header.digest[..length]),
-            "the file is corrupted: its payload does not match the digest in its header; copy it again"
+            "the file is corrupted: its payload does not match the digest in its header; copy \
+             it again"
         );
         header.digest = digest;
         Ok(Package {
@@ -102,7 +104,8 @@ impl Package {
                 .and_then(GzEncoder::finish),
         };
         let mut file = file.map_err(|error| invalid!("cannot pack the members: {error}"))?;
-        // Zeros compress so well that our own reader could take a sound file for a bomb; padding prevents that.
+        // Zeros compress so well that our own reader could take a sound file for a bomb; padding
+        // prevents that.
         let unpacked: u64 = self
             .members
             .iter()

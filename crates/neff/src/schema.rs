@@ -129,7 +129,8 @@ impl Definition {
     }
 }
 
-/// Declares a struct whose listed `optional` fields may be absent, and are left out when written as `None`.
+/// Declares a struct whose listed `optional` fields may be absent, and are left out when written as
+/// `None`.
 macro_rules! record {
     ($(#[$attribute:meta])* $name:ident $(<$life:lifetime>)? { $($required:tt)* }
      optional { $($(#[$field_attribute:meta])* $field:ident: $type:ty,)* }) => {

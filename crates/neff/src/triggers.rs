@@ -1,8 +1,8 @@
 //! Which DMA block a trigger starts.
 //!
-//! A queue holds its blocks in the order in which they are used. In a program with functions, `function_start` cuts
-//! that list into sections, and ids restart in each. A function that moves other tensors in each call, as the layers
-//! of a model do, has one section for each call.
+//! A queue holds its blocks in the order in which they are used. In a program with functions,
+//! `function_start` cuts that list into sections, and ids restart in each. A function that moves
+//! other tensors in each call, as the layers of a model do, has one section for each call.
 
 use std::collections::HashMap;
 
@@ -61,8 +61,9 @@ impl<'a> Triggers<'a> {
         Triggers(blocks)
     }
 
-    /// The positions in [`Core::dma`] of what a trigger within `function` starts: one block for each call of the
-    /// function, or one for all of them. There is none if the trigger names no block.
+    /// The positions in [`Core::dma`] of what a trigger within `function` starts: one block for
+    /// each call of the function, or one for all of them. There is none if the trigger names no
+    /// block.
     pub fn blocks(&self, queue: &[u8], id: u32, function: Option<&[u8]>) -> Vec<usize> {
         let blocks: &HashMap<(&[u8], u32), _> = &self.0;
         match blocks.get(&(queue, id)).map_or(&[][..], Vec::as_slice) {

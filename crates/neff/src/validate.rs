@@ -10,8 +10,9 @@ use crate::{Access, Core, Descriptor, DmaOp, Engine, Error, Neff, Tensor, Variab
 const LIMIT_GIB: u64 = MAX_BYTES >> 30;
 
 impl Neff {
-    /// Checks that names and ids are unique, that every reference leads somewhere, and that sizes are within the
-    /// limits. Whether an access stays inside its variable is for whoever executes it to check.
+    /// Checks that names and ids are unique, that every reference leads somewhere, and that sizes
+    /// are within the limits. Whether an access stays inside its variable is for whoever executes
+    /// it to check.
     pub fn validate(&self) -> Result<(), Error> {
         ensure!(
             (1..=MAX_CORES).contains(&self.cores.len()),
@@ -111,7 +112,8 @@ impl Neff {
                 let same = usual == block.semaphore;
                 ensure!(
                     same,
-                    "DMA block {id} of {queue:?} must signal one semaphore in every call of {function:?}"
+                    "DMA block {id} of {queue:?} must signal one semaphore in every call of \
+                     {function:?}"
                 );
             }
             let checked = block
@@ -260,7 +262,8 @@ fn access(core: &Core, access: &Access) -> Result<(), Error> {
         .fold(1, |repeats: u64, &size| repeats.saturating_mul(size.max(1)));
     ensure!(
         repeats <= MAX_BYTES && reach <= 2 * MAX_BYTES,
-        "sizes {sizes:?} and steps {steps:?} from offset {offset} are past the limit of {LIMIT_GIB} GiB"
+        "sizes {sizes:?} and steps {steps:?} from offset {offset} are past the limit of \
+         {LIMIT_GIB} GiB"
     );
     if steps[0] != 1 {
         return Err(unsupported!("an innermost step of {}", steps[0]));

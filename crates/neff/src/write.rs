@@ -243,7 +243,8 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
         rest,
     };
     members.insert(0, Member::new("def.json", to_json(&definition)));
-    // A table or library may be listed twice. Two different ones of one name stay, and packing refuses them.
+    // A table or library may be listed twice. Two different ones of one name stay, and packing
+    // refuses them.
     let mut seen = HashSet::new();
     let repeats: Vec<bool> = (members.iter().enumerate())
         .map(|(n, member)| !seen.insert(&member.name) && members[..n].contains(member))

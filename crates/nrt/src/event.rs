@@ -23,7 +23,8 @@ impl Event {
 
     /// As with the vendor's library, a signal that the descriptor cannot take is lost.
     pub fn signal(&self) {
-        // SAFETY: it takes only numbers, and the caller keeps the descriptor open while it is registered.
+        // SAFETY: it takes only numbers, and the caller keeps the descriptor open while it is
+        // registered.
         unsafe { libc::eventfd_write(self.0, 1) };
     }
 }

@@ -6,7 +6,8 @@ use crate::log::{self, Level};
 use crate::session;
 use crate::status::{self, Failure, Result, Status};
 
-/// Declares C functions. Each body gives a `Result`, which [`Returned`] turns into the declared type.
+/// Declares C functions. Each body gives a `Result`, which [`Returned`] turns into the declared
+/// type.
 macro_rules! export {
     ($($(#[$meta:meta])* fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $(-> $returned:ty)? $body:block)*) => {$(
         $(#[$meta])*
@@ -16,7 +17,8 @@ macro_rules! export {
             $crate::export::Returned::from_result($crate::export::guarded(stringify!($name), move || $body))
         }
 
-        // rustc would export a `no_mangle` function with no version. This entry is left to `symbols.map`.
+        // rustc would export a `no_mangle` function with no version. This entry is left to
+        // `symbols.map`.
         #[cfg(versioned)]
         #[allow(unsafe_code, reason = "a symbol of the C ABI")]
         mod $name {
@@ -51,7 +53,8 @@ macro_rules! jump {
 #[cfg(versioned)]
 pub(crate) use jump;
 
-/// Runs `work` in our floating-point mode, turns a panic into a failure, and logs any failure under `name`.
+/// Runs `work` in our floating-point mode, turns a panic into a failure, and logs any failure under
+/// `name`.
 pub fn guarded<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     // These two touch no state, and a forked child needs the first to report its error.
     let stateless = matches!(name, "nrt_get_status_as_str" | "nrt_get_version");

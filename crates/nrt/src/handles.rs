@@ -1,4 +1,5 @@
-//! Objects that C holds. A handle is a number that is never given twice, so a stale or made-up one is always noticed.
+//! Objects that C holds. A handle is a number that is never given twice, so a stale or made-up one
+//! is always noticed.
 
 use std::any::Any;
 use std::collections::BTreeMap;

@@ -1,4 +1,5 @@
-//! `libnrt.so.1`. The public surface is the C ABI in `/include/nrt`, which `docs/runtime.md` describes.
+//! `libnrt.so.1`. The public surface is the C ABI in `/include/nrt`, which `docs/runtime.md`
+//! describes.
 //!
 //! `api` holds the exported functions, which only convert arguments; the other modules do the work.
 
@@ -27,7 +28,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 #[global_allocator]
 static ALLOCATOR: opentrn_tensors::heap::Allocator = opentrn_tensors::heap::Allocator;
 
-/// A panic has already been reported as a failure of its own call, and must not fail every later one.
+/// A panic has already been reported as a failure of its own call, and must not fail every later
+/// one.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,8 @@
-//! Sending tensors from one core to another, perhaps on another host: one TCP connection and one thread for each link.
+//! Sending tensors from one core to another, perhaps on another host: one TCP connection and one
+//! thread for each link.
 //!
-//! A receiving core listens at the bootstrap port plus its own number, on the one local address that faces its peer.
+//! A receiving core listens at the bootstrap port plus its own number, on the one local address
+//! that faces its peer.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream, UdpSocket};

@@ -1,4 +1,5 @@
-//! The log, as `NEURON_RT_LOG_LEVEL` and `NEURON_RT_LOG_LOCATION` direct it. It takes no lock, for a forked child.
+//! The log, as `NEURON_RT_LOG_LEVEL` and `NEURON_RT_LOG_LOCATION` direct it. It takes no lock, for
+//! a forked child.
 #![allow(unsafe_code, reason = "calls into the C library")]
 
 use std::ffi::CString;

@@ -105,7 +105,8 @@ fn check_fit(session: &Session, neff: &Neff) -> Result {
             || made_for == present
             || (made_for < present && session.settings.allow_legacy_neff),
         Invalid,
-        "the NEFF was compiled for {}, and the instance is {}; compile it again, or change OPENTRN_INSTANCE{}",
+        "the NEFF was compiled for {}, and the instance is {}; compile it again, or change \
+         OPENTRN_INSTANCE{}",
         neff.target.name(),
         machine.instance.name(),
         if made_for < present {

@@ -1,4 +1,5 @@
-//! Pointers from C. Only a caller can make one, and it promises that each is null or valid for what the header says.
+//! Pointers from C. Only a caller can make one, and it promises that each is null or valid for what
+//! the header says.
 #![allow(unsafe_code, reason = "the caller's memory")]
 
 use std::borrow::Cow;
@@ -62,7 +63,8 @@ impl<T: Copy> Out<T> {
         self.set_bytes(values, size_of_val(values))
     }
 
-    /// For a structure that has grown between releases: writes what fits in `room` bytes, and returns how many.
+    /// For a structure that has grown between releases: writes what fits in `room` bytes, and
+    /// returns how many.
     pub fn set_within(self, value: T, room: usize) -> Result<usize> {
         let bytes = room.min(size_of::<T>());
         self.set_bytes(&[value], bytes).map(|()| bytes)
@@ -80,11 +82,13 @@ impl<T: Copy> Out<T> {
     }
 }
 
-/// Where a queued request's status goes, unless it is null. The caller keeps it until the request is complete.
+/// Where a queued request's status goes, unless it is null. The caller keeps it until the request
+/// is complete.
 #[repr(transparent)]
 pub struct StatusPlace(Out<Status>);
 
-// SAFETY: the caller's promise, and it reads the status only after it has seen the request complete.
+// SAFETY: the caller's promise, and it reads the status only after it has seen the request
+// complete.
 unsafe impl Send for StatusPlace {}
 
 impl StatusPlace {

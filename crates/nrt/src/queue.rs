@@ -1,4 +1,5 @@
-//! The queues of the asynchronous interface. Each runs its requests in order, on a thread that starts with the first.
+//! The queues of the asynchronous interface. Each runs its requests in order, on a thread that
+//! starts with the first.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -14,10 +15,12 @@ use crate::log::log;
 use crate::pointers::StatusPlace;
 use crate::status::{Result, Status, ensure};
 
-/// A request's id has its queue's id above this many bits, and below them its place in the queue, from 1.
+/// A request's id has its queue's id above this many bits, and below them its place in the queue,
+/// from 1.
 const NUMBER_BITS: u32 = 48;
 const COMPUTE_DEPTH: &str = "NEURON_RT_XU_COMPUTE_MAX_QUEUED_REQUESTS";
-// The depths are those of the vendor's manual. It gives none for collectives, which get that of tensor operations.
+// The depths are those of the vendor's manual. It gives none for collectives, which get that of
+// tensor operations.
 const USUAL_COMPUTE_DEPTH: u64 = 8;
 const MOST_COMPUTE_DEPTH: u64 = 63;
 const MOST_PENDING: u64 = 1 << 16;
@@ -90,7 +93,8 @@ impl Queues {
         if wanted > MOST_COMPUTE_DEPTH {
             log!(
                 Warning,
-                "{COMPUTE_DEPTH} is {wanted}, and counts as the most that it can be, {MOST_COMPUTE_DEPTH}"
+                "{COMPUTE_DEPTH} is {wanted}, and counts as the most that it can be, \
+                 {MOST_COMPUTE_DEPTH}"
             );
         }
         Ok(Queues {
@@ -215,7 +219,8 @@ impl Queue {
             drop(state);
             let status = Status::of(&guarded(name, || refuse_if(degraded).and_then(|()| work())));
 
-            // The status is in place before the request is complete, and that before any event is signalled.
+            // The status is in place before the request is complete, and that before any event is
+            // signalled.
             outcome.fill(status);
             let state = &mut *lock(&self.state);
             state.degraded |= self.unit == Unit::Compute

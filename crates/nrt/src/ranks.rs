@@ -30,7 +30,8 @@ impl From<opentrn_collectives::Error> for Failure {
 }
 
 impl Session {
-    /// The core's global communicator. The first call makes it with these numbers, and waits for the other ranks.
+    /// The core's global communicator. The first call makes it with these numbers, and waits for
+    /// the other ranks.
     fn world(&self, core: usize, rank: u32, ranks: u32) -> Result<Arc<Rank>> {
         ensure!(
             rank < ranks,

@@ -17,7 +17,8 @@ use crate::{handles, lock, profile, trace};
 const START: u8 = 0;
 const OPEN: u8 = 1;
 const CLOSED: u8 = 2;
-/// Forked while open, opening or closing: the parent has the cores, and its other threads may have left locks held.
+/// Forked while open, opening or closing: the parent has the cores, and its other threads may have
+/// left locks held.
 const CHILD: u8 = 3;
 
 static STATE: AtomicU8 = AtomicU8::new(START);
@@ -117,15 +118,16 @@ pub fn open() -> Result {
         claim.machine.instance.name(),
         claim.cores
     );
-    // The standard library never frees its record of a main thread, and points only into the middle of it. Without a
-    // pointer to its start, valgrind reports a possible leak in every program.
+    // The standard library never frees its record of a main thread, and points only into the middle
+    // of it. Without a pointer to its start, valgrind reports a possible leak in every program.
     static FIRST_CALLER: OnceLock<Thread> = OnceLock::new();
     FIRST_CALLER.get_or_init(thread::current);
     let cores = claim.cores.clone().map(|_| Core::default()).collect();
     if settings.implicit_async {
         log!(
             Warning,
-            "NEURON_RT_ASYNC_EXEC_MAX_INFLIGHT_REQUESTS is ignored, as in the SDK; use nrta_execute_schedule"
+            "NEURON_RT_ASYNC_EXEC_MAX_INFLIGHT_REQUESTS is ignored, as in the SDK; use \
+             nrta_execute_schedule"
         );
     }
     *lock(&CURRENT) = Some(Arc::new(Session {

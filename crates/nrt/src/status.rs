@@ -142,7 +142,8 @@ impl From<opentrn_runtime::Error> for Failure {
             (Some(ErrorKind::BadInput), _) => Status::Resource,
             (_, Fault::Program) => Status::CompletedWithError,
             (_, Fault::Input) => Status::BadInput,
-            // The emulator is the hardware here, and no other status says that the runtime itself is at fault.
+            // The emulator is the hardware here, and no other status says that the runtime itself
+            // is at fault.
             (_, Fault::Internal) => Status::Hardware,
             _ => Status::Failure,
         };

@@ -1,4 +1,5 @@
-//! The memory behind tensors. As on a chip, ordering the uses of the same bytes is the caller's job.
+//! The memory behind tensors. As on a chip, ordering the uses of the same bytes is the caller's
+//! job.
 #![allow(unsafe_code, reason = "memory that C also reaches")]
 
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use opentrn_tensors::poison::{FirstWriter, HugePages};
 
 use crate::status::{Result, Status, ensure};
 
-/// The caller's memory. Only a caller can make one, and it promises that it is as long as the size given with it.
+/// The caller's memory. Only a caller can make one, and it promises that it is as long as the size
+/// given with it.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct HostMemory(*mut u8);

@@ -1,4 +1,5 @@
-//! The GPSIMD code that the process has put in place of the usual, and what that means for its models.
+//! The GPSIMD code that the process has put in place of the usual, and what that means for its
+//! models.
 
 use std::sync::Mutex;
 
@@ -11,7 +12,8 @@ use crate::status::{Result, Status, ensure};
 use crate::{lock, session};
 
 enum Replacement {
-    /// Images of the two memories. They would take over all of the engine's kernels, and cannot be run.
+    /// Images of the two memories. They would take over all of the engine's kernels, and cannot be
+    /// run.
     Firmware,
     Operators(Bytes, Library),
 }
@@ -73,7 +75,8 @@ pub fn apply(neff: &mut Neff) -> Result {
             {
                 let name = kernel.op.opcode().name;
                 let why = format!(
-                    "not supported: its `{name}` would run on the firmware from nrt_set_pool_eng_ucode"
+                    "not supported: its `{name}` would run on the firmware from \
+                     nrt_set_pool_eng_ucode"
                 );
                 return Err(Status::Invalid.because(why));
             }

@@ -55,7 +55,8 @@ pub struct Function {
     pub at_infinity: [f32; 2],
 }
 
-/// Replaces each `x` by `x * scale + bias`, as measured on Trainium2: rounded once, with a subnormal product as zero.
+/// Replaces each `x` by `x * scale + bias`, as measured on Trainium2: rounded once, with a
+/// subnormal product as zero.
 ///
 /// A scale of 1 or -1 leaves a subnormal `x` as it is; the measurement did not cover that.
 pub fn scale_and_bias(simd: Simd, values: &mut [f32], scale: f32, bias: f32) {

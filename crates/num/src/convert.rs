@@ -1,4 +1,5 @@
-//! Conversions between elements in memory and lanes. The loops are branch-free so that they vectorise.
+//! Conversions between elements in memory and lanes. The loops are branch-free so that they
+//! vectorise.
 
 use crate::Element;
 use crate::fp8::Fp8;
@@ -18,7 +19,8 @@ fn write<const N: usize, T: Copy>(values: &[T], bytes: &mut [u8], convert: impl 
     }
 }
 
-/// Expands to `$integer` for each integer element, with `$type` as its Rust type, and to `$arms` for the rest.
+/// Expands to `$integer` for each integer element, with `$type` as its Rust type, and to `$arms`
+/// for the rest.
 macro_rules! by_element {
     ($element:expr, $type:ident => $integer:expr, $($arms:tt)*) => {
         match $element {

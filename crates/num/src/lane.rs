@@ -25,8 +25,8 @@ pub trait Lane: Copy + Debug + Default + PartialEq + bytemuck::Pod + Send + Sync
     fn saturate_fp8(element: Element, values: &[Self], bytes: &mut [u8]);
     /// `left = left op right`, element by element.
     fn combine(simd: Simd, op: Self::Op, left: &mut [Self], right: &[Self]);
-    /// Folds the nth group of `group` values, in order, into `totals[n]`. Without `seeded` a fold starts from its
-    /// group's first value.
+    /// Folds the nth group of `group` values, in order, into `totals[n]`. Without `seeded` a fold
+    /// starts from its group's first value.
     fn fold(op: Self::Op, values: &[Self], group: usize, totals: &mut [Self], seeded: bool);
 }
 

@@ -1,7 +1,8 @@
 //! Element types, rounding and the SIMD kernels. Internal: no stability promise.
 //!
-//! Every kernel gives the same bits at every [`simd::Level`]: the order of each sum is fixed, nothing is fused
-//! except where a chip fuses it, and each NaN that reaches memory is the one quiet NaN of its type.
+//! Every kernel gives the same bits at every [`simd::Level`]: the order of each sum is fixed,
+//! nothing is fused except where a chip fuses it, and each NaN that reaches memory is the one quiet
+//! NaN of its type.
 
 pub mod activation;
 mod convert;

@@ -1,6 +1,8 @@
-//! Stochastic rounding: a value goes to either neighbour, with a chance in proportion to how near that one is.
+//! Stochastic rounding: a value goes to either neighbour, with a chance in proportion to how near
+//! that one is.
 //!
-//! The random bits of an element are a hash of its position, so they do not depend on who rounds it, or when.
+//! The random bits of an element are a hash of its position, so they do not depend on who rounds
+//! it, or when.
 
 use crate::simd::Simd;
 use crate::{Element, Lane, split_mix};

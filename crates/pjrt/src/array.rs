@@ -63,7 +63,8 @@ pub fn converted<const FROM: usize, const TO: usize>(
     Ok(memory)
 }
 
-/// In C order. Copies share their data, which is written only once a donation has made it one array's alone.
+/// In C order. Copies share their data, which is written only once a donation has made it one
+/// array's alone.
 pub struct Array {
     pub shape: Shape,
     pub device: usize,

@@ -8,14 +8,16 @@ use opentrn_tensors::Buffer as Memory;
 use crate::array::{Array, allocate, converted};
 use crate::{Ending, Program, frontend};
 
-/// What one device reads and writes, in the NEFF's order. An input that became its output's memory is `None`.
+/// What one device reads and writes, in the NEFF's order. An input that became its output's memory
+/// is `None`.
 struct Ports {
     inputs: Vec<Option<Arc<Memory>>>,
     outputs: Vec<Memory>,
 }
 
 impl Program {
-    /// Takes each device's arguments, and gives each one's results. The arguments at `kept` are not donated.
+    /// Takes each device's arguments, and gives each one's results. The arguments at `kept` are not
+    /// donated.
     pub(crate) fn execute(
         &self,
         arguments: &[&[&Array]],

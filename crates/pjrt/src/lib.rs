@@ -1,7 +1,7 @@
 //! The PJRT plugin, through which JAX runs on the emulator. Internal: no stability promise.
 //!
-//! It links no MLIR: a [`Frontend`] turns each module into a NEFF. Every call finishes before it returns, so every
-//! event is ready when it is made.
+//! It links no MLIR: a [`Frontend`] turns each module into a NEFF. Every call finishes before it
+//! returns, so every event is ready when it is made.
 
 mod api;
 mod array;
@@ -21,15 +21,16 @@ pub trait Frontend: Send + Sync {
     /// Takes an MLIR module and a serialised `CompileOptionsProto`.
     fn compile(&self, module: &[u8], options: &[u8]) -> Result<Program, Error>;
 
-    /// Calls `run` with the user's settings. It gives each device's report, if its last argument asks for them.
+    /// Calls `run` with the user's settings. It gives each device's report, if its last argument
+    /// asks for them.
     fn execute(&self, run: Run) -> Result<Ending, Error>;
 }
 
 #[derive(PartialEq)]
 pub enum Ending {
     Finished,
-    /// The front end will raise an exception of its own, which an error from the plugin would come before. So the call
-    /// succeeds, with results that are deleted.
+    /// The front end will raise an exception of its own, which an error from the plugin would come
+    /// before. So the call succeeds, with results that are deleted.
     Interrupted,
 }
 

@@ -15,7 +15,8 @@ use crate::model::Model;
 use crate::settings::Flags;
 use crate::signals::abandonable;
 
-/// A warning's portability rule or none, its text or what goes below the rule's, and its source file and line.
+/// A warning's portability rule or none, its text or what goes below the rule's, and its source
+/// file and line.
 type Note = (Option<&'static str>, String, String, u32);
 
 /// Returns the NEFF and the warnings.
@@ -61,7 +62,8 @@ pub enum Program {
     Path(PathBuf),
 }
 
-/// Returns the model, the files that were read and, if the program is a graph, the compiler's warnings.
+/// Returns the model, the files that were read and, if the program is a graph, the compiler's
+/// warnings.
 #[pyfunction]
 pub fn load(py: Python, program: Program) -> PyResult<(Model, Vec<PathBuf>, Vec<Note>)> {
     abandonable(py, move || {
@@ -88,7 +90,8 @@ pub fn load(py: Python, program: Program) -> PyResult<(Model, Vec<PathBuf>, Vec<
     })
 }
 
-/// For each chip: the names of its products, its core's version, and the bytes of an SBUF partition.
+/// For each chip: the names of its products, its core's version, and the bytes of an SBUF
+/// partition.
 #[pyfunction]
 pub fn chips() -> Vec<(Vec<&'static str>, u8, u32)> {
     Chip::ALL
@@ -113,7 +116,8 @@ pub fn read_file(py: Python, path: PathBuf) -> PyResult<Vec<u8>> {
     detached(py, || Ok(opentrn_tensors::map(&path)?.to_vec()))
 }
 
-/// A graph as `compile` takes it, or else the NEFF that the file holds and the warnings of taking it out.
+/// A graph as `compile` takes it, or else the NEFF that the file holds and the warnings of taking
+/// it out.
 type Unpacked = (Vec<u8>, Option<Vec<String>>);
 
 fn unpacked(content: Content) -> Result<Unpacked, opentrn_runtime::Error> {

@@ -43,7 +43,8 @@ pub struct Imported {
 impl Imported {
     #[new]
     fn new(capsule: Bound<PyCapsule>) -> PyResult<Imported> {
-        // SAFETY: a capsule of this name holds a `DLManagedTensor`, for as long as the capsule lives.
+        // SAFETY: a capsule of this name holds a `DLManagedTensor`, for as long as the capsule
+        // lives.
         let tensor = unsafe {
             capsule
                 .pointer_checked(Some(c"dltensor"))?

@@ -22,7 +22,8 @@ fn parse(text: &str) -> Result<Kernel, opentrn_runtime::Error> {
         .map_err(|error: Error| opentrn_runtime::Error::internal(error))
 }
 
-/// Takes each core's text. Gives the NEFF, the bytes that each core spills, and whether `poison` made a difference.
+/// Takes each core's text. Gives the NEFF, the bytes that each core spills, and whether `poison`
+/// made a difference.
 #[pyfunction]
 pub fn compile_kernel(
     py: Python<'_>,
@@ -54,8 +55,8 @@ pub fn compile_kernel(
         .map_err(raise)
 }
 
-/// The text of a kernel for a graph, in which its outputs and other new tensors start as poison. With `checked`, the
-/// graph runs under the sanitizer.
+/// The text of a kernel for a graph, in which its outputs and other new tensors start as poison.
+/// With `checked`, the graph runs under the sanitizer.
 #[pyfunction]
 pub fn poison_kernel(py: Python, text: &str, checked: bool) -> PyResult<String> {
     let poison = |mut kernel: Kernel| -> Result<String, Error> {

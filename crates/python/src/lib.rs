@@ -1,4 +1,5 @@
-//! Internal to opentrn: `opentrn._native`. The public interface, with its checks and documents, is in `python/opentrn`.
+//! Internal to opentrn: `opentrn._native`. The public interface, with its checks and documents, is
+//! in `python/opentrn`.
 
 mod compile;
 mod dlpack;

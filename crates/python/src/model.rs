@@ -150,7 +150,8 @@ impl Model {
                 .map(|buffer| raw(buffer).cast_const())
                 .collect();
             let written: Vec<_> = outputs.iter().map(raw).collect();
-            // SAFETY: Python keeps exported buffers in place. Other threads must leave them alone, as `run` documents.
+            // SAFETY: Python keeps exported buffers in place. Other threads must leave them alone,
+            // as `run` documents.
             unsafe { self.0.execute_foreign(&read, &written, &options) }
         });
         signals

@@ -44,7 +44,8 @@ fn carried(py: Python, error: PyErr) -> Error {
         // The user has made warnings errors.
         _ if value.is_instance_of::<PyWarning>() => return Error::new(Fault::Input, error),
         _ if value.is_instance_of::<PyException>() => return Error::internal(error),
-        // Such as KeyboardInterrupt. JAX compiles from Python, so it is raised before the user sees this error.
+        // Such as KeyboardInterrupt. JAX compiles from Python, so it is raised before the user sees
+        // this error.
         _ => {
             raise_soon(error);
             return Error::new(Fault::Program, "interrupted");

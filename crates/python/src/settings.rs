@@ -62,7 +62,8 @@ pub fn read(py: Python) -> PyResult<Settings> {
     })
 }
 
-/// The emulated machine's chip: the one that the environment names, or else `fallback`, or else the default.
+/// The emulated machine's chip: the one that the environment names, or else `fallback`, or else the
+/// default.
 #[pyfunction]
 #[pyo3(signature = (fallback=None))]
 pub fn target(fallback: Option<&str>) -> PyResult<&'static str> {

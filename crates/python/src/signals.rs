@@ -1,7 +1,7 @@
 //! Letting Ctrl-C, or any signal whose handler raises, end native work.
 //!
-//! Python runs handlers only on its main thread, and only when asked. So the thread that called us asks now and then,
-//! either between the steps of the work or while another thread does it.
+//! Python runs handlers only on its main thread, and only when asked. So the thread that called us
+//! asks now and then, either between the steps of the work or while another thread does it.
 #![allow(unsafe_code, reason = "a call into the interpreter")]
 
 use std::ffi::{c_int, c_void};
@@ -57,8 +57,8 @@ impl Signals {
     }
 }
 
-/// For work that cannot stop halfway, and owns all that it uses. It gets a thread, which is left to itself if a signal's
-/// handler raises or memory runs out.
+/// For work that cannot stop halfway, and owns all that it uses. It gets a thread, which is left to
+/// itself if a signal's handler raises or memory runs out.
 pub fn abandonable<T: Send + 'static>(
     py: Python,
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
@@ -89,7 +89,8 @@ pub fn abandonable<T: Send + 'static>(
     })
 }
 
-/// Raises on the main thread as soon as it next runs Python, for a caller through which no exception can pass.
+/// Raises on the main thread as soon as it next runs Python, for a caller through which no
+/// exception can pass.
 pub fn raise_soon(error: PyErr) {
     extern "C" fn restore(error: *mut c_void) -> c_int {
         // SAFETY: it is the box made below, and the interpreter makes each pending call once.

@@ -1,4 +1,5 @@
-//! Matching a file's tensors to a program's, by name. Nothing is converted silently: the message says how to.
+//! Matching a file's tensors to a program's, by name. Nothing is converted silently: the message
+//! says how to.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -12,12 +13,12 @@ const MAX_LISTED: usize = 10;
 /// Longer names are compared by this many letters, which bounds the search for a near miss.
 const COMPARED_LETTERS: usize = 200;
 
-const UNNAMED: &str = "the arrays are called arr_0 and so on because numpy.savez was given no names: \
-    call it as numpy.savez(PATH, **{NAME: ARRAY})";
+const UNNAMED: &str = "the arrays are called arr_0 and so on because numpy.savez was given no names: call it as \
+     numpy.savez(PATH, **{NAME: ARRAY})";
 
 impl Tensors {
-    /// As [`Tensors::read`], from several files and folders. Also gives the names of the tensors that are not used.
-    /// For opentrn's own crates; no stability promise.
+    /// As [`Tensors::read`], from several files and folders. Also gives the names of the tensors
+    /// that are not used. For opentrn's own crates; no stability promise.
     #[doc(hidden)]
     pub fn read_all(
         paths: &[&Path],
@@ -104,7 +105,8 @@ fn bind(stored: &[&Stored], unused: &[&str], specs: &[TensorSpec]) -> Result<Vec
         };
         if let Some(second) = candidates.next() {
             let [first, second] = [tensor, second].map(|each| each.file.display());
-            let fix = "remove one, or name only the files to read, with {rank} where each rank has its own";
+            let fix = "remove one, or name only the files to read, with {rank} where each rank has \
+                 its own";
             problems.push(format!(
                 "two tensors are named {name:?}, in {first} and in {second}; {fix}"
             ));
@@ -158,7 +160,8 @@ fn data(tensor: &Stored, spec: &TensorSpec) -> Result<Bytes, String> {
         .fold(data, |data, transpose| transpose.apply(&data).into()))
 }
 
-/// The position of the name that is likely meant: one that differs in case, punctuation, a folder or a few letters.
+/// The position of the name that is likely meant: one that differs in case, punctuation, a folder
+/// or a few letters.
 fn near_miss(wanted: &str, names: &[&str]) -> Option<usize> {
     let plain = |name: &str| -> String {
         let last = name.rsplit('/').next().unwrap_or(name);
@@ -185,7 +188,8 @@ fn mismatch(tensor: &Stored, spec: &TensorSpec) -> Option<String> {
         return Some(format!("{name:?} cannot be read: {cause}"));
     }
     let dtype = &spec.dtype;
-    // Advice to reshape must lead to the checkpoint's shape, since the NEFF's holds the elements in another order.
+    // Advice to reshape must lead to the checkpoint's shape, since the NEFF's holds the elements in
+    // another order.
     let shape = spec
         .saved
         .shape

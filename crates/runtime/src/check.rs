@@ -21,7 +21,8 @@ pub(crate) struct Guard {
     /// Whether it is a graph with a kernel that could not be checked once and for all.
     in_graph: bool,
     is_kernel: AtomicBool,
-    /// The findings of a run that passed, if no input could change them. Later runs need no sanitizer.
+    /// The findings of a run that passed, if no input could change them. Later runs need no
+    /// sanitizer.
     verdict: OnceLock<Findings>,
     has_warned: AtomicBool,
 }
@@ -116,8 +117,8 @@ impl Model {
         self.check_for(Scope::All, inputs, options)
     }
 
-    /// Makes every execution look for hazards, unless its options say otherwise. The caller reports the warnings.
-    /// For opentrn's own crates; no stability promise.
+    /// Makes every execution look for hazards, unless its options say otherwise. The caller reports
+    /// the warnings. For opentrn's own crates; no stability promise.
     #[doc(hidden)]
     pub fn treat_as_kernel(&self) {
         self.guard.is_kernel.store(true, Relaxed);
@@ -197,7 +198,8 @@ impl Model {
         if scope == Scope::Hazards && found.0.for_all_inputs {
             self.guard.verdict.get_or_init(|| found.clone());
         }
-        // The caller did not ask, so it will not look. A graph that is checked by default warns once.
+        // The caller did not ask, so it will not look. A graph that is checked by default warns
+        // once.
         let is_unseen = found.warnings() > 0 && !options.check && !is_kernel;
         if is_unseen && (scope == Scope::All || !self.guard.has_warned.swap(true, Relaxed)) {
             let _ = writeln!(std::io::stderr(), "{found}");
@@ -213,15 +215,22 @@ impl Model {
         scope: Scope,
         findings: &mut Option<Findings>,
     ) -> Result<Summary, Error> {
-        let Checked { findings: found, outcome } = sanitize::check(&self.subject(), inputs, outputs, settings, scope)
-            .map_err(|refusal| match refusal {
-            Refusal::Emulator(error) => Error::of_emulator(error),
-            Refusal::TooLong(cause) if scope == Scope::Hazards => Error::new(
-                Fault::Unsupported,
-                format!("{cause}. NKI kernels are checked by default; set OPENTRN_CHECK=0 to run this unchecked"),
-            ),
-            Refusal::TooLong(cause) => Error::new(Fault::Unsupported, cause),
-        })?;
+        let Checked {
+            findings: found,
+            outcome,
+        } = sanitize::check(&self.subject(), inputs, outputs, settings, scope).map_err(
+            |refusal| match refusal {
+                Refusal::Emulator(error) => Error::of_emulator(error),
+                Refusal::TooLong(cause) if scope == Scope::Hazards => Error::new(
+                    Fault::Unsupported,
+                    format!(
+                        "{cause}. NKI kernels are checked by default; set OPENTRN_CHECK=0 to run \
+                     this unchecked"
+                    ),
+                ),
+                Refusal::TooLong(cause) => Error::new(Fault::Unsupported, cause),
+            },
+        )?;
         let found = findings.insert(Findings(found));
         let message = || format!("the program failed its check\n{found}");
         match outcome.map_err(Error::of_emulator) {

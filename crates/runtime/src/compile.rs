@@ -21,7 +21,8 @@ pub struct CompileOptions<'a> {
     pub target: Target,
     /// Nothing unless set.
     pub auto_cast: AutoCast,
-    /// How many replicas and partitions there are, in place of what the text says. A proto does not say.
+    /// How many replicas and partitions there are, in place of what the text says. A proto does not
+    /// say.
     pub grid: Option<[NonZeroU16; 2]>,
     /// Refuses a graph that the vendor's compiler is known to reject or to compute otherwise.
     pub strict: bool,

@@ -7,11 +7,14 @@ use opentrn_sim::ErrorKind;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
-    /// The program being run: a deadlock, an access out of bounds, an illegal instruction, too many steps.
+    /// The program being run: a deadlock, an access out of bounds, an illegal instruction, too many
+    /// steps.
     Program,
-    /// The caller: a damaged file, a wrong tensor, a destination that cannot be written, too little memory.
+    /// The caller: a damaged file, a wrong tensor, a destination that cannot be written, too little
+    /// memory.
     Input,
-    /// Nobody's: the program may be sound, but needs something that opentrn lacks or that `strict` forbids.
+    /// Nobody's: the program may be sound, but needs something that opentrn lacks or that `strict`
+    /// forbids.
     Unsupported,
     /// opentrn's: a panic, or a pass that made what its verifier refuses.
     Internal,
@@ -92,7 +95,8 @@ impl Error {
     }
 }
 
-/// Makes an error of a panic in `work`. Every interface goes through this. For opentrn's own crates.
+/// Makes an error of a panic in `work`. Every interface goes through this. For opentrn's own
+/// crates.
 pub fn catching_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic

@@ -1,4 +1,5 @@
-//! Shielding our arithmetic from a host program that has changed the floating-point mode, as `-ffast-math` does.
+//! Shielding our arithmetic from a host program that has changed the floating-point mode, as
+//! `-ffast-math` does.
 #![allow(unsafe_code, reason = "the mode is a processor register")]
 
 #[cfg(target_arch = "x86_64")]
@@ -46,8 +47,8 @@ mod register {
     pub fn replace(_: Mode) -> Mode {}
 }
 
-/// Runs `work`, and the threads that it starts, in the default mode; then restores the caller's mode and flags.
-/// Every call from C or Python goes through this. For opentrn's own crates.
+/// Runs `work`, and the threads that it starts, in the default mode; then restores the caller's
+/// mode and flags. Every call from C or Python goes through this. For opentrn's own crates.
 pub fn in_default_float_mode<R>(work: impl FnOnce() -> R) -> R {
     struct Restore(register::Mode);
     impl Drop for Restore {

@@ -21,11 +21,13 @@ unsafe fn slice<'a>(buffer: *const [u8]) -> &'a [u8] {
 }
 
 impl Model {
-    /// As [`Model::execute`], but buffers may overlap: the program sees its inputs as they were at the start.
-    /// An aliased output at its input's address is updated with no copy. For opentrn's own crates.
+    /// As [`Model::execute`], but buffers may overlap: the program sees its inputs as they were at
+    /// the start. An aliased output at its input's address is updated with no copy. For opentrn's
+    /// own crates.
     ///
     /// # Safety
-    /// Every buffer is valid for the whole call, and no other thread writes any of them or reads an output.
+    /// Every buffer is valid for the whole call, and no other thread writes any of them or reads an
+    /// output.
     #[doc(hidden)]
     pub unsafe fn execute_foreign(
         &self,
@@ -33,7 +35,8 @@ impl Model {
         outputs: &[*mut [u8]],
         options: &Options,
     ) -> Result<Execution, Error> {
-        // The outputs that are written where they lie: disjoint, in order of address. The rest go through a copy.
+        // The outputs that are written where they lie: disjoint, in order of address. The rest go
+        // through a copy.
         let mut order: Vec<usize> = (0..outputs.len())
             .filter(|&n| !outputs[n].is_empty())
             .collect();
@@ -84,7 +87,8 @@ impl Model {
             .zip(&mut output_copies)
             .map(|(&at, copy)| match copy {
                 Some(copy) => &mut copy[..],
-                // SAFETY: these are not empty, and are disjoint from each other and from every input slice.
+                // SAFETY: these are not empty, and are disjoint from each other and from every
+                // input slice.
                 None => unsafe { &mut *at },
             });
         let execution = self.execute(

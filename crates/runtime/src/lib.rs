@@ -1,6 +1,7 @@
 //! Loads and runs programs for Trainium and Inferentia2 on any CPU.
 //!
-//! A [`Model`] is decoded once, and may then be executed any number of times, from any number of threads.
+//! A [`Model`] is decoded once, and may then be executed any number of times, from any number of
+//! threads.
 //!
 //! ```no_run
 //! use opentrn_runtime::{Model, Options, Tensors};
@@ -13,10 +14,12 @@
 //! # Ok::<(), opentrn_runtime::Error>(())
 //! ```
 //!
-//! [`Model::execute`] does the same on buffers that the caller owns, and [`compile`] makes a NEFF of HLO.
+//! [`Model::execute`] does the same on buffers that the caller owns, and [`compile`] makes a NEFF
+//! of HLO.
 //!
-//! What these pages show is stable: later versions only add to it, which is why options and enums are
-//! `non_exhaustive`. Items that are hidden from them serve opentrn's own crates, and may change in any version.
+//! What these pages show is stable: later versions only add to it, which is why options and enums
+//! are `non_exhaustive`. Items that are hidden from them serve opentrn's own crates, and may change
+//! in any version.
 
 #![warn(missing_docs)]
 

@@ -1,12 +1,14 @@
 //! Whether a NEFF fits the logical cores that the runtime is set to have.
 //!
-//! The vendor's runtime refuses a NEFF for larger ones, and runs one for a single physical core on either size.
+//! The vendor's runtime refuses a NEFF for larger ones, and runs one for a single physical core on
+//! either size.
 
 use opentrn_neff::Neff;
 
 use crate::{Error, Fault};
 
-/// Follows the compiler's name in a NEFF that takes one physical core, where the vendor's compiler would use two.
+/// Follows the compiler's name in a NEFF that takes one physical core, where the vendor's compiler
+/// would use two.
 pub(crate) const TWO_CORES_MARK: &str = "lnc=2";
 
 /// `size` is the number of physical cores in a logical one. For opentrn's own crates.
@@ -21,8 +23,8 @@ pub fn check_logical_core_size(neff: &Neff, size: usize) -> Result<(), Error> {
         return Ok(());
     }
     let message = format!(
-        "the NEFF was compiled with --lnc={needed}, and NEURON_LOGICAL_NC_CONFIG is {size}; compile it with \
-         --lnc={size}, or set that variable to {needed}"
+        "the NEFF was compiled with --lnc={needed}, and NEURON_LOGICAL_NC_CONFIG is {size}; \
+         compile it with --lnc={size}, or set that variable to {needed}"
     );
     Err(Error::new(Fault::Input, message))
 }

@@ -133,14 +133,16 @@ impl Model {
         self.neff.cores.len()
     }
 
-    /// Executes into new tensors. Bytes that the program does not write are 0xff, which is NaN in every float type.
+    /// Executes into new tensors. Bytes that the program does not write are 0xff, which is NaN in
+    /// every float type.
     pub fn run(&self, inputs: &Tensors, options: &Options) -> Result<(Tensors, Execution), Error> {
         self.allocating(&self.buffers_of(inputs)?, |inputs, outputs| {
             self.execute(inputs, outputs, options)
         })
     }
 
-    /// As [`Model::run`], with `emulate` in the emulator's place. For opentrn's own crates; no stability promise.
+    /// As [`Model::run`], with `emulate` in the emulator's place. For opentrn's own crates; no
+    /// stability promise.
     #[doc(hidden)]
     pub fn run_with(
         &self,
@@ -182,7 +184,8 @@ impl Model {
         Ok(inputs.iter().map(|(_, data)| data).collect())
     }
 
-    /// Memory for an output, which nothing may write before an execution. For opentrn's own crates; no stability promise.
+    /// Memory for an output, which nothing may write before an execution. For opentrn's own crates;
+    /// no stability promise.
     #[doc(hidden)]
     pub fn new_output(spec: &TensorSpec) -> Result<Buffer, Error> {
         // One that aliases an input is overwritten with it.
@@ -214,11 +217,12 @@ impl Model {
         ))
     }
 
-    /// Executes on the caller's buffers, which are in the order of [`Model::inputs`] and [`Model::outputs`],
-    /// little-endian and in C order. Bytes that the program does not write stay as they were.
+    /// Executes on the caller's buffers, which are in the order of [`Model::inputs`] and
+    /// [`Model::outputs`], little-endian and in C order. Bytes that the program does not write stay
+    /// as they were.
     ///
-    /// An output that aliases an input starts as a copy of it. To update in place with no copy, put the data in
-    /// the output and pass an empty slice for the input.
+    /// An output that aliases an input starts as a copy of it. To update in place with no copy, put
+    /// the data in the output and pass an empty slice for the input.
     pub fn execute(
         &self,
         inputs: &[&[u8]],

@@ -10,7 +10,8 @@ use crate::{Rank, Rounding, Simd};
 /// More than any machine has cores, and few enough to start.
 const MAX_THREADS: usize = 1024;
 
-/// How to execute. Of a sound program, no choice here but `rounding` changes any bit of the outputs.
+/// How to execute. Of a sound program, no choice here but `rounding` changes any bit of the
+/// outputs.
 #[derive(Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Options<'a> {
@@ -22,18 +23,22 @@ pub struct Options<'a> {
     pub schedule_seed: Option<u64>,
     /// To nearest even by default.
     pub rounding: Rounding,
-    /// The logical core whose [`Rounding::StochasticStream`] and generators the execution draws from.
+    /// The logical core whose [`Rounding::StochasticStream`] and generators the execution draws
+    /// from.
     pub core: usize,
-    /// Draws the random numbers of a process's first execution, and not new ones. No stability promise.
+    /// Draws the random numbers of a process's first execution, and not new ones. No stability
+    /// promise.
     #[doc(hidden)]
     pub restarts_generators: bool,
     /// Stops a program that executes more instructions than this.
     pub max_steps: Option<u64>,
     /// Refuses to fall back, or to rely on a rule whose evidence is only `inferred`.
     pub strict: bool,
-    /// Runs under the sanitizer: an error that it finds fails the execution. `$OPENTRN_CHECK=1` does the same.
+    /// Runs under the sanitizer: an error that it finds fails the execution. `$OPENTRN_CHECK=1`
+    /// does the same.
     pub check: bool,
-    /// Leaves the sanitizer off where it runs by default, which is for NKI kernels. `$OPENTRN_CHECK=0` does the same.
+    /// Leaves the sanitizer off where it runs by default, which is for NKI kernels.
+    /// `$OPENTRN_CHECK=0` does the same.
     pub unchecked: bool,
     /// `$OPENTRN_CHECK` was 1 when these options were made. For opentrn's own crates.
     #[doc(hidden)]

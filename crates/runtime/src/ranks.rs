@@ -60,13 +60,14 @@ impl Rank {
 
     /// This process's rank among those that `mpiexec` started. A process can ask once.
     ///
-    /// MPI cannot take back a transfer, so if a peer fails in the middle of one, this process exits with status 1.
+    /// MPI cannot take back a transfer, so if a peer fails in the middle of one, this process exits
+    /// with status 1.
     pub fn mpi(job: &JobOptions) -> Result<Rank, Error> {
         Ok(Rank(Communicator::new(mpi::join(job.timeout)?, *job)))
     }
 
-    /// Meets the other ranks at `host:port`, where rank 0 listens. Only ranks with the same `token` are let in. With an
-    /// empty one, only this user's processes on this host are.
+    /// Meets the other ranks at `host:port`, where rank 0 listens. Only ranks with the same `token`
+    /// are let in. With an empty one, only this user's processes on this host are.
     pub fn tcp(
         root: &str,
         token: &str,
@@ -102,16 +103,16 @@ impl Rank {
         self.0.ranks() as usize
     }
 
-    /// Does `work`, which is all that this rank has to do. If it fails, so do the others. If it succeeds, waits for
-    /// them, and makes sure that none expects more of this rank.
+    /// Does `work`, which is all that this rank has to do. If it fails, so do the others. If it
+    /// succeeds, waits for them, and makes sure that none expects more of this rank.
     pub fn conclude<R>(&self, work: impl FnOnce(&Rank) -> Result<R, Error>) -> Result<R, Error> {
         let result = work(self).inspect_err(|error| self.0.fail(&error.to_string()))?;
         self.0.finish()?;
         Ok(result)
     }
 
-    /// Runs a job of threads, in which rank `n` does `work` on the nth item. Returns the results in that order, or the
-    /// error of the rank that failed first.
+    /// Runs a job of threads, in which rank `n` does `work` on the nth item. Returns the results in
+    /// that order, or the error of the rank that failed first.
     pub fn each<T: Send, R: Send>(
         items: impl IntoIterator<Item = T>,
         job: &JobOptions,
@@ -120,8 +121,8 @@ impl Rank {
         Rank::each_polling(items, job, None, work)
     }
 
-    /// As [`Rank::each`], while this thread calls `poll` now and then: Python sees Ctrl-C only there.
-    /// For opentrn's own crates.
+    /// As [`Rank::each`], while this thread calls `poll` now and then: Python sees Ctrl-C only
+    /// there. For opentrn's own crates.
     #[doc(hidden)]
     pub fn each_polling<T: Send, R: Send>(
         items: impl IntoIterator<Item = T>,
@@ -236,8 +237,8 @@ pub fn job_secret(token: &str) -> Result<Secret, Error> {
 }
 
 impl Model {
-    /// One more than the highest rank that the program names. A program whose groups are "all ranks" names none, and
-    /// runs on any number.
+    /// One more than the highest rank that the program names. A program whose groups are "all
+    /// ranks" names none, and runs on any number.
     pub fn ranks(&self) -> NonZeroUsize {
         NonZeroUsize::new(self.program.ranks() as usize).unwrap_or(NonZeroUsize::MIN)
     }
@@ -247,8 +248,8 @@ impl Model {
         self.program.communicates()
     }
 
-    /// Runs one rank for each set of inputs, as threads. [`Rank::each`] does the same for buffers that the caller owns,
-    /// or for a different model on each rank.
+    /// Runs one rank for each set of inputs, as threads. [`Rank::each`] does the same for buffers
+    /// that the caller owns, or for a different model on each rank.
     pub fn run_on_ranks(
         &self,
         inputs: &[Tensors],

@@ -4,7 +4,8 @@ use opentrn_sim::RoundingStream;
 
 use crate::streams::Stream;
 
-/// How the engines round fp32 results to a narrower float. DMA and collectives always round to nearest even.
+/// How the engines round fp32 results to a narrower float. DMA and collectives always round to
+/// nearest even.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rounding {
@@ -13,8 +14,9 @@ pub enum Rounding {
     NearestEven,
     /// Stochastically. Each execution with this seed gives the same bits.
     Stochastic(u64),
-    /// Stochastically, as on a chip: each execution goes on where the last one of its core and rank stopped, and the
-    /// first is that of [`Rounding::Stochastic`]. So a process repeats itself, and ranks that do the same work agree.
+    /// Stochastically, as on a chip: each execution goes on where the last one of its core and rank
+    /// stopped, and the first is that of [`Rounding::Stochastic`]. So a process repeats itself, and
+    /// ranks that do the same work agree.
     StochasticStream(u64),
 }
 

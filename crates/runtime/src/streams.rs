@@ -12,7 +12,8 @@ pub(crate) enum Stream {
 }
 
 impl Stream {
-    /// Counts an execution of this core and rank, and gives how many drew from the stream before it.
+    /// Counts an execution of this core and rank, and gives how many drew from the stream before
+    /// it.
     pub fn advance(self, core: usize, rank: Option<usize>) -> u64 {
         /// A stream, a core and a rank.
         type Owner = (Stream, usize, Option<usize>);

@@ -34,9 +34,9 @@ impl Tensors {
         ))
     }
 
-    /// Reads a `.safetensors`, `.npz` or `.npy` file, a folder of `.npy` files, or a sharded checkpoint's folder or
-    /// index. It must hold all these tensors, and may hold more. Large files are mapped, and must not be changed
-    /// while the result lives.
+    /// Reads a `.safetensors`, `.npz` or `.npy` file, a folder of `.npy` files, or a sharded
+    /// checkpoint's folder or index. It must hold all these tensors, and may hold more. Large files
+    /// are mapped, and must not be changed while the result lives.
     pub fn read(path: impl AsRef<Path>, specs: &[TensorSpec]) -> Result<Tensors, Error> {
         Ok(Tensors::read_all(&[path.as_ref()], specs)?.0)
     }

@@ -1,7 +1,7 @@
 //! Collectives that two engines start in no fixed order.
 //!
-//! Ranks pair their collectives by order alone. If one rank can start two in either order, each may meet the other's
-//! partner, and where they are alike nothing else would tell.
+//! Ranks pair their collectives by order alone. If one rank can start two in either order, each may
+//! meet the other's partner, and where they are alike nothing else would tell.
 
 use foldhash::HashMap;
 use opentrn_collectives::{Call, Kind as CallKind};
@@ -13,8 +13,8 @@ use crate::order::Order;
 use crate::trace::{StepId, Trace};
 use crate::{Finding, Kind, Subject};
 
-/// Collectives that could be taken for one another: a core's within one group. A send's group starts with the sender,
-/// so it differs from a receive's.
+/// Collectives that could be taken for one another: a core's within one group. A send's group
+/// starts with the sender, so it differs from a receive's.
 type Line = (usize, Vec<u32>, bool);
 
 #[derive(Default)]
@@ -55,7 +55,8 @@ impl Collectives {
             .filter(|&[first, second]| !order.starts_before(first, second));
         let places = unordered.map(|steps| steps.map(|step| trace.step(step).place()));
         let describe = |([first, second], repeats): ([Place; 2], _)| {
-            let message = "two collectives start in no fixed order, so another rank may pair them the other way round";
+            let message = "two collectives start in no fixed order, so another rank may pair them the \
+                 other way round";
             let sites = vec![
                 subject.site(first, "starts one here"),
                 subject.site(second, "this may start first"),

@@ -285,7 +285,8 @@ impl Blocked {
     }
 }
 
-/// The instructions that an engine may still run, the next first, and whether it may run some again.
+/// The instructions that an engine may still run, the next first, and whether it may run some
+/// again.
 fn remaining(program: &Program, next: Place) -> (impl Iterator<Item = Place>, bool) {
     let all = || program.places(next.core, next.engine);
     let is_branch = |place| {

@@ -47,7 +47,8 @@ fn of_error_at(error: &Error, place: Option<Place>, subject: Option<&Subject>) -
     }
 }
 
-/// The faults other than the one that stopped the run. They need no values, so one run shows them all.
+/// The faults other than the one that stopped the run. They need no values, so one run shows them
+/// all.
 pub fn not_reached(subject: &Subject, stop: Option<Place>, finished: bool) -> Vec<Finding> {
     let program = subject.program;
     let streams = (0..program.core_count())

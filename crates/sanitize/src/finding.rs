@@ -163,7 +163,8 @@ impl Findings {
         }
     }
 
-    /// Joins what each rank found. `failure` is why the job stopped, which serves where no rank has an error of its own.
+    /// Joins what each rank found. `failure` is why the job stopped, which serves where no rank has
+    /// an error of its own.
     pub fn of_ranks(each: Vec<(usize, Findings)>, failure: Option<String>) -> Findings {
         let finished = failure.is_none() && each.iter().all(|(_, findings)| findings.finished);
         let mut list = Vec::<Finding>::new();

@@ -20,7 +20,8 @@ enum Breach {
 
 #[derive(Default)]
 pub struct Indices {
-    /// Of the transfer that is running: the indices that it has read, the runs that it has moved, and where it added.
+    /// Of the transfer that is running: the indices that it has read, the runs that it has moved,
+    /// and where it added.
     read: usize,
     moved: usize,
     updated: HashSet<usize>,
@@ -103,7 +104,8 @@ impl Indices {
             ) {
                 (Breach::Repeated, "dma_compute") => (
                     Kind::Illegal,
-                    "`dma_compute` scatters to the same index twice, but its indices must be unique",
+                    "`dma_compute` scatters to the same index twice, but its indices must be \
+                     unique",
                     "add up the rows that share an index first, or give each a transfer of its own",
                 ),
                 (Breach::PartlySkipped, "dma_transpose")
@@ -112,7 +114,8 @@ impl Indices {
                     (
                         Kind::Portability,
                         "an indirect `dma_transpose` has both valid and skipped indices",
-                        "gather with `dma_copy` and then transpose, or point the unused indices at a valid row",
+                        "gather with `dma_copy` and then transpose, or point the unused \
+                         indices at a valid row",
                     )
                 }
                 (Breach::PastTheEnd, _) => (

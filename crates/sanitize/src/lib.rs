@@ -1,8 +1,9 @@
 //! The sanitizer. Internal: no stability promise.
 //!
-//! It watches one run. `taint` follows uninitialized bytes and NaNs as they move, and `trace` records every access,
-//! wait and signal. Afterwards `order` works out which steps come before which in *every* schedule that takes the same
-//! branches and addresses, and `race` reports the conflicting accesses that this leaves unordered.
+//! It watches one run. `taint` follows uninitialized bytes and NaNs as they move, and `trace`
+//! records every access, wait and signal. Afterwards `order` works out which steps come before
+//! which in *every* schedule that takes the same branches and addresses, and `race` reports the
+//! conflicting accesses that this leaves unordered.
 
 mod collectives;
 mod deadlock;
@@ -112,8 +113,9 @@ pub fn check(
     match outcome {
         _ if finished || findings.errors() > 0 => Ok(Checked { findings, outcome }),
         Ok(_) => Err(Refusal::TooLong(format!(
-            "not supported: checking a run of more than {} instructions, transfers and operands together; \
-             if it should be shorter, look for an endless loop with `opentrn debug`",
+            "not supported: checking a run of more than {} instructions, transfers and \
+             operands together; if it should be shorter, look for an endless loop with \
+             `opentrn debug`",
             trace::MAX_ENTRIES
         ))),
         Err(error) => Err(Refusal::Emulator(error)),
@@ -126,7 +128,8 @@ pub fn of_refusal(error: &Error) -> Option<Findings> {
     own.then(|| Findings::new(vec![faults::of_error(error, None)], false))
 }
 
-/// Runs a program, and counts the conflicts within each engine and queue by whether a wait orders them.
+/// Runs a program, and counts the conflicts within each engine and queue by whether a wait orders
+/// them.
 pub fn count_hazards(
     subject: &Subject,
     inputs: &[&[u8]],

@@ -1,4 +1,5 @@
-//! Races among the eight GPSIMD cores, which the emulator finds within each call of a custom operator.
+//! Races among the eight GPSIMD cores, which the emulator finds within each call of a custom
+//! operator.
 
 use opentrn_sim::Place;
 use opentrn_sim::observer::{CoreAccess, CoreRace, OperatorRun};
@@ -6,7 +7,8 @@ use opentrn_sim::observer::{CoreAccess, CoreRace, OperatorRun};
 use crate::shadow::Hull;
 use crate::{Finding, Kind, Subject};
 
-/// The first race of each pair of an operator's instructions, with the number of later calls that repeat it.
+/// The first race of each pair of an operator's instructions, with the number of later calls that
+/// repeat it.
 #[derive(Default)]
 pub struct CoreRaces(Vec<(Place, String, CoreRace, u64)>);
 
@@ -30,20 +32,39 @@ impl CoreRaces {
     }
 
     pub fn describe(self, subject: &Subject) -> impl Iterator<Item = Finding> {
-        self.0.into_iter().map(|(place, name, CoreRace { access, sides }, repeats)| {
-            let message = format!("GPSIMD cores {} and {} race in the operator {name:?}", sides[0].core, sides[1].core);
-            let note = |CoreAccess { core, writes, code }| {
-                format!("GPSIMD core {core} {} at {code}", if writes { "writes" } else { "reads" })
-            };
-            let pitch = access.memory.pitch().unwrap_or(usize::MAX);
-            let hull = Hull { rows: 1 << (access.start() / pitch), ..Hull::flat(access.start() % pitch, access.run()) };
-            Finding {
-                bytes: Some(subject.bytes(access.memory, hull)),
-                notes: sides.map(note).into(),
-                help: vec!["nothing orders the cores: give each its own part of the outputs, or use two calls".into()],
-                repeats,
-                ..Finding::new(Kind::Race, message, vec![subject.site(place, "its cores touch the same bytes")])
-            }
-        })
+        self.0
+            .into_iter()
+            .map(|(place, name, CoreRace { access, sides }, repeats)| {
+                let message = format!(
+                    "GPSIMD cores {} and {} race in the operator {name:?}",
+                    sides[0].core, sides[1].core
+                );
+                let note = |CoreAccess { core, writes, code }| {
+                    format!(
+                        "GPSIMD core {core} {} at {code}",
+                        if writes { "writes" } else { "reads" }
+                    )
+                };
+                let pitch = access.memory.pitch().unwrap_or(usize::MAX);
+                let hull = Hull {
+                    rows: 1 << (access.start() / pitch),
+                    ..Hull::flat(access.start() % pitch, access.run())
+                };
+                Finding {
+                    bytes: Some(subject.bytes(access.memory, hull)),
+                    notes: sides.map(note).into(),
+                    help: vec![
+                        "nothing orders the cores: give each its own part of the outputs, or use \
+                     two calls"
+                            .into(),
+                    ],
+                    repeats,
+                    ..Finding::new(
+                        Kind::Race,
+                        message,
+                        vec![subject.site(place, "its cores touch the same bytes")],
+                    )
+                }
+            })
     }
 }

@@ -76,7 +76,8 @@ impl Rules {
                         "an operand of {} cannot start at partition {first}",
                         crate::render::count(rows, "partition")
                     ),
-                    "up to 32 partitions start at a multiple of 32, up to 64 at 0 or 64, and more at 0",
+                    "up to 32 partitions start at a multiple of 32, up to 64 at 0 or 64, and \
+                     more at 0",
                 ),
                 Breach::TwoSourcesInPsum => (
                     "both sources are in PSUM".into(),

@@ -1,4 +1,5 @@
-//! What each store to HBM wrote. Accesses that nothing orders do no harm if the values are the same either way.
+//! What each store to HBM wrote. Accesses that nothing orders do no harm if the values are the same
+//! either way.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,7 +10,8 @@ use opentrn_sim::observer::{Effect, Flow, Memories, Memory};
 use crate::shadow::Extent;
 use crate::trace::Trace;
 
-/// Later stores are not remembered, so any race with one is an error. This is an eighth of what a full trace takes.
+/// Later stores are not remembered, so any race with one is an error. This is an eighth of what a
+/// full trace takes.
 const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
@@ -21,7 +23,8 @@ pub struct Stores {
     bytes: Vec<u8>,
 }
 
-/// Whether it copies HBM onto itself, which kernels use as a fence. That is a read and a store like any other.
+/// Whether it copies HBM onto itself, which kernels use as a fence. That is a read and a store like
+/// any other.
 pub fn is_self_copy(effect: &Effect) -> bool {
     matches!(effect.reads[..], [(read, Flow::Bytes)] if Some(read) == effect.write && matches!(read.memory, Memory::Hbm(_)))
 }

@@ -69,8 +69,8 @@ impl<'a> Subject<'a> {
             .map_or("?", |opcode| opcode.name)
     }
 
-    /// Findings fold where their instructions agree in this. Each line of assembly is an instruction, so it counts
-    /// for nothing.
+    /// Findings fold where their instructions agree in this. Each line of assembly is an
+    /// instruction, so it counts for nothing.
     pub(crate) fn likeness(&self, place: Place) -> Likeness<'_> {
         let compiled = matches!(self.sources.provenance, Provenance::Members(_));
         let location = compiled.then(|| self.sources.location(place)).flatten();

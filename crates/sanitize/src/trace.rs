@@ -1,7 +1,8 @@
 //! The record of a run: its steps, what they touched, and what they waited for.
 //!
-//! An actor is an engine or a DMA queue. A step is one instruction or one transfer. Each actor counts its steps in
-//! ticks, two for each: the odd one when it has read, the even one when it has written.
+//! An actor is an engine or a DMA queue. A step is one instruction or one transfer. Each actor
+//! counts its steps in ticks, two for each: the odd one when it has read, the even one when it has
+//! written.
 
 use std::collections::VecDeque;
 
@@ -98,7 +99,8 @@ pub struct Trace {
     pub semaphores: Semaphores,
     /// The engines, then the queues as they come into use.
     actors: Vec<Actor>,
-    /// Which of two engines fills a queue first depends on the schedule, so each has an actor of its own there.
+    /// Which of two engines fills a queue first depends on the schedule, so each has an actor of
+    /// its own there.
     queues: HashMap<(Queue, Engine), usize>,
     /// The actor whose transfer each queue carried out last.
     running: HashMap<Queue, usize>,
@@ -166,7 +168,8 @@ impl Trace {
         id
     }
 
-    /// Between two steps of one actor, counting only those that write more than registers. Neighbours are 1 apart.
+    /// Between two steps of one actor, counting only those that write more than registers.
+    /// Neighbours are 1 apart.
     pub fn distance(&self, earlier: StepId, later: StepId) -> u32 {
         self.step(later).work - self.step(earlier).work
     }
@@ -258,7 +261,8 @@ impl Trace {
         };
         let round = self.arrivals.entry((barrier, party)).or_default();
         *round += 1;
-        // Nobody can come for the round after next before everyone has left this one, so two meetings serve.
+        // Nobody can come for the round after next before everyone has left this one, so two
+        // meetings serve.
         let fresh = self.meetings.len() as u32;
         let meeting = *self
             .meetings
@@ -280,7 +284,8 @@ impl Trace {
         );
     }
 
-    /// The engine learns of all who have arrived, sets every semaphore to zero, and arrives again to tell them.
+    /// The engine learns of all who have arrived, sets every semaphore to zero, and arrives again
+    /// to tell them.
     pub fn reset_at_barrier(&mut self, place: Place) {
         self.release(place);
         opentrn_sim::cleared(&[u32::MAX; 8], false).for_each(|update| self.update(place, update));

@@ -17,11 +17,14 @@ macro_rules! rules {
 
 rules! {
     SummationOrder Documented "matmul sums in the order measured on Trainium3";
-    Fp32Pair Documented "an fp32 low and high matmul pair runs as one pass, whose last bits can differ from a chip's";
+    Fp32Pair Documented "an fp32 low and high matmul pair runs as one pass, whose last bits can differ from a \
+         chip's";
     Fp32Split Confirmed "fp32 operands of the tensor engine split after 11 mantissa bits";
     FloatToInteger Documented "floats round to the nearest integer, ties to even, and saturate";
     Fp8 Documented "fp8 rounds to nearest even";
-    Fp8Range Inferred "on trn3 `fp8_e4` is E4M3FN unless the NEFF turns that off, and finite values saturate in casts to fp8 only if it sets `ocp_sat`, or under `NEURON_RT_ENABLE_OCP_SATURATION`";
+    Fp8Range Inferred "on trn3 `fp8_e4` is E4M3FN unless the NEFF turns that off, and finite values \
+         saturate in casts to fp8 only if it sets `ocp_sat`, or under \
+         `NEURON_RT_ENABLE_OCP_SATURATION`";
     ReducedFp32 Inferred "`f32r` keeps 11 mantissa bits";
     RareAluOp Documented "ALU operations that no checked vendor program uses";
     IntegerScalar Inferred "the scalars of integer ALU operations are integers";
@@ -31,7 +34,8 @@ rules! {
     ArrayTiling Documented "matmuls in column groups other than the first";
     DoublePixel Confirmed "in double-pixel mode, each step of a matmul's patterns takes two neighbouring elements";
     DoubleRow Inferred "in double-row mode, the third loop of a pattern leads from the first plane to the second";
-    ZeroPoint Documented "quantisation offsets are subtracted from the elements of u8 matmuls, whose sums are signed";
+    ZeroPoint Documented "quantisation offsets are subtracted from the elements of u8 matmuls, whose sums are \
+         signed";
     RareAccumulation Documented "matmul groups that span banks, start from PSUM's contents, or sum in bf16";
     AddFlag Inferred "trn3's accumulate flag adds only to PSUM cells that are marked as written";
     ParametricRelu Inferred "the parameter of an activation is the slope for negative values";

@@ -1,8 +1,10 @@
-//! The emulated machine: memories, five engines a core, DMA and semaphores. Internal: no stability promise.
+//! The emulated machine: memories, five engines a core, DMA and semaphores. Internal: no stability
+//! promise.
 //!
-//! [`Program::load`] decodes a NEFF once into bounds-checked operations (`decode`, `operation`). [`Program::run`]
-//! steps through each engine's stream in order, one whole instruction at a time, and blocks on semaphores
-//! (`schedule`). Threads never change that order: they only share the partitions of one instruction (`team`).
+//! [`Program::load`] decodes a NEFF once into bounds-checked operations (`decode`, `operation`).
+//! [`Program::run`] steps through each engine's stream in order, one whole instruction at a time,
+//! and blocks on semaphores (`schedule`). Threads never change that order: they only share the
+//! partitions of one instruction (`team`).
 
 mod decode;
 mod error;

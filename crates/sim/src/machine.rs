@@ -205,7 +205,8 @@ impl<'run> Machine<'run, '_> {
         }
     }
 
-    /// Carries out what needs no semaphore. `shared` is the operation's index, if several instructions have it.
+    /// Carries out what needs no semaphore. `shared` is the operation's index, if several
+    /// instructions have it.
     pub fn execute(
         &mut self,
         core: usize,

@@ -48,7 +48,8 @@ pub(crate) enum Task {
     End,
     /// It ends here even within a function.
     Exit,
-    /// The number of the core barrier that comes before and after it, and an index into the core's operations.
+    /// The number of the core barrier that comes before and after it, and an index into the core's
+    /// operations.
     CopyToCore {
         barrier: u32,
         operation: u32,
@@ -92,7 +93,8 @@ pub(crate) enum Operation {
     },
     Custom(Box<crate::gpsimd::Call>),
     Sequence(Vec<crate::sequence::Part>),
-    /// Has an operand in a register, so it is decoded again each time that it runs. The mask names the registers.
+    /// Has an operand in a register, so it is decoded again each time that it runs. The mask names
+    /// the registers.
     Late(Box<(Instruction, Option<layouts::DgeExtension>, u64)>),
     /// Stops the run if it is reached.
     Fault(Error),
@@ -154,7 +156,8 @@ pub(crate) struct Compute {
     pub partitions: usize,
     pub dst: View,
     pub inputs: [Operand; 4],
-    /// A row's result may depend on, or overwrite, other rows, so all are read before any is written.
+    /// A row's result may depend on, or overwrite, other rows, so all are read before any is
+    /// written.
     pub whole: bool,
 }
 
@@ -205,7 +208,8 @@ pub(crate) enum Kernel {
     Gather {
         keep_on_miss: bool,
     },
-    /// Inputs: the moving operand, the weights, and in double-row mode the moving operand's second plane.
+    /// Inputs: the moving operand, the weights, and in double-row mode the moving operand's second
+    /// plane.
     Matmul(Product),
     /// Inputs: the moving operand and the weights, scaled and staged as [`QUAD`] planes each.
     MatmulMx(Product),
@@ -352,7 +356,8 @@ pub(crate) struct Matmul {
     pub src: View,
     /// In double-row mode, the elements that meet each cell's second weight.
     pub second_plane: Option<View>,
-    /// The destination of a product, and that of a transpose. Only the loaded weights say which this is.
+    /// The destination of a product, and that of a transpose. Only the loaded weights say which
+    /// this is.
     pub sums: Result<View, Error>,
     pub moved: Result<View, Error>,
     pub tile: ArrayTile,

@@ -48,7 +48,8 @@ pub struct Options<'a> {
     /// What the engines' generators start from, until the program seeds them.
     pub generator_seed: u32,
     pub max_steps: u64,
-    /// Leaves out all that reads or writes memory, which is enough to follow branches that no data reaches.
+    /// Leaves out all that reads or writes memory, which is enough to follow branches that no data
+    /// reaches.
     pub registers_only: bool,
     /// The other ranks. Without them the program is rank 0 of 1.
     pub peers: Option<&'a Communicator>,
@@ -208,7 +209,8 @@ fn fp8_mode(neff: &Neff, runtime_saturates: bool) -> Result<(&'static Chip, bool
 }
 
 impl Program {
-    /// Decodes every instruction and descriptor, and refuses a program that has any which cannot be run.
+    /// Decodes every instruction and descriptor, and refuses a program that has any which cannot be
+    /// run.
     pub fn load(neff: &Neff) -> Result<Program> {
         Program::load_with(neff, Arithmetic::default())
     }
@@ -290,7 +292,8 @@ impl Program {
         self.draws_random_numbers
     }
 
-    /// The vendor's built-in GPSIMD functions that the program calls, for which opentrn has code of its own.
+    /// The vendor's built-in GPSIMD functions that the program calls, for which opentrn has code of
+    /// its own.
     pub fn substitutions(&self) -> &[String] {
         &self.substitutions
     }
@@ -334,8 +337,9 @@ impl Program {
         self.cores[place.core].steps[place.engine as usize].get(place.index)
     }
 
-    /// Buffers come in the NEFF's order. An output that aliases an input must hold that input's bytes, and the input's
-    /// own buffer is then not used. On-chip memory and scratch start as poison.
+    /// Buffers come in the NEFF's order. An output that aliases an input must hold that input's
+    /// bytes, and the input's own buffer is then not used. On-chip memory and scratch start as
+    /// poison.
     pub fn run(
         &self,
         inputs: &[&[u8]],
@@ -464,8 +468,9 @@ impl Program {
         summary
     }
 
-    /// Readies what a dense program is sure to write all over. A page fault during an instruction stalls every thread,
-    /// and on a virtual machine a huge page can take milliseconds. A helper starts from the other end.
+    /// Readies what a dense program is sure to write all over. A page fault during an instruction
+    /// stalls every thread, and on a virtual machine a huge page can take milliseconds. A helper
+    /// starts from the other end.
     fn provide_pages<'scope, 'run>(
         &self,
         scope: &'scope Scope<'scope, 'run>,
@@ -514,7 +519,8 @@ impl Program {
                     .for_each(|(pages, len)| backwards(pages, len));
             });
         }
-        // The engines write without asking, so all of their pages are in place before the first instruction.
+        // The engines write without asking, so all of their pages are in place before the first
+        // instruction.
         for region in on_chip {
             region
                 .huge_pages()

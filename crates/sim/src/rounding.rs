@@ -15,8 +15,9 @@ pub struct RoundingStream {
 
 /// How often one core has rounded results into each place.
 ///
-/// An instruction's noise is named by its destination and that count. A program without races writes a place in the
-/// same order under every schedule, so it gets the same bits. Two cores that do the same work get the same too.
+/// An instruction's noise is named by its destination and that count. A program without races
+/// writes a place in the same order under every schedule, so it gets the same bits. Two cores that
+/// do the same work get the same too.
 #[derive(Default)]
 pub(crate) struct Roundings(HashMap<u64, u64>);
 

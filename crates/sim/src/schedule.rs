@@ -1,8 +1,8 @@
 //! Which engine or DMA queue moves next.
 //!
-//! By default each engine runs until it blocks, and a DMA is done as soon as it is started. With a seed, engines
-//! move in random bursts and transfers finish at random later times, each queue in order. A program without races
-//! gives the same results either way.
+//! By default each engine runs until it blocks, and a DMA is done as soon as it is started. With a
+//! seed, engines move in random bursts and transfers finish at random later times, each queue in
+//! order. A program without races gives the same results either way.
 
 mod calls;
 mod collectives;

@@ -48,7 +48,8 @@ pub(crate) struct Sweep {
     pub stream: Stream,
 }
 
-/// An indirect operand: element n of `staged` stands for the one that lies index n elements past `origin`.
+/// An indirect operand: element n of `staged` stands for the one that lies index n elements past
+/// `origin`.
 #[derive(Clone, Copy)]
 pub(crate) struct List {
     pub indices: View,

@@ -1,7 +1,7 @@
 //! How much of an instruction each thread does.
 //!
-//! Host cores differ in speed: some are small, and some share their arithmetic with a busy neighbour. Equal parts
-//! would make every instruction wait for the slowest.
+//! Host cores differ in speed: some are small, and some share their arithmetic with a busy
+//! neighbour. Equal parts would make every instruction wait for the slowest.
 
 use std::ops::Range;
 

@@ -1,7 +1,8 @@
 //! Threads that share the parts of one instruction.
 //!
-//! An instruction takes microseconds, far less than waking a sleeping thread, so helpers spin between jobs. The
-//! leader does any part that its helper has not yet claimed, so a busy host costs time but never stalls the run.
+//! An instruction takes microseconds, far less than waking a sleeping thread, so helpers spin
+//! between jobs. The leader does any part that its helper has not yet claimed, so a busy host costs
+//! time but never stalls the run.
 
 use std::sync::RwLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -15,7 +16,8 @@ use crate::shares::{Share, Shares};
 pub(crate) const MAX_THREADS: usize = 16;
 /// Helpers start once this many parts could have been shared, so that a short run starts none.
 const PARTS_BEFORE_HIRING: usize = 512;
-/// Who ends first tells of the threads' speeds only if each part is this many times the least worth sharing.
+/// Who ends first tells of the threads' speeds only if each part is this many times the least worth
+/// sharing.
 const TELLING_SIZE: usize = 4;
 const SPINS_BEFORE_YIELDING: u32 = 1 << 10;
 const SPINS_BEFORE_SLEEPING: u32 = SPINS_BEFORE_YIELDING + (1 << 9);

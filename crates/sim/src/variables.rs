@@ -17,7 +17,8 @@ pub(crate) enum Backing {
     Scratch(u64),
 }
 
-/// The first regions are these for each core: its [`Space`]s, then its scratch area. Inputs and outputs follow.
+/// The first regions are these for each core: its [`Space`]s, then its scratch area. Inputs and
+/// outputs follow.
 pub(crate) const REGIONS_PER_CORE: usize = Space::ALL.len() + 1;
 
 #[derive(Clone, Copy)]
@@ -57,7 +58,8 @@ pub(crate) struct Variables {
     dge_tables: Vec<(u32, Vec<u32>)>,
 }
 
-/// Each variable has a device address of its own, this far from the next, so a stray address still names it.
+/// Each variable has a device address of its own, this far from the next, so a stray address still
+/// names it.
 const ADDRESS_SPACING_BITS: u32 = 39;
 
 /// Lays out the variables of every core.
@@ -299,7 +301,8 @@ impl Variables {
                 let pitch = Memory::Sbuf.stride() as isize;
                 let host = Space::Sbuf.stride() as isize;
                 let split = |each: &Loop| {
-                    // A loop of one round may have any step. In a longer one, a step this large is out of bounds anyway.
+                    // A loop of one round may have any step. In a longer one, a step this large is
+                    // out of bounds anyway.
                     let step = each.step.clamp(-1 << 40, 1 << 40);
                     let rows = if step.abs() < pitch {
                         0

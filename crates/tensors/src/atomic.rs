@@ -128,7 +128,8 @@ pub fn write_file(
     publish(written().map_err(|error| cannot_write(path, error))?)
 }
 
-/// `fill` writes into an empty folder. If `path` exists, those entries then move into it, and its others stay.
+/// `fill` writes into an empty folder. If `path` exists, those entries then move into it, and its
+/// others stay.
 pub fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), Error> {
     let written = || {
         let path = resolve(path)?;

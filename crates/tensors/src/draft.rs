@@ -1,4 +1,5 @@
-//! Hidden files and folders that go again, unless they are finished. A process that is interrupted removes them all.
+//! Hidden files and folders that go again, unless they are finished. A process that is interrupted
+//! removes them all.
 
 use std::fs::{self, File};
 use std::io;
@@ -38,7 +39,8 @@ impl Draft {
         parent: &Path,
         fill: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<Draft> {
-        // A file with no name goes even if the process is killed, or is another's, whose signals we leave alone.
+        // A file with no name goes even if the process is killed, or is another's, whose signals we
+        // leave alone.
         #[cfg(target_os = "linux")]
         {
             use rustix::fs::{AtFlags, CWD, OFlags, linkat, open};

@@ -42,7 +42,8 @@ pub fn tensor_name(path: &Path) -> String {
     name
 }
 
-/// In order of name. Hidden files are left out, such as the `._x.npy` that macOS leaves beside `x.npy`.
+/// In order of name. Hidden files are left out, such as the `._x.npy` that macOS leaves beside
+/// `x.npy`.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     let entries = std::fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());

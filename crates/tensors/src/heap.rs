@@ -92,7 +92,8 @@ fn exhausted(size: usize) {
         }
         Policy::Exit => {
             let _ = writeln!(std::io::stderr(), "error: opentrn is {}", Exhausted(size));
-            // SAFETY: it only ends the process. `exit` would run the host's handlers, which may allocate.
+            // SAFETY: it only ends the process. `exit` would run the host's handlers, which may
+            // allocate.
             unsafe { libc::_exit(EXIT_STATUS) }
         }
     }
@@ -114,8 +115,8 @@ pub fn try_reserve<T>(list: &mut Vec<T>, more: usize) -> Result<(), TryReserveEr
     under(Policy::Fail, || list.try_reserve_exact(more))
 }
 
-/// If `work` runs out of memory, `wanted` gets the size that it asked for, and this thread sleeps for ever with all
-/// that it holds. So `work` must hold no lock that other threads need.
+/// If `work` runs out of memory, `wanted` gets the size that it asked for, and this thread sleeps
+/// for ever with all that it holds. So `work` must hold no lock that other threads need.
 pub fn halting_when_exhausted<R>(wanted: &AtomicUsize, work: impl FnOnce() -> R) -> R {
     under(Policy::Halt(wanted), work)
 }

@@ -1,4 +1,5 @@
-//! Tensor files: safetensors, whole or sharded, npz and folders of npy. Internal: no stability promise.
+//! Tensor files: safetensors, whole or sharded, npz and folders of npy. Internal: no stability
+//! promise.
 
 pub mod atomic;
 pub mod draft;
@@ -21,8 +22,8 @@ pub use folder::{entries, file_name, has_ending};
 pub use memory::{Buffer, LFS_POINTER, is_lfs_pointer, map, map_or_drain};
 pub use stored::Stored;
 
-const PICKLED: &str = "`torch.save` wrote this, and only Python can read a pickle. For a dict of tensors, convert it \
-    with `safetensors.torch.save_file(torch.load(PATH), \"in.safetensors\")`";
+const PICKLED: &str = "`torch.save` wrote this, and only Python can read a pickle. For a dict of tensors, \
+     convert it with `safetensors.torch.save_file(torch.load(PATH), \"in.safetensors\")`";
 
 /// A file that cannot be read or written, and why.
 #[derive(Debug, thiserror::Error)]
@@ -50,8 +51,8 @@ pub struct View<'a> {
     pub data: &'a [u8],
 }
 
-/// Lists the tensors of a file or folder. The format is told from the content, and no data is read yet.
-/// Names may repeat.
+/// Lists the tensors of a file or folder. The format is told from the content, and no data is read
+/// yet. Names may repeat.
 pub fn open(path: &Path) -> Result<Vec<Stored>, Error> {
     if path.is_dir() {
         return folder::open(path);
@@ -138,7 +139,8 @@ impl Format {
     }
 }
 
-/// Says, before the work of making them, whether such tensors could be written there without harming `inputs`.
+/// Says, before the work of making them, whether such tensors could be written there without
+/// harming `inputs`.
 pub fn check_destination(
     path: &Path,
     tensors: &[(&str, DType)],

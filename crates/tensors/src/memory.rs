@@ -71,8 +71,8 @@ pub fn map(path: &Path) -> Result<Bytes, Error> {
         if metadata.len() < SMALL_FILE {
             return std::fs::read(path).map(Bytes::from);
         }
-        // SAFETY: the mapping is read-only, and we replace files by renaming, never in place. That no other
-        // process rewrites an input during a run is a documented condition of use.
+        // SAFETY: the mapping is read-only, and we replace files by renaming, never in place. That
+        // no other process rewrites an input during a run is a documented condition of use.
         unsafe { Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
     };
     unless_pointer(path, mapped())

@@ -62,7 +62,8 @@ pub fn check_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// Keeps the first error to itself, because a `ZipWriter` that meets one prints it to standard error.
+/// Keeps the first error to itself, because a `ZipWriter` that meets one prints it to standard
+/// error.
 struct Quiet<W> {
     sink: io::Result<W>,
     position: u64,

@@ -1,8 +1,9 @@
 //! Memory that nothing has written. It reads as [`POISON`], and costs nothing until it is written.
 //!
-//! A [`Poisoned`] area is private mappings of one file of poison, end to end, so the system copies each small page at
-//! its first write. That is always right, but takes six times as long as filling a huge page. A writer of many bytes
-//! therefore first asks [`HugePages`] to put huge pages with the same content in their place.
+//! A [`Poisoned`] area is private mappings of one file of poison, end to end, so the system copies
+//! each small page at its first write. That is always right, but takes six times as long as filling
+//! a huge page. A writer of many bytes therefore first asks [`HugePages`] to put huge pages with
+//! the same content in their place.
 #![allow(unsafe_code, reason = "memory mapping")]
 
 use std::collections::BTreeMap;
@@ -17,12 +18,14 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-/// Any number of these bytes is a NaN in every float type that has one, and -1 or the largest value of an integer type.
+/// Any number of these bytes is a NaN in every float type that has one, and -1 or the largest value
+/// of an integer type.
 pub const POISON: u8 = 0xff;
 pub const HUGE_PAGE: usize = 2 << 20;
 
-/// The file starts small, because writing it is part of every start-up. It grows with the areas that are alive, which
-/// keeps their mappings to a few thousand of the 65,530 that Linux allows a process by default.
+/// The file starts small, because writing it is part of every start-up. It grows with the areas
+/// that are alive, which keeps their mappings to a few thousand of the 65,530 that Linux allows a
+/// process by default.
 const FILE_BYTES: Range<usize> = 512 << 10..64 << 20;
 const MAPPINGS: usize = 1024;
 
@@ -109,7 +112,8 @@ unsafe fn map_end_to_end(
 /// Who is the first to write an area.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FirstWriter {
-    /// A run of a program, which provides each page before it writes there. Filling those halves their cost.
+    /// A run of a program, which provides each page before it writes there. Filling those halves
+    /// their cost.
     Program,
     Anyone,
 }
@@ -214,7 +218,8 @@ impl<'a> HugePages<'a> {
     /// `None` if there are none, as in any other kind of memory.
     ///
     /// # Safety
-    /// The bytes are valid for `'a`. While one thread provides a page, another writes it only after providing it too.
+    /// The bytes are valid for `'a`. While one thread provides a page, another writes it only after
+    /// providing it too.
     pub unsafe fn of(bytes: *mut [u8]) -> Option<HugePages<'a>> {
         if bytes.len() < HUGE_PAGE {
             return None;
@@ -277,7 +282,8 @@ impl<'a> HugePages<'a> {
         );
         let before = spare.as_ptr().align_offset(HUGE_PAGE);
         let new = spare.as_mut_ptr().wrapping_add(before);
-        // SAFETY: both pages are mapped, and nothing writes the old one meanwhile. A reader sees either of the two.
+        // SAFETY: both pages are mapped, and nothing writes the old one meanwhile. A reader sees
+        // either of the two.
         let moved = unsafe {
             match self.are_untouched {
                 true => new.write_bytes(POISON, HUGE_PAGE),
@@ -294,7 +300,8 @@ impl<'a> HugePages<'a> {
         if moved == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        // Another thread may be given the addresses that the page has left, so only those around them are unmapped.
+        // Another thread may be given the addresses that the page has left, so only those around
+        // them are unmapped.
         let spare = std::mem::ManuallyDrop::new(spare);
         // SAFETY: both ranges are still `spare`'s. An empty one is refused, to no effect.
         unsafe {

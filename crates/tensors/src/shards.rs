@@ -1,4 +1,5 @@
-//! A checkpoint in several safetensors files, named by their folder or by the JSON index among them.
+//! A checkpoint in several safetensors files, named by their folder or by the JSON index among
+//! them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Component, Path, PathBuf};
@@ -45,7 +46,10 @@ pub fn parse_index(path: &Path, file: &[u8]) -> Result<Vec<Shard>, Error> {
     let index: Index = serde_json::from_slice(without_mark(file)).map_err(|error| {
         Error::new(
             path,
-            format!("this JSON is not the index of a sharded checkpoint ({error}); name the tensors' file"),
+            format!(
+                "this JSON is not the index of a sharded checkpoint ({error}); name the \
+                 tensors' file"
+            ),
         )
     })?;
     let mut by_file = BTreeMap::<String, HashSet<String>>::new();
@@ -77,7 +81,8 @@ pub fn indices(folder: &Path) -> Result<Vec<PathBuf>, Error> {
 /// The files that the folder's index names, or else all of its safetensors files.
 pub fn in_folder(path: &Path) -> Result<Vec<Shard>, Error> {
     match &indices(path)?[..] {
-        // Among `.npy` files, a safetensors file that no index names is likely an earlier run's outputs.
+        // Among `.npy` files, a safetensors file that no index names is likely an earlier run's
+        // outputs.
         [] if !folder::files_ending(path, ".npy")?.is_empty() => Ok(Vec::new()),
         [] => {
             let files = folder::files_ending(path, ".safetensors")?;

@@ -1,4 +1,5 @@
-//! A tensor in a file. Its data is read on request, so a caller can refuse a wrong shape before paying for it.
+//! A tensor in a file. Its data is read on request, so a caller can refuse a wrong shape before
+//! paying for it.
 
 use std::io::Read;
 use std::path::Path;
@@ -122,7 +123,8 @@ impl Stored {
         }
     }
 
-    /// The elements, little-endian and in C order. They are copied only if the file stores them otherwise.
+    /// The elements, little-endian and in C order. They are copied only if the file stores them
+    /// otherwise.
     pub fn data(&self) -> Result<Bytes, String> {
         if let Some(cause) = &self.refusal {
             return Err(cause.clone());

@@ -7,8 +7,8 @@ struct Axis {
     index: usize,
 }
 
-/// The array of `shape` whose element `i` lies at `i · strides` in `data`. `None` if one would lie outside it, or if
-/// the array is larger than `data`.
+/// The array of `shape` whose element `i` lies at `i · strides` in `data`. `None` if one would lie
+/// outside it, or if the array is larger than `data`.
 pub fn gather(
     data: &[u8],
     element_size: usize,
@@ -70,7 +70,8 @@ pub fn c_strides(shape: &[usize]) -> Vec<usize> {
         .collect()
 }
 
-/// The data is taken as an array of `shape`, whose dimension `permutation[i]` becomes dimension `i`.
+/// The data is taken as an array of `shape`, whose dimension `permutation[i]` becomes dimension
+/// `i`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Transpose {
     pub shape: Vec<usize>,

@@ -1,8 +1,8 @@
 //! Modelled time on the chip, hardware traces, and reports of both. Internal: no stability promise.
 //!
-//! A [`Plan`] says what work each instruction is, whatever that costs. [`Plan::time`] plays it against a table of
-//! costs (`model`) and gives a [`Timeline`]. [`Trace::join`] gives one from a chip's own records (`ntff`). A
-//! [`Report`] shows either.
+//! A [`Plan`] says what work each instruction is, whatever that costs. [`Plan::time`] plays it
+//! against a table of costs (`model`) and gives a [`Timeline`]. [`Trace::join`] gives one from a
+//! chip's own records (`ntff`). A [`Report`] shows either.
 
 mod error;
 mod model;

@@ -52,8 +52,8 @@ impl Event {
         self.opcode().code < FIRST_CONTROL_OPCODE
     }
 
-    /// Whether a trace has its true start and end. A sequencer records only a part of its time, and GPSIMD records a
-    /// `dma` only once it has made the descriptors.
+    /// Whether a trace has its true start and end. A sequencer records only a part of its time, and
+    /// GPSIMD records a `dma` only once it has made the descriptors.
     pub fn is_traced_whole(&self) -> bool {
         self.computes()
             || (self.is_transfer

@@ -1,4 +1,5 @@
-//! Finds the operation that the compiler gets wrong, by compiling ever more exact beginnings of the graph.
+//! Finds the operation that the compiler gets wrong, by compiling ever more exact beginnings of the
+//! graph.
 
 use opentrn_hlo::eval::evaluate_on_ranks;
 use opentrn_hlo::{ComputationId, Instruction, InstructionId, Literal, Module, Op, Shape};
@@ -15,8 +16,8 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// An instruction of the computation before which all is well, and after which something is not. Each rank
-    /// has its own `arguments`.
+    /// An instruction of the computation before which all is well, and after which something is
+    /// not. Each rank has its own `arguments`.
     pub fn first(
         &self,
         id: ComputationId,

@@ -1,7 +1,8 @@
 //! A copy of a graph that rounds a little worse than a sound NEFF does.
 //!
-//! The difference between its results and the graph's shows how much this graph magnifies rounding on these inputs.
-//! Only the operands of inexact operations are rounded, so a graph that moves, compares or sorts gets no allowance.
+//! The difference between its results and the graph's shows how much this graph magnifies rounding
+//! on these inputs. Only the operands of inexact operations are rounded, so a graph that moves,
+//! compares or sorts gets no allowance.
 
 use opentrn_hlo::{
     BinaryOp, Computation, ElementType, Instruction, InstructionId, KnownCall, Module, Op, UnaryOp,

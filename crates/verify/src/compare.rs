@@ -11,10 +11,11 @@ const LOOSEST: f64 = 0.5;
 const MOST_NANS: f64 = 0.9;
 /// Fewer elements than this may well be all ones, or if they are integers, all zeros.
 const FEW: usize = 16;
-/// Integers that rounding moved are taken to move by small steps if jumps to anywhere would be this unlikely to.
+/// Integers that rounding moved are taken to move by small steps if jumps to anywhere would be this
+/// unlikely to.
 const UNLIKELY: f64 = 1e-3;
-/// An output that is this much smaller than another may be only rounding, as the gradient of an attention key's bias
-/// is. bf16 rounds by up to 1/256.
+/// An output that is this much smaller than another may be only rounding, as the gradient of an
+/// attention key's bias is. bf16 rounds by up to 1/256.
 const NEGLIGIBLE: f64 = 1.0 / 64.0;
 
 /// Two measures of a difference, or the most that each may be.
@@ -22,7 +23,8 @@ const NEGLIGIBLE: f64 = 1.0 / 64.0;
 pub struct Errors {
     /// For floats the relative L2 error, and for the rest the share of elements that differ.
     pub overall: f64,
-    /// The largest error of one element. A float's is over the sum of its own magnitude and the array's typical one.
+    /// The largest error of one element. A float's is over the sum of its own magnitude and the
+    /// array's typical one.
     pub element: f64,
 }
 
@@ -41,7 +43,8 @@ pub enum Blank {
 pub struct Comparison {
     pub name: String,
     pub shape: String,
-    /// As in [`Errors`]. Both are infinite (null in JSON) if a NaN or an infinity is on one side only.
+    /// As in [`Errors`]. Both are infinite (null in JSON) if a NaN or an infinity is on one side
+    /// only.
     pub error: f64,
     pub tolerance: f64,
     pub element_error: f64,
@@ -64,7 +67,8 @@ pub struct Element {
 /// What an expected array holds.
 #[derive(Clone, Copy)]
 struct Contents {
-    /// The median magnitude of its finite floats that are not zero, rounded down to a power of two; or else 0.
+    /// The median magnitude of its finite floats that are not zero, rounded down to a power of two;
+    /// or else 0.
     typical: f64,
     blank: Option<Blank>,
     is_constant: bool,
@@ -186,8 +190,9 @@ impl Comparison {
     }
 }
 
-/// How far rounding may move one integer, given how far it moved some. A quantised value goes to a neighbour, but a
-/// position, such as an argmax, may go anywhere, however short the jumps that were seen.
+/// How far rounding may move one integer, given how far it moved some. A quantised value goes to a
+/// neighbour, but a position, such as an argmax, may go anywhere, however short the jumps that were
+/// seen.
 fn integer_reach(moved: Errors, expected: &Literal) -> f64 {
     let count = expected.shape().count();
     let values = (0..count).map(|at| expected.integer_at(at));

@@ -1,6 +1,8 @@
-//! Finds where a NEFF parts from what the compiler makes of the graph today: it was edited, or has another origin.
+//! Finds where a NEFF parts from what the compiler makes of the graph today: it was edited, or has
+//! another origin.
 //!
-//! Both programs run, and what each instruction writes is put down to the HLO operation that its debug info names.
+//! Both programs run, and what each instruction writes is put down to the HLO operation that its
+//! debug info names.
 
 use std::hash::BuildHasher;
 

@@ -1,7 +1,7 @@
 //! Where each array of a graph comes from, with calls written out and tuples taken apart.
 //!
-//! An operation that only moves or converts all of an array is left out, so that `x * x` is seen as a square however
-//! its two operands were reshaped. The body of a loop is gone through once.
+//! An operation that only moves or converts all of an array is left out, so that `x * x` is seen as
+//! a square however its two operands were reshaped. The body of a loop is gone through once.
 
 use opentrn_hlo::{
     ArrayShape, BinaryOp, Computation, ComputationId, Instruction, KnownCall, LeafRanges, Literal,
@@ -64,7 +64,8 @@ pub struct Step<'a> {
 
 #[derive(Default)]
 pub struct Node<'a> {
-    /// `None` for an input. Of a step with several results, each is a node, and the first has the step.
+    /// `None` for an input. Of a step with several results, each is a node, and the first has the
+    /// step.
     pub step: Option<Step<'a>>,
     /// Whether it is the same for all inputs.
     pub is_constant: bool,
@@ -114,7 +115,8 @@ impl Step<'_> {
         }
     }
 
-    /// Whether each result is the operand in its place, moved or converted. A sum over ranks counts as a move.
+    /// Whether each result is the operand in its place, moved or converted. A sum over ranks counts
+    /// as a move.
     fn only_moves(&self) -> bool {
         use Op::*;
         match self.instruction.op {

@@ -1,7 +1,8 @@
 //! Compares a NEFF with the HLO that it was compiled from. Internal: no stability promise.
 //!
-//! The NEFF runs on the emulator and the graph on the reference evaluator, both on every rank. Where one of our own
-//! NEFFs is wrong, `contrast` or `bisect` finds the operation at which it goes wrong.
+//! The NEFF runs on the emulator and the graph on the reference evaluator, both on every rank.
+//! Where one of our own NEFFs is wrong, `contrast` or `bisect` finds the operation at which it goes
+//! wrong.
 
 mod bisect;
 mod coarse;
@@ -115,8 +116,8 @@ impl Pair {
         inputs::made_up(&self.model, &self.module, seed)
     }
 
-    /// As many as the graph's header has, or else as the NEFF names. Where any number would do, two: on one rank an
-    /// all-reduce changes nothing, so a NEFF would pass without it.
+    /// As many as the graph's header has, or else as the NEFF names. Where any number would do,
+    /// two: on one rank an all-reduce changes nothing, so a NEFF would pass without it.
     pub fn ranks(&self) -> usize {
         match (self.module.grid, self.model.ranks().get()) {
             (Some([replicas, partitions]), _) => replicas * partitions,
@@ -144,7 +145,8 @@ fn reduces_among_any_ranks(module: &Module) -> bool {
         .unwrap_or(false)
 }
 
-/// Takes each rank's program and inputs. Without a `tolerance`, each output gets one that suits the NEFF's arithmetic.
+/// Takes each rank's program and inputs. Without a `tolerance`, each output gets one that suits the
+/// NEFF's arithmetic.
 pub fn verify(
     ranks: &[(&Pair, &Tensors)],
     tolerance: Option<f64>,

@@ -8,7 +8,8 @@ use crate::flow::Flow;
 use crate::precision::Precision;
 use crate::{Output, ports};
 
-/// The roundings of fewer elements than this may cancel by chance, so their drift is measured again.
+/// The roundings of fewer elements than this may cancel by chance, so their drift is measured
+/// again.
 const FEW_ELEMENTS: usize = 64;
 const MEASUREMENTS: u32 = 3;
 

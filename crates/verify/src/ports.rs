@@ -1,5 +1,5 @@
-//! Between a NEFF's tensors and a graph's arrays, which share names and, but for f64 and the weights that a
-//! wrapper transposes, bytes.
+//! Between a NEFF's tensors and a graph's arrays, which share names and, but for f64 and the
+//! weights that a wrapper transposes, bytes.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,8 @@ fn is_narrowed(port: &Port, bytes: usize) -> bool {
     port.shape.element == ElementType::F64 && 2 * bytes == port.shape.bytes()
 }
 
-/// The port's own shape and type, where a NEFF may declare fp8 as bytes or a 64-bit integer as two halves.
+/// The port's own shape and type, where a NEFF may declare fp8 as bytes or a 64-bit integer as two
+/// halves.
 pub fn shape_in_neff(port: &Port, bytes: usize) -> ArrayShape {
     if is_narrowed(port, bytes) {
         port.shape.with_element(ElementType::F32)

@@ -13,12 +13,14 @@ use crate::compare::Errors;
 const FP32_TOLERANCE: f64 = 1e-3;
 /// In units of the last place of the graph's narrowest float, fp8 apart.
 const ROUNDINGS: f64 = 2.0;
-/// A compiler rounds at other places than the evaluator does, so its error is only of the same order.
+/// A compiler rounds at other places than the evaluator does, so its error is only of the same
+/// order.
 const MARGIN: f64 = 3.0;
-/// One element's error, in units of the tolerance that comes from the types, which is itself a bound on a rounding.
+/// One element's error, in units of the tolerance that comes from the types, which is itself a
+/// bound on a rounding.
 const WORST_OF_TYPES: f64 = 2.0;
-/// The same for `--tolerance`, which may be just above the L2 error: the largest of 10^9 normal errors is 6 of their
-/// deviations, and `typical` may be a third of the root mean square.
+/// The same for `--tolerance`, which may be just above the L2 error: the largest of 10^9 normal
+/// errors is 6 of their deviations, and `typical` may be a third of the root mean square.
 const WORST_OF_GIVEN: f64 = 20.0;
 
 pub struct Precision {
@@ -96,7 +98,8 @@ impl Precision {
         }
     }
 
-    /// Each rank's outputs where the graph rounds worse than the NEFF should, and by `extra` bits more.
+    /// Each rank's outputs where the graph rounds worse than the NEFF should, and by `extra` bits
+    /// more.
     pub fn evaluate_coarsely(
         &self,
         graphs: &[(&Module, &[Literal])],

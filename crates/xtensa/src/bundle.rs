@@ -1,4 +1,5 @@
-//! The formats of the wide instructions. Only their lengths and slots are public, not what the slots hold.
+//! The formats of the wide instructions. Only their lengths and slots are public, not what the
+//! slots hold.
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Bundle {

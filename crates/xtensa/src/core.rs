@@ -13,7 +13,8 @@ pub(crate) struct Core {
     pub pc: u32,
     /// The registers of the present window.
     pub a: [u32; 16],
-    /// The callers' `a0` to `a7`. The chip spills these to the stack; a program that keeps to the ABI cannot tell.
+    /// The callers' `a0` to `a7`. The chip spills these to the stack; a program that keeps to the
+    /// ABI cannot tell.
     windows: Vec<[u32; 8]>,
     shift: u32,
     flags: u32,
@@ -62,7 +63,8 @@ impl Core {
         }
     }
 
-    /// Executes `steps` instructions, or fewer if the core halts. After a stop, `pc` is the instruction at fault.
+    /// Executes `steps` instructions, or fewer if the core halts. After a stop, `pc` is the
+    /// instruction at fault.
     pub fn run(&mut self, code: &Code, shared: &mut Shared, steps: u64) -> Result<(), Cause> {
         let mut pc = self.pc;
         let mut left = steps;

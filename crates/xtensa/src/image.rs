@@ -202,7 +202,8 @@ impl<'a> Image<'a> {
         self.operator_table.is_some()
     }
 
-    /// Checks that it can be loaded as one of the vendor's libraries, which are linked once for each core.
+    /// Checks that it can be loaded as one of the vendor's libraries, which are linked once for
+    /// each core.
     pub fn admit(&self, core: u32, cores: u32) -> Result<(), Refusal> {
         check_core_count(cores)?;
         require!(

@@ -1,10 +1,12 @@
-//! The scalar instructions. Each is one row here and one arm in `core`; the decoder and printer derive from the rows.
+//! The scalar instructions. Each is one row here and one arm in `core`; the decoder and printer
+//! derive from the rows.
 
 use std::sync::LazyLock;
 
 use crate::bundle::{self, BUNDLES};
 
-/// Which fields are operands. `r`, `s` and `t` are the standard four-bit fields at bits 12, 8 and 4.
+/// Which fields are operands. `r`, `s` and `t` are the standard four-bit fields at bits 12, 8 and
+/// 4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Form {
     Bare,
@@ -95,7 +97,8 @@ instructions! {
     Movi "movi" 0x00a002 MoveImmediate; Const16 "const16" 0x000004 Const16;
     Moveqz "moveqz" 0x830000 Rst;       Movnez "movnez" 0x930000 Rst;       Movltz "movltz" 0xa30000 Rst;
     Movgez "movgez" 0xb30000 Rst;       Movf "movf" 0xc30000 MoveOnFlag;    Movt "movt" 0xd30000 MoveOnFlag;
-    // No document gives these two encodings. They are read off the vendor's library, beside its published listings.
+    // No document gives these two encodings. They are read off the vendor's library, beside its
+    // published listings.
     AddiA "addi.a" 0x000035 AddAddress; MovA "mov.a" 0xff0050 Rs;
 
     Mull "mull" 0x820000 Rst;           Muluh "muluh" 0xa20000 Rst;         Mulsh "mulsh" 0xb20000 Rst;
@@ -194,7 +197,8 @@ pub(crate) const UNSIGNED_CONSTANTS: [u32; 16] = [
     32768, 65536, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32, 64, 128, 256,
 ];
 
-/// Targets are absolute. A branch on a bit has its number in `t`, and `extui` its shift in `s` and its mask in `imm`.
+/// Targets are absolute. A branch on a bit has its number in `t`, and `extui` its shift in `s` and
+/// its mask in `imm`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Instruction {
     pub op: Op,
@@ -209,7 +213,8 @@ fn scalar_bytes(word: u32) -> usize {
 }
 
 impl Instruction {
-    /// Decodes the start of `code`, which lies at `pc`. An instruction that is cut short is unknown.
+    /// Decodes the start of `code`, which lies at `pc`. An instruction that is cut short is
+    /// unknown.
     pub fn decode(code: &[u8], pc: u32) -> Instruction {
         // The masks and rows for each value of the lowest four bits.
         static GROUPS: LazyLock<[Vec<(u32, &Row)>; 16]> = LazyLock::new(|| {

@@ -1,8 +1,9 @@
 //! The GPSIMD engine's eight Xtensa cores. Internal: no stability promise.
 //!
-//! An ELF file is an [`Image`], which can be listed. One that `toolchain` built becomes a [`Library`], whose operators
-//! run on the cluster. Only scalar instructions execute: the layouts of the Vision-Q7's bundles are not public.
-//! Guest code reaches nothing but the slices in a [`Call`], and this crate has no `unsafe`.
+//! An ELF file is an [`Image`], which can be listed. One that `toolchain` built becomes a
+//! [`Library`], whose operators run on the cluster. Only scalar instructions execute: the layouts
+//! of the Vision-Q7's bundles are not public. Guest code reaches nothing but the slices in a
+//! [`Call`], and this crate has no `unsafe`.
 
 #![forbid(unsafe_code)]
 

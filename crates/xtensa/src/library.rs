@@ -1,4 +1,5 @@
-//! A library of operators that `toolchain` built, admitted and decoded. `docs/formats.md` has its layout.
+//! A library of operators that `toolchain` built, admitted and decoded. `docs/formats.md` has its
+//! layout.
 
 use std::ops::Range;
 

@@ -1,7 +1,8 @@
 //! Disassembly of an ELF file.
 //!
-//! Instructions have four lengths and zeros pad between them, so a plain sweep loses its footing. Symbols say where
-//! code is. In a stripped file, function prologues and branch targets do, and padding ends where what follows decodes.
+//! Instructions have four lengths and zeros pad between them, so a plain sweep loses its footing.
+//! Symbols say where code is. In a stripped file, function prologues and branch targets do, and
+//! padding ends where what follows decodes.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -201,7 +202,8 @@ impl fmt::Display for Share {
             .map(|bytes| 100.0 * bytes as f64 / total.max(1) as f64);
         write!(
             f,
-            "{total} bytes of instructions: {scalar:.1}% scalar, {bundles:.1}% bundles, {unknown:.1}% unknown"
+            "{total} bytes of instructions: {scalar:.1}% scalar, {bundles:.1}% bundles, \
+             {unknown:.1}% unknown"
         )
     }
 }

@@ -1,4 +1,5 @@
-//! One core's view of memory. `guest/operator.ld` and `guest/runtime.c` repeat the addresses that they need.
+//! One core's view of memory. `guest/operator.ld` and `guest/runtime.c` repeat the addresses that
+//! they need.
 
 /// The core's own data RAM, which starts with the description of the call.
 pub const DATA_RAM: u32 = 0x0008_0000;
@@ -18,7 +19,8 @@ pub const PARTITION_STRIDE: u32 = 0x4_0000;
 pub const PSUM: u32 = 0x8200_0000;
 pub const PSUM_END: u32 = 0x8240_0000;
 
-/// The core's private memory. The stack comes first, so that an overflow runs into unmapped addresses.
+/// The core's private memory. The stack comes first, so that an overflow runs into unmapped
+/// addresses.
 pub const PRIVATE: u32 = 0x8400_0000;
 pub const PRIVATE_BYTES: u32 = 2 << 20;
 pub const STACK_TOP: u32 = PRIVATE + (512 << 10);

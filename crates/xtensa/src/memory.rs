@@ -17,7 +17,8 @@ pub enum Bytes<'a> {
 #[derive(Clone, Copy)]
 pub struct Window<'a> {
     pub bytes: Bytes<'a>,
-    /// The caller's number for the memory that the bytes are part of, and their position in it, for traces.
+    /// The caller's number for the memory that the bytes are part of, and their position in it, for
+    /// traces.
     pub memory: usize,
     pub start: usize,
 }
@@ -183,7 +184,8 @@ struct Mapping<'a> {
 pub(crate) struct Shared<'a> {
     sbuf: Sbuf<'a>,
     mappings: Vec<Mapping<'a>>,
-    /// For each page from [`map::ARGUMENTS`] on, its mapping. An argument also owns an empty page on either side.
+    /// For each page from [`map::ARGUMENTS`] on, its mapping. An argument also owns an empty page
+    /// on either side.
     pages: Vec<u16>,
     /// The bytes of a partition that were written in any of them.
     pub sbuf_written: Option<Range<u32>>,

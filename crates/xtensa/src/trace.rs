@@ -1,7 +1,7 @@
 //! Which shared bytes a call touched, and where its cores raced.
 //!
-//! Nothing orders the cores within a call. So two of them race exactly if they touch one byte and one of them writes
-//! it, in whatever order they ran here.
+//! Nothing orders the cores within a call. So two of them race exactly if they touch one byte and
+//! one of them writes it, in whatever order they ran here.
 
 use rustc_hash::FxHashMap;
 

@@ -19,7 +19,8 @@ impl Lifetime {
     };
 }
 
-/// From the first mention to the last, widened to the whole of each loop that holds only one of the two.
+/// From the first mention to the last, widened to the whole of each loop that holds only one of the
+/// two.
 pub(super) fn lifetimes(program: &Program) -> Vec<Lifetime> {
     let mut lifetimes = vec![Lifetime::NEVER; program.kernel.buffers.len()];
     // The loops around the current statement, and for every `loop` and `if` whether it is a loop.

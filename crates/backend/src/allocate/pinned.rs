@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::Layout;
 use crate::ir::*;
 
-/// Places the pinned tiles of one memory, and returns the widest range of it that none of them ever uses.
+/// Places the pinned tiles of one memory, and returns the widest range of it that none of them ever
+/// uses.
 pub(super) fn place_pinned(
     kernel: &Kernel,
     space: Space,

@@ -1,4 +1,5 @@
-//! One on-chip memory, handed out in rotation so that the address just freed is the last to be used again.
+//! One on-chip memory, handed out in rotation so that the address just freed is the last to be used
+//! again.
 
 use std::ops::Range;
 
@@ -131,7 +132,8 @@ impl Ring {
         tiles
     }
 
-    /// The tiles whose removal makes a hole at the least total cost. A cost of `None` keeps a tile where it is.
+    /// The tiles whose removal makes a hole at the least total cost. A cost of `None` keeps a tile
+    /// where it is.
     pub fn cheapest_victims(
         &self,
         size: usize,

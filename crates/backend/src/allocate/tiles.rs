@@ -1,7 +1,7 @@
 //! Places tiles in SBUF and PSUM, in program order, and spills SBUF to HBM when it is full.
 //!
-//! A tile that comes back from HBM is a new buffer, so that each buffer has one address. Control statements empty
-//! SBUF, which makes every path into a block agree on where the tiles are.
+//! A tile that comes back from HBM is a new buffer, so that each buffer has one address. Control
+//! statements empty SBUF, which makes every path into a block agree on where the tiles are.
 
 use super::lifetimes::{Lifetime, lifetimes};
 use super::pinned::place_pinned;
@@ -163,7 +163,8 @@ impl Placer<'_> {
         let is_control = statement.op.is_control();
         self.origin = statement.origin;
         if let Err(tile) = own.iter().try_for_each(|mention| self.bring_in(mention)) {
-            // The statement's own tiles may be what splits the free space, so start again from nothing.
+            // The statement's own tiles may be what splits the free space, so start again from
+            // nothing.
             if self.program.kernel.buffer(tile).space == Space::Sbuf {
                 self.empty_sbuf();
                 self.sbuf.rewind();

@@ -19,7 +19,8 @@ pub(crate) fn is_bitwise(op: AluOp) -> bool {
     )
 }
 
-/// A layout whose other fields are at their defaults. `field / type_field = view` fills in a tile and its type.
+/// A layout whose other fields are at their defaults. `field / type_field = view` fills in a tile
+/// and its type.
 macro_rules! layout {
     ($operands:ident, $layout:ident { $($tile:ident / $dtype:ident = $view:expr),* ; $($field:ident $(: $value:expr)?),* $(,)? }) => {{
         #[allow(clippy::needless_update, reason = "some callers give every field")]
@@ -66,7 +67,8 @@ pub(super) fn activate(
     scale: &Scalar,
     bias: &Scalar,
 ) -> layouts::Activate {
-    // The vendor's programs mark the unused parameter as a pointer whenever the bias is an immediate.
+    // The vendor's programs mark the unused parameter as a pointer whenever the bias is an
+    // immediate.
     let parameter = if let Scalar::Immediate(_) = bias {
         isa::Scalar::Pointer(Address(0))
     } else {

@@ -1,7 +1,8 @@
 //! Loops and conditionals, as the same branches on every engine.
 //!
-//! Between two blocks all engines meet, the semaphores are cleared and any condition is read, and they meet again. So
-//! every block counts from zero whichever way it is reached, and no engine can overwrite a condition too early.
+//! Between two blocks all engines meet, the semaphores are cleared and any condition is read, and
+//! they meet again. So every block counts from zero whichever way it is reached, and no engine can
+//! overwrite a condition too early.
 
 use opentrn_isa::{self as isa, BranchMode, BranchTest, ClearMode, Register, layouts};
 

@@ -1,4 +1,5 @@
-//! A transfer of any rank as descriptors like the vendor's: the same loops on both sides, at most three round a run.
+//! A transfer of any rank as descriptors like the vendor's: the same loops on both sides, at most
+//! three round a run.
 
 use opentrn_neff::{Access, DType, Descriptor, DmaOp};
 
@@ -65,7 +66,8 @@ impl Side {
     }
 }
 
-/// Splits loops until both sides have the same counts. False, with both walks unchanged, if they do not divide.
+/// Splits loops until both sides have the same counts. False, with both walks unchanged, if they do
+/// not divide.
 fn match_loops(a: &mut Side, b: &mut Side) -> bool {
     let mut n = 0;
     while let (Some(&(left, _)), Some(&(right, _))) = (a.loops.get(n), b.loops.get(n)) {

@@ -207,8 +207,8 @@ impl<'a> Memory<'a> {
         }
     }
 
-    /// The instruction that starts a transfer, and its signal; `None` for any other operation. `total` gives the count
-    /// that a semaphore reaches without this transfer.
+    /// The instruction that starts a transfer, and its signal; `None` for any other operation.
+    /// `total` gives the count that a semaphore reaches without this transfer.
     pub fn transfer(
         &mut self,
         op: &Op,
@@ -225,7 +225,8 @@ impl<'a> Memory<'a> {
         };
         let queue = self.queue(engine, Traffic::Indirect);
         let semaphore = self.core.queues[queue].semaphores[0];
-        // The transfer signals twice: when the addresses have been read, and when the data have moved.
+        // The transfer signals twice: when the addresses have been read, and when the data have
+        // moved.
         let halfway = total(semaphore) + u32::from(INDIRECT_RINGS);
         let counts = [1, data.partitions.into()];
         let layout = layouts::IndirectDma {

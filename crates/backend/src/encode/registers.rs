@@ -23,7 +23,8 @@ pub(super) fn load(operands: Operands, register: Register, word: &View) -> isa::
     })
 }
 
-/// Sets [`OFFSET`] to `base + index * step`. From `limit` on it is all ones, which lies outside every memory.
+/// Sets [`OFFSET`] to `base + index * step`. From `limit` on it is all ones, which lies outside
+/// every memory.
 pub(super) fn displace(
     operands: Operands,
     index: &View,

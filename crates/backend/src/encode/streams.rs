@@ -38,7 +38,8 @@ impl Streams {
             .for_each(|engine| self.plain(engine, op));
     }
 
-    /// The first of `ops` takes the first wait, and the last the update. Other waits get slots of their own.
+    /// The first of `ops` takes the first wait, and the last the update. Other waits get slots of
+    /// their own.
     pub fn emit(&mut self, engine: Engine, waits: &mut Vec<Wait>, ops: &[Op], update: Update) {
         for pair in waits.get(1..).unwrap_or_default().rchunks(2) {
             let wait2 = pair.get(1).copied().unwrap_or_default();

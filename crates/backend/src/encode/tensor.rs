@@ -25,8 +25,8 @@ fn tile(operands: Operands, view: &View) -> Tile<3> {
     }
 }
 
-/// Weights load from the last column to the first. As in the vendor's programs, 128 narrow columns come as four bands,
-/// which the array takes in at once.
+/// Weights load from the last column to the first. As in the vendor's programs, 128 narrow columns
+/// come as four bands, which the array takes in at once.
 fn weights_tile(operands: Operands, weights: &View) -> Tile<3> {
     let mut tile: Tile<3> = operands.backwards(weights);
     if let ([128, 1, 1], 2, Some(band)) = (
@@ -41,7 +41,8 @@ fn weights_tile(operands: Operands, weights: &View) -> Tile<3> {
     tile
 }
 
-/// A source of a matmul. In double-row mode, the third loop leads from its first plane to its second.
+/// A source of a matmul. In double-row mode, the third loop leads from its first plane to its
+/// second.
 fn source(view: &View, perf: PerfMode, tile_of: impl Fn(&View) -> Tile<3>) -> Tile<3> {
     let Some((plane, step)) = (perf == PerfMode::DoubleRow)
         .then(|| view.planes())
@@ -84,7 +85,8 @@ impl TensorEngine {
         self.loaded = None;
     }
 
-    /// `undisturbed` says that the operation has no wait, so that the last weights cannot have been written since.
+    /// `undisturbed` says that the operation has no wait, so that the last weights cannot have been
+    /// written since.
     pub fn encode(
         &mut self,
         operands: Operands,
@@ -130,7 +132,8 @@ impl TensorEngine {
             Generation::Trn1 => (if fp32 || columns < 128 { 2 } else { 15 }, 16),
             _ => (0, 0),
         };
-        // As in the vendor's trn3 program, a matmul of floats names the type of its result, and a transpose does not.
+        // As in the vendor's trn3 program, a matmul of floats names the type of its result, and a
+        // transpose does not.
         let names_result = operands.kernel.chip.generation >= Generation::Trn3
             && !transpose
             && dst.dtype != Dtype::U32;

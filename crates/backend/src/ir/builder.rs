@@ -72,7 +72,8 @@ impl Builder {
         view
     }
 
-    /// An output with an `alias` is the same memory as that input: a write to it changes what later reads get.
+    /// An output with an `alias` is the same memory as that input: a write to it changes what later
+    /// reads get.
     pub fn output(&mut self, tensor: Tensor, dtype: Dtype) -> View {
         let view = self.buffer(
             Space::Output(self.kernel.outputs.len()),

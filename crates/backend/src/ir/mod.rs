@@ -1,8 +1,9 @@
 //! The kernel IR: one sequential program on virtual buffers.
 //!
-//! A kernel means what its statements do when run one after another. The back end finds the parallelism. Buffers
-//! are untyped bytes that can be written many times; one lives from its first mention to its last. One that is
-//! mentioned only inside a loop keeps nothing from one iteration to the next.
+//! A kernel means what its statements do when run one after another. The back end finds the
+//! parallelism. Buffers are untyped bytes that can be written many times; one lives from its first
+//! mention to its last. One that is mentioned only inside a loop keeps nothing from one iteration
+//! to the next.
 
 mod builder;
 mod function;
@@ -30,8 +31,8 @@ pub struct Kernel {
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     pub buffers: Vec<Buffer>,
-    /// For the first so many buffers: a tile's fixed address, if it has one. Such tiles may overlap each other, are
-    /// never spilled, and keep their data across control flow.
+    /// For the first so many buffers: a tile's fixed address, if it has one. Such tiles may overlap
+    /// each other, are never spilled, and keep their data across control flow.
     pub pinned: Vec<Option<u32>>,
     /// The first is the unknown origin.
     pub origins: Vec<Origin>,

@@ -1,8 +1,9 @@
 //! The operations. Each is one row here, one rule in `verify` and one arm in `encode`.
 //!
-//! Engines compute in fp32 and round once to the destination's type, unless a row says otherwise. All operands of
-//! an engine's operation have the same number of partitions and of elements, unless a row says otherwise; their
-//! shapes may differ. The engines that can run an operation follow its name, the usual one first.
+//! Engines compute in fp32 and round once to the destination's type, unless a row says otherwise.
+//! All operands of an engine's operation have the same number of partitions and of elements, unless
+//! a row says otherwise; their shapes may differ. The engines that can run an operation follow its
+//! name, the usual one first.
 
 use std::fmt;
 
@@ -100,7 +101,8 @@ impl Op {
         self.engines().is_empty()
     }
 
-    /// Whether it uses state of its engine that no operand names. Such statements keep their order on each engine.
+    /// Whether it uses state of its engine that no operand names. Such statements keep their order
+    /// on each engine.
     pub const fn is_stateful(&self) -> bool {
         use Op::*;
         match self {
@@ -151,27 +153,32 @@ impl Op {
 }
 
 operations! {
-    /// Copies a stream between HBM and SBUF, or within either. Differing types make it a cast. The two sides need
-    /// only the same total of elements, and may start at any partition. It is fast when the runs are long.
+    /// Copies a stream between HBM and SBUF, or within either. Differing types make it a cast. The
+    /// two sides need only the same total of elements, and may start at any partition. It is fast
+    /// when the runs are long.
     Dma "dma" [Sp, Act, Pool] { dst: Region => Write, src: Region => Read }
-    /// `dst[p, j, ..] = table[indices[p, j] * step ..]`, a contiguous run for each index. `dst` is contiguous in
-    /// SBUF, `table` is the place in HBM of index 0, and `step` counts elements. Indices must be in range.
+    /// `dst[p, j, ..] = table[indices[p, j] * step ..]`, a contiguous run for each index. `dst` is
+    /// contiguous in SBUF, `table` is the place in HBM of index 0, and `step` counts elements.
+    /// Indices must be in range.
     Gather "gather" [Pool] { dst: View => Write, table: View => Read, indices: View => Read, step: u32 }
     /// The reverse of `gather`. Where indices repeat, any one of the runs is kept.
     Scatter "scatter" [Pool] { table: View => Update, src: View => Read, indices: View => Read, step: u32 }
-    /// What `gather` becomes: each partition's run comes from its 64-bit address, which points into `table`.
+    /// What `gather` becomes: each partition's run comes from its 64-bit address, which points into
+    /// `table`.
     IndirectLoad "indirect_load" [Pool] { dst: View => Write, table: View => Read, addresses: View => Read }
     /// What `scatter` becomes.
     IndirectStore "indirect_store" [Pool] { table: View => Update, src: View => Read, addresses: View => Read }
 
-    /// `dst[c, n] += sum over k of weights[k, c] * moving[k, n]`, where `k` and `dst`'s `c` are partitions. `dst`
-    /// is fp32 (u32 for u8 operands) within one PSUM bank. `begin` makes the whole bank count as zeros for this
-    /// and later matmuls, and leaves its data in place for readers. With `double_row`, from trn2 on, each fp8 source
-    /// is two [planes](View::planes), and `k` runs over both.
+    /// `dst[c, n] += sum over k of weights[k, c] * moving[k, n]`, where `k` and `dst`'s `c` are
+    /// partitions. `dst` is fp32 (u32 for u8 operands) within one PSUM bank. `begin` makes the
+    /// whole bank count as zeros for this and later matmuls, and leaves its data in place for
+    /// readers. With `double_row`, from trn2 on, each fp8 source is two [planes](View::planes), and
+    /// `k` runs over both.
     Matmul "matmul" [Pe] {
         dst: View => Update, weights: View => Read, moving: View => Read, begin: bool, double_row: bool,
     }
-    /// `dst[c, k] = src[k, c]`, bit for bit, into one PSUM bank, from trn2 on. `identity` is a `k` by `k` identity.
+    /// `dst[c, k] = src[k, c]`, bit for bit, into one PSUM bank, from trn2 on. `identity` is a `k`
+    /// by `k` identity.
     Transpose "transpose" [Pe] { dst: View => Write, src: View => Read, identity: View => Read }
 
     /// `dst = function(src * scale + bias)`
@@ -184,21 +191,25 @@ operations! {
         bias: Scalar => Read,
     }
 
-    /// `dst = a op b`. Integer operations (`AddInt`, ...) run on `Pool`. Bitwise ones move bits unconverted.
+    /// `dst = a op b`. Integer operations (`AddInt`, ...) run on `Pool`. Bitwise ones move bits
+    /// unconverted.
     TensorTensor "tensor_tensor" [Dve, Pool] { op: AluOp, dst: View => Write, a: View => Read, b: View => Read }
-    /// `dst = (src op0 scalar0) op1 scalar1`, where `Bypass` leaves a step out. Both steps are bitwise or neither.
+    /// `dst = (src op0 scalar0) op1 scalar1`, where `Bypass` leaves a step out. Both steps are
+    /// bitwise or neither.
     TensorScalar "tensor_scalar" [Dve, Pool] {
         dst: View => Write, src: View => Read, op0: AluOp, scalar0: Scalar => Read, op1: AluOp,
         scalar1: Scalar => Read, reverse: Reverse,
     }
-    /// `dst = src * scale + bias`, exactly, on integers of up to 64 bits. An immediate bias is an i32.
+    /// `dst = src * scale + bias`, exactly, on integers of up to 64 bits. An immediate bias is an
+    /// i32.
     IntegerAffine "integer_affine" [Pool] { dst: View => Write, src: View => Read, scale: i32, bias: Scalar => Read }
     /// Moves bits if the types are the same, and otherwise converts through fp32.
     Copy "copy" [Dve, Act, Pool] { dst: View => Write, src: View => Read }
     Reciprocal "reciprocal" [Dve] { dst: View => Write, src: View => Read }
     /// Fills with the low bits of `bits`.
     Memset "memset" [Dve, Pool] { dst: View => Write, bits: Word }
-    /// Reduces the innermost `dims` loops of `src`; `dst` has an element for each round of the others.
+    /// Reduces the innermost `dims` loops of `src`; `dst` has an element for each round of the
+    /// others.
     Reduce "reduce" [Dve] { op: AluOp, dst: View => Write, src: View => Read, dims: u32, negate: bool }
     /// Reduces across partitions, into one.
     LaneReduce "lane_reduce" [Pool] { op: LaneReduceOp, dst: View => Write, src: View => Read }
@@ -208,14 +219,17 @@ operations! {
     FillPredicated "fill_predicated" [Dve] {
         dst: View => Update, predicate: View => Read, value: Scalar => Read, reverse: bool,
     }
-    /// Each element is `base + partition * partition_step` plus its position in `ramp`, whose steps fit 16 bits.
+    /// Each element is `base + partition * partition_step` plus its position in `ramp`, whose steps
+    /// fit 16 bits.
     Iota "iota" [Pool] { dst: View => Write, base: i32, partition_step: i32, ramp: Dims }
-    /// Keeps `src` where the value that `iota` would give passes `test`, and elsewhere writes the fp32 `fill`.
+    /// Keeps `src` where the value that `iota` would give passes `test`, and elsewhere writes the
+    /// fp32 `fill`.
     AffineSelect "affine_select" [Pool] {
         dst: View => Write, src: View => Read, base: i32, partition_step: i32, ramp: Dims, test: AffineTest,
         fill: Word,
     }
-    /// In each group of 32 partitions, partition `p` of `dst` gets partition `selectors[p]` of `src`, or at 255 stays.
+    /// In each group of 32 partitions, partition `p` of `dst` gets partition `selectors[p]` of
+    /// `src`, or at 255 stays.
     Shuffle "shuffle" [Dve] { dst: View => Update, src: View => Read, selectors: [u8; 32] }
     /// Transposes each block of 32 partitions by 32 elements.
     BlockTranspose "block_transpose" [Dve] { dst: View => Write, src: View => Read }
@@ -243,30 +257,36 @@ operations! {
         function: Function, dst: View => Write, src: View => Read, scale: Scalar => Read, bias: Scalar => Read,
         accumulate: Accumulate, total: Option<View> => Write,
     }
-    /// `dst = src op0 scalar`, folded by `op1` into the accumulator. With `running`, `dst` gets each step of the fold.
+    /// `dst = src op0 scalar`, folded by `op1` into the accumulator. With `running`, `dst` gets
+    /// each step of the fold.
     TensorScalarReduce "tensor_scalar_reduce" [Dve] {
         dst: View => Write, src: View => Read, op0: AluOp, scalar: Scalar => Read, op1: AluOp, reverse: Reverse,
         accumulate: Accumulate, initial: Scalar => Read, running: bool, total: Option<View> => Write, negate: bool,
     }
-    /// `src` where `predicate` is not zero (with `reverse`, is zero), or else `other`. Accumulates the maximum.
+    /// `src` where `predicate` is not zero (with `reverse`, is zero), or else `other`. Accumulates
+    /// the maximum.
     SelectReduce "select_reduce" [Dve] {
         dst: View => Write, predicate: View => Read, src: View => Read, other: Scalar => Read, reverse: bool,
         accumulate: Accumulate, total: Option<View> => Write,
     }
-    /// `src` where `base` plus the position passes both tests, or else `fill`. Accumulates the maximum.
+    /// `src` where `base` plus the position passes both tests, or else `fill`. Accumulates the
+    /// maximum.
     RangeSelect "range_select" [Dve] {
         dst: View => Write, src: View => Read, base: Word, test0: AluOp, bound0: Scalar => Read, test1: AluOp,
         bound1: Scalar => Read, fill: Word, accumulate: Accumulate, total: Option<View> => Write,
     }
-    /// `lookup` in the part of a longer table that starts at `first`, a multiple of 512. Other indices leave `dst`.
+    /// `lookup` in the part of a longer table that starts at `first`, a multiple of 512. Other
+    /// indices leave `dst`.
     LookupPart "lookup_part" [Pool] { dst: View => Update, table: View => Read, indices: View => Read, first: u32 }
     /// Count, mean and sum of squared deviations: of the even elements, then of the odd ones.
     Moments "moments" [Dve] { dst: View => Write, src: View => Read }
     /// Mean and variance, from the triples that `moments` gives.
     MergeMoments "merge_moments" [Dve] { dst: View => Write, src: View => Read }
-    /// Each group of 16 partitions gathers runs of `src`, at indices that are numbered down its partitions first.
+    /// Each group of 16 partitions gathers runs of `src`, at indices that are numbered down its
+    /// partitions first.
     LocalGather "local_gather" [Pool] { dst: View => Write, src: View => Read, indices: View => Read, run: u32 }
-    /// In every 16th partition: `base` plus each position that is not zero, then `padding`, then their number.
+    /// In every 16th partition: `base` plus each position that is not zero, then `padding`, then
+    /// their number.
     Nonzero "nonzero" [Pool] { dst: View => Update, src: View => Read, base: i32, padding: i32 }
 
     /// Fills with bits from the engine's generator.
@@ -280,16 +300,19 @@ operations! {
 
     /// A transfer that adds its sources, in order and in fp32.
     DmaSum "dma_sum" [Sp, Act, Pool] { dst: Region => Write, sources: Vec<Region> => Read }
-    /// Transposes planes. On the chip a plane is the partitions by the last loop; in HBM, the last two loops.
+    /// Transposes planes. On the chip a plane is the partitions by the last loop; in HBM, the last
+    /// two loops.
     DmaTranspose "dma_transpose" [Sp, Act, Pool] { dst: Region => Write, src: Region => Read }
-    /// A transfer whose source, or with `on_dst` destination, lies `index * step` bytes further on. An index from
-    /// `limit` on stops the run, or with `skip` the transfer. Each side is a run (its last loop) in at most two loops.
+    /// A transfer whose source, or with `on_dst` destination, lies `index * step` bytes further on.
+    /// An index from `limit` on stops the run, or with `skip` the transfer. Each side is a run (its
+    /// last loop) in at most two loops.
     DynamicDma "dynamic_dma" [Sp, Act, Pool] {
         dst: Region => Update, src: Region => Read, index: View => Read, step: u32, limit: u32, on_dst: bool,
         skip: bool,
     }
-    /// As `dynamic_dma`, with an index for each run, numbered down the partitions first. The side in HBM is one run,
-    /// and its buffer bounds the indices. With `add`, the runs are added to `dst`.
+    /// As `dynamic_dma`, with an index for each run, numbered down the partitions first. The side
+    /// in HBM is one run, and its buffer bounds the indices. With `add`, the runs are added to
+    /// `dst`.
     IndexedDma "indexed_dma" [Pool] {
         dst: Region => Update, src: Region => Read, indices: View => Read, step: u32, on_dst: bool, skip: bool,
         add: bool,
@@ -298,19 +321,21 @@ operations! {
     DynamicCopy "dynamic_copy" [Dve] {
         dst: View => Update, src: View => Read, index: View => Read, step: u32, limit: u32, on_dst: bool,
     }
-    /// Calls a custom operator. Each view is one run, in HBM or in each of its partitions of SBUF; `code` gives its
-    /// type and shape. The view of an empty tensor is any element.
+    /// Calls a custom operator. Each view is one run, in HBM or in each of its partitions of SBUF;
+    /// `code` gives its type and shape. The view of an empty tensor is any element.
     Operator "operator" [Pool] { code: Box<Operator>, outputs: Vec<Region> => Update, inputs: Vec<Region> => Read }
     /// Meets the other core at its barrier `id`. Accesses to `data` stay on their side of it.
     CoreBarrier "core_barrier" [Pool] { id: u32, data: Vec<Region> => Update }
 
-    /// A collective in the groups that `ranks` lists (none: all ranks), or for a permute along its pairs. Chunks lie
-    /// along the innermost loop, or with `along=1` the next. A reducing permute sends `src op term`.
+    /// A collective in the groups that `ranks` lists (none: all ranks), or for a permute along its
+    /// pairs. Chunks lie along the innermost loop, or with `along=1` the next. A reducing permute
+    /// sends `src op term`.
     Collective "collective" [Pool] {
         kind: CollectiveKind, op: AluOp, ranks: Vec<Vec<u32>>, dst: View => Write, src: View => Read,
         term: Option<View> => Read, along: u32,
     }
-    /// An all-to-all, or with `gathers` an all-gather, whose lengths and offsets are the rows of `counts`.
+    /// An all-to-all, or with `gathers` an all-gather, whose lengths and offsets are the rows of
+    /// `counts`.
     VariableCollective "variable_collective" [Pool] {
         gathers: bool, ranks: Vec<Vec<u32>>, dst: View => Update, src: View => Read, counts: View => Update,
         counts_known: bool, has_offsets: bool,
@@ -318,14 +343,16 @@ operations! {
     /// Sends one run in HBM to the rank `peer`, whose next `receive` from this rank gets it.
     Send "send" [Pool] { peer: u32, src: View => Read }
     Receive "receive" [Pool] { peer: u32, dst: View => Write }
-    /// Writes the number of this rank, or of the one that lies `hops` before it in its group of `ring`.
+    /// Writes the number of this rank, or of the one that lies `hops` before it in its group of
+    /// `ring`.
     Rank "rank" [Pool] { dst: View => Write, ring: Vec<Vec<u32>>, hops: u32 }
 
     /// Repeats the statements up to its `end`, among which is one `while` at the loop's own level.
     Loop "loop" [] {}
     /// Leaves the loop if `condition`, one 32-bit integer in SBUF, is zero.
     While "while" [] { condition: View => Read }
-    /// Runs the statements up to its `else` or `end` unless `condition`, one 32-bit integer in SBUF, is zero.
+    /// Runs the statements up to its `else` or `end` unless `condition`, one 32-bit integer in
+    /// SBUF, is zero.
     If "if" [] { condition: View => Read }
     Else "else" [] {}
     End "end" [] {}

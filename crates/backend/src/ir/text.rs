@@ -1,4 +1,5 @@
-//! The text form, which `docs/backend.md` describes. Printing and parsing give back the same kernel.
+//! The text form, which `docs/backend.md` describes. Printing and parsing give back the same
+//! kernel.
 
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
@@ -328,7 +329,9 @@ fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
         }
         _ => {
             return Err(
-                "expected sbuf, psum, scratch, shared, input, output, constant or pointer, with its sizes".into()
+                "expected sbuf, psum, scratch, shared, input, output, constant or pointer, \
+                 with its sizes"
+                    .into(),
             );
         }
     })

@@ -94,7 +94,8 @@ impl<const N: usize> From<[Dim; N]> for Dims {
     }
 }
 
-/// The same elements in each of a run of partitions. As a stream, the partition is the outermost loop.
+/// The same elements in each of a run of partitions. As a stream, the partition is the outermost
+/// loop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct View<D = Dims> {
     pub buffer: BufferId,
@@ -113,7 +114,8 @@ pub type Region = View<Vec<Dim>>;
 pub type ViewRef<'a> = View<&'a [Dim]>;
 
 impl View {
-    /// The first half of the elements and the step to the second, if the outermost loop can be cut in two.
+    /// The first half of the elements and the step to the second, if the outermost loop can be cut
+    /// in two.
     pub fn planes(&self) -> Option<(View, i64)> {
         let mut dims = self.dims.merged();
         let outer = dims

@@ -2,7 +2,8 @@
 
 use crate::ir::*;
 
-/// In each of `rows`, the bytes of `low..high` that lie less than `width` past `low` plus a multiple of `period`.
+/// In each of `rows`, the bytes of `low..high` that lie less than `width` past `low` plus a
+/// multiple of `period`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Footprint {
     low: i64,

@@ -1,8 +1,9 @@
 //! Which statements must wait for which.
 //!
-//! Two statements are ordered if they may touch the same byte and one writes it, or if one's buffer has taken over
-//! the other's memory. Each buffer remembers a bounded number of accesses: older ones fold into a join, a node that
-//! only waits. So the graph's size and the time to build it are linear.
+//! Two statements are ordered if they may touch the same byte and one writes it, or if one's buffer
+//! has taken over the other's memory. Each buffer remembers a bounded number of accesses: older
+//! ones fold into a join, a node that only waits. So the graph's size and the time to build it are
+//! linear.
 
 use std::ops::Range;
 
@@ -31,7 +32,8 @@ pub(crate) struct Graph {
 /// A straight run of the program.
 pub(crate) struct Block {
     pub nodes: Range<NodeId>,
-    /// The control statement after it, which every engine reaches only when the whole block is complete.
+    /// The control statement after it, which every engine reaches only when the whole block is
+    /// complete.
     pub then: Option<u32>,
 }
 
@@ -124,7 +126,8 @@ pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
     // Pinned tiles may overlap, so those of each memory share the history of the first.
     let mut first_pinned = [None; 2];
     let mut last_stateful = [None; Engine::ALL.len()];
-    // `activate_sum` overwrites the accumulator, which matters only if something else keeps a sum there.
+    // `activate_sum` overwrites the accumulator, which matters only if something else keeps a sum
+    // there.
     let keeps_a_sum = program
         .statements()
         .any(|statement| matches!(statement.op, Op::ActivateAccumulate { .. }));

@@ -1,7 +1,8 @@
 //! Orders each block by playing it against the cost model.
 //!
-//! An idle engine takes the earliest statement in program order whose inputs are ready. Loads therefore move ahead as
-//! far as free addresses allow, and work from neighbouring tiles fills the gaps in each other's chains.
+//! An idle engine takes the earliest statement in program order whose inputs are ready. Loads
+//! therefore move ahead as far as free addresses allow, and work from neighbouring tiles fills the
+//! gaps in each other's chains.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -168,7 +169,8 @@ impl Scheduler {
         let mut end = free + latency;
         lane.free_at = free;
         if cost.transfer > 0 {
-            // Keep the DMA engines' backlog short, so that an urgent transfer does not queue behind early ones.
+            // Keep the DMA engines' backlog short, so that an urgent transfer does not queue behind
+            // early ones.
             lane.free_at = free.max(self.dma_free_at.saturating_sub(latency));
             self.dma_free_at = self.dma_free_at.max(end) + u64::from(cost.transfer);
             end = self.dma_free_at + self.dma_finish;

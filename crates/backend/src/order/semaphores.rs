@@ -1,10 +1,13 @@
 //! Turns the graph's edges into waits on semaphores.
 //!
-//! - Every computation adds 1 to its engine's semaphore, and an engine completes its instructions in order. It may
-//!   start one before the last is complete, so it waits for its own results too. Only the tensor engine need not.
-//! - Transfers finish in any order. So none starts while a wait could mistake it for an earlier one on the same
-//!   semaphore: each wait is for all the transfers started on it so far, and the next starts only after those.
-//! - Each engine keeps a vector clock of what it knows to be complete, and leaves out the waits that this implies.
+//! - Every computation adds 1 to its engine's semaphore, and an engine completes its instructions
+//!   in order. It may start one before the last is complete, so it waits for its own results too.
+//!   Only the tensor engine need not.
+//! - Transfers finish in any order. So none starts while a wait could mistake it for an earlier one
+//!   on the same semaphore: each wait is for all the transfers started on it so far, and the next
+//!   starts only after those.
+//! - Each engine keeps a vector clock of what it knows to be complete, and leaves out the waits
+//!   that this implies.
 
 use std::rc::Rc;
 
@@ -190,7 +193,8 @@ impl<'a> Synchroniser<'a> {
         }
     }
 
-    /// Adds the waits after which every transfer is complete. The counts then start again from zero.
+    /// Adds the waits after which every transfer is complete. The counts then start again from
+    /// zero.
     pub fn end_block(&mut self, engine: Engine, waits: &mut Vec<Wait>) {
         self.needed.extend(
             self.latest[FIRST_DMA_SEMAPHORE.into()..]

@@ -1,14 +1,18 @@
 //! The verifier. Of a kernel that passes, these hold:
 //!
-//! 1. Tiles have 1 to 128 partitions and fit their memory. Each input and output has one buffer, of its size.
+//! 1. Tiles have 1 to 128 partitions and fit their memory. Each input and output has one buffer, of
+//!    its size.
 //! 2. Every view is aligned to its type, has no loop of zero rounds, and stays inside its buffer.
-//! 3. Engines work on tiles alone, from a partition that the chip allows, with patterns that fit the instruction.
-//!    DMA never touches PSUM, nor does `pool`, and no operation reads more than one PSUM operand.
-//! 4. Operands agree in size and type as their operation needs, and the chip has that operation on that engine.
+//! 3. Engines work on tiles alone, from a partition that the chip allows, with patterns that fit
+//!    the instruction. DMA never touches PSUM, nor does `pool`, and no operation reads more than
+//!    one PSUM operand.
+//! 4. Operands agree in size and type as their operation needs, and the chip has that operation on
+//!    that engine.
 //! 5. Constants and inputs are not written, except through an output that aliases the input.
 //! 6. The first matmul into each bank of a PSUM tile begins a group.
-//! 7. `loop` and `if` nest and end. A loop has one `while`, an `if` at most one `else`. No PSUM tile is mentioned on
-//!    both sides of any of these. Pinned tiles are exempt from this and from 6.
+//! 7. `loop` and `if` nest and end. A loop has one `while`, an `if` at most one `else`. No PSUM
+//!    tile is mentioned on both sides of any of these. Pinned tiles are exempt from this and from
+//!    6.
 
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
@@ -150,7 +154,8 @@ struct Walk<'a> {
     open: Vec<Open>,
     /// Counts the straight runs of statements, from 1.
     block: u32,
-    /// For each PSUM tile: the block that mentions it, and a mask of the banks where a group has begun.
+    /// For each PSUM tile: the block that mentions it, and a mask of the banks where a group has
+    /// begun.
     psum: Vec<(u32, u8)>,
 }
 

@@ -268,7 +268,8 @@ impl Rules<'_> {
         self.in_line(weights, moving)?;
         ensure!(
             weights.elements() == u64::from(dst.partitions) && moving.elements() == dst.elements(),
-            "`dst` needs a partition for each element of one source, and an element for each of the other"
+            "`dst` needs a partition for each element of one source, and an element for each \
+             of the other"
         );
         side_by_side(3, &[weights, moving])?;
         side_by_side(3, &[dst])

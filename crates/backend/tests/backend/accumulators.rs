@@ -1,5 +1,5 @@
-//! An engine's accumulator is no operand, yet what uses it must keep its order. In each kernel one statement waits for
-//! a load, so that a later one could overtake it.
+//! An engine's accumulator is no operand, yet what uses it must keep its order. In each kernel one
+//! statement waits for a load, so that a later one could overtake it.
 
 use opentrn_runtime::Model;
 

@@ -67,7 +67,8 @@ fn evaluate(function: Function, inputs: &[f32]) -> Vec<f32> {
         .collect()
 }
 
-/// The largest relative error at 262,144 points with magnitudes in the range: half evenly spread, half by bits.
+/// The largest relative error at 262,144 points with magnitudes in the range: half evenly spread,
+/// half by bits.
 fn worst_error(function: Function, low: f32, high: f32) -> f64 {
     let mut rng = Rng(1);
     let mut point = |n: u32| {

@@ -1,10 +1,13 @@
-//! The kernels in `tests/kernels`, each after a line of `---`. Comments say what must become of one:
+//! The kernels in `tests/kernels`, each after a line of `---`. Comments say what must become of
+//! one:
 //!
 //! - `# error: TEXT`: it is refused with a message that contains the text.
-//! - `# ENGINE: TEXT`: that engine's stream has an instruction with each word of the text, after the last such match.
+//! - `# ENGINE: TEXT`: that engine's stream has an instruction with each word of the text, after
+//!   the last such match.
 //! - `# count ENGINE: N TEXT`: it has exactly that many.
 //!
-//! A kernel with no `error` must also match the interpreter. The chip `any` stands for each in turn.
+//! A kernel with no `error` must also match the interpreter. The chip `any` stands for each in
+//! turn.
 
 use opentrn_backend::Compiled;
 use opentrn_backend::ir::{Chip, Engine, Kernel};

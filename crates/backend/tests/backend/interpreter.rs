@@ -196,7 +196,8 @@ impl Machine<'_> {
         places.into_iter().enumerate().map(cell).collect()
     }
 
-    /// For each of eight values, the first position in the row that holds it and that no earlier value took.
+    /// For each of eight values, the first position in the row that holds it and that no earlier
+    /// value took.
     fn matches(&self, src: &View, values: &View) -> Vec<(Vec<f64>, Vec<usize>)> {
         let find = |(row, values): (Vec<f64>, Vec<f64>)| {
             let mut found = Vec::new();

@@ -44,7 +44,8 @@ fn run(model: &Model, inputs: &[Vec<u8>], schedule_seed: Option<u64>) -> Vec<Vec
     outputs
 }
 
-/// Runs the kernel's NEFF under several schedules, on small whole numbers, for which every sum is exact.
+/// Runs the kernel's NEFF under several schedules, on small whole numbers, for which every sum is
+/// exact.
 fn assert_matches_interpreter(kernel: &Kernel, schedules: u64) -> Compiled {
     let compiled = compile(kernel);
     let model = Model::from_bytes(&compiled.to_bytes().unwrap()).unwrap();

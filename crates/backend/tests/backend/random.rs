@@ -1,6 +1,7 @@
 //! Seeded random kernels, in which many statements on every engine share few buffers.
 //!
-//! Values stay whole numbers below 256, so that every result is exact and any stale read shows in the outputs.
+//! Values stay whole numbers below 256, so that every result is exact and any stale read shows in
+//! the outputs.
 
 use opentrn_backend::ir::*;
 

@@ -20,7 +20,8 @@ const COMPILED_ALREADY: &str =
 /// Compiles HLO into a NEFF
 #[derive(clap::Args)]
 pub struct Compile {
-    /// HLO in any form, a folder that holds it, or - for standard input; where jaxlib is installed, also StableHLO
+    /// HLO in any form, a folder that holds it, or - for standard input; where jaxlib is installed,
+    /// also StableHLO
     graph: PathBuf,
     /// The NEFF to write
     #[arg(long, short, value_name = "FILE")]

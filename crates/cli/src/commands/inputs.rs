@@ -1,4 +1,5 @@
-//! Reading `--inputs`, and the options of commands that make up a program's inputs unless they are given some.
+//! Reading `--inputs`, and the options of commands that make up a program's inputs unless they are
+//! given some.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,5 @@
-//! One file for each command: its arguments, and an `execute` that calls the crates which do the work.
+//! One file for each command: its arguments, and an `execute` that calls the crates which do the
+//! work.
 
 mod asm;
 mod check;

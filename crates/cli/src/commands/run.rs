@@ -17,7 +17,8 @@ use crate::terminal::{self, Progress};
 pub struct Run {
     /// A NEFF, HLO, assembly or TorchScript file, a folder that holds one, or - for standard input
     program: PathBuf,
-    /// A .safetensors or .npz file, a folder of .npy files, or a sharded checkpoint. May be repeated
+    /// A .safetensors or .npz file, a folder of .npy files, or a sharded checkpoint. May be
+    /// repeated
     #[arg(long, short, value_name = "IN")]
     inputs: Vec<PathBuf>,
     /// Make up the inputs: floats in (0, 1), integers 0 or 1
@@ -31,7 +32,8 @@ pub struct Run {
         conflicts_with = "inputs"
     )]
     seed: Option<u64>,
-    /// Where the outputs go: a .safetensors or .npz file, or a folder. Without it, their first values are printed
+    /// Where the outputs go: a .safetensors or .npz file, or a folder. Without it, their first
+    /// values are printed
     #[arg(long, short, value_name = "OUT")]
     outputs: Option<PathBuf>,
     /// Write a JSON account of what ran, and of the evidence that it relied on
@@ -49,7 +51,8 @@ pub struct Run {
     /// Interleave the engines in a random legal order, which can expose a missing wait
     #[arg(long, value_name = "N")]
     schedule_seed: Option<u64>,
-    /// Round to narrow floats stochastically, with this seed [default: as $NEURON_RT_STOCHASTIC_ROUNDING_EN says]
+    /// Round to narrow floats stochastically, with this seed [default: as
+    /// $NEURON_RT_STOCHASTIC_ROUNDING_EN says]
     #[arg(long, value_name = "N")]
     rounding_seed: Option<u64>,
     /// Stop a program that executes more instructions than this [default: a billion]
@@ -261,7 +264,8 @@ impl Run {
         if self.random_inputs || model.inputs().is_empty() {
             return Tensors::random(model.inputs(), self.seed.unwrap_or(0));
         }
-        let message = "this program takes inputs (`opentrn inspect` lists them); pass --inputs or --random-inputs";
+        let message = "this program takes inputs (`opentrn inspect` lists them); pass --inputs or \
+             --random-inputs";
         Err(Error::new(Fault::Input, message).in_file(&self.program))
     }
 }

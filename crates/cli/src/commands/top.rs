@@ -47,7 +47,8 @@ impl Sample {
         })
     }
 
-    /// The share of the time since `earlier` for which a core was busy, and its executions each second.
+    /// The share of the time since `earlier` for which a core was busy, and its executions each
+    /// second.
     fn rates(&self, earlier: &Sample, process: &Process, core: usize) -> (f64, f64) {
         let same = earlier
             .processes

@@ -8,7 +8,8 @@ use super::ranks::{Job, names_rank, of_rank};
 use crate::sides::Sides;
 use crate::terminal;
 
-/// Made-up inputs that show nothing are drawn again, since a small output may be near zero by chance.
+/// Made-up inputs that show nothing are drawn again, since a small output may be near zero by
+/// chance.
 const DRAWS: u64 = 3;
 
 /// Compares a NEFF with the graph that it was compiled from
@@ -16,7 +17,8 @@ const DRAWS: u64 = 3;
 pub struct Verify {
     /// A NEFF from any compiler, a file that holds one, or its folder in a compile cache
     neff: PathBuf,
-    /// HLO in any form; where jaxlib is installed, also StableHLO [default: the graph beside the NEFF]
+    /// HLO in any form; where jaxlib is installed, also StableHLO [default: the graph beside the
+    /// NEFF]
     #[arg(long, value_name = "FILE")]
     hlo: Option<PathBuf>,
     #[command(flatten)]
@@ -218,6 +220,7 @@ fn cause(blank: Blank) -> &'static str {
 fn unproven(Comparison { name, blank, .. }: &Comparison) -> String {
     let cause = blank.map_or("", cause);
     format!(
-        "the comparison shows nothing of {name}: {cause}. Pass --inputs that suit the graph, or another --seed"
+        "the comparison shows nothing of {name}: {cause}. Pass --inputs that suit the graph, \
+         or another --seed"
     )
 }

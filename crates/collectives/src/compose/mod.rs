@@ -1,8 +1,8 @@
 //! From a call to one rank's schedule. Nothing here moves a byte.
 //!
-//! The data is cut into one chunk for each rank. An algorithm is a list of stages (`stages`), each a simple pattern
-//! among some of the ranks (`patterns`). A reduce-scatter goes through the stages, an all-gather goes through them
-//! backwards, and an all-reduce does both.
+//! The data is cut into one chunk for each rank. An algorithm is a list of stages (`stages`), each
+//! a simple pattern among some of the ranks (`patterns`). A reduce-scatter goes through the stages,
+//! an all-gather goes through them backwards, and an all-reduce does both.
 
 mod patterns;
 mod stages;
@@ -34,7 +34,8 @@ pub(crate) struct Sum {
     pub terms: Vec<Slice>,
 }
 
-/// Transfers that go on at once, and the sums that follow. Between two ranks, the nth send meets the nth receive.
+/// Transfers that go on at once, and the sums that follow. Between two ranks, the nth send meets
+/// the nth receive.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Step {
     pub sends: Vec<(u32, Slice)>,
@@ -54,7 +55,8 @@ impl Slice {
     }
 }
 
-/// The schedule of the rank at `position` in the group. The algorithm must be one that serves the call.
+/// The schedule of the rank at `position` in the group. The algorithm must be one that serves the
+/// call.
 pub(crate) fn compose(call: &Call, algorithm: Algorithm, position: usize) -> Schedule {
     let rank = call.group[position];
     let size = call.group.len();

@@ -216,7 +216,8 @@ impl Builder {
                 self.send(partner, &shares[me]);
                 self.take(partner, &shares[me ^ 1]);
                 self.end_step();
-                // In each step a primary passes on what it got in the one before, to the ring and to its partner.
+                // In each step a primary passes on what it got in the one before, to the ring and
+                // to its partner.
                 for hop in (2..=size).step_by(2) {
                     let latest = team.block(team.back(hop - 2), 2);
                     if hop > 2 {

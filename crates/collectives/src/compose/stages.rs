@@ -63,7 +63,8 @@ fn rows(ranks: &[u32], home: impl Fn(u32) -> u32) -> Option<Vec<Vec<usize>>> {
 }
 
 impl Team {
-    /// This rank's row, in which each member takes the shares of a whole column, and then its column.
+    /// This rank's row, in which each member takes the shares of a whole column, and then its
+    /// column.
     fn split(&self, rows: &[Vec<usize>]) -> [Team; 2] {
         let find = |(row, places): (usize, &Vec<usize>)| {
             Some((row, places.iter().position(|&at| at == self.me)?))

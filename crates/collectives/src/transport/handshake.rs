@@ -51,7 +51,8 @@ pub enum Secret {
 }
 
 impl Secret {
-    /// A user's key is tied to the listener's address, so that a proof meant for one job opens no other.
+    /// A user's key is tied to the listener's address, so that a proof meant for one job opens no
+    /// other.
     fn key_at(&self, listener: SocketAddr) -> Vec<u8> {
         match self {
             Secret::Token(token) => token.as_bytes().to_vec(),
@@ -216,8 +217,8 @@ pub fn examine(
     Ok(belongs.then(|| transcript.identity.map(u32::from_le_bytes)))
 }
 
-/// Keeps calling until somebody listens, and returns once it is let in. `wanted` is asked between tries.
-/// `who` names the listener in messages.
+/// Keeps calling until somebody listens, and returns once it is let in. `wanted` is asked between
+/// tries. `who` names the listener in messages.
 pub fn call(
     who: &str,
     address: SocketAddr,
@@ -230,7 +231,8 @@ pub fn call(
     let left = || timeout.saturating_sub(start.elapsed()).max(RETRY);
     let mut stream = loop {
         match TcpStream::connect_timeout(&address, left().min(PATIENCE)) {
-            // The system may give a caller the very port that it calls, which connects it to itself.
+            // The system may give a caller the very port that it calls, which connects it to
+            // itself.
             Ok(stream) if stream.local_addr().ok() != Some(address) => break stream,
             _ if start.elapsed() < timeout && wanted() => thread::sleep(RETRY),
             _ => {
@@ -303,8 +305,9 @@ pub fn introduce(
     ensure!(
         transcript.is_proved("listener", &read(stream).map_err(broken)?),
         Input,
-        "what answers for {listener} belongs to another job or user. Choose another port; or, if the ranks are on \
-         several hosts or in several containers, set OPENTRN_JOB_TOKEN to the same secret on each"
+        "what answers for {listener} belongs to another job or user. Choose another port; or, \
+         if the ranks are on several hosts or in several containers, set OPENTRN_JOB_TOKEN to \
+         the same secret on each"
     );
     let [verdict, length] = read(stream).map_err(broken)?;
     let mut reason = vec![0; length.into()];

@@ -29,14 +29,15 @@ pub trait Transport: Send {
 
     fn ranks(&self) -> u32;
 
-    /// Does not wait for the peer. Messages to one peer keep their order, and those to a lost one are dropped.
+    /// Does not wait for the peer. Messages to one peer keep their order, and those to a lost one
+    /// are dropped.
     fn post(&mut self, peer: u32, message: Vec<u8>) -> Result;
 
     /// The next event from any rank, if one comes in time.
     fn poll(&mut self, patience: Duration) -> Result<Option<Event>>;
 
-    /// Moves data straight between the ranks' buffers. Returns false if this transport has only messages.
-    /// `context` says what the data is for.
+    /// Moves data straight between the ranks' buffers. Returns false if this transport has only
+    /// messages. `context` says what the data is for.
     fn exchange(
         &mut self,
         _sends: &[Outgoing],
@@ -47,7 +48,8 @@ pub trait Transport: Send {
         false
     }
 
-    /// A rank through which all messages pass, if it has stopped passing them. No other is then to blame for a wait.
+    /// A rank through which all messages pass, if it has stopped passing them. No other is then to
+    /// blame for a wait.
     fn stalled_relay(&self) -> Option<u32> {
         None
     }

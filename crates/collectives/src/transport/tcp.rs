@@ -1,7 +1,8 @@
 //! Ranks that meet at an address, with no launcher.
 //!
-//! Rank 0 listens there until all have come, and relays every message. So the job has no other open port.
-//! It also sends each rank an empty message now and then, by which they tell its stalling from another rank's.
+//! Rank 0 listens there until all have come, and relays every message. So the job has no other open
+//! port. It also sends each rank an empty message now and then, by which they tell its stalling
+//! from another rank's.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
@@ -173,7 +174,8 @@ fn beat(link: &Mutex<TcpStream>) {
     }
 }
 
-/// A frame names its target on the way to rank 0, and its source on the way from there. Returns whether it went.
+/// A frame names its target on the way to rank 0, and its source on the way from there. Returns
+/// whether it went.
 fn write_frame(link: &Mutex<TcpStream>, rank: u32, message: Option<&[u8]>) -> bool {
     let mut stream = lock(link);
     let head = [rank, message.map_or(LOST, |message| message.len() as u32)].map(u32::to_le_bytes);
@@ -285,8 +287,8 @@ impl Transport for Tcp {
     }
 }
 
-/// Rank 0 goes on relaying until the others have left. They read to the end, as closing with data unread would
-/// discard what they sent last.
+/// Rank 0 goes on relaying until the others have left. They read to the end, as closing with data
+/// unread would discard what they sent last.
 impl Drop for Tcp {
     fn drop(&mut self) {
         let shut = |how| {

@@ -1,4 +1,5 @@
-//! Element-wise operations on whole arrays. The commonest ones have loops of their own, for speed alone.
+//! Element-wise operations on whole arrays. The commonest ones have loops of their own, for speed
+//! alone.
 
 use bytemuck::Pod;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};

@@ -1,4 +1,5 @@
-//! Reducers, comparators and other computations from scalars to scalars, which are called once for each element.
+//! Reducers, comparators and other computations from scalars to scalars, which are called once for
+//! each element.
 
 use super::{Evaluator, scalar};
 use crate::*;

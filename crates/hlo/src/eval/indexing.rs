@@ -38,8 +38,8 @@ pub fn dynamic_update_slice(mut x: Literal, update: &Literal, starts: &[Literal]
     x
 }
 
-/// Visits each index vector as a start in every dimension of the operand, with the view of its window in `windows`:
-/// a gather's result or a scatter's updates.
+/// Visits each index vector as a start in every dimension of the operand, with the view of its
+/// window in `windows`: a gather's result or a scatter's updates.
 fn each_start(
     d: &IndexDims,
     rank: usize,

@@ -1,4 +1,5 @@
-//! The reference evaluator: one instruction at a time, on whole arrays, with the semantics of XLA's CPU back end.
+//! The reference evaluator: one instruction at a time, on whole arrays, with the semantics of XLA's
+//! CPU back end.
 //!
 //! A value is the list of its arrays, depth first, so tuples need no type of their own.
 
@@ -24,10 +25,12 @@ pub use self::random::{
 pub use self::ranks::evaluate_on_ranks;
 use crate::*;
 
-/// Sees the arrays of each instruction as it is evaluated, apart from those in reducers and comparators.
+/// Sees the arrays of each instruction as it is evaluated, apart from those in reducers and
+/// comparators.
 pub type Observer<'a> = dyn FnMut(ComputationId, InstructionId, &[Literal]) + 'a;
 
-/// Evaluates a verified module. Inputs and outputs are in the order of [`Module::inputs`] and [`Module::outputs`].
+/// Evaluates a verified module. Inputs and outputs are in the order of [`Module::inputs`] and
+/// [`Module::outputs`].
 pub fn evaluate(module: &Module, inputs: &[Literal]) -> Result<Vec<Literal>> {
     Evaluator::new(&module.computations).run(module.entry, inputs, &mut |_, _, _| {})
 }
@@ -143,7 +146,8 @@ impl<'a> Evaluator<'a> {
         Ok(std::mem::take(&mut values[computation.root.index()]))
     }
 
-    /// Evaluates one instruction, whose operands are in `computation`, on the arrays of all its operands.
+    /// Evaluates one instruction, whose operands are in `computation`, on the arrays of all its
+    /// operands.
     pub fn instruction(
         &self,
         computation: &Computation,
@@ -251,7 +255,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// What the emulated Vector Engine draws next, so that a compiled graph can be compared value by value.
+    /// What the emulated Vector Engine draws next, so that a compiled graph can be compared value
+    /// by value.
     fn random_words(&self, shape: ArrayShape) -> Literal {
         let mut generator = self.generator.borrow_mut();
         Literal::from_iter(shape, std::iter::repeat_with(|| generator.draw()))

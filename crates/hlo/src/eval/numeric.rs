@@ -1,4 +1,5 @@
-//! Batch normalisation, linear algebra and the custom calls. Each is computed in f64 and rounded once.
+//! Batch normalisation, linear algebra and the custom calls. Each is computed in f64 and rounded
+//! once.
 
 use std::cmp::Ordering;
 use std::f64::consts::{SQRT_2, TAU};

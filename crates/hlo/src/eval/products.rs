@@ -1,4 +1,5 @@
-//! Dots and convolutions, as matrix products. Sums are kept in f32, in f64, or in 64-bit integers that wrap.
+//! Dots and convolutions, as matrix products. Sums are kept in f32, in f64, or in 64-bit integers
+//! that wrap.
 
 use std::num::Wrapping;
 
@@ -12,7 +13,8 @@ use crate::*;
 
 /// The elements of a convolution's input that are gathered at a time.
 const PATCH_ELEMENTS: usize = 1 << 19;
-/// The elements of a narrow second operand that are widened at a time, so that a model's weights never are whole.
+/// The elements of a narrow second operand that are widened at a time, so that a model's weights
+/// never are whole.
 const BLOCK_ELEMENTS: usize = 1 << 18;
 /// With fewer, the matrix product spends its time on loading its sums.
 const LEAST_BLOCK_ROWS: usize = 64;
@@ -37,7 +39,8 @@ pub fn product(op: &Op, x: &[Literal], shape: &ArrayShape, bf16: bool) -> Result
     Ok(convert(&y, shape.element))
 }
 
-/// `[batch, m, k]` by `[batch, k, n]`, or by `[batch, n, k]` if `transposed`. Sums have the type of `a`.
+/// `[batch, m, k]` by `[batch, k, n]`, or by `[batch, n, k]` if `transposed`. Sums have the type of
+/// `a`.
 fn matmul(a: &Literal, b: &Literal, [batch, m, k, n]: [usize; 4], transposed: bool) -> Literal {
     fn typed<T: Pod + LinalgScalar>(
         a: &Literal,
@@ -151,7 +154,8 @@ fn dot(a: &Literal, b: &Literal, d: &DotDims, sum: ElementType) -> Literal {
     )
 }
 
-/// Once the input is spread and padded, the elements under each tap of the kernel are a strided view of it.
+/// Once the input is spread and padded, the elements under each tap of the kernel are a strided
+/// view of it.
 fn convolution(
     x: &Literal,
     kernel: &Literal,

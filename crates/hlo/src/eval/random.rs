@@ -1,5 +1,6 @@
-//! `rng`, and `rng-bit-generator` with the bits of XLA's CPU back end. The generators are Threefry-2x32-20 and Philox-4x32-10, from
-//! Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
+//! `rng`, and `rng-bit-generator` with the bits of XLA's CPU back end. The generators are
+//! Threefry-2x32-20 and Philox-4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1,
+//! 2, 3" (2011).
 
 use std::f64::consts::{PI, TAU};
 
@@ -47,8 +48,8 @@ fn philox(key: u64, counter: u128) -> [u32; 4] {
     x
 }
 
-/// Threefry's two words go to neighbours along one dimension: the first even one, or else the first longest.
-/// Returns the sizes before, of and after that dimension.
+/// Threefry's two words go to neighbours along one dimension: the first even one, or else the first
+/// longest. Returns the sizes before, of and after that dimension.
 pub fn threefry_split(dims: &[usize]) -> [usize; 3] {
     let even = dims.iter().position(|size| size % 2 == 0);
     match even.or_else(|| dims.iter().position(|size| Some(size) == dims.iter().max())) {
@@ -109,7 +110,8 @@ pub(super) fn bits(algorithm: RngAlgorithm, state: &Literal, shape: &ArrayShape)
     ]
 }
 
-/// XLA leaves the values open. Here element `n` is made of Threefry's two words for the counter `n`.
+/// XLA leaves the values open. Here element `n` is made of Threefry's two words for the counter
+/// `n`.
 pub(super) fn draw(
     distribution: RngDistribution,
     key: u64,
@@ -153,7 +155,8 @@ pub(super) fn draw(
     )
 }
 
-/// The Vector Engine's generator as it starts in partition 0. The tests of `rng` fail if the emulator's differs.
+/// The Vector Engine's generator as it starts in partition 0. The tests of `rng` fail if the
+/// emulator's differs.
 pub(super) fn vector_engine_generator() -> Xorwow {
     /// The emulator seeds each generator with the address of its state.
     const STATE_ADDRESS: u64 = 2752;

@@ -1,4 +1,5 @@
-//! Evaluation on several ranks, each a thread. Ranks post arrays to each other, and share them without copying.
+//! Evaluation on several ranks, each a thread. Ranks post arrays to each other, and share them
+//! without copying.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};

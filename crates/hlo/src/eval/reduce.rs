@@ -12,7 +12,8 @@ struct Fold<'a> {
     inputs: &'a [Literal],
     initial: Vec<u64>,
     reducer: Function<'a>,
-    /// Sums of floats are kept in f64: XLA leaves their order open, and a reference should not add error of its own.
+    /// Sums of floats are kept in f64: XLA leaves their order open, and a reference should not add
+    /// error of its own.
     sums: bool,
     state: Vec<u64>,
     outputs: Vec<Literal>,
@@ -89,7 +90,8 @@ fn each_window(
     positions: &ArrayShape,
     mut visit: impl FnMut(&View, &[usize]),
 ) {
-    // For each dimension and position: the first element covered, the step to the next, and how many there are.
+    // For each dimension and position: the first element covered, the step to the next, and how
+    // many there are.
     let covered = |((w, &size), &positions): ((&WindowDim, &usize), &usize)| {
         let at = |position: usize| {
             let start = (position * w.stride) as i64 - w.pad_low;

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use crate::{BinaryOp, Direction, ElementType, Op, UnaryOp};
 
-/// Applies an element-wise operation or a same-width `bitcast-convert`. `from` is the last operand's type.
+/// Applies an element-wise operation or a same-width `bitcast-convert`. `from` is the last
+/// operand's type.
 #[inline]
 pub fn apply(op: &Op, from: ElementType, to: ElementType, [a, b, c]: [u64; 3]) -> u64 {
     match op {

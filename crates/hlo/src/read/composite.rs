@@ -1,7 +1,7 @@
 //! Instructions that are read as several plainer ones.
 //!
-//! An asynchronous operation happens at its `-start`, whose result becomes a tuple that the `-done` picks from. A
-//! receive is the exception: it waits at its `recv-done`.
+//! An asynchronous operation happens at its `-start`, whose result becomes a tuple that the `-done`
+//! picks from. A receive is the exception: it waits at its `recv-done`.
 
 use std::sync::Arc;
 
@@ -291,8 +291,8 @@ fn transfer_parts(shape: &Shape) -> Result<[&Shape; 2]> {
     }
 }
 
-/// XLA lists the pairs in an attribute. Without it, as from torch-xla, the vendor's compiler takes the channel's
-/// number for the peer's rank.
+/// XLA lists the pairs in an attribute. Without it, as from torch-xla, the vendor's compiler takes
+/// the channel's number for the peer's rank.
 fn route(p: &mut InstructionProto) -> Result<Route> {
     let listed = p
         .frontend_attributes

@@ -105,8 +105,8 @@ fn mesh_groups(MeshGroups { mesh, axes }: MeshGroups) -> Result<Vec<Vec<usize>>>
         )));
     }
 
-    // With the mesh as one long axis, each axis or sub-axis spans from the product of the sizes before it to the
-    // product that includes its own.
+    // With the mesh as one long axis, each axis or sub-axis spans from the product of the sizes
+    // before it to the product that includes its own.
     let misfit =
         || Error::malformed("the axes of the replica groups overlap, or do not divide their mesh");
     let mut spans = Vec::new();

@@ -1,4 +1,5 @@
-//! The parts of XLA's `hlo.proto` and `xla_data.proto` that we read. The text parser fills in the same messages.
+//! The parts of XLA's `hlo.proto` and `xla_data.proto` that we read. The text parser fills in the
+//! same messages.
 //!
 //! Counts and positions are declared unsigned, so a negative one is simply out of range.
 

@@ -14,7 +14,8 @@ pub(crate) use self::module::TextNote;
 pub use self::textproto::is_textproto;
 use crate::{Error, Module, Result, limits, text, verify};
 
-/// Reads an `HloModuleProto` (bare, or inside an `HloProto` or `HloSnapshot`) or HLO text, and verifies it.
+/// Reads an `HloModuleProto` (bare, or inside an `HloProto` or `HloSnapshot`) or HLO text, and
+/// verifies it.
 pub fn read(bytes: &[u8]) -> Result<Module> {
     if bytes.len() > limits::FILE_BYTES {
         return Err(Error::unsupported(

@@ -11,7 +11,8 @@ use super::value::sizes;
 use crate::shape::Joined;
 use crate::*;
 
-/// What the text says of an instruction beyond its message. The instruction's id is the note's position.
+/// What the text says of an instruction beyond its message. The instruction's id is the note's
+/// position.
 pub struct TextNote {
     pub line: u32,
     pub unknown_attribute: Option<String>,
@@ -37,7 +38,8 @@ struct Builder<'a> {
 #[derive(Default)]
 struct Scope {
     computation: Computation,
-    /// By the low half of the id: XLA puts the computation's id in the high half, though not in every reference.
+    /// By the low half of the id: XLA puts the computation's id in the high half, though not in
+    /// every reference.
     known: FxHashMap<u32, (InstructionId, usize)>,
     unfinished: Unfinished,
 }

@@ -7,7 +7,8 @@ use super::messages::{IndexProto, InstructionProto, WindowProto};
 use super::value::sizes;
 use crate::*;
 
-/// Takes the attributes out of `p`. Constants and bitcasts need more than one message, and are not handled here.
+/// Takes the attributes out of `p`. Constants and bitcasts need more than one message, and are not
+/// handled here.
 pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>) -> Result<Op> {
     if let Some(op) = BinaryOp::from_name(&p.opcode) {
         return Ok(Op::Binary(op));

@@ -34,7 +34,8 @@ pub fn required(opcode: &str) -> &'static [&'static str] {
     }
 }
 
-/// Reads one attribute's value into `p`. Returns false, having skipped the value, if the key is unknown.
+/// Reads one attribute's value into `p`. Returns false, having skipped the value, if the key is
+/// unknown.
 pub fn read(s: &mut Scanner, key: &str, p: &mut InstructionProto) -> Result<bool> {
     let indexing = if p.opcode == "gather" {
         &mut p.gather

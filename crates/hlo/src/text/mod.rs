@@ -1,4 +1,5 @@
-//! HLO text, in XLA's short and long forms. It is parsed into the same messages that a proto decodes to.
+//! HLO text, in XLA's short and long forms. It is parsed into the same messages that a proto
+//! decodes to.
 
 mod attributes;
 mod print;
@@ -14,7 +15,8 @@ use crate::{Error, Result};
 
 pub fn mlir_error() -> Error {
     Error::unsupported(
-        "this is MLIR (StableHLO), not HLO; in JAX, save `lowered.as_text(dialect=\"hlo\")` instead",
+        "this is MLIR (StableHLO), not HLO; in JAX, save `lowered.as_text(dialect=\"hlo\")` \
+         instead",
     )
 }
 

@@ -1,5 +1,5 @@
-//! Printing a module as HLO text that both this crate and XLA parse back. Only a send and a receive have forms of our
-//! own, with no token among their operands.
+//! Printing a module as HLO text that both this crate and XLA parse back. Only a send and a receive
+//! have forms of our own, with no token among their operands.
 
 use std::fmt::{self, Display, Formatter, from_fn};
 

@@ -172,8 +172,8 @@ pub fn dynamic_slice(operands: &Operands, slice: Option<&ArrayShape>) -> Result<
     Ok(slice.unwrap_or(x).clone())
 }
 
-/// Checks what gather and scatter share. Returns the sizes that index vectors are arranged in, and the operand's
-/// dimensions that a window spans.
+/// Checks what gather and scatter share. Returns the sizes that index vectors are arranged in, and
+/// the operand's dimensions that a window spans.
 fn index_dims(
     d: &IndexDims,
     x: &ArrayShape,

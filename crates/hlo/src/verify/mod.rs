@@ -2,7 +2,8 @@
 //!
 //! - operands come before their users, and computations before their callers;
 //! - each computation's parameters are numbered from 0 without gaps;
-//! - each instruction's attributes are in range, and its shape is the one that they and its operands give;
+//! - each instruction's attributes are in range, and its shape is the one that they and its
+//!   operands give;
 //! - each alias joins parts of the same shape, and no two inputs or two outputs share a name;
 //! - nothing exceeds [`crate::limits`].
 

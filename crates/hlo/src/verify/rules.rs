@@ -61,7 +61,8 @@ impl<'a> Operands<'a> {
         Ok(())
     }
 
-    /// Checks a computation that takes a scalar for each array, twice over, and returns one for each.
+    /// Checks a computation that takes a scalar for each array, twice over, and returns one for
+    /// each.
     pub fn expect_reducer(&self, id: ComputationId, arrays: &[&ArrayShape]) -> Result<()> {
         let scalars: Vec<_> = arrays.iter().map(|array| scalar(array.element)).collect();
         let arguments: Vec<_> = scalars.iter().chain(&scalars).collect();
@@ -112,8 +113,8 @@ pub(super) fn same_dims(arrays: &[&ArrayShape]) -> Result<()> {
     Ok(())
 }
 
-/// The shape that `op` gives. `declared` supplies only what operands and attributes leave open, such as the type of a
-/// `convert` or the sizes of a `reshape`; other operations ignore it.
+/// The shape that `op` gives. `declared` supplies only what operands and attributes leave open,
+/// such as the type of a `convert` or the sizes of a `reshape`; other operations ignore it.
 pub fn result_shape(
     computations: &[Computation],
     op: &Op,

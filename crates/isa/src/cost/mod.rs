@@ -1,4 +1,5 @@
-//! What work costs on each chip, in nanoseconds. The timing model and the compiler both decide by these rules.
+//! What work costs on each chip, in nanoseconds. The timing model and the compiler both decide by
+//! these rules.
 
 mod table;
 
@@ -103,8 +104,8 @@ pub struct TransferWork {
 }
 
 impl TransferWork {
-    /// How many runs of this length and distance wait for one another when they are written to HBM, because each must
-    /// be merged into a burst that the one before wrote. 0 if they do not.
+    /// How many runs of this length and distance wait for one another when they are written to HBM,
+    /// because each must be merged into a burst that the one before wrote. 0 if they do not.
     pub fn merges(run_bytes: u64, step_bytes: u64) -> u64 {
         if run_bytes < BURST_BYTES && step_bytes < BURST_BYTES {
             MERGE_STRETCH_BYTES / step_bytes.max(1)
@@ -137,8 +138,8 @@ impl Costs {
             }
     }
 
-    /// How long the array works on `columns` of the moving operand, at its full clock if `slowness` is 1. An fp32
-    /// product is two instructions, and each takes two cycles a column.
+    /// How long the array works on `columns` of the moving operand, at its full clock if `slowness`
+    /// is 1. An fp32 product is two instructions, and each takes two cycles a column.
     pub fn matmul_stream(&self, columns: u32, walk: Walk, slowness: f64) -> f64 {
         let cycles = if walk.element_bytes == 4 { 2.0 } else { 1.0 };
         let fetch = if walk.is_far() {
@@ -259,8 +260,8 @@ impl Costs {
         f64::from(Chip::DMA_ENGINES) * self.dma_update_ns
     }
 
-    /// From the engines being done with a transfer to its semaphore. It waits for the slowest engine, so the more it
-    /// has, the longer this is.
+    /// From the engines being done with a transfer to its semaphore. It waits for the slowest
+    /// engine, so the more it has, the longer this is.
     pub fn transfer_latency(&self, work: &TransferWork) -> f64 {
         let others = (work.width() - 1) as f64 / f64::from(Chip::DMA_ENGINES - 1);
         let stagger = self.dma_stagger_ns

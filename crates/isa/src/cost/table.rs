@@ -1,8 +1,8 @@
 //! The numbers behind [`Costs`], for trn1, trn2 and trn3.
 //!
-//! Rows marked `given` come from the SDK's architecture guides or from single records of traces, or are defaults for
-//! what no trace covers. Rows marked `fitted` are written by the `fit` example of `opentrn-timing`, which starts from
-//! the figure in brackets and copies trn2's value to trn3.
+//! Rows marked `given` come from the SDK's architecture guides or from single records of traces, or
+//! are defaults for what no trace covers. Rows marked `fitted` are written by the `fit` example of
+//! `opentrn-timing`, which starts from the figure in brackets and copies trn2's value to trn3.
 
 use super::Parameter;
 
@@ -59,9 +59,11 @@ costs! {
     fitted(5.0) matmul_gap_ns = [1.95, 4.9, 4.9];
     /// From a matmul's last column entering the array to its last sum in PSUM.
     fitted(100.0) matmul_latency_ns = [140.0, 164.0, 164.0];
-    /// The share of its cycles in which the array may work. The vendor's profiles of inf2 report this limit.
+    /// The share of its cycles in which the array may work. The vendor's profiles of inf2 report
+    /// this limit.
     given pe_duty = [0.875, 1.0, 1.0];
-    /// The tensor engine starts at half its clock, and reviews that after each window of this length. 0: it does not.
+    /// The tensor engine starts at half its clock, and reviews that after each window of this
+    /// length. 0: it does not.
     given throttle_window_ns = [0.0, 3413.3, 3413.3];
     /// The share of a window that the array must work to get its full clock.
     given throttle_release_share = [0.85, 0.85, 0.85];
@@ -109,7 +111,8 @@ costs! {
     given dma_store_factor = [1.02, 1.14, 1.0];
     /// The least time that an engine takes for a run, however short.
     fitted(10.0) dma_run_ns = [10.9, 10.9, 10.9];
-    /// Each engine raises a transfer's semaphore for itself, and a core takes one such update at a time.
+    /// Each engine raises a transfer's semaphore for itself, and a core takes one such update at a
+    /// time.
     fitted(10.0) dma_update_ns = [13.1, 13.1, 13.1];
     /// For each short run that HBM must merge into the burst that the run before it wrote.
     fitted(10.0) dma_merge_ns = [101.0, 101.0, 101.0];

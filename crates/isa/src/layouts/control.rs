@@ -56,7 +56,8 @@ layouts! {
     Runtime { action: RuntimeAction = 12, library: u32 = 16 }
     /// Fills or reads `count` shape registers. `data` lists registers, or holds the shapes.
     MoveShape { mode: ShapeMove = 12, shapes: [u8; 4] = 16, count: u8 = 13, kind: u8 = 14, data: [u8; 32] = 32 }
-    /// Folds `count` words into `dst`, and writes a result other than zero as many times at `write_back`.
+    /// Folds `count` words into `dst`, and writes a result other than zero as many times at
+    /// `write_back`.
     PollSemaphores {
         op: AluOp = 14, dst: Register = 13, address: DmaAddress = 16, count: u8 = 12, write_back: DmaAddress = 24,
     }

@@ -9,7 +9,8 @@ layouts! {
     Rearm { queue: Name<32> = 12 }
     DmaBarrier { metadata: u32 = 12 }
     SwapQueues { queue: Name<32> = 12, no_rearm: bool = 59, reset_semaphores: u32 = 60 }
-    /// A transfer that the instruction itself describes. Completion adds `increment` to `semaphore`.
+    /// A transfer that the instruction itself describes. Completion adds `increment` to
+    /// `semaphore`.
     Dge {
         kind: DgeKind = 15, dst: DmaAddress = 40, dst_run: u16 = 60, dst_loops: Pattern<2, i32> = 48,
         dst_type: Dtype = 63, dst_bound: BoundCheck = 39, src: DmaAddress = 16, src_run: u16 = 36,

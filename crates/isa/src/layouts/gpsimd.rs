@@ -68,7 +68,8 @@ layouts! {
         function: u8 = 14, arguments: u8 = 15, payloads: u16 = 12, has_scratch: bool = 16, scratch: Address = 20,
         scratch_bytes: u32 = 24, scratch_partitions: u8 = 28,
     }
-    /// For an array, the four bytes from `location` hold the number of tensors. `storage` is an address and sizes.
+    /// For an array, the four bytes from `location` hold the number of tensors. `storage` is an
+    /// address and sizes.
     CustomArgument {
         kind: ArgumentKind = 15, location: u8 = 16, shape_kind: u8 = 17, dtype: u8 = 18, count_high: u8 = 19,
         shape: [u16; 8] = 24, storage: [u32; 4] = 40,
@@ -83,7 +84,8 @@ layouts! {
     SequenceBounds {
         dst: Tile<3> = 32, dst_type: Dtype = 15, src: Tile<3> = 16, src_type: Dtype = 14, partitions: u8 = 12,
     }
-    /// The loaded library gives `function` and `operands` their meaning. A port is 16 partitions; 0 stands for 8.
+    /// The loaded library gives `function` and `operands` their meaning. A port is 16 partitions; 0
+    /// stands for 8.
     Extended {
         function: u8 = 12, reads: bool = bits(13, 0, 1), writes: bool = bits(13, 2, 1), ports: u8 = bits(13, 3, 3),
         operands: [u16; 25] = 14,

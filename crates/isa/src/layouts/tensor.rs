@@ -4,7 +4,8 @@ use crate::field::{At, bits, both, high, low};
 use crate::*;
 
 layouts! {
-    /// `src` walks the columns from last to first. The groups are masks of 32-wide bands of the array.
+    /// `src` walks the columns from last to first. The groups are masks of 32-wide bands of the
+    /// array.
     LoadWeights {
         src: Tile<3> = 16, dtype: Dtype = 32, part: Fp32Part = 33, transpose: bool = 34, perf: PerfMode = 35,
         quant_offset: u16 = 36, rows: u8 = 38, columns: u8 = 39, row_groups: u8 = 44, column_groups: u8 = 45,
@@ -59,7 +60,8 @@ layouts! {
         action: SeedAction = 33, dst: Tile<2> = 36, src: Tile<2> = 12, identity: Tile<1> = 24,
         identity_type: Dtype = 32, rows: u8 = 34, columns: u8 = 35,
     }
-    /// An MX operand is `count` values, four to an element, walked with a `step` of 1 or -1, and their `scales`.
+    /// An MX operand is `count` values, four to an element, walked with a `step` of 1 or -1, and
+    /// their `scales`.
     LoadWeightsMx {
         src: Address = 16, count: u16 = 24, step: i8 = 26, scales: Address = 20, scale_partition: u8 = 27,
         dtype: Dtype = 32, rows: u8 = 38, columns: u8 = 39, row_groups: u8 = 44, column_groups: u8 = 45,
@@ -70,12 +72,14 @@ layouts! {
         begin: bool = bits(43, 0, 1), end: bool = bits(43, 1, 1), begin_adding: bool = bits(43, 2, 1),
         row_groups: u8 = 44, column_groups: u8 = 45, zero_banks: ZeroRegion = 47,
     }
-    /// The table that widens 4-bit inputs. With a `cptc` `table_type`, it sets up GPSIMD's decompression instead.
+    /// The table that widens 4-bit inputs. With a `cptc` `table_type`, it sets up GPSIMD's
+    /// decompression instead.
     LoadConversionTable {
         src: Tile<2> = 16, dtype: Dtype = 32, table_type: Dtype = 47, rows: u8 = 38, columns: u8 = 39,
         row_groups: u8 = 44, column_groups: u8 = 45, multipliers: [u16; 2] = 40, block_size: u8 = 46,
     }
-    /// `dst = function((src op0 scalar0) op1 scalar1)`, which `reduce_op` folds into the accumulator.
+    /// `dst = function((src op0 scalar0) op1 scalar1)`, which `reduce_op` folds into the
+    /// accumulator.
     Activate2 {
         dst: Tile<2> = 48, dst_type: Dtype = 33, src: Tile<2> = 12, src_type: Dtype = 32, partitions: u8 = 34,
         function: u8 = 35, op0: AluOp = 29, scalar0: Scalar = both(36, 25), op1: AluOp = 30,

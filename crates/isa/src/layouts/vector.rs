@@ -93,7 +93,8 @@ layouts! {
     }
     RegisterLoad { src: Tile<4> = 12, dtype: Dtype = 32, partitions: u8 = 34, parallel: bool = 36 }
     RegisterShuffle { first: u8 = 12, selectors: [u8; 32] = 16 }
-    /// Each step of the outermost loop takes the next scalar, or pair of scalars, that `load_scalars` loaded.
+    /// Each step of the outermost loop takes the next scalar, or pair of scalars, that
+    /// `load_scalars` loaded.
     TensorScalars {
         op: AluOp = 36, dst: Tile<4> = 44, dst_type: Dtype = 33, src: Tile<4> = 12, src_type: Dtype = 32,
         partitions: u8 = 34, dims: ReduceDims = 37, reverse: Reverse = 38,
@@ -102,7 +103,8 @@ layouts! {
         dst: Tile<3> = 48, dtype: Dtype = 32, partitions: u8 = 34, algorithm: RandomAlgorithm = 12,
         output: RandomOutput = 14, min: Scalar = both(40, 38), max: Scalar = both(44, 39),
     }
-    /// Keeps four elements of each group. An element of `pair_type` holds one of them and its position.
+    /// Keeps four elements of each group. An element of `pair_type` holds one of them and its
+    /// position.
     Compress {
         keep: CompressOrder = 36, dst: Tile<3> = 48, dst_type: Dtype = 32, pair_type: Dtype = 33, src: Tile<3> = 16,
         src_type: Dtype = 12, partitions: u8 = 34, dims: ReduceDims = 37, transpose: bool = 13,

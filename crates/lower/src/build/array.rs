@@ -20,8 +20,8 @@ pub struct Factor {
     pub stride: i64,
 }
 
-/// A dimension, outermost factor first. Several factors let a reshape join dimensions that are apart in memory.
-/// No factor has size 1.
+/// A dimension, outermost factor first. Several factors let a reshape join dimensions that are
+/// apart in memory. No factor has size 1.
 pub type Factors = SmallVec<[Factor; 1]>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +61,8 @@ pub fn joined(all: impl IntoIterator<Item = Factor>) -> Factors {
     joined
 }
 
-/// The coarsest sizes, outermost first, into which each of some equally large dimensions can be split.
+/// The coarsest sizes, outermost first, into which each of some equally large dimensions can be
+/// split.
 pub fn common_sizes<'a>(dims: impl IntoIterator<Item = &'a Factors>) -> Option<PerAxis<usize>> {
     let mut cuts: PerAxis<usize> = smallvec![1];
     for dim in dims {
@@ -148,7 +149,8 @@ impl Array {
         self.dims[dim].last().map_or(0, |factor| factor.stride)
     }
 
-    /// The dimensions from outermost to innermost in memory; row-major if some are not in memory at all.
+    /// The dimensions from outermost to innermost in memory; row-major if some are not in memory at
+    /// all.
     pub fn order(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.dims.len()).collect();
         if matches!(self.source, Source::Buffer(_)) && self.footprint() == self.count() {
@@ -284,7 +286,8 @@ impl Array {
         Some(sliced)
     }
 
-    /// `count` elements of one dimension, which has at most one factor, from `start` and `step` apart.
+    /// `count` elements of one dimension, which has at most one factor, from `start` and `step`
+    /// apart.
     pub fn part(mut self, dim: usize, start: usize, count: usize, step: usize) -> Array {
         let stride = self.stride(dim);
         self.offset += start as i64 * stride;

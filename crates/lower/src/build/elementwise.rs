@@ -114,7 +114,8 @@ impl Builder<'_> {
         self.elementwise(NodeOp::Convert, &ArrayShape::new(element, x.sizes()), &[x])
     }
 
-    /// Scalar operands are broadcast. Axes along which no operand varies are left out, and broadcast afterwards.
+    /// Scalar operands are broadcast. Axes along which no operand varies are left out, and
+    /// broadcast afterwards.
     pub(super) fn elementwise(
         &mut self,
         op: NodeOp,
@@ -149,8 +150,8 @@ impl Builder<'_> {
         self.store_new(nest, value, &aligned)
     }
 
-    /// Emits `nest` with `value` stored in a new array, laid out like the largest operand. The array does not vary
-    /// along axes that are reduced or have been shrunk to 1.
+    /// Emits `nest` with `value` stored in a new array, laid out like the largest operand. The
+    /// array does not vary along axes that are reduced or have been shrunk to 1.
     pub(super) fn store_new(&mut self, mut nest: Nest, value: NodeId, operands: &Aligned) -> Array {
         let in_memory =
             |array: &&Array| (matches!(array.source, Source::Buffer(_)), array.footprint());

@@ -1,4 +1,5 @@
-//! Core HLO to the loop IR: one nest for each operation that computes, and a choice of layout for its result.
+//! Core HLO to the loop IR: one nest for each operation that computes, and a choice of layout for
+//! its result.
 
 mod array;
 mod control;

@@ -102,7 +102,8 @@ impl Builder<'_> {
     }
 
     pub(super) fn pad(&mut self, x: &Array, fill: &Array, edges: &[PadDim]) -> Array {
-        // For each dimension: the first element that survives, how many do, where it goes, and the step between them.
+        // For each dimension: the first element that survives, how many do, where it goes, and the
+        // step between them.
         let mut sizes = Vec::new();
         let mut kept = Vec::new();
         for (

@@ -53,7 +53,8 @@ impl Builder<'_> {
         Ok(results)
     }
 
-    /// The place of the first element. It is a buffer's first, which suits the alignment of any type.
+    /// The place of the first element. It is a buffer's first, which suits the alignment of any
+    /// type.
     fn in_one_run(&mut self, x: &Array) -> Access {
         let shape = ArrayShape::new(x.element, [x.count().max(1)]);
         let x = if x.count() == 0 {

@@ -112,7 +112,8 @@ impl Builder<'_> {
         if tiny_matrices || few_long_sums || with_vector {
             return self.multiply_and_add(problem, shape.element);
         }
-        // The result's rows follow the stationary operand, so a swap is likely to cost a transpose later.
+        // The result's rows follow the stationary operand, so a swap is likely to cost a transpose
+        // later.
         if 2 * tensor_cycles(columns, rows, depth) < tensor_cycles(rows, columns, depth) {
             problem.operands.reverse();
             for one in &mut problem.loops {
@@ -148,8 +149,8 @@ impl Builder<'_> {
         let channels = kernel.sizes()[conv.kernel_input_feature];
         let rows = shape.dims[conv.output_feature] / groups;
 
-        // The partitions hold input channels, unless there are few of them and either the taps can stand in, or the
-        // groups are too small for the tensor engine.
+        // The partitions hold input channels, unless there are few of them and either the taps can
+        // stand in, or the groups are too small for the tensor engine.
         let depthwise = groups >= 4 && channels * rows <= 4;
         let long_taps = conv
             .window
@@ -281,7 +282,8 @@ impl Builder<'_> {
         result.with_dims(dims)
     }
 
-    /// Packs an operand whose rows, columns or depth are spread over short loops, which would make tiles small.
+    /// Packs an operand whose rows, columns or depth are spread over short loops, which would make
+    /// tiles small.
     fn gather_scattered_loops(&mut self, problem: &mut Problem) {
         let outermost_first = |problem: &Problem, kind, side: usize| {
             let mut loops: Vec<Loop> = problem
@@ -379,7 +381,8 @@ impl Builder<'_> {
         })
     }
 
-    /// Makes the nest and its result. `sum` is given the reads of both operands, and adds the nodes up to the sum.
+    /// Makes the nest and its result. `sum` is given the reads of both operands, and adds the nodes
+    /// up to the sum.
     fn sum_of_products(
         &mut self,
         mut problem: Problem,
@@ -456,7 +459,8 @@ impl Builder<'_> {
     }
 }
 
-/// Whether a matrix of the input's patches, which fills the partitions, saves more in products than it costs to move.
+/// Whether a matrix of the input's patches, which fills the partitions, saves more in products than
+/// it costs to move.
 fn is_worth_unfolding(
     conv: &Convolution,
     element: ElementType,

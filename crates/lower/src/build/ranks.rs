@@ -1,4 +1,5 @@
-//! Collectives, sends and receives, in the flat form that legalisation leaves, and the rank's number.
+//! Collectives, sends and receives, in the flat form that legalisation leaves, and the rank's
+//! number.
 
 use opentrn_backend::ir::{AluOp, CollectiveKind as Kind};
 use opentrn_hlo::{ArrayShape, BinaryOp, Collective, CollectiveKind, Op, Result, Route};

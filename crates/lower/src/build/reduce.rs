@@ -58,8 +58,8 @@ impl Builder<'_> {
         op: BinaryOp,
         sizes: &[usize],
     ) -> Array {
-        // One dimension at a time costs the sum of the window's sizes, not their product, but meets the initial value
-        // more often. As in XLA, padding adds nothing.
+        // One dimension at a time costs the sum of the window's sizes, not their product, but meets
+        // the initial value more often. As in XLA, padding adds nothing.
         let dims: Vec<usize> = (0..sizes.len()).collect();
         let fill = match op {
             BinaryOp::Add => Array::splat(x.element, 0, &[]),
@@ -110,7 +110,8 @@ impl Builder<'_> {
     }
 }
 
-/// Makes `dim`, of a padded array, count the positions of a window, and appends a dimension for its taps.
+/// Makes `dim`, of a padded array, count the positions of a window, and appends a dimension for its
+/// taps.
 pub fn slide(x: &mut Array, dim: usize, window: &WindowDim, positions: usize) {
     let stride = x.stride(dim);
     x.dims[dim] = factors(positions, stride * window.stride as i64);

@@ -37,14 +37,16 @@ fn is_widened(x: V) -> bool {
     *x.op() == Op::Convert && x.operand(0).element() != F32
 }
 
-/// The least and greatest f32 would round to infinity. They are the usual masks, and a mask that is infinite turns into
-/// NaN when it is multiplied by 0 or subtracted from itself. So what is finite stays finite.
+/// The least and greatest f32 would round to infinity. They are the usual masks, and a mask that is
+/// infinite turns into NaN when it is multiplied by 0 or subtracted from itself. So what is finite
+/// stays finite.
 fn narrowed(x: V) -> V {
     if is_widened(x) || matches!(x.op(), Op::Dot(_) | Op::Convolution(_)) {
         return x.convert(Bf16);
     }
     let greatest = Bf16.decode(Bf16.encode(f64::INFINITY) - 1);
-    // This takes the greatest f32 to just below the greatest bf16, to which it rounds, and leaves infinity as it is.
+    // This takes the greatest f32 to just below the greatest bf16, to which it rounds, and leaves
+    // infinity as it is.
     let factor = x.abs().gt(greatest).f32() * -2f64.powi(-8) + 1;
     (x * factor).convert(Bf16)
 }

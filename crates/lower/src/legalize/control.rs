@@ -98,7 +98,8 @@ fn unroll<'a>(
     None
 }
 
-/// An effect stays in a graph even if unrolling then fails, so the rounds are first counted in a graph of their own.
+/// An effect stays in a graph even if unrolling then fails, so the rounds are first counted in a
+/// graph of their own.
 fn unroll_with_effects<'a>(
     graph: &'a Graph<'a>,
     condition: ComputationId,
@@ -182,7 +183,8 @@ pub fn branch<'a>(
     )
 }
 
-/// A conditional that the source does not have. `build` is given a branch's number, its graph and its view of `x`.
+/// A conditional that the source does not have. `build` is given a branch's number, its graph and
+/// its view of `x`.
 pub fn switch<'a>(
     selector: V<'a>,
     branches: usize,

@@ -1,4 +1,5 @@
-//! Conversions. The core converts to an integer only a value that is exact in both that type and f32.
+//! Conversions. The core converts to an integer only a value that is exact in both that type and
+//! f32.
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
@@ -89,7 +90,8 @@ pub fn bitcast<'a>(x: V<'a>, shape: &ArrayShape) -> Option<V<'a>> {
     })
 }
 
-/// An fp8 format's exponent bias, the mantissa bits that f32 has more of, and its first magnitude that is not finite.
+/// An fp8 format's exponent bias, the mantissa bits that f32 has more of, and its first magnitude
+/// that is not finite.
 fn fp8_format(element: ElementType) -> (i32, u32, u64) {
     let mantissa = element.mantissa_bits();
     (

@@ -1,9 +1,10 @@
 //! Which floats of the source are seen to their last bit.
 //!
-//! The engines divide with a reciprocal and take functions from tables, so 41 / 41 falls just short of 1. That is lost
-//! among a sum's own roundings, but shows in a result of the graph, and is a whole unit once it is compared, rounded
-//! or made an integer. This follows the flow of each array backwards from those places, through tuples, calls, loops
-//! and branches. A computation with several callers gets the demands of them all.
+//! The engines divide with a reciprocal and take functions from tables, so 41 / 41 falls just short
+//! of 1. That is lost among a sum's own roundings, but shows in a result of the graph, and is a
+//! whole unit once it is compared, rounded or made an integer. This follows the flow of each array
+//! backwards from those places, through tuples, calls, loops and branches. A computation with
+//! several callers gets the demands of them all.
 
 use std::ops::Range;
 
@@ -21,7 +22,8 @@ pub enum Demand {
 }
 
 pub struct Demands {
-    /// For each computation, where each instruction's arrays start among all arrays, and last where they end.
+    /// For each computation, where each instruction's arrays start among all arrays, and last where
+    /// they end.
     starts: Vec<Vec<usize>>,
     /// For each array.
     demands: Vec<Demand>,
@@ -35,7 +37,8 @@ struct Edge {
     is_sum: bool,
 }
 
-/// The arrays are numbered, and an operation with many operands and results has a number of its own, between them.
+/// The arrays are numbered, and an operation with many operands and results has a number of its
+/// own, between them.
 struct Flow<'a> {
     module: &'a Module,
     starts: Vec<Vec<usize>>,
@@ -203,7 +206,8 @@ impl<'a> Flow<'a> {
         }));
     }
 
-    /// Whether the result has roundings of its own to hide an operand's last bit, as a sum or a series has.
+    /// Whether the result has roundings of its own to hide an operand's last bit, as a sum or a
+    /// series has.
     fn sums(&self, op: &Op) -> bool {
         use UnaryOp::*;
         match op {
@@ -244,7 +248,8 @@ impl<'a> Flow<'a> {
     }
 }
 
-/// Whether it only adds or subtracts one number, as in `2**bits - 1`. That is often exact, and so hides nothing.
+/// Whether it only adds or subtracts one number, as in `2**bits - 1`. That is often exact, and so
+/// hides nothing.
 fn is_shift(computation: &Computation, instruction: &Instruction) -> bool {
     let is_one_number = |&(mut id): &InstructionId| {
         while matches!(

@@ -1,7 +1,9 @@
-//! The forms of division, roots, powers and logarithms for where the last bit is [seen](super::demand).
+//! The forms of division, roots, powers and logarithms for where the last bit is
+//! [seen](super::demand).
 //!
-//! Each gives the exact result wherever its type holds that. A narrower float than f32 needs none of them, because
-//! rounding the cheap form to it does the same, unless a function is spelt with several operations.
+//! Each gives the exact result wherever its type holds that. A narrower float than f32 needs none
+//! of them, because rounding the cheap form to it does the same, unless a function is spelt with
+//! several operations.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2};
 
@@ -16,7 +18,8 @@ use super::graph::Context;
 use super::value::V;
 use super::{cast, functions, range, simplify};
 
-/// The value of an instruction of the source, if it needs an exact form. `values` has those before it.
+/// The value of an instruction of the source, if it needs an exact form. `values` has those before
+/// it.
 pub fn value<'a>(
     context: &Context,
     id: ComputationId,
@@ -84,8 +87,9 @@ impl<'a> Source<'a, '_> {
         }
     }
 
-    /// HLO has no other base than e, so frameworks write `log2(x)` as `log(x) / log(2)`, or as a product with the
-    /// reciprocal, and `exp2(x)` as `exp(x * log(2))`. No rounding of the steps would make those exact.
+    /// HLO has no other base than e, so frameworks write `log2(x)` as `log(x) / log(2)`, or as a
+    /// product with the reciprocal, and `exp2(x)` as `exp(x * log(2))`. No rounding of the steps
+    /// would make those exact.
     fn spelt_out(&self, id: InstructionId) -> Option<V<'a>> {
         let operands = &self.computation[id].operands;
         let cheap = |a, op, b| self.value(a).f32().binary(op, self.value(b).f32());
@@ -128,8 +132,9 @@ impl<'a> Source<'a, '_> {
         }
     }
 
-    /// `a * (1 - i / n) + b * (i / n)` for a constant n, which is how JAX writes `linspace`, and so a histogram's edges.
-    /// The fraction is seldom exact even where the sum is, so the division is done last.
+    /// `a * (1 - i / n) + b * (i / n)` for a constant n, which is how JAX writes `linspace`, and so
+    /// a histogram's edges. The fraction is seldom exact even where the sum is, so the division is
+    /// done last.
     fn interpolation(&self, first: InstructionId, second: InstructionId) -> Option<V<'a>> {
         let operands_of = |id: InstructionId, op| {
             (self.computation[id].op == Op::Binary(op))
@@ -149,7 +154,8 @@ impl<'a> Source<'a, '_> {
     }
 }
 
-/// The whole number b for which a constant is `form(ln(b))`, rounded to its type. `form` is its own inverse.
+/// The whole number b for which a constant is `form(ln(b))`, rounded to its type. `form` is its own
+/// inverse.
 fn whole_base(constant: V, form: fn(f64) -> f64) -> Option<f64> {
     let base = form(constant.float()?).exp().round();
     // The fewer bits a constant has, the more bases it would match by chance.
@@ -201,7 +207,8 @@ fn single<'a>(op: &Op, operands: &[V<'a>], demand: Demand) -> Option<V<'a>> {
             .replace(x.abs().lt(f64::from(f32::MIN_POSITIVE)), x * slope)
     };
     Some(match op {
-        // The reciprocal itself is rounded correctly, and a softmax has an exact result only where it divides 0 or 1.
+        // The reciprocal itself is rounded correctly, and a softmax has an exact result only where
+        // it divides 0 or 1.
         Op::Binary(Divide)
             if is_power_of_two(x) || is_power_of_two(y) || y.is_sum_of_exponentials() =>
         {
@@ -220,7 +227,8 @@ fn single<'a>(op: &Op, operands: &[V<'a>], demand: Demand) -> Option<V<'a>> {
     })
 }
 
-/// `estimate + correction`, unless that is zero and might lose its sign, or came from 0 / 0 or an infinity.
+/// `estimate + correction`, unless that is zero and might lose its sign, or came from 0 / 0 or an
+/// infinity.
 fn corrected<'a>(estimate: V<'a>, correction: V<'a>) -> V<'a> {
     estimate.replace(
         correction.abs().gt(0) & correction.abs().lt(f64::INFINITY),
@@ -239,8 +247,8 @@ fn residual<'a>(x: V<'a>, a: V<'a>, b: V<'a>) -> V<'a> {
 }
 
 fn divide<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
-    // The residual's last bit is 2^-48 of x. If scaling overflows one operand, the quotient is 0 or infinite anyway.
-    // Products with a whole number, as in a mean, lose no bit at any size.
+    // The residual's last bit is 2^-48 of x. If scaling overflows one operand, the quotient is 0 or
+    // infinite anyway. Products with a whole number, as in a mean, lose no bit at any size.
     let is_whole = y.float().is_some_and(|y| y.fract() == 0.0);
     let scale = if is_whole {
         x.fill(1)
@@ -256,7 +264,8 @@ fn divide<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
 fn sqrt(x: V) -> V {
     range::sqrt(x, |x| {
         let root = x.core_unary(Sqrt);
-        // Newton's step overshoots a little, which decides the root of the float below a power of 4.
+        // Newton's step overshoots a little, which decides the root of the float below a power of
+        // 4.
         let excess = x * (1.5 * 2f64.powi(-48));
         let refined = root + (residual(x, root, root) - excess) * x.fill(0.5).core_divide(root);
         // At 0 and infinity that is NaN.

@@ -1,7 +1,8 @@
-//! Logarithms and powers in about 28 bits, so that one rounding gives the result exactly wherever f32 holds it.
+//! Logarithms and powers in about 28 bits, so that one rounding gives the result exactly wherever
+//! f32 holds it.
 //!
-//! The Vector Engine has no fused multiply-add, but the product of two floats of 12 bits is exact. A number is held as
-//! such a head and a small tail, whose own roundings are too small to matter.
+//! The Vector Engine has no fused multiply-add, but the product of two floats of 12 bits is exact.
+//! A number is held as such a head and a small tail, whose own roundings are too small to matter.
 
 use std::f64::consts::{LN_2, SQRT_2};
 
@@ -118,7 +119,8 @@ pub fn log2(x: V) -> Split {
     }
 }
 
-/// x^y for an x that is not negative. `otherwise` is for 0, infinity, NaN and results far out of range.
+/// x^y for an x that is not negative. `otherwise` is for 0, infinity, NaN and results far out of
+/// range.
 pub fn power<'a>(x: V<'a>, y: Split<'a>, otherwise: V<'a>) -> V<'a> {
     let (lead, rest) = log2(x).times(y);
     let whole = nearest_exponent(lead + rest);

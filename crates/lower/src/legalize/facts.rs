@@ -1,5 +1,5 @@
-//! What is known of an integer array's values. The engines compute in fp32, so an integer that is known to be small
-//! needs one instruction where any other needs many.
+//! What is known of an integer array's values. The engines compute in fp32, so an integer that is
+//! known to be small needs one instruction where any other needs many.
 
 use opentrn_hlo::*;
 

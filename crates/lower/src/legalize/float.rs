@@ -135,8 +135,8 @@ fn reduce_precision(x: V, exponent_bits: u32, mantissa_bits: u32) -> V {
         .replace(x.differs(x), x)
 }
 
-/// With x = a 2^i and y = m 2^j for whole a and m, the remainder is (a 2^(i-j) mod m) 2^j. The power is taken by
-/// squaring, so the cost is the same for any quotient.
+/// With x = a 2^i and y = m 2^j for whole a and m, the remainder is (a 2^(i-j) mod m) 2^j. The
+/// power is taken by squaring, so the cost is the same for any quotient.
 fn remainder<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
     let split = |x: V<'a>| {
         let bits = x.bitcast(S32) & 0x7fff_ffff;
@@ -152,7 +152,8 @@ fn remainder<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
     let m = m.max(1);
     let distance = (i - j).max(0);
     let reciprocal = m.f32().fill(1) / m.f32();
-    // Takes away about `estimate / m` multiples of m. Adding `coarse` rounds the quotient to a whole number.
+    // Takes away about `estimate / m` multiples of m. Adding `coarse` rounds the quotient to a
+    // whole number.
     let reduce = |exact: V<'a>, estimate: V<'a>, coarse: f64| {
         exact - (estimate * reciprocal + coarse - coarse).exactly(S32) * m
     };

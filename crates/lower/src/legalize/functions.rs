@@ -76,7 +76,8 @@ pub fn unary(op: UnaryOp, x: V) -> V {
     }
 }
 
-/// Whether this is some `x - ln(2)`, whose exponential is a term of sinh or cosh. XLA's front ends write them so too.
+/// Whether this is some `x - ln(2)`, whose exponential is a term of sinh or cosh. XLA's front ends
+/// write them so too.
 pub fn is_halving(exponent: V) -> bool {
     let is_ln_2 =
         |term: V| term.splat().is_some() && term.abs().splat() == Some(term.element().encode(LN_2));
@@ -96,9 +97,11 @@ fn sine<'a>(x: V<'a>, angle: V<'a>) -> V<'a> {
     sine.replace(!x.abs().lt(f64::INFINITY), f64::NAN)
 }
 
-/// An angle within a quarter turn of 0 that has the sine of `|x|` plus some quarter turns, for any `|x| >= 1`.
+/// An angle within a quarter turn of 0 that has the sine of `|x|` plus some quarter turns, for any
+/// `|x| >= 1`.
 ///
-/// With |x| = m 2^e for whole m, only 64 bits of 1 / 2pi decide the fraction of a turn: earlier ones give whole turns.
+/// With |x| = m 2^e for whole m, only 64 bits of 1 / 2pi decide the fraction of a turn: earlier
+/// ones give whole turns.
 fn angle(x: V, quarters: u32) -> V {
     const TURNS_PER_RADIAN: [u32; 6] = [
         0x28be_60db,

@@ -116,8 +116,9 @@ impl<'a> Context<'a> {
     }
 }
 
-/// A core instruction, or an array of a type that the core lacks. The latter is a `Tuple` with an array's shape, whose
-/// operands are its parts; no core instruction uses it, so it never reaches the result.
+/// A core instruction, or an array of a type that the core lacks. The latter is a `Tuple` with an
+/// array's shape, whose operands are its parts; no core instruction uses it, so it never reaches
+/// the result.
 pub struct Node {
     pub id: InstructionId,
     pub instruction: Instruction,
@@ -126,7 +127,8 @@ pub struct Node {
     pub float_source: Cell<Option<InstructionId>>,
     /// Whether this is a square root, which is never subnormal.
     pub is_root: Cell<bool>,
-    /// Of a concatenation: where each operand starts. Kept, because it may be cut into as many slices as it has parts.
+    /// Of a concatenation: where each operand starts. Kept, because it may be cut into as many
+    /// slices as it has parts.
     pub part_starts: OnceCell<Box<[usize]>>,
 }
 

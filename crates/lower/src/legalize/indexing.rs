@@ -1,4 +1,5 @@
-//! Gather, scatter and dynamic slices. The core copies runs of one length to or from offsets in a flat array.
+//! Gather, scatter and dynamic slices. The core copies runs of one length to or from offsets in a
+//! flat array.
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
@@ -7,7 +8,8 @@ use super::reduce::{Combiner, each, reduce};
 use super::sort::sort_keys;
 use super::value::V;
 
-/// Up to this many elements, a scatter compares every update with every row of its target, instead of sorting.
+/// Up to this many elements, a scatter compares every update with every row of its target, instead
+/// of sorting.
 const DENSE_ELEMENTS: usize = 1 << 20;
 const LONGEST_RUN: usize = 2048;
 
@@ -129,8 +131,8 @@ impl<'a> Windows<'a> {
             .filter(|_| self.zeros.count() == 1)
     }
 
-    /// The offset of each run of each window, and their length. With `aligned`, runs are whole rows of the array, so
-    /// any two are the same or apart.
+    /// The offset of each run of each window, and their length. With `aligned`, runs are whole rows
+    /// of the array, so any two are the same or apart.
     fn runs(&self, aligned: bool) -> (V<'a>, usize) {
         let graph = self.zeros.graph;
         let strides = self.whole.strides();
@@ -172,7 +174,8 @@ fn run_dims() -> IndexDims {
     }
 }
 
-/// A run goes through one partition, so a few long ones are cut into many. Gives the new offsets and length.
+/// A run goes through one partition, so a few long ones are cut into many. Gives the new offsets
+/// and length.
 fn shortened(offsets: V, length: usize) -> Option<(V, usize)> {
     (offsets.count() < 64 && length > LONGEST_RUN).then_some(())?;
     let piece = (64..=(length * offsets.count() / 128).clamp(128, LONGEST_RUN))
@@ -351,7 +354,8 @@ fn replaces(module: &Module, combiner: Combiner) -> bool {
     matches!(combiner, Combiner::Source(id) if module[id].parameters.len() == 2 && module[id].root == module[id].parameters[1])
 }
 
-/// Sorts the runs by offset and combines those that share one into the last of them. The others go to `spare`.
+/// Sorts the runs by offset and combines those that share one into the last of them. The others go
+/// to `spare`.
 fn merge_repeats<'a>(
     offsets: V<'a>,
     runs: &[V<'a>],

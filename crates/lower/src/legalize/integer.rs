@@ -1,5 +1,5 @@
-//! Exact integer operations from the few that the core has: on 32 bits, sums, products, and masks and shifts by
-//! constants; and whatever is exact in f32.
+//! Exact integer operations from the few that the core has: on 32 bits, sums, products, and masks
+//! and shifts by constants; and whatever is exact in f32.
 
 use opentrn_hlo::BinaryOp::*;
 use opentrn_hlo::ElementType::*;
@@ -106,7 +106,8 @@ fn binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
     let element = x.element();
     let a = x.facts();
     let b = y.facts();
-    // Bits two apart add without carrying into each other: the sum holds their xor, and the carry their and.
+    // Bits two apart add without carrying into each other: the sum holds their xor, and the carry
+    // their and.
     let even_sums = |x: V<'a>, y: V<'a>| (x & EVEN) + (y & EVEN);
     Some(match op {
         Add | Subtract | Multiply | Atan2 => return None,

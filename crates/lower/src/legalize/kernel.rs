@@ -7,7 +7,8 @@ use super::graph::Graph;
 use super::stored;
 use super::value::V;
 
-/// Its `backend_config` is the kernel's text. The operands are the kernel's inputs, and the results its outputs.
+/// Its `backend_config` is the kernel's text. The operands are the kernel's inputs, and the results
+/// its outputs.
 pub const TARGET: &str = "opentrn.kernel";
 
 pub fn parse(text: &[u8]) -> Result<Kernel> {

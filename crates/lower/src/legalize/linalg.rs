@@ -1,5 +1,5 @@
-//! Cholesky factors and triangular solves, by halving the matrix until it is one element. They stay in f32 whatever
-//! `--auto-cast` says.
+//! Cholesky factors and triangular solves, by halving the matrix until it is one element. They stay
+//! in f32 whatever `--auto-cast` says.
 
 use opentrn_hlo::ElementType::F32;
 use opentrn_hlo::*;

@@ -1,8 +1,9 @@
 //! Rewrites a module into the core operations and types that the tiler takes.
 //!
-//! There is one pass. [`walk`] goes through the source with its calls written out, and hands each operation to a
-//! [`graph::Graph`], which folds it, simplifies it, finds it among those it has, or expands it into simpler ones that it
-//! treats in the same way. So an expansion may use any operation on any type, and constants fold through all of them.
+//! There is one pass. [`walk`] goes through the source with its calls written out, and hands each
+//! operation to a [`graph::Graph`], which folds it, simplifies it, finds it among those it has, or
+//! expands it into simpler ones that it treats in the same way. So an expansion may use any
+//! operation on any type, and constants fold through all of them.
 
 mod cast;
 mod control;
@@ -40,13 +41,14 @@ pub(crate) use self::operator::TARGET as OPERATOR_TARGET;
 use crate::{Options, located};
 
 pub struct Legalized {
-    /// Its entry has a parameter for each of the source's inputs, and returns a tuple of the source's outputs, each with
-    /// its [`stored`] shape.
+    /// Its entry has a parameter for each of the source's inputs, and returns a tuple of the
+    /// source's outputs, each with its [`stored`] shape.
     pub module: Module,
     pub warnings: Vec<String>,
 }
 
-/// How an input or output is held: a 64-bit integer as its low and high words, f64 as f32 and fp8 as bytes.
+/// How an input or output is held: a 64-bit integer as its low and high words, f64 as f32 and fp8
+/// as bytes.
 pub fn stored(shape: &ArrayShape) -> ArrayShape {
     match shape.element {
         ElementType::S64 | ElementType::U64 => {

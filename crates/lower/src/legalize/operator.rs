@@ -1,7 +1,8 @@
 //! Custom operators for the GPSIMD cores.
 //!
-//! The source's `backend_config` is `NAME@PATH`, or `NAME=` and the library in hexadecimal. The core's is the text of
-//! an [`Operator`], which keeps the types that the core lacks; its result is always a tuple.
+//! The source's `backend_config` is `NAME@PATH`, or `NAME=` and the library in hexadecimal. The
+//! core's is the text of an [`Operator`], which keeps the types that the core lacks; its result is
+//! always a tuple.
 
 use opentrn_backend::ir::{Dtype, Operator, from_hex};
 use opentrn_hlo::ElementType::*;
@@ -12,7 +13,8 @@ use super::stored;
 use super::value::V;
 
 pub const TARGET: &str = "OpentrnOperator";
-/// What torch-neuronx writes. Its `backend_config` has the operator's `name` and the library's `path`.
+/// What torch-neuronx writes. Its `backend_config` has the operator's `name` and the library's
+/// `path`.
 pub const VENDOR_TARGET: &str = "AwsNeuronCustomOp";
 /// Far more than a core's memory with its symbols.
 const MOST_LIBRARY_BYTES: u64 = 64 << 20;
@@ -40,7 +42,8 @@ pub fn translated(call: &CustomCall) -> Result<CustomCall> {
 fn library(config: &str) -> std::result::Result<(&str, Vec<u8>), String> {
     let form = || {
         format!(
-            "the backend_config of {TARGET} must be NAME@PATH, or NAME= and the library in hexadecimal"
+            "the backend_config of {TARGET} must be NAME@PATH, or NAME= and the library in \
+             hexadecimal"
         )
     };
     let (name, rest) = config.split_at(config.find(['@', '=']).ok_or_else(form)?);

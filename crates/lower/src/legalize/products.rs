@@ -1,4 +1,5 @@
-//! Dots and convolutions of any types. Integers are multiplied a few bits at a time, so that f32 sums stay exact.
+//! Dots and convolutions of any types. Integers are multiplied a few bits at a time, so that f32
+//! sums stay exact.
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
@@ -6,8 +7,8 @@ use opentrn_hlo::*;
 use super::value::V;
 use crate::AutoCast;
 
-/// Splits integers into f32 digits of at most `bits` bits, lowest first, each with its shift. The last holds the sign.
-/// Digits that `result` has no room for are left out.
+/// Splits integers into f32 digits of at most `bits` bits, lowest first, each with its shift. The
+/// last holds the sign. Digits that `result` has no room for are left out.
 pub fn digits(x: V, bits: u32, result: ElementType) -> Vec<(V, u32)> {
     let x = if x.element().bytes() < 4 || x.facts().fits(S32) {
         x.convert(S32)

@@ -1,5 +1,5 @@
-//! `rng-bit-generator`, with the same bits as the evaluator and XLA's CPU back end, and `rng`, whose key is drawn from
-//! the Vector Engine's generator each time that it runs.
+//! `rng-bit-generator`, with the same bits as the evaluator and XLA's CPU back end, and `rng`,
+//! whose key is drawn from the Vector Engine's generator each time that it runs.
 
 use std::f64::consts::{PI, TAU};
 

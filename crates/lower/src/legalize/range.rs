@@ -1,7 +1,8 @@
 //! The cheap forms of division, square root and logarithm, for arguments of any size.
 //!
-//! The reciprocal of a subnormal overflows, and the tables hold only far from the ends of the range of f32. So an
-//! argument is first scaled by a power of two, unless it is plain to see that it need not be.
+//! The reciprocal of a subnormal overflows, and the tables hold only far from the ends of the range
+//! of f32. So an argument is first scaled by a power of two, unless it is plain to see that it need
+//! not be.
 
 use std::f64::consts::LN_2;
 
@@ -13,7 +14,8 @@ use super::value::V;
 /// The top three bits of an f32's exponent, which part the range into eight bands of 32 binades.
 const BAND: u32 = 0x7000_0000;
 
-/// Whether the engines' own form of an operation holds for every value that its last operand can have.
+/// Whether the engines' own form of an operation holds for every value that its last operand can
+/// have.
 pub fn is_within(op: &Op, x: V) -> bool {
     match op {
         Op::Binary(BinaryOp::Divide) => x.is_never_subnormal(),
@@ -115,7 +117,8 @@ impl V<'_> {
                 .is_some_and(|constant| constant.abs() >= 2f64.powi(-100))
         };
         match x.op() {
-            // A sum is a whole number of the last places of one of its terms, or is about as large as the other.
+            // A sum is a whole number of the last places of one of its terms, or is about as large
+            // as the other.
             Op::Binary(BinaryOp::Add | BinaryOp::Subtract) => is_large(x.operand(1)),
             Op::Binary(BinaryOp::Maximum) => {
                 is_large(x.operand(1)) && x.operand(1).float() > Some(0.0)

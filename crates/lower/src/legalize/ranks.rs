@@ -1,7 +1,8 @@
 //! Collectives, sends, receives and rank numbers.
 //!
-//! A core collective has one flat operand, whose chunks lie one after another, and its groups list ranks. None is ever
-//! folded or dropped: this rank's constants and unused results say nothing of the others'.
+//! A core collective has one flat operand, whose chunks lie one after another, and its groups list
+//! ranks. None is ever folded or dropped: this rank's constants and unused results say nothing of
+//! the others'.
 
 use opentrn_hlo::CollectiveKind::*;
 use opentrn_hlo::ElementType::*;
@@ -28,7 +29,8 @@ fn by_parts<'a>(x: V<'a>, dims: &[usize], exchange: impl Fn(V<'a>) -> V<'a>) -> 
     }
 }
 
-/// Where the module does not say how many replicas and partitions there are, either number is the rank's.
+/// Where the module does not say how many replicas and partitions there are, either number is the
+/// rank's.
 pub fn id<'a>(graph: &'a Graph<'a>, op: &Op) -> V<'a> {
     let rank = rank(graph);
     match (graph.context.source.grid, op) {
@@ -67,7 +69,8 @@ impl Exchange {
         })
     }
 
-    /// Where the groups are listed, a permute. Otherwise the greatest of rank 0's bytes and the others' zeros.
+    /// Where the groups are listed, a permute. Otherwise the greatest of rank 0's bytes and the
+    /// others' zeros.
     fn broadcast<'a>(&self, x: V<'a>) -> V<'a> {
         let graph = x.graph;
         if !self.groups.is_empty() {
@@ -100,7 +103,8 @@ impl Exchange {
             .filter(|&size| self.groups.iter().all(|group| group.len() == size))
     }
 
-    /// Chunk by chunk. DMA has only sums, maxima and minima, so any other reducer is applied here to what all send.
+    /// Chunk by chunk. DMA has only sums, maxima and minima, so any other reducer is applied here
+    /// to what all send.
     fn reduce<'a>(
         &self,
         kind: CollectiveKind,
@@ -156,7 +160,8 @@ impl Exchange {
         )
     }
 
-    /// Of 64-bit integers, among any number of ranks: each byte is summed in a word of its own, which cannot overflow.
+    /// Of 64-bit integers, among any number of ranks: each byte is summed in a word of its own,
+    /// which cannot overflow.
     fn wide_sum<'a>(&self, x: V<'a>) -> V<'a> {
         let sums = self.all_reduce(
             BinaryOp::Add,
@@ -168,7 +173,8 @@ impl Exchange {
             .reshape(x.dims())
     }
 
-    /// Of 64-bit integers, among any number of ranks: the high words decide, and the low words break their ties.
+    /// Of 64-bit integers, among any number of ranks: the high words decide, and the low words
+    /// break their ties.
     fn wide_extreme<'a>(&self, op: BinaryOp, x: V<'a>) -> V<'a> {
         let own_high = (x >> 32).convert(if x.element() == S64 { S32 } else { U32 });
         let high = self.all_reduce(op, own_high);

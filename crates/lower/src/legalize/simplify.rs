@@ -1,4 +1,5 @@
-//! Constant folding and algebraic simplification. Floats are never reassociated: expansions rely on each rounding.
+//! Constant folding and algebraic simplification. Floats are never reassociated: expansions rely on
+//! each rounding.
 
 use opentrn_hlo::eval::{self, Evaluator};
 use opentrn_hlo::*;
@@ -203,7 +204,8 @@ fn movement<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'a>
     })
 }
 
-/// A slice of a concatenation that lies in one part, or that is a run of whole parts, needs only those.
+/// A slice of a concatenation that lies in one part, or that is a run of whole parts, needs only
+/// those.
 fn slice_of_parts<'a>(whole: V<'a>, dim: usize, slices: &[SliceDim]) -> Option<V<'a>> {
     let starts = whole.node.part_starts.get_or_init(|| {
         let start =

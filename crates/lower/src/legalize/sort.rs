@@ -1,5 +1,6 @@
-//! Sorting and top-k, as a bitonic network whose exchanges all point the same way. Each element carries its position,
-//! which breaks ties and marks the padding up to a power of two; the padding then never moves.
+//! Sorting and top-k, as a bitonic network whose exchanges all point the same way. Each element
+//! carries its position, which breaks ties and marks the padding up to a power of two; the padding
+//! then never moves.
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
@@ -9,7 +10,8 @@ use super::integer::difference;
 use super::reduce::each;
 use super::value::V;
 
-/// Whether the first element goes before the second. Each is given as all its arrays, with its position last.
+/// Whether the first element goes before the second. Each is given as all its arrays, with its
+/// position last.
 type Order<'a, 'b> = &'b dyn Fn(&[V<'a>], &[V<'a>]) -> V<'a>;
 
 /// Orders by the first array, an integer of at most 32 bits, and then by position.
@@ -42,7 +44,8 @@ fn network<'a>(arrays: &[V<'a>], keep: usize, before: Order<'a, '_>) -> Vec<V<'a
             .pad_dim(1, 0, (length - size) as i64, 0)
     });
     arrays.push(graph.iota(F32, &[rows, length], 1));
-    // Pairs elements `half` apart or, if `mirror`, from opposite ends of two sorted runs of that length.
+    // Pairs elements `half` apart or, if `mirror`, from opposite ends of two sorted runs of that
+    // length.
     let pairs = |arrays: &[V<'a>], half: usize, mirror: bool| {
         let own = each(arrays, |x| {
             x.reshape(&[rows, x.count() / rows / half / 2, 2, half])
@@ -147,7 +150,8 @@ pub fn sort<'a>(
         let less = |a: &[V<'a>], b: &[V<'a>]| {
             graph.run(comparator, &interleaved(&a[..count], b), Some(a[0].dims()))[0]
         };
-        // XLA leaves the order of ties open unless asked; positions that go with the keys should still be repeatable.
+        // XLA leaves the order of ties open unless asked; positions that go with the keys should
+        // still be repeatable.
         match stable || count > 1 {
             true => network(&arrays, size, &|a, b| {
                 less(a, b) | (!less(b, a) & a[count].lt(b[count]))
@@ -162,7 +166,8 @@ fn interleaved<'a>(a: &[V<'a>], b: &[V<'a>]) -> Vec<V<'a>> {
     a.iter().zip(b).flat_map(|(&a, &b)| [a, b]).collect()
 }
 
-/// If the comparator is `f(a) < f(b)` or `f(a) > f(b)` in a total order: f of the arrays, once, and which of the two.
+/// If the comparator is `f(a) < f(b)` or `f(a) > f(b)` in a total order: f of the arrays, once, and
+/// which of the two.
 fn key_of<'a>(arrays: &[V<'a>], comparator: ComputationId) -> Option<(V<'a>, bool)> {
     let graph = arrays[0].graph;
     let computation = &graph.context.source[comparator];

@@ -1,4 +1,5 @@
-//! Goes through a source computation, with its calls written out. A value is the list of its arrays.
+//! Goes through a source computation, with its calls written out. A value is the list of its
+//! arrays.
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
@@ -33,7 +34,8 @@ pub fn split<'a, 'b>(
 }
 
 impl<'a> Graph<'a> {
-    /// Applies a source computation. With `dims`, it is one on scalars, and is applied to arrays of that size.
+    /// Applies a source computation. With `dims`, it is one on scalars, and is applied to arrays of
+    /// that size.
     pub fn run(
         &'a self,
         id: ComputationId,
@@ -67,7 +69,8 @@ impl<'a> Graph<'a> {
             .iter()
             .filter(|(position, _)| live[position.index()])
         {
-            // A scalar computation has no values of its own to show, so its work counts as its caller's.
+            // A scalar computation has no values of its own to show, so its work counts as its
+            // caller's.
             if dims.is_none() {
                 self.context.origin.set((id, position));
             }

@@ -14,8 +14,8 @@ fn words(x: V) -> (V, V) {
 }
 
 impl V<'_> {
-    /// For an s64, an f32 without NaNs whose conversion it is. Frameworks often make indices that way, and a use that
-    /// can take the f32 saves the long conversion.
+    /// For an s64, an f32 without NaNs whose conversion it is. Frameworks often make indices that
+    /// way, and a use that can take the f32 saves the long conversion.
     pub fn float_source(self) -> Option<Self> {
         self.node.float_source.get().map(|id| self.graph.value(id))
     }
@@ -27,7 +27,8 @@ impl V<'_> {
         self
     }
 
-    /// An f32 that truncates to this 64-bit integer from 0 to 2^24, and elsewhere lies outside on the same side.
+    /// An f32 that truncates to this 64-bit integer from 0 to 2^24, and elsewhere lies outside on
+    /// the same side.
     pub fn roughly(self) -> Self {
         let (low, high) = words(self);
         let high = high.bitcast(if self.element() == S64 { S32 } else { U32 });

@@ -1,5 +1,5 @@
-//! `reduce-window` and `select-and-scatter`. A window is taken one dimension at a time where that gives the same
-//! result, so that the cost is the sum of its sizes and not their product.
+//! `reduce-window` and `select-and-scatter`. A window is taken one dimension at a time where that
+//! gives the same result, so that the cost is the sum of its sizes and not their product.
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
@@ -7,7 +7,8 @@ use opentrn_hlo::*;
 use super::reduce::{Combiner, each};
 use super::value::V;
 
-/// Beyond this many taps for each step of the window, doubling beats the core's one pass for each tap.
+/// Beyond this many taps for each step of the window, doubling beats the core's one pass for each
+/// tap.
 const DIRECT_TAPS: usize = 24;
 /// The most taps of a `select-and-scatter` that are written out.
 const SELECTED_TAPS: usize = 4096;
@@ -25,7 +26,8 @@ fn only(window: &[WindowDim], dim: usize) -> Vec<WindowDim> {
         .collect()
 }
 
-/// The dimensions in which the window does anything, last first: that keeps the taps in row-major order.
+/// The dimensions in which the window does anything, last first: that keeps the taps in row-major
+/// order.
 fn active(window: &[WindowDim]) -> Vec<usize> {
     (0..window.len())
         .rev()
@@ -96,7 +98,8 @@ pub fn reduce_window<'a>(
     )
 }
 
-/// Combines runs of 1, 2, 4, ... taps, and joins those that the binary digits of the window's size call for.
+/// Combines runs of 1, 2, 4, ... taps, and joins those that the binary digits of the window's size
+/// call for.
 fn by_doubling<'a>(
     arrays: &[V<'a>],
     padding: &[V<'a>],

@@ -25,7 +25,8 @@ impl Nest {
         self.accesses().map(|access| &access.at).chain(iotas)
     }
 
-    /// Leaves `inner`, which divides its size, to `axis`, and appends an axis for the rest. Returns the new axis.
+    /// Leaves `inner`, which divides its size, to `axis`, and appends an axis for the rest. Returns
+    /// the new axis.
     pub fn split(&mut self, axis: usize, inner: usize) -> usize {
         self.axes.push(Axis {
             size: self.axes[axis].size / inner,
@@ -36,7 +37,8 @@ impl Nest {
         self.axes.len() - 1
     }
 
-    /// Moves to other axes. `sources` names the old axis behind each; nothing depends on those that have none.
+    /// Moves to other axes. `sources` names the old axis behind each; nothing depends on those that
+    /// have none.
     pub fn rearrange(&mut self, axes: PerAxis<Axis>, sources: &[Option<usize>]) {
         self.axes = axes;
         self.for_each_affine_mut(|at| {
@@ -47,7 +49,8 @@ impl Nest {
         });
     }
 
-    /// Joins axes that every access walks as one, drops those of size 1, and puts the outermost in memory first.
+    /// Joins axes that every access walks as one, drops those of size 1, and puts the outermost in
+    /// memory first.
     pub fn simplify_axes(&mut self) {
         let count = self.axes.len();
         let mut pairs: Vec<_> = (0..count)
@@ -119,7 +122,8 @@ impl Nest {
             .any(|(axis, &stride)| axis.is_reduced() && stride != 0)
     }
 
-    /// Whether a reduction's result meets the reduced axes again, as in softmax. A tile must then hold them whole.
+    /// Whether a reduction's result meets the reduced axes again, as in softmax. A tile must then
+    /// hold them whole.
     pub fn revisits_reduced_axes(&self) -> bool {
         let phases = self.phases();
         phases.iter().any(|phase| phase.late && phase.sweeps)
@@ -133,7 +137,8 @@ impl Nest {
                 .any(|store| phases[store.value].late && self.sweeps(&store.to.at))
     }
 
-    /// For each node, whether one of `roots` depends on it without passing a node for which `stop` holds.
+    /// For each node, whether one of `roots` depends on it without passing a node for which `stop`
+    /// holds.
     pub fn needed(
         &self,
         roots: impl IntoIterator<Item = NodeId>,

@@ -1,8 +1,8 @@
 //! The loop IR, between HLO and the kernel IR: a list of loop nests over flat buffers.
 //!
-//! A nest is a box of axes and a graph of scalar operations. It reaches memory only through affine accesses, so
-//! transposes, slices, broadcasts and most reshapes are strides and cost nothing. Nothing here knows of partitions
-//! or of where a buffer is kept.
+//! A nest is a box of axes and a graph of scalar operations. It reaches memory only through affine
+//! accesses, so transposes, slices, broadcasts and most reshapes are strides and cost nothing.
+//! Nothing here knows of partitions or of where a buffer is kept.
 
 mod axes;
 mod parse;
@@ -93,7 +93,8 @@ pub struct Message {
     pub origin: u32,
 }
 
-/// A kernel in the kernel IR, with a whole buffer for each of its inputs and outputs. The accesses have no axes.
+/// A kernel in the kernel IR, with a whole buffer for each of its inputs and outputs. The accesses
+/// have no axes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KernelCall {
     pub kernel: Kernel,
@@ -101,7 +102,8 @@ pub struct KernelCall {
     pub outputs: Vec<Access>,
 }
 
-/// A custom operator. Each access has no axes: it is the first of a tensor's elements, which follow in one run.
+/// A custom operator. Each access has no axes: it is the first of a tensor's elements, which follow
+/// in one run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OperatorCall {
     pub code: Operator,
@@ -124,7 +126,8 @@ pub struct Indexed {
     pub origin: u32,
 }
 
-/// All loads happen before any store. A store has stride 0 on the axes that its value does not depend on.
+/// All loads happen before any store. A store has stride 0 on the axes that its value does not
+/// depend on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nest {
     pub axes: PerAxis<Axis>,

@@ -1,7 +1,8 @@
 //! Checks the loop IR between passes:
 //!
 //! - control flow is balanced, and a temporary is written before it is read;
-//! - every access has a stride for each axis and stays inside its buffer, and only writable buffers are written;
+//! - every access has a stride for each axis and stays inside its buffer, and only writable buffers
+//!   are written;
 //! - operands come before their users, in the number and types that the operation takes;
 //! - a nest that reads a buffer that it writes does both at the same place, once for each element.
 

@@ -1,7 +1,8 @@
 //! Joins nests, so that a value goes from its producer to its consumers without leaving its tile.
 //!
-//! A nest waits until a later step depends on it. It is then merged into that step if it can be, and otherwise
-//! put just before it. Waiting nests never depend on one another, so any order of them is right.
+//! A nest waits until a later step depends on it. It is then merged into that step if it can be,
+//! and otherwise put just before it. Waiting nests never depend on one another, so any order of
+//! them is right.
 
 use super::merge::merge;
 use crate::nest::{Home, Nest, Program, Step};

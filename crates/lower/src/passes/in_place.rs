@@ -1,7 +1,8 @@
 //! Removes whole-buffer copies, by computing the source where the copy would have put it.
 //!
-//! The builder copies before every update, and into every output and loop variable, so that it never has to think
-//! of who else reads a buffer. This pass takes back each copy that nobody could have noticed.
+//! The builder copies before every update, and into every output and loop variable, so that it
+//! never has to think of who else reads a buffer. This pass takes back each copy that nobody could
+//! have noticed.
 
 use std::collections::BTreeSet;
 
@@ -94,7 +95,8 @@ fn whole_copy(program: &Program, at: usize) -> Option<(BufferId, BufferId)> {
     (from.at == to.at && whole(from) && whole(to)).then_some((from.buffer, to.buffer))
 }
 
-/// Whether `step`, which writes `from` and reads `to`, would do the same if the two were one buffer.
+/// Whether `step`, which writes `from` and reads `to`, would do the same if the two were one
+/// buffer.
 fn overwrites_safely(step: &Step, from: BufferId, to: BufferId, names: &[BufferId]) -> bool {
     let mut step = step.clone();
     step.rename_buffers(|buffer| {

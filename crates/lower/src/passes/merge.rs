@@ -31,8 +31,8 @@ pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {
     })
 }
 
-/// What follows a product runs on only as many partitions as the product has rows. With few rows and other large
-/// operands, it is quicker on its own.
+/// What follows a product runs on only as many partitions as the product has rows. With few rows
+/// and other large operands, it is quicker on its own.
 fn wastes_partitions(nest: &Nest) -> bool {
     let rows = nest.extent(|axis| axis.kind == AxisKind::Row);
     let results = nest.extent(|axis| !axis.is_reduced());
@@ -61,7 +61,8 @@ fn align(first: &Nest, second: &Nest) -> Option<(Nest, Nest)> {
     let mut nests = [first.clone(), second.clone()];
     let pairs = pair_axes(&mut nests, [a, b])?;
 
-    // Only reduced axes may be left over, and only in one nest: the other is then computed once for each sum.
+    // Only reduced axes may be left over, and only in one nest: the other is then computed once for
+    // each sum.
     let left_over = [0, 1].map(|side| -> PerAxis<usize> {
         (0..nests[side].axes.len())
             .filter(|axis| pairs.iter().all(|pair| pair[side] != *axis))
@@ -106,7 +107,8 @@ fn has_sum(nest: &Nest) -> bool {
         .any(|node| matches!(node.op, NodeOp::Reduce(_) | NodeOp::Product(_)))
 }
 
-/// Splits axes until an access of each nest takes the same steps, and returns the axes that take them together.
+/// Splits axes until an access of each nest takes the same steps, and returns the axes that take
+/// them together.
 fn pair_axes(nests: &mut [Nest; 2], anchors: [usize; 2]) -> Option<Vec<[usize; 2]>> {
     let mut pairs: Vec<[usize; 2]> = Vec::new();
     loop {
@@ -152,7 +154,8 @@ fn pair_axes(nests: &mut [Nest; 2], anchors: [usize; 2]) -> Option<Vec<[usize; 2
     }
 }
 
-/// Adds `second`'s nodes to `first`, with loads of what `first` stores or loads replaced by the values.
+/// Adds `second`'s nodes to `first`, with loads of what `first` stores or loads replaced by the
+/// values.
 fn append(first: &mut Nest, second: Nest) -> Option<()> {
     let mut new_ids = Vec::with_capacity(second.nodes.len());
     for mut node in second.nodes {

@@ -12,8 +12,8 @@ use super::loops::has_fixed_rounds;
 use super::{Notice, Rule, rule};
 use crate::{has_source_line, located};
 
-/// One notice for each rule that is broken, at the first place that breaks it. `legal` is `source` after legalisation,
-/// which shows the loops and branches that constants do not decide.
+/// One notice for each rule that is broken, at the first place that breaks it. `legal` is `source`
+/// after legalisation, which shows the loops and branches that constants do not decide.
 pub fn check(source: &Module, legal: &Module, chip: &Chip) -> Vec<Notice> {
     let undecided = undecided(legal);
     let mut notices: Vec<Notice> = Vec::new();
@@ -71,7 +71,8 @@ pub fn check(source: &Module, legal: &Module, chip: &Chip) -> Vec<Notice> {
     notices
 }
 
-/// The nearest instruction that has a line of the user's source. JAX gives none inside its own functions.
+/// The nearest instruction that has a line of the user's source. JAX gives none inside its own
+/// functions.
 fn line<'a>(
     module: &'a Module,
     callers: &[Option<(ComputationId, InstructionId)>],
@@ -85,7 +86,8 @@ fn line<'a>(
         .unwrap_or(&module[id][position])
 }
 
-/// The loops and branches that run-time values decide. Each is known by the name that it shares with its source.
+/// The loops and branches that run-time values decide. Each is known by the name that it shares
+/// with its source.
 fn undecided(legal: &Module) -> FxHashSet<*const str> {
     let mut names = FxHashSet::default();
     for computation in &legal.computations {
@@ -135,7 +137,8 @@ fn first_operand<'a>(
     computation[*instruction.operands.first()?].shape.as_array()
 }
 
-/// The rule for an integer operation that the vendor's compiler computes in a narrower type, if it is allowed to.
+/// The rule for an integer operation that the vendor's compiler computes in a narrower type, if it
+/// is allowed to.
 pub fn downcast(
     module: &Module,
     computation: &Computation,
@@ -173,7 +176,8 @@ fn of_operation(
     Some(match &instruction.op {
         Op::Constant(literal) if is_wide(literal) => "wide-constant",
         Op::Binary(ShiftRightArithmetic) if matches!(integer_bytes, 1 | 2) => "narrow-shift",
-        // JAX's random numbers take the high word of each element's position, which is 0 in 32 bits too.
+        // JAX's random numbers take the high word of each element's position, which is 0 in 32 bits
+        // too.
         Op::Binary(ShiftRightLogical) if is_narrow_count(computation, instruction.operands[0]) => {
             return None;
         }
@@ -222,8 +226,8 @@ fn of_operation(
     })
 }
 
-/// Whether it has a 64-bit integer that 32 bits do not hold. The type's own ends start reductions, and are narrowed
-/// to the ends of the narrower type.
+/// Whether it has a 64-bit integer that 32 bits do not hold. The type's own ends start reductions,
+/// and are narrowed to the ends of the narrower type.
 fn is_wide(literal: &Literal) -> bool {
     let element = literal.shape().element;
     let (least, greatest) = element.integer_range();

@@ -2,7 +2,8 @@
 
 use opentrn_hlo::*;
 
-/// Whether constants alone decide how often a loop of a legalised module runs. Its state is a flat tuple.
+/// Whether constants alone decide how often a loop of a legalised module runs. Its state is a flat
+/// tuple.
 pub fn has_fixed_rounds(module: &Module, caller: &Computation, position: InstructionId) -> bool {
     let Op::While { condition, body } = caller[position].op else {
         unreachable!("only loops come here")
@@ -42,8 +43,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The parts of the tuple parameter that a value depends on, but for those met before. `None` if it depends on
-    /// anything else that is not constant.
+    /// The parts of the tuple parameter that a value depends on, but for those met before. `None`
+    /// if it depends on anything else that is not constant.
     fn state_behind(&mut self, id: InstructionId) -> Option<Vec<usize>> {
         let mut pending = vec![id];
         let mut parts = Vec::new();

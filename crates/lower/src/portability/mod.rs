@@ -1,6 +1,7 @@
 //! What opentrn runs, and the vendor's stack is known to reject, compute otherwise or abort on.
 //!
-//! [`RULES`] is the one table, for graphs and kernels. Graphs are checked here, and kernels by the NKI front end.
+//! [`RULES`] is the one table, for graphs and kernels. Graphs are checked here, and kernels by the
+//! NKI front end.
 
 mod graph;
 mod loops;

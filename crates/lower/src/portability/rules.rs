@@ -11,7 +11,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF051"),
-        message: "the vendor's compiler rejects float8_e4m3fn on trn1 and trn2. Use float8_e4m3, or trn3",
+        message: "the vendor's compiler rejects float8_e4m3fn on trn1 and trn2. Use float8_e4m3, \
+             or trn3",
         source: "compiler/error-codes/EVRF051",
     },
     Rule {
@@ -35,8 +36,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_ESFH002"),
-        message: "the vendor's compiler narrows 64-bit integers to 32 bits, and this constant does not fit. Use \
-            32-bit integers",
+        message: "the vendor's compiler narrows 64-bit integers to 32 bits, and this constant does \
+             not fit. Use 32-bit integers",
         source: "compiler/error-codes/ESFH002",
     },
     Rule {
@@ -44,8 +45,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Differs,
         code: None,
-        message: "the vendor's compiler narrows 64-bit integers to 32 bits, so a shift by 32 or more loses them. \
-            Pass it --native-int64=enabled, on trn2 or later",
+        message: "the vendor's compiler narrows 64-bit integers to 32 bits, so a shift by 32 or \
+             more loses them. Pass it --native-int64=enabled, on trn2 or later",
         source: "compiler/neuronx-cc/api-reference-guide",
     },
     Rule {
@@ -53,8 +54,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Differs,
         code: Some("NCC_EVRF035"),
-        message: "the vendor's compiler rejects a product of 32- or 64-bit integers, or takes it through fp32, which \
-            is wrong past 2^24. Cast the operands to a float type",
+        message: "the vendor's compiler rejects a product of 32- or 64-bit integers, or takes it \
+             through fp32, which is wrong past 2^24. Cast the operands to a float type",
         source: "compiler/error-codes/EVRF035",
     },
     Rule {
@@ -62,8 +63,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Differs,
         code: Some("NCC_EVRF060"),
-        message: "the vendor's compiler rejects a scatter that combines 32- or 64-bit integers, or takes it through \
-            fp32, which is wrong past 2^24. Cast them to a float type",
+        message: "the vendor's compiler rejects a scatter that combines 32- or 64-bit integers, or \
+             takes it through fp32, which is wrong past 2^24. Cast them to a float type",
         source: "compiler/error-codes/EVRF060",
     },
     Rule {
@@ -71,8 +72,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Differs,
         code: Some("NCC_EVRF061"),
-        message: "the vendor's compiler rejects an all-reduce of 32- or 64-bit integers, or takes it through fp32, \
-            which is wrong past 2^24. Cast them to a float type",
+        message: "the vendor's compiler rejects an all-reduce of 32- or 64-bit integers, or takes \
+             it through fp32, which is wrong past 2^24. Cast them to a float type",
         source: "compiler/error-codes/EVRF061",
     },
     Rule {
@@ -80,8 +81,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Differs,
         code: Some("NCC_EVRF063"),
-        message: "the vendor's compiler rejects a reduce-scatter of 32- or 64-bit integers, or takes it through \
-            fp32, which is wrong past 2^24. Cast them to a float type",
+        message: "the vendor's compiler rejects a reduce-scatter of 32- or 64-bit integers, or \
+             takes it through fp32, which is wrong past 2^24. Cast them to a float type",
         source: "compiler/error-codes/EVRF063",
     },
     Rule {
@@ -89,7 +90,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Differs,
         code: Some("NCC_EVRF062"),
-        message: "the vendor's compiler rejects a power of 64-bit integers, or takes it in 32 bits. Use int32",
+        message: "the vendor's compiler rejects a power of 64-bit integers, or takes it in 32 \
+             bits. Use int32",
         source: "compiler/error-codes/EVRF062",
     },
     Rule {
@@ -97,7 +99,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF013"),
-        message: "the vendor's compiler rejects top-k of 32- or 64-bit integers. Cast them to a float type",
+        message: "the vendor's compiler rejects top-k of 32- or 64-bit integers. Cast them to a \
+             float type",
         source: "compiler/error-codes/EVRF013",
     },
     Rule {
@@ -105,7 +108,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF022"),
-        message: "the vendor's compiler rejects an arithmetic right shift of 8- or 16-bit integers. Cast them to int32",
+        message: "the vendor's compiler rejects an arithmetic right shift of 8- or 16-bit \
+             integers. Cast them to int32",
         source: "compiler/error-codes/EVRF022",
     },
     Rule {
@@ -113,8 +117,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EUOC002"),
-        message: "the vendor's compiler rejects a `while` whose number of rounds depends on run-time values. Use a \
-            fixed number, and mask the rounds that are not needed",
+        message: "the vendor's compiler rejects a `while` whose number of rounds depends on \
+             run-time values. Use a fixed number, and mask the rounds that are not needed",
         source: "frameworks/jax/setup/jax-neuronx-known-issues, compiler/error-codes/EUOC002",
     },
     Rule {
@@ -122,7 +126,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EUOC002"),
-        message: "the vendor's compiler rejects a conditional on a run-time value. Compute both branches, and select",
+        message: "the vendor's compiler rejects a conditional on a run-time value. Compute both \
+             branches, and select",
         source: "frameworks/jax/setup/jax-neuronx-known-issues, compiler/error-codes/EUOC002",
     },
     Rule {
@@ -138,16 +143,18 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_ISPP027"),
-        message: "the vendor's compiler rejects a reduction of several arrays at once, which is how JAX writes \
-            argmax and argmin. Reduce one array at a time",
-        source: "frameworks/jax/setup/jax-neuronx-known-issues, and compiler logs that users have published",
+        message: "the vendor's compiler rejects a reduction of several arrays at once, which is \
+             how JAX writes argmax and argmin. Reduce one array at a time",
+        source: "frameworks/jax/setup/jax-neuronx-known-issues, and compiler logs that users have \
+             published",
     },
     Rule {
         id: "reduce-precision",
         subject: Graph,
         outcome: Rejected,
         code: None,
-        message: "the vendor's stack does not support `reduce-precision`. Convert to the narrower type and back",
+        message: "the vendor's stack does not support `reduce-precision`. Convert to the narrower \
+             type and back",
         source: "frameworks/jax/setup/jax-neuronx-known-issues",
     },
     Rule {
@@ -163,7 +170,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF006"),
-        message: "the vendor's compiler rejects a random-bit generator that names its algorithm. Use the default one",
+        message: "the vendor's compiler rejects a random-bit generator that names its algorithm. \
+             Use the default one",
         source: "compiler/error-codes/EVRF006",
     },
     Rule {
@@ -171,8 +179,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF010"),
-        message: "the vendor's compiler rejects a convolution that dilates both its input and its kernel. Dilate one \
-            of them beforehand",
+        message: "the vendor's compiler rejects a convolution that dilates both its input and its \
+             kernel. Dilate one of them beforehand",
         source: "compiler/error-codes/EVRF010",
     },
     Rule {
@@ -180,8 +188,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF011"),
-        message: "the vendor's compiler rejects a convolution with both a stride and a dilated input. Take the two \
-            steps apart",
+        message: "the vendor's compiler rejects a convolution with both a stride and a dilated \
+             input. Take the two steps apart",
         source: "compiler/error-codes/EVRF011",
     },
     Rule {
@@ -189,7 +197,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF017"),
-        message: "the vendor's compiler rejects a `reduce-window` over a dilated input. Pad the input beforehand",
+        message: "the vendor's compiler rejects a `reduce-window` over a dilated input. Pad the \
+             input beforehand",
         source: "compiler/error-codes/EVRF017",
     },
     Rule {
@@ -197,7 +206,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF018"),
-        message: "the vendor's compiler rejects a `reduce-window` with a dilated window. Use strided slices",
+        message: "the vendor's compiler rejects a `reduce-window` with a dilated window. Use \
+             strided slices",
         source: "compiler/error-codes/EVRF018",
     },
     Rule {
@@ -205,8 +215,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF019"),
-        message: "the vendor's compiler rejects a `reduce-window` of several arrays at once. Reduce one array at a \
-            time",
+        message: "the vendor's compiler rejects a `reduce-window` of several arrays at once. \
+             Reduce one array at a time",
         source: "compiler/error-codes/EVRF019",
     },
     Rule {
@@ -214,8 +224,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF056"),
-        message: "the vendor's compiler rejects a gather whose indices count up past the end of the array. Check the \
-            sequence length against the table's size",
+        message: "the vendor's compiler rejects a gather whose indices count up past the end of \
+             the array. Check the sequence length against the table's size",
         source: "compiler/error-codes/EVRF056",
     },
     Rule {
@@ -223,8 +233,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF031"),
-        message: "the vendor's compiler rejects a scatter whose indices count up past the end of the array. Make the \
-            sizes agree",
+        message: "the vendor's compiler rejects a scatter whose indices count up past the end of \
+             the array. Make the sizes agree",
         source: "compiler/error-codes/EVRF031",
     },
     Rule {
@@ -232,8 +242,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EVRF009"),
-        message: "the vendor's compiler rejects a graph whose inputs and outputs exceed a core's HBM. Shard the \
-            model, or use a smaller batch",
+        message: "the vendor's compiler rejects a graph whose inputs and outputs exceed a core's \
+             HBM. Shard the model, or use a smaller batch",
         source: "compiler/error-codes/EVRF009",
     },
     Rule {
@@ -249,8 +259,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Rejected,
         code: None,
-        message: "the vendor's compiler rejects nl.mod and nl.fmod, which only its simulator has. Subtract the product \
-            of the divisor and the rounded quotient",
+        message: "the vendor's compiler rejects nl.mod and nl.fmod, which only its simulator has. \
+             Subtract the product of the divisor and the rounded quotient",
         source: "release-notes/components/nki, known issues of 0.4.0",
     },
     Rule {
@@ -258,7 +268,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Rejected,
         code: None,
-        message: "the vendor's compiler rejects nl.power with a number as the exponent. Pass a tile of that number",
+        message: "the vendor's compiler rejects nl.power with a number as the exponent. Pass a \
+             tile of that number",
         source: "release-notes/components/nki, known issues of 0.4.0",
     },
     Rule {
@@ -266,8 +277,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Rejected,
         code: None,
-        message: "the vendor's compiler rejects a binary function of nki.language on tiles of different shapes. Use \
-            nisa.tensor_scalar for a column, or nl.broadcast_to",
+        message: "the vendor's compiler rejects a binary function of nki.language on tiles of \
+             different shapes. Use nisa.tensor_scalar for a column, or nl.broadcast_to",
         source: "release-notes/components/nki, known issues of 0.4.0",
     },
     Rule {
@@ -283,8 +294,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Differs,
         code: None,
-        message: "before trn3, the vendor's nl.random_seed may have no effect on nl.rand. Use nisa.set_rng_seed with \
-            nisa.rng",
+        message: "before trn3, the vendor's nl.random_seed may have no effect on nl.rand. Use \
+             nisa.set_rng_seed with nisa.rng",
         source: "release-notes/components/nki, known issues of 0.4.0",
     },
     Rule {
@@ -292,8 +303,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Rejected,
         code: None,
-        message: "the vendor's compiler rejects vector_select on a view of another type. Gather in the tensor's own \
-            type, and view the tile",
+        message: "the vendor's compiler rejects vector_select on a view of another type. Gather in \
+             the tensor's own type, and view the tile",
         source: "release-notes/components/nki, known issues of 0.5.0",
     },
     Rule {
@@ -301,7 +312,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Rejected,
         code: Some("NCC_EVRF051"),
-        message: "the vendor's compiler rejects float8_e4m3fn on trn1 and trn2. Use float8_e4m3, or trn3",
+        message: "the vendor's compiler rejects float8_e4m3fn on trn1 and trn2. Use float8_e4m3, \
+             or trn3",
         source: "compiler/error-codes/EVRF051",
     },
     Rule {
@@ -309,8 +321,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Aborts,
         code: None,
-        message: "the vendor's compiler expects the same loops on both cores of a logical core, which may otherwise \
-            hang. Give both the same loops",
+        message: "the vendor's compiler expects the same loops on both cores of a logical core, \
+             which may otherwise hang. Give both the same loops",
         source: "release-notes/components/nki, known issues of 0.3.0",
     },
     Rule {
@@ -318,8 +330,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Differs,
         code: None,
-        message: "on a Trainium3 UltraServer the vendor's all_to_all_v ignores has_rdispls. Expect the layout that it \
-            gives without",
+        message: "on a Trainium3 UltraServer the vendor's all_to_all_v ignores has_rdispls. Expect \
+             the layout that it gives without",
         source: "release-notes/components/nki, known issues of 0.3.0",
     },
     Rule {
@@ -327,8 +339,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Aborts,
         code: None,
-        message: "on the vendor's trn2, an indirect dma_transpose with both valid and skipped indices aborts the \
-            device. Gather with dma_copy and then transpose",
+        message: "on the vendor's trn2, an indirect dma_transpose with both valid and skipped \
+             indices aborts the device. Gather with dma_copy and then transpose",
         source: "issue 1390 of aws-neuron/aws-neuron-sdk",
     },
 ];

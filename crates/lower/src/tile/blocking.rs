@@ -102,7 +102,8 @@ impl<'n> Tiling<'n> {
         tiling
     }
 
-    /// The most columns that a bank holds, for which the moving operand takes at most `most` elements.
+    /// The most columns that a bank holds, for which the moving operand takes at most `most`
+    /// elements.
     fn choose_columns(&self, most: usize) -> PerAxis<usize> {
         let sizes = self.sizes(&self.columns);
         let fits = |columns: &[usize]| {
@@ -110,7 +111,8 @@ impl<'n> Tiling<'n> {
                 && self.moving_elements(columns, &self.tap_chunk) <= most
         };
         let chunk = largest_chunk(&sizes, fits);
-        // Where the result's innermost axis is not the operand's, a tile still takes enough of it to store in runs.
+        // Where the result's innermost axis is not the operand's, a tile still takes enough of it
+        // to store in runs.
         let in_runs = |&axis: &usize| {
             self.nest
                 .stores
@@ -208,8 +210,9 @@ impl<'n> Tiling<'n> {
         patch
     }
 
-    /// The moving operand for a patch of columns and taps. For each slide, its column loop is replaced by the
-    /// stretch of input that the patch reaches, whose start is also returned. `None` if it is all padding.
+    /// The moving operand for a patch of columns and taps. For each slide, its column loop is
+    /// replaced by the stretch of input that the patch reaches, whose start is also returned.
+    /// `None` if it is all padding.
     pub fn moving_window(
         &self,
         patch: &Patch,
@@ -239,8 +242,8 @@ impl<'n> Tiling<'n> {
     }
 }
 
-/// Narrows a product to the positions at which one tap falls on the input. Returns the moving operand, and the
-/// offset and loops within the result's tile.
+/// Narrows a product to the positions at which one tap falls on the input. Returns the moving
+/// operand, and the offset and loops within the result's tile.
 pub fn trim(
     tiling: &Tiling,
     mut moving: Tile,

@@ -47,7 +47,8 @@ impl Tiler<'_> {
             ..*starts
         };
 
-        // Full tiles, then one with as many starts in each partition as go round, then one with a start in each.
+        // Full tiles, then one with as many starts in each partition as go round, then one with a
+        // start in each.
         let mut first = 0;
         while first < *count {
             let each = runs_in_a_partition(indexed, count - first);

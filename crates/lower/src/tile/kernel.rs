@@ -86,15 +86,16 @@ pub fn chip_for_kernels(program: &Program, chip: &'static Chip) -> Result<&'stat
     }
     match (modes.contains(&true), modes.contains(&false)) {
         (true, true) => Err(Error::malformed(
-            "one graph cannot call kernels of both float8_e4m3 and float8_e4m3fn, as with the vendor (NCC_EOCP001)",
+            "one graph cannot call kernels of both float8_e4m3 and float8_e4m3fn, as with the \
+             vendor (NCC_EOCP001)",
         )),
         (true, false) => Ok(chip.with_legacy_fp8()),
         (false, _) => Ok(chip),
     }
 }
 
-/// The back end keeps its own tiles out of every bank that a kernel ever pins, which can leave none. No other tile
-/// is alive in PSUM during a kernel, so where one pins any, all are pinned.
+/// The back end keeps its own tiles out of every bank that a kernel ever pins, which can leave
+/// none. No other tile is alive in PSUM during a kernel, so where one pins any, all are pinned.
 pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
     let in_psum = |id: &BufferId| kernel.buffer(*id).space == Space::Psum;
     if !(0..kernel.pinned.len() as u32)

@@ -7,8 +7,9 @@ use crate::nest::{Access, BufferId};
 
 const PIECE_BYTES: usize = 8 << 10;
 
-/// The buffer's bytes are seen as `[outer, rows, inner]`. Row `r` is in partition `r % 128` of block `r / 128`,
-/// which holds its `outer` runs one after another. With `outer` 1, the last row may be short.
+/// The buffer's bytes are seen as `[outer, rows, inner]`. Row `r` is in partition `r % 128` of
+/// block `r / 128`, which holds its `outer` runs one after another. With `outer` 1, the last row
+/// may be short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub dtype: Dtype,

@@ -1,8 +1,9 @@
 //! Keeps buffers in SBUF between nests.
 //!
-//! SBUF acts as a write-back cache of whole buffers. One is admitted in the layout of the nest that first reaches
-//! it, and goes to HBM only when it must: it is a result, room is short, a nest needs another layout, or control
-//! flow intervenes. So a poor guess costs time, and never changes a value.
+//! SBUF acts as a write-back cache of whole buffers. One is admitted in the layout of the nest that
+//! first reaches it, and goes to HBM only when it must: it is a result, room is short, a nest needs
+//! another layout, or control flow intervenes. So a poor guess costs time, and never changes a
+//! value.
 
 use std::collections::BTreeSet;
 
@@ -64,7 +65,8 @@ impl Memory {
             .iter()
             .map(|buffer| state(&buffer.home))
             .collect();
-        // For each open loop or branch: where it starts if it is a loop, and the older buffers that it reaches.
+        // For each open loop or branch: where it starts if it is a loop, and the older buffers that
+        // it reaches.
         let mut open: Vec<(Option<usize>, Vec<BufferId>)> = Vec::new();
         for (at, step) in program.steps.iter().enumerate() {
             step.for_each_access(|access, writes| {
@@ -158,7 +160,8 @@ impl Memory {
             .unwrap_or(usize::MAX)
     }
 
-    /// The parts of a resident window in each block, with the row of the window at which each starts.
+    /// The parts of a resident window in each block, with the row of the window at which each
+    /// starts.
     pub fn parts(&self, window: &Window) -> Vec<(usize, Tile)> {
         let Some(Resident { layout, blocks, .. }) = &self.states[window.buffer].resident else {
             return Vec::new();
@@ -369,7 +372,8 @@ impl Tiler<'_> {
         (possible && layout.footprint() <= self.memory.capacity * 2 / 3).then_some(layout)
     }
 
-    /// Makes resident what a nest reaches and later steps will need, if they need it sooner than what must leave.
+    /// Makes resident what a nest reaches and later steps will need, if they need it sooner than
+    /// what must leave.
     pub(super) fn admit(&mut self, nest: &Nest, rows: Option<Span>) {
         nest.accesses()
             .for_each(|access| self.memory.schedule(access.buffer, self.memory.step));

@@ -151,7 +151,8 @@ impl Tiler<'_> {
             return Ok(());
         }
         let message = format!(
-            "the program would have over {MOST_STATEMENTS} instructions: split the graph, or use a loop"
+            "the program would have over {MOST_STATEMENTS} instructions: split the graph, or \
+             use a loop"
         );
         let error = Error::unsupported(message);
         let name = &self.kernel.kernel().origins[origin as usize].name;

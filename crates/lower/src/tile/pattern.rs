@@ -30,8 +30,8 @@ pub fn merged(dims: impl IntoIterator<Item = Dim>) -> Vec<Dim> {
     merged
 }
 
-/// Calls `emit` with views of at most `most` loops that together cover tiles of one shape. The first tile is the
-/// destination: loops along which it stays put run once.
+/// Calls `emit` with views of at most `most` loops that together cover tiles of one shape. The
+/// first tile is the destination: loops along which it stays put run once.
 pub fn in_patterns<const N: usize>(
     tiles: [&Tile; N],
     most: usize,

@@ -7,15 +7,18 @@ use super::cost::Cost;
 use super::patch::{PARTITIONS, Patch, Span, chunks, largest_chunk, pieces};
 use crate::nest::{Access, Axis, AxisKind, Nest, NodeOp, PerAxis, Program, Step};
 
-/// Bytes of each partition for the values that are live at once. The back end keeps a few patches in flight.
+/// Bytes of each partition for the values that are live at once. The back end keeps a few patches
+/// in flight.
 const WORKING_BYTES: usize = 32 << 10;
 pub const MOST_TILE_ELEMENTS: usize = 2048;
-/// Only a sum can cross partitions in one instruction. Other reductions take a transpose for each result.
+/// Only a sum can cross partitions in one instruction. Other reductions take a transpose for each
+/// result.
 const MOST_TRANSPOSED_RESULTS: usize = 8;
 
 pub struct Plan<'n> {
     nest: &'n Nest,
-    /// All the whole rows. Each takes `scale` indices of the axis; those left over make a last, short row.
+    /// All the whole rows. Each takes `scale` indices of the axis; those left over make a last,
+    /// short row.
     pub rows: Option<Span>,
     /// The axes of the free spans, the reduced ones last.
     free: PerAxis<usize>,
@@ -148,7 +151,8 @@ impl Tiler<'_> {
             .unwrap_or_else(|| plan(None))
     }
 
-    /// How many indices of an axis a row might take: what fills the partitions, or what a buffer's layout suggests.
+    /// How many indices of an axis a row might take: what fills the partitions, or what a buffer's
+    /// layout suggests.
     fn scales(&self, nest: &Nest, axis: usize) -> PerAxis<usize> {
         let size = nest.axes[axis].size;
         let exact = (PARTITIONS / 4..=PARTITIONS)
@@ -278,7 +282,8 @@ fn most_live(nest: &Nest) -> usize {
     most
 }
 
-/// For each buffer, the bytes in a row that would suit the first product, reduction or indexing that reads it.
+/// For each buffer, the bytes in a row that would suit the first product, reduction or indexing
+/// that reads it.
 pub fn wanted_rows(program: &Program) -> Vec<Option<i64>> {
     let mut wanted = vec![None; program.buffers.len()];
     for step in program.steps.iter().rev() {
@@ -307,7 +312,8 @@ pub fn wanted_rows(program: &Program) -> Vec<Option<i64>> {
                 axes.max_by_key(|(axis, _)| axis.size)
                     .map(|(_, stride)| stride * access.element.bytes() as i64)
             };
-            // A product wants its depth in the partitions, or else something that it can transpose with it.
+            // A product wants its depth in the partitions, or else something that it can transpose
+            // with it.
             let rows = match nest.product() {
                 Some(_) => longest(&Axis::is_reduced)
                     .or_else(|| longest(&|axis| axis.kind != AxisKind::Plain)),

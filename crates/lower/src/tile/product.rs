@@ -1,9 +1,9 @@
 //! Nests with a product, on the tensor engine.
 //!
-//! The depth goes into the partitions of both operands, and the rows into those of the result. A tile of columns
-//! and up to four tiles of rows stay in PSUM for the whole depth; the rest of the nest then takes them from there.
-//! A convolution needs no padded copy and no patch matrix: each tap is a product over just the positions at which
-//! it falls on the input.
+//! The depth goes into the partitions of both operands, and the rows into those of the result. A
+//! tile of columns and up to four tiles of rows stay in PSUM for the whole depth; the rest of the
+//! nest then takes them from there. A convolution needs no padded copy and no patch matrix: each
+//! tap is a product over just the positions at which it falls on the input.
 
 use opentrn_backend::ir::{Dim, Dtype, Op};
 use opentrn_hlo::Result;
@@ -37,8 +37,9 @@ impl Tiler<'_> {
         self.tiled_product(&tiling, node)
     }
 
-    /// An operand whose depth is contiguous must be transposed. Making taps of the depth's pieces lets one transfer
-    /// bring several, and one copy take them from PSUM. Returns the axis of a piece.
+    /// An operand whose depth is contiguous must be transposed. Making taps of the depth's pieces
+    /// lets one transfer bring several, and one copy take them from PSUM. Returns the axis of a
+    /// piece.
     fn split_depth(&self, nest: &mut Nest) -> Option<usize> {
         let reduced: PerAxis<usize> = (0..nest.axes.len())
             .filter(|&axis| nest.axes[axis].is_reduced())
@@ -76,7 +77,8 @@ impl Tiler<'_> {
         let row_blocks: Vec<_> = pieces(tiling.size(tiling.rows), tiling.block_rows).collect();
         let column_tiles = chunks(&tiling.sizes(&tiling.columns), &tiling.column_chunk);
 
-        // The operand of the inner loop is fetched again on each round of the outer one, unless it can all be kept.
+        // The operand of the inner loop is fetched again on each round of the outer one, unless it
+        // can all be kept.
         let depth_bytes =
             tiling.size(tiling.depth).div_ceil(PARTITIONS) * product.moving.element.bytes();
         let taps: usize = tiling.sizes(&tiling.taps).iter().product();

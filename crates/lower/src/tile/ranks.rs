@@ -12,8 +12,9 @@ fn run(hbm: View, access: &Access, count: usize) -> View {
 }
 
 impl Tiler<'_> {
-    /// Scratch memory to take the place of an input or an output. In the vendor's programs no collective names one:
-    /// the runtime fixes a collective's addresses when it loads the program, and a tensor's come with each execution.
+    /// Scratch memory to take the place of an input or an output. In the vendor's programs no
+    /// collective names one: the runtime fixes a collective's addresses when it loads the program,
+    /// and a tensor's come with each execution.
     fn stand_in(&mut self, view: &View) -> Option<View> {
         let is_tensor = matches!(
             self.kernel.kernel().space(view),

@@ -14,8 +14,8 @@ pub enum Route {
     /// It is in SBUF, but starts at another partition.
     Shifted,
     Dma,
-    /// This free loop is moved as the partitions, and the tensor engine exchanges the two. One past the last loop
-    /// stands for a loop that runs once.
+    /// This free loop is moved as the partitions, and the tensor engine exchanges the two. One past
+    /// the last loop stands for a loop that runs once.
     Transposed(usize),
 }
 
@@ -125,7 +125,8 @@ impl Tiler<'_> {
             .unwrap_or((Route::Dma, 0))
     }
 
-    /// Runs that take in a store's gaps, if it is quicker to load them, change them and store them whole.
+    /// Runs that take in a store's gaps, if it is quicker to load them, change them and store them
+    /// whole.
     pub(super) fn patched_runs(&self, window: &Window) -> Option<Runs> {
         if !self.memory.is_whole(window.buffer) {
             return None;

@@ -379,7 +379,8 @@ impl<'n> Selector<'n> {
         Some(self.nest.nodes[id].element.decode(bits.into()) as f32)
     }
 
-    /// The value as one fp32 for each partition, if it is a constant, or is that beside a larger `other`.
+    /// The value as one fp32 for each partition, if it is a constant, or is that beside a larger
+    /// `other`.
     fn scalar(&mut self, tiler: &mut Tiler, id: NodeId, other: NodeId) -> Option<Scalar> {
         if self.constant(id).is_some() || self.varies[id] != 0 || self.varies[other] == 0 {
             return self.constant(id).map(Scalar::from);

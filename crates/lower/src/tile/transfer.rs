@@ -52,7 +52,8 @@ impl Tiler<'_> {
         tile
     }
 
-    /// The window's elements, from partition 0. The tile may be the buffer itself, and must not be written.
+    /// The window's elements, from partition 0. The tile may be the buffer itself, and must not be
+    /// written.
     pub(super) fn fetch(&mut self, window: &Window) -> Tile {
         if let Some(bits) = self.memory.constant(window) {
             return self.splat(window.dtype, bits, window.rows.count as usize, &window.free);
@@ -266,7 +267,8 @@ impl Tiler<'_> {
         self.transfer(&far_side(hbm, window, &runs), &source);
     }
 
-    /// The tile as a stream in the order of `runs`: itself if that keeps the runs whole, and otherwise a copy.
+    /// The tile as a stream in the order of `runs`: itself if that keeps the runs whole, and
+    /// otherwise a copy.
     pub(super) fn laid_out(&mut self, tile: &Tile, runs: &Runs) -> Region {
         let mut order: Vec<usize> = (0..runs.near.len())
             .filter(|&place| moves(&runs.near[place]))

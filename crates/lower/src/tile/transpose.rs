@@ -1,7 +1,7 @@
 //! Exchanges the partitions with a free loop, on the tensor engine, bit for bit.
 //!
-//! trn1 has no transpose mode, and a product with a float identity would spread infinities and round integers. So
-//! there each byte of an element goes through an integer product of its own.
+//! trn1 has no transpose mode, and a product with a float identity would spread infinities and
+//! round integers. So there each byte of an element goes through an integer product of its own.
 
 use opentrn_backend::ir::{AluOp, Chip, Dim, Dtype, Op, View, bytes_of};
 
@@ -36,7 +36,8 @@ impl Tiler<'_> {
         let columns = u32::from(dst.partitions);
         let identity = self.identity(src.dtype).rows(0, rows).run(0, rows);
 
-        // The blocks along the longest other loop, and their bytes, share a bank and leave it together.
+        // The blocks along the longest other loop, and their bytes, share a bank and leave it
+        // together.
         let cell = if by_bytes { Dtype::U32 } else { src.dtype };
         let planes = if by_bytes { width } else { 1 };
         let slot = rows.next_multiple_of(2) as usize;

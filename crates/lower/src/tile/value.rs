@@ -1,4 +1,5 @@
-//! Values that may not have been computed yet, so that their one user can absorb them or say where they go.
+//! Values that may not have been computed yet, so that their one user can absorb them or say where
+//! they go.
 
 use opentrn_backend::ir::{AluOp, Dim, Dtype, Function, Op, Reverse, Scalar, bytes_of};
 use smallvec::SmallVec;
@@ -23,7 +24,8 @@ pub enum Value {
     Constant(u32),
     /// The tile's own addresses are the values, and each partition adds the step.
     Iota(Tile, i32),
-    /// Up to two steps in fp32. With none it is a conversion, which is also how a product leaves PSUM.
+    /// Up to two steps in fp32. With none it is a conversion, which is also how a product leaves
+    /// PSUM.
     Chain(Tile, Links),
     /// Up to two steps on bits.
     Bits(Tile, Links),
@@ -163,8 +165,8 @@ impl Tiler<'_> {
             ] => (*scalar, rest),
             _ => (1.0.into(), links),
         };
-        // The engine adds to the unrounded product. A column may come from the rounded one, as a softmax's maximum
-        // does, and would then fail to cancel it.
+        // The engine adds to the unrounded product. A column may come from the rounded one, as a
+        // softmax's maximum does, and would then fail to cancel it.
         let is_exact = matches!(scale, Scalar::Immediate(word) if word.0 << 9 == 0);
         if !is_exact
             && matches!(

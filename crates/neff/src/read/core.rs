@@ -65,7 +65,8 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
                 .push(Member::new(key, folder.bytes(&name)?.clone()));
         }
     }
-    // Which engine's file lists a block means nothing, so give them one order. Within a queue, that of the file counts.
+    // Which engine's file lists a block means nothing, so give them one order. Within a queue, that
+    // of the file counts.
     core.dma.sort_by(|a, b| a.queue.cmp(&b.queue));
     for section in core
         .dma

@@ -1,4 +1,5 @@
-//! From a package's members to the typed model. Names are followed from one manifest to the next, never assumed.
+//! From a package's members to the typed model. Names are followed from one manifest to the next,
+//! never assumed.
 
 mod core;
 mod dma;

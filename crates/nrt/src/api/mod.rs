@@ -14,7 +14,8 @@ mod tensors;
 mod ucode;
 mod unpublished;
 
-/// Declares functions that only log that `$what` is not supported. They read no argument, so none is declared.
+/// Declares functions that only log that `$what` is not supported. They read no argument, so none
+/// is declared.
 macro_rules! not_supported {
     ($what:literal: $($name:ident),* $(,)?) => {
         $crate::export::export! { $(fn $name() -> $crate::status::Status { $crate::status::unsupported($what) })* }

@@ -32,7 +32,8 @@ pub const DTYPES: &[(DType, u32)] = &[
     (DType::F8E5M2, 0xF),
 ];
 
-/// `nrt_tensor_info_array_t` as words, a count and then the entries, and the shapes that those point to.
+/// `nrt_tensor_info_array_t` as words, a count and then the entries, and the shapes that those
+/// point to.
 struct TensorInfo {
     words: Vec<u64>,
     _shapes: Vec<Vec<u32>>,
@@ -82,7 +83,8 @@ impl TensorInfo {
                     .iter()
                     .map(|&word| u64::from_ne_bytes(word)),
             );
-            // Each 32-bit field is followed by padding, and the library is built only for little-endian hosts.
+            // Each 32-bit field is followed by padding, and the library is built only for
+            // little-endian hosts.
             let address = shape.as_ptr().expose_provenance() as u64;
             words.extend([
                 usage,

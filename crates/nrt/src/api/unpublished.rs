@@ -1,5 +1,6 @@
-//! Functions that the vendor's library exports, and whose arguments or results its manual does not describe.
-//! They are here so that a program which links them starts, and fails only if it calls one.
+//! Functions that the vendor's library exports, and whose arguments or results its manual does not
+//! describe. They are here so that a program which links them starts, and fails only if it calls
+//! one.
 
 super::not_supported! { "this function, whose prototype is not public; nrta_cc_prepare takes lists of tensors too":
     nrt_cc_prepare_coalesced,

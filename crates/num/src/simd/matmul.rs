@@ -1,17 +1,20 @@
 //! The tensor engine's matrix product, in the order measured on Trainium3.
 //!
-//! Products are exact. Each run of 32 rows is summed in order, which is a chain of fused multiply-adds; the runs
-//! are added as a balanced tree; and the result is added to the output. Vectors lie along the columns, so their
-//! width has no effect on any sum. [`WideRange`] takes over the rare sum that overflows.
+//! Products are exact. Each run of 32 rows is summed in order, which is a chain of fused
+//! multiply-adds; the runs are added as a balanced tree; and the result is added to the output.
+//! Vectors lie along the columns, so their width has no effect on any sum. [`WideRange`] takes over
+//! the rare sum that overflows.
 
 use std::mem::MaybeUninit;
 
 use super::wide_range::WideRange;
 use crate::convert::canonical_bits;
 
-/// Floats between rows of weights: 128, padded so that a column's rows fall in different cache sets.
+/// Floats between rows of weights: 128, padded so that a column's rows fall in different cache
+/// sets.
 pub const WEIGHT_STRIDE: usize = 144;
-/// Rows of `moving` and `out` must be accessible this far past their last column. Those values do not change.
+/// Rows of `moving` and `out` must be accessible this far past their last column. Those values do
+/// not change.
 pub const COLUMN_SLACK: usize = 64;
 
 pub(super) const RUN: usize = 32;
@@ -125,7 +128,8 @@ pub(super) unsafe fn multiply<V: Vector, const WIDTH: usize>(product: Product) {
             } else {
                 [1, 1, 2, 2, 4, 4, TILE_ROWS][left.min(TILE_ROWS)]
             };
-            // SAFETY: the tile lies within the checked rows, and within the columns and their slack.
+            // SAFETY: the tile lies within the checked rows, and within the columns and their
+            // slack.
             unsafe {
                 let tile = Tile {
                     weights: weights.add(row),
@@ -160,7 +164,8 @@ impl Tile {
     ) {
         // SAFETY: as for `multiply`. A pair is read only after an earlier run wrote it.
         unsafe {
-            // The sums of each pair of runs wait in memory. Kept in variables, they would crowd the loop's registers.
+            // The sums of each pair of runs wait in memory. Kept in variables, they would crowd the
+            // loop's registers.
             let mut pairs = [const { MaybeUninit::uninit() }; 2];
             let mut run = 0;
             let mut sums = loop {
@@ -179,7 +184,8 @@ impl Tile {
                 sums = add(sums, pairs[0].assume_init_ref());
             }
             if !self.are_finite(&sums) {
-                // A copy, so that the sums themselves can stay in registers. A vector is its lanes, end to end.
+                // A copy, so that the sums themselves can stay in registers. A vector is its lanes,
+                // end to end.
                 let mut spilled = sums;
                 let lanes = std::slice::from_raw_parts_mut(
                     spilled.as_mut_ptr().cast(),
@@ -218,7 +224,8 @@ impl Tile {
         }
     }
 
-    /// Whether the sums that belong to the product are. It may say no of sums that are merely large.
+    /// Whether the sums that belong to the product are. It may say no of sums that are merely
+    /// large.
     #[inline(always)]
     unsafe fn are_finite<V: Vector, const ROWS: usize, const WIDTH: usize>(
         self,
@@ -249,7 +256,8 @@ impl Tile {
         self.columns.saturating_sub(part * V::LANES).min(V::LANES)
     }
 
-    /// `merge` takes a sum, what the output holds, and how many of their lanes belong to the product.
+    /// `merge` takes a sum, what the output holds, and how many of their lanes belong to the
+    /// product.
     #[inline(always)]
     unsafe fn store<V: Vector, const ROWS: usize, const WIDTH: usize>(
         self,

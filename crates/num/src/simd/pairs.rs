@@ -1,7 +1,8 @@
 //! The matmul of fp8's double-row mode, in which each cell of the array holds two weights.
 //!
-//! As measured on Trainium3, a cell adds its two exact products and rounds them to 11 bits. The cells' results are then
-//! summed as in any matmul: each run of 32 rows in order, and the four runs as a balanced tree.
+//! As measured on Trainium3, a cell adds its two exact products and rounds them to 11 bits. The
+//! cells' results are then summed as in any matmul: each run of 32 rows in order, and the four runs
+//! as a balanced tree.
 
 use super::Simd;
 
@@ -19,8 +20,9 @@ pub(super) fn round_to_cell(sum: f32) -> f32 {
 }
 
 impl Simd {
-    /// One row of results. `weights` has a pair for each row of the array. Row `k` of each plane of the moving operand
-    /// starts at `k * stride`, and can be read for a multiple of 16 columns. All values are those of fp8.
+    /// One row of results. `weights` has a pair for each row of the array. Row `k` of each plane of
+    /// the moving operand starts at `k * stride`, and can be read for a multiple of 16 columns. All
+    /// values are those of fp8.
     pub fn matmul_pairs(
         self,
         weights: &[[f32; 2]],
@@ -41,7 +43,8 @@ impl Simd {
                             let x0 = &first[at..at + LANES];
                             let x1 = &second[at..at + LANES];
                             for lane in 0..LANES {
-                                // Where fp32 rounds this sum, one product is too small to change the cell's result.
+                                // Where fp32 rounds this sum, one product is too small to change
+                                // the cell's result.
                                 sums[lane] += round_to_cell(w0 * x0[lane] + w1 * x1[lane]);
                             }
                         }

@@ -1,8 +1,8 @@
 //! The matmul of microscaled values, in which each cell of the array holds four weights.
 //!
-//! As measured on Trainium3, a cell rounds the sum of each two products to 11 bits, and then the sum of the two sums.
-//! In each quadrant of 32 rows, the first and third group of 8 rows are summed in order, and so are the second and
-//! fourth. These eight runs are summed as a balanced tree.
+//! As measured on Trainium3, a cell rounds the sum of each two products to 11 bits, and then the
+//! sum of the two sums. In each quadrant of 32 rows, the first and third group of 8 rows are summed
+//! in order, and so are the second and fourth. These eight runs are summed as a balanced tree.
 
 use super::Simd;
 use super::pairs::{LANES, round_to_cell};
@@ -11,8 +11,9 @@ use super::pairs::{LANES, round_to_cell};
 const GROUP: usize = 8;
 
 impl Simd {
-    /// One row of results. `weights` has four for each row of the array. Row `k` of each plane of the moving operand
-    /// starts at `k * stride`, and can be read for a multiple of 16 columns. All values have been scaled.
+    /// One row of results. `weights` has four for each row of the array. Row `k` of each plane of
+    /// the moving operand starts at `k * stride`, and can be read for a multiple of 16 columns. All
+    /// values have been scaled.
     pub fn matmul_quads(
         self,
         weights: &[[f32; 4]],

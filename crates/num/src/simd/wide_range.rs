@@ -1,14 +1,16 @@
 //! Sums of products that pass fp32's range on the way.
 //!
-//! The tensor engine keeps 24 significant bits of a partial sum, but more exponent than fp32 has: on Trainium3,
-//! 2^128 - 2^128 + 1 is 1. The fast kernel sums in fp32, and hands over each sum that did not come out finite.
+//! The tensor engine keeps 24 significant bits of a partial sum, but more exponent than fp32 has:
+//! on Trainium3, 2^128 - 2^128 + 1 is 1. The fast kernel sums in fp32, and hands over each sum that
+//! did not come out finite.
 
 use super::matmul::{Product, RUN, WEIGHT_STRIDE};
 
 /// Works out again those sums of one product that overflowed.
 #[derive(Default)]
 pub(super) struct WideRange {
-    /// Whether the operands are large enough for that. If not, the infinities and NaNs are their own.
+    /// Whether the operands are large enough for that. If not, the infinities and NaNs are their
+    /// own.
     can_overflow: Option<bool>,
 }
 
@@ -81,7 +83,8 @@ fn add(a: f64, b: f64) -> f64 {
     if !sum.is_finite() {
         return sum;
     }
-    // Knuth's two-sum gives what f64's own rounding lost, which decides what would otherwise look like a tie.
+    // Knuth's two-sum gives what f64's own rounding lost, which decides what would otherwise look
+    // like a tie.
     let from_b = sum - a;
     let lost = (a - (sum - from_b)) + (b - from_b);
     let tie_goes_up = if lost == 0.0 {

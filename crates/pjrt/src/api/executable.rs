@@ -19,7 +19,8 @@ const MAGIC: &[u8] = b"opentrn executable 1\n";
 /// A program, with the lists that PJRT reads in place.
 struct Executable {
     program: Program,
-    /// Only what it was compiled from, so that any release can load it. The compile cache makes that quick.
+    /// Only what it was compiled from, so that any release can load it. The compile cache makes
+    /// that quick.
     serialised: Vec<u8>,
     devices: Vec<&'static Device>,
     /// Each rank's replica and partition.
@@ -142,7 +143,8 @@ functions! {
         // SAFETY: the caller's list.
         let results = a.executable.program.execute(&arguments, unsafe { a.options.not_donated.get() })?;
         for (rank, own) in results.into_iter().enumerate() {
-            // SAFETY: each device has room for the program's results, and for an event if there is a list of those.
+            // SAFETY: each device has room for the program's results, and for an event if there is
+            // a list of those.
             unsafe {
                 own.into_iter().enumerate().for_each(|(n, result)| a.results.add(rank).read().add(n).write(owned(result)));
                 if !a.events.is_null() {

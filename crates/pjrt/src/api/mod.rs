@@ -1,7 +1,9 @@
-//! PJRT's C interface, version 0.104. Names, slots and layouts are those of OpenXLA's `pjrt_c_api.h`.
+//! PJRT's C interface, version 0.104. Names, slots and layouts are those of OpenXLA's
+//! `pjrt_c_api.h`.
 //!
-//! Each function takes one structure, of which only the fields up to the last that we use are declared. A field that
-//! the caller fills is a reference or a `Box`; one that we fill is a raw pointer or a number.
+//! Each function takes one structure, of which only the fields up to the last that we use are
+//! declared. A field that the caller fills is a reference or a `Box`; one that we fill is a raw
+//! pointer or a number.
 #![allow(unsafe_code, reason = "a C interface")]
 
 mod buffer;

@@ -26,7 +26,8 @@ functions! {
             _ => INTERNAL,
         };
     }
-    // Plugin_Initialize, Event_Destroy, Event_Error, Event_Await and Error_ForEachPayload have nothing to do.
+    // Plugin_Initialize, Event_Destroy, Event_Error, Event_Await and Error_ForEachPayload have
+    // nothing to do.
     3 | 5 | 7 | 8 | 132 Succeed(_a: {}) {}
     6 Event_IsReady(a: { event: usize, is_ready: bool }) { a.is_ready = true; }
     9 Event_OnReady(a: { event: usize, callback: extern "C" fn(*mut Error, usize), context: usize }) {

@@ -85,7 +85,8 @@ impl Precompiled {
             input.saved = saved.clone();
             let Some(shape) = &saved.shape else { continue };
             if input.dtype.bytes(shape) != Some(input.bytes()) {
-                // The NEFF declares another type, such as pairs of halves, so only its own form can be bound.
+                // The NEFF declares another type, such as pairs of halves, so only its own form can
+                // be bound.
                 input.saved = Saved::default();
             } else if *shape == input.shape && !saved.transposes.is_empty() {
                 // The shape is all that tells the two orders apart.

@@ -1,4 +1,5 @@
-//! Finding the program in a folder: one that `disasm` wrote, a compile cache, or a compiler's working folder.
+//! Finding the program in a folder: one that `disasm` wrote, a compile cache, or a compiler's
+//! working folder.
 //!
 //! | Written by | Program | Graph |
 //! |---|---|---|
@@ -125,7 +126,8 @@ pub fn program(folder: &Path) -> Result<Source, Error> {
         }
         source.companions.push(wrapper);
     }
-    // Beside NxD's `layout_opt`, a NEFF takes weights in an order of its own, which only a wrapper tells.
+    // Beside NxD's `layout_opt`, a NEFF takes weights in an order of its own, which only a wrapper
+    // tells.
     let order_is_unknown =
         neff.saved.is_empty() && source.path.with_file_name("../../layout_opt").exists();
     let description = source.path.with_file_name(DESCRIPTION);

@@ -1,4 +1,5 @@
-//! Telling the kinds of program apart. The content decides, and the name only where the content does not.
+//! Telling the kinds of program apart. The content decides, and the name only where the content
+//! does not.
 
 use std::path::Path;
 
@@ -54,7 +55,8 @@ impl Kind {
     }
 }
 
-/// HLO has no magic number. A proto starts with the tag of its name, and text names its module or its entry.
+/// HLO has no magic number. A proto starts with the tag of its name, and text names its module or
+/// its entry.
 fn is_graph(file: &[u8]) -> bool {
     let start = opentrn_asm::decode(&file[..file.len().min(1 << 16)]);
     let is_text =

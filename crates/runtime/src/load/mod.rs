@@ -131,7 +131,8 @@ impl Source {
         })
     }
 
-    /// As [`Source::open`], where a graph is expected: a folder's graph is preferred, and so is any unknown file.
+    /// As [`Source::open`], where a graph is expected: a folder's graph is preferred, and so is any
+    /// unknown file.
     pub fn open_graph(path: &Path) -> Result<Source, Error> {
         let found = if path.is_dir() {
             folder::graph(path)?
@@ -150,7 +151,8 @@ impl Source {
 }
 
 impl Content {
-    /// Bytes of no known kind are taken for a NEFF, whose reader says what is wrong. This takes them for a graph.
+    /// Bytes of no known kind are taken for a NEFF, whose reader says what is wrong. This takes
+    /// them for a graph.
     pub fn presuming_graph(self) -> Content {
         match self {
             Content::Neff(neff) if !Header::is_plausible(&neff.file) => Content::Graph(neff.file),
@@ -223,7 +225,8 @@ pub(crate) fn parse(file: &[u8]) -> Result<Neff, Error> {
     parse_with(file, compile_by_default)
 }
 
-/// As [`Loaded::open_with`], from the bytes of a file that names no other. For opentrn's own crates.
+/// As [`Loaded::open_with`], from the bytes of a file that names no other. For opentrn's own
+/// crates.
 pub fn parse_with(
     file: &[u8],
     compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, Error>,

@@ -1,7 +1,8 @@
-//! Python's pickle format, read as data. Nothing is imported or called: a call is only recorded as one.
+//! Python's pickle format, read as data. Nothing is imported or called: a call is only recorded as
+//! one.
 //!
-//! These are the opcodes that PyTorch's own C++ pickler writes. A library would not do, since that pickler puts
-//! binary data such as a NEFF into strings that should be UTF-8.
+//! These are the opcodes that PyTorch's own C++ pickler writes. A library would not do, since that
+//! pickler puts binary data such as a NEFF into strings that should be UTF-8.
 
 use std::collections::HashMap;
 
@@ -173,7 +174,8 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
-    /// `None` for an unknown opcode, or one whose operands are missing. The comments give Python's names.
+    /// `None` for an unknown opcode, or one whose operands are missing. The comments give Python's
+    /// names.
     fn step(&mut self, opcode: u8) -> Option<()> {
         let value = match opcode {
             // PROTO

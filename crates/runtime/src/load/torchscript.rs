@@ -1,8 +1,9 @@
-//! What `torch.jit.save` makes of a module from `torch_neuronx.trace`: a zip archive around a pickle.
+//! What `torch.jit.save` makes of a module from `torch_neuronx.trace`: a zip archive around a
+//! pickle.
 //!
 //! Each NEFF is a string in the state of an object, followed by its description. With
-//! `inline_weights_to_neff=False`, the module that owns that object also has the attribute `weights`, whose tensors
-//! are the NEFF's last inputs. The module's code is not read.
+//! `inline_weights_to_neff=False`, the module that owns that object also has the attribute
+//! `weights`, whose tensors are the NEFF's last inputs. The module's code is not read.
 
 use std::collections::HashMap;
 use std::io::Cursor;
@@ -24,8 +25,9 @@ const MAX_LISTED: usize = 40;
 const SHOWN_ATTRIBUTES: usize = 8;
 const SHOWN_BYTES: usize = 80;
 
-const NO_NEFF: &str = "this saved model holds no NEFF, so it is not what `torch.jit.save` wrote of a module from \
-    `torch_neuronx.trace`. To run a PyTorch model, use `torch.compile(model, backend=\"opentrn\")`";
+const NO_NEFF: &str = "this saved model holds no NEFF, so it is not what `torch.jit.save` wrote of a module \
+     from `torch_neuronx.trace`. To run a PyTorch model, use `torch.compile(model, \
+     backend=\"opentrn\")`";
 
 struct Archive<'a> {
     file: &'a Bytes,
@@ -199,7 +201,8 @@ fn tensor_arguments<'p>(pickle: &'p Pickle, id: Id) -> Option<&'p [Id]> {
     is_tensor.then(|| pickle.sequence(arguments))?
 }
 
-/// Where a tensor's elements lie in a member of the archive. The offset and the strides count elements.
+/// Where a tensor's elements lie in a member of the archive. The offset and the strides count
+/// elements.
 struct View<'a> {
     key: &'a [u8],
     stored_elements: usize,

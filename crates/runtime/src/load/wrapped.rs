@@ -1,6 +1,8 @@
-//! A NEFF wrapped in HLO, as `neuronx-cc --enable-internal-neff-wrapper` and the vendor's PJRT plugin write it.
+//! A NEFF wrapped in HLO, as `neuronx-cc --enable-internal-neff-wrapper` and the vendor's PJRT
+//! plugin write it.
 //!
-//! The graph is one custom call whose configuration is the NEFF. It may transpose weights on their way in.
+//! The graph is one custom call whose configuration is the NEFF. It may transpose weights on their
+//! way in.
 
 use opentrn_hlo::{Computation, Instruction, InstructionId, Module, Op};
 use opentrn_neff::{Header, Saved};
@@ -78,7 +80,8 @@ fn returns_only(entry: &Computation, call: InstructionId) -> bool {
     entry.root == call || is_rebuilt || is_part(0, root)
 }
 
-/// The parameter of which `value` is only a rearrangement. Adds the transposes on the way, the last one first.
+/// The parameter of which `value` is only a rearrangement. Adds the transposes on the way, the last
+/// one first.
 fn parameter_behind(
     module: &Module,
     computation: &Computation,

@@ -1,4 +1,5 @@
-//! What the compiler's settings mean, and which source of one wins: an argument, then our variable, then the vendor's.
+//! What the compiler's settings mean, and which source of one wins: an argument, then our variable,
+//! then the vendor's.
 
 use opentrn_driver::{Machine, setting};
 use opentrn_isa::Chip;
@@ -17,7 +18,8 @@ pub struct CompilerSettings {
     pub two_cores: bool,
 }
 
-/// The chip that the environment names, if it names one. Otherwise it is the default of [`CompileOptions`].
+/// The chip that the environment names, if it names one. Otherwise it is the default of
+/// [`CompileOptions`].
 pub fn chosen_target() -> Result<Option<Target>, Error> {
     target_under(&Flags::from_environment())
 }
@@ -41,7 +43,8 @@ impl CompilerSettings {
         CompilerSettings::resolve(target, auto_cast, &Flags::default(), "1")
     }
 
-    /// The environment's, but for those that `neuronx-cc` was given. As the vendor's does, it assumes `--lnc 2`.
+    /// The environment's, but for those that `neuronx-cc` was given. As the vendor's does, it
+    /// assumes `--lnc 2`.
     pub fn under(arguments: &Flags) -> Result<CompilerSettings, Error> {
         let target = arguments.parsed("--target", values::target)?;
         CompilerSettings::resolve(

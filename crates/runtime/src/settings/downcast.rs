@@ -1,6 +1,8 @@
-//! `--implicit-integer-downcast`: the integer operations that the vendor's compiler may compute in a narrower type.
+//! `--implicit-integer-downcast`: the integer operations that the vendor's compiler may compute in
+//! a narrower type.
 //!
-//! Our compiler computes them all exactly. One that the flag forbids is an error here because it is one there.
+//! Our compiler computes them all exactly. One that the flag forbids is an error here because it is
+//! one there.
 
 use opentrn_hlo::Module;
 
@@ -59,8 +61,9 @@ impl Downcasts {
                 {
                     let code = rule.code.unwrap_or(rule.id);
                     let message = format!(
-                        "{code}: the vendor's compiler has no integer form of this operation, and {} forbids its \
-                         downcast. Add `{name}` to that flag, or compute in floats",
+                        "{code}: the vendor's compiler has no integer form of this operation, \
+                         and {} forbids its downcast. Add `{name}` to that flag, or compute in \
+                         floats",
                         Downcasts::FLAG
                     );
                     let located =

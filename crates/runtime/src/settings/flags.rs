@@ -1,4 +1,5 @@
-//! The vendor's compiler flags, from a command line or from `NEURON_CC_FLAGS`: which there are, and their syntax.
+//! The vendor's compiler flags, from a command line or from `NEURON_CC_FLAGS`: which there are, and
+//! their syntax.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -82,7 +83,8 @@ pub struct Flags {
     /// Each flag that has no effect, as `--name=value`.
     pub ignored: Vec<String>,
     values: HashMap<&'static str, OsString>,
-    /// Why no graph can be compiled under these flags. A kernel, which takes only its chip from them, still can.
+    /// Why no graph can be compiled under these flags. A kernel, which takes only its chip from
+    /// them, still can.
     pub(super) objection: Option<Error>,
     /// Follows a flag's name in a message.
     place: String,

@@ -1,8 +1,8 @@
-//! The one reader of the environment and of the vendor's compiler flags, for the command, `neuronx-cc`, libnrt and
-//! Python alike. For opentrn's own crates; no stability promise.
+//! The one reader of the environment and of the vendor's compiler flags, for the command,
+//! `neuronx-cc`, libnrt and Python alike. For opentrn's own crates; no stability promise.
 //!
-//! A setting that changes results is honoured or refused. A variable that is set to nothing is not set, and a bad
-//! value is an error that names its variable. `docs/settings.md` lists them all.
+//! A setting that changes results is honoured or refused. A variable that is set to nothing is not
+//! set, and a bad value is an error that names its variable. `docs/settings.md` lists them all.
 
 #![allow(missing_docs, reason = "the fields are named after their variables")]
 
@@ -24,8 +24,8 @@ pub use downcast::Downcasts;
 pub use flags::Flags;
 use values::{count, named, path, seconds, switch, text, whole_number};
 
-/// What the environment says of running programs. [`CompilerSettings`] has what it says of compiling them, and
-/// `opentrn_driver::Machine` of the instance and its cores.
+/// What the environment says of running programs. [`CompilerSettings`] has what it says of
+/// compiling them, and `opentrn_driver::Machine` of the instance and its cores.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub threads: Option<NonZeroUsize>,
@@ -150,7 +150,8 @@ fn check_first_contents() -> Result<(), Error> {
     {
         Some(value) => {
             let message = format!(
-                "{VARIABLE}={value} is not supported: new memory is always NaN, so clear what is read"
+                "{VARIABLE}={value} is not supported: new memory is always NaN, so clear what \
+                 is read"
             );
             Err(Error::new(Fault::Unsupported, message))
         }

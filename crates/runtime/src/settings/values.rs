@@ -1,4 +1,5 @@
-//! The kinds of value that a setting can have. An error is a phrase, to which the caller adds the setting's name.
+//! The kinds of value that a setting can have. An error is a phrase, to which the caller adds the
+//! setting's name.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;

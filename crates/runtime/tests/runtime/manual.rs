@@ -1,4 +1,5 @@
-//! Holds the manual's table of instructions to their declarations, and to what the emulator accepts.
+//! Holds the manual's table of instructions to their declarations, and to what the emulator
+//! accepts.
 
 use opentrn_isa::{Chip, Engine, OPCODES, Opcode};
 use opentrn_runtime::Model;

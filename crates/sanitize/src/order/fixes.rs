@@ -46,8 +46,8 @@ impl<'a> Fixer<'a> {
         }
     }
 
-    /// What `second` must wait for to follow `first`, and the update that `first` needs if nothing signals it yet.
-    /// `None` if any such wait would deadlock, or if they are on different cores.
+    /// What `second` must wait for to follow `first`, and the update that `first` needs if nothing
+    /// signals it yet. `None` if any such wait would deadlock, or if they are on different cores.
     pub fn wait_for(&self, first: Signal, second: StepId) -> Option<(Wait, Option<Update>)> {
         let order = self.order;
         let trace = self.order.trace;

@@ -1,13 +1,14 @@
 //! Which steps come before which in every schedule.
 //!
-//! Each step has a vector clock of what is known when it starts: for each actor the last tick that is complete, and
-//! for each engine the last that has started. An actor completes its steps in order, but does not know that of itself
-//! until it waits.
+//! Each step has a vector clock of what is known when it starts: for each actor the last tick that
+//! is complete, and for each engine the last that has started. An actor completes its steps in
+//! order, but does not know that of itself until it waits.
 //!
-//! A wait learns only what holds whichever signals make up its count. Those may include signals that came later in
-//! this run, unless they follow the wait. So where several actors signal one semaphore, the clocks are worked out
-//! again until they stand still. Each round knows no more than the last, and the fixed point is sound: the first wait
-//! to break it in any schedule would have passed on signals that sum to less than its count.
+//! A wait learns only what holds whichever signals make up its count. Those may include signals
+//! that came later in this run, unless they follow the wait. So where several actors signal one
+//! semaphore, the clocks are worked out again until they stand still. Each round knows no more than
+//! the last, and the fixed point is sound: the first wait to break it in any schedule would have
+//! passed on signals that sum to less than its count.
 
 mod fixes;
 mod fragile;
@@ -81,8 +82,8 @@ impl<'a> Order<'a> {
         self.known_at(second)[self.started(first.actor)] >= first.tick
     }
 
-    /// Whether a step is a load that has surely been read from SBUF when a step that knows `clock` starts: no
-    /// instruction can use a register before its value has come.
+    /// Whether a step is a load that has surely been read from SBUF when a step that knows `clock`
+    /// starts: no instruction can use a register before its value has come.
     pub fn has_loaded(&self, load: Signal, clock: &[u32]) -> bool {
         self.trace
             .loads

@@ -42,7 +42,8 @@ impl Races {
                 writes(mark),
             )
         };
-        // The race that stands for its like is the first in the program's text, whatever the schedule.
+        // The race that stands for its like is the first in the program's text, whatever the
+        // schedule.
         let is_outweighed = |race: &Race| {
             let places = race.marks.map(|mark| trace.step(mark.step).place());
             race.verdict != Verdict::Race
@@ -203,9 +204,11 @@ impl Describer<'_> {
                 });
         }
         if cores_differ {
-            finding
-                .help
-                .push("put a `core_barrier` on both cores, after one access is complete and before the other".into());
+            finding.help.push(
+                "put a `core_barrier` on both cores, after one access is complete and \
+                     before the other"
+                    .into(),
+            );
         }
         // A read that found nothing written can only be meant to come second.
         let read_too_soon =

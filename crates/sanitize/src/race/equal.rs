@@ -1,8 +1,10 @@
-//! A closer look at a piece of HBM with unordered accesses, which may be harmless: both cores often store one result.
+//! A closer look at a piece of HBM with unordered accesses, which may be harmless: both cores often
+//! store one result.
 //!
-//! A read can see any store that it does not precede, unless another store lies between the two in every schedule. If
-//! all that each read can see hold the same bytes, and so do all that can be the last, then every schedule reads the
-//! same values and leaves the same ones. Unordered stores are then only a warning.
+//! A read can see any store that it does not precede, unless another store lies between the two in
+//! every schedule. If all that each read can see hold the same bytes, and so do all that can be the
+//! last, then every schedule reads the same values and leaves the same ones. Unordered stores are
+//! then only a warning.
 
 use std::ops::Range;
 
@@ -13,7 +15,8 @@ use crate::shadow::{Hull, Pages};
 use crate::stores::{Stores, Values};
 use crate::trace::Trace;
 
-/// How many stores a byte remembers, beside those that can be the last. It covers two cores that each write it four times.
+/// How many stores a byte remembers, beside those that can be the last. It covers two cores that
+/// each write it four times.
 const REMEMBERED: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,4 +1,5 @@
-//! Conflicts within one engine or queue: the rule, and the counts behind it. `docs/check.md` gives both.
+//! Conflicts within one engine or queue: the rule, and the counts behind it. `docs/check.md` gives
+//! both.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,8 @@ use crate::Subject;
 use crate::order::Order;
 use crate::trace::Trace;
 
-/// An engine has fewer than this many instructions under way. The vendor's compiler waits at every shorter distance.
+/// An engine has fewer than this many instructions under way. The vendor's compiler waits at every
+/// shorter distance.
 pub const WINDOW: u32 = 8;
 
 /// Whether two conflicting accesses of one actor need a wait between them.

@@ -20,7 +20,8 @@ enum History {
 struct Node {
     mark: Mark,
     rest: u32,
-    /// The last step and tick that met this list without a conflict, and the list that it made of it.
+    /// The last step and tick that met this list without a conflict, and the list that it made of
+    /// it.
     met_by: (u32, u32),
     became: u32,
 }
@@ -57,8 +58,8 @@ impl Lists {
     }
 }
 
-/// Calls `report` with each access, the remembered one that it conflicts with, and some of their common bytes, unless
-/// `is_safe` accepts the two. That is also given the later one's clock.
+/// Calls `report` with each access, the remembered one that it conflicts with, and some of their
+/// common bytes, unless `is_safe` accepts the two. That is also given the later one's clock.
 pub fn for_each_conflict(
     trace: &Trace,
     order: &Order,
@@ -112,7 +113,8 @@ pub fn for_each_conflict(
                 })
             }
             History::Flat(memory, pages) => {
-                // All the bytes that a step writes share one list, which keeps their pages coarse and quick.
+                // All the bytes that a step writes share one list, which keeps their pages coarse
+                // and quick.
                 if touch.writes && (written.1 == 0 || written.0 != mark.step) {
                     written = (mark.step, lists.push(mark, 0));
                 }

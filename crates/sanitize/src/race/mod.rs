@@ -1,7 +1,8 @@
 //! Conflicting accesses that nothing orders.
 //!
-//! Each byte remembers its last write, and each actor's last read since. That is enough, because an actor completes its
-//! steps in order: whoever follows the remembered access follows the forgotten ones too.
+//! Each byte remembers its last write, and each actor's last read since. That is enough, because an
+//! actor completes its steps in order: whoever follows the remembered access follows the forgotten
+//! ones too.
 
 mod describe;
 mod equal;
@@ -109,7 +110,8 @@ pub fn find(trace: &Trace, order: &Order, stores: &Stores) -> Races {
                 );
             },
         );
-        // A byte remembers only an actor's last read, so an unused load may have hidden one that matters.
+        // A byte remembers only an actor's last read, so an unused load may have hidden one that
+        // matters.
         if has_unused_loads {
             equal::for_each_conflict(
                 trace,
@@ -151,7 +153,8 @@ impl Races {
 
     /// The instructions that read in a race.
     pub fn readers(&self, trace: &Trace) -> HashSet<Place> {
-        // A step that reads the bytes that it writes is recorded as a write, so the earlier of two may be one too.
+        // A step that reads the bytes that it writes is recorded as a write, so the earlier of two
+        // may be one too.
         let reading = self
             .list
             .iter()

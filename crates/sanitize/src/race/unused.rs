@@ -1,4 +1,5 @@
-//! Loads from HBM whose tile nothing reads. Both cores often load a whole block, and each then uses its own half.
+//! Loads from HBM whose tile nothing reads. Both cores often load a whole block, and each then uses
+//! its own half.
 
 use foldhash::HashSet;
 use opentrn_sim::observer::Memory;

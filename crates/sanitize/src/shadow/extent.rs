@@ -10,7 +10,8 @@ pub struct Loop {
     pub step: usize,
 }
 
-/// A run repeated by loops of rising steps, merged where possible. A transposing walk over a solid area is one run.
+/// A run repeated by loops of rising steps, merged where possible. A transposing walk over a solid
+/// area is one run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
     pub start: usize,

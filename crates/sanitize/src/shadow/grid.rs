@@ -1,7 +1,7 @@
 //! The shadow of a memory with partitions.
 //!
-//! Nearly every access takes the same bytes of many partitions. So each granule of columns keeps a short list of
-//! rectangles, and an access costs the same for 128 partitions as for one.
+//! Nearly every access takes the same bytes of many partitions. So each granule of columns keeps a
+//! short list of rectangles, and an access costs the same for 128 partitions as for one.
 
 use super::{Extent, Hull};
 

@@ -61,7 +61,8 @@ impl Reach {
 }
 
 impl Taint {
-    /// `outputs` are there if the program ran to its end. `racing` instructions are blamed for nothing.
+    /// `outputs` are there if the program ran to its end. `racing` instructions are blamed for
+    /// nothing.
     pub fn describe(
         mut self,
         subject: &Subject,
@@ -136,7 +137,8 @@ impl Taint {
         found
     }
 
-    /// Finds the elements of an output that are uninitialized, or not finite by the program's own doing.
+    /// Finds the elements of an output that are uninitialized, or not finite by the program's own
+    /// doing.
     fn survey(&mut self, memory: Memory, tensor: &Tensor, bytes: &[u8], reaches: &mut Reaches) {
         let seeks_nans = self.scope == Scope::All;
         let simd = self.simd;

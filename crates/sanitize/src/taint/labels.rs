@@ -16,7 +16,8 @@ pub struct Labels {
 pub enum Shadow {
     /// Bytes that no rectangle holds are clean.
     Grid { pitch: usize, grid: Grid<Label> },
-    /// The pages hold each label's difference from the first one. `is_clean` spares inputs the walk.
+    /// The pages hold each label's difference from the first one. `is_clean` spares inputs the
+    /// walk.
     Flat {
         first: Label,
         pages: Pages,
@@ -24,7 +25,8 @@ pub enum Shadow {
     },
 }
 
-/// The most bytes that can share a label in a copy. `grain` has a bit for each position at which labels change.
+/// The most bytes that can share a label in a copy. `grain` has a bit for each position at which
+/// labels change.
 pub fn common_unit(grain: usize, accesses: [&Access; 2]) -> usize {
     let positions = accesses.iter().fold(grain, |bits, access| {
         access
@@ -36,7 +38,8 @@ pub fn common_unit(grain: usize, accesses: [&Access; 2]) -> usize {
     1 << positions.trailing_zeros()
 }
 
-/// Splits off an outermost loop that goes down the partitions one by one: their number, and the first one's access.
+/// Splits off an outermost loop that goes down the partitions one by one: their number, and the
+/// first one's access.
 fn split_rows(access: &Access, pitch: usize) -> (usize, Access) {
     let mut loops: Vec<_> = access.loops().collect();
     let rows = loops
@@ -90,7 +93,8 @@ impl Shadow {
         }
     }
 
-    /// `None` if all is clean. Otherwise a number that is no more aligned than any position at which labels change.
+    /// `None` if all is clean. Otherwise a number that is no more aligned than any position at
+    /// which labels change.
     #[inline]
     pub fn grain(&self, extent: &Extent) -> Option<usize> {
         let mut grain = 0;
@@ -272,7 +276,8 @@ fn load_row(
     });
 }
 
-/// Calls `visit` with the position, length and label of each stretch of an access that is not clean.
+/// Calls `visit` with the position, length and label of each stretch of an access that is not
+/// clean.
 fn for_each_streak(
     access: &Access,
     unit: usize,

@@ -1,7 +1,7 @@
 //! Following uninitialized bytes, NaNs and infinities from where they arise to where they matter.
 //!
-//! Each byte has a label that names the instruction to blame. Most effects read only clean bytes, and cost a glance at
-//! each operand. The others are worked out element by element.
+//! Each byte has a label that names the instruction to blame. Most effects read only clean bytes,
+//! and cost a glance at each operand. The others are worked out element by element.
 
 mod describe;
 mod finite;
@@ -22,7 +22,8 @@ use self::labels::{Labels, Shadow};
 use crate::shadow::{Extent, Hull, entry, number_of};
 use crate::{Scope, Subject, element_of};
 
-/// Where labels meet, the highest wins: uninitialized data over NaNs, and the earlier origin over the later.
+/// Where labels meet, the highest wins: uninitialized data over NaNs, and the earlier origin over
+/// the later.
 type Label = u32;
 const CLEAN: Label = 0;
 /// From an input, so no instruction made it.
@@ -265,7 +266,8 @@ impl Taint {
             .inspect(|labels| shadow.store(write, labels));
     }
 
-    /// Clears the labels of finite results, and blames this instruction for the others unless an earlier one has it.
+    /// Clears the labels of finite results, and blames this instruction for the others unless an
+    /// earlier one has it.
     fn blame_values(
         &mut self,
         labels: &mut Labels,

@@ -33,7 +33,8 @@ impl Decoder<'_> {
         Ok(self.compute(Kernel::Floats([negate, None]), op.partitions, dst, &inputs))
     }
 
-    /// How results are folded, and the value from which the fold starts, unless the instruction loads one.
+    /// How results are folded, and the value from which the fold starts, unless the instruction
+    /// loads one.
     pub(super) fn accumulation(
         &self,
         command: Accumulate,

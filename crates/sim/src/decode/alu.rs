@@ -139,7 +139,8 @@ impl Decoder<'_> {
                     | ArithShiftRight
             );
             ensure!(is_bit_op, Unsupported, "`{op}` in a bit instruction");
-            // A left shift may fill a wider destination; a right shift sees the source's own top bit.
+            // A left shift may fill a wider destination; a right shift sees the source's own top
+            // bit.
             let widest = elements.iter().map(width).fold(8, u8::max);
             let bits = if matches!(op, ShiftRight | ArithShiftRight) {
                 width(&elements[0])

@@ -86,7 +86,8 @@ impl Decoder<'_> {
         Ok(self.compute(Kernel::BatchNormBackward, op.partitions, dst, &inputs))
     }
 
-    /// The counts of even and odd elements follow from the source, so the instruction's own are not needed.
+    /// The counts of even and odd elements follow from the source, so the instruction's own are not
+    /// needed.
     pub(super) fn batch_norm_statistics(
         &self,
         op: &Statistics,

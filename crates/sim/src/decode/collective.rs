@@ -1,5 +1,5 @@
-//! Instructions that involve other ranks. Their operands may be in registers and their sizes depend on the group, so
-//! each is decoded again when it runs.
+//! Instructions that involve other ranks. Their operands may be in registers and their sizes depend
+//! on the group, so each is decoded again when it runs.
 
 use opentrn_collectives::{Kind, MAX_RANKS, Reduction};
 use opentrn_isa::layouts::{Collective2, CollectiveExtension};
@@ -81,7 +81,8 @@ impl Collectives {
         }
     }
 
-    /// Checks what the instruction names. One that moves data signals when that is done, so its update is taken away.
+    /// Checks what the instruction names. One that moves data signals when that is done, so its
+    /// update is taken away.
     pub fn add(
         &mut self,
         instruction: (Instruction, Option<CollectiveExtension>),

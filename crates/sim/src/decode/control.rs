@@ -23,7 +23,8 @@ pub(super) fn pause(op: &Control) -> Result<Operation> {
     Ok(Operation::Nothing)
 }
 
-/// The stream's steps end an engine's program. The emulator has GPSIMD's own instructions without any library.
+/// The stream's steps end an engine's program. The emulator has GPSIMD's own instructions without
+/// any library.
 pub(super) fn runtime_action(op: &Runtime) -> Result<Operation> {
     ensure!(
         op.action != RuntimeAction::Invalid,

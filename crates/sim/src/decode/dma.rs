@@ -42,7 +42,8 @@ impl Queues {
             .enumerate()
             .find_map(|(position, queue)| {
                 let semaphore = *queue.semaphores.first().filter(|_| queue.indirect)?;
-                // The runtime builds two rounds of descriptors: one fetches the addresses, the other moves the data.
+                // The runtime builds two rounds of descriptors: one fetches the addresses, the
+                // other moves the data.
                 Some(Completion {
                     queue: position,
                     semaphore,
@@ -118,7 +119,8 @@ impl Transfer {
 }
 
 impl Decoder<'_> {
-    /// Swapping or rewinding a queue's rings changes only its semaphores, since each trigger names its own block.
+    /// Swapping or rewinding a queue's rings changes only its semaphores, since each trigger names
+    /// its own block.
     pub(super) fn choose_queue(
         &self,
         name: Name<32>,
@@ -272,7 +274,8 @@ impl Decoder<'_> {
         })
     }
 
-    /// The forms of a variable or a table's entry whose offset, which may pass 4 GiB, is in two registers.
+    /// The forms of a variable or a table's entry whose offset, which may pass 4 GiB, is in two
+    /// registers.
     fn wide_offset(&self, bits: u64) -> Result<(Var, i64)> {
         let marker = bits >> 56;
         let id = (bits >> 32) as u32 & 0xff_ffff;
@@ -453,7 +456,8 @@ impl Decoder<'_> {
                 step: step as isize,
             })
         };
-        // The inner loop over addresses counts elements; the outer one steps from partition to partition in bytes.
+        // The inner loop over addresses counts elements; the outer one steps from partition to
+        // partition in bytes.
         let mut address_loops = loops(op.address_loops);
         address_loops[0].step *= 8;
         self.relies
@@ -506,7 +510,8 @@ impl Decoder<'_> {
     }
 }
 
-/// Steps of 0 let one instruction move more than any memory holds, and no limit on instructions would stop it.
+/// Steps of 0 let one instruction move more than any memory holds, and no limit on instructions
+/// would stop it.
 pub(super) fn check_size(runs: usize, run: usize) -> Result {
     let bytes = runs as u128 * run as u128;
     let limit = opentrn_neff::limits::MAX_BYTES;

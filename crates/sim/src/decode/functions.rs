@@ -1,7 +1,7 @@
 //! The functions of one stream, and the labels within them.
 //!
-//! The main program comes first, and ends at the first `function_begin`. Every engine has its own part of each
-//! function, and calls it by name.
+//! The main program comes first, and ends at the first `function_begin`. Every engine has its own
+//! part of each function, and calls it by name.
 
 use foldhash::HashMap;
 use opentrn_isa::layouts::{FunctionBegin, FunctionCall};

@@ -1,7 +1,8 @@
 //! Trainium3's microscaling instructions, and GPSIMD's widening of small formats.
 //!
-//! A microscaled element packs four values. The 32 values of one element in eight partitions share a scale, which is a
-//! power of two. The scales of a quadrant's four groups lie in four neighbouring partitions of that quadrant.
+//! A microscaled element packs four values. The 32 values of one element in eight partitions share
+//! a scale, which is a power of two. The scales of a quadrant's four groups lie in four
+//! neighbouring partitions of that quadrant.
 
 use opentrn_isa::layouts::{LoadWeightsMx, MatmulMx, QuantizeMx, TensorDequantize};
 use opentrn_isa::{Address, Dequantize, Dtype, Memory, Pattern, Tile};
@@ -24,7 +25,8 @@ const GROUP: usize = 8;
 const QUADRANT: usize = 32;
 /// The array's columns, which is how far apart the planes of its weights lie.
 const ARRAY_COLUMNS: i16 = 128;
-/// The start of each staging row keeps the weights that `load_weights_mx` gave that row of the array.
+/// The start of each staging row keeps the weights that `load_weights_mx` gave that row of the
+/// array.
 pub(super) const WEIGHT_BYTES: usize = 4 * QUAD * ARRAY_COLUMNS as usize;
 
 /// The fields with which an instruction names a microscaled operand.
@@ -226,7 +228,8 @@ impl Decoder<'_> {
             "`count` is {}, not four for each column",
             op.count
         );
-        // Plain weights are walked from the last column to the first. No source says what the other direction means.
+        // Plain weights are walked from the last column to the first. No source says what the other
+        // direction means.
         ensure!(
             op.step != 1,
             Unsupported,
@@ -341,7 +344,8 @@ impl Decoder<'_> {
         )
     }
 
-    /// A scale is twice the one that the OCP's specification suggests, so no finite value saturates.
+    /// A scale is twice the one that the OCP's specification suggests, so no finite value
+    /// saturates.
     pub(super) fn quantize_mx(&self, op: &QuantizeMx) -> Result<Compute> {
         let [dst, scales] =
             self.elements_and_scales(&microscaled!(op, dst, dst_type, partitions))?;

@@ -51,7 +51,8 @@ pub(crate) struct Decoder<'a> {
     /// The table that the running function's call brought, and whether any table has been read.
     pub arguments: Option<u32>,
     pub table_read: Cell<bool>,
-    /// Whether the core has a `read_indices`, for which each `match_replace8` must keep its positions.
+    /// Whether the core has a `read_indices`, for which each `match_replace8` must keep its
+    /// positions.
     pub reads_indices: bool,
     pub staging: staging::Staging,
 }

@@ -84,7 +84,8 @@ impl Decoder<'_> {
         ))
     }
 
-    /// The kernel rewrites the elements that it keeps, which would undo an earlier write to the same place.
+    /// The kernel rewrites the elements that it keeps, which would undo an earlier write to the
+    /// same place.
     pub(super) fn merges_into(&self, dst: &View) -> Result {
         ensure!(
             dst.stream(0..1).is_disjoint(),

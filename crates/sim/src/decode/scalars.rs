@@ -1,4 +1,5 @@
-//! The other forms of `tensor_scalar`: with pointers, with several loaded scalars, and as a selection.
+//! The other forms of `tensor_scalar`: with pointers, with several loaded scalars, and as a
+//! selection.
 
 use opentrn_isa::layouts::{LoadState, ScalarSelect, TensorScalar, TensorScalars};
 use opentrn_isa::{Address, AluOp, Dtype, Generation, ReduceDims, Reverse, Scalar};
@@ -67,7 +68,8 @@ impl Decoder<'_> {
         ))
     }
 
-    /// Each round of the outermost loop takes the next `taken` scalars. The second of a pair multiplies.
+    /// Each round of the outermost loop takes the next `taken` scalars. The second of a pair
+    /// multiplies.
     fn with_loaded_scalars(
         &self,
         op: &TensorScalars,

@@ -57,7 +57,8 @@ impl Decoder<'_> {
         Ok(self.compute(Kernel::Stream(kernel), op.partitions, dst.raw(), &inputs))
     }
 
-    /// Each 16 partitions hold one list, and get one list of results. Here a list is sorted in a row of its own.
+    /// Each 16 partitions hold one list, and get one list of results. Here a list is sorted in a
+    /// row of its own.
     pub(super) fn top_k(&self, op: &TopK) -> Result<Compute> {
         let src = self.view(&op.src, op.dtype, op.partitions)?;
         let values = self.view(&op.values, op.dtype, op.partitions)?;

@@ -1,7 +1,9 @@
-//! Instructions that are carried out as several simpler parts, which pass their results through [`Space::Staging`].
+//! Instructions that are carried out as several simpler parts, which pass their results through
+//! [`Space::Staging`].
 //!
-//! A decoder describes the earlier parts as it goes, and returns the last. Each part is a kernel or a copy that the
-//! observers know already, so the sanitizer follows data through such an instruction with no rule of its own.
+//! A decoder describes the earlier parts as it goes, and returns the last. Each part is a kernel or
+//! a copy that the observers know already, so the sanitizer follows data through such an
+//! instruction with no rule of its own.
 
 use std::cell::{Cell, RefCell};
 
@@ -22,8 +24,9 @@ pub(crate) struct Staging {
     used: Cell<usize>,
 }
 
-/// Results start on cache lines, and each engine has every fifth line for that. Stochastic rounding counts the writes to
-/// a place, and a place that two engines shared would make that count depend on the schedule.
+/// Results start on cache lines, and each engine has every fifth line for that. Stochastic rounding
+/// counts the writes to a place, and a place that two engines shared would make that count depend
+/// on the schedule.
 const LINE_BYTES: usize = 64;
 
 impl Staging {
@@ -74,7 +77,8 @@ pub(super) fn walk(row: View, first: usize, loops: &[(u16, i16)]) -> View {
     }
 }
 
-/// The kernel `(input 0 ops[0] input 1) ops[1] input 2`, with as many of the two operations as are given.
+/// The kernel `(input 0 ops[0] input 1) ops[1] input 2`, with as many of the two operations as are
+/// given.
 pub(super) fn floats(ops: &[FloatOp]) -> Kernel {
     Kernel::Floats([0, 1].map(|n| {
         ops.get(n).map(|&op| Stage {
@@ -135,7 +139,8 @@ impl Decoder<'_> {
         )
     }
 
-    /// Stands for an operand whose elements are named by a list of offsets. [`Self::sequence`] writes it back.
+    /// Stands for an operand whose elements are named by a list of offsets. [`Self::sequence`]
+    /// writes it back.
     pub(super) fn listed(&self, listed: Listed, dtype: Dtype, partitions: u8) -> Result<View> {
         ensure!(
             self.chip.generation >= Generation::Trn3,

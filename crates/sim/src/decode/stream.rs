@@ -57,7 +57,8 @@ struct Loader<'a> {
     set_names: Vec<&'a str>,
     /// Those of the stream that is being loaded.
     functions: Functions,
-    /// Whether a call of that stream brings a table of its own, so that no `table(...)` address is known ahead.
+    /// Whether a call of that stream brings a table of its own, so that no `table(...)` address is
+    /// known ahead.
     swaps_tables: bool,
     operators: gpsimd::Functions,
     /// How many `custom_argument`s of the last call are still to come.

@@ -118,7 +118,8 @@ fn function(
         // An exponent of 255 has a result of its own.
         for exponent in (0..255).take_while(|exponent| exponent << 23 < large_from) {
             let octave = &mut octaves[sign << 8 | exponent as usize];
-            // Below the first octave there can only be subnormals, for which the small bucket stands.
+            // Below the first octave there can only be subnormals, for which the small bucket
+            // stands.
             let position = i64::from(exponent) - 127 - i64::from(p.exp_offset);
             if exponent < small_below || position < 0 {
                 octave.first = small_bucket as u16;

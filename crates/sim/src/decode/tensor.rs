@@ -50,7 +50,8 @@ fn with_pixel_pairs(tile: &Tile<3>, mode: PerfMode) -> Tile<4> {
     }
 }
 
-/// In double-row mode, the outermost loop of a pattern leads from one plane of elements to the other.
+/// In double-row mode, the outermost loop of a pattern leads from one plane of elements to the
+/// other.
 fn planes(both: View) -> Result<[View; 2]> {
     let (count, step) = both.loops[2];
     let valid = count == 2 && step % 16 == 0;
@@ -151,7 +152,8 @@ impl Decoder<'_> {
         self.listed(listed, dtype, tile.rows.len() as u8).map(Some)
     }
 
-    /// The field has a byte for each element of a pair, and the vendor's compiler makes the two equal.
+    /// The field has a byte for each element of a pair, and the vendor's compiler makes the two
+    /// equal.
     fn zero_point(&self, quant_offset: u16, element: Element) -> Result<u8> {
         let [low, high] = quant_offset.to_le_bytes();
         ensure!(
@@ -395,10 +397,11 @@ impl Decoder<'_> {
     }
 }
 
-/// Turns each fp32 pair (load low, matmul, load high, matmul) into one load and one matmul of whole values.
+/// Turns each fp32 pair (load low, matmul, load high, matmul) into one load and one matmul of whole
+/// values.
 ///
-/// That halves the time, and leaves out the rounding between a chip's passes. The first two instructions become
-/// `nop`s that keep their waits. Returns whether any pair was found.
+/// That halves the time, and leaves out the rounding between a chip's passes. The first two
+/// instructions become `nop`s that keep their waits. Returns whether any pair was found.
 pub(super) fn fuse_fp32_pairs(stream: &mut [Instruction]) -> bool {
     let work: Vec<_> = (0..stream.len())
         .filter(|&n| !matches!(stream[n].op, Op::Semaphores(_)))

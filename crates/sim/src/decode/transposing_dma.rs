@@ -36,7 +36,8 @@ impl Decoder<'_> {
         Ok(self.element(op.src_type)?.bytes())
     }
 
-    /// The loops of each side step from tile to tile. A source's row and a destination's partition are one run.
+    /// The loops of each side step from tile to tile. A source's row and a destination's partition
+    /// are one run.
     pub(super) fn transposed_tiles(
         &self,
         op: &Dge,

@@ -13,7 +13,8 @@ use crate::observer::{Access, Flow};
 use crate::operation::Window;
 use crate::variables::{Span, Variables};
 
-/// A request with its ranks known and its bounds checked. Each span lists its chunks one after another.
+/// A request with its ranks known and its bounds checked. Each span lists its chunks one after
+/// another.
 pub(crate) struct Prepared {
     request: Request,
     group: Vec<u32>,
@@ -26,7 +27,8 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    /// The two cores of one rank both name a collective on the memory that they share, and mean it once.
+    /// The two cores of one rank both name a collective on the memory that they share, and mean it
+    /// once.
     pub fn is_same(&self, other: &Prepared) -> bool {
         let key = |each: &Prepared| {
             [each.src, each.dst].map(|span| span.map(|span| (span.region, span.stream)))
@@ -379,7 +381,8 @@ impl<'run> Machine<'run, '_> {
         );
     }
 
-    /// Gives `work` both operands as plain bytes: the memory itself where it is contiguous and they do not overlap.
+    /// Gives `work` both operands as plain bytes: the memory itself where it is contiguous and they
+    /// do not overlap.
     fn lend<R>(
         &self,
         src: Option<Span>,
@@ -412,7 +415,8 @@ impl<'run> Machine<'run, '_> {
         let outcome = match (staged, src) {
             (Some(staged), _) => with_input(&staged),
             (None, None) => with_input(&[]),
-            // A scattered destination is written while the source is still borrowed, so it must be elsewhere.
+            // A scattered destination is written while the source is still borrowed, so it must be
+            // elsewhere.
             (None, Some(src)) => match range(&src).filter(|read| apart(&src, read)) {
                 Some(read)
                     if dst.is_none_or(|dst| dst.region != src.region || range(&dst).is_some()) =>

@@ -239,7 +239,8 @@ impl<'run> Machine<'run, '_> {
             ensure!(
                 inside,
                 OutOfBounds,
-                "partition {} computed byte {offset} of variable {:?}, outside the {size} that the program allows",
+                "partition {} computed byte {offset} of variable {:?}, outside the {size} \
+                 that the program allows",
                 n / width,
                 name()
             );

@@ -1,12 +1,15 @@
-//! The vector engine's exponential. The chip's table is not public, so this is the function itself, within 2 ulp.
+//! The vector engine's exponential. The chip's table is not public, so this is the function itself,
+//! within 2 ulp.
 
 use std::f32::consts::LOG2_E;
 
-/// The logarithm of 2 in two parts, of which the first has so few bits that its multiples are exact.
+/// The logarithm of 2 in two parts, of which the first has so few bits that its multiples are
+/// exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 /// Adding this rounds to an integer, and leaves that in the low bits.
 const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-/// The Taylor coefficients from degree 7 down to 2. The next term is below 2^-27 for arguments up to half of ln 2.
+/// The Taylor coefficients from degree 7 down to 2. The next term is below 2^-27 for arguments up
+/// to half of ln 2.
 const TAYLOR: [f32; 6] = [
     1.0 / 5040.0,
     1.0 / 720.0,
@@ -16,7 +19,8 @@ const TAYLOR: [f32; 6] = [
     0.5,
 ];
 
-/// Has no branch and no fused operation, so that it vectorises and gives the same bits on every host.
+/// Has no branch and no fused operation, so that it vectorises and gives the same bits on every
+/// host.
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
     // Past these, every result is 0 or infinite.

@@ -13,7 +13,8 @@ use crate::operation::{Transfer, Window};
 const ELEMENT_BYTES: usize = 2;
 
 impl Machine<'_, '_> {
-    /// An index counts steps of the source's outer loop. With `skip`, a row that is out of bounds is left out.
+    /// An index counts steps of the source's outer loop. With `skip`, a row that is out of bounds
+    /// is left out.
     pub(super) fn gather_transpose(
         &mut self,
         core: usize,

@@ -6,7 +6,8 @@ use super::rows::Block;
 use crate::memory::Buffer;
 
 impl Block<'_> {
-    /// Writes the first values in order, each followed by its position. Equal values keep their order.
+    /// Writes the first values in order, each followed by its position. Equal values keep their
+    /// order.
     pub fn sort(&mut self, element: Element, descending: bool, [a, b, c]: [&mut Buffer; 3]) {
         let width = self.compute.inputs[0].len();
         let kept = self.compute.dst.len() / 2;
@@ -33,7 +34,8 @@ impl Block<'_> {
         self.store(pairs.as_flattened());
     }
 
-    /// Where each element's run of equal ids starts, and then one past where each ends. Id 0 is padding.
+    /// Where each element's run of equal ids starts, and then one past where each ends. Id 0 is
+    /// padding.
     pub fn sequence_bounds(&mut self, a: &mut Buffer, b: &mut Buffer) {
         let len = self.compute.inputs[0].len();
         let bounds = b.take::<f32>(2 * len);
@@ -71,7 +73,8 @@ impl Block<'_> {
     }
 }
 
-/// A number that orders as the element with these bits does. The two zeros are equal, and NaN is above all.
+/// A number that orders as the element with these bits does. The two zeros are equal, and NaN is
+/// above all.
 fn rank(bits: u32, element: Element) -> u32 {
     let sign = 1 << (8 * element.bytes() - 1);
     let infinity = match element {

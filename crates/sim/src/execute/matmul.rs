@@ -106,7 +106,8 @@ impl Cells {
     }
 }
 
-/// An odd number of cache lines between rows of floats, so that a panel's rows fall in different sets.
+/// An odd number of cache lines between rows of floats, so that a panel's rows fall in different
+/// sets.
 pub(super) fn padded_row(columns: usize) -> usize {
     (columns.div_ceil(16) | 1) * 16
 }
@@ -218,8 +219,8 @@ impl Work<'_> {
                     f32::combine(chip.simd, FloatOp::Add, sums, old)
                 });
             } else {
-                // 128 products of bytes stay below 2^24, so their fp32 sums are exact. With quantisation offsets they
-                // may be negative, and wrap.
+                // 128 products of bytes stay below 2^24, so their fp32 sums are exact. With
+                // quantisation offsets they may be negative, and wrap.
                 let integers = a.take::<i64>(count);
                 integers
                     .iter_mut()
@@ -236,7 +237,8 @@ impl Work<'_> {
     }
 }
 
-/// The two weights of each cell in one column of the array, which starts at the first byte of `cells`.
+/// The two weights of each cell in one column of the array, which starts at the first byte of
+/// `cells`.
 fn weight_pairs(chip: OnChip, element: Element, cells: &[u8], depth: usize) -> [[f32; 2]; 128] {
     let mut bytes = [[0; 2]; 128];
     for (pair, cell) in bytes

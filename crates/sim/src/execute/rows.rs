@@ -440,7 +440,8 @@ fn max8(row: &[f32]) -> [f32; 8] {
     largest
 }
 
-/// Where each key first occurs. An element matches one key at most, and of equal keys the last takes it first.
+/// Where each key first occurs. An element matches one key at most, and of equal keys the last
+/// takes it first.
 fn first_matches(row: &[f32], keys: &[f32]) -> [Option<usize>; 8] {
     let mut found = [None; 8];
     for (position, value) in row

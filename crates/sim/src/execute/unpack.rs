@@ -1,4 +1,5 @@
-//! Formats that no element type stands for: those of under eight bits, and the scales of microscaling.
+//! Formats that no element type stands for: those of under eight bits, and the scales of
+//! microscaling.
 
 use super::rows::Block;
 use crate::memory::Buffer;

@@ -1,7 +1,7 @@
 //! The weights in the tensor engine's array.
 //!
-//! Programs load the same tiles again and again, often with wide strides. So each load's fp32 copy is kept until
-//! something writes the SBUF bytes that it came from.
+//! Programs load the same tiles again and again, often with wide strides. So each load's fp32 copy
+//! is kept until something writes the SBUF bytes that it came from.
 
 use std::ops::Range;
 
@@ -15,7 +15,8 @@ use crate::memory::{Space, View};
 use crate::operation::{ArrayTile, Compute, Kernel, LoadWeights, Matmul, Operand, Product};
 
 const GROUP: usize = 32;
-/// Enough for every block of the array to hold its own. Loads that never recur stay within these, and in the cache.
+/// Enough for every block of the array to hold its own. Loads that never recur stay within these,
+/// and in the cache.
 const SINGLE_USE_COPIES: usize = 17;
 
 #[derive(Clone)]
@@ -32,7 +33,8 @@ pub(crate) struct Array {
     blocks: [[Option<Loaded>; 4]; 4],
     /// How many columns of microscaled weights each 32 rows hold instead.
     microscaled: [usize; 4],
-    /// For each copy, the operation that made it and the SBUF bytes that it depends on, which are none once it is stale.
+    /// For each copy, the operation that made it and the SBUF bytes that it depends on, which are
+    /// none once it is stale.
     owners: [u32; Space::WEIGHT_COPIES],
     starts: [u32; Space::WEIGHT_COPIES],
     ends: [u32; Space::WEIGHT_COPIES],

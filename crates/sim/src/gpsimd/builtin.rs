@@ -1,8 +1,9 @@
 //! The vendor's built-in sort and merge, whose own code is in vector bundles and cannot be run.
 //!
-//! Their meaning is read off programs that call them. Each works on the rows of a `[2, rows, length]` tensor, values
-//! and then their indices as floats. A sort leaves eight sorted runs in each row, and merges of 8, 4 and 2 runs join
-//! them in pairs. Values ascend in IEEE total order, and equal ones keep their order.
+//! Their meaning is read off programs that call them. Each works on the rows of a `[2, rows,
+//! length]` tensor, values and then their indices as floats. A sort leaves eight sorted runs in
+//! each row, and merges of 8, 4 and 2 runs join them in pairs. Values ascend in IEEE total order,
+//! and equal ones keep their order.
 
 use opentrn_num::Element;
 use opentrn_xtensa::CORES;
@@ -18,7 +19,8 @@ pub(super) enum Builtin {
     Merge,
 }
 
-/// The only settings that any known program passes. They are an axis and a direction, but which is which is unknown.
+/// The only settings that any known program passes. They are an axis and a direction, but which is
+/// which is unknown.
 const ASCENDING_LAST_AXIS: [i32; 2] = [0, 1];
 
 impl Builtin {

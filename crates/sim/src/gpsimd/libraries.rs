@@ -193,8 +193,9 @@ fn vendor_code(entry: &UcodeLib, name: &str) -> Error {
         .unwrap_or_default();
     error!(
         Unsupported,
-        "the operator {name:?} in {:?}, which `opentrn custom-op build` did not build. The layouts of the vector \
-         bundles that the vendor's compiler uses are not public ({share})",
+        "the operator {name:?} in {:?}, which `opentrn custom-op build` did not build. The \
+         layouts of the vector bundles that the vendor's compiler uses are not public \
+         ({share})",
         entry.library
     )
 }

@@ -1,8 +1,9 @@
 //! Memory that the threads of one run share.
 //!
-//! Every access is checked against its region's bounds. What the types cannot show is that two threads never touch
-//! the same bytes at once, unless both only read. That holds because `team` runs one instruction at a time, and
-//! splits it only into parts whose writes are disjoint from each other and from what the other parts read.
+//! Every access is checked against its region's bounds. What the types cannot show is that two
+//! threads never touch the same bytes at once, unless both only read. That holds because `team`
+//! runs one instruction at a time, and splits it only into parts whose writes are disjoint from
+//! each other and from what the other parts read.
 
 #![allow(unsafe_code, reason = "mapped memory that several threads write")]
 
@@ -127,8 +128,8 @@ impl<'a> Region<'a> {
         }
     }
 
-    /// The pages that are slow to write until they are provided. If another thread provides some, every write must
-    /// first provide its own.
+    /// The pages that are slow to write until they are provided. If another thread provides some,
+    /// every write must first provide its own.
     pub fn huge_pages(self) -> Option<HugePages<'a>> {
         let bytes = std::ptr::slice_from_raw_parts_mut(self.start, self.len);
         // SAFETY: the bytes live for `'a`, and `Machine::prepare_write` comes before each write.
@@ -152,10 +153,12 @@ impl<'a> Region<'a> {
         writer(unsafe { std::slice::from_raw_parts_mut(self.checked(at, 0, 1, len), len) })
     }
 
-    /// For the GPSIMD cores, which run on the calling thread. The result must not outlive their instruction.
+    /// For the GPSIMD cores, which run on the calling thread. The result must not outlive their
+    /// instruction.
     pub fn lend(self, at: usize, len: usize) -> opentrn_xtensa::Bytes<'a> {
         let start = self.checked(at, 0, 1, len);
-        // SAFETY: in bounds. Nothing ever writes a shared region, and a writable one is lent only as cells.
+        // SAFETY: in bounds. Nothing ever writes a shared region, and a writable one is lent only
+        // as cells.
         unsafe {
             match self.writable {
                 true => {

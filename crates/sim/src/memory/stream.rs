@@ -186,7 +186,8 @@ impl<'a> Cursor<'a> {
         self.stream.run - self.within_run
     }
 
-    /// How many pieces follow at one step, and that step: whole runs of the inner loop, or parts of this run.
+    /// How many pieces follow at one step, and that step: whole runs of the inner loop, or parts of
+    /// this run.
     #[inline(always)]
     fn pieces(&self, piece: usize) -> (usize, isize) {
         let inner = self.stream.loops[0];

@@ -65,7 +65,8 @@ const _: () = {
     }
 };
 
-/// One core's memories, in the order of [`Space::ALL`], and the instructions with which to reach them.
+/// One core's memories, in the order of [`Space::ALL`], and the instructions with which to reach
+/// them.
 #[derive(Clone, Copy)]
 pub(crate) struct OnChip<'a> {
     pub regions: [Region<'a>; Space::ALL.len()],
@@ -163,7 +164,8 @@ impl View {
         Stream::new(start, self.element.bytes(), loops).expect("five loops fit")
     }
 
-    /// Rows lie too far apart for the processor to guess the next, and are too short to hide the wait.
+    /// Rows lie too far apart for the processor to guess the next, and are too short to hide the
+    /// wait.
     #[inline(always)]
     fn look_ahead(&self, region: Region, at: usize, run: usize) {
         region.prefetch(at + 6 * self.space.stride(), run.min(1024));
@@ -211,7 +213,8 @@ impl View {
         }
     }
 
-    /// The instruction's noise for the elements of these rows, which is the same however the rows are shared out.
+    /// The instruction's noise for the elements of these rows, which is the same however the rows
+    /// are shared out.
     pub fn noise(&self, chip: OnChip, rows: &Range<usize>) -> Option<Noise> {
         chip.noise.map(|noise| noise.after(rows.start * self.len()))
     }

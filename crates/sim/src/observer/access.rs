@@ -15,7 +15,8 @@ pub enum Memory {
     Psum(usize),
     /// What the engines keep between instructions, such as accumulators and lookup tables.
     Latches(usize),
-    /// The emulator's own room for what passes between the parts of one instruction, and for microscaled weights.
+    /// The emulator's own room for what passes between the parts of one instruction, and for
+    /// microscaled weights.
     Staging(usize),
     /// The tensor engine's weights, four bytes each. Their values cannot be read.
     Array(usize),
@@ -26,7 +27,8 @@ pub enum Memory {
 }
 
 impl Memory {
-    /// Byte `n` of partition `p` has the position `p * pitch + n`. `None` for a memory without partitions.
+    /// Byte `n` of partition `p` has the position `p * pitch + n`. `None` for a memory without
+    /// partitions.
     pub const fn pitch(self) -> Option<usize> {
         match self {
             Memory::Sbuf(_) => Some(Space::Sbuf.stride()),
@@ -69,8 +71,8 @@ impl Memory {
     }
 }
 
-/// A run of bytes repeated by nested loops, in the order in which they are moved: one partition after another for an
-/// engine's operand.
+/// A run of bytes repeated by nested loops, in the order in which they are moved: one partition
+/// after another for an engine's operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {
     pub memory: Memory,

@@ -1,4 +1,5 @@
-//! What each operation reads and writes. A new operation needs one arm in `effects_of`; a new kernel, one in `flow`.
+//! What each operation reads and writes. A new operation needs one arm in `effects_of`; a new
+//! kernel, one in `flow`.
 
 use opentrn_isa::{Chip, Register};
 use opentrn_num::Element;
@@ -24,8 +25,8 @@ pub struct Effect {
     pub place: Place,
     /// `None` where the engine itself does the work.
     pub queue: Option<Queue>,
-    /// Whether the operands go through an engine's lanes, which are wired to fixed partitions. DMA, registers and custom
-    /// operators reach any byte.
+    /// Whether the operands go through an engine's lanes, which are wired to fixed partitions. DMA,
+    /// registers and custom operators reach any byte.
     pub in_lanes: bool,
     pub reads: SmallVec<[(Access, Flow); 4]>,
     pub write: Option<Access>,
@@ -108,7 +109,8 @@ impl Machine<'_, '_> {
             .collect()
     }
 
-    /// Tells of the registers from which an operation takes its operands. They are read as it is issued.
+    /// Tells of the registers from which an operation takes its operands. They are read as it is
+    /// issued.
     pub(crate) fn watch_operands(&mut self, operation: &Operation) {
         let (Operation::Late(late), Some(_)) = (operation, &self.observer) else {
             return;
@@ -255,7 +257,8 @@ impl Machine<'_, '_> {
                 flow::of_input(compute, n, self.selectors())?,
             ))
         };
-        // The vendor's compiler leaves the parameter as a null pointer for the functions that have none.
+        // The vendor's compiler leaves the parameter as a null pointer for the functions that have
+        // none.
         let count = match compute.kernel {
             Kernel::Activate { function, .. }
                 if !self

@@ -1,11 +1,13 @@
-//! Which written elements depend on each element that is read. A new kernel needs one line in [`of_input`].
+//! Which written elements depend on each element that is read. A new kernel needs one line in
+//! [`of_input`].
 
 use opentrn_num::FloatOp;
 
 use super::picks::{Pick, Rule};
 use crate::operation::{AcrossKernel, Compute, Kernel, Operand, StreamKernel, TransferKind};
 
-/// Where each element of a read goes. A flow that names too much is safe, but `check` then blames padding.
+/// Where each element of a read goes. A flow that names too much is safe, but `check` then blames
+/// padding.
 #[derive(Clone, Copy, Debug)]
 pub enum Flow {
     /// Each byte is copied to the one at the same position.

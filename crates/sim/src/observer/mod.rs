@@ -1,8 +1,9 @@
 //! Watching a run: what each engine and DMA queue does, in the order in which it happens here.
 //!
-//! An instruction gives `admit`, a `waited` for each wait, `issued`, its effects, a `signalled` for each update, and
-//! `retired`. A DMA gives `queued` while its instruction runs, and then, at once or later, `transfer_started`, its
-//! effects and `transfer_finished`. A run without an observer builds none of this.
+//! An instruction gives `admit`, a `waited` for each wait, `issued`, its effects, a `signalled` for
+//! each update, and `retired`. A DMA gives `queued` while its instruction runs, and then, at once
+//! or later, `transfer_started`, its effects and `transfer_finished`. A run without an observer
+//! builds none of this.
 
 mod access;
 mod effects;
@@ -23,8 +24,8 @@ pub use self::state::State;
 use crate::Place;
 pub use crate::gpsimd::{CoreAccess, CoreRace, OperatorRun};
 
-/// One of a core's DMA queues: those that the NEFF declares, then one for each engine's own transfers, then
-/// one for collectives.
+/// One of a core's DMA queues: those that the NEFF declares, then one for each engine's own
+/// transfers, then one for collectives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Queue {
     pub core: usize,
@@ -71,8 +72,8 @@ pub trait Observer {
 
     fn arrived(&mut self, place: Place, barrier: Barrier) {}
 
-    /// The last engine has arrived at a function's return, and sets every semaphore of its core to zero. No engine is
-    /// released before that.
+    /// The last engine has arrived at a function's return, and sets every semaphore of its core to
+    /// zero. No engine is released before that.
     fn semaphores_reset(&mut self, place: Place) {}
 
     /// Everyone has arrived, and this engine goes on.
@@ -97,7 +98,8 @@ pub trait Observer {
     /// The running transfer is a collective. [`Communicator::estimate`] gives its time.
     fn collective(&mut self, place: Place, call: &Call, peers: &Communicator) {}
 
-    /// Two cores have started one collective, whose effects are put down to the first. Comes before and after them.
+    /// Two cores have started one collective, whose effects are put down to the first. Comes before
+    /// and after them.
     fn met(&mut self, first: Queue, second: Queue) {}
 
     fn transfer_finished(&mut self, place: Place, queue: Queue, semaphore: u8, amount: u32) {}

@@ -84,7 +84,8 @@ pub(super) enum Rule {
     },
     /// The weights, transposed by the permutation in read 0.
     Permuted,
-    /// The PSUM cells that hold a sum already, and all those of the rows whose written bits an earlier program left.
+    /// The PSUM cells that hold a sum already, and all those of the rows whose written bits an
+    /// earlier program left.
     Summed {
         begun: u128,
     },
@@ -101,8 +102,8 @@ impl Effect {
             .then(|| write.elements() / write.rows - 2)
     }
 
-    /// `None` unless it gathers within partitions. Otherwise, whether an index lies past the data. `entries` are those
-    /// of the table that was loaded last.
+    /// `None` unless it gathers within partitions. Otherwise, whether an index lies past the data.
+    /// `entries` are those of the table that was loaded last.
     pub fn gathers_past_the_end(&self, entries: usize, memories: &Memories) -> Option<bool> {
         let integers = |n: usize| memories.values::<i64>(&self.reads[n].0).unwrap_or_default();
         self.reads.iter().find_map(|(read, flow)| match flow {
@@ -130,8 +131,8 @@ impl Effect {
         })
     }
 
-    /// Calls `take` with each written element's position and that of the element of `read` that it takes.
-    /// This reads memory, so it belongs before the effect.
+    /// Calls `take` with each written element's position and that of the element of `read` that it
+    /// takes. This reads memory, so it belongs before the effect.
     pub fn picks(
         &self,
         read: &Access,
@@ -297,7 +298,8 @@ fn passes(
     }
 }
 
-/// The cell of each element in a row of `sums`, and for each row the bits that say which cells are written.
+/// The cell of each element in a row of `sums`, and for each row the bits that say which cells are
+/// written.
 fn written_bits(sums: &Access, memories: &Memories) -> (Vec<usize>, Vec<u8>) {
     let (Memory::Psum(core), pitch) = (sums.memory, Space::Psum.stride()) else {
         unreachable!("sums are in PSUM")

@@ -1,7 +1,7 @@
 //! Calling functions, and returning from them.
 //!
-//! A call is one engine's own affair. A return is also a barrier of all five, at which a function may have every
-//! semaphore set to zero, so that each call counts from the start.
+//! A call is one engine's own affair. A return is also a barrier of all five, at which a function
+//! may have every semaphore set to zero, so that each call counts from the start.
 
 use opentrn_isa::{Chip, Engine};
 
@@ -43,7 +43,8 @@ impl Calls {
             .map_or_else(Call::default, |frame| frame.call)
     }
 
-    /// Returns the position to go on from. Variable 0 is SBUF, so as `arguments` it stands for none.
+    /// Returns the position to go on from. Variable 0 is SBUF, so as `arguments` it stands for
+    /// none.
     pub(super) fn enter(&mut self, from: usize, start: u32, arguments: u32) -> Result<usize> {
         let recursive = !self.running.insert(start);
         ensure!(
@@ -82,8 +83,8 @@ impl Schedule<'_, '_, '_> {
         Ok(frame.return_to)
     }
 
-    /// Done by the last engine to reach a barrier of all five, before any other leaves. They must agree, or the
-    /// order of their arrival would decide.
+    /// Done by the last engine to reach a barrier of all five, before any other leaves. They must
+    /// agree, or the order of their arrival would decide.
     pub(super) fn reset_semaphores_if_asked(&mut self, place: Place) -> Result {
         let asks = Engine::ALL.map(|engine| {
             let index = self.cores[place.core].streams[engine as usize].next;

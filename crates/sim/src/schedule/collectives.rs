@@ -1,7 +1,7 @@
 //! When a collective happens.
 //!
-//! Like a DMA, it is queued by its instruction and signals once it is done. Each core has one such queue. The cores of
-//! one rank meet: the nth collective of one waits for the nth of the other.
+//! Like a DMA, it is queued by its instruction and signals once it is done. Each core has one such
+//! queue. The cores of one rank meet: the nth collective of one waits for the nth of the other.
 
 use opentrn_collectives::Communicator;
 use opentrn_isa::{Register, UpdateMode};
@@ -79,7 +79,8 @@ impl<'a> Schedule<'a, '_, '_> {
         )
     }
 
-    /// Returns whether one was carried out. Unless it is `patient`, it does not wait for the other core.
+    /// Returns whether one was carried out. Unless it is `patient`, it does not wait for the other
+    /// core.
     pub(super) fn finish_collective(&mut self, patient: bool) -> Result<bool> {
         let mut cores = self.cores.iter().zip(&self.program.cores);
         if patient

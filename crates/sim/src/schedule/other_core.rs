@@ -1,4 +1,5 @@
-//! `copy_to_core`, which both cores run: each says that it is ready, sends, and waits until the other has sent too.
+//! `copy_to_core`, which both cores run: each says that it is ready, sends, and waits until the
+//! other has sent too.
 
 use super::Schedule;
 use crate::Place;
@@ -7,7 +8,8 @@ use crate::observer::Barrier;
 use crate::operation::Task;
 
 impl Schedule<'_, '_, '_> {
-    /// The instruction passes `barrier` twice, with its copy in between. Returns whether it is done.
+    /// The instruction passes `barrier` twice, with its copy in between. Returns whether it is
+    /// done.
     pub(super) fn copy_to_core(
         &mut self,
         place: Place,

@@ -2,9 +2,10 @@
 //!
 //!     cargo run --release --example fit -- CLONES [--write] [--leave-out] [--keep]
 //!
-//! `CLONES` holds git clones of the repositories in `traces.txt`, as `owner/name` or `owner+name/repo`. `--write`
-//! puts the result in the table. `--leave-out` fits again without each repository, and predicts that one. `--keep`
-//! fits nothing, and judges the table as it is. The same traces always give the same table.
+//! `CLONES` holds git clones of the repositories in `traces.txt`, as `owner/name` or
+//! `owner+name/repo`. `--write` puts the result in the table. `--leave-out` fits again without each
+//! repository, and predicts that one. `--keep` fits nothing, and judges the table as it is. The
+//! same traces always give the same table.
 
 mod sample;
 
@@ -23,7 +24,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../isa/src/cost/table.rs");
 /// The factors by which the search tries to change a parameter, one after another.
 const STEPS: [f64; 4] = [1.5, 1.2, 1.07, 1.02];
-/// Keeps a parameter about which the traces say little near its start. It weighs less the more programs there are.
+/// Keeps a parameter about which the traces say little near its start. It weighs less the more
+/// programs there are.
 const PULL: f64 = 0.04;
 
 /// The mean over programs, so that one which was traced often counts once.
@@ -54,7 +56,8 @@ fn fitted() -> impl Iterator<Item = &'static Parameter> {
 struct Move {
     parameter: &'static Parameter,
     factor: f64,
-    /// Gives up what `parameter` gains. Traces often fix the sum of two times more firmly than either.
+    /// Gives up what `parameter` gains. Traces often fix the sum of two times more firmly than
+    /// either.
     payer: Option<&'static Parameter>,
 }
 
@@ -124,8 +127,8 @@ fn descend(samples: &[&Sample], mut start: Costs) -> Costs {
     costs
 }
 
-/// trn2 starts from round figures. trn1, which has far fewer traces, starts from trn2, and trn3 stays there.
-/// `known` is trn2's result, if its traces are those of an earlier fit.
+/// trn2 starts from round figures. trn1, which has far fewer traces, starts from trn2, and trn3
+/// stays there. `known` is trn2's result, if its traces are those of an earlier fit.
 fn fit(samples: &[&Sample], known: Option<Costs>) -> [Costs; 3] {
     let of = |generation| {
         samples
@@ -228,7 +231,8 @@ fn show(title: &str, errors: &[(&Sample, [f64; 2])]) {
         .map(|(_, [span, _])| 100.0 * span.abs())
         .fold(0.0, f64::max);
     println!(
-        "{title}: {} traces, mean error {span:.1}% in span (worst {worst:.1}%), {total:.1}% in total time",
+        "{title}: {} traces, mean error {span:.1}% in span (worst {worst:.1}%), {total:.1}% \
+         in total time",
         errors.len()
     );
 }

@@ -150,8 +150,8 @@ impl Sample {
         self.errors_of(&self.time(costs))
     }
 
-    /// The whole program's errors, and those of each instruction's duration and of its distance from the one before.
-    /// Without the latter, one parameter could make up for another.
+    /// The whole program's errors, and those of each instruction's duration and of its distance
+    /// from the one before. Without the latter, one parameter could make up for another.
     pub fn loss(&self, costs: &Costs) -> f64 {
         let position = |it: &Event| {
             ((usize::from(it.core) * 5 + it.engine as usize) * 2 + usize::from(it.is_transfer))

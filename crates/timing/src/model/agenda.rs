@@ -15,7 +15,8 @@ pub(super) enum Item {
 }
 
 struct Entry {
-    /// The bits of a time, which sort as it does since it is not negative, then the order of arrival.
+    /// The bits of a time, which sort as it does since it is not negative, then the order of
+    /// arrival.
     key: (u64, u64),
     item: Item,
 }

@@ -1,4 +1,5 @@
-//! The tensor engine: weights that load beside the matmul before, and a clock that follows the load.
+//! The tensor engine: weights that load beside the matmul before, and a clock that follows the
+//! load.
 
 use opentrn_isa::cost::{Costs, Time, Walk};
 
@@ -81,9 +82,9 @@ impl Array {
     }
 }
 
-/// The chip runs the array at half its clock until a window of time finds it busy, and until one finds it idle at
-/// the full clock. The windows run freely, so a program cannot know where they fall: this follows several evenly
-/// spaced possibilities, and the clock is their mean.
+/// The chip runs the array at half its clock until a window of time finds it busy, and until one
+/// finds it idle at the full clock. The windows run freely, so a program cannot know where they
+/// fall: this follows several evenly spaced possibilities, and the clock is their mean.
 #[derive(Default)]
 struct Throttle {
     /// Time is cut into slices, `PHASES` to a window. This one is being filled.

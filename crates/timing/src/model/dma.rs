@@ -1,4 +1,5 @@
-//! The DMA engines. Each queue is served in order; a core's queues share its engines, and all cores share HBM.
+//! The DMA engines. Each queue is served in order; a core's queues share its engines, and all cores
+//! share HBM.
 
 use std::collections::VecDeque;
 

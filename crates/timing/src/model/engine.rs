@@ -107,7 +107,8 @@ impl Model<'_> {
         self.events.len() as u32 - 1
     }
 
-    /// Gives an event its time from when it was last enabled, and returns when its engine is free again.
+    /// Gives an event its time from when it was last enabled, and returns when its engine is free
+    /// again.
     fn spend(&mut self, index: u32, time: Time, turn: &Turn) -> Moment {
         let event = &mut self.events[index as usize];
         event.busy = (event.enabled.time, event.enabled.time + time.busy);

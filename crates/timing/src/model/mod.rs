@@ -1,8 +1,9 @@
 //! The event-driven model.
 //!
-//! Each engine is a sequencer and a unit, with a short queue between them. The sequencer carries out control
-//! instructions and starts transfers itself, and so runs ahead of the unit. Both keep their own time and go on
-//! without the agenda until they meet a wait, which is only ever tested at the agenda's present time.
+//! Each engine is a sequencer and a unit, with a short queue between them. The sequencer carries
+//! out control instructions and starts transfers itself, and so runs ahead of the unit. Both keep
+//! their own time and go on without the agenda until they meet a wait, which is only ever tested at
+//! the agenda's present time.
 
 mod agenda;
 mod array;
@@ -43,7 +44,8 @@ struct Model<'a> {
     lines: Vec<Line>,
     cores: Vec<Core>,
     dma: Dma,
-    /// Who has reached each barrier, and when. The key is a core for its engines' barrier, or the id of the cores'.
+    /// Who has reached each barrier, and when. The key is a core for its engines' barrier, or the
+    /// id of the cores'.
     barriers: FxHashMap<(bool, u32), Vec<(usize, Moment)>>,
     events: Vec<Event>,
 }
@@ -140,7 +142,8 @@ impl Model<'_> {
         }
     }
 
-    /// When an instruction that is otherwise `ready` passes its waits. With `None`, the engine is woken to ask again.
+    /// When an instruction that is otherwise `ready` passes its waits. With `None`, the engine is
+    /// woken to ask again.
     fn pass(
         &mut self,
         line: usize,

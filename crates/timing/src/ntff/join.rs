@@ -19,7 +19,8 @@ fn foreign(cause: std::fmt::Arguments) -> Error {
 }
 
 impl Trace {
-    /// The NEFF's own instructions, without the runtime's preamble, and the transfers whose semaphores were recorded.
+    /// The NEFF's own instructions, without the runtime's preamble, and the transfers whose
+    /// semaphores were recorded.
     pub fn join(&self, plan: &Plan) -> Result<Timeline> {
         if self.chip != plan.chip || self.cores.len() != plan.cores() {
             let chip = self.chip.name;
@@ -73,8 +74,8 @@ impl Trace {
         Ok(timeline)
     }
 
-    /// The program as far as the trace itself holds it, for a trace whose NEFF is lost. It has no transfers, and no
-    /// waits for them.
+    /// The program as far as the trace itself holds it, for a trace whose NEFF is lost. It has no
+    /// transfers, and no waits for them.
     pub fn program(&self) -> Neff {
         let core = |core: &CoreTrace| {
             let streams = core.engines.each_ref().map(EngineTrace::own_instructions);
@@ -207,9 +208,11 @@ impl EngineTrace {
 }
 
 impl CoreTrace {
-    /// A transfer is done when its semaphore has risen by the amounts of all that were started on it until then.
+    /// A transfer is done when its semaphore has risen by the amounts of all that were started on
+    /// it until then.
     fn transfers(&self, plan: &Plan, events: &[Event]) -> Vec<Event> {
-        // For each semaphore: the next record, the value before it, and by how much it is ahead of the transfers.
+        // For each semaphore: the next record, the value before it, and by how much it is ahead of
+        // the transfers.
         let mut progress: Vec<(usize, u32, i64)> = (0..=u8::MAX)
             .map(|number| (self.semaphores.partition_point(|it| it.0 < number), 0, 0))
             .collect();

@@ -1,8 +1,8 @@
 //! NTFF, the file in which the runtime saves what a chip recorded.
 //!
-//! It is a header of 128 bytes (the version, then the message's length), a protobuf message, and from version 6 the
-//! data that the message points to. A record is two 32-bit words and a time in picoseconds; bits 24 to 28 of the first
-//! word give its kind, or for DMA its engine.
+//! It is a header of 128 bytes (the version, then the message's length), a protobuf message, and
+//! from version 6 the data that the message points to. A record is two 32-bit words and a time in
+//! picoseconds; bits 24 to 28 of the first word give its kind, or for DMA its engine.
 
 mod join;
 mod read;
@@ -21,7 +21,8 @@ const COUNTER_BITS: u32 = 20;
 
 /// The kinds of record.
 mod kind {
-    /// Each engine has four kinds from here on, of which the first two are an instruction's start and end.
+    /// Each engine has four kinds from here on, of which the first two are an instruction's start
+    /// and end.
     pub const FIRST_ENGINE: u32 = 4;
     /// A semaphore changed from outside the core, as by DMA.
     pub const OUTSIDE_SEMAPHORE: u32 = 0x1b;

@@ -1,4 +1,5 @@
-//! The parts of an NTFF's protobuf message that we use, after GrigoryEvko/crucible-notes (`trace/ntff-format.md`).
+//! The parts of an NTFF's protobuf message that we use, after GrigoryEvko/crucible-notes
+//! (`trace/ntff-format.md`).
 
 use prost::Message;
 use prost::bytes::Bytes;

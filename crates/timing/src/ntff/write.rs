@@ -12,7 +12,8 @@ use crate::{Plan, Timeline};
 type Record = (f64, u32, u32);
 
 impl Timeline {
-    /// The streams are the NEFF's own, with no preamble. DMA is one packet, of no stated size, for each stretch of activity.
+    /// The streams are the NEFF's own, with no preamble. DMA is one packet, of no stated size, for
+    /// each stretch of activity.
     pub fn to_ntff(&self, plan: &Plan) -> Vec<u8> {
         let mut blobs = Vec::new();
         let mut store = |data: &[u8]| {

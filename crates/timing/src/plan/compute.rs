@@ -142,7 +142,8 @@ fn microscaled(address: Address, count: u16, step: i8, dtype: Dtype) -> (Tile<1>
     )
 }
 
-/// Trainium3's vector engine takes four elements a cycle in these instructions, by its architecture guide.
+/// Trainium3's vector engine takes four elements a cycle in these instructions, by its architecture
+/// guide.
 fn four_a_cycle(mut operands: Operands) -> Work {
     operands.work.elements = operands.work.elements.div_ceil(4);
     operands.is(VectorKind::Stream)
@@ -209,7 +210,8 @@ pub(super) fn work(op: &Op, chip: &Chip, touches: &mut Vec<Touch>) -> Option<Wor
                     ..walk
                 };
             }
-            // A double-pixel step takes two elements. A double-row pattern walks both planes, which enter side by side.
+            // A double-pixel step takes two elements. A double-row pattern walks both planes, which
+            // enter side by side.
             let pixels = if op.perf == PerfMode::DoublePixel {
                 2.0
             } else {

@@ -23,7 +23,8 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Needs {
     Nothing,
-    /// It has collectives or functions, or it branches or synchronises by registers which no data reaches.
+    /// It has collectives or functions, or it branches or synchronises by registers which no data
+    /// reaches.
     Registers,
     Arithmetic,
 }
@@ -138,7 +139,8 @@ struct Dependence {
 }
 
 impl Plan {
-    /// Takes each instruction to run once. Unless [`Plan::needs`] nothing, a [`Recorder`] must correct that.
+    /// Takes each instruction to run once. Unless [`Plan::needs`] nothing, a [`Recorder`] must
+    /// correct that.
     pub fn new(neff: &Neff) -> Result<Plan> {
         let mut plan = Plan {
             chip: Chip::of(neff.target),

@@ -13,7 +13,8 @@ use crate::error::{Error, Result};
 const MAX_TURNS: usize = 10_000_000;
 const HINT: &str = "look for an endless loop with `opentrn debug`";
 
-/// Observes a run in the emulator's fixed order, in which a transfer is done before its instruction retires.
+/// Observes a run in the emulator's fixed order, in which a transfer is done before its instruction
+/// retires.
 pub struct Recorder {
     plan: Plan,
     turns: Vec<Vec<Turn>>,
@@ -44,7 +45,8 @@ impl Recorder {
     pub fn finish(mut self) -> Result<Plan> {
         if self.count > MAX_TURNS {
             return Err(Error::Unsupported(format!(
-                "timing a run of more than {MAX_TURNS} instructions; if it should be shorter, {HINT}"
+                "timing a run of more than {MAX_TURNS} instructions; if it should be shorter, \
+                 {HINT}"
             )));
         }
         self.plan

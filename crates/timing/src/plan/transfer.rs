@@ -156,7 +156,8 @@ impl<'a> Transfers<'a> {
                     )
                 };
                 let function = function.map(|begin| begin.name.as_bytes());
-                // The calls of a function move different tensors of the same shapes, so the first stands for all.
+                // The calls of a function move different tensors of the same shapes, so the first
+                // stands for all.
                 let blocks =
                     self.triggers
                         .blocks(trigger.queue.as_bytes(), trigger.block, function);

@@ -1,4 +1,5 @@
-//! One web page that needs no other file. All that comes from a NEFF goes in as JSON, and is shown only as text.
+//! One web page that needs no other file. All that comes from a NEFF goes in as JSON, and is shown
+//! only as text.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use super::{Report, describe, lanes};
 use crate::plan::Work;
 use crate::{Event, Timeline};
 
-/// Instructions after this many are shown without their operands, which keeps the page to a size that opens.
+/// Instructions after this many are shown without their operands, which keeps the page to a size
+/// that opens.
 const MAX_TEXTS: usize = 100_000;
 const DMA_LANES: usize = 3;
 
@@ -18,7 +20,8 @@ const DMA_LANES: usize = 3;
 struct Page {
     figures: Figures,
     rows: Vec<Row>,
-    /// For each instruction: its place, its opcode, its operands and its source, as positions in `strings`.
+    /// For each instruction: its place, its opcode, its operands and its source, as positions in
+    /// `strings`.
     instructions: Vec<[u32; 4]>,
     strings: Vec<String>,
 }
@@ -28,7 +31,8 @@ struct Row {
     group: String,
     unit: &'static str,
     lanes: usize,
-    /// For each event: its start, its end, the two ends of its busy part, its lane, and its place in `instructions`.
+    /// For each event: its start, its end, the two ends of its busy part, its lane, and its place
+    /// in `instructions`.
     events: Vec<[u64; 6]>,
 }
 

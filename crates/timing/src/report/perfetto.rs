@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::{Report, describe, lanes};
 use crate::Event;
 
-/// Slices of one track must not overlap, so a unit has as many tracks as it has work in flight, up to this.
+/// Slices of one track must not overlap, so a unit has as many tracks as it has work in flight, up
+/// to this.
 const MAX_TRACKS: usize = 256;
 
 impl Report {

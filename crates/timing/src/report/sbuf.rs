@@ -12,8 +12,8 @@ struct Life {
     was_read: bool,
 }
 
-/// The most bytes of a partition that are live at once, on any core: written, and to be read before they are written
-/// again. An operand counts from its first byte to its last, in all partitions.
+/// The most bytes of a partition that are live at once, on any core: written, and to be read before
+/// they are written again. An operand counts from its first byte to its last, in all partitions.
 pub(super) fn peak_bytes(plan: &Plan, timeline: &Timeline) -> u32 {
     let slices = 4 * timeline.events.len();
     let scale = slices as f64 / timeline.total_ns().max(1.0);

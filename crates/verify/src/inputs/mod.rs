@@ -1,4 +1,5 @@
-//! Made-up inputs on which a wrong program shows: signed, varied, never near zero, and as the graph needs them.
+//! Made-up inputs on which a wrong program shows: signed, varied, never near zero, and as the graph
+//! needs them.
 
 mod needs;
 
@@ -15,8 +16,9 @@ use crate::ports;
 const MODEST: Span = Span::new(-2.0, 1.0);
 /// For a graph in which nothing grows fast. They pass the usual limits of clamps, such as ReLU6's.
 const WIDE: Span = Span::new(-3.0, 3.0);
-/// In a graph that only moves, adds and bounds values, one float in this many is this many times larger. They are too
-/// few to move the median, by which an element's error is judged, and two of them multiply within f16.
+/// In a graph that only moves, adds and bounds values, one float in this many is this many times
+/// larger. They are too few to move the median, by which an element's error is judged, and two of
+/// them multiply within f16.
 const OUTLIER: usize = 16;
 /// For the same graphs. They pass 8 bits, and a product of two stays exact in fp32.
 const LARGEST_INTEGER: f64 = 4000.0;
@@ -26,7 +28,8 @@ const FRACTION: Span = Span::new(-1.5, -0.25);
 const LARGE_INTEGER: f64 = 100.0;
 /// For quantized weights, and for a scalar, which may count the rounds of a loop.
 const SMALL_INTEGER: f64 = 7.0;
-/// Floats keep away from the ends of a span by this share of its width, as a function may have a pole there.
+/// Floats keep away from the ends of a span by this share of its width, as a function may have a
+/// pole there.
 const EDGE: f64 = 0.05;
 /// A larger array takes its floats from a table of this many, since real weights have billions.
 const TABLE: usize = 1 << 12;
@@ -233,7 +236,8 @@ impl Recipe<'_> {
         }
     }
 
-    /// Indices are all different where there are enough, since a scatter that repeats one has no defined result.
+    /// Indices are all different where there are enough, since a scatter that repeats one has no
+    /// defined result.
     fn fill_integers(&self, data: &mut Vec<u8>, random: &mut Random) {
         let element = self.shape.element;
         let count = self.shape.count();

@@ -1,8 +1,9 @@
 //! What a graph needs of each input, to give results that mean something.
 //!
-//! An operation such as `log` or `gather` needs its operand to lie in some span. That need goes back through the
-//! operations whose result it can be sure of, and is dropped at any other, such as `exp` or `dot`. Where two needs
-//! cannot both be met, the one found first stands. Nothing here is a proof: the comparison says if it showed nothing.
+//! An operation such as `log` or `gather` needs its operand to lie in some span. That need goes
+//! back through the operations whose result it can be sure of, and is dropped at any other, such as
+//! `exp` or `dot`. Where two needs cannot both be met, the one found first stands. Nothing here is
+//! a proof: the comparison says if it showed nothing.
 
 use opentrn_hlo::{BinaryOp, Direction, IndexDims, KnownCall, Module, Op, UnaryOp};
 
@@ -141,7 +142,8 @@ impl Analysis<'_> {
         }
     }
 
-    /// Steps are visited last to first, so a weight is scaled for the forward pass and not for the backward one.
+    /// Steps are visited last to first, so a weight is scaled for the forward pass and not for the
+    /// backward one.
     fn scale(&mut self, id: NodeId, scale: f64) {
         if self.flow.nodes[id].is_stored || self.is_input(id) {
             self.needs[id].scale = Some(scale);
@@ -186,8 +188,8 @@ impl Analysis<'_> {
         }
     }
 
-    /// An integer that is compared with an iota is a label, or where a mask starts or ends. A start is kept low, so
-    /// that the mask is not empty.
+    /// An integer that is compared with an iota is a label, or where a mask starts or ends. A start
+    /// is kept low, so that the mask is not empty.
     fn add_position(&mut self, position: NodeId, direction: Direction, iota: NodeId) {
         let Some(mut span) = self.known(iota).filter(|span| span.only_value().is_none()) else {
             return;
@@ -282,7 +284,8 @@ impl Analysis<'_> {
         } else {
             (left, right)
         };
-        // What must be added to `known`. It stays above the span's own start, so that an index is not made negative.
+        // What must be added to `known`. It stays above the span's own start, so that an index is
+        // not made negative.
         let rest = |known: Span| {
             Span::new(
                 span.least - known.least.min(0.0),

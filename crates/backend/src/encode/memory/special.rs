@@ -70,7 +70,8 @@ impl Memory<'_> {
         )
     }
 
-    /// Adds the instructions of a transfer that uses DGE, and returns its signal; `None` for any other operation.
+    /// Adds the instructions of a transfer that uses DGE, and returns its signal; `None` for any
+    /// other operation.
     pub fn described_transfer(
         &mut self,
         op: &Op,

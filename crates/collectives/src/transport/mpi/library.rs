@@ -1,7 +1,8 @@
 //! The few MPI functions that we call, from a library that is loaded at run time.
 //!
-//! MPI fixes no ABI. MPICH and its descendants have `int` handles with fixed values; Open MPI has pointers to exported
-//! objects. `tests/test_mpi.py` compares the numbers here with the installed headers.
+//! MPI fixes no ABI. MPICH and its descendants have `int` handles with fixed values; Open MPI has
+//! pointers to exported objects. `tests/test_mpi.py` compares the numbers here with the installed
+//! headers.
 
 #![allow(unsafe_code, reason = "calls into the MPI library")]
 
@@ -89,7 +90,8 @@ impl<H> Api<H> {
     }
 }
 
-/// The library that goes with the launcher, since another would take each process for a job of its own.
+/// The library that goes with the launcher, since another would take each process for a job of its
+/// own.
 fn candidates() -> Vec<String> {
     const OPEN_MPI: &[&str] = &["libmpi.so.40", "libmpi.40.dylib"];
     const MPICH: &[&str] = &["libmpich.so.12", "libmpi.so.12", "libmpi.12.dylib"];
@@ -115,7 +117,11 @@ impl Library {
         };
         let library = names.iter().find_map(open).ok_or_else(|| {
             let tried = names.join(", ");
-            error!(Input, "cannot load MPI (tried {tried}); install MPICH or Open MPI, or set OPENTRN_MPI_LIBRARY")
+            error!(
+                Input,
+                "cannot load MPI (tried {tried}); install MPICH or Open MPI, or set \
+                 OPENTRN_MPI_LIBRARY"
+            )
         })?;
         let object = |name| {
             library
@@ -164,7 +170,8 @@ impl Library {
         let function = self.symbol(c"MPI_Get_library_version")?;
         let mut text = [0u8; VERSION_BYTES];
         let mut length = 0;
-        // SAFETY: the standard gives it this signature and allows it before `MPI_Init`, and the buffer is large enough.
+        // SAFETY: the standard gives it this signature and allows it before `MPI_Init`, and the
+        // buffer is large enough.
         unsafe {
             std::mem::transmute::<*mut c_void, GetVersion>(function)(
                 text.as_mut_ptr().cast(),

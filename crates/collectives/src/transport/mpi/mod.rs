@@ -57,7 +57,8 @@ fn checked(function: &str, code: c_int) -> Result {
     Ok(())
 }
 
-/// Starting and ending MPI wait for every rank without a limit, so they get a thread that can be left behind.
+/// Starting and ending MPI wait for every rank without a limit, so they get a thread that can be
+/// left behind.
 fn start<H: Copy + Default + Send + 'static>(
     api: Api<H>,
     timeout: Duration,
@@ -67,7 +68,8 @@ fn start<H: Copy + Default + Send + 'static>(
     let own = move || {
         let _ = report.send(initialise(&api));
         if told.recv().is_ok() {
-            // SAFETY: this thread started MPI, and the transport makes no call after it has said to leave.
+            // SAFETY: this thread started MPI, and the transport makes no call after it has said to
+            // leave.
             unsafe { (api.finalize)() };
         }
     };
@@ -108,7 +110,8 @@ fn initialise<H: Copy>(api: &Api<H>) -> Result<[c_int; 2]> {
     let mut provided = 0;
     let mut rank = 0;
     let mut ranks = 0;
-    // SAFETY: this is the only start of MPI in the process, null arguments are allowed, and the rest are live integers.
+    // SAFETY: this is the only start of MPI in the process, null arguments are allowed, and the
+    // rest are live integers.
     unsafe {
         checked(
             "MPI_Init",
@@ -134,7 +137,8 @@ fn initialise<H: Copy>(api: &Api<H>) -> Result<[c_int; 2]> {
     Ok([rank, ranks])
 }
 
-/// Polls until `done`. Ranks often outnumber the CPUs, so a long wait sleeps. Returns false once time is up.
+/// Polls until `done`. Ranks often outnumber the CPUs, so a long wait sleeps. Returns false once
+/// time is up.
 fn until(limit: Duration, spin: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
     let start = Instant::now();
     while !done()? {
@@ -315,7 +319,8 @@ impl<H: Copy + Default + Send> Transport for Mpi<H> {
         timeout: Duration,
         context: &dyn Fn() -> String,
     ) -> bool {
-        // SAFETY: an error ends the process, since MPI has no way to take back a transfer that has begun.
+        // SAFETY: an error ends the process, since MPI has no way to take back a transfer that has
+        // begun.
         if let Err(error) = unsafe { self.transfer(sends, receives, timeout) } {
             let _ = writeln!(std::io::stderr(), "error: {error}{}", context());
             std::process::exit(1);

@@ -1,6 +1,7 @@
 //! An `HloModuleProto` in protobuf's text format, turned into its binary form.
 //!
-//! Fields that we do not read are skipped, as they are in the binary form, unless they look like a misspelling.
+//! Fields that we do not read are skipped, as they are in the binary form, unless they look like a
+//! misspelling.
 
 mod schema;
 mod tokens;
@@ -16,7 +17,8 @@ const MAX_DEPTH: usize = 100;
 /// XLA has shorter names that differ by one letter, such as `s4s` and `s8s`.
 const SHORTEST_MISSPELLING: usize = 8;
 
-/// Whether `text`, which may be only the start of a file, is in protobuf's text format and not HLO's own.
+/// Whether `text`, which may be only the start of a file, is in protobuf's text format and not
+/// HLO's own.
 pub fn is_textproto(text: &str) -> bool {
     let mut tokens = Tokens::new(text);
     loop {

@@ -1,4 +1,5 @@
-//! XLA's names for the fields that `messages.rs` reads. A field that is added there needs its name here.
+//! XLA's names for the fields that `messages.rs` reads. A field that is added there needs its name
+//! here.
 
 use self::Kind::*;
 use crate::read::messages::TYPE_NAMES;

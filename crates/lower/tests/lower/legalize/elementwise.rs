@@ -83,7 +83,8 @@ fn operands(element: ElementType) -> [Literal; 2] {
     })
 }
 
-/// Checks `operation`, which may use `x`, `y` and the constant `c`. Does nothing if HLO does not allow it on the type.
+/// Checks `operation`, which may use `x`, `y` and the constant `c`. Does nothing if HLO does not
+/// allow it on the type.
 fn check(
     element: ElementType,
     result: ElementType,

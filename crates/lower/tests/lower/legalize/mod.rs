@@ -19,7 +19,8 @@ fn legal(source: &Module, options: &Options) -> Module {
     module
 }
 
-/// Evaluates a legalised module, and checks the promises about values that the core's operations rely on.
+/// Evaluates a legalised module, and checks the promises about values that the core's operations
+/// rely on.
 fn run(source: &Module, module: &Module, inputs: &[Literal]) -> Vec<Literal> {
     let cast = |x: &Literal, to: ArrayShape| match [x.shape().element, to.element]
         .contains(&ElementType::F64)
@@ -68,8 +69,8 @@ fn run(source: &Module, module: &Module, inputs: &[Literal]) -> Vec<Literal> {
         .collect()
 }
 
-/// Asserts that integers are equal, and floats within `relative * (|expected| + floor)`, or one step of a narrow type.
-/// With no tolerance, zeros must also have the same sign.
+/// Asserts that integers are equal, and floats within `relative * (|expected| + floor)`, or one
+/// step of a narrow type. With no tolerance, zeros must also have the same sign.
 fn assert_same(source: &Module, module: &Module, inputs: &[Literal], relative: f64, floor: f64) {
     compare(
         source,

@@ -1,7 +1,7 @@
 //! The passes over the loop IR, and its verifier, on the `.nest` files beside this one.
 //!
-//! A file holds cases between lines of `---`. Each is a program, a line of `==>`, and either the steps that the pass
-//! must leave, `same`, or `invalid:` and what the verifier must say.
+//! A file holds cases between lines of `---`. Each is a program, a line of `==>`, and either the
+//! steps that the pass must leave, `same`, or `invalid:` and what the verifier must say.
 
 use opentrn_lower::nest::{Program, verify};
 use opentrn_lower::passes::PASSES;

@@ -1,4 +1,5 @@
-//! Writes a random module as text. Floats stay whole and small enough for every sum to be exact in any order.
+//! Writes a random module as text. Floats stay whole and small enough for every sum to be exact in
+//! any order.
 
 use std::fmt::{Display, Write};
 

@@ -1,5 +1,5 @@
-//! Random graphs, compiled for each chip and run under random schedules, must give the evaluator's values exactly.
-//! The sanitizer must find nothing in them.
+//! Random graphs, compiled for each chip and run under random schedules, must give the evaluator's
+//! values exactly. The sanitizer must find nothing in them.
 //!
 //! `OPENTRN_GRAPHS=FIRST..LAST` tries other seeds, and `OPENTRN_GRAPH_ELEMENTS=N` larger arrays.
 

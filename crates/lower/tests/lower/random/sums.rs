@@ -8,7 +8,8 @@ use super::graph::{Graph, Value, list};
 /// The evaluator's multiplications, for each element that an array may have.
 const MOST_WORK: usize = 200;
 
-/// One dimension of a window: size, stride, low and high padding, and the dilations of the base and of the window.
+/// One dimension of a window: size, stride, low and high padding, and the dilations of the base and
+/// of the window.
 type Window = [usize; 6];
 
 fn window_text(window: &[Window]) -> String {
@@ -116,7 +117,8 @@ impl Graph {
         Some(self.emit(x.element, &dims, bound, operation))
     }
 
-    /// Both operands of a product with `x`, and the result's type and bound, unless it is too much work.
+    /// Both operands of a product with `x`, and the result's type and bound, unless it is too much
+    /// work.
     fn factors(
         &mut self,
         x: &Value,
@@ -190,7 +192,8 @@ impl Graph {
 
     fn convolution(&mut self, x: &Value) -> Option<Value> {
         let rank = Some(x.dims.len()).filter(|rank| (3..=5).contains(rank))?;
-        // For the input, the kernel and the result: the role of each dimension, with the spatial ones from 2.
+        // For the input, the kernel and the result: the role of each dimension, with the spatial
+        // ones from 2.
         let roles = [0; 3].map(|_| self.random.shuffled(rank));
         let input = pick(&x.dims, &opentrn_hlo::inverse(&roles[0]));
         let window: Vec<Window> = (2..rank).map(|_| self.window()).collect();
