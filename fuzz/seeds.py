@@ -52,7 +52,7 @@ def programs(scratch: Path) -> Iterator[Path]:
     """Leaves out those that differ from an earlier one only in their numbers."""
     recorder = scratch / "record"
     recorder.write_text(RECORDER.format(folder=scratch, opentrn=OPENTRN))
-    tests = [path for name in TESTS.split() for path in ROOT.glob(f"tests/test_{name}.py")]
+    tests = [path for name in TESTS.split() for path in ROOT.glob(f"tests/*/test_{name}.py")]
     environment = {**os.environ, "OPENTRN": f"bash {recorder}"}
     if not any(scratch.rglob("*.tasm")):
         subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=environment, check=False)
@@ -174,7 +174,7 @@ def main(scratch: Path) -> None:
     keep_programs(scratch)
     keep_handshakes()
     keep_templates()
-    for source in [*ROOT.glob("examples/operators/*.c"), *ROOT.glob("tests/xtensa/*.c")]:
+    for source in [*ROOT.glob("examples/operators/*.c"), *ROOT.glob("tests/operators/c/*.c")]:
         keep("elf", made(scratch / "out.elf", "custom-op", "build", "--cores", "1", source, "-o"))
     for number, path in enumerate(programs(scratch)):
         if path.suffix == ".hlo":

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 
-from harness import opentrn
+from harness import ROOT, opentrn
 
 # XLA on the CPU is the reference here, so a test asks for the chip by name.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -13,3 +13,5 @@ for word in shlex.split(opentrn("env").stdout):
         name, value = word.split("=", 1)
         os.environ[name] = value
 sys.path.insert(0, os.path.join(os.environ["NEURON_ROOT"], "python"))
+# The scripts that tests start use the helpers too.
+os.environ["PYTHONPATH"] += os.pathsep + str(ROOT / "tests/helpers")

@@ -9,13 +9,9 @@ import numpy as np
 import opentrn
 import pytest
 from nki_bench import hbm, normal, ps, same, sb, to_hbm
+from sample_kernels import ONES, STEERED, fill, half, on_tile
 
-ONES = np.ones((128, 4), np.float32)
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def on_tile(body):
-    return nki.jit(lambda x: to_hbm(body(nl.load(x))))
 
 
 def fill_the_chip():
@@ -109,39 +105,11 @@ def test_a_tile_that_a_loop_fills_keeps_every_round():
     same(kernel(x := normal(128, 4)), x)
 
 
-@nki.jit
-def half(x):
-    y = hbm(*x.shape)
-    nl.store(y[:, :2], nl.load(x[:, :2]))
-    return y
-
-
 def test_an_unwritten_part_of_an_output_is_nan_and_warns_on_every_call():
     for _ in range(2):
         with pytest.warns(RuntimeWarning, match="never written"):
             y = half(ONES)
         assert (y[:, :2] == 1).all() and np.isnan(y[:, 2:]).all()
-
-
-@nki.jit
-def gather(x, indices):
-    """A row whose index is out of range stays unwritten."""
-    rows = sb(*x.shape)
-    nisa.dma_copy(rows, x.vector_select(0, nl.load(indices)), oob_mode=nisa.oob_mode.skip)
-    return to_hbm(nl.add(rows, 1.0))
-
-
-@nki.jit
-def choose(x, mask):
-    result = nl.load(x)
-    nisa.tensor_copy_predicated(result, sb(*x.shape), nl.load(mask))
-    return to_hbm(result)
-
-
-STEERED = {
-    "index": (gather, np.zeros((128, 1), np.uint32), np.full((128, 1), 999, np.uint32)),
-    "predicate": (choose, np.zeros((128, 4), np.uint8), np.eye(128, 4, dtype=np.uint8)),
-}
 
 
 @pytest.mark.parametrize(("kernel", "good", "bad"), STEERED.values(), ids=STEERED)
@@ -346,12 +314,6 @@ def test_a_loop_on_the_chip_may_use_a_name_again():
         return total
 
     same(on_tile(body)(ONES), 7 * ONES)
-
-
-@nki.jit
-def fill(a, b):
-    nl.store(a[:, :2], nl.full((128, 2), 7.0, nl.float32))
-    nl.store(b[:, 2:], nl.add(nl.load(b[:, :2]), 2.0))
 
 
 def test_an_array_that_is_passed_twice_is_one_tensor():

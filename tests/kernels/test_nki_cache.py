@@ -14,7 +14,7 @@ import nki.language as nl
 import numpy as np
 import pytest
 from nki_bench import to_hbm
-from test_nki_defaults import ONES, half
+from sample_kernels import ONES, half
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,4 +1,4 @@
-"""Follows a page of the manual as a reader would: `python tests/manual.py PAGE`, with `opentrn` on the PATH.
+"""Follows a page of the manual as a reader would: `python tests/helpers/manual.py PAGE`, with `opentrn` on the PATH.
 
 The blocks run in order in one new folder, which holds `examples` and the files that pages take the reader to have.
 
@@ -26,7 +26,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 CODE = ("sh", "python", "c")
 NEEDS = {
     "PyTorch": lambda: importlib.util.find_spec("torch"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import COMMAND, EXAMPLES, ROOT, opentrn
 
-CASES = ROOT / "tests/check"
+CASES = ROOT / "tests/sanitizer/programs"
 ADD = EXAMPLES / "vector_add.tasm"
 
 

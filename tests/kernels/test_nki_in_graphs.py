@@ -11,7 +11,8 @@ import pytest
 START = """
 import numpy as np, opentrn, pytest
 import nki, nki.language as nl
-from test_nki_defaults import ONES, STEERED, fill, half, on_tile, sb
+from nki_bench import sb
+from sample_kernels import ONES, STEERED, fill, half, on_tile
 uncleared = on_tile(lambda x: nl.add(sb(128, 4), x))
 """
 CHECKS = """

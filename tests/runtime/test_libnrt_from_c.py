@@ -27,14 +27,14 @@ def test_the_example(tmp_path, checked):
 
 def test_eight_threads_cycle_with_no_growth_in_memory(tmp_path):
     # The allocator counts what its threads have cached as in use.
-    done = run("tests/c/cycles.c", tmp_path, before=["env", "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"])
+    done = run("tests/runtime/c/cycles.c", tmp_path, before=["env", "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"])
     early_heap, early_resident, heap, resident = map(int, done.stderr.split())
     # 7,200 cycles lie between the two: the smallest leak, or a page, in each would show.
     assert heap - early_heap < 20_000 and resident - early_resident < 8 << 20
 
 
 def test_float_mode_fork_and_close(tmp_path):
-    assert "forked after nrt_init" in run("tests/c/host_state.c", tmp_path).stderr
+    assert "forked after nrt_init" in run("tests/runtime/c/host_state.c", tmp_path).stderr
 
 
 @pytest.mark.parametrize("compiler", [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]])

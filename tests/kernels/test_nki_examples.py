@@ -11,11 +11,10 @@ from types import SimpleNamespace
 import nki
 import numpy as np
 import pytest
+from harness import ROOT
 from ml_dtypes import bfloat16
 from nki.isa import NkiValidationError
 from nki_bench import close, normal, run, same
-
-ROOT = Path(__file__).parent.parent
 
 
 def test_the_api_page_is_current():

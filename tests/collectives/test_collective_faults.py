@@ -3,30 +3,13 @@
 import json
 import re
 import socket
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
 from harness import COMMAND, EXAMPLES, opentrn
+from rank_programs import EXAMPLE, GATHER, SPIN, SUM, collective, programs, wait_for_thread
 from ranks import ended, free_address, mpiexec, run_on, start_tcp
 
-EXAMPLE = EXAMPLES / "all_reduce.tasm"
-HEAD = "opentrn-asm 1\ntarget trn2\noutput x float32[64]\noutput y float32[64]\n"
-SPIN = "label id=1\nbranch test=always target=1"
-
-
-def collective(kind="all_reduce", count=8, op="add", dtype="f32", group=0):
-    return f"collective kind={kind} op={op} dtype={dtype} group={group} src=1 dst=2 count={count}"
-
-
-def programs(folder, *streams, head=""):
-    for rank, stream in enumerate(streams):
-        (folder / f"{rank}.tasm").write_text(f"{HEAD}{head}\nengine pool\n{stream}\n")
-    return folder / "{rank}.tasm"
-
-
-SUM, GATHER = collective(), collective("all_gather")
 SEND, RECEIVE = "send_receive send=1 peer=1 var=1 bytes=8", "send_receive peer=0 var=2 bytes=8"
 DISAGREEMENTS = {
     "kind": (SUM, GATHER, "all-reduce (add) of 8 f32", "all-gather of 8 f32"),
@@ -131,14 +114,6 @@ def test_a_killed_rank_fails_the_others_at_once(tmp_path, victim):
     processes.pop(victim).communicate()
     for process in processes:
         assert f"rank {victim} has gone away" in ended(process, 1)
-
-
-def wait_for_thread(process, name):
-    """It has met the other ranks once it has a thread that reads from them."""
-    for _ in range(3000):
-        if process.poll() is not None or name in subprocess.getoutput(f"cat /proc/{process.pid}/task/*/comm"):
-            return
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])

@@ -59,7 +59,7 @@ def test_random_sequences_and_their_listing_agree_with_qemu(tmp_path):
 @pytest.mark.parametrize("level", ["-O0", "-O2", "-Os"])
 def test_compiled_c_agrees_with_qemu(tmp_path, level):
     words = random_bits(np.uint32, 256, seed=SEED)
-    ours, theirs = both(tmp_path, {"work.c": (ROOT / "tests/xtensa/integers.c").read_text()}, words, 1024, level)
+    ours, theirs = both(tmp_path, {"work.c": (ROOT / "tests/operators/c/integers.c").read_text()}, words, 1024, level)
     np.testing.assert_array_equal(ours, theirs)
     np.testing.assert_array_equal(ours[:256].view(np.int32), np.sort(words.view(np.int32)))
     assert ours[576] == 403
@@ -165,7 +165,7 @@ def test_instructions_that_qemu_lacks(tmp_path):
 
 
 def test_the_listing_of_compiled_code_agrees_with_objdump(tmp_path):
-    sources = {"work.c": (ROOT / "tests/xtensa/integers.c").read_text(), "operator.c": gpsimd.AS_OPERATOR}
+    sources = {"work.c": (ROOT / "tests/operators/c/integers.c").read_text(), "operator.c": gpsimd.AS_OPERATOR}
     library = gpsimd.build(tmp_path, sources)
     text = subprocess.run(["xtensa-lx106-elf-objdump", "-d", library], capture_output=True, text=True, check=True)
     text = re.sub(r"\b(8\w{7}) <[^\n]*", r"0x\1", text.stdout)
@@ -197,7 +197,7 @@ def test_software_arithmetic_is_numpys_to_the_last_bit(tmp_path):
     doubles, singles = awkward_floats(np.float64, 1000, rng), awkward_floats(np.float32, 1000, rng)
     integers = random_bits(np.int64, len(doubles), 2, seed=SEED) >> rng.integers(0, 62, doubles.shape)
     integers[integers == 0] = 1
-    library = gpsimd.build(tmp_path, {"floats.c": (ROOT / "tests/xtensa/floats.c").read_text()})
+    library = gpsimd.build(tmp_path, {"floats.c": (ROOT / "tests/operators/c/floats.c").read_text()})
     inputs = [doubles.view(np.uint64), singles, integers]
     [got] = gpsimd.call(library, "arithmetic", inputs, [np.zeros((len(doubles), 22), np.uint64)])
 

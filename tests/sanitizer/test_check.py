@@ -11,7 +11,7 @@ import opentrn as api
 import pytest
 from harness import COMMAND, EXAMPLES, ROOT, copying_program, opentrn, vendor_neffs
 
-CASES = ROOT / "tests/check"
+CASES = ROOT / "tests/sanitizer/programs"
 PROGRAMS = sorted(CASES.glob("*.tasm"))
 RACY = (CASES / "race_with_dma.tasm").read_text()
 

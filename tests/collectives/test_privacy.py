@@ -11,8 +11,8 @@ import opentrn
 import pytest
 from harness import EXAMPLES
 from opentrn import _cache
+from rank_programs import EXAMPLE, SPIN, SUM, programs, wait_for_thread
 from ranks import ended, free_address, start_tcp
-from test_collective_faults import EXAMPLE, SPIN, SUM, programs, wait_for_thread
 
 RUN = [EXAMPLE, "--random-inputs"]
 GREETING = b"opentrn ranks 2\n"

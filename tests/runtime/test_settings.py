@@ -10,6 +10,7 @@ import harness
 import numpy as np
 import opentrn
 import pytest
+from harness import ROOT
 from libnrt import nrt, session
 
 PRODUCT = """HloModule m
@@ -138,7 +139,7 @@ def test_a_model_runs_under_the_environment(monkeypatch):
 
 
 def test_the_sanitizer_can_be_turned_on_after_the_first_run(monkeypatch):
-    model = opentrn.load(Path(__file__).with_name("check") / "race_with_dma.tasm")
+    model = opentrn.load(ROOT / "tests/sanitizer/programs/race_with_dma.tasm")
     inputs = [np.zeros(spec.shape, spec.dtype) for spec in model.inputs]
     model.run(inputs)
     monkeypatch.setenv("OPENTRN_CHECK", "1")
