@@ -1,4 +1,4 @@
-//! Drives the readers, the printer and the evaluator for `tests/test_evaluator.py`.
+//! Drives the readers, the printer and the evaluator for `tests/compiler/test_evaluator.py`.
 //!
 //! Each line of standard input names an HLO file X. The inputs' bytes are read from `X.in`, the
 //! outputs' bytes go to `X.out` and the printed module to `X.printed`. The answer is one line:

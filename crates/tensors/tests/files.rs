@@ -1,5 +1,5 @@
-//! Our reader against our writer and against damage. `tests/test_formats.py` holds both to NumPy
-//! and safetensors.
+//! Our reader against our writer and against damage. `tests/files/test_formats.py` holds both to
+//! NumPy and safetensors.
 
 use std::io::Write;
 

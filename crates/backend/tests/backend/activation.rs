@@ -25,7 +25,7 @@ pub fn exact(function: Function, x: f64) -> f64 {
         Function::Gelu => x * libm::erfc(-x / 2f64.sqrt()) / 2.0,
         Function::Sin => x.sin(),
         Function::Arctan => x.atan(),
-        _ => unreachable!("tests/test_nki_isa.py has the functions that only NKI uses"),
+        _ => unreachable!("tests/kernels/test_nki_isa.py has the functions that only NKI uses"),
     }
 }
 
@@ -156,7 +156,7 @@ fn special_values_and_round_inputs_are_exact() {
     for &function in &Function::ALL[..=Function::Arctan as usize] {
         for (x, y) in inputs.into_iter().zip(evaluate(function, &inputs)) {
             let wanted = limit(function, x.into()) as f32;
-            // tests/test_chip_arithmetic.py has what lies outside the valid ranges.
+            // tests/emulator/test_chip_arithmetic.py has what lies outside the valid ranges.
             if (function == Function::Arctan && x.abs() >= 2.0)
                 || (function == Function::Rsqrt && x == 0.0)
             {

@@ -1,8 +1,8 @@
 //! The few MPI functions that we call, from a library that is loaded at run time.
 //!
 //! MPI fixes no ABI. MPICH and its descendants have `int` handles with fixed values; Open MPI has
-//! pointers to exported objects. `tests/test_mpi.py` compares the numbers here with the installed
-//! headers.
+//! pointers to exported objects. `tests/collectives/test_mpi.py` compares the numbers here with the
+//! installed headers.
 
 #![allow(unsafe_code, reason = "calls into the MPI library")]
 
