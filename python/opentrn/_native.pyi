@@ -20,6 +20,21 @@ class Settings:
     cpu_fallback: bool
     logical_core_size: int | None
 
+class ElementType:
+    name: str
+    size: int
+    bits: int
+    kind: str
+    stored_as: str
+    code: str | None
+    lowest: float | None
+    largest: float | None
+    least_normal: float | None
+    epsilon: float | None
+    mantissa_bits: int | None
+
+def element_types() -> dict[str, ElementType]: ...
+
 class Flags:
     target: str
     auto_cast: str

@@ -10,13 +10,7 @@ import numpy as np
 from . import _native
 from ._errors import InputError
 
-# Types that NumPy has no name for, and what holds their bits.
-_CARRIERS = {
-    "float32r": "float32",
-    "float8_e4m3fn_x4": "uint32",
-    "float8_e5m2_x4": "uint32",
-    "float4_e2m1fn_x4": "uint16",
-}
+TYPES = _native.element_types()
 # By DLPack's type code.
 _DLPACK_TYPES = {
     0: "int{}",
@@ -46,7 +40,7 @@ class TensorSpec:
 
 
 def numpy_type(name: str) -> np.dtype:
-    return np.dtype(_CARRIERS.get(name, name))
+    return np.dtype(TYPES[name].stored_as if name in TYPES else name)
 
 
 class _Borrowed:

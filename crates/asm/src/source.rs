@@ -4,31 +4,12 @@ use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 
 use opentrn_neff::Bytes;
+use opentrn_tensors::text::decode;
 
 use crate::syntax::{Outcome, unquoted};
 
 /// All of a program's text together; the largest vendor program that we know takes under 30 MB.
 const MAX_TEXT_BYTES: usize = 1 << 30;
-
-/// UTF-8, or UTF-16 with its mark. Other bytes do no harm in comments, and are refused elsewhere.
-pub fn decode(file: &[u8]) -> Cow<'_, str> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        Cow::Owned(String::from_utf16_lossy(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        ))
-    };
-    match file {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest),
-    }
-}
 
 /// The lines that say something, numbered from 1, without comments or surrounding space.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {

@@ -1,7 +1,7 @@
 //! Pieces of memory as the user names them, in the syntax of the assembly.
 
-use opentrn_isa::Chip;
-use opentrn_sanitize::{Subject, element_of};
+use opentrn_isa::{Chip, Dtype};
+use opentrn_sanitize::Subject;
 use opentrn_sim::observer::{Access, Memories, Memory};
 use opentrn_tensors::DType;
 
@@ -12,23 +12,6 @@ const MAX_LOOPS: usize = 4;
 const MAX_ELEMENTS: usize = 1 << 28;
 const SHOWN_ROWS: usize = 8;
 const SHOWN_COLUMNS: usize = 16;
-
-const SHORT_NAMES: [(&str, DType); 14] = [
-    ("u8", DType::U8),
-    ("i8", DType::I8),
-    ("u16", DType::U16),
-    ("i16", DType::I16),
-    ("u32", DType::U32),
-    ("i32", DType::I32),
-    ("u64", DType::U64),
-    ("i64", DType::I64),
-    ("f16", DType::F16),
-    ("bf16", DType::Bf16),
-    ("f32", DType::F32),
-    ("fp8_e3", DType::F8E3M4),
-    ("fp8_e4", DType::F8E4M3),
-    ("fp8_e5", DType::F8E5M2),
-];
 
 pub struct Tile {
     pub access: Access,
@@ -76,16 +59,14 @@ impl Written<'_> {
 
 fn dtype_named(name: &str, chip: &Chip) -> Outcome<DType> {
     let name = name.to_ascii_lowercase();
-    let short =
-        SHORT_NAMES
+    let codes = || {
+        Dtype::ALL
             .iter()
-            .find(|(short, _)| *short == name)
-            .map(|&(_, dtype)| match dtype {
-                DType::F8E4M3 if chip.e4m3 == opentrn_num::fp8::Fp8::E4M3Fn => DType::F8E4M3Fn,
-                dtype => dtype,
-            });
-    let known = || SHORT_NAMES.map(|(short, _)| short).join(", ");
-    short
+            .filter_map(|code| Some((code.name(), code.dtype(chip)?)))
+    };
+    let known = || Vec::from_iter(codes().map(|(short, _)| short)).join(", ");
+    codes()
+        .find_map(|(short, dtype)| (short == name).then_some(dtype))
         .or_else(|| DType::from_name(&name))
         .ok_or_else(|| format!("{name:?} is not a type; choose from {}", known()))
 }
@@ -134,7 +115,7 @@ impl Tile {
         let dtype = dtype
             .or(tensor.map(|tensor| tensor.dtype))
             .unwrap_or(DType::F32);
-        let element = element_of(dtype).ok_or(format!(
+        let element = dtype.stored_element().ok_or(format!(
             "{dtype} cannot be shown; name another type, such as u8"
         ))?;
         let size = dtype.size();

@@ -1,9 +1,6 @@
 //! The enumerated fields.
 
-use opentrn_num::Element;
-use opentrn_num::fp8::Fp8;
-
-use crate::{Chip, Generation};
+use crate::Generation;
 
 wire_enums! {
     Dtype {
@@ -99,30 +96,6 @@ wire_enums! {
     SemaphoreAction {
         Read = 0 "read", ReadEvents = 1 "read_events", Update = 2 "update", UpdateEvents = 3 "update_events",
         UpdateIfReached = 4 "update_if_reached",
-    }
-}
-
-impl Dtype {
-    /// `None` for the invalid code and the packed types.
-    pub fn element(self, chip: &Chip) -> Option<Element> {
-        Some(match self {
-            Dtype::I8 => Element::I8,
-            Dtype::U8 => Element::U8,
-            Dtype::I16 => Element::I16,
-            Dtype::U16 => Element::U16,
-            Dtype::I32 => Element::I32,
-            Dtype::U32 => Element::U32,
-            Dtype::I64 => Element::I64,
-            Dtype::U64 => Element::U64,
-            Dtype::Bf16 => Element::Bf16,
-            Dtype::F16 => Element::F16,
-            Dtype::F32 => Element::F32,
-            Dtype::F32R => Element::F32R,
-            Dtype::Fp8E3 => Element::Fp8(Fp8::E3M4),
-            Dtype::Fp8E4 => Element::Fp8(chip.e4m3),
-            Dtype::Fp8E5 => Element::Fp8(Fp8::E5M2),
-            _ => return None,
-        })
     }
 }
 

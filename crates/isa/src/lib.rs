@@ -18,6 +18,7 @@ mod opcodes;
 mod operand;
 mod sync;
 mod text;
+mod types;
 
 pub use chip::{Chip, Generation};
 pub use codec::{DecodeError, Instruction, SLOT_BYTES, Slot, decode_stream};

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use opentrn_tensors::text::without_mark;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -14,10 +15,9 @@ use crate::{Engine, Error, Fp8Config, UcodeLib};
 pub type OtherKeys = BTreeMap<String, IgnoredAny>;
 
 pub fn parse_json<'a, T: Deserialize<'a>>(name: &str, json: &'a [u8]) -> Result<T, Error> {
-    let text =
-        std::str::from_utf8(json).map_err(|_| invalid!("member {name:?} is not UTF-8 text"))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| invalid!("member {name:?}: {error}"))
+    let text = std::str::from_utf8(without_mark(json))
+        .map_err(|_| invalid!("member {name:?} is not UTF-8 text"))?;
+    serde_json::from_str(text).map_err(|error| invalid!("member {name:?}: {error}"))
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {

@@ -92,10 +92,22 @@ static FP8_VALUES: [[f32; 256]; 4] = {
 };
 
 #[inline(always)]
+fn from_bf16(half: u16) -> f32 {
+    f32::from_bits(u32::from(half) << 16)
+}
+
+#[inline(always)]
+fn to_bf16(value: f32) -> u16 {
+    (round_bits(canonical_bits(value), 16) >> 16) as u16
+}
+
+#[inline(always)]
 pub(crate) fn widen_floats(simd: Simd, element: Element, bytes: &[u8], out: &mut [f32]) {
     by_element! { element, T => read(bytes, out, |b| T::from_le_bytes(b) as f32),
-        Element::Fp8(form) => read(bytes, out, |[byte]| FP8_VALUES[form as usize][usize::from(byte)]),
-        Element::Bf16 => read(bytes, out, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16)),
+        Element::Fp8(form) => {
+            read(bytes, out, |[byte]| FP8_VALUES[form as usize][usize::from(byte)])
+        }
+        Element::Bf16 => read(bytes, out, |b| from_bf16(u16::from_le_bytes(b))),
         Element::F16 => {
             let done = simd.widen_f16(bytes, out);
             read(&bytes[2 * done..], &mut out[done..], |b| from_f16(u16::from_le_bytes(b)));
@@ -108,8 +120,10 @@ pub(crate) fn widen_floats(simd: Simd, element: Element, bytes: &[u8], out: &mut
 #[inline(always)]
 pub(crate) fn narrow_floats(simd: Simd, element: Element, values: &[f32], bytes: &mut [u8]) {
     by_element! { element, T => write(values, bytes, |x| (x.round_ties_even() as T).to_le_bytes()),
-        Element::Fp8(form) => write(values, bytes, |x| [form.encode(f32::from_bits(canonical_bits(x)))]),
-        Element::Bf16 => write(values, bytes, |x| ((round_bits(canonical_bits(x), 16) >> 16) as u16).to_le_bytes()),
+        Element::Fp8(form) => {
+            write(values, bytes, |x| [form.encode(f32::from_bits(canonical_bits(x)))])
+        }
+        Element::Bf16 => write(values, bytes, |x| to_bf16(x).to_le_bytes()),
         Element::F16 => {
             let done = simd.narrow_f16(values, bytes);
             write(&values[done..], &mut bytes[2 * done..], |x| to_f16(x).to_le_bytes());

@@ -1,5 +1,7 @@
 //! The 8-bit floating-point formats.
 
+use crate::{DType, FloatFormat};
+
 /// One 8-bit format. The names are those of ml_dtypes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fp8 {
@@ -13,27 +15,54 @@ pub enum Fp8 {
     E5M2,
 }
 
+/// Looks `$fact` up in a table that is made at compile time, so that it costs a loop nothing.
+macro_rules! tabulated {
+    ($form:expr, $format:ident => $fact:expr) => {{
+        const FACTS: [u32; 4] = {
+            let mut facts = [0; 4];
+            let mut n = 0;
+            while n < facts.len() {
+                let $format = Fp8::ALL[n].format();
+                facts[n] = $fact;
+                n += 1;
+            }
+            facts
+        };
+        FACTS[$form as usize]
+    }};
+}
+
 impl Fp8 {
     pub const ALL: [Fp8; 4] = [Fp8::E3M4, Fp8::E4M3, Fp8::E4M3Fn, Fp8::E5M2];
 
-    pub(crate) const fn mantissa_bits(self) -> u32 {
+    #[inline]
+    pub const fn dtype(self) -> DType {
         match self {
-            Fp8::E3M4 => 4,
-            Fp8::E4M3 | Fp8::E4M3Fn => 3,
-            Fp8::E5M2 => 2,
+            Fp8::E3M4 => DType::F8E3M4,
+            Fp8::E4M3 => DType::F8E4M3,
+            Fp8::E4M3Fn => DType::F8E4M3Fn,
+            Fp8::E5M2 => DType::F8E5M2,
         }
     }
 
+    pub const fn format(self) -> FloatFormat {
+        self.dtype().float_format().expect("each is a float")
+    }
+
+    #[inline]
+    const fn mantissa_bits(self) -> u32 {
+        tabulated!(self, format => format.mantissa_bits)
+    }
+
+    #[inline]
     const fn bias(self) -> u32 {
-        (1 << (6 - self.mantissa_bits())) - 1
+        tabulated!(self, format => format.bias() as u32)
     }
 
     /// The first magnitude that is not finite: infinity, or NaN where there is none.
+    #[inline]
     const fn overflow(self) -> u32 {
-        match self {
-            Fp8::E4M3Fn => 0x7f,
-            _ => 0x7f >> self.mantissa_bits() << self.mantissa_bits(),
-        }
+        tabulated!(self, format => format.largest_bits() as u32 + 1)
     }
 
     const fn nan(self) -> u32 {

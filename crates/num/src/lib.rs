@@ -6,7 +6,9 @@
 
 pub mod activation;
 mod convert;
+mod dtype;
 mod element;
+mod float_format;
 mod float_ops;
 pub mod fp8;
 mod integer_ops;
@@ -15,7 +17,9 @@ mod random;
 pub mod simd;
 mod stochastic;
 
+pub use dtype::{DType, TypeKind};
 pub use element::Element;
+pub use float_format::{FloatFormat, Specials};
 pub use float_ops::FloatOp;
 pub use integer_ops::{IntegerKind, IntegerOp};
 pub use lane::Lane;

@@ -54,16 +54,18 @@ struct Grid {
 
 impl Grid {
     fn of(element: Element) -> Option<Grid> {
-        let (mantissa_bits, least_normal) = match element {
-            Element::Fp8(form) => (form.mantissa_bits(), form.decode(1 << form.mantissa_bits())),
-            Element::F16 => (10, 1.0 / 16384.0),
-            Element::Bf16 => (7, 0.0),
-            Element::F32R => (11, 0.0),
-            _ => return None,
-        };
+        let format = element
+            .dtype()
+            .float_format()
+            .filter(|_| element.is_narrow_float())?;
+        let least_normal = format.least_normal() as f32;
         Some(Grid {
-            dropped: 23 - mantissa_bits,
-            least_normal,
+            dropped: f32::MANTISSA_DIGITS - 1 - format.mantissa_bits,
+            least_normal: if least_normal == f32::MIN_POSITIVE {
+                0.0
+            } else {
+                least_normal
+            },
         })
     }
 

@@ -12,6 +12,7 @@ mod profile;
 mod ranks;
 mod settings;
 mod signals;
+mod types;
 
 use opentrn_runtime::{Error, Fault, catching_panics, in_default_float_mode};
 use opentrn_tensors::heap::Allocator;
@@ -51,6 +52,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<ranks::Rank>()?;
     module.add_class::<settings::Flags>()?;
     module.add_class::<settings::Settings>()?;
+    module.add_class::<types::ElementType>()?;
+    module.add_function(wrap_pyfunction!(types::element_types, module)?)?;
     module.add_function(wrap_pyfunction!(settings::read, module)?)?;
     module.add_function(wrap_pyfunction!(settings::target, module)?)?;
     module.add_function(wrap_pyfunction!(compile::compile, module)?)?;

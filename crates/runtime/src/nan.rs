@@ -24,15 +24,11 @@ fn find(dtype: DType, bytes: &[u8]) -> Option<usize> {
             u64::from_le_bytes(word) & !(1 << (8 * N - 1)) > largest
         })
     }
-    match dtype {
-        DType::F64 => above::<8>(bytes, f64::INFINITY.to_bits()),
-        DType::F32 | DType::F32r => above::<4>(bytes, f32::INFINITY.to_bits().into()),
-        DType::Bf16 => above::<2>(bytes, 0x7f80),
-        DType::F16 => above::<2>(bytes, 0x7c00),
-        DType::F8E5M2 => above::<1>(bytes, 0x7c),
-        DType::F8E4M3 => above::<1>(bytes, 0x78),
-        DType::F8E4M3Fn => above::<1>(bytes, 0x7e),
-        DType::F8E3M4 => above::<1>(bytes, 0x70),
-        _ => None,
+    let top = dtype.stored_as().float_format()?.top_bits();
+    match dtype.size() {
+        1 => above::<1>(bytes, top),
+        2 => above::<2>(bytes, top),
+        4 => above::<4>(bytes, top),
+        _ => above::<8>(bytes, top),
     }
 }

@@ -28,7 +28,7 @@ pub use self::deadlock::describe_wait;
 pub use self::finding::{Bytes, Finding, Findings, Fix, Kind, Severity, Site};
 use self::order::Order;
 pub use self::race::Hazard;
-pub use self::subject::{Sources, Subject, element_of};
+pub use self::subject::{Sources, Subject};
 use self::watcher::Watcher;
 
 pub struct Checked {

@@ -3,9 +3,7 @@
 use std::sync::OnceLock;
 
 use opentrn_isa::OPCODES;
-use opentrn_neff::{DType, DebugInfo, Location, Provenance, Tensor};
-use opentrn_num::Element;
-use opentrn_num::fp8::Fp8;
+use opentrn_neff::{DebugInfo, Location, Provenance, Tensor};
 use opentrn_sim::observer::{Memory, Variable};
 use opentrn_sim::{Place, Program};
 
@@ -119,25 +117,3 @@ impl<'a> Subject<'a> {
 }
 
 pub(crate) type Likeness<'a> = (usize, opentrn_isa::Engine, u8, Option<&'a Location>);
-
-/// `None` for the types that no engine computes in.
-pub fn element_of(dtype: DType) -> Option<Element> {
-    Some(match dtype {
-        DType::Bool | DType::U8 => Element::U8,
-        DType::I8 => Element::I8,
-        DType::U16 => Element::U16,
-        DType::I16 => Element::I16,
-        DType::U32 => Element::U32,
-        DType::I32 => Element::I32,
-        DType::U64 => Element::U64,
-        DType::I64 => Element::I64,
-        DType::F16 => Element::F16,
-        DType::Bf16 => Element::Bf16,
-        DType::F32 | DType::F32r => Element::F32,
-        DType::F8E3M4 => Element::Fp8(Fp8::E3M4),
-        DType::F8E4M3 => Element::Fp8(Fp8::E4M3),
-        DType::F8E4M3Fn => Element::Fp8(Fp8::E4M3Fn),
-        DType::F8E5M2 => Element::Fp8(Fp8::E5M2),
-        _ => return None,
-    })
-}

@@ -14,12 +14,13 @@ mod safetensors;
 pub mod shards;
 mod stored;
 pub mod strided;
+pub mod text;
 
 use std::path::{Path, PathBuf};
 
-pub use dtype::DType;
 pub use folder::{entries, file_name, has_ending};
 pub use memory::{Buffer, LFS_POINTER, is_lfs_pointer, map, map_or_drain};
+pub use opentrn_num::DType;
 pub use stored::Stored;
 
 const PICKLED: &str = "`torch.save` wrote this, and only Python can read a pickle. For a dict of tensors, \

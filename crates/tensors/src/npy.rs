@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
+use crate::dtype::numpy_kind;
 use crate::strided::Transpose;
 use crate::{DType, View};
 
@@ -112,7 +113,7 @@ fn element_type(descr: &str) -> Option<(Option<DType>, usize)> {
         // How ml_dtypes describes float8_e5m2.
         ('f', 1) => Some((Some(DType::F8E5M2), 1)),
         _ => DType::all()
-            .find(|d| d.numpy_kind() == kind && d.size() == size)
+            .find(|&d| numpy_kind(d) == kind && d.size() == size)
             .map(|d| (Some(d), size)),
     }
 }
@@ -133,13 +134,13 @@ fn parse_shape(text: &str) -> Option<Vec<usize>> {
 
 /// The bytes to write before little-endian data in C order.
 pub fn header(dtype: DType, shape: &[usize]) -> Vec<u8> {
-    let order = if dtype.size() == 1 || dtype.numpy_kind() == 'V' {
+    let order = if dtype.size() == 1 || numpy_kind(dtype) == 'V' {
         '|'
     } else {
         '<'
     };
     let counts: String = shape.iter().map(|n| format!("{n},")).collect();
-    let descr = format!("{order}{}{}", dtype.numpy_kind(), dtype.size());
+    let descr = format!("{order}{}{}", numpy_kind(dtype), dtype.size());
     let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({counts}), }}");
     let width = (10 + text.len() + 1).next_multiple_of(64) - 11;
     [

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::dtype::{of_safetensors_code, safetensors_code};
 use crate::{DType, Stored, View};
 
 const METADATA: &str = "__metadata__";
@@ -64,8 +65,7 @@ pub fn open(file: &Bytes) -> Result<Vec<Stored>, String> {
                 data_offsets: [start, end],
             },
         )| {
-            let Some(dtype) = DType::all().find(|known| known.safetensors_code() == Some(&dtype))
-            else {
+            let Some(dtype) = of_safetensors_code(&dtype) else {
                 return Ok(Stored::refused(
                     name,
                     format!("it has the type {dtype:?}, which no program takes"),
@@ -92,7 +92,7 @@ pub fn open(file: &Bytes) -> Result<Vec<Stored>, String> {
 
 /// The code of a tensor's type, if the format can hold the tensor.
 pub fn code(name: &str, dtype: DType) -> Result<&'static str, String> {
-    let code = dtype.safetensors_code().filter(|_| name != METADATA);
+    let code = safetensors_code(dtype).filter(|_| name != METADATA);
     code.ok_or_else(|| {
         format!("safetensors cannot hold the {dtype} tensor {name:?}; use .npz or a folder")
     })

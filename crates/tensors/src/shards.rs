@@ -6,10 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::text::without_mark;
 use crate::{Error, Stored, folder, map, parse};
 
 const INDEX_ENDING: &str = ".safetensors.index.json";
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// As for the index inside a safetensors file.
 const MAX_INDEX_BYTES: usize = 100_000_000;
 
@@ -23,10 +23,6 @@ pub struct Shard {
     pub path: PathBuf,
     /// The tensors that the index places here. Without an index, all are taken.
     listed: Option<HashSet<String>>,
-}
-
-fn without_mark(text: &[u8]) -> &[u8] {
-    text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
 }
 
 /// The header length that starts a safetensors file may read as a brace, but then zeros follow.

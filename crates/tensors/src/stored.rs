@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use flate2::bufread::DeflateDecoder;
 
+use crate::dtype::numpy_kind;
 use crate::{Buffer, DType, npy};
 
 /// More than any header that NumPy agrees to read.
@@ -119,7 +120,7 @@ impl Stored {
     pub fn holds(&self, dtype: DType) -> bool {
         match self.dtype() {
             Some(own) => own == dtype || (own, dtype) == (DType::F32, DType::F32r),
-            None => dtype.numpy_kind() == 'V' && dtype.size() == self.element_size(),
+            None => numpy_kind(dtype) == 'V' && dtype.size() == self.element_size(),
         }
     }
 

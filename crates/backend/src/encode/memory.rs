@@ -6,7 +6,7 @@ mod special;
 
 use std::collections::HashSet;
 
-use opentrn_isa::{self as isa, Fp8, Indirection, Name, Pattern, layouts};
+use opentrn_isa::{self as isa, Indirection, Name, Pattern, layouts};
 use opentrn_neff::{Core, Descriptor, DmaBlock, Queue, Variable, VariableKind};
 
 use super::descriptors::{Side, descriptors};
@@ -41,24 +41,7 @@ pub(super) struct Memory<'a> {
 }
 
 fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
-    match dtype {
-        Dtype::I8 => DType::I8,
-        Dtype::I16 => DType::I16,
-        Dtype::U16 => DType::U16,
-        Dtype::I32 => DType::I32,
-        Dtype::U32 => DType::U32,
-        Dtype::I64 => DType::I64,
-        Dtype::U64 => DType::U64,
-        Dtype::Bf16 => DType::Bf16,
-        Dtype::F16 => DType::F16,
-        Dtype::F32 => DType::F32,
-        Dtype::F32R => DType::F32r,
-        Dtype::Fp8E3 => DType::F8E3M4,
-        Dtype::Fp8E4 if chip.e4m3 == Fp8::E4M3Fn => DType::F8E4M3Fn,
-        Dtype::Fp8E4 => DType::F8E4M3,
-        Dtype::Fp8E5 => DType::F8E5M2,
-        _ => DType::U8,
-    }
+    dtype.dtype(chip).unwrap_or(DType::U8)
 }
 
 impl<'a> Memory<'a> {

@@ -5,12 +5,7 @@ use std::ops::Deref;
 use super::{BufferId, Dtype, Word};
 
 pub const fn bytes_of(dtype: Dtype) -> u64 {
-    match dtype {
-        Dtype::I64 | Dtype::U64 => 8,
-        Dtype::I32 | Dtype::U32 | Dtype::F32 | Dtype::F32R => 4,
-        Dtype::I16 | Dtype::U16 | Dtype::F16 | Dtype::Bf16 => 2,
-        _ => 1,
-    }
+    dtype.bytes() as u64
 }
 
 /// One loop. The step counts elements, and may be zero or negative.

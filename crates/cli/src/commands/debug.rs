@@ -54,10 +54,10 @@ impl Terminal {
                 .ok()
                 .filter(|&count| count > 0)?;
             // Nobody types UTF-16, and its lines do not end at a byte.
-            if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+            if opentrn_tensors::text::is_utf16(&bytes) {
                 input.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).ok()?;
             }
-            let text = opentrn_asm::decode(&bytes);
+            let text = opentrn_tensors::text::decode(&bytes);
             self.unread.extend(
                 text.lines()
                     .flat_map(|line| line.split('\r'))
@@ -178,7 +178,7 @@ impl Debug {
             let numbered = |(number, line): (usize, &str)| {
                 (format!("{}:{number}", path.display()), line.to_owned())
             };
-            script.extend(opentrn_asm::lines(&opentrn_asm::decode(&file)).map(numbered));
+            script.extend(opentrn_asm::lines(&opentrn_tensors::text::decode(&file)).map(numbered));
         }
         script.extend(
             self.command

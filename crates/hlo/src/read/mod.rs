@@ -25,11 +25,10 @@ pub fn read(bytes: &[u8]) -> Result<Module> {
     if bytes.starts_with(b"ML\xefR") {
         return Err(text::mlir_error());
     }
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => parse(&utf16(rest, u16::from_le_bytes)),
-        [0xfe, 0xff, rest @ ..] => parse(&utf16(rest, u16::from_be_bytes)),
-        _ if is_text(bytes) => parse(&String::from_utf8_lossy(bytes)),
-        _ => decode(unwrapped(unwrapped(bytes))),
+    if opentrn_tensors::text::is_utf16(bytes) || is_text(bytes) {
+        parse(&opentrn_tensors::text::decode(bytes))
+    } else {
+        decode(unwrapped(unwrapped(bytes)))
     }
 }
 
@@ -44,7 +43,6 @@ fn decode(binary: &[u8]) -> Result<Module> {
 
 /// Reads HLO text or a textproto, and verifies it.
 pub fn parse(text: &str) -> Result<Module> {
-    let text = text.trim_start_matches('\u{feff}');
     if is_textproto(text) {
         return decode(&textproto::to_binary(text)?);
     }
@@ -62,17 +60,6 @@ fn is_text(bytes: &[u8]) -> bool {
         .iter()
         .take(4096)
         .all(|byte| *byte >= b' ' || byte.is_ascii_whitespace())
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    String::from_utf16_lossy(
-        &bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&pair| unit(pair))
-            .collect::<Vec<_>>(),
-    )
 }
 
 /// Field 1 is a name in a module, but the wrapped message in both wrappers.

@@ -1,6 +1,7 @@
 //! Loading, and what a loaded model is.
 
-use opentrn_runtime::{DType, TensorSpec};
+use opentrn_isa::Dtype;
+use opentrn_runtime::TensorSpec;
 
 use crate::export::export;
 use crate::handles::{self, Handle, Object};
@@ -10,27 +11,6 @@ use crate::session;
 use crate::status::{Result, Status, ensure};
 
 const NAME_BYTES: usize = 256;
-
-/// `nrt_dtype_t`. The first type with a code is what that code means.
-pub const DTYPES: &[(DType, u32)] = &[
-    (DType::U64, 0x1),
-    (DType::I8, 0x2),
-    (DType::U8, 0x3),
-    (DType::Bool, 0x3),
-    (DType::I16, 0x4),
-    (DType::U16, 0x5),
-    (DType::Bf16, 0x6),
-    (DType::F16, 0x7),
-    (DType::I32, 0x8),
-    (DType::U32, 0x9),
-    (DType::F32, 0xA),
-    (DType::F32r, 0xB),
-    (DType::I64, 0xC),
-    (DType::F8E3M4, 0xD),
-    (DType::F8E4M3, 0xE),
-    (DType::F8E4M3Fn, 0xE),
-    (DType::F8E5M2, 0xF),
-];
 
 /// `nrt_tensor_info_array_t` as words, a count and then the entries, and the shapes that those
 /// point to.
@@ -72,10 +52,8 @@ impl TensorInfo {
                 .iter()
                 .map(|&n| n.try_into().map_err(too_long))
                 .collect::<Result<_>>()?;
-            let code = DTYPES
-                .iter()
-                .find(|row| row.0 == *dtype)
-                .map_or(0, |row| row.1);
+            // `nrt_dtype_t` has the instruction set's codes.
+            let code = Dtype::of(*dtype).unwrap_or(Dtype::Invalid) as u32;
             words.extend(
                 fixed::<NAME_BYTES>(name)
                     .as_chunks()

@@ -15,7 +15,7 @@ use super::{
 use crate::finding::fold;
 use crate::render::count;
 use crate::shadow::{Extent, Hull};
-use crate::{Finding, Kind, Scope, Severity, Subject, element_of};
+use crate::{Finding, Kind, Scope, Severity, Subject};
 
 /// The elements of an output that have one label.
 #[derive(Clone, Copy)]
@@ -149,7 +149,7 @@ impl Taint {
                 reaches.add(label, piece.start / size, (piece.end - 1) / size);
             }
         });
-        let Some(element) = element_of(tensor.dtype).filter(|_| seeks_nans) else {
+        let Some(element) = tensor.dtype.stored_element().filter(|_| seeks_nans) else {
             return;
         };
         for (n, chunk) in bytes

@@ -20,7 +20,7 @@ use opentrn_sim::{Allocation, Place};
 use self::finite::is_finite;
 use self::labels::{Labels, Shadow};
 use crate::shadow::{Extent, Hull, entry, number_of};
-use crate::{Scope, Subject, element_of};
+use crate::{Scope, Subject};
 
 /// Where labels meet, the highest wins: uninitialized data over NaNs, and the earlier origin over
 /// the later.
@@ -106,7 +106,7 @@ impl Taint {
             *entry(&mut taint.shadows, number_of(memory, cores)) = Some(Shadow::new(memory, CLEAN));
             let given = given.filter(|_| scope == Scope::All);
             if let Some((Some(element), bytes)) =
-                given.map(|(tensor, bytes)| (element_of(tensor.dtype), bytes))
+                given.map(|(tensor, bytes)| (tensor.dtype.stored_element(), bytes))
             {
                 taint.label_given(memory, element, bytes);
             }

@@ -168,24 +168,8 @@ impl Decoder<'_> {
     }
 
     fn descriptor_element(&self, dtype: DType) -> Result<Element> {
-        self.element(match dtype {
-            DType::Bool | DType::U8 => Dtype::U8,
-            DType::I8 => Dtype::I8,
-            DType::U16 => Dtype::U16,
-            DType::I16 => Dtype::I16,
-            DType::U32 => Dtype::U32,
-            DType::I32 => Dtype::I32,
-            DType::U64 => Dtype::U64,
-            DType::I64 => Dtype::I64,
-            DType::F16 => Dtype::F16,
-            DType::Bf16 => Dtype::Bf16,
-            DType::F32 => Dtype::F32,
-            DType::F32r => Dtype::F32R,
-            DType::F8E3M4 => Dtype::Fp8E3,
-            DType::F8E4M3 | DType::F8E4M3Fn => Dtype::Fp8E4,
-            DType::F8E5M2 => Dtype::Fp8E5,
-            _ => return Err(error!(Unsupported, "DMA arithmetic on {dtype}")),
-        })
+        let code = Dtype::of(dtype);
+        self.element(code.ok_or_else(|| error!(Unsupported, "DMA arithmetic on {dtype}"))?)
     }
 
     pub(super) fn descriptor(&self, descriptor: &Descriptor) -> Result<Transfer> {

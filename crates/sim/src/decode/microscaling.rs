@@ -365,11 +365,8 @@ impl Decoder<'_> {
         );
         let format =
             fp8_format(op.dst_type)?.ok_or_else(|| error!(Illegal, "the results are fp8"))?;
-        let (top_exponent, top_value) = if format == Fp8::E4M3Fn {
-            (8.0, 448.0)
-        } else {
-            (15.0, 57344.0)
-        };
+        let top_exponent = format.format().max_exponent() as f32;
+        let top_value = format.format().largest() as f32;
         self.relies.on(Rule::Fp8);
 
         let partitions = op.partitions;

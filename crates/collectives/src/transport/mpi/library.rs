@@ -6,8 +6,10 @@
 
 #![allow(unsafe_code, reason = "calls into the MPI library")]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::ptr;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
+
+use libloading::os::unix::{self as loader, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::error::{Result, ensure, error};
 
@@ -37,7 +39,8 @@ impl Status {
 #[repr(transparent)]
 pub struct Address(usize);
 
-pub struct Library(*mut c_void);
+/// Never closed, since MPI leaves threads and exit handlers behind.
+pub struct Library(ManuallyDrop<loader::Library>);
 
 pub enum Flavor {
     Mpich(Api<c_int>),
@@ -58,13 +61,16 @@ macro_rules! functions {
         }
 
         impl Library {
-            fn api<H>(&self, [world, byte, errors_return]: [H; 3], any_source: c_int, source_offset: usize) -> Result<Api<H>> {
+            fn api<H>(
+                &self,
+                [world, byte, errors_return]: [H; 3],
+                any_source: c_int,
+                source_offset: usize,
+            ) -> Result<Api<H>> {
                 Ok(Api {
                     world, byte, errors_return, any_source, source_offset,
                     // SAFETY: the MPI standard gives the function of this name this signature.
-                    $($field: unsafe {
-                        std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) -> c_int>(self.symbol($name)?)
-                    },)*
+                    $($field: unsafe { self.symbol($name)? },)*
                 })
             }
         }
@@ -110,10 +116,10 @@ impl Library {
     pub fn load() -> Result<Flavor> {
         let names = candidates();
         let open = |name: &String| {
-            let name = CString::new(name.as_str()).ok()?;
-            // SAFETY: the name ends in NUL. Open MPI's plug-ins need its symbols to be global.
-            let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) };
-            (!handle.is_null()).then_some(Library(handle))
+            // SAFETY: an MPI library does no harm as it loads. Open MPI's plug-ins need its
+            // symbols to be global.
+            let library = unsafe { loader::Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) };
+            Some(Library(ManuallyDrop::new(library.ok()?)))
         };
         let library = names.iter().find_map(open).ok_or_else(|| {
             let tried = names.join(", ");
@@ -123,11 +129,8 @@ impl Library {
                  OPENTRN_MPI_LIBRARY"
             )
         })?;
-        let object = |name| {
-            library
-                .symbol(name)
-                .map(|pointer| Address(pointer.expose_provenance()))
-        };
+        // SAFETY: an `Address` is a pointer, and we never follow it.
+        let object = |name| unsafe { library.symbol::<Address>(name) };
         if let Ok(world) = object(c"ompi_mpi_comm_world") {
             let handles = [
                 world,
@@ -154,30 +157,26 @@ impl Library {
             .map(Flavor::Mpich)
     }
 
-    fn symbol(&self, name: &CStr) -> Result<*mut c_void> {
-        // SAFETY: the handle is open and the name ends in NUL.
-        let symbol = unsafe { libc::dlsym(self.0, name.as_ptr()) };
-        ensure!(
-            !ptr::eq(symbol, ptr::null()),
-            Input,
-            "the library has no {name:?}, so it is not MPI"
-        );
-        Ok(symbol)
+    /// # Safety
+    ///
+    /// `T` must be the type of a pointer to what the library exports under that name.
+    unsafe fn symbol<T: Copy>(&self, name: &CStr) -> Result<T> {
+        // SAFETY: the caller vouches for the type, and the library is never closed.
+        let symbol = unsafe { self.0.get::<T>(name.to_bytes_with_nul()) };
+        let missing = |_| error!(Input, "the library has no {name:?}, so it is not MPI");
+        Ok(*symbol.map_err(missing)?)
     }
 
     fn version(&self) -> Result<String> {
         type GetVersion = unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int;
-        let function = self.symbol(c"MPI_Get_library_version")?;
         let mut text = [0u8; VERSION_BYTES];
         let mut length = 0;
         // SAFETY: the standard gives it this signature and allows it before `MPI_Init`, and the
         // buffer is large enough.
         unsafe {
-            std::mem::transmute::<*mut c_void, GetVersion>(function)(
-                text.as_mut_ptr().cast(),
-                &mut length,
-            )
-        };
+            let function: GetVersion = self.symbol(c"MPI_Get_library_version")?;
+            function(text.as_mut_ptr().cast(), &mut length);
+        }
         Ok(String::from_utf8_lossy(&text[..(length.max(0) as usize).min(VERSION_BYTES)]).into())
     }
 }
