@@ -66,7 +66,7 @@ fn main() -> Result<(), opentrn_backend::Error> {
         let kernel = kernel(layers);
         let statements = kernel.statements.len();
         let start = Instant::now();
-        let compiled = opentrn_backend::compile(kernel)?;
+        let compiled = opentrn_backend::compile(&kernel.into())?;
         let compiling = start.elapsed();
         let bytes = compiled.to_bytes()?.len();
         let packing = start.elapsed() - compiling;

@@ -179,8 +179,7 @@ fn in_runs(whole: View, elements: u64) -> impl Iterator<Item = View> {
 /// Fills each tile that may be read before it is written, and gives scratch tensors memory that is
 /// never reused. `core` tells those of a logical core's kernels apart. Returns whether anything
 /// changed.
-pub fn poison_new_tensors(kernel: &mut Kernel, core: u32) -> Result<bool, Error> {
-    verify(kernel)?;
+pub(crate) fn poison_new_tensors(kernel: &mut Kernel) -> bool {
     let (tiles, scopes) = survey(kernel);
     let mut fills = Vec::new();
     for (id, tile) in (0..).map(BufferId).zip(tiles) {
@@ -206,20 +205,16 @@ pub fn poison_new_tensors(kernel: &mut Kernel, core: u32) -> Result<bool, Error>
             dst,
             bits: Word(u32::from_ne_bytes([POISON; 4])),
         });
-        let user = kernel.origins[kernel.statements[first].origin as usize].clone();
+        let user = kernel.origins[kernel.statements[first].origin.index()].clone();
         kernel.origins.push(Origin {
             kind: Origin::UNINITIALIZED.into(),
             ..user
         });
-        let origin = kernel.origins.len() as u32 - 1;
+        let origin = OriginId::new(kernel.origins.len() - 1);
         fills.extend(ops.map(|op| {
             (
                 around.map_or(first, |scope| scope.0),
-                Statement {
-                    op,
-                    engine: None,
-                    origin,
-                },
+                Statement::new(op, origin),
             )
         }));
     }
@@ -235,29 +230,34 @@ pub fn poison_new_tensors(kernel: &mut Kernel, core: u32) -> Result<bool, Error>
         );
         kernel.statements.push(statement);
     }
-    for (id, buffer) in (0..)
-        .zip(&mut kernel.buffers)
-        .filter(|(_, buffer)| buffer.space == Space::Scratch)
+    for buffer in kernel
+        .buffers
+        .iter_mut()
+        .filter(|buffer| buffer.space == Space::Scratch)
     {
-        // From the top, where the front end has no numbers.
-        buffer.space = Space::Shared(u32::MAX - 2 * id - core);
+        buffer.space = Space::Private;
         changed = true;
     }
-    Ok(changed)
+    changed
 }
 
 /// For a kernel inside a graph, whose outputs take memory that the graph has used: starts them as
 /// poison.
-pub fn poison_outputs(kernel: &mut Kernel) {
+pub fn poisoned_for_graph(kernel: &Kernel) -> Result<Kernel, Error> {
+    verify(kernel)?;
+    let mut kernel = kernel.clone();
+    poison_new_tensors(&mut kernel);
     let poison = kernel.add_buffer(
-        Space::Constant(vec![POISON; RUN as usize].into()),
+        Buffer::new(
+            Space::Constant(vec![POISON; RUN as usize].into()),
+            1,
+            RUN.into(),
+        ),
         Dtype::U8,
-        1,
-        RUN.into(),
     );
     let mut fills = Vec::new();
     for (id, buffer) in (0..).map(BufferId).zip(&kernel.buffers) {
-        if matches!(buffer.space, Space::Output(n) if kernel.outputs[n].alias.is_none()) {
+        if matches!(buffer.space, Space::Output(n) if kernel.outputs[n.index()].alias.is_none()) {
             for dst in in_runs(
                 View {
                     buffer: id,
@@ -273,15 +273,12 @@ pub fn poison_outputs(kernel: &mut Kernel) {
                     dst: dst.into(),
                     src: poison.region(0, Vec::from_iter(repeated)),
                 };
-                fills.push(Statement {
-                    op,
-                    engine: None,
-                    origin: 0,
-                });
+                fills.push(Statement::new(op, OriginId::default()));
             }
         }
     }
-    kernel.statements.splice(0..0, fills);
+    kernel.prepend(fills);
+    Ok(kernel)
 }
 
 /// The key of a core's settings that asks the runtime to check each run. A kernel inside a graph

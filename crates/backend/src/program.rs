@@ -18,13 +18,19 @@ impl Program {
     }
 
     /// Adds a statement at the end of the order.
-    pub fn push(&mut self, engine: Engine, op: Op, origin: u32) {
+    pub fn push(&mut self, engine: Engine, op: Op, origin: OriginId) {
         self.order.push(self.kernel.statements.len() as u32);
         self.kernel.statements.push(Statement {
             op,
             engine: Some(engine),
             origin,
+            in_order: false,
         });
+    }
+
+    pub fn add_buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
+        self.kernel
+            .add_buffer(Buffer::new(space, partitions, bytes), dtype)
     }
 
     /// The program so far as a plain kernel.

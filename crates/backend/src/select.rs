@@ -171,12 +171,8 @@ impl Selector {
             (_, Scalar::Immediate(bits)) => {
                 let program = &mut self.program;
                 let column = self.biases.entry(bits).or_insert_with(|| {
-                    let dst = program.kernel.add_buffer(
-                        Space::Sbuf,
-                        Dtype::F32,
-                        Chip::PARTITIONS as u32,
-                        4,
-                    );
+                    let dst =
+                        program.add_buffer(Space::Sbuf, Dtype::F32, Chip::PARTITIONS as u32, 4);
                     program.push(Engine::Dve, Op::Memset { dst, bits }, origin);
                     dst
                 });
@@ -198,22 +194,17 @@ impl Selector {
         table: View,
         indices: View,
         step: u32,
-        origin: u32,
+        origin: OriginId,
         op: impl Fn(View, View) -> Op,
     ) {
         let program = &mut self.program;
         let rows = u32::from(indices.partitions);
         let count = indices.elements();
         let tile = |program: &mut Program, dtype, elements: u64| {
-            program
-                .kernel
-                .add_buffer(Space::Sbuf, dtype, rows, elements * bytes_of(dtype))
+            program.add_buffer(Space::Sbuf, dtype, rows, elements * bytes_of(dtype))
         };
-        let pointer = *(self.pointers.entry(table.buffer)).or_insert_with(|| {
-            program
-                .kernel
-                .add_buffer(Space::Pointer(table.buffer), Dtype::U64, 1, 8)
-        });
+        let pointer = *(self.pointers.entry(table.buffer))
+            .or_insert_with(|| program.add_buffer(Space::Pointer(table.buffer), Dtype::U64, 1, 8));
         let mut base = tile(program, Dtype::U64, 1);
         program.push(
             Engine::Sp,

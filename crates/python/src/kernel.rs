@@ -1,7 +1,7 @@
 //! From the kernel IR that the NKI front end writes to a NEFF.
 
-use opentrn_backend::ir::{Kernel, Origin};
-use opentrn_backend::{CHECK_EACH_RUN, Error, compile, link, poison_new_tensors, poison_outputs};
+use opentrn_backend::ir::{Kernel, Module, Origin};
+use opentrn_backend::{CHECK_EACH_RUN, Error, Options, compile_with, poisoned_for_graph};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -11,8 +11,8 @@ use crate::{InputError, detached};
 
 fn raise(error: Error) -> PyErr {
     match error {
-        Error::TooLarge(why) => PyMemoryError::new_err(why),
-        Error::Invalid(why) => InputError::new_err(why),
+        Error::Invalid(why) => InputError::new_err(why.to_string()),
+        other => PyMemoryError::new_err(other.to_string()),
     }
 }
 
@@ -30,18 +30,11 @@ pub fn compile_kernel(
     cores: Vec<String>,
     poison: bool,
 ) -> PyResult<(Bound<'_, PyBytes>, Vec<u64>, bool)> {
-    let build_all = move |kernels: Vec<Kernel>| {
-        let mut is_poisoned = false;
-        let build = |(core, mut kernel): (u32, Kernel)| {
-            is_poisoned |= poison && poison_new_tensors(&mut kernel, core)?;
-            compile(kernel)
-        };
-        let cores = (0..)
-            .zip(kernels)
-            .map(build)
-            .collect::<Result<Vec<_>, _>>()?;
-        let spilled = cores.iter().map(|core| core.spilled_bytes).collect();
-        Ok((link(cores)?, spilled, is_poisoned))
+    let build_all = move |cores: Vec<Kernel>| {
+        let module = Module { cores };
+        let compiled = compile_with(&module, Options { poison, show: None })?;
+        let spilled = vec![compiled.spilled_bytes; module.cores.len()];
+        Ok((compiled.to_bytes()?, spilled, compiled.is_poisoned))
     };
     let built = abandonable(py, move || {
         cores
@@ -59,9 +52,8 @@ pub fn compile_kernel(
 /// With `checked`, the graph runs under the sanitizer.
 #[pyfunction]
 pub fn poison_kernel(py: Python, text: &str, checked: bool) -> PyResult<String> {
-    let poison = |mut kernel: Kernel| -> Result<String, Error> {
-        poison_new_tensors(&mut kernel, 0)?;
-        poison_outputs(&mut kernel);
+    let poison = |kernel: Kernel| -> Result<String, Error> {
+        let mut kernel = poisoned_for_graph(&kernel)?;
         kernel.origins.extend(checked.then(|| Origin {
             kind: CHECK_EACH_RUN.into(),
             ..Origin::default()

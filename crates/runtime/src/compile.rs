@@ -112,8 +112,12 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
     let show_kernel = options
         .dump
         .map(|_| &mut show_kernel as opentrn_backend::Show);
-    let mut compiled =
-        opentrn_backend::compile_showing(lowered.kernel, show_kernel).map_err(backend_error)?;
+    let backend_options = opentrn_backend::Options {
+        show: show_kernel,
+        ..Default::default()
+    };
+    let mut compiled = opentrn_backend::compile_with(&lowered.kernel.into(), backend_options)
+        .map_err(backend_error)?;
     compiled.neff.origin.compiler += &format!("{AUTO_CAST_MARK}{}", options.auto_cast.name());
     if options.two_cores {
         compiled.neff.origin.compiler += &format!(" {TWO_CORES_MARK}");

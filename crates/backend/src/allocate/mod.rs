@@ -77,7 +77,7 @@ pub(crate) fn allocate(program: &mut Program) -> Result<Layout, Error> {
     let needed = layout.scratch_bytes;
     let limit = opentrn_neff::limits::MAX_BYTES;
     if needed > limit {
-        return Err(Error::TooLarge(format!(
+        return Err(Error::too_large(format!(
             "it needs {needed} bytes of HBM at once, past the limit of {limit}"
         )));
     }

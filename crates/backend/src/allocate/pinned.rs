@@ -14,8 +14,8 @@ pub(super) fn place_pinned(
     layout: &mut Layout,
 ) -> Range<u32> {
     let mut taken = vec![(bytes, bytes)];
-    for ((id, buffer), address) in (0..).zip(&kernel.buffers).zip(&kernel.pinned) {
-        if let Some(address) = address.filter(|_| buffer.space == space) {
+    for (id, buffer) in (0..).zip(&kernel.buffers) {
+        if let Some(address) = buffer.address.filter(|_| buffer.space == space) {
             layout.place(BufferId(id), |_| address.into());
             taken.push((address, address + buffer.bytes as u32));
         }

@@ -54,7 +54,7 @@ struct Placer<'a> {
     sbuf: Ring,
     psum: Ring,
     now: u32,
-    origin: u32,
+    origin: OriginId,
 }
 
 pub(super) fn place(program: &mut Program, layout: &mut Layout) -> Result<(), Error> {
@@ -93,7 +93,7 @@ pub(super) fn place(program: &mut Program, layout: &mut Layout) -> Result<(), Er
         sbuf,
         psum,
         now: 0,
-        origin: 0,
+        origin: OriginId::default(),
     };
     let mut next = 0;
     let mut own = Vec::new();
@@ -313,14 +313,7 @@ impl Placer<'_> {
         let total = u64::from(partitions) * bytes;
         let home = match self.tiles[tile.index()].home {
             Some(home) => home,
-            None => self.add_buffer(
-                tile,
-                Buffer {
-                    space: Space::Scratch,
-                    partitions: 1,
-                    bytes: total,
-                },
-            ),
+            None => self.add_buffer(tile, Buffer::new(Space::Scratch, 1, total)),
         };
         self.tiles[tile.index()].home = Some(home);
         let whole = |buffer, partitions, bytes: u64| Region {
@@ -361,6 +354,9 @@ impl Placer<'_> {
             let other = self.tile_of(resident);
             text += &format!(" %{} ({} bytes)", other.0, kernel.buffer(other).bytes);
         }
-        Error::TooLarge(kernel.locate(&kernel.statements[index as usize], &text))
+        Error::TooLarge(crate::Diagnostic::new(
+            text,
+            kernel.origin(kernel.statements[index as usize].origin),
+        ))
     }
 }

@@ -10,6 +10,7 @@ use opentrn_isa::{self as isa, Indirection, Name, Pattern, layouts};
 use opentrn_neff::{Core, Descriptor, DmaBlock, Queue, Variable, VariableKind};
 
 use super::descriptors::{Side, descriptors};
+use super::linkage::Linkage;
 use super::operands::Operands;
 use crate::ir::*;
 use crate::order::{FIRST_DMA_SEMAPHORE, Signal};
@@ -32,8 +33,8 @@ pub(super) struct Memory<'a> {
     operands: Operands<'a>,
     core: Core,
     /// For each buffer, its variable's id; 0, which is SBUF, until it has one.
-    variables: Vec<u32>,
-    names: HashSet<String>,
+    variables: IdVec<BufferId, u32>,
+    port_names: HashSet<String>,
     /// For each of the core's queues, what it carries and how many blocks it has.
     queues: Vec<(Engine, Traffic, u32)>,
     next_semaphore: u8,
@@ -45,7 +46,7 @@ fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(operands: Operands<'a>) -> Self {
+    pub fn new(operands: Operands<'a>, linkage: &mut Linkage, core: usize) -> Self {
         let kernel = operands.kernel;
         let mut memory = Memory {
             operands,
@@ -53,24 +54,37 @@ impl<'a> Memory<'a> {
                 variables: vec![Variable::state_buffer()],
                 ..Core::default()
             },
-            variables: vec![0; kernel.buffers.len()],
-            names: kernel
-                .inputs
-                .iter()
-                .chain(&kernel.outputs)
+            variables: IdVec::filled(0, kernel.buffers.len()),
+            port_names: (linkage.inputs.tensors.iter())
+                .chain(&linkage.outputs.tensors)
                 .map(|tensor| tensor.name.clone())
                 .collect(),
             queues: Vec::new(),
             next_semaphore: FIRST_DMA_SEMAPHORE,
             collective_semaphore: None,
         };
-        for (id, buffer) in (0..).zip(&kernel.buffers) {
-            if matches!(
-                buffer.space,
-                Space::Input(_) | Space::Output(_) | Space::Shared(_)
-            ) {
-                memory.variable(BufferId(id));
-            }
+        // Every core declares all the module's ports, so that their variables agree.
+        let mut declare = |tensor: &Tensor, kind| {
+            memory.declare(tensor.name.clone(), tensor.bytes() as u64, kind)
+        };
+        let inputs: Vec<u32> = (linkage.inputs.tensors.iter().enumerate())
+            .map(|(n, tensor)| declare(tensor, VariableKind::Input(n)))
+            .collect();
+        let outputs: Vec<u32> = (linkage.outputs.tensors.iter().enumerate())
+            .map(|(n, tensor)| declare(tensor, VariableKind::Output(n)))
+            .collect();
+        for id in kernel.buffer_ids() {
+            let buffer = kernel.buffer(id);
+            memory.variables[id] = match buffer.space {
+                Space::Input(n) => inputs[linkage.inputs.position(&kernel.inputs[n.index()])],
+                Space::Output(n) => outputs[linkage.outputs.position(&kernel.outputs[n.index()])],
+                Space::Shared(shared) => {
+                    let name = memory.unique(format!("shared{}", shared.0));
+                    let (name, kind) = linkage.shared(shared, core, name);
+                    memory.declare(name, buffer.bytes, kind)
+                }
+                _ => continue,
+            };
         }
         memory
     }
@@ -79,50 +93,41 @@ impl<'a> Memory<'a> {
         self.core
     }
 
+    /// A name of our own making, changed if the user gave it to a port.
+    fn unique(&self, mut name: String) -> String {
+        while self.port_names.contains(&name) {
+            name.push('~');
+        }
+        name
+    }
+
+    fn declare(&mut self, name: String, bytes: u64, kind: VariableKind) -> u32 {
+        let number = self.core.variables.len() as u32;
+        let variable = Variable::new(number, name, bytes, kind);
+        self.core.variables.push(variable);
+        number
+    }
+
     /// Declares the buffer's variable when it is first needed.
     fn variable(&mut self, id: BufferId) -> u32 {
         let Operands { kernel, layout } = self.operands;
         let buffer = kernel.buffer(id);
-        if self.variables[id.index()] != 0 {
-            return self.variables[id.index()];
-        }
-        let (mut name, kind) = match &buffer.space {
+        let (stem, kind) = match &buffer.space {
+            _ if self.variables[id] != 0 => return self.variables[id],
+            Space::Constant(data) => ("constant", VariableKind::File(data.clone())),
+            Space::Pointer(target) => ("address", VariableKind::Pointer(self.variable(*target))),
+            Space::Private => ("private", VariableKind::TmpBuf),
+            Space::Scratch => {
+                let offset = layout.address(id);
+                ("scratch", VariableKind::Virtual { offset })
+            }
+            // Ports and shared buffers have had theirs from the start.
+            Space::Input(_) | Space::Output(_) | Space::Shared(_) => return self.variables[id],
             Space::Sbuf | Space::Psum => return 0,
-            Space::Input(index) => (
-                kernel.inputs[*index].name.clone(),
-                VariableKind::Input(*index),
-            ),
-            Space::Output(index) => (
-                kernel.outputs[*index].name.clone(),
-                VariableKind::Output(*index),
-            ),
-            Space::Constant(data) => (
-                format!("constant{}", id.0),
-                VariableKind::File(data.clone()),
-            ),
-            Space::Pointer(target) => (
-                format!("address{}", id.0),
-                VariableKind::Pointer(self.variable(*target)),
-            ),
-            Space::Shared(number) => (format!("shared{number}"), VariableKind::TmpBuf),
-            Space::Scratch => (
-                format!("scratch{}", id.0),
-                VariableKind::Virtual {
-                    offset: layout.address(id),
-                },
-            ),
         };
-        let number = self.core.variables.len() as u32;
-        while !matches!(kind, VariableKind::Input(_) | VariableKind::Output(_))
-            && !self.names.insert(name.clone())
-        {
-            name = format!("{name}~{number}");
-        }
-        self.core
-            .variables
-            .push(Variable::new(number, name, buffer.bytes, kind));
-        self.variables[id.index()] = number;
-        number
+        let name = self.unique(format!("{stem}{}", id.0));
+        self.variables[id] = self.declare(name, buffer.bytes, kind);
+        self.variables[id]
     }
 
     /// Declares the queue when it is first needed. Returns its position.

@@ -4,6 +4,7 @@
 mod compute;
 mod control;
 mod descriptors;
+mod linkage;
 mod memory;
 mod operands;
 mod registers;
@@ -12,16 +13,16 @@ mod streams;
 mod tensor;
 
 use opentrn_isa::{self as isa, Generation, Update, layouts};
-use opentrn_neff::{self as neff, Core, Neff};
+use opentrn_neff::{self as neff, Core, DebugInfo, Neff};
 use serde_json::json;
 
 pub(crate) use self::compute::is_bitwise;
 use self::control::Control;
+pub(crate) use self::linkage::Linkage;
 use self::memory::Memory;
 use self::operands::Operands;
 use self::streams::Streams;
 use self::tensor::TensorEngine;
-use crate::Compiled;
 use crate::allocate::Layout;
 use crate::ir::*;
 use crate::order::{Graph, NodeId, Schedule, Signal, Synchroniser};
@@ -32,7 +33,9 @@ pub(crate) fn encode(
     layout: &Layout,
     graph: &Graph,
     schedule: Schedule,
-) -> Compiled {
+    linkage: &mut Linkage,
+    core: usize,
+) -> (Core, DebugInfo) {
     let operands = Operands { kernel, layout };
     let statement_of = |node: &NodeId| {
         graph.statements[*node as usize].map(|index| &kernel.statements[index as usize])
@@ -41,7 +44,7 @@ pub(crate) fn encode(
     let mut streams = Streams::new();
     let mut control = Control::default();
     let mut tables = Tables::default();
-    let mut memory = Memory::new(operands);
+    let mut memory = Memory::new(operands, linkage, core);
     let mut tensor = TensorEngine::new(kernel, graph);
     let mut waits = Vec::new();
     let mut ops = Vec::new();
@@ -124,7 +127,7 @@ pub(crate) fn encode(
             );
         }
         let then = block.then.map(|index| &kernel.statements[index as usize]);
-        streams.origin = then.map_or(0, |statement| statement.origin);
+        streams.origin = then.map_or(OriginId::default(), |statement| statement.origin);
         synchroniser.end_block(Engine::Pool, &mut waits);
         if !waits.is_empty() {
             streams.emit(
@@ -145,19 +148,11 @@ pub(crate) fn encode(
         activation_sets: tables.finish(),
         ..memory.finish()
     };
-    let spilled_bytes = layout.spilled_bytes;
-    let scratch_bytes = layout.scratch_bytes;
-    Compiled {
-        neff: manifest(kernel, core),
-        debug_info,
-        spilled_bytes,
-        scratch_bytes,
-    }
+    (with_settings(kernel.chip, core), debug_info)
 }
 
 /// Adds what the vendor's definition files say for this chip.
-fn manifest(kernel: &Kernel, mut core: Core) -> Neff {
-    let chip = kernel.chip;
+fn with_settings(chip: &Chip, mut core: Core) -> Core {
     let features =
         Vec::from_iter((!core.ucode_libs.is_empty()).then_some("neff_feature_custom_ops"));
     let mut set = |key: &str, value| core.settings.insert(key.into(), value);
@@ -173,15 +168,19 @@ fn manifest(kernel: &Kernel, mut core: Core) -> Neff {
         set("runtime_statebuffer_reservation", json!([reserved]));
     }
     core.fp8 = chip.has_legacy_fp8().then_some(neff::Fp8Config::LEGACY);
-    let compiler = concat!("opentrn ", env!("CARGO_PKG_VERSION")).into();
+    core
+}
+
+/// `first` is the kernel of the first core.
+pub(crate) fn manifest(first: &Kernel, linkage: Linkage, cores: Vec<Core>) -> Neff {
     Neff {
-        target: chip.generation,
-        inputs: kernel.inputs.clone(),
-        outputs: kernel.outputs.clone(),
-        cores: vec![core],
+        target: first.chip.generation,
+        inputs: linkage.inputs.tensors,
+        outputs: linkage.outputs.tensors,
+        cores,
         origin: neff::Origin {
-            name: kernel.name.clone(),
-            compiler,
+            name: first.name.clone(),
+            compiler: concat!("opentrn ", env!("CARGO_PKG_VERSION")).into(),
             ..Default::default()
         },
     }

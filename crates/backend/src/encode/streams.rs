@@ -3,13 +3,13 @@
 use opentrn_isa::{Instruction, Op, Update, Wait, layouts};
 use opentrn_neff::DebugInfo;
 
-use crate::ir::{Bytes, Engine, Origin};
+use crate::ir::{Bytes, Engine, Origin, OriginId};
 
 pub(super) struct Streams {
     bytes: [Vec<u8>; 5],
     origins: [Vec<u32>; 5],
     /// Of the instructions that follow.
-    pub origin: u32,
+    pub origin: OriginId,
 }
 
 impl Streams {
@@ -17,7 +17,7 @@ impl Streams {
         let mut streams = Streams {
             bytes: Default::default(),
             origins: Default::default(),
-            origin: 0,
+            origin: OriginId::default(),
         };
         streams.on_every_engine(Op::SetOrdering(Default::default()));
         streams
@@ -25,7 +25,7 @@ impl Streams {
 
     fn push(&mut self, engine: Engine, instruction: Instruction) {
         self.bytes[engine as usize].extend_from_slice(&instruction.encode());
-        self.origins[engine as usize].push(self.origin);
+        self.origins[engine as usize].push(self.origin.0);
     }
 
     pub fn plain(&mut self, engine: Engine, op: Op) {

@@ -1,28 +1,36 @@
 //! Builds a kernel, statement by statement. Nothing is checked until it is compiled.
 
+use std::collections::HashMap;
+
 use super::*;
 
 pub struct Builder {
-    kernel: Kernel,
-    origin: u32,
+    pub(super) kernel: Kernel,
+    origin: OriginId,
+    in_order: bool,
+    /// How many loops have been opened.
+    loops: u32,
+    labels: HashMap<Label, LabelId>,
 }
 
 impl Builder {
     pub fn new(name: &str, chip: &'static Chip) -> Builder {
-        let (inputs, outputs, buffers, pinned, statements) = Default::default();
-        let origins = vec![Origin::default()];
         Builder {
             kernel: Kernel {
                 chip,
                 name: name.into(),
-                inputs,
-                outputs,
-                buffers,
-                pinned,
-                origins,
-                statements,
+                inputs: Vec::new(),
+                outputs: Vec::new(),
+                buffers: Vec::new(),
+                labels: vec![Label::default()],
+                origins: vec![Origin::default()],
+                statements: Vec::new(),
+                waits: Vec::new(),
             },
-            origin: 0,
+            origin: OriginId::default(),
+            in_order: false,
+            loops: 0,
+            labels: HashMap::new(),
         }
     }
 
@@ -35,35 +43,60 @@ impl Builder {
         &self.kernel
     }
 
-    pub fn finish(self) -> Kernel {
+    pub fn finish(mut self) -> Kernel {
+        self.kernel.waits.sort_unstable();
         self.kernel
     }
 
     /// Gives the statements that follow this origin. Returns its number, for [`Builder::resume`].
-    pub fn origin(&mut self, origin: Origin) -> u32 {
+    pub fn origin(&mut self, origin: Origin) -> OriginId {
+        self.origin = OriginId::new(self.kernel.origins.len());
         self.kernel.origins.push(origin);
-        self.origin = self.kernel.origins.len() as u32 - 1;
         self.origin
     }
 
     /// Goes back to an earlier origin, and returns the one that it replaces.
-    pub fn resume(&mut self, origin: u32) -> u32 {
+    pub fn resume(&mut self, origin: OriginId) -> OriginId {
         std::mem::replace(&mut self.origin, origin)
+    }
+
+    /// Sets [`Statement::in_order`] for the statements that follow, and returns what it was.
+    pub fn in_order(&mut self, in_order: bool) -> bool {
+        std::mem::replace(&mut self.in_order, in_order)
+    }
+
+    /// Equal labels get the same number.
+    pub fn label(&mut self, label: Label) -> LabelId {
+        *self.labels.entry(label).or_insert_with_key(|label| {
+            self.kernel.labels.push(label.clone());
+            LabelId::new(self.kernel.labels.len() - 1)
+        })
     }
 
     /// Declares a buffer, and returns a view of all of it.
     pub fn buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
-        self.kernel.add_buffer(space, dtype, partitions, bytes)
+        let buffer = Buffer {
+            loops_before: self.loops,
+            ..Buffer::new(space, partitions, bytes)
+        };
+        self.kernel.add_buffer(buffer, dtype)
+    }
+
+    pub fn buffer_mut(&mut self, id: BufferId) -> &mut Buffer {
+        &mut self.kernel.buffers[id.index()]
     }
 
     pub fn pin(&mut self, tile: BufferId, address: u32) {
-        self.kernel.pinned.resize(self.kernel.buffers.len(), None);
-        self.kernel.pinned[tile.index()] = Some(address);
+        self.buffer_mut(tile).address = Some(address);
+    }
+
+    pub fn describe(&mut self, buffer: BufferId, label: LabelId) {
+        self.buffer_mut(buffer).label = label;
     }
 
     pub fn input(&mut self, tensor: Tensor, dtype: Dtype) -> View {
         let view = self.buffer(
-            Space::Input(self.kernel.inputs.len()),
+            Space::Input(InputId::new(self.kernel.inputs.len())),
             dtype,
             1,
             tensor.bytes() as u64,
@@ -76,7 +109,7 @@ impl Builder {
     /// reads get.
     pub fn output(&mut self, tensor: Tensor, dtype: Dtype) -> View {
         let view = self.buffer(
-            Space::Output(self.kernel.outputs.len()),
+            Space::Output(OutputId::new(self.kernel.outputs.len())),
             dtype,
             1,
             tensor.bytes() as u64,
@@ -114,12 +147,35 @@ impl Builder {
         )
     }
 
-    pub fn push(&mut self, op: Op) {
+    fn add(&mut self, engine: Option<Engine>, op: Op) {
+        self.loops += u32::from(matches!(op, Op::Loop {}));
         self.kernel.statements.push(Statement {
             op,
-            engine: None,
+            engine,
             origin: self.origin,
+            in_order: self.in_order,
         });
+    }
+
+    pub fn push(&mut self, op: Op) {
+        self.add(None, op);
+    }
+
+    pub fn push_on(&mut self, engine: Engine, op: Op) {
+        self.add(Some(engine), op);
+    }
+
+    /// The statement that was pushed last.
+    pub fn last(&self) -> Option<StatementId> {
+        let count = self.kernel.statements.len();
+        count.checked_sub(1).map(StatementId::new)
+    }
+
+    /// Makes a statement wait until an earlier one is complete. A later one cannot be waited for.
+    pub fn wait_for(&mut self, later: StatementId, earlier: StatementId) {
+        if earlier < later {
+            self.kernel.waits.push([later, earlier]);
+        }
     }
 
     /// For a peephole.
@@ -128,14 +184,6 @@ impl Builder {
             .statements
             .last_mut()
             .map(|statement| &mut statement.op)
-    }
-
-    pub fn push_on(&mut self, engine: Engine, op: Op) {
-        self.kernel.statements.push(Statement {
-            op,
-            engine: Some(engine),
-            origin: self.origin,
-        });
     }
 
     pub fn dma(&mut self, dst: impl Into<Region>, src: impl Into<Region>) {

@@ -1,12 +1,14 @@
-//! The kernel IR: one sequential program on virtual buffers.
+//! The kernel IR: for each core, one sequential program on virtual buffers.
 //!
 //! A kernel means what its statements do when run one after another. The back end finds the
-//! parallelism. Buffers are untyped bytes that can be written many times; one lives from its first
-//! mention to its last. One that is mentioned only inside a loop keeps nothing from one iteration
-//! to the next.
+//! parallelism. Buffers are untyped bytes that can be written many times. A buffer keeps its data
+//! everywhere, with one exception: if it is declared inside a loop and mentioned nowhere else, each
+//! round starts with nothing in it.
 
 mod builder;
 mod function;
+mod ids;
+mod listing;
 mod op;
 mod operand;
 mod operator;
@@ -15,6 +17,8 @@ mod view;
 
 pub use builder::Builder;
 pub use function::Function;
+pub use ids::{BufferId, InputId, LabelId, OriginId, OutputId, SharedId, StatementId};
+pub(crate) use ids::{Id, IdVec, ids};
 pub use op::{Op, Role};
 pub use opentrn_isa::{
     Accumulate, AffineTest, AluOp, Chip, CollectiveKind, Dtype, Engine, LaneReduceOp, Reverse, Word,
@@ -24,6 +28,24 @@ pub(crate) use operator::is_short;
 pub use operator::{Operator, from_hex};
 pub use view::{Column, Dim, Dims, Region, Scalar, View, ViewRef, bytes_of};
 
+/// The kernels of a logical core's one or two cores, which run side by side and meet at barriers.
+///
+/// Inputs and outputs of the same name are the same memory, and so are buffers of the same
+/// [`SharedId`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Module {
+    pub cores: Vec<Kernel>,
+}
+
+impl From<Kernel> for Module {
+    fn from(kernel: Kernel) -> Module {
+        Module {
+            cores: vec![kernel],
+        }
+    }
+}
+
+/// The program of one core.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kernel {
     pub chip: &'static Chip,
@@ -31,12 +53,14 @@ pub struct Kernel {
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     pub buffers: Vec<Buffer>,
-    /// For the first so many buffers: a tile's fixed address, if it has one. Such tiles may overlap
-    /// each other, are never spilled, and keep their data across control flow.
-    pub pinned: Vec<Option<u32>>,
+    /// The first is empty.
+    pub labels: Vec<Label>,
     /// The first is the unknown origin.
     pub origins: Vec<Origin>,
     pub statements: Vec<Statement>,
+    /// Each is a statement and an earlier one that it waits for, although no data passes between
+    /// them. In order.
+    pub waits: Vec<[StatementId; 2]>,
 }
 
 impl Kernel {
@@ -44,40 +68,45 @@ impl Kernel {
         &self.buffers[id.index()]
     }
 
+    pub fn buffer_ids(&self) -> impl Iterator<Item = BufferId> + use<> {
+        (0..self.buffers.len()).map(BufferId::new)
+    }
+
     pub fn pin(&self, id: BufferId) -> Option<u32> {
-        self.pinned.get(id.index()).copied().flatten()
+        self.buffer(id).address
     }
 
     pub fn space<D>(&self, view: &View<D>) -> &Space {
         &self.buffer(view.buffer).space
     }
 
-    /// Declares a buffer, and returns a view of all of it.
-    pub fn add_buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
-        let buffer = BufferId(self.buffers.len() as u32);
-        let elements = u32::try_from(bytes / bytes_of(dtype)).unwrap_or(u32::MAX);
-        let view = View::<()> {
-            buffer,
-            dtype,
-            ..View::default()
-        }
-        .rows(0, partitions)
-        .run(0, elements);
-        self.buffers.push(Buffer {
-            space,
-            partitions: view.partitions,
-            bytes,
-        });
-        view
+    pub fn label(&self, id: BufferId) -> &Label {
+        &self.labels[self.buffer(id).label.index()]
     }
-}
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BufferId(pub u32);
+    pub fn origin(&self, id: OriginId) -> &Origin {
+        &self.origins[id.index()]
+    }
 
-impl BufferId {
-    pub const fn index(self) -> usize {
-        self.0 as usize
+    /// Declares a buffer, and returns a view of all of it.
+    pub fn add_buffer(&mut self, buffer: Buffer, dtype: Dtype) -> View {
+        let elements = u32::try_from(buffer.bytes / bytes_of(dtype)).unwrap_or(u32::MAX);
+        let first = View::<()> {
+            buffer: BufferId::new(self.buffers.len()),
+            dtype,
+            partitions: buffer.partitions,
+            ..View::default()
+        };
+        self.buffers.push(buffer);
+        first.run(0, elements)
+    }
+
+    /// Puts these statements, among which is no loop, before all others.
+    pub fn prepend(&mut self, statements: Vec<Statement>) {
+        for id in self.waits.as_flattened_mut() {
+            id.0 += statements.len() as u32;
+        }
+        self.statements.splice(0..0, statements);
     }
 }
 
@@ -88,21 +117,55 @@ pub struct Buffer {
     pub partitions: u8,
     /// In each partition.
     pub bytes: u64,
+    /// That of a pinned tile. Pinned tiles that overlap are the same memory, and none is spilled.
+    pub address: Option<u32>,
+    pub label: LabelId,
+    /// How many `loop`s open before it is declared. It is declared outside all later ones.
+    pub loops_before: u32,
+}
+
+impl Buffer {
+    /// Declared before every loop, with no address and no label.
+    pub fn new(space: Space, partitions: u32, bytes: u64) -> Buffer {
+        Buffer {
+            space,
+            partitions: u8::try_from(partitions).unwrap_or(u8::MAX),
+            bytes,
+            address: None,
+            label: LabelId::default(),
+            loops_before: 0,
+        }
+    }
+}
+
+/// What the user knows a buffer as. It goes into messages and the debug info, and changes no
+/// instruction.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Label {
+    pub name: String,
+    /// As the front end spells it, such as `float32`.
+    pub dtype: String,
+    pub shape: Vec<u64>,
+    /// Where the user made it.
+    pub origin: OriginId,
+    /// Where in the buffer the tensor starts: the partition, and the byte in it.
+    pub first_partition: u8,
+    pub offset: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Space {
     Sbuf,
-    /// Starts a bank, and has whole banks to itself.
+    /// Starts a bank. Unless it is pinned, it has whole banks to itself.
     Psum,
     /// HBM that the back end allocates and reuses.
     Scratch,
-    /// HBM that is never reused. Cores that declare the same number share it.
-    Shared(u32),
-    /// A position in [`Kernel::inputs`].
-    Input(usize),
-    /// A position in [`Kernel::outputs`].
-    Output(usize),
+    /// HBM that is never reused.
+    Private,
+    /// HBM that is never reused, and is the same memory in each core that declares it.
+    Shared(SharedId),
+    Input(InputId),
+    Output(OutputId),
     Constant(Bytes),
     /// The 64-bit device address of a buffer in HBM.
     Pointer(BufferId),
@@ -119,11 +182,22 @@ pub struct Statement {
     pub op: Op,
     /// `None` leaves the choice to the back end.
     pub engine: Option<Engine>,
-    /// A position in [`Kernel::origins`].
-    pub origin: u32,
+    pub origin: OriginId,
+    /// Each engine starts the statements of a run of these in the order written.
+    pub in_order: bool,
 }
 
 impl Statement {
+    /// With the engine and the order left to the back end.
+    pub const fn new(op: Op, origin: OriginId) -> Statement {
+        Statement {
+            op,
+            engine: None,
+            origin,
+            in_order: false,
+        }
+    }
+
     /// The engine that was asked for, or else the operation's usual one.
     pub(crate) fn runs_on(&self) -> Engine {
         self.engine

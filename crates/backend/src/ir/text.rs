@@ -1,11 +1,9 @@
-//! The text form, which `docs/backend.md` describes. Printing and parsing give back the same
-//! kernel.
+//! The text form of an operation's fields.
 
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
 use super::*;
-use crate::Error;
 
 pub(super) trait Field: Default + PartialEq {
     fn print(&self, f: &mut Formatter) -> fmt::Result;
@@ -21,12 +19,12 @@ pub(super) fn print_field<T: Field>(f: &mut Formatter, name: &str, value: &T) ->
     value.print(f)
 }
 
-fn number<T: FromStr>(text: &str) -> Result<T, String> {
+pub(super) fn number<T: FromStr>(text: &str) -> Result<T, String> {
     text.parse()
         .map_err(|_| format!("`{text}` is not a valid {}", std::any::type_name::<T>()))
 }
 
-fn list(text: &str) -> Result<impl Iterator<Item = &str>, String> {
+pub(super) fn list(text: &str) -> Result<impl Iterator<Item = &str>, String> {
     let inner = text
         .strip_prefix('[')
         .and_then(|text| text.strip_suffix(']'));
@@ -35,7 +33,7 @@ fn list(text: &str) -> Result<impl Iterator<Item = &str>, String> {
         .split_terminator(','))
 }
 
-fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+pub(super) fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     format!(
         "[{}]",
         items
@@ -177,247 +175,5 @@ impl Field for Scalar {
         } else {
             Field::parse(text).map(Scalar::Immediate)
         }
-    }
-}
-
-fn quoted(text: &str) -> serde_json::Value {
-    text.into()
-}
-
-impl Display for Kernel {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let mode = if self.chip.has_legacy_fp8() {
-            " legacy_fp8"
-        } else {
-            ""
-        };
-        writeln!(f, "kernel {} {}{mode}", quoted(&self.name), self.chip.name)?;
-        for Origin {
-            name,
-            kind,
-            file,
-            line,
-        } in self.origins.iter().skip(1)
-        {
-            writeln!(
-                f,
-                "origin {} {} {} {line}",
-                quoted(name),
-                quoted(kind),
-                quoted(file)
-            )?;
-        }
-        for (
-            id,
-            Buffer {
-                space,
-                partitions,
-                bytes,
-            },
-        ) in self.buffers.iter().enumerate()
-        {
-            let port = |role: &str, tensor: Option<&Tensor>| match tensor {
-                Some(Tensor {
-                    name,
-                    dtype,
-                    shape,
-                    alias,
-                    ..
-                }) => {
-                    let alias = alias.map_or(String::new(), |input| format!(" {input}"));
-                    format!(
-                        "{role} {} {} {}{alias}",
-                        quoted(name),
-                        dtype.name(),
-                        joined(shape)
-                    )
-                }
-                None => role.into(),
-            };
-            let text = match space {
-                Space::Sbuf => format!("sbuf {partitions} {bytes}"),
-                Space::Psum => format!("psum {partitions} {bytes}"),
-                Space::Scratch => format!("scratch {bytes}"),
-                Space::Shared(number) => format!("shared {number} {bytes}"),
-                Space::Input(index) => port("input", self.inputs.get(*index)),
-                Space::Output(index) => port("output", self.outputs.get(*index)),
-                Space::Constant(data) => format!("constant {data:x}"),
-                Space::Pointer(target) => format!("pointer %{}", target.0),
-            };
-            let pin = self
-                .pin(BufferId(id as u32))
-                .map_or(String::new(), |address| format!(" at {address}"));
-            writeln!(f, "%{id} = {text}{pin}")?;
-        }
-        self.statements
-            .iter()
-            .try_for_each(|statement| writeln!(f, "{statement}"))
-    }
-}
-
-impl Display for Statement {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        self.op.fmt(f)?;
-        self.engine
-            .map_or(Ok(()), |engine| write!(f, " on={engine}"))?;
-        print_field(f, "origin", &self.origin)
-    }
-}
-
-/// Splits a line at spaces, up to a `#`. A word in quotes is a JSON string.
-fn words(line: &str) -> Result<Vec<String>, String> {
-    let mut words = Vec::new();
-    let mut rest = line.trim_start();
-    while !rest.is_empty() && !rest.starts_with('#') {
-        let mut end = rest.find(char::is_whitespace).unwrap_or(rest.len());
-        if rest.starts_with('"') {
-            let mut strings = serde_json::Deserializer::from_str(rest).into_iter();
-            words.push(
-                strings
-                    .next()
-                    .and_then(Result::ok)
-                    .ok_or("a string is malformed")?,
-            );
-            end = strings.byte_offset();
-        } else {
-            words.push(rest[..end].into());
-        }
-        rest = rest[end..].trim_start();
-    }
-    Ok(words)
-}
-
-fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
-    let tensor = |name: &str, dtype: &str, shape: &str| -> Result<Tensor, String> {
-        let dtype =
-            DType::from_name(dtype).ok_or_else(|| format!("`{dtype}` is not a tensor type"))?;
-        Ok(Tensor::new(
-            name,
-            dtype,
-            list(shape)?.map(number).collect::<Result<Vec<_>, _>>()?,
-        ))
-    };
-    Ok(match *words {
-        ["sbuf", rows, bytes] => {
-            builder.buffer(Space::Sbuf, Dtype::U8, number(rows)?, number(bytes)?)
-        }
-        ["psum", rows, bytes] => {
-            builder.buffer(Space::Psum, Dtype::U8, number(rows)?, number(bytes)?)
-        }
-        [space @ ("sbuf" | "psum"), rows, bytes, "at", address] => {
-            let tile = declare(builder, &[space, rows, bytes])?;
-            builder.pin(tile.buffer, number(address)?);
-            tile
-        }
-        ["shared", id, bytes] => {
-            builder.buffer(Space::Shared(number(id)?), Dtype::U8, 1, number(bytes)?)
-        }
-        ["scratch", bytes] => builder.scratch(Dtype::U8, number(bytes)?),
-        ["input", name, dtype, shape] => builder.input(tensor(name, dtype, shape)?, Dtype::U8),
-        ["output", name, dtype, shape] => builder.output(tensor(name, dtype, shape)?, Dtype::U8),
-        ["output", name, dtype, shape, input] => builder.output(
-            tensor(name, dtype, shape)?.aliasing(Some(number(input)?)),
-            Dtype::U8,
-        ),
-        ["constant"] => builder.constant(Dtype::U8, Vec::new()),
-        ["constant", hex] => builder.constant(
-            Dtype::U8,
-            from_hex(hex).ok_or("a constant is pairs of hexadecimal digits")?,
-        ),
-        ["pointer", target] => {
-            builder.buffer(Space::Pointer(Field::parse(target)?), Dtype::U8, 1, 8)
-        }
-        _ => {
-            return Err(
-                "expected sbuf, psum, scratch, shared, input, output, constant or pointer, \
-                 with its sizes"
-                    .into(),
-            );
-        }
-    })
-}
-
-fn statement(builder: &mut Builder, name: &str, fields: &[&str]) -> Result<(), String> {
-    let mut op = Op::named(name).ok_or_else(|| format!("there is no operation `{name}`"))?;
-    let mut engine = None;
-    let mut origin = 0;
-    for field in fields {
-        match field
-            .split_once('=')
-            .ok_or_else(|| format!("expected name=value, not `{field}`"))?
-        {
-            ("on", text) => {
-                let named = Engine::ALL.into_iter().find(|engine| engine.name() == text);
-                engine = Some(
-                    named.ok_or_else(|| format!("`{text}` is none of {}", joined(Engine::ALL)))?,
-                );
-            }
-            ("origin", text) => origin = number(text)?,
-            (field, text) => op
-                .set(field, text)
-                .ok_or_else(|| format!("`{name}` has no field `{field}`"))??,
-        }
-    }
-    builder.resume(origin);
-    match engine {
-        Some(engine) => builder.push_on(engine, op),
-        None => builder.push(op),
-    }
-    Ok(())
-}
-
-const NO_HEADER: &str = "a kernel starts with a line such as: kernel \"name\" trn2";
-
-fn parse_line(builder: &mut Option<Builder>, line: &str) -> Result<(), String> {
-    let words = words(line)?;
-    let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    match (&words[..], builder.as_mut()) {
-        ([], _) => {}
-        (["kernel", name, chip] | ["kernel", name, chip, "legacy_fp8"], None) => {
-            let chip = Chip::named(chip).ok_or_else(|| format!("`{chip}` is not a chip"))?;
-            *builder = Some(Builder::new(
-                name,
-                if words.len() > 3 {
-                    chip.with_legacy_fp8()
-                } else {
-                    chip
-                },
-            ));
-        }
-        (_, None) => return Err(NO_HEADER.into()),
-        (&["origin", name, kind, file, line], Some(builder)) => {
-            builder.origin(Origin {
-                name: name.into(),
-                kind: kind.into(),
-                file: file.into(),
-                line: number(line)?,
-            });
-        }
-        ([id, "=", rest @ ..], Some(builder)) => {
-            let next = declare(builder, rest)?.buffer;
-            if next != Field::parse(id)? {
-                return Err(format!(
-                    "buffers are numbered in order, so this one is %{}",
-                    next.0
-                ));
-            }
-        }
-        ([name, fields @ ..], Some(builder)) => statement(builder, name, fields)?,
-    }
-    Ok(())
-}
-
-impl FromStr for Kernel {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Kernel, Error> {
-        let mut builder = None;
-        for (n, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
-            parse_line(&mut builder, line)
-                .map_err(|why| Error::Invalid(format!("line {}: {why}", n + 1)))?;
-        }
-        builder
-            .map(Builder::finish)
-            .ok_or_else(|| Error::Invalid(NO_HEADER.into()))
     }
 }

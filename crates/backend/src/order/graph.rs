@@ -144,8 +144,8 @@ pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
             let buffer = kernel.buffer(view.buffer);
             let id = match buffer.space {
                 Space::Constant(_) | Space::Pointer(_) => return,
-                Space::Input(input) if !written[input] => return,
-                Space::Output(output) => kernel.outputs[output]
+                Space::Input(input) if !written[input.index()] => return,
+                Space::Output(output) => kernel.outputs[output.index()]
                     .alias
                     .map_or(view.buffer, |input| inputs[input]),
                 _ => view.buffer,

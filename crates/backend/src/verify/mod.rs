@@ -9,10 +9,9 @@
 //! 4. Operands agree in size and type as their operation needs, and the chip has that operation on
 //!    that engine.
 //! 5. Constants and inputs are not written, except through an output that aliases the input.
-//! 6. The first matmul into each bank of a PSUM tile begins a group.
-//! 7. `loop` and `if` nest and end. A loop has one `while`, an `if` at most one `else`. No PSUM
-//!    tile is mentioned on both sides of any of these. Pinned tiles are exempt from this and from
-//!    6.
+//! 6. The first matmul into each bank of a PSUM tile begins a group, unless the tile is pinned or a
+//!    `memset` or `transpose` has written it.
+//! 7. `loop` and `if` nest and end. A loop has one `while`, an `if` at most one `else`.
 
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
@@ -24,119 +23,152 @@ macro_rules! ensure {
 }
 
 mod collectives;
+mod module;
 mod operations;
 mod operators;
 mod streams;
 mod transfers;
 
+use std::collections::HashSet;
+
+pub use module::verify_module;
 pub(crate) use operations::{engine_needed, is_integer};
 
-use crate::Error;
 use crate::allocate::usable_sbuf;
 use crate::ir::*;
+use crate::{Diagnostic, Error};
 
 type Checked = Result<(), String>;
 
 pub fn verify(kernel: &Kernel) -> Result<(), Error> {
-    buffers(kernel).map_err(Error::Invalid)?;
-    operators::count(kernel).map_err(Error::TooLarge)?;
+    tables(kernel).map_err(Error::invalid)?;
+    let mut declared = Declared::default();
+    for id in kernel.buffer_ids() {
+        buffer(kernel, id, &mut declared).map_err(|why| {
+            let origin = kernel.origin(kernel.label(id).origin);
+            Error::Invalid(Diagnostic::new(why, origin))
+        })?;
+    }
+    if [declared.inputs, declared.outputs] != [kernel.inputs.len(), kernel.outputs.len()] {
+        return Err(Error::invalid("an input or output has no buffer"));
+    }
+    operators::count(kernel).map_err(Error::too_large)?;
     let mut walk = Walk {
         kernel,
         open: Vec::new(),
-        block: 1,
-        psum: vec![(0, 0); kernel.buffers.len()],
+        prepared_banks: IdVec::filled(0, kernel.buffers.len()),
     };
     for statement in &kernel.statements {
         walk.statement(statement)
-            .map_err(|why| Error::Invalid(kernel.locate(statement, &why)))?;
+            .map_err(|why| Error::in_statement(kernel, statement, why))?;
     }
     if walk.open.is_empty() {
         Ok(())
     } else {
-        Err(Error::Invalid("a `loop` or an `if` has no `end`".into()))
+        Err(Error::invalid("a `loop` or an `if` has no `end`"))
     }
 }
 
-fn buffers(kernel: &Kernel) -> Checked {
-    let mut inputs = 0;
-    let mut outputs = 0;
-    for (
-        id,
-        Buffer {
-            space,
-            partitions,
-            bytes,
-        },
-    ) in kernel.buffers.iter().enumerate()
-    {
-        let most = if space.on_chip() { Chip::PARTITIONS } else { 1 };
-        ensure!(
-            (1..=most).contains(&usize::from(*partitions)),
-            "%{id} must have from 1 to {most} partitions"
-        );
-        let port = |tensors: &[Tensor], index: usize, next: &mut usize| {
-            let fits = index == *next
-                && tensors
-                    .get(index)
-                    .is_some_and(|tensor| tensor.bytes() as u64 == *bytes);
-            *next += 1;
-            ensure!(
-                fits,
-                "%{id} must be the next input or output, and have its size"
-            );
-            Ok(())
-        };
-        let room = match space {
-            Space::Sbuf => usable_sbuf(kernel.chip).into(),
-            Space::Psum => Chip::PSUM_BYTES.into(),
-            _ => opentrn_neff::limits::MAX_BYTES,
-        };
-        ensure!(
-            *bytes <= room,
-            "%{id} has {bytes} bytes in a partition, but there is room for {room}"
-        );
-        match space {
-            Space::Input(index) => port(&kernel.inputs, *index, &mut inputs)?,
-            Space::Output(index) => port(&kernel.outputs, *index, &mut outputs)?,
-            Space::Constant(data) => {
-                ensure!(
-                    data.len() as u64 == *bytes,
-                    "%{id} must have the size of its data"
-                );
-            }
-            Space::Pointer(target) => {
-                let valid =
-                    target.index() < id && !kernel.buffer(*target).space.on_chip() && *bytes == 8;
-                ensure!(
-                    valid,
-                    "%{id} must have 8 bytes and point to an earlier buffer in HBM"
-                );
-            }
-            Space::Sbuf | Space::Psum | Space::Scratch | Space::Shared(_) => {}
-        }
-        if let Some(address) = kernel.pin(BufferId(id as u32)) {
-            let alignment = if *space == Space::Psum {
-                Chip::PSUM_BANK_BYTES
-            } else {
-                4
-            };
-            let fits = space.on_chip()
-                && address.is_multiple_of(alignment)
-                && u64::from(address) + bytes <= room;
-            ensure!(
-                fits,
-                "%{id} must be a tile that lies within its memory, at a multiple of {alignment}"
-            );
-        }
-    }
+/// Each index that is not in a statement points to something.
+fn tables(kernel: &Kernel) -> Checked {
+    let has_origin = |label: &Label| label.origin.index() < kernel.origins.len();
     ensure!(
-        (inputs, outputs) == (kernel.inputs.len(), kernel.outputs.len()),
-        "an input or output has no buffer"
+        kernel.labels.iter().all(has_origin),
+        "a label's origin is not declared"
+    );
+    let has_label = |buffer: &Buffer| buffer.label.index() < kernel.labels.len();
+    ensure!(
+        kernel.buffers.iter().all(has_label),
+        "a buffer's label is not declared"
+    );
+    let looks_back = |[later, earlier]: &[StatementId; 2]| {
+        earlier < later && later.index() < kernel.statements.len()
+    };
+    ensure!(
+        kernel.waits.iter().all(looks_back) && kernel.waits.is_sorted(),
+        "waits must be in order, and each of a statement for an earlier one"
     );
     for Tensor { name, alias, .. } in &kernel.outputs {
         ensure!(
-            alias.is_none_or(|input| input < inputs),
+            alias.is_none_or(|input| input < kernel.inputs.len()),
             "output {name:?} aliases an input that does not exist"
+        );
+    }
+    Ok(())
+}
+
+/// What the buffers so far have declared.
+#[derive(Default)]
+struct Declared {
+    inputs: usize,
+    outputs: usize,
+    shared: HashSet<SharedId>,
+}
+
+fn buffer(kernel: &Kernel, id: BufferId, declared: &mut Declared) -> Checked {
+    let Buffer {
+        space,
+        partitions,
+        bytes,
+        address,
+        ..
+    } = kernel.buffer(id);
+    let id = id.index();
+    let most = if space.on_chip() { Chip::PARTITIONS } else { 1 };
+    ensure!(
+        (1..=most).contains(&usize::from(*partitions)),
+        "%{id} must have from 1 to {most} partitions"
+    );
+    let port = |tensors: &[Tensor], index: usize, next: &mut usize| {
+        let has_size = |tensor: &Tensor| tensor.bytes() as u64 == *bytes;
+        ensure!(
+            index == *next && tensors.get(index).is_some_and(has_size),
+            "%{id} must be the next input or output, and have its size"
+        );
+        *next += 1;
+        Ok(())
+    };
+    let room = match space {
+        Space::Sbuf => usable_sbuf(kernel.chip).into(),
+        Space::Psum => Chip::PSUM_BYTES.into(),
+        _ => opentrn_neff::limits::MAX_BYTES,
+    };
+    ensure!(
+        *bytes <= room,
+        "%{id} has {bytes} bytes in a partition, but there is room for {room}"
+    );
+    match space {
+        Space::Input(input) => port(&kernel.inputs, input.index(), &mut declared.inputs)?,
+        Space::Output(output) => port(&kernel.outputs, output.index(), &mut declared.outputs)?,
+        Space::Shared(shared) => {
+            ensure!(
+                declared.shared.insert(*shared),
+                "%{id} has the number of another shared buffer"
+            );
+        }
+        Space::Constant(data) => {
+            ensure!(
+                data.len() as u64 == *bytes,
+                "%{id} must have the size of its data"
+            );
+        }
+        Space::Pointer(target) => {
+            ensure!(
+                target.index() < id && !kernel.buffer(*target).space.on_chip() && *bytes == 8,
+                "%{id} must have 8 bytes and point to an earlier buffer in HBM"
+            );
+        }
+        Space::Sbuf | Space::Psum | Space::Scratch | Space::Private => {}
+    }
+    if let Some(address) = *address {
+        let alignment = match space {
+            Space::Psum => Chip::PSUM_BANK_BYTES,
+            _ => 4,
+        };
+        let fits = address.is_multiple_of(alignment) && u64::from(address) + bytes <= room;
+        ensure!(
+            space.on_chip() && fits,
+            "%{id} must be a tile that lies within its memory, at a multiple of {alignment}"
         );
     }
     Ok(())
@@ -152,17 +184,14 @@ enum Open {
 struct Walk<'a> {
     kernel: &'a Kernel,
     open: Vec<Open>,
-    /// Counts the straight runs of statements, from 1.
-    block: u32,
-    /// For each PSUM tile: the block that mentions it, and a mask of the banks where a group has
-    /// begun.
-    psum: Vec<(u32, u8)>,
+    /// For each PSUM tile, a mask of the banks that a matmul may add to.
+    prepared_banks: IdVec<BufferId, u8>,
 }
 
 impl Walk<'_> {
     fn statement(&mut self, statement: &Statement) -> Checked {
         ensure!(
-            (statement.origin as usize) < self.kernel.origins.len(),
+            statement.origin.index() < self.kernel.origins.len(),
             "its origin is not declared"
         );
         let mut checked = Ok(());
@@ -173,15 +202,20 @@ impl Walk<'_> {
         });
         checked?;
         operations::check(self.kernel, statement)?;
-        if let Op::Matmul { dst, begin, .. } = &statement.op {
-            let bank = 1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES));
-            let begun = &mut self.psum[dst.buffer.index()].1;
-            let pinned = self.kernel.pin(dst.buffer).is_some();
-            ensure!(
-                *begin || pinned || *begun & bank != 0,
-                "the first matmul into a bank must have `begin`"
-            );
-            *begun |= bank;
+        match &statement.op {
+            Op::Matmul { dst, begin, .. } => {
+                let bank = 1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES));
+                let prepared = &mut self.prepared_banks[dst.buffer];
+                ensure!(
+                    *begin || self.kernel.pin(dst.buffer).is_some() || *prepared & bank != 0,
+                    "the first matmul into a bank must have `begin`"
+                );
+                *prepared |= bank;
+            }
+            Op::Memset { dst, .. } | Op::Transpose { dst, .. } => {
+                self.prepared_banks[dst.buffer] = u8::MAX
+            }
+            _ => {}
         }
         self.nesting(&statement.op)
     }
@@ -221,13 +255,6 @@ impl Walk<'_> {
             Space::Input(_) | Space::Constant(_) | Space::Pointer(_)
         );
         ensure!(role == Role::Read || !read_only, "%{id} cannot be written");
-        if buffer.space == Space::Psum && self.kernel.pin(view.buffer).is_none() {
-            let block = std::mem::replace(&mut self.psum[view.buffer.index()].0, self.block);
-            ensure!(
-                block == 0 || block == self.block,
-                "%{id} is in PSUM, which keeps nothing across control flow"
-            );
-        }
         Ok(())
     }
 
@@ -247,9 +274,8 @@ impl Walk<'_> {
             }
             (Op::End {}, Some(_)) => drop(self.open.pop()),
             _ if op.is_control() => return Err(format!("`{}` is out of place", op.name())),
-            _ => return Ok(()),
+            _ => {}
         }
-        self.block += 1;
         Ok(())
     }
 }

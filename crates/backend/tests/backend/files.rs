@@ -60,7 +60,7 @@ fn check(text: &str) {
     if let Some(wanted) = directives(text, "error").first() {
         let error = text
             .parse()
-            .and_then(opentrn_backend::compile)
+            .and_then(|module| opentrn_backend::compile(&module))
             .err()
             .unwrap_or_else(|| panic!("accepted: {text}"));
         return assert!(

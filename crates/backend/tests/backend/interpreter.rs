@@ -89,7 +89,10 @@ impl Machine<'_> {
         let Space::Output(output) = self.kernel.buffer(buffer).space else {
             return buffer.index();
         };
-        let alias = self.kernel.outputs[output].alias.map(Space::Input);
+        let alias = self.kernel.outputs[output.index()]
+            .alias
+            .map(InputId::new)
+            .map(Space::Input);
         self.kernel
             .buffers
             .iter()
@@ -507,7 +510,7 @@ fn choose(predicate: Vec<f64>, set: Vec<f64>, clear: Vec<f64>) -> Vec<f64> {
 
 pub fn run(kernel: &Kernel, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let initial = |buffer: &Buffer| match &buffer.space {
-        Space::Input(index) => inputs[*index].clone(),
+        Space::Input(index) => inputs[index.index()].clone(),
         Space::Constant(data) => data.to_vec(),
         _ => vec![0; buffer.bytes as usize * usize::from(buffer.partitions)],
     };

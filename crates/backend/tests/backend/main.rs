@@ -7,7 +7,7 @@ mod interpreter;
 mod random;
 
 use opentrn_backend::ir::Kernel;
-use opentrn_backend::{Compiled, compile_showing};
+use opentrn_backend::{Compiled, compile_with};
 use opentrn_runtime::{Model, Options};
 
 struct Rng(u64);
@@ -24,7 +24,11 @@ impl Rng {
 
 /// Verifies after each pass too.
 fn compile(kernel: &Kernel) -> Compiled {
-    compile_showing(kernel.clone(), Some(&mut |_, _| {}))
+    let options = opentrn_backend::Options {
+        show: Some(&mut |_, _| {}),
+        ..Default::default()
+    };
+    compile_with(&kernel.clone().into(), options)
         .unwrap_or_else(|error| panic!("{}: {error}", kernel.name))
 }
 

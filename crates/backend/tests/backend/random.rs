@@ -340,7 +340,12 @@ fn damaged_text_is_compiled_or_refused_without_a_panic() {
     for _ in 0..3000 {
         let at = rng.pick(&digits);
         let damaged = format!("{}{}{}", &text[..at], rng.pick(&numbers), &text[at + 1..]);
-        refused += u32::from(damaged.parse().and_then(opentrn_backend::compile).is_err());
+        refused += u32::from(
+            damaged
+                .parse()
+                .and_then(|module| opentrn_backend::compile(&module))
+                .is_err(),
+        );
     }
     assert!((1000..3000).contains(&refused), "{refused}");
 }

@@ -1,5 +1,6 @@
 //! Element-wise operations and copies.
 
+use opentrn_backend::ir::OriginId;
 use opentrn_hlo::{ArrayShape, ElementType};
 
 use super::Builder;
@@ -36,7 +37,7 @@ impl Aligned {
     }
 
     /// A nest whose first nodes read the first `count` arrays.
-    pub fn nest(&self, count: usize, origin: u32) -> Nest {
+    pub fn nest(&self, count: usize, origin: OriginId) -> Nest {
         let axes = self
             .axes
             .iter()

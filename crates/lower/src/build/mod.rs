@@ -12,7 +12,7 @@ mod product;
 mod ranks;
 mod reduce;
 
-use opentrn_backend::ir::Origin;
+use opentrn_backend::ir::{Origin, OriginId};
 use opentrn_hlo::{
     ArrayShape, Computation, ElementType, Error, Instruction, Literal, Module, Op, Port, Result,
     Shape,
@@ -29,7 +29,7 @@ struct Builder<'a> {
     program: Program,
     /// The instruction being built, and its number among the origins once it has one.
     current: Option<&'a Instruction>,
-    origin: u32,
+    origin: OriginId,
 }
 
 /// `module` has passed [`crate::core::check`]. `outputs` says which of its results alias an input.
@@ -38,7 +38,7 @@ pub fn build(module: &Module, outputs: &[Port]) -> Result<Program> {
         module,
         program: Program::default(),
         current: None,
-        origin: 0,
+        origin: OriginId::default(),
     };
     let entry = module.entry();
     let mut homes = Vec::new();
@@ -219,11 +219,12 @@ impl<'a> Builder<'a> {
     }
 
     fn enter(&mut self, instruction: &'a Instruction) {
-        (self.current, self.origin) = (Some(instruction), 0);
+        self.current = Some(instruction);
+        self.origin = OriginId::default();
     }
 
-    fn origin(&mut self) -> u32 {
-        if let (0, Some(instruction)) = (self.origin, self.current) {
+    fn origin(&mut self) -> OriginId {
+        if let (OriginId(0), Some(instruction)) = (self.origin, self.current) {
             let source = instruction.metadata.as_deref();
             self.program.origins.push(Origin {
                 name: instruction.name.to_string(),
@@ -233,7 +234,7 @@ impl<'a> Builder<'a> {
                     .unwrap_or_default(),
                 line: source.map_or(0, |source| source.source_line),
             });
-            self.origin = self.program.origins.len() as u32;
+            self.origin = OriginId::new(self.program.origins.len());
         }
         self.origin
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use opentrn_backend::ir::OriginId;
 use opentrn_hlo::{ArrayShape, BinaryOp, Convolution, DotDims, ElementType, WindowDim, other_dims};
 
 use super::Builder;
@@ -387,7 +388,7 @@ impl Builder<'_> {
         &mut self,
         mut problem: Problem,
         element: ElementType,
-        sum: impl FnOnce(&mut Nest, [(NodeOp, ElementType); 2], Vec<Slide>, u32),
+        sum: impl FnOnce(&mut Nest, [(NodeOp, ElementType); 2], Vec<Slide>, OriginId),
     ) -> Array {
         let sizes_of = |problem: &Problem, one: &Loop| {
             common_sizes(&[0, 1].map(|side| problem.factors(one, side)))

@@ -10,7 +10,7 @@ mod print;
 mod slide;
 mod verify;
 
-use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Operator, Origin};
+use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Operator, Origin, OriginId};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 use smallvec::SmallVec;
 
@@ -81,7 +81,7 @@ pub struct Exchange {
     pub ranks: Vec<Vec<u32>>,
     pub src: (Access, usize),
     pub dst: (Access, usize),
-    pub origin: u32,
+    pub origin: OriginId,
 }
 
 /// A run of so many elements that goes to another rank, or comes from it.
@@ -90,7 +90,7 @@ pub struct Message {
     pub is_sent: bool,
     pub peer: u32,
     pub data: (Access, usize),
-    pub origin: u32,
+    pub origin: OriginId,
 }
 
 /// A kernel in the kernel IR, with a whole buffer for each of its inputs and outputs. The accesses
@@ -109,7 +109,7 @@ pub struct OperatorCall {
     pub code: Operator,
     pub outputs: Vec<Access>,
     pub inputs: Vec<Access>,
-    pub origin: u32,
+    pub origin: OriginId,
 }
 
 /// Moves `count` runs of `length` elements between `runs`, and `table` at the offsets in `starts`.
@@ -123,7 +123,7 @@ pub struct Indexed {
     pub starts: Access,
     /// Over `[count, length]`.
     pub runs: Access,
-    pub origin: u32,
+    pub origin: OriginId,
 }
 
 /// All loads happen before any store. A store has stride 0 on the axes that its value does not
@@ -161,7 +161,7 @@ pub struct Node {
     pub op: NodeOp,
     pub element: ElementType,
     pub operands: SmallVec<[NodeId; 3]>,
-    pub origin: u32,
+    pub origin: OriginId,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -269,7 +269,7 @@ impl Nest {
         op: NodeOp,
         element: ElementType,
         operands: &[NodeId],
-        origin: u32,
+        origin: OriginId,
     ) -> NodeId {
         self.nodes.push(Node {
             op,

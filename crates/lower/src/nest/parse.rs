@@ -115,7 +115,7 @@ impl<'a> Words<'a> {
                 let operands: Vec<_> = (0..self.0.len())
                     .map(|_| self.id("v"))
                     .collect::<Parsed<_>>()?;
-                nest.push(op, element, &operands, 0);
+                nest.push(op, element, &operands, Default::default());
             }
             _ => program.steps.push(self.step()?),
         }
@@ -167,13 +167,13 @@ impl<'a> Words<'a> {
                 ranks: self.list(|words| words.list(Self::number))?,
                 src: (self.expect("from")?.access()?, self.number()?),
                 dst: (self.expect("to")?.access()?, self.number()?),
-                origin: 0,
+                origin: Default::default(),
             })),
             word @ ("send" | "receive") => Step::Message(Box::new(super::Message {
                 is_sent: word == "send",
                 peer: self.number()?,
                 data: (self.access()?, self.number()?),
-                origin: 0,
+                origin: Default::default(),
             })),
             "random" => Step::Random(self.access()?, self.number()?),
             "rank" => Step::Rank(self.access()?),
@@ -200,7 +200,7 @@ impl<'a> Words<'a> {
                     outputs,
                     inputs,
                     code: self.next()?.parse()?,
-                    origin: 0,
+                    origin: Default::default(),
                 }))
             }
             "loop" => Step::Loop,
@@ -222,7 +222,7 @@ impl<'a> Words<'a> {
             table,
             starts,
             runs: self.expect("runs")?.access()?,
-            origin: 0,
+            origin: Default::default(),
         })
     }
 

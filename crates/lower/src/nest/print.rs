@@ -137,7 +137,9 @@ impl Program {
             node.operands
                 .iter()
                 .try_for_each(|operand| write!(f, " v{operand}"))?;
-            match (node.origin as usize)
+            match node
+                .origin
+                .index()
                 .checked_sub(1)
                 .and_then(|origin| self.origins.get(origin))
             {

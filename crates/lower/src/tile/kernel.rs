@@ -1,6 +1,8 @@
 //! Splices a called kernel's statements into the graph's.
 
-use opentrn_backend::ir::{BufferId, Chip, Dtype, Kernel, Space};
+use opentrn_backend::ir::{
+    BufferId, Chip, Dtype, Kernel, Label, Op, OriginId, Space, Statement, StatementId,
+};
 use opentrn_hlo::{Error, Result};
 
 use super::Tiler;
@@ -24,45 +26,58 @@ impl Tiler<'_> {
         }
         self.evict_all();
         self.identities.clear();
-        let mut ids: Vec<BufferId> = Vec::with_capacity(kernel.buffers.len());
-        for (id, buffer) in (0..).zip(&kernel.buffers) {
-            let fresh = self.kernel.kernel().buffers.len() as u32;
-            let mut declare = |space| {
-                self.kernel
-                    .buffer(space, Dtype::U8, buffer.partitions.into(), buffer.bytes)
-            };
-            let view = match &buffer.space {
-                Space::Shared(_) => declare(Space::Shared(fresh)),
-                Space::Pointer(to) => {
-                    let to = ids
-                        .get(to.index())
-                        .ok_or_else(|| Error::malformed("a pointer precedes its buffer"))?;
-                    declare(Space::Pointer(*to))
-                }
-                Space::Input(n) => self.evict(inputs[*n].buffer),
-                Space::Output(n) => self.evict(outputs[*n].buffer),
-                other => declare(other.clone()),
-            };
-            kernel
-                .pin(BufferId(id))
-                .into_iter()
-                .for_each(|address| self.kernel.pin(view.buffer, address));
-            ids.push(view.buffer);
-        }
-        let origins: Vec<u32> = kernel
-            .origins
-            .iter()
+        let origins: Vec<OriginId> = (kernel.origins.iter())
             .map(|origin| self.kernel.origin(origin.clone()))
             .collect();
+        let mut labels = vec![Default::default()];
+        labels.extend(kernel.labels.iter().skip(1).map(|label| {
+            self.kernel.label(Label {
+                origin: origins[label.origin.index()],
+                ..label.clone()
+            })
+        }));
+        let is_loop = |statement: &&Statement| matches!(statement.op, Op::Loop {});
+        let loops = kernel.statements.iter().filter(is_loop).count() as u32;
+        let mut ids: Vec<BufferId> = Vec::with_capacity(kernel.buffers.len());
+        for buffer in &kernel.buffers {
+            let space = match &buffer.space {
+                Space::Input(n) => {
+                    ids.push(self.evict(inputs[n.index()].buffer).buffer);
+                    continue;
+                }
+                Space::Output(n) => {
+                    ids.push(self.evict(outputs[n.index()].buffer).buffer);
+                    continue;
+                }
+                Space::Shared(_) => Space::Private,
+                Space::Pointer(to) => Space::Pointer(ids[to.index()]),
+                other => other.clone(),
+            };
+            let partitions = buffer.partitions.into();
+            let view = self
+                .kernel
+                .buffer(space, Dtype::U8, partitions, buffer.bytes);
+            let spliced = self.kernel.buffer_mut(view.buffer);
+            spliced.address = buffer.address;
+            spliced.label = labels[buffer.label.index()];
+            spliced.loops_before += buffer.loops_before.min(loops);
+            ids.push(view.buffer);
+        }
+        let first = self.kernel.kernel().statements.len();
         for statement in &kernel.statements {
             let mut op = statement.op.clone();
             op.for_each_buffer_mut(|_, buffer| *buffer = ids[buffer.index()]);
-            self.kernel
-                .resume(origins.get(statement.origin as usize).copied().unwrap_or(0));
+            self.kernel.resume(origins[statement.origin.index()]);
+            self.kernel.in_order(statement.in_order);
             match statement.engine {
                 Some(engine) => self.kernel.push_on(engine, op),
                 None => self.kernel.push(op),
             }
+        }
+        self.kernel.in_order(false);
+        for pair in &kernel.waits {
+            let [later, earlier] = pair.map(|id| StatementId::new(first + id.index()));
+            self.kernel.wait_for(later, earlier);
         }
         Ok(())
     }
@@ -98,7 +113,7 @@ pub fn chip_for_kernels(program: &Program, chip: &'static Chip) -> Result<&'stat
 /// none. No other tile is alive in PSUM during a kernel, so where one pins any, all are pinned.
 pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
     let in_psum = |id: &BufferId| kernel.buffer(*id).space == Space::Psum;
-    if !(0..kernel.pinned.len() as u32)
+    if !(0..kernel.buffers.len() as u32)
         .map(BufferId)
         .filter(in_psum)
         .any(|id| kernel.pin(id).is_some())
@@ -117,7 +132,6 @@ pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
             }
         });
     }
-    kernel.pinned.resize(kernel.buffers.len(), None);
     let mut busy_until = [None; (Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES) as usize];
     let mut next = 0;
     for (at, id) in born {
@@ -136,7 +150,7 @@ pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
         })?;
         next = first + banks;
         busy_until[first..next].fill(last[id.index()]);
-        kernel.pinned[id.index()] = Some(first as u32 * Chip::PSUM_BANK_BYTES);
+        kernel.buffers[id.index()].address = Some(first as u32 * Chip::PSUM_BANK_BYTES);
     }
     Ok(())
 }

@@ -15,7 +15,10 @@ const LONG_RUN_BYTES: usize = 256;
 
 impl Tiler<'_> {
     pub(super) fn map(&mut self, nest: &Nest) -> Result<()> {
-        let origin = nest.nodes.last().map_or(0, |node| node.origin);
+        let origin = nest
+            .nodes
+            .last()
+            .map_or(Default::default(), |node| node.origin);
         self.kernel.resume(origin);
         if self.fill_whole(nest) || self.copy_within_hbm(nest) {
             return Ok(());

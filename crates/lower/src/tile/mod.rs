@@ -19,7 +19,7 @@ mod transfer;
 mod transpose;
 mod value;
 
-use opentrn_backend::ir::{Builder, Dtype, Op, View};
+use opentrn_backend::ir::{Builder, Dtype, Op, OriginId, View};
 use opentrn_hlo::{Error, Module, Result};
 use rustc_hash::FxHashMap;
 
@@ -146,7 +146,7 @@ impl Tiler<'_> {
         .run(0, 1)
     }
 
-    fn check_size(&self, more: usize, origin: u32) -> Result<()> {
+    fn check_size(&self, more: usize, origin: OriginId) -> Result<()> {
         if self.kernel.kernel().statements.len().saturating_add(more) <= MOST_STATEMENTS {
             return Ok(());
         }
@@ -155,7 +155,7 @@ impl Tiler<'_> {
              use a loop"
         );
         let error = Error::unsupported(message);
-        let name = &self.kernel.kernel().origins[origin as usize].name;
+        let name = &self.kernel.kernel().origin(origin).name;
         let mut all = self.source.computations.iter().flat_map(|computation| {
             computation
                 .instructions

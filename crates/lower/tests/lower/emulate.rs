@@ -9,7 +9,7 @@ pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 pub fn compile(module: &Module, chip: &'static Chip) -> Outcome<Model> {
     let lowered = opentrn_lower::lower(module, chip, &Default::default(), &mut |_, _| {})?;
     Ok(Model::from_neff(
-        opentrn_backend::compile(lowered.kernel)?.neff,
+        opentrn_backend::compile(&lowered.kernel.into())?.neff,
     )?)
 }
 
