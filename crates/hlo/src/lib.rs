@@ -1,9 +1,12 @@
-//! HLO from proto and text, its verifier and its reference evaluator. Internal: no stability
+//! HLO from proto and text, its builder, its verifier and its reference evaluator. Internal: no stability
 //! promise.
 
+pub mod builder;
 mod custom;
+mod dims;
 mod error;
 pub mod eval;
+mod infer;
 mod leaves;
 pub mod limits;
 mod literal;
@@ -16,7 +19,9 @@ mod shape;
 mod text;
 mod verify;
 
+pub use builder::formulas::{ArrayValue, Emit, Operand};
 pub use custom::{KnownCall, setting};
+pub use dims::*;
 pub use error::{Error, Fault, Result};
 pub use leaves::LeafRanges;
 pub use literal::Literal;

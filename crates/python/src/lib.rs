@@ -3,6 +3,7 @@
 
 mod compile;
 mod dlpack;
+mod hlo;
 mod kernel;
 mod model;
 mod operators;
@@ -46,6 +47,7 @@ fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send)
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<dlpack::Imported>()?;
+    hlo::register(module)?;
     module.add_class::<model::Model>()?;
     module.add_class::<model::Execution>()?;
     module.add_class::<profile::Profile>()?;

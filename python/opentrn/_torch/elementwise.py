@@ -201,7 +201,7 @@ def _gelu(call: Call, x: Value, approximation: str) -> Value:
     x = call.operand(x)
     if approximation == "tanh":
         return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).unary("tanh") + 1)
-    return call.graph.emit("custom-call", x.element, x.shape, x, custom_call_target='"AwsNeuronGelu"')
+    return call.graph.emit("custom-call", x.element, x.shape, x, custom_call_target="AwsNeuronGelu")
 
 
 @rule("empty.memory_format empty_strided empty_permuted new_empty_strided")

@@ -1,6 +1,5 @@
 """NKI kernels under `torch.compile`: an operator that PyTorch can trace, and its rule."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -66,9 +65,9 @@ def present_trace(number: int) -> list[str]:
 
 @rule("opentrn::kernel", lambda _inputs, number: _calls[number].obstacle is None)
 def _splice(call: Call, inputs: list[Value], number: int) -> list[Value]:
-    text = json.dumps(_calls[number].for_target(call.target).text(), ensure_ascii=False)
+    text = _calls[number].for_target(call.target).text()
     parts = [(ELEMENTS[result.dtype], tuple(result.shape)) for result in call.result]
-    return call.graph.emit_tuple("custom-call", parts, *inputs, custom_call_target=f'"{TARGET}"', backend_config=text)
+    return call.graph.emit_tuple("custom-call", parts, *inputs, custom_call_target=TARGET, backend_config=text)
 
 
 @torch.compiler.allow_in_graph

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .hlo import Combine, Number, Shape, Value, braced, concatenate
+from .hlo import Combine, Number, Shape, Value, concatenate
 from .rules import Call, at_least_1d, axes, axis, rule
 
 
@@ -108,11 +108,11 @@ def _gather(x: Value, dimensions: Sequence[int], indices: Sequence[Value]) -> Va
         [*shape, *(x.shape[n] for n in rest)],
         x,
         points,
-        offset_dims=braced(range(len(shape), len(shape) + len(rest))),
-        collapsed_slice_dims=braced(dimensions),
-        start_index_map=braced(dimensions),
+        offset_dims=range(len(shape), len(shape) + len(rest)),
+        collapsed_slice_dims=dimensions,
+        start_index_map=dimensions,
         index_vector_dim=len(shape),
-        slice_sizes=braced([size if n in rest else 1 for n, size in enumerate(x.shape)]),
+        slice_sizes=[size if n in rest else 1 for n, size in enumerate(x.shape)],
     )
 
 
@@ -127,9 +127,9 @@ def _scatter(x: Value, dimensions: Sequence[int], indices: Sequence[Value], new:
         x,
         points,
         new.to(x.element),
-        update_window_dims=braced(range(len(shape), len(shape) + len(rest))),
-        inserted_window_dims=braced(dimensions),
-        scatter_dims_to_operand_dims=braced(dimensions),
+        update_window_dims=range(len(shape), len(shape) + len(rest)),
+        inserted_window_dims=dimensions,
+        scatter_dims_to_operand_dims=dimensions,
         index_vector_dim=len(shape),
         to_apply=x.graph.computation(combine, x.element, x.element),
     )

@@ -9,5 +9,5 @@ from .rules import ELEMENTS, Call, rule
 @rule("opentrn::gpsimd_operator")
 def _call(call: Call, inputs: list[Value], config: str, *_shapes: object) -> list[Value]:
     parts = [(ELEMENTS[result.dtype], tuple(result.shape)) for result in call.result]
-    names = {"custom_call_target": f'"{TARGET}"', "backend_config": f'"{config}"'}
+    names = {"custom_call_target": TARGET, "backend_config": config}
     return call.graph.emit_tuple("custom-call", parts, *inputs, **names)

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from .elementwise import scaled
-from .hlo import Number, Shape, Value, braced, concatenate, extreme, is_float, window
+from .hlo import Number, Shape, Value, concatenate, extreme, is_float
 from .rules import Call, rule
 
 
@@ -16,7 +16,7 @@ def _sum_type(x: Value) -> str:
 
 @rule("mm bmm")
 def _product(_call: Call, x: Value, y: Value) -> Value:
-    batch = braced(range(x.rank - 2))
+    batch = range(x.rank - 2)
     return x.graph.emit(
         "dot",
         _sum_type(x),
@@ -25,8 +25,8 @@ def _product(_call: Call, x: Value, y: Value) -> Value:
         y,
         lhs_batch_dims=batch,
         rhs_batch_dims=batch,
-        lhs_contracting_dims=braced([x.rank - 1]),
-        rhs_contracting_dims=braced([x.rank - 2]),
+        lhs_contracting_dims=[x.rank - 1],
+        rhs_contracting_dims=[x.rank - 2],
     )
 
 
@@ -56,7 +56,7 @@ class _Convolution:
 
     def _emit(self, x: Value, kernel: Value, shape: Shape, labels: str, groups: str, **fields: Any) -> Value:
         attributes = {"dim_labels": labels.replace("*", "012"[: x.rank - 2]), groups: self.groups}
-        span = window(size=kernel.shape[2:], **fields)
+        span = dict(size=kernel.shape[2:], **fields)
         return x.graph.emit("convolution", _sum_type(x), shape, x, kernel, window=span, **attributes)
 
     def _slack(self, inputs: Shape, taps: Shape, outputs: Shape) -> list[int]:
@@ -121,7 +121,7 @@ class _Pool:
 
     def reduce(self, x: Value, op: str) -> Value:
         start, apply = x.reducer(op)
-        span = window(size=self.taps, stride=self.strides, pad=self.pad, rhs_dilate=self.dilation)
+        span = dict(size=self.taps, stride=self.strides, pad=self.pad, rhs_dilate=self.dilation)
         return x.graph.emit("reduce-window", x.element, self.outputs, x, start, window=span, to_apply=apply)
 
     def spread(self, y: Value) -> Value:
@@ -129,7 +129,7 @@ class _Pool:
         rows = zip(self.taps, self.strides, self.pad, strict=True)
         y = y.pad([(k - 1 - low, k - 1 - high, step - 1) for k, step, (low, high) in rows])
         (start, apply) = y.reducer("add")
-        span = window(size=self.taps)
+        span = dict(size=self.taps)
         return y.graph.emit("reduce-window", y.element, self.inputs, y, start, window=span, to_apply=apply)
 
     def divisor(self, y: Value, counts_padding: bool) -> Value:

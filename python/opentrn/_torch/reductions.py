@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import inf, prod
 from typing import Any
 
-from .hlo import Value, braced, is_float, window
+from .hlo import Value, is_float
 from .rules import Call, at_least_1d, axes, axis, rule
 
 Dimensions = Sequence[int] | int | None
@@ -51,7 +51,7 @@ def _position(x: Value, dimension: int | None, largest: bool) -> Value:
     shape = x.shape[:dimension] + x.shape[dimension + 1 :]
     target = "Max" if largest else "Min"
     return x.graph.emit(
-        "custom-call", "s32", shape, x, custom_call_target=f'"AwsNeuronArg{target}"', backend_config=f'"{dimension}"'
+        "custom-call", "s32", shape, x, custom_call_target=f"AwsNeuronArg{target}", backend_config=str(dimension)
     )
 
 
@@ -65,7 +65,7 @@ def _running(call: Call, x: Value, dimension: int, op: str) -> Value:
     x = at_least_1d(x.to(call.element).widened())
     sizes = [size if n == axis(x, dimension) else 1 for n, size in enumerate(x.shape)]
     (start, apply) = x.reducer(op)
-    span = window(size=sizes, pad=[(size - 1, 0) for size in sizes])
+    span = dict(size=sizes, pad=[(size - 1, 0) for size in sizes])
     return x.graph.emit("reduce-window", x.element, x.shape, x, start, window=span, to_apply=apply)
 
 
@@ -129,8 +129,8 @@ def _sort(_call: Call, x: Value, dimension: int, descending: bool) -> list[Value
         [(x.element, x.shape), ("s32", x.shape)],
         x,
         x.graph.iota(x.shape, dimension),
-        dimensions=braced([dimension]),
-        is_stable="true",
+        dimensions=[dimension],
+        is_stable=True,
         to_apply=x.graph.computation(is_before, x.element, x.element, "s32", "s32"),
     )
 
@@ -144,6 +144,4 @@ def _top(_call: Call, x: Value, count: int, dimension: int, largest: bool, _sort
     order = sorted(range(x.rank), key=lambda n: n == axis(x, dimension))
     x = x.transpose(order)
     parts = [(element, x.resized(x.rank - 1, count)) for element in (x.element, "s32")]
-    return [
-        part.scattered_to(order) for part in x.graph.emit_tuple("topk", parts, x, k=count, largest=str(largest).lower())
-    ]
+    return [part.scattered_to(order) for part in x.graph.emit_tuple("topk", parts, x, k=count, largest=largest)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._compile import CompiledModel, compile
 from .._errors import InputError
+from .._native import Graph
 
 TARGET = "OpentrnOperator"
 # A shape, and NumPy's name for a type.
@@ -29,15 +30,11 @@ def type_name(dtype: Any) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _compiled(config: str, inputs: tuple[Described, ...], outputs: tuple[Described, ...]) -> CompiledModel:
-    def shape(described: Described) -> str:
-        return f"{_HLO_TYPES[described[1]]}[{','.join(str(int(size)) for size in described[0])}]"
-
-    lines = [f"x{n} = {shape(each)} parameter({n})" for n, each in enumerate(inputs)]
-    call = f"custom-call({', '.join(f'x{n}' for n in range(len(inputs)))})"
-    lines.append(
-        f'ROOT y = ({", ".join(map(shape, outputs))}) {call}, custom_call_target="{TARGET}", backend_config="{config}"'
-    )
-    return compile("\n".join(["HloModule operator", "ENTRY main {", *lines, "}"]))
+    graph = Graph()
+    operands = [graph.parameter(_HLO_TYPES[name], shape) for shape, name in inputs]
+    parts = [(_HLO_TYPES[name], shape) for shape, name in outputs]
+    results = graph.emit_tuple("custom-call", parts, *operands, custom_call_target=TARGET, backend_config=config)
+    return compile(graph.text("operator", results))
 
 
 def call(config: str, inputs: Sequence[Any], outputs: Sequence[Described]) -> list[Any]:

@@ -1,10 +1,11 @@
 //! From a file's bytes to a verified module.
 
+pub(crate) mod attributes;
 mod composite;
 mod groups;
 pub(crate) mod messages;
 mod module;
-mod op;
+pub(crate) mod op;
 mod textproto;
 pub(crate) mod value;
 

@@ -24,7 +24,7 @@ enum State {
     Built(ComputationId),
 }
 
-struct Builder<'a> {
+struct Reader<'a> {
     module: Module,
     computations: FxHashMap<u64, State>,
     frames: StackFrameIndex,
@@ -70,7 +70,7 @@ pub fn build(mut proto: ModuleProto, notes: &[TextNote]) -> Result<Module> {
         .take()
         .unwrap_or_else(|| signature(entry));
 
-    let mut builder = Builder {
+    let mut reader = Reader {
         module: Module {
             name: proto.name,
             grid: grid(proto.replicas, proto.partitions)?,
@@ -85,7 +85,7 @@ pub fn build(mut proto: ModuleProto, notes: &[TextNote]) -> Result<Module> {
     };
     for computation in proto.computations {
         let id = computation.id;
-        if builder
+        if reader
             .computations
             .insert(id, State::Waiting(computation))
             .is_some()
@@ -95,7 +95,7 @@ pub fn build(mut proto: ModuleProto, notes: &[TextNote]) -> Result<Module> {
             )));
         }
     }
-    let entry = builder.computation(entry_id, 0)?;
+    let entry = reader.computation(entry_id, 0)?;
     let part = |number: u64, path| ParameterPart {
         number: number as usize,
         path: sizes(path),
@@ -116,7 +116,7 @@ pub fn build(mut proto: ModuleProto, notes: &[TextNote]) -> Result<Module> {
         .entries
         .into_iter()
         .map(|donor| part(donor.parameter, donor.path));
-    let main = &builder.module[entry];
+    let main = &reader.module[entry];
     Ok(Module {
         entry,
         input_layouts: layouts(
@@ -127,7 +127,7 @@ pub fn build(mut proto: ModuleProto, notes: &[TextNote]) -> Result<Module> {
         aliases: aliases.collect(),
         buffer_donors: donors.collect(),
         frontend_attributes: attributes(proto.frontend_attributes),
-        ..builder.module
+        ..reader.module
     })
 }
 
@@ -190,7 +190,7 @@ fn attributes(proto: Option<Attributes>) -> Vec<(String, String)> {
     pairs
 }
 
-impl Builder<'_> {
+impl Reader<'_> {
     fn computation(&mut self, id: u64, depth: usize) -> Result<ComputationId> {
         let state = self
             .computations

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use self::scanner::{BRACES, PARENTHESES, Scanner};
 use crate::read::TextNote;
+use crate::read::attributes::{FIRST_CALLEES, SECOND_CALLEES, required};
 use crate::read::messages::*;
 use crate::{Error, Result};
 
@@ -197,7 +198,7 @@ impl<'a> Parser<'a> {
             line,
             unknown_attribute: None,
         };
-        let required = attributes::required(&p.opcode);
+        let required = required(&p.opcode);
         let mut seen = 0u32;
         while s.eat(",") {
             let key = s.name()?;
@@ -207,10 +208,8 @@ impl<'a> Parser<'a> {
                 .position(|name| *name == key)
                 .map_or(0, |position| 1 << position);
             match key {
-                "to_apply" | "calls" | "body" | "select" | "true_computation" => {
-                    p.called_ids.insert(0, self.callee(s)?)
-                }
-                "condition" | "scatter" | "false_computation" => p.called_ids.push(self.callee(s)?),
+                _ if FIRST_CALLEES.contains(&key) => p.called_ids.insert(0, self.callee(s)?),
+                _ if SECOND_CALLEES.contains(&key) => p.called_ids.push(self.callee(s)?),
                 "branch_computations" | "called_computations" => {
                     p.called_ids = s.list(BRACES, |s| self.callee(s))?
                 }

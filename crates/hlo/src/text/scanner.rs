@@ -157,10 +157,6 @@ impl<'a> Scanner<'a> {
         self.read("a number in range", |word| word.parse().ok())
     }
 
-    pub fn boolean(&mut self) -> Result<bool> {
-        self.read("`true` or `false`", |word| word.parse().ok())
-    }
-
     /// Items between brackets, with commas between them.
     pub fn list<T>(
         &mut self,

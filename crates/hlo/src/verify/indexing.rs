@@ -54,33 +54,22 @@ pub fn rearranged(op: &Op, x: &ArrayShape, declared: &Shape) -> Result<ArrayShap
         }
         Op::Transpose { permutation } => {
             one_each(permutation.len())?;
-            distinct(&[permutation], x.rank()).map(|()| pick(&x.dims, permutation))?
+            distinct(&[permutation], x.rank())?;
+            return Ok(infer::transposed(x, permutation));
         }
         Op::Reverse { dimensions } => distinct(&[dimensions], x.rank()).map(|()| x.dims.clone())?,
         Op::Slice(slices) => {
             one_each(slices.len())?;
-            let sliced = |(
-                &SliceDim {
-                    start,
-                    limit,
-                    stride,
-                },
-                &size,
-            )| {
-                step(stride, "a stride")?;
+            for (slice, &size) in slices.iter().zip(&x.dims) {
+                step(slice.stride, "a stride")?;
                 require!(
-                    start <= limit && limit <= size,
+                    slice.start <= slice.limit && slice.limit <= size,
                     "[{}:{}] does not lie in a dimension of size {size}",
-                    start as i64,
-                    limit as i64
+                    slice.start as i64,
+                    slice.limit as i64
                 );
-                Ok((limit - start).div_ceil(stride))
-            };
-            slices
-                .iter()
-                .zip(&x.dims)
-                .map(sliced)
-                .collect::<Result<_>>()?
+            }
+            return Ok(infer::sliced(x, slices));
         }
         _ => {
             let y = array(declared)?;
@@ -109,37 +98,31 @@ pub fn pad(operands: &Operands, padding: &[PadDim]) -> Result<ArrayShape> {
         padding.len(),
         x.rank()
     );
-    let padded = |(pad, &size): (&PadDim, &usize)| {
+    for (pad, &size) in padding.iter().zip(&x.dims) {
         step(pad.interior.wrapping_add(1), "interior padding plus 1")?;
         let size = padded_size(size, pad.low, pad.high, pad.interior + 1)?;
-        usize::try_from(size)
-            .map_err(|_| Error::malformed("the padding removes more than there is"))
-    };
-    Ok(ArrayShape::new(
-        x.element,
-        padding
-            .iter()
-            .zip(&x.dims)
-            .map(padded)
-            .collect::<Result<Vec<_>>>()?,
-    ))
+        require!(size >= 0, "the padding removes more than there is");
+    }
+    Ok(infer::padded(x, padding))
 }
 
 pub fn concatenate(operands: &Operands, dimension: usize) -> Result<ArrayShape> {
     let arrays = operands.all_arrays()?;
-    let mut joined = arrays[0].clone();
-    distinct(&[&[dimension]], joined.rank())?;
+    let first = arrays[0];
+    distinct(&[&[dimension]], first.rank())?;
     for part in &arrays[1..] {
-        let fits = part.rank() == joined.rank()
-            && (0..part.rank()).all(|dim| dim == dimension || part.dims[dim] == joined.dims[dim]);
+        let fits = part.rank() == first.rank()
+            && (0..part.rank()).all(|dim| dim == dimension || part.dims[dim] == first.dims[dim]);
         require!(
-            fits && part.element == joined.element,
-            "{} and {part} may differ only in dimension {dimension}",
-            arrays[0]
+            fits && part.element == first.element,
+            "{first} and {part} may differ only in dimension {dimension}"
         );
-        joined.dims[dimension] = joined.dims[dimension].saturating_add(part.dims[dimension]);
     }
-    Ok(joined)
+    Ok(infer::concatenated(
+        first,
+        arrays[1..].iter().copied(),
+        dimension,
+    ))
 }
 
 /// A `dynamic-slice` of the given shape, or else a `dynamic-update-slice`.

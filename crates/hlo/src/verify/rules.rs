@@ -147,22 +147,17 @@ pub fn result_shape(
         Op::BitcastConvert => {
             let [x] = operands.arrays()?;
             let to = given()?.element;
-            let mut y = x.with_element(to);
             let from = x.element;
             require!(
                 from == to || (from != ElementType::Pred && to != ElementType::Pred),
                 "pred has no bit pattern to cast"
             );
-            if from.bytes() > to.bytes() {
-                y.dims.push(from.bytes() / to.bytes());
-            } else if from.bytes() < to.bytes() {
-                let parts = to.bytes() / from.bytes();
-                require!(
-                    y.dims.pop() == Some(parts),
-                    "the operand's last dimension must be {parts}"
-                );
-            }
-            y.into()
+            let parts = (to.bits() / from.bits()) as usize;
+            require!(
+                parts <= 1 || x.dims.last() == Some(&parts),
+                "the operand's last dimension must be {parts}"
+            );
+            infer::bitcast(x, to).into()
         }
         Op::Copy | Op::OptimizationBarrier => operands.exactly::<1>()?[0].clone(),
         Op::AddDependency => operands.exactly::<2>()?[0].clone(),
@@ -414,13 +409,7 @@ fn elementwise(op: &Op, operands: &Operands) -> Result<ArrayShape> {
         _ => true,
     };
     require!(allowed, "{} does not take {}", op.name(), x.element);
-    Ok(
-        if matches!(op, Op::Compare { .. } | Op::Unary(U::IsFinite)) {
-            x.with_element(ElementType::Pred)
-        } else {
-            x.clone()
-        },
-    )
+    Ok(infer::elementwise(op, x))
 }
 
 fn batch_norm(op: &Op, norm: BatchNorm, operands: &Operands) -> Result<Shape> {

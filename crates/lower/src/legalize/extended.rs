@@ -6,6 +6,7 @@
 
 use std::f64::consts::{LN_2, SQRT_2};
 
+use opentrn_hlo::ArrayValue;
 use opentrn_hlo::ElementType::*;
 
 use super::functions::polynomial;

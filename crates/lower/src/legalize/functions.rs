@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, PI, SQRT_2, TAU};
 
 use opentrn_hlo::ElementType::*;
-use opentrn_hlo::{BinaryOp, Op, UnaryOp};
+use opentrn_hlo::{ArrayValue, BinaryOp, Op, UnaryOp};
 
 use super::value::V;
 use super::wide::multiply_high;

@@ -141,6 +141,17 @@ pub struct Graph<'a> {
     known: RefCell<FxHashMap<Operation, InstructionId>>,
 }
 
+impl<'a> Emit for &'a Graph<'a> {
+    type Value = V<'a>;
+
+    /// The value of any operation on arrays.
+    fn emit(self, op: Op, shape: ArrayShape, operands: &[V<'a>]) -> V<'a> {
+        self.find_or_make(op, shape, operands, |op, shape| {
+            expand::expand(self, op, shape, operands)
+        })
+    }
+}
+
 impl<'a> Graph<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
         Self {
@@ -188,13 +199,6 @@ impl<'a> Graph<'a> {
         }
     }
 
-    /// The value of any operation on arrays.
-    pub fn emit(&'a self, op: Op, shape: ArrayShape, operands: &[V<'a>]) -> V<'a> {
-        self.find_or_make(op, shape, operands, |op, shape| {
-            expand::expand(self, op, shape, operands)
-        })
-    }
-
     /// The value of an operation that the caller knows to be core for these operands.
     pub fn emit_core(&'a self, op: Op, shape: ArrayShape, operands: &[V<'a>]) -> V<'a> {
         self.find_or_make(op, shape, operands, |_, _| None)
@@ -220,42 +224,6 @@ impl<'a> Graph<'a> {
         value.learn(facts);
         self.known.borrow_mut().insert(key, value.id());
         value
-    }
-
-    pub fn constant(&'a self, literal: Literal) -> V<'a> {
-        let shape = literal.shape().clone();
-        self.emit(Op::Constant(literal), shape, &[])
-    }
-
-    /// An array whose elements all have these bits.
-    pub fn splat(&'a self, shape: &ArrayShape, bits: u64) -> V<'a> {
-        self.constant(Literal::from_bits(
-            ArrayShape::scalar(shape.element),
-            [bits],
-        ))
-        .broadcast(&shape.dims, &[])
-    }
-
-    pub fn iota(&'a self, element: ElementType, dims: &[usize], dimension: usize) -> V<'a> {
-        self.emit(Op::Iota { dimension }, ArrayShape::new(element, dims), &[])
-    }
-
-    pub fn concatenate(&'a self, parts: &[V<'a>], dimension: usize) -> V<'a> {
-        let mut shape = parts[0].shape().clone();
-        shape.dims[dimension] = parts.iter().map(|part| part.dims()[dimension]).sum();
-        self.emit(Op::Concatenate { dimension }, shape, parts)
-    }
-
-    /// Joins arrays along a new last dimension.
-    pub fn stack(&'a self, parts: &[V<'a>]) -> V<'a> {
-        let dims = [parts[0].dims(), &[1]].concat();
-        self.concatenate(
-            &parts
-                .iter()
-                .map(|part| part.reshape(&dims))
-                .collect::<Vec<_>>(),
-            dims.len() - 1,
-        )
     }
 
     /// An array of a type that the core lacks.

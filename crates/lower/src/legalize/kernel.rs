@@ -1,7 +1,7 @@
 //! Calls of a kernel that is written in the kernel IR, as NKI's front end makes them.
 
 use opentrn_backend::ir::{Kernel, Op as KernelOp};
-use opentrn_hlo::{ArrayShape, CustomCall, Error, Op, Result, Shape};
+use opentrn_hlo::{ArrayShape, ArrayValue, CustomCall, Error, Op, Result, Shape};
 
 use super::graph::Graph;
 use super::stored;

@@ -34,7 +34,7 @@ mod walk;
 mod wide;
 mod window;
 
-use opentrn_hlo::{ArrayShape, ElementType, Error, Module, Op, Result};
+use opentrn_hlo::{ArrayShape, ArrayValue, ElementType, Error, Module, Op, Result};
 
 use self::graph::{Context, Graph};
 pub(crate) use self::operator::TARGET as OPERATOR_TARGET;
