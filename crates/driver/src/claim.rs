@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::record::{self, CORE_BYTES, HEADER_BYTES, Record, trouble};
 use crate::system::Words;
-use crate::{Counter, Error, Machine, Owner, Wanted};
+use crate::{Counter, Error, Machine, Owner, StateFolder, Wanted};
 
 /// Its methods number the cores from 0, as the process sees them.
 pub struct Claim {
@@ -25,10 +25,18 @@ pub struct Claim {
 
 impl Claim {
     /// A process may hold one claim at a time.
-    pub fn new(machine: Machine, wanted: &Wanted) -> Result<Arc<Claim>, Error> {
-        let turn = machine.name.as_deref().map(wait_for_turn).transpose()?;
+    pub fn new(
+        folder: &StateFolder,
+        machine: Machine,
+        wanted: &Wanted,
+    ) -> Result<Arc<Claim>, Error> {
+        let turn = machine
+            .name
+            .as_deref()
+            .map(|name| wait_for_turn(folder, name))
+            .transpose()?;
         // A machine of one's own needs no folder, and reads it only to clear it.
-        let others = record::processes().or_else(|error| {
+        let others = record::processes(folder).or_else(|error| {
             if turn.is_some() {
                 Err(error)
             } else {
@@ -41,7 +49,7 @@ impl Claim {
             .collect();
         let cores = choose(&machine, wanted, &neighbours)?;
         let (record, words, unlisted) =
-            match Record::publish(&Owner::this_process(&machine, cores.clone())) {
+            match Record::publish(folder, &Owner::this_process(&machine, cores.clone())) {
                 Ok((record, words)) => (Some(record), words, None),
                 Err(error) if turn.is_some() => return Err(error),
                 Err(error) => {
@@ -157,8 +165,8 @@ impl Drop for Charge {
 /// The right to choose among one machine's cores.
 struct Turn(File);
 
-fn wait_for_turn(machine: &str) -> Result<Turn, Error> {
-    let path = record::folder()?.join(format!("{machine}.lock"));
+fn wait_for_turn(folder: &StateFolder, machine: &str) -> Result<Turn, Error> {
+    let path = folder.open()?.join(format!("{machine}.lock"));
     let file = File::options()
         .append(true)
         .create(true)

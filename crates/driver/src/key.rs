@@ -6,12 +6,12 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use crate::record::{folder, trouble};
-use crate::{Error, system};
+use crate::record::trouble;
+use crate::{Error, StateFolder, system};
 
 /// The first process that asks makes it.
-pub fn user_key() -> Result<[u8; 32], Error> {
-    let folder = folder()?;
+pub fn user_key(folder: &StateFolder) -> Result<[u8; 32], Error> {
+    let folder = folder.open()?;
     let path = folder.join(format!("job-key-{}", system::user()));
     let key = match read(&path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => {

@@ -17,12 +17,12 @@ pub use claim::{Charge, Claim};
 pub use counters::{Counter, Counters, now_ns};
 pub use instance::Instance;
 pub use key::user_key;
-pub use machine::{Machine, Wanted, listed_cores, setting};
-pub use record::{Owner, Process, processes};
+pub use machine::{Machine, Wanted};
+pub use record::{Owner, Process, StateFolder, processes};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// An environment variable has a value that cannot be used.
+    /// What was asked for does not suit the machine.
     #[error("{0}")]
     Setting(String),
     /// Cores or memory are taken.

@@ -64,39 +64,49 @@ pub(crate) fn trouble(path: &Path) -> impl Fn(io::Error) -> Error {
     }
 }
 
-pub(crate) fn folder() -> Result<PathBuf, Error> {
-    if let Some(path) = std::env::var_os("OPENTRN_STATE_DIR").filter(|path| !path.is_empty()) {
-        let path = std::path::absolute(&path).map_err(trouble(path.as_ref()))?;
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&path)
+/// The folder that one user's processes share.
+#[derive(Clone, Debug)]
+pub struct StateFolder {
+    /// In place of the user's own under `/dev/shm` or `/tmp`.
+    pub chosen: Option<PathBuf>,
+}
+
+impl StateFolder {
+    /// Makes the folder if there is none.
+    pub(crate) fn open(&self) -> Result<PathBuf, Error> {
+        if let Some(path) = &self.chosen {
+            let path = std::path::absolute(path).map_err(trouble(path))?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&path)
+                .map_err(trouble(&path))?;
+            return Ok(path);
+        }
+        let parent = if Path::new("/dev/shm").is_dir() {
+            "/dev/shm"
+        } else {
+            "/tmp"
+        };
+        let path = PathBuf::from(format!("{parent}/opentrn-{}", system::user()));
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
+        let found = made
+            .and_then(|()| fs::symlink_metadata(&path))
             .map_err(trouble(&path))?;
-        return Ok(path);
+        // Anybody could have made it first.
+        if !found.is_dir() || found.uid() != system::user() || found.mode() & 0o022 != 0 {
+            return Err(trouble(&path)(io::Error::other(
+                "this is not a folder that only you can write",
+            )));
+        }
+        Ok(path)
     }
-    let parent = if Path::new("/dev/shm").is_dir() {
-        "/dev/shm"
-    } else {
-        "/tmp"
-    };
-    let path = PathBuf::from(format!("{parent}/opentrn-{}", system::user()));
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-    let found = made
-        .and_then(|()| fs::symlink_metadata(&path))
-        .map_err(trouble(&path))?;
-    // Anybody could have made it first.
-    if !found.is_dir() || found.uid() != system::user() || found.mode() & 0o022 != 0 {
-        return Err(trouble(&path)(io::Error::other(
-            "this is not a folder that only you can write",
-        )));
-    }
-    Ok(path)
 }
 
 /// This user's other processes that have cores, by machine and core. Clears away the records of
 /// dead ones.
-pub fn processes() -> Result<Vec<Process>, Error> {
-    let folder = folder()?;
+pub fn processes(folder: &StateFolder) -> Result<Vec<Process>, Error> {
+    let folder = folder.open()?;
     let entries = fs::read_dir(&folder).map_err(trouble(&folder))?;
     let files = entries
         .flatten()
@@ -143,8 +153,10 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub fn publish(owner: &Owner) -> Result<(Record, Words), Error> {
-        let path = folder()?.join(format!("{}-{}.{ENDING}", owner.pid, crate::now_ns()));
+    pub fn publish(folder: &StateFolder, owner: &Owner) -> Result<(Record, Words), Error> {
+        let path = folder
+            .open()?
+            .join(format!("{}-{}.{ENDING}", owner.pid, crate::now_ns()));
         let file = File::options()
             .read(true)
             .write(true)

@@ -14,8 +14,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use opentrn_collectives::transport::handshake::{Caller, Door, Secret, call};
-use opentrn_driver::setting;
 use opentrn_runtime::settings::Settings;
+use opentrn_runtime::settings::values::setting;
 
 use crate::handles::Object;
 use crate::lock;

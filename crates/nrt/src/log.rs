@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use opentrn_driver::setting;
+use opentrn_runtime::settings::values::setting;
 
 #[derive(Clone, Copy)]
 pub enum Level {

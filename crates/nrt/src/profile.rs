@@ -5,10 +5,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use opentrn_driver::setting;
 use opentrn_runtime::Options;
 use opentrn_runtime::profile::{Data, Needs, Report};
 use opentrn_runtime::settings::values;
+use opentrn_runtime::settings::values::setting;
 
 use crate::lock;
 use crate::log::log;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use opentrn_driver::setting;
 use opentrn_runtime::settings::values;
+use opentrn_runtime::settings::values::setting;
 
 use crate::event::Event;
 use crate::export::guarded;

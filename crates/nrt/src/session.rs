@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Once, OnceLock, TryLockError, Weak};
 use std::thread::{self, Thread};
 
 use opentrn_driver::{Claim, Machine};
-use opentrn_runtime::settings::Settings;
+use opentrn_runtime::settings::{self, Settings};
 
 use crate::log::{self, log};
 use crate::model::Scratchpad;
@@ -88,8 +88,8 @@ pub fn machine() -> Result<(Machine, usize)> {
     if let Ok(session) = current() {
         return Ok((session.claim.machine.clone(), session.cores.len()));
     }
-    let machine = Machine::from_environment()?;
-    let visible = machine.wanted()?.count();
+    let machine = settings::machine()?;
+    let visible = settings::wanted_cores(&machine)?.count();
     Ok((machine, visible))
 }
 
@@ -101,11 +101,11 @@ pub fn open() -> Result {
     }
     log::read_level();
     let settings = Settings::from_environment().map_err(of_setting)?;
-    let machine = Machine::from_environment()?;
-    let wanted = machine.wanted()?;
+    let machine = settings::machine()?;
+    let wanted = settings::wanted_cores(&machine)?;
     let inspection = profile::Inspection::from_environment()?;
     let queues = Queues::from_environment()?;
-    let claim = Claim::new(machine, &wanted)?;
+    let claim = Claim::new(&settings::state_folder(), machine, &wanted)?;
     if let Some(why) = &claim.unlisted {
         log!(
             Warning,

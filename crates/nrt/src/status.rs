@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use opentrn_runtime::Fault;
+use opentrn_runtime::settings::values::BadSetting;
 use opentrn_sim::ErrorKind;
 
 macro_rules! statuses {
@@ -116,6 +117,12 @@ pub fn of_load(error: opentrn_runtime::Error) -> Failure {
         error.into()
     } else {
         Status::Invalid.because(error)
+    }
+}
+
+impl From<BadSetting> for Failure {
+    fn from(BadSetting(message): BadSetting) -> Failure {
+        Status::Invalid.because(message)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The one table of element types: each one's name, width and kind, from which its limits follow.
 //!
 //! Every other list of types is a set of codes with a mapping onto this one, and has no facts of
-//! its own: [`Element`] for the kernels, and those of the instruction set, HLO and the file formats.
+//! its own: [`Element`] for the kernels, and those of the instruction set, HLO and the file
+//! formats.
 
 use std::fmt;
 

@@ -45,7 +45,8 @@ impl FloatFormat {
         }
     }
 
-    /// The bits of infinity, or of the largest value where there is none. Greater magnitudes are NaN.
+    /// The bits of infinity, or of the largest value where there is none. Greater magnitudes are
+    /// NaN.
     pub const fn top_bits(self) -> u64 {
         self.largest_bits() + matches!(self.specials, Specials::Ieee) as u64
     }

@@ -226,6 +226,7 @@ impl Model {
         let is_interrupted = || signals.poll();
         let mut options = Options::default();
         options.threads = settings::current(py)?.threads;
+        options.check_by_setting = Some(false);
         options.give_up = Some(&is_interrupted);
         let findings = detached(py, || self.0.screen(&options));
         signals.raised.into_inner().map_or(

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use opentrn_runtime::{Error, Fault};
+use opentrn_runtime::{Error, Fault, settings};
 use opentrn_xtensa::{Library, Refusal, toolchain};
 use pyo3::prelude::*;
 
@@ -28,8 +28,9 @@ pub fn build_operators(
     flags: Vec<OsString>,
     cores: u32,
 ) -> PyResult<(Vec<u8>, String)> {
+    let compiler = settings::chosen_xtensa_compiler();
     detached(py, || {
-        toolchain::build(&sources, &flags, cores)
+        toolchain::build(compiler.as_deref(), &sources, &flags, cores)
             .map(|built| (built.elf, built.messages))
             .map_err(refused)
     })

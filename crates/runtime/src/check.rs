@@ -3,18 +3,13 @@
 use std::fmt;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{LazyLock, OnceLock, mpsc};
+use std::sync::{OnceLock, mpsc};
 
 use opentrn_neff::Neff;
 use opentrn_sanitize::{self as sanitize, Checked, Refusal, Scope, Subject};
 use opentrn_sim::{Program, Summary};
 
-use crate::settings::values;
 use crate::{Error, Fault, JobOptions, Model, Options, Rank, Tensors};
-
-/// `$OPENTRN_CHECK=1` also reaches executions whose options were not made from the environment.
-static ALWAYS: LazyLock<Result<Option<bool>, Error>> =
-    LazyLock::new(|| values::switch("OPENTRN_CHECK"));
 
 /// How a model that is an NKI kernel, or holds one, is checked when nobody asks.
 pub(crate) struct Guard {
@@ -174,11 +169,10 @@ impl Model {
         findings: &mut Option<Findings>,
     ) -> Result<Summary, Error> {
         let is_kernel = self.guard.is_kernel.load(Relaxed);
-        let is_always_checked = options.check_by_setting || ALWAYS.clone()? == Some(true);
-        let scope = match is_always_checked {
+        let scope = match options.check_by_setting {
             _ if options.check => Some(Scope::All),
             _ if options.unchecked => None,
-            true => Some(Scope::All),
+            Some(true) => Some(Scope::All),
             _ if is_kernel || self.guard.in_graph => {
                 *findings = self.guard.verdict.get().cloned();
                 findings.is_none().then_some(Scope::Hazards)

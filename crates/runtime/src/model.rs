@@ -229,6 +229,7 @@ impl Model {
         outputs: &mut [&mut [u8]],
         options: &Options,
     ) -> Result<Execution, Error> {
+        let options = &options.completed()?;
         let mut findings = None;
         let execution =
             self.execute_with(inputs, outputs, options, |inputs, outputs, settings| {
@@ -265,7 +266,7 @@ impl Model {
             outputs.iter().map(|data| data.len()),
             |_| false,
         )?;
-        let mut selection = options.select();
+        let mut selection = options.completed()?.select();
         selection
             .fallbacks
             .extend(self.program.substitutions().iter().map(|name| Fallback {

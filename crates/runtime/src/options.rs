@@ -17,7 +17,7 @@ const MAX_THREADS: usize = 1024;
 pub struct Options<'a> {
     /// The best level of this CPU by default.
     pub simd: Option<Simd>,
-    /// One for each CPU by default.
+    /// By default `$OPENTRN_THREADS`, or else one for each CPU.
     pub threads: Option<NonZeroUsize>,
     /// Interleaves the engines in a random legal order, which can expose a missing wait.
     pub schedule_seed: Option<u64>,
@@ -40,9 +40,10 @@ pub struct Options<'a> {
     /// Leaves the sanitizer off where it runs by default, which is for NKI kernels.
     /// `$OPENTRN_CHECK=0` does the same.
     pub unchecked: bool,
-    /// `$OPENTRN_CHECK` was 1 when these options were made. For opentrn's own crates.
+    /// Whether `$OPENTRN_CHECK` was 1, if these options were made from the environment. For
+    /// opentrn's own crates.
     #[doc(hidden)]
-    pub check_by_setting: bool,
+    pub check_by_setting: Option<bool>,
     /// Fails an execution that leaves a NaN in an output.
     pub fail_on_nan: bool,
     /// The physical cores in a logical one, if the user has said. No stability promise.

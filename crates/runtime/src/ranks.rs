@@ -10,7 +10,9 @@ use opentrn_collectives::transport::{mpi, tcp, threads};
 use opentrn_collectives::{Communicator, ErrorKind};
 use serde_json::{Value, json};
 
-use crate::{Algorithm, Error, Execution, Fallback, Fault, JobOptions, Model, Options, Tensors};
+use crate::{
+    Algorithm, Error, Execution, Fallback, Fault, JobOptions, Model, Options, Tensors, settings,
+};
 
 /// Each has a thread, and memory of its own.
 const MAX_THREAD_RANKS: usize = 4096;
@@ -63,7 +65,10 @@ impl Rank {
     /// MPI cannot take back a transfer, so if a peer fails in the middle of one, this process exits
     /// with status 1.
     pub fn mpi(job: &JobOptions) -> Result<Rank, Error> {
-        Ok(Rank(Communicator::new(mpi::join(job.timeout)?, *job)))
+        Ok(Rank(Communicator::new(
+            mpi::join(&settings::mpi_launcher()?, job.timeout)?,
+            *job,
+        )))
     }
 
     /// Meets the other ranks at `host:port`, where rank 0 listens. Only ranks with the same `token`
@@ -230,7 +235,7 @@ impl Rank {
 /// The token, or without one the key of this user on this host. For opentrn's own crates.
 pub fn job_secret(token: &str) -> Result<Secret, Error> {
     Ok(if token.is_empty() {
-        Secret::UserKey(opentrn_driver::user_key()?)
+        Secret::UserKey(opentrn_driver::user_key(&settings::state_folder())?)
     } else {
         Secret::Token(token.into())
     })

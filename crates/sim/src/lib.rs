@@ -4,27 +4,32 @@
 //! [`Program::load`] decodes a NEFF once into bounds-checked operations (`decode`, `operation`).
 //! [`Program::run`] steps through each engine's stream in order, one whole instruction at a time,
 //! and blocks on semaphores (`schedule`). Threads never change that order: they only share the
-//! partitions of one instruction (`team`).
+//! partitions of one instruction (`host`). The chip's state is in `machine`, and `emulator`
+//! applies each operation to it.
 
 mod decode;
+mod emulator;
 mod error;
 mod evidence;
 mod execute;
 mod gpsimd;
+mod host;
 mod machine;
 mod memory;
 pub mod observer;
 mod operation;
+mod options;
 mod program;
 mod rounding;
+mod run;
 mod schedule;
 mod semaphores;
 mod sequence;
-mod shares;
-mod team;
 mod variables;
 
 pub use error::{Error, ErrorKind, Place};
-pub use program::{Allocation, Arithmetic, Fp32Passes, Options, Program, Summary};
+pub use options::{Arithmetic, Fp32Passes, Options};
+pub use program::{Allocation, Program};
 pub use rounding::RoundingStream;
+pub use run::Summary;
 pub use semaphores::{Semaphores, cleared, mask_of};

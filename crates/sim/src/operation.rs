@@ -14,7 +14,7 @@ pub(crate) type Registers = [u32; Chip::REGISTERS];
 
 /// One slot of a stream.
 #[derive(Clone, Copy)]
-pub(crate) struct Step {
+pub(crate) struct DecodedSlot {
     pub waits: [Wait; 2],
     pub task: Task,
     pub updates: [Update; 2],
@@ -152,7 +152,7 @@ impl Operand {
 /// Work that reads some operands and writes one.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Compute {
-    pub kernel: Kernel,
+    pub computation: Computation,
     pub partitions: usize,
     pub dst: View,
     pub inputs: [Operand; 4],
@@ -169,7 +169,7 @@ pub(crate) struct Stage<Op> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Kernel {
+pub(crate) enum Computation {
     /// Input 0, bit for bit.
     Move,
     Floats([Option<Stage<FloatOp>>; 2]),
@@ -213,13 +213,13 @@ pub(crate) enum Kernel {
     Matmul(Product),
     /// Inputs: the moving operand and the weights, scaled and staged as [`QUAD`] planes each.
     MatmulMx(Product),
-    Across(AcrossKernel),
-    Stream(StreamKernel),
+    Across(AcrossRows),
+    Along(AlongRows),
 }
 
-/// Kernels that move values between partitions, and so are never split among threads.
+/// Computations that move values between partitions, and so are never split among threads.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum AcrossKernel {
+pub(crate) enum AcrossRows {
     Shuffle,
     Transpose {
         masked: bool,
@@ -241,9 +241,9 @@ pub(crate) enum AcrossKernel {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Accumulation(pub Option<FloatOp>);
 
-/// Kernels that walk along each partition, most of them with a value that they carry.
+/// Computations that walk along each partition, most of them with a value that they carry.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum StreamKernel {
+pub(crate) enum AlongRows {
     /// Inputs: source, scalar and the accumulator's first value.
     ScalarReduce(Option<Stage<FloatOp>>, FloatOp),
     /// The same inputs. Writes the accumulator after each element.
@@ -298,13 +298,13 @@ pub(crate) enum StreamKernel {
     Unpack(crate::execute::Packed),
 }
 
-impl StreamKernel {
+impl AlongRows {
     pub fn writes_accumulator(self) -> bool {
         match self {
-            StreamKernel::ScalarReduce(..) | StreamKernel::Cumulative(..) => true,
-            StreamKernel::SelectReduce { fold, .. }
-            | StreamKernel::RangeSelect { fold, .. }
-            | StreamKernel::Exponential(fold) => fold.0.is_some(),
+            AlongRows::ScalarReduce(..) | AlongRows::Cumulative(..) => true,
+            AlongRows::SelectReduce { fold, .. }
+            | AlongRows::RangeSelect { fold, .. }
+            | AlongRows::Exponential(fold) => fold.0.is_some(),
             _ => false,
         }
     }

@@ -3,9 +3,9 @@
 use opentrn_isa::Chip;
 use opentrn_num::Element;
 
+use crate::emulator::Emulator;
 use crate::error::{Result, ensure};
-use crate::machine::Machine;
-use crate::memory::{Space, Stream, View};
+use crate::memory::{ByteStream, Space, View};
 use crate::operation::{ArrayTile, Operation, Registers, Transfer};
 use crate::variables::{REGIONS_PER_CORE, Span};
 
@@ -45,7 +45,7 @@ pub(crate) enum Part {
 #[derive(Clone, Copy)]
 pub(crate) struct Sweep {
     pub view: View,
-    pub stream: Stream,
+    pub stream: ByteStream,
 }
 
 /// An indirect operand: element n of `staged` stands for the one that lies index n elements past
@@ -83,24 +83,24 @@ impl Sweep {
     }
 }
 
-impl Machine<'_, '_> {
+impl Emulator<'_, '_> {
     pub fn sequence(&mut self, core: usize, parts: &[Part], registers: &mut Registers) -> Result {
         parts.iter().try_for_each(|part| match part {
             Part::Operation(operation) => self.execute(core, operation, None, registers),
             Part::Rearrange { from, to } => self.rearrange((core, from), (core, to)),
             Part::Send { from, to } => {
                 ensure!(
-                    self.cores.len() == 2,
+                    self.machine.cores.len() == 2,
                     Illegal,
                     "this instruction needs a program of two cores"
                 );
                 self.rearrange((core, from), (1 - core, to))
             }
             Part::HoldWeights(tile) => {
-                self.cores[core].array.hold_microscaled(tile);
+                self.machine.cores[core].array.hold_microscaled(tile);
                 Ok(())
             }
-            Part::RequireWeights(tile) => self.cores[core].array.require_microscaled(tile),
+            Part::RequireWeights(tile) => self.machine.cores[core].array.require_microscaled(tile),
             Part::BeginSums {
                 dst,
                 partitions,

@@ -6,7 +6,7 @@ use opentrn_isa::{Chip, Memory};
 use opentrn_neff::{Bytes, Core, Neff, Variable, VariableKind};
 
 use crate::error::{Result, ensure, error};
-use crate::memory::{Loop, Space, Stream};
+use crate::memory::{ByteStream, Loop, Space};
 
 /// What stands behind one region of a run.
 pub(crate) enum Backing {
@@ -39,7 +39,7 @@ enum Home {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub region: usize,
-    pub stream: Stream,
+    pub stream: ByteStream,
     /// For a span in SBUF: the bytes of a partition that it may touch.
     pub columns: Option<(u32, u32)>,
 }
@@ -254,18 +254,18 @@ impl Variables {
         let name = self.name(var);
         let home = self.homes[var.0];
         let stream = |start: i128, loops: &mut dyn Iterator<Item = Loop>| {
-            Stream::new(start as usize, run, loops).ok_or_else(|| {
+            ByteStream::new(start as usize, run, loops).ok_or_else(|| {
                 error!(
                     Unsupported,
                     "DMA with more than {} nested loops",
-                    Stream::MAX_LOOPS
+                    ByteStream::MAX_LOOPS
                 )
             })
         };
         if run == 0 || loops.iter().any(|each| each.count == 0) {
             return Ok(Span {
                 region: 0,
-                stream: Stream::contiguous(0, 0),
+                stream: ByteStream::contiguous(0, 0),
                 columns: None,
             });
         }

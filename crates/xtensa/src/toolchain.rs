@@ -39,8 +39,13 @@ pub struct Built {
     pub messages: String,
 }
 
-/// `flags` go to the compiler after ours. `OPENTRN_XTENSA_CC` names another compiler.
-pub fn build(sources: &[PathBuf], flags: &[OsString], cores: u32) -> Result<Built, Refusal> {
+/// `flags` go to the compiler after ours. Without a `compiler` it is Debian's.
+pub fn build(
+    compiler: Option<&Path>,
+    sources: &[PathBuf],
+    flags: &[OsString],
+    cores: u32,
+) -> Result<Built, Refusal> {
     check_core_count(cores).map_err(|_| {
         Refusal::invalid(format_args!("a library is for 1 or 8 cores, not {cores}"))
     })?;
@@ -56,9 +61,9 @@ pub fn build(sources: &[PathBuf], flags: &[OsString], cores: u32) -> Result<Buil
         .try_for_each(|(name, text)| std::fs::write(ours(name), text))
         .map_err(failed)?;
 
-    let compiler = std::env::var_os("OPENTRN_XTENSA_CC").unwrap_or_else(|| COMPILER.into());
-    let mut command = Command::new(&compiler);
-    let specs = if compiler == COMPILER && Path::new(DEBIAN_SPECS).exists() {
+    let compiler = compiler.unwrap_or(Path::new(COMPILER));
+    let mut command = Command::new(compiler);
+    let specs = if compiler == Path::new(COMPILER) && Path::new(DEBIAN_SPECS).exists() {
         DEBIAN_SPECS
     } else {
         "picolibc.specs"

@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use opentrn_runtime::Error;
+use opentrn_runtime::{Error, settings};
 use opentrn_tensors::atomic;
 use opentrn_xtensa::toolchain;
 
@@ -56,7 +56,9 @@ impl Build {
             .unwrap_or_else(|| self.sources[0].with_extension("elf"));
         let sources = as_paths(&self.sources);
         atomic::check_file(&output, &sources)?;
-        let built = toolchain::build(&self.sources, &self.flags, self.cores).map_err(refused)?;
+        let compiler = settings::chosen_xtensa_compiler();
+        let built = toolchain::build(compiler.as_deref(), &self.sources, &self.flags, self.cores)
+            .map_err(refused)?;
         if !built.messages.is_empty() {
             terminal::say(&built.messages);
         }

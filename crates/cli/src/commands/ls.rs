@@ -1,5 +1,5 @@
-use opentrn_driver::{Counter, Counters, Machine, Process};
-use opentrn_runtime::Error;
+use opentrn_driver::{Counter, Counters, Process};
+use opentrn_runtime::{Error, settings};
 use serde_json::{Value, json};
 
 use crate::monitor::{machine_name, refused, size, span, table};
@@ -15,8 +15,8 @@ pub struct Ls {
 
 impl Ls {
     pub fn execute(self) -> Result<(), Error> {
-        let machine = Machine::from_environment().map_err(refused)?;
-        let processes = opentrn_driver::processes().map_err(refused)?;
+        let machine = settings::machine()?;
+        let processes = opentrn_driver::processes(&settings::state_folder()).map_err(refused)?;
         let instance = machine.instance;
         let per_device = machine.cores_per_device();
         let bytes = instance.chip.stacks as u64 * instance.chip.stack_bytes;

@@ -2,7 +2,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use opentrn_driver::{Counter, Counters, Process, now_ns};
-use opentrn_runtime::Error;
+use opentrn_runtime::{Error, settings};
 use serde_json::json;
 
 use super::ls::describe;
@@ -42,7 +42,7 @@ struct Sample {
 impl Sample {
     fn take() -> Result<Sample, Error> {
         Ok(Sample {
-            processes: opentrn_driver::processes().map_err(refused)?,
+            processes: opentrn_driver::processes(&settings::state_folder()).map_err(refused)?,
             time_ns: now_ns(),
         })
     }

@@ -1,11 +1,11 @@
 //! What the compiler's settings mean, and which source of one wins: an argument, then our variable,
 //! then the vendor's.
 
-use opentrn_driver::{Machine, setting};
 use opentrn_isa::Chip;
 
 use super::flags::{ACTIVATIONS_ON_GPSIMD, SATURATE_INFINITY};
-use super::values::{self, named};
+use super::instance::chosen_instance;
+use super::values::{self, named, setting};
 use super::{Downcasts, Flags, Settings};
 use crate::{AutoCast, CompileOptions, Error, Target};
 
@@ -30,7 +30,7 @@ fn target_under(environment: &Flags) -> Result<Option<Target>, Error> {
         values::target,
     )?;
     let flag = environment.parsed("--target", values::target)?;
-    let instance = Machine::chosen_instance()?.map(|instance| instance.chip.generation);
+    let instance = chosen_instance()?.map(|instance| instance.chip.generation);
     Ok(ours.or(flag).or(instance))
 }
 

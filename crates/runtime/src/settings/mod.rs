@@ -9,23 +9,28 @@
 mod compiler;
 mod downcast;
 mod flags;
+mod instance;
+mod tools;
 pub mod values;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use opentrn_driver::{listed_cores, setting};
 use opentrn_sim::{Arithmetic, Fp32Passes};
 
 use crate::{Algorithm, Error, Fault, JobOptions, Options, Rounding, Simd};
 pub use compiler::{CompilerSettings, chosen_target};
 pub use downcast::Downcasts;
 pub use flags::Flags;
-use values::{count, named, path, seconds, switch, text, whole_number};
+use instance::listed_cores;
+pub use instance::{machine, state_folder, wanted_cores};
+pub(crate) use tools::mpi_launcher;
+pub use tools::{chosen_python, chosen_xtensa_compiler};
+use values::{count, named, path, seconds, setting, switch, text, whole_number};
 
 /// What the environment says of running programs. [`CompilerSettings`] has what it says of
-/// compiling them, and `opentrn_driver::Machine` of the instance and its cores.
+/// compiling them, and [`machine`] of the instance and its cores.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub threads: Option<NonZeroUsize>,
@@ -67,11 +72,11 @@ impl Settings {
             whole_number::<u32>,
         )?;
         Ok(Settings {
-            threads: setting(&["OPENTRN_THREADS"], whole_number)?.and_then(NonZeroUsize::new),
+            threads: threads()?,
             simd: setting(&["OPENTRN_SIMD"], |text| named(text, Simd::ALL, Simd::name))?,
             strict: switch("OPENTRN_STRICT")?.unwrap_or(false),
             rounding: rounding()?,
-            check: switch("OPENTRN_CHECK")?,
+            check: check()?,
             fail_on_nan: fails_on_nan()?,
             timeout: timeout.map(|seconds| Duration::from_secs(seconds.into())),
             allow_legacy_neff: switch("NEURON_RT_ALLOW_LEGACY_NEFF")?.unwrap_or(false),
@@ -96,7 +101,7 @@ impl Settings {
             strict: self.strict,
             rounding: self.rounding,
             unchecked: self.check == Some(false),
-            check_by_setting: self.check == Some(true),
+            check_by_setting: Some(self.check == Some(true)),
             fail_on_nan: self.fail_on_nan,
             logical_core_size: self.logical_core_size,
             ..Options::default()
@@ -109,6 +114,29 @@ impl Options<'_> {
     pub fn from_environment() -> Result<Self, Error> {
         Ok(Settings::from_environment()?.options())
     }
+
+    /// With the two variables that reach every execution, even one whose options were not made
+    /// from the environment.
+    pub(crate) fn completed(&self) -> Result<Self, Error> {
+        if self.check_by_setting.is_some() {
+            return Ok(*self);
+        }
+        let check = check()?;
+        Ok(Options {
+            threads: self.threads.or(threads()?),
+            unchecked: self.unchecked || check == Some(false),
+            check_by_setting: Some(check == Some(true)),
+            ..*self
+        })
+    }
+}
+
+fn threads() -> Result<Option<NonZeroUsize>, Error> {
+    Ok(setting(&["OPENTRN_THREADS"], whole_number)?.and_then(NonZeroUsize::new))
+}
+
+fn check() -> Result<Option<bool>, Error> {
+    switch("OPENTRN_CHECK")
 }
 
 /// Read as a program is loaded.

@@ -6,10 +6,38 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use opentrn_driver::setting;
 use opentrn_isa::Chip;
 
-use crate::{AutoCast, Error, Target};
+use crate::{AutoCast, Error, Fault, Target};
+
+/// Names a variable, and says why its value cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadSetting(pub String);
+
+#[doc(hidden)]
+impl From<BadSetting> for Error {
+    fn from(BadSetting(message): BadSetting) -> Error {
+        Error::new(Fault::Input, message)
+    }
+}
+
+/// Parses the first of these variables that is set and not empty. An error names the variable.
+pub fn setting<T>(
+    names: &[&str],
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, BadSetting> {
+    let value = |name| {
+        Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned())
+            .filter(|text| !text.is_empty())
+    };
+    let Some((name, text)) = names.iter().find_map(|name| Some((name, value(name)?))) else {
+        return Ok(None);
+    };
+    parse(&text)
+        .map(Some)
+        .map_err(|cause| BadSetting(format!("{name}: {cause}")))
+}
 
 /// A variable that is on or off.
 pub fn switch(variable: &str) -> Result<Option<bool>, Error> {

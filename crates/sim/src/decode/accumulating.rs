@@ -10,7 +10,9 @@ use super::staging::floats;
 use super::{Decoder, unused};
 use crate::error::{Result, ensure, error};
 use crate::memory::View;
-use crate::operation::{Accumulation, Compute, Kernel, Operand, Ramp, Stage, StreamKernel, state};
+use crate::operation::{
+    Accumulation, AlongRows, Computation, Compute, Operand, Ramp, Stage, state,
+};
 
 impl Decoder<'_> {
     pub(super) fn read_accumulator(&self, op: &ReadAccumulator) -> Result<Compute> {
@@ -30,7 +32,12 @@ impl Decoder<'_> {
             Operand::View(floats_in_state(offset, 1)),
             Operand::float(-1.0),
         ];
-        Ok(self.compute(Kernel::Floats([negate, None]), op.partitions, dst, &inputs))
+        Ok(self.compute(
+            Computation::Floats([negate, None]),
+            op.partitions,
+            dst,
+            &inputs,
+        ))
     }
 
     /// How results are folded, and the value from which the fold starts, unless the instruction
@@ -80,16 +87,16 @@ impl Decoder<'_> {
         }
         self.rounds_to(dst.element);
         let [first, second] = stages([self.float_op(op.op0)?, Some(fold)], op.reverse);
-        let kernel = match second {
-            Some(fold) if cumulative => StreamKernel::Cumulative(first, fold),
-            _ => StreamKernel::ScalarReduce(first, fold),
+        let computation = match second {
+            Some(fold) if cumulative => AlongRows::Cumulative(first, fold),
+            _ => AlongRows::ScalarReduce(first, fold),
         };
         let inputs = [
             Operand::View(src),
             self.scalar(op.scalar0, Dtype::F32, op.partitions)?,
             start,
         ];
-        Ok(self.compute(Kernel::Stream(kernel), op.partitions, dst, &inputs))
+        Ok(self.compute(Computation::Along(computation), op.partitions, dst, &inputs))
     }
 
     fn scalar_and_tiles(&self, op: &ScalarTensorTensor) -> Result<(View, [Operand; 3])> {
@@ -114,11 +121,11 @@ impl Decoder<'_> {
     pub(super) fn scan(&self, op: &ScalarTensorTensor) -> Result<Compute> {
         unused!(op, accumulate);
         let (dst, inputs) = self.scalar_and_tiles(op)?;
-        let kernel = StreamKernel::Scan(stages(
+        let computation = AlongRows::Scan(stages(
             [self.float_op(op.op0)?, self.float_op(op.op1)?],
             op.reverse,
         ));
-        Ok(self.compute(Kernel::Stream(kernel), op.partitions, dst, &inputs))
+        Ok(self.compute(Computation::Along(computation), op.partitions, dst, &inputs))
     }
 
     pub(super) fn select_reduce(&self, op: &ScalarTensorTensor) -> Result<Compute> {
@@ -132,12 +139,12 @@ impl Decoder<'_> {
         );
         let (dst, [predicate, src, other]) = self.scalar_and_tiles(op)?;
         let (fold, start) = self.accumulation(op.accumulate, op.op1)?;
-        let kernel = StreamKernel::SelectReduce {
+        let computation = AlongRows::SelectReduce {
             when: op.reverse == Reverse::None,
             fold,
         };
         Ok(self.compute(
-            Kernel::Stream(kernel),
+            Computation::Along(computation),
             op.partitions,
             dst,
             &[predicate, src, other, start],
@@ -168,24 +175,24 @@ impl Decoder<'_> {
             Operand::Constant(bits) => f32::from_bits(bits as u32),
             bases => {
                 let inside = self.within_bounds(bases, src.len(), tests, bounds, op.partitions)?;
-                let kernel = Kernel::Stream(StreamKernel::SelectReduce { when: true, fold });
+                let computation = Computation::Along(AlongRows::SelectReduce { when: true, fold });
                 let inputs = [
                     inside,
                     Operand::View(src),
                     Operand::float(op.fill.float()),
                     start,
                 ];
-                return Ok(self.compute(kernel, op.partitions, dst, &inputs));
+                return Ok(self.compute(computation, op.partitions, dst, &inputs));
             }
         };
-        let kernel = StreamKernel::RangeSelect {
+        let computation = AlongRows::RangeSelect {
             tests,
             base,
             fill: op.fill.float(),
             fold,
         };
         Ok(self.compute(
-            Kernel::Stream(kernel),
+            Computation::Along(computation),
             op.partitions,
             dst,
             &[Operand::View(src), bounds[0], bounds[1], start],
@@ -201,13 +208,13 @@ impl Decoder<'_> {
         bounds: [Operand; 2],
         partitions: u8,
     ) -> Result<Operand> {
-        let stage = |kernel, inputs: &[Operand]| {
-            self.stage(kernel, partitions, (Element::F32, len), inputs)
+        let stage = |computation, inputs: &[Operand]| {
+            self.stage(computation, partitions, (Element::F32, len), inputs)
                 .map(Operand::View)
         };
         let pattern = Pattern::new(&[(len as u16, 1)]).expect("one loop fits");
         let positions = stage(
-            Kernel::Iota(Ramp {
+            Computation::Iota(Ramp {
                 base: 0,
                 partition_step: 0,
                 pattern,

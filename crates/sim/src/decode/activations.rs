@@ -10,7 +10,7 @@ use super::staging::floats;
 use super::{Decoder, unused};
 use crate::error::{Result, ensure, error};
 use crate::evidence::Rule;
-use crate::operation::{Compute, Kernel, Operand, StreamKernel, state};
+use crate::operation::{AlongRows, Computation, Compute, Operand, state};
 
 impl Decoder<'_> {
     fn negated(&self, scalar: Operand, partitions: u8) -> Result<Operand> {
@@ -96,15 +96,15 @@ impl Decoder<'_> {
         let reset = matches!(op.accumulate, Accumulate::Zero | Accumulate::ZeroAdd);
         let accumulate = matches!(op.accumulate, Accumulate::Add | Accumulate::ZeroAdd);
         if op.accumulate == Accumulate::Idle || op.reduce_op == AluOp::Add {
-            let kernel = Kernel::Activate {
+            let computation = Computation::Activate {
                 function: op.function,
                 reset,
                 accumulate,
             };
-            return Ok(self.compute(kernel, op.partitions, dst, &inputs));
+            return Ok(self.compute(computation, op.partitions, dst, &inputs));
         }
 
-        // The kernel can only sum, so the other folds are parts of their own.
+        // The computation can only sum, so the other folds are parts of their own.
         let fold = match self.float_op(op.reduce_op)? {
             Some(fold @ (FloatOp::Max | FloatOp::Min | FloatOp::AbsMax | FloatOp::AbsMin)) => fold,
             _ => {
@@ -114,13 +114,17 @@ impl Decoder<'_> {
                 ));
             }
         };
-        let kernel = Kernel::Activate {
+        let computation = Computation::Activate {
             function: op.function,
             reset: false,
             accumulate: false,
         };
-        let results =
-            Operand::View(self.stage(kernel, op.partitions, (Element::F32, dst.len()), &inputs)?);
+        let results = Operand::View(self.stage(
+            computation,
+            op.partitions,
+            (Element::F32, dst.len()),
+            &inputs,
+        )?);
         let accumulator = floats_in_state(state::ACCUMULATOR, 1);
         let start = if reset {
             Operand::float(fold.identity())
@@ -128,7 +132,7 @@ impl Decoder<'_> {
             Operand::View(accumulator)
         };
         self.first_compute(if accumulate {
-            let reduce = Kernel::ReduceFloats {
+            let reduce = Computation::ReduceFloats {
                 op: fold,
                 scale: 1.0,
             };
@@ -165,7 +169,7 @@ impl Decoder<'_> {
             start,
         ];
         Ok(self.compute(
-            Kernel::Stream(StreamKernel::Exponential(fold)),
+            Computation::Along(AlongRows::Exponential(fold)),
             op.partitions,
             dst,
             &inputs,

@@ -7,7 +7,7 @@ use super::{Decoder, unused};
 use crate::error::{Result, ensure};
 use crate::evidence::Rule;
 use crate::memory::View;
-use crate::operation::{Compute, Kernel, Operand, Stage};
+use crate::operation::{Computation, Compute, Operand, Stage};
 
 pub(super) fn reversals(reverse: Reverse) -> [bool; 2] {
     [
@@ -40,7 +40,7 @@ impl Decoder<'_> {
         bitwise: bool,
         dst: &View,
         inputs: &[Operand],
-    ) -> Result<Kernel> {
+    ) -> Result<Computation> {
         let swaps_bypass = ops
             .iter()
             .zip(reversals(reverse))
@@ -48,7 +48,7 @@ impl Decoder<'_> {
         self.relies.on_if(swaps_bypass, Rule::RareAluOp);
         if !bitwise && !ops.iter().any(|op| op.is_integer()) {
             self.rounds_to(dst.element);
-            return Ok(Kernel::Floats(stages(
+            return Ok(Computation::Floats(stages(
                 [self.float_op(ops[0])?, self.float_op(ops[1])?],
                 reverse,
             )));
@@ -64,7 +64,7 @@ impl Decoder<'_> {
             self.lane_op(ops[0], bitwise, &types)?,
             self.lane_op(ops[1], bitwise, &types)?,
         ];
-        Ok(Kernel::Integers(stages(ops, reverse)))
+        Ok(Computation::Integers(stages(ops, reverse)))
     }
 
     pub(super) fn two_tiles(&self, op: &TensorTensor) -> Result<(View, [View; 2])> {
@@ -188,7 +188,7 @@ impl Decoder<'_> {
             self.integer_op(op.op1, src.element, 64)?,
         ];
         Ok(self.compute(
-            Kernel::Integers(stages(ops, op.reverse)),
+            Computation::Integers(stages(ops, op.reverse)),
             op.partitions,
             dst,
             &inputs,
@@ -221,7 +221,7 @@ impl Decoder<'_> {
         let reset = matches!(op.accumulate, Accumulate::Zero | Accumulate::ZeroAdd);
         let accumulate = matches!(op.accumulate, Accumulate::Add | Accumulate::ZeroAdd);
         Ok(self.compute(
-            Kernel::Activate {
+            Computation::Activate {
                 function: op.function,
                 reset,
                 accumulate,

@@ -6,7 +6,7 @@ use opentrn_isa::{Dtype, Scalar};
 use super::operands::floats_in_state;
 use super::{Decoder, unused};
 use crate::error::{Result, ensure};
-use crate::operation::{Compute, Kernel, Operand, StreamKernel, state};
+use crate::operation::{AlongRows, Computation, Compute, Operand, state};
 
 impl Decoder<'_> {
     /// The older form, whose scalars are always in memory.
@@ -55,7 +55,7 @@ impl Decoder<'_> {
             scalar(op.scalar0)?,
             scalar(op.scalar1)?,
         ];
-        Ok(self.compute(Kernel::GradientSums, op.partitions, dst, &inputs))
+        Ok(self.compute(Computation::GradientSums, op.partitions, dst, &inputs))
     }
 
     pub(super) fn batch_norm_load(&self, op: &LoadState) -> Result<Compute> {
@@ -72,7 +72,7 @@ impl Decoder<'_> {
             Operand::float(op.count.float()),
         ];
         Ok(self.compute(
-            Kernel::ConcatenateFloats,
+            Computation::ConcatenateFloats,
             op.partitions,
             floats_in_state(state::BATCH_NORM, 5),
             &inputs,
@@ -83,7 +83,7 @@ impl Decoder<'_> {
         unused!(op, op);
         let (dst, [x, dy]) = self.two_tiles(op)?;
         let inputs = [x, dy, floats_in_state(state::BATCH_NORM, 5)].map(Operand::View);
-        Ok(self.compute(Kernel::BatchNormBackward, op.partitions, dst, &inputs))
+        Ok(self.compute(Computation::BatchNormBackward, op.partitions, dst, &inputs))
     }
 
     /// The counts of even and odd elements follow from the source, so the instruction's own are not
@@ -95,10 +95,10 @@ impl Decoder<'_> {
     ) -> Result<Compute> {
         let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
         let src = self.view(&op.src, op.src_type, op.partitions)?;
-        let (kernel, results) = if aggregate {
-            (StreamKernel::Aggregate, 2)
+        let (computation, results) = if aggregate {
+            (AlongRows::Aggregate, 2)
         } else {
-            (StreamKernel::Statistics, 6)
+            (AlongRows::Statistics, 6)
         };
         ensure!(
             dst.len == results,
@@ -113,7 +113,7 @@ impl Decoder<'_> {
         );
         self.rounds_to(dst.element);
         Ok(self.compute(
-            Kernel::Stream(kernel),
+            Computation::Along(computation),
             op.partitions,
             dst,
             &[Operand::View(src)],

@@ -66,7 +66,7 @@ pub(crate) struct Request {
     pub second: Option<Second>,
 }
 
-pub(crate) enum Work {
+pub(crate) enum CollectiveTask {
     Communicate(Box<Request>),
     /// The rank's own number, or that of the rank so many places before it in a group.
     LoadRank(Register, Option<(u16, u16)>),
@@ -86,11 +86,11 @@ impl Collectives {
     pub fn add(
         &mut self,
         instruction: (Instruction, Option<CollectiveExtension>),
-        work: &Work,
+        work: &CollectiveTask,
         update: &mut Update,
     ) -> Result<u32> {
         let peers = match work {
-            Work::Communicate(request) => {
+            CollectiveTask::Communicate(request) => {
                 let counts = matches!(
                     update.mode,
                     UpdateMode::None | UpdateMode::Increment | UpdateMode::Add
@@ -103,7 +103,7 @@ impl Collectives {
                 (self.communicates, *update) = (true, Update::default());
                 Some(request.peers)
             }
-            Work::LoadRank(_, ring) => ring.map(|(group, _)| Peers::Ring(group)),
+            CollectiveTask::LoadRank(_, ring) => ring.map(|(group, _)| Peers::Ring(group)),
         };
         let highest = match peers {
             None => None,
@@ -207,7 +207,11 @@ fn kind_and_peers(kind: CollectiveKind, op: AluOp, group: u16) -> Result<(Kind, 
 }
 
 impl Decoder<'_> {
-    pub fn collective(&self, op: &Op, extension: Option<&CollectiveExtension>) -> Result<Work> {
+    pub fn collective(
+        &self,
+        op: &Op,
+        extension: Option<&CollectiveExtension>,
+    ) -> Result<CollectiveTask> {
         let flat = |(kind, peers),
                     element: Element,
                     [src, dst]: [(u32, u64); 2],
@@ -243,10 +247,12 @@ impl Decoder<'_> {
             })
         };
         let request = match op {
-            Op::GlobalRank(op) => return Ok(Work::LoadRank(checked_register(op.dst)?, None)),
+            Op::GlobalRank(op) => {
+                return Ok(CollectiveTask::LoadRank(checked_register(op.dst)?, None));
+            }
             Op::CurrentRank(op) => {
                 self.relies.on(Rule::CollectiveRing);
-                return Ok(Work::LoadRank(
+                return Ok(CollectiveTask::LoadRank(
                     checked_register(op.dst)?,
                     Some((op.group, op.iteration)),
                 ));
@@ -325,7 +331,7 @@ impl Decoder<'_> {
             Unsupported,
             "a coalesced collective, whose operands are lists of variables"
         );
-        Ok(Work::Communicate(Box::new(request)))
+        Ok(CollectiveTask::Communicate(Box::new(request)))
     }
 
     fn collective2(&self, op: &Collective2, more: &CollectiveExtension) -> Result<Request> {

@@ -17,7 +17,7 @@ use crate::error::{Result, ensure, error};
 use crate::evidence::Rule;
 use crate::execute::Packed;
 use crate::memory::{Space, View};
-use crate::operation::{ArrayTile, Compute, Kernel, Operand, Product, QUAD, Stage, StreamKernel};
+use crate::operation::{AlongRows, ArrayTile, Computation, Compute, Operand, Product, QUAD, Stage};
 use crate::sequence::Part;
 
 /// The partitions that share a scale.
@@ -185,9 +185,9 @@ impl Decoder<'_> {
             to: sweep(own_scales, &[Across(len, 1), Down(partitions.into(), 1)]),
         });
         let unpack = |format, len, bytes: View| {
-            let kernel = Kernel::Stream(StreamKernel::Unpack(format));
+            let computation = Computation::Along(AlongRows::Unpack(format));
             self.stage(
-                kernel,
+                computation,
                 partitions,
                 (Element::F32, len),
                 &[Operand::View(bytes)],
@@ -306,14 +306,14 @@ impl Decoder<'_> {
             ..Product::default()
         };
         let inputs = [moving.dst, array_weights(rows.start, op.columns)].map(Operand::View);
-        Ok(self.compute(Kernel::MatmulMx(product), op.columns, dst, &inputs))
+        Ok(self.compute(Computation::MatmulMx(product), op.columns, dst, &inputs))
     }
 
     /// The largest magnitude of each group, in a row for each group.
     fn largest_of_groups(&self, src: View, partitions: u8) -> Result<View> {
         let len = src.len() / QUAD;
         let groups = partitions / GROUP as u8;
-        let largest = Kernel::ReduceFloats {
+        let largest = Computation::ReduceFloats {
             op: FloatOp::AbsMax,
             scale: 1.0,
         };
@@ -384,7 +384,7 @@ impl Decoder<'_> {
         };
         let inputs = [largest, Operand::Constant(23)];
         let exponents = self.stage(
-            Kernel::Integers([Some(shift), None]),
+            Computation::Integers([Some(shift), None]),
             groups,
             (Element::U8, len),
             &inputs,
@@ -409,7 +409,7 @@ impl Decoder<'_> {
             ),
             to: sweep(own_codes, &[Across(len, 1), Down(partitions.into(), 1)]),
         });
-        let unpack = Kernel::Stream(StreamKernel::Unpack(Packed::E8m0));
+        let unpack = Computation::Along(AlongRows::Unpack(Packed::E8m0));
         let divisors = self.stage(
             unpack,
             partitions,
@@ -452,7 +452,7 @@ impl Decoder<'_> {
             to: sweep(scales, &places),
         });
         Ok(self.compute(
-            Kernel::Move,
+            Computation::Move,
             partitions,
             dst,
             &[Operand::View(retyped(values, Element::U32)?)],
@@ -497,7 +497,7 @@ impl Decoder<'_> {
         );
         self.relies.on(Rule::PackingOrder);
         let bytes = Operand::View(retyped(self.packed(src, op.partitions)?, Element::U8)?);
-        let unpack = Kernel::Stream(StreamKernel::Unpack(packed));
+        let unpack = Computation::Along(AlongRows::Unpack(packed));
         let values = self.stage(
             unpack,
             op.partitions,
@@ -505,7 +505,7 @@ impl Decoder<'_> {
             &[bytes],
         )?;
         Ok(self.compute(
-            Kernel::Move,
+            Computation::Move,
             op.partitions,
             dst,
             &[Operand::View(retyped(values, Element::U32)?)],

@@ -28,7 +28,7 @@ use std::cell::Cell;
 use opentrn_isa::layouts::DgeExtension;
 use opentrn_isa::{Chip, Engine, Op};
 
-pub(crate) use self::collective::{Collectives, Peers, Request, Second, Work};
+pub(crate) use self::collective::{CollectiveTask, Collectives, Peers, Request, Second};
 pub(crate) use self::dma::Queues;
 pub(crate) use self::stream::{Barriers, CoreCode};
 pub(crate) use self::tables::Table;

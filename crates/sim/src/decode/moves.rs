@@ -9,7 +9,7 @@ use super::{Decoder, unused};
 use crate::error::{Result, ensure};
 use crate::memory::{Space, View};
 use crate::operation::{
-    AcrossKernel, Compute, Kernel, Operand, Operation, Ramp, Stage, StreamKernel, state,
+    AcrossRows, AlongRows, Computation, Compute, Operand, Operation, Ramp, Stage, state,
 };
 
 impl Decoder<'_> {
@@ -34,19 +34,19 @@ impl Decoder<'_> {
 
     pub(super) fn copy(&self, op: &Unary) -> Result<Compute> {
         let [dst, src] = self.raw_pair(self.plain_unary(op)?)?;
-        let kernel = if overlap(&dst, &src) {
-            Kernel::Integers([None; 2])
+        let computation = if overlap(&dst, &src) {
+            Computation::Integers([None; 2])
         } else {
-            Kernel::Move
+            Computation::Move
         };
-        Ok(self.compute(kernel, op.partitions, dst, &[Operand::View(src)]))
+        Ok(self.compute(computation, op.partitions, dst, &[Operand::View(src)]))
     }
 
     pub(super) fn cast(&self, op: &Unary) -> Result<Compute> {
         let [dst, src] = self.plain_unary(op)?;
         self.rounds_to(dst.element);
         Ok(self.compute(
-            Kernel::Floats([None; 2]),
+            Computation::Floats([None; 2]),
             op.partitions,
             dst,
             &[Operand::View(src)],
@@ -56,7 +56,7 @@ impl Decoder<'_> {
     pub(super) fn reciprocal(&self, op: &Unary) -> Result<Compute> {
         let [dst, src] = self.plain_unary(op)?;
         self.rounds_to(dst.element);
-        let kernel = Kernel::Floats([
+        let computation = Computation::Floats([
             Some(Stage {
                 op: FloatOp::Divide,
                 reversed: true,
@@ -64,7 +64,7 @@ impl Decoder<'_> {
             None,
         ]);
         Ok(self.compute(
-            kernel,
+            computation,
             op.partitions,
             dst,
             &[Operand::View(src), Operand::float(1.0)],
@@ -77,15 +77,15 @@ impl Decoder<'_> {
         check_count(op.count, &dst)?;
         let value = self.scalar(Scalar::Immediate(op.value), op.dtype, op.partitions)?;
         Ok(self.compute(
-            Kernel::Integers([None; 2]),
+            Computation::Integers([None; 2]),
             op.partitions,
             dst.raw(),
             &[value],
         ))
     }
 
-    /// The kernel rewrites the elements that it keeps, which would undo an earlier write to the
-    /// same place.
+    /// The computation rewrites the elements that it keeps, which would undo an earlier write to
+    /// the same place.
     pub(super) fn merges_into(&self, dst: &View) -> Result {
         ensure!(
             dst.stream(0..1).is_disjoint(),
@@ -110,7 +110,7 @@ impl Decoder<'_> {
         );
         self.merges_into(&dst)?;
         Ok(self.compute(
-            Kernel::Select { when },
+            Computation::Select { when },
             partitions,
             dst.raw(),
             &[Operand::View(predicate), value],
@@ -168,7 +168,7 @@ impl Decoder<'_> {
     pub(super) fn iota(&self, op: &Iota) -> Result<Compute> {
         let dst = self.view(&op.dst, op.dtype, op.partitions)?;
         Ok(self.compute(
-            Kernel::Iota(self.ramp(op.base, op.partition_step, op.ramp, &dst)?),
+            Computation::Iota(self.ramp(op.base, op.partition_step, op.ramp, &dst)?),
             op.partitions,
             dst,
             &[],
@@ -182,7 +182,7 @@ impl Decoder<'_> {
             op.partitions,
         )?;
         self.rounds_to(dst.element);
-        let kernel = Kernel::AffineSelect(
+        let computation = Computation::AffineSelect(
             self.ramp(op.base, op.partition_step, op.ramp, &dst)?,
             op.test,
         );
@@ -190,7 +190,7 @@ impl Decoder<'_> {
             Operand::View(src),
             Operand::Constant(self.register(op.fill)?.into()),
         ];
-        Ok(self.compute(kernel, op.partitions, dst, &inputs))
+        Ok(self.compute(computation, op.partitions, dst, &inputs))
     }
 
     pub(super) fn load_gather_table(&self, op: &LoadTable) -> Result<Compute> {
@@ -214,7 +214,12 @@ impl Decoder<'_> {
             Operand::Constant(op.mask.into()),
             Operand::View(src.raw()),
         ];
-        Ok(self.compute(Kernel::ConcatenateIntegers, op.partitions, dst, &inputs))
+        Ok(self.compute(
+            Computation::ConcatenateIntegers,
+            op.partitions,
+            dst,
+            &inputs,
+        ))
     }
 
     pub(super) fn gather(&self, op: &Gather) -> Result<Compute> {
@@ -244,7 +249,7 @@ impl Decoder<'_> {
             Operand::Constant(op.value.0.into()),
         ];
         Ok(self.compute(
-            Kernel::Gather { keep_on_miss },
+            Computation::Gather { keep_on_miss },
             op.partitions,
             dst.raw(),
             &inputs,
@@ -264,7 +269,7 @@ impl Decoder<'_> {
             "a shuffle takes whole groups of 32 partitions"
         );
         Ok(self.compute(
-            Kernel::Across(AcrossKernel::Shuffle),
+            Computation::Across(AcrossRows::Shuffle),
             op.partitions,
             dst,
             &[Operand::View(src)],
@@ -292,7 +297,7 @@ impl Decoder<'_> {
             src.len
         );
         Ok(self.compute(
-            Kernel::Across(AcrossKernel::Transpose { masked: op.masked }),
+            Computation::Across(AcrossRows::Transpose { masked: op.masked }),
             op.partitions,
             dst,
             &[Operand::View(src)],
@@ -310,10 +315,10 @@ impl Decoder<'_> {
             Illegal,
             "a transpose takes whole blocks of 32 partitions by 32 elements"
         );
-        let kernel = Kernel::Across(AcrossKernel::Transpose { masked: false });
+        let computation = Computation::Across(AcrossRows::Transpose { masked: false });
         let shape = (src.element.raw(), src.len());
         let transposed = self.stage(
-            kernel,
+            computation,
             compute.partitions as u8,
             shape,
             &[Operand::View(src.raw())],
@@ -336,7 +341,7 @@ impl Decoder<'_> {
         self.merges_into(&dst)?;
         self.rounds_to(dst.element);
         Ok(self.compute(
-            Kernel::Stream(StreamKernel::CastSelect),
+            Computation::Along(AlongRows::CastSelect),
             op.partitions,
             dst,
             &[predicate, src, dst.raw()].map(Operand::View),
@@ -387,7 +392,7 @@ impl Decoder<'_> {
             dst.len
         );
         Ok(self.compute(
-            Kernel::Across(AcrossKernel::LocalGather { run: run.into() }),
+            Computation::Across(AcrossRows::LocalGather { run: run.into() }),
             op.partitions,
             dst,
             &[src, indices].map(Operand::View),
@@ -404,7 +409,7 @@ impl Decoder<'_> {
         );
         let scalar = |scalar| self.scalar(scalar, Dtype::I32, op.partitions);
         Ok(self.compute(
-            Kernel::Across(AcrossKernel::Nonzero),
+            Computation::Across(AcrossRows::Nonzero),
             op.partitions,
             dst,
             &[

@@ -10,7 +10,7 @@ use super::Decoder;
 use crate::error::{Result, ensure, error};
 use crate::evidence::Rule;
 use crate::memory::{Space, View};
-use crate::operation::{Compute, Kernel, Operand};
+use crate::operation::{Computation, Compute, Operand};
 use crate::variables::check_on_chip;
 
 /// No partition holds more, so a longer stream only repeats itself.
@@ -230,12 +230,12 @@ impl Decoder<'_> {
 
     pub(super) fn compute(
         &self,
-        kernel: Kernel,
+        computation: Computation,
         partitions: u8,
         dst: View,
         inputs: &[Operand],
     ) -> Compute {
-        let crosses_rows = matches!(kernel, Kernel::Across(_));
+        let crosses_rows = matches!(computation, Computation::Across(_));
         let shifted =
             |input: &View| (1..partitions).contains(&input.partition.abs_diff(dst.partition));
         let whole = crosses_rows
@@ -245,7 +245,7 @@ impl Decoder<'_> {
                 .any(|v| shifted(v) && overlap(v, &dst));
         let inputs = std::array::from_fn(|n| inputs.get(n).copied().unwrap_or(Operand::NONE));
         Compute {
-            kernel,
+            computation,
             partitions: partitions.into(),
             dst,
             inputs,

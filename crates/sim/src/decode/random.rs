@@ -10,7 +10,7 @@ use super::{Decoder, unused};
 use crate::error::{Result, ensure};
 use crate::evidence::Rule;
 use crate::memory::{Space, View};
-use crate::operation::{Compute, Kernel, Operand, Stage, StreamKernel, state};
+use crate::operation::{AlongRows, Computation, Compute, Operand, Stage, state};
 
 impl Decoder<'_> {
     /// This engine's generator, and the first `words` of its state.
@@ -50,7 +50,7 @@ impl Decoder<'_> {
             "random numbers have at most 32 bits"
         );
         Ok(self.compute(
-            Kernel::Stream(StreamKernel::Random {
+            Computation::Along(AlongRows::Random {
                 state: self.generator(6).0,
             }),
             op.partitions,
@@ -75,12 +75,12 @@ impl Decoder<'_> {
         );
         let dst = self.view(&op.dst, op.dtype, op.partitions)?;
         self.rounds_to(dst.element);
-        let stage = |kernel, element, len, inputs: &[Operand]| {
-            self.stage(kernel, op.partitions, (element, len), inputs)
+        let stage = |computation, element, len, inputs: &[Operand]| {
+            self.stage(computation, op.partitions, (element, len), inputs)
                 .map(Operand::View)
         };
         let bits = stage(
-            Kernel::Stream(StreamKernel::Random {
+            Computation::Along(AlongRows::Random {
                 state: self.generator(6).0,
             }),
             Element::U32,
@@ -96,7 +96,7 @@ impl Decoder<'_> {
             reversed: false,
         };
         let steps = stage(
-            Kernel::Integers([Some(shift), None]),
+            Computation::Integers([Some(shift), None]),
             Element::U32,
             dst.len(),
             &[bits, Operand::Constant(8)],
@@ -136,11 +136,16 @@ impl Decoder<'_> {
             Operand::View(src.raw()),
             self.scalar(op.threshold, op.threshold_type, op.partitions)?,
         ];
-        let kernel = StreamKernel::Dropout {
+        let computation = AlongRows::Dropout {
             state: self.generator(6).0,
             keep_rate: op.keep_rate,
         };
-        Ok(self.compute(Kernel::Stream(kernel), op.partitions, dst.raw(), &inputs))
+        Ok(self.compute(
+            Computation::Along(computation),
+            op.partitions,
+            dst.raw(),
+            &inputs,
+        ))
     }
 
     pub(super) fn set_random_state(&self, op: &RandomSeed) -> Result<Compute> {
@@ -152,7 +157,7 @@ impl Decoder<'_> {
         let src = self.view(&op.src, op.dtype, op.partitions)?;
         let dst = self.whole_state(op.algorithm, &src)?;
         Ok(self.compute(
-            Kernel::ConcatenateIntegers,
+            Computation::ConcatenateIntegers,
             op.partitions,
             dst,
             &[Operand::View(src.raw())],
@@ -164,7 +169,7 @@ impl Decoder<'_> {
         let dst = self.view(&op.dst, op.dtype, op.partitions)?;
         let src = self.whole_state(op.algorithm, &dst)?;
         Ok(self.compute(
-            Kernel::Integers([None; 2]),
+            Computation::Integers([None; 2]),
             op.partitions,
             dst.raw(),
             &[Operand::View(src)],
@@ -179,7 +184,7 @@ impl Decoder<'_> {
             op.seed.0
         };
         Ok(self.compute(
-            Kernel::Integers([None; 2]),
+            Computation::Integers([None; 2]),
             128,
             self.generator(6).1,
             &[Operand::Constant(seed.into())],

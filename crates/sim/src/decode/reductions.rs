@@ -8,7 +8,7 @@ use super::operands::{check_count, floats_in_state};
 use super::{Decoder, unused};
 use crate::error::{Result, ensure, error};
 use crate::memory::{Space, View};
-use crate::operation::{AcrossKernel, Compute, Kernel, Operand, StreamKernel, state};
+use crate::operation::{AcrossRows, AlongRows, Computation, Compute, Operand, state};
 
 fn match_positions() -> View {
     View::row(Space::State, Element::U32, state::MATCH_POSITIONS, 8)
@@ -39,19 +39,20 @@ impl Decoder<'_> {
         let dst = self.view(&op.dst, op.dst_type, op.partitions)?;
         let src = self.view(&op.src, op.src_type, op.partitions)?;
         self.groups(&dst, &src, op.dims)?;
-        let kernel = if bitwise || op.op.is_integer() {
+        let computation = if bitwise || op.op.is_integer() {
             unused!(op, negate);
             self.lane_op(op.op, bitwise, &[src.element, dst.element])?
-                .map(Kernel::ReduceIntegers)
+                .map(Computation::ReduceIntegers)
         } else {
             self.rounds_to(dst.element);
-            self.float_op(op.op)?.map(|alu| Kernel::ReduceFloats {
+            self.float_op(op.op)?.map(|alu| Computation::ReduceFloats {
                 op: alu,
                 scale: if op.negate { -1.0 } else { 1.0 },
             })
         };
-        let kernel = kernel.ok_or_else(|| error!(Unsupported, "a reduction by `bypass`"))?;
-        Ok(self.compute(kernel, op.partitions, dst, &[Operand::View(src)]))
+        let computation =
+            computation.ok_or_else(|| error!(Unsupported, "a reduction by `bypass`"))?;
+        Ok(self.compute(computation, op.partitions, dst, &[Operand::View(src)]))
     }
 
     pub(super) fn cumulative(&self, op: &Unary, bitwise: bool) -> Result<Compute> {
@@ -76,17 +77,18 @@ impl Decoder<'_> {
             .iter()
             .map(|&(count, _)| usize::from(count))
             .product();
-        let kernel = if bitwise || op.op.is_integer() {
+        let computation = if bitwise || op.op.is_integer() {
             self.lane_op(op.op, bitwise, &[src.element, dst.element])?
-                .map(|op| StreamKernel::RunningIntegers { op, group })
+                .map(|op| AlongRows::RunningIntegers { op, group })
         } else {
             self.rounds_to(dst.element);
             self.float_op(op.op)?
-                .map(|op| StreamKernel::RunningFloats { op, group })
+                .map(|op| AlongRows::RunningFloats { op, group })
         };
-        let kernel = kernel.ok_or_else(|| error!(Unsupported, "a reduction by `bypass`"))?;
+        let computation =
+            computation.ok_or_else(|| error!(Unsupported, "a reduction by `bypass`"))?;
         Ok(self.compute(
-            Kernel::Stream(kernel),
+            Computation::Along(computation),
             op.partitions,
             dst,
             &[Operand::View(src)],
@@ -98,18 +100,18 @@ impl Decoder<'_> {
         let src = self.view(&op.src, op.src_type, op.partitions)?;
         self.groups(&dst, &src, op.dims)?;
         self.rounds_to(dst.element);
-        let kernel = match op.function {
-            PoolFunction::Max => Kernel::ReduceFloats {
+        let computation = match op.function {
+            PoolFunction::Max => Computation::ReduceFloats {
                 op: FloatOp::Max,
                 scale: 1.0,
             },
-            PoolFunction::Average => Kernel::ReduceFloats {
+            PoolFunction::Average => Computation::ReduceFloats {
                 op: FloatOp::Add,
                 scale: op.scale.float(),
             },
             PoolFunction::None => return Err(error!(Illegal, "`function` must be max or average")),
         };
-        Ok(self.compute(kernel, op.partitions, dst, &[Operand::View(src)]))
+        Ok(self.compute(computation, op.partitions, dst, &[Operand::View(src)]))
     }
 
     pub(super) fn lane_reduce(&self, op: &LaneReduce, bitwise: bool) -> Result<Compute> {
@@ -129,16 +131,16 @@ impl Decoder<'_> {
         let bits = |alu| {
             Ok(self
                 .lane_op(alu, true, &[src.element, dst.element])?
-                .map(|op| Kernel::Across(AcrossKernel::LaneReduceIntegers(op))))
+                .map(|op| Computation::Across(AcrossRows::LaneReduceIntegers(op))))
         };
         let floats = |alu, scale| {
             self.rounds_to(dst.element);
-            Ok(Some(Kernel::Across(AcrossKernel::LaneReduceFloats {
+            Ok(Some(Computation::Across(AcrossRows::LaneReduceFloats {
                 op: alu,
                 scale,
             })))
         };
-        let kernel: Result<_> = match (op.op, bitwise) {
+        let computation: Result<_> = match (op.op, bitwise) {
             (LaneReduceOp::Add, false) => floats(FloatOp::Add, 1.0),
             (LaneReduceOp::Average, false) => floats(FloatOp::Add, op.scale.float()),
             (LaneReduceOp::Max, false) => floats(FloatOp::Max, 1.0),
@@ -147,9 +149,9 @@ impl Decoder<'_> {
             (LaneReduceOp::Xor, true) => bits(AluOp::Xor),
             _ => Ok(None),
         };
-        let kernel = kernel?
+        let computation = computation?
             .ok_or_else(|| error!(Illegal, "`{}` belongs to the other lane reduction", op.op))?;
-        Ok(self.compute(kernel, op.partitions, dst, &[Operand::View(src)]))
+        Ok(self.compute(computation, op.partitions, dst, &[Operand::View(src)]))
     }
 
     fn top8(&self, op: &Statistics) -> Result<[View; 2]> {
@@ -167,7 +169,7 @@ impl Decoder<'_> {
     pub(super) fn max8(&self, op: &Statistics) -> Result<Compute> {
         let [dst, src] = self.top8(op)?;
         self.rounds_to(dst.element);
-        Ok(self.compute(Kernel::Max8, op.partitions, dst, &[Operand::View(src)]))
+        Ok(self.compute(Computation::Max8, op.partitions, dst, &[Operand::View(src)]))
     }
 
     pub(super) fn load_match_values(&self, op: &LoadState) -> Result<Compute> {
@@ -176,7 +178,7 @@ impl Decoder<'_> {
         let src = self.view(&op.src, op.dtype, op.partitions)?;
         self.same_length(&dst, &[src])?;
         Ok(self.compute(
-            Kernel::ConcatenateFloats,
+            Computation::ConcatenateFloats,
             op.partitions,
             dst,
             &[Operand::View(src)],
@@ -191,7 +193,7 @@ impl Decoder<'_> {
             "indices are u16 or u32"
         );
         let inputs = [src, floats_in_state(state::MATCH_VALUES, 8)].map(Operand::View);
-        Ok(self.compute(Kernel::FindIndex8, op.partitions, dst, &inputs))
+        Ok(self.compute(Computation::FindIndex8, op.partitions, dst, &inputs))
     }
 
     pub(super) fn match_replace8(&self, op: &MatchReplace) -> Result<Compute> {
@@ -204,14 +206,14 @@ impl Decoder<'_> {
         let [src, values] = [src, floats_in_state(state::MATCH_VALUES, 8)].map(Operand::View);
         if self.reads_indices {
             self.first_compute(self.compute(
-                Kernel::FindIndex8,
+                Computation::FindIndex8,
                 op.partitions,
                 match_positions(),
                 &[src, values],
             ));
         }
         Ok(self.compute(
-            Kernel::MatchReplace8,
+            Computation::MatchReplace8,
             op.partitions,
             dst,
             &[src, values, Operand::float(op.value.float())],
@@ -229,7 +231,7 @@ impl Decoder<'_> {
         );
         self.same_length(&dst, &[match_positions()])?;
         Ok(self.compute(
-            Kernel::Integers([None; 2]),
+            Computation::Integers([None; 2]),
             op.partitions,
             dst,
             &[Operand::View(match_positions())],

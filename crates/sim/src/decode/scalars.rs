@@ -8,7 +8,7 @@ use opentrn_num::Element;
 use super::{Decoder, unused};
 use crate::error::{Result, ensure, error};
 use crate::memory::{Space, View};
-use crate::operation::{Compute, Kernel, Operand, state};
+use crate::operation::{Computation, Compute, Operand, state};
 
 /// How many scalars the vector engine holds for `tensor_scalars`.
 const LOADED: u16 = 8;
@@ -55,13 +55,13 @@ impl Decoder<'_> {
             "the engine holds {LOADED} scalars, not {}",
             src.len
         );
-        let (kernel, src) = if bitwise {
-            (Kernel::ConcatenateIntegers, src.raw())
+        let (computation, src) = if bitwise {
+            (Computation::ConcatenateIntegers, src.raw())
         } else {
-            (Kernel::ConcatenateFloats, src)
+            (Computation::ConcatenateFloats, src)
         };
         Ok(self.compute(
-            kernel,
+            computation,
             op.partitions,
             loaded_scalars(bitwise, src.len as u16),
             &[Operand::View(src)],
@@ -109,7 +109,7 @@ impl Decoder<'_> {
         } else {
             (AluOp::Bypass, Operand::NONE)
         };
-        let kernel = self.chain(
+        let computation = self.chain(
             [op.op, second_op],
             op.reverse,
             bitwise,
@@ -117,7 +117,7 @@ impl Decoder<'_> {
             &[Operand::View(src)],
         )?;
         Ok(self.compute(
-            kernel,
+            computation,
             op.partitions,
             dst,
             &[Operand::View(src), scalars(0), second],
@@ -170,7 +170,7 @@ impl Decoder<'_> {
                 };
                 let inputs = [Operand::View(repeated), other];
                 self.first_compute(self.compute(
-                    Kernel::Select { when: op.reverse },
+                    Computation::Select { when: op.reverse },
                     op.partitions,
                     chosen,
                     &inputs,
@@ -179,7 +179,7 @@ impl Decoder<'_> {
             }
         };
         Ok(self.compute(
-            Kernel::Integers([None; 2]),
+            Computation::Integers([None; 2]),
             op.partitions,
             dst.raw(),
             &[chosen],

@@ -10,7 +10,7 @@ use super::staging::{sweep, walk};
 use crate::error::{Result, ensure};
 use crate::evidence::Rule;
 use crate::memory::View;
-use crate::operation::{Compute, Kernel, Operand, StreamKernel};
+use crate::operation::{AlongRows, Computation, Compute, Operand};
 use crate::sequence::{LIST_ROWS, Part};
 
 /// The most elements that `sort` takes, by the vendor's instruction set header.
@@ -46,7 +46,7 @@ impl Decoder<'_> {
             "the destination takes pairs of a value and an index, at most one for each element"
         );
         self.relies.on(Rule::SortOrder);
-        let kernel = StreamKernel::Sort {
+        let computation = AlongRows::Sort {
             element: src.element,
             descending: op.test == AluOp::Gt,
         };
@@ -54,7 +54,12 @@ impl Decoder<'_> {
             Operand::View(src.raw()),
             self.scalar(op.index_offset, Dtype::U32, op.partitions)?,
         ];
-        Ok(self.compute(Kernel::Stream(kernel), op.partitions, dst.raw(), &inputs))
+        Ok(self.compute(
+            Computation::Along(computation),
+            op.partitions,
+            dst.raw(),
+            &inputs,
+        ))
     }
 
     /// Each 16 partitions hold one list, and get one list of results. Here a list is sorted in a
@@ -122,7 +127,7 @@ impl Decoder<'_> {
         let places = result_columns * LIST_ROWS;
         let all_ones = [Operand::Constant(u32::MAX.into())];
         let pairs = self.stage(
-            Kernel::Integers([None; 2]),
+            Computation::Integers([None; 2]),
             lists,
             (Element::U32, places),
             &all_ones,
@@ -132,7 +137,7 @@ impl Decoder<'_> {
             ..pairs
         };
         let largest_last = walk(pairs, 2 * (k - 1), &[(2, 1), (k as u16, -2)]);
-        let sort = Kernel::Stream(StreamKernel::Sort {
+        let sort = Computation::Along(AlongRows::Sort {
             element: src.element,
             descending: true,
         });
@@ -150,7 +155,7 @@ impl Decoder<'_> {
             });
             let written = walk(dst.raw(), 0, &[(result_columns as u16, dst.loops[0].1)]);
             Ok(self.compute(
-                Kernel::Integers([None; 2]),
+                Computation::Integers([None; 2]),
                 op.partitions,
                 written,
                 &[Operand::View(spread)],
@@ -178,7 +183,7 @@ impl Decoder<'_> {
             "the destination's third loop has two rounds, each as long as the source"
         );
         Ok(self.compute(
-            Kernel::Stream(StreamKernel::SequenceBounds),
+            Computation::Along(AlongRows::SequenceBounds),
             1,
             dst,
             &[Operand::View(src)],

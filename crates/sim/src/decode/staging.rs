@@ -1,9 +1,9 @@
 //! Instructions that are carried out as several simpler parts, which pass their results through
 //! [`Space::Staging`].
 //!
-//! A decoder describes the earlier parts as it goes, and returns the last. Each part is a kernel or
-//! a copy that the observers know already, so the sanitizer follows data through such an
-//! instruction with no rule of its own.
+//! A decoder describes the earlier parts as it goes, and returns the last. Each part is a
+//! computation or a copy that the observers know already, so the sanitizer follows data through
+//! such an instruction with no rule of its own.
 
 use std::cell::{Cell, RefCell};
 
@@ -13,8 +13,8 @@ use opentrn_num::{Element, FloatOp};
 use super::Decoder;
 use crate::error::{Result, ensure};
 use crate::evidence::Rule;
-use crate::memory::{Loop, Space, Stream, View};
-use crate::operation::{Compute, Kernel, Operand, Operation, Stage};
+use crate::memory::{ByteStream, Loop, Space, View};
+use crate::operation::{Computation, Compute, Operand, Operation, Stage};
 use crate::sequence::{LIST_ROWS, List, Part, Sweep, TENSOR_LIST_ROWS};
 
 /// The parts of the instruction that is being decoded.
@@ -60,7 +60,7 @@ pub(super) fn sweep(view: View, axes: &[Axis]) -> Sweep {
             step: step * view.element.bytes() as isize,
         },
     });
-    let stream = Stream::new(view.stream(0..1).start, view.element.bytes(), loops);
+    let stream = ByteStream::new(view.stream(0..1).start, view.element.bytes(), loops);
     Sweep {
         view,
         stream: stream.expect("no sweep has more than six axes"),
@@ -77,10 +77,10 @@ pub(super) fn walk(row: View, first: usize, loops: &[(u16, i16)]) -> View {
     }
 }
 
-/// The kernel `(input 0 ops[0] input 1) ops[1] input 2`, with as many of the two operations as are
-/// given.
-pub(super) fn floats(ops: &[FloatOp]) -> Kernel {
-    Kernel::Floats([0, 1].map(|n| {
+/// The computation `(input 0 ops[0] input 1) ops[1] input 2`, with as many of the two operations as
+/// are given.
+pub(super) fn floats(ops: &[FloatOp]) -> Computation {
+    Computation::Floats([0, 1].map(|n| {
         ops.get(n).map(|&op| Stage {
             op,
             reversed: false,
@@ -119,20 +119,20 @@ impl Decoder<'_> {
     /// Computes `len` elements for a later part.
     pub(super) fn stage(
         &self,
-        kernel: Kernel,
+        computation: Computation,
         partitions: u8,
         (element, len): (Element, usize),
         inputs: &[Operand],
     ) -> Result<View> {
         let result = self.staged(element, len)?;
-        self.first_compute(self.compute(kernel, partitions, result, inputs));
+        self.first_compute(self.compute(computation, partitions, result, inputs));
         Ok(result)
     }
 
     /// A copy of `src` whose elements lie side by side.
     pub(super) fn packed(&self, src: View, partitions: u8) -> Result<View> {
         self.stage(
-            Kernel::Move,
+            Computation::Move,
             partitions,
             (src.element, src.len()),
             &[Operand::View(src)],

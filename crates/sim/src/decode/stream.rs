@@ -16,7 +16,7 @@ use super::{Collectives, Decoder, Queues, Table, tables};
 use crate::error::{Result, ensure, error};
 use crate::evidence::{Reliance, Rule};
 use crate::gpsimd;
-use crate::operation::{Block, Completion, Operation, Registers, Step, Task};
+use crate::operation::{Block, Completion, DecodedSlot, Operation, Registers, Task};
 use crate::schedule::Call;
 use crate::variables::Variables;
 use crate::{Error, ErrorKind, Fp32Passes, Place};
@@ -32,7 +32,7 @@ pub(crate) struct CoreCode {
     pub collectives: Collectives,
     pub variables: Variables,
     pub queues: Queues,
-    pub steps: [Vec<Step>; 5],
+    pub steps: [Vec<DecodedSlot>; 5],
     pub operations: Vec<Operation>,
     /// For each operation, whether more than one instruction uses it.
     pub repeated: Vec<bool>,
@@ -281,7 +281,7 @@ impl<'a> Loader<'a> {
         stream: &[Instruction],
         index: usize,
         known: &mut HashMap<Op, Task>,
-    ) -> Result<Step> {
+    ) -> Result<DecodedSlot> {
         let instruction = &stream[index];
         let mut waits = [instruction.wait, Wait::default()];
         let mut updates = [instruction.update, Update::default()];
@@ -443,7 +443,7 @@ impl<'a> Loader<'a> {
                 }
             }
         }
-        Ok(Step {
+        Ok(DecodedSlot {
             waits,
             task,
             updates,

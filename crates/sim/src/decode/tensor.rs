@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, error};
 use crate::evidence::Rule;
 use crate::memory::{Space, View};
 use crate::operation::{
-    ArrayTile, Kernel, LoadWeights, Matmul, Operand, Operation, Product, Stage,
+    ArrayTile, Computation, LoadWeights, Matmul, Operand, Operation, Product, Stage,
 };
 
 /// The rows or columns that a mask of 32-wide groups and a count select.
@@ -246,7 +246,8 @@ impl Decoder<'_> {
                     reversed: false,
                 })
             };
-            let pack = Kernel::Integers([stage(IntegerKind::ShiftLeft), stage(IntegerKind::Or)]);
+            let pack =
+                Computation::Integers([stage(IntegerKind::ShiftLeft), stage(IntegerKind::Or)]);
             let inputs = [
                 Operand::View(in_order(second_plane)?.raw()),
                 Operand::Constant(8),
@@ -272,7 +273,7 @@ impl Decoder<'_> {
             );
             let dst = View::row(Space::Weights, Element::U32, 0, op.columns.into());
             self.compute(
-                Kernel::Integers([None; 2]),
+                Computation::Integers([None; 2]),
                 op.rows,
                 dst,
                 &[Operand::View(src.raw())],
@@ -287,7 +288,7 @@ impl Decoder<'_> {
             });
             let dst = View::row(Space::Weights, Element::F32, 0, op.columns.into());
             self.compute(
-                Kernel::Floats([stage, None]),
+                Computation::Floats([stage, None]),
                 op.rows,
                 dst,
                 &[Operand::View(src), Operand::float(zero_point.into())],

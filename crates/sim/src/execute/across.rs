@@ -1,9 +1,9 @@
-//! Kernels that move values between partitions.
+//! Computations that move values between partitions.
 
 use opentrn_num::Lane;
 
-use super::{Scratch, Work, load};
-use crate::operation::AcrossKernel;
+use super::{Portion, Scratch, load};
+use crate::operation::AcrossRows;
 
 /// The vector engine moves values only within groups of this many partitions.
 const GROUP: usize = 32;
@@ -12,22 +12,20 @@ const CORE_ROWS: usize = 16;
 /// The selector of a partition that is left as it is.
 const KEEP: u8 = 0xff;
 
-impl Work<'_> {
-    pub(super) fn across(self, kernel: AcrossKernel, selectors: &[u8; GROUP]) {
-        match kernel {
-            AcrossKernel::LocalGather { run } => self.local_gather(run),
-            AcrossKernel::Nonzero => self.nonzero(),
-            AcrossKernel::Shuffle => self.shuffle(selectors),
-            AcrossKernel::Transpose { masked } => self.transpose(masked.then_some(selectors)),
-            AcrossKernel::LaneReduceFloats { op, scale } => {
-                self.lane_reduce(op, |x: f32| x * scale)
-            }
-            AcrossKernel::LaneReduceIntegers(op) => self.lane_reduce(op, |x: i64| x),
+impl Portion<'_> {
+    pub(super) fn across(self, computation: AcrossRows, selectors: &[u8; GROUP]) {
+        match computation {
+            AcrossRows::LocalGather { run } => self.local_gather(run),
+            AcrossRows::Nonzero => self.nonzero(),
+            AcrossRows::Shuffle => self.shuffle(selectors),
+            AcrossRows::Transpose { masked } => self.transpose(masked.then_some(selectors)),
+            AcrossRows::LaneReduceFloats { op, scale } => self.lane_reduce(op, |x: f32| x * scale),
+            AcrossRows::LaneReduceIntegers(op) => self.lane_reduce(op, |x: i64| x),
         }
     }
 
     fn shuffle(self, selectors: &[u8; GROUP]) {
-        let Work {
+        let Portion {
             compute,
             chip,
             rows,
@@ -60,7 +58,7 @@ impl Work<'_> {
 
     /// Transposes each 32 by 32 block. A shorter destination takes the first elements.
     fn transpose(self, mask: Option<&[u8; GROUP]>) {
-        let Work {
+        let Portion {
             compute,
             chip,
             rows,
@@ -103,7 +101,7 @@ impl Work<'_> {
 
     /// Indices are numbered down the 16 partitions first. One past the source's end gives zero.
     fn local_gather(self, run: usize) {
-        let Work {
+        let Portion {
             compute,
             chip,
             rows,
@@ -152,7 +150,7 @@ impl Work<'_> {
 
     /// The positions of the elements that are not zero, then padding, then their number.
     fn nonzero(self) {
-        let Work {
+        let Portion {
             compute,
             chip,
             rows,
@@ -191,7 +189,7 @@ impl Work<'_> {
 
     /// Combines the partitions in order and then, for a single result, the elements in order.
     fn lane_reduce<L: Lane>(self, op: L::Op, finish: impl Fn(L) -> L) {
-        let Work {
+        let Portion {
             compute,
             chip,
             rows,

@@ -6,8 +6,8 @@ use smallvec::smallvec;
 
 use crate::Place;
 use crate::decode::{Peers, Request, Second};
+use crate::emulator::Emulator;
 use crate::error::{Result, ensure, error};
-use crate::machine::Machine;
 use crate::memory::{Cursor, Loop, Region};
 use crate::observer::{Access, Flow};
 use crate::operation::Window;
@@ -73,7 +73,7 @@ fn chunked(
     variables.span(window.var, window.offset, window.run, &loops)
 }
 
-impl<'run> Machine<'run, '_> {
+impl<'run> Emulator<'run, '_> {
     pub(crate) fn prepare_collective(
         &self,
         core: usize,
@@ -121,7 +121,7 @@ impl<'run> Machine<'run, '_> {
         };
         let checked = |window: &Window, chunks| {
             let span = chunked(&code.variables, window, request.dimension, chunks)?;
-            let repeats = span.stream.bytes() > self.regions[span.region].len();
+            let repeats = span.stream.bytes() > self.machine.regions[span.region].len();
             ensure!(
                 !repeats,
                 Illegal,
@@ -204,7 +204,7 @@ impl<'run> Machine<'run, '_> {
             dst,
             second,
         } = prepared;
-        let place = self.running.0;
+        let place = self.host.running.place;
         let program = self.program;
         let element = request.element;
         let origin = &format!("{place}: {}", program.text(place));
@@ -223,7 +223,7 @@ impl<'run> Machine<'run, '_> {
                 .iter()
                 .for_each(|&place| observer.collective(place, &call, peers))
         });
-        if self.registers_only {
+        if self.host.options.registers_only {
             return Ok(());
         }
         let access = |span: &Span, element| Access::of_span(span, element, program.cores.len());
@@ -243,7 +243,7 @@ impl<'run> Machine<'run, '_> {
                 flags,
             );
         }
-        let effects = |machine: &Self| {
+        let effects = |emulator: &Self| {
             let reads = src
                 .iter()
                 .chain(second)
@@ -252,28 +252,28 @@ impl<'run> Machine<'run, '_> {
             let write = dst.as_ref().map(|span| access(span, element));
             // Only in an all-reduce does each element of the result depend on this rank's own.
             match request.kind {
-                Kind::AllReduce(_) => smallvec![machine.effect(reads, write)],
+                Kind::AllReduce(_) => smallvec![emulator.effect(reads, write)],
                 _ => smallvec![
-                    machine.effect(reads, None),
-                    machine.effect(smallvec![], write)
+                    emulator.effect(reads, None),
+                    emulator.effect(smallvec![], write)
                 ],
             }
         };
         dst.iter()
             .filter(|dst| dst.stream.bytes() > 0)
             .try_for_each(|dst| self.prepare_write(dst))?;
-        self.watched(effects, |machine| {
+        self.watched(effects, |emulator| {
             let mut staged = None;
             if let (Some(src), Some(Second::Term(_, reduction))) = (src, request.second) {
                 reduction.apply(
-                    machine.simd,
+                    emulator.host.simd,
                     element,
-                    staged.insert(machine.gather(src)),
-                    &machine.gather(&second[0]),
+                    staged.insert(emulator.gather(src)),
+                    &emulator.gather(&second[0]),
                 );
             }
-            machine.lend(*src, staged, *dst, |input, output| {
-                peers.run(&call, machine.simd, input, output)
+            emulator.lend(*src, staged, *dst, |input, output| {
+                peers.run(&call, emulator.host.simd, input, output)
             })
         })
     }
@@ -297,7 +297,7 @@ impl<'run> Machine<'run, '_> {
         );
         let mut words = |row: Span, used: usize| -> Vec<u32> {
             let row = part(row, 0, 4 * used);
-            let _ = self.watched(|machine| machine.effects_of_address(&row), |_| Ok(()));
+            let _ = self.watched(|emulator| emulator.effects_of_address(&row), |_| Ok(()));
             self.gather(&row)
                 .as_chunks()
                 .0
@@ -337,7 +337,7 @@ impl<'run> Machine<'run, '_> {
                 )
             })
         };
-        let effects = |machine: &Self| {
+        let effects = |emulator: &Self| {
             let reads = portions
                 .iter()
                 .filter_map(|p| piece(src, p.send_start, p.send_count));
@@ -347,15 +347,15 @@ impl<'run> Machine<'run, '_> {
                 .filter_map(|(&start, &count)| piece(dst, start, count));
             let writes =
                 writes.chain(writes_counts.then(|| Access::of_span(&rows[2], Element::U32, cores)));
-            let reads = reads.map(|read| machine.effect(smallvec![(read, Flow::All)], None));
+            let reads = reads.map(|read| emulator.effect(smallvec![(read, Flow::All)], None));
             reads
-                .chain(writes.map(|write| machine.effect(smallvec![], Some(write))))
+                .chain(writes.map(|write| emulator.effect(smallvec![], Some(write))))
                 .collect()
         };
-        self.watched(effects, |machine| {
+        self.watched(effects, |emulator| {
             if writes_counts {
-                machine.prepare_write(&rows[2])?;
-                machine.scatter(
+                emulator.prepare_write(&rows[2])?;
+                emulator.scatter(
                     &Vec::from_iter(received.iter().flat_map(|count| count.to_le_bytes())),
                     &rows[2],
                 );
@@ -366,7 +366,7 @@ impl<'run> Machine<'run, '_> {
 
     fn gather(&self, span: &Span) -> Vec<u8> {
         let mut bytes = vec![0; span.stream.bytes()];
-        let mut from = Cursor::new(self.regions[span.region], span.stream);
+        let mut from = Cursor::new(self.machine.regions[span.region], span.stream);
         from.copy_to(
             &mut Cursor::over(Region::exclusive(&mut bytes)),
             span.stream.bytes(),
@@ -376,7 +376,7 @@ impl<'run> Machine<'run, '_> {
 
     fn scatter(&self, bytes: &[u8], span: &Span) {
         Cursor::over(Region::shared(bytes)).copy_to(
-            &mut Cursor::new(self.regions[span.region], span.stream),
+            &mut Cursor::new(self.machine.regions[span.region], span.stream),
             bytes.len(),
         );
     }
@@ -388,43 +388,32 @@ impl<'run> Machine<'run, '_> {
         src: Option<Span>,
         staged: Option<Vec<u8>>,
         dst: Option<Span>,
-        work: impl FnOnce(&[u8], &mut [u8]) -> std::result::Result<R, opentrn_collectives::Error>,
+        work: impl FnOnce(&[u8], &mut [u8]) -> std::result::Result<R, opentrn_collectives::Error> + Send,
     ) -> Result<R> {
         let [src, dst] = [src, dst].map(|span| span.filter(|span| span.stream.bytes() > 0));
-        let range = |span: &Span| {
-            (span.stream.runs() == 1)
-                .then(|| span.stream.start..span.stream.start + span.stream.run)
+        let contiguous = |span: Span| {
+            let region = self.machine.regions[span.region];
+            (span.stream.runs() == 1).then(|| region.part(span.stream.start, span.stream.run))
         };
-        let with_input = |input: &[u8]| match dst.map(|dst| (dst, range(&dst))) {
-            None => work(input, &mut []),
-            Some((dst, Some(bytes))) => {
-                self.regions[dst.region].write(bytes.start, bytes.len(), |out| work(input, out))
-            }
-            Some((dst, None)) => {
+        let target = dst.and_then(contiguous);
+        let in_place = src.and_then(contiguous).filter(|source| {
+            staged.is_none() && target.is_none_or(|target| !target.overlaps(*source))
+        });
+        let gathered = match (staged, src) {
+            (Some(staged), _) => staged,
+            (None, Some(src)) if in_place.is_none() => self.gather(&src),
+            _ => Vec::new(),
+        };
+        let source = in_place.unwrap_or(Region::shared(&gathered));
+        let outcome = match (dst, target) {
+            (_, Some(target)) => source.read_and_write(target, work),
+            (None, None) => source.read(0, source.len(), |input| work(input, &mut [])),
+            (Some(dst), None) => {
                 let mut output = vec![0; dst.stream.bytes()];
-                work(input, &mut output).inspect(|_| self.scatter(&output, &dst))
+                source
+                    .read(0, source.len(), |input| work(input, &mut output))
+                    .inspect(|_| self.scatter(&output, &dst))
             }
-        };
-        let apart = |src: &Span, read: &std::ops::Range<usize>| {
-            let written = dst
-                .filter(|dst| dst.region == src.region)
-                .as_ref()
-                .and_then(range);
-            written.is_none_or(|written| written.end <= read.start || read.end <= written.start)
-        };
-        let outcome = match (staged, src) {
-            (Some(staged), _) => with_input(&staged),
-            (None, None) => with_input(&[]),
-            // A scattered destination is written while the source is still borrowed, so it must be
-            // elsewhere.
-            (None, Some(src)) => match range(&src).filter(|read| apart(&src, read)) {
-                Some(read)
-                    if dst.is_none_or(|dst| dst.region != src.region || range(&dst).is_some()) =>
-                {
-                    self.regions[src.region].read(read.start, read.len(), with_input)
-                }
-                _ => with_input(&self.gather(&src)),
-            },
         };
         outcome.map_err(|cause| match cause.kind {
             opentrn_collectives::ErrorKind::Input => error!(BadInput, "{cause}"),
@@ -436,6 +425,7 @@ impl<'run> Machine<'run, '_> {
 
 /// Some bytes of a contiguous span.
 fn part(mut span: Span, start: usize, len: usize) -> Span {
-    (span.stream.start, span.stream.run) = (span.stream.start + start, len);
+    span.stream.start += start;
+    span.stream.run = len;
     span
 }

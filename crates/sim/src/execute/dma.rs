@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 
 use super::{Job, Scratch, load};
 use crate::ErrorKind;
+use crate::emulator::Emulator;
 use crate::error::{Result, ensure};
-use crate::machine::Machine;
-use crate::memory::{Cursor, Loop, Region, Stream, View};
+use crate::memory::{ByteStream, Cursor, Loop, Narrowing, Region, View};
 use crate::operation::{DmaWork, Operand, Runs, Side, Transfer, TransferKind, Window};
 use crate::variables::{Span, Variables};
 
@@ -24,14 +24,14 @@ impl Window {
     }
 }
 
-impl<'run> Machine<'run, '_> {
+impl<'run> Emulator<'run, '_> {
     fn cursor(&self, span: &Span) -> Cursor<'run> {
-        Cursor::new(self.regions[span.region], span.stream)
+        Cursor::new(self.machine.regions[span.region], span.stream)
     }
 
     /// Reads a short span as one little-endian number.
     pub fn number(&mut self, span: &Span) -> u64 {
-        let _ = self.watched(|machine| machine.effects_of_address(span), |_| Ok(()));
+        let _ = self.watched(|emulator| emulator.effects_of_address(span), |_| Ok(()));
         let mut bytes = [0; 8];
         self.cursor(span).copy_to(
             &mut Cursor::over(Region::exclusive(&mut bytes)),
@@ -42,7 +42,7 @@ impl<'run> Machine<'run, '_> {
 
     pub fn dma(&mut self, core: usize, work: &DmaWork) -> Result {
         match work {
-            _ if self.registers_only => Ok(()),
+            _ if self.host.options.registers_only => Ok(()),
             DmaWork::Skipped => Ok(()),
             DmaWork::Direct(transfer) => self.transfer(transfer),
             DmaWork::GatherTranspose {
@@ -100,12 +100,12 @@ impl<'run> Machine<'run, '_> {
     }
 
     pub fn transfer(&mut self, transfer: &Transfer) -> Result {
-        if self.registers_only {
+        if self.host.options.registers_only {
             return Ok(());
         }
         self.watched(
-            |machine| machine.effects_of_transfer(transfer),
-            |machine| machine.carry_out(transfer),
+            |emulator| emulator.effects_of_transfer(transfer),
+            |emulator| emulator.carry_out(transfer),
         )
     }
 
@@ -119,10 +119,11 @@ impl<'run> Machine<'run, '_> {
         let from = &sources[0].span;
         match *kind {
             TransferKind::Copy => {
-                let splits = from.region != to.region && to.stream.is_disjoint();
-                let [from, to] = [from, to].map(|span| (self.regions[span.region], span.stream));
-                self.team
-                    .run(Job::Copy { from, to, splits }, &mut self.scratch);
+                let [from, to] =
+                    [from, to].map(|span| (self.machine.regions[span.region], span.stream));
+                self.host
+                    .team
+                    .run(Job::Copy { from, to }, &mut self.host.scratch);
             }
             TransferKind::Transpose {
                 rows,
@@ -132,7 +133,7 @@ impl<'run> Machine<'run, '_> {
                 let mut from = self.cursor(from);
                 let mut to = self.cursor(to);
                 let size = rows * columns * element_bytes;
-                let plane = Region::exclusive(self.scratch.staging.take(size));
+                let plane = Region::exclusive(self.host.scratch.staging.take(size));
                 let down = Loop {
                     count: rows,
                     step: (columns * element_bytes) as isize,
@@ -142,7 +143,7 @@ impl<'run> Machine<'run, '_> {
                     step: element_bytes as isize,
                 };
                 let by_columns =
-                    Stream::new(0, element_bytes, [down, across]).expect("two loops fit");
+                    ByteStream::new(0, element_bytes, [down, across]).expect("two loops fit");
                 for _ in 0..bytes / size {
                     from.copy_to(&mut Cursor::over(plane), size);
                     Cursor::new(plane, by_columns).copy_to(&mut to, size);
@@ -159,11 +160,15 @@ impl<'run> Machine<'run, '_> {
             .map(|side| (self.cursor(&side.span), side))
             .collect();
         let mut writer = self.cursor(&dst.span);
-        let simd = self.simd;
+        let simd = self.host.simd;
+        let narrowing = Narrowing {
+            simd,
+            saturates_fp8: self.program.saturates_fp8,
+        };
         let Scratch {
             lanes: [a, b, _],
             staging,
-        } = &mut self.scratch;
+        } = &mut self.host.scratch;
         let total = dst.span.stream.bytes() / dst.element.bytes();
         for count in (0..total)
             .step_by(CHUNK)
@@ -191,10 +196,7 @@ impl<'run> Machine<'run, '_> {
                 }
             }
             let bytes = staging.take(count * dst.element.bytes());
-            f32::narrow(simd, dst.element, totals, bytes);
-            if self.program.saturates_fp8 {
-                f32::saturate_fp8(dst.element, totals, bytes);
-            }
+            narrowing.narrow(dst.element, None, totals, bytes);
             Cursor::over(Region::shared(bytes)).copy_to(&mut writer, bytes.len());
         }
     }
@@ -214,7 +216,7 @@ impl<'run> Machine<'run, '_> {
             Illegal,
             "addresses are integers"
         );
-        let Scratch { lanes, staging } = &mut self.scratch;
+        let Scratch { lanes, staging } = &mut self.host.scratch;
         let mut operands = [Operand::View(*addresses), *limits[0], *limits[1]].into_iter();
         let [addresses, bases, sizes] = lanes.each_mut().map(|buffer| {
             let values = buffer.take::<i64>(partitions * width);

@@ -4,15 +4,15 @@ use opentrn_isa::Memory;
 use opentrn_num::Element;
 
 use crate::ErrorKind;
+use crate::emulator::Emulator;
 use crate::error::Result;
-use crate::machine::Machine;
 use crate::memory::Loop;
 use crate::operation::{Transfer, Window};
 
 /// Only elements of 16 bits can be moved so.
 const ELEMENT_BYTES: usize = 2;
 
-impl Machine<'_, '_> {
+impl Emulator<'_, '_> {
     /// An index counts steps of the source's outer loop. With `skip`, a row that is out of bounds
     /// is left out.
     pub(super) fn gather_transpose(

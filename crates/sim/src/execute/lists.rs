@@ -1,4 +1,4 @@
-//! Kernels that take a partition's elements as a list: sorts, segments and running totals.
+//! Computations that take a partition's elements as a list: sorts, segments and running totals.
 
 use opentrn_num::{Element, Lane};
 

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use opentrn_isa::Chip;
-use opentrn_num::simd::{self, COLUMN_SLACK, WEIGHT_STRIDE};
+use opentrn_num::simd::{self, COLUMN_SLACK, Simd, WEIGHT_STRIDE};
 use opentrn_num::{Element, FloatOp, Lane};
 
-use super::{Scratch, Work};
+use super::{Portion, Scratch};
 use crate::error::{Result, ensure};
 use crate::memory::{Buffer, OnChip, Space, View};
 use crate::operation::{Product, state};
@@ -67,7 +67,11 @@ impl Cells {
         }
     }
 
-    fn with_bits<R>(chip: OnChip, partition: usize, user: impl FnOnce(&mut [u64]) -> R) -> R {
+    fn with_bits<R>(
+        chip: OnChip,
+        partition: usize,
+        user: impl FnOnce(&mut [u64]) -> R + Send,
+    ) -> R {
         let at = partition * Space::State.stride() + state::WRITTEN as usize;
         chip.regions[Space::State as usize]
             .write(at, 8 * WORDS, |bytes| user(bytemuck::cast_slice_mut(bytes)))
@@ -84,7 +88,8 @@ impl Cells {
                     .iter()
                     .zip(&self.mask[self.words.clone()])
                 {
-                    (held, missing) = (held | bits & mask, missing | !bits & mask);
+                    held |= bits & mask;
+                    missing |= !bits & mask;
                 }
             });
         }
@@ -112,7 +117,7 @@ pub(super) fn padded_row(columns: usize) -> usize {
     (columns.div_ceil(16) | 1) * 16
 }
 
-impl Work<'_> {
+impl Portion<'_> {
     pub(super) fn matmul(
         self,
         Product {
@@ -124,7 +129,7 @@ impl Work<'_> {
             pairs,
         }: Product,
     ) {
-        let Work {
+        let Portion {
             compute,
             chip,
             rows,
@@ -153,33 +158,28 @@ impl Work<'_> {
             f32::combine(chip.simd, part, moving, b.take(moving.len()));
         }
         let first_weight = weights.stream(0..1).start + 4 * rows.start;
-        let multiply = |out: &mut [f32], out_stride: usize, accumulate: bool| {
-            let bytes = 4 * ((depth - 1) * WEIGHT_STRIDE + rows.len());
-            chip.regions[Space::Weights as usize].read(first_weight, bytes, |weights| {
-                if let Some(element) = pairs {
-                    let planes = [&moving[..plane], &moving[plane..]];
-                    for (row, out) in out.chunks_mut(out_stride).take(rows.len()).enumerate() {
-                        let column =
-                            &weight_pairs(chip, element, &weights[CELL_BYTES * row..], depth)
-                                [..depth];
-                        chip.simd
-                            .matmul_pairs(column, planes, moving_stride, &mut out[..columns]);
-                    }
-                    return;
+        let weight_bytes = 4 * ((depth - 1) * WEIGHT_STRIDE + rows.len());
+        let weights = chip.regions[Space::Weights as usize].part(first_weight, weight_bytes);
+        let simd = chip.simd;
+        let multiply = |weights: &[u8], out: &mut [f32], out_stride: usize, accumulate: bool| {
+            if let Some(element) = pairs {
+                let planes = [&moving[..plane], &moving[plane..]];
+                for (row, out) in out.chunks_mut(out_stride).take(rows.len()).enumerate() {
+                    let column = weight_pairs(simd, element, &weights[CELL_BYTES * row..], depth);
+                    simd.matmul_pairs(&column[..depth], planes, moving_stride, &mut out[..columns]);
                 }
-                let weights = bytemuck::cast_slice(weights);
-                let rows = rows.len();
-                chip.simd.matmul(simd::Product {
-                    weights,
-                    moving,
-                    moving_stride,
-                    out,
-                    out_stride,
-                    depth,
-                    rows,
-                    columns,
-                    accumulate,
-                });
+                return;
+            }
+            simd.matmul(simd::Product {
+                weights: bytemuck::cast_slice(weights),
+                moving,
+                moving_stride,
+                out,
+                out_stride,
+                depth,
+                rows: rows.len(),
+                columns,
+                accumulate,
             });
         };
 
@@ -197,8 +197,10 @@ impl Work<'_> {
             // The slack lies in the rows' own padding at worst, so no other thread touches it.
             let stride = Space::Psum.stride();
             let bytes = (rows.len() - 1) * stride + 4 * (columns + COLUMN_SLACK);
-            chip.regions[Space::Psum as usize].write(first_row.start, bytes, |out| {
+            let sums = chip.regions[Space::Psum as usize].part(first_row.start, bytes);
+            weights.read_and_write(sums, |weights, out| {
                 multiply(
+                    weights,
                     bytemuck::cast_slice_mut(out),
                     stride / 4,
                     written == Written::All,
@@ -207,7 +209,9 @@ impl Work<'_> {
         } else {
             let count = rows.len() * columns;
             let sums = b.take::<f32>(count + COLUMN_SLACK);
-            multiply(sums, columns, false);
+            weights.read(0, weight_bytes, |weights| {
+                multiply(weights, sums, columns, false)
+            });
             let merge = Merge {
                 chip,
                 dst,
@@ -239,7 +243,7 @@ impl Work<'_> {
 
 /// The two weights of each cell in one column of the array, which starts at the first byte of
 /// `cells`.
-fn weight_pairs(chip: OnChip, element: Element, cells: &[u8], depth: usize) -> [[f32; 2]; 128] {
+fn weight_pairs(simd: Simd, element: Element, cells: &[u8], depth: usize) -> [[f32; 2]; 128] {
     let mut bytes = [[0; 2]; 128];
     for (pair, cell) in bytes
         .iter_mut()
@@ -250,7 +254,7 @@ fn weight_pairs(chip: OnChip, element: Element, cells: &[u8], depth: usize) -> [
     }
     let mut pairs = [[0.0; 2]; 128];
     f32::widen(
-        chip.simd,
+        simd,
         element,
         bytes.as_flattened(),
         pairs.as_flattened_mut(),
@@ -368,10 +372,8 @@ pub(super) fn transpose(
         || {
             for (row, values) in selection.chunks(columns).enumerate() {
                 for ([count, picked], &value) in picks.iter_mut().zip(values) {
-                    (*count, *picked) = (
-                        *count + u32::from(value != 0.0),
-                        *picked + if value != 0.0 { row as u32 } else { 0 },
-                    );
+                    *count += u32::from(value != 0.0);
+                    *picked += if value != 0.0 { row as u32 } else { 0 };
                 }
             }
         },

@@ -1,7 +1,7 @@
 //! The product of microscaled operands.
 
 use super::matmul::{add_to_psum, padded_row};
-use super::{Scratch, Work};
+use super::{Portion, Scratch};
 use crate::memory::View;
 use crate::operation::{Product, QUAD};
 
@@ -16,9 +16,9 @@ pub(crate) fn plane(operand: &View, n: usize) -> View {
     }
 }
 
-impl Work<'_> {
+impl Portion<'_> {
     pub(super) fn matmul_mx(self, product: Product) {
-        let Work {
+        let Portion {
             compute,
             chip,
             rows,

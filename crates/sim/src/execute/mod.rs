@@ -1,4 +1,8 @@
 //! What operations do to memory and registers.
+//!
+//! A computation widens a block of rows to fp32 or 64-bit lanes, works on those, and narrows the
+//! result. Decoding has checked every operand's bounds. No row's result depends on how the rows are
+//! cut into blocks or shared among threads, so the bits are the same for any number of threads.
 
 mod across;
 mod collective;
@@ -23,9 +27,9 @@ pub(crate) use self::microscaling::plane;
 pub(crate) use self::unpack::Packed;
 pub(crate) use self::weights::Array;
 use crate::decode::Table;
-use crate::memory::{Buffer, Cursor, OnChip, Region, Stream};
-use crate::operation::{Compute, Kernel, Operand};
-use crate::shares::Share;
+use crate::host::Share;
+use crate::memory::{Buffer, ByteStream, Cursor, OnChip, Region, View};
+use crate::operation::{Computation, Compute, Operand};
 
 /// One thread's working memory.
 #[derive(Default)]
@@ -47,11 +51,9 @@ pub(crate) enum Job<'a> {
         table: Option<&'a Table>,
         selectors: [u8; 32],
     },
-    /// `splits` says that the writes overlap neither each other nor the reads.
     Copy {
-        from: (Region<'a>, Stream),
-        to: (Region<'a>, Stream),
-        splits: bool,
+        from: (Region<'a>, ByteStream),
+        to: (Region<'a>, ByteStream),
     },
 }
 
@@ -62,16 +64,21 @@ impl Job<'_> {
     /// Into how many parts it is worth splitting.
     pub fn parts(&self) -> usize {
         match self {
-            Job::Compute { compute, .. } if compute.whole => 1,
             Job::Compute { compute, .. } => {
                 (compute.cycles() / Self::GRAIN).min(compute.partitions / 4)
             }
             Job::Copy {
                 from: (_, from),
                 to: (_, to),
-                splits: true,
             } => (to.bytes() / 16 + from.runs().max(to.runs())) / Self::GRAIN,
-            Job::Copy { .. } => 1,
+        }
+    }
+
+    /// Whether no share of it touches a byte that another share writes.
+    pub fn has_separate_shares(&self) -> bool {
+        match self {
+            Job::Compute { compute, .. } => compute.has_separate_rows(),
+            Job::Copy { from, to } => !from.0.overlaps(to.0) && to.1.is_disjoint(),
         }
     }
 
@@ -88,17 +95,17 @@ impl Job<'_> {
                 table,
                 selectors,
             } => {
-                let work = Work {
+                let portion = Portion {
                     compute,
                     chip: *chip,
                     rows: share,
                     scratch,
                 };
-                match compute.kernel {
-                    Kernel::Matmul(product) => work.matmul(product),
-                    Kernel::MatmulMx(product) => work.matmul_mx(product),
-                    Kernel::Across(kernel) => work.across(kernel, selectors),
-                    _ => work.each_block(*table),
+                match compute.computation {
+                    Computation::Matmul(product) => portion.matmul(product),
+                    Computation::MatmulMx(product) => portion.matmul_mx(product),
+                    Computation::Across(computation) => portion.across(computation, selectors),
+                    _ => portion.each_block(*table),
                 }
             }
             Job::Copy { from, to, .. } => {
@@ -119,19 +126,48 @@ impl Compute {
             .fold(self.dst.len(), usize::max)
     }
 
+    /// Beside its operands, row `n` of a computation touches only its own row of the engines'
+    /// state, and in PSUM the padding after its own row.
+    fn has_separate_rows(&self) -> bool {
+        let dst = &self.dst;
+        let written = dst.extent();
+        let is_product = matches!(
+            self.computation,
+            Computation::Matmul(_) | Computation::MatmulMx(_)
+        );
+        let is_harmless = |input: &View| {
+            let read = input.extent();
+            let width = read.end.max(written.end) - read.start.min(written.start);
+            let shift = usize::from(input.partition.abs_diff(dst.partition));
+            let are_columns_apart = read.end <= written.start || written.end <= read.start;
+            // Every row of a product reads all rows of its inputs.
+            let are_rows_apart = !is_product && (shift == 0 || shift >= self.partitions);
+            width <= dst.space.stride() as i64 && (are_columns_apart || are_rows_apart)
+        };
+        let inputs = self.inputs.iter().filter_map(Operand::view);
+        let fits_its_row = written.end - written.start <= dst.space.stride() as i64;
+        !self.whole
+            && fits_its_row
+            && inputs
+                .filter(|input| input.space == dst.space)
+                .all(is_harmless)
+    }
+
     /// A rough cost on the host.
     fn cycles(&self) -> usize {
-        match self.kernel {
-            Kernel::Matmul(product) => self.partitions * self.dst.len() * (product.depth + 8) / 16,
-            Kernel::MatmulMx(product) => self.partitions * self.dst.len() * product.depth,
-            Kernel::Move => self.partitions * (self.width() / 8 + 16),
+        match self.computation {
+            Computation::Matmul(product) => {
+                self.partitions * self.dst.len() * (product.depth + 8) / 16
+            }
+            Computation::MatmulMx(product) => self.partitions * self.dst.len() * product.depth,
+            Computation::Move => self.partitions * (self.width() / 8 + 16),
             _ => self.partitions * (self.width() / 2 + 8),
         }
     }
 }
 
 /// Some rows of a [`Compute`].
-struct Work<'a> {
+struct Portion<'a> {
     compute: &'a Compute,
     chip: OnChip<'a>,
     rows: Range<usize>,

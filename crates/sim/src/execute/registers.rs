@@ -4,8 +4,8 @@ use opentrn_isa::Register;
 use opentrn_num::simd::Simd;
 use opentrn_num::{Element, Lane};
 
+use crate::emulator::Emulator;
 use crate::error::Result;
-use crate::machine::Machine;
 use crate::memory::{Cursor, Region};
 use crate::operation::{Alu, Exchange, RegisterInput, Registers, ScalarOp};
 use crate::variables::Span;
@@ -54,7 +54,7 @@ impl Alu {
     }
 }
 
-impl Machine<'_, '_> {
+impl Emulator<'_, '_> {
     /// `data` names a register for each element, or two for one of 64 bits.
     pub fn exchange(
         &mut self,
@@ -73,9 +73,9 @@ impl Machine<'_, '_> {
         let bytes = &mut [0; 128][..length];
         let values = &mut [0; 32][..length / word.bytes()];
         if direction == Exchange::Load {
-            Cursor::new(self.regions[span.region], span.stream)
+            Cursor::new(self.machine.regions[span.region], span.stream)
                 .copy_to(&mut Cursor::over(Region::exclusive(bytes)), length);
-            i64::widen(self.simd, word, bytes, values);
+            i64::widen(self.host.simd, word, bytes, values);
             values
                 .iter()
                 .zip(data)
@@ -87,13 +87,13 @@ impl Machine<'_, '_> {
                 .iter_mut()
                 .zip(data)
                 .for_each(|(value, &register)| *value = registers[usize::from(register)].into());
-            i64::narrow(self.simd, word, values, bytes);
+            i64::narrow(self.host.simd, word, values, bytes);
         } else {
             bytes.copy_from_slice(&data[..length]);
         }
         self.prepare_write(span)?;
         Cursor::over(Region::shared(bytes)).copy_to(
-            &mut Cursor::new(self.regions[span.region], span.stream),
+            &mut Cursor::new(self.machine.regions[span.region], span.stream),
             length,
         );
         Ok(())

@@ -1,4 +1,4 @@
-//! Kernels that treat each partition on its own.
+//! Computations that treat each partition on its own.
 
 use std::ops::Range;
 
@@ -6,26 +6,25 @@ use opentrn_isa::AffineTest;
 use opentrn_num::activation::scale_and_bias;
 use opentrn_num::{Element, FloatOp, Lane};
 
-use super::{Work, load};
+use super::{Portion, load};
 use crate::decode::Table;
 use crate::memory::{Buffer, Cursor, OnChip, Space, View};
-use crate::operation::{Compute, Kernel, Operand, Ramp, Stage, StreamKernel, state};
+use crate::operation::{AlongRows, Computation, Compute, Operand, Ramp, Stage, state};
 
 /// Lanes in a block of rows, so that a few buffers stay in the first-level cache.
 const BLOCK_LANES: usize = 2048;
 
-impl Work<'_> {
+impl Portion<'_> {
     pub(super) fn each_block(self, table: Option<&Table>) {
-        let Work { compute, chip, .. } = self;
-        let block_rows = match compute.kernel {
+        let Portion { compute, chip, .. } = self;
+        let block_rows = match compute.computation {
             _ if compute.whole => self.rows.len(),
             // A scan goes column by column.
-            Kernel::Move | Kernel::Stream(StreamKernel::Scan(_) | StreamKernel::Cumulative(..)) => {
-                self.rows.len()
-            }
+            Computation::Move
+            | Computation::Along(AlongRows::Scan(_) | AlongRows::Cumulative(..)) => self.rows.len(),
             // A fold needs several rows at once to hide its latency.
-            Kernel::ReduceFloats { .. }
-            | Kernel::Activate {
+            Computation::ReduceFloats { .. }
+            | Computation::Activate {
                 accumulate: true, ..
             } => (BLOCK_LANES / compute.width()).max(1).next_multiple_of(8),
             _ => (BLOCK_LANES / compute.width()).max(1),
@@ -53,7 +52,7 @@ pub(super) struct Block<'a> {
 impl Block<'_> {
     fn run(mut self, [a, b, c]: &mut [Buffer; 3], table: Option<&Table>) {
         let Compute {
-            kernel,
+            computation,
             dst,
             inputs,
             ..
@@ -61,8 +60,8 @@ impl Block<'_> {
         let simd = self.chip.simd;
         let width = dst.len();
         let source_width = inputs[0].len();
-        match *kernel {
-            Kernel::Move => {
+        match *computation {
+            Computation::Move => {
                 let src = inputs[0].view().expect("a move has a source");
                 let cursor = |view: &View| {
                     Cursor::new(
@@ -75,16 +74,16 @@ impl Block<'_> {
                     self.rows.len() * width * dst.element.bytes(),
                 );
             }
-            Kernel::Floats(stages) => self.chain::<f32>(stages, a, b),
-            Kernel::Integers(stages) => self.chain::<i64>(stages, a, b),
-            Kernel::Activate {
+            Computation::Floats(stages) => self.chain::<f32>(stages, a, b),
+            Computation::Integers(stages) => self.chain::<i64>(stages, a, b),
+            Computation::Activate {
                 reset, accumulate, ..
             } => {
                 let values = self.activate(table.expect("the machine found the function"), a, b, c);
                 self.accumulate(values, reset, accumulate);
                 self.store(values);
             }
-            Kernel::ReduceFloats { op, scale } => {
+            Computation::ReduceFloats { op, scale } => {
                 let totals = b.take(self.rows.len() * width);
                 f32::fold(
                     op,
@@ -96,7 +95,7 @@ impl Block<'_> {
                 totals.iter_mut().for_each(|total| *total *= scale);
                 self.store(totals);
             }
-            Kernel::ReduceIntegers(op) => {
+            Computation::ReduceIntegers(op) => {
                 let totals = b.take(self.rows.len() * width);
                 i64::fold(
                     op,
@@ -107,7 +106,7 @@ impl Block<'_> {
                 );
                 self.store(totals);
             }
-            Kernel::Select { when } => {
+            Computation::Select { when } => {
                 let predicates = self.input::<i64>(0, width, a);
                 let values = self.input::<i64>(1, width, b);
                 let kept = self.load(&Operand::View(*dst), width, c);
@@ -127,7 +126,7 @@ impl Block<'_> {
                 );
                 self.store(kept);
             }
-            Kernel::Iota(ramp) => {
+            Computation::Iota(ramp) => {
                 let values = self.ramp(ramp, a);
                 if dst.element.is_float() {
                     let floats = b.take(values.len());
@@ -140,7 +139,7 @@ impl Block<'_> {
                     self.store(values);
                 }
             }
-            Kernel::AffineSelect(ramp, test) => {
+            Computation::AffineSelect(ramp, test) => {
                 let values = self.input::<f32>(0, width, a);
                 let fills = self.input::<f32>(1, width, b);
                 for ((value, &fill), &affine) in
@@ -156,9 +155,9 @@ impl Block<'_> {
                 }
                 self.store(values);
             }
-            Kernel::ConcatenateFloats => self.concatenate::<f32>(a, b),
-            Kernel::ConcatenateIntegers => self.concatenate::<i64>(a, b),
-            Kernel::Max8 => {
+            Computation::ConcatenateFloats => self.concatenate::<f32>(a, b),
+            Computation::ConcatenateIntegers => self.concatenate::<i64>(a, b),
+            Computation::Max8 => {
                 let largest = b.take::<[f32; 8]>(self.rows.len());
                 largest
                     .iter_mut()
@@ -166,7 +165,7 @@ impl Block<'_> {
                     .for_each(|(out, row)| *out = max8(row));
                 self.store(largest.as_flattened());
             }
-            Kernel::FindIndex8 => {
+            Computation::FindIndex8 => {
                 let values = self.input(0, source_width, a);
                 let keys = self.input(1, 8, b);
                 let found = c.take::<[i64; 8]>(self.rows.len());
@@ -180,7 +179,7 @@ impl Block<'_> {
                 }
                 self.store(found.as_flattened());
             }
-            Kernel::MatchReplace8 => {
+            Computation::MatchReplace8 => {
                 let values = self.input(0, width, a);
                 let keys = self.input(1, 8, b);
                 let replacement = self.input(2, 1, c)[0];
@@ -192,8 +191,8 @@ impl Block<'_> {
                 }
                 self.store(values);
             }
-            Kernel::GradientSums => self.gradient_sums(a, b, c),
-            Kernel::BatchNormBackward => {
+            Computation::GradientSums => self.gradient_sums(a, b, c),
+            Computation::BatchNormBackward => {
                 let xs = self.input::<f32>(0, width, a);
                 let dys = self.input::<f32>(1, width, b);
                 let loaded = self.input::<f32>(2, 5, c);
@@ -208,7 +207,7 @@ impl Block<'_> {
                 }
                 self.store(xs);
             }
-            Kernel::Gather { keep_on_miss } => {
+            Computation::Gather { keep_on_miss } => {
                 let table_width = inputs[1].len();
                 let indices = self.input::<i64>(0, width, a);
                 let tables = self.input::<i64>(1, table_width, b);
@@ -239,8 +238,8 @@ impl Block<'_> {
                 }
                 self.store(values);
             }
-            Kernel::Stream(kernel) => self.stream(kernel, a, b, c),
-            Kernel::Across(_) | Kernel::Matmul(_) | Kernel::MatmulMx(_) => {
+            Computation::Along(computation) => self.stream(computation, a, b, c),
+            Computation::Across(_) | Computation::Matmul(_) | Computation::MatmulMx(_) => {
                 unreachable!("these cross partitions")
             }
         }

@@ -1,27 +1,33 @@
-//! Kernels that walk along each partition, most of them with a value that they carry.
+//! Computations that walk along each partition, most of them with a value that they carry.
 
 use opentrn_num::{Element, FloatOp, Lane, Xorwow};
 
 use super::exponential::exp;
 use super::rows::Block;
 use crate::memory::{Buffer, Space, View};
-use crate::operation::{Accumulation, Stage, StreamKernel, state};
+use crate::operation::{Accumulation, AlongRows, Stage, state};
 
 /// One value for each row of a block.
 type Column = [f32; 128];
 
 impl Block<'_> {
-    pub fn stream(&mut self, kernel: StreamKernel, a: &mut Buffer, b: &mut Buffer, c: &mut Buffer) {
+    pub fn stream(
+        &mut self,
+        computation: AlongRows,
+        a: &mut Buffer,
+        b: &mut Buffer,
+        c: &mut Buffer,
+    ) {
         let width = self.compute.dst.len();
         let count = self.rows.len();
-        match kernel {
-            StreamKernel::ScalarReduce(stage, fold) => {
+        match computation {
+            AlongRows::ScalarReduce(stage, fold) => {
                 let values = self.input(0, width, a);
                 let scalars = self.input(1, width, b);
                 self.apply(stage, values, scalars);
                 self.store_and_fold(values, Accumulation(Some(fold)), 2, b);
             }
-            StreamKernel::Cumulative(stage, fold) => {
+            AlongRows::Cumulative(stage, fold) => {
                 let values = self.input(0, width, a);
                 let scalars = self.input(1, width, b);
                 self.apply(stage, values, scalars);
@@ -35,7 +41,7 @@ impl Block<'_> {
                 self.store(values);
                 self.set_accumulator(&carried);
             }
-            StreamKernel::Scan([first, second]) => {
+            AlongRows::Scan([first, second]) => {
                 let values = self.input(0, width, a);
                 let others = self.input(1, width, b);
                 let mut carried = self.column(2, c);
@@ -52,7 +58,7 @@ impl Block<'_> {
                 }
                 self.store(values);
             }
-            StreamKernel::SelectReduce { when, fold } => {
+            AlongRows::SelectReduce { when, fold } => {
                 let values = self.input::<f32>(1, width, a);
                 let predicates = self.input::<f32>(0, width, b);
                 for ((value, &predicate), &other) in values
@@ -68,7 +74,7 @@ impl Block<'_> {
                 }
                 self.store_and_fold(values, fold, 3, b);
             }
-            StreamKernel::RangeSelect {
+            AlongRows::RangeSelect {
                 tests,
                 base,
                 fill,
@@ -89,13 +95,14 @@ impl Block<'_> {
                 }
                 self.store_and_fold(values, fold, 3, b);
             }
-            StreamKernel::CastSelect => {
+            AlongRows::CastSelect => {
                 let element = self.compute.dst.element;
                 let simd = self.chip.simd;
                 let bytes = b.take::<u8>(count * width * element.bytes());
                 let cast = c.take::<i64>(count * width);
                 let noise = self.compute.dst.noise(self.chip, &self.rows);
                 self.chip
+                    .narrowing()
                     .narrow::<f32>(element, noise, self.input(1, width, a), bytes);
                 i64::widen(simd, element, bytes, cast);
                 let predicates = self.input::<i64>(0, width, a);
@@ -105,10 +112,10 @@ impl Block<'_> {
                 }
                 self.store(kept);
             }
-            StreamKernel::Statistics => self.summarise(a, b, |row| {
+            AlongRows::Statistics => self.summarise(a, b, |row| {
                 [0, 1].map(|first| moments(row.iter().skip(first).step_by(2)))
             }),
-            StreamKernel::Exponential(fold) => {
+            AlongRows::Exponential(fold) => {
                 let values = self.input::<f32>(0, width, a);
                 for (row, &shift) in values.chunks_mut(width).zip(&self.column(1, b)) {
                     self.chip.simd.run(
@@ -118,20 +125,20 @@ impl Block<'_> {
                 }
                 self.store_and_fold(values, fold, 2, b);
             }
-            StreamKernel::RunningFloats { op, group } => self.running::<f32>(op, group, a, b),
-            StreamKernel::RunningIntegers { op, group } => self.running::<i64>(op, group, a, b),
-            StreamKernel::Sort {
+            AlongRows::RunningFloats { op, group } => self.running::<f32>(op, group, a, b),
+            AlongRows::RunningIntegers { op, group } => self.running::<i64>(op, group, a, b),
+            AlongRows::Sort {
                 element,
                 descending,
             } => self.sort(element, descending, [a, b, c]),
-            StreamKernel::SequenceBounds => self.sequence_bounds(a, b),
-            StreamKernel::Unpack(format) => self.unpack(format, a, b),
-            StreamKernel::Aggregate => self.summarise(a, b, mean_and_variance),
-            StreamKernel::Random { state } => {
+            AlongRows::SequenceBounds => self.sequence_bounds(a, b),
+            AlongRows::Unpack(format) => self.unpack(format, a, b),
+            AlongRows::Aggregate => self.summarise(a, b, mean_and_variance),
+            AlongRows::Random { state } => {
                 let bits = self.draw(state, a);
                 self.store(bits);
             }
-            StreamKernel::Dropout { state, keep_rate } => {
+            AlongRows::Dropout { state, keep_rate } => {
                 let values = self.input::<i64>(0, width, a);
                 let bits = self.draw(state, b);
                 let rates = self.input::<f32>(1, width, c);

@@ -1,7 +1,4 @@
 //! The weights in the tensor engine's array.
-//!
-//! Programs load the same tiles again and again, often with wide strides. So each load's fp32 copy
-//! is kept until something writes the SBUF bytes that it came from.
 
 use std::ops::Range;
 
@@ -9,18 +6,16 @@ use opentrn_isa::Chip;
 use opentrn_num::Element;
 
 use super::matmul::transpose;
+use crate::emulator::Emulator;
 use crate::error::{Result, ensure, error};
-use crate::machine::Machine;
 use crate::memory::{Space, View};
-use crate::operation::{ArrayTile, Compute, Kernel, LoadWeights, Matmul, Operand, Product};
+use crate::operation::{ArrayTile, Computation, Compute, LoadWeights, Matmul, Operand, Product};
 
 const GROUP: usize = 32;
-/// Enough for every block of the array to hold its own. Loads that never recur stay within these,
-/// and in the cache.
-const SINGLE_USE_COPIES: usize = 17;
 
 #[derive(Clone)]
 pub(crate) struct Loaded {
+    /// Where in [`Space::Weights`] its values are.
     copy: usize,
     tile: ArrayTile,
     element: Element,
@@ -33,12 +28,6 @@ pub(crate) struct Array {
     blocks: [[Option<Loaded>; 4]; 4],
     /// How many columns of microscaled weights each 32 rows hold instead.
     microscaled: [usize; 4],
-    /// For each copy, the operation that made it and the SBUF bytes that it depends on, which are
-    /// none once it is stale.
-    owners: [u32; Space::WEIGHT_COPIES],
-    starts: [u32; Space::WEIGHT_COPIES],
-    ends: [u32; Space::WEIGHT_COPIES],
-    next_victim: usize,
 }
 
 fn groups(range: &Range<usize>) -> Range<usize> {
@@ -51,66 +40,18 @@ fn offset_of(copy: usize) -> u32 {
 
 impl Array {
     pub fn new() -> Array {
-        let none = [0; Space::WEIGHT_COPIES];
         Array {
             blocks: Default::default(),
             microscaled: [0; 4],
-            owners: none,
-            starts: none,
-            ends: none,
-            next_victim: SINGLE_USE_COPIES,
         }
     }
 
-    /// Notes a write to these bytes of any SBUF partition.
-    pub fn invalidate(&mut self, columns: Range<u32>) {
-        for (end, &start) in self.ends.iter_mut().zip(&self.starts) {
-            *end = if start < columns.end && columns.start < *end {
-                0
-            } else {
-                *end
-            };
-        }
-    }
-
-    fn is_held(&self, copy: usize) -> bool {
+    pub fn is_held(&self, copy: usize) -> bool {
         self.blocks
             .as_flattened()
             .iter()
             .flatten()
             .any(|loaded| loaded.copy == copy)
-    }
-
-    /// The copy for a load, and whether it must be filled.
-    fn copy_for(&mut self, owner: Option<u32>, source: Range<i64>) -> (usize, bool) {
-        let free = |array: &Array, copies: Range<usize>| {
-            copies.into_iter().find(|&copy| !array.is_held(copy))
-        };
-        let Some(owner) = owner else {
-            return (
-                free(self, 0..SINGLE_USE_COPIES).expect("the array has 16 blocks"),
-                true,
-            );
-        };
-        let kept = SINGLE_USE_COPIES..Space::WEIGHT_COPIES;
-        if let Some(copy) = kept
-            .clone()
-            .find(|&copy| self.owners[copy] == owner && self.ends[copy] != 0)
-        {
-            return (copy, false);
-        }
-        // A stale copy first: it is probably still in the host's cache.
-        let stale = kept
-            .clone()
-            .find(|&copy| self.ends[copy] == 0 && !self.is_held(copy));
-        let copy = stale
-            .or_else(|| free(self, self.next_victim..kept.end))
-            .or_else(|| free(self, kept));
-        let copy = copy.expect("the array has 16 blocks");
-        self.next_victim = copy + 1;
-        (self.owners[copy], self.starts[copy], self.ends[copy]) =
-            (owner, source.start as u32, source.end as u32);
-        (copy, true)
     }
 
     fn set(&mut self, tile: &ArrayTile, loaded: Option<Loaded>) {
@@ -178,7 +119,7 @@ impl Array {
     }
 }
 
-impl Machine<'_, '_> {
+impl Emulator<'_, '_> {
     /// `owner` is the operation's index, if other instructions share it.
     pub fn load_weights(&mut self, core: usize, load: &LoadWeights, owner: Option<u32>) -> Result {
         let LoadWeights {
@@ -188,7 +129,7 @@ impl Machine<'_, '_> {
             transpose,
             double_row,
         } = *load;
-        let array = &mut self.cores[core].array;
+        let array = &mut self.machine.cores[core].array;
         array.set(tile, None);
         let planes = compute
             .inputs
@@ -196,7 +137,10 @@ impl Machine<'_, '_> {
             .filter_map(Operand::view)
             .map(View::extent);
         let source = planes.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-        let (copy, fill) = array.copy_for(owner, source.unwrap_or(0..0));
+        let (copy, fill) =
+            self.host.cores[core]
+                .weights
+                .copy_for(array, owner, source.unwrap_or(0..0));
         array.set(
             tile,
             Some(Loaded {
@@ -220,7 +164,7 @@ impl Machine<'_, '_> {
         if fresh_banks > 0 {
             let bank = (dst.offset / Chip::PSUM_BANK_BYTES) as usize;
             let rows = u128::MAX >> (128 - partitions) << dst.partition;
-            let banks = self.cores[core]
+            let banks = self.machine.cores[core]
                 .begun
                 .iter_mut()
                 .skip(bank - bank % fresh_banks);
@@ -239,7 +183,7 @@ impl Machine<'_, '_> {
         if let Ok(dst) = matmul.sums.as_ref().or(matmul.moved.as_ref()) {
             self.begin_sums(core, dst, tile.columns.len(), product.fresh_banks);
         }
-        let (loaded, weights) = self.cores[core].array.weights(tile)?;
+        let (loaded, weights) = self.machine.cores[core].array.weights(tile)?;
         let same_mode = loaded.double_row == second_plane.is_some();
         ensure!(
             same_mode,
@@ -258,7 +202,7 @@ impl Machine<'_, '_> {
                 self.on_chip(core),
                 [&dst, src, &weights],
                 *product,
-                &mut self.scratch,
+                &mut self.host.scratch,
             );
         }
         let same_kind =
@@ -275,7 +219,7 @@ impl Machine<'_, '_> {
             second_plane,
             Operand::NONE,
         ];
-        let kernel = Kernel::Matmul(Product {
+        let computation = Computation::Matmul(Product {
             pairs: loaded.double_row.then_some(loaded.element),
             ..*product
         });
@@ -283,7 +227,7 @@ impl Machine<'_, '_> {
         self.compute(
             core,
             &Compute {
-                kernel,
+                computation,
                 partitions,
                 dst: matmul.sums.clone()?,
                 inputs,

@@ -11,14 +11,14 @@ use smallvec::smallvec;
 use super::builtin::Builtin;
 use super::libraries::Code;
 use super::{Argument, Call, CoreAccess, CoreRace, OperatorRun, Rows};
+use crate::emulator::Emulator;
 use crate::error::{Result, error};
-use crate::machine::Machine;
-use crate::memory::{Cursor, Region, Space, Stream};
+use crate::memory::{ByteStream, Cursor, Region, Space};
 use crate::observer::{Access, Flow, Memory};
 use crate::variables::{REGIONS_PER_CORE, Span};
 use crate::{Error, ErrorKind};
 
-impl<'run> Machine<'run, '_> {
+impl<'run> Emulator<'run, '_> {
     pub(crate) fn custom_call(&mut self, core: usize, call: &Call) -> Result {
         call.outputs
             .iter()
@@ -30,16 +30,23 @@ impl<'run> Machine<'run, '_> {
     }
 
     fn builtin(&mut self, builtin: Builtin, call: &Call) -> Result {
-        let effects = |machine: &Self| {
+        let effects = |emulator: &Self| {
             let access = |argument: &Argument| {
-                Access::of_span(&argument.span, argument.element, machine.cores.len())
+                Access::of_span(
+                    &argument.span,
+                    argument.element,
+                    emulator.machine.cores.len(),
+                )
             };
             let reads = call.inputs.iter().map(|input| (access(input), Flow::All));
-            smallvec![machine.effect(reads.collect(), Some(access(&call.outputs[0])))]
+            smallvec![emulator.effect(reads.collect(), Some(access(&call.outputs[0])))]
         };
-        self.watched(effects, |machine| {
+        self.watched(effects, |emulator| {
             let cursor = |argument: &Argument| {
-                Cursor::new(machine.regions[argument.span.region], argument.span.stream)
+                Cursor::new(
+                    emulator.machine.regions[argument.span.region],
+                    argument.span.stream,
+                )
             };
             let read = |input: &Argument| {
                 let mut bits = vec![0u32; input.elements()];
@@ -53,7 +60,7 @@ impl<'run> Machine<'run, '_> {
             source.copy_to(&mut cursor(&call.outputs[0]), 4 * result.len());
             Ok(())
         })?;
-        let place = self.running.0;
+        let place = self.host.running.place;
         let steps = Default::default();
         self.tell(|observer| {
             observer.operator_ran(
@@ -70,7 +77,7 @@ impl<'run> Machine<'run, '_> {
 
     fn operator(&mut self, core: usize, library: &Library, operator: usize, call: &Call) -> Result {
         let region = core * REGIONS_PER_CORE + Space::Sbuf as usize;
-        let window = self.window(region, 0, self.regions[region].len());
+        let window = self.window(region, 0, self.machine.regions[region].len());
         let tensors = |arguments: &[Argument]| {
             arguments
                 .iter()
@@ -87,10 +94,10 @@ impl<'run> Machine<'run, '_> {
                 pitch: Space::Sbuf.stride(),
                 partition_bytes: self.program.cores[core].chip.sbuf_bytes,
             },
-            max_steps: self.options.max_steps,
-            seed: self.options.schedule_seed,
-            give_up: self.options.give_up,
-            traced: self.observer.is_some(),
+            max_steps: self.host.options.max_steps,
+            seed: self.host.options.schedule_seed,
+            give_up: self.host.options.give_up,
+            traced: self.host.observer.is_some(),
         };
         let name = &*call.function.name;
         let outcome = library
@@ -98,9 +105,9 @@ impl<'run> Machine<'run, '_> {
             .map_err(|why| error!(Unsupported, "the operator {name:?}: {why}"))?;
         // Like the chip's, an operator's output must not stop the run if nobody reads it.
         let _ = std::io::stderr().write_all(outcome.printed.as_bytes());
-        self.gpsimd_steps += outcome.steps.iter().sum::<u64>();
+        self.host.gpsimd_steps += outcome.steps.iter().sum::<u64>();
         if let Some(columns) = outcome.sbuf_written {
-            let stream = Stream::contiguous(0, 0);
+            let stream = ByteStream::contiguous(0, 0);
             self.prepare_write(&Span {
                 region,
                 stream,
@@ -122,7 +129,7 @@ impl<'run> Machine<'run, '_> {
                 steps: outcome.steps,
                 races: trace.races.iter().map(race).collect(),
             };
-            let place = self.running.0;
+            let place = self.host.running.place;
             self.tell(|observer| observer.operator_ran(place, &run));
         }
         outcome
@@ -132,7 +139,7 @@ impl<'run> Machine<'run, '_> {
 
     fn window(&self, region: usize, start: usize, bytes: usize) -> Window<'run> {
         Window {
-            bytes: self.regions[region].lend(start, bytes),
+            bytes: self.machine.regions[region].lend(start, bytes),
             memory: region,
             start,
         }
@@ -171,7 +178,7 @@ impl<'run> Machine<'run, '_> {
 
     fn access(&self, extent: &Extent, loops: &[(usize, isize)]) -> Access {
         Access::new(
-            Memory::of_region(extent.memory, self.cores.len()),
+            Memory::of_region(extent.memory, self.machine.cores.len()),
             Element::U8,
             extent.start,
             extent.bytes,
@@ -201,7 +208,7 @@ impl<'run> Machine<'run, '_> {
                 .get(1)
                 .map_or(0, |second| second.start.wrapping_sub(first.start));
             // A step from one partition to another must be a whole number of them.
-            let pitch = Memory::of_region(first.memory, self.cores.len())
+            let pitch = Memory::of_region(first.memory, self.machine.cores.len())
                 .pitch()
                 .unwrap_or(usize::MAX);
             let fits = |&(n, each): &(usize, &Extent)| {

@@ -2,11 +2,13 @@
 
 mod region;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod view;
 
-pub(crate) use region::{Region, Storage};
-pub(crate) use stream::{Cursor, Loop, Stream};
-pub(crate) use view::{OnChip, Space, View};
+pub(crate) use region::{Region, Sent, Storage};
+pub(crate) use stream::{ByteStream, Cursor, Loop};
+pub(crate) use view::{Narrowing, OnChip, Space, View};
 
 /// Working memory that grows to the largest size asked for, and starts on a cache line.
 #[derive(Default)]

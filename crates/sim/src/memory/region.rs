@@ -1,9 +1,17 @@
-//! Memory that the threads of one run share.
+//! Bytes that several handles may read and write, as they could a slice of `Cell`s.
 //!
-//! Every access is checked against its region's bounds. What the types cannot show is that two
-//! threads never touch the same bytes at once, unless both only read. That holds because `team`
-//! runs one instruction at a time, and splits it only into parts whose writes are disjoint from
-//! each other and from what the other parts read.
+//! Three rules make that sound.
+//!
+//! 1. Every access is checked against its region's bounds.
+//! 2. A [`Region`] is neither `Send` nor `Sync`. It reaches another thread only inside a [`Sent`],
+//!    whose maker promises that the threads' footprints are apart. That promise is the one thing
+//!    that the types do not check, and any new way to run in parallel has to make it.
+//! 3. A slice is lent only to a closure that is `Send`, which by rule 2 holds no region. So nothing
+//!    else reaches the bytes while the slice lives. A region borrows from one run, so it cannot
+//!    wait in a thread-local either. A closure that needs two slices gets both at once, after a
+//!    check that they are apart.
+//!
+//! Rules 2 and 3 cost nothing at run time.
 
 #![allow(unsafe_code, reason = "mapped memory that several threads write")]
 
@@ -70,10 +78,28 @@ pub(crate) struct Region<'a> {
     owner: PhantomData<&'a [u8]>,
 }
 
-// SAFETY: see the module's comment.
-unsafe impl Send for Region<'_> {}
-// SAFETY: see the module's comment.
-unsafe impl Sync for Region<'_> {}
+/// Regions on their way to other threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Sent<T>(T);
+
+// SAFETY: the promise of `Sent::new`.
+unsafe impl<T> Send for Sent<T> {}
+// SAFETY: the promise of `Sent::new`.
+unsafe impl<T> Sync for Sent<T> {}
+
+impl<T> Sent<T> {
+    /// # Safety
+    /// But for its regions, `value` is `Send` and `Sync`. While a thread uses what [`Sent::open`]
+    /// gave it, no other thread touches a byte that it writes or writes a byte that it reads. No
+    /// closure that a region lends a slice to opens it.
+    pub unsafe fn new(value: T) -> Sent<T> {
+        Sent(value)
+    }
+
+    pub fn open(&self) -> &T {
+        &self.0
+    }
+}
 
 impl<'a> Region<'a> {
     pub fn shared(bytes: &'a [u8]) -> Region<'a> {
@@ -102,6 +128,21 @@ impl<'a> Region<'a> {
         self.writable
     }
 
+    /// Whether they have a byte in common.
+    pub fn overlaps(self, other: Region) -> bool {
+        self.start.addr() < other.start.addr() + other.len
+            && other.start.addr() < self.start.addr() + self.len
+    }
+
+    #[inline(always)]
+    pub fn part(self, at: usize, len: usize) -> Region<'a> {
+        Region {
+            start: self.checked(at, 0, 1, len),
+            len,
+            ..self
+        }
+    }
+
     /// The address of the first of `count` runs, all of which are checked.
     #[inline(always)]
     fn checked(self, at: usize, step: isize, count: usize, run: usize) -> *mut u8 {
@@ -128,33 +169,46 @@ impl<'a> Region<'a> {
         }
     }
 
-    /// The pages that are slow to write until they are provided. If another thread provides some,
-    /// every write must first provide its own.
-    pub fn huge_pages(self) -> Option<HugePages<'a>> {
+    /// The pages that are slow to write until they are provided.
+    ///
+    /// # Safety
+    /// While another thread may provide some, every write first provides its own.
+    pub unsafe fn huge_pages(self) -> Option<HugePages<'a>> {
         let bytes = std::ptr::slice_from_raw_parts_mut(self.start, self.len);
-        // SAFETY: the bytes live for `'a`, and `Machine::prepare_write` comes before each write.
+        // SAFETY: the bytes live for `'a`, and the rest is the caller's promise.
         self.writable
             .then(|| unsafe { HugePages::of(bytes) })
             .flatten()
     }
 
-    /// `reader` must not write these bytes.
     #[inline(always)]
-    pub fn read<R>(self, at: usize, len: usize, reader: impl FnOnce(&[u8]) -> R) -> R {
-        // SAFETY: in bounds, and nothing writes the bytes meanwhile.
+    pub fn read<R>(self, at: usize, len: usize, reader: impl FnOnce(&[u8]) -> R + Send) -> R {
+        // SAFETY: in bounds. By rules 2 and 3, nothing writes the bytes meanwhile.
         reader(unsafe { std::slice::from_raw_parts(self.checked(at, 0, 1, len), len) })
     }
 
-    /// `writer` must not reach these bytes in any other way.
     #[inline(always)]
-    pub fn write<R>(self, at: usize, len: usize, writer: impl FnOnce(&mut [u8]) -> R) -> R {
+    pub fn write<R>(self, at: usize, len: usize, writer: impl FnOnce(&mut [u8]) -> R + Send) -> R {
         assert!(self.writable);
-        // SAFETY: in bounds and writable, and nothing else touches the bytes meanwhile.
+        // SAFETY: in bounds and writable. By rules 2 and 3, nothing else touches the bytes.
         writer(unsafe { std::slice::from_raw_parts_mut(self.checked(at, 0, 1, len), len) })
     }
 
-    /// For the GPSIMD cores, which run on the calling thread. The result must not outlive their
-    /// instruction.
+    /// Lends all of this region and all of `target`, which must be apart.
+    #[inline(always)]
+    pub fn read_and_write<R>(
+        self,
+        target: Region,
+        user: impl FnOnce(&[u8], &mut [u8]) -> R + Send,
+    ) -> R {
+        assert!(!self.overlaps(target), "a source overlaps its target");
+        // SAFETY: as in `read`, and the one write that goes on meanwhile is elsewhere.
+        let source = unsafe { std::slice::from_raw_parts(self.start, self.len) };
+        target.write(0, target.len, |sink| user(source, sink))
+    }
+
+    /// For the GPSIMD cores. Cells keep the three rules, since they are no more `Sync` than a
+    /// region.
     pub fn lend(self, at: usize, len: usize) -> opentrn_xtensa::Bytes<'a> {
         let start = self.checked(at, 0, 1, len);
         // SAFETY: in bounds. Nothing ever writes a shared region, and a writable one is lent only
@@ -227,3 +281,15 @@ unsafe fn copy_elements<T: Copy>(
         all.for_each(|n| write(n, to_step, read(n, from_step)));
     }
 }
+
+/// Rule 2, as a check that fails the build: were a region `Send` or `Sync`, two of these
+/// implementations would apply to it, and the compiler could not choose.
+const _: () = {
+    trait Ambiguous<Marker> {
+        fn check() {}
+    }
+    impl<T> Ambiguous<()> for T {}
+    impl<T: Send> Ambiguous<u8> for T {}
+    impl<T: Sync> Ambiguous<u16> for T {}
+    let _ = <Region<'static> as Ambiguous<_>>::check;
+};

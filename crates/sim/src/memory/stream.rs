@@ -21,32 +21,36 @@ impl Loop {
 
 /// A contiguous run, repeated by nested loops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stream {
+pub(crate) struct ByteStream {
     pub start: usize,
     pub run: usize,
     /// Innermost first, and merged where possible. The unused ones come last.
-    pub loops: [Loop; Stream::MAX_LOOPS],
+    pub loops: [Loop; ByteStream::MAX_LOOPS],
 }
 
-impl Stream {
+impl ByteStream {
     pub const MAX_LOOPS: usize = 6;
 
-    pub fn contiguous(start: usize, run: usize) -> Stream {
-        Stream {
+    pub fn contiguous(start: usize, run: usize) -> ByteStream {
+        ByteStream {
             start,
             run,
-            loops: [Loop::ONCE; Stream::MAX_LOOPS],
+            loops: [Loop::ONCE; ByteStream::MAX_LOOPS],
         }
     }
 
-    /// `None` if more than [`Stream::MAX_LOOPS`] remain after merging.
+    /// `None` if more than [`ByteStream::MAX_LOOPS`] remain after merging.
     #[inline]
-    pub fn new(start: usize, run: usize, loops: impl IntoIterator<Item = Loop>) -> Option<Stream> {
-        let mut stream = Stream::contiguous(start, run);
+    pub fn new(
+        start: usize,
+        run: usize,
+        loops: impl IntoIterator<Item = Loop>,
+    ) -> Option<ByteStream> {
+        let mut stream = ByteStream::contiguous(start, run);
         let mut used = 0;
         for next in loops.into_iter().filter(|next| next.count != 1) {
             match stream.loops[..used].last_mut() {
-                _ if next.count == 0 => return Some(Stream::contiguous(start, 0)),
+                _ if next.count == 0 => return Some(ByteStream::contiguous(start, 0)),
                 None if next.step == stream.run as isize => stream.run *= next.count,
                 Some(last) if last.step * last.count as isize == next.step => {
                     last.count *= next.count
@@ -96,7 +100,7 @@ impl Stream {
     #[inline(always)]
     pub fn for_each_run(&self, mut visit: impl FnMut(usize)) {
         let mut at = self.start;
-        let mut indices = [0; Stream::MAX_LOOPS];
+        let mut indices = [0; ByteStream::MAX_LOOPS];
         for _ in 0..self.runs() {
             visit(at);
             self.next_run(&mut at, &mut indices);
@@ -104,7 +108,7 @@ impl Stream {
     }
 
     #[inline(always)]
-    fn next_run(&self, at: &mut usize, indices: &mut [usize; Stream::MAX_LOOPS]) {
+    fn next_run(&self, at: &mut usize, indices: &mut [usize; ByteStream::MAX_LOOPS]) {
         for (index, each) in indices.iter_mut().zip(&self.loops) {
             if *index + 1 < each.count {
                 *index += 1;
@@ -120,29 +124,29 @@ impl Stream {
 /// A position in a stream.
 pub(crate) struct Cursor<'a> {
     region: Region<'a>,
-    stream: Stream,
-    indices: [usize; Stream::MAX_LOOPS],
+    stream: ByteStream,
+    indices: [usize; ByteStream::MAX_LOOPS],
     run_start: usize,
     within_run: usize,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(region: Region<'a>, stream: Stream) -> Cursor<'a> {
+    pub fn new(region: Region<'a>, stream: ByteStream) -> Cursor<'a> {
         Cursor {
             region,
             stream,
-            indices: [0; Stream::MAX_LOOPS],
+            indices: [0; ByteStream::MAX_LOOPS],
             run_start: stream.start,
             within_run: 0,
         }
     }
 
     pub fn over(region: Region<'a>) -> Cursor<'a> {
-        Cursor::new(region, Stream::contiguous(0, region.len()))
+        Cursor::new(region, ByteStream::contiguous(0, region.len()))
     }
 
     /// Starts `skipped` bytes in, which must be less than the stream's length.
-    pub fn after(region: Region<'a>, stream: Stream, skipped: usize) -> Cursor<'a> {
+    pub fn after(region: Region<'a>, stream: ByteStream, skipped: usize) -> Cursor<'a> {
         let mut cursor = Cursor {
             within_run: skipped % stream.run,
             ..Cursor::new(region, stream)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use opentrn_num::simd::{Simd, WEIGHT_STRIDE};
 use opentrn_num::{Element, Lane, Noise};
 
-use super::{Buffer, Cursor, Loop, Region, Stream};
+use super::{Buffer, ByteStream, Cursor, Loop, Region};
 
 /// The memories of one core. Each has a row for each of the 128 partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +77,23 @@ pub(crate) struct OnChip<'a> {
 }
 
 impl OnChip<'_> {
+    #[inline]
+    pub fn narrowing(self) -> Narrowing {
+        Narrowing {
+            simd: self.simd,
+            saturates_fp8: self.saturates_fp8,
+        }
+    }
+}
+
+/// How every engine and every transfer turns lanes into elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Narrowing {
+    pub simd: Simd,
+    pub saturates_fp8: bool,
+}
+
+impl Narrowing {
     /// Rounds results to their element, in the program's fp8 mode.
     #[inline]
     pub fn narrow<L: Lane>(
@@ -154,14 +171,14 @@ impl View {
 
     /// Where the given rows, counted from the view's first, lie on the host.
     #[inline]
-    pub fn stream(&self, rows: Range<usize>) -> Stream {
+    pub fn stream(&self, rows: Range<usize>) -> ByteStream {
         let stride = self.space.stride();
         let start = (usize::from(self.partition) + rows.start) * stride + self.offset as usize;
         let loops = self.byte_loops().into_iter().chain([Loop {
             count: rows.len(),
             step: stride as isize,
         }]);
-        Stream::new(start, self.element.bytes(), loops).expect("five loops fit")
+        ByteStream::new(start, self.element.bytes(), loops).expect("five loops fit")
     }
 
     /// Rows lie too far apart for the processor to guess the next, and are too short to hide the
@@ -227,6 +244,7 @@ impl View {
         mut values: &[L],
         staging: &mut Buffer,
     ) {
+        let narrowing = chip.narrowing();
         let mut noise = self.noise(chip, &rows);
         let region = chip.regions[self.space as usize];
         let size = self.element.bytes();
@@ -236,14 +254,14 @@ impl View {
             return stream.for_each_run(|at| {
                 self.look_ahead(region, at, stream.run);
                 region.write(at, stream.run, |bytes| {
-                    chip.narrow(self.element, noise, &values[..run], bytes)
+                    narrowing.narrow(self.element, noise, &values[..run], bytes)
                 });
                 noise = noise.map(|noise| noise.after(run));
                 values = &values[run..];
             });
         }
         let bytes = staging.take(stream.bytes());
-        chip.narrow(self.element, noise, &values[..stream.bytes() / size], bytes);
+        narrowing.narrow(self.element, noise, &values[..stream.bytes() / size], bytes);
         Cursor::over(Region::shared(bytes))
             .copy_to(&mut Cursor::new(region, stream), stream.bytes());
     }

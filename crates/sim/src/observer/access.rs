@@ -4,7 +4,7 @@ use opentrn_isa::{Chip, Engine, Register};
 use opentrn_num::simd::Simd;
 use opentrn_num::{Element, Lane};
 
-use crate::memory::{Cursor, Loop, Region, Space, Stream, View};
+use crate::memory::{ByteStream, Cursor, Loop, Region, Space, View};
 use crate::operation::ArrayTile;
 use crate::variables::{REGIONS_PER_CORE, Span};
 
@@ -80,7 +80,7 @@ pub struct Access {
     pub element: Element,
     /// How many partitions an engine's operand has. 1 for DMA.
     pub rows: usize,
-    stream: Stream,
+    stream: ByteStream,
 }
 
 impl Access {
@@ -92,7 +92,7 @@ impl Access {
         run: usize,
         loops: &[(usize, isize)],
     ) -> Access {
-        let stream = Stream::new(
+        let stream = ByteStream::new(
             start,
             run,
             loops.iter().map(|&(count, step)| Loop { count, step }),
@@ -214,7 +214,7 @@ impl Memories<'_> {
 
     /// Lends each run in turn. The array and the registers have none.
     #[inline]
-    pub fn for_each_run(&self, access: &Access, mut visit: impl FnMut(&[u8])) {
+    pub fn for_each_run(&self, access: &Access, mut visit: impl FnMut(&[u8]) + Send) {
         if let Some(region) = access.memory.region().map(|region| self.regions[region]) {
             access.for_each_run(|at| region.read(at, access.run(), &mut visit));
         }

@@ -1,5 +1,5 @@
 //! What each operation reads and writes. A new operation needs one arm in `effects_of`; a new
-//! kernel, one in `flow`.
+//! computation, one in `flow`.
 
 use opentrn_isa::{Chip, Register};
 use opentrn_num::Element;
@@ -8,12 +8,12 @@ use smallvec::{SmallVec, smallvec};
 use super::picks::{Pick, Rule};
 use super::{Access, Flow, Memories, Queue, flow};
 use crate::Place;
+use crate::emulator::Emulator;
 use crate::error::Result;
 use crate::execute::plane;
-use crate::machine::Machine;
 use crate::memory::{Space, View};
 use crate::operation::{
-    AcrossKernel, Compute, Exchange, Kernel, Matmul, Operand, Operation, Product, QUAD,
+    AcrossRows, Computation, Compute, Exchange, Matmul, Operand, Operation, Product, QUAD,
     RegisterInput, Transfer, state,
 };
 use crate::variables::Span;
@@ -35,7 +35,7 @@ pub struct Effect {
 pub(crate) type Effects = SmallVec<[Effect; 1]>;
 type Reads = SmallVec<[(Access, Flow); 4]>;
 
-impl Machine<'_, '_> {
+impl Emulator<'_, '_> {
     /// Does `work`, and tells the observer before and after.
     #[inline]
     pub(crate) fn watched<R>(
@@ -43,21 +43,21 @@ impl Machine<'_, '_> {
         effects: impl FnOnce(&Self) -> Effects,
         work: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        let effects = self.observer.is_some().then(|| effects(self));
-        if let (Some(observer), Some(effects)) = (&mut self.observer, &effects) {
+        let effects = self.host.observer.is_some().then(|| effects(self));
+        if let (Some(observer), Some(effects)) = (&mut self.host.observer, &effects) {
             let memories = Memories {
-                regions: &self.regions,
-                simd: self.simd,
+                regions: &self.machine.regions,
+                simd: self.host.simd,
             };
             effects
                 .iter()
                 .for_each(|effect| observer.before(effect, &memories));
         }
         let result = work(self)?;
-        if let (Some(observer), Some(effects)) = (&mut self.observer, &effects) {
+        if let (Some(observer), Some(effects)) = (&mut self.host.observer, &effects) {
             let memories = Memories {
-                regions: &self.regions,
-                simd: self.simd,
+                regions: &self.machine.regions,
+                simd: self.host.simd,
             };
             effects
                 .iter()
@@ -69,8 +69,8 @@ impl Machine<'_, '_> {
     /// An effect of the instruction or transfer that is running.
     pub(crate) fn effect(&self, reads: Reads, write: Option<Access>) -> Effect {
         Effect {
-            place: self.running.0,
-            queue: self.running.1,
+            place: self.host.running.place,
+            queue: self.host.running.queue,
             in_lanes: false,
             reads,
             write,
@@ -85,15 +85,19 @@ impl Machine<'_, '_> {
     }
 
     fn span(&self, span: &Span, element: Element) -> Access {
-        Access::of_span(span, element, self.cores.len())
+        Access::of_span(span, element, self.machine.cores.len())
     }
 
     fn view(&self, view: &View, rows: usize) -> Access {
-        Access::of_view(self.running.0.core, view, rows)
+        Access::of_view(self.host.running.place.core, view, rows)
     }
 
     fn register(&self, register: Register) -> Access {
-        Access::of_register(self.running.0.core, self.running.0.engine, register)
+        Access::of_register(
+            self.host.running.place.core,
+            self.host.running.place.engine,
+            register,
+        )
     }
 
     fn register_reads(&self, inputs: &[RegisterInput], flow: Flow) -> Reads {
@@ -112,14 +116,17 @@ impl Machine<'_, '_> {
     /// Tells of the registers from which an operation takes its operands. They are read as it is
     /// issued.
     pub(crate) fn watch_operands(&mut self, operation: &Operation) {
-        let (Operation::Late(late), Some(_)) = (operation, &self.observer) else {
+        let (Operation::Late(late), Some(_)) = (operation, &self.host.observer) else {
             return;
         };
         let registers = (0..Chip::REGISTERS as u8).filter(|number| late.2 >> number & 1 == 1);
         let reads = registers
             .map(|number| (self.register(Register(number)), Flow::Address))
             .collect();
-        let _ = self.watched(|machine| smallvec![machine.effect(reads, None)], |_| Ok(()));
+        let _ = self.watched(
+            |emulator| smallvec![emulator.effect(reads, None)],
+            |_| Ok(()),
+        );
     }
 
     pub(crate) fn effects_of_address(&self, span: &Span) -> Effects {
@@ -145,7 +152,7 @@ impl Machine<'_, '_> {
         match operation {
             Operation::Compute(
                 compute @ Compute {
-                    kernel: Kernel::MatmulMx(product),
+                    computation: Computation::MatmulMx(product),
                     ..
                 },
             ) => self.effects_of_matmul_mx(compute, product),
@@ -154,7 +161,7 @@ impl Machine<'_, '_> {
                 let reads = self.inputs(&load.compute);
                 smallvec![self.effect_in_lanes(
                     reads,
-                    Some(Access::of_array(self.running.0.core, &load.tile))
+                    Some(Access::of_array(self.host.running.place.core, &load.tile))
                 )]
             }
             Operation::Matmul(matmul) => self.effects_of_matmul(matmul),
@@ -233,13 +240,13 @@ impl Machine<'_, '_> {
     }
 
     fn selectors(&self) -> [u8; 32] {
-        self.cores[self.running.0.core].selectors
+        self.machine.cores[self.host.running.place.core].selectors
     }
 
-    /// An operand of a kernel, of which only one partition in sixteen takes part in `nonzero`.
+    /// An operand of a computation, of which only one partition in sixteen takes part in `nonzero`.
     fn operand(&self, compute: &Compute, view: &View) -> Access {
-        match compute.kernel {
-            Kernel::Across(AcrossKernel::Nonzero) => self
+        match compute.computation {
+            Computation::Across(AcrossRows::Nonzero) => self
                 .view(view, 1)
                 .repeated_down(compute.partitions.div_ceil(16), 16),
             _ => self.view(view, compute.partitions),
@@ -259,10 +266,10 @@ impl Machine<'_, '_> {
         };
         // The vendor's compiler leaves the parameter as a null pointer for the functions that have
         // none.
-        let count = match compute.kernel {
-            Kernel::Activate { function, .. }
+        let count = match compute.computation {
+            Computation::Activate { function, .. }
                 if !self
-                    .table(self.running.0.core, function)
+                    .table(self.host.running.place.core, function)
                     .is_ok_and(|table| table.parametric) =>
             {
                 3
@@ -273,17 +280,20 @@ impl Machine<'_, '_> {
     }
 
     fn effects_of_compute(&self, compute: &Compute) -> Effects {
-        let mut dst = match compute.kernel {
-            Kernel::Across(
-                AcrossKernel::LaneReduceFloats { .. } | AcrossKernel::LaneReduceIntegers(_),
+        let mut dst = match compute.computation {
+            Computation::Across(
+                AcrossRows::LaneReduceFloats { .. } | AcrossRows::LaneReduceIntegers(_),
             ) => self.view(&compute.dst, 1),
             _ => self.operand(compute, &compute.dst),
         };
         let mut reads = self.inputs(compute);
         reads.extend(flow::of_kept(compute, self.selectors()).map(|flow| (dst, flow)));
-        if let (Kernel::Integers([None, None]) | Kernel::Select { .. }, Operand::Constant(bits)) = (
-            compute.kernel,
-            compute.inputs[usize::from(matches!(compute.kernel, Kernel::Select { .. }))],
+        if let (
+            Computation::Integers([None, None]) | Computation::Select { .. },
+            Operand::Constant(bits),
+        ) = (
+            compute.computation,
+            compute.inputs[usize::from(matches!(compute.computation, Computation::Select { .. }))],
         ) {
             dst.element = type_of_fill(dst.element, bits);
         }
@@ -298,8 +308,8 @@ impl Machine<'_, '_> {
             Flow::Picked(_) => (access, flow),
             _ => (access, Flow::Row),
         });
-        let (reads, total): (Reads, _) = match compute.kernel {
-            Kernel::Activate {
+        let (reads, total): (Reads, _) = match compute.computation {
+            Computation::Activate {
                 reset, accumulate, ..
             } if reset || accumulate => {
                 let total = total(state::ACCUMULATOR);
@@ -311,7 +321,7 @@ impl Machine<'_, '_> {
                     total,
                 )
             }
-            Kernel::Stream(kernel) if kernel.writes_accumulator() => {
+            Computation::Along(computation) if computation.writes_accumulator() => {
                 let first = (0..compute.inputs.len())
                     .filter(|&n| flow::of_input(compute, n, self.selectors()).is_none());
                 let first = first.filter_map(|n| {
@@ -329,10 +339,10 @@ impl Machine<'_, '_> {
     }
 
     fn effects_of_matmul(&self, matmul: &Matmul) -> Effects {
-        let core = self.running.0.core;
+        let core = self.host.running.place.core;
         let product = matmul.product;
         let rows = matmul.tile.columns.len();
-        let Ok((loaded, _)) = self.cores[core].array.weights(&matmul.tile) else {
+        let Ok((loaded, _)) = self.machine.cores[core].array.weights(&matmul.tile) else {
             return Effects::new();
         };
         let Ok(view) = (if loaded.transpose {
@@ -389,7 +399,7 @@ impl Machine<'_, '_> {
     /// What a matmul reads of its own destination.
     fn earlier_sums(&self, dst: &View, rows: usize, product: &Product) -> Option<(Access, Flow)> {
         let bank = (dst.offset / Chip::PSUM_BANK_BYTES) as usize;
-        let begun = self.cores[self.running.0.core].begun[bank] >> dst.partition;
+        let begun = self.machine.cores[self.host.running.place.core].begun[bank] >> dst.partition;
         let flow = match (product.always_add, product.fresh_banks) {
             (true, _) => Flow::Each,
             (false, 0) => Flow::Picked(Pick {

@@ -1,10 +1,10 @@
-//! Which written elements depend on each element that is read. A new kernel needs one line in
+//! Which written elements depend on each element that is read. A new computation needs one line in
 //! [`of_input`].
 
 use opentrn_num::FloatOp;
 
 use super::picks::{Pick, Rule};
-use crate::operation::{AcrossKernel, Compute, Kernel, Operand, StreamKernel, TransferKind};
+use crate::operation::{AcrossRows, AlongRows, Computation, Compute, Operand, TransferKind};
 
 /// Where each element of a read goes. A flow that names too much is safe, but `check` then blames
 /// padding.
@@ -41,11 +41,11 @@ pub(super) fn picked(rule: Rule, compute: &Compute) -> Flow {
 
 /// The flow from input `n` to the destination, or `None` if it goes only to an accumulator.
 pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Option<Flow> {
-    use AcrossKernel::*;
-    use Kernel::*;
-    use StreamKernel::*;
+    use AcrossRows::*;
+    use AlongRows::*;
+    use Computation::*;
     let Compute {
-        kernel,
+        computation,
         dst,
         inputs,
         ..
@@ -56,7 +56,7 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
         .view()
         .is_some_and(|input| input.element.bytes() == dst.element.bytes());
     let picked = |rule| picked(rule, compute);
-    Some(match (*kernel, n) {
+    Some(match (*computation, n) {
         (Move, _) => Flow::Bytes,
         (Integers([None, None]), 0) if as_long && same_width => Flow::Bytes,
         (Floats(_) | Integers(_) | Activate { .. } | Iota(_), _) => each,
@@ -65,17 +65,15 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
         (Across(LaneReduceFloats { .. } | LaneReduceIntegers(_)) | Matmul(_) | MatmulMx(_), _) => {
             Flow::All
         }
-        (Select { .. } | Gather { .. } | Stream(SelectReduce { .. } | CastSelect), 0) => each,
-        (Select { when } | Stream(SelectReduce { when, .. }), 1) => picked(Rule::Where(when)),
-        (Stream(SelectReduce { when, .. }), 2) => picked(Rule::Where(!when)),
-        (Stream(CastSelect), _) => picked(Rule::Where(n == 1)),
+        (Select { .. } | Gather { .. } | Along(SelectReduce { .. } | CastSelect), 0) => each,
+        (Select { when } | Along(SelectReduce { when, .. }), 1) => picked(Rule::Where(when)),
+        (Along(SelectReduce { when, .. }), 2) => picked(Rule::Where(!when)),
+        (Along(CastSelect), _) => picked(Rule::Where(n == 1)),
         (AffineSelect(ramp, test), 0) => picked(Rule::Affine(ramp, test)),
         (Select { .. } | AffineSelect(..), _) => each,
-        (Stream(RangeSelect { tests, base, .. }), 0) => {
-            picked(in_range(tests, base, &inputs[1..3]))
-        }
-        (Stream(ScalarReduce(..) | Exponential(_)), 2)
-        | (Stream(SelectReduce { .. } | RangeSelect { .. }), 3) => {
+        (Along(RangeSelect { tests, base, .. }), 0) => picked(in_range(tests, base, &inputs[1..3])),
+        (Along(ScalarReduce(..) | Exponential(_)), 2)
+        | (Along(SelectReduce { .. } | RangeSelect { .. }), 3) => {
             return None;
         }
         (ConcatenateFloats | ConcatenateIntegers, _) => {
@@ -93,16 +91,16 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
             Max8 | FindIndex8 | MatchReplace8 | GradientSums | BatchNormBackward | Across(Nonzero),
             _,
         ) => Flow::Row,
-        (Stream(Exponential(_)), _) => each,
-        (Stream(RunningFloats { .. } | RunningIntegers { .. }), _) => Flow::Onward,
-        (Stream(Sort { .. } | SequenceBounds), _) => Flow::Row,
+        (Along(Exponential(_)), _) => each,
+        (Along(RunningFloats { .. } | RunningIntegers { .. }), _) => Flow::Onward,
+        (Along(Sort { .. } | SequenceBounds), _) => Flow::Row,
         // A value of six bits can lie in two bytes.
-        (Stream(Unpack(format)), _) if 8 % format.bits() != 0 => Flow::Row,
-        (Stream(Unpack(_)), _) => picked(Rule::Stretched),
-        (Stream(Cumulative(..) | Scan(_)), _) if as_long => Flow::Onward,
-        (Stream(Cumulative(..) | Scan(_) | Statistics | Aggregate), _) => Flow::Row,
+        (Along(Unpack(format)), _) if 8 % format.bits() != 0 => Flow::Row,
+        (Along(Unpack(_)), _) => picked(Rule::Stretched),
+        (Along(Cumulative(..) | Scan(_)), _) if as_long => Flow::Onward,
+        (Along(Cumulative(..) | Scan(_) | Statistics | Aggregate), _) => Flow::Row,
         (
-            Stream(
+            Along(
                 ScalarReduce(..)
                 | SelectReduce { .. }
                 | RangeSelect { .. }
@@ -114,12 +112,12 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
     })
 }
 
-/// The flow from the destination's old elements, where the kernel leaves some as they are.
+/// The flow from the destination's old elements, where the computation leaves some as they are.
 pub(super) fn of_kept(compute: &Compute, selectors: [u8; 32]) -> Option<Flow> {
-    let rule = match compute.kernel {
-        Kernel::Select { when } => Rule::Where(!when),
-        Kernel::Gather { keep_on_miss: true } => Rule::Table { hit: false },
-        Kernel::Across(AcrossKernel::Shuffle | AcrossKernel::Transpose { masked: true })
+    let rule = match compute.computation {
+        Computation::Select { when } => Rule::Where(!when),
+        Computation::Gather { keep_on_miss: true } => Rule::Table { hit: false },
+        Computation::Across(AcrossRows::Shuffle | AcrossRows::Transpose { masked: true })
             if selectors.contains(&u8::MAX) =>
         {
             Rule::Masked(selectors)

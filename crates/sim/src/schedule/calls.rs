@@ -114,7 +114,7 @@ impl Schedule<'_, '_, '_> {
         for update in cleared(&[u32::MAX; 8], false) {
             semaphores.update(&update, &[0; Chip::REGISTERS]);
         }
-        self.machine
+        self.emulator
             .tell(|observer| observer.semaphores_reset(place));
         Ok(())
     }

@@ -7,10 +7,11 @@ use opentrn_collectives::Communicator;
 use opentrn_isa::{Register, UpdateMode};
 
 use super::{Call, Pending, Schedule};
-use crate::decode::{Decoder, Work};
+use crate::decode::{CollectiveTask, Decoder};
 use crate::error::{Result, error};
 use crate::evidence::Reliance;
 use crate::execute::Prepared;
+use crate::host::Running;
 use crate::observer::Queue;
 use crate::operation::{Operation, RegisterInput, Registers, Task};
 use crate::{Error, ErrorKind, Place};
@@ -22,7 +23,13 @@ impl<'a> Schedule<'a, '_, '_> {
             .expect("a run that needs one is given one")
     }
 
-    fn decode(&self, place: Place, index: u32, registers: &Registers, call: Call) -> Result<Work> {
+    fn decode(
+        &self,
+        place: Place,
+        index: u32,
+        registers: &Registers,
+        call: Call,
+    ) -> Result<CollectiveTask> {
         let code = &self.program.cores[place.core];
         let (instruction, extension) = &code.collectives.instructions[index as usize];
         let relies = Reliance::default();
@@ -40,12 +47,14 @@ impl<'a> Schedule<'a, '_, '_> {
         let call = self.cores[place.core].streams[place.engine as usize]
             .calls
             .current();
-        let Work::LoadRank(register, ring) = self.decode(place, index, &registers, call)? else {
+        let CollectiveTask::LoadRank(register, ring) =
+            self.decode(place, index, &registers, call)?
+        else {
             let queue = Queue {
                 core: place.core,
                 index: code.queues.count(),
             };
-            self.machine.tell(|observer| observer.queued(place, queue));
+            self.emulator.tell(|observer| observer.queued(place, queue));
             self.cores[place.core].collectives.push_back(Pending {
                 place,
                 queue,
@@ -67,7 +76,7 @@ impl<'a> Schedule<'a, '_, '_> {
         let (targets, values): ([Register; 8], _) =
             ([register; 8], [RegisterInput::Constant(rank.into()); 8]);
         let registers = &mut self.cores[place.core].streams[place.engine as usize].registers;
-        self.machine.execute(
+        self.emulator.execute(
             place.core,
             &Operation::SetRegisters {
                 targets,
@@ -124,12 +133,12 @@ impl<'a> Schedule<'a, '_, '_> {
             ..
         }: &Pending,
     ) -> Result<Prepared> {
-        let Work::Communicate(request) =
+        let CollectiveTask::Communicate(request) =
             self.decode(*place, self.index(*place), registers, *call)?
         else {
             return Err(error!(Illegal, "this instruction moves no data"));
         };
-        self.machine
+        self.emulator
             .prepare_collective(place.core, *request, self.peers())
     }
 
@@ -146,20 +155,23 @@ impl<'a> Schedule<'a, '_, '_> {
         let first = &due[0];
         let peers = self.peers();
         let meet = |schedule: &mut Self| {
-            schedule.machine.tell(|observer| {
+            schedule.emulator.tell(|observer| {
                 due[1..]
                     .iter()
                     .for_each(|other| observer.met(first.queue, other.queue))
             });
         };
-        self.machine.tell(|observer| {
+        self.emulator.tell(|observer| {
             due.iter()
                 .for_each(|each| observer.transfer_started(each.place, each.queue))
         });
         meet(self);
-        self.machine.running = (first.place, Some(first.queue));
+        self.emulator.host.running = Running {
+            place: first.place,
+            queue: Some(first.queue),
+        };
         let places: Vec<_> = due.iter().map(|each| each.place).collect();
-        self.machine
+        self.emulator
             .collective(prepared, &places, peers)
             .map_err(|error| self.blame(error, first.place))?;
         meet(self);
@@ -176,7 +188,7 @@ impl<'a> Schedule<'a, '_, '_> {
             self.cores[place.core]
                 .semaphores
                 .add(update.semaphore, amount);
-            self.machine.tell(|observer| {
+            self.emulator.tell(|observer| {
                 observer.transfer_finished(place, queue, update.semaphore, amount)
             });
         }

@@ -4,6 +4,7 @@
 use super::Schedule;
 use crate::Place;
 use crate::error::Result;
+use crate::host::Running;
 use crate::observer::Barrier;
 use crate::operation::Task;
 
@@ -27,11 +28,11 @@ impl Schedule<'_, '_, '_> {
                 .all(|core| core.core_barriers[number] >= count)
         };
         if reached % 2 == 1 && all_reached(self, reached) {
-            self.machine.running = (place, None);
-            self.machine
+            self.emulator.host.running = Running { place, queue: None };
+            self.emulator
                 .tell(|observer| observer.released(place, Barrier::Cores(barrier)));
             self.perform(place, Task::Operation(operation))?;
-            self.machine
+            self.emulator
                 .tell(|observer| observer.arrived(place, Barrier::Cores(barrier)));
             self.cores[place.core].core_barriers[number] += 1;
         }

@@ -11,6 +11,7 @@ use std::mem::ManuallyDrop;
 
 use libloading::os::unix::{self as loader, RTLD_GLOBAL, RTLD_NOW};
 
+use super::Launcher;
 use crate::error::{Result, ensure, error};
 
 pub const THREAD_SERIALIZED: c_int = 2;
@@ -98,14 +99,13 @@ impl<H> Api<H> {
 
 /// The library that goes with the launcher, since another would take each process for a job of its
 /// own.
-fn candidates() -> Vec<String> {
+fn candidates(launcher: &Launcher) -> Vec<String> {
     const OPEN_MPI: &[&str] = &["libmpi.so.40", "libmpi.40.dylib"];
     const MPICH: &[&str] = &["libmpich.so.12", "libmpi.so.12", "libmpi.12.dylib"];
-    let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let names = match set("OPENTRN_MPI_LIBRARY") {
-        Some(path) => return vec![path],
-        None if set("OMPI_COMM_WORLD_SIZE").is_some() => OPEN_MPI.to_vec(),
-        None if set("PMI_RANK").or_else(|| set("PMI_ID")).is_some() => MPICH.to_vec(),
+    let names = match &launcher.library {
+        Some(path) => return vec![path.clone()],
+        None if launcher.is_open_mpi => OPEN_MPI.to_vec(),
+        None if launcher.is_mpich => MPICH.to_vec(),
         None => [OPEN_MPI, MPICH].concat(),
     };
     names.into_iter().map(Into::into).collect()
@@ -113,8 +113,8 @@ fn candidates() -> Vec<String> {
 
 impl Library {
     /// It stays loaded for good.
-    pub fn load() -> Result<Flavor> {
-        let names = candidates();
+    pub fn load(launcher: &Launcher) -> Result<Flavor> {
+        let names = candidates(launcher);
         let open = |name: &String| {
             // SAFETY: an MPI library does no harm as it loads. Open MPI's plug-ins need its
             // symbols to be global.

@@ -33,18 +33,27 @@ struct Mpi<H> {
     linger: Duration,
 }
 
+/// What the launcher and the user have said of the job.
+pub struct Launcher {
+    pub library: Option<String>,
+    pub is_open_mpi: bool,
+    pub is_mpich: bool,
+    /// How many it started.
+    pub ranks: Option<u32>,
+}
+
 /// A process can join once. Returns when all ranks have started.
-pub fn join(timeout: Duration) -> Result<Box<dyn Transport>> {
+pub fn join(launcher: &Launcher, timeout: Duration) -> Result<Box<dyn Transport>> {
     static JOINED: AtomicBool = AtomicBool::new(false);
-    let flavor = Library::load()?;
+    let flavor = Library::load(launcher)?;
     ensure!(
         !JOINED.swap(true, Ordering::Relaxed),
         Input,
         "a process can start MPI only once"
     );
     match flavor {
-        Flavor::Mpich(api) => start(api, timeout),
-        Flavor::OpenMpi(api) => start(api, timeout),
+        Flavor::Mpich(api) => start(api, launcher.ranks, timeout),
+        Flavor::OpenMpi(api) => start(api, launcher.ranks, timeout),
     }
 }
 
@@ -61,6 +70,7 @@ fn checked(function: &str, code: c_int) -> Result {
 /// left behind.
 fn start<H: Copy + Default + Send + 'static>(
     api: Api<H>,
+    launched: Option<u32>,
     timeout: Duration,
 ) -> Result<Box<dyn Transport>> {
     let (report, left) = channel();
@@ -86,10 +96,7 @@ fn start<H: Copy + Default + Send + 'static>(
         .recv_timeout(timeout)
         .map_err(late)??
         .map(|number| number as u32);
-    let launched = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok()?.parse().ok());
-    let launched: u32 = launched.unwrap_or(ranks);
+    let launched = launched.unwrap_or(ranks);
     ensure!(
         launched == ranks,
         Input,

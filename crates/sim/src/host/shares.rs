@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::team::MAX_THREADS;
+use super::team::MAX_THREADS;
 
 /// Work is dealt out in this many pieces, so that a matmul's parts have even numbers of rows.
 const PIECES: usize = 64;

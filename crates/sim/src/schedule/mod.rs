@@ -6,30 +6,29 @@
 
 mod calls;
 mod collectives;
+mod deadlock;
 mod other_core;
+mod transfers;
 
 use std::collections::VecDeque;
-use std::fmt::Write;
 
 use opentrn_isa::{Chip, Engine, UpdateMode, WaitMode};
 
 pub(crate) use self::calls::Call;
 use self::calls::Calls;
-use crate::error::{Result, ensure, error};
-use crate::machine::Machine;
+use crate::emulator::Emulator;
+use crate::error::{Result, ensure};
+use crate::host::Running;
 use crate::observer::{Control, Memories, Observer, Queue, State};
-use crate::operation::{Completion, Operation, Registers, Step, Task};
-use crate::program::{Options, Program};
+use crate::operation::{DecodedSlot, Operation, Registers, Task};
 use crate::semaphores::{Semaphores, cleared, resolved_update, resolved_wait};
-use crate::{Error, Place};
+use crate::{Error, Options, Place, Program};
 
 /// Lets the others move even if one engine polls in a loop.
 const BURST: usize = 1024;
 const STEPS_BETWEEN_REPORTS: u64 = 256;
-/// Far more than the rings of a real queue hold. A loop that outruns its DMA then waits for it.
-const MAX_PENDING: usize = 1 << 14;
 
-pub(crate) struct Stream {
+pub(crate) struct Sequencer {
     pub next: usize,
     pub registers: Registers,
     /// It has reached the barrier at `next` and waits for the others.
@@ -47,7 +46,7 @@ struct Pending {
 }
 
 pub(crate) struct Core {
-    pub streams: [Stream; 5],
+    pub streams: [Sequencer; 5],
     pub semaphores: Semaphores,
     queues: Vec<VecDeque<Pending>>,
     collectives: VecDeque<Pending>,
@@ -64,7 +63,7 @@ enum Actor {
 
 pub(crate) struct Schedule<'a, 'run, 'scope> {
     program: &'run Program,
-    machine: &'a mut Machine<'run, 'scope>,
+    emulator: &'a mut Emulator<'run, 'scope>,
     options: &'a Options<'a>,
     cores: Vec<Core>,
     steps: u64,
@@ -73,10 +72,10 @@ pub(crate) struct Schedule<'a, 'run, 'scope> {
 }
 
 impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
-    pub fn new(machine: &'a mut Machine<'run, 'scope>, options: &'a Options<'a>) -> Self {
-        let program = machine.program;
+    pub fn new(emulator: &'a mut Emulator<'run, 'scope>, options: &'a Options<'a>) -> Self {
+        let program = emulator.program;
         let cores = program.cores.iter().map(|code| Core {
-            streams: Engine::ALL.map(|_| Stream {
+            streams: Engine::ALL.map(|_| Sequencer {
                 next: 0,
                 registers: [0; Chip::REGISTERS],
                 arrived: false,
@@ -92,7 +91,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         });
         Schedule {
             program,
-            machine,
+            emulator,
             options,
             cores: cores.collect(),
             steps: 0,
@@ -135,21 +134,16 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
 
     #[inline]
     fn ask<R>(&mut self, question: impl FnOnce(&mut dyn Observer, &State) -> R) -> Option<R> {
-        let Machine {
-            observer,
-            regions,
-            simd,
-            ..
-        } = &mut *self.machine;
+        let Emulator { machine, host, .. } = &mut *self.emulator;
         let state = State {
             memories: Memories {
-                regions,
-                simd: *simd,
+                regions: &machine.regions,
+                simd: host.simd,
             },
             program: self.program,
             cores: &self.cores,
         };
-        observer
+        host.observer
             .as_mut()
             .map(|observer| question(*observer, &state))
     }
@@ -192,7 +186,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         Ok(true)
     }
 
-    fn step(&self, place: Place) -> Option<&'run Step> {
+    fn step(&self, place: Place) -> Option<&'run DecodedSlot> {
         self.program.step(place)
     }
 
@@ -220,7 +214,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             {
                 return Ok(false);
             }
-            if self.machine.observer.is_some() && !self.announce(place, step) {
+            if self.emulator.host.observer.is_some() && !self.announce(place, step) {
                 return Ok(false);
             }
             step.waits
@@ -244,7 +238,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         step.updates
             .iter()
             .for_each(|update| semaphores.update(update, &stream.registers));
-        self.machine.tell(|observer| {
+        self.emulator.tell(|observer| {
             step.task
                 .barrier()
                 .inspect(|&barrier| observer.released(place, barrier));
@@ -281,15 +275,15 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
     }
 
     /// Returns whether the observer lets the instruction run.
-    fn announce(&mut self, place: Place, step: &Step) -> bool {
+    fn announce(&mut self, place: Place, step: &DecodedSlot) -> bool {
         let control = self.ask(|observer, state| observer.admit(place, state));
         self.stopped = control == Some(Control::Stop);
         if control != Some(Control::Go) {
             return false;
         }
         let registers = &self.cores[place.core].streams[place.engine as usize].registers;
-        self.machine.running = (place, None);
-        self.machine.tell(|observer| {
+        self.emulator.host.running = Running { place, queue: None };
+        self.emulator.tell(|observer| {
             let waits = step.waits.iter().filter(|wait| wait.mode != WaitMode::None);
             waits.for_each(|wait| observer.waited(place, resolved_wait(wait, registers)));
             observer.issued(place);
@@ -345,15 +339,15 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             }
             Task::Operation(operation) => {
                 let shared = program.cores[core].repeated[operation as usize].then_some(operation);
-                let delays = !state.queues.is_empty() || self.machine.observer.is_some();
-                let machine = &mut *self.machine;
+                let delays = !state.queues.is_empty() || self.emulator.host.observer.is_some();
+                let emulator = &mut *self.emulator;
                 let semaphores = &mut state.semaphores;
                 let fixed = !matches!(
                     program.cores[core].operations[operation as usize],
                     Operation::Late(_)
                 );
-                machine.watch_operands(&program.cores[core].operations[operation as usize]);
-                let started = Machine::resolved(
+                emulator.watch_operands(&program.cores[core].operations[operation as usize]);
+                let started = Emulator::resolved(
                     program,
                     (core, engine, call),
                     operation,
@@ -367,12 +361,12 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                             Operation::ClearSemaphores { mask, events } => {
                                 for update in cleared(mask, *events) {
                                     semaphores.update(&update, registers);
-                                    machine.tell(|observer| observer.signalled(place, update));
+                                    emulator.tell(|observer| observer.signalled(place, update));
                                 }
                             }
                             _ => {}
                         }
-                        machine
+                        emulator
                             .execute(core, operation, shared.filter(|_| fixed), registers)
                             .map(|()| None)
                     },
@@ -383,7 +377,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                 true
             }
             Task::Branch { target, test } => {
-                let taken = Machine::resolved(
+                let taken = Emulator::resolved(
                     program,
                     (core, engine, call),
                     test,
@@ -391,8 +385,8 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                     |test, registers| {
                         let taken =
                             matches!(test, Operation::Alu(test) if test.execute(registers) != 0);
-                        self.machine
-                            .watched(|machine| machine.effects_of(test), |_| Ok(taken))
+                        self.emulator
+                            .watched(|emulator| emulator.effects_of(test), |_| Ok(taken))
                     },
                 )?;
                 return Ok(Some(if taken { target as usize } else { index + 1 }));
@@ -425,146 +419,6 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                 }
             }
             _ => Ok(everyone_is_here.then_some(index + 1)),
-        }
-    }
-
-    fn start_transfer(&mut self, place: Place, completion: Completion) -> Result {
-        let (core, queue) = (
-            &mut self.cores[place.core],
-            Queue {
-                core: place.core,
-                index: completion.queue,
-            },
-        );
-        self.machine.tell(|observer| observer.queued(place, queue));
-        let stream = &core.streams[place.engine as usize];
-        let mut pending = Pending {
-            place,
-            queue,
-            registers: stream.registers,
-            call: stream.calls.current(),
-        };
-        let Some(queue) = core.queues.get_mut(completion.queue) else {
-            return self.transfer(&mut pending);
-        };
-        queue.push_back(pending);
-        if queue.len() > MAX_PENDING {
-            self.finish_transfer(place.core, completion.queue)?;
-        }
-        Ok(())
-    }
-
-    fn finish_transfer(&mut self, core: usize, queue: usize) -> Result<bool> {
-        let Some(mut pending) = self.cores[core].queues[queue].pop_front() else {
-            return Ok(false);
-        };
-        self.transfer(&mut pending)
-            .map_err(|error| self.program.cores[core].blame(error, pending.place))?;
-        Ok(true)
-    }
-
-    fn transfer(
-        &mut self,
-        Pending {
-            place,
-            queue,
-            registers,
-            call,
-        }: &mut Pending,
-    ) -> Result {
-        self.machine.running = (*place, Some(*queue));
-        self.machine
-            .tell(|observer| observer.transfer_started(*place, *queue));
-        let program = self.program;
-        let core = place.core;
-        let completion = match self.step(*place).map(|step| step.task) {
-            Some(Task::Trigger(trigger)) => {
-                let block = program.cores[core].block(trigger, *call)?;
-                block
-                    .transfers
-                    .as_ref()
-                    .map_err(Error::clone)?
-                    .iter()
-                    .try_for_each(|each| self.machine.transfer(each))?;
-                block.completion
-            }
-            Some(Task::Operation(index)) => Machine::resolved(
-                program,
-                (core, place.engine, *call),
-                index,
-                registers,
-                |operation, _| {
-                    let Operation::Dma(dma) = operation else {
-                        unreachable!("only DMA is queued")
-                    };
-                    self.machine.dma(core, &dma.work).map(|()| dma.completion)
-                },
-            )?,
-            _ => unreachable!("only DMA is queued"),
-        };
-        self.cores[core]
-            .semaphores
-            .add(completion.semaphore, completion.amount);
-        self.machine.tell(|observer| {
-            observer.transfer_finished(*place, *queue, completion.semaphore, completion.amount)
-        });
-        Ok(())
-    }
-
-    fn check_finished(&self) -> Result {
-        let mut blocked = String::new();
-        for (number, core) in self.cores.iter().enumerate() {
-            for (engine, stream) in Engine::ALL.into_iter().zip(&core.streams) {
-                let place = Place {
-                    core: number,
-                    engine,
-                    index: stream.next,
-                };
-                let Some(step) = self.step(place) else {
-                    if stream.calls.in_function() {
-                        let unfinished =
-                            error!(Illegal, "the function that ends here has no return");
-                        let last = Place {
-                            index: place.index - 1,
-                            ..place
-                        };
-                        return Err(self.program.cores[number].blame(unfinished, last));
-                    }
-                    continue;
-                };
-                let unmet = step
-                    .waits
-                    .iter()
-                    .filter(|wait| !core.semaphores.allows(wait, &stream.registers));
-                let reason = match step.task {
-                    Task::EngineBarrier if stream.arrived => {
-                        "the other engines to reach this barrier".into()
-                    }
-                    Task::Return { .. } if stream.arrived => {
-                        "the other engines to return too".into()
-                    }
-                    Task::CopyToCore { .. } if stream.arrived => {
-                        "the other core to copy too".into()
-                    }
-                    Task::CoreBarrier(_) if stream.arrived => {
-                        "the other core to reach this barrier".into()
-                    }
-                    _ => unmet
-                        .map(|wait| core.semaphores.describe(wait, &stream.registers))
-                        .collect::<Vec<_>>()
-                        .join("; and for "),
-                };
-                let _ = write!(
-                    blocked,
-                    "\n  {place}: {}\n    waits for {reason}",
-                    self.program.cores[number].text(place)
-                );
-            }
-        }
-        if blocked.is_empty() {
-            Ok(())
-        } else {
-            Err(error!(Deadlock, "no engine can go on{blocked}"))
         }
     }
 }

@@ -4,13 +4,16 @@
 //! between jobs. The leader does any part that its helper has not yet claimed, so a busy host costs
 //! time but never stalls the run.
 
+#![allow(unsafe_code, reason = "it hands mapped memory to other threads")]
+
 use std::sync::RwLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::thread::{self, Scope, Thread};
 
+use super::shares::{Share, Shares};
 use crate::execute::{Job, Scratch};
-use crate::shares::{Share, Shares};
+use crate::memory::Sent;
 
 /// An instruction has at most 128 partitions to share out.
 pub(crate) const MAX_THREADS: usize = 16;
@@ -38,7 +41,7 @@ struct Seat {
 #[derive(Default)]
 pub(crate) struct Board<'run> {
     /// The job, and into how many parts it is split, and how.
-    job: RwLock<Option<(Job<'run>, usize, Shares)>>,
+    job: RwLock<Option<(Sent<Job<'run>>, usize, Shares)>>,
     seats: [Seat; MAX_THREADS - 1],
 }
 
@@ -89,7 +92,8 @@ impl<'run> Board<'run> {
                     if let Ok(posted) = self.job.read()
                         && let Some((job, parts, shares)) = &*posted
                     {
-                        job.run(shares.share(number + 1, *parts), &mut scratch);
+                        job.open()
+                            .run(shares.share(number + 1, *parts), &mut scratch);
                     }
                     spins = 0;
                 }
@@ -138,7 +142,10 @@ impl<'run, 'scope> Team<'run, 'scope> {
     }
 
     pub fn run(&mut self, job: Job<'run>, scratch: &mut Scratch) {
-        let wanted = job.parts();
+        let wanted = match job.parts() {
+            parts @ 2.. if self.threads > 1 && job.has_separate_shares() => parts,
+            _ => 1,
+        };
         if wanted > 1 && self.size() < self.threads {
             self.shareable_parts += wanted;
             if self.shareable_parts >= PARTS_BEFORE_HIRING {
@@ -153,9 +160,12 @@ impl<'run, 'scope> Team<'run, 'scope> {
         }
         let shares = self.shares;
         if let Ok(mut posted) = self.board.job.write() {
-            *posted = Some((job, parts, shares));
+            // SAFETY: the shares were just found to be separate, and each is run by the one thread
+            // that claims its seat. This thread touches nothing else until `_joined` has waited.
+            *posted = Some((unsafe { Sent::new(job) }, parts, shares));
         }
         let seats = &self.board.seats[..parts - 1];
+        let _joined = Joined(seats);
         for (seat, helper) in seats.iter().zip(&self.helpers) {
             seat.state.store(OFFERED, SeqCst);
             if seat.asleep.load(SeqCst) {
@@ -177,7 +187,20 @@ impl<'run, 'scope> Team<'run, 'scope> {
                 job.run(shares.share(number + 1, parts), scratch);
             }
         }
-        seats.iter().for_each(Seat::wait_until_free);
+    }
+}
+
+/// Takes back what is still on offer and waits for the rest, even if the leader panics.
+struct Joined<'a>(&'a [Seat]);
+
+impl Drop for Joined<'_> {
+    fn drop(&mut self) {
+        for seat in self.0 {
+            if thread::panicking() {
+                let _ = seat.state.compare_exchange(OFFERED, IDLE, Relaxed, Relaxed);
+            }
+            seat.wait_until_free();
+        }
     }
 }
 

@@ -1,0 +1,214 @@
+//! The effect of each operation: a program, the chip that it changes, and the host that does it.
+
+use opentrn_isa::Engine;
+
+use crate::decode::{Decoder, Table};
+use crate::error::{Result, error};
+use crate::evidence::Reliance;
+use crate::execute::Job;
+use crate::host::{Host, zeroed};
+use crate::machine::Machine;
+use crate::memory::{Cursor, OnChip, Space, View};
+use crate::observer::Observer;
+use crate::operation::{Computation, Compute, Operation, Registers};
+use crate::program::Program;
+use crate::schedule::Call;
+use crate::variables::{REGIONS_PER_CORE, Span};
+
+pub(crate) struct Emulator<'run, 'scope> {
+    pub program: &'run Program,
+    pub machine: Machine<'run>,
+    pub host: Host<'run, 'scope>,
+}
+
+impl<'run> Emulator<'run, '_> {
+    pub fn on_chip(&self, core: usize) -> OnChip<'run> {
+        OnChip {
+            regions: std::array::from_fn(|space| {
+                self.machine.regions[core * REGIONS_PER_CORE + space]
+            }),
+            simd: self.host.simd,
+            noise: None,
+            saturates_fp8: self.program.saturates_fp8,
+        }
+    }
+
+    #[inline]
+    pub fn tell(&mut self, event: impl FnOnce(&mut dyn Observer)) {
+        if let Some(observer) = &mut self.host.observer {
+            event(*observer);
+        }
+    }
+
+    pub fn note_write(&mut self, core: usize, dst: &View) {
+        let bytes = dst.extent();
+        self.host.cores[core].note_write(dst.space, bytes.start as u32..bytes.end as u32);
+    }
+
+    /// Comes before each write that is not an engine's.
+    pub fn prepare_write(&mut self, span: &Span) -> Result {
+        if let Some((start, end)) = span.columns {
+            self.host.cores[span.region / REGIONS_PER_CORE].note_write(Space::Sbuf, start..end);
+        }
+        if let Some(pages) = self.host.pages[span.region]
+            .as_ref()
+            .filter(|pages| !pages.are_provided(span.stream.hull()))
+        {
+            span.stream
+                .for_each_run(|at| pages.provide(at..at + span.stream.run));
+        }
+        let region = self.machine.regions[span.region];
+        if !region.is_writable() {
+            let storage = zeroed(region.len(), true)?;
+            let copy = self.host.copies[span.region]
+                .get_or_init(|| storage)
+                .region();
+            Cursor::over(region).copy_to(&mut Cursor::over(copy), region.len());
+            self.machine.regions[span.region] = copy;
+        }
+        Ok(())
+    }
+
+    /// A function of the loaded set.
+    pub fn table(&self, core: usize, function: u8) -> Result<&'run Table> {
+        let set = self.machine.cores[core].tables;
+        let found = self.program.cores[core]
+            .tables
+            .get(set)
+            .and_then(|set| set.iter().find(|table| table.id == function));
+        found.ok_or_else(|| {
+            error!(
+                Illegal,
+                "activation table set {set} has no function {function}"
+            )
+        })
+    }
+
+    pub fn compute(&mut self, core: usize, compute: &Compute) -> Result {
+        let selectors = self.machine.cores[core].selectors;
+        let table = match compute.computation {
+            Computation::Activate { function, .. } => Some(self.table(core, function)?),
+            _ => None,
+        };
+        self.note_write(core, &compute.dst);
+        let stream = self
+            .host
+            .options
+            .stochastic_rounding
+            .filter(|_| compute.dst.element.is_narrow_float());
+        let noise = stream.map(|stream| {
+            self.machine.cores[core]
+                .roundings
+                .next(stream, &compute.dst)
+        });
+        let job = Job::Compute {
+            compute: *compute,
+            chip: OnChip {
+                noise,
+                ..self.on_chip(core)
+            },
+            table,
+            selectors,
+        };
+        self.host.team.run(job, &mut self.host.scratch);
+        Ok(())
+    }
+
+    /// Runs `user` on an operation, decoded again first if it has operands in registers.
+    pub fn resolved<R>(
+        program: &Program,
+        (core, engine, call): (usize, Engine, Call),
+        index: u32,
+        registers: &mut Registers,
+        user: impl FnOnce(&Operation, &mut Registers) -> Result<R>,
+    ) -> Result<R> {
+        let code = &program.cores[core];
+        match &code.operations[index as usize] {
+            Operation::Late(late) => {
+                let relies = Reliance::default();
+                let decoder = Decoder {
+                    arguments: call.arguments,
+                    ..code.decoder(engine, registers, &relies)
+                };
+                let operation = decoder.operation(&late.0.op, late.1.as_ref())?;
+                user(&operation, registers)
+            }
+            Operation::Fault(fault) => Err(fault.clone()),
+            operation => user(operation, registers),
+        }
+    }
+
+    /// Carries out what needs no semaphore. `shared` is the operation's index, if several
+    /// instructions have it.
+    pub fn execute(
+        &mut self,
+        core: usize,
+        operation: &Operation,
+        shared: Option<u32>,
+        registers: &mut Registers,
+    ) -> Result {
+        if self.host.options.registers_only
+            && !matches!(
+                operation,
+                Operation::SetRegisters { .. } | Operation::Alu(_)
+            )
+        {
+            return Ok(());
+        }
+        self.watched(
+            |emulator| emulator.effects_of(operation),
+            |emulator| emulator.apply(core, operation, shared, registers),
+        )
+    }
+
+    fn apply(
+        &mut self,
+        core: usize,
+        operation: &Operation,
+        shared: Option<u32>,
+        registers: &mut Registers,
+    ) -> Result {
+        match operation {
+            Operation::Compute(compute) => self.compute(core, compute)?,
+            Operation::LoadWeights(load) => self.load_weights(core, load, shared)?,
+            Operation::Matmul(matmul) => self.matmul(core, matmul)?,
+            Operation::LoadTables(set) => self.machine.cores[core].tables = *set,
+            Operation::LoadSelectors(selectors) => self.machine.cores[core].selectors = *selectors,
+            Operation::Dma(dma) => self.dma(core, &dma.work)?,
+            Operation::RangeCheck {
+                addresses,
+                base,
+                size,
+                partitions,
+            } => {
+                self.range_check(core, addresses, [base, size], *partitions)?;
+            }
+            Operation::SetRegisters {
+                targets,
+                values,
+                count,
+            } => {
+                let values = values.map(|input| input.value(registers) as u32);
+                targets
+                    .iter()
+                    .zip(values)
+                    .take(*count)
+                    .for_each(|(target, value)| registers[usize::from(target.0)] = value);
+            }
+            Operation::Custom(call) => self.custom_call(core, call)?,
+            Operation::Sequence(parts) => self.sequence(core, parts, registers)?,
+            Operation::Alu(alu) => drop(alu.execute(registers)),
+            Operation::Exchange {
+                span,
+                element,
+                data,
+                direction,
+            } => self.exchange(span, *element, data, *direction, registers)?,
+            Operation::Nothing
+            | Operation::ClearSemaphores { .. }
+            | Operation::Late(_)
+            | Operation::Fault(_) => {}
+        }
+        Ok(())
+    }
+}

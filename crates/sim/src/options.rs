@@ -1,0 +1,67 @@
+//! What a caller chooses: for a program as it is loaded, and for each run.
+
+use opentrn_collectives::Communicator;
+use opentrn_num::simd::Level;
+
+use crate::RoundingStream;
+
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub simd: Level,
+    /// The most threads to use.
+    pub threads: usize,
+    /// Picks a random legal interleaving in place of the fixed one.
+    pub schedule_seed: Option<u64>,
+    /// Makes the engines round to narrow floats stochastically.
+    pub stochastic_rounding: Option<RoundingStream>,
+    /// What the engines' generators start from, until the program seeds them.
+    pub generator_seed: u32,
+    pub max_steps: u64,
+    /// Leaves out all that reads or writes memory, which is enough to follow branches that no data
+    /// reaches.
+    pub registers_only: bool,
+    /// The other ranks. Without them the program is rank 0 of 1.
+    pub peers: Option<&'a Communicator>,
+    /// Called now and then with the instructions done and those expected.
+    pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
+    /// Asked now and then; the program is stopped once it says yes.
+    pub give_up: Option<&'a (dyn Fn() -> bool + Sync)>,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        static THREADS: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+            std::thread::available_parallelism().map_or(1, usize::from)
+        });
+        Options {
+            simd: Level::detect(),
+            threads: *THREADS,
+            schedule_seed: None,
+            stochastic_rounding: None,
+            generator_seed: 0,
+            max_steps: 1_000_000_000,
+            registers_only: false,
+            peers: None,
+            progress: None,
+            give_up: None,
+        }
+    }
+}
+
+/// How an fp32 matmul's two passes, over the low and the high part of its weights, are run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fp32Passes {
+    /// As one with whole weights, which takes half the time and rounds less than a chip does.
+    #[default]
+    Fused,
+    /// Each with its own rounding, which gives the bits measured on Trainium2.
+    Separate,
+}
+
+/// What the runtime, and not the program, says of its arithmetic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arithmetic {
+    pub fp32_passes: Fp32Passes,
+    /// As if the program set `ocp_sat`.
+    pub saturates_fp8: bool,
+}

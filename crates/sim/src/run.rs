@@ -1,0 +1,171 @@
+//! One run of a program: the caller's buffers become regions, and a schedule moves the engines.
+
+use std::cell::OnceCell;
+
+use opentrn_collectives::{Communicator, transport};
+use opentrn_isa::Engine;
+use opentrn_num::simd::Simd;
+
+use crate::emulator::Emulator;
+use crate::error::{Result, ensure, error};
+use crate::host::{Board, Host, Pages, RunMemory, Running, Team};
+use crate::machine::Machine;
+use crate::memory::{Region, Storage};
+use crate::observer::Observer;
+use crate::schedule::Schedule;
+use crate::variables::Backing;
+use crate::{Options, Place, Program};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub instructions: u64,
+    /// Those of custom operators, on all their cores.
+    pub gpsimd_instructions: u64,
+    /// How many threads took part.
+    pub threads: usize,
+}
+
+impl Program {
+    /// Buffers come in the NEFF's order. An output that aliases an input must hold that input's
+    /// bytes, and the input's own buffer is then not used. On-chip memory and scratch start as
+    /// poison.
+    pub fn run(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        options: &Options,
+    ) -> Result<Summary> {
+        self.run_observed(inputs, outputs, options, None)
+    }
+
+    pub fn run_observed(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        options: &Options,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<Summary> {
+        check_buffers(
+            "input",
+            &self.inputs,
+            inputs.iter().map(|buffer| buffer.len()),
+        )?;
+        check_buffers(
+            "output",
+            &self.outputs,
+            outputs.iter().map(|buffer| buffer.len()),
+        )?;
+        let simd = Simd::new(options.simd)
+            .ok_or_else(|| error!(BadInput, "this processor has no {}", options.simd.name()))?;
+        let needed = self.ranks();
+        let ranks = options.peers.map_or(1, Communicator::ranks);
+        ensure!(
+            needed <= ranks,
+            BadInput,
+            "the program is for {needed} ranks, but runs on {ranks}"
+        );
+        let lonely = options.peers.is_none()
+            && self
+                .cores
+                .iter()
+                .any(|core| !core.collectives.instructions.is_empty());
+        let alone = lonely
+            .then(|| transport::threads::connect(1).next())
+            .flatten();
+        let alone = alone.map(|end| Communicator::new(end, Default::default()));
+        let options = &Options {
+            peers: options.peers.or(alone.as_ref()),
+            ..*options
+        };
+        let mut memory = self.take_memory(options.generator_seed)?;
+        let summary = self.run_in(&mut memory, inputs, outputs, options, simd, observer);
+        self.keep_memory(memory);
+        if let (Err(error), Some(peers), true) = (&summary, options.peers, self.communicates()) {
+            peers.fail(&error.to_string());
+        }
+        summary
+    }
+
+    fn run_in(
+        &self,
+        memory: &mut RunMemory,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        options: &Options,
+        simd: Simd,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<Summary> {
+        let outputs = Vec::from_iter(outputs.iter_mut().map(|buffer| Region::exclusive(buffer)));
+        let regions = self.backings.iter().zip(&memory.storage);
+        let regions = Vec::from_iter(regions.map(|(backing, storage)| {
+            match backing {
+                Backing::Input(index) => Region::shared(inputs[*index]),
+                Backing::Output(index) => outputs[*index],
+                Backing::Constant(bytes) => Region::shared(bytes),
+                Backing::OnChip(_) | Backing::Scratch(_) => storage
+                    .as_ref()
+                    .map_or(Region::shared(&[]), Storage::region),
+            }
+        }));
+        let pages = Pages::of(self, &regions, self.dense && !options.registers_only);
+        let copies = Vec::from_iter(self.backings.iter().map(|_| OnceCell::new()));
+        let board = Board::default();
+        std::thread::scope(|scope| {
+            pages.provide_ahead(scope, options.threads > 1);
+            let hire = |seat| board.hire(scope, seat);
+            let place = Place {
+                core: 0,
+                engine: Engine::Sp,
+                index: 0,
+            };
+            let mut emulator = Emulator {
+                program: self,
+                machine: Machine::new(regions, self.cores.len()),
+                host: Host {
+                    options,
+                    simd,
+                    team: Team::new(&board, &hire, options.threads),
+                    scratch: std::mem::take(&mut memory.scratch),
+                    pages: &pages.in_hbm,
+                    copies: &copies,
+                    cores: self.cores.iter().map(|_| Default::default()).collect(),
+                    observer: observer.map(|observer| observer as _),
+                    running: Running { place, queue: None },
+                    gpsimd_steps: 0,
+                },
+            };
+            let instructions = Schedule::new(&mut emulator, options).run();
+            let host = emulator.host;
+            memory.used = host.cores.iter().map(|core| core.used).collect();
+            memory.scratch = host.scratch;
+            Ok(Summary {
+                instructions: instructions?,
+                gpsimd_instructions: host.gpsimd_steps,
+                threads: host.team.size(),
+            })
+        })
+    }
+}
+
+fn check_buffers(
+    role: &str,
+    declared: &[(String, Option<usize>)],
+    given: impl ExactSizeIterator<Item = usize>,
+) -> Result {
+    ensure!(
+        given.len() == declared.len(),
+        BadInput,
+        "the program has {} {role}s, not {}",
+        declared.len(),
+        given.len()
+    );
+    for ((name, bytes), given) in declared.iter().zip(given) {
+        let bytes = bytes.unwrap_or(given);
+        ensure!(
+            given == bytes,
+            BadInput,
+            "{role} {name:?} has {bytes} bytes, not {given}"
+        );
+    }
+    Ok(())
+}
