@@ -6,6 +6,7 @@ from math import prod
 
 from .._errors import ProgramError
 from .hlo import Value, concatenate
+from .source import UNKNOWN, Line, described
 
 # Below every integer. It is finite, since the sanitizer warns of an infinity in an output.
 _PASSED = -(2.0**100)
@@ -19,10 +20,10 @@ class OutOfRange(ProgramError, IndexError):
 class Checks:
     """Those of one graph. Each has an element of the graph's last output: a value that is wrong, or else `_PASSED`."""
 
-    place: str = ""
-    """The operation that is being translated."""
+    place: tuple[str, Line] = ("", UNKNOWN)
+    """The operation that is being translated, and the line that it was traced at."""
     _verdicts: list[Value] = field(default_factory=list)
-    _errors: list[tuple[type[Exception], str, str]] = field(default_factory=list)
+    _errors: list[tuple[type[Exception], str, tuple[str, Line]]] = field(default_factory=list)
 
     def index(self, index: Value, dimension: int, size: int, *, wraps: bool) -> None:
         """`wraps` allows negative indices, which count from the end."""
@@ -53,7 +54,8 @@ class Checks:
     def __len__(self) -> int:
         return len(self._errors)
 
-    def raise_first(self, verdicts: Sequence[float]) -> None:
+    def first_error(self, verdicts: Sequence[float]) -> Exception | None:
         for value, (error, message, place) in zip(verdicts, self._errors, strict=True):
             if value != _PASSED:
-                raise error(f"{message.format(value)}\n  in {place}")
+                return error(f"{message.format(value)}\n  in {described(*place)}")
+        return None

@@ -24,38 +24,6 @@ _DECOMPOSED = """
 """
 
 
-def _attention_backward(
-    gradient: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    output: Tensor,
-    _logsumexp: Tensor,
-    _dropout: float,
-    is_causal: bool,
-    *,
-    attn_mask: Tensor | None = None,
-    scale: float | None = None,
-) -> tuple[Tensor, ...]:
-    """PyTorch decomposes only the forward pass, and leaves its `logsumexp` wrong, so the weights are made again."""
-    shared = query.shape[1] // key.shape[1]
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
-    wide = torch.promote_types(query.dtype, torch.float32)
-    q = query.to(wide)
-    d = gradient.to(wide)
-    k, v = (x.to(wide).unsqueeze(2).expand(-1, -1, shared, -1, -1).flatten(1, 2) for x in (key, value))
-    scores = q @ k.mT * scale
-    if attn_mask is not None:
-        scores = scores + attn_mask
-    if is_causal:
-        scores = scores.masked_fill(torch.arange(q.shape[2])[:, None] < torch.arange(k.shape[2]), -torch.inf)
-    weights = torch.ops.aten._safe_softmax(scores, -1)
-    change = weights * (d @ v.mT - (d * output).sum(-1, keepdim=True)) * scale
-    gradients = change @ k, *(x.unflatten(1, (-1, shared)).sum(2) for x in (change.mT @ q, weights.mT @ d))
-    # The CPU's kernel keeps the heads inside the positions.
-    return tuple(x.to(query.dtype).transpose(1, 2).contiguous().transpose(1, 2) for x in gradients)
-
-
 def _multi_head_attention(
     query: Tensor,
     key: Tensor,
@@ -112,11 +80,58 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, *rest: Any, **named: Any) -
     return decomposition_table[torch.ops.aten.binary_cross_entropy.default](x, target, *rest, **named)
 
 
+def grouped_product(
+    x: Tensor, y: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, out_dtype: torch.dtype | None = None
+) -> Tensor:
+    """A matmul for each expert. `offs` has where each group ends, along the dimension that a matrix does not share.
+
+    The sizes of a graph are fixed, so every group takes all of that dimension, and what is not its own is masked.
+    """
+    if bias is not None or out_dtype not in (None, x.dtype):
+        raise RuntimeError("grouped_mm takes no bias, and no other type for its result")
+    if offs is None:
+        return x @ y
+    if (x.ndim, y.ndim) == (3, 2):
+        return grouped_product(y.mT, x.mT, offs).mT.contiguous()
+    positions = torch.arange(x.shape[0] if y.ndim == 3 else x.shape[1], device=x.device)
+    groups = (positions >= offs[:, None]).sum(0)
+    if y.ndim == 3 and len(x) < len(y):
+        chosen = (x[:, None] @ y[groups.clamp_max(len(y) - 1)]).squeeze(1)
+        return chosen.masked_fill((groups == len(y))[:, None], 0)
+    is_foreign = (groups != torch.arange(len(offs), device=x.device)[:, None]).unsqueeze(2)
+    if y.ndim == 3:
+        return torch.bmm(x.masked_fill(is_foreign, 0), y).masked_fill(is_foreign, 0).sum(0)
+    return torch.bmm(x.masked_fill(is_foreign.mT, 0), y.masked_fill(is_foreign, 0))
+
+
+def _histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
+    """Equal bounds stand for those of the data."""
+    if bins < 1 or low > high:
+        raise RuntimeError("torch.histc: bins must be > 0, and max must be larger than min")
+    values = x.reshape(-1).float()
+    least, most = values.aminmax() if low == high and x.numel() else (values.new_full((), each) for each in (low, high))
+    margin = (least == most).float()
+    places = ((values - (least - margin)) * bins / (most - least + 2 * margin)).floor().clamp_max(bins - 1)
+    places = places.masked_fill((values < least) | (values > most), -1)
+    return (places == torch.arange(bins, device=x.device)[:, None]).sum(1).to(x.dtype)
+
+
+# Ours, which come before PyTorch's.
+OWN = {
+    op: decompose
+    for names, decompose in {
+        "_native_multi_head_attention": _multi_head_attention,
+        "_transformer_encoder_layer_fwd": _encoder_layer,
+        "binary_cross_entropy": _binary_cross_entropy,
+        "_grouped_mm": grouped_product,
+        "histc": _histogram,
+    }.items()
+    for op in overloads(names)
+}
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = {**core_aten_decompositions(), **get_decompositions(overloads(_DECOMPOSED))}
-    table[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
-    table[torch.ops.aten._native_multi_head_attention.default] = _multi_head_attention
-    table[torch.ops.aten._transformer_encoder_layer_fwd.default] = _encoder_layer
-    table[torch.ops.aten.binary_cross_entropy.default] = _binary_cross_entropy
+    """For compiled graphs."""
+    table = {**core_aten_decompositions(), **get_decompositions(overloads(_DECOMPOSED)), **OWN}
     return {op: decompose for op, decompose in table.items() if op not in RULES}

@@ -34,7 +34,12 @@ def _operator(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
     if _reports.are_wanted():
         _reports.record(outputs.report)
     print_logs(call.program, dict(outputs))
-    return [from_numpy(outputs[port.name].reshape(-1).view(port.dtype), "torch").clone() for port in call.outputs]
+    results = (from_numpy(outputs[port.name].reshape(-1).view(port.dtype), "torch") for port in call.outputs)
+    return [result.to(_device_of(inputs), copy=True) for result in results]
+
+
+def _device_of(inputs: list[torch.Tensor]) -> torch.device:
+    return next((tensor.device for tensor in inputs if not tensor.is_cpu), torch.device("cpu"))
 
 
 def _torch_type(dtype: np.dtype) -> torch.dtype:
@@ -43,7 +48,8 @@ def _torch_type(dtype: np.dtype) -> torch.dtype:
 
 @_operator.register_fake
 def _shapes(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
-    return [torch.empty(port.shape, dtype=_torch_type(port.dtype)) for port in _calls[number].outputs]
+    device = _device_of(inputs)
+    return [torch.empty(port.shape, dtype=_torch_type(port.dtype), device=device) for port in _calls[number].outputs]
 
 
 OPERATION = torch.ops.opentrn.kernel.default
@@ -71,7 +77,7 @@ def _splice(call: Call, inputs: list[Value], number: int) -> list[Value]:
 
 
 @torch.compiler.allow_in_graph
-def _traced(serial: int, grid: tuple[int, ...], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+def traced(serial: int, grid: tuple[int, ...], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
     tensors: dict[int, torch.Tensor] = {}
     memories: dict[int, np.ndarray] = {}
 
@@ -85,8 +91,8 @@ def _traced(serial: int, grid: tuple[int, ...], arguments: tuple[Any, ...], name
         tensors[id(array)] = value
         return array
 
-    traced = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
-    arguments, named = transformed((arguments, named), lambda value: isinstance(value, traced), stand_in)
+    kinds = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+    arguments, named = transformed((arguments, named), lambda value: isinstance(value, kinds), stand_in)
     kernel = by_serial[serial][grid] if grid else by_serial[serial]
     call = Embedded(kernel, arguments, named, _native.target())
     _calls.append(call)
@@ -114,5 +120,5 @@ def _outside(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> 
 def call_kernel(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """Dynamo traces this. A graph cannot hold other kinds of argument, so with those the kernel runs between two."""
     if all(isinstance(leaf, _PLAIN) for leaf in pytree.tree_leaves((arguments, named))):
-        return _traced(kernel._serial, kernel._grid, arguments, named)
+        return traced(kernel._serial, kernel._grid, arguments, named)
     return _outside(kernel, arguments, named)

@@ -151,11 +151,9 @@ def _has_no_mask(_x: Any, indices: Sequence[Any], *_: Any) -> bool:
 
 
 def _check_each(call: Call, x: Value, indices: Sequence[Value | None]) -> None:
-    # These are decomposed into indexing, but unlike it take no negative index.
-    wraps = not call.origin.startswith(("aten.index_add", "aten.index_copy", "aten.index_select"))
     for dimension, index in enumerate(indices):
         if index and index.element != "pred":
-            call.checks.index(index, dimension, x.shape[dimension], wraps=wraps)
+            call.checks.index(index, dimension, x.shape[dimension], wraps=True)
 
 
 @rule("_unsafe_index.Tensor", _has_no_mask)
@@ -199,6 +197,23 @@ def _check_along(call: Call, x: Value, dimension: int, index: Value) -> None:
 def _index_select(call: Call, x: Value, dimension: int, index: Value) -> Value:
     _check_along(call, x, dimension, index)
     return _index(call, at_least_1d(x), [*[None] * axis(x, dimension), index])
+
+
+@rule("index_copy")
+def _index_copy(call: Call, x: Value, dimension: int, index: Value, new: Value, op: str | None = None) -> Value:
+    if not prod(index.shape):
+        return x
+    _check_along(call, x, dimension, index)
+    x = at_least_1d(x)
+    dimension = axis(x, dimension)
+    new = new.reshape(x.resized(dimension, prod(index.shape)))
+    order = sorted(range(x.rank), key=lambda n: n != dimension)
+    return _scatter(x, [dimension], [at_least_1d(index)], new.transpose(order), op)
+
+
+@rule("index_add")
+def _index_add(call: Call, x: Value, dimension: int, index: Value, new: Value, alpha: Number) -> Value:
+    return _index_copy(call, x, dimension, index, new if alpha == 1 else new.widened() * alpha, "add")
 
 
 rule("embedding")(lambda call, table, index, *_: _index_select(call, table, 0, index))

@@ -14,8 +14,14 @@ def _sum_type(x: Value) -> str:
     return "f32" if x.element != "f64" and is_float(x.element) else x.element
 
 
+def _check_types(x: Value, y: Value) -> None:
+    if x.element != y.element:
+        raise RuntimeError(f"expected both operands to have the same dtype, but got: {x.element} != {y.element}")
+
+
 @rule("mm bmm")
 def _product(_call: Call, x: Value, y: Value) -> Value:
+    _check_types(x, y)
     batch = range(x.rank - 2)
     return x.graph.emit(
         "dot",
@@ -87,6 +93,7 @@ class _Convolution:
 @rule("convolution")
 def _convolve(call: Call, x: Value, kernel: Value, bias: Value | None, *settings: Any) -> Value:
     *lists, transposed, _, groups = settings
+    _check_types(x, kernel)
     forms = _Convolution.of(x, lists, groups)
     y = (forms.input if transposed else forms.output)(x, kernel, call.shape)
     return y + bias.broadcast(y.shape, [1]) if bias else y

@@ -10,12 +10,16 @@ from torch.fx.node import map_arg
 from .. import _graphs, _native, _reports
 from .._errors import UnsupportedError
 from ..nki import _gradient
-from . import kernel
+from . import kernel, on_chip
+from .lowering import tensors_in
+from .source import described
 from .stage import Stage, evaluate
-from .translate import describe, obstacle
+from .translate import obstacle, source_of
 
 # They check what tracing has already made sure of.
 _ASSERTIONS = {"aten._assert_tensor_metadata.default", "aten.sym_constrain_range_for_size.default"}
+# The chip computes their conditions, and the host chooses which graph to run next.
+_CONTROL_FLOW = {torch.ops.higher_order.cond, torch.ops.higher_order.while_loop}
 _MOST_LISTED = 10
 
 
@@ -30,6 +34,13 @@ def _final_views(nodes: list[Node]) -> set[Node]:
     return {node for node in views if node.target is not operator.getitem or node.args[0] in views}
 
 
+def _falls_to_the_cpu(node: Node) -> bool:
+    """Of a node that no stage takes. The device runs what is given to it by itself, and reports its own fallbacks."""
+    if node.target in (kernel.OPERATION, _gradient.OPERATION) or node.target in _CONTROL_FLOW:
+        return False
+    return all(tensor.is_cpu for tensor in tensors_in([each.meta.get("val") for each in (node, *node.all_input_nodes)]))
+
+
 class Program:
     def __init__(self, name: str, module: GraphModule, flags: _graphs.Flags, cpu_fallback: bool) -> None:
         # AOTAutograd then passes the arguments as one list.
@@ -38,16 +49,20 @@ class Program:
         nodes = list(module.graph.nodes)
         self.parameters = [node for node in nodes if node.op == "placeholder"]
         self.constants = {node: operator.attrgetter(node.target)(module) for node in nodes if node.op == "get_attr"}
+        for node, constant in self.constants.items():
+            if isinstance(constant, GraphModule) and _CONTROL_FLOW.issuperset(user.target for user in node.users):
+                self.constants[node] = Program(name, constant, flags, cpu_fallback).unboxed
         self.results = nodes[-1].args[0]
         calls = [node for node in nodes if node.op == "call_function" and str(node.target) not in _ASSERTIONS]
         # The chip computes an assertion's condition, and the host raises.
         last = _final_views(calls) | {node for node in calls if str(node.target).startswith("aten._assert_")}
-        refused = {node: describe(node, what) for node in calls if node not in last and (what := obstacle(node))}
-        alone = {node for node in refused if node.target in (kernel.OPERATION, _gradient.OPERATION)}
-        reasons = list(dict.fromkeys(why for node, why in refused.items() if node not in alone))
+        refused = {
+            node: described(what, source_of(node)) for node in calls if node not in last and (what := obstacle(node))
+        }
+        reasons = list(dict.fromkeys(why for node, why in refused.items() if _falls_to_the_cpu(node)))
         if reasons and (not cpu_fallback or _native.settings().strict):
             raise _refusal(reasons, cpu_fallback)
-        self.fallbacks = [{"what": "operation", "why": f"the CPU ran {reason}"} for reason in reasons]
+        self.fallbacks = reasons
 
         self.kernels = [node.args[1] for node in calls if node.target is kernel.OPERATION]
         self.traces: list[list[str]] = []
@@ -76,11 +91,11 @@ class Program:
                 elif (execution := step.run(values)) is not None:
                     executions.append(execution)
         if _reports.are_wanted():
-            tool = {"name": "opentrn", "version": _native.__version__}
-            no_neff = {"report_version": 1, "tool": tool, "program": {"name": self.name}, "instructions": 0}
-            for report in [execution.report for execution in executions] or [no_neff] * bool(self.fallbacks):
-                _reports.record({**report, "fallbacks": [*report.get("fallbacks", []), *self.fallbacks]})
+            on_chip.record(self.name, [execution.report for execution in executions], self.fallbacks)
         return map_arg(self.results, values.__getitem__)
+
+    def unboxed(self, *arguments: Any) -> Any:
+        return self([*arguments])
 
     def _drop_stale_kernels(self) -> None:
         traces = [kernel.present_trace(number) for number in self.kernels]

@@ -33,8 +33,6 @@ class Call:
     """Likewise. A rule's values are converted to its types, and reshaped to its shapes."""
     random_bits: Callable[[Shape], Value]
     checks: Checks
-    origin: str
-    """The operation that the user called, which may have been decomposed into this one."""
 
     @property
     def _first(self) -> torch.Tensor:

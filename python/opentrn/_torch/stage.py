@@ -12,12 +12,15 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from .. import _graphs
-from .._errors import InputError
 from .._model import Model, Outputs
 from .._tensors import TensorSpec
 from . import on_chip
 from .checks import Checks
-from .translate import Translation, tensors_in
+from .device import seeds
+from .device.transfer import adopt, host_view
+from .lowering import tensors_in
+from .ports import CARRIERS, narrowed
+from .translate import Translation
 
 # Portability rules about forms of HLO that our translation chooses, and the user's program does not.
 _OUR_OWN_FORMS = ("rng-algorithm", "variadic-reduce", "variadic-window", "window-base-dilation")
@@ -29,22 +32,10 @@ def evaluate(node: Node, values: dict[Node, Any]) -> Any:
 
 
 def as_port(tensor: torch.Tensor, spec: TensorSpec) -> np.ndarray:
-    """With no copy where the tensor is in C order. A NEFF holds f64 as f32."""
-    tensor = tensor.detach().resolve_neg().to(_carrier(tensor.dtype)).contiguous()
-    flat = tensor.as_strided([tensor.numel()], [1])
-    return flat.view(torch.uint8).numpy().view(spec.dtype).reshape(spec.shape)
-
-
-def _refuse_overflow(tensor: torch.Tensor) -> None:
-    if tensor.dtype == torch.float64 and len(lost := tensor[tensor.isfinite() & tensor.float().isinf()]):
-        raise InputError(
-            f"a float64 input holds {lost[0].item()}, which is beyond the range of float32. The chip has no float64, "
-            "so it would become infinite"
-        )
-
-
-def _carrier(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype == torch.float64 else dtype
+    """With no copy where the tensor is in C order."""
+    tensor = tensor.detach() if tensor.is_cpu else host_view(tensor)
+    data = tensor.resolve_conj().resolve_neg().contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8).numpy()
+    return (narrowed(data) if tensor.dtype in CARRIERS else data).view(spec.dtype).reshape(spec.shape)
 
 
 class _Result(NamedTuple):
@@ -53,11 +44,18 @@ class _Result(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     order: list[int]
+    is_on_device: bool
 
     def allocate(self) -> torch.Tensor:
-        return torch.empty([self.shape[n] for n in self.order], dtype=_carrier(self.dtype), device="cpu")
+        return torch.empty(
+            [self.shape[n] for n in self.order], dtype=CARRIERS.get(self.dtype, self.dtype), device="cpu"
+        )
 
     def finish(self, written: torch.Tensor) -> torch.Tensor:
+        tensor = self._as_traced(written)
+        return adopt(tensor) if self.is_on_device else tensor
+
+    def _as_traced(self, written: torch.Tensor) -> torch.Tensor:
         """Later views count on the strides that were traced."""
         tensor = written.to(self.dtype).permute(sorted(range(len(self.order)), key=self.order.__getitem__))
         if all(a == b or size == 1 for a, b, size in zip(tensor.stride(), self.strides, self.shape, strict=True)):
@@ -108,16 +106,15 @@ class Stage:
         written = [result.allocate() for result in results]
         execution = None
         if model is not None:
-            seed = [torch.randint(2**63 - 1, [2], device="cpu")] if takes_seed else []
+            seed = [_seed(any(result.is_on_device for result in results))] if takes_seed else []
             tensors = tensors_in(given)
-            for tensor in tensors:
-                _refuse_overflow(tensor)
             verdicts = torch.empty(len(checks), dtype=torch.float32, device="cpu")
             names = (spec.name for spec in model.outputs)
             outputs = dict(zip(names, _ports([*written, verdicts], model.outputs), strict=True))
             execution = model.run(_ports([*tensors, *seed], model.inputs), out=outputs)
             on_chip.note_run()
-            checks.raise_first(verdicts.tolist())
+            if error := checks.first_error(verdicts.tolist()):
+                raise error
         values.update(numbers)
         values.update((result.node, result.finish(tensor)) for result, tensor in zip(results, written, strict=True))
         return execution
@@ -138,7 +135,8 @@ class Stage:
         translation = Translation(examples, self.flags.target)
         tensors = {node: examples[node] for node in self.outputs if isinstance(examples[node], torch.Tensor)}
         results = [
-            _Result(node, x.dtype, (*x.shape,), x.stride(), translation.order(node)) for node, x in tensors.items()
+            _Result(node, x.dtype, (*x.shape,), x.stride(), translation.order(node), not x.is_cpu)
+            for node, x in tensors.items()
         ]
         model = None
         if any(math.prod(result.shape) for result in results):
@@ -146,6 +144,11 @@ class Stage:
             _, model = _graphs.compile_graph(self.name, os.fsencode(text), self.flags, unchecked=_OUR_OWN_FORMS)
         numbers = {node: examples[node] for node in self.outputs if node not in tensors}
         return _Specialised(model, results, numbers, translation.state is not None, translation.checks.finished())
+
+
+def _seed(is_on_device: bool) -> torch.Tensor:
+    generator = torch.neuron.default_generators[0] if is_on_device else torch.default_generator
+    return torch.from_numpy(seeds.draw(generator)).view(torch.int64)
 
 
 def _ports(tensors: list[torch.Tensor], specs: Sequence[TensorSpec]) -> list[np.ndarray]:

@@ -1,0 +1,140 @@
+"""Turns recorded steps into a NEFF, once for each structure, and runs it on the bytes of storages."""
+
+import json
+import os
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ... import _graphs, _native, _reports
+from ..._model import Model, _settings
+from .. import on_chip
+from ..checks import Checks
+from ..hlo import Value
+from ..lowering import Lowering
+from ..ports import CARRIERS, narrowed, widened
+from ..source import Line
+from .layout import Layout, put, take
+from .memory import Write
+
+Step = tuple[Callable[..., Any], tuple[Any, ...], tuple[int, ...]]
+
+_NAME = "torch_eager"
+# The other rules are about forms of HLO. The vendor's device gives such an operation another form, or to the CPU.
+_CHECKED = {"f64", "e4m3fn", "wide-constant", "wide-shift", "hbm"}
+_UNCHECKED = {rule for rule, _, _ in _native.portability_rules()} - _CHECKED
+# A training step of a large model has a few hundred. Those that are dropped are still in the compile cache.
+_MOST_LOADED = 1024
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.lines: list[Line] = []
+        # The bytes of each `parameter` step.
+        self.arrays: dict[int, np.ndarray] = {}
+        self.floats = array("f")
+        self.integers = array("i")
+
+
+class Emitter(Lowering):
+    """What a step's function is given."""
+
+    def __init__(self, target: str, recording: Recording) -> None:
+        super().__init__(target)
+        self.recording = recording
+        self.step = 0
+        # For each parameter, its step and type, or the type code of the numbers that it packs.
+        self.sources: list[tuple[int | str, torch.dtype | None]] = []
+        self.numbers: dict[str, Value] = {}
+
+
+def parameter(emitter: Emitter, layout: Layout) -> Value:
+    emitter.sources.append((emitter.step, layout.dtype))
+    return emitter.graph.parameter(layout.element, [layout.shape[n] for n in layout.order]).scattered_to(layout.order)
+
+
+def number(emitter: Emitter, code: str, position: int) -> Value:
+    if code not in emitter.numbers:
+        count = len(emitter.recording.floats if code == "f" else emitter.recording.integers)
+        emitter.numbers[code] = emitter.graph.parameter("f32" if code == "f" else "s32", [count])
+        emitter.sources.append((code, None))
+    return emitter.numbers[code].slice(0, range(position, position + 1)).reshape(())
+
+
+def blank(emitter: Emitter, layout: Layout) -> Value:
+    return emitter.graph.full(0, layout.element, layout.shape)
+
+
+def view(_emitter: Emitter, source: Layout, layout: Layout, offset: int, x: Value) -> Value:
+    return take(x, source, layout, offset)
+
+
+def update(_emitter: Emitter, source: Layout, layout: Layout, offset: int, x: Value, new: Value) -> Value:
+    return put(x, new, source, layout, offset)
+
+
+def converted(_emitter: Emitter, layout: Layout, x: Value) -> Value:
+    return x.to(layout.element).expand(layout.shape)
+
+
+def part(_emitter: Emitter, position: int, values: list[Value]) -> Value:
+    return values[position]
+
+
+class _Executable(NamedTuple):
+    model: Model
+    sources: list[tuple[int | str, torch.dtype | None]]
+    checks: Checks
+
+
+_loaded: dict[Hashable, _Executable] = {}
+
+
+def _compile(recording: Recording, writes: Sequence[Write], flags: _native.Flags) -> _Executable:
+    needed = {write.value for write in writes}
+    for position in reversed(range(len(recording.steps))):
+        if position in needed:
+            needed.update(recording.steps[position][2])
+    emitter = Emitter(flags.target, recording)
+    values: dict[int, Any] = {}
+    for position in sorted(needed):
+        emit, settings, operands = recording.steps[position]
+        emitter.step = position
+        values[position] = emit(emitter, *settings, *(values[operand] for operand in operands))
+    results = [values[write.value].transpose(write.layout.order) for write in writes]
+    text = emitter.graph.text(_NAME, [*results, *emitter.checks.outputs()])
+    _, model = _graphs.compile_graph(_NAME, os.fsencode(text), flags, unchecked=_UNCHECKED)
+    return _Executable(model, emitter.sources, emitter.checks.finished())
+
+
+def run(recording: Recording, writes: Sequence[Write]) -> tuple[list[np.ndarray], Exception | None]:
+    """The bytes of each write, and the error that a check found."""
+    if not writes:
+        return [], None
+    flags = _native.Flags()
+    key = repr(flags), tuple(recording.steps), tuple(write[2:] for write in writes)
+    model, sources, checks = _loaded[key] = _loaded.pop(key, None) or _compile(recording, writes, flags)
+    if len(_loaded) > _MOST_LOADED:
+        del _loaded[next(iter(_loaded))]
+    inputs = [_input(recording, *source) for source in sources]
+    outputs = [np.empty((write.stop - write.start) >> (write.layout.dtype in CARRIERS), np.uint8) for write in writes]
+    verdicts = [np.empty(4 * len(checks), np.uint8)] if checks else []
+    execution = model._native.execute(inputs, outputs + verdicts, _settings(None, False, None, None, None))
+    on_chip.note_run()
+    if _reports.are_wanted():
+        _reports.record(json.loads(model._native.report(execution)))
+    for position, write in enumerate(writes):
+        if write.layout.dtype in CARRIERS:
+            outputs[position] = widened(outputs[position])
+    return outputs, checks.first_error(verdicts[0].view(np.float32).tolist()) if checks else None
+
+
+def _input(recording: Recording, source: int | str, dtype: torch.dtype | None) -> np.ndarray:
+    if isinstance(source, str):
+        return np.frombuffer(recording.floats if source == "f" else recording.integers, np.uint8).copy()
+    data = recording.arrays[source]
+    return narrowed(data) if dtype in CARRIERS else data

@@ -1,0 +1,124 @@
+"""The device's memory: the bytes of each storage, and the writes that are still to reach them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ... import _native
+from .layout import Layout
+
+# A process has one logical core, whatever index it asks for: PyTorch gives a device that is written in Python no more.
+DEVICE = torch.device("neuron", 0)
+# No host has addresses from here on. They only tell storages apart.
+_FIRST_ADDRESS = 1 << 62
+_ALIGNMENT = 64
+
+_new_tensor = torch._C._acc.create_empty_tensor
+_new_storage = torch._C._construct_storage_from_data_pointer
+_set_storage = torch.ops.aten.set_.source_Storage_storage_offset._op_dk
+CPU = torch._C.DispatchKey.CPU
+
+
+class Write(NamedTuple):
+    """A value of the pending graph, which is to lie densely between two bytes."""
+
+    start: int
+    stop: int
+    layout: Layout
+    value: int
+
+
+class Usage:
+    """In bytes."""
+
+    current = 0
+    peak = 0
+    ever = 0
+
+
+usage = Usage()
+
+
+class Memory:
+    """Only its storage refers to it, so a value whose tensors have all gone is never computed."""
+
+    __slots__ = ("__weakref__", "data", "failure", "size", "writes")
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        # Absent until it is first read or written. It may be longer than `size`.
+        self.data: np.ndarray | None = None
+        self.writes: list[Write] = []
+        # What kept a write from being computed.
+        self.failure: Exception | None = None
+        usage.current += size
+        usage.peak = max(usage.peak, usage.current)
+
+    def __del__(self, usage: Usage = usage) -> None:
+        usage.current -= self.size
+
+    def between(self, start: int, stop: int) -> np.ndarray:
+        """These bytes as they are now. A grid that reaches past the end makes room for any other that does."""
+        if self.failure is not None:
+            raise type(self.failure)(f"this tensor has no value, because of an earlier error: {self.failure}")
+        if self.data is None or stop > len(self.data):
+            old = self.data
+            self.data = np.zeros(self.size if stop <= self.size else self.size + stop - start, np.uint8)
+            if old is not None:
+                self.data[: len(old)] = old
+        return self.data[start:stop]
+
+    def is_covered(self, start: int, stop: int) -> bool:
+        return start == 0 and stop >= self.size
+
+    def replace(self, data: np.ndarray) -> None:
+        """Pending operations that have read the old bytes keep them."""
+        self.data = data
+        self.writes = []
+        self.failure = None
+
+    def store(self, start: int, data: np.ndarray) -> None:
+        if self.is_covered(start, start + len(data)):
+            self.replace(data)
+        elif self.failure is None:
+            self.between(start, start + len(data))[:] = data
+
+
+def properties() -> tuple[str, int]:
+    """The chip's name, and the bytes of HBM that a logical core has."""
+    name = _native.target()
+    return name, {"trn1": 16, "trn2": 24, "trn3": 36}[name] << 30
+
+
+def allocate(storage: torch.UntypedStorage, size: int) -> Memory:
+    """Gives a storage new memory, which all of its tensors then share."""
+    address = _FIRST_ADDRESS + usage.ever if size else 0
+    usage.ever += -(-size // _ALIGNMENT) * _ALIGNMENT
+    storage._swap_data_ptr_(_new_storage(address, DEVICE, size))
+    storage.memory = memory = Memory(size)
+    return memory
+
+
+def new_tensor(layout: Layout) -> torch.Tensor:
+    is_plain = layout.is_row_major and layout.count
+    tensor = _new_tensor(layout.shape if is_plain else (0,), layout.dtype)
+    storage = tensor.untyped_storage()
+    allocate(storage, layout.span * layout.dtype.itemsize)
+    if not is_plain:
+        _set_storage(CPU, tensor, storage, 0, layout.shape, layout.strides)
+    return tensor
+
+
+def memory_of(tensor: torch.Tensor) -> Memory:
+    return tensor.untyped_storage().memory
+
+
+def first_byte(tensor: torch.Tensor, layout: Layout, memory: Memory) -> int:
+    size = layout.dtype.itemsize
+    start = tensor.storage_offset() * size
+    if start + layout.span * size > memory.size:
+        raise RuntimeError(
+            f"a tensor needs {start + layout.span * size} bytes of a storage that has been resized to {memory.size}"
+        )
+    return start

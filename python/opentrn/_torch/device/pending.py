@@ -1,0 +1,182 @@
+"""The operations that have been called and have not run yet, as one graph.
+
+A step is a function that writes HLO, its settings, and the numbers of the earlier steps that it reads. Addresses and
+changing numbers are inputs of the graph and no part of a step, so the steps identify the NEFF.
+
+Invariants, which make gathering invisible:
+- A step that read a storage holds its bytes of that moment. A write gives a storage other bytes, or waits for a flush.
+- Each value has its tensor's type, so it is rounded as if it had been stored.
+- A flush writes into new arrays, and changes no storage until it has succeeded.
+"""
+
+import threading
+import weakref
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._errors import Error
+from ..source import UNKNOWN, Line
+from . import executable
+from .executable import Recording
+from .layout import Layout, layout_of
+from .memory import Memory, Write, first_byte, memory_of
+
+# Views of a pending value at more offsets than this are positions in a loop. They wait for the value to be stored,
+# where an offset is an address and needs no graph of its own. Fused projections are cut into up to four.
+_MOST_OFFSETS = 4
+
+lock = threading.RLock()
+_offsets: dict[tuple[Layout, Layout], set[int]] = {}
+
+
+class Pending(Recording):
+    def __init__(self) -> None:
+        super().__init__()
+        self.written: list[weakref.ref[Memory]] = []
+        self.inputs: dict[tuple[int, int, Layout], int] = {}
+        # Whether it is to run before another operation is added.
+        self.is_full = False
+
+    def add(self, emit: Callable[..., Any], settings: tuple[Any, ...], *operands: int, line: Line = UNKNOWN) -> int:
+        self.steps.append((emit, settings, operands))
+        self.lines.append(line)
+        return len(self.steps) - 1
+
+    def input(self, data: np.ndarray, layout: Layout) -> int:
+        self.arrays[len(self.steps)] = data
+        return self.add(executable.parameter, (layout,))
+
+    def number(self, value: float) -> int:
+        numbers: array[Any] = self.floats if type(value) is float else self.integers
+        numbers.append(value)
+        return self.add(executable.number, (numbers.typecode, len(numbers) - 1))
+
+    def _stored(self, memory: Memory, start: int, layout: Layout) -> int:
+        data = memory.between(start, start + layout.count * layout.dtype.itemsize)
+        key = id(memory.data), start, layout
+        if key not in self.inputs:
+            self.inputs[key] = self.input(data, layout)
+        return self.inputs[key]
+
+    def _holder(self, memory: Memory, start: int, view: Layout) -> Write | None:
+        """A dense value that holds all of a view, unless only a flush can make one."""
+        size = view.dtype.itemsize
+        for write in reversed(memory.writes):
+            if write.start < start + view.reach * size and start < write.stop:
+                holds = write.start <= start and start + view.span * size <= write.stop
+                if holds and write.layout.dtype is view.dtype and _is_usual(write, start, view):
+                    return write
+                return None
+        window = view if view.is_dense else view.window
+        return Write(start, start + view.reach * size, window, self._stored(memory, start, window))
+
+    def read(self, tensor: torch.Tensor, view: Layout) -> int | None:
+        if not view.count:
+            return self.add(executable.blank, (view,))
+        memory = memory_of(tensor)
+        start = first_byte(tensor, view, memory)
+        if (holder := self._holder(memory, start, view)) is None:
+            return None
+        if holder.layout is view:
+            return holder.value
+        offset = (start - holder.start) // view.dtype.itemsize
+        return self.add(executable.view, (holder.layout, view, offset), holder.value)
+
+    def write(self, tensor: torch.Tensor, view: Layout, value: int) -> bool:
+        """Returns false, having done nothing, if it has to follow a flush."""
+        if not view.count:
+            return True
+        memory = memory_of(tensor)
+        start = first_byte(tensor, view, memory)
+        if view.is_dense:
+            write = Write(start, start + view.count * view.dtype.itemsize, view, value)
+        else:
+            holder = self._holder(memory, start, view)
+            if holder is None or _is_overwritten(holder, memory.writes):
+                return False
+            offset = (start - holder.start) // view.dtype.itemsize
+            updated = self.add(executable.update, (holder.layout, view, offset), holder.value, value)
+            write = holder._replace(value=updated)
+        if memory.writes:
+            memory.writes = [old for old in memory.writes if old.start < write.start or old.stop > write.stop]
+        else:
+            self.written.append(weakref.ref(memory))
+        memory.writes.append(write)
+        return True
+
+
+def _is_usual(write: Write, start: int, view: Layout) -> bool:
+    if start == write.start:
+        return True
+    seen = _offsets.setdefault((write.layout, view), set())
+    if len(seen) < _MOST_OFFSETS:
+        seen.add(start - write.start)
+    return start - write.start in seen
+
+
+def _is_overwritten(holder: Write, writes: list[Write]) -> bool:
+    later = writes[writes.index(holder) + 1 :] if holder in writes else []
+    return any(write.start < holder.stop and holder.start < write.stop for write in later)
+
+
+graph = Pending()
+
+
+def read_all(tensors: Sequence[torch.Tensor], layouts: Sequence[Layout]) -> list[Any]:
+    """Their values in `graph`, which may be a new one by then."""
+    values = [*map(graph.read, tensors, layouts)]
+    if None in values:
+        flush()
+        values = [*map(graph.read, tensors, layouts)]
+    return values
+
+
+def assign(destination: torch.Tensor, source: torch.Tensor) -> None:
+    """Converts and broadcasts, as `copy_` does."""
+    view = layout_of(destination)
+    layout = layout_of(source)
+    while True:
+        [value] = read_all([source], [layout])
+        if layout.dtype is not view.dtype or layout.shape != view.shape:
+            value = graph.add(executable.converted, (view,), value)
+        if graph.write(destination, view, value):
+            return
+        flush()
+
+
+def flush() -> None:
+    """Runs what is pending, and raises the error that its last operation found, if any."""
+    global graph
+    with lock:
+        if not graph.steps:
+            return
+        memories = dict.fromkeys(reference() for reference in graph.written)
+        writes = [(memory, write) for memory in memories if memory is not None for write in memory.writes]
+        outcomes: Sequence[np.ndarray | Exception]
+        try:
+            outcomes, error = executable.run(graph, [write for _, write in writes])
+        except Error as failure:
+            outcomes = [_alone(write) for _, write in writes] if len(writes) > 1 else [failure] * len(writes)
+            error = next((outcome for outcome in outcomes if isinstance(outcome, Exception)), None)
+        graph = Pending()
+        for (memory, write), outcome in zip(writes, outcomes, strict=True):
+            memory.writes = []
+            if isinstance(outcome, Exception):
+                memory.failure = type(outcome)(str(outcome))
+            else:
+                memory.store(write.start, outcome)
+        if error is not None:
+            raise error
+
+
+def _alone(write: Write) -> np.ndarray | Exception:
+    """So that an operation which cannot run takes only its own results with it."""
+    try:
+        [data], error = executable.run(graph, [write])
+    except Error as failure:
+        return failure
+    return error or data

@@ -1,0 +1,72 @@
+"""Applies rules to ATen operations, for compiled graphs and for the device's alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx.node import map_aggregate
+
+from .._errors import UnsupportedError
+from . import attention, elementwise, fused, movement, products, reductions  # noqa: F401  They fill the table.
+from .checks import Checks
+from .hlo import Graph, Shape, Value
+from .rules import CONDITIONS, ELEMENTS, RULES, Call
+from .source import described
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    found: list[Any] = []
+    map_aggregate(value, found.append)
+    return [each for each in found if isinstance(each, torch.Tensor)]
+
+
+def missing_rule(op: Any, examples: Sequence[Any], result: Any) -> str | None:
+    """Names what has no rule, if this call has none. `examples` are all of its arguments, in the schema's order."""
+    if op not in RULES:
+        return str(op)
+    for tensor in tensors_in([examples, result]):
+        known = tensor.dtype in ELEMENTS and tensor.layout == torch.strided
+        if not known or tensor.device.type not in ("cpu", "neuron", "meta"):
+            return f"{op} on a {tensor.layout} tensor of {tensor.dtype} on {tensor.device}"
+    if op in CONDITIONS and not CONDITIONS[op](*examples):
+        return f"this form of {op}"
+    return None
+
+
+class Lowering:
+    """One HLO graph in the making."""
+
+    def __init__(self, target: str) -> None:
+        self.graph = Graph()
+        self.target = target
+        self.checks = Checks()
+        # That of the random numbers. Unless it is set beforehand, the first draw makes it a parameter.
+        self.state: Value | None = None
+
+    def apply(self, op: Any, arguments: Sequence[Any], examples: Sequence[Any], result: Any) -> Any:
+        """`examples` and `result` are the arguments and the result as tensors that have only types and strides."""
+        wanted = result if isinstance(result, list | tuple) else [result]
+        values: Any = [None] * len(wanted)
+        if any(tensor.numel() for tensor in tensors_in(wanted)):
+            call = Call(self.graph, self.target, examples, result, self._random_bits, self.checks)
+            try:
+                values = RULES[op](call, *arguments)
+            except UnsupportedError as error:
+                raise UnsupportedError(f"not supported: {described(*self.checks.place)}: {error}") from None
+        values = [
+            self._fitted(*pair) for pair in zip(values if isinstance(values, list) else [values], wanted, strict=True)
+        ]
+        return values if wanted is result else values[0]
+
+    def _fitted(self, value: Value, example: torch.Tensor | None) -> Value | None:
+        if example is None:
+            return None
+        element = ELEMENTS[example.dtype]
+        shape = tuple(example.shape)
+        return value.to(element).reshape(shape) if example.numel() else self.graph.full(0, element, shape)
+
+    def _random_bits(self, shape: Shape) -> Value:
+        state = self.state or self.graph.parameter("u64", [2])
+        parts = [("u64", (2,)), ("u32", shape)]
+        self.state, bits = self.graph.emit_tuple("rng-bit-generator", parts, state, algorithm="rng_three_fry")
+        return bits

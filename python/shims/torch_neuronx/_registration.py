@@ -1,0 +1,121 @@
+"""Makes `neuron` PyTorch's accelerator, and fills the gaps in PyTorch's interface for devices written in Python."""
+
+import functools
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils import backend_registration
+
+_DEVICE = "opentrn._torch.device.dispatch"
+# Registrations last as long as their library.
+_libraries: list[torch.library.Library] = []
+
+
+@functools.cache
+def device() -> Any:
+    """opentrn's side of the device: the package `opentrn._torch.device`, with all its modules."""
+    importlib.import_module(_DEVICE).register()
+    return sys.modules["opentrn._torch.device"]
+
+
+def is_loaded() -> bool:
+    return bool(device.cache_info().currsize)
+
+
+def _fallback(op: Any, /, *arguments: Any, **named: Any) -> Any:
+    return device().dispatch.call(op, *arguments, **named)
+
+
+def autoload() -> None:
+    """What `import torch` calls. Importing the package is all that it takes."""
+
+
+@functools.cache
+def register() -> None:
+    from . import neuron
+
+    # Another package may own the one slot that PyTorch has for such a device.
+    if torch._C._get_privateuse1_backend_name() != "privateuseone":
+        return
+    _keep_backward_on_the_calling_thread()
+    backend_registration._setup_privateuseone_for_python_backend("neuron", neuron)
+    backend_registration._generate_storage_methods_for_privateuse1_backend("neuron")
+    everything = torch.library.Library("_", "IMPL")
+    everything.fallback(_fallback, "PrivateUse1")
+    everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(_fallback.__code__, frames._FrameExecStrategy(skip, skip))
+    # The emulator reads any memory as fast as pinned memory.
+    aten = torch.library.Library("aten", "IMPL")
+    aten.impl("_pin_memory", lambda tensor, _device=None: tensor.clone(), "CPU")
+    _libraries.extend([everything, aten])
+    torch.Generator = neuron.Generator
+    _give_storages_an_allocator()
+    _answer_for_the_accelerator(neuron)
+
+
+def _keep_backward_on_the_calling_thread() -> None:
+    """Autograd starts a thread for each device that it finds at its first use, and then refuses to run after a fork.
+
+    So it is used once before there is a device, and is never asked for that thread.
+    """
+    if not torch.cuda.device_count():
+        torch.ones((), requires_grad=True, device="cpu").backward()
+    run = torch.autograd.graph._engine_run_backward
+
+    @functools.wraps(run)
+    def run_here(*arguments: Any, **named: Any) -> Any:
+        if not is_loaded():
+            return run(*arguments, **named)
+        with torch.autograd.set_multithreading_enabled(False):
+            return run(*arguments, **named)
+
+    torch.autograd._engine_run_backward = torch.autograd.graph._engine_run_backward = run_here
+
+
+def _give_storages_an_allocator() -> None:
+    base = torch._C.StorageBase
+
+    def new(cls: type, *arguments: Any, **named: Any) -> Any:
+        if named.get("device") is None or torch.device(named["device"]).type != "neuron":
+            return base.__new__(cls, *arguments, **named)
+        return _on_device(arguments)
+
+    def resize(storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
+        if storage.device.type != "neuron":
+            return base.resize_(storage, size)
+        device().transfer.resize_storage(storage, size)
+        return storage
+
+    torch.UntypedStorage.__new__ = staticmethod(new)
+    torch.UntypedStorage.resize_ = resize
+
+
+def _on_device(arguments: tuple[Any, ...]) -> torch.UntypedStorage:
+    content = arguments[0] if arguments else 0
+    make = torch.empty if isinstance(content, int) else torch.tensor
+    with torch.utils._python_dispatch._disable_current_modes():
+        return make(content, dtype=torch.uint8, device="neuron").untyped_storage()
+
+
+def _answer_for_the_accelerator(neuron: ModuleType) -> None:
+    def free_and_total(_index: int) -> tuple[int, int]:
+        total = neuron.get_device_properties().total_memory
+        return max(total - neuron.memory_allocated(), 0), total
+
+    answers = {
+        "synchronizeDevice": neuron.synchronize,
+        "isAllocatorInitialized": is_loaded,
+        "emptyCache": neuron.empty_cache,
+        "emptyHostCache": neuron.empty_cache,
+        "getDeviceStats": neuron.memory.memory_stats_as_nested_dict,
+        "resetAccumulatedStats": neuron.reset_accumulated_memory_stats,
+        "resetPeakStats": neuron.reset_peak_memory_stats,
+        "getMemoryInfo": free_and_total,
+    }
+    for name, answer in answers.items():
+        setattr(torch._C, f"_accelerator_{name}", answer)

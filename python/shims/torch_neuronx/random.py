@@ -1,0 +1,105 @@
+"""The device's generators: a seed and an offset, as PyTorch's other accelerators have."""
+
+import secrets
+import struct
+from typing import Any
+
+import torch
+
+_STATE = struct.Struct("<QQ")
+# That of all PyTorch's generators.
+_FIRST_SEED = 67280421310721
+
+
+class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, torch._C.Generator) if cls is Generator else super().__instancecheck__(value)
+
+
+class Generator(torch._C.Generator, metaclass=_AnyGenerator):
+    """`torch.Generator`, which also takes the device."""
+
+    __slots__ = ()
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        if device is not None and torch.device(device).type == "neuron":
+            return super().__new__(_DeviceGenerator)
+        return super().__new__(cls, device)
+
+
+class _DeviceGenerator(Generator):
+    _seed = _FIRST_SEED
+    _offset = 0
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("neuron", 0)
+
+    def manual_seed(self, seed: int) -> "_DeviceGenerator":
+        super().manual_seed(seed)
+        self._seed = super().initial_seed()
+        self._offset = 0
+        return self
+
+    def seed(self) -> int:
+        return self.manual_seed(secrets.randbits(63)).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> "_DeviceGenerator":
+        self._offset = offset
+        return self
+
+    def get_state(self) -> torch.Tensor:
+        return torch.frombuffer(bytearray(_STATE.pack(self._seed, self._offset)), dtype=torch.uint8)
+
+    def set_state(self, state: torch.Tensor) -> "_DeviceGenerator":
+        if state.dtype != torch.uint8 or state.numel() != _STATE.size:
+            raise RuntimeError(f"the state of a neuron generator is a torch.ByteTensor of {_STATE.size} elements")
+        # A tracer that saves and restores the state must not see these operations.
+        with torch.utils._python_dispatch._disable_current_modes():
+            self._seed, self._offset = _STATE.unpack(bytes(state.tolist()))
+        return self
+
+    def clone_state(self) -> Any:
+        return Generator("neuron").set_state(self.get_state())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, ("neuron",), self.get_state()
+
+    __setstate__ = set_state
+
+
+default_generators = (_DeviceGenerator(),)
+
+
+def manual_seed(seed: int) -> None:
+    default_generators[0].manual_seed(int(seed))
+
+
+def seed() -> None:
+    default_generators[0].seed()
+
+
+def initial_seed() -> int:
+    return default_generators[0].initial_seed()
+
+
+def get_rng_state(device: Any = None) -> torch.Tensor:
+    return default_generators[0].get_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
+    default_generators[0].set_state(new_state)
+
+
+def get_rng_state_all() -> list[torch.Tensor]:
+    return [get_rng_state()]
+
+
+def set_rng_state_all(new_states: list[torch.Tensor]) -> None:
+    set_rng_state(new_states[0])
