@@ -1,6 +1,6 @@
 //! A program as text that assembles to the same program.
 
-use opentrn_isa::Memory;
+use opentrn_isa::{Chip, Memory};
 use opentrn_neff::{
     Access, Bytes, Core, DType, Descriptor, DmaBlock, DmaOp, Engine, Member, Neff, Queue, Tensor,
     Variable, VariableKind,
@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::syntax::{join, number, quote, rename_variables};
 use crate::{MAGIC, MAIN_FILE, VERSION};
 
-/// Constants up to this many bytes are written out in the text.
+/// Constants up to this many bytes are written out in the text. The number is a guess.
 const INLINE_CONSTANT: usize = 32;
 
 /// The files of a folder: the declarations, a file for each engine's instructions, and the data.
@@ -302,7 +302,7 @@ fn access(
     let variable = core.variable(*variable);
     let stride = u64::from(Memory::Sbuf.stride());
     let on_chip = variable.is_some_and(|variable| variable.kind == VariableKind::StateBuffer)
-        && *offset < 128 * stride;
+        && *offset < Chip::PARTITIONS as u64 * stride;
     let offset = if on_chip {
         format!("{},{:#x}", offset / stride, offset % stride)
     } else {

@@ -52,8 +52,8 @@ impl Sides {
         if path.with_file_name("metadata.json").is_file()
             && neff.inputs.len() < module.inputs().len()
         {
-            let why = "not supported: the weights that metadata.json lists are built into the NEFF; \
-                 trace the model with inline_weights_to_neff=False";
+            let why = "not supported: the weights that metadata.json lists are built into the \
+                NEFF; trace the model with inline_weights_to_neff=False";
             return Err(Error::new(Fault::Unsupported, why).in_file(&path));
         }
         Ok(Sides {

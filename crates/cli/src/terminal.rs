@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use opentrn_runtime::{Error, Fault};
 
-/// A run that ends sooner shows no progress bar.
+/// A run that ends sooner shows no progress bar. The number is a guess.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Names come from files, and must not steer the terminal.

@@ -1,7 +1,7 @@
 //! What a schedule would take on chips. No trace with a collective is public, so this is
 //! uncalibrated.
 
-use crate::compose::{Step, compose};
+use crate::compose::{RankStep, compose};
 use crate::{Algorithm, Call, Fabric};
 
 /// The SDK's figure for one hop between nodes.
@@ -29,7 +29,7 @@ pub(crate) fn nanoseconds(call: &Call, algorithm: Algorithm) -> f64 {
 
 /// One hop's latency, and the time of the busiest of the network, the links between chips, and
 /// memory.
-fn step_time(step: &Step, rank: u32, fabric: &Fabric) -> f64 {
+fn step_time(step: &RankStep, rank: u32, fabric: &Fabric) -> f64 {
     let mut network = Traffic::default();
     let mut links = Traffic::default();
     let mut memory = 0;

@@ -3,7 +3,7 @@
 use opentrn_num::simd::Simd;
 
 use crate::Call;
-use crate::compose::{Buffer, Schedule, Slice, Step, Sum};
+use crate::compose::{Buffer, RankStep, Schedule, Slice, Sum};
 use crate::error::Result;
 use crate::mail::Mail;
 use crate::transport::{Incoming, Outgoing};
@@ -33,7 +33,7 @@ impl Buffers<'_> {
 
     /// Borrows all that a step sends and receives at once. What it receives overlaps nothing else
     /// of the step.
-    fn lend(&mut self, step: &Step) -> (Vec<Outgoing<'_>>, Vec<Incoming<'_>>) {
+    fn lend(&mut self, step: &RankStep) -> (Vec<Outgoing<'_>>, Vec<Incoming<'_>>) {
         let mut order: Vec<_> = step
             .receives
             .iter()
@@ -56,7 +56,8 @@ impl Buffers<'_> {
                 let (piece, tail) = tail.split_at_mut(slice.len);
                 gaps.push(((buffer as u8, at), gap));
                 receives.push((number, (peer, piece)));
-                (at, rest) = (slice.start + slice.len, tail);
+                at = slice.start + slice.len;
+                rest = tail;
             }
             gaps.push(((buffer as u8, at), rest));
         }

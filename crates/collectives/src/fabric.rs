@@ -3,8 +3,6 @@
 
 use opentrn_isa::Chip;
 
-const CHIPS_PER_NODE: u32 = 16;
-
 /// The rates are the SDK's peak figures for the largest instance, in bytes a nanosecond for one
 /// rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,7 +20,8 @@ impl Fabric {
     pub fn new(chip: &Chip, cores: usize) -> Fabric {
         let ranks_per_chip = (chip.cores / cores.max(1)).max(1) as u32;
         let costs = chip.costs();
-        let ranks_per_node = ranks_per_chip * CHIPS_PER_NODE;
+        let sizes = chip.instances.iter().map(|&(_, _, chips)| chips as u32);
+        let ranks_per_node = ranks_per_chip * sizes.max().unwrap_or(1);
         Fabric {
             ranks_per_chip,
             ranks_per_node,

@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, ensure, error};
 use crate::transport::{Event, Incoming, Outgoing, Transport};
 
+/// How long a rank waits before it first asks whether the job is deadlocked. A guess.
 const FIRST_PROBE: Duration = Duration::from_millis(100);
 const IF_SLOW: &str = "if it is only slow, raise the timeout";
-/// Data travels in pieces that the allocator reuses.
+/// Data travels in pieces that the allocator reuses. The number is a guess.
 const PIECE_BYTES: usize = 1 << 20;
 
 /// What a rank is doing.
@@ -383,7 +384,8 @@ impl Mail {
         };
         let (note, payload) = Note::unpack(message, self.transport.ranks())
             .ok_or_else(|| error!(Peer, "rank {from} sent a message that cannot be read"))?;
-        let (Some(lane), peer) = (note.lane(), self.peer(from)) else {
+        let peer = self.peer(from);
+        let Some(lane) = note.lane() else {
             return Ok(Some((from, note)));
         };
         peer.seen[lane as usize] += 1;

@@ -6,7 +6,7 @@ use opentrn_num::{Element, FloatOp, IntegerKind, IntegerOp, Lane};
 use crate::compose::{Buffer, Slice, Sum};
 use crate::execute::Buffers;
 
-/// Elements at a time, so that the partial sums stay in the first cache.
+/// Elements at a time, so that the partial sums stay in the first cache. The number is a guess.
 const BLOCK: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

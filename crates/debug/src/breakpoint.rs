@@ -110,9 +110,10 @@ impl Trigger {
     }
 
     pub fn is_hit_by(&self, write: &Access) -> bool {
-        let (Trigger::Write(memory, runs), mut hit) = (self, false) else {
+        let Trigger::Write(memory, runs) = self else {
             return false;
         };
+        let mut hit = false;
         if *memory == write.memory && write.run() > 0 {
             write.for_each_run(|at| {
                 let next = runs.get(runs.partition_point(|run| run.end <= at));

@@ -57,23 +57,19 @@ pub struct Debugger<'a> {
 
 impl<'a> Debugger<'a> {
     pub fn new(subject: &'a Subject<'a>, console: &'a mut dyn Console) -> Debugger<'a> {
-        let (core, breakpoints, last_number, hits, previous, signaller, excused, is_stale) =
-            Default::default();
-        let goal = Goal::Start;
-        let ending = Ending::Left;
         Debugger {
             subject,
             console,
-            core,
-            breakpoints,
-            last_number,
-            goal,
-            ending,
-            hits,
-            previous,
-            signaller,
-            excused,
-            is_stale,
+            core: 0,
+            breakpoints: Default::default(),
+            last_number: 0,
+            goal: Goal::Start,
+            ending: Ending::Left,
+            hits: Default::default(),
+            previous: Default::default(),
+            signaller: Default::default(),
+            excused: Default::default(),
+            is_stale: false,
         }
     }
 
@@ -214,7 +210,8 @@ impl Observer for Debugger<'_> {
             _ if is_over => self.post_mortem(vec!["the program has finished".into()], state),
             Goal::Engine { left, .. } => *left = 0,
             Goal::Rounds { left, moved } if !moved.is_empty() => {
-                (*left, *moved) = (*left - 1, Vec::new())
+                *left -= 1;
+                *moved = Vec::new();
             }
             _ => {
                 let lines = [

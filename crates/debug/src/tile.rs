@@ -8,7 +8,8 @@ use opentrn_tensors::DType;
 use crate::{Outcome, number};
 
 const MAX_LOOPS: usize = 4;
-/// Of a tile with a pattern, which could otherwise repeat itself without end.
+/// Of a tile with a pattern, which could otherwise repeat itself without end. The number is a
+/// guess.
 const MAX_ELEMENTS: usize = 1 << 28;
 const SHOWN_ROWS: usize = 8;
 const SHOWN_COLUMNS: usize = 16;

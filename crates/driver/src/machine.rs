@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::Instance;
 
+/// Well within the 255 bytes of a file's name.
 const MAX_NAME: usize = 64;
 
 #[derive(Clone, Debug)]

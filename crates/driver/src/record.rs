@@ -15,7 +15,9 @@ const VERSION: u32 = 1;
 const ENDING: &str = "process";
 pub(crate) const HEADER_BYTES: usize = 4096;
 pub(crate) const CORE_BYTES: usize = Counter::PER_CORE * size_of::<u64>();
+/// A guess, far above the record of the largest instance.
 const MAX_RECORD_BYTES: u64 = 1 << 20;
+/// Keeps an owner within the header. The number is a guess.
 const MAX_COMMAND_LETTERS: usize = 200;
 
 /// Who has which cores.

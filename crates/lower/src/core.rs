@@ -6,7 +6,7 @@
 //! - the starts of a gather or scatter are in range, and the windows of a scatter are equal or
 //!   disjoint.
 
-use opentrn_hlo::ElementType::{self, *};
+use opentrn_hlo::ElementType::{self, F32, Pred, S32, U32};
 use opentrn_hlo::{
     BinaryOp, Computation, Error, Instruction, InstructionId, Module, Op, Result, UnaryOp,
 };

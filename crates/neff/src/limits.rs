@@ -2,12 +2,14 @@
 
 /// The largest tensor, variable or DMA transfer: more than the device memory of any chip.
 pub const MAX_BYTES: u64 = 256 << 30;
+/// This limit and the next two are guesses, far above any NEFF that we know.
 pub const MAX_DIMENSIONS: usize = 32;
 pub const MAX_CORES: usize = 16;
 pub const MAX_MEMBERS: usize = 1 << 18;
 /// Instructions hold a variable's id in 24 bits.
 pub const MAX_VARIABLE_ID: u32 = (1 << 24) - 1;
 
+/// With the ratio, this bounds what a small file can make us unpack. Both are guesses.
 const FREE_UNPACKED_BYTES: u64 = 512 << 20;
 const MAX_RATIO: u64 = 64;
 

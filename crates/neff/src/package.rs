@@ -12,7 +12,7 @@ use crate::error::{ensure, invalid};
 use crate::header::HEADER_BYTES;
 use crate::{Error, Header, limits};
 
-/// Below this many bytes, hashing takes less time than starting a thread.
+/// Below this many bytes, hashing takes less time than starting a thread. The number is a guess.
 const HASH_ON_A_THREAD: usize = 64 << 10;
 const TAR_RECORD: usize = 10240;
 

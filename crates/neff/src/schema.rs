@@ -138,7 +138,11 @@ macro_rules! record {
         #[derive(Default, Deserialize, Serialize)]
         pub struct $name $(<$life>)? {
             $($required)*
-            $($(#[$field_attribute])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+            $(
+                $(#[$field_attribute])*
+                #[serde(skip_serializing_if = "Option::is_none")]
+                pub $field: Option<$type>,
+            )*
         }
     };
 }

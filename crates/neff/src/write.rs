@@ -109,7 +109,13 @@ impl Neff {
         let mut signature = Map::new();
         for (id, input) in self.inputs.iter().enumerate() {
             let name = &input.name;
-            nodes.push(json!({"op": "null", "name": name, "inputs": [], "output_names": [name], "is_param": "0"}));
+            nodes.push(json!({
+                "op": "null",
+                "name": name,
+                "inputs": [],
+                "output_names": [name],
+                "is_param": "0",
+            }));
             signature.insert(
                 name.clone(),
                 json!({"id": id, "dtype": input.dtype.name(), "shape": input.shape}),
@@ -142,7 +148,7 @@ impl Neff {
             "node_row_ptr": (0..=inputs).chain([inputs + outputs]).collect::<Vec<_>>(),
             "attrs": {
                 "shape": ["list_shape", tensors().map(|tensor| &tensor.shape).collect::<Vec<_>>()],
-                "dltype": ["list_str", tensors().map(|tensor| tensor.dtype.name()).collect::<Vec<_>>()],
+                "dltype": ["list_str", Vec::from_iter(tensors().map(|each| each.dtype.name()))],
                 "storage_id": ["list_int", (0..inputs + outputs).collect::<Vec<_>>()],
             },
             "metadata": {"signatures": {"default": {"inputs": signature, "outputs": {}}}},

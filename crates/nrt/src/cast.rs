@@ -11,7 +11,7 @@ use crate::status::{Result, Status, ensure, unsupported};
 use crate::storage::Span;
 use crate::tensor::{Tensor, Transfer};
 
-/// Elements at a time, so that their wide form stays in the first cache.
+/// Elements at a time, so that their wide form stays in the first cache. The number is a guess.
 const BLOCK: usize = 1024;
 
 /// `nrt_compute_tensor_t`.

@@ -7,14 +7,18 @@ use crate::session;
 use crate::status::{self, Failure, Result, Status};
 
 /// Declares C functions. Each body gives a `Result`, which [`Returned`] turns into the declared
-/// type.
+/// type. It is called with parentheses, inside which rustfmt does its work.
 macro_rules! export {
-    ($($(#[$meta:meta])* fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $(-> $returned:ty)? $body:block)*) => {$(
+    ($(
+        $(#[$meta:meta])*
+        fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $(-> $returned:ty)? $body:block
+    )*) => {$(
         $(#[$meta])*
         #[allow(unsafe_code, reason = "a symbol of the C ABI")]
         #[cfg_attr(not(versioned), unsafe(no_mangle))]
         extern "C" fn $name($($argument: $kind),*) $(-> $returned)? {
-            $crate::export::Returned::from_result($crate::export::guarded(stringify!($name), move || $body))
+            let result = $crate::export::guarded(stringify!($name), move || $body);
+            $crate::export::Returned::from_result(result)
         }
 
         // rustc would export a `no_mangle` function with no version. This entry is left to

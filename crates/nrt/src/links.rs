@@ -26,6 +26,7 @@ pub const MAX_LINKS: usize = 256;
 pub const MAX_PENDING: usize = 128;
 const PORT: &str = "NEURON_RT_ASYNC_SENDRECV_BOOTSTRAP_PORT";
 const UNEXPECTED: &str = "it is not expected";
+/// Between looks at a connection that is not there yet. A guess.
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// A failure that can be reported more than once.

@@ -198,7 +198,8 @@ fn record(event: Event) {
     }
     let (count, ring) = rings.entry(event.core).or_default();
     ring.push_back((*recorded, event));
-    (*recorded, *count) = (*recorded + 1, *count + 1);
+    *recorded += 1;
+    *count += 1;
     if ring.len() as u64 > filter.capacity {
         ring.pop_front();
     }

@@ -10,11 +10,12 @@ use opentrn_tensors::Stored;
 use crate::{DType, Error, Fault, TensorSpec, Tensors};
 
 const MAX_LISTED: usize = 10;
-/// Longer names are compared by this many letters, which bounds the search for a near miss.
+/// Longer names are compared by this many letters, which bounds the search for a near miss. The
+/// number is a guess.
 const COMPARED_LETTERS: usize = 200;
 
-const UNNAMED: &str = "the arrays are called arr_0 and so on because numpy.savez was given no names: call it as \
-     numpy.savez(PATH, **{NAME: ARRAY})";
+const UNNAMED: &str = "the arrays are called arr_0 and so on because numpy.savez was given no \
+    names: call it as numpy.savez(PATH, **{NAME: ARRAY})";
 
 impl Tensors {
     /// As [`Tensors::read`], from several files and folders. Also gives the names of the tensors

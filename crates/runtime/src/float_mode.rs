@@ -14,7 +14,8 @@ mod register {
         let mut old = 0;
         // SAFETY: both words are ours, and `new` is the default or what the register held before.
         unsafe {
-            asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut old, in(reg) &raw const new, options(nostack))
+            asm!("stmxcsr [{}]", "ldmxcsr [{}]",
+                in(reg) &raw mut old, in(reg) &raw const new, options(nostack))
         };
         old
     }

@@ -14,7 +14,7 @@ use opentrn_tensors::poison::{FirstWriter, HugePages};
 use crate::check::Guard;
 use crate::options::Selection;
 use crate::ranks::Membership;
-use crate::streams::Stream;
+use crate::streams::RandomSource;
 use crate::{
     Error, Fallback, Fault, Findings, Loaded, Options, Rank, Target, TensorSpec, Tensors, load,
     settings, tensors,
@@ -289,11 +289,13 @@ impl Model {
             }
         }
         let mut settings = opentrn_sim::Options::default();
-        (settings.simd, settings.threads) = (selection.simd, selection.threads);
-        (settings.schedule_seed, settings.progress) = (options.schedule_seed, options.progress);
+        settings.simd = selection.simd;
+        settings.threads = selection.threads;
+        settings.schedule_seed = options.schedule_seed;
+        settings.progress = options.progress;
         let rank = options.rank.map(Rank::index);
         if self.program.draws_random_numbers() && !options.restarts_generators {
-            settings.generator_seed = Stream::Generators.advance(options.core, rank) as u32;
+            settings.generator_seed = RandomSource::Generators.advance(options.core, rank) as u32;
         }
         selection.stochastic_rounding = options.rounding.next_stream(options.core, rank);
         settings.stochastic_rounding = selection.stochastic_rounding;

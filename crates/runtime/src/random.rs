@@ -8,8 +8,10 @@ use opentrn_num::split_mix;
 
 use crate::DType;
 
-/// Each piece has its own generator, so the data does not depend on the number of threads.
+/// Each piece has its own generator, so the data does not depend on the number of threads. The
+/// number is a guess.
 const PIECE: usize = 2 << 20;
+/// Values from which a narrow float is drawn. The number is a guess.
 const TABLE: usize = 1 << 12;
 
 /// Fills the tensor at `position` of a list.

@@ -14,7 +14,7 @@ use crate::{
     Algorithm, Error, Execution, Fallback, Fault, JobOptions, Model, Options, Tensors, settings,
 };
 
-/// Each has a thread, and memory of its own.
+/// Each has a thread, and memory of its own. The number is a guess.
 const MAX_THREAD_RANKS: usize = 4096;
 /// Well under what a person notices after Ctrl-C.
 const BETWEEN_POLLS: Duration = Duration::from_millis(50);
@@ -209,7 +209,13 @@ impl Rank {
             what: "algorithm",
             why,
         }));
-        let call = |((kind, algorithm), count): ((_, Algorithm), _)| json!({"kind": kind, "algorithm": algorithm.name(), "count": count});
+        let call = |((kind, algorithm), count): ((_, Algorithm), _)| {
+            json!({
+                "kind": kind,
+                "algorithm": algorithm.name(),
+                "count": count,
+            })
+        };
         let account = json!({
             "rank": self.index(),
             "ranks": self.count(),

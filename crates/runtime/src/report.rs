@@ -51,7 +51,11 @@ impl Model {
         Report(json!({
             "report_version": Report::VERSION,
             "tool": {"name": "opentrn", "version": env!("CARGO_PKG_VERSION"), "abi": null},
-            "program": {"name": self.neff.origin.name, "compiler": self.neff.origin.compiler, "digest": self.neff.origin.digest},
+            "program": {
+                "name": self.neff.origin.name,
+                "compiler": self.neff.origin.compiler,
+                "digest": self.neff.origin.digest,
+            },
             "chip": self.chip(),
             "cores": self.cores(),
             "simd": {
@@ -73,12 +77,22 @@ impl Model {
                 "inputs": types(self.inputs()),
                 "outputs": types(self.outputs()),
                 "auto_cast": crate::compile::auto_cast_of(&self.neff.origin.compiler),
-                "arithmetic": format!("as each instruction declares: float32 inside, rounded {rounding}"),
-                "stochastic_rounding": stream.map(|stream| json!({"seed": stream.seed, "execution": stream.execution})),
+                "arithmetic": format!("as each instruction declares: \
+                    float32 inside, rounded {rounding}"),
+                "stochastic_rounding": stream.map(|stream| json!({
+                    "seed": stream.seed,
+                    "execution": stream.execution,
+                })),
             },
-            "evidence": {"weakest": evidence.iter().map(|(level, _)| *level).min().map(|level| level.name()), "rules": rules},
+            "evidence": {
+                "weakest": evidence.iter().map(|(level, _)| *level).min().map(|level| level.name()),
+                "rules": rules,
+            },
             "instructions": summary.instructions,
-            "gpsimd": {"instructions": summary.gpsimd_instructions, "substituted": self.program.substitutions()},
+            "gpsimd": {
+                "instructions": summary.gpsimd_instructions,
+                "substituted": self.program.substitutions(),
+            },
             "seconds": elapsed.as_secs_f64(),
         }))
     }

@@ -2,7 +2,7 @@
 
 use opentrn_sim::RoundingStream;
 
-use crate::streams::Stream;
+use crate::streams::RandomSource;
 
 /// How the engines round fp32 results to a narrower float. DMA and collectives always round to
 /// nearest even.
@@ -28,7 +28,7 @@ impl Rounding {
             Rounding::Stochastic(seed) => Some(RoundingStream { seed, execution: 0 }),
             Rounding::StochasticStream(seed) => Some(RoundingStream {
                 seed,
-                execution: Stream::Rounding { seed }.advance(core, rank),
+                execution: RandomSource::Rounding { seed }.advance(core, rank),
             }),
         }
     }

@@ -32,7 +32,7 @@ impl Collectives {
             .iter()
             .rposition(|step| step.place() == place)
             .filter(|_| call.group.len() > 1);
-        let Some(step) = transfer.map(|transfer| trace.issuer(transfer as StepId)) else {
+        let Some(step) = transfer.map(|transfer| trace.issuer(StepId::new(transfer))) else {
             return;
         };
         let line = (
@@ -55,8 +55,8 @@ impl Collectives {
             .filter(|&[first, second]| !order.starts_before(first, second));
         let places = unordered.map(|steps| steps.map(|step| trace.step(step).place()));
         let describe = |([first, second], repeats): ([Place; 2], _)| {
-            let message = "two collectives start in no fixed order, so another rank may pair them the \
-                 other way round";
+            let message = "two collectives start in no fixed order, so another rank may pair them \
+                the other way round";
             let sites = vec![
                 subject.site(first, "starts one here"),
                 subject.site(second, "this may start first"),

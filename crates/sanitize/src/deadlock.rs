@@ -250,10 +250,8 @@ impl Standstill {
                     _ => (!rises, Some(0)),
                 };
                 if helps {
-                    (most, unbounded) = (
-                        most + added.unwrap_or(0),
-                        unbounded || loops || added.is_none(),
-                    );
+                    most += added.unwrap_or(0);
+                    unbounded |= loops || added.is_none();
                     helper.get_or_insert((n, place));
                 }
             }

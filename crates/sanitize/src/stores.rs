@@ -26,7 +26,8 @@ pub struct Stores {
 /// Whether it copies HBM onto itself, which kernels use as a fence. That is a read and a store like
 /// any other.
 pub fn is_self_copy(effect: &Effect) -> bool {
-    matches!(effect.reads[..], [(read, Flow::Bytes)] if Some(read) == effect.write && matches!(read.memory, Memory::Hbm(_)))
+    matches!(effect.reads[..], [(read, Flow::Bytes)]
+        if Some(read) == effect.write && matches!(read.memory, Memory::Hbm(_)))
 }
 
 impl Stores {

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
+use index_vec::IndexVec;
 use opentrn_isa::{Engine, Op, Update, Wait};
 use opentrn_sim::Place;
 use opentrn_sim::observer::{Access, Barrier, Effect, Memory, Queue};
@@ -17,7 +18,11 @@ use crate::shadow::{Extent, Loop, entry, number_of};
 /// Steps and touches together. They take about 2 GB.
 pub const MAX_ENTRIES: usize = 1 << 25;
 
-pub type StepId = u32;
+index_vec::define_index_type! {
+    /// A position in [`Trace::steps`].
+    pub struct StepId = u32;
+    DEFAULT = StepId::from_raw_unchecked(0);
+}
 
 /// What else a step knows, beside its actor's past and its waits.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +38,7 @@ pub enum Link {
 }
 
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct TraceStep {
     core: u8,
     engine: Engine,
     index: u32,
@@ -45,7 +50,7 @@ pub struct Step {
     pub link: Link,
 }
 
-impl Step {
+impl TraceStep {
     /// For a transfer, the instruction that started it.
     pub fn place(&self) -> Place {
         Place {
@@ -90,7 +95,7 @@ struct Actor {
 pub struct Trace {
     cores: usize,
     drain: u8,
-    pub steps: Vec<Step>,
+    pub steps: IndexVec<StepId, TraceStep>,
     /// In the order of their steps.
     pub touches: Vec<Touch>,
     loops: Vec<Loop>,
@@ -122,7 +127,7 @@ impl Trace {
         Trace {
             cores,
             drain: Op::Drain(Default::default()).opcode().code,
-            steps: Vec::new(),
+            steps: IndexVec::new(),
             touches: Vec::new(),
             loops: Vec::new(),
             memories: Vec::new(),
@@ -152,8 +157,8 @@ impl Trace {
         self.actors.len()
     }
 
-    pub fn step(&self, id: StepId) -> &Step {
-        &self.steps[id as usize]
+    pub fn step(&self, id: StepId) -> &TraceStep {
+        &self.steps[id]
     }
 
     pub fn is_transfer(&self, id: StepId) -> bool {
@@ -194,11 +199,12 @@ impl Trace {
 
     fn push(&mut self, actor: usize, place: Place, link: Link) {
         let state = &mut self.actors[actor];
-        (state.step, state.tick) = (self.steps.len() as StepId, state.tick + 2);
+        state.step = self.steps.next_idx();
+        state.tick += 2;
         let core = place.core as u8;
         let engine = place.engine;
         let index = place.index as u32;
-        self.steps.push(Step {
+        self.steps.push(TraceStep {
             core,
             engine,
             index,
@@ -228,7 +234,7 @@ impl Trace {
     pub fn wait(&mut self, place: Place, wait: Wait) {
         let actor = engine_actor(place);
         let waiter = Signal {
-            step: self.steps.len() as StepId,
+            step: self.steps.next_idx(),
             actor: actor as u32,
             tick: self.actors[actor].tick + 2,
         };
@@ -269,7 +275,7 @@ impl Trace {
             .entry((barrier, scope, *round % 2))
             .or_insert(fresh);
         self.actors[actor].meeting = meeting;
-        match &mut self.steps[self.actors[actor].step as usize].link {
+        match &mut self.steps[self.actors[actor].step].link {
             // `copy_to_core` arrives again once it has been released and has copied.
             Link::Leave(_) => self.push(actor, place, Link::Arrive(meeting)),
             link => *link = Link::Arrive(meeting),
@@ -353,7 +359,7 @@ impl Trace {
             .write
             .is_some_and(|write| !matches!(write.memory, Memory::Registers(..)))
         {
-            *work = self.steps[step as usize].work + 1;
+            *work = self.steps[step].work + 1;
         }
         for (read, _) in effect
             .reads

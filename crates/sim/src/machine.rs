@@ -3,9 +3,13 @@
 //!
 //! Nothing here knows of threads, caches or observers, which are the [`crate::host`]'s.
 
+use opentrn_isa::Chip;
+
 use crate::execute::Array;
 use crate::memory::Region;
 use crate::rounding::Roundings;
+
+const BANKS: usize = (Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES) as usize;
 
 pub(crate) struct Machine<'run> {
     /// Every memory, in the order of [`crate::variables`].
@@ -19,7 +23,7 @@ pub(crate) struct Core {
     pub tables: usize,
     pub selectors: [u8; 32],
     /// For each PSUM bank, the partitions in which a matmul has begun a sum.
-    pub begun: [u128; 8],
+    pub begun: [u128; BANKS],
     pub roundings: Roundings,
 }
 
@@ -29,7 +33,7 @@ impl<'run> Machine<'run> {
             array: Array::new(),
             tables: 0,
             selectors: [0; 32],
-            begun: [0; 8],
+            begun: [0; BANKS],
             roundings: Roundings::default(),
         };
         Machine {

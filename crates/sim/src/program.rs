@@ -16,7 +16,8 @@ use crate::operation::DecodedSlot;
 use crate::variables::{self, Backing};
 use crate::{Arithmetic, Place};
 
-/// From this many instructions, or bytes of tensors, a program is taken to fill its memories.
+/// From this many instructions, or bytes of tensors, a program is taken to fill its memories. Both
+/// are guesses.
 const DENSE_INSTRUCTIONS: u64 = 1000;
 const DENSE_TENSOR_BYTES: usize = 8 << 20;
 

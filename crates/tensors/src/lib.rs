@@ -23,8 +23,8 @@ pub use memory::{Buffer, LFS_POINTER, is_lfs_pointer, map, map_or_drain};
 pub use opentrn_num::DType;
 pub use stored::Stored;
 
-const PICKLED: &str = "`torch.save` wrote this, and only Python can read a pickle. For a dict of tensors, \
-     convert it with `safetensors.torch.save_file(torch.load(PATH), \"in.safetensors\")`";
+const PICKLED: &str = "`torch.save` wrote this, and only Python can read a pickle. For a dict of \
+    tensors, convert it with `safetensors.torch.save_file(torch.load(PATH), \"in.safetensors\")`";
 
 /// A file that cannot be read or written, and why.
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,7 @@ use memmap2::{Mmap, MmapMut};
 use crate::Error;
 use crate::poison::{FirstWriter, HUGE_PAGE, POISON, Poisoned};
 
-/// Below this size, copying costs less than mapping and its page faults.
+/// Below this size, copying costs less than mapping and its page faults. The number is a guess.
 const SMALL_FILE: u64 = 64 << 10;
 /// The most that a protocol buffer can hold. A pipe may never end, and all of it is kept in memory.
 const MAX_PIPED_BYTES: u64 = 2 << 30;

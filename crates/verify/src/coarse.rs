@@ -8,7 +8,7 @@ use opentrn_hlo::{
     BinaryOp, Computation, ElementType, Instruction, InstructionId, KnownCall, Module, Op, UnaryOp,
 };
 
-use crate::flow::Step;
+use crate::flow::FlowStep;
 
 /// Rounding to so many bits errs by up to 6e-5, about as the activation tables do.
 const FP32_BITS: u32 = 13;
@@ -91,7 +91,7 @@ impl Coarseness {
         for instruction in &old.instructions {
             let is_approximate = is_approximate(
                 module,
-                Step {
+                FlowStep {
                     computation: old,
                     instruction,
                     operands: Vec::new(),
@@ -139,7 +139,7 @@ fn is_constant(computation: &Computation, id: InstructionId) -> bool {
 }
 
 /// Whether the result depends on a table or on the order of a sum.
-fn is_approximate(module: &Module, step: Step) -> bool {
+fn is_approximate(module: &Module, step: FlowStep) -> bool {
     use UnaryOp::*;
     let accumulates = |reducer| {
         matches!(

@@ -3,16 +3,18 @@
 use opentrn_hlo::Literal;
 use serde::Serialize;
 
-/// Keeps the errors finite where the expected array is all zeros.
+/// Keeps the errors finite where the expected array is all zeros. The number is a guess.
 const LEAST_NORM: f64 = 1e-6;
 /// With a tolerance past this, an output of zeros would come close to passing.
 const LOOSEST: f64 = 0.5;
-/// An output with a larger share of NaNs shows nothing. The logarithm of a difference has half.
+/// An output with a larger share of NaNs shows nothing. The logarithm of a difference has half. The
+/// number is a guess.
 const MOST_NANS: f64 = 0.9;
-/// Fewer elements than this may well be all ones, or if they are integers, all zeros.
+/// Fewer elements than this may well be all ones, or if they are integers, all zeros. The number is
+/// a guess.
 const FEW: usize = 16;
 /// Integers that rounding moved are taken to move by small steps if jumps to anywhere would be this
-/// unlikely to.
+/// unlikely to. The number is a guess.
 const UNLIKELY: f64 = 1e-3;
 /// An output that is this much smaller than another may be only rounding, as the gradient of an
 /// attention key's bias is. bf16 rounds by up to 1/256.

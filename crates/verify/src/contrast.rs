@@ -72,10 +72,8 @@ fn digests(
         .flat_map(|each| each.info.locations.into_iter().zip(each.digests))
     {
         let sum = named.entry(location.name).or_default();
-        (sum.values, sum.writes) = (
-            sum.values.wrapping_add(digest.values),
-            sum.writes.wrapping_add(digest.writes),
-        );
+        sum.values = sum.values.wrapping_add(digest.values);
+        sum.writes = sum.writes.wrapping_add(digest.writes);
     }
     Ok(named)
 }

@@ -3,13 +3,16 @@
 //! An operation that only moves or converts all of an array is left out, so that `x * x` is seen as
 //! a square however its two operands were reshaped. The body of a loop is gone through once.
 
+use index_vec::IndexVec;
 use opentrn_hlo::{
     ArrayShape, BinaryOp, Computation, ComputationId, Instruction, KnownCall, LeafRanges, Literal,
     Module, Op, Shape,
 };
 
-/// A position in [`Flow::nodes`].
-pub type NodeId = usize;
+index_vec::define_index_type! {
+    /// A position in [`Flow::nodes`].
+    pub struct FlowNodeId = u32;
+}
 
 /// The numbers from `least` to `greatest`, which may be infinite.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,18 +58,18 @@ impl Span {
     }
 }
 
-pub struct Step<'a> {
+pub struct FlowStep<'a> {
     pub computation: &'a Computation,
     pub instruction: &'a Instruction,
     /// One for each array among its operands.
-    pub operands: Vec<NodeId>,
+    pub operands: Vec<FlowNodeId>,
 }
 
 #[derive(Default)]
 pub struct Node<'a> {
     /// `None` for an input. Of a step with several results, each is a node, and the first has the
     /// step.
-    pub step: Option<Step<'a>>,
+    pub step: Option<FlowStep<'a>>,
     /// Whether it is the same for all inputs.
     pub is_constant: bool,
     /// Where a constant's elements lie, if that is plain.
@@ -78,12 +81,12 @@ pub struct Node<'a> {
 /// Operands come before their users, and the module's inputs come first.
 pub struct Flow<'a> {
     module: &'a Module,
-    pub nodes: Vec<Node<'a>>,
+    pub nodes: IndexVec<FlowNodeId, Node<'a>>,
     /// One for each of the module's outputs.
-    pub outputs: Vec<NodeId>,
+    pub outputs: Vec<FlowNodeId>,
 }
 
-impl Step<'_> {
+impl FlowStep<'_> {
     /// The shape of an operand that is an array.
     pub fn shape(&self, operand: usize) -> &ArrayShape {
         self.computation[self.instruction.operands[operand]].array()
@@ -103,7 +106,7 @@ impl Step<'_> {
     }
 
     /// The operands whose elements become those of the result, unchanged.
-    pub fn picked_from(&self) -> &[NodeId] {
+    pub fn picked_from(&self) -> &[FlowNodeId] {
         match self.instruction.op {
             Op::Slice(_) | Op::DynamicSlice | Op::Gather(_) | Op::Pad(_) | Op::Scatter(_) => {
                 &self.operands[..1]
@@ -144,11 +147,11 @@ impl<'a> Flow<'a> {
             nodes: inputs.collect(),
             outputs: Vec::new(),
         };
-        flow.outputs = flow.call(module.entry, &Vec::from_iter(0..ports.len()));
+        flow.outputs = flow.call(module.entry, &Vec::from_iter(flow.nodes.indices()));
         flow
     }
 
-    fn call(&mut self, id: ComputationId, mut arguments: &[NodeId]) -> Vec<NodeId> {
+    fn call(&mut self, id: ComputationId, mut arguments: &[FlowNodeId]) -> Vec<FlowNodeId> {
         let computation = &self.module[id];
         let live = computation.live();
         let mut values = vec![Vec::new(); live.len()];
@@ -175,7 +178,7 @@ impl<'a> Flow<'a> {
                 Op::While { condition, body } => {
                     self.call(*condition, operand(0));
                     let after = self.call(*body, operand(0));
-                    let changed = self.add(Step {
+                    let changed = self.add(FlowStep {
                         computation,
                         instruction,
                         operands: all(),
@@ -194,13 +197,13 @@ impl<'a> Flow<'a> {
                         .iter()
                         .enumerate()
                         .for_each(|(n, &branch)| drop(self.call(branch, operand(n + 1))));
-                    self.add(Step {
+                    self.add(FlowStep {
                         computation,
                         instruction,
                         operands: all(),
                     })
                 }
-                _ => self.add(Step {
+                _ => self.add(FlowStep {
                     computation,
                     instruction,
                     operands: all(),
@@ -210,7 +213,7 @@ impl<'a> Flow<'a> {
         std::mem::take(&mut values[computation.root.index()])
     }
 
-    fn add(&mut self, step: Step<'a>) -> Vec<NodeId> {
+    fn add(&mut self, step: FlowStep<'a>) -> Vec<FlowNodeId> {
         let count = step.instruction.shape.leaf_count();
         if step.only_moves() && step.operands.len() == count {
             return step.operands;
@@ -235,10 +238,10 @@ impl<'a> Flow<'a> {
             is_constant,
             ..Node::default()
         }));
-        (first..first + count).collect()
+        (first..first + count).map(FlowNodeId::new).collect()
     }
 
-    fn known(&self, step: &Step) -> Option<Span> {
+    fn known(&self, step: &FlowStep) -> Option<Span> {
         let operand = |n: usize| self.nodes[step.operands[n]].known;
         let sum = |a: Span, b: Span| Span::new(a.least + b.least, a.greatest + b.greatest);
         match &step.instruction.op {

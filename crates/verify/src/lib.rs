@@ -204,7 +204,8 @@ fn locate(
         return Ok(None);
     };
     let mut options = CompileOptions::default();
-    (options.target, options.auto_cast) = (pair.model.target(), auto_cast);
+    options.target = pair.model.target();
+    options.auto_cast = auto_cast;
     let fresh = Model::from_bytes(&opentrn_runtime::compile(&pair.hlo, &options)?.neff)?;
     if pair.model.neff().origin.digest != fresh.neff().origin.digest {
         let inputs = Vec::from_iter(

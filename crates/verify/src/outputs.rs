@@ -9,8 +9,9 @@ use crate::precision::Precision;
 use crate::{Output, ports};
 
 /// The roundings of fewer elements than this may cancel by chance, so their drift is measured
-/// again.
+/// again. The number is a guess.
 const FEW_ELEMENTS: usize = 64;
+/// How often in all. A guess.
 const MEASUREMENTS: u32 = 3;
 
 /// `actual`, `expected` and `graphs` are by rank. Empty outputs are left out.

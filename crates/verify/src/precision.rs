@@ -11,13 +11,13 @@ use crate::compare::Errors;
 
 /// Ten times the error of the least accurate activation table.
 const FP32_TOLERANCE: f64 = 1e-3;
-/// In units of the last place of the graph's narrowest float, fp8 apart.
+/// In units of the last place of the graph's narrowest float, fp8 apart. The number is a guess.
 const ROUNDINGS: f64 = 2.0;
 /// A compiler rounds at other places than the evaluator does, so its error is only of the same
-/// order.
+/// order. The number is a guess.
 const MARGIN: f64 = 3.0;
 /// One element's error, in units of the tolerance that comes from the types, which is itself a
-/// bound on a rounding.
+/// bound on a rounding. The number is a guess.
 const WORST_OF_TYPES: f64 = 2.0;
 /// The same for `--tolerance`, which may be just above the L2 error: the largest of 10^9 normal
 /// errors is 6 of their deviations, and `typical` may be a third of the root mean square.
@@ -148,5 +148,8 @@ fn has_narrow_matmul(neff: &Neff) -> bool {
         .cores
         .iter()
         .flat_map(|core| decode_stream(&core.streams[Engine::Pe as usize]).flatten());
-    instructions.any(|each| matches!(each.op, Op::Matmul(matmul) if !matches!(matmul.dtype, Dtype::F32 | Dtype::U8)))
+    instructions.any(|each| match each.op {
+        Op::Matmul(matmul) => !matches!(matmul.dtype, Dtype::F32 | Dtype::U8),
+        _ => false,
+    })
 }

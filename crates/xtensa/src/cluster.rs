@@ -8,7 +8,8 @@ use crate::memory::Shared;
 use crate::trace::Shadow;
 use crate::{CORES, Cause, Library, Refusal, Sbuf, Stop, Trace, Window, map};
 
-/// The cores take turns of this many instructions, so the result never depends on the host.
+/// The cores take turns of this many instructions, so the result never depends on the host. The
+/// number is a guess.
 const TURN: u64 = 1 << 16;
 /// The sizes in words of `opentrn_call` and `opentrn_tensor` in `guest/opentrn.h`.
 const CALL_WORDS: u32 = 8;
@@ -93,7 +94,8 @@ impl Library {
         let start = |id| {
             let mut core = Core::new(id as u8, self.entry, self.fresh_memory());
             core.memory.data_ram[..description.len()].copy_from_slice(&description);
-            (core.a[2], core.a[3]) = (map::DATA_RAM, self.operators[call.operator].1);
+            core.a[2] = map::DATA_RAM;
+            core.a[3] = self.operators[call.operator].1;
             core
         };
         let mut cores: Vec<_> = (0..self.cores()).map(start).collect();
@@ -144,15 +146,18 @@ impl Library {
         shared: &mut Shared,
         call: &Call,
     ) -> Result<(), (usize, Cause)> {
-        let (mut running, mut random): (Vec<_>, _) = ((0..cores.len()).collect(), call.seed);
+        let mut running = Vec::from_iter(0..cores.len());
+        let mut random = call.seed;
         let mut turn = 0;
         while !running.is_empty() {
             let mut length = TURN;
             if let Some(state) = &mut random {
+                // Knuth's MMIX generator. Another would change the order that each seed stands for.
                 *state = state
                     .wrapping_mul(6364136223846793005)
                     .wrapping_add(1442695040888963407);
-                (turn, length) = ((*state >> 40) as usize, 1 << (*state >> 61));
+                turn = (*state >> 40) as usize;
+                length = 1 << (*state >> 61);
             }
             turn %= running.len();
             let number = running[turn];

@@ -84,7 +84,8 @@ impl Core {
                 Err(Some(cause)) => break Err(cause),
             }
         };
-        (self.pc, self.steps) = (pc, self.steps + steps - left);
+        self.pc = pc;
+        self.steps += steps - left;
         outcome.map_err(|cause| match cause {
             Cause::Unmapped(_) | Cause::Psum(_)
                 if (map::SBUF..map::PRIVATE).contains(&self.a[1]) =>
@@ -275,8 +276,9 @@ impl Core {
             Bf => branch!(!flag!(s)),
             Bt => branch!(flag!(s)),
             Loop | Loopnez | Loopgtz => {
-                (self.loop_begin, self.loop_end, self.loop_count) =
-                    (next, i.imm, a!(s).wrapping_sub(1));
+                self.loop_begin = next;
+                self.loop_end = i.imm;
+                self.loop_count = a!(s).wrapping_sub(1);
                 branch!(i.op == Loopnez && a!(s) == 0 || i.op == Loopgtz && signed!(s) <= 0);
                 return Ok(next);
             }

@@ -11,7 +11,7 @@ use crate::Image;
 use crate::image::Segment;
 use crate::instruction::{Instruction, Op};
 
-/// How many instructions must follow a guess at the end of padding.
+/// How many instructions must follow a guess at the end of padding. The number is a guess.
 const LOOK_AHEAD: usize = 6;
 
 #[derive(Clone, Copy)]

@@ -5,8 +5,9 @@
 
 use rustc_hash::FxHashMap;
 
+/// A guess.
 const PAGE_BYTES: usize = 256;
-/// Further races of one call are seldom news.
+/// Further races of one call are seldom news. The number is a guess.
 const MAX_RACES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use super::compile::CompilerFlags;
 use crate::terminal;
 
 const PROMPT: &str = "(opentrn) ";
+/// Both limits are guesses, far above what anyone types or scripts.
 const MAX_LINE_BYTES: u64 = 1 << 16;
 const MAX_SCRIPT_BYTES: u64 = 1 << 30;
 

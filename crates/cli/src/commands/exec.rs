@@ -11,7 +11,8 @@ use crate::sdk::Sdk;
 #[derive(clap::Args)]
 pub struct Exec {
     /// The command and its arguments. Its exit status becomes opentrn's
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 

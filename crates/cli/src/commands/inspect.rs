@@ -180,7 +180,10 @@ impl<'a> Overview<'a> {
                 dma_blocks,
                 ..
             } = core;
-            lines.push(format!("  variables: {variables}; DMA queues: {dma_queues}; static DMA blocks: {dma_blocks}"));
+            lines.push(format!(
+                "  variables: {variables}; DMA queues: {dma_queues}; \
+                 static DMA blocks: {dma_blocks}"
+            ));
             for (title, names) in [
                 ("activation sets", &core.activation_sets),
                 ("GPSIMD libraries", &core.gpsimd_libraries),

@@ -38,7 +38,12 @@ impl Ls {
         });
         if self.json {
             let devices = devices.map(|(device, cores, pids)| {
-                json!({"device": device, "cores": Vec::from_iter(cores), "memory_bytes": bytes, "pids": pids})
+                json!({
+                    "device": device,
+                    "cores": Vec::from_iter(cores),
+                    "memory_bytes": bytes,
+                    "pids": pids,
+                })
             });
             let listing = json!({
                 "ls_version": 1,

@@ -13,7 +13,8 @@ use crate::terminal;
 /// Models the time that a program takes on the chip, and shows where it goes
 #[derive(clap::Args)]
 #[command(
-    after_help = "Inputs matter only to a program whose branches or skipped transfers depend on them."
+    after_help = "Inputs matter only to a program whose branches or skipped transfers depend on \
+        them."
 )]
 pub struct Profile {
     /// A NEFF, HLO, assembly or TorchScript file, a folder that holds one, or - for standard input
@@ -89,7 +90,8 @@ impl Profile {
         };
         let alone = ranks.map(|ranks| Rank::imagined(ranks, &self.job.options()));
         let mut options = crate::settings().options();
-        (options.rank, options.max_steps) = (alone.as_ref(), self.max_steps);
+        options.rank = alone.as_ref();
+        options.max_steps = self.max_steps;
         let report = profile(
             &neff,
             given.as_deref().map_or(

@@ -196,8 +196,9 @@ impl Run {
         options.rounding = self
             .rounding_seed
             .map_or(options.rounding, opentrn_runtime::Rounding::Stochastic);
-        (options.schedule_seed, options.max_steps, options.rank) =
-            (self.schedule_seed, self.max_steps, rank);
+        options.schedule_seed = self.schedule_seed;
+        options.max_steps = self.max_steps;
+        options.rank = rank;
         options.progress = progress.is_some().then_some(&update);
         model
             .run(&inputs, &options)

@@ -80,13 +80,18 @@ impl Sample {
                 .enumerate()
             {
                 let (busy, rate) = self.rates(earlier, process, n);
-                (core["utilization"], core["executions_per_second"]) = (json!(busy), json!(rate));
+                core["utilization"] = json!(busy);
+                core["executions_per_second"] = json!(rate);
             }
             described
         });
         format!(
             "{}\n",
-            json!({"top_version": 1, "time_ns": self.time_ns, "processes": processes.collect::<Vec<_>>()})
+            json!({
+                "top_version": 1,
+                "time_ns": self.time_ns,
+                "processes": processes.collect::<Vec<_>>(),
+            })
         )
     }
 

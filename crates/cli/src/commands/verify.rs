@@ -9,7 +9,7 @@ use crate::sides::Sides;
 use crate::terminal;
 
 /// Made-up inputs that show nothing are drawn again, since a small output may be near zero by
-/// chance.
+/// chance. The number is a guess.
 const DRAWS: u64 = 3;
 
 /// Compares a NEFF with the graph that it was compiled from
@@ -149,7 +149,8 @@ impl Verify {
             message.extend(source.iter().map(|source| format!("\n  from {source}")));
             message += match is_current {
                 true => {
-                    "\n  unless the tolerance is too tight for it, this is a bug in opentrn's compiler"
+                    "\n  unless the tolerance is too tight for it, this is a bug in opentrn's \
+                        compiler"
                 }
                 false => {
                     "\n  the NEFF is not what this version makes of this graph: compile it again"

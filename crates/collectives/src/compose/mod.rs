@@ -37,7 +37,7 @@ pub(crate) struct Sum {
 /// Transfers that go on at once, and the sums that follow. Between two ranks, the nth send meets
 /// the nth receive.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Step {
+pub(crate) struct RankStep {
     pub sends: Vec<(u32, Slice)>,
     pub receives: Vec<(u32, Slice)>,
     pub sums: Vec<Sum>,
@@ -45,7 +45,7 @@ pub(crate) struct Step {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Schedule {
-    pub steps: Vec<Step>,
+    pub steps: Vec<RankStep>,
     pub scratch_bytes: usize,
 }
 
@@ -133,7 +133,7 @@ pub(crate) fn exchange(
         })
         .collect();
     Schedule {
-        steps: vec![Step {
+        steps: vec![RankStep {
             sends,
             receives,
             sums,

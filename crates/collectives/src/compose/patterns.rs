@@ -1,7 +1,7 @@
 //! The steps of each pattern, which fix the order of every sum.
 
 use super::stages::{Pattern, Stage, Team};
-use super::{Buffer, Schedule, Slice, Step, Sum};
+use super::{Buffer, RankStep, Schedule, Slice, Sum};
 use crate::{Call, Kind};
 
 pub(super) struct Builder {
@@ -10,7 +10,7 @@ pub(super) struct Builder {
     homes: Vec<Slice>,
     mine: usize,
     schedule: Schedule,
-    step: Step,
+    step: RankStep,
     /// Scratch from `kept` on holds what has just been received, up to `top`.
     kept: usize,
     top: usize,
@@ -40,7 +40,8 @@ impl Builder {
         match call.kind {
             Kind::AllGather => held[mine].start = 0,
             Kind::ReduceScatter(_) => {
-                (homes, kept) = (chunks(Buffer::Scratch).collect(), start(size));
+                homes = chunks(Buffer::Scratch).collect();
+                kept = start(size);
                 homes[mine] = Slice {
                     buffer: Buffer::Output,
                     start: 0,
@@ -54,7 +55,7 @@ impl Builder {
             homes,
             mine,
             schedule: Schedule::default(),
-            step: Step::default(),
+            step: RankStep::default(),
             kept,
             top: kept,
         }
@@ -129,7 +130,9 @@ impl Builder {
 
     pub fn reduce(&mut self, Stage { pattern, team }: &Stage) {
         let Team { ranks, shares, me } = team;
-        let (size, me, rank) = (ranks.len(), *me, ranks[*me]);
+        let rank = ranks[*me];
+        let me = *me;
+        let size = ranks.len();
         match pattern {
             Pattern::Direct => {
                 team.others()

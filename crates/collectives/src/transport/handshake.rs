@@ -28,10 +28,12 @@ const GREETING: &[u8; 16] = b"opentrn ranks 2\n";
 const WELCOME: u8 = 0;
 const REFUSED: u8 = 1;
 const DISMISSED: u8 = 2;
-/// How long a caller has to say who it is.
+/// How long a caller has to say who it is. The number is a guess.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Between attempts. A guess.
 const RETRY: Duration = Duration::from_millis(10);
-/// Callers that have yet to say who they are. Further ones wait in the backlog.
+/// Callers that have yet to say who they are. Further ones wait in the backlog. The number is a
+/// guess.
 const MAX_UNKNOWN_CALLERS: usize = 256;
 
 /// Two numbers by which a caller says who it is.

@@ -18,11 +18,12 @@ use crate::error::{Result, ensure, error};
 
 /// In place of a frame's length: its rank is lost.
 const LOST: u32 = u32::MAX;
-/// Lets rank 0's own timeout come first, since it knows who is missing.
+/// Lets rank 0's own timeout come first, since it knows who is missing. The number is a guess.
 const GRACE: Duration = Duration::from_millis(500);
-/// Between rank 0's empty messages.
+/// Between rank 0's empty messages. The number is a guess.
 const HEARTBEAT: Duration = Duration::from_millis(100);
 /// A busy host may hold a thread back for a while, but one that is silent for longer has stalled.
+/// The number is a guess.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
 /// At rank 0, one for each other rank. Elsewhere, the one to rank 0.
@@ -134,10 +135,8 @@ fn start(
         .iter()
         .map(TcpStream::try_clone)
         .collect::<io::Result<Vec<_>>>()?;
-    let (links, (events, inbox)): (Links, _) = (
-        Arc::new(streams.into_iter().map(Mutex::new).collect()),
-        channel(),
-    );
+    let links: Links = Arc::new(streams.into_iter().map(Mutex::new).collect());
+    let (events, inbox) = channel();
     let heard = Arc::new(Mutex::new(Instant::now()));
     let thread = || thread::Builder::new().name("opentrn-tcp".into());
     for (reader, from) in readers.into_iter().map(BufReader::new).zip(1..) {

@@ -88,7 +88,8 @@ pub fn strides_for(dim: &[Factor], sizes: &[usize]) -> PerAxis<i64> {
         strides.push(factor.stride * used as i64);
         used *= size;
         if used == factor.size {
-            (rest, used) = (outer, 1);
+            rest = outer;
+            used = 1;
         }
     }
     strides.reverse();

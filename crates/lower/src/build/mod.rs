@@ -98,7 +98,8 @@ impl<'a> Builder<'a> {
         let mut values: Vec<Leaves> = vec![Vec::new(); computation.instructions.len()];
         for &parameter in &computation.parameters {
             let (own, rest) = arguments.split_at(computation[parameter].shape.leaf_count());
-            (values[parameter.index()], arguments) = (own.to_vec(), rest);
+            values[parameter.index()] = own.to_vec();
+            arguments = rest;
         }
         let live = computation.live();
         let mut ranges = opentrn_hlo::LeafRanges::default();

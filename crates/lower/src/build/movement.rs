@@ -5,8 +5,9 @@ use opentrn_hlo::{ElementType, PadDim};
 use super::Builder;
 use super::array::{Array, Source, factors};
 
-/// Above this an array may live in HBM, where short runs are slow to write.
+/// Above this an array may live in HBM, where short runs are slow to write. The number is a guess.
 const LARGE_BYTES: usize = 1 << 20;
+/// What counts as a short run there. A guess.
 const SHORT_RUN_BYTES: usize = 64;
 
 impl Builder<'_> {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::*;
+use super::{Access, Affine, Axis, Nest, Node, NodeId, NodeOp, PerAxis};
 
 impl Nest {
     fn for_each_affine_mut(&mut self, mut visit: impl FnMut(&mut Affine)) {

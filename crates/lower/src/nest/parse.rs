@@ -2,10 +2,15 @@
 
 use std::str::FromStr;
 
+use opentrn_backend::ir::{AluOp, CollectiveKind};
 use opentrn_hlo::ArrayShape;
+use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 
 use super::print::AXIS_KINDS;
-use super::*;
+use super::{
+    Access, Affine, Axis, AxisKind, Buffer, Exchange, Home, Indexed, KernelCall, Nest, NodeOp,
+    OperatorCall, Product, Program, Slide, Step, Store,
+};
 
 type Parsed<T> = Result<T, String>;
 
@@ -291,10 +296,8 @@ impl<'a> Words<'a> {
     fn slide(&mut self) -> Parsed<Slide> {
         let [size, stride] = self.pair()?;
         let mut window = WindowDim::of_size(0);
-        (window.stride, window.pad_low) = (
-            self.expect("stride")?.number()?,
-            self.expect("pad")?.number()?,
-        );
+        window.stride = self.expect("stride")?.number()?;
+        window.pad_low = self.expect("pad")?.number()?;
         [window.base_dilation, window.window_dilation] =
             self.expect("dilate")?.pair()?.map(|step| step as usize);
         Ok(Slide {

@@ -2,7 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::*;
+use opentrn_hlo::WindowDim;
+
+use super::{
+    Access, Affine, Axis, AxisKind, Exchange, Home, Indexed, Nest, NodeOp, Program, Slide, Step,
+};
 
 pub(super) const AXIS_KINDS: [(AxisKind, &str); 4] = [
     (AxisKind::Plain, ""),

@@ -6,7 +6,10 @@
 //! - operands come before their users, in the number and types that the operation takes;
 //! - a nest that reads a buffer that it writes does both at the same place, once for each element.
 
-use super::*;
+use opentrn_hlo::ElementType;
+use smallvec::SmallVec;
+
+use super::{Access, Home, Nest, Node, NodeId, NodeOp, PerAxis, Product, Program, Step, Store};
 
 type Checked = Result<(), String>;
 

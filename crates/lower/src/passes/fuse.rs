@@ -7,7 +7,8 @@
 use super::merge::merge;
 use crate::nest::{Home, Nest, Program, Step};
 
-/// How many steps a nest may wait. The longer it waits, the longer its operands must be kept.
+/// How many steps a nest may wait. The longer it waits, the longer its operands must be kept. The
+/// number is a guess.
 const PATIENCE: usize = 256;
 
 struct Fuser<'a> {
@@ -77,7 +78,8 @@ impl Fuser<'_> {
                     .loads()
                     .chain(nest.loads())
                     .for_each(|access| self.reads[access.buffer] -= 1);
-                (self.waiting[position], nest) = (None, merged);
+                self.waiting[position] = None;
+                nest = merged;
             }
         }
         earlier.into_iter().for_each(|nest| self.release(nest));

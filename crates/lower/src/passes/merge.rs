@@ -1,12 +1,17 @@
 //! Makes one nest of two that run one after the other.
+//!
+//! The nests are put on the same axes, by splitting axes until an access that they share takes the
+//! same steps in both. The second's nodes are then appended, and each load of what the first stores
+//! becomes the stored value. The result keeps every store of both, has at most one product, and
+//! reads no element that another of its points writes.
 
 use std::cmp::Reverse;
 
 use crate::nest::{Access, Axis, AxisKind, Nest, Node, NodeOp, PerAxis, Store};
 
-/// Bounds the work of one merge, and so keeps the pass linear.
+/// Bounds the work of one merge, and so keeps the pass linear. The number is a guess.
 const MOST_NODES: usize = 96;
-/// The most elements of each partition that a tile can hold whole.
+/// The most elements of each partition that a tile can hold whole. The number is a guess.
 const MOST_REVISITED: usize = 4096;
 
 /// `None` if the result would differ, or could not be tiled well.
@@ -32,7 +37,7 @@ pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {
 }
 
 /// What follows a product runs on only as many partitions as the product has rows. With few rows
-/// and other large operands, it is quicker on its own.
+/// and other large operands, it is quicker on its own. The two bounds are guesses.
 fn wastes_partitions(nest: &Nest) -> bool {
     let rows = nest.extent(|axis| axis.kind == AxisKind::Row);
     let results = nest.extent(|axis| !axis.is_reduced());

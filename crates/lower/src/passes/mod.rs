@@ -1,4 +1,8 @@
 //! Passes over the loop IR.
+//!
+//! Each takes a program that `nest::verify` accepts and leaves one, with the same values in its
+//! outputs. `in-place` comes first, since a copy that it takes back no longer stands between two
+//! nests that `fuse` could join.
 
 mod fuse;
 mod in_place;

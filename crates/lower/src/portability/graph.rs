@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use opentrn_backend::ir::Chip;
-use opentrn_hlo::ElementType::*;
-use opentrn_hlo::*;
+use opentrn_hlo::ElementType::{F8E3M4, F8E4M3Fn, F64, S64, U64};
+use opentrn_hlo::{
+    ArrayShape, BinaryOp, CollectiveKind, Computation, ComputationId, IndexDims, Instruction,
+    InstructionId, Literal, Module, Op, RngAlgorithm, WindowDim,
+};
 use opentrn_isa::Generation;
 use rustc_hash::FxHashSet;
 

@@ -1,6 +1,6 @@
 //! Tells a counted loop from one that runs as long as its data says.
 
-use opentrn_hlo::*;
+use opentrn_hlo::{Computation, Instruction, InstructionId, Module, Op};
 
 /// Whether constants alone decide how often a loop of a legalised module runs. Its state is a flat
 /// tuple.

@@ -1,8 +1,8 @@
 //! The table. `docs/portability.md` is generated from it.
 
-use super::Outcome::*;
+use super::Outcome::{Aborts, Differs, Rejected};
 use super::Rule;
-use super::Subject::*;
+use super::Subject::{Graph, Kernel};
 
 /// Those for graphs, then those for kernels.
 pub const RULES: &[Rule] = &[
@@ -20,7 +20,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: None,
-        message: "of the 8-bit floats, the vendor's graphs take only e4m3 and e5m2. Use one of those",
+        message: "of the 8-bit floats, the vendor's graphs take only e4m3 and e5m2. Use one of \
+            those",
         source: "frameworks/jax/setup/jax-neuronx-known-issues",
     },
     Rule {
@@ -251,7 +252,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Rejected,
         code: None,
-        message: "the vendor's compiler rejects nl.divide, and `/` on tiles. Multiply by nl.reciprocal",
+        message: "the vendor's compiler rejects nl.divide, and `/` on tiles. Multiply by \
+            nl.reciprocal",
         source: "release-notes/components/nki, known issues of 0.4.0",
     },
     Rule {
@@ -286,7 +288,8 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Rejected,
         code: None,
-        message: "the vendor's compiler rejects nl.matmul without transpose_x=True. Transpose `x` first",
+        message: "the vendor's compiler rejects nl.matmul without transpose_x=True. Transpose `x` \
+            first",
         source: "release-notes/components/nki, known issues of 0.4.0",
     },
     Rule {

@@ -14,8 +14,9 @@ type Chunks<'a> = (&'a [usize], &'a [(usize, usize)]);
 const BANK_ELEMENTS: usize = Chip::PSUM_BANK_BYTES as usize / 4;
 /// Half of PSUM, so that one block can leave while the next is summed.
 const BLOCK_BANKS: usize = 4;
-/// The most that one fetch of an operand takes of each partition.
+/// The most that one fetch of an operand takes of each partition. The number is a guess.
 const FETCH_BYTES: usize = 16 << 10;
+/// The columns that a chunk keeps of its innermost axis. A guess.
 const LEAST_RUN: usize = 32;
 
 /// Which axis goes where, and in what chunks.

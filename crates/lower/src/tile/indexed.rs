@@ -8,9 +8,9 @@ use super::patch::{PARTITIONS, Patch, Span, dim, dtype, pieces};
 use super::route::Runs;
 use crate::nest::{Access, Affine, Indexed};
 
-/// Of each partition.
+/// Of each partition. The number is a guess.
 const TILE_BYTES: usize = 8 << 10;
-/// Each start becomes a 64-bit address in SBUF.
+/// Each start becomes a 64-bit address in SBUF. The number is a guess.
 const MOST_STARTS: usize = 256;
 
 pub fn runs_in_a_partition(indexed: &Indexed, left: usize) -> usize {
@@ -66,8 +66,8 @@ impl Tiler<'_> {
             let indices = self.fetch(&patch.window(&starts));
             let indices = self.contiguous(&indices, each, 1);
             for (start, length) in pieces(*length, most) {
-                (patch.origin[1], patch.free) =
-                    (start, smallvec![Span::new(0, each), Span::new(1, length)]);
+                patch.origin[1] = start;
+                patch.free = smallvec![Span::new(0, each), Span::new(1, length)];
                 let window = patch.window(runs);
                 let table = hbm.run(table.at.offset as u64 + start as u64, 1);
                 if gathers {

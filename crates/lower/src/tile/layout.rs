@@ -5,6 +5,7 @@ use opentrn_backend::ir::{Dim, Dtype, bytes_of};
 use super::patch::{PARTITIONS, Span, Window, dim, dtype, pieces};
 use crate::nest::{Access, BufferId};
 
+/// The longest run that is moved at once. A guess.
 const PIECE_BYTES: usize = 8 << 10;
 
 /// The buffer's bytes are seen as `[outer, rows, inner]`. Row `r` is in partition `r % 128` of

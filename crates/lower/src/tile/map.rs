@@ -1,4 +1,8 @@
 //! Nests without a product: element-wise work, copies and reductions.
+//!
+//! The patches come in groups that add to the same results. Within a group, what sweeps the reduced
+//! axes is computed on each patch as the sums grow, and what needs the finished sums is computed
+//! once after the last. A nest that goes back over its reduced axes has them whole in each patch.
 
 use opentrn_backend::ir::{AluOp, Dim, Dtype, LaneReduceOp, Op};
 use opentrn_hlo::Result;
@@ -10,7 +14,7 @@ use super::plan::MOST_TILE_ELEMENTS;
 use super::select::{Selector, float_op};
 use crate::nest::{Access, Nest, Node, NodeOp, Store};
 
-/// Shorter runs are better rearranged on the chip.
+/// Shorter runs are better rearranged on the chip. The number is a guess.
 const LONG_RUN_BYTES: usize = 256;
 
 impl Tiler<'_> {

@@ -104,7 +104,8 @@ impl Window {
         let mut swapped = self.clone();
         let step = i64::from(self.free[place].step);
         swapped.offset += first as i64 * step;
-        (swapped.rows, swapped.free[place]) = (dim(count, step), self.rows);
+        swapped.rows = dim(count, step);
+        swapped.free[place] = self.rows;
         swapped
     }
 }

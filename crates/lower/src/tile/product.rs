@@ -16,7 +16,7 @@ use super::select::Selector;
 use super::transfer::Kept;
 use crate::nest::{Nest, NodeId, PerAxis};
 
-/// Room in each partition for each operand's tiles that will be used again.
+/// Room in each partition for each operand's tiles that will be used again. The number is a guess.
 const KEPT_BYTES: usize = 32 << 10;
 
 /// A tile of the result in PSUM, and whether a product has been put there.
@@ -44,7 +44,8 @@ impl Tiler<'_> {
         let reduced: PerAxis<usize> = (0..nest.axes.len())
             .filter(|&axis| nest.axes[axis].is_reduced())
             .collect();
-        let (&[depth], (_, product)) = (&reduced[..], nest.product()?) else {
+        let (_, product) = nest.product()?;
+        let [depth] = reduced[..] else {
             return None;
         };
         let size = nest.axes[depth].size;

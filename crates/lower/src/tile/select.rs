@@ -1,4 +1,9 @@
 //! Instruction selection: a nest's nodes, on one patch.
+//!
+//! A node's value is kept as a chain of pending operations for as long as one instruction could
+//! still do them all, and becomes a tile when something needs it as one. A sum in PSUM that has
+//! several users is made a tile at once. A store that stays put along an axis is done by the first
+//! patch along it alone.
 
 use opentrn_backend::ir::{AluOp, Dim, Dtype, Function, Scalar};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, UnaryOp};
@@ -11,9 +16,9 @@ use super::transfer::Kept;
 use super::value::{Link, Links, Value};
 use crate::nest::{Nest, Node, NodeId, NodeOp, Store};
 
-/// Room in each partition for loads that many patches share, such as a bias.
+/// Room in each partition for loads that many patches share, such as a bias. The number is a guess.
 const SHARED_LOAD_BYTES: usize = 16 << 10;
-/// Fewer elements do not repay loading the activation tables.
+/// Fewer elements do not repay loading the activation tables. The number is a guess.
 const LEAST_SQUARED: usize = 4096;
 
 pub struct Selector<'n> {
@@ -63,7 +68,8 @@ impl<'n> Selector<'n> {
                     && nodes[gate].operands[0] == x
                     && users[gate] == 1
                 {
-                    (functions[id], users[gate]) = (Some((Function::Silu, x)), 0);
+                    functions[id] = Some((Function::Silu, x));
+                    users[gate] = 0;
                     users[x] -= 1;
                 }
             }

@@ -176,7 +176,8 @@ impl Tiler<'_> {
         let mut window = window.clone();
         let mut tile = tile.clone();
         if window.rows.step == 0 {
-            (window.rows.count, tile.partitions) = (1, 1);
+            window.rows.count = 1;
+            tile.partitions = 1;
         }
         for (to, from) in window
             .free
@@ -184,7 +185,8 @@ impl Tiler<'_> {
             .zip(&mut tile.dims)
             .filter(|(to, _)| !moves(to))
         {
-            (*to, *from) = (dim(1, 0), dim(1, 0));
+            *to = dim(1, 0);
+            *from = dim(1, 0);
         }
         match self.route(&window, true).0 {
             Route::Transposed(place) => {

@@ -51,7 +51,7 @@ pub fn schedule(
     Ok(())
 }
 
-export! {
+export!(
     fn nrta_tensor_write(
         tensor: Handle<Tensor>,
         buffer: HostMemory,
@@ -64,10 +64,16 @@ export! {
     ) -> Status {
         let tensor = tensor.get()?;
         let transfer = writing(&tensor, buffer, offset, size)?;
-        schedule("nrta_tensor_write", tensor_queue(&transfer, core, queue)?, outcome, request, move || {
-            run_traced(Kind::Write, &tensor, &transfer);
-            Ok(())
-        })
+        schedule(
+            "nrta_tensor_write",
+            tensor_queue(&transfer, core, queue)?,
+            outcome,
+            request,
+            move || {
+                run_traced(Kind::Write, &tensor, &transfer);
+                Ok(())
+            },
+        )
     }
 
     fn nrta_tensor_read(
@@ -82,10 +88,16 @@ export! {
     ) -> Status {
         let tensor = tensor.get()?;
         let transfer = reading(&tensor, buffer, offset, size)?;
-        schedule("nrta_tensor_read", tensor_queue(&transfer, core, queue)?, outcome, request, move || {
-            run_traced(Kind::Read, &tensor, &transfer);
-            Ok(())
-        })
+        schedule(
+            "nrta_tensor_read",
+            tensor_queue(&transfer, core, queue)?,
+            outcome,
+            request,
+            move || {
+                run_traced(Kind::Read, &tensor, &transfer);
+                Ok(())
+            },
+        )
     }
 
     fn nrta_tensor_copy(
@@ -100,10 +112,16 @@ export! {
         request: Out<u64>,
     ) -> Status {
         let transfer = copying((from, from_at), (to, to_at), size)?;
-        schedule("nrta_tensor_copy", tensor_queue(&transfer, core, queue)?, outcome, request, move || {
-            transfer.run();
-            Ok(())
-        })
+        schedule(
+            "nrta_tensor_copy",
+            tensor_queue(&transfer, core, queue)?,
+            outcome,
+            request,
+            move || {
+                transfer.run();
+                Ok(())
+            },
+        )
     }
 
     fn nrta_tensor_cast(
@@ -116,10 +134,16 @@ export! {
         request: Out<u64>,
     ) -> Status {
         let cast = casting(from, to, count)?;
-        schedule("nrta_tensor_cast", tensor_queue(&cast.bytes, core, queue)?, outcome, request, move || {
-            cast.run();
-            Ok(())
-        })
+        schedule(
+            "nrta_tensor_cast",
+            tensor_queue(&cast.bytes, core, queue)?,
+            outcome,
+            request,
+            move || {
+                cast.run();
+                Ok(())
+            },
+        )
     }
 
     fn nrta_execute_schedule(
@@ -132,7 +156,13 @@ export! {
     ) -> Status {
         let execution = Request::new(model, inputs, outputs)?;
         let queue = queue_of(execution.model.core as i64, Unit::Compute, queue)?;
-        schedule("nrta_execute_schedule", queue, outcome, request, move || execution.run())
+        schedule(
+            "nrta_execute_schedule",
+            queue,
+            outcome,
+            request,
+            move || execution.run(),
+        )
     }
 
     fn nrta_is_completed(request: u64, completed: Out<bool>) -> Status {
@@ -149,8 +179,13 @@ export! {
         Event::of(descriptor).map(|event| queue.watch(number, event))
     }
 
-    fn nrta_event_register_xu_completion(core: i32, unit: u32, queue: i32, descriptor: i32) -> Status {
+    fn nrta_event_register_xu_completion(
+        core: i32,
+        unit: u32,
+        queue: i32,
+        descriptor: i32,
+    ) -> Status {
         let queue = queue_of(core.into(), Unit::numbered(unit)?, queue)?;
         Event::of(descriptor).map(|event| queue.listen(event))
     }
-}
+);

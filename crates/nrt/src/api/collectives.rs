@@ -74,7 +74,7 @@ fn join(core: i64, rank: u32, ranks: u32) -> Result<Arc<opentrn_runtime::Rank>> 
     )
 }
 
-export! {
+export!(
     fn nrt_load_collectives(
         file: In<u8>,
         size: usize,
@@ -85,7 +85,11 @@ export! {
         model: Out<Handle<Model>>,
     ) -> Status {
         let mut loaded = models::load(file, size, (core, cores), ranks, model)?;
-        ensure!(rank < ranks, Invalid, "there is no rank {rank} among {ranks}");
+        ensure!(
+            rank < ranks,
+            Invalid,
+            "there is no rank {rank} among {ranks}"
+        );
         // A program that only reads its rank needs nobody else.
         loaded.rank = Some(match loaded.program.communicates() {
             true => loaded.session.context(loaded.core, rank, ranks)?,
@@ -108,17 +112,38 @@ export! {
     }
 
     fn nrt_barrier(core: i32, rank: u32, ranks: u32) -> Status {
-        Ok(join(core.into(), rank, ranks)?.communicator().barrier("nrt_barrier")?)
+        Ok(join(core.into(), rank, ranks)?
+            .communicator()
+            .barrier("nrt_barrier")?)
     }
 
-    fn nrt_all_gather(core: i32, rank: u32, ranks: u32, size: u32, input: HostMemory, output: HostMemory) -> Status {
-        let sides = vec![(Span::of_host(input, size as usize)?, Span::of_host(output, size as usize * ranks as usize)?)];
+    fn nrt_all_gather(
+        core: i32,
+        rank: u32,
+        ranks: u32,
+        size: u32,
+        input: HostMemory,
+        output: HostMemory,
+    ) -> Status {
+        let sides = vec![(
+            Span::of_host(input, size as usize)?,
+            Span::of_host(output, size as usize * ranks as usize)?,
+        )];
         let rank = join(core.into(), rank, ranks)?;
         let fabric = session::current()?.fabric();
         let kind = Kind::AllGather;
         let group = (0..ranks).collect();
         let element = Element::U8;
-        Prepared { core: 0, rank, kind, group, element, fabric, sides }.run("nrt_all_gather")
+        Prepared {
+            core: 0,
+            rank,
+            kind,
+            group,
+            element,
+            fabric,
+            sides,
+        }
+        .run("nrt_all_gather")
     }
 
     fn nrta_cc_prepare(
@@ -132,24 +157,60 @@ export! {
     ) -> Status {
         let session = session::current()?;
         prepared.check()?;
-        let Group { members, position, size, rank, ranks, core } = group.slice(1)?[0];
+        let Group {
+            members,
+            position,
+            size,
+            rank,
+            ranks,
+            core,
+        } = group.slice(1)?[0];
         let group = members.slice(size as usize)?.to_vec();
         let core = session.core(core)?;
         let kind = kind(operation, op)?;
-        ensure!(group.get(position as usize) == Some(&rank), Invalid, "place {position} of the group is not rank {rank}");
+        ensure!(
+            group.get(position as usize) == Some(&rank),
+            Invalid,
+            "place {position} of the group is not rank {rank}"
+        );
         let element = session.element(dtype)?;
         let inputs = spans(inputs)?;
         let outputs = spans(outputs)?;
-        ensure!(inputs.len() == outputs.len(), Invalid, "there are {} inputs but {} outputs", inputs.len(), outputs.len());
+        ensure!(
+            inputs.len() == outputs.len(),
+            Invalid,
+            "there are {} inputs but {} outputs",
+            inputs.len(),
+            outputs.len()
+        );
         let rank = Arc::new(session.context(core, rank, ranks)?);
         let sides = inputs.into_iter().zip(outputs).collect();
-        Handle::create(Prepared { core, rank, kind, group, element, fabric: session.fabric(), sides }.checked()?, prepared)
+        Handle::create(
+            Prepared {
+                core,
+                rank,
+                kind,
+                group,
+                element,
+                fabric: session.fabric(),
+                sides,
+            }
+            .checked()?,
+            prepared,
+        )
     }
 
-    fn nrta_cc_schedule(place: Out<Handle<Prepared>>, queue: i32, outcome: StatusPlace, request: Out<u64>) -> Status {
+    fn nrta_cc_schedule(
+        place: Out<Handle<Prepared>>,
+        queue: i32,
+        outcome: StatusPlace,
+        request: Out<u64>,
+    ) -> Status {
         let prepared = place.get()?.get()?;
         let queue = queue_of(prepared.core as i64, Unit::Collectives, queue)?;
-        schedule("nrta_cc_schedule", queue, outcome, request, move || prepared.run("nrta_cc_schedule"))?;
+        schedule("nrta_cc_schedule", queue, outcome, request, move || {
+            prepared.run("nrta_cc_schedule")
+        })?;
         Handle::remove_at(place).map(drop)
     }
-}
+);

@@ -9,8 +9,12 @@ use crate::session;
 use crate::status::{Status, ensure};
 use crate::tensor::TensorSet;
 
-export! {
-    fn nrt_execute(model: Handle<Model>, inputs: Handle<TensorSet>, outputs: Handle<TensorSet>) -> Status {
+export!(
+    fn nrt_execute(
+        model: Handle<Model>,
+        inputs: Handle<TensorSet>,
+        outputs: Handle<TensorSet>,
+    ) -> Status {
         Request::new(model, inputs, outputs)?.run()
     }
 
@@ -21,7 +25,11 @@ export! {
         times: i32,
     ) -> Status {
         let request = Request::new(model, inputs, outputs)?;
-        ensure!(times > 0, Invalid, "the count must be at least 1, not {times}");
+        ensure!(
+            times > 0,
+            Invalid,
+            "the count must be at least 1, not {times}"
+        );
         (0..times).try_for_each(|_| request.run())
     }
 
@@ -32,6 +40,9 @@ export! {
 
     fn nrt_async_drain_queued_execs(core: i32) -> Status {
         let session = session::current()?;
-        session.queues.get(session.core(core)?, Unit::Compute, 0).map(|queue| queue.drain())
+        session
+            .queues
+            .get(session.core(core)?, Unit::Compute, 0)
+            .map(|queue| queue.drain())
     }
-}
+);

@@ -51,10 +51,14 @@ fn visible_cores(count: Out<u32>) -> Result {
     count.set(session::machine()?.1 as u32)
 }
 
-export! {
+export!(
     fn nrt_init(framework: u32, version: Text, _layer_version: Text) -> Status {
         session::open()?;
-        log!(Debug, "framework {framework}, version {:?}", version.optional().unwrap_or_default());
+        log!(
+            Debug,
+            "framework {framework}, version {:?}",
+            version.optional().unwrap_or_default()
+        );
         Ok(())
     }
 
@@ -69,16 +73,36 @@ export! {
 
     fn nrt_get_version(version: Out<Version>, room: usize) -> Status {
         let detail = fixed(concat!("opentrn ", env!("CARGO_PKG_VERSION")));
-        version.set_within(Version { numbers: [2, 0, 0, 0], detail, commit: fixed("") }, room).map(drop)
+        version
+            .set_within(
+                Version {
+                    numbers: [2, 0, 0, 0],
+                    detail,
+                    commit: fixed(""),
+                },
+                room,
+            )
+            .map(drop)
     }
 
     fn nrt_get_instance_info(info: Out<InstanceInfo>, room: usize) -> Status {
         let instance = session::machine()?.0.instance;
-        let code = |names: &[&str], name| names.iter().position(|known| *known == name).unwrap_or(0) as u32;
+        let code = |names: &[&str], name| {
+            names.iter().position(|known| *known == name).unwrap_or(0) as u32
+        };
         let family = code(&FAMILIES, instance.family);
         let size = code(&SIZES, instance.size);
         let architecture = fixed(instance.chip.codename);
-        info.set_within(InstanceInfo { family, size, architecture, revision: fixed("") }, room).map(drop)
+        info.set_within(
+            InstanceInfo {
+                family,
+                size,
+                architecture,
+                revision: fixed(""),
+            },
+            room,
+        )
+        .map(drop)
     }
 
     fn nrt_get_total_nc_count(count: Out<u32>) -> Status {
@@ -97,16 +121,31 @@ export! {
         visible_cores(count)
     }
 
-    fn nrt_get_vnc_memory_stats(core: u32, stats: Out<MemoryStats>, room: usize, written: Out<usize>) -> Status {
+    fn nrt_get_vnc_memory_stats(
+        core: u32,
+        stats: Out<MemoryStats>,
+        room: usize,
+        written: Out<usize>,
+    ) -> Status {
         let session = session::current()?;
         let (used, limit) = session.claim.memory(session.core(core)?);
-        written.offer(stats.set_within(MemoryStats { used: used as usize, limit: limit as usize }, room)?);
+        written.offer(stats.set_within(
+            MemoryStats {
+                used: used as usize,
+                limit: limit as usize,
+            },
+            room,
+        )?);
         Ok(())
     }
 
     fn nrt_debug_log_oom_report(core: i32) -> Status {
         let session = session::current()?;
-        log!(Error, "core {core}: {}", session.claim.describe_memory(session.core(core)?));
+        log!(
+            Error,
+            "core {core}: {}",
+            session.claim.describe_memory(session.core(core)?)
+        );
         Ok(())
     }
 
@@ -118,15 +157,23 @@ export! {
 
     fn nrt_host_device_id_get(device: i32, host_device: Out<u32>) -> Status {
         let devices = session::machine()?.0.instance.devices;
-        ensure!((0..devices as i32).contains(&device), Invalid, "there is no device {device} among {devices}");
+        ensure!(
+            (0..devices as i32).contains(&device),
+            Invalid,
+            "there is no device {device} among {devices}"
+        );
         host_device.set(device as u32)
     }
 
     fn nrt_host_device_id_rid_map_get(count: Out<u32>, map: Out<u32>) -> Status {
         let devices = session::machine()?.0.instance.devices as u32;
         let room = count.get()?;
-        ensure!(devices <= room, Invalid, "the table has room for {room} of the {devices} devices");
+        ensure!(
+            devices <= room,
+            Invalid,
+            "the table has room for {room} of the {devices} devices"
+        );
         map.set_all(&Vec::from_iter(0..devices))?;
         count.set(devices)
     }
-}
+);

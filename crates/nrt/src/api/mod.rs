@@ -18,7 +18,9 @@ mod unpublished;
 /// is declared.
 macro_rules! not_supported {
     ($what:literal: $($name:ident),* $(,)?) => {
-        $crate::export::export! { $(fn $name() -> $crate::status::Status { $crate::status::unsupported($what) })* }
+        $crate::export::export! {
+            $(fn $name() -> $crate::status::Status { $crate::status::unsupported($what) })*
+        }
     };
 }
 use not_supported;

@@ -113,8 +113,14 @@ fn one(model: Handle<Model>, count: Out<u32>) -> Result {
     model.get().and_then(|_| count.set(1))
 }
 
-export! {
-    fn nrt_load(file: In<u8>, size: usize, core: i32, cores: i32, model: Out<Handle<Model>>) -> Status {
+export!(
+    fn nrt_load(
+        file: In<u8>,
+        size: usize,
+        core: i32,
+        cores: i32,
+        model: Out<Handle<Model>>,
+    ) -> Status {
         Handle::create(load(file, size, (core, cores), 1, model)?, model)
     }
 
@@ -134,7 +140,12 @@ export! {
         one(model, count)
     }
 
-    fn nrt_get_model_info(model: Handle<Model>, info: Out<u32>, room: usize, written: Out<usize>) -> Status {
+    fn nrt_get_model_info(
+        model: Handle<Model>,
+        info: Out<u32>,
+        room: usize,
+        written: Out<usize>,
+    ) -> Status {
         written.offer(info.set_within(model.get()?.core as u32, room)?);
         Ok(())
     }
@@ -147,4 +158,4 @@ export! {
     fn nrt_free_model_tensor_info(list: Handle<TensorInfo>) -> Status {
         list.remove().map(drop)
     }
-}
+);

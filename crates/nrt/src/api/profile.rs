@@ -29,7 +29,7 @@ fn folder(name: Text) -> Result<PathBuf> {
     name.path().map(PathBuf::from)
 }
 
-export! {
+export!(
     fn nrt_profile_start(model: Handle<Model>, path: Text) -> Status {
         profile::start(&*model.get()?, path.path()?)
     }
@@ -58,7 +58,10 @@ export! {
     }
 
     fn nrt_profile_continuous_save(core: u32, options: Continuous) -> Status {
-        profile::save_continuous(session::current()?.core(core)?, &options.chosen()?.unwrap_or(DEFAULT_FOLDER.into()))
+        profile::save_continuous(
+            session::current()?.core(core)?,
+            &options.chosen()?.unwrap_or(DEFAULT_FOLDER.into()),
+        )
     }
 
     fn nrt_profile_continuous_stop() -> Status {
@@ -81,19 +84,34 @@ export! {
 
     fn nrt_inspect_export(mask: u32) -> Status {
         session::check()?;
-        ensure!(mask & !(EXPORT_TRACE | EXPORT_PROFILES) == 0, Invalid, "{mask:#x} is no nrt_inspect_export_mask_t");
+        ensure!(
+            mask & !(EXPORT_TRACE | EXPORT_PROFILES) == 0,
+            Invalid,
+            "{mask:#x} is no nrt_inspect_export_mask_t"
+        );
         profile::export_inspection(mask & EXPORT_TRACE != 0, mask & EXPORT_PROFILES != 0)
     }
 
     fn nrt_inspect_get_instance_output_dir(output: Text, path: Out<u8>, room: usize) -> Status {
-        let mut text = profile::process_folder(&folder(output)?).into_os_string().into_encoded_bytes();
+        let mut text = profile::process_folder(&folder(output)?)
+            .into_os_string()
+            .into_encoded_bytes();
         text.push(0);
-        ensure!(text.len() <= room, Invalid, "the path takes {} bytes, and there is room for {room}", text.len());
+        ensure!(
+            text.len() <= room,
+            Invalid,
+            "the path takes {} bytes, and there is room for {room}",
+            text.len()
+        );
         path.set_all(&text)
     }
 
     fn nrt_inspect_config_set_inspect_device_profile_mode(config: Config, mode: u32) -> Status {
-        ensure!(mode <= 2, Invalid, "{mode} is no nrt_inspect_device_profile_mode_t");
+        ensure!(
+            mode <= 2,
+            Invalid,
+            "{mode} is no nrt_inspect_device_profile_mode_t"
+        );
         config.edit(|inspection| inspection.activities[DEVICE] = mode != 0)
     }
 
@@ -126,11 +144,19 @@ export! {
         config.edit(|inspection| inspection.filter.capacity = capacity)
     }
 
-    fn nrt_inspect_config_set_capture_enabled_for_nc(config: Config, core: u32, enabled: bool) -> Status {
+    fn nrt_inspect_config_set_capture_enabled_for_nc(
+        config: Config,
+        core: u32,
+        enabled: bool,
+    ) -> Status {
         config.edit(|inspection| enable(&mut inspection.filter.muted_cores, core as usize, enabled))
     }
 
-    fn nrt_inspect_config_set_capture_enabled_for_event_type_string(config: Config, name: Text, enabled: bool) -> Status {
+    fn nrt_inspect_config_set_capture_enabled_for_event_type_string(
+        config: Config,
+        name: Text,
+        enabled: bool,
+    ) -> Status {
         let kind = Kind::named(&name.get()?)?;
         config.edit(|inspection| enable(&mut inspection.filter.muted_kinds, kind, enabled))
     }
@@ -146,17 +172,32 @@ export! {
     fn nrt_inspect_config_set_activity(config: Config, name: Text, enabled: bool) -> Status {
         let name = name.get()?;
         let named = ACTIVITIES.map(|activity| name == activity || name == "all");
-        ensure!(named.contains(&true), Invalid, "{name:?} is not one of {} or all", ACTIVITIES.join(", "));
-        config.edit(|it| it.activities = std::array::from_fn(|n| if named[n] { enabled } else { it.activities[n] }))
+        ensure!(
+            named.contains(&true),
+            Invalid,
+            "{name:?} is not one of {} or all",
+            ACTIVITIES.join(", ")
+        );
+        config.edit(|it| {
+            it.activities =
+                std::array::from_fn(|n| if named[n] { enabled } else { it.activities[n] })
+        })
     }
 
     fn nrt_inspect_config_get_all_activity_types(names: Out<Names>, count: Out<usize>) -> Status {
         Names::give(&ACTIVITIES, names, count)
     }
 
-    fn nrt_inspect_config_get_enabled_activity_types(config: Config, names: Out<Names>, count: Out<usize>) -> Status {
+    fn nrt_inspect_config_get_enabled_activity_types(
+        config: Config,
+        names: Out<Names>,
+        count: Out<usize>,
+    ) -> Status {
         let activities = config.get().and_then(|_| config.chosen())?.activities;
-        let enabled = ACTIVITIES.into_iter().zip(activities).filter_map(|(name, on)| on.then_some(name));
+        let enabled = ACTIVITIES
+            .into_iter()
+            .zip(activities)
+            .filter_map(|(name, on)| on.then_some(name));
         Names::give(&enabled.collect::<Vec<_>>(), names, count)
     }
 
@@ -164,4 +205,4 @@ export! {
         names.free(count);
         Ok(())
     }
-}
+);

@@ -43,7 +43,7 @@ fn link(open: Open, (host, peer): (Text, i32), core: i32, link: Out<Handle<Link>
     )
 }
 
-export! {
+export!(
     fn nrt_async_sendrecv_get_max_num_communicators_per_lnc(count: Out<i32>) -> Status {
         count.set(MAX_LINKS as i32)
     }
@@ -54,7 +54,11 @@ export! {
 
     fn nrt_async_sendrecv_init(core: i32) -> Status {
         with_station(core, |station| {
-            ensure!(station.is_none(), Failure, "core {core} has been initialised already");
+            ensure!(
+                station.is_none(),
+                Failure,
+                "core {core} has been initialised already"
+            );
             Station::new(core as u32).map(|new| *station = Some(new))
         })
     }
@@ -63,16 +67,30 @@ export! {
         with_station(core, |station| {
             let was_idle = opened(station)?.is_idle();
             *station = None;
-            ensure!(was_idle, Failure, "core {core} was still connecting, or had requests in flight");
+            ensure!(
+                was_idle,
+                Failure,
+                "core {core} was still connecting, or had requests in flight"
+            );
             Ok(())
         })
     }
 
-    fn nrt_async_sendrecv_connect(host: Text, peer: i32, core: i32, sender: Out<Handle<Link>>) -> Status {
+    fn nrt_async_sendrecv_connect(
+        host: Text,
+        peer: i32,
+        core: i32,
+        sender: Out<Handle<Link>>,
+    ) -> Status {
         link(Station::connect, (host, peer), core, sender)
     }
 
-    fn nrt_async_sendrecv_accept(host: Text, peer: i32, core: i32, receiver: Out<Handle<Link>>) -> Status {
+    fn nrt_async_sendrecv_accept(
+        host: Text,
+        peer: i32,
+        core: i32,
+        receiver: Out<Handle<Link>>,
+    ) -> Status {
         link(Station::accept, (host, peer), core, receiver)
     }
 
@@ -88,7 +106,11 @@ export! {
         request: Out<Handle<Request>>,
     ) -> Status {
         request.check()?;
-        Handle::create(link.get()?.submit(tensor.get()?.part(offset, size)?, true)?, request)
+        Handle::create(
+            link.get()?
+                .submit(tensor.get()?.part(offset, size)?, true)?,
+            request,
+        )
     }
 
     fn nrt_async_sendrecv_recv_tensor(
@@ -99,10 +121,18 @@ export! {
         request: Out<Handle<Request>>,
     ) -> Status {
         request.check()?;
-        Handle::create(link.get()?.submit(tensor.get()?.part(offset, size)?, false)?, request)
+        Handle::create(
+            link.get()?
+                .submit(tensor.get()?.part(offset, size)?, false)?,
+            request,
+        )
     }
 
-    fn nrt_async_sendrecv_test_request(request: Handle<Request>, done: Out<bool>, size: Out<usize>) -> Status {
+    fn nrt_async_sendrecv_test_request(
+        request: Handle<Request>,
+        done: Out<bool>,
+        size: Out<usize>,
+    ) -> Status {
         done.check()?;
         let outcome = request.get()?.size();
         if !matches!(outcome, Ok(None)) {
@@ -115,4 +145,4 @@ export! {
     fn nrt_async_sendrecv_flush(core: i32) -> Status {
         with_station(core, |station| opened(station).map(drop))
     }
-}
+);

@@ -81,7 +81,7 @@ fn give_kinds(filter: &Filter, names: Out<Names>, count: Out<usize>) -> Result {
     )
 }
 
-export! {
+export!(
     fn nrt_sys_trace_config_allocate(config: Out<Config>) -> Status {
         Handle::create(Options::default(), config)
     }
@@ -102,7 +102,11 @@ export! {
         config.edit(|filter| enable(&mut filter.muted_cores, core as usize, enabled))
     }
 
-    fn nrt_sys_trace_config_set_capture_enabled_for_event_type(config: Config, name: Text, enabled: bool) -> Status {
+    fn nrt_sys_trace_config_set_capture_enabled_for_event_type(
+        config: Config,
+        name: Text,
+        enabled: bool,
+    ) -> Status {
         let kind = Kind::named(&name.get()?)?;
         config.edit(|filter| enable(&mut filter.muted_kinds, kind, enabled))
     }
@@ -111,7 +115,11 @@ export! {
         give_kinds(&Filter::default(), names, count)
     }
 
-    fn nrt_sys_trace_config_get_enabled_event_types(config: Config, names: Out<Names>, count: Out<usize>) -> Status {
+    fn nrt_sys_trace_config_get_enabled_event_types(
+        config: Config,
+        names: Out<Names>,
+        count: Out<usize>,
+    ) -> Status {
         give_kinds(&lock(&config.get()?.0), names, count)
     }
 
@@ -149,9 +157,15 @@ export! {
         options.edit(|fetch| fetch.core = core.try_into().ok())
     }
 
-    fn nrt_sys_trace_fetch_events(buffer: Out<*const u8>, length: Out<usize>, options: FetchOptions) -> Status {
+    fn nrt_sys_trace_fetch_events(
+        buffer: Out<*const u8>,
+        length: Out<usize>,
+        options: FetchOptions,
+    ) -> Status {
         session::check()?;
-        let (Fetch { core, most }, _, _) = (options.chosen()?, buffer.check()?, length.check()?);
+        let Fetch { core, most } = options.chosen()?;
+        buffer.check()?;
+        length.check()?;
         let mut text = trace::fetch(core, if most == 0 { usize::MAX } else { most })?;
         length.set(text.len())?;
         text.push('\0');
@@ -159,13 +173,24 @@ export! {
     }
 
     fn nrt_sys_trace_buffer_free(buffer: Handle<Json>) {
-        if buffer.is_null() { Ok(()) } else { buffer.remove().map(drop) }
+        if buffer.is_null() {
+            Ok(())
+        } else {
+            buffer.remove().map(drop)
+        }
     }
 
     fn nrt_trace_start(with_memory: bool) -> Status {
         session::check()?;
-        let muted_kinds = if with_memory { BTreeSet::new() } else { [Kind::Allocate, Kind::Free].into() };
-        trace::start(Filter { muted_kinds, ..Filter::default() })
+        let muted_kinds = if with_memory {
+            BTreeSet::new()
+        } else {
+            [Kind::Allocate, Kind::Free].into()
+        };
+        trace::start(Filter {
+            muted_kinds,
+            ..Filter::default()
+        })
     }
 
     fn nrt_trace_stop(file: Text) -> Status {
@@ -173,7 +198,8 @@ export! {
         let path = file.path()?;
         let text = trace::fetch(None, usize::MAX)?;
         trace::stop();
-        let written = opentrn_tensors::atomic::write_file(path, |file| file.write_all(text.as_bytes()));
+        let written =
+            opentrn_tensors::atomic::write_file(path, |file| file.write_all(text.as_bytes()));
         written.map_err(|error| Status::Failure.because(error))
     }
-}
+);

@@ -7,7 +7,7 @@ use crate::status::Status;
 use crate::tensor::{Tensor, TensorSet};
 use crate::{lock, session};
 
-export! {
+export!(
     fn nrt_allocate_tensor_set(set: Out<Handle<TensorSet>>) -> Status {
         session::check()?;
         Handle::create(TensorSet::default(), set)
@@ -17,16 +17,27 @@ export! {
         Handle::remove_at(set).map(drop)
     }
 
-    fn nrt_add_tensor_to_tensor_set(set: Handle<TensorSet>, name: Text, tensor: Handle<Tensor>) -> Status {
-        let (set, _) = (set.get()?, tensor.get()?);
+    fn nrt_add_tensor_to_tensor_set(
+        set: Handle<TensorSet>,
+        name: Text,
+        tensor: Handle<Tensor>,
+    ) -> Status {
+        let set = set.get()?;
+        tensor.get()?;
         lock(&set.0).insert(name.get()?.into_owned(), tensor);
         Ok(())
     }
 
-    fn nrt_get_tensor_from_tensor_set(set: Handle<TensorSet>, name: Text, tensor: Out<Handle<Tensor>>) -> Status {
+    fn nrt_get_tensor_from_tensor_set(
+        set: Handle<TensorSet>,
+        name: Text,
+        tensor: Out<Handle<Tensor>>,
+    ) -> Status {
         let set = set.get()?;
         let name = name.get()?;
         let found = lock(&set.0).get(&*name).copied();
-        tensor.set(found.ok_or_else(|| Status::Failure.because(format_args!("the set has no tensor {name:?}")))?)
+        tensor.set(found.ok_or_else(|| {
+            Status::Failure.because(format_args!("the set has no tensor {name:?}"))
+        })?)
     }
-}
+);

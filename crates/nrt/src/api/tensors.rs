@@ -17,7 +17,7 @@ use crate::trace::{self, Kind};
 const ON_DEVICE: u32 = 0;
 /// On the host, and virtual, which differ only on hardware.
 const ELSEWHERE: [u32; 2] = [1, 2];
-/// How often a wait looks whether its tensor is still there.
+/// How often a wait looks whether its tensor is still there. The number is a guess.
 const WAIT_SLICE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -128,18 +128,36 @@ fn note(kind: Kind, tensor: &Tensor) {
     );
 }
 
-export! {
-    fn nrt_tensor_allocate(placement: u32, core: i32, size: usize, name: Text, out: Out<Handle<Tensor>>) -> Status {
+export!(
+    fn nrt_tensor_allocate(
+        placement: u32,
+        core: i32,
+        size: usize,
+        name: Text,
+        out: Out<Handle<Tensor>>,
+    ) -> Status {
         let session = session::current()?;
         out.check()?;
         let device = if placement == ON_DEVICE {
             let core = session.core(core)?;
-            Some((core, session.claim.charge(core, Counter::TensorBytes, size as u64)?))
+            Some((
+                core,
+                session
+                    .claim
+                    .charge(core, Counter::TensorBytes, size as u64)?,
+            ))
         } else {
-            ensure!(ELSEWHERE.contains(&placement), Invalid, "{placement} is no placement");
+            ensure!(
+                ELSEWHERE.contains(&placement),
+                Invalid,
+                "{placement} is no placement"
+            );
             None
         };
-        let tensor = Tensor::new(name.optional().as_deref(), Some(Span::poisoned(size, device)?));
+        let tensor = Tensor::new(
+            name.optional().as_deref(),
+            Some(Span::poisoned(size, device)?),
+        );
         note(Kind::Allocate, &tensor);
         Handle::create(tensor, out)
     }
@@ -156,7 +174,13 @@ export! {
         name: Text,
         out: Out<Handle<Tensor>>,
     ) -> Status {
-        Handle::create(Tensor::new(name.optional().as_deref(), Some(source.get()?.part(offset, size)?)), out)
+        Handle::create(
+            Tensor::new(
+                name.optional().as_deref(),
+                Some(source.get()?.part(offset, size)?),
+            ),
+            out,
+        )
     }
 
     fn nrt_tensor_attach_buffer(tensor: Handle<Tensor>, buffer: HostMemory, size: usize) -> Status {
@@ -169,14 +193,26 @@ export! {
         Ok(())
     }
 
-    fn nrt_tensor_read(tensor: Handle<Tensor>, buffer: HostMemory, offset: usize, size: usize) -> Status {
+    fn nrt_tensor_read(
+        tensor: Handle<Tensor>,
+        buffer: HostMemory,
+        offset: usize,
+        size: usize,
+    ) -> Status {
         let tensor = tensor.get()?;
-        reading(&tensor, buffer, offset, size).map(|transfer| run_traced(Kind::Read, &tensor, &transfer))
+        reading(&tensor, buffer, offset, size)
+            .map(|transfer| run_traced(Kind::Read, &tensor, &transfer))
     }
 
-    fn nrt_tensor_write(tensor: Handle<Tensor>, buffer: HostMemory, offset: usize, size: usize) -> Status {
+    fn nrt_tensor_write(
+        tensor: Handle<Tensor>,
+        buffer: HostMemory,
+        offset: usize,
+        size: usize,
+    ) -> Status {
         let tensor = tensor.get()?;
-        writing(&tensor, buffer, offset, size).map(|transfer| run_traced(Kind::Write, &tensor, &transfer))
+        writing(&tensor, buffer, offset, size)
+            .map(|transfer| run_traced(Kind::Write, &tensor, &transfer))
     }
 
     fn nrt_tensor_read_batch(batches: In<Batch>, count: usize, _untracked: bool) -> Status {
@@ -187,7 +223,13 @@ export! {
         run_batches(Kind::WriteBatch, batches.slice(count)?, writing)
     }
 
-    fn nrt_tensor_copy(from: Handle<Tensor>, from_at: usize, to: Handle<Tensor>, to_at: usize, size: usize) -> Status {
+    fn nrt_tensor_copy(
+        from: Handle<Tensor>,
+        from_at: usize,
+        to: Handle<Tensor>,
+        to_at: usize,
+        size: usize,
+    ) -> Status {
         copying((from, from_at), (to, to_at), size).map(|transfer| transfer.run())
     }
 
@@ -196,11 +238,15 @@ export! {
     }
 
     fn nrt_tensor_memset(tensor: Handle<Tensor>, offset: usize, value: i32, size: usize) -> Status {
-        tensor.get()?.part(offset, size).map(|span| span.fill(value as u8))
+        tensor
+            .get()?
+            .part(offset, size)
+            .map(|span| span.fill(value as u8))
     }
 
     fn nrt_memcpy_to_device(to: HostMemory, from: HostMemory, size: usize) -> Status {
-        Transfer::between(Span::of_host(from, size)?, Span::of_host(to, size)?).map(|transfer| transfer.run())
+        Transfer::between(Span::of_host(from, size)?, Span::of_host(to, size)?)
+            .map(|transfer| transfer.run())
     }
 
     fn nrt_tensor_get_size(tensor: Handle<Tensor>) -> usize {
@@ -211,20 +257,40 @@ export! {
         Ok(tensor.get()?.whole()?.address())
     }
 
-    fn nrt_tensor_get_device_allocation_info(tensor: Handle<Tensor>, info: Out<Allocation>) -> Status {
+    fn nrt_tensor_get_device_allocation_info(
+        tensor: Handle<Tensor>,
+        info: Out<Allocation>,
+    ) -> Status {
         let span = tensor.get()?.whole()?;
         let claim = &session::current()?.claim;
-        let core = span.core.ok_or_else(|| Status::Invalid.because("the tensor is not on a device"))?;
+        let core = span
+            .core
+            .ok_or_else(|| Status::Invalid.because("the tensor is not on a device"))?;
         let stack = (claim.stack(core) % claim.machine.instance.chip.stacks) as i32;
-        info.set(Allocation { address: span.address().addr() as u64, size: span.len(), stack })
+        info.set(Allocation {
+            address: span.address().addr() as u64,
+            size: span.len(),
+            stack,
+        })
     }
 
-    fn nrt_tensor_check_output_completion(tensor: Handle<Tensor>, microseconds: i64, count: u64) -> Status {
+    fn nrt_tensor_check_output_completion(
+        tensor: Handle<Tensor>,
+        microseconds: i64,
+        count: u64,
+    ) -> Status {
         let start = Instant::now();
-        let patience = microseconds.try_into().map_or(Duration::MAX, Duration::from_micros);
-        while !tensor.get()?.await_completions(count, patience.saturating_sub(start.elapsed()).min(WAIT_SLICE)) {
+        let patience = microseconds
+            .try_into()
+            .map_or(Duration::MAX, Duration::from_micros);
+        while !tensor.get()?.await_completions(
+            count,
+            patience.saturating_sub(start.elapsed()).min(WAIT_SLICE),
+        ) {
             if start.elapsed() >= patience {
-                return Err(Status::Timeout.routinely(format_args!("the tensor has not been written {count} times")));
+                return Err(Status::Timeout.routinely(format_args!(
+                    "the tensor has not been written {count} times"
+                )));
             }
         }
         Ok(())
@@ -233,4 +299,4 @@ export! {
     fn nrt_tensor_reset_output_completion(tensor: Handle<Tensor>) -> Status {
         tensor.get().map(|tensor| tensor.reset_completions())
     }
-}
+);

@@ -17,10 +17,17 @@ struct Images {
     data: Image,
 }
 
-export! {
+export!(
     fn nrt_set_pool_eng_ucode(images: In<Images>) -> Status {
         let Images { instructions, data } = &images.slice(1)?[0];
-        ensure!(session::check().is_err(), Failure, "the GPSIMD code must be set before nrt_init");
-        ucode::set(instructions.bytes.slice(instructions.size)?, data.bytes.slice(data.size)?)
+        ensure!(
+            session::check().is_err(),
+            Failure,
+            "the GPSIMD code must be set before nrt_init"
+        );
+        ucode::set(
+            instructions.bytes.slice(instructions.size)?,
+            data.bytes.slice(data.size)?,
+        )
     }
-}
+);

@@ -2,7 +2,8 @@
 //! describe. They are here so that a program which links them starts, and fails only if it calls
 //! one.
 
-super::not_supported! { "this function, whose prototype is not public; nrta_cc_prepare takes lists of tensors too":
+super::not_supported! { "this function, whose prototype is not public; \
+    nrta_cc_prepare takes lists of tensors too":
     nrt_cc_prepare_coalesced,
     nrta_cc_prepare_coalesced,
 }

@@ -18,6 +18,7 @@ pub const WEIGHT_STRIDE: usize = 144;
 pub const COLUMN_SLACK: usize = 64;
 
 pub(super) const RUN: usize = 32;
+/// Six rows of two vectors leave four of AVX2's 16 registers for the operands.
 const TILE_ROWS: usize = 6;
 
 /// `out[m][n] (+)= sum over k of weights[k][m] * moving[k][n]`
@@ -66,7 +67,8 @@ pub(super) trait Vector: Copy {
 
 /// Implements [`Vector`] from one expression for each method.
 macro_rules! vector {
-    ($type:ty, $lanes:literal, $($name:ident($($argument:tt)*) $(-> $result:ty)? = $body:expr;)*) => {
+    ($type:ty, $lanes:literal,
+     $($name:ident($($argument:tt)*) $(-> $result:ty)? = $body:expr;)*) => {
         impl $crate::simd::matmul::Vector for $type {
             const LANES: usize = $lanes;
             $(

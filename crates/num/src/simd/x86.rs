@@ -37,10 +37,12 @@ vector! { __m256, 8,
     store(self, to: *mut f32) = _mm256_storeu_ps(to, self);
     add(self, other: Self) -> Self = _mm256_add_ps(self, other);
     add_product(self, a: Self, b: Self) -> Self = _mm256_fmadd_ps(a, b, self);
-    canonical(self) -> Self = _mm256_blendv_ps(self, _mm256_set1_ps(NAN), _mm256_cmp_ps::<_CMP_UNORD_Q>(self, self));
+    canonical(self) -> Self =
+        _mm256_blendv_ps(self, _mm256_set1_ps(NAN), _mm256_cmp_ps::<_CMP_UNORD_Q>(self, self));
     has_nan(self) -> bool = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(self, self)) != 0;
     first_lanes(self, count: usize, other: Self) -> Self = {
-        let live = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+        let live = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes);
         _mm256_blendv_ps(other, self, _mm256_castsi256_ps(live))
     };
 }
@@ -52,7 +54,8 @@ vector! { __m512, 16,
     add(self, other: Self) -> Self = _mm512_add_ps(self, other);
     add_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_ps(a, b, self);
     canonical(self) -> Self =
-        _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self, self), self, _mm512_set1_ps(NAN));
+        _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self, self),
+            self, _mm512_set1_ps(NAN));
     has_nan(self) -> bool = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self, self) != 0;
     first_lanes(self, count: usize, other: Self) -> Self =
         _mm512_mask_blend_ps(((1u32 << count) - 1) as u16, other, self);

@@ -28,7 +28,7 @@ const GRAPH_SUFFIXES: [&str; 5] = [
 ];
 /// A cache's programs lie two folders down, and one more where it is kept with a model.
 const MAX_DEPTH: usize = 3;
-/// Bounds the search in a folder that is no cache, such as a home directory.
+/// Bounds the search in a folder that is no cache, such as a home directory. The number is a guess.
 const MAX_FOLDERS: usize = 10_000;
 const MAX_LISTED: usize = 10;
 

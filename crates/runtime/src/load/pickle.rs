@@ -10,25 +10,32 @@ use std::collections::HashMap;
 const MAX_STEPS: usize = 1 << 23;
 
 /// A position in [`Pickle::values`]. Values may be shared, and may contain themselves.
-pub type Id = usize;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ValueId(usize);
+
+impl ValueId {
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
 
 pub enum Value<'a> {
     Text(&'a [u8]),
     Integer(i64),
     /// A list or a tuple.
-    Sequence(Vec<Id>),
+    Sequence(Vec<ValueId>),
     /// Keys and values in turn.
-    Dictionary(Vec<Id>),
+    Dictionary(Vec<ValueId>),
     /// The name of a class or function, without its module.
     Global(&'a [u8]),
     /// What calling `callee` would give, and the state that would then be set on it.
     Object {
-        callee: Id,
-        arguments: Id,
-        state: Option<Id>,
+        callee: ValueId,
+        arguments: ValueId,
+        state: Option<ValueId>,
     },
     /// A reference to data outside the pickle.
-    Persistent(Id),
+    Persistent(ValueId),
     /// A float, a boolean, `None` or a huge integer.
     Other,
 }
@@ -41,14 +48,14 @@ pub struct Pickle<'a> {
 struct Reader<'a> {
     rest: &'a [u8],
     values: Vec<Value<'a>>,
-    stack: Vec<Id>,
+    stack: Vec<ValueId>,
     marks: Vec<usize>,
-    memo: HashMap<u64, Id>,
+    memo: HashMap<u64, ValueId>,
 }
 
 impl<'a> Pickle<'a> {
     /// Also gives the value that was pickled. The error is the cause alone.
-    pub fn parse(file: &'a [u8]) -> Result<(Pickle<'a>, Id), String> {
+    pub fn parse(file: &'a [u8]) -> Result<(Pickle<'a>, ValueId), String> {
         let mut reader = Reader {
             rest: file,
             ..Reader::default()
@@ -74,24 +81,24 @@ impl<'a> Pickle<'a> {
         ))
     }
 
-    pub fn text(&self, id: Id) -> Option<&'a [u8]> {
-        if let Value::Text(text) = self.values[id] {
+    pub fn text(&self, id: ValueId) -> Option<&'a [u8]> {
+        if let Value::Text(text) = self.values[id.index()] {
             Some(text)
         } else {
             None
         }
     }
 
-    pub fn count(&self, id: Id) -> Option<usize> {
-        if let Value::Integer(number) = self.values[id] {
+    pub fn count(&self, id: ValueId) -> Option<usize> {
+        if let Value::Integer(number) = self.values[id.index()] {
             number.try_into().ok()
         } else {
             None
         }
     }
 
-    pub fn sequence(&self, id: Id) -> Option<&[Id]> {
-        if let Value::Sequence(items) = &self.values[id] {
+    pub fn sequence(&self, id: ValueId) -> Option<&[ValueId]> {
+        if let Value::Sequence(items) = &self.values[id.index()] {
             Some(items)
         } else {
             None
@@ -99,11 +106,11 @@ impl<'a> Pickle<'a> {
     }
 
     /// The attributes of an object, in order.
-    pub fn attributes(&self, id: Id) -> impl Iterator<Item = (&'a [u8], Id)> {
-        let items = match self.values[id] {
+    pub fn attributes(&self, id: ValueId) -> impl Iterator<Item = (&'a [u8], ValueId)> {
+        let items = match self.values[id.index()] {
             Value::Object {
                 state: Some(state), ..
-            } => match &self.values[state] {
+            } => match &self.values[state.index()] {
                 Value::Dictionary(items) => &items[..],
                 _ => &[],
             },
@@ -142,20 +149,20 @@ impl<'a> Reader<'a> {
             .strip_suffix(b"\n")
     }
 
-    fn last(&mut self, count: usize) -> Option<Vec<Id>> {
+    fn last(&mut self, count: usize) -> Option<Vec<ValueId>> {
         Some(self.stack.split_off(self.stack.len().checked_sub(count)?))
     }
 
-    fn since_mark(&mut self) -> Option<Vec<Id>> {
+    fn since_mark(&mut self) -> Option<Vec<ValueId>> {
         let mark = self.marks.pop()?;
         self.last(self.stack.len().checked_sub(mark)?)
     }
 
     fn top(&mut self) -> Option<&mut Value<'a>> {
-        Some(&mut self.values[*self.stack.last()?])
+        Some(&mut self.values[self.stack.last()?.index()])
     }
 
-    fn extend_top(&mut self, more: Vec<Id>) -> Option<()> {
+    fn extend_top(&mut self, more: Vec<ValueId>) -> Option<()> {
         if let Value::Sequence(items) | Value::Dictionary(items) = self.top()? {
             items.extend(more);
         }
@@ -232,7 +239,7 @@ impl<'a> Reader<'a> {
             b'Q' => Value::Persistent(self.stack.pop()?),
             _ => return None,
         };
-        self.stack.push(self.values.len());
+        self.stack.push(ValueId(self.values.len()));
         self.values.push(value);
         Some(())
     }

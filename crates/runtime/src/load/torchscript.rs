@@ -16,7 +16,7 @@ use opentrn_tensors::strided;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::compiled::MetaNeff;
-use super::pickle::{Id, Pickle, Value};
+use super::pickle::{Pickle, Value, ValueId};
 use super::{Precompiled, inflate, refusal};
 use crate::{DType, Error, Fault};
 
@@ -25,8 +25,8 @@ const MAX_LISTED: usize = 40;
 const SHOWN_ATTRIBUTES: usize = 8;
 const SHOWN_BYTES: usize = 80;
 
-const NO_NEFF: &str = "this saved model holds no NEFF, so it is not what `torch.jit.save` wrote of a module \
-     from `torch_neuronx.trace`. To run a PyTorch model, use `torch.compile(model, \
+const NO_NEFF: &str = "this saved model holds no NEFF, so it is not what `torch.jit.save` wrote of \
+    a module from `torch_neuronx.trace`. To run a PyTorch model, use `torch.compile(model, \
      backend=\"opentrn\")`";
 
 struct Archive<'a> {
@@ -43,11 +43,11 @@ struct Found<'a> {
     neff: &'a [u8],
     description: Option<&'a [u8]>,
     /// The tuple that holds both.
-    state: Id,
+    state: ValueId,
 }
 
 /// The value through which another was first reached, and the attribute that the other is there.
-type Parent<'a> = (Id, Option<&'a [u8]>);
+type Parent<'a> = (ValueId, Option<&'a [u8]>);
 
 /// By value.
 struct Parents<'a>(Vec<Option<Parent<'a>>>);
@@ -102,25 +102,25 @@ pub fn read(file: &Bytes, number: Option<usize>) -> Result<Precompiled, Error> {
 }
 
 /// In the order of the module's attributes.
-fn search<'a>(pickle: &Pickle<'a>, root: Id) -> (Vec<Found<'a>>, Parents<'a>) {
+fn search<'a>(pickle: &Pickle<'a>, root: ValueId) -> (Vec<Found<'a>>, Parents<'a>) {
     let mut found = Vec::new();
     let mut parents = vec![None; pickle.values.len()];
     let mut seen = vec![false; pickle.values.len()];
     let mut pending = vec![(root, None)];
     while let Some((id, parent)) = pending.pop() {
-        if std::mem::replace(&mut seen[id], true) {
+        if std::mem::replace(&mut seen[id.index()], true) {
             continue;
         }
-        parents[id] = parent;
+        parents[id.index()] = parent;
         let start = pending.len();
-        match &pickle.values[id] {
+        match &pickle.values[id.index()] {
             &Value::Object {
                 arguments, state, ..
             } => {
                 pending.push((arguments, Some((id, None))));
                 match state {
-                    Some(state) if matches!(pickle.values[state], Value::Dictionary(_)) => {
-                        if !std::mem::replace(&mut seen[state], true) {
+                    Some(state) if matches!(pickle.values[state.index()], Value::Dictionary(_)) => {
+                        if !std::mem::replace(&mut seen[state.index()], true) {
                             pending.extend(
                                 pickle
                                     .attributes(id)
@@ -153,8 +153,8 @@ fn search<'a>(pickle: &Pickle<'a>, root: Id) -> (Vec<Found<'a>>, Parents<'a>) {
 
 impl<'a> Parents<'a> {
     /// The values that lead to `id`, the nearest first, each with the attribute that was followed.
-    fn above(&self, id: Id) -> impl Iterator<Item = (Id, Option<&'a [u8]>)> {
-        std::iter::successors(self.0[id], |&(parent, _)| self.0[parent])
+    fn above(&self, id: ValueId) -> impl Iterator<Item = (ValueId, Option<&'a [u8]>)> {
+        std::iter::successors(self.0[id.index()], |&(parent, _)| self.0[parent.index()])
     }
 }
 
@@ -189,15 +189,15 @@ fn choices(found: &[Found], parents: &Parents) -> Error {
 }
 
 /// `None` if the value is not a tensor.
-fn tensor_arguments<'p>(pickle: &'p Pickle, id: Id) -> Option<&'p [Id]> {
+fn tensor_arguments<'p>(pickle: &'p Pickle, id: ValueId) -> Option<&'p [ValueId]> {
     let Value::Object {
         callee, arguments, ..
-    } = pickle.values[id]
+    } = pickle.values[id.index()]
     else {
         return None;
     };
-    let is_tensor =
-        matches!(pickle.values[callee], Value::Global(name) if name.starts_with(b"_rebuild_"));
+    let is_tensor = matches!(pickle.values[callee.index()], Value::Global(name)
+        if name.starts_with(b"_rebuild_"));
     is_tensor.then(|| pickle.sequence(arguments))?
 }
 
@@ -213,17 +213,17 @@ struct View<'a> {
 
 impl<'a> View<'a> {
     /// From the arguments of `torch._utils._rebuild_tensor_v2`.
-    fn of(pickle: &Pickle<'a>, arguments: &[Id]) -> Option<View<'a>> {
+    fn of(pickle: &Pickle<'a>, arguments: &[ValueId]) -> Option<View<'a>> {
         let &[storage, offset, shape, strides, ..] = arguments else {
             return None;
         };
-        let Value::Persistent(storage) = pickle.values[storage] else {
+        let Value::Persistent(storage) = pickle.values[storage.index()] else {
             return None;
         };
         let &[_tag, _class, key, _device, stored_elements] = pickle.sequence(storage)? else {
             return None;
         };
-        let counts = |id: Id| -> Option<Vec<usize>> {
+        let counts = |id: ValueId| -> Option<Vec<usize>> {
             let items = pickle
                 .sequence(id)
                 .filter(|items| items.len() <= MAX_DIMENSIONS)?;
@@ -252,7 +252,7 @@ impl<'a> View<'a> {
 
 fn tensor(
     pickle: &Pickle,
-    arguments: &[Id],
+    arguments: &[ValueId],
     archive: &mut Archive,
 ) -> Result<Option<Bytes>, Error> {
     let Some(view) = View::of(pickle, arguments) else {

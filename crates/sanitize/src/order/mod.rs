@@ -14,14 +14,16 @@ mod fixes;
 mod fragile;
 mod semaphores;
 
+use index_vec::IndexVec;
+
 pub use self::fixes::Fixer;
 use self::semaphores::{Epoch, Passed, Source, total};
 pub use self::semaphores::{Semaphores, Signal};
 use crate::trace::{Link, StepId, Trace};
 
-/// Each round breaks one more link of a chain of ambiguous waits.
+/// Each round breaks one more link of a chain of ambiguous waits. The number is a guess.
 const MAX_ROUNDS: usize = 16;
-/// How many writes to a semaphore a wait is followed back across.
+/// How many writes to a semaphore a wait is followed back across. The number is a guess.
 const MAX_EPOCHS: usize = 8;
 
 pub struct Order<'a> {
@@ -29,7 +31,7 @@ pub struct Order<'a> {
     width: usize,
     /// Steps that learn nothing share the row of the one before.
     rows: Vec<u32>,
-    row_of: Vec<u32>,
+    row_of: IndexVec<StepId, u32>,
 }
 
 impl<'a> Order<'a> {
@@ -42,10 +44,11 @@ impl<'a> Order<'a> {
             .iter()
             .map(|passed| passed.waiter.step)
             .peekable();
-        let row_of = (0..).zip(&trace.steps).map(|(id, step)| {
+        let row_of = trace.steps.iter_enumerated().map(|(id, step)| {
             let waits = std::iter::from_fn(|| waiters.next_if_eq(&id)).count();
             if waits > 0 || step.link != Link::None {
-                (latest[step.actor as usize], count) = (count, count + 1);
+                latest[step.actor as usize] = count;
+                count += 1;
             }
             latest[step.actor as usize]
         });
@@ -73,7 +76,7 @@ impl<'a> Order<'a> {
 
     #[inline]
     pub fn known_at(&self, step: StepId) -> &[u32] {
-        &self.rows[self.row_of[step as usize] as usize * self.width..][..self.width]
+        &self.rows[self.row_of[step] as usize * self.width..][..self.width]
     }
 
     /// Whether one engine's step has started by the time that another engine's does.
@@ -165,9 +168,9 @@ impl<'a> Order<'a> {
         let mut waits = trace.semaphores.waits.iter().peekable();
         let mut clock = vec![0; width];
         let mut changed = false;
-        for (id, step) in (0..).zip(&trace.steps) {
+        for (id, step) in trace.steps.iter_enumerated() {
             let actor = step.actor as usize;
-            let row = self.row_of[id as usize] as usize * width;
+            let row = self.row_of[id] as usize * width;
             let before = std::mem::replace(&mut latest[actor], row);
             if row == before {
                 continue;

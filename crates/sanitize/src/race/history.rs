@@ -1,11 +1,15 @@
 //! Replays the touches against what each byte remembers.
+//!
+//! A byte remembers its last write, and each actor's last read since. A touch races with one of
+//! those if either is a write and `order` does not put the older one first. Memories with
+//! partitions keep this for rectangles, and flat ones in lists that bytes share.
 
 use opentrn_sim::observer::Memory;
 
 use super::{Mark, writes};
 use crate::order::Order;
 use crate::shadow::{Cell, Extent, GRANULE, Grid, Hull, Pages, for_each_block};
-use crate::trace::Trace;
+use crate::trace::{StepId, Trace};
 
 enum History {
     /// Never written, so nothing in it can conflict.
@@ -22,7 +26,7 @@ struct Node {
     rest: u32,
     /// The last step and tick that met this list without a conflict, and the list that it made of
     /// it.
-    met_by: (u32, u32),
+    met_by: (StepId, u32),
     became: u32,
 }
 
@@ -33,7 +37,7 @@ impl Lists {
         self.0.push(Node {
             mark,
             rest,
-            met_by: (0, 0),
+            met_by: Default::default(),
             became: 0,
         });
         self.0.len() as u32 - 1
@@ -79,13 +83,13 @@ pub fn for_each_conflict(
     let mut lists = Lists(Vec::new());
     lists.push(
         Mark {
-            step: 0,
+            step: StepId::default(),
             actor: 0,
             tick: 0,
         },
         0,
     );
-    let mut written = (0, 0);
+    let mut written = (StepId::default(), 0);
     for touch in &trace.touches {
         let mark = super::mark_of(trace, touch);
         let known = order.known_at(touch.step);

@@ -2,6 +2,7 @@
 
 use opentrn_sim::observer::Access;
 
+/// As many as the emulator's accesses have.
 const MAX_LOOPS: usize = 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,10 +102,12 @@ impl Extent {
             (0..inner.count).for_each(|n| visit(at + n * inner.step));
             for (index, each) in indices.iter_mut().zip(outer) {
                 if *index + 1 < each.count {
-                    (*index, at) = (*index + 1, at + each.step);
+                    *index += 1;
+                    at += each.step;
                     continue 'runs;
                 }
-                (*index, at) = (0, at - each.step * *index);
+                at -= each.step * *index;
+                *index = 0;
             }
             return;
         }

@@ -113,7 +113,8 @@ pub fn for_each_block(extent: &Extent, pitch: usize, mut visit: impl FnMut(usize
         let down = each.step / pitch;
         while covered < each.count {
             let more = covered.min(each.count - covered);
-            (rows, covered) = (rows | rows << (more * down), covered + more);
+            rows |= rows << (more * down);
+            covered += more;
         }
     }
     // A diagonal walk is no rectangle, so then each run finds its own partitions.

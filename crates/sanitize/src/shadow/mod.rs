@@ -3,6 +3,8 @@
 mod extent;
 mod grid;
 mod pages;
+#[cfg(test)]
+pub mod tests;
 
 use opentrn_sim::observer::Memory;
 

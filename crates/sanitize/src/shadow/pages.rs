@@ -4,6 +4,7 @@
 
 use super::entry;
 
+/// A guess.
 const PAGE_BITS: u32 = 15;
 const PAGE: usize = 1 << PAGE_BITS;
 

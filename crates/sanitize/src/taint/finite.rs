@@ -3,7 +3,7 @@
 use opentrn_num::Element;
 use opentrn_num::simd::Simd;
 
-/// Shorter runs are not worth a change of instruction set.
+/// Shorter runs are not worth a change of instruction set. The number is a guess.
 const SHORT: usize = 32;
 
 #[inline]

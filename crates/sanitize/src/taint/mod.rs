@@ -7,6 +7,8 @@ mod describe;
 mod finite;
 mod flow;
 mod labels;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 
@@ -35,7 +37,7 @@ const FIRST_UNINITIALIZED: Label = FRESH - 1;
 /// Neither written nor read yet.
 const FRESH: Label = Label::MAX;
 
-/// Elements of an input that are labelled at once.
+/// Elements of an input that are labelled at once. The number is a guess.
 const CHUNK: usize = 1 << 14;
 
 /// The first time that an instruction read what nothing had written.

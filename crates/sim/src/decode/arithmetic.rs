@@ -1,6 +1,8 @@
 //! Element-wise arithmetic.
 
-use opentrn_isa::layouts::*;
+use opentrn_isa::layouts::{
+    Activate, AddressArithmetic, ScalarTensorTensor, TensorScalar, TensorTensor,
+};
 use opentrn_isa::{Accumulate, AluOp, Dtype, Reverse, Scalar, Tile};
 
 use super::{Decoder, unused};

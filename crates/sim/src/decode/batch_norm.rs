@@ -1,6 +1,6 @@
 //! Batch normalisation.
 
-use opentrn_isa::layouts::*;
+use opentrn_isa::layouts::{GradientSums, GradientSums2, LoadState, Statistics, TensorTensor};
 use opentrn_isa::{Dtype, Scalar};
 
 use super::operands::floats_in_state;

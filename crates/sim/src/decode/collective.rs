@@ -100,7 +100,8 @@ impl Collectives {
                     Unsupported,
                     "a collective whose update is not `++` or `+=`"
                 );
-                (self.communicates, *update) = (true, Update::default());
+                self.communicates = true;
+                *update = Update::default();
                 Some(request.peers)
             }
             CollectiveTask::LoadRank(_, ring) => ring.map(|(group, _)| Peers::Ring(group)),

@@ -1,4 +1,9 @@
 //! From instructions to operations. Anything unknown is refused here, before the program runs.
+//!
+//! An operation's operands are located, typed and within their memories, so executing it checks
+//! nothing again. A field that we give no meaning must be at its default. An instruction that reads
+//! a register is decoded once with zeros, to learn which it reads, and again each time that it
+//! runs.
 
 mod accumulating;
 mod activations;

@@ -1,6 +1,9 @@
 //! Copies, fills, selections and gathers.
 
-use opentrn_isa::layouts::*;
+use opentrn_isa::layouts::{
+    AffineSelect, Fill, Gather, IndirectCopy, Iota, LoadBytes, LoadTable, Nonzero, PredicatedFill,
+    TensorTensor, Unary,
+};
 use opentrn_isa::{Dtype, IndexMiss, Pattern, Scalar, Tile};
 use opentrn_num::{Element, FloatOp};
 

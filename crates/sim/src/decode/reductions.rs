@@ -1,6 +1,6 @@
 //! Reductions and searches.
 
-use opentrn_isa::layouts::*;
+use opentrn_isa::layouts::{Fill, LaneReduce, LoadState, MatchReplace, Pool, Statistics, Unary};
 use opentrn_isa::{AluOp, LaneReduceAxis, LaneReduceOp, PoolFunction, ReduceDims};
 use opentrn_num::{Element, FloatOp};
 

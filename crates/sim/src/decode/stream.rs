@@ -287,7 +287,8 @@ impl<'a> Loader<'a> {
         let mut updates = [instruction.update, Update::default()];
         let task = match instruction.op {
             Op::Semaphores(more) => {
-                (waits[1], updates[1]) = (more.wait2, more.update2);
+                waits[1] = more.wait2;
+                updates[1] = more.update2;
                 Task::Nothing
             }
             Op::Trigger(trigger) => {

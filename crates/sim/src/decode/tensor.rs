@@ -446,8 +446,8 @@ pub(super) fn fuse_fp32_pairs(stream: &mut [Instruction]) -> bool {
                 _ => None,
             });
         if one_product && next_load != Some(false) && !stream[a..d].iter().any(signals) {
-            (stream[a].op, stream[b].op) =
-                (Op::Nop(Default::default()), Op::Nop(Default::default()));
+            stream[a].op = Op::Nop(Default::default());
+            stream[b].op = Op::Nop(Default::default());
             stream[c].op = Op::LoadWeights(layouts::LoadWeights {
                 part: Fp32Part::Whole,
                 ..high

@@ -73,6 +73,8 @@ fn chunked(
     variables.span(window.var, window.offset, window.run, &loops)
 }
 
+type Exchanged<R> = std::result::Result<R, opentrn_collectives::Error>;
+
 impl<'run> Emulator<'run, '_> {
     pub(crate) fn prepare_collective(
         &self,
@@ -388,7 +390,7 @@ impl<'run> Emulator<'run, '_> {
         src: Option<Span>,
         staged: Option<Vec<u8>>,
         dst: Option<Span>,
-        work: impl FnOnce(&[u8], &mut [u8]) -> std::result::Result<R, opentrn_collectives::Error> + Send,
+        work: impl FnOnce(&[u8], &mut [u8]) -> Exchanged<R> + Send,
     ) -> Result<R> {
         let [src, dst] = [src, dst].map(|span| span.filter(|span| span.stream.bytes() > 0));
         let contiguous = |span: Span| {

@@ -11,7 +11,7 @@ use crate::memory::{ByteStream, Cursor, Loop, Narrowing, Region, View};
 use crate::operation::{DmaWork, Operand, Runs, Side, Transfer, TransferKind, Window};
 use crate::variables::{Span, Variables};
 
-/// Elements that a converting transfer holds at once.
+/// Elements that a converting transfer holds at once. The number is a guess.
 const CHUNK: usize = 4096;
 
 impl Window {

@@ -1,5 +1,6 @@
 //! Computations that take a partition's elements as a list: sorts, segments and running totals.
 
+use opentrn_isa::Chip;
 use opentrn_num::{Element, Lane};
 
 use super::rows::Block;
@@ -11,7 +12,7 @@ impl Block<'_> {
     pub fn sort(&mut self, element: Element, descending: bool, [a, b, c]: [&mut Buffer; 3]) {
         let width = self.compute.inputs[0].len();
         let kept = self.compute.dst.len() / 2;
-        let mut offsets = [0; 128];
+        let mut offsets = [0; Chip::PARTITIONS];
         offsets[..self.rows.len()].copy_from_slice(self.input::<i64>(1, 1, a));
         let values = self.input::<i64>(0, width, a);
         let pairs = b.take::<[i64; 2]>(self.rows.len() * kept);

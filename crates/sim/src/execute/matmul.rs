@@ -243,8 +243,13 @@ impl Portion<'_> {
 
 /// The two weights of each cell in one column of the array, which starts at the first byte of
 /// `cells`.
-fn weight_pairs(simd: Simd, element: Element, cells: &[u8], depth: usize) -> [[f32; 2]; 128] {
-    let mut bytes = [[0; 2]; 128];
+fn weight_pairs(
+    simd: Simd,
+    element: Element,
+    cells: &[u8],
+    depth: usize,
+) -> [[f32; 2]; Chip::PARTITIONS] {
+    let mut bytes = [[0; 2]; Chip::PARTITIONS];
     for (pair, cell) in bytes
         .iter_mut()
         .zip(cells.chunks(Space::Weights.stride()))
@@ -252,7 +257,7 @@ fn weight_pairs(simd: Simd, element: Element, cells: &[u8], depth: usize) -> [[f
     {
         *pair = [cell[0], cell[1]];
     }
-    let mut pairs = [[0.0; 2]; 128];
+    let mut pairs = [[0.0; 2]; Chip::PARTITIONS];
     f32::widen(
         simd,
         element,

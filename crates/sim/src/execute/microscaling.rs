@@ -1,5 +1,7 @@
 //! The product of microscaled operands.
 
+use opentrn_isa::Chip;
+
 use super::matmul::{add_to_psum, padded_row};
 use super::{Portion, Scratch};
 use crate::memory::View;
@@ -44,7 +46,7 @@ impl Portion<'_> {
 
         let sums = b.take::<f32>(rows.len() * columns);
         for (column, out) in rows.clone().zip(sums.chunks_mut(columns)) {
-            let mut cells = [[0.0; QUAD]; 128];
+            let mut cells = [[0.0; QUAD]; Chip::PARTITIONS];
             for (cell, row) in cells.iter_mut().zip(all_weights.chunks(weights.len())) {
                 *cell = std::array::from_fn(|n| row[n * compute.partitions + column]);
             }

@@ -20,6 +20,7 @@ mod weights;
 
 use std::ops::Range;
 
+use opentrn_isa::Chip;
 use opentrn_num::Lane;
 
 pub(crate) use self::collective::Prepared;
@@ -58,7 +59,7 @@ pub(crate) enum Job<'a> {
 }
 
 impl Job<'_> {
-    /// The least work worth a thread's while, in processor cycles.
+    /// The least work worth a thread's while, in processor cycles. The number is a guess.
     const GRAIN: usize = 2000;
 
     /// Into how many parts it is worth splitting.
@@ -187,7 +188,7 @@ fn load<L: Lane>(
         Operand::Constant(bits) => chip.simd.run(|| out.fill(constant(*bits))),
         Operand::View(view) if view.len() == width => view.read(chip, rows, out, width, staging),
         Operand::View(view) => {
-            let column = &mut [L::default(); 128][..rows.len()];
+            let column = &mut [L::default(); Chip::PARTITIONS][..rows.len()];
             view.read(chip, rows, column, 1, staging);
             chip.simd.run(
                 #[inline(always)]

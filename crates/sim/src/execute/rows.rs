@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use opentrn_isa::AffineTest;
+use opentrn_isa::{AffineTest, Chip};
 use opentrn_num::activation::scale_and_bias;
 use opentrn_num::{Element, FloatOp, Lane};
 
@@ -11,7 +11,8 @@ use crate::decode::Table;
 use crate::memory::{Buffer, Cursor, OnChip, Space, View};
 use crate::operation::{AlongRows, Computation, Compute, Operand, Ramp, Stage, state};
 
-/// Lanes in a block of rows, so that a few buffers stay in the first-level cache.
+/// Lanes in a block of rows, so that a few buffers stay in the first-level cache. The number is a
+/// guess.
 const BLOCK_LANES: usize = 2048;
 
 impl Portion<'_> {
@@ -348,7 +349,7 @@ impl Block<'_> {
             return;
         }
         let accumulator = View::row(Space::State, Element::F32, state::ACCUMULATOR, 1);
-        let totals = &mut [0.0; 128][..self.rows.len()];
+        let totals = &mut [0.0; Chip::PARTITIONS][..self.rows.len()];
         if !reset {
             accumulator.read(self.chip, self.rows.clone(), totals, 1, self.staging);
         }
@@ -409,8 +410,8 @@ impl Block<'_> {
         let count = self.rows.len();
         let xs = self.input::<f32>(0, width, a);
         let dys = self.input::<f32>(1, width, b);
-        let means = &mut [0.0; 128][..count];
-        let sums = &mut [[0.0f32; 3]; 128][..count];
+        let means = &mut [0.0; Chip::PARTITIONS][..count];
+        let sums = &mut [[0.0f32; 3]; Chip::PARTITIONS][..count];
         means.copy_from_slice(self.input(2, 1, c));
         let factors = self.input::<f32>(3, 1, c);
         for (n, (xs, dys)) in xs.chunks(width).zip(dys.chunks(width)).enumerate() {

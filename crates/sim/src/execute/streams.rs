@@ -1,5 +1,6 @@
 //! Computations that walk along each partition, most of them with a value that they carry.
 
+use opentrn_isa::Chip;
 use opentrn_num::{Element, FloatOp, Lane, Xorwow};
 
 use super::exponential::exp;
@@ -8,7 +9,7 @@ use crate::memory::{Buffer, Space, View};
 use crate::operation::{Accumulation, AlongRows, Stage, state};
 
 /// One value for each row of a block.
-type Column = [f32; 128];
+type Column = [f32; Chip::PARTITIONS];
 
 impl Block<'_> {
     pub fn stream(
@@ -233,7 +234,7 @@ impl Block<'_> {
 }
 
 fn pick(values: &[f32], position: usize, width: usize) -> Column {
-    let mut column = [0.0; 128];
+    let mut column = [0.0; Chip::PARTITIONS];
     column
         .iter_mut()
         .zip(values.chunks(width))

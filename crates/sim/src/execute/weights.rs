@@ -35,7 +35,7 @@ fn groups(range: &Range<usize>) -> Range<usize> {
 }
 
 fn offset_of(copy: usize) -> u32 {
-    (copy * 128 * Space::Weights.stride()) as u32
+    (copy * Chip::PARTITIONS * Space::Weights.stride()) as u32
 }
 
 impl Array {

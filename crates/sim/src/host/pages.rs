@@ -17,7 +17,7 @@ use crate::variables::{Backing, REGIONS_PER_CORE};
 
 /// The vendor's compiler gives the engines of an unused core no more than this.
 const IDLE_INSTRUCTIONS: usize = 4;
-/// A larger output gets its pages as it is written.
+/// A larger output gets its pages as it is written. The number is a guess.
 const MAX_POPULATED_OUTPUT: usize = 256 << 20;
 
 pub(crate) struct Pages<'run> {

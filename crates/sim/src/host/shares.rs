@@ -9,8 +9,10 @@ use super::team::MAX_THREADS;
 
 /// Work is dealt out in this many pieces, so that a matmul's parts have even numbers of rows.
 const PIECES: usize = 64;
-/// By how much one instruction changes a weight. Rows then move between caches only slowly.
+/// By how much one instruction changes a weight. Rows then move between caches only slowly. The
+/// number is a guess.
 const STEP: f32 = 1.0 + 1.0 / 128.0;
+/// The most by which a helper's share may differ from the leader's. A guess.
 const MOST_UNEVEN: f32 = 2.5;
 
 #[derive(Clone, Copy)]

@@ -15,7 +15,7 @@ use crate::memory::{Region, Space, Storage};
 use crate::operation::state;
 use crate::variables::{Backing, REGIONS_PER_CORE};
 
-/// Larger scratch areas are handed back to the system after each run.
+/// Larger scratch areas are handed back to the system after each run. The number is a guess.
 const MAX_KEPT_SCRATCH: u64 = 16 << 20;
 /// The part of the engines' state that holds a program's own numbers from the start.
 const ACCUMULATORS: Range<usize> =

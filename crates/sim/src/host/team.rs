@@ -15,13 +15,15 @@ use super::shares::{Share, Shares};
 use crate::execute::{Job, Scratch};
 use crate::memory::Sent;
 
-/// An instruction has at most 128 partitions to share out.
+/// An instruction has at most 128 partitions to share out. The number is a guess.
 pub(crate) const MAX_THREADS: usize = 16;
-/// Helpers start once this many parts could have been shared, so that a short run starts none.
+/// Helpers start once this many parts could have been shared, so that a short run starts none. The
+/// number is a guess.
 const PARTS_BEFORE_HIRING: usize = 512;
 /// Who ends first tells of the threads' speeds only if each part is this many times the least worth
-/// sharing.
+/// sharing. The number is a guess.
 const TELLING_SIZE: usize = 4;
+/// Both counts are guesses.
 const SPINS_BEFORE_YIELDING: u32 = 1 << 10;
 const SPINS_BEFORE_SLEEPING: u32 = SPINS_BEFORE_YIELDING + (1 << 9);
 

@@ -153,7 +153,8 @@ impl<'a> Cursor<'a> {
         };
         let mut runs = skipped / stream.run;
         for (index, each) in cursor.indices.iter_mut().zip(stream.loops) {
-            (*index, runs) = (runs % each.count, runs / each.count);
+            *index = runs % each.count;
+            runs /= each.count;
             cursor.run_start = cursor
                 .run_start
                 .wrapping_add_signed(each.step * *index as isize);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use opentrn_isa::Chip;
 use opentrn_num::simd::{Simd, WEIGHT_STRIDE};
 use opentrn_num::{Element, Lane, Noise};
 
@@ -44,7 +45,8 @@ impl Space {
     }
 
     pub const fn bytes(self) -> usize {
-        128 * self.stride()
+        Chip::PARTITIONS
+            * self.stride()
             * if matches!(self, Space::Weights) {
                 Space::WEIGHT_COPIES
             } else {
@@ -56,9 +58,9 @@ impl Space {
 // An address has room for no more, and `Used` has a bit for each KiB of that.
 const _: () = {
     let mut chip = 0;
-    while chip < opentrn_isa::Chip::ALL.len() {
+    while chip < Chip::ALL.len() {
         assert!(
-            opentrn_isa::Chip::ALL[chip].sbuf_bytes <= 256 << 10,
+            Chip::ALL[chip].sbuf_bytes <= 256 << 10,
             "a partition of SBUF has at most 256 KiB"
         );
         chip += 1;
@@ -124,7 +126,7 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// Shorter runs are gathered first and converted together.
+    /// Shorter runs are gathered first and converted together. The number is a guess.
     const DIRECT_RUN_ELEMENTS: usize = 16;
 
     pub fn row(space: Space, element: Element, offset: u32, len: u16) -> View {

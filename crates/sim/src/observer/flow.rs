@@ -41,9 +41,19 @@ pub(super) fn picked(rule: Rule, compute: &Compute) -> Flow {
 
 /// The flow from input `n` to the destination, or `None` if it goes only to an accumulator.
 pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Option<Flow> {
-    use AcrossRows::*;
-    use AlongRows::*;
-    use Computation::*;
+    use AcrossRows::{
+        LaneReduceFloats, LaneReduceIntegers, LocalGather, Nonzero, Shuffle, Transpose,
+    };
+    use AlongRows::{
+        Aggregate, CastSelect, Cumulative, Dropout, Exponential, Random, RangeSelect,
+        RunningFloats, RunningIntegers, ScalarReduce, Scan, SelectReduce, SequenceBounds, Sort,
+        Statistics, Unpack,
+    };
+    use Computation::{
+        Across, Activate, AffineSelect, Along, BatchNormBackward, ConcatenateFloats,
+        ConcatenateIntegers, FindIndex8, Floats, Gather, GradientSums, Integers, Iota,
+        MatchReplace8, Matmul, MatmulMx, Max8, Move, ReduceFloats, ReduceIntegers, Select,
+    };
     let Compute {
         computation,
         dst,

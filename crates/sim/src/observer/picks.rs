@@ -141,9 +141,8 @@ impl Effect {
         mut take: impl FnMut(usize, usize),
     ) {
         let Pick { rule, rows, width } = *pick;
-        let (len, own) = (read.elements() / read.rows, |row: usize, column: usize| {
-            row * width + column
-        });
+        let len = read.elements() / read.rows;
+        let own = |row: usize, column: usize| row * width + column;
         let mut each = |source: &dyn Fn(usize, usize) -> Option<usize>| {
             for (row, column) in
                 (0..rows).flat_map(|row| (0..width).map(move |column| (row, column)))
@@ -301,7 +300,8 @@ fn passes(
 /// The cell of each element in a row of `sums`, and for each row the bits that say which cells are
 /// written.
 fn written_bits(sums: &Access, memories: &Memories) -> (Vec<usize>, Vec<u8>) {
-    let (Memory::Psum(core), pitch) = (sums.memory, Space::Psum.stride()) else {
+    let pitch = Space::Psum.stride();
+    let Memory::Psum(core) = sums.memory else {
         unreachable!("sums are in PSUM")
     };
     let mut cells = Vec::with_capacity(sums.elements());

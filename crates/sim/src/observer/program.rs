@@ -62,8 +62,8 @@ impl Program {
 
     /// What an instruction does to semaphores, itself or through the DMA that it starts.
     pub fn signals_at(&self, place: Place) -> Vec<Update> {
-        let (code, Some(instruction)) = (&self.cores[place.core], self.instruction_at(place))
-        else {
+        let code = &self.cores[place.core];
+        let Some(instruction) = self.instruction_at(place) else {
             return vec![];
         };
         let add = |semaphore, value| Update {

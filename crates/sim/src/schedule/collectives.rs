@@ -73,8 +73,8 @@ impl<'a> Schedule<'a, '_, '_> {
                 .skip_while(|&&member| member != rank);
             rank = upstream.copied().nth(hops.into()).unwrap_or(rank);
         }
-        let (targets, values): ([Register; 8], _) =
-            ([register; 8], [RegisterInput::Constant(rank.into()); 8]);
+        let targets: [Register; 8] = [register; 8];
+        let values = [RegisterInput::Constant(rank.into()); 8];
         let registers = &mut self.cores[place.core].streams[place.engine as usize].registers;
         self.emulator.execute(
             place.core,

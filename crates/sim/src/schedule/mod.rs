@@ -24,8 +24,9 @@ use crate::operation::{DecodedSlot, Operation, Registers, Task};
 use crate::semaphores::{Semaphores, cleared, resolved_update, resolved_wait};
 use crate::{Error, Options, Place, Program};
 
-/// Lets the others move even if one engine polls in a loop.
+/// Lets the others move even if one engine polls in a loop. The number is a guess.
 const BURST: usize = 1024;
+/// Often enough for a progress bar and for Ctrl-C. The number is a guess.
 const STEPS_BETWEEN_REPORTS: u64 = 256;
 
 pub(crate) struct Sequencer {

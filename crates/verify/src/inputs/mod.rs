@@ -18,7 +18,7 @@ const MODEST: Span = Span::new(-2.0, 1.0);
 const WIDE: Span = Span::new(-3.0, 3.0);
 /// In a graph that only moves, adds and bounds values, one float in this many is this many times
 /// larger. They are too few to move the median, by which an element's error is judged, and two of
-/// them multiply within f16.
+/// them multiply within f16. The number is a guess.
 const OUTLIER: usize = 16;
 /// For the same graphs. They pass 8 bits, and a product of two stays exact in fp32.
 const LARGEST_INTEGER: f64 = 4000.0;
@@ -29,9 +29,10 @@ const LARGE_INTEGER: f64 = 100.0;
 /// For quantized weights, and for a scalar, which may count the rounds of a loop.
 const SMALL_INTEGER: f64 = 7.0;
 /// Floats keep away from the ends of a span by this share of its width, as a function may have a
-/// pole there.
+/// pole there. The number is a guess.
 const EDGE: f64 = 0.05;
-/// A larger array takes its floats from a table of this many, since real weights have billions.
+/// A larger array takes its floats from a table of this many, since real weights have billions. The
+/// number is a guess.
 const TABLE: usize = 1 << 12;
 
 struct Random(u64);

@@ -5,9 +5,10 @@
 //! `exp` or `dot`. Where two needs cannot both be met, the one found first stands. Nothing here is
 //! a proof: the comparison says if it showed nothing.
 
+use index_vec::{IndexVec, index_vec};
 use opentrn_hlo::{BinaryOp, Direction, IndexDims, KnownCall, Module, Op, UnaryOp};
 
-use crate::flow::{Flow, NodeId, Span, Step};
+use crate::flow::{Flow, FlowNodeId, FlowStep, Span};
 
 const POSITIVE: Span = Span::new(0.0, f64::INFINITY);
 /// With smaller variances, the 74 batch norms of YOLOX magnify rounding until it hides a fault.
@@ -31,8 +32,8 @@ pub struct Need {
 struct Analysis<'a> {
     flow: &'a Flow<'a>,
     /// For each input, its number of elements.
-    counts: Vec<usize>,
-    needs: Vec<Need>,
+    counts: IndexVec<FlowNodeId, usize>,
+    needs: IndexVec<FlowNodeId, Need>,
 }
 
 /// One for each of the module's inputs.
@@ -46,16 +47,16 @@ pub fn of(module: &Module) -> Vec<Need> {
     let mut analysis = Analysis {
         flow,
         counts,
-        needs: vec![Need::default(); flow.nodes.len()],
+        needs: index_vec![Need::default(); flow.nodes.len()],
     };
-    for (id, node) in flow.nodes.iter().enumerate().rev() {
+    for (id, node) in flow.nodes.iter_enumerated().rev() {
         if let Some(step) = node.step.as_ref().filter(|_| !node.is_constant) {
             analysis.add_own(step);
             analysis.pass_back(step, analysis.needs[id]);
         }
     }
     analysis.needs.truncate(analysis.counts.len());
-    analysis.needs
+    analysis.needs.raw
 }
 
 /// Up to `last`.
@@ -64,15 +65,15 @@ fn index(last: usize) -> Span {
 }
 
 impl Analysis<'_> {
-    fn known(&self, id: NodeId) -> Option<Span> {
+    fn known(&self, id: FlowNodeId) -> Option<Span> {
         self.flow.nodes[id].known
     }
 
-    fn is_input(&self, id: NodeId) -> bool {
+    fn is_input(&self, id: FlowNodeId) -> bool {
         id < self.counts.len()
     }
 
-    fn require(&mut self, id: NodeId, span: Span) {
+    fn require(&mut self, id: FlowNodeId, span: Span) {
         let earlier = self.needs[id].span.unwrap_or(span);
         let both = Span::new(
             earlier.least.max(span.least),
@@ -84,7 +85,7 @@ impl Analysis<'_> {
     }
 
     /// What the operation itself needs.
-    fn add_own(&mut self, step: &Step) {
+    fn add_own(&mut self, step: &FlowStep) {
         let operands = &step.operands[..];
         match &step.instruction.op {
             Op::Unary(op) => domain(*op)
@@ -144,13 +145,13 @@ impl Analysis<'_> {
 
     /// Steps are visited last to first, so a weight is scaled for the forward pass and not for the
     /// backward one.
-    fn scale(&mut self, id: NodeId, scale: f64) {
+    fn scale(&mut self, id: FlowNodeId, scale: f64) {
         if self.flow.nodes[id].is_stored || self.is_input(id) {
             self.needs[id].scale = Some(scale);
         }
     }
 
-    fn add_binary(&mut self, step: &Step, op: BinaryOp) {
+    fn add_binary(&mut self, step: &FlowStep, op: BinaryOp) {
         let &[left, right] = &step.operands[..] else {
             return;
         };
@@ -190,7 +191,7 @@ impl Analysis<'_> {
 
     /// An integer that is compared with an iota is a label, or where a mask starts or ends. A start
     /// is kept low, so that the mask is not empty.
-    fn add_position(&mut self, position: NodeId, direction: Direction, iota: NodeId) {
+    fn add_position(&mut self, position: FlowNodeId, direction: Direction, iota: FlowNodeId) {
         let Some(mut span) = self.known(iota).filter(|span| span.only_value().is_none()) else {
             return;
         };
@@ -200,7 +201,7 @@ impl Analysis<'_> {
         self.require(position, span);
     }
 
-    fn add_starts(&mut self, step: &Step, first: usize, window: &[usize]) {
+    fn add_starts(&mut self, step: &FlowStep, first: usize, window: &[usize]) {
         for ((&start, size), window) in step.operands[first..]
             .iter()
             .zip(&step.shape(0).dims)
@@ -210,7 +211,7 @@ impl Analysis<'_> {
         }
     }
 
-    fn add_indices(&mut self, step: &Step, operand: usize, dims: &IndexDims, window: &[usize]) {
+    fn add_indices(&mut self, step: &FlowStep, operand: usize, dims: &IndexDims, window: &[usize]) {
         let indices = step.operands[operand];
         let lasts = dims
             .index_map
@@ -247,7 +248,7 @@ impl Analysis<'_> {
     }
 
     /// What the operands need for the result to meet `need`.
-    fn pass_back(&mut self, step: &Step, need: Need) {
+    fn pass_back(&mut self, step: &FlowStep, need: Need) {
         for &source in step.picked_from() {
             need.scale
                 .into_iter()
@@ -277,7 +278,7 @@ impl Analysis<'_> {
         }
     }
 
-    fn pass_binary(&mut self, op: BinaryOp, left: NodeId, right: NodeId, span: Span) {
+    fn pass_binary(&mut self, op: BinaryOp, left: FlowNodeId, right: FlowNodeId, span: Span) {
         // Of an operation that commutes, a known operand is put on the right.
         let (left, right) = if op.commutes() && self.known(left).is_some() {
             (right, left)
@@ -337,7 +338,7 @@ impl Analysis<'_> {
     }
 
     /// Keeps in `factors` those that occur an odd number of times, which decide the sign.
-    fn add_factors(&self, id: NodeId, depth: usize, factors: &mut Vec<NodeId>) {
+    fn add_factors(&self, id: FlowNodeId, depth: usize, factors: &mut Vec<FlowNodeId>) {
         match &self.flow.nodes[id].step {
             Some(step) if depth > 0 && step.instruction.op == Op::Binary(BinaryOp::Multiply) => {
                 step.operands

@@ -18,7 +18,7 @@ use crate::error::{Result, ensure, error};
 
 const MESSAGE_TAG: c_int = 1;
 const DATA_TAG: c_int = 2;
-/// How long a failed job waits for the others to leave with it.
+/// How long a failed job waits for the others to leave with it. The number is a guess.
 const GRACE: Duration = Duration::from_secs(1);
 
 struct Mpi<H> {
