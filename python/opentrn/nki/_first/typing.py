@@ -1,4 +1,4 @@
-"""Annotations for a kernel's parameters. They only document: `tensor[shape, dtype]` is allowed, and not checked."""
+"""`neuronxcc.nki.typing`: annotations for a kernel's parameters and variables. A shape in one is not checked."""
 
 from types import GenericAlias
 
