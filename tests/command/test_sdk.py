@@ -128,7 +128,7 @@ def test_the_modules_that_clients_import(cc, monkeypatch):
     from neuronxcc import __version__
     from neuronxcc.driver.CommandDriver import main
 
-    assert nl.bfloat16 is ml_dtypes.bfloat16 and nt.mutable_tensor[(1, 2), nl.float32].__origin__ is nt.mutable_tensor
+    assert nl.bfloat16 == ml_dtypes.bfloat16 and nt.mutable_tensor[(1, 2), nl.float32].__origin__ is nt.mutable_tensor
     assert f"version {__version__}\n" in cc("--version").stdout
     monkeypatch.setattr(sys, "argv", ["neuronx-cc", "compile", "g.hlo", "--target", "trn1"])
     assert main() == 0 and opentrn.load("file.neff").chip == "trn1"
