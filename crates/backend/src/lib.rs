@@ -1,19 +1,31 @@
 //! The kernel IR, and its compilation to a NEFF. Internal: no stability promise.
 //!
-//! The passes, each linear or nearly so in the number of statements: `verify`, `select` (engines),
-//! `allocate` (addresses and spills), `order` (dependences, schedule, semaphores) and `encode`.
+//! | Pass | Does |
+//! |---|---|
+//! | `verify` | checks the module, and each kernel against its chip |
+//! | `select` | gives each statement its engine |
+//! | `poison` | if asked, fills the tensors that may be read before they are written |
+//! | `allocate` | gives addresses, and spills |
+//! | `order` | finds dependences, schedules the engines and chooses the banks of PSUM |
+//! | `encode` | writes instructions, semaphores, descriptors and debug info |
+//!
+//! Each is linear, or nearly so, in the number of statements.
 
 mod allocate;
+mod bits;
 mod cost;
 mod encode;
 mod error;
+mod footprint;
 pub mod ir;
+mod liveness;
 mod offload;
 mod order;
 mod poison;
 mod program;
 mod select;
 mod tables;
+mod unwritten;
 mod verify;
 
 pub use allocate::usable_sbuf;
@@ -22,8 +34,12 @@ use opentrn_neff::{DebugInfo, Neff};
 pub use poison::{CHECK_EACH_RUN, poisoned_for_graph};
 pub use verify::{verify, verify_module};
 
+use crate::allocate::Banks;
 use crate::encode::Linkage;
 use crate::ir::*;
+use crate::liveness::Liveness;
+use crate::order::{Graph, Schedule};
+use crate::program::Program;
 
 #[derive(Clone, Debug)]
 pub struct Compiled {
@@ -38,6 +54,8 @@ pub struct Compiled {
     pub overflows: Vec<Overflow>,
     /// Whether [`Options::poison`] made a difference.
     pub is_poisoned: bool,
+    /// What the slower core takes by the scheduler's model, with each block counted once.
+    pub estimated_ns: u64,
 }
 
 impl Compiled {
@@ -67,79 +85,87 @@ pub fn compile(module: &Module) -> Result<Compiled, Error> {
 pub fn compile_with(module: &Module, mut options: Options) -> Result<Compiled, Error> {
     verify_module(module)?;
     let mut linkage = Linkage::of(module);
-    let mut cores = Vec::new();
-    let mut debug_info = Vec::new();
-    let mut spilled_bytes = 0;
-    let mut scratch_bytes = 0;
-    let mut is_poisoned = false;
-    for (number, kernel) in module.cores.iter().enumerate() {
-        let mut after = |pass: &str, program: &program::Program| {
-            let Some(show) = &mut options.show else {
-                return Ok(());
-            };
-            let kernel = program.to_kernel();
-            show(pass, &kernel);
-            verify(&kernel)
-        };
-        let mut kernel = kernel.clone();
-        is_poisoned |= options.poison && poison::poison_new_tensors(&mut kernel);
-        complete_barriers(&mut kernel);
-        let mut program = select::select(kernel);
-        after("select", &program)?;
-        let layout = allocate::allocate(&mut program)?;
-        after("allocate", &program)?;
-        let graph = order::dependences(&program, &layout);
-        let kernel = &program.kernel;
-        let schedule = order::schedule(kernel, &graph);
-        let (mut core, info) =
-            encode::encode(kernel, &layout, &graph, schedule, &mut linkage, number);
-        if kernel
-            .origins
-            .iter()
-            .any(|origin| origin.kind == CHECK_EACH_RUN)
-        {
-            core.settings.insert(CHECK_EACH_RUN.into(), true.into());
-        }
-        cores.push(core);
-        debug_info.push(info);
-        spilled_bytes += layout.spilled_bytes;
-        scratch_bytes += layout.scratch_bytes;
-    }
-    Ok(Compiled {
-        neff: encode::manifest(&module.cores[0], linkage, cores),
-        debug_info,
-        spilled_bytes,
-        scratch_bytes,
+    let mut compiled = Compiled {
+        neff: encode::manifest(&module.cores[0], &linkage),
+        debug_info: Vec::new(),
+        spilled_bytes: 0,
+        scratch_bytes: 0,
         overflows: Vec::new(),
-        is_poisoned,
-    })
+        is_poisoned: false,
+        estimated_ns: 0,
+    };
+    for kernel in &module.cores {
+        add_core(kernel, &mut options, &mut linkage, &mut compiled)?;
+    }
+    Ok(compiled)
 }
 
-/// Numbers the barriers, and makes those that name no data order all that the cores share.
-fn complete_barriers(kernel: &mut Kernel) {
-    let mut common = Vec::new();
-    for id in kernel.buffer_ids() {
-        let Buffer { space, bytes, .. } = kernel.buffer(id);
-        if matches!(space, Space::Output(_) | Space::Shared(_)) && *bytes > 0 {
-            let first = Column {
-                buffer: id,
-                dtype: Dtype::U8,
-                partitions: 1,
-                ..Column::default()
-            };
-            let runs = bytes.div_ceil(1 << 29) as u32;
-            let last = (bytes - (u64::from(runs - 1) << 29)) as u32;
-            common.push(first.region(0, [Dim::new(runs, 1 << 29), Dim::new(last, 1)]));
+fn add_core(
+    kernel: &Kernel,
+    options: &mut Options,
+    linkage: &mut Linkage,
+    compiled: &mut Compiled,
+) -> Result<(), Error> {
+    let mut program = Program::new(kernel);
+    select::select(&mut program);
+    let mut liveness = Liveness::of(&program);
+    compiled.is_poisoned |= options.poison && poison::poison(&mut program, &mut liveness);
+    options.show("select", &program)?;
+
+    let unallocated = options.show.is_some().then(|| program.clone());
+    let mut layout = allocate::allocate(&mut program, &mut liveness)?;
+    options.show("allocate", &program)?;
+    if let Some(unallocated) = &unallocated {
+        allocate::check(unallocated, &program, &layout, &program.order)?;
+    }
+
+    let graph = order::dependences(&program, &liveness, &layout);
+    let mut banks = Banks::new(&program, &liveness, &layout);
+    drop(liveness);
+    let schedule = order::schedule(&program, &graph, &mut banks);
+    banks.finish(&mut layout);
+    if unallocated.is_some() {
+        let order = scheduled_order(&program, &graph, &schedule);
+        allocate::check(&program, &program, &layout, &order)?;
+    }
+    compiled.estimated_ns = compiled.estimated_ns.max(schedule.nanoseconds);
+
+    let number = compiled.neff.cores.len();
+    let (core, debug_info) = encode::encode(&program, &layout, &graph, schedule, linkage, number);
+    compiled.neff.cores.push(core);
+    compiled.debug_info.push(debug_info);
+    compiled.spilled_bytes += layout.spilled_bytes;
+    compiled.scratch_bytes += layout.scratch_bytes;
+    for overflow in layout.overflows {
+        if !(compiled.overflows.iter()).any(|known| known.memory == overflow.memory) {
+            compiled.overflows.push(overflow);
         }
     }
-    let mut count = 0;
-    for statement in &mut kernel.statements {
-        if let Op::CoreBarrier { id, data } = &mut statement.op {
-            *id = count;
-            count += 1;
-            if data.is_empty() {
-                data.clone_from(&common);
-            }
-        }
+    Ok(())
+}
+
+impl Options<'_> {
+    fn show(&mut self, pass: &str, program: &Program) -> Result<(), Error> {
+        let Some(show) = &mut self.show else {
+            return Ok(());
+        };
+        let kernel = program.to_kernel();
+        show(pass, &kernel);
+        verify(&kernel)
     }
+}
+
+/// The statements in the order in which they start, with the control statements between blocks.
+fn scheduled_order(program: &Program, graph: &Graph, schedule: &Schedule) -> Vec<StatementId> {
+    let mut order = Vec::new();
+    for (_, block) in graph.blocks.iter() {
+        let nodes = schedule.sequence[block.nodes.clone()].iter();
+        let positions = nodes.filter_map(|&node| graph.position(node));
+        order.extend(
+            positions
+                .chain(block.then)
+                .map(|at| program.order[at.index()]),
+        );
+    }
+    order
 }

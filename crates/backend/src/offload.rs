@@ -6,19 +6,26 @@
 use opentrn_isa::Generation;
 
 use crate::ir::*;
+use crate::program::Program;
 use crate::verify::is_integer;
 
 /// For each buffer, how matmuls of floats use it. Their sums do not keep the sign of a zero.
+#[derive(Default)]
 pub(crate) struct Products {
     written: Vec<bool>,
     read_otherwise: Vec<bool>,
 }
 
 impl Products {
-    pub fn of(kernel: &Kernel) -> Products {
+    pub fn of(program: &Program) -> Products {
+        let kernel = &program.kernel;
+        // Only trn1 has no exact copy on the Scalar Engine.
+        if kernel.chip.generation > Generation::Trn1 {
+            return Products::default();
+        }
         let mut written = vec![false; kernel.buffers.len()];
         let mut read_otherwise = vec![false; kernel.buffers.len()];
-        for statement in &kernel.statements {
+        for (_, statement) in program.iter() {
             let multiplies = matches!(statement.op, Op::Matmul { .. });
             statement.op.for_each_operand(|role, view| match role {
                 // A matmul of integers may be moving a float's bytes.

@@ -1,43 +1,122 @@
 //! A kernel on its way through the passes.
+//!
+//! Statements are large, and most pass through unchanged. So a program borrows them from the kernel
+//! that it was given, copies one only to change it, and keeps their order as a list of ids. A given
+//! statement keeps its id.
 
 use crate::ir::*;
 
-/// Statements are large, so passes leave them where they are: they add new ones at the end of the
-/// kernel's list, and keep the sequence here.
-pub(crate) struct Program {
-    pub kernel: Kernel,
-    /// Positions in the kernel's statements, in the order in which they take effect.
-    pub order: Vec<u32>,
+ids! {
+    /// A place in a program's order.
+    pub(crate) struct Position;
 }
 
-impl Program {
-    pub fn statements(&self) -> impl DoubleEndedIterator<Item = &Statement> + ExactSizeIterator {
-        self.order
-            .iter()
-            .map(|&index| &self.kernel.statements[index as usize])
+#[derive(Clone)]
+enum Stored<'k> {
+    Given(&'k Statement),
+    Own(Box<Statement>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Program<'k> {
+    /// All but the statements.
+    pub kernel: Kernel,
+    statements: IdVec<StatementId, Stored<'k>>,
+    /// These overrule the statements' own.
+    engines: IdVec<StatementId, Option<Engine>>,
+    /// The order in which the statements take effect.
+    pub order: Vec<StatementId>,
+}
+
+impl<'k> Program<'k> {
+    pub fn new(given: &'k Kernel) -> Program<'k> {
+        let count = given.statements.len();
+        Program {
+            kernel: Kernel {
+                chip: given.chip,
+                name: given.name.clone(),
+                inputs: given.inputs.clone(),
+                outputs: given.outputs.clone(),
+                buffers: given.buffers.clone(),
+                labels: given.labels.clone(),
+                origins: given.origins.clone(),
+                statements: Vec::new(),
+                waits: given.waits.clone(),
+            },
+            statements: given.statements.iter().map(Stored::Given).collect(),
+            engines: IdVec::filled(None, count),
+            order: (0..count).map(StatementId::new).collect(),
+        }
+    }
+
+    pub fn statement(&self, id: StatementId) -> &Statement {
+        match &self.statements[id] {
+            Stored::Given(statement) => statement,
+            Stored::Own(statement) => statement,
+        }
+    }
+
+    pub fn has(&self, id: StatementId) -> bool {
+        id.index() < self.statements.len()
+    }
+
+    pub fn at(&self, position: Position) -> &Statement {
+        self.statement(self.order[position.index()])
+    }
+
+    /// The statements in order.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Position, &Statement)> {
+        let ids = self.order.iter().enumerate();
+        ids.map(|(position, &id)| (Position::new(position), self.statement(id)))
+    }
+
+    pub fn op_mut(&mut self, id: StatementId) -> &mut Op {
+        let stored = &mut self.statements[id];
+        if let Stored::Given(given) = *stored {
+            *stored = Stored::Own(Box::new(given.clone()));
+        }
+        match stored {
+            Stored::Own(statement) => &mut statement.op,
+            Stored::Given(_) => unreachable!("it has just been copied"),
+        }
+    }
+
+    pub fn engine(&self, id: StatementId) -> Engine {
+        self.engines[id].unwrap_or_else(|| self.statement(id).runs_on())
+    }
+
+    pub fn set_engine(&mut self, id: StatementId, engine: Engine) {
+        self.engines[id] = Some(engine);
     }
 
     /// Adds a statement at the end of the order.
     pub fn push(&mut self, engine: Engine, op: Op, origin: OriginId) {
-        self.order.push(self.kernel.statements.len() as u32);
-        self.kernel.statements.push(Statement {
-            op,
-            engine: Some(engine),
-            origin,
-            in_order: false,
-        });
+        let statement = Box::new(Statement::new(op, origin));
+        self.order
+            .push(self.statements.push(Stored::Own(statement)));
+        self.engines.push(Some(engine));
     }
 
-    pub fn add_buffer(&mut self, space: Space, dtype: Dtype, partitions: u32, bytes: u64) -> View {
-        self.kernel
-            .add_buffer(Buffer::new(space, partitions, bytes), dtype)
+    /// A copy of the statement, with its engine.
+    pub fn resolved(&self, id: StatementId) -> Statement {
+        let statement = self.statement(id);
+        Statement {
+            engine: self.engines[id].or(statement.engine),
+            ..statement.clone()
+        }
     }
 
     /// The program so far as a plain kernel.
     pub fn to_kernel(&self) -> Kernel {
-        Kernel {
-            statements: self.statements().cloned().collect(),
-            ..self.kernel.clone()
+        let mut kernel = self.kernel.clone();
+        kernel.statements = self.order.iter().map(|&id| self.resolved(id)).collect();
+        let mut renumbered = IdVec::filled(StatementId::default(), self.statements.len());
+        for (position, &id) in self.order.iter().enumerate() {
+            renumbered[id] = StatementId::new(position);
         }
+        for id in kernel.waits.as_flattened_mut() {
+            *id = renumbered[*id];
+        }
+        kernel
     }
 }

@@ -96,8 +96,7 @@ pub fn lower(
     let mut kernel = Builder::new(&module.name, tile::chip_for_kernels(&program, chip)?);
     let bindings = ports::declare(&mut kernel, &module.inputs(), &outputs)?;
     tile::tile(module, &program, &mut kernel, &bindings)?;
-    let mut kernel = kernel.finish();
-    tile::share_psum(&mut kernel)?;
+    let kernel = kernel.finish();
     show("tile.kernel", &kernel);
     Ok(Lowered {
         kernel,

@@ -1,169 +1,148 @@
-//! One on-chip memory, handed out in rotation so that the address just freed is the last to be used
-//! again.
+//! Which tile has each granule of a memory, or had it last, and where the holes are.
+//!
+//! The granules are cut into extents, each with one owner. A search takes the granules that are
+//! `barred` to it besides those that living tiles have.
 
 use std::ops::Range;
 
+use crate::bits::Bits;
 use crate::ir::BufferId;
 
-#[derive(Clone, Copy, Default)]
-struct Granule {
-    /// The tile that has it, or had it last.
-    owner: Option<BufferId>,
-    /// The granules of that tile, while it is alive.
-    start: u16,
-    end: u16,
-}
-
-impl Granule {
-    fn is_free(&self) -> bool {
-        self.end == 0
-    }
-}
-
 pub(super) struct Ring {
-    granules: Vec<Granule>,
-    granule_bytes: u32,
-    /// The address of the first granule.
-    base: u32,
-    cursor: usize,
+    /// For the first granule of each extent.
+    owners: Vec<Option<BufferId>>,
+    starts: Bits,
+    /// The granules of living tiles.
+    taken: Bits,
+    /// Where the last tile of the rotation ends.
+    pub cursor: usize,
 }
 
 impl Ring {
-    pub fn new(addresses: Range<u32>, granule_bytes: u32) -> Ring {
-        let base = addresses.start.next_multiple_of(granule_bytes);
-        let granules =
-            vec![Granule::default(); (addresses.end.saturating_sub(base) / granule_bytes) as usize];
+    pub fn new(granules: usize) -> Ring {
+        let mut starts = Bits::new(granules);
+        starts.insert(0..1);
         Ring {
-            granules,
-            granule_bytes,
-            base,
+            owners: vec![None; granules],
+            starts,
+            taken: Bits::new(granules),
             cursor: 0,
         }
     }
 
-    pub fn granules_for(&self, bytes: u64) -> usize {
-        bytes.div_ceil(self.granule_bytes.into()) as usize
+    fn length(&self) -> usize {
+        self.owners.len()
     }
 
-    fn fit_from(&self, mut start: usize, size: usize) -> Option<usize> {
-        loop {
-            match self
-                .granules
-                .get(start..start + size)?
-                .iter()
-                .find(|granule| !granule.is_free())
-            {
-                Some(taken) => start = taken.end.into(),
+    /// The lowest hole from `start` on.
+    pub fn first_fit(&self, mut start: usize, size: usize, barred: &Bits) -> Option<usize> {
+        while start + size <= self.length() {
+            let blocked = [&self.taken, barred]
+                .into_iter()
+                .find_map(|set| Some((set, set.last(start..start + size)?)));
+            match blocked {
+                Some((set, granule)) => start = set.first_missing(granule..self.length())?,
                 None => return Some(start),
             }
         }
+        None
     }
 
-    /// The next hole after the last one that was found.
-    pub fn next_fit(&mut self, size: usize) -> Option<usize> {
-        let start = self
-            .fit_from(self.cursor, size)
-            .or_else(|| self.fit_from(0, size))?;
+    /// The next hole after the last one that was found, so that the address just freed is the last
+    /// to be used again.
+    pub fn next_fit(&mut self, size: usize, barred: &Bits) -> Option<usize> {
+        let ahead = self.first_fit(self.cursor, size, barred);
+        let start = ahead.or_else(|| self.first_fit(0, size, barred))?;
         self.cursor = start + size;
         Some(start)
     }
 
-    /// The highest hole, for a tile that would otherwise cut the ring in two for a long time.
-    pub fn last_fit(&self, size: usize) -> Option<usize> {
-        let mut end = self.granules.len();
+    /// The highest hole.
+    pub fn last_fit(&self, size: usize, barred: &Bits) -> Option<usize> {
+        let mut end = self.length();
         loop {
             let start = end.checked_sub(size)?;
-            match self.granules[start..end]
-                .iter()
-                .rfind(|granule| !granule.is_free())
-            {
-                Some(taken) => end = taken.start.into(),
+            match self.taken.first(start..end).or(barred.first(start..end)) {
+                Some(granule) => end = granule,
                 None => return Some(start),
             }
         }
     }
 
-    pub fn rewind(&mut self) {
-        self.cursor = 0;
-    }
-
-    /// Returns the address, and adds the tiles that were there before to `previous`.
-    pub fn take(
-        &mut self,
-        start: usize,
-        size: usize,
-        tile: BufferId,
-        previous: &mut Vec<BufferId>,
-    ) -> u64 {
-        let mut last = None;
-        for granule in &mut self.granules[start..start + size] {
-            if granule.owner != last {
-                last = granule.owner;
-                previous.extend(last);
-            }
-            *granule = Granule {
-                owner: Some(tile),
-                start: start as u16,
-                end: (start + size) as u16,
-            };
+    /// Makes an extent start here.
+    fn cut(&mut self, at: usize) {
+        if at < self.length() {
+            self.owners[at] = self.owners[self.starts.last(0..at + 1).unwrap_or(0)];
+            self.starts.insert(at..at + 1);
         }
-        u64::from(self.base) + start as u64 * u64::from(self.granule_bytes)
     }
 
-    pub fn free(&mut self, address: u64) {
-        let start = ((address - u64::from(self.base)) / u64::from(self.granule_bytes)) as usize;
-        let end = self.granules[start].end.into();
-        self.granules[start..end]
-            .iter_mut()
-            .for_each(|granule| granule.end = 0);
+    /// Adds the tiles that were there before to `previous`.
+    pub fn take(&mut self, granules: Range<usize>, tile: BufferId, previous: &mut Vec<BufferId>) {
+        let Range { start, end } = granules;
+        self.cut(start);
+        self.cut(end);
+        let mut next = Some(start);
+        while let Some(extent) = next {
+            previous.extend(self.owners[extent]);
+            next = self.starts.first(extent + 1..end);
+        }
+        self.starts.remove(start + 1..end);
+        self.owners[start] = Some(tile);
+        self.taken.insert(granules);
     }
 
-    /// The living tiles, by address.
-    pub fn tiles(&self) -> Vec<(BufferId, Range<usize>)> {
+    pub fn free(&mut self, granules: Range<usize>) {
+        self.taken.remove(granules);
+    }
+
+    /// The living tiles that have any of these granules, by address.
+    pub fn tiles(&self, granules: Range<usize>) -> Vec<(BufferId, Range<usize>)> {
         let mut tiles = Vec::new();
-        let mut at = 0;
-        while let Some(taken) = self.granules[at..]
-            .iter()
-            .find(|granule| !granule.is_free())
-        {
-            at = taken.end.into();
-            tiles.extend(taken.owner.map(|tile| (tile, taken.start.into()..at)));
+        let mut at = granules.start;
+        while let Some(granule) = self.taken.first(at..granules.end) {
+            let start = self.starts.last(0..granule + 1).unwrap_or(0);
+            let next = self.starts.first(granule + 1..self.length());
+            at = next.unwrap_or(self.length());
+            tiles.extend(self.owners[start].map(|tile| (tile, start..at)));
         }
         tiles
     }
 
-    /// The tiles whose removal makes a hole at the least total cost. A cost of `None` keeps a tile
-    /// where it is.
-    pub fn cheapest_victims(
+    /// Where a hole can be made for the least total cost of the tiles that must leave. A cost of
+    /// `None` keeps a tile where it is.
+    pub fn cheapest_hole(
         &self,
         size: usize,
+        barred: &Bits,
         cost: impl Fn(BufferId) -> Option<u64>,
-    ) -> Option<Vec<BufferId>> {
-        const PINNED: u64 = 1 << 48;
-        let tiles = self.tiles();
-        let costs: Vec<u64> = tiles
-            .iter()
-            .map(|(tile, _)| cost(*tile).unwrap_or(PINNED))
-            .collect();
-        let mut best = None;
-        let mut least = PINNED;
-        let mut end = 0;
+    ) -> Option<usize> {
+        let mut barred = barred.clone();
+        // The tiles that may leave, each with the total cost of those up to it.
+        let mut movable = Vec::new();
         let mut total = 0;
-        for first in 0..tiles.len() {
-            let hole_end = first.checked_sub(1).map_or(0, |before| tiles[before].1.end) + size;
-            while end <= first
-                || tiles
-                    .get(end)
-                    .is_some_and(|(_, granules)| granules.start < hole_end)
-            {
-                total += costs[end];
-                end += 1;
+        for (tile, granules) in self.tiles(0..self.length()) {
+            match cost(tile) {
+                Some(cost) => {
+                    total += cost;
+                    movable.push((granules, total));
+                }
+                None => _ = barred.insert(granules),
             }
-            if hole_end <= self.granules.len() && total < least {
-                (best, least) = (Some(first..end), total);
-            }
-            total -= costs[first];
         }
-        Some(tiles[best?].iter().map(|(tile, _)| *tile).collect())
+        let cost_of_first = |count: usize| count.checked_sub(1).map_or(0, |last| movable[last].1);
+        let price = |start: usize| {
+            let before = movable.partition_point(|(granules, _)| granules.end <= start);
+            let until = movable.partition_point(|(granules, _)| granules.start < start + size);
+            cost_of_first(until) - cost_of_first(before)
+        };
+        // A hole loses nothing by sliding down to the end of a tile or of a barred run.
+        let open_runs = std::iter::successors(barred.first_missing(0..self.length()), |&open| {
+            barred.first_missing(barred.first(open..self.length())?..self.length())
+        });
+        open_runs
+            .chain(movable.iter().map(|(granules, _)| granules.end))
+            .filter(|&start| start + size <= self.length() && !barred.has_any(start..start + size))
+            .min_by_key(|&start| (price(start), start))
     }
 }

@@ -71,7 +71,7 @@ impl Side {
 fn match_loops(a: &mut Side, b: &mut Side) -> bool {
     let mut n = 0;
     while let (Some(&(left, _)), Some(&(right, _))) = (a.loops.get(n), b.loops.get(n)) {
-        let common = crate::order::gcd(left, right);
+        let common = crate::footprint::gcd(left, right);
         if common == 1 {
             return false;
         }

@@ -1,4 +1,8 @@
-//! Writes the five instruction streams and the manifests.
+//! Writes each core's five instruction streams, and the manifests.
+//!
+//! It follows the schedule's sequence, so that the synchroniser has seen every node before any that
+//! waits for it. Each statement becomes a few instructions on its engine, of which the first takes
+//! the waits and the last signals.
 
 #[macro_use]
 mod compute;
@@ -23,89 +27,126 @@ use self::memory::Memory;
 use self::operands::Operands;
 use self::streams::Streams;
 use self::tensor::TensorEngine;
+use crate::CHECK_EACH_RUN;
 use crate::allocate::Layout;
 use crate::ir::*;
 use crate::order::{Graph, NodeId, Schedule, Signal, Synchroniser};
+use crate::program::{Position, Program};
 use crate::tables::Tables;
 
+/// The function of an activation, whose table must be loaded.
+fn function_of(op: &Op) -> Option<Function> {
+    match *op {
+        Op::Activate { function, .. }
+        | Op::ActivateSum { function, .. }
+        | Op::ActivateAccumulate { function, .. } => Some(function),
+        _ => None,
+    }
+}
+
+struct Encoder<'a> {
+    program: &'a Program<'a>,
+    operands: Operands<'a>,
+    synchroniser: Synchroniser<'a>,
+    streams: Streams,
+    memory: Memory<'a>,
+    tensor: TensorEngine,
+    /// For each activation of the block that is still to come, the set of tables to load first.
+    table_loads: std::vec::IntoIter<Option<u8>>,
+    waits: Vec<isa::Wait>,
+    ops: Vec<isa::Op>,
+}
+
+/// Encodes the program as the core of this number.
 pub(crate) fn encode(
-    kernel: &Kernel,
+    program: &Program,
     layout: &Layout,
     graph: &Graph,
     schedule: Schedule,
     linkage: &mut Linkage,
     core: usize,
 ) -> (Core, DebugInfo) {
+    let kernel = &program.kernel;
     let operands = Operands { kernel, layout };
-    let statement_of = |node: &NodeId| {
-        graph.statements[*node as usize].map(|index| &kernel.statements[index as usize])
+    let mut encoder = Encoder {
+        program,
+        operands,
+        synchroniser: Synchroniser::new(graph, schedule.waiter_counts, &schedule.takeovers),
+        streams: Streams::new(),
+        memory: Memory::new(operands, linkage, core),
+        tensor: TensorEngine::new(program),
+        table_loads: Default::default(),
+        waits: Vec::new(),
+        ops: Vec::new(),
     };
-    let mut synchroniser = Synchroniser::new(graph, schedule.successor_counts);
-    let mut streams = Streams::new();
     let mut control = Control::default();
     let mut tables = Tables::default();
-    let mut memory = Memory::new(operands, linkage, core);
-    let mut tensor = TensorEngine::new(kernel, graph);
-    let mut waits = Vec::new();
-    let mut ops = Vec::new();
-    for block in &graph.blocks {
-        let nodes = &schedule.sequence[block.nodes.start as usize..block.nodes.end as usize];
-        let functions =
-            nodes
-                .iter()
-                .filter_map(statement_of)
-                .filter_map(|statement| match statement.op {
-                    Op::Activate { function, .. }
-                    | Op::ActivateSum { function, .. }
-                    | Op::ActivateAccumulate { function, .. } => Some(function),
-                    _ => None,
-                });
-        let mut table_loads = tables.loads(&functions.collect::<Vec<_>>()).into_iter();
-        for node in nodes {
-            let Some(statement) = statement_of(node) else {
-                synchroniser.join(*node);
-                continue;
-            };
-            let op = &statement.op;
-            let engine = statement.runs_on();
-            streams.origin = statement.origin;
-            if let Some((signal, transfer)) =
-                memory.transfer(op, engine, |semaphore| synchroniser.total(semaphore))
-            {
-                synchroniser.start(*node, engine, signal, &mut waits);
-                streams.emit(engine, &mut waits, &[transfer], Update::default());
-                continue;
+    for (_, block) in graph.blocks.iter() {
+        let nodes = &schedule.sequence[block.nodes.clone()];
+        let functions: Vec<Function> = (nodes.iter())
+            .filter_map(|&node| Some(program.order[graph.position(node)?.index()]))
+            .filter(|&id| program.engine(id) == Engine::Act)
+            .filter_map(|id| function_of(&program.statement(id).op))
+            .collect();
+        encoder.table_loads = tables.loads(&functions).into_iter();
+        for &node in nodes {
+            match graph.position(node) {
+                Some(position) => encoder.statement(node, position),
+                None => encoder.synchroniser.join(node),
             }
-            if let Some((signal, [start, extension])) = memory.collective(op) {
-                synchroniser.start(*node, engine, signal, &mut waits);
-                streams.emit(
-                    engine,
-                    &mut waits,
-                    &[start],
-                    Update::increment(signal.semaphore),
-                );
-                streams.plain(engine, extension);
-                continue;
-            }
-            ops.clear();
-            if let Some(signal) = memory.described_transfer(op, engine, &mut ops) {
-                synchroniser.start(*node, engine, signal, &mut waits);
-                streams.emit(engine, &mut waits, &ops, Update::default());
-                continue;
-            }
-            synchroniser.start(*node, engine, Signal::of(engine), &mut waits);
-            if matches!(
-                op,
-                Op::Activate { .. } | Op::ActivateSum { .. } | Op::ActivateAccumulate { .. }
-            ) && let Some(set) = table_loads.next().flatten()
-            {
-                streams.plain(
-                    engine,
-                    isa::Op::LoadTables(layouts::Control {
-                        set,
-                        ..Default::default()
-                    }),
-                );
+        }
+        let then = block.then.map(|position| program.at(position));
+        encoder.end_block(then.map(|then| then.origin).unwrap_or_default());
+        if let Some(then) = then {
+            control.encode(operands, &then.op, !nodes.is_empty(), &mut encoder.streams);
+        }
+    }
+    let (streams, debug_info) = encoder.streams.finish(&kernel.origins);
+    let mut core = Core {
+        streams,
+        activation_sets: tables.finish(),
+        ..encoder.memory.finish()
+    };
+    if (kernel.origins.iter()).any(|origin| origin.kind == CHECK_EACH_RUN) {
+        core.settings.insert(CHECK_EACH_RUN.into(), true.into());
+    }
+    (with_settings(kernel.chip, core), debug_info)
+}
+
+impl Encoder<'_> {
+    fn statement(&mut self, node: NodeId, position: Position) {
+        let id = self.program.order[position.index()];
+        let Statement { op, origin, .. } = self.program.statement(id);
+        let engine = self.program.engine(id);
+        let Encoder {
+            synchroniser,
+            streams,
+            memory,
+            waits,
+            ops,
+            ..
+        } = self;
+        streams.origin = *origin;
+        ops.clear();
+        if let Some((signal, transfer)) = memory.transfer(op, engine, |on| synchroniser.total(on)) {
+            synchroniser.start(node, engine, signal, waits);
+            streams.emit(engine, waits, &[transfer], Update::default());
+        } else if let Some((signal, [start, extension])) = memory.collective(op) {
+            synchroniser.start(node, engine, signal, waits);
+            streams.emit(engine, waits, &[start], Update::increment(signal.semaphore));
+            streams.plain(engine, extension);
+        } else if let Some(signal) = memory.described_transfer(op, engine, ops) {
+            synchroniser.start(node, engine, signal, waits);
+            streams.emit(engine, waits, ops, Update::default());
+        } else {
+            let signal = Signal::of(engine);
+            synchroniser.start(node, engine, signal, waits);
+            if let Some(set) = function_of(op).and_then(|_| self.table_loads.next().flatten()) {
+                let load = layouts::Control {
+                    set,
+                    ..Default::default()
+                };
+                streams.plain(engine, isa::Op::LoadTables(load));
             }
             match op {
                 Op::Rank { dst, ring, hops } => ops.extend(memory.rank(dst, ring, *hops)),
@@ -113,42 +154,26 @@ pub(crate) fn encode(
                     code,
                     outputs,
                     inputs,
-                } => memory.operator(code, outputs, inputs, &mut ops),
+                } => memory.operator(code, outputs, inputs, ops),
                 _ if engine == Engine::Pe => {
-                    tensor.encode(operands, *node, op, waits.is_empty(), &mut ops)
+                    (self.tensor).encode(self.operands, position, op, waits.is_empty(), ops)
                 }
-                _ => compute::encode(operands, op, &mut ops),
+                _ => compute::encode(self.operands, op, ops),
             }
-            streams.emit(
-                engine,
-                &mut waits,
-                &ops,
-                Update::increment(Signal::of(engine).semaphore),
-            );
-        }
-        let then = block.then.map(|index| &kernel.statements[index as usize]);
-        streams.origin = then.map_or(OriginId::default(), |statement| statement.origin);
-        synchroniser.end_block(Engine::Pool, &mut waits);
-        if !waits.is_empty() {
-            streams.emit(
-                Engine::Pool,
-                &mut waits,
-                &[isa::Op::Nop(Default::default())],
-                Update::default(),
-            );
-        }
-        if let Some(statement) = then {
-            control.encode(operands, &statement.op, !nodes.is_empty(), &mut streams);
-            tensor.forget_weights();
+            streams.emit(engine, waits, ops, Update::increment(signal.semaphore));
         }
     }
-    let (streams, debug_info) = streams.finish(&kernel.origins);
-    let core = Core {
-        streams,
-        activation_sets: tables.finish(),
-        ..memory.finish()
-    };
-    (with_settings(kernel.chip, core), debug_info)
+
+    /// Has one engine wait for every transfer of the block.
+    fn end_block(&mut self, origin: OriginId) {
+        self.streams.origin = origin;
+        self.synchroniser.end_block(Engine::Pool, &mut self.waits);
+        if !self.waits.is_empty() {
+            let nop = [isa::Op::Nop(Default::default())];
+            (self.streams).emit(Engine::Pool, &mut self.waits, &nop, Update::default());
+        }
+        self.tensor.forget_weights();
+    }
 }
 
 /// Adds what the vendor's definition files say for this chip.
@@ -171,13 +196,13 @@ fn with_settings(chip: &Chip, mut core: Core) -> Core {
     core
 }
 
-/// `first` is the kernel of the first core.
-pub(crate) fn manifest(first: &Kernel, linkage: Linkage, cores: Vec<Core>) -> Neff {
+/// A NEFF with no core yet. `first` is the kernel of the first.
+pub(crate) fn manifest(first: &Kernel, linkage: &Linkage) -> Neff {
     Neff {
         target: first.chip.generation,
-        inputs: linkage.inputs.tensors,
-        outputs: linkage.outputs.tensors,
-        cores,
+        inputs: linkage.inputs.tensors.clone(),
+        outputs: linkage.outputs.tensors.clone(),
+        cores: Vec::new(),
         origin: neff::Origin {
             name: first.name.clone(),
             compiler: concat!("opentrn ", env!("CARGO_PKG_VERSION")).into(),

@@ -4,11 +4,11 @@ use opentrn_isa::{self as isa, Fp32Part, Generation, PerfMode, Tile, layouts};
 
 use super::operands::{Operands, pattern};
 use crate::ir::*;
-use crate::order::{Graph, NodeId};
+use crate::program::{Position, Program};
 
 pub(super) struct TensorEngine {
-    /// For each node, whether it is the last matmul of its group.
-    ends_group: Vec<bool>,
+    /// For each statement, whether it is the last matmul of its group.
+    ends_group: IdVec<Position, bool>,
     loaded: Option<layouts::LoadWeights>,
 }
 
@@ -57,17 +57,15 @@ fn source(view: &View, perf: PerfMode, tile_of: impl Fn(&View) -> Tile<3>) -> Ti
 }
 
 impl TensorEngine {
-    pub fn new(kernel: &Kernel, graph: &Graph) -> TensorEngine {
-        let mut ends_group = vec![true; graph.statements.len()];
+    pub fn new(program: &Program) -> TensorEngine {
+        let mut ends_group = IdVec::filled(true, program.order.len());
         // For each tile, a mask of the banks whose next matmul adds to the group before it.
-        let mut continued = vec![0u8; kernel.buffers.len()];
-        for (node, index) in graph.statements.iter().enumerate().rev() {
-            if let Some(Op::Matmul { dst, begin, .. }) =
-                index.map(|index| &kernel.statements[index as usize].op)
-            {
-                let banks = &mut continued[dst.buffer.index()];
+        let mut continued = IdVec::<BufferId, u8>::filled(0, program.kernel.buffers.len());
+        for (position, statement) in program.iter().rev() {
+            if let Op::Matmul { dst, begin, .. } = &statement.op {
+                let banks = &mut continued[dst.buffer];
                 let bank = 1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES));
-                ends_group[node] = *banks & bank == 0;
+                ends_group[position] = *banks & bank == 0;
                 *banks = if *begin {
                     *banks & !bank
                 } else {
@@ -90,7 +88,7 @@ impl TensorEngine {
     pub fn encode(
         &mut self,
         operands: Operands,
-        node: NodeId,
+        position: Position,
         op: &Op,
         undisturbed: bool,
         out: &mut Vec<isa::Op>,
@@ -170,7 +168,7 @@ impl TensorEngine {
                     Fp32Part::None
                 },
                 begin: begin && n == 0,
-                end: self.ends_group[node as usize] && n + 1 == parts.len(),
+                end: self.ends_group[position] && n + 1 == parts.len(),
                 bus: matmul_bus,
                 dst_type: if names_result {
                     dst.dtype

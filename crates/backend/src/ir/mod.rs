@@ -101,6 +101,20 @@ impl Kernel {
         first.run(0, elements)
     }
 
+    /// A view of all of a tile, in the widest unsigned type that divides it.
+    pub(crate) fn all_of(&self, tile: BufferId) -> View {
+        let buffer = self.buffer(tile);
+        let divides = |dtype: &Dtype| buffer.bytes.is_multiple_of(bytes_of(*dtype));
+        let dtype = [Dtype::U32, Dtype::U16].into_iter().find(divides);
+        let first = Column {
+            buffer: tile,
+            dtype: dtype.unwrap_or(Dtype::U8),
+            partitions: buffer.partitions,
+            ..Column::default()
+        };
+        first.run(0, (buffer.bytes / bytes_of(first.dtype)) as u32)
+    }
+
     /// Puts these statements, among which is no loop, before all others.
     pub fn prepend(&mut self, statements: Vec<Statement>) {
         for id in self.waits.as_flattened_mut() {
@@ -183,7 +197,7 @@ pub struct Statement {
     /// `None` leaves the choice to the back end.
     pub engine: Option<Engine>,
     pub origin: OriginId,
-    /// Each engine starts the statements of a run of these in the order written.
+    /// Each engine starts its statements that have this in the order written.
     pub in_order: bool,
 }
 

@@ -1,265 +1,392 @@
 //! Which statements must wait for which.
 //!
 //! Two statements are ordered if they may touch the same byte and one writes it, or if one's buffer
-//! has taken over the other's memory. Each buffer remembers a bounded number of accesses: older
-//! ones fold into a join, a node that only waits. So the graph's size and the time to build it are
-//! linear.
+//! has taken over the other's memory. Reuse in PSUM is left out, since the scheduler decides it.
+//!
+//! Each living buffer has a [`History`] of a bounded number of accesses: older ones fold into a
+//! join, a node that only waits. So the graph's size and the time to build it are linear. Pinned
+//! tiles may overlap each other, so their histories are kept by pages of addresses instead.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::footprint::Footprint;
-use crate::allocate::Layout;
+use super::history::History;
+use crate::allocate::{Layout, OnChip};
+use crate::footprint::Footprint;
 use crate::ir::*;
-use crate::program::Program;
+use crate::liveness::{BlockId, Liveness, NEVER};
+use crate::program::{Position, Program};
 
-const REMEMBERED: usize = 64;
+/// A bank, so that the products into one page are those that share the bits of a group.
+const PAGE_BYTES: i64 = Chip::PSUM_BANK_BYTES as i64;
+const EVERYWHERE: Range<i64> = i64::MIN..i64::MAX;
 
-pub(crate) type NodeId = u32;
-type Nodes = SmallVec<[NodeId; 8]>;
+ids! {
+    /// Nodes are numbered in program order, and wait only for earlier ones of their own block.
+    pub(crate) struct NodeId;
+    struct HistoryId;
+}
 
-/// Nodes are numbered in program order, and wait only for earlier ones of their own block.
-#[derive(Default)]
-pub(crate) struct Graph {
-    /// For each node, a position in the kernel's statements, or `None` for a join.
-    pub statements: Vec<Option<u32>>,
-    ends: Vec<u32>,
-    predecessors: Vec<NodeId>,
-    pub blocks: Vec<Block>,
+/// Leads to another node. The lowest bit is set if only their order on one engine is asked for.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Edge(u32);
+
+impl Edge {
+    pub const fn new(node: NodeId, waits: bool) -> Edge {
+        Edge(node.0 << 1 | !waits as u32)
+    }
+
+    pub const fn node(self) -> NodeId {
+        NodeId(self.0 >> 1)
+    }
+
+    /// Whether the earlier node must be complete, and not only started.
+    pub const fn waits(self) -> bool {
+        self.0 & 1 == 0
+    }
 }
 
 /// A straight run of the program.
 pub(crate) struct Block {
-    pub nodes: Range<NodeId>,
+    pub nodes: Range<usize>,
     /// The control statement after it, which every engine reaches only when the whole block is
     /// complete.
-    pub then: Option<u32>,
+    pub then: Option<Position>,
+}
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    /// [`NEVER`] for a join.
+    positions: IdVec<NodeId, Position>,
+    /// For each node, where its predecessors end.
+    ends: Vec<u32>,
+    predecessors: Vec<Edge>,
+    pub blocks: IdVec<BlockId, Block>,
+    block_start: NodeId,
 }
 
 impl Graph {
-    pub fn predecessors(&self, node: NodeId) -> &[NodeId] {
-        let start = node
-            .checked_sub(1)
-            .map_or(0, |before| self.ends[before as usize]);
-        &self.predecessors[start as usize..self.ends[node as usize] as usize]
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
+        (0..self.ends.len()).map(NodeId::new)
     }
 
-    fn next_node(&self) -> NodeId {
-        self.statements.len() as NodeId
+    /// That of the node's statement; `None` for a join.
+    pub fn position(&self, node: NodeId) -> Option<Position> {
+        Some(self.positions[node]).filter(|&position| position != NEVER)
     }
 
-    fn block_start(&self) -> NodeId {
-        self.blocks.last().map_or(0, |block| block.nodes.end)
+    pub fn predecessors(&self, node: NodeId) -> &[Edge] {
+        let before = node.index().checked_sub(1);
+        let start = before.map_or(0, |before| self.ends[before]);
+        &self.predecessors[start as usize..self.ends[node.index()] as usize]
     }
 
-    fn add(&mut self, statement: Option<u32>, predecessors: &mut Nodes) -> NodeId {
-        let start = self.block_start();
-        predecessors.sort_unstable();
-        predecessors.dedup();
-        self.predecessors
-            .extend(predecessors.drain(..).filter(|&node| node >= start));
+    fn add(&mut self, position: Position, edges: &mut [Edge]) -> NodeId {
+        edges.sort_unstable();
+        let mut least = self.block_start;
+        for &edge in &*edges {
+            if edge.node() >= least {
+                self.predecessors.push(edge);
+                least = NodeId(edge.node().0 + 1);
+            }
+        }
         self.ends.push(self.predecessors.len() as u32);
-        self.statements.push(statement);
-        self.next_node() - 1
+        self.positions.push(position)
     }
 
-    fn join(&mut self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
-        let start = self.block_start();
-        let mut nodes: Nodes = nodes.filter(|&node| node >= start).collect();
-        if nodes.len() > 1 {
-            Some(self.add(None, &mut nodes))
-        } else {
-            nodes.pop()
+    /// A node that is complete when all of these are, unless they are complete already.
+    pub(super) fn join(&mut self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+        let open = nodes.filter(|&node| node >= self.block_start);
+        let mut edges: SmallVec<[Edge; 8]> = open.map(|node| Edge::new(node, true)).collect();
+        edges.dedup();
+        match edges[..] {
+            [] => None,
+            [only] => Some(only.node()),
+            _ => Some(self.add(NEVER, &mut edges)),
         }
     }
 
-    fn end_block(&mut self, then: Option<u32>) {
-        self.blocks.push(Block {
-            nodes: self.block_start()..self.next_node(),
-            then,
-        });
+    fn end_block(&mut self, then: Option<Position>) {
+        let end = self.positions.next_id();
+        let start = std::mem::replace(&mut self.block_start, end);
+        let nodes = start.index()..end.index();
+        self.blocks.push(Block { nodes, then });
     }
 }
 
-type Access = (Footprint, NodeId);
-
-#[derive(Clone, Default)]
-struct History {
-    started: bool,
-    /// Most tiles are written once and read once.
-    writes: SmallVec<[Access; 1]>,
-    reads: SmallVec<[Access; 1]>,
-    /// The last statement of the tensor engine that wrote it.
-    last_product: Option<NodeId>,
+#[derive(Clone, Copy)]
+enum Life {
+    Unborn,
+    Alive(HistoryId),
+    /// With a node that follows every access to it.
+    Dead(Option<NodeId>),
 }
 
-struct Tracer<'a> {
+/// One history that an operand meets.
+struct Touch {
+    history: HistoryId,
+    role: Role,
+    footprint: Footprint,
+    within: Range<i64>,
+}
+
+struct Dependences<'a> {
     kernel: &'a Kernel,
     layout: &'a Layout,
     graph: Graph,
-    histories: Vec<History>,
+    lives: IdVec<BufferId, Life>,
+    /// Those of the pages of PSUM and of SBUF come first.
+    histories: IdVec<HistoryId, History>,
+    spare_histories: Vec<HistoryId>,
+    /// For each input that an output aliases, its buffer.
+    written_inputs: IdVec<InputId, Option<BufferId>>,
 }
 
-pub(crate) fn dependences(program: &Program, layout: &Layout) -> Graph {
-    let kernel = &program.kernel;
-    let histories = vec![History::default(); kernel.buffers.len()];
-    let mut tracer = Tracer {
-        kernel,
-        layout,
-        graph: Graph::default(),
-        histories,
-    };
-    let inputs = (0..)
-        .map(BufferId)
-        .zip(&kernel.buffers)
-        .filter(|(_, buffer)| matches!(buffer.space, Space::Input(_)));
-    let inputs: Vec<_> = inputs.map(|(id, _)| id).collect();
-    let mut written = vec![false; inputs.len()];
-    kernel
-        .outputs
-        .iter()
-        .filter_map(|output| output.alias)
-        .for_each(|input| written[input] = true);
-    let mut touched = Vec::new();
-    let mut predecessors = Nodes::new();
-    // Pinned tiles may overlap, so those of each memory share the history of the first.
-    let mut first_pinned = [None; 2];
-    let mut last_stateful = [None; Engine::ALL.len()];
-    // `activate_sum` overwrites the accumulator, which matters only if something else keeps a sum
-    // there.
-    let keeps_a_sum = program
-        .statements()
-        .any(|statement| matches!(statement.op, Op::ActivateAccumulate { .. }));
-    for (&index, statement) in program.order.iter().zip(program.statements()) {
-        if statement.op.is_control() {
-            tracer.graph.end_block(Some(index));
-            continue;
+/// The orders that no operand shows.
+#[derive(Default)]
+struct Unseen {
+    last_stateful: [Option<NodeId>; Engine::ALL.len()],
+    last_in_order: [Option<NodeId>; Engine::ALL.len()],
+    /// `activate_sum` overwrites the accumulator, which matters only if a sum is kept there.
+    keeps_a_sum: bool,
+    has_barriers: bool,
+    /// The last barrier that names no data, and what has touched outputs or shared buffers since.
+    last_barrier: Option<NodeId>,
+    since_barrier: Vec<NodeId>,
+    /// The nodes so far, if the kernel asks for any wait.
+    nodes: HashMap<StatementId, NodeId>,
+}
+
+impl Unseen {
+    /// `is_common` says whether the statement touches memory that another core can.
+    fn order(
+        &mut self,
+        program: &Program,
+        id: StatementId,
+        node: NodeId,
+        is_common: bool,
+        edges: &mut Vec<Edge>,
+    ) {
+        let Statement { op, in_order, .. } = program.statement(id);
+        let engine = program.engine(id) as usize;
+        if *in_order {
+            let before = self.last_in_order[engine].replace(node);
+            edges.extend(before.map(|before| Edge::new(before, false)));
         }
-        let indirect = matches!(
-            statement.op,
-            Op::IndirectLoad { .. } | Op::IndirectStore { .. }
-        );
-        statement.op.for_each_operand(|role, view| {
+        let mut wait_for = |node: Option<NodeId>| edges.extend(node.map(|at| Edge::new(at, true)));
+        if op.is_stateful() || self.keeps_a_sum && matches!(op, Op::ActivateSum { .. }) {
+            wait_for(self.last_stateful[engine].replace(node));
+        }
+        if matches!(op, Op::CoreBarrier { data, .. } if data.is_empty()) {
+            self.since_barrier
+                .drain(..)
+                .map(Some)
+                .for_each(&mut wait_for);
+            self.last_barrier = Some(node);
+        } else if is_common && self.has_barriers {
+            wait_for(self.last_barrier);
+            self.since_barrier.push(node);
+        }
+        let waits = &program.kernel.waits;
+        if !waits.is_empty() {
+            let own = &waits[waits.partition_point(|[later, _]| *later < id)..];
+            for [_, earlier] in own.iter().take_while(|[later, _]| *later == id) {
+                wait_for(self.nodes.get(earlier).copied());
+            }
+            self.nodes.insert(id, node);
+        }
+    }
+}
+
+pub(crate) fn dependences(program: &Program, liveness: &Liveness, layout: &Layout) -> Graph {
+    let mut dependences = Dependences::new(&program.kernel, layout);
+    let mut unseen = Unseen::default();
+    for (_, Statement { op, .. }) in program.iter() {
+        unseen.keeps_a_sum |= matches!(op, Op::ActivateAccumulate { .. });
+        unseen.has_barriers |= matches!(op, Op::CoreBarrier { .. });
+    }
+    let mut touches = Vec::new();
+    let mut edges = Vec::new();
+    for (now, Statement { op, .. }) in program.iter() {
+        if op.is_control() {
+            dependences.graph.end_block(Some(now));
+        } else {
+            let is_common = dependences.touches(op, &mut touches);
+            let node = dependences.graph.positions.next_id();
+            dependences.conflicts(op, node, &touches, &mut edges);
+            let id = program.order[now.index()];
+            unseen.order(program, id, node, is_common, &mut edges);
+            dependences.graph.add(now, &mut edges);
+            edges.clear();
+            touches
+                .drain(..)
+                .for_each(|touch| dependences.record(touch, node));
+        }
+        for mention in liveness.mentions(now) {
+            if mention.next == NEVER {
+                dependences.retire(mention.buffer);
+            }
+        }
+    }
+    dependences.graph.end_block(None);
+    dependences.graph
+}
+
+/// The histories of the pages that a footprint at its true address reaches.
+fn pages(space: &Space, role: Role, footprint: Footprint) -> impl Iterator<Item = Touch> + use<> {
+    let first = match space {
+        Space::Psum => 0,
+        _ => OnChip::PSUM.granules,
+    };
+    let Range { start, end } = footprint.span();
+    (start / PAGE_BYTES..=(end - 1) / PAGE_BYTES).map(move |page| Touch {
+        history: HistoryId::new(first + page as usize),
+        role,
+        footprint,
+        within: page * PAGE_BYTES..(page + 1) * PAGE_BYTES,
+    })
+}
+
+impl<'a> Dependences<'a> {
+    fn new(kernel: &'a Kernel, layout: &'a Layout) -> Self {
+        let mut is_written = vec![false; kernel.inputs.len()];
+        for input in kernel.outputs.iter().filter_map(|output| output.alias) {
+            is_written[input] = true;
+        }
+        let if_written = |id| match kernel.buffer(id).space {
+            Space::Input(input) => Some(is_written[input.index()].then_some(id)),
+            _ => None,
+        };
+        let pages = (Chip::PSUM_BYTES + kernel.chip.sbuf_bytes).div_ceil(PAGE_BYTES as u32);
+        Dependences {
+            kernel,
+            layout,
+            graph: Graph::default(),
+            lives: IdVec::filled(Life::Unborn, kernel.buffers.len()),
+            histories: IdVec::filled(History::default(), pages as usize),
+            spare_histories: Vec::new(),
+            written_inputs: kernel.buffer_ids().filter_map(if_written).collect(),
+        }
+    }
+
+    /// Adds those of the operands, and returns whether any is memory that another core can touch.
+    fn touches(&mut self, op: &Op, touches: &mut Vec<Touch>) -> bool {
+        let kernel = self.kernel;
+        let is_indirect = matches!(op, Op::IndirectLoad { .. } | Op::IndirectStore { .. });
+        let mut is_common = false;
+        op.for_each_operand(|role, view| {
             let buffer = kernel.buffer(view.buffer);
             let id = match buffer.space {
-                Space::Constant(_) | Space::Pointer(_) => return,
-                Space::Input(input) if !written[input.index()] => return,
-                Space::Output(output) => kernel.outputs[output.index()]
-                    .alias
-                    .map_or(view.buffer, |input| inputs[input]),
-                _ => view.buffer,
+                Space::Constant(_) | Space::Pointer(_) => None,
+                Space::Input(input) => self.written_inputs[input],
+                Space::Output(output) => match kernel.outputs[output.index()].alias {
+                    Some(input) => self.written_inputs[InputId::new(input)],
+                    None => Some(view.buffer),
+                },
+                _ => Some(view.buffer),
             };
-            let anywhere = (indirect && !buffer.space.on_chip())
-                || statement.op.displaced() == Some(view.buffer);
-            let footprint = if anywhere {
-                Footprint::whole(buffer)
-            } else {
-                Footprint::of(view)
-            };
-            touched.push(match kernel.pin(id) {
-                Some(address) => {
-                    let first =
-                        first_pinned[usize::from(buffer.space == Space::Psum)].get_or_insert(id);
-                    (*first, role, footprint.shifted(address))
-                }
-                None => (id, role, footprint),
-            });
-        });
-        for (buffer, role, footprint) in &touched {
-            tracer.conflicts(*buffer, *role, footprint, &mut predecessors);
-        }
-        // Beginning a group affects the whole bank, so products into one tile keep their order.
-        let node = tracer.graph.next_node();
-        if let Op::Matmul { .. } | Op::Transpose { .. } = &statement.op {
-            predecessors.extend(
-                tracer.histories[touched[0].0.index()]
-                    .last_product
-                    .replace(node),
+            let Some(id) = id else { return };
+            is_common |= matches!(
+                buffer.space,
+                Space::Input(_) | Space::Output(_) | Space::Shared(_)
             );
-        }
-        if statement.op.is_stateful()
-            || keeps_a_sum && matches!(statement.op, Op::ActivateSum { .. })
-        {
-            predecessors.extend(last_stateful[statement.runs_on() as usize].replace(node));
-        }
-        tracer.graph.add(Some(index), &mut predecessors);
-        touched
-            .drain(..)
-            .for_each(|(buffer, role, footprint)| tracer.record(buffer, role, (footprint, node)));
+            let is_anywhere =
+                is_indirect && !buffer.space.on_chip() || op.displaced() == Some(view.buffer);
+            let footprint = match is_anywhere {
+                true => Footprint::whole(buffer),
+                false => Footprint::of(view),
+            };
+            match buffer.address {
+                Some(pin) => touches.extend(pages(&buffer.space, role, footprint.shifted(pin))),
+                None => touches.push(Touch {
+                    history: self.history(id),
+                    role,
+                    footprint,
+                    within: EVERYWHERE,
+                }),
+            }
+        });
+        is_common
     }
-    tracer.graph.end_block(None);
-    tracer.graph
-}
 
-impl Tracer<'_> {
+    fn conflicts(&mut self, op: &Op, node: NodeId, touches: &[Touch], edges: &mut Vec<Edge>) {
+        let mut wait_for = |node| edges.push(Edge::new(node, true));
+        for touch in touches {
+            let history = &mut self.histories[touch.history];
+            history.conflicts(touch.role, &touch.footprint, &mut wait_for);
+            // Beginning a group affects the whole bank, so products into one tile keep their order.
+            if touch.role != Role::Read && matches!(op, Op::Matmul { .. } | Op::Transpose { .. }) {
+                history.last_product.replace(node).map(&mut wait_for);
+            }
+        }
+    }
+
+    fn record(&mut self, touch: Touch, node: NodeId) {
+        let history = &mut self.histories[touch.history];
+        let graph = &mut self.graph;
+        history.record(graph, touch.role, touch.footprint, node, touch.within);
+    }
+
+    /// A write to all the granules of a tile, if pinned tiles use any of them at other times.
+    fn borrowed_pages(&self, tile: BufferId) -> impl Iterator<Item = Touch> + use<> {
+        let borrowed = self.layout.borrows(tile).then(|| {
+            let [_, sbuf] = OnChip::both(self.kernel.chip);
+            let bytes = self.kernel.buffer(tile).bytes;
+            let bytes = bytes.next_multiple_of(sbuf.granule.into());
+            let whole = Footprint::whole(&Buffer::new(Space::Sbuf, Chip::PARTITIONS as u32, bytes));
+            let address = self.layout.address(tile) as u32;
+            pages(&Space::Sbuf, Role::Write, whole.shifted(address))
+        });
+        borrowed.into_iter().flatten()
+    }
+
     /// A buffer's history starts with a write that stands for everything done to its memory before.
-    fn start(&mut self, buffer: BufferId) {
-        if std::mem::replace(&mut self.histories[buffer.index()].started, true) {
-            return;
+    fn history(&mut self, buffer: BufferId) -> HistoryId {
+        if let Life::Alive(history) = self.lives[buffer] {
+            return history;
         }
-        let retired: SmallVec<[_; 8]> = self
-            .layout
-            .previous(buffer)
-            .iter()
-            .filter_map(|&dead| self.retire(dead))
-            .collect();
-        let whole = Footprint::whole(self.kernel.buffer(buffer));
-        self.histories[buffer.index()].writes.extend(
-            self.graph
-                .join(retired.into_iter())
-                .map(|node| (whole, node)),
-        );
+        let layout = self.layout;
+        let mut earlier = SmallVec::<[NodeId; 8]>::new();
+        for &dead in layout.previous(buffer) {
+            earlier.extend(self.retire(dead));
+        }
+        for touch in self.borrowed_pages(buffer) {
+            let page = &mut self.histories[touch.history];
+            page.conflicts(touch.role, &touch.footprint, |node| earlier.push(node));
+        }
+        let spare = self.spare_histories.pop();
+        let history = spare.unwrap_or_else(|| self.histories.push(History::default()));
+        self.lives[buffer] = Life::Alive(history);
+        if let Some(node) = self.graph.join(earlier.into_iter()) {
+            let touch = Touch {
+                history,
+                role: Role::Write,
+                footprint: Footprint::whole(self.kernel.buffer(buffer)),
+                within: EVERYWHERE,
+            };
+            self.record(touch, node);
+        }
+        history
     }
 
-    /// A node that follows every access to a dead buffer.
+    /// Ends the history of a buffer that is not mentioned again. Returns a node that follows it all.
     fn retire(&mut self, buffer: BufferId) -> Option<NodeId> {
-        self.start(buffer);
-        let history = &mut self.histories[buffer.index()];
-        let accesses = std::mem::take(&mut history.reads)
-            .into_iter()
-            .chain(std::mem::take(&mut history.writes));
-        let node = self.graph.join(accesses.map(|(_, node)| node))?;
-        history.writes = smallvec![(Footprint::whole(self.kernel.buffer(buffer)), node)];
-        Some(node)
-    }
-
-    fn conflicts(
-        &mut self,
-        buffer: BufferId,
-        role: Role,
-        footprint: &Footprint,
-        found: &mut Nodes,
-    ) {
-        self.start(buffer);
-        let History { writes, reads, .. } = &self.histories[buffer.index()];
-        let earlier = writes
-            .iter()
-            .chain(if role == Role::Read { &[][..] } else { reads });
-        found.extend(
-            earlier
-                .filter(|(other, _)| other.overlaps(footprint))
-                .map(|(_, node)| *node),
-        );
-    }
-
-    fn record(&mut self, buffer: BufferId, role: Role, access: Access) {
-        let History { writes, reads, .. } = &mut self.histories[buffer.index()];
-        if role != Role::Read {
-            // Whatever conflicts with a covered access conflicts with this one, which follows it.
-            writes.retain(|(other, _)| !access.0.covers(other));
-            reads.retain(|(other, _)| !access.0.covers(other));
+        if let Life::Dead(node) = self.lives[buffer] {
+            return node;
         }
-        let list = if role == Role::Read { reads } else { writes };
-        list.push(access);
-        if list.len() > REMEMBERED {
-            let older = &list[..REMEMBERED / 2];
-            let hull = older
-                .iter()
-                .fold(older[0].0, |hull, (footprint, _)| hull.hull(*footprint));
-            let join = self.graph.join(older.iter().map(|(_, node)| *node));
-            list.drain(..REMEMBERED / 2);
-            list.insert_many(0, join.map(|node| (hull, node)));
+        let id = self.history(buffer);
+        let node = match self.kernel.buffer(buffer).space {
+            Space::Psum => None,
+            _ => self.graph.join(self.histories[id].last_accesses()),
+        };
+        self.histories[id].clear();
+        self.spare_histories.push(id);
+        self.lives[buffer] = Life::Dead(node);
+        if let Some(node) = node {
+            (self.borrowed_pages(buffer)).for_each(|touch| self.record(touch, node));
         }
+        node
     }
 }

@@ -1,22 +1,41 @@
 //! Orders each block by playing it against the cost model.
 //!
-//! An idle engine takes the earliest statement in program order whose inputs are ready. Loads
-//! therefore move ahead as far as free addresses allow, and work from neighbouring tiles fills the
-//! gaps in each other's chains.
+//! An idle engine takes the earliest statement in program order whose inputs are ready and whose
+//! tiles in PSUM can have [banks](crate::allocate::Banks). Loads therefore move ahead as far as free
+//! addresses allow, and later iterations of a loop fill the gaps in the chains of earlier ones.
+//!
+//! The model only chooses among orders. The result is right whatever the true times are, since
+//! every edge of the graph and every takeover of a bank becomes a wait.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::graph::{Graph, NodeId};
+use super::graph::{Edge, Graph, NodeId};
+use crate::allocate::{Admission, Banks};
 use crate::cost::{Cost, cost};
-use crate::ir::{Engine, Kernel};
+use crate::ir::{Engine, IdVec};
+use crate::program::{Position, Program};
+
+pub(crate) struct Schedule {
+    /// Every node, after its predecessors. A block keeps its range of places.
+    pub sequence: Vec<NodeId>,
+    /// In the order of the sequence: a node, and one that had its bank of PSUM before it.
+    pub takeovers: Vec<[NodeId; 2]>,
+    /// For each node, how many wait for it.
+    pub waiter_counts: IdVec<NodeId, u32>,
+    /// The time that the blocks take in the model, each once.
+    pub nanoseconds: u64,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Node {
     /// `None` for a join.
     engine: Option<Engine>,
+    uses_psum: bool,
     cost: Cost,
     unscheduled_predecessors: u32,
+    /// Where its successors start.
+    successors: u32,
     ready_at: u64,
 }
 
@@ -29,21 +48,26 @@ struct Lane {
 }
 
 impl Lane {
-    fn next_start(&self) -> Option<u64> {
-        match self.ready.is_empty() {
-            true => self
-                .waiting
-                .peek()
-                .map(|Reverse((ready_at, _))| self.free_at.max(*ready_at)),
-            false => Some(self.free_at),
+    fn add(&mut self, node: NodeId, ready_at: u64) {
+        if ready_at <= self.free_at {
+            self.ready.push(Reverse(node));
+        } else {
+            self.waiting.push(Reverse((ready_at, node)));
         }
     }
 
+    fn next_start(&self) -> Option<u64> {
+        if !self.ready.is_empty() {
+            return Some(self.free_at);
+        }
+        let Reverse((ready_at, _)) = self.waiting.peek()?;
+        Some(self.free_at.max(*ready_at))
+    }
+
     fn take(&mut self, now: u64) -> Option<NodeId> {
-        while let Some(&Reverse((_, node))) = self
-            .waiting
-            .peek()
-            .filter(|Reverse((ready_at, _))| *ready_at <= now)
+        self.free_at = now;
+        while let Some(&Reverse((ready_at, node))) = self.waiting.peek()
+            && ready_at <= now
         {
             self.waiting.pop();
             self.ready.push(Reverse(node));
@@ -52,149 +76,193 @@ impl Lane {
     }
 }
 
-pub(crate) struct Schedule {
-    /// Every node, after its predecessors. A block keeps its range of positions.
-    pub sequence: Vec<NodeId>,
-    /// For each node, how many wait for it.
-    pub successor_counts: Vec<u32>,
-}
-
-struct Scheduler {
-    nodes: Vec<Node>,
-    successors: Vec<NodeId>,
-    successors_start: Vec<u32>,
-    lanes: [Lane; 5],
+struct Scheduler<'a> {
+    graph: &'a Graph,
+    banks: &'a mut Banks,
+    /// With one more at the end, for where the last one's successors end.
+    nodes: IdVec<NodeId, Node>,
+    successors: Vec<Edge>,
+    lanes: [Lane; Engine::ALL.len()],
     /// Joins whose predecessors are all scheduled.
     joins: Vec<NodeId>,
+    /// Statements that lack nothing but a bank.
+    refused: BinaryHeap<Reverse<(NodeId, Position)>>,
     dma_free_at: u64,
+    /// When everything scheduled in this block is complete.
+    block_end: u64,
     /// From the end of an operation to the start of one that waits for it.
     signal: u64,
     /// From a transfer's last byte to its end.
     dma_finish: u64,
-    sequence: Vec<NodeId>,
+    schedule: Schedule,
 }
 
-pub(crate) fn schedule(kernel: &Kernel, graph: &Graph) -> Schedule {
-    let all = 0..graph.statements.len() as NodeId;
-    let mut successor_counts = vec![0; all.len()];
-    all.clone()
-        .flat_map(|node| graph.predecessors(node))
-        .for_each(|&before| successor_counts[before as usize] += 1);
-    // Each entry starts as the end of its node's successors, and moves down as they are filled in.
-    let running_total =
-        |total: &mut u32, count: &u32| Some(*total + count).inspect(|sum| *total = *sum);
-    let mut successors_start: Vec<u32> = successor_counts
-        .iter()
-        .chain(&[0])
-        .scan(0, running_total)
-        .collect();
-    let mut successors = vec![0; successors_start[all.len()] as usize];
-    let describe = |node: NodeId| {
-        for &before in graph.predecessors(node) {
-            successors_start[before as usize] -= 1;
-            successors[successors_start[before as usize] as usize] = node;
+pub(crate) fn schedule(program: &Program, graph: &Graph, banks: &mut Banks) -> Schedule {
+    let mut scheduler = Scheduler::new(program, graph, banks);
+    for (id, block) in graph.blocks.iter() {
+        scheduler.lanes = Default::default();
+        scheduler.dma_free_at = 0;
+        scheduler.banks.start_block(id);
+        for node in block.nodes.clone().map(NodeId::new) {
+            if graph.predecessors(node).is_empty() {
+                scheduler.release(node);
+            }
         }
-        let statement =
-            graph.statements[node as usize].map(|index| &kernel.statements[index as usize]);
-        Node {
-            engine: statement.map(|statement| statement.runs_on()),
-            cost: statement.map_or(Cost::default(), |statement| {
-                cost(kernel, &statement.op, statement.runs_on())
-            }),
-            unscheduled_predecessors: graph.predecessors(node).len() as u32,
-            ready_at: 0,
-        }
-    };
-    let sequence = Vec::with_capacity(all.len());
-    let nodes = all.map(describe).collect();
-    let (lanes, joins, dma_free_at) = Default::default();
-    let [signal, dma_finish] = [
-        kernel.chip.costs().signal_ns,
-        kernel.chip.costs().dma_finish_ns,
-    ]
-    .map(|ns| ns as u64);
-    let mut scheduler = Scheduler {
-        nodes,
-        successors,
-        successors_start,
-        lanes,
-        joins,
-        dma_free_at,
-        signal,
-        dma_finish,
-        sequence,
-    };
-    for block in &graph.blocks {
-        (scheduler.lanes, scheduler.dma_free_at) = Default::default();
-        block
-            .nodes
-            .clone()
-            .filter(|&node| graph.predecessors(node).is_empty())
-            .for_each(|node| scheduler.release(node));
         while scheduler.step().is_some() {}
+        assert!(
+            scheduler.schedule.sequence.len() == block.nodes.end,
+            "a reservation in PSUM was not kept"
+        );
+        scheduler.schedule.nanoseconds += std::mem::take(&mut scheduler.block_end);
     }
-    Schedule {
-        sequence: scheduler.sequence,
-        successor_counts,
-    }
+    scheduler.schedule
 }
 
-impl Scheduler {
+impl<'a> Scheduler<'a> {
+    fn new(program: &Program, graph: &'a Graph, banks: &'a mut Banks) -> Self {
+        let count = graph.nodes().len();
+        let mut nodes = IdVec::filled(Node::default(), count + 1);
+        let mut waiter_counts = IdVec::filled(0, count);
+        for id in graph.nodes() {
+            let predecessors = graph.predecessors(id);
+            for edge in predecessors {
+                nodes[edge.node()].successors += 1;
+                waiter_counts[edge.node()] += u32::from(edge.waits());
+            }
+            let node: &mut Node = &mut nodes[id];
+            node.unscheduled_predecessors = predecessors.len() as u32;
+            if let Some(position) = graph.position(id) {
+                let engine = program.engine(program.order[position.index()]);
+                node.engine = Some(engine);
+                node.uses_psum = banks.is_used_at(position);
+                node.cost = cost(&program.kernel, &program.at(position).op, engine);
+            }
+        }
+        // Each node starts with the end of its successors, which moves down as they are filled in.
+        let mut total = 0;
+        for id in (0..=count).map(NodeId::new) {
+            total += nodes[id].successors;
+            nodes[id].successors = total;
+        }
+        let mut successors = vec![Edge::default(); total as usize];
+        for id in graph.nodes() {
+            for edge in graph.predecessors(id) {
+                let before = &mut nodes[edge.node()];
+                before.successors -= 1;
+                successors[before.successors as usize] = Edge::new(id, edge.waits());
+            }
+        }
+        let costs = program.kernel.chip.costs();
+        Scheduler {
+            graph,
+            banks,
+            nodes,
+            successors,
+            lanes: Default::default(),
+            joins: Vec::new(),
+            refused: BinaryHeap::new(),
+            dma_free_at: 0,
+            block_end: 0,
+            signal: costs.signal_ns as u64,
+            dma_finish: costs.dma_finish_ns as u64,
+            schedule: Schedule {
+                sequence: Vec::with_capacity(count),
+                takeovers: Vec::new(),
+                waiter_counts,
+                nanoseconds: 0,
+            },
+        }
+    }
+
     fn release(&mut self, id: NodeId) {
-        let node = self.nodes[id as usize];
+        let node = self.nodes[id];
         match node.engine {
-            Some(engine) => self.lanes[engine as usize]
-                .waiting
-                .push(Reverse((node.ready_at, id))),
+            Some(engine) => self.lanes[engine as usize].add(id, node.ready_at),
             None => self.joins.push(id),
         }
     }
 
-    /// Schedules one node, if any is left.
+    /// Schedules one node or puts one off, if any is left.
     fn step(&mut self) -> Option<()> {
         if let Some(join) = self.joins.pop() {
-            let at = self.nodes[join as usize].ready_at;
+            let at = self.nodes[join].ready_at;
             self.finish(join, at, at);
             return Some(());
         }
-        let starts = self
-            .lanes
-            .iter_mut()
-            .filter_map(|lane| Some((lane.next_start()?, lane)));
-        let (start, lane) = starts.min_by_key(|(start, _)| *start)?;
+        let lanes = self.lanes.iter().zip(Engine::ALL);
+        let starts = lanes.filter_map(|(lane, engine)| Some((lane.next_start()?, engine)));
+        let Some((start, engine)) = starts.min_by_key(|(start, _)| *start) else {
+            return self.admit_refused(0).then_some(());
+        };
+        let lane = &mut self.lanes[engine as usize];
         let id = lane.take(start)?;
-        let cost = self.nodes[id as usize].cost;
-        let free = start + u64::from(cost.engine);
-        let latency = u64::from(cost.latency);
+        let node = self.nodes[id];
+        let in_psum = self.graph.position(id).filter(|_| node.uses_psum);
+        if let Some(position) = in_psum {
+            match self.banks.admit(position) {
+                Admission::From(free) if free <= start => {}
+                Admission::From(free) => {
+                    lane.add(id, free);
+                    return Some(());
+                }
+                Admission::Refused => {
+                    self.refused.push(Reverse((id, position)));
+                    return Some(());
+                }
+            }
+        }
+        let free = start + u64::from(node.cost.engine);
+        let latency = u64::from(node.cost.latency);
         let mut end = free + latency;
         lane.free_at = free;
-        if cost.transfer > 0 {
+        if node.cost.transfer > 0 {
             // Keep the DMA engines' backlog short, so that an urgent transfer does not queue behind
             // early ones.
             lane.free_at = free.max(self.dma_free_at.saturating_sub(latency));
-            self.dma_free_at = self.dma_free_at.max(end) + u64::from(cost.transfer);
+            self.dma_free_at = self.dma_free_at.max(end) + u64::from(node.cost.transfer);
             end = self.dma_free_at + self.dma_finish;
         }
+        self.block_end = self.block_end.max(end);
         self.finish(id, free, end + self.signal);
+        if let Some(position) = in_psum {
+            let schedule = &mut self.schedule;
+            let wait_for = |earlier| {
+                schedule.takeovers.push([id, earlier]);
+                schedule.waiter_counts[earlier] += 1;
+            };
+            (self.banks).schedule(position, id, engine, end + self.signal, wait_for);
+            self.admit_refused(start);
+        }
         Some(())
     }
 
+    /// Offers banks to the statements that were refused, the earliest first, until one is refused
+    /// again. Returns whether any was not.
+    fn admit_refused(&mut self, now: u64) -> bool {
+        let before = self.refused.len();
+        while let Some(&Reverse((id, position))) = self.refused.peek()
+            && let Admission::From(free) = self.banks.admit(position)
+        {
+            self.refused.pop();
+            let node = &mut self.nodes[id];
+            node.ready_at = node.ready_at.max(free).max(now);
+            self.release(id);
+        }
+        self.refused.len() < before
+    }
+
+    /// The node's engine is `free` from one time, and other engines know its result from another.
     fn finish(&mut self, id: NodeId, free: u64, signalled: u64) {
-        self.sequence.push(id);
-        let on_pe = self.nodes[id as usize].engine == Some(Engine::Pe);
-        for position in self.successors_start[id as usize]..self.successors_start[id as usize + 1] {
-            let next = self.successors[position as usize];
-            let node = &mut self.nodes[next as usize];
-            node.ready_at = node
-                .ready_at
-                .max(if on_pe && node.engine == Some(Engine::Pe) {
-                    free
-                } else {
-                    signalled
-                });
+        self.schedule.sequence.push(id);
+        let on_pe = self.nodes[id].engine == Some(Engine::Pe);
+        for n in self.nodes[id].successors..self.nodes[NodeId(id.0 + 1)].successors {
+            let edge = self.successors[n as usize];
+            let node = &mut self.nodes[edge.node()];
+            let follows_on = !edge.waits() || on_pe && node.engine == Some(Engine::Pe);
+            node.ready_at = node.ready_at.max(if follows_on { free } else { signalled });
             node.unscheduled_predecessors -= 1;
             if node.unscheduled_predecessors == 0 {
-                self.release(next);
+                self.release(edge.node());
             }
         }
     }

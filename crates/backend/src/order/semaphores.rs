@@ -14,7 +14,7 @@ use std::rc::Rc;
 use opentrn_isa::Wait;
 
 use super::graph::{Graph, NodeId};
-use crate::ir::Engine;
+use crate::ir::{Engine, IdVec};
 
 /// Above every semaphore that the back end uses.
 pub(crate) const SEMAPHORES: usize = 128;
@@ -74,8 +74,11 @@ enum Completion {
 
 pub(crate) struct Synchroniser<'a> {
     graph: &'a Graph,
-    unseen_successors: Vec<u32>,
-    completions: Vec<Completion>,
+    /// For each node, how many have yet to wait for it. It is forgotten when none has.
+    waiters: IdVec<NodeId, u32>,
+    completions: IdVec<NodeId, Completion>,
+    /// Those of the schedule that are still to come.
+    takeovers: &'a [[NodeId; 2]],
     known: [Rc<Clock>; 5],
     /// The last operation started on each semaphore.
     latest: Vec<Option<Event>>,
@@ -86,11 +89,16 @@ pub(crate) struct Synchroniser<'a> {
 }
 
 impl<'a> Synchroniser<'a> {
-    pub fn new(graph: &'a Graph, successor_counts: Vec<u32>) -> Self {
+    pub fn new(
+        graph: &'a Graph,
+        waiters: IdVec<NodeId, u32>,
+        takeovers: &'a [[NodeId; 2]],
+    ) -> Self {
         Synchroniser {
             graph,
-            completions: vec![Completion::Forgotten; successor_counts.len()],
-            unseen_successors: successor_counts,
+            completions: IdVec::filled(Completion::Forgotten, waiters.len()),
+            waiters,
+            takeovers,
             known: std::array::from_fn(|_| Rc::new([0; SEMAPHORES])),
             latest: vec![None; SEMAPHORES],
             awaited: [false; SEMAPHORES],
@@ -108,8 +116,13 @@ impl<'a> Synchroniser<'a> {
 
     /// Collects the last event on each semaphore that the node needs.
     fn collect(&mut self, node: NodeId, wanted: impl Fn(&Event) -> bool) {
-        for &before in self.graph.predecessors(node) {
-            let completion = &mut self.completions[before as usize];
+        let is_own = |[later, _]: &&[NodeId; 2]| *later == node;
+        let own = self.takeovers.iter().take_while(is_own).count();
+        let takeovers = self.takeovers.split_off(..own).unwrap_or_default();
+        let edges = self.graph.predecessors(node).iter();
+        let awaited = edges.filter(|edge| edge.waits()).map(|edge| edge.node());
+        for before in awaited.chain(takeovers.iter().map(|[_, earlier]| *earlier)) {
+            let completion = &mut self.completions[before];
             let events = match completion {
                 Completion::Forgotten => &[][..],
                 Completion::One(event) => std::slice::from_ref(event),
@@ -126,8 +139,8 @@ impl<'a> Synchroniser<'a> {
                     None => self.needed.push(event.clone()),
                 }
             }
-            self.unseen_successors[before as usize] -= 1;
-            if self.unseen_successors[before as usize] == 0 {
+            self.waiters[before] -= 1;
+            if self.waiters[before] == 0 {
                 *completion = Completion::Forgotten;
             }
         }
@@ -135,7 +148,7 @@ impl<'a> Synchroniser<'a> {
 
     pub fn join(&mut self, node: NodeId) {
         self.collect(node, |_| true);
-        self.completions[node as usize] = Completion::All(self.needed.drain(..).collect());
+        self.completions[node] = Completion::All(self.needed.drain(..).collect());
     }
 
     /// Adds the waits that the node's operation needs, the latest first.
@@ -161,10 +174,11 @@ impl<'a> Synchroniser<'a> {
             serial: self.serial,
             known,
         };
-        if self.unseen_successors[node as usize] > 0 {
-            self.completions[node as usize] = Completion::One(event.clone());
+        if self.waiters[node] > 0 {
+            self.completions[node] = Completion::One(event.clone());
         }
-        (self.latest[slot], self.awaited[slot]) = (Some(event), false);
+        self.latest[slot] = Some(event);
+        self.awaited[slot] = false;
     }
 
     fn wait_for_needed(&mut self, engine: Engine, waits: &mut Vec<Wait>) {

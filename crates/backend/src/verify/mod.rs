@@ -69,6 +69,11 @@ pub fn verify(kernel: &Kernel) -> Result<(), Error> {
     }
 }
 
+/// Whether a statement whose views lie inside their buffers keeps its operation's rules.
+pub(crate) fn is_legal(kernel: &Kernel, statement: &Statement) -> bool {
+    operations::check(kernel, statement).is_ok()
+}
+
 /// Each index that is not in a statement points to something.
 fn tables(kernel: &Kernel) -> Checked {
     let has_origin = |label: &Label| label.origin.index() < kernel.origins.len();

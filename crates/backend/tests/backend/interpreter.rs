@@ -1,4 +1,5 @@
-//! What a kernel means: its statements one after another, each buffer with memory of its own.
+//! What a kernel means: its statements one after another, each buffer with memory of its own
+//! unless it is pinned.
 
 use std::collections::HashSet;
 use std::ops::Deref;
@@ -85,7 +86,12 @@ struct Machine<'a> {
 
 impl Machine<'_> {
     /// An output that aliases an input has that input's memory.
+    /// All pinned tiles of SBUF share one, after those of the buffers, and those of PSUM the next.
     fn home(&self, buffer: BufferId) -> usize {
+        if self.kernel.pin(buffer).is_some() {
+            let in_psum = self.kernel.buffer(buffer).space == Space::Psum;
+            return self.kernel.buffers.len() + usize::from(in_psum);
+        }
         let Space::Output(output) = self.kernel.buffer(buffer).space else {
             return buffer.index();
         };
@@ -101,10 +107,16 @@ impl Machine<'_> {
     }
 
     fn places<D: Deref<Target = [Dim]>>(&self, view: &View<D>) -> Vec<usize> {
-        let pitch = self.kernel.buffer(view.buffer).bytes;
+        let (pitch, offset) = match self.kernel.pin(view.buffer) {
+            Some(address) => (
+                self.kernel.chip.sbuf_bytes.into(),
+                u64::from(address) + view.offset,
+            ),
+            None => (self.kernel.buffer(view.buffer).bytes, view.offset),
+        };
         let row = positions(&view.dims);
         let starts =
-            (0..view.partitions).map(|p| u64::from(view.first_partition + p) * pitch + view.offset);
+            (0..view.partitions).map(|p| u64::from(view.first_partition + p) * pitch + offset);
         starts
             .flat_map(|start| {
                 row.iter()
@@ -179,7 +191,9 @@ impl Machine<'_> {
         let moving = self.rows(moving);
         let old = self.read(dst);
         let places = self.places(dst);
-        let written = &mut self.written[dst.buffer.index()][dst.offset as usize / 2048];
+        let home = self.home(dst.buffer);
+        let address = self.kernel.pin(dst.buffer).unwrap_or(0) as usize + dst.offset as usize;
+        let written = &mut self.written[home][address / 2048];
         if begin {
             written.clear();
         }
@@ -514,8 +528,14 @@ pub fn run(kernel: &Kernel, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
         Space::Constant(data) => data.to_vec(),
         _ => vec![0; buffer.bytes as usize * usize::from(buffer.partitions)],
     };
-    let memory = kernel.buffers.iter().map(initial).collect();
-    let written = vec![Default::default(); kernel.buffers.len()];
+    let mut memory: Vec<_> = kernel.buffers.iter().map(initial).collect();
+    let pinned = kernel.buffers.iter().filter(|tile| tile.address.is_some());
+    let rows = pinned.map(|tile| usize::from(tile.partitions)).max();
+    memory.resize(
+        memory.len() + 2,
+        vec![0; rows.unwrap_or(0) * kernel.chip.sbuf_bytes as usize],
+    );
+    let written = vec![Default::default(); memory.len()];
     let mut machine = Machine {
         kernel,
         memory,

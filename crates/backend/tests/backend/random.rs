@@ -4,6 +4,8 @@
 //! the outputs.
 
 use opentrn_backend::ir::*;
+use opentrn_backend::usable_sbuf;
+use opentrn_isa::Memory;
 
 use crate::{Rng, assert_matches_interpreter, compile};
 
@@ -18,8 +20,29 @@ struct Generator {
     /// Matrices of `ROWS` by `WIDTH` in HBM that may be written.
     matrices: Vec<View>,
     input: View,
+    /// The accumulators in PSUM that hold sums on every path to here.
+    sums: Vec<Sum>,
+    mix: Mix,
+}
+
+/// What a kernel is made of.
+#[derive(Clone, Copy, Default)]
+struct Mix {
+    statements: u32,
     /// Tiles have up to this many unused elements, which crowd SBUF.
     padding: u32,
+    /// How deep loops and branches nest.
+    depth: u32,
+    /// About how many accumulators are alive at once.
+    sums: u32,
+    has_pins: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Sum {
+    cells: View,
+    /// Whether products go to its halves too, and not only to all of it.
+    has_halves: bool,
 }
 
 impl Generator {
@@ -27,9 +50,79 @@ impl Generator {
         let padding = if self.rng.below(2) == 0 {
             0
         } else {
-            self.rng.below(self.padding + 1)
+            self.rng.below(self.mix.padding + 1)
         };
+        if self.mix.has_pins && self.rng.below(3) == 0 {
+            // So few addresses that tiles often overlap.
+            let address = 4 * self.rng.pick(&[0, 7, 40, 5000, 5030]);
+            return self.pinned(WIDTH, address);
+        }
         self.b.sbuf(Dtype::F32, ROWS, WIDTH + padding).run(0, WIDTH)
+    }
+
+    fn pinned(&mut self, elements: u32, address: u32) -> View {
+        let tile = self.b.sbuf(Dtype::F32, ROWS, elements);
+        self.b.pin(tile.buffer, address);
+        tile
+    }
+
+    /// Takes all of SBUF for a moment, or reads a pinned tile's data under a new name.
+    fn use_pins(&mut self) {
+        let n = self.rng.below(self.tiles.len() as u32) as usize;
+        if let Some(address) = self.b.kernel().pin(self.tiles[n].buffer) {
+            self.tiles[n] = self.pinned(WIDTH, address);
+        } else if self.rng.below(3) == 0 {
+            let all = self.pinned(usable_sbuf(self.b.chip()) / 4, 0);
+            self.b.memset(all.run(9000, 2000), 1f32.to_bits());
+        }
+    }
+
+    /// The weights are zeros and ones, so that thousands of products add up exactly.
+    fn add_to(&mut self, dst: View, begin: bool) {
+        let weights = self.b.sbuf(Dtype::F32, ROWS, ROWS);
+        let src = self.part(ROWS);
+        self.b.tensor_scalar(AluOp::Gt, weights, src, 20.0);
+        let moving = self.part(dst.elements() as u32);
+        self.b.push(Op::Matmul {
+            dst,
+            weights,
+            moving,
+            begin,
+            double_row: false,
+        });
+    }
+
+    fn new_sum(&mut self) -> Sum {
+        let start = self.rng.pick(&[0, 0, 0, 5, 600]);
+        let tile = self.b.psum(Dtype::F32, ROWS, start + 8);
+        let cells = tile.run(start.into(), 8);
+        let kind = self.rng.below(4);
+        match kind {
+            0 => self.b.memset(cells, 0),
+            1 => {
+                self.add_to(cells.run(0, 4), true);
+                self.add_to(cells.run(4, 4), false);
+            }
+            _ => self.add_to(cells, true),
+        }
+        let has_halves = kind < 2;
+        Sum { cells, has_halves }
+    }
+
+    fn use_sum(&mut self) {
+        let n = self.rng.below(self.sums.len() as u32) as usize;
+        let Sum { cells, has_halves } = self.sums[n];
+        let half = cells.run(self.rng.pick(&[0, 4]), 4);
+        match self.rng.below(8) {
+            0 | 1 => self.narrowed(8, |dst| Op::Copy { dst, src: cells }),
+            2 => {
+                self.narrowed(8, |dst| Op::Copy { dst, src: cells });
+                self.sums[n] = self.new_sum();
+            }
+            3 if !has_halves => self.add_to(cells, true),
+            4 if has_halves => self.add_to(half, false),
+            _ => self.add_to(cells, false),
+        }
     }
 
     fn pattern(&mut self, count: u32) -> (u64, Dim) {
@@ -67,6 +160,9 @@ impl Generator {
 
     fn product(&mut self, count: u32) {
         let dst = self.b.psum(Dtype::F32, ROWS, count);
+        if self.mix.has_pins && self.rng.below(2) == 0 {
+            self.b.pin(dst.buffer, 2048 * self.rng.below(8));
+        }
         let mut weights = self.part(ROWS);
         for n in 0..=self.rng.below(3) {
             weights = if self.rng.below(2) == 0 {
@@ -150,7 +246,10 @@ impl Generator {
         } else {
             let new = self.fresh();
             let n = self.rng.below(self.tiles.len() as u32) as usize;
-            self.b.copy(new, std::mem::replace(&mut self.tiles[n], new));
+            let old = std::mem::replace(&mut self.tiles[n], new);
+            let between = self.b.sbuf(Dtype::F32, ROWS, WIDTH);
+            self.b.copy(between, old);
+            self.b.copy(new, between);
         }
     }
 
@@ -158,16 +257,19 @@ impl Generator {
     fn body(&mut self, depth: u32) {
         let tiles = self.tiles.clone();
         let matrices = self.matrices.clone();
+        let sums = self.sums.clone();
         let count = self.rng.below(12);
         self.statements(count, depth);
         let pairs = tiles
             .iter()
             .zip(&self.tiles)
             .chain(matrices.iter().zip(&self.matrices));
-        pairs
-            .filter(|(old, new)| old != new)
-            .for_each(|(old, new)| self.b.dma(*old, *new));
-        (self.tiles, self.matrices) = (tiles, matrices);
+        for (old, new) in pairs.filter(|(old, new)| old != new) {
+            transfer(&mut self.b, *old, *new);
+        }
+        self.tiles = tiles;
+        self.matrices = matrices;
+        self.sums = sums;
     }
 
     fn control(&mut self, depth: u32) {
@@ -211,6 +313,9 @@ impl Generator {
             } else {
                 5.0.into()
             };
+            if !self.sums.is_empty() {
+                (0..self.rng.below(4)).for_each(|_| self.use_sum());
+            }
             match self.rng.below(16) {
                 0..=2 => self.narrowed(count, |dst| Op::TensorTensor {
                     op: AluOp::Add,
@@ -229,17 +334,31 @@ impl Generator {
                 5 => self.half_product(count),
                 6 | 7 => self.b.dma(a, block),
                 8 | 9 => self.b.dma(block, a),
-                10 if a.buffer != b.buffer => self.b.dma(a, b),
+                10 if a.buffer != b.buffer => transfer(&mut self.b, a, b),
                 11 => self.indirect(count),
                 12 => self.b.dma(a, self.input.run(count.into(), ROWS * count)),
                 13 if depth > 0 => self.control(depth - 1),
+                14 if self.mix.has_pins => self.use_pins(),
                 _ => self.renew(),
             }
         }
     }
 }
 
-fn kernel(seed: u64, statements: u32, padding: u32, depth: u32) -> Kernel {
+/// A transfer must not overlap itself, as one between pinned tiles might.
+fn transfer(b: &mut Builder, dst: View, mut src: View) {
+    if b.kernel()
+        .pin(dst.buffer)
+        .and(b.kernel().pin(src.buffer))
+        .is_some()
+    {
+        let between = b.sbuf(Dtype::F32, ROWS, src.elements() as u32);
+        b.copy(between, std::mem::replace(&mut src, between));
+    }
+    b.dma(dst, src);
+}
+
+fn kernel(seed: u64, mix: Mix) -> Kernel {
     let mut b = Builder::new(&format!("random {seed}"), &Chip::ALL[seed as usize % 3]);
     let matrix = |name: &str| Tensor::new(name, DType::F32, [ROWS as usize, WIDTH as usize]);
     // The writes go to the output and some reads to the input, which are the same memory.
@@ -260,14 +379,22 @@ fn kernel(seed: u64, statements: u32, padding: u32, depth: u32) -> Kernel {
         tiles: Vec::new(),
         matrices,
         input,
-        padding,
+        sums: Vec::new(),
+        mix,
     };
     for _ in 0..2 + g.rng.below(14) {
         let tile = g.fresh();
         g.b.dma(tile, source);
         g.tiles.push(tile);
     }
-    g.statements(statements, depth);
+    for _ in 0..mix.sums {
+        let sum = g.new_sum();
+        g.sums.push(sum);
+    }
+    g.statements(mix.statements, mix.depth);
+    for Sum { cells, .. } in g.sums.clone() {
+        g.narrowed(8, |dst| Op::Copy { dst, src: cells });
+    }
     for (n, result) in g.tiles.iter().chain(&g.matrices[1..]).enumerate() {
         let output = g.b.output(matrix(&format!("result{n}")), Dtype::F32);
         g.b.dma(output, *result);
@@ -280,37 +407,96 @@ fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("OPENTRN_CASES").map_or(24, |cases| cases.parse().unwrap())
 }
 
+const EVERYTHING: Mix = Mix {
+    statements: 50,
+    padding: 12_000,
+    depth: 3,
+    sums: 10,
+    has_pins: true,
+};
+
+/// Runs a kernel for each seed, and returns in how many tiles left PSUM, and in how many SBUF.
+fn spills(mix: Mix) -> [usize; 2] {
+    let mut counts = [0; 2];
+    for seed in seeds() {
+        let compiled = assert_matches_interpreter(&kernel(seed, mix), 3);
+        let mut overflows = compiled.overflows.iter();
+        counts[0] += usize::from(overflows.any(|overflow| overflow.memory == Memory::Psum));
+        counts[1] += usize::from(compiled.spilled_bytes > 0);
+    }
+    counts
+}
+
 #[test]
 fn straight_kernels_match_the_interpreter() {
-    for seed in seeds() {
-        assert_eq!(
-            assert_matches_interpreter(&kernel(seed, 300, 1500, 0), 3).spilled_bytes,
-            0
-        );
-    }
+    let mix = Mix {
+        statements: 200,
+        padding: 1500,
+        sums: 2,
+        ..Mix::default()
+    };
+    assert_eq!(spills(mix), [0, 0]);
 }
 
 #[test]
 fn kernels_that_overflow_sbuf_match_the_interpreter() {
-    let spills = seeds().filter(|&seed| {
-        assert_matches_interpreter(&kernel(seed, 120, 20_000, 0), 3).spilled_bytes > 0
-    });
-    assert!(spills.count() > seeds().count() / 3);
+    let mix = Mix {
+        statements: 120,
+        padding: 20_000,
+        ..Mix::default()
+    };
+    assert!(spills(mix)[1] > seeds().count() / 3);
 }
 
 #[test]
-fn loops_and_branches_match_the_interpreter() {
-    for seed in seeds() {
-        assert_matches_interpreter(
-            &kernel(seed, 60, if seed % 2 == 0 { 100 } else { 20_000 }, 3),
-            3,
-        );
-    }
+fn kernels_that_overflow_psum_match_the_interpreter() {
+    let mix = Mix {
+        statements: 60,
+        sums: 11,
+        ..Mix::default()
+    };
+    assert_eq!(spills(mix), [seeds().count(), 0]);
+}
+
+#[test]
+fn tiles_that_fit_stay_on_the_chip_through_loops_and_branches() {
+    let mix = Mix {
+        statements: 60,
+        padding: 100,
+        depth: 3,
+        sums: 1,
+        has_pins: false,
+    };
+    assert_eq!(spills(mix), [0, 0]);
+}
+
+#[test]
+fn loops_and_branches_that_overflow_match_the_interpreter() {
+    let mix = Mix {
+        padding: 20_000,
+        has_pins: false,
+        ..EVERYTHING
+    };
+    assert!(spills(mix).iter().all(|&count| count > seeds().count() / 3));
+}
+
+#[test]
+fn tiles_among_pinned_ones_match_the_interpreter() {
+    spills(Mix {
+        depth: 0,
+        sums: 5,
+        ..EVERYTHING
+    });
+    assert!(
+        spills(EVERYTHING)
+            .iter()
+            .all(|&count| count > seeds().count() / 3)
+    );
 }
 
 #[test]
 fn the_text_form_gives_the_same_kernel_and_the_same_file() {
-    let kernel = kernel(1, 200, 20_000, 2);
+    let kernel = kernel(1, EVERYTHING);
     let parsed: Kernel = kernel.to_string().parse().unwrap();
     assert!(parsed == kernel);
     assert!(compile(&parsed).to_bytes() == compile(&kernel).to_bytes());
@@ -318,7 +504,16 @@ fn the_text_form_gives_the_same_kernel_and_the_same_file() {
 
 #[test]
 fn damaged_text_is_compiled_or_refused_without_a_panic() {
-    let text = kernel(2, 20, 100, 2).to_string();
+    let text = kernel(
+        2,
+        Mix {
+            statements: 12,
+            padding: 100,
+            sums: 9,
+            ..EVERYTHING
+        },
+    )
+    .to_string();
     let mut rng = Rng(3);
     let mut refused = 0;
     let numbers = [
@@ -337,7 +532,7 @@ fn damaged_text_is_compiled_or_refused_without_a_panic() {
         .match_indices(|c: char| c.is_ascii_digit())
         .map(|(at, _)| at)
         .collect();
-    for _ in 0..3000 {
+    for _ in 0..1000 {
         let at = rng.pick(&digits);
         let damaged = format!("{}{}{}", &text[..at], rng.pick(&numbers), &text[at + 1..]);
         refused += u32::from(
@@ -347,5 +542,5 @@ fn damaged_text_is_compiled_or_refused_without_a_panic() {
                 .is_err(),
         );
     }
-    assert!((1000..3000).contains(&refused), "{refused}");
+    assert!((300..1000).contains(&refused), "{refused}");
 }

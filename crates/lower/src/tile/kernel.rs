@@ -1,7 +1,7 @@
 //! Splices a called kernel's statements into the graph's.
 
 use opentrn_backend::ir::{
-    BufferId, Chip, Dtype, Kernel, Label, Op, OriginId, Space, Statement, StatementId,
+    BufferId, Chip, Dtype, Label, Op, OriginId, Space, Statement, StatementId,
 };
 use opentrn_hlo::{Error, Result};
 
@@ -107,50 +107,4 @@ pub fn chip_for_kernels(program: &Program, chip: &'static Chip) -> Result<&'stat
         (true, false) => Ok(chip.with_legacy_fp8()),
         (false, _) => Ok(chip),
     }
-}
-
-/// The back end keeps its own tiles out of every bank that a kernel ever pins, which can leave
-/// none. No other tile is alive in PSUM during a kernel, so where one pins any, all are pinned.
-pub fn share_psum(kernel: &mut Kernel) -> Result<()> {
-    let in_psum = |id: &BufferId| kernel.buffer(*id).space == Space::Psum;
-    if !(0..kernel.buffers.len() as u32)
-        .map(BufferId)
-        .filter(in_psum)
-        .any(|id| kernel.pin(id).is_some())
-    {
-        return Ok(());
-    }
-    let mut born = Vec::new();
-    let mut last = vec![None; kernel.buffers.len()];
-    for (at, statement) in kernel.statements.iter().enumerate() {
-        statement.op.for_each_operand(|_, view| {
-            if in_psum(&view.buffer)
-                && kernel.pin(view.buffer).is_none()
-                && last[view.buffer.index()].replace(at).is_none()
-            {
-                born.push((at, view.buffer));
-            }
-        });
-    }
-    let mut busy_until = [None; (Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES) as usize];
-    let mut next = 0;
-    for (at, id) in born {
-        let banks = kernel
-            .buffer(id)
-            .bytes
-            .div_ceil(Chip::PSUM_BANK_BYTES.into()) as usize;
-        let is_free = |first: &usize| {
-            busy_until
-                .get(*first..first + banks)
-                .is_some_and(|run| run.iter().all(|until| *until < Some(at)))
-        };
-        let first = (next..busy_until.len()).chain(0..next).find(is_free);
-        let first = first.ok_or_else(|| {
-            Error::unsupported("the graph's kernels need more PSUM than there is")
-        })?;
-        next = first + banks;
-        busy_until[first..next].fill(last[id.index()]);
-        kernel.buffers[id.index()].address = Some(first as u32 * Chip::PSUM_BANK_BYTES);
-    }
-    Ok(())
 }

@@ -25,7 +25,7 @@ use rustc_hash::FxHashMap;
 
 use crate::nest::{Access, Home, PerAxis, Program, Step};
 use cost::Prices;
-pub use kernel::{chip_for_kernels, share_psum};
+pub use kernel::chip_for_kernels;
 use memory::Memory;
 pub(crate) use patch::dtype;
 use patch::{PARTITIONS, Patch};

@@ -1,11 +1,13 @@
 //! A small superset of the bytes that a view touches.
 
+use std::ops::Range;
+
 use crate::ir::*;
 
 /// In each of `rows`, the bytes of `low..high` that lie less than `width` past `low` plus a
 /// multiple of `period`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Footprint {
+pub(crate) struct Footprint {
     low: i64,
     high: i64,
     /// 0 where every byte counts.
@@ -109,6 +111,22 @@ impl Footprint {
             && self.rows.0 <= other.rows.0
             && other.rows.1 <= self.rows.1
             && (self.period == 0 || self.phase(other) + self.piece(other) <= self.width.into())
+    }
+
+    /// Whether it covers those of the other's bytes that lie in the range.
+    pub fn covers_within(&self, other: &Footprint, range: &Range<i64>) -> bool {
+        if self.period != 0 {
+            return self.covers(other);
+        }
+        self.covers(&Footprint {
+            low: other.low.max(range.start),
+            high: other.high.min(range.end),
+            ..*other
+        })
+    }
+
+    pub fn span(&self) -> Range<i64> {
+        self.low..self.high
     }
 
     pub fn shifted(self, bytes: u32) -> Footprint {
