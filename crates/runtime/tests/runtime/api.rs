@@ -32,6 +32,31 @@ fn threads_share_a_model() {
     });
 }
 
+/// It runs again as a child, since a process with threads cannot set its own variables.
+#[test]
+fn default_options_obey_the_variable_for_threads() {
+    if std::env::var("OPENTRN_THREADS").as_deref() != Ok("37") {
+        let child = std::process::Command::new(std::env::current_exe().unwrap())
+            .args([
+                "--exact",
+                "api::default_options_obey_the_variable_for_threads",
+            ])
+            .env("OPENTRN_THREADS", "37")
+            .output()
+            .unwrap();
+        let printed = String::from_utf8_lossy(&child.stdout);
+        return assert!(printed.contains("1 passed"), "{printed}");
+    }
+    let model = Model::from_bytes(ADD.as_bytes()).unwrap();
+    let one = filled(1.0);
+    let execution = model.execute(&[&one, &one], &mut [&mut filled(0.0)], &Options::default());
+    let report = model.report(&execution.unwrap()).to_json();
+    assert!(
+        report.replace(' ', "").contains("\"selected\":37"),
+        "{report}"
+    );
+}
+
 #[test]
 fn an_aliased_output_updates_in_place() {
     let model = Model::from_bytes(

@@ -12,6 +12,7 @@ mod arithmetic;
 mod batch_norm;
 mod collective;
 mod control;
+mod descriptors;
 mod dma;
 mod functions;
 mod microscaling;
@@ -34,7 +35,7 @@ use opentrn_isa::layouts::DgeExtension;
 use opentrn_isa::{Chip, Engine, Op};
 
 pub(crate) use self::collective::{CollectiveTask, Collectives, Peers, Request, Second};
-pub(crate) use self::dma::Queues;
+pub(crate) use self::descriptors::Queues;
 pub(crate) use self::stream::{Barriers, CoreCode};
 pub(crate) use self::tables::Table;
 use crate::error::{Result, ensure, error};
