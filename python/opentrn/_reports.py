@@ -13,22 +13,28 @@ _open_lists: dict[int, list[dict[str, Any]]] = {}
 
 @contextlib.contextmanager
 def reports() -> Iterator[list[dict[str, Any]]]:
-    """Gives a list that gets the report of each execution that JAX or `torch.compile` makes meanwhile."""
+    """Gives a list that gets the report of each execution that JAX or PyTorch makes meanwhile."""
     collected: list[dict[str, Any]] = []
     _open_lists[id(collected)] = collected
+    _native.want_reports(True)
     try:
         yield collected
     finally:
         del _open_lists[id(collected)]
+        _native.want_reports(bool(_open_lists))
 
 
 def are_wanted() -> bool:
     return bool(_open_lists or _native.settings().report)
 
 
-def record(report: dict[str, Any]) -> None:
+def collect(report: dict[str, Any]) -> None:
     for collected in list(_open_lists.values()):
         collected.append(report)
+
+
+def record(report: dict[str, Any]) -> None:
+    collect(report)
     if path := _native.settings().report:
         try:
             # One write, so that the lines of several processes do not mix.

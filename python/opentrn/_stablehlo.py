@@ -1,6 +1,39 @@
-"""From StableHLO to HLO, by way of jaxlib. The `opentrn` command runs this file alone, as a filter."""
+"""From StableHLO to HLO, by way of jaxlib. Programs outside Python run this file alone, as a filter.
 
+Sharded modules go through XLA's own partitioner. jaxlib has no call for that alone, so a private CPU client starts to
+compile the module, with every pass but the partitioner's turned off. A hook then takes the result and ends the compile,
+before anything is made for the CPU.
+"""
+
+import functools
+import io
+import json
 import sys
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+# The pipelines for several devices and for one, and the pass that calls hooks.
+_PASSES = "spmd-partitioner,sharding-removal,apply-xla-transforms"
+_BEFORE_SCHEDULING = 0
+# A hook sees every compile of the process. This attribute tells ours from those of other threads.
+_MARK = "opentrn_partitions"
+# Shardy's dialect and GSPMD's calls, which must go even on one device.
+_SHARDING_WORDS = (b"sdy", b"SPMD")
+
+_one_at_a_time = threading.Lock()
+
+
+class Partitioning(NamedTuple):
+    """What `crates/pjrt/src/options.rs` reads in a client's options."""
+
+    is_hlo: bool
+    replicas: int
+    partitions: int
+    uses_shardy: bool
+    # For all or for each, whether the partitioner chooses its sharding.
+    open_parameters: Sequence[bool]
+    open_results: Sequence[bool]
 
 
 def to_hlo(module: bytes) -> bytes:
@@ -18,9 +51,78 @@ def to_hlo(module: bytes) -> bytes:
     return computation.as_serialized_hlo_module_proto()
 
 
+def for_each_device(module: bytes, partitioning: Partitioning) -> bytes:
+    """The HLO that each device runs, with the shardings of its parameters and results. Raises as `to_hlo` does."""
+    from jaxlib import _jax, _xla
+
+    if partitioning.partitions == 1 and not any(word in module for word in _SHARDING_WORDS):
+        return to_hlo(module)
+    taken: list[bytes] = []
+
+    def take(hlo: bytes) -> None:
+        if _MARK.encode() in hlo:
+            taken.append(hlo)
+            raise InterruptedError
+
+    client = _cpu_client(partitioning.replicas * partitioning.partitions)
+    with _one_at_a_time:
+        _xla.register_xla_transform(_MARK, _BEFORE_SCHEDULING, take)
+        try:
+            stablehlo = _jax.mlir.hlo_to_stablehlo(module) if partitioning.is_hlo else module
+            client.compile_and_load(_marked(stablehlo), client.devices(), _options(partitioning))
+        except RuntimeError as error:
+            if not taken:
+                raise ValueError(f"XLA cannot partition this module: {str(error)[:2000]}") from None
+        finally:
+            _xla.clear_xla_transform(_MARK, _BEFORE_SCHEDULING)
+    return taken[0]
+
+
+@functools.cache
+def _cpu_client(devices: int) -> Any:
+    from jaxlib import _jax
+
+    return _jax.get_tfrt_cpu_client(asynchronous=False, num_devices=devices)
+
+
+def _marked(stablehlo: bytes) -> bytes:
+    from jax._src.interpreters.mlir import make_ir_context
+    from jaxlib import _jax
+    from jaxlib.mlir import ir
+
+    with make_ir_context() as context:
+        module = _jax.mlir.deserialize_portable_artifact(stablehlo, context).operation
+        attributes = {each.name: each.attr for each in module.attributes.get("mhlo.frontend_attributes", [])}
+        module.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get({**attributes, _MARK: ir.StringAttr.get("")})
+        module.write_bytecode(bytecode := io.BytesIO())
+    return bytecode.getvalue()
+
+
+def _options(partitioning: Partitioning) -> Any:
+    import numpy as np
+    from jaxlib import _jax
+
+    options = _jax.CompileOptions()
+    options.num_replicas = partitioning.replicas
+    options.num_partitions = partitioning.partitions
+    devices = np.arange(partitioning.replicas * partitioning.partitions)
+    options.device_assignment = _jax.DeviceAssignment.create(devices.reshape(partitioning.replicas, -1))
+    build = options.executable_build_options
+    build.use_spmd_partitioning = True
+    build.use_shardy_partitioner = partitioning.uses_shardy
+    build.allow_spmd_sharding_propagation_to_parameters = partitioning.open_parameters or [False]
+    build.allow_spmd_sharding_propagation_to_output = partitioning.open_results or [False]
+    build.debug_options.xla_enable_hlo_passes_only = _PASSES
+    return options
+
+
 if __name__ == "__main__":
     try:
-        sys.stdout.buffer.write(to_hlo(sys.stdin.buffer.read()))
+        given = sys.stdin.buffer.read()
+        if len(sys.argv) > 1:
+            sys.stdout.buffer.write(for_each_device(given, Partitioning(**json.loads(sys.argv[1]))))
+        else:
+            sys.stdout.buffer.write(to_hlo(given))
     except ValueError as refusal:
         print(refusal)
         sys.exit(2)

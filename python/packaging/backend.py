@@ -1,4 +1,4 @@
-"""The build back end: maturin's, once the command, libnrt, the headers and the shims are in its data folder.
+"""The build back end: maturin's, once the command, the libraries, the headers and the shims are in its data folder.
 
 They install as `bin/opentrn` and `lib/opentrn` under the environment's prefix, off every search path until
 `opentrn exec` adds them, so they shadow nothing of the vendor's.
@@ -49,6 +49,8 @@ def _gather() -> None:
     sdk = DATA / "data/lib/opentrn"
     _install(built["opentrn"], DATA / "scripts/opentrn")
     _install(built["libnrt.so"], sdk / "lib/libnrt.so.1")
+    # In the package, where JAX finds it without `opentrn exec`.
+    _install(built["libopentrn_pjrt.so"], DATA / "platlib/opentrn/libopentrn_pjrt.so")
     # A wheel cannot hold a link, and a copy could be loaded beside the original. `opentrn exec` makes this a link.
     (sdk / "lib/libnrt.so").write_text("INPUT(libnrt.so.1)\n")
     shutil.copytree("include", sdk / "include")

@@ -91,7 +91,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENTRN_CACHE", str(tmp_path / "cache"))
     before = os.umask(0)
     _cache.store("k", opentrn.compile(EXAMPLES / "transformer_block.hlo").neff)
-    _cache.store_notes("k", [(None, "a warning", "model.py", 1)])
+    _cache.store_bytes("k", b"a warning")
     os.umask(before)
     return tmp_path / "cache/neff-1"
 
@@ -102,7 +102,10 @@ def test_the_cache_is_private_whatever_the_umask_and_an_open_one_is_closed(cache
     assert _cache.find("k") and mode(cache) == 0o700
 
 
-def test_another_users_cache_is_neither_read_nor_written(cache, monkeypatch):
-    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_another_users_cache_is_neither_read_nor_written(cache):
+    os.chown(cache / "k.bytes", 1, 1)
+    assert _cache.find_bytes("k") is None and _cache.find("k")
+    os.chown(cache, 1, 1)
     _cache.store("new", b"constants")
     assert _cache.find("k") is None and {path.stem for path in cache.iterdir()} == {"k"}

@@ -82,7 +82,7 @@ def test_jax_raises_whatever_a_signals_handler_does():
 
 
 def test_a_bug_under_jax_is_called_one():
-    source = "import jax; from opentrn._jax import plugin; plugin.partition = None; jax.jit(abs)(1.0)"
+    source = "import jax; from opentrn import _stablehlo; _stablehlo.to_hlo = None; jax.jit(abs)(1.0)"
     environment = os.environ | {"JAX_PLATFORMS": "neuron"}
     errors = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, env=environment).stderr
     assert "INTERNAL: a bug in opentrn" in errors and "not supported" not in errors

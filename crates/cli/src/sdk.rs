@@ -16,10 +16,20 @@ use crate::terminal;
 const INSTALLED: &str = "lib/opentrn";
 
 /// What `cargo build` makes beside the command, and `cargo run` does not.
-const LIBRARIES: [&str; 2] = ["libnrt.so", "libopentrn_python.so"];
+const LIBRARIES: [&str; 3] = ["libnrt.so", "libopentrn_pjrt.so", "libopentrn_python.so"];
 const ALONE: &str = "`exec` and `env` need libnrt and the Python modules, and this is the command alone, as `cargo \
     install` leaves it. Every other command works.\n  To get them, activate a Python virtual environment and run `pip \
     install .` in a checkout of opentrn, or `pip install git+URL`. Then use that environment's `opentrn`.";
+
+/// What makes frameworks use the emulator, unless the user has said otherwise.
+const DEFAULTS: [(&str, &str); 4] = [
+    // The first is JAX's default.
+    ("JAX_PLATFORMS", "neuron,cpu"),
+    ("PJRT_DEVICE", "NEURON"),
+    // Or else `torch_xla` may ask a cloud's metadata service whether this machine has a TPU.
+    ("TPU_SKIP_MDS_QUERY", "1"),
+    ("NO_GCE_CHECK", "true"),
+];
 
 pub struct Sdk {
     root: PathBuf,
@@ -82,10 +92,10 @@ impl Sdk {
             });
             settings.push((name, joined?));
         }
-        if env::var_os("JAX_PLATFORMS").is_none() {
-            // The first is JAX's default.
-            settings.push(("JAX_PLATFORMS", "neuron,cpu".into()));
-        }
+        let unset = DEFAULTS
+            .iter()
+            .filter(|(name, _)| env::var_os(name).is_none());
+        settings.extend(unset.map(|&(name, value)| (name, value.into())));
         Ok(settings)
     }
 }
@@ -96,6 +106,7 @@ fn link_checkout(checkout: &Path, command: &Path) -> io::Result<PathBuf> {
         ("bin/neuronx-cc", "opentrn"),
         ("lib/libnrt.so", "libnrt.so"),
         ("lib/libnrt.so.1", "libnrt.so"),
+        ("python/opentrn/libopentrn_pjrt.so", "libopentrn_pjrt.so"),
         ("python/opentrn/_native.abi3.so", "libopentrn_python.so"),
     ] {
         link(&root.join(name), &command.with_file_name(built))?;

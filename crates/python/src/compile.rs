@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use opentrn_backend::ir::Chip;
-use opentrn_runtime::{CompileOptions, Content, Loaded, Source};
+use opentrn_runtime::{CompileOptions, Content, Loaded, Source, framework};
 use opentrn_tensors::atomic;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -17,7 +17,12 @@ use crate::signals::abandonable;
 
 /// A warning's portability rule or none, its text or what goes below the rule's, and its source
 /// file and line.
-type Note = (Option<&'static str>, String, String, u32);
+pub type Note = (Option<String>, String, String, u32);
+
+pub fn as_tuples(notes: Vec<framework::Note>) -> Vec<Note> {
+    let as_tuple = |note: framework::Note| (note.rule, note.text, note.file, note.line);
+    notes.into_iter().map(as_tuple).collect()
+}
 
 /// Returns the NEFF and the warnings.
 #[pyfunction]
@@ -41,19 +46,8 @@ fn compile_noting(
     options: &CompileOptions,
 ) -> Result<(Vec<u8>, Vec<Note>), opentrn_runtime::Error> {
     let compiled = opentrn_runtime::compile(hlo, options)?;
-    let warnings = compiled
-        .warnings
-        .into_iter()
-        .map(|text| (None, text, String::new(), 0));
-    let notices = compiled.notices.into_iter().map(|notice| {
-        (
-            Some(notice.rule.id),
-            notice.place().join("\n"),
-            notice.source.source_file,
-            notice.source.source_line,
-        )
-    });
-    Ok((compiled.neff, warnings.chain(notices).collect()))
+    let notes = as_tuples(framework::Note::all_of(&compiled));
+    Ok((compiled.neff, notes))
 }
 
 #[derive(FromPyObject)]

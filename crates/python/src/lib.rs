@@ -1,6 +1,7 @@
 //! Internal to opentrn: `opentrn._native`. The public interface, with its checks and documents, is
 //! in `python/opentrn`.
 
+mod cache;
 mod compile;
 mod dlpack;
 mod hlo;
@@ -68,7 +69,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(compile::load, module)?)?;
     module.add_function(wrap_pyfunction!(compile::chips, module)?)?;
     module.add_function(wrap_pyfunction!(compile::is_mlir, module)?)?;
-    module.add_function(wrap_pyfunction!(pjrt::pjrt_api, module)?)?;
+    cache::add_to(module)?;
+    pjrt::add_to(module)?;
     module.add_function(wrap_pyfunction!(portability::portability_rules, module)?)?;
     module.add_function(wrap_pyfunction!(operators::build_operators, module)?)?;
     module.add_function(wrap_pyfunction!(operators::admit_operators, module)?)?;

@@ -1,38 +1,51 @@
-//! Gives JAX the PJRT plugin, with `opentrn._jax.plugin` as its front end.
-#![allow(unsafe_code, reason = "a capsule holds a C pointer")]
+//! Answers the PJRT library's questions, with `opentrn._pjrt` as its host.
 
-use opentrn_pjrt::{Ending, Frontend, Program, Shape};
-use opentrn_runtime::{Error, Fault, Model};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use opentrn_runtime::framework::{Bridge, Host, Question, Stop};
+use opentrn_runtime::{Error, Fault};
 use pyo3::exceptions::{PyException, PyMemoryError, PyWarning};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 
-use crate::signals::{Signals, raise_soon};
-use crate::{InputError, InternalError, ProgramError, UnsupportedError, raise, settings};
+use crate::signals::raise_soon;
+use crate::{InputError, InternalError, ProgramError, UnsupportedError};
 
-#[derive(FromPyObject)]
-struct Compiled {
-    name: String,
-    neff: PyBackedBytes,
-    arguments: Vec<(i32, Vec<i64>)>,
-    results: Vec<(i32, Vec<i64>)>,
-    donated: Vec<usize>,
-    devices: Vec<usize>,
-    partitions: usize,
-    assignment: PyBackedBytes,
-    shardings: PyBackedBytes,
-}
+/// Every execution asks. `torch_xla` executes on threads that must not wait for the GIL.
+static WANTS_REPORTS: AtomicBool = AtomicBool::new(false);
 
-struct Plugin(Py<PyAny>);
+struct Interpreter;
 
-impl Plugin {
-    /// PJRT carries only a code and a message, so an exception becomes those.
-    fn ask<T>(&self, question: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T, Error> {
-        Python::attach(|py| question(self.0.bind(py)).map_err(|error| carried(py, error)))
+impl Host for Interpreter {
+    fn answer(question: Question, json: &[u8], data: &[u8]) -> Result<Vec<u8>, Stop> {
+        let function = match question {
+            Question::Convert => "convert",
+            Question::Built => "built",
+            Question::Record => "record",
+            Question::WantsReports => {
+                return Ok(vec![1; WANTS_REPORTS.load(Ordering::Relaxed).into()]);
+            }
+            Question::Poll => {
+                let polled = Python::try_attach(|py| py.check_signals().map_err(interrupted));
+                return polled.unwrap_or(Ok(())).map(|()| Vec::new());
+            }
+        };
+        let call = |py: Python| -> PyResult<Option<Vec<u8>>> {
+            let host = py.import("opentrn._pjrt")?;
+            host.call_method1(function, (json, data))?.extract()
+        };
+        Python::try_attach(|py| call(py).map_err(|error| carried(py, error)))
+            .unwrap_or(Err(Stop::Interrupted))
+            .map(Option::unwrap_or_default)
     }
 }
 
-fn carried(py: Python, error: PyErr) -> Error {
+fn interrupted(exception: PyErr) -> Stop {
+    raise_soon(exception);
+    Stop::Interrupted
+}
+
+/// PJRT carries only a code and a message, so an exception becomes those.
+fn carried(py: Python, error: PyErr) -> Stop {
     let value = error.value(py);
     let fault = match () {
         _ if value.is_instance_of::<ProgramError>() => Fault::Program,
@@ -42,87 +55,26 @@ fn carried(py: Python, error: PyErr) -> Error {
             Fault::Input
         }
         // The user has made warnings errors.
-        _ if value.is_instance_of::<PyWarning>() => return Error::new(Fault::Input, error),
-        _ if value.is_instance_of::<PyException>() => return Error::internal(error),
-        // Such as KeyboardInterrupt. JAX compiles from Python, so it is raised before the user sees
-        // this error.
-        _ => {
-            raise_soon(error);
-            return Error::new(Fault::Program, "interrupted");
-        }
+        _ if value.is_instance_of::<PyWarning>() => return Error::new(Fault::Input, error).into(),
+        _ if value.is_instance_of::<PyException>() => return Error::internal(error).into(),
+        // Such as KeyboardInterrupt.
+        _ => return interrupted(error),
     };
-    Error::new(fault, value)
+    Error::new(fault, value).into()
 }
 
-impl Frontend for Plugin {
-    fn machine(&self) -> Result<(String, usize), Error> {
-        self.ask(|plugin| plugin.call_method0("machine")?.extract())
-    }
-
-    fn compile(&self, module: &[u8], options: &[u8]) -> Result<Program, Error> {
-        let compiled: Compiled =
-            self.ask(|plugin| plugin.call_method1("compile", (module, options))?.extract())?;
-        let shapes = |shapes: Vec<_>| {
-            shapes
-                .into_iter()
-                .map(|(element, dims)| Shape { element, dims })
-                .collect()
-        };
-        Ok(Program {
-            name: compiled.name,
-            model: Model::from_bytes(&compiled.neff)?,
-            arguments: shapes(compiled.arguments),
-            results: shapes(compiled.results),
-            donated: compiled.donated,
-            devices: compiled.devices,
-            partitions: compiled.partitions,
-            assignment: compiled.assignment.to_vec(),
-            shardings: compiled.shardings.to_vec(),
-        })
-    }
-
-    fn execute(&self, run: opentrn_pjrt::Run) -> Result<Ending, Error> {
-        let signals = Signals::new();
-        let is_interrupted = || signals.poll();
-        let mut execute = || {
-            let (settings, with_reports) = Python::attach(|py| {
-                let with_reports: bool = self.0.call_method0(py, "wants_reports")?.extract(py)?;
-                PyResult::Ok((settings::current(py)?, with_reports))
-            })?;
-            let mut options = settings.options();
-            options.give_up = Some(&is_interrupted);
-            let record = |report| {
-                Python::attach(|py| self.0.call_method1(py, "record", (report,)).map(drop))
-            };
-            run(&options, &settings.job, with_reports)
-                .map_err(raise)?
-                .into_iter()
-                .try_for_each(record)
-        };
-        let outcome = execute();
-        Python::attach(|py| match (signals.raised.into_inner(), outcome) {
-            (None, Ok(())) => Ok(Ending::Finished),
-            (None, Err(error)) if error.is_instance_of::<PyException>(py) => {
-                Err(carried(py, error))
-            }
-            (Some(interruption), _) | (None, Err(interruption)) => {
-                raise_soon(interruption);
-                Ok(Ending::Interrupted)
-            }
-        })
-    }
-}
-
-/// The capsule that `jax._src.xla_bridge.register_plugin` takes.
+/// The address that the library's `OpentrnAttachHost` takes.
 #[pyfunction]
-pub fn pjrt_api<'py>(frontend: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let py = frontend.py();
-    let table = opentrn_pjrt::table(Plugin(frontend.unbind()));
-    // SAFETY: the table and the name are static, and the call gives a new reference or null.
-    unsafe {
-        Bound::from_owned_ptr_or_err(
-            py,
-            pyo3::ffi::PyCapsule_New(table.cast_mut(), c"pjrt_c_api".as_ptr(), None),
-        )
-    }
+fn pjrt_host() -> usize {
+    Bridge::address_of::<Interpreter>()
+}
+
+#[pyfunction]
+fn want_reports(are_wanted: bool) {
+    WANTS_REPORTS.store(are_wanted, Ordering::Relaxed);
+}
+
+pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(pjrt_host, module)?)?;
+    module.add_function(wrap_pyfunction!(want_reports, module)?)
 }

@@ -5,23 +5,16 @@
 #![allow(unsafe_code, reason = "a call into the interpreter")]
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use opentrn_runtime::{Error, catching_panics, in_default_float_mode};
-use opentrn_tensors::heap::{Exhausted, halting_when_exhausted};
+use opentrn_runtime::Error;
+use opentrn_runtime::framework::{self, Abandoned, BETWEEN_POLLS};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
 use crate::raise;
-
-/// Looking for a signal takes the GIL, so it is done no more often than this.
-const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
-/// That of a main thread on Linux, for which the limits on nesting were chosen.
-const STACK_BYTES: usize = 8 << 20;
 
 /// For work that asks whether to give up.
 pub struct Signals {
@@ -46,7 +39,7 @@ impl Signals {
                 .checked
                 .lock()
                 .ok()
-                .filter(|at| at.elapsed() > BETWEEN_CHECKS)
+                .filter(|at| at.elapsed() > BETWEEN_POLLS)
         {
             if let Some(Err(raised)) = Python::try_attach(|py| py.check_signals()) {
                 let _ = self.raised.set(raised);
@@ -63,30 +56,13 @@ pub fn abandonable<T: Send + 'static>(
     py: Python,
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> PyResult<T> {
-    let (finish, finished) = channel();
-    let lacking = Arc::new(AtomicUsize::new(0));
-    let wanted = lacking.clone();
-    let guarded = || catching_panics(|| in_default_float_mode(work));
-    let run = move || drop(finish.send(halting_when_exhausted(&wanted, guarded)));
-    let started = thread::Builder::new().stack_size(STACK_BYTES).spawn(run);
-    started
-        .map_err(|cause| PyMemoryError::new_err(format!("out of memory or of threads: {cause}")))?;
-    py.detach(move || {
-        loop {
-            match finished.recv_timeout(BETWEEN_CHECKS) {
-                Ok(outcome) => return outcome.map_err(raise),
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(raise(Error::internal("a thread gave no result")));
-                }
-                Err(RecvTimeoutError::Timeout) => {
-                    Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?
-                }
-            }
-            if let bytes @ 1.. = lacking.load(Ordering::Acquire) {
-                return Err(PyMemoryError::new_err(Exhausted(bytes).to_string()));
-            }
-        }
-    })
+    let poll = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
+    py.detach(|| framework::abandonable(work, poll))
+        .map_err(|why| match why {
+            Abandoned::Failed(error) => raise(error),
+            Abandoned::OutOfMemory(message) => PyMemoryError::new_err(message),
+            Abandoned::Interrupted(exception) => exception,
+        })
 }
 
 /// Raises on the main thread as soon as it next runs Python, for a caller through which no

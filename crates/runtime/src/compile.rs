@@ -32,6 +32,10 @@ pub struct CompileOptions<'a> {
     /// From `--lnc 2`: only logical cores of two may load the NEFF. No stability promise.
     #[doc(hidden)]
     pub two_cores: bool,
+    /// The program takes and gives a framework's arrays: they are in C order whatever the graph
+    /// says, and each donor is paired with a result. No stability promise.
+    #[doc(hidden)]
+    pub on_arrays: bool,
     /// For `--dump-ir`; no stability promise.
     #[doc(hidden)]
     pub dump: Option<Dump<'a>>,
@@ -44,6 +48,7 @@ impl Default for CompileOptions<'_> {
             auto_cast: AutoCast::None,
             downcasts: Downcasts::default(),
             two_cores: false,
+            on_arrays: false,
             grid: None,
             strict: false,
             dump: None,
@@ -95,6 +100,9 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
             Fault::Unsupported,
             format!("more than {} ranks", opentrn_hlo::limits::REPLICAS),
         ));
+    }
+    if options.on_arrays {
+        crate::framework::fit_to_arrays(&mut module);
     }
     options.downcasts.check(&module)?;
     let lowered = opentrn_lower::lower(&module, chip, &lowering, &mut show)?;

@@ -30,6 +30,8 @@ mod conditions;
 mod error;
 mod float_mode;
 mod foreign;
+#[doc(hidden)]
+pub mod framework;
 mod load;
 mod logical_core;
 mod model;

@@ -1,6 +1,7 @@
 """The entry point through which JAX finds the platform `neuron`."""
 
 import importlib.util
+from pathlib import Path
 from typing import Any
 
 PLATFORM = "neuron"
@@ -8,20 +9,31 @@ PLATFORM = "neuron"
 _PRIORITY = -100
 
 
+def _has_vendors_plugin() -> bool:
+    """It has the same name, and a real chip behind it. Our `libneuronxla` lies among the other shims."""
+    spec = importlib.util.find_spec("libneuronxla")
+    return spec is not None and not (spec.origin and any(Path(spec.origin).parents[1].glob("opentrn_plugins-*")))
+
+
 def initialize() -> None:
+    import jax
     from jax._src import xla_bridge
 
-    from .. import _native
-    from . import plugin
+    from .. import _pjrt
+    from . import lowering
 
-    # The vendor's plugin has the same name, and a real chip behind it.
-    if PLATFORM in xla_bridge._backend_factories or importlib.util.find_spec("libneuronxla"):
+    if PLATFORM in xla_bridge._backend_factories or _has_vendors_plugin():
         return
-    xla_bridge.register_plugin(PLATFORM, priority=_PRIORITY, c_api=_native.pjrt_api(plugin))
+    _pjrt.attach()
+    xla_bridge.register_plugin(PLATFORM, priority=_PRIORITY, library_path=_pjrt.library_path())
     # JAX starts every platform that it knows. One that nobody asked for must neither warn nor fail.
     registration = xla_bridge._backend_factories[PLATFORM]
     registration.experimental = False
     registration.fail_quietly = True
+    lowering.register()
+    # JAX gives a callback its arguments on the CPU.
+    if jax.config.values["jax_platforms"] == PLATFORM:
+        jax.config.update("jax_platforms", f"{PLATFORM},cpu")
 
 
 def traces_for_the_chip(arguments: Any) -> bool:

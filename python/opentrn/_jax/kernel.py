@@ -11,7 +11,7 @@ from ..nki._embedded import TARGET, Embedded
 from ..nki._layout import dense
 from ..nki._program import Result
 from ..nki._sharing import refuse_lost_writes
-from . import plugin
+from . import PLATFORM
 
 
 def _view(port: jax.Array, result: Result) -> jax.Array:
@@ -22,7 +22,7 @@ def _view(port: jax.Array, result: Result) -> jax.Array:
 
 
 def call_kernel(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    call = Embedded(kernel, arguments, named, plugin.target())
+    call = Embedded(kernel, arguments, named, jax.local_devices(backend=PLATFORM)[0].device_kind)
     if call.obstacle:
         raise UnsupportedError(f"not supported: a kernel that {call.obstacle} inside jax.jit; call it outside")
     refuse_lost_writes(call.program, call.leaves, under_jit=True)

@@ -35,6 +35,9 @@ def autoload() -> None:
 
 @functools.cache
 def register() -> None:
+    # PyTorch 2.9, which `torch_xla` needs, has no devices in Python.
+    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        return
     from . import neuron
 
     # Another package may own the one slot that PyTorch has for such a device.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use opentrn_runtime::{Error, Fault};
 
-use super::client::{Device, device};
 use super::status::READY;
-use super::{Header, List, functions, owned, unsupported};
-use crate::array::{Array, Shape, allocate};
+use super::{Header, List, functions, owned};
+use crate::array::{Array, Element, Shape, allocate};
+use crate::machine::{Device, Machine};
+use crate::unsupported;
 
 /// `PJRT_Buffer_MemoryLayout`, read as its tiled form.
 #[repr(C)]
@@ -63,56 +64,73 @@ unsafe fn pack(to: &mut [u8], from: *const u8, dims: &[i64], strides: &[i64]) {
 }
 
 functions! {
-    22 Client_BufferFromHostBuffer(a: {
-        client: usize, data: *const u8, element: i32, dims: List<i64>, strides: List<i64>, semantics: i32,
-        device: Option<&'static Device>, memory: Option<&'static Device>, layout: Option<&'static Layout>,
-        done: *mut c_void, buffer: *mut Array,
+    Client_BufferFromHostBuffer(a: {
+        client: usize, data: *const u8, element: i32, dims: List<i64>, strides: List<i64>,
+        semantics: i32, device: Option<&'static Device>, memory: Option<&'static Device>,
+        layout: Option<&'static Layout>, done: *mut c_void, buffer: *mut Array,
     }) {
         check_c_order(a.layout)?;
-        // SAFETY: the caller's lists.
-        let (dims, strides) = unsafe { (a.dims.get(), a.strides.get()) };
-        let shape = Shape { element: a.element, dims: dims.to_vec() };
+        // SAFETY: the caller's list.
+        let dims = unsafe { a.dims.get() };
+        let shape = Shape { element: Element::from_code(a.element)?, dims: dims.to_vec() };
         let mut data = allocate(shape.bytes())?;
         if !data.is_empty() {
             // SAFETY: the caller's array. With no strides it is in C order.
-            unsafe { pack(&mut data, a.data, dims, strides) };
+            unsafe { pack(&mut data, a.data, dims, a.strides.get()) };
         }
-        let device = a.memory.or(a.device).map_or(0, |device| device.id);
-        (a.done, a.buffer) = (READY, owned(Array::new(shape, device, Arc::new(data))));
+        let device = a.memory.or(a.device).unwrap_or(Machine::get().local_devices()[0]);
+        a.buffer = owned(Array::new(shape, device, Arc::new(data)));
+        a.done = READY;
     }
-    70 Buffer_ToHostBuffer(a: {
-        buffer: &'static Array, layout: Option<&'static Layout>, to: *mut u8, room: usize, done: *mut c_void,
+    Buffer_ToHostBuffer(a: {
+        buffer: &'static Array, layout: Option<&'static Layout>, to: *mut u8, room: usize,
+        done: *mut c_void,
     }) {
         check_c_order(a.layout)?;
         let data = a.buffer.data()?;
         if a.to.is_null() {
             a.room = data.len();
         } else if a.room < data.len() {
-            return Err(Error::new(Fault::Input, format!("{} bytes do not fit in {}", data.len(), a.room)));
+            let message = format!("{} bytes do not fit in {}", data.len(), a.room);
+            return Err(Error::new(Fault::Input, message));
         } else {
             // SAFETY: the caller has room.
             unsafe { data.as_ptr().copy_to_nonoverlapping(a.to, data.len()) };
         }
         a.done = READY;
     }
-    // Also Buffer_CopyToMemory.
-    69 | 92 Buffer_CopyToDevice(a: { buffer: &'static Array, device: &'static Device, copy: *mut Array }) {
-        a.copy = owned(Array::new(a.buffer.shape.clone(), a.device.id, a.buffer.data()?));
+    Buffer_CopyToDevice | Buffer_CopyToMemory(a: {
+        buffer: &'static Array, device: &'static Device, copy: *mut Array,
+    }) {
+        a.copy = owned(Array::new(a.buffer.shape.clone(), a.device, a.buffer.data()?));
     }
-    58 Buffer_Destroy(a: { buffer: Option<Box<Array>> }) { drop(a.buffer.take()); }
-    59 Buffer_ElementType(a: { buffer: &'static Array, element: i32 }) { a.element = a.buffer.shape.element; }
-    // Also Buffer_UnpaddedDimensions.
-    60 | 61 Buffer_Dimensions(a: { buffer: &'static Array, dims: List<i64> }) { a.dims = List::of(&a.buffer.shape.dims); }
-    62 Buffer_DynamicDimensionIndices(a: { buffer: usize, indices: List<usize> }) { a.indices = List::of(&[]); }
-    64 Buffer_OnDeviceSizeInBytes(a: { buffer: &'static Array, bytes: usize }) { a.bytes = a.buffer.shape.bytes(); }
-    // Also Buffer_Memory.
-    65 | 66 Buffer_Device(a: { buffer: &'static Array, device: *const Device }) { a.device = device(a.buffer.device)?; }
-    67 Buffer_Delete(a: { buffer: &'static Array }) { a.buffer.delete(); }
-    68 Buffer_IsDeleted(a: { buffer: &'static Array, is_deleted: bool }) { a.is_deleted = a.buffer.data().is_err(); }
-    71 Buffer_IsOnCpu(a: { buffer: usize, is_on_cpu: bool }) { a.is_on_cpu = false; }
-    72 Buffer_ReadyEvent(a: { buffer: usize, event: *mut c_void }) { a.event = READY; }
-    // Also Buffer_OpaqueDeviceMemoryDataPointer.
-    73 | 76 Buffer_UnsafePointer(a: { buffer: &'static Array, start: *const u8 }) { a.start = a.buffer.data()?.as_ptr(); }
-    74 Buffer_IncreaseExternalReferenceCount(a: { buffer: &'static Array }) { a.buffer.lend()?; }
-    75 Buffer_DecreaseExternalReferenceCount(a: { buffer: &'static Array }) { a.buffer.take_back()?; }
+    Buffer_Destroy(a: { buffer: Option<Box<Array>> }) { drop(a.buffer.take()); }
+    Buffer_ElementType(a: { buffer: &'static Array, element: Element }) {
+        a.element = a.buffer.shape.element;
+    }
+    Buffer_Dimensions | Buffer_UnpaddedDimensions(a: { buffer: &'static Array, dims: List<i64> }) {
+        a.dims = List::of(&a.buffer.shape.dims);
+    }
+    Buffer_DynamicDimensionIndices(a: { buffer: usize, indices: List<usize> }) {
+        a.indices = List::of(&[]);
+    }
+    Buffer_OnDeviceSizeInBytes(a: { buffer: &'static Array, bytes: usize }) {
+        a.bytes = a.buffer.shape.bytes();
+    }
+    Buffer_Device | Buffer_Memory(a: { buffer: &'static Array, device: *const Device }) {
+        a.device = a.buffer.device;
+    }
+    Buffer_Delete(a: { buffer: &'static Array }) { a.buffer.delete(); }
+    Buffer_IsDeleted(a: { buffer: &'static Array, is_deleted: bool }) {
+        a.is_deleted = a.buffer.data().is_err();
+    }
+    Buffer_IsOnCpu(a: { buffer: usize, is_on_cpu: bool }) { a.is_on_cpu = false; }
+    Buffer_ReadyEvent(a: { buffer: usize, event: *mut c_void }) { a.event = READY; }
+    Buffer_UnsafePointer | Buffer_OpaqueDeviceMemoryDataPointer(a: {
+        buffer: &'static Array, start: *const u8,
+    }) {
+        a.start = a.buffer.data()?.as_ptr();
+    }
+    Buffer_IncreaseExternalReferenceCount(a: { buffer: &'static Array }) { a.buffer.lend()?; }
+    Buffer_DecreaseExternalReferenceCount(a: { buffer: &'static Array }) { a.buffer.take_back()?; }
 }

@@ -1,31 +1,38 @@
 //! Compiling and executing. An executable and a loaded one are the same kind of handle.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use opentrn_runtime::framework::Stop;
 use opentrn_runtime::{Error, Fault};
+use prost::Message;
 
-use super::client::{Device, MEMORY_KIND, device};
+use super::analysis::Property;
+use super::channels::Channels;
+use super::client::MEMORY_KIND;
 use super::status::READY;
-use super::{Header, List, functions, owned, unsupported};
-use crate::array::Array;
-use crate::{Program, frontend};
+use super::{Header, List, functions, owned};
+use crate::array::{Array, Element};
+use crate::execute::Call;
+use crate::machine::{Device, Machine};
+use crate::options::Source;
+use crate::program::Program;
+use crate::{host, unsupported};
 
-const FORMAT: &[u8] = b"mlir";
-/// Starts a serialised executable. The length of the options follows, then they, then the module.
-const MAGIC: &[u8] = b"opentrn executable 1\n";
+const HLO_WITH_CONFIG: &[u8] = b"hlo_with_config";
 
 /// A program, with the lists that PJRT reads in place.
-struct Executable {
-    program: Program,
-    /// Only what it was compiled from, so that any release can load it. The compile cache makes
-    /// that quick.
+pub struct Executable {
+    pub program: Program,
+    pub properties: OnceLock<[Property; 3]>,
     serialised: Vec<u8>,
+    assignment: Vec<u8>,
+    /// Those that this process runs.
     devices: Vec<&'static Device>,
-    /// Each rank's replica and partition.
+    /// The replica and the partition of each.
     places: Vec<[i32; 2]>,
-    elements: Vec<i32>,
+    elements: Vec<Element>,
     dims: Vec<i64>,
     ranks: Vec<usize>,
     memory_kinds: Vec<&'static u8>,
@@ -33,7 +40,7 @@ struct Executable {
     is_deleted: AtomicBool,
 }
 
-type Handle = Arc<Executable>;
+pub type Handle = Arc<Executable>;
 
 /// `PJRT_Program`.
 #[repr(C)]
@@ -47,50 +54,85 @@ struct Code {
 #[repr(C)]
 struct ExecuteOptions {
     header: Header,
-    callbacks: [usize; 4],
+    channels: Channels,
     launch: i32,
     not_donated: List<i64>,
 }
 
-fn compile(module: &[u8], options: &[u8]) -> Result<*mut Handle, Error> {
-    let program = frontend().compile(module, options)?;
+/// `HloModuleProtoWithConfig`.
+#[derive(Message)]
+struct ConfiguredProto {
+    #[prost(bytes = "vec", tag = "1")]
+    module: Vec<u8>,
+    #[prost(message, required, tag = "2")]
+    config: ConfigProto,
+}
+
+#[derive(Message)]
+struct ConfigProto {
+    #[prost(bytes = "vec", tag = "1")]
+    signature: Vec<u8>,
+    #[prost(uint64, tag = "4")]
+    replicas: u64,
+    #[prost(uint64, tag = "5")]
+    partitions: u64,
+}
+
+/// `HloModuleProto`, of which a configuration repeats one field.
+#[derive(Message)]
+struct ModuleProto {
+    #[prost(bytes = "vec", tag = "4")]
+    signature: Vec<u8>,
+}
+
+fn malformed(error: prost::DecodeError) -> Error {
+    Error::new(Fault::Input, format!("malformed HLO: {error}"))
+}
+
+fn configured(program: &Program) -> Result<ConfiguredProto, Error> {
+    let module = ModuleProto::decode(&*program.hlo).map_err(malformed)?;
+    Ok(ConfiguredProto {
+        module: program.hlo.to_vec(),
+        config: ConfigProto {
+            signature: module.signature,
+            replicas: program.options.replicas() as u64,
+            partitions: program.options.partitions() as u64,
+        },
+    })
+}
+
+fn compile(source: &Source) -> Result<*mut Handle, Error> {
+    let program = host::compiling(|| Program::compile(source)).map_err(|stop| match stop {
+        Stop::Failed(error) => error,
+        Stop::Interrupted => Error::new(Fault::Program, "interrupted"),
+    })?;
+    let machine = Machine::get();
+    let partitions = program.options.partitions();
+    let mut devices = Vec::new();
+    let mut places = Vec::new();
+    for (rank, &id) in program.options.devices.iter().enumerate() {
+        let device = machine.device(id)?;
+        if machine.local.contains(&id) {
+            devices.push(device);
+            places.push([rank / partitions, rank % partitions].map(|n| n as i32));
+        }
+    }
     let results = &program.results;
-    let partitions = program.partitions;
     let most = results.len().max(program.arguments.len());
     Ok(owned(Arc::new(Executable {
-        serialised: [
-            MAGIC,
-            &(options.len() as u64).to_le_bytes(),
-            options,
-            module,
-        ]
-        .concat(),
-        devices: program
-            .devices
-            .iter()
-            .map(|&id| device(id))
-            .collect::<Result<_, _>>()?,
-        places: (0..program.devices.len())
-            .map(|rank| [rank / partitions, rank % partitions].map(|n| n as i32))
-            .collect(),
+        properties: OnceLock::new(),
+        serialised: source.serialise(),
+        assignment: program.options.assignment(),
+        devices,
+        places,
         elements: results.iter().map(|shape| shape.element).collect(),
-        dims: results
-            .iter()
-            .flat_map(|shape| &shape.dims)
-            .copied()
-            .collect(),
+        dims: results.iter().flat_map(|each| each.dims.clone()).collect(),
         ranks: results.iter().map(|shape| shape.dims.len()).collect(),
         memory_kinds: vec![&MEMORY_KIND.as_bytes()[0]; most],
         memory_kind_lengths: vec![MEMORY_KIND.len(); most],
         is_deleted: AtomicBool::new(false),
         program,
     })))
-}
-
-/// The options and the module.
-fn deserialise(serialised: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (length, rest) = serialised.strip_prefix(MAGIC)?.split_first_chunk()?;
-    rest.split_at_checked(u64::from_le_bytes(*length) as usize)
 }
 
 /// Bytes that stay valid until the caller frees their owner.
@@ -112,99 +154,153 @@ impl Lent {
     }
 }
 
-functions! {
-    20 Client_Compile(a: { client: usize, program: &'static Code, options: List<u8>, executable: *mut Handle }) {
-        // SAFETY: the caller's lists.
-        let (code, format, options) = unsafe { (a.program.code.get(), a.program.format.get(), a.options.get()) };
-        if format != FORMAT {
-            return Err(unsupported("a program that is not MLIR"));
-        }
-        a.executable = compile(code, options)?;
+/// A count, and so many texts as their starts and their lengths.
+#[repr(C)]
+struct MemoryKinds(usize, *const &'static u8, *const usize);
+
+impl Executable {
+    fn memory_kinds(&self, count: usize) -> MemoryKinds {
+        let lengths = self.memory_kind_lengths.as_ptr();
+        MemoryKinds(count, self.memory_kinds.as_ptr(), lengths)
     }
-    49 Executable_Serialize(a: { executable: &'static Handle, lent: Lent }) {
+}
+
+functions! {
+    Client_Compile(a: {
+        client: usize, program: &'static Code, options: List<u8>, executable: *mut Handle,
+    }) {
+        // SAFETY: the caller's lists.
+        let [module, format, options] =
+            unsafe { [a.program.code.get(), a.program.format.get(), a.options.get()] };
+        a.executable = match format {
+            b"mlir" | b"hlo" => compile(&Source { options, module })?,
+            HLO_WITH_CONFIG => {
+                let module = &ConfiguredProto::decode(module).map_err(malformed)?.module;
+                compile(&Source { options, module })?
+            }
+            other => {
+                return Err(unsupported(&format!("the format \"{}\"", other.escape_ascii())));
+            }
+        };
+    }
+    Executable_Serialize(a: { executable: &'static Handle, lent: Lent }) {
         a.lent = Lent::new(&a.executable.serialised, a.executable);
     }
-    56 Executable_DeserializeAndLoad(a: { client: usize, serialised: List<u8>, executable: *mut Handle, options: List<u8> }) {
+    Executable_DeserializeAndLoad(a: {
+        client: usize, serialised: List<u8>, executable: *mut Handle, options: List<u8>,
+    }) {
         // SAFETY: the caller's lists.
-        let (serialised, overriding) = unsafe { (a.serialised.get(), a.options.get()) };
-        let parts = deserialise(serialised);
-        let (options, module) = parts.ok_or_else(|| Error::new(Fault::Input, "opentrn did not serialise this executable"))?;
-        a.executable = compile(module, if overriding.is_empty() { options } else { overriding })?;
+        let [serialised, overriding] = unsafe { [a.serialised.get(), a.options.get()] };
+        let mut source = Source::deserialise(serialised)?;
+        if !overriding.is_empty() {
+            source.options = overriding;
+        }
+        a.executable = compile(&source)?;
     }
-    124 Executable_GetCompileOptions(a: { executable: &'static Handle, lent: Lent }) {
-        a.lent = Lent::new(deserialise(&a.executable.serialised).unwrap_or_default().0, a.executable);
+    Executable_GetCompileOptions(a: { executable: &'static Handle, lent: Lent }) {
+        a.lent = Lent::new(Source::deserialise(&a.executable.serialised)?.options, a.executable);
     }
-    55 LoadedExecutable_Execute(a: {
-        executable: &'static Handle, options: &'static ExecuteOptions, arguments: List<*const &'static Array>,
-        count: usize, results: *const *mut *mut Array, events: *mut *mut c_void,
+    LoadedExecutable_Execute(a: {
+        executable: &'static Handle, options: &'static ExecuteOptions,
+        arguments: List<*const &'static Array>, count: usize, results: *const *mut *mut Array,
+        events: *mut *mut c_void, only_device: Option<&'static Device>,
     }) {
         // SAFETY: there is a list of `count` arguments for each device.
-        let arguments: Vec<_> = unsafe { a.arguments.get().iter().map(|&start| List { start, length: a.count }.get()).collect() };
-        // SAFETY: the caller's list.
-        let results = a.executable.program.execute(&arguments, unsafe { a.options.not_donated.get() })?;
-        for (rank, own) in results.into_iter().enumerate() {
+        let arguments: Vec<_> = unsafe {
+            a.arguments.get().iter().map(|&start| List { start, length: a.count }.get()).collect()
+        };
+        let channels = &a.options.channels;
+        let results = a.executable.program.execute(&Call {
+            devices: match a.only_device.as_slice() {
+                [] => &a.executable.devices,
+                only => only,
+            },
+            arguments: &arguments,
+            // SAFETY: the caller's list.
+            kept: unsafe { a.options.not_donated.get() },
+            // SAFETY: it is used only during this execution, for its devices.
+            channels: &|device, index, sent, bytes| unsafe {
+                channels.call(device, index, sent, bytes)
+            },
+        })?;
+        for (position, own) in results.into_iter().enumerate() {
             // SAFETY: each device has room for the program's results, and for an event if there is
             // a list of those.
             unsafe {
-                own.into_iter().enumerate().for_each(|(n, result)| a.results.add(rank).read().add(n).write(owned(result)));
+                for (n, result) in own.into_iter().enumerate() {
+                    a.results.add(position).read().add(n).write(owned(result));
+                }
                 if !a.events.is_null() {
-                    a.events.add(rank).write(READY);
+                    a.events.add(position).write(READY);
                 }
             }
         }
     }
-    // Also LoadedExecutable_Destroy.
-    40 | 50 Executable_Destroy(a: { executable: Option<Box<Handle>> }) { drop(a.executable.take()); }
-    51 LoadedExecutable_GetExecutable(a: { loaded: &'static Handle, executable: *mut Handle }) {
+    Executable_Destroy | LoadedExecutable_Destroy(a: { executable: Option<Box<Handle>> }) {
+        drop(a.executable.take());
+    }
+    LoadedExecutable_GetExecutable(a: { loaded: &'static Handle, executable: *mut Handle }) {
         a.executable = owned(a.loaded.clone());
     }
-    53 LoadedExecutable_Delete(a: { executable: &'static Handle }) { a.executable.is_deleted.store(true, Ordering::Relaxed); }
-    54 LoadedExecutable_IsDeleted(a: { executable: &'static Handle, is_deleted: bool }) {
+    LoadedExecutable_Delete(a: { executable: &'static Handle }) {
+        a.executable.is_deleted.store(true, Ordering::Relaxed);
+    }
+    LoadedExecutable_IsDeleted(a: { executable: &'static Handle, is_deleted: bool }) {
         a.is_deleted = a.executable.is_deleted.load(Ordering::Relaxed);
     }
-    41 Executable_Name(a: { executable: &'static Handle, name: List<u8> }) {
+    Executable_Name(a: { executable: &'static Handle, name: List<u8> }) {
         a.name = List::of(a.executable.program.name.as_bytes());
     }
-    42 Executable_NumReplicas(a: { executable: &'static Handle, count: usize }) {
-        a.count = a.executable.devices.len() / a.executable.program.partitions;
+    Executable_NumReplicas(a: { executable: &'static Handle, count: usize }) {
+        a.count = a.executable.program.options.replicas();
     }
-    43 Executable_NumPartitions(a: { executable: &'static Handle, count: usize }) { a.count = a.executable.program.partitions; }
-    44 Executable_NumOutputs(a: { executable: &'static Handle, count: usize }) { a.count = a.executable.elements.len(); }
-    90 Executable_OutputElementTypes(a: { executable: &'static Handle, elements: List<i32> }) {
+    Executable_NumPartitions(a: { executable: &'static Handle, count: usize }) {
+        a.count = a.executable.program.options.partitions();
+    }
+    Executable_NumOutputs(a: { executable: &'static Handle, count: usize }) {
+        a.count = a.executable.elements.len();
+    }
+    Executable_OutputElementTypes(a: { executable: &'static Handle, elements: List<Element> }) {
         a.elements = List::of(&a.executable.elements);
     }
-    91 Executable_OutputDimensions(a: { executable: &'static Handle, count: usize, dims: *const i64, ranks: *const usize }) {
-        (a.count, a.dims, a.ranks) = (a.executable.ranks.len(), a.executable.dims.as_ptr(), a.executable.ranks.as_ptr());
+    Executable_OutputDimensions(a: {
+        executable: &'static Handle, count: usize, dims: *const i64, ranks: *const usize,
+    }) {
+        a.count = a.executable.ranks.len();
+        a.dims = a.executable.dims.as_ptr();
+        a.ranks = a.executable.ranks.as_ptr();
     }
-    47 Executable_OutputMemoryKinds(a: { executable: &'static Handle, count: usize, kinds: *const &'static u8, lengths: *const usize }) {
-        a.count = a.executable.program.results.len();
-        (a.kinds, a.lengths) = (a.executable.memory_kinds.as_ptr(), a.executable.memory_kind_lengths.as_ptr());
+    Executable_OutputMemoryKinds(a: { executable: &'static Handle, kinds: MemoryKinds }) {
+        a.kinds = a.executable.memory_kinds(a.executable.program.results.len());
     }
-    134 Executable_ParameterMemoryKinds(a: { executable: &'static Handle, count: usize, kinds: *const &'static u8, lengths: *const usize }) {
-        a.count = a.executable.program.arguments.len();
-        (a.kinds, a.lengths) = (a.executable.memory_kinds.as_ptr(), a.executable.memory_kind_lengths.as_ptr());
+    Executable_ParameterMemoryKinds(a: { executable: &'static Handle, kinds: MemoryKinds }) {
+        a.kinds = a.executable.memory_kinds(a.executable.program.arguments.len());
     }
     // It is called twice: for the size, and then with room.
-    48 Executable_OptimizedProgram(a: { executable: &'static Handle, program: &'static mut Code }) {
-        let module = &a.executable.program.shardings;
+    Executable_OptimizedProgram(a: { executable: &'static Handle, program: &'static mut Code }) {
+        let module = configured(&a.executable.program)?;
         let room = &mut a.program.code;
-        if module.is_empty() {
-            return Err(unsupported("the optimised program; OPENTRN_SAVE_NEFFS saves the NEFF"));
-        } else if room.start.is_null() {
-            room.length = module.len();
+        if room.start.is_null() {
+            room.length = module.encoded_len();
         } else {
             // SAFETY: the caller has room for so many bytes.
-            unsafe { module.as_ptr().copy_to_nonoverlapping(room.start.cast_mut(), module.len().min(room.length)) };
+            let mut room =
+                unsafe { std::slice::from_raw_parts_mut(room.start.cast_mut(), room.length) };
+            module.encode(&mut room).map_err(|error| Error::new(Fault::Input, error))?;
         }
-        a.program.format = List::of(FORMAT);
+        a.program.format = List::of(HLO_WITH_CONFIG);
     }
-    52 LoadedExecutable_AddressableDevices(a: { executable: &'static Handle, devices: List<&'static Device> }) {
+    LoadedExecutable_AddressableDevices(a: {
+        executable: &'static Handle, devices: List<&'static Device>,
+    }) {
         a.devices = List::of(&a.executable.devices);
     }
-    130 LoadedExecutable_AddressableDeviceLogicalIds(a: { executable: &'static Handle, places: List<[i32; 2]> }) {
+    LoadedExecutable_AddressableDeviceLogicalIds(a: {
+        executable: &'static Handle, places: List<[i32; 2]>,
+    }) {
         a.places = List::of(&a.executable.places);
     }
-    117 LoadedExecutable_GetDeviceAssignment(a: { executable: &'static Handle, lent: Lent }) {
-        a.lent = Lent::new(&a.executable.program.assignment, a.executable);
+    LoadedExecutable_GetDeviceAssignment(a: { executable: &'static Handle, lent: Lent }) {
+        a.lent = Lent::new(&a.executable.assignment, a.executable);
     }
 }

@@ -1,4 +1,4 @@
-//! PJRT's C interface, version 0.104. Names, slots and layouts are those of OpenXLA's
+//! PJRT's C interface, version 0.104. Names, order and layouts are those of OpenXLA's
 //! `pjrt_c_api.h`.
 //!
 //! Each function takes one structure, of which only the fields up to the last that we use are
@@ -6,20 +6,24 @@
 //! pointer or a number.
 #![allow(unsafe_code, reason = "a C interface")]
 
+mod analysis;
 mod buffer;
+mod channels;
 mod client;
+mod entries;
 mod executable;
 mod status;
 
 use std::ffi::c_void;
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 
-use opentrn_runtime::{Error, Fault, catching_panics, in_default_float_mode};
+use opentrn_runtime::framework::Bridge;
+use opentrn_runtime::{Error, catching_panics, in_default_float_mode};
 
-use crate::{FRONTEND, Frontend};
+use crate::machine::Machine;
+use crate::{host, unsupported};
 
 const VERSION: [i32; 2] = [0, 104];
-const SLOTS: usize = 135;
 
 /// Gives null, or an error that the caller owns.
 type Function = unsafe extern "C" fn(*mut Header) -> *mut Error;
@@ -31,12 +35,21 @@ struct Header {
     extensions: usize,
 }
 
+impl Header {
+    fn of_size(size: usize) -> Header {
+        Header {
+            size,
+            extensions: 0,
+        }
+    }
+}
+
 #[repr(C)]
 struct Table {
     header: Header,
     version_header: Header,
     version: [i32; 2],
-    functions: [Function; SLOTS],
+    functions: [Function; entries::COUNT],
 }
 
 /// A pointer and then a count.
@@ -70,16 +83,14 @@ fn owned<T>(value: T) -> *mut T {
     Box::into_raw(Box::new(value))
 }
 
-fn unsupported(what: &str) -> Error {
-    Error::new(Fault::Unsupported, format!("not supported: {what}"))
-}
-
 /// # Safety
 /// `header` starts an `A`, or a shorter structure that says so.
 unsafe fn enter<A>(header: *mut Header, body: fn(&mut A) -> Result<(), Error>) -> *mut Error {
     // SAFETY: the caller's promise. A size leaves out the padding after the last field.
     if unsafe { (*header).size }.next_multiple_of(align_of::<A>()) < size_of::<A>() {
-        return owned(unsupported("a jaxlib this old; upgrade jax"));
+        return owned(unsupported(
+            "a PJRT client this old; upgrade jax or torch_xla",
+        ));
     }
     // SAFETY: it is long enough.
     let arguments = unsafe { &mut *header.cast::<A>() };
@@ -87,59 +98,72 @@ unsafe fn enter<A>(header: *mut Header, body: fn(&mut A) -> Result<(), Error>) -
     outcome.map_or_else(owned, |()| std::ptr::null_mut())
 }
 
-/// Declares functions as `slots Name(arguments: { fields }) { body }`. A body may use `?`.
+/// Declares functions as `Entry | Entry (arguments: { fields }) { body }`. A body may use `?`.
 macro_rules! functions {
-    ($($($slot:literal)|+ $name:ident($arguments:ident: { $($field:ident: $type:ty),* $(,)? }) $body:block)*) => {
-        pub(super) const FUNCTIONS: &[(&[usize], super::Function)] = &[$((&[$($slot),+], {
-            #[repr(C)]
-            struct Arguments { header: super::Header, $($field: $type),* }
+    ($($($entry:ident)|+ ($arguments:ident: { $($field:ident: $type:ty),* $(,)? }) $body:block)*) => {
+        pub(super) const FUNCTIONS: &[(&[super::entries::Entry], super::Function)] = &[$((
+            &[$(super::entries::Entry::$entry),+],
+            {
+                #[repr(C)]
+                struct Arguments { header: super::Header, $($field: $type),* }
 
-            #[allow(non_snake_case, reason = "PJRT's name")]
-            unsafe extern "C" fn $name(header: *mut super::Header) -> *mut opentrn_runtime::Error {
                 fn body($arguments: &mut Arguments) -> Result<(), opentrn_runtime::Error> {
                     $body
                     Ok(())
                 }
-                // SAFETY: PJRT passes this structure to the function in this slot.
-                unsafe { super::enter(header, body) }
-            }
-            $name
-        })),*];
+
+                unsafe extern "C" fn entry(header: *mut super::Header) -> *mut opentrn_runtime::Error {
+                    // SAFETY: PJRT passes this structure to the functions of these names.
+                    unsafe { super::enter(header, body) }
+                }
+                entry
+            },
+        )),*];
     };
 }
 use functions;
 
-extern "C" fn missing(_: *mut Header) -> *mut Error {
-    owned(unsupported("this part of PJRT"))
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    let mut functions = entries::MISSING;
+    let declared = [
+        status::FUNCTIONS,
+        client::FUNCTIONS,
+        buffer::FUNCTIONS,
+        executable::FUNCTIONS,
+        analysis::FUNCTIONS,
+        channels::FUNCTIONS,
+    ];
+    for (entries, function) in declared.concat() {
+        for &entry in entries {
+            functions[entry as usize] = function;
+        }
+    }
+    Table {
+        header: Header::of_size(size_of::<Table>()),
+        version_header: Header::of_size(size_of::<Header>() + size_of_val(&VERSION)),
+        version: VERSION,
+        functions,
+    }
+});
+
+/// Gives the `PJRT_Api`.
+#[unsafe(no_mangle)]
+extern "C" fn GetPjrtApi() -> *const c_void {
+    std::ptr::from_ref::<Table>(&TABLE).cast()
 }
 
-/// The `PJRT_Api`. Only the first front end counts.
-pub fn table(frontend: impl Frontend + 'static) -> *const c_void {
-    static TABLE: OnceLock<Table> = OnceLock::new();
-    FRONTEND.get_or_init(|| Box::new(frontend));
-    let table = TABLE.get_or_init(|| {
-        let mut functions = [missing as Function; SLOTS];
-        for (slots, function) in [
-            status::FUNCTIONS,
-            client::FUNCTIONS,
-            buffer::FUNCTIONS,
-            executable::FUNCTIONS,
-        ]
-        .concat()
-        {
-            slots.iter().for_each(|&slot| functions[slot] = function);
-        }
-        let header = |size| Header {
-            size,
-            extensions: 0,
-        };
-        let version_header = header(size_of::<Header>() + size_of_val(&VERSION));
-        Table {
-            header: header(size_of::<Table>()),
-            version_header,
-            version: VERSION,
-            functions,
-        }
-    });
-    std::ptr::from_ref(table).cast()
+/// For `opentrn._pjrt`, before the first client.
+#[unsafe(no_mangle)]
+extern "C" fn OpentrnAttachHost(host: Bridge) {
+    host::attach(host);
+}
+
+/// For `opentrn._pjrt`, as Python exits.
+#[unsafe(no_mangle)]
+extern "C" fn OpentrnLeave() {
+    host::end_compiles();
+    // The other processes may still need this one. If they have failed, they have said so.
+    if let Some(rank) = Machine::if_started().and_then(|machine| machine.job.as_ref()) {
+        let _ = catching_panics(|| rank.conclude(|_| Ok(())));
+    }
 }

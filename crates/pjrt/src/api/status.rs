@@ -16,9 +16,11 @@ const INTERNAL: i32 = 13;
 pub const READY: *mut c_void = NonNull::<u64>::dangling().as_ptr().cast();
 
 functions! {
-    0 Error_Destroy(a: { error: Option<Box<Error>> }) { drop(a.error.take()); }
-    1 Error_Message(a: { error: &'static Error, message: List<u8> }) { a.message = List::of(a.error.message().as_bytes()); }
-    2 Error_GetCode(a: { error: &'static Error, code: i32 }) {
+    Error_Destroy(a: { error: Option<Box<Error>> }) { drop(a.error.take()); }
+    Error_Message(a: { error: &'static Error, message: List<u8> }) {
+        a.message = List::of(a.error.message().as_bytes());
+    }
+    Error_GetCode(a: { error: &'static Error, code: i32 }) {
         a.code = match a.error.fault() {
             Fault::Input => INVALID_ARGUMENT,
             Fault::Unsupported => UNIMPLEMENTED,
@@ -26,11 +28,9 @@ functions! {
             _ => INTERNAL,
         };
     }
-    // Plugin_Initialize, Event_Destroy, Event_Error, Event_Await and Error_ForEachPayload have
-    // nothing to do.
-    3 | 5 | 7 | 8 | 132 Succeed(_a: {}) {}
-    6 Event_IsReady(a: { event: usize, is_ready: bool }) { a.is_ready = true; }
-    9 Event_OnReady(a: { event: usize, callback: extern "C" fn(*mut Error, usize), context: usize }) {
+    Error_ForEachPayload | Plugin_Initialize | Event_Destroy | Event_Error | Event_Await(_a: {}) {}
+    Event_IsReady(a: { event: usize, is_ready: bool }) { a.is_ready = true; }
+    Event_OnReady(a: { event: usize, callback: extern "C" fn(*mut Error, usize), context: usize }) {
         (a.callback)(null_mut(), a.context);
     }
 }

@@ -10,6 +10,7 @@ mod compiler;
 mod downcast;
 mod flags;
 mod instance;
+mod processes;
 mod tools;
 pub mod values;
 
@@ -25,6 +26,7 @@ pub use downcast::Downcasts;
 pub use flags::Flags;
 use instance::listed_cores;
 pub use instance::{machine, state_folder, wanted_cores};
+pub use processes::Processes;
 pub(crate) use tools::mpi_launcher;
 pub use tools::{chosen_python, chosen_xtensa_compiler};
 use values::{count, named, path, seconds, setting, switch, text, whole_number};

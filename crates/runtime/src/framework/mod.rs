@@ -1,0 +1,19 @@
+//! What JAX, PyTorch and NKI need beyond a [`Model`](crate::Model): compiling through a cache, arrays
+//! that are donated, and work that Ctrl-C can end. For opentrn's own crates; no stability promise.
+
+#![allow(missing_docs, reason = "hidden from the public pages")]
+
+mod abandon;
+mod bridge;
+mod cache;
+mod donation;
+mod graph;
+mod process;
+pub mod stablehlo;
+
+pub use abandon::{Abandoned, BETWEEN_POLLS, abandonable};
+pub use bridge::{Bridge, Host, Question, Stop};
+pub use cache::Cache;
+pub(crate) use donation::fit_to_arrays;
+pub use graph::{Built, Graph, Note, file_stem, save};
+pub use process::{is_main_thread, this_library};
