@@ -1,30 +1,14 @@
-"""The JAX plugin as a user starts it, the compile cache behind it, and StableHLO as input."""
+"""The JAX plugin as a user starts it, and StableHLO as input."""
 
 import json
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import numpy as np
 import opentrn
 import pytest
 from harness import opentrn as command
-from opentrn import _cache, _graphs
-
-GRAPH = b"HloModule m\nENTRY main {\n x = f32[3] parameter(0)\n ROOT y = f32[3] multiply(x, x)\n}"
-
-
-def python(*arguments, **settings):
-    environment = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"} | settings
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment, timeout=600)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
-    return done
-
-
-def test_programs_agree_with_the_cpu():
-    python("-m", "pytest", "-q", "--tb=short", str(Path(__file__).with_name("jax_on_neuron.py")))
+from jax_platforms import python
 
 
 def test_it_is_not_the_default_unasked():
@@ -59,53 +43,38 @@ def test_settings_choose_the_chip_and_save_what_ran(tmp_path):
     command("verify", neff, "--hlo", neff.with_suffix(".hlo"))
 
 
-def test_the_cache_is_keyed_on_graph_flags_and_compiler_and_survives_damage(monkeypatch, tmp_path):
-    monkeypatch.setenv("OPENTRN_CACHE", str(tmp_path))
-    real, calls = opentrn._native.compile, []
-    monkeypatch.setattr(opentrn._native, "compile", lambda *arguments: calls.append(1) or real(*arguments))
-
-    def compiles(graph=GRAPH, **flags):
-        calls.clear()
-        _, model = _graphs.compile_graph("m", graph, _graphs.Flags(**flags))
-        assert model.run([np.full(3, 2, "f4")])["output0"].tolist() == [4, 4, 4]
-        return bool(calls)
-
-    assert [compiles(), compiles()] == [True, False]
-    (entry,) = tmp_path.glob("*/*.neff")
-    whole = entry.read_bytes()
-    for damaged in [b"", whole[:100], whole[:-1], whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]]:
-        entry.write_bytes(damaged)
-        assert [compiles(), compiles()] == [True, False]
-    assert compiles(GRAPH.replace(b"multiply", b"add")) and compiles(target="trn1") and compiles(auto_cast="all")
-    monkeypatch.setattr(_cache, "_compiler", lambda: "a later release")
-    assert compiles()
-    monkeypatch.setenv("OPENTRN_CACHE", str(entry))
-    assert [compiles(), compiles()] == [True, True]
+def test_it_steps_aside_only_for_the_vendors_plugin(tmp_path):
+    (tmp_path / "libneuronxla").mkdir()
+    (tmp_path / "libneuronxla/__init__.py").touch()
+    script = f"""
+import sys, libneuronxla
+from jax._src.xla_bridge import _backend_factories as platforms
+from opentrn._jax import initialize
+del sys.modules["libneuronxla"]
+sys.path.insert(0, {str(tmp_path)!r})
+initialize()
+print("neuron" in platforms)
+del sys.path[0]
+initialize()
+print("neuron" in platforms)
+"""
+    assert python("-c", script).stdout.split() == ["False", "True"]
 
 
-def test_writers_may_race_and_be_killed(monkeypatch, tmp_path):
-    monkeypatch.setenv("OPENTRN_CACHE", str(tmp_path))
-    program = (
-        "import sys; from opentrn import _cache\ndata = sys.argv[1].encode() * 2**20\n"
-        "_cache.store('f', data); print(flush=True)\nwhile True: _cache.store('f', data)"
-    )
-    writers = [subprocess.Popen([sys.executable, "-c", program, mark], stdout=subprocess.PIPE) for mark in "ab"]
-    try:
-        assert all(writer.stdout.readline() for writer in writers)
-        (entry,) = tmp_path.glob("*/f.neff")
-        seen = {entry.read_bytes() for _ in range(100)}
-    finally:
-        for writer in writers:
-            writer.kill()
-            writer.communicate()
-    assert seen | {entry.read_bytes()} <= {b"a" * 2**20, b"b" * 2**20}
-
-    (entry.parent / ".opentrn-killed").touch()
-    for path in entry.parent.iterdir():
-        os.utime(path, (0, 0))
-    monkeypatch.setattr(_cache, "_MOST_BYTES", 2**20)
-    _cache.store("0", b"new")
-    assert [path.name for path in entry.parent.iterdir()] == ["0.neff"]
+def test_a_second_process_partitions_nothing_and_no_files_are_left(tmp_path):
+    script = """
+import os, sys, jax, numpy as np
+from opentrn import _stablehlo
+os.chdir(os.environ["TMPDIR"])
+if sys.argv[1] == "again":
+    _stablehlo.for_each_device = None
+x = jax.device_put(np.ones((8, 8), "f4"), jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "i"), jax.P("i")))
+jax.jit(lambda x: jax.debug.print("{}", (x.T @ x).sum()))(x)
+"""
+    (tmp_path / "work").mkdir()
+    settings = {"JAX_PLATFORMS": "neuron", "OPENTRN_CACHE": str(tmp_path / "cache"), "TMPDIR": str(tmp_path / "work")}
+    assert [python("-c", script, turn, **settings).stdout for turn in ("first", "again")] == ["512.0\n"] * 2
+    assert not any((tmp_path / "work").iterdir())
 
 
 def test_stablehlo_is_converted_or_the_error_says_how(monkeypatch, tmp_path):

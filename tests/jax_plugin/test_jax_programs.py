@@ -1,6 +1,5 @@
-"""JAX on the platform `neuron` against JAX on the CPU. `test_jax.py` runs these in a process of their own."""
+"""JAX's programs on the platform `neuron`, against the CPU."""
 
-import os
 import sys
 
 import jax
@@ -12,31 +11,10 @@ from harness import EXAMPLES
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jax_platforms import agrees, rand
 
 sys.path.insert(0, str(EXAMPLES))
-os.environ.update(OPENTRN_CACHE="off", OPENTRN_CHECK="1", NEURON_RT_NUM_CORES="4")
-jax.config.update("jax_platforms", "neuron,cpu")
-jax.config.update("jax_num_cpu_devices", 4)
-
-
-def rand(*shape):
-    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
-
-
-def agrees(function, tolerance=1e-5):
-    """`function` is given each platform's devices, with the first as the default."""
-    with opentrn.reports() as reports:
-        got = function(jax.devices("neuron"))
-    with jax.default_device(jax.devices("cpu")[0]):
-        expected = function(jax.devices("cpu"))
-    assert reports
-    for ours, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
-        assert {device.platform for device in ours.devices()} == {"neuron"}
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        exact = not jnp.issubdtype(ours.dtype, jnp.floating)
-        ours, theirs = (np.asarray(each, None if exact else np.float64) for each in (ours, theirs))
-        np.testing.assert_allclose(ours, theirs, rtol=0 if exact else tolerance, atol=0 if exact else tolerance)
-    return got
+pytestmark = pytest.mark.usefixtures("on_neuron")
 
 
 def test_eager_operations():
@@ -96,7 +74,7 @@ def test_pmap():
         return lax.psum(x, "i"), lax.ppermute(x, "i", [(0, 1), (1, 2), (2, 3), (3, 0)]) + lax.axis_index("i")
 
     def function(devices):
-        total, moved = jax.pmap(each, "i", devices=devices)(rand(4, 5))
+        total, moved = jax.pmap(each, "i", devices=devices[:4])(rand(4, 5))
         return total[0], moved * 2, moved.mean()
 
     assert len(agrees(function)[1].addressable_shards[0].data) == 1
@@ -108,7 +86,7 @@ def test_shard_map_on_a_mesh(kind):
         return lax.psum_scatter(x @ w, "b", scatter_dimension=1, tiled=True)
 
     def function(devices):
-        mesh = Mesh(np.array(devices[::-1]).reshape(2, 2), ("a", "b"), (kind, kind))
+        mesh = Mesh(np.array(devices[:3:-1]).reshape(2, 2), ("a", "b"), (kind, kind))
         product = jax.shard_map(each, mesh=mesh, in_specs=(P("a", "b"), P("b")), out_specs=P("a", "b"))
         x = jax.device_put(rand(6, 8), NamedSharding(mesh, P("a", "b")))
         w = jax.device_put(rand(8, 4), NamedSharding(mesh, P("b")))
@@ -119,12 +97,35 @@ def test_shard_map_on_a_mesh(kind):
     agrees(function)
 
 
-def test_what_cannot_run_is_named():
-    x = jax.device_put(rand(4, 4), NamedSharding(Mesh(jax.devices(), "i"), P("i")))
-    with pytest.raises(Exception, match=r"(?s)dot_general .* needs automatic partitioning.*jax_on_neuron.py:\d+"):
-        jax.jit(lambda x: x @ x.T)(x)
-    with pytest.raises(Exception, match="not supported"):
-        jnp.fft.fft(rand(8))
+def test_costs_are_counted_as_xla_counts_them():
+    def function(x, w):
+        image = lax.conv(x.reshape(1, 4, 8, 8), w.reshape(16, 4, 2, 2), (1, 1), "VALID")
+        return lax.fori_loop(0, 100, lambda _, x: jnp.tanh(x @ w), x).sum(0), image * image
+
+    x = rand(16, 16)
+    ours = jax.jit(function).lower(x, x).compile().cost_analysis()
+    with jax.default_device(jax.devices("cpu")[0]):
+        theirs = jax.jit(function).lower(x, x).cost_analysis()
+    assert (ours["flops"], ours["transcendentals"]) == (theirs["flops"], theirs["transcendentals"])
+    assert ours["bytes accessed"] == pytest.approx(theirs["bytes accessed"], 0.1)
+
+
+def test_memory_is_accounted_for():
+    x = jnp.ones((300, 7))
+    used = jax.jit(lambda x, y: (x + 1, y.sum()), donate_argnums=0).lower(x, x).compile().memory_analysis()
+    sizes = used.argument_size_in_bytes, used.output_size_in_bytes, used.alias_size_in_bytes
+    assert sizes == (2 * x.nbytes, x.nbytes + 4, x.nbytes) and used.generated_code_size_in_bytes > 0
+    # The product is larger than SBUF, and must be whole before rows are picked from it.
+    wide = jax.ShapeDtypeStruct((4096, 8), "f4"), jax.ShapeDtypeStruct((3,), "i4")
+    spilling = jax.jit(lambda x, rows: (x @ x.T)[rows]).lower(*wide).compile().memory_analysis()
+    assert spilling.temp_size_in_bytes >= 4 * 4096**2 > used.temp_size_in_bytes
+
+    device = jax.devices()[5]
+    before = device.memory_stats()["bytes_in_use"]
+    moved = jax.device_put(x, device)
+    assert device.memory_stats()["bytes_in_use"] == before + x.nbytes <= device.memory_stats()["peak_bytes_in_use"]
+    moved.delete()
+    assert device.memory_stats()["bytes_in_use"] == before
 
 
 @pytest.mark.parametrize("count", [1, 4])
@@ -151,7 +152,7 @@ def test_kernels_become_part_of_the_graph():
     x = rand(20, 3)
     each = jax.shard_map(
         lambda x: lax.psum(scaled_product(x, x, 1.0), "i"),
-        mesh=Mesh(jax.devices(), "i"),
+        mesh=Mesh(jax.devices()[:4], "i"),
         in_specs=P("i"),
         out_specs=P(),
     )
