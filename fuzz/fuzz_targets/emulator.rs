@@ -8,7 +8,7 @@ use opentrn_fuzz::{members, mutate};
 use opentrn_neff::{Neff, Tensor};
 use opentrn_sanitize::Subject;
 use opentrn_sim::{Options, Program};
-use opentrn_timing::{Needs, Plan, Recorder, Report};
+use opentrn_timing::{Needs, Workload, Recorder, Report};
 
 /// A program may rightly ask for more, but it would only be slow.
 const MAX_BYTES: u64 = 16 << 20;
@@ -36,15 +36,15 @@ fuzz_target!(|input: &[u8]| {
 });
 
 fn exercise(neff: &Neff, choice: u8) -> Option<()> {
-    let plan = choice
+    let workload = choice
         .is_multiple_of(4)
-        .then(|| Plan::new(neff).ok())
+        .then(|| Workload::new(neff).ok())
         .flatten();
-    if plan
+    if workload
         .as_ref()
-        .is_some_and(|plan| plan.needs() == Needs::Nothing)
+        .is_some_and(|workload| workload.needs() == Needs::Nothing)
     {
-        return Report::new(plan?)
+        return Report::new(workload?)
             .ok()
             .map(|report| opentrn_fuzz::render(&report));
     }
@@ -68,13 +68,13 @@ fn exercise(neff: &Neff, choice: u8) -> Option<()> {
         peers: Some(&alone),
         ..Options::default()
     };
-    if let Some(plan) = plan {
+    if let Some(workload) = workload {
         let options = Options {
-            registers_only: plan.needs() == Needs::Registers,
+            registers_only: workload.needs() == Needs::Registers,
             schedule_seed: None,
             ..options
         };
-        let mut recorder = Recorder::new(plan);
+        let mut recorder = Recorder::new(workload);
         program
             .run_observed(&inputs, &mut outputs, &options, Some(&mut recorder))
             .ok()?;

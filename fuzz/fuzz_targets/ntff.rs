@@ -4,7 +4,7 @@
 use fastrand::Rng;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use opentrn_fuzz::mutate;
-use opentrn_timing::{Needs, Plan, Report, Trace};
+use opentrn_timing::{Needs, Workload, Report, Trace};
 
 const HEADER_BYTES: usize = 128;
 
@@ -12,13 +12,13 @@ fuzz_target!(|input: &[u8]| {
     let Ok(trace) = Trace::parse(input.to_vec().into()) else {
         return;
     };
-    let Ok(plan) = Plan::new(&trace.program()) else {
+    let Ok(workload) = Workload::new(&trace.program()) else {
         return;
     };
-    if plan.needs() != Needs::Nothing {
-        return drop(trace.join(&plan));
+    if workload.needs() != Needs::Nothing {
+        return drop(trace.join(&workload));
     }
-    if let Ok(mut report) = Report::new(plan)
+    if let Ok(mut report) = Report::new(workload)
         && report.set_trace(&trace).is_ok()
     {
         opentrn_fuzz::render(&report);

@@ -13,7 +13,7 @@
 
 mod allocate;
 mod bits;
-mod cost;
+pub mod cost;
 mod encode;
 mod error;
 mod footprint;
@@ -128,7 +128,8 @@ fn add_core(
         let order = scheduled_order(&program, &graph, &schedule);
         allocate::check(&program, &program, &layout, &order)?;
     }
-    compiled.estimated_ns = compiled.estimated_ns.max(schedule.nanoseconds);
+    let estimated_ns = cost::estimate(&program, &graph, &schedule) as u64;
+    compiled.estimated_ns = compiled.estimated_ns.max(estimated_ns);
 
     let number = compiled.neff.cores.len();
     let (core, debug_info) = encode::encode(&program, &layout, &graph, schedule, linkage, number);

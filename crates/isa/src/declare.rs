@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Engine, Generation, Slot};
+use crate::{Engine, Generation, Operand, Slot};
 
 /// How an instruction's meaning or a numeric rule is known. Ordered from the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,19 +52,28 @@ pub(crate) trait Layout: Default {
     fn print(&self, f: &mut fmt::Formatter) -> fmt::Result;
     /// `None` where there is no such field.
     fn set(&mut self, field: &str, text: &str) -> Option<Result<(), String>>;
+    fn for_each_operand(&self, visit: impl FnMut(Operand));
 }
 
-/// Declares structs of `field: Type = place`, where a place is a byte offset or a
-/// [`crate::field::At`].
+/// Declares structs of `field: Type = place => role`, where a place is a byte offset or a
+/// [`crate::field::At`]. A tile or a scalar with no role fails the build.
 macro_rules! layouts {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $at:expr),* $(,)? })*) => {$(
+    ($($(#[$doc:meta])* $name:ident { $(
+        $(#[$field_doc:meta])* $field:ident: $type:ty = $at:expr
+        $(=> $role:ident $(($($argument:expr),*))?)?
+    ),* $(,)? })*) => {$(
+        $(const _: () = assert!(
+            <[&str]>::len(&[$(stringify!($role))?]) >= <$type as $crate::field::Field>::ROLES,
+            concat!("`", stringify!($field), "` of `", stringify!($name), "` needs a role"),
+        );)*
+
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type),*
         }
 
-        #[allow(unused_variables, reason = "some layouts have no fields")]
+        #[allow(unused_variables, unused_mut, reason = "not every field is an operand")]
         impl $crate::declare::Layout for $name {
             const FIELDS: &[&str] = &[$(stringify!($field)),*];
 
@@ -86,6 +95,13 @@ macro_rules! layouts {
                     return Some($crate::field::Field::parse(text).map(|value| self.$field = value));
                 })*
                 None
+            }
+
+            #[inline]
+            fn for_each_operand(&self, visit: impl FnMut($crate::Operand)) {
+                let Self { $($field),* } = *self;
+                let mut roles = $crate::roles::Roles(visit);
+                $($(roles.$role($field $($(, $argument)*)?);)?)*
             }
         }
     )*};
@@ -154,9 +170,13 @@ macro_rules! wire_enums {
     )*};
 }
 
-/// Declares the table of `code Variant "mnemonic" Layout, engines, first generation, evidence;`.
+/// Declares the table of `code Variant "mnemonic" Layout, engines, first generation, evidence,
+/// class of work;`.
 macro_rules! instructions {
-    ($($code:literal $variant:ident $text:literal $layout:ident, $engines:expr, $since:ident, $evidence:ident;)*) => {
+    ($(
+        $code:literal $variant:ident $text:literal $layout:ident, $engines:expr, $since:ident,
+        $evidence:ident, $class:expr;
+    )*) => {
         /// An opcode with its operands.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Op {
@@ -181,6 +201,21 @@ macro_rules! instructions {
             pub fn row(&self) -> usize {
                 match self {
                     $(Op::$variant(_) => Row::$variant as usize),*
+                }
+            }
+
+            /// What it asks of the chip.
+            pub fn work(&self, chip: &Chip) -> Work<'_> {
+                match self {
+                    $(Op::$variant(operands) => $class.work(self, operands, chip)),*
+                }
+            }
+
+            /// Visits what an engine reads and writes in SBUF and PSUM. A transfer has no such
+            /// operand: its sides are in its [`Work`].
+            pub fn for_each_operand(&self, visit: &mut dyn FnMut(Operand)) {
+                match self {
+                    $(Op::$variant(operands) => operands.for_each_operand(visit)),*
                 }
             }
 

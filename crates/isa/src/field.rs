@@ -51,6 +51,8 @@ pub(crate) const fn both(byte: usize, second: usize) -> At {
 
 pub(crate) trait Field: Sized + Default + PartialEq {
     const BYTES: usize;
+    /// 1 for a field that may name memory, and so must be given a role.
+    const ROLES: usize = 0;
     /// `None` for bits that have no meaning.
     fn read(slot: &Slot, at: At) -> Option<Self>;
     fn write(&self, slot: &mut Slot, at: At);

@@ -1,7 +1,8 @@
 //! Chips, the instruction set, its codec and its text form. Internal: no stability promise.
 //!
-//! An instruction is one row in `opcodes.rs`, which names a layout in `layouts/`. The decoder,
-//! encoder, printer, parser and the manual's table all derive from those two declarations.
+//! An instruction is one row in `opcodes.rs`, which names a layout in `layouts/` and a class
+//! of work. The decoder, encoder, printer, parser, the manual's table, and what the instruction
+//! touches and costs all derive from those two declarations.
 
 #[macro_use]
 mod declare;
@@ -16,6 +17,7 @@ mod field;
 pub mod layouts;
 mod opcodes;
 mod operand;
+mod roles;
 mod sync;
 mod text;
 mod types;
@@ -31,5 +33,6 @@ pub use opentrn_num::fp8::Fp8;
 pub use operand::{
     Address, BoundCheck, DmaAddress, Listed, Memory, Pattern, Register, Scalar, Tile,
 };
+pub use roles::{Operand, Role};
 pub use sync::{Update, UpdateMode, Wait, WaitMode};
 pub use text::{ParseError, assemble_line, disassemble};

@@ -156,14 +156,14 @@ impl Field for Address {
 
 /// Nested loops, innermost first. On the wire all steps come before all counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pattern<const N: usize, Step = i16, Count = u16> {
-    pub steps: [Step; N],
+pub struct Pattern<const N: usize, Stride = i16, Count = u16> {
+    pub steps: [Stride; N],
     pub counts: [Count; N],
 }
 
-impl<const N: usize, Step: Copy + From<u8>, Count: Copy + From<u8>> Pattern<N, Step, Count> {
+impl<const N: usize, Stride: Copy + From<u8>, Count: Copy + From<u8>> Pattern<N, Stride, Count> {
     /// From `(count, step)` pairs, innermost first. `None` if there are more than `N`.
-    pub fn new(loops: &[(Count, Step)]) -> Option<Self> {
+    pub fn new(loops: &[(Count, Stride)]) -> Option<Self> {
         let nth = |n: usize| loops.get(n).copied().unwrap_or((1.into(), 1.into()));
         (loops.len() <= N).then(|| Pattern {
             steps: std::array::from_fn(|n| nth(n).1),
@@ -171,34 +171,36 @@ impl<const N: usize, Step: Copy + From<u8>, Count: Copy + From<u8>> Pattern<N, S
         })
     }
 
-    pub fn loops(&self) -> [(Count, Step); N] {
+    pub fn loops(&self) -> [(Count, Stride); N] {
         std::array::from_fn(|n| (self.counts[n], self.steps[n]))
     }
 }
 
-impl<const N: usize, Step: Copy + Default, Count: Copy + Default> Default
-    for Pattern<N, Step, Count>
+impl<const N: usize, Stride: Copy + Default, Count: Copy + Default> Default
+    for Pattern<N, Stride, Count>
 {
     fn default() -> Self {
         Pattern {
-            steps: [Step::default(); N],
+            steps: [Stride::default(); N],
             counts: [Count::default(); N],
         }
     }
 }
 
-impl<const N: usize, Step: Field + Copy + From<u8>, Count: Field + Copy + From<u8>> Field
-    for Pattern<N, Step, Count>
+impl<const N: usize, Stride: Field + Copy + From<u8>, Count: Field + Copy + From<u8>> Field
+    for Pattern<N, Stride, Count>
 {
-    const BYTES: usize = N * (Step::BYTES + Count::BYTES);
+    const BYTES: usize = N * (Stride::BYTES + Count::BYTES);
 
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {
         let mut pattern = Self::default();
         for n in 0..N {
-            pattern.steps[n] = Step::read(slot, (at.byte + n * Step::BYTES).into())?;
-            pattern.counts[n] =
-                Count::read(slot, (at.byte + N * Step::BYTES + n * Count::BYTES).into())?;
+            pattern.steps[n] = Stride::read(slot, (at.byte + n * Stride::BYTES).into())?;
+            pattern.counts[n] = Count::read(
+                slot,
+                (at.byte + N * Stride::BYTES + n * Count::BYTES).into(),
+            )?;
         }
         Some(pattern)
     }
@@ -206,8 +208,11 @@ impl<const N: usize, Step: Field + Copy + From<u8>, Count: Field + Copy + From<u
     #[inline]
     fn write(&self, slot: &mut Slot, at: At) {
         for n in 0..N {
-            self.steps[n].write(slot, (at.byte + n * Step::BYTES).into());
-            self.counts[n].write(slot, (at.byte + N * Step::BYTES + n * Count::BYTES).into());
+            self.steps[n].write(slot, (at.byte + n * Stride::BYTES).into());
+            self.counts[n].write(
+                slot,
+                (at.byte + N * Stride::BYTES + n * Count::BYTES).into(),
+            );
         }
     }
 
@@ -230,7 +235,7 @@ impl<const N: usize, Step: Field + Copy + From<u8>, Count: Field + Copy + From<u
     fn parse(text: &str) -> Result<Self, String> {
         let loops: [_; N] = parse_list(text, (1.into(), 1.into()), |item| {
             let (count, step) = item.split_once(':').unwrap_or((item, "1"));
-            Ok((Count::parse(count)?, Step::parse(step)?))
+            Ok((Count::parse(count)?, Stride::parse(step)?))
         })?;
         Ok(Pattern {
             steps: loops.map(|(_, step)| step),
@@ -279,6 +284,7 @@ impl<const N: usize> Tile<N> {
 
 impl<const N: usize> Field for Tile<N> {
     const BYTES: usize = 4 + 4 * N;
+    const ROLES: usize = 1;
 
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {
@@ -334,6 +340,7 @@ impl From<f32> for Scalar {
 
 impl<Value: Field> Field for Scalar<Value> {
     const BYTES: usize = Value::BYTES;
+    const ROLES: usize = 1;
 
     #[inline]
     fn read(slot: &Slot, at: At) -> Option<Self> {

@@ -64,6 +64,8 @@ pub struct Compiled {
     pub neff: Vec<u8>,
     /// Where the program is less exact than its graph.
     pub warnings: Vec<String>,
+    /// How long the compiler expects a run to take on the chip, with each loop's body counted once.
+    pub estimated_ns: u64,
     #[doc(hidden)]
     pub notices: Vec<Notice>,
 }
@@ -133,6 +135,7 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
     Ok(Compiled {
         neff: compiled.to_bytes().map_err(backend_error)?,
         warnings: lowered.warnings,
+        estimated_ns: compiled.estimated_ns,
         notices: lowered.portability,
     })
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use opentrn_collectives::Communicator;
 use opentrn_neff::{Neff, Provenance};
 use opentrn_sim::Program;
-pub use opentrn_timing::{Needs, Report};
-use opentrn_timing::{Plan, Recorder, Trace};
+use opentrn_tensors::text;
+pub use opentrn_timing::{Diff, Needs, Report, Summary};
+use opentrn_timing::{Recorder, Trace, Workload};
 
 use crate::{Error, Fault, Model, Options, Rank, Tensors, tensors};
 
@@ -54,12 +55,12 @@ fn time(
     data: Data,
     options: &Options,
 ) -> Result<Report, Error> {
-    let plan = Plan::new(neff)?;
-    if plan.needs() == Needs::Nothing {
-        return Ok(Report::new(plan)?);
+    let workload = Workload::new(neff)?;
+    if workload.needs() == Needs::Nothing {
+        return Ok(Report::new(workload)?);
     }
     let (fresh, made_up, zeros);
-    let registers_only = plan.needs() == Needs::Registers;
+    let registers_only = workload.needs() == Needs::Registers;
     let program = match loaded {
         Some(program) => program,
         None => {
@@ -102,7 +103,7 @@ fn time(
             .into_iter()
             .for_each(|input| output.copy_from_slice(input));
     }
-    let mut recorder = Recorder::new(plan);
+    let mut recorder = Recorder::new(workload);
     let threads = options.select().threads;
     // No other rank runs, even if the caller has some.
     let alone = match options.rank.map(Rank::communicator) {
@@ -129,6 +130,24 @@ pub fn add_trace(report: &mut Report, path: &Path) -> Result<(), Error> {
     let added =
         Trace::parse(opentrn_tensors::map(path)?).and_then(|trace| report.set_trace(&trace));
     added.map_err(|error| Error::from(error).in_file(path))
+}
+
+/// The profile whose JSON a file holds. `None` for anything else, such as a program or a pipe.
+pub fn saved_summary(path: &Path) -> Result<Option<Summary>, Error> {
+    /// Enough to pass a byte order mark and some blank lines.
+    const OPENING_BYTES: usize = 64;
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let file = opentrn_tensors::map(path)?;
+    let opening = text::decode(&file[..file.len().min(OPENING_BYTES)]);
+    if !opening.trim_start().starts_with('{') {
+        return Ok(None);
+    }
+    let summary = Summary::from_json(&text::decode(&file));
+    Ok(Some(
+        summary.map_err(|error| Error::from(error).in_file(path))?,
+    ))
 }
 
 #[doc(hidden)]

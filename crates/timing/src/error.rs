@@ -10,4 +10,15 @@ pub enum Error {
     Program(String),
 }
 
+impl Error {
+    /// The same fault, in other words.
+    pub(crate) fn map(self, reword: impl FnOnce(String) -> String) -> Error {
+        match self {
+            Error::BadInput(text) => Error::BadInput(reword(text)),
+            Error::Unsupported(text) => Error::Unsupported(reword(text)),
+            Error::Program(text) => Error::Program(reword(text)),
+        }
+    }
+}
+
 pub(crate) type Result<T> = std::result::Result<T, Error>;

@@ -1,20 +1,32 @@
 //! When each instruction and transfer ran. Times are nanoseconds from the program's start.
 
-use opentrn_isa::{Engine, OPCODES, Opcode};
+use opentrn_isa::{Engine, Opcode};
+
+use crate::ids::{EventId, Row};
 
 /// Opcodes from this one on synchronise, move data or work on registers.
 const FIRST_CONTROL_OPCODE: u8 = 0x9f;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Moment {
     pub time: f64,
-    /// The position in the timeline of the event that brought it about.
-    pub cause: Option<u32>,
+    /// The event that brought it about.
+    pub cause: Option<EventId>,
 }
 
 impl Moment {
     pub const fn at(time: f64) -> Moment {
         Moment { time, cause: None }
+    }
+
+    pub const fn after(cause: EventId, time: f64) -> Moment {
+        let cause = Some(cause);
+        Moment { time, cause }
+    }
+
+    pub const fn delayed(self, ns: f64) -> Moment {
+        let time = self.time + ns;
+        Moment { time, ..self }
     }
 
     pub fn or_later(self, other: Moment) -> Moment {
@@ -29,7 +41,7 @@ pub struct Event {
     pub engine: Engine,
     /// The position in the engine's stream.
     pub slot: u32,
-    pub(crate) row: u8,
+    pub(crate) row: Row,
     pub is_transfer: bool,
     /// How much of a transfer was carried out, if its indices may leave some out.
     pub(crate) share: f32,
@@ -45,7 +57,7 @@ pub struct Event {
 
 impl Event {
     pub fn opcode(&self) -> &'static Opcode {
-        &OPCODES[usize::from(self.row)]
+        self.row.opcode()
     }
 
     pub fn computes(&self) -> bool {

@@ -110,7 +110,7 @@ impl<'a> Memory<'a> {
 
     /// Declares the buffer's variable when it is first needed.
     fn variable(&mut self, id: BufferId) -> u32 {
-        let Operands { kernel, layout } = self.operands;
+        let kernel = self.operands.kernel;
         let buffer = kernel.buffer(id);
         let (stem, kind) = match &buffer.space {
             _ if self.variables[id] != 0 => return self.variables[id],
@@ -118,7 +118,7 @@ impl<'a> Memory<'a> {
             Space::Pointer(target) => ("address", VariableKind::Pointer(self.variable(*target))),
             Space::Private => ("private", VariableKind::TmpBuf),
             Space::Scratch => {
-                let offset = layout.address(id);
+                let offset = self.operands.base(id);
                 ("scratch", VariableKind::Virtual { offset })
             }
             // Ports and shared buffers have had theirs from the start.

@@ -35,7 +35,7 @@ use crate::program::{Position, Program};
 use crate::tables::Tables;
 
 /// The function of an activation, whose table must be loaded.
-fn function_of(op: &Op) -> Option<Function> {
+pub(crate) fn function_of(op: &Op) -> Option<Function> {
     match *op {
         Op::Activate { function, .. }
         | Op::ActivateSum { function, .. }
@@ -67,7 +67,10 @@ pub(crate) fn encode(
     core: usize,
 ) -> (Core, DebugInfo) {
     let kernel = &program.kernel;
-    let operands = Operands { kernel, layout };
+    let operands = Operands {
+        kernel,
+        layout: Some(layout),
+    };
     let mut encoder = Encoder {
         program,
         operands,
@@ -174,6 +177,18 @@ impl Encoder<'_> {
         }
         self.tensor.forget_weights();
     }
+}
+
+/// The instructions of a computation, as far as they do not depend on addresses or neighbours.
+pub(crate) fn unplaced(kernel: &Kernel, op: &Op) -> Vec<isa::Op> {
+    let layout = None;
+    let operands = Operands { kernel, layout };
+    let mut instructions = Vec::new();
+    match op.engines() {
+        [Engine::Pe] => tensor::instructions(operands, op, true, |it| instructions.push(it)),
+        _ => compute::encode(operands, op, &mut instructions),
+    }
+    instructions
 }
 
 /// Adds what the vendor's definition files say for this chip.

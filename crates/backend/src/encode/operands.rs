@@ -8,7 +8,8 @@ use crate::ir::*;
 #[derive(Clone, Copy)]
 pub(super) struct Operands<'a> {
     pub kernel: &'a Kernel,
-    pub layout: &'a Layout,
+    /// `None` before allocation, when every buffer is taken to lie at 0.
+    pub layout: Option<&'a Layout>,
 }
 
 /// Loops that are not needed have one round of `unused_step`.
@@ -30,6 +31,10 @@ pub(super) fn pattern<const N: usize>(dims: &[Dim], unused_step: i16) -> Pattern
 }
 
 impl Operands<'_> {
+    pub fn base(&self, buffer: BufferId) -> u64 {
+        self.layout.map_or(0, |layout| layout.address(buffer))
+    }
+
     pub fn address<D>(&self, view: &View<D>) -> Address {
         let memory = if *self.kernel.space(view) == Space::Psum {
             Memory::Psum
@@ -39,7 +44,7 @@ impl Operands<'_> {
         Address::new(
             memory,
             view.first_partition.into(),
-            (self.layout.address(view.buffer) + view.offset) as u32,
+            (self.base(view.buffer) + view.offset) as u32,
         )
     }
 

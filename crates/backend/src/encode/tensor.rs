@@ -93,95 +93,108 @@ impl TensorEngine {
         undisturbed: bool,
         out: &mut Vec<isa::Op>,
     ) {
-        let (dst, weights, moving, begin, transpose) = match op {
-            Op::Matmul {
-                dst,
-                weights,
-                moving,
-                begin,
-                ..
-            } => (dst, weights, moving, *begin, false),
-            Op::Transpose { dst, src, identity } => (dst, src, identity, true, true),
-            _ => return,
-        };
-        let perf = if matches!(
-            op,
-            Op::Matmul {
-                double_row: true,
-                ..
-            }
-        ) {
-            PerfMode::DoubleRow
-        } else {
-            PerfMode::None
-        };
-        let fp32 = bytes_of(weights.dtype) == 4;
-        let rows = weights.partitions;
-        let columns = dst.partitions;
-        let row_groups = bands(weights);
-        let column_groups = if dst.first_partition == 0 {
-            0xf
-        } else {
-            bands(dst)
-        };
-        // As in the vendor's programs: no document explains these values.
-        let (load_bus, matmul_bus) = match operands.kernel.chip.generation {
-            Generation::Trn1 if column_groups != 0xf => (1, 1),
-            Generation::Trn1 => (if fp32 || columns < 128 { 2 } else { 15 }, 16),
-            _ => (0, 0),
-        };
-        // As in the vendor's trn3 program, a matmul of floats names the type of its result, and a
-        // transpose does not.
-        let names_result = operands.kernel.chip.generation >= Generation::Trn3
-            && !transpose
-            && dst.dtype != Dtype::U32;
-        let parts: &[Fp32Part] = match (fp32, transpose) {
-            (false, _) => &[Fp32Part::None],
-            (true, true) => &[Fp32Part::Low],
-            (true, false) => &[Fp32Part::Low, Fp32Part::High],
-        };
-        for (n, &part) in parts.iter().enumerate() {
-            let load = layouts::LoadWeights {
-                src: source(weights, perf, |plane| weights_tile(operands, plane)),
-                dtype: weights.dtype,
-                part,
-                perf,
-                transpose,
-                rows,
-                columns,
-                row_groups,
-                column_groups,
-                bus: load_bus,
-                ..Default::default()
-            };
-            if self.loaded.replace(load) != Some(load) || !undisturbed {
-                out.push(isa::Op::LoadWeights(load));
-            }
-            out.push(isa::Op::Matmul(layouts::Matmul {
-                dst: tile(operands, dst),
-                src: source(moving, perf, |plane| tile(operands, plane)),
-                perf,
-                dtype: moving.dtype,
-                part: if fp32 {
-                    Fp32Part::Whole
-                } else {
-                    Fp32Part::None
-                },
-                begin: begin && n == 0,
-                end: self.ends_group[position] && n + 1 == parts.len(),
-                bus: matmul_bus,
-                dst_type: if names_result {
-                    dst.dtype
-                } else {
-                    Dtype::Invalid
-                },
-                transpose,
-                rows,
-                columns,
-                row_groups,
-                column_groups,
-                ..Default::default()
-            }));
+        let ends_group = self.ends_group[position];
+        instructions(operands, op, ends_group, |instruction| match instruction {
+            isa::Op::LoadWeights(load)
+                if self.loaded.replace(load) == Some(load) && undisturbed => {}
+            _ => out.push(instruction),
+        });
+    }
+}
+
+/// Each matmul follows a load of its weights.
+pub(super) fn instructions(
+    operands: Operands,
+    op: &Op,
+    ends_group: bool,
+    mut emit: impl FnMut(isa::Op),
+) {
+    let (dst, weights, moving, begin, transpose) = match op {
+        Op::Matmul {
+            dst,
+            weights,
+            moving,
+            begin,
+            ..
+        } => (dst, weights, moving, *begin, false),
+        Op::Transpose { dst, src, identity } => (dst, src, identity, true, true),
+        _ => return,
+    };
+    let perf = if matches!(
+        op,
+        Op::Matmul {
+            double_row: true,
+            ..
         }
+    ) {
+        PerfMode::DoubleRow
+    } else {
+        PerfMode::None
+    };
+    let fp32 = bytes_of(weights.dtype) == 4;
+    let rows = weights.partitions;
+    let columns = dst.partitions;
+    let row_groups = bands(weights);
+    let column_groups = if dst.first_partition == 0 {
+        0xf
+    } else {
+        bands(dst)
+    };
+    // As in the vendor's programs: no document explains these values.
+    let (load_bus, matmul_bus) = match operands.kernel.chip.generation {
+        Generation::Trn1 if column_groups != 0xf => (1, 1),
+        Generation::Trn1 => (if fp32 || columns < 128 { 2 } else { 15 }, 16),
+        _ => (0, 0),
+    };
+    // As in the vendor's trn3 program, a matmul of floats names the type of its result, and a
+    // transpose does not.
+    let names_result = operands.kernel.chip.generation >= Generation::Trn3
+        && !transpose
+        && dst.dtype != Dtype::U32;
+    let parts: &[Fp32Part] = match (fp32, transpose) {
+        (false, _) => &[Fp32Part::None],
+        (true, true) => &[Fp32Part::Low],
+        (true, false) => &[Fp32Part::Low, Fp32Part::High],
+    };
+    for (n, &part) in parts.iter().enumerate() {
+        let load = layouts::LoadWeights {
+            src: source(weights, perf, |plane| weights_tile(operands, plane)),
+            dtype: weights.dtype,
+            part,
+            perf,
+            transpose,
+            rows,
+            columns,
+            row_groups,
+            column_groups,
+            bus: load_bus,
+            ..Default::default()
+        };
+        emit(isa::Op::LoadWeights(load));
+        emit(isa::Op::Matmul(layouts::Matmul {
+            dst: tile(operands, dst),
+            src: source(moving, perf, |plane| tile(operands, plane)),
+            perf,
+            dtype: moving.dtype,
+            part: if fp32 {
+                Fp32Part::Whole
+            } else {
+                Fp32Part::None
+            },
+            begin: begin && n == 0,
+            end: ends_group && n + 1 == parts.len(),
+            bus: matmul_bus,
+            dst_type: if names_result {
+                dst.dtype
+            } else {
+                Dtype::Invalid
+            },
+            transpose,
+            rows,
+            columns,
+            row_groups,
+            column_groups,
+            ..Default::default()
+        }));
     }
 }

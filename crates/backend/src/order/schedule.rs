@@ -23,8 +23,6 @@ pub(crate) struct Schedule {
     pub takeovers: Vec<[NodeId; 2]>,
     /// For each node, how many wait for it.
     pub waiter_counts: IdVec<NodeId, u32>,
-    /// The time that the blocks take in the model, each once.
-    pub nanoseconds: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -88,8 +86,6 @@ struct Scheduler<'a> {
     /// Statements that lack nothing but a bank.
     refused: BinaryHeap<Reverse<(NodeId, Position)>>,
     dma_free_at: u64,
-    /// When everything scheduled in this block is complete.
-    block_end: u64,
     /// From the end of an operation to the start of one that waits for it.
     signal: u64,
     /// From a transfer's last byte to its end.
@@ -113,7 +109,6 @@ pub(crate) fn schedule(program: &Program, graph: &Graph, banks: &mut Banks) -> S
             scheduler.schedule.sequence.len() == block.nodes.end,
             "a reservation in PSUM was not kept"
         );
-        scheduler.schedule.nanoseconds += std::mem::take(&mut scheduler.block_end);
     }
     scheduler.schedule
 }
@@ -162,14 +157,12 @@ impl<'a> Scheduler<'a> {
             joins: Vec::new(),
             refused: BinaryHeap::new(),
             dma_free_at: 0,
-            block_end: 0,
             signal: costs.signal_ns as u64,
             dma_finish: costs.dma_finish_ns as u64,
             schedule: Schedule {
                 sequence: Vec::with_capacity(count),
                 takeovers: Vec::new(),
                 waiter_counts,
-                nanoseconds: 0,
             },
         }
     }
@@ -222,7 +215,6 @@ impl<'a> Scheduler<'a> {
             self.dma_free_at = self.dma_free_at.max(end) + u64::from(node.cost.transfer);
             end = self.dma_free_at + self.dma_finish;
         }
-        self.block_end = self.block_end.max(end);
         self.finish(id, free, end + self.signal);
         if let Some(position) = in_psum {
             let schedule = &mut self.schedule;

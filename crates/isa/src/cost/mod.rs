@@ -1,21 +1,36 @@
-//! What work costs on each chip, in nanoseconds. The timing model and the compiler both decide by
-//! these rules.
+//! What work costs on each chip, in nanoseconds.
+//!
+//! An instruction's row gives its [`Work`], which holds no time. [`Costs`] holds a chip's times and
+//! knows no opcode. The timing model and the compiler put the two together by the same methods, so
+//! they cannot disagree about one instruction: only about what waits for what.
 
+pub(crate) mod classes;
 mod table;
+mod throttle;
+mod transfer;
+mod work;
 
 pub use table::Costs;
+pub use throttle::Throttle;
+pub use transfer::{LONGEST_RUN_BYTES, Launch, Moving, Side, TransferWork};
+pub use work::{Compute, Control, MatmulWork, VectorKind, VectorWork, Walk, WeightsWork, Work};
 
 use crate::{Chip, Engine};
 
-/// From this distance in bytes, neighbouring elements no longer come in one SBUF access.
-const FAR_BYTES: u32 = 16;
-/// HBM writes whole bursts of this many bytes.
-const BURST_BYTES: u64 = 32;
-/// Writes that must be merged into one stretch of this many bytes of HBM go one after another.
-const MERGE_STRETCH_BYTES: u64 = 256;
+/// By the Trainium architecture guide, weights load up to four times as fast as columns move.
 const WEIGHT_BUSES: u32 = 4;
-const RECIPROCAL_CYCLES: f64 = 8.0;
-const GPSIMD_CORES: f64 = 8.0;
+/// For each element, by the NKI reference's estimates for `reciprocal` and `tensor_tensor_scan`.
+const DIVIDE_CYCLES: f64 = 8.0;
+const RECURRENCE_CYCLES: f64 = 2.0;
+const GPSIMD_CORES: u8 = 8;
+/// The order in which traces show the runtime to release the engines.
+const WAKING: [Engine; 5] = [
+    Engine::Sp,
+    Engine::Dve,
+    Engine::Pool,
+    Engine::Act,
+    Engine::Pe,
+];
 
 /// One row of the table.
 pub struct Parameter {
@@ -43,318 +58,236 @@ pub struct Time {
     pub latency: f64,
 }
 
-/// How an engine walks one operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Walk {
-    pub element_bytes: u8,
-    /// The innermost step, in elements, without its sign.
-    pub step: u16,
-    pub psum: bool,
-}
-
-impl Walk {
-    fn is_far(self) -> bool {
-        u32::from(self.step) * u32::from(self.element_bytes) >= FAR_BYTES
-    }
-
-    fn is_packed(self) -> bool {
-        self.element_bytes == 2 && self.step == 1
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum VectorKind {
-    /// A copy, a cast or an operation with scalars.
-    Map,
-    /// Two inputs, element by element.
-    Zip,
-    Fill,
-    Activate,
-    Reciprocal,
-    /// A reduction over this many partitions.
-    AcrossPartitions(u8),
-    /// A reduction, or anything else that takes an element a cycle.
-    Stream,
-}
-
-/// An instruction of the activation, vector or GPSIMD engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct VectorWork {
-    pub kind: VectorKind,
-    /// In each partition of its longest operand.
-    pub elements: u32,
-    pub sources: [Option<Walk>; 2],
-    pub destination: Option<Walk>,
-    /// How many scalars it fetches for each partition.
-    pub pointers: u8,
-}
-
-/// A transfer, as the DMA engines see it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct TransferWork {
-    /// On the side that has more.
-    pub bytes: u64,
-    /// Contiguous pieces, on the side that has more.
-    pub runs: u64,
-    /// How many engines can share it: no more than it has partitions in SBUF.
-    pub engines: u32,
-    pub reads_hbm: bool,
-    /// See [`TransferWork::merges`].
-    pub merges: u64,
-}
-
-impl TransferWork {
-    /// How many runs of this length and distance wait for one another when they are written to HBM,
-    /// because each must be merged into a burst that the one before wrote. 0 if they do not.
-    pub fn merges(run_bytes: u64, step_bytes: u64) -> u64 {
-        if run_bytes < BURST_BYTES && step_bytes < BURST_BYTES {
-            MERGE_STRETCH_BYTES / step_bytes.max(1)
-        } else {
-            0
-        }
-    }
-
-    /// The DMA engines that it uses.
-    pub fn width(&self) -> u64 {
-        self.runs
-            .min(self.engines.into())
-            .clamp(1, Chip::DMA_ENGINES.into())
-    }
+/// The rows of the table for the Scalar, Vector or GpSimd Engine.
+struct Rates {
+    ghz: f64,
+    overhead_ns: f64,
+    latency_ns: f64,
+    stride_factor: f64,
 }
 
 impl Costs {
-    /// `buses`: whether the columns come as four bands at once.
-    pub fn load_weights(&self, columns: u32, walk: Walk, buses: bool) -> f64 {
-        let cycles = if buses {
-            columns.div_ceil(WEIGHT_BUSES)
-        } else {
-            columns
-        };
-        f64::from(cycles) / self.weights_ghz
-            * if walk.is_far() {
-                self.weights_stride_factor
-            } else {
-                1.0
-            }
+    /// When an engine starts its stream.
+    pub fn waking(&self, engine: Engine) -> f64 {
+        WAKING.iter().take_while(|&&other| other != engine).count() as f64 * self.wake_ns
     }
 
-    /// How long the array works on `columns` of the moving operand, at its full clock if `slowness`
-    /// is 1. An fp32 product is two instructions, and each takes two cycles a column.
-    pub fn matmul_stream(&self, columns: u32, walk: Walk, slowness: f64) -> f64 {
-        let cycles = if walk.element_bytes == 4 { 2.0 } else { 1.0 };
-        let fetch = if walk.is_far() {
-            self.weights_stride_factor / self.weights_ghz
-        } else {
-            0.0
-        };
-        f64::from(columns) * (cycles * slowness / (self.pe_ghz * self.pe_duty)).max(fetch)
+    /// The sequencer's time, once any others have reached a barrier.
+    pub fn control(&self, control: Control) -> f64 {
+        match control {
+            Control::Nothing | Control::Plain | Control::Drain => self.control_ns,
+            Control::Jump | Control::Call => self.control_ns,
+            Control::Load | Control::Store => self.register_access_ns,
+            Control::EngineBarrier => self.barrier_ns,
+            // Each core tells the other by a transfer.
+            Control::CoreBarrier(_) => self.dma_finish_ns,
+            // The runtime makes two barriers of it, with the reset between them.
+            Control::Return => self.signal_ns + 2.0 * self.barrier_ns,
+        }
     }
 
-    /// A matmul whose stream takes `stream_ns`.
-    pub fn matmul(&self, stream_ns: f64) -> Time {
-        let busy = (stream_ns + self.matmul_gap_ns).max(self.matmul_least_cycles / self.pe_ghz);
+    /// With the Tensor Engine at its full clock; see [`Throttle`].
+    pub fn compute(&self, engine: Engine, work: &Compute) -> Time {
+        match work {
+            Compute::Tables => Time {
+                busy: self.act_tables_ns,
+                latency: 0.0,
+            },
+            Compute::Weights(work) => self.weights(work),
+            Compute::Matmul(work) => self.matmul(self.moving_columns(work, 1.0)),
+            Compute::Vector(work) => self.vector(engine, work),
+        }
+    }
+
+    fn weights(&self, work: &WeightsWork) -> Time {
+        let buses = if work.in_bands { WEIGHT_BUSES } else { 1 };
+        let mut busy = f64::from(u32::from(work.columns).div_ceil(buses)) / self.weights_ghz;
+        if work.walk.is_far() {
+            busy *= self.weights_stride_factor;
+        }
         Time {
             busy,
-            latency: (self.matmul_latency_ns + stream_ns - busy).max(0.0),
+            latency: self.weights_latency_ns,
         }
     }
 
-    pub fn vector(&self, engine: Engine, work: &VectorWork) -> Time {
-        let (ghz, overhead, latency, stride_factor) = match engine {
-            Engine::Act => (
-                self.act_ghz,
-                self.act_overhead_ns,
-                self.act_latency_ns,
-                self.act_stride_factor,
-            ),
-            Engine::Dve => (
-                self.dve_ghz,
-                self.dve_overhead_ns,
-                self.dve_latency_ns,
-                self.dve_stride_factor,
-            ),
-            _ => (
-                self.pool_ghz,
-                self.pool_overhead_ns,
-                self.pool_latency_ns,
-                self.act_stride_factor,
-            ),
-        };
-        let walks = || work.sources.iter().chain([&work.destination]).flatten();
-        let in_sbuf = walks().all(|walk| !walk.psum);
-        let packed = walks().all(|walk| walk.is_packed());
-        let packing = if packed { 2.0 } else { 1.0 };
-        let mut cycles = match (work.kind, engine) {
-            (VectorKind::Reciprocal, _) => RECIPROCAL_CYCLES,
-            (VectorKind::AcrossPartitions(partitions), _) => {
-                (f64::from(partitions) / GPSIMD_CORES).max(1.0)
-            }
-            (VectorKind::Zip, Engine::Dve)
-                if work.sources.iter().flatten().any(|walk| walk.psum) =>
-            {
-                1.0
-            }
-            (VectorKind::Zip, Engine::Dve) => self.dve_two_input_cycles / packing,
-            (VectorKind::Zip, _) => 2.0,
-            (VectorKind::Map | VectorKind::Fill, Engine::Dve) if self.dve_one_input_lanes > 1.0 => {
-                1.0 / packing
-                    / if in_sbuf {
-                        self.dve_one_input_lanes
-                    } else {
-                        1.0
-                    }
-            }
-            _ => 1.0,
-        };
-        if work
-            .destination
-            .is_some_and(|walk| walk.is_far() && walk.element_bytes < 4)
-        {
-            cycles *= self.narrow_write_cycles;
-        } else if walks().any(|walk| walk.is_far()) {
-            cycles *= stride_factor;
+    /// How long the array works on the moving operand, at its full clock if `slowness` is 1.
+    fn moving_columns(&self, work: &MatmulWork, slowness: f64) -> f64 {
+        let cycles = if work.walk.element_bytes == 4 { 2 } else { 1 };
+        let mut each = f64::from(cycles) * slowness / (self.pe_ghz * self.pe_duty);
+        if work.walk.is_far() {
+            each = each.max(self.weights_stride_factor / self.weights_ghz);
         }
-        let pointers = f64::from(work.pointers) * self.pointer_ns;
-        let setup = match work.kind {
+        f64::from(work.columns) * each
+    }
+
+    /// The least distance between two matmuls.
+    pub fn least_matmul(&self) -> f64 {
+        self.matmul_least_cycles / self.pe_ghz
+    }
+
+    fn matmul(&self, columns_ns: f64) -> Time {
+        let busy = (columns_ns + self.matmul_gap_ns).max(self.least_matmul());
+        Time {
+            busy,
+            latency: (self.matmul_latency_ns + columns_ns - busy).max(0.0),
+        }
+    }
+
+    fn rates(&self, engine: Engine) -> Rates {
+        match engine {
+            Engine::Act => Rates {
+                ghz: self.act_ghz,
+                overhead_ns: self.act_overhead_ns,
+                latency_ns: self.act_latency_ns,
+                stride_factor: self.act_stride_factor,
+            },
+            Engine::Dve => Rates {
+                ghz: self.dve_ghz,
+                overhead_ns: self.dve_overhead_ns,
+                latency_ns: self.dve_latency_ns,
+                stride_factor: self.dve_stride_factor,
+            },
+            Engine::Pool | Engine::Pe | Engine::Sp => Rates {
+                ghz: self.pool_ghz,
+                overhead_ns: self.pool_overhead_ns,
+                latency_ns: self.pool_latency_ns,
+                stride_factor: self.act_stride_factor,
+            },
+        }
+    }
+
+    /// For each element, if they lie near each other. The performance modes are those of the
+    /// architecture guides.
+    fn cycles(&self, engine: Engine, work: &VectorWork) -> f64 {
+        use VectorKind::*;
+        let is_packed = work.walks().all(Walk::is_packed);
+        let packing = if is_packed { 2.0 } else { 1.0 };
+        let reads_psum = work.sources.iter().flatten().any(|walk| walk.psum);
+        match (work.kind, engine) {
+            (Divide, _) => DIVIDE_CYCLES,
+            (Recurrence, _) => RECURRENCE_CYCLES,
+            (FourWide, _) => 0.25,
+            (AcrossPartitions(count), _) => (f64::from(count) / f64::from(GPSIMD_CORES)).max(1.0),
+            // SBUF and PSUM each deliver one input.
+            (Zip | PackedZip, Engine::Dve) if reads_psum => 1.0,
+            (Zip, Engine::Dve) => self.dve_two_input_cycles,
+            (PackedZip, Engine::Dve) => self.dve_two_input_cycles / packing,
+            (Zip | PackedZip, _) => 2.0,
+            (Map | Fill, Engine::Dve) if self.dve_one_input_lanes > 1.0 => {
+                let in_sbuf = work.walks().all(|walk| !walk.psum);
+                let lanes = if in_sbuf {
+                    self.dve_one_input_lanes
+                } else {
+                    1.0
+                };
+                1.0 / packing / lanes
+            }
+            (Map, Engine::Act) if is_packed => 1.0 / self.act_packed_lanes,
+            (Map | Fill | Function | Serial, _) => 1.0,
+        }
+    }
+
+    fn vector(&self, engine: Engine, work: &VectorWork) -> Time {
+        let rates = self.rates(engine);
+        let mut cycles = self.cycles(engine, work);
+        let is_narrow_and_far = |walk: Walk| walk.is_far() && walk.element_bytes < 4;
+        if work.destination.is_some_and(is_narrow_and_far) {
+            cycles *= self.narrow_write_cycles;
+        } else if work.walks().any(Walk::is_far) {
+            cycles *= rates.stride_factor;
+        }
+        let elements_ns = f64::from(work.elements) * cycles / rates.ghz;
+        let setup_ns = match work.kind {
             // With nothing to read, there is no access to start.
             VectorKind::Fill if engine == Engine::Dve => {
                 return Time {
-                    busy: self.issue_ns + f64::from(work.elements) * cycles / ghz,
-                    latency: overhead,
+                    busy: self.issue_ns + elements_ns,
+                    latency: rates.overhead_ns,
                 };
             }
-            VectorKind::Activate => overhead + self.act_function_ns,
-            _ => overhead + pointers,
+            VectorKind::Function => self.act_function_ns,
+            _ => f64::from(work.pointers) * self.pointer_ns,
         };
         Time {
-            busy: setup + f64::from(work.elements) * cycles / ghz,
-            latency,
+            busy: rates.overhead_ns + setup_ns + elements_ns,
+            latency: rates.latency_ns,
         }
-    }
-
-    /// The most that the DMA engines of so many cores move to or from HBM.
-    pub fn peak_dma_bytes_per_ns(&self, cores: f64) -> f64 {
-        let engine = self.dma_bytes_per_ns * self.dma_load_factor.max(self.dma_store_factor);
-        (cores * f64::from(Chip::DMA_ENGINES) * engine).min(self.hbm_bytes_per_ns)
-    }
-
-    /// How long a transfer takes of the busiest DMA engine, if it has the engines to itself.
-    pub fn transfer(&self, work: &TransferWork) -> f64 {
-        let runs = work.runs.max(1);
-        let rate = self.dma_bytes_per_ns
-            * if work.reads_hbm {
-                self.dma_load_factor
-            } else {
-                self.dma_store_factor
-            };
-        let least = if work.merges > 0 {
-            self.dma_merge_ns
-        } else {
-            self.dma_run_ns
-        };
-        runs.div_ceil(work.width()) as f64 * (work.bytes as f64 / runs as f64 / rate).max(least)
-    }
-
-    /// The least distance between two transfers of one core that all the engines signal.
-    pub fn least_transfer(&self) -> f64 {
-        f64::from(Chip::DMA_ENGINES) * self.dma_update_ns
-    }
-
-    /// From the engines being done with a transfer to its semaphore. It waits for the slowest
-    /// engine, so the more it has, the longer this is.
-    pub fn transfer_latency(&self, work: &TransferWork) -> f64 {
-        let others = (work.width() - 1) as f64 / f64::from(Chip::DMA_ENGINES - 1);
-        let stagger = self.dma_stagger_ns
-            + if work.reads_hbm {
-                self.hbm_read_ns
-            } else {
-                0.0
-            };
-        self.dma_finish_ns
-            + others * stagger
-            + work.merges.min(work.runs.saturating_sub(1)) as f64 * self.dma_merge_ns
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Instruction, OPCODES, Role, assemble_line};
 
-    const FP32: Walk = Walk {
-        element_bytes: 4,
-        step: 1,
-        psum: false,
-    };
+    fn instruction(line: &str) -> Instruction {
+        Instruction::decode(&assemble_line(line).unwrap(), 0).unwrap()
+    }
 
-    fn close(modelled: f64, known: f64) {
-        assert!(
-            (modelled / known - 1.0).abs() < 0.12,
-            "{modelled} against {known}"
-        );
+    fn duration(chip: &str, engine: Engine, line: &str) -> f64 {
+        let chip = Chip::named(chip).unwrap();
+        let Work::Compute(work) = instruction(line).op.work(chip) else {
+            panic!("{line} computes nothing");
+        };
+        let time = chip.costs().compute(engine, &work);
+        time.busy + time.latency
     }
 
     /// The figures are durations in public traces.
     #[test]
     fn single_instructions_take_what_they_took_on_chips() {
-        let total = |chip: &str, engine, kind, elements, sources| {
-            let work = VectorWork {
-                kind,
-                elements,
-                sources,
-                destination: Some(FP32),
-                pointers: 0,
-            };
-            let time = Chip::named(chip).unwrap().costs().vector(engine, &work);
-            time.busy + time.latency
+        let copy = "copy dst=sbuf(0,0)[512] dst_type=f32 src=psum(0,0)[512] src_type=f32";
+        let reduce = "reduce dst=sbuf(0,0)[1] dst_type=f32 src=sbuf(0,4)[512] src_type=f32";
+        let add = |n| {
+            format!(
+                "tensor_tensor dst=sbuf(0,0)[{n}] dst_type=f32 src0=sbuf(0,0)[{n}] src0_type=f32 \
+                 src1=sbuf(0,0x4000)[{n}] src1_type=f32"
+            )
         };
-        let psum = Some(Walk { psum: true, ..FP32 });
-        close(
-            total("trn2", Engine::Act, VectorKind::Map, 512, [psum, None]),
-            585.0,
-        );
-        close(
-            total(
-                "trn2",
-                Engine::Dve,
-                VectorKind::Stream,
-                512,
-                [Some(FP32), None],
-            ),
-            685.0,
-        );
-        close(
-            total("trn2", Engine::Dve, VectorKind::Zip, 1000, [Some(FP32); 2]),
-            1200.0,
-        );
-        close(
-            total("trn1", Engine::Dve, VectorKind::Zip, 2000, [Some(FP32); 2]),
-            3820.0,
-        );
+        for (modelled, traced) in [
+            (duration("trn2", Engine::Act, copy), 585.0),
+            (duration("trn2", Engine::Dve, reduce), 685.0),
+            (duration("trn2", Engine::Dve, &add(1000)), 1200.0),
+            (duration("trn1", Engine::Dve, &add(2000)), 3820.0),
+        ] {
+            let error = modelled / traced - 1.0;
+            assert!(error.abs() < 0.12, "{modelled} against {traced}");
+        }
     }
 
     #[test]
-    fn short_runs_and_few_partitions_lose_bandwidth() {
-        let costs = Chip::named("trn2").unwrap().costs();
-        let whole = TransferWork {
-            bytes: 1 << 20,
-            runs: 128,
-            engines: 128,
-            reads_hbm: true,
-            merges: 0,
-        };
-        close(whole.bytes as f64 / costs.transfer(&whole), 16.0 * 23.0);
-        assert!(
-            costs.transfer(&TransferWork {
-                runs: 1 << 16,
-                ..whole
-            }) > 4.0 * costs.transfer(&whole)
-        );
-        close(
-            costs.transfer(&TransferWork {
-                engines: 1,
-                ..whole
-            }),
-            16.0 * costs.transfer(&whole),
-        );
+    fn no_instruction_passes_over_a_tile_for_nothing() {
+        let mut tiles = 0;
+        for opcode in OPCODES {
+            for field in opcode.fields {
+                let line = format!("{} {field}=sbuf(0,0)[4000]", opcode.name);
+                // The other sides of these are counted by `columns`, or not used.
+                let is_paced = opcode.engines != [Engine::Pe]
+                    && (opcode.name, *field) != ("range_check", "dst");
+                if is_paced && assemble_line(&line).is_ok() {
+                    let ns = duration("trn3", opcode.engines[0], &line);
+                    assert!(ns > 4000.0 / 4.0 / 1.2, "{line} takes {ns} ns");
+                    tiles += 1;
+                }
+            }
+        }
+        assert!(tiles > 100, "only {tiles} tiles were tried");
+    }
+
+    #[test]
+    fn operands_have_their_roles() {
+        let line = "tensor_scalar dst=psum(0,0)[8,2:16] dst_type=f32 src=sbuf(0,64)[16] \
+                    src_type=bf16 scalar0=sbuf(0,4) scalar1=2.0";
+        let mut found = Vec::new();
+        instruction(line).op.for_each_operand(&mut |operand| {
+            found.push((operand.role, operand.element_bytes, operand.elements()));
+        });
+        let expected = [
+            (Role::Write, 4, 16),
+            (Role::Read, 2, 16),
+            (Role::Scalar, 4, 1),
+        ];
+        assert_eq!(found, expected);
     }
 }

@@ -1,7 +1,7 @@
 //! The numbers behind [`Costs`], for trn1, trn2 and trn3.
 //!
-//! Rows marked `given` come from the SDK's architecture guides or from single records of traces, or
-//! are defaults for what no trace covers. Rows marked `fitted` are written by the `fit` example of
+//! Rows marked `given` come from the SDK's architecture guides or from single records of traces,
+//! unless they name another source. Rows marked `fitted` are written by the `fit` example of
 //! `opentrn-timing`, which starts from the figure in brackets and copies trn2's value to trn3.
 
 use super::Parameter;
@@ -46,6 +46,8 @@ costs! {
     fitted(100.0) control_ns = [43.6, 70.0, 70.0];
     /// A sequencer's time to load or store a register.
     fitted(300.0) register_access_ns = [421.0, 421.0, 421.0];
+    /// From the last engine reaching a barrier to all going on.
+    given barrier_ns = [43.6, 70.0, 70.0];
 
     /// The rate at which SBUF delivers columns of weights, on each of the four buses.
     given weights_ghz = [1.4, 1.2, 1.2];
@@ -83,6 +85,8 @@ costs! {
     fitted(100.0) act_overhead_ns = [8.12, 63.3, 63.3];
     fitted(100.0) act_latency_ns = [141.0, 100.0, 100.0];
     fitted(2.0) act_stride_factor = [2.35, 2.35, 2.35];
+    /// Elements a cycle in a copy or an operation with scalars, if they are neighbours of 16 bits.
+    given act_packed_lanes = [1.0, 1.0, 2.0];
     /// What a function, with its scale and bias, costs beyond a copy.
     fitted(100.0) act_function_ns = [8.01, 123.0, 123.0];
     fitted(1000.0) act_tables_ns = [372.0, 1280.0, 1280.0];
@@ -103,12 +107,19 @@ costs! {
     /// A sequencer's time for a transfer whose descriptors GPSIMD makes.
     fitted(600.0) software_dge_ns = [600.0, 600.0, 600.0];
     fitted(1300.0) software_dge_start_ns = [618.0, 618.0, 618.0];
+    /// What GPSIMD adds to that for each index of a gather or scatter, valid or skipped. On trn3, a
+    /// gather of 640 rows takes 3.5 us (OswaldHe/neuron-gpsimd-tool, `dma_skip`).
+    given software_dge_index_ns = [4.5, 4.5, 4.5];
     /// The peak rate of each of the 16 DMA engines.
     given dma_bytes_per_ns = [17.0, 23.0, 33.0];
     /// What an engine reaches, as a multiple of that, when it reads HBM.
     fitted(1.0) dma_load_factor = [1.07, 1.05, 1.05];
-    /// The same when it reads SBUF: the distance between packets in traces.
-    given dma_store_factor = [1.02, 1.14, 1.0];
+    /// The same when it reads SBUF: the distance between packets in traces. On trn3, two cores
+    /// store 1.20 TB/s (jianyinglangaws/trn3-bench).
+    given dma_store_factor = [1.02, 1.14, 1.14];
+    /// The share of that rate which a transposing transfer reaches, from HBM and from SBUF.
+    given dma_transpose_load_share = [0.9, 0.9, 0.9];
+    given dma_transpose_on_chip_share = [0.5, 0.5, 0.5];
     /// The least time that an engine takes for a run, however short.
     fitted(10.0) dma_run_ns = [10.9, 10.9, 10.9];
     /// Each engine raises a transfer's semaphore for itself, and a core takes one such update at a
@@ -122,8 +133,12 @@ costs! {
     fitted(500.0) hbm_read_ns = [1120.0, 998.0, 998.0];
     /// From an engine's last byte to the semaphore.
     fitted(500.0) dma_finish_ns = [376.0, 566.0, 566.0];
-    /// The bandwidth of the HBM stack that a logical core's physical cores share.
-    given hbm_bytes_per_ns = [410.0, 716.0, 1175.0];
+    /// The bandwidth of the HBM stack that a logical core's physical cores share. trn3's is
+    /// the 4.9 TB/s of a chip, of which jianyinglangaws/trn3-bench reaches 99%.
+    given hbm_bytes_per_ns = [410.0, 716.0, 1225.0];
+    /// The share of it that a copy from HBM to HBM reaches, reads and writes counted. The same
+    /// source measures it on trn3.
+    given hbm_copy_share = [1.0, 1.0, 0.81];
     /// One step of a collective, inside a node.
     given collective_hop_ns = [1500.0, 1500.0, 1500.0];
 }

@@ -1,6 +1,7 @@
 //! Where each instruction's fields lie in its 64 bytes. Several opcodes can share a layout.
 //!
 //! `partitions` is how many partitions take part, from the one in each operand's own address.
+//! After `=>` stands a field's role: a method of `roles::Roles`, with the other fields that it needs.
 
 mod collective;
 mod control;

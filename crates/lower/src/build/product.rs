@@ -55,11 +55,6 @@ impl Problem {
     }
 }
 
-/// Roughly the tensor engine's cycles for a matrix product.
-fn tensor_cycles(rows: usize, columns: usize, depth: usize) -> usize {
-    rows.div_ceil(128) * depth.div_ceil(128) * (columns + 128 * columns.div_ceil(512))
-}
-
 impl Builder<'_> {
     pub(super) fn dot(
         &mut self,
@@ -112,19 +107,6 @@ impl Builder<'_> {
             && lhs.element == ElementType::F32;
         if tiny_matrices || few_long_sums || with_vector {
             return self.multiply_and_add(problem, shape.element);
-        }
-        // The result's rows follow the stationary operand, so a swap is likely to cost a transpose
-        // later.
-        if 2 * tensor_cycles(columns, rows, depth) < tensor_cycles(rows, columns, depth) {
-            problem.operands.reverse();
-            for one in &mut problem.loops {
-                one.dims.reverse();
-                one.axis.kind = match one.axis.kind {
-                    AxisKind::Row => AxisKind::Column,
-                    AxisKind::Column => AxisKind::Row,
-                    other => other,
-                };
-            }
         }
         self.gather_scattered_loops(&mut problem);
         self.product(problem, shape.element)

@@ -1,7 +1,6 @@
 //! The loop IR to the kernel IR: partitions, tiles, residence in SBUF and instruction selection.
 
 mod blocking;
-mod cost;
 mod indexed;
 mod kernel;
 mod layout;
@@ -19,12 +18,12 @@ mod transfer;
 mod transpose;
 mod value;
 
+use opentrn_backend::cost::Prices;
 use opentrn_backend::ir::{Builder, Dtype, Op, OriginId, View};
 use opentrn_hlo::{Error, Module, Result};
 use rustc_hash::FxHashMap;
 
 use crate::nest::{Access, Home, PerAxis, Program, Step};
-use cost::Prices;
 pub use kernel::chip_for_kernels;
 use memory::Memory;
 pub(crate) use patch::dtype;

@@ -1,9 +1,9 @@
 //! Chooses what the partitions hold in a nest without a product, and how large its tiles are.
 
+use opentrn_backend::cost::Nanoseconds;
 use opentrn_hlo::BinaryOp;
 
 use super::Tiler;
-use super::cost::Cost;
 use super::patch::{PARTITIONS, Patch, Span, chunks, largest_chunk, pieces};
 use crate::nest::{Access, Axis, AxisKind, Nest, NodeOp, PerAxis, Program, Step};
 
@@ -181,14 +181,14 @@ impl Tiler<'_> {
         scales
     }
 
-    fn cost(&self, plan: &Plan) -> Cost {
+    fn cost(&self, plan: &Plan) -> Nanoseconds {
         let nest = plan.nest;
         let instructions = nest
             .nodes
             .iter()
             .filter(|node| !node.operands.is_empty())
             .count()
-            .max(1) as Cost;
+            .max(1) as Nanoseconds;
         let blocks = plan.rows.map_or(1, |rows| rows.count.div_ceil(PARTITIONS));
         let samples = plan
             .blocks()
@@ -205,7 +205,7 @@ impl Tiler<'_> {
                 if window.rows.step < 0 {
                     window.offset += i64::from(window.rows.step) * (partitions as i64 - 1);
                     window.rows.step *= -1;
-                    each += partitions.div_ceil(32) as Cost
+                    each += partitions.div_ceil(32) as Nanoseconds
                         * (self.prices.dma(1, 1, 0) + self.prices.vector(patch.elements()));
                 }
                 each += self.route(&window, false).1;
@@ -214,14 +214,14 @@ impl Tiler<'_> {
                 .stores
                 .iter()
                 .map(|store| self.store_cost(plan, &patch, &store.to))
-                .sum::<Cost>();
+                .sum::<Nanoseconds>();
             total += each
                 * (repeats
                     * sizes
                         .iter()
                         .zip(&most)
                         .map(|(size, most)| size.div_ceil(*most))
-                        .product::<usize>()) as Cost;
+                        .product::<usize>()) as Nanoseconds;
         }
         if let Some(rows) = plan.rows.filter(|rows| nest.axes[rows.axis].is_reduced()) {
             total += self.prices.vector(0)
@@ -232,7 +232,7 @@ impl Tiler<'_> {
         total
     }
 
-    fn store_cost(&self, plan: &Plan, patch: &Patch, to: &Access) -> Cost {
+    fn store_cost(&self, plan: &Plan, patch: &Patch, to: &Access) -> Nanoseconds {
         let mut window = patch.window(to);
         window.rows.count = if window.rows.step == 0 {
             1

@@ -1,9 +1,9 @@
 //! The ways between a buffer and a tile, and what each costs.
 
+use opentrn_backend::cost::Nanoseconds;
 use opentrn_backend::ir::Dim;
 
 use super::Tiler;
-use super::cost::Cost;
 use super::patch::{PARTITIONS, Window};
 use super::pattern::moves;
 
@@ -84,7 +84,7 @@ pub fn forwards(free: &[Dim]) -> Vec<Dim> {
 }
 
 impl Tiler<'_> {
-    fn dma_cost(&self, window: &Window, writes: bool) -> Cost {
+    fn dma_cost(&self, window: &Window, writes: bool) -> Nanoseconds {
         let runs = Runs::new(&forwards(&window.free), window.width(), writes);
         let run = runs.run();
         let partitions = if writes && window.rows.step == 0 {
@@ -99,7 +99,7 @@ impl Tiler<'_> {
         )
     }
 
-    pub(super) fn route(&self, window: &Window, writes: bool) -> (Route, Cost) {
+    pub(super) fn route(&self, window: &Window, writes: bool) -> (Route, Nanoseconds) {
         let on_chip = self.best_route(window, |window| self.resident_route(window, writes));
         if let Some(best @ (Route::InPlace | Route::Shifted, _)) = on_chip {
             return best;
@@ -116,7 +116,7 @@ impl Tiler<'_> {
             .unwrap_or((route, cost))
     }
 
-    pub(super) fn hbm_route(&self, window: &Window, writes: bool) -> (Route, Cost) {
+    pub(super) fn hbm_route(&self, window: &Window, writes: bool) -> (Route, Nanoseconds) {
         let cost = |window: &Window| match writes && self.patched_runs(window).is_some() {
             true => 2 * self.dma_cost(window, false) + self.prices.vector(window.elements()),
             false => self.dma_cost(window, writes),
@@ -152,7 +152,11 @@ impl Tiler<'_> {
         .then_some(padded)
     }
 
-    pub(super) fn resident_route(&self, window: &Window, writes: bool) -> Option<(Route, Cost)> {
+    pub(super) fn resident_route(
+        &self,
+        window: &Window,
+        writes: bool,
+    ) -> Option<(Route, Nanoseconds)> {
         let aligned =
             self.memory.layout(window.buffer)?.locate(window)?.first_row % PARTITIONS == 0;
         Some(if aligned {
@@ -166,8 +170,8 @@ impl Tiler<'_> {
     fn best_route(
         &self,
         window: &Window,
-        direct: impl Fn(&Window) -> Option<(Route, Cost)>,
-    ) -> Option<(Route, Cost)> {
+        direct: impl Fn(&Window) -> Option<(Route, Nanoseconds)>,
+    ) -> Option<(Route, Nanoseconds)> {
         let mut best = direct(window);
         let least = self.prices.dma(1, 1, 0) + self.prices.vector(0);
         if best.is_some_and(|(_, cost)| cost <= least)
@@ -192,8 +196,8 @@ impl Tiler<'_> {
                 continue;
             };
             let exchange = self.prices.transpose(count.min(PARTITIONS), window.width());
-            let cost = count.div_ceil(PARTITIONS) as Cost
-                * (moving + (window.elements() / count) as Cost * exchange);
+            let cost = count.div_ceil(PARTITIONS) as Nanoseconds
+                * (moving + (window.elements() / count) as Nanoseconds * exchange);
             if best.is_none_or(|(_, best)| cost < best) {
                 best = Some((Route::Transposed(place), cost));
             }

@@ -3,7 +3,8 @@
 //!     cargo run --release --example fit -- CLONES [--write] [--leave-out] [--keep]
 //!
 //! `CLONES` holds git clones of the repositories in `traces.txt`, as `owner/name` or
-//! `owner+name/repo`. `--write` puts the result in the table. `--leave-out` fits again without each
+//! `owner+name/repo`. `--write` puts the result in the table, and what the traces cover in
+//! `src/covered.txt`. `--leave-out` fits again without each
 //! repository, and predicts that one. `--keep` fits nothing, and judges the table as it is. The
 //! same traces always give the same table.
 
@@ -14,14 +15,15 @@ use std::error::Error;
 use std::path::Path;
 
 use opentrn_isa::cost::{Costs, Parameter};
-use opentrn_isa::{Chip, Engine, Generation, OPCODES};
-use opentrn_timing::is_calibrated;
+use opentrn_isa::{Chip, Generation};
+use opentrn_timing::Coverage;
 
 use self::sample::Sample;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../isa/src/cost/table.rs");
+const COVERED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/covered.txt");
 /// The factors by which the search tries to change a parameter, one after another.
 const STEPS: [f64; 4] = [1.5, 1.2, 1.07, 1.02];
 /// Keeps a parameter about which the traces say little near its start. It weighs less the more
@@ -183,29 +185,6 @@ fn write_table(tables: [Costs; 3]) -> Result<()> {
     Ok(std::fs::write(TABLE, text)?)
 }
 
-fn check_coverage(samples: &[Sample]) -> Result<()> {
-    let seen: BTreeSet<_> = samples.iter().flat_map(Sample::classes).collect();
-    let mut wrong = Vec::new();
-    for chip in Chip::ALL {
-        for (opcode, engine) in OPCODES
-            .iter()
-            .flat_map(|opcode| Engine::ALL.map(|engine| (opcode.name, engine)))
-        {
-            let on = |engine| seen.contains(&(chip.generation, engine, opcode));
-            let claims = |engine| is_calibrated(chip.generation, engine, opcode);
-            let everywhere = Engine::ALL.into_iter().all(claims) && Engine::ALL.into_iter().any(on);
-            if claims(engine) != (on(engine) || everywhere) {
-                wrong.push(format!("{opcode} on {}'s {engine}", chip.name));
-            }
-        }
-    }
-    if wrong.is_empty() {
-        Ok(())
-    } else {
-        Err(format!("`is_calibrated` is wrong about {}", wrong.join(", ")).into())
-    }
-}
-
 fn errors<'a>(samples: &[&'a Sample], tables: &[Costs; 3]) -> Vec<(&'a Sample, [f64; 2])> {
     samples
         .iter()
@@ -254,7 +233,6 @@ fn main() -> Result<()> {
     let samples = lines
         .map(|line| Sample::read(Path::new(clones), line))
         .collect::<Result<Vec<_>>>()?;
-    check_coverage(&samples)?;
 
     let all: Vec<&Sample> = samples.iter().collect();
     let tables = if asked("--keep") {
@@ -268,6 +246,11 @@ fn main() -> Result<()> {
     show("fitted to all", &fitted);
     if asked("--write") {
         write_table(tables.clone())?;
+        let mut coverage = Coverage::default();
+        for sample in &samples {
+            sample.cover(&mut coverage, &tables[sample.generation() as usize]);
+        }
+        std::fs::write(COVERED, coverage.to_string())?;
     }
     if asked("--leave-out") {
         let mut predicted = Vec::new();

@@ -7,7 +7,7 @@ use std::process::Command;
 use opentrn_isa::cost::{Costs, TransferWork};
 use opentrn_isa::{Engine, Generation};
 use opentrn_neff::Neff;
-use opentrn_timing::{Event, Plan, Timeline, Trace};
+use opentrn_timing::{Coverage, Event, Timeline, Trace, Workload};
 
 use crate::Result;
 
@@ -18,7 +18,7 @@ const LONG_RUN_BYTES: u64 = 1024;
 pub struct Sample {
     pub repository: &'static str,
     pub program: &'static str,
-    plan: Plan,
+    workload: Workload,
     /// With its NEFF, and so with times for the whole program.
     whole: bool,
     measured: Timeline,
@@ -53,10 +53,10 @@ fn blob(clones: &Path, repository: &str, id: &str) -> Result<Vec<u8>> {
 /// Each kind of transfer is a class, so that a rare one still counts.
 fn kind_of(work: &TransferWork) -> [bool; 4] {
     [
-        work.reads_hbm,
+        work.reads_hbm(),
         work.merges > 0,
         work.bytes < LONG_RUN_BYTES * work.runs,
-        work.width() > 1,
+        work.engines > 1,
     ]
 }
 
@@ -72,12 +72,12 @@ impl Sample {
         };
         let trace = Trace::parse(blob(clones, repository, ntff)?.into())?;
         let whole = neff != "-";
-        let plan = Plan::new(&if whole {
+        let workload = Workload::new(&if whole {
             Neff::parse(&blob(clones, repository, neff)?)?
         } else {
             trace.program()
         })?;
-        let measured = trace.join(&plan)?;
+        let measured = trace.join(&workload)?;
         let mut events = measured.events.clone();
         events.sort_by_key(|event| event.slot);
         let mut classes = BTreeMap::<_, Vec<_>>::new();
@@ -92,7 +92,7 @@ impl Sample {
                 opcode == "load_weights",
             );
             let before = latest.insert((event.core, event.engine, kind), event);
-            let transfer = plan
+            let transfer = workload
                 .descriptors(&event)
                 .first()
                 .filter(|_| event.is_transfer)
@@ -106,8 +106,8 @@ impl Sample {
         classes.retain(|&(_, opcode, _), points| {
             opcode != "set_ordering" && (whole || points[0].event.computes())
         });
-        let slots = plan
-            .time(plan.chip.costs())?
+        let slots = workload
+            .time(workload.chip.costs())?
             .events
             .iter()
             .map(|event| event.slot as usize + 1)
@@ -116,7 +116,7 @@ impl Sample {
         Ok(Sample {
             repository,
             program,
-            plan,
+            workload,
             whole,
             measured,
             classes: classes.into_values().collect(),
@@ -125,18 +125,17 @@ impl Sample {
     }
 
     pub fn generation(&self) -> Generation {
-        self.plan.chip.generation
+        self.workload.chip.generation
     }
 
-    pub fn classes(&self) -> impl Iterator<Item = (Generation, Engine, &'static str)> {
-        let counts =
-            |event: &&Event| self.whole || event.computes() || event.opcode().name == "semaphores";
-        let events = self.measured.events.iter().filter(counts);
-        events.map(move |event| (self.generation(), event.engine, event.opcode().name))
+    pub fn cover(&self, coverage: &mut Coverage, costs: &Costs) {
+        let weighs =
+            |event: &Event| self.whole || event.computes() || event.opcode().name == "semaphores";
+        coverage.add(&self.workload, &self.measured, &self.time(costs), weighs);
     }
 
     fn time(&self, costs: &Costs) -> Timeline {
-        self.plan.time(costs).expect("it ran on a chip")
+        self.workload.time(costs).expect("it ran on a chip")
     }
 
     fn errors_of(&self, modelled: &Timeline) -> Option<[f64; 2]> {
@@ -159,7 +158,7 @@ impl Sample {
                 + it.slot as usize
         };
         let modelled = self.time(costs);
-        let mut times = vec![(0.0, 0.0); self.plan.cores() * 10 * self.slots];
+        let mut times = vec![(0.0, 0.0); self.workload.cores() * 10 * self.slots];
         modelled
             .events
             .iter()

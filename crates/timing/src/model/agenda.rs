@@ -5,13 +5,15 @@ use std::collections::BinaryHeap;
 
 use opentrn_isa::Update;
 
+use crate::ids::{EngineId, EventId};
+
 pub(super) enum Item {
-    /// An engine, by its stream's number, looks at its waits again.
-    Wake(usize),
+    /// An engine looks at its waits again.
+    Wake(EngineId),
     /// An update that this event made takes effect.
-    Update(Update, u32),
+    Update(Update, EventId),
     /// This transfer reaches its queue.
-    Transfer(u32),
+    Transfer(EventId),
 }
 
 struct Entry {

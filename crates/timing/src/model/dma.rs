@@ -1,61 +1,67 @@
 //! The DMA engines. Each queue is served in order; a core's queues share its engines, and all cores
 //! share HBM.
+//!
+//! Only the head of each queue moves, at a pace that is constant between two starts or ends. So the
+//! paces are worked out again at each of those, and one end is ever pending: the next.
 
 use std::collections::VecDeque;
 
-use opentrn_isa::Chip;
 use opentrn_isa::cost::Costs;
 
-use crate::Plan;
-use crate::plan::Launch;
+use crate::Workload;
+use crate::ids::{EventId, QueueId};
 use crate::timeline::{Event, Moment};
 
-struct Moving {
-    event: u32,
+struct Flight {
+    event: EventId,
     core: usize,
-    queue: usize,
+    queue: QueueId,
     /// The time that it still needs if nothing competes.
     left: f64,
-    /// How long it then keeps others from updating a semaphore, and how long its own takes to rise.
+    /// How long it then keeps others from updating a semaphore.
     updating: f64,
     latency: f64,
-    /// The share of the core's engines, and of HBM's bandwidth, that it then takes.
+    /// The share of the core's engines that it takes if nothing competes.
     engines: f64,
+    /// The same of HBM's bandwidth.
     hbm: f64,
     /// The share of that pace which it has now.
     pace: f64,
 }
 
+#[derive(Default)]
+pub(crate) struct Queue {
+    is_moving: bool,
+    /// Behind the one that moves.
+    waiting: VecDeque<Flight>,
+    /// When it last raised a semaphore. It does so in order.
+    signalled: f64,
+}
+
 pub(super) struct Dma {
     /// The head of each queue that has any transfer.
-    moving: Vec<Moving>,
-    /// For each queue, those behind its head. `None` while it is empty.
-    waiting: Vec<Option<VecDeque<Moving>>>,
-    /// When each queue last raised a semaphore. It does so in order.
-    signalled: Vec<f64>,
+    moving: Vec<Flight>,
+    queues: Vec<Queue>,
     /// When each core can take the next transfer's updates.
     updates_free: Vec<f64>,
     /// To when `left` has been counted.
     counted: f64,
     /// When the next one ends, and its position in `moving`.
     next: (f64, usize),
-    hbm_bytes_per_ns: f64,
     engine_loads: Vec<f64>,
     pub activity: Vec<Vec<(f64, f64)>>,
 }
 
 impl Dma {
-    pub fn new(plan: &Plan, costs: &Costs) -> Dma {
+    pub fn new(workload: &Workload) -> Dma {
         Dma {
             moving: Vec::new(),
-            waiting: (0..plan.queues).map(|_| None).collect(),
-            signalled: vec![0.0; plan.queues],
-            updates_free: vec![0.0; plan.cores()],
+            queues: (0..workload.queues).map(|_| Queue::default()).collect(),
+            updates_free: vec![0.0; workload.cores()],
             counted: 0.0,
             next: (f64::INFINITY, 0),
-            hbm_bytes_per_ns: costs.hbm_bytes_per_ns,
-            engine_loads: vec![0.0; plan.cores()],
-            activity: vec![Vec::new(); plan.cores()],
+            engine_loads: vec![0.0; workload.cores()],
+            activity: vec![Vec::new(); workload.cores()],
         }
     }
 
@@ -67,119 +73,87 @@ impl Dma {
     pub fn start(
         &mut self,
         now: f64,
-        index: u32,
-        plan: &Plan,
+        id: EventId,
+        event: &mut Event,
+        workload: &Workload,
         costs: &Costs,
-        events: &mut [Event],
     ) {
-        let event = &mut events[index as usize];
-        let transfer = plan
-            .transfer(event)
-            .expect("only a transfer reaches a queue");
-        let mut longest = if let Launch::Collective { ns } = transfer.launch {
-            ns
-        } else {
-            0.0
-        };
-        let mut engine_time = 0.0;
-        let mut latency = costs.dma_finish_ns;
-        for work in plan.descriptors(event) {
-            let time = costs.transfer(work) * f64::from(event.share);
-            longest += time;
-            engine_time += time * work.width() as f64 / f64::from(Chip::DMA_ENGINES);
-            latency = latency.max(costs.transfer_latency(work));
-        }
-        let longest = longest.max(costs.dma_run_ns);
-        let updating = f64::from(transfer.done.value.min(Chip::DMA_ENGINES)) * costs.dma_update_ns;
-        let hbm_bytes =
-            (transfer.hbm_read as f64 + transfer.hbm_written as f64) * f64::from(event.share);
-        let engines = engine_time / longest;
-        let hbm = hbm_bytes / longest / self.hbm_bytes_per_ns;
-        let core = event.core.into();
-        let queue = transfer.queue;
-        let moving = Moving {
-            event: index,
-            core,
-            queue,
-            left: longest,
-            updating,
-            latency,
-            engines,
-            hbm,
+        let transfer = workload.transfer(event);
+        let transfer = transfer.expect("only a transfer reaches a queue");
+        let moving = costs.moving(workload.descriptors(event));
+        let share = f64::from(event.share);
+        let alone = transfer.collective_ns.unwrap_or(moving.alone_ns * share);
+        let alone = alone.max(costs.dma_run_ns);
+        let flight = Flight {
+            event: id,
+            core: event.core.into(),
+            queue: transfer.queue,
+            left: alone,
+            updating: costs.transfer_updates(transfer.done.value),
+            latency: moving.latency_ns,
+            engines: moving.engines_ns * share / alone,
+            hbm: moving.hbm_ns * share / alone,
             pace: 1.0,
         };
-        match &mut self.waiting[queue] {
-            Some(waiting) => waiting.push_back(moving),
-            empty => {
-                *empty = Some(VecDeque::new());
-                event.busy.0 = now;
-                self.count_to(now);
-                self.moving.push(moving);
-                self.share_out();
-            }
+        let queue = &mut self.queues[transfer.queue];
+        if std::mem::replace(&mut queue.is_moving, true) {
+            return queue.waiting.push_back(flight);
         }
+        event.busy.0 = now;
+        self.count_to(now);
+        self.moving.push(flight);
+        self.share_out();
     }
 
     /// Ends the transfer that [`Dma::next_done`] tells of, and returns its event.
-    pub fn finish(&mut self, events: &mut [Event]) -> u32 {
+    #[expect(clippy::ptr_arg, reason = "an id indexes only a `Vec`")]
+    pub fn finish(&mut self, events: &mut Vec<Event>) -> EventId {
         let (now, position) = self.next;
         self.count_to(now);
-        let Moving {
-            event,
-            core,
-            queue,
-            updating,
-            latency,
-            ..
-        } = self.moving.swap_remove(position);
-        let turn = self.updates_free[core].max(now);
-        self.updates_free[core] = turn + updating;
-        self.signalled[queue] = self.signalled[queue].max(turn + latency);
-        let Event { busy, end, .. } = &mut events[event as usize];
-        (busy.1, *end) = (now, self.signalled[queue]);
-        self.activity[core].push(*busy);
-        match self.waiting[queue].as_mut().and_then(VecDeque::pop_front) {
+        let flight = self.moving.swap_remove(position);
+        let updated = self.updates_free[flight.core].max(now);
+        self.updates_free[flight.core] = updated + flight.updating;
+        let queue = &mut self.queues[flight.queue];
+        queue.signalled = queue.signalled.max(updated + flight.latency);
+        let event = &mut events[flight.event];
+        event.busy.1 = now;
+        event.end = queue.signalled;
+        self.activity[flight.core].push(event.busy);
+        match queue.waiting.pop_front() {
             Some(next) => {
-                let follower = &mut events[next.event as usize];
-                (follower.busy.0, follower.enabled) = (
-                    now,
-                    Moment {
-                        time: now,
-                        cause: Some(event),
-                    },
-                );
+                let follower = &mut events[next.event];
+                follower.busy.0 = now;
+                follower.enabled = Moment::after(flight.event, now);
                 self.moving.push(next);
             }
-            None => self.waiting[queue] = None,
+            None => queue.is_moving = false,
         }
         self.share_out();
-        event
+        flight.event
     }
 
     fn count_to(&mut self, now: f64) {
         let passed = now - std::mem::replace(&mut self.counted, now);
-        self.moving
-            .iter_mut()
-            .for_each(|each| each.left = (each.left - passed * each.pace).max(0.0));
+        for each in &mut self.moving {
+            each.left = (each.left - passed * each.pace).max(0.0);
+        }
     }
 
     fn share_out(&mut self) {
         self.engine_loads.fill(0.0);
-        self.moving
-            .iter()
-            .for_each(|each| self.engine_loads[each.core] += each.engines);
-        self.moving
-            .iter_mut()
-            .for_each(|each| each.pace = 1.0 / self.engine_loads[each.core].max(1.0));
-        let hbm_load = self
-            .moving
-            .iter()
-            .map(|each| each.hbm * each.pace)
-            .sum::<f64>()
-            .max(1.0);
+        for each in &self.moving {
+            self.engine_loads[each.core] += each.engines;
+        }
+        let mut hbm_load = 0.0;
+        for each in &mut self.moving {
+            each.pace = 1.0 / self.engine_loads[each.core].max(1.0);
+            hbm_load += each.hbm * each.pace;
+        }
         self.next = (f64::INFINITY, 0);
         for (position, each) in self.moving.iter_mut().enumerate() {
-            each.pace /= if each.hbm > 0.0 { hbm_load } else { 1.0 };
+            if each.hbm > 0.0 {
+                each.pace /= f64::max(hbm_load, 1.0);
+            }
             let done = self.counted + each.left / each.pace;
             if done < self.next.0 {
                 self.next = (done, position);

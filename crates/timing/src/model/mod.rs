@@ -1,9 +1,9 @@
 //! The event-driven model.
 //!
-//! Each engine is a sequencer and a unit, with a short queue between them. The sequencer carries
-//! out control instructions and starts transfers itself, and so runs ahead of the unit. Both keep
-//! their own time and go on without the agenda until they meet a wait, which is only ever tested at
-//! the agenda's present time.
+//! Each engine is a sequencer and a unit, with a short queue between them. Both keep their own time
+//! and go on without the agenda until they meet a wait, which is only ever tested at the agenda's
+//! present time: by then every update that could change its outcome has been applied. Each event
+//! remembers the last thing that it waited for, which is all that the critical path needs.
 
 mod agenda;
 mod array;
@@ -20,12 +20,15 @@ use rustc_hash::FxHashMap;
 use self::agenda::{Agenda, Item};
 use self::array::Array;
 use self::dma::Dma;
-use self::engine::Line;
+pub(crate) use self::dma::Queue;
+pub(crate) use self::engine::EngineState;
+use self::engine::{Barrier, Half};
 use crate::error::{Error, Result};
+use crate::ids::{EngineId, EventId};
 use crate::timeline::{Event, Moment};
-use crate::{Plan, Timeline};
+use crate::{Timeline, Workload};
 
-/// A plan has no operand in a register.
+/// A workload has no operand in a register.
 const NO_REGISTERS: &[u32; Chip::REGISTERS] = &[0; Chip::REGISTERS];
 
 struct Core {
@@ -37,38 +40,36 @@ struct Core {
 }
 
 struct Model<'a> {
-    plan: &'a Plan,
+    workload: &'a Workload,
     costs: &'a Costs,
     now: f64,
     agenda: Agenda,
-    lines: Vec<Line>,
+    engines: Vec<EngineState>,
     cores: Vec<Core>,
     dma: Dma,
-    /// Who has reached each barrier, and when. The key is a core for its engines' barrier, or the
-    /// id of the cores'.
-    barriers: FxHashMap<(bool, u32), Vec<(usize, Moment)>>,
+    /// Who has reached each barrier, and when.
+    barriers: FxHashMap<Barrier, Vec<(EngineId, Moment)>>,
     events: Vec<Event>,
 }
 
-impl Plan {
+impl Workload {
     pub fn time(&self, costs: &Costs) -> Result<Timeline> {
         let core = |_| Core {
             semaphores: Semaphores::new(),
-            changed: [Moment::at(0.0); Chip::SEMAPHORES],
+            changed: [Moment::default(); Chip::SEMAPHORES],
             waiters: [0; Chip::SEMAPHORES],
             array: Array::default(),
         };
-        let turns: usize = self.streams.iter().map(|stream| stream.turns.len()).sum();
+        let engine = |id: EngineId| EngineState::new(id.engine(), costs);
+        let turns: usize = self.scripts.iter().map(|script| script.turns.len()).sum();
         let mut model = Model {
-            plan: self,
+            workload: self,
             costs,
             now: 0.0,
             agenda: Agenda::default(),
-            lines: (0..self.streams.len())
-                .map(|number| Line::new(number, costs))
-                .collect(),
+            engines: self.engines().map(engine).collect(),
             cores: (0..self.cores()).map(core).collect(),
-            dma: Dma::new(self, costs),
+            dma: Dma::new(self),
             barriers: FxHashMap::default(),
             events: Vec::with_capacity(turns + self.transfers.len()),
         };
@@ -79,11 +80,15 @@ impl Plan {
             dma_activity: model.dma.activity,
         })
     }
+
+    fn engines(&self) -> impl Iterator<Item = EngineId> {
+        (0..self.scripts.len()).map(EngineId::new)
+    }
 }
 
 impl Model<'_> {
     fn run(&mut self) {
-        (0..self.lines.len()).for_each(|line| self.advance(line));
+        self.workload.engines().for_each(|id| self.advance(id));
         loop {
             let next = self.agenda.next_time();
             let moved = self.dma.next_done();
@@ -92,53 +97,42 @@ impl Model<'_> {
                 return;
             } else if moved <= next {
                 let event = self.dma.finish(&mut self.events);
-                self.complete_transfer(event);
+                if let Some(transfer) = self.workload.transfer(&self.events[event]) {
+                    self.signal(transfer.done, event);
+                }
                 continue;
             }
             match self.agenda.pop() {
-                Item::Wake(line) => self.advance(line),
+                Item::Wake(id) => self.advance(id),
                 Item::Update(update, event) => self.apply(update, event),
-                Item::Transfer(event) => {
+                Item::Transfer(id) => {
+                    let event = &mut self.events[id];
                     self.dma
-                        .start(self.now, event, self.plan, self.costs, &mut self.events)
+                        .start(self.now, id, event, self.workload, self.costs);
                 }
             }
         }
     }
 
-    fn complete_transfer(&mut self, index: u32) {
-        if let Some(transfer) = self.plan.transfer(&self.events[index as usize]) {
-            self.signal(transfer.done, index);
-        }
-    }
-
     /// Has the update follow the end of an event.
-    fn signal(&mut self, update: Update, event: u32) {
+    fn signal(&mut self, update: Update, event: EventId) {
         if update.mode != UpdateMode::None {
-            let time = self.events[event as usize].end + self.costs.signal_ns;
+            let time = self.events[event].end + self.costs.signal_ns;
             self.agenda.push(time, Item::Update(update, event));
         }
     }
 
-    fn apply(&mut self, update: Update, event: u32) {
-        let number = usize::from(self.events[event as usize].core);
+    fn apply(&mut self, update: Update, event: EventId) {
+        let number = usize::from(self.events[event].core);
         let semaphore = usize::from(update.semaphore);
         let core = &mut self.cores[number];
         core.semaphores.update(&update, NO_REGISTERS);
-        core.changed[semaphore] = Moment {
-            time: self.now,
-            cause: Some(event),
-        };
-        self.wake_waiters(number, semaphore);
-    }
-
-    fn wake_waiters(&mut self, core: usize, semaphore: usize) {
-        let waiters = std::mem::take(&mut self.cores[core].waiters[semaphore]);
-        for engine in Engine::ALL
-            .into_iter()
-            .filter(|&engine| waiters >> engine as u8 & 1 == 1)
-        {
-            self.advance(crate::plan::stream_number(core, engine));
+        core.changed[semaphore] = Moment::after(event, self.now);
+        let waiters = std::mem::take(&mut core.waiters[semaphore]);
+        for engine in Engine::ALL {
+            if waiters >> engine as u8 & 1 == 1 {
+                self.advance(EngineId::of(number, engine));
+            }
         }
     }
 
@@ -146,8 +140,8 @@ impl Model<'_> {
     /// woken to ask again.
     fn pass(
         &mut self,
-        line: usize,
-        by_unit: bool,
+        id: EngineId,
+        half: Half,
         waits: &[Wait; 2],
         mut ready: Moment,
     ) -> Option<Moment> {
@@ -155,35 +149,28 @@ impl Model<'_> {
         if waits().next().is_none() {
             return Some(ready);
         }
-        let Line {
-            core: number,
-            engine,
-            alarms,
-            ..
-        } = &mut self.lines[line];
         if ready.time > self.now {
-            if std::mem::replace(&mut alarms[usize::from(by_unit)], ready.time) != ready.time {
-                self.agenda.push(ready.time, Item::Wake(line));
+            let alarm = &mut self.engines[id].alarms[half as usize];
+            if std::mem::replace(alarm, ready.time) != ready.time {
+                self.agenda.push(ready.time, Item::Wake(id));
             }
             return None;
         }
-        let core = &mut self.cores[*number];
+        let core = &mut self.cores[id.core()];
         if let Some(unmet) = waits().find(|wait| !core.semaphores.allows(wait, NO_REGISTERS)) {
-            core.waiters[usize::from(unmet.semaphore)] |= 1 << *engine as u8;
+            core.waiters[usize::from(unmet.semaphore)] |= 1 << id.engine() as u8;
             return None;
         }
         for wait in waits() {
             let semaphore = usize::from(wait.semaphore);
             ready = ready.or_later(core.changed[semaphore]);
-            if matches!(
-                wait.mode,
-                WaitMode::EventSetThenClear | WaitMode::EventClearThenSet
-            ) {
+            if let WaitMode::EventSetThenClear | WaitMode::EventClearThenSet = wait.mode {
                 core.semaphores.pass(wait);
                 core.changed[semaphore] = ready;
-                let first = crate::plan::stream_number(*number, Engine::Pe);
-                (first..first + Engine::ALL.len())
-                    .for_each(|line| self.agenda.push(self.now, Item::Wake(line)));
+                for engine in Engine::ALL {
+                    let other = EngineId::of(id.core(), engine);
+                    self.agenda.push(self.now, Item::Wake(other));
+                }
             }
         }
         Some(ready)
@@ -191,36 +178,29 @@ impl Model<'_> {
 
     fn check_finished(&self) -> Result<()> {
         let mut blocked = String::new();
-        for (line, stream) in self.lines.iter().zip(&self.plan.streams) {
-            let Some(turn) = stream.turns.get(line.oldest_turn()) else {
+        for id in self.workload.engines() {
+            let Some(turn) = self.engines[id].oldest(&self.workload.scripts[id]) else {
                 continue;
             };
             let place = Place {
-                core: line.core,
-                engine: line.engine,
+                core: id.core(),
+                engine: id.engine(),
                 index: turn.slot as usize,
             };
-            let semaphores = &self.cores[line.core].semaphores;
-            let unmet = turn
-                .waits
-                .iter()
-                .find(|wait| !semaphores.allows(wait, NO_REGISTERS));
-            let reason = unmet.map(|wait| semaphores.describe(wait, NO_REGISTERS));
-            let reason = reason
-                .as_deref()
-                .unwrap_or("the others to reach this barrier");
-            let _ = write!(
-                blocked,
-                "\n  {place}: {}\n    waits for {reason}",
-                self.plan.text(place)
-            );
+            let semaphores = &self.cores[id.core()].semaphores;
+            let mut waits = turn.waits.iter();
+            let reason = match waits.find(|wait| !semaphores.allows(wait, NO_REGISTERS)) {
+                Some(unmet) => semaphores.describe(unmet, NO_REGISTERS),
+                None => "the others to reach this barrier".into(),
+            };
+            let text = self.workload.text(place);
+            let _ = write!(blocked, "\n  {place}: {text}\n    waits for {reason}");
         }
         if blocked.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::Program(format!(
-                "deadlock: no engine can go on{blocked}"
-            )))
+            return Ok(());
         }
+        Err(Error::Program(format!(
+            "deadlock: no engine can go on{blocked}"
+        )))
     }
 }

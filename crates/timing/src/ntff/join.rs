@@ -1,13 +1,17 @@
 //! Joining a trace's records to a program's instructions.
+//!
+//! The runtime adds instructions to a stream and takes some out, and the trace lists which. So each
+//! record finds its slot of the NEFF by that list, and never by its time. A trace whose opcodes then
+//! differ from the NEFF's is refused.
 
-use opentrn_isa::{Engine, Instruction, OPCODES, Op, SLOT_BYTES, Slot, Update, UpdateMode, Wait};
+use opentrn_isa::{Engine, Instruction, Op, SLOT_BYTES, Slot, Update, UpdateMode, Wait};
 use opentrn_neff::{Core, Neff, Origin};
 use opentrn_sim::Place;
 
 use super::{CoreTrace, EngineTrace, Trace};
 use crate::error::{Error, Result};
 use crate::timeline::{Event, Moment, united};
-use crate::{Plan, Timeline};
+use crate::{Timeline, Workload};
 
 /// The runtime rewrites the opcodes from this one on, and `dma`'s register forms into several.
 const FIRST_PSEUDO_OPCODE: u8 = 0xc0;
@@ -21,8 +25,8 @@ fn foreign(cause: std::fmt::Arguments) -> Error {
 impl Trace {
     /// The NEFF's own instructions, without the runtime's preamble, and the transfers whose
     /// semaphores were recorded.
-    pub fn join(&self, plan: &Plan) -> Result<Timeline> {
-        if self.chip != plan.chip || self.cores.len() != plan.cores() {
+    pub fn join(&self, workload: &Workload) -> Result<Timeline> {
+        if self.chip != workload.chip || self.cores.len() != workload.cores() {
             let chip = self.chip.name;
             let cores = self.cores.len();
             return Err(foreign(format_args!(
@@ -34,8 +38,8 @@ impl Trace {
         for (number, core) in self.cores.iter().enumerate() {
             let mut events = Vec::new();
             for (engine, traced) in Engine::ALL.into_iter().zip(&core.engines) {
-                traced.check(plan, number, engine)?;
-                events.extend(traced.events(plan, number, engine));
+                traced.check(workload, number, engine)?;
+                events.extend(traced.events(workload, number, engine));
             }
             events.sort_by(|a, b| a.start.total_cmp(&b.start));
             // A core with nothing to do starts and ends at a time of its own.
@@ -44,7 +48,7 @@ impl Trace {
                 .any(|event| event.opcode().name != "set_ordering")
             {
                 origin = origin.min(events[0].start);
-                timeline.events.extend(core.transfers(plan, &events));
+                timeline.events.extend(core.transfers(workload, &events));
                 timeline.events.append(&mut events);
             }
         }
@@ -54,11 +58,10 @@ impl Trace {
             ));
         }
         for event in &mut timeline.events {
-            (event.start, event.end) = (
-                event.start - origin,
-                (event.end - origin).max(event.start - origin),
-            );
-            (event.busy, event.enabled) = ((event.start, event.end), Moment::at(event.start));
+            event.start -= origin;
+            event.end = (event.end - origin).max(event.start);
+            event.busy = (event.start, event.end);
+            event.enabled = Moment::at(event.start);
         }
         let total = timeline.total_ns();
         let within =
@@ -140,13 +143,11 @@ impl EngineTrace {
         stream
     }
 
-    fn check(&self, plan: &Plan, core: usize, engine: Engine) -> Result<()> {
-        let steps = &plan.stream(core, engine).steps;
+    fn check(&self, workload: &Workload, core: usize, engine: Engine) -> Result<()> {
+        let tasks = &workload.script(core, engine).tasks;
         let mut matched = 0;
         for (index, slot) in self.own_slots() {
-            let code = steps
-                .get(index)
-                .map(|step| OPCODES[usize::from(step.row)].code);
+            let code = tasks.get(index).map(|task| task.row.opcode().code);
             if !code.is_some_and(|code| code == slot[0] || code >= FIRST_PSEUDO_OPCODE) {
                 return Err(foreign(format_args!(
                     "they differ at {}",
@@ -159,9 +160,9 @@ impl EngineTrace {
             }
             matched = index + 1;
         }
-        match steps[matched..]
+        match tasks[matched..]
             .iter()
-            .position(|step| OPCODES[usize::from(step.row)].code < FIRST_PSEUDO_OPCODE)
+            .position(|task| task.row.opcode().code < FIRST_PSEUDO_OPCODE)
         {
             Some(more) => Err(foreign(format_args!(
                 "it lacks {}",
@@ -177,7 +178,7 @@ impl EngineTrace {
 
     fn events<'a>(
         &'a self,
-        plan: &'a Plan,
+        workload: &'a Workload,
         core: usize,
         engine: Engine,
     ) -> impl Iterator<Item = Event> + 'a {
@@ -185,14 +186,11 @@ impl EngineTrace {
             .iter()
             .filter_map(move |&(loaded, start, end)| {
                 let slot = (*self.origins.get(loaded as usize)?)?;
-                let (core, row) = (
-                    core as u8,
-                    plan.stream(core, engine).steps[slot as usize].row,
-                );
+                let row = workload.script(core, engine).tasks[slot as usize].row;
                 let busy = (start, end);
                 let enabled = Moment::at(start);
                 Some(Event {
-                    core,
+                    core: core as u8,
                     engine,
                     slot,
                     row,
@@ -210,14 +208,14 @@ impl EngineTrace {
 impl CoreTrace {
     /// A transfer is done when its semaphore has risen by the amounts of all that were started on
     /// it until then.
-    fn transfers(&self, plan: &Plan, events: &[Event]) -> Vec<Event> {
+    fn transfers(&self, workload: &Workload, events: &[Event]) -> Vec<Event> {
         // For each semaphore: the next record, the value before it, and by how much it is ahead of
         // the transfers.
         let mut progress: Vec<(usize, u32, i64)> = (0..=u8::MAX)
             .map(|number| (self.semaphores.partition_point(|it| it.0 < number), 0, 0))
             .collect();
         let finish = |event: &Event| {
-            let done = plan
+            let done = workload
                 .transfer(event)
                 .map(|it| it.done)
                 .filter(|done| done.mode == UpdateMode::Add)?;
@@ -235,7 +233,8 @@ impl CoreTrace {
                 } else {
                     rise.into()
                 };
-                (*next, *last) = (*next + 1, value);
+                *next += 1;
+                *last = value;
             }
             // If it rose further at once, the chip dropped the record that would tell when.
             if *ahead > 0 {

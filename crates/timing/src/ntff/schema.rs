@@ -41,7 +41,7 @@ pub struct Core {
     #[prost(uint32, tag = "3")]
     pub physical: u32,
     #[prost(message, repeated, tag = "4")]
-    pub streams: Vec<Stream>,
+    pub streams: Vec<EngineCode>,
     #[prost(message, repeated, tag = "5")]
     pub patches: Vec<Patches>,
     #[prost(message, repeated, tag = "6")]
@@ -54,7 +54,7 @@ pub struct Core {
 
 /// One engine's instructions as the runtime loaded them.
 #[derive(Clone, Message)]
-pub struct Stream {
+pub struct EngineCode {
     #[prost(uint32, tag = "1")]
     pub engine: u32,
     #[prost(uint64, tag = "2")]

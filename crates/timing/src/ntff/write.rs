@@ -3,10 +3,10 @@
 use opentrn_isa::{Chip, UpdateMode};
 use prost::Message;
 
-use super::schema::{Core, Device, Node, Records, Root, Stream};
+use super::schema::{Core, Device, EngineCode, Node, Records, Root};
 use super::{COUNTER_BITS, HEADER_BYTES, MODELLED, VERSIONS, kind};
 use crate::timeline::united;
-use crate::{Plan, Timeline};
+use crate::{Timeline, Workload};
 
 /// A time, and the two words.
 type Record = (f64, u32, u32);
@@ -14,7 +14,7 @@ type Record = (f64, u32, u32);
 impl Timeline {
     /// The streams are the NEFF's own, with no preamble. DMA is one packet, of no stated size, for
     /// each stretch of activity.
-    pub fn to_ntff(&self, plan: &Plan) -> Vec<u8> {
+    pub fn to_ntff(&self, workload: &Workload) -> Vec<u8> {
         let mut blobs = Vec::new();
         let mut store = |data: &[u8]| {
             blobs.extend_from_slice(data);
@@ -22,14 +22,14 @@ impl Timeline {
         };
         let mut cores = Vec::new();
         let mut records = Vec::new();
-        for (physical, streams) in (0..).zip(plan.streams.chunks(5)) {
+        for (physical, streams) in (0..).zip(workload.scripts.chunks(5)) {
             let streams = (0..).zip(streams).map(|(engine, stream)| {
                 let (offset, size) = store(&stream.bytes);
-                Stream {
+                EngineCode {
                     engine,
                     offset,
                     size,
-                    ..Stream::default()
+                    ..EngineCode::default()
                 }
             });
             let name = format!("sg{physical:02}");
@@ -41,7 +41,7 @@ impl Timeline {
                 picoseconds,
                 ..Core::default()
             });
-            for (kind, mut list) in self.records(plan, physical as u8) {
+            for (kind, mut list) in self.records(workload, physical as u8) {
                 list.sort_by(|a, b| a.0.total_cmp(&b.0));
                 let (offset, size) = store(&list.into_iter().flat_map(encode).collect::<Vec<u8>>());
                 let block = u32::from(kind == Records::DMA);
@@ -56,12 +56,12 @@ impl Timeline {
             }
         }
         let root = Root {
-            name: plan.name.clone().into(),
-            uuid: plan.uuid.into(),
+            name: workload.name.clone().into(),
+            uuid: workload.uuid.into(),
             nodes: vec![Node {
                 device: Some(Device { cores }),
             }],
-            generation: plan.chip.generation as u32 + 1,
+            generation: workload.chip.generation as u32 + 1,
             instance_type: MODELLED.into(),
             records,
         };
@@ -72,13 +72,14 @@ impl Timeline {
         [file, message, blobs].concat()
     }
 
-    fn records(&self, plan: &Plan, core: u8) -> [(u32, Vec<Record>); 3] {
+    fn records(&self, workload: &Workload, core: u8) -> [(u32, Vec<Record>); 3] {
         let mut transfers = Vec::new();
         let mut instructions = Vec::new();
         for event in self.events.iter().filter(|event| event.core == core) {
             if event.is_transfer {
                 transfers.extend(
-                    plan.transfer(event)
+                    workload
+                        .transfer(event)
                         .map(|transfer| (event.end, transfer.done)),
                 );
                 continue;

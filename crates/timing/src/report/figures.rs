@@ -1,16 +1,16 @@
 //! A profile's figures, as the JSON has them. `docs/timing.md` describes the fields.
 
-use std::collections::BTreeMap;
-
+use opentrn_isa::cost::Compute;
 use opentrn_isa::{Chip, Engine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::critical::CAUSES;
-use super::{Report, describe, is_calibrated, sbuf};
-use crate::plan::Work;
+use super::classes::Class;
+use super::sources::SourceLine;
+use super::{Report, critical, describe, sbuf};
 use crate::timeline::united;
-use crate::{Event, Needs, Plan, Timeline};
+use crate::workload::Action;
+use crate::{Coverage, Event, Needs, Timeline};
 
 /// How many instructions and source lines are listed.
 const LISTED: usize = 20;
@@ -26,8 +26,10 @@ pub(super) struct Figures {
     #[serde(flatten)]
     pub modelled: Run,
     pub bound_by: &'static str,
-    pub critical_path: Vec<Cause>,
+    pub bound_by_meaning: String,
+    pub critical_path: Vec<Part>,
     pub uncalibrated_share: f64,
+    pub caution: Option<String>,
     pub hbm_read_bytes: u64,
     pub hbm_written_bytes: u64,
     pub peak_hbm_bytes_per_ns: f64,
@@ -36,9 +38,10 @@ pub(super) struct Figures {
     pub sbuf_peak_bytes: u32,
     pub sbuf_bytes: u32,
     pub costliest_instructions: Vec<Costly>,
-    pub costliest_sources: Vec<Source>,
+    pub costliest_sources: Vec<SourceLine>,
+    pub source_lines: Vec<SourceLine>,
     pub classes: Vec<Class>,
-    pub collectives: Vec<crate::plan::Collective>,
+    pub collectives: Vec<crate::workload::Collective>,
     pub trace: Option<TraceFigures>,
 }
 
@@ -68,7 +71,7 @@ pub(super) struct Unit {
 }
 
 #[derive(Serialize)]
-pub(super) struct Cause {
+pub(super) struct Part {
     pub cause: &'static str,
     pub ns: f64,
     pub meaning: &'static str,
@@ -84,35 +87,12 @@ pub(super) struct Costly {
     pub critical_ns: f64,
 }
 
-#[derive(Default, Serialize)]
-pub(super) struct Source {
-    pub source: String,
-    pub instructions: usize,
-    pub critical_ns: f64,
-    pub busy_ns: f64,
-}
-
-#[derive(Default, Serialize)]
-pub(super) struct Class {
-    pub unit: &'static str,
-    pub engine: &'static str,
-    pub opcode: &'static str,
-    pub calibrated: bool,
-    pub count: usize,
-    pub mean_ns: f64,
-    pub busy_ns: f64,
-    pub critical_ns: f64,
-    pub trace_count: Option<usize>,
-    pub trace_mean_ns: Option<f64>,
-    pub error: Option<f64>,
-}
-
 /// To a tenth, which is finer than the model.
-fn tidy(ns: f64) -> f64 {
+pub(super) fn tidy(ns: f64) -> f64 {
     (ns * 10.0).round() / 10.0 + 0.0
 }
 
-fn thousandths(share: f64) -> f64 {
+pub(super) fn thousandths(share: f64) -> f64 {
     (share * 1e3).round() / 1e3 + 0.0
 }
 
@@ -168,58 +148,90 @@ impl Run {
     }
 }
 
-fn calibrated(plan: &Plan, event: &Event) -> bool {
-    is_calibrated(plan.chip.generation, event.engine, event.opcode().name)
+/// The share of the critical path that no trace covers, and why, if anything is not covered.
+fn uncalibrated(report: &Report, classes: &[Class]) -> (f64, Option<String>) {
+    let Report {
+        workload, modelled, ..
+    } = report;
+    let guessed = || classes.iter().filter(|class| !class.calibrated);
+    let has_cores = Coverage::of_fit().has_cores(workload, modelled);
+    let (share, lack) = if !has_cores {
+        (1.0, "has several cores at work")
+    } else if guessed().next().is_some() {
+        let ns: f64 = guessed().map(|class| class.critical_ns).sum();
+        let share = ns / modelled.total_ns().max(1.0);
+        (thousandths(share).min(1.0), "covers the classes marked *")
+    } else {
+        return (0.0, None);
+    };
+    let caution = format!(
+        "{:.0}% of the critical path is uncalibrated: no trace of {} {lack}",
+        100.0 * share,
+        workload.chip.name
+    );
+    (share, Some(caution))
 }
 
 impl Figures {
     pub fn of(report: &Report) -> Figures {
-        let Report { plan, modelled, .. } = report;
-        let mut hbm = [0f64; 2];
-        let mut flops = 0f64;
+        let Report {
+            workload, modelled, ..
+        } = report;
+        let mut hbm_read_bytes = 0.0;
+        let mut hbm_written_bytes = 0.0;
+        let mut flops = 0.0;
         for event in &modelled.events {
-            if let Work::Matmul { flops: more, .. } = plan.step(event).work {
-                flops += f64::from(more);
-            } else if let Some(transfer) = plan.transfer(event).filter(|_| event.is_transfer) {
-                hbm[0] += transfer.hbm_read as f64 * f64::from(event.share);
-                hbm[1] += transfer.hbm_written as f64 * f64::from(event.share);
+            if event.is_transfer {
+                for work in workload.descriptors(event) {
+                    hbm_read_bytes += work.hbm_read_bytes as f64 * f64::from(event.share);
+                    hbm_written_bytes += work.hbm_written_bytes as f64 * f64::from(event.share);
+                }
+            } else if let Action::Compute(Compute::Matmul(work)) = workload.task(event).action {
+                flops += f64::from(work.flops);
             }
         }
-        let critical_path = report.causes();
+        let parts = critical::parts(&report.critical, modelled, workload);
+        let bound = critical::bound(&parts, modelled);
+        let critical_path = parts.iter().map(|part| Part {
+            cause: part.cause.name(),
+            ns: tidy(part.ns),
+            meaning: part.cause.meaning(),
+        });
         let classes = report.classes();
-        let costs = plan.chip.costs();
-        let guessed = report
-            .critical_events()
-            .filter(|(event, _)| !calibrated(plan, event))
-            .map(|(_, ns)| ns);
-        let cores = plan.cores() as f64;
+        let (uncalibrated_share, caution) = uncalibrated(report, &classes);
+        let source_lines = report.source_lines();
+        let costs = workload.chip.costs();
+        let cores = workload.cores() as f64;
         Figures {
             profile_version: Report::VERSION,
             tool_version: env!("CARGO_PKG_VERSION"),
-            program: plan.name.clone(),
-            chip: plan.chip.name,
-            cores: plan.cores(),
-            executed: match plan.needs() {
+            program: workload.name.clone(),
+            chip: workload.chip.name,
+            cores: workload.cores(),
+            executed: match workload.needs() {
                 Needs::Nothing => "nothing",
                 Needs::Registers => "registers",
                 Needs::Arithmetic => "everything",
             },
             modelled: Run::of("modelled", modelled),
-            bound_by: critical_path.first().map_or("control", |cause| cause.cause),
-            critical_path,
-            uncalibrated_share: thousandths(guessed.sum::<f64>() / modelled.total_ns().max(1.0)),
-            hbm_read_bytes: hbm[0].round() as u64,
-            hbm_written_bytes: hbm[1].round() as u64,
+            bound_by: bound.name,
+            bound_by_meaning: bound.meaning,
+            critical_path: critical_path.filter(|part| part.ns > 0.0).collect(),
+            uncalibrated_share,
+            caution,
+            hbm_read_bytes: hbm_read_bytes.round() as u64,
+            hbm_written_bytes: hbm_written_bytes.round() as u64,
             peak_hbm_bytes_per_ns: tidy(costs.peak_dma_bytes_per_ns(cores)),
             flops,
             peak_flops_per_ns: tidy(
                 2.0 * (Chip::PARTITIONS * Chip::PARTITIONS) as f64 * costs.pe_ghz * cores,
             ),
-            sbuf_peak_bytes: sbuf::peak_bytes(plan, modelled),
-            sbuf_bytes: plan.chip.sbuf_bytes,
+            sbuf_peak_bytes: sbuf::peak_bytes(workload, modelled),
+            sbuf_bytes: workload.chip.sbuf_bytes,
             costliest_instructions: report.costliest_instructions(),
-            collectives: plan.collectives.clone(),
-            costliest_sources: report.costliest_sources(),
+            collectives: workload.collectives.clone(),
+            costliest_sources: costliest(&source_lines),
+            source_lines,
             classes,
             trace: report.traced.as_ref().map(|traced| TraceFigures {
                 ntff_version: traced.version,
@@ -231,32 +243,6 @@ impl Figures {
 }
 
 impl Report {
-    fn critical_events(&self) -> impl Iterator<Item = (&Event, f64)> {
-        self.critical
-            .iter()
-            .map(|segment| (&self.modelled.events[segment.event as usize], segment.ns()))
-    }
-
-    fn causes(&self) -> Vec<Cause> {
-        let mut causes = Vec::from(CAUSES.map(|(cause, meaning)| Cause {
-            cause,
-            ns: 0.0,
-            meaning,
-        }));
-        for (segment, (event, _)) in self.critical.iter().zip(self.critical_events()) {
-            for (name, ns) in segment.causes(event, &self.plan) {
-                causes
-                    .iter_mut()
-                    .filter(|it| it.cause == name)
-                    .for_each(|it| it.ns += ns);
-            }
-        }
-        causes.iter_mut().for_each(|it| it.ns = tidy(it.ns));
-        causes.retain(|it| it.ns > 0.0);
-        causes.sort_by(|a, b| b.ns.total_cmp(&a.ns));
-        causes
-    }
-
     fn costliest_instructions(&self) -> Vec<Costly> {
         let mut totals: FxHashMap<_, (&Event, f64)> = FxHashMap::default();
         for (event, ns) in self.critical_events() {
@@ -281,137 +267,13 @@ impl Report {
         };
         totals.into_iter().take(LISTED).map(costly).collect()
     }
-
-    fn costliest_sources(&self) -> Vec<Source> {
-        let mut totals: Vec<Vec<Source>> = self
-            .sources
-            .iter()
-            .map(|info| info.locations.iter().map(|_| Source::default()).collect())
-            .collect();
-        let mut add = |event: &Event, count: usize, critical_ns: f64, busy_ns: f64| {
-            let of_core = totals.get_mut(usize::from(event.core));
-            if let Some(total) =
-                of_core.and_then(|totals| totals.get_mut(self.source_number(event)))
-            {
-                total.add(&Source {
-                    instructions: count,
-                    critical_ns,
-                    busy_ns,
-                    source: String::new(),
-                });
-            }
-        };
-        self.modelled
-            .events
-            .iter()
-            .for_each(|it| add(it, usize::from(!it.is_transfer), 0.0, it.busy.1 - it.busy.0));
-        self.critical_events()
-            .for_each(|(event, ns)| add(event, 0, ns, 0.0));
-        // The HLO instructions of one line are counted together.
-        let mut lines: BTreeMap<(&str, u32, &str), Source> = BTreeMap::new();
-        for (at, total) in self
-            .sources
-            .iter()
-            .flat_map(|info| &info.locations)
-            .zip(totals.iter().flatten())
-        {
-            let key = (
-                at.file.as_str(),
-                at.line,
-                if at.file.is_empty() {
-                    at.name.as_str()
-                } else {
-                    ""
-                },
-            );
-            if total.instructions > 0 && key != ("", at.line, "") {
-                lines.entry(key).or_default().add(total);
-            }
-        }
-        let mut lines: Vec<_> = lines.into_iter().collect();
-        lines.sort_by(|a, b| {
-            b.1.critical_ns
-                .total_cmp(&a.1.critical_ns)
-                .then(b.1.busy_ns.total_cmp(&a.1.busy_ns))
-        });
-        let named = |((file, line, name), it): ((&str, u32, &str), Source)| Source {
-            source: if file.is_empty() {
-                name.into()
-            } else {
-                format!("{file}:{line}")
-            },
-            critical_ns: tidy(it.critical_ns),
-            busy_ns: tidy(it.busy_ns),
-            ..it
-        };
-        lines.into_iter().take(LISTED).map(named).collect()
-    }
-
-    fn classes(&self) -> Vec<Class> {
-        type Classes = FxHashMap<(bool, Engine, u8), Class>;
-        fn class<'a>(classes: &'a mut Classes, plan: &Plan, event: &Event) -> &'a mut Class {
-            classes
-                .entry((event.is_transfer, event.engine, event.row))
-                .or_insert_with(|| Class {
-                    unit: event.unit(),
-                    engine: event.engine.name(),
-                    opcode: event.opcode().name,
-                    calibrated: calibrated(plan, event),
-                    ..Class::default()
-                })
-        }
-        let mut classes = Classes::default();
-        for event in &self.modelled.events {
-            let class = class(&mut classes, &self.plan, event);
-            class.count += 1;
-            class.mean_ns += event.end - event.start;
-            class.busy_ns += event.busy.1 - event.busy.0;
-        }
-        self.critical_events()
-            .for_each(|(event, ns)| class(&mut classes, &self.plan, event).critical_ns += ns);
-        for event in self
-            .traced
-            .iter()
-            .flat_map(|traced| &traced.timeline.events)
-        {
-            let class = class(&mut classes, &self.plan, event);
-            *class.trace_count.get_or_insert(0) += 1;
-            *class.trace_mean_ns.get_or_insert(0.0) += event.end - event.start;
-            class.error = event.is_traced_whole().then_some(0.0);
-        }
-        let finish = |it: Class| {
-            let mean_ns = tidy(it.mean_ns / it.count.max(1) as f64);
-            let trace_mean_ns = it
-                .trace_mean_ns
-                .zip(it.trace_count)
-                .map(|(ns, count)| tidy(ns / count as f64));
-            let error = it
-                .error
-                .and(trace_mean_ns)
-                .map(|traced| thousandths(mean_ns / traced.max(1.0) - 1.0));
-            Class {
-                mean_ns,
-                busy_ns: tidy(it.busy_ns),
-                critical_ns: tidy(it.critical_ns),
-                trace_mean_ns,
-                error,
-                ..it
-            }
-        };
-        let mut classes: Vec<_> = classes.into_values().map(finish).collect();
-        classes.sort_by(|a, b| {
-            b.busy_ns
-                .total_cmp(&a.busy_ns)
-                .then((a.unit, a.engine, a.opcode).cmp(&(b.unit, b.engine, b.opcode)))
-        });
-        classes
-    }
 }
 
-impl Source {
-    fn add(&mut self, other: &Source) {
-        self.instructions += other.instructions;
-        self.critical_ns += other.critical_ns;
-        self.busy_ns += other.busy_ns;
-    }
+fn costliest(lines: &[SourceLine]) -> Vec<SourceLine> {
+    let mut lines = Vec::from_iter(lines);
+    lines.sort_by(|a, b| {
+        let by_critical = b.critical_ns.total_cmp(&a.critical_ns);
+        by_critical.then(b.busy_ns.total_cmp(&a.busy_ns))
+    });
+    lines.into_iter().take(LISTED).cloned().collect()
 }

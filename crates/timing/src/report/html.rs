@@ -3,16 +3,17 @@
 
 use std::collections::BTreeMap;
 
+use opentrn_isa::cost::Compute;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::figures::Figures;
 use super::{Report, describe, lanes};
-use crate::plan::Work;
+use crate::workload::Action;
 use crate::{Event, Timeline};
 
 /// Instructions after this many are shown without their operands, which keeps the page to a size
-/// that opens.
+/// that opens: each text is about 150 bytes.
 const MAX_TEXTS: usize = 100_000;
 const DMA_LANES: usize = 3;
 
@@ -83,7 +84,7 @@ impl Report {
             .iter()
             .filter(|segment| segment.ns() > 0.0)
             .map(|segment| {
-                let event = &self.modelled.events[segment.event as usize];
+                let event = &self.modelled.events[segment.event];
                 let [from, to] = [segment.from, segment.to].map(|ns| ns.round() as u64);
                 [
                     from,
@@ -153,7 +154,7 @@ impl Report {
                     tables.instruction(self, event),
                 ]
             });
-            let group = if self.plan.cores() > 1 {
+            let group = if self.workload.cores() > 1 {
                 format!("{title}, core {core}")
             } else {
                 title.into()
@@ -171,9 +172,9 @@ impl Report {
 
 /// The row's position, which also picks its colour, and its name.
 fn row_of(report: &Report, event: &Event) -> (usize, &'static str) {
-    match report.plan.step(event).work {
+    match report.workload.task(event).action {
         _ if event.is_transfer => (6, "dma"),
-        Work::LoadWeights { .. } => (0, "weights"),
+        Action::Compute(Compute::Weights(_)) => (0, "weights"),
         _ => (1 + event.engine as usize, event.unit()),
     }
 }

@@ -1,24 +1,26 @@
 //! What a profile shows: figures, and their forms for the terminal, JSON, Perfetto and a web page.
 
-mod calibration;
+mod classes;
 mod critical;
+mod diff;
 mod figures;
 mod html;
 mod perfetto;
 mod sbuf;
+mod sources;
 mod text;
 
 use opentrn_neff::{DebugInfo, Location};
 use opentrn_sim::Place;
 
-pub use self::calibration::is_calibrated;
 use self::critical::Segment;
+pub use self::diff::{Diff, Summary};
 use self::figures::Figures;
 use crate::error::Result;
-use crate::{Event, Needs, Plan, Timeline, Trace};
+use crate::{Event, Needs, Timeline, Trace, Workload};
 
 pub struct Report {
-    plan: Plan,
+    workload: Workload,
     /// For each core. May be empty.
     sources: Vec<DebugInfo>,
     modelled: Timeline,
@@ -38,11 +40,11 @@ impl Report {
     /// Within one version of the JSON, fields are only ever added.
     pub const VERSION: u32 = 1;
 
-    pub fn new(plan: Plan) -> Result<Report> {
-        let modelled = plan.time(plan.chip.costs())?;
+    pub fn new(workload: Workload) -> Result<Report> {
+        let modelled = workload.time(workload.chip.costs())?;
         Ok(Report {
             critical: critical::path(&modelled),
-            plan,
+            workload,
             sources: Vec::new(),
             modelled,
             traced: None,
@@ -59,7 +61,7 @@ impl Report {
         } else {
             "measured"
         };
-        let timeline = trace.join(&self.plan)?;
+        let timeline = trace.join(&self.workload)?;
         let instance_type = trace.instance_type.clone();
         self.traced = Some(Traced {
             timeline,
@@ -71,7 +73,7 @@ impl Report {
     }
 
     pub fn needs(&self) -> Needs {
-        self.plan.needs()
+        self.workload.needs()
     }
 
     pub fn total_ns(&self) -> f64 {
@@ -82,8 +84,12 @@ impl Report {
         serde_json::to_string_pretty(&Figures::of(self)).expect("figures are plain data") + "\n"
     }
 
+    pub fn to_summary(&self) -> Result<Summary> {
+        Summary::from_json(&self.to_json())
+    }
+
     pub fn to_ntff(&self) -> Vec<u8> {
-        self.modelled.to_ntff(&self.plan)
+        self.modelled.to_ntff(&self.workload)
     }
 
     /// With a title for each.
@@ -101,15 +107,10 @@ impl Report {
         std::iter::once(("modelled", &self.modelled)).chain(traced)
     }
 
-    /// The position of an event's source in its core's debug info; 0 for none.
-    fn source_number(&self, event: &Event) -> usize {
-        let slots = self
-            .sources
-            .get(usize::from(event.core))
-            .map(|info| &info.slots[event.engine as usize]);
-        slots
-            .and_then(|slots| slots.get(event.slot as usize))
-            .map_or(0, |&number| number as usize)
+    /// With the time that each has on the critical path.
+    fn critical_events(&self) -> impl Iterator<Item = (&Event, f64)> {
+        let segments = self.critical.iter();
+        segments.map(|segment| (&self.modelled.events[segment.event], segment.ns()))
     }
 
     fn source(&self, event: &Event) -> Option<&Location> {
@@ -119,7 +120,7 @@ impl Report {
     }
 
     fn text_of(&self, event: &Event) -> String {
-        self.plan.text(Place {
+        self.workload.text(Place {
             core: event.core.into(),
             engine: event.engine,
             index: event.slot as usize,

@@ -32,7 +32,7 @@ function headline() {
   const cards = [
     ["Modelled time", time(total), `compute span ${time(figures.compute_span_ns)}`],
     trace && [`Trace (${trace.time})`, time(trace.total_ns), `span ${time(trace.compute_span_ns)}, ${trace.instance_type}`],
-    ["Bound by", figures.bound_by.replace("_", " "), `${percent(figures.critical_path[0]?.ns ?? 0, total)} of the critical path`],
+    ["Bound by", figures.bound_by.replace("_", " "), figures.bound_by_meaning],
     ["HBM traffic", bytes(moved), `${percent(moved / (total || 1), figures.peak_hbm_bytes_per_ns)} of the peak rate`],
     ["Matmuls", `${Number((speed / 1e3).toPrecision(3))} TFLOP/s`, `${percent(speed, figures.peak_flops_per_ns)} of the 16-bit peak`],
     ["SBUF peak", bytes(figures.sbuf_peak_bytes), `of ${bytes(figures.sbuf_bytes)} a partition`],
@@ -43,8 +43,8 @@ function headline() {
     add(card, "b", value);
     add(card, "small", note);
   }
-  byId("caution").hidden = figures.classes.every((each) => each.calibrated);
-  byId("caution").textContent = `${percent(figures.uncalibrated_share, 1)} of the critical path is uncalibrated: no trace of ${figures.chip} covers the classes marked *.`;
+  byId("caution").hidden = figures.caution === null;
+  byId("caution").textContent = figures.caution;
 }
 
 // A column is a heading, a function that gives a text or (for a bar) a share, and a class.
@@ -89,7 +89,7 @@ function tables() {
     ["instruction", (it) => it.text, "wide"],
   ]);
   table("classes", figures.classes, [
-    ["class", (it) => `${it.unit} ${it.opcode}${it.unit === it.engine ? "" : ` from ${it.engine}`}${it.calibrated ? "" : " *"}`, "wide"],
+    ["class", (it) => `${it.unit} ${it.opcode}${it.unit === it.engine ? "" : ` from ${it.engine}`}${it.forms.length ? ` (${it.forms.join(", ")})` : ""}${it.calibrated ? "" : " *"}`, "wide"],
     ["count", (it) => it.count],
     ["busy", (it) => time(it.busy_ns)],
     ["critical", (it) => time(it.critical_ns)],

@@ -14,7 +14,7 @@ const MAX_TRACKS: usize = 256;
 
 impl Report {
     pub fn write_perfetto(&self, out: &mut dyn Write) -> io::Result<()> {
-        let about = json!({"profile_version": Report::VERSION, "program": self.plan.name, "chip": self.plan.chip.name});
+        let about = json!({"profile_version": Report::VERSION, "program": self.workload.name, "chip": self.workload.chip.name});
         write!(
             out,
             "{{\"displayTimeUnit\":\"ns\",\"otherData\":{about},\"traceEvents\":["
@@ -25,7 +25,7 @@ impl Report {
         let mut process = 0;
         let mut track = 0;
         for (title, timeline) in self.timelines() {
-            for core in 0..self.plan.cores() {
+            for core in 0..self.workload.cores() {
                 process += 1;
                 let name = format!("core {core} ({title})");
                 emit(
@@ -78,7 +78,7 @@ impl Report {
             .iter()
             .filter(|segment| segment.to.round() > segment.from.round())
         {
-            let event = &self.modelled.events[segment.event as usize];
+            let event = &self.modelled.events[segment.event];
             let from = segment.from.round();
             emit(json!({
                 "ph": "X", "name": format!("{} {}", event.unit(), event.opcode().name), "cat": "critical", "pid": process,

@@ -5,6 +5,7 @@ use std::fmt::{Result, Write};
 use super::Report;
 use super::figures::{Figures, Run};
 
+/// These keep the summary to about a screen of 100 columns.
 const LISTED: usize = 8;
 const BAR_WIDTH: usize = 24;
 const TEXT_WIDTH: usize = 72;
@@ -22,7 +23,7 @@ fn scaled(value: f64, step: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[power])
 }
 
-fn time(ns: f64) -> String {
+pub(super) fn time(ns: f64) -> String {
     scaled(ns, 1e3, &["ns", "us", "ms", "s"])
 }
 
@@ -40,7 +41,7 @@ fn bar(part: f64, whole: f64) -> String {
 }
 
 /// A name from a file stays on its own line.
-fn one_line(text: &str) -> String {
+pub(super) fn one_line(text: &str) -> String {
     text.replace('\n', "\\n")
 }
 
@@ -128,14 +129,7 @@ impl Figures {
                 run.time
             )?;
         }
-        if let Some(cause) = self.critical_path.first() {
-            writeln!(
-                out,
-                "bound by    {} ({} of the critical path)",
-                cause.meaning,
-                percent(cause.ns, total_ns)
-            )?;
-        }
+        writeln!(out, "bound by    {}", self.bound_by_meaning)?;
         let read = self.hbm_read_bytes as f64;
         let written = self.hbm_written_bytes as f64;
         let rate = (read + written) / total_ns.max(1.0);
@@ -163,12 +157,8 @@ impl Figures {
         let peak = bytes(self.sbuf_peak_bytes.into());
         let size = bytes(self.sbuf_bytes.into());
         writeln!(out, "SBUF peak   {peak} of {size} in each partition")?;
-        if self.classes.iter().any(|class| !class.calibrated) {
-            let share = percent(self.uncalibrated_share, 1.0);
-            writeln!(
-                out,
-                "caution     {share} of the critical path is uncalibrated: no trace of {chip} covers the classes marked *"
-            )?;
+        if let Some(caution) = &self.caution {
+            writeln!(out, "caution     {caution}")?;
         }
         Ok(())
     }
@@ -272,7 +262,7 @@ impl Figures {
     fn classes(&self, out: &mut String) -> Result {
         write!(
             out,
-            "\n{:<30} {:>8} {:>9} {:>9} {:>9}",
+            "\n{:<42} {:>8} {:>9} {:>9} {:>9}",
             "instruction classes", "count", "busy", "critical", "mean"
         )?;
         writeln!(
@@ -290,8 +280,12 @@ impl Figures {
             } else {
                 format!(" from {}", it.engine)
             };
+            let forms = match it.forms.join(", ") {
+                plain if plain.is_empty() => plain,
+                forms => format!(" ({forms})"),
+            };
             let name = format!(
-                "{:<4} {}{from}{}",
+                "{:<4} {}{from}{forms}{}",
                 it.unit,
                 it.opcode,
                 if it.calibrated { "" } else { " *" }
@@ -299,7 +293,7 @@ impl Figures {
             let [busy, critical, mean] = [it.busy_ns, it.critical_ns, it.mean_ns].map(time);
             write!(
                 out,
-                "  {name:<28} {:>8} {busy:>9} {critical:>9} {mean:>9}",
+                "  {name:<40} {:>8} {busy:>9} {critical:>9} {mean:>9}",
                 it.count
             )?;
             it.trace_mean_ns

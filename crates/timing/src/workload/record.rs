@@ -1,39 +1,45 @@
 //! The path that a program takes through its branches, learnt by watching it run.
+//!
+//! The emulator's order is not the chip's, but each engine's own sequence is the same in any order.
+//! So only that is kept: its turns, with what registers and data decided filled in.
 
 use opentrn_collectives::{Call, Communicator};
+use opentrn_isa::cost::Launch;
 use opentrn_isa::{Update, Wait, WaitMode};
 use opentrn_sim::Place;
 use opentrn_sim::observer::{Control, Effect, Memories, Observer, OperatorRun, Queue, State};
 use rustc_hash::FxHashMap;
 
-use super::{Collective, Launch, Needs, Plan, Turn, Work, by_register, stream_number};
+use super::{Action, Collective, Needs, Script, Transfer, Turn, Workload, by_register};
 use crate::error::{Error, Result};
+use crate::ids::EngineId;
 
-/// Each takes some 150 bytes by the time that it is reported.
+/// Each takes some 150 bytes by the time that it is reported, so this is 1.5 GB.
 const MAX_TURNS: usize = 10_000_000;
 const HINT: &str = "look for an endless loop with `opentrn debug`";
 
 /// Observes a run in the emulator's fixed order, in which a transfer is done before its instruction
 /// retires.
 pub struct Recorder {
-    plan: Plan,
-    turns: Vec<Vec<Turn>>,
+    workload: Workload,
+    /// Each has only the turns so far.
+    scripts: Vec<Script>,
     count: usize,
     /// Of the instruction that is about to be issued.
     waits: Vec<Wait>,
     /// By the transfer that is running.
     written: u64,
-    /// Positions in the plan's collectives, by what they ask for.
+    /// Positions in the workload's collectives, by what they ask for.
     priced: FxHashMap<String, usize>,
     /// Whether both cores take part in the running collective.
     shared: bool,
 }
 
 impl Recorder {
-    pub fn new(plan: Plan) -> Recorder {
+    pub fn new(workload: Workload) -> Recorder {
         Recorder {
-            turns: vec![Vec::new(); plan.streams.len()],
-            plan,
+            scripts: vec![Script::default(); workload.scripts.len()],
+            workload,
             count: 0,
             waits: Vec::new(),
             written: 0,
@@ -42,23 +48,32 @@ impl Recorder {
         }
     }
 
-    pub fn finish(mut self) -> Result<Plan> {
+    pub fn finish(mut self) -> Result<Workload> {
         if self.count > MAX_TURNS {
             return Err(Error::Unsupported(format!(
                 "timing a run of more than {MAX_TURNS} instructions; if it should be shorter, \
                  {HINT}"
             )));
         }
-        self.plan
-            .streams
-            .iter_mut()
-            .zip(self.turns)
-            .for_each(|(stream, turns)| stream.turns = turns);
-        Ok(self.plan)
+        for (script, recorded) in self.workload.scripts.iter_mut().zip(self.scripts) {
+            script.turns = recorded.turns;
+        }
+        Ok(self.workload)
     }
 
     fn current(&mut self, place: Place) -> Option<&mut Turn> {
-        self.turns[stream_number(place.core, place.engine)].last_mut()
+        self.turns(place).last_mut()
+    }
+
+    fn turns(&mut self, place: Place) -> &mut Vec<Turn> {
+        &mut self.scripts[EngineId::of(place.core, place.engine)].turns
+    }
+
+    fn transfer(&mut self, place: Place) -> Option<&mut Transfer> {
+        match self.workload.script(place.core, place.engine).tasks[place.index].action {
+            Action::Transfer(id) => Some(&mut self.workload.transfers[id]),
+            _ => None,
+        }
     }
 }
 
@@ -77,7 +92,7 @@ impl Observer for Recorder {
     }
 
     fn issued(&mut self, place: Place) {
-        let mut turn = self.plan.stream(place.core, place.engine).turns[place.index];
+        let mut turn = self.workload.script(place.core, place.engine).turns[place.index];
         let waits = turn
             .waits
             .iter_mut()
@@ -85,7 +100,7 @@ impl Observer for Recorder {
         waits
             .zip(self.waits.drain(..))
             .for_each(|(wait, resolved)| *wait = resolved);
-        self.turns[stream_number(place.core, place.engine)].push(turn);
+        self.turns(place).push(turn);
     }
 
     fn signalled(&mut self, place: Place, resolved: Update) {
@@ -115,7 +130,7 @@ impl Observer for Recorder {
     }
 
     fn collective(&mut self, place: Place, call: &Call, peers: &Communicator) {
-        let known = &mut self.plan.collectives;
+        let known = &mut self.workload.collectives;
         let position = *self.priced.entry(call.to_string()).or_insert_with(|| {
             let (algorithm, ns) = peers.estimate(call);
             let kind = call.kind.name();
@@ -134,10 +149,8 @@ impl Observer for Recorder {
         });
         known[position].count += usize::from(!self.shared || place.core == 0);
         let ns = known[position].each_ns;
-        if let Work::Transfer(index) =
-            self.plan.stream(place.core, place.engine).steps[place.index].work
-        {
-            self.plan.transfers[index as usize].launch = Launch::Collective { ns };
+        if let Some(transfer) = self.transfer(place) {
+            transfer.collective_ns = Some(ns);
         }
     }
 
@@ -146,15 +159,12 @@ impl Observer for Recorder {
     }
 
     fn transfer_finished(&mut self, place: Place, _: Queue, _: u8, _: u32) {
-        let Work::Transfer(index) =
-            self.plan.stream(place.core, place.engine).steps[place.index].work
-        else {
+        let Some(&mut Transfer { launch, bytes, .. }) = self.transfer(place) else {
             return;
         };
-        let transfer = &self.plan.transfers[index as usize];
-        let may_skip = self.plan.needs == Needs::Arithmetic
-            && matches!(transfer.launch, Launch::Hardware | Launch::Software);
-        let share = self.written as f32 / transfer.bytes.max(1) as f32;
+        let may_skip = self.workload.needs() == Needs::Arithmetic
+            && matches!(launch, Launch::Hardware | Launch::Software { .. });
+        let share = self.written as f32 / bytes.max(1) as f32;
         if let Some(turn) = self.current(place).filter(|_| may_skip) {
             turn.share = share.min(1.0);
         }
