@@ -11,7 +11,7 @@ from ._findings import Findings
 from ._model import Model, Outputs, load
 from ._native import __version__
 from ._portability import PortabilityWarning
-from ._profile import Profile
+from ._profile import Profile, ProfileDiff
 from ._ranks import on_ranks
 from ._reports import reports
 from ._tensors import TensorSpec
@@ -26,6 +26,7 @@ __all__ = [
     "Outputs",
     "PortabilityWarning",
     "Profile",
+    "ProfileDiff",
     "ProgramError",
     "TensorSpec",
     "UnsupportedError",

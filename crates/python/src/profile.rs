@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use opentrn_runtime::profile::Report;
+use opentrn_runtime::profile::{Diff, Report, Summary};
 use opentrn_tensors::atomic;
 use pyo3::prelude::*;
 
@@ -20,6 +20,19 @@ impl Profile {
 
     fn json(&self) -> String {
         self.0.to_json()
+    }
+
+    /// Takes the JSON of two profiles. Gives that of their difference, and its text.
+    #[staticmethod]
+    fn diff(py: Python, before: &str, after: &str) -> PyResult<(String, String)> {
+        detached(py, || {
+            let diff = Diff::new(&Summary::from_json(before)?, &Summary::from_json(after)?);
+            Ok((diff.to_json(), diff.to_string()))
+        })
+    }
+
+    fn html(&self) -> String {
+        self.0.to_html()
     }
 
     /// `form` is `html`, `perfetto` or `ntff`. Never writes in place of one of `inputs`.

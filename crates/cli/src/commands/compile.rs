@@ -6,7 +6,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use opentrn_isa::Chip;
 use opentrn_runtime::settings::{CompilerSettings, Settings};
 use opentrn_runtime::{
-    AutoCast, CompileOptions, Content, Error, Fault, Loaded, Precompiled, Source, Target,
+    AutoCast, CompileOptions, Compiled, Content, Error, Fault, Loaded, Precompiled, Source, Target,
 };
 use opentrn_tensors::atomic;
 
@@ -31,6 +31,9 @@ pub struct Compile {
     /// Refuse a graph that the vendor's compiler is known to reject or to compute otherwise
     #[arg(long)]
     strict: bool,
+    /// Write a JSON report, with the time that the compiler expects on the chip
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// Write the program after each pass into this folder
     #[arg(long, value_name = "DIR")]
     dump_ir: Option<PathBuf>,
@@ -61,16 +64,29 @@ fn auto_cast_parser() -> impl TypedValueParser<Value = AutoCast> {
         .try_map(|name| AutoCast::from_name(&name).ok_or("no such mode"))
 }
 
-fn compile(hlo: &[u8], mut options: CompileOptions, strict: bool) -> Result<Vec<u8>, Error> {
+fn compile(hlo: &[u8], mut options: CompileOptions, strict: bool) -> Result<Compiled, Error> {
     options.strict = strict || Settings::from_environment()?.strict;
     let compiled = opentrn_runtime::compile(&crate::stablehlo::as_hlo(hlo)?, &options)?;
-    let warnings = compiled
-        .warnings
-        .iter()
-        .cloned()
-        .chain(compiled.portability_warnings());
-    warnings.for_each(|warning| terminal::say(&format!("warning: {warning}")));
-    Ok(compiled.neff)
+    for warning in warnings_of(&compiled) {
+        terminal::say(&format!("warning: {warning}"));
+    }
+    Ok(compiled)
+}
+
+fn warnings_of(compiled: &Compiled) -> Vec<String> {
+    [compiled.warnings.clone(), compiled.portability_warnings()].concat()
+}
+
+/// Within one version, fields are only ever added.
+fn report_of(compiled: &Compiled, options: &CompileOptions) -> String {
+    let report = serde_json::json!({
+        "compile_report_version": 1,
+        "chip": options.target.name(),
+        "auto_cast": options.auto_cast.name(),
+        "estimated_ns": compiled.estimated_ns,
+        "warnings": warnings_of(compiled),
+    });
+    format!("{report:#}\n")
 }
 
 /// As `opentrn compile GRAPH --output OUTPUT`.
@@ -84,6 +100,7 @@ pub fn compile_file(graph: &Path, output: &Path, settings: CompilerSettings) -> 
         output: output.into(),
         flags,
         strict: false,
+        report: None,
         dump_ir: None,
     }
     .under(settings)
@@ -108,7 +125,7 @@ impl CompilerFlags {
         let mut unused = self.are_given();
         let loaded = Loaded::open_with(path, |hlo| {
             unused = false;
-            compile(hlo, self.settings()?.options(), strict)
+            compile(hlo, self.settings()?.options(), strict).map(|compiled| compiled.neff)
         });
         let loaded = loaded.map_err(|error| advise(error, path, PROGRAMS))?;
         if unused {
@@ -129,10 +146,15 @@ impl Compile {
             content,
             companions,
         } = Source::open_graph(&self.graph)?;
-        atomic::check_file(
-            &self.output,
-            &[vec![path.as_path()], as_paths(&companions)].concat(),
-        )?;
+        let read = [vec![path.as_path()], as_paths(&companions)].concat();
+        atomic::check_file(&self.output, &read)?;
+        if let Some(report) = &self.report {
+            atomic::check_file(report, &read)?;
+            if atomic::is_same(report, &self.output) {
+                let cause = "--output and --report need different names";
+                return Err(Error::new(Fault::Input, cause).in_file(report));
+            }
+        }
         let hlo = match content {
             Content::Graph(hlo) | Content::Assembly(hlo) => hlo,
             Content::Neff(neff) => {
@@ -152,16 +174,29 @@ impl Compile {
         };
         let mut options = settings.options();
         options.dump = self.dump_ir.is_some().then_some(&dump);
-        let neff = compile(&hlo, options, self.strict)
+        let compiled = compile(&hlo, options, self.strict)
             .map_err(|error| advise(error.in_file(&path), &path, &[Kind::Graph]))?;
         dumps.into_inner().into_iter().collect::<Result<(), _>>()?;
-        save(&self.output, &neff, &[&path])
+        atomic::together(|| {
+            if let Some(report) = &self.report {
+                save(
+                    report,
+                    report_of(&compiled, &settings.options()).as_bytes(),
+                    &read,
+                )?;
+            }
+            save(&self.output, &compiled.neff, &read)
+        })
     }
 
     /// Takes the NEFF out of a file that holds one.
     fn extract(&self, neff: &Precompiled) -> Result<Vec<u8>, Error> {
         if self.flags.are_given() {
             return Err(Error::new(Fault::Input, COMPILED_ALREADY));
+        }
+        if self.report.is_some() {
+            let cause = "--report is for HLO, and this program is compiled already; use `profile`";
+            return Err(Error::new(Fault::Input, cause));
         }
         let (file, warnings) = neff.extracted()?;
         warnings
