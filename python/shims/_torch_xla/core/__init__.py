@@ -1,0 +1,3 @@
+from . import xla_model
+
+__all__ = ["xla_model"]

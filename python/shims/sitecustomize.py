@@ -1,0 +1,59 @@
+"""Offers `_torch_xla` as `torch_xla` to the programs that need it, where no real one is installed.
+
+Libraries change their ways when they find a `torch_xla`, so it is not on the path. A finder of last resort gives it to
+an `import`, but neither to a search nor to an installed package that is ready to do without it.
+
+Python runs this as it starts, so it imports nothing that is not loaded yet.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import FrameType
+
+_HERE = os.path.dirname(__file__)
+
+
+class XlaFinder:
+    def find_spec(self, name: str, _path: object = None, _target: object = None) -> "ModuleSpec | None":
+        if name != "torch_xla":
+            return None
+        frame = sys._getframe(2)
+        if frame.f_code.co_name != "_find_and_load_unlocked":
+            return None
+        while frame.f_back is not None and frame.f_globals.get("__package__") == "importlib":
+            frame = frame.f_back
+        if self.is_probe(frame):
+            return None
+        from importlib.util import spec_from_file_location
+
+        return spec_from_file_location(name, os.path.join(_HERE, "_torch_xla", "__init__.py"))
+
+    @staticmethod
+    def is_probe(frame: "FrameType") -> bool:
+        """Whether a frame belongs to an installed package, and is inside a `try`."""
+        import dis
+
+        if {"site-packages", "dist-packages"}.isdisjoint(frame.f_code.co_filename.split(os.sep)):
+            return False
+        guards = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
+        return any(guard.start <= frame.f_lasti < guard.end for guard in guards)
+
+
+def _run_the_hidden_module() -> None:
+    """The `sitecustomize` that Python would have run, were this one not ahead of it on the path."""
+    [path_finder] = [finder for finder in sys.meta_path if getattr(finder, "__name__", "") == "PathFinder"]
+    others = [folder for folder in sys.path if not os.path.isdir(os.path.join(folder, "_torch_xla"))]
+    if (spec := path_finder.find_spec("sitecustomize", others)) is not None and spec.loader is not None:
+        from importlib.util import module_from_spec
+
+        sys.modules["sitecustomize"] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["sitecustomize"])
+
+
+sys.meta_path.append(XlaFinder())
+if __name__ == "sitecustomize":
+    _run_the_hidden_module()
