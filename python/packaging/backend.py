@@ -16,7 +16,7 @@ from typing import Any
 import maturin  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 DATA = Path("python/packaging/data")
-NEURONX_CC = '#!/bin/sh\nexec "$(dirname "$(readlink -f "$0")")/../../../bin/opentrn" neuronx-cc "$@"\n'
+STAND_IN = '#!/bin/sh\nexec "$(dirname "$(readlink -f "$0")")/../../../bin/opentrn" {command} "$@"\n'
 
 os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 os.environ["MATURIN_NO_INSTALL_RUST"] = "1"
@@ -56,8 +56,9 @@ def _gather() -> None:
     shutil.copytree("include", sdk / "include")
     shutil.copytree("python/shims", sdk / "python", ignore=shutil.ignore_patterns("__pycache__"))
     (sdk / "bin").mkdir()
-    (sdk / "bin/neuronx-cc").write_text(NEURONX_CC)
-    (sdk / "bin/neuronx-cc").chmod(0o755)
+    for command in ("neuronx-cc", "neuron-profile"):
+        (sdk / "bin" / command).write_text(STAND_IN.format(command=command))
+        (sdk / "bin" / command).chmod(0o755)
 
 
 @contextmanager

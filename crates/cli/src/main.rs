@@ -4,6 +4,7 @@ mod commands;
 mod interrupt;
 mod mistaken;
 mod monitor;
+mod neuron_profile;
 mod neuronx_cc;
 mod preview;
 mod sdk;
@@ -12,6 +13,8 @@ mod stablehlo;
 mod terminal;
 mod xtensa;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
@@ -58,11 +61,24 @@ fn execute(command: Command) -> Result<(), Error> {
     command.execute()
 }
 
+/// The arguments, if we were started by the name of a vendor's command, or as `opentrn NAME`.
+fn arguments_as(name: &str) -> Option<Vec<OsString>> {
+    let mut all = std::env::args_os();
+    let own = all.next()?;
+    let is_named = Path::new(&own).file_name().is_some_and(|file| file == name);
+    (is_named || all.next()? == name).then(|| all.collect())
+}
+
 fn main() -> ExitCode {
     interrupt::watch();
-    let result = catching_panics(|| match neuronx_cc::arguments() {
-        Some(arguments) => neuronx_cc::main(&arguments),
-        None => execute(Arguments::parse().command),
+    let result = catching_panics(|| {
+        if let Some(arguments) = arguments_as(neuronx_cc::NAME) {
+            neuronx_cc::main(&arguments)
+        } else if let Some(arguments) = arguments_as(neuron_profile::NAME) {
+            neuron_profile::main(arguments)
+        } else {
+            execute(Arguments::parse().command)
+        }
     });
     let Err(error) = result else {
         return ExitCode::SUCCESS;

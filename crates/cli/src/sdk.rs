@@ -1,8 +1,8 @@
 //! The folder that stands in for the vendor's SDK, and the settings that make programs use it.
 //!
-//! It holds `bin/neuronx-cc`, `lib/libnrt.so.1`, `include/nrt` and `python`. The wheel installs it.
-//! In a checkout it is made of links, beside the command, so that `cargo build` is the only step
-//! and edits to Python take effect at once.
+//! It holds `bin/neuronx-cc`, `bin/neuron-profile`, `lib/libnrt.so.1`, `include/nrt` and `python`.
+//! The wheel installs it. In a checkout it is made of links, beside the command, so that
+//! `cargo build` is the only step and edits to Python take effect at once.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -104,6 +104,7 @@ fn link_checkout(checkout: &Path, command: &Path) -> io::Result<PathBuf> {
     let root = command.with_file_name("sdk");
     for (name, built) in [
         ("bin/neuronx-cc", "opentrn"),
+        ("bin/neuron-profile", "opentrn"),
         ("lib/libnrt.so", "libnrt.so"),
         ("lib/libnrt.so.1", "libnrt.so"),
         ("python/opentrn/libopentrn_pjrt.so", "libopentrn_pjrt.so"),

@@ -11,7 +11,7 @@ use opentrn_tensors::atomic;
 
 use crate::{commands, terminal};
 
-const NAME: &str = "neuronx-cc";
+pub const NAME: &str = "neuronx-cc";
 /// The same as `neuronxcc.__version__`.
 const VERSION: &str = "2.0.0.0+opentrn";
 const USAGE: &str = "\
@@ -62,20 +62,6 @@ impl Request {
             ignored,
         })
     }
-}
-
-/// The arguments, if we were started by that name or as `opentrn neuronx-cc`.
-pub fn arguments() -> Option<Vec<OsString>> {
-    let all: Vec<_> = std::env::args_os().collect();
-    let named = all
-        .first()
-        .is_some_and(|own| Path::new(own).file_name().is_some_and(|name| name == NAME));
-    let start = if named {
-        1
-    } else {
-        all.get(1).filter(|first| *first == NAME).map(|_| 2)?
-    };
-    Some(all[start..].to_vec())
 }
 
 pub fn main(arguments: &[OsString]) -> Result<(), Error> {
