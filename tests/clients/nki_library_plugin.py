@@ -1,11 +1,10 @@
 """A pytest plugin under which aws-neuron/nki-library's simulation tests run unmodified on opentrn.
 
 It supplies the modules that the library's harness imports and that are not published: the vendor's CPU simulator (here
-`opentrn.nki`), `neuron_dtypes`, and two of the harness's own. `docs/figures.md` has the command.
+`opentrn.nki`), and two of the harness's own. `docs/figures.md` has the command.
 """
 
 import dataclasses
-import importlib
 import json
 import os
 import sys
@@ -13,41 +12,12 @@ from collections import Counter
 from pathlib import Path
 from types import ModuleType
 
-import ml_dtypes
-import numpy as np
+import neuron_dtypes  # noqa: F401  It teaches NumPy the names of the packed types.
+import nki
 import opentrn
-import opentrn.nki as nki
 import pytest
 
-# Each packed type's values, and the integer that holds four of them.
-PACKED = {
-    "float8_e4m3fn_x4": (ml_dtypes.float8_e4m3fn, np.uint32),
-    "float8_e5m2_x4": (ml_dtypes.float8_e5m2, np.uint32),
-    "float4_e2m1fn_x4": (ml_dtypes.float4_e2m1fn, np.uint16),
-}
 REMOTE_OPTIONS = "target_host target_host_file sqs_queue_url artifact_upload_s3_bucket test_output_s3_bucket".split()
-
-
-def packed_name(dtype):
-    return (np.dtype(dtype).names or [None])[0]
-
-
-def static_cast(array, dtype):
-    """Converts values. A packed type holds four neighbours of the last dimension."""
-    array = np.asarray(array)
-    if array.dtype == np.dtype(dtype):
-        return array
-    if name := packed_name(array.dtype):
-        element, word = PACKED[name]
-        width = 2 * np.dtype(word).itemsize
-        fields = array.view(word)[..., None] >> np.arange(0, 4 * width, width, dtype=word) & (1 << width) - 1
-        array = fields.astype(np.uint8).view(element).reshape(*array.shape[:-1], -1)
-    if name := packed_name(dtype):
-        element, word = PACKED[name]
-        width = 2 * np.dtype(word).itemsize
-        fields = array.astype(np.float32).astype(element).view(np.uint8).reshape(*array.shape[:-1], -1, 4).astype(word)
-        return np.bitwise_or.reduce(fields << np.arange(0, 4 * width, width, dtype=word), axis=-1).view(dtype)
-    return array.astype(dtype)
 
 
 def unavailable(*_args, **_kwargs):
@@ -63,14 +33,6 @@ def provide(name, **contents):
 def cpu_simulate(kernel):
     os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = os.environ["NKI_NC_VERSION"]
     return nki.simulate(kernel)
-
-
-class ParserFrontend:
-    """For the cases that are marked `trace_only`, which here also get their NEFF."""
-
-    def compile(self, kernel, inputs, target, lnc, **_options):
-        os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = target
-        return nki.jit(kernel)[lnc].compile(**inputs)
 
 
 def simulate_every_rank(one_rank):
@@ -94,35 +56,14 @@ def simulate_every_rank(one_rank):
 
 
 def install():
-    np.sctypeDict.update({name: np.dtype([(name, word)]) for name, (_, word) in PACKED.items()})
-    np.sctypeDict["tfloat32"] = np.float32
-    types = {name: value for name, value in vars(nki.language).items() if isinstance(value, nki.language.DType)}
-    helpers = {
-        **{name: np.dtype(str(value)) for name, value in types.items()},
-        "static_cast": static_cast,
-        "sizeinbytes": lambda dtype: np.dtype(dtype).itemsize,
-        "is_float_type": lambda dtype: "float" in str(np.dtype(dtype)),
-        "finfo": lambda dtype: ml_dtypes.finfo(np.dtype(dtype)),
-    }
-    importlib.import_module("neuronxcc")
-    for name in (
-        "neuron_dtypes",
-        "neuronxcc.starfish",
-        "neuronxcc.starfish.support",
-        "neuronxcc.starfish.support.dtype",
-    ):
-        provide(name, **helpers)
-
-    importlib.import_module("nki")
     nki.cpu_simulate = cpu_simulate
     provide("nki_cpu_simulator", nki=nki)
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "nki":
             sys.modules[f"nki_cpu_simulator.{name}"] = module
-    for name in ("builtin", "compiler", "tensor"):
+    for name in ("builtin", "tensor"):
         setattr(nki, name, provide(f"nki_cpu_simulator.nki.{name}"))
-    provide("nki.compiler.frontend", NKIFrontend=ParserFrontend, ParserFrontend=ParserFrontend)
-    nki.dtype = nki.language.dtypes = provide("nki_cpu_simulator.nki.language.dtypes", **types)
+    nki.language.dtypes = sys.modules["nki_cpu_simulator.nki.language.dtypes"] = nki.dtype
 
     provide("test.utils.scripts")
     provide("test.utils.scripts.remote_lock_scripts", LockResult=unavailable, LockStatus=unavailable)

@@ -1,0 +1,1 @@
+"""Of the vendor's compiler, only the helpers that its clients import."""

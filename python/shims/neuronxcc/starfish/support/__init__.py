@@ -1,0 +1,1 @@
+"""Element types, and a comparison for tests."""
