@@ -20,6 +20,7 @@ from .memory import (
 from .neuron import current_device, device, device_count, get_device_properties, set_device, synchronize
 from .nki_hop import nki_op, wrap_nki
 from .streams import Event, Stream, current_stream, default_stream, set_stream, stream
+from .xla_impl.ops import nki_jit
 
 # The first two numbers are PyTorch's, and the next two those of the release whose interface this has.
 __version__ = f"{'.'.join(torch.__version__.split('.')[:2])}.3.0.0+opentrn"
@@ -46,6 +47,7 @@ __all__ = [
     "memory_stats",
     "memory_summary",
     "neuron",
+    "nki_jit",
     "nki_op",
     "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",

@@ -5,15 +5,17 @@ A kernel is one of the tracer's, whose function runs every program of the launch
 
 import copy
 import functools
+import glob
 import inspect
-import json
 import re
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ... import _neuron_profile
+import numpy as np
+
 from ..._findings import Findings
 from ..._profile import Profile
 from .. import CompiledKernel
@@ -25,8 +27,10 @@ from ._memory import PRIVATE_HBM
 from ._tensor import Tensor
 from ._tracer import fail, transformed
 from ._types import IN_HBM
+from .typing import Placeholder
 
 _MODES = ("auto", "jax", "torchxla", "baremetal", "benchmark", "profile", "simulation", "trace")
+_FILES = ("save_neff_name", "save_trace_name", "artifacts_dir")
 _PERCENTILES = (0, 1, 10, 25, 50, 90, 99, 100)
 
 
@@ -62,9 +66,21 @@ def _run_programs(function: Callable[..., Any], rules: tuple[Any, ...], /, *args
             launch.declared = 0
             returned = function(*args, **kwargs)
             launch.settle()
+        if returned is not None:
+            _refuse_updates(function, args, kwargs)
         return transformed(returned, lambda value: type(value) is Tensor, theirs)
     finally:
         active.reset(token)
+
+
+def _refuse_updates(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Kernels first wrote their results to arguments. One that returns them may write only those that it marks."""
+    signature = inspect.signature(function)
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        writer = value.memory.block(0).writer if type(value) is Tensor else None
+        annotation = signature.parameters[name].annotation
+        if writer is not None and not re.search(r"\bmutable", str(annotation)):
+            writer.run(fail, f"the parameter `{name}` is immutable; annotate it as neuronxcc.nki.typing.mutable_tensor")
 
 
 class Latency:
@@ -133,7 +149,10 @@ class Kernel:
         return self._traced[target, rules]
 
     def compile(self, /, *args: Any, **kwargs: Any) -> CompiledKernel:
-        """Compiles for these arguments, and does not run."""
+        """Compiles for these arguments, and does not run. `nt.tensor[shape, dtype]` stands for zeros."""
+        args, kwargs = transformed(
+            (args, kwargs), lambda value: type(value) is Placeholder, lambda each, _: np.zeros(each.shape, each.dtype)
+        )
         return self._kernel().compile(*args, **kwargs)
 
     def check(self, /, *args: Any, **kwargs: Any) -> Findings:
@@ -151,20 +170,22 @@ class Kernel:
             return self.func(*args, **kwargs)
         options = self._options
         mode = options["mode"]
-        saves = any(options.get(name) for name in ("save_neff_name", "save_trace_name", "artifacts_dir"))
-        if mode not in ("benchmark", "profile") and not saves:
+        has_values = not any(type(each) is Placeholder for each in (*args, *kwargs.values()))
+        saves = any(options.get(name) for name in _FILES)
+        if mode not in ("benchmark", "profile") and has_values and not saves:
             return self._kernel()(*args, **kwargs)
         compiled = self.compile(*args, **kwargs)
         # Before the run, which may write the arguments.
-        timing = compiled.profile() if mode in ("benchmark", "profile") or options.get("save_trace_name") else None
-        returned = compiled.run()
+        is_timed = mode == "benchmark" or (mode != "profile" and options.get("save_trace_name"))
+        timing = compiled.profile() if is_timed else None
+        if not has_values and mode not in ("benchmark", "profile", "baremetal"):
+            fail("an argument has only a shape and a type, so the kernel can be timed but not run")
+        returned = compiled.run() if has_values else None
         if mode == "profile":
-            assert timing is not None
-            _save_profile(compiled, timing, options)
+            _save_profile(compiled, options)
         else:
             _save_files(compiled, timing, options)
-        if mode == "benchmark":
-            assert timing is not None
+        if timing is not None and mode == "benchmark":
             microseconds = round(timing.total_ns / 1000, 3)
             self._executables["result"] = BenchmarkResult(Latency(microseconds), timing)
             name = getattr(self, "__name__", "kernel")
@@ -182,21 +203,23 @@ def _save_files(compiled: CompiledKernel, timing: Profile | None, options: dict[
         timing.save_ntff(path)
 
 
-def _save_profile(compiled: CompiledKernel, timing: Profile, options: dict[str, Any]) -> None:
+def _save_profile(compiled: CompiledKernel, options: dict[str, Any]) -> None:
     folder = Path(options.get("working_directory") or "")
     if not folder.is_absolute():
         fail(f"`working_directory` must be an absolute path, not {options.get('working_directory')!r}")
     neff = folder / (options.get("save_neff_name") or "file.neff")
     trace = folder / (options.get("save_trace_name") or "profile.ntff")
-    traces = _neuron_profile.trace_paths(trace, options.get("num_execs", 1), options.get("profile_nth", 1))
-    if not options.get("overwrite") and (taken := [path for path in (neff, *traces) if path.exists()]):
+    if not options.get("overwrite") and (taken := [path for path in (neff, trace) if path.exists()]):
         fail(f"{taken[0]} exists already; pass overwrite=True, or choose another `working_directory`")
-    (folder / "json_reports").mkdir(parents=True, exist_ok=True)
+    reports = folder / "json_reports"
+    reports.mkdir(parents=True, exist_ok=True)
     compiled.save(neff)
-    for path in traces:
-        timing.save_ntff(path)
-        report = json.dumps({neff.name: _neuron_profile.summary(timing)}, indent=2)
-        (folder / "json_reports" / f"{path.stem}.json").write_text(report)
+    every = options.get("profile_nth", 1)
+    runs = f"--num-exec={options.get('num_execs', every)}", f"--profile-nth-exec={every}"
+    subprocess.run(["neuron-profile", "capture", "-n", neff, "-s", trace, *runs], check=True)
+    for path in [trace] if every == 1 else folder.glob(f"{glob.escape(trace.stem)}_exec_*.ntff"):
+        report = "--output-format=json", f"--output-file={reports / path.stem}_profile_full.json"
+        subprocess.run(["neuron-profile", "view", "-n", neff, "-s", path, *report], check=True)
 
 
 def jit(func: Callable[..., Any] | None = None, mode: str | None = "auto", **options: Any) -> Any:
@@ -238,5 +261,4 @@ def nki_jit(func: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 def simulate_kernel(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs a kernel on NumPy arrays."""
-    unsaved = dict.fromkeys(("save_neff_name", "save_trace_name", "artifacts_dir"))
-    return jit(kernel, "simulation", **unsaved)(*args, **kwargs)
+    return jit(kernel, "simulation", **dict.fromkeys(_FILES))(*args, **kwargs)

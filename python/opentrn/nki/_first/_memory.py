@@ -18,6 +18,7 @@ from .. import isa as nisa
 from .. import language as nl
 from ._indices import Shape, integer, reach
 from ._launch import Launch
+from ._sites import Site
 from ._tracer import fail
 from ._types import IN_HBM, ON_CHIP, is_integer
 
@@ -32,8 +33,8 @@ _MOST_PSUM_BYTES = nl.tile_size.psum_num_banks // 2 * BANK_BYTES
 # A tensor that is larger than SBUF is cut into blocks of at most this: four operands of twice the width still fit.
 _CUT_SBUF_BYTES = 16 << 10
 
-Placement = Callable[[Shape, int, int], tuple[int, ...]]
-"""From a block's index, its partitions and its bytes in each, to its place."""
+Placement = Callable[..., tuple[int, ...]]
+"""From a block's index `idx`, its partitions `pdim_size` and its bytes in each `fdim_size`, to its place."""
 
 
 class Buffer:
@@ -48,8 +49,6 @@ class Buffer:
 
 
 def _modulo(index: Shape, counts: Any, base: int, scale: int) -> int:
-    if counts and len(counts) != len(index):
-        fail(f"the tensor has {len(index)} block dimensions, but mod_alloc was given the counts {tuple(counts)}")
     position = 0
     for each, count in zip(index, counts, strict=False):
         position = position * count + each % count
@@ -58,7 +57,7 @@ def _modulo(index: Shape, counts: Any, base: int, scale: int) -> int:
 
 class _OnChip(Buffer):
     def alloc(self, func: Placement) -> Buffer:
-        """Places each block where `func(index, partitions, bytes)` says: a bank in PSUM, a partition and a byte."""
+        """Places each block where `func(idx, pdim_size, fdim_size)` says: a bank in PSUM, a partition, a byte."""
         return Buffer(self.name, func)
 
     def auto_alloc(self) -> Buffer:
@@ -72,9 +71,9 @@ class _Sbuf(_OnChip):
     ) -> Buffer:
         """Places the blocks in turn in a fixed number of tiles."""
         return self.alloc(
-            lambda index, partitions, size: (
-                _modulo(index, num_par_tiles, base_partition, partitions),
-                _modulo(index, num_free_tiles, base_addr, size),
+            lambda idx, pdim_size, fdim_size: (
+                _modulo(idx, num_par_tiles, base_partition, pdim_size),
+                _modulo(idx, num_free_tiles, base_addr, fdim_size),
             )
         )
 
@@ -92,10 +91,10 @@ class _Psum(_OnChip):
     ) -> Buffer:
         """Places the blocks in turn in a fixed number of banks."""
         return self.alloc(
-            lambda index, partitions, size: (
-                _modulo(index, num_bank_tiles, base_bank, 1),
-                _modulo(index, num_par_tiles, base_partition, partitions),
-                _modulo(index, num_free_tiles, base_addr, size),
+            lambda idx, pdim_size, fdim_size: (
+                _modulo(idx, num_bank_tiles, base_bank, 1),
+                _modulo(idx, num_par_tiles, base_partition, pdim_size),
+                _modulo(idx, num_free_tiles, base_addr, fdim_size),
             )
         )
 
@@ -175,7 +174,7 @@ class Memory:
         if self.placement is None:
             return None
         index = tuple(map(int, np.unravel_index(number, self.outer))) if self.outer else ()
-        place = self.placement(index, self.partitions, self.block_size * self.dtype.itemsize)
+        place = self.placement(idx=index, pdim_size=self.partitions, fdim_size=self.block_size * self.dtype.itemsize)
         names = ("bank", "partition", "byte") if self.buffer is PSUM else ("partition", "byte")
         if not isinstance(place, tuple | list) or len(place) != len(names):
             fail(f"a place in {self.buffer.name.upper()} is ({', '.join(names)}), not {place!r}")
@@ -186,7 +185,7 @@ class Memory:
 class Block:
     """One tile of the tracer, or a whole tensor in HBM."""
 
-    __slots__ = ("broadcasts", "memory", "number", "reduced", "tile", "unfilled", "version", "views")
+    __slots__ = ("broadcasts", "memory", "number", "reduced", "tile", "unfilled", "version", "views", "writer")
 
     def __init__(self, memory: Memory, number: int) -> None:
         self.memory = memory
@@ -201,6 +200,8 @@ class Block:
         self.broadcasts: dict[Any, Any] | None = None
         # While only `loop_reduce` has written it: the views that it wrote.
         self.reduced: set[Any] | None = None
+        # In HBM: the call that first wrote it.
+        self.writer: Site | None = None
 
     def allocate(self, dtype: Any = None) -> None:
         memory = self.memory
@@ -225,6 +226,8 @@ class Block:
     def write(self, view: "Tensor") -> Any:
         if self.unfilled and self.is_covered_by(view):
             self.unfilled = 0
+        if not self.version and not self.memory.on_chip:
+            self.writer, _ = self.memory.launch.sites.here()
         self.changed()
         return Block.read(self, view)
 

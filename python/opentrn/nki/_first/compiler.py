@@ -1,15 +1,25 @@
 """`neuronxcc.nki.compiler`: direct allocation, and requests to the vendor's compiler."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .. import language as nl
+from ..compiler import allocation_scope, enable_stack_allocator, multi_buffer, skip_middle_end_transformations
 from ._kernel import jit
-from ._memory import PSUM, SBUF
+from ._memory import PSUM as psum
+from ._memory import SBUF as sbuf
 
-sbuf = SBUF
-psum = PSUM
+__all__ = [
+    "allocation_scope",
+    "enable_stack_allocator",
+    "force_auto_alloc",
+    "multi_buffer",
+    "no_reorder",
+    "psum",
+    "sbuf",
+    "skip_middle_end_transformations",
+]
 
 
 def force_auto_alloc(func: Callable[..., Any] | None = None) -> Any:
@@ -17,25 +27,8 @@ def force_auto_alloc(func: Callable[..., Any] | None = None) -> Any:
     return force_auto_alloc if func is None else jit(func, mode=None, force_auto_alloc=True)
 
 
-def skip_middle_end_transformations(func: Callable[..., Any] | None = None) -> Any:
-    """Has no effect: no pass here rewrites a kernel's loops or layouts."""
-    return skip_middle_end_transformations if func is None else func
-
-
-def enable_stack_allocator(func: Callable[..., Any] | None = None, log_level: int = 50) -> Any:
-    """Has no effect: there is one allocator, which places tiles by their lifetimes."""
-    return enable_stack_allocator if func is None else func
-
-
-def allocation_scope() -> AbstractContextManager[None]:
-    """Has no effect: a tile's room is free again after its last use."""
-    return nullcontext()
-
-
-def multi_buffer(factor: int = 2) -> None:
-    """A directive for a loop. It has no effect: each round's tiles are separate already."""
-
-
-def no_reorder() -> AbstractContextManager[None]:
-    """Asks that the instructions of a block run in the order written."""
-    return nl.no_reorder()
+@contextmanager
+def no_reorder() -> Iterator[None]:
+    """Asks that the instructions of a block, or of a loop that has this among its `directives`, stay in order."""
+    with nl.no_reorder():
+        yield

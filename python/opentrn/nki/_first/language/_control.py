@@ -4,6 +4,7 @@ import dis
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from functools import lru_cache
 from math import prod
 from types import CodeType
@@ -59,9 +60,11 @@ def _inverts(code: CodeType) -> bool:
 class Loop:
     """A range that is unrolled. Its indices are plain integers, which are faster, unless its function uses `~`."""
 
-    def __init__(self, bounds: tuple[Any, ...], code: CodeType) -> None:
+    def __init__(self, bounds: tuple[Any, ...], code: CodeType, directives: Any) -> None:
         self._range = range(*[integer(bound, "a bound of a loop") for bound in bounds])
         self._code = code
+        given = directives if isinstance(directives, list | tuple) else [directives]
+        self._directives = [each for each in given if isinstance(each, AbstractContextManager)]
 
     def __len__(self) -> int:
         return len(self._range)
@@ -79,21 +82,24 @@ class Loop:
         loop = Round()
         rounds.append(loop)
         try:
-            for value in values:
-                loop.seen.clear()
-                yield kind(value)
+            with ExitStack() as stack:
+                for directive in self._directives:
+                    stack.enter_context(directive)
+                for value in values:
+                    loop.seen.clear()
+                    yield kind(value)
         finally:
             rounds.remove(loop)
 
 
-def affine_range(*bounds: int, **_hints: Any) -> Loop:
+def affine_range(*bounds: int, directives: Any = (), **_hints: Any) -> Loop:
     """A loop whose rounds do not depend on each other, but for sums. They run in order."""
-    return Loop(bounds, sys._getframe(1).f_code)
+    return Loop(bounds, sys._getframe(1).f_code, directives)
 
 
-def sequential_range(*bounds: int, **_hints: Any) -> Loop:
+def sequential_range(*bounds: int, directives: Any = (), **_hints: Any) -> Loop:
     """A loop whose rounds depend on each other."""
-    return Loop(bounds, sys._getframe(1).f_code)
+    return Loop(bounds, sys._getframe(1).f_code, directives)
 
 
 def static_range(*bounds: int) -> range:

@@ -1,0 +1,1 @@
+"""Of the XLA-based package, the decorator that kernels import from here."""
