@@ -18,6 +18,7 @@ pub mod layouts;
 mod opcodes;
 mod operand;
 mod roles;
+pub mod rules;
 mod sync;
 mod text;
 mod types;

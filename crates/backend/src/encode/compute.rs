@@ -1,5 +1,6 @@
 //! The instructions of the activation, vector and pool engines.
 
+use opentrn_isa::rules::is_bitwise;
 use opentrn_isa::{
     self as isa, Accumulate, Address, DataSource, LaneReduceAxis, ReduceDims, Register, Tile,
     layouts,
@@ -10,14 +11,6 @@ use crate::ir::*;
 use crate::tables::function_id;
 
 const FILL: Register = Register(61);
-
-pub(crate) fn is_bitwise(op: AluOp) -> bool {
-    use AluOp::*;
-    matches!(
-        op,
-        Not | ArithShiftLeft | ArithShiftRight | And | Or | Xor | ShiftLeft | ShiftRight
-    )
-}
 
 /// A layout whose other fields are at their defaults. `field / type_field = view` fills in a tile
 /// and its type.

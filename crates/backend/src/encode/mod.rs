@@ -20,7 +20,6 @@ use opentrn_isa::{self as isa, Generation, Update, layouts};
 use opentrn_neff::{self as neff, Core, DebugInfo, Neff};
 use serde_json::json;
 
-pub(crate) use self::compute::is_bitwise;
 use self::control::Control;
 pub(crate) use self::linkage::Linkage;
 use self::memory::Memory;

@@ -1,25 +1,33 @@
-//! The rules of each operation. Its views are already known to lie inside their buffers.
+//! The rules of each operation. Its views are already known to lie inside their buffers. What the
+//! chip itself refuses is asked of [`opentrn_isa::rules`].
 
-use opentrn_isa::Generation;
+use opentrn_isa::rules::{self, is_bitwise, only_engine};
+use opentrn_isa::{Generation, Memory};
+use smallvec::SmallVec;
 
 use super::Checked;
-use crate::encode::is_bitwise;
 use crate::ir::*;
 
 /// The one engine that can do this arithmetic, where there is no choice.
 pub(crate) fn engine_needed(op: &Op) -> Option<Engine> {
-    let of = |op: AluOp| match op {
-        _ if op.is_integer() || op == AluOp::Pow => Some(Engine::Pool),
-        _ => is_bitwise(op).then_some(Engine::Dve),
-    };
     match *op {
-        Op::TensorTensor { op, .. } => of(op),
-        Op::TensorScalar { op0, op1, .. } => of(op0).or(of(op1)),
+        Op::TensorTensor { op, .. } => only_engine(op),
+        Op::TensorScalar { op0, op1, .. } => only_engine(op0).or(only_engine(op1)),
         _ => None,
     }
 }
 
-pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
+fn memory_of(space: &Space) -> Memory {
+    if *space == Space::Psum {
+        Memory::Psum
+    } else {
+        Memory::Sbuf
+    }
+}
+
+/// The rules of one statement's operation, with no regard to the bounds of its buffers or to other
+/// statements.
+pub fn check(kernel: &Kernel, statement: &Statement) -> Checked {
     let op = &statement.op;
     let needed = engine_needed(&statement.op);
     if let Some(engine) = statement.engine {
@@ -47,19 +55,23 @@ pub(super) fn check(kernel: &Kernel, statement: &Statement) -> Checked {
     );
     let moves_memory = moves_memory || super::transfers::moves_memory(op) || op.involves_ranks();
     let engine = needed.unwrap_or(statement.runs_on());
-    let mut psum_sources = 0;
+    let reaches_psum = !moves_memory && !op.is_control() && rules::reaches_psum(engine);
+    let mut sources = SmallVec::<[Memory; 4]>::new();
     let mut checked = Ok(());
     op.for_each_operand(|role, view| {
         let space = kernel.space(&view);
-        psum_sources += u32::from(role == Role::Read && *space == Space::Psum);
-        if *space == Space::Psum && (moves_memory || engine == Engine::Pool || op.is_control()) {
+        sources.extend((role == Role::Read && !moves_memory).then(|| memory_of(space)));
+        if *space == Space::Psum && !reaches_psum {
             checked = Err("DMA, conditions and the pool engine cannot reach PSUM".into());
         } else if !moves_memory && checked.is_ok() {
             checked = rules.reachable(view, matches!(op, Op::IntegerAffine { .. }));
         }
     });
     checked?;
-    ensure!(psum_sources <= 1, "only one source may be in PSUM");
+    ensure!(
+        rules::can_read_together(sources),
+        "only one source may be in PSUM"
+    );
     if op.involves_ranks() {
         rules.among_ranks(op)
     } else {
@@ -87,9 +99,7 @@ fn countable(dims: &[Dim], most: usize) -> Checked {
         "an operand has {} loops, but the instruction takes {most}",
         dims.len()
     );
-    let fits = |dim: &Dim| {
-        dim.count == 1 || (dim.count <= 0xffff && (-0x7fff..=0x7fff).contains(&dim.step))
-    };
+    let fits = |dim: &Dim| rules::is_countable(dim.count.into(), dim.step.into());
     ensure!(dims.iter().all(fits), "counts and steps must fit 16 bits");
     Ok(())
 }
@@ -159,7 +169,7 @@ fn ramp_over(ramp: &Dims, dst: &View) -> Checked {
 
 fn eight_of(eight: &View, src: &View) -> Checked {
     ensure!(
-        eight.elements() == 8 && (8..=16384).contains(&src.elements()),
+        eight.elements() == 8 && rules::SEARCHED_ELEMENTS.contains(&src.elements()),
         "it takes 8 of 8 to 16,384 elements"
     );
     side_by_side(2, &[eight])?;
@@ -170,12 +180,10 @@ pub(super) struct Rules<'a>(pub &'a Kernel);
 
 fn first_plane(view: &View) -> Result<View, String> {
     ensure!(
-        matches!(view.dtype, Dtype::Fp8E4 | Dtype::Fp8E5),
+        rules::has_double_row(view.dtype),
         "double-row mode takes fp8"
     );
-    let fits = |(plane, step): &(View, i64)| {
-        plane.dims.len() <= 2 && step % 16 == 0 && i16::try_from(*step).is_ok()
-    };
+    let fits = |(plane, step): &(View, i64)| plane.dims.len() <= 2 && rules::planes_fit(*step);
     let planes = view.planes().filter(fits).map(|(plane, _)| plane);
     planes.ok_or_else(|| {
         "a source must be two planes of at most two loops, a multiple of 16 elements apart".into()
@@ -189,11 +197,11 @@ impl Rules<'_> {
             wide || bytes_of(view.dtype) < 8,
             "the engines have no 64-bit types"
         );
-        let alignment = view.partitions.next_power_of_two().max(32);
+        let partitions = view.partitions.into();
         ensure!(
-            view.first_partition.is_multiple_of(alignment),
-            "{} partitions must start at a multiple of {alignment}",
-            view.partitions
+            rules::may_start_at(view.first_partition.into(), partitions),
+            "{partitions} partitions must start at a multiple of {}",
+            rules::start_alignment(partitions)
         );
         Ok(())
     }
@@ -206,10 +214,12 @@ impl Rules<'_> {
         Ok(())
     }
 
-    /// Two sources in SBUF start at the same partition, as in every vendor program.
     pub fn in_line(&self, a: &View, b: &View) -> Checked {
-        let free = a.first_partition == b.first_partition || self.in_sbuf(&[a, b]).is_err();
-        ensure!(free, "the sources must start at the same partition");
+        let start = |view: &View| (memory_of(self.0.space(view)), view.first_partition.into());
+        ensure!(
+            rules::sources_line_up(start(a), start(b)),
+            "the sources must start at the same partition"
+        );
         Ok(())
     }
 
@@ -260,9 +270,8 @@ impl Rules<'_> {
     fn product(&self, dst: &View, weights: &View, moving: &View) -> Checked {
         self.in_sbuf(&[weights, moving])?;
         let (low, high) = dst.span();
-        let bank = i64::from(Chip::PSUM_BANK_BYTES);
         ensure!(
-            *self.0.space(dst) == Space::Psum && low / bank == (high - 1) / bank,
+            *self.0.space(dst) == Space::Psum && rules::is_in_one_bank(low, high),
             "`dst` must be in one PSUM bank"
         );
         self.in_line(weights, moving)?;
@@ -337,31 +346,22 @@ impl Rules<'_> {
                 double_row,
                 ..
             } => {
-                let kind = |view: &View| (is_integer(view.dtype), bytes_of(view.dtype) == 4);
-                let known = |view: &View| view.dtype == Dtype::U8 || !is_integer(view.dtype);
-                let valid = known(weights) && known(moving) && kind(weights) == kind(moving);
                 ensure!(
-                    valid,
+                    rules::can_multiply(weights.dtype, moving.dtype),
                     "the tensor engine cannot multiply {} by {}",
                     weights.dtype,
                     moving.dtype
                 );
-                let result = if weights.dtype == Dtype::U8 {
-                    Dtype::U32
-                } else {
-                    Dtype::F32
-                };
-                let narrow = (result, dst.dtype) == (Dtype::F32, Dtype::Bf16)
-                    && chip.generation >= Generation::Trn3;
-                ensure!(dst.dtype == result || narrow, "`dst` must be {result}");
+                let results = rules::product_types(chip, weights.dtype);
+                ensure!(results.contains(&dst.dtype), "`dst` must be {}", results[0]);
                 if *double_row {
                     ensure!(
-                        chip.generation >= Generation::Trn2,
+                        chip.generation >= rules::DOUBLE_ROW_SINCE,
                         "{} has no double-row mode",
                         chip.name
                     );
                     ensure!(
-                        dst.first_partition == 0,
+                        rules::double_row_may_start_at(dst.first_partition.into()),
                         "in double-row mode, `dst` starts at partition 0"
                     );
                     return self.product(dst, &first_plane(weights)?, &first_plane(moving)?);
@@ -380,7 +380,7 @@ impl Rules<'_> {
                     "the identity must be square"
                 );
                 ensure!(
-                    dst.offset.is_multiple_of(4),
+                    dst.offset.is_multiple_of(rules::PSUM_CELL_BYTES.into()),
                     "`dst` must start at a multiple of 4 bytes"
                 );
                 same_type(dst, src)?;
@@ -528,7 +528,8 @@ impl Rules<'_> {
                 ..
             } => {
                 ensure!(
-                    table.elements() <= 512 && indices.dtype == Dtype::U32,
+                    table.elements() <= rules::GATHER_TABLE_ENTRIES.into()
+                        && indices.dtype == Dtype::U32,
                     "it takes 512 entries and u32 indices"
                 );
                 same_type(dst, table)?;

@@ -1,12 +1,12 @@
 //! The rules of scans, accumulations, statistics and random numbers.
 
 use opentrn_isa::Generation;
+use opentrn_isa::rules::{self, is_bitwise};
 
 use super::Checked;
 use super::operations::{
     Rules, contiguous, elementwise, is_integer, same_type, scalar, side_by_side,
 };
-use crate::encode::is_bitwise;
 use crate::ir::*;
 
 fn fp32(value: &Scalar, dst: &View) -> Checked {
@@ -157,14 +157,15 @@ impl Rules<'_> {
                 run,
             } => {
                 ensure!(
-                    indices.dtype == Dtype::U16 && dst.partitions.is_multiple_of(16),
+                    indices.dtype == Dtype::U16
+                        && u32::from(dst.partitions).is_multiple_of(rules::GPSIMD_PARTITIONS),
                     "u16 indices serve 16 rows"
                 );
                 let whole = run.is_power_of_two()
                     && *run <= 32
                     && dst.elements().is_multiple_of((*run).into());
                 ensure!(
-                    whole && dst.elements() <= 0xffff,
+                    whole && dst.elements() <= rules::MOST_COUNT.into(),
                     "`dst` must be whole runs of 1, 2, 4, 8, 16 or 32"
                 );
                 ensure!(
@@ -189,7 +190,7 @@ impl Rules<'_> {
                 .and(elementwise(3, &[dst, src])),
             Op::SetSeed { seed } => one_word(seed),
             Op::GetRandomState { dst: state } | Op::SetRandomState { src: state } => {
-                let words = if engine == Engine::Pool { 6 } else { 24 };
+                let words = u64::from(rules::generator_words(engine));
                 ensure!(
                     (state.dtype, state.elements()) == (Dtype::U32, words),
                     "the state is {words} u32"

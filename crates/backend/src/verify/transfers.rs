@@ -1,5 +1,7 @@
 //! The rules of transfers that do more than copy, and of barriers.
 
+use opentrn_isa::rules;
+
 use super::Checked;
 use super::operations::{Rules, contiguous};
 use super::streams::one_word;
@@ -40,15 +42,16 @@ fn described_run(view: &Region) -> Result<u64, String> {
         .ok_or("a side must end in a run")?;
     let size = bytes_of(view.dtype);
     ensure!(
-        u64::from(run.count) * size <= 1 << 16,
+        u64::from(run.count) * size <= rules::MOST_DGE_RUN_BYTES.into(),
         "a run has at most 65,536 bytes"
     );
     ensure!(
-        loops.len() + usize::from(view.partitions > 1) <= 2,
+        loops.len() + usize::from(view.partitions > 1) <= rules::MOST_DGE_LOOPS,
         "a side has at most two loops around its run"
     );
-    let fits =
-        |dim: &Dim| dim.count <= 0xffff && u64::from(dim.step.unsigned_abs()) * size < 1 << 31;
+    let fits = |dim: &Dim| {
+        dim.count <= rules::MOST_COUNT && u64::from(dim.step.unsigned_abs()) * size < 1 << 31
+    };
     ensure!(
         loops.iter().all(fits) && view.offset < 1 << 32,
         "counts must fit 16 bits, and steps and offsets 32"
@@ -72,7 +75,7 @@ impl Rules<'_> {
         match op {
             Op::DmaSum { dst, sources } => {
                 ensure!(
-                    (1..=16).contains(&sources.len()),
+                    (1..=rules::MOST_SUMMED_SOURCES).contains(&sources.len()),
                     "it takes 1 to 16 sources"
                 );
                 sources
@@ -123,7 +126,8 @@ impl Rules<'_> {
                 let run = described_run(data)?;
                 let most = indices.elements() * u64::from(indices.partitions);
                 ensure!(
-                    described_run(table)? == run && total(data) / run <= most.min(0xffff),
+                    described_run(table)? == run
+                        && total(data) / run <= most.min(rules::MOST_COUNT.into()),
                     "each run needs an index"
                 );
                 contiguous(indices)
