@@ -44,9 +44,9 @@ def section(title: str, owner: Any) -> Iterator[str]:
     if inspect.ismodule(owner):
         members = {name: value for name, value in members.items() if name in getattr(owner, "__all__", members)}
     yield f"\n## {title}"
-    if rows := [row(name, value) for name, value in members.items() if inspect.isfunction(value)]:
+    if rows := [row(name, value) for name, value in members.items() if inspect.isroutine(value)]:
         yield "\n".join(["\n| Function | Status | Does | How |\n|---|---|---|---|", *rows])
-    others = [name for name, value in members.items() if not inspect.isfunction(value)]
+    others = [name for name, value in members.items() if not inspect.isroutine(value)]
     enumerations = [name for name in others if isinstance(members[name], type) and issubclass(members[name], Enum)]
     if others := [name for name in others if name not in enumerations]:
         yield "\nOther names: " + ", ".join(f"`{name}`" for name in others) + "."

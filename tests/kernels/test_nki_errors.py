@@ -16,18 +16,20 @@ def test_a_psum_overflow_lists_the_live_tiles():
         wide = nl.zeros((4, 513), nl.float32, nl.psum, "wide")
         return [to_hbm(tile) for tile in (*sums, wide)]
 
-    with pytest.raises(nisa.NkiValidationError) as caught:
-        kernel()
-    line, lines = kernel.func.__code__.co_firstlineno, str(caught.value).splitlines()
-    assert lines[0].startswith(f"{__file__}:{line + 4}: PSUM overflow: 8 live tiles take 18432 bytes")
-    assert lines[2:] == [
+    with pytest.warns(nki.SpillWarning) as caught:
+        assert not any(result.any() for result in kernel())
+    line, lines = kernel.func.__code__.co_firstlineno, str(caught[0].message).splitlines()
+    assert (caught[0].filename, caught[0].lineno) == (__file__, line + 4)
+    assert lines[0].startswith("PSUM overflow, so tiles are spilled to SBUF: 8 live tiles take 18432 bytes")
+    assert lines[1:] == [
         f"     1 x   4096 bytes  float32[4, 513] 'wide'  made at {__file__}:{line + 4}",
         f"     7 x   2048 bytes  float32[128, 512]  made at {__file__}:{line + 3}",
     ]
 
 
 @pytest.mark.parametrize("rounds", [0, 2])
-def test_finished_products_are_spilled_from_psum_with_a_warning(rounds):
+@pytest.mark.parametrize("interleaved", [False, True], ids=["finished", "live"])
+def test_products_are_spilled_from_psum_with_a_warning(rounds, interleaved):
     @nki.jit(platform_target="trn2")
     def kernel(a, b, interleaved):
         a, b, total = nl.load(a), nl.load(b), nl.zeros((5, 12, 7), nl.float32)
@@ -40,10 +42,8 @@ def test_finished_products_are_spilled_from_psum_with_a_warning(rounds):
         return to_hbm(total)
 
     a, b = normal(3, 12, 5), normal(3, 7)
-    with pytest.warns(nki.SpillWarning, match=r"(?s)PSUM overflow.*9 x   2048 bytes  float32\[33, 9\]"):
-        close(run(kernel, a, b, False), 2 * max(rounds, 1) * np.einsum("knm,kc->mnc", a, b), 1e-4)
-    with pytest.raises(nisa.NkiValidationError, match="PSUM overflow: "):
-        kernel(a, b, True)
+    with pytest.warns(nki.SpillWarning, match=r"(?s)PSUM overflow.* x   2048 bytes  float32\[33, 9\]"):
+        close(run(kernel, a, b, interleaved), 2 * max(rounds, 1) * np.einsum("knm,kc->mnc", a, b), 1e-4)
 
 
 def test_an_sbuf_overflow_spills_with_a_warning_or_is_an_error():
@@ -55,7 +55,7 @@ def test_an_sbuf_overflow_spills_with_a_warning_or_is_an_error():
     x = normal(3, 1, 25000)
     with pytest.warns(nki.SpillWarning, match=r"3 x 100000 bytes  float32\[1, 25000\]  made at .*test_nki_errors"):
         same(np.stack(kernel(x, False)), x)
-    with pytest.raises(nisa.NkiValidationError, match=r"(?s)SBUF overflow: 3 live tiles.*3 x 100000 bytes"):
+    with pytest.raises(nisa.NkiValidationError, match=r"(?s)SBUF overflow: 3 live tiles.*2 x 100000 bytes"):
         kernel(x, True)
 
 

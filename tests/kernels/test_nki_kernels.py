@@ -131,7 +131,7 @@ def test_the_cache_on_disk_spares_the_compiler_and_survives_damage(monkeypatch, 
     (stored,) = tmp_path.glob("*/*.neff")
     stored.write_bytes(stored.read_bytes()[:1100])
     call()
-    monkeypatch.setattr(opentrn._native, "compile_kernel", None)
+    monkeypatch.setattr(opentrn._native.nki.Linked, "compile", None)
     call()
 
 

@@ -11,6 +11,7 @@ import opentrn
 import pytest
 from harness import COMMAND
 from libnrt import ENDLESS
+from opentrn import nki
 
 PRELUDE = f"""
 import signal, sys, threading, numpy as np, opentrn
@@ -90,7 +91,7 @@ def test_a_bug_under_jax_is_called_one():
 
 def test_a_bug_is_no_exception_that_harnesses_skip():
     with pytest.raises(opentrn.InternalError, match="a bug in opentrn") as raised:
-        opentrn._native.compile_kernel(["what no front end of ours writes"], False)
+        nki.jit(lambda: opentrn._native.nki.emit("copy"))()  # With no operands, as no instruction of ours is.
     assert not isinstance(raised.value, NotImplementedError | opentrn.ProgramError | opentrn.InputError)
 
 

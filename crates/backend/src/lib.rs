@@ -32,7 +32,7 @@ pub use allocate::usable_sbuf;
 pub use error::{Diagnostic, Error, LiveTiles, Overflow};
 use opentrn_neff::{DebugInfo, Neff};
 pub use poison::{CHECK_EACH_RUN, poisoned_for_graph};
-pub use verify::{verify, verify_module};
+pub use verify::{verify, verify_module, verify_operation};
 
 use crate::allocate::Banks;
 use crate::encode::Linkage;

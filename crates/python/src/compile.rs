@@ -4,7 +4,6 @@ use std::io::Write;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use opentrn_backend::ir::Chip;
 use opentrn_runtime::{CompileOptions, Content, Loaded, Source, framework};
 use opentrn_tensors::atomic;
 use pyo3::prelude::*;
@@ -82,22 +81,6 @@ pub fn load(py: Python, program: Program) -> PyResult<(Model, Vec<PathBuf>, Vec<
         };
         Ok((Model(model), sources, notes))
     })
-}
-
-/// For each chip: the names of its products, its core's version, and the bytes of an SBUF
-/// partition.
-#[pyfunction]
-pub fn chips() -> Vec<(Vec<&'static str>, u8, u32)> {
-    Chip::ALL
-        .iter()
-        .map(|chip| {
-            (
-                chip.products().collect(),
-                chip.core_version,
-                chip.sbuf_bytes,
-            )
-        })
-        .collect()
 }
 
 #[pyfunction]

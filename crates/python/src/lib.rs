@@ -5,8 +5,8 @@ mod cache;
 mod compile;
 mod dlpack;
 mod hlo;
-mod kernel;
 mod model;
+mod nki;
 mod operators;
 mod pjrt;
 mod portability;
@@ -49,6 +49,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<dlpack::Imported>()?;
     hlo::register(module)?;
+    nki::register(module)?;
     module.add_class::<model::Model>()?;
     module.add_class::<model::Execution>()?;
     module.add_class::<profile::Profile>()?;
@@ -64,10 +65,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(compile::open_graph, module)?)?;
     module.add_function(wrap_pyfunction!(compile::unpack_graph, module)?)?;
     module.add_function(wrap_pyfunction!(compile::write_file, module)?)?;
-    module.add_function(wrap_pyfunction!(kernel::compile_kernel, module)?)?;
-    module.add_function(wrap_pyfunction!(kernel::poison_kernel, module)?)?;
     module.add_function(wrap_pyfunction!(compile::load, module)?)?;
-    module.add_function(wrap_pyfunction!(compile::chips, module)?)?;
     module.add_function(wrap_pyfunction!(compile::is_mlir, module)?)?;
     cache::add_to(module)?;
     pjrt::add_to(module)?;

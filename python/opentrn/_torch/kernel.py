@@ -55,18 +55,18 @@ def _shapes(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
 OPERATION = torch.ops.opentrn.kernel.default
 
 
-def present_trace(number: int) -> list[str]:
+def present_trace(number: int) -> str:
     """Brings a call up to date with the globals and the environment, which Dynamo does not guard inside a kernel."""
     before = _calls[number]
     now = _calls[number].retraced()
-    if now.program.texts != before.program.texts:
+    if now is not before:
         if now.interface != before.interface:
             raise InputError(
                 f"the kernel {now.program.name} has other results than when its graph was compiled, because something "
                 "that it reads has changed. Pass that as an argument, or call torch.compiler.reset()"
             )
         _calls[number] = now
-    return now.program.texts
+    return now.program.digest
 
 
 @rule("opentrn::kernel", lambda _inputs, number: _calls[number].obstacle is None)

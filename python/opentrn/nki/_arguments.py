@@ -12,7 +12,8 @@ import numpy as np
 from .._errors import InputError
 from ._dtypes import DType, as_dtype
 from ._errors import fail
-from ._tensor import NKIObject, RunTimeValue
+from ._object import NKIObject
+from ._tensor import RunTimeValue
 
 MAX_NESTING = 64
 

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import threading
 import warnings
 import weakref
@@ -11,17 +10,14 @@ from typing import Any
 import numpy as np
 
 from .. import _cache, _graphs, _native
-from .._errors import InputError
 from .._findings import Findings
 from .._model import Model, load
 from .._profile import Profile
 from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, write_back
-from ._capacity import overflow, spill_notice
-from ._errors import SpillWarning, error_at, fail
+from ._core import PARTITIONS
+from ._errors import SpillWarning, fail
 from ._program import Program, Result
 from ._sharing import refuse_lost_writes, why_unwritable
-from ._target import PARTITIONS
-from ._trace import PSUM, SBUF, Trace
 
 # A model keeps its last run's memory for the next run, so only those that were used last stay loaded.
 _MOST_LOADED_BYTES = 1 << 30
@@ -30,25 +26,24 @@ _lock = threading.Lock()
 
 
 class Executable:
-    """The NEFF of a kernel's text, which is all that is cached: no more than that text went into it."""
+    """The NEFF of a kernel's module, which is all that is cached: no more than that module went into it."""
 
-    def __init__(self, key: str, program: Program, traces: list[Trace]) -> None:
-        self._texts = program.texts
-        self._bytes = sum(map(_working_bytes, traces))
+    def __init__(self, key: str, program: Program) -> None:
+        self._linked = program.linked
+        # About what a run maps, apart from its inputs and outputs. `ulimit -v` counts untouched pages too.
+        self._bytes = self._linked.working_bytes + self._linked.cores * PARTITIONS * program.target.sbuf_bytes
         self._plain: bytes | None = None
         if found := _cache.find(key):
             self._poisoned, model = found
+            self._keep(model)
         else:
-            self._poisoned, spilled, differs = _compile(program.texts, traces)
+            self._poisoned, spills, differs = self._linked.compile(poison=True)
             self._plain = None if differs else self._poisoned
-            model = load(self._poisoned)
-            notices = (spill_notice(trace) for trace, spills in zip(traces, spilled, strict=True) if spills)
-            if notice := next(filter(None, notices), None):
-                warnings.warn_explicit(notice[0], SpillWarning, *notice[1:])
+            for file, line, message in spills:
+                warnings.warn_explicit(message, SpillWarning, file, line)
             # A kernel with a warning is compiled in each process, so that each is warned.
-            else:
+            if not spills:
                 _cache.store(key, self._poisoned)
-        self._keep(model)
         if _native.settings().save_neffs:
             _graphs.save(f"{_graphs.file_stem(program.name, key)}.neff", self.neff)
 
@@ -56,7 +51,7 @@ class Executable:
     def neff(self) -> bytes:
         """As a chip would run it: without the fills that poison new tensors."""
         if self._plain is None:
-            self._plain = _native.compile_kernel(self._texts, False)[0]
+            self._plain = self._linked.compile(poison=False)[0]
         return self._plain
 
     @property
@@ -83,12 +78,6 @@ class Executable:
             return _loaded.setdefault(self, model)
 
 
-def _working_bytes(trace: Trace) -> int:
-    """About how much memory a run maps, apart from its inputs and outputs. `ulimit -v` counts untouched pages too."""
-    in_hbm = sum(storage.bytes for storage in trace.storages if not storage.on_chip and not storage.is_port)
-    return in_hbm + PARTITIONS * trace.target.sbuf_bytes
-
-
 def _array(result: Result, ports: dict[str, np.ndarray]) -> np.ndarray:
     data = ports[result.port].reshape(-1).view(np.uint8)
     size = result.dtype.itemsize
@@ -100,19 +89,6 @@ def print_logs(program: Program, ports: dict[str, np.ndarray]) -> None:
     for prefix, log, count in program.prints:
         for values in _array(log, ports)[: ports[count].item()]:
             print(f"{prefix}\n{values}")
-
-
-def _compile(texts: list[str], traces: list[Trace]) -> tuple[bytes, list[int], bool]:
-    try:
-        return _native.compile_kernel(texts, True)
-    except MemoryError as error:
-        region = {"SBUF": SBUF, "PSUM": PSUM}.get(str(error)[:4])
-        raise (InputError(str(error)) if region is None else overflow(traces, region)) from None
-    except InputError as error:
-        place = re.search(r"\n  at: (.*):(\d+)$", str(error))
-        if place is None:
-            raise
-        raise error_at(place[1], int(place[2]), str(error)[: place.start()]) from None
 
 
 class CompiledKernel:

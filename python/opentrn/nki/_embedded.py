@@ -1,7 +1,6 @@
 """A kernel as one operation of a JAX or PyTorch graph, whose NEFF takes in the kernel's instructions."""
 
-import copy
-import re
+import inspect
 from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
@@ -9,52 +8,57 @@ from typing import Any
 from .. import _native
 from .._findings import Findings
 from .._tensors import TensorSpec
-from ._arguments import transformed
+from ._arguments import leaves_of, transformed
+from ._compiled import CompiledKernel
 from ._program import Program, Result
 from ._target import named_target
 
 TARGET = "opentrn.kernel"
-"""The custom call. Its operands are the kernel's inputs, and its configuration is the kernel's text."""
-_STEERED = re.compile(r"^(loop|operator|collective|variable_collective|rank) ", re.MULTILINE)
+"""The custom call. Its operands are the kernel's inputs, and its configuration is the kernel's text.
+
+That is the one form of the IR that later releases read, and graphs with it are stored.
+"""
 
 
 class Embedded:
     def __init__(self, kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any], target: str) -> None:
         self._call = (kernel, arguments, named)
         self._target = target
-        kernel = copy.copy(kernel)
-        kernel._target = named_target(target)
-        compiled = kernel.compile(*arguments, **named)
+        self._bound = inspect.signature(kernel.func).bind(*arguments, **named)
+        self.leaves = leaves_of(self._bound.arguments)
+        compiled = self._compiled()
         self.model = compiled.model
         self.program: Program = compiled._program
-        self.leaves = compiled._leaves
         self._executable = compiled._executable
         values = {leaf.name: leaf.value for leaf in compiled._leaves}
         self.inputs = {spec.name: values[spec.name] for spec in self.model.inputs}
         # Flat, since a result may be any view of one.
         self.outputs = [TensorSpec(spec.name, spec.dtype, (prod(spec.shape),)) for spec in self.model.outputs]
 
+    def _compiled(self) -> CompiledKernel:
+        return self._call[0]._compile(named_target(self._target), self._bound, self.leaves)
+
     @property
     def obstacle(self) -> str | None:
         """What keeps it out of a graph's NEFF, if anything does."""
-        return "runs on two cores" if len(self.program.texts) > 1 else "prints" if self.program.prints else None
+        return "runs on two cores" if self.program.linked.cores > 1 else "prints" if self.program.prints else None
 
     def text(self) -> str:
         """The kernel is checked here if one run can tell for all inputs. Otherwise its graph is, on every run."""
-        [text] = self.program.texts
+        linked = self.program.linked
         if _native.settings().check is False:
-            return _native.poison_kernel(text, False)
+            return linked.poisoned_text(checked=False)
         findings = self.findings()
         if findings is None or findings.errors:
-            return _native.poison_kernel(text, True)
+            return linked.poisoned_text(checked=True)
         findings.warn()
         # With no finding, nothing that it leaves unwritten can be seen.
-        return _native.poison_kernel(text, False) if findings else text
+        return linked.poisoned_text(checked=False) if findings else str(linked)
 
     def findings(self) -> Findings | None:
         """What the sanitizer finds, if that is the same for all inputs."""
         # On made-up inputs, such a kernel might never end.
-        if _native.settings().check is False or _STEERED.search(self.program.texts[0]):
+        if _native.settings().check is False or self.program.linked.is_steered:
             return None
         return self._executable.screening if self._executable.screening.for_all_inputs else None
 
@@ -64,7 +68,9 @@ class Embedded:
         return list(self.inputs), self.outputs, self.program.updates, self.program.returned, self.obstacle
 
     def retraced(self) -> "Embedded":
-        return Embedded(*self._call, self._target)
+        """Itself, unless something that the kernel reads has changed what it does."""
+        program = self._compiled()._program
+        return self if program.digest == self.program.digest else Embedded(*self._call, self._target)
 
     def for_target(self, target: str) -> "Embedded":
         return self if target == self._target else Embedded(*self._call, target)

@@ -3,18 +3,24 @@
 import linecache
 import os
 import sys
+from collections.abc import Callable
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from .._errors import InputError
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Errors and origins name the innermost frame whose file is elsewhere.
+PACKAGE = os.path.dirname(__file__) + os.sep
 _OPERATORS = {
-    "__getitem__": "indexing",
     "__setitem__": "assignment",
     "__eq__": "comparison",
     "__ne__": "comparison",
     "__array__": "conversion",
+    # Native methods call these themselves.
+    "as_dtype": "dtype",
+    "as_region": "buffer",
 }
 
 
@@ -41,7 +47,7 @@ class ConstraintWarning(UserWarning):
 def caller() -> tuple[FrameType, str]:
     """The innermost frame outside this package, and the name of the function that it called."""
     frame = called = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
         called = frame
         frame = frame.f_back
     return frame, called.f_code.co_name
@@ -58,7 +64,19 @@ def error_at(file: str, line: int, message: str) -> NkiValidationError:
     return error
 
 
-def fail(message: str) -> NoReturn:
+def refusal(message: str, method: str) -> NkiValidationError:
+    """The error for a call of the kernel's. `method` is what it called, if that was native code, which has no frame."""
     frame, function = caller()
-    function = _OPERATORS.get(function, function.strip("_"))
-    raise error_at(frame.f_code.co_filename, frame.f_lineno, f"{function}: {message}")
+    function = method if function == "refusal" else _OPERATORS.get(function, function.strip("_"))
+    return error_at(frame.f_code.co_filename, frame.f_lineno, f"{function}: {message}")
+
+
+def fail(message: str) -> NoReturn:
+    raise refusal(message, "kernel")
+
+
+def renamed(function: Function, name: str) -> Function:
+    """For a function that another makes. Errors and origins name it by its code."""
+    function.__name__ = function.__qualname__ = name
+    function.__code__ = function.__code__.replace(co_name=name)
+    return function

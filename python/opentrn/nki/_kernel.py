@@ -16,13 +16,13 @@ from .._findings import Findings
 from .._profile import Profile
 from ._arguments import Leaf, framework_of, leaves_of, transformed, wants_gradient
 from ._compiled import CompiledKernel, Executable
+from ._core import NkiTensor
 from ._errors import fail
-from ._program import Linker, Program, Result
+from ._program import Program, Result
 from ._purity import fingerprint
 from ._sharing import refuse_lost_writes, same_tensors
 from ._target import Target, chosen_target, named_target
-from ._tensor import NkiTensor
-from ._trace import SHARED_HBM, Storage, Trace, active
+from ._trace import Trace, active
 
 Kept = TypeVar("Kept")
 _MOST_KEPT = 64
@@ -73,6 +73,8 @@ class Kernel:
             return in_torch.call_kernel(self, args, kwargs)
         if active.get() is not None:
             return self.func(*args, **kwargs)
+        if "torch" in sys.modules and (results := _on_a_device(self, args, kwargs)) is not NotImplemented:
+            return results
         if "jax" in sys.modules and _jax.traces_for_the_chip((args, kwargs)):
             from .._jax import kernel as in_jax
 
@@ -100,9 +102,11 @@ class Kernel:
         """Compiles for these arguments, or finds the result in the cache, and does not run."""
         target = chosen_target(self._target)
         bound = inspect.signature(self.func).bind(*args, **kwargs)
+        return self._compile(target, bound, leaves_of(bound.arguments))
+
+    def _compile(self, target: Target, bound: inspect.BoundArguments, leaves: list[Leaf]) -> CompiledKernel:
         if self._grid == (2,) and target.generation < 3:
             fail(f"{target.name} has one core in a logical core; two need trn2 or later")
-        leaves = leaves_of(bound.arguments)
         program, executable = self._build(target, bound, leaves, {})
         # Which arguments are written is known only now.
         if owners := same_tensors(leaves, program.updates):
@@ -114,18 +118,18 @@ class Kernel:
     def _build(
         self, target: Target, bound: inspect.BoundArguments, leaves: list[Leaf], owners: dict[str, str]
     ) -> tuple[Program, Executable]:
-        """Traces, unless that is sure to give what it gave before. Compiles, unless the trace's text is known."""
+        """Traces, unless that is sure to give what it gave before. Compiles, unless the trace is known."""
         settings = transformed(bound.arguments, framework_of, lambda _value, _path: NkiTensor)
         reached = [self.func, target.name, self._grid, [leaf[:3] for leaf in leaves], owners, settings]
         before = fingerprint(reached)
         if known := self._traced.get(before):
             return known
-        program, traces = self._link(target, bound, leaves, owners)
-        key = _cache.key("nki", *program.texts)
+        program = self._link(target, bound, leaves, owners)
+        key = _cache.key("nki", program.digest)
         executable = self._executables.get(key)
         if executable is None:
             program.warn(_native.settings().strict)
-            executable = _remember(self._executables, key, Executable(key, program, traces))
+            executable = _remember(self._executables, key, Executable(key, program))
         # A trace that changes what it reads must run again.
         if before is not None and before == fingerprint(reached):
             _remember(self._traced, before, (program, executable))
@@ -133,19 +137,16 @@ class Kernel:
 
     def _link(
         self, target: Target, bound: inspect.BoundArguments, leaves: list[Leaf], owners: dict[str, str]
-    ) -> tuple[Program, list[Trace]]:
+    ) -> Program:
         code = getattr(inspect.unwrap(self.func), "__code__", None)
         place = (code.co_filename, code.co_firstlineno) if code else ("<kernel>", 0)
-        traces = [Trace(target, core, self._grid, place) for core in range(self._grid[0] if self._grid else 1)]
-        returned = [self._trace(trace, bound, leaves, owners) for trace in traces]
-        return Linker(getattr(self, "__name__", "kernel"), place, leaves, traces).link(returned), traces
+        name = getattr(self, "__name__", "kernel")
+        traces = [Trace(name, target, core, self._grid, place) for core in range(self._grid[0] if self._grid else 1)]
+        return Program(name, traces, [self._trace(trace, bound, leaves, owners) for trace in traces])
 
     def _trace(self, trace: Trace, bound: inspect.BoundArguments, leaves: list[Leaf], owners: dict[str, str]) -> Any:
         """An argument that is in `owners` is the same tensor as the one that it names."""
-        tensors = {
-            name: NkiTensor(shape, dtype, Storage(trace, SHARED_HBM, shape, dtype, name), SHARED_HBM, name)
-            for name, shape, dtype, _ in leaves
-        }
+        tensors = {name: trace.argument(shape, dtype, name) for name, shape, dtype, _ in leaves}
         remaining = (tensors[owners.get(name, name)] for name in tensors)
         arguments = transformed(bound.arguments, framework_of, lambda _value, _path: next(remaining))
         own = inspect.BoundArguments(bound.signature, arguments)
@@ -154,6 +155,18 @@ class Kernel:
             return self.func(*own.args, **own.kwargs)
         finally:
             active.reset(token)
+
+
+def _on_a_device(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Gives `NotImplemented` unless a tensor of PyTorch's is on a device, or stands for one while PyTorch traces."""
+    torch = sys.modules["torch"]
+    tensors: list[Any] = []
+    transformed((args, kwargs), torch.is_tensor, lambda tensor, _path: tensors.append(tensor))
+    if all(type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu for tensor in tensors):
+        return NotImplemented
+    from .._torch.device import kernels
+
+    return kernels.call(kernel, args, kwargs)
 
 
 def _remember(kept: dict[Any, Kept], key: Hashable, value: Kept) -> Kept:

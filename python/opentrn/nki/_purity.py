@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from ._core import NkiTensor
 from ._dtypes import DType
 
 # Past these, the proof would take longer than most traces.
@@ -139,6 +140,8 @@ def _opened(value: Any) -> tuple[Any, list[Any]]:
     kind = type(value)
     if _is_pure(value):
         return _Same(value), []
+    if isinstance(value, NkiTensor):
+        return _Same(value), [vars(value)]
     if kind in (list, tuple, set, frozenset):
         return kind, list(value)
     if kind is dict:

@@ -4,13 +4,7 @@ from dataclasses import dataclass
 
 from .. import _native
 from .._errors import InputError
-
-PARTITIONS = 128
-QUADRANT = 32
-PSUM_BANK_BYTES = 2048
-PSUM_BANKS = 8
-PSUM_ALIGNMENT = 4
-PSUM_BYTES = PSUM_BANKS * PSUM_BANK_BYTES
+from ._core import targets
 
 
 @dataclass(frozen=True)
@@ -20,21 +14,13 @@ class Target:
     """NKI's numbering, in which trn1 is 2."""
     sbuf_bytes: int
     """Of one partition."""
-
-    @property
-    def placeable_bytes(self) -> int:
-        """What the back end can give to tiles."""
-        return self.sbuf_bytes - (32 if self.generation > 2 else 0)
-
-    @property
-    def addressable_bytes(self) -> int:
-        """What a kernel may lay out itself. As in the vendor's compiler, 16 KiB and the runtime's 8 bytes are kept."""
-        return self.sbuf_bytes - (16 << 10) - (8 if self.generation > 2 else 0)
+    addressable_bytes: int
+    """What a kernel may lay out itself."""
 
 
 _NAMES = {
-    name: Target(names[0], generation, sbuf_bytes)
-    for names, generation, sbuf_bytes in _native.chips()
+    name: Target(names[0], generation, sbuf_bytes, addressable_bytes)
+    for names, generation, sbuf_bytes, addressable_bytes in targets()
     for name in [*names, f"gen{generation}"]
 }
 

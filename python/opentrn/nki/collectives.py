@@ -4,15 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._allocate import allocate
+from ._core import (
+    NkiTensor,
+    Operand,
+    advise,
+    allocate,
+    as_one_run,
+    emit_verified,
+    not_portable,
+    note_written,
+    numeric,
+    same_dtype,
+    tensors,
+    transfer,
+    walk,
+    within_rank,
+)
 from ._dtypes import uint32
 from ._errors import fail
-from ._layout import integer
-from ._operands import elements, numeric, same_dtype, spell, tensors, within_rank
+from ._numbers import integer
+from ._object import NKIObject
 from ._status import native
-from ._tensor import NKIObject, NkiTensor
-from ._trace import PRIVATE_HBM, PSUM, SBUF, advise, current, emit, not_portable
-from ._transfers import as_one_run, transfer, written
+from ._trace import PRIVATE_HBM, PSUM, SBUF, current
 from .isa._common import check_priority, operator
 from .isa._registers import VirtualRegister
 
@@ -61,15 +74,11 @@ def _lists_of_ranks(value: Any, what: str) -> tuple[tuple[int, ...], ...]:
     return found
 
 
-def _text(lists: Sequence[Sequence[int]]) -> str:
-    return str([list(group) for group in lists]).replace(" ", "")
-
-
-def _groups(replica_group: Any) -> tuple[str, int]:
-    """The IR's text, and the size of the largest group."""
+def _groups(replica_group: Any) -> tuple[Sequence[Sequence[int]], int]:
+    """The groups, and the size of the largest group."""
     if not isinstance(replica_group, ReplicaGroup):
         fail(f"`replica_group` must be a ReplicaGroup, not {replica_group!r}")
-    return _text(replica_group.value), max(map(len, replica_group.value))
+    return replica_group.value, max(map(len, replica_group.value))
 
 
 def _sides(priority: Any, sbuf: bool, single: bool, **lists: Any) -> list[tuple[NkiTensor, ...]]:
@@ -97,34 +106,34 @@ def _plain(tensor: NkiTensor, read: bool = True) -> NkiTensor:
     return as_one_run(tensor, SBUF if tensor._on_chip else PRIVATE_HBM, read)
 
 
-def _run(tensor: NkiTensor) -> str:
-    return spell(tensor, [(elements(tensor) if tensor._on_chip else tensor.size, 1)])
+def _run(tensor: NkiTensor) -> Operand:
+    return walk(tensor, [(tensor._elements if tensor._on_chip else tensor.size, 1)])
 
 
-def _emit(fields: str, src: NkiTensor, dst: NkiTensor, term: NkiTensor | None = None) -> None:
+def _emit(kind: str, src: NkiTensor, dst: NkiTensor, term: NkiTensor | None = None, **fields: Any) -> None:
     result = _plain(dst, read=False)
-    operands = f"dst={_run(result)} src={_run(_plain(src))}" + ("" if term is None else f" term={_run(_plain(term))}")
-    written(result)
-    emit(f"collective {fields} {operands}")
+    note_written(result)
+    second = None if term is None else _run(_plain(term))
+    emit_verified("collective", kind=kind, src=_run(_plain(src)), term=second, dst=_run(result), **fields)
     if result is not dst:
         transfer(dst, result)
 
 
 def _reduction(op: Any, sides: list[tuple[NkiTensor, ...]]) -> str:
     numeric(*(side[0] for side in sides))
-    return f"op={operator('op', op, _REDUCTIONS)}"
+    return operator("op", op, _REDUCTIONS)
 
 
-def _along(collective_dim: Any, allowed: tuple[int, ...], small: NkiTensor, large: NkiTensor, ranks: int) -> str:
+def _along(collective_dim: Any, allowed: tuple[int, ...], small: NkiTensor, large: NkiTensor, ranks: int) -> int:
     if collective_dim not in allowed:
         fail(f"`collective_dim` is {collective_dim!r}, but must be {' or '.join(map(str, allowed))} here")
-    shapes = [[t.shape[0], elements(t)] if t._on_chip else [t.size] for t in (small, large)]
+    shapes = [[t.shape[0], t._elements] if t._on_chip else [t.size] for t in (small, large)]
     shapes[0][collective_dim] *= ranks
     if shapes[0] != shapes[1]:
         fail(
             f"{ranks} tensors of shape {small.shape} do not make one of {large.shape} along dimension {collective_dim}"
         )
-    return f"along={int(small._on_chip and collective_dim == 0)}"
+    return int(small._on_chip and collective_dim == 0)
 
 
 @native("collective2")
@@ -139,7 +148,7 @@ def all_reduce(
     """Each rank gets the reduction of its group's sources."""
     sides = _sides(priority, True, False, srcs=srcs, dsts=dsts)
     for src, dst in sides:
-        _emit(f"kind=all_reduce {_reduction(op, sides)} ranks={_groups(replica_group)[0]}", src, dst)
+        _emit("all_reduce", src, dst, op=_reduction(op, sides), ranks=_groups(replica_group)[0])
 
 
 @native("collective2")
@@ -155,7 +164,7 @@ def all_gather(
     groups, size = _groups(replica_group)
     for src, dst in _sides(priority, True, False, srcs=srcs, dsts=dsts):
         along = _along(collective_dim, (0, 1) if src._on_chip else (0,), src, dst, size)
-        _emit(f"kind=all_gather ranks={groups} {along}", src, dst)
+        _emit("all_gather", src, dst, ranks=groups, along=along)
 
 
 @native("collective2")
@@ -175,7 +184,7 @@ def reduce_scatter(
         along = _along(collective_dim, (0, 1) if src._on_chip else (0,), dst, src, size)
         if collective_dim:
             fail("`collective_dim` must be 0")
-        _emit(f"kind=reduce_scatter {_reduction(op, sides)} ranks={groups} {along}", src, dst)
+        _emit("reduce_scatter", src, dst, op=_reduction(op, sides), ranks=groups, along=along)
 
 
 @native("collective2")
@@ -189,9 +198,7 @@ def all_to_all(
 ) -> None:
     """The nth rank of a group gets the nth part of each source."""
     for src, dst in _sides(priority, False, False, srcs=srcs, dsts=dsts):
-        _emit(
-            f"kind=all_to_all ranks={_groups(replica_group)[0]} {_along(collective_dim, (0,), src, dst, 1)}", src, dst
-        )
+        _emit("all_to_all", src, dst, ranks=_groups(replica_group)[0], along=_along(collective_dim, (0,), src, dst, 1))
 
 
 def _fabric_limit(gathers: bool, groups: Sequence[Sequence[int]], offsets: bool) -> str | None:
@@ -228,15 +235,16 @@ def _variable(gathers: bool, sides: list[Any], replica_group: Any, metadata: Any
         not_portable("receive-offsets")
     result = _plain(dst)
     counts = _plain(metadata)
-    if known and counts._storage.region is not SBUF and not counts._storage.written:
+    if known and not counts._on_chip and not current().is_written(counts):
         # The IR takes the rows as written, which would make an output of an argument.
         counts, given = allocate(metadata.shape, metadata.dtype, PRIVATE_HBM), counts
         transfer(counts, given)
-    written(result)
-    written(counts)
-    flags = {"gathers": gathers, "counts_known": known, "has_offsets": offsets}
-    operands = f"dst={_run(result)} src={_run(_plain(src))} counts={_run(counts)}"
-    emit(f"variable_collective ranks={groups} {operands}" + "".join(f" {name}=true" for name in flags if flags[name]))
+    note_written(result)
+    note_written(counts)
+    flags = {"gathers": gathers, "counts_known": bool(known), "has_offsets": bool(offsets)}
+    emit_verified(
+        "variable_collective", ranks=groups, src=_run(_plain(src)), dst=_run(result), counts=_run(counts), **flags
+    )
     if result is not dst:
         transfer(dst, result)
     if counts is not metadata and not known:
@@ -285,8 +293,8 @@ def collective_permute(
 ) -> None:
     """Each target gets its source's tensor. Any other rank gets zeros."""
     [(src, dst)] = _sides(priority, False, True, srcs=srcs, dsts=dsts)
-    pairs = _text(_lists_of_ranks(source_target_pairs, "`source_target_pairs`"))
-    _emit(f"kind=permute ranks={pairs} {_along(0, (0,), src, dst, 1)}", src, dst)
+    pairs = _lists_of_ranks(source_target_pairs, "`source_target_pairs`")
+    _emit("permute", src, dst, ranks=pairs, along=_along(0, (0,), src, dst, 1))
 
 
 def _channels(priority: Any, channel_ids: Sequence[int], **lists: Any) -> list[tuple[NkiTensor, ...]]:
@@ -310,7 +318,7 @@ def collective_permute_implicit(
 ) -> None:
     """Each rank gets the tensor of the one before it in its group."""
     for src, dst in _channels(priority, channel_ids, srcs_by_channel=srcs_by_channel, dsts_by_channel=dsts_by_channel):
-        _emit(f"kind=permute_implicit ranks={_groups(replica_group)[0]}", src, dst)
+        _emit("permute_implicit", src, dst, ranks=_groups(replica_group)[0])
 
 
 @native("collective2")
@@ -328,12 +336,12 @@ def collective_permute_implicit_reduce(
     sources = {"srcs0_by_channel": srcs0_by_channel, "srcs1_by_channel": srcs1_by_channel}
     sides = _channels(priority, channel_ids, **sources, dsts_by_channel=dsts_by_channel)
     for src, term, dst in sides:
-        _emit(f"kind=permute_reduce_implicit {_reduction(op, sides)} ranks={_groups(replica_group)[0]}", src, dst, term)
+        _emit("permute_reduce_implicit", src, dst, term, op=_reduction(op, sides), ranks=_groups(replica_group)[0])
 
 
-def _rank(fields: str = "") -> VirtualRegister:
+def _rank(**fields: Any) -> VirtualRegister:
     register = VirtualRegister()
-    emit(f"rank dst={spell(register._cell, [])}{fields}")
+    emit_verified("rank", dst=walk(register._cell, []), **fields)
     return register
 
 
@@ -346,7 +354,7 @@ def collective_permute_implicit_current_processing_rank_id(
         fail(f"`iteration_id` must be from 0 to 65535, not {iteration_id}")
     if channel_id not in range(_MOST_CHANNELS):
         fail(f"`channel_id` must be from 0 to {_MOST_CHANNELS - 1}, not {channel_id!r}")
-    return _rank(f" ring={_groups(replica_group)[0]} hops={iteration_id}")
+    return _rank(ring=_groups(replica_group)[0], hops=iteration_id)
 
 
 @native("global_rank")

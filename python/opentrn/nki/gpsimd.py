@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..operators import Operator
+from ._core import NkiTensor, as_one_run, emit_verified, note_written, tensors, transfer, walk
 from ._errors import fail
-from ._operands import tensors
-from ._tensor import NkiTensor
-from ._trace import PSUM, emit
-from ._transfers import Walk, as_one_run, transfer, written
+from ._trace import PRIVATE_HBM, PSUM
 
 __all__ = ["call"]
 
@@ -24,14 +22,14 @@ def call(operator: Operator, dst: NkiTensor | Sequence[NkiTensor], src: NkiTenso
         tensors(operand=tensor)
         if tensor.buffer is PSUM:
             fail("a tensor is in PSUM, which GPSIMD cannot reach; go through SBUF with nisa.tensor_copy")
-        passed.append(as_one_run(tensor))
+        passed.append(as_one_run(tensor, PRIVATE_HBM))
     for tensor in passed[: len(outputs)]:
-        written(tensor)
+        note_written(tensor)
     name, _, library = operator.backend_config.partition("=")
     described = [f"{tensor.dtype._ir}.{'x'.join(map(str, tensor.shape))}" for tensor in passed]
-    views = [f"{Walk.of(tensor).text()};" for tensor in passed]
-    sides = f"outputs={''.join(views[: len(outputs)])} inputs={''.join(views[len(outputs) :])}"
-    emit(f"operator code={':'.join([name, *described, library])} {sides}")
+    views = [walk(tensor, [(tensor._elements if tensor._on_chip else tensor.size, 1)]) for tensor in passed]
+    code = ":".join([name, *described, library])
+    emit_verified("operator", code=code, outputs=views[: len(outputs)], inputs=views[len(outputs) :])
     for tensor, result in zip(outputs, passed, strict=False):
         if result is not tensor:
             transfer(tensor, result)

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::*;
 
+#[derive(Clone)]
 pub struct Builder {
     pub(super) kernel: Kernel,
     origin: OriginId,

@@ -19,7 +19,7 @@ pub use builder::Builder;
 pub use function::Function;
 pub use ids::{BufferId, InputId, LabelId, OriginId, OutputId, SharedId, StatementId};
 pub(crate) use ids::{Id, IdVec, ids};
-pub use op::{Op, Role};
+pub use op::{FieldValue, Op, Role};
 pub use opentrn_isa::{
     Accumulate, AffineTest, AluOp, Chip, CollectiveKind, Dtype, Engine, LaneReduceOp, Reverse, Word,
 };
@@ -124,7 +124,7 @@ impl Kernel {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Buffer {
     pub space: Space,
     /// 1 in HBM. A tile starts at the chip's partition 0.
@@ -167,7 +167,7 @@ pub struct Label {
     pub offset: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Space {
     Sbuf,
     /// Starts a bank. Unless it is pinned, it has whole banks to itself.
@@ -191,7 +191,7 @@ impl Space {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Statement {
     pub op: Op,
     /// `None` leaves the choice to the back end.

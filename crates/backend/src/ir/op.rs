@@ -5,7 +5,12 @@
 //! a row says otherwise; their shapes may differ. The engines that can run an operation follow its
 //! name, the usual one first.
 
+mod value;
+
 use std::fmt;
+
+pub use value::FieldValue;
+use value::FromValue;
 
 use super::operand::Operand;
 use super::text::{Field, print_field};
@@ -25,7 +30,7 @@ macro_rules! operations {
     ($($(#[$doc:meta])* $variant:ident $text:literal [$($engine:ident),*] {
         $($field:ident: $type:ty $(=> $role:ident)?),* $(,)?
     })*) => {
-        #[derive(Clone, Debug, PartialEq)]
+        #[derive(Clone, Debug, PartialEq, Hash)]
         pub enum Op {
             $($(#[$doc])* $variant { $($field: $type),* }),*
         }
@@ -54,7 +59,7 @@ macro_rules! operations {
             }
 
             /// The operation of this name, with every field at its default.
-            pub(super) fn named(name: &str) -> Option<Op> {
+            pub fn named(name: &str) -> Option<Op> {
                 match name {
                     $($text => Some(Op::$variant { $($field: Default::default()),* }),)*
                     _ => None,
@@ -71,6 +76,18 @@ macro_rules! operations {
                     })*
                 }
                 None
+            }
+
+            /// Sets a field by its name, for a front end that knows the rows only as it runs.
+            pub fn assign(&mut self, field: &str, value: FieldValue) -> Result<(), String> {
+                match self {
+                    $(Op::$variant { $($field),* } => {
+                        $(if field == stringify!($field) {
+                            return FromValue::from_value(value).map(|value| *$field = value);
+                        })*
+                    })*
+                }
+                Err(format!("`{}` has no field `{field}`", self.name()))
             }
 
             pub fn for_each_buffer_mut(&mut self, mut visit: impl FnMut(Role, &mut BufferId)) {

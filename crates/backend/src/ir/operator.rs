@@ -7,7 +7,7 @@ use opentrn_xtensa::{Call, Library};
 use super::text::Field;
 use super::{Bytes, Dtype};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Operator {
     pub(crate) name: String,
     pub(crate) library: Bytes,

@@ -32,6 +32,7 @@ mod transfers;
 use std::collections::HashSet;
 
 pub use module::verify_module;
+pub use operations::check as verify_operation;
 pub(crate) use operations::{engine_needed, is_integer};
 
 use crate::allocate::usable_sbuf;

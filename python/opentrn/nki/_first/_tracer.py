@@ -1,7 +1,7 @@
 """All that this package takes from the tracer beyond its public API."""
 
 from .._arguments import transformed
+from .._core import compute
 from .._errors import fail
-from ..language._elementwise import compute
 
 __all__ = ["compute", "fail", "transformed"]

@@ -1,11 +1,11 @@
 """The chip's instructions. Each writes to `dst`."""
 
+from .._core import NkiInstruction
 from .._errors import NkiValidationError
 from .._trace import target as _target
 from . import constants
 from ._activation import activate2, activation, activation_reduce, exponential
 from ._arithmetic import reciprocal, scalar_tensor_tensor, tensor_scalar, tensor_tensor, tensor_tensor_scan
-from ._common import NkiInstruction
 from ._dma import core_barrier, dma_compute, dma_copy, dma_transpose, sendrecv
 from ._matmul import nc_matmul, nc_transpose
 from ._moves import memset, nc_n_gather, nc_stream_shuffle, tensor_copy

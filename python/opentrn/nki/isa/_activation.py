@@ -2,31 +2,32 @@
 
 from typing import Any
 
-from .._allocate import tile
-from .._dtypes import float8_e4m3fn, tfloat32, uint32
-from .._errors import fail
-from .._indirect_rules import check_indirect
-from .._operands import (
+from .. import _core
+from .._core import (
+    PARTITIONS,
+    NkiInstruction,
+    NkiTensor,
+    activate,
+    apply,
+    check_indirect,
     column,
+    combine,
     elementwise,
+    floats,
+    fold_innermost,
     not_typed,
-    numeric,
-    of_kind,
     scalar,
-    source,
-    target,
-    total,
-    widened_scalar,
+    three_operands,
+    tile,
     within_rank,
 )
+from .._dtypes import float8_e4m3fn, float32, tfloat32, uint32
+from .._errors import fail
 from .._status import composed, native
-from .._tensor import NkiTensor
 from .._trace import current, needs_generation
-from .._trace import target as chip
-from ._arithmetic import apply, combine, three_operands
-from ._common import ARITHMETIC, NkiInstruction, accumulator_command, issue, operator, operator_name
+from ._common import ARITHMETIC, command_name, operator, operator_name, widened_scalar
 from ._moves import memset
-from ._reduce import accumulate, fold_innermost
+from ._reduce import accumulate
 from .constants import reduce_cmd as commands
 
 _SAME = "copy square sigmoid relu gelu silu tanh softplus mish erf exp sin arctan rsqrt reciprocal sign abs"
@@ -48,25 +49,6 @@ _STAGES = "multiply add, multiply subtract, multiply bypass, add bypass, subtrac
 _FOLDS = {name: ARITHMETIC[name] for name in ("add", "maximum", "minimum", "abs_max", "abs_min")}
 
 
-def activate(
-    dst: NkiTensor,
-    function: str,
-    data: NkiTensor,
-    scale: Any = 1.0,
-    bias: Any = 0.0,
-    command: str = "idle",
-    result: NkiTensor | None = None,
-) -> NkiInstruction:
-    numeric(dst, data)
-    fields = (
-        f"function={function} scale={scalar('scale', scale, dst)} bias={scalar('bias', bias, dst, None)}"
-        f" src={source(data, 3)} dst={target(dst, 3)}"
-    )
-    if command == "idle" and result is None:
-        return issue(f"activate {fields}")
-    return issue(f"activate_accumulate {fields} accumulate={command}{total('reduce_res', result, dst)}")
-
-
 @native("`activate`, `read_accumulator`")
 def activation(
     dst: NkiTensor,
@@ -80,18 +62,9 @@ def activation(
     name: str | None = None,
 ) -> NkiInstruction:
     """`dst = op(data * scale + bias)`, and optionally each partition's sum."""
-    function = operator("op", op, FUNCTIONS)
-    elementwise(dst=dst, data=data)
-    if reduce_op is not None:
+    if reduce_op is not None and getattr(reduce_op, "__name__", "") != "add":
         operator("reduce_op", reduce_op, {"add": "add"})
-    not_typed((tfloat32,), bias=bias)
-    check_indirect(dst, "scalar", data=data)
-    if bias is not None and chip().generation == 2 and (function == "reciprocal" or not isinstance(bias, NkiTensor)):
-        needs_generation(3, "a bias on nl.reciprocal" if function == "reciprocal" else "a bias that is a number")
-    command = accumulator_command(reduce_cmd, _COMMANDS)
-    scale = 1.0 if scale is None else scale
-    bias = 0.0 if bias is None else bias
-    return activate(dst, function, data, scale, bias, command, reduce_res)
+    return _core.activation(dst, op, FUNCTIONS, data, bias, scale, reduce_res, reduce_cmd)
 
 
 @native("`activate`, `read_accumulator`")
@@ -130,7 +103,7 @@ def activate2(
     needs_generation(4)
     elementwise(dst=dst, data=data)
     function = operator("op", op, FUNCTIONS)
-    command = accumulator_command(reduce_cmd, _COMMANDS)
+    command = command_name(reduce_cmd, _COMMANDS)
     first, second = (operator_name(each) or "bypass" for each in (op0, op1))
     if f"{first} {second}" not in _STAGES:
         fail(f"`op0` and `op1` are {first} and {second}, but must be one of these pairs: {', '.join(_STAGES)}")
@@ -146,7 +119,7 @@ def activate2(
     if operator_name(op) == "prelu":
         below = tile(data.shape)
         apply(below, values, ("min", 0.0, False), ("multiply", slope, False))
-        three_operands("scalar_tensor_tensor", values, values, ("max", 0.0, False), below, ("add", None, False))
+        three_operands(values, values, ("max", 0.0, False), below, ("add", None, False))
         function = "copy"
     fold = "add" if reduce_op is None else operator("reduce_op", reduce_op, _FOLDS)
     if fold == "add":
@@ -160,11 +133,13 @@ def _fold_in_a_tile(values: NkiTensor, fold: str, command: str, result: NkiTenso
     """The accumulator of `activate` can only add, so a tile stands in for it."""
     trace = current()
     rows = values.shape[0]
-    kept = trace.remembered("activate2")
-    if kept is None or command in ("zero", "zero_add"):
-        kept = trace.scopes[-1]["activate2"] = tile((128, 1)) if kept is None else kept
+    kept = trace.remembered("activate2", float32)
+    is_new = kept is None
+    if kept is None:
+        trace.remember("activate2", kept := tile((PARTITIONS, 1)))
+    if is_new or command in ("reset", "reset_reduce"):
         memset(kept, {"max": -float("inf"), "abs_max": 0.0}.get(fold, float("inf")))
-    if command in ("add", "zero_add"):
+    if command in ("reduce", "reset_reduce"):
         part = tile((rows, 1))
         fold_innermost(part, values, fold, values.ndim - 1)
         combine(kept[:rows], kept[:rows], part, fold)
@@ -189,11 +164,11 @@ def exponential(
     within_rank(4, dst=dst, src=src)
     not_typed((uint32, float8_e4m3fn), dst=dst)
     not_typed((tfloat32, float8_e4m3fn), src=src)
-    of_kind("float", reduce_res=reduce_res)
+    floats(reduce_res=reduce_res)
     check_indirect(dst, "vector", src=src)
     scalar("max_value", max_value, dst)
-    command = accumulator_command(reduce_cmd, "idle reduce reset_reduce load_reduce")
-    if command != "load_add" and (isinstance(reduce_init, NkiTensor) or reduce_init):
+    command = command_name(reduce_cmd, "idle reduce reset_reduce load_reduce")
+    if command != "load_reduce" and (isinstance(reduce_init, NkiTensor) or reduce_init):
         fail("`reduce_init` is only for reduce_cmd.load_reduce")
     if isinstance(max_value, NkiTensor):
         bias = tile(max_value.shape)

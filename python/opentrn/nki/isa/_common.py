@@ -3,41 +3,27 @@
 from enum import Enum
 from typing import Any, TypeVar
 
+from .._core import NkiInstruction, NkiTensor, advise, column, copied, depend, scalar
+from .._dtypes import float32
 from .._errors import fail
-from .._status import no_effect
-from .._tensor import NKIObject
-from .._trace import advise, current, emit, needs_generation
+from .._status import composed
+from .._trace import needs_generation
 from .constants import engine, reduce_cmd
 
 Choice = TypeVar("Choice", bound=Enum)
 
 
-class NkiInstruction(NKIObject):
-    """What an instruction returns."""
-
-    def __init__(self, handle: Any = None) -> None:
-        self.handle = handle
-        self._loops = tuple(current().open_loops)
-
-    @no_effect("Results always follow program order; the scheduler is not steered.")
-    def depends_on(self, *producers: "NkiInstruction") -> "NkiInstruction":
-        """Asks that this instruction runs after others."""
-        if not all(isinstance(producer, NkiInstruction) for producer in producers):
-            fail("it takes the results of nki.isa instructions")
-        if any(producer._loops != self._loops[: len(producer._loops)] for producer in producers):
-            fail("a producer must be in the same loop on the chip as this instruction, or in a scope around it")
-        return self
+@composed("a wait for each producer, where no data makes one already")
+def depends_on(self: NkiInstruction, *producers: NkiInstruction) -> NkiInstruction:
+    """Asks that this instruction runs after others."""
+    if not all(isinstance(producer, NkiInstruction) for producer in producers):
+        fail("it takes the results of nki.isa instructions")
+    for producer in producers:
+        depend(self, producer)
+    return self
 
 
-def issued() -> NkiInstruction:
-    """Instructions differ only in their loops, so those of one scope share a handle."""
-    scope = current().scopes[-1]
-    return scope.get(NkiInstruction) or scope.setdefault(NkiInstruction, NkiInstruction())
-
-
-def issue(statement: str) -> NkiInstruction:
-    emit(statement)
-    return issued()
+setattr(NkiInstruction, "depends_on", depends_on)  # noqa: B010  To a type checker it is declared already.
 
 
 def check_priority(priority: Any) -> None:
@@ -47,12 +33,13 @@ def check_priority(priority: Any) -> None:
             fail(f"`priority` is {priority!r}, but must be from 0 to 3")
 
 
-def flag(value: Any) -> str:
-    return "true" if value else "false"
-
-
-def reverse(first: Any, second: Any = False) -> str:
-    return ("none", "first", "second", "both")[bool(first) + 2 * bool(second)]
+def widened_scalar(name: str, value: Any, like: NkiTensor) -> Any:
+    """A number, or a column of any type as fp32."""
+    if not isinstance(value, NkiTensor):
+        scalar(name, value, like)
+        return value
+    column(name, value, like)
+    return value if value.dtype is float32 else copied(value, float32)
 
 
 def choice(kind: type[Choice], name: str, value: Any, allowed: str = "") -> Choice:
@@ -68,20 +55,12 @@ def choice(kind: type[Choice], name: str, value: Any, allowed: str = "") -> Choi
     return member
 
 
-_ENGINES = {"unknown": "", "scalar": " on=act", "gpsimd": " on=pool", "vector": " on=dve", "sync": " on=sp"}
-_COMMANDS = {"idle": "idle", "reset": "zero", "reduce": "add", "reset_reduce": "zero_add", "load_reduce": "load_add"}
-
-
 def engine_name(value: Any, allowed: str) -> str:
     return "unknown" if value is None else choice(engine, "engine", value, allowed)._name_
 
 
-def on(name: str) -> str:
-    return _ENGINES[name]
-
-
-def accumulator_command(value: Any, allowed: str) -> str:
-    return _COMMANDS[choice(reduce_cmd, "reduce_cmd", value, allowed)._name_]
+def command_name(value: Any, allowed: str) -> str:
+    return choice(reduce_cmd, "reduce_cmd", value, allowed)._name_
 
 
 BITWISE = {

@@ -6,7 +6,29 @@ in four consecutive partitions of that quadrant. The instructions' arithmetic is
 
 from typing import Any
 
-from .._allocate import tile
+from .._core import (
+    QUADRANT,
+    NkiInstruction,
+    NkiTensor,
+    apply,
+    check_product,
+    combine,
+    copy,
+    fold_innermost,
+    gather,
+    in_sbuf,
+    issued,
+    multiply,
+    not_listed,
+    on_chip,
+    packed,
+    shuffle,
+    tensors,
+    tile,
+    transfer,
+    typed,
+    widened,
+)
 from .._dtypes import (
     bfloat16,
     float4_e2m1fn_x4,
@@ -22,31 +44,9 @@ from .._dtypes import (
     uint16,
 )
 from .._errors import fail
-from .._indirect import gather
-from .._indirect_rules import index_of
-from .._operands import (
-    copy,
-    elements,
-    first_partition,
-    in_sbuf,
-    is_listed,
-    not_listed,
-    on_chip,
-    packed,
-    tensors,
-    typed,
-    with_loops,
-)
 from .._status import composed
-from .._target import QUADRANT
-from .._tensor import NkiTensor
 from .._trace import needs_generation
-from .._transfers import same_view, transfer
-from ._arithmetic import apply, combine
-from ._common import NkiInstruction, issued
-from ._matmul import check_product, multiply
-from ._moves import memset, shuffle, widened
-from ._reduce import fold_innermost
+from ._moves import memset
 from ._select import tensor_copy_predicated
 
 # The type of one value, and its largest exponent.
@@ -56,7 +56,7 @@ _CHUNK = 512
 
 
 def _flat(tensor: NkiTensor) -> NkiTensor:
-    return with_loops(packed(tensor), [(elements(tensor), 1)])
+    return packed(tensor)._with_loops([(tensor._elements, 1)])
 
 
 def _check_scales(name: str, scales: NkiTensor, rows: int, columns: int) -> None:
@@ -65,9 +65,9 @@ def _check_scales(name: str, scales: NkiTensor, rows: int, columns: int) -> None
     typed(_SCALES, **{name: scales})
     if rows % QUADRANT:
         fail(f"the data have {rows} partitions, but must have a multiple of {QUADRANT}")
-    if elements(scales) != columns or first_partition(scales) % QUADRANT not in (0, 4, 8, 12):
+    if scales._elements != columns or scales._first_partition % QUADRANT not in (0, 4, 8, 12):
         fail(f"`{name}` must have {columns} elements in a partition, and start 0, 4, 8 or 12 into a quadrant")
-    if scales._partition + rows - QUADRANT + 4 > scales._storage.shape[0]:
+    if rows - QUADRANT + 4 > scales._partitions_left:
         fail(f"`{name}` is {scales.shape}, but needs four partitions in each of {rows // QUADRANT} quadrants")
 
 
@@ -80,8 +80,8 @@ def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str 
     typed((float16, bfloat16), src=src)
     typed(tuple(_FP8), dst=dst)
     rows = dst.shape[0]
-    columns = elements(dst)
-    if (src.shape[0], elements(src)) != (rows, 4 * columns):
+    columns = dst._elements
+    if (src.shape[0], src._elements) != (rows, 4 * columns):
         fail(f"`dst` is {dst.shape}, but must have the partitions of `src`, {src.shape}, and a quarter of its elements")
     _check_scales("dst_scale", dst_scale, rows, columns)
     not_listed(dst_scale=dst_scale)
@@ -115,11 +115,11 @@ def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str 
 
 def _spread(scales: NkiTensor, rows: int) -> NkiTensor:
     """Each partition's own scales."""
-    if is_listed(scales):
+    if scales._is_listed:
         # The offsets are the same down a quadrant, so each partition can gather from its own whole row.
-        table = _spread(with_loops(scales._direct(), [(scales._row - scales._start, 1)]), rows)
-        return gather(table.indirect(index_of(scales), elements(scales)), QUADRANT)
-    spread = tile((rows, elements(scales)), uint8)
+        table = _spread(scales._table(), rows)
+        return gather(table.indirect(scales._index, scales._elements), QUADRANT)
+    spread = tile((rows, scales._elements), uint8)
     memset(spread, 0)
     for first in range(0, rows, QUADRANT):
         transfer(spread[first : first + 4], widened(scales, 4, first)._as(uint8))
@@ -172,18 +172,16 @@ def nc_matmul_mx(
     in_sbuf("the tensor engine reads only from there", stationary=stationary, moving=moving)
     typed((*_FP8, float4_e2m1fn_x4), stationary=stationary, moving=moving)
     typed((float32, bfloat16), dst=dst)
-    check_product(dst, stationary, moving, 1, tile_position, tile_size)
+    check_product(dst, stationary, moving, tile_position, tile_size)
     rows = moving.shape[0]
-    columns = elements(moving)
-    if elements(stationary) % 2 or (tile_size and tile_size[1] != 128):
+    columns = moving._elements
+    if stationary._elements % 2 or (tile_size and tile_size[1] != 128):
         fail("`stationary` must have an even number of free elements, and only rows can be tiled")
     for role, data, scales in (("stationary", stationary, stationary_scale), ("moving", moving, moving_scale)):
         tensors(**{f"{role}_scale": scales})
-        if is_listed(data) != is_listed(scales) or (
-            is_listed(data) and not same_view(index_of(data), index_of(scales))
-        ):
+        if data._is_listed != scales._is_listed or (data._is_listed and not data._index._is_same_view(scales._index)):
             fail(f"`{role}` and `{role}_scale` must both be `.indirect()` views by the same index, or neither")
-    _check_scales("stationary_scale", stationary_scale, rows, elements(stationary))
+    _check_scales("stationary_scale", stationary_scale, rows, stationary._elements)
     _check_scales("moving_scale", moving_scale, rows, columns)
     weights = _dequantized(_flat(gather(stationary, QUADRANT)), _spread(stationary_scale, rows))
     values = _dequantized(_flat(gather(moving, QUADRANT)), _spread(moving_scale, rows))

@@ -2,32 +2,36 @@
 
 from typing import Any
 
-from .._allocate import tile
-from .._dtypes import bool_, float8_e4m3fn, float32, uint32
-from .._errors import fail
-from .._operands import (
-    elements,
+from .._core import (
+    NkiInstruction,
+    NkiTensor,
+    apply,
+    combine,
     elementwise,
+    emit,
+    floats,
+    generator_words,
     in_sbuf,
+    integers,
     not_typed,
     numeric,
-    of_kind,
     on_chip,
     on_gpsimd,
     same_dtype,
     scalar,
     source,
-    spell,
     target,
+    tile,
     typed,
+    walk,
     within_rank,
     word,
 )
+from .._dtypes import bool_, float8_e4m3fn, float32, uint32
+from .._errors import fail
 from .._status import composed, native
-from .._tensor import NkiTensor
 from .._trace import needs_generation
-from ._arithmetic import apply, combine
-from ._common import NkiInstruction, engine_name, issue, on
+from ._common import engine_name
 from .constants import engine as engines
 
 
@@ -37,9 +41,9 @@ def rng(dst: NkiTensor, engine: Any = engines.vector, name: str | None = None) -
     engine = engine_name(engine, "unknown vector gpsimd")
     (on_gpsimd if engine == "gpsimd" else on_chip)(dst=dst)
     needs_generation(3 if engine == "gpsimd" else 2, "the GpSimd engine's generator")
-    of_kind("int", dst=dst)
+    integers(dst=dst)
     not_typed((bool_,), dst=dst)
-    return issue(f"random dst={target(dst, 4)}{on(engine)}")
+    return emit("random", on=engine, dst=target(dst, 4))
 
 
 def uniform(dst: NkiTensor, low: Any, width: Any) -> NkiInstruction:
@@ -80,9 +84,9 @@ def dropout(dst: NkiTensor, data: NkiTensor, prob: Any, name: str | None = None)
     elementwise(dst=dst, data=data)
     same_dtype(dst=dst, data=data)
     numeric(dst)
-    of_kind("float", prob=prob)
-    rate = scalar("prob", prob, dst, float32 if data.dtype._kind == "int" else None)
-    return issue(f"dropout rate={rate} src={source(data, 3)} dst={target(dst, 3)}")
+    floats(prob=prob)
+    rate = scalar("prob", prob, dst, any_type=data.dtype._kind != "int")
+    return emit("dropout", rate=rate, src=source(data, 3), dst=target(dst, 3))
 
 
 @native("`set_seed`")
@@ -91,7 +95,7 @@ def set_rng_seed(src_seeds: NkiTensor, name: str | None = None) -> NkiInstructio
     on_chip(src_seeds=src_seeds)
     if src_seeds.size != 1 or src_seeds.dtype.itemsize != 4:
         fail(f"`src_seeds` is {src_seeds.dtype}{list(src_seeds.shape)}, but must be one 32-bit value")
-    return issue(f"set_seed seed={spell(word(src_seeds._as(uint32)), [])}")
+    return emit("set_seed", seed=walk(word(src_seeds._as(uint32)), []))
 
 
 def _generator(engine: Any, **state: NkiTensor) -> str:
@@ -101,10 +105,10 @@ def _generator(engine: Any, **state: NkiTensor) -> str:
     typed((uint32,), **state)
     within_rank(2, **state)
     ((name, tensor),) = state.items()
-    words = 6 if engine == "gpsimd" else 24
-    if elements(tensor) != words:
+    words = generator_words(engine)
+    if tensor._elements != words:
         fail(f"`{name}` is {tensor.shape}, but this engine's state has {words} words in each partition")
-    return on(engine)
+    return engine
 
 
 @native("`random_set_state`")
@@ -112,11 +116,11 @@ def rand_set_state(src_seeds: NkiTensor, engine: Any = engines.gpsimd, name: str
     """Sets the state of each partition's generator."""
     where = _generator(engine, src_seeds=src_seeds)
     in_sbuf("the state is read from there", src_seeds=src_seeds)
-    return issue(f"set_random_state src={source(src_seeds, 1)}{where}")
+    return emit("set_random_state", on=where, src=source(src_seeds, 1))
 
 
 @native("`random_get_state`")
 def rand_get_state(dst: NkiTensor, engine: Any = engines.gpsimd, name: str | None = None) -> NkiInstruction:
     """Reads the state of each partition's generator."""
     where = _generator(engine, dst=dst)
-    return issue(f"get_random_state dst={target(dst, 1)}{where}")
+    return emit("get_random_state", on=where, dst=target(dst, 1))

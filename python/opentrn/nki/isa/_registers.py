@@ -2,18 +2,26 @@
 
 from typing import Any, NoReturn
 
-from .._allocate import tile
+from .._core import (
+    QUADRANT,
+    NkiInstruction,
+    NkiTensor,
+    advise,
+    apply_exactly,
+    combine,
+    copied,
+    copy,
+    tensors,
+    tile,
+    transfer,
+    word,
+)
 from .._dtypes import int32, is_word
 from .._errors import fail
-from .._layout import integer
-from .._operands import copied, copy, first_partition, tensors, word
+from .._numbers import integer
 from .._status import composed
-from .._target import QUADRANT
-from .._tensor import NkiTensor, RunTimeValue
-from .._trace import PSUM, advise, current
-from .._transfers import transfer
-from ._arithmetic import apply_exactly, combine
-from ._common import NkiInstruction, issued
+from .._tensor import RunTimeValue
+from .._trace import PSUM, current
 from ._moves import memset
 
 
@@ -60,8 +68,9 @@ class VirtualRegister(RunTimeValue):
 
     def _updated(self, result: "VirtualRegister") -> "VirtualRegister":
         """A loop on the chip is traced once, so a new register would not reach its next round."""
-        loops = current().open_loops
-        if not loops or self._cell._storage.born > loops[-1]:
+        trace = current()
+        history = trace.history(self._cell)
+        if trace.loop_start is None or history is None or history[0] > trace.loop_start:
             return result
         _set(self, result)
         return self
@@ -86,9 +95,8 @@ def _set(dst: VirtualRegister, value: Any) -> NkiInstruction:
     cell = _cell("dst", dst)
     if dst._frozen:
         fail("the variable of nl.dynamic_range cannot be written; copy it to another register")
-    if isinstance(value, RunTimeValue):
-        copy(cell, word(value)._as(int32))
-        return issued()
+    if isinstance(value, RunTimeValue | NkiTensor):
+        return copy(cell, word(value)._as(int32))
     if not -(2**31) <= integer(value, "the value") < 2**32:
         fail(f"{value} does not fit in a register's 32 bits")
     return memset(cell, value)
@@ -129,5 +137,6 @@ def register_store(dst: NkiTensor, src: VirtualRegister) -> NkiInstruction:
     if dst.size != 1 or dst.buffer is PSUM:
         fail(f"`dst` must be one element of SBUF or HBM, not {dst!r}")
     value = _cell("src", src)._as(dst.dtype) if is_word(dst.dtype) else copied(_cell("src", src), dst.dtype)
-    (copy if dst._on_chip and first_partition(dst) % QUADRANT == 0 else transfer)(dst, value)
-    return issued()
+    if dst._on_chip and dst._first_partition % QUADRANT == 0:
+        return copy(dst, value)
+    return transfer(dst, value)

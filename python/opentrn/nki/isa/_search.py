@@ -1,16 +1,19 @@
 """Searches and gathers within partitions."""
 
-from .._allocate import allocate, tile
-from .._dtypes import bfloat16, float32, int32, uint16, uint32
-from .._errors import fail
-from .._layout import integer
-from .._operands import (
-    backwards,
+from .._core import (
+    GPSIMD_PARTITIONS,
+    MOST_COUNT,
+    MOST_SEARCHED,
+    NkiInstruction,
+    NkiTensor,
+    allocate,
+    apply,
     copied,
     copy,
-    elements,
     elementwise,
+    emit,
     float_bits,
+    issued,
     numeric,
     on_chip,
     on_gpsimd,
@@ -19,35 +22,32 @@ from .._operands import (
     same_partitions,
     source,
     target,
+    tile,
+    transfer,
     typed,
-    with_loops,
     within_rank,
 )
+from .._dtypes import bfloat16, float32, int32, uint16, uint32
+from .._errors import fail
+from .._numbers import integer
 from .._status import native, partial
-from .._tensor import NkiTensor
 from .._trace import PRIVATE_HBM, PSUM, needs_generation
-from .._transfers import transfer
-from ._arithmetic import apply
-from ._common import NkiInstruction, issue, issued
 from ._moves import memset
-
-_MOST_SEARCHED = 16384
-_CORE_ROWS = 16
 
 
 def _eight_of(data: NkiTensor, **eights: NkiTensor) -> None:
     on_chip(data=data, **eights)
     same_partitions(data=data, **eights)
     numeric(data, *eights.values())
-    if not 8 <= elements(data) <= _MOST_SEARCHED:
-        fail(f"the data have {elements(data)} elements in each partition, but must have 8 to {_MOST_SEARCHED}")
+    if not 8 <= data._elements <= MOST_SEARCHED:
+        fail(f"the data have {data._elements} elements in each partition, but must have 8 to {MOST_SEARCHED}")
     for name, tensor in eights.items():
-        if elements(tensor) != 8:
+        if tensor._elements != 8:
             fail(f"`{name}` is {tensor.shape}, but must have 8 elements in each partition")
 
 
 def _direct(tensor: NkiTensor) -> NkiTensor:
-    return tensor if tensor._indirection is None and tensor.buffer is not PSUM else copied(tensor)
+    return tensor if not tensor.is_indirect() and tensor.buffer is not PSUM else copied(tensor)
 
 
 @native("`max8`")
@@ -56,11 +56,11 @@ def max8(dst: NkiTensor, src: NkiTensor, name: str | None = None) -> NkiInstruct
     _eight_of(src, dst=dst)
     within_rank(3, src=src)
     within_rank(2, dst=dst)
-    return issue(f"max8 src={source(src, 4)} dst={target(dst, 2)}")
+    return emit("max8", src=source(src, 4), dst=target(dst, 2))
 
 
 def _find(dst: NkiTensor, data: NkiTensor, values: NkiTensor) -> NkiInstruction:
-    return issue(f"find_index8 src={source(data, 4)} values={source(values, 2)} dst={target(dst, 2)}")
+    return emit("find_index8", src=source(data, 4), values=source(values, 2), dst=target(dst, 2))
 
 
 @native("`load_match_values`, `find_index8`")
@@ -71,7 +71,7 @@ def nc_find_index8(dst: NkiTensor, data: NkiTensor, vals: NkiTensor, name: str |
     within_rank(2, dst=dst)
     typed((uint16, uint32), dst=dst)
     # The instruction gives the first match to the last of equal values.
-    return _find(backwards(dst), data, backwards(_direct(vals)))
+    return _find(dst._backwards(), data, _direct(vals)._backwards())
 
 
 @native("`load_match_values`, `match_replace8`, `find_index8`")
@@ -91,8 +91,7 @@ def nc_match_replace8(
         _eight_of(data, dst_idx=dst_idx)
         typed((uint16, uint32), dst_idx=dst_idx)
         _find(dst_idx, data, vals)
-    fields = f"fill={float_bits(imm)} src={source(data, 4)} values={source(vals, 2)}"
-    return issue(f"match_replace8 {fields} dst={target(dst, 4)}")
+    return emit("match_replace8", fill=float_bits(imm), src=source(data, 4), values=source(vals, 2), dst=target(dst, 4))
 
 
 @native("`indirect_copy`")
@@ -110,18 +109,20 @@ def local_gather(
     same_dtype(dst=dst, src_buffer=src_buffer)
     typed((uint16,), index=index)
     run = num_elem_per_idx
-    listed = elements(index) * _CORE_ROWS
+    listed = index._elements * GPSIMD_PARTITIONS
     count = listed if num_valid_indices is None else integer(num_valid_indices, "`num_valid_indices`")
-    if index.shape[0] % _CORE_ROWS:
-        fail(f"the number of partitions is {index.shape[0]}, but must be a multiple of {_CORE_ROWS}")
+    if index.shape[0] % GPSIMD_PARTITIONS:
+        fail(f"the number of partitions is {index.shape[0]}, but must be a multiple of {GPSIMD_PARTITIONS}")
     if run not in (1, 2, 4, 8, 16, 32):
         fail(f"`num_elem_per_idx` is {run}, but must be 1, 2, 4, 8, 16 or 32")
     if not 1 <= count <= min(listed, 4096):
         fail(f"each core gathers {count} indices, but can take 1 to {min(listed, 4096)}")
-    if elements(dst) != count * run:
+    if dst._elements != count * run:
         fail(f"`dst` is {dst.shape}, but must have {count * run} elements in each partition")
-    views = f"src={source(packed(src_buffer), 1)} indices={source(packed(index), 1)} dst={target(dst, 4)}"
-    return issue(f"local_gather run={run} {views}")
+    if count * run > MOST_COUNT:
+        fail(f"it gathers {count * run} elements in each partition, but can count at most {MOST_COUNT}")
+    table = source(packed(src_buffer), 1)
+    return emit("local_gather", run=int(run), src=table, indices=source(packed(index), 1), dst=target(dst, 4))
 
 
 @native("`nonzero`")
@@ -134,23 +135,25 @@ def nonzero_with_count(
     same_partitions(dst=dst, src=src)
     typed((float32, int32), src=src)
     typed((int32,), dst=dst)
-    if elements(dst) != elements(src) + 1:
+    if dst._elements != src._elements + 1:
         fail(f"`dst` is {dst.shape}, but must have one more element in each partition than `src`, {src.shape}")
     base = integer(index_offset, "`index_offset`")
     padding = integer(padding_val, "`padding_val`")
     if not all(-(2**31) <= value < 2**31 for value in (base, padding)):
         fail("`index_offset` and `padding_val` must fit int32")
-    return issue(f"nonzero base={base} padding={padding} src={source(src, 3)} dst={target(dst, 3, keeps=True)}")
+    return emit("nonzero", base=base, padding=padding, src=source(src, 3), dst=target(dst, 3, keeps=True))
 
 
 def _list_down_partitions(dst: NkiTensor, row: NkiTensor, padding: float) -> None:
     """Lays each group's `row` down its 16 partitions, column after column. The last column ends with `padding`."""
     rows, count = row.shape
-    columns = -(-count // _CORE_ROWS)
-    padded = tile((rows, columns * _CORE_ROWS), dst.dtype)
+    columns = -(-count // GPSIMD_PARTITIONS)
+    padded = tile((rows, columns * GPSIMD_PARTITIONS), dst.dtype)
     memset(padded, padding)
     copy(padded[:, :count], row)
-    listed = allocate((rows // _CORE_ROWS, _CORE_ROWS, columns, _CORE_ROWS), dst.dtype, PRIVATE_HBM)
+    listed = allocate(
+        (rows // GPSIMD_PARTITIONS, GPSIMD_PARTITIONS, columns, GPSIMD_PARTITIONS), dst.dtype, PRIVATE_HBM
+    )
     transfer(listed, padded)
     transfer(dst[:, :columns], listed[:, 0].permute((0, 2, 1)))
 
@@ -169,17 +172,20 @@ def topk(
     typed((uint32,), idx_dst=idx_dst)
     within_rank(2, val_dst=val_dst, idx_dst=idx_dst, src=src)
     rows = src.shape[0]
-    columns = elements(src)
-    k = elements(val_dst)
-    if rows % _CORE_ROWS or not 8 <= integer(n, "`n`") <= min(columns * _CORE_ROWS, 65535) or k > n:
-        fail(f"it needs whole groups of {_CORE_ROWS} partitions that hold `n` values, with 8 <= n < 65536 and k <= n")
-    if n > _MOST_SEARCHED:
-        fail(f"`n` above {_MOST_SEARCHED} is not supported")
-    listed = allocate((rows // _CORE_ROWS, 1, columns, _CORE_ROWS), bfloat16, PRIVATE_HBM)
+    columns = src._elements
+    k = val_dst._elements
+    if rows % GPSIMD_PARTITIONS or not 8 <= integer(n, "`n`") <= min(columns * GPSIMD_PARTITIONS, 65535) or k > n:
+        fail(
+            f"it needs whole groups of {GPSIMD_PARTITIONS} partitions that hold `n` values, "
+            "with 8 <= n < 65536 and k <= n"
+        )
+    if n > MOST_SEARCHED:
+        fail(f"`n` above {MOST_SEARCHED} is not supported")
+    listed = allocate((rows // GPSIMD_PARTITIONS, 1, columns, GPSIMD_PARTITIONS), bfloat16, PRIVATE_HBM)
     transfer(listed.permute((0, 1, 3, 2)), src)
     values = tile((rows, n))
     rounds = -(-k // 8)
-    transfer(values, listed.flatten_dims(2, 3)[:, :, :n].broadcast(1, _CORE_ROWS))
+    transfer(values, listed.flatten_dims(2, 3)[:, :, :n].broadcast(1, GPSIMD_PARTITIONS))
     # Below every bf16 value but -inf, and above the mark of what has been taken.
     apply(values, values, ("max", -3.4e38, False))
     best = tile((rows, rounds, 8))
@@ -188,6 +194,6 @@ def topk(
         max8(best[:, done], values)
         nc_find_index8(positions[:, done], values, best[:, done])
         nc_match_replace8(values, values, best[:, done], -float("inf"))
-    _list_down_partitions(val_dst, with_loops(best, [(k, -1)], k - 1), float("nan"))
-    _list_down_partitions(idx_dst, with_loops(positions, [(k, -1)], k - 1), 2**32 - 1)
+    _list_down_partitions(val_dst, best._with_loops([(k, -1)], k - 1), float("nan"))
+    _list_down_partitions(idx_dst, positions._with_loops([(k, -1)], k - 1), 2**32 - 1)
     return issued()

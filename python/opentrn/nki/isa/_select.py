@@ -3,65 +3,69 @@
 from math import prod
 from typing import Any
 
-from .._allocate import tile
-from .._dtypes import float32, int8, int16, int32, is_word, tfloat32, uint8, uint16, uint32
-from .._errors import fail
-from .._indirect_rules import check_indirect
-from .._layout import Loops, as_loops, integer, merged
-from .._operands import (
-    backwards,
+from .._core import (
+    MOST_COUNT,
+    NkiInstruction,
+    NkiTensor,
+    accumulator_code,
+    apply,
+    as_loops,
+    assign,
+    check_indirect,
+    combine,
     copied,
     copy,
-    elements,
+    countable,
     elementwise,
-    first_partition,
-    fits,
+    emit,
     float_bits,
-    in_line,
-    is_number,
+    floats,
     not_both_in_psum,
     not_listed,
     not_typed,
     numeric,
-    of_kind,
     on_gpsimd,
     same_dtype,
     scalar,
     source,
+    sources,
     target,
+    three_operands,
+    tile,
     total,
     typed,
-    widened_scalar,
-    with_loops,
 )
+from .._dtypes import float32, int8, int16, int32, is_word, tfloat32, uint8, uint16, uint32
+from .._errors import fail
+from .._numbers import integer, is_number
 from .._status import composed, native
-from .._tensor import NkiTensor
-from .._trace import emit, needs_generation
-from ._arithmetic import apply, combine, three_operands
-from ._common import COMPARISONS, NkiInstruction, accumulator_command, flag, issue, issued, operator
-from ._moves import fill, memset
+from .._trace import needs_generation
+from ._common import COMPARISONS, command_name, operator, widened_scalar
+from ._moves import memset
 from .constants import reduce_cmd as commands
 
 FP32_MIN = -3.4028234663852886e38
 _ONLY_MAX = {"maximum": "max"}
+_RANGE_TESTS = {name: code for name, code in COMPARISONS.items() if code != "ne"}
 _COMMANDS = "idle reduce reset_reduce"
 
 
-def _ramp(pattern: Any, dst: NkiTensor) -> Loops:
+def _ramp(pattern: Any, dst: NkiTensor) -> list[tuple[int, int]]:
+    """As `(count, step)` pairs."""
     loops = as_loops(pattern)
     if len(loops) > 4:
         fail(f"`pattern` can have at most four [step, count] pairs, not {len(loops)}")
-    if (count := prod(count for count, _ in loops)) != elements(dst):
-        fail(f"`pattern` has {count} elements, but each partition of `dst` has {elements(dst)}")
-    return loops if fits(loops, 4) and not fits(merged(loops), 4) else merged(loops)
+    if (count := prod(count for count, _ in loops)) != dst._elements:
+        fail(f"`pattern` has {count} elements, but each partition of `dst` has {dst._elements}")
+    return loops
 
 
-def _affine(loops: Loops, offset: Any, channel_multiplier: Any, sign: int = 1) -> str:
+def _affine(loops: list[tuple[int, int]], offset: Any, channel_multiplier: Any, sign: int = 1) -> dict[str, Any]:
     base = sign * integer(offset, "`offset`")
     step = sign * integer(channel_multiplier, "`channel_multiplier`")
-    if not all(-(2**31) <= value < 2**31 for value in (base, step)):
+    if not (-(2**31) <= base < 2**31 and -(2**31) <= step < 2**31):
         fail("`offset` and `channel_multiplier` must fit int32")
-    return f"base={base} partition_step={step} ramp=[{','.join(f'{count}:{sign * step}' for count, step in loops)}]"
+    return {"base": base, "partition_step": step, "ramp": [(count, sign * each) for count, each in loops]}
 
 
 @native("`iota`; a step past 16 bits adds `address_arithmetic`")
@@ -72,19 +76,19 @@ def iota(
     on_gpsimd(dst=dst)
     numeric(dst)
     loops = _ramp(pattern, dst)
-    if fits(loops, 4):
-        return issue(f"iota {_affine(loops, offset, channel_multiplier)} dst={target(dst, 4)}")
-    if any(count > 0xFFFF or abs(step) >= 2**31 for count, step in loops):
+    if (ramp := countable(loops)) is not None:
+        return emit("iota", **_affine(ramp, offset, channel_multiplier), dst=target(dst, 4))
+    loops = [(count, step) for count, step in loops if count > 1]
+    if any(count > MOST_COUNT or abs(step) >= 2**31 for count, step in loops):
         fail("a count of `pattern` must fit 16 bits, and a step int32")
     values = tile(dst.shape, int32)
     part = tile(dst.shape, int32)
     iota(values, [[0, count] for count, _ in loops], offset, channel_multiplier)
     for position, (_, step) in enumerate(loops):
         iota(part, [[int(n == position), count] for n, (count, _) in enumerate(loops)])
-        emit(f"integer_affine scale={step} src={source(part, 2)} dst={target(part, 2)}")
+        emit("integer_affine", scale=step, src=source(part, 2), dst=target(part, 2))
         combine(values, values, part, "add")
-    copy(dst, values._as(dst.dtype) if is_word(dst.dtype) else values)
-    return issued()
+    return copy(dst, values._as(dst.dtype) if is_word(dst.dtype) else values)
 
 
 @native("`affine_select`")
@@ -102,15 +106,14 @@ def affine_select(
     on_gpsimd(dst=dst, on_true_tile=on_true_tile)
     elementwise(dst=dst, on_true_tile=on_true_tile)
     numeric(dst, on_true_tile)
-    loops = _ramp(pattern, dst)
+    ramp = countable(_ramp(pattern, dst))
     test = "eq" if cmp_op is None else operator("cmp_op", cmp_op, COMPARISONS)
-    if not fits(loops, 4):
+    if ramp is None:
         fail("the steps and counts of `pattern` must fit 16 bits")
     test, sign = {"lt": ("gt", -1), "le": ("ge", -1)}.get(test, (test, 1))
-    return issue(
-        f"affine_select {_affine(loops, offset, channel_multiplier, sign)} test={test}"
-        f" fill={float_bits(on_false_value)} src={source(on_true_tile, 2)} dst={target(dst, 2)}"
-    )
+    fields = _affine(ramp, offset, channel_multiplier, sign)
+    fill = float_bits(on_false_value)
+    return emit("affine_select", **fields, test=test, fill=fill, src=source(on_true_tile, 2), dst=target(dst, 2))
 
 
 @native("`copy_predicated`")
@@ -122,19 +125,18 @@ def tensor_copy_predicated(
     typed((uint8, uint16, uint32), predicate=predicate)
     check_indirect(dst, "vector", predicate=predicate)
     if is_number(src):
-        src, value = tile((dst.shape[0], 1), dst.dtype, first_partition(predicate)), src
-        fill(src, value)
-        src = src.broadcast(1, elements(dst))
+        src, value = tile((dst.shape[0], 1), dst.dtype, predicate._first_partition), src
+        assign(src, value)
+        src = src.broadcast(1, dst._elements)
     elementwise(dst=dst, src=src)
     same_dtype(dst=dst, src=src)
     not_listed(src=src)
     not_both_in_psum(src=src, predicate=predicate)
     if reverse_pred:
-        predicate, given = tile(predicate.shape, uint8, first_partition(src)), predicate
+        predicate, given = tile(predicate.shape, uint8, src._first_partition), predicate
         apply(predicate, given, ("eq", 0.0, False))
-    else:
-        predicate = in_line(src, predicate)
-    return issue(f"copy_predicated predicate={source(predicate, 3)} src={source(src, 3)} dst={target(dst, 3, True)}")
+    values, choices = sources(src, predicate, 3)
+    return emit("copy_predicated", src=values, predicate=choices, dst=target(dst, 3, keeps=True))
 
 
 @native("`select_reduce`, `read_vector_accumulator`")
@@ -157,13 +159,19 @@ def select_reduce(
     not_typed((tfloat32, int32, uint32), on_true=on_true)
     if reduce_op is not None:
         operator("reduce_op", reduce_op, _ONLY_MAX)
-    of_kind("float", reduce_res=reduce_res)
-    on_false = widened_scalar("on_false", on_false, dst)
-    predicate = in_line(on_true, predicate)
-    return issue(
-        f"select_reduce reverse={flag(reverse_pred)} accumulate={accumulator_command(reduce_cmd, _COMMANDS)}"
-        f" other={scalar('on_false', on_false, dst)} predicate={source(predicate, 2)} src={source(on_true, 2)}"
-        f" dst={target(dst, 2)}{total('reduce_res', reduce_res, dst)}"
+    floats(reduce_res=reduce_res)
+    command = command_name(reduce_cmd, _COMMANDS)
+    other = scalar("on_false", widened_scalar("on_false", on_false, dst), dst)
+    values, choices = sources(on_true, predicate, 2)
+    return emit(
+        "select_reduce",
+        reverse=bool(reverse_pred),
+        accumulate=accumulator_code(command),
+        other=other,
+        src=values,
+        predicate=choices,
+        dst=target(dst, 2),
+        total=total("reduce_res", reduce_res, dst),
     )
 
 
@@ -186,22 +194,27 @@ def range_select(
     needs_generation(3)
     elementwise(dst=dst, on_true_tile=on_true_tile)
     numeric(dst, on_true_tile)
-    tests = {name: code for name, code in COMPARISONS.items() if code != "ne"}
-    of_kind("float", on_true_tile=on_true_tile)
+    floats(on_true_tile=on_true_tile)
     if is_number(bound0) or is_number(bound1):
         fail("`bound0` and `bound1` must be tiles with one element in each partition, not numbers")
     if reduce_op is not None:
         operator("reduce_op", reduce_op, _ONLY_MAX)
     if float_bits(on_false_value) != float_bits(FP32_MIN):
         fail(f"`on_false_value` must be the lowest fp32 value, {FP32_MIN:.7e}")
-    if not -(2**24) <= integer(range_start, "`range_start`") <= 2**24 - elements(dst):
+    if not -(2**24) <= integer(range_start, "`range_start`") <= 2**24 - dst._elements:
         fail("`range_start` plus the position must stay within 2**24")
-    return issue(
-        f"range_select base={float_bits(range_start)} fill={float_bits(FP32_MIN)}"
-        f" test0={operator('comp_op0', comp_op0, tests)} test1={operator('comp_op1', comp_op1, tests)}"
-        f" bound0={scalar('bound0', bound0, dst)} bound1={scalar('bound1', bound1, dst)}"
-        f" accumulate={accumulator_command(reduce_cmd, _COMMANDS)} src={source(on_true_tile, 2)}"
-        f" dst={target(dst, 2)}{total('reduce_res', reduce_res, dst)}"
+    return emit(
+        "range_select",
+        base=float_bits(range_start),
+        fill=float_bits(FP32_MIN),
+        test0=operator("comp_op0", comp_op0, _RANGE_TESTS),
+        test1=operator("comp_op1", comp_op1, _RANGE_TESTS),
+        accumulate=accumulator_code(command_name(reduce_cmd, _COMMANDS)),
+        bound0=scalar("bound0", bound0, dst),
+        bound1=scalar("bound1", bound1, dst),
+        src=source(on_true_tile, 2),
+        dst=target(dst, 2),
+        total=total("reduce_res", reduce_res, dst),
     )
 
 
@@ -210,10 +223,10 @@ def sequence_bounds(dst: NkiTensor, segment_ids: NkiTensor, name: str | None = N
     """Where each element's run of equal ids starts, and one past where it ends. Id 0 gets `n` and -1."""
     on_gpsimd(dst=dst, segment_ids=segment_ids)
     typed((float32, int32), dst=dst, segment_ids=segment_ids)
-    n = elements(segment_ids)
-    if segment_ids.shape[0] != 1 or dst.shape[0] != 1 or elements(dst) != 2 * n:
+    n = segment_ids._elements
+    if segment_ids.shape[0] != 1 or dst.shape[0] != 1 or dst._elements != 2 * n:
         fail(f"`segment_ids` must be (1, n) and `dst` (1, 2, n), not {segment_ids.shape} and {dst.shape}")
-    ids = with_loops(copied(segment_ids, int32, 0), [(n, 1)])
+    ids = copied(segment_ids, int32, 0)._with_loops([(n, 1)])
     bounds = tile((1, 2, n))
     padding = tile((1, n), uint8)
     edges = tile((1, n + 1), int32)
@@ -223,12 +236,11 @@ def sequence_bounds(dst: NkiTensor, segment_ids: NkiTensor, name: str | None = N
     if n > 1:
         combine(edges[:, 1:n], ids[:, 1:], ids[:, :-1], "subtract")
     # The ends are the starts of the reversed sequence, counted from the other side.
-    for side, (order, result) in enumerate([(edges, bounds[:, 0]), (backwards(edges), backwards(bounds[:, 1]))]):
+    for side, (order, result) in enumerate([(edges, bounds[:, 0]), (edges._backwards(), bounds[:, 1]._backwards())]):
         iota(marks, [[1, n + 1]])
-        three_operands("scalar_tensor_tensor", marks, order, ("ne", 0.0, False), marks, ("multiply", None, False))
-        three_operands("scan", result, marks[:, :n], ("max", 0.0, False), marks[:, :n], ("max", None, False))
+        three_operands(marks, order, ("ne", 0.0, False), marks, ("multiply", None, False))
+        three_operands(result, marks[:, :n], ("max", 0.0, False), marks[:, :n], ("max", None, False), is_scan=True)
         if side:
             apply(result, result, ("subtract", float(n), True))
         tensor_copy_predicated(bounds[:, side], -1 if side else n, padding)
-    copy(dst, bounds)
-    return issued()
+    return copy(dst, bounds)

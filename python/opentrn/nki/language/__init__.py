@@ -21,7 +21,8 @@ from .._dtypes import (
     uint16,
     uint32,
 )
-from .._tensor import NKIObject, NkiTensor
+from .._object import NKIObject
+from .._tensor import NkiTensor
 from .._trace import MemoryRegion
 from ._elementwise import (
     abs,

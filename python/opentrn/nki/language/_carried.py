@@ -4,16 +4,16 @@ import dis
 from types import FrameType
 from typing import Any
 
+from .._core import NkiTensor
 from .._errors import error_at
-from .._tensor import NkiTensor
-from .._trace import Storage, current
+from .._trace import current
 from ..isa._registers import VirtualRegister
 
 
-def _storage(value: Any) -> Storage | None:
+def _tensor(value: Any) -> NkiTensor | None:
     if isinstance(value, VirtualRegister):
-        return value._cell._storage
-    return value._storage if isinstance(value, NkiTensor) else None
+        return value._cell
+    return value if isinstance(value, NkiTensor) else None
 
 
 class Variables:
@@ -22,8 +22,9 @@ class Variables:
     def __init__(self, frame: FrameType) -> None:
         self._frame = frame
         self._offset = frame.f_lasti
-        self._first_statement = len(current().lines)
-        self._before = {name: storage for name, value in frame.f_locals.items() if (storage := _storage(value))}
+        self._first_statement = current().position
+        tensors = {name: _tensor(value) for name, value in frame.f_locals.items()}
+        self._before = {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
     def _is_read_first(self, name: str) -> bool:
         """Whether the body takes the variable's value before it assigns to it."""
@@ -39,12 +40,16 @@ class Variables:
 
     def refuse_carried(self) -> None:
         """Call it as the body ends."""
-        body = current().lines[self._first_statement :]
+        trace = current()
         variables = self._frame.f_locals
         for name, old in self._before.items():
-            new = _storage(variables.get(name))
-            is_new = new is not None and new.born > self._first_statement
-            if is_new and any(f"%{old.id}." in line for line in body) and self._is_read_first(name):
+            new = _tensor(variables.get(name))
+            if new is None:
+                continue
+            born, _ = trace.history(new) or (0, None)
+            _, mention = trace.history(old) or (0, None)
+            is_old_used = mention is not None and mention >= self._first_statement
+            if born > self._first_statement and is_old_used and self._is_read_first(name):
                 raise error_at(
                     self._frame.f_code.co_filename,
                     self._frame.f_lineno,

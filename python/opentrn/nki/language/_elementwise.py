@@ -5,114 +5,46 @@ from typing import Any
 
 import numpy as np
 
-from .. import isa
-from .._allocate import allocate, tile
-from .._dtypes import DType, float32, uint8
-from .._errors import fail
-from .._operands import copied, elements, in_sbuf, is_number, on_chip
+from .. import _core, isa
+from .._core import NkiTensor, apply, combine, common_shape, compute, in_sbuf, like, on_chip, promoted, spread, tile
+from .._dtypes import float32, uint8
+from .._errors import fail, renamed
+from .._numbers import is_number
 from .._status import composed
-from .._tensor import NkiTensor
-from .._trace import PSUM, needs_generation, not_portable
-from ..isa._activation import FUNCTIONS, activate
-from ..isa._arithmetic import apply, combine
+from ..isa._activation import FUNCTIONS
 from ..isa._common import ARITHMETIC, BITWISE
-from ._memory import full, stretched
+from ._memory import full
 
 
 def _named(name: str, summary: str, how: str, function: Callable[..., NkiTensor]) -> Callable[..., NkiTensor]:
-    function.__name__ = name
-    function.__qualname__ = name
     function.__doc__ = summary
-    # Errors and origins name the function by its code.
-    function.__code__ = function.__code__.replace(co_name=name)
-    return composed(how)(function)
+    return composed(how)(renamed(function, name))
 
 
-def _promoted(operands: list[NkiTensor]) -> DType:
-    """The most precise type: a float before an integer, then the widest."""
-    types = [tensor.dtype for tensor in operands]
-    widest = sorted(types, key=lambda dtype: (dtype._kind == "float", dtype.itemsize))[-1]
-    return float32 if {"float16", "bfloat16"} == set(types) else widest
-
-
-def _with_rank(x: NkiTensor, rank: int) -> NkiTensor:
-    while x.ndim < rank:
-        x = x.expand_dim(1)
-    return x
-
-
-def _common_shape(**operands: Any) -> tuple[tuple[int, ...], list[NkiTensor]]:
+def _tiles(**operands: Any) -> list[NkiTensor]:
     tiles = {name: value for name, value in operands.items() if not is_number(value)}
     on_chip(**tiles)
-    if not tiles:
-        fail("at least one operand must be a tile")
-    rank = sorted(tensor.ndim for tensor in tiles.values())[-1]
-    try:
-        return np.broadcast_shapes(*(_with_rank(tensor, rank).shape for tensor in tiles.values())), [*tiles.values()]
-    except ValueError:
-        pass
-    fail(f"the shapes {' and '.join(str(tensor.shape) for tensor in tiles.values())} cannot be broadcast together")
+    return [*tiles.values()]
 
 
-def _spread(x: Any, shape: tuple[int, ...]) -> Any:
-    return x if is_number(x) or x.shape == shape else stretched(_with_rank(x, len(shape)), shape)
-
-
-def compute(code: str, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
-    shape, tiles = _common_shape(x=x, y=y)
-    fractional = code in ("divide", "add", "subtract", "multiply", "pow") and isinstance(
-        y if x is tiles[0] else x, float
-    )
-    natural = _promoted(tiles)
-    result = allocate(shape, dtype or (float32 if fractional and natural._kind == "int" else natural))
-    if code in ("abs_max", "abs_min"):
-        needs_generation(4)
-    if code == "pow":
-        x, y = (copied(each) if not is_number(each) and each.buffer is PSUM else each for each in (x, y))
-    for data, other, flipped in ((x, y, False), (y, x, True)):
-        is_column = (
-            not is_number(other)
-            and other.dtype is float32
-            and (other.shape[0], elements(other)) == (shape[0], 1)
-            and not other.is_indirect()
-        )
-        if not is_number(data) and data.shape == shape and (is_number(other) or is_column):
-            apply(result, data, (code, other, flipped))
-            return result
-    x = _spread(x, shape)
-    y = _spread(y, shape)
-    combine(result, x, copied(y) if x.buffer is PSUM and y.buffer is PSUM else y, code)
-    return result
-
-
-def _check_portable(code: str, x: Any, y: Any) -> None:
-    if code in ("divide", "mod"):
-        not_portable(f"nl-{code}")
-    elif code == "pow" and is_number(y):
-        not_portable("scalar-power")
-    if isinstance(x, NkiTensor) and isinstance(y, NkiTensor) and x.shape != y.shape:
-        not_portable("broadcast")
+def _spread(x: Any, shape: list[int]) -> Any:
+    return x if is_number(x) else spread(x, shape)
 
 
 def _binary(name: str, summary: str, code: str = "") -> Callable[..., NkiTensor]:
     code = code or {**ARITHMETIC, **BITWISE}[name]
 
     def function(x: Any, y: Any, dtype: Any = None) -> NkiTensor:
-        _check_portable(code, x, y)
-        return compute(code, x, y, dtype)
+        return compute(code, x, y, dtype, True)
 
     return _named(name, summary, "`tensor_tensor` or `tensor_scalar`", function)
 
 
-def like(x: NkiTensor, dtype: Any = None) -> NkiTensor:
-    on_chip(x=x)
-    return allocate(x.shape, dtype or x.dtype)
-
-
 def _unary(name: str, summary: str) -> Callable[..., NkiTensor]:
+    code = FUNCTIONS[name]
+
     def function(x: NkiTensor, dtype: Any = None) -> NkiTensor:
-        activate(result := like(x, dtype), FUNCTIONS[name], x)
-        return result
+        return _core.unary(code, x, dtype)
 
     return _named(name, summary, "`activate`", function)
 
@@ -180,8 +112,7 @@ bypass = _operator_only("bypass", "Leaves a step out.")
 @composed("`copy` or `cast`")
 def copy(x: NkiTensor, dtype: Any = None) -> NkiTensor:
     """A copy in SBUF."""
-    isa.tensor_copy(result := like(x, dtype), x)
-    return result
+    return _core.duplicate(x, dtype)
 
 
 @composed("`tensor_scalar` on the GpSimd engine")
@@ -214,19 +145,19 @@ def logical_not(x: NkiTensor, dtype: Any = None) -> NkiTensor:
 @composed("`fmod`, and a correction where the signs differ")
 def mod(x: Any, y: Any, dtype: Any = None) -> NkiTensor:
     """The remainder of `x / y`, with the sign of `y`."""
-    _check_portable("mod", x, y)
-    rest = compute("mod", x, y, float32)
+    rest = compute("mod", x, y, float32, is_the_kernels=True)
     direction = float(np.sign(y)) if is_number(y) else sign(y, float32)
     wrong = compute("lt", compute("multiply", rest, direction), 0.0)
-    return compute("add", rest, compute("multiply", wrong, y, float32), dtype or _promoted(_common_shape(x=x, y=y)[1]))
+    return compute("add", rest, compute("multiply", wrong, y, float32), dtype or promoted(_tiles(x=x, y=y)))
 
 
 @composed("`copy`, `copy_predicated`")
 def where(condition: NkiTensor, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
     """`x` where `condition` is not 0, or else `y`."""
     on_chip(condition=condition)
-    shape, tiles = _common_shape(condition=condition, x=x, y=y)
-    dtype = dtype or _promoted(tiles[1:] or tiles)
+    tiles = _tiles(condition=condition, x=x, y=y)
+    shape = common_shape(tiles)
+    dtype = dtype or promoted(tiles[1:] or tiles)
     result = full(shape, y, dtype) if is_number(y) else copy(_spread(y, shape), dtype)
     chosen = x if is_number(x) or x.dtype is result.dtype else copy(x, dtype)
     isa.tensor_copy_predicated(result, _spread(chosen, shape), _spread(compute("ne", condition, 0, uint8), shape))

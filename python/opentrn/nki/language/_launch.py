@@ -2,17 +2,23 @@
 
 from typing import Any
 
-from .._allocate import allocate
+from .._core import (
+    PARTITIONS,
+    PSUM_BANK_BYTES,
+    PSUM_BANKS,
+    PSUM_CELL_BYTES,
+    NkiTensor,
+    allocate,
+    assign,
+    tensors,
+    transfer,
+)
 from .._errors import fail
-from .._operands import tensors
+from .._object import NKIObject
 from .._status import partial
-from .._target import PARTITIONS, PSUM_ALIGNMENT, PSUM_BANK_BYTES, PSUM_BANKS
-from .._tensor import NKIObject, NkiTensor
 from .._trace import PRIVATE_HBM, PSUM, current, target
-from .._transfers import transfer
 from ..isa._reduce import BN_STATS_MAX
 from ..isa._registers import register_alloc, register_load
-from ._memory import assign
 
 MOST_PRINTS = 64
 
@@ -48,17 +54,18 @@ def device_print(print_prefix: str, tensor: NkiTensor) -> None:
         fail(f"`print_prefix` must be a string, not {print_prefix!r}")
     if tensor.buffer is PSUM:
         fail("`tensor` is in PSUM, but must be in SBUF or HBM; use nl.copy first")
-    log = allocate((MOST_PRINTS if trace.open_loops else 1, *tensor.shape), tensor.dtype, PRIVATE_HBM)
+    log = allocate((MOST_PRINTS if trace.is_in_a_loop else 1, *tensor.shape), tensor.dtype, PRIVATE_HBM)
     count = allocate((1, 1), "int32", PRIVATE_HBM)
     rounds = register_alloc(0)
-    if trace.open_loops:
-        body = trace.lines
-        trace.lines = trace.prologue
-        assign(log, 0)
-        assign(count, 0)
-        trace.lines = body
+    if trace.is_in_a_loop:
+        trace.set_in_prologue(True)
+        try:
+            assign(log, 0)
+            assign(count, 0)
+        finally:
+            trace.set_in_prologue(False)
         register_load(rounds, count)
-    transfer(log[rounds] if trace.open_loops else log, tensor, skip=True)
+    transfer(log[rounds] if trace.is_in_a_loop else log, tensor, skip=True)
     transfer(count, (rounds + 1)._cell)
     trace.prints.append((print_prefix, log, count))
 
@@ -67,11 +74,11 @@ class _TileSize(NKIObject):
     """The limits of the target."""
 
     pmax = gemm_stationary_fmax = PARTITIONS
-    psum_fmax = psum_bank_fmax = gemm_moving_fmax = PSUM_BANK_BYTES // 4
+    psum_fmax = psum_bank_fmax = gemm_moving_fmax = PSUM_BANK_BYTES // PSUM_CELL_BYTES
     psum_bank_fmax_bytes = PSUM_BANK_BYTES
     psum_num_banks = PSUM_BANKS
     bn_stats_fmax = BN_STATS_MAX
-    psum_min_align = PSUM_ALIGNMENT
+    psum_min_align = PSUM_CELL_BYTES
     sbuf_min_align = 1
 
     @property

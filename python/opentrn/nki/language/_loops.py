@@ -1,23 +1,18 @@
 """Loops: those that tracing unrolls, and those that run on the chip."""
 
-import linecache
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._allocate import tile
+from .._core import apply, apply_exactly, close_loop, combine, open_loop, tile
 from .._dtypes import int32
 from .._errors import caller, fail
-from .._layout import integer
-from .._operands import is_number, spell
-from .._status import native, no_effect
+from .._numbers import integer, is_number
+from .._status import composed, native
 from .._trace import current
-from ..isa._arithmetic import apply, apply_exactly, combine
 from ..isa._registers import VirtualRegister, register_alloc, register_move
 from ._carried import Variables
-
-MAX_DEPTH = 64
+from ._while import is_loop_test
 
 
 def static_range(start: int, stop: int | None = None, step: int = 1) -> range:
@@ -27,31 +22,12 @@ def static_range(start: int, stop: int | None = None, step: int = 1) -> range:
 
 def affine_range(start: int, stop: int | None = None, step: int = 1) -> range:
     """The same as `static_range`."""
-    return static_range(start, stop, step)
+    return range(0, start, step) if stop is None else range(start, stop, step)
 
 
 def sequential_range(start: int, stop: int | None = None, step: int = 1) -> range:
     """The same as `static_range`."""
-    return static_range(start, stop, step)
-
-
-def _open(condition: VirtualRegister) -> None:
-    trace = current()
-    if trace.in_order:
-        fail("a loop on the chip cannot be inside nl.no_reorder")
-    if len(trace.open_loops) >= MAX_DEPTH:
-        fail(f"loops on the chip nest at most {MAX_DEPTH} deep")
-    trace.open_loops.append(len(trace.lines))
-    trace.scopes.append({})
-    trace.emit("loop")
-    trace.emit(f"while condition={spell(condition._cell, [])}")
-
-
-def _close() -> None:
-    trace = current()
-    trace.scopes.pop()
-    trace.loops.append((trace.open_loops.pop(), len(trace.lines)))
-    trace.emit("end")
+    return range(0, start, step) if stop is None else range(start, stop, step)
 
 
 def _below(result: VirtualRegister, left: VirtualRegister, right: VirtualRegister) -> None:
@@ -70,13 +46,13 @@ def _counted(start: Any, stop: Any, step: Any, frozen: bool) -> Iterator[Virtual
     limit = register_alloc(stop)
     more = register_alloc()
     _below(more, counter, limit)
-    _open(more)
+    open_loop(more._cell)
     variable = register_alloc(counter)
     variable._frozen = frozen
     yield variable
     apply_exactly(counter._cell, counter._cell, ("add", int(step), False))
     _below(more, counter, limit)
-    _close()
+    close_loop()
 
 
 @native("`branch`, `label`")
@@ -106,12 +82,12 @@ def while_loop(init: VirtualRegister, body_fun: Callable[[VirtualRegister], Virt
     if not isinstance(init, VirtualRegister):
         fail(f"`init` must be a register, not {init!r}")
     condition = register_alloc(init)
-    _open(condition)
+    open_loop(condition._cell)
     following = body_fun(register_alloc(condition))
     if not isinstance(following, VirtualRegister):
         fail(f"`body_fun` must return the next condition as a register, not {following!r}")
     register_move(condition, following)
-    _close()
+    close_loop()
 
 
 def test_register(register: VirtualRegister) -> bool:
@@ -123,24 +99,23 @@ def test_register(register: VirtualRegister) -> bool:
         _, condition, variables = trace.bare_loops.pop()
         variables.refuse_carried()
         register_move(condition, register)
-        _close()
+        close_loop()
         return False
-    if not re.match(r"\s*while[\s(]+(?!not\b)[^\s:]+[\s)]*:", linecache.getline(frame.f_code.co_filename, site[1])):
+    if not is_loop_test(frame.f_code, frame.f_lasti):
         raise TypeError("a register's value is not known while the kernel is traced; use nl.while_loop or nl.fori_loop")
     condition = register_alloc(register)
     trace.bare_loops.append((site, condition, Variables(frame)))
-    _open(condition)
+    open_loop(condition._cell)
     return True
 
 
-@no_effect("Results always follow program order; the scheduler is not steered.")
+@composed("each engine keeps the order written")
 @contextmanager
 def no_reorder() -> Iterator[None]:
     """Asks that the instructions of a block run in the order written."""
     trace = current()
-    before = trace.in_order
-    trace.in_order = True
+    before = trace.set_in_order(True)
     try:
         yield
     finally:
-        trace.in_order = before
+        trace.set_in_order(before)

@@ -1,27 +1,37 @@
 """Making tensors, and moving them between HBM and SBUF."""
 
 import os
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from .. import isa
-from .._allocate import allocate, tile
-from .._dtypes import as_dtype, bool_, uint8
+from .. import _core, isa
+from .._core import (
+    PARTITIONS,
+    NkiTensor,
+    allocate,
+    assign,
+    copied,
+    copy,
+    identity,
+    in_hbm,
+    not_portable,
+    on_chip,
+    stretched,
+    tensors,
+    tile,
+    transfer,
+    transfer_transposed,
+)
+from .._dtypes import as_dtype, uint8
 from .._errors import fail
-from .._layout import as_shape, integer, largest_factor
-from .._operands import copied, copy, in_sbuf, is_number, on_chip, tensors
+from .._numbers import integer, is_number
 from .._status import composed
-from .._target import PARTITIONS, QUADRANT
-from .._tensor import DynamicSlice, NkiTensor
-from .._trace import PRIVATE_HBM, PSUM, SBUF, SHARED_HBM, current, not_portable
-from .._transfers import transfer, transpose
-from ..isa._matmul import identity
-from ..isa._moves import fill, shuffle
+from .._tensor import DynamicSlice
+from .._trace import PRIVATE_HBM, PSUM, SBUF, SHARED_HBM, current
 from ..isa._random import uniform
 
-# The most elements in a partition of a tile that fills a tensor in HBM.
+# The most elements in a partition of a tile from which a tensor in HBM gets random values.
 _RUN = 4096
 
 
@@ -47,16 +57,13 @@ def is_hbm(buffer: Any) -> bool:
 
 def ds(start: Any, size: int) -> Any:
     """A slice by start and size. The start may be a register or a one-element tile."""
-    return DynamicSlice(start, size if type(size) is int else integer(size, "the size"))
+    # This spares the frame of a named tuple's own constructor.
+    return tuple.__new__(DynamicSlice, (start, size if type(size) is int else integer(size, "the size")))
 
 
 def ndarray(shape: Any, dtype: Any, buffer: Any = SBUF, name: str | None = "", address: Any = None) -> NkiTensor:
     """A new tensor with no contents. `address` is (partition, byte offset)."""
-    if isinstance(buffer, str):
-        fail(
-            f"`buffer` is the string {buffer!r}, but must be nl.sbuf, nl.psum, nl.hbm, nl.private_hbm or nl.shared_hbm"
-        )
-    return allocate(shape, dtype, SBUF if buffer is None else buffer, name, address)
+    return _core.ndarray(shape, dtype, buffer, name, address)
 
 
 def empty_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = "") -> NkiTensor:
@@ -65,23 +72,12 @@ def empty_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = 
     return allocate(x.shape, dtype or x.dtype, buffer or x.buffer, name)
 
 
-def assign(dst: NkiTensor, value: Any) -> None:
-    if is_number(value) and dst._on_chip:
-        fill(dst, value)
-    elif is_number(value):
-        run = largest_factor(dst.size, _RUN)
-        transfer(dst, full((1, run), value, dst.dtype).expand_dim(1).broadcast(1, dst.size // run))
-    else:
-        tensors(value=value)
-        (isa.tensor_copy if dst._on_chip and value._on_chip else isa.dma_copy)(dst, value)
-
-
 @composed("`memset`")
 def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTensor:
     """A new tensor that is filled with a number."""
-    if not is_number(fill_value):
+    if type(fill_value) is not int and not is_number(fill_value):
         fail(f"`fill_value` must be a number, not {fill_value!r}")
-    result = ndarray(shape, dtype, buffer, name)
+    result = _core.ndarray(shape, dtype, buffer, name, None)
     assign(result, fill_value)
     return result
 
@@ -110,8 +106,7 @@ def rand(shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTenso
     """A new tensor of values that are uniform in [0, 1)."""
     result = ndarray(shape, dtype, buffer, name)
     # Rounding to a narrow type must not reach 1.
-    mantissa = {"float16": 10, "tfloat32": 10, "bfloat16": 7, "float8_e5m2": 2, "float32": 23}.get(result.dtype, 3)
-    width = 1 - 2.0 ** -(mantissa + 1)
+    width = 1 - (result.dtype._epsilon or 0) / 2
     if result._on_chip:
         on_chip(buffer=result)
         uniform(result, 0.0, width)
@@ -143,12 +138,7 @@ def shared_constant(constant: Any) -> NkiTensor:
         except (OSError, ValueError, EOFError) as error:
             fail(f"{os.fspath(constant)!r} cannot be read as a .npy file: {error}")
     array = np.ascontiguousarray(constant)
-    result = allocate(array.shape, array.dtype, PRIVATE_HBM)
-    if result.dtype is bool_:
-        fail("a constant cannot be bool; use uint8")
-    result._storage.constant = array.astype(array.dtype.newbyteorder("="), copy=False).tobytes()
-    result.buffer = SHARED_HBM
-    return result
+    return _core.constant(array.shape, array.dtype, array.astype(array.dtype.newbyteorder("="), copy=False).tobytes())
 
 
 @composed("`memset`, `affine_select`")
@@ -159,40 +149,27 @@ def shared_identity_matrix(n: int, dtype: Any = uint8, dst: NkiTensor | None = N
     return result
 
 
-def _in_hbm(**operands: Any) -> None:
-    tensors(**operands)
-    for name, tensor in operands.items():
-        if tensor._on_chip:
-            fail(f"`{name}` is in {tensor.buffer.name.upper()}, but must be in HBM")
-
-
 @composed("a transfer")
 def load(src: NkiTensor, dtype: Any = None) -> NkiTensor:
     """Copies from HBM into a new tile of SBUF."""
-    _in_hbm(src=src)
-    result = allocate(src.shape, dtype or src.dtype)
-    isa.dma_copy(result, src)
-    return result
+    return _core.load(src, dtype)
 
 
 @composed("a transposing transfer")
 def load_transpose2d(src: NkiTensor, dtype: Any = None) -> NkiTensor:
     """Copies a matrix from HBM into a new tile of SBUF, transposed."""
-    _in_hbm(src=src)
+    in_hbm(src=src)
     if src.ndim != 2:
         fail(f"`src` must have two dimensions, not shape {src.shape}")
     result = allocate(src.shape[::-1], src.dtype)
-    transpose(result, src, skip=False)
+    transfer_transposed(result, src)
     return converted(result, dtype)
 
 
 @composed("a transfer")
 def store(dst: NkiTensor, value: NkiTensor) -> None:
     """Copies a tile of SBUF to HBM."""
-    _in_hbm(dst=dst)
-    tensors(value=value)
-    in_sbuf("use nl.copy first", value=value)
-    isa.dma_copy(dst, value)
+    _core.store(dst, value)
 
 
 def converted(x: NkiTensor, dtype: Any) -> NkiTensor:
@@ -201,22 +178,9 @@ def converted(x: NkiTensor, dtype: Any) -> NkiTensor:
 
 def expand_dims(x: NkiTensor, axis: Any) -> NkiTensor:
     """A view with dimensions of size 1 inserted."""
-    axes = as_shape(axis)
+    axes = [integer(each, "an axis") for each in (axis if isinstance(axis, tuple | list) else [axis])]
     for dim in sorted(each % (x.ndim + len(axes)) if each < 0 else each for each in axes):
         x = x.expand_dim(dim)
-    return x
-
-
-def stretched(x: NkiTensor, shape: tuple[int, ...]) -> NkiTensor:
-    """`x` broadcast to a shape: as a view, unless partitions must be filled."""
-    if len(shape) != x.ndim or any(size not in (1, wanted) for size, wanted in zip(x.shape, shape, strict=True)):
-        fail(f"shape {x.shape} cannot be broadcast to {shape}")
-    if x.shape[0] != shape[0]:
-        x, row = tile((shape[0], *x.shape[1:]), x.dtype), x
-        for first in range(0, shape[0], QUADRANT):
-            shuffle(x[first : first + QUADRANT], row, [0] * QUADRANT)
-    for dim in range(1, x.ndim):
-        x = x.broadcast(dim, shape[dim]) if x.shape[dim] != shape[dim] else x
     return x
 
 
@@ -224,8 +188,8 @@ def stretched(x: NkiTensor, shape: tuple[int, ...]) -> NkiTensor:
 def broadcast_to(x: NkiTensor, shape: Any, dtype: Any = None) -> NkiTensor:
     """Repeats a tile's dimensions of size 1."""
     on_chip(x=x)
-    result = stretched(x, as_shape(shape))
-    if prod(result.shape[1:]) == prod(x.shape[1:]):
+    result = stretched(x, shape)
+    if result._elements == x._elements:
         return converted(result, dtype)
     dense = allocate(result.shape, dtype or x.dtype)
     copy(dense, result)

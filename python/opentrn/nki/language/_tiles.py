@@ -4,64 +4,51 @@ from math import prod as product
 from typing import Any
 
 from .. import isa
-from .._allocate import allocate
+from .._core import NkiTensor, allocate, apply, compute, not_portable, on_chip, reduction
 from .._dtypes import float32, uint32
 from .._errors import fail
-from .._operands import elements, on_chip
 from .._status import composed
-from .._tensor import NkiTensor
-from .._trace import PSUM, not_portable, target
-from ..isa._arithmetic import apply
-from ..isa._reduce import fold_innermost, reduced_dimensions
-from ._elementwise import compute, copy, exp, rsqrt, square
+from .._trace import PSUM, target
+from ._elementwise import copy, exp, rsqrt, square
 from ._launch import tile_size
 from ._memory import converted
-
-
-def _reduce(code: str, x: NkiTensor, axis: Any, dtype: Any, keepdims: bool) -> NkiTensor:
-    on_chip(x=x)
-    count = reduced_dimensions(x, axis)
-    kept = x.shape[:-count]
-    result = allocate(kept + (1,) * (count if keepdims else len(kept) == 1), dtype or x.dtype)
-    fold_innermost(result, x, code, count)
-    return result
 
 
 @composed("`reduce`")
 def sum(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     """The sum over the last free dimensions."""
-    return _reduce("add", x, axis, dtype, keepdims)
+    return reduction("add", x, axis, dtype, keepdims)
 
 
 @composed("`reduce`")
 def prod(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     """The product over the last free dimensions."""
-    return _reduce("multiply", x, axis, dtype, keepdims)
+    return reduction("multiply", x, axis, dtype, keepdims)
 
 
 @composed("`reduce`")
 def max(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     """The maximum over the last free dimensions."""
-    return _reduce("max", x, axis, dtype, keepdims)
+    return reduction("max", x, axis, dtype, keepdims)
 
 
 @composed("`reduce`")
 def min(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     """The minimum over the last free dimensions."""
-    return _reduce("min", x, axis, dtype, keepdims)
+    return reduction("min", x, axis, dtype, keepdims)
 
 
 @composed("`tensor_scalar`, `reduce`")
 def all(x: NkiTensor, axis: Any, dtype: Any = None) -> NkiTensor:
     """1 where no element along the last free dimensions is 0."""
-    return _reduce("min", compute("ne", x, 0), axis, dtype, False)
+    return reduction("min", compute("ne", x, 0), axis, dtype, False)
 
 
 @composed("`reduce`, `tensor_scalar`")
 def mean(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     """The mean over the last free dimensions."""
     totals = sum(x, axis, float32, keepdims)
-    return compute("multiply", totals, 1 / product(x.shape[-reduced_dimensions(x, axis) :]), dtype or x.dtype)
+    return compute("multiply", totals, 1 / product(x.shape[-x._reduced_dimensions(axis) :]), dtype or x.dtype)
 
 
 @composed("`mean`, twice")
@@ -109,12 +96,12 @@ def matmul(x: NkiTensor, y: NkiTensor, transpose_x: bool = False) -> NkiTensor:
     on_chip(x=x, y=y)
     if x.buffer is PSUM:
         fail("`x` is in PSUM, but must be in SBUF")
-    if elements(y) > tile_size.gemm_moving_fmax:
-        fail(f"`y` has {elements(y)} free elements, but can have at most {tile_size.gemm_moving_fmax}")
+    if y._elements > tile_size.gemm_moving_fmax:
+        fail(f"`y` has {y._elements} free elements, but can have at most {tile_size.gemm_moving_fmax}")
     if not transpose_x:
         not_portable("untransposed-matmul")
     stationary = x if transpose_x else copy(transpose(x), x.dtype)
-    result = allocate((elements(stationary), elements(y)), float32, PSUM)
+    result = allocate((stationary._elements, y._elements), float32, PSUM)
     isa.nc_matmul(result, stationary, y)
     return result
 

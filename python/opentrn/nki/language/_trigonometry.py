@@ -6,16 +6,22 @@ from typing import Any
 import numpy as np
 
 from .. import isa
-from .._allocate import allocate, tile
+from .._core import (
+    PARTITIONS,
+    NkiTensor,
+    activate,
+    allocate,
+    apply,
+    combine,
+    compute,
+    copied,
+    on_chip,
+    three_operands,
+    tile,
+)
 from .._dtypes import float32, int32, uint8, uint32
-from .._operands import copied, on_chip
 from .._status import composed
-from .._target import PARTITIONS
-from .._tensor import NkiTensor
 from .._trace import current
-from ..isa._activation import activate
-from ..isa._arithmetic import apply, combine, three_operands
-from ._elementwise import compute
 from ._memory import shared_constant
 
 # 1 / (2 pi), times 2**192.
@@ -31,14 +37,14 @@ _WHOLE = (127 + 23) << 23
 def _steps() -> NkiTensor:
     """For each exponent, how far a mantissa's last bit turns, in 2**-32 of a turn: whole parts, then fractions."""
     trace = current()
-    table = trace.remembered("angle steps")
+    table = trace.remembered("angle steps", uint32)
     if table is None:
         # The last bit is worth 2**(n - 22). These have 32 bits of whole steps and 24 of a fraction.
         steps = [(_TURNS_PER_RADIAN << n >> (192 + 22 - 56)) % 2**56 for n in range(_EXPONENTS)]
         wholes = np.array([step >> 24 for step in steps], np.uint32)
         fractions = np.array([step % 2**24 / 2**24 for step in steps], np.float32)
         constant = shared_constant(np.concatenate([wholes, fractions.view(np.uint32)])[None])
-        table = trace.scopes[-1]["angle steps"] = tile((PARTITIONS, 2 * _EXPONENTS), uint32)
+        trace.remember("angle steps", table := tile((PARTITIONS, 2 * _EXPONENTS), uint32))
         isa.dma_copy(table, constant.broadcast(0, PARTITIONS))
     return table
 
@@ -58,7 +64,7 @@ def _within_a_turn(x: NkiTensor) -> NkiTensor:
     is_small = tile(x.shape, uint8)
     apply(angle, whole, ("multiply", 2 * pi / _FULL_TURN, False))
     # Zero times an infinity is the NaN that its sine must be.
-    three_operands("scalar_tensor_tensor", angle, x, ("multiply", 0.0, False), angle, ("add", None, False))
+    three_operands(angle, x, ("multiply", 0.0, False), angle, ("add", None, False))
     apply(is_small, x, ("abs", 0, False), ("le", pi, False))
     isa.tensor_copy_predicated(angle, x, is_small)
     return angle

@@ -1,0 +1,337 @@
+//! What each cell of a PSUM tile holds, from which follows how a matmul into it is issued.
+//!
+//! The chip keeps a bit for each cell. A matmul adds to a cell whose bit is set and overwrites the
+//! others, and one that begins a group first clears the bits of its whole bank. A kernel thinks in
+//! cells, not in banks, so the trace follows the bits. Where a sum has lost its bit to a later group,
+//! the product is made afresh and the old sum added to it.
+
+use opentrn_isa::{Chip, Generation};
+use smallvec::{SmallVec, smallvec};
+
+use crate::layout::{merged, reach};
+use crate::{Axis, Result, Tensor, Trace};
+
+const BANK_BYTES: i64 = Chip::PSUM_BANK_BYTES as i64;
+
+/// Bytes of one bank, as ranges that are in order and do not touch.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Spans(SmallVec<[[u16; 2]; 4]>);
+
+impl Spans {
+    fn whole_bank() -> Spans {
+        Spans(smallvec![[0, BANK_BYTES as u16]])
+    }
+
+    /// The range must not start before any of ours.
+    fn push(&mut self, [start, end]: [u16; 2]) {
+        match self.0.last_mut() {
+            Some(last) if start <= last[1] => last[1] = last[1].max(end),
+            _ => self.0.push([start, end]),
+        }
+    }
+
+    /// The bytes for which `keep` holds, given whether each set has them.
+    fn combined(&self, other: &Spans, keep: fn(bool, bool) -> bool) -> Spans {
+        let edges = [self, other].map(|spans| spans.0.as_flattened());
+        // A byte is in a set if an odd number of that set's edges have been passed.
+        let mut passed = [0; 2];
+        let mut result = Spans::default();
+        let mut from = 0;
+        while let Some(&to) = (0..2).filter_map(|n| edges[n].get(passed[n])).min() {
+            if from < to && keep(passed[0] % 2 == 1, passed[1] % 2 == 1) {
+                result.push([from, to]);
+            }
+            for n in 0..2 {
+                passed[n] += usize::from(edges[n].get(passed[n]) == Some(&to));
+            }
+            from = to;
+        }
+        result
+    }
+}
+
+/// The same bytes in each of a set of partitions.
+#[derive(Clone, Debug)]
+struct Cells {
+    /// A bit for each partition.
+    rows: u128,
+    bytes: Spans,
+}
+
+impl Cells {
+    fn common(&self, other: &Cells) -> Option<Cells> {
+        let rows = Some(self.rows & other.rows).filter(|&rows| rows != 0)?;
+        let bytes = self
+            .bytes
+            .combined(&other.bytes, |ours, theirs| ours && theirs);
+        (!bytes.0.is_empty()).then_some(Cells { rows, bytes })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Content {
+    /// A sum that a matmul will add to.
+    OpenSum,
+    /// A sum whose bits were cleared by a later group.
+    ClosedSum,
+    /// What another instruction wrote.
+    Value,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bank {
+    /// Its position in the tile.
+    number: u8,
+    /// How many loops were open when a memset last cleared a part of it.
+    zeroed_at_depth: Option<u8>,
+    /// The partitions in which a group has begun.
+    begun_rows: u128,
+    /// At most one entry for each content and set of partitions.
+    contents: SmallVec<[(Content, Cells); 2]>,
+}
+
+impl Bank {
+    fn holds(&self, content: Content, cells: &Cells) -> bool {
+        let mut own = self.contents.iter().filter(|entry| entry.0 == content);
+        own.any(|(_, own)| own.common(cells).is_some())
+    }
+
+    fn add(&mut self, content: Content, cells: &Cells) {
+        let mut entries = self.contents.iter_mut();
+        match entries.find(|entry| entry.0 == content && entry.1.rows == cells.rows) {
+            Some((_, own)) if own.bytes == cells.bytes => {}
+            Some((_, own)) => own.bytes = own.bytes.combined(&cells.bytes, |old, new| old || new),
+            None => self.contents.push((content, cells.clone())),
+        }
+    }
+
+    /// Gives those of the cells that had this content.
+    fn remove(&mut self, content: Content, cells: &Cells) -> SmallVec<[Cells; 1]> {
+        let mut removed = SmallVec::new();
+        let mut other_rows = SmallVec::<[Cells; 1]>::new();
+        for (_, own) in self.contents.iter_mut().filter(|entry| entry.0 == content) {
+            let Some(common) = own.common(cells) else {
+                continue;
+            };
+            own.bytes = own.bytes.combined(&cells.bytes, |old, gone| old && !gone);
+            if own.rows != common.rows {
+                other_rows.push(Cells {
+                    rows: own.rows & !common.rows,
+                    bytes: common.bytes.clone(),
+                });
+            }
+            removed.push(common);
+        }
+        self.contents.retain(|(_, own)| !own.bytes.0.is_empty());
+        other_rows.iter().for_each(|kept| self.add(content, kept));
+        removed
+    }
+
+    fn begin_group(&mut self, cells: &Cells) {
+        let whole_rows = Cells {
+            rows: cells.rows,
+            bytes: Spans::whole_bank(),
+        };
+        for sums in self.remove(Content::OpenSum, &whole_rows) {
+            self.add(Content::ClosedSum, &sums);
+        }
+        self.remove(Content::ClosedSum, cells);
+        self.remove(Content::Value, cells);
+        self.begun_rows |= cells.rows;
+    }
+}
+
+/// How a matmul is issued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Issue {
+    Begin,
+    Add,
+    /// Begin a group, and then add what the cells held.
+    Restore,
+}
+
+/// The first byte that a view of PSUM touches, and one past the last.
+pub(crate) fn span(tile: &Tensor) -> (i64, i64) {
+    let (low, high) = reach(tile.free_axes().iter().copied());
+    let byte =
+        |element: i64| (element.saturating_mul(tile.type_size())).saturating_add(tile.first_byte());
+    (byte(low), byte(high).saturating_add(tile.type_size()))
+}
+
+/// Each bank of a view, with its cells there.
+fn footprint(tile: &Tensor) -> Result<SmallVec<[(u8, Cells); 1]>> {
+    let (low, high) = span(tile);
+    let last_row = tile.partition.saturating_add(tile.rows());
+    ensure!(
+        low >= 0 && high <= Chip::PSUM_BYTES.into() && tile.partition >= 0 && last_row <= 128,
+        "the pattern reaches outside PSUM"
+    );
+    let size = tile.type_size();
+    let mut loops = merged(tile.free_axes().iter().copied());
+    loops.retain(|axis| axis.step != 0);
+    let mut run = size;
+    if let Some(&Axis { count, step: 1 }) = loops.last() {
+        run *= count;
+        loops.pop();
+    }
+    let mut starts: SmallVec<[i64; 4]> = smallvec![tile.first_byte()];
+    for axis in loops {
+        let from = |&start: &i64| (0..axis.count).map(move |n| start + n * axis.step * size);
+        starts = starts.iter().flat_map(from).collect();
+        starts.sort_unstable();
+        starts.dedup();
+    }
+    let rows = (u128::MAX >> (128 - tile.rows())) << tile.partition;
+    let mut banks = SmallVec::new();
+    for bank in low / BANK_BYTES..=(high - 1) / BANK_BYTES {
+        let within = |byte: i64| (byte - bank * BANK_BYTES).clamp(0, BANK_BYTES) as u16;
+        let mut bytes = Spans::default();
+        let ranges = starts.iter().map(|&start| [start, start + run].map(within));
+        for range in ranges.filter(|[start, end]| start < end) {
+            bytes.push(range);
+        }
+        if !bytes.0.is_empty() {
+            banks.push((bank as u8, Cells { rows, bytes }));
+        }
+    }
+    Ok(banks)
+}
+
+impl Trace {
+    fn in_each_bank(
+        &mut self,
+        tile: &Tensor,
+        mut visit: impl FnMut(&mut Bank, &Cells),
+    ) -> Result<()> {
+        let banks = &mut self.storage_mut(tile)?.banks;
+        for (number, cells) in footprint(tile)? {
+            let known = banks.iter().position(|bank| bank.number == number);
+            let position = known.unwrap_or_else(|| {
+                banks.reserve_exact(1);
+                banks.push(Bank {
+                    number,
+                    ..Bank::default()
+                });
+                banks.len() - 1
+            });
+            visit(&mut banks[position], &cells);
+        }
+        Ok(())
+    }
+
+    /// Notes a write by anything but a matmul, if the tile is in PSUM.
+    pub(crate) fn note_overwritten(&mut self, tile: &Tensor) -> Result<()> {
+        if !tile.in_psum() {
+            return Ok(());
+        }
+        self.in_each_bank(tile, |bank, cells| {
+            bank.remove(Content::ClosedSum, cells);
+            bank.add(Content::Value, cells);
+        })
+    }
+
+    /// Adding to zeros and overwriting them are the same, so these cells are right whatever their
+    /// bits are.
+    pub(crate) fn note_zeroed(&mut self, tile: &Tensor) -> Result<()> {
+        let depth = self.loop_depth() as u8;
+        self.in_each_bank(tile, |bank, cells| {
+            bank.remove(Content::Value, cells);
+            bank.remove(Content::OpenSum, cells);
+            bank.zeroed_at_depth = Some(depth);
+        })
+    }
+
+    /// A transpose clears its bank's bits, as a matmul that begins a group does.
+    pub(crate) fn note_transposed(&mut self, tile: &Tensor) -> Result<()> {
+        self.in_each_bank(tile, |bank, cells| {
+            bank.begin_group(cells);
+            bank.add(Content::Value, cells);
+        })
+    }
+
+    /// After the addition of an [`Issue::Restore`].
+    pub(crate) fn note_restored(&mut self, tile: &Tensor) -> Result<()> {
+        self.in_each_bank(tile, |bank, cells| {
+            bank.remove(Content::Value, cells);
+            bank.add(Content::ClosedSum, cells);
+        })
+    }
+
+    /// Decides how a product into one bank is issued, and notes it. With no `accumulate`, it adds
+    /// to what earlier matmuls wrote, and overwrites the rest.
+    pub(crate) fn plan_product(&mut self, dst: &Tensor, accumulate: Option<bool>) -> Result<Issue> {
+        let chip = self.chip().name;
+        let adds_to_values = self.is_at_least(Generation::Trn3);
+        let depth = self.loop_depth() as u8;
+        let must_add = accumulate == Some(true);
+        let mut adds_to_zeros = false;
+        let mut plan = |bank: &mut Bank, cells: &Cells| {
+            let on_values = bank.holds(Content::Value, cells);
+            let is_unbegun = cells.rows & !bank.begun_rows != 0;
+            ensure!(
+                !(must_add && on_values) || adds_to_values,
+                "on {chip} a matmul cannot accumulate on values that another instruction wrote"
+            );
+            adds_to_zeros = must_add && is_unbegun && bank.zeroed_at_depth.is_some();
+            let issue = if accumulate == Some(false) || (on_values && !must_add) {
+                Issue::Begin
+            } else if on_values
+                || bank.holds(Content::ClosedSum, cells)
+                || (is_unbegun && bank.holds(Content::OpenSum, cells))
+            {
+                Issue::Restore
+            } else if !is_unbegun || bank.zeroed_at_depth.is_some_and(|zeroed| zeroed < depth) {
+                // In a loop, beginning a group on the zeros would lose the sum of the round before.
+                Issue::Add
+            } else {
+                ensure!(
+                    !must_add || bank.zeroed_at_depth.is_some(),
+                    "`accumulate=True` adds to PSUM that nothing has written; pass \
+                     accumulate=False to the first matmul"
+                );
+                Issue::Begin
+            };
+            if issue != Issue::Add {
+                bank.begin_group(cells);
+            }
+            if issue != Issue::Restore {
+                bank.add(Content::OpenSum, cells);
+            }
+            Ok(issue)
+        };
+        let mut issue = Ok(Issue::Begin);
+        self.in_each_bank(dst, |bank, cells| issue = plan(bank, cells))?;
+        if adds_to_zeros && !adds_to_values {
+            self.advise(format_args!(
+                "on {chip} adding to PSUM that memset cleared is undefined; begin with \
+                 accumulate=False"
+            ));
+        }
+        issue
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spans(mask: u8) -> Spans {
+        let mut spans = Spans::default();
+        for byte in (0..8).filter(|byte| mask >> byte & 1 == 1) {
+            spans.push([byte, byte + 1]);
+        }
+        spans
+    }
+
+    #[test]
+    fn spans_combine_as_masks_do() {
+        for a in 0..=u8::MAX {
+            for b in 0..=u8::MAX {
+                let combined = |keep| spans(a).combined(&spans(b), keep);
+                assert_eq!(combined(|a, b| a && b), spans(a & b));
+                assert_eq!(combined(|a, b| a || b), spans(a | b));
+                assert_eq!(combined(|a, b| a && !b), spans(a & !b));
+            }
+        }
+    }
+}

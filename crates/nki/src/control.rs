@@ -1,0 +1,119 @@
+//! Loops on the chip, what belongs to each of them, and the order of statements.
+
+use opentrn_backend::ir::{Op, StatementId};
+
+use crate::types::DType;
+use crate::{Axis, Result, Tensor, Trace};
+
+/// Deeper than any real kernel's, and within what the back end's passes recurse through.
+const MOST_DEPTH: usize = 64;
+
+/// A loop's position among all that the trace has opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoopId(u32);
+
+#[derive(Clone, Default)]
+pub(crate) struct Scopes {
+    /// For each loop, the one around it.
+    parents: Vec<Option<LoopId>>,
+    /// The open loops, outermost first, each with the position of its first statement.
+    open: Vec<(LoopId, u32)>,
+    /// Tiles that later statements may use again, each with how many loops were open at its making.
+    remembered: Vec<(usize, String, Tensor)>,
+    is_in_order: bool,
+}
+
+impl Scopes {
+    pub fn depth(&self) -> usize {
+        self.open.len()
+    }
+
+    /// Open or closed.
+    pub fn loops(&self) -> usize {
+        self.parents.len()
+    }
+}
+
+impl Trace {
+    pub fn loop_depth(&self) -> usize {
+        self.scopes.depth()
+    }
+
+    pub fn innermost_loop(&self) -> Option<LoopId> {
+        self.scopes.open.last().map(|&(id, _)| id)
+    }
+
+    /// The position of the first statement of the innermost open loop.
+    pub fn loop_start(&self) -> Option<u32> {
+        self.scopes.open.last().map(|&(_, start)| start)
+    }
+
+    /// Opens a loop that goes on while the word `condition` is not zero.
+    pub fn open_loop(&mut self, condition: &Tensor) -> Result<()> {
+        ensure!(
+            !self.scopes.is_in_order,
+            "a loop on the chip cannot be inside nl.no_reorder"
+        );
+        ensure!(
+            self.loop_depth() < MOST_DEPTH,
+            "loops on the chip nest at most {MOST_DEPTH} deep"
+        );
+        let id = LoopId(self.scopes.loops() as u32);
+        self.scopes.parents.push(self.innermost_loop());
+        self.scopes.open.push((id, self.position()));
+        self.emit(Op::Loop {}, None)?;
+        let condition = self.view(condition, &[])?;
+        self.emit(Op::While { condition }, None)
+    }
+
+    pub fn close_loop(&mut self) -> Result<()> {
+        ensure!(self.scopes.open.pop().is_some(), "no loop is open");
+        let depth = self.loop_depth();
+        self.scopes.remembered.retain(|made| made.0 <= depth);
+        self.emit(Op::End {}, None)
+    }
+
+    /// The tile of this type that was remembered for `purpose`, in this loop or around it.
+    pub fn remembered(&self, purpose: &str, dtype: DType) -> Option<&Tensor> {
+        let mut tiles = self.scopes.remembered.iter();
+        let found = tiles.find(|(_, own, tile)| tile.dtype == dtype && own == purpose);
+        found.map(|(_, _, tile)| tile)
+    }
+
+    pub fn remember(&mut self, purpose: &str, tile: &Tensor) {
+        let made = (self.loop_depth(), purpose.into(), tile.clone());
+        self.scopes.remembered.push(made);
+    }
+
+    /// While it is on, each engine runs new statements in the order written. Gives the old setting.
+    pub fn set_in_order(&mut self, is_on: bool) -> bool {
+        self.scopes.is_in_order = is_on;
+        self.builder.in_order(is_on)
+    }
+
+    /// Makes a statement wait for an earlier one. Each comes with the innermost loop around it.
+    pub fn depend(
+        &mut self,
+        consumer: (Option<StatementId>, Option<LoopId>),
+        producer: (Option<StatementId>, Option<LoopId>),
+    ) -> Result<()> {
+        let parent = |id: &LoopId| self.scopes.parents.get(id.0 as usize).copied().flatten();
+        let mut around = std::iter::successors(consumer.1, parent);
+        ensure!(
+            producer.1.is_none_or(|own| around.any(|id| id == own)),
+            "a producer must be in the same loop on the chip as this instruction, or in a scope \
+             around it"
+        );
+        if let (Some(later), Some(earlier)) = (consumer.0, producer.0) {
+            self.builder.wait_for(later, earlier);
+        }
+        Ok(())
+    }
+
+    /// Meets the other core. With no `mailboxes`, it orders all the memory that the cores share.
+    pub fn barrier(&mut self, mailboxes: Option<&Tensor>) -> Result<()> {
+        let all_of = |tensor: &Tensor| self.region(tensor, &[Axis::run(tensor.size())]);
+        let data = Vec::from_iter(mailboxes.map(all_of).transpose()?);
+        self.emit(Op::CoreBarrier { id: 0, data }, None)
+    }
+}
