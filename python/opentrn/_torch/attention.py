@@ -45,11 +45,37 @@ def attend(
         return output if query.ndim == 4 else output[(0,) * (4 - query.ndim)]
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    scores = (query @ key.mT).to(torch.promote_types(query.dtype, torch.float32)) * scale
+    scores = _wide_product(query, key.mT) * scale
     if is_causal:
         attn_mask = scores.new_full(scores.shape[-2:], -math.inf).triu(1)
     weights = torch.ops.aten._safe_softmax(scores if attn_mask is None else scores + attn_mask, -1)
     return functional.dropout(weights, dropout_p).to(query.dtype) @ value
+
+
+class _WideProduct(torch.autograd.Function):
+    """Scores in the hundreds would lose their fractions in bf16."""
+
+    @staticmethod
+    def forward(x: Tensor, y: Tensor) -> Tensor:
+        return torch.bmm(x, y, torch.float32)
+
+    @staticmethod
+    def setup_context(context: Any, operands: tuple[Tensor, Tensor], _result: Tensor) -> None:
+        context.save_for_backward(*operands)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        x, y = context.saved_tensors
+        gradient = gradient.to(x.dtype)
+        return gradient @ y.mT, x.mT @ gradient
+
+
+def _wide_product(x: Tensor, y: Tensor) -> Tensor:
+    if x.element_size() >= 4:
+        return x @ y
+    batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    operands = (each.expand(*batch, -1, -1).reshape(batch.numel(), *each.shape[-2:]) for each in (x, y))
+    return _WideProduct.apply(*operands).view(*batch, x.shape[-2], y.shape[-1])
 
 
 def _fits_the_fused_form(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> bool:

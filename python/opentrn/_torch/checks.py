@@ -38,6 +38,9 @@ class Checks:
         wrong = ((chance >= 0) & (chance <= 1)).unary("not")
         self._add(wrong, wrong, ProgramError, "a probability is not between 0 and 1")
 
+    def holds(self, condition: Value, message: str) -> None:
+        self._add(~condition, ~condition, ProgramError, message.replace("{", "{{").replace("}", "}}"))
+
     def _add(self, value: Value, wrong: Value, error: type[Exception], message: str) -> None:
         if prod(value.shape):
             culprit = value.to("f32").where(wrong, _PASSED).reduce("maximum", range(value.rank))

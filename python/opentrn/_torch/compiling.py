@@ -15,6 +15,7 @@ from .. import _native
 from .._errors import Error, InputError
 from .attention import attend
 from .decompositions import decompositions, grouped_product
+from .device import captured
 from .program import Program
 
 _OPTIONS = ("target", "auto_cast", "cpu_fallback")
@@ -56,6 +57,9 @@ def _compile(module: GraphModule, examples: Sequence[Any], options: Mapping[str,
     def compiler(name: str) -> Callable[..., Program]:
         return lambda graph, _examples: Program(name, graph, flags, cpu_fallback)
 
+    if repr(flags) == repr(_native.Flags()) and captured.can_take(module):
+        torch.neuron.init()
+        return captured.Captured(module)
     _substitute(module)
     compilers = {"fw_compiler": "forward", "bw_compiler": "backward", "inference_compiler": "inference"}
     return aot_autograd(

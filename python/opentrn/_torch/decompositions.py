@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._decomp import core_aten_decompositions, decomposition_table, get_decompositions
 from torch.nn import functional
 
+from . import resampling, statistics
 from .rules import RULES, overloads
 
 # Beyond those that give core ATen.
@@ -19,7 +20,7 @@ _DECOMPOSED = """
     clamp_max.default,Tensor reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d upsample_nearest1d.default,vec upsample_nearest2d.default,vec upsample_nearest3d.default,vec
     upsample_linear1d.default,vec upsample_bilinear2d.default,vec upsample_bicubic2d.default,vec
-    upsample_trilinear3d.default,vec adaptive_max_pool2d unfold as_strided_copy std_mean.correction dot mv addmv
+    upsample_trilinear3d.default,vec adaptive_max_pool2d unfold as_strided_copy std_mean.correction dot
     logsumexp
 """
 
@@ -104,16 +105,30 @@ def grouped_product(
     return torch.bmm(x.masked_fill(is_foreign.mT, 0), y.masked_fill(is_foreign, 0))
 
 
-def _histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
-    """Equal bounds stand for those of the data."""
-    if bins < 1 or low > high:
-        raise RuntimeError("torch.histc: bins must be > 0, and max must be larger than min")
-    values = x.reshape(-1).float()
-    least, most = values.aminmax() if low == high and x.numel() else (values.new_full((), each) for each in (low, high))
-    margin = (least == most).float()
-    places = ((values - (least - margin)) * bins / (most - least + 2 * margin)).floor().clamp_max(bins - 1)
-    places = places.masked_fill((values < least) | (values > most), -1)
-    return (places == torch.arange(bins, device=x.device)[:, None]).sum(1).to(x.dtype)
+def _matrix_times_vector(x: Tensor, y: Tensor) -> Tensor:
+    return torch.mm(x, y.unsqueeze(1)).squeeze(1)
+
+
+def _sum_and_product(term: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    return torch.addmm(term.expand(len(x)).unsqueeze(1), x, y.unsqueeze(1), beta=beta, alpha=alpha).squeeze(1)
+
+
+def _sum_of_products(term: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    return torch.addmm(term, x.transpose(0, 1).flatten(1), y.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+def _put(x: Tensor, index: Tensor, new: Tensor, accumulate: bool = False) -> Tensor:
+    return x.reshape(-1).index_put([index.reshape(-1)], new.reshape(-1), accumulate).view(x.shape)
+
+
+def _index_reduce(x: Tensor, dim: int, index: Tensor, new: Tensor, how: str, *, include_self: bool = True) -> Tensor:
+    new = torch.atleast_1d(new)
+    index = index.long().reshape([-1 if n == dim % new.ndim else 1 for n in range(new.ndim)]).expand(new.shape)
+    return torch.atleast_1d(x).scatter_reduce(dim, index, new, how, include_self=include_self).view(x.shape)
+
+
+def _shrink_gradient(gradient: Tensor, x: Tensor, limit: float) -> Tensor:
+    return gradient.masked_fill(x.abs() <= limit, 0)
 
 
 # Ours, which come before PyTorch's.
@@ -124,14 +139,34 @@ OWN = {
         "_transformer_encoder_layer_fwd": _encoder_layer,
         "binary_cross_entropy": _binary_cross_entropy,
         "_grouped_mm": grouped_product,
-        "histc": _histogram,
+        "mv": _matrix_times_vector,
+        "addmv": _sum_and_product,
+        "addbmm": _sum_of_products,
+        "put": _put,
+        "index_reduce": _index_reduce,
+        "hardshrink_backward softshrink_backward": _shrink_gradient,
     }.items()
     for op in overloads(names)
 }
+OWN.update(resampling.DECOMPOSITIONS)
+OWN.update(statistics.DECOMPOSITIONS)
+
+
+def _is_worth_trying(op: Any) -> bool:
+    """PyTorch's whole table also takes views apart, and gives each primitive the operation that it stands for."""
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten" or op.is_view or op._schema.is_mutable:
+        return False
+    name = op._opname.removeprefix("special_")
+    return not hasattr(torch.ops.prims, name) and not name.startswith(("sym_", "_assert", "lift", "_local_scalar"))
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """For compiled graphs."""
-    table = {**core_aten_decompositions(), **get_decompositions(overloads(_DECOMPOSED)), **OWN}
+    rest = {op: decompose for op, decompose in decomposition_table.items() if _is_worth_trying(op)}
+    # Dynamo writes an optimiser's updates with this one, which only Inductor defines.
+    from torch._inductor.inductor_prims import fma
+
+    rest[fma] = lambda x, y, z: x * y + z
+    table = {**rest, **core_aten_decompositions(), **get_decompositions(overloads(_DECOMPOSED)), **OWN}
     return {op: decompose for op, decompose in table.items() if op not in RULES}

@@ -73,6 +73,28 @@ def _erfc(x: Value) -> Value:
     return ((-(x * x)).unary("exponential") / (fraction * math.sqrt(math.pi))).where(x > 1.5, 1 - x.unary("erf"))
 
 
+def _inverse_erf(x: Value) -> Value:
+    """Winitzki's approximation, good to 0.2%, and two of Newton's steps. The tails take them on erfc."""
+    size = x.unary("abs")
+    logarithm = (-size).unary("log-plus-one") + size.unary("log-plus-one")
+    middle = logarithm * 0.5 + 2 / (math.pi * 0.147)
+    product = logarithm * (-1 / 0.147)
+    y = (product / ((middle * middle + product).unary("sqrt") + middle)).unary("sqrt").where(size > 1e-3, size * 0.886)
+    for _ in range(2):
+        excess = (y.unary("erf") - size).where(size < 0.5, 1 - size - _erfc(y))
+        y = y - excess * (y * y).unary("exponential") * (math.sqrt(math.pi) / 2)
+    y = y.where(size.ne(1), math.inf)
+    return (-y).where(x < 0, y)
+
+
+def _hypotenuse(x: Value, y: Value) -> Value:
+    sides = x.unary("abs"), y.unary("abs")
+    longer = sides[0].maximum(sides[1])
+    ratio = sides[0].minimum(sides[1]) / longer
+    length = (longer * (ratio * ratio + 1).unary("sqrt")).where(longer.ne(0), 0)
+    return length.where(sides[0].ne(math.inf) & sides[1].ne(math.inf), math.inf)
+
+
 def _ldexp(x: Value, exponent: Value) -> Value:
     """In three steps, each of which fp32 holds, since a subnormal can be taken to the top of the range."""
     exponent = exponent.maximum(-300).minimum(300)
@@ -119,12 +141,15 @@ _function("abs", lambda x: x.unary("abs") if _is_signed(x) else x)
 _function("sign", lambda x: (x > 0).to(x.element) - (x < 0) if _is_signed(x) else x.ne(0))
 _function("atan", lambda x: x.binary("atan2", 1))
 _function("erfc", _erfc)
+_function("erfinv", _inverse_erf)
+_function("hypot", _hypotenuse)
+_function("fmax", lambda x, y: x.where((x > y) | y.ne(y), y))
+_function("fmin", lambda x, y: x.where((x < y) | y.ne(y), y))
 _function("exp2", lambda x: x.like(2).binary("power", x))
 _function("ldexp.Tensor", _ldexp)
 _function("log2", lambda x: x.unary("log") * (1 / math.log(2)))
 _function("log10", lambda x: x.unary("log") * (1 / math.log(10)))
 _function("reciprocal", lambda x: 1 / x)
-_function("prims::fma", lambda x, y, z: x * y + z)
 _function("relu", lambda x: x.maximum(0))
 _function("leaky_relu", lambda x, slope: x.where(x > 0, x * slope))
 _function("hardtanh", lambda x, low, high: x.maximum(low).minimum(high))
@@ -151,6 +176,15 @@ _function("logical_and", _binary("and"))
 _function("logical_or", _binary("or"))
 _function("logical_xor", _binary("xor"))
 _function("logical_not", _unary("not"))
+
+
+@rule("signbit")
+def _sign_bit(call: Call, x: Value) -> Value:
+    if is_float(x.element):
+        x = call.graph.emit("bitcast-convert", "s32", x.shape, x.to("f32"))
+    return x < 0 if _is_signed(x) else call.operand(False)
+
+
 rule("isnan")(lambda call, x: x.ne(x))
 rule("isinf")(lambda call, x: x.widened().unary("abs").eq(math.inf) if is_float(x.element) else call.operand(False))
 rule("where.self")(lambda call, test, x, y: call.operand(x, call.element).where(test.to("pred"), y))
@@ -268,3 +302,9 @@ def _integers(call: Call, low: int, high: int, *_: Any) -> Value:
 
 
 rule("randint", lambda high, *_: high < 2**24)(lambda call, high, *_: _integers(call, 0, high))
+rule("random.from", lambda x, low, high, generator: not generator and high is not None and 0 < high - low < 2**24)(
+    lambda call, x, low, high, _: _integers(call, low, high)
+)
+rule("random.to", lambda x, high, generator: not generator and 0 < high < 2**24)(
+    lambda call, x, high, _: _integers(call, 0, high)
+)

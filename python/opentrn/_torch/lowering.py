@@ -13,6 +13,9 @@ from .hlo import Graph, Shape, Value
 from .rules import CONDITIONS, ELEMENTS, RULES, Call
 from .source import described
 
+# Portability rules about forms of HLO that our translation chooses, and the user's program does not.
+OUR_OWN_FORMS = ("rng-algorithm", "variadic-reduce", "variadic-window", "window-base-dilation")
+
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[Any] = []

@@ -19,8 +19,8 @@ def _check_types(x: Value, y: Value) -> None:
         raise RuntimeError(f"expected both operands to have the same dtype, but got: {x.element} != {y.element}")
 
 
-@rule("mm bmm")
-def _product(_call: Call, x: Value, y: Value) -> Value:
+@rule("mm.default,dtype bmm.default,dtype")
+def _product(_call: Call, x: Value, y: Value, *_: Any) -> Value:
     _check_types(x, y)
     batch = range(x.rank - 2)
     return x.graph.emit(
@@ -36,8 +36,9 @@ def _product(_call: Call, x: Value, y: Value) -> Value:
     )
 
 
-@rule("addmm baddbmm")
-def _product_and_sum(call: Call, term: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
+@rule("addmm.default,dtype baddbmm.default,dtype")
+def _product_and_sum(call: Call, term: Value, x: Value, y: Value, *settings: Any) -> Value:
+    beta, alpha = settings[-2:]
     product = scaled(_product(call, x, y), alpha)
     return product + scaled(term.widened(), beta) if beta else product
 
@@ -71,7 +72,10 @@ class _Convolution:
         return [(out - 1) * stride + (k - 1) * gap + 1 - low - size for size, k, out, stride, low, gap in rows]
 
     def output(self, x: Value, kernel: Value, shape: Shape) -> Value:
-        fields = {"stride": self.strides, "pad": [(n, n) for n in self.padding], "rhs_dilate": self.dilation}
+        # The output padding of a transposed convolution can leave room for a window that its input does not have.
+        rows = zip(self.padding, self._slack(x.shape, kernel.shape, shape), self.strides, strict=True)
+        pad = [(low, min(low, slack + stride - 1)) for low, slack, stride in rows]
+        fields = {"stride": self.strides, "pad": pad, "rhs_dilate": self.dilation}
         return self._emit(x, kernel, shape, "bf*_oi*->bf*", "feature_group_count", **fields)
 
     def input(self, gradient: Value, kernel: Value, shape: Shape) -> Value:

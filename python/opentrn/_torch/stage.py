@@ -18,12 +18,9 @@ from . import on_chip
 from .checks import Checks
 from .device import seeds
 from .device.transfer import adopt, host_view
-from .lowering import tensors_in
+from .lowering import OUR_OWN_FORMS, tensors_in
 from .ports import CARRIERS, narrowed
 from .translate import Translation
-
-# Portability rules about forms of HLO that our translation chooses, and the user's program does not.
-_OUR_OWN_FORMS = ("rng-algorithm", "variadic-reduce", "variadic-window", "window-base-dilation")
 
 
 def evaluate(node: Node, values: dict[Node, Any]) -> Any:
@@ -141,7 +138,7 @@ class Stage:
         model = None
         if any(math.prod(result.shape) for result in results):
             text = translation.text(self.name, self.inputs, self.nodes, list(tensors))
-            _, model = _graphs.compile_graph(self.name, os.fsencode(text), self.flags, unchecked=_OUR_OWN_FORMS)
+            _, model = _graphs.compile_graph(self.name, os.fsencode(text), self.flags, unchecked=OUR_OWN_FORMS)
         numbers = {node: examples[node] for node in self.outputs if node not in tensors}
         return _Specialised(model, results, numbers, translation.state is not None, translation.checks.finished())
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _registration, memory  # noqa: F401
+from . import _registration, memory, random  # noqa: F401
 from .memory import (  # noqa: F401
     empty_cache,
     max_memory_allocated,
@@ -42,6 +42,8 @@ from .streams import (  # noqa: F401
 manual_seed_all = manual_seed
 seed_all = seed
 is_initialized = _registration.is_loaded
+# Unless this is set, a checkpoint does not restore the generator.
+_initialized = True
 
 
 class DeviceProperties(NamedTuple):

@@ -2,6 +2,7 @@
 
 import secrets
 import struct
+import weakref
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 _STATE = struct.Struct("<QQ")
 # That of all PyTorch's generators.
 _FIRST_SEED = 67280421310721
+_on_the_device: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
@@ -30,6 +32,9 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):
 class _DeviceGenerator(Generator):
     _seed = _FIRST_SEED
     _offset = 0
+
+    def __init__(self, device: Any = None) -> None:
+        _on_the_device[self._cdata] = self
 
     @property
     def device(self) -> torch.device:
@@ -72,6 +77,11 @@ class _DeviceGenerator(Generator):
         return Generator, ("neuron",), self.get_state()
 
     __setstate__ = set_state
+
+
+def own_object(generator: Any) -> Any:
+    """An operation's kernel is given a new object for the generator, of PyTorch's own class."""
+    return _on_the_device.get(generator._cdata, generator)
 
 
 default_generators = (_DeviceGenerator(),)

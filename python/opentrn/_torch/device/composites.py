@@ -7,14 +7,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._errors import ProgramError
 from ..attention import attend
-from ..decompositions import grouped_product
-from ..rules import overloads
-from ..source import described
+from ..decompositions import OWN, grouped_product
+from ..hlo import Value
+from ..rules import Call, overloads, rule
+from . import pending
 from .operation import Operation
 
 aten = torch.ops.aten
+
+# An assertion has no result, so a graph would drop it. This is one that has.
+torch.library.define("opentrn::require", "(Tensor condition, str message) -> Tensor")
+torch.library.register_fake("opentrn::require", lambda condition, _message: torch.empty_like(condition))
+
+
+@rule("opentrn::require")
+def _check(call: Call, condition: Value, message: str) -> Value:
+    call.checks.holds(condition.to("pred"), message)
+    return condition
+
+
+_require = Operation(torch.ops.opentrn.require.default)
 _count = Operation(aten.arange.start_step)
 
 KERNELS: dict[Any, Callable[..., Any]] = {}
@@ -36,8 +49,8 @@ _kernel("equal")(lambda x, y: x.shape == y.shape and bool((x == y).all()))
 
 @_kernel("_assert_async.default,msg")
 def _assert(condition: Tensor, message: str = "Expected Tensor with single nonzero value, but got zero") -> None:
-    if not condition.item():
-        raise ProgramError(described(message))
+    result = _require(condition, message)
+    pending.graph.kept.append(result)
 
 
 @_kernel("arange.start_out")
@@ -160,6 +173,22 @@ def _grouped_product(x: Tensor, y: Tensor, offs: Tensor | None = None, *rest: An
     for start, part in zip(accumulate(map(len, parts), initial=0), parts, strict=False):
         result[start : start + len(part)] = part
     return result
+
+
+@_kernel("randperm.generator_out")
+def _permutation(n: int, *, generator: None, out: Tensor) -> Tensor:
+    return out.resize_(n).copy_(OWN[aten.randperm.default](n, device=out.device))
+
+
+@_kernel("bincount")
+def _count_each(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
+    if x.ndim != 1 or x.is_floating_point() or (weights is not None and weights.dtype != torch.float32):
+        return NotImplemented
+    least, most = torch.stack(x.aminmax()).tolist() if len(x) else (0, -1)
+    if least < 0:
+        raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
+    weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
+    return weights.new_zeros(max(most + 1, minlength)).index_add(0, x.int(), weights)
 
 
 def _with_biases(gates: Sequence[Tensor], biases: Sequence[Tensor | None]) -> list[Tensor]:

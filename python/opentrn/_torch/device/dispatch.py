@@ -18,7 +18,7 @@ from torch._decomp import decomposition_table
 from ..decompositions import OWN
 from ..lowering import tensors_in
 from ..rules import RULES
-from . import autocast, composites, host, optimizers, pending, seeds, transfer
+from . import autocast, composites, host, optimizers, patches, pending, seeds, transfer
 from .memory import memory_of
 from .operation import Operation
 
@@ -88,9 +88,11 @@ def _check_cast(result: Tensor, destination: Tensor) -> None:
 
 def _in_place(op: Any, functional: Kernel) -> Kernel:
     may_repeat = op._opname in ("fill_", "zero_")
+    # The functional form may have other defaults.
+    defaults = [each.default_value for each in op._schema.arguments[1:] if not each.kwarg_only]
 
     def kernel(destination: Tensor, /, *arguments: Any, **named: Any) -> Tensor:
-        result = functional(destination, *arguments, **named)
+        result = functional(destination, *arguments, *defaults[len(arguments) :], **named)
         if result.shape != destination.shape:
             shapes = list(destination.shape), list(result.shape)
             raise RuntimeError("output with shape {} doesn't match the broadcast shape {}".format(*shapes))
@@ -187,3 +189,4 @@ def register() -> None:
         for key in ("PrivateUse1", "AutogradPrivateUse1"):
             _library.impl(op, kernel, key)
     autocast.register(_library)
+    patches.apply()

@@ -14,7 +14,7 @@ from ..._model import Model, _settings
 from .. import on_chip
 from ..checks import Checks
 from ..hlo import Value
-from ..lowering import Lowering
+from ..lowering import OUR_OWN_FORMS, Lowering
 from ..ports import CARRIERS, narrowed, widened
 from ..source import Line
 from .layout import Layout, put, take
@@ -22,16 +22,19 @@ from .memory import Write
 
 Step = tuple[Callable[..., Any], tuple[Any, ...], tuple[int, ...]]
 
-_NAME = "torch_eager"
 # The other rules are about forms of HLO. The vendor's device gives such an operation another form, or to the CPU.
-_CHECKED = {"f64", "e4m3fn", "wide-constant", "wide-shift", "hbm"}
-_UNCHECKED = {rule for rule, _, _ in _native.portability_rules()} - _CHECKED
+_CHECKED = {"e4m3fn", "wide-constant", "wide-shift", "hbm"}
+_UNCHECKED: set[Any] = {rule for rule, _, _ in _native.portability_rules()} - _CHECKED
+# That stands for the compiler's note about float64, of which the device warns once and at the user's line.
+_UNCHECKED.add(None)
 # A training step of a large model has a few hundred. Those that are dropped are still in the compile cache.
 _MOST_LOADED = 1024
 
 
 class Recording:
-    def __init__(self) -> None:
+    def __init__(self, is_one: bool = False) -> None:
+        # Whether it is a graph of `torch.compile`, which is not to be cut.
+        self.is_one = is_one
         self.steps: list[Step] = []
         self.lines: list[Line] = []
         # The bytes of each `parameter` step.
@@ -106,8 +109,9 @@ def _compile(recording: Recording, writes: Sequence[Write], flags: _native.Flags
         emitter.step = position
         values[position] = emit(emitter, *settings, *(values[operand] for operand in operands))
     results = [values[write.value].transpose(write.layout.order) for write in writes]
-    text = emitter.graph.text(_NAME, [*results, *emitter.checks.outputs()])
-    _, model = _graphs.compile_graph(_NAME, os.fsencode(text), flags, unchecked=_UNCHECKED)
+    name, unchecked = ("torch_inference", OUR_OWN_FORMS) if recording.is_one else ("torch_eager", _UNCHECKED)
+    text = emitter.graph.text(name, [*results, *emitter.checks.outputs()])
+    _, model = _graphs.compile_graph(name, os.fsencode(text), flags, unchecked=unchecked)
     return _Executable(model, emitter.sources, emitter.checks.finished())
 
 
@@ -116,7 +120,8 @@ def run(recording: Recording, writes: Sequence[Write]) -> tuple[list[np.ndarray]
     if not writes:
         return [], None
     flags = _native.Flags()
-    key = repr(flags), tuple(recording.steps), tuple(write[2:] for write in writes)
+    lines = tuple(recording.lines) if recording.is_one else None
+    key = repr(flags), tuple(recording.steps), tuple([write[2:] for write in writes]), lines
     model, sources, checks = _loaded[key] = _loaded.pop(key, None) or _compile(recording, writes, flags)
     if len(_loaded) > _MOST_LOADED:
         del _loaded[next(iter(_loaded))]

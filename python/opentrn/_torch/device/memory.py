@@ -1,12 +1,14 @@
 """The device's memory: the bytes of each storage, and the writes that are still to reach them."""
 
-from typing import NamedTuple
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ... import _native
-from .layout import Layout
+from .layout import Layout, layout_of
 
 # A process has one logical core, whatever index it asks for: PyTorch gives a device that is written in Python no more.
 DEVICE = torch.device("neuron", 0)
@@ -38,30 +40,40 @@ class Usage:
 
 
 usage = Usage()
+_by_address: dict[int, Any] = {}
 
 
 class Memory:
     """Only its storage refers to it, so a value whose tensors have all gone is never computed."""
 
-    __slots__ = ("__weakref__", "data", "failure", "size", "writes")
+    __slots__ = ("__weakref__", "address", "data", "failure", "loan", "size", "writes")
 
     def __init__(self, size: int) -> None:
         self.size = size
         # Absent until it is first read or written. It may be longer than `size`.
         self.data: np.ndarray | None = None
+        # In place of `data`: a CPU tensor that shares its bytes with another until one of the two is used.
+        self.loan: torch.Tensor | None = None
         self.writes: list[Write] = []
         # What kept a write from being computed.
         self.failure: Exception | None = None
+        self.address = _FIRST_ADDRESS + usage.ever if size else 0
+        _by_address[self.address] = weakref.ref(self)
+        usage.ever += -(-size // _ALIGNMENT) * _ALIGNMENT
         usage.current += size
         usage.peak = max(usage.peak, usage.current)
 
-    def __del__(self, usage: Usage = usage) -> None:
+    def __del__(self, usage: Usage = usage, known: dict[int, Any] = _by_address) -> None:
+        """The defaults outlive the module, at exit."""
+        known.pop(self.address, None)
         usage.current -= self.size
 
     def between(self, start: int, stop: int) -> np.ndarray:
         """These bytes as they are now. A grid that reaches past the end makes room for any other that does."""
         if self.failure is not None:
             raise type(self.failure)(f"this tensor has no value, because of an earlier error: {self.failure}")
+        if self.loan is not None:
+            self.replace(bytes_of(self.loan), self.writes)
         if self.data is None or stop > len(self.data):
             old = self.data
             self.data = np.zeros(self.size if stop <= self.size else self.size + stop - start, np.uint8)
@@ -72,10 +84,11 @@ class Memory:
     def is_covered(self, start: int, stop: int) -> bool:
         return start == 0 and stop >= self.size
 
-    def replace(self, data: np.ndarray) -> None:
+    def replace(self, data: np.ndarray | None, writes: Sequence[Write] = ()) -> None:
         """Pending operations that have read the old bytes keep them."""
         self.data = data
-        self.writes = []
+        self.loan = None
+        self.writes = [*writes]
         self.failure = None
 
     def store(self, start: int, data: np.ndarray) -> None:
@@ -83,6 +96,11 @@ class Memory:
             self.replace(data)
         elif self.failure is None:
             self.between(start, start + len(data))[:] = data
+
+
+def bytes_of(tensor: torch.Tensor) -> np.ndarray:
+    """Those of a CPU tensor, from its first element to its last."""
+    return tensor.as_strided([layout_of(tensor).span], [1]).view(torch.uint8).numpy()
 
 
 def properties() -> tuple[str, int]:
@@ -93,10 +111,10 @@ def properties() -> tuple[str, int]:
 
 def allocate(storage: torch.UntypedStorage, size: int) -> Memory:
     """Gives a storage new memory, which all of its tensors then share."""
-    address = _FIRST_ADDRESS + usage.ever if size else 0
-    usage.ever += -(-size // _ALIGNMENT) * _ALIGNMENT
-    storage._swap_data_ptr_(_new_storage(address, DEVICE, size))
     storage.memory = memory = Memory(size)
+    if storage.nbytes():
+        storage._swap_data_ptr_(_new_storage(0, DEVICE, 0))
+    storage._swap_data_ptr_(_new_storage(memory.address, DEVICE, size))
     return memory
 
 
@@ -110,8 +128,17 @@ def new_tensor(layout: Layout) -> torch.Tensor:
     return tensor
 
 
+def set_view(storage: torch.UntypedStorage, layout: Layout, offset: int) -> torch.Tensor:
+    return _set_storage(CPU, _new_tensor((0,), layout.dtype), storage, offset, layout.shape, layout.strides)
+
+
 def memory_of(tensor: torch.Tensor) -> Memory:
-    return tensor.untyped_storage().memory
+    storage = tensor.untyped_storage()
+    try:
+        return storage.memory
+    except AttributeError:
+        # To read or write a storage's file, PyTorch makes a second storage at the same address.
+        return _by_address[storage.data_ptr()]() if storage.nbytes() else Memory(0)
 
 
 def first_byte(tensor: torch.Tensor, layout: Layout, memory: Memory) -> int:

@@ -1,6 +1,8 @@
 """Records a call of an operation that has a rule. All that depends only on types and sizes is worked out once."""
 
+import functools
 import os
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,8 +12,9 @@ from torch.fx.node import map_aggregate
 
 from ... import _native
 from ..lowering import missing_rule
+from ..ports import CARRIERS
 from ..rules import overloads
-from ..source import UNKNOWN, calling_line
+from ..source import UNKNOWN, Line, calling_line
 from . import executable, pending, seeds
 from .executable import Emitter, Recording
 from .layout import Layout, dense, layout_of
@@ -37,8 +40,8 @@ _INDEXING = {*overloads("index.Tensor _unsafe_index.Tensor index_put _unsafe_ind
 # compiled again.
 _ENDS_A_GRAPH = {
     *overloads("""
-        mm bmm addmm baddbmm convolution convolution_backward _scaled_dot_product_flash_attention_for_cpu
-        _scaled_dot_product_flash_attention_for_cpu_backward
+        mm.default,dtype bmm.default,dtype addmm baddbmm convolution convolution_backward
+        _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
     """)
 }
 # Bounds the time to compile a graph and the memory that it holds, while making the cost of an execution negligible.
@@ -48,6 +51,11 @@ _MOST_FORMS = 4096
 _SEED = dense(torch.uint64, (2,))
 _NUMBERS = {float: dense(torch.float32, ()), int: dense(torch.int32, ())}
 is_blocking = os.environ.get("NEURON_LAUNCH_BLOCKING") == "1"
+
+
+@functools.cache
+def warn_of_doubles() -> None:
+    warnings.warn_explicit("the neuron device computes float64 as float32", UserWarning, *calling_line())
 
 
 class _Slot:
@@ -65,12 +73,16 @@ class Form:
         self.arguments = arguments
         self.examples = map_aggregate(arguments, lambda each: each.example if isinstance(each, _Slot) else each)
         named = dict(zip(operation.names[operation.positional :], self.examples[operation.positional :], strict=True))
-        self.result = self.op(*self.examples[: operation.positional], **named)
-        self.is_supported = missing_rule(self.op, self.examples, self.result) is None
+        # PyTorch cannot give the sizes of some forms that have no rule.
+        is_refused = missing_rule(self.op, self.examples, None)
+        self.result = [] if is_refused else self.op(*self.examples[: operation.positional], **named)
+        self.is_supported = not is_refused and not missing_rule(self.op, self.examples, self.result)
         self.is_single = isinstance(self.result, Tensor)
         self.layouts = [_result_layout(each) for each in ([self.result] if self.is_single else self.result)]
         self.is_random = False
         self.has_checks = False
+        # The line that first called it at each position in a graph. Finding a line costs more than the rest of a call.
+        self.lines: dict[int, Line] = {}
 
     def try_out(self, operands: Sequence[Layout]) -> None:
         """Applies the rule once, to raise its errors now and to learn what it needs."""
@@ -79,13 +91,17 @@ class Form:
         self.emit(emitter, *(emitter.graph.parameter(layout.element, layout.shape) for layout in operands))
         self.is_random = emitter.state is not None
         self.has_checks = bool(emitter.checks.outputs())
+        if any(layout and layout.dtype in CARRIERS for layout in self.layouts):
+            warn_of_doubles()
 
     def emit(self, emitter: Emitter, *operands: Any) -> Any:
         values = iter(operands)
         arguments = map_aggregate(self.arguments, lambda each: next(values) if isinstance(each, _Slot) else each)
         emitter.state = next(values, None)
-        emitter.graph.locate(self.op._opname.strip("_"), str(self.op), *emitter.recording.lines[emitter.step])
-        emitter.checks.place = str(self.op), UNKNOWN
+        line = emitter.recording.lines[emitter.step]
+        emitter.graph.locate(self.op._opname.strip("_"), str(self.op), *line)
+        # An eager check runs within its call, whose line is then on the stack.
+        emitter.checks.place = str(self.op), line if emitter.recording.is_one else UNKNOWN
         return emitter.apply(self.op, arguments, self.examples, self.result)
 
 
@@ -128,7 +144,10 @@ class Operation:
         graph = pending.graph
         if form.is_random:
             values.append(graph.input(seeds.draw(), _SEED))
-        line = calling_line()
+            graph.draws.append(values[-1])
+        line = graph.line if graph.is_one else form.lines.get(len(graph.steps))
+        if line is None:
+            line = form.lines[len(graph.steps)] = calling_line()
         whole = graph.add(form.emit, (), *values, line=line)
         results = []
         for position, layout in enumerate(form.layouts):
@@ -136,10 +155,11 @@ class Operation:
             if layout:
                 value = whole if form.is_single else graph.add(executable.part, (position,), whole, line=line)
                 graph.write(results[-1], layout, value)
-        graph.is_full = self.ends_a_graph or whole > _MOST_STEPS
-        # An error that depends on values is raised by the call that caused it.
-        if form.has_checks or is_blocking:
-            pending.flush()
+        if not graph.is_one:
+            graph.is_full = self.ends_a_graph or whole > _MOST_STEPS
+            # An error that depends on values is raised by the call that caused it.
+            if form.has_checks or is_blocking:
+                pending.flush()
         return results[0] if form.is_single else type(form.result)(results)
 
     def _read(self, operands: list[Any], layouts: list[Layout]) -> list[Any]:
@@ -161,7 +181,7 @@ class Operation:
         kind = type(value)
         if kind is list:
             return tuple([self._note(each, arguments, operands, layouts) for each in value])
-        if self.varies and self._is_input(value, arguments):
+        if self.varies and not pending.graph.is_one and self._is_input(value, arguments):
             operands.append(value)
             layouts.append(_NUMBERS[kind])
             return kind

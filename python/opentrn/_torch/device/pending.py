@@ -9,10 +9,11 @@ Invariants, which make gathering invisible:
 - A flush writes into new arrays, and changes no storage until it has succeeded.
 """
 
+import contextlib
 import threading
 import weakref
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ..._errors import Error
 from ..source import UNKNOWN, Line
 from . import executable
 from .executable import Recording
-from .layout import Layout, layout_of
+from .layout import Layout, dense, layout_of
 from .memory import Memory, Write, first_byte, memory_of
 
 # Views of a pending value at more offsets than this are positions in a loop. They wait for the value to be stored,
@@ -34,12 +35,24 @@ _offsets: dict[tuple[Layout, Layout], set[int]] = {}
 
 
 class Pending(Recording):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, is_one: bool = False) -> None:
+        super().__init__(is_one)
         self.written: list[weakref.ref[Memory]] = []
         self.inputs: dict[tuple[int, int, Layout], int] = {}
         # Whether it is to run before another operation is added.
         self.is_full = False
+        # For a graph that is to be run again: the line that is being called, the storage and the bytes of each input
+        # that has them, the steps that are random states, and whether the host has looked at any bytes meanwhile.
+        self.line = UNKNOWN
+        self.origins: dict[int, tuple[int, int, int]] = {}
+        self.draws: list[int] = []
+        self.was_seen = False
+        # Results that nothing reads, but whose checks must run.
+        self.kept: list[torch.Tensor] = []
+
+    def live_writes(self) -> list[tuple[Memory, Write]]:
+        memories = dict.fromkeys(reference() for reference in self.written)
+        return [(memory, write) for memory in memories if memory is not None for write in memory.writes]
 
     def add(self, emit: Callable[..., Any], settings: tuple[Any, ...], *operands: int, line: Line = UNKNOWN) -> int:
         self.steps.append((emit, settings, operands))
@@ -60,6 +73,7 @@ class Pending(Recording):
         key = id(memory.data), start, layout
         if key not in self.inputs:
             self.inputs[key] = self.input(data, layout)
+            self.origins[self.inputs[key]] = id(memory), start, start + len(data)
         return self.inputs[key]
 
     def _holder(self, memory: Memory, start: int, view: Layout) -> Write | None:
@@ -70,9 +84,25 @@ class Pending(Recording):
                 holds = write.start <= start and start + view.span * size <= write.stop
                 if holds and write.layout.dtype is view.dtype and _is_usual(write, start, view):
                     return write
-                return None
+                return self._merged(memory, view.dtype)
         window = view if view.is_dense else view.window
         return Write(start, start + view.reach * size, window, self._stored(memory, start, window))
+
+    def _merged(self, memory: Memory, dtype: torch.dtype) -> Write | None:
+        """The whole storage with its writes in place. That fixes their offsets, so only a compiled graph does it."""
+        if (
+            not self.is_one
+            or memory.size % dtype.itemsize
+            or any(each.layout.dtype is not dtype for each in memory.writes)
+        ):
+            return None
+        stop = max(memory.size, *(write.stop for write in memory.writes))
+        flat = dense(dtype, (stop // dtype.itemsize,))
+        value = self._stored(memory, 0, flat)
+        for write in memory.writes:
+            value = self.add(executable.update, (flat, write.layout, write.start // dtype.itemsize), value, write.value)
+        memory.writes = [Write(0, stop, flat, value)]
+        return memory.writes[0]
 
     def read(self, tensor: torch.Tensor, view: Layout) -> int | None:
         if not view.count:
@@ -96,7 +126,9 @@ class Pending(Recording):
             write = Write(start, start + view.count * view.dtype.itemsize, view, value)
         else:
             holder = self._holder(memory, start, view)
-            if holder is None or _is_overwritten(holder, memory.writes):
+            if holder is not None and _is_overwritten(holder, memory.writes):
+                holder = self._merged(memory, view.dtype)
+            if holder is None:
                 return False
             offset = (start - holder.start) // view.dtype.itemsize
             updated = self.add(executable.update, (holder.layout, view, offset), holder.value, value)
@@ -110,7 +142,7 @@ class Pending(Recording):
 
 
 def _is_usual(write: Write, start: int, view: Layout) -> bool:
-    if start == write.start:
+    if start == write.start or graph.is_one:
         return True
     seen = _offsets.setdefault((write.layout, view), set())
     if len(seen) < _MOST_OFFSETS:
@@ -154,23 +186,45 @@ def flush() -> None:
     with lock:
         if not graph.steps:
             return
-        memories = dict.fromkeys(reference() for reference in graph.written)
-        writes = [(memory, write) for memory in memories if memory is not None for write in memory.writes]
+        writes = graph.live_writes()
         outcomes: Sequence[np.ndarray | Exception]
         try:
             outcomes, error = executable.run(graph, [write for _, write in writes])
         except Error as failure:
-            outcomes = [_alone(write) for _, write in writes] if len(writes) > 1 else [failure] * len(writes)
+            outcomes = (
+                [_alone(write) for _, write in writes]
+                if len(writes) > 1 and not graph.is_one
+                else [failure] * len(writes)
+            )
             error = next((outcome for outcome in outcomes if isinstance(outcome, Exception)), None)
-        graph = Pending()
+        # A compiled graph that fails updates nothing.
+        is_void = graph.is_one and error is not None
+        graph = Pending(graph.is_one)
         for (memory, write), outcome in zip(writes, outcomes, strict=True):
             memory.writes = []
+            if is_void:
+                continue
             if isinstance(outcome, Exception):
                 memory.failure = type(outcome)(str(outcome))
             else:
                 memory.store(write.start, outcome)
         if error is not None:
             raise error
+
+
+@contextlib.contextmanager
+def as_one_graph() -> Iterator[Pending]:
+    """What is called meanwhile runs at the end, unless a value is needed sooner. Its checks wait as well."""
+    global graph
+    flush()
+    graph = Pending(is_one=True)
+    try:
+        yield graph
+    finally:
+        try:
+            flush()
+        finally:
+            graph.is_one = False
 
 
 def _alone(write: Write) -> np.ndarray | Exception:

@@ -12,7 +12,7 @@ _chosen: list[torch.Generator] = []
 
 @contextlib.contextmanager
 def drawing_from(generator: torch.Generator) -> Iterator[None]:
-    _chosen.append(generator)
+    _chosen.append(torch.neuron.random.own_object(generator))
     try:
         yield
     finally:

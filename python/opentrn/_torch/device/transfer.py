@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..rules import ELEMENTS
 from . import pending
-from .layout import dense, interned, layout_of
-from .memory import CPU, Memory, allocate, first_byte, memory_of, new_tensor
+from .layout import Layout, dense, interned, layout_of
+from .memory import CPU, Memory, allocate, bytes_of, first_byte, memory_of, new_tensor
 
 aten = torch.ops.aten
 
@@ -30,6 +30,7 @@ def host_view(tensor: Tensor) -> Tensor:
     with pending.lock:
         if memory.writes:
             pending.flush()
+        pending.graph.was_seen = True
         storage = torch.from_numpy(memory.between(0, memory.size)).untyped_storage()
     view.set_(storage, tensor.storage_offset(), layout.shape, layout.strides)
     torch._C._set_conj(view, tensor.is_conj())
@@ -43,7 +44,7 @@ def adopt(tensor: Tensor) -> Tensor:
     layout = layout_of(tensor)
     result = new_tensor(layout)
     if layout.count:
-        memory_of(result).replace(tensor.as_strided([layout.span], [1]).view(torch.uint8).numpy())
+        memory_of(result).replace(bytes_of(tensor))
     return result
 
 
@@ -120,6 +121,19 @@ def _as_stored(source: Tensor, destination: Tensor) -> Tensor:
     return -plain if negates else plain
 
 
+def _can_lend(source: Tensor, layout: Layout) -> bool:
+    """`Module.to` drops each parameter once it is copied, so if the copy waits, there is nothing left to copy from.
+
+    PyTorch's copy on write sees only its own writes. NumPy and mapped files make a storage one that cannot be resized,
+    and any other view shows in the count of its users: the parameter, and Python's object for the storage.
+    """
+    if not isinstance(source, torch.nn.Parameter) or layout_of(source) is not layout or source.is_conj():
+        return False
+    storage = source.untyped_storage()
+    is_private = storage.resizable() and torch._C._storage_Use_Count(storage._cdata) == 2
+    return is_private and storage.nbytes() == source.nbytes and not storage.is_shared()
+
+
 def _from_host(destination: Tensor, source: Tensor) -> None:
     layout = layout_of(destination)
     if not layout.count:
@@ -127,9 +141,17 @@ def _from_host(destination: Tensor, source: Tensor) -> None:
     memory = memory_of(destination)
     start = first_byte(destination, layout, memory)
     size = layout.count * layout.dtype.itemsize
-    if not (layout.is_dense and memory.is_covered(start, start + size)):
+    is_all = layout.is_dense and memory.is_covered(start, start + size)
+    if pending.graph.is_one:
+        copy(destination, adopt(source.to(layout.dtype, copy=True)))
+        return
+    if not is_all:
         pending.flush()
         host_view(destination).copy_(source)
+        return
+    if _can_lend(source, layout):
+        memory.replace(None)
+        memory.loan = source.detach()._lazy_clone()
         return
     data = np.empty(size, np.uint8)
     packed = torch.from_numpy(data).view(layout.dtype).as_strided(layout.shape, layout.strides)
@@ -144,7 +166,8 @@ def move(destination: Tensor, temporary: Tensor) -> None:
     layout = layout_of(destination)
     ours = memory_of(temporary)
     theirs = memory_of(destination)
-    if ours.data is not None and not ours.writes and layout is layout_of(temporary) and layout.is_dense:
+    is_computed = ours.data is not None and not ours.writes and not pending.graph.is_one
+    if is_computed and layout is layout_of(temporary) and layout.is_dense:
         if ours.size == theirs.size == layout.count * layout.dtype.itemsize:
             theirs.replace(ours.data)
             return
@@ -158,7 +181,8 @@ def resize_storage(storage: torch.UntypedStorage, size: int) -> None:
         if kept and old.writes:
             pending.flush()
         new = allocate(storage, size)
-        if kept and old.data is not None:
+        if kept:
+            pending.graph.was_seen = True
             new.between(0, kept)[:] = old.between(0, kept)
 
 
@@ -192,6 +216,7 @@ _ON_METADATA = "as_strided view _reshape_alias unfold view_as_real view_as_compl
 KERNELS = {
     aten.empty.memory_format: empty,
     aten.empty_strided.default: empty_strided,
+    aten._efficientzerotensor.default: lambda size, **named: empty(size, **named).fill_(0),
     aten._to_copy.default: to_copy,
     aten.clone.default: to_copy,
     aten.copy_.default: copy,

@@ -1,0 +1,251 @@
+"""Training and inference on the neuron device, eager and compiled, against the CPU."""
+
+import copy
+import functools
+import subprocess
+import sys
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+transformers = pytest.importorskip("transformers", reason="transformers is not installed")
+
+from torch import nn  # noqa: E402
+from torch.nn import functional  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+from torch_operations import CASES  # noqa: E402
+from torch_samples import assert_agree, converted, on_device, with_gradients  # noqa: E402
+
+pytestmark = [pytest.mark.usefixtures("on_the_chip"), pytest.mark.filterwarnings("ignore::opentrn.PortabilityWarning")]
+
+SMALL = {
+    "vocab_size": 131,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "initializer_range": 0.3,
+}
+SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+compiled = functools.partial(torch.compile, backend="neuron", fullgraph=True)
+
+
+def programs(reports):
+    return {report["program"]["digest"] for report in reports}
+
+
+@pytest.mark.filterwarnings("ignore:the neuron device computes float64")
+@pytest.mark.parametrize("name", CASES)
+def test_operations_and_their_gradients(name):
+    function, *arguments = CASES[name]()
+    moved = converted(on_device, arguments)
+    expected = with_gradients(function, arguments, {})
+    with torch.device("neuron"):
+        assert_agree(with_gradients(function, moved, {}), expected)
+
+
+@pytest.mark.parametrize(
+    "optimizer, settings",
+    [
+        ("AdamW", {}),
+        ("AdamW", {"foreach": True, "amsgrad": True}),
+        ("AdamW", {"fused": True}),
+        ("Adam", {"fused": True, "weight_decay": 0.1, "amsgrad": True, "maximize": True}),
+        ("SGD", {"fused": True, "momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
+        ("SGD", {"foreach": True, "momentum": 0.9}),
+        ("RMSprop", {}),
+        ("Adafactor", {}),
+    ],
+)
+def test_optimizers_train_as_on_the_cpu_and_compile_only_at_first(optimizer, settings, on_the_chip):
+    def train(model, x):
+        stepper = getattr(torch.optim, optimizer)(model.parameters(), 0.01, **settings)
+        schedule = torch.optim.lr_scheduler.ExponentialLR(stepper, 0.9)
+        for _ in range(6):
+            stepper.zero_grad()
+            model(x).square().mean().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            stepper.step()
+            schedule.step()
+            counts.append(len(programs(on_the_chip)))
+        return model.state_dict()
+
+    model, x, counts = nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.Linear(8, 2)), torch.randn(5, 6), []
+    expected = train(copy.deepcopy(model), x)
+    got = train(model.to("neuron"), x.to("neuron"))
+    torch.testing.assert_close(got, expected, check_device=False, rtol=1e-4, atol=1e-5)
+    assert 0 < counts[-1] == counts[-4]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: nn.Sequential(
+            nn.Conv1d(4, 3, 3), nn.BatchNorm1d(3), nn.AdaptiveMaxPool1d(4), nn.Upsample(7, mode="linear")
+        ),
+        lambda: nn.LSTM(8, 3, bidirectional=True),
+        lambda: nn.GRU(8, 3),
+        lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0),
+    ],
+)
+def test_layers_and_their_buffers(layer):
+    def run(model, x):
+        results = with_gradients(lambda x, *_: model(x), [x.requires_grad_(), *model.parameters()], {})
+        return results + [buffer.cpu() for buffer in model.buffers()]
+
+    model, x = layer(), torch.randn(2, 4, 8)
+    assert_agree(run(copy.deepcopy(model).to("neuron"), x.to("neuron")), run(model, x))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_autocast_and_the_gradient_scaler(wrap):
+    def forward(x):
+        hidden = model(x)
+        return hidden, functional.scaled_dot_product_attention(hidden, x, x).softmax(-1)
+
+    model, x = nn.Linear(8, 8).to("neuron"), torch.randn(2, 4, 8, device="neuron")
+    stepper, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler("neuron", growth_interval=1)
+    history, forward = [], wrap(forward)
+    for factor in (1, torch.inf):
+        before = model.weight.clone()
+        with torch.autocast("neuron", torch.bfloat16):
+            hidden, chances = forward(x)
+        scaler.scale(chances[..., 0].sum() * factor).backward()
+        scaler.step(stepper)
+        scaler.update()
+        history.append((torch.equal(model.weight, before), scaler.get_scale()))
+    assert (hidden.dtype, chances.dtype, model.weight.grad.dtype) == (torch.bfloat16, torch.float32, torch.float32)
+    assert history == [(False, 2**17), (True, 2**16)]
+
+
+@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("neuron", compiled), ("cpu", compiled)])
+@pytest.mark.parametrize("learns_mask", [False, True])
+def test_attention_stays_in_bf16(device, wrap, learns_mask, tmp_path, monkeypatch):
+    def attend(query, key, value, mask):
+        return functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+
+    monkeypatch.setenv("OPENTRN_SAVE_NEFFS", str(tmp_path))
+    given = [torch.randn(1, heads, 9 + learns_mask, 16).bfloat16().requires_grad_() for heads in (4, 2, 2)]
+    given.append(torch.randn(9 + learns_mask).bfloat16()[None].requires_grad_(learns_mask))
+    got = with_gradients(wrap(attend), [x.detach().to(device).requires_grad_(x.requires_grad) for x in given], {})
+    expected = with_gradients(attend, [x.float() for x in given], {})
+    torch.testing.assert_close(got, expected, check_dtype=False, rtol=0.02, atol=0.03)
+    text = "".join(path.read_text() for path in tmp_path.glob("*.hlo"))
+    operands = []
+    for path in tmp_path.glob("*.hlo"):
+        lines = [line.removeprefix("  ROOT").split() for line in path.read_text().splitlines()]
+        types = {line[0]: line[2].partition("[")[0] for line in lines if line[1:2] == ["="]}
+        dots = [line for line in lines if line[3:4] and line[3].startswith("dot(")]
+        operands += [types[name.removeprefix("dot(").strip(",)")] for line in dots for name in line[3:5]]
+    assert len(operands) >= 12 and set(operands) == {"bf16"}, text
+
+
+@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("neuron", compiled), ("cpu", compiled)])
+def test_a_checkpoint_repeats_its_dropout(device, wrap):
+    x = torch.ones(256, device=device, requires_grad=True)
+    y = wrap(lambda x: checkpoint(lambda x: functional.dropout(x) * x, x, use_reentrant=False))(x)
+    y.sum().backward()
+    assert torch.equal(x.grad, 2 * y) and 64 < y.count_nonzero() < 192
+
+
+@pytest.mark.parametrize("device", ["cpu", "neuron"])
+def test_only_the_chosen_branch_runs(device):
+    def function(x, index):
+        y = torch.cond(x.sum() > 0, lambda x, i: x[i] * 2, lambda x, i: x[:1].sin(), (x, index))
+        return torch.while_loop(lambda n: n.sum() < 20, lambda n: (n * 2,), (y.detach().abs(),))[0] * y
+
+    fast = compiled(function)
+    for x, index in [(torch.tensor([1.0, 2]), torch.tensor([1])), (torch.tensor([-1.0, -2]), torch.tensor([9]))]:
+        expected = function(x.requires_grad_(), index)
+        got = fast(x.to(device), index.to(device))
+        gradients = [torch.autograd.grad(each, x) for each in (got, expected)]
+        torch.testing.assert_close((got.cpu(), gradients[0]), (expected, gradients[1]), rtol=1e-4, atol=1e-4)
+
+
+def test_a_compiled_graph_is_one_neff_that_updates_and_aliases_its_arguments(on_the_chip):
+    def function(x, y, index):
+        x[1:] += (y @ y.T)[0, 0] + torch.tensor([1.0, 2], device=x.device)
+        z = x[index] * y.sum()
+        return x[1:].T, z, z[0], y
+
+    fast = compiled(function, dynamic=False)
+    for start in (0, 0, 1, 1, 2):
+        results = []
+        for device, call in {"cpu": function, "neuron": fast}.items():
+            whole = torch.arange(12.0).view(6, 2).to(device)
+            x = whole[start : start + 3]
+            y = whole[:3] if start == 2 else x * 2
+            torch.neuron.synchronize()
+            on_the_chip.clear()
+            view, z, row, same = call(x, y, torch.tensor([2, 0], device=device))
+            assert same is y and len(on_the_chip) == (device == "neuron")
+            results.append([view.add_(1), row.mul_(2), z, whole])
+        torch.testing.assert_close(*results, check_device=False)
+    before = x.clone()
+    with pytest.raises(IndexError, match=f"{__file__}:{function.__code__.co_firstlineno + 2}"):
+        fast(x, x * 2, torch.tensor([3, 0], device="neuron"))
+    assert torch.equal(x, before)
+
+
+def test_a_compiled_graph_draws_new_numbers_each_time():
+    fast = compiled(lambda x: torch.rand_like(x) + x)
+    x = torch.zeros(8, device="neuron")
+    runs = [(torch.manual_seed(1), fast(x).tolist(), fast(x).tolist())[1:] for _ in range(2)]
+    assert runs[0] == runs[1] and runs[0][0] != runs[0][1]
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generate(cache, on_the_chip):
+    """With a static cache, transformers calls `torch.compile` itself."""
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL)).eval()
+    prompt, settings = torch.randint(3, 131, (2, 5)), {"min_new_tokens": 8, "max_new_tokens": 8}
+    expected = model.generate(prompt, **settings)
+    got = model.to("neuron").generate(prompt.to("neuron"), cache_implementation=cache, **settings)
+    assert torch.equal(got.cpu(), expected) and len(expected.unique()) > 10
+
+
+def test_whisper_transcribes():
+    sizes = {"d_model": 16, "encoder_ffn_dim": 24, "decoder_ffn_dim": 24, "encoder_layers": 1, "decoder_layers": 1}
+    sizes |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "max_source_positions": 15, "vocab_size": 64}
+    tokens = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 3}
+    config = transformers.WhisperConfig(**sizes, **tokens, num_mel_bins=8, init_std=0.5, begin_suppress_tokens=[2])
+    model, sound = transformers.WhisperForConditionalGeneration(config).eval(), torch.randn(1, 8, 30)
+    expected = model.generate(sound, max_new_tokens=5)
+    assert torch.equal(model.to("neuron").generate(sound.to("neuron"), max_new_tokens=5).cpu(), expected)
+
+
+@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("cpu", compiled)], ids=["eager", "compiled"])
+def test_a_mixture_of_experts_trains(device, wrap):
+    def run(model, call):
+        tokens = torch.arange(3, 10, device=model.device)[None]
+        return with_gradients(lambda *_: call(tokens, use_cache=False).logits, list(model.parameters()), {})
+
+    config = transformers.MixtralConfig(**SMALL | {"num_hidden_layers": 1}, num_local_experts=4)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    ours = copy.deepcopy(model).to(device)
+    assert_agree(run(ours, wrap(ours)), run(model, model))
+
+
+@pytest.mark.parametrize("device", ["neuron", "cpu"])
+def test_an_error_inside_a_library_names_the_users_line(device):
+    model = transformers.LlamaModel(transformers.LlamaConfig(**SMALL | {"num_hidden_layers": 0})).to(device)
+    for call in [model, compiled(model)][device == "cpu" :]:
+        with pytest.raises(IndexError, match=rf"from {__file__}:{sys._getframe().f_lineno + 1}\b"), torch.no_grad():
+            call(torch.tensor([[131]], device=device), use_cache=False)
+
+
+def test_a_program_for_the_cpu_is_left_alone():
+    script = """
+import os, sys, torch
+x = torch.ones(3, requires_grad=True)
+stepper = torch.optim.Adam([x])
+for [batch] in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.rand(2, 3)), pin_memory=True):
+    torch.utils.checkpoint.checkpoint(torch.nn.functional.dropout, x * batch, use_reentrant=False).sum().backward()
+    stepper.step()
+if not os.fork():
+    x.sum().backward()
+    os._exit(0)
+assert os.wait()[1] == 0 and type(torch.Generator()) is torch.Generator
+assert torch.neuron.is_available() and "opentrn" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
