@@ -204,7 +204,7 @@ def test_an_aliased_output_updates_its_input_and_f64_warns(tmp_path):
             r'"Mine".*y = f32\[4,3\] custom-call\(f32\[4,3\]',
         ),
         ("y = f32[4,3,4,3] dot(x, x), lhs_contracting_dims={0}", 2, "malformed HLO.*dot"),
-        ("y = c64[4,3] convert(x)", 3, "not supported.*complex"),
+        ("y = s2[4,3] convert(x)", 3, "not supported.*s2"),
         ("y = f32[<=4,3] negate(x)", 3, "not supported.*dynamic"),
         ("y = f32[4,3,999999999] broadcast(x), dimensions={0,1}", 3, r"elements.*y = f32\[4,3,999999999\] broadcast"),
     ],

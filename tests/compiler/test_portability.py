@@ -63,6 +63,11 @@ ENTRY e {{ x = s32[4] parameter(0)  ROOT y = {operation}, replica_groups={{{{0,1
 FROM_JAX = {
     "e4m3fn": (lambda x: x.astype(jnp.float8_e4m3fn), X),
     "e3m4": (lambda x: x.astype(jnp.float8_e3m4), X),
+    "e8m0": (lambda x: x.astype(jnp.float8_e8m0fnu), X),
+    "fnuz": (lambda x: x.astype(jnp.float8_e5m2fnuz), X),
+    "float4": (lambda x: x.astype(jnp.float4_e2m1fn), X),
+    "int4": (lambda n: n.astype(jnp.int4), N),
+    "complex": (lambda x: jnp.abs(jnp.fft.rfft(x)), X),
     "f64": (lambda x: x * x, X.astype("f8")),
     "wide-constant": (lambda n: n + 5_000_000_000, N.astype("u8")),
     "wide-shift": (lambda n: n >> 32, N.astype("u8")),
@@ -84,6 +89,8 @@ FROM_JAX = {
     "scatter-past-end": (lambda x: scatter(x, 5), X),
 }
 FROM_TEXT = {
+    "factorisation": "ENTRY e { x = f32[2,2] parameter(0) "
+    'y = (f32[2,2], f32[2]) custom-call(x), custom_call_target="Qr" }',
     "wide-power": "ENTRY e { x = s64[4] parameter(0)  ROOT y = s64[4] power(x, x) }",
     "rng-algorithm": "ENTRY e { x = u64[2] parameter(0) "
     "y = (u64[2], u32[4]) rng-bit-generator(x), algorithm=rng_philox }",

@@ -135,6 +135,12 @@ impl CustomCall {
                     "the custom call {target:?}, whose operands are not documented"
                 )));
             }
+            target @ "AwsNeuronRmsNormBackward" => {
+                return Err(Error::unsupported(format!(
+                    "the custom call {target:?}, whose operands do not determine the gradient: \
+                     they have the norm's result, but not its input"
+                )));
+            }
             target => return Err(Error::unsupported(format!("the custom call {target:?}"))),
         };
         match call.accepts(operands, result) {

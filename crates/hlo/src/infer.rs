@@ -4,12 +4,14 @@
 //! These functions check nothing and never panic. Where the verifier would refuse the operation,
 //! the shape that they give means nothing.
 
-use crate::{ArrayShape, ElementType, Op, PadDim, SliceDim, UnaryOp};
+use crate::{ArrayShape, BinaryOp, DotDims, ElementType, Op, PadDim, SliceDim, UnaryOp};
 
 /// For an element-wise operation other than `convert`, whose data has the shape `x`.
 pub fn elementwise(op: &Op, x: &ArrayShape) -> ArrayShape {
     x.with_element(match op {
         Op::Compare { .. } | Op::Unary(UnaryOp::IsFinite) => ElementType::Pred,
+        Op::Unary(UnaryOp::Abs | UnaryOp::Real | UnaryOp::Imag) => x.element.part(),
+        Op::Binary(BinaryOp::Complex) => x.element.complex().unwrap_or(x.element),
         _ => x.element,
     })
 }
@@ -55,4 +57,13 @@ pub fn concatenated<'a>(
         *size = sizes.fold(*size, |sum, &size| sum.saturating_add(size));
     }
     shape
+}
+
+/// The sizes of the batch, then of the free dimensions on the left, then of those on the right.
+pub fn dot(lhs: &[usize], rhs: &[usize], d: &DotDims) -> Vec<usize> {
+    let left = d.lhs_batch.iter().copied().chain(d.lhs_free(lhs.len()));
+    let right = d.rhs_free(rhs.len()).into_iter().map(|dim| rhs[dim]);
+    left.filter_map(|dim| lhs.get(dim).copied())
+        .chain(right)
+        .collect()
 }

@@ -3,7 +3,9 @@
 
 pub mod builder;
 mod custom;
+mod decompose;
 mod dims;
+mod element;
 mod error;
 pub mod eval;
 mod infer;
@@ -21,7 +23,9 @@ mod verify;
 
 pub use builder::formulas::{ArrayValue, Emit, Operand};
 pub use custom::{KnownCall, setting};
+pub use decompose::{Factorisation, decomposed};
 pub use dims::*;
+pub use element::{ElementType, FNUZ_NAN};
 pub use error::{Error, Fault, Result};
 pub use leaves::LeafRanges;
 pub use literal::Literal;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use half::{bf16, f16};
 
 use crate::{ArrayShape, ElementType};
 
@@ -35,8 +34,9 @@ impl Literal {
     /// Takes each element's bits from the low end of a word.
     pub fn from_bits(shape: ArrayShape, bits: impl IntoIterator<Item = u64>) -> Self {
         let bits = bits.into_iter();
+        let mask = shape.element.mask();
         match shape.element.bytes() {
-            1 => Self::from_iter(shape, bits.map(|bits| bits as u8)),
+            1 => Self::from_iter(shape, bits.map(|bits| (bits & mask) as u8)),
             2 => Self::from_iter(shape, bits.map(|bits| bits as u16)),
             4 => Self::from_iter(shape, bits.map(|bits| bits as u32)),
             _ => Self::from_iter(shape, bits),
@@ -56,7 +56,22 @@ impl Literal {
 
     /// A scalar: `value` converted as HLO's `convert` does.
     pub fn scalar(element: ElementType, value: f64) -> Self {
-        Self::from_bits(ArrayShape::scalar(element), [element.encode(value)])
+        Self::complex_scalar(element, [value, 0.0])
+    }
+
+    /// A scalar from a real and an imaginary part. A real type drops the second.
+    pub fn complex_scalar(element: ElementType, parts: [f64; 2]) -> Self {
+        let shape = ArrayShape::scalar(element);
+        let bits = parts.map(|part| element.part().encode(part));
+        Self::from_bits(shape.interleaved(), bits).reinterpreted(shape)
+    }
+
+    /// The real and the imaginary parts of a complex array.
+    pub fn complex_parts(&self) -> [Self; 2] {
+        let pairs = self.reinterpreted(self.shape.interleaved());
+        let shape = self.shape.with_element(self.shape.element.part());
+        let part = |first: usize| (0..shape.count()).map(move |at| 2 * at + first);
+        [0, 1].map(|first| Self::from_bits(shape.clone(), part(first).map(|at| pairs.bits_at(at))))
     }
 
     pub fn shape(&self) -> &ArrayShape {
@@ -101,7 +116,7 @@ impl Literal {
     #[inline]
     pub fn bits_at(&self, index: usize) -> u64 {
         match self.shape.element.bytes() {
-            1 => bytemuck::cast_slice::<_, u8>(&self.words)[index].into(),
+            1 => u64::from(self.bytes()[index]) & self.shape.element.mask(),
             2 => bytemuck::cast_slice::<_, u16>(&self.words)[index].into(),
             4 => bytemuck::cast_slice::<_, u32>(&self.words)[index].into(),
             _ => self.words[index],
@@ -128,74 +143,5 @@ impl Literal {
         let width = self.shape.element.bytes();
         let same = !bytes.is_empty() && bytes[width..] == bytes[..bytes.len() - width];
         same.then(|| Self::from_slice(ArrayShape::scalar(self.shape.element), &bytes[..width]))
-    }
-}
-
-impl ElementType {
-    /// All of an element's bits set.
-    pub fn mask(self) -> u64 {
-        u64::MAX >> (64 - self.bits())
-    }
-
-    /// The value of an integer or `pred` element's bits.
-    pub fn integer(self, bits: u64) -> i128 {
-        let spare = 64 - self.bits();
-        if self.is_signed() {
-            ((bits << spare) as i64 >> spare).into()
-        } else {
-            (bits & self.mask()).into()
-        }
-    }
-
-    /// The least and greatest value of an integer or `pred` type.
-    pub fn integer_range(self) -> (i128, i128) {
-        match self {
-            Self::Pred => (0, 1),
-            _ if self.is_signed() => (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1),
-            _ => (0, self.mask().into()),
-        }
-    }
-
-    /// The value of an element's bits.
-    #[inline]
-    pub fn decode(self, bits: u64) -> f64 {
-        match (self, self.fp8()) {
-            (_, Some(format)) => format.decode(bits as u8).into(),
-            (Self::Bf16, _) => bf16::from_bits(bits as u16).into(),
-            (Self::F16, _) => f16::from_bits(bits as u16).into(),
-            (Self::F32, _) => f32::from_bits(bits as u32).into(),
-            (Self::F64, _) => f64::from_bits(bits),
-            _ => self.integer(bits) as f64,
-        }
-    }
-
-    /// The bits of `value` in this type. Floats round to nearest; integers truncate, saturate and
-    /// take NaN as 0.
-    #[inline]
-    pub fn encode(self, value: f64) -> u64 {
-        match (self, self.fp8()) {
-            (_, Some(format)) => format.encode(round_to_odd(value)).into(),
-            (Self::Bf16, _) => bf16::from_f32(round_to_odd(value)).to_bits().into(),
-            (Self::F16, _) => f16::from_f32(round_to_odd(value)).to_bits().into(),
-            (Self::F32, _) => (value as f32).to_bits().into(),
-            (Self::F64, _) => value.to_bits(),
-            (Self::Pred, _) => (value != 0.0).into(),
-            _ => {
-                let (least, greatest) = self.integer_range();
-                (value as i128).clamp(least, greatest) as u64 & self.mask()
-            }
-        }
-    }
-}
-
-/// Narrows so that a second rounding, to fewer bits, gives what one rounding would have.
-fn round_to_odd(value: f64) -> f32 {
-    let near = value as f32;
-    if f64::from(near) == value || !near.is_finite() || near.to_bits() & 1 == 1 {
-        near
-    } else if f64::from(near.abs()) > value.abs() {
-        f32::from_bits(near.to_bits() - 1)
-    } else {
-        f32::from_bits(near.to_bits() + 1)
     }
 }

@@ -6,7 +6,8 @@ use crate::{
 };
 
 spelled! {
-    /// Element-wise, with one operand. The result has the operand's type, except for `IsFinite`.
+    /// Element-wise, with one operand. The result has the operand's type, except for `IsFinite`,
+    /// and for the `Abs`, `Real` and `Imag` of a complex number.
     UnaryOp {
         Abs = "abs", Acos = "acos", Acosh = "acosh", Asin = "asin", Asinh = "asinh", Atanh = "atanh", Cbrt = "cbrt",
         Ceil = "ceil", CountLeadingZeros = "count-leading-zeros", Cos = "cosine", Cosh = "cosh", Erf = "erf",
@@ -19,12 +20,12 @@ spelled! {
 }
 
 spelled! {
-    /// Element-wise, with two operands of the result's shape.
+    /// Element-wise, with two operands of the result's shape, or for `Complex` of its parts'.
     BinaryOp {
         Add = "add", And = "and", Atan2 = "atan2", Divide = "divide", Maximum = "maximum", Minimum = "minimum",
         Multiply = "multiply", Or = "or", Power = "power", Remainder = "remainder", ShiftLeft = "shift-left",
         ShiftRightArithmetic = "shift-right-arithmetic", ShiftRightLogical = "shift-right-logical",
-        Subtract = "subtract", Xor = "xor",
+        Subtract = "subtract", Xor = "xor", Complex = "complex",
     }
 }
 
@@ -58,6 +59,10 @@ impl Direction {
             symmetric => symmetric,
         }
     }
+}
+
+spelled! {
+    FftKind { Forward = "FFT", Inverse = "IFFT", FromReal = "RFFT", ToReal = "IRFFT" }
 }
 
 spelled! {
@@ -176,6 +181,7 @@ pub enum Op {
     BatchNormInference(BatchNorm),
     /// (x, scale, mean, variance, dy) -> (dx, dscale, doffset)
     BatchNormGrad(BatchNorm),
+    Fft(Fft),
     Cholesky {
         lower: bool,
     },
@@ -253,6 +259,16 @@ pub struct TriangularSolve {
     pub lower: bool,
     pub unit_diagonal: bool,
     pub transpose_a: bool,
+    /// Only with `transpose_a`.
+    pub conjugate_a: bool,
+}
+
+/// Over the last dimensions. An inverse divides by their lengths.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fft {
+    pub kind: FftKind,
+    /// The last is that of the real side, if there is one. The complex side then has half, plus 1.
+    pub lengths: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -335,6 +351,7 @@ impl Op {
             Op::BatchNormTraining(_) => "batch-norm-training",
             Op::BatchNormInference(_) => "batch-norm-inference",
             Op::BatchNormGrad(_) => "batch-norm-grad",
+            Op::Fft(_) => "fft",
             Op::Cholesky { .. } => "cholesky",
             Op::TriangularSolve(_) => "triangular-solve",
             Op::Rng(_) => "rng",

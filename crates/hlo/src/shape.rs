@@ -1,84 +1,8 @@
-//! Element types, shapes and layouts.
+//! Shapes and layouts.
 
 use std::fmt;
 
-use opentrn_num::fp8::Fp8;
-
-crate::spelled! {
-    /// The type of an array's elements. `Pred` takes one byte, 0 or 1.
-    ElementType {
-        Pred = "pred", S8 = "s8", S16 = "s16", S32 = "s32", S64 = "s64", U8 = "u8", U16 = "u16", U32 = "u32",
-        U64 = "u64", F8E3M4 = "f8e3m4", F8E4M3 = "f8e4m3", F8E4M3Fn = "f8e4m3fn", F8E5M2 = "f8e5m2", Bf16 = "bf16",
-        F16 = "f16", F32 = "f32", F64 = "f64",
-    }
-}
-
-impl ElementType {
-    pub fn bytes(self) -> usize {
-        use ElementType::*;
-        match self {
-            Pred | S8 | U8 | F8E3M4 | F8E4M3 | F8E4M3Fn | F8E5M2 => 1,
-            S16 | U16 | Bf16 | F16 => 2,
-            S32 | U32 | F32 => 4,
-            S64 | U64 | F64 => 8,
-        }
-    }
-
-    pub fn bits(self) -> u32 {
-        8 * self.bytes() as u32
-    }
-
-    pub fn is_signed(self) -> bool {
-        matches!(self, Self::S8 | Self::S16 | Self::S32 | Self::S64)
-    }
-
-    pub fn is_unsigned(self) -> bool {
-        matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
-    }
-
-    /// False for `Pred`.
-    pub fn is_integer(self) -> bool {
-        self.is_signed() || self.is_unsigned()
-    }
-
-    pub fn is_float(self) -> bool {
-        self != Self::Pred && !self.is_integer()
-    }
-
-    pub fn fp8(self) -> Option<Fp8> {
-        match self {
-            Self::F8E3M4 => Some(Fp8::E3M4),
-            Self::F8E4M3 => Some(Fp8::E4M3),
-            Self::F8E4M3Fn => Some(Fp8::E4M3Fn),
-            Self::F8E5M2 => Some(Fp8::E5M2),
-            _ => None,
-        }
-    }
-
-    /// A float's stored mantissa bits; 0 for other types.
-    pub fn mantissa_bits(self) -> u32 {
-        match self {
-            Self::F8E5M2 => 2,
-            Self::F8E4M3 | Self::F8E4M3Fn => 3,
-            Self::F8E3M4 => 4,
-            Self::Bf16 => 7,
-            Self::F16 => 10,
-            Self::F32 => 23,
-            Self::F64 => 52,
-            _ => 0,
-        }
-    }
-
-    /// The unsigned integer type of the same width.
-    pub fn unsigned(self) -> Self {
-        [Self::U8, Self::U16, Self::U32, Self::U64][self.bytes().ilog2() as usize]
-    }
-
-    /// The signed integer type of the same width.
-    pub fn signed(self) -> Self {
-        [Self::S8, Self::S16, Self::S32, Self::S64][self.bytes().ilog2() as usize]
-    }
-}
+use crate::ElementType;
 
 /// An array's type. Values are always row-major; a [`Layout`] only describes memory at a module's
 /// boundary.
@@ -121,6 +45,13 @@ impl ArrayShape {
             element,
             dims: self.dims.clone(),
         }
+    }
+
+    /// The real array with the same bytes: a complex one gains a last dimension of 2.
+    pub fn interleaved(&self) -> Self {
+        let mut shape = self.with_element(self.element.part());
+        shape.dims.extend(self.element.is_complex().then_some(2));
+        shape
     }
 
     /// Row-major strides, in elements.
@@ -170,6 +101,14 @@ impl Shape {
                 None
             }
         })
+    }
+
+    pub fn has_complex(&self) -> bool {
+        match self {
+            Shape::Array(array) => array.element.is_complex(),
+            Shape::Tuple(parts) => parts.iter().any(Shape::has_complex),
+            Shape::Token => false,
+        }
     }
 
     pub fn leaf_count(&self) -> usize {

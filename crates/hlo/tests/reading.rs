@@ -177,18 +177,18 @@ fn faults_are_told_apart() {
     use Fault::*;
     let deep = format!("{}f32[]{} parameter(2)", "(".repeat(5000), ")".repeat(5000));
     let cases = [
-        ("c64[2] parameter(2)", Unsupported, "complex"),
+        ("f6e2m3fn[2] parameter(2)", Unsupported, "f6e2m3fn"),
         (
             "f32[<=2] parameter(2)",
             Unsupported,
             "r = f32[<=2] parameter()",
         ),
         ("f32[?] parameter(2)", Unsupported, "dynamic"),
-        ("s4[2] parameter(2)", Unsupported, "s4"),
+        ("s2[2] parameter(2)", Unsupported, "s2"),
         (
             "f32[2,3] fft(x), fft_type=FFT, fft_length={3}",
-            Unsupported,
-            "fft(f32[2,3] x)",
+            Malformed,
+            "must be c64[2,3]",
         ),
         ("f32[2000000,2000000] parameter(2)", Unsupported, "2^40"),
         (&deep, Unsupported, "nested"),

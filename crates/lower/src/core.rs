@@ -52,7 +52,7 @@ fn check_instruction(
         return Ok(());
     }
     for leaf in instruction.shape.leaves() {
-        if leaf.element.bytes() > 4 || leaf.element.fp8().is_some() {
+        if leaf.element.bytes() > 4 || leaf.element.is_small_float() || leaf.element.bits() == 4 {
             return Err(Error::unsupported(format!(
                 "{} of {} cannot be compiled",
                 op.name(),

@@ -46,22 +46,23 @@ pub fn declare(kernel: &mut Builder, inputs: &[Port], outputs: &[Port]) -> Resul
 fn tensor(port: &Port) -> Tensor {
     use ElementType::*;
     let dtype = match port.shape.element {
-        Pred | U8 => DType::U8,
+        Pred | U8 | S4 | U4 | F4E2M1Fn | F8E8M0Fnu => DType::U8,
         S8 | F8E3M4 | F8E4M3 | F8E4M3Fn | F8E5M2 => DType::I8,
+        F8E4M3Fnuz | F8E4M3B11Fnuz | F8E5M2Fnuz => DType::I8,
         S16 => DType::I16,
         U16 => DType::U16,
         S32 | S64 => DType::I32,
         U32 | U64 => DType::U32,
         Bf16 => DType::Bf16,
         F16 => DType::F16,
-        F32 | F64 => DType::F32,
+        F32 | F64 | C64 | C128 => DType::F32,
     };
     let mut shape = if port.shape.dims.is_empty() {
         vec![1]
     } else {
         port.shape.dims.clone()
     };
-    if let (S64 | U64, Some(last)) = (port.shape.element, shape.last_mut()) {
+    if let (S64 | U64 | C64 | C128, Some(last)) = (port.shape.element, shape.last_mut()) {
         *last *= 2;
     }
     Tensor::new(&port.name, dtype, shape)

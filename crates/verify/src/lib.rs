@@ -15,7 +15,11 @@ mod ports;
 mod precision;
 
 use opentrn_hlo::eval::evaluate_on_ranks;
-use opentrn_hlo::{CollectiveKind, Computation, Instruction, Literal, Module, Op};
+use std::borrow::Cow;
+
+use opentrn_hlo::{
+    CollectiveKind, Computation, ElementType, Instruction, Literal, Module, Op, decomposed,
+};
 use opentrn_neff::Neff;
 use opentrn_runtime::{CompileOptions, Error, Fault, JobOptions, Model, Options, Rank, Tensors};
 use serde::Serialize;
@@ -86,6 +90,11 @@ pub struct Pair {
 impl Pair {
     /// `module` was read from `hlo`.
     pub fn new(neff: Neff, (hlo, module): (Vec<u8>, Module)) -> Result<Self, Error> {
+        let real = match decomposed(&module, ElementType::F32)? {
+            Cow::Owned(real) => Some(real),
+            Cow::Borrowed(_) => None,
+        };
+        let module = real.unwrap_or(module);
         ports::check(&neff, &module)?;
         let mut instructions = module
             .computations

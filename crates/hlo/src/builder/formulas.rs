@@ -55,8 +55,10 @@ impl<A: ArrayValue> Operand<A> for A {
 
 impl<A: ArrayValue> Operand<A> for f64 {
     fn like(self, other: A) -> A {
-        let bits = other.element().encode(self);
-        other.graph().splat(other.array_shape(), bits)
+        let scalar = other
+            .graph()
+            .constant(Literal::scalar(other.element(), self));
+        scalar.broadcast(&other.array_shape().dims, &[])
     }
 }
 
@@ -65,7 +67,7 @@ macro_rules! integer_operands {
         /// Wraps into an integer type.
         impl<A: ArrayValue> Operand<A> for $type {
             fn like(self, other: A) -> A {
-                match other.element().is_float() {
+                match other.element().part().is_float() {
                     true => other.fill(self as f64),
                     false => other.graph().splat(other.array_shape(), self as u64),
                 }
@@ -74,6 +76,36 @@ macro_rules! integer_operands {
     )*};
 }
 integer_operands!(i32, u32, u64, usize, i128);
+
+/// Gives Rust's operators to an [`ArrayValue`] that has one lifetime.
+#[macro_export]
+macro_rules! array_operators {
+    ($type:ident) => {
+        $crate::array_operators!($type: Add add Add, Sub sub Subtract, Mul mul Multiply);
+        $crate::array_operators!($type: Div div Divide, Rem rem Remainder);
+        $crate::array_operators!($type: BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
+        $crate::array_operators!($type: Shl shl ShiftLeft, Shr shr ShiftRightLogical);
+        $crate::array_operators!($type unary: Neg neg Negate, Not not Not);
+    };
+    ($type:ident: $($trait:ident $method:ident $op:ident),*) => {$(
+        impl<'a, T: $crate::Operand<$type<'a>>> std::ops::$trait<T> for $type<'a> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                $crate::ArrayValue::binary(self, $crate::BinaryOp::$op, other)
+            }
+        }
+    )*};
+    ($type:ident unary: $($trait:ident $method:ident $op:ident),*) => {$(
+        impl std::ops::$trait for $type<'_> {
+            type Output = Self;
+
+            fn $method(self) -> Self {
+                $crate::ArrayValue::unary(self, $crate::UnaryOp::$op)
+            }
+        }
+    )*};
+}
 
 macro_rules! methods {
     ($general:ident(self) $type:ident: $($name:ident $op:ident),*) => {$(

@@ -81,6 +81,21 @@ fn zip_f32(mut x: Vec<Literal>, combine: impl Fn(f32, f32) -> f32) -> Literal {
     a
 }
 
+/// HLO's `bitcast-convert`. Two 4-bit elements share a byte, the first in its low half.
+pub(super) fn bitcast(x: &Literal, shape: &ArrayShape) -> Literal {
+    match [x.shape().element.bits(), shape.element.bits()] {
+        [4, (8..)] => {
+            let bytes = (0..shape.bytes()).map(|at| x.bits_at(2 * at) | x.bits_at(2 * at + 1) << 4);
+            Literal::from_iter(shape.clone(), bytes.map(|byte| byte as u8))
+        }
+        [(8..), 4] => {
+            let halves = x.bytes().iter().flat_map(|&byte| [byte & 0xf, byte >> 4]);
+            Literal::from_iter(shape.clone(), halves)
+        }
+        _ => x.reinterpreted(shape.clone()),
+    }
+}
+
 /// HLO's `convert`.
 pub fn convert(x: &Literal, to: ElementType) -> Literal {
     let from = x.shape().element;

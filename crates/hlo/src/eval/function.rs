@@ -9,7 +9,7 @@ pub(super) struct Function<'a> {
     id: ComputationId,
     /// The arguments come first.
     registers: Vec<u64>,
-    steps: Vec<Step<'a>>,
+    steps: Vec<ScalarOp<'a>>,
     /// The registers that hold the result; `None` for a body that needs the whole evaluator.
     outputs: Option<Vec<usize>>,
     results: Vec<u64>,
@@ -17,7 +17,7 @@ pub(super) struct Function<'a> {
     error: Option<Error>,
 }
 
-struct Step<'a> {
+struct ScalarOp<'a> {
     op: &'a Op,
     from: ElementType,
     to: ElementType,
@@ -81,7 +81,7 @@ impl<'a> Function<'a> {
                     let from = last?.as_array()?.element;
                     let to = instruction.array().element;
                     let operands = [0, 1, 2].map(|n| operands.get(n).unwrap_or(&operands[0])[0]);
-                    self.steps.push(Step {
+                    self.steps.push(ScalarOp {
                         op,
                         from,
                         to,

@@ -110,7 +110,14 @@ pub(super) fn copy(target: &mut Literal, to: &View, source: &Literal, from: &Vie
             from.offset,
             &loops,
         ),
-        _ => copy_loops::<u64>(
+        8 => copy_loops::<u64>(
+            target.as_mut_slice(),
+            to.offset,
+            source.as_slice(),
+            from.offset,
+            &loops,
+        ),
+        _ => copy_loops::<[u64; 2]>(
             target.as_mut_slice(),
             to.offset,
             source.as_slice(),

@@ -32,7 +32,25 @@ pub type Observer<'a> = dyn FnMut(ComputationId, InstructionId, &[Literal]) + 'a
 /// Evaluates a verified module. Inputs and outputs are in the order of [`Module::inputs`] and
 /// [`Module::outputs`].
 pub fn evaluate(module: &Module, inputs: &[Literal]) -> Result<Vec<Literal>> {
-    Evaluator::new(&module.computations).run(module.entry, inputs, &mut |_, _, _| {})
+    let real = decomposed(module, ElementType::F64)?;
+    let evaluator = Evaluator::new(&real.computations);
+    let outputs = evaluator.run(real.entry, &interleaved(inputs), &mut |_, _, _| {})?;
+    Ok(as_declared(module, &outputs))
+}
+
+/// Inputs as a [`decomposed`] module takes them.
+fn interleaved(inputs: &[Literal]) -> Vec<Literal> {
+    let real = |x: &Literal| x.reinterpreted(x.shape().interleaved());
+    inputs.iter().map(real).collect()
+}
+
+/// Outputs as the module gives them, from those of its [`decomposed`] form.
+fn as_declared(module: &Module, outputs: &[Literal]) -> Vec<Literal> {
+    let shapes = module.entry().result().leaves().into_iter();
+    shapes
+        .zip(outputs)
+        .map(|(shape, y)| y.reinterpreted(shape.clone()))
+        .collect()
 }
 
 pub struct Evaluator<'a> {
@@ -45,7 +63,7 @@ pub struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    /// The computations must be verified.
+    /// The computations must be verified and [`decomposed`].
     pub fn new(computations: &'a [Computation]) -> Self {
         let generator = RefCell::new(random::vector_engine_generator());
         Self {
@@ -251,7 +269,11 @@ impl<'a> Evaluator<'a> {
             Op::BatchNormTraining(norm)
             | Op::BatchNormInference(norm)
             | Op::BatchNormGrad(norm) => Ok(numeric::batch_norm(op, *norm, &x)),
-            _ => Ok(vec![self.array(op, x, shapes[0])?]),
+            Op::Dot(_) | Op::Convolution(_) => {
+                let narrows = self.bf16_products && !instruction.keeps_precision();
+                Ok(vec![products::product(op, &x, shapes[0], narrows)?])
+            }
+            _ => Ok(vec![array(op, x, shapes[0])]),
         }
     }
 
@@ -261,39 +283,37 @@ impl<'a> Evaluator<'a> {
         let mut generator = self.generator.borrow_mut();
         Literal::from_iter(shape, std::iter::repeat_with(|| generator.draw()))
     }
+}
 
-    /// The operations that give one array, which is not empty, and call no computation.
-    fn array(&self, op: &Op, mut x: Vec<Literal>, shape: &ArrayShape) -> Result<Literal> {
-        Ok(match op {
-            Op::Constant(literal) => literal.clone(),
-            Op::Iota { dimension } => {
-                let counts = Literal::from_bits(
-                    ArrayShape::new(ElementType::S64, [shape.dims[*dimension]]),
-                    0..,
-                );
-                layout::broadcast(&convert(&counts, shape.element), &[*dimension], &shape.dims)
-            }
-            Op::Reshape | Op::BitcastConvert => x[0].reinterpreted(shape.clone()),
-            Op::Bitcast { from, to } => layout::from_memory(
-                &layout::to_memory(&x[0], from).reinterpreted(shape.clone()),
-                to,
-            ),
-            Op::Broadcast { dimensions } => layout::broadcast(&x[0], dimensions, &shape.dims),
-            Op::Transpose { permutation } => layout::transpose(&x[0], permutation),
-            Op::Reverse { dimensions } => layout::reverse(&x[0], dimensions),
-            Op::Slice(dims) => layout::slice(&x[0], dims),
-            Op::Pad(dims) => layout::pad(&x[0], &x[1], dims, &shape.dims),
-            Op::Concatenate { dimension } => layout::concatenate(&x, *dimension, shape),
-            Op::DynamicSlice => indexing::dynamic_slice(&x[0], &x[1..], shape),
-            Op::DynamicUpdateSlice => indexing::dynamic_update_slice(x.remove(0), &x[0], &x[1..]),
-            Op::Gather(gather) => indexing::gather(&x[0], &x[1], gather, shape),
-            Op::Dot(_) | Op::Convolution(_) => {
-                products::product(op, &x, shape, self.bf16_products)?
-            }
-            Op::Cholesky { lower } => numeric::cholesky(&x[0], *lower),
-            Op::TriangularSolve(solve) => numeric::triangular_solve(&x[0], &x[1], *solve),
-            _ => elementwise::apply(op, x, shape),
-        })
+/// The operations that give one array, which is not empty, and call no computation.
+fn array(op: &Op, mut x: Vec<Literal>, shape: &ArrayShape) -> Literal {
+    match op {
+        Op::Constant(literal) => literal.clone(),
+        Op::Iota { dimension } => {
+            let counts = Literal::from_bits(
+                ArrayShape::new(ElementType::S64, [shape.dims[*dimension]]),
+                0..,
+            );
+            layout::broadcast(&convert(&counts, shape.element), &[*dimension], &shape.dims)
+        }
+        Op::Reshape => x[0].reinterpreted(shape.clone()),
+        Op::BitcastConvert => elementwise::bitcast(&x[0], shape),
+        Op::Bitcast { from, to } => layout::from_memory(
+            &layout::to_memory(&x[0], from).reinterpreted(shape.clone()),
+            to,
+        ),
+        Op::Broadcast { dimensions } => layout::broadcast(&x[0], dimensions, &shape.dims),
+        Op::Transpose { permutation } => layout::transpose(&x[0], permutation),
+        Op::Reverse { dimensions } => layout::reverse(&x[0], dimensions),
+        Op::Slice(dims) => layout::slice(&x[0], dims),
+        Op::Pad(dims) => layout::pad(&x[0], &x[1], dims, &shape.dims),
+        Op::Concatenate { dimension } => layout::concatenate(&x, *dimension, shape),
+        Op::DynamicSlice => indexing::dynamic_slice(&x[0], &x[1..], shape),
+        Op::DynamicUpdateSlice => indexing::dynamic_update_slice(x.remove(0), &x[0], &x[1..]),
+        Op::Gather(gather) => indexing::gather(&x[0], &x[1], gather, shape),
+        Op::Cholesky { lower } => numeric::cholesky(&x[0], *lower),
+        Op::TriangularSolve(solve) => numeric::triangular_solve(&x[0], &x[1], *solve),
+        _ => elementwise::apply(op, x, shape),
     }
 }
 

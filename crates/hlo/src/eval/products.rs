@@ -162,10 +162,8 @@ fn convolution(
     c: &Convolution,
     output_dims: &[usize],
 ) -> Result<Literal> {
-    let (x, element) = (
-        padded(transpose(x, &c.input_order()), &c.window)?,
-        x.shape().element,
-    );
+    let element = x.shape().element;
+    let x = padded(transpose(x, &c.input_order()), &c.window)?;
     let reversed: Vec<_> = (0..c.window.len())
         .filter(|&dim| c.window[dim].reversed)
         .map(|dim| dim + 2)

@@ -16,6 +16,21 @@ pub fn evaluate_on_ranks(
     ranks: &[(&Module, &[Literal])],
     bf16_products: bool,
 ) -> Result<Vec<Vec<Literal>>> {
+    let mut real = Vec::new();
+    for &(module, inputs) in ranks {
+        real.push((
+            decomposed(module, ElementType::F64)?,
+            super::interleaved(inputs),
+        ));
+    }
+    let real = Vec::from_iter(real.iter().map(|(module, inputs)| (&**module, &inputs[..])));
+    let outputs = in_threads(&real, bf16_products)?.into_iter().zip(ranks);
+    Ok(outputs
+        .map(|(outputs, (module, _))| super::as_declared(module, &outputs))
+        .collect())
+}
+
+fn in_threads(ranks: &[(&Module, &[Literal])], bf16_products: bool) -> Result<Vec<Vec<Literal>>> {
     let count = ranks.len();
     if let Some(grid) = ranks
         .iter()

@@ -55,6 +55,9 @@ pub fn order(element: ElementType, total: bool, a: u64, b: u64) -> Option<Orderi
         }
     };
     match element.is_float() {
+        true if total && element.is_small_float() && element.fp8().is_none() => {
+            Some(element.decode(a).total_cmp(&element.decode(b)))
+        }
         true if total => Some(key(a).cmp(&key(b))),
         true => element.decode(a).partial_cmp(&element.decode(b)),
         false => Some(element.integer(a).cmp(&element.integer(b))),
@@ -92,8 +95,10 @@ fn unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
     }
     let x = element.decode(bits);
     element.encode(match op {
-        Abs => return bits & !sign,
-        Negate => return bits ^ sign,
+        Abs if element.has_signed_zeros() => return bits & !sign,
+        Negate if element.has_signed_zeros() => return bits ^ sign,
+        Abs => x.abs(),
+        Negate => -x,
         IsFinite => return x.is_finite().into(),
         Acos => x.acos(),
         Acosh if x < 1.0 => f64::NAN,
@@ -154,7 +159,9 @@ pub fn binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
                 b
             };
         }
-        And | Or | Xor | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => return a,
+        And | Or | Xor | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical | Complex => {
+            return a;
+        }
     })
 }
 
@@ -180,7 +187,7 @@ fn integer_binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
         Minimum => x.min(y),
         And => x & y,
         Or => x | y,
-        Xor | Atan2 => x ^ y,
+        Xor | Atan2 | Complex => x ^ y,
         ShiftLeft => x << b.min(width),
         ShiftRightLogical => i128::from(a) >> b.min(width),
         ShiftRightArithmetic => element.signed().integer(a) >> b.min(width),
@@ -197,6 +204,11 @@ fn reduce_precision(
 ) -> u64 {
     if element.decode(original).is_nan() {
         return original;
+    }
+    if element.is_small_float() && element.fp8().is_none() {
+        let wide = convert(element, ElementType::F32, original);
+        let reduced = reduce_precision(ElementType::F32, exponent_bits, mantissa_bits, wide);
+        return convert(ElementType::F32, element, reduced);
     }
     let mantissa = element.mantissa_bits();
     let sign = 1 << (element.bits() - 1);

@@ -2,7 +2,7 @@
 //! parser and the builder share this, and differ only in where a value comes from.
 
 use super::messages::*;
-use crate::{Error, Result, RngAlgorithm, RngDistribution};
+use crate::{Error, FftKind, Result, RngAlgorithm, RngDistribution};
 
 /// Gives an attribute's value, in the form that its key calls for.
 pub trait Source {
@@ -29,6 +29,7 @@ pub fn required(opcode: &str) -> &'static [&'static str] {
         "custom-call" => &["custom_call_target"],
         "gather" | "scatter" => &["index_vector_dim"],
         "reduce-precision" => &["exponent_bits", "mantissa_bits"],
+        "fft" => &["fft_type", "fft_length"],
         "topk" => &["k"],
         "while" => &["condition", "body"],
         "select-and-scatter" => &["select", "scatter"],
@@ -96,6 +97,8 @@ pub fn set(s: &mut impl Source, key: &str, p: &mut InstructionProto) -> Result<b
         }
         "feature_group_count" => p.feature_groups = Some(s.unsigned()?),
         "batch_group_count" => p.batch_groups = Some(s.unsigned()?),
+        "fft_type" => p.fft_type = s.named("FFT, IFFT, RFFT or IRFFT", FftKind::from_name)? as u32,
+        "fft_length" => p.fft_length = s.unsigned_list()?,
         "is_stable" => p.is_stable = s.flag()?,
         "k" => p.k = s.unsigned()?,
         "largest" => p.largest = s.flag()?,

@@ -36,7 +36,7 @@ struct Reader<'a> {
 
 /// A computation that is being built.
 #[derive(Default)]
-struct Scope {
+struct OpenComputation {
     computation: Computation,
     /// By the low half of the id: XLA puts the computation's id in the high half, though not in
     /// every reference.
@@ -44,7 +44,7 @@ struct Scope {
     unfinished: Unfinished,
 }
 
-impl Scope {
+impl OpenComputation {
     /// The instruction with this id, and the position of its message.
     fn find(&self, id: u64) -> Option<(InstructionId, usize)> {
         self.known.get(&(id as u32)).copied()
@@ -204,7 +204,7 @@ impl Reader<'_> {
         };
         *state = State::Open;
 
-        let mut scope = Scope::default();
+        let mut scope = OpenComputation::default();
         scope.known.reserve(proto.instructions.len());
         scope
             .computation
@@ -286,7 +286,7 @@ impl Reader<'_> {
         &mut self,
         p: &mut InstructionProto,
         earlier: &[InstructionProto],
-        scope: &mut Scope,
+        scope: &mut OpenComputation,
         depth: usize,
     ) -> Result<InstructionId> {
         let name = Arc::from(p.name.as_str());
@@ -332,7 +332,7 @@ impl Reader<'_> {
                     .iter()
                     .map(|&id| self.computation(id, depth + 1))
                     .collect::<Result<_>>()?;
-                let Scope {
+                let OpenComputation {
                     computation,
                     unfinished,
                     ..

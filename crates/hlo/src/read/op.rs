@@ -141,6 +141,10 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
         "batch-norm-training" => Op::BatchNormTraining(batch_norm),
         "batch-norm-inference" => Op::BatchNormInference(batch_norm),
         "batch-norm-grad" => Op::BatchNormGrad(batch_norm),
+        "fft" => Op::Fft(Fft {
+            kind: numbered(FftKind::ALL, p.fft_type, "fft_type")?,
+            lengths: sizes(take(&mut p.fft_length)),
+        }),
         "cholesky" => Op::Cholesky {
             lower: p.cholesky.lower,
         },
@@ -149,6 +153,7 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
             lower: p.triangular_solve.lower,
             unit_diagonal: p.triangular_solve.unit_diagonal,
             transpose_a: p.triangular_solve.transpose_a > 1,
+            conjugate_a: p.triangular_solve.transpose_a > 2,
         }),
         "rng" => Op::Rng(numbered(
             RngDistribution::ALL,
@@ -186,15 +191,15 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
             let dimension = dimensions.first().copied();
             let reducer = called.first().copied();
             let scope = match (p.channel, kind) {
-                (0, _) => crate::Scope::Replicas,
+                (0, _) => Scope::Replicas,
                 (
                     _,
                     CollectiveKind::AllToAll
                     | CollectiveKind::CollectiveBroadcast
                     | CollectiveKind::CollectivePermute,
-                ) => crate::Scope::Partitions,
-                _ if p.global_ids => crate::Scope::Ranks,
-                _ => crate::Scope::WholeReplicas,
+                ) => Scope::Partitions,
+                _ if p.global_ids => Scope::Ranks,
+                _ => Scope::WholeReplicas,
             };
             Op::Collective(Box::new(Collective {
                 kind,

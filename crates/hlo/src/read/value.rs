@@ -41,9 +41,6 @@ impl ShapeProto {
         let element =
             ElementType::from_name(self.type_name()).ok_or_else(|| match self.type_name() {
                 "?" | "tuple" | "token" => Error::malformed("a shape has no valid element type"),
-                "c64" | "c128" => Error::unsupported(
-                    "complex types; keep real and imaginary parts in separate arrays",
-                ),
                 name => Error::unsupported(format!("the element type {name}")),
             })?;
         if self.is_dynamic.contains(&true) {
@@ -142,10 +139,12 @@ impl LiteralProto {
         let shape = self.shape.to_array()?;
         // Only the field for the literal's type is set; the text parser puts every type in `u8s`.
         #[rustfmt::skip]
-        let fields: [&[u8]; 17] = [
+        let fields: [&[u8]; 26] = [
             &self.u8s, raw(&self.preds), raw(&self.s32s), raw(&self.s64s), raw(&self.u32s), raw(&self.u64s),
             raw(&self.f32s), raw(&self.f64s), &self.f16s, &self.bf16s, &self.s8s, &self.u16s, &self.s16s,
             &self.f8e5m2s, &self.f8e4m3fns, &self.f8e4m3s, &self.f8e3m4s,
+            raw(&self.c64s), raw(&self.c128s), &self.s4s, &self.u4s, &self.f4e2m1fns, &self.f8e8m0fnus,
+            &self.f8e4m3fnuzs, &self.f8e4m3b11fnuzs, &self.f8e5m2fnuzs,
         ];
         let data = fields
             .into_iter()

@@ -369,6 +369,7 @@ fn attributes(
                 "feature_index" = norm.feature_index
             )
         }
+        Op::Fft(fft) => put!("fft_type" = fft.kind, "fft_length" = braced(&fft.lengths)),
         Op::Cholesky { lower } => put!("lower" = lower),
         Op::TriangularSolve(solve) => {
             put!(
@@ -377,10 +378,10 @@ fn attributes(
                 "unit_diagonal" = solve.unit_diagonal
             );
             put!(
-                "transpose_a" = if solve.transpose_a {
-                    "TRANSPOSE"
-                } else {
-                    "NO_TRANSPOSE"
+                "transpose_a" = match (solve.transpose_a, solve.conjugate_a) {
+                    (false, _) => "NO_TRANSPOSE",
+                    (true, false) => "TRANSPOSE",
+                    (true, true) => "ADJOINT",
                 }
             )
         }
@@ -422,7 +423,7 @@ fn attributes(
             Route::Peer(peer) => put!("channel_id" = peer),
             Route::Pairs(permute) => put!(
                 "source_target_pairs" = braced(permute.groups.iter().map(braced)),
-                "channel_id" = u8::from(permute.scope != crate::Scope::Replicas)
+                "channel_id" = u8::from(permute.scope != Scope::Replicas)
             ),
         },
         Op::RngState => put!("delta" = 1),
@@ -432,10 +433,10 @@ fn attributes(
                 CollectiveKind::CollectivePermute => put!("source_target_pairs" = groups),
                 _ => put!("replica_groups" = groups),
             }
-            if collective.scope != crate::Scope::Replicas {
+            if collective.scope != Scope::Replicas {
                 put!("channel_id" = 1)
             }
-            if collective.scope == crate::Scope::Ranks {
+            if collective.scope == Scope::Ranks {
                 put!("use_global_device_ids" = true)
             }
             if let Some(dimension) = collective.dimension {
@@ -515,11 +516,20 @@ fn elements(f: &mut Formatter, literal: &Literal, dims: &[usize], index: usize) 
         return write!(f, "{{{}}}", Joined(rows, ", "));
     }
     let element = literal.shape().element;
+    if element.is_complex() {
+        let pairs = literal.reinterpreted(literal.shape().interleaved());
+        let part = |at: usize| {
+            let pairs = &pairs;
+            from_fn(move |f| elements(f, pairs, &[], 2 * index + at))
+        };
+        return write!(f, "({}, {})", part(0), part(1));
+    }
     let bits = literal.bits_at(index);
     let value = literal.f64_at(index);
     match element {
         ElementType::Pred => write!(f, "{}", bits != 0),
         _ if element.is_integer() => write!(f, "{}", element.integer(bits)),
+        _ if value.is_nan() && !element.has_signed_zeros() => f.write_str("nan"),
         _ if value.is_nan() => {
             let mask = (1 << element.mantissa_bits()) - 1;
             f.write_str(if bits >> (element.bits() - 1) == 1 {

@@ -79,7 +79,15 @@ fn elements(
     bytes: &mut Vec<u8>,
 ) -> Result<()> {
     let Some((&size, inner)) = dims.split_first() else {
-        bytes.extend_from_slice(&scalar(s, element)?.to_le_bytes()[..element.bytes()]);
+        if element.is_complex() {
+            for before in ["(", ","] {
+                s.expect(before)?;
+                elements(s, element.part(), &[], bytes)?;
+            }
+            return s.expect(")");
+        }
+        let bits = scalar(s, element)? & element.mask();
+        bytes.extend_from_slice(&bits.to_le_bytes()[..element.bytes()]);
         return Ok(());
     };
     let start = s.clone();
@@ -104,7 +112,7 @@ fn scalar(s: &mut Scanner, element: ElementType) -> Result<u64> {
     let word = s.word();
     let bits = match word {
         "true" | "false" if element == ElementType::Pred => Some(u64::from(word == "true")),
-        "nan" | "-nan" if element.is_float() => {
+        "nan" | "-nan" if element.has_signed_zeros() => {
             let sign = u64::from(word == "-nan") << (element.bits() - 1);
             let mut bits = Some(element.encode(f64::NAN));
             if s.eat("(") {

@@ -234,6 +234,7 @@ pub fn result_shape(
         Op::BatchNormTraining(norm) | Op::BatchNormInference(norm) | Op::BatchNormGrad(norm) => {
             batch_norm(op, *norm, &operands)?
         }
+        Op::Fft(fft) => windows::fft(operands.arrays::<1>()?[0], fft)?.into(),
         Op::Cholesky { .. } => square(operands.arrays::<1>()?[0]).map(|_| shapes[0].clone())?,
         Op::TriangularSolve(solve) => {
             let [a, b] = operands.arrays()?;
@@ -386,7 +387,11 @@ fn elementwise(op: &Op, operands: &Operands) -> Result<ArrayShape> {
         }
     };
     let allowed = match op {
-        Op::Unary(U::Not) | Op::Binary(B::And | B::Or | B::Xor) => !x.element.is_float(),
+        Op::Binary(B::Complex) => x.element.complex().is_some(),
+        Op::Unary(U::Ceil | U::Floor | U::RoundNearestAfz | U::RoundNearestEven)
+        | Op::Unary(U::Erf | U::IsFinite) => x.element.is_float(),
+        Op::Binary(B::Remainder) if x.element.is_complex() => false,
+        Op::Unary(U::Not) | Op::Binary(B::And | B::Or | B::Xor) => !x.element.part().is_float(),
         Op::Unary(U::CountLeadingZeros | U::Popcount) => x.element.is_integer(),
         Op::Binary(B::ShiftLeft | B::ShiftRightArithmetic | B::ShiftRightLogical) => {
             x.element.is_integer()
@@ -405,7 +410,7 @@ fn elementwise(op: &Op, operands: &Operands) -> Result<ArrayShape> {
             );
             x.element.is_float()
         }
-        Op::Unary(_) | Op::Binary(B::Atan2) => x.element.is_float(),
+        Op::Unary(_) | Op::Binary(B::Atan2) => x.element.part().is_float(),
         _ => true,
     };
     require!(allowed, "{} does not take {}", op.name(), x.element);
@@ -441,7 +446,7 @@ fn batch_norm(op: &Op, norm: BatchNorm, operands: &Operands) -> Result<Shape> {
 /// The side of a batch of square matrices.
 fn square(a: &ArrayShape) -> Result<usize> {
     match a.dims[..] {
-        [.., rows, columns] if rows == columns && a.element.is_float() => Ok(rows),
+        [.., rows, columns] if rows == columns && a.element.part().is_float() => Ok(rows),
         _ => Err(Error::malformed(format!(
             "{a} is not a batch of square matrices of floats"
         ))),
@@ -505,9 +510,10 @@ fn collective_shape(
             let dim = dim.ok_or_else(|| {
                 Error::malformed("it needs a dimension that its operand and result have")
             })?;
-            let listed = collective.groups.first().filter(|group| {
-                !group.is_empty() && collective.scope != crate::Scope::WholeReplicas
-            });
+            let listed = collective
+                .groups
+                .first()
+                .filter(|group| !group.is_empty() && collective.scope != Scope::WholeReplicas);
             let ranks = listed.map_or(large.dims[dim] / small.dims[dim].max(1), Vec::len);
             small.dims[dim] = small.dims[dim].saturating_mul(ranks);
         }

@@ -1,4 +1,4 @@
-//! Shape rules for products and reductions.
+//! Shape rules for products, reductions and transforms.
 
 use super::indexing::{padded_size, step};
 use super::require;
@@ -40,12 +40,7 @@ pub fn dot(operands: &Operands, d: &DotDims) -> Result<Vec<usize>> {
             "the {kind} dimensions have sizes {left:?} on the left and {right:?} on the right"
         );
     }
-    Ok([
-        pick(&lhs.dims, &d.lhs_batch),
-        pick(&lhs.dims, &d.lhs_free(lhs.rank())),
-        pick(&rhs.dims, &d.rhs_free(rhs.rank())),
-    ]
-    .concat())
+    Ok(infer::dot(&lhs.dims, &rhs.dims, d))
 }
 
 pub fn convolution(operands: &Operands, c: &Convolution) -> Result<Vec<usize>> {
@@ -145,4 +140,33 @@ pub fn select_and_scatter(
     operands
         .expect_reducer(scatter, &[x])
         .map(|()| x.clone().into())
+}
+
+pub fn fft(x: &ArrayShape, fft: &Fft) -> Result<ArrayShape> {
+    let Some(&last) = fft.lengths.last().filter(|_| fft.lengths.len() <= x.rank()) else {
+        return Err(Error::malformed(format!(
+            "it must have at least one length, and at most {}",
+            x.rank()
+        )));
+    };
+    let part = x.element.part();
+    let Some(complex) = part.complex() else {
+        return Err(Error::malformed(format!("fft does not take {part}")));
+    };
+    let side = |element, size: usize| {
+        let mut dims = [&x.dims[..x.rank() - fft.lengths.len()], &fft.lengths].concat();
+        dims[x.rank() - 1] = size;
+        ArrayShape::new(element, dims)
+    };
+    let half = if last == 0 { 0 } else { last / 2 + 1 };
+    let [operand, result] = match fft.kind {
+        FftKind::Forward | FftKind::Inverse => [side(complex, last), side(complex, last)],
+        FftKind::FromReal => [side(part, last), side(complex, half)],
+        FftKind::ToReal => [side(complex, half), side(part, last)],
+    };
+    require!(
+        *x == operand,
+        "with these lengths, the operand must be {operand}"
+    );
+    Ok(result)
 }

@@ -1,4 +1,7 @@
 //! `--auto-cast all`: f32 arithmetic in bf16.
+//!
+//! Each operation narrows its operands and widens its result, and the simplifier removes the pairs
+//! of conversions between neighbours. Every value keeps its type, and a finite one stays finite.
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
@@ -9,7 +12,7 @@ use crate::AutoCast;
 
 /// Whether arithmetic on this array is done in bf16 in place of its own type.
 pub fn narrows(x: V) -> bool {
-    x.element() == F32 && x.graph.context.options.auto_cast == AutoCast::All
+    x.element() == F32 && x.graph.context.auto_cast() == AutoCast::All
 }
 
 /// The result of f32 arithmetic, or of the movement of what that gives, if it is done in bf16.

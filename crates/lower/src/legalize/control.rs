@@ -1,4 +1,6 @@
-//! Loops and branches. What crosses their edges is a flat tuple of core arrays.
+//! Loops and branches. One that constants decide is written out, so that its contents fold and fuse
+//! with their surroundings. Any other is legalised as a computation of its own, and what crosses
+//! its edges is a flat tuple of core arrays.
 
 use opentrn_hlo::*;
 
@@ -6,8 +8,10 @@ use super::expand::parts_of;
 use super::graph::{Context, Graph};
 use super::value::V;
 
-/// A loop whose condition folds each time is unrolled, if it ends within both limits.
+/// A loop whose condition folds each time is unrolled, if it ends within both limits. Neither is
+/// measured. This one covers a scan over the layers of most models, and ThreeFry's rounds.
 const UNROLLED_ITERATIONS: usize = 64;
+/// This one bounds the work that is thrown away when a loop proves too long.
 const UNROLLED_INSTRUCTIONS: usize = 4000;
 
 fn pack<'a>(graph: &'a Graph<'a>, values: &[V<'a>]) -> V<'a> {

@@ -6,7 +6,7 @@ use opentrn_hlo::*;
 
 use super::expand::parts_of;
 use super::value::V;
-use super::wide;
+use super::{small, stored, wide};
 
 impl V<'_> {
     /// Converts a float that the caller knows to be a whole number in the range of a core type.
@@ -20,6 +20,22 @@ impl V<'_> {
         self.bitcast(self.element().unsigned()).convert(U32)
     }
 
+    /// With its [`stored`] shape.
+    pub fn as_stored(self) -> Self {
+        match self.element().bits() {
+            4 => self.operand(0),
+            _ => self.bitcast(stored(self.shape()).element),
+        }
+    }
+
+    /// Undoes [`V::as_stored`].
+    pub fn restored(self, element: ElementType) -> Self {
+        match element.bits() {
+            4 => self.convert(U4).bitcast(element),
+            _ => self.bitcast(element),
+        }
+    }
+
     /// Undoes [`V::bits`].
     pub fn as_bits_of(self, element: ElementType) -> Self {
         self.convert(element.unsigned()).bitcast(element)
@@ -30,8 +46,10 @@ pub fn convert(x: V, to: ElementType) -> Option<V> {
     let from = x.element();
     let facts = x.facts();
     Some(match (from, to) {
-        _ if from.fp8().is_some() => decode_fp8(x).convert(to),
-        _ if to.fp8().is_some() => encode_fp8(x.f32(), to),
+        (S4 | U4, _) => small::decode_integer(x).convert(to),
+        _ if from.is_small_float() => small::decode_float(x).convert(to),
+        _ if to.is_small_float() => small::encode_float(x.f32(), to),
+        (_, S4 | U4) => small::encode_integer(x, to),
         (_, Pred) => x.differs(0),
         (S64 | U64, _) => wide::narrow(x, to),
         _ if to.is_float() => return None,
@@ -75,6 +93,8 @@ pub fn bitcast<'a>(x: V<'a>, shape: &ArrayShape) -> Option<V<'a>> {
     let to = shape.element;
     Some(match (parts_of(from), parts_of(to)) {
         (None, None) => return None,
+        _ if from.bits() == 4 && to.bits() > 4 => small::packed(x, shape),
+        _ if from.bits() > 4 && to.bits() == 4 => small::unpacked(x, shape),
         (Some(a), Some(b)) if a == b => x.graph.assemble(to, &x.parts()),
         (Some((U8, _)), _) => x.operand(0).bitcast(to),
         (_, Some((U8, _))) => x.graph.assemble(to, &[x.bitcast(U8)]),
@@ -88,45 +108,4 @@ pub fn bitcast<'a>(x: V<'a>, shape: &ArrayShape) -> Option<V<'a>> {
                 .assemble(to, &[0, 1].map(|word| words.index(shape.rank(), word)))
         }
     })
-}
-
-/// An fp8 format's exponent bias, the mantissa bits that f32 has more of, and its first magnitude
-/// that is not finite.
-fn fp8_format(element: ElementType) -> (i32, u32, u64) {
-    let mantissa = element.mantissa_bits();
-    (
-        (1 << (6 - mantissa)) - 1,
-        23 - mantissa,
-        element.encode(f64::INFINITY),
-    )
-}
-
-fn decode_fp8(x: V) -> V {
-    let element = x.element();
-    let byte = x.bits();
-    let (bias, shift, overflow) = fp8_format(element);
-    let magnitude = byte & 0x7f;
-    let normal = ((magnitude << shift) + ((127 - bias) << 23)).bitcast(F32);
-    let finite = normal.replace(
-        magnitude.lt(1 << element.mantissa_bits()),
-        magnitude.f32() * element.decode(1),
-    );
-    let value = finite
-        .replace(magnitude.equals(overflow), element.decode(overflow))
-        .replace(magnitude.gt(overflow), f64::NAN);
-    (value.bits() + ((byte & 0x80) << 24)).bitcast(F32)
-}
-
-fn encode_fp8(x: V, to: ElementType) -> V {
-    let (bias, shift, overflow) = fp8_format(to);
-    let magnitude = x.abs();
-    let bits = x.bits() & 0x7fff_ffff;
-    let rounded = bits + ((1 << (shift - 1)) - 1) + ((bits >> shift) & 1);
-    let normal = ((rounded - ((127 - bias) << 23)) >> shift).min(overflow);
-    // Adding 2^23 steps rounds to a whole step, and leaves the count in the low bits.
-    let subnormal = (magnitude + to.decode(1) * f64::from(1 << 23)).bits() & 0x7f;
-    let code = normal
-        .replace(magnitude.lt(to.decode(1 << to.mantissa_bits())), subnormal)
-        .replace(x.differs(x), to.encode(f64::NAN));
-    (code + ((x.bits() >> 24) & 0x80)).as_bits_of(to)
 }

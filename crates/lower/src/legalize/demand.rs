@@ -6,8 +6,6 @@
 //! backwards from those places, through tuples, calls, loops and branches. A computation with
 //! several callers gets the demands of them all.
 
-use std::ops::Range;
-
 use opentrn_hlo::*;
 
 use super::simplify::moves;
@@ -21,10 +19,17 @@ pub enum Demand {
     Direct,
 }
 
+/// A position among all the arrays of all the module's instructions, or a hub after them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ArrayId(usize);
+
+/// Consecutive arrays.
+type Arrays = std::iter::Map<std::ops::Range<usize>, fn(usize) -> ArrayId>;
+
 pub struct Demands {
     /// For each computation, where each instruction's arrays start among all arrays, and last where
     /// they end.
-    starts: Vec<Vec<usize>>,
+    starts: Vec<Vec<ArrayId>>,
     /// For each array.
     demands: Vec<Demand>,
 }
@@ -32,8 +37,8 @@ pub struct Demands {
 /// `user` is computed from `source`.
 #[derive(Clone, Copy)]
 struct Edge {
-    user: usize,
-    source: usize,
+    user: ArrayId,
+    source: ArrayId,
     is_sum: bool,
 }
 
@@ -41,13 +46,13 @@ struct Edge {
 /// own, between them.
 struct Flow<'a> {
     module: &'a Module,
-    starts: Vec<Vec<usize>>,
+    starts: Vec<Vec<ArrayId>>,
     count: usize,
     edges: Vec<Edge>,
     /// The operands of comparisons, roundings and conversions to integers.
-    decisive: Vec<usize>,
+    decisive: Vec<ArrayId>,
     /// What leaves the graph.
-    results: Vec<usize>,
+    results: Vec<ArrayId>,
 }
 
 impl Demands {
@@ -81,7 +86,7 @@ impl Demands {
 
     /// The demand on an instruction that gives one array.
     pub fn on(&self, computation: ComputationId, instruction: InstructionId) -> Demand {
-        self.demands[self.starts[computation.index()][instruction.index()]]
+        self.demands[self.starts[computation.index()][instruction.index()].0]
     }
 }
 
@@ -90,10 +95,10 @@ impl<'a> Flow<'a> {
         let mut count = 0;
         let mut starts = Vec::new();
         for computation in &module.computations {
-            let mut own = vec![count];
+            let mut own = vec![ArrayId(count)];
             for instruction in &computation.instructions {
                 count += instruction.shape.leaf_count();
-                own.push(count);
+                own.push(ArrayId(count));
             }
             starts.push(own);
         }
@@ -107,31 +112,35 @@ impl<'a> Flow<'a> {
         }
     }
 
-    fn arrays(&self, computation: ComputationId, instruction: InstructionId) -> Range<usize> {
+    fn arrays(&self, computation: ComputationId, instruction: InstructionId) -> Arrays {
         let starts = &self.starts[computation.index()];
-        starts[instruction.index()]..starts[instruction.index() + 1]
+        (starts[instruction.index()].0..starts[instruction.index() + 1].0).map(ArrayId)
     }
 
-    fn all_arrays(&self, computation: ComputationId, instructions: &[InstructionId]) -> Vec<usize> {
+    fn all_arrays(
+        &self,
+        computation: ComputationId,
+        instructions: &[InstructionId],
+    ) -> Vec<ArrayId> {
         instructions
             .iter()
             .flat_map(|&id| self.arrays(computation, id))
             .collect()
     }
 
-    fn parameters(&self, computation: ComputationId) -> Vec<usize> {
+    fn parameters(&self, computation: ComputationId) -> Vec<ArrayId> {
         self.all_arrays(computation, &self.module[computation].parameters)
     }
 
-    fn result(&self, computation: ComputationId) -> Range<usize> {
+    fn result(&self, computation: ComputationId) -> Arrays {
         self.arrays(computation, self.module[computation].root)
     }
 
     /// Each user is the source at the same position.
     fn pass(
         &mut self,
-        users: impl IntoIterator<Item = usize>,
-        sources: impl IntoIterator<Item = usize>,
+        users: impl IntoIterator<Item = ArrayId>,
+        sources: impl IntoIterator<Item = ArrayId>,
     ) {
         self.edges
             .extend(users.into_iter().zip(sources).map(|(user, source)| Edge {
@@ -183,15 +192,15 @@ impl<'a> Flow<'a> {
         &mut self,
         computation: &Computation,
         instruction: &Instruction,
-        own: Range<usize>,
-        mut sources: Vec<usize>,
+        own: Arrays,
+        mut sources: Vec<ArrayId>,
     ) {
         if decides(computation, instruction) {
             self.decisive.extend(&sources);
         } else if matches!(instruction.op, Op::CustomCall(_) | Op::Send(_)) {
             self.results.extend(&sources);
         }
-        let hub = self.count;
+        let hub = ArrayId(self.count);
         self.count += 1;
         self.pass(own, std::iter::repeat(hub));
         for callee in instruction.op.called() {
@@ -232,9 +241,9 @@ impl<'a> Flow<'a> {
     }
 
     /// Gives `demand` to the arrays in `pending`, and to all that it passes back to from them.
-    fn spread(&self, demand: Demand, mut pending: Vec<usize>, demands: &mut [Demand]) {
+    fn spread(&self, demand: Demand, mut pending: Vec<ArrayId>, demands: &mut [Demand]) {
         while let Some(user) = pending.pop() {
-            if std::mem::replace(&mut demands[user], demand) != demand {
+            if std::mem::replace(&mut demands[user.0], demand) != demand {
                 let edges =
                     self.edges[self.edges.partition_point(|edge| edge.user < user)..].iter();
                 let edges = edges.take_while(|edge| edge.user == user);

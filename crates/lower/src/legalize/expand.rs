@@ -1,4 +1,7 @@
 //! Decides which element-wise operations and movements are core, and who expands the others.
+//!
+//! An array of a type that the core lacks is held as parts of a type that it has. Whatever only
+//! moves elements moves each part, and so keeps every bit.
 
 use opentrn_hlo::*;
 
@@ -11,7 +14,8 @@ use super::{convert, float, integer};
 pub fn parts_of(element: ElementType) -> Option<(ElementType, usize)> {
     match element {
         ElementType::S64 | ElementType::U64 => Some((ElementType::U32, 2)),
-        _ => element.fp8().map(|_| (ElementType::U8, 1)),
+        _ if element.is_small_float() || element.bits() == 4 => Some((ElementType::U8, 1)),
+        _ => None,
     }
 }
 

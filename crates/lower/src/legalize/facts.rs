@@ -127,7 +127,7 @@ impl Facts {
                 between(x[0].facts().least, x[0].facts().greatest)
             }
             Op::BitcastConvert
-                if x[0].element().is_integer() && x[0].element().bytes() == element.bytes() =>
+                if x[0].element().is_integer() && x[0].element().bits() == element.bits() =>
             {
                 between(x[0].facts().least, x[0].facts().greatest)
                     .both(Self::with_ones(element, x[0].facts().ones))

@@ -6,7 +6,7 @@ use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
 use super::value::V;
-use super::{functions, range};
+use super::{functions, range, small};
 
 /// From here on every f32 is whole, so adding it rounds.
 const WHOLE: f64 = 8_388_608.0;
@@ -30,11 +30,11 @@ pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
         Op::ReducePrecision {
             exponent_bits,
             mantissa_bits,
-        } => reduce_precision(x, exponent_bits, mantissa_bits),
+        } if !small::is_rare(x.element()) => reduce_precision(x, exponent_bits, mantissa_bits),
         Op::Unary(Exp) if functions::is_halving(x) => {
             x.core_unary(Exp).replace(x.equals(-LN_2), 0.5)
         }
-        _ if is_core && x.element().fp8().is_none() && range::is_within(op, y) => return None,
+        _ if is_core && !x.element().is_small_float() && range::is_within(op, y) => return None,
         _ if x.element() != F32 => {
             let inner = shape.with_element(if shape.element == Pred { Pred } else { F32 });
             x.graph
@@ -104,6 +104,9 @@ impl V<'_> {
     pub fn order_key(self) -> Self {
         if !self.element().is_float() {
             return self;
+        }
+        if small::is_rare(self.element()) {
+            return self.f32().order_key();
         }
         let bits = self.bitcast(self.element().signed()).convert(S32);
         let (least, greatest) = self.element().signed().integer_range();

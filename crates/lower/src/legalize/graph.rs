@@ -1,4 +1,8 @@
 //! The computation that is being built, and the one road by which an operation enters it.
+//!
+//! An operation is looked up among those made before, then simplified, then expanded, and only then
+//! appended. So equal operations on equal operands are one node, every node that the result uses
+//! is core, and operands come before their users.
 
 use std::cell::{Cell, OnceCell, RefCell};
 
@@ -10,7 +14,7 @@ use super::demand::Demands;
 use super::facts::Facts;
 use super::value::V;
 use super::{expand, simplify};
-use crate::Options;
+use crate::{AutoCast, Options};
 
 /// What the graphs of one module share.
 pub struct Context<'a> {
@@ -46,6 +50,14 @@ impl<'a> Context<'a> {
     pub fn instruction(&self) -> &'a Instruction {
         let (computation, instruction) = self.origin.get();
         &self.source[computation][instruction]
+    }
+
+    /// The cast that applies to the instruction at hand.
+    pub fn auto_cast(&self) -> AutoCast {
+        match self.options.auto_cast {
+            cast if cast == AutoCast::None || !self.instruction().keeps_precision() => cast,
+            _ => AutoCast::None,
+        }
     }
 
     pub fn fail(&self, error: Error) {

@@ -9,8 +9,9 @@ use super::sort::sort_keys;
 use super::value::V;
 
 /// Up to this many elements, a scatter compares every update with every row of its target, instead
-/// of sorting.
+/// of sorting. It is not measured: so many f32 are 4 MiB, which stay in SBUF.
 const DENSE_ELEMENTS: usize = 1 << 20;
+/// A run lies in one partition, where so many f32 take 8 KiB and leave room for other tiles.
 const LONGEST_RUN: usize = 2048;
 
 /// Windows of one size, at run-time places in an array.

@@ -17,7 +17,12 @@ pub fn expand<'a>(op: &Op, operands: &[V<'a>]) -> Option<V<'a>> {
         (Op::Binary(Add), _) if x.element() == Pred => Some(x | y),
         (Op::Binary(Multiply), _) if x.element() == Pred => Some(x & y),
         _ if x.element() == Pred => None,
-        (Op::Compare { .. } | Op::Binary(Maximum | Minimum), 1 | 2) => None,
+        (Op::Compare { .. } | Op::Binary(Maximum | Minimum), 1 | 2) if x.element().bits() > 4 => {
+            None
+        }
+        (&Op::Compare { direction, .. }, 1) => {
+            Some(x.convert(S32).compare(direction, y.convert(S32)))
+        }
         (_, 8) if let Some(result) = wide::expand(op, x, y) => Some(result),
         (
             &Op::Compare {
@@ -110,7 +115,7 @@ fn binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
     // their and.
     let even_sums = |x: V<'a>, y: V<'a>| (x & EVEN) + (y & EVEN);
     Some(match op {
-        Add | Subtract | Multiply | Atan2 => return None,
+        Add | Subtract | Multiply | Atan2 | Complex => return None,
         And | Or | Xor if y.splat().is_some() => return None,
         Or | Xor if a.ones & b.ones == 0 => x + y,
         And if a.ones | b.ones == 1 => x * y,

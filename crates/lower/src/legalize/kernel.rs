@@ -1,7 +1,7 @@
 //! Calls of a kernel that is written in the kernel IR, as NKI's front end makes them.
 
 use opentrn_backend::ir::{Kernel, Op as KernelOp};
-use opentrn_hlo::{ArrayShape, ArrayValue, CustomCall, Error, Op, Result, Shape};
+use opentrn_hlo::{ArrayShape, CustomCall, Error, Op, Result, Shape};
 
 use super::graph::Graph;
 use super::stored;
@@ -36,10 +36,7 @@ pub fn call<'a>(
     shapes: &[ArrayShape],
 ) -> Result<Vec<V<'a>>> {
     let kernel = parse(&call.backend_config)?;
-    let operands: Vec<_> = x
-        .iter()
-        .map(|x| x.bitcast(stored(x.shape()).element))
-        .collect();
+    let operands: Vec<_> = x.iter().map(|x| x.as_stored()).collect();
     let results: Vec<_> = shapes.iter().map(stored).collect();
     let sizes = operands
         .iter()
@@ -62,7 +59,7 @@ pub fn call<'a>(
     let result = |(n, part)| {
         graph
             .push(Op::GetTupleElement(n), part, &[tuple])
-            .bitcast(shapes[n].element)
+            .restored(shapes[n].element)
     };
     Ok(results.into_iter().enumerate().map(result).collect())
 }

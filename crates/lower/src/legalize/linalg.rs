@@ -6,7 +6,7 @@ use opentrn_hlo::*;
 
 use super::value::V;
 
-/// The program grows with the matrix.
+/// The program has a few nests for each row, so this keeps compiling to seconds.
 const SIZE: usize = 1024;
 
 /// A batch of matrices as `[batch, rows, columns]`.

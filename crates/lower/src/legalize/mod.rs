@@ -3,7 +3,12 @@
 //! There is one pass. [`walk`] goes through the source with its calls written out, and hands each
 //! operation to a [`graph::Graph`], which folds it, simplifies it, finds it among those it has, or
 //! expands it into simpler ones that it treats in the same way. So an expansion may use any
-//! operation on any type, and constants fold through all of them.
+//! operation on any type, and constants fold through all of them. Complex numbers, transforms and
+//! factorisations are [`decomposed`] first.
+//!
+//! The result passes HLO's verifier and [`crate::core::check`], and keeps the promises listed
+//! there. It has the source's effects in the source's order, and each of its instructions has the
+//! name and the line of the one that it came from.
 
 mod cast;
 mod control;
@@ -28,13 +33,14 @@ mod range;
 mod ranks;
 mod reduce;
 mod simplify;
+mod small;
 mod sort;
 mod value;
 mod walk;
 mod wide;
 mod window;
 
-use opentrn_hlo::{ArrayShape, ArrayValue, ElementType, Error, Module, Op, Result};
+use opentrn_hlo::{ArrayShape, ElementType, Error, Module, Op, Result, decomposed};
 
 use self::graph::{Context, Graph};
 pub(crate) use self::operator::TARGET as OPERATOR_TARGET;
@@ -47,20 +53,21 @@ pub struct Legalized {
     pub warnings: Vec<String>,
 }
 
-/// How an input or output is held: a 64-bit integer as its low and high words, f64 as f32 and fp8
-/// as bytes.
+/// How an input or output is held: a 64-bit integer as its low and high words, f64 as f32, and a
+/// small float or a 4-bit integer as a byte.
 pub fn stored(shape: &ArrayShape) -> ArrayShape {
     match shape.element {
         ElementType::S64 | ElementType::U64 => {
             ArrayShape::new(ElementType::U32, [&shape.dims[..], &[2]].concat())
         }
-        element if element.fp8().is_some() => shape.with_element(ElementType::U8),
+        element if expand::parts_of(element).is_some() => shape.with_element(ElementType::U8),
         _ => walk::narrowed(shape),
     }
 }
 
 /// The module must be verified.
 pub fn legalize(module: &Module, options: &Options) -> Result<Legalized> {
+    let module = &*decomposed(module, ElementType::F32)?;
     check_f64_constants(module)?;
     let context = Context::new(module, *options);
     let entry = module.entry();
@@ -72,7 +79,7 @@ pub fn legalize(module: &Module, options: &Options) -> Result<Legalized> {
             inputs.push(
                 graph
                     .push(Op::Parameter(inputs.len()), stored(shape), &[])
-                    .bitcast(walk::narrowed(shape).element),
+                    .restored(walk::narrowed(shape).element),
             );
         }
     }
@@ -80,7 +87,7 @@ pub fn legalize(module: &Module, options: &Options) -> Result<Legalized> {
     context.origin.set((module.entry, entry.root));
     let outputs: Vec<_> = outputs
         .into_iter()
-        .map(|output| output.bitcast(stored(output.shape()).element))
+        .map(|output| output.as_stored())
         .collect();
     let root = graph.tuple(&outputs).id();
     let entry = graph.finish(&entry.name, root);

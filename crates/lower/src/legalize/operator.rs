@@ -70,7 +70,7 @@ fn dtype(element: ElementType) -> Result<Dtype> {
         S64 => Dtype::I64,
         U64 => Dtype::U64,
         // The chips' own 8-bit floats are not all HLO's.
-        _ if element.fp8().is_some() => Dtype::U8,
+        _ if element.is_small_float() || element.bits() == 4 => Dtype::U8,
         _ if element.bytes() <= 4 => crate::tile::dtype(element),
         _ => {
             return Err(Error::unsupported(format!(
@@ -105,10 +105,7 @@ pub fn call<'a>(
             stored(shape)
         }
     };
-    let operands: Vec<_> = x
-        .iter()
-        .map(|x| x.bitcast(stored(x.shape()).element))
-        .collect();
+    let operands: Vec<_> = x.iter().map(|x| x.as_stored()).collect();
     let core = CustomCall {
         backend_config: operator.to_string().into_bytes(),
         called: Vec::new(),
@@ -121,7 +118,7 @@ pub fn call<'a>(
         if shape.element == Pred {
             bits.compare(Direction::Ne, 0)
         } else {
-            bits.bitcast(shape.element)
+            bits.restored(shape.element)
         }
     };
     Ok(shapes.iter().enumerate().map(result).collect())

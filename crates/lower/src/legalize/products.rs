@@ -63,13 +63,13 @@ pub fn product<'a>(op: &Op, shape: &ArrayShape, a: V<'a>, b: V<'a>) -> V<'a> {
         .any(|element| element.is_float())
     {
         let [left, right] = [a, b].map(|x| {
-            if x.element().fp8().is_some() {
+            if x.element().is_small_float() {
                 Bf16
             } else {
                 x.element()
             }
         });
-        let from = match graph.context.options.auto_cast {
+        let from = match graph.context.auto_cast() {
             _ if left == right && matches!(left, Bf16 | F16) => left,
             AutoCast::None => F32,
             _ => Bf16,

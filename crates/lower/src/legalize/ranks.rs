@@ -9,6 +9,7 @@ use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
 use super::control;
+use super::expand::parts_of;
 use super::graph::Graph;
 use super::reduce::Combiner;
 use super::value::V;
@@ -114,7 +115,7 @@ impl Exchange {
     ) -> Result<V<'a>> {
         let native = match (combiner, x.element()) {
             (_, Pred) => combiner.core(x),
-            (_, element) if element.bytes() > 4 || element.fp8().is_some() => None,
+            (_, element) if parts_of(element).is_some() => None,
             (
                 Combiner::Binary(op @ (BinaryOp::Add | BinaryOp::Maximum | BinaryOp::Minimum)),
                 element,

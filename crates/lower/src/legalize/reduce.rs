@@ -39,7 +39,7 @@ impl Combiner {
         };
         let (least, greatest) = element.integer_range();
         let identity = match op {
-            _ if element.fp8().is_some() => return None,
+            _ if element.is_small_float() => return None,
             Add | Or | Xor => x.scalar(0),
             Multiply => x.scalar(1),
             And => x.scalar(if element.is_signed() { -1 } else { greatest }),

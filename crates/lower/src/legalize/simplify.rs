@@ -8,7 +8,8 @@ use super::facts::Facts;
 use super::graph::Graph;
 use super::value::V;
 
-/// The largest array that folding reads or makes. Beyond it, computing is cheaper than loading.
+/// The largest array that folding reads or makes. A folded array is stored in the NEFF and loaded
+/// by DMA, so only small ones gain. The size is not measured.
 const FOLDED_ELEMENTS: usize = 1024;
 
 pub fn simplify<'a>(
@@ -87,8 +88,7 @@ pub fn fold<'a>(graph: &'a Graph<'a>, op: &Op, shape: &ArrayShape, x: &[V<'a>]) 
     }
     if let Some(bits) = x.iter().map(|x| x.splat()).collect::<Option<Vec<_>>>() {
         let from = x[x.len() - 1].element();
-        if op.is_elementwise()
-            || (*op == Op::BitcastConvert && from.bytes() == shape.element.bytes())
+        if op.is_elementwise() || (*op == Op::BitcastConvert && from.bits() == shape.element.bits())
         {
             return Some(graph.splat(
                 shape,
@@ -242,7 +242,7 @@ fn holds(to: ElementType, x: V) -> bool {
     match (x.element(), to) {
         (from, ElementType::F32) if from.is_float() => true,
         (from, _) if from.is_float() => false,
-        _ if to.is_float() => x.facts().bits() <= to.mantissa_bits() + 1 && to.fp8().is_none(),
+        _ if to.is_float() => x.facts().bits() <= to.mantissa_bits() + 1 && !to.is_small_float(),
         _ => x.facts().fits(to),
     }
 }

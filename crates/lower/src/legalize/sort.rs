@@ -143,7 +143,8 @@ pub fn sort<'a>(
         &[dimension],
     ]
     .concat();
-    let (arrays, count) = (each(arrays, |x| x.transpose(&order)), arrays.len());
+    let count = arrays.len();
+    let arrays = each(arrays, |x| x.transpose(&order));
     let sorted = if let Some((key, descending)) = key_of(&arrays, comparator) {
         network(&[&[key], &arrays[..]].concat(), size, &by_key(descending)).split_off(1)
     } else {

@@ -1,8 +1,6 @@
 //! A handle on an array in a graph. It has the formulas of [`ArrayValue`] and Rust's operators, with
 //! which expansions are written, and can look at how its array is computed.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub};
-
 use opentrn_hlo::*;
 
 use super::graph::{Graph, Node};
@@ -25,35 +23,7 @@ impl<'a> ArrayValue for V<'a> {
     }
 }
 
-macro_rules! operators {
-    ($($trait:ident $method:ident $op:ident),*) => {$(
-        impl<'a, T: Operand<V<'a>>> $trait<T> for V<'a> {
-            type Output = Self;
-
-            fn $method(self, other: T) -> Self {
-                self.binary(BinaryOp::$op, other)
-            }
-        }
-    )*};
-}
-operators!(Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide, Rem rem Remainder);
-operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl ShiftLeft, Shr shr ShiftRightLogical);
-
-impl Neg for V<'_> {
-    type Output = Self;
-
-    fn neg(self) -> Self {
-        self.unary(UnaryOp::Negate)
-    }
-}
-
-impl Not for V<'_> {
-    type Output = Self;
-
-    fn not(self) -> Self {
-        self.unary(UnaryOp::Not)
-    }
-}
+array_operators!(V);
 
 impl PartialEq for V<'_> {
     /// Whether both are the same node.

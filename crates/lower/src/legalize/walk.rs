@@ -1,5 +1,9 @@
 //! Goes through a source computation, with its calls written out. A value is the list of its
 //! arrays.
+//!
+//! Only what the root or an effect needs is visited, in the source's order. A computation on
+//! scalars is applied to whole arrays at once. After the first refusal every value is zeros, so the
+//! walk always ends with the right shapes.
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
@@ -12,7 +16,8 @@ use super::{
     reduce, sort, window,
 };
 
-/// The most instructions that one computation may expand into.
+/// The most instructions that one computation may expand into. So many take over a gigabyte here,
+/// and more in each later stage.
 const INSTRUCTIONS: usize = 4_000_000;
 
 pub fn narrowed(shape: &ArrayShape) -> ArrayShape {

@@ -10,7 +10,8 @@ use super::value::V;
 /// Beyond this many taps for each step of the window, doubling beats the core's one pass for each
 /// tap.
 const DIRECT_TAPS: usize = 24;
-/// The most taps of a `select-and-scatter` that are written out.
+/// The most taps of a `select-and-scatter` that are written out: a window of 64 by 64, far above
+/// any pooling layer's.
 const SELECTED_TAPS: usize = 4096;
 
 /// The window in one dimension alone.

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use opentrn_backend::ir::Chip;
-use opentrn_hlo::ElementType::{F8E3M4, F8E4M3Fn, F64, S64, U64};
+use opentrn_hlo::ElementType::{
+    C64, C128, F4E2M1Fn, F8E3M4, F8E4M3B11Fnuz, F8E4M3Fn, F8E4M3Fnuz, F8E5M2Fnuz, F8E8M0Fnu, F64,
+    S4, S64, U4, U64,
+};
 use opentrn_hlo::{
-    ArrayShape, BinaryOp, CollectiveKind, Computation, ComputationId, IndexDims, Instruction,
-    InstructionId, Literal, Module, Op, RngAlgorithm, WindowDim,
+    ArrayShape, BinaryOp, CollectiveKind, Computation, ComputationId, Factorisation, IndexDims,
+    Instruction, InstructionId, Literal, Module, Op, RngAlgorithm, WindowDim,
 };
 use opentrn_isa::Generation;
 use rustc_hash::FxHashSet;
@@ -121,6 +124,11 @@ fn of_type(instruction: &Instruction, chip: &Chip) -> Option<&'static str> {
     match instruction.shape.as_array()?.element {
         F8E4M3Fn if chip.generation < Generation::Trn3 => Some("e4m3fn"),
         F8E3M4 => Some("e3m4"),
+        F8E8M0Fnu if chip.generation < Generation::Trn3 => Some("e8m0"),
+        F8E4M3Fnuz | F8E4M3B11Fnuz | F8E5M2Fnuz => Some("fnuz"),
+        F4E2M1Fn => Some("float4"),
+        S4 | U4 => Some("int4"),
+        C64 | C128 => Some("complex"),
         // The vendor's compiler has taken graphs that only convert a constant or a scalar from f64.
         F64 if !matches!(
             instruction.op,
@@ -197,6 +205,7 @@ fn of_operation(
         Op::Sort { .. } if chip.generation == Generation::Trn2 => "sort",
         Op::Reduce { .. } if is_variadic => "variadic-reduce",
         Op::ReducePrecision { .. } => "reduce-precision",
+        op if Factorisation::of(op).is_some() => "factorisation",
         Op::TriangularSolve(_) => "triangular-solve",
         Op::RngBitGenerator(algorithm) if *algorithm != RngAlgorithm::Default => "rng-algorithm",
         Op::Convolution(c) if dilates_base(&c.window) && dilates_window(&c.window) => {

@@ -25,6 +25,51 @@ pub const RULES: &[Rule] = &[
         source: "frameworks/jax/setup/jax-neuronx-known-issues",
     },
     Rule {
+        id: "e8m0",
+        subject: Graph,
+        outcome: Rejected,
+        code: None,
+        message: "before trn3, the vendor's graphs have no float8_e8m0fnu. Keep the scales in \
+             bfloat16",
+        source: "frameworks/jax/setup/jax-neuronx-known-issues",
+    },
+    Rule {
+        id: "fnuz",
+        subject: Graph,
+        outcome: Rejected,
+        code: Some("NCC_EVRF005"),
+        message: "the vendor's compiler rejects the fnuz forms of float8. Use float8_e4m3 or \
+             float8_e5m2",
+        source: "compiler/error-codes/EVRF005",
+    },
+    Rule {
+        id: "float4",
+        subject: Graph,
+        outcome: Rejected,
+        code: Some("NCC_ESPP004"),
+        message: "the vendor's compiler rejects float4_e2m1fn in a graph. Use an 8-bit float, or \
+             an NKI kernel on trn3",
+        source: "compiler/error-codes/ESPP004",
+    },
+    Rule {
+        id: "int4",
+        subject: Graph,
+        outcome: Rejected,
+        code: None,
+        message: "4-bit integers are not among the vendor's types. Pack them in uint8, and unpack \
+             them with shifts",
+        source: "frameworks/jax/setup/jax-neuronx-known-issues",
+    },
+    Rule {
+        id: "complex",
+        subject: Graph,
+        outcome: Rejected,
+        code: Some("NCC_EVRF004"),
+        message: "the vendor's compiler rejects complex numbers, and so every FFT. Keep real and \
+             imaginary parts in separate arrays",
+        source: "compiler/error-codes/EVRF004",
+    },
+    Rule {
         id: "f64",
         subject: Graph,
         outcome: Rejected,
@@ -165,6 +210,15 @@ pub const RULES: &[Rule] = &[
         code: Some("NCC_EVRF001"),
         message: "the vendor's compiler rejects `triangular-solve`. Multiply by the inverse",
         source: "compiler/error-codes/EVRF001",
+    },
+    Rule {
+        id: "factorisation",
+        subject: Graph,
+        outcome: Rejected,
+        code: Some("NCC_EHCA005"),
+        message: "QR, LU, eigh and SVD are not among the custom calls that the vendor's compiler \
+             takes. Factor the matrix on the CPU",
+        source: "compiler/error-codes/EHCA005",
     },
     Rule {
         id: "rng-algorithm",

@@ -3,7 +3,7 @@
 use opentrn_hlo::builder::{AttributeValue, Builder};
 use opentrn_hlo::{ArrayShape, ElementType, Literal};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyString};
+use pyo3::types::{PyBool, PyComplex, PyComplexMethods, PyDict, PyFloat, PyString};
 
 use super::graph::Callee;
 use super::malformed;
@@ -17,6 +17,12 @@ pub fn element_named(name: &str) -> PyResult<ElementType> {
 
 /// A Python number as a scalar. It wraps into an integer type, as it does in PyTorch.
 pub fn scalar(number: &Bound<PyAny>, element: ElementType) -> PyResult<Literal> {
+    if let Ok(complex) = number.cast::<PyComplex>() {
+        return Ok(Literal::complex_scalar(
+            element,
+            [complex.real(), complex.imag()],
+        ));
+    }
     if !element.is_integer() {
         return Ok(Literal::scalar(element, number.extract()?));
     }
@@ -26,7 +32,7 @@ pub fn scalar(number: &Bound<PyAny>, element: ElementType) -> PyResult<Literal> 
     };
     Ok(Literal::from_bits(
         ArrayShape::scalar(element),
-        [whole as u64 & element.mask()],
+        [whole as u64],
     ))
 }
 

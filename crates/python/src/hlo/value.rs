@@ -4,8 +4,8 @@
 
 use opentrn_hlo::builder::Value;
 use opentrn_hlo::{
-    ArrayShape, ArrayValue, BinaryOp, ComputationId, Direction, ElementType, Emit, InstructionId,
-    Literal, Op, PadDim, Shape, UnaryOp, other_dims, pick,
+    ArrayValue, BinaryOp, Direction, ElementType, Emit, InstructionId, Literal, Op, PadDim, Shape,
+    UnaryOp, pick,
 };
 use pyo3::prelude::*;
 use pyo3::types::{PyRange, PyRangeMethods, PyString, PyTuple};
@@ -101,13 +101,17 @@ fn binary_named(name: &str) -> PyResult<BinaryOp> {
     BinaryOp::from_name(name).ok_or_else(|| malformed(format!("{name:?} is no binary operation")))
 }
 
-fn combined<'a>(op: BinaryOp, x: Value<'a>, y: Value<'a>) -> Value<'a> {
-    let op = match (x.element(), op) {
+/// The operation that means `op` for this type.
+fn spelt(op: BinaryOp, element: ElementType) -> BinaryOp {
+    match (element, op) {
         (ElementType::Pred, BinaryOp::Add | BinaryOp::Maximum) => BinaryOp::Or,
         (ElementType::Pred, BinaryOp::Multiply | BinaryOp::Minimum) => BinaryOp::And,
         _ => op,
-    };
-    x.binary(op, y)
+    }
+}
+
+fn combined<'a>(op: BinaryOp, x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    x.binary(spelt(op, x.element()), y)
 }
 
 fn binary<'py>(this: &This<'py>, op: BinaryOp, other: &Bound<PyAny>) -> PyResult<This<'py>> {
@@ -122,45 +126,26 @@ fn compare<'py>(this: &This<'py>, how: Direction, other: &Bound<PyAny>) -> PyRes
     derived(this, |x| Ok(x.compare(how, like(x, other)?)))
 }
 
-/// The identity of `op`, and the computation that applies it.
-fn reducer(x: Value, op: BinaryOp) -> PyResult<(Value, ComputationId)> {
-    let element = x.element();
+/// The scalar that `op` leaves any element of `x` unchanged with.
+fn identity(x: Value, op: BinaryOp) -> PyResult<Value> {
     // `Literal::scalar` takes an infinity to an integer type's bound.
-    let identity = match op {
+    let number = match op {
         BinaryOp::Add => 0.0,
         BinaryOp::Multiply => 1.0,
-        BinaryOp::Maximum if element == ElementType::Pred => 0.0,
+        BinaryOp::Maximum if x.element() == ElementType::Pred => 0.0,
         BinaryOp::Maximum => f64::NEG_INFINITY,
         BinaryOp::Minimum => f64::INFINITY,
         _ => return Err(malformed(format!("{op} is no reduction"))),
     };
-    let inner = x.graph().nested();
-    let left = inner.parameter(ArrayShape::scalar(element).into());
-    let right = inner.parameter(ArrayShape::scalar(element).into());
-    let root = inner.checked(combined(op, left, right));
-    let id = root.and_then(|root| inner.finish(op.name(), root));
-    let start = x.graph().constant(Literal::scalar(element, identity));
-    Ok((start, id.map_err(refused)?))
+    Ok(x.graph().constant(Literal::scalar(x.element(), number)))
 }
 
 /// The dimensions stay, with size 1.
 fn reduce<'a>(x: Value<'a>, op: BinaryOp, dimensions: &[usize]) -> PyResult<Value<'a>> {
-    if dimensions.is_empty() {
-        return Ok(x);
-    }
-    let (start, reducer) = reducer(x, op)?;
-    let mut sorted = dimensions.to_vec();
-    sorted.sort_unstable();
-    let op = Op::Reduce {
-        dimensions: sorted,
-        reducer,
-    };
-    let reduced = x.graph().infer(op, &Shape::Token, &[x, start]);
-    let mut dims = vec![1; x.rank()];
-    for dim in other_dims(x.rank(), &[dimensions]) {
-        dims[dim] = x.array_shape().dims[dim];
-    }
-    Ok(reduced.map_err(refused)?.reshape(&dims))
+    Ok(match dimensions {
+        [] => x,
+        _ => x.reduced(spelt(op, x.element()), identity(x, op)?, dimensions),
+    })
 }
 
 fn size_of_dimension(x: Value, dimension: usize) -> PyResult<usize> {
@@ -425,7 +410,13 @@ impl Array {
 
     /// The identity of `op`, and the computation that applies it.
     fn reducer(&self, py: Python, op: &str) -> PyResult<(Array, Callee)> {
-        let (start, id) = reducer(self.value(), binary_named(op)?)?;
+        let x = self.value();
+        let op = binary_named(op)?;
+        let start = identity(x, op)?;
+        let id = x
+            .graph()
+            .reducer(Some(spelt(op, x.element())), x.element())
+            .map_err(refused)?;
         let caller = self.graph.clone_ref(py);
         Ok((
             Array::new(self.graph.bind(py), start)?,
@@ -445,7 +436,7 @@ impl Array {
     fn mean<'py>(slf: &Bound<'py, Self>, dimensions: Vec<usize>) -> PyResult<This<'py>> {
         derived(slf, |x| {
             let sum = reduce(x, BinaryOp::Add, &dimensions)?;
-            let count: usize = pick(&x.array_shape().dims, &dimensions).iter().product();
+            let count = x.count().checked_div(sum.count()).unwrap_or(1);
             Ok(sum.binary(BinaryOp::Divide, count))
         })
     }

@@ -170,8 +170,10 @@ impl Recipe<'_> {
                 (0..count).map(|at| element.encode(value(at))),
             );
         }
+        let is_scale = element == ElementType::F8E8M0Fnu;
         let table: Vec<u64> = (0..count.min(TABLE))
-            .map(|at| element.encode(self.float(at, random)))
+            .map(|at| self.float(at, random))
+            .map(|value| element.encode(if is_scale { value.abs() } else { value }))
             .collect();
         if count <= TABLE {
             return append(data, element, table.into_iter());

@@ -58,7 +58,7 @@ static COMPUTATION: [Field; 4] = [
     ("root_id", 6, Integer),
 ];
 
-static INSTRUCTION: [Field; 49] = [
+static INSTRUCTION: [Field; 51] = [
     ("name", 1, Text),
     ("opcode", 2, Text),
     ("shape", 3, Message(&SHAPE)),
@@ -102,6 +102,12 @@ static INSTRUCTION: [Field; 49] = [
     ("channel_id", 26, Integer),
     ("custom_call_target", 28, Text),
     ("dot_dimension_numbers", 30, Message(&DOT)),
+    (
+        "fft_type",
+        31,
+        Enumeration(&["fft", "ifft", "rfft", "irfft"]),
+    ),
+    ("fft_length", 32, Integer),
     ("gather_dimension_numbers", 33, Message(&GATHER)),
     ("gather_slice_sizes", 34, Integer),
     ("called_computation_ids", 38, Integer),
@@ -154,7 +160,7 @@ static SHAPE: [Field; 5] = [
     ("is_dynamic_dimension", 6, Boolean),
 ];
 
-static LITERAL: [Field; 19] = [
+static LITERAL: [Field; 28] = [
     ("shape", 1, Message(&SHAPE)),
     ("preds", 2, Boolean),
     ("u8s", 3, Text),
@@ -174,6 +180,15 @@ static LITERAL: [Field; 19] = [
     ("f8e4m3fns", 20, Text),
     ("f8e4m3s", 28, Text),
     ("f8e3m4s", 29, Text),
+    ("c64s", 12, Float),
+    ("c128s", 18, Double),
+    ("s4s", 21, Text),
+    ("u4s", 22, Text),
+    ("f8e4m3b11fnuzs", 23, Text),
+    ("f8e5m2fnuzs", 24, Text),
+    ("f8e4m3fnuzs", 25, Text),
+    ("f4e2m1fns", 32, Text),
+    ("f8e8m0fnus", 33, Text),
 ];
 
 static METADATA: [Field; 5] = [

@@ -63,17 +63,14 @@ pub fn custom_call<'a>(call: KnownCall, operands: &[V<'a>], shapes: &[ArrayShape
             .map(|shape| given.graph.splat(shape, 0))
             .collect();
     }
-    let (x, along) = (given.f32(), |x: V<'a>, op, dim| {
-        x.reduce(op, &[dim]).spread(x.dims(), &[dim])
-    });
+    let x = given.f32();
+    let along = |x: V<'a>, op, dim| x.reduce(op, &[dim]).spread(x.dims(), &[dim]);
     let result = match call {
         KnownCall::Identity | KnownCall::Print => unreachable!("handled above"),
         KnownCall::TopK { k } => return sort::top_k(given, k, true, shapes[1].element),
         KnownCall::ArgExtreme { dimension, largest } => {
-            let (x, size) = (
-                if given.element().is_float() { x } else { given },
-                x.dims()[dimension],
-            );
+            let x = if given.element().is_float() { x } else { given };
+            let size = x.dims()[dimension];
             let wins = x.equals(along(x, if largest { Maximum } else { Minimum }, dimension))
                 | x.differs(x);
             x.graph

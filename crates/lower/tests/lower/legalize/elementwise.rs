@@ -123,7 +123,7 @@ fn types() -> impl Iterator<Item = ElementType> {
     ElementType::ALL
         .iter()
         .copied()
-        .filter(|element| *element != F64)
+        .filter(|element| *element != F64 && !element.is_complex())
 }
 
 #[test]
@@ -153,15 +153,23 @@ fn unary_operations() {
     }
 }
 
+fn real_operations() -> impl Iterator<Item = &'static BinaryOp> {
+    BinaryOp::ALL.iter().filter(|&&op| op != BinaryOp::Complex)
+}
+
 #[test]
 fn binary_operations() {
-    for &op in BinaryOp::ALL {
+    for &op in real_operations() {
         let relative = match op {
             BinaryOp::Power => 2e-5,
             BinaryOp::Atan2 => 1e-6,
             _ => 0.0,
         };
-        let checked = types().filter(|&t| check(t, t, &format!("{op}(x, y)"), 0, relative, 1e-37));
+        // A scale has no zero, so a result that underflows in f32 is NaN. The tables decide where.
+        let is_defined = |&t: &ElementType| t != F8E8M0Fnu || relative == 0.0;
+        let checked = types()
+            .filter(is_defined)
+            .filter(|&t| check(t, t, &format!("{op}(x, y)"), 0, relative, 1e-37));
         assert!(checked.count() >= 7, "{op}");
     }
 }
@@ -169,8 +177,7 @@ fn binary_operations() {
 #[test]
 fn binary_operations_with_a_constant() {
     for element in [S8, S32, U32, S64, U64, F32] {
-        for (&op, constant) in BinaryOp::ALL
-            .iter()
+        for (&op, constant) in real_operations()
             .flat_map(|op| special(element).into_iter().map(move |bits| (op, bits)))
         {
             let relative = if op == BinaryOp::Power { 2e-5 } else { 1e-6 };
@@ -235,7 +242,7 @@ fn conversions() {
     for (from, to) in types().flat_map(|from| types().map(move |to| (from, to))) {
         let relative = if from.bytes() == 8 { 2e-7 } else { 0.0 };
         assert!(check(from, to, "convert(x)", 0, relative, 0.0));
-        if from.bytes() == to.bytes() && from != Pred && to != Pred {
+        if from.bits() == to.bits() && from != Pred && to != Pred {
             assert!(check(from, to, "bitcast-convert(x)", 0, 0.0, 0.0));
         }
     }

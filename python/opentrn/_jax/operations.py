@@ -1,0 +1,61 @@
+"""The primitives that JAX leaves to each platform. Its rules for QR, LU and FFTs already suit the compiler."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax._src.cudnn import scaled_matmul_stablehlo
+from jax.interpreters import mlir
+
+
+def register(platform: str) -> None:
+    rules = {
+        lax.linalg.eigh_p: _eigh,
+        lax.linalg.svd_p: _svd,
+        scaled_matmul_stablehlo._scaled_matmul_p: _scaled_matmul,
+        scaled_matmul_stablehlo._scaled_matmul_p_wrapper: _scaled_matmul,
+    }
+    for primitive, rule in rules.items():
+        mlir.register_lowering(primitive, mlir.lower_fun(rule, multiple_results=True), platform=platform)
+
+
+def _factors(target: str, a: jax.Array, shapes: list[tuple[int, ...]], config: str = "") -> list[jax.Array]:
+    """`shapes` are for one matrix of the batch. Values are real, and vectors have the type of `a`."""
+    real = np.zeros((), a.dtype).real.dtype
+    results = [jax.ShapeDtypeStruct(a.shape[:-2] + shape, real if len(shape) == 1 else a.dtype) for shape in shapes]
+    return list(jax.ffi.ffi_call(target, results, custom_call_api_version=2, legacy_backend_config=config)(a))
+
+
+def _eigh(a: jax.Array, *, lower: bool, subset_by_index: tuple[int, int] | None, **_: Any) -> list[jax.Array]:
+    size = a.shape[-1]
+    wanted = slice(*(subset_by_index or (0, size)))
+    return [each[..., wanted] for each in _factors("Eigh", a, [(size, size), (size,)], str(int(lower)))]
+
+
+def _svd(
+    a: jax.Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: tuple[int, int] | None, **_: Any
+) -> list[jax.Array]:
+    m, n = a.shape[-2:]
+    k = min(m, n)
+    vectors = [(m, m), (n, n)] if full_matrices else [(m, k), (k, n)]
+    factors = _factors("OpentrnSvd", a, [(k,), *vectors] if compute_uv else [(k,)])
+    if subset_by_index is None or tuple(subset_by_index) == (0, k):
+        return factors
+    return [
+        lax.slice_in_dim(each, *subset_by_index, axis=axis) for each, axis in zip(factors, (-1, -1, -2), strict=False)
+    ]
+
+
+def _scaled_matmul(
+    a: jax.Array, b: jax.Array, a_scales: jax.Array, b_scales: jax.Array, *, preferred_element_type: Any
+) -> list[jax.Array]:
+    product = lax.scaled_dot(
+        a,
+        b,
+        lhs_scale=a_scales,
+        rhs_scale=b_scales,
+        dimension_numbers=(((2,), (2,)), ((0,), (0,))),
+        preferred_element_type=preferred_element_type,
+    )
+    return [product]
