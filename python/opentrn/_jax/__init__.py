@@ -20,7 +20,7 @@ def initialize() -> None:
     from jax._src import xla_bridge
 
     from .. import _pjrt
-    from . import lowering
+    from . import lowering, operations
 
     if PLATFORM in xla_bridge._backend_factories or _has_vendors_plugin():
         return
@@ -31,6 +31,7 @@ def initialize() -> None:
     registration.experimental = False
     registration.fail_quietly = True
     lowering.register()
+    operations.register(PLATFORM)
     # JAX gives a callback its arguments on the CPU.
     if jax.config.values["jax_platforms"] == PLATFORM:
         jax.config.update("jax_platforms", f"{PLATFORM},cpu")
