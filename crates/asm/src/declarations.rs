@@ -256,7 +256,7 @@ pub fn descriptor(op: &str, arguments: &mut Arguments, variables: &Names) -> Out
     }
     Ok(Descriptor {
         op,
-        sources,
+        sources: sources.into(),
         destination: arguments.required("to", |text| access(text, variables))?,
     })
 }

@@ -332,7 +332,7 @@ impl CoreParser {
                     semaphore: arguments.required("semaphore", declarations::semaphore)?,
                     label: arguments.optional("label", name)?.unwrap_or_default(),
                     function_start: arguments.optional("function_start", name)?,
-                    descriptors: Vec::new(),
+                    descriptors: Default::default(),
                 });
                 self.section = Section::Block;
             }

@@ -90,13 +90,13 @@ fn declarations_mean_what_the_manual_says() {
         (fma.op, fma.sources[0].scale, fma.sources[1].scale),
         (DmaOp::Fma, 0.5, 1.0)
     );
-    assert_eq!(fma.sources[0].access.steps, [1, -4]);
+    assert_eq!(fma.sources[0].access.steps[..], [1, -4]);
     let to = Access {
         variable: 0,
         dtype: DType::Bf16,
         offset: 0x80010,
-        sizes: vec![4, 2],
-        steps: vec![1, 0x40000],
+        sizes: vec![4, 2].into(),
+        steps: vec![1, 0x40000].into(),
     };
     assert_eq!(fma.destination, to);
     assert_eq!(

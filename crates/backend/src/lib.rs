@@ -54,8 +54,8 @@ pub struct Compiled {
     pub overflows: Vec<Overflow>,
     /// Whether [`Options::poison`] made a difference.
     pub is_poisoned: bool,
-    /// What the slower core takes by the scheduler's model, with each block counted once.
-    pub estimated_ns: u64,
+    /// If it was asked for: what the slower core would take, with each block counted once.
+    pub estimated_ns: Option<u64>,
 }
 
 impl Compiled {
@@ -74,6 +74,8 @@ pub type Show<'a> = &'a mut dyn FnMut(&str, &Kernel);
 pub struct Options<'a> {
     /// Starts as poison each tensor that may be read before it is written.
     pub poison: bool,
+    /// Asks for [`Compiled::estimated_ns`], which prices each statement once more.
+    pub estimate: bool,
     /// With it, the result of each pass is checked too.
     pub show: Option<Show<'a>>,
 }
@@ -92,7 +94,7 @@ pub fn compile_with(module: &Module, mut options: Options) -> Result<Compiled, E
         scratch_bytes: 0,
         overflows: Vec::new(),
         is_poisoned: false,
-        estimated_ns: 0,
+        estimated_ns: None,
     };
     for kernel in &module.cores {
         add_core(kernel, &mut options, &mut linkage, &mut compiled)?;
@@ -107,7 +109,7 @@ fn add_core(
     compiled: &mut Compiled,
 ) -> Result<(), Error> {
     let mut program = Program::new(kernel);
-    select::select(&mut program);
+    let costs = select::select(&mut program);
     let mut liveness = Liveness::of(&program);
     compiled.is_poisoned |= options.poison && poison::poison(&mut program, &mut liveness);
     options.show("select", &program)?;
@@ -122,14 +124,16 @@ fn add_core(
     let graph = order::dependences(&program, &liveness, &layout);
     let mut banks = Banks::new(&program, &liveness, &layout);
     drop(liveness);
-    let schedule = order::schedule(&program, &graph, &mut banks);
+    let schedule = order::schedule(&program, &graph, costs, &mut banks);
     banks.finish(&mut layout);
     if unallocated.is_some() {
         let order = scheduled_order(&program, &graph, &schedule);
         allocate::check(&program, &program, &layout, &order)?;
     }
-    let estimated_ns = cost::estimate(&program, &graph, &schedule) as u64;
-    compiled.estimated_ns = compiled.estimated_ns.max(estimated_ns);
+    if options.estimate {
+        let estimated_ns = cost::estimate(&program, &graph, &schedule) as u64;
+        compiled.estimated_ns = compiled.estimated_ns.max(Some(estimated_ns));
+    }
 
     let number = compiled.neff.cores.len();
     let (core, debug_info) = encode::encode(&program, &layout, &graph, schedule, linkage, number);

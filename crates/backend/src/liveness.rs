@@ -106,7 +106,8 @@ impl Liveness {
             last: Position(0),
         };
         let mut liveness = Liveness {
-            mentions: Vec::new(),
+            // Most statements have two or three.
+            mentions: Vec::with_capacity(3 * program.order.len()),
             starts: Vec::with_capacity(program.order.len() + 1),
             mentioned: IdVec::filled(unmentioned, kernel.buffers.len()),
             constructs: IdVec::default(),

@@ -9,19 +9,18 @@ use crate::ir::*;
 ids! {
     /// A place in a program's order.
     pub(crate) struct Position;
-}
-
-#[derive(Clone)]
-enum Stored<'k> {
-    Given(&'k Statement),
-    Own(Box<Statement>),
+    struct OwnId;
 }
 
 #[derive(Clone)]
 pub(crate) struct Program<'k> {
     /// All but the statements.
     pub kernel: Kernel,
-    statements: IdVec<StatementId, Stored<'k>>,
+    given: &'k [Statement],
+    /// For each statement, its place in `own`; the first place stands for none.
+    copies: IdVec<StatementId, OwnId>,
+    /// Those that passes have added or changed.
+    own: IdVec<OwnId, Statement>,
     /// These overrule the statements' own.
     engines: IdVec<StatementId, Option<Engine>>,
     /// The order in which the statements take effect.
@@ -43,21 +42,23 @@ impl<'k> Program<'k> {
                 statements: Vec::new(),
                 waits: given.waits.clone(),
             },
-            statements: given.statements.iter().map(Stored::Given).collect(),
+            given: &given.statements,
+            copies: IdVec::filled(OwnId(0), count),
+            own: IdVec::filled(Statement::new(Op::End {}, OriginId::default()), 1),
             engines: IdVec::filled(None, count),
             order: (0..count).map(StatementId::new).collect(),
         }
     }
 
     pub fn statement(&self, id: StatementId) -> &Statement {
-        match &self.statements[id] {
-            Stored::Given(statement) => statement,
-            Stored::Own(statement) => statement,
+        match self.copies[id] {
+            OwnId(0) => &self.given[id.index()],
+            copy => &self.own[copy],
         }
     }
 
     pub fn has(&self, id: StatementId) -> bool {
-        id.index() < self.statements.len()
+        id.index() < self.copies.len()
     }
 
     pub fn at(&self, position: Position) -> &Statement {
@@ -70,15 +71,18 @@ impl<'k> Program<'k> {
         ids.map(|(position, &id)| (Position::new(position), self.statement(id)))
     }
 
+    /// Those of one engine, which are found without reading the others.
+    pub fn on(&self, engine: Engine) -> impl DoubleEndedIterator<Item = (Position, &Statement)> {
+        let ids = self.order.iter().enumerate();
+        ids.filter(move |(_, id)| self.engine(**id) == engine)
+            .map(|(position, &id)| (Position::new(position), self.statement(id)))
+    }
+
     pub fn op_mut(&mut self, id: StatementId) -> &mut Op {
-        let stored = &mut self.statements[id];
-        if let Stored::Given(given) = *stored {
-            *stored = Stored::Own(Box::new(given.clone()));
+        if self.copies[id] == OwnId(0) {
+            self.copies[id] = self.own.push(self.given[id.index()].clone());
         }
-        match stored {
-            Stored::Own(statement) => &mut statement.op,
-            Stored::Given(_) => unreachable!("it has just been copied"),
-        }
+        &mut self.own[self.copies[id]].op
     }
 
     pub fn engine(&self, id: StatementId) -> Engine {
@@ -91,9 +95,8 @@ impl<'k> Program<'k> {
 
     /// Adds a statement at the end of the order.
     pub fn push(&mut self, engine: Engine, op: Op, origin: OriginId) {
-        let statement = Box::new(Statement::new(op, origin));
-        self.order
-            .push(self.statements.push(Stored::Own(statement)));
+        let statement = self.own.push(Statement::new(op, origin));
+        self.order.push(self.copies.push(statement));
         self.engines.push(Some(engine));
     }
 
@@ -110,7 +113,7 @@ impl<'k> Program<'k> {
     pub fn to_kernel(&self) -> Kernel {
         let mut kernel = self.kernel.clone();
         kernel.statements = self.order.iter().map(|&id| self.resolved(id)).collect();
-        let mut renumbered = IdVec::filled(StatementId::default(), self.statements.len());
+        let mut renumbered = IdVec::filled(StatementId::default(), self.copies.len());
         for (position, &id) in self.order.iter().enumerate() {
             renumbered[id] = StatementId::new(position);
         }

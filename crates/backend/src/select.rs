@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use opentrn_isa::Generation;
 
-use crate::cost::cost;
+use crate::cost::{Cost, cost};
 use crate::ir::*;
 use crate::offload::{Products, on_activation_engine};
 use crate::program::Program;
@@ -19,13 +19,17 @@ use crate::verify::engine_needed;
 /// remembered: about the eight copies that empty PSUM, since older work cannot overlap new.
 const BALANCE_WINDOW: i64 = 4000;
 
-pub(crate) fn select(program: &mut Program) {
+/// The costs of the statements that it had to price.
+pub(crate) type KnownCosts = IdVec<StatementId, Option<Cost>>;
+
+pub(crate) fn select(program: &mut Program) -> KnownCosts {
     let products = Products::of(program);
     let order = Vec::with_capacity(program.order.len());
     let order = std::mem::replace(&mut program.order, order);
     let mut selector = Selector {
         program,
         products,
+        costs: IdVec::filled(None, order.len()),
         biases: HashMap::new(),
         pointers: HashMap::new(),
         vector_lead: 0,
@@ -33,6 +37,7 @@ pub(crate) fn select(program: &mut Program) {
         barriers: 0,
     };
     order.into_iter().for_each(|id| selector.statement(id));
+    selector.costs
 }
 
 /// Loads start on the Sync Engine and stores on GpSimd, so that neither holds up the other.
@@ -47,6 +52,7 @@ pub(crate) fn dma_engine(source: &Space) -> Engine {
 struct Selector<'a, 'k> {
     program: &'a mut Program<'k>,
     products: Products,
+    costs: KnownCosts,
     /// The columns that hold constants, since the last control statement.
     biases: HashMap<Word, View>,
     pointers: HashMap<BufferId, View>,
@@ -156,14 +162,16 @@ impl Selector<'_, '_> {
         if !matches!(usual, Engine::Dve | Engine::Act) {
             return usual;
         }
-        let work = |op, engine| i64::from(cost(kernel, op, engine).engine);
-        let usual_work = work(&statement.op, usual);
+        let usual_cost = *self.costs[id].insert(cost(kernel, &statement.op, usual));
+        let usual_work = i64::from(usual_cost.engine);
         if statement.engine.is_none()
             && self.vector_lead > 0
             && let Some(op) = on_activation_engine(kernel, &self.products, &statement.op)
-            && let other_work = work(&op, Engine::Act)
+            && let other_cost = cost(kernel, &op, Engine::Act)
+            && let other_work = i64::from(other_cost.engine)
             && other_work < self.vector_lead + usual_work
         {
+            self.costs[id] = Some(other_cost);
             if op != statement.op {
                 *self.program.op_mut(id) = op;
             }

@@ -15,6 +15,39 @@ struct Set {
 // Defines `SETS` and `function_id`.
 include!(concat!(env!("OUT_DIR"), "/tables.rs"));
 
+/// Some of `SETS`, with a bit for each.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Sets(u16);
+
+const _: () = assert!(SETS.len() <= u16::BITS as usize);
+
+impl Sets {
+    pub const ALL: Sets = Sets(u16::MAX >> (u16::BITS as usize - SETS.len()));
+
+    /// Those that have the function.
+    pub fn with(function: Function) -> Sets {
+        const OF_EACH: [Sets; Function::ALL.len()] = {
+            let mut all = [Sets(0); Function::ALL.len()];
+            let mut set = 0;
+            while set < SETS.len() {
+                let mut n = 0;
+                while n < SETS[set].functions.len() {
+                    all[SETS[set].functions[n] as usize].0 |= 1 << set;
+                    n += 1;
+                }
+                set += 1;
+            }
+            all
+        };
+        OF_EACH[function as usize]
+    }
+
+    /// Those that are in both, if any is.
+    pub fn common(self, other: Sets) -> Option<Sets> {
+        Some(Sets(self.0 & other.0)).filter(|both| both.0 != 0)
+    }
+}
+
 /// The sets that a program uses, as positions in `SETS`.
 #[derive(Default)]
 pub(crate) struct Tables(Vec<usize>);
@@ -24,17 +57,17 @@ impl Tables {
     /// long as any can.
     pub fn loads(&mut self, mut functions: &[Function]) -> Vec<Option<u8>> {
         let mut loads = Vec::with_capacity(functions.len());
-        while !functions.is_empty() {
-            let served = |set: usize| {
-                functions
-                    .iter()
-                    .take_while(|function| SETS[set].functions.contains(function))
-                    .count()
+        while let [first, rest @ ..] = functions {
+            let mut serving = Sets::with(*first);
+            let narrow = |function: &Function| {
+                serving = serving.common(Sets::with(*function))?;
+                Some(())
             };
-            // Among equals, one that the program has already, or else the first.
+            let run = 1 + rest.iter().map_while(narrow).count();
+            // One that the program has already, or else the first.
             let best = (0..SETS.len())
-                .rev()
-                .max_by_key(|set| (served(*set), self.0.contains(set)))
+                .filter(|set| serving.0 >> set & 1 == 1)
+                .min_by_key(|set| !self.0.contains(set))
                 .unwrap_or(0);
             let position = self
                 .0
@@ -44,7 +77,6 @@ impl Tables {
                     self.0.push(best);
                     self.0.len() - 1
                 });
-            let run = served(best).max(1);
             loads.extend((0..run).map(|n| (n == 0).then_some(position as u8)));
             functions = &functions[run..];
         }

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use prost::Message;
 
 use crate::error::invalid;
-use crate::{Engine, Error, Member, Neff, Package};
+use crate::{Engine, Error, Member, Neff, Package, TensorNames};
 
 const MIDDLE: &str = "debug_info_penguin.dbg";
 const HLO: &str = "debug_info_hlo.dbg";
+const TENSORS: &str = "debug_info_tensors.dbg";
 
 /// What an instruction was compiled from. Any part may be unknown, and is then empty or 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,6 +40,7 @@ pub struct DebugInfo {
     pub locations: Vec<Location>,
     /// For each engine, in the order of [`Engine::ALL`], each slot's position in `locations`.
     pub slots: [Vec<u32>; 5],
+    pub tensors: TensorNames,
 }
 
 type FileAndLine = (Arc<str>, u32);
@@ -260,6 +262,11 @@ impl DebugInfo {
             locations: vec![Location::default()],
             ..DebugInfo::default()
         };
+        let name = shared_member(core, TENSORS);
+        if let Some(member) = members.iter().find(|member| member.name == name) {
+            info.tensors = TensorNames::decode(&member.data[..])
+                .map_err(|error| invalid!("member {name:?} is not valid debug info ({error})"))?;
+        }
         let mut positions = HashMap::new();
         for engine in Engine::ALL {
             let backend = Indexed::read(members, &engine_member(core, "backend", engine))?;
@@ -336,25 +343,21 @@ impl DebugInfo {
                 Vec::new(),
                 code,
             );
-            let mut ids = Vec::new();
-            // Messages that follow each other read as one, so a record can be encoded once for a
-            // run of slots.
-            for run in slots.chunk_by(|a, b| a == b) {
-                let parents = Vec::from_iter((run[0] != 0).then_some(run[0].into()));
-                let slot = level(
-                    "",
-                    vec![Record {
-                        parents,
+            // Messages that follow each other read as one, so each location's record is encoded
+            // once, for all its slots.
+            let mut records: Vec<Option<Vec<u8>>> = Vec::new();
+            for &id in slots {
+                records.resize(records.len().max(id as usize + 1), None);
+                asm.extend_from_slice(records[id as usize].get_or_insert_with(|| {
+                    let record = Record {
+                        parents: Vec::from_iter((id != 0).then_some(id.into())),
                         ..Record::default()
-                    }],
-                    0,
-                );
-                run.iter().for_each(|_| asm.extend_from_slice(&slot));
-                ids.extend((run[0] != 0).then_some(run[0]));
+                    };
+                    level("", vec![record], 0)
+                }));
             }
-            ids.sort_unstable();
-            ids.dedup();
-            let backend = level(MIDDLE, ids.into_iter().map(Record::link).collect(), code);
+            let ids = (1..records.len() as u32).filter(|&id| records[id as usize].is_some());
+            let backend = level(MIDDLE, ids.map(Record::link).collect(), code);
             members.push(Member::new(engine_member(core, "asm", engine), asm));
             members.push(Member::new(engine_member(core, "backend", engine), backend));
         }
@@ -400,6 +403,10 @@ impl DebugInfo {
         );
         members.push(Member::new(shared_member(core, MIDDLE), middle));
         members.push(Member::new(shared_member(core, HLO), hlo));
+        if !self.tensors.labels.is_empty() {
+            let tensors = self.tensors.encode_to_vec();
+            members.push(Member::new(shared_member(core, TENSORS), tensors));
+        }
         members
     }
 }

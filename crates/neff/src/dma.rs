@@ -1,4 +1,9 @@
 //! DMA queues, and the transfers that are described ahead of time.
+//!
+//! A program may have a million transfers, so the usual one lies inline: one descriptor, with one
+//! source, and a run in at most two loops.
+
+use smallvec::{SmallVec, smallvec};
 
 use crate::{DType, Engine};
 
@@ -55,14 +60,14 @@ pub struct DmaBlock {
     /// [`crate::Triggers`].
     pub function_start: Option<String>,
     /// Carried out in order.
-    pub descriptors: Vec<Descriptor>,
+    pub descriptors: SmallVec<[Descriptor; 1]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Descriptor {
     pub op: DmaOp,
     /// Exactly one, unless the operation combines several.
-    pub sources: Vec<Source>,
+    pub sources: SmallVec<[Source; 1]>,
     pub destination: Access,
 }
 
@@ -71,7 +76,7 @@ impl Descriptor {
     pub fn new(op: DmaOp, source: Access, destination: Access) -> Descriptor {
         Descriptor {
             op,
-            sources: vec![Source {
+            sources: smallvec![Source {
                 access: source,
                 scale: 1.0,
             }],
@@ -145,9 +150,9 @@ pub struct Access {
     /// In bytes. In a state buffer it is partition * 0x40000 + offset.
     pub offset: u64,
     /// Innermost first: the bytes of one contiguous run, then repeat counts. Never empty.
-    pub sizes: Vec<u64>,
+    pub sizes: SmallVec<[u64; 3]>,
     /// The step in bytes for each of `sizes`. The first is 1.
-    pub steps: Vec<i64>,
+    pub steps: SmallVec<[i64; 3]>,
 }
 
 impl Access {

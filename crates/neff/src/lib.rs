@@ -13,6 +13,7 @@ mod model;
 mod package;
 mod read;
 mod schema;
+mod tensor_names;
 mod triggers;
 mod validate;
 mod write;
@@ -29,4 +30,5 @@ pub use model::{
 pub use opentrn_isa::Engine;
 pub use opentrn_tensors::DType;
 pub use package::{Member, Package};
+pub use tensor_names::{TensorLabel, TensorNames, TileUse};
 pub use triggers::Triggers;

@@ -132,11 +132,11 @@ impl Definition {
 /// Declares a struct whose listed `optional` fields may be absent, and are left out when written as
 /// `None`.
 macro_rules! record {
-    ($(#[$attribute:meta])* $name:ident $(<$life:lifetime>)? { $($required:tt)* }
+    ($(#[$attribute:meta])* $name:ident $(<$parameter:tt>)? { $($required:tt)* }
      optional { $($(#[$field_attribute:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$attribute])*
         #[derive(Default, Deserialize, Serialize)]
-        pub struct $name $(<$life>)? {
+        pub struct $name $(<$parameter>)? {
             $($required)*
             $(
                 $(#[$field_attribute])*
@@ -188,12 +188,12 @@ record! {
 }
 
 record! {
-    /// `PE.json` and its like.
-    EngineFile<'a> {
+    /// `PE.json` and its like. `Blocks` is a list of [`Block`]s.
+    EngineFile<Blocks> {
         pub instr: String,
     } optional {
         name: String,
-        #[serde(borrow)] dma: Vec<Block<'a>>,
+        dma: Blocks,
         act_info: String,
         activation_function_sets: Vec<String>,
         dve_tables: Vec<BTreeMap<String, String>>,
@@ -226,16 +226,16 @@ record! {
         from: Text<'a>,
         from_dtype: Text<'a>,
         from_off: u64,
-        from_sizes: Vec<u64>,
-        from_steps: Vec<i64>,
+        from_sizes: Cow<'a, [u64]>,
+        from_steps: Cow<'a, [i64]>,
         from_arr: Vec<Desc<'a>>,
         scale: f32,
         scale_dtype: Text<'a>,
         to: Text<'a>,
         to_dtype: Text<'a>,
         to_off: u64,
-        to_sizes: Vec<u64>,
-        to_steps: Vec<i64>,
+        to_sizes: Cow<'a, [u64]>,
+        to_steps: Cow<'a, [i64]>,
         transpose_op: Text<'a>,
         transpose_shape: Vec<u32>,
         transpose_element_size: u32,

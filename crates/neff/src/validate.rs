@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::error::{ensure, unsupported};
+use crate::error::{ensure, invalid, unsupported};
 use crate::limits::{MAX_BYTES, MAX_CORES, MAX_DIMENSIONS, MAX_VARIABLE_ID};
 use crate::schema::Definition;
 use crate::{Access, Core, Descriptor, DmaOp, Engine, Error, Neff, Tensor, Variable, VariableKind};
@@ -88,23 +88,24 @@ impl Neff {
             self.variable(core, variable)
                 .map_err(|error| error.within(format_args!("variable {:?}", variable.name)))?;
         }
-        let mut queues = HashSet::new();
+        let mut queues = Vec::new();
+        let mut queue_numbers = HashMap::new();
         for name in core.queues.iter().flat_map(|queue| queue.names()) {
-            ensure!(queues.insert(name), "two queues are named {name:?}");
+            let is_new = queue_numbers.insert(name, queues.len()).is_none();
+            ensure!(is_new, "two queues are named {name:?}");
+            queues.push(name);
         }
-        let mut blocks = HashSet::new();
+        let mut blocks = Vec::with_capacity(core.dma.len());
         let mut semaphores = HashMap::new();
         for (block, section) in core.blocks_in_sections() {
             let id = block.id;
             let queue = block.queue.as_str();
-            ensure!(
-                queues.contains(queue),
-                "DMA block {id} is on queue {queue:?}, which is not declared"
-            );
-            ensure!(
-                blocks.insert((queue, section, id)),
-                "queue {queue:?} has two DMA blocks with id {id}"
-            );
+            let Some(&number) = queue_numbers.get(queue) else {
+                return Err(invalid!(
+                    "DMA block {id} is on queue {queue:?}, which is not declared"
+                ));
+            };
+            blocks.push((number as u32, section.number as u32, id));
             if let Some(function) = section.function {
                 let usual = *semaphores
                     .entry((queue, function, id))
@@ -122,7 +123,14 @@ impl Neff {
                 .try_for_each(|each| descriptor(core, each));
             checked.map_err(|error| error.within(format_args!("DMA block {id} of {queue:?}")))?;
         }
-        Ok(())
+        blocks.sort();
+        match blocks.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(&[(queue, _, id), _]) => Err(invalid!(
+                "queue {:?} has two DMA blocks with id {id}",
+                queues[queue as usize]
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn variable(&self, core: &Core, variable: &Variable) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use opentrn_tensors::npy;
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use crate::schema::{
@@ -174,6 +175,23 @@ fn debug_keys(folder: &str, extra: &[Member]) -> Map<String, Value> {
     keys
 }
 
+/// The blocks on some of a core's queues, each made only as it is written.
+struct Blocks<'a> {
+    core: &'a Core,
+    /// Of those queues and their instances, and whether each is an instance's.
+    names: BTreeMap<&'a str, bool>,
+}
+
+impl Serialize for Blocks<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let all = self.core.dma.iter().take_while(|_| !self.names.is_empty());
+        serializer.collect_seq(all.filter_map(|each| {
+            let on_instance = *self.names.get(each.queue.as_str())?;
+            Some(block(self.core, each, on_instance))
+        }))
+    }
+}
+
 fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
     let mut members = Vec::new();
     rest.extend([
@@ -192,15 +210,13 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
         let names: BTreeMap<_, _> = owned
             .flat_map(|queue| queue.names().map(|name| (name, name != queue.name)))
             .collect();
-        let dma = core
-            .dma
-            .iter()
-            .filter_map(|each| Some(block(core, each, *names.get(each.queue.as_str())?)));
         let mut file = EngineFile {
             instr,
             name: Some(name.clone()),
-            dma: Some(dma.collect()),
-            ..Default::default()
+            dma: Some(Blocks { core, names }),
+            act_info: None,
+            activation_function_sets: None,
+            dve_tables: None,
         };
         match engine {
             Engine::Act => add_activation_sets(core, &mut file, &mut members),
@@ -263,7 +279,7 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
         .collect()
 }
 
-fn add_activation_sets(core: &Core, file: &mut EngineFile, members: &mut Vec<Member>) {
+fn add_activation_sets(core: &Core, file: &mut EngineFile<Blocks>, members: &mut Vec<Member>) {
     let mut act_func_sets = Vec::new();
     for set in &core.activation_sets {
         let files = ActivationSet::file_names(&set.name);
@@ -295,7 +311,7 @@ fn add_activation_sets(core: &Core, file: &mut EngineFile, members: &mut Vec<Mem
     );
 }
 
-fn add_dve_tables(core: &Core, file: &mut EngineFile, members: &mut Vec<Member>) {
+fn add_dve_tables(core: &Core, file: &mut EngineFile<Blocks>, members: &mut Vec<Member>) {
     let mut sets: Vec<BTreeMap<String, String>> = Vec::new();
     for table in &core.dve_tables {
         if sets.last().is_none_or(|set| set.contains_key(&table.name)) {
@@ -381,16 +397,16 @@ fn block<'a>(core: &'a Core, block: &'a DmaBlock, on_instance: bool) -> Block<'a
     }
 }
 
-fn desc<'a>(core: &'a Core, descriptor: &Descriptor) -> Desc<'a> {
+fn desc<'a>(core: &'a Core, descriptor: &'a Descriptor) -> Desc<'a> {
     let name = |id| Text::some(&core.variable(id)?.name);
-    let from = |Source { access, scale }: &Source| {
+    let from = |Source { access, scale }: &'a Source| {
         let scaled = descriptor.op == DmaOp::Fma || *scale != 1.0;
         Desc {
             from: name(access.variable),
             from_dtype: Text::some(access.dtype.name()),
             from_off: Some(access.offset),
-            from_sizes: Some(access.sizes.clone()),
-            from_steps: Some(access.steps.clone()),
+            from_sizes: Some(access.sizes[..].into()),
+            from_steps: Some(access.steps[..].into()),
             scale: scaled.then_some(*scale),
             scale_dtype: Text::some("float32").filter(|_| scaled),
             ..Desc::default()
@@ -419,8 +435,8 @@ fn desc<'a>(core: &'a Core, descriptor: &Descriptor) -> Desc<'a> {
         to: name(to.variable),
         to_dtype: Text::some(to.dtype.name()),
         to_off: Some(to.offset),
-        to_sizes: Some(to.sizes.clone()),
-        to_steps: Some(to.steps.clone()),
+        to_sizes: Some(to.sizes[..].into()),
+        to_steps: Some(to.steps[..].into()),
         ..desc
     }
 }

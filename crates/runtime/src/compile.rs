@@ -124,6 +124,7 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
         .map(|_| &mut show_kernel as opentrn_backend::Show);
     let backend_options = opentrn_backend::Options {
         show: show_kernel,
+        estimate: true,
         ..Default::default()
     };
     let mut compiled = opentrn_backend::compile_with(&lowered.kernel.into(), backend_options)
@@ -135,7 +136,7 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
     Ok(Compiled {
         neff: compiled.to_bytes().map_err(backend_error)?,
         warnings: lowered.warnings,
-        estimated_ns: compiled.estimated_ns,
+        estimated_ns: compiled.estimated_ns.unwrap_or(0),
         notices: lowered.portability,
     })
 }

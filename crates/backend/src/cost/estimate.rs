@@ -28,13 +28,9 @@ pub(crate) fn estimate(program: &Program, graph: &Graph, schedule: &Schedule) ->
     let mut tables = Tables::default();
     let mut ends = IdVec::filled(End::default(), schedule.sequence.len());
     let mut takeovers = schedule.takeovers.iter().peekable();
-    for (_, block) in graph.blocks.iter() {
+    for (number, block) in graph.blocks.iter() {
         let nodes = &schedule.sequence[block.nodes.clone()];
-        let functions: Vec<Function> = (nodes.iter().filter_map(|&node| id_of(node)))
-            .filter(|&id| program.engine(id) == Engine::Act)
-            .filter_map(|id| function_of(&program.statement(id).op))
-            .collect();
-        let mut table_loads = tables.loads(&functions).into_iter();
+        let mut table_loads = tables.loads(&schedule.functions[number]).into_iter();
         for &node in nodes {
             let waited = graph.predecessors(node).iter().filter(|edge| edge.waits());
             let mut ready = waited.fold(End::default(), |all, edge| all.max(ends[edge.node()]));

@@ -2,7 +2,9 @@
 //! three round a run.
 
 use opentrn_neff::{Access, DType, Descriptor, DmaOp};
+use smallvec::{SmallVec, smallvec};
 
+/// As in the vendor's descriptors.
 const MOST_LOOPS: usize = 3;
 
 /// One side of a transfer.
@@ -11,7 +13,7 @@ pub(super) struct Side {
     pub dtype: DType,
     pub offset: u64,
     /// Counts and steps in bytes, innermost first.
-    pub loops: Vec<(u64, i64)>,
+    pub loops: SmallVec<[(u64, i64); 6]>,
 }
 
 impl Side {
@@ -78,10 +80,8 @@ fn match_loops(a: &mut Side, b: &mut Side) -> bool {
         for side in [&mut *a, &mut *b] {
             let (count, step) = side.loops[n];
             if count > common {
-                side.loops.splice(
-                    n..=n,
-                    [(common, step), (count / common, step * common as i64)],
-                );
+                side.loops[n].0 = common;
+                (side.loops).insert(n + 1, (count / common, step * common as i64));
             }
         }
         n += 1;
@@ -89,7 +89,7 @@ fn match_loops(a: &mut Side, b: &mut Side) -> bool {
     true
 }
 
-pub(super) fn descriptors(mut src: Side, mut dst: Side) -> Vec<Descriptor> {
+pub(super) fn descriptors(mut src: Side, mut dst: Side) -> SmallVec<[Descriptor; 1]> {
     let op = if src.dtype == dst.dtype {
         DmaOp::Copy
     } else {
@@ -98,14 +98,14 @@ pub(super) fn descriptors(mut src: Side, mut dst: Side) -> Vec<Descriptor> {
     src.merge();
     dst.merge();
     if !match_loops(&mut src, &mut dst) {
-        return vec![Descriptor::new(op, src.merged(), dst.merged())];
+        return smallvec![Descriptor::new(op, src.merged(), dst.merged())];
     }
     let run = if src.starts_with_a_run() && dst.starts_with_a_run() {
         src.take_run().min(dst.take_run())
     } else {
         1
     };
-    let mut shifts = vec![(0, 0)];
+    let mut shifts: SmallVec<[(i64, i64); 1]> = smallvec![(0, 0)];
     while let Some(shortest) = (0..src.loops.len())
         .min_by_key(|&n| src.loops[n].0)
         .filter(|_| src.loops.len() > MOST_LOOPS)

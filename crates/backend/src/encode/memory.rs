@@ -7,7 +7,8 @@ mod special;
 use std::collections::HashSet;
 
 use opentrn_isa::{self as isa, Indirection, Name, Pattern, layouts};
-use opentrn_neff::{Core, Descriptor, DmaBlock, Queue, Variable, VariableKind};
+use opentrn_neff::{Core, Descriptor, DmaBlock, Queue, TensorNames, Variable, VariableKind};
+use smallvec::SmallVec;
 
 use super::descriptors::{Side, descriptors};
 use super::linkage::Linkage;
@@ -46,12 +47,19 @@ fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(operands: Operands<'a>, linkage: &mut Linkage, core: usize) -> Self {
+    /// Makes room for so many `transfers`.
+    pub fn new(
+        operands: Operands<'a>,
+        linkage: &mut Linkage,
+        core: usize,
+        transfers: usize,
+    ) -> Self {
         let kernel = operands.kernel;
         let mut memory = Memory {
             operands,
             core: Core {
                 variables: vec![Variable::state_buffer()],
+                dma: Vec::with_capacity(transfers),
                 ..Core::default()
             },
             variables: IdVec::filled(0, kernel.buffers.len()),
@@ -89,7 +97,16 @@ impl<'a> Memory<'a> {
         memory
     }
 
-    pub fn finish(self) -> Core {
+    pub fn finish(self, names: &mut TensorNames) -> Core {
+        for (id, &variable) in self
+            .variables
+            .iter()
+            .filter(|(_, variable)| **variable != 0)
+        {
+            if let LabelId(label @ 1..) = self.operands.kernel.buffer(id).label {
+                names.name_variable(variable, label - 1);
+            }
+        }
         self.core
     }
 
@@ -260,7 +277,7 @@ impl<'a> Memory<'a> {
         &mut self,
         engine: Engine,
         traffic: Traffic,
-        descriptors: Vec<Descriptor>,
+        descriptors: SmallVec<[Descriptor; 1]>,
     ) -> (Signal, isa::Op) {
         let position = self.queue(engine, traffic);
         let queue = &self.core.queues[position];

@@ -10,6 +10,7 @@ mod control;
 mod descriptors;
 mod linkage;
 mod memory;
+mod names;
 mod operands;
 mod registers;
 mod scans;
@@ -17,7 +18,7 @@ mod streams;
 mod tensor;
 
 use opentrn_isa::{self as isa, Generation, Update, layouts};
-use opentrn_neff::{self as neff, Core, DebugInfo, Neff};
+use opentrn_neff::{self as neff, Core, DebugInfo, Neff, TensorNames};
 use serde_json::json;
 
 use self::control::Control;
@@ -50,6 +51,7 @@ struct Encoder<'a> {
     streams: Streams,
     memory: Memory<'a>,
     tensor: TensorEngine,
+    names: TensorNames,
     /// For each activation of the block that is still to come, the set of tables to load first.
     table_loads: std::vec::IntoIter<Option<u8>>,
     waits: Vec<isa::Wait>,
@@ -70,27 +72,25 @@ pub(crate) fn encode(
         kernel,
         layout: Some(layout),
     };
+    let counts = Engine::ALL.map(|engine| program.on(engine).count());
+    let transfers = counts[Engine::Sp as usize] + counts[Engine::Pool as usize];
     let mut encoder = Encoder {
         program,
         operands,
         synchroniser: Synchroniser::new(graph, schedule.waiter_counts, &schedule.takeovers),
-        streams: Streams::new(),
-        memory: Memory::new(operands, linkage, core),
+        streams: Streams::new(counts),
+        memory: Memory::new(operands, linkage, core, transfers),
         tensor: TensorEngine::new(program),
+        names: names::labels(kernel),
         table_loads: Default::default(),
         waits: Vec::new(),
         ops: Vec::new(),
     };
     let mut control = Control::default();
     let mut tables = Tables::default();
-    for (_, block) in graph.blocks.iter() {
+    for (id, block) in graph.blocks.iter() {
         let nodes = &schedule.sequence[block.nodes.clone()];
-        let functions: Vec<Function> = (nodes.iter())
-            .filter_map(|&node| Some(program.order[graph.position(node)?.index()]))
-            .filter(|&id| program.engine(id) == Engine::Act)
-            .filter_map(|id| function_of(&program.statement(id).op))
-            .collect();
-        encoder.table_loads = tables.loads(&functions).into_iter();
+        encoder.table_loads = tables.loads(&schedule.functions[id]).into_iter();
         for &node in nodes {
             match graph.position(node) {
                 Some(position) => encoder.statement(node, position),
@@ -103,11 +103,12 @@ pub(crate) fn encode(
             control.encode(operands, &then.op, !nodes.is_empty(), &mut encoder.streams);
         }
     }
-    let (streams, debug_info) = encoder.streams.finish(&kernel.origins);
+    let variables = encoder.memory.finish(&mut encoder.names);
+    let (streams, debug_info) = encoder.streams.finish(&kernel.origins, encoder.names);
     let mut core = Core {
         streams,
         activation_sets: tables.finish(),
-        ..encoder.memory.finish()
+        ..variables
     };
     if (kernel.origins.iter()).any(|origin| origin.kind == CHECK_EACH_RUN) {
         core.settings.insert(CHECK_EACH_RUN.into(), true.into());
@@ -129,6 +130,7 @@ impl Encoder<'_> {
             ..
         } = self;
         streams.origin = *origin;
+        let first_slot = streams.slots(engine);
         ops.clear();
         if let Some((signal, transfer)) = memory.transfer(op, engine, |on| synchroniser.total(on)) {
             synchroniser.start(node, engine, signal, waits);
@@ -164,6 +166,8 @@ impl Encoder<'_> {
             }
             streams.emit(engine, waits, ops, Update::increment(signal.semaphore));
         }
+        let slots = first_slot..streams.slots(engine);
+        names::add_tiles(&mut self.names, self.operands, op, engine, slots);
     }
 
     /// Has one engine wait for every transfer of the block.

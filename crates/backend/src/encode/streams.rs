@@ -1,7 +1,7 @@
 //! The instruction streams, with the origin of each slot.
 
-use opentrn_isa::{Instruction, Op, Update, Wait, layouts};
-use opentrn_neff::DebugInfo;
+use opentrn_isa::{Instruction, Op, SLOT_BYTES, Update, Wait, layouts};
+use opentrn_neff::{DebugInfo, TensorNames};
 
 use crate::ir::{Bytes, Engine, Origin, OriginId};
 
@@ -13,10 +13,13 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub fn new() -> Streams {
+    /// For so many statements on each engine.
+    pub fn new(statements: [usize; 5]) -> Streams {
+        // Few take more than three slots, and room that is never written takes no memory.
+        let slots = statements.map(|count| 3 * count);
         let mut streams = Streams {
-            bytes: Default::default(),
-            origins: Default::default(),
+            bytes: slots.map(|count| Vec::with_capacity(count * SLOT_BYTES)),
+            origins: slots.map(Vec::with_capacity),
             origin: OriginId::default(),
         };
         streams.on_every_engine(Op::SetOrdering(Default::default()));
@@ -26,6 +29,11 @@ impl Streams {
     fn push(&mut self, engine: Engine, instruction: Instruction) {
         self.bytes[engine as usize].extend_from_slice(&instruction.encode());
         self.origins[engine as usize].push(self.origin.0);
+    }
+
+    /// How many instructions the engine has so far.
+    pub fn slots(&self, engine: Engine) -> u32 {
+        self.origins[engine as usize].len() as u32
     }
 
     pub fn plain(&mut self, engine: Engine, op: Op) {
@@ -73,12 +81,13 @@ impl Streams {
         }
     }
 
-    pub fn finish(self, origins: &[Origin]) -> ([Bytes; 5], DebugInfo) {
+    pub fn finish(self, origins: &[Origin], tensors: TensorNames) -> ([Bytes; 5], DebugInfo) {
         (
             self.bytes.map(Bytes::from),
             DebugInfo {
                 locations: origins.to_vec(),
                 slots: self.origins,
+                tensors,
             },
         )
     }

@@ -61,7 +61,7 @@ impl TensorEngine {
         let mut ends_group = IdVec::filled(true, program.order.len());
         // For each tile, a mask of the banks whose next matmul adds to the group before it.
         let mut continued = IdVec::<BufferId, u8>::filled(0, program.kernel.buffers.len());
-        for (position, statement) in program.iter().rev() {
+        for (position, statement) in program.on(Engine::Pe).rev() {
             if let Op::Matmul { dst, begin, .. } = &statement.op {
                 let banks = &mut continued[dst.buffer];
                 let bank = 1 << (dst.offset / u64::from(Chip::PSUM_BANK_BYTES));

@@ -52,6 +52,10 @@ impl Dims {
 
     /// The same walk in the fewest loops that an engine can count.
     pub fn merged(&self) -> Dims {
+        // Most views are one run.
+        if self.len == 1 && self.dims[0].count != 1 {
+            return *self;
+        }
         let mut merged = Dims::default();
         for &dim in self.iter().filter(|dim| dim.count != 1) {
             let outer = usize::from(merged.len)

@@ -202,11 +202,14 @@ impl Unseen {
 
 pub(crate) fn dependences(program: &Program, liveness: &Liveness, layout: &Layout) -> Graph {
     let mut dependences = Dependences::new(&program.kernel, layout);
-    let mut unseen = Unseen::default();
-    for (_, Statement { op, .. }) in program.iter() {
-        unseen.keeps_a_sum |= matches!(op, Op::ActivateAccumulate { .. });
-        unseen.has_barriers |= matches!(op, Op::CoreBarrier { .. });
-    }
+    let has = |engine, is_it: fn(&Op) -> bool| program.on(engine).any(|(_, it)| is_it(&it.op));
+    let mut unseen = Unseen {
+        keeps_a_sum: has(Engine::Act, |op| {
+            matches!(op, Op::ActivateAccumulate { .. })
+        }),
+        has_barriers: has(Engine::Pool, |op| matches!(op, Op::CoreBarrier { .. })),
+        ..Unseen::default()
+    };
     let mut touches = Vec::new();
     let mut edges = Vec::new();
     for (now, Statement { op, .. }) in program.iter() {

@@ -4,6 +4,9 @@
 //! tiles in PSUM can have [banks](crate::allocate::Banks). Loads therefore move ahead as far as free
 //! addresses allow, and later iterations of a loop fill the gaps in the chains of earlier ones.
 //!
+//! The Scalar Engine holds one set of tables at a time, and a load takes as long as several
+//! activations. So it first takes those that its set serves, even if it must wait a little for one.
+//!
 //! The model only chooses among orders. The result is right whatever the true times are, since
 //! every edge of the graph and every takeover of a bank becomes a wait.
 
@@ -13,14 +16,20 @@ use std::collections::BinaryHeap;
 use super::graph::{Edge, Graph, NodeId};
 use crate::allocate::{Admission, Banks};
 use crate::cost::{Cost, cost};
-use crate::ir::{Engine, IdVec};
+use crate::encode::function_of;
+use crate::ir::{Engine, Function, IdVec};
+use crate::liveness::BlockId;
 use crate::program::{Position, Program};
+use crate::select::KnownCosts;
+use crate::tables::Sets;
 
 pub(crate) struct Schedule {
     /// Every node, after its predecessors. A block keeps its range of places.
     pub sequence: Vec<NodeId>,
     /// In the order of the sequence: a node, and one that had its bank of PSUM before it.
     pub takeovers: Vec<[NodeId; 2]>,
+    /// For each block, the functions of its activations in the order in which they run.
+    pub functions: IdVec<BlockId, Vec<Function>>,
     /// For each node, how many wait for it.
     pub waiter_counts: IdVec<NodeId, u32>,
 }
@@ -30,6 +39,8 @@ struct Node {
     /// `None` for a join.
     engine: Option<Engine>,
     uses_psum: bool,
+    /// That of an activation.
+    function: Option<Function>,
     cost: Cost,
     unscheduled_predecessors: u32,
     /// Where its successors start.
@@ -40,6 +51,8 @@ struct Node {
 #[derive(Default)]
 struct Lane {
     free_at: u64,
+    /// When it was last at work.
+    last_end: u64,
     /// By the time at which they will be ready.
     waiting: BinaryHeap<Reverse<(u64, NodeId)>>,
     ready: BinaryHeap<Reverse<NodeId>>,
@@ -85,6 +98,15 @@ struct Scheduler<'a> {
     joins: Vec<NodeId>,
     /// Statements that lack nothing but a bank.
     refused: BinaryHeap<Reverse<(NodeId, Position)>>,
+    /// The sets of which any serves all activations since the last load.
+    tables: Sets,
+    /// Activations that were ready, but that none of these serves.
+    unserved: BinaryHeap<Reverse<NodeId>>,
+    /// They wait until then for another activation that needs the present set.
+    tables_kept_until: u64,
+    /// Of this block's activations so far.
+    functions: Vec<Function>,
+    table_load: u64,
     dma_free_at: u64,
     /// From the end of an operation to the start of one that waits for it.
     signal: u64,
@@ -93,10 +115,17 @@ struct Scheduler<'a> {
     schedule: Schedule,
 }
 
-pub(crate) fn schedule(program: &Program, graph: &Graph, banks: &mut Banks) -> Schedule {
-    let mut scheduler = Scheduler::new(program, graph, banks);
+pub(crate) fn schedule(
+    program: &Program,
+    graph: &Graph,
+    known: KnownCosts,
+    banks: &mut Banks,
+) -> Schedule {
+    let mut scheduler = Scheduler::new(program, graph, known, banks);
     for (id, block) in graph.blocks.iter() {
         scheduler.lanes = Default::default();
+        scheduler.tables = Sets::default();
+        scheduler.tables_kept_until = 0;
         scheduler.dma_free_at = 0;
         scheduler.banks.start_block(id);
         for node in block.nodes.clone().map(NodeId::new) {
@@ -105,6 +134,8 @@ pub(crate) fn schedule(program: &Program, graph: &Graph, banks: &mut Banks) -> S
             }
         }
         while scheduler.step().is_some() {}
+        let functions = std::mem::take(&mut scheduler.functions);
+        scheduler.schedule.functions.push(functions);
         assert!(
             scheduler.schedule.sequence.len() == block.nodes.end,
             "a reservation in PSUM was not kept"
@@ -114,7 +145,7 @@ pub(crate) fn schedule(program: &Program, graph: &Graph, banks: &mut Banks) -> S
 }
 
 impl<'a> Scheduler<'a> {
-    fn new(program: &Program, graph: &'a Graph, banks: &'a mut Banks) -> Self {
+    fn new(program: &Program, graph: &'a Graph, known: KnownCosts, banks: &'a mut Banks) -> Self {
         let count = graph.nodes().len();
         let mut nodes = IdVec::filled(Node::default(), count + 1);
         let mut waiter_counts = IdVec::filled(0, count);
@@ -127,10 +158,14 @@ impl<'a> Scheduler<'a> {
             let node: &mut Node = &mut nodes[id];
             node.unscheduled_predecessors = predecessors.len() as u32;
             if let Some(position) = graph.position(id) {
-                let engine = program.engine(program.order[position.index()]);
+                let statement = program.order[position.index()];
+                let engine = program.engine(statement);
                 node.engine = Some(engine);
                 node.uses_psum = banks.is_used_at(position);
-                node.cost = cost(&program.kernel, &program.at(position).op, engine);
+                let op = &program.at(position).op;
+                node.function = function_of(op);
+                let known = known.get(statement).copied().flatten();
+                node.cost = known.unwrap_or_else(|| cost(&program.kernel, op, engine));
             }
         }
         // Each node starts with the end of its successors, which moves down as they are filled in.
@@ -156,12 +191,18 @@ impl<'a> Scheduler<'a> {
             lanes: Default::default(),
             joins: Vec::new(),
             refused: BinaryHeap::new(),
+            tables: Sets::default(),
+            unserved: BinaryHeap::new(),
+            tables_kept_until: 0,
+            functions: Vec::new(),
+            table_load: costs.act_tables_ns as u64,
             dma_free_at: 0,
             signal: costs.signal_ns as u64,
             dma_finish: costs.dma_finish_ns as u64,
             schedule: Schedule {
                 sequence: Vec::with_capacity(count),
                 takeovers: Vec::new(),
+                functions: IdVec::default(),
                 waiter_counts,
             },
         }
@@ -175,6 +216,28 @@ impl<'a> Scheduler<'a> {
         }
     }
 
+    /// When the engine can next start a statement, or a load of tables.
+    fn next_start(&self, engine: Engine) -> Option<u64> {
+        let lane = &self.lanes[engine as usize];
+        let next = lane.next_start();
+        if engine != Engine::Act || self.unserved.is_empty() {
+            return next;
+        }
+        let load = self.tables_kept_until.max(lane.free_at);
+        Some(next.map_or(load, |next| next.min(load)))
+    }
+
+    /// Loads the tables for an activation that lacks them. A load waits for nothing, so it runs
+    /// from the end of the engine's last work.
+    fn load_tables(&mut self, activation: NodeId, now: u64) {
+        let lane = &mut self.lanes[Engine::Act as usize];
+        lane.last_end += self.table_load;
+        lane.free_at = lane.last_end.max(now);
+        lane.ready.append(&mut self.unserved);
+        self.tables = (self.nodes[activation].function).map_or(self.tables, Sets::with);
+        self.tables_kept_until = lane.free_at + 1;
+    }
+
     /// Schedules one node or puts one off, if any is left.
     fn step(&mut self) -> Option<()> {
         if let Some(join) = self.joins.pop() {
@@ -182,14 +245,25 @@ impl<'a> Scheduler<'a> {
             self.finish(join, at, at);
             return Some(());
         }
-        let lanes = self.lanes.iter().zip(Engine::ALL);
-        let starts = lanes.filter_map(|(lane, engine)| Some((lane.next_start()?, engine)));
-        let Some((start, engine)) = starts.min_by_key(|(start, _)| *start) else {
+        let starts = Engine::ALL.map(|engine| Some((self.next_start(engine)?, engine)));
+        let Some((start, engine)) = starts.into_iter().flatten().min_by_key(|(at, _)| *at) else {
             return self.admit_refused(0).then_some(());
         };
-        let lane = &mut self.lanes[engine as usize];
-        let id = lane.take(start)?;
+        if engine == Engine::Act
+            && start >= self.tables_kept_until
+            && let Some(&Reverse(earliest)) = self.unserved.peek()
+        {
+            self.load_tables(earliest, start);
+            return Some(());
+        }
+        let id = self.lanes[engine as usize].take(start)?;
         let node = self.nodes[id];
+        let tables = (node.function).and_then(|it| self.tables.common(Sets::with(it)));
+        if node.function.is_some() && tables.is_none() {
+            self.unserved.push(Reverse(id));
+            return Some(());
+        }
+        let lane = &mut self.lanes[engine as usize];
         let in_psum = self.graph.position(id).filter(|_| node.uses_psum);
         if let Some(position) = in_psum {
             match self.banks.admit(position) {
@@ -205,9 +279,18 @@ impl<'a> Scheduler<'a> {
             }
         }
         let free = start + u64::from(node.cost.engine);
+        if let Some((function, tables)) = node.function.zip(tables) {
+            self.functions.push(function);
+            self.tables = tables;
+            if Sets::with(function) != Sets::ALL {
+                // Waiting for longer than a load takes can save nothing.
+                self.tables_kept_until = free + self.table_load;
+            }
+        }
         let latency = u64::from(node.cost.latency);
         let mut end = free + latency;
         lane.free_at = free;
+        lane.last_end = free;
         if node.cost.transfer > 0 {
             // Keep the DMA engines' backlog short, so that an urgent transfer does not queue behind
             // early ones.

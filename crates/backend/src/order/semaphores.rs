@@ -12,17 +12,41 @@
 use std::rc::Rc;
 
 use opentrn_isa::Wait;
+use smallvec::SmallVec;
 
 use super::graph::{Graph, NodeId};
 use crate::ir::{Engine, IdVec};
 
-/// Above every semaphore that the back end uses.
+/// Above every semaphore that the back end uses: all its queues together have fewer.
 pub(crate) const SEMAPHORES: usize = 128;
 /// Those below belong to the runtime.
 pub(crate) const FIRST_SEMAPHORE: u8 = 3;
 pub(crate) const FIRST_DMA_SEMAPHORE: u8 = 8;
 
-type Clock = [u32; SEMAPHORES];
+/// For each semaphore, a count that it is known to have reached. Most programs use few, so it ends
+/// at the last that is not zero. An engine shares its clock with the events that it starts.
+#[derive(Clone, Default)]
+struct Clock(Rc<[u32]>);
+
+impl Clock {
+    fn of(&self, semaphore: u8) -> u32 {
+        self.0.get(usize::from(semaphore)).copied().unwrap_or(0)
+    }
+
+    /// Learns that an event is complete, and all that was known when it started.
+    fn learn(&mut self, event: &Event) {
+        let slot = usize::from(event.semaphore);
+        let length = event.known.0.len().max(slot + 1);
+        if self.0.len() < length {
+            self.0 = (0..length).map(|slot| self.of(slot as u8)).collect();
+        }
+        let counts = Rc::make_mut(&mut self.0);
+        for (own, other) in counts.iter_mut().zip(&event.known.0[..]) {
+            *own = (*own).max(*other);
+        }
+        counts[slot] = event.count;
+    }
+}
 
 /// What an operation adds to a semaphore when it is complete.
 #[derive(Clone, Copy)]
@@ -60,26 +84,27 @@ struct Event {
     /// Its place among all operations.
     serial: u32,
     /// What was known when it started.
-    known: Rc<Clock>,
+    known: Clock,
 }
 
-#[derive(Clone, Default)]
-enum Completion {
-    #[default]
-    Forgotten,
-    One(Event),
-    /// A join: the last event of each semaphore.
-    All(Box<[Event]>),
+#[derive(Default)]
+struct Completion {
+    /// An operation's own, or for a join the last of each semaphore.
+    events: SmallVec<[Event; 2]>,
+    /// How many nodes have yet to wait for it.
+    waiters: u32,
 }
 
 pub(crate) struct Synchroniser<'a> {
     graph: &'a Graph,
-    /// For each node, how many have yet to wait for it. It is forgotten when none has.
-    waiters: IdVec<NodeId, u32>,
-    completions: IdVec<NodeId, Completion>,
+    /// For each node, how many wait for it, and once it has started the place of its `completions`.
+    entries: IdVec<NodeId, u32>,
+    /// Of the nodes that have started and are still to be waited for.
+    completions: Vec<Completion>,
+    spare_completions: Vec<u32>,
     /// Those of the schedule that are still to come.
     takeovers: &'a [[NodeId; 2]],
-    known: [Rc<Clock>; 5],
+    known: [Clock; Engine::ALL.len()],
     /// The last operation started on each semaphore.
     latest: Vec<Option<Event>>,
     /// Whether anything has waited for the semaphore since then.
@@ -96,10 +121,11 @@ impl<'a> Synchroniser<'a> {
     ) -> Self {
         Synchroniser {
             graph,
-            completions: IdVec::filled(Completion::Forgotten, waiters.len()),
-            waiters,
+            entries: waiters,
+            completions: Vec::new(),
+            spare_completions: Vec::new(),
             takeovers,
-            known: std::array::from_fn(|_| Rc::new([0; SEMAPHORES])),
+            known: Default::default(),
             latest: vec![None; SEMAPHORES],
             awaited: [false; SEMAPHORES],
             serial: 0,
@@ -122,13 +148,9 @@ impl<'a> Synchroniser<'a> {
         let edges = self.graph.predecessors(node).iter();
         let awaited = edges.filter(|edge| edge.waits()).map(|edge| edge.node());
         for before in awaited.chain(takeovers.iter().map(|[_, earlier]| *earlier)) {
-            let completion = &mut self.completions[before];
-            let events = match completion {
-                Completion::Forgotten => &[][..],
-                Completion::One(event) => std::slice::from_ref(event),
-                Completion::All(events) => events,
-            };
-            for event in events.iter().filter(|event| wanted(event)) {
+            let place = self.entries[before];
+            let completion = &mut self.completions[place as usize];
+            for event in completion.events.iter().filter(|event| wanted(event)) {
                 match self
                     .needed
                     .iter_mut()
@@ -139,16 +161,33 @@ impl<'a> Synchroniser<'a> {
                     None => self.needed.push(event.clone()),
                 }
             }
-            self.waiters[before] -= 1;
-            if self.waiters[before] == 0 {
-                *completion = Completion::Forgotten;
+            completion.waiters -= 1;
+            if completion.waiters == 0 {
+                completion.events.clear();
+                self.spare_completions.push(place);
             }
+        }
+    }
+
+    /// Keeps what is `needed` as the node's events, if anything waits for it.
+    fn keep(&mut self, node: NodeId) {
+        let events = self.needed.drain(..);
+        let waiters = self.entries[node];
+        if waiters > 0 {
+            let place = self.spare_completions.pop().unwrap_or_else(|| {
+                self.completions.push(Completion::default());
+                self.completions.len() as u32 - 1
+            });
+            self.entries[node] = place;
+            let completion = &mut self.completions[place as usize];
+            completion.events.extend(events);
+            completion.waiters = waiters;
         }
     }
 
     pub fn join(&mut self, node: NodeId) {
         self.collect(node, |_| true);
-        self.completions[node] = Completion::All(self.needed.drain(..).collect());
+        self.keep(node);
     }
 
     /// Adds the waits that the node's operation needs, the latest first.
@@ -157,7 +196,7 @@ impl<'a> Synchroniser<'a> {
         let slot = usize::from(signal.semaphore);
         let in_order = |event: &Event| engine == Engine::Pe && event.semaphore == signal.semaphore;
         self.collect(node, |event| {
-            known[usize::from(event.semaphore)] < event.count && !in_order(event)
+            known.of(event.semaphore) < event.count && !in_order(event)
         });
         drop(known);
         if signal.semaphore >= FIRST_DMA_SEMAPHORE && (self.awaited[slot] || !signal.batched) {
@@ -174,9 +213,8 @@ impl<'a> Synchroniser<'a> {
             serial: self.serial,
             known,
         };
-        if self.waiters[node] > 0 {
-            self.completions[node] = Completion::One(event.clone());
-        }
+        self.needed.push(event.clone());
+        self.keep(node);
         self.latest[slot] = Some(event);
         self.awaited[slot] = false;
     }
@@ -187,22 +225,20 @@ impl<'a> Synchroniser<'a> {
         for mut event in self.needed.drain(..) {
             let slot = usize::from(event.semaphore);
             let known = &mut self.known[engine as usize];
-            if known[slot] >= event.count {
+            if known.of(event.semaphore) >= event.count {
                 continue;
             }
             if let Some(latest) = self.latest[slot].as_ref().filter(|_| event.batched) {
                 // Only the end of a batch is a count that means anything.
-                match latest.known[slot] {
+                match latest.known.of(event.semaphore) {
                     complete if complete >= event.count => event.count = complete,
-                    _ => (event, self.awaited[slot]) = (latest.clone(), true),
+                    _ => {
+                        event = latest.clone();
+                        self.awaited[slot] = true;
+                    }
                 }
             }
-            let known = Rc::make_mut(known);
-            known
-                .iter_mut()
-                .zip(event.known.iter())
-                .for_each(|(own, other)| *own = (*own).max(*other));
-            known[slot] = event.count;
+            known.learn(&event);
             waits.push(Wait::at_least(event.semaphore, event.count));
         }
     }
@@ -217,7 +253,7 @@ impl<'a> Synchroniser<'a> {
                 .cloned(),
         );
         self.wait_for_needed(engine, waits);
-        self.known = std::array::from_fn(|_| Rc::new([0; SEMAPHORES]));
+        self.known = Default::default();
         self.latest.fill(None);
     }
 }

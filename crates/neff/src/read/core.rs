@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use super::{Folder, TensorIndex, dma};
 use crate::error::{ensure, invalid, unsupported};
-use crate::schema::{ActInfo, DGE_SCRATCH_KEYS, Definition, DmaQueue, EngineFile, UcodeFile, Var};
+use crate::schema::{
+    ActInfo, Block, DGE_SCRATCH_KEYS, Definition, DmaQueue, EngineFile, UcodeFile, Var,
+};
 use crate::{ActivationSet, Core, Engine, Error, Member, Queue, Variable, VariableKind};
 
 pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<Core, Error> {
@@ -47,7 +49,7 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
         let name = name
             .as_str()
             .ok_or_else(|| invalid!("{place}: `{}` is not a file name", engine.name()))?;
-        let file: EngineFile = folder.json(name)?;
+        let file: EngineFile<Vec<Block>> = folder.json(name)?;
         core.streams[engine as usize] = folder.bytes(&file.instr)?.clone();
         for block in file.dma.into_iter().flatten() {
             core.dma.push(

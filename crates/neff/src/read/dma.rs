@@ -1,6 +1,9 @@
 //! Static DMA blocks. A key that we do not know could change the result, so it is refused.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
+
+use smallvec::{SmallVec, smallvec};
 
 use super::dtype;
 use crate::error::{ensure, invalid, unsupported};
@@ -58,7 +61,7 @@ impl<'a> Names<'a> {
         });
         let semaphore =
             semaphore.ok_or_else(|| within(unsupported!("a transfer with no semaphore")))?;
-        let mut descriptors = Vec::with_capacity(block.desc.len());
+        let mut descriptors = SmallVec::with_capacity(block.desc.len());
         for desc in block.desc {
             descriptors.push(self.descriptor(desc).map_err(within)?);
         }
@@ -87,7 +90,7 @@ impl<'a> Names<'a> {
             desc.to_steps.take(),
         )?;
         let sources = match desc.from_arr.take() {
-            None => vec![self.source(desc)?],
+            None => smallvec![self.source(desc)?],
             Some(sources) => {
                 refuse_unknown(&desc.other)?;
                 if desc.from.is_some() || desc.scale.is_some_and(|scale| scale != 1.0) {
@@ -133,8 +136,8 @@ impl<'a> Names<'a> {
         name: Option<Text>,
         type_name: Option<Text>,
         offset: Option<u64>,
-        sizes: Option<Vec<u64>>,
-        steps: Option<Vec<i64>>,
+        sizes: Option<Cow<[u64]>>,
+        steps: Option<Cow<[i64]>>,
     ) -> Result<Access, Error> {
         let (Some(Text(name)), Some(sizes), Some(steps)) = (name, sizes, steps) else {
             return Err(invalid!(
@@ -150,8 +153,8 @@ impl<'a> Names<'a> {
             variable,
             dtype,
             offset: offset.unwrap_or(0),
-            sizes,
-            steps,
+            sizes: SmallVec::from_slice(&sizes),
+            steps: SmallVec::from_slice(&steps),
         })
     }
 }

@@ -4,6 +4,7 @@ use opentrn_isa::{
     self as isa, BoundCheck, DgeCompute, DgeKind, DmaAddress, Indirection, Pattern, layouts,
 };
 use opentrn_neff::{Descriptor, DmaOp, Source};
+use smallvec::smallvec;
 
 use super::{Memory, RINGS, Traffic};
 use crate::encode::descriptors::Side;
@@ -42,7 +43,7 @@ impl Memory<'_> {
             sources,
             destination: self.side(dst).merged(),
         };
-        self.start_block(engine, Traffic::Internal, vec![descriptor])
+        self.start_block(engine, Traffic::Internal, smallvec![descriptor])
     }
 
     pub(super) fn transpose(
@@ -66,7 +67,7 @@ impl Memory<'_> {
         self.start_block(
             engine,
             Traffic::Internal,
-            vec![Descriptor::new(op, from.merged(), to.merged())],
+            smallvec![Descriptor::new(op, from.merged(), to.merged())],
         )
     }
 
