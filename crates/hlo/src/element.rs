@@ -5,8 +5,8 @@ use opentrn_num::fp8::Fp8;
 use opentrn_num::{DType, FloatFormat, Specials};
 
 crate::spelled! {
-    /// The type of an array's elements. `Pred` takes one byte, 0 or 1, and a 4-bit type the low half
-    /// of one.
+    /// The type of an array's elements. `Pred` takes one byte, 0 or 1, and a 4-bit type the low
+    /// half of one.
     ElementType {
         Pred = "pred", S4 = "s4", S8 = "s8", S16 = "s16", S32 = "s32", S64 = "s64",
         U4 = "u4", U8 = "u8", U16 = "u16", U32 = "u32", U64 = "u64",

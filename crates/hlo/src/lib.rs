@@ -1,5 +1,5 @@
-//! HLO from proto and text, its builder, its verifier and its reference evaluator. Internal: no stability
-//! promise.
+//! HLO from proto and text, its builder, its verifier and its reference evaluator. Internal: no
+//! stability promise.
 
 pub mod builder;
 mod custom;

@@ -57,7 +57,7 @@ impl Tolerance {
 #[derive(Clone, Copy)]
 struct Rotation<'a> {
     sine: Number<'a>,
-    /// 1 minus the cosine. A cosine that rounded to 1 would lengthen the vectors a little each time.
+    /// 1 minus the cosine. A cosine that rounded to 1 would lengthen the vectors each time.
     versine: Number<'a>,
 }
 
@@ -207,7 +207,7 @@ pub fn svd(a: Number, vectors: Option<bool>, epsilon: f64) -> Vec<Number> {
     }
     let scale = a.scale(&[ROWS, COLUMNS]);
     let a = a / scale;
-    // R has the same values and right vectors. From twice the height on, it at least halves the work.
+    // R has the same values and right vectors. From twice the height on, it halves the work.
     let short = match a.rows() >= 2 * size {
         true => {
             let r = qr(a)[0].slice(ROWS, 0..size);

@@ -1,5 +1,5 @@
-//! A handle on an array in a graph. It has the formulas of [`ArrayValue`] and Rust's operators, with
-//! which expansions are written, and can look at how its array is computed.
+//! A handle on an array in a graph. It has the formulas of [`ArrayValue`] and Rust's operators,
+//! with which expansions are written, and can look at how its array is computed.
 
 use opentrn_hlo::*;
 
