@@ -1,6 +1,5 @@
 """Element-wise arithmetic and reductions, with the copies and casts that the vendor's compiler added for the chip."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from math import inf, prod
 from typing import Any
@@ -13,7 +12,7 @@ from . import _jobs, _moves
 from ._indices import INTEGERS, Index, Shape, boxes_of, integer, ramp, union, whole
 from ._launch import current
 from ._memory import SBUF
-from ._tensor import Tensor, spread
+from ._tensor import Tensor, as_shape, spread
 from ._tracer import compute, fail
 from ._types import BOOL, FLOAT32, INT32, NUMBERS, is_integer, promoted, type_of_number
 
@@ -218,24 +217,29 @@ def counting(index: Any, dtype: Any, mask: Any = None) -> "_jobs.Job":
     return job
 
 
-def axes_of(x: Tensor, axis: Any) -> list[int]:
-    given = [integer(each, "an axis") for each in (axis if isinstance(axis, Sequence) else [axis])]
-    if not given or not all(-x.ndim <= each < x.ndim for each in given):
-        fail(f"`axis` is {axis}, but must name dimensions of shape {x.shape}")
-    axes = sorted({each % x.ndim for each in given})
+@lru_cache(maxsize=4096)
+def _reduced(shape: Shape, given: Shape, keepdims: bool) -> tuple[list[int], list[int], list[int], Shape]:
+    """The dimensions that are reduced, those that are kept, those of the result, and its shape."""
+    rank = len(shape)
+    if not given or not all(-rank <= each < rank for each in given):
+        fail(f"`axis` is {list(given)}, but must name dimensions of shape {shape}")
+    axes = sorted({each % rank for each in given})
     if axes[0] == 0:
         fail("axis 0 runs over partitions, and cannot be reduced; transpose, or use nisa.tensor_partition_reduce")
-    return axes
+    kept = [dim for dim in range(rank) if dim not in axes]
+    shown = list(range(rank)) if keepdims else kept + axes[: len(kept) == 1]
+    return axes, kept, shown, tuple(shape[dim] if dim in kept else 1 for dim in shown)
+
+
+def axes_of(x: Tensor, axis: Any) -> list[int]:
+    return _reduced(x.shape, as_shape(axis), False)[0]
 
 
 def reduction(
     name: str, x: Any, axis: Any, dtype: Any, mask: Any, keepdims: bool = False, negate: bool = False
 ) -> "_jobs.Job":
     data = _jobs.operand("x", x)
-    axes = axes_of(data, axis)
-    kept = [dim for dim in range(data.ndim) if dim not in axes]
-    shown = list(range(data.ndim)) if keepdims else kept + axes[: len(kept) == 1]
-    shape = tuple([data.shape[dim] if dim in kept else 1 for dim in shown])
+    axes, kept, shown, shape = _reduced(data.shape, as_shape(axis), bool(keepdims))
     boxes = boxes_of(mask, data.shape)
     if boxes and (len(boxes) > 1 or not data.shrunk(boxes[0]).is_aligned()):
         neutral = _NEUTRAL.get(name, 0)
@@ -250,9 +254,10 @@ def reduction(
     else:
         source = data.shrunk(boxes[0]) if boxes else data
         written = boxes and [tuple(boxes[0][dim] if dim in kept else (0, 1) for dim in shown)]
-    if kept + axes != list(range(data.ndim)):
+    last = axes
+    if axes[0] < kept[-1]:
         source = source.permuted(kept + axes)
-    last = list(range(len(kept), data.ndim))
+        last = list(range(len(kept), data.ndim))
 
     def emit(dst: Tensor) -> None:
         values = source.read()

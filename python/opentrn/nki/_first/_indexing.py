@@ -1,6 +1,5 @@
 """`tensor[...]`: by integers and slices, by index tiles, or by tiles whose values are known only at run time."""
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ._indices import Grid, Index, Ramp, Shape, common_shape, integer, ramp
@@ -34,6 +33,51 @@ _BY_TILE = {Index, Tensor, Offset, Grid}
 
 
 def indexed(tensor: Tensor, key: Any) -> Tensor:
+    """Most keys stay inside their tensor, and differ from an earlier one only in where they start."""
+    parts = key if type(key) is tuple else (key,)
+    if key is ...:
+        return tensor
+    if tensor.bounds or tensor.dynamic is not None or len(parts) > len(tensor.shape):
+        return _by_any(tensor, key)
+    offset = tensor.offset
+    walks: list[Any] = [tensor.shape, tensor.steps, tensor.par, tensor.memory.on_chip]
+    for part, size, step in zip(parts, tensor.shape, tensor.steps):  # noqa: B905  A keyword doubles the cost of the call.
+        kind = type(part)
+        if kind is int:
+            start = low = high = part
+            walk = None
+        elif kind is Index:
+            start = part.base
+            walk = part.ramp
+            low = start + walk.low
+            high = start + walk.high
+        else:
+            if kind is Slice:
+                start, walk = part
+            elif kind is slice and part.step is None:
+                start = 0 if part.start is None else part.start
+                stop = size if part.stop is None else part.stop
+                walk = stop - start if type(stop) is type(start) is int else 0
+            else:
+                return _by_any(tensor, key)
+            if type(start) is not int or walk < 1:
+                return _by_any(tensor, key)
+            low = start
+            high = start + walk - 1
+        if low < 0 or high >= size:
+            return _by_any(tensor, key)
+        offset += start * step
+        walks.append(walk)
+    layouts = tensor.memory.launch.layouts
+    form = tuple(walks)
+    layout = layouts.get(form)
+    if layout is None:
+        view = _by_any(tensor, key)
+        layout = layouts[form] = (view.shape, view.steps, view.par)
+    return Tensor(tensor.memory, tensor.dtype, layout[0], layout[1], offset, layout[2])
+
+
+def _by_any(tensor: Tensor, key: Any) -> Tensor:
     parts = key if isinstance(key, tuple) and type(key) is not Slice else (key,)
     kinds = set(map(type, parts))
     if kinds.isdisjoint(_BY_TILE):
@@ -143,7 +187,6 @@ def _with_bounds(view: Tensor, old: Shape, positions: list[Index]) -> Tensor:
     return view
 
 
-@lru_cache(maxsize=4096)
 def _layout(old_steps: Shape, ramps: tuple[Ramp | None, ...], on_chip: bool) -> tuple[Shape, Shape, int]:
     """The shape and the steps of a view by index tiles, and how many dimensions those have."""
     shape = common_shape(*(each.shape for each in ramps if each is not None))

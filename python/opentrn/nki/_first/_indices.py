@@ -83,6 +83,8 @@ def _expanded(old: Ramp, is_new: tuple[bool, ...]) -> Ramp:
 
 
 _ALL = slice(None)
+_COLUMN = (_ALL, None)
+_ROW = (None, _ALL)
 
 
 class Index:
@@ -116,6 +118,8 @@ class Index:
         return Index(ramp(tuple(end - start for start, end in box), steps), self.base + moved)
 
     def __getitem__(self, key: Any) -> "Index":
+        if key == _COLUMN or key == _ROW:
+            return Index(_expanded(self.ramp, (key[0] is None, key[1] is None)), self.base)
         key = key if type(key) is tuple else (key,)
         is_new = tuple([part is None for part in key])
         if key.count(_ALL) + sum(is_new) == len(key) and len(key) - sum(is_new) <= len(self.ramp.shape):
@@ -126,6 +130,8 @@ class Index:
         fail("an index tile cannot be written; make it a tile with nisa.iota first")
 
     def __add__(self, other: Any) -> "Index":
+        if type(other) is int:
+            return Index(self.ramp, self.base + other)
         if isinstance(other, INTEGERS):
             return Index(self.ramp, self.base + int(other))
         if type(other) is Index:

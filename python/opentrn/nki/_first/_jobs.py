@@ -5,6 +5,7 @@ waits, and then writes straight to the assigned view if it can. Otherwise it get
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -87,7 +88,7 @@ class Waiting:
 
 def _write_new(job: Job, value: Tensor) -> None:
     if job.boxes != []:
-        job.write(value)
+        job.write(value.allocated() if job.buffer is SBUF else value)
     if job.boxes is not None:
         value.define(job.boxes)
 
@@ -127,7 +128,7 @@ def waiting_for(value: Any) -> Waiting | None:
 
 def in_shape_of(dst: Tensor, shape: Shape) -> Tensor | None:
     """A destination in the shape of the value for it, if it has as many elements."""
-    dst = dst.without_repeats()
+    dst = dst.without_repeats() if 0 in dst.steps else dst
     if dst.shape == shape:
         return dst
     return dst.reshaped(shape) if dst.size == prod(shape) else None
@@ -158,13 +159,11 @@ def assign(dst: Tensor, value: Any) -> None:
             waiting.launch.waiting = None
             if job.boxes != []:
                 waiting.site.run(job.write, target)
-            # Only a debugger can still see the value.
-            value.__dict__ = target.__dict__
             return None
     if type(value) is not Tensor:
         value = operand("the value", value)
     # `x[...] += y` ends by assigning the view to itself.
-    if not value.is_like(dst):
+    if value is not dst and not value.is_like(dst):
         _moves.move(*_moves.matched(dst, value, value.defined()))
 
 
@@ -224,7 +223,7 @@ def one_box(boxes: Boxes, shape: Shape) -> Box | None:
     return whole(shape) if boxes is None else boxes[0] if boxes else None
 
 
-def _issue(dst: Tensor, sources: Sequence[Any], emit: Callable[..., Any]) -> None:
+def _issue(sources: Sequence[Any], emit: Callable[..., Any], dst: Tensor) -> None:
     operands = [source.read() if type(source) is Tensor else source for source in sources]
     emit(dst.write(), *operands)
 
@@ -236,16 +235,16 @@ def _parts(sources: Sequence[Any], box: Box) -> list[Any]:
 def apply(dst: Tensor, sources: Sequence[Any], boxes: Boxes, emit: Callable[..., Any]) -> None:
     """Calls `emit(dst, *sources)` with the tracer's tiles, so that just the boxes are written."""
     if boxes is None:
-        return _issue(dst, sources, emit)
+        return _issue(sources, emit, dst)
     if len(boxes) <= _MOST_BOXES and all(dst.shrunk(box).is_aligned() for box in boxes):
         for box in boxes:
-            _issue(dst.shrunk(box), _parts(sources, box), emit)
+            _issue(_parts(sources, box), emit, dst.shrunk(box))
         return None
     rows, *others = ((min(ends)[0], max(end for _, end in ends)) for ends in zip(*boxes, strict=True))
     hull = ((0, rows[1]), *others)
     part = dst.shrunk(hull)
     values = Tensor.declared(dst.memory.launch, SBUF, dst.dtype, part.shape)
-    _issue(values, _parts(sources, hull), emit)
+    _issue(_parts(sources, hull), emit, values)
     chosen = predicate(boxes, hull).read()
     # The rest of the destination stays, so it must have its first value.
     part.read()
@@ -259,7 +258,8 @@ def elementwise(
 ) -> Job:
     """A job in which each element of the result follows from those at its position. `mask` may be a list of boxes."""
     boxes = mask if mask is None or type(mask) is list else boxes_of(mask, shape)
-    return Job(shape, natural, dtype, sources, boxes, lambda dst: apply(dst, sources, boxes, emit))
+    write = partial(_issue, sources, emit) if boxes is None else lambda dst: apply(dst, sources, boxes, emit)
+    return Job(shape, natural, dtype, sources, boxes, write)
 
 
 def along_rows(
@@ -271,8 +271,8 @@ def along_rows(
 
     def write(dst: Tensor) -> None:
         if boxes is None or box is None:
-            return _issue(dst, sources, emit)
-        return _issue(dst.shrunk(box), _parts(sources, box), emit)
+            return _issue(sources, emit, dst)
+        return _issue(_parts(sources, box), emit, dst.shrunk(box))
 
     return Job(shape, natural, dtype, sources, boxes, write)
 

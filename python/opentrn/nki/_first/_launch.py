@@ -86,6 +86,8 @@ class Launch:
         self.generation = int(nisa.get_nc_version())
         self.sbuf_bytes = nl.tile_size.sbuf_fmax_bytes
         self.sites = Sites()
+        # The shape, the steps and the partition dimension that each form of index gives.
+        self.layouts: dict[Any, Any] = {}
         self.program: tuple[int, ...] = ()
         self.rounds: list[Round] = []
         # The tensors that all programs share, in the order in which each declares them.

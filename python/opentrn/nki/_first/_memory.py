@@ -132,6 +132,7 @@ class Memory:
         "outer",
         "partitions",
         "placement",
+        "views",
     )
 
     def __init__(self, launch: Launch, buffer: Buffer, dtype: np.dtype, shape: Shape, par: int, name: str) -> None:
@@ -147,6 +148,8 @@ class Memory:
         self.block_size = prod(self.free)
         self.is_single = par == 0
         self.blocks: dict[int, Block] = {}
+        # For each view that has been used: its block, and the tracer's view of the same elements.
+        self.views: dict[Any, tuple[Block, Any]] = {}
         self.fill: Any = None
         self.placement: Placement | None = None
         if self.partitions > PARTITIONS:
@@ -170,9 +173,8 @@ class Memory:
             block = self.blocks[number] = (PsumBlock if self.buffer is PSUM else Block)(self, number)
         return block
 
-    def address(self, number: int) -> tuple[int, int] | None:
-        if self.placement is None:
-            return None
+    def address(self, number: int) -> tuple[int, int]:
+        assert self.placement is not None
         index = tuple(map(int, np.unravel_index(number, self.outer))) if self.outer else ()
         place = self.placement(idx=index, pdim_size=self.partitions, fdim_size=self.block_size * self.dtype.itemsize)
         names = ("bank", "partition", "byte") if self.buffer is PSUM else ("partition", "byte")
@@ -185,13 +187,12 @@ class Memory:
 class Block:
     """One tile of the tracer, or a whole tensor in HBM."""
 
-    __slots__ = ("broadcasts", "memory", "number", "reduced", "tile", "unfilled", "version", "views", "writer")
+    __slots__ = ("broadcasts", "memory", "number", "reduced", "tile", "unfilled", "version", "writer")
 
     def __init__(self, memory: Memory, number: int) -> None:
         self.memory = memory
         self.number = number
         self.tile: Any = None
-        self.views: dict[Any, Any] = {}
         # Counts the writes.
         self.version = 0
         # Not zero while the tensor's first value is still to be written.
@@ -208,8 +209,8 @@ class Block:
         region = nl.psum if memory.buffer is PSUM else nl.sbuf
         shape = (memory.partitions, *memory.free)
         dtype = dtype or ON_CHIP[memory.dtype]
-        self.tile = nl.ndarray(shape, dtype, region, name=memory.name, address=memory.address(self.number))
-        self.views.clear()
+        address = None if memory.placement is None else memory.address(self.number)
+        self.tile = nl.ndarray(shape, dtype, region, memory.name, address)
 
     def is_covered_by(self, view: "Tensor") -> bool:
         memory = self.memory
@@ -240,10 +241,10 @@ class Block:
         if view.dynamic is not None:
             return self._pattern(view)
         key = (view.offset, view.shape, view.steps, view.dtype)
-        found = self.views.get(key)
+        found = self.memory.views.get(key)
         if found is None:
-            found = self.views[key] = self._pattern(view)
-        return found
+            found = self.memory.views[key] = (self, self._pattern(view))
+        return found[1]
 
     def _pattern(self, view: "Tensor") -> Any:
         memory = self.memory
@@ -251,7 +252,7 @@ class Block:
         is_recast = view.dtype is not memory.dtype
         if not is_recast and view.shape == tile.shape and view.dynamic is None and view.is_dense():
             return tile
-        pattern = [[step, size] for step, size in zip(view.steps, view.shape, strict=True)] or [[1, 1]]
+        pattern = list(zip(view.steps, view.shape))  # noqa: B905  A keyword doubles the cost of the call.
         if is_recast:
             if memory.on_chip and tile.dtype != ON_CHIP[memory.dtype]:
                 fail(f"the Tensor Engine left {tile.dtype} in this tile of {memory.dtype}; copy it before .view()")
@@ -267,7 +268,7 @@ class Block:
                 start += partition * row
             else:
                 tile = tile[partition::stride]
-            pattern[0][0] = row
+            pattern[0] = (row, view.shape[0])
             outer = [pattern[0]]
         if view.dynamic is None:
             return tile.ap(pattern, start)
@@ -292,6 +293,8 @@ class PsumBlock(Block):
         self.reset(memory.fill is not None)
 
     def reset(self, to_fill: bool) -> None:
+        if self.tile is not None:
+            self.memory.views.clear()
         self.tile = None
         self.unfilled = (1 << self.memory.block_size) - 1 if to_fill else 0
         self.written = 0
@@ -345,6 +348,7 @@ class PsumBlock(Block):
             self.allocate(dtype)
         elif dtype is None and self.tile.dtype != declared and self.tile.dtype != nl.float32:
             held = nl.copy(self.tile)
+            self.memory.views.clear()
             self.allocate()
             nisa.tensor_copy(self.tile, held)
             self.values = self.written
@@ -362,9 +366,12 @@ class PsumBlock(Block):
             return False
         if is_integer(memory.dtype) and ON_CHIP[memory.dtype] != dtype:
             return False
+        if adds and self.values and self.values & self._columns(view):
+            return False
+        if memory.block_size * dtype.itemsize <= BANK_BYTES:
+            return True
         start, end = self._extent(view)
-        in_one_bank = start * dtype.itemsize // BANK_BYTES == (end * dtype.itemsize - 1) // BANK_BYTES
-        return in_one_bank and not (adds and self.values & self._columns(view))
+        return start * dtype.itemsize // BANK_BYTES == (end * dtype.itemsize - 1) // BANK_BYTES
 
     def write_product(self, view: "Tensor", adds: bool) -> tuple[Any, bool | None]:
         """The destination of a matmul, and its `accumulate`. With `None` the first matmul into a cell overwrites it."""

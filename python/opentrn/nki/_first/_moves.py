@@ -1,6 +1,5 @@
 """Copies and fills between any two views, cut wherever a view leaves a block."""
 
-from collections.abc import Iterator
 from math import prod
 from typing import Any
 
@@ -45,17 +44,16 @@ def _with(shape: tuple[int, ...], dim: int, start: int, end: int) -> Box:
     return (*whole(shape[:dim]), (start, end), *whole(shape[dim + 1 :]))
 
 
-def pieces(views: tuple[Tensor, ...], boxes: Boxes = None) -> Iterator[tuple[Tensor, ...]]:
+def pieces(views: tuple[Tensor, ...], boxes: Boxes = None) -> list[tuple[Tensor, ...]]:
     """The same parts of views of one shape, each of which one instruction can take."""
+    for view in views:
+        if boxes is None and (view.dynamic is not None or not view.memory.is_single):
+            boxes = _cuts(view)
     if boxes is None:
-        boxes = next(filter(None, map(_cuts, views)), None)
-    if boxes is None:
-        yield views
-        return
+        return [views]
     if len({view.shape for view in views}) > 1:
         fail(f"the shapes {' and '.join(str(view.shape) for view in views)} must be the same here")
-    for box in boxes:
-        yield from pieces(tuple([view.shrunk(box) for view in views]))
+    return [piece for box in boxes for piece in pieces(tuple([view.shrunk(box) for view in views]))]
 
 
 def matched(dst: Tensor, value: Tensor, boxes: Boxes = None) -> tuple[Tensor, Tensor, Boxes]:
@@ -88,12 +86,12 @@ def transfer(dst: Tensor, src: Tensor, boxes: Boxes = None, **options: Any) -> N
     """By DMA, which cannot reach PSUM."""
     for to, origin in pieces((dst, src), boxes):
         source = origin.read()
-        if origin.buffer is PSUM:
+        if origin.memory.buffer is PSUM:
             source = nl.copy(source, source.dtype if to.buffer is PSUM else ON_CHIP[to.dtype])
         if to.dynamic is not None:
             # What the index does not reach stays, so it must have its first value.
             to.read()
-        if to.buffer is PSUM:
+        if to.memory.buffer is PSUM:
             staged = nl.ndarray(to.as_tile().shape, source.dtype, nl.sbuf)
             nisa.dma_copy(staged, source, **options)
             nisa.tensor_copy(to.write(), staged)

@@ -71,9 +71,16 @@ def _regrouped(shape: Shape, steps: Shape, wanted: Shape) -> Shape | None:
     return tuple(result[::-1])
 
 
+@lru_cache(maxsize=4096)
+def _is_dense(shape: Shape, steps: Shape, on_chip: bool) -> bool:
+    if on_chip and shape[0] > 1 and steps[0] != PITCH:
+        return False
+    return _regrouped(shape[on_chip:], steps[on_chip:], (prod(shape[on_chip:]),)) == (1,)
+
+
 def as_shape(shape: Any) -> Shape:
-    sizes = shape if isinstance(shape, Sequence | np.ndarray) else (shape,)
-    return tuple([integer(size, "a size") for size in sizes])
+    sizes = shape if isinstance(shape, (tuple, list, range, np.ndarray)) else (shape,)
+    return tuple([size if type(size) is int else integer(size, "a size") for size in sizes])
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[["Tensor", Any], Any]:
@@ -125,6 +132,14 @@ class Tensor:
     ) -> "Tensor":
         memory = Memory(launch, buffer, dtype, shape, par, name)
         return Tensor(memory, dtype, shape, dense_steps(shape, par if memory.on_chip else None), 0, par)
+
+    def allocated(self) -> "Tensor":
+        """A new tile in SBUF, with the tracer's tile made at once. That is quicker than to wait for its first use."""
+        memory = self.memory
+        block = memory.blocks[0] = Block(memory, 0)
+        block.allocate()
+        memory.views[0, self.shape, self.steps, self.dtype] = (block, block.tile)
+        return self
 
     @staticmethod
     def around(launch: Launch, tensor: Any, buffer: Buffer = SHARED_HBM) -> "Tensor":
@@ -325,11 +340,7 @@ class Tensor:
     # Where the elements lie.
 
     def is_dense(self) -> bool:
-        first = int(self.memory.on_chip)
-        if first and self.shape[0] > 1 and self.steps[0] != PITCH:
-            return False
-        walk = _regrouped(self.shape[first:], self.steps[first:], (prod(self.shape[first:]),))
-        return walk == (1,)
+        return _is_dense(self.shape, self.steps, self.memory.on_chip)
 
     def run_bytes(self) -> int:
         """The bytes in each partition, if they are one run at a known place, or else 0."""
@@ -406,7 +417,17 @@ class Tensor:
             fail("only the first dimension of an index tile can run over partitions, and it can run over nothing else")
         return tile
 
+    def _known(self) -> tuple[Block, Any] | None:
+        """The block and the tracer's view, if these elements have been used before and nothing is due."""
+        memory = self.memory
+        if self.bounds or self.dynamic is not None or self.par or memory.launch.waiting is not None:
+            return None
+        found = memory.views.get((self.offset, self.shape, self.steps, self.dtype))
+        return None if found is None or found[0].unfilled else found
+
     def read(self) -> Any:
+        if found := self._known():
+            return found[1]
         tile = self.checked()
         if tile.memory.on_chip and not tile.steps[0] and tile.shape[0] > 1:
             return tile._across_partitions()
@@ -419,6 +440,9 @@ class Tensor:
 
     def write(self) -> Any:
         """For a view that lies in one block. Read the instruction's sources first."""
+        if self.memory.buffer is SBUF and (found := self._known()):
+            found[0].changed()
+            return found[1]
         tile = self.checked()
         block = tile.block()
         if block is None:
