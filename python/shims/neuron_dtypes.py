@@ -31,7 +31,8 @@ float4_e2m1fn_x4 = np.dtype([("float4_e2m1fn_x4", np.uint16)])
 _ELEMENTS = {float8_e4m3fn_x4: float8_e4m3fn, float8_e5m2_x4: float8_e5m2, float4_e2m1fn_x4: float4_e2m1fn}
 
 # NKI's types are their names, which NumPy must know too.
-np.sctypeDict.update({packed.names[0]: packed for packed in _ELEMENTS}, tfloat32=np.float32)  # type: ignore[index, call-overload, unused-ignore]
+_NAMES: dict[str, Any] = np.sctypeDict
+_NAMES.update({name: packed for packed in _ELEMENTS for name in packed.names or ()}, tfloat32=np.float32)
 
 
 def is_x4_dtype(dtype: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from .. import isa as nisa
 from .. import language as nl
 from . import _jobs, _moves
-from ._indices import INTEGERS, Index, Shape, boxes_of, integer, ramp, union, whole
+from ._indices import INTEGERS, Boxes, Index, Shape, boxes_of, integer, ramp, union, whole
 from ._launch import current
 from ._memory import SBUF
 from ._tensor import Tensor, as_shape, spread
@@ -248,8 +248,7 @@ def reduction(
         _moves.fill(padded, neutral)
         _moves.move(padded, data, boxes)
         source = padded
-        written = [tuple(box[dim] if dim in kept else (0, 1) for dim in shown) for box in boxes]
-        written = union(written, shape)
+        written: Boxes = union([tuple(box[dim] if dim in kept else (0, 1) for dim in shown) for box in boxes], shape)
         boxes = None
     else:
         source = data.shrunk(boxes[0]) if boxes else data

@@ -255,9 +255,8 @@ def _by_values(tensor: Tensor, parts: tuple[Any, ...]) -> Tensor:
     if tensor.memory.on_chip and (step >= PITCH or not tensor.memory.is_single and dim < tensor.par):
         fail("on the chip, only a free dimension can have an index whose values are known at run time")
     tile = tile.as_tile()
-    if type(parts[dim]) is Slice:
-        rest = Slice(rest, parts[dim].size)
-    parts = (*parts[:dim], rest, *parts[dim + 1 :])
+    known = Slice(rest, parts[dim].size) if type(parts[dim]) is Slice else rest
+    parts = (*parts[:dim], known, *parts[dim + 1 :])
     if any(type(part) is Index for part in parts):
         rank = max(2, *(part.ndim for part in parts if type(part) is Index))
         tile = tile.reshape((tile.shape + (1,) * rank)[: max(rank, tile.ndim)])

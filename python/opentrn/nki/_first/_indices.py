@@ -110,7 +110,7 @@ class Index:
 
     def values(self) -> np.ndarray:
         axes = np.indices(self.shape, sparse=True)
-        return self.base + sum(axis * step for axis, step in zip(axes, self.ramp.steps, strict=True))
+        return np.asarray(self.base + sum(axis * step for axis, step in zip(axes, self.ramp.steps, strict=True)))
 
     def shrunk(self, box: Box) -> "Index":
         steps = self.ramp.steps
@@ -244,11 +244,21 @@ class Comparison(NamedTuple):
 _TESTS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
 
+class Condition(int):
+    """The result of comparing a loop index, for which `~` means `not`."""
+
+    def __invert__(self) -> "Condition":
+        return Condition(not self)
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
 def truth(value: Any) -> bool:
-    """Of a condition on loop indices, which are integers here. Python's `~` turns only the lowest bit as meant."""
+    """Of a condition on loop indices, which are integers here. Python's `~` makes -2 of true, and -1 of false."""
     if not isinstance(value, (np.bool_, *INTEGERS)):
         fail(f"a mask must compare nl.arange, nl.mgrid, loop indices or program ids, not be {value!r}")
-    return bool(int(value) & 1)
+    return value not in (0, -2)
 
 
 class Mask:

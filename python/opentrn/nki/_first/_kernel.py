@@ -112,13 +112,15 @@ class Kernel:
         self._grid: Factors = ()
         # The tracer's kernels, by target and rules. Every copy of this kernel shares them.
         self._traced: dict[Any, Any] = {}
+        self._launched: Any = None
         # Shared with the copies that have a grid, so that their result can be read from this one.
-        self._executables: dict[str, BenchmarkResult] = {}
+        self._results: dict[str, BenchmarkResult] = {}
 
     def with_options(self, options: dict[str, Any]) -> "Kernel":
         other = copy.copy(self)
         other._options = {**self._options, **options}
-        other._executables = {}
+        other._results = {}
+        other._launched = other._kernel()
         return other
 
     def __getitem__(self, grid: Any) -> "Kernel":
@@ -126,6 +128,7 @@ class Kernel:
         launched._grid = tuple(spmd_dim(each).factors for each in (grid if isinstance(grid, tuple | list) else (grid,)))
         if cores_of(launched._grid) > 2:
             fail(f"a logical core has at most 2 cores, but the grid {grid!r} asks for {cores_of(launched._grid)}")
+        launched._launched = launched._kernel()
         return launched
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -133,11 +136,12 @@ class Kernel:
 
     @property
     def benchmark_result(self) -> BenchmarkResult:
-        if "result" not in self._executables:
+        if "result" not in self._results:
             raise AttributeError("there is no benchmark_result until the kernel has been called under nki.benchmark")
-        return self._executables["result"]
+        return self._results["result"]
 
     def _kernel(self) -> Any:
+        """The tracer's kernel for these options and this grid."""
         options = self._options
         flag = re.search(r"--target[= ]+(\w+)", options.get("additional_compile_opt") or "")
         target = options.get("platform_target") or (flag and flag[1])
@@ -153,7 +157,7 @@ class Kernel:
         args, kwargs = transformed(
             (args, kwargs), lambda value: type(value) is Placeholder, lambda each, _: np.zeros(each.shape, each.dtype)
         )
-        return self._kernel().compile(*args, **kwargs)
+        return self._launched.compile(*args, **kwargs)
 
     def check(self, /, *args: Any, **kwargs: Any) -> Findings:
         """Short for `compile(...).check()`."""
@@ -164,6 +168,8 @@ class Kernel:
         return self.compile(*args, **kwargs).profile()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return self._launched(*args, **kwargs)
         if active.get() is not None:
             if self._grid:
                 fail(f"a kernel cannot launch another with a grid; call {self.__name__}(...)")  # type: ignore[attr-defined]
@@ -173,7 +179,7 @@ class Kernel:
         has_values = not any(type(each) is Placeholder for each in (*args, *kwargs.values()))
         saves = any(options.get(name) for name in _FILES)
         if mode not in ("benchmark", "profile") and has_values and not saves:
-            return self._kernel()(*args, **kwargs)
+            return self._launched(*args, **kwargs)
         compiled = self.compile(*args, **kwargs)
         # Before the run, which may write the arguments.
         is_timed = mode == "benchmark" or (mode != "profile" and options.get("save_trace_name"))
@@ -187,7 +193,7 @@ class Kernel:
             _save_files(compiled, timing, options)
         if timing is not None and mode == "benchmark":
             microseconds = round(timing.total_ns / 1000, 3)
-            self._executables["result"] = BenchmarkResult(Latency(microseconds), timing)
+            self._results["result"] = BenchmarkResult(Latency(microseconds), timing)
             name = getattr(self, "__name__", "kernel")
             print(f"opentrn: {name} takes {microseconds} us. This time is modelled, not measured.", file=sys.stderr)
         return returned

@@ -6,7 +6,7 @@ from typing import Any
 from .. import isa as nisa
 from .. import language as nl
 from . import _jobs
-from ._indices import Box, Mask, both, boxes_of, mask_of, whole
+from ._indices import Box, Boxes, Mask, both, boxes_of, mask_of, whole
 from ._launch import current
 from ._memory import PSUM, SBUF, PsumBlock
 from ._tensor import QUADRANT, Tensor
@@ -61,7 +61,7 @@ def product(stationary: Any, moving: Any, mask: Any, options: dict[str, Any]) ->
     right = _jobs.operand("moving", moving)
     contracted = 2 if "perf_mode" in options else 1
     shape = (prod(left.shape[contracted:]), *(right.shape[contracted:] or (1,)))
-    boxes = None
+    boxes: Boxes = None
     if mask is not None or stationary.operand_mask is not None or moving.operand_mask is not None:
         masks = _shares(mask, left, right)
         ours = _box(left, stationary, masks[0])
@@ -89,17 +89,17 @@ def product(stationary: Any, moving: Any, mask: Any, options: dict[str, Any]) ->
         return block is not None and block.takes(part_of(dst), stored, adds)
 
     def write(dst: Tensor, adds: bool = False) -> None:
-        operands = [_jobs.in_sbuf(left.read()), _jobs.in_sbuf(right.read())] if moves else None
-        operands = operands or _multipliable(left.read(), right.read())
+        operands = left.read(), right.read()
+        weights, values = map(_jobs.in_sbuf, operands) if moves else _multipliable(*operands)
         part = part_of(dst)
         block = _psum_block(part)
         if block is None:
             fail(f"a mask leaves rows from {boxes and boxes[0][0][0]} on, where the Tensor Engine cannot start")
         if moves:
-            nisa.nc_matmul(block.write(part, stored), *operands, **options)
+            nisa.nc_matmul(block.write(part, stored), weights, values, **options)
         else:
             target, accumulate = block.write_product(part, adds)
-            nisa.nc_matmul(target, *operands, accumulate=accumulate, **options)
+            nisa.nc_matmul(target, weights, values, accumulate=accumulate, **options)
 
     def add_to(dst: Tensor) -> bool:
         if boxes == []:

@@ -13,13 +13,14 @@ import numpy as np
 
 from .. import isa as nisa
 from .. import language as nl
-from ._indices import Box, Boxes, Index, Mask, Shape, both, integer, ramp, reach, whole
+from ._indices import Box, Boxes, Condition, Index, Mask, Shape, both, integer, ramp, reach, whole
 from ._launch import Launch
 from ._memory import PITCH, PSUM, SBUF, SHARED_HBM, Block, Buffer, Memory
 from ._tracer import fail
 from ._types import as_dtype
 
 QUADRANT = 32
+_MASKS = frozenset([Mask, bool, np.bool_, Condition])
 
 
 class Bound(NamedTuple):
@@ -184,7 +185,7 @@ class Tensor:
         fail("NumPy needs values that are not known while the kernel is traced; use the functions of nki.language")
 
     def __getitem__(self, key: Any) -> "Tensor":
-        if type(key) is Mask or type(key) is bool:
+        if type(key) in _MASKS:
             view = self.shrunk(whole(self.shape))
             view.operand_mask = both(self.operand_mask, key)
             return view

@@ -7,7 +7,7 @@ from ... import isa as nisa
 from ... import language as nl
 from .. import _arithmetic, _jobs
 from .._arithmetic import BITWISE, UNKNOWN, name_of, operator, scalar_step
-from .._indices import boxes_of, whole
+from .._indices import Boxes, boxes_of, whole
 from .._tensor import Tensor
 from .._tracer import fail
 from .._types import NUMBERS, is_integer, promoted
@@ -105,9 +105,11 @@ def tensor_scalar(
     on_gpsimd = engine is nisa.engine.gpsimd or "power" in names or "rsqrt" in names
 
     def emit(dst: Any, values: Any, first: Any, second: Any) -> None:
-        later = scalar_step(names[1], second, reverse1) if op1 is not None else (None, None, False)
+        later: tuple[Any, Any, bool] = (
+            scalar_step(names[1], second, reverse1) if op1 is not None else (None, None, False)
+        )
         values = _jobs.in_sbuf(values) if on_gpsimd else values
-        nisa.tensor_scalar(dst, values, *scalar_step(names[0], first, reverse0), *later, engine)
+        nisa.tensor_scalar(dst, values, *scalar_step(names[0], first, reverse0), *later, engine=engine)
 
     sources = [tile, _jobs.column("operand0", operand0, rows), _jobs.column("operand1", operand1, rows)]
     job = _jobs.elementwise(tile.shape, tile.dtype, dtype, mask, sources, emit)
@@ -252,7 +254,7 @@ def summarising(
         operands = [each.read() for each in (tile.shrunk(box), *rows[1:])]
         emit(rows[0].write(), *operands)
 
-    boxes = [] if box is None else None if mask is None else [(box[0], (0, count))]
+    boxes: Boxes = [] if box is None else None if mask is None else [(box[0], (0, count))]
     job = _jobs.Job(
         (tile.shape[0], count), tile.dtype if natural is None else natural, dtype, [tile, *others], boxes, write
     )

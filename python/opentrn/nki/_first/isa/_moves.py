@@ -114,8 +114,8 @@ def local_gather(
         fail("the mask of this instruction can only say whether it runs")
 
     def write(dst: Tensor) -> None:
-        operands = [_jobs.in_sbuf(each.read()) for each in (table, chosen)]
-        nisa.local_gather(dst.write(), *operands, num_elem_per_idx, num_valid_indices)
+        values, positions = (_jobs.in_sbuf(each.read()) for each in (table, chosen))
+        nisa.local_gather(dst.write(), values, positions, num_elem_per_idx, num_valid_indices)
 
     job = _jobs.Job(shape, table.dtype, None, [table, chosen], boxes, write)
     job.converts = job.reaches_psum = job.works_in_place = False

@@ -111,11 +111,11 @@ def range_select(
     """`on_true_tile` where `range_start` plus the position passes both tests; and each partition's maximum."""
     tile = _jobs.operand("on_true_tile", on_true_tile)
     total = total_of(reduce_res, tile, mask)
-    tests = [operator(comp_op0), operator(comp_op1)]
+    tests = operator(comp_op0), operator(comp_op1)
 
-    def emit(dst: Any, values: Any, *bounds: Any) -> None:
+    def emit(dst: Any, values: Any, low: Any, high: Any) -> None:
         nisa.range_select(
-            dst, values, *tests, *bounds, reduce_cmd, total(), operator(reduce_op), range_start, on_false_value
+            dst, values, *tests, low, high, reduce_cmd, total(), operator(reduce_op), range_start, on_false_value
         )
 
     sources = [tile, _jobs.column("bound0", bound0, tile.shape[0]), _jobs.column("bound1", bound1, tile.shape[0])]

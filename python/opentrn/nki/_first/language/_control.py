@@ -14,21 +14,11 @@ from ... import isa as nisa
 from ... import language as nl
 from .. import _arithmetic, _jobs, _moves
 from .._indexing import Slice
-from .._indices import boxes_of, integer
+from .._indices import Condition, boxes_of, integer
 from .._launch import Round, active, current
 from .._memory import SBUF
 from .._tensor import Tensor, as_shape
 from .._tracer import fail
-
-
-class Condition(int):
-    """The result of comparing a loop index, for which `~` means `not`."""
-
-    def __invert__(self) -> "Condition":
-        return Condition(not self)
-
-    def __repr__(self) -> str:
-        return repr(bool(self))
 
 
 class LoopIndex(int):

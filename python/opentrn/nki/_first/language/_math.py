@@ -11,7 +11,7 @@ import numpy as np
 from ... import isa as nisa
 from ... import language as nl
 from .. import _arithmetic, _jobs, _moves, _products
-from .._indices import boxes_of
+from .._indices import Shape, boxes_of
 from .._launch import current
 from .._memory import SBUF, fill_tile
 from .._sites import user_frame
@@ -189,7 +189,7 @@ def where(condition: Any, x: Any, y: Any, *, dtype: Any = None, mask: Any = None
         _moves.fill(condition, bool(number))
     given = {"condition": condition, "x": x, "y": y}
     values = {name: each if isinstance(each, NUMBERS) else _jobs.operand(name, each) for name, each in given.items()}
-    shape = values["condition"].shape
+    shape: Shape = (1, 1)
     for each in values.values():
         shape = _arithmetic.common_shape(shape, each.shape) if type(each) is Tensor else shape
     types = [each.dtype for each in (values["x"], values["y"]) if type(each) is Tensor]
@@ -329,14 +329,15 @@ def loop_reduce(x: Any, op: Any, loop_indices: Any, *, dtype: Any = None, mask: 
             return
         block = None if dst.bounds or not dst.memory.on_chip else dst.checked().block()
         is_new = block is not None and block.version == 0 and dst.memory.fill is None
-        reduced = set() if is_new else block and block.reduced
+        reduced = None if block is None else set() if is_new else block.reduced
         key = (dst.offset, dst.shape, dst.steps)
         if reduced is None or key in reduced:
             _arithmetic.update(dst, name, tile, boxes)
         else:
             _moves.move(*_moves.matched(dst, tile, boxes))
         if block is not None and reduced is not None:
-            block.reduced = reduced | {key}
+            reduced.add(key)
+            block.reduced = reduced
 
     site, is_assigned = launch.sites.here()
     if is_assigned:
