@@ -1,13 +1,16 @@
 """Time and memory to trace and compile NKI kernels, with no cache, beside JAX on the same matmul.
 
-usage: opentrn exec -- python benchmarks/nki_compile.py
+An instruction is a statement of the kernel IR. Tracing includes the kernel's own Python, and compiling ends with the
+NEFF's bytes. The longest kernel comes last, so the peak of memory is its own.
+
+usage: opentrn exec -- python benchmarks/nki_compile.py [INSTRUCTIONS]
 """
 
 import os
 import resource
 import runpy
+import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +19,12 @@ import nki.isa as nisa
 import nki.language as nl
 import numpy as np
 from ml_dtypes import bfloat16
+from opentrn.nki._kernel import Kernel
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "nki"
 
 
-@nki.jit(platform_target="trn2")
+@nki.jit
 def long_kernel(x: nl.NkiTensor, instructions: int) -> nl.NkiTensor:
     """A load, a matmul, an activation, an addition and a store, over and over."""
     result = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
@@ -35,14 +39,25 @@ def long_kernel(x: nl.NkiTensor, instructions: int) -> nl.NkiTensor:
     return result
 
 
-def measure(name: str, work: Callable[..., Any], *args: Any) -> None:
+def measure(name: str, kernel: Kernel, *args: Any) -> None:
+    link = kernel._link
+    tracing = []
+
+    def timed_link(*given: Any) -> Any:
+        start = time.process_time()
+        program = link(*given)
+        tracing.append(time.process_time() - start)
+        return program
+
+    vars(kernel)["_link"] = timed_link
     wall = time.perf_counter()
     processor = time.process_time()
-    work(*args)
+    count = kernel.compile(*args)._program.linked.statements
     wall = time.perf_counter() - wall
     processor = time.process_time() - processor
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(f"{name:44} {wall:8.4f} s {processor:8.4f} s of CPU {peak:6} MB peak so far")
+    each = f"{processor / count * 1e6:5.2f} us each, {sum(tracing) / count * 1e6:5.2f} of it tracing"
+    print(f"{name:42} {count:9,} instructions {wall:7.3f} s, {processor:7.3f} s of CPU, {each}, {peak:5} MB so far")
 
 
 def zeros(*shape: int) -> np.ndarray:
@@ -54,12 +69,11 @@ def main() -> None:
     matmul = runpy.run_path(str(EXAMPLES / "matmul.py"))["resident"]
     attention = runpy.run_path(str(EXAMPLES / "flash_attention.py"))["flash_attention"]
     square = zeros(2048, 2048)
-    heads = zeros(4, 2048, 128)
-    measure("matmul, 2048 cubed", matmul.compile, square, square)
-    measure("the same again, from the cache", matmul.compile, square, square)
-    measure("flash attention, 4 x 2048 x 128, two cores", attention[2].compile, heads, heads, heads)
-    for instructions in (10_000, 100_000):
-        measure(f"{instructions:,} instructions", long_kernel.compile, zeros(128, 8192), instructions)
+    heads = zeros(8, 4096, 128)
+    measure("matmul, 2048 cubed", nki.jit(matmul.func), square, square)
+    measure("flash attention, 8 x 4096 x 128, two cores", attention[2], heads, heads, heads)
+    for instructions in (100_000, int(sys.argv[1]) if len(sys.argv) > 1 else 2_600_000):
+        measure("load, matmul, exp, add, store", nki.jit(long_kernel.func), zeros(128, 8192), instructions)
 
     import jax
 
@@ -73,7 +87,9 @@ def main() -> None:
         ]
 
     jax.devices()
-    measure("JAX: only tracing the same tiled matmul", jax.jit(tiled).trace, square, square)
+    start = time.process_time()
+    jax.jit(tiled).trace(square, square)
+    print(f"JAX, only tracing the same tiled matmul: {time.process_time() - start:.3f} s of CPU")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ use opentrn_backend::ir::{Op, StatementId};
 use crate::types::DType;
 use crate::{Axis, Result, Tensor, Trace};
 
-/// Deeper than any real kernel's, and within what the back end's passes recurse through.
+/// Far deeper than a kernel that ends could nest them. `docs/limits.md` states it.
 const MOST_DEPTH: usize = 64;
 
 /// A loop's position among all that the trace has opened.

@@ -14,8 +14,8 @@ const MOST_HBM_BYTES: i64 = 1 << 36;
 const SBUF_PIN_BYTES: i64 = 4;
 const PARTITIONS: i64 = Chip::PARTITIONS as i64;
 
-/// The bytes in a partition of SBUF that a kernel may lay out itself. As the documentation of
-/// `tile_size` has it, the compiler keeps 16 KiB, and from trn2 on the runtime keeps 8 bytes.
+/// The bytes in a partition of SBUF that a kernel may lay out itself. As in the vendor's
+/// stack, the compiler keeps 16 KiB, and from trn2 on the runtime keeps 8 bytes.
 pub fn addressable_bytes(chip: &Chip) -> u32 {
     let for_the_runtime = match chip.generation {
         Generation::Trn1 => 0,

@@ -12,7 +12,7 @@ use crate::storage::Storage;
 use crate::types::{self, DType};
 use crate::{Result, Tensor, check};
 
-/// About twice the largest kernel of nki-library. Each takes some 250 bytes.
+/// About twice the 2.6 million that must compile, and so a few GB.
 const MOST_STATEMENTS: usize = 5_000_000;
 
 pub(crate) const MIXED_E4M3: &str = "a kernel cannot compute with both float8_e4m3 and \

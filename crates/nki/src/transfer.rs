@@ -20,9 +20,12 @@ use crate::{Axes, Axis, IndexKind, Memory, Result, Shape, Tensor, Trace};
 const PITCH: i64 = 1 << 48;
 const MOST_RUN_BYTES: i64 = rules::MOST_DGE_RUN_BYTES as i64;
 const PARTITIONS: i64 = Chip::PARTITIONS as i64;
-/// Every choice among this many loops of a nest is tried. The tensors of nki-library have up to six
-/// dimensions.
+/// Every choice among this many loops of a nest is tried: 65,536 of them, which takes a few
+/// milliseconds.
 const MOST_LOOPS: usize = 16;
+
+/// The verifier's limit for one transfer. Only a view that repeats its elements can pass it.
+const MOST_ELEMENTS: i64 = 1 << 35;
 
 /// What a transfer does beside copying.
 #[derive(Clone, Copy, Default)]
@@ -195,16 +198,16 @@ impl Trace {
             self.note_e4m3(&[dst, src])?;
         }
         self.note_written(dst)?;
+        ensure!(
+            dst.size() <= MOST_ELEMENTS,
+            "it moves more than any chip holds"
+        );
         if is_ordinary(dst) && is_ordinary(src) {
             let op = Op::Dma {
                 dst: self.whole(dst)?,
                 src: self.whole(src)?,
             };
-            // Only one that repeats its elements can move more than a descriptor counts.
-            return match dst.size() > u32::MAX.into() {
-                true => self.emit_verified(op, manner.engine),
-                false => self.emit(op, manner.engine),
-            };
+            return self.emit(op, manner.engine);
         }
         let moved = if dst.is_direct() { src } else { dst };
         match moved.indirection.as_deref() {

@@ -8,9 +8,12 @@ import numpy as np
 
 from ._errors import fail
 
+# The abstract class comes last, since its test is slow.
+_NUMBERS = (int, float, np.generic, Real)
+
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | Real | np.generic)
+    return isinstance(value, _NUMBERS)
 
 
 def plain_number(value: Any) -> int | float | None:

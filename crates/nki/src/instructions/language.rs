@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use opentrn_backend::ir::Function;
-use opentrn_isa::{AluOp, rules};
+use opentrn_isa::{AluOp, Chip, rules};
 use smallvec::SmallVec;
 
-use super::{Activation, DmaOptions, Step};
+use super::{Activation, DmaOptions, MatmulOptions, Step};
 use crate::layout::largest_factor;
 use crate::types::{self, DType};
-use crate::{Axis, NumberKind, Result, Shape, Tensor, Trace, Value, check};
+use crate::{Axis, Memory, NumberKind, Result, Shape, Tensor, Trace, Value, check};
 
 /// The most elements in the one partition of a tile that fills a tensor in HBM: long enough for a
 /// transfer's full speed, and a small part of SBUF.
@@ -238,6 +238,53 @@ impl Trace {
                 result = result.broadcast(dim as i64, shape[dim])?;
             }
         }
+        Ok(result)
+    }
+
+    /// `nl.transpose`, into PSUM.
+    pub fn transposed(&mut self, x: &Tensor, dtype: Option<DType>) -> Result<Tensor> {
+        check::on_chip(named![x])?;
+        ensure!(
+            x.rank() == 2,
+            "`x` must have two dimensions, not shape {}",
+            x.shape()
+        );
+        let x = if x.in_psum() {
+            Cow::Owned(self.duplicate(x, dtype)?)
+        } else if dtype.is_some_and(|wanted| wanted != x.dtype) {
+            Cow::Owned(self.copied(x, dtype, Some(0))?)
+        } else {
+            Cow::Borrowed(x)
+        };
+        let dtype = if self.chip().transpose_mode {
+            x.dtype
+        } else {
+            DType::F32
+        };
+        let result = self.tile_in(Memory::Psum, &[x.elements(), x.rows()], dtype, 0)?;
+        self.nc_transpose(&result, &x, None)?;
+        Ok(result)
+    }
+
+    /// `nl.matmul`, as fp32 in PSUM.
+    pub fn product(&mut self, x: &Tensor, y: &Tensor, transpose_x: bool) -> Result<Tensor> {
+        check::on_chip(named![x, y])?;
+        ensure!(!x.in_psum(), "`x` is in PSUM, but must be in SBUF");
+        let most = i64::from(Chip::PSUM_BANK_BYTES / rules::PSUM_CELL_BYTES);
+        ensure!(
+            y.elements() <= most,
+            "`y` has {} free elements, but can have at most {most}",
+            y.elements()
+        );
+        let mut stationary = Cow::Borrowed(x);
+        if !transpose_x {
+            self.not_portable("untransposed-matmul");
+            let turned = self.transposed(x, None)?;
+            stationary = Cow::Owned(self.duplicate(&turned, Some(x.dtype))?);
+        }
+        let shape = [stationary.elements(), y.elements()];
+        let result = self.tile_in(Memory::Psum, &shape, DType::F32, 0)?;
+        self.nc_matmul(&result, &stationary, y, &MatmulOptions::default())?;
         Ok(result)
     }
 

@@ -157,6 +157,21 @@ fn reduction(py: Python, code: &str, x: Any, axis: Any, dtype: Any, keepdims: An
     making(py, |trace| trace.reduction(op, x, &axis, dtype, keepdims))
 }
 
+#[pyfunction]
+fn transposed(py: Python, x: Any, dtype: Option<Any>) -> Made {
+    let x = tile("x", x)?;
+    let dtype = chosen_type(dtype)?;
+    making(py, |trace| trace.transposed(x, dtype))
+}
+
+#[pyfunction]
+fn product(py: Python, x: Any, y: Any, transpose_x: Any) -> Made {
+    let x = tile("x", x)?;
+    let y = tile("y", y)?;
+    let transpose_x = transpose_x.is_truthy()?;
+    making(py, |trace| trace.product(x, y, transpose_x))
+}
+
 fn all<'a>(tiles: &'a [Bound<NkiTensor>]) -> Vec<&'a Tensor> {
     tiles.iter().map(|tile| &tile.get().tensor).collect()
 }
@@ -187,6 +202,7 @@ fn stretched(py: Python, x: &NkiTensor, shape: Any) -> Made {
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     add_functions!(module: allocate, ndarray, constant, load, store, assign, like, duplicate, unary);
-    add_functions!(module: compute, reduction, promoted, common_shape, spread, stretched);
+    add_functions!(module: compute, reduction, transposed, product);
+    add_functions!(module: promoted, common_shape, spread, stretched);
     Ok(())
 }

@@ -45,6 +45,7 @@ FUNCTIONS = {
     "prelu": "relu",
 }
 _COMMANDS = "idle reset reduce reset_reduce"
+_RESET_REDUCE = commands.reset_reduce
 _STAGES = "multiply add, multiply subtract, multiply bypass, add bypass, subtract bypass, bypass bypass".split(", ")
 _FOLDS = {name: ARITHMETIC[name] for name in ("add", "maximum", "minimum", "abs_max", "abs_min")}
 
@@ -79,7 +80,7 @@ def activation_reduce(
     name: str | None = None,
 ) -> NkiInstruction:
     """`activation`, with a sum that starts from zero."""
-    return activation(dst, op, data, bias, scale, reduce_op, reduce_res, commands.reset_reduce)
+    return activation(dst, op, data, bias, scale, reduce_op, reduce_res, _RESET_REDUCE)
 
 
 @composed("`tensor_scalar`, then `activate`; `reduce` for folds other than the sum")

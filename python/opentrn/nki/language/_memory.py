@@ -75,7 +75,7 @@ def empty_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = 
 @composed("`memset`")
 def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTensor:
     """A new tensor that is filled with a number."""
-    if type(fill_value) is not int and not is_number(fill_value):
+    if not is_number(fill_value):
         fail(f"`fill_value` must be a number, not {fill_value!r}")
     result = _core.ndarray(shape, dtype, buffer, name, None)
     assign(result, fill_value)

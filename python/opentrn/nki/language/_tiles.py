@@ -3,14 +3,11 @@
 from math import prod as product
 from typing import Any
 
-from .. import isa
-from .._core import NkiTensor, allocate, apply, compute, not_portable, on_chip, reduction
+from .. import _core, isa
+from .._core import NkiTensor, allocate, apply, compute, on_chip, reduction
 from .._dtypes import float32, uint32
-from .._errors import fail
 from .._status import composed
-from .._trace import PSUM, target
-from ._elementwise import copy, exp, rsqrt, square
-from ._launch import tile_size
+from ._elementwise import exp, rsqrt, square
 from ._memory import converted
 
 
@@ -81,29 +78,13 @@ def rms_norm(
 @composed("`nc_transpose`")
 def transpose(x: NkiTensor, dtype: Any = None) -> NkiTensor:
     """The transpose of a 2-D tile, in PSUM."""
-    on_chip(x=x)
-    if x.ndim != 2:
-        fail(f"`x` must have two dimensions, not shape {x.shape}")
-    x = copy(x, dtype) if x.buffer is PSUM else converted(x, dtype)
-    result = allocate(x.shape[::-1], x.dtype if target().generation > 2 else float32, PSUM)
-    isa.nc_transpose(result, x)
-    return result
+    return _core.transposed(x, dtype)
 
 
 @composed("`nc_matmul`, after `nc_transpose` unless `transpose_x`")
 def matmul(x: NkiTensor, y: NkiTensor, transpose_x: bool = False) -> NkiTensor:
     """`x @ y`, or `x.T @ y`, as fp32 in PSUM."""
-    on_chip(x=x, y=y)
-    if x.buffer is PSUM:
-        fail("`x` is in PSUM, but must be in SBUF")
-    if y._elements > tile_size.gemm_moving_fmax:
-        fail(f"`y` has {y._elements} free elements, but can have at most {tile_size.gemm_moving_fmax}")
-    if not transpose_x:
-        not_portable("untransposed-matmul")
-    stationary = x if transpose_x else copy(transpose(x), x.dtype)
-    result = allocate((stationary._elements, y._elements), float32, PSUM)
-    isa.nc_matmul(result, stationary, y)
-    return result
+    return _core.product(x, y, transpose_x)
 
 
 @composed("`nc_n_gather`")
