@@ -1,4 +1,4 @@
-"""PyTorch's own OpInfo samples on the neuron device, against the CPU: in fp32 and bf16, forward and backward.
+"""PyTorch's own OpInfo samples on the neuron device, against the CPU: in fp32 and bf16, forward, backward, in place.
 
     opentrn exec -- python tests/clients/torch_opinfo.py results.json --page torch_api_compatibility.md
 
@@ -10,6 +10,7 @@ that have not passed. It needs `expecttest`.
 
 import argparse
 import collections
+import functools
 import json
 import re
 import sys
@@ -25,7 +26,7 @@ from torch_samples import assert_agree, converted, in_fp32, on_device, with_grad
 
 # Their values are undefined or drawn at random, so only types and shapes can be compared.
 UNREPEATABLE = re.compile(
-    r"empty|^rand|^normal$|^(uniform|bernoulli|multinomial|cauchy|exponential|geometric|log_normal)$|rrelu|fractional"
+    r"empty|^rand|^normal$|^(uniform|bernoulli|multinomial|cauchy|exponential|geometric|log_normal)$|rrelu|fractional|_lowrank"
 )
 # The position of each one's dimension among its arguments.
 ORDERING = {"topk": 2, "kthvalue": 2, "sort": 1, "argsort": 1, "msort": 1, "median": 1, "nanmedian": 1}
@@ -95,16 +96,36 @@ def check(op, sample, compiles):
         torch.compiler.reset()
     ours = torch.compile(function, backend="neuron", dynamic=False) if compiles else function
     assert_agree(with_gradients(ours, *moved), expected, precise, not is_random(op, sample))
+    if op.inplace_variant and isinstance(sample.input, torch.Tensor) and not is_random(op, sample):
+        check_in_place(op, *given)
     return 1
 
 
-def run(op, most, compiles):
+@torch.no_grad()
+def check_in_place(op, arguments, named):
+    """On every other element of a larger tensor, whose others must stay."""
+
+    def update(x, *rest, **named):
+        spread = torch.stack([x, x], -1)
+        op.inplace_variant(spread[..., 1], *rest, **named)
+        return spread
+
+    try:
+        expected = with_gradients(update, arguments, named)
+    except (RuntimeError, TypeError):
+        return
+    moved = converted(on_device, (arguments, named))
+    precise = functools.partial(with_gradients, update, *converted(in_fp32, (arguments, named)))
+    assert_agree(with_gradients(update, *moved), expected, precise)
+
+
+def run(op, most, compiles, types):
     """Its status, and what went wrong or else how many samples agreed."""
     torch_neuronx.clear_op_tracking()
     has = op.supported_dtypes("cpu")
-    dtypes = [each for each in (torch.float32, torch.bfloat16) if each in has]
+    dtypes = [each for each in (getattr(torch, name) for name in types) if each in has]
     count = 0
-    for dtype in dtypes or [each for each in (torch.int32, torch.complex64) if each in has][:1]:
+    for dtype in dtypes or [each for each in (torch.int32, torch.int64, torch.complex64) if each in has][:1]:
         torch.manual_seed(0)
         trains = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
         samples = list(op.sample_inputs("cpu", dtype, requires_grad=trains))
@@ -125,6 +146,7 @@ def main():
     parser.add_argument("--samples", type=int, default=8, help="the most for each operator and type, evenly spread")
     parser.add_argument("--only", default="", help="a regular expression for the operators' names")
     parser.add_argument("--compile", action="store_true", help="call each through torch.compile")
+    parser.add_argument("--types", nargs="+", default=["float32", "bfloat16"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     names = arguments.page and supported_by(arguments.page)
@@ -135,7 +157,7 @@ def main():
     for op in chosen:
         if results.get(op.full_name, [""])[0] == "passes":
             continue
-        results[op.full_name] = status, detail = run(op, arguments.samples, arguments.compile)
+        results[op.full_name] = status, detail = run(op, arguments.samples, arguments.compile, arguments.types)
         arguments.results.write_text(json.dumps(results, indent=0))
         if status != "passes":
             print(f"{op.full_name}: {status}: {detail}", flush=True)

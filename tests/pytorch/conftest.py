@@ -13,5 +13,4 @@ def on_the_chip(monkeypatch):
     torch.manual_seed(0)
     with opentrn.reports() as reports:
         yield reports
-        torch.neuron.synchronize()
     assert not [fallback for report in reports for fallback in report["fallbacks"]]

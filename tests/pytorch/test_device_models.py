@@ -6,9 +6,13 @@ import subprocess
 import sys
 
 import pytest
+from harness import EXAMPLES
+from opentrn import nki
+from opentrn.nki import language as nl
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
+sys.path.insert(0, str(EXAMPLES))
 
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
@@ -27,6 +31,7 @@ SMALL = {
 }
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2}
 compiled = functools.partial(torch.compile, backend="neuron", fullgraph=True)
+on_cpu_tensors = functools.partial(torch.compile, backend="opentrn", fullgraph=True)
 
 
 def programs(reports):
@@ -117,7 +122,7 @@ def test_autocast_and_the_gradient_scaler(wrap):
     assert history == [(False, 2**17), (True, 2**16)]
 
 
-@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("neuron", compiled), ("cpu", compiled)])
+@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("neuron", compiled), ("cpu", on_cpu_tensors)])
 @pytest.mark.parametrize("learns_mask", [False, True])
 def test_attention_stays_in_bf16(device, wrap, learns_mask, tmp_path, monkeypatch):
     def attend(query, key, value, mask):
@@ -139,7 +144,7 @@ def test_attention_stays_in_bf16(device, wrap, learns_mask, tmp_path, monkeypatc
     assert len(operands) >= 12 and set(operands) == {"bf16"}, text
 
 
-@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("neuron", compiled), ("cpu", compiled)])
+@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("neuron", compiled), ("cpu", on_cpu_tensors)])
 def test_a_checkpoint_repeats_its_dropout(device, wrap):
     x = torch.ones(256, device=device, requires_grad=True)
     y = wrap(lambda x: checkpoint(lambda x: functional.dropout(x) * x, x, use_reentrant=False))(x)
@@ -153,7 +158,7 @@ def test_only_the_chosen_branch_runs(device):
         y = torch.cond(x.sum() > 0, lambda x, i: x[i] * 2, lambda x, i: x[:1].sin(), (x, index))
         return torch.while_loop(lambda n: n.sum() < 20, lambda n: (n * 2,), (y.detach().abs(),))[0] * y
 
-    fast = compiled(function)
+    fast = on_cpu_tensors(function)
     for x, index in [(torch.tensor([1.0, 2]), torch.tensor([1])), (torch.tensor([-1.0, -2]), torch.tensor([9]))]:
         expected = function(x.requires_grad_(), index)
         got = fast(x.to(device), index.to(device))
@@ -186,6 +191,17 @@ def test_a_compiled_graph_is_one_neff_that_updates_and_aliases_its_arguments(on_
     assert torch.equal(x, before)
 
 
+@pytest.mark.parametrize("wrap", [compiled, on_cpu_tensors], ids=["neuron", "cpu"])
+def test_complex_numbers_and_linear_algebra_compile(wrap):
+    def function(x):
+        turned = torch.view_as_complex(x) * torch.polar(x[..., 0], x[..., 1]).conj()
+        return torch.fft.fft(turned), torch.linalg.solve(x[..., 0], turned.real), turned.abs().copysign(x[..., 0])
+
+    x = torch.randn(4, 4, 2, requires_grad=True)
+    got = with_gradients(wrap(function), [on_device(x) if wrap is compiled else x], {})
+    assert_agree(got, with_gradients(function, [x], {}))
+
+
 def test_a_compiled_graph_draws_new_numbers_each_time():
     fast = compiled(lambda x: torch.rand_like(x) + x)
     x = torch.zeros(8, device="neuron")
@@ -213,7 +229,7 @@ def test_whisper_transcribes():
     assert torch.equal(model.to("neuron").generate(sound.to("neuron"), max_new_tokens=5).cpu(), expected)
 
 
-@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("cpu", compiled)], ids=["eager", "compiled"])
+@pytest.mark.parametrize("device, wrap", [("neuron", lambda f: f), ("cpu", on_cpu_tensors)], ids=["eager", "compiled"])
 def test_a_mixture_of_experts_trains(device, wrap):
     def run(model, call):
         tokens = torch.arange(3, 10, device=model.device)[None]
@@ -228,9 +244,69 @@ def test_a_mixture_of_experts_trains(device, wrap):
 @pytest.mark.parametrize("device", ["neuron", "cpu"])
 def test_an_error_inside_a_library_names_the_users_line(device):
     model = transformers.LlamaModel(transformers.LlamaConfig(**SMALL | {"num_hidden_layers": 0})).to(device)
-    for call in [model, compiled(model)][device == "cpu" :]:
+    for call in [model, on_cpu_tensors(model)][device == "cpu" :]:
         with pytest.raises(IndexError, match=rf"from {__file__}:{sys._getframe().f_lineno + 1}\b"), torch.no_grad():
             call(torch.tensor([[131]], device=device), use_cache=False)
+
+
+def test_moving_a_module_keeps_its_parameters_and_their_ties():
+    model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
+    weight = model[1].weight = model[0].weight
+    stepper, before = torch.optim.SGD(model.parameters(), 1), weight.detach().clone()
+    nn.DataParallel(model.to("neuron"))(torch.tensor([1], device="neuron")).sum().backward()
+    stepper.step()
+    assert model.cpu()[0].weight is model[1].weight is weight
+    torch.testing.assert_close(weight, before - weight.grad)
+
+
+def test_the_vendors_back_end_leaves_results_on_the_device():
+    x = torch.ones(3, requires_grad=True)
+    y = compiled(lambda x: x * 2)(x)
+    y.sum().backward()
+    assert y.is_neuron and x.grad.tolist() == [2] * 3
+
+
+def test_kernels_take_the_devices_tensors(on_the_chip):
+    from nki_in_frameworks import scaled_product
+    from torch_neuronx import nki_op, wrap_nki
+
+    @nki.jit
+    def double(x):
+        nl.store(x, nl.multiply(nl.load(x), 2.0))
+
+    @nki_op("tests::product", mutates_args={})
+    def product(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return wrap_nki(scaled_product)(x, y, 0.5)
+
+    @nki_op("tests::double", mutates_args={"x"})
+    def double_in_place(x: torch.Tensor) -> None:
+        double(x)
+
+    def save(ctx, inputs, output):
+        ctx.save_for_backward(*inputs)
+
+    def gradients(context, gradient):
+        x, y = context.saved_tensors
+        return product(y.T.contiguous(), gradient.T.contiguous()), x @ gradient / 2
+
+    def function(x, y, total):
+        before = total + 1
+        double_in_place(total[1:])
+        return product(x.tanh(), y) + before.sum()
+
+    product.register_autograd(gradients, setup_context=save)
+    x, y = (torch.randn(6, size, requires_grad=True) for size in (3, 4))
+    expected = with_gradients(lambda x, y: x.tanh().T @ y / 2 + 12, [x, y], {})
+    for call in (function, compiled(function)):
+        total = torch.zeros(3, 2, device="neuron") + 1
+        on_the_chip.clear()
+        assert_agree(with_gradients(call, [on_device(x), on_device(y), total], {}), expected)
+        assert total[:, 0].tolist() == [1, 2, 2]
+    assert {"torch_forward", "torch_backward"} <= {report["program"]["name"] for report in on_the_chip}
+    result = scaled_product(on_device(x), on_device(y), 1.0)
+    assert result.is_neuron
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        result.sum().backward()
 
 
 def test_a_program_for_the_cpu_is_left_alone():
@@ -241,10 +317,13 @@ stepper = torch.optim.Adam([x])
 for [batch] in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.rand(2, 3)), pin_memory=True):
     torch.utils.checkpoint.checkpoint(torch.nn.functional.dropout, x * batch, use_reentrant=False).sum().backward()
     stepper.step()
+assert torch.nn.DataParallel(torch.nn.Linear(3, 1))(x).is_cpu
+generator = torch.Generator()
+torch.compile(lambda: (torch.manual_seed(0), torch.rand(2, generator=generator)), backend="eager")()
 if not os.fork():
     x.sum().backward()
     os._exit(0)
-assert os.wait()[1] == 0 and type(torch.Generator()) is torch.Generator
+assert os.wait()[1] == 0 and torch.Generator is torch._C.Generator
 assert torch.neuron.is_available() and "opentrn" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -239,7 +239,7 @@ def test_random_numbers_follow_seeds_states_and_generators():
     generator = torch.Generator("neuron").manual_seed(1)
     assert torch.equal(draw(generator=generator), first) and torch.equal(draw(), first)
     assert torch.equal(draw(generator=pickle.loads(pickle.dumps(generator))), second)
-    assert generator.device.type == "neuron" and isinstance(torch.default_generator, torch.Generator)
+    assert generator.device.type == "neuron" and isinstance(generator, torch.Generator)
 
 
 def test_distributions():
@@ -271,6 +271,37 @@ def test_special_values():
     on_both(
         lambda x: [x.erfinv(), x.signbit(), x.hypot(x.flip(0)), x.fmax(x.flip(0)), *x.cummax(0)], x, rtol=2e-5, atol=0
     )
+
+
+def test_complex_numbers_and_fourier_transforms():
+    def program(x):
+        spectrum = torch.fft.rfft2(x, norm="ortho")
+        turned = spectrum.conj() * torch.polar(x[:, :4].abs(), x[:, 3:]) / (1 + 2j)
+        turned.imag.mul_(2)
+        signal = torch.fft.irfft(turned @ turned.mH @ turned, 7)
+        return (
+            signal,
+            turned.angle(),
+            torch.view_as_real(torch.fft.ifft(turned, dim=0)),
+            torch.autograd.grad(signal[1, 2], x),
+        )
+
+    on_both(program, torch.randn(5, 7, requires_grad=True), rtol=1e-4, atol=1e-4)
+
+
+def test_linear_algebra():
+    def program(a):
+        square, linalg = a @ a.mT + torch.eye(3, device=a.device), torch.linalg
+        left, sizes, right = linalg.svd(a, full_matrices=False)
+        values, vectors = linalg.eigh(square)
+        factors = [*linalg.qr(a.mT), *linalg.lu(a), linalg.cholesky(square), sizes, values, vectors.abs()]
+        results = [*factors, left @ right, linalg.solve(square, a), linalg.inv(square), *linalg.slogdet(a[..., :3])]
+        return results, torch.autograd.grad(sum(each.sin().sum() for each in results), a)
+
+    on_both(program, torch.randn(2, 3, 5, requires_grad=True), rtol=1e-3, atol=1e-3)
+    for function in (torch.linalg.cholesky, torch.linalg.inv):
+        with pytest.raises(torch.linalg.LinAlgError):
+            function(torch.zeros(2, 2, device="neuron"))
 
 
 def test_threads_share_the_device():

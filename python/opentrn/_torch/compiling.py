@@ -1,4 +1,4 @@
-"""The back ends `opentrn` and `neuron` of `torch.compile`. They differ only in which options they refuse."""
+"""The back ends `opentrn` and `neuron` of `torch.compile`. The first leaves the CPU's tensors on the CPU."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -16,9 +16,11 @@ from .._errors import Error, InputError
 from .attention import attend
 from .decompositions import decompositions, grouped_product
 from .device import captured
+from .lowering import tensors_in
 from .program import Program
 
 _OPTIONS = ("target", "auto_cast", "cpu_fallback")
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def backend(
@@ -37,8 +39,23 @@ def backend(
 def neuron_backend(
     module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
-    """Scripts for the vendor's back end pass its own options and Inductor's, none of which changes a result."""
-    return backend(module, examples, {name: value for name, value in (options or {}).items() if name in _OPTIONS})
+    """As the vendor's does, it leaves results on the device, and passes over options that are not its own."""
+    results = tensors_in([node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes])
+    run = backend(module, examples, {name: value for name, value in (options or {}).items() if name in _OPTIONS})
+    return functools.partial(_onto_the_device, run) if any(result.is_cpu for result in results) else run
+
+
+def _onto_the_device(run: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
+    """Views of arguments stay with them. A graph that also has tensors on the device chose the CPU for the others."""
+    results = run(*arguments)
+    given = tensors_in(arguments)
+    if not all(tensor.is_cpu for tensor in tensors_in([given, results])):
+        return results
+    shared = {tensor.untyped_storage()._cdata for tensor in given if type(tensor) in _PLAIN}
+    return tuple(
+        each.to("neuron") if type(each) in _PLAIN and each.untyped_storage()._cdata not in shared else each
+        for each in results
+    )
 
 
 def _raise(error: Error, *_: Any) -> NoReturn:

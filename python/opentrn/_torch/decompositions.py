@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._decomp import core_aten_decompositions, decomposition_table, get_decompositions
 from torch.nn import functional
 
-from . import resampling, statistics
+from . import linalg, resampling, statistics
 from .rules import RULES, overloads
 
 # Beyond those that give core ATen.
@@ -23,6 +23,8 @@ _DECOMPOSED = """
     upsample_trilinear3d.default,vec adaptive_max_pool2d unfold as_strided_copy std_mean.correction dot
     logsumexp
 """
+# Primitives that PyTorch's decompositions call, and that have rules under ATen's names.
+_SAME_IN_ATEN = "abs add bitwise_and bitwise_or erfc fmax fmin hypot maximum minimum mul ne neg pow signbit sub where"
 
 
 def _multi_head_attention(
@@ -148,6 +150,7 @@ OWN = {
     }.items()
     for op in overloads(names)
 }
+OWN.update(linalg.DECOMPOSITIONS)
 OWN.update(resampling.DECOMPOSITIONS)
 OWN.update(statistics.DECOMPOSITIONS)
 
@@ -168,5 +171,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     from torch._inductor.inductor_prims import fma
 
     rest[fma] = lambda x, y, z: x * y + z
+    for name in _SAME_IN_ATEN.split():
+        rest[getattr(torch.ops.prims, name).default] = getattr(torch, name)
     table = {**rest, **core_aten_decompositions(), **get_decompositions(overloads(_DECOMPOSED)), **OWN}
     return {op: decompose for op, decompose in table.items() if op not in RULES}

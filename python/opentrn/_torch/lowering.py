@@ -7,10 +7,10 @@ import torch
 from torch.fx.node import map_aggregate
 
 from .._errors import UnsupportedError
-from . import attention, elementwise, fused, movement, products, reductions  # noqa: F401  They fill the table.
+from . import attention, elementwise, fused, linalg, movement, products, reductions, spectral  # noqa: F401  They fill the table.
 from .checks import Checks
 from .hlo import Graph, Shape, Value
-from .rules import CONDITIONS, ELEMENTS, RULES, Call
+from .rules import CONDITIONS, ELEMENTS, RULES, TAKE_COMPLEX, Call
 from .source import described
 
 # Portability rules about forms of HLO that our translation chooses, and the user's program does not.
@@ -29,6 +29,7 @@ def missing_rule(op: Any, examples: Sequence[Any], result: Any) -> str | None:
         return str(op)
     for tensor in tensors_in([examples, result]):
         known = tensor.dtype in ELEMENTS and tensor.layout == torch.strided
+        known = known and (op in TAKE_COMPLEX or not tensor.is_complex())
         if not known or tensor.device.type not in ("cpu", "neuron", "meta"):
             return f"{op} on a {tensor.layout} tensor of {tensor.dtype} on {tensor.device}"
     if op in CONDITIONS and not CONDITIONS[op](*examples):

@@ -38,6 +38,9 @@ def _falls_to_the_cpu(node: Node) -> bool:
     """Of a node that no stage takes. The device runs what is given to it by itself, and reports its own fallbacks."""
     if node.target in (kernel.OPERATION, _gradient.OPERATION) or node.target in _CONTROL_FLOW:
         return False
+    # The chip has computed what this raises an error for.
+    if torch.ops.aten._linalg_check_errors.default in node.args:
+        return False
     return all(tensor.is_cpu for tensor in tensors_in([each.meta.get("val") for each in (node, *node.all_input_nodes)]))
 
 

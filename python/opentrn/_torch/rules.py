@@ -15,6 +15,8 @@ ELEMENTS = {
     **{getattr(torch, f"uint{bits}"): f"u{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
     torch.bfloat16: "bf16",
+    torch.complex64: "c64",
+    torch.complex128: "c128",
     torch.float8_e4m3fn: "f8e4m3fn",
     torch.float8_e5m2: "f8e5m2",
 }
@@ -56,6 +58,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[Any, Callable[..., Any]] = {}
 # For an operation of which only some forms have a rule: from its arguments, as traced, to whether this one has.
 CONDITIONS: dict[Any, Callable[..., bool]] = {}
+TAKE_COMPLEX: set[Any] = set()
 
 
 def overloads(names: str) -> list[Any]:
@@ -69,13 +72,14 @@ def overloads(names: str) -> list[Any]:
     return [op for op in found if op is not None]
 
 
-def rule(names: str, when: Callable[..., bool] | None = None) -> Callable[[Rule], Rule]:
+def rule(names: str, when: Callable[..., bool] | None = None, takes_complex: bool = False) -> Callable[[Rule], Rule]:
     """A rule takes a `Call`, and then all of the operation's arguments in the order of its schema."""
 
     def register(function: Rule) -> Rule:
         for op in overloads(names):
             RULES[op] = function
             CONDITIONS.update({op: when} if when else {})
+            TAKE_COMPLEX.update([op] * takes_complex)
         return function
 
     return register

@@ -3,15 +3,27 @@
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.utils import backend_registration
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 _DEVICE = "opentrn._torch.device.dispatch"
 # Registrations last as long as their library.
 _libraries: list[torch.library.Library] = []
+
+
+def untraced(function: Function) -> Function:
+    """`torch.compiler.disable`, without the second that importing Dynamo takes."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    function._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return function
 
 
 @functools.cache
@@ -25,6 +37,7 @@ def is_loaded() -> bool:
     return bool(device.cache_info().currsize)
 
 
+@untraced
 def _fallback(op: Any, /, *arguments: Any, **named: Any) -> Any:
     return device().dispatch.call(op, *arguments, **named)
 
@@ -49,16 +62,14 @@ def register() -> None:
     everything = torch.library.Library("_", "IMPL")
     everything.fallback(_fallback, "PrivateUse1")
     everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(_fallback.__code__, frames._FrameExecStrategy(skip, skip))
     # The emulator reads any memory as fast as pinned memory.
     aten = torch.library.Library("aten", "IMPL")
     aten.impl("_pin_memory", lambda tensor, _device=None: tensor.clone(), "CPU")
     _libraries.extend([everything, aten])
-    torch.Generator = neuron.Generator
+    neuron.random.extend_generator()
     _give_storages_an_allocator()
     _answer_for_the_accelerator(neuron)
+    _keep_data_parallel_off_the_device()
 
 
 def _keep_backward_on_the_calling_thread() -> None:
@@ -80,14 +91,23 @@ def _keep_backward_on_the_calling_thread() -> None:
     torch.autograd._engine_run_backward = torch.autograd.graph._engine_run_backward = run_here
 
 
+def _keep_data_parallel_off_the_device() -> None:
+    """`nn.DataParallel` would move a module here, and then call CUDA's `scatter`. With no device it just calls it."""
+    module = sys.modules["torch.nn.parallel.data_parallel"]
+    available = module._get_available_device_type
+    module._get_available_device_type = lambda: None if available() == "neuron" else available()  # type: ignore[attr-defined]
+
+
 def _give_storages_an_allocator() -> None:
     base = torch._C.StorageBase
 
+    @untraced
     def new(cls: type, *arguments: Any, **named: Any) -> Any:
         if named.get("device") is None or torch.device(named["device"]).type != "neuron":
             return base.__new__(cls, *arguments, **named)
         return _on_device(arguments)
 
+    @untraced
     def resize(storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
         if storage.device.type != "neuron":
             return base.resize_(storage, size)

@@ -9,14 +9,17 @@ def _usage() -> Any:
     return _registration.device().memory.usage
 
 
+@_registration.untraced
 def memory_allocated(device: Any = None) -> int:
     return _usage().current if _registration.is_loaded() else 0
 
 
+@_registration.untraced
 def max_memory_allocated(device: Any = None) -> int:
     return _usage().peak if _registration.is_loaded() else 0
 
 
+@_registration.untraced
 def reset_peak_memory_stats(device: Any = None) -> None:
     if _registration.is_loaded():
         _usage().peak = _usage().current
@@ -44,6 +47,7 @@ def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
     return f"neuron:0: {memory_allocated():,} bytes are allocated, and at most {max_memory_allocated():,} have been"
 
 
+@_registration.untraced
 def empty_cache() -> None:
     """Pending operations hold the memory that they read, so this runs them."""
     if _registration.is_loaded():

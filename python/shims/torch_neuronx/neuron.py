@@ -18,7 +18,6 @@ from .memory import (  # noqa: F401
     reset_peak_memory_stats,
 )
 from .random import (  # noqa: F401
-    Generator,
     default_generators,
     get_rng_state,
     get_rng_state_all,

@@ -7,33 +7,19 @@ from typing import Any
 
 import torch
 
+from ._registration import untraced
+
 _STATE = struct.Struct("<QQ")
 # That of all PyTorch's generators.
 _FIRST_SEED = 67280421310721
 _on_the_device: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
-class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, torch._C.Generator) if cls is Generator else super().__instancecheck__(value)
-
-
-class Generator(torch._C.Generator, metaclass=_AnyGenerator):
-    """`torch.Generator`, which also takes the device."""
-
-    __slots__ = ()
-
-    def __new__(cls, device: Any = "cpu") -> Any:
-        if device is not None and torch.device(device).type == "neuron":
-            return super().__new__(_DeviceGenerator)
-        return super().__new__(cls, device)
-
-
-class _DeviceGenerator(Generator):
+class _DeviceGenerator(torch.Generator):
     _seed = _FIRST_SEED
     _offset = 0
 
-    def __init__(self, device: Any = None) -> None:
+    def __init__(self) -> None:
         _on_the_device[self._cdata] = self
 
     @property
@@ -71,12 +57,27 @@ class _DeviceGenerator(Generator):
         return self
 
     def clone_state(self) -> Any:
-        return Generator("neuron").set_state(self.get_state())
+        return _DeviceGenerator().set_state(self.get_state())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Generator, ("neuron",), self.get_state()
+        return torch.Generator, ("neuron",), self.get_state()
 
     __setstate__ = set_state
+
+
+def extend_generator() -> None:
+    """Makes `torch.Generator("neuron")` work. PyTorch would ask the device's hooks, which only C++ can answer."""
+    maker = type(torch.Generator)
+    make = maker.__call__
+
+    @untraced
+    def make_for_any_device(cls: type, /, *arguments: Any, **named: Any) -> Any:
+        device = (arguments[0] if arguments else named.get("device")) if cls is torch.Generator else None
+        if isinstance(device, str | torch.device) and torch.device(device).type == "neuron":
+            return _DeviceGenerator()
+        return make(cls, *arguments, **named)
+
+    maker.__call__ = make_for_any_device
 
 
 def own_object(generator: Any) -> Any:
@@ -87,22 +88,27 @@ def own_object(generator: Any) -> Any:
 default_generators = (_DeviceGenerator(),)
 
 
+@untraced
 def manual_seed(seed: int) -> None:
     default_generators[0].manual_seed(int(seed))
 
 
+@untraced
 def seed() -> None:
     default_generators[0].seed()
 
 
+@untraced
 def initial_seed() -> int:
     return default_generators[0].initial_seed()
 
 
+@untraced
 def get_rng_state(device: Any = None) -> torch.Tensor:
     return default_generators[0].get_state()
 
 
+@untraced
 def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
     default_generators[0].set_state(new_state)
 

@@ -9,6 +9,7 @@ import torch
 from . import _registration
 
 
+@_registration.untraced
 def synchronize(device: Any = None) -> None:
     """Runs the operations that have been gathered."""
     if _registration.is_loaded():

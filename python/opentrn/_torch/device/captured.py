@@ -20,7 +20,7 @@ from ..translate import source_of
 from . import executable, pending, seeds
 from .layout import Layout, dense, layout_of
 from .memory import Memory, Write, memory_of, new_tensor, set_view
-from .transfer import is_on_device
+from .transfer import is_on_device, upload
 
 _PLAIN_MODULES = ("torch", "_operator", "operator", "builtins", "math")
 # For one graph, whose arguments may lie at ever new offsets.
@@ -30,11 +30,20 @@ _MOST_REPLAYS = 64
 def can_take(module: GraphModule) -> bool:
     """Whether all that it does is PyTorch's own operations on the device's tensors, with no gradient."""
     nodes = module.graph.nodes
-    tensors = tensors_in([node.meta.get("example_value") for node in nodes])
+    tensors = tensors_in([_example(node) for node in nodes if not _is_only_uploaded(node)])
     if not tensors or not all(type(x) is FakeTensor and is_on_device(x) and x.grad_fn is None for x in tensors):
         return False
     calls = (node for node in nodes if node.op not in ("placeholder", "call_method", "output"))
     return all(node.op == "call_function" and _is_pytorchs(node.target) for node in calls)
+
+
+def _example(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def _is_only_uploaded(node: Node) -> bool:
+    is_on_cpu = node.op == "placeholder" and type(_example(node)) is FakeTensor and _example(node).is_cpu
+    return is_on_cpu and all(user.target == "to" and is_on_device(_example(user)) for user in node.users)
 
 
 def _is_pytorchs(target: Any) -> bool:
@@ -84,7 +93,7 @@ def _state(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
 class Captured:
     def __init__(self, module: GraphModule) -> None:
         self.module = module
-        examples = (node.meta.get("example_value") for node in module.graph.nodes)
+        examples = map(_example, module.graph.nodes)
         self.is_static = not any(isinstance(each, torch.SymInt | torch.SymFloat | torch.SymBool) for each in examples)
         self.replays: dict[tuple[Any, ...], _Replay] = {}
 
@@ -93,6 +102,7 @@ class Captured:
             return self.module(*arguments)
         with pending.lock:
             pending.flush()
+            arguments = tuple(upload(x) if x.is_cpu else x for x in arguments)
             state = _state(arguments)
             if replay := self.replays.get(state):
                 return _run(replay, arguments)

@@ -175,6 +175,9 @@ class Operation:
         if isinstance(value, Tensor):
             if value.is_cpu:
                 value = self._uploaded(value)
+            elif value.is_conj() or value.is_neg():
+                # PyTorch leaves these flags to the kernels of products and solvers.
+                value = value.clone()
             operands.append(value)
             layouts.append(layout_of(value))
             return layouts[-1]
@@ -192,7 +195,12 @@ class Operation:
         """An `alpha` is nearly always 1, and costs nothing then. fp32 and int32 must hold what is passed in them."""
         if type(value) is float:
             first = arguments[0]
-            return not isinstance(first, Tensor) or first.is_floating_point() or self.op._opname in ("mul", "div")
+            return (
+                not isinstance(first, Tensor)
+                or first.is_floating_point()
+                or first.is_complex()
+                or self.op._opname in ("mul", "div")
+            )
         if type(value) is not int or not -(2**31) <= value < 2**31:
             return False
         if self.op in _DIVISIONS:

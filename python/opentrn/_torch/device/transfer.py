@@ -163,6 +163,7 @@ def _from_host(destination: Tensor, source: Tensor) -> None:
 
 def move(destination: Tensor, temporary: Tensor) -> None:
     """`copy`, from a tensor that nothing else uses. If it has been computed, its bytes may be taken."""
+    temporary = _as_stored(temporary, destination)
     layout = layout_of(destination)
     ours = memory_of(temporary)
     theirs = memory_of(destination)
@@ -210,6 +211,13 @@ def _set_tensor(tensor: Tensor, source: Tensor) -> Tensor:
     return set_storage(tensor, source.untyped_storage(), source.storage_offset(), source.shape, source.stride())
 
 
+def _can_become(tensor: Tensor, other: Tensor) -> bool:
+    """Whether `tensor.data = other` may move it. `Module.to` then keeps each parameter, so tied ones stay tied."""
+    return all(
+        x.layout == torch.strided and not x.is_quantized and (x.is_cpu or is_on_device(x)) for x in (tensor, other)
+    )
+
+
 # The CPU's kernels for these touch no data.
 _ON_METADATA = "as_strided view _reshape_alias unfold view_as_real view_as_complex is_set_to".split()
 
@@ -217,6 +225,7 @@ KERNELS = {
     aten.empty.memory_format: empty,
     aten.empty_strided.default: empty_strided,
     aten._efficientzerotensor.default: lambda size, **named: empty(size, **named).fill_(0),
+    aten._has_compatible_shallow_copy_type.default: _can_become,
     aten._to_copy.default: to_copy,
     aten.clone.default: to_copy,
     aten.copy_.default: copy,
