@@ -143,7 +143,7 @@ messages! {
         "4" frames: Vec<StackFrame> = (message, repeated),
     }
     FileLocation { "1" file_name_id: u32 = (uint32), "3" line: u32 = (uint32) }
-    StackFrame { "1" location_id: u32 = (uint32) }
+    StackFrame { "1" location_id: u32 = (uint32), "2" parent_id: u32 = (uint32) }
     Attributes { "1" entries: Vec<Attribute> = (message, repeated) }
     Attribute { "1" key: String = (string), "2" value: String = (string) }
     Aliases { "1" entries: Vec<AliasProto> = (message, repeated) }

@@ -2,6 +2,7 @@
 
 pub(crate) mod attributes;
 mod composite;
+mod frames;
 mod groups;
 pub(crate) mod messages;
 mod module;

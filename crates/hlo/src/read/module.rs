@@ -359,7 +359,6 @@ impl Reader<'_> {
         Ok(added)
     }
 
-    /// The stack-frame index counts from 1, and an instruction names its innermost frame.
     fn metadata(&self, proto: MetadataProto) -> Option<Arc<Metadata>> {
         let MetadataProto {
             op_type,
@@ -368,13 +367,11 @@ impl Reader<'_> {
             mut source_line,
             stack_frame_id,
         } = proto;
-        let position = |id: u32| (id as usize).wrapping_sub(1);
         if source_file.is_empty()
-            && let Some(frame) = self.frames.frames.get(position(stack_frame_id))
-            && let Some(location) = self.frames.locations.get(position(frame.location_id))
-            && let Some(file) = self.frames.file_names.get(position(location.file_name_id))
+            && let Some((file, line)) = self.frames.users_line(stack_frame_id)
         {
-            (source_file, source_line) = (file.clone(), location.line);
+            source_file = file.to_owned();
+            source_line = line;
         }
         let metadata = Metadata {
             op_type,

@@ -283,11 +283,13 @@ fn stack_frames(s: &mut Scanner) -> Result<StackFrameIndex> {
         while present && !s.run(|byte| byte.is_ascii_digit()).is_empty() {
             let mut id = 0;
             let mut line = 0;
+            let mut parent: u32 = 0;
             if s.sees("{") {
                 s.fields(|s, key| {
                     match (key, s.number::<i64>()?.try_into().unwrap_or(0)) {
                         ("file_name_id" | "file_location_id", number) => id = number,
                         ("line", number) => line = number,
+                        ("parent_frame_id", number) => parent = number,
                         _ => {}
                     }
                     Ok(())
@@ -300,7 +302,11 @@ fn stack_frames(s: &mut Scanner) -> Result<StackFrameIndex> {
                     file_name_id: id,
                     line,
                 }),
-                _ => index.frames.push(StackFrame { location_id: id }),
+                _ => index.frames.push(StackFrame {
+                    location_id: id,
+                    // XLA prints one more than the proto holds.
+                    parent_id: parent.saturating_sub(1),
+                }),
             }
         }
     }

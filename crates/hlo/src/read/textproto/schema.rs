@@ -209,7 +209,10 @@ static STACK_FRAMES: [Field; 3] = [
     (
         "stack_frames",
         4,
-        Message(&[("file_location_id", 1, Integer)]),
+        Message(&[
+            ("file_location_id", 1, Integer),
+            ("parent_frame_id", 2, Integer),
+        ]),
     ),
 ];
 
