@@ -77,6 +77,21 @@ jax.jit(lambda x: jax.debug.print("{}", (x.T @ x).sum()))(x)
     assert not any((tmp_path / "work").iterdir())
 
 
+def test_the_library_works_with_no_python_attached(tmp_path):
+    """As for a client in another language: jaxlib runs in a child, and warnings go to standard error."""
+    script = """
+import jax, numpy as np, opentrn._pjrt
+opentrn._pjrt.attach = lambda: None
+x = jax.device_put(np.float32([3, 1, 4, 2]), jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "i"), jax.P("i")))
+print(jax.jit(jax.numpy.sort)(x))
+"""
+    settings = {"NEURON_RT_NUM_CORES": "2", "OPENTRN_CACHE": "off", "OPENTRN_REPORT": str(tmp_path / "report")}
+    done = python("-c", script, JAX_PLATFORMS="neuron", OPENTRN_PYTHON=sys.executable, **settings)
+    assert done.stdout == "[1. 2. 3. 4.]\n" and "warning: jit_sort: not portable (sort)" in done.stderr
+    reports = map(json.loads, (tmp_path / "report").read_text().splitlines())
+    assert [report["collectives"]["rank"] for report in reports] == [0, 1]
+
+
 def test_stablehlo_is_converted_or_the_error_says_how(monkeypatch, tmp_path):
     x = np.arange(5, dtype="f4")
     function, source, neff = jax.jit(lambda x: x * x + 1), tmp_path / "f.mlir", tmp_path / "f.neff"

@@ -1,5 +1,7 @@
 """Callbacks, which the host runs between NEFFs."""
 
+import signal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -144,6 +146,18 @@ def test_a_callback_that_fails_fails_the_call(count):
     with pytest.raises(jax.errors.JaxRuntimeError, match="Incorrect output shape"):
         jax.jit(lambda x: jax.pure_callback(np.sum, jax.typeof(x), x))(x)
     assert x.sum() == pytest.approx(rand(4).sum())
+
+
+def test_ctrl_c_in_a_callback_reaches_the_caller():
+    def step(x):
+        jax.debug.callback(lambda x: x > 2 and signal.raise_signal(signal.SIGINT), x)
+        return x + 1
+
+    endless = jax.jit(lambda x: lax.while_loop(lambda x: x > 0, step, x))
+    assert endless(0) == 0
+    with pytest.raises(KeyboardInterrupt):
+        endless(1).block_until_ready()
+    assert endless(-1) == -1
 
 
 def test_checkify():

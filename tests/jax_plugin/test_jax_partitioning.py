@@ -79,6 +79,24 @@ def test_resharding(given, wanted, emitted):
     agrees(function)
 
 
+@pytest.mark.parametrize(
+    "window, strides, padding",
+    [((3, 2), (2, 1), "SAME"), ((3, 3), (2, 2), "VALID"), ((2, 3), (3, 3), [(1, 0), (2, 2)])],
+)
+def test_the_gradient_of_pooling_across_devices(window, strides, padding):
+    """Against one device, because XLA's own partitioning of it is wrong."""
+
+    @jax.jit
+    @jax.grad
+    def gradient(x):
+        pooled = lax.reduce_window(x, -np.inf, lax.max, window, strides, padding)
+        return (pooled * rand(*pooled.shape)).sum()
+
+    x = rand(16, 8).round()
+    got = gradient(put(x, mesh_of(jax.devices(), a=4, b=2), "a", "b"))
+    np.testing.assert_allclose(got, gradient(jax.device_put(x, jax.devices("cpu")[0])), 1e-5, 1e-5)
+
+
 def test_a_reshape_splits_an_axis_of_the_mesh():
     agrees(lambda devices: jax.jit(lambda x: x.reshape(2, 4, 3).sum(1))(put(rand(8, 3), mesh_of(devices, a=8), "a")))
 

@@ -1,5 +1,6 @@
 """JAX's programs on the platform `neuron`, against the CPU."""
 
+import re
 import sys
 
 import jax
@@ -95,6 +96,24 @@ def test_shard_map_on_a_mesh(kind):
             return product(x, w), gradient(w), jax.jit(lambda x: x + 1, out_shardings=P(("b", "a")))(w)
 
     agrees(function)
+
+
+def test_an_error_names_the_users_line_and_not_a_librarys():
+    library = {"jax": jax}
+    source = "def inner(x): return jax.ffi.ffi_call('Unheard', jax.typeof(x))(x)\ndef layer(x): return inner(x)"
+    exec(compile(source, "/environment/site-packages/layers.py", "exec"), library)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="not supported: .*Unheard") as raised:
+        jax.jit(lambda x: library["layer"](x))(rand(3))
+    assert f"from {__file__}:{raised.tb.tb_lineno} " in str(raised.value)
+    text = jax.jit(lambda x: library["layer"](x)).lower(rand(3)).as_text(dialect="hlo", debug_info=True)
+    with pytest.raises(opentrn.UnsupportedError, match=f"from {re.escape(__file__)}:{raised.tb.tb_lineno + 2} "):
+        opentrn.compile(text)
+
+
+def test_results_are_in_c_order_and_said_to_be():
+    compiled = jax.jit(jnp.transpose).lower(rand(3, 4)).compile()
+    assert compiled.output_formats.layout.major_to_minor == (0, 1)
+    np.testing.assert_array_equal(compiled(rand(3, 4)), rand(3, 4).T)
 
 
 def test_costs_are_counted_as_xla_counts_them():

@@ -42,7 +42,7 @@ impl Program {
         let signals = Signals::new();
         let outputs = match self.run(call, &signals) {
             Ok(outputs) => Some(outputs),
-            Err(Stop::Failed(error)) if !signals.has_raised() => return Err(error),
+            Err(Stop::Failed(error)) if !signals.poll_now() => return Err(error),
             Err(_) => None,
         };
         let is_interrupted = outputs.is_none();

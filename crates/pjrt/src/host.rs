@@ -123,10 +123,19 @@ impl Signals {
 
     /// Whether a handler has raised. Any thread may ask, but only the main one looks.
     pub fn poll(&self) -> bool {
+        self.poll_after(BETWEEN_POLLS)
+    }
+
+    /// For a call that has failed: the handler may have raised inside one of its callbacks.
+    pub fn poll_now(&self) -> bool {
+        self.poll_after(Duration::ZERO)
+    }
+
+    fn poll_after(&self, pause: Duration) -> bool {
         if !self.has_raised()
             && let Some(host) = HOST.get()
             && let Ok(mut polled) = self.polled.lock()
-            && polled.elapsed() >= BETWEEN_POLLS
+            && polled.elapsed() >= pause
             && is_main_thread()
         {
             let has_raised = host.ask(Question::Poll, &[], &[]).is_err();

@@ -7,6 +7,7 @@
 mod analysis;
 mod api;
 mod array;
+mod configured;
 mod execute;
 mod host;
 mod machine;

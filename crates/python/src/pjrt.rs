@@ -1,8 +1,9 @@
 //! Answers the PJRT library's questions, with `opentrn._pjrt` as its host.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use opentrn_runtime::framework::{Bridge, Host, Question, Stop};
+use opentrn_runtime::framework::{Bridge, Host, Question, Stop, is_main_thread};
 use opentrn_runtime::{Error, Fault};
 use pyo3::exceptions::{PyException, PyMemoryError, PyWarning};
 use pyo3::prelude::*;
@@ -12,6 +13,11 @@ use crate::{InputError, InternalError, ProgramError, UnsupportedError};
 
 /// Every execution asks. `torch_xla` executes on threads that must not wait for the GIL.
 static WANTS_REPORTS: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// What ended a callback, if it is to end the call too. jaxlib passes on only its text.
+    static HELD: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
 
 struct Interpreter;
 
@@ -25,7 +31,8 @@ impl Host for Interpreter {
                 return Ok(vec![1; WANTS_REPORTS.load(Ordering::Relaxed).into()]);
             }
             Question::Poll => {
-                let polled = Python::try_attach(|py| py.check_signals().map_err(interrupted));
+                let poll = |py: Python| HELD.take().map_or_else(|| py.check_signals(), Err);
+                let polled = Python::try_attach(|py| poll(py).map_err(interrupted));
                 return polled.unwrap_or(Ok(())).map(|()| Vec::new());
             }
         };
@@ -74,7 +81,16 @@ fn want_reports(are_wanted: bool) {
     WANTS_REPORTS.store(are_wanted, Ordering::Relaxed);
 }
 
+/// Makes the call that this thread is in raise `exception`, if this is the main thread.
+#[pyfunction]
+fn hold_interruption(exception: Bound<PyAny>) {
+    if is_main_thread() {
+        HELD.set(Some(PyErr::from_value(exception)));
+    }
+}
+
 pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(pjrt_host, module)?)?;
+    module.add_function(wrap_pyfunction!(hold_interruption, module)?)?;
     module.add_function(wrap_pyfunction!(want_reports, module)?)
 }

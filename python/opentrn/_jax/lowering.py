@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 from jax._src import callback, checkify, core, debugging, dtypes, sharding_impls
 from jax._src.interpreters import mlir
+from jax._src.lax import windowed_reductions
 from jax._src.lib import xla_client
 from jax._src.pickle_util import dumps
 
+from .. import _native
 from .._errors import UnsupportedError
-from . import PLATFORM
+from . import PLATFORM, pooling
 
 # jaxlib numbers channels in 16 bits.
 _MOST_CALLBACKS = 2**15 - 1
@@ -28,8 +30,18 @@ def register() -> None:
     mlir.register_lowering(debugging.debug_callback_p, debugging.debug_callback_lowering, PLATFORM, cacheable=False)
     mlir.register_lowering(debugging.debug_print_p, debugging.debug_print_lowering_rule, PLATFORM, cacheable=False)
     mlir.register_lowering(checkify.check_p, checkify.check_lowering_rule, PLATFORM, cacheable=False)
+    mlir.register_lowering(windowed_reductions.select_and_scatter_add_p, _lower_pooling_gradient, PLATFORM)
     # Every kind of callback goes through this function, which refuses the platforms that it does not know.
     callback.emit_python_callback = functools.partial(_emit_callback, callback.emit_python_callback)
+
+
+def _lower_pooling_gradient(context: Any, *operands: Any, **parameters: Any) -> Any:
+    # With explicit shardings JAX itself keeps windows on one device.
+    is_explicit = bool(context.avals_in[1].sharding.mesh.explicit_axes)
+    if _is_partitioned_automatically(context.module_context.axis_context) and not is_explicit:
+        return mlir.lower_fun(pooling.scatter_to_chosen, multiple_results=False)(context, *operands, **parameters)
+    usual = functools.partial(windowed_reductions._select_and_scatter_add_impl, expand_padding=False)
+    return mlir.lower_fun(usual, multiple_results=False)(context, *operands, **parameters)
 
 
 def _emit_callback(
@@ -65,9 +77,27 @@ def _emit_callback(
 
     returned = sum(dtype.itemsize * int(np.prod(shape)) for dtype, shape in map(_host_type, result_avals))
     module.host_callbacks[index] = module.get_backend().make_python_callback_from_host_send_and_recv(
-        on_bytes, [_bytes_shape(starts[-1])], [_bytes_shape(returned)], [2 * index + 1], [2 * index + 2], dumps
+        _interruptible(on_bytes),
+        [_bytes_shape(starts[-1])],
+        [_bytes_shape(returned)],
+        [2 * index + 1],
+        [2 * index + 2],
+        dumps,
     )
     return results, new_token, checked
+
+
+def _interruptible(function: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
+    """Ctrl-C in a callback is to reach the caller as itself, and not as the callback's failure."""
+
+    def guarded(packed: np.ndarray) -> Any:
+        try:
+            return function(packed)
+        except (KeyboardInterrupt, SystemExit) as interruption:
+            _native.hold_interruption(interruption)
+            raise
+
+    return guarded
 
 
 def _is_partitioned_automatically(axes: Any) -> bool:

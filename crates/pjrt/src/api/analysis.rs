@@ -55,7 +55,9 @@ fn known(value: u64) -> Statistic {
 }
 
 functions! {
-    Executable_GetCostAnalysis(a: { executable: &'static Handle, count: usize, all: *const Property }) {
+    Executable_GetCostAnalysis(a: {
+        executable: &'static Handle, count: usize, all: *const Property,
+    }) {
         let cost = a.executable.program.cost()?;
         let properties = List::of(a.executable.properties.get_or_init(|| properties(cost)));
         a.count = properties.length;

@@ -18,8 +18,9 @@ struct Chunk {
 }
 
 type MakeError = unsafe extern "C" fn(i32, *const u8, usize) -> *mut Error;
-type Send = unsafe extern "C" fn(*mut Chunk, &MakeError, usize, bool, usize) -> Option<Box<Error>>;
-type Receive = unsafe extern "C" fn(*mut Stream, usize);
+type OnSend =
+    unsafe extern "C" fn(*mut Chunk, &MakeError, usize, bool, usize) -> Option<Box<Error>>;
+type OnReceive = unsafe extern "C" fn(*mut Stream, usize);
 
 /// `PJRT_SendCallbackInfo` or `PJRT_RecvCallbackInfo`.
 #[repr(C)]
@@ -32,8 +33,8 @@ struct Channel<F> {
 /// The start of `PJRT_ExecuteOptions`: a list of each kind for each device.
 #[repr(C)]
 pub struct Channels {
-    sends: *const *const Channel<Send>,
-    receives: *const *const Channel<Receive>,
+    sends: *const *const Channel<OnSend>,
+    receives: *const *const Channel<OnReceive>,
     send_count: usize,
     receive_count: usize,
 }

@@ -32,7 +32,9 @@ functions! {
     Client_LookupDevice(a: { client: &'static Machine, id: u32, device: *const Device }) {
         a.device = a.client.device(a.id as usize)?;
     }
-    Client_LookupAddressableDevice(a: { client: &'static Machine, id: u32, device: *const Device }) {
+    Client_LookupAddressableDevice(a: {
+        client: &'static Machine, id: u32, device: *const Device,
+    }) {
         a.device = a.client.device(a.client.local.start + a.id as usize)?;
     }
     Client_DefaultDeviceAssignment(a: {
@@ -68,7 +70,9 @@ functions! {
         a.owner = 0;
         a.free = Some(keep);
     }
-    Device_GetDescription | Device_DefaultMemory(a: { device: &'static Device, same: *const Device }) {
+    Device_GetDescription | Device_DefaultMemory(a: {
+        device: &'static Device, same: *const Device,
+    }) {
         a.same = a.device;
     }
     Device_IsAddressable(a: { device: &'static Device, is_addressable: bool }) {

@@ -9,7 +9,7 @@ macro_rules! entries {
     ($($name:ident)*) => {
         /// Each is `PJRT_` and its name in the header.
         #[derive(Clone, Copy)]
-        #[allow(non_camel_case_types, dead_code, reason = "PJRT's names, of which some are missing")]
+        #[allow(non_camel_case_types, dead_code, reason = "PJRT's names, not all in use")]
         pub enum Entry { $($name),* }
 
         pub const COUNT: usize = [$(Entry::$name),*].len();

@@ -14,6 +14,7 @@ use super::client::MEMORY_KIND;
 use super::status::READY;
 use super::{Header, List, functions, owned};
 use crate::array::{Array, Element};
+use crate::configured::ConfiguredProto;
 use crate::execute::Call;
 use crate::machine::{Device, Machine};
 use crate::options::Source;
@@ -57,48 +58,6 @@ struct ExecuteOptions {
     channels: Channels,
     launch: i32,
     not_donated: List<i64>,
-}
-
-/// `HloModuleProtoWithConfig`.
-#[derive(Message)]
-struct ConfiguredProto {
-    #[prost(bytes = "vec", tag = "1")]
-    module: Vec<u8>,
-    #[prost(message, required, tag = "2")]
-    config: ConfigProto,
-}
-
-#[derive(Message)]
-struct ConfigProto {
-    #[prost(bytes = "vec", tag = "1")]
-    signature: Vec<u8>,
-    #[prost(uint64, tag = "4")]
-    replicas: u64,
-    #[prost(uint64, tag = "5")]
-    partitions: u64,
-}
-
-/// `HloModuleProto`, of which a configuration repeats one field.
-#[derive(Message)]
-struct ModuleProto {
-    #[prost(bytes = "vec", tag = "4")]
-    signature: Vec<u8>,
-}
-
-fn malformed(error: prost::DecodeError) -> Error {
-    Error::new(Fault::Input, format!("malformed HLO: {error}"))
-}
-
-fn configured(program: &Program) -> Result<ConfiguredProto, Error> {
-    let module = ModuleProto::decode(&*program.hlo).map_err(malformed)?;
-    Ok(ConfiguredProto {
-        module: program.hlo.to_vec(),
-        config: ConfigProto {
-            signature: module.signature,
-            replicas: program.options.replicas() as u64,
-            partitions: program.options.partitions() as u64,
-        },
-    })
 }
 
 fn compile(source: &Source) -> Result<*mut Handle, Error> {
@@ -175,7 +134,7 @@ functions! {
         a.executable = match format {
             b"mlir" | b"hlo" => compile(&Source { options, module })?,
             HLO_WITH_CONFIG => {
-                let module = &ConfiguredProto::decode(module).map_err(malformed)?.module;
+                let module = &ConfiguredProto::module_in(module)?;
                 compile(&Source { options, module })?
             }
             other => {
@@ -278,7 +237,7 @@ functions! {
     }
     // It is called twice: for the size, and then with room.
     Executable_OptimizedProgram(a: { executable: &'static Handle, program: &'static mut Code }) {
-        let module = configured(&a.executable.program)?;
+        let module = ConfiguredProto::of(&a.executable.program)?;
         let room = &mut a.program.code;
         if room.start.is_null() {
             room.length = module.encoded_len();

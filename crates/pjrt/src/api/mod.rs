@@ -100,7 +100,9 @@ unsafe fn enter<A>(header: *mut Header, body: fn(&mut A) -> Result<(), Error>) -
 
 /// Declares functions as `Entry | Entry (arguments: { fields }) { body }`. A body may use `?`.
 macro_rules! functions {
-    ($($($entry:ident)|+ ($arguments:ident: { $($field:ident: $type:ty),* $(,)? }) $body:block)*) => {
+    ($(
+        $($entry:ident)|+ ($arguments:ident: { $($field:ident: $type:ty),* $(,)? }) $body:block
+    )*) => {
         pub(super) const FUNCTIONS: &[(&[super::entries::Entry], super::Function)] = &[$((
             &[$(super::entries::Entry::$entry),+],
             {
@@ -112,7 +114,7 @@ macro_rules! functions {
                     Ok(())
                 }
 
-                unsafe extern "C" fn entry(header: *mut super::Header) -> *mut opentrn_runtime::Error {
+                unsafe extern "C" fn entry(header: *mut super::Header) -> *mut super::Error {
                     // SAFETY: PJRT passes this structure to the functions of these names.
                     unsafe { super::enter(header, body) }
                 }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::{Action, Routine, Slot, Stage};
 use crate::array::{Data, Shape, allocate};
 
-/// Takes a callback's index, its operands end to end, and the bytes that its results take. Gives the
-/// results end to end.
+/// Takes a callback's index, its operands end to end, and the bytes that its results take. Gives
+/// the results end to end.
 pub type Callbacks<'a> = &'a dyn Fn(usize, Vec<u8>, usize) -> Result<Vec<u8>, Error>;
 
 pub struct Runner<'a> {

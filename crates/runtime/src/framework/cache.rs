@@ -2,8 +2,8 @@
 //!
 //! An entry appears by a rename and carries a checksum, so writers need no lock, and a reader takes
 //! a missing or damaged entry alike as a miss. NEFFs hold users' constants and are run as they are
-//! found, so the folder is its user's alone, to read and to write. A cache that cannot be used is no
-//! error.
+//! found, so the folder is its user's alone, to read and to write. A cache that cannot be used is
+//! no error.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};

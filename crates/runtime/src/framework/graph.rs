@@ -71,7 +71,7 @@ impl fmt::Display for Note {
 }
 
 impl Graph<'_> {
-    /// Arguments and results are in C order, and each donated argument becomes a result if one fits.
+    /// Arguments and results are in C order, and each donor becomes a result if one fits.
     pub fn build(&self, settings: &Settings) -> Result<Built, Error> {
         let how = format!("{:?} {:?}", self.compiler, self.grid);
         let source = digest(&[self.hlo, how.as_bytes()]);

@@ -1,5 +1,6 @@
-//! What JAX, PyTorch and NKI need beyond a [`Model`](crate::Model): compiling through a cache, arrays
-//! that are donated, and work that Ctrl-C can end. For opentrn's own crates; no stability promise.
+//! What JAX, PyTorch and NKI need beyond a [`Model`](crate::Model): compiling through a cache,
+//! arrays that are donated, and work that Ctrl-C can end. For opentrn's own crates; no stability
+//! promise.
 
 #![allow(missing_docs, reason = "hidden from the public pages")]
 

@@ -34,9 +34,9 @@ pub fn convert(arguments: &[&OsStr], module: &[u8]) -> Result<Vec<u8>, Error> {
             _ => {}
         }
     }
-    let message = "not supported: this is StableHLO, and no Python with jaxlib was found to convert it. \
-         Run `pip install jaxlib`, or name such a Python in OPENTRN_PYTHON. Or save HLO \
-         instead: in JAX, `lowered.as_text(dialect=\"hlo\")`";
+    let message = "not supported: this is StableHLO, and no Python with jaxlib was found to \
+         convert it. Run `pip install jaxlib`, or name such a Python in OPENTRN_PYTHON. Or save \
+         HLO instead: in JAX, `lowered.as_text(dialect=\"hlo\")`";
     Err(Error::new(Fault::Unsupported, message))
 }
 
