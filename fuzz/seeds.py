@@ -20,7 +20,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
-from jaxlib import _hlo  # type: ignore[attr-defined]
+from jaxlib import _hlo, _jax  # type: ignore[attr-defined]
 
 ROOT = Path(__file__).resolve().parent.parent
 OPENTRN = ROOT / "target/release/opentrn"
@@ -168,11 +168,25 @@ def keep_handshakes() -> None:
         keep("handshake", greeting + bytes(16) + listener + bytes(2) + frames)
 
 
+def keep_pjrt_options() -> None:
+    for replicas, partitions in [(1, 1), (1, 8), (4, 1), (2, 3)]:
+        options = _jax.CompileOptions()
+        options.num_replicas = replicas
+        options.num_partitions = partitions
+        devices = np.arange(replicas * partitions)[::-1].reshape(replicas, partitions)
+        options.device_assignment = _jax.DeviceAssignment.create(devices)
+        options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True, False]
+        serialised = options.SerializeAsString()
+        keep("pjrt_options", serialised)
+        keep("pjrt_options", b"opentrn executable 1\n" + struct.pack("<Q", len(serialised)) + serialised + b"module")
+
+
 def main(scratch: Path) -> None:
     random.seed(0)
     keep_tensors()
     keep_programs(scratch)
     keep_handshakes()
+    keep_pjrt_options()
     keep_templates()
     for source in [*ROOT.glob("examples/operators/*.c"), *ROOT.glob("tests/operators/c/*.c")]:
         keep("elf", made(scratch / "out.elf", "custom-op", "build", "--cores", "1", source, "-o"))
