@@ -5,7 +5,7 @@ from typing import Any
 
 from ... import isa as nisa
 from ... import language as nl
-from .. import _arithmetic, _jobs
+from .. import _arithmetic, _broadcasts, _jobs
 from .._arithmetic import BITWISE, UNKNOWN, name_of, operator, scalar_step
 from .._indices import Boxes, boxes_of, whole
 from .._tensor import Tensor
@@ -81,7 +81,7 @@ def tensor_tensor(
     job = _jobs.elementwise(shape, natural, dtype, mask, sources, _arithmetic.emit_tensor_tensor)
     job.converts = name not in BITWISE
     job.reaches_psum = name != "power" and engine is not nisa.engine.gpsimd
-    return _jobs.result(job)
+    return _jobs.result(job if engine is nisa.engine.gpsimd else _broadcasts.through_psum(job, name))
 
 
 def tensor_scalar(
