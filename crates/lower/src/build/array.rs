@@ -3,11 +3,11 @@
 use opentrn_hlo::{ElementType, SliceDim};
 use smallvec::{SmallVec, smallvec};
 
-use crate::nest::{Access, Affine, BufferId, NodeOp, PerAxis};
+use crate::nest::{Access, Affine, NestBufferId, NodeOp, PerAxis};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    Buffer(BufferId),
+    Buffer(NestBufferId),
     /// Every element has these bits.
     Splat(u32),
     /// Each element is its own address.
@@ -99,7 +99,7 @@ pub fn strides_for(dim: &[Factor], sizes: &[usize]) -> PerAxis<i64> {
 impl Array {
     /// Packed, with the dimensions in memory in `order`, outermost first.
     pub fn packed(
-        buffer: BufferId,
+        buffer: NestBufferId,
         element: ElementType,
         sizes: &[usize],
         order: &[usize],
@@ -178,7 +178,7 @@ impl Array {
         }
     }
 
-    pub fn access(&self, buffer: BufferId, strides: PerAxis<i64>) -> Access {
+    pub fn access(&self, buffer: NestBufferId, strides: PerAxis<i64>) -> Access {
         Access {
             buffer,
             element: self.element,

@@ -6,7 +6,7 @@ use opentrn_hlo::{
 
 use super::array::Array;
 use super::{Builder, Leaves};
-use crate::nest::{Access, Home, NodeOp, Step};
+use crate::nest::{Access, Home, NodeOp, ProgramStep};
 
 /// For each leaf of a loop's state, whether the body hands it on untouched.
 fn invariant_leaves(body: &Computation) -> Vec<bool> {
@@ -58,15 +58,15 @@ impl Builder<'_> {
             .map(variable)
             .collect();
 
-        self.program.steps.push(Step::Loop);
+        self.program.steps.push(ProgramStep::Loop);
         let verdict = self.computation(&module[condition], &state)?;
         (self.current, self.origin) = own;
         let flag = self.flag(&verdict[0]);
-        self.program.steps.push(Step::While(flag));
+        self.program.steps.push(ProgramStep::While(flag));
         let next = self.computation(&module[body], &state)?;
         (self.current, self.origin) = own;
         self.assign_all(state.iter().cloned().zip(next).collect());
-        self.program.steps.push(Step::End);
+        self.program.steps.push(ProgramStep::End);
         Ok(state)
     }
 
@@ -98,7 +98,7 @@ impl Builder<'_> {
                     );
                 }
                 let flag = self.flag(&taken);
-                self.program.steps.push(Step::If(flag));
+                self.program.steps.push(ProgramStep::If(flag));
             }
             let values = self.computation(&module[branch], arguments)?;
             (self.current, self.origin) = own;
@@ -106,11 +106,13 @@ impl Builder<'_> {
                 .iter()
                 .zip(&values)
                 .for_each(|(result, value)| self.copy(result, value));
-            self.program.steps.extend((!is_last).then_some(Step::Else));
+            self.program
+                .steps
+                .extend((!is_last).then_some(ProgramStep::Else));
         }
         self.program
             .steps
-            .extend(vec![Step::End; branches.len() - 1]);
+            .extend(vec![ProgramStep::End; branches.len() - 1]);
         Ok(results)
     }
 

@@ -89,7 +89,7 @@ impl Builder<'_> {
         let mut aligned = self.align(vec![from.clone(), to.clone()]);
         let mut nest = aligned.nest(1, self.origin());
         nest.stores.push(Store {
-            value: 0,
+            value: NodeId::new(0),
             to: to.access(buffer, aligned.strides.swap_remove(1)),
         });
         self.emit(nest);
@@ -135,9 +135,8 @@ impl Builder<'_> {
         let mut nest = aligned.nest(operands.len(), origin);
         let first_alike = |node| {
             nest.nodes
-                .iter()
                 .position(|other| other == node)
-                .unwrap_or_default()
+                .expect("it is one of them")
         };
         let reads: Vec<NodeId> = nest.nodes.iter().map(first_alike).collect();
         let value = nest.push(op, shape.element, &reads, origin);

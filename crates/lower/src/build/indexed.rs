@@ -5,7 +5,7 @@ use smallvec::smallvec;
 
 use super::Builder;
 use super::array::{Array, Source};
-use crate::nest::{Access, Affine, Home, Indexed, Step};
+use crate::nest::{Access, Affine, Home, Indexed, ProgramStep};
 
 impl Builder<'_> {
     pub(super) fn gather(&mut self, table: &Array, starts: &Array, shape: &ArrayShape) -> Array {
@@ -17,7 +17,7 @@ impl Builder<'_> {
         };
         let result = self.row_major(Home::Temporary, shape);
         let indexed = self.indexed(&table, starts, &result);
-        self.program.steps.push(Step::Gather(indexed));
+        self.program.steps.push(ProgramStep::Gather(indexed));
         result
     }
 
@@ -27,7 +27,7 @@ impl Builder<'_> {
         }
         let result = self.pack_row_major(table);
         let indexed = self.indexed(&result, starts, updates);
-        self.program.steps.push(Step::Scatter(indexed));
+        self.program.steps.push(ProgramStep::Scatter(indexed));
         result
     }
 

@@ -5,7 +5,7 @@ use opentrn_hlo::{CustomCall, Result, Shape};
 use super::array::{Array, Source};
 use super::{Builder, Leaves};
 use crate::legalize::kernel::parse;
-use crate::nest::{Home, KernelCall, Step};
+use crate::nest::{Home, KernelCall, ProgramStep};
 
 impl Builder<'_> {
     pub(super) fn kernel(
@@ -48,11 +48,13 @@ impl Builder<'_> {
         };
         let inputs = inputs.iter().map(&mut whole).collect();
         let outputs = results.iter().map(whole).collect();
-        self.program.steps.push(Step::Kernel(Box::new(KernelCall {
-            kernel,
-            inputs,
-            outputs,
-        })));
+        self.program
+            .steps
+            .push(ProgramStep::Kernel(Box::new(KernelCall {
+                kernel,
+                inputs,
+                outputs,
+            })));
         Ok(results)
     }
 

@@ -18,7 +18,7 @@ use opentrn_hlo::{
     Shape,
 };
 
-use crate::nest::{Buffer, BufferId, Home, Nest, NodeOp, Program, Step};
+use crate::nest::{Buffer, Home, Nest, NestBufferId, NodeOp, Program, ProgramStep};
 use array::{Array, Source, factors};
 
 /// A value's arrays, depth first.
@@ -215,7 +215,9 @@ impl<'a> Builder<'a> {
     fn random_words(&mut self, shape: &ArrayShape) -> Array {
         let result = self.row_major(Home::Temporary, shape);
         let dst = self.strided(&result);
-        self.program.steps.push(Step::Random(dst, shape.count()));
+        self.program
+            .steps
+            .push(ProgramStep::Random(dst, shape.count()));
         result
     }
 
@@ -240,9 +242,8 @@ impl<'a> Builder<'a> {
         self.origin
     }
 
-    fn buffer(&mut self, home: Home, bytes: usize) -> BufferId {
-        self.program.buffers.push(Buffer { home, bytes });
-        self.program.buffers.len() - 1
+    fn buffer(&mut self, home: Home, bytes: usize) -> NestBufferId {
+        self.program.buffers.push(Buffer { home, bytes })
     }
 
     fn row_major(&mut self, home: Home, shape: &ArrayShape) -> Array {
@@ -266,7 +267,7 @@ impl<'a> Builder<'a> {
 
     fn emit(&mut self, mut nest: Nest) {
         nest.simplify_axes();
-        self.program.steps.push(Step::Nest(nest));
+        self.program.steps.push(ProgramStep::Nest(nest));
     }
 }
 

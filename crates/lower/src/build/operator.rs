@@ -5,7 +5,7 @@ use opentrn_hlo::{ArrayShape, CustomCall, Error, Result, Shape};
 
 use super::array::{Array, Source};
 use super::{Builder, Leaves};
-use crate::nest::{Access, Affine, Home, OperatorCall, Step};
+use crate::nest::{Access, Affine, Home, OperatorCall, ProgramStep};
 
 impl Builder<'_> {
     pub(super) fn operator(
@@ -49,7 +49,9 @@ impl Builder<'_> {
             inputs,
             origin: self.origin(),
         };
-        self.program.steps.push(Step::Operator(Box::new(call)));
+        self.program
+            .steps
+            .push(ProgramStep::Operator(Box::new(call)));
         Ok(results)
     }
 

@@ -429,11 +429,11 @@ impl Builder<'_> {
             origin,
         );
         if element != ElementType::F32 {
-            nest.push(NodeOp::Convert, element, &[nest.nodes.len() - 1], origin);
+            nest.push(NodeOp::Convert, element, &[nest.nodes.last_idx()], origin);
         }
         if let NodeOp::Load(to) = result.read(to) {
             nest.stores.push(Store {
-                value: nest.nodes.len() - 1,
+                value: nest.nodes.last_idx(),
                 to,
             });
         }

@@ -6,7 +6,7 @@ use opentrn_hlo::{ArrayShape, BinaryOp, Collective, CollectiveKind, Op, Result, 
 
 use super::array::{Array, Source};
 use super::{Builder, not_core};
-use crate::nest::{Exchange, Home, Message, Step};
+use crate::nest::{Exchange, Home, Message, ProgramStep};
 
 impl Builder<'_> {
     pub(super) fn collective(
@@ -52,7 +52,9 @@ impl Builder<'_> {
             dst,
             origin: self.origin(),
         };
-        self.program.steps.push(Step::Exchange(Box::new(exchange)));
+        self.program
+            .steps
+            .push(ProgramStep::Exchange(Box::new(exchange)));
         Ok(result)
     }
 
@@ -76,7 +78,9 @@ impl Builder<'_> {
             data: (self.strided(x), x.count()),
             origin: self.origin(),
         };
-        self.program.steps.push(Step::Message(Box::new(message)));
+        self.program
+            .steps
+            .push(ProgramStep::Message(Box::new(message)));
         Ok(())
     }
 
@@ -93,7 +97,7 @@ impl Builder<'_> {
     pub(super) fn rank(&mut self, shape: &ArrayShape) -> Array {
         let result = self.row_major(Home::Temporary, shape);
         let dst = self.strided(&result);
-        self.program.steps.push(Step::Rank(dst));
+        self.program.steps.push(ProgramStep::Rank(dst));
         result
     }
 }

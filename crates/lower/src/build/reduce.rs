@@ -6,7 +6,7 @@ use opentrn_hlo::{
 
 use super::Builder;
 use super::array::{Array, Source, factors};
-use crate::nest::{AxisKind, NodeOp};
+use crate::nest::{AxisKind, NodeId, NodeOp};
 
 impl Builder<'_> {
     pub(super) fn reducer(&self, reducer: ComputationId) -> Result<BinaryOp> {
@@ -37,7 +37,7 @@ impl Builder<'_> {
         {
             axis.kind = AxisKind::Reduced;
         }
-        let mut value = 0;
+        let [mut value, start] = [0, 1].map(NodeId::new);
         if nest.extent(|axis| axis.is_reduced()) > 1 {
             value = nest.push(NodeOp::Reduce(op), ElementType::F32, &[value], origin);
             if x.element != ElementType::F32 {
@@ -45,7 +45,7 @@ impl Builder<'_> {
             }
         }
         if !is_neutral(init, op) {
-            value = nest.push(NodeOp::Binary(op), x.element, &[value, 1], origin);
+            value = nest.push(NodeOp::Binary(op), x.element, &[value, start], origin);
         }
         self.store_new(nest, value, &aligned).transpose(&kept)
     }

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::{Access, Affine, Axis, Nest, Node, NodeId, NodeOp, PerAxis};
+use index_vec::index_vec;
+
+use super::{Access, Affine, Axis, Nest, Node, NodeId, NodeOp, PerAxis, PerNode};
 
 impl Nest {
     fn for_each_affine_mut(&mut self, mut visit: impl FnMut(&mut Affine)) {
@@ -93,8 +95,8 @@ impl Nest {
     }
 
     /// For each node, whether it comes after a reduction, and whether it depends on a reduced axis.
-    pub fn phases(&self) -> Vec<Phase> {
-        let mut phases: Vec<Phase> = Vec::with_capacity(self.nodes.len());
+    pub fn phases(&self) -> PerNode<Phase> {
+        let mut phases: PerNode<Phase> = PerNode::with_capacity(self.nodes.len());
         for node in &self.nodes {
             phases.push(match &node.op {
                 NodeOp::Load(Access { at, .. }) | NodeOp::Iota(at) => Phase {
@@ -143,10 +145,10 @@ impl Nest {
         &self,
         roots: impl IntoIterator<Item = NodeId>,
         stop: impl Fn(&Node) -> bool,
-    ) -> Vec<bool> {
-        let mut needed = vec![false; self.nodes.len()];
+    ) -> PerNode<bool> {
+        let mut needed = index_vec![false; self.nodes.len()];
         roots.into_iter().for_each(|root| needed[root] = true);
-        for (id, node) in self.nodes.iter().enumerate().rev() {
+        for (id, node) in self.nodes.iter_enumerated().rev() {
             if needed[id] && !stop(node) {
                 node.operands
                     .iter()

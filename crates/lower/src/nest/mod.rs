@@ -10,6 +10,7 @@ mod print;
 mod slide;
 mod verify;
 
+use index_vec::IndexVec;
 use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Operator, Origin, OriginId};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 use smallvec::SmallVec;
@@ -18,13 +19,28 @@ pub use verify::verify;
 
 /// One item for each axis.
 pub type PerAxis<T> = SmallVec<[T; 6]>;
-pub type BufferId = usize;
-pub type NodeId = usize;
+
+index_vec::define_index_type! {
+    /// A position in [`Program::buffers`].
+    pub struct NestBufferId = usize;
+    DISPLAY_FORMAT = "{}";
+}
+
+index_vec::define_index_type! {
+    /// A position in [`Nest::nodes`].
+    pub struct NodeId = usize;
+    DISPLAY_FORMAT = "{}";
+}
+
+/// One item for each buffer of a program.
+pub type PerBuffer<T> = IndexVec<NestBufferId, T>;
+/// One item for each node of a nest.
+pub type PerNode<T> = IndexVec<NodeId, T>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
-    pub buffers: Vec<Buffer>,
-    pub steps: Vec<Step>,
+    pub buffers: PerBuffer<Buffer>,
+    pub steps: Vec<ProgramStep>,
     /// What [`Node::origin`] counts in, from 1; 0 is unknown.
     pub origins: Vec<Origin>,
 }
@@ -54,7 +70,7 @@ impl Home {
 
 /// Control flow is flat, and means what it does in the kernel IR. A condition is one `s32`.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum ProgramStep {
     Nest(Nest),
     Gather(Indexed),
     Scatter(Indexed),
@@ -132,7 +148,7 @@ pub struct Indexed {
 pub struct Nest {
     pub axes: PerAxis<Axis>,
     /// Operands come before their users.
-    pub nodes: Vec<Node>,
+    pub nodes: PerNode<Node>,
     pub stores: Vec<Store>,
 }
 
@@ -215,7 +231,7 @@ pub struct Affine {
 /// Places in a buffer, counted in elements of `element`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
-    pub buffer: BufferId,
+    pub buffer: NestBufferId,
     pub element: ElementType,
     pub at: Affine,
 }
@@ -276,8 +292,7 @@ impl Nest {
             element,
             operands: operands.into(),
             origin,
-        });
-        self.nodes.len() - 1
+        })
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Access> {
@@ -301,8 +316,7 @@ impl Nest {
 
     pub fn product(&self) -> Option<(NodeId, &Product)> {
         self.nodes
-            .iter()
-            .enumerate()
+            .iter_enumerated()
             .find_map(|(id, node)| match &node.op {
                 NodeOp::Product(product) => Some((id, &**product)),
                 _ => None,
@@ -311,7 +325,7 @@ impl Nest {
 
     /// Where it reads and where it writes, if all that it does is copy.
     pub fn as_copy(&self) -> Option<(&Access, &Access)> {
-        match (&self.nodes[..], &self.stores[..]) {
+        match (&self.nodes.raw[..], &self.stores[..]) {
             (
                 [
                     Node {
@@ -345,74 +359,78 @@ impl Nest {
     }
 }
 
-impl Step {
+impl ProgramStep {
     /// Calls `visit` with each access, and whether it writes.
     pub fn for_each_access(&self, mut visit: impl FnMut(&Access, bool)) {
         match self {
-            Step::Nest(nest) => {
+            ProgramStep::Nest(nest) => {
                 nest.loads().for_each(|access| visit(access, false));
                 nest.stores.iter().for_each(|store| visit(&store.to, true));
             }
-            Step::Gather(indexed) | Step::Scatter(indexed) => {
-                let gathers = matches!(self, Step::Gather(_));
+            ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
+                let gathers = matches!(self, ProgramStep::Gather(_));
                 visit(&indexed.starts, false);
                 visit(&indexed.table, !gathers);
                 visit(&indexed.runs, gathers);
             }
-            Step::Exchange(exchange) => {
+            ProgramStep::Exchange(exchange) => {
                 visit(&exchange.src.0, false);
                 visit(&exchange.dst.0, true);
             }
-            Step::Message(message) => visit(&message.data.0, !message.is_sent),
-            Step::Rank(dst) | Step::Random(dst, _) => visit(dst, true),
-            Step::Operator(call) => {
+            ProgramStep::Message(message) => visit(&message.data.0, !message.is_sent),
+            ProgramStep::Rank(dst) | ProgramStep::Random(dst, _) => visit(dst, true),
+            ProgramStep::Operator(call) => {
                 call.inputs.iter().for_each(|access| visit(access, false));
                 call.outputs.iter().for_each(|access| visit(access, true));
             }
-            Step::Kernel(call) => {
+            ProgramStep::Kernel(call) => {
                 call.inputs.iter().for_each(|access| visit(access, false));
                 call.outputs.iter().for_each(|access| visit(access, true));
             }
-            Step::While(condition) | Step::If(condition) => visit(condition, false),
-            Step::Loop | Step::Else | Step::End => {}
+            ProgramStep::While(condition) | ProgramStep::If(condition) => visit(condition, false),
+            ProgramStep::Loop | ProgramStep::Else | ProgramStep::End => {}
         }
     }
 
-    pub fn rename_buffers(&mut self, rename: impl Fn(BufferId) -> BufferId) {
+    pub fn rename_buffers(&mut self, rename: impl Fn(NestBufferId) -> NestBufferId) {
         let visit = |access: &mut Access| access.buffer = rename(access.buffer);
         match self {
-            Step::Nest(nest) => nest.accesses_mut().for_each(visit),
-            Step::Gather(indexed) | Step::Scatter(indexed) => {
+            ProgramStep::Nest(nest) => nest.accesses_mut().for_each(visit),
+            ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
                 [&mut indexed.starts, &mut indexed.table, &mut indexed.runs]
                     .into_iter()
                     .for_each(visit);
             }
-            Step::Operator(call) => call
+            ProgramStep::Operator(call) => call
                 .outputs
                 .iter_mut()
                 .chain(&mut call.inputs)
                 .for_each(visit),
-            Step::Exchange(exchange) => [&mut exchange.src.0, &mut exchange.dst.0]
+            ProgramStep::Exchange(exchange) => [&mut exchange.src.0, &mut exchange.dst.0]
                 .into_iter()
                 .for_each(visit),
-            Step::Kernel(call) => call
+            ProgramStep::Kernel(call) => call
                 .inputs
                 .iter_mut()
                 .chain(&mut call.outputs)
                 .for_each(visit),
-            Step::Message(message) => visit(&mut message.data.0),
-            Step::While(access)
-            | Step::If(access)
-            | Step::Rank(access)
-            | Step::Random(access, _) => visit(access),
-            Step::Loop | Step::Else | Step::End => {}
+            ProgramStep::Message(message) => visit(&mut message.data.0),
+            ProgramStep::While(access)
+            | ProgramStep::If(access)
+            | ProgramStep::Rank(access)
+            | ProgramStep::Random(access, _) => visit(access),
+            ProgramStep::Loop | ProgramStep::Else | ProgramStep::End => {}
         }
     }
 
     pub fn is_control(&self) -> bool {
         matches!(
             self,
-            Step::Loop | Step::While(_) | Step::If(_) | Step::Else | Step::End
+            ProgramStep::Loop
+                | ProgramStep::While(_)
+                | ProgramStep::If(_)
+                | ProgramStep::Else
+                | ProgramStep::End
         )
     }
 }

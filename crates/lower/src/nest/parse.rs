@@ -2,14 +2,15 @@
 
 use std::str::FromStr;
 
+use index_vec::Idx;
 use opentrn_backend::ir::{AluOp, CollectiveKind};
 use opentrn_hlo::ArrayShape;
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 
 use super::print::AXIS_KINDS;
 use super::{
-    Access, Affine, Axis, AxisKind, Buffer, Exchange, Home, Indexed, KernelCall, Nest, NodeOp,
-    OperatorCall, Product, Program, Slide, Step, Store,
+    Access, Affine, Axis, AxisKind, Buffer, Exchange, Home, Indexed, KernelCall, Nest,
+    NestBufferId, NodeOp, OperatorCall, Product, Program, ProgramStep, Slide, Store,
 };
 
 type Parsed<T> = Result<T, String>;
@@ -67,11 +68,12 @@ impl<'a> Words<'a> {
         self.read("a number", |word| word.parse().ok())
     }
 
-    fn id(&mut self, prefix: &str) -> Parsed<usize> {
+    fn id<Id: Idx>(&mut self, prefix: &str) -> Parsed<Id> {
         self.read(&format!("`{prefix}` and a number"), |word| {
             word.strip_prefix(prefix)?.parse::<u16>().ok()
         })
         .map(usize::from)
+        .map(Id::from_usize)
     }
 
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
@@ -92,7 +94,7 @@ impl<'a> Words<'a> {
     fn line(&mut self, program: &mut Program) -> Parsed<()> {
         match (self.0.last().copied(), program.steps.last_mut()) {
             (Some("buffer"), _) => {
-                let id = self.expect("buffer")?.id("b")?;
+                let id: NestBufferId = self.expect("buffer")?.id("b")?;
                 let bytes = self.number()?;
                 let unused = Buffer {
                     home: Home::Temporary,
@@ -100,20 +102,22 @@ impl<'a> Words<'a> {
                 };
                 program
                     .buffers
-                    .resize(program.buffers.len().max(id + 1), unused);
+                    .resize(program.buffers.len().max(id.index() + 1), unused);
                 program.buffers[id] = Buffer {
                     home: self.home()?,
                     bytes,
                 };
             }
-            (Some("store"), Some(Step::Nest(nest))) => {
+            (Some("store"), Some(ProgramStep::Nest(nest))) => {
                 let to = self.expect("store")?.access()?;
                 nest.stores.push(Store {
                     value: self.id("v")?,
                     to,
                 });
             }
-            (Some(word), Some(Step::Nest(nest))) if word == format!("v{}", nest.nodes.len()) => {
+            (Some(word), Some(ProgramStep::Nest(nest)))
+                if word == format!("v{}", nest.nodes.len()) =>
+            {
                 self.next()?;
                 let element = self.read("a type", ElementType::from_name)?;
                 let op = self.node_op(element)?;
@@ -151,15 +155,15 @@ impl<'a> Words<'a> {
         })
     }
 
-    fn step(&mut self) -> Parsed<Step> {
+    fn step(&mut self) -> Parsed<ProgramStep> {
         Ok(match self.next()? {
-            "nest" => Step::Nest(Nest {
+            "nest" => ProgramStep::Nest(Nest {
                 axes: self.list(Self::axis)?.into(),
                 ..Nest::default()
             }),
-            "gather" => Step::Gather(self.indexed()?),
-            "scatter" => Step::Scatter(self.indexed()?),
-            "exchange" => Step::Exchange(Box::new(Exchange {
+            "gather" => ProgramStep::Gather(self.indexed()?),
+            "scatter" => ProgramStep::Scatter(self.indexed()?),
+            "exchange" => ProgramStep::Exchange(Box::new(Exchange {
                 kind: self.read("a kind", |word| {
                     CollectiveKind::ALL
                         .iter()
@@ -174,15 +178,15 @@ impl<'a> Words<'a> {
                 dst: (self.expect("to")?.access()?, self.number()?),
                 origin: Default::default(),
             })),
-            word @ ("send" | "receive") => Step::Message(Box::new(super::Message {
+            word @ ("send" | "receive") => ProgramStep::Message(Box::new(super::Message {
                 is_sent: word == "send",
                 peer: self.number()?,
                 data: (self.access()?, self.number()?),
                 origin: Default::default(),
             })),
-            "random" => Step::Random(self.access()?, self.number()?),
-            "rank" => Step::Rank(self.access()?),
-            "kernel" => Step::Kernel(Box::new(KernelCall {
+            "random" => ProgramStep::Random(self.access()?, self.number()?),
+            "rank" => ProgramStep::Rank(self.access()?),
+            "kernel" => ProgramStep::Kernel(Box::new(KernelCall {
                 inputs: self.list(Self::access)?,
                 outputs: self.list(Self::access)?,
                 kernel: self.read("a kernel's text in hex", |word| {
@@ -201,18 +205,18 @@ impl<'a> Words<'a> {
             "operator" => {
                 let outputs = self.list(Self::access)?;
                 let inputs = self.list(Self::access)?;
-                Step::Operator(Box::new(OperatorCall {
+                ProgramStep::Operator(Box::new(OperatorCall {
                     outputs,
                     inputs,
                     code: self.next()?.parse()?,
                     origin: Default::default(),
                 }))
             }
-            "loop" => Step::Loop,
-            "while" => Step::While(self.access()?),
-            "if" => Step::If(self.access()?),
-            "else" => Step::Else,
-            "end" => Step::End,
+            "loop" => ProgramStep::Loop,
+            "while" => ProgramStep::While(self.access()?),
+            "if" => ProgramStep::If(self.access()?),
+            "else" => ProgramStep::Else,
+            "end" => ProgramStep::End,
             other => return Err(format!("unexpected `{other}`")),
         })
     }

@@ -2,10 +2,12 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use index_vec::index_vec;
 use opentrn_hlo::WindowDim;
 
 use super::{
-    Access, Affine, Axis, AxisKind, Exchange, Home, Indexed, Nest, NodeOp, Program, Slide, Step,
+    Access, Affine, Axis, AxisKind, Exchange, Home, Indexed, Nest, NodeOp, PerBuffer, Program,
+    ProgramStep, Slide,
 };
 
 pub(super) const AXIS_KINDS: [(AxisKind, &str); 4] = [
@@ -17,11 +19,11 @@ pub(super) const AXIS_KINDS: [(AxisKind, &str); 4] = [
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let mut used = vec![false; self.buffers.len()];
+        let mut used: PerBuffer<bool> = index_vec![false; self.buffers.len()];
         self.steps
             .iter()
             .for_each(|step| step.for_each_access(|access, _| used[access.buffer] = true));
-        for (id, buffer) in self.buffers.iter().enumerate().filter(|(id, _)| used[*id]) {
+        for (id, buffer) in self.buffers.iter_enumerated().filter(|(id, _)| used[*id]) {
             write!(f, "buffer b{id} {} ", buffer.bytes)?;
             match &buffer.home {
                 Home::Temporary => f.write_str("temporary")?,
@@ -45,10 +47,10 @@ impl Display for Program {
 }
 
 impl Program {
-    fn write_step(&self, f: &mut Formatter, step: &Step) -> fmt::Result {
+    fn write_step(&self, f: &mut Formatter, step: &ProgramStep) -> fmt::Result {
         match step {
-            Step::Nest(nest) => self.write_nest(f, nest),
-            Step::Gather(Indexed {
+            ProgramStep::Nest(nest) => self.write_nest(f, nest),
+            ProgramStep::Gather(Indexed {
                 count,
                 length,
                 table,
@@ -56,7 +58,7 @@ impl Program {
                 runs,
                 ..
             })
-            | Step::Scatter(Indexed {
+            | ProgramStep::Scatter(Indexed {
                 count,
                 length,
                 table,
@@ -64,7 +66,7 @@ impl Program {
                 runs,
                 ..
             }) => {
-                let name = if matches!(step, Step::Gather(_)) {
+                let name = if matches!(step, ProgramStep::Gather(_)) {
                     "gather"
                 } else {
                     "scatter"
@@ -74,7 +76,7 @@ impl Program {
                     "{name} [{count}, {length}] table {table} starts {starts} runs {runs}"
                 )
             }
-            Step::Exchange(exchange) => {
+            ProgramStep::Exchange(exchange) => {
                 let Exchange {
                     kind,
                     op,
@@ -88,7 +90,7 @@ impl Program {
                     "exchange {kind} {op} {ranks:?} from {src} {read} to {dst} {written}"
                 )
             }
-            Step::Message(message) => {
+            ProgramStep::Message(message) => {
                 let (access, count) = &message.data;
                 writeln!(
                     f,
@@ -97,9 +99,9 @@ impl Program {
                     message.peer
                 )
             }
-            Step::Random(dst, count) => writeln!(f, "random {dst} {count}"),
-            Step::Rank(dst) => writeln!(f, "rank {dst}"),
-            Step::Kernel(call) => {
+            ProgramStep::Random(dst, count) => writeln!(f, "random {dst} {count}"),
+            ProgramStep::Rank(dst) => writeln!(f, "rank {dst}"),
+            ProgramStep::Kernel(call) => {
                 let [inputs, outputs] = [&call.inputs, &call.outputs]
                     .map(|side| Vec::from_iter(side.iter().map(Access::to_string)).join(", "));
                 let text: String = call
@@ -110,7 +112,7 @@ impl Program {
                     .collect();
                 writeln!(f, "kernel [{inputs}] [{outputs}] {text}")
             }
-            Step::Operator(call) => {
+            ProgramStep::Operator(call) => {
                 let list = |all: &[Access]| {
                     all.iter()
                         .map(Access::to_string)
@@ -125,18 +127,18 @@ impl Program {
                     call.code
                 )
             }
-            Step::Loop => writeln!(f, "loop"),
-            Step::While(condition) => writeln!(f, "while {condition}"),
-            Step::If(condition) => writeln!(f, "if {condition}"),
-            Step::Else => writeln!(f, "else"),
-            Step::End => writeln!(f, "end"),
+            ProgramStep::Loop => writeln!(f, "loop"),
+            ProgramStep::While(condition) => writeln!(f, "while {condition}"),
+            ProgramStep::If(condition) => writeln!(f, "if {condition}"),
+            ProgramStep::Else => writeln!(f, "else"),
+            ProgramStep::End => writeln!(f, "end"),
         }
     }
 
     fn write_nest(&self, f: &mut Formatter, nest: &Nest) -> fmt::Result {
         let axes: Vec<_> = nest.axes.iter().map(Axis::to_string).collect();
         writeln!(f, "nest [{}]", axes.join(", "))?;
-        for (id, node) in nest.nodes.iter().enumerate() {
+        for (id, node) in nest.nodes.iter_enumerated() {
             write!(f, "  v{id} = {} {}", node.element, node.op)?;
             node.operands
                 .iter()

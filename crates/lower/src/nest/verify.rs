@@ -9,7 +9,10 @@
 use opentrn_hlo::ElementType;
 use smallvec::SmallVec;
 
-use super::{Access, Home, Nest, Node, NodeId, NodeOp, PerAxis, Product, Program, Step, Store};
+use super::{
+    Access, Home, Nest, Node, NodeId, NodeOp, PerAxis, PerBuffer, Product, Program, ProgramStep,
+    Store,
+};
 
 type Checked = Result<(), String>;
 
@@ -18,7 +21,7 @@ fn require(holds: bool, why: &str) -> Checked {
 }
 
 pub fn verify(program: &Program) -> Checked {
-    let mut written: Vec<bool> = program
+    let mut written: PerBuffer<bool> = program
         .buffers
         .iter()
         .map(|buffer| !matches!(buffer.home, Home::Temporary | Home::Output(_)))
@@ -32,7 +35,7 @@ pub fn verify(program: &Program) -> Checked {
     require(open.is_empty(), "a loop or branch has no end")
 }
 
-fn check_order(program: &Program, step: &Step, written: &mut [bool]) -> Checked {
+fn check_order(program: &Program, step: &ProgramStep, written: &mut PerBuffer<bool>) -> Checked {
     let mut result = Ok(());
     step.for_each_access(|access, writes| {
         let why = match program
@@ -50,55 +53,61 @@ fn check_order(program: &Program, step: &Step, written: &mut [bool]) -> Checked 
     result
 }
 
-fn check_step<'a>(program: &Program, step: &'a Step, open: &mut Vec<&'a Step>) -> Checked {
+fn check_step<'a>(
+    program: &Program,
+    step: &'a ProgramStep,
+    open: &mut Vec<&'a ProgramStep>,
+) -> Checked {
     match step {
-        Step::Nest(nest) => return check_nest(program, nest),
-        Step::Gather(indexed) | Step::Scatter(indexed) => {
+        ProgramStep::Nest(nest) => return check_nest(program, nest),
+        ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
             check_access(program, &indexed.table, &[])?;
             check_access(program, &indexed.starts, &[indexed.count])?;
             return check_access(program, &indexed.runs, &[indexed.count, indexed.length]);
         }
-        Step::Exchange(exchange) => {
+        ProgramStep::Exchange(exchange) => {
             let sides = [&exchange.src, &exchange.dst];
             return sides
                 .into_iter()
                 .try_for_each(|(access, count)| check_access(program, access, &[*count]));
         }
-        Step::Message(message) => return check_access(program, &message.data.0, &[message.data.1]),
-        Step::Random(dst, count) => return check_access(program, dst, &[*count]),
-        Step::Rank(dst) => return check_access(program, dst, &[]),
-        Step::Kernel(call) => {
+        ProgramStep::Message(message) => {
+            return check_access(program, &message.data.0, &[message.data.1]);
+        }
+        ProgramStep::Random(dst, count) => return check_access(program, dst, &[*count]),
+        ProgramStep::Rank(dst) => return check_access(program, dst, &[]),
+        ProgramStep::Kernel(call) => {
             return call
                 .inputs
                 .iter()
                 .chain(&call.outputs)
                 .try_for_each(|access| check_access(program, access, &[]));
         }
-        Step::Operator(call) => {
+        ProgramStep::Operator(call) => {
             return call
                 .outputs
                 .iter()
                 .chain(&call.inputs)
                 .try_for_each(|access| check_access(program, access, &[]));
         }
-        Step::End => {
+        ProgramStep::End => {
             return require(
-                !matches!(open.pop(), None | Some(Step::Loop)),
+                !matches!(open.pop(), None | Some(ProgramStep::Loop)),
                 "`end` closes nothing",
             );
         }
-        Step::While(_) => require(
-            matches!(open.pop(), Some(Step::Loop)),
+        ProgramStep::While(_) => require(
+            matches!(open.pop(), Some(ProgramStep::Loop)),
             "`while` is not in a loop",
         )?,
-        Step::Else => require(
-            matches!(open.pop(), Some(Step::If(_))),
+        ProgramStep::Else => require(
+            matches!(open.pop(), Some(ProgramStep::If(_))),
             "`else` has no `if`",
         )?,
-        Step::Loop | Step::If(_) => {}
+        ProgramStep::Loop | ProgramStep::If(_) => {}
     }
     open.push(step);
-    if let Step::While(condition) | Step::If(condition) = step {
+    if let ProgramStep::While(condition) | ProgramStep::If(condition) = step {
         require(
             condition.element == ElementType::S32,
             "a condition must be s32",
@@ -144,7 +153,7 @@ fn check_nest(program: &Program, nest: &Nest) -> Checked {
     require(!sizes.contains(&0), "an axis is empty")?;
     nest.accesses()
         .try_for_each(|access| check_access(program, access, &sizes))?;
-    for (id, node) in nest.nodes.iter().enumerate() {
+    for (id, node) in nest.nodes.iter_enumerated() {
         check_node(nest, id, node).map_err(|why| format!("v{id}: {why}"))?;
     }
     if let Some((_, Product { moving, slides, .. })) = nest.product() {

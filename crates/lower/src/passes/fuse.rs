@@ -4,8 +4,10 @@
 //! and otherwise put just before it. Waiting nests never depend on one another, so any order of
 //! them is right.
 
+use index_vec::index_vec;
+
 use super::merge::merge;
-use crate::nest::{Home, Nest, Program, Step};
+use crate::nest::{Home, Nest, PerBuffer, PerNode, Program, ProgramStep};
 
 /// How many steps a nest may wait. The longer it waits, the longer its operands must be kept. The
 /// number is a guess.
@@ -16,21 +18,21 @@ struct Fuser<'a> {
     /// By the position of the last step in each.
     waiting: Vec<Option<Nest>>,
     /// For each buffer, nests that were waiting when they read it, or wrote it.
-    readers: Vec<Vec<usize>>,
-    writer: Vec<Option<usize>>,
+    readers: PerBuffer<Vec<usize>>,
+    writer: PerBuffer<Option<usize>>,
     /// For each buffer, how many accesses in the whole program still read it.
-    reads: Vec<usize>,
+    reads: PerBuffer<usize>,
 }
 
 pub fn run(program: &mut Program) {
     let steps = std::mem::take(&mut program.steps);
     let count = program.buffers.len();
-    let mut reads = vec![0; count];
+    let mut reads: PerBuffer<usize> = index_vec![0; count];
     for step in &steps {
         step.for_each_access(|access, writes| reads[access.buffer] += usize::from(!writes));
     }
-    let readers = vec![Vec::new(); count];
-    let writer = vec![None; count];
+    let readers = index_vec![Vec::new(); count];
+    let writer = index_vec![None; count];
     let mut fuser = Fuser {
         program,
         waiting: vec![None; steps.len()],
@@ -52,7 +54,7 @@ pub fn run(program: &mut Program) {
 }
 
 impl Fuser<'_> {
-    fn add(&mut self, at: usize, step: Step) {
+    fn add(&mut self, at: usize, step: ProgramStep) {
         let mut earlier = Vec::new();
         step.for_each_access(|access, writes| {
             earlier.extend(self.writer[access.buffer]);
@@ -62,7 +64,7 @@ impl Fuser<'_> {
         });
         earlier.sort_unstable();
         earlier.dedup();
-        let Step::Nest(mut nest) = step else {
+        let ProgramStep::Nest(mut nest) = step else {
             earlier.into_iter().for_each(|nest| self.release(nest));
             return self.program.steps.push(step);
         };
@@ -104,7 +106,7 @@ impl Fuser<'_> {
             .take()
             .filter(|nest| !nest.stores.is_empty())
         {
-            self.program.steps.push(Step::Nest(nest));
+            self.program.steps.push(ProgramStep::Nest(nest));
         }
     }
 
@@ -118,9 +120,9 @@ impl Fuser<'_> {
         if !needed.contains(&false) {
             return;
         }
-        let mut new_ids = Vec::with_capacity(needed.len());
+        let mut new_ids = PerNode::with_capacity(needed.len());
         for (mut node, needed) in std::mem::take(&mut nest.nodes).into_iter().zip(needed) {
-            new_ids.push(nest.nodes.len());
+            new_ids.push(nest.nodes.next_idx());
             if needed {
                 node.operands
                     .iter_mut()

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::nest::{Access, BufferId, Home, Program, Step};
+use crate::nest::{Access, Home, NestBufferId, PerBuffer, Program, ProgramStep};
 
 #[derive(Default)]
 struct Uses {
@@ -15,7 +15,7 @@ struct Uses {
 }
 
 pub fn run(program: &mut Program) {
-    let mut uses: Vec<Uses> = program.buffers.iter().map(|_| Uses::default()).collect();
+    let mut uses: PerBuffer<Uses> = program.buffers.iter().map(|_| Uses::default()).collect();
     for (at, step) in program.steps.iter().enumerate() {
         step.for_each_access(|access, writes| {
             let uses = &mut uses[access.buffer];
@@ -24,7 +24,7 @@ pub fn run(program: &mut Program) {
         });
     }
     let blocks = blocks(&program.steps);
-    let mut names: Vec<BufferId> = (0..uses.len()).collect();
+    let mut names: PerBuffer<NestBufferId> = uses.indices().collect();
     let mut removed = vec![false; program.steps.len()];
     for at in (0..program.steps.len()).rev() {
         let Some((from, to)) = whole_copy(program, at) else {
@@ -61,7 +61,7 @@ pub fn run(program: &mut Program) {
         .for_each(|step| step.rename_buffers(|buffer| resolve(&names, buffer)));
 }
 
-fn resolve(names: &[BufferId], mut buffer: BufferId) -> BufferId {
+fn resolve(names: &PerBuffer<NestBufferId>, mut buffer: NestBufferId) -> NestBufferId {
     while names[buffer] != buffer {
         buffer = names[buffer];
     }
@@ -69,14 +69,16 @@ fn resolve(names: &[BufferId], mut buffer: BufferId) -> BufferId {
 }
 
 /// For each step, a number that it shares with the steps that always run with it.
-fn blocks(steps: &[Step]) -> Vec<usize> {
+fn blocks(steps: &[ProgramStep]) -> Vec<usize> {
     let mut outer = Vec::new();
     let mut block = 0;
-    let number = |(at, step): (usize, &Step)| {
+    let number = |(at, step): (usize, &ProgramStep)| {
         match step {
-            Step::Loop | Step::If(_) => outer.push(std::mem::replace(&mut block, at + 1)),
-            Step::While(_) | Step::Else => block = at + 1,
-            Step::End => block = outer.pop().unwrap_or(0),
+            ProgramStep::Loop | ProgramStep::If(_) => {
+                outer.push(std::mem::replace(&mut block, at + 1))
+            }
+            ProgramStep::While(_) | ProgramStep::Else => block = at + 1,
+            ProgramStep::End => block = outer.pop().unwrap_or(0),
             _ => {}
         }
         block
@@ -84,8 +86,8 @@ fn blocks(steps: &[Step]) -> Vec<usize> {
     steps.iter().enumerate().map(number).collect()
 }
 
-fn whole_copy(program: &Program, at: usize) -> Option<(BufferId, BufferId)> {
-    let Step::Nest(nest) = &program.steps[at] else {
+fn whole_copy(program: &Program, at: usize) -> Option<(NestBufferId, NestBufferId)> {
+    let ProgramStep::Nest(nest) = &program.steps[at] else {
         return None;
     };
     let (from, to) = nest.as_copy()?;
@@ -97,12 +99,17 @@ fn whole_copy(program: &Program, at: usize) -> Option<(BufferId, BufferId)> {
 
 /// Whether `step`, which writes `from` and reads `to`, would do the same if the two were one
 /// buffer.
-fn overwrites_safely(step: &Step, from: BufferId, to: BufferId, names: &[BufferId]) -> bool {
+fn overwrites_safely(
+    step: &ProgramStep,
+    from: NestBufferId,
+    to: NestBufferId,
+    names: &PerBuffer<NestBufferId>,
+) -> bool {
     let mut step = step.clone();
     step.rename_buffers(|buffer| {
         Some(resolve(names, buffer))
             .filter(|&buffer| buffer != from)
             .unwrap_or(to)
     });
-    matches!(step, Step::Nest(nest) if nest.updates_safely())
+    matches!(step, ProgramStep::Nest(nest) if nest.updates_safely())
 }

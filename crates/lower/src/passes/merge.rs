@@ -7,7 +7,7 @@
 
 use std::cmp::Reverse;
 
-use crate::nest::{Access, Axis, AxisKind, Nest, Node, NodeOp, PerAxis, Store};
+use crate::nest::{Access, Axis, AxisKind, Nest, Node, NodeOp, PerAxis, PerNode, Store};
 
 /// Bounds the work of one merge, and so keeps the pass linear. The number is a guess.
 const MOST_NODES: usize = 96;
@@ -162,7 +162,7 @@ fn pair_axes(nests: &mut [Nest; 2], anchors: [usize; 2]) -> Option<Vec<[usize; 2
 /// Adds `second`'s nodes to `first`, with loads of what `first` stores or loads replaced by the
 /// values.
 fn append(first: &mut Nest, second: Nest) -> Option<()> {
-    let mut new_ids = Vec::with_capacity(second.nodes.len());
+    let mut new_ids = PerNode::with_capacity(second.nodes.len());
     for mut node in second.nodes {
         let stored = first
             .stores
@@ -175,7 +175,6 @@ fn append(first: &mut Nest, second: Nest) -> Option<()> {
             (_, Some(_)) => return None,
             (NodeOp::Load(_) | NodeOp::Constant(_) | NodeOp::Iota(_), None) => first
                 .nodes
-                .iter()
                 .position(|other| other.op == node.op && other.element == node.element),
             _ => None,
         };
@@ -186,8 +185,7 @@ fn append(first: &mut Nest, second: Nest) -> Option<()> {
                 node.operands
                     .iter_mut()
                     .for_each(|operand| *operand = new_ids[*operand]);
-                first.nodes.push(node);
-                first.nodes.len() - 1
+                first.nodes.push(node)
             }
         });
     }

@@ -6,7 +6,7 @@ use opentrn_backend::ir::{
 use opentrn_hlo::{Error, Result};
 
 use super::Tiler;
-use crate::nest::{KernelCall, Program, Step};
+use crate::nest::{KernelCall, Program, ProgramStep};
 
 impl Tiler<'_> {
     /// The kernel has SBUF to itself, and meets the graph in HBM.
@@ -87,7 +87,9 @@ impl Tiler<'_> {
 pub fn chip_for_kernels(program: &Program, chip: &'static Chip) -> Result<&'static Chip> {
     let mut modes = Vec::new();
     for step in &program.steps {
-        let Step::Kernel(call) = step else { continue };
+        let ProgramStep::Kernel(call) = step else {
+            continue;
+        };
         let kernel = &call.kernel;
         let mut has_e4m3 = false;
         for statement in &kernel.statements {

@@ -3,7 +3,7 @@
 use opentrn_backend::ir::{Dim, Dtype, bytes_of};
 
 use super::patch::{PARTITIONS, Span, Window, dim, dtype, pieces};
-use crate::nest::{Access, BufferId};
+use crate::nest::{Access, NestBufferId};
 
 /// The longest run that is moved at once. A guess.
 const PIECE_BYTES: usize = 8 << 10;
@@ -91,7 +91,7 @@ impl Layout {
     }
 
     /// Windows that cover the buffer, each within one block.
-    pub fn cover(&self, buffer: BufferId) -> Vec<Window> {
+    pub fn cover(&self, buffer: NestBufferId) -> Vec<Window> {
         let width = bytes_of(self.dtype) as i64;
         let run = self.inner / width;
         let whole_rows = self.bytes / self.outer / self.inner;

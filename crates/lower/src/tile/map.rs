@@ -4,6 +4,7 @@
 //! axes is computed on each patch as the sums grow, and what needs the finished sums is computed
 //! once after the last. A nest that goes back over its reduced axes has them whole in each patch.
 
+use index_vec::index_vec;
 use opentrn_backend::ir::{AluOp, Dim, Dtype, LaneReduceOp, Op};
 use opentrn_hlo::Result;
 
@@ -12,7 +13,7 @@ use super::patch::{PARTITIONS, Patch, Span, dim, dtype};
 use super::pattern::{Tile, has_long_step, merged, moves, view};
 use super::plan::MOST_TILE_ELEMENTS;
 use super::select::{Selector, float_op};
-use crate::nest::{Access, Nest, Node, NodeOp, Store};
+use crate::nest::{Access, Nest, Node, NodeId, NodeOp, Store};
 
 /// Shorter runs are better rearranged on the chip. The number is a guess.
 const LONG_RUN_BYTES: usize = 256;
@@ -40,7 +41,9 @@ impl Tiler<'_> {
         self.first_own_tile = self.kernel.kernel().buffers.len();
 
         let is_sum = |node: &Node| matches!(node.op, NodeOp::Reduce(_));
-        let sums: Vec<usize> = (0..nest.nodes.len())
+        let sums: Vec<NodeId> = nest
+            .nodes
+            .indices()
             .filter(|&id| is_sum(&nest.nodes[id]))
             .collect();
         let whole = sums.is_empty() || nest.revisits_reduced_axes();
@@ -57,11 +60,11 @@ impl Tiler<'_> {
         let mut selector = Selector::new(nest);
         for group in plan.groups() {
             let first = group[0].clone();
-            let mut totals = vec![None; nest.nodes.len()];
+            let mut totals = index_vec![None; nest.nodes.len()];
             for patch in group {
                 self.check_size(0, origin)?;
                 selector.begin(patch, is_early);
-                for (id, node) in nest.nodes.iter().enumerate().filter(|(id, _)| early[*id]) {
+                for (id, node) in nest.nodes.iter_enumerated().filter(|(id, _)| early[*id]) {
                     let NodeOp::Reduce(op) = node.op else {
                         selector.evaluate(self, id);
                         continue;
@@ -85,7 +88,7 @@ impl Tiler<'_> {
             if !whole {
                 let results = without_reduced_axes(nest, first);
                 selector.begin(results.clone(), |store| !is_early(store));
-                for (id, node) in nest.nodes.iter().enumerate().filter(|(id, _)| late[*id]) {
+                for (id, node) in nest.nodes.iter_enumerated().filter(|(id, _)| late[*id]) {
                     let (NodeOp::Reduce(op), Some(mut total)) = (&node.op, totals[id].take())
                     else {
                         selector.evaluate(self, id);
@@ -117,7 +120,7 @@ impl Tiler<'_> {
                 },
             ],
             [Store { to, .. }],
-        ) = (&nest.nodes[..], &nest.stores[..])
+        ) = (&nest.nodes.raw[..], &nest.stores[..])
         else {
             return false;
         };

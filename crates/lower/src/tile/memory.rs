@@ -13,7 +13,7 @@ use super::Tiler;
 use super::layout::{Layout, Located};
 use super::patch::{PARTITIONS, Span, Window, dim, pieces};
 use super::pattern::Tile;
-use crate::nest::{Access, BufferId, Home, Nest, Program, Step};
+use crate::nest::{Access, Home, Nest, NestBufferId, PerBuffer, Program, ProgramStep};
 
 #[derive(Default)]
 struct State {
@@ -44,10 +44,10 @@ struct Resident {
 }
 
 pub struct Memory {
-    states: Vec<State>,
+    states: PerBuffer<State>,
     /// The resident buffers, by next use.
-    residents: BTreeSet<(usize, BufferId)>,
-    blanks: Vec<BufferId>,
+    residents: BTreeSet<(usize, NestBufferId)>,
+    blanks: Vec<NestBufferId>,
     /// In bytes of each partition.
     room: usize,
     capacity: usize,
@@ -60,14 +60,14 @@ impl Memory {
             written: !matches!(home, Home::Temporary | Home::Output(_)),
             ..State::default()
         };
-        let mut states: Vec<State> = program
+        let mut states: PerBuffer<State> = program
             .buffers
             .iter()
             .map(|buffer| state(&buffer.home))
             .collect();
         // For each open loop or branch: where it starts if it is a loop, and the older buffers that
         // it reaches.
-        let mut open: Vec<(Option<usize>, Vec<BufferId>)> = Vec::new();
+        let mut open: Vec<(Option<usize>, Vec<NestBufferId>)> = Vec::new();
         for (at, step) in program.steps.iter().enumerate() {
             step.for_each_access(|access, writes| {
                 let state = &mut states[access.buffer];
@@ -93,10 +93,10 @@ impl Memory {
                 state.needed_until = at;
             });
             match step {
-                Step::Loop | Step::If(_) => {
-                    open.push(((*step == Step::Loop).then_some(at), Vec::new()))
+                ProgramStep::Loop | ProgramStep::If(_) => {
+                    open.push(((*step == ProgramStep::Loop).then_some(at), Vec::new()))
                 }
-                Step::End => open
+                ProgramStep::End => open
                     .pop()
                     .into_iter()
                     .flat_map(|(_, older)| older)
@@ -114,11 +114,11 @@ impl Memory {
         }
     }
 
-    pub fn bind(&mut self, buffer: BufferId, hbm: View) {
+    pub fn bind(&mut self, buffer: NestBufferId, hbm: View) {
         self.states[buffer].hbm = Some(hbm);
     }
 
-    pub fn layout(&self, buffer: BufferId) -> Option<&Layout> {
+    pub fn layout(&self, buffer: NestBufferId) -> Option<&Layout> {
         self.states[buffer]
             .resident
             .as_ref()
@@ -138,22 +138,22 @@ impl Memory {
             .map(|(_, bits)| bits)
     }
 
-    pub fn is_whole(&self, buffer: BufferId) -> bool {
+    pub fn is_whole(&self, buffer: NestBufferId) -> bool {
         self.states[buffer].whole
     }
 
-    pub fn is_unsaved(&self, buffer: BufferId) -> bool {
+    pub fn is_unsaved(&self, buffer: NestBufferId) -> bool {
         self.states[buffer]
             .resident
             .as_ref()
             .is_some_and(|resident| !resident.unsaved.is_empty())
     }
 
-    pub fn is_read_later(&self, buffer: BufferId) -> bool {
+    pub fn is_read_later(&self, buffer: NestBufferId) -> bool {
         self.states[buffer].last_read > self.step
     }
 
-    fn next_use(&self, buffer: BufferId) -> usize {
+    fn next_use(&self, buffer: NestBufferId) -> usize {
         let uses = &self.states[buffer].uses;
         uses.get(uses.partition_point(|&at| at <= self.step))
             .copied()
@@ -210,14 +210,14 @@ impl Memory {
         }
     }
 
-    fn forget(&mut self, buffer: BufferId) {
+    fn forget(&mut self, buffer: NestBufferId) {
         if let Some(resident) = self.states[buffer].resident.take() {
             self.residents.remove(&(resident.next_use, buffer));
             self.room += resident.layout.footprint();
         }
     }
 
-    fn schedule(&mut self, buffer: BufferId, next_use: usize) {
+    fn schedule(&mut self, buffer: NestBufferId, next_use: usize) {
         if let Some(resident) = &mut self.states[buffer].resident {
             self.residents
                 .remove(&(std::mem::replace(&mut resident.next_use, next_use), buffer));
@@ -265,14 +265,14 @@ impl Tiler<'_> {
     }
 
     /// The buffer in HBM, which is then its only place.
-    pub(super) fn evict(&mut self, buffer: BufferId) -> View {
+    pub(super) fn evict(&mut self, buffer: NestBufferId) -> View {
         let hbm = self.saved(buffer);
         self.memory.forget(buffer);
         hbm
     }
 
     /// The buffer in HBM, brought up to date.
-    pub(super) fn saved(&mut self, buffer: BufferId) -> View {
+    pub(super) fn saved(&mut self, buffer: NestBufferId) -> View {
         let state = &mut self.memory.states[buffer];
         let declared = &self.program.buffers[buffer];
         let hbm = *state.hbm.get_or_insert_with(|| match &declared.home {
@@ -336,7 +336,7 @@ impl Tiler<'_> {
     }
 
     /// Fills a buffer with a constant, once it is known where.
-    pub(super) fn blank(&mut self, buffer: BufferId, dtype: Dtype, bits: u32) {
+    pub(super) fn blank(&mut self, buffer: NestBufferId, dtype: Dtype, bits: u32) {
         self.memory.forget(buffer);
         self.memory.states[buffer].blank = Some((dtype, bits));
         self.memory.states[buffer].whole = true;
@@ -390,10 +390,12 @@ impl Tiler<'_> {
             let Some(layout) = self.would_admit(nest, access, writes, rows) else {
                 continue;
             };
-            let later = self
-                .memory
-                .residents
-                .range((self.memory.next_use(access.buffer).saturating_add(1), 0)..);
+            let later = self.memory.residents.range(
+                (
+                    self.memory.next_use(access.buffer).saturating_add(1),
+                    NestBufferId::new(0),
+                )..,
+            );
             let mut room = self.memory.room;
             let mut leaving = Vec::new();
             for &(_, buffer) in later.rev() {
@@ -412,7 +414,7 @@ impl Tiler<'_> {
         }
     }
 
-    fn allocate(&mut self, buffer: BufferId, layout: Layout, writes: bool) {
+    fn allocate(&mut self, buffer: NestBufferId, layout: Layout, writes: bool) {
         let blank = self.memory.states[buffer].blank.take();
         let source = (!writes && blank.is_none()).then(|| self.saved(buffer).typed(layout.dtype));
         let block = |(_, rows): (usize, usize)| {

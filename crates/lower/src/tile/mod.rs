@@ -1,4 +1,9 @@
 //! The loop IR to the kernel IR: partitions, tiles, residence in SBUF and instruction selection.
+//!
+//! The steps are taken in order, and each nest is cut into patches that fit the partitions. A
+//! buffer that is read again may stay in SBUF (`memory`), within half of each partition. Nothing
+//! stays there across the boundary of a loop or a branch, so every path reaches such a step with
+//! all values in HBM. Addresses, the engines' order and semaphores are left to the back end.
 
 mod blocking;
 mod indexed;
@@ -23,7 +28,7 @@ use opentrn_backend::ir::{Builder, Dtype, Op, OriginId, View};
 use opentrn_hlo::{Error, Module, Result};
 use rustc_hash::FxHashMap;
 
-use crate::nest::{Access, Home, PerAxis, Program, Step};
+use crate::nest::{Access, Home, PerAxis, PerBuffer, Program, ProgramStep};
 pub use kernel::chip_for_kernels;
 use memory::Memory;
 pub(crate) use patch::dtype;
@@ -39,7 +44,7 @@ struct Tiler<'a> {
     kernel: &'a mut Builder,
     prices: Prices,
     memory: Memory,
-    wanted_rows: Vec<Option<i64>>,
+    wanted_rows: PerBuffer<Option<i64>>,
     /// Tiles before this one are older than the current nest.
     first_own_tile: usize,
     splats: FxHashMap<(Dtype, u32), View>,
@@ -63,7 +68,7 @@ pub fn tile(
         .iter()
         .for_each(|origin| _ = kernel.origin(origin.clone()));
     let mut memory = Memory::new(program, kernel.chip().sbuf_bytes as usize / 2);
-    for (id, buffer) in program.buffers.iter().enumerate() {
+    for (id, buffer) in program.buffers.iter_enumerated() {
         let view = match buffer.home {
             Home::Input(number) => bindings.inputs[number],
             Home::Output(number) | Home::Aliased(number) => bindings.outputs[number],
@@ -72,7 +77,6 @@ pub fn tile(
         view.into_iter().for_each(|view| memory.bind(id, view));
     }
     let wanted_rows = plan::wanted_rows(program);
-    let (splats, identities) = Default::default();
     let mut tiler = Tiler {
         source,
         program,
@@ -81,8 +85,8 @@ pub fn tile(
         memory,
         wanted_rows,
         first_own_tile: 0,
-        splats,
-        identities,
+        splats: FxHashMap::default(),
+        identities: FxHashMap::default(),
     };
     program
         .steps
@@ -92,35 +96,35 @@ pub fn tile(
 }
 
 impl Tiler<'_> {
-    fn step(&mut self, at: usize, step: &Step) -> Result<()> {
+    fn step(&mut self, at: usize, step: &ProgramStep) -> Result<()> {
         self.begin_step(at);
         let mut control = None;
         match step {
-            Step::Nest(nest) if nest.product().is_some() => self.product(nest)?,
-            Step::Nest(nest) => self.map(nest)?,
-            Step::Gather(indexed) | Step::Scatter(indexed) => {
+            ProgramStep::Nest(nest) if nest.product().is_some() => self.product(nest)?,
+            ProgramStep::Nest(nest) => self.map(nest)?,
+            ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
                 self.check_size(indexed.count / PARTITIONS, indexed.origin)?;
-                self.indexed(indexed, matches!(step, Step::Gather(_)));
+                self.indexed(indexed, matches!(step, ProgramStep::Gather(_)));
             }
-            Step::Exchange(exchange) => self.exchange(exchange),
-            Step::Message(message) => self.message(message),
-            Step::Random(dst, count) => self.random_words(dst, *count),
-            Step::Rank(dst) => self.rank(dst),
-            Step::Kernel(call) => self.splice(call)?,
-            Step::Operator(call) => self.operator(call),
-            Step::Loop => control = Some(Op::Loop {}),
-            Step::While(condition) => {
+            ProgramStep::Exchange(exchange) => self.exchange(exchange),
+            ProgramStep::Message(message) => self.message(message),
+            ProgramStep::Random(dst, count) => self.random_words(dst, *count),
+            ProgramStep::Rank(dst) => self.rank(dst),
+            ProgramStep::Kernel(call) => self.splice(call)?,
+            ProgramStep::Operator(call) => self.operator(call),
+            ProgramStep::Loop => control = Some(Op::Loop {}),
+            ProgramStep::While(condition) => {
                 control = Some(Op::While {
                     condition: self.condition(condition),
                 })
             }
-            Step::If(condition) => {
+            ProgramStep::If(condition) => {
                 control = Some(Op::If {
                     condition: self.condition(condition),
                 })
             }
-            Step::Else => control = Some(Op::Else {}),
-            Step::End => control = Some(Op::End {}),
+            ProgramStep::Else => control = Some(Op::Else {}),
+            ProgramStep::End => control = Some(Op::End {}),
         }
         self.end_step();
         if let Some(op) = control {

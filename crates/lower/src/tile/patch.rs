@@ -3,7 +3,7 @@
 use opentrn_backend::ir::{Chip, Dim, Dtype, bytes_of};
 use opentrn_hlo::ElementType;
 
-use crate::nest::{Access, Affine, BufferId, PerAxis};
+use crate::nest::{Access, Affine, NestBufferId, PerAxis};
 
 pub const PARTITIONS: usize = Chip::PARTITIONS;
 
@@ -28,7 +28,7 @@ pub struct Patch {
 /// Elements of a buffer, in the shape of a tile.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
-    pub buffer: BufferId,
+    pub buffer: NestBufferId,
     pub dtype: Dtype,
     pub offset: i64,
     pub rows: Dim,

@@ -5,7 +5,7 @@ use opentrn_backend::ir::{Dim, Dims, Dtype, Region, View};
 use super::Tiler;
 use super::patch::dim;
 
-/// Elements on the chip, with one loop for each free span of a patch. Step 0 repeats an element.
+/// Elements on the chip, with one loop for each free span of a patch. ProgramStep 0 repeats an element.
 pub type Tile = Region;
 
 pub fn moves(dim: &Dim) -> bool {

@@ -1,21 +1,29 @@
 //! Chooses what the partitions hold in a nest without a product, and how large its tiles are.
+//!
+//! A tile is as large as lets the values that are live at once fit `WORKING_BYTES`. The patches of
+//! a tiling cover each point of the nest once, and the reduced axes are the innermost loops of
+//! each.
 
+use index_vec::index_vec;
 use opentrn_backend::cost::Nanoseconds;
 use opentrn_hlo::BinaryOp;
 
 use super::Tiler;
 use super::patch::{PARTITIONS, Patch, Span, chunks, largest_chunk, pieces};
-use crate::nest::{Access, Axis, AxisKind, Nest, NodeOp, PerAxis, Program, Step};
+use crate::nest::{
+    Access, Axis, AxisKind, Nest, NodeOp, PerAxis, PerBuffer, PerNode, Program, ProgramStep,
+};
 
 /// Bytes of each partition for the values that are live at once. The back end keeps a few patches
-/// in flight.
+/// in flight. The number is a guess.
 const WORKING_BYTES: usize = 32 << 10;
+/// In each partition. A guess.
 pub const MOST_TILE_ELEMENTS: usize = 2048;
 /// Only a sum can cross partitions in one instruction. Other reductions take a transpose for each
-/// result.
+/// result. The number is a guess.
 const MOST_TRANSPOSED_RESULTS: usize = 8;
 
-pub struct Plan<'n> {
+pub struct MapTiling<'n> {
     nest: &'n Nest,
     /// All the whole rows. Each takes `scale` indices of the axis; those left over make a last,
     /// short row.
@@ -27,7 +35,7 @@ pub struct Plan<'n> {
     whole: bool,
 }
 
-impl Plan<'_> {
+impl MapTiling<'_> {
     /// The free sizes and largest chunk of rows that take `length` indices of the row axis.
     fn cut(&self, length: usize) -> (PerAxis<usize>, PerAxis<usize>) {
         let size = |&axis: &usize| {
@@ -91,7 +99,8 @@ impl Plan<'_> {
             .filter(|&&axis| !axes[axis].is_reduced())
             .count();
         let rows_reduced = self.rows.is_some_and(|rows| axes[rows.axis].is_reduced());
-        let (mut groups, mut first_chunk): (Vec<Vec<Patch>>, _) = (Vec::new(), None);
+        let mut groups: Vec<Vec<Patch>> = Vec::new();
+        let mut first_chunk = None;
         for (first, partitions, length) in self.blocks() {
             let (sizes, mut most) = self.cut(length);
             let base = if rows_reduced { 0 } else { groups.len() };
@@ -113,14 +122,14 @@ impl Plan<'_> {
 }
 
 impl Tiler<'_> {
-    pub(super) fn plan<'n>(&self, nest: &'n Nest) -> Plan<'n> {
+    pub(super) fn plan<'n>(&self, nest: &'n Nest) -> MapTiling<'n> {
         let whole = nest.revisits_reduced_axes();
         let most_elements = (WORKING_BYTES / 4 / most_live(nest)).clamp(256, MOST_TILE_ELEMENTS);
         let plan = |rows: Option<Span>| {
             let mut free: PerAxis<usize> = (0..nest.axes.len()).collect();
             free.retain(|axis| rows.is_none_or(|rows| rows.axis != *axis || rows.scale > 1));
             free.sort_by_key(|&axis| nest.axes[axis].is_reduced());
-            Plan {
+            MapTiling {
                 nest,
                 rows,
                 free,
@@ -181,7 +190,7 @@ impl Tiler<'_> {
         scales
     }
 
-    fn cost(&self, plan: &Plan) -> Nanoseconds {
+    fn cost(&self, plan: &MapTiling) -> Nanoseconds {
         let nest = plan.nest;
         let instructions = nest
             .nodes
@@ -232,7 +241,7 @@ impl Tiler<'_> {
         total
     }
 
-    fn store_cost(&self, plan: &Plan, patch: &Patch, to: &Access) -> Nanoseconds {
+    fn store_cost(&self, plan: &MapTiling, patch: &Patch, to: &Access) -> Nanoseconds {
         let mut window = patch.window(to);
         window.rows.count = if window.rows.step == 0 {
             1
@@ -257,7 +266,7 @@ impl Tiler<'_> {
 
 /// The most values that are live at once.
 fn most_live(nest: &Nest) -> usize {
-    let mut live = vec![false; nest.nodes.len()];
+    let mut live: PerNode<bool> = index_vec![false; nest.nodes.len()];
     nest.stores
         .iter()
         .for_each(|store| live[store.value] = true);
@@ -284,10 +293,10 @@ fn most_live(nest: &Nest) -> usize {
 
 /// For each buffer, the bytes in a row that would suit the first product, reduction or indexing
 /// that reads it.
-pub fn wanted_rows(program: &Program) -> Vec<Option<i64>> {
-    let mut wanted = vec![None; program.buffers.len()];
+pub fn wanted_rows(program: &Program) -> PerBuffer<Option<i64>> {
+    let mut wanted: PerBuffer<_> = index_vec![None; program.buffers.len()];
     for step in program.steps.iter().rev() {
-        if let Step::Gather(indexed) | Step::Scatter(indexed) = step {
+        if let ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) = step {
             let each = super::indexed::runs_in_a_partition(indexed, indexed.count) as i64;
             for access in [&indexed.starts, &indexed.runs]
                 .into_iter()
@@ -297,7 +306,9 @@ pub fn wanted_rows(program: &Program) -> Vec<Option<i64>> {
                     Some(each * access.at.strides[0] * access.element.bytes() as i64);
             }
         }
-        let Step::Nest(nest) = step else { continue };
+        let ProgramStep::Nest(nest) = step else {
+            continue;
+        };
         let operands: Vec<&Access> = match nest.product() {
             Some((_, product)) => vec![&product.stationary, &product.moving],
             None => nest.loads().filter(|load| nest.sweeps(&load.at)).collect(),

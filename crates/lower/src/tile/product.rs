@@ -130,7 +130,8 @@ impl Tiler<'_> {
                             |_| true,
                         );
                         selector.define(self, node, sum.tile, true);
-                        (0..nest.nodes.len())
+                        nest.nodes
+                            .indices()
                             .filter(|&id| id != node)
                             .for_each(|id| selector.evaluate(self, id));
                         selector.finish(self);

@@ -27,9 +27,12 @@ pub struct Runs {
     pub near: Vec<Dim>,
 }
 
-/// A load reads through gaps up to this size, since a new run would cost more.
+/// A load reads through gaps up to this size, since a new run would cost more. The number is a
+/// guess.
 const SMALL_GAP_BYTES: i64 = 128;
+/// Shorter runs are not worth a descriptor each. A guess.
 const SHORT_RUN_BYTES: i64 = 32;
+/// What a tile may take of each partition once its runs take in gaps. A guess.
 const MOST_PADDED_BYTES: i64 = 24 << 10;
 
 impl Runs {
@@ -57,7 +60,8 @@ impl Runs {
                 && (step == run
                     || !exact && (step - run) * width <= SMALL_GAP_BYTES && longer * rest <= most)
             {
-                (run, elements) = (longer, longer);
+                run = longer;
+                elements = longer;
             } else {
                 far.insert(0, free[place]);
                 near[place].step = elements as i32;

@@ -5,6 +5,7 @@
 //! several users is made a tile at once. A store that stays put along an axis is done by the first
 //! patch along it alone.
 
+use index_vec::index_vec;
 use opentrn_backend::ir::{AluOp, Dim, Dtype, Function, Scalar};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, UnaryOp};
 use smallvec::smallvec;
@@ -14,7 +15,7 @@ use super::patch::{Patch, dim, dtype};
 use super::pattern::{Tile, moves};
 use super::transfer::Kept;
 use super::value::{Link, Links, Value};
-use crate::nest::{Nest, Node, NodeId, NodeOp, Store};
+use crate::nest::{Nest, Node, NodeId, NodeOp, PerNode, Store};
 
 /// Room in each partition for loads that many patches share, such as a bias. The number is a guess.
 const SHARED_LOAD_BYTES: usize = 16 << 10;
@@ -24,16 +25,16 @@ const LEAST_SQUARED: usize = 4096;
 pub struct Selector<'n> {
     pub nest: &'n Nest,
     /// For each node, its users among the nodes and stores.
-    users: Vec<u32>,
+    users: PerNode<u32>,
     /// For a product that is one activation function: which, and of what.
-    functions: Vec<Option<(Function, NodeId)>>,
+    functions: PerNode<Option<(Function, NodeId)>>,
     /// Whether the nest reads a buffer that it writes.
     updates: bool,
     shared: Kept,
     patch: Patch,
-    values: Vec<Value>,
+    values: PerNode<Value>,
     /// For each node, a bit for each free span along which it changes.
-    varies: Vec<u64>,
+    varies: PerNode<u64>,
     /// For each store, whether it is still to be done on this patch.
     due: Vec<bool>,
 }
@@ -42,8 +43,8 @@ impl<'n> Selector<'n> {
     pub fn new(nest: &'n Nest) -> Selector<'n> {
         let count = nest.nodes.len();
         let nodes = &nest.nodes;
-        let mut users = vec![0; count];
-        let mut functions = vec![None; count];
+        let mut users: PerNode<u32> = index_vec![0; count];
+        let mut functions = index_vec![None; count];
         let stored = nest.stores.iter().map(|store| &store.value);
         nodes
             .iter()
@@ -51,8 +52,7 @@ impl<'n> Selector<'n> {
             .chain(stored)
             .for_each(|&used| users[used] += 1);
         for (id, node) in nodes
-            .iter()
-            .enumerate()
+            .iter_enumerated()
             .filter(|(_, node)| node.op == NodeOp::Binary(BinaryOp::Multiply))
         {
             let x = node.operands[0];
@@ -89,8 +89,8 @@ impl<'n> Selector<'n> {
                 rows: None,
                 free: smallvec![],
             },
-            values: vec![Value::Constant(0); count],
-            varies: vec![0; count],
+            values: index_vec![Value::Constant(0); count],
+            varies: index_vec![0; count],
             due: Vec::new(),
         }
     }
