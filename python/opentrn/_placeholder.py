@@ -30,8 +30,11 @@ class Placeholder:
         object.__setattr__(self, "dtype", dtype)
 
 
-def lacks_values(value: Any) -> bool:
-    """Whether it is our placeholder, JAX's or PyTorch's."""
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
-        return bool(value.is_meta)
+def is_placeholder(value: Any) -> bool:
+    """Whether it is ours, or JAX's."""
     return isinstance(value, (Placeholder, getattr(sys.modules.get("jax"), "ShapeDtypeStruct", ())))
+
+
+def lacks_values(value: Any) -> bool:
+    """Whether it is a placeholder, or a tensor on PyTorch's meta device."""
+    return is_placeholder(value) or getattr(value, "is_meta", False)

@@ -3,14 +3,14 @@
 //! A Python process attaches itself as the host. In any other, jaxlib runs in a child process,
 //! warnings go to standard error, and signals do what the process has set.
 
-use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use opentrn_runtime::framework::{
-    BETWEEN_POLLS, Bridge, Built, Question, Stop, is_main_thread, stablehlo, this_library,
+    BETWEEN_POLLS, Bridge, Built, Question, Stop, append_line, is_main_thread, stablehlo,
+    this_library,
 };
 use opentrn_runtime::settings::Settings;
 use opentrn_runtime::{Error, Fault};
@@ -87,18 +87,12 @@ pub fn wants_reports(settings: &Settings) -> bool {
 }
 
 pub fn record(report: &Value, settings: &Settings) -> Result<(), Stop> {
-    let line = format!("{report}\n");
+    let line = report.to_string();
     if let Some(host) = collector() {
         host.ask(Question::Record, line.as_bytes(), &[])?;
     }
     if let Some(path) = &settings.report {
-        // One write, so that the lines of several processes do not mix.
-        let file = File::options().append(true).create(true).open(path);
-        file.and_then(|mut file| file.write_all(line.as_bytes()))
-            .map_err(|cause| {
-                let message = format!("OPENTRN_REPORT: {path:?} cannot be written: {cause}");
-                Error::new(Fault::Input, message)
-            })?;
+        append_line("OPENTRN_REPORT", path, &line)?;
     }
     Ok(())
 }

@@ -68,10 +68,18 @@ impl Settings {
     }
 }
 
-fn copies(py: Python, buffers: Option<Vec<PyBuffer<u8>>>) -> PyResult<Option<Vec<Vec<u8>>>> {
-    buffers
-        .map(|buffers| buffers.iter().map(|buffer| buffer.to_vec(py)).collect())
-        .transpose()
+/// The bytes of inputs, where they lie.
+fn borrowed(buffers: &[PyBuffer<u8>]) -> PyResult<Vec<&[u8]>> {
+    if !buffers.iter().all(|buffer| buffer.is_c_contiguous()) {
+        return Err(InputError::new_err("buffers must be contiguous"));
+    }
+    let bytes = buffers.iter().map(|buffer| match buffer.len_bytes() {
+        0 => &[][..],
+        // SAFETY: Python keeps exported buffers in place. Other threads must leave them alone, as
+        // `run` documents.
+        len => unsafe { std::slice::from_raw_parts(buffer.buf_ptr().cast(), len) },
+    });
+    Ok(bytes.collect())
 }
 
 fn specs(tensors: &[TensorSpec]) -> Vec<Spec> {
@@ -167,15 +175,13 @@ impl Model {
         inputs: Option<Vec<PyBuffer<u8>>>,
         settings: Settings,
     ) -> PyResult<(String, String)> {
-        let inputs = copies(py, inputs)?;
+        let inputs = inputs.as_deref().map(borrowed).transpose()?;
         let signals = Signals::new();
         let is_interrupted = || signals.poll() || settings.is_stopped();
         let mut options = settings.options(py)?;
         options.give_up = Some(&is_interrupted);
         let findings = detached(py, || match &inputs {
-            Some(inputs) => self
-                .0
-                .check_buffers(&Vec::from_iter(inputs.iter().map(Vec::as_slice)), &options),
+            Some(inputs) => self.0.check_buffers(inputs, &options),
             None => self
                 .0
                 .check(&runtime::Tensors::random(self.0.inputs(), 0)?, &options),
@@ -193,11 +199,8 @@ impl Model {
         inputs: Option<Vec<PyBuffer<u8>>>,
         trace: Option<PathBuf>,
     ) -> PyResult<Profile> {
-        let inputs = copies(py, inputs)?;
+        let inputs = inputs.as_deref().map(borrowed).transpose()?;
         let signals = Signals::new();
-        let inputs: Option<Vec<&[u8]>> = inputs
-            .as_ref()
-            .map(|inputs| inputs.iter().map(Vec::as_slice).collect());
         let is_interrupted = || signals.poll();
         let mut options = settings::current(py)?.options();
         options.give_up = Some(&is_interrupted);
@@ -218,6 +221,10 @@ impl Model {
 
     fn treat_as_kernel(&self) {
         self.0.treat_as_kernel();
+    }
+
+    fn time_as(&self, py: Python, plain: &[u8]) -> PyResult<()> {
+        detached(py, || self.0.time_as(plain))
     }
 
     /// The hazards of a run on zeros, as text and as JSON.

@@ -47,6 +47,7 @@ mod rounding;
 pub mod settings;
 mod streams;
 mod tensors;
+mod times;
 
 pub use check::Findings;
 #[doc(hidden)]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use opentrn_isa::Evidence;
@@ -27,6 +28,8 @@ pub struct Model {
     /// For each input, whether an output shares its buffer.
     aliased: Vec<bool>,
     pub(crate) guard: Guard,
+    /// The program whose modelled time counts, if it is another.
+    pub(crate) timed: OnceLock<Neff>,
 }
 
 impl fmt::Debug for Model {
@@ -96,6 +99,7 @@ impl Model {
             .for_each(|input| aliased[input] = true);
         Ok(Model {
             guard: Guard::of(&neff),
+            timed: OnceLock::new(),
             program,
             neff,
             aliased,
@@ -233,7 +237,9 @@ impl Model {
         let mut findings = None;
         let execution =
             self.execute_with(inputs, outputs, options, |inputs, outputs, settings| {
-                self.emulate(inputs, outputs, settings, options, &mut findings)
+                self.noting_time(inputs, outputs, options, |outputs| {
+                    self.emulate(inputs, outputs, settings, options, &mut findings)
+                })
             })?;
         Ok(Execution {
             findings,

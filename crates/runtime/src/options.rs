@@ -44,6 +44,9 @@ pub struct Options<'a> {
     /// opentrn's own crates.
     #[doc(hidden)]
     pub check_by_setting: Option<bool>,
+    /// Whether `$OPENTRN_TIMES` names a file. For opentrn's own crates.
+    #[doc(hidden)]
+    pub notes_time: bool,
     /// Fails an execution that leaves a NaN in an output.
     pub fail_on_nan: bool,
     /// The physical cores in a logical one, if the user has said. No stability promise.

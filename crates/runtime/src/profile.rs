@@ -49,7 +49,7 @@ pub fn profile(neff: &Neff, data: Data, options: &Options) -> Result<Report, Err
     })
 }
 
-fn time(
+pub(crate) fn time(
     neff: &Neff,
     loaded: Option<&Program>,
     data: Data,

@@ -36,9 +36,9 @@ def _is_float(array: np.ndarray) -> bool:
 
 def default_tolerance(results: Iterable[np.ndarray], inputs: Iterable[np.ndarray]) -> float:
     """By the coarsest float type. Inputs of one byte do not count: kernels widen them before they compute."""
-    arrays = [*results, *(array for array in inputs if array.itemsize > 1)]
+    floats = filter(_is_float, [*results, *(array for array in inputs if array.itemsize > 1)])
     # One byte leaves so few digits that several of its roundings would let nearly anything pass.
-    steps = (float(ml_dtypes.finfo(x.dtype).eps) * (_ROUNDINGS if x.itemsize > 1 else 1) for x in arrays if _is_float(x))
+    steps = (float(ml_dtypes.finfo(x.dtype).eps) * (_ROUNDINGS if x.itemsize > 1 else 1) for x in floats)
     return max([_LEAST_TOLERANCE, *steps])
 
 

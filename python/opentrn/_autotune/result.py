@@ -9,7 +9,7 @@ from typing import Any
 _MOST_SHOWN = 20
 
 
-@dataclass
+@dataclass(eq=False)
 class Variant:
     """One set of parameters that was tried."""
 

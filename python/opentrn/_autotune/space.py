@@ -33,19 +33,14 @@ class Space:
     def parameters(self, point: Point) -> dict[str, Any]:
         return {name: value for axis, n in zip(self._axes, point, strict=True) for name, value in axis[n].items()}
 
-    def search(self, measure: Callable[[list[Point]], Iterable[float]], budget: int, seed: int) -> dict[Point, float]:
+    def search(self, measure: Callable[[Point], float], budget: int, seed: int) -> dict[Point, float]:
         """The time of each point that was tried. `measure` gives infinity for one that does not compile."""
         times: dict[Point, float] = {}
 
-        def visit(points: Iterable[Point], most: int) -> bool:
-            new: dict[Point, None] = {}
-            for point in points:
-                if point not in times:
-                    new[point] = None
-                if len(new) == min(most, budget - len(times)):
-                    break
-            times.update(zip(new, measure(list(new)), strict=True))
-            return bool(new)
+        def visit(points: Iterable[Point], most: int) -> None:
+            new = (point for point in points if point not in times)
+            for point in itertools.islice(new, min(most, budget - len(times))):
+                times[point] = measure(point)
 
         if self.size <= budget:
             visit(itertools.product(*(range(len(axis)) for axis in self._axes)), budget)

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from .._errors import InputError
+from .._placeholder import is_placeholder, lacks_values
 from ._dtypes import DType, as_dtype
 from ._errors import fail
 from ._object import NKIObject
@@ -28,6 +29,8 @@ class Leaf(NamedTuple):
 def framework_of(value: Any) -> str | None:
     if isinstance(value, np.ndarray):
         return "numpy"
+    if is_placeholder(value):
+        return "placeholder"
     for module, kind in (("torch", "Tensor"), ("jax", "Array")):
         if isinstance(value, getattr(sys.modules.get(module), kind, ())):
             return module
@@ -90,6 +93,8 @@ def wants_gradient(values: Iterable[Any]) -> bool:
 def to_numpy(leaf: Leaf) -> np.ndarray:
     """In C order and this machine's byte order, with no copy where it is so already."""
     value = leaf.value
+    if lacks_values(value):
+        fail(f"`{leaf.name}` has only a shape and a type, so the kernel can be compiled and profiled, but not run")
     if framework_of(value) == "torch":
         value = value.detach().cpu().resolve_neg().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
     array = np.asarray(value)

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _cache, _graphs, _native
 from .._findings import Findings
 from .._model import Model, load
+from .._placeholder import lacks_values
 from .._profile import Profile
 from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, write_back
 from ._core import PARTITIONS
@@ -111,6 +112,11 @@ class CompiledKernel:
         return {leaf.name: to_numpy(leaf).view(types[leaf.name]) for leaf in self._leaves}
 
     @property
+    def written(self) -> list[Any]:
+        """The arguments that a run writes."""
+        return [leaf.value for leaf in self._leaves if leaf.name in self._program.updates]
+
+    @property
     def neff(self) -> bytes:
         return self._executable.neff
 
@@ -127,7 +133,10 @@ class CompiledKernel:
         if options.get("strict") and program.unportable:
             program.warn(strict=True)
         inputs = self.inputs
-        ports = {**inputs, **self.model.run(inputs, **options)}
+        model = self.model
+        if _native.settings().times:
+            model._native.time_as(self.neff)
+        ports = {**inputs, **model.run(inputs, **options)}
         print_logs(program, ports)
         for leaf in leaves:
             if leaf.name in program.updates and not why_unwritable(leaf.value):
@@ -150,8 +159,18 @@ class CompiledKernel:
 
     def check(self) -> Findings:
         """Runs under the sanitizer. Each finding names the kernel's source line."""
-        return self.model.check(self.inputs)
+        return self.model.check(self._sample(self.model))
 
     def profile(self) -> Profile:
         """Runs under the timing model, which gives the time by engine and by source line."""
-        return load(self.neff).profile(self.inputs)
+        plain = load(self.neff)
+        return plain.profile(self._sample(plain))
+
+    def _sample(self, model: Model) -> dict[str, np.ndarray]:
+        """The arguments, with zeros for each that has no values."""
+        types = {spec.name: spec.dtype for spec in model.inputs}
+
+        def array(leaf: Leaf) -> np.ndarray:
+            return np.zeros(leaf.shape, leaf.dtype._host) if lacks_values(leaf.value) else to_numpy(leaf)
+
+        return {leaf.name: array(leaf).view(types[leaf.name]) for leaf in self._leaves}

@@ -12,6 +12,7 @@ mod graph;
 mod process;
 pub mod stablehlo;
 
+pub use crate::times::append_line;
 pub use abandon::{Abandoned, BETWEEN_POLLS, abandonable};
 pub use bridge::{Bridge, Host, Question, Stop};
 pub use cache::Cache;

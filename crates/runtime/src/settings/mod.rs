@@ -57,6 +57,8 @@ pub struct Settings {
     pub job_token: String,
     /// A file that gets one line of JSON for each execution.
     pub report: Option<PathBuf>,
+    /// A file that gets each execution's modelled time.
+    pub times: Option<PathBuf>,
     /// A folder that gets each graph and its NEFF.
     pub save_neffs: Option<PathBuf>,
     /// The compile cache's folder, unless it is off.
@@ -89,6 +91,7 @@ impl Settings {
             root: text("NEURON_RT_ROOT_COMM_ID")?,
             job_token: text("OPENTRN_JOB_TOKEN")?.unwrap_or_default(),
             report: path("OPENTRN_REPORT"),
+            times: times(),
             save_neffs: path("OPENTRN_SAVE_NEFFS"),
             cache: cache(),
             cpu_fallback: switch("OPENTRN_CPU_FALLBACK")?.unwrap_or(false),
@@ -104,6 +107,7 @@ impl Settings {
             rounding: self.rounding,
             unchecked: self.check == Some(false),
             check_by_setting: Some(self.check == Some(true)),
+            notes_time: self.times.is_some(),
             fail_on_nan: self.fail_on_nan,
             logical_core_size: self.logical_core_size,
             ..Options::default()
@@ -139,6 +143,10 @@ fn threads() -> Result<Option<NonZeroUsize>, Error> {
 
 fn check() -> Result<Option<bool>, Error> {
     switch("OPENTRN_CHECK")
+}
+
+pub(crate) fn times() -> Option<PathBuf> {
+    path("OPENTRN_TIMES")
 }
 
 /// Read as a program is loaded.

@@ -1,0 +1,76 @@
+"""`modelled_time` against `profile`, and the pytest plugin as a user's suite meets it."""
+
+import sys
+
+import nki
+import nki.language as nl
+import numpy as np
+import opentrn
+import pytest
+from harness import EXAMPLES
+from harness import opentrn as command
+from nki_bench import hbm, to_hbm
+from sample_kernels import ONES
+
+SUITE = """
+import nki.language as nl, pytest
+from sample_kernels import ONES, on_tile
+kernel = on_tile(nl.exp)
+US = kernel.profile(ONES).total_ns / 1000
+
+@pytest.mark.time_budget(us=1.01 * US)
+def test_within(): kernel(ONES)
+
+@pytest.mark.time_budget(us=1.99 * US)
+def test_over(): kernel(ONES), kernel(ONES)
+
+@pytest.mark.time_budget(us=1e9)
+def test_idle(): pass
+
+@pytest.mark.time_budget(5)
+def test_no_unit(): kernel(ONES)
+
+def test_part(time_budget):
+    kernel(ONES)
+    with time_budget(us=1.01 * US): kernel(ONES)
+
+def test_part_over(time_budget):
+    with time_budget(us=0.99 * US): kernel(ONES)
+"""
+
+
+def test_a_suite_passes_and_fails_by_its_budgets(tmp_path):
+    (tmp_path / "test_user.py").write_text(SUITE)
+    printed = command(
+        "exec", "--", sys.executable, "-m", "pytest", "-rA", "--strict-markers", tmp_path, status=1
+    ).stdout
+    for outcome, names in {"PASSED": "within part", "FAILED": "over idle no_unit part_over"}.items():
+        lines = [line for line in printed.splitlines() if line.startswith(outcome)]
+        assert {line.split("::test_")[1].split()[0] for line in lines} == set(names.split())
+    assert all(text in printed for text in ["over the budget", "nothing ran", "by name", "modelled times"])
+
+
+def test_blocks_nest_and_count_children_but_no_poison():
+    @nki.jit
+    def partly(x):
+        y = hbm(128, 4096)
+        tile = nl.ndarray((128, 4096), nl.float32)
+        nl.store(y[:, :4], nl.load(x))
+        tile[:, :4] = nl.load(y[:, :4])
+        return to_hbm(tile[:, :4])
+
+    model = opentrn.load(EXAMPLES / "vector_add.tasm")
+    with opentrn.modelled_time() as outer:
+        with opentrn.modelled_time() as inner:
+            partly(ONES)
+        model.run([np.zeros(spec.shape, spec.dtype) for spec in model.inputs])
+        command("run", EXAMPLES / "vector_add.tasm", "--random-inputs")
+    assert inner.total_ns == pytest.approx(partly.profile(ONES).total_ns, abs=1)
+    assert outer.total_ns == pytest.approx(inner.total_ns + 2 * model.profile().total_ns, abs=2)
+
+
+def test_ranks_run_side_by_side():
+    kernel = nki.jit(lambda x: to_hbm(nl.load(x)))
+    with opentrn.modelled_time() as times:
+        opentrn.on_ranks(3, lambda _: kernel(ONES))
+    assert len(times) == 3 and times.total_ns == pytest.approx(kernel.profile(ONES).total_ns, abs=1)
