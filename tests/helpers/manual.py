@@ -30,6 +30,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CODE = ("sh", "python", "c")
 NEEDS = {
     "PyTorch": lambda: importlib.util.find_spec("torch"),
+    "pytest": lambda: importlib.util.find_spec("pytest"),
     "MPICH": lambda: shutil.which("mpiexec.mpich"),
     "gcc-xtensa-lx106 and picolibc-xtensa-lx106-elf": lambda: (
         shutil.which("xtensa-lx106-elf-gcc") and Path("/usr/lib/xtensa-lx106-elf").exists()
