@@ -265,7 +265,9 @@ mod tests {
                 // The other sides of these are counted by `columns`, or not used.
                 let is_paced = opcode.engines != [Engine::Pe]
                     && (opcode.name, *field) != ("range_check", "dst");
-                if is_paced && assemble_line(&line).is_ok() {
+                // A name may be any text.
+                let is_tile = !["queue", "name", "set"].contains(field);
+                if is_paced && is_tile && assemble_line(&line).is_ok() {
                     let ns = duration("trn3", opcode.engines[0], &line);
                     assert!(ns > 4000.0 / 4.0 / 1.2, "{line} takes {ns} ns");
                     tiles += 1;

@@ -46,8 +46,10 @@ costs! {
     fitted(100.0) control_ns = [43.6, 70.0, 70.0];
     /// A sequencer's time to load or store a register.
     fitted(300.0) register_access_ns = [421.0, 421.0, 421.0];
-    /// From the last engine reaching a barrier to all going on.
-    given barrier_ns = [43.6, 70.0, 70.0];
+    /// From the last engine reaching a barrier to all going on. With this, a round of a loop takes
+    /// the 2.4 us that OswaldHe/neuron-gpsimd-tool (`cf_loop`) measures on trn3. Nothing measures
+    /// trn1's, which is that of any control instruction.
+    given barrier_ns = [43.6, 216.0, 216.0];
 
     /// The rate at which SBUF delivers columns of weights, on each of the four buses.
     given weights_ghz = [1.4, 1.2, 1.2];
@@ -67,9 +69,9 @@ costs! {
     /// The tensor engine starts at half its clock, and reviews that after each window of this
     /// length. 0: it does not.
     given throttle_window_ns = [0.0, 3413.3, 3413.3];
-    /// The share of a window that the array must work to get its full clock.
+    /// The share of a window that the array must work, on all its rows, to get its full clock.
     given throttle_release_share = [0.85, 0.85, 0.85];
-    /// The share of a window that the array must work to keep its full clock.
+    /// The same, to keep its full clock.
     fitted(0.5) throttle_hold_share = [0.296, 0.296, 0.296];
 
     /// What an instruction takes of the engine besides its elements.
@@ -120,6 +122,10 @@ costs! {
     /// The share of that rate which a transposing transfer reaches, from HBM and from SBUF.
     given dma_transpose_load_share = [0.9, 0.9, 0.9];
     given dma_transpose_on_chip_share = [0.5, 0.5, 0.5];
+    /// What a run loses against that rate: this much if it is short, and nothing from 4 KiB. The
+    /// SDK's guide to DMA bandwidth has the curve, and the sweep of tile sizes in
+    /// Jerry2423/kda-for-trainium its height. The traces allow anything from 0 to this.
+    given dma_short_run_ns = [6.0, 6.0, 6.0];
     /// The least time that an engine takes for a run, however short.
     fitted(10.0) dma_run_ns = [10.9, 10.9, 10.9];
     /// Each engine raises a transfer's semaphore for itself, and a core takes one such update at a

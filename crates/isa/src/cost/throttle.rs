@@ -4,6 +4,9 @@
 //! full clock until one finds it idle. The windows run freely, so a program cannot know where they
 //! fall: this follows several evenly spaced possibilities, and the clock is their mean. Matmuls
 //! must be given in the order of their starts.
+//!
+//! Only the rows in use count. So matmuls over 64 partitions keep a full clock, but never earn one:
+//! in Jerry2423/kda-for-trainium they take twice as long until a burst of transposes precedes them.
 
 use super::{Costs, MatmulWork, Time};
 
@@ -25,16 +28,16 @@ impl Throttle {
         if costs.throttle_window_ns == 0.0 {
             return costs.matmul(costs.moving_columns(work, 1.0));
         }
-        self.pass(start, start, costs);
+        self.pass(start, start, 0.0, costs);
         let released = self.released.iter().filter(|&&released| released).count();
         let slowness = 2.0 / (1.0 + released as f64 / PHASES as f64);
         let columns_ns = costs.moving_columns(work, slowness);
-        self.pass(start, start + columns_ns, costs);
+        self.pass(start, start + columns_ns, work.share_of_rows(), costs);
         costs.matmul(columns_ns)
     }
 
-    /// The array is idle until `start`, and then works until `end`.
-    fn pass(&mut self, start: f64, end: f64, costs: &Costs) {
+    /// The array is idle until `start`, and then works until `end` on a `share` of its rows.
+    fn pass(&mut self, start: f64, end: f64, share: f64, costs: &Costs) {
         let width = costs.throttle_window_ns / PHASES as f64;
         let last = (end / width) as u64;
         // Three windows of the same leave nothing of the state before them.
@@ -42,7 +45,7 @@ impl Throttle {
         loop {
             let from = self.slice as f64 * width;
             let phase = self.slice as usize % PHASES;
-            let more = (end.min(from + width) - start.max(from)).max(0.0);
+            let more = share * (end.min(from + width) - start.max(from)).max(0.0);
             self.worked[phase] = (self.worked[phase] + more).min(width);
             if self.slice >= last {
                 return;

@@ -13,6 +13,12 @@ const BURST_BYTES: u64 = 32;
 /// In traces, writes that are merged into one stretch of this many bytes go one after another.
 const MERGE_STRETCH_BYTES: u64 = 256;
 
+/// By the SDK's guide to DMA bandwidth, runs reach the full rate from this length.
+const FULL_RATE_RUN_BYTES: f64 = 4096.0;
+/// So many neighbouring partitions share one port of SBUF, which is as fast as one DMA engine. The
+/// SDK's overview of DMA says so, and in Jerry2423/kda-for-trainium 64 partitions get half the rate.
+const PORT_PARTITIONS: u64 = 8;
+
 /// How a transfer's descriptors come to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Launch {
@@ -49,6 +55,8 @@ pub struct Side {
     pub step_bytes: u64,
     /// How many it has in SBUF.
     pub partitions: u64,
+    /// From the first of them to the last.
+    pub span: u64,
 }
 
 impl Side {
@@ -60,6 +68,7 @@ impl Side {
             runs: 1,
             step_bytes: u64::MAX,
             partitions: 1,
+            span: 1,
         };
         for (count, step) in loops {
             if side.runs == 1 && count > 1 {
@@ -67,7 +76,10 @@ impl Side {
             }
             side.runs = side.runs.saturating_mul(count);
             if Side::crosses_partitions(step) {
+                let apart = step.unsigned_abs() / u64::from(Memory::Sbuf.stride());
+                let reach = count.saturating_sub(1).saturating_mul(apart);
                 side.partitions = side.partitions.saturating_mul(count);
+                side.span = side.span.saturating_add(reach);
             }
         }
         side
@@ -101,6 +113,8 @@ pub struct TransferWork {
     pub runs: u64,
     /// The DMA engines that it uses: no more than it has runs, or partitions in SBUF.
     pub engines: u32,
+    /// The ports of SBUF that it passes through, on the side that has fewer.
+    pub ports: u32,
     /// How many of its writes wait for one another in HBM.
     pub merges: u32,
     pub hbm_read_bytes: u64,
@@ -115,13 +129,15 @@ impl TransferWork {
         let bytes = sum(Side::bytes).max(destination.bytes());
         let runs = sum(|side| side.runs).max(destination.runs);
         let runs = runs.max(bytes.div_ceil(LONGEST_RUN_BYTES));
-        let sides = sources.iter().chain([destination]);
-        let partitions = sides.filter(|it| !it.in_hbm).map(|it| it.partitions);
-        let engines = partitions.fold(runs, u64::min);
+        let in_sbuf = || sources.iter().chain([destination]).filter(|it| !it.in_hbm);
+        let engines = in_sbuf().map(|it| it.partitions).fold(runs, u64::min);
+        let ports = in_sbuf().map(|it| it.span.div_ceil(PORT_PARTITIONS).min(it.partitions));
+        let ports = ports.fold(Chip::DMA_ENGINES.into(), u64::min);
         TransferWork {
             bytes,
             runs,
             engines: engines.clamp(1, Chip::DMA_ENGINES.into()) as u32,
+            ports: ports.max(1) as u32,
             merges: destination.merges() as u32,
             hbm_read_bytes: sum(hbm_bytes),
             hbm_written_bytes: hbm_bytes(destination),
@@ -184,8 +200,12 @@ impl Costs {
 
     /// The most that the DMA engines of so many cores move to or from HBM.
     pub fn peak_dma_bytes_per_ns(&self, cores: f64) -> f64 {
-        let engine = self.dma_bytes_per_ns * self.dma_load_factor.max(self.dma_store_factor);
-        (cores * f64::from(Chip::DMA_ENGINES) * engine).min(self.hbm_bytes_per_ns)
+        let engines = cores * f64::from(Chip::DMA_ENGINES);
+        (engines * self.peak_engine_bytes_per_ns()).min(self.hbm_bytes_per_ns)
+    }
+
+    fn peak_engine_bytes_per_ns(&self) -> f64 {
+        self.dma_bytes_per_ns * self.dma_load_factor.max(self.dma_store_factor)
     }
 
     pub fn moving(&self, descriptors: &[TransferWork]) -> Moving {
@@ -218,8 +238,12 @@ impl Costs {
             _ => self.dma_merge_ns,
         };
         let runs = work.runs.max(1);
-        let each = work.bytes as f64 / runs as f64 / (self.dma_bytes_per_ns * factor);
-        runs.div_ceil(work.engines.into()) as f64 * each.max(least)
+        let run_bytes = work.bytes as f64 / runs as f64;
+        let shortness = (1.0 - run_bytes / FULL_RATE_RUN_BYTES).max(0.0);
+        let each = run_bytes / (self.dma_bytes_per_ns * factor) + shortness * self.dma_short_run_ns;
+        let by_engines = runs.div_ceil(work.engines.into()) as f64 * each.max(least);
+        let by_ports = work.bytes as f64 / f64::from(work.ports) / self.peak_engine_bytes_per_ns();
+        by_engines.max(by_ports)
     }
 
     /// How long a transfer takes of HBM, if it has that to itself.
@@ -267,6 +291,8 @@ mod tests {
     fn short_runs_and_few_partitions_lose_bandwidth() {
         assert!((load(128, 1, 8192) / (16.0 * 23.0) - 1.0).abs() < 0.12);
         assert!((load(1, 1, 8192) / 23.0 - 1.0).abs() < 0.12);
+        assert!((load(64, 1, 8192) / (8.0 * 23.0) - 1.0).abs() < 0.15);
+        assert!(load(128, 1, 1024) < 0.95 * load(128, 1, 8192));
         assert!(load(128, 32, 16) < load(128, 1, 8192) / 4.0);
     }
 }

@@ -125,6 +125,14 @@ pub struct MatmulWork {
     pub flops: f32,
 }
 
+impl MatmulWork {
+    /// Of the array's four bands of rows.
+    pub fn share_of_rows(&self) -> f64 {
+        let used = (0..4).filter(|band| self.tiles >> (4 * band) & 0xf != 0);
+        used.count() as f64 / 4.0
+    }
+}
+
 /// What decides the cycles that an element takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum VectorKind {

@@ -7,6 +7,9 @@ use std::ops::BitOrAssign;
 use opentrn_isa::PerfMode;
 use opentrn_isa::cost::{Compute, TransferWork, Walk};
 
+/// What a port moves in about half a microsecond. Less than that is lost in a transfer's latency.
+const LONG_BYTES: u64 = 16 << 10;
+
 /// A set of forms. The plain one is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Forms(u16);
@@ -28,7 +31,7 @@ forms! {
     3 STRIDED "strided";
     /// A matmul that takes two rows, columns or pixels at once.
     4 DOUBLED "doubled";
-    /// A matmul that leaves the first tile of the array to another.
+    /// A matmul on a part of the array.
     5 TILED "tiled";
     6 TRANSPOSING "transposing";
     7 CONVERTING "converting";
@@ -38,6 +41,8 @@ forms! {
     11 WITHIN_HBM "hbm-to-hbm";
     /// Short writes that HBM must merge.
     12 MERGING "merging";
+    /// A transfer over so few partitions that their ports set its pace.
+    13 NARROW "narrow";
 }
 
 impl Forms {
@@ -59,7 +64,7 @@ impl Forms {
                 forms |= Forms::BYTES.when(work.walk.element_bytes == 1);
                 forms |= Forms::STRIDED.when(work.walk.is_far());
                 forms |= Forms::DOUBLED.when(work.perf != PerfMode::None);
-                forms |= Forms::TILED.when(work.tiles & 1 == 0);
+                forms |= Forms::TILED.when(work.tiles != u16::MAX);
                 forms |= Forms::TRANSPOSING.when(work.transposes);
             }
             Compute::Vector(work) => {
@@ -76,6 +81,8 @@ impl Forms {
         forms |= Forms::WITHIN_SBUF.when(!work.reads_hbm() && !writes_hbm);
         forms |= Forms::WITHIN_HBM.when(work.reads_hbm() && writes_hbm);
         forms |= Forms::MERGING.when(work.merges > 0);
+        let is_long = work.bytes >= u64::from(work.ports) * LONG_BYTES;
+        forms |= Forms::NARROW.when(work.ports < work.engines && is_long);
         forms
     }
 

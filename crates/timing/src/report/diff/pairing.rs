@@ -75,7 +75,7 @@ fn align<'a>(
     pairs: &mut Vec<Pair<'a>>,
 ) {
     let likeness = |i: usize, j: usize| {
-        2 * u32::from(old[i].1.operations == new[j].1.operations) + u32::from(old[i].0 == new[j].0)
+        4 * u32::from(old[i].1.operations == new[j].1.operations) + u32::from(old[i].0 == new[j].0)
     };
     // `best[i][j]` is the most likeness that the lines from `i` and `j` on can have in all.
     let mut best = Vec::new();
