@@ -55,7 +55,7 @@ impl Construct {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Control {
+pub(crate) struct ControlPoint {
     pub position: Position,
     pub construct: ConstructId,
     /// How many loops have opened, up to and including this statement.
@@ -81,7 +81,7 @@ pub(crate) struct Liveness {
     /// From the first mention to the last.
     mentioned: IdVec<BufferId, Interval>,
     pub constructs: IdVec<ConstructId, Construct>,
-    pub controls: Vec<Control>,
+    pub controls: Vec<ControlPoint>,
     /// Empty if there is no construct, since nothing is widened then.
     widened: IdVec<BufferId, Interval>,
 }
@@ -182,7 +182,7 @@ impl Liveness {
             }),
             _ => innermost?,
         };
-        self.controls.push(Control {
+        self.controls.push(ControlPoint {
             position,
             construct,
             loops: loops + u32::from(is_loop),
@@ -199,8 +199,8 @@ impl Liveness {
     }
 
     /// The control statements before this position.
-    fn controls_before(&self, position: Position) -> &[Control] {
-        let is_before = |control: &Control| control.position < position;
+    fn controls_before(&self, position: Position) -> &[ControlPoint] {
+        let is_before = |control: &ControlPoint| control.position < position;
         &self.controls[..self.controls.partition_point(is_before)]
     }
 

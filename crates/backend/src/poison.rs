@@ -103,7 +103,7 @@ pub fn poisoned_for_graph(kernel: &Kernel) -> Result<Kernel, Error> {
     let mut liveness = Liveness::of(&program);
     poison(&mut program, &mut liveness);
     let mut kernel = program.to_kernel();
-    let constant = Space::Constant(vec![POISON; RUN as usize].into());
+    let constant = Space::Constant(Box::new(vec![POISON; RUN as usize].into()));
     let source = kernel.add_buffer(Buffer::new(constant, 1, RUN.into()), Dtype::U8);
     let mut fills = Vec::new();
     for buffer in kernel.buffer_ids() {

@@ -1,7 +1,7 @@
 //! DMA queues, and the transfers that are described ahead of time.
 //!
 //! A program may have a million transfers, so the usual one lies inline: one descriptor, with one
-//! source, and a run in at most two loops.
+//! source, and a run in one loop.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -150,9 +150,9 @@ pub struct Access {
     /// In bytes. In a state buffer it is partition * 0x40000 + offset.
     pub offset: u64,
     /// Innermost first: the bytes of one contiguous run, then repeat counts. Never empty.
-    pub sizes: SmallVec<[u64; 3]>,
+    pub sizes: SmallVec<[u64; 2]>,
     /// The step in bytes for each of `sizes`. The first is 1.
-    pub steps: SmallVec<[i64; 3]>,
+    pub steps: SmallVec<[i64; 2]>,
 }
 
 impl Access {

@@ -330,7 +330,9 @@ fn advise_on_constants(cores: &mut [Core]) {
                 let times = made.entry(trace.origin_at(origin)).or_default();
                 *times += 1;
                 let first = known.entry((trace.origin_at(origin).clone(), *times));
-                differing.extend((first.or_insert(data.clone()) != data).then_some(origin));
+                differing.extend(
+                    (*first.or_insert_with(|| (**data).clone()) != **data).then_some(origin),
+                );
             }
         }
         for origin in differing {

@@ -91,7 +91,7 @@ impl Trace {
     pub fn constant(&mut self, shape: &[i64], dtype: DType, data: Bytes) -> Result<Tensor> {
         ensure!(dtype != DType::Bool, "a constant cannot be bool; use uint8");
         let mut tensor = self.scratch(shape, dtype)?;
-        self.builder.buffer_mut(tensor.home.buffer).space = Space::Constant(data);
+        self.builder.buffer_mut(tensor.home.buffer).space = Space::Constant(Box::new(data));
         tensor.memory = Memory::SharedHbm;
         Ok(tensor)
     }

@@ -46,14 +46,14 @@ use crate::unwritten::{for_each_run, overwrites};
 struct Area(usize);
 
 #[derive(Clone, PartialEq)]
-struct Place {
+struct Extent {
     area: Area,
     /// Granules on the chip, and bytes in HBM.
     range: Range<usize>,
 }
 
-impl Place {
-    fn overlaps(&self, other: &Place) -> bool {
+impl Extent {
+    fn overlaps(&self, other: &Extent) -> bool {
         self.area == other.area
             && self.range.start < other.range.end
             && other.range.start < self.range.end
@@ -62,7 +62,7 @@ impl Place {
 
 #[derive(Clone, PartialEq)]
 struct Claim {
-    place: Place,
+    place: Extent,
     value: BufferId,
     is_part: bool,
 }
@@ -77,7 +77,7 @@ struct State {
 }
 
 impl State {
-    fn has(&self, place: &Place, value: BufferId, is_part: bool) -> bool {
+    fn has(&self, place: &Extent, value: BufferId, is_part: bool) -> bool {
         let mut claims = self.claims.iter();
         claims.any(|own| own.value == value && own.is_part == is_part && own.place == *place)
     }
@@ -89,14 +89,14 @@ impl State {
     }
 
     /// For a write by a buffer that is not pinned.
-    fn overwrite(&mut self, place: &Place) {
+    fn overwrite(&mut self, place: &Extent) {
         self.claims.retain(|claim| !claim.place.overlaps(place));
         if let Some(spoilt) = self.spoilt.get_mut(place.area.0) {
             spoilt.insert_from(&self.pinned[place.area.0], place.range.clone());
         }
     }
 
-    fn claim(&mut self, place: &Place, value: BufferId, is_part: bool) {
+    fn claim(&mut self, place: &Extent, value: BufferId, is_part: bool) {
         self.claims.push(Claim {
             place: place.clone(),
             value,
@@ -104,7 +104,7 @@ impl State {
         });
     }
 
-    fn write(&mut self, place: &Place, value: BufferId) {
+    fn write(&mut self, place: &Extent, value: BufferId) {
         self.overwrite(place);
         self.forget(value);
         self.defined.insert(value);
@@ -130,7 +130,7 @@ impl State {
 struct Operand<'a> {
     role: Role,
     view: ViewRef<'a>,
-    place: Place,
+    place: Extent,
     /// What it named before allocation.
     value: BufferId,
 }
@@ -297,7 +297,7 @@ impl<'a> Checker<'a> {
             if range.end > room || buffer.address.is_some_and(|pin| address != u64::from(pin)) {
                 return Err(format!("%{} cannot lie at {address}", view.buffer.0));
             }
-            let place = Place { area, range };
+            let place = Extent { area, range };
             operands.push(Operand {
                 role,
                 view,
@@ -427,7 +427,7 @@ impl<'a> Checker<'a> {
         self.for_each_granules(operand, |range| {
             state.pinned[area.0].insert(range.clone());
             state.spoilt[area.0].remove(range.clone());
-            let place = Place { area, range };
+            let place = Extent { area, range };
             state.claims.retain(|claim| !claim.place.overlaps(&place));
         });
     }

@@ -18,7 +18,7 @@ use opentrn_isa::Memory;
 
 use super::scan::{NoRoom, Scan};
 use crate::ir::*;
-use crate::liveness::{Construct, Control, Mention};
+use crate::liveness::{Construct, ControlPoint, Mention};
 use crate::program::Position;
 
 pub(super) struct Nesting {
@@ -54,7 +54,7 @@ impl Nesting {
     pub fn control(
         &mut self,
         scan: &mut Scan,
-        control: &Control,
+        control: &ControlPoint,
         own: &[Mention],
     ) -> Result<(), NoRoom> {
         let liveness = scan.liveness;

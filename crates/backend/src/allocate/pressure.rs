@@ -39,8 +39,9 @@ impl Pressure {
         inside.iter().max().unwrap_or(&0) - self.room
     }
 
-    pub fn first_too_full(&self) -> Option<Position> {
-        let first = self.demand.iter().position(|&demand| demand > self.room);
+    pub fn too_full_from(&self, start: Position) -> Option<Position> {
+        let is_too_full = |&position: &usize| self.demand[position] > self.room;
+        let first = (start.index()..self.demand.len()).find(is_too_full);
         first.map(Position::new)
     }
 

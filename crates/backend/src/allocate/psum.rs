@@ -16,7 +16,7 @@ use crate::ir::*;
 use crate::liveness::Mention;
 use crate::verify::is_legal;
 
-pub(super) struct Part {
+pub(super) struct PartialSum {
     /// The cells of the tile that it stands for.
     cells: View,
     adds: bool,
@@ -81,7 +81,7 @@ impl Scan<'_, '_> {
                 self.evict(tile);
                 let bank = self.admit(tile, Chip::PSUM_BANK_BYTES.into(), self.now)?;
                 let adds = self.sums().adds(id);
-                self.parts.insert(tile, Part { cells, adds });
+                self.parts.insert(tile, PartialSum { cells, adds });
                 bank
             }
         };
@@ -125,7 +125,7 @@ impl Scan<'_, '_> {
     /// Brings the tile's home up to date.
     pub(super) fn drain(&mut self, tile: BufferId, resident: BufferId) {
         let home = self.home(tile);
-        let Some(Part { cells, adds }) = self.parts.remove(&tile) else {
+        let Some(PartialSum { cells, adds }) = self.parts.remove(&tile) else {
             if self.tiles[tile].is_dirty {
                 self.copy_whole(home, resident);
             }

@@ -18,7 +18,7 @@ use opentrn_isa::Memory;
 
 use super::constructs::Nesting;
 use super::pressure::Pressure;
-use super::psum::Part;
+use super::psum::PartialSum;
 use super::ring::Ring;
 use super::sums::Sums;
 use super::{Layout, OnChip, Pins};
@@ -72,7 +72,7 @@ pub(super) struct Scan<'a, 'k> {
     pressure: OnceCell<Pressure>,
     pub sums: OnceCell<Sums>,
     /// For each spilled tile of PSUM whose resident buffer has only the latest products.
-    pub parts: HashMap<BufferId, Part>,
+    pub parts: HashMap<BufferId, PartialSum>,
 }
 
 impl<'a, 'k> Scan<'a, 'k> {
@@ -118,14 +118,22 @@ impl<'a, 'k> Scan<'a, 'k> {
     /// Without `may_hold`, tiles cross the edges of constructs in their homes.
     pub fn run(mut self, may_hold: bool) -> Result<(), Error> {
         if self.all_statements(may_hold).is_err() {
-            let overflow = self.overflow(self.now, false);
+            // A tile that cannot be spilled fails where it is born, if its place is needed later.
+            let own = self.liveness.mentions(self.now).iter();
+            let until = own.map(|it| self.liveness.lifetime(it.buffer).last).max();
+            let crowded = self.pressure().too_full_from(self.now);
+            let position = crowded.filter(|&at| Some(at) <= until).unwrap_or(self.now);
+            let overflow = self.overflow(position, false);
             return Err(Error::Overflow(Box::new(overflow)));
         }
         if let Some(first_spill) = self.first_spill {
             let crowded = match self.memory.kind {
                 Memory::Sbuf => self.pressure().fullest(),
                 // A spill from PSUM can change how a sum is rounded, so each is reported.
-                Memory::Psum => self.pressure().first_too_full().or(Some(first_spill)),
+                Memory::Psum => self
+                    .pressure()
+                    .too_full_from(Position(0))
+                    .or(Some(first_spill)),
             };
             let overflow = crowded.map(|position| self.overflow(position, true));
             self.layout.overflows.extend(overflow);

@@ -22,7 +22,7 @@ struct Open {
 }
 
 #[derive(Default)]
-pub(super) struct Control {
+pub(super) struct Branches {
     open: Vec<Open>,
     labels: u32,
 }
@@ -49,7 +49,7 @@ fn branch(test: BranchTest, label: u32) -> isa::Op {
     })
 }
 
-impl Control {
+impl Branches {
     fn new_label(&mut self) -> u32 {
         self.labels += 1;
         self.labels

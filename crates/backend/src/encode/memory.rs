@@ -30,7 +30,8 @@ enum Traffic {
     Described,
 }
 
-pub(super) struct Memory<'a> {
+/// What a core's manifest declares, as its statements come to need it.
+pub(super) struct Declarations<'a> {
     operands: Operands<'a>,
     core: Core,
     /// For each buffer, its variable's id; 0, which is SBUF, until it has one.
@@ -46,7 +47,7 @@ fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
     dtype.dtype(chip).unwrap_or(DType::U8)
 }
 
-impl<'a> Memory<'a> {
+impl<'a> Declarations<'a> {
     /// Makes room for so many `transfers`.
     pub fn new(
         operands: Operands<'a>,
@@ -55,7 +56,7 @@ impl<'a> Memory<'a> {
         transfers: usize,
     ) -> Self {
         let kernel = operands.kernel;
-        let mut memory = Memory {
+        let mut memory = Declarations {
             operands,
             core: Core {
                 variables: vec![Variable::state_buffer()],
@@ -131,7 +132,7 @@ impl<'a> Memory<'a> {
         let buffer = kernel.buffer(id);
         let (stem, kind) = match &buffer.space {
             _ if self.variables[id] != 0 => return self.variables[id],
-            Space::Constant(data) => ("constant", VariableKind::File(data.clone())),
+            Space::Constant(data) => ("constant", VariableKind::File(Bytes::clone(data))),
             Space::Pointer(target) => ("address", VariableKind::Pointer(self.variable(*target))),
             Space::Private => ("private", VariableKind::TmpBuf),
             Space::Scratch => {

@@ -21,9 +21,9 @@ use opentrn_isa::{self as isa, Generation, Update, layouts};
 use opentrn_neff::{self as neff, Core, DebugInfo, Neff, TensorNames};
 use serde_json::json;
 
-use self::control::Control;
+use self::control::Branches;
 pub(crate) use self::linkage::Linkage;
-use self::memory::Memory;
+use self::memory::Declarations;
 use self::operands::Operands;
 use self::streams::Streams;
 use self::tensor::TensorEngine;
@@ -49,7 +49,7 @@ struct Encoder<'a> {
     operands: Operands<'a>,
     synchroniser: Synchroniser<'a>,
     streams: Streams,
-    memory: Memory<'a>,
+    memory: Declarations<'a>,
     tensor: TensorEngine,
     names: TensorNames,
     /// For each activation of the block that is still to come, the set of tables to load first.
@@ -79,14 +79,14 @@ pub(crate) fn encode(
         operands,
         synchroniser: Synchroniser::new(graph, schedule.waiter_counts, &schedule.takeovers),
         streams: Streams::new(counts),
-        memory: Memory::new(operands, linkage, core, transfers),
+        memory: Declarations::new(operands, linkage, core, transfers),
         tensor: TensorEngine::new(program),
         names: names::labels(kernel),
         table_loads: Default::default(),
         waits: Vec::new(),
         ops: Vec::new(),
     };
-    let mut control = Control::default();
+    let mut control = Branches::default();
     let mut tables = Tables::default();
     for (id, block) in graph.blocks.iter() {
         let nodes = &schedule.sequence[block.nodes.clone()];

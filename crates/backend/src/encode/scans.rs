@@ -25,8 +25,8 @@ fn three_operands(
 }
 
 pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
-    let vector_total = |total: &Option<View>, negate| {
-        total.map(|total| isa::Op::ReadVectorAccumulator(read_total(o, &total, negate)))
+    let vector_total = |total: Option<&View>, negate| {
+        total.map(|total| isa::Op::ReadVectorAccumulator(read_total(o, total, negate)))
     };
     let algorithm = RandomAlgorithm::Xorwow;
     let mut then = None;
@@ -90,7 +90,7 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
             total,
             negate,
         } => {
-            then = vector_total(total, *negate);
+            then = vector_total(total.as_ref(), *negate);
             let layout = layout!(o, TensorScalar {
                 dst / dst_type = dst, src / src_type = src;
                 partitions: dst.partitions, op0: *op0, scalar0: o.scalar(scalar), op1: *op1,
@@ -111,7 +111,7 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
             accumulate,
             total,
         } => {
-            then = vector_total(total, false);
+            then = vector_total(total.as_deref(), false);
             isa::Op::SelectReduce(layouts::ScalarTensorTensor {
                 op1: AluOp::Max,
                 reverse: if *reverse {
@@ -135,7 +135,7 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
             accumulate,
             total,
         } => {
-            then = vector_total(total, false);
+            then = vector_total(total.as_deref(), false);
             isa::Op::RangeSelect(layout!(o, RangeSelect {
                 dst / dst_type = dst, src / src_type = src;
                 partitions: dst.partitions, base: isa::Scalar::Immediate(*base), test0: *test0,

@@ -120,7 +120,7 @@ impl Builder {
     }
 
     pub fn constant(&mut self, dtype: Dtype, data: impl Into<Bytes>) -> View {
-        let data = data.into();
+        let data: Box<Bytes> = Box::new(data.into());
         let bytes = data.len() as u64;
         self.buffer(Space::Constant(data), dtype, 1, bytes)
     }

@@ -92,7 +92,7 @@ impl Kernel {
             Space::Shared(id) => format!("shared {} {bytes}", id.0),
             Space::Input(id) => port("input", self.inputs.get(id.index())),
             Space::Output(id) => port("output", self.outputs.get(id.index())),
-            Space::Constant(data) => format!("constant {data:x}"),
+            Space::Constant(data) => format!("constant {:x}", **data),
             Space::Pointer(target) => format!("pointer %{}", target.0),
         }
     }

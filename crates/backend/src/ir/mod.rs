@@ -180,7 +180,8 @@ pub enum Space {
     Shared(SharedId),
     Input(InputId),
     Output(OutputId),
-    Constant(Bytes),
+    /// Boxed, since it would double the size of every buffer.
+    Constant(Box<Bytes>),
     /// The 64-bit device address of a buffer in HBM.
     Pointer(BufferId),
 }

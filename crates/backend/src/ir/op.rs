@@ -113,6 +113,10 @@ macro_rules! operations {
     };
 }
 
+// The largest row sets the size of every statement, of which a kernel may have millions. A row that
+// would pass this boxes an operand that is rarely there.
+const _: () = assert!(size_of::<Op>() <= 184);
+
 impl Op {
     pub const fn is_control(&self) -> bool {
         self.engines().is_empty()
@@ -284,13 +288,13 @@ operations! {
     /// the maximum.
     SelectReduce "select_reduce" [Dve] {
         dst: View => Write, predicate: View => Read, src: View => Read, other: Scalar => Read, reverse: bool,
-        accumulate: Accumulate, total: Option<View> => Write,
+        accumulate: Accumulate, total: Option<Box<View>> => Write,
     }
     /// `src` where `base` plus the position passes both tests, or else `fill`. Accumulates the
     /// maximum.
     RangeSelect "range_select" [Dve] {
         dst: View => Write, src: View => Read, base: Word, test0: AluOp, bound0: Scalar => Read, test1: AluOp,
-        bound1: Scalar => Read, fill: Word, accumulate: Accumulate, total: Option<View> => Write,
+        bound1: Scalar => Read, fill: Word, accumulate: Accumulate, total: Option<Box<View>> => Write,
     }
     /// `lookup` in the part of a longer table that starts at `first`, a multiple of 512. Other
     /// indices leave `dst`.

@@ -44,7 +44,7 @@ macro_rules! collections {
     ($($type:ty),*) => {$(
         impl Operand for $type {
             fn views(&self) -> impl Iterator<Item = ViewRef<'_>> {
-                self.iter().map(View::borrowed)
+                self.iter().map(|view| view.borrowed())
             }
 
             fn buffers_mut(&mut self) -> impl Iterator<Item = &mut BufferId> {
@@ -54,4 +54,4 @@ macro_rules! collections {
     )*};
 }
 
-collections!(Option<View>, Vec<Region>);
+collections!(Option<View>, Option<Box<View>>, Vec<Region>);

@@ -150,6 +150,16 @@ impl Field for Option<View> {
     }
 }
 
+impl Field for Option<Box<View>> {
+    fn print(&self, f: &mut Formatter) -> fmt::Result {
+        self.as_deref().copied().print(f)
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Some(Box::new(Field::parse(text)?)))
+    }
+}
+
 impl Field for Vec<Region> {
     fn print(&self, f: &mut Formatter) -> fmt::Result {
         self.iter()

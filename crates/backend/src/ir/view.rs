@@ -31,46 +31,35 @@ impl Dim {
 }
 
 /// Up to four loops, outermost first: the most that an engine walks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Dims {
-    len: u8,
-    dims: [Dim; Dims::MAX],
-}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dims([Dim; Dims::MAX]);
 
 impl Dims {
     pub const MAX: usize = 4;
+    /// Fills the places after the last loop. A length would make each view a sixth larger.
+    const UNUSED: Dim = Dim::new(0, i32::MIN);
 
     /// `None` if there are too many.
     pub fn new(dims: &[Dim]) -> Option<Dims> {
-        let mut all = [Dim::default(); Dims::MAX];
-        all.get_mut(..dims.len())?.copy_from_slice(dims);
-        Some(Dims {
-            len: dims.len() as u8,
-            dims: all,
-        })
+        let mut all = Dims::default();
+        for (place, &dim) in all.0.get_mut(..dims.len())?.iter_mut().zip(dims) {
+            // The step of a loop with no rounds means nothing.
+            *place = if dim.count == 0 { Dim::new(0, 1) } else { dim };
+        }
+        Some(all)
     }
 
     /// The same walk in the fewest loops that an engine can count.
     pub fn merged(&self) -> Dims {
-        // Most views are one run.
-        if self.len == 1 && self.dims[0].count != 1 {
-            return *self;
-        }
         let mut merged = Dims::default();
+        let mut length = 0usize;
         for &dim in self.iter().filter(|dim| dim.count != 1) {
-            let outer = usize::from(merged.len)
-                .checked_sub(1)
-                .map(|last| &mut merged.dims[last]);
-            match outer.and_then(|outer| {
-                Some((
-                    outer.around(dim).filter(|both| both.count <= 0xffff)?,
-                    outer,
-                ))
-            }) {
-                Some((both, outer)) => *outer = both,
-                None => {
-                    merged.dims[usize::from(merged.len)] = dim;
-                    merged.len += 1;
+            let outer = length.checked_sub(1).map(|last| merged.0[last]);
+            match outer.and_then(|outer| outer.around(dim)) {
+                Some(both) if both.count <= 0xffff => merged.0[length - 1] = both,
+                _ => {
+                    merged.0[length] = dim;
+                    length += 1;
                 }
             }
         }
@@ -78,11 +67,18 @@ impl Dims {
     }
 }
 
+impl Default for Dims {
+    fn default() -> Dims {
+        Dims([Dims::UNUSED; Dims::MAX])
+    }
+}
+
 impl Deref for Dims {
     type Target = [Dim];
 
     fn deref(&self) -> &[Dim] {
-        &self.dims[..usize::from(self.len)]
+        let length = self.0.iter().filter(|&&dim| dim != Dims::UNUSED).count();
+        &self.0[..length]
     }
 }
 
@@ -118,7 +114,7 @@ impl View {
     pub fn planes(&self) -> Option<(View, i64)> {
         let mut dims = self.dims.merged();
         let outer = dims
-            .dims
+            .0
             .first_mut()
             .filter(|outer| outer.count > 1 && outer.count.is_multiple_of(2))?;
         outer.count /= 2;

@@ -87,6 +87,12 @@ impl Lane {
     }
 }
 
+/// Activations that these sets serve, and the one that is loaded does not.
+struct Unserved {
+    sets: Sets,
+    nodes: BinaryHeap<Reverse<NodeId>>,
+}
+
 struct Scheduler<'a> {
     graph: &'a Graph,
     banks: &'a mut Banks,
@@ -100,8 +106,8 @@ struct Scheduler<'a> {
     refused: BinaryHeap<Reverse<(NodeId, Position)>>,
     /// The sets of which any serves all activations since the last load.
     tables: Sets,
-    /// Activations that were ready, but that none of these serves.
-    unserved: BinaryHeap<Reverse<NodeId>>,
+    /// These were ready, and wait for a load.
+    unserved: Vec<Unserved>,
     /// They wait until then for another activation that needs the present set.
     tables_kept_until: u64,
     /// Of this block's activations so far.
@@ -192,7 +198,7 @@ impl<'a> Scheduler<'a> {
             joins: Vec::new(),
             refused: BinaryHeap::new(),
             tables: Sets::default(),
-            unserved: BinaryHeap::new(),
+            unserved: Vec::new(),
             tables_kept_until: 0,
             functions: Vec::new(),
             table_load: costs.act_tables_ns as u64,
@@ -227,15 +233,31 @@ impl<'a> Scheduler<'a> {
         Some(next.map_or(load, |next| next.min(load)))
     }
 
-    /// Loads the tables for an activation that lacks them. A load waits for nothing, so it runs
-    /// from the end of the engine's last work.
-    fn load_tables(&mut self, activation: NodeId, now: u64) {
+    fn put_off(&mut self, activation: NodeId, sets: Sets) {
+        match self.unserved.iter_mut().find(|group| group.sets == sets) {
+            Some(group) => group.nodes.push(Reverse(activation)),
+            None => self.unserved.push(Unserved {
+                sets,
+                nodes: [Reverse(activation)].into(),
+            }),
+        }
+    }
+
+    /// Loads the tables for the earliest activation that lacks them. A load waits for nothing, so
+    /// it runs from the end of the engine's last work.
+    fn load_tables(&mut self, now: u64) {
+        let groups = self.unserved.iter();
+        let earliest = groups.max_by_key(|group| group.nodes.peek());
+        let tables = earliest.map_or(self.tables, |group| group.sets);
         let lane = &mut self.lanes[Engine::Act as usize];
         lane.last_end += self.table_load;
         lane.free_at = lane.last_end.max(now);
-        lane.ready.append(&mut self.unserved);
-        self.tables = (self.nodes[activation].function).map_or(self.tables, Sets::with);
-        self.tables_kept_until = lane.free_at + 1;
+        let is_served = |group: &mut Unserved| group.sets.common(tables).is_some();
+        for mut group in self.unserved.extract_if(.., is_served) {
+            lane.ready.append(&mut group.nodes);
+        }
+        self.tables = tables;
+        self.tables_kept_until = lane.free_at + self.table_load;
     }
 
     /// Schedules one node or puts one off, if any is left.
@@ -249,18 +271,15 @@ impl<'a> Scheduler<'a> {
         let Some((start, engine)) = starts.into_iter().flatten().min_by_key(|(at, _)| *at) else {
             return self.admit_refused(0).then_some(());
         };
-        if engine == Engine::Act
-            && start >= self.tables_kept_until
-            && let Some(&Reverse(earliest)) = self.unserved.peek()
-        {
-            self.load_tables(earliest, start);
+        if engine == Engine::Act && !self.unserved.is_empty() && start >= self.tables_kept_until {
+            self.load_tables(start);
             return Some(());
         }
         let id = self.lanes[engine as usize].take(start)?;
         let node = self.nodes[id];
         let tables = (node.function).and_then(|it| self.tables.common(Sets::with(it)));
-        if node.function.is_some() && tables.is_none() {
-            self.unserved.push(Reverse(id));
+        if let (Some(function), None) = (node.function, tables) {
+            self.put_off(id, Sets::with(function));
             return Some(());
         }
         let lane = &mut self.lanes[engine as usize];

@@ -26,7 +26,7 @@ mod collectives;
 mod module;
 mod operations;
 mod operators;
-mod streams;
+mod scans;
 mod transfers;
 
 use std::collections::HashSet;

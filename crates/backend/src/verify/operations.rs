@@ -557,7 +557,7 @@ impl Rules<'_> {
             }
             Op::Loop {} | Op::Else {} | Op::End {} => Ok(()),
             _ if super::transfers::moves_memory(op) => self.transfer(op),
-            _ => self.stream(op, engine),
+            _ => self.scanning(op, engine),
         }
     }
 }

@@ -4,7 +4,7 @@ use opentrn_isa::rules;
 
 use super::Checked;
 use super::operations::{Rules, contiguous};
-use super::streams::one_word;
+use super::scans::one_word;
 use crate::ir::*;
 
 pub(super) fn moves_memory(op: &Op) -> bool {

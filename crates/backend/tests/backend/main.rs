@@ -4,6 +4,7 @@ mod accumulators;
 mod activation;
 mod files;
 mod interpreter;
+mod modules;
 mod random;
 
 use opentrn_backend::ir::Kernel;

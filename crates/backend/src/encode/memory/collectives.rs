@@ -3,7 +3,7 @@
 use opentrn_isa::{self as isa, DmaAddress, Pattern, Register, layouts};
 use serde_json::json;
 
-use super::{Memory, PARTITION_STEP};
+use super::{Declarations, PARTITION_STEP};
 use crate::ir::*;
 use crate::order::Signal;
 
@@ -19,7 +19,7 @@ fn intern<T: PartialEq>(list: &mut Vec<T>, entry: T) -> u16 {
         }) as u16
 }
 
-impl Memory<'_> {
+impl Declarations<'_> {
     /// The variable, and the offset in it.
     fn start(&mut self, view: &View) -> (u32, u32) {
         match self.variable(view.buffer) {

@@ -3,14 +3,14 @@
 use opentrn_isa::{self as isa, ArgumentKind, layouts};
 use opentrn_neff::{UcodeFunction, UcodeLib};
 
-use super::Memory;
+use super::Declarations;
 use crate::ir::*;
 
 const CUSTOM_CALL_OPCODE: u8 = 0x85;
 /// The last byte of an address that is a variable's id and an offset.
 const VARIABLE_MARK: u32 = 0x10 << 24;
 
-impl Memory<'_> {
+impl Declarations<'_> {
     pub fn operator(
         &mut self,
         code: &Operator,

@@ -6,7 +6,7 @@ use opentrn_isa::{
 use opentrn_neff::{Descriptor, DmaOp, Source};
 use smallvec::smallvec;
 
-use super::{Memory, RINGS, Traffic};
+use super::{Declarations, RINGS, Traffic};
 use crate::encode::descriptors::Side;
 use crate::encode::registers::{OFFSET, displace};
 use crate::ir::*;
@@ -24,7 +24,7 @@ fn shape(side: &Side) -> (u16, Pattern<2, i32>) {
     )
 }
 
-impl Memory<'_> {
+impl Declarations<'_> {
     pub(super) fn sum(
         &mut self,
         engine: Engine,

@@ -66,6 +66,12 @@ impl FromValue for Option<View> {
     }
 }
 
+impl FromValue for Option<Box<View>> {
+    fn from_value(value: FieldValue) -> Result<Self, String> {
+        Ok(Some(Box::new(View::from_value(value)?)))
+    }
+}
+
 impl FromValue for Scalar {
     fn from_value(value: FieldValue) -> Result<Self, String> {
         match value {

@@ -13,7 +13,7 @@ fn fp32(value: &Scalar, dst: &View) -> Checked {
     scalar(value, dst, |dtype| dtype == Dtype::F32)
 }
 
-fn total_of(total: &Option<View>, dst: &View) -> Checked {
+fn total_of(total: Option<&View>, dst: &View) -> Checked {
     let fits =
         total.is_none_or(|total| (total.partitions, total.elements()) == (dst.partitions, 1));
     ensure!(fits, "`total` has one element in each partition");
@@ -46,7 +46,7 @@ impl Rules<'_> {
         Ok(())
     }
 
-    pub(super) fn stream(&self, op: &Op, engine: Engine) -> Checked {
+    pub(super) fn scanning(&self, op: &Op, engine: Engine) -> Checked {
         match op {
             Op::ScalarTensorTensor {
                 dst,
@@ -83,7 +83,7 @@ impl Rules<'_> {
                     *accumulate != Accumulate::LoadAdd,
                     "this accumulator cannot be loaded"
                 );
-                total_of(total, dst).and(self.activation(dst, src, scale, bias))
+                total_of(total.as_ref(), dst).and(self.activation(dst, src, scale, bias))
             }
             Op::TensorScalarReduce {
                 dst,
@@ -103,7 +103,7 @@ impl Rules<'_> {
                 self.on_floats(&[*op0, *op1])?;
                 fp32(scalar, dst)
                     .and(fp32(initial, dst))
-                    .and(total_of(total, dst))
+                    .and(total_of(total.as_ref(), dst))
                     .and(elementwise(3, &[dst, src]))
             }
             Op::SelectReduce {
@@ -120,7 +120,7 @@ impl Rules<'_> {
                 );
                 self.in_line(predicate, src)?;
                 fp32(other, dst)
-                    .and(total_of(total, dst))
+                    .and(total_of(total.as_deref(), dst))
                     .and(elementwise(2, &[dst, predicate, src]))
             }
             Op::RangeSelect {
@@ -134,7 +134,7 @@ impl Rules<'_> {
                 self.since_trn2()?;
                 fp32(bound0, dst)
                     .and(fp32(bound1, dst))
-                    .and(total_of(total, dst))
+                    .and(total_of(total.as_deref(), dst))
                     .and(elementwise(2, &[dst, src]))
             }
             Op::Moments { dst, src } | Op::MergeMoments { dst, src } => {
