@@ -292,15 +292,23 @@ impl Communicator {
 
     /// Waits for all ranks. `what` must be the same on each.
     pub fn barrier(&self, what: &str) -> Result {
+        self.agree(&Vec::from_iter(0..self.ranks), what, "")
+    }
+
+    /// Waits for the ranks of a group that has this one. `what` must be the same on each, and
+    /// `origin` says who asks, for messages.
+    pub fn agree(&self, group: &[u32], what: &str, origin: &str) -> Result {
         self.guarded(|state| {
-            let group = Vec::from_iter(0..self.ranks);
+            let position = group.iter().position(|&member| member == self.rank);
+            let position = position
+                .filter(|_| group.iter().all(|&member| member < self.ranks))
+                .ok_or_else(|| error!(Program, "{group:?} is no group of rank {}", self.rank))?;
             let intent = Intent {
                 what: what.into(),
-                origin: String::new(),
+                origin: origin.into(),
             };
-            state.mail.as_mut().map_or(Ok(()), |mail| {
-                mail.agree(&group, self.rank as usize, intent)
-            })
+            let mail = state.mail.as_mut();
+            mail.map_or(Ok(()), |mail| mail.agree(group, position, intent))
         })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, thread};
 
 use opentrn_collectives::transport::handshake::Secret;
-use opentrn_collectives::transport::{mpi, tcp, threads};
+use opentrn_collectives::transport::{carried, mpi, tcp, threads};
 use opentrn_collectives::{Communicator, ErrorKind};
 use serde_json::{Value, json};
 
@@ -84,6 +84,21 @@ impl Rank {
             tcp::join(root, &job_secret(token)?, index, count, job.timeout)?,
             *job,
         )))
+    }
+
+    /// A rank whose messages the caller moves, by way of PyTorch's Gloo. It is given those that go
+    /// out in `post`, and hands over each that comes in, with its sender, to the function that it
+    /// gets. For opentrn's own crates.
+    #[doc(hidden)]
+    pub fn gloo(
+        index: u32,
+        count: u32,
+        job: &JobOptions,
+        post: carried::Post,
+    ) -> (Rank, impl Fn(u32, Option<Vec<u8>>) + Send + Sync + use<>) {
+        let (end, inbox) = carried::join("gloo", index, count, post);
+        let deliver = move |peer, message| inbox.deliver(peer, message);
+        (Rank(Communicator::new(end, *job)), deliver)
     }
 
     /// Rank 0 of so many, of which no other runs. For opentrn's own crates.

@@ -1,6 +1,7 @@
 """`torch.neuron`. A process has one device, and every index names it."""
 
 import contextlib
+import os
 from typing import Any, NamedTuple
 
 import torch
@@ -71,7 +72,8 @@ def get_amp_supported_dtype() -> list[torch.dtype]:
 
 
 def device_count() -> int:
-    return 1
+    """Under `torchrun`, each rank of a host takes its local rank for its device's index."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def current_device() -> int:

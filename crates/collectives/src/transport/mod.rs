@@ -1,5 +1,6 @@
 //! Ways to move bytes between ranks. None of them looks at what it moves.
 
+pub mod carried;
 pub mod handshake;
 pub mod mpi;
 pub mod tcp;
