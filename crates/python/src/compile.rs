@@ -134,3 +134,17 @@ pub fn write_file(
         Ok(atomic::write_file(&path, |file| file.write_all(content))?)
     })
 }
+
+/// The settings that `neuronx-cc` would take from these arguments.
+#[pyfunction]
+pub fn parse_flags(arguments: Vec<std::ffi::OsString>) -> PyResult<crate::settings::Flags> {
+    use opentrn_runtime::settings::{CompilerSettings, Flags};
+
+    let flags = Flags::from_arguments(&arguments);
+    if let Some(word) = flags.files.first() {
+        let message = format!("{word:?} is no flag of the compiler's, and no value of one");
+        return Err(crate::InputError::new_err(message));
+    }
+    let settings = CompilerSettings::under(&flags).map_err(crate::raise)?;
+    Ok(crate::settings::Flags(settings))
+}

@@ -62,6 +62,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(settings::target, module)?)?;
     module.add_function(wrap_pyfunction!(compile::compile, module)?)?;
     module.add_function(wrap_pyfunction!(compile::read_file, module)?)?;
+    module.add_function(wrap_pyfunction!(compile::parse_flags, module)?)?;
     module.add_function(wrap_pyfunction!(compile::open_graph, module)?)?;
     module.add_function(wrap_pyfunction!(compile::unpack_graph, module)?)?;
     module.add_function(wrap_pyfunction!(compile::write_file, module)?)?;

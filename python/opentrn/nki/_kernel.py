@@ -162,6 +162,11 @@ def _on_a_device(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     torch = sys.modules["torch"]
     tensors: list[Any] = []
     transformed((args, kwargs), torch.is_tensor, lambda tensor, _path: tensors.append(tensor))
+    if tensors and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+        # `torch_neuronx.trace` records what happens to real tensors.
+        from .._torch.kernel import traced
+
+        return traced(kernel._serial, kernel._grid, args, kwargs)
     if all(type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu for tensor in tensors):
         return NotImplemented
     from .._torch.device import kernels

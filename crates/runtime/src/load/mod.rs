@@ -5,6 +5,7 @@ mod folder;
 mod kind;
 mod pickle;
 mod torchscript;
+mod traced;
 mod wrapped;
 
 use std::io::Read;

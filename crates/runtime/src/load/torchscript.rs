@@ -4,6 +4,9 @@
 //! Each NEFF is a string in the state of an object, followed by its description. With
 //! `inline_weights_to_neff=False`, the module that owns that object also has the attribute
 //! `weights`, whose tensors are the NEFF's last inputs. The module's code is not read.
+//!
+//! Python cannot make such an object, so our own `trace` keeps the two in a tensor of bytes, the
+//! attribute `model`, which [`super::traced`] reads.
 
 use std::collections::HashMap;
 use std::io::Cursor;
@@ -17,7 +20,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::compiled::MetaNeff;
 use super::pickle::{Pickle, Value, ValueId};
-use super::{Precompiled, inflate, refusal};
+use super::{Precompiled, inflate, refusal, traced};
 use crate::{DType, Error, Fault};
 
 const MAX_LISTED: usize = 40;
@@ -40,10 +43,21 @@ struct Archive<'a> {
 
 /// A NEFF in the pickle.
 struct Found<'a> {
-    neff: &'a [u8],
-    description: Option<&'a [u8]>,
-    /// The tuple that holds both.
-    state: ValueId,
+    form: Form<'a>,
+    /// The value that holds it.
+    holder: ValueId,
+    /// For the listing.
+    bytes: usize,
+}
+
+enum Form<'a> {
+    /// Strings in a tuple, which is the state of the module's attribute.
+    Vendor {
+        neff: &'a [u8],
+        description: &'a [u8],
+    },
+    /// A tensor, which is the module's attribute.
+    Ours(View<'a>),
 }
 
 /// The value through which another was first reached, and the attribute that the other is there.
@@ -64,12 +78,18 @@ pub fn read(file: &Bytes, number: Option<usize>) -> Result<Precompiled, Error> {
         (_, Some(number)) if number < found.len() => &found[number],
         _ => return Err(choices(&found, &parents)),
     };
-    let mut neff = Precompiled::embedded(data.slice_ref(chosen.neff));
-    let description = MetaNeff::parse(chosen.description.unwrap_or_default())?;
+    let mut owners = parents.above(chosen.holder);
+    let (file, description) = match &chosen.form {
+        Form::Vendor { neff, description } => {
+            owners.next();
+            (data.slice_ref(neff), MetaNeff::parse(description)?)
+        }
+        Form::Ours(view) => traced::read(&view.read(&mut archive)?.unwrap_or_default())?,
+    };
+    let mut neff = Precompiled::embedded(file);
     neff.note_keys(&description);
 
-    let module = parents.above(chosen.state).nth(1).map(|(module, _)| module);
-    let holder = module.and_then(|module| {
+    let holder = owners.next().and_then(|(module, _)| {
         pickle
             .attributes(module)
             .find(|(name, _)| *name == b"weights")
@@ -85,13 +105,16 @@ pub fn read(file: &Bytes, number: Option<usize>) -> Result<Precompiled, Error> {
     let by_key: HashMap<_, _> = description
         .inputs
         .iter()
-        .map(|input| (input.checkpoint_key.replace("->", "."), input))
+        .flat_map(|input| {
+            let keys = [input.name.clone(), input.checkpoint_key.replace("->", ".")];
+            keys.map(|key| (key, input))
+        })
         .collect();
     for ((name, arguments), in_order) in weights.into_iter().zip(&description.inputs[first..]) {
         let key = String::from_utf8_lossy(name).replace("->", ".");
         let input = by_key.get(&key).copied().unwrap_or(in_order);
-        let data = tensor(&pickle, arguments, &mut archive)?;
-        let data = data.ok_or_else(|| {
+        let data = View::of(&pickle, arguments).map(|view| view.read(&mut archive));
+        let data = data.transpose()?.flatten().ok_or_else(|| {
             refusal(format!(
                 "the weight {key:?} is not stored as a plain tensor"
             ))
@@ -106,12 +129,22 @@ fn search<'a>(pickle: &Pickle<'a>, root: ValueId) -> (Vec<Found<'a>>, Parents<'a
     let mut found = Vec::new();
     let mut parents = vec![None; pickle.values.len()];
     let mut seen = vec![false; pickle.values.len()];
-    let mut pending = vec![(root, None)];
+    let mut pending: Vec<(ValueId, Option<Parent>)> = vec![(root, None)];
     while let Some((id, parent)) = pending.pop() {
         if std::mem::replace(&mut seen[id.index()], true) {
             continue;
         }
         parents[id.index()] = parent;
+        if let Some((_, Some(b"model"))) = parent
+            && let Some(view) = tensor_arguments(pickle, id).and_then(|each| View::of(pickle, each))
+            && view.shape.len() == 1
+        {
+            found.push(Found {
+                bytes: view.shape[0],
+                form: Form::Ours(view),
+                holder: id,
+            });
+        }
         let start = pending.len();
         match &pickle.values[id.index()] {
             &Value::Object {
@@ -137,9 +170,12 @@ fn search<'a>(pickle: &Pickle<'a>, root: ValueId) -> (Vec<Found<'a>>, Parents<'a
                     let neff = text(position).filter(|text| Header::is_plausible(text));
                     let description = text(position + 1).filter(|text| !Header::is_plausible(text));
                     found.extend(neff.map(|neff| Found {
-                        neff,
-                        description,
-                        state: id,
+                        form: Form::Vendor {
+                            neff,
+                            description: description.unwrap_or_default(),
+                        },
+                        holder: id,
+                        bytes: neff.len(),
                     }));
                 }
                 pending.extend(items.iter().map(|&item| (item, Some((id, None)))));
@@ -165,7 +201,7 @@ fn choices(found: &[Found], parents: &Parents) -> Error {
     );
     for (number, each) in found.iter().enumerate().take(MAX_LISTED) {
         let names = parents
-            .above(each.state)
+            .above(each.holder)
             .filter_map(|(_, name)| name)
             .take(SHOWN_ATTRIBUTES);
         let mut names: Vec<_> = names
@@ -176,11 +212,7 @@ fn choices(found: &[Found], parents: &Parents) -> Error {
             })
             .collect();
         names.reverse();
-        message += &format!(
-            "\n  #{number}  {} ({} bytes)",
-            names.join("."),
-            each.neff.len()
-        );
+        message += &format!("\n  #{number}  {} ({} bytes)", names.join("."), each.bytes);
     }
     if found.len() > MAX_LISTED {
         message += &format!("\n  and so on, to #{}", found.len() - 1);
@@ -238,6 +270,12 @@ impl<'a> View<'a> {
         })
     }
 
+    /// `None` if the elements lie outside their member.
+    fn read(&self, archive: &mut Archive) -> Result<Option<Bytes>, Error> {
+        let name = format!("data/{}", String::from_utf8_lossy(self.key));
+        Ok(self.elements(&archive.member(&name)?))
+    }
+
     /// In C order, and not copied if it is stored so.
     fn elements(&self, storage: &Bytes) -> Option<Bytes> {
         let element_size = storage.len().checked_div(self.stored_elements).unwrap_or(0);
@@ -248,17 +286,6 @@ impl<'a> View<'a> {
         }
         strided::gather(data, element_size, &self.shape, &self.strides).map(Bytes::from)
     }
-}
-
-fn tensor(
-    pickle: &Pickle,
-    arguments: &[ValueId],
-    archive: &mut Archive,
-) -> Result<Option<Bytes>, Error> {
-    let Some(view) = View::of(pickle, arguments) else {
-        return Ok(None);
-    };
-    Ok(view.elements(&archive.member(&format!("data/{}", String::from_utf8_lossy(view.key)))?))
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {

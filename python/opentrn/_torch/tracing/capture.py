@@ -1,0 +1,146 @@
+"""Records what a function does to its example inputs, as a graph of the operations that have rules.
+
+The function runs once, on real tensors, so Python may look at their values, as under the vendor's tracer. It is told
+that it is being compiled, which is what keeps libraries from fitting their work to the examples' values.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_map_only
+
+from ..._errors import InputError, UnsupportedError
+from ..decompositions import decompositions
+from ..source import described
+from ..translate import obstacle, source_of
+from . import nesting
+
+
+class Capture(NamedTuple):
+    module: GraphModule
+    """It takes the tensors of `inputs`, and has every other tensor as an attribute."""
+    inputs: tuple[Any, ...]
+    outputs: Any
+
+
+class _NotingReads(torch.overrides.TorchFunctionMode):
+    """Leaves a read in the graph for those that no operator stands for."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__):
+            args[0].any().item()
+        return function(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def _as_if_compiling() -> Iterator[None]:
+    before = torch.compiler._is_compiling_flag
+    torch.compiler._is_compiling_flag = True
+    try:
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            yield
+    finally:
+        torch.compiler._is_compiling_flag = before
+
+
+@contextlib.contextmanager
+def _restoring(tensors: Sequence[Tensor]) -> Iterator[None]:
+    saved = [tensor.detach().clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, before in zip(tensors, saved, strict=True):
+            tensor.data.copy_(before)
+
+
+def capture(
+    function: Callable[..., Any], examples: Any, states: Sequence[Tensor] = (), *, as_written: bool = False
+) -> Capture:
+    """With `as_written`, the operations are those that the function names, such as `linear`, and not their parts."""
+    given = examples if isinstance(examples, tuple) else (examples,)
+    # A tensor that is given twice stands for two inputs.
+    given = tree_map_only(Tensor, lambda x: x.detach().clone(memory_format=torch.contiguous_format), given)
+    inputs = nesting.plain(given, "example_inputs")
+    for leaf in nesting.leaves(inputs):
+        if not isinstance(leaf, Tensor):
+            raise InputError(f"example_inputs holds {leaf!r}, but a trace takes only tensors. Put it in the function")
+        if not leaf.is_cpu:
+            raise InputError(f"example_inputs must be CPU tensors, but one is on {leaf.device}")
+    outputs = None
+
+    def run(*_: Tensor) -> list[Tensor]:
+        nonlocal outputs
+        with _NotingReads():
+            outputs = nesting.plain(function(*given), "the result")
+        return nesting.tensors(outputs)
+
+    buffers = list(function.buffers()) if isinstance(function, torch.nn.Module) else []
+    record = make_fx(run, pre_dispatch=as_written, _error_on_data_dependent_ops=False, record_stack_traces=True)
+    with _as_if_compiling(), _restoring([*buffers, *states, *nesting.tensors(inputs)]):
+        module = record(*nesting.tensors(inputs))
+    _drop_host_reads(module)
+    return Capture(module, inputs, outputs)
+
+
+def _drop_host_reads(module: GraphModule) -> None:
+    """Python has had their results already, and the trace keeps what it made of them."""
+    from_inputs: set[Node] = set()
+    for node in list(module.graph.nodes):
+        if node.op == "placeholder" or from_inputs.intersection(node.all_input_nodes):
+            from_inputs.add(node)
+        is_read = torch.Tag.data_dependent_output in getattr(node.target, "tags", ())
+        if is_read and node in from_inputs:
+            what = described("Python read a value that depends on the inputs", source_of(node))
+            message = f"{what}. The trace keeps the example's value, so it may be wrong for other inputs"
+            warnings.warn(message, torch.jit.TracerWarning, stacklevel=2)
+        if (is_read or str(node.target).startswith("aten._assert_")) and not node.users:
+            module.graph.erase_node(node)
+
+
+def lowered(function: Callable[..., Any], inputs: Sequence[Tensor]) -> GraphModule:
+    """Of a function of tensors alone. Nothing is updated in place, and each output is new and in C order."""
+
+    def fresh(tensors: Any) -> list[Tensor]:
+        return [tensor.clone(memory_format=torch.contiguous_format) for tensor in nesting.tensors(tensors)]
+
+    pure = torch.func.functionalize(lambda *tensors: fresh(function(*fresh(tensors))))
+    try:
+        with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
+            module = make_fx(pure, decompositions(), "fake", _allow_non_fake_inputs=True)(*inputs)
+    except (DataDependentOutputException, DynamicOutputShapeException) as error:
+        raise UnsupportedError(f"not supported in a trace: {error.func}, whose result's size depends on data") from None
+    for node in list(module.graph.nodes):
+        if str(node.target).startswith(("aten._assert_", "aten.sym_constrain_range")):
+            module.graph.erase_node(node)
+    module.graph.eliminate_dead_code()
+    return module
+
+
+def with_constants_as_inputs(module: GraphModule, first: Sequence[Tensor]) -> tuple[Callable[..., Any], list[Tensor]]:
+    """The function takes the module's inputs, and then the tensors that are returned with it, `first` among them."""
+    inputs = module.graph.find_nodes(op="placeholder")
+    read = {node: Interpreter(module).fetch_attr(node.target) for node in module.graph.find_nodes(op="get_attr")}
+    read = {node: value for node, value in read.items() if isinstance(value, Tensor)}
+    constants = {id(tensor): tensor for tensor in (*first, *read.values())}
+
+    def run(*tensors: Tensor) -> Any:
+        values = dict(zip(constants, tensors[len(inputs) :], strict=True))
+        known = {**dict(zip(inputs, tensors, strict=False)), **{node: values[id(x)] for node, x in read.items()}}
+        interpreter = Interpreter(module)
+        interpreter.extra_traceback = False
+        return interpreter.run(initial_env=known, enable_io_processing=False)
+
+    return run, list(constants.values())
+
+
+def obstacles(module: GraphModule) -> list[str]:
+    """What keeps a lowered graph off the chip."""
+    calls = (node for node in module.graph.nodes if node.op == "call_function")
+    return list(dict.fromkeys(described(what, source_of(node)) for node in calls if (what := obstacle(node))))
