@@ -178,7 +178,7 @@ def keep_pjrt_options() -> None:
         options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True, False]
         serialised = options.SerializeAsString()
         keep("pjrt_options", serialised)
-        keep("pjrt_options", b"opentrn executable 1\n" + struct.pack("<Q", len(serialised)) + serialised + b"module")
+        keep("pjrt_options", b"opentrn executable 2\n" + struct.pack("<Q", len(serialised)) + serialised + b"module")
 
 
 def main(scratch: Path) -> None:

@@ -69,7 +69,7 @@ def for_each_device(module: bytes, partitioning: Partitioning) -> bytes:
         _xla.register_xla_transform(_MARK, _BEFORE_SCHEDULING, take)
         try:
             stablehlo = _jax.mlir.hlo_to_stablehlo(module) if partitioning.is_hlo else module
-            client.compile_and_load(_marked(stablehlo), client.devices(), _options(partitioning))
+            client.compile_and_load(_prepared(stablehlo, partitioning), client.devices(), _options(partitioning))
         except RuntimeError as error:
             if not taken:
                 raise ValueError(f"XLA cannot partition this module: {str(error)[:2000]}") from None
@@ -85,7 +85,7 @@ def _cpu_client(devices: int) -> Any:
     return _jax.get_tfrt_cpu_client(asynchronous=False, num_devices=devices)
 
 
-def _marked(stablehlo: bytes) -> bytes:
+def _prepared(stablehlo: bytes, partitioning: Partitioning) -> bytes:
     from jax._src.interpreters.mlir import make_ir_context
     from jaxlib import _jax
     from jaxlib.mlir import ir
@@ -94,8 +94,28 @@ def _marked(stablehlo: bytes) -> bytes:
         module = _jax.mlir.deserialize_portable_artifact(stablehlo, context).operation
         attributes = {each.name: each.attr for each in module.attributes.get("mhlo.frontend_attributes", [])}
         module.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get({**attributes, _MARK: ir.StringAttr.get("")})
+        if not any(partitioning.open_parameters):
+            _replicate_plain_parameters(module)
         module.write_bytecode(bytecode := io.BytesIO())
     return bytecode.getvalue()
+
+
+def _replicate_plain_parameters(module: Any) -> None:
+    """Shardy chooses the sharding of a parameter that has none, whatever the options say."""
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import sdy
+
+    meshes = [op for op in module.regions[0].blocks[0] if isinstance(op, sdy.MeshOp) and sdy.MeshAttr(op.mesh).axes]
+    if not meshes:
+        return
+    main: Any = ir.SymbolTable(module)["main"]
+    given = main.attributes.get("arg_attrs", [[]] * len(main.type.inputs))
+    parameters = [{each.name: each.attr for each in own} for own in given]
+    for attributes, kind in zip(parameters, main.type.inputs, strict=True):
+        if isinstance(kind, ir.RankedTensorType) and "sdy.sharding" not in attributes:
+            whole = [sdy.DimensionShardingAttr.get([], is_closed=True)] * kind.rank
+            attributes["sdy.sharding"] = sdy.TensorShardingAttr.get(meshes[0].sym_name.value, whole)
+    main.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(own) for own in parameters])
 
 
 def _options(partitioning: Partitioning) -> Any:

@@ -199,6 +199,18 @@ def test_kernels_that_update_an_argument_and_place_their_own_tiles():
     np.testing.assert_allclose(jax.jit(lambda x: square_the_top(x) @ x.T)(x), y @ x.T, 1e-5, 1e-5)
 
 
+def test_an_executable_of_the_first_format_takes_open_arguments_whole():
+    devices = jax.devices()[:4]
+    each = jax.shard_map(lambda x: lax.psum(x, "i"), mesh=Mesh(devices, "i"), in_specs=P("i"), out_specs=P())
+    saved = jax.jit(each).lower(rand(8)).compile().runtime_executable().serialize()
+
+    def is_whole(serialised):
+        loaded = devices[0].client.deserialize_executable(serialised, devices, None)
+        return loaded.get_parameter_shardings()[0].type.name == "REPLICATED"
+
+    assert is_whole(saved.replace(b"opentrn executable 2", b"opentrn executable 1")) and not is_whole(saved)
+
+
 def test_an_executable_can_be_saved():
     from jax.experimental import serialize_executable
 

@@ -10,7 +10,9 @@ use serde_json::json;
 /// The cores of eight of the largest instances. Each device of an execution takes a thread.
 pub const MOST_DEVICES: usize = 1024;
 /// Starts a serialised executable. The length of the options follows, then they, then the module.
-const MAGIC: &[u8] = b"opentrn executable 1\n";
+const MAGIC: &[u8] = b"opentrn executable 2\n";
+/// Starts one of release 0.1, which replicated each argument whose sharding was left open.
+const FIRST_MAGIC: &[u8] = b"opentrn executable 1\n";
 
 #[derive(Message)]
 struct CompileOptionsProto {
@@ -172,20 +174,47 @@ pub struct Source<'a> {
     pub options: &'a [u8],
     /// StableHLO or HLO.
     pub module: &'a [u8],
+    is_first_format: bool,
 }
 
 impl<'a> Source<'a> {
+    pub fn new(options: &'a [u8], module: &'a [u8]) -> Source<'a> {
+        Source {
+            options,
+            module,
+            is_first_format: false,
+        }
+    }
+
+    pub fn decode_options(&self) -> Result<Options, Error> {
+        let mut options = Options::decode(self.options)?;
+        // JAX saved the shardings that were chosen then, and passes arguments in them.
+        if self.is_first_format {
+            options.open_parameters.clear();
+        }
+        Ok(options)
+    }
+
     pub fn serialise(&self) -> Vec<u8> {
+        let magic = if self.is_first_format {
+            FIRST_MAGIC
+        } else {
+            MAGIC
+        };
         let length = (self.options.len() as u64).to_le_bytes();
-        [MAGIC, &length, self.options, self.module].concat()
+        [magic, &length, self.options, self.module].concat()
     }
 
     pub fn deserialise(serialised: &'a [u8]) -> Result<Source<'a>, Error> {
-        let (options, module) = serialised
-            .strip_prefix(MAGIC)
+        let (options, module) = (serialised.strip_prefix(MAGIC))
+            .or(serialised.strip_prefix(FIRST_MAGIC))
             .and_then(<[u8]>::split_first_chunk)
             .and_then(|(length, rest)| rest.split_at_checked(u64::from_le_bytes(*length) as usize))
             .ok_or_else(|| Error::new(Fault::Input, "opentrn did not serialise this executable"))?;
-        Ok(Source { options, module })
+        Ok(Source {
+            options,
+            module,
+            is_first_format: serialised.starts_with(FIRST_MAGIC),
+        })
     }
 }

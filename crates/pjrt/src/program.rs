@@ -33,7 +33,7 @@ pub struct Program {
 
 impl Program {
     pub fn compile(source: &Source) -> Result<Program, Stop> {
-        let options = Options::decode(source.options)?;
+        let options = source.decode_options()?;
         let is_hlo = !is_mlir(source.module);
         let hlo: Arc<[u8]> = match is_hlo && !(options.uses_spmd && options.partitions() > 1) {
             true => source.module.into(),

@@ -132,10 +132,10 @@ functions! {
         let [module, format, options] =
             unsafe { [a.program.code.get(), a.program.format.get(), a.options.get()] };
         a.executable = match format {
-            b"mlir" | b"hlo" => compile(&Source { options, module })?,
+            b"mlir" | b"hlo" => compile(&Source::new(options, module))?,
             HLO_WITH_CONFIG => {
                 let module = &ConfiguredProto::module_in(module)?;
-                compile(&Source { options, module })?
+                compile(&Source::new(options, module))?
             }
             other => {
                 return Err(unsupported(&format!("the format \"{}\"", other.escape_ascii())));
