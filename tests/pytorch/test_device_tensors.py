@@ -107,6 +107,19 @@ def test_a_source_may_change_after_it_was_read():
     assert (doubled.tolist(), tripled.tolist(), x.tolist()) == ([2] * 4, [3, 15, 18, 3], [0] * 4)
 
 
+@pytest.mark.filterwarnings("ignore:the neuron device computes float64")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_source_may_be_freed_after_it_was_read(dtype):
+    for _ in range(20):
+        computed = torch.ones(2, dtype=dtype, device="neuron")
+        torch.neuron.synchronize()
+        total = computed * 2
+        del computed
+        for n in range(8):
+            total = total + torch.full([2], n, dtype=dtype).to("neuron")
+        assert total.tolist() == [30, 30]
+
+
 def test_a_parameter_and_its_copy_part_ways():
     for through in (lambda x: x.detach(), lambda x: x.detach().numpy()):
         kept, viewed = (torch.nn.Parameter(torch.ones(4)) for _ in range(2))
@@ -271,6 +284,15 @@ def test_special_values():
     on_both(
         lambda x: [x.erfinv(), x.signbit(), x.hypot(x.flip(0)), x.fmax(x.flip(0)), *x.cummax(0)], x, rtol=2e-5, atol=0
     )
+
+
+@pytest.mark.parametrize("count", [1, 1024, 1025, 2048])
+def test_searching(count):
+    def program(edges, x):
+        return torch.searchsorted(edges, x), torch.searchsorted(edges[0], x, right=True), torch.isin(x, edges[1])
+
+    x = torch.tensor([[-9, 0, 0.5, 1, math.nan], [9, -1, 3, 0.25, math.inf]])
+    on_both(program, torch.randn(2, count).round(decimals=1).sort().values, x)
 
 
 def test_complex_numbers_and_fourier_transforms():

@@ -6,9 +6,12 @@ One rule costs a tenth of tracing a decomposition, and its numbers can be inputs
 import math
 from typing import Any
 
+import torch
+
 from .elementwise import Operand, scaled
 from .hlo import Number, Value
-from .rules import Call, at_least_1d, axes, axis, rule
+from .movement import along
+from .rules import ELEMENTS, Call, axes, rule
 
 
 def _formula(names: str, function: Any) -> None:
@@ -99,16 +102,27 @@ rule("triu")(lambda call, x, diagonal: x.where(_above_diagonal(x) >= _clipped(x,
 rule("tril")(lambda call, x, diagonal: x.where(_above_diagonal(x) <= _clipped(x, diagonal), 0))
 
 
-@rule("searchsorted.Tensor", lambda *arguments: arguments[-1] is None)
-def _search(_call: Call, edges: Value, x: Value, _narrow: bool, right: bool, side: str | None, _order: None) -> Value:
+# A gather costs about as much as comparing with a hundred edges, and a binary search of this many takes ten.
+_MOST_EDGES_TO_COMPARE = 1024
+
+
+@rule("searchsorted.Tensor")
+def _search(call: Call, edges: Value, x: Value, _narrow: bool, right: bool, side: str | None, order: Any) -> Value:
     """Counts the edges that come before each value. NaN comes after everything."""
-    x = at_least_1d(x)
-    shape = (*x.shape, edges.shape[-1])
-    edges = edges.broadcast(shape, [*range(edges.rank - 1), x.rank])
-    if edges.element != x.element:
-        element = "s64" if {edges.element[0], x.element[0]} <= set("su") else "f32"
-        edges = edges.to(element)
-        x = x.to(element)
-    x = x.broadcast(shape, range(x.rank))
-    before = (edges <= x if right or side == "right" else edges < x) | x.ne(x)
-    return before.to("s32").reduce("add", [axis(before, -1)])
+    element = ELEMENTS[torch.result_type(*call.examples[:2])]
+    count = edges.shape[-1]
+    edges = (along(edges, edges.rank - 1, order) if order else edges).to(element)
+    x = x.to(element).reshape((*edges.shape[:-1], math.prod(x.shape) // math.prod(edges.shape[:-1])))
+
+    def is_past(edge: Value) -> Value:
+        value = x.broadcast(edge.shape, range(x.rank))
+        return (edge <= value if right or side == "right" else edge < value) | value.ne(value)
+
+    if count <= _MOST_EDGES_TO_COMPARE:
+        every = edges.broadcast((*x.shape, count), [*range(edges.rank - 1), x.rank])
+        return is_past(every).to("s32").reduce("add", [x.rank])
+    found = call.graph.full(0, "s32", x.shape)
+    for bit in reversed(range(count.bit_length())):
+        further = (found + (1 << bit)).minimum(count)
+        found = further.where(is_past(along(edges, edges.rank - 1, further - 1)), found)
+    return found

@@ -224,10 +224,14 @@ def _along(x: Value, dimension: int, index: Value) -> list[Value]:
     return [index if n == axis(x, dimension) else x.graph.iota(index.shape, n) for n in range(index.rank)]
 
 
+def along(x: Value, dimension: int, index: Value) -> Value:
+    return _gather(at_least_1d(x), range(x.rank or 1), _along(x, dimension, index))
+
+
 @rule("gather")
 def _take_along(call: Call, x: Value, dimension: int, index: Value, _sparse: bool) -> Value:
     _check_along(call, x, dimension, index)
-    return _gather(at_least_1d(x), range(x.rank or 1), _along(x, dimension, index))
+    return along(x, dimension, index)
 
 
 @rule("scatter.src,value")

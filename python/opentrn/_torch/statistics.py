@@ -11,6 +11,9 @@ from .rules import overloads
 
 aten = torch.ops.aten
 
+# As for `searchsorted`, which this would otherwise call.
+_MOST_MEMBERS_TO_COMPARE = 1024
+
 
 def _histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
     """Equal bounds stand for those of the data."""
@@ -89,6 +92,21 @@ def _distances_gradient(gradient: Tensor, x: Tensor, y: Tensor, p: float, distan
     return (steps.sign() * shares * gradient.unsqueeze(-1)).masked_fill(steps == 0, 0).sum(-2)
 
 
+def _is_in(x: Tensor, members: Tensor, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    """PyTorch's decomposition sorts unless there are very few members, and a chip sorts slowly."""
+    members = members.reshape(-1)
+    if len(members) <= _MOST_MEMBERS_TO_COMPARE:
+        found = (x.unsqueeze(-1) == members).any(-1)
+    else:
+        members = members.sort().values
+        found = aten._unsafe_index(members, [torch.searchsorted(members, x).clamp_max(len(members) - 1)]) == x
+    return ~found if invert else found
+
+
+def _search_for_number(edges: Tensor, number: float, **named: Any) -> Tensor:
+    return torch.searchsorted(edges, edges.new_full((), number, dtype=torch.result_type(edges, number)), **named)
+
+
 def _permutation(n: int, *, dtype: torch.dtype | None = None, device: Any = None, **_: Any) -> Tensor:
     """Two stable sorts make keys of 48 bits, among which ties are too rare to bias it."""
     first, second = (torch.rand(n, dtype=torch.float32, device=device).argsort(stable=True) for _ in range(2))
@@ -125,6 +143,8 @@ DECOMPOSITIONS = {
         "_logcumsumexp": _running_logsumexp,
         "_cdist_forward": _distances,
         "_cdist_backward": _distances_gradient,
+        "isin.Tensor_Tensor": _is_in,
+        "searchsorted.Scalar": _search_for_number,
         "randperm": _permutation,
         "multinomial": _multinomial,
     }.items()

@@ -131,6 +131,7 @@ def _replay_of(graph: pending.Pending, arguments: Sequence[Tensor], results: Seq
         _Result(numbers[memory_of(x)], layout_of(x), x.storage_offset(), positions.get(id(x))) for x in results
     ]
     recording = copy.copy(graph)
+    recording.held = []
     # What is left are constants.
     recording.arrays = {step: graph.arrays[step] for step in graph.arrays.keys() - {read[0] for read in reads}}
     return _Replay(recording, reads, writes, [memory.size for memory in new], described)

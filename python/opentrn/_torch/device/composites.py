@@ -44,6 +44,7 @@ def _kernel(names: str, table: dict[Any, Any] = KERNELS) -> Callable[[Any], Any]
 
 
 _kernel("zero_")(lambda x: x.fill_(0))
+_kernel("conj_physical_")(lambda x: x.copy_(x.conj_physical()))
 _kernel("equal")(lambda x, y: x.shape == y.shape and bool((x == y).all()))
 
 

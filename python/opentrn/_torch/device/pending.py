@@ -49,6 +49,8 @@ class Pending(Recording):
         self.was_seen = False
         # Results that nothing reads, but whose checks must run.
         self.kept: list[torch.Tensor] = []
+        # The arrays whose identities are in `inputs`, which others could take if they were freed.
+        self.held: list[np.ndarray | None] = []
 
     def live_writes(self) -> list[tuple[Memory, Write]]:
         memories = dict.fromkeys(reference() for reference in self.written)
@@ -71,6 +73,7 @@ class Pending(Recording):
     def _stored(self, memory: Memory, start: int, layout: Layout) -> int:
         data = memory.between(start, start + layout.count * layout.dtype.itemsize)
         key = id(memory.data), start, layout
+        self.held.append(memory.data)
         if key not in self.inputs:
             self.inputs[key] = self.input(data, layout)
             self.origins[self.inputs[key]] = id(memory), start, start + len(data)
