@@ -159,6 +159,16 @@ def test_psum_holds_what_was_put_there(dtype, target):
         np.testing.assert_array_equal(actual.astype("f4"), wanted)
 
 
+@pytest.mark.parametrize("shape", [(128, 128), (70, 33), (5, 9), (40, 3, 20)])
+def test_transposes(shape):
+    def function(x):
+        return nisa.nc_transpose(x, engine=nisa.vector_engine), nisa.nc_transpose(x, dtype=nl.bfloat16)
+
+    x = whole_numbers(*shape)
+    for actual in on_tiles(function, x):
+        np.testing.assert_array_equal(actual.astype("f4"), x.reshape(shape[0], -1).T)
+
+
 def random_mask(rng, axes, shape):
     """The same formula of index tiles or of NumPy's, given the same generator."""
 

@@ -116,6 +116,19 @@ def product(stationary: Any, moving: Any, mask: Any, options: dict[str, Any]) ->
     return job
 
 
+def _transpose_in_blocks(dst: Any, data: Any) -> None:
+    """On the Vector Engine, which takes 32 by 32. The vendor's compiler cuts up to 128 by 128 into those."""
+    if max(dst.shape[0], data.shape[0]) <= QUADRANT:
+        nisa.nc_transpose(dst, data, nisa.engine.vector)
+        return
+    data = data if len(data.shape) == 2 else nl.copy(data).reshape((data.shape[0], -1))
+    for row in range(0, data.shape[0], QUADRANT):
+        for column in range(0, data.shape[1], QUADRANT):
+            rows = slice(row, row + QUADRANT)
+            columns = slice(column, column + QUADRANT)
+            nisa.nc_transpose(dst[columns, rows], data[rows, columns], nisa.engine.vector)
+
+
 def transposition(data: Any, dtype: Any, mask: Any, engine: Any = nisa.engine.unknown) -> "_jobs.Job":
     """Swaps the partitions with the free dimensions, taken as one."""
     tile = _jobs.operand("data", data)
@@ -145,7 +158,7 @@ def transposition(data: Any, dtype: Any, mask: Any, engine: Any = nisa.engine.un
         part = part_of(dst)
         if on_vector:
             target = part.write()
-            nisa.nc_transpose(target, _jobs.as_type(source, target.dtype), nisa.engine.vector)
+            _transpose_in_blocks(target, _jobs.as_type(source, target.dtype))
             return
         source = _jobs.in_sbuf(_jobs.as_type(source, ON_CHIP[tile.dtype]))
         block = _psum_block(part)
