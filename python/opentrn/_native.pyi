@@ -20,6 +20,7 @@ class Settings:
     save_neffs: Path | None
     cache: Path | None
     cpu_fallback: bool
+    launch_blocking: bool
     logical_core_size: int | None
 
 class ElementType:
@@ -109,6 +110,7 @@ class Value:
     def mean(self, dimensions: Sequence[int]) -> Value: ...
 
 class Flags:
+    hbm_bytes: int
     target: str
     auto_cast: str
     def __init__(self, target: str | None = None, auto_cast: str | None = None) -> None: ...

@@ -35,6 +35,7 @@ pub struct Settings {
     save_neffs: Option<PathBuf>,
     cache: Option<PathBuf>,
     cpu_fallback: bool,
+    launch_blocking: bool,
     logical_core_size: Option<usize>,
 }
 
@@ -49,6 +50,7 @@ pub fn read(py: Python) -> PyResult<Settings> {
         save_neffs,
         cache,
         cpu_fallback,
+        launch_blocking,
         logical_core_size,
         ..
     } = current(py)?;
@@ -62,6 +64,7 @@ pub fn read(py: Python) -> PyResult<Settings> {
         save_neffs,
         cache,
         cpu_fallback,
+        launch_blocking,
     })
 }
 
@@ -96,6 +99,12 @@ impl Flags {
     #[getter]
     fn target(&self) -> &'static str {
         self.0.target.name()
+    }
+
+    /// The stack of HBM that a logical core has.
+    #[getter]
+    fn hbm_bytes(&self) -> u64 {
+        opentrn_isa::Chip::of(self.0.target).stack_bytes
     }
 
     #[getter]

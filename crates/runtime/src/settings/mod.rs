@@ -64,6 +64,8 @@ pub struct Settings {
     /// The compile cache's folder, unless it is off.
     pub cache: Option<PathBuf>,
     pub cpu_fallback: bool,
+    /// Whether PyTorch's device runs each operation as it is called.
+    pub launch_blocking: bool,
 }
 
 impl Settings {
@@ -95,6 +97,7 @@ impl Settings {
             save_neffs: path("OPENTRN_SAVE_NEFFS"),
             cache: cache(),
             cpu_fallback: switch("OPENTRN_CPU_FALLBACK")?.unwrap_or(false),
+            launch_blocking: switch("NEURON_LAUNCH_BLOCKING")?.unwrap_or(false),
         })
     }
 
