@@ -115,8 +115,8 @@ impl Text {
 
     pub fn path(&self) -> Result<&std::path::Path> {
         use std::os::unix::ffi::OsStrExt;
-        // SAFETY: the caller's promise, and `get` has refused null.
         self.get().map(|_| {
+            // SAFETY: the caller's promise, and `get` has refused null.
             std::ffi::OsStr::from_bytes(unsafe { CStr::from_ptr(self.0) }.to_bytes()).as_ref()
         })
     }

@@ -12,7 +12,9 @@ use crate::model::Model;
 use crate::settings::{self, Flags};
 use crate::signals::abandonable;
 
-/// Gives the NEFF, its model, the warnings, the stem of its files, and whether it was in the cache.
+/// The NEFF, its model, the warnings, the stem of its files, and whether it was in the cache.
+type BuiltGraph = (Vec<u8>, Model, Vec<Note>, String, bool);
+
 #[pyfunction]
 fn build_graph(
     py: Python,
@@ -20,7 +22,7 @@ fn build_graph(
     hlo: PyBackedBytes,
     flags: &Flags,
     grid: [NonZeroU16; 2],
-) -> PyResult<(Vec<u8>, Model, Vec<Note>, String, bool)> {
+) -> PyResult<BuiltGraph> {
     let settings = settings::current(py)?;
     let compiler = flags.0;
     let built = abandonable(py, move || {

@@ -12,10 +12,10 @@ fn addresses(buffer: *const [u8]) -> Range<usize> {
 /// # Safety
 /// The buffer is empty or readable, and nothing writes it while the slice lives.
 unsafe fn slice<'a>(buffer: *const [u8]) -> &'a [u8] {
-    // SAFETY: the caller's promise.
     if buffer.is_empty() {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { &*buffer }
     }
 }

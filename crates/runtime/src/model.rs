@@ -294,11 +294,13 @@ impl Model {
                 output.copy_from_slice(input);
             }
         }
-        let mut settings = opentrn_sim::Options::default();
-        settings.simd = selection.simd;
-        settings.threads = selection.threads;
-        settings.schedule_seed = options.schedule_seed;
-        settings.progress = options.progress;
+        let mut settings = opentrn_sim::Options {
+            simd: selection.simd,
+            threads: selection.threads,
+            schedule_seed: options.schedule_seed,
+            progress: options.progress,
+            ..Default::default()
+        };
         let rank = options.rank.map(Rank::index);
         if self.program.draws_random_numbers() && !options.restarts_generators {
             settings.generator_seed = RandomSource::Generators.advance(options.core, rank) as u32;

@@ -62,7 +62,7 @@ impl Source for Scanner<'_> {
     }
 
     fn named<T>(&mut self, what: &str, find: impl FnOnce(&str) -> Option<T>) -> Result<T> {
-        self.read(what, |word| find(word))
+        self.read(what, find)
     }
 }
 

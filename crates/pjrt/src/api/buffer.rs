@@ -23,8 +23,8 @@ struct Layout {
 }
 
 fn check_c_order(layout: Option<&Layout>) -> Result<(), Error> {
-    // SAFETY: a layout of kind 0 is in the tiled form.
     let in_order = |layout: &Layout| {
+        // SAFETY: a layout of kind 0 is in the tiled form.
         unsafe { layout.minor_to_major.get() }
             .iter()
             .rev()

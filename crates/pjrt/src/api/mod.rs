@@ -70,10 +70,10 @@ impl<T> List<T> {
     /// # Safety
     /// The caller filled it with a valid list.
     unsafe fn get<'a>(&self) -> &'a [T] {
-        // SAFETY: the caller's promise.
         if self.length == 0 {
             &[]
         } else {
+            // SAFETY: the caller's promise.
             unsafe { std::slice::from_raw_parts(self.start, self.length) }
         }
     }
