@@ -112,10 +112,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let start = usage()?;
     let compiled = opentrn_backend::compile(&module)?;
     let middle = usage()?;
-    let file = compiled.to_bytes()?;
-    let end = usage()?;
     let streams = compiled.neff.cores[0].streams.iter();
     let slots: usize = streams.map(|stream| stream.len() / 64).sum();
+    let file = compiled.into_bytes()?;
+    let end = usage()?;
     println!(
         "{statements} statements, {slots} instructions, {} bytes. For each statement: {:.0} ns to \
          compile, {:.0} ns to pack, and {:.0} bytes beside the {:.0} of the module",

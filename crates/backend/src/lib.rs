@@ -30,7 +30,7 @@ mod verify;
 
 pub use allocate::usable_sbuf;
 pub use error::{Diagnostic, Error, LiveTiles, Overflow};
-use opentrn_neff::{DebugInfo, Neff};
+use opentrn_neff::{DebugInfo, Member, Neff};
 pub use poison::{CHECK_EACH_RUN, poisoned_for_graph};
 pub use verify::{verify, verify_module, verify_operation};
 
@@ -61,10 +61,23 @@ pub struct Compiled {
 impl Compiled {
     /// The NEFF file, with its debug info. The same module always gives the same bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
-        let cores = self.debug_info.iter().enumerate();
-        let members: Vec<_> = cores.flat_map(|(n, info)| info.to_members(n)).collect();
+        let members = debug_members(&self.debug_info);
         self.neff.to_bytes(&members).map_err(Error::invalid)
     }
+
+    /// The same in less memory, since each part is freed once it is written.
+    pub fn into_bytes(self) -> Result<Vec<u8>, Error> {
+        let members = debug_members(&self.debug_info);
+        drop(self.debug_info);
+        let package = self.neff.to_package(&members).map_err(Error::invalid)?;
+        drop(self.neff);
+        package.to_bytes().map_err(Error::invalid)
+    }
+}
+
+fn debug_members(cores: &[DebugInfo]) -> Vec<Member> {
+    let cores = cores.iter().enumerate();
+    cores.flat_map(|(n, info)| info.to_members(n)).collect()
 }
 
 /// Is given the name of a pass and a core's kernel after it.

@@ -99,11 +99,9 @@ impl Linked {
                 ..Options::default()
             };
             let compiled = compile_with(&module, options)?;
-            Ok((
-                compiled.to_bytes()?,
-                compiled.overflows,
-                compiled.is_poisoned,
-            ))
+            let overflows = compiled.overflows.clone();
+            let is_poisoned = compiled.is_poisoned;
+            Ok((compiled.into_bytes()?, overflows, is_poisoned))
         };
         let built = abandonable(py, move || Ok(build()))?;
         let (neff, overflows, is_poisoned) =
