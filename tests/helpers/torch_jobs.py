@@ -211,6 +211,39 @@ def mesh(rank):
     trains_as_on_the_cpu(split, rank // 2, 2)
 
 
+@job(3, backend="gloo")
+def subgroups_under_another_back_end(rank):
+    alone, pair = (dist.new_group(ranks, backend="neuron") for ranks in ([0], [1, 2]))
+    dist.all_reduce(y := torch.ones(2).to("neuron"), group=pair if rank else alone)
+    same(y, torch.full([2], 2.0 if rank else 1.0))
+
+
+@job(2)
+def kernel(rank):
+    import nki
+    import nki.collectives as ncc
+    import nki.language as nl
+
+    @nki.jit
+    def total(x):
+        y = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
+        ncc.all_reduce([x], [y], ncc.ReplicaGroup([[0, 1]]), nl.add)
+        return y
+
+    x = values(2, 3, 4)
+    same(total(x[rank].to("neuron")), x.sum(0))
+
+
+@job(2)
+def leaving_at_once(rank):
+    x = values(3_000_000)
+    if rank:
+        dist.send(x.to("neuron"), 0)
+        os._exit(0)
+    dist.recv(y := blank(len(x)), 1)
+    same(y, x)
+
+
 @job(2)
 def other_sizes(rank):
     dist.all_reduce(blank(3 + rank))

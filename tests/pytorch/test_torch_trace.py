@@ -85,6 +85,20 @@ def test_a_language_model_takes_other_masks_than_its_example():
         traced(torch.full_like(tokens, 50), mask)
 
 
+def test_layers_that_the_cpu_has_its_own_forms_of_and_updates_in_place():
+    recurrent = nn.LSTM(4, 4)
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+
+    def function(x, padding):
+        y = encoder(recurrent(x)[0], src_key_padding_mask=padding).masked_fill(padding[..., None], 0)
+        y[:, 1].mul_(torch.tensor(2.0))
+        return y
+
+    traced = torch_neuronx.trace(function, (torch.randn(2, 3, 4), torch.zeros(2, 3).bool()))
+    inputs = torch.randn(2, 3, 4), torch.tensor([[0, 0, 0], [0, 1, 1]]).bool()
+    close(traced(*inputs), function(*inputs), rtol=1e-4, atol=1e-4)
+
+
 def test_states_last_from_call_to_call():
     class Total(nn.Module):
         def __init__(self):

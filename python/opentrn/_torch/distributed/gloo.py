@@ -55,6 +55,9 @@ class Carrier:
             peer: queue.SimpleQueue() for peer in range(ranks) if peer != rank
         }
         self._threads: list[threading.Thread] = []
+        # For each peer that is still there, the messages that have not left yet.
+        self._unsent = dict.fromkeys(self._outboxes, 0)
+        self._progress = threading.Condition()
 
     def start(self, deliver: Callable[[int, bytearray | None], None]) -> None:
         """`deliver` gets each peer's messages in order, and then `None`."""
@@ -65,7 +68,19 @@ class Carrier:
             thread.start()
 
     def post(self, peer: int, message: bytearray) -> None:
+        self._count(peer, 1)
         self._outboxes[peer].put(message)
+
+    def drain(self) -> None:
+        """Waits for what was posted to leave, since a process may end without warning."""
+        with self._progress:
+            self._progress.wait_for(lambda: not any(self._unsent.values()), _SECONDS_TO_LEAVE)
+
+    def _count(self, peer: int, change: int) -> None:
+        with self._progress:
+            if peer in self._unsent:
+                self._unsent[peer] += change
+                self._progress.notify_all()
 
     def close(self) -> None:
         """Returns when what was posted has arrived."""
@@ -87,10 +102,15 @@ class Carrier:
             while (message := self._outboxes[peer].get()) is not None:
                 send_frame(len(message), message[:_HEAD_BYTES])
                 self._transfer(self._gloo.send, peer, message, _HEAD_BYTES)
+                self._count(peer, -1)
             send_frame(_GOODBYE, b"")
         except RuntimeError:
             # The connection is broken, which the receiving thread reports.
             return
+        finally:
+            with self._progress:
+                del self._unsent[peer]
+                self._progress.notify_all()
 
     def _receive_all(self, peer: int, deliver: Callable[[int, bytearray | None], None]) -> None:
         frame = bytearray(_FRAME_BYTES)

@@ -21,10 +21,13 @@ from .gloo import Carrier
 class Job:
     def __init__(self, store: Store, index: int, count: int, timeout: timedelta) -> None:
         self.count = count
-        self._carrier = Carrier(store, index, count, timeout)
-        self.rank = _native.Rank.gloo(index, count, timeout, self._carrier.post)
-        self._carrier.start(self.rank.deliver)
+        self.carrier = Carrier(store, index, count, timeout)
+        self.rank = _native.Rank.gloo(index, count, timeout, self.carrier.post)
+        self.carrier.start(self.rank.deliver)
         self._process = os.getpid()
+        # The ranks of a host share its CPUs, as `torchrun` arranges for PyTorch's own threads.
+        share = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        os.environ.setdefault("OPENTRN_THREADS", str(max(share, 1)))
         atexit.register(self.leave)
 
     def leave(self) -> None:
@@ -34,7 +37,7 @@ class Job:
             return
         if (error := getattr(sys, "last_value", None)) is not None and not hasattr(sys, "ps1"):
             self.rank.fail(f"{type(error).__name__}: {error}")
-        self._carrier.close()
+        self.carrier.close()
 
 
 class Group(NamedTuple):
@@ -83,8 +86,13 @@ def leave() -> None:
     _world = None
 
 
+def drain() -> None:
+    for job in {group.job for group in _groups.values()}:
+        job.carrier.drain()
+
+
 def group_of(boxed: torch.ScriptObject) -> Group:
     group = torch.distributed.ProcessGroup.unbox(boxed)
-    if group.group_name not in _groups:
+    if torch.device("neuron") not in group._device_types:
         raise RuntimeError("this process group takes no tensors of the neuron device: give it the back end 'neuron'")
     return _groups[group.group_name]

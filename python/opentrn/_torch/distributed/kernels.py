@@ -177,7 +177,10 @@ def _receive_from_anyone(*_: Any) -> None:
 
 def _call(kernel: Kernel, /, *arguments: Any) -> Any:
     with pending.lock, torch.no_grad():
-        return kernel(*arguments)
+        try:
+            return kernel(*arguments)
+        finally:
+            job.drain()
 
 
 @functools.cache

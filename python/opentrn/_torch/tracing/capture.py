@@ -8,6 +8,7 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -41,13 +42,15 @@ class _NotingReads(torch.overrides.TorchFunctionMode):
 
 @contextlib.contextmanager
 def _as_if_compiling() -> Iterator[None]:
-    before = torch.compiler._is_compiling_flag
-    torch.compiler._is_compiling_flag = True
-    try:
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            yield
-    finally:
-        torch.compiler._is_compiling_flag = before
+    """It also turns off the CPU's own forms of attention and of recurrent layers, which have no rules."""
+    with (
+        mock.patch.object(torch.compiler, "_is_compiling_flag", True),
+        mock.patch.object(torch.backends.mha, "_is_fastpath_enabled", False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
+        torch.compiler.set_stance("force_eager"),
+        torch.no_grad(),
+    ):
+        yield
 
 
 @contextlib.contextmanager
