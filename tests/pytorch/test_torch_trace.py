@@ -1,6 +1,7 @@
 """`torch_neuronx.trace` and its companions, against PyTorch on the CPU."""
 
 import io
+import re
 import subprocess
 import sys
 
@@ -55,6 +56,19 @@ def test_a_saved_module_runs_in_another_process_and_under_the_command(tmp_path, 
         script = "import torch; torch.save(torch.jit.load('model.pt')(torch.load('x.pt')), 'y.pt')"
         subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
         close(torch.load(tmp_path / "y.pt"), expected)
+
+
+@pytest.mark.parametrize(
+    ("position", "status", "message"),
+    [(14, 3, "later opentrn"), (31, 2, "corrupted|not what"), (-1, 2, "corrupted|not what")],
+)
+def test_a_later_or_damaged_package_is_refused(tmp_path, position, status, message):
+    traced = torch_neuronx.trace(torch.neg, torch.ones(2))
+    traced.model[position] += 1
+    traced.save(tmp_path / "model.pt")
+    assert re.search(message, opentrn("inspect", tmp_path / "model.pt", status=status).stderr)
+    with pytest.raises(RuntimeError, match=message):
+        traced(torch.ones(2))
 
 
 def test_nested_inputs_and_outputs():
