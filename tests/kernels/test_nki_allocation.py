@@ -1,4 +1,4 @@
-"""Where tiles go, and what may overlap: kernels that crowd PSUM, pin addresses, loop on the chip or ask for an order."""
+"""Where tiles go, and what may overlap: kernels that crowd PSUM, pin addresses, loop or ask for an order."""
 
 import nki
 import nki.isa as nisa

@@ -54,8 +54,8 @@ fn products(b: &mut Builder, w: View, x: View, y: View) {
     }
 }
 
-/// The kernel of `benchmarks/nki_compile.py`: two statements in five are transfers, and three make a
-/// labelled tile.
+/// The kernel of `benchmarks/nki_compile.py`: two statements in five are transfers, and three make
+/// a labelled tile.
 fn stream(b: &mut Builder, x: View, y: View) {
     let label = b.label(Label {
         dtype: "bfloat16".into(),

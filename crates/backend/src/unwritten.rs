@@ -134,7 +134,8 @@ impl Written {
     }
 }
 
-/// For each of the tiles that are `wanted`, whether a statement may see what its memory held before.
+/// For each of the tiles that are `wanted`, whether a statement may see what its memory held
+/// before.
 pub(crate) fn reads_old_data(
     program: &Program,
     liveness: &Liveness,

@@ -1,7 +1,7 @@
 //! Which of the user's tensors each instruction works on. Only our own compiler writes this.
 //!
-//! Tiles take turns at an address, so a tile is named for each instruction that uses it. A tensor in
-//! HBM is named once, for its variable.
+//! Tiles take turns at an address, so a tile is named for each instruction that uses it. A tensor
+//! in HBM is named once, for its variable.
 
 use std::ops::Range;
 

@@ -248,8 +248,8 @@ impl Banks {
     }
 
     /// Notes that an admitted statement is scheduled, and will be complete at `end`. It must wait
-    /// for the nodes that `wait_for` is given: an engine completes its statements in order, so these
-    /// stand for all that the banks' earlier tenants did.
+    /// for the nodes that `wait_for` is given: an engine completes its statements in order, so
+    /// these stand for all that the banks' earlier tenants did.
     pub fn schedule(
         &mut self,
         position: Position,

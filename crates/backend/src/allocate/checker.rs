@@ -4,8 +4,8 @@
 //!
 //! Before allocation each operand names a value: a tile or a scratch buffer. Afterwards it names a
 //! place. The allocation is right if, on every path, each statement finds in each place that it
-//! reads the newest data of the value that it used to name. No lifetime is needed to say so, and the
-//! checker uses none of the allocator's.
+//! reads the newest data of the value that it used to name. No lifetime is needed to say so, and
+//! the checker uses none of the allocator's.
 //!
 //! # The state
 //!

@@ -116,8 +116,8 @@ impl Layout {
         self.places[buffer].address
     }
 
-    /// The buffers that last had any of its bytes, but for pinned ones. In PSUM, where the scheduler
-    /// has the last word, there are none.
+    /// The buffers that last had any of its bytes, but for pinned ones. In PSUM, where the
+    /// scheduler has the last word, there are none.
     pub fn previous(&self, buffer: BufferId) -> &[BufferId] {
         let Range { start, end } = self.places[buffer].previous;
         &self.previous[start as usize..end as usize]

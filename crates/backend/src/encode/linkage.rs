@@ -6,7 +6,8 @@ use opentrn_neff::VariableKind;
 
 use crate::ir::*;
 
-/// The inputs or the outputs of a module: the first core's, and then those that only the second has.
+/// The inputs or the outputs of a module: the first core's, and then those that only the second
+/// has.
 #[derive(Default)]
 pub(crate) struct Ports {
     pub tensors: Vec<Tensor>,

@@ -374,7 +374,8 @@ impl<'a> Dependences<'a> {
         history
     }
 
-    /// Ends the history of a buffer that is not mentioned again. Returns a node that follows it all.
+    /// Ends the history of a buffer that is not mentioned again. Returns a node that follows it
+    /// all.
     fn retire(&mut self, buffer: BufferId) -> Option<NodeId> {
         if let Life::Dead(node) = self.lives[buffer] {
             return node;

@@ -1,8 +1,9 @@
 //! Orders each block by playing it against the cost model.
 //!
 //! An idle engine takes the earliest statement in program order whose inputs are ready and whose
-//! tiles in PSUM can have [banks](crate::allocate::Banks). Loads therefore move ahead as far as free
-//! addresses allow, and later iterations of a loop fill the gaps in the chains of earlier ones.
+//! tiles in PSUM can have [banks](crate::allocate::Banks). Loads therefore move ahead as far as
+//! free addresses allow, and later iterations of a loop fill the gaps in the chains of earlier
+//! ones.
 //!
 //! The Scalar Engine holds one set of tables at a time, and a load takes as long as several
 //! activations. So it first takes those that its set serves, even if it must wait a little for one.
