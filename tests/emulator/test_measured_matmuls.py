@@ -117,9 +117,7 @@ def test_dense_microscaled_sums(dtype, seed, on_the_chip):
     values = np.arange(8 if dtype is float4_e2m1fn else 120, dtype=np.uint8).view(dtype).astype(np.float64)
     magnitudes, random = values[(values >= 2**-6) & (values <= 64)], np.random.default_rng(seed)
     a, b = np.reshape([random.choice(magnitudes) * random.choice([1, -1]) for _ in range(1024)], (512, 2)).T
-    # The chip rounds each pair of products to 11 bits, and then each partition's sum. The composed product does not.
-    allowed = 0 if dtype is float4_e2m1fn else 2**-10 * np.linalg.norm(a * b)
-    assert abs(microscaled_product(a, b, dtype)[0, 0] - np.uint32(on_the_chip).view(np.float32)) <= allowed
+    assert bits(microscaled_product(a, b, dtype)) == on_the_chip
 
 
 @pytest.mark.parametrize("dtype", [float8_e4m3fn, float8_e5m2, float4_e2m1fn])

@@ -383,14 +383,10 @@ def test_a_misspelt_option_is_an_error():
         on_tile(nl.copy).compile(ONES).run(strcit=True)
 
 
-@pytest.mark.parametrize(("size", "cores"), [(1, 2), (2, 1)])
-def test_a_launch_must_match_the_logical_core_size(size, cores, monkeypatch):
-    monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", str(size))
-    kernel = nki.jit(lambda x: None)
-    kernel[size](ONES)
-    with pytest.raises(nisa.NkiValidationError, match=f"NEURON_LOGICAL_NC_CONFIG is {size}") as caught:
-        kernel[cores](ONES)
-    assert caught.value.file == __file__
+def test_a_launch_on_two_cores_is_refused_where_a_logical_core_has_one(monkeypatch):
+    monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "1")
+    with pytest.raises(opentrn.InputError, match="NEURON_LOGICAL_NC_CONFIG"):
+        nki.jit(lambda x: None)[2](ONES)
 
 
 def test_the_indices_of_dma_compute_must_be_unique():

@@ -81,14 +81,13 @@ def test_mistakes_in_the_kernel_as_a_whole():
         sb()
 
 
-@pytest.mark.parametrize(("sizes", "pipes"), [((8, 4), (0, 0)), ((8, 8), (0, 1))])
-def test_cores_whose_exchanges_differ(sizes, pipes):
+def test_cores_whose_exchanges_differ():
     @nki.jit
     def kernel():
         core = nl.program_id()
-        nisa.sendrecv(sb(1, sizes[core]), sb(1, sizes[core]), 1 - core, 1 - core, pipes[core])
+        nki.lnc.sendrecv(sb(1, 8 >> core), sb(1, 8 >> core), 1 - core, 1 - core)
 
-    with pytest.raises(nisa.NkiValidationError, match=r"core 0 is at a sendrecv on pipe 0 with 8 elements") as caught:
+    with pytest.raises(nisa.NkiValidationError, match=r"core 0 is at a sendrecv with 8 elements") as caught:
         kernel[2]()
     assert caught.value.line == kernel.func.__code__.co_firstlineno + 3
 

@@ -111,19 +111,30 @@ def test_quantize_mx(name, top):
     same(values.view(name), (groups / 2**exponents).reshape(64, 20).astype(name))
 
 
-def test_matmul_mx():
+def to_11_bits(x):
+    mantissa, exponent = np.frexp(x)
+    return np.ldexp(np.round(mantissa * 2048), exponent - 11)
+
+
+@pytest.mark.parametrize("columns", [9, 700])
+def test_matmul_mx(columns):
     @nki.jit(platform_target="trn3")
     def kernel(a, b, a_scales, b_scales):
         a, b = nl.load(a).view(nl.float4_e2m1fn_x4), nl.load(b).view(nl.float8_e4m3fn_x4)
-        return to_hbm(into((6, 9), F32, nisa.nc_matmul_mx, a, b, nl.load(a_scales), nl.load(b_scales), buffer=nl.psum))
+        sums = into((6, columns), F32, nisa.nc_matmul_mx, a, b, nl.load(a_scales), nl.load(b_scales), buffer=nl.psum)
+        nisa.nc_matmul_mx(sums, a, b, nl.load(a_scales), nl.load(b_scales))
+        return to_hbm(sums)
 
-    nibbles, b = RNG.integers(0, 16, (64, 24), np.uint8), normal(64, 36, dtype="float8_e4m3fn")
-    scales = [RNG.integers(124, 130, (64, n), np.uint8) for n in (6, 9)]
+    nibbles, b = RNG.integers(0, 16, (64, 24), np.uint8), normal(64, 4 * columns, dtype="float8_e4m3fn")
+    scales = [RNG.integers(124, 130, (64, n), np.uint8) for n in (6, columns)]
     a, b_values = (
         values.astype(np.float64).reshape(64, -1, 4) * 2.0 ** (scale[SCALE_ROWS].repeat(8, 0)[..., None] - 127.0)
         for values, scale in zip((nibbles.view(ml_dtypes.float4_e2m1fn), b), scales, strict=True)
     )
-    close(run(kernel, nibbles[:, ::2] | nibbles[:, 1::2] << 4, b, *scales), np.einsum("pmq,pnq->mn", a, b_values), 1e-3)
+    # The chip rounds each pair of products, and each partition's sum.
+    pairs = to_11_bits(np.einsum("pmq,pnq->pmnq", a, b_values).reshape(64, 6, columns, 2, 2).sum(-1))
+    expected = 2 * to_11_bits(pairs.sum(-1)).sum(0)
+    close(run(kernel, nibbles[:, ::2] | nibbles[:, 1::2] << 4, b, *scales), expected, 1e-4)
 
 
 def test_matmul_mx_of_indirect_views():

@@ -27,6 +27,7 @@ fn matmul(b: &mut Builder, dst: View, weights: View, moving: View, begin: bool) 
         moving,
         begin,
         double_row: false,
+        scales: Vec::new(),
     });
 }
 

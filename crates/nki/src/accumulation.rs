@@ -5,10 +5,14 @@
 //! cells, not in banks, so the trace follows the bits. Where a sum has lost its bit to a later group,
 //! the product is made afresh and the old sum added to it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use opentrn_backend::ir::BufferId;
 use opentrn_isa::{Chip, Generation};
 use smallvec::{SmallVec, smallvec};
 
 use crate::layout::{merged, reach};
+use crate::storage::Storage;
 use crate::{Axis, Result, Tensor, Trace};
 
 const BANK_BYTES: i64 = Chip::PSUM_BANK_BYTES as i64;
@@ -141,6 +145,81 @@ impl Bank {
     }
 }
 
+impl Bank {
+    /// What holds after a branch, whichever of the two ways it went. A sum stays open only if it is
+    /// open on both, and any other is restored before a matmul adds to it.
+    fn joined(&self, other: &Bank) -> Bank {
+        let of = |bank: &'_ Bank, content| {
+            let entries = bank.contents.iter().filter(move |entry| entry.0 == content);
+            Vec::from_iter(entries.map(|entry| entry.1.clone()))
+        };
+        let mut bank = Bank {
+            number: self.number,
+            zeroed_at_depth: self.zeroed_at_depth.or(other.zeroed_at_depth),
+            begun_rows: self.begun_rows & other.begun_rows,
+            contents: SmallVec::new(),
+        };
+        let either = |content| [of(self, content), of(other, content)].concat();
+        for cells in either(Content::Value) {
+            bank.add(Content::Value, &cells);
+        }
+        for cells in [either(Content::OpenSum), either(Content::ClosedSum)].concat() {
+            bank.remove(Content::Value, &cells);
+            bank.add(Content::ClosedSum, &cells);
+        }
+        for ours in of(self, Content::OpenSum) {
+            for theirs in of(other, Content::OpenSum) {
+                if let Some(cells) = ours.common(&theirs) {
+                    bank.remove(Content::ClosedSum, &cells);
+                    bank.add(Content::OpenSum, &cells);
+                }
+            }
+        }
+        // A value can lie over an open sum, and then hides it.
+        for cells in either(Content::Value) {
+            for hidden in bank.remove(Content::OpenSum, &cells) {
+                bank.add(Content::ClosedSum, &hidden);
+            }
+        }
+        bank
+    }
+}
+
+/// The two ways through a branch on the chip, for the tiles of PSUM that either writes.
+#[derive(Clone, Default)]
+pub(crate) struct Paths {
+    before: BTreeMap<BufferId, Vec<Bank>>,
+    /// After the first way, once the trace has gone on to the second.
+    after_first: BTreeMap<BufferId, Vec<Bank>>,
+}
+
+impl Paths {
+    /// Keeps what the first way has left, and starts the second from where that started.
+    pub fn turn_back(&mut self, storages: &mut [Storage]) {
+        for (&buffer, before) in &self.before {
+            let after = std::mem::replace(&mut storages[buffer.index()].banks, before.clone());
+            self.after_first.insert(buffer, after);
+        }
+    }
+
+    pub fn join(mut self, storages: &mut [Storage]) {
+        for (buffer, before) in self.before {
+            let other = self.after_first.remove(&buffer).unwrap_or(before);
+            let banks = &mut storages[buffer.index()].banks;
+            let bank = |banks: &[Bank], number| {
+                let found = banks.iter().find(|bank| bank.number == number);
+                found.cloned().unwrap_or(Bank {
+                    number,
+                    ..Bank::default()
+                })
+            };
+            let numbers = BTreeSet::from_iter(banks.iter().chain(&other).map(|bank| bank.number));
+            let joined = |number| bank(banks, number).joined(&bank(&other, number));
+            *banks = numbers.into_iter().map(joined).collect();
+        }
+    }
+}
+
 /// How a matmul is issued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Issue {
@@ -203,7 +282,12 @@ impl Trace {
         tile: &Tensor,
         mut visit: impl FnMut(&mut Bank, &Cells),
     ) -> Result<()> {
-        let banks = &mut self.storage_mut(tile)?.banks;
+        self.storage(tile)?;
+        let banks = &mut self.storages[tile.home.buffer.index()].banks;
+        for paths in self.scopes.open_branches() {
+            let before = paths.before.entry(tile.home.buffer);
+            before.or_insert_with(|| banks.clone());
+        }
         for (number, cells) in footprint(tile)? {
             let known = banks.iter().position(|bank| bank.number == number);
             let position = known.unwrap_or_else(|| {
@@ -233,7 +317,7 @@ impl Trace {
     /// Adding to zeros and overwriting them are the same, so these cells are right whatever their
     /// bits are.
     pub(crate) fn note_zeroed(&mut self, tile: &Tensor) -> Result<()> {
-        let depth = self.loop_depth() as u8;
+        let depth = self.scopes.repeating() as u8;
         self.in_each_bank(tile, |bank, cells| {
             bank.remove(Content::Value, cells);
             bank.remove(Content::OpenSum, cells);
@@ -262,7 +346,7 @@ impl Trace {
     pub(crate) fn plan_product(&mut self, dst: &Tensor, accumulate: Option<bool>) -> Result<Issue> {
         let chip = self.chip().name;
         let adds_to_values = self.is_at_least(Generation::Trn3);
-        let depth = self.loop_depth() as u8;
+        let depth = self.scopes.repeating() as u8;
         let must_add = accumulate == Some(true);
         let mut adds_to_zeros = false;
         let mut plan = |bank: &mut Bank, cells: &Cells| {

@@ -52,6 +52,7 @@ pub fn on_chip(operands: Operands) -> Result<()> {
             tensor.on_chip(),
             "`{name}` is in HBM, but must be in SBUF or PSUM; load it with nisa.dma_copy"
         );
+        narrow(tensor)?;
         let rows = tensor.axes[0];
         ensure!(
             rows.count == 1 || rows.step == 1,
@@ -291,4 +292,14 @@ pub fn lists(dst: &Tensor, engine: Option<Engine>, sources: Operands) -> Result<
     } else {
         Ok(())
     }
+}
+
+/// Only transfers and registers take integers of 64 bits.
+pub(crate) fn narrow(tensor: &Tensor) -> Result<()> {
+    ensure!(
+        tensor.type_size() < 8,
+        "the engines cannot compute with {}, which only nisa.dma_copy and scalars take; use int32",
+        tensor.type_name()
+    );
+    Ok(())
 }

@@ -1,23 +1,33 @@
-//! Loops on the chip, what belongs to each of them, and the order of statements.
+//! Loops and branches on the chip, what belongs to each of them, and the order of statements.
 
 use opentrn_backend::ir::{Op, StatementId};
 
+use crate::accumulation::Paths;
 use crate::types::DType;
 use crate::{Axis, Result, Tensor, Trace};
 
 /// Far deeper than a kernel that ends could nest them. `docs/limits.md` states it.
 const MOST_DEPTH: usize = 64;
 
-/// A loop's position among all that the trace has opened.
+/// A loop's or a branch's position among all that the trace has opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LoopId(u32);
+
+#[derive(Clone)]
+struct Scope {
+    id: LoopId,
+    /// The position of its first statement.
+    start: u32,
+    /// `None` for a loop.
+    paths: Option<Paths>,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Scopes {
     /// For each loop, the one around it.
     parents: Vec<Option<LoopId>>,
-    /// The open loops, outermost first, each with the position of its first statement.
-    open: Vec<(LoopId, u32)>,
+    /// Outermost first.
+    open: Vec<Scope>,
     /// Tiles that later statements may use again, each with how many loops were open at its making.
     remembered: Vec<(usize, String, Tensor)>,
     is_in_order: bool,
@@ -26,6 +36,16 @@ pub(crate) struct Scopes {
 impl Scopes {
     pub fn depth(&self) -> usize {
         self.open.len()
+    }
+
+    /// How many loops are open, without the branches.
+    pub fn repeating(&self) -> usize {
+        let loops = self.open.iter().filter(|scope| scope.paths.is_none());
+        loops.count()
+    }
+
+    pub fn open_branches(&mut self) -> impl Iterator<Item = &mut Paths> {
+        (self.open.iter_mut()).filter_map(|scope| scope.paths.as_mut())
     }
 
     /// Open or closed.
@@ -40,37 +60,70 @@ impl Trace {
     }
 
     pub fn innermost_loop(&self) -> Option<LoopId> {
-        self.scopes.open.last().map(|&(id, _)| id)
+        self.scopes.open.last().map(|scope| scope.id)
     }
 
-    /// The position of the first statement of the innermost open loop.
+    /// The position of the first statement of the innermost open loop or branch.
     pub fn loop_start(&self) -> Option<u32> {
-        self.scopes.open.last().map(|&(_, start)| start)
+        self.scopes.open.last().map(|scope| scope.start)
+    }
+
+    fn open_scope(&mut self, paths: Option<Paths>) -> Result<()> {
+        ensure!(
+            !self.scopes.is_in_order,
+            "a loop on the chip cannot be inside nl.no_reorder, and nor can a branch"
+        );
+        ensure!(
+            self.loop_depth() < MOST_DEPTH,
+            "loops on the chip nest at most {MOST_DEPTH} deep, with their branches"
+        );
+        let start = self.position();
+        let id = LoopId(self.scopes.loops() as u32);
+        self.scopes.parents.push(self.innermost_loop());
+        self.scopes.open.push(Scope { id, start, paths });
+        Ok(())
     }
 
     /// Opens a loop that goes on while the word `condition` is not zero.
     pub fn open_loop(&mut self, condition: &Tensor) -> Result<()> {
-        ensure!(
-            !self.scopes.is_in_order,
-            "a loop on the chip cannot be inside nl.no_reorder"
-        );
-        ensure!(
-            self.loop_depth() < MOST_DEPTH,
-            "loops on the chip nest at most {MOST_DEPTH} deep"
-        );
-        let id = LoopId(self.scopes.loops() as u32);
-        self.scopes.parents.push(self.innermost_loop());
-        self.scopes.open.push((id, self.position()));
+        self.open_scope(None)?;
         self.emit(Op::Loop {}, None)?;
         let condition = self.view(condition, &[])?;
         self.emit(Op::While { condition }, None)
     }
 
-    pub fn close_loop(&mut self) -> Result<()> {
-        ensure!(self.scopes.open.pop().is_some(), "no loop is open");
+    /// Opens a branch that is taken if the word `condition` is not zero.
+    pub fn open_branch(&mut self, condition: &Tensor) -> Result<()> {
+        let condition = self.view(condition, &[])?;
+        self.open_scope(Some(Paths::default()))?;
+        self.emit(Op::If { condition }, None)
+    }
+
+    /// Ends the open branch, and starts the one that is taken otherwise.
+    pub fn other_branch(&mut self) -> Result<()> {
+        let Some(mut paths) = self.leave_scope()?.paths else {
+            refuse!("a loop on the chip was left by `break` or `return`, which it cannot be");
+        };
+        paths.turn_back(&mut self.storages);
+        self.open_scope(Some(paths))?;
+        self.emit(Op::Else {}, None)
+    }
+
+    /// Closes the innermost loop or branch.
+    pub fn close_scope(&mut self) -> Result<()> {
+        if let Some(paths) = self.leave_scope()?.paths {
+            paths.join(&mut self.storages);
+        }
+        self.emit(Op::End {}, None)
+    }
+
+    fn leave_scope(&mut self) -> Result<Scope> {
+        let Some(scope) = self.scopes.open.pop() else {
+            refuse!("no loop is open");
+        };
         let depth = self.loop_depth();
         self.scopes.remembered.retain(|made| made.0 <= depth);
-        self.emit(Op::End {}, None)
+        Ok(scope)
     }
 
     /// The tile of this type that was remembered for `purpose`, in this loop or around it.

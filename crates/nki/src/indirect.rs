@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use opentrn_backend::ir::{Dim, Op, Scalar};
-use opentrn_isa::{AluOp, Reverse, rules};
+use opentrn_backend::ir::Op;
+use opentrn_isa::rules;
 
 use crate::layout::reach;
 use crate::types::{self, DType};
-use crate::{Axis, Result, Tensor, Trace, check};
+use crate::{Result, Tensor, Trace, check};
 
 const GPSIMD_PARTITIONS: i64 = rules::GPSIMD_PARTITIONS as i64;
 
@@ -76,6 +76,11 @@ impl Trace {
             "`.indirect()` needs whole groups of {group} partitions, each with {} integer offsets",
             listed.elements()
         );
+        ensure!(
+            listed.elements() <= rules::MOST_COUNT.into(),
+            "`.indirect()` takes at most {} offsets",
+            rules::MOST_COUNT
+        );
         let index = match index.dtype {
             DType::U16 => self.packed(index)?.into_owned(),
             _ => self.copied(index, Some(DType::U16), None)?,
@@ -95,16 +100,6 @@ impl Trace {
         Ok(halves)
     }
 
-    fn gather_into(&mut self, dst: &Tensor, table: &Tensor, offsets: &Tensor) -> Result<()> {
-        let op = Op::LocalGather {
-            src: self.source(table, 1)?,
-            indices: self.source(offsets, 1)?,
-            dst: self.target(dst, 4)?,
-            run: 1,
-        };
-        self.emit(op, None)
-    }
-
     /// The values of an `.indirect()` view, or else the tile itself. The Tensor Engine lists offsets
     /// down groups of 32 partitions, and the others down 16.
     pub fn gather<'a>(&mut self, tile: &'a Tensor, group: i64) -> Result<Cow<'a, Tensor>> {
@@ -112,50 +107,25 @@ impl Trace {
             return Ok(Cow::Borrowed(tile));
         };
         let offsets = self.offsets(tile, index, group)?;
-        let table = tile.table();
-        let table = self.packed(&table)?;
         let values = self.tile(&tile.shape(), tile.dtype, tile.first_partition())?;
-        self.gather_into(&values, &table, &offsets)?;
+        let op = Op::ListedCopy {
+            indices: self.source(&offsets, 1)?,
+            src: self.source(&tile.table(), 4)?,
+            dst: self.target(&values, 4)?,
+            on_dst: false,
+        };
+        self.emit(op, None)?;
         Ok(Cow::Owned(values))
     }
 
-    /// No public instruction scatters, so each element is a predicated copy over the whole table.
     fn scatter(&mut self, dst: &Tensor, src: &Tensor, index: &Tensor) -> Result<()> {
         let offsets = self.offsets(dst, index, GPSIMD_PARTITIONS)?;
-        let table = dst.table();
-        let first = dst.first_partition();
-        let values = self.copied(src, Some(dst.dtype), Some(first))?;
-        let positions = self.tile(&table.shape(), DType::F32, first)?;
-        let places = self.tile(&dst.shape(), DType::F32, first)?;
-        let ramp = Op::Iota {
-            dst: self.target(&positions, 4)?,
-            base: 0,
-            partition_step: 0,
-            ramp: [Dim::new(table.elements() as u32, 1)].into(),
+        let op = Op::ListedCopy {
+            indices: self.source(&offsets, 1)?,
+            src: self.source(src, 4)?,
+            dst: self.updated(&dst.table(), 4)?,
+            on_dst: true,
         };
-        self.emit(ramp, None)?;
-        self.gather_into(&places, &positions, &offsets)?;
-        for n in 0..dst.elements() {
-            let is_here = self.tile(&table.shape(), DType::U8, first)?;
-            let place = self.view(&places.with_loops(&[], n), &[])?;
-            let test = Op::TensorScalar {
-                src: self.source(&positions, 3)?,
-                dst: self.target(&is_here, 3)?,
-                op0: AluOp::Eq,
-                scalar0: place.column(0).into(),
-                op1: AluOp::Bypass,
-                scalar1: Scalar::default(),
-                reverse: Reverse::None,
-            };
-            self.emit(test, None)?;
-            let value = values.with_loops(&[Axis::new(table.elements(), 0)], n);
-            let write = Op::CopyPredicated {
-                predicate: self.source(&is_here, 3)?,
-                src: self.source(&value, 3)?,
-                dst: self.updated(&table, 3)?,
-            };
-            self.emit(write, None)?;
-        }
-        Ok(())
+        self.emit(op, None)
     }
 }

@@ -258,6 +258,10 @@ impl Trace {
         }
     }
 
+    pub fn is_argument(&self, tensor: &Tensor) -> Result<bool> {
+        Ok(self.storage(tensor)?.is_argument)
+    }
+
     /// Whether a transfer has written to it so far.
     pub fn is_written(&self, tensor: &Tensor) -> Result<bool> {
         Ok(self.storage(tensor)?.is_written)

@@ -120,7 +120,8 @@ impl Trace {
 
     /// With no `engine`, the back end chooses one.
     pub fn emit(&mut self, op: Op, engine: Option<Engine>) -> Result<()> {
-        self.is_steered |= op.involves_ranks() || matches!(op, Op::Loop {} | Op::Operator { .. });
+        self.is_steered |=
+            op.involves_ranks() || matches!(op, Op::Loop {} | Op::If { .. } | Op::Operator { .. });
         match engine {
             _ if self.in_prologue => self.prologue.push(Statement {
                 op,
@@ -183,6 +184,7 @@ impl Trace {
     /// Notes operands whose values count, and not only their bits.
     pub(crate) fn note_e4m3(&mut self, operands: &[&Tensor]) -> Result<()> {
         for tensor in operands {
+            check::narrow(tensor)?;
             match tensor.dtype {
                 DType::F8E4M3Fn => self.needs(Generation::Trn3, "arithmetic on float8_e4m3fn")?,
                 DType::F8E4M3 => {}

@@ -10,11 +10,11 @@ use opentrn_num::simd::Simd;
 use crate::{Number, Result};
 
 /// The types that a tensor can have.
-pub const ALL: [DType; 18] = {
+pub const ALL: [DType; 20] = {
     use DType::*;
     [
         F32, Bf16, F16, I32, U32, U8, I8, I16, U16, Bool, F32r, F8E4M3, F8E4M3Fn, F8E5M2,
-        F8E8M0Fnu, F8E4M3FnX4, F8E5M2X4, F4E2M1FnX4,
+        F8E8M0Fnu, F8E4M3FnX4, F8E5M2X4, F4E2M1FnX4, I64, U64,
     ]
 };
 

@@ -16,7 +16,7 @@ from .._placeholder import lacks_values
 from .._profile import Profile
 from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, write_back
 from ._core import PARTITIONS
-from ._errors import SpillWarning, fail
+from ._errors import SpillWarning
 from ._program import Program, Result
 from ._sharing import refuse_lost_writes, why_unwritable
 
@@ -129,7 +129,6 @@ class CompiledKernel:
         program = self._program
         leaves = self._leaves
         refuse_lost_writes(program, leaves)
-        self._refuse_other_core_size()
         if options.get("strict") and program.unportable:
             program.warn(strict=True)
         inputs = self.inputs
@@ -148,14 +147,6 @@ class CompiledKernel:
             return from_numpy(array.copy() if result.port in inputs else array, framework)
 
         return transformed(program.returned, lambda value: isinstance(value, Result), returned)
-
-    def _refuse_other_core_size(self) -> None:
-        size = _native.settings().logical_core_size
-        if size not in (None, self.model.cores):
-            fail(
-                f"{self._program.name} is launched on {self.model.cores} of a logical core's cores, but "
-                f"NEURON_LOGICAL_NC_CONFIG is {size}; launch it as {self._program.name}[{size}](...)"
-            )
 
     def check(self) -> Findings:
         """Runs under the sanitizer. Each finding names the kernel's source line."""

@@ -62,7 +62,7 @@ def as_dtype(value: object, subject: str = "") -> DType:
         return value
     name = _name_of(value)
     if name not in _BY_NAME:
-        narrow = {"float64": "float32", "int64": "int32", "uint64": "uint32", "float": "float32", "int": "int32"}
+        narrow = {"float64": "float32", "float": "float32", "int": "int32"}
         fail(f"{subject}{name} is not a type of the chip; use {narrow.get(name) or 'one of ' + ', '.join(_BY_NAME)}")
     return _BY_NAME[name]
 
@@ -71,9 +71,11 @@ bool_ = _BY_NAME["bool"]
 int8 = _BY_NAME["int8"]
 int16 = _BY_NAME["int16"]
 int32 = _BY_NAME["int32"]
+int64 = _BY_NAME["int64"]
 uint8 = _BY_NAME["uint8"]
 uint16 = _BY_NAME["uint16"]
 uint32 = _BY_NAME["uint32"]
+uint64 = _BY_NAME["uint64"]
 float16 = _BY_NAME["float16"]
 bfloat16 = _BY_NAME["bfloat16"]
 float32 = _BY_NAME["float32"]

@@ -16,7 +16,8 @@ from .._findings import Findings
 from .._profile import Profile
 from ._arguments import Leaf, framework_of, leaves_of, transformed, wants_gradient
 from ._compiled import CompiledKernel, Executable
-from ._core import NkiTensor
+from ._config import CompileConfig, SpecializationConfig
+from ._core import NkiTensor, advise
 from ._errors import fail
 from ._program import Program, Result
 from ._purity import fingerprint
@@ -29,6 +30,8 @@ _MOST_KEPT = 64
 # Those of the vendor's `nki.jit`. All but the first steer only its compiler or its choice of framework.
 _OPTIONS = (
     "platform_target",
+    "compile_config",
+    "specialization_config",
     "mode",
     "debug_kernel",
     "show_compiler_tb",
@@ -36,6 +39,7 @@ _OPTIONS = (
     "enable_stack_allocator",
     "additional_compile_opt",
 )
+_CONFIGS = {"compile_config": CompileConfig, "specialization_config": SpecializationConfig}
 _lock = threading.Lock()
 _serials = itertools.count()
 # How a graph of PyTorch's, which holds only plain values, names a kernel.
@@ -50,6 +54,7 @@ class Kernel:
         self.func = function
         self._target = target
         self._grid: tuple[int, ...] = ()
+        self._configs: dict[str, Any] = {}
         self._executables: dict[str, Executable] = {}
         self._traced: dict[Hashable, tuple[Program, Executable]] = {}
         self._serial = next(_serials)
@@ -71,7 +76,9 @@ class Kernel:
             from .._torch import kernel as in_torch
 
             return in_torch.call_kernel(self, args, kwargs)
-        if active.get() is not None:
+        if (trace := active.get()) is not None:
+            if self._configs:
+                self._check_nested_in(trace)
             return self.func(*args, **kwargs)
         if "torch" in sys.modules and (results := _on_a_device(self, args, kwargs)) is not NotImplemented:
             return results
@@ -89,6 +96,25 @@ class Kernel:
             tensors = {leaf.name: leaf.value for leaf in compiled._leaves if framework_of(leaf.value) == "torch"}
             return guarded(compiled._program, tensors, compiled.run())
         return compiled.run()
+
+    def _check_nested_in(self, trace: Trace) -> None:
+        own = self._configs.get("compile_config")
+        if own is not None and own != trace.configs.get("compile_config", CompileConfig()):
+            message = f"`{self.func.__name__}` is called from inside another kernel, whose `compile_config` differs"
+            if not trace.configs.get("specialization_config", SpecializationConfig()).allow_nested_config_override:
+                fail(f"{message}; give that one SpecializationConfig(allow_nested_config_override=True)")
+            advise(message)
+
+    def _launch_grid(self, target: Target) -> tuple[int, ...]:
+        """The brackets come before `NEURON_LOGICAL_NC_CONFIG`."""
+        is_paired = not self._grid and target.generation >= 3 and _native.settings().logical_core_size == 2
+        return (2,) if is_paired else self._grid
+
+    def with_schedule(self, edges: Any, kind: Any = None) -> "Kernel":
+        """Takes pairs of an instruction's `name` and those that it follows. It has no effect; `depends_on` has."""
+        if not all(isinstance(edge, tuple | list) and len(edge) == 2 for edge in edges):
+            fail(f"it takes pairs of an instruction's name and the names of those before it, not {edges!r}")
+        return self
 
     def check(self, /, *args: Any, **kwargs: Any) -> Findings:
         """Short for `compile(...).check()`."""
@@ -120,7 +146,7 @@ class Kernel:
     ) -> tuple[Program, Executable]:
         """Traces, unless that is sure to give what it gave before. Compiles, unless the trace is known."""
         settings = transformed(bound.arguments, framework_of, lambda _value, _path: NkiTensor)
-        reached = [self.func, target.name, self._grid, [leaf[:3] for leaf in leaves], owners, settings]
+        reached = [self.func, target.name, self._launch_grid(target), [leaf[:3] for leaf in leaves], owners, settings]
         before = fingerprint(reached)
         if known := self._traced.get(before):
             return known
@@ -141,7 +167,8 @@ class Kernel:
         code = getattr(inspect.unwrap(self.func), "__code__", None)
         place = (code.co_filename, code.co_firstlineno) if code else ("<kernel>", 0)
         name = getattr(self, "__name__", "kernel")
-        traces = [Trace(name, target, core, self._grid, place) for core in range(self._grid[0] if self._grid else 1)]
+        grid = self._launch_grid(target)
+        traces = [Trace(name, target, core, grid, place) for core in range(grid[0] if grid else 1)]
         return Program(name, traces, [self._trace(trace, bound, leaves, owners) for trace in traces])
 
     def _trace(self, trace: Trace, bound: inspect.BoundArguments, leaves: list[Leaf], owners: dict[str, str]) -> Any:
@@ -151,8 +178,11 @@ class Kernel:
         arguments = transformed(bound.arguments, framework_of, lambda _value, _path: next(remaining))
         own = inspect.BoundArguments(bound.signature, arguments)
         token = active.set(trace)
+        trace.configs = self._configs
         try:
-            return self.func(*own.args, **own.kwargs)
+            returned = self.func(*own.args, **own.kwargs)
+            trace.refuse_unfinished()
+            return returned
         finally:
             active.reset(token)
 
@@ -207,17 +237,24 @@ def jit(fn: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
         fail(f"it has no option `{name}`; {hint}the options are {', '.join(_OPTIONS)}")
     if (target := kwargs.get("platform_target")) is not None:
         named_target(target, "platform_target")
+    configs = {name: kwargs[name] for name in _CONFIGS if kwargs.get(name) is not None}
+    for name, config in configs.items():
+        if not isinstance(config, _CONFIGS[name]):
+            raise TypeError(f"{name} must be an nki.compiler.{_CONFIGS[name].__name__}, not {config!r}")
     if fn is None:
         return functools.partial(jit, **kwargs)
     if not callable(fn):
         fail(f"it takes a function, not {fn!r}")
     if not isinstance(fn, Kernel):
-        return Kernel(fn, target)
-    if target is None:
+        kernel = Kernel(fn, target)
+    elif target is None and not configs:
         return fn
-    retargeted = Kernel(fn.func, target)
-    retargeted._grid = fn._grid
-    return retargeted
+    else:
+        kernel = Kernel(fn.func, target or fn._target)
+        kernel._grid = fn._grid
+        configs = fn._configs | configs
+    kernel._configs = configs
+    return kernel
 
 
 def simulate(kernel: Callable[..., Any]) -> Kernel:

@@ -37,6 +37,7 @@ class RunTimeValue(NKIObject):
         return _compared("!=", "not_equal", other)
 
     __hash__ = NKIObject.__hash__
+    _is_run_time = True
     # With a NumPy value on the left, the operator is still ours.
     __array_ufunc__ = None
 
@@ -135,4 +136,6 @@ for _stem, _code in (("add", "add"), ("sub", "subtract"), ("mul", "multiply"), (
     _add_operator(_stem, _code)
 for _name in ("__eq__", "__ne__", "__array__", "__array_ufunc__"):
     setattr(NkiTensor, _name, vars(RunTimeValue)[_name])
+# Examples in NKI's reference treat a tensor as a grid of one tile.
+setattr(NkiTensor, "data", property(lambda self: self))  # noqa: B010
 setattr(NkiTensor, "reinterpret_cast", NkiTensor.view)  # noqa: B010  To a type checker it is declared already.

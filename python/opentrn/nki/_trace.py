@@ -1,5 +1,6 @@
 """The active trace. Its statements and tensors are native; what refers to Python's own objects is kept here."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from enum import Enum
 from typing import Any, Self
@@ -16,13 +17,24 @@ class MemoryRegion(Enum):
     psum = "psum"
     private_hbm = "private_hbm"
     shared_hbm = "shared_hbm"
+    # A tensor that is made here is private. Kernels also write `x.buffer == nl.hbm` of an argument, which is shared.
+    hbm = "hbm"
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not MemoryRegion:
+            return NotImplemented
+        names = (self._value_, other._value_)
+        return self is other or ("hbm" in names and all(name.endswith("hbm") for name in names))
+
+    def __hash__(self) -> int:
+        return hash("hbm" if self._value_.endswith("hbm") else self._value_)
 
 
-SBUF, PSUM, PRIVATE_HBM, SHARED_HBM = MemoryRegion
+SBUF, PSUM, PRIVATE_HBM, SHARED_HBM, _ = MemoryRegion
 
 
 def as_region(buffer: Any) -> MemoryRegion:
-    name = "private_hbm" if buffer == "hbm" else buffer
+    name = "private_hbm" if buffer is MemoryRegion.hbm or buffer == "hbm" else buffer
     if name not in list(MemoryRegion.__members__):
         fail(f"`buffer` must be nl.sbuf, nl.psum, nl.hbm, nl.private_hbm or nl.shared_hbm, not {buffer!r}")
     return MemoryRegion(name)
@@ -45,10 +57,24 @@ class Trace(_core.Trace):
         self.prints: list[tuple[str, _core.NkiTensor, _core.NkiTensor]] = []
         # By their ids: what the kernel's data classes were made with.
         self.fields: dict[int, Any] = {}
+        # The labels of the open profiler regions.
+        self.regions: list[str] = []
+        # The variable collective that waits for its trigger: its instruction, whether it gathers, and what starts it.
+        self.prepared: tuple[Any, bool, Callable[[], None]] | None = None
+        # The outermost kernel's `compile_config` and `specialization_config`, where it has them.
+        self.configs: dict[str, Any] = {}
 
     @property
     def is_in_a_loop(self) -> bool:
+        """Or in a branch: what is traced there may run any number of times."""
         return self.loop_start is not None
+
+    def refuse_unfinished(self) -> None:
+        """Call it as the kernel returns."""
+        if self.regions:
+            fail(f"the profiler region {self.regions[-1]!r} is never closed")
+        if self.prepared is not None:
+            fail("a collective is prepared and never triggered")
 
 
 active: ContextVar[Trace | None] = ContextVar("nki_trace", default=None)

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from ._core import (
+    NkiInstruction,
     NkiTensor,
     Operand,
     advise,
     allocate,
     as_one_run,
     emit_verified,
+    issued,
     not_portable,
     note_written,
     numeric,
@@ -24,24 +27,29 @@ from ._dtypes import uint32
 from ._errors import fail
 from ._numbers import integer
 from ._object import NKIObject
-from ._status import native
+from ._status import composed, native
 from ._trace import PRIVATE_HBM, PSUM, SBUF, current
-from .isa._common import check_priority, operator
+from .isa._common import check_priority, choice, operator
 from .isa._registers import VirtualRegister
 
 __all__ = [
     "ReplicaGroup",
     "all_gather",
     "all_gather_v",
+    "all_gather_v_prepare",
+    "all_gather_v_trigger",
     "all_reduce",
     "all_to_all",
     "all_to_all_v",
+    "all_to_all_v_prepare",
+    "all_to_all_v_trigger",
     "collective_permute",
     "collective_permute_implicit",
     "collective_permute_implicit_current_processing_rank_id",
     "collective_permute_implicit_reduce",
     "rank_id",
     "reduce_scatter",
+    "rg_partition_op",
 ]
 
 Tensors = Sequence[NkiTensor]
@@ -49,6 +57,16 @@ _REDUCTIONS = {"add": "add", "maximum": "max", "minimum": "min"}
 _MAX_RANKS = 1 << 20
 _RANKS_ON_A_CHIP = 4
 _MOST_CHANNELS = 4
+# The row of a variable collective's metadata that it writes.
+_RECEIVED_COUNTS = 2
+
+
+class rg_partition_op(Enum):
+    """What `ReplicaGroup.from_partition_op` computes of each rank."""
+
+    div = "div"
+    mod = "mod"
+    bitwise_and = "and"
 
 
 @dataclass(init=False, unsafe_hash=True)
@@ -62,6 +80,19 @@ class ReplicaGroup(NKIObject):
         ranks = [rank for group in self.value for rank in group]
         if not ranks or not all(self.value) or len(set(ranks)) < len(ranks):
             fail(f"the lists of a ReplicaGroup must be neither empty nor overlapping, but are {value}")
+
+    @staticmethod
+    def from_partition_op(world_size: int, op: rg_partition_op, operand: int) -> "ReplicaGroup":
+        """The ranks below `world_size`, in one list for each value of `op(rank, operand)`."""
+        op = choice(rg_partition_op, "op", op)
+        least = int(op is not rg_partition_op.bitwise_and)
+        if not 0 < integer(world_size, "`world_size`") <= _MAX_RANKS or integer(operand, "`operand`") < least:
+            fail(f"`world_size` must be from 1 to {_MAX_RANKS} and `operand` at least {least}")
+        key = {"div": int.__floordiv__, "mod": int.__mod__, "and": int.__and__}[op.value]
+        lists: dict[int, list[int]] = {}
+        for rank in range(world_size):
+            lists.setdefault(key(rank, int(operand)), []).append(rank)
+        return ReplicaGroup(list(lists.values()))
 
 
 def _lists_of_ranks(value: Any, what: str) -> tuple[tuple[int, ...], ...]:
@@ -144,11 +175,12 @@ def all_reduce(
     op: Any,
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """Each rank gets the reduction of its group's sources."""
     sides = _sides(priority, True, False, srcs=srcs, dsts=dsts)
     for src, dst in sides:
         _emit("all_reduce", src, dst, op=_reduction(op, sides), ranks=_groups(replica_group)[0])
+    return issued()
 
 
 @native("collective2")
@@ -159,12 +191,13 @@ def all_gather(
     collective_dim: int,
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """Each rank gets its group's sources, joined along `collective_dim`."""
     groups, size = _groups(replica_group)
     for src, dst in _sides(priority, True, False, srcs=srcs, dsts=dsts):
         along = _along(collective_dim, (0, 1) if src._on_chip else (0,), src, dst, size)
         _emit("all_gather", src, dst, ranks=groups, along=along)
+    return issued()
 
 
 @native("collective2")
@@ -176,7 +209,7 @@ def reduce_scatter(
     op: Any,
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """Each rank gets its own part of the reduction of its group's sources."""
     (groups, size) = _groups(replica_group)
     sides = _sides(priority, True, False, srcs=srcs, dsts=dsts)
@@ -185,6 +218,7 @@ def reduce_scatter(
         if collective_dim:
             fail("`collective_dim` must be 0")
         _emit("reduce_scatter", src, dst, op=_reduction(op, sides), ranks=groups, along=along)
+    return issued()
 
 
 @native("collective2")
@@ -195,10 +229,11 @@ def all_to_all(
     collective_dim: int,
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """The nth rank of a group gets the nth part of each source."""
     for src, dst in _sides(priority, False, False, srcs=srcs, dsts=dsts):
         _emit("all_to_all", src, dst, ranks=_groups(replica_group)[0], along=_along(collective_dim, (0,), src, dst, 1))
+    return issued()
 
 
 def _fabric_limit(gathers: bool, groups: Sequence[Sequence[int]], offsets: bool) -> str | None:
@@ -261,10 +296,11 @@ def all_to_all_v(
     has_rdispls: bool = False,
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """An all-to-all whose counts and offsets are the rows of `metadata_tensor`."""
     sides = _sides(priority, False, True, srcs=srcs, dsts=dsts)
     _variable(False, sides, replica_group, metadata_tensor, recv_counts_known, has_rdispls)
+    return issued()
 
 
 @native("collective2")
@@ -277,10 +313,83 @@ def all_gather_v(
     has_rdispls: bool = False,
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """As `all_to_all_v`, with the first column's part sent to every rank."""
     sides = _sides(priority, False, True, srcs=srcs, dsts=dsts)
     _variable(True, sides, replica_group, metadata_tensor, recv_counts_known, has_rdispls)
+    return issued()
+
+
+def _prepare(gathers: bool, sides: list[Any], group: Any, metadata: Any, known: bool, offsets: bool) -> NkiInstruction:
+    """Only reads the counts. The whole collective takes place at its trigger."""
+    trace = current()
+    if trace.prepared is not None:
+        fail("the collective that was prepared before has not been triggered")
+    tensors(metadata_tensor=metadata)
+    counts = allocate(metadata.shape, metadata.dtype, SBUF if metadata._on_chip else PRIVATE_HBM)
+    instruction = transfer(counts, metadata)
+
+    def start() -> None:
+        _variable(gathers, sides, group, counts, known, offsets)
+        if not known:
+            transfer(metadata[..., _RECEIVED_COUNTS, :], counts[..., _RECEIVED_COUNTS, :])
+
+    trace.prepared = (instruction, gathers, start)
+    return instruction
+
+
+def _trigger(gathers: bool, instruction: Any) -> NkiInstruction:
+    trace = current()
+    if trace.prepared is None or trace.prepared[0] is not instruction or trace.prepared[1] != gathers:
+        fail("`prepare_instr` must be what the last prepare of this collective returned, and is triggered once")
+    start = trace.prepared[2]
+    trace.prepared = None
+    start()
+    return issued()
+
+
+@composed("a copy of the counts")
+def all_to_all_v_prepare(
+    srcs: Tensors,
+    dsts: Tensors,
+    replica_group: ReplicaGroup,
+    metadata_tensor: NkiTensor,
+    recv_counts_known: bool = False,
+    has_rdispls: bool = False,
+    priority: int | None = None,
+    name: str | None = None,
+) -> NkiInstruction:
+    """The half of `all_to_all_v` that reads `metadata_tensor`. `srcs` need not be filled yet."""
+    sides = _sides(priority, False, True, srcs=srcs, dsts=dsts)
+    return _prepare(False, sides, replica_group, metadata_tensor, recv_counts_known, has_rdispls)
+
+
+@native("collective2")
+def all_to_all_v_trigger(prepare_instr: NkiInstruction, name: str | None = None) -> NkiInstruction:
+    """The half that reads `srcs` and writes `dsts`."""
+    return _trigger(False, prepare_instr)
+
+
+@composed("a copy of the counts")
+def all_gather_v_prepare(
+    srcs: Tensors,
+    dsts: Tensors,
+    replica_group: ReplicaGroup,
+    metadata_tensor: NkiTensor,
+    recv_counts_known: bool = False,
+    has_rdispls: bool = False,
+    priority: int | None = None,
+    name: str | None = None,
+) -> NkiInstruction:
+    """The half of `all_gather_v` that reads `metadata_tensor`. `srcs` need not be filled yet."""
+    sides = _sides(priority, False, True, srcs=srcs, dsts=dsts)
+    return _prepare(True, sides, replica_group, metadata_tensor, recv_counts_known, has_rdispls)
+
+
+@native("collective2")
+def all_gather_v_trigger(prepare_instr: NkiInstruction, name: str | None = None) -> NkiInstruction:
+    """The half that reads `srcs` and writes `dsts`."""
+    return _trigger(True, prepare_instr)
 
 
 @native("collective2")
@@ -290,11 +399,12 @@ def collective_permute(
     source_target_pairs: Sequence[tuple[int, int]],
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """Each target gets its source's tensor. Any other rank gets zeros."""
     [(src, dst)] = _sides(priority, False, True, srcs=srcs, dsts=dsts)
     pairs = _lists_of_ranks(source_target_pairs, "`source_target_pairs`")
     _emit("permute", src, dst, ranks=pairs, along=_along(0, (0,), src, dst, 1))
+    return issued()
 
 
 def _channels(priority: Any, channel_ids: Sequence[int], **lists: Any) -> list[tuple[NkiTensor, ...]]:
@@ -315,10 +425,11 @@ def collective_permute_implicit(
     channel_ids: Sequence[int] = (0,),
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """Each rank gets the tensor of the one before it in its group."""
     for src, dst in _channels(priority, channel_ids, srcs_by_channel=srcs_by_channel, dsts_by_channel=dsts_by_channel):
         _emit("permute_implicit", src, dst, ranks=_groups(replica_group)[0])
+    return issued()
 
 
 @native("collective2")
@@ -331,12 +442,13 @@ def collective_permute_implicit_reduce(
     channel_ids: Sequence[int] = (0,),
     priority: int | None = None,
     name: str | None = None,
-) -> None:
+) -> NkiInstruction:
     """Each rank gets `op(src0, src1)` of the one before it in its group."""
     sources = {"srcs0_by_channel": srcs0_by_channel, "srcs1_by_channel": srcs1_by_channel}
     sides = _channels(priority, channel_ids, **sources, dsts_by_channel=dsts_by_channel)
     for src, term, dst in sides:
         _emit("permute_reduce_implicit", src, dst, term, op=_reduction(op, sides), ranks=_groups(replica_group)[0])
+    return issued()
 
 
 def _rank(**fields: Any) -> VirtualRegister:
@@ -347,9 +459,14 @@ def _rank(**fields: Any) -> VirtualRegister:
 
 @native("current_rank")
 def collective_permute_implicit_current_processing_rank_id(
-    iteration_id: int, replica_group: ReplicaGroup, channel_id: int = 0, name: str | None = None
+    iteration_id: int,
+    replica_group: ReplicaGroup,
+    channel_id: int = 0,
+    name: str | None = None,
+    *,
+    num_channels: int | None = None,
 ) -> VirtualRegister:
-    """The rank whose data this one holds after so many implicit permutes."""
+    """The rank whose data this one holds after so many implicit permutes. NKI 0.2's `num_channels` has no effect."""
     if not 0 <= integer(iteration_id, "`iteration_id`") <= 0xFFFF:
         fail(f"`iteration_id` must be from 0 to 65535, not {iteration_id}")
     if channel_id not in range(_MOST_CHANNELS):

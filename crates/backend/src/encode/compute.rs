@@ -302,7 +302,8 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
         | Op::IndirectStore { .. } => return,
         Op::Matmul { .. } | Op::Transpose { .. } => return,
         Op::Loop {} | Op::While { .. } | Op::If { .. } | Op::Else {} | Op::End {} => return,
-        _ => return super::scans::encode(o, op, out),
+        Op::RegisterAlu { .. } => return super::registers::arithmetic(o, op, out),
+        _ => return super::newer::encode(o, op, out),
     };
     out.push(last);
 }

@@ -11,6 +11,7 @@ mod descriptors;
 mod linkage;
 mod memory;
 mod names;
+mod newer;
 mod operands;
 mod registers;
 mod scans;
@@ -39,6 +40,7 @@ pub(crate) fn function_of(op: &Op) -> Option<Function> {
     match *op {
         Op::Activate { function, .. }
         | Op::ActivateSum { function, .. }
+        | Op::Activate2 { function, .. }
         | Op::ActivateAccumulate { function, .. } => Some(function),
         _ => None,
     }

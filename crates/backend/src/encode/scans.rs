@@ -7,7 +7,7 @@ use super::operands::Operands;
 use super::registers::{OFFSET, displace, load};
 use crate::ir::*;
 
-fn read_total(o: Operands, total: &View, negate: bool) -> layouts::ReadAccumulator {
+pub(super) fn read_total(o: Operands, total: &View, negate: bool) -> layouts::ReadAccumulator {
     layout!(o, ReadAccumulator { dst / dtype = total; partitions: total.partitions, count: 1, negate })
 }
 

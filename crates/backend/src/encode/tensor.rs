@@ -2,6 +2,7 @@
 
 use opentrn_isa::{self as isa, Fp32Part, Generation, PerfMode, Tile, layouts};
 
+use super::newer::scale_partition;
 use super::operands::{Operands, pattern};
 use crate::ir::*;
 use crate::program::{Position, Program};
@@ -97,9 +98,64 @@ impl TensorEngine {
         instructions(operands, op, ends_group, |instruction| match instruction {
             isa::Op::LoadWeights(load)
                 if self.loaded.replace(load) == Some(load) && undisturbed => {}
+            isa::Op::LoadWeightsMx(_) => {
+                self.loaded = None;
+                out.push(instruction);
+            }
             _ => out.push(instruction),
         });
     }
+}
+
+/// The format of microscaled values. Those of fp4 lie in fours in a u16.
+fn format_of(values: &View) -> Dtype {
+    match values.dtype {
+        Dtype::U16 => Dtype::Fp4E2,
+        fp8 => fp8,
+    }
+}
+
+/// A microscaled matmul, after the load of its weights from the last column to the first.
+fn microscaled(
+    operands: Operands,
+    [dst, weights, moving]: [&View; 3],
+    scales: &[Region],
+    begin: bool,
+    end: bool,
+) -> [isa::Op; 2] {
+    let [of_weights, of_moving] = [0, 1].map(|n| scales[n].with_dims(Dims::default()));
+    let last_column = i64::from(dst.partitions) - 1;
+    let column_elements = weights.elements() as i64 / i64::from(dst.partitions);
+    let load = layouts::LoadWeightsMx {
+        src: operands.address(&weights.advanced(last_column * column_elements)),
+        dtype: format_of(weights),
+        count: 4 * u16::from(dst.partitions),
+        step: -1,
+        scales: operands.address(&of_weights.advanced(last_column)),
+        scale_partition: scale_partition(&of_weights),
+        rows: weights.partitions,
+        columns: dst.partitions,
+        row_groups: bands(weights),
+        column_groups: 0xf,
+    };
+    let matmul = layouts::MatmulMx {
+        dst: tile(operands, dst),
+        dst_type: dst.dtype,
+        src: operands.address(moving),
+        dtype: format_of(moving),
+        count: 4 * dst.elements() as u16,
+        step: 1,
+        scales: operands.address(&of_moving),
+        scale_partition: scale_partition(&of_moving),
+        rows: load.rows,
+        columns: load.columns,
+        row_groups: load.row_groups,
+        column_groups: load.column_groups,
+        begin,
+        end,
+        ..Default::default()
+    };
+    [isa::Op::LoadWeightsMx(load), isa::Op::MatmulMx(matmul)]
 }
 
 /// Each matmul follows a load of its weights.
@@ -110,6 +166,17 @@ pub(super) fn instructions(
     mut emit: impl FnMut(isa::Op),
 ) {
     let (dst, weights, moving, begin, transpose) = match op {
+        Op::Matmul {
+            dst,
+            weights,
+            moving,
+            begin,
+            scales,
+            ..
+        } if !scales.is_empty() => {
+            let both = microscaled(operands, [dst, weights, moving], scales, *begin, ends_group);
+            return both.into_iter().for_each(emit);
+        }
         Op::Matmul {
             dst,
             weights,

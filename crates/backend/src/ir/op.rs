@@ -133,9 +133,16 @@ impl Op {
             | SelectReduce {
                 accumulate, total, ..
             } => !matches!(accumulate, Accumulate::Idle) || total.is_some(),
+            Activate2 {
+                accumulate, total, ..
+            }
+            | Exponential {
+                accumulate, total, ..
+            } => !matches!(accumulate, Accumulate::Idle) || total.is_some(),
             ActivateAccumulate { .. } | TensorScalarReduce { .. } | CoreBarrier { .. } => true,
             Collective { .. } | VariableCollective { .. } | Send { .. } | Receive { .. } => true,
             Random { .. }
+            | RandomRange { .. }
             | Dropout { .. }
             | SetSeed { .. }
             | GetRandomState { .. }
@@ -168,6 +175,9 @@ impl Op {
             Op::DynamicCopy {
                 dst, src, on_dst, ..
             } => Some(if *on_dst { dst.buffer } else { src.buffer }),
+            Op::ListedCopy {
+                dst, src, on_dst, ..
+            } => Some(if *on_dst { dst.buffer } else { src.buffer }),
             _ => None,
         }
     }
@@ -194,9 +204,11 @@ operations! {
     /// partitions. `dst` is fp32 (u32 for u8 operands) within one PSUM bank. `begin` makes the
     /// whole bank count as zeros for this and later matmuls, and leaves its data in place for
     /// readers. With `double_row`, from trn2 on, each fp8 source is two [planes](View::planes), and
-    /// `k` runs over both.
+    /// `k` runs over both. With `scales`, on trn3, the sources are microscaled as `quantize_mx`
+    /// leaves them, or hold four fp4 values in each u16, and `k` runs over each four too.
     Matmul "matmul" [Pe] {
         dst: View => Update, weights: View => Read, moving: View => Read, begin: bool, double_row: bool,
+        scales: Vec<Region> => Read,
     }
     /// `dst[c, k] = src[k, c]`, bit for bit, into one PSUM bank, from trn2 on. `identity` is a `k`
     /// by `k` identity.
@@ -310,6 +322,38 @@ operations! {
     /// their number.
     Nonzero "nonzero" [Pool] { dst: View => Update, src: View => Read, base: i32, padding: i32 }
 
+    /// `dst = function((src op0 scalar0) op1 scalar1)`, where the steps are a scale and a bias. The
+    /// results are folded into the engine's accumulator.
+    Activate2 "activate2" [Act] {
+        function: Function, dst: View => Write, src: View => Read, op0: AluOp, scalar0: Scalar => Read, op1: AluOp,
+        scalar1: Scalar => Read, reverse: Reverse, accumulate: Accumulate, fold: AluOp,
+        total: Option<Box<View>> => Write,
+    }
+    /// `dst = exp(src - largest)`. Accumulates the sum.
+    Exponential "exponential" [Dve] {
+        dst: View => Write, src: View => Read, largest: Scalar => Read, accumulate: Accumulate,
+        initial: Scalar => Read, total: Option<Box<View>> => Write,
+    }
+    /// Divides each four values in eight partitions by a power of two, and rounds them to fp8. The
+    /// u8 `scales` span the partitions from the first quadrant's four to the last's.
+    QuantizeMx "quantize_mx" [Dve] { dst: View => Write, scales: View => Update, src: View => Read }
+    /// The `k` largest of `n` values and their positions. All are listed down each 16 partitions.
+    TopK "top_k" [Pool] { values: View => Write, indices: View => Write, src: View => Read, n: u32, k: u32 }
+    /// Pairs of a value and its position, as u32, from the largest on.
+    Sort "sort" [Pool] { dst: View => Write, src: View => Read }
+    /// Where each element's run of equal values starts, and then where each ends.
+    SequenceBounds "sequence_bounds" [Pool] { dst: View => Write, src: View => Read }
+    /// A `copy` whose source, or with `on_dst` destination, is the elements at `indices`, which are
+    /// listed down each 16 partitions. That side's view is all that they may reach.
+    ListedCopy "listed_copy" [Dve] { dst: View => Update, src: View => Read, indices: View => Read, on_dst: bool }
+    /// `dst = a op b` on one integer, exactly, in the type of `a`. With no `a` it is 0, and with no
+    /// `b` it has the bits `high` and `low`.
+    RegisterAlu "register_alu" [Sp] {
+        op: AluOp, dst: View => Write, a: Option<View> => Read, b: Option<View> => Read, low: Word, high: Word,
+    }
+
+    /// Fills with values that are uniform from `low` to `high`.
+    RandomRange "random_range" [Dve] { dst: View => Write, low: Scalar => Read, high: Scalar => Read }
     /// Fills with bits from the engine's generator.
     Random "random" [Dve, Pool] { dst: View => Write }
     /// Zeroes each element with probability `rate`.

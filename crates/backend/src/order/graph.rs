@@ -205,7 +205,7 @@ pub(crate) fn dependences(program: &Program, liveness: &Liveness, layout: &Layou
     let has = |engine, is_it: fn(&Op) -> bool| program.on(engine).any(|(_, it)| is_it(&it.op));
     let mut unseen = Unseen {
         keeps_a_sum: has(Engine::Act, |op| {
-            matches!(op, Op::ActivateAccumulate { .. })
+            matches!(op, Op::ActivateAccumulate { .. } | Op::Activate2 { .. })
         }),
         has_barriers: has(Engine::Pool, |op| matches!(op, Op::CoreBarrier { .. })),
         ..Unseen::default()

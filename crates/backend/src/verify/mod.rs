@@ -24,6 +24,7 @@ macro_rules! ensure {
 
 mod collectives;
 mod module;
+mod newer;
 mod operations;
 mod operators;
 mod scans;

@@ -5,7 +5,7 @@ use opentrn_isa::rules::{self, is_bitwise, only_engine};
 use opentrn_isa::{Generation, Memory};
 use smallvec::SmallVec;
 
-use super::Checked;
+use super::{Checked, newer};
 use crate::ir::*;
 
 /// The one engine that can do this arithmetic, where there is no choice.
@@ -63,8 +63,9 @@ pub fn check(kernel: &Kernel, statement: &Statement) -> Checked {
         sources.extend((role == Role::Read && !moves_memory).then(|| memory_of(space)));
         if *space == Space::Psum && !reaches_psum {
             checked = Err("DMA, conditions and the pool engine cannot reach PSUM".into());
-        } else if !moves_memory && checked.is_ok() {
-            checked = rules.reachable(view, matches!(op, Op::IntegerAffine { .. }));
+        } else if !moves_memory && checked.is_ok() && !newer::is_scales(op, view) {
+            let is_wide = matches!(op, Op::IntegerAffine { .. } | Op::RegisterAlu { .. });
+            checked = rules.reachable(view, is_wide);
         }
     });
     checked?;
@@ -74,6 +75,8 @@ pub fn check(kernel: &Kernel, statement: &Statement) -> Checked {
     );
     if op.involves_ranks() {
         rules.among_ranks(op)
+    } else if let Some(first) = newer::since(op) {
+        rules.newer(op, first)
     } else {
         rules.operation(op, engine)
     }
@@ -206,7 +209,7 @@ impl Rules<'_> {
         Ok(())
     }
 
-    fn in_sbuf(&self, views: &[&View]) -> Checked {
+    pub fn in_sbuf(&self, views: &[&View]) -> Checked {
         ensure!(
             views.iter().all(|view| *self.0.space(view) == Space::Sbuf),
             "a source must be in SBUF"
@@ -267,7 +270,7 @@ impl Rules<'_> {
         contiguous(data)
     }
 
-    fn product(&self, dst: &View, weights: &View, moving: &View) -> Checked {
+    pub fn product(&self, dst: &View, weights: &View, moving: &View) -> Checked {
         self.in_sbuf(&[weights, moving])?;
         let (low, high) = dst.span();
         ensure!(

@@ -89,6 +89,7 @@ impl Generator {
             moving,
             begin,
             double_row: false,
+            scales: Vec::new(),
         });
     }
 
@@ -177,6 +178,7 @@ impl Generator {
                 moving,
                 begin: n == 0,
                 double_row: false,
+                scales: Vec::new(),
             });
         }
         let src = self.b.sbuf(Dtype::F32, ROWS, count);
@@ -198,6 +200,7 @@ impl Generator {
                 moving: half.run(n, count),
                 begin: n == 0,
                 double_row: false,
+                scales: Vec::new(),
             });
         }
         self.narrowed(count, |wide| Op::Copy {

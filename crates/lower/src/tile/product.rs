@@ -236,6 +236,7 @@ impl Tiler<'_> {
                 moving,
                 begin: !std::mem::replace(&mut sum.begun, true),
                 double_row: false,
+                scales: Vec::new(),
             });
         });
     }

@@ -80,6 +80,7 @@ impl Tiler<'_> {
                             moving: identity,
                             begin: n == 0,
                             double_row: false,
+                            scales: Vec::new(),
                         },
                         false => Op::Transpose {
                             dst,

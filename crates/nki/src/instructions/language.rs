@@ -227,11 +227,7 @@ impl Trace {
             let mut filled = x.shape();
             filled.0[0] = shape[0];
             result = self.tile(&filled, x.dtype, 0)?;
-            let quadrant = i64::from(rules::QUADRANT);
-            for first in (0..shape[0]).step_by(quadrant as usize) {
-                let rows = result.part(0, first, quadrant.min(shape[0] - first));
-                self.shuffle(&rows, x, [0; 32])?;
-            }
+            self.fill_partitions(&result, x)?;
         }
         for dim in 1..shape.len() {
             if result.axes[dim].count != shape[dim] {

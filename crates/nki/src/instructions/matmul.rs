@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use opentrn_backend::ir::{Dim, Op};
+use opentrn_backend::ir::{Dim, Op, View};
 use opentrn_isa::{AffineTest, AluOp, Chip, Engine, Generation, Word, rules};
 
 use crate::accumulation::{Issue, span};
@@ -30,6 +30,27 @@ pub struct MatmulOptions {
     pub accumulate: Option<bool>,
     pub double_row: bool,
     pub tiling: Tiling,
+}
+
+/// How the Tensor Engine takes a product's sources.
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    Plain,
+    /// Both are in planes.
+    DoubleRow,
+    /// Both are one run of packed values, with these scales.
+    Scaled([&'a Tensor; 2]),
+}
+
+/// A run of packed elements as the IR takes it: fp8 value by value, and four of fp4 in a u16.
+fn as_values(run: View, dtype: DType) -> View {
+    let value = match dtype {
+        F8E4M3FnX4 => F8E4M3Fn,
+        F8E5M2X4 => F8E5M2,
+        _ => return run,
+    };
+    let values = Dim::new(4 * run.elements() as u32, 1);
+    run.typed(types::code(value)).with_dims([values].into())
 }
 
 /// Whether one instruction of the Tensor Engine can write it.
@@ -216,14 +237,19 @@ impl Trace {
             let partition = stationary.first_partition();
             let stationary = self.in_planes(stationary, partition)?;
             let moving = self.in_planes(moving, partition)?;
-            return self.multiply(dst, [&stationary, &moving], options.accumulate, true);
+            return self.multiply(
+                dst,
+                [&stationary, &moving],
+                options.accumulate,
+                Mode::DoubleRow,
+            );
         }
         let accumulate = if options.is_transpose {
             Some(false)
         } else {
             options.accumulate
         };
-        self.multiply(dst, [stationary, moving], accumulate, false)
+        self.multiply(dst, [stationary, moving], accumulate, Mode::Plain)
     }
 
     /// A double-row source as the array takes it: two contiguous planes, suitably far apart.
@@ -243,19 +269,19 @@ impl Trace {
         Ok(Cow::Owned(planes))
     }
 
-    /// `nc_matmul` on operands that suit it. With `double_row`, both sources are in planes.
+    /// `nc_matmul` on operands that suit it.
     pub fn multiply(
         &mut self,
         dst: &Tensor,
         sources: [&Tensor; 2],
         accumulate: Option<bool>,
-        double_row: bool,
+        mode: Mode,
     ) -> Result<()> {
         if !dst.is_direct() {
             // Which cells a run-time index will reach is not known, so only an explicit
             // `accumulate` adds.
             let product = self.psum_like(dst, dst.dtype)?;
-            self.multiply(&product, sources, Some(false), double_row)?;
+            self.multiply(&product, sources, Some(false), mode)?;
             if accumulate == Some(true) {
                 let old = self.gather(dst, QUADRANT)?;
                 let old = self.copied(&old, None, None)?;
@@ -271,7 +297,7 @@ impl Trace {
                 is_in_one_bank || self.is_at_least(Generation::Trn3),
                 "`dst` crosses a boundary between PSUM banks, which have {BANK_BYTES} bytes each"
             );
-            return self.multiply_by_banks(dst, sources, accumulate, double_row);
+            return self.multiply_by_banks(dst, sources, accumulate, mode);
         }
         let [weights, moving] = self.sources(sources[0], sources[1], 3)?;
         let issue = self.plan_product(dst, accumulate)?;
@@ -279,12 +305,22 @@ impl Trace {
             Issue::Restore => Some(self.copied(dst, None, None)?),
             Issue::Begin | Issue::Add => None,
         };
+        let mut operands = [weights, moving];
+        let mut scales = Vec::new();
+        if let Mode::Scaled(both) = mode {
+            for n in 0..2 {
+                operands[n] = as_values(operands[n], sources[n].dtype);
+                scales.push(self.region(both[n], &[Axis::run(both[n].elements())])?);
+            }
+        }
+        let [weights, moving] = operands;
         let op = Op::Matmul {
             dst: self.view(dst, &loops)?,
             weights,
             moving,
             begin: issue != Issue::Add,
-            double_row,
+            double_row: matches!(mode, Mode::DoubleRow),
+            scales,
         };
         self.emit(op, None)?;
         if let Some(held) = held {
@@ -300,11 +336,12 @@ impl Trace {
         dst: &Tensor,
         [stationary, moving]: [&Tensor; 2],
         accumulate: Option<bool>,
-        double_row: bool,
+        mode: Mode,
     ) -> Result<()> {
         let mut loops = dst.loops();
         ensure!(!loops.is_empty(), "the pattern reaches outside PSUM");
         let Axis { count, step } = loops[0];
+        let double_row = matches!(mode, Mode::DoubleRow);
         let moving = match double_row {
             true => Cow::Borrowed(moving),
             false => self.packed(moving)?,
@@ -325,7 +362,15 @@ impl Trace {
             columns.push(Axis::run(rounds * each));
             let part = dst.with_loops(&loops, done.saturating_mul(step));
             let columns = moving.with_loops(&columns, done * each);
-            self.multiply(&part, [stationary, &columns], accumulate, double_row)?;
+            let their_scales;
+            let mode = match mode {
+                Mode::Scaled([of_weights, of_moving]) => {
+                    their_scales = of_moving.part(1, done * each, rounds * each);
+                    Mode::Scaled([of_weights, &their_scales])
+                }
+                _ => mode,
+            };
+            self.multiply(&part, [stationary, &columns], accumulate, mode)?;
             done += rounds;
         }
         Ok(())
@@ -433,7 +478,7 @@ impl Trace {
             _ => Cow::Owned(self.psum_like(dst, F32)?),
         };
         let identity = diagonal(self.identity(data.dtype)?);
-        self.multiply(&product, [&data, &identity], Some(false), false)?;
+        self.multiply(&product, [&data, &identity], Some(false), Mode::Plain)?;
         match product {
             Cow::Borrowed(_) => self.note_overwritten(dst),
             Cow::Owned(product) => self.copy(dst, &product, None),

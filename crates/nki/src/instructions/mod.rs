@@ -12,4 +12,4 @@ mod reduce;
 pub use activation::Activation;
 pub use arithmetic::{Step, StepOperator};
 pub use dma::{Descriptors, DmaOptions};
-pub use matmul::{MatmulOptions, Tiling};
+pub use matmul::{MatmulOptions, Mode, Tiling};

@@ -11,6 +11,8 @@ use crate::{NumberKind, Result, Tensor, Trace, Value, check};
 const QUADRANT: i64 = rules::QUADRANT as i64;
 /// The selector of a partition that a shuffle leaves as it is.
 const KEEP: u8 = u8::MAX;
+/// From here on, three more shuffles take longer than the 1.3 microseconds of a transfer.
+const SHORTEST_TRANSFERRED_ROW: i64 = 512;
 
 impl Trace {
     pub fn tensor_copy(
@@ -76,6 +78,26 @@ impl Trace {
         self.emit(op, engine)?;
         if bits == 0 && dst.in_psum() && dst.is_direct() {
             self.note_zeroed(dst)?;
+        }
+        Ok(())
+    }
+
+    /// Gives every partition of `dst` the one partition of `row`, bit for bit. A shuffle stays within
+    /// its quadrant, and takes as long for one as for all four. So a long row is first transferred
+    /// to the start of each.
+    pub(crate) fn fill_partitions(&mut self, dst: &Tensor, row: &Tensor) -> Result<()> {
+        let starts = (0..dst.rows()).step_by(QUADRANT as usize);
+        let is_long = row.elements() >= SHORTEST_TRANSFERRED_ROW && dst.rows() > QUADRANT;
+        if is_long && row.in_sbuf() && row.is_direct() && row.is_contiguous() {
+            for first in starts {
+                self.transfer(&dst.part(0, first, 1), row)?;
+            }
+            let quadrants = (dst.rows() + QUADRANT - 1) / QUADRANT;
+            return self.shuffle_quadrants(dst, dst, 0..quadrants * QUADRANT, [0; 32]);
+        }
+        for first in starts {
+            let rows = dst.part(0, first, QUADRANT.min(dst.rows() - first));
+            self.shuffle(&rows, row, [0; 32])?;
         }
         Ok(())
     }

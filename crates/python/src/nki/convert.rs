@@ -99,6 +99,13 @@ pub fn shape(value: Any) -> Outcome<Shape> {
     integers(value, "a size")
 }
 
+/// Whether it is a list of pairs, of which one has a register or a scalar.
+pub fn has_run_time_values(pattern: Any) -> bool {
+    let pairs = pattern.extract::<Vec<[Bound<PyAny>; 2]>>();
+    let is_run_time = |slot: &Bound<PyAny>| slot.hasattr("_is_run_time").unwrap_or(false);
+    pairs.is_ok_and(|pairs| pairs.iter().flatten().any(is_run_time))
+}
+
 /// From a kernel's `[step, count]` pairs.
 pub fn pattern(value: Any) -> Outcome<Axes> {
     let is_sequence =

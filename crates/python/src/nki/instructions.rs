@@ -2,7 +2,9 @@
 //! them, and the parts of them from which Python composes others.
 #![allow(clippy::too_many_arguments, reason = "they are NKI's")]
 
-use opentrn_nki::{Activation, Descriptors, DmaOptions, MatmulOptions, Shape, Step, Tiling, Value};
+use opentrn_nki::{
+    Activation, Descriptors, DmaOptions, MatmulOptions, Mode, Shape, Step, Tiling, Value,
+};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -410,17 +412,20 @@ fn check_product(
 }
 
 #[pyfunction]
-fn multiply(
+fn multiply_scaled(
     py: Python,
     dst: &NkiTensor,
     stationary: &NkiTensor,
     moving: &NkiTensor,
+    stationary_scales: &NkiTensor,
+    moving_scales: &NkiTensor,
     accumulate: Any,
 ) -> Issued {
     let accumulate = accumulates(accumulate)?;
     let sources = [&stationary.tensor, &moving.tensor];
+    let mode = Mode::Scaled([&stationary_scales.tensor, &moving_scales.tensor]);
     issuing(py, |trace| {
-        trace.multiply(&dst.tensor, sources, accumulate, false)
+        trace.multiply(&dst.tensor, sources, accumulate, mode)
     })
 }
 
@@ -442,6 +447,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     add_functions!(module: dma_copy, dma_transpose, tensor_copy, memset, shuffle, tensor_tensor, combine);
     add_functions!(module: tensor_scalar, step, apply, apply_exactly, scalar_tensor_tensor, three_operands);
     add_functions!(module: reciprocal, activation, activate, accumulator_code, tensor_reduce, fold_innermost);
-    add_functions!(module: nc_matmul, check_product, multiply, nc_transpose, identity);
+    add_functions!(module: nc_matmul, check_product, multiply_scaled, nc_transpose, identity);
     Ok(())
 }

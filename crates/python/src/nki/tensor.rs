@@ -334,18 +334,23 @@ impl NkiTensor {
         signature = (pattern, offset = None, scalar_offset = None, vector_offset = None, indirect_dim = None, dtype = None),
         text_signature = "($self, pattern, offset=None, scalar_offset=None, vector_offset=None, indirect_dim=0, dtype=None)"
     )]
-    fn ap(
-        &self,
-        pattern: Any,
-        offset: Option<Any>,
+    fn ap<'py>(
+        this: &Bound<'py, Self>,
+        pattern: Any<'_, 'py>,
+        offset: Option<Any<'_, 'py>>,
         scalar_offset: Option<Any>,
         vector_offset: Option<Any>,
         indirect_dim: Option<Any>,
-        dtype: Option<Any>,
-    ) -> PyResult<NkiTensor> {
-        let py = pattern.py();
-        self.derived(py, "ap", |tensor| {
-            let axes = convert::pattern(pattern)?;
+        dtype: Option<Any<'_, 'py>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = this.py();
+        let axes = convert::pattern(pattern);
+        if axes.is_err() && convert::has_run_time_values(pattern) {
+            let is_indexed = scalar_offset.is_some() || vector_offset.is_some();
+            return this.call_method1("_dynamic_ap", (pattern, offset, dtype, is_indexed));
+        }
+        let view = this.get().derived(py, "ap", |tensor| {
+            let axes = axes?;
             let offset = offset.map_or(Ok(0), |offset| integer(offset, "the offset"))?;
             let index = match (scalar_offset, vector_offset) {
                 (None, None) => None,
@@ -382,7 +387,8 @@ impl NkiTensor {
                 })?;
             }
             Ok(view)
-        })
+        })?;
+        Ok(Bound::new(py, view)?.into_any())
     }
 
     #[getter]

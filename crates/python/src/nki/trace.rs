@@ -214,6 +214,10 @@ impl Trace {
         Ok(self.record()?.is_written(&tensor.tensor)?)
     }
 
+    fn is_argument(&mut self, tensor: &NkiTensor) -> Outcome<bool> {
+        Ok(self.record()?.is_argument(&tensor.tensor)?)
+    }
+
     fn remembered(&mut self, purpose: &str, dtype: Any) -> Outcome<Option<NkiTensor>> {
         let dtype = convert::dtype(dtype)?;
         Ok(self
@@ -302,8 +306,18 @@ fn open_loop(py: Python, condition: &NkiTensor) -> Outcome<()> {
 }
 
 #[pyfunction]
-fn close_loop(py: Python) -> Outcome<()> {
-    tracing(py, |trace| trace.close_loop())
+fn open_branch(py: Python, condition: &NkiTensor) -> Outcome<()> {
+    tracing(py, |trace| trace.open_branch(&condition.tensor))
+}
+
+#[pyfunction]
+fn other_branch(py: Python) -> Outcome<()> {
+    tracing(py, |trace| trace.other_branch())
+}
+
+#[pyfunction]
+fn close_scope(py: Python) -> Outcome<()> {
+    tracing(py, |trace| trace.close_scope())
 }
 
 #[pyfunction]
@@ -315,6 +329,7 @@ fn barrier(py: Python, mailboxes: Any) -> Outcome<NkiInstruction> {
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Trace>()?;
     module.add_class::<NkiInstruction>()?;
-    add_functions!(module: issued, depend, advise, not_portable, open_loop, close_loop, barrier);
+    add_functions!(module: issued, depend, advise, not_portable, barrier);
+    add_functions!(module: open_loop, open_branch, other_branch, close_scope);
     Ok(())
 }

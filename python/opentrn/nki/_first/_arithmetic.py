@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import isa as nisa
 from .. import language as nl
-from . import _jobs, _moves
+from . import _broadcasts, _jobs, _moves
 from ._indices import INTEGERS, Boxes, Index, Shape, boxes_of, integer, ramp, union, whole
 from ._launch import current
 from ._memory import SBUF
@@ -163,7 +163,7 @@ def binary(name: str, x: Any, y: Any, dtype: Any = None, mask: Any = None) -> "_
     job.converts = name not in BITWISE
     job.reaches_psum = name != "power"
     job.rounds &= name not in _TRUTHS
-    return job
+    return _broadcasts.through_psum(job, name) if len(job.sources) == 3 else job
 
 
 def negation(x: Any, dtype: Any = None, mask: Any = None) -> "_jobs.Job":

@@ -149,7 +149,7 @@ class Kernel:
         if (target, rules) not in self._traced:
             function = functools.partial(_run_programs, self.func, tuple(rules))
             kernel = traced(functools.update_wrapper(function, self.func, updated=()), platform_target=target)
-            self._traced[target, rules] = kernel[2] if cores_of(self._grid) == 2 else kernel
+            self._traced[target, rules] = kernel[cores_of(self._grid)]
         return self._traced[target, rules]
 
     def compile(self, /, *args: Any, **kwargs: Any) -> CompiledKernel:

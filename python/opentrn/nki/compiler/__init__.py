@@ -4,6 +4,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from .._config import (
+    AddressRotation,
+    Allocation,
+    AllocationMode,
+    CompileConfig,
+    OptLevel,
+    SchedulingHeuristic,
+    SpecializationConfig,
+)
 from ..language import no_reorder, psum, sbuf
 from . import frontend
 

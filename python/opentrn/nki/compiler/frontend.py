@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .. import CompiledKernel, jit
+from .._compiled import CompiledKernel
+from .._kernel import jit
 
 
 class NKIFrontend:

@@ -2,13 +2,22 @@
 
 from .._core import NkiInstruction
 from .._errors import NkiValidationError
+from .._object import NKIObject
 from .._trace import target as _target
 from . import constants
 from ._activation import activate2, activation, activation_reduce, exponential
 from ._arithmetic import reciprocal, scalar_tensor_tensor, tensor_scalar, tensor_tensor, tensor_tensor_scan
-from ._dma import core_barrier, dma_compute, dma_copy, dma_transpose, sendrecv
+from ._cores import core_barrier, sendrecv, sendrecv_compute
+from ._dma import dma_compute, dma_copy, dma_transpose
 from ._matmul import nc_matmul, nc_transpose
-from ._moves import memset, nc_n_gather, nc_stream_shuffle, tensor_copy
+from ._moves import (
+    memset,
+    nc_n_gather,
+    nc_stream_shuffle,
+    tensor_copy,
+    tensor_copy_dynamic_dst,
+    tensor_copy_dynamic_src,
+)
 from ._mx import nc_matmul_mx, quantize_mx
 from ._random import dropout, rand2, rand_get_state, rand_set_state, rng, set_rng_seed
 from ._reduce import (
@@ -20,9 +29,10 @@ from ._reduce import (
     tensor_scalar_reduce,
 )
 from ._registers import VirtualRegister, register_alloc, register_load, register_move, register_store
+from ._scalars import NkiScalar, scalar_alu, scalar_load, scalar_store
 from ._search import local_gather, max8, nc_find_index8, nc_match_replace8, nonzero_with_count, topk
 from ._select import affine_select, iota, range_select, select_reduce, sequence_bounds, tensor_copy_predicated
-from .constants import dge_mode, dma_engine, engine, matmul_perf_mode, nc_version, oob_mode, reduce_cmd
+from .constants import dependency, dge_mode, dma_engine, engine, matmul_perf_mode, nc_version, oob_mode, reduce_cmd
 
 tensor_engine = engine.tensor
 vector_engine = engine.vector

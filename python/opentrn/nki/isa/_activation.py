@@ -4,30 +4,35 @@ from typing import Any
 
 from .. import _core
 from .._core import (
-    PARTITIONS,
     NkiInstruction,
     NkiTensor,
+    accumulator_code,
     activate,
     apply,
     check_indirect,
-    column,
     combine,
     elementwise,
+    emit,
     floats,
-    fold_innermost,
     not_typed,
+    numeric,
+    on_gpsimd,
     scalar,
+    source,
+    target,
     three_operands,
     tile,
+    total,
     within_rank,
 )
-from .._dtypes import float8_e4m3fn, float32, tfloat32, uint32
+from .._dtypes import float8_e4m3fn, tfloat32, uint8, uint32
 from .._errors import fail
-from .._status import composed, native
-from .._trace import current, needs_generation
-from ._common import ARITHMETIC, command_name, operator, operator_name, widened_scalar
-from ._moves import memset
-from ._reduce import accumulate
+from .._status import native
+from .._trace import needs_generation
+from ._common import ARITHMETIC, command_name, engine_name, operator, operator_name, widened_scalar
+from ._dynamic import DynamicView, in_rounds
+from ._select import tensor_copy_predicated
+from .constants import engine as engines
 from .constants import reduce_cmd as commands
 
 _SAME = "copy square sigmoid relu gelu silu tanh softplus mish erf exp sin arctan rsqrt reciprocal sign abs"
@@ -45,8 +50,12 @@ FUNCTIONS = {
     "prelu": "relu",
 }
 _COMMANDS = "idle reset reduce reset_reduce"
+_SCALAR = engines.scalar
+# Up to here four terms of the series of `log1p` are as exact as fp32, and from here on so is `log(1 + x)`.
+_SERIES_LIMIT = 0.25
 _RESET_REDUCE = commands.reset_reduce
 _STAGES = "multiply add, multiply subtract, multiply bypass, add bypass, subtract bypass, bypass bypass".split(", ")
+_REVERSALS = {(False, False): None, (True, False): "first", (False, True): "second", (True, True): "both"}
 _FOLDS = {name: ARITHMETIC[name] for name in ("add", "maximum", "minimum", "abs_max", "abs_min")}
 
 
@@ -60,12 +69,55 @@ def activation(
     reduce_op: Any = None,
     reduce_res: NkiTensor | None = None,
     reduce_cmd: Any = commands.idle,
+    engine: Any = _SCALAR,
     name: str | None = None,
 ) -> NkiInstruction:
     """`dst = op(data * scale + bias)`, and optionally each partition's sum."""
     if reduce_op is not None and getattr(reduce_op, "__name__", "") != "add":
         operator("reduce_op", reduce_op, {"add": "add"})
+    if type(dst) is DynamicView or type(data) is DynamicView:
+        if _accumulates(reduce_cmd, reduce_res):
+            fail("a sum is not supported where a stride or a count is a run-time value")
+        return in_rounds(lambda to, values: activation(to, op, values, bias, scale, engine=engine), dst, data)
+    if engine is not _SCALAR:
+        _check_engine(engine, dst, data, _accumulates(reduce_cmd, reduce_res))
+    if getattr(op, "__name__", "") == "log1p":
+        elementwise(dst=dst, data=data)
+        values = tile(data.shape, None, data._first_partition)
+        activate(values, "copy", data, scale, bias)
+        return activate(dst, "copy", log1p_of(values), command=command_name(reduce_cmd, _COMMANDS), result=reduce_res)
     return _core.activation(dst, op, FUNCTIONS, data, bias, scale, reduce_res, reduce_cmd)
+
+
+def _accumulates(command: Any, result: NkiTensor | None) -> bool:
+    return result is not None or command_name(command, _COMMANDS) != "idle"
+
+
+def _check_engine(engine: Any, dst: NkiTensor, data: NkiTensor, accumulates: bool) -> None:
+    """GpSimd's instruction for activations is not public, so the Scalar Engine stands in, under GpSimd's rules."""
+    if engine_name(engine, "scalar gpsimd") == "gpsimd":
+        needs_generation(3, "an activation on the GpSimd engine")
+        on_gpsimd(dst=dst, data=data)
+        if accumulates:
+            fail("only the scalar engine has an accumulator")
+
+
+def log1p_of(x: NkiTensor) -> NkiTensor:
+    """In fp32. Near 0, where `1 + x` would lose the low bits, it is the series of `2 * atanh(x / (2 + x))`."""
+    needs_generation(4, "nl.log1p")
+    result, ratio, square, series = (tile(x.shape, None, x._first_partition) for _ in range(4))
+    activate(result, FUNCTIONS["log"], x, bias=1.0)
+    apply(ratio, x, ("add", 2.0, False))
+    _core.reciprocal(ratio, ratio)
+    combine(ratio, ratio, x, "multiply")
+    combine(square, ratio, ratio, "multiply")
+    apply(series, square, ("multiply", 2 / 7, False))
+    for coefficient, factor in ((2 / 5, square), (2 / 3, square), (2.0, ratio)):
+        three_operands(series, series, ("add", coefficient, False), factor, ("multiply", None, False))
+    is_near = tile(x.shape, uint8, x._first_partition)
+    apply(is_near, x, ("abs", 0.0, False), ("lt", _SERIES_LIMIT, False))
+    tensor_copy_predicated(result, series, is_near)
+    return result
 
 
 @native("`activate`, `read_accumulator`")
@@ -83,7 +135,7 @@ def activation_reduce(
     return activation(dst, op, data, bias, scale, reduce_op, reduce_res, _RESET_REDUCE)
 
 
-@composed("`tensor_scalar`, then `activate`; `reduce` for folds other than the sum")
+@native("`activate2`, `read_accumulator`; more for `nl.prelu` and `nl.log1p`")
 def activate2(
     dst: NkiTensor,
     op: Any,
@@ -98,12 +150,14 @@ def activate2(
     reduce_op: Any = None,
     reduce_res: NkiTensor | None = None,
     reduce_cmd: Any = commands.idle,
+    engine: Any = _SCALAR,
     name: str | None = None,
 ) -> NkiInstruction:
     """`dst = op((data op0 imm0) op1 imm1)`, and optionally a fold of each partition."""
     needs_generation(4)
     elementwise(dst=dst, data=data)
-    function = operator("op", op, FUNCTIONS)
+    _check_engine(engine, dst, data, _accumulates(reduce_cmd, reduce_res))
+    function = operator("op", op, {**FUNCTIONS, "copy": "identity", "prelu": "prelu", "log1p": "log1p"})
     command = command_name(reduce_cmd, _COMMANDS)
     first, second = (operator_name(each) or "bypass" for each in (op0, op1))
     if f"{first} {second}" not in _STAGES:
@@ -115,41 +169,40 @@ def activate2(
     check_indirect(dst, "scalar", data=data)
     given = {"imm0": imm0, "imm1": imm1, "relu_param": relu_param}
     imm0, imm1, slope = (widened_scalar(name, 0.0 if value is None else value, data) for name, value in given.items())
-    values = tile(data.shape)
-    apply(values, data, (first, imm0, reverse0), (second, imm1, reverse1))
-    if operator_name(op) == "prelu":
-        below = tile(data.shape)
-        apply(below, values, ("min", 0.0, False), ("multiply", slope, False))
-        three_operands(values, values, ("max", 0.0, False), below, ("add", None, False))
-        function = "copy"
     fold = "add" if reduce_op is None else operator("reduce_op", reduce_op, _FOLDS)
-    if fold == "add":
-        return activate(dst, function, values, command=command, result=reduce_res)
-    activate(values, function, values)
-    _fold_in_a_tile(values, fold, command, reduce_res)
-    return activate(dst, "copy", values)
+    numeric(dst, data)
+    if function in ("prelu", "log1p"):
+        values = tile(data.shape, None, data._first_partition)
+        apply(values, data, (first, imm0, reverse0), (second, imm1, reverse1))
+        data = log1p_of(values) if function == "log1p" else _sloped(values, slope)
+        function = "identity"
+        first = second = "bypass"
+        reverse0 = reverse1 = False
+    return emit(
+        "activate2",
+        function=function,
+        op0=first,
+        op1=second,
+        reverse=_REVERSALS[bool(reverse0), bool(reverse1)],
+        accumulate=accumulator_code(command),
+        fold=fold,
+        scalar0=scalar("imm0", imm0, dst),
+        scalar1=scalar("imm1", imm1, dst),
+        src=source(data, 2),
+        dst=target(dst, 2),
+        total=total("reduce_res", reduce_res, dst),
+    )
 
 
-def _fold_in_a_tile(values: NkiTensor, fold: str, command: str, result: NkiTensor | None) -> None:
-    """The accumulator of `activate` can only add, so a tile stands in for it."""
-    trace = current()
-    rows = values.shape[0]
-    kept = trace.remembered("activate2", float32)
-    is_new = kept is None
-    if kept is None:
-        trace.remember("activate2", kept := tile((PARTITIONS, 1)))
-    if is_new or command in ("reset", "reset_reduce"):
-        memset(kept, {"max": -float("inf"), "abs_max": 0.0}.get(fold, float("inf")))
-    if command in ("reduce", "reset_reduce"):
-        part = tile((rows, 1))
-        fold_innermost(part, values, fold, values.ndim - 1)
-        combine(kept[:rows], kept[:rows], part, fold)
-    if result is not None:
-        column("reduce_res", result, values)
-        activate(result, "copy", kept[:rows])
+def _sloped(values: NkiTensor, slope: Any) -> NkiTensor:
+    """PReLU, in place. None of our tables takes the instruction's parameter."""
+    below = tile(values.shape, None, values._first_partition)
+    apply(below, values, ("min", 0.0, False), ("multiply", slope, False))
+    three_operands(values, values, ("max", 0.0, False), below, ("add", None, False))
+    return values
 
 
-@composed("`activate`, then `tensor_scalar_reduce` for the sum")
+@native("`exponential`, `read_vector_accumulator`")
 def exponential(
     dst: NkiTensor,
     src: NkiTensor,
@@ -167,19 +220,16 @@ def exponential(
     not_typed((tfloat32, float8_e4m3fn), src=src)
     floats(reduce_res=reduce_res)
     check_indirect(dst, "vector", src=src)
-    scalar("max_value", max_value, dst)
     command = command_name(reduce_cmd, "idle reduce reset_reduce load_reduce")
     if command != "load_reduce" and (isinstance(reduce_init, NkiTensor) or reduce_init):
         fail("`reduce_init` is only for reduce_cmd.load_reduce")
-    if isinstance(max_value, NkiTensor):
-        bias = tile(max_value.shape)
-        apply(bias, max_value, ("multiply", -1.0, False))
-    else:
-        bias = -max_value
-    if reduce_res is not None:
-        column("reduce_res", reduce_res, dst)
-    if command == "idle":
-        return activate(dst, "exp", src, bias=bias)
-    values = tile(src.shape)
-    activate(values, "exp", src, bias=bias)
-    return accumulate(dst, values, ("multiply", 1.0, False), "add", command, reduce_init, reduce_res)
+    numeric(dst, src)
+    return emit(
+        "exponential",
+        accumulate=accumulator_code(command),
+        largest=scalar("max_value", max_value, dst),
+        initial=scalar("reduce_init", reduce_init, dst),
+        src=source(src, 3),
+        dst=target(dst, 3),
+        total=total("reduce_res", reduce_res, dst),
+    )

@@ -8,14 +8,16 @@ from .._dtypes import float32
 from .._errors import fail
 from .._status import composed
 from .._trace import needs_generation
-from .constants import engine, reduce_cmd
+from .constants import dependency, engine, reduce_cmd
 
 Choice = TypeVar("Choice", bound=Enum)
 
 
-@composed("a wait for each producer, where no data makes one already")
-def depends_on(self: NkiInstruction, *producers: NkiInstruction) -> NkiInstruction:
+@composed("a wait for each producer, where no data makes one already, whatever `kind` is")
+def depends_on(self: NkiInstruction, *producers: NkiInstruction, kind: Any = None) -> NkiInstruction:
     """Asks that this instruction runs after others."""
+    if kind is not None:
+        choice(dependency, "kind", kind)
     if not all(isinstance(producer, NkiInstruction) for producer in producers):
         fail("it takes the results of nki.isa instructions")
     for producer in producers:

@@ -27,6 +27,7 @@ from .._dtypes import uint32
 from .._errors import fail
 from .._numbers import integer
 from .._status import native
+from ._dynamic import DynamicView, in_rounds
 from .constants import engine as engines
 
 KEEP = 255
@@ -37,7 +38,25 @@ def tensor_copy(
     dst: NkiTensor, src: NkiTensor, engine: Any = engines.unknown, name: str | None = None
 ) -> NkiInstruction:
     """Copies within SBUF and PSUM, and converts through fp32 if the types differ."""
+    if type(dst) is DynamicView or type(src) is DynamicView:
+        return in_rounds(lambda *views: tensor_copy(*views, engine=engine), dst, src)
     return _core.tensor_copy(dst, src, engine)
+
+
+@native("`copy`, `cast`")
+def tensor_copy_dynamic_src(
+    dst: NkiTensor, src: NkiTensor, engine: Any = engines.unknown, name: str | None = None
+) -> NkiInstruction:
+    """NKI 0.2's name for `tensor_copy` from a run-time offset."""
+    return tensor_copy(dst, src, engine)
+
+
+@native("`copy`, `cast`")
+def tensor_copy_dynamic_dst(
+    dst: NkiTensor, src: NkiTensor, engine: Any = engines.unknown, name: str | None = None
+) -> NkiInstruction:
+    """NKI 0.2's name for `tensor_copy` to a run-time offset."""
+    return tensor_copy(dst, src, engine)
 
 
 @native("`memset`")

@@ -1,7 +1,7 @@
 """Trainium3's microscaling formats.
 
 A group is 8 partitions by 4 values, with one power of two for its scale. The four scales of each quadrant's groups lie
-in four consecutive partitions of that quadrant. The instructions' arithmetic is not public, so both are composed.
+in four consecutive partitions of that quadrant.
 """
 
 from typing import Any
@@ -10,23 +10,22 @@ from .._core import (
     QUADRANT,
     NkiInstruction,
     NkiTensor,
-    apply,
     check_product,
-    combine,
     copy,
-    fold_innermost,
+    emit,
     gather,
     in_sbuf,
     issued,
-    multiply,
+    multiply_scaled,
     not_listed,
     on_chip,
     packed,
-    shuffle,
+    source,
     tensors,
     tile,
     transfer,
     typed,
+    walk,
     widened,
 )
 from .._dtypes import (
@@ -39,24 +38,26 @@ from .._dtypes import (
     float8_e8m0fnu,
     float16,
     float32,
-    int32,
     uint8,
-    uint16,
 )
 from .._errors import fail
-from .._status import composed
+from .._status import native
 from .._trace import needs_generation
-from ._moves import memset
-from ._select import tensor_copy_predicated
 
-# The type of one value, and its largest exponent.
-_FP8 = {float8_e4m3fn_x4: (float8_e4m3fn, 8), float8_e5m2_x4: (float8_e5m2, 15)}
+# The type of one of the four values.
+_FP8 = {float8_e4m3fn_x4: float8_e4m3fn, float8_e5m2_x4: float8_e5m2}
 _SCALES = (float8_e8m0fnu, uint8)
-_CHUNK = 512
+_GROUPS_IN_A_QUADRANT = 4
+# The elements of one `quantize_mx`: the largest power of two whose values a count of 16 bits holds.
+_MOST_QUANTIZED = 8192
+
+
+def _is_one_run(tensor: NkiTensor) -> bool:
+    return tensor.is_contiguous() and not tensor.is_indirect()
 
 
 def _flat(tensor: NkiTensor) -> NkiTensor:
-    return packed(tensor)._with_loops([(tensor._elements, 1)])
+    return tensor._with_loops([(tensor._elements, 1)])
 
 
 def _check_scales(name: str, scales: NkiTensor, rows: int, columns: int) -> None:
@@ -67,11 +68,21 @@ def _check_scales(name: str, scales: NkiTensor, rows: int, columns: int) -> None
         fail(f"the data have {rows} partitions, but must have a multiple of {QUADRANT}")
     if scales._elements != columns or scales._first_partition % QUADRANT not in (0, 4, 8, 12):
         fail(f"`{name}` must have {columns} elements in a partition, and start 0, 4, 8 or 12 into a quadrant")
-    if rows - QUADRANT + 4 > scales._partitions_left:
+    if rows - QUADRANT + _GROUPS_IN_A_QUADRANT > scales._partitions_left:
         fail(f"`{name}` is {scales.shape}, but needs four partitions in each of {rows // QUADRANT} quadrants")
 
 
-@composed("`reduce`, `shuffle`, `tensor_scalar` and `tensor_tensor`")
+def _spanned(scales: NkiTensor, rows: int) -> NkiTensor:
+    """From the first quadrant's scales to the last one's, as one run in each partition."""
+    return _flat(widened(scales, rows - QUADRANT + _GROUPS_IN_A_QUADRANT, 0))._as(uint8)
+
+
+def _move_scales(dst: NkiTensor, src: NkiTensor, rows: int) -> None:
+    for first in range(0, rows, QUADRANT):
+        transfer(*(widened(side, _GROUPS_IN_A_QUADRANT, first)._as(uint8) for side in (dst, src)))
+
+
+@native("`quantize_mx`")
 def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str | None = None) -> NkiInstruction:
     """From fp16 or bf16 to MXFP8: values packed in fours, and a scale for each group."""
     needs_generation(4)
@@ -85,76 +96,36 @@ def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str 
         fail(f"`dst` is {dst.shape}, but must have the partitions of `src`, {src.shape}, and a quarter of its elements")
     _check_scales("dst_scale", dst_scale, rows, columns)
     not_listed(dst_scale=dst_scale)
-    (kind, top) = _FP8[dst.dtype]
-    groups = _flat(src).reshape((rows, columns, 4))
-    values = tile((rows, columns, 4), kind)
-    scales = tile((rows, columns), uint8)
-    for first in range(0, columns, _CHUNK):
-        part = groups[:, first : first + _CHUNK]
-        magnitudes = tile(part.shape, src.dtype)
-        largest = tile(part.shape[:2])
-        other = tile(part.shape[:2])
-        apply(magnitudes, part, ("abs", 0, False))
-        fold_innermost(largest, magnitudes, "max", 1)
-        for distance in (1, 2, 4):
-            shuffle(other, largest, [row ^ distance for row in range(QUADRANT)])
-            combine(largest, largest, other, "max")
-        exponents = largest._as(int32)
-        inverse = other._as(int32)
-        apply(exponents, exponents, ("shift_right", 23, False))
-        apply(exponents, exponents, ("subtract", top - 1.0, False), ("max", 0.0, False))
-        apply(inverse, exponents, ("subtract", 254.0, True), ("multiply", 2.0**23, False))
-        combine(values[:, first : first + _CHUNK], part, other.expand_dim(2).broadcast(2, 4), "multiply")
-        copy(scales[:, first : first + _CHUNK], exponents)
-    copy(dst, values._as(dst.dtype))
-    shuffle(scales, scales, [8 * row % QUADRANT for row in range(QUADRANT)])
-    for first in range(0, rows, QUADRANT):
-        transfer(widened(dst_scale, 4, first)._as(uint8), scales[first : first + 4])
+    values = dst if _is_one_run(dst) else tile((rows, columns), dst.dtype, dst._first_partition)
+    scales = dst_scale if _is_one_run(dst_scale) else tile((rows, columns), uint8)
+    whole = src if columns <= _MOST_QUANTIZED else _flat(packed(src))
+    for first in range(0, columns, _MOST_QUANTIZED):
+        count = min(_MOST_QUANTIZED, columns - first)
+        emit(
+            "quantize_mx",
+            src=source(src if count == columns else whole[:, 4 * first : 4 * (first + count)], 3),
+            dst=walk(_flat(values)[:, first:]._as(_FP8[dst.dtype]), [(4 * count, 1)]),
+            scales=walk(_spanned(scales, rows)[:, first:], [(count, 1)]),
+        )
+    if values is not dst:
+        copy(dst, values)
+    if scales is not dst_scale:
+        _move_scales(dst_scale, scales, rows)
     return issued()
 
 
-def _spread(scales: NkiTensor, rows: int) -> NkiTensor:
-    """Each partition's own scales."""
+def _readable_scales(scales: NkiTensor, rows: int) -> NkiTensor:
+    if _is_one_run(scales):
+        return _spanned(scales, rows)
+    table = scales._table() if scales._is_listed else scales
+    plain = tile((rows, table._elements), uint8)
+    _move_scales(plain, table, rows)
     if scales._is_listed:
-        # The offsets are the same down a quadrant, so each partition can gather from its own whole row.
-        table = _spread(scales._table(), rows)
-        return gather(table.indirect(scales._index, scales._elements), QUADRANT)
-    spread = tile((rows, scales._elements), uint8)
-    memset(spread, 0)
-    for first in range(0, rows, QUADRANT):
-        transfer(spread[first : first + 4], widened(scales, 4, first)._as(uint8))
-    shuffle(spread, spread, [row // 8 for row in range(QUADRANT)])
-    return spread
+        plain = gather(plain.indirect(scales._index, scales._elements), QUADRANT)
+    return _spanned(plain, rows)
 
 
-def _dequantized(data: NkiTensor, scales: NkiTensor) -> NkiTensor:
-    """As (partitions, 4, columns) in bf16, which holds a value times its scale exactly."""
-    rows, columns = data.shape
-    factors = tile((rows, columns), int32)
-    smallest = tile((rows, columns), uint8)
-    apply(factors, scales, ("multiply", 2.0**23, False))
-    # A scale of 0 stands for 2**-127, which is subnormal in fp32.
-    apply(smallest, scales, ("eq", 0.0, False))
-    tensor_copy_predicated(factors, 1 << 22, smallest)
-    result = tile((rows, 4, columns), bfloat16)
-    if data.dtype in _FP8:
-        values = data._as(_FP8[data.dtype][0]).reshape((rows, columns, 4)).permute((0, 2, 1))
-    else:
-        # The bits of an e2m1 value, set in the same places of an fp16, give it times 2**-14.
-        bits = tile((rows, 4, columns), uint16)
-        signs = tile((rows, 4, columns), uint16)
-        for n in range(4):
-            apply(bits[:, n], data._as(uint16), ("shift_right", 4 * n, False))
-        apply(signs, bits, ("and", 8, False), ("shift_left", 12, False))
-        apply(bits, bits, ("and", 7, False), ("shift_left", 9, False))
-        combine(bits, bits, signs, "or")
-        values = bits._as(float16)
-        apply(values, values, ("multiply", 2.0**14, False))
-    combine(result, values, factors._as(float32).expand_dim(1).broadcast(1, 4), "multiply")
-    return result
-
-
-@composed("both sources dequantised to bf16, then four `matmul`s")
+@native("`load_weights_mx`, `matmul_mx`")
 def nc_matmul_mx(
     dst: NkiTensor,
     stationary: NkiTensor,
@@ -174,17 +145,13 @@ def nc_matmul_mx(
     typed((float32, bfloat16), dst=dst)
     check_product(dst, stationary, moving, tile_position, tile_size)
     rows = moving.shape[0]
-    columns = moving._elements
-    if stationary._elements % 2 or (tile_size and tile_size[1] != 128):
+    if stationary._elements % 2 or (tile_size and tile_size[1] != 128) or dst._first_partition:
         fail("`stationary` must have an even number of free elements, and only rows can be tiled")
     for role, data, scales in (("stationary", stationary, stationary_scale), ("moving", moving, moving_scale)):
         tensors(**{f"{role}_scale": scales})
         if data._is_listed != scales._is_listed or (data._is_listed and not data._index._is_same_view(scales._index)):
             fail(f"`{role}` and `{role}_scale` must both be `.indirect()` views by the same index, or neither")
-    _check_scales("stationary_scale", stationary_scale, rows, stationary._elements)
-    _check_scales("moving_scale", moving_scale, rows, columns)
-    weights = _dequantized(_flat(gather(stationary, QUADRANT)), _spread(stationary_scale, rows))
-    values = _dequantized(_flat(gather(moving, QUADRANT)), _spread(moving_scale, rows))
-    for n in range(4):
-        multiply(dst, weights[:, n], values[:, n], accumulate if n == 0 else True)
-    return issued()
+        _check_scales(f"{role}_scale", scales, rows, data._elements)
+    weights, values = (_flat(packed(gather(data, QUADRANT))) for data in (stationary, moving))
+    both = (_readable_scales(stationary_scale, rows), _readable_scales(moving_scale, rows))
+    return multiply_scaled(dst, weights, values, *both, accumulate)

@@ -6,7 +6,6 @@ from .._core import (
     NkiInstruction,
     NkiTensor,
     apply,
-    combine,
     elementwise,
     emit,
     floats,
@@ -29,7 +28,7 @@ from .._core import (
 )
 from .._dtypes import bool_, float8_e4m3fn, float32, uint32
 from .._errors import fail
-from .._status import composed, native
+from .._status import native
 from .._trace import needs_generation
 from ._common import engine_name
 from .constants import engine as engines
@@ -56,26 +55,18 @@ def uniform(dst: NkiTensor, low: Any, width: Any) -> NkiInstruction:
     return apply(dst, values, ("multiply", width, False), ("add", low, False))
 
 
-@composed("`rng`, then `tensor_scalar`")
+@native("`random_range`")
 def rand2(dst: NkiTensor, min: Any, max: Any, name: str | None = None) -> NkiInstruction:
     """Fills a tile with values that are uniform between `min` and `max`."""
     needs_generation(4)
     on_chip(dst=dst)
     not_typed((bool_, float8_e4m3fn), dst=dst)
-    scalar("min", min, dst)
-    scalar("max", max, dst)
-    if not isinstance(min, NkiTensor) and not isinstance(max, NkiTensor):
-        if not min < max:
-            fail(f"`min` is {min}, but must be below `max`, {max}")
-        return uniform(dst, min, max - min)
-    width = tile((dst.shape[0], 1))
-    if not isinstance(min, NkiTensor):
-        apply(width, max, ("subtract", min, False))
-    elif not isinstance(max, NkiTensor):
-        apply(width, min, ("subtract", max, True))
-    else:
-        combine(width, max, min, "subtract")
-    return uniform(dst, min, width)
+    low = scalar("min", min, dst)
+    high = scalar("max", max, dst)
+    if not isinstance(min, NkiTensor) and not isinstance(max, NkiTensor) and not min < max:
+        fail(f"`min` is {min}, but must be below `max`, {max}")
+    numeric(dst)
+    return emit("random_range", low=low, high=high, dst=target(dst, 3))
 
 
 @native("`dropout`")

@@ -27,19 +27,19 @@ from .._core import (
 from .._dtypes import float32, int32, tfloat32, uint32
 from .._errors import fail
 from .._status import native
-from ._common import ARITHMETIC, FOLDS, LOGICAL, command_name, operator
+from ._common import ARITHMETIC, FOLDS, LOGICAL, command_name, engine_name, operator
 from .constants import reduce_cmd as commands
 
 BN_STATS_MAX = 512
 _BIT_FOLDS = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
 _REDUCTIONS = {**FOLDS, **LOGICAL, **_BIT_FOLDS}
-_ACROSS = {"add": "add", "average": "average", "maximum": "max", "bitwise_or": "or", "bitwise_and": "and"}
+_ACROSS = {"add": "add", "mean": "average", "average": "average", "maximum": "max", **_BIT_FOLDS}
 _FIRST_STEPS = {**ARITHMETIC, **{name: name for name in ("abs", "square", "relu", "reciprocal", "bypass")}}
 _ACCUMULATIONS = {name: code for name, code in FOLDS.items() if name != "subtract"}
 _COMMANDS = "reduce reset_reduce load_reduce"
 
 
-@native("`reduce`, `reduce_bits`")
+@native("`reduce`, `reduce_bits`, always on the vector engine")
 def tensor_reduce(
     dst: NkiTensor,
     op: Any,
@@ -48,8 +48,14 @@ def tensor_reduce(
     negate: bool = False,
     keepdims: bool = False,
     name: str | None = None,
+    *,
+    engine: Any = None,
 ) -> NkiInstruction:
     """Reduces the last free dimensions."""
+    if engine is not None and engine_name(engine, "unknown vector gpsimd") == "gpsimd":
+        on_gpsimd(dst=dst, data=data)
+        if negate:
+            fail("only the vector engine can `negate`")
     return _core.tensor_reduce(dst, op, _REDUCTIONS, data, axis, negate)
 
 
@@ -60,7 +66,7 @@ def tensor_partition_reduce(dst: NkiTensor, op: Any, data: NkiTensor, name: str 
     on_gpsimd(dst=dst, data=data)
     if dst.shape[0] != 1 or dst._elements != data._elements:
         fail(f"`dst` is {dst.shape}, but must have one partition of {data._elements} elements")
-    if code in ("or", "and"):
+    if code in _BIT_FOLDS.values():
         bitwise(dst=dst, data=data)
     numeric(dst, data)
     return emit("lane_reduce", op=code, src=source(data, 4), dst=target(dst, 4))

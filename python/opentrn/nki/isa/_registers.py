@@ -7,8 +7,6 @@ from .._core import (
     NkiInstruction,
     NkiTensor,
     advise,
-    apply_exactly,
-    combine,
     copied,
     copy,
     tensors,
@@ -16,13 +14,15 @@ from .._core import (
     transfer,
     word,
 )
-from .._dtypes import int32, is_word
+from .._dtypes import int32, int64, is_word
 from .._errors import fail
 from .._numbers import integer
 from .._status import composed
 from .._tensor import RunTimeValue
 from .._trace import PSUM, current
 from ._moves import memset
+from ._scalars import NkiScalar
+from ._words import compute_into, constant
 
 
 class VirtualRegister(RunTimeValue):
@@ -45,10 +45,13 @@ class VirtualRegister(RunTimeValue):
 
     def _computed(self, code: str, other: Any, flipped: bool = False) -> "VirtualRegister":
         result = VirtualRegister()
-        if isinstance(other, VirtualRegister):
-            combine(result._cell, self._cell, other._cell, code)
+        operand = (
+            _cell("the operand", other) if isinstance(other, RunTimeValue) else integer(other, "a register's operand")
+        )
+        if flipped:
+            compute_into(result._cell, code, constant(integer(operand, "a register's operand"), int32), self._cell)
         else:
-            apply_exactly(result._cell, self._cell, (code, integer(other, "a register's operand"), flipped))
+            compute_into(result._cell, code, self._cell, operand)
         return result
 
     def __add__(self, other: Any) -> "VirtualRegister":
@@ -86,14 +89,17 @@ class VirtualRegister(RunTimeValue):
 
 
 def _cell(name: str, register: Any) -> NkiTensor:
-    if not isinstance(register, VirtualRegister):
+    """The variable of a loop was a register up to NKI 0.6, so a scalar serves as one."""
+    if not isinstance(register, VirtualRegister | NkiScalar) or (
+        isinstance(register, NkiScalar) and register.dtype is int64
+    ):
         fail(f"`{name}` must be a register from nisa.register_alloc, not {register!r}")
-    return register._cell
+    return register._cell._as(int32)
 
 
 def _set(dst: VirtualRegister, value: Any) -> NkiInstruction:
     cell = _cell("dst", dst)
-    if dst._frozen:
+    if getattr(dst, "_frozen", False):
         fail("the variable of nl.dynamic_range cannot be written; copy it to another register")
     if isinstance(value, RunTimeValue | NkiTensor):
         return copy(cell, word(value)._as(int32))
@@ -114,8 +120,9 @@ def register_alloc(x: Any = None) -> VirtualRegister:
 
 
 @composed("`memset` or `copy`")
-def register_move(dst: VirtualRegister, src: Any) -> NkiInstruction:
-    """Sets a register to an integer, or to another register's value."""
+def register_move(dst: VirtualRegister, src: Any = None, *, imm: int | None = None) -> NkiInstruction:
+    """Sets a register to an integer, or to another register's value. `imm` is NKI 0.2's name for `src`."""
+    src = imm if src is None else src
     if isinstance(src, NkiTensor):
         fail("`src` must be an integer or a register; use nisa.register_load for a tensor")
     return _set(dst, src)

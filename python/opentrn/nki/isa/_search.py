@@ -7,7 +7,6 @@ from .._core import (
     NkiInstruction,
     NkiTensor,
     allocate,
-    apply,
     copied,
     copy,
     elementwise,
@@ -25,14 +24,19 @@ from .._core import (
     tile,
     transfer,
     typed,
+    walk,
     within_rank,
 )
 from .._dtypes import bfloat16, float32, int32, uint16, uint32
 from .._errors import fail
 from .._numbers import integer
-from .._status import native, partial
+from .._status import native
 from .._trace import PRIVATE_HBM, PSUM, needs_generation
-from ._moves import memset
+from ._moves import nc_n_gather
+
+# The most results of `topk`, and of one that sorts them, by NKI's reference.
+_MOST_SELECTED = 16384
+_MOST_SORTED = 8192
 
 
 def _eight_of(data: NkiTensor, **eights: NkiTensor) -> None:
@@ -54,8 +58,8 @@ def _direct(tensor: NkiTensor) -> NkiTensor:
 def max8(dst: NkiTensor, src: NkiTensor, name: str | None = None) -> NkiInstruction:
     """The eight largest values of each partition, in descending order."""
     _eight_of(src, dst=dst)
-    within_rank(3, src=src)
-    within_rank(2, dst=dst)
+    within_rank(5, src=src)
+    within_rank(3, dst=dst)
     return emit("max8", src=source(src, 4), dst=target(dst, 2))
 
 
@@ -67,8 +71,8 @@ def _find(dst: NkiTensor, data: NkiTensor, values: NkiTensor) -> NkiInstruction:
 def nc_find_index8(dst: NkiTensor, data: NkiTensor, vals: NkiTensor, name: str | None = None) -> NkiInstruction:
     """Where each of eight values first occurs. Equal values take their positions in ascending order."""
     _eight_of(data, dst=dst, vals=vals)
-    within_rank(3, data=data, vals=vals)
-    within_rank(2, dst=dst)
+    within_rank(5, data=data)
+    within_rank(3, dst=dst, vals=vals)
     typed((uint16, uint32), dst=dst)
     # The instruction gives the first match to the last of equal values.
     return _find(dst._backwards(), data, _direct(vals)._backwards())
@@ -144,56 +148,67 @@ def nonzero_with_count(
     return emit("nonzero", base=base, padding=padding, src=source(src, 3), dst=target(dst, 3, keeps=True))
 
 
-def _list_down_partitions(dst: NkiTensor, row: NkiTensor, padding: float) -> None:
-    """Lays each group's `row` down its 16 partitions, column after column. The last column ends with `padding`."""
-    rows, count = row.shape
-    columns = -(-count // GPSIMD_PARTITIONS)
-    padded = tile((rows, columns * GPSIMD_PARTITIONS), dst.dtype)
-    memset(padded, padding)
-    copy(padded[:, :count], row)
-    listed = allocate(
-        (rows // GPSIMD_PARTITIONS, GPSIMD_PARTITIONS, columns, GPSIMD_PARTITIONS), dst.dtype, PRIVATE_HBM
-    )
-    transfer(listed, padded)
-    transfer(dst[:, :columns], listed[:, 0].permute((0, 2, 1)))
+def _as_rows(listed: NkiTensor) -> NkiTensor:
+    """The list that runs down each 16 partitions, column after column, in a partition of its own."""
+    groups = listed.shape[0] // GPSIMD_PARTITIONS
+    stored = allocate((groups, listed._elements, GPSIMD_PARTITIONS), listed.dtype, PRIVATE_HBM)
+    transfer(stored.permute((0, 2, 1)), listed)
+    rows = tile((groups, listed._elements * GPSIMD_PARTITIONS), listed.dtype)
+    transfer(rows, stored)
+    return rows
 
 
-@partial("Composed of `max8` and `match_replace8`, for `n` up to 16,384, and without `sorted`.")
+def _list_down_partitions(listed: NkiTensor, rows: NkiTensor) -> None:
+    """The reverse of `_as_rows`."""
+    stored = allocate((rows.shape[0], listed._elements, GPSIMD_PARTITIONS), listed.dtype, PRIVATE_HBM)
+    transfer(stored, rows)
+    transfer(listed, stored.permute((0, 2, 1)))
+
+
+def _sort_lists(values: NkiTensor, indices: NkiTensor, k: int) -> None:
+    """Puts the first `k` of each list in descending order. No document says in which order `top_k` gives them."""
+    value_rows = _as_rows(values)
+    index_rows = _as_rows(indices)
+    # Each is a value and its position.
+    pairs = tile((value_rows.shape[0], k, 2))
+    emit("sort", src=source(copied(value_rows[:, :k], float32), 1), dst=walk(pairs, [(k, 2), (2, 1)]))
+    copy(value_rows[:, :k], pairs[:, :, 0])
+    nc_n_gather(index_rows[:, :k], copied(index_rows[:, :k]), pairs._as(uint32)[:, :, 1])
+    _list_down_partitions(values, value_rows)
+    _list_down_partitions(indices, index_rows)
+
+
+@native("`top_k`; with `sorted`, then `sort` and `gather`")
 def topk(
     val_dst: NkiTensor, idx_dst: NkiTensor, src: NkiTensor, n: int, sorted: bool = False, name: str | None = None
 ) -> NkiInstruction:
     """The largest of `n` values that are listed down each 16 partitions, and their positions, listed likewise."""
-    if sorted:
-        fail("`sorted=True` is not supported")
+    needs_generation(3)
     on_gpsimd(val_dst=val_dst, idx_dst=idx_dst, src=src)
     elementwise(val_dst=val_dst, idx_dst=idx_dst)
     same_partitions(val_dst=val_dst, src=src)
     typed((bfloat16,), val_dst=val_dst, src=src)
     typed((uint32,), idx_dst=idx_dst)
-    within_rank(2, val_dst=val_dst, idx_dst=idx_dst, src=src)
-    rows = src.shape[0]
-    columns = src._elements
+    within_rank(3, val_dst=val_dst, idx_dst=idx_dst)
+    within_rank(4, src=src)
     k = val_dst._elements
-    if rows % GPSIMD_PARTITIONS or not 8 <= integer(n, "`n`") <= min(columns * GPSIMD_PARTITIONS, 65535) or k > n:
+    most = min(src._elements * GPSIMD_PARTITIONS, MOST_COUNT)
+    if src.shape[0] % GPSIMD_PARTITIONS or not 8 <= integer(n, "`n`") <= most or k > n:
         fail(
             f"it needs whole groups of {GPSIMD_PARTITIONS} partitions that hold `n` values, "
             "with 8 <= n < 65536 and k <= n"
         )
-    if n > MOST_SEARCHED:
-        fail(f"`n` above {MOST_SEARCHED} is not supported")
-    listed = allocate((rows // GPSIMD_PARTITIONS, 1, columns, GPSIMD_PARTITIONS), bfloat16, PRIVATE_HBM)
-    transfer(listed.permute((0, 1, 3, 2)), src)
-    values = tile((rows, n))
-    rounds = -(-k // 8)
-    transfer(values, listed.flatten_dims(2, 3)[:, :, :n].broadcast(1, GPSIMD_PARTITIONS))
-    # Below every bf16 value but -inf, and above the mark of what has been taken.
-    apply(values, values, ("max", -3.4e38, False))
-    best = tile((rows, rounds, 8))
-    positions = tile((rows, rounds, 8), uint32)
-    for done in range(rounds):
-        max8(best[:, done], values)
-        nc_find_index8(positions[:, done], values, best[:, done])
-        nc_match_replace8(values, values, best[:, done], -float("inf"))
-    _list_down_partitions(val_dst, best._with_loops([(k, -1)], k - 1), float("nan"))
-    _list_down_partitions(idx_dst, positions._with_loops([(k, -1)], k - 1), 2**32 - 1)
+    if k > (limit := _MOST_SORTED if sorted else _MOST_SELECTED):
+        fail(f"`val_dst` asks for {k} values, but it gives at most {limit}" + " that are sorted" * bool(sorted))
+    columns = -(-k // GPSIMD_PARTITIONS)
+    values, indices = (_first_columns(dst, columns) for dst in (val_dst, idx_dst))
+    emit("top_k", n=n, k=k, src=source(src, 3), values=target(values, 1), indices=target(indices, 1))
+    if sorted:
+        _sort_lists(values, indices, k)
     return issued()
+
+
+def _first_columns(dst: NkiTensor, count: int) -> NkiTensor:
+    if dst.ndim == 2 or dst.is_contiguous():
+        return dst[:, :count] if dst.ndim == 2 else dst._with_loops([(count, 1)])
+    fail("a destination with two free dimensions that are not contiguous is not supported")

@@ -3,6 +3,8 @@
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from .._core import (
     MOST_COUNT,
     NkiInstruction,
@@ -13,7 +15,6 @@ from .._core import (
     assign,
     check_indirect,
     combine,
-    copied,
     copy,
     countable,
     elementwise,
@@ -30,18 +31,17 @@ from .._core import (
     source,
     sources,
     target,
-    three_operands,
     tile,
     total,
     typed,
+    walk,
 )
 from .._dtypes import float32, int8, int16, int32, is_word, tfloat32, uint8, uint16, uint32
 from .._errors import fail
 from .._numbers import integer, is_number
-from .._status import composed, native
+from .._status import native
 from .._trace import needs_generation
 from ._common import COMPARISONS, command_name, operator, widened_scalar
-from ._moves import memset
 from .constants import reduce_cmd as commands
 
 FP32_MIN = -3.4028234663852886e38
@@ -103,6 +103,10 @@ def affine_select(
     name: str | None = None,
 ) -> NkiInstruction:
     """`on_true_tile` where the value that `iota` would give passes `cmp_op` (by default `nl.equal`) against zero."""
+    if isinstance(on_false_value, NkiTensor) and not isinstance(on_true_tile, NkiTensor):
+        # NKI 0.2 has `offset` third, which moves each later argument by one.
+        test = offset if callable(offset) else np.equal
+        return affine_select(dst, pattern, on_true_tile, on_false_value, cmp_op, test, channel_multiplier)
     on_gpsimd(dst=dst, on_true_tile=on_true_tile)
     elementwise(dst=dst, on_true_tile=on_true_tile)
     numeric(dst, on_true_tile)
@@ -218,29 +222,17 @@ def range_select(
     )
 
 
-@composed("two `scan`s")
+@native("`sequence_bounds`")
 def sequence_bounds(dst: NkiTensor, segment_ids: NkiTensor, name: str | None = None) -> NkiInstruction:
     """Where each element's run of equal ids starts, and one past where it ends. Id 0 gets `n` and -1."""
+    needs_generation(3)
     on_gpsimd(dst=dst, segment_ids=segment_ids)
     typed((float32, int32), dst=dst, segment_ids=segment_ids)
     n = segment_ids._elements
     if segment_ids.shape[0] != 1 or dst.shape[0] != 1 or dst._elements != 2 * n:
         fail(f"`segment_ids` must be (1, n) and `dst` (1, 2, n), not {segment_ids.shape} and {dst.shape}")
-    ids = copied(segment_ids, int32, 0)._with_loops([(n, 1)])
-    bounds = tile((1, 2, n))
-    padding = tile((1, n), uint8)
-    edges = tile((1, n + 1), int32)
-    marks = tile((1, n + 1))
-    apply(padding, ids, ("eq", 0.0, False))
-    memset(edges, 1)
-    if n > 1:
-        combine(edges[:, 1:n], ids[:, 1:], ids[:, :-1], "subtract")
-    # The ends are the starts of the reversed sequence, counted from the other side.
-    for side, (order, result) in enumerate([(edges, bounds[:, 0]), (edges._backwards(), bounds[:, 1]._backwards())]):
-        iota(marks, [[1, n + 1]])
-        three_operands(marks, order, ("ne", 0.0, False), marks, ("multiply", None, False))
-        three_operands(result, marks[:, :n], ("max", 0.0, False), marks[:, :n], ("max", None, False), is_scan=True)
-        if side:
-            apply(result, result, ("subtract", float(n), True))
-        tensor_copy_predicated(bounds[:, side], -1 if side else n, padding)
-    return copy(dst, bounds)
+    if n > MOST_COUNT:
+        fail(f"`segment_ids` has {n} elements, but the instruction counts at most {MOST_COUNT}")
+    bounds = dst if dst.is_contiguous() and not dst.is_indirect() else tile(dst.shape, dst.dtype)
+    issue = emit("sequence_bounds", src=source(segment_ids, 3), dst=walk(bounds, [(2, n), (n, 1)]))
+    return issue if bounds is dst else copy(dst, bounds)

@@ -61,3 +61,10 @@ class dma_engine(Enum):
 
     dma = 1
     gpsimd_dma = 2
+
+
+class dependency(Enum):
+    """Whether `depends_on` asks for a wait, or only for an order."""
+
+    runtime = 0
+    schedule = 1

@@ -1,5 +1,7 @@
 """Tensors, types, loops, and functions that return new tiles."""
 
+from collections.abc import Callable as _Callable
+
 from .._dtypes import (
     DType,
     bfloat16,
@@ -16,13 +18,15 @@ from .._dtypes import (
     int8,
     int16,
     int32,
+    int64,
     tfloat32,
     uint8,
     uint16,
     uint32,
+    uint64,
 )
 from .._object import NKIObject
-from .._tensor import NkiTensor
+from .._tensor import DynamicSlice, NkiTensor
 from .._trace import MemoryRegion
 from ._elementwise import (
     abs,
@@ -57,6 +61,7 @@ from ._elementwise import (
     less,
     less_equal,
     log,
+    log1p,
     logical_and,
     logical_not,
     logical_or,
@@ -86,8 +91,26 @@ from ._elementwise import (
     trunc,
     where,
 )
-from ._launch import device_print, num_programs, program_id, program_ndim, tile_size
-from ._loops import affine_range, dynamic_range, fori_loop, no_reorder, sequential_range, static_range, while_loop
+from ._grids import NkiBlockGrid, NkiGrid, NkiTileGrid, alloc_blocks, alloc_tiles, blocks, tiles
+from ._launch import (
+    device_print,
+    num_programs,
+    profiler_region_close,
+    profiler_region_open,
+    program_id,
+    program_ndim,
+    tile_size,
+)
+from ._loops import (
+    affine_range,
+    dynamic_range,
+    fori_loop,
+    if_else,
+    no_reorder,
+    sequential_range,
+    static_range,
+    while_loop,
+)
 from ._memory import (
     broadcast_to,
     ds,
@@ -115,5 +138,9 @@ from ._trigonometry import cos, sin, tan
 
 sbuf = MemoryRegion.sbuf
 psum = MemoryRegion.psum
-hbm = private_hbm = MemoryRegion.private_hbm
+hbm = MemoryRegion.hbm
+private_hbm = MemoryRegion.private_hbm
 shared_hbm = MemoryRegion.shared_hbm
+bool = bool_
+# For annotations. An operator is the function of its name.
+Op = _Callable

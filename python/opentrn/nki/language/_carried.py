@@ -8,11 +8,14 @@ from .._core import NkiTensor
 from .._errors import error_at
 from .._trace import current
 from ..isa._registers import VirtualRegister
+from ..isa._scalars import NkiScalar
 
 
 def _tensor(value: Any) -> NkiTensor | None:
     if isinstance(value, VirtualRegister):
         return value._cell
+    if isinstance(value, NkiScalar):
+        return value._value
     return value if isinstance(value, NkiTensor) else None
 
 

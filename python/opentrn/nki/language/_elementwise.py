@@ -11,7 +11,7 @@ from .._dtypes import float32, uint8
 from .._errors import fail, renamed
 from .._numbers import is_number
 from .._status import composed
-from ..isa._activation import FUNCTIONS
+from ..isa._activation import FUNCTIONS, log1p_of
 from ..isa._common import ARITHMETIC, BITWISE
 from ._memory import full
 
@@ -200,3 +200,10 @@ def dropout(x: NkiTensor, rate: Any, dtype: Any = None) -> NkiTensor:
     result = like(x, dtype)
     isa.dropout(result, x if result.dtype is x.dtype else copy(x, dtype), rate)
     return result
+
+
+@composed("`activate`, and a series near 0")
+def log1p(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """On trn3: `log(1 + x)`, exact for small `x` too."""
+    on_chip(x=x)
+    return copy(log1p_of(copy(x, float32)), dtype or x.dtype)

@@ -15,7 +15,7 @@ from .._core import (
 )
 from .._errors import fail
 from .._object import NKIObject
-from .._status import partial
+from .._status import no_effect, partial
 from .._trace import PRIVATE_HBM, PSUM, current, target
 from ..isa._reduce import BN_STATS_MAX
 from ..isa._registers import register_alloc, register_load
@@ -68,6 +68,22 @@ def device_print(print_prefix: str, tensor: NkiTensor) -> None:
     transfer(log[rounds] if trace.is_in_a_loop else log, tensor, skip=True)
     transfer(count, (rounds + 1)._cell)
     trace.prints.append((print_prefix, log, count))
+
+
+@no_effect("the profile is by source line")
+def profiler_region_open(label: str, color: str = "") -> None:
+    """Starts a named region of the vendor's timeline."""
+    if not isinstance(label, str) or set(label) & set(",@#|"):
+        fail(f"`label` must be a string with none of the characters , @ # |, not {label!r}")
+    current().regions.append(label)
+
+
+@no_effect("the profile is by source line")
+def profiler_region_close() -> None:
+    """Ends the region that was opened last."""
+    if not current().regions:
+        fail("no region is open")
+    current().regions.pop()
 
 
 class _TileSize(NKIObject):

@@ -1,16 +1,23 @@
-"""Loops: those that tracing unrolls, and those that run on the chip."""
+"""Loops that tracing unrolls, and loops and branches that run on the chip."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
-from .._core import apply, apply_exactly, close_loop, combine, open_loop, tile
-from .._dtypes import int32
+import numpy as np
+
+from .._core import NkiTensor, close_scope, open_branch, open_loop, other_branch
+from .._dtypes import int32, uint32
 from .._errors import caller, fail
 from .._numbers import integer, is_number
 from .._status import composed, native
+from .._tensor import RunTimeValue
 from .._trace import current
+from ..isa._counting import counted
 from ..isa._registers import VirtualRegister, register_alloc, register_move
+from ..isa._scalars import NkiScalar, on_every_engine, scalar_of
+from ..isa._words import compute_into, computed
 from ._carried import Variables
 from ._while import is_loop_test
 
@@ -30,64 +37,88 @@ def sequential_range(start: int, stop: int | None = None, step: int = 1) -> rang
     return range(0, start, step) if stop is None else range(start, stop, step)
 
 
-def _below(result: VirtualRegister, left: VirtualRegister, right: VirtualRegister) -> None:
-    # The difference is exact, and fp32 keeps its sign.
-    gap = tile((1, 1), int32)
-    combine(gap, right._cell, left._cell, "subtract")
-    apply(result._cell, gap, ("gt", 0.0, False))
-
-
-def _counted(start: Any, stop: Any, step: Any, frozen: bool) -> Iterator[VirtualRegister]:
-    if isinstance(step, VirtualRegister) or not 0 < integer(step, "`step`") < 2**31:
+def _step(step: Any) -> int:
+    if isinstance(step, RunTimeValue) or not 0 < integer(step, "`step`") < 2**31:
         fail(f"`step` must be a positive integer that is known while the kernel is traced, not {step!r}")
-    if not all(isinstance(bound, VirtualRegister) or is_number(bound) for bound in (start, stop)):
-        fail(f"the bounds must be integers or registers, not {start!r} and {stop!r}")
-    counter = register_alloc(start)
-    limit = register_alloc(stop)
-    more = register_alloc()
-    _below(more, counter, limit)
-    open_loop(more._cell)
-    variable = register_alloc(counter)
-    variable._frozen = frozen
-    yield variable
-    apply_exactly(counter._cell, counter._cell, ("add", int(step), False))
-    _below(more, counter, limit)
-    close_loop()
+    return int(step)
+
+
+def _rounds(start: Any, stop: Any, step: Any) -> Iterator[NkiScalar]:
+    if not all(isinstance(bound, RunTimeValue) or is_number(bound) for bound in (start, stop)):
+        fail(f"the bounds must be integers, scalars or registers, not {start!r} and {stop!r}")
+    return map(NkiScalar, counted(start, stop, _step(step)))
 
 
 @native("`branch`, `label`")
 def dynamic_range(start: Any, stop: Any = None, step: int = 1) -> Iterator[VirtualRegister]:
     """A loop that runs on the chip. Its bounds may be registers, and its variable is one."""
     start, stop = (0, start) if stop is None else (start, stop)
-    return _dynamic_range(_counted(start, stop, step, frozen=True))
+    return _dynamic_range(_rounds(start, stop, step))
 
 
-def _dynamic_range(loop: Iterator[VirtualRegister]) -> Iterator[VirtualRegister]:
+def _dynamic_range(loop: Iterator[NkiScalar]) -> Iterator[VirtualRegister]:
     variables = Variables(caller()[0])
     for index in loop:
-        yield index
+        variable = register_alloc(index)
+        variable._frozen = True
+        yield variable
         variables.refuse_carried()
 
 
 @native("`branch`, `label`")
-def fori_loop(lower: Any, upper: Any, body_fun: Callable[[VirtualRegister], Any], step: int = 1) -> None:
-    """Calls `body_fun(i)` in a loop that runs on the chip."""
-    for index in _counted(lower, upper, step, frozen=False):
-        body_fun(index)
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Any], Any], step: int = 1, unroll: bool | None = None
+) -> None:
+    """Calls `body_fun(i)` in a loop that runs on the chip, unless it is to be unrolled."""
+    if unroll:
+        if isinstance(lower, RunTimeValue) or isinstance(upper, RunTimeValue):
+            fail("with `unroll`, the bounds must be known while the kernel is traced")
+        for value in range(integer(lower, "`lower`"), integer(upper, "`upper`"), _step(step)):
+            body_fun(scalar_of(value))
+        return
+    takes_registers = isinstance(lower, VirtualRegister) or isinstance(upper, VirtualRegister)
+    for index in _rounds(lower, upper, step):
+        body_fun(register_alloc(index) if takes_registers else index)
+
+
+def _condition(name: str, value: Any) -> NkiTensor:
+    if isinstance(value, bool) or not (isinstance(value, RunTimeValue) or is_number(value)):
+        fail(f"{name} must be a register, a scalar or an integer, not {value!r}")
+    return on_every_engine(name, value, (int32,))
 
 
 @native("`branch`, `label`")
-def while_loop(init: VirtualRegister, body_fun: Callable[[VirtualRegister], VirtualRegister]) -> None:
+def while_loop(init: Any, body_fun: Callable[[Any], Any]) -> None:
     """`r = init`, then on the chip `while r: r = body_fun(r)`."""
-    if not isinstance(init, VirtualRegister):
-        fail(f"`init` must be a register, not {init!r}")
-    condition = register_alloc(init)
-    open_loop(condition._cell)
-    following = body_fun(register_alloc(condition))
-    if not isinstance(following, VirtualRegister):
-        fail(f"`body_fun` must return the next condition as a register, not {following!r}")
-    register_move(condition, following)
-    close_loop()
+    condition = computed("add", _condition("`init`", init), 0, int32)
+    open_loop(condition)
+    given = NkiScalar(computed("add", condition, 0, int32))
+    following = body_fun(register_alloc(given) if isinstance(init, VirtualRegister) else given)
+    compute_into(condition, "add", _condition("what `body_fun` returns", following), 0)
+    close_scope()
+
+
+@native("`branch`, `label`")
+def if_else(cond: Any, then_fn: Callable[[], Any], else_fn: Callable[[], Any] | None = None) -> None:
+    """Calls `then_fn()` if `cond` is not 0, or else `else_fn()`. A scalar decides on the chip."""
+    if not isinstance(cond, RunTimeValue):
+        if not isinstance(cond, Integral | np.bool_):
+            fail(f"`cond` must be a scalar, an integer or a truth value, not {cond!r}")
+        if branch := then_fn if cond else else_fn:
+            _call_branch(branch)
+        return
+    open_branch(on_every_engine("`cond`", cond, (int32, uint32)))
+    _call_branch(then_fn)
+    if else_fn is not None:
+        other_branch()
+        _call_branch(else_fn)
+    close_scope()
+
+
+def _call_branch(branch: Callable[[], Any]) -> None:
+    result = branch()
+    if isinstance(result, NkiTensor | RunTimeValue):
+        fail("a branch cannot return a value; have both write to one tile")
 
 
 def test_register(register: VirtualRegister) -> bool:
@@ -99,7 +130,7 @@ def test_register(register: VirtualRegister) -> bool:
         _, condition, variables = trace.bare_loops.pop()
         variables.refuse_carried()
         register_move(condition, register)
-        close_loop()
+        close_scope()
         return False
     if not is_loop_test(frame.f_code, frame.f_lasti):
         raise TypeError("a register's value is not known while the kernel is traced; use nl.while_loop or nl.fori_loop")

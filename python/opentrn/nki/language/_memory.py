@@ -30,9 +30,12 @@ from .._status import composed
 from .._tensor import DynamicSlice
 from .._trace import PRIVATE_HBM, PSUM, SBUF, SHARED_HBM, current
 from ..isa._random import uniform
+from ._grids import NkiGrid, grid_like
 
 # The most elements in a partition of a tile from which a tensor in HBM gets random values.
 _RUN = 4096
+# By rank, the order in which `dma_transpose` leaves the dimensions.
+_TRANSPOSES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
 
 
 def is_sbuf(buffer: Any) -> bool:
@@ -66,10 +69,30 @@ def ndarray(shape: Any, dtype: Any, buffer: Any = SBUF, name: str | None = "", a
     return _core.ndarray(shape, dtype, buffer, name, address)
 
 
-def empty_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = "") -> NkiTensor:
-    """A new tensor with the shape of `x`, and by default its type and region."""
-    tensors(x=x)
-    return allocate(x.shape, dtype or x.dtype, buffer or x.buffer, name)
+def empty_like(
+    x: Any,
+    dtype: Any = None,
+    buffer: Any = None,
+    name: str = "",
+    *,
+    transpose_axes: tuple[int, ...] | None = None,
+    address: Any = None,
+) -> Any:
+    """A new tensor or grid with the shape of `x`, or of its transpose, and by default its type and region."""
+    if not isinstance(x, NkiGrid):
+        tensors(x=x)
+    place = {"dtype": dtype or x.dtype, "buffer": buffer or x.buffer, "name": name, "address": address}
+    shape = x.tile_shape if isinstance(x, NkiGrid) else x.shape
+    if transpose_axes is not None:
+        if not isinstance(transpose_axes, tuple):
+            raise TypeError(f"`transpose_axes` must be a tuple, not {transpose_axes!r}")
+        if transpose_axes != _TRANSPOSES.get(len(shape)) or not is_sbuf(place["buffer"]) or shape[-1] > PARTITIONS:
+            raise ValueError(
+                f"`transpose_axes` prepares a tile of SBUF for nisa.dma_transpose, which takes at most {PARTITIONS} "
+                f"elements in the last dimension, and the orders {', '.join(map(str, _TRANSPOSES.values()))}"
+            )
+        shape = tuple(shape[dim] for dim in transpose_axes)
+    return grid_like(x, transpose_axes, **place) if isinstance(x, NkiGrid) else ndarray(shape, **place)
 
 
 @composed("`memset`")
@@ -130,14 +153,14 @@ def random_seed(seed: NkiTensor) -> None:
     isa.set_rng_seed(seed)
 
 
-def shared_constant(constant: Any) -> NkiTensor:
+def shared_constant(constant: Any, dtype: Any = None) -> NkiTensor:
     """A tensor in HBM whose data are part of the program: an array, or the path of a `.npy` file."""
     if isinstance(constant, str | os.PathLike):
         try:
             constant = np.load(constant, allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             fail(f"{os.fspath(constant)!r} cannot be read as a .npy file: {error}")
-    array = np.ascontiguousarray(constant)
+    array = np.ascontiguousarray(constant, None if dtype is None else as_dtype(dtype)._host)
     return _core.constant(array.shape, array.dtype, array.astype(array.dtype.newbyteorder("="), copy=False).tobytes())
 
 

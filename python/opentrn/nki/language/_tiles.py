@@ -43,7 +43,12 @@ def all(x: NkiTensor, axis: Any, dtype: Any = None) -> NkiTensor:
 
 @composed("`reduce`, `tensor_scalar`")
 def mean(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
-    """The mean over the last free dimensions."""
+    """The mean over the last free dimensions, or over the partitions."""
+    if axis in (0, (0,), [0]):
+        _core.on_chip(x=x)
+        means = _core.tile((1, *x.shape[1:]), dtype or x.dtype)
+        isa.tensor_partition_reduce(means, mean, _core.packed(x))
+        return means
     totals = sum(x, axis, float32, keepdims)
     return compute("multiply", totals, 1 / product(x.shape[-x._reduced_dimensions(axis) :]), dtype or x.dtype)
 

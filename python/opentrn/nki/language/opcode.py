@@ -29,6 +29,7 @@ from . import (  # noqa: F401
     less,
     less_equal,
     log,
+    log1p,
     logical_and,
     logical_not,
     logical_or,
