@@ -83,8 +83,17 @@ def atomic_rmw(dst: Tensor, value: Any, op: Any, *, mask: Any = None, **_hints: 
     add_by_dma(*sides(target, _jobs.operand("value", value), mask))
 
 
-def transposing(src: Tensor, dtype: Any, mask: Any) -> "_jobs.Job":
-    """Swaps the first and the last dimension, by DMA."""
+def _load_through_tensor_engine(dst: Any, src: Any) -> None:
+    for first in range(0, src.shape[0], PARTITIONS):
+        rows = slice(first, min(first + PARTITIONS, src.shape[0]))
+        tile = nl.load(src[rows])
+        turned = nl.ndarray(tile.shape[::-1], tile.dtype, nl.psum)
+        nisa.nc_transpose(turned, tile, nisa.engine.tensor)
+        nisa.tensor_copy(dst[:, rows], turned)
+
+
+def transposing(src: Tensor, dtype: Any, mask: Any, by_dma: bool = True) -> "_jobs.Job":
+    """Swaps the first and the last dimension. Only a matrix in HBM can do without `by_dma`."""
     if src.dynamic is not None:
         fail("`src` cannot have an index whose values are known only at run time; use nl.load")
     order = [src.ndim - 1, *range(1, src.ndim - 1), 0]
@@ -102,6 +111,8 @@ def transposing(src: Tensor, dtype: Any, mask: Any) -> "_jobs.Job":
             source = _jobs.in_sbuf(origin.read())
             if prod(origin.shape[1:]) == 1:
                 nisa.dma_copy(to.write(), source)
+            elif not by_dma and to.shape == origin.shape[::-1] and to.is_aligned():
+                _load_through_tensor_engine(to.write(), source)
             else:
                 nisa.dma_transpose(to.write(), source.view(ON_CHIP[src.dtype]) if src.dtype.kind == "b" else source)
 
@@ -115,4 +126,6 @@ def load_transpose2d(src: Tensor, *, mask: Any = None, dtype: Any = None, **_hin
     source = _in_hbm("src", src)
     if source.ndim != 2:
         fail(f"`src` must have two dimensions, not shape {source.shape}")
-    return _jobs.result(transposing(source, dtype, mask))
+    # On trn2 the vendor's compiler transposes fp32 on the Tensor Engine: a profile counts those instructions.
+    by_dma = source.dtype.name != "float32" or current().generation < 3
+    return _jobs.result(transposing(source, dtype, mask, by_dma))
