@@ -6,6 +6,7 @@ import opentrn.nki.isa as nisa
 import opentrn.nki.language as nl
 import pytest
 from opentrn.nki import _first as first
+from opentrn.nki._first import isa as first_isa
 from opentrn.nki._first import language as first_nl
 
 
@@ -55,3 +56,28 @@ def test_the_first_generation_transposes_fp32_loads_on_the_tensor_engine(shape):
     x[0, :2] = np.inf, np.nan
     np.testing.assert_array_equal(transposed(x), x.T)
     assert "matmul" in {each["opcode"] for each in transposed.profile(x)["classes"]}
+
+
+def test_the_first_generation_computes_once_what_a_loop_repeats():
+    """The times of the SDK's Mamba tutorial leave no room for it. Each round's result is still a tile of its own."""
+
+    @first.jit(platform_target="trn2")
+    def repeats(x):
+        y = first_nl.ndarray((6, *x.shape), x.dtype, buffer=first_nl.shared_hbm)
+        tile, squares = first_nl.load(x), []
+        for n in range(6):
+            if n == 4:
+                tile[...] = first_nl.add(tile, 1.0)
+            square = first_isa.tensor_tensor(tile, tile, np.multiply)
+            squares.append(square)
+        squares[0][:, 1:] = 7.0
+        squares[2] += squares[3]
+        for n, square in enumerate(squares):
+            first_nl.store(y[n], square)
+        return y
+
+    x = np.arange(128 * 8, dtype=np.float32).reshape(128, 8)
+    expected = np.stack([x * x, x * x, 2 * x * x, x * x, (x + 1) ** 2, (x + 1) ** 2])
+    expected[0, :, 1:] = 7
+    np.testing.assert_array_equal(repeats(x), expected)
+    assert sum(each["count"] for each in repeats.profile(x)["classes"] if each["opcode"] == "tensor_tensor") == 3

@@ -24,6 +24,8 @@ from ._types import FLOAT32, NUMBERS, UINT8, as_dtype
 
 # A predicated write is four instructions, so a mask of up to as many boxes is cheaper box by box.
 _MOST_BOXES = 4
+# The share of SBUF that one call's results may take while they wait to be used again. The SDK's Mamba keeps a sixth.
+_MOST_KEPT_SHARE = 0.25
 
 
 class Job:
@@ -40,6 +42,8 @@ class Job:
     add_to: Callable[[Tensor], bool] | None = None
     # If given, this is what assigning the result to a view means.
     assign_to: Callable[[Tensor], None] | None = None
+    # Whether its sources alone decide its result, so that a loop need not compute that again.
+    is_pure = False
 
     def __init__(
         self,
@@ -93,6 +97,32 @@ def _write_new(job: Job, value: Tensor) -> None:
         value.define(job.boxes)
 
 
+def _state(source: Any) -> Any:
+    """Equal to an earlier state only if the source has the same values."""
+    if type(source) is not Tensor:
+        return source
+    is_plain = source.buffer is SBUF and source.dynamic is None and not source.bounds
+    # Tiles that the kernel places may overlap, and change without a write of their own.
+    block = source.block() if is_plain and source.memory.placement is None else None
+    return (block, block.version, source.offset, source.shape, source.steps, source.dtype) if block else object()
+
+
+def _write_unless_repeated(job: Job, value: Tensor, site: Site) -> None:
+    """The vendor's compiler takes out of a loop what is the same in each round. Here such results share one tile."""
+    launch = value.memory.launch
+    results = launch.results.setdefault(site, {})
+    inputs = (job.dtype, *map(_state, job.sources))
+    block, version = results.get(inputs, (None, 0))
+    if block is not None and block.version == version:
+        return value.memory.block(0).share(block)
+    _write_new(job, value)
+    block = value.memory.block(0)
+    results[inputs] = (block, block.version)
+    if len(results) * value.memory.block_size * job.dtype.itemsize > _MOST_KEPT_SHARE * launch.sbuf_bytes:
+        del results[next(iter(results))]
+    return None
+
+
 def computed(job: Job, name: str = "") -> Tensor:
     """The job's result in a new tile."""
     value = Tensor.declared(current(), job.buffer, job.dtype, job.shape, 0, name)
@@ -109,6 +139,8 @@ def result(job: Job) -> Tensor:
     value = Tensor.declared(launch, job.buffer, job.dtype, job.shape, 0, site.variable)
     if is_assigned:
         launch.waiting = Waiting(launch, job, value, site)
+    elif job.is_pure:
+        _write_unless_repeated(job, value, site)
     else:
         _write_new(job, value)
     return value

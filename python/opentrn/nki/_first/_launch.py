@@ -95,6 +95,8 @@ class Launch:
         self.declared = 0
         # The value of each `loop_reduce` that is assigned to no tensor, by its call.
         self.running: dict[Any, Any] = {}
+        # For each call of a pure instruction, by its inputs: the block of its result, and that block's version then.
+        self.results: dict[Any, dict[Any, Any]] = {}
         # An instruction that waits for its destination. Nothing else is issued before it.
         self.waiting: Any = None
 

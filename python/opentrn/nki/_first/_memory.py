@@ -187,12 +187,14 @@ class Memory:
 class Block:
     """One tile of the tracer, or a whole tensor in HBM."""
 
-    __slots__ = ("broadcasts", "memory", "number", "reduced", "tile", "unfilled", "version", "writer")
+    __slots__ = ("broadcasts", "is_shared", "memory", "number", "reduced", "tile", "unfilled", "version", "writer")
 
     def __init__(self, memory: Memory, number: int) -> None:
         self.memory = memory
         self.number = number
         self.tile: Any = None
+        # Whether another block has the same tile.
+        self.is_shared = False
         # Counts the writes.
         self.version = 0
         # Not zero while the tensor's first value is still to be written.
@@ -224,7 +226,16 @@ class Block:
             fill_tile(self.tile, self.memory.fill)
         return self.access(view)
 
+    def share(self, other: "Block") -> None:
+        """Takes the other's values. Whichever of them is written gets a copy first."""
+        self.tile = other.tile
+        self.is_shared = other.is_shared = True
+
     def write(self, view: "Tensor") -> Any:
+        if self.is_shared:
+            self.is_shared = False
+            self.tile = nl.copy(self.tile)
+            self.memory.views.clear()
         if self.unfilled and self.is_covered_by(view):
             self.unfilled = 0
         if not self.version and not self.memory.on_chip:

@@ -441,7 +441,7 @@ class Tensor:
 
     def write(self) -> Any:
         """For a view that lies in one block. Read the instruction's sources first."""
-        if self.memory.buffer is SBUF and (found := self._known()):
+        if self.memory.buffer is SBUF and (found := self._known()) and not found[0].is_shared:
             found[0].changed()
             return found[1]
         tile = self.checked()

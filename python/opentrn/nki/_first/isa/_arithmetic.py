@@ -79,6 +79,7 @@ def tensor_tensor(
     sources = [_jobs.conformed("data1", first, shape), _jobs.conformed("data2", second, shape), name, engine]
     natural = promoted(first.dtype, second.dtype)
     job = _jobs.elementwise(shape, natural, dtype, mask, sources, _arithmetic.emit_tensor_tensor)
+    job.is_pure = job.boxes is None
     job.converts = name not in BITWISE
     job.reaches_psum = name != "power" and engine is not nisa.engine.gpsimd
     return _jobs.result(job if engine is nisa.engine.gpsimd else _broadcasts.through_psum(job, name))
