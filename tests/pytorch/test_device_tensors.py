@@ -191,6 +191,7 @@ def test_numbers_and_positions_compile_nothing_new(on_the_chip):
         lambda x, i: x @ x,
         lambda x, i: x @ x.T.half(),
         lambda x, i: i.add_(0.5),
+        lambda x, i: x.half().masked_fill(x > 0, -1e9),
         lambda x, i: x[0].add_(x),
         lambda x, i: x[0].expand(2, 3).mul_(2),
         lambda x, i: x.multinomial(1) + (-x).multinomial(1),
@@ -318,6 +319,7 @@ def test_linear_algebra():
         values, vectors = linalg.eigh(square)
         factors = [*linalg.qr(a.mT), *linalg.lu(a), linalg.cholesky(square), sizes, values, vectors.abs()]
         results = [*factors, left @ right, linalg.solve(square, a), linalg.inv(square), *linalg.slogdet(a[..., :3])]
+        results += [linalg.det(a[..., :3] + 1), linalg.solve(a[..., :3] + 1, a), linalg.solve(a[..., 2:], a)]
         return results, torch.autograd.grad(sum(each.sin().sum() for each in results), a)
 
     on_both(program, torch.randn(2, 3, 5, requires_grad=True), rtol=1e-3, atol=1e-3)

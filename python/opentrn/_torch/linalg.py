@@ -153,8 +153,8 @@ def _inverse(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
 
 
 def _signed_diagonal(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Its product is the determinant."""
-    factors, swaps, _ = torch.linalg.lu_factor_ex(a)
+    """Its product is the determinant. PyTorch's gradient expects the factors of a real, contiguous matrix's transpose."""
+    factors, swaps, _ = torch.linalg.lu_factor_ex(a.mT if a.is_contiguous() and not a.is_complex() else a)
     diagonal = factors.diagonal(0, -2, -1)
     is_swapped = swaps != torch.arange(1, a.shape[-1] + 1, dtype=torch.int32, device=a.device)
     return torch.where(is_swapped, -diagonal, diagonal), factors, swaps

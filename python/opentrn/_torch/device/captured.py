@@ -15,6 +15,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Interpreter, Node
 
+from .. import on_chip
 from ..lowering import tensors_in
 from ..translate import source_of
 from . import executable, pending, seeds
@@ -98,6 +99,7 @@ class Captured:
         self.replays: dict[tuple[Any, ...], _Replay] = {}
 
     def __call__(self, *arguments: Any) -> Any:
+        on_chip.note_run()
         if not self.is_static:
             return self.module(*arguments)
         with pending.lock:

@@ -105,8 +105,8 @@ def bytes_of(tensor: torch.Tensor) -> np.ndarray:
 
 def properties() -> tuple[str, int]:
     """The chip's name, and the bytes of HBM that a logical core has."""
-    name = _native.target()
-    return name, {"trn1": 16, "trn2": 24, "trn3": 36}[name] << 30
+    flags = _native.Flags()
+    return flags.target, flags.hbm_bytes
 
 
 def allocate(storage: torch.UntypedStorage, size: int) -> Memory:

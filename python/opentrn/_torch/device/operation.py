@@ -1,7 +1,6 @@
 """Records a call of an operation that has a rule. All that depends only on types and sizes is worked out once."""
 
 import functools
-import os
 import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -44,18 +43,22 @@ _ENDS_A_GRAPH = {
         _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
     """)
 }
-# Bounds the time to compile a graph and the memory that it holds, while making the cost of an execution negligible.
-_MOST_STEPS = 512
 # For one operation. Only a program whose sizes keep changing has more.
 _MOST_FORMS = 4096
 _SEED = dense(torch.uint64, (2,))
 _NUMBERS = {float: dense(torch.float32, ()), int: dense(torch.int32, ())}
-is_blocking = os.environ.get("NEURON_LAUNCH_BLOCKING") == "1"
+is_blocking = _native.settings().launch_blocking
 
 
 @functools.cache
 def warn_of_doubles() -> None:
     warnings.warn_explicit("the neuron device computes float64 as float32", UserWarning, *calling_line())
+
+
+def _refuse_overflow(number: Any, dtype: torch.dtype) -> None:
+    """In PyTorch's own words, and by its rules."""
+    if number not in (0, 1):
+        torch.empty(2, dtype=dtype, device="cpu").fill_(number)
 
 
 class _Slot:
@@ -123,6 +126,7 @@ class Operation:
         self.positional = sum(not argument.kwarg_only for argument in schema)
         self.varies = op in _VARYING
         self.overwrites = op in _OVERWRITING
+        self.fills = op._opname in ("fill", "masked_fill")
         self.ends_a_graph = op in _ENDS_A_GRAPH
         self.forms: dict[Hashable, Form] = {}
 
@@ -135,7 +139,9 @@ class Operation:
         form = self.forms.get(key) or self._new_form(key, arguments, layouts)
         if not form.is_supported:
             return NotImplemented
-        if pending.graph.is_full:
+        if self.fills and not isinstance(arguments[-1], Tensor):
+            _refuse_overflow(arguments[-1], layouts[0].dtype)
+        if pending.graph.is_ended or pending.graph.is_full():
             pending.flush()
         values = self._read(operands, layouts)
         if None in values:
@@ -156,7 +162,7 @@ class Operation:
                 value = whole if form.is_single else graph.add(executable.part, (position,), whole, line=line)
                 graph.write(results[-1], layout, value)
         if not graph.is_one:
-            graph.is_full = self.ends_a_graph or whole > _MOST_STEPS
+            graph.is_ended = self.ends_a_graph
             # An error that depends on values is raised by the call that caused it.
             if form.has_checks or is_blocking:
                 pending.flush()

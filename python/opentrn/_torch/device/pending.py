@@ -29,6 +29,11 @@ from .memory import Memory, Write, first_byte, memory_of
 # Views of a pending value at more offsets than this are positions in a loop. They wait for the value to be stored,
 # where an offset is an address and needs no graph of its own. Fused projections are cut into up to four.
 _MOST_OFFSETS = 4
+# The first bounds the time to compile a graph, and makes the cost of an execution negligible. The second bounds the
+# memory that it keeps alive beside its results, and the third the time to search a storage's writes.
+_MOST_STEPS = 512
+_MOST_BYTES = 256 << 20
+_MOST_WRITES = 64
 
 lock = threading.RLock()
 _offsets: dict[tuple[Layout, Layout], set[int]] = {}
@@ -39,8 +44,9 @@ class Pending(Recording):
         super().__init__(is_one)
         self.written: list[weakref.ref[Memory]] = []
         self.inputs: dict[tuple[int, int, Layout], int] = {}
+        self.input_bytes = 0
         # Whether it is to run before another operation is added.
-        self.is_full = False
+        self.is_ended = False
         # For a graph that is to be run again: the line that is being called, the storage and the bytes of each input
         # that has them, the steps that are random states, and whether the host has looked at any bytes meanwhile.
         self.line = UNKNOWN
@@ -51,6 +57,9 @@ class Pending(Recording):
         self.kept: list[torch.Tensor] = []
         # The arrays whose identities are in `inputs`, which others could take if they were freed.
         self.held: list[np.ndarray | None] = []
+
+    def is_full(self) -> bool:
+        return not self.is_one and (len(self.steps) > _MOST_STEPS or self.input_bytes > _MOST_BYTES)
 
     def live_writes(self) -> list[tuple[Memory, Write]]:
         memories = dict.fromkeys(reference() for reference in self.written)
@@ -76,6 +85,7 @@ class Pending(Recording):
         self.held.append(memory.data)
         if key not in self.inputs:
             self.inputs[key] = self.input(data, layout)
+            self.input_bytes += len(data)
             self.origins[self.inputs[key]] = id(memory), start, start + len(data)
         return self.inputs[key]
 
@@ -174,6 +184,8 @@ def assign(destination: torch.Tensor, source: torch.Tensor) -> None:
     """Converts and broadcasts, as `copy_` does."""
     view = layout_of(destination)
     layout = layout_of(source)
+    if graph.is_full() or (len(memory_of(destination).writes) >= _MOST_WRITES and not graph.is_one):
+        flush()
     while True:
         [value] = read_all([source], [layout])
         if layout.dtype is not view.dtype or layout.shape != view.shape:
@@ -193,12 +205,9 @@ def flush() -> None:
         outcomes: Sequence[np.ndarray | Exception]
         try:
             outcomes, error = executable.run(graph, [write for _, write in writes])
-        except Error as failure:
-            outcomes = (
-                [_alone(write) for _, write in writes]
-                if len(writes) > 1 and not graph.is_one
-                else [failure] * len(writes)
-            )
+        except Exception as failure:
+            may_part = len(writes) > 1 and not graph.is_one
+            outcomes = [_alone(write) if may_part else failure for _, write in writes]
             error = next((outcome for outcome in outcomes if isinstance(outcome, Exception)), None)
         # A compiled graph that fails updates nothing.
         is_void = graph.is_one and error is not None
@@ -208,7 +217,7 @@ def flush() -> None:
             if is_void:
                 continue
             if isinstance(outcome, Exception):
-                memory.failure = type(outcome)(str(outcome))
+                memory.failure = (type(outcome) if isinstance(outcome, Error) else RuntimeError)(str(outcome))
             else:
                 memory.store(write.start, outcome)
         if error is not None:
@@ -234,6 +243,6 @@ def _alone(write: Write) -> np.ndarray | Exception:
     """So that an operation which cannot run takes only its own results with it."""
     try:
         [data], error = executable.run(graph, [write])
-    except Error as failure:
+    except Exception as failure:
         return failure
     return error or data

@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ... import _reports
+from .. import on_chip
 from ..rules import ELEMENTS
+from ..source import described
 from . import pending
 from .layout import Layout, dense, interned, layout_of
 from .memory import CPU, Memory, allocate, bytes_of, first_byte, memory_of, new_tensor
@@ -103,6 +106,8 @@ def copy(destination: Tensor, source: Tensor, _non_blocking: bool = False) -> Te
         _from_host(destination, source)
     elif source.dtype not in ELEMENTS or destination.dtype not in ELEMENTS:
         _from_host(destination, host_view(source))
+        if source.dtype != destination.dtype and _reports.are_wanted():
+            on_chip.record("torch_eager", [], [described(f"a conversion of {source.dtype} to {destination.dtype}")])
     else:
         pending.assign(destination, _as_stored(source, destination))
     return destination
