@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _HERE = os.path.dirname(__file__)
+# The second has the third's name until the first is imported.
+_IMPORTERS = ("importlib", "importlib._bootstrap", "_frozen_importlib")
 
 
 class XlaFinder:
@@ -24,7 +26,7 @@ class XlaFinder:
         frame = sys._getframe(2)
         if frame.f_code.co_name != "_find_and_load_unlocked":
             return None
-        while frame.f_back is not None and frame.f_globals.get("__package__") == "importlib":
+        while frame.f_back is not None and frame.f_globals.get("__name__") in _IMPORTERS:
             frame = frame.f_back
         if self.is_probe(frame):
             return None

@@ -7,7 +7,7 @@ the place of those that would call it. Functional collectives, DDP and compiled 
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ from . import collectives, job, messages, pinning
 from .job import group_of
 
 Tensors = list[Tensor]
-Boxed = torch.ScriptObject
+Boxed: TypeAlias = torch.ScriptObject
 Kernel = Callable[..., Any]
 
 _library = torch.library.Library("c10d", "IMPL")

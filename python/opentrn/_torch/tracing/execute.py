@@ -28,7 +28,7 @@ class Loaded:
         self._checks = Checks(
             _errors=[(ProgramError, message, (op, (file, line))) for message, op, file, line in self.description.checks]
         )
-        inputs = {port.name: position for position, port in enumerate(self.description.inputs)}
+        inputs: dict[str | None, int] = {port.name: n for n, port in enumerate(self.description.inputs)}
         aliases = [
             (inputs[self._specs[port.name].alias], position)
             for position, port in enumerate(self.description.outputs)

@@ -19,6 +19,7 @@ _MODULE = b"__torch__.torch.classes.neuron"
 _CLASS = b"c" + _MODULE + b"\nModel\n"
 # The bytes that hold a string's length. PyTorch's strings need not be UTF-8, which `pickletools` expects.
 _STRINGS = {"BINUNICODE": 4, "BINUNICODE8": 8}
+_OPCODES = {opcode.code: opcode for opcode in pickletools.opcodes}
 _PUTS = ("BINPUT", "LONG_BINPUT")
 _GETS = ("BINGET", "LONG_BINGET")
 # The description numbers types as Caffe2 did. A type that it lacked is left to the NEFF.
@@ -57,9 +58,9 @@ def _opcodes(pickle: bytes) -> Iterator[tuple[str, Any, bytes]]:
     """The name, the argument and the bytes of each."""
     data = io.BytesIO(pickle)
     while (start := data.tell()) < len(pickle):
-        opcode = pickletools.code2op[data.read(1).decode("latin-1")]
+        opcode = _OPCODES[data.read(1).decode("latin-1")]
         if opcode.name in _STRINGS:
-            argument = data.read(int.from_bytes(data.read(_STRINGS[opcode.name]), "little"))
+            argument: Any = data.read(int.from_bytes(data.read(_STRINGS[opcode.name]), "little"))
         else:
             argument = opcode.arg and opcode.arg.reader(data)
         yield opcode.name, argument, pickle[start : data.tell()]
@@ -96,9 +97,9 @@ def _rewritten(pickle: bytes, packages: dict[str, bytes]) -> bytes:
             state.append(argument)
         elif name == "BUILD":
             neff, description = state[:2]
-            ports = ([*map(_port, _fields(description, number))] for number in (1, 2))
+            inputs, outputs = ([*map(_port, _fields(description, number))] for number in (1, 2))
             key = f"neuron{len(packages)}"
-            packages[key] = package.pack(neff, package.Description(*ports)).numpy().tobytes()
+            packages[key] = package.pack(neff, package.Description(inputs, outputs)).numpy().tobytes()
             kept.append(_pickled_tensor(key, len(packages[key])))
             state = None
         last = name, argument, data
