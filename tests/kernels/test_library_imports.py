@@ -24,6 +24,18 @@ def test_a_front_end_compiles_without_running():
     assert compiled.model.chip == "trn1" and compiled.run().tolist() == [[0, 2]]
 
 
+def test_a_copy_may_name_its_type_as_in_nki_0_2():
+    @nki.jit
+    def kernel(x, dtype):
+        y, tile = nl.ndarray(x.shape, nl.bfloat16, nl.shared_hbm), nl.ndarray(x.shape, nl.bfloat16, nl.sbuf)
+        nki.isa.tensor_copy(dst=tile, src=nl.load(x), dtype=dtype)
+        nl.store(y, tile)
+        return y
+
+    x = np.array([[1, 257]], "f4")
+    assert kernel(x, nl.bfloat16).tolist() == kernel(x, nl.float16).tolist() == [[1, 256]]
+
+
 @pytest.mark.parametrize(
     "packed, element, word",
     [

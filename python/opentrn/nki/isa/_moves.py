@@ -35,9 +35,9 @@ KEEP = 255
 
 @native("`copy`, `cast`")
 def tensor_copy(
-    dst: NkiTensor, src: NkiTensor, engine: Any = engines.unknown, name: str | None = None
+    dst: NkiTensor, src: NkiTensor, engine: Any = engines.unknown, name: str | None = None, *, dtype: Any = None
 ) -> NkiInstruction:
-    """Copies within SBUF and PSUM, and converts through fp32 if the types differ."""
+    """Copies within SBUF and PSUM, and converts through fp32 if the types differ. NKI 0.2's `dtype` has no effect."""
     if type(dst) is DynamicView or type(src) is DynamicView:
         return in_rounds(lambda *views: tensor_copy(*views, engine=engine), dst, src)
     return _core.tensor_copy(dst, src, engine)
