@@ -20,6 +20,7 @@ from gpsimd import needs_compiler
 from harness import EXAMPLES
 from libnrt import nrt
 from nki.gpsimd import call as nki_call
+from opentrn import _native
 from workbench import assert_bits, normal, random_bits
 
 pytestmark = needs_compiler
@@ -103,6 +104,21 @@ def test_the_call_that_torch_neuronx_writes(folder):
       custom_call_target="AwsNeuronCustomOp", backend_config="{config}" }}"""
     x = np.arange(7, dtype=np.float32)
     assert opentrn.compile(hlo).run({"input0": x})["output0"].tolist() == x[::-1].tolist()
+
+
+@pytest.mark.parametrize(
+    "target, config", [("OpentrnOperator", "reverse@{}"), ("AwsNeuronCustomOp", "name=reverse;path={};")]
+)
+def test_the_compile_cache_does_not_hide_a_changed_library(folder, tmp_path, monkeypatch, target, config):
+    monkeypatch.setenv("OPENTRN_CACHE", str(tmp_path / "cache"))
+    path = tmp_path / "own.elf"
+    hlo = f"""e {{ x = f32[7] parameter(0)  ROOT y = (f32[7], u32[5]) custom-call(x),
+      custom_call_target="{target}", backend_config="{config.format(path)}" }}"""
+    path.write_bytes((folder / "test.elf").read_bytes())
+    _native.build_graph("m", hlo.encode(), _native.Flags(), (1, 1))
+    path.write_bytes(b"no library")
+    with pytest.raises(opentrn.InputError):
+        _native.build_graph("m", hlo.encode(), _native.Flags(), (1, 1))
 
 
 @pytest.mark.parametrize("target", ["trn1", "trn2"])

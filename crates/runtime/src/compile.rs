@@ -68,6 +68,8 @@ pub struct Compiled {
     pub estimated_ns: u64,
     #[doc(hidden)]
     pub notices: Vec<Notice>,
+    /// Whether it also depends on files that the graph names.
+    pub(crate) has_read_files: bool,
 }
 
 impl Compiled {
@@ -108,6 +110,7 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
     }
     options.downcasts.check(&module)?;
     let lowered = opentrn_lower::lower(&module, chip, &lowering, &mut show)?;
+    let has_read_files = opentrn_lower::legalize::reads_files(&module);
     drop(module);
     if options.strict && !lowered.portability.is_empty() {
         let reasons: Vec<_> = lowered.portability.iter().map(Notice::to_string).collect();
@@ -138,6 +141,7 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
         warnings: lowered.warnings,
         estimated_ns: compiled.estimated_ns.unwrap_or(0),
         notices: lowered.portability,
+        has_read_files,
     })
 }
 

@@ -44,6 +44,7 @@ use opentrn_hlo::{ArrayShape, ElementType, Error, Module, Op, Result, decomposed
 
 use self::graph::{Context, Graph};
 pub(crate) use self::operator::TARGET as OPERATOR_TARGET;
+pub use self::operator::reads_files;
 use crate::{Options, located};
 
 pub struct Legalized {

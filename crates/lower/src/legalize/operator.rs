@@ -39,6 +39,16 @@ pub fn translated(call: &CustomCall) -> Result<CustomCall> {
     })
 }
 
+/// Whether compiling it reads a library's file, so that the module does not decide the result.
+pub fn reads_files(module: &Module) -> bool {
+    let mut instructions = (module.computations.iter()).flat_map(|each| &each.instructions);
+    instructions.any(|instruction| match &instruction.op {
+        Op::CustomCall(call) if call.target == TARGET => call.backend_config.contains(&b'@'),
+        Op::CustomCall(call) => call.target == VENDOR_TARGET,
+        _ => false,
+    })
+}
+
 fn library(config: &str) -> std::result::Result<(&str, Vec<u8>), String> {
     let form = || {
         format!(

@@ -96,12 +96,15 @@ impl Graph<'_> {
                 let compiled = compile(self.hlo, &self.options())?;
                 let model = Model::from_bytes(&compiled.neff)?;
                 let notes = Note::all_of(&compiled);
-                let mut json = Vec::new();
-                if !notes.is_empty() {
-                    json = serde_json::to_vec(&notes).map_err(Error::internal)?;
-                    cache.store_bytes(&key(b""), &json);
+                // The key would not change with an operator's library.
+                if !compiled.has_read_files {
+                    let mut json = Vec::new();
+                    if !notes.is_empty() {
+                        json = serde_json::to_vec(&notes).map_err(Error::internal)?;
+                        cache.store_bytes(&key(b""), &json);
+                    }
+                    cache.store_neff(&key(&json), &compiled.neff);
                 }
-                cache.store_neff(&key(&json), &compiled.neff);
                 (compiled.neff, model, notes)
             }
         };
