@@ -33,6 +33,10 @@ def convert(request: bytes, module: bytes) -> bytes:
     """The HLO that each device runs."""
     partitioning = _stablehlo.Partitioning(**json.loads(request))
     try:
+        if partitioning.is_first_format and partitioning.partitions > 1:
+            from ._jax.first_format import with_saved_shardings
+
+            module = with_saved_shardings(module)
         if partitioning.partitions == 1 or any(call in module for call in _CALLS_INTO_PYTHON):
             return _stablehlo.for_each_device(module, partitioning)
         key = _cache.key("partitioned", _converter(), request, module)

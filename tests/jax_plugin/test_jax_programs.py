@@ -211,6 +211,27 @@ def test_an_executable_of_the_first_format_takes_open_arguments_whole():
     assert is_whole(saved.replace(b"opentrn executable 2", b"opentrn executable 1")) and not is_whole(saved)
 
 
+def test_an_executable_of_the_first_format_gives_results_as_release_0_1_sharded_them():
+    devices = jax.devices()[:4]
+    mesh = Mesh(np.reshape(devices, (2, 2)), ("i", "j"))
+    each = jax.shard_map(lambda x: x * 2, mesh=mesh, in_specs=P("j"), out_specs=P("j"))
+
+    def function(x):
+        hinted = lax.with_sharding_constraint(x.cumsum(1), NamedSharding(mesh, P(None, "j")))
+        return jnp.sin(x) + 1, x.sum(1), x.T, each(x), hinted, hinted + 1
+
+    x = jax.device_put(rand(8, 4), NamedSharding(mesh, P("i")))
+    saved = jax.jit(function).lower(x).compile().runtime_executable().serialize()
+    saved = saved.replace(b"opentrn executable 2", b"opentrn executable 1")
+    loaded = devices[0].client.deserialize_executable(saved, devices, None)
+    results = loaded.execute_sharded([x]).disassemble_into_single_device_arrays()
+    specs = [P("i"), P(), P(), P("j"), P(None, "j"), P()]
+    for blocks, whole, spec in zip(results, function(x), specs, strict=True):
+        places = NamedSharding(mesh, spec).devices_indices_map(whole.shape)
+        for block in blocks:
+            np.testing.assert_allclose(block, np.asarray(whole)[places[block.device]], 1e-5, 1e-5, strict=True)
+
+
 def test_an_executable_can_be_saved():
     from jax.experimental import serialize_executable
 

@@ -11,7 +11,7 @@ use serde_json::json;
 pub const MOST_DEVICES: usize = 1024;
 /// Starts a serialised executable. The length of the options follows, then they, then the module.
 const MAGIC: &[u8] = b"opentrn executable 2\n";
-/// Starts one of release 0.1, which replicated each argument whose sharding was left open.
+/// Starts one of release 0.1, which chose otherwise where a sharding was left open.
 const FIRST_MAGIC: &[u8] = b"opentrn executable 1\n";
 
 #[derive(Message)]
@@ -68,6 +68,7 @@ pub struct Options {
     uses_shardy: bool,
     open_parameters: Vec<bool>,
     open_results: Vec<bool>,
+    is_first_format: bool,
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {
@@ -106,6 +107,7 @@ impl Options {
             uses_shardy: build.uses_shardy,
             open_parameters: build.open_parameters,
             open_results: build.open_results,
+            is_first_format: false,
         })
     }
 
@@ -142,6 +144,7 @@ impl Options {
             "uses_shardy": self.uses_shardy,
             "open_parameters": self.open_parameters,
             "open_results": self.open_results,
+            "is_first_format": self.is_first_format,
         });
         fields.to_string()
     }
@@ -188,9 +191,11 @@ impl<'a> Source<'a> {
 
     pub fn decode_options(&self) -> Result<Options, Error> {
         let mut options = Options::decode(self.options)?;
-        // JAX saved the shardings that were chosen then, and passes arguments in them.
+        // JAX saved the shardings that were chosen then, and reads each device's arrays by them.
         if self.is_first_format {
+            options.is_first_format = true;
             options.open_parameters.clear();
+            options.open_results.clear();
         }
         Ok(options)
     }
