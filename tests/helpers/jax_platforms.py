@@ -40,8 +40,9 @@ def agrees(function, tolerance=1e-5):
         assert getattr(ours.sharding, "spec", None) == getattr(theirs.sharding, "spec", None)
         # Each device's block, so that every copy of a replicated array counts.
         for own, other in zip(ours.addressable_shards, theirs.addressable_shards, strict=True):
-            if jnp.issubdtype(ours.dtype, jnp.floating):
-                own, other = (np.asarray(each.data, np.float64) for each in (own, other))
+            if jnp.issubdtype(ours.dtype, jnp.inexact):
+                wide = np.complex128 if jnp.iscomplexobj(ours) else np.float64
+                own, other = (np.asarray(each.data, wide) for each in (own, other))
                 np.testing.assert_allclose(own, other, rtol=tolerance, atol=tolerance)
             else:
                 np.testing.assert_array_equal(own.data, other.data)

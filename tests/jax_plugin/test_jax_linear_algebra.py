@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.usefixtures("on_neuron"), pytest.mark.filterwarnings("
 def square(x):
     values, vectors = jnp.linalg.eigh(x + x.mT)
     slope = jax.grad(lambda x: jnp.linalg.eigvalsh(x + x.mT)[:, 0].sum())(x)
-    return values, abs(vectors), slope, jnp.linalg.inv(x), jnp.linalg.det(x), jnp.linalg.det(x + 1j * x.mT).imag
+    return values, abs(vectors), slope, jnp.linalg.inv(x), jnp.linalg.det(x), jnp.linalg.det(x + 1j * x.mT)
 
 
 def deficient(x):
@@ -39,11 +39,18 @@ def test_a_function_agrees_with_the_cpu(function, shape):
     agrees(lambda _: jax.jit(function)(rand(*shape)), 1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_a_cholesky_factor_that_fails_is_all_nan(dtype):
+    diagonals = [[4, 9, 1], [1, 1, -1], [1, 1, 0]]
+    factors = agrees(lambda _: jax.jit(jnp.linalg.cholesky)(np.array([*map(np.diag, diagonals)], dtype)))
+    assert np.isnan(np.asarray(factors)[:, 0, 0]).tolist() == [False, True, True]
+
+
 def test_among_devices():
     def exchange(x):
         z = jnp.fft.fft(x)
         y = lax.psum(z, "i") + lax.ppermute(z, "i", [(0, 1), (1, 0)]) * lax.all_gather(z, "i")[1]
-        return y.real, y.imag, jnp.linalg.svd(x, compute_uv=False)
+        return y, jnp.linalg.svd(x, compute_uv=False)
 
     def function(devices):
         mesh = Mesh(devices[:2], "i")

@@ -3,10 +3,13 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax._src.cudnn import scaled_matmul_stablehlo
 from jax.interpreters import mlir
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 
 def register(platform: str) -> None:
@@ -18,6 +21,19 @@ def register(platform: str) -> None:
     }
     for primitive, rule in rules.items():
         mlir.register_lowering(primitive, mlir.lower_fun(rule, multiple_results=True), platform=platform)
+    mlir.register_lowering(lax.linalg.cholesky_p, _lower_cholesky, platform=platform)
+
+
+def _lower_cholesky(context: Any, a: Any) -> Any:
+    factor = stablehlo.cholesky(a, lower=ir.BoolAttr.get(True))
+    return mlir.lower_fun(_nan_where_failed, multiple_results=False)(context, factor)
+
+
+def _nan_where_failed(factor: jax.Array) -> jax.Array:
+    """HLO leaves open what a matrix that is not positive definite gives. JAX promises NaN in all of the factor."""
+    is_diagonal = jnp.eye(factor.shape[-1], dtype=bool).reshape((1,) * (factor.ndim - 2) + factor.shape[-2:])
+    has_failed = (is_diagonal & ~(factor.real > 0)).any(axis=(-2, -1), keepdims=True)
+    return jnp.where(has_failed, factor * np.nan, factor)
 
 
 def _factors(target: str, a: jax.Array, shapes: list[tuple[int, ...]], config: str = "") -> list[jax.Array]:
