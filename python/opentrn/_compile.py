@@ -30,7 +30,7 @@ class CompiledModel(Model):
 
 def _as_hlo(graph: bytes) -> bytes:
     try:
-        return _stablehlo.to_hlo(graph) if _native.is_mlir(graph) else graph
+        return _stablehlo.to_hlo(module) if (module := _native.mlir_in(graph)) else graph
     except ImportError:
         raise UnsupportedError(
             "this is StableHLO, which needs `pip install jaxlib`. "

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _native
-from ._errors import InputError
 
 _open_lists: dict[int, list[dict[str, Any]]] = {}
 
@@ -45,9 +44,4 @@ def collect(report: dict[str, Any]) -> None:
 def record(report: dict[str, Any]) -> None:
     collect(report)
     if path := _native.settings().report:
-        try:
-            # One write, so that the lines of several processes do not mix.
-            with open(path, "ab", buffering=0) as file:
-                file.write(f"{json.dumps(report)}\n".encode())
-        except OSError as error:
-            raise InputError(f"OPENTRN_REPORT: {str(path)!r} cannot be written: {error.strerror}") from None
+        _native.append_line("OPENTRN_REPORT", path, json.dumps(report))

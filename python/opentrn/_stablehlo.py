@@ -34,18 +34,16 @@ class Partitioning(NamedTuple):
     # For all or for each, whether the partitioner chooses its sharding.
     open_parameters: Sequence[bool]
     open_results: Sequence[bool]
+    # Whether the module comes from an executable that release 0.1 saved.
+    is_first_format: bool
 
 
 def to_hlo(module: bytes) -> bytes:
     """Takes text, bytecode or a portable artifact. Raises `ImportError` without jaxlib, `ValueError` for bad input."""
     from jaxlib import _jax
 
-    if module.startswith((b"\xff\xfe", b"\xfe\xff")):
-        module = module.decode("utf-16", "replace").encode()
     try:
-        computation = _jax.mlir.mlir_module_to_xla_computation(
-            module.removeprefix(b"\xef\xbb\xbf"), use_tuple_args=False, return_tuple=False
-        )
+        computation = _jax.mlir.mlir_module_to_xla_computation(module, use_tuple_args=False, return_tuple=False)
     except RuntimeError as error:
         raise ValueError(f"jaxlib cannot turn this StableHLO into HLO: {str(error)[:2000]}") from None
     return computation.as_serialized_hlo_module_proto()

@@ -45,9 +45,10 @@ def test_programs(tmp_path, text, ending, form):
     assert opentrn("run", folder / "modèle 1.NEFF", "--random-inputs").stdout == expected
 
 
-def test_stablehlo_from_powershell(tmp_path, monkeypatch):
+@pytest.mark.parametrize("form", ["Notepad", "PowerShell"])
+def test_stablehlo_with_a_byte_order_mark(tmp_path, monkeypatch, form):
     monkeypatch.setenv("OPENTRN_PYTHON", sys.executable)
-    (tmp_path / "add.mlir").write_bytes(FORMS["PowerShell"](STABLEHLO))
+    (tmp_path / "add.mlir").write_bytes(FORMS[form](STABLEHLO))
     assert "float32[4]" in opentrn("run", tmp_path / "add.mlir", "--random-inputs").stdout
 
 

@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use opentrn_driver::{Counter, now_ns};
+use opentrn_runtime::framework::append_line;
 use opentrn_runtime::{Execution, TensorSpec};
 use serde_json::{Value, json};
 
 use crate::handles::Handle;
-use crate::log::{self, log};
+use crate::log::log;
 use crate::model::Model;
 use crate::status::{Result, Status, ensure};
 use crate::storage::{self, Span};
@@ -226,12 +227,8 @@ impl Request {
             serde_json::from_str(&program.report(execution).to_json()).unwrap_or_default();
         report["tool"]["abi"] = json!("libnrt 2.0");
         report["libnrt"] = json!({"pid": std::process::id(), "model_id": id, "core": core});
-        if let Err(cause) = log::append(path, &format!("{report}\n")) {
-            log!(
-                Warning,
-                "OPENTRN_REPORT: cannot write to {}: {cause}",
-                path.display()
-            );
+        if let Err(error) = append_line("OPENTRN_REPORT", path, &report.to_string()) {
+            log!(Warning, "{error}");
         }
     }
 

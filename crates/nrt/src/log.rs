@@ -8,10 +8,10 @@ use std::fs::File;
 use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
-use std::path::Path;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+use opentrn_runtime::framework::append_line;
 use opentrn_runtime::settings::values::setting;
 
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ pub fn write(level: Level, message: Arguments) {
         |letter: char| letter.is_control() && letter != '\n',
         "\u{fffd}",
     );
-    let line = format!("opentrn[{}] {label} {message}\n", std::process::id());
+    let line = format!("opentrn[{}] {label} {message}", std::process::id());
     let location = setting(
         &["NEURON_RT_LOG_LOCATION_NRT", "NEURON_RT_LOG_LOCATION"],
         |text| Ok(text.to_owned()),
@@ -80,22 +80,13 @@ pub fn write(level: Level, message: Arguments) {
             // SAFETY: the format takes one C string.
             unsafe { libc::syslog(priority, c"%s".as_ptr(), line.as_ptr()) };
         }
-        Some(path) if append(path.as_ref(), &line).is_ok() => {}
+        Some(path) if append_line("NEURON_RT_LOG_LOCATION", path.as_ref(), &line).is_ok() => {}
         _ => {
             // SAFETY: the descriptor is only borrowed, and never closed.
             let _ = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) })
-                .write_all(line.as_bytes());
+                .write_all((line + "\n").as_bytes());
         }
     }
-}
-
-/// One write, so that the lines of several threads and processes stay whole.
-pub fn append(path: &Path, line: &str) -> std::io::Result<()> {
-    File::options()
-        .append(true)
-        .create(true)
-        .open(path)?
-        .write_all(line.as_bytes())
 }
 
 macro_rules! log_at {

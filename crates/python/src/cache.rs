@@ -1,6 +1,8 @@
-//! The compile cache, for `opentrn._cache` and `opentrn._graphs`.
+//! The compile cache and the files that settings ask for, for `opentrn._cache`, `opentrn._graphs`
+//! and `opentrn._reports`.
 
 use std::num::NonZeroU16;
+use std::path::PathBuf;
 
 use opentrn_runtime::framework::{self, Cache, Graph};
 use pyo3::prelude::*;
@@ -81,7 +83,13 @@ fn save(py: Python, name: &str, content: &[u8]) -> PyResult<()> {
     detached(py, || framework::save(&settings, name, content))
 }
 
+#[pyfunction]
+fn append_line(py: Python, variable: &str, path: PathBuf, line: &str) -> PyResult<()> {
+    detached(py, || framework::append_line(variable, &path, line))
+}
+
 pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(append_line, module)?)?;
     module.add_function(wrap_pyfunction!(build_graph, module)?)?;
     module.add_function(wrap_pyfunction!(cache_key, module)?)?;
     module.add_function(wrap_pyfunction!(find_neff, module)?)?;

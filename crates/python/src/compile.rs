@@ -84,8 +84,8 @@ pub fn load(py: Python, program: Program) -> PyResult<(Model, Vec<PathBuf>, Vec<
 }
 
 #[pyfunction]
-pub fn is_mlir(graph: &[u8]) -> bool {
-    opentrn_runtime::is_mlir(graph)
+pub fn mlir_in(graph: &[u8]) -> Option<Vec<u8>> {
+    opentrn_runtime::framework::stablehlo::in_file(graph).map(Vec::from)
 }
 
 #[pyfunction]

@@ -67,7 +67,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(compile::unpack_graph, module)?)?;
     module.add_function(wrap_pyfunction!(compile::write_file, module)?)?;
     module.add_function(wrap_pyfunction!(compile::load, module)?)?;
-    module.add_function(wrap_pyfunction!(compile::is_mlir, module)?)?;
+    module.add_function(wrap_pyfunction!(compile::mlir_in, module)?)?;
     cache::add_to(module)?;
     pjrt::add_to(module)?;
     module.add_function(wrap_pyfunction!(portability::portability_rules, module)?)?;

@@ -297,7 +297,7 @@ impl FromStr for Module {
 
     fn from_str(text: &str) -> Result<Module, Error> {
         let mut cores = Vec::new();
-        for (n, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+        for (n, line) in text.lines().enumerate() {
             parse_line(&mut cores, line)
                 .map_err(|why| Error::invalid(format!("line {}: {why}", n + 1)))?;
         }

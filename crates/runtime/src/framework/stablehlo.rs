@@ -1,16 +1,27 @@
 //! StableHLO as input, outside Python. We link no MLIR, so the user's jaxlib turns it into HLO.
 
+use std::borrow::Cow;
 use std::env;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use opentrn_tensors::text;
+
 use crate::settings::chosen_python;
-use crate::{Error, Fault};
+use crate::{Error, Fault, is_mlir};
 
 /// The converter's exit status for a module that jaxlib refuses.
 const REFUSED: i32 = 2;
+
+/// A file as jaxlib reads it: bytecode, or text in UTF-8 with no mark. `None` unless it is MLIR.
+pub fn in_file(file: &[u8]) -> Option<Cow<'_, [u8]>> {
+    is_mlir(file).then(|| match text::is_utf16(file) {
+        true => text::decode(file).into_owned().into_bytes().into(),
+        false => text::without_mark(file).into(),
+    })
+}
 
 /// `arguments` make a Python run `python/opentrn/_stablehlo.py`.
 pub fn convert(arguments: &[&OsStr], module: &[u8]) -> Result<Vec<u8>, Error> {
