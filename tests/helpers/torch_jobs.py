@@ -234,6 +234,23 @@ def kernel(rank):
     same(total(x[rank].to("neuron")), x.sum(0))
 
 
+@job(2, backend="gloo")
+def simulated_kernel_under_gloo(rank):
+    import nki
+    import nki.collectives as ncc
+    import nki.language as nl
+
+    def total(x):
+        y = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
+        ncc.all_reduce([x], [y], ncc.ReplicaGroup([[0, 1]]), nl.add)
+        return y
+
+    x = values(2, 3, 4)
+    for _ in range(2):
+        torch.testing.assert_close(torch.from_numpy(nki.simulate(total)(x[rank].numpy())), x.sum(0))
+    dist.destroy_process_group()
+
+
 @job(2)
 def leaving_at_once(rank):
     x = values(3_000_000)

@@ -202,6 +202,37 @@ def test_spellings_of_earlier_releases():
         same(result, expected)
 
 
+def test_the_chips_own_instructions_are_used_and_have_a_modelled_time():
+    @nki.jit(platform_target="trn3")
+    def kernel(x, offsets):
+        x, index = nl.load(x), nl.load(offsets)
+        packed, scales = sb(32, 16, dtype=nl.float8_e4m3fn_x4), sb(32, 16, dtype=nl.uint8)
+        nisa.quantize_mx(packed, x, scales)
+        sums = into((16, 16), nl.float32, nisa.nc_matmul_mx, packed, packed, scales, scales, buffer=nl.psum)
+        exps = into(x.shape, nl.float32, nisa.exponential, x)
+        nisa.activate2(exps, nl.tanh, exps, 2.0, 1.0, nl.multiply, nl.subtract)
+        nisa.rand2(noise := sb(32, 4), 0.0, 1.0)
+        nisa.tensor_copy(exps.indirect(index, 4), noise)
+        nisa.topk(best := sb(32, 16, dtype=nl.bfloat16), sb(32, 16, dtype=nl.uint32), x, 64)
+        nisa.scalar_store(cell := sb(1, 1, dtype=nl.int32), nisa.scalar_load(nl.ones((1, 1), nl.int32)) * 3)
+        return to_hbm(sums), to_hbm(exps), to_hbm(best[:, :1]), to_hbm(cell)
+
+    compiled = kernel.compile(normal(32, 64, dtype=ml_dtypes.bfloat16), np.arange(32, dtype=np.uint16)[:, None])
+    statements = str(compiled._program.linked)
+    names = "quantize_mx matmul exponential activate2 random_range listed_copy top_k register_alu".split()
+    assert [name for name in names if name not in statements] == []
+    assert statements.count("\nmatmul") == 1
+    assert 0 < compiled.profile().total_ns < 30_000
+
+
+def test_an_index_in_other_partitions_is_moved_to_those_that_it_indexes():
+    def body(x, index):
+        return into((32, 5), nl.float32, nisa.tensor_copy, x[32:].indirect(index[:32], 5))
+
+    x, index = normal(64, 20), np.tile(RNG.integers(0, 20, (16, 1), np.uint16), (4, 1))
+    same(on_tiles(body, x, index, target="trn3"), x[32:, index[:5, 0]])
+
+
 def prepared():
     return ncc.all_gather_v_prepare([hbm(8)], [hbm(16)], ncc.ReplicaGroup([[0, 1]]), hbm(3, 2, dtype=nl.uint32))
 

@@ -239,7 +239,14 @@ def scalar(dtype=nl.int32, **engine):
     return nisa.scalar_load(sb(1, 1, dtype=dtype), **engine)
 
 
+def two_moved_products():
+    sums = ps(8, 32)[:, nl.ds(scalar(), 8)]
+    for _ in range(2):
+        nisa.nc_matmul(sums, sb(), sb())
+
+
 REFUSALS = {
+    "not supported without `accumulate`": two_moved_products,
     "must have the same type": lambda: scalar() + scalar(nl.uint32),
     "can only add, subtract and multiply": lambda: scalar(nl.int64) < 3,
     "does not fit in a scalar of uint32": lambda: scalar(nl.uint32) + -1,

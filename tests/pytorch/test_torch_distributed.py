@@ -11,7 +11,7 @@ from harness import ROOT
 pytest.importorskip("torch")
 
 PASSING = ["reductions", "movements", "both_devices_by_default_and_a_second_job", "data_parallel", "compiled", "mesh"]
-PASSING += ["subgroups_under_another_back_end", "kernel", "leaving_at_once"]
+PASSING += ["subgroups_under_another_back_end", "kernel", "simulated_kernel_under_gloo", "leaving_at_once"]
 # What rank 0 must say.
 FAILING = {
     "other_sizes": r"disagree\s+rank 0: all_reduce \(SUM\) of 3 float32.*torch_jobs.py:\d+\s+rank 1: .* of 4",

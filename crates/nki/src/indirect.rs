@@ -81,9 +81,11 @@ impl Trace {
             "`.indirect()` takes at most {} offsets",
             rules::MOST_COUNT
         );
+        // The chip reads the offsets from the partitions that they index.
+        let first = listed.first_partition();
         let index = match index.dtype {
-            DType::U16 => self.packed(index)?.into_owned(),
-            _ => self.copied(index, Some(DType::U16), None)?,
+            DType::U16 if index.first_partition() == first => self.packed(index)?.into_owned(),
+            _ => self.copied(index, Some(DType::U16), Some(first))?,
         };
         if group == GPSIMD_PARTITIONS {
             return Ok(index);

@@ -37,6 +37,8 @@ pub(crate) struct Storage {
     pub last_mention: Option<u32>,
     /// The banks of PSUM that anything has written.
     pub banks: Vec<Bank>,
+    /// Whether a matmul has written cells that only the run decides.
+    pub has_moved_product: bool,
 }
 
 impl Trace {
@@ -196,6 +198,7 @@ impl Trace {
             born: self.position(),
             last_mention: None,
             banks: Vec::new(),
+            has_moved_product: false,
         });
         if tensor.dtype == DType::F8E4M3Fn && !self.is_at_least(Generation::Trn3) {
             self.not_portable("kernel-e4m3fn");

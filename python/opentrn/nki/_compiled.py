@@ -1,10 +1,13 @@
 """A kernel that is compiled for one set of shapes."""
 
+import contextlib
 import functools
 import os
+import sys
 import threading
 import warnings
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from .._findings import Findings
 from .._model import Model, load
 from .._placeholder import lacks_values
 from .._profile import Profile
+from .._ranks import current_rank
 from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, write_back
 from ._core import PARTITIONS
 from ._errors import SpillWarning
@@ -92,6 +96,22 @@ def print_logs(program: Program, ports: dict[str, np.ndarray]) -> None:
             print(f"{prefix}\n{values}")
 
 
+@contextlib.contextmanager
+def _as_its_rank(program: Program) -> Iterator[None]:
+    """Where nothing else has made this process a rank, the default group of `torch.distributed` does."""
+    dist = sys.modules.get("torch.distributed")
+    if not (program.has_collectives and current_rank.get() is None and dist and dist.is_initialized()):
+        yield
+        return
+    from .._torch.distributed import kernels_in_a_world
+
+    token = current_rank.set(kernels_in_a_world.rank())
+    try:
+        yield
+    finally:
+        current_rank.reset(token)
+
+
 class CompiledKernel:
     """A kernel with its arguments, from `kernel.compile(...)`."""
 
@@ -135,7 +155,8 @@ class CompiledKernel:
         model = self.model
         if _native.settings().times:
             model._native.time_as(self.neff)
-        ports = {**inputs, **model.run(inputs, **options)}
+        with _as_its_rank(program):
+            ports = {**inputs, **model.run(inputs, **options)}
         print_logs(program, ports)
         for leaf in leaves:
             if leaf.name in program.updates and not why_unwritable(leaf.value):

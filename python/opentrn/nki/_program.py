@@ -44,6 +44,7 @@ class Program:
         """`returned` is what the function gave on each core. With `keeps_traces`, it is the program so far."""
         self.name = name
         self.target = traces[0].target
+        self.has_collectives = any(trace.has_collectives for trace in traces)
         cores = [
             (trace, _tensors_in(value), [tensors for _, *tensors in trace.prints])
             for trace, value in zip(traces, returned, strict=True)

@@ -59,6 +59,7 @@ class Trace(_core.Trace):
         self.fields: dict[int, Any] = {}
         # The labels of the open profiler regions.
         self.regions: list[str] = []
+        self.has_collectives = False
         # The variable collective that waits for its trigger: its instruction, whether it gathers, and what starts it.
         self.prepared: tuple[Any, bool, Callable[[], None]] | None = None
         # The outermost kernel's `compile_config` and `specialization_config`, where it has them.

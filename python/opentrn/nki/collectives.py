@@ -141,11 +141,16 @@ def _run(tensor: NkiTensor) -> Operand:
     return walk(tensor, [(tensor._elements if tensor._on_chip else tensor.size, 1)])
 
 
+def _among_ranks(name: str, /, **fields: Any) -> None:
+    current().has_collectives = True
+    emit_verified(name, **fields)
+
+
 def _emit(kind: str, src: NkiTensor, dst: NkiTensor, term: NkiTensor | None = None, **fields: Any) -> None:
     result = _plain(dst, read=False)
     note_written(result)
     second = None if term is None else _run(_plain(term))
-    emit_verified("collective", kind=kind, src=_run(_plain(src)), term=second, dst=_run(result), **fields)
+    _among_ranks("collective", kind=kind, src=_run(_plain(src)), term=second, dst=_run(result), **fields)
     if result is not dst:
         transfer(dst, result)
 
@@ -277,7 +282,7 @@ def _variable(gathers: bool, sides: list[Any], replica_group: Any, metadata: Any
     note_written(result)
     note_written(counts)
     flags = {"gathers": gathers, "counts_known": bool(known), "has_offsets": bool(offsets)}
-    emit_verified(
+    _among_ranks(
         "variable_collective", ranks=groups, src=_run(_plain(src)), dst=_run(result), counts=_run(counts), **flags
     )
     if result is not dst:
@@ -453,7 +458,7 @@ def collective_permute_implicit_reduce(
 
 def _rank(**fields: Any) -> VirtualRegister:
     register = VirtualRegister()
-    emit_verified("rank", dst=walk(register._cell, []), **fields)
+    _among_ranks("rank", dst=walk(register._cell, []), **fields)
     return register
 
 

@@ -264,7 +264,7 @@ impl Machine<'_> {
                 moving,
                 begin,
                 double_row: false,
-                scales: Vec::new(),
+                ..
             } => (dst, self.matmul(dst, weights, moving, *begin)),
             Op::Transpose { dst, src, .. } => {
                 let rows = self.rows(src);

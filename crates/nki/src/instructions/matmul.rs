@@ -278,8 +278,12 @@ impl Trace {
         mode: Mode,
     ) -> Result<()> {
         if !dst.is_direct() {
-            // Which cells a run-time index will reach is not known, so only an explicit
-            // `accumulate` adds.
+            let is_again = std::mem::replace(&mut self.storage_mut(dst)?.has_moved_product, true);
+            ensure!(
+                accumulate.is_some() || !is_again,
+                "a second matmul into a tile at a run-time index is not supported without \
+                 `accumulate`, since only the run knows whether it meets the first"
+            );
             let product = self.psum_like(dst, dst.dtype)?;
             self.multiply(&product, sources, Some(false), mode)?;
             if accumulate == Some(true) {

@@ -63,8 +63,8 @@ def through_psum(job: Job, name: str) -> Job:
             part = slice(first, min(first + nl.tile_size.psum_fmax, columns))
             spread = nl.ndarray((rows, part.stop - first), nl.float32, nl.psum)
             nisa.nc_matmul(spread, ones, values[:, part], accumulate=False)
-            pair = (other[:, part], spread) if side else (spread, other[:, part])
-            nisa.tensor_tensor(results[:, part], *pair, getattr(nl, name))
+            left, right = (other[:, part], spread) if side else (spread, other[:, part])
+            nisa.tensor_tensor(results[:, part], left, right, getattr(nl, name))
 
     job.write = write
     job.reaches_psum = False

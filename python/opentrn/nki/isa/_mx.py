@@ -79,7 +79,8 @@ def _spanned(scales: NkiTensor, rows: int) -> NkiTensor:
 
 def _move_scales(dst: NkiTensor, src: NkiTensor, rows: int) -> None:
     for first in range(0, rows, QUADRANT):
-        transfer(*(widened(side, _GROUPS_IN_A_QUADRANT, first)._as(uint8) for side in (dst, src)))
+        to, origin = (widened(side, _GROUPS_IN_A_QUADRANT, first)._as(uint8) for side in (dst, src))
+        transfer(to, origin)
 
 
 @native("`quantize_mx`")

@@ -80,7 +80,7 @@ def accumulate(
     command: str,
     initial: Any,
     result: NkiTensor | None = None,
-    **flags: bool,
+    **flags: Any,
 ) -> NkiInstruction:
     """`tensor_scalar_reduce`, by a step and the IR's name for the fold."""
     elementwise(dst=dst, data=data)
