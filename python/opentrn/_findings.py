@@ -4,7 +4,7 @@ import json
 import warnings
 from typing import Any
 
-from . import _portability
+from . import _findings_html, _portability
 
 
 class Findings(list[dict[str, Any]]):
@@ -36,3 +36,6 @@ class Findings(list[dict[str, Any]]):
 
     def __repr__(self) -> str:
         return self._text
+
+    def _repr_html_(self) -> str:
+        return _findings_html.findings(self, tally=self._text.rpartition("\n")[2])

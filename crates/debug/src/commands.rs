@@ -7,8 +7,9 @@ use opentrn_sim::observer::State;
 use opentrn_tensors::View;
 
 use crate::breakpoint::{self, Breakpoint, Trigger};
+use crate::residents::is_called;
 use crate::session::{Debugger, Goal};
-use crate::tile::Tile;
+use crate::tile::{self, Tile};
 use crate::{Outcome, number, show};
 
 const HELP: &str = "\
@@ -19,6 +20,8 @@ watch, w s3[>=N]        stop after a semaphore changes, or reaches N
 watch, w TILE           stop after a write to it
 breaks; delete [N]      list the breakpoints; remove one or all
 print, p TILE           show sbuf(0,0x4000)[512] bf16 partitions=8, a tensor, or a semaphore
+print, p NAME           show a kernel's tile, by its name, its variable or the line that made it
+tiles, t                list the kernel's tiles that are on the chip
 save FILE.npy TILE      write it as a NumPy file
 engines, e              show what each engine is at and waits for
 list, l ENGINE[:N]      show the instructions around its next one, or around N
@@ -92,10 +95,11 @@ impl Debugger<'_> {
             }
             ("print" | "p", [what, ..]) => match self.semaphore(what) {
                 Some(number) => vec![format!("s{number}={}", state.semaphore(core, number))],
-                None => Tile::parse(subject, core, arguments)?.lines(&state.memories),
+                None => self.tile(arguments)?.lines(&state.memories),
             },
+            ("tiles" | "t", []) => self.residents.list(subject, core),
             ("save", [file, tile @ ..]) => {
-                vec![self.save(Path::new(file), &Tile::parse(subject, core, tile)?, state)?]
+                vec![self.save(Path::new(file), &self.tile(tile)?, state)?]
             }
             ("engines" | "e", []) => show::engines(subject, state),
             ("list" | "l", [which]) => self.list(which, state)?,
@@ -136,13 +140,16 @@ impl Debugger<'_> {
         ))
     }
 
-    /// A tensor of the same name comes first.
+    fn tile(&self, words: &[String]) -> Outcome<Tile> {
+        Tile::parse(self.subject, &self.residents, self.core, words)
+    }
+
+    /// A tensor or a tile of the same name comes first. A capital `S` avoids that.
     fn semaphore(&self, text: &str) -> Option<u8> {
         breakpoint::semaphore(text).filter(|_| {
-            self.subject
-                .program
-                .variables()
-                .all(|variable| variable.name != text)
+            let mut tiles = self.subject.sources.names(self.core).tiles();
+            tile::variable(self.subject, self.core, text).is_none()
+                && !tiles.any(|tensor| is_called(tensor, text))
         })
     }
 
@@ -181,7 +188,7 @@ impl Debugger<'_> {
         let (name, least) = first
             .split_once(">=")
             .map_or((first, None), |(name, least)| (name, Some(least)));
-        let tile = || Tile::parse(subject, core, arguments).map(|tile| Trigger::of_tile(&tile));
+        let tile = || self.tile(arguments).map(|tile| Trigger::of_tile(&tile));
         let trigger = match self.semaphore(name) {
             Some(semaphore) => {
                 let least = least.map(number).transpose()?;

@@ -5,6 +5,7 @@
 
 mod breakpoint;
 mod commands;
+mod residents;
 mod session;
 mod show;
 mod tile;

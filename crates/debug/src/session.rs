@@ -8,6 +8,7 @@ use opentrn_sim::observer::{Control, Effect, Memories, Observer, Queue, State};
 use opentrn_sim::{Error, Place};
 
 use crate::breakpoint::{Breakpoint, Trigger};
+use crate::residents::Residents;
 use crate::{Console, show};
 
 type Unit = (usize, Engine);
@@ -42,6 +43,7 @@ pub struct Debugger<'a> {
     pub(crate) core: usize,
     pub(crate) breakpoints: Vec<Breakpoint>,
     pub(crate) last_number: usize,
+    pub(crate) residents: Residents<'a>,
     goal: Goal,
     ending: Ending,
     /// What the watches have seen since the machine was last at rest.
@@ -63,6 +65,7 @@ impl<'a> Debugger<'a> {
             core: 0,
             breakpoints: Default::default(),
             last_number: 0,
+            residents: Default::default(),
             goal: Goal::Start,
             ending: Ending::Left,
             hits: Default::default(),
@@ -91,6 +94,7 @@ impl<'a> Debugger<'a> {
                 _ => {}
             }
         };
+        self.residents.focus = None;
     }
 
     /// The machine can still be looked at, but not resumed.
@@ -140,7 +144,10 @@ impl<'a> Debugger<'a> {
             Goal::Engine {
                 engine: (core, engine),
                 left: 0,
-            } => lines.push(show::engine(self.subject, state, core, engine)),
+            } => {
+                self.residents.focus = state.next(core, engine);
+                lines.push(show::engine(self.subject, state, core, engine));
+            }
             _ if lines.is_empty() => return None,
             _ => {}
         }
@@ -180,6 +187,7 @@ impl Observer for Debugger<'_> {
                 break;
             };
             self.excused.push(place);
+            self.residents.focus = Some(place);
             self.prompt(
                 vec![format!(
                     "breakpoint {}: {}",
@@ -225,11 +233,13 @@ impl Observer for Debugger<'_> {
     }
 
     fn failed(&mut self, error: &Error, state: &State) {
+        self.residents.focus = error.place;
         self.post_mortem(vec![format!("stopped: {error}")], state);
     }
 
     fn after(&mut self, effect: &Effect, _: &Memories) {
         let Some(write) = &effect.write else { return };
+        self.residents.note_write(self.subject, effect.place, write);
         for each in self
             .breakpoints
             .iter()

@@ -1,10 +1,11 @@
-//! Pieces of memory as the user names them, in the syntax of the assembly.
+//! Pieces of memory as the user names them: in the syntax of the assembly, or as a kernel does.
 
 use opentrn_isa::{Chip, Dtype};
 use opentrn_sanitize::Subject;
-use opentrn_sim::observer::{Access, Memories, Memory};
+use opentrn_sim::observer::{Access, Memories, Memory, Variable};
 use opentrn_tensors::DType;
 
+use crate::residents::{self, Residents, is_called};
 use crate::{Outcome, number};
 
 const MAX_LOOPS: usize = 4;
@@ -18,6 +19,8 @@ pub struct Tile {
     pub access: Access,
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// Which of a kernel's tiles it is, and where that lies.
+    title: Option<String>,
 }
 
 /// `NAME(ARGUMENTS)[PATTERN]`, with either part left out.
@@ -72,9 +75,27 @@ fn dtype_named(name: &str, chip: &Chip) -> Outcome<DType> {
         .ok_or_else(|| format!("{name:?} is not a type; choose from {}", known()))
 }
 
+/// By the NEFF's name for it, or else by the kernel's. One of this core comes first.
+pub fn variable<'a>(subject: &Subject<'a>, core: usize, name: &str) -> Option<Variable<'a>> {
+    let is_in_kernel = |each: &Variable| {
+        (subject.sources.tensor_of(each)).is_some_and(|tensor| is_called(tensor, name))
+    };
+    let all = || subject.program.variables();
+    let is_elsewhere = |each: &Variable| each.core != core;
+    let own = all()
+        .filter(|each| each.name == name)
+        .min_by_key(is_elsewhere);
+    own.or_else(|| all().filter(is_in_kernel).min_by_key(is_elsewhere))
+}
+
 impl Tile {
     /// `words` are the tile, then in any order a type and `partitions=N`.
-    pub fn parse(subject: &Subject, core: usize, words: &[String]) -> Outcome<Tile> {
+    pub(crate) fn parse<'a>(
+        subject: &'a Subject<'a>,
+        residents: &Residents<'a>,
+        core: usize,
+        words: &[String],
+    ) -> Outcome<Tile> {
         let (text, options) = words
             .split_first()
             .ok_or("name a tile, such as sbuf(0,0x4000)[512], or a tensor")?;
@@ -87,13 +108,8 @@ impl Tile {
                 None => dtype = Some(dtype_named(option, chip)?),
             }
         }
-        let variable = |name: &str| {
-            subject
-                .program
-                .variables()
-                .filter(|each| each.name == name)
-                .min_by_key(|each| each.core != core)
-        };
+        let variable = |name: &str| variable(subject, core, name);
+        let on_chip = |name: &str| residents.find(subject, core, name);
         let whole = Written {
             name: text,
             arguments: vec![],
@@ -103,18 +119,30 @@ impl Tile {
             name,
             arguments,
             pattern,
-        } = if variable(text).is_some() {
+        } = if variable(text).is_some() || on_chip(text).is_some() {
             whole
         } else {
             Written::parse(text)?
         };
-        let tensor = subject
-            .inputs
-            .iter()
-            .chain(subject.outputs)
-            .find(|tensor| tensor.name == name);
+        let in_hbm = variable(name);
+        // A tile hides the tensor of the same name that it was loaded from, as in Python.
+        let placed = match on_chip(name).filter(|_| arguments.len() < 2) {
+            Some(Err(_)) if in_hbm.is_some() => None,
+            found => found.transpose()?,
+        };
+        let mut ports = subject.inputs.iter().chain(subject.outputs);
+        let port = ports.find(|tensor| tensor.name == name && placed.is_none());
+        let named = (placed.as_ref().map(|tile| tile.tensor))
+            .or_else(|| subject.sources.tensor_of(in_hbm.as_ref()?));
+        let declared: Option<(DType, Vec<usize>)> = match port {
+            Some(port) => Some((port.dtype, port.shape.clone())),
+            None => named.and_then(|tensor| {
+                let shape = tensor.shape.iter().map(|&size| size as usize);
+                Some((tensor.element_type()?, shape.collect()))
+            }),
+        };
         let dtype = dtype
-            .or(tensor.map(|tensor| tensor.dtype))
+            .or(declared.as_ref().map(|declared| declared.0))
             .unwrap_or(DType::F32);
         let element = dtype.stored_element().ok_or(format!(
             "{dtype} cannot be shown; name another type, such as u8"
@@ -124,9 +152,21 @@ impl Tile {
         let (memory, room, offset, rows) = match (
             name.to_ascii_lowercase().as_str(),
             &arguments[..],
-            variable(name),
+            in_hbm,
+            &placed,
         ) {
-            (space @ ("sbuf" | "psum"), &[first, offset], _) => {
+            (.., Some(tile)) => {
+                let rows = tile.partitions.len();
+                let count = partitions.unwrap_or(rows);
+                if !(1..=rows).contains(&count) {
+                    return Err(format!("{name:?} has {rows} partitions, not {count}"));
+                }
+                let base = tile.partitions.start * tile.memory.pitch().unwrap_or(0);
+                let room = base + tile.bytes.start..base + tile.bytes.end;
+                let offset = arguments.first().copied().unwrap_or(0);
+                (tile.memory, room, offset, Some(count))
+            }
+            (space @ ("sbuf" | "psum"), &[first, offset], ..) => {
                 let count = partitions.unwrap_or(Chip::PARTITIONS.saturating_sub(first));
                 if count == 0 || first + count > Chip::PARTITIONS {
                     return Err(format!(
@@ -142,7 +182,7 @@ impl Tile {
                 let base = first * memory.pitch().unwrap_or(0);
                 (memory, base..base + bytes as usize, offset, Some(count))
             }
-            (_, [] | [_], Some(variable)) => (
+            (_, [] | [_], Some(variable), _) => (
                 variable.memory,
                 variable.bytes,
                 arguments.first().copied().unwrap_or(0),
@@ -154,7 +194,7 @@ impl Tile {
                 ));
             }
         };
-        let is_whole = pattern.is_none() && rows.is_none();
+        let is_whole = pattern.is_none() && (rows.is_none() || placed.is_some());
         let rest = if is_whole {
             room.len().saturating_sub(offset) / size
         } else {
@@ -198,10 +238,12 @@ impl Tile {
                 .map(|&(count, step)| (count, step * size as isize))
                 .chain(down),
         );
-        let shape = match tensor {
-            Some(tensor) if is_whole && offset == 0 && tensor.dtype.size() == size => {
-                tensor.shape.clone()
-            }
+        let is_as_declared = |(own, shape): &(DType, Vec<usize>)| {
+            let declared = shape.iter().fold(1usize, |all, &n| all.saturating_mul(n));
+            is_whole && own.size() == size && declared == elements
+        };
+        let shape = match declared.filter(is_as_declared) {
+            Some((_, shape)) => shape,
             _ => rows
                 .into_iter()
                 .chain(pattern.iter().rev().map(|&(count, _)| count))
@@ -211,6 +253,7 @@ impl Tile {
             access: Access::new(memory, element, room.start + offset, size, &loops),
             dtype,
             shape,
+            title: placed.as_ref().map(residents::describe),
         })
     }
 
@@ -230,7 +273,8 @@ impl Tile {
         let width = access.elements() / rows.max(1);
         let size = self.dtype.size();
         let bytes = self.bytes(memories);
-        let mut lines = vec![format!("{}{:?}", self.dtype, self.shape)];
+        let mut lines = Vec::from_iter(self.title.clone());
+        lines.push(format!("{}{:?}", self.dtype, self.shape));
         for (row, bytes) in bytes
             .chunks((width * size).max(1))
             .take(SHOWN_ROWS)

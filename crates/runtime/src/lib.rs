@@ -72,6 +72,8 @@ pub use opentrn_lower::AutoCast;
 pub use opentrn_lower::{legalize::BEYOND_F32, legalize::overflows_f32, portability};
 pub use opentrn_neff::{DType, Tensor as TensorSpec};
 pub use opentrn_num::simd::Level as Simd;
+#[doc(hidden)]
+pub use opentrn_sanitize::keep_source;
 pub use options::{Fallback, Options};
 pub use ranks::Rank;
 #[doc(hidden)]

@@ -2,7 +2,10 @@
 
 use opentrn_neff::Location;
 use opentrn_sim::Place;
+use opentrn_sim::observer::Memory;
 use serde::Serialize;
+
+use crate::TensorName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&'static str")]
@@ -52,8 +55,12 @@ pub struct Site {
     pub label: String,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The text of that line, if it is Python.
+    pub source: Option<String>,
     /// The HLO instruction that it was compiled from.
     pub operation: Option<String>,
+    #[serde(skip)]
+    pub(crate) place: Place,
 }
 
 impl Site {
@@ -74,7 +81,9 @@ impl Site {
             line: location
                 .map(|location| location.line)
                 .filter(|&line| line > 0),
+            source: None,
             operation: location.and_then(|location| known(&location.name)),
+            place,
         }
     }
 }
@@ -89,6 +98,9 @@ pub struct Bytes {
     pub range: [usize; 2],
     /// On the chip, the tensor that a DMA moves to or from these bytes.
     pub tensor: Option<String>,
+    /// The memory, and the first of the bytes in it.
+    #[serde(skip)]
+    pub(crate) start: (Memory, usize),
 }
 
 /// An edit that orders two accesses.
@@ -110,6 +122,8 @@ pub struct Finding {
     pub message: String,
     pub sites: Vec<Site>,
     pub bytes: Option<Bytes>,
+    /// Those of a kernel's that hold the bytes, or else the tiles of the instructions.
+    pub tensors: Vec<TensorName>,
     pub notes: Vec<String>,
     pub help: Vec<String>,
     pub fixes: Vec<Fix>,
@@ -132,6 +146,7 @@ impl Finding {
             message,
             sites,
             bytes: None,
+            tensors: vec![],
             notes: vec![],
             help: vec![],
             fixes: vec![],

@@ -10,12 +10,14 @@ mod deadlock;
 mod faults;
 mod finding;
 mod indices;
+mod names;
 mod operators;
 mod order;
 mod race;
 mod render;
 mod rules;
 mod shadow;
+mod source_text;
 mod stores;
 mod subject;
 mod taint;
@@ -26,8 +28,10 @@ use opentrn_sim::{Error, ErrorKind, Options, Summary};
 
 pub use self::deadlock::describe_wait;
 pub use self::finding::{Bytes, Finding, Findings, Fix, Kind, Severity, Site};
+pub use self::names::{Names, PlacedTile, TensorName};
 use self::order::Order;
 pub use self::race::Hazard;
+pub use self::source_text::keep_source;
 pub use self::subject::{Sources, Subject};
 use self::watcher::Watcher;
 
@@ -106,6 +110,9 @@ pub fn check(
         stop.and_then(|error| error.place),
         finished,
     ));
+    for finding in &mut found {
+        finding.tensors = subject.tensors_of(finding);
+    }
     let findings = Findings {
         for_all_inputs: for_all_inputs && finished,
         ..Findings::new(found, finished)

@@ -84,6 +84,9 @@ impl Display for Finding {
                 site.core,
                 site.name()
             )?;
+            if let Some(source) = &site.source {
+                writeln!(f, "{gutter} |\n{gutter} |     {source}")?;
+            }
             let marks = "^".repeat(site.instruction.find(' ').unwrap_or(site.instruction.len()));
             writeln!(
                 f,
@@ -95,6 +98,12 @@ impl Display for Finding {
         self.bytes
             .iter()
             .try_for_each(|bytes| writeln!(f, "{gutter} = bytes: {bytes}"))?;
+        for tensor in &self.tensors {
+            writeln!(f, "{gutter} = tensor: {tensor}")?;
+            if let (None, Some(source)) = (&tensor.name, &tensor.source) {
+                writeln!(f, "{gutter}       {source}")?;
+            }
+        }
         self.notes
             .iter()
             .try_for_each(|note| writeln!(f, "{gutter} = note: {note}"))?;

@@ -8,19 +8,34 @@ use opentrn_sim::observer::{Memory, Variable};
 use opentrn_sim::{Place, Program};
 
 use crate::shadow::Hull;
-use crate::{Bytes, Site};
+use crate::source_text::SourceText;
+use crate::{Bytes, Finding, Kind, Names, Site, TensorName};
 
 /// Debug info, decoded when it is first needed. Where it is damaged, instructions have no location.
 pub struct Sources<'a> {
     provenance: &'a Provenance,
     cores: Vec<OnceLock<DebugInfo>>,
+    names: Vec<OnceLock<Names>>,
+    text: SourceText,
 }
 
 impl Sources<'_> {
+    fn info(&self, core: usize) -> &DebugInfo {
+        self.cores[core].get_or_init(|| self.provenance.decode(core).unwrap_or_default())
+    }
+
     pub fn location(&self, place: Place) -> Option<&Location> {
-        let info = self.cores[place.core]
-            .get_or_init(|| self.provenance.decode(place.core).unwrap_or_default());
-        info.location(place.engine, place.index)
+        self.info(place.core).location(place.engine, place.index)
+    }
+
+    pub fn names(&self, core: usize) -> &Names {
+        self.names[core].get_or_init(|| Names::new(self.info(core), &self.text))
+    }
+
+    /// The kernel's tensor that a variable is.
+    pub fn tensor_of(&self, variable: &Variable) -> Option<&TensorName> {
+        let core = variable.core;
+        self.names(core).of_variable(self.info(core), variable.id)
     }
 }
 
@@ -41,6 +56,8 @@ impl<'a> Subject<'a> {
         let sources = Sources {
             provenance,
             cores: (0..program.core_count()).map(|_| OnceLock::new()).collect(),
+            names: (0..program.core_count()).map(|_| OnceLock::new()).collect(),
+            text: SourceText::default(),
         };
         Subject {
             program,
@@ -51,12 +68,48 @@ impl<'a> Subject<'a> {
     }
 
     pub fn site(&self, place: Place, label: impl Into<String>) -> Site {
-        Site::new(
-            place,
-            self.program.text(place),
-            self.sources.location(place),
-            label.into(),
-        )
+        let location = self.sources.location(place);
+        Site {
+            source: location.and_then(|at| self.sources.text.line(&at.file, at.line)),
+            ..Site::new(place, self.program.text(place), location, label.into())
+        }
+    }
+
+    /// The kernel's tensors that a finding is about.
+    pub(crate) fn tensors_of(&self, finding: &Finding) -> Vec<TensorName> {
+        let places = finding.sites.iter().map(|site| site.place);
+        let tiles = places.flat_map(|place| self.sources.names(place.core).tiles_at(place));
+        let found: Vec<&TensorName> = match &finding.bytes {
+            Some(Bytes {
+                start: (memory, _),
+                partitions: Some([first, last]),
+                range: [start, end],
+                ..
+            }) => tiles
+                .filter(|tile| tile.overlaps(*memory, &(*first..*last), &(*start..*end)))
+                .map(|tile| tile.tensor)
+                .collect(),
+            Some(bytes) => Vec::from_iter(self.tensor_at(bytes.start.0, bytes.start.1)),
+            None if matches!(finding.kind, Kind::Deadlock | Kind::Collective) => vec![],
+            None => tiles.map(|tile| tile.tensor).collect(),
+        };
+        let mut distinct = Vec::new();
+        for tensor in found {
+            if !distinct.contains(tensor) {
+                distinct.push(tensor.clone());
+            }
+        }
+        distinct
+    }
+
+    /// The tensor that holds a byte of HBM, unless several take turns there.
+    fn tensor_at(&self, memory: Memory, position: usize) -> Option<&TensorName> {
+        let mut tensors = (self.program.variables())
+            .filter(|variable| variable.memory == memory && variable.bytes.contains(&position))
+            .filter_map(|variable| self.sources.tensor_of(&variable));
+        let first = tensors.next()?;
+        let is_first = |other: &TensorName| (&other.file, other.line) == (&first.file, first.line);
+        tensors.all(is_first).then_some(first)
     }
 
     pub(crate) fn mnemonic(&self, place: Place) -> &'static str {
@@ -112,6 +165,7 @@ impl<'a> Subject<'a> {
             partitions: memory.pitch().map(|_| rows),
             range: [hull.start - base, hull.end - base],
             tensor: variable.map(|variable| variable.name.into()),
+            start: (memory, hull.start),
         }
     }
 }

@@ -186,17 +186,19 @@ impl Variables {
         self.chip
     }
 
-    /// The name, region and bytes of each variable in HBM.
-    pub fn in_hbm(&self) -> impl Iterator<Item = (&str, usize, Range<usize>)> {
+    /// The id, name, region and bytes of each variable in HBM.
+    pub fn in_hbm(&self) -> impl Iterator<Item = (u32, &str, usize, Range<usize>)> {
         self.names
             .iter()
             .zip(&self.homes)
-            .filter_map(|(name, home)| match *home {
+            .zip(&self.ids)
+            .filter_map(|((name, home), &id)| match *home {
                 Home::Hbm {
                     region,
                     start,
                     size,
                 } => Some((
+                    id,
                     name.as_str(),
                     region,
                     start as usize..(start + size) as usize,

@@ -11,6 +11,8 @@ use crate::{Error, Place, Program};
 /// A named piece of HBM. Several may overlap.
 #[derive(Clone, Debug)]
 pub struct Variable<'a> {
+    /// Among those of its core.
+    pub id: u32,
     pub name: &'a str,
     /// The core that declares it.
     pub core: usize,
@@ -123,7 +125,8 @@ impl Program {
         self.cores.iter().enumerate().flat_map(|(core, code)| {
             code.variables
                 .in_hbm()
-                .map(move |(name, region, bytes)| Variable {
+                .map(move |(id, name, region, bytes)| Variable {
+                    id,
                     name,
                     core,
                     memory: Memory::Hbm(region),
