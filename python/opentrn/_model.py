@@ -155,6 +155,7 @@ def _settings(
         "strict": bool(strict),
         "check": None if check is None else bool(check),
         "rank": current_rank.get(),
+        "is_preview": False,
         "schedule_seed": _at_least(0, "schedule_seed", schedule_seed),
         "rounding_seed": _at_least(0, "rounding_seed", rounding_seed),
         "max_steps": _at_least(0, "max_steps", max_steps),

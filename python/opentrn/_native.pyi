@@ -21,6 +21,7 @@ class Settings:
     cache: Path | None
     cpu_fallback: bool
     launch_blocking: bool
+    nki_simulator: bool
     logical_core_size: int | None
 
 class ElementType:

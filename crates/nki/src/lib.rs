@@ -43,6 +43,7 @@ mod indirect;
 mod instructions;
 mod layout;
 mod link;
+mod look;
 mod storage;
 mod tensor;
 mod trace;
@@ -57,6 +58,7 @@ pub use instructions::{
 };
 pub use layout::{Axes, Axis, Shape};
 pub use link::{Linked, Notice, Print, link};
+pub use look::Look;
 pub use storage::addressable_bytes;
 pub use tensor::{IndexKind, Indexer, Memory, RunTimeOffset, Tensor};
 pub use trace::Trace;

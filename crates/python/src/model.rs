@@ -42,6 +42,7 @@ struct Settings {
     rounding_seed: Option<u64>,
     max_steps: Option<u64>,
     rank: Option<Py<crate::ranks::Rank>>,
+    is_preview: bool,
 }
 
 impl Settings {
@@ -58,6 +59,10 @@ impl Settings {
             .map_or(options.rounding, runtime::Rounding::Stochastic);
         options.max_steps = self.max_steps;
         options.rank = self.rank.as_ref().map(|rank| &rank.get().member);
+        if self.is_preview {
+            options.is_preview = true;
+            options.strict = false;
+        }
         Ok(options)
     }
 

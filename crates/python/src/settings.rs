@@ -36,6 +36,7 @@ pub struct Settings {
     cache: Option<PathBuf>,
     cpu_fallback: bool,
     launch_blocking: bool,
+    nki_simulator: bool,
     logical_core_size: Option<usize>,
 }
 
@@ -51,6 +52,7 @@ pub fn read(py: Python) -> PyResult<Settings> {
         cache,
         cpu_fallback,
         launch_blocking,
+        nki_simulator,
         logical_core_size,
         ..
     } = current(py)?;
@@ -65,6 +67,7 @@ pub fn read(py: Python) -> PyResult<Settings> {
         cache,
         cpu_fallback,
         launch_blocking,
+        nki_simulator,
     })
 }
 

@@ -17,8 +17,8 @@ use crate::options::Selection;
 use crate::ranks::Membership;
 use crate::streams::RandomSource;
 use crate::{
-    Error, Fallback, Fault, Findings, Loaded, Options, Rank, Target, TensorSpec, Tensors, load,
-    settings, tensors,
+    Error, Fallback, Fault, Findings, Loaded, Options, Target, TensorSpec, Tensors, load, settings,
+    tensors,
 };
 
 /// A decoded program. It holds no state between executions, so threads can share it.
@@ -301,11 +301,10 @@ impl Model {
             progress: options.progress,
             ..Default::default()
         };
-        let rank = options.rank.map(Rank::index);
         if self.program.draws_random_numbers() && !options.restarts_generators {
-            settings.generator_seed = RandomSource::Generators.advance(options.core, rank) as u32;
+            settings.generator_seed = RandomSource::Generators.advance(options) as u32;
         }
-        selection.stochastic_rounding = options.rounding.next_stream(options.core, rank);
+        selection.stochastic_rounding = options.rounding.next_stream(options);
         settings.stochastic_rounding = selection.stochastic_rounding;
         settings.give_up = options.give_up;
         settings.peers = options.rank.map(|rank| &rank.0);

@@ -30,6 +30,10 @@ pub struct Options<'a> {
     /// promise.
     #[doc(hidden)]
     pub restarts_generators: bool,
+    /// Draws the random numbers of the next execution and leaves them to it, and notes no time. No
+    /// stability promise.
+    #[doc(hidden)]
+    pub is_preview: bool,
     /// Stops a program that executes more instructions than this.
     pub max_steps: Option<u64>,
     /// Refuses to fall back, or to rely on a rule whose evidence is only `inferred`.

@@ -22,13 +22,13 @@ pub enum Rounding {
 
 impl Rounding {
     /// Where the next execution draws its random bits from.
-    pub(crate) fn next_stream(self, core: usize, rank: Option<usize>) -> Option<RoundingStream> {
+    pub(crate) fn next_stream(self, options: &crate::Options) -> Option<RoundingStream> {
         match self {
             Rounding::NearestEven => None,
             Rounding::Stochastic(seed) => Some(RoundingStream { seed, execution: 0 }),
             Rounding::StochasticStream(seed) => Some(RoundingStream {
                 seed,
-                execution: RandomSource::Rounding { seed }.advance(core, rank),
+                execution: RandomSource::Rounding { seed }.advance(options),
             }),
         }
     }

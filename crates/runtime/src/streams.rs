@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
+use crate::{Options, Rank};
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RandomSource {
     /// That of stochastic rounding.
@@ -13,14 +15,16 @@ pub(crate) enum RandomSource {
 
 impl RandomSource {
     /// Counts an execution of this core and rank, and gives how many drew from the stream before
-    /// it.
-    pub fn advance(self, core: usize, rank: Option<usize>) -> u64 {
+    /// it. A preview is not counted.
+    pub fn advance(self, options: &Options) -> u64 {
         /// A stream, a core and a rank.
         type Owner = (RandomSource, usize, Option<usize>);
         static EXECUTIONS: Mutex<BTreeMap<Owner, u64>> = Mutex::new(BTreeMap::new());
         let mut executions = EXECUTIONS.lock().unwrap_or_else(PoisonError::into_inner);
-        let started = executions.entry((self, core, rank)).or_default();
-        *started += 1;
-        *started - 1
+        let rank = options.rank.map(Rank::index);
+        let started = executions.entry((self, options.core, rank)).or_default();
+        let before = *started;
+        *started += u64::from(!options.is_preview);
+        before
     }
 }

@@ -28,7 +28,8 @@ impl Model {
         options: &Options,
         execute: impl FnOnce(&mut [&mut [u8]]) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let Some(path) = options.notes_time.then(settings::times).flatten() else {
+        let is_noted = options.notes_time && !options.is_preview;
+        let Some(path) = is_noted.then(settings::times).flatten() else {
             return execute(outputs);
         };
         // An input that is updated in place is in its output, and only until the run.

@@ -141,6 +141,7 @@ class Trace:
 
 class Linked:
     digest: str
+    files: set[str]
     cores: int
     statements: int
     results: list[str]
@@ -156,6 +157,12 @@ class Linked:
 def link(
     cores: Sequence[tuple[Trace, Sequence[NkiTensor], Sequence[Sequence[NkiTensor]]]], keeps: bool = False
 ) -> Linked: ...
+def look(
+    trace: Trace, views: Sequence[NkiTensor], first_core: Trace | None, has_ranks: bool
+) -> tuple[Linked, list[str]]:
+    """The trace so far with a print of each view, and remarks on their values. `ValueError` if there are none."""
+
+def keep_source(file: str, text: str) -> None: ...
 def issued() -> NkiInstruction: ...
 def depend(consumer: NkiInstruction, producer: NkiInstruction) -> None: ...
 def advise(message: str) -> None: ...

@@ -71,6 +71,11 @@ def refusal(message: str, method: str) -> NkiValidationError:
     return error_at(frame.f_code.co_filename, frame.f_lineno, f"{function}: {message}")
 
 
+def described(value: object) -> str:
+    """`repr` for a native message. From a frame of this package, a tensor leaves its values out."""
+    return repr(value)
+
+
 def fail(message: str) -> NoReturn:
     raise refusal(message, "kernel")
 

@@ -9,6 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from .. import _cache, _jax, _native
@@ -19,9 +20,11 @@ from ._compiled import CompiledKernel, Executable
 from ._config import CompileConfig, SpecializationConfig
 from ._core import NkiTensor, advise
 from ._errors import fail
+from ._looking import is_debugged, simulating, simulation
 from ._program import Program, Result
 from ._purity import fingerprint
 from ._sharing import refuse_lost_writes, same_tensors
+from ._sources import keep_unsaved
 from ._target import Target, chosen_target, named_target
 from ._trace import Trace, active
 
@@ -58,6 +61,7 @@ class Kernel:
         self._executables: dict[str, Executable] = {}
         self._traced: dict[Hashable, tuple[Program, Executable]] = {}
         self._serial = next(_serials)
+        self._simulates = False
         by_serial[self._serial] = self
 
     def __getitem__(self, lnc: Any) -> "Kernel":
@@ -128,7 +132,9 @@ class Kernel:
         """Compiles for these arguments, or finds the result in the cache, and does not run."""
         target = chosen_target(self._target)
         bound = inspect.signature(self.func).bind(*args, **kwargs)
-        return self._compile(target, bound, leaves_of(bound.arguments))
+        starts_simulation = simulation.get() is None and (self._simulates or _native.settings().nki_simulator)
+        with simulating() if starts_simulation else nullcontext():
+            return self._compile(target, bound, leaves_of(bound.arguments))
 
     def _compile(self, target: Target, bound: inspect.BoundArguments, leaves: list[Leaf]) -> CompiledKernel:
         if self._grid == (2,) and target.generation < 3:
@@ -147,18 +153,20 @@ class Kernel:
         """Traces, unless that is sure to give what it gave before. Compiles, unless the trace is known."""
         settings = transformed(bound.arguments, framework_of, lambda _value, _path: NkiTensor)
         reached = [self.func, target.name, self._launch_grid(target), [leaf[:3] for leaf in leaves], owners, settings]
-        before = fingerprint(reached)
-        if known := self._traced.get(before):
+        simulated = simulation.get()
+        before = None if simulated and is_debugged() else fingerprint(reached)
+        if known := self._traced.get((before, bool(simulated))):
             return known
         program = self._link(target, bound, leaves, owners)
+        keep_unsaved(program.linked.files)
         key = _cache.key("nki", program.digest)
         executable = self._executables.get(key)
         if executable is None:
             program.warn(_native.settings().strict)
             executable = _remember(self._executables, key, Executable(key, program))
-        # A trace that changes what it reads must run again.
-        if before is not None and before == fingerprint(reached):
-            _remember(self._traced, before, (program, executable))
+        # A trace that changes what it reads must run again, and so must one that has shown values.
+        if before is not None and before == fingerprint(reached) and not (simulated and simulated.has_looked):
+            _remember(self._traced, (before, bool(simulated)), (program, executable))
         return program, executable
 
     def _link(
@@ -169,6 +177,8 @@ class Kernel:
         name = getattr(self, "__name__", "kernel")
         grid = self._launch_grid(target)
         traces = [Trace(name, target, core, grid, place) for core in range(grid[0] if grid else 1)]
+        if simulated := simulation.get():
+            simulated.follow(traces, leaves, owners)
         return Program(name, traces, [self._trace(trace, bound, leaves, owners) for trace in traces])
 
     def _trace(self, trace: Trace, bound: inspect.BoundArguments, leaves: list[Leaf], owners: dict[str, str]) -> Any:
@@ -252,11 +262,14 @@ def jit(fn: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
     else:
         kernel = Kernel(fn.func, target or fn._target)
         kernel._grid = fn._grid
+        kernel._simulates = fn._simulates
         configs = fn._configs | configs
     kernel._configs = configs
     return kernel
 
 
 def simulate(kernel: Callable[..., Any]) -> Kernel:
-    """The kernel itself: every kernel is compiled to a NEFF, which the emulator runs."""
-    return jit(kernel)
+    """The same kernel, in which `print` and a debugger show the values of tensors and registers."""
+    simulated: Kernel = copy.copy(jit(kernel))
+    simulated._simulates = True
+    return simulated

@@ -1,12 +1,15 @@
 """Running a kernel with no framework, on one rank or on several."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._ranks import on_ranks
+from ._arguments import leaves_of
 from ._compiled import CompiledKernel
 from ._errors import fail
-from ._kernel import Kernel, jit
+from ._kernel import jit
+from ._looking import Job, simulating
 from ._numbers import integer
 
 _Inputs = tuple[tuple[Any, ...], dict[str, Any]]
@@ -47,22 +50,26 @@ def _in_rank_order(world_size: int, per_rank_inputs: Any) -> list[_Inputs]:
     return pairs
 
 
-def _compiled_alike(kernel: Kernel, inputs: list[_Inputs]) -> list[CompiledKernel]:
-    compiled = [kernel.compile(*args, **kwargs) for args, kwargs in inputs]
+def _refuse_unlike(compiled: list[CompiledKernel]) -> None:
     for rank, own in enumerate(compiled):
         if own._program.digest != compiled[0]._program.digest:
             fail(
                 f"every rank runs the same program, but the arguments of rank {rank} give another than rank 0's; "
                 "only the contents of arrays may differ"
             )
-    return compiled
 
 
 def multi_rank_execute(
     kernel: Callable[..., Any], *, world_size: int, per_rank_inputs: Mapping[int, _Inputs] | Sequence[_Inputs]
 ) -> list[Any]:
     """Runs one kernel on each rank's `(args, kwargs)`, and gives each rank's results."""
-    compiled = _compiled_alike(jit(kernel), _in_rank_order(world_size, per_rank_inputs))
+    launched = jit(kernel)
+    inputs = _in_rank_order(world_size, per_rank_inputs)
+    return _run_together([launched.compile(*args, **kwargs) for args, kwargs in inputs])
+
+
+def _run_together(compiled: list[CompiledKernel]) -> list[Any]:
+    _refuse_unlike(compiled)
     failures: dict[int, Exception] = {}
 
     def run(rank: int) -> Any:
@@ -73,7 +80,7 @@ def multi_rank_execute(
             raise
 
     try:
-        return on_ranks(world_size, run)
+        return on_ranks(len(compiled), run)
     except Exception as error:
         if not failures:
             raise
@@ -83,5 +90,13 @@ def multi_rank_execute(
 def multi_rank_simulate(
     kernel: Callable[..., Any], *, world_size: int, per_rank_inputs: Mapping[int, _Inputs] | Sequence[_Inputs]
 ) -> list[Any]:
-    """The same as `multi_rank_execute`: every kernel runs on the emulator."""
-    return multi_rank_execute(kernel, world_size=world_size, per_rank_inputs=per_rank_inputs)
+    """As `multi_rank_execute`, and `print` and a debugger show each rank's values."""
+    launched = jit(kernel)
+    inputs = _in_rank_order(world_size, per_rank_inputs)
+    signature = inspect.signature(launched.func)
+    leaves = [leaves_of(signature.bind(*args, **kwargs).arguments) for args, kwargs in inputs]
+    compiled = []
+    for rank, (args, kwargs) in enumerate(inputs):
+        with simulating(Job(leaves, rank)):
+            compiled.append(launched.compile(*args, **kwargs))
+    return _run_together(compiled)

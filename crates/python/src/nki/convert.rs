@@ -18,8 +18,9 @@ use crate::InternalError;
 pub type Any<'a, 'py> = &'a Bound<'py, PyAny>;
 
 pub fn shown(value: Any) -> String {
-    value
-        .repr()
+    let errors = value.py().import("opentrn.nki._errors");
+    errors
+        .and_then(|errors| errors.call_method1("described", (value,)))
         .map_or_else(|_| "this".into(), |text| text.to_string())
 }
 

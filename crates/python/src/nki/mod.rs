@@ -9,6 +9,7 @@ mod checks;
 mod convert;
 mod instructions;
 mod language;
+mod look;
 mod names;
 mod operands;
 mod program;
@@ -76,6 +77,7 @@ pub fn register(parent: &Bound<PyModule>) -> PyResult<()> {
     checks::register(module)?;
     instructions::register(module)?;
     language::register(module)?;
+    look::register(module)?;
     operands::register(module)?;
     program::register(module)?;
     trace::register(module)?;

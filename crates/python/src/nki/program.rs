@@ -1,5 +1,6 @@
 //! The cores' traces as one module, and that module as a NEFF or as text for a graph.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use opentrn_backend::ir::{Chip, Module, Origin};
@@ -49,7 +50,7 @@ fn blame(py: Python, module: &Module, error: Error) -> PyErr {
 }
 
 #[pyclass(frozen, module = "opentrn.nki._core")]
-struct Linked {
+pub struct Linked {
     module: Arc<Module>,
     #[pyo3(get)]
     digest: String,
@@ -69,8 +70,31 @@ struct Linked {
     working_bytes: u64,
 }
 
+impl From<opentrn_nki::Linked> for Linked {
+    fn from(linked: opentrn_nki::Linked) -> Linked {
+        Linked {
+            module: Arc::new(linked.module),
+            digest: linked.digest,
+            results: linked.results,
+            updates: linked.updates,
+            prints: linked.prints,
+            advice: linked.advice.into_iter().map(located).collect(),
+            unportable: linked.unportable.into_iter().map(located).collect(),
+            is_steered: linked.is_steered,
+            working_bytes: linked.working_bytes,
+        }
+    }
+}
+
 #[pymethods]
 impl Linked {
+    /// Those that its statements come from.
+    #[getter]
+    fn files(&self) -> BTreeSet<&str> {
+        let origins = self.module.cores.iter().flat_map(|core| &core.origins);
+        origins.map(|origin| origin.file.as_str()).collect()
+    }
+
     #[getter]
     fn cores(&self) -> usize {
         self.module.cores.len()
@@ -157,17 +181,13 @@ fn link(py: Python, cores: Vec<GivenCore>, keeps: bool) -> Outcome<Linked> {
     }
     let linked = detached(py, || Ok(opentrn_nki::link(finished)))?;
     let linked = linked.map_err(|notice| error_at(py, located(notice)))?;
-    Ok(Linked {
-        module: Arc::new(linked.module),
-        digest: linked.digest,
-        results: linked.results,
-        updates: linked.updates,
-        prints: linked.prints,
-        advice: linked.advice.into_iter().map(located).collect(),
-        unportable: linked.unportable.into_iter().map(located).collect(),
-        is_steered: linked.is_steered,
-        working_bytes: linked.working_bytes,
-    })
+    Ok(linked.into())
+}
+
+/// Gives findings the text of code that is in no file, such as a notebook's cell.
+#[pyfunction]
+fn keep_source(file: &str, text: &str) {
+    opentrn_runtime::keep_source(file, text);
 }
 
 /// For each of NKI's types: its name there, its name in `element_types`, and its kind to the engines.
@@ -211,7 +231,8 @@ fn start_alignment(partitions: u32) -> u32 {
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Linked>()?;
-    add_functions!(module: link, types_of_tensors, targets, generator_words, start_alignment);
+    add_functions!(module: link, keep_source);
+    add_functions!(module: types_of_tensors, targets, generator_words, start_alignment);
     module.add("PARTITIONS", Chip::PARTITIONS)?;
     module.add("PSUM_BANK_BYTES", Chip::PSUM_BANK_BYTES)?;
     module.add("PSUM_BANKS", Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES)?;

@@ -66,6 +66,8 @@ pub struct Settings {
     pub cpu_fallback: bool,
     /// Whether PyTorch's device runs each operation as it is called.
     pub launch_blocking: bool,
+    /// Every call of an NKI kernel is as under `nki.simulate`.
+    pub nki_simulator: bool,
 }
 
 impl Settings {
@@ -97,6 +99,7 @@ impl Settings {
             save_neffs: path("OPENTRN_SAVE_NEFFS"),
             cache: cache(),
             cpu_fallback: switch("OPENTRN_CPU_FALLBACK")?.unwrap_or(false),
+            nki_simulator: switch("NKI_SIMULATOR")?.unwrap_or(false),
             launch_blocking: switch("NEURON_LAUNCH_BLOCKING")?.unwrap_or(false),
         })
     }

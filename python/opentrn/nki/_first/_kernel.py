@@ -18,10 +18,10 @@ import numpy as np
 
 from ..._findings import Findings
 from ..._profile import Profile
-from .. import CompiledKernel
+from .. import CompiledKernel, simulate
 from .. import jit as traced
 from .. import language as nl
-from . import _moves
+from . import _moves, _values  # noqa: F401  The second gives tensors their text.
 from ._launch import Factors, Launch, active, cores_of, programs_of, spmd_dim
 from ._memory import PRIVATE_HBM
 from ._tensor import Tensor
@@ -149,6 +149,7 @@ class Kernel:
         if (target, rules) not in self._traced:
             function = functools.partial(_run_programs, self.func, tuple(rules))
             kernel = traced(functools.update_wrapper(function, self.func, updated=()), platform_target=target)
+            kernel = simulate(kernel) if options["mode"] == "simulation" else kernel
             self._traced[target, rules] = kernel[cores_of(self._grid)]
         return self._traced[target, rules]
 
@@ -266,5 +267,5 @@ def nki_jit(func: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 
 def simulate_kernel(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Runs a kernel on NumPy arrays."""
+    """Runs a kernel on NumPy arrays. A tensor that it prints shows its values."""
     return jit(kernel, "simulation", **dict.fromkeys(_FILES))(*args, **kwargs)

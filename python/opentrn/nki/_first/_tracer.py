@@ -3,5 +3,7 @@
 from .._arguments import transformed
 from .._core import compute
 from .._errors import fail
+from .._looking import look
+from .._showing import Seen, show_as_array
 
-__all__ = ["compute", "fail", "transformed"]
+__all__ = ["Seen", "compute", "fail", "look", "show_as_array", "transformed"]

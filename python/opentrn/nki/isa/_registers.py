@@ -17,6 +17,7 @@ from .._core import (
 from .._dtypes import int32, int64, is_word
 from .._errors import fail
 from .._numbers import integer
+from .._showing import show_as_number
 from .._status import composed
 from .._tensor import RunTimeValue
 from .._trace import PSUM, current
@@ -86,6 +87,9 @@ class VirtualRegister(RunTimeValue):
 
     def __imul__(self, other: Any) -> "VirtualRegister":
         return self._updated(self * other)
+
+
+show_as_number(VirtualRegister, lambda register: register._cell)
 
 
 def _cell(name: str, register: Any) -> NkiTensor:

@@ -7,6 +7,7 @@ from .._core import NkiTensor, tensors, tile, typed
 from .._dtypes import DType, int32, int64, uint32
 from .._errors import fail, renamed
 from .._numbers import integer
+from .._showing import show_as_number
 from .._status import native
 from .._tensor import RunTimeValue
 from .._trace import PSUM, current
@@ -90,6 +91,9 @@ class NkiScalar(RunTimeValue):
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+show_as_number(NkiScalar, lambda scalar: scalar._value)
 
 
 def _add_comparison(code: str) -> None:
