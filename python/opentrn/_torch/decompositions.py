@@ -134,7 +134,7 @@ def _shrink_gradient(gradient: Tensor, x: Tensor, limit: float) -> Tensor:
 
 
 # Ours, which come before PyTorch's.
-OWN = {
+OWN: dict[Any, Any] = {
     op: decompose
     for names, decompose in {
         "_native_multi_head_attention": _multi_head_attention,

@@ -153,7 +153,7 @@ def _inverse(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
 
 
 def _signed_diagonal(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Its product is the determinant. PyTorch's gradient expects the factors of a real, contiguous matrix's transpose."""
+    """Its product is the determinant. PyTorch's gradient expects a real, contiguous matrix to be transposed."""
     factors, swaps, _ = torch.linalg.lu_factor_ex(a.mT if a.is_contiguous() and not a.is_complex() else a)
     diagonal = factors.diagonal(0, -2, -1)
     is_swapped = swaps != torch.arange(1, a.shape[-1] + 1, dtype=torch.int32, device=a.device)
@@ -188,7 +188,7 @@ def _triangular_solve(
     return x, a.expand(*x.shape[:-2], -1, -1).clone()
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+DECOMPOSITIONS: dict[Any, Any] = {
     op: decompose
     for names, decompose in {
         "linalg_qr": _qr,

@@ -68,7 +68,7 @@ class Program:
         self.fallbacks = reasons
 
         self.kernels = [node.args[1] for node in calls if node.target is kernel.OPERATION]
-        self.traces: list[list[str]] = []
+        self.traces: list[str] = []
         self.steps: list[Stage | Node] = []
         waiting: list[Node] = []
         for node in calls:

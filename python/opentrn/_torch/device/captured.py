@@ -124,7 +124,9 @@ def _replay_of(graph: pending.Pending, arguments: Sequence[Tensor], results: Seq
     new = [memory for memory in dict.fromkeys(map(memory_of, [*results, *graph.kept])) if memory not in numbers]
     numbers.update((memory, len(arguments) + n) for n, memory in enumerate(new))
     given = {id(memory): n for memory, n in numbers.items() if n < len(arguments)}
-    reads = [(step, given[owner], *span) for step, (owner, *span) in graph.origins.items() if owner in given]
+    reads = [
+        (step, given[owner], start, stop) for step, (owner, start, stop) in graph.origins.items() if owner in given
+    ]
     writes = [(numbers.get(memory, -1), write) for memory, write in graph.live_writes()]
     if any(storage < 0 for storage, _ in writes):
         return None

@@ -122,7 +122,8 @@ def run(recording: Recording, writes: Sequence[Write]) -> tuple[list[np.ndarray]
     flags = _native.Flags()
     lines = tuple(recording.lines) if recording.is_one else None
     key = repr(flags), tuple(recording.steps), tuple([write[2:] for write in writes]), lines
-    model, sources, checks = _loaded[key] = _loaded.pop(key, None) or _compile(recording, writes, flags)
+    known = _loaded.pop(key, None)
+    model, sources, checks = _loaded[key] = known or _compile(recording, writes, flags)
     if len(_loaded) > _MOST_LOADED:
         del _loaded[next(iter(_loaded))]
     inputs = [_input(recording, *source) for source in sources]

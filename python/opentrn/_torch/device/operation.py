@@ -176,7 +176,7 @@ class Operation:
             values.append(graph.read(operand, layouts[n]) if isinstance(operand, Tensor) else graph.number(operand))
         return values
 
-    def _note(self, value: Any, arguments: list[Any], operands: list[Any], layouts: list[Layout]) -> Hashable:
+    def _note(self, value: Any, arguments: list[Any], operands: list[Any], layouts: list[Layout]) -> Any:
         """What of an argument decides the form."""
         if isinstance(value, Tensor):
             if value.is_cpu:

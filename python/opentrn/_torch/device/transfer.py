@@ -226,7 +226,7 @@ def _can_become(tensor: Tensor, other: Tensor) -> bool:
 # The CPU's kernels for these touch no data.
 _ON_METADATA = "as_strided view _reshape_alias unfold view_as_real view_as_complex is_set_to".split()
 
-KERNELS = {
+KERNELS: dict[Any, Any] = {
     aten.empty.memory_format: empty,
     aten.empty_strided.default: empty_strided,
     aten._efficientzerotensor.default: lambda size, **named: empty(size, **named).fill_(0),
@@ -244,4 +244,6 @@ KERNELS = {
     # There is one stream.
     aten.record_stream.default: lambda tensor, stream: None,
 }
-VIEWS = {op: functools.partial(op._op_dk, CPU) for op in (getattr(aten, name).default for name in _ON_METADATA)}
+VIEWS: dict[Any, Any] = {
+    op: functools.partial(op._op_dk, CPU) for op in (getattr(aten, name).default for name in _ON_METADATA)
+}
