@@ -10,10 +10,7 @@ import nki.language as nl
 import numpy as np
 import pytest
 from nki_bench import hbm, normal, same, sb, to_hbm
-from opentrn.nki._compiled import CompiledKernel, Executable
 from opentrn.nki._embedded import Embedded
-from opentrn.nki._program import Program
-from opentrn.nki._trace import current
 from sample_kernels import ONES
 
 ROUND = "left -= 1; rounds += 1.0"
@@ -128,21 +125,6 @@ def test_what_the_tracer_accepts_the_back_end_does_too(target, monkeypatch):
         except nisa.NkiValidationError as error:
             assert error.file == __file__ or "nki_bench" in error.file
     assert accepted > 50
-
-
-def test_a_trace_can_be_run_part_way_and_go_on():
-    seen = []
-
-    @nki.jit
-    def kernel():
-        tile = nl.full((2, 3), 1.0, nl.float32)
-        for _ in range(2):
-            program = Program("so_far", [current()], [to_hbm(tile)], keeps_traces=True)
-            seen.append(CompiledKernel(Executable(program.digest, program), program, []).run())
-            tile += 2.0
-        return to_hbm(tile)
-
-    same(np.stack([kernel(), *seen])[:, 0, 0], [5, 1, 3])
 
 
 def test_a_call_in_a_graph_is_kept_until_what_it_reads_changes():

@@ -40,8 +40,8 @@ def _tensors_in(value: Any) -> list[NkiTensor]:
 
 
 class Program:
-    def __init__(self, name: str, traces: list[Trace], returned: list[Any], keeps_traces: bool = False) -> None:
-        """`returned` is what the function gave on each core. With `keeps_traces`, it is the program so far."""
+    def __init__(self, name: str, traces: list[Trace], returned: list[Any]) -> None:
+        """`returned` is what the function gave on each core."""
         self.name = name
         self.target = traces[0].target
         self.has_collectives = any(trace.has_collectives for trace in traces)
@@ -49,7 +49,7 @@ class Program:
             (trace, _tensors_in(value), [tensors for _, *tensors in trace.prints])
             for trace, value in zip(traces, returned, strict=True)
         ]
-        self.linked = link(cores, keeps_traces)
+        self.linked = link(cores)
         # Equal only for traces that compile alike.
         self.digest = self.linked.digest
         results = [Result.of(*pair) for pair in zip(self.linked.results, cores[0][1], strict=True)]

@@ -164,15 +164,13 @@ type GivenCore<'py> = (
     Vec<[Bound<'py, NkiTensor>; 2]>,
 );
 
-/// Takes each core's trace, the tensors that it returned, and the log and count of each print. With
-/// `keeps`, the traces can go on.
+/// Takes each core's trace, the tensors that it returned, and the log and count of each print.
 #[pyfunction]
-#[pyo3(signature = (cores, keeps = false))]
-fn link(py: Python, cores: Vec<GivenCore>, keeps: bool) -> Outcome<Linked> {
+fn link(py: Python, cores: Vec<GivenCore>) -> Outcome<Linked> {
     let own = |tensor: &Bound<NkiTensor>| tensor.get().tensor.clone();
     let mut finished = Vec::new();
     for (trace, returned, prints) in cores {
-        let trace = trace.try_borrow_mut().map_err(PyErr::from)?.finish(keeps)?;
+        let trace = trace.try_borrow_mut().map_err(PyErr::from)?.finish(false)?;
         let prints = prints.iter().map(|[log, count]| Print {
             log: own(log),
             count: own(count),
