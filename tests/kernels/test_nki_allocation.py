@@ -186,3 +186,64 @@ def test_activations_that_share_tables_run_together_unless_they_are_ordered(is_o
     close(run(kernel, x), np.stack([np.exp(x), 1 / (1 + np.exp(-x))] * 6, 1))
     loads = sum(line.startswith("load_tables") for line in instructions(kernel.compile(x), tmp_path))
     assert loads == (12 if is_ordered else 2)
+
+
+def in_a_loop(before, body, rounds=3, after="", target="trn3"):
+    """The left half of a bank of PSUM after some steps, as a multiple of one product."""
+
+    @nki.jit(platform_target=target)
+    def kernel(x, before, body, after):
+        tile = nl.load(x)
+        bank = ps(32, 64)
+        left = bank[:, :32]
+        steps = {
+            "begin": lambda: nisa.nc_matmul(left, tile, tile, accumulate=False),
+            "add": lambda: nisa.nc_matmul(left, tile, tile, accumulate=True),
+            "either": lambda: nisa.nc_matmul(left, tile, tile),
+            "zero": lambda: nisa.memset(left, 0),
+            "double": lambda: nisa.tensor_scalar(left, left, nl.multiply, 2.0),
+            "rival": lambda: nisa.nc_matmul(bank[:, 32:], tile, tile, accumulate=False),
+            "transpose": lambda: nisa.nc_transpose(bank[:, 32:], tile, engine=nisa.engine.tensor),
+        }
+        for step in before.split():
+            steps[step]()
+        for _ in nl.dynamic_range(rounds):
+            for step in body.split():
+                steps[step]()
+        for step in after.split():
+            steps[step]()
+        return to_hbm(nl.copy(left))
+
+    (multiple,) = np.unique(kernel(np.ones((32, 32), np.float32), before, body, after) / 32)
+    return multiple
+
+
+@pytest.mark.parametrize(
+    ("before", "body", "after", "rounds", "multiple"),
+    [
+        ("begin", "add", "add", 3, 5),
+        ("begin", "rival add", "", 3, 4),
+        ("begin", "add rival add", "", 3, 7),
+        ("begin", "add double", "", 3, 22),
+        ("zero", "add rival zero", "add", 3, 1),
+        ("", "begin add rival", "", 3, 2),
+        ("begin rival", "begin", "add", 3, 2),
+        ("begin rival", "begin", "add", 0, 2),
+    ],
+)
+def test_a_sum_passes_through_the_rounds_of_a_loop(before, body, after, rounds, multiple):
+    assert in_a_loop(before, body, rounds, after) == multiple
+
+
+@pytest.mark.parametrize(
+    ("before", "body", "why"),
+    [
+        ("begin", "add rival", "same bank"),
+        ("begin", "add transpose", "same bank"),
+        ("zero", "add rival", "same bank"),
+        ("begin", "either double", "another instruction overwrites"),
+    ],
+)
+def test_a_sum_that_a_round_would_lose_is_refused(before, body, why):
+    with pytest.raises(nisa.NkiValidationError, match=f"from the round before.*{why}"):
+        in_a_loop(before, body)

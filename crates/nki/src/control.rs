@@ -2,7 +2,7 @@
 
 use opentrn_backend::ir::{Op, StatementId};
 
-use crate::accumulation::Paths;
+use crate::accumulation::{Paths, Round};
 use crate::types::DType;
 use crate::{Axis, Result, Tensor, Trace};
 
@@ -18,8 +18,9 @@ struct Scope {
     id: LoopId,
     /// The position of its first statement.
     start: u32,
-    /// `None` for a loop.
-    paths: Option<Paths>,
+    is_loop: bool,
+    paths: Paths,
+    round: Round,
 }
 
 #[derive(Clone, Default)]
@@ -40,12 +41,17 @@ impl Scopes {
 
     /// How many loops are open, without the branches.
     pub fn repeating(&self) -> usize {
-        let loops = self.open.iter().filter(|scope| scope.paths.is_none());
+        let loops = self.open.iter().filter(|scope| scope.is_loop);
         loops.count()
     }
 
-    pub fn open_branches(&mut self) -> impl Iterator<Item = &mut Paths> {
-        (self.open.iter_mut()).filter_map(|scope| scope.paths.as_mut())
+    pub fn open_paths(&mut self) -> impl Iterator<Item = &mut Paths> {
+        self.open.iter_mut().map(|scope| &mut scope.paths)
+    }
+
+    /// From the innermost.
+    pub fn open_rounds(&mut self) -> impl Iterator<Item = &mut Round> {
+        self.open.iter_mut().rev().map(|scope| &mut scope.round)
     }
 
     /// Open or closed.
@@ -68,7 +74,7 @@ impl Trace {
         self.scopes.open.last().map(|scope| scope.start)
     }
 
-    fn open_scope(&mut self, paths: Option<Paths>) -> Result<()> {
+    fn open_scope(&mut self, is_loop: bool, paths: Paths) -> Result<()> {
         ensure!(
             !self.scopes.is_in_order,
             "a loop on the chip cannot be inside nl.no_reorder, and nor can a branch"
@@ -80,13 +86,19 @@ impl Trace {
         let start = self.position();
         let id = LoopId(self.scopes.loops() as u32);
         self.scopes.parents.push(self.innermost_loop());
-        self.scopes.open.push(Scope { id, start, paths });
+        self.scopes.open.push(Scope {
+            id,
+            start,
+            is_loop,
+            paths,
+            round: Round::default(),
+        });
         Ok(())
     }
 
     /// Opens a loop that goes on while the word `condition` is not zero.
     pub fn open_loop(&mut self, condition: &Tensor) -> Result<()> {
-        self.open_scope(None)?;
+        self.open_scope(true, Paths::default())?;
         self.emit(Op::Loop {}, None)?;
         let condition = self.view(condition, &[])?;
         self.emit(Op::While { condition }, None)
@@ -95,26 +107,38 @@ impl Trace {
     /// Opens a branch that is taken if the word `condition` is not zero.
     pub fn open_branch(&mut self, condition: &Tensor) -> Result<()> {
         let condition = self.view(condition, &[])?;
-        self.open_scope(Some(Paths::default()))?;
+        self.open_scope(false, Paths::default())?;
         self.emit(Op::If { condition }, None)
     }
 
     /// Ends the open branch, and starts the one that is taken otherwise.
     pub fn other_branch(&mut self) -> Result<()> {
-        let Some(mut paths) = self.leave_scope()?.paths else {
+        let Scope {
+            is_loop: false,
+            mut paths,
+            ..
+        } = self.leave_scope()?
+        else {
             refuse!("a loop on the chip was left by `break` or `return`, which it cannot be");
         };
         paths.turn_back(&mut self.storages);
-        self.open_scope(Some(paths))?;
+        self.open_scope(false, paths)?;
         self.emit(Op::Else {}, None)
     }
 
     /// Closes the innermost loop or branch.
     pub fn close_scope(&mut self) -> Result<()> {
-        if let Some(paths) = self.leave_scope()?.paths {
-            paths.join(&mut self.storages);
+        let scope = self.leave_scope()?;
+        if let Some(outer) = self.scopes.open.last_mut() {
+            outer.round.absorb(&scope.round);
         }
-        self.emit(Op::End {}, None)
+        self.emit(Op::End {}, None)?;
+        if scope.is_loop {
+            scope.paths.join_skipped(&mut self.storages);
+            return scope.round.check_repeatable();
+        }
+        scope.paths.join(&mut self.storages);
+        Ok(())
     }
 
     fn leave_scope(&mut self) -> Result<Scope> {

@@ -5,12 +5,16 @@
 //! cells, not in banks, so the trace follows the bits. Where a sum has lost its bit to a later group,
 //! the product is made afresh and the old sum added to it.
 
+mod rounds;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use opentrn_backend::ir::BufferId;
 use opentrn_isa::{Chip, Generation};
 use smallvec::{SmallVec, smallvec};
 
+use self::rounds::Effect;
+pub(crate) use self::rounds::Round;
 use crate::layout::{merged, reach};
 use crate::storage::Storage;
 use crate::{Axis, Result, Tensor, Trace};
@@ -63,6 +67,14 @@ struct Cells {
 }
 
 impl Cells {
+    /// All of the bank in these partitions.
+    fn whole_rows(&self) -> Cells {
+        Cells {
+            rows: self.rows,
+            bytes: Spans::whole_bank(),
+        }
+    }
+
     fn common(&self, other: &Cells) -> Option<Cells> {
         let rows = Some(self.rows & other.rows).filter(|&rows| rows != 0)?;
         let bytes = self
@@ -90,30 +102,43 @@ pub(crate) struct Bank {
     zeroed_at_depth: Option<u8>,
     /// The partitions in which a group has begun.
     begun_rows: u128,
-    /// At most one entry for each content and set of partitions.
-    contents: SmallVec<[(Content, Cells); 2]>,
+    contents: Marks<Content>,
 }
 
-impl Bank {
-    fn holds(&self, content: Content, cells: &Cells) -> bool {
-        let mut own = self.contents.iter().filter(|entry| entry.0 == content);
-        own.any(|(_, own)| own.common(cells).is_some())
+/// For each mark, a set of cells: at most one entry for each mark and set of partitions.
+#[derive(Clone, Debug)]
+struct Marks<Mark>(SmallVec<[(Mark, Cells); 2]>);
+
+impl<Mark> Default for Marks<Mark> {
+    fn default() -> Self {
+        Marks(SmallVec::new())
+    }
+}
+
+impl<Mark: Copy + PartialEq> Marks<Mark> {
+    fn of(&self, mark: Mark) -> impl Iterator<Item = &Cells> {
+        let entries = self.0.iter().filter(move |entry| entry.0 == mark);
+        entries.map(|entry| &entry.1)
     }
 
-    fn add(&mut self, content: Content, cells: &Cells) {
-        let mut entries = self.contents.iter_mut();
-        match entries.find(|entry| entry.0 == content && entry.1.rows == cells.rows) {
+    fn holds(&self, mark: Mark, cells: &Cells) -> bool {
+        self.of(mark).any(|own| own.common(cells).is_some())
+    }
+
+    fn add(&mut self, mark: Mark, cells: &Cells) {
+        let mut entries = self.0.iter_mut();
+        match entries.find(|entry| entry.0 == mark && entry.1.rows == cells.rows) {
             Some((_, own)) if own.bytes == cells.bytes => {}
             Some((_, own)) => own.bytes = own.bytes.combined(&cells.bytes, |old, new| old || new),
-            None => self.contents.push((content, cells.clone())),
+            None => self.0.push((mark, cells.clone())),
         }
     }
 
-    /// Gives those of the cells that had this content.
-    fn remove(&mut self, content: Content, cells: &Cells) -> SmallVec<[Cells; 1]> {
+    /// Gives those of the cells that had this mark.
+    fn remove(&mut self, mark: Mark, cells: &Cells) -> SmallVec<[Cells; 1]> {
         let mut removed = SmallVec::new();
         let mut other_rows = SmallVec::<[Cells; 1]>::new();
-        for (_, own) in self.contents.iter_mut().filter(|entry| entry.0 == content) {
+        for (_, own) in self.0.iter_mut().filter(|entry| entry.0 == mark) {
             let Some(common) = own.common(cells) else {
                 continue;
             };
@@ -126,66 +151,60 @@ impl Bank {
             }
             removed.push(common);
         }
-        self.contents.retain(|(_, own)| !own.bytes.0.is_empty());
-        other_rows.iter().for_each(|kept| self.add(content, kept));
+        self.0.retain(|(_, own)| !own.bytes.0.is_empty());
+        other_rows.iter().for_each(|kept| self.add(mark, kept));
         removed
-    }
-
-    fn begin_group(&mut self, cells: &Cells) {
-        let whole_rows = Cells {
-            rows: cells.rows,
-            bytes: Spans::whole_bank(),
-        };
-        for sums in self.remove(Content::OpenSum, &whole_rows) {
-            self.add(Content::ClosedSum, &sums);
-        }
-        self.remove(Content::ClosedSum, cells);
-        self.remove(Content::Value, cells);
-        self.begun_rows |= cells.rows;
     }
 }
 
 impl Bank {
+    fn begin_group(&mut self, cells: &Cells) {
+        for sums in self.contents.remove(Content::OpenSum, &cells.whole_rows()) {
+            self.contents.add(Content::ClosedSum, &sums);
+        }
+        self.contents.remove(Content::ClosedSum, cells);
+        self.contents.remove(Content::Value, cells);
+        self.begun_rows |= cells.rows;
+    }
+
     /// What holds after a branch, whichever of the two ways it went. A sum stays open only if it is
     /// open on both, and any other is restored before a matmul adds to it.
     fn joined(&self, other: &Bank) -> Bank {
-        let of = |bank: &'_ Bank, content| {
-            let entries = bank.contents.iter().filter(move |entry| entry.0 == content);
-            Vec::from_iter(entries.map(|entry| entry.1.clone()))
-        };
+        let of = |bank: &'_ Bank, content| Vec::from_iter(bank.contents.of(content).cloned());
         let mut bank = Bank {
             number: self.number,
             zeroed_at_depth: self.zeroed_at_depth.or(other.zeroed_at_depth),
             begun_rows: self.begun_rows & other.begun_rows,
-            contents: SmallVec::new(),
+            contents: Marks::default(),
         };
         let either = |content| [of(self, content), of(other, content)].concat();
         for cells in either(Content::Value) {
-            bank.add(Content::Value, &cells);
+            bank.contents.add(Content::Value, &cells);
         }
         for cells in [either(Content::OpenSum), either(Content::ClosedSum)].concat() {
-            bank.remove(Content::Value, &cells);
-            bank.add(Content::ClosedSum, &cells);
+            bank.contents.remove(Content::Value, &cells);
+            bank.contents.add(Content::ClosedSum, &cells);
         }
         for ours in of(self, Content::OpenSum) {
             for theirs in of(other, Content::OpenSum) {
                 if let Some(cells) = ours.common(&theirs) {
-                    bank.remove(Content::ClosedSum, &cells);
-                    bank.add(Content::OpenSum, &cells);
+                    bank.contents.remove(Content::ClosedSum, &cells);
+                    bank.contents.add(Content::OpenSum, &cells);
                 }
             }
         }
         // A value can lie over an open sum, and then hides it.
         for cells in either(Content::Value) {
-            for hidden in bank.remove(Content::OpenSum, &cells) {
-                bank.add(Content::ClosedSum, &hidden);
+            for hidden in bank.contents.remove(Content::OpenSum, &cells) {
+                bank.contents.add(Content::ClosedSum, &hidden);
             }
         }
         bank
     }
 }
 
-/// The two ways through a branch on the chip, for the tiles of PSUM that either writes.
+/// The two ways through a branch on the chip, or through a loop and past it, for the tiles of PSUM
+/// that either writes.
 #[derive(Clone, Default)]
 pub(crate) struct Paths {
     before: BTreeMap<BufferId, Vec<Bank>>,
@@ -200,6 +219,13 @@ impl Paths {
             let after = std::mem::replace(&mut storages[buffer.index()].banks, before.clone());
             self.after_first.insert(buffer, after);
         }
+    }
+
+    /// After a loop that may have no round, a sum that was closed before it may still be.
+    pub fn join_skipped(mut self, storages: &mut [Storage]) {
+        let has_closed = |bank: &Bank| bank.contents.of(Content::ClosedSum).next().is_some();
+        self.before.retain(|_, banks| banks.iter().any(has_closed));
+        self.join(storages);
     }
 
     pub fn join(mut self, storages: &mut [Storage]) {
@@ -280,11 +306,11 @@ impl Trace {
     fn in_each_bank(
         &mut self,
         tile: &Tensor,
-        mut visit: impl FnMut(&mut Bank, &Cells),
+        mut visit: impl FnMut(&mut Bank, &Cells) -> Option<Effect>,
     ) -> Result<()> {
         self.storage(tile)?;
         let banks = &mut self.storages[tile.home.buffer.index()].banks;
-        for paths in self.scopes.open_branches() {
+        for paths in self.scopes.open_paths() {
             let before = paths.before.entry(tile.home.buffer);
             before.or_insert_with(|| banks.clone());
         }
@@ -298,7 +324,11 @@ impl Trace {
                 });
                 banks.len() - 1
             });
-            visit(&mut banks[position], &cells);
+            let effect = visit(&mut banks[position], &cells);
+            if let Some(effect) = effect.filter(|_| self.scopes.repeating() > 0) {
+                let bank = (tile.home.buffer, number);
+                Round::note(self.scopes.open_rounds(), bank, &cells, effect);
+            }
         }
         Ok(())
     }
@@ -309,8 +339,9 @@ impl Trace {
             return Ok(());
         }
         self.in_each_bank(tile, |bank, cells| {
-            bank.remove(Content::ClosedSum, cells);
-            bank.add(Content::Value, cells);
+            bank.contents.remove(Content::ClosedSum, cells);
+            bank.contents.add(Content::Value, cells);
+            Some(Effect::Overwrite)
         })
     }
 
@@ -319,9 +350,10 @@ impl Trace {
     pub(crate) fn note_zeroed(&mut self, tile: &Tensor) -> Result<()> {
         let depth = self.scopes.repeating() as u8;
         self.in_each_bank(tile, |bank, cells| {
-            bank.remove(Content::Value, cells);
-            bank.remove(Content::OpenSum, cells);
+            bank.contents.remove(Content::Value, cells);
+            bank.contents.remove(Content::OpenSum, cells);
             bank.zeroed_at_depth = Some(depth);
+            Some(Effect::Zero)
         })
     }
 
@@ -329,15 +361,17 @@ impl Trace {
     pub(crate) fn note_transposed(&mut self, tile: &Tensor) -> Result<()> {
         self.in_each_bank(tile, |bank, cells| {
             bank.begin_group(cells);
-            bank.add(Content::Value, cells);
-        })
+            Some(Effect::Begin)
+        })?;
+        self.note_overwritten(tile)
     }
 
     /// After the addition of an [`Issue::Restore`].
     pub(crate) fn note_restored(&mut self, tile: &Tensor) -> Result<()> {
         self.in_each_bank(tile, |bank, cells| {
-            bank.remove(Content::Value, cells);
-            bank.add(Content::ClosedSum, cells);
+            bank.contents.remove(Content::Value, cells);
+            bank.contents.add(Content::ClosedSum, cells);
+            Some(Effect::Restore)
         })
     }
 
@@ -350,7 +384,7 @@ impl Trace {
         let must_add = accumulate == Some(true);
         let mut adds_to_zeros = false;
         let mut plan = |bank: &mut Bank, cells: &Cells| {
-            let on_values = bank.holds(Content::Value, cells);
+            let on_values = bank.contents.holds(Content::Value, cells);
             let is_unbegun = cells.rows & !bank.begun_rows != 0;
             ensure!(
                 !(must_add && on_values) || adds_to_values,
@@ -360,8 +394,8 @@ impl Trace {
             let issue = if accumulate == Some(false) || (on_values && !must_add) {
                 Issue::Begin
             } else if on_values
-                || bank.holds(Content::ClosedSum, cells)
-                || (is_unbegun && bank.holds(Content::OpenSum, cells))
+                || bank.contents.holds(Content::ClosedSum, cells)
+                || (is_unbegun && bank.contents.holds(Content::OpenSum, cells))
             {
                 Issue::Restore
             } else if !is_unbegun || bank.zeroed_at_depth.is_some_and(|zeroed| zeroed < depth) {
@@ -379,12 +413,19 @@ impl Trace {
                 bank.begin_group(cells);
             }
             if issue != Issue::Restore {
-                bank.add(Content::OpenSum, cells);
+                bank.contents.add(Content::OpenSum, cells);
             }
             Ok(issue)
         };
         let mut issue = Ok(Issue::Begin);
-        self.in_each_bank(dst, |bank, cells| issue = plan(bank, cells))?;
+        let takes_values = must_add && adds_to_values;
+        self.in_each_bank(dst, |bank, cells| {
+            issue = plan(bank, cells);
+            issue.as_ref().ok().map(|issue| match issue {
+                Issue::Add => Effect::Add { takes_values },
+                Issue::Begin | Issue::Restore => Effect::Begin,
+            })
+        })?;
         if adds_to_zeros && !adds_to_values {
             self.advise(format_args!(
                 "on {chip} adding to PSUM that memset cleared is undefined; begin with \
