@@ -84,6 +84,26 @@ def test_a_written_argument_is_checked_and_the_callers_is_kept():
     np.testing.assert_array_equal(x, X)
 
 
+@nki.jit
+def double_and_keep(x, kept, width=64, keeps="all"):
+    if keeps != "nothing":
+        for start in range(0, x.shape[1] if keeps == "all" else width, width):
+            nl.store(kept[:, start : start + width], nl.load(x[:, start : start + width]))
+    return double(x, width)
+
+
+@pytest.mark.parametrize("keeps", ["a part", "nothing"])
+def test_a_kernel_that_returns_has_what_it_writes_checked_too(keeps):
+    args = (X, np.zeros_like(X))
+    space = [{}, {"width": 512, "keeps": keeps}]
+    for expected in (None, 2 * X):
+        assert opentrn.autotune(double_and_keep, {"width": [64, 512]}, args, expected=expected).best.checked
+        with pytest.raises(opentrn.ProgramError, match="two variants disagree"):
+            opentrn.autotune(double_and_keep, space, args, expected=expected)
+    with pytest.warns(RuntimeWarning, match="1 faster variants are wrong"):
+        assert opentrn.autotune(double_and_keep, space, args, expected=(2 * X, X)).best.parameters == {}
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_large_space_is_searched_within_the_budget(seed):
     aim = [random.Random(seed * 3 + n).randrange(12) for n in range(3)]

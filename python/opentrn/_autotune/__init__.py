@@ -5,9 +5,9 @@ under the sanitizer, only until one gives the right results.
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,8 +39,8 @@ def autotune(
     """Finds the keyword arguments with which `kernel(*args, **kwargs)` is fastest on the modelled chip, and right.
 
     `space` has each parameter's values, or lists whole sets of parameters. At most `budget` variants are tried.
-    `expected` is the right result, or a function of the kernel's arguments that gives it. Without it, the best variant
-    must agree with the slowest.
+    `expected` is the right result, followed by any arguments that the kernel writes, or a function of the kernel's
+    arguments that gives them. In whatever it leaves out, the best variant must agree with the slowest.
     """
     if not hasattr(kernel, "profile"):
         raise InputError(f"autotune takes a kernel, not {kernel!r}; decorate the function with @nki.jit")
@@ -69,35 +69,58 @@ def autotune(
     if not compiled:
         raise InputError(f"none of the {len(variants)} variants compiles. With {variants[0]}:\n{variants[0].error}")
 
-    if expected is None:
-        reference, right = _slowest_that_runs(call, compiled)
-    else:
-        reference, right = None, arrays_of(call.apply(expected) if callable(expected) else expected)
-    if not right:
-        raise InputError("there is no result to check: the kernel, or `expected`, gives no tensor")
-    for variant in compiled:
-        if variant is reference:
-            raise InputError(f"only one variant runs ({variant}), so none can confirm its results; pass `expected`")
-        if (results := call.results(variant)) is None:
-            continue
-        tolerance = default_tolerance(results, arrays_of((args, kwargs))) if rtol is None else rtol
-        variant.error = difference(results, right, tolerance, atol)
-        if variant.error is None:
-            variant.checked = True
-            _warn_of_faster(compiled[: compiled.index(variant)])
-            return Tuning(kernel, variant, variants, points.size)
-        if reference is not None:
+    def mismatch(got: list[np.ndarray], right: list[np.ndarray]) -> str | None:
+        tolerance = default_tolerance(got, arrays_of((args, kwargs))) if rtol is None else rtol
+        return difference(got, right, tolerance, atol)
+
+    right = None if expected is None else arrays_of(call.apply(expected) if callable(expected) else expected)
+
+    def passing(candidates: Iterable[Variant]) -> Iterator[tuple[Variant, _Results]]:
+        """Those that the sanitizer lets through, and that give whatever is expected."""
+        for variant in candidates:
+            if variant.error is None and (results := call.results(variant)) is not None:
+                if right == [] or not (results.returned or call.most_written):
+                    raise InputError("there is no result to check: the kernel, or `expected`, gives no tensor")
+                if right is not None:
+                    only_returned = len(right) == len(results.returned)
+                    variant.error = mismatch(results.returned if only_returned else results.tensors, right)
+                if variant.error is None:
+                    yield variant, results
+
+    best, results = next(passing(compiled), (None, _Results([], [])))
+    if best is None:
+        failure = "runs to its end" if right is None else "gives the expected results"
+        raise ProgramError(f"no variant {failure}. With {compiled[0]}: {compiled[0].error}")
+    rank = compiled.index(best)
+    if right is None or len(right) < len(results.returned) + call.most_written:
+        # The slowest is the least likely to have left work out, so it confirms what `expected` does not.
+        reference, confirmed = next(passing(reversed(compiled[rank + 1 :])), (None, results))
+        if reference is None and right is None:
+            raise InputError(f"only one variant runs ({best}), so none can confirm its results; pass `expected`")
+        if why := mismatch(results.tensors, confirmed.tensors):
             raise ProgramError(
-                f"two variants disagree; pass `expected` to say which is right. Against {reference}, with {variant}: "
-                f"{variant.error}"
+                "two variants disagree; pass `expected`, with what the kernel returns and then the arguments that it "
+                f"writes, to say which is right. Against {reference}, with {best}: {why}"
             )
-    raise ProgramError(f"no variant gives the expected results. With {compiled[0]}: {compiled[0].error}")
+    best.checked = True
+    _warn_of_faster(compiled[:rank])
+    return Tuning(kernel, best, variants, points.size)
 
 
 def _any_leaf(value: Any, test: Callable[[Any], bool]) -> bool:
     found: list[Any] = []
     transformed(value, test, lambda leaf, _path: found.append(leaf))
     return bool(found)
+
+
+class _Results(NamedTuple):
+    returned: list[np.ndarray]
+    # The arguments that the kernel writes.
+    written: list[np.ndarray]
+
+    @property
+    def tensors(self) -> list[np.ndarray]:
+        return self.returned + self.written
 
 
 class _Call:
@@ -107,10 +130,14 @@ class _Call:
         self.kernel = kernel
         self.args = args
         self.kwargs = kwargs
+        # The most arguments that any variant so far writes.
+        self.most_written = 0
 
     def timed(self, parameters: dict[str, Any]) -> Variant:
         try:
-            return Variant(parameters, self.kernel.profile(*self.args, **self.kwargs, **parameters).total_ns)
+            compiled = self.kernel.compile(*self.args, **self.kwargs, **parameters)
+            self.most_written = max(self.most_written, len(compiled.written))
+            return Variant(parameters, compiled.profile().total_ns)
         except (*_REFUSALS, ProgramError) as error:
             return Variant(parameters, error=str(error) or type(error).__name__)
 
@@ -126,28 +153,20 @@ class _Call:
         args, kwargs = transformed((self.args, self.kwargs), framework_of, copy)
         return function(*args, **kwargs)
 
-    def results(self, variant: Variant) -> list[np.ndarray] | None:
-        """What it returns or, if that is nothing, the arguments that it writes. None if the sanitizer stops it."""
+    def results(self, variant: Variant) -> _Results | None:
+        """None if the sanitizer stops it."""
 
-        def run(*args: Any, **kwargs: Any) -> list[np.ndarray]:
+        def run(*args: Any, **kwargs: Any) -> _Results:
             compiled = self.kernel.compile(*args, **kwargs, **variant.parameters)
             returned = arrays_of(compiled.run(check=True))
-            return returned or arrays_of(compiled.written)
+            return _Results(returned, arrays_of(compiled.written))
 
         try:
-            results: list[np.ndarray] = self.apply(run)
+            results: _Results = self.apply(run)
         except ProgramError as error:
             variant.error = str(error)
             return None
         return results
-
-
-def _slowest_that_runs(call: _Call, compiled: list[Variant]) -> tuple[Variant, list[np.ndarray]]:
-    """It is the least likely to have left work out."""
-    for variant in reversed(compiled):
-        if (results := call.results(variant)) is not None:
-            return variant, results
-    raise ProgramError(f"no variant runs to its end. With {compiled[0]}: {compiled[0].error}")
 
 
 def _warn_of_faster(wrong: list[Variant]) -> None:
