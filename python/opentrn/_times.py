@@ -1,6 +1,7 @@
 """The modelled time of whatever runs in a block of code."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -44,17 +45,22 @@ def modelled_time() -> Iterator[Times]:
 
 @contextlib.contextmanager
 def _log() -> Iterator[Path]:
-    """The file that is in use already, or else one of our own."""
-    if path := _native.settings().times:
+    """The file that is in use already, or else our own. Its name holds in any folder that the block moves to."""
+    before = os.environ.get(_VARIABLE)
+    path = Path(_native.settings().times or Path(_own_folder(os.getpid()).name, "times.jsonl")).absolute()
+    os.environ[_VARIABLE] = str(path)
+    try:
         yield path
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "times.jsonl")
-        os.environ[_VARIABLE] = str(path)
-        try:
-            yield path
-        finally:
-            os.environ.pop(_VARIABLE, None)
+    finally:
+        os.environ.pop(_VARIABLE, None)
+        if before is not None:
+            os.environ[_VARIABLE] = before
+
+
+@functools.cache
+def _own_folder(_pid: int) -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as the process, since a child that one block starts may go on working in the next."""
+    return tempfile.TemporaryDirectory()
 
 
 def _finish_pending() -> None:

@@ -1,5 +1,7 @@
 """`modelled_time` against `profile`, and the pytest plugin as a user's suite meets it."""
 
+import os
+import subprocess
 import sys
 
 import nki
@@ -7,10 +9,10 @@ import nki.language as nl
 import numpy as np
 import opentrn
 import pytest
-from harness import EXAMPLES
+from harness import COMMAND, EXAMPLES
 from harness import opentrn as command
 from nki_bench import hbm, to_hbm
-from sample_kernels import ONES
+from sample_kernels import ONES, on_tile
 
 SUITE = """
 import nki.language as nl, pytest
@@ -74,3 +76,22 @@ def test_ranks_run_side_by_side():
     with opentrn.modelled_time() as times:
         opentrn.on_ranks(3, lambda _: kernel(ONES))
     assert len(times) == 3 and times.total_ns == pytest.approx(kernel.profile(ONES).total_ns, abs=1)
+
+
+def test_a_change_of_folder_loses_no_time(tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENTRN_TIMES", "times.jsonl")
+    with opentrn.modelled_time() as times:
+        monkeypatch.chdir("elsewhere")
+        on_tile(nl.exp)(ONES)
+    assert len(times) == 1 and os.environ["OPENTRN_TIMES"] == "times.jsonl"
+
+
+def test_a_child_that_outlives_its_block_counts_in_the_next():
+    run = [*COMMAND, "run", EXAMPLES / "vector_add.tasm", "--random-inputs"]
+    with opentrn.modelled_time():
+        child = subprocess.Popen(["sh", "-c", 'read _; exec "$@"', "sh", *run], stdin=subprocess.PIPE)
+    with opentrn.modelled_time() as times:
+        child.communicate(b"\n")
+    assert child.returncode == 0 and len(times) == 1
