@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::allocate::OnChip;
 use crate::bits::Bits;
 use crate::ir::*;
 use crate::liveness::{Liveness, NEVER, is_whole};
@@ -116,8 +117,8 @@ struct Written {
     /// Where the writes that count stop being sure; `None` before the first.
     until: Option<Position>,
     is_whole: bool,
-    /// The banks in which it has begun a group of matmuls.
-    begun: u8,
+    /// For each bank of a pinned tile, the partitions in which it has begun a group of matmuls.
+    begun: Option<Box<[u128; OnChip::PSUM.granules]>>,
     part: Option<Box<Coverage>>,
 }
 
@@ -156,11 +157,12 @@ pub(crate) fn reads_old_data(
             if written.until.is_some_and(|until| until < now) {
                 *written = Written::default();
             }
-            if let (Op::Matmul { begin, .. }, Role::Update) = (op, role) {
+            if let (Op::Matmul { begin, .. }, Role::Update, Some(_)) = (op, role, tile.address) {
                 // A pinned tile may continue a group that another began.
-                let bank = 1 << (view.offset / u64::from(Chip::PSUM_BANK_BYTES));
-                written.begun |= if *begin { bank } else { 0 };
-                suspects[view.buffer] = tile.address.is_some() && written.begun & bank == 0;
+                let bank = view.offset / u64::from(Chip::PSUM_BANK_BYTES);
+                let begun = &mut written.begun.get_or_insert_default()[bank as usize];
+                *begun |= if *begin { rows_of(&view) } else { 0 };
+                suspects[view.buffer] = rows_of(&view) & !*begun != 0;
             }
             if role == Role::Write || role == Role::Update && overwrites(op) {
                 writes.push(view);

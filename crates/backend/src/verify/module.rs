@@ -2,6 +2,7 @@
 //!
 //! 1. It has one or two kernels, for the same chip, and each passes [`verify`].
 //! 2. Inputs of one name have one type and shape. So have outputs, which alias the same input too.
+//!    An input is aliased in both cores or in neither, since barriers order only one that is.
 //! 3. Shared buffers of one number have one size.
 //! 4. The cores have as many barriers, and the n-th of each exchanges the same buffer, or none.
 
@@ -47,7 +48,9 @@ fn declaration<'a>(kernel: &'a Kernel, buffer: &Buffer) -> Option<(Identity<'a>,
     match buffer.space {
         Space::Input(id) => {
             let tensor = &kernel.inputs[id.index()];
-            Some((Identity::Input(&tensor.name), port(tensor)))
+            let is_aliased = (kernel.outputs.iter()).any(|output| output.alias == Some(id.index()));
+            let written = if is_aliased { " updated in place" } else { "" };
+            Some((Identity::Input(&tensor.name), port(tensor) + written))
         }
         Space::Output(id) => {
             let tensor = &kernel.outputs[id.index()];

@@ -47,3 +47,17 @@ fn a_statement_that_only_reads_the_accumulator_waits_for_it() {
         select_reduce dst=%6.f32[8] predicate=%8.u8[8] src=%3.f32[8] total=%4.f32[1]";
     assert_eq!(total(statements), 10.0);
 }
+
+/// Nor does any operand show that a group is open in PSUM.
+#[test]
+fn a_pinned_tile_continues_a_group_in_the_partitions_where_it_began_none() {
+    let statements = "%9 = psum 64 4 at 0
+        %10 = psum 64 4 at 0
+        %11 = psum 64 16384
+        matmul dst=%9.f32{32+1}[] weights=%2.f32[] moving=%3.f32[] begin=true
+        memset dst=%11.f32{64}[4096] bits=1.0
+        matmul dst=%10.f32[] weights=%2.f32[] moving=%3.f32[] begin=true
+        matmul dst=%10.f32{32+1}[] weights=%2.f32[] moving=%3.f32[]
+        copy dst=%4.f32[] src=%10.f32{32+1}[]";
+    assert_eq!(total(statements), 20.0);
+}

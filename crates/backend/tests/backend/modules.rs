@@ -69,6 +69,12 @@ fn cores_that_disagree_are_refused_at_the_line() {
             "about output",
             0,
         ),
+        (
+            "\"y1\" float32 [1]",
+            "\"y1\" float32 [2] 0",
+            "core 1 float32[2] updated in place",
+            0,
+        ),
         ("trn2", "trn3", "the same chip", 0),
     ];
     for (from, to, message, line) in cases {
