@@ -65,7 +65,17 @@ pub(super) fn for_each_part(kernel: &Kernel, op: &Op, engine: Engine, mut visit:
                 visit(match instruction.work(kernel.chip) {
                     Work::Compute(work) => Part::Compute(work),
                     Work::Control(control) => Part::Control(control),
-                    _ => Part::Control(Control::Plain),
+                    // With no `_`, so that a new class of work cannot go unpriced.
+                    Work::Semaphores(_)
+                    | Work::Clear(_)
+                    | Work::SwapQueues(_)
+                    | Work::FunctionBegin(_)
+                    | Work::Trigger(_)
+                    | Work::Described { .. }
+                    | Work::Extension { .. }
+                    | Work::IndirectDma(_)
+                    | Work::Exchange
+                    | Work::Unknown => Part::Control(Control::Plain),
                 });
             }
             return;
