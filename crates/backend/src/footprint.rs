@@ -90,12 +90,14 @@ impl Footprint {
         }
     }
 
+    #[inline]
     fn has_in_its_gaps(&self, other: &Footprint) -> bool {
         self.period != 0
             && self.phase(other) >= self.width.into()
             && self.phase(other) + self.piece(other) <= self.period.into()
     }
 
+    #[inline]
     pub fn overlaps(&self, other: &Footprint) -> bool {
         self.low < other.high
             && other.low < self.high
@@ -105,6 +107,7 @@ impl Footprint {
             && !other.has_in_its_gaps(self)
     }
 
+    #[inline]
     pub fn covers(&self, other: &Footprint) -> bool {
         self.low <= other.low
             && other.high <= self.high
@@ -114,6 +117,7 @@ impl Footprint {
     }
 
     /// Whether it covers those of the other's bytes that lie in the range.
+    #[inline]
     pub fn covers_within(&self, other: &Footprint, range: &Range<i64>) -> bool {
         if self.period != 0 {
             return self.covers(other);

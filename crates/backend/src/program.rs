@@ -50,6 +50,7 @@ impl<'k> Program<'k> {
         }
     }
 
+    #[inline]
     pub fn statement(&self, id: StatementId) -> &Statement {
         match self.copies[id] {
             OwnId(0) => &self.given[id.index()],
@@ -61,6 +62,7 @@ impl<'k> Program<'k> {
         id.index() < self.copies.len()
     }
 
+    #[inline]
     pub fn at(&self, position: Position) -> &Statement {
         self.statement(self.order[position.index()])
     }
@@ -85,6 +87,7 @@ impl<'k> Program<'k> {
         &mut self.own[self.copies[id]].op
     }
 
+    #[inline]
     pub fn engine(&self, id: StatementId) -> Engine {
         self.engines[id].unwrap_or_else(|| self.statement(id).runs_on())
     }

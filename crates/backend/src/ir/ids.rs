@@ -15,20 +15,24 @@ macro_rules! ids {
         $visibility struct $name(pub u32);
 
         impl $name {
+            #[inline]
             pub const fn new(index: usize) -> $name {
                 $name(index as u32)
             }
 
+            #[inline]
             pub const fn index(self) -> usize {
                 self.0 as usize
             }
         }
 
         impl $crate::ir::Id for $name {
+            #[inline]
             fn new(index: usize) -> $name {
                 $name::new(index)
             }
 
+            #[inline]
             fn index(self) -> usize {
                 $name::index(self)
             }
@@ -84,6 +88,7 @@ impl<I: Id, T> IdVec<I, T> {
         I::new(self.0.len() - 1)
     }
 
+    #[inline]
     pub fn get(&self, id: I) -> Option<&T> {
         self.0.get(id.index())
     }
@@ -114,12 +119,14 @@ impl<I, T> FromIterator<T> for IdVec<I, T> {
 impl<I: Id, T> Index<I> for IdVec<I, T> {
     type Output = T;
 
+    #[inline]
     fn index(&self, id: I) -> &T {
         &self.0[id.index()]
     }
 }
 
 impl<I: Id, T> IndexMut<I> for IdVec<I, T> {
+    #[inline]
     fn index_mut(&mut self, id: I) -> &mut T {
         &mut self.0[id.index()]
     }

@@ -64,6 +64,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    #[inline]
     pub fn buffer(&self, id: BufferId) -> &Buffer {
         &self.buffers[id.index()]
     }
@@ -72,10 +73,12 @@ impl Kernel {
         (0..self.buffers.len()).map(BufferId::new)
     }
 
+    #[inline]
     pub fn pin(&self, id: BufferId) -> Option<u32> {
         self.buffer(id).address
     }
 
+    #[inline]
     pub fn space<D>(&self, view: &View<D>) -> &Space {
         &self.buffer(view.buffer).space
     }
@@ -187,6 +190,7 @@ pub enum Space {
 }
 
 impl Space {
+    #[inline]
     pub const fn on_chip(&self) -> bool {
         matches!(self, Space::Sbuf | Space::Psum)
     }

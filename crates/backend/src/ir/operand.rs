@@ -11,6 +11,7 @@ pub(super) trait Operand {
 }
 
 impl<D: Deref<Target = [Dim]>> Operand for View<D> {
+    #[inline]
     fn views(&self) -> impl Iterator<Item = ViewRef<'_>> {
         once(self.borrowed())
     }
@@ -21,6 +22,7 @@ impl<D: Deref<Target = [Dim]>> Operand for View<D> {
 }
 
 impl Operand for Scalar {
+    #[inline]
     fn views(&self) -> impl Iterator<Item = ViewRef<'_>> {
         if let Scalar::Column(column) = self {
             Some(column.with_dims(&[][..]))
@@ -43,6 +45,7 @@ impl Operand for Scalar {
 macro_rules! collections {
     ($($type:ty),*) => {$(
         impl Operand for $type {
+            #[inline]
             fn views(&self) -> impl Iterator<Item = ViewRef<'_>> {
                 self.iter().map(|view| view.borrowed())
             }

@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use super::{BufferId, Dtype, Word};
 
+#[inline]
 pub const fn bytes_of(dtype: Dtype) -> u64 {
     dtype.bytes() as u64
 }
@@ -16,11 +17,13 @@ pub struct Dim {
 }
 
 impl Dim {
+    #[inline]
     pub const fn new(count: u32, step: i32) -> Dim {
         Dim { count, step }
     }
 
     /// One loop that does the work of this one around `inner`, if there is one.
+    #[inline]
     fn around(self, inner: Dim) -> Option<Dim> {
         let continues = i64::from(self.step) == i64::from(inner.count) * i64::from(inner.step);
         Some(Dim::new(
@@ -40,6 +43,7 @@ impl Dims {
     const UNUSED: Dim = Dim::new(0, i32::MIN);
 
     /// `None` if there are too many.
+    #[inline]
     pub fn new(dims: &[Dim]) -> Option<Dims> {
         let mut all = Dims::default();
         for (place, &dim) in all.0.get_mut(..dims.len())?.iter_mut().zip(dims) {
@@ -50,6 +54,7 @@ impl Dims {
     }
 
     /// The same walk in the fewest loops that an engine can count.
+    #[inline]
     pub fn merged(&self) -> Dims {
         let mut merged = Dims::default();
         let mut length = 0usize;
@@ -68,6 +73,7 @@ impl Dims {
 }
 
 impl Default for Dims {
+    #[inline]
     fn default() -> Dims {
         Dims([Dims::UNUSED; Dims::MAX])
     }
@@ -76,6 +82,7 @@ impl Default for Dims {
 impl Deref for Dims {
     type Target = [Dim];
 
+    #[inline]
     fn deref(&self) -> &[Dim] {
         let length = self.0.iter().filter(|&&dim| dim != Dims::UNUSED).count();
         &self.0[..length]
@@ -125,6 +132,7 @@ impl View {
 
 impl<D> View<D> {
     /// The same first element, with other loops.
+    #[inline]
     pub fn with_dims<E>(&self, dims: E) -> View<E> {
         let View {
             buffer,
@@ -191,17 +199,20 @@ impl<D> View<D> {
 
 impl<D: Deref<Target = [Dim]>> View<D> {
     /// In each partition.
+    #[inline]
     pub fn elements(&self) -> u64 {
         self.dims
             .iter()
             .fold(1, |elements, dim| elements.saturating_mul(dim.count.into()))
     }
 
+    #[inline]
     pub fn borrowed(&self) -> ViewRef<'_> {
         self.with_dims(&*self.dims)
     }
 
     /// The lowest byte that it touches in a partition, and one past the highest.
+    #[inline]
     pub fn span(&self) -> (i64, i64) {
         let size = bytes_of(self.dtype) as i64;
         let start = self.offset as i64;
@@ -236,6 +247,7 @@ pub enum Scalar {
 }
 
 impl Default for Scalar {
+    #[inline]
     fn default() -> Scalar {
         Scalar::bits(0)
     }
