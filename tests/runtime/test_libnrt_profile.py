@@ -19,6 +19,14 @@ def check_trace(path, model=MODEL):
     )
 
 
+def test_a_block_that_begins_after_the_session_has_its_times():
+    with session():
+        arguments, _ = adder()
+        with opentrn.modelled_time() as times:
+            ok(nrt.execute(*arguments))
+    assert times.total_ns == pytest.approx(MODEL.profile().total_ns, abs=1)
+
+
 def test_one_models_profile(tmp_path):
     path = bytes(tmp_path / "new" / "p.ntff")
     with session():

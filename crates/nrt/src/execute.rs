@@ -128,6 +128,8 @@ impl Request {
         options.check = session.settings.check == Some(true);
         // An execution that leaves a NaN still completes, and has a status of its own.
         options.fail_on_nan = false;
+        // A budget of time may begin after `nrt_init` has read the settings.
+        options.notes_time = true;
         options.rank = self.model.rank.as_ref();
         options.give_up = timeout.map(|_| &is_late as _);
         // The profile's own run must not move the core's stream of stochastic rounding on.

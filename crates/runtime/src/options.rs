@@ -48,7 +48,7 @@ pub struct Options<'a> {
     /// opentrn's own crates.
     #[doc(hidden)]
     pub check_by_setting: Option<bool>,
-    /// Whether `$OPENTRN_TIMES` names a file. For opentrn's own crates.
+    /// Whether to look for a file in `$OPENTRN_TIMES`. For opentrn's own crates.
     #[doc(hidden)]
     pub notes_time: bool,
     /// Fails an execution that leaves a NaN in an output.
