@@ -2,10 +2,13 @@
 
 import os
 import shlex
+import signal
 import sys
 
 from harness import ROOT, opentrn
 
+# A shell makes its background jobs ignore Ctrl-C, and the tests of that would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # XLA on the CPU is the reference here, so a test asks for the chip by name.
 os.environ["JAX_PLATFORMS"] = "cpu"
 for word in shlex.split(opentrn("env").stdout):

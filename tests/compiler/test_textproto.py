@@ -69,4 +69,4 @@ def test_every_field_that_is_read_has_a_name():
     for message, table in [("ModuleProto", "MODULE"), ("InstructionProto", "INSTRUCTION"), ("LiteralProto", "LITERAL")]:
         tags = re.findall(r'"(\d{1,3})" ', re.search(rf"^    {message} {{(.*?)^    }}", declared, re.S | re.M)[1])
         rows = re.search(rf"static {table}:.*?\n(.*?)^];", named, re.S | re.M)[1]
-        assert tags and set(tags) <= set(re.findall(r'^    \("\w+", (\d+),', rows, re.M))
+        assert tags and set(tags) <= set(re.findall(r'^    \(\s*"\w+",\s+(\d+),', rows, re.M))
