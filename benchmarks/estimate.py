@@ -19,7 +19,7 @@ AIM = 0.1
 
 def times(graph: Path, target: str, folder: str) -> tuple[float, float]:
     neff, report = Path(folder, "graph.neff"), Path(folder, "report.json")
-    flags = ["--target", target, "--auto-cast", "matmult", "--output", neff, "--report", report]
+    flags = ["--target", target, "--auto-cast", "matmult", "--output", str(neff), "--report", str(report)]
     subprocess.run([OPENTRN, "compile", graph, *flags], check=True, capture_output=True)
     profile = subprocess.run([OPENTRN, "profile", neff, "--json"], check=True, capture_output=True).stdout
     return json.loads(report.read_text())["estimated_ns"], json.loads(profile)["total_ns"]

@@ -54,7 +54,7 @@ mod value;
 pub use control::LoopId;
 pub use fit::countable;
 pub use instructions::{
-    Activation, Descriptors, DmaOptions, MatmulOptions, Mode, Step, StepOperator, Tiling,
+    Activation, AluStage, Descriptors, DmaOptions, MatmulOptions, Mode, StepOperator, Tiling,
 };
 pub use layout::{Axes, Axis, Shape};
 pub use link::{Linked, Notice, Print, link};

@@ -13,7 +13,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 
 def register(platform: str) -> None:
-    rules = {
+    rules: dict[Any, Any] = {
         lax.linalg.eigh_p: _eigh,
         lax.linalg.svd_p: _svd,
         scaled_matmul_stablehlo._scaled_matmul_p: _scaled_matmul,

@@ -42,7 +42,8 @@ def _seen(values_of: Callable[[Any], Seen], value: Any) -> Seen | str | None:
 def _elements(values: np.ndarray, spec: str) -> str:
     if values.dtype.type.__module__ == "ml_dtypes":
         values = values.astype(np.float32)
-    return np.array2string(values, formatter={"all": lambda each: format(each.item(), spec)}) if spec else str(values)
+    formatter: Any = {"all": lambda each: format(each.item(), spec)}
+    return np.array2string(values, formatter=formatter) if spec else str(values)
 
 
 def show_as_array(kind: type, values_of: Callable[[Any], Seen]) -> None:

@@ -11,7 +11,7 @@ use crate::{Result, Tensor, Trace, Value, check};
 
 /// An operator with its operand.
 #[derive(Clone, Debug)]
-pub struct Step<'a> {
+pub struct AluStage<'a> {
     pub op: AluOp,
     pub operand: Value<'a>,
     /// Whether the operand is on the left.
@@ -25,17 +25,17 @@ pub enum StepOperator {
     Reciprocal,
 }
 
-impl<'a> Step<'a> {
-    pub fn new(op: AluOp, operand: Value<'a>) -> Step<'a> {
-        Step {
+impl<'a> AluStage<'a> {
+    pub fn new(op: AluOp, operand: Value<'a>) -> AluStage<'a> {
+        AluStage {
             op,
             operand,
             is_reversed: false,
         }
     }
 
-    pub fn none() -> Step<'a> {
-        Step::new(Bypass, Value::integer(0))
+    pub fn none() -> AluStage<'a> {
+        AluStage::new(Bypass, Value::integer(0))
     }
 
     fn is_some(&self) -> bool {
@@ -43,7 +43,7 @@ impl<'a> Step<'a> {
     }
 }
 
-fn reverse(first: &Step, second: &Step) -> Reverse {
+fn reverse(first: &AluStage, second: &AluStage) -> Reverse {
     match (first.is_reversed, second.is_reversed) {
         (false, false) => Reverse::None,
         (true, false) => Reverse::First,
@@ -73,7 +73,7 @@ fn on_words(op: AluOp, is_signed: bool) -> Option<AluOp> {
 
 /// Whether it is address arithmetic, the only kind with a scalar that the vendor's compiler keeps
 /// out of fp32. The three forms are those of GrigoryEvko/crucible-notes, on `tensor_scalar_addr`.
-fn is_exact(dst: &Tensor, data: &Tensor, steps: [&Step; 2]) -> bool {
+fn is_exact(dst: &Tensor, data: &Tensor, steps: [&AluStage; 2]) -> bool {
     let has_the_form = matches!(
         (data.dtype, dst.dtype, steps.map(|step| step.op)),
         (
@@ -82,7 +82,7 @@ fn is_exact(dst: &Tensor, data: &Tensor, steps: [&Step; 2]) -> bool {
             [Multiply, Bypass | Add] | [Bypass, Multiply]
         ) | (DType::U32, DType::U8, [Subtract, Lt])
     );
-    let is_a_word = |step: &&Step| step.operand.number().is_some_and(|n| n.fits_a_word());
+    let is_a_word = |step: &&AluStage| step.operand.number().is_some_and(|n| n.fits_a_word());
     let mut used = steps.iter().filter(|step| step.is_some());
     has_the_form && dst.in_sbuf() && data.in_sbuf() && used.all(is_a_word)
 }
@@ -155,23 +155,23 @@ impl Trace {
         // small to wrap.
         self.combine(&gap, a, b, Subtract, None)?;
         self.combine(&wrapped, a, b, Subtract, None)?;
-        let magnify = Step::new(Multiply, Value::float(2f64.powi(32)));
+        let magnify = AluStage::new(Multiply, Value::float(2f64.powi(32)));
         self.three_operands(
             false,
             &gap,
             &gap,
             magnify,
             &wrapped,
-            Step::new(Add, Value::None),
+            AluStage::new(Add, Value::None),
         )?;
-        let against_zero = |op| Step::new(op, Value::float(0.0));
+        let against_zero = |op| AluStage::new(op, Value::float(0.0));
         if !matches!(op, Max | Min) {
-            return self.apply(dst, &gap, against_zero(op), Step::none(), None);
+            return self.apply(dst, &gap, against_zero(op), AluStage::none(), None);
         }
         let chosen = self.copied(&b.recast(a.dtype)?, None, Some(partition))?;
         let takes_a = self.tile(&a.shape(), DType::U8, partition)?;
         let test = against_zero(if op == Max { Gt } else { Lt });
-        self.apply(&takes_a, &gap, test, Step::none(), None)?;
+        self.apply(&takes_a, &gap, test, AluStage::none(), None)?;
         let choose = Op::CopyPredicated {
             predicate: self.source(&takes_a, 3)?,
             src: self.source(a, 3)?,
@@ -188,22 +188,24 @@ impl Trace {
         operator: StepOperator,
         operand: Value<'a>,
         is_reversed: bool,
-    ) -> Result<Step<'a>> {
+    ) -> Result<AluStage<'a>> {
         let (spelling, step) = match operator {
             StepOperator::Reciprocal => {
-                let step = Step {
+                let step = AluStage {
                     is_reversed: true,
-                    ..Step::new(Divide, Value::float(1.0))
+                    ..AluStage::new(Divide, Value::float(1.0))
                 };
                 ("reciprocal", step)
             }
-            StepOperator::Alu(Relu) => ("relu", Step::new(Max, Value::float(0.0))),
+            StepOperator::Alu(Relu) => ("relu", AluStage::new(Max, Value::float(0.0))),
             StepOperator::Alu(op @ (Abs | Square | Rsqrt)) => {
-                (op.name(), Step::new(op, Value::integer(0)))
+                (op.name(), AluStage::new(op, Value::integer(0)))
             }
-            StepOperator::Alu(op @ (Not | Bypass)) => return Ok(Step::new(op, Value::integer(0))),
+            StepOperator::Alu(op @ (Not | Bypass)) => {
+                return Ok(AluStage::new(op, Value::integer(0)));
+            }
             StepOperator::Alu(op) => {
-                return Ok(Step {
+                return Ok(AluStage {
                     op,
                     operand,
                     is_reversed,
@@ -224,8 +226,8 @@ impl Trace {
         &mut self,
         dst: &Tensor,
         data: &Tensor,
-        first: Step,
-        second: Step,
+        first: AluStage,
+        second: AluStage,
         mut engine: Option<Engine>,
     ) -> Result<()> {
         check::elementwise(named![dst, data])?;
@@ -281,8 +283,8 @@ impl Trace {
         &mut self,
         dst: &Tensor,
         data: &Tensor,
-        first: Step,
-        second: Step,
+        first: AluStage,
+        second: AluStage,
     ) -> Result<()> {
         for (name, step) in [("operand0", &first), ("operand1", &second)] {
             if let Some(column) = step.operand.tensor() {
@@ -306,8 +308,8 @@ impl Trace {
         &mut self,
         dst: &Tensor,
         data: &Tensor,
-        first: Step,
-        second: Step,
+        first: AluStage,
+        second: AluStage,
         engine: Option<Engine>,
     ) -> Result<()> {
         let steps = match first.is_some() {
@@ -327,7 +329,7 @@ impl Trace {
         self.issue_steps(dst, data, steps, DType::F32, engine)
     }
 
-    fn apply_to_bits(&mut self, dst: &Tensor, data: &Tensor, steps: [&Step; 2]) -> Result<()> {
+    fn apply_to_bits(&mut self, dst: &Tensor, data: &Tensor, steps: [&AluStage; 2]) -> Result<()> {
         ensure!(
             steps
                 .iter()
@@ -347,8 +349,13 @@ impl Trace {
     }
 
     /// Adds, subtracts and multiplies 32-bit integers, which wrap.
-    pub fn apply_exactly(&mut self, dst: &Tensor, data: &Tensor, steps: [&Step; 2]) -> Result<()> {
-        let [first, second] = steps.map(|step| Step {
+    pub fn apply_exactly(
+        &mut self,
+        dst: &Tensor,
+        data: &Tensor,
+        steps: [&AluStage; 2],
+    ) -> Result<()> {
+        let [first, second] = steps.map(|step| AluStage {
             op: on_words(step.op, true).unwrap_or(step.op),
             ..step.clone()
         });
@@ -360,16 +367,16 @@ impl Trace {
         &mut self,
         dst: &Tensor,
         addresses: &Tensor,
-        [base, size]: [&Step; 2],
+        [base, size]: [&AluStage; 2],
     ) -> Result<()> {
         let offsets = self.tile(&addresses.shape(), DType::U32, 0)?;
         let sizes = self.tile(&addresses.shape(), DType::U32, 0)?;
-        self.apply_exactly(&offsets, addresses, [base, &Step::none()])?;
-        let clear = Step::new(Multiply, Value::integer(0));
+        self.apply_exactly(&offsets, addresses, [base, &AluStage::none()])?;
+        let clear = AluStage::new(Multiply, Value::integer(0));
         self.apply_exactly(
             &sizes,
             &offsets,
-            [&clear, &Step::new(Add, size.operand.clone())],
+            [&clear, &AluStage::new(Add, size.operand.clone())],
         )?;
         let test = if size.is_reversed { Gt } else { Lt };
         self.combine(&offsets, &offsets, &sizes, test, None)?;
@@ -381,7 +388,7 @@ impl Trace {
         &mut self,
         dst: &Tensor,
         data: &Tensor,
-        [first, second]: [&Step; 2],
+        [first, second]: [&AluStage; 2],
         dtype: DType,
         engine: Option<Engine>,
     ) -> Result<()> {
@@ -401,9 +408,9 @@ impl Trace {
         &mut self,
         dst: &Tensor,
         data: &Tensor,
-        first: Step,
+        first: AluStage,
         operand1: &Tensor,
-        second: Step,
+        second: AluStage,
     ) -> Result<()> {
         check::elementwise(named![dst, data, operand1])?;
         check::not_both_in_psum(named![data, operand1])?;
@@ -417,9 +424,9 @@ impl Trace {
         is_scan: bool,
         dst: &Tensor,
         a: &Tensor,
-        first: Step,
+        first: AluStage,
         b: &Tensor,
-        second: Step,
+        second: AluStage,
     ) -> Result<()> {
         self.numeric(&[dst, a, b])?;
         let name = if is_scan { "initial" } else { "operand0" };

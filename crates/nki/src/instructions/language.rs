@@ -6,7 +6,7 @@ use opentrn_backend::ir::Function;
 use opentrn_isa::{AluOp, Chip, rules};
 use smallvec::SmallVec;
 
-use super::{Activation, DmaOptions, MatmulOptions, Step};
+use super::{Activation, AluStage, DmaOptions, MatmulOptions};
 use crate::layout::largest_factor;
 use crate::types::{self, DType};
 use crate::{Axis, Memory, NumberKind, Result, Shape, Tensor, Trace, Value, check};
@@ -186,12 +186,12 @@ impl Trace {
             if let Some(data) = data.tensor().filter(|data| data.has_shape(&shape))
                 && is_scalar(operand)
             {
-                let step = Step {
+                let step = AluStage {
                     op,
                     operand: operand.clone(),
                     is_reversed,
                 };
-                return self.apply(result, data, step, Step::none(), None);
+                return self.apply(result, data, step, AluStage::none(), None);
             }
         }
         let (Some(x), Some(y)) = (x.tensor(), y.tensor()) else {

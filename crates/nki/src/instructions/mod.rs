@@ -10,6 +10,6 @@ mod moves;
 mod reduce;
 
 pub use activation::Activation;
-pub use arithmetic::{Step, StepOperator};
+pub use arithmetic::{AluStage, StepOperator};
 pub use dma::{Descriptors, DmaOptions};
 pub use matmul::{MatmulOptions, Mode, Tiling};

@@ -3,7 +3,7 @@
 use opentrn_backend::ir::{Accumulate, AluOp, Engine, Function};
 use opentrn_nki::types::DType;
 use opentrn_nki::{
-    Axes, Axis, Memory, Number, NumberKind, Shape, Step, StepOperator, Tensor, Value,
+    AluStage, Axes, Axis, Memory, Number, NumberKind, Shape, StepOperator, Tensor, Value,
 };
 use pyo3::exceptions::PyOverflowError;
 use pyo3::intern;
@@ -315,8 +315,8 @@ pub fn step_operator(name: &str, op: Any, table: &Bound<PyDict>) -> Outcome<Step
 /// on the left.
 pub type GivenStep<'py> = (Bound<'py, PyString>, Bound<'py, PyAny>, Bound<'py, PyAny>);
 
-pub fn step<'a>((code, operand, is_reversed): &'a GivenStep) -> Outcome<Step<'a>> {
-    Ok(Step {
+pub fn step<'a>((code, operand, is_reversed): &'a GivenStep) -> Outcome<AluStage<'a>> {
+    Ok(AluStage {
         op: alu_op(code.to_str()?)?,
         operand: value(operand)?,
         is_reversed: is_reversed.is_truthy()?,

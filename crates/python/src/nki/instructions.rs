@@ -3,7 +3,7 @@
 #![allow(clippy::too_many_arguments, reason = "they are NKI's")]
 
 use opentrn_nki::{
-    Activation, Descriptors, DmaOptions, MatmulOptions, Mode, Shape, Step, Tiling, Value,
+    Activation, AluStage, Descriptors, DmaOptions, MatmulOptions, Mode, Shape, Tiling, Value,
 };
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -145,7 +145,7 @@ fn tensor_scalar(
     let reverse1 = reverse1.is_truthy()?;
     issuing(py, |trace| {
         let first = trace.step("op0", op0, operand0, reverse0)?;
-        let second = op1.map_or(Ok(Step::none()), |op| {
+        let second = op1.map_or(Ok(AluStage::none()), |op| {
             trace.step("op1", op, operand1, reverse1)
         })?;
         trace.tensor_scalar(dst, data, first, second, engine)
@@ -182,7 +182,9 @@ fn apply(
     engine: &str,
 ) -> Issued {
     let first = convert::step(&first)?;
-    let second = second.as_ref().map_or(Ok(Step::none()), convert::step)?;
+    let second = second
+        .as_ref()
+        .map_or(Ok(AluStage::none()), convert::step)?;
     issuing(py, |trace| {
         trace.apply(
             &dst.tensor,
@@ -198,7 +200,7 @@ fn apply(
 fn apply_exactly(py: Python, dst: &NkiTensor, data: &NkiTensor, step: GivenStep) -> Issued {
     let step = convert::step(&step)?;
     issuing(py, |trace| {
-        trace.apply_exactly(&dst.tensor, &data.tensor, [&step, &Step::none()])
+        trace.apply_exactly(&dst.tensor, &data.tensor, [&step, &AluStage::none()])
     })
 }
 
@@ -218,12 +220,12 @@ fn scalar_tensor_tensor(
     let dst = tile("dst", dst)?;
     let data = tile("data", data)?;
     let operand1 = tile("operand1", operand1)?;
-    let first = Step {
+    let first = AluStage {
         op: alu_op(operator("op0", op0, table)?.to_str()?)?,
         operand: convert::value(operand0)?,
         is_reversed: reverse0.is_truthy()?,
     };
-    let second = Step {
+    let second = AluStage {
         op: alu_op(operator("op1", op1, table)?.to_str()?)?,
         operand: Value::None,
         is_reversed: reverse1.is_truthy()?,

@@ -81,5 +81,8 @@ pub fn register(parent: &Bound<PyModule>) -> PyResult<()> {
     operands::register(module)?;
     program::register(module)?;
     trace::register(module)?;
+    // So that it can be imported from, as `_core.pyi` describes it.
+    let modules = parent.py().import("sys")?.getattr("modules")?;
+    modules.set_item(module.name()?, module)?;
     parent.add("nki", module)
 }

@@ -13,7 +13,7 @@ from ._tracer import fail
 Groups = Sequence[Sequence[int]]
 
 
-def _exchange(srcs: Sequence[Tensor], dsts: Sequence[Tensor], issue: Callable[[list[Any], list[Any]], None]) -> None:
+def _exchange(srcs: Sequence[Tensor], dsts: Sequence[Tensor], issue: Callable[[list[Any], list[Any]], Any]) -> None:
     """Each tensor goes through one of its own in HBM, since a collective takes no view, input or output."""
     if len(srcs) != len(dsts) or not all(type(each) is Tensor for each in (*srcs, *dsts)):
         fail("`srcs` and `dsts` must be lists of as many tensors")
