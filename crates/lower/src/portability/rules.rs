@@ -400,4 +400,22 @@ pub const RULES: &[Rule] = &[
              indices aborts the device. Gather with dma_copy and then transpose",
         source: "issue 1390 of aws-neuron/aws-neuron-sdk",
     },
+    Rule {
+        id: "tensor-outside-loop",
+        subject: Kernel,
+        outcome: Rejected,
+        code: None,
+        message: "in the vendor's neuronxcc.nki, a tensor ends with the round of the loop that \
+             made it. Declare it before the loop, and assign to it with `x[...] =`",
+        source: "nki/api/nki.errors of SDK 2.26, err_local_variable_used_out_of_scope",
+    },
+    Rule {
+        id: "dependent-rounds",
+        subject: Kernel,
+        outcome: Differs,
+        code: None,
+        message: "in the vendor's neuronxcc.nki, a round of affine_range that uses or overwrites \
+             what another wrote is rejected, or may run out of order. Use sequential_range",
+        source: "nki/api/nki.errors of SDK 2.26, err_unexpected_output_dependencies",
+    },
 ];

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from ._indices import Grid, Index, Ramp, Shape, common_shape, integer, ramp
+from ._indices import Grid, Index, LoopIndex, Ramp, Shape, common_shape, integer, ramp
+from ._loops import with_loop_indices
 from ._memory import PITCH, SBUF
 from ._tensor import Bound, Dynamic, Tensor
 from ._tracer import fail
@@ -79,6 +80,9 @@ def indexed(tensor: Tensor, key: Any) -> Tensor:
 
 def _by_any(tensor: Tensor, key: Any) -> Tensor:
     parts = key if isinstance(key, tuple) and type(key) is not Slice else (key,)
+    launch = tensor.memory.launch
+    if launch.rounds and any(type(part) is int and part < 0 for part in parts):
+        parts = with_loop_indices(launch, parts)
     kinds = set(map(type, parts))
     if kinds.isdisjoint(_BY_TILE):
         return _sliced(tensor, parts)
@@ -99,6 +103,11 @@ def _without_ellipsis(tensor: Tensor, parts: tuple[Any, ...]) -> tuple[Any, ...]
             missing = len(tensor.shape) + 1 - sum([each is not None for each in parts])
             return (*parts[:position], *[_ALL] * missing, *parts[position + 1 :])
     return parts
+
+
+def _position(part: Any, size: int) -> int:
+    index = part if type(part) is int else int(integer(part, "an index"))
+    return index + size if index < 0 and type(part) is not LoopIndex else index
 
 
 def _walk(part: slice, size: int) -> tuple[int, int, int]:
@@ -151,8 +160,7 @@ def _sliced(tensor: Tensor, parts: tuple[Any, ...]) -> Tensor:
             if type(start) is not int:
                 return _by_values(tensor, parts)
         else:
-            start = part if type(part) is int else integer(part, "an index")
-            start += size if start < 0 else 0
+            start = _position(part, size)
         if dim == partition_dim:
             par = len(shape)
             count = 1 if count is None else count
@@ -216,11 +224,9 @@ def _by_index_tiles(tensor: Tensor, parts: tuple[Any, ...], extent: Ramp | None 
             ramps.append(walk)
             is_outside |= start + walk.low < 0 or start + walk.high >= size
         else:
-            if type(part) is not int:
-                if type(part) in (slice, Slice) or part is ...:
-                    fail("slices and index tiles cannot be mixed; give each dimension an index tile or an integer")
-                part = integer(part, "an index")
-            start = part + size if part < 0 else part
+            if type(part) in (slice, Slice) or part is ...:
+                fail("slices and index tiles cannot be mixed; give each dimension an index tile or an integer")
+            start = _position(part, size)
             ramps.append(None)
             is_outside |= not 0 <= start < size
         starts.append(start)

@@ -244,6 +244,10 @@ class Comparison(NamedTuple):
 _TESTS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
 
+class LoopIndex(int):
+    """An integer that follows from a loop's index. It never counts from the end, and comparisons give conditions."""
+
+
 class Condition(int):
     """The result of comparing a loop index, for which `~` means `not`."""
 

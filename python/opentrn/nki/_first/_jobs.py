@@ -13,11 +13,11 @@ import numpy as np
 
 from .. import isa as nisa
 from .. import language as nl
-from . import _arithmetic, _indexing, _moves
+from . import _arithmetic, _indexing, _loops, _moves
 from ._indices import Box, Boxes, Index, Mask, Shape, boxes_of, whole
 from ._launch import Launch, current
 from ._memory import SBUF, Buffer
-from ._sites import Site
+from ._sites import Assignment, Site
 from ._tensor import Tensor, spread
 from ._tracer import fail
 from ._types import FLOAT32, NUMBERS, UINT8, as_dtype
@@ -63,6 +63,10 @@ class Job:
         self.boxes = boxes
         self.write = write
 
+    def reads(self, view: Tensor) -> bool:
+        """A result that is assigned to what it was computed from may be a sum over a loop."""
+        return any(type(source) is Tensor and source.may_overlap(view) for source in self.sources)
+
     def suits(self, dst: Tensor) -> bool:
         if dst.dtype is not self.dtype and (self.rounds or not self.converts):
             return False
@@ -79,11 +83,12 @@ class Job:
 
 
 class Waiting:
-    def __init__(self, launch: Launch, job: Job, value: Tensor, site: Site) -> None:
+    def __init__(self, launch: Launch, job: Job, value: Tensor, site: Site, assignment: Assignment) -> None:
         self.launch = launch
         self.job = job
         self.value = value
         self.site = site
+        self.assignment = assignment
 
     def issue(self) -> None:
         self.launch.waiting = None
@@ -135,10 +140,10 @@ def result(job: Job) -> Tensor:
     launch = current()
     if launch.waiting is not None:
         launch.settle()
-    site, is_assigned = launch.sites.here()
+    site, assignment = launch.sites.here()
     value = Tensor.declared(launch, job.buffer, job.dtype, job.shape, 0, site.variable)
-    if is_assigned:
-        launch.waiting = Waiting(launch, job, value, site)
+    if assignment is not None:
+        launch.waiting = Waiting(launch, job, value, site, assignment)
     elif job.is_pure:
         _write_unless_repeated(job, value, site)
     else:
@@ -155,7 +160,7 @@ def converted(job: Job, dtype: Any) -> Job:
 
 def waiting_for(value: Any) -> Waiting | None:
     waiting = value.memory.launch.waiting if type(value) is Tensor else None
-    return waiting if waiting is not None and waiting.value is value else None
+    return waiting if waiting is not None and waiting.value is value and waiting.assignment.is_running() else None
 
 
 def in_shape_of(dst: Tensor, shape: Shape) -> Tensor | None:
@@ -179,6 +184,7 @@ def into(dst: Tensor, job: Job) -> None:
 def assign(dst: Tensor, value: Any) -> None:
     """`dst[...] = value`."""
     if isinstance(value, NUMBERS):
+        _loops.note_overwrite(dst)
         return _moves.fill(dst.without_repeats(), value)
     waiting = waiting_for(value)
     if waiting is not None:
@@ -189,6 +195,8 @@ def assign(dst: Tensor, value: Any) -> None:
             return waiting.site.run(job.assign_to, dst if target is None else target)
         if target is not None and job.suits(target):
             waiting.launch.waiting = None
+            if job.boxes is None and not job.reads(dst):
+                _loops.note_overwrite(dst)
             if job.boxes != []:
                 waiting.site.run(job.write, target)
             return None
@@ -196,7 +204,10 @@ def assign(dst: Tensor, value: Any) -> None:
         value = operand("the value", value)
     # `x[...] += y` ends by assigning the view to itself.
     if value is not dst and not value.is_like(dst):
-        _moves.move(*_moves.matched(dst, value, value.defined()))
+        boxes = value.defined()
+        if boxes is None and (waiting is None or not waiting.job.reads(dst)):
+            _loops.note_overwrite(dst)
+        _moves.move(*_moves.matched(dst, value, boxes))
 
 
 def operand(name: str, value: Any) -> Tensor:

@@ -67,20 +67,24 @@ def _run_programs(function: Callable[..., Any], rules: tuple[Any, ...], /, *args
             returned = function(*args, **kwargs)
             launch.settle()
         if returned is not None:
-            _refuse_updates(function, args, kwargs)
+            _refuse_updates(function, args, kwargs, returned)
         return transformed(returned, lambda value: type(value) is Tensor, theirs)
     finally:
         active.reset(token)
 
 
-def _refuse_updates(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Kernels first wrote their results to arguments. One that returns them may write only those that it marks."""
+def _refuse_updates(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> None:
+    """Kernels first wrote their results to arguments. One that returns any writes only those it marks and returns."""
+    results: list[Any] = []
+    transformed(returned, lambda value: type(value) is Tensor, lambda tensor, _path: results.append(tensor.memory))
     signature = inspect.signature(function)
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         writer = value.memory.block(0).writer if type(value) is Tensor else None
         annotation = signature.parameters[name].annotation
         if writer is not None and not re.search(r"\bmutable", str(annotation)):
             writer.run(fail, f"the parameter `{name}` is immutable; annotate it as neuronxcc.nki.typing.mutable_tensor")
+        if writer is not None and value.memory not in results:
+            writer.run(fail, f"the kernel writes the parameter `{name}`, so it must return it with its other results")
 
 
 class Latency:

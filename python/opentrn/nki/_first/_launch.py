@@ -10,7 +10,7 @@ from typing import Any
 from .. import isa as nisa
 from .. import language as nl
 from ._indices import integer
-from ._sites import Sites
+from ._sites import Site, Sites
 from ._tracer import fail
 
 
@@ -73,9 +73,17 @@ def programs_of(grid: Factors, core: int) -> Iterator[tuple[int, ...]]:
 class Round:
     """An open loop. The vendor's compiler runs a loop's Python once, so its first round decides every address."""
 
-    def __init__(self) -> None:
+    def __init__(self, site: Site, is_affine: bool) -> None:
+        self.site = site
+        self.is_affine = is_affine
+        # How many of its rounds are over.
+        self.ended = 0
         self.placements: dict[tuple[Any, int], Any] = {}
         self.seen: Counter[Any] = Counter()
+
+
+Moment = tuple[tuple[Round, int], ...]
+"""The open loops, from the outermost, each with the number of its round."""
 
 
 class Launch:
@@ -90,6 +98,7 @@ class Launch:
         self.layouts: dict[Any, Any] = {}
         self.program: tuple[int, ...] = ()
         self.rounds: list[Round] = []
+        self.moment: Moment = ()
         # The tensors that all programs share, in the order in which each declares them.
         self.shared: list[Any] = []
         self.declared = 0
@@ -103,6 +112,10 @@ class Launch:
     def settle(self) -> None:
         if self.waiting is not None:
             self.waiting.issue()
+
+    def follow_loops(self) -> None:
+        """Call it as a round begins, and as a loop ends."""
+        self.moment = tuple([(loop, loop.ended) for loop in self.rounds])
 
     def once(self, make: Callable[[], Any]) -> Any:
         """What the first program made at this point of the kernel."""

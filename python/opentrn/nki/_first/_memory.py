@@ -17,7 +17,7 @@ import numpy as np
 from .. import isa as nisa
 from .. import language as nl
 from ._indices import Shape, integer, reach
-from ._launch import Launch
+from ._launch import Launch, Moment
 from ._sites import Site
 from ._tracer import fail
 from ._types import IN_HBM, ON_CHIP, is_integer
@@ -121,6 +121,7 @@ class Memory:
     __slots__ = (
         "block_size",
         "blocks",
+        "born",
         "buffer",
         "dtype",
         "fill",
@@ -130,6 +131,7 @@ class Memory:
         "name",
         "on_chip",
         "outer",
+        "overwritten",
         "partitions",
         "placement",
         "views",
@@ -150,6 +152,9 @@ class Memory:
         self.blocks: dict[int, Block] = {}
         # For each view that has been used: its block, and the tracer's view of the same elements.
         self.views: dict[Any, tuple[Block, Any]] = {}
+        self.born = launch.moment
+        # By a view's offset: when it was last overwritten, if not in the round that made the tensor.
+        self.overwritten: dict[int, Moment] = {}
         self.fill: Any = None
         self.placement: Placement | None = None
         if self.partitions > PARTITIONS:

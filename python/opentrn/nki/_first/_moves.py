@@ -88,8 +88,8 @@ def transfer(dst: Tensor, src: Tensor, boxes: Boxes = None, **options: Any) -> N
         source = origin.read()
         if origin.memory.buffer is PSUM:
             source = nl.copy(source, source.dtype if to.buffer is PSUM else ON_CHIP[to.dtype])
-        if to.dynamic is not None:
-            # What the index does not reach stays, so it must have its first value.
+        if to.dynamic is not None or options.get("oob_mode") is nisa.oob_mode.skip:
+            # What an index does not reach stays, so it must have its first value.
             to.read()
         if to.memory.buffer is PSUM:
             staged = nl.ndarray(to.as_tile().shape, source.dtype, nl.sbuf)

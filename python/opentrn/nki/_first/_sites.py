@@ -2,7 +2,8 @@
 
 Python evaluates `op(...)` before it looks at the left side of `x[...] = op(...)`, but the chip's instruction writes
 straight to `x`. So an instruction waits for its destination wherever the caller's bytecode shows that an assignment is
-the only use of its result. A wrong "yes" from here costs nothing, since the next instruction issues a waiting one.
+the only use of its result. Only that very assignment may take the instruction over: if its left side turns out to be a
+list, the result lives on there, and the next instruction issues the waiting one.
 """
 
 import dis
@@ -46,7 +47,8 @@ def _steps_of(code: CodeType) -> list[_Step]:
             block += 1
         elif each.opname not in ("EXTENDED_ARG", "NOP"):
             action = "+=" if (each.opname, each.argrepr) == ("BINARY_OP", "+=") else each.opname
-            name = each.argval if action == "STORE_DEREF" else ""
+            name = each.argval if action in ("LOAD_DEREF", "STORE_DEREF") else ""
+            action = "BINARY_SUBSCR" if (action, each.argrepr) == ("BINARY_OP", "[]") else action
             steps.append(_Step(each.offset, action, name, dis.stack_effect(each.opcode, each.arg), block))
     return steps
 
@@ -68,19 +70,46 @@ class _Code:
             elif step.action == "load":
                 self.kept.add(step.name)
 
-    def is_assigned(self, position: int) -> bool:
-        """Whether the value on top of the stack before this step is only the right side of `x[...] =` or `+=`."""
+    def assignment(self, position: int) -> int | None:
+        """The offset of the `x[...] =` or `+=` that alone takes the value on top of the stack before this step."""
         first = self.steps[position]
         if first.action == "store":
-            return first.name not in self.kept and position in self.loads and self.is_assigned(self.loads[position] + 1)
+            is_loaded_once = first.name not in self.kept and position in self.loads
+            return self.assignment(self.loads[position] + 1) if is_loaded_once else None
         above = 0
         for step in self.steps[position:]:
             if _STORES.get(step.action) == above or (step.action, above) == ("+=", 0):
-                return True
+                return step.offset
             above += step.effect
             if above <= 0 or step.action == "jump":
                 break
-        return False
+        return None
+
+    def _operand(self, end: int) -> list[_Step]:
+        """The steps that push the value on top of the stack before this step, or none if that cannot be told."""
+        pushed = 0
+        for start in reversed(range(end)):
+            step = self.steps[start]
+            if step.block != self.steps[end].block or step.action in ("COPY", "SWAP"):
+                break
+            pushed += step.effect
+            if pushed >= 1:
+                return self.steps[start:end]
+        return []
+
+    def variables_of_indices(self, position: int) -> list[set[str]]:
+        """If this step is `x[a, b]`: the variables that `a` is computed from, and those of `b`."""
+        if self.steps[position].action not in ("BINARY_SUBSCR", "STORE_SUBSCR"):
+            return []
+        last = self.steps[position - 1]
+        is_tuple = last.action == "BUILD_TUPLE"
+        end = position - is_tuple
+        indices: list[set[str]] = []
+        for _ in range(1 - last.effect if is_tuple else 1):
+            steps = self._operand(end)
+            indices.insert(0, {step.name for step in steps if step.action in ("load", "LOAD_DEREF")})
+            end -= len(steps)
+        return indices
 
 
 _code_of = lru_cache(maxsize=256)(_Code)
@@ -97,7 +126,7 @@ class Site:
         code = _code_of(self.code)
         position = min(bisect_right(code.offsets, frame.f_lasti), len(code.steps) - 1)
         following = code.steps[position]
-        self.is_assigned = code.is_assigned(position)
+        self.assignment = code.assignment(position)
         self.is_returned = following.action == "RETURN_VALUE"
         self.variable = following.name if following.action in ("store", "STORE_DEREF") else ""
 
@@ -122,6 +151,26 @@ def user_frame(frame: FrameType) -> tuple[FrameType, str]:
     return frame, called.f_code.co_name
 
 
+def variables_of_indices(frame: FrameType) -> list[set[str]]:
+    """Of each index of the subscript that a frame is at."""
+    code = _code_of(frame.f_code)
+    return code.variables_of_indices(bisect_right(code.offsets, frame.f_lasti) - 1)
+
+
+class Assignment(NamedTuple):
+    """A frame's way from a call to the one assignment that takes its result, as offsets in its code."""
+
+    frame: FrameType
+    start: int
+    end: int
+
+    def is_running(self) -> bool:
+        return self.frame.f_lasti == self.end and user_frame(sys._getframe(1))[0] is self.frame
+
+    def is_past(self) -> bool:
+        return not self.start <= self.frame.f_lasti <= self.end
+
+
 class Sites:
     """Those of one trace. Each holds its code, so the code's id stays its own."""
 
@@ -135,11 +184,11 @@ class Sites:
             site = self._known[key] = Site(frame, operation)
         return site
 
-    def here(self) -> tuple[Site, bool]:
-        """The call that is being served, and whether an assignment is all that becomes of its result."""
+    def here(self) -> tuple[Site, Assignment | None]:
+        """The call that is being served, and the assignment that is all that becomes of its result, if one is."""
         frame, operation = user_frame(sys._getframe(1))
         site = last = self._at(frame, operation)
         while last.is_returned and frame.f_back is not None:
             frame, _ = user_frame(frame.f_back)
             last = self._at(frame, "")
-        return site, last.is_assigned
+        return site, None if last.assignment is None else Assignment(frame, frame.f_lasti, last.assignment)

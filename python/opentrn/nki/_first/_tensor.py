@@ -15,6 +15,7 @@ from .. import isa as nisa
 from .. import language as nl
 from ._indices import Box, Boxes, Condition, Index, Mask, Shape, both, integer, ramp, reach, whole
 from ._launch import Launch
+from ._loops import check_use
 from ._memory import PITCH, PSUM, SBUF, SHARED_HBM, Block, Buffer, Memory
 from ._tracer import fail
 from ._types import as_dtype
@@ -192,6 +193,8 @@ class Tensor:
         return _indexing.indexed(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) in _MASKS:
+            fail("only an operand of a matmul can be indexed by a mask; pass `mask=` to what computes the value")
         _jobs.assign(self[key], value)
 
     # Views.
@@ -427,6 +430,8 @@ class Tensor:
         return None if found is None or found[0].unfilled else found
 
     def read(self) -> Any:
+        if self.memory.born is not self.memory.launch.moment:
+            check_use(self)
         if found := self._known():
             return found[1]
         tile = self.checked()
@@ -452,7 +457,8 @@ class Tensor:
 
     def _across_partitions(self) -> Any:
         row = self.without_repeats() if self.dynamic is None else self.shrunk(((0, 1), *whole(self.shape[1:])))
-        block = row.block() if self.dynamic is None else None
+        # Tiles that the kernel places may overlap, and change without a write of their own.
+        block = row.block() if self.dynamic is None and self.memory.placement is None else None
         key = (row.offset, row.shape, row.steps, row.dtype, self.shape[0])
         rows = block.broadcasts.get(key) if block and block.broadcasts else None
         if rows is None:

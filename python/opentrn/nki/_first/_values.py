@@ -40,6 +40,10 @@ def _contents(memory: Memory, block: Block | None, seen: np.ndarray | None) -> n
 def values_of(view: Tensor) -> Seen:
     """An element whose index is out of bounds shows as one that was never written."""
     memory = view.memory
+    waiting = memory.launch.waiting
+    if waiting is not None and waiting.assignment.is_past():
+        # It went into a list, so the next instruction would issue it just so.
+        waiting.issue()
     dtype = IN_HBM[view.dtype]._host
     places = _walked(view.shape, view.offset, view.steps)
     if view.dynamic is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import isa as nisa
-from .. import _jobs, _moves, _products
+from .. import _jobs, _loops, _moves, _products
 from .._arithmetic import UNKNOWN, name_of
 from .._indices import boxes_of, whole
 from .._memory import PSUM
@@ -38,6 +38,8 @@ def dma_copy(
         if tensor.buffer is PSUM:
             fail(f"`{name}` is in PSUM, which DMA cannot reach; go through SBUF with nisa.tensor_copy")
     if dst_rmw_op is None:
+        if mask is None and oob_mode is nisa.oob_mode.error:
+            _loops.note_overwrite(dst)
         # The mode is a request, which the vendor's compiler drops where a run-time index needs descriptors made.
         is_static = dst.dynamic is None and src.dynamic is None
         mode = dge_mode if is_static or dge_mode is not nisa.dge_mode.none else nisa.dge_mode.unknown

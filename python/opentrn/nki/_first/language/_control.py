@@ -14,15 +14,11 @@ from ... import isa as nisa
 from ... import language as nl
 from .. import _arithmetic, _jobs, _moves
 from .._indexing import Slice
-from .._indices import Condition, boxes_of, integer
+from .._indices import Condition, LoopIndex, boxes_of, integer
 from .._launch import Round, active, current
 from .._memory import SBUF
 from .._tensor import Tensor, as_shape
 from .._tracer import fail
-
-
-class LoopIndex(int):
-    """An integer whose comparisons give conditions."""
 
 
 def _keep_kind(kind: type, result: type, names: str) -> None:
@@ -50,9 +46,10 @@ def _inverts(code: CodeType) -> bool:
 class Loop:
     """A range that is unrolled. Its indices are plain integers, which are faster, unless its function uses `~`."""
 
-    def __init__(self, bounds: tuple[Any, ...], code: CodeType, directives: Any) -> None:
+    def __init__(self, bounds: tuple[Any, ...], code: CodeType, directives: Any, is_affine: bool) -> None:
         self._range = range(*[integer(bound, "a bound of a loop") for bound in bounds])
         self._code = code
+        self._is_affine = is_affine
         given = directives if isinstance(directives, list | tuple) else [directives]
         self._directives = [each for each in given if isinstance(each, AbstractContextManager)]
 
@@ -67,29 +64,37 @@ class Loop:
 
     def _rounds(self, values: range) -> Iterator[int]:
         launch = active.get()
-        rounds = [] if launch is None else launch.rounds
+        if launch is None:
+            yield from values
+            return
         kind = LoopIndex if len(values) and _inverts(self._code) else operator.index
-        loop = Round()
-        rounds.append(loop)
+        loop = Round(launch.sites.here()[0], self._is_affine)
+        launch.rounds.append(loop)
         try:
             with ExitStack() as stack:
                 for directive in self._directives:
                     stack.enter_context(directive)
                 for value in values:
                     loop.seen.clear()
+                    launch.follow_loops()
                     yield kind(value)
+                    launch.settle()
+                    loop.ended += 1
         finally:
-            rounds.remove(loop)
+            # After a `break`, the last round ends here.
+            loop.ended += 1
+            launch.rounds.remove(loop)
+            launch.follow_loops()
 
 
 def affine_range(*bounds: int, directives: Any = (), **_hints: Any) -> Loop:
     """A loop whose rounds do not depend on each other, but for sums. They run in order."""
-    return Loop(bounds, sys._getframe(1).f_code, directives)
+    return Loop(bounds, sys._getframe(1).f_code, directives, is_affine=True)
 
 
 def sequential_range(*bounds: int, directives: Any = (), **_hints: Any) -> Loop:
     """A loop whose rounds depend on each other."""
-    return Loop(bounds, sys._getframe(1).f_code, directives)
+    return Loop(bounds, sys._getframe(1).f_code, directives, is_affine=False)
 
 
 def static_range(*bounds: int) -> range:

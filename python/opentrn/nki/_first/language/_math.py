@@ -10,8 +10,8 @@ import numpy as np
 
 from ... import isa as nisa
 from ... import language as nl
-from .. import _arithmetic, _jobs, _moves, _products
-from .._indices import Shape, boxes_of
+from .. import _arithmetic, _jobs, _loops, _moves, _products
+from .._indices import Shape, boxes_of, whole
 from .._launch import current
 from .._memory import SBUF, fill_tile
 from .._sites import user_frame
@@ -306,9 +306,10 @@ def gather_flattened(data: Any, indices: Any, *, mask: Any = None, dtype: Any = 
     """For each index, that element of the same partition of `data`."""
     table = _jobs.operand("data", data)
     chosen = _jobs.operand("indices", indices)
+    first, end = (_jobs.one_box(boxes_of(mask, chosen.shape), chosen.shape) or whole(chosen.shape))[0]
 
     def emit(dst: Any, positions: Any) -> None:
-        rows = _jobs.as_type(_jobs.in_sbuf(table[: dst.shape[0]].read()), dst.dtype)
+        rows = _jobs.as_type(_jobs.in_sbuf(table[first:end].read()), dst.dtype)
         nisa.nc_n_gather(dst, rows, _jobs.in_sbuf(_jobs.as_type(positions, nl.uint32)))
 
     job = _jobs.along_rows(chosen.shape, table.dtype, dtype, mask, [chosen], emit)
@@ -339,19 +340,22 @@ def loop_reduce(x: Any, op: Any, loop_indices: Any, *, dtype: Any = None, mask: 
             reduced.add(key)
             block.reduced = reduced
 
-    site, is_assigned = launch.sites.here()
-    if is_assigned:
+    site, assignment = launch.sites.here()
+    if assignment is not None:
         job = _jobs.Job(tile.shape, tile.dtype, dtype, (), None, lambda _: fail("assign its result at once"))
         job.assign_to = combine
         return _jobs.result(job)
     running = launch.running.get(site)
     named = user_frame(sys._getframe())[0].f_locals.get(site.variable)
-    if type(named) is Tensor and named is not running and named.shape == tile.shape:
-        running = named
-    elif running is None or not builtins.any(np.ravel(loop_indices)):
+    if type(named) is Tensor and named is not running and named.shape == tile.shape and not _loops.has_ended(named):
+        combine(named)
+        return named
+    if running is None or not builtins.any(np.ravel(loop_indices)):
         running = Tensor.declared(
             launch, SBUF, as_dtype(tile.dtype if dtype is None else dtype), tile.shape, 0, site.variable
         )
+        # It is there for the loop's later rounds, and for what follows the loop.
+        running.memory.born = ()
     combine(running)
     launch.running[site] = running
     return running

@@ -5,7 +5,7 @@ from typing import Any
 
 from ... import isa as nisa
 from ... import language as nl
-from .. import _jobs, _moves
+from .. import _jobs, _loops, _moves
 from .._arithmetic import name_of
 from .._indices import Boxes, boxes_of
 from .._launch import current
@@ -51,6 +51,8 @@ def sides(dst: Tensor, value: Any, mask: Any) -> tuple[Tensor, Tensor, Boxes]:
 def store(dst: Tensor, value: Any, *, mask: Any = None, **hints: Any) -> None:
     """Copies a tile, or a number, to HBM."""
     target = _in_hbm("dst", dst)
+    if mask is None:
+        _loops.note_overwrite(target)
     if isinstance(value, NUMBERS):
         return _moves.fill(target, value, boxes_of(mask, target.shape))
     tile = value if type(value) is Tensor and value.memory.on_chip else _jobs.operand("value", value)
