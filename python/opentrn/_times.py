@@ -1,5 +1,6 @@
 """The modelled time of whatever runs in a block of code."""
 
+import atexit
 import contextlib
 import functools
 import json
@@ -47,7 +48,7 @@ def modelled_time() -> Iterator[Times]:
 def _log() -> Iterator[Path]:
     """The file that is in use already, or else our own. Its name holds in any folder that the block moves to."""
     before = os.environ.get(_VARIABLE)
-    path = Path(_native.settings().times or Path(_own_folder(os.getpid()).name, "times.jsonl")).absolute()
+    path = (_native.settings().times or _own_file(os.getpid())).absolute()
     os.environ[_VARIABLE] = str(path)
     try:
         yield path
@@ -58,9 +59,11 @@ def _log() -> Iterator[Path]:
 
 
 @functools.cache
-def _own_folder(_pid: int) -> tempfile.TemporaryDirectory[str]:
+def _own_file(_pid: int) -> Path:
     """It lasts as long as the process, since a child that one block starts may go on working in the next."""
-    return tempfile.TemporaryDirectory()
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    return Path(folder.name, "times.jsonl")
 
 
 def _finish_pending() -> None:
