@@ -20,6 +20,10 @@ _IMPORTERS = ("importlib", "importlib._bootstrap", "_frozen_importlib")
 
 
 class XlaFinder:
+    def __init__(self) -> None:
+        # The folders whose `sitecustomize` has been run. One that passes the turn on comes back to this module.
+        self.customized: set[str] = set()
+
     def find_spec(self, name: str, _path: object = None, _target: object = None) -> "ModuleSpec | None":
         if name != "torch_xla":
             return None
@@ -45,17 +49,30 @@ class XlaFinder:
         return any(guard.start <= frame.f_lasti < guard.end for guard in guards)
 
 
-def _run_the_hidden_module() -> None:
+def _run_the_hidden_module(customized: "set[str]") -> None:
     """The `sitecustomize` that Python would have run, were this one not ahead of it on the path."""
     [path_finder] = [finder for finder in sys.meta_path if getattr(finder, "__name__", "") == "PathFinder"]
-    others = [folder for folder in sys.path if not os.path.isdir(os.path.join(folder, "_torch_xla"))]
-    if (spec := path_finder.find_spec("sitecustomize", others)) is not None and spec.loader is not None:
-        from importlib.util import module_from_spec
+    for folder in sys.path:
+        if folder in customized or os.path.isdir(os.path.join(folder, "_torch_xla")):
+            continue
+        if (spec := path_finder.find_spec("sitecustomize", [folder])) is not None and spec.loader is not None:
+            from importlib.util import module_from_spec
 
-        sys.modules["sitecustomize"] = module_from_spec(spec)
-        spec.loader.exec_module(sys.modules["sitecustomize"])
+            customized.add(folder)
+            sys.modules["sitecustomize"] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules["sitecustomize"])
+            return
 
 
-sys.meta_path.append(XlaFinder())
+def _the_finder() -> XlaFinder:
+    """A process has one, however often this module runs."""
+    for finder in sys.meta_path:
+        if hasattr(finder, "is_probe"):
+            return finder  # type: ignore[return-value]
+    sys.meta_path.append(finder := XlaFinder())
+    return finder
+
+
+_finder = _the_finder()
 if __name__ == "sitecustomize":
-    _run_the_hidden_module()
+    _run_the_hidden_module(_finder.customized)

@@ -82,3 +82,15 @@ def test_a_driver_gets_it_and_a_library_that_looks_for_it_does_not(tmp_path):
 def test_a_real_torch_xla_and_another_sitecustomize_come_first(tmp_path):
     script = "import torch_xla, sys; assert torch_xla.real and sys.customized"
     run(tmp_path, script, {"torch_xla": "real = True", "sitecustomize": "import sys; sys.customized = True"})
+
+
+def test_another_sitecustomize_may_pass_the_turn_on(tmp_path):
+    chaining = """
+import importlib.machinery, importlib.util, os, sys
+sys.turns = getattr(sys, "turns", 0) + 1
+others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+spec.loader.exec_module(importlib.util.module_from_spec(spec))
+"""
+    script = "import sys; assert sys.turns == sum(hasattr(each, 'is_probe') for each in sys.meta_path) == 1"
+    run(tmp_path, script, {"sitecustomize": chaining})
