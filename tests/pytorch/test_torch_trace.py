@@ -190,11 +190,53 @@ def test_a_kernel_is_part_of_the_neff():
     close(traced(x), 2 * x - 1)
 
 
+def read_after_a_write_through_a_view(x):
+    y = torch.zeros(2)
+    y[:1].copy_(x[:1])
+    return x * y.sum().item()
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [
+        lambda x: x if x.sum() > 0 else -x,
+        lambda x: x * x.tolist()[0],
+        lambda x: torch.tensor(x.numpy()),
+        lambda x: torch.tensor([x[0], x[2]]),
+        lambda x: torch.Tensor([x[0], x[2]]),
+        lambda x: x * len(x[x > 0]),
+        lambda x: x * x.nonzero().abs().numel(),
+        lambda x: x.tensor_split(x[1:2].long())[0],
+        read_after_a_write_through_a_view,
+    ],
+)
+def test_a_value_that_python_reads_is_a_warning(reads):
+    with pytest.warns(torch.jit.TracerWarning, match=f"{re.escape(__file__)}.*keeps the example's value"):
+        torch_neuronx.trace(reads, torch.arange(4.0))
+
+
+def test_a_state_that_python_reads_is_a_warning():
+    step = nn.Parameter(torch.ones(1))
+    with pytest.warns(torch.jit.TracerWarning):
+        torch_neuronx.trace(lambda x: (x * step.item(), step + 1), torch.ones(2), input_output_aliases={step: 1})
+
+
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+def test_python_may_read_constants_and_a_buffer_may_be_expanded():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("rows", torch.arange(3.0).expand(2, 3))
+
+        def forward(self, x):
+            _unused = x[x.long()]
+            return (x + self.rows) * len(self.rows.nonzero()) * self.rows.tolist()[0][2] + torch.as_tensor(x)
+
+    close(torch_neuronx.trace(Model(), torch.zeros(3))(torch.ones(3)), Model()(torch.ones(3)))
+
+
 def test_what_cannot_be_traced():
     x = torch.randn(4)
-    for reads in lambda x: x if x.sum() > 0 else -x, lambda x: x * x.tolist()[0], lambda x: torch.tensor(x.numpy()):
-        with pytest.warns(torch.jit.TracerWarning, match="keeps the example's value"):
-            torch_neuronx.trace(reads, x)
     with pytest.raises(package.UnsupportedError, match="nonzero"):
         torch_neuronx.trace(torch.nonzero, x)
     with pytest.raises(package.InputError, match="takes only tensors"):

@@ -5,7 +5,6 @@ that it is being compiled, which is what keeps libraries from fitting their work
 """
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
@@ -13,7 +12,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import GraphModule, Interpreter
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
 
@@ -21,7 +20,7 @@ from ..._errors import InputError, UnsupportedError
 from ..decompositions import decompositions
 from ..source import described
 from ..translate import obstacle, source_of
-from . import nesting
+from . import nesting, reads
 
 
 class Capture(NamedTuple):
@@ -29,15 +28,6 @@ class Capture(NamedTuple):
     """It takes the tensors of `inputs`, and has every other tensor as an attribute."""
     inputs: tuple[Any, ...]
     outputs: Any
-
-
-class _NotingReads(torch.overrides.TorchFunctionMode):
-    """Leaves a read in the graph for those that no operator stands for."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__):
-            args[0].any().item()
-        return function(*args, **(kwargs or {}))
 
 
 @contextlib.contextmanager
@@ -60,7 +50,9 @@ def _restoring(tensors: Sequence[Tensor]) -> Iterator[None]:
         yield
     finally:
         for tensor, before in zip(tensors, saved, strict=True):
-            tensor.data.copy_(before)
+            # One that cannot be written, such as an expanded one, has not changed.
+            if not torch.equal(tensor, before):
+                tensor.data.copy_(before)
 
 
 def capture(
@@ -80,7 +72,7 @@ def capture(
 
     def run(*_: Tensor) -> list[Tensor]:
         nonlocal outputs
-        with _NotingReads():
+        with reads.Noting(states):
             outputs = nesting.plain(function(*given), "the result")
         return nesting.tensors(outputs)
 
@@ -88,23 +80,8 @@ def capture(
     record = make_fx(run, pre_dispatch=as_written, _error_on_data_dependent_ops=False, record_stack_traces=True)
     with _as_if_compiling(), _restoring([*buffers, *states, *nesting.tensors(inputs)]):
         module = record(*nesting.tensors(inputs))
-    _drop_host_reads(module)
+    reads.warn_and_drop(module, states)
     return Capture(module, inputs, outputs)
-
-
-def _drop_host_reads(module: GraphModule) -> None:
-    """Python has had their results already, and the trace keeps what it made of them."""
-    from_inputs: set[Node] = set()
-    for node in list(module.graph.nodes):
-        if node.op == "placeholder" or from_inputs.intersection(node.all_input_nodes):
-            from_inputs.add(node)
-        is_read = torch.Tag.data_dependent_output in getattr(node.target, "tags", ())
-        if is_read and node in from_inputs:
-            what = described("Python read a value that depends on the inputs", source_of(node))
-            message = f"{what}. The trace keeps the example's value, so it may be wrong for other inputs"
-            warnings.warn(message, torch.jit.TracerWarning, stacklevel=2)
-        if (is_read or str(node.target).startswith("aten._assert_")) and not node.users:
-            module.graph.erase_node(node)
 
 
 def lowered(function: Callable[..., Any], inputs: Sequence[Tensor]) -> GraphModule:
