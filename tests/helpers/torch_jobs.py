@@ -147,6 +147,10 @@ def both_devices_by_default_and_a_second_job(rank):
     dist.init_process_group("neuron", store=store, rank=1 - rank, world_size=2)
     dist.broadcast(y := torch.tensor([rank]).to("neuron"), 0)
     same(y, torch.tensor([1]))
+    dist.destroy_process_group()
+    dist.init_process_group("gloo", store=dist.PrefixStore("last", store), rank=rank, world_size=2)
+    dist.broadcast(y := torch.tensor([rank]).to("neuron"), 0, dist.new_group(backend="neuron"))
+    same(y, torch.tensor([0]))
 
 
 def train(model, batches, device):

@@ -57,11 +57,16 @@ _groups: dict[str, Group] = {}
 _world: Job | None = None
 
 
+def _takes_the_device(group: Any) -> bool:
+    return torch.device("neuron") in group._device_types
+
+
 def join(options: Any) -> None:
     """Makes the group that PyTorch's `_DistributedBackendOptions` describe."""
     global _world
     ranks = tuple(options.global_ranks_in_group)
-    if not ranks:
+    # PyTorch does not say when it destroys a group, so the world may be one that another back end has replaced.
+    if not ranks or (_world is not None and not _takes_the_device(torch.distributed.group.WORLD)):
         leave()
     job = _world
     if job is None:
@@ -93,6 +98,6 @@ def drain() -> None:
 
 def group_of(boxed: torch.ScriptObject) -> Group:
     group = torch.distributed.ProcessGroup.unbox(boxed)
-    if torch.device("neuron") not in group._device_types:
+    if not _takes_the_device(group):
         raise RuntimeError("this process group takes no tensors of the neuron device: give it the back end 'neuron'")
     return _groups[group.group_name]
