@@ -202,6 +202,40 @@ def test_complex_numbers_and_linear_algebra_compile(wrap):
     assert_agree(got, with_gradients(function, [x], {}))
 
 
+def test_a_compiled_graph_may_give_an_argument_another_storage():
+    @torch.compile(backend="neuron")
+    def step(weight, gradient):
+        weight.data = weight.data - gradient
+
+    weight, gradient = torch.zeros(2, device="neuron"), torch.ones(2, device="neuron")
+    for _ in range(3):
+        step(weight, gradient)
+    assert weight.tolist() == [-3, -3]
+
+
+def test_each_upload_in_a_compiled_graph_is_a_tensor_of_its_own():
+    def function(x):
+        first, second = x.to("neuron"), x.to("neuron")
+        return first.add_(1) * second
+
+    assert compiled(function)(torch.ones(2)).tolist() == [2, 2]
+
+
+def test_autograd_sees_an_update_through_a_compiled_graphs_view():
+    fast = compiled(lambda x: (x[1:], x * 2))
+    x, weight = torch.ones(2, device="neuron"), torch.ones(2, device="neuron", requires_grad=True)
+    for _ in range(2):
+        loss = (x * weight).sum()
+        fast(x)[0].add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def test_a_compiled_graph_refuses_a_bound_that_would_wrap():
+    with pytest.raises(RuntimeError, match="without overflow"):
+        on_cpu_tensors(lambda x: x.clamp(0, 256))(torch.ones(2, dtype=torch.uint8))
+
+
 def test_a_compiled_graph_draws_new_numbers_each_time():
     fast = compiled(lambda x: torch.rand_like(x) + x)
     x = torch.zeros(8, device="neuron")
@@ -307,6 +341,24 @@ def test_kernels_take_the_devices_tensors(on_the_chip):
     assert result.is_neuron
     with pytest.raises(RuntimeError, match="has no gradient"):
         result.sum().backward()
+
+
+def test_a_kernels_results_share_no_bytes():
+    @nki.jit
+    def twice(x):
+        y = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
+        nl.store(y, nl.load(x))
+        return y, y
+
+    first, second = twice(torch.ones(2, 1, device="neuron"))
+    first[0] = 3
+    assert (first.tolist(), second.tolist()) == ([[3], [1]], [[1], [1]])
+
+
+def test_an_older_pytorch_gets_no_device(monkeypatch):
+    monkeypatch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    script = "import torch; torch.__version__ = '2.12.1'; import torch_neuronx; assert not hasattr(torch, 'neuron')"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_program_for_the_cpu_is_left_alone():

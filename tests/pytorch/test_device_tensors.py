@@ -158,6 +158,24 @@ def test_results_have_the_strides_of_the_cpus():
     on_both(lambda x: (x + 1, x.clone(), x.half(), x[..., ::2].sin(), x.contiguous()), x, check_stride=True)
 
 
+def test_results_follow_the_default_type_and_that_of_out():
+    def program(x):
+        first = x / 2
+        torch.set_default_dtype(torch.bfloat16)
+        try:
+            second = x / 2
+        finally:
+            torch.set_default_dtype(torch.float32)
+        return first, second, torch.sum(second, 0, out=first.new_empty(())), torch.cumsum(second, 0, out=first + 1)
+
+    on_both(program, torch.tensor([512, 2]), rtol=0, atol=0)
+
+
+def test_a_slice_of_a_storage_is_refused():
+    with pytest.raises(opentrn.UnsupportedError, match="slice of a storage"):
+        torch.ones(4, device="neuron").untyped_storage()[1:].tolist()
+
+
 def test_sizes_that_depend_on_values():
     def program(x):
         y = x.clone()
@@ -192,6 +210,12 @@ def test_numbers_and_positions_compile_nothing_new(on_the_chip):
         lambda x, i: x @ x.T.half(),
         lambda x, i: i.add_(0.5),
         lambda x, i: x.half().masked_fill(x > 0, -1e9),
+        lambda x, i: i.byte().clamp(0, 256),
+        lambda x, i: i.int().clamp_max(2**40),
+        lambda x, i: functional.hardtanh(i.char(), -200, 200),
+        lambda x, i: functional.pad(x.half(), (1, 0), value=-1e9),
+        lambda x, i: i**-1,
+        lambda x, i: functional.scaled_dot_product_attention(x, x[:2], x[:2], i[None]),
         lambda x, i: x[0].add_(x),
         lambda x, i: x[0].expand(2, 3).mul_(2),
         lambda x, i: x.multinomial(1) + (-x).multinomial(1),
@@ -210,8 +234,10 @@ def test_an_error_is_raised_by_its_own_call_and_changes_nothing(mistake):
 
 def test_tensors_on_two_devices_do_not_mix():
     x = torch.ones(2, device="neuron")
-    with pytest.raises(RuntimeError, match="same device"):
-        x + torch.ones(2)
+    index = x.long()
+    for mix in (x.add, lambda host: host[index], lambda host: index.index_put([index], host)):
+        with pytest.raises(RuntimeError, match="same device"):
+            mix(torch.arange(2))
     assert (x + torch.tensor(2.0))[torch.tensor([1])].tolist() == [3]
 
 
@@ -236,6 +262,15 @@ def test_the_cpus_part_is_reported_and_strict_mode_forbids_it(on_the_chip, monke
     monkeypatch.setenv("OPENTRN_STRICT", "1")
     with pytest.raises(opentrn.UnsupportedError, match="_unique2"):
         x.unique()
+    with pytest.raises(opentrn.UnsupportedError, match="a conversion"):
+        x.to(torch.float8_e8m0fnu)
+
+
+def test_the_cpus_random_numbers_follow_a_generator(on_the_chip):
+    rates = torch.full([20], 9.0, device="neuron")
+    draws = [torch.poisson(rates, torch.Generator("neuron").manual_seed(seed)).tolist() for seed in (1, 1, 2)]
+    assert draws[0] == draws[1] != draws[2]
+    on_the_chip.clear()
 
 
 def test_random_numbers_follow_seeds_states_and_generators():

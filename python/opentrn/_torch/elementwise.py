@@ -206,6 +206,8 @@ def _divide(call: Call, x: Operand, y: Operand, mode: str | None) -> Value:
 
 @rule("pow.Tensor_Scalar")
 def _power(call: Call, x: Value, exponent: Number) -> Value:
+    if not is_float(call.element) and exponent < 0:
+        raise RuntimeError("Integers to negative integer powers are not allowed.")
     x = call.operand(x)
     if exponent in (0.5, -0.5):
         return x.unary("sqrt" if exponent > 0 else "rsqrt")

@@ -15,6 +15,12 @@ from .source import described
 
 # Portability rules about forms of HLO that our translation chooses, and the user's program does not.
 OUR_OWN_FORMS = ("rng-algorithm", "variadic-reduce", "variadic-window", "window-base-dilation")
+# For each operation, the positions of the numbers that its result's type must hold.
+STORED_NUMBERS = {
+    **dict.fromkeys(["fill", "clamp_min", "clamp_max"], (1,)),
+    **dict.fromkeys(["masked_fill", "constant_pad_nd"], (2,)),
+    **dict.fromkeys(["clamp", "hardtanh"], (1, 2)),
+}
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -37,6 +43,13 @@ def missing_rule(op: Any, examples: Sequence[Any], result: Any) -> str | None:
     return None
 
 
+def refuse_overflow(op: Any, arguments: Sequence[Any], dtype: torch.dtype) -> None:
+    """In PyTorch's own words, and by its rules."""
+    for position in STORED_NUMBERS[op._opname]:
+        if isinstance(number := arguments[position], int | float | complex) and number not in (0, 1):
+            torch.empty(2, dtype=dtype, device="cpu").fill_(number)
+
+
 class Lowering:
     """One HLO graph in the making."""
 
@@ -50,6 +63,9 @@ class Lowering:
     def apply(self, op: Any, arguments: Sequence[Any], examples: Sequence[Any], result: Any) -> Any:
         """`examples` and `result` are the arguments and the result as tensors that have only types and strides."""
         wanted = result if isinstance(result, list | tuple) else [result]
+        # An integer would wrap. A float becomes infinite, which compiled programs may count on.
+        if op._opname in STORED_NUMBERS and not result.is_floating_point():
+            refuse_overflow(op, arguments, result.dtype)
         values: Any = [None] * len(wanted)
         if any(tensor.numel() for tensor in tensors_in(wanted)):
             call = Call(self.graph, self.target, examples, result, self._random_bits, self.checks)

@@ -90,17 +90,17 @@ _lazy_init = neuron.init
 
 def get_fallback_ops() -> list[str]:
     """The operations on the device's tensors that the CPU has computed."""
-    return list(_registration.device().host.on_the_cpu)
+    return list(_registration.device().tracking.on_the_cpu)
 
 
 def get_executed_ops() -> list[str]:
     """The operations that have been given to the chip."""
-    return list(dict.fromkeys(op._schema.name for op in _registration.device().host.on_the_device))
+    return list(dict.fromkeys(op._schema.name for op in _registration.device().tracking.on_the_device))
 
 
 def clear_op_tracking() -> None:
-    _registration.device().host.on_the_cpu.clear()
-    _registration.device().host.on_the_device.clear()
+    _registration.device().tracking.on_the_cpu.clear()
+    _registration.device().tracking.on_the_device.clear()
 
 
 _registration.register()

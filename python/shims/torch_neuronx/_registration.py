@@ -13,6 +13,8 @@ from torch.utils import backend_registration
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _DEVICE = "opentrn._torch.device.dispatch"
+# The device uses private parts of this release. An older one, such as `torch_xla` needs, must still import.
+_OLDEST_PYTORCH = (2, 13)
 # Registrations last as long as their library.
 _libraries: list[torch.library.Library] = []
 
@@ -48,8 +50,7 @@ def autoload() -> None:
 
 @functools.cache
 def register() -> None:
-    # PyTorch 2.9, which `torch_xla` needs, has no devices in Python.
-    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+    if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_PYTORCH:
         return
     from . import neuron
 

@@ -43,8 +43,10 @@ def _example(node: Node) -> Any:
 
 
 def _is_only_uploaded(node: Node) -> bool:
+    """Once, since each `to` makes a tensor of its own."""
     is_on_cpu = node.op == "placeholder" and type(_example(node)) is FakeTensor and _example(node).is_cpu
-    return is_on_cpu and all(user.target == "to" and is_on_device(_example(user)) for user in node.users)
+    are_uploads = all(user.target == "to" and is_on_device(_example(user)) for user in node.users)
+    return is_on_cpu and len(node.users) <= 1 and are_uploads
 
 
 def _is_pytorchs(target: Any) -> bool:
@@ -108,9 +110,12 @@ class Captured:
             state = _state(arguments)
             if replay := self.replays.get(state):
                 return _run(replay, arguments)
+            # `x.data = y` gives an argument another storage.
+            memories = [*map(memory_of, arguments)]
             with pending.as_one_graph() as graph:
                 results = _Located(self.module, garbage_collect_values=True).run(*arguments)
-                is_whole = graph is pending.graph and not graph.was_seen and state == _state(arguments)
+                are_in_place = state == _state(arguments) and memories == [*map(memory_of, arguments)]
+                is_whole = graph is pending.graph and not graph.was_seen and are_in_place
                 replay = _replay_of(graph, arguments, results) if is_whole else None
             if replay:
                 self.replays = {state: replay, **dict([*self.replays.items()][:_MOST_REPLAYS])}
@@ -156,7 +161,16 @@ def _run(replay: _Replay, arguments: Sequence[Tensor]) -> tuple[Tensor, ...]:
     for (n, write), data in zip(replay.writes, outputs, strict=True):
         storages[n].memory.store(write.start, data)
     torch.autograd.graph.increment_version([arguments[n] for n, _ in replay.writes if n < len(arguments)])
+    bases = dict(enumerate(arguments))
+
+    def view(storage: int, layout: Layout, offset: int) -> Tensor:
+        """Autograd notices an update through it only if it comes from the other tensors of its storage."""
+        if (base := bases.get(storage)) is not None and base.dtype is layout.dtype:
+            return base.detach().as_strided(layout.shape, layout.strides, offset)
+        bases[storage] = set_view(storages[storage], layout, offset)
+        return bases[storage]
+
     return tuple(
-        set_view(storages[storage], layout, offset) if argument is None else arguments[argument]
+        view(storage, layout, offset) if argument is None else arguments[argument]
         for storage, layout, offset, argument in replay.results
     )

@@ -18,7 +18,7 @@ from torch._decomp import decomposition_table
 from ..decompositions import OWN
 from ..lowering import tensors_in
 from ..rules import RULES
-from . import autocast, composites, host, optimizers, patches, pending, seeds, transfer
+from . import autocast, composites, host, optimizers, patches, pending, seeds, tracking, transfer
 from .memory import memory_of
 from .operation import Operation
 
@@ -28,6 +28,8 @@ _COMPOSITES = {**OWN, **composites.KERNELS, **optimizers.KERNELS}
 # A decomposition may call its own operation with simpler arguments. If it does so again, it is going in circles.
 _DEEPEST = 2
 _depths: Counter[Any] = Counter()
+# Unless they are given a type, they compute in that of `out`.
+_ACCUMULATING = {"sum", "nansum", "prod", "mean", "cumsum", "cumprod"}
 _library = torch.library.Library("aten", "IMPL")
 
 
@@ -105,9 +107,11 @@ def _in_place(op: Any, functional: Kernel) -> Kernel:
     return kernel
 
 
-def _into(names: list[str], functional: Kernel) -> Kernel:
+def _into(op: Any, names: list[str], functional: Kernel) -> Kernel:
     def kernel(*arguments: Any, **named: Any) -> Any:
         destinations = [named.pop(name) for name in names]
+        if op._opname in _ACCUMULATING and named.get("dtype") is None:
+            named["dtype"] = destinations[0].dtype
         results = functional(*arguments, **named)
         for destination, result in zip(destinations, [results] if len(names) == 1 else results, strict=True):
             _check_cast(result, destination)
@@ -131,7 +135,7 @@ def _kernel(op: Any) -> Kernel:
         return transfer.KERNELS[op]
     if op._schema.is_mutable and op not in _COMPOSITES and (functional := _functional_form(op)):
         if outs := [each.name for each in op._schema.arguments if each.is_out]:
-            return _into(outs, _kernel(functional))
+            return _into(op, outs, _kernel(functional))
         if _is_in_place(op):
             return _in_place(op, _kernel(functional))
     ways: list[Kernel] = [Operation(op)] if op in RULES else []
@@ -140,7 +144,7 @@ def _kernel(op: Any) -> Kernel:
     def kernel(*arguments: Any, **named: Any) -> Any:
         for way in ways:
             if (results := way(*arguments, **named)) is not NotImplemented:
-                host.on_the_device[op] = None
+                tracking.on_the_device[op] = None
                 return results
         return host.run(op, *arguments, **named)
 
@@ -153,6 +157,10 @@ def call(op: Any, /, *arguments: Any, **named: Any) -> Any:
         if named.get("generator") is not None:
             with seeds.drawing_from(named["generator"]):
                 return _kernel(op)(*arguments, **{**named, "generator": None})
+        # A few operations, such as `poisson`, take it by position.
+        if arguments and type(arguments[-1]) is torch.Generator:
+            with seeds.drawing_from(arguments[-1]):
+                return _kernel(op)(*arguments[:-1], None, **named)
         return _kernel(op)(*arguments, **named)
 
 

@@ -6,22 +6,16 @@ import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
 
-from ... import _native, _reports
 from ..._errors import UnsupportedError
-from .. import on_chip
 from ..source import described
-from . import seeds
+from . import pending, seeds, tracking
 from .transfer import adopt, host_view, is_on_device
-
-# The names of the operations that have run, for `torch_neuronx.get_fallback_ops` and `get_executed_ops`.
-on_the_cpu: dict[str, None] = {}
-on_the_device: dict[Any, None] = {}
 
 
 def run(op: Any, /, *arguments: Any, **named: Any) -> Any:
     what = described(str(op))
-    if _native.settings().strict:
-        raise UnsupportedError(f"not supported on the chip:\n  {what}\nOPENTRN_STRICT forbids the CPU fallback.")
+    # A compiled graph must not take the results for constants, even if no operand has bytes to look at.
+    pending.graph.was_seen = True
     # From the identity of each copy to the copy and its original.
     copies: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -47,16 +41,14 @@ def run(op: Any, /, *arguments: Any, **named: Any) -> Any:
     if any(each.name == "generator" for each in schema):
         given["generator"] = seeds.for_the_host()
     positional = [given.pop(each.name) for each in schema[: len(arguments)]]
-    results = op(*positional, **given)
+    with tracking.falling_back(op, what):
+        results = op(*positional, **given)
     given.update(zip((each.name for each in schema), positional, strict=False))
     for each in schema:
         if each.alias_info and each.alias_info.is_write:
             map_aggregate(
                 given.get(each.name), lambda value: _copy_back(*copies[id(value)]) if id(value) in copies else 0
             )
-    on_the_cpu[op._schema.name] = None
-    if _reports.are_wanted():
-        on_chip.record("torch_eager", [], [what])
     return map_aggregate(results, to_device)
 
 

@@ -9,7 +9,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 
 from ...nki._arguments import transformed, wants_gradient
 from . import pending
-from .transfer import adopt, host_view, is_on_device
+from .transfer import host_view, is_on_device, upload
 
 
 def _is_tensor(value: Any) -> bool:
@@ -39,7 +39,8 @@ def call(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         pending.flush()
         views, named_views = transformed((arguments, named), _is_tensor, on_host)
         compiled = kernel.compile(*views, **named_views)
-        results = transformed(compiled.run(), _is_tensor, lambda result, _path: adopt(result))
+        # Results are copied, since two of them may share bytes, which two storages must not.
+        results = transformed(compiled.run(), _is_tensor, lambda result, _path: upload(result))
     given = {leaf.name: originals[id(leaf.value)] for leaf in compiled._leaves if id(leaf.value) in originals}
     for name in given.keys() & compiled._program.updates.keys():
         torch.autograd.graph.increment_version(given[name])

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ... import _native
+from ..._errors import UnsupportedError
 from .layout import Layout, layout_of
 
 # A process has one logical core, whatever index it asks for: PyTorch gives a device that is written in Python no more.
@@ -137,8 +138,12 @@ def memory_of(tensor: torch.Tensor) -> Memory:
     try:
         return storage.memory
     except AttributeError:
+        if not storage.nbytes():
+            return Memory(0)
         # To read or write a storage's file, PyTorch makes a second storage at the same address.
-        return _by_address[storage.data_ptr()]() if storage.nbytes() else Memory(0)
+        if storage.data_ptr() not in _by_address:
+            raise UnsupportedError("not supported: a slice of a storage on the device. Slice a tensor") from None
+        return _by_address[storage.data_ptr()]()
 
 
 def first_byte(tensor: torch.Tensor, layout: Layout, memory: Memory) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx.node import map_aggregate
 
 from ... import _native
-from ..lowering import missing_rule
+from ..lowering import STORED_NUMBERS, missing_rule, refuse_overflow
 from ..ports import CARRIERS
 from ..rules import overloads
 from ..source import UNKNOWN, Line, calling_line
@@ -53,12 +53,6 @@ is_blocking = _native.settings().launch_blocking
 @functools.cache
 def warn_of_doubles() -> None:
     warnings.warn_explicit("the neuron device computes float64 as float32", UserWarning, *calling_line())
-
-
-def _refuse_overflow(number: Any, dtype: torch.dtype) -> None:
-    """In PyTorch's own words, and by its rules."""
-    if number not in (0, 1):
-        torch.empty(2, dtype=dtype, device="cpu").fill_(number)
 
 
 class _Slot:
@@ -126,7 +120,7 @@ class Operation:
         self.positional = sum(not argument.kwarg_only for argument in schema)
         self.varies = op in _VARYING
         self.overwrites = op in _OVERWRITING
-        self.fills = op._opname in ("fill", "masked_fill")
+        self.stores_numbers = op._opname in STORED_NUMBERS
         self.ends_a_graph = op in _ENDS_A_GRAPH
         self.forms: dict[Hashable, Form] = {}
 
@@ -135,12 +129,14 @@ class Operation:
         # Tensors and numbers, in the order of the arguments, with the layouts that they have in the graph.
         operands: list[Any] = []
         layouts: list[Layout] = []
-        key = tuple([self._note(argument, arguments, operands, layouts) for argument in arguments])
+        noted = [self._note(argument, arguments, operands, layouts) for argument in arguments]
+        # The default type is that of a result such as the quotient of two integers.
+        key = *noted, torch.get_default_dtype()
         form = self.forms.get(key) or self._new_form(key, arguments, layouts)
         if not form.is_supported:
             return NotImplemented
-        if self.fills and not isinstance(arguments[-1], Tensor):
-            _refuse_overflow(arguments[-1], layouts[0].dtype)
+        if self.stores_numbers:
+            refuse_overflow(self.op, arguments, form.result.dtype)
         if pending.graph.is_ended or pending.graph.is_full():
             pending.flush()
         values = self._read(operands, layouts)
@@ -180,7 +176,7 @@ class Operation:
         """What of an argument decides the form."""
         if isinstance(value, Tensor):
             if value.is_cpu:
-                value = self._uploaded(value)
+                value = self._uploaded(value, arguments)
             elif value.is_conj() or value.is_neg():
                 # PyTorch leaves these flags to the kernels of products and solvers.
                 value = value.clone()
@@ -213,8 +209,9 @@ class Operation:
             return getattr(arguments[0], "is_floating_point", bool)()
         return value != 1 or self.names[-1] not in ("alpha", "value")
 
-    def _uploaded(self, tensor: Tensor) -> Tensor:
-        if tensor.ndim and (self.op not in _INDEXING or tensor.is_floating_point()):
+    def _uploaded(self, tensor: Tensor, arguments: list[Any]) -> Tensor:
+        is_index = self.op in _INDEXING and not any(tensor is each for each in arguments)
+        if tensor.ndim and not is_index:
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices, neuron:0 and cpu! "
                 f"(in {self.op})"

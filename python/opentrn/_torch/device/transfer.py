@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ... import _reports
-from .. import on_chip
 from ..rules import ELEMENTS
 from ..source import described
-from . import pending
+from . import pending, tracking
 from .layout import Layout, dense, interned, layout_of
 from .memory import CPU, Memory, allocate, bytes_of, first_byte, memory_of, new_tensor
 
@@ -104,12 +102,14 @@ def copy(destination: Tensor, source: Tensor, _non_blocking: bool = False) -> Te
         source = source.expand(destination.shape)
     if source.is_cpu:
         _from_host(destination, source)
-    elif source.dtype not in ELEMENTS or destination.dtype not in ELEMENTS:
-        _from_host(destination, host_view(source))
-        if source.dtype != destination.dtype and _reports.are_wanted():
-            on_chip.record("torch_eager", [], [described(f"a conversion of {source.dtype} to {destination.dtype}")])
-    else:
+    elif source.dtype in ELEMENTS and destination.dtype in ELEMENTS:
         pending.assign(destination, _as_stored(source, destination))
+    elif source.dtype == destination.dtype:
+        _from_host(destination, host_view(source))
+    else:
+        what = described(f"a conversion of {source.dtype} to {destination.dtype}")
+        with tracking.falling_back(aten.copy_.default, what):
+            _from_host(destination, host_view(source))
     return destination
 
 
