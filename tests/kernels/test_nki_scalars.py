@@ -1,5 +1,7 @@
 """Scalars, branches on the chip and run-time access patterns, against Python's integers and NumPy."""
 
+import re
+
 import nki
 import nki.isa as nisa
 import nki.language as nl
@@ -275,3 +277,51 @@ def test_refusals(message):
 def test_a_scalar_has_no_value_in_python(use):
     with pytest.raises(TypeError, match="not known while the kernel is traced"):
         nki.jit(lambda: use(scalar())).compile()
+
+
+SCOPES = {
+    "fori_loop": lambda body, _: nl.fori_loop(0, 4, body),
+    "while_loop": lambda body, count: nl.while_loop(count, body),
+    "if_else": lambda body, count: nl.if_else(count, body),
+}
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize("name", ["tile", "total", "held[0]"])
+def test_a_body_cannot_give_an_outer_variable_its_next_value(scope, name):
+    def kernel(tile):
+        [total] = scalars(tile)
+        held = [nl.copy(tile)]
+
+        def body(left=None):
+            nonlocal tile, total
+            if name == "tile":
+                tile = tile + 1
+            elif name == "total":
+                total += 1
+            else:
+                held[0] = held[0] + 1
+            return None if left is None else left - 1
+
+        SCOPES[scope](body, scalars(tile)[0])
+        return tile
+
+    with pytest.raises(nisa.NkiValidationError, match=re.escape(f"every round would see the `{name}`")):
+        on_tiles(kernel, ints(3))
+
+
+@pytest.mark.parametrize("scope, rounds", [("fori_loop", 4), ("while_loop", 3), ("if_else", 1)])
+def test_a_body_updates_outer_tiles_in_place(scope, rounds):
+    def kernel(tile):
+        held = [nl.copy(tile)]
+
+        def body(left=None):
+            nonlocal tile
+            tile += 1
+            held[0] += 2
+            return None if left is None else left - 1
+
+        SCOPES[scope](body, scalars(tile)[0])
+        return tile, held[0]
+
+    assert [each.item() for each in on_tiles(kernel, ints(3))] == [3 + rounds, 3 + 2 * rounds]

@@ -18,7 +18,7 @@ from ..isa._counting import counted
 from ..isa._registers import VirtualRegister, register_alloc, register_move
 from ..isa._scalars import NkiScalar, on_every_engine, scalar_of
 from ..isa._words import compute_into, computed
-from ._carried import Variables
+from ._carried import Variables, call_body
 from ._while import is_loop_test
 
 
@@ -78,7 +78,7 @@ def fori_loop(
         return
     takes_registers = isinstance(lower, VirtualRegister) or isinstance(upper, VirtualRegister)
     for index in _rounds(lower, upper, step):
-        body_fun(register_alloc(index) if takes_registers else index)
+        call_body(body_fun, register_alloc(index) if takes_registers else index)
 
 
 def _condition(name: str, value: Any) -> NkiTensor:
@@ -93,7 +93,7 @@ def while_loop(init: Any, body_fun: Callable[[Any], Any]) -> None:
     condition = computed("add", _condition("`init`", init), 0, int32)
     open_loop(condition)
     given = NkiScalar(computed("add", condition, 0, int32))
-    following = body_fun(register_alloc(given) if isinstance(init, VirtualRegister) else given)
+    following = call_body(body_fun, register_alloc(given) if isinstance(init, VirtualRegister) else given)
     compute_into(condition, "add", _condition("what `body_fun` returns", following), 0)
     close_scope()
 
@@ -105,18 +105,17 @@ def if_else(cond: Any, then_fn: Callable[[], Any], else_fn: Callable[[], Any] | 
         if not isinstance(cond, Integral | np.bool_):
             fail(f"`cond` must be a scalar, an integer or a truth value, not {cond!r}")
         if branch := then_fn if cond else else_fn:
-            _call_branch(branch)
+            _refuse_result(branch())
         return
     open_branch(on_every_engine("`cond`", cond, (int32, uint32)))
-    _call_branch(then_fn)
+    _refuse_result(call_body(then_fn))
     if else_fn is not None:
         other_branch()
-        _call_branch(else_fn)
+        _refuse_result(call_body(else_fn))
     close_scope()
 
 
-def _call_branch(branch: Callable[[], Any]) -> None:
-    result = branch()
+def _refuse_result(result: Any) -> None:
     if isinstance(result, NkiTensor | RunTimeValue):
         fail("a branch cannot return a value; have both write to one tile")
 
