@@ -23,6 +23,7 @@ HEADER = """\
 | traced | is worked out while the kernel is traced, and emits nothing |
 | partial | works within the limit that its row states |
 | no effect | is accepted, and changes nothing |
+| not supported | raises an error that says so |
 """
 
 

@@ -255,3 +255,60 @@ REFUSALS = {
 def test_refusals(message):
     with pytest.raises(nisa.NkiValidationError, match=message):
         nki.jit(lambda: REFUSALS[message]()).compile()
+
+
+def own_position(groups):
+    result = sb(1, 1, dtype=nl.int32)
+    nisa.scalar_store(result, ncc.self_index_in_replica_group(ncc.ReplicaGroup(groups)) * 10)
+    y = hbm(nl.num_programs(), 1, dtype=nl.int32)
+    nisa.dma_copy(y[nl.program_id()], result)
+    return y
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_ranks_position_in_its_list(cores):
+    inputs = [(([[3, 0, 4], [2, 1]],), {})] * 5
+    results = nki.multi_rank_execute(nki.jit(own_position)[cores], world_size=5, per_rank_inputs=inputs)
+    same(np.ravel(results), np.repeat([10, 10, 0, 0, 20], cores))
+
+
+@pytest.mark.parametrize(("groups", "absent"), [([[0, 2]], 1), ([[0, 1]], 2)])
+def test_a_rank_that_is_in_no_list_has_no_position(groups, absent):
+    with pytest.raises(nki.MultiRankExecutionError) as failure:
+        nki.multi_rank_execute(own_position, world_size=3, per_rank_inputs=[((groups,), {})] * 3)
+    assert "bounds" in str(failure.value.rank_failures[absent])
+
+
+def test_a_number_of_dma_engines_changes_no_result():
+    x = normal(16, 8)
+    same(on_tiles(lambda tile: into(tile.shape, tile.dtype, nisa.dma_copy, tile, dma_engines=4), x), x)
+    with pytest.raises(nisa.NkiValidationError, match="must be positive"):
+        on_tiles(lambda tile: into(tile.shape, tile.dtype, nisa.dma_copy, tile, dma_engines=0), x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: nisa.instruction("load", iterations=[3]),
+        lambda: nisa.memset(sb(), 0).schedule_after(nisa.memset(sb(), 1)),
+        lambda: nisa.memset(sb(), 0).schedule_before(nisa.memset(sb(), 1), carry_cone=True),
+        lambda: sb().ap([[8, 16], [128, 8], [1, 8]], partition_axes=2),
+    ],
+)
+def test_what_is_not_built_says_so(call):
+    with pytest.raises(nisa.NkiValidationError, match="not supported"):
+        nki.jit(call).compile()
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: nisa.dma_copy(sb(), sb(), nl.add), "`priority`"),
+        (lambda: nisa.dma_copy(sb(), sb(), nisa.oob_mode.skip), "`priority`"),
+        (lambda: nisa.dma_transpose(sb(8, 128), sb(), None, nisa.dge_mode.unknown), "`priority`"),
+        (lambda: nisa.nc_matmul(sb(8, 8, buffer=nl.psum), sb(), sb(), False, False, False, (0, 0)), "`accumulate`"),
+    ],
+)
+def test_options_in_an_earlier_releases_places_are_refused(call, words):
+    with pytest.raises(nisa.NkiValidationError, match=words):
+        nki.jit(call, platform_target="trn3").compile()

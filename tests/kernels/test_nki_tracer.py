@@ -137,7 +137,7 @@ def test_a_call_in_a_graph_is_kept_until_what_it_reads_changes():
 
 def test_native_methods_show_their_signatures_and_documents():
     assert str(inspect.signature(nl.NkiTensor.slice)) == "(self, /, dim, start, end, step=1)"
-    assert "indirect_dim=0" in str(inspect.signature(nl.NkiTensor.ap))
+    assert inspect.signature(nl.NkiTensor.ap).parameters["indirect_dim"].default == 0
     assert inspect.getdoc(nl.NkiTensor.reshape).startswith("The same elements")
 
 

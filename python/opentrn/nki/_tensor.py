@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from ._core import NkiTensor, advise, assign, compute
 from ._errors import fail, renamed
 from ._object import NKIObject
+from ._status import partial
 from ._trace import active, needs_generation
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -85,6 +86,27 @@ def __copy__(self: NkiTensor) -> NkiTensor:
 @_method
 def __deepcopy__(self: NkiTensor, _copies: Any) -> NkiTensor:
     return self
+
+
+_native_ap = NkiTensor.ap
+
+
+@_method
+@partial("`partition_axes` is not supported")
+def ap(
+    self: NkiTensor,
+    pattern: Sequence[Sequence[int]],
+    offset: int | None = None,
+    scalar_offset: Any = None,
+    vector_offset: NkiTensor | None = None,
+    indirect_dim: int | None = 0,
+    dtype: Any = None,
+    partition_axes: Any = None,
+) -> NkiTensor:
+    """A view by `[stride, count]` pairs, which starts `offset` elements after this one."""
+    if partition_axes is not None:
+        fail("`partition_axes` is not supported; take each run of partitions with an instruction of its own")
+    return _native_ap(self, pattern, offset, scalar_offset, vector_offset, indirect_dim, dtype)
 
 
 @_method

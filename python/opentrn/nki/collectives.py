@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+import numpy as np
+
 from ._core import (
     NkiInstruction,
     NkiTensor,
@@ -31,6 +33,8 @@ from ._status import composed, native
 from ._trace import PRIVATE_HBM, PSUM, SBUF, current
 from .isa._common import check_priority, choice, operator
 from .isa._registers import VirtualRegister
+from .isa._scalars import NkiScalar
+from .language._memory import load, shared_constant
 
 __all__ = [
     "ReplicaGroup",
@@ -50,6 +54,7 @@ __all__ = [
     "rank_id",
     "reduce_scatter",
     "rg_partition_op",
+    "self_index_in_replica_group",
 ]
 
 Tensors = Sequence[NkiTensor]
@@ -483,3 +488,16 @@ def collective_permute_implicit_current_processing_rank_id(
 def rank_id(name: str | None = None) -> VirtualRegister:
     """This rank's number."""
     return _rank()
+
+
+@composed("global_rank, and two transfers from tables. A rank that is in no list stops the run with a bad index")
+def self_index_in_replica_group(replica_group: ReplicaGroup, name: str | None = None) -> NkiScalar:
+    """This rank's position in its own list of the group."""
+    groups, longest = _groups(replica_group)
+    positions = np.full((max(map(max, groups)) + 1, 1), longest, np.int32)
+    for group in groups:
+        positions[list(group), 0] = range(len(group))
+    position = load(shared_constant(positions).ap([[1, 1], [1, 1]], scalar_offset=_rank()))
+    # This table gives each position back. A rank that is in no list has one past its end.
+    valid = shared_constant(np.arange(longest, dtype=np.int32).reshape(longest, 1))
+    return NkiScalar(load(valid.ap([[1, 1], [1, 1]], scalar_offset=position)))

@@ -30,6 +30,7 @@ from ._reduce import (
 )
 from ._registers import VirtualRegister, register_alloc, register_load, register_move, register_store
 from ._scalars import NkiScalar, scalar_alu, scalar_load, scalar_store
+from ._scheduling import instruction
 from ._search import local_gather, max8, nc_find_index8, nc_match_replace8, nonzero_with_count, topk
 from ._select import affine_select, iota, range_select, select_reduce, sequence_bounds, tensor_copy_predicated
 from .constants import dependency, dge_mode, dma_engine, engine, matmul_perf_mode, nc_version, oob_mode, reduce_cmd

@@ -15,6 +15,7 @@ from .._core import (
     within_reach_of_dma,
 )
 from .._errors import fail
+from .._numbers import integer
 from .._status import native
 from ._common import check_priority, choice, operator
 from ._dynamic import DynamicView, in_rounds
@@ -23,7 +24,10 @@ from .constants import engine as engines
 from .constants import oob_mode as oob_modes
 
 
-@native("`trigger` with static descriptors; `dma` (DGE) where there is a run-time index. `priority` has no effect.")
+@native(
+    "`trigger` with static descriptors; `dma` (DGE) where there is a run-time index. "
+    "`priority` and `dma_engines` have no effect."
+)
 def dma_copy(
     dst: NkiTensor,
     src: NkiTensor,
@@ -33,6 +37,7 @@ def dma_copy(
     engine: Any = engines.unknown,
     name: str | None = None,
     *,
+    dma_engines: int | None = None,
     dst_rmw_op: Any = None,
     unique_indices: bool = True,
 ) -> NkiInstruction:
@@ -40,6 +45,8 @@ def dma_copy(
 
     With NKI 0.2's `dst_rmw_op` it is `dma_compute`.
     """
+    if dma_engines is not None and integer(dma_engines, "`dma_engines`") < 1:
+        fail(f"`dma_engines` must be positive, not {dma_engines}")
     if dst_rmw_op is not None:
         return dma_compute(dst, [dst, src], dst_rmw_op, None, unique_indices, oob_mode)
     if priority is not None:

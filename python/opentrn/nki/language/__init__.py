@@ -28,6 +28,7 @@ from .._dtypes import (
 from .._object import NKIObject
 from .._tensor import DynamicSlice, NkiTensor
 from .._trace import MemoryRegion
+from ._coordinates import GridElementOffset, contiguous_indices, grid_element_offset, interleaved_indices
 from ._elementwise import (
     abs,
     abs_max,
@@ -133,6 +134,7 @@ from ._memory import (
     zeros,
     zeros_like,
 )
+from ._streams import NkiStreamBuffers, alloc_stream_buffers
 from ._tiles import all, gather_flattened, matmul, max, mean, min, prod, rms_norm, softmax, sum, transpose, var
 from ._trigonometry import cos, sin, tan
 

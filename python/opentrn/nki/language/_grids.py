@@ -6,6 +6,8 @@ rows within a tile, the untiled dimensions, the rows of tiles, and then each fre
 
 A grid that is allocated on the chip may have more rows than there are partitions. It is *folded*: its rows of tiles lie
 side by side, in a tensor of the shape (rows in a tile, untiled dimensions, rows of tiles, free dimensions).
+
+One dimension may have a run-time index. It then selects its first coordinate, and `data` moves from there by the index.
 """
 
 from collections.abc import Sequence
@@ -13,10 +15,13 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Self
 
-from .._core import NkiTensor, ndarray
-from .._dtypes import DType
+from .._core import NkiTensor, ndarray, word
+from .._dtypes import DType, uint32
+from .._errors import fail
 from .._object import NKIObject
 from .._trace import MemoryRegion
+from ..isa._words import computed
+from ._coordinates import GridElementOffset, is_run_time, is_vector
 
 _Shape = tuple[int, ...]
 # Each is a count and a step.
@@ -31,6 +36,9 @@ class _Axis:
     cells: Sequence[Sequence[int]]
     # Whether it can still be indexed.
     is_open: bool = True
+    # A run-time index, each unit of which is so many elements. A vector of them has one for each row.
+    index: Any = None
+    unit: int = 1
 
     @staticmethod
     def whole(extent: int, tile: int) -> "_Axis":
@@ -53,7 +61,21 @@ class _Axis:
 
     def grouped(self, size: int) -> "_Axis":
         tiles = self.tiles
-        return _Axis(self.extent, self.tile, [tiles[first : first + size] for first in range(0, len(tiles), size)])
+        return replace(self, cells=[tiles[first : first + size] for first in range(0, len(tiles), size)], is_open=True)
+
+    def step(self, size: int) -> int:
+        """The elements from the first coordinate to the next. `size` is the tiles in a whole one."""
+        return self.tile * (self.cells[1][0] - self.cells[0][0] if len(self.cells) > 1 else size)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether every coordinate is the first one, moved by whole steps."""
+        gap = self.step(1) // self.tile
+        return all(
+            number == first + n * gap
+            for n, cell in enumerate(self.cells)
+            for number, first in zip(cell, self.cells[0], strict=False)
+        )
 
     def across_tiles(self) -> _Loops | None:
         """The loops that reach each tile, in steps of tiles."""
@@ -128,12 +150,11 @@ class NkiGrid(NKIObject):
     @property
     def index_step_elements(self) -> _Shape:
         """How many elements lie between two coordinates, in each dimension that can still be indexed."""
-        sizes = (1,) * self._untiled + (self._block_shape or (1,) * len(self._tiled))
-        return tuple(
-            axis.tile * (axis.cells[1][0] - axis.cells[0][0] if len(axis.cells) > 1 else size)
-            for axis, size in zip(self._axes, sizes, strict=True)
-            if axis.is_open
-        )
+        return tuple(self._step(dim) for dim, axis in enumerate(self._axes) if axis.is_open)
+
+    def _step(self, dim: int) -> int:
+        is_in_blocks = self._block_shape and dim >= self._untiled
+        return self._axes[dim].step(self._block_shape[dim - self._untiled] if is_in_blocks else 1)
 
     def __getitem__(self, key: Any) -> Self:
         keys = key if isinstance(key, tuple) else (key,)
@@ -142,8 +163,39 @@ class NkiGrid(NKIObject):
             raise IndexError(f"{len(keys)} indices are too many for a grid of shape {self.shape}")
         axes = list(self._axes)
         for dim, index in zip(places, keys, strict=False):
-            axes[dim] = _selected(axes[dim], index)
+            if isinstance(index, GridElementOffset) or is_run_time(index):
+                axes[dim] = self._listed(dim, index) if is_vector(index) else self._moved(dim, index)
+            else:
+                axes[dim] = _selected(axes[dim], index)
+        if sum(axis.index is not None for axis in axes) > 1:
+            fail("more than one run-time index of a grid is not supported")
         return type(self)(self._tensor, axes, self._untiled, self._is_folded, self._block_shape)
+
+    def _moved(self, dim: int, index: Any) -> _Axis:
+        """A dimension at an offset in elements, or at a run-time coordinate."""
+        axis = self._axes[dim]
+        unit = step = self._step(dim)
+        if not axis.is_even:
+            raise ValueError(f"the coordinates of {self!r} are not evenly spaced, so it takes only integers and slices")
+        if isinstance(index, GridElementOffset):
+            index = index.offset
+            unit = 1
+        if type(index) is int:
+            if index % step:
+                raise ValueError(f"the offset {index} is no multiple of the {step} elements between two coordinates")
+            return _selected(axis, index // step)
+        if axis.index is not None:
+            fail("more than one run-time index of a grid is not supported")
+        if dim == self._untiled and self._tensor._on_chip and not self._is_folded:
+            fail("a run-time index cannot choose partitions; the rows of tiles from nl.alloc_tiles take one")
+        return replace(_selected(axis, 0), index=index, unit=unit)
+
+    def _listed(self, dim: int, rows: NkiTensor) -> _Axis:
+        """A dimension that has the rows of the tensor that a vector names."""
+        axis = self._axes[dim]
+        if dim != self._untiled or self._tensor._on_chip or axis.elements != axis.extent or axis.index is not None:
+            fail("a vector of indices is not supported here: it takes the place of all the rows of tiles, in HBM")
+        return _Axis(rows.size, max(rows.size, axis.tile), [(0,)], is_open=False, index=rows)
 
     def _strides(self) -> tuple[list[int], int]:
         """For each dimension the step of an element, and the step of a row of tiles."""
@@ -182,11 +234,32 @@ class NkiGrid(NKIObject):
         found = self._pattern()
         if found is None:
             raise ValueError(f"no one access pattern walks all of {self!r}; take its whole and its partial tiles apart")
+        for dim, axis in enumerate(self._axes):
+            if axis.index is not None:
+                return self._at_run_time(dim, *found)
         return self._tensor.ap(*found)
+
+    def _at_run_time(self, dim: int, pattern: list[list[int]], offset: int) -> NkiTensor:
+        """A pattern's run-time index counts strides of the view that it is taken of, so that view comes first."""
+        axis = self._axes[dim]
+        strides, of_tiles = self._strides()
+        index = axis.index
+        distance = axis.unit * strides[dim]
+        if self._is_folded and dim == self._untiled:
+            if axis.unit % axis.tile:
+                index = computed("divide", word(index)._as(uint32), axis.tile, uint32)
+            distance = max(axis.unit // axis.tile, 1) * of_tiles
+        partitions = pattern[: int(self._tensor._on_chip)]
+        base = self._tensor.ap([*partitions, [distance, 1]])
+        if is_vector(index):
+            return base.ap(pattern, offset, vector_offset=index)
+        return base.ap(pattern, offset, scalar_offset=index, indirect_dim=len(partitions))
 
     def _retiled(self, tile_shape: _Shape) -> "NkiTileGrid":
         if len(tile_shape) != len(self._tiled) or (self._is_folded and tile_shape[0] != self.tile_shape[0]):
             raise ValueError(f"{self!r} cannot have tiles of shape {tile_shape} at the same addresses")
+        if is_vector(self._tiled[0].index):
+            fail("tiles of another shape are not supported after a vector of indices")
         tensor = self._tensor
         axes = list(self._axes[: self._untiled])
         for dim, (axis, tile) in enumerate(zip(self._tiled, tile_shape, strict=True), self._untiled):
@@ -198,7 +271,7 @@ class NkiGrid(NKIObject):
             else:
                 start = first * axis.tile
                 tensor = tensor.slice(dim + self._is_folded, start, start + axis.elements)
-            axes.append(_Axis.whole(axis.elements, tile))
+            axes.append(replace(_Axis.whole(axis.elements, tile), index=axis.index, unit=axis.unit))
         return NkiTileGrid(tensor, axes, self._untiled, self._is_folded)
 
 
@@ -222,10 +295,10 @@ def _selected(axis: _Axis, index: Any) -> _Axis:
             raise ValueError(f"{index} must have a positive step, and select some of {len(axis.cells)} coordinates")
         return replace(axis, cells=axis.cells[index])
     if not isinstance(index, int):
-        raise TypeError(f"a grid takes integers and slices, not {index!r}")
+        raise TypeError(f"a grid takes integers, slices and run-time indices, not {index!r}")
     if not -len(axis.cells) <= index < len(axis.cells):
         raise IndexError(f"index {index} is out of bounds for {len(axis.cells)} coordinates")
-    return _Axis(axis.extent, axis.tile, [axis.cells[index]], is_open=False)
+    return replace(axis, cells=[axis.cells[index]], is_open=False)
 
 
 def _checked(name: str, shape: Any) -> _Shape:
@@ -308,13 +381,21 @@ def alloc_blocks(
     return blocks(alloc_tiles(tile_shape=tile_shape, element_shape=element_shape, **place), block_shape=block_shape)
 
 
-def grid_like(grid: NkiGrid, order: Sequence[int] | None, **place: Any) -> NkiGrid:
-    """A new grid with the same coordinates and no gaps. `order` permutes the tiled dimensions."""
+def grid_like(grid: NkiGrid, order: Sequence[int] | None, within: NkiGrid | None = None, **place: Any) -> NkiGrid:
+    """A grid with the same coordinates and no gaps. `order` permutes the tiled dimensions.
+
+    It is new, or else the start of `within`, which was made in this way from a grid that is at least as large.
+    """
     order = order or range(len(grid._tiled))
     untiled = grid._kept[: -len(order)]
     models = [*untiled, *(grid._tiled[dim] for dim in order)]
     tile_shape = tuple(axis.tile for axis in models[len(untiled) :])
-    new: NkiGrid = alloc_tiles(tile_shape=tile_shape, element_shape=tuple(axis.elements for axis in models), **place)
+    element_shape = tuple(axis.elements for axis in models)
+    new: NkiGrid
+    if within is None:
+        new = alloc_tiles(tile_shape=tile_shape, element_shape=element_shape, **place)
+    else:
+        new = NkiTileGrid(within._tensor, _axes(element_shape, tile_shape), len(untiled), within._is_folded)
     if isinstance(grid, NkiBlockGrid):
         new = blocks(new, block_shape=tuple(grid.block_shape[dim] for dim in order))
     return new[tuple(slice(None) if axis.is_open else 0 for axis in models)]

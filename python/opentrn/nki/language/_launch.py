@@ -91,7 +91,7 @@ class _TileSize(NKIObject):
 
     pmax = gemm_stationary_fmax = PARTITIONS
     psum_fmax = psum_bank_fmax = gemm_moving_fmax = PSUM_BANK_BYTES // PSUM_CELL_BYTES
-    psum_bank_fmax_bytes = PSUM_BANK_BYTES
+    psum_fmax_bytes = psum_bank_fmax_bytes = PSUM_BANK_BYTES
     psum_num_banks = PSUM_BANKS
     bn_stats_fmax = BN_STATS_MAX
     psum_min_align = PSUM_CELL_BYTES
