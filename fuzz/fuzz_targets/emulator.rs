@@ -8,7 +8,7 @@ use opentrn_fuzz::{members, mutate};
 use opentrn_neff::{Neff, Tensor};
 use opentrn_sanitize::Subject;
 use opentrn_sim::{Options, Program};
-use opentrn_timing::{Needs, Workload, Recorder, Report};
+use opentrn_timing::{Needs, Recorder, Report, Workload};
 
 /// A program may rightly ask for more, but it would only be slow.
 const MAX_BYTES: u64 = 16 << 20;

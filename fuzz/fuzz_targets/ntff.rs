@@ -4,7 +4,7 @@
 use fastrand::Rng;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use opentrn_fuzz::mutate;
-use opentrn_timing::{Needs, Workload, Report, Trace};
+use opentrn_timing::{Needs, Report, Trace, Workload};
 
 const HEADER_BYTES: usize = 128;
 

@@ -68,7 +68,7 @@ fn each_crate_is_listed_and_uses_only_those_above_it() {
             .starts_with("Internal to opentrn");
         assert_eq!(
             is_internal,
-            !["runtime", "nrt", "cli"].contains(&name.as_str()),
+            !["runtime", "nrt", "pjrt", "cli"].contains(&name.as_str()),
             "the description of `{name}`"
         );
     }
