@@ -49,6 +49,29 @@ def copying(size, *ranges):
     return text + "engine sp\ntrigger queue=q block=0\ntrigger queue=q block=1 wait=s8>=16\nnop wait=s9>=16\n"
 
 
+def test_no_program_sees_what_another_left():
+    sizes = [16, 5 * MIB, 64, 3 * MIB, 40 * MIB, 5 * MIB, 16]
+    models = [opentrn.load(LEAKS.format(scratch=size, last=size - 16).encode()) for size in sizes]
+    for model in models * 2:
+        assert np.isnan(model.run()["y"]).all()
+
+
+def test_loaded_programs_share_the_memory_of_their_runs():
+    script = """
+import numpy as np, opentrn, resource
+def peak(sizes):
+    for n in sizes:
+        graph = f"HloModule m\\nENTRY e {{ x = f32[128,{n}] parameter(0)\\n ROOT y = f32[128,{n}] tanh(x) }}"
+        models.append(opentrn.compile(graph))
+        models[-1].run([np.ones((128, n), "f4")])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+models = []
+print(peak(range(20000, 20004)), peak(range(20004, 20024)))
+"""
+    few, many = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert many - few < 100, "each of these runs fills 20 MiB of SBUF"
+
+
 @pytest.mark.parametrize("scratch", [16, 5 * MIB, 40 * MIB])
 def test_every_run_starts_from_poison(scratch, tmp_path):
     text = LEAKS.format(scratch=scratch, last=scratch - 16)

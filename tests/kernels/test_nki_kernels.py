@@ -107,8 +107,9 @@ def test_a_kernel_is_compiled_again_only_when_its_trace_changes():
 
 
 def test_calls_do_not_pile_up_memory(monkeypatch):
-    monkeypatch.setattr(opentrn.nki._compiled, "_MOST_LOADED_BYTES", 80 << 20)  # Two cores' SBUF, and not three.
     kernel, x = nki.jit(scaled.func), normal(2, 2)
+    statements = scaled.compile(x, 2.0)._program.linked.statements
+    monkeypatch.setattr(opentrn.nki._compiled, "_MOST_LOADED_STATEMENTS", 2 * statements)
     gc.disable()
     try:
         models = [weakref.ref(kernel.compile(x, float(n)).model) for n in range(4)]

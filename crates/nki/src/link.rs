@@ -68,8 +68,6 @@ pub struct Linked {
     pub unportable: Vec<Notice>,
     /// Whether data or other ranks decide how long it runs.
     pub is_steered: bool,
-    /// In HBM, apart from its inputs and outputs.
-    pub working_bytes: u64,
 }
 
 impl Trace {
@@ -238,14 +236,6 @@ pub fn link(mut cores: Vec<Core>) -> Result<Linked, Notice> {
         }
         kernels.push(kernel);
     }
-    let is_working = |buffer: &&Buffer| {
-        matches!(
-            buffer.space,
-            Space::Scratch | Space::Shared(_) | Space::Constant(_)
-        )
-    };
-    let buffers = kernels.iter().flat_map(|kernel| &kernel.buffers);
-    let working_bytes = buffers.filter(is_working).map(|buffer| buffer.bytes).sum();
     let module = Module { cores: kernels };
     Ok(Linked {
         digest: digest(&module),
@@ -256,7 +246,6 @@ pub fn link(mut cores: Vec<Core>) -> Result<Linked, Notice> {
         advice,
         unportable,
         is_steered,
-        working_bytes,
     })
 }
 

@@ -2,15 +2,12 @@
 //!
 //! It does not change as it runs, so any number of threads may run it at once.
 
-use std::sync::Mutex;
-
 use opentrn_isa::{Chip, Evidence, Generation};
 use opentrn_neff::Neff;
 
 use crate::decode::{Barriers, CoreCode};
 use crate::error::{Result, ensure, error};
 use crate::evidence::{Reliance, Rule};
-use crate::host::RunMemory;
 use crate::observer::Memory;
 use crate::operation::DecodedSlot;
 use crate::variables::{self, Backing};
@@ -47,8 +44,6 @@ pub struct Program {
     pub(crate) dense: bool,
     pub(crate) saturates_fp8: bool,
     draws_random_numbers: bool,
-    /// Memories of earlier runs. Clearing what they used costs far less than faulting in new pages.
-    pub(crate) spare: Mutex<Vec<RunMemory>>,
 }
 
 /// The chip in the fp8 mode that the program sets, and whether its casts to fp8 saturate.
@@ -148,7 +143,6 @@ impl Program {
             dense,
             saturates_fp8,
             draws_random_numbers: relies.is_on(Rule::RandomStreams),
-            spare: Mutex::default(),
         })
     }
 

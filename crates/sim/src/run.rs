@@ -98,13 +98,16 @@ impl Program {
         let outputs = Vec::from_iter(outputs.iter_mut().map(|buffer| Region::exclusive(buffer)));
         let regions = self.backings.iter().zip(&memory.storage);
         let regions = Vec::from_iter(regions.map(|(backing, storage)| {
+            let owned = storage
+                .as_ref()
+                .map_or(Region::shared(&[]), Storage::region);
             match backing {
                 Backing::Input(index) => Region::shared(inputs[*index]),
                 Backing::Output(index) => outputs[*index],
                 Backing::Constant(bytes) => Region::shared(bytes),
-                Backing::OnChip(_) | Backing::Scratch(_) => storage
-                    .as_ref()
-                    .map_or(Region::shared(&[]), Storage::region),
+                Backing::OnChip(_) => owned,
+                // An earlier program may have needed more.
+                Backing::Scratch(bytes) => owned.part(0, *bytes as usize),
             }
         }));
         let pages = Pages::of(self, &regions, self.dense && !options.registers_only);

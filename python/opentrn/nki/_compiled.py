@@ -19,13 +19,12 @@ from .._placeholder import lacks_values
 from .._profile import Profile
 from .._ranks import current_rank
 from ._arguments import Leaf, framework_of, from_numpy, to_numpy, transformed, write_back
-from ._core import PARTITIONS
 from ._errors import SpillWarning
 from ._program import Program, Result
 from ._sharing import refuse_lost_writes, why_unwritable
 
-# A model keeps its last run's memory for the next run, so only those that were used last stay loaded.
-_MOST_LOADED_BYTES = 1 << 30
+# Only the kernels that were used last stay loaded. The number is a guess.
+_MOST_LOADED_STATEMENTS = 1_000_000
 _loaded: "weakref.WeakKeyDictionary[Executable, Model]" = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
 
@@ -35,8 +34,7 @@ class Executable:
 
     def __init__(self, key: str, program: Program) -> None:
         self._linked = program.linked
-        # About what a run maps, apart from its inputs and outputs. `ulimit -v` counts untouched pages too.
-        self._bytes = self._linked.working_bytes + self._linked.cores * PARTITIONS * program.target.sbuf_bytes
+        self._statements = self._linked.statements
         self._plain: bytes | None = None
         if found := _cache.find(key):
             self._poisoned, model = found
@@ -75,10 +73,10 @@ class Executable:
         model._native.treat_as_kernel()
         model._is_kernel = True
         with _lock:
-            total = self._bytes
+            total = self._statements
             for other in reversed(list(_loaded)):
-                total += other._bytes
-                if total > _MOST_LOADED_BYTES:
+                total += other._statements
+                if total > _MOST_LOADED_STATEMENTS:
                     del _loaded[other]
             return _loaded.setdefault(self, model)
 

@@ -150,7 +150,6 @@ class Linked:
     advice: list[_Located]
     unportable: list[_Located]
     is_steered: bool
-    working_bytes: int
     def compile(self, poison: bool) -> tuple[bytes, list[_Located], bool]: ...
     def poisoned_text(self, checked: bool) -> str: ...
 

@@ -66,8 +66,6 @@ pub struct Linked {
     unportable: Vec<Located>,
     #[pyo3(get)]
     is_steered: bool,
-    #[pyo3(get)]
-    working_bytes: u64,
 }
 
 impl From<opentrn_nki::Linked> for Linked {
@@ -81,7 +79,6 @@ impl From<opentrn_nki::Linked> for Linked {
             advice: linked.advice.into_iter().map(located).collect(),
             unportable: linked.unportable.into_iter().map(located).collect(),
             is_steered: linked.is_steered,
-            working_bytes: linked.working_bytes,
         }
     }
 }

@@ -1,9 +1,11 @@
-//! The memory that a run owns, which the next run of the program takes over.
+//! The memory that a run owns, which a later run of any program takes over.
 //!
 //! Clearing what a run used costs far less than faulting in new pages. A run cannot tell the
-//! difference: all that it can read starts as poison, or in the engines' state as zeros.
+//! difference: all that it can read starts as poison, or in the engines' state as zeros. What is
+//! kept grows with the runs that go on at once, and not with the programs that are loaded.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use opentrn_isa::Chip;
 use opentrn_tensors::poison::{HugePages, POISON, Poisoned};
@@ -15,13 +17,18 @@ use crate::memory::{Region, Space, Storage};
 use crate::operation::state;
 use crate::variables::{Backing, REGIONS_PER_CORE};
 
-/// Larger scratch areas are handed back to the system after each run. The number is a guess.
-const MAX_KEPT_SCRATCH: u64 = 16 << 20;
+/// Scratch areas beyond this are handed back to the system after each run. The number is a guess.
+const MAX_KEPT_SCRATCH: usize = 16 << 20;
 /// The part of the engines' state that holds a program's own numbers from the start.
 const ACCUMULATORS: Range<usize> =
     state::ACCUMULATOR as usize..state::VECTOR_ACCUMULATOR as usize + 4;
 
+/// The last was used last, and is the likeliest to be in the processor's caches.
+static SPARE: Mutex<Vec<RunMemory>> = Mutex::new(Vec::new());
+
 pub(crate) struct RunMemory {
+    /// The cores and the density of the programs that it suits. Their regions on the chip agree.
+    suits: (usize, bool),
     /// By region.
     pub storage: Vec<Option<Storage>>,
     /// By core.
@@ -93,13 +100,18 @@ fn seed_generators(region: Region, seed: u32) {
 
 impl Program {
     pub(crate) fn take_memory(&self, generator_seed: u32) -> Result<RunMemory> {
-        let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
-        let fresh = || RunMemory {
-            storage: self.backings.iter().map(|_| None).collect(),
+        let suits = (self.cores.len(), self.dense);
+        let spare = SPARE.lock().ok().and_then(|mut spare| {
+            let position = spare.iter().rposition(|memory| memory.suits == suits)?;
+            Some(spare.remove(position))
+        });
+        let mut memory = spare.unwrap_or_else(|| RunMemory {
+            suits,
+            storage: Vec::new(),
             used: Vec::new(),
             scratch: Scratch::default(),
-        };
-        let mut memory = spare.unwrap_or_else(fresh);
+        });
+        memory.storage.resize_with(self.backings.len(), || None);
         for (number, (backing, storage)) in
             self.backings.iter().zip(&mut memory.storage).enumerate()
         {
@@ -112,9 +124,6 @@ impl Program {
                     *storage = Some(zeroed(space.bytes(), false)?)
                 }
                 (Backing::OnChip(space), None) => *storage = Some(poisoned(space.bytes())?),
-                (Backing::Scratch(bytes), None) if *bytes > 0 => {
-                    *storage = Some(poisoned(*bytes as usize)?)
-                }
                 (Backing::OnChip(space @ (Space::Sbuf | Space::Psum)), Some(region)) => {
                     let used = memory.used[number / REGIONS_PER_CORE][*space as usize];
                     used.ranges()
@@ -123,10 +132,14 @@ impl Program {
                 (Backing::OnChip(Space::State), Some(region)) => {
                     region.write(0, region.len(), |bytes| bytes.fill(0))
                 }
-                (Backing::Scratch(_), Some(region)) => region.write(0, region.len(), |bytes| {
-                    HugePages::provide_all(bytes);
-                    bytes.fill(POISON);
-                }),
+                (&Backing::Scratch(bytes), Some(region)) if bytes <= region.len() as u64 => region
+                    .write(0, bytes as usize, |bytes| {
+                        HugePages::provide_all(bytes);
+                        bytes.fill(POISON);
+                    }),
+                (&Backing::Scratch(bytes), _) if bytes > 0 => {
+                    *storage = Some(poisoned(bytes as usize)?)
+                }
                 _ => {}
             }
             if let (Backing::OnChip(Space::State), Some(storage)) = (backing, storage) {
@@ -140,22 +153,16 @@ impl Program {
     }
 
     pub(crate) fn keep_memory(&self, mut memory: RunMemory) {
-        let scratch = |backing: &Backing| {
-            if let Backing::Scratch(bytes) = backing {
-                *bytes
-            } else {
-                0
+        let mut kept = 0;
+        for (backing, storage) in self.backings.iter().zip(&mut memory.storage) {
+            let bytes = storage.as_ref().map_or(0, |area| area.region().len());
+            match backing {
+                Backing::OnChip(_) => {}
+                _ if kept + bytes <= MAX_KEPT_SCRATCH => kept += bytes,
+                _ => *storage = None,
             }
-        };
-        if self.backings.iter().map(scratch).sum::<u64>() > MAX_KEPT_SCRATCH {
-            let areas = self
-                .backings
-                .iter()
-                .zip(&mut memory.storage)
-                .filter(|(backing, _)| scratch(backing) > 0);
-            areas.for_each(|(_, storage)| *storage = None);
         }
-        if let Ok(mut spare) = self.spare.lock() {
+        if let Ok(mut spare) = SPARE.lock() {
             spare.push(memory);
         }
     }
