@@ -135,7 +135,7 @@ class Operation:
         form = self.forms.get(key) or self._new_form(key, arguments, layouts)
         if not form.is_supported:
             return NotImplemented
-        if self.stores_numbers:
+        if self.stores_numbers and not isinstance(form.result, list):
             refuse_overflow(self.op, arguments, form.result.dtype)
         if pending.graph.is_ended or pending.graph.is_full():
             pending.flush()
