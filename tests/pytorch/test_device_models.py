@@ -300,6 +300,24 @@ def test_the_vendors_back_end_leaves_results_on_the_device():
     assert y.is_neuron and x.grad.tolist() == [2] * 3
 
 
+def test_a_graph_finds_a_kernel_of_which_only_a_launch_is_kept(on_the_chip):
+    from torch_neuronx import nki_op
+
+    def double(x):
+        y = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
+        nl.store(y, nl.multiply(nl.load(x), 2.0))
+        return y
+
+    launch = nki.jit(double)[1]
+
+    @nki_op("tests::launched", mutates_args={})
+    def launched(x: torch.Tensor) -> torch.Tensor:
+        return launch(x)
+
+    x = torch.randn(3, 4)
+    assert torch.equal(compiled(lambda x: launched(x + 1))(on_device(x)).cpu(), 2 * (x + 1))
+
+
 def test_kernels_take_the_devices_tensors(on_the_chip):
     from nki_in_frameworks import scaled_product
     from torch_neuronx import nki_op, wrap_nki

@@ -63,6 +63,13 @@ class Kernel:
         self._serial = next(_serials)
         self._simulates = False
         by_serial[self._serial] = self
+        self._original: Kernel | None = None
+
+    def __copy__(self) -> "Kernel":
+        """A copy has the original's serial, so it keeps the original alive."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _original=self._original or self)
+        return other
 
     def __getitem__(self, lnc: Any) -> "Kernel":
         grid = tuple(lnc) if isinstance(lnc, tuple | list) else (lnc,)
