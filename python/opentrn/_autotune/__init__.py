@@ -13,7 +13,7 @@ import numpy as np
 
 from .._errors import InputError, ProgramError, UnsupportedError
 from .._placeholder import lacks_values
-from ..nki._arguments import framework_of, transformed
+from ..nki._arguments import found_in, framework_of, transformed
 from .compare import arrays_of, default_tolerance, difference
 from .result import Tuning, Variant
 from .space import Point, Space
@@ -48,7 +48,7 @@ def autotune(
         raise InputError(f"`args` must be a tuple of the kernel's arguments, not a {type(args).__name__}")
     if not isinstance(budget, int) or budget < 1:
         raise InputError(f"`budget` is the most variants to try, so it must be at least 1, not {budget!r}")
-    if _any_leaf((args, kwargs), lacks_values):
+    if found_in((args, kwargs), lacks_values):
         raise InputError("autotune checks results, so it needs arrays with values in place of placeholders")
     call = _Call(kernel, tuple(args), dict(kwargs or {}))
     points = Space(space)
@@ -105,12 +105,6 @@ def autotune(
     best.checked = True
     _warn_of_faster(compiled[:rank])
     return Tuning(kernel, best, variants, points.size)
-
-
-def _any_leaf(value: Any, test: Callable[[Any], bool]) -> bool:
-    found: list[Any] = []
-    transformed(value, test, lambda leaf, _path: found.append(leaf))
-    return bool(found)
 
 
 class _Results(NamedTuple):

@@ -1,13 +1,12 @@
 """Whether a variant's results are the expected ones."""
 
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from ..nki._arguments import framework_of, transformed
+from ..nki._arguments import found_in, framework_of, torch_bytes
 
 # Blocking changes the order and number of roundings. The SDK tutorial's matmul, which adds its blocks in the result's
 # type, is within this many of that type's epsilon.
@@ -18,16 +17,13 @@ _LEAST_TOLERANCE = 1e-4
 
 def arrays_of(results: Any) -> list[np.ndarray]:
     """The tensors among nested results, as NumPy's."""
-    found: list[np.ndarray] = []
-    transformed(results, lambda x: framework_of(x) or isinstance(x, np.generic), lambda x, _: found.append(_array(x)))
-    return found
+    return [_array(each) for each in found_in(results, lambda x: framework_of(x) or isinstance(x, np.generic))]
 
 
 def _array(value: Any) -> np.ndarray:
     if framework_of(value) != "torch":
         return np.asarray(value)
-    data = value.detach().cpu().resolve_neg().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
-    return data.view(str(value.dtype).removeprefix("torch.")).reshape(value.shape)
+    return torch_bytes(value).view(str(value.dtype).removeprefix("torch.")).reshape(value.shape)
 
 
 def _is_float(array: np.ndarray) -> bool:

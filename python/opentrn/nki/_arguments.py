@@ -42,6 +42,13 @@ def transformed(value: Any, is_leaf: Callable[[Any], Any], change: Callable[[Any
     return _Copier(is_leaf, change).visit(value, "", 0)
 
 
+def found_in(value: Any, is_leaf: Callable[[Any], Any]) -> list[Any]:
+    """The leaves that `transformed` would change, in order."""
+    found: list[Any] = []
+    transformed(value, is_leaf, lambda leaf, _path: found.append(leaf))
+    return found
+
+
 class _Copier:
     """Not a closure: one that calls itself would keep a run's tensors alive until a garbage collection."""
 
@@ -90,13 +97,18 @@ def wants_gradient(values: Iterable[Any]) -> bool:
     return wanted and sys.modules["torch"].is_grad_enabled()
 
 
+def torch_bytes(tensor: Any) -> np.ndarray:
+    """In C order, on the host."""
+    return tensor.detach().cpu().resolve_neg().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+
+
 def to_numpy(leaf: Leaf) -> np.ndarray:
     """In C order and this machine's byte order, with no copy where it is so already."""
     value = leaf.value
     if lacks_values(value):
         fail(f"`{leaf.name}` has only a shape and a type, so the kernel can be compiled and profiled, but not run")
     if framework_of(value) == "torch":
-        value = value.detach().cpu().resolve_neg().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+        value = torch_bytes(value)
     array = np.asarray(value)
     array = np.ascontiguousarray(array, None if array.dtype.isnative else array.dtype.newbyteorder("="))
     return array.reshape(-1).view(leaf.dtype._host).reshape(leaf.shape)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from .. import _cache, _jax, _native
 from .._findings import Findings
 from .._profile import Profile
-from ._arguments import Leaf, framework_of, leaves_of, transformed, wants_gradient
+from ._arguments import Leaf, found_in, framework_of, leaves_of, transformed, wants_gradient
 from ._compiled import CompiledKernel, Executable
 from ._config import CompileConfig, SpecializationConfig
 from ._core import NkiTensor, advise
@@ -207,8 +207,7 @@ class Kernel:
 def _on_a_device(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Gives `NotImplemented` unless a tensor of PyTorch's is on a device, or stands for one while PyTorch traces."""
     torch = sys.modules["torch"]
-    tensors: list[Any] = []
-    transformed((args, kwargs), torch.is_tensor, lambda tensor, _path: tensors.append(tensor))
+    tensors = found_in((args, kwargs), torch.is_tensor)
     if tensors and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
         # `torch_neuronx.trace` records what happens to real tensors.
         from .._torch.kernel import traced

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from .. import _portability
-from ._arguments import transformed
+from ._arguments import found_in, transformed
 from ._core import NkiTensor, link
 from ._dtypes import DType
 from ._errors import ConstraintWarning
@@ -33,12 +33,6 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, NkiTensor)
 
 
-def _tensors_in(value: Any) -> list[NkiTensor]:
-    tensors: list[NkiTensor] = []
-    transformed(value, _is_tensor, lambda tensor, _path: tensors.append(tensor))
-    return tensors
-
-
 class Program:
     def __init__(self, name: str, traces: list[Trace], returned: list[Any]) -> None:
         """`returned` is what the function gave on each core."""
@@ -46,7 +40,7 @@ class Program:
         self.target = traces[0].target
         self.has_collectives = any(trace.has_collectives for trace in traces)
         cores = [
-            (trace, _tensors_in(value), [tensors for _, *tensors in trace.prints])
+            (trace, found_in(value, _is_tensor), [tensors for _, *tensors in trace.prints])
             for trace, value in zip(traces, returned, strict=True)
         ]
         self.linked = link(cores)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from ...nki._arguments import transformed, wants_gradient
+from ...nki._arguments import found_in, transformed, wants_gradient
 from . import pending
 from .transfer import host_view, is_on_device, upload
 
@@ -18,8 +18,7 @@ def _is_tensor(value: Any) -> bool:
 
 def call(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """Gives `NotImplemented` if all the tensors are the CPU's own."""
-    tensors: list[Tensor] = []
-    transformed((arguments, named), _is_tensor, lambda tensor, _path: tensors.append(tensor))
+    tensors = found_in((arguments, named), _is_tensor)
     if any(isinstance(tensor, FunctionalTensor) or is_fake(tensor) for tensor in tensors):
         # PyTorch is tracing the body of an `nki_op`.
         from ..kernel import traced
