@@ -14,7 +14,7 @@ impl Builder<'_> {
         operands: &[&Leaves],
         shape: &Shape,
     ) -> Result<Leaves> {
-        let kernel = parse(&call.backend_config)?;
+        let (kernel, partner) = parse(&call.backend_config)?;
         let mut inputs: Leaves = operands.iter().map(|leaves| leaves[0].clone()).collect();
         let mut results = Vec::new();
         for (tensor, shape) in kernel.outputs.iter().zip(shape.leaves()) {
@@ -52,6 +52,7 @@ impl Builder<'_> {
             .steps
             .push(ProgramStep::Kernel(Box::new(KernelCall {
                 kernel,
+                partner,
                 inputs,
                 outputs,
             })));

@@ -1,6 +1,8 @@
 //! Calls of a kernel that is written in the kernel IR, as NKI's front end makes them.
 
-use opentrn_backend::ir::{Kernel, Op as KernelOp};
+use std::fmt::Display;
+
+use opentrn_backend::ir::{Kernel, Module, Op as KernelOp, Space, Statement};
 use opentrn_hlo::{ArrayShape, CustomCall, Error, Op, Result, Shape};
 
 use super::graph::Graph;
@@ -11,22 +13,36 @@ use super::value::V;
 /// its outputs.
 pub const TARGET: &str = "opentrn.kernel";
 
-pub fn parse(text: &[u8]) -> Result<Kernel> {
-    let malformed = |why| {
+/// The first core's kernel, and the second's if it has one.
+pub fn parse(text: &[u8]) -> Result<(Kernel, Option<Kernel>)> {
+    let malformed = |why: &dyn Display| {
         Error::malformed(format!(
             "the backend_config of {TARGET} is not a kernel: {why}"
         ))
     };
-    let kernel: Kernel = String::from_utf8_lossy(text).parse().map_err(malformed)?;
-    opentrn_backend::verify(&kernel).map_err(malformed)?;
-    if kernel
-        .statements
-        .iter()
-        .any(|statement| matches!(statement.op, KernelOp::CoreBarrier { .. }))
-    {
-        return Err(Error::unsupported("a kernel for two cores inside a graph"));
+    let module: Module = (String::from_utf8_lossy(text).parse()).map_err(|why| malformed(&why))?;
+    opentrn_backend::verify_module(&module).map_err(|why| malformed(&why))?;
+    let mut cores = module.cores.into_iter();
+    let mut kernel = cores.next().expect("verified");
+    let partner = cores.next();
+    match &partner {
+        Some(other) if other.inputs != kernel.inputs || other.outputs != kernel.outputs => {
+            return Err(malformed(&"its cores declare different inputs or outputs"));
+        }
+        Some(_) => {}
+        None => {
+            let is_barrier = |it: &Statement| matches!(it.op, KernelOp::CoreBarrier { .. });
+            if kernel.statements.iter().any(is_barrier) {
+                return Err(malformed(&"it has a core_barrier, and only one core"));
+            }
+            for buffer in &mut kernel.buffers {
+                if matches!(buffer.space, Space::Shared(_)) {
+                    buffer.space = Space::Private;
+                }
+            }
+        }
     }
-    Ok(kernel)
+    Ok((kernel, partner))
 }
 
 pub fn call<'a>(
@@ -35,7 +51,7 @@ pub fn call<'a>(
     x: &[V<'a>],
     shapes: &[ArrayShape],
 ) -> Result<Vec<V<'a>>> {
-    let kernel = parse(&call.backend_config)?;
+    let (kernel, _) = parse(&call.backend_config)?;
     let operands: Vec<_> = x.iter().map(|x| x.as_stored()).collect();
     let results: Vec<_> = shapes.iter().map(stored).collect();
     let sizes = operands

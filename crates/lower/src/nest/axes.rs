@@ -7,7 +7,7 @@ use index_vec::index_vec;
 use super::{Access, Affine, Axis, Nest, Node, NodeId, NodeOp, PerAxis, PerNode};
 
 impl Nest {
-    fn for_each_affine_mut(&mut self, mut visit: impl FnMut(&mut Affine)) {
+    pub fn for_each_affine_mut(&mut self, mut visit: impl FnMut(&mut Affine)) {
         self.accesses_mut().for_each(|access| visit(&mut access.at));
         for node in &mut self.nodes {
             if let NodeOp::Iota(at) = &mut node.op {

@@ -11,7 +11,7 @@ mod slide;
 mod verify;
 
 use index_vec::IndexVec;
-use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Operator, Origin, OriginId};
+use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Operator, Origin, OriginId, SharedId};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 use smallvec::SmallVec;
 
@@ -59,12 +59,22 @@ pub enum Home {
     Output(usize),
     /// An output that starts with the contents of the input that it aliases.
     Aliased(usize),
+    /// HBM that the other core reaches too. It is never kept in SBUF, and a store to it writes
+    /// exactly the bytes that it names.
+    Shared(SharedHome),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SharedHome {
+    Output(usize),
+    /// Temporaries that do not live at once may have the same.
+    Slot(SharedId),
 }
 
 impl Home {
-    /// Whether the caller sees what is written here.
+    /// Whether the caller, or the other core, sees what is written here.
     pub fn is_result(&self) -> bool {
-        matches!(self, Home::Output(_) | Home::Aliased(_))
+        matches!(self, Home::Output(_) | Home::Aliased(_) | Home::Shared(_))
     }
 }
 
@@ -82,6 +92,8 @@ pub enum ProgramStep {
     /// Writes a run of so many words from the Vector Engine's generator.
     Random(Access, usize),
     Operator(Box<OperatorCall>),
+    /// Meets the other core. No access to a [`Home::Shared`] buffer moves across it.
+    Barrier,
     Loop,
     While(Access),
     If(Access),
@@ -114,6 +126,8 @@ pub struct Message {
 #[derive(Clone, Debug, PartialEq)]
 pub struct KernelCall {
     pub kernel: Kernel,
+    /// The second core's, with the same inputs and outputs, until the program is split.
+    pub partner: Option<Kernel>,
     pub inputs: Vec<Access>,
     pub outputs: Vec<Access>,
 }
@@ -307,7 +321,7 @@ impl Nest {
             .chain(self.loads())
     }
 
-    fn accesses_mut(&mut self) -> impl Iterator<Item = &mut Access> {
+    pub fn accesses_mut(&mut self) -> impl Iterator<Item = &mut Access> {
         self.stores
             .iter_mut()
             .map(|store| &mut store.to)
@@ -388,12 +402,15 @@ impl ProgramStep {
                 call.outputs.iter().for_each(|access| visit(access, true));
             }
             ProgramStep::While(condition) | ProgramStep::If(condition) => visit(condition, false),
-            ProgramStep::Loop | ProgramStep::Else | ProgramStep::End => {}
+            ProgramStep::Barrier | ProgramStep::Loop | ProgramStep::Else | ProgramStep::End => {}
         }
     }
 
     pub fn rename_buffers(&mut self, rename: impl Fn(NestBufferId) -> NestBufferId) {
-        let visit = |access: &mut Access| access.buffer = rename(access.buffer);
+        self.for_each_access_mut(|access| access.buffer = rename(access.buffer));
+    }
+
+    pub fn for_each_access_mut(&mut self, mut visit: impl FnMut(&mut Access)) {
         match self {
             ProgramStep::Nest(nest) => nest.accesses_mut().for_each(visit),
             ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
@@ -419,7 +436,7 @@ impl ProgramStep {
             | ProgramStep::If(access)
             | ProgramStep::Rank(access)
             | ProgramStep::Random(access, _) => visit(access),
-            ProgramStep::Loop | ProgramStep::Else | ProgramStep::End => {}
+            ProgramStep::Barrier | ProgramStep::Loop | ProgramStep::Else | ProgramStep::End => {}
         }
     }
 

@@ -3,14 +3,14 @@
 use std::str::FromStr;
 
 use index_vec::Idx;
-use opentrn_backend::ir::{AluOp, CollectiveKind};
+use opentrn_backend::ir::{AluOp, CollectiveKind, SharedId, from_hex};
 use opentrn_hlo::ArrayShape;
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 
 use super::print::AXIS_KINDS;
 use super::{
     Access, Affine, Axis, AxisKind, Buffer, Exchange, Home, Indexed, KernelCall, Nest,
-    NestBufferId, NodeOp, OperatorCall, Product, Program, ProgramStep, Slide, Store,
+    NestBufferId, NodeOp, OperatorCall, Product, Program, ProgramStep, SharedHome, Slide, Store,
 };
 
 type Parsed<T> = Result<T, String>;
@@ -139,6 +139,10 @@ impl<'a> Words<'a> {
             "input" => Home::Input(self.number()?),
             "output" => Home::Output(self.number()?),
             "aliased" => Home::Aliased(self.number()?),
+            "shared_output" => Home::Shared(SharedHome::Output(self.number()?)),
+            "shared" => Home::Shared(SharedHome::Slot(SharedId::new(
+                self.number::<u16>()?.into(),
+            ))),
             "constant" => {
                 let bytes: Vec<u8> = self.read("hexadecimal bytes", |word| {
                     (0..word.len())
@@ -186,22 +190,20 @@ impl<'a> Words<'a> {
             })),
             "random" => ProgramStep::Random(self.access()?, self.number()?),
             "rank" => ProgramStep::Rank(self.access()?),
-            "kernel" => ProgramStep::Kernel(Box::new(KernelCall {
-                inputs: self.list(Self::access)?,
-                outputs: self.list(Self::access)?,
-                kernel: self.read("a kernel's text in hex", |word| {
-                    let byte = |at| u8::from_str_radix(word.get(at..at + 2)?, 16).ok();
-                    String::from_utf8(
-                        (0..word.len())
-                            .step_by(2)
-                            .map(byte)
-                            .collect::<Option<_>>()?,
-                    )
-                    .ok()?
-                    .parse()
-                    .ok()
-                })?,
-            })),
+            "kernel" => {
+                let inputs = self.list(Self::access)?;
+                let outputs = self.list(Self::access)?;
+                let (kernel, partner) = self.read("a kernel's text in hex", |word| {
+                    crate::legalize::kernel::parse(&from_hex(word)?).ok()
+                })?;
+                ProgramStep::Kernel(Box::new(KernelCall {
+                    kernel,
+                    partner,
+                    inputs,
+                    outputs,
+                }))
+            }
+            "barrier" => ProgramStep::Barrier,
             "operator" => {
                 let outputs = self.list(Self::access)?;
                 let inputs = self.list(Self::access)?;

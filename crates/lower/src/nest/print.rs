@@ -7,7 +7,7 @@ use opentrn_hlo::WindowDim;
 
 use super::{
     Access, Affine, Axis, AxisKind, Exchange, Home, Indexed, Nest, NodeOp, PerBuffer, Program,
-    ProgramStep, Slide,
+    ProgramStep, SharedHome, Slide,
 };
 
 pub(super) const AXIS_KINDS: [(AxisKind, &str); 4] = [
@@ -30,6 +30,8 @@ impl Display for Program {
                 Home::Input(number) => write!(f, "input {number}")?,
                 Home::Output(number) => write!(f, "output {number}")?,
                 Home::Aliased(number) => write!(f, "aliased {number}")?,
+                Home::Shared(SharedHome::Output(number)) => write!(f, "shared_output {number}")?,
+                Home::Shared(SharedHome::Slot(slot)) => write!(f, "shared {}", slot.index())?,
                 Home::Constant(literal) => {
                     f.write_str("constant ")?;
                     literal
@@ -104,10 +106,9 @@ impl Program {
             ProgramStep::Kernel(call) => {
                 let [inputs, outputs] = [&call.inputs, &call.outputs]
                     .map(|side| Vec::from_iter(side.iter().map(Access::to_string)).join(", "));
-                let text: String = call
-                    .kernel
-                    .to_string()
-                    .bytes()
+                let cores = std::iter::once(&call.kernel).chain(&call.partner);
+                let text: String = cores
+                    .flat_map(|kernel| kernel.to_string().into_bytes())
                     .map(|byte| format!("{byte:02x}"))
                     .collect();
                 writeln!(f, "kernel [{inputs}] [{outputs}] {text}")
@@ -127,6 +128,7 @@ impl Program {
                     call.code
                 )
             }
+            ProgramStep::Barrier => writeln!(f, "barrier"),
             ProgramStep::Loop => writeln!(f, "loop"),
             ProgramStep::While(condition) => writeln!(f, "while {condition}"),
             ProgramStep::If(condition) => writeln!(f, "if {condition}"),

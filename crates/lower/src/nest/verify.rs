@@ -75,6 +75,7 @@ fn check_step<'a>(
             return check_access(program, &message.data.0, &[message.data.1]);
         }
         ProgramStep::Random(dst, count) => return check_access(program, dst, &[*count]),
+        ProgramStep::Barrier => return Ok(()),
         ProgramStep::Rank(dst) => return check_access(program, dst, &[]),
         ProgramStep::Kernel(call) => {
             return call

@@ -16,6 +16,7 @@ impl Tiler<'_> {
             kernel,
             inputs,
             outputs,
+            ..
         }: &KernelCall,
     ) -> Result<()> {
         if kernel.chip.generation != self.kernel.chip().generation {
@@ -49,7 +50,6 @@ impl Tiler<'_> {
                     ids.push(self.evict(outputs[n.index()].buffer).buffer);
                     continue;
                 }
-                Space::Shared(_) => Space::Private,
                 Space::Pointer(to) => Space::Pointer(ids[to.index()]),
                 other => other.clone(),
             };
@@ -92,7 +92,8 @@ pub fn chip_for_kernels(program: &Program, chip: &'static Chip) -> Result<&'stat
         };
         let kernel = &call.kernel;
         let mut has_e4m3 = false;
-        for statement in &kernel.statements {
+        let cores = std::iter::once(kernel).chain(&call.partner);
+        for statement in cores.flat_map(|core| &core.statements) {
             statement
                 .op
                 .for_each_operand(|_, view| has_e4m3 |= view.dtype == Dtype::Fp8E4);

@@ -23,6 +23,8 @@ struct State {
     last_write: usize,
     /// The last step at which its contents matter, loops included.
     needed_until: usize,
+    /// The other core reaches it too, so it is never resident, and never counts as whole.
+    is_shared: bool,
     /// Whether anything has been put in it.
     written: bool,
     /// Whether every byte has a value in HBM, or will when its constant is written there.
@@ -58,6 +60,7 @@ impl Memory {
     pub fn new(program: &Program, capacity: usize) -> Memory {
         let state = |home: &Home| State {
             written: !matches!(home, Home::Temporary | Home::Output(_)),
+            is_shared: matches!(home, Home::Shared(_)),
             ..State::default()
         };
         let mut states: PerBuffer<State> = program
@@ -339,6 +342,10 @@ impl Tiler<'_> {
     pub(super) fn blank(&mut self, buffer: NestBufferId, dtype: Dtype, bits: u32) {
         self.memory.forget(buffer);
         self.memory.states[buffer].blank = Some((dtype, bits));
+        if self.memory.states[buffer].is_shared {
+            self.saved(buffer);
+            return;
+        }
         self.memory.states[buffer].whole = true;
         self.memory.blanks.push(buffer);
     }
@@ -358,7 +365,7 @@ impl Tiler<'_> {
         // The pieces of a result are gathered here, and leave in long runs.
         let assembled =
             writes && !whole && state.last_write > self.memory.step || state.blank.is_some();
-        if state.resident.is_some() || !(read_later || assembled) {
+        if state.is_shared || state.resident.is_some() || !(read_later || assembled) {
             return None;
         }
         let layout = Layout::for_access(bytes, access, rows)?;

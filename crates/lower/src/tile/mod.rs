@@ -24,11 +24,11 @@ mod transpose;
 mod value;
 
 use opentrn_backend::cost::Prices;
-use opentrn_backend::ir::{Builder, Dtype, Op, OriginId, View};
+use opentrn_backend::ir::{Builder, Dtype, Op, OriginId, Space, View};
 use opentrn_hlo::{Error, Module, Result};
 use rustc_hash::FxHashMap;
 
-use crate::nest::{Access, Home, PerAxis, PerBuffer, Program, ProgramStep};
+use crate::nest::{Access, Home, PerAxis, PerBuffer, Program, ProgramStep, SharedHome};
 pub use kernel::chip_for_kernels;
 use memory::Memory;
 pub(crate) use patch::dtype;
@@ -68,10 +68,16 @@ pub fn tile(
         .iter()
         .for_each(|origin| _ = kernel.origin(origin.clone()));
     let mut memory = Memory::new(program, kernel.chip().sbuf_bytes as usize / 2);
+    let mut slots = FxHashMap::default();
     for (id, buffer) in program.buffers.iter_enumerated() {
         let view = match buffer.home {
             Home::Input(number) => bindings.inputs[number],
-            Home::Output(number) | Home::Aliased(number) => bindings.outputs[number],
+            Home::Output(number)
+            | Home::Aliased(number)
+            | Home::Shared(SharedHome::Output(number)) => bindings.outputs[number],
+            Home::Shared(SharedHome::Slot(slot)) => Some(*slots.entry(slot).or_insert_with(|| {
+                kernel.buffer(Space::Shared(slot), Dtype::U8, 1, buffer.bytes as u64)
+            })),
             Home::Temporary | Home::Constant(_) => None,
         };
         view.into_iter().for_each(|view| memory.bind(id, view));
@@ -112,6 +118,10 @@ impl Tiler<'_> {
             ProgramStep::Rank(dst) => self.rank(dst),
             ProgramStep::Kernel(call) => self.splice(call)?,
             ProgramStep::Operator(call) => self.operator(call),
+            ProgramStep::Barrier => self.kernel.push(Op::CoreBarrier {
+                id: 0,
+                data: Vec::new(),
+            }),
             ProgramStep::Loop => control = Some(Op::Loop {}),
             ProgramStep::While(condition) => {
                 control = Some(Op::While {
