@@ -14,6 +14,7 @@ pub mod nest;
 pub mod passes;
 pub mod portability;
 mod ports;
+pub mod schedule;
 mod tile;
 
 use std::fmt::Display;

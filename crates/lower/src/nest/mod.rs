@@ -15,7 +15,10 @@ use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Operator, Origin, Origi
 use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim};
 use smallvec::SmallVec;
 
+use crate::schedule::Fusion;
+pub(crate) use parse::{Parsed, Words};
 pub use verify::verify;
+pub(crate) use verify::{Checked, check_nest, require};
 
 /// One item for each axis.
 pub type PerAxis<T> = SmallVec<[T; 6]>;
@@ -82,6 +85,8 @@ impl Home {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ProgramStep {
     Nest(Nest),
+    /// Nests in common loops. Only the schedule makes these, after every other pass.
+    Fusion(Box<Fusion>),
     Gather(Indexed),
     Scatter(Indexed),
     Kernel(Box<KernelCall>),
@@ -381,6 +386,7 @@ impl ProgramStep {
                 nest.loads().for_each(|access| visit(access, false));
                 nest.stores.iter().for_each(|store| visit(&store.to, true));
             }
+            ProgramStep::Fusion(fusion) => fusion.for_each_access(&mut visit),
             ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
                 let gathers = matches!(self, ProgramStep::Gather(_));
                 visit(&indexed.starts, false);
@@ -413,6 +419,7 @@ impl ProgramStep {
     pub fn for_each_access_mut(&mut self, mut visit: impl FnMut(&mut Access)) {
         match self {
             ProgramStep::Nest(nest) => nest.accesses_mut().for_each(visit),
+            ProgramStep::Fusion(fusion) => fusion.for_each_access_mut(&mut visit),
             ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
                 [&mut indexed.starts, &mut indexed.table, &mut indexed.runs]
                     .into_iter()

@@ -1,5 +1,6 @@
 //! Reads the text form, so that a pass can be tested on a small file.
 
+use std::cell::Cell;
 use std::str::FromStr;
 
 use index_vec::Idx;
@@ -13,45 +14,52 @@ use super::{
     NestBufferId, NodeOp, OperatorCall, Product, Program, ProgramStep, SharedHome, Slide, Store,
 };
 
-type Parsed<T> = Result<T, String>;
+pub(crate) type Parsed<T> = Result<T, String>;
 
 impl FromStr for Program {
     type Err = String;
 
     fn from_str(text: &str) -> Parsed<Program> {
         let mut program = Program::default();
-        for (number, line) in text.lines().enumerate() {
-            let code = line.split('#').next().unwrap_or_default();
-            let spaced = code
-                .replace('[', " [ ")
-                .replace(']', " ] ")
-                .replace([',', ';', '='], " ");
-            let mut words = Words(spaced.split_whitespace().rev().collect());
-            if !words.0.is_empty() {
-                words
-                    .line(&mut program)
-                    .map_err(|why| format!("line {}: {why}", number + 1))?;
-            }
+        let spaced = (text.replace('[', " [ ").replace(']', " ] ")).replace([',', ';', '='], " ");
+        let number = Cell::new(0);
+        let words = |line| {
+            number.set(number.get() + 1);
+            let code = str::split(line, '#').next().unwrap_or_default();
+            Some(Words(code.split_whitespace().rev().collect())).filter(|words| !words.0.is_empty())
+        };
+        let mut lines = spaced.lines().filter_map(words).peekable();
+        while let Some(mut words) = lines.next() {
+            let read = match words.peek() {
+                Some("fusion") => crate::schedule::parse(&mut words, &mut lines)
+                    .map(|fusion| program.steps.push(ProgramStep::Fusion(Box::new(fusion)))),
+                _ => words.line(&mut program),
+            };
+            read.map_err(|why| format!("line {}: {why}", number.get()))?;
         }
         Ok(program)
     }
 }
 
 /// The rest of a line, last word first.
-struct Words<'a>(Vec<&'a str>);
+pub(crate) struct Words<'a>(Vec<&'a str>);
 
 impl<'a> Words<'a> {
+    pub(crate) fn peek(&self) -> Option<&'a str> {
+        self.0.last().copied()
+    }
+
     fn next(&mut self) -> Parsed<&'a str> {
         self.0
             .pop()
             .ok_or_else(|| "the line ends too soon".to_owned())
     }
 
-    fn take(&mut self, word: &str) -> bool {
+    pub(crate) fn take(&mut self, word: &str) -> bool {
         self.0.pop_if(|next| *next == word).is_some()
     }
 
-    fn expect(&mut self, word: &str) -> Parsed<&mut Self> {
+    pub(crate) fn expect(&mut self, word: &str) -> Parsed<&mut Self> {
         if self.take(word) {
             Ok(self)
         } else {
@@ -64,11 +72,11 @@ impl<'a> Words<'a> {
         read(word).ok_or_else(|| format!("expected {what}, not `{word}`"))
     }
 
-    fn number<T: FromStr>(&mut self) -> Parsed<T> {
+    pub(crate) fn number<T: FromStr>(&mut self) -> Parsed<T> {
         self.read("a number", |word| word.parse().ok())
     }
 
-    fn id<Id: Idx>(&mut self, prefix: &str) -> Parsed<Id> {
+    pub(crate) fn id<Id: Idx>(&mut self, prefix: &str) -> Parsed<Id> {
         self.read(&format!("`{prefix}` and a number"), |word| {
             word.strip_prefix(prefix)?.parse::<u16>().ok()
         })
@@ -76,7 +84,10 @@ impl<'a> Words<'a> {
         .map(Id::from_usize)
     }
 
-    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    pub(crate) fn list<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Parsed<T>,
+    ) -> Parsed<Vec<T>> {
         self.expect("[")?;
         let mut items = Vec::new();
         while !self.take("]") {
@@ -91,8 +102,8 @@ impl<'a> Words<'a> {
             .map_err(|_| "expected two numbers".to_owned())
     }
 
-    fn line(&mut self, program: &mut Program) -> Parsed<()> {
-        match (self.0.last().copied(), program.steps.last_mut()) {
+    pub(crate) fn line(&mut self, program: &mut Program) -> Parsed<()> {
+        match (self.peek(), program.steps.last_mut()) {
             (Some("buffer"), _) => {
                 let id: NestBufferId = self.expect("buffer")?.id("b")?;
                 let bytes = self.number()?;

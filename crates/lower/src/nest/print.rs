@@ -20,9 +20,12 @@ pub(super) const AXIS_KINDS: [(AxisKind, &str); 4] = [
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let mut used: PerBuffer<bool> = index_vec![false; self.buffers.len()];
-        self.steps
-            .iter()
-            .for_each(|step| step.for_each_access(|access, _| used[access.buffer] = true));
+        for step in &self.steps {
+            step.for_each_access(|access, _| used[access.buffer] = true);
+            if let ProgramStep::Fusion(fusion) = step {
+                fusion.locals.iter().for_each(|&local| used[local] = true);
+            }
+        }
         for (id, buffer) in self.buffers.iter_enumerated().filter(|(id, _)| used[*id]) {
             write!(f, "buffer b{id} {} ", buffer.bytes)?;
             match &buffer.home {
@@ -51,7 +54,8 @@ impl Display for Program {
 impl Program {
     fn write_step(&self, f: &mut Formatter, step: &ProgramStep) -> fmt::Result {
         match step {
-            ProgramStep::Nest(nest) => self.write_nest(f, nest),
+            ProgramStep::Nest(nest) => self.write_nest(f, nest, ""),
+            ProgramStep::Fusion(fusion) => self.write_fusion(f, fusion),
             ProgramStep::Gather(Indexed {
                 count,
                 length,
@@ -137,11 +141,11 @@ impl Program {
         }
     }
 
-    fn write_nest(&self, f: &mut Formatter, nest: &Nest) -> fmt::Result {
+    pub(crate) fn write_nest(&self, f: &mut Formatter, nest: &Nest, indent: &str) -> fmt::Result {
         let axes: Vec<_> = nest.axes.iter().map(Axis::to_string).collect();
-        writeln!(f, "nest [{}]", axes.join(", "))?;
+        writeln!(f, "{indent}nest [{}]", axes.join(", "))?;
         for (id, node) in nest.nodes.iter_enumerated() {
-            write!(f, "  v{id} = {} {}", node.element, node.op)?;
+            write!(f, "{indent}  v{id} = {} {}", node.element, node.op)?;
             node.operands
                 .iter()
                 .try_for_each(|operand| write!(f, " v{operand}"))?;
@@ -159,7 +163,7 @@ impl Program {
         }
         nest.stores
             .iter()
-            .try_for_each(|store| writeln!(f, "  store {} v{}", store.to, store.value))
+            .try_for_each(|store| writeln!(f, "{indent}  store {} v{}", store.to, store.value))
     }
 }
 

@@ -14,9 +14,9 @@ use super::{
     Store,
 };
 
-type Checked = Result<(), String>;
+pub(crate) type Checked = Result<(), String>;
 
-fn require(holds: bool, why: &str) -> Checked {
+pub(crate) fn require(holds: bool, why: &str) -> Checked {
     if holds { Ok(()) } else { Err(why.to_owned()) }
 }
 
@@ -60,6 +60,7 @@ fn check_step<'a>(
 ) -> Checked {
     match step {
         ProgramStep::Nest(nest) => return check_nest(program, nest),
+        ProgramStep::Fusion(fusion) => return crate::schedule::check(program, fusion),
         ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
             check_access(program, &indexed.table, &[])?;
             check_access(program, &indexed.starts, &[indexed.count])?;
@@ -149,7 +150,7 @@ fn check_reach(
     }
 }
 
-fn check_nest(program: &Program, nest: &Nest) -> Checked {
+pub(crate) fn check_nest(program: &Program, nest: &Nest) -> Checked {
     let sizes: PerAxis<usize> = nest.axes.iter().map(|axis| axis.size).collect();
     require(!sizes.contains(&0), "an axis is empty")?;
     nest.accesses()

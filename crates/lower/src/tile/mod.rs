@@ -108,6 +108,7 @@ impl Tiler<'_> {
         match step {
             ProgramStep::Nest(nest) if nest.product().is_some() => self.product(nest)?,
             ProgramStep::Nest(nest) => self.map(nest)?,
+            ProgramStep::Fusion(_) => return Err(Error::unsupported("a fusion cannot be tiled")),
             ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
                 self.check_size(indexed.count / PARTITIONS, indexed.origin)?;
                 self.indexed(indexed, matches!(step, ProgramStep::Gather(_)));
