@@ -120,10 +120,8 @@ fn is_core(
             BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply => float || word,
             BinaryOp::Divide => float,
             BinaryOp::Maximum | BinaryOp::Minimum => !word,
-            BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => {
-                first == Pred || word && constant(0).or(constant(1)).is_some()
-            }
-            BinaryOp::ShiftLeft | BinaryOp::ShiftRightLogical => {
+            BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => first == Pred || word,
+            BinaryOp::ShiftLeft | BinaryOp::ShiftRightLogical | BinaryOp::ShiftRightArithmetic => {
                 word && constant(1).is_some_and(|by| (0.0..32.0).contains(&by))
             }
             _ => false,

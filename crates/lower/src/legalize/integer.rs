@@ -1,5 +1,5 @@
-//! Exact integer operations from the few that the core has: on 32 bits, sums, products, and masks
-//! and shifts by constants; and whatever is exact in f32.
+//! Exact integer operations from the few that the core has: on 32 bits, sums, products, bitwise
+//! operations and shifts by constants; and whatever is exact in f32.
 
 use opentrn_hlo::BinaryOp::*;
 use opentrn_hlo::ElementType::*;
@@ -107,21 +107,15 @@ fn unary(op: UnaryOp, x: V) -> Option<V> {
 
 /// On 32 bits, or on 64 where `wide` has no better way.
 fn binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
-    const EVEN: u32 = 0x5555_5555;
     let element = x.element();
     let a = x.facts();
     let b = y.facts();
-    // Bits two apart add without carrying into each other: the sum holds their xor, and the carry
-    // their and.
-    let even_sums = |x: V<'a>, y: V<'a>| (x & EVEN) + (y & EVEN);
     Some(match op {
         Add | Subtract | Multiply | Atan2 | Complex => return None,
         And | Or | Xor if y.splat().is_some() => return None,
+        // A sum goes to the GpSimd Engine, which shares the work of a rotation so.
         Or | Xor if a.ones & b.ones == 0 => x + y,
-        And if a.ones | b.ones == 1 => x * y,
-        And => ((even_sums(x, y) >> 1) & EVEN) + (even_sums(x >> 1, y >> 1) & !EVEN),
-        Or => x + y - (x & y),
-        Xor => (even_sums(x, y) & EVEN) + ((x + y - even_sums(x, y)) & !EVEN),
+        And | Or | Xor => return None,
         Maximum | Minimum if a.is_exact() && b.is_exact() => {
             x.f32().binary(op, y.f32()).exactly(element)
         }
@@ -139,8 +133,7 @@ fn shift<'a>(op: BinaryOp, x: V<'a>, amount: V<'a>) -> Option<V<'a>> {
     let sign = 1u64 << (width - 1);
     Some(match (op, amount.splat()) {
         (ShiftRightArithmetic, _) if x.facts().ones & sign == 0 => x >> amount,
-        (ShiftRightArithmetic, Some(by)) if by >= width - 1 => -(x >> (width - 1)),
-        (ShiftRightArithmetic, Some(by)) => ((x ^ sign) >> by) - (sign >> by),
+        (ShiftRightArithmetic, Some(by)) if by >= width => x.shr_signed(width - 1),
         (_, Some(by)) if by >= width => x.fill(0),
         (_, Some(_)) => return None,
         (_, None) => {

@@ -314,7 +314,7 @@ impl<'n> Selector<'n> {
                     }
                     (op, _, &Value::Constant(bits)) => self.bits(tiler, a, op, bits),
                     (op, &Value::Constant(bits), _) => self.bits(tiler, b, op, bits),
-                    _ => unreachable!("core HLO has a constant in each bit operation"),
+                    (op, ..) => Value::Pair(op, self.tile(tiler, a), self.tile(tiler, b)),
                 }
             }
             (NodeOp::Binary(op), &[a, b]) => self.arithmetic(tiler, float_op(*op), a, b),
@@ -469,6 +469,7 @@ fn integer_op(op: BinaryOp) -> AluOp {
         BinaryOp::Xor => AluOp::Xor,
         BinaryOp::ShiftLeft => AluOp::ShiftLeft,
         BinaryOp::ShiftRightLogical => AluOp::ShiftRight,
+        BinaryOp::ShiftRightArithmetic => AluOp::ArithShiftRight,
         _ => unreachable!("{op} of integers is not core HLO"),
     }
 }

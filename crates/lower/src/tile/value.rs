@@ -40,10 +40,15 @@ impl Value {
     /// Whether it is worked out in fp32 and rounded once, to whatever type its destination has.
     pub fn rounds_on_write(&self) -> bool {
         match self {
-            Value::Pair(op, ..) => !op.is_integer(),
+            Value::Pair(op, ..) => !is_on_words(*op),
             _ => matches!(self, Value::Chain(..) | Value::Function(..)),
         }
     }
+}
+
+/// Whether it takes 32-bit integers as they are, and not as fp32.
+fn is_on_words(op: AluOp) -> bool {
+    op.is_integer() || opentrn_isa::rules::is_bitwise(op)
 }
 
 impl Tiler<'_> {
@@ -67,10 +72,13 @@ impl Tiler<'_> {
             }
             Value::Chain(src, links) => self.tensor_scalar(dst, src, links),
             Value::Bits(src, links) => {
-                let bits = unsigned(bytes_of(dst.dtype));
+                let bits = match links.iter().any(|link| link.op == AluOp::ArithShiftRight) {
+                    true => Dtype::I32,
+                    false => unsigned(bytes_of(dst.dtype)),
+                };
                 self.tensor_scalar(&typed(dst, bits), &typed(src, bits), links);
             }
-            Value::Pair(op, a, b) if op.is_integer() => {
+            Value::Pair(op, a, b) if is_on_words(*op) => {
                 self.tensor_tensor(
                     *op,
                     &typed(dst, Dtype::I32),
