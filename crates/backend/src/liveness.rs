@@ -8,8 +8,12 @@
 //! - it is an `if`, and they are in different arms;
 //! - it is a loop that holds both, but the buffer was declared before it.
 //!
+//! The buffers that are an argument's places count as mentioned at both ends of its loop.
+//!
 //! So a buffer that is alive at the `else` or the `end` of a construct is alive at its start too,
 //! and two buffers whose intervals are apart can share memory on every path.
+
+use std::collections::BTreeMap;
 
 use crate::ir::*;
 use crate::program::{Position, Program};
@@ -117,6 +121,7 @@ impl Liveness {
         // For each buffer, the place in `mentions` of its last one so far.
         let mut latest = IdVec::<BufferId, u32>::filled(0, kernel.buffers.len());
         let mut innermost = None;
+        let mut arguments = BTreeMap::new();
         for (now, statement) in program.iter() {
             liveness.starts.push(liveness.mentions.len() as u32);
             statement.op.for_each_operand(|role, view| {
@@ -129,6 +134,8 @@ impl Liveness {
                         keeps: role != Role::Write || !is_whole(view, buffer),
                     };
                     liveness.mention(now, mention, &mut latest[view.buffer]);
+                } else if let Space::Argument(places) = &buffer.space {
+                    arguments.entry(view.buffer).or_insert((now, places));
                 }
             });
             if statement.op.is_control() {
@@ -136,6 +143,17 @@ impl Liveness {
             }
         }
         liveness.starts.push(liveness.mentions.len() as u32);
+        for (now, places) in arguments.into_values() {
+            let whole_loop = liveness.outside_constructs(Interval {
+                first: now,
+                last: now,
+            });
+            for &(buffer, _) in &places.0 {
+                let mentioned = &mut liveness.mentioned[buffer];
+                mentioned.first = mentioned.first.min(whole_loop.first);
+                mentioned.last = mentioned.last.max(whole_loop.last);
+            }
+        }
         if !liveness.controls.is_empty() {
             let widen = |(id, &interval): (BufferId, &Interval)| {
                 liveness.widen(interval, kernel.buffer(id).loops_before)

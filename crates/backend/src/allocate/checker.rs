@@ -185,7 +185,7 @@ impl<'a> Checker<'a> {
             op.for_each_operand(|_, view| mentions.entry(view.buffer).or_insert([at; 2])[1] = at);
             match (op, open.last_mut()) {
                 (Op::Loop {} | Op::If { .. }, _) => open.push([at; 2]),
-                (Op::While { .. }, Some([_, jumper])) => *jumper = at,
+                (Op::While { .. } | Op::Rounds { .. }, Some([_, jumper])) => *jumper = at,
                 (Op::Else {}, Some([_, jumper])) => {
                     self.jumps.insert(std::mem::replace(jumper, at), at + 1);
                 }

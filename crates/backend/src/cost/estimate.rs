@@ -237,6 +237,7 @@ impl<'a> Clocks<'a> {
     fn meet(&mut self, control: &Op) {
         let between = match control {
             Op::While { .. } | Op::If { .. } => Control::Load,
+            Op::Rounds { .. } => return,
             _ => Control::Plain,
         };
         let barrier = Control::EngineBarrier;

@@ -33,6 +33,13 @@ pub(super) fn for_each_part(kernel: &Kernel, op: &Op, engine: Engine, mut visit:
         Op::Dma { .. } | Op::DmaSum { .. } | Op::DmaTranspose { .. } => (Launch::Trigger, 0),
         Op::Collective { .. } | Op::VariableCollective { .. } => (Launch::Trigger, 2),
         Op::Send { .. } | Op::Receive { .. } => (Launch::Trigger, 1),
+        Op::DynamicDma {
+            limit: NO_LIMIT, ..
+        } => {
+            // Mostly, a register has the displacement from an earlier transfer.
+            visit(Part::Control(Control::Plain));
+            (Launch::described(kernel.chip, engine, 0), 0)
+        }
         Op::DynamicDma { .. } => {
             // The index is loaded, and five operations on registers make an address of it.
             visit(Part::Control(Control::Load));
@@ -85,7 +92,10 @@ pub(super) fn for_each_part(kernel: &Kernel, op: &Op, engine: Engine, mut visit:
     let mut destination = None;
     let mut touches_ports = false;
     op.for_each_operand(|role, view| {
-        touches_ports |= matches!(kernel.space(&view), Space::Input(_) | Space::Output(_));
+        touches_ports |= matches!(
+            kernel.space(&view),
+            Space::Input(_) | Space::Output(_) | Space::Argument(_)
+        );
         match role {
             Role::Read => sources.push(side(kernel, view)),
             _ => destination = destination.or(Some(side(kernel, view))),

@@ -301,7 +301,8 @@ pub(super) fn encode(o: Operands, op: &Op, out: &mut Vec<isa::Op>) {
         | Op::IndirectLoad { .. }
         | Op::IndirectStore { .. } => return,
         Op::Matmul { .. } | Op::Transpose { .. } => return,
-        Op::Loop {} | Op::While { .. } | Op::If { .. } | Op::Else {} | Op::End {} => return,
+        Op::Loop {} | Op::While { .. } | Op::Rounds { .. } => return,
+        Op::If { .. } | Op::Else {} | Op::End {} => return,
         Op::RegisterAlu { .. } => return super::registers::arithmetic(o, op, out),
         _ => return super::newer::encode(o, op, out),
     };

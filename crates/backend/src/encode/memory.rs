@@ -1,18 +1,21 @@
 //! Variables, DMA queues and transfers.
 
+mod calls;
 mod collectives;
 mod operators;
 mod special;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use opentrn_isa::{self as isa, Indirection, Name, Pattern, layouts};
 use opentrn_neff::{Core, Descriptor, DmaBlock, Queue, TensorNames, Variable, VariableKind};
 use smallvec::SmallVec;
 
+use self::calls::{Callee, FIRST_STAND_IN};
 use super::descriptors::{Side, descriptors};
 use super::linkage::Linkage;
 use super::operands::Operands;
+use super::registers::Displacements;
 use crate::ir::*;
 use crate::order::{FIRST_DMA_SEMAPHORE, Signal};
 
@@ -22,7 +25,7 @@ const INDIRECT_RINGS: u8 = 4;
 
 /// The vendor's programs keep these kinds of transfer on queues of their own.
 #[derive(Clone, Copy, PartialEq)]
-enum Traffic {
+pub(super) enum Traffic {
     InputOrOutput,
     Internal,
     Pointers,
@@ -41,6 +44,11 @@ pub(super) struct Declarations<'a> {
     queues: Vec<(Engine, Traffic, u32)>,
     next_semaphore: u8,
     collective_semaphore: Option<u8>,
+    callee: Option<Callee>,
+    /// The pointers of arguments, by the variable that each points to.
+    pointers: HashMap<u32, u32>,
+    /// By the engine, for those that have any.
+    displacements: BTreeMap<usize, Displacements>,
 }
 
 fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
@@ -71,6 +79,9 @@ impl<'a> Declarations<'a> {
             queues: Vec::new(),
             next_semaphore: FIRST_DMA_SEMAPHORE,
             collective_semaphore: None,
+            callee: None,
+            pointers: HashMap::new(),
+            displacements: BTreeMap::new(),
         };
         // Every core declares all the module's ports, so that their variables agree.
         let mut declare = |tensor: &Tensor, kind| {
@@ -132,6 +143,8 @@ impl<'a> Declarations<'a> {
         let buffer = kernel.buffer(id);
         let (stem, kind) = match &buffer.space {
             _ if self.variables[id] != 0 => return self.variables[id],
+            Space::Argument(_) => return FIRST_STAND_IN + id.0,
+            Space::Pointer(to) if kernel.places(*to).is_some() => return FIRST_STAND_IN + id.0,
             Space::Constant(data) => ("constant", VariableKind::File(Bytes::clone(data))),
             Space::Pointer(target) => ("address", VariableKind::Pointer(self.variable(*target))),
             Space::Private => ("private", VariableKind::TmpBuf),
@@ -221,15 +234,21 @@ impl<'a> Declarations<'a> {
         engine: Engine,
         total: impl Fn(u8) -> u32,
     ) -> Option<(Signal, isa::Op)> {
+        let traffic = self.traffic(op, engine)?;
         let (mode, data, addresses) = match op {
-            Op::Dma { dst, src } => return Some(self.trigger(engine, dst, src)),
-            Op::DmaSum { dst, sources } => return Some(self.sum(engine, dst, sources)),
-            Op::DmaTranspose { dst, src } => return Some(self.transpose(engine, dst, src)),
+            Op::Dma { dst, src } => {
+                let descriptors = descriptors(self.side(src), self.side(dst));
+                return Some(self.start_block(engine, traffic, descriptors));
+            }
+            Op::DmaSum { dst, sources } => return Some(self.sum(engine, traffic, dst, sources)),
+            Op::DmaTranspose { dst, src } => {
+                return Some(self.transpose(engine, traffic, dst, src));
+            }
             Op::IndirectLoad { dst, addresses, .. } => (Indirection::Gather, dst, addresses),
             Op::IndirectStore { src, addresses, .. } => (Indirection::Scatter, src, addresses),
             _ => return None,
         };
-        let queue = self.queue(engine, Traffic::Indirect);
+        let queue = self.queue(engine, traffic);
         let semaphore = self.core.queues[queue].semaphores[0];
         // The transfer signals twice: when the addresses have been read, and when the data have
         // moved.
@@ -262,16 +281,22 @@ impl<'a> Declarations<'a> {
         ))
     }
 
-    fn trigger(&mut self, engine: Engine, dst: &Region, src: &Region) -> (Signal, isa::Op) {
-        let traffic = match [src, dst].map(|view| self.operands.kernel.space(view)) {
-            [Space::Pointer(_), _] if engine == Engine::Sp => Traffic::Pointers,
-            [Space::Input(_) | Space::Output(_) | Space::Pointer(_), _] | [_, Space::Output(_)] => {
-                Traffic::InputOrOutput
+    /// The kind of queue that a transfer takes, unless DGE describes it.
+    fn traffic(&self, op: &Op, engine: Engine) -> Option<Traffic> {
+        match op {
+            Op::Dma { .. } | Op::DmaSum { .. } | Op::DmaTranspose { .. } => {}
+            Op::IndirectLoad { .. } | Op::IndirectStore { .. } => return Some(Traffic::Indirect),
+            _ => return None,
+        }
+        let mut traffic = Traffic::Internal;
+        op.for_each_operand(|_, view| match self.operands.kernel.space(&view) {
+            Space::Pointer(_) if engine == Engine::Sp => traffic = Traffic::Pointers,
+            Space::Input(_) | Space::Output(_) | Space::Pointer(_) | Space::Argument(_) => {
+                traffic = Traffic::InputOrOutput
             }
-            _ => Traffic::Internal,
-        };
-        let descriptors = descriptors(self.side(src), self.side(dst));
-        self.start_block(engine, traffic, descriptors)
+            _ => {}
+        });
+        Some(traffic)
     }
 
     fn start_block(
@@ -281,23 +306,24 @@ impl<'a> Declarations<'a> {
         descriptors: SmallVec<[Descriptor; 1]>,
     ) -> (Signal, isa::Op) {
         let position = self.queue(engine, traffic);
+        let name = self.ring_name(position);
         let queue = &self.core.queues[position];
         let id = self.queues[position].2;
         self.queues[position].2 += 1;
         let semaphore = queue.semaphores[id as usize % queue.semaphores.len()];
+        let trigger = layouts::Trigger {
+            queue: Name::new(&name).unwrap_or_default(),
+            block: id,
+            raw_count: 0,
+        };
         self.core.dma.push(DmaBlock {
-            queue: queue.name.clone(),
+            queue: name,
             id,
             semaphore,
             label: String::new(),
             function_start: None,
             descriptors,
         });
-        let trigger = layouts::Trigger {
-            queue: Name::new(&queue.name).unwrap_or_default(),
-            block: id,
-            raw_count: 0,
-        };
         (
             Signal {
                 semaphore,

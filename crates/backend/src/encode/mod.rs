@@ -8,6 +8,7 @@
 mod compute;
 mod control;
 mod descriptors;
+mod functions;
 mod linkage;
 mod memory;
 mod names;
@@ -18,11 +19,14 @@ mod scans;
 mod streams;
 mod tensor;
 
+use std::ops::Range;
+
 use opentrn_isa::{self as isa, Generation, Update, layouts};
 use opentrn_neff::{self as neff, Core, DebugInfo, Neff, TensorNames};
 use serde_json::json;
 
 use self::control::Branches;
+use self::functions::Routine;
 pub(crate) use self::linkage::Linkage;
 use self::memory::Declarations;
 use self::operands::Operands;
@@ -31,6 +35,7 @@ use self::tensor::TensorEngine;
 use crate::CHECK_EACH_RUN;
 use crate::allocate::Layout;
 use crate::ir::*;
+use crate::liveness::BlockId;
 use crate::order::{Graph, NodeId, Schedule, Signal, Synchroniser};
 use crate::program::{Position, Program};
 use crate::tables::Tables;
@@ -48,6 +53,11 @@ pub(crate) fn function_of(op: &Op) -> Option<Function> {
 
 struct Encoder<'a> {
     program: &'a Program<'a>,
+    graph: &'a Graph,
+    sequence: &'a [NodeId],
+    /// For each block, the functions of its activations.
+    activations: &'a IdVec<BlockId, Vec<Function>>,
+    tables: Tables,
     operands: Operands<'a>,
     synchroniser: Synchroniser<'a>,
     streams: Streams,
@@ -78,6 +88,10 @@ pub(crate) fn encode(
     let transfers = counts[Engine::Sp as usize] + counts[Engine::Pool as usize];
     let mut encoder = Encoder {
         program,
+        graph,
+        sequence: &schedule.sequence,
+        activations: &schedule.functions,
+        tables: Tables::default(),
         operands,
         synchroniser: Synchroniser::new(graph, schedule.waiter_counts, &schedule.takeovers),
         streams: Streams::new(counts),
@@ -88,28 +102,15 @@ pub(crate) fn encode(
         waits: Vec::new(),
         ops: Vec::new(),
     };
-    let mut control = Branches::default();
-    let mut tables = Tables::default();
-    for (id, block) in graph.blocks.iter() {
-        let nodes = &schedule.sequence[block.nodes.clone()];
-        encoder.table_loads = tables.loads(&schedule.functions[id]).into_iter();
-        for &node in nodes {
-            match graph.position(node) {
-                Some(position) => encoder.statement(node, position),
-                None => encoder.synchroniser.join(node),
-            }
-        }
-        let then = block.then.map(|position| program.at(position));
-        encoder.end_block(then.map(|then| then.origin).unwrap_or_default());
-        if let Some(then) = then {
-            control.encode(operands, &then.op, !nodes.is_empty(), &mut encoder.streams);
-        }
+    match &functions::routines(program, graph)[..] {
+        [] => encoder.blocks(0..graph.blocks.len()),
+        routines => encoder.functions(routines),
     }
     let variables = encoder.memory.finish(&mut encoder.names);
     let (streams, debug_info) = encoder.streams.finish(&kernel.origins, encoder.names);
     let mut core = Core {
         streams,
-        activation_sets: tables.finish(),
+        activation_sets: encoder.tables.finish(),
         ..variables
     };
     if (kernel.origins.iter()).any(|origin| origin.kind == CHECK_EACH_RUN) {
@@ -119,6 +120,46 @@ pub(crate) fn encode(
 }
 
 impl Encoder<'_> {
+    /// The calls of all functions, and then the functions.
+    fn functions(&mut self, routines: &[Routine]) {
+        for routine in routines {
+            for table in self.memory.tables(self.program, routine) {
+                self.streams.on_every_engine(routine.call(table));
+            }
+        }
+        for routine in routines {
+            self.streams.on_every_engine(routine.begin());
+            for (engine, swap) in self.memory.begin_function(self.program, routine) {
+                self.streams.plain(engine, swap);
+            }
+            self.blocks(routine.blocks.clone());
+            self.memory.end_function(routine);
+            (self.streams).on_every_engine(isa::Op::FunctionReturn(Default::default()));
+        }
+    }
+
+    /// Encodes some blocks, and the control statements between them.
+    fn blocks(&mut self, blocks: Range<usize>) {
+        let mut control = Branches::default();
+        for id in blocks.clone().map(BlockId::new) {
+            let block = &self.graph.blocks[id];
+            let nodes = &self.sequence[block.nodes.clone()];
+            self.table_loads = self.tables.loads(&self.activations[id]).into_iter();
+            for &node in nodes {
+                match self.graph.position(node) {
+                    Some(position) => self.statement(node, position),
+                    None => self.synchroniser.join(node),
+                }
+            }
+            let then = block.then.map(|position| self.program.at(position));
+            self.end_block(then.map(|then| then.origin).unwrap_or_default());
+            if let Some(then) = then.filter(|_| id.index() + 1 < blocks.end) {
+                let after_work = !nodes.is_empty();
+                control.encode(self.operands, &then.op, after_work, &mut self.streams);
+            }
+        }
+    }
+
     fn statement(&mut self, node: NodeId, position: Position) {
         let id = self.program.order[position.index()];
         let Statement { op, origin, .. } = self.program.statement(id);
@@ -168,6 +209,7 @@ impl Encoder<'_> {
             }
             streams.emit(engine, waits, ops, Update::increment(signal.semaphore));
         }
+        memory.note_writes(op);
         let slots = first_slot..streams.slots(engine);
         names::add_tiles(&mut self.names, self.operands, op, engine, slots);
     }
@@ -181,6 +223,7 @@ impl Encoder<'_> {
             (self.streams).emit(Engine::Pool, &mut self.waits, &nop, Update::default());
         }
         self.tensor.forget_weights();
+        self.memory.end_block();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::displaced::Displacement;
 use super::*;
 
 #[derive(Clone)]
@@ -12,6 +13,7 @@ pub struct Builder {
     /// How many loops have been opened.
     loops: u32,
     labels: HashMap<Label, LabelId>,
+    pub(super) displaced: HashMap<BufferId, Displacement>,
 }
 
 impl Builder {
@@ -32,6 +34,7 @@ impl Builder {
             in_order: false,
             loops: 0,
             labels: HashMap::new(),
+            displaced: HashMap::new(),
         }
     }
 
@@ -148,7 +151,10 @@ impl Builder {
         )
     }
 
-    fn add(&mut self, engine: Option<Engine>, op: Op) {
+    pub(super) fn add(&mut self, engine: Option<Engine>, op: Op) {
+        if !self.displaced.is_empty() && self.add_if_displaced(engine, &op) {
+            return;
+        }
         self.loops += u32::from(matches!(op, Op::Loop {}));
         self.kernel.statements.push(Statement {
             op,

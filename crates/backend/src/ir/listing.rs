@@ -94,6 +94,10 @@ impl Kernel {
             Space::Output(id) => port("output", self.outputs.get(id.index())),
             Space::Constant(data) => format!("constant {:x}", **data),
             Space::Pointer(target) => format!("pointer %{}", target.0),
+            Space::Argument(places) => {
+                let places = places.0.iter().map(|(id, at)| format!("%{}@{at}", id.0));
+                format!("argument {bytes} {}", joined(places))
+            }
         }
     }
 }
@@ -178,13 +182,21 @@ fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
             Dtype::U8,
             from_hex(hex).ok_or("a constant is pairs of hexadecimal digits")?,
         ),
+        ["argument", bytes, places] => {
+            let place = |text: &str| {
+                let (buffer, offset) = text.split_once('@').unwrap_or((text, "0"));
+                Ok((Field::parse(buffer)?, number(offset)?))
+            };
+            let places = Places(list(places)?.map(place).collect::<Result<_, String>>()?);
+            builder.buffer(Space::Argument(places.into()), Dtype::U8, 1, number(bytes)?)
+        }
         ["pointer", target] => {
             builder.buffer(Space::Pointer(Field::parse(target)?), Dtype::U8, 1, 8)
         }
         _ => {
             return Err(
-                "expected sbuf, psum, scratch, private, shared, input, output, constant or \
-                 pointer, with its sizes"
+                "expected sbuf, psum, scratch, private, shared, input, output, constant, pointer \
+                 or argument, with its sizes"
                     .into(),
             );
         }

@@ -6,6 +6,7 @@
 //! round starts with nothing in it.
 
 mod builder;
+mod displaced;
 mod function;
 mod ids;
 mod listing;
@@ -16,6 +17,7 @@ mod text;
 mod view;
 
 pub use builder::Builder;
+pub use displaced::NO_LIMIT;
 pub use function::Function;
 pub use ids::{BufferId, InputId, LabelId, OriginId, OutputId, SharedId, StatementId};
 pub(crate) use ids::{Id, IdVec, ids};
@@ -27,6 +29,12 @@ pub use opentrn_neff::{Bytes, DType, Location as Origin, Tensor};
 pub(crate) use operator::is_short;
 pub use operator::{Operator, from_hex};
 pub use view::{Column, Dim, Dims, Region, Scalar, View, ViewRef, bytes_of};
+
+/// An outermost loop of up to so many `rounds` becomes calls of a function, and can have arguments.
+/// Each call adds its own descriptors to the NEFF. The deepest Llama has 126 layers.
+pub const MOST_CALLS: u32 = 128;
+/// How deep loops with `rounds` can nest: each has a register of its own.
+pub const MOST_COUNTERS: usize = 8;
 
 /// The kernels of a logical core's one or two cores, which run side by side and meet at barriers.
 ///
@@ -81,6 +89,14 @@ impl Kernel {
     #[inline]
     pub fn space<D>(&self, view: &View<D>) -> &Space {
         &self.buffer(view.buffer).space
+    }
+
+    /// Those of an argument.
+    pub fn places(&self, id: BufferId) -> Option<&Places> {
+        match &self.buffer(id).space {
+            Space::Argument(places) => Some(places),
+            _ => None,
+        }
     }
 
     pub fn label(&self, id: BufferId) -> &Label {
@@ -187,9 +203,23 @@ pub enum Space {
     Constant(Box<Bytes>),
     /// The 64-bit device address of a buffer in HBM.
     Pointer(BufferId),
+    /// Other memory in each round of the outermost loop. If a round writes it, that round reaches
+    /// the memory in no other way.
+    Argument(Box<Places>),
 }
 
+/// For each round, a buffer in HBM and an offset in it.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Places(pub Vec<(BufferId, u64)>);
+
 impl Space {
+    pub const fn is_read_only(&self) -> bool {
+        matches!(
+            self,
+            Space::Input(_) | Space::Constant(_) | Space::Pointer(_)
+        )
+    }
+
     #[inline]
     pub const fn on_chip(&self) -> bool {
         matches!(self, Space::Sbuf | Space::Psum)

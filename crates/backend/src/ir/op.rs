@@ -370,7 +370,7 @@ operations! {
     DmaTranspose "dma_transpose" [Sp, Act, Pool] { dst: Region => Write, src: Region => Read }
     /// A transfer whose source, or with `on_dst` destination, lies `index * step` bytes further on.
     /// An index from `limit` on stops the run, or with `skip` the transfer. Each side is a run (its
-    /// last loop) in at most two loops.
+    /// last loop) in at most two loops. With [`NO_LIMIT`], the displaced buffer may pass 4 GiB.
     DynamicDma "dynamic_dma" [Sp, Act, Pool] {
         dst: Region => Update, src: Region => Read, index: View => Read, step: u32, limit: u32, on_dst: bool,
         skip: bool,
@@ -412,10 +412,13 @@ operations! {
     /// `ring`.
     Rank "rank" [Pool] { dst: View => Write, ring: Vec<Vec<u32>>, hops: u32 }
 
-    /// Repeats the statements up to its `end`, among which is one `while` at the loop's own level.
+    /// Repeats the statements up to its `end`, among which is one `while` or `rounds` at the loop's
+    /// own level.
     Loop "loop" [] {}
     /// Leaves the loop if `condition`, one 32-bit integer in SBUF, is zero.
     While "while" [] { condition: View => Read }
+    /// Stands straight after `loop`, which then has so many rounds, and at least one.
+    Rounds "rounds" [] { count: u32 }
     /// Runs the statements up to its `else` or `end` unless `condition`, one 32-bit integer in
     /// SBUF, is zero.
     If "if" [] { condition: View => Read }

@@ -3,6 +3,9 @@
 //! Two statements are ordered if they may touch the same byte and one writes it, or if one's buffer
 //! has taken over the other's memory. Reuse in PSUM is left out, since the scheduler decides it.
 //!
+//! Transfers that the same index displaces are told apart as if none did. If the index changes
+//! between two, its write follows the one and precedes the other.
+//!
 //! Each living buffer has a [`History`] of a bounded number of accesses: older ones fold into a
 //! join, a node that only waits. So the graph's size and the time to build it are linear. Pinned
 //! tiles may overlap each other, so their histories are kept by pages of addresses instead.
@@ -142,6 +145,8 @@ struct Dependences<'a> {
     spare_histories: Vec<HistoryId>,
     /// For each input that an output aliases, its buffer.
     written_inputs: IdVec<InputId, Option<BufferId>>,
+    /// Numbers each index and step that displaces a transfer, from 1.
+    frames: HashMap<(View, u32), u32>,
 }
 
 /// The orders that no operand shows.
@@ -271,13 +276,35 @@ impl<'a> Dependences<'a> {
             histories: IdVec::filled(History::default(), pages as usize),
             spare_histories: Vec::new(),
             written_inputs: kernel.buffer_ids().filter_map(if_written).collect(),
+            frames: HashMap::new(),
         }
+    }
+
+    /// The number of the displacement of a transfer between SBUF and HBM, and otherwise 0.
+    fn frame(&mut self, op: &Op) -> u32 {
+        let &Op::DynamicDma {
+            ref dst,
+            ref src,
+            index,
+            step,
+            on_dst,
+            ..
+        } = op
+        else {
+            return 0;
+        };
+        if [dst, src].map(|side| self.kernel.space(side).on_chip()) != [!on_dst, on_dst] {
+            return 0;
+        }
+        let next = self.frames.len() as u32 + 1;
+        *self.frames.entry((index, step)).or_insert(next)
     }
 
     /// Adds those of the operands, and returns whether any is memory that another core can touch.
     fn touches(&mut self, op: &Op, touches: &mut Vec<Touch>) -> bool {
         let kernel = self.kernel;
         let is_indirect = matches!(op, Op::IndirectLoad { .. } | Op::IndirectStore { .. });
+        let frame = self.frame(op);
         let mut is_common = false;
         op.for_each_operand(|role, view| {
             let buffer = kernel.buffer(view.buffer);
@@ -293,22 +320,27 @@ impl<'a> Dependences<'a> {
             let Some(id) = id else { return };
             is_common |= matches!(
                 buffer.space,
-                Space::Input(_) | Space::Output(_) | Space::Shared(_)
+                Space::Input(_) | Space::Output(_) | Space::Shared(_) | Space::Argument(_)
             );
-            let is_anywhere =
-                is_indirect && !buffer.space.on_chip() || op.displaced() == Some(view.buffer);
+            let is_displaced = op.displaced() == Some(view.buffer);
+            let is_anywhere = is_indirect && !buffer.space.on_chip() || is_displaced && frame == 0;
             let footprint = match is_anywhere {
                 true => Footprint::whole(buffer),
                 false => Footprint::of(view),
             };
             match buffer.address {
                 Some(pin) => touches.extend(pages(&buffer.space, role, footprint.shifted(pin))),
-                None => touches.push(Touch {
-                    history: self.history(id),
-                    role,
-                    footprint,
-                    within: EVERYWHERE,
-                }),
+                None => {
+                    let history = self.history(id);
+                    let frame = if is_displaced { frame } else { 0 };
+                    self.histories[history].move_to(frame, || Footprint::whole(buffer));
+                    touches.push(Touch {
+                        history,
+                        role,
+                        footprint,
+                        within: EVERYWHERE,
+                    });
+                }
             }
         });
         is_common

@@ -24,9 +24,19 @@ pub(super) struct History {
     reads: Vec<Access>,
     /// The last statement of the Tensor Engine that wrote it.
     pub last_product: Option<NodeId>,
+    /// Numbers the displacement that the footprints leave out; 0 is none.
+    frame: u32,
 }
 
 impl History {
+    /// Makes footprints count from another displacement. Earlier ones may then lie anywhere.
+    pub fn move_to(&mut self, frame: u32, whole: impl Fn() -> Footprint) {
+        if std::mem::replace(&mut self.frame, frame) != frame {
+            let all = self.writes.iter_mut().chain(&mut self.reads);
+            all.for_each(|access| access.footprint = whole());
+        }
+    }
+
     /// Visits the accesses that one with this role and footprint must wait for.
     pub fn conflicts(&mut self, role: Role, footprint: &Footprint, mut visit: impl FnMut(NodeId)) {
         let mut search = |accesses: &mut [Access]| {

@@ -11,7 +11,9 @@
 //! 5. Constants and inputs are not written, except through an output that aliases the input.
 //! 6. The first matmul into each bank of a PSUM tile begins a group, unless the tile is pinned or a
 //!    `memset` or `transpose` has written it.
-//! 7. `loop` and `if` nest and end. A loop has one `while`, an `if` at most one `else`.
+//! 7. `loop` and `if` nest and end. A loop has one `while`, or starts with `rounds`. An `if` has at
+//!    most one `else`.
+//! 8. Only transfers reach an argument, in a loop that has a round for each of its places.
 
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
@@ -22,6 +24,7 @@ macro_rules! ensure {
     };
 }
 
+mod arguments;
 mod collectives;
 mod module;
 mod newer;
@@ -58,6 +61,7 @@ pub fn verify(kernel: &Kernel) -> Result<(), Error> {
     let mut walk = Walk {
         kernel,
         open: Vec::new(),
+        follows_loop: false,
         prepared_banks: IdVec::filled(0, kernel.buffers.len()),
     };
     for statement in &kernel.statements {
@@ -165,6 +169,7 @@ fn buffer(kernel: &Kernel, id: BufferId, declared: &mut Declared) -> Checked {
                 "%{id} must have 8 bytes and point to an earlier buffer in HBM"
             );
         }
+        Space::Argument(places) => arguments::declaration(kernel, id, places)?,
         Space::Sbuf | Space::Psum | Space::Scratch | Space::Private => {}
     }
     if let Some(address) = *address {
@@ -184,6 +189,7 @@ fn buffer(kernel: &Kernel, id: BufferId, declared: &mut Declared) -> Checked {
 #[derive(PartialEq)]
 enum Open {
     Loop { has_test: bool },
+    Rounds(u32),
     Then,
     Else,
 }
@@ -191,6 +197,8 @@ enum Open {
 struct Walk<'a> {
     kernel: &'a Kernel,
     open: Vec<Open>,
+    /// Whether the last statement was `loop`.
+    follows_loop: bool,
     /// For each PSUM tile, a mask of the banks that a matmul may add to.
     prepared_banks: IdVec<BufferId, u8>,
 }
@@ -204,7 +212,7 @@ impl Walk<'_> {
         let mut checked = Ok(());
         statement.op.for_each_operand(|role, view| {
             if checked.is_ok() {
-                checked = self.operand(role, view);
+                checked = self.operand(&statement.op, role, view);
             }
         });
         checked?;
@@ -227,7 +235,7 @@ impl Walk<'_> {
         self.nesting(&statement.op)
     }
 
-    fn operand(&mut self, role: Role, view: ViewRef) -> Checked {
+    fn operand(&mut self, op: &Op, role: Role, view: ViewRef) -> Checked {
         let id = view.buffer.0;
         let buffer = self
             .kernel
@@ -257,16 +265,35 @@ impl Walk<'_> {
             "the view goes past the {} partitions of %{id}",
             buffer.partitions
         );
-        let read_only = matches!(
-            buffer.space,
-            Space::Input(_) | Space::Constant(_) | Space::Pointer(_)
+        ensure!(
+            role == Role::Read || !buffer.space.is_read_only(),
+            "%{id} cannot be written"
         );
-        ensure!(role == Role::Read || !read_only, "%{id} cannot be written");
-        Ok(())
+        let named = match buffer.space {
+            Space::Pointer(target) => target,
+            _ => view.buffer,
+        };
+        let Some(places) = self.kernel.places(named) else {
+            return Ok(());
+        };
+        let calls = match self.open.first() {
+            Some(&Open::Rounds(count @ ..=MOST_CALLS)) => Some(count),
+            _ => None,
+        };
+        arguments::operand(self.kernel, op, role, places, calls)
     }
 
     fn nesting(&mut self, op: &Op) -> Checked {
+        let follows_loop = std::mem::replace(&mut self.follows_loop, matches!(op, Op::Loop {}));
         match (op, self.open.last_mut()) {
+            (&Op::Rounds { count }, Some(open)) if follows_loop => {
+                *open = Open::Rounds(count);
+                let counters = self.open.iter().filter(|it| matches!(it, Open::Rounds(_)));
+                ensure!(
+                    count > 0 && counters.count() <= MOST_COUNTERS,
+                    "`rounds` counts from 1, in loops up to {MOST_COUNTERS} deep"
+                );
+            }
             (Op::Loop {}, _) => self.open.push(Open::Loop { has_test: false }),
             (Op::If { .. }, _) => self.open.push(Open::Then),
             (

@@ -558,7 +558,7 @@ impl Rules<'_> {
                 );
                 Ok(())
             }
-            Op::Loop {} | Op::Else {} | Op::End {} => Ok(()),
+            Op::Loop {} | Op::Rounds { .. } | Op::Else {} | Op::End {} => Ok(()),
             _ if super::transfers::moves_memory(op) => self.transfer(op),
             _ => self.scanning(op, engine),
         }

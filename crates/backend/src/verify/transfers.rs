@@ -95,13 +95,25 @@ impl Rules<'_> {
                 same_total(dst, src)
             }
             Op::DynamicDma {
-                dst, src, index, ..
+                dst,
+                src,
+                index,
+                limit,
+                on_dst,
+                ..
             } => {
                 ensure!(
                     *self.0.space(index) == Space::Sbuf,
                     "the index must be in SBUF"
                 );
-                described_run(dst).and(described_run(src))?;
+                let (moved, other) = if *on_dst { (dst, src) } else { (src, dst) };
+                // Without a limit, the displaced side's offset is in registers of 64 bits.
+                let offset = if *limit == NO_LIMIT { 0 } else { moved.offset };
+                let moved = Region {
+                    offset,
+                    ..moved.clone()
+                };
+                described_run(&moved).and(described_run(other))?;
                 one_word(index).and(same_total(dst, src))
             }
             Op::IndexedDma {

@@ -9,6 +9,7 @@ mod parse;
 mod print;
 mod slide;
 mod verify;
+mod window;
 
 use index_vec::IndexVec;
 use opentrn_backend::ir::{AluOp, CollectiveKind, Kernel, Operator, Origin, OriginId, SharedId};
@@ -19,6 +20,7 @@ use crate::schedule::Fusion;
 pub(crate) use parse::{Parsed, Words};
 pub use verify::verify;
 pub(crate) use verify::{Checked, check_nest, require};
+pub use window::{Opening, Place};
 
 /// One item for each axis.
 pub type PerAxis<T> = SmallVec<[T; 6]>;
@@ -65,6 +67,8 @@ pub enum Home {
     /// HBM that the other core reaches too. It is never kept in SBUF, and a store to it writes
     /// exactly the bytes that it names.
     Shared(SharedHome),
+    /// Memory of other buffers, in HBM, from its [`ProgramStep::Open`] on.
+    Window,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,9 +79,12 @@ pub enum SharedHome {
 }
 
 impl Home {
-    /// Whether the caller, or the other core, sees what is written here.
+    /// Whether the caller, the other core or another buffer sees what is written here.
     pub fn is_result(&self) -> bool {
-        matches!(self, Home::Output(_) | Home::Aliased(_) | Home::Shared(_))
+        matches!(
+            self,
+            Home::Output(_) | Home::Aliased(_) | Home::Shared(_) | Home::Window
+        )
     }
 }
 
@@ -99,8 +106,13 @@ pub enum ProgramStep {
     Operator(Box<OperatorCall>),
     /// Meets the other core. No access to a [`Home::Shared`] buffer moves across it.
     Barrier,
+    /// Says where a window lies. It moves no data.
+    Open(Box<Opening>),
+    /// Stands between the last access to a window and the next to the memory under it.
+    Close(Box<Opening>),
     Loop,
     While(Access),
+    Rounds(u32),
     If(Access),
     Else,
     End,
@@ -407,6 +419,9 @@ impl ProgramStep {
                 call.inputs.iter().for_each(|access| visit(access, false));
                 call.outputs.iter().for_each(|access| visit(access, true));
             }
+            ProgramStep::Open(opening) => opening.for_each_access(true, visit),
+            ProgramStep::Close(opening) => opening.for_each_access(false, visit),
+            ProgramStep::Rounds(_) => {}
             ProgramStep::While(condition) | ProgramStep::If(condition) => visit(condition, false),
             ProgramStep::Barrier | ProgramStep::Loop | ProgramStep::Else | ProgramStep::End => {}
         }
@@ -439,6 +454,10 @@ impl ProgramStep {
                 .chain(&mut call.outputs)
                 .for_each(visit),
             ProgramStep::Message(message) => visit(&mut message.data.0),
+            ProgramStep::Open(opening) | ProgramStep::Close(opening) => {
+                opening.accesses_mut().for_each(visit)
+            }
+            ProgramStep::Rounds(_) => {}
             ProgramStep::While(access)
             | ProgramStep::If(access)
             | ProgramStep::Rank(access)
@@ -452,6 +471,7 @@ impl ProgramStep {
             self,
             ProgramStep::Loop
                 | ProgramStep::While(_)
+                | ProgramStep::Rounds(_)
                 | ProgramStep::If(_)
                 | ProgramStep::Else
                 | ProgramStep::End

@@ -11,7 +11,8 @@ use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim}
 use super::print::AXIS_KINDS;
 use super::{
     Access, Affine, Axis, AxisKind, Buffer, Exchange, Home, Indexed, KernelCall, Nest,
-    NestBufferId, NodeOp, OperatorCall, Product, Program, ProgramStep, SharedHome, Slide, Store,
+    NestBufferId, NodeOp, Opening, OperatorCall, Place, Product, Program, ProgramStep, SharedHome,
+    Slide, Store,
 };
 
 pub(crate) type Parsed<T> = Result<T, String>;
@@ -147,6 +148,7 @@ impl<'a> Words<'a> {
     fn home(&mut self) -> Parsed<Home> {
         Ok(match self.next()? {
             "temporary" => Home::Temporary,
+            "window" => Home::Window,
             "input" => Home::Input(self.number()?),
             "output" => Home::Output(self.number()?),
             "aliased" => Home::Aliased(self.number()?),
@@ -225,13 +227,31 @@ impl<'a> Words<'a> {
                     origin: Default::default(),
                 }))
             }
+            "open" => ProgramStep::Open(self.opening()?.into()),
+            "close" => ProgramStep::Close(self.opening()?.into()),
             "loop" => ProgramStep::Loop,
+            "rounds" => ProgramStep::Rounds(self.number()?),
             "while" => ProgramStep::While(self.access()?),
             "if" => ProgramStep::If(self.access()?),
             "else" => ProgramStep::Else,
             "end" => ProgramStep::End,
             other => return Err(format!("unexpected `{other}`")),
         })
+    }
+
+    fn opening(&mut self) -> Parsed<Opening> {
+        let is_written = self.take("written");
+        let window = self.id("b")?;
+        let place = if self.take("rounds") {
+            Place::ByRound(self.list(Self::access)?)
+        } else {
+            Place::Displaced {
+                start: self.expect("at")?.access()?,
+                index: self.expect("plus")?.access()?,
+                step: self.expect("times")?.number()?,
+            }
+        };
+        Ok(Opening::new(window, place, is_written))
     }
 
     fn indexed(&mut self) -> Parsed<Indexed> {

@@ -29,6 +29,7 @@ impl Display for Program {
         for (id, buffer) in self.buffers.iter_enumerated().filter(|(id, _)| used[*id]) {
             write!(f, "buffer b{id} {} ", buffer.bytes)?;
             match &buffer.home {
+                Home::Window => f.write_str("window")?,
                 Home::Temporary => f.write_str("temporary")?,
                 Home::Input(number) => write!(f, "input {number}")?,
                 Home::Output(number) => write!(f, "output {number}")?,
@@ -133,7 +134,10 @@ impl Program {
                 )
             }
             ProgramStep::Barrier => writeln!(f, "barrier"),
+            ProgramStep::Open(opening) => writeln!(f, "open {opening}"),
+            ProgramStep::Close(opening) => writeln!(f, "close {opening}"),
             ProgramStep::Loop => writeln!(f, "loop"),
+            ProgramStep::Rounds(count) => writeln!(f, "rounds {count}"),
             ProgramStep::While(condition) => writeln!(f, "while {condition}"),
             ProgramStep::If(condition) => writeln!(f, "if {condition}"),
             ProgramStep::Else => writeln!(f, "else"),

@@ -10,8 +10,8 @@ use opentrn_hlo::ElementType;
 use smallvec::SmallVec;
 
 use super::{
-    Access, Home, Nest, Node, NodeId, NodeOp, PerAxis, PerBuffer, Product, Program, ProgramStep,
-    Store,
+    Access, Home, Nest, Node, NodeId, NodeOp, Opening, PerAxis, PerBuffer, Place, Product, Program,
+    ProgramStep, Store,
 };
 
 pub(crate) type Checked = Result<(), String>;
@@ -37,6 +37,14 @@ pub fn verify(program: &Program) -> Checked {
 
 fn check_order(program: &Program, step: &ProgramStep, written: &mut PerBuffer<bool>) -> Checked {
     let mut result = Ok(());
+    if let ProgramStep::Open(opening) = step
+        && opening.is_written
+    {
+        // What lies under a window may get its first contents through it.
+        for under in opening.under() {
+            (written.get_mut(under.buffer).into_iter()).for_each(|written| *written = true);
+        }
+    }
     step.for_each_access(|access, writes| {
         let why = match program
             .buffers
@@ -98,7 +106,10 @@ fn check_step<'a>(
                 "`end` closes nothing",
             );
         }
-        ProgramStep::While(_) => require(
+        ProgramStep::Open(opening) | ProgramStep::Close(opening) => {
+            return check_opening(program, opening);
+        }
+        ProgramStep::While(_) | ProgramStep::Rounds(_) => require(
             matches!(open.pop(), Some(ProgramStep::Loop)),
             "`while` is not in a loop",
         )?,
@@ -117,6 +128,19 @@ fn check_step<'a>(
         check_access(program, condition, &[])?;
     }
     Ok(())
+}
+
+fn check_opening(program: &Program, opening: &Opening) -> Checked {
+    let window = &program.buffers[opening.window.buffer];
+    require(window.home == Home::Window, "only a window can be opened")?;
+    if let Place::Displaced { index, .. } = &opening.place {
+        require(index.element == ElementType::S32, "an index must be s32")?;
+        check_access(program, index, &[])?;
+    }
+    opening.under().iter().try_for_each(|start| {
+        require(start.element == ElementType::U8, "a window starts at a u8")?;
+        check_reach(program, start, [(window.bytes, 1)].into_iter())
+    })
 }
 
 fn check_access(program: &Program, access: &Access, sizes: &[usize]) -> Checked {

@@ -22,6 +22,7 @@ mod select;
 mod transfer;
 mod transpose;
 mod value;
+mod window;
 
 use opentrn_backend::cost::Prices;
 use opentrn_backend::ir::{Builder, Dtype, Op, OriginId, Space, View};
@@ -78,7 +79,7 @@ pub fn tile(
             Home::Shared(SharedHome::Slot(slot)) => Some(*slots.entry(slot).or_insert_with(|| {
                 kernel.buffer(Space::Shared(slot), Dtype::U8, 1, buffer.bytes as u64)
             })),
-            Home::Temporary | Home::Constant(_) => None,
+            Home::Temporary | Home::Constant(_) | Home::Window => None,
         };
         view.into_iter().for_each(|view| memory.bind(id, view));
     }
@@ -123,15 +124,18 @@ impl Tiler<'_> {
                 id: 0,
                 data: Vec::new(),
             }),
+            ProgramStep::Open(opening) => self.open(opening),
+            ProgramStep::Close(opening) => _ = self.evict(opening.window.buffer),
+            ProgramStep::Rounds(count) => control = Some(Op::Rounds { count: *count }),
             ProgramStep::Loop => control = Some(Op::Loop {}),
             ProgramStep::While(condition) => {
                 control = Some(Op::While {
-                    condition: self.condition(condition),
+                    condition: self.word(condition),
                 })
             }
             ProgramStep::If(condition) => {
                 control = Some(Op::If {
-                    condition: self.condition(condition),
+                    condition: self.word(condition),
                 })
             }
             ProgramStep::Else => control = Some(Op::Else {}),
@@ -148,14 +152,15 @@ impl Tiler<'_> {
         Ok(())
     }
 
-    fn condition(&mut self, condition: &Access) -> View {
+    /// One element, in SBUF.
+    fn word(&mut self, scalar: &Access) -> View {
         self.fetch(
             &Patch {
                 origin: PerAxis::new(),
                 rows: None,
                 free: PerAxis::new(),
             }
-            .window(condition),
+            .window(scalar),
         )
         .run(0, 1)
     }

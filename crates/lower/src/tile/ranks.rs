@@ -18,7 +18,7 @@ impl Tiler<'_> {
     fn stand_in(&mut self, view: &View) -> Option<View> {
         let is_tensor = matches!(
             self.kernel.kernel().space(view),
-            Space::Input(_) | Space::Output(_)
+            Space::Input(_) | Space::Output(_) | Space::Argument(_)
         );
         is_tensor.then(|| self.kernel.scratch(view.dtype, view.elements()))
     }

@@ -24,10 +24,37 @@ fn shape(side: &Side) -> (u16, Pattern<2, i32>) {
     )
 }
 
+/// The form whose offset has its upper half in the next register.
+fn widened(address: DmaAddress) -> DmaAddress {
+    let (marker, id, offset) = match address {
+        DmaAddress::VariableAt { id, offset } => (0x1c, id, offset),
+        DmaAddress::TableAt { index, offset } => (0x2c, index, offset),
+        other => return other,
+    };
+    DmaAddress::Raw(marker << 56 | u64::from(id) << 32 | u64::from(offset.0))
+}
+
 impl Declarations<'_> {
+    /// Notes that a statement may have changed indices that registers hold.
+    pub fn note_writes(&mut self, op: &Op) {
+        if self.displacements.is_empty() {
+            return;
+        }
+        op.for_each_operand(|role, view| {
+            let engines = self.displacements.values_mut();
+            (engines.filter(|_| role != Role::Read)).for_each(|kept| kept.forget(view.buffer));
+        });
+    }
+
+    /// The next block can be reached in several ways, with other values in the registers.
+    pub fn end_block(&mut self) {
+        self.displacements.clear();
+    }
+
     pub(super) fn sum(
         &mut self,
         engine: Engine,
+        traffic: Traffic,
         dst: &Region,
         sources: &[Region],
     ) -> (Signal, isa::Op) {
@@ -43,12 +70,13 @@ impl Declarations<'_> {
             sources,
             destination: self.side(dst).merged(),
         };
-        self.start_block(engine, Traffic::Internal, smallvec![descriptor])
+        self.start_block(engine, traffic, smallvec![descriptor])
     }
 
     pub(super) fn transpose(
         &mut self,
         engine: Engine,
+        traffic: Traffic,
         dst: &Region,
         src: &Region,
     ) -> (Signal, isa::Op) {
@@ -66,7 +94,7 @@ impl Declarations<'_> {
         };
         self.start_block(
             engine,
-            Traffic::Internal,
+            traffic,
             smallvec![Descriptor::new(op, from.merged(), to.merged())],
         )
     }
@@ -107,26 +135,42 @@ impl Declarations<'_> {
         let sides = [self.side(src), self.side(dst)];
         let mut shapes = sides.each_ref().map(shape);
         let mut bounds = [BoundCheck::default(); 2];
-        let mut addresses = sides.each_ref().map(|side| DmaAddress::Variable {
-            id: side.variable,
-            offset: side.offset as u32,
+        let listed = [src, dst].map(|side| self.listed(side.buffer));
+        let mut addresses = [0, 1].map(|side| {
+            let id = sides[side].variable;
+            let offset = sides[side].offset as u32;
+            match listed[side] {
+                Some(index) => DmaAddress::Table { index, offset },
+                None => DmaAddress::Variable { id, offset },
+            }
         });
         let moved = usize::from(*on_dst);
         let mut kind = DgeKind::Direct;
         let mut extension = layouts::DgeExtension::default();
         bounds[moved] = BoundCheck(if *skip { 0xc0 } else { 0x80 });
         if let Op::DynamicDma { index, limit, .. } = op {
-            out.extend(displace(
-                self.operands,
-                index,
-                *step,
-                *limit,
-                sides[moved].offset as u32,
-            ));
-            addresses[moved] = DmaAddress::VariableAt {
-                id: sides[moved].variable,
-                offset: OFFSET,
+            let Side {
+                variable: id,
+                offset: base,
+                ..
+            } = sides[moved];
+            let bytes = self.operands.kernel.buffer([src, dst][moved].buffer).bytes;
+            let is_wide = *limit == NO_LIMIT && bytes > u32::MAX.into();
+            if *limit == NO_LIMIT {
+                let dtype = if is_wide { Dtype::U64 } else { Dtype::U32 };
+                let kept = self.displacements.entry(engine as usize).or_default();
+                kept.displace(self.operands, (*index, *step, dtype), base, out);
+            } else {
+                out.extend(displace(self.operands, index, *step, *limit, base as u32));
+            }
+            let offset = OFFSET;
+            addresses[moved] = match listed[moved] {
+                Some(index) => DmaAddress::TableAt { index, offset },
+                None => DmaAddress::VariableAt { id, offset },
             };
+            if is_wide {
+                addresses[moved] = widened(addresses[moved]);
+            }
         } else if let Op::IndexedDma { indices, add, .. } = op {
             let [inner, outer] = shapes[1 - moved].1.counts;
             shapes[moved].1 = Pattern {
