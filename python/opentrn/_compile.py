@@ -45,14 +45,16 @@ def compile(
     *,
     target: str | None = None,
     auto_cast: Literal["none", "matmult", "all"] | None = None,
+    lnc: Literal[1, 2] | None = None,
     strict: bool = False,
 ) -> CompiledModel:
     """Compiles HLO or StableHLO: a path, the text itself, the bytes of a proto or of text, or an `XlaComputation`.
 
-    An option that is not given is the environment's, or else trn2 and no casts. Of a wrapped NEFF or a
-    TorchScript file, the NEFF inside is taken. `strict` makes an error of a `PortabilityWarning`.
+    An option that is not given is the environment's, or else trn2, no casts and one core. With `lnc=2` the graph is
+    split between the two cores of a logical core. Of a wrapped NEFF or a TorchScript file, the NEFF inside is taken.
+    `strict` makes an error of a `PortabilityWarning`.
     """
-    flags = _native.Flags(target, auto_cast)
+    flags = _native.Flags.direct(target, auto_cast, None if lnc is None else str(lnc))
     source = None
     remarks = None
     if isinstance(hlo, _Computation):
@@ -69,11 +71,11 @@ def compile(
     try:
         if remarks is None:
             neff, notes = _native.compile(_as_hlo(graph), flags)
-        elif target is None and auto_cast is None:
+        elif target is None and auto_cast is None and lnc is None:
             neff = graph
             notes = [(None, remark, "", 0) for remark in remarks]
         else:
-            raise InputError("target and auto_cast are for HLO, and this program is compiled already")
+            raise InputError("target, auto_cast and lnc are for HLO, and this program is compiled already")
     except Error as error:
         raise (error if source is None else type(error)(f"{source}: {error}")) from None
     _portability.give(notes, source or "<HLO>", strict=strict or _native.settings().strict)

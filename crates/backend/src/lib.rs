@@ -30,16 +30,20 @@ mod verify;
 
 pub use allocate::usable_sbuf;
 pub use error::{Diagnostic, Error, LiveTiles, Overflow};
-use opentrn_neff::{DebugInfo, Member, Neff};
+use opentrn_neff::{Core, DebugInfo, Member, Neff};
+use opentrn_tensors::heap::side_by_side;
 pub use poison::{CHECK_EACH_RUN, poisoned_for_graph};
 pub use verify::{verify, verify_module, verify_operation};
 
-use crate::allocate::Banks;
+use crate::allocate::{Banks, Layout};
 use crate::encode::Linkage;
 use crate::ir::*;
 use crate::liveness::Liveness;
 use crate::order::{Graph, Schedule};
 use crate::program::Program;
+
+/// So many take about ten times as long to compile as a thread takes to start.
+const STATEMENTS_FOR_A_THREAD: usize = 500;
 
 #[derive(Clone, Debug)]
 pub struct Compiled {
@@ -59,6 +63,20 @@ pub struct Compiled {
 }
 
 impl Compiled {
+    fn add(&mut self, next: CompiledCore) {
+        self.neff.cores.push(next.core);
+        self.debug_info.push(next.debug_info);
+        self.spilled_bytes += next.layout.spilled_bytes;
+        self.scratch_bytes += next.layout.scratch_bytes;
+        self.is_poisoned |= next.is_poisoned;
+        self.estimated_ns = self.estimated_ns.max(next.estimated_ns);
+        for overflow in next.layout.overflows {
+            if !(self.overflows.iter()).any(|known| known.memory == overflow.memory) {
+                self.overflows.push(overflow);
+            }
+        }
+    }
+
     /// The NEFF file, with its debug info. The same module always gives the same bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
         let members = debug_members(&self.debug_info);
@@ -99,7 +117,25 @@ pub fn compile(module: &Module) -> Result<Compiled, Error> {
 
 pub fn compile_with(module: &Module, mut options: Options) -> Result<Compiled, Error> {
     verify_module(module)?;
-    let mut linkage = Linkage::of(module);
+    let linkage = Linkage::of(module);
+    let kernels = Vec::from_iter(module.cores.iter().enumerate());
+    let is_large = |kernel: &Kernel| kernel.statements.len() >= STATEMENTS_FOR_A_THREAD;
+    let cores = if options.show.is_none() && module.cores.iter().all(is_large) {
+        let Options {
+            poison, estimate, ..
+        } = options;
+        side_by_side(kernels, |(number, kernel)| {
+            let mut options = Options {
+                poison,
+                estimate,
+                show: None,
+            };
+            compile_core(kernel, number, &mut options, &linkage)
+        })
+    } else {
+        let compile = |(number, kernel)| compile_core(kernel, number, &mut options, &linkage);
+        kernels.into_iter().map(compile).collect()
+    };
     let mut compiled = Compiled {
         neff: encode::manifest(&module.cores[0], &linkage),
         debug_info: Vec::new(),
@@ -109,22 +145,30 @@ pub fn compile_with(module: &Module, mut options: Options) -> Result<Compiled, E
         is_poisoned: false,
         estimated_ns: None,
     };
-    for kernel in &module.cores {
-        add_core(kernel, &mut options, &mut linkage, &mut compiled)?;
+    for core in cores {
+        compiled.add(core?);
     }
     Ok(compiled)
 }
 
-fn add_core(
+struct CompiledCore {
+    core: Core,
+    debug_info: DebugInfo,
+    layout: Layout,
+    is_poisoned: bool,
+    estimated_ns: Option<u64>,
+}
+
+fn compile_core(
     kernel: &Kernel,
+    number: usize,
     options: &mut Options,
-    linkage: &mut Linkage,
-    compiled: &mut Compiled,
-) -> Result<(), Error> {
+    linkage: &Linkage,
+) -> Result<CompiledCore, Error> {
     let mut program = Program::new(kernel);
     let costs = select::select(&mut program);
     let mut liveness = Liveness::of(&program);
-    compiled.is_poisoned |= options.poison && poison::poison(&mut program, &mut liveness);
+    let is_poisoned = options.poison && poison::poison(&mut program, &mut liveness);
     options.show("select", &program)?;
 
     let unallocated = options.show.is_some().then(|| program.clone());
@@ -143,23 +187,16 @@ fn add_core(
         let order = scheduled_order(&program, &graph, &schedule);
         allocate::check(&program, &program, &layout, &order)?;
     }
-    if options.estimate {
-        let estimated_ns = cost::estimate(&program, &graph, &schedule) as u64;
-        compiled.estimated_ns = compiled.estimated_ns.max(Some(estimated_ns));
-    }
-
-    let number = compiled.neff.cores.len();
+    let estimated_ns =
+        (options.estimate).then(|| cost::estimate(&program, &graph, &schedule) as u64);
     let (core, debug_info) = encode::encode(&program, &layout, &graph, schedule, linkage, number);
-    compiled.neff.cores.push(core);
-    compiled.debug_info.push(debug_info);
-    compiled.spilled_bytes += layout.spilled_bytes;
-    compiled.scratch_bytes += layout.scratch_bytes;
-    for overflow in layout.overflows {
-        if !(compiled.overflows.iter()).any(|known| known.memory == overflow.memory) {
-            compiled.overflows.push(overflow);
-        }
-    }
-    Ok(())
+    Ok(CompiledCore {
+        core,
+        debug_info,
+        layout,
+        is_poisoned,
+        estimated_ns,
+    })
 }
 
 impl Options<'_> {

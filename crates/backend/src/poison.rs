@@ -12,7 +12,7 @@ use crate::ir::*;
 use crate::liveness::Liveness;
 use crate::program::{Position, Program};
 use crate::unwritten::reads_old_data;
-use crate::{Error, verify};
+use crate::{Error, verify_module};
 
 const POISON: u8 = 0xff;
 /// The most elements in one loop of a fill: an engine's counts and steps have 16 bits.
@@ -97,12 +97,30 @@ fn fill(program: &mut Program, tile: BufferId, user: OriginId) {
 }
 
 /// For a kernel inside a graph, whose outputs too take memory that the graph has used.
-pub fn poisoned_for_graph(kernel: &Kernel) -> Result<Kernel, Error> {
-    verify(kernel)?;
-    let mut program = Program::new(kernel);
-    let mut liveness = Liveness::of(&program);
-    poison(&mut program, &mut liveness);
-    let mut kernel = program.to_kernel();
+pub fn poisoned_for_graph(module: &Module) -> Result<Module, Error> {
+    verify_module(module)?;
+    let poisoned = |kernel| {
+        let mut program = Program::new(kernel);
+        let mut liveness = Liveness::of(&program);
+        poison(&mut program, &mut liveness);
+        program.to_kernel()
+    };
+    let mut cores = Vec::from_iter(module.cores.iter().map(poisoned));
+    if cores.len() > 1 {
+        // The first core fills the outputs, and the second must not write them before.
+        let barrier = Op::CoreBarrier {
+            id: 0,
+            data: Vec::new(),
+        };
+        for kernel in &mut cores {
+            kernel.prepend(vec![Statement::new(barrier.clone(), OriginId::default())]);
+        }
+    }
+    fill_outputs(&mut cores[0]);
+    Ok(Module { cores })
+}
+
+fn fill_outputs(kernel: &mut Kernel) {
     let constant = Space::Constant(Box::new(vec![POISON; RUN as usize].into()));
     let source = kernel.add_buffer(Buffer::new(constant, 1, RUN.into()), Dtype::U8);
     let mut fills = Vec::new();
@@ -120,5 +138,4 @@ pub fn poisoned_for_graph(kernel: &Kernel) -> Result<Kernel, Error> {
         }
     }
     kernel.prepend(fills);
-    Ok(kernel)
 }

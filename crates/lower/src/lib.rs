@@ -5,10 +5,12 @@
 //! | [`legalize`] | HLO | core HLO: only what the engines have |
 //! | `build` | core HLO | the loop IR ([`nest`]), with a layout for each value |
 //! | [`passes`] | the loop IR | the same, updated in place and fused |
+//! | `cores` | the loop IR | one program for each core, if two are asked for and gain |
 //! | `tile` | the loop IR | the kernel IR, on partitions and tiles |
 
 mod build;
 pub mod core;
+mod cores;
 pub mod legalize;
 pub mod nest;
 pub mod passes;
@@ -19,8 +21,11 @@ mod tile;
 
 use std::fmt::Display;
 
-use opentrn_backend::ir::{Builder, Chip, Kernel};
+use opentrn_backend::ir::{self, Builder, Chip, Kernel};
 use opentrn_hlo::{Computation, Error, Instruction, InstructionId, Module, Result};
+use opentrn_tensors::heap::side_by_side;
+
+use crate::nest::Program;
 
 /// Which fp32 work is done in bf16.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,10 +61,14 @@ impl AutoCast {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub auto_cast: AutoCast,
+    /// Whether the program may take both cores of a logical core.
+    pub two_cores: bool,
+    /// Splits the steps between those at random, however small they are. It is for tests.
+    pub split_seed: Option<u64>,
 }
 
 pub struct Lowered {
-    pub kernel: Kernel,
+    pub module: ir::Module,
     pub warnings: Vec<String>,
     pub portability: Vec<portability::Notice>,
 }
@@ -94,16 +103,25 @@ pub fn lower(
         nest::verify(&program).map_err(|why| our_fault(name, why))?;
     }
 
-    let mut kernel = Builder::new(&module.name, tile::chip_for_kernels(&program, chip)?);
-    let bindings = ports::declare(&mut kernel, &module.inputs(), &outputs)?;
-    tile::tile(module, &program, &mut kernel, &bindings)?;
-    let kernel = kernel.finish();
-    show("tile.kernel", &kernel);
+    let chip = tile::chip_for_kernels(&program, chip)?;
+    let programs = cores::split(program, chip, options, show)?;
+    let cores = side_by_side(programs, |program| kernel_of(module, &program, chip));
+    let cores = cores.into_iter().collect::<Result<_>>()?;
+    let kernels = ir::Module { cores };
+    show("tile.kernel", &kernels);
     Ok(Lowered {
-        kernel,
+        module: kernels,
         warnings,
         portability,
     })
+}
+
+/// Of one core.
+fn kernel_of(module: &Module, program: &Program, chip: &'static Chip) -> Result<Kernel> {
+    let mut kernel = Builder::new(&module.name, chip);
+    let bindings = ports::declare(&mut kernel, &module.inputs(), &module.outputs())?;
+    tile::tile(module, program, &mut kernel, &bindings)?;
+    Ok(kernel.finish())
 }
 
 /// An instruction or, if it has no line of the user's source, as parameters and constants have not,

@@ -82,7 +82,8 @@ fn build(
     settings: &Settings,
 ) -> Result<Model, Stop> {
     let start = Instant::now();
-    let compiler = CompilerSettings::new(Some(Machine::get().target), None)?;
+    let compiler =
+        CompilerSettings::for_framework(Some(Machine::get().target), None, &Default::default())?;
     let grid = options.grid;
     let own_name = name.to_owned();
     let own_settings = settings.clone();

@@ -135,7 +135,7 @@ pub fn write_file(
     })
 }
 
-/// The settings that `neuronx-cc` would take from these arguments.
+/// The settings of a framework's graph that comes with these arguments for `neuronx-cc`.
 #[pyfunction]
 pub fn parse_flags(arguments: Vec<std::ffi::OsString>) -> PyResult<crate::settings::Flags> {
     use opentrn_runtime::settings::{CompilerSettings, Flags};
@@ -145,6 +145,6 @@ pub fn parse_flags(arguments: Vec<std::ffi::OsString>) -> PyResult<crate::settin
         let message = format!("{word:?} is no flag of the compiler's, and no value of one");
         return Err(crate::InputError::new_err(message));
     }
-    let settings = CompilerSettings::under(&flags).map_err(crate::raise)?;
+    let settings = CompilerSettings::for_framework(None, None, &flags).map_err(crate::raise)?;
     Ok(crate::settings::Flags(settings))
 }

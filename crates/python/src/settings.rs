@@ -89,14 +89,31 @@ pub struct Flags(pub CompilerSettings);
 
 #[pymethods]
 impl Flags {
+    /// For a framework's graphs.
     #[new]
     #[pyo3(signature = (target=None, auto_cast=None))]
     fn new(target: Option<&str>, auto_cast: Option<&str>) -> PyResult<Flags> {
         let target = argument("target", target, values::target)?;
         let auto_cast = argument("auto_cast", auto_cast, values::auto_cast)?;
-        CompilerSettings::new(target, auto_cast)
+        CompilerSettings::for_framework(target, auto_cast, &Default::default())
             .map(Flags)
             .map_err(raise)
+    }
+
+    /// For `opentrn.compile`.
+    #[staticmethod]
+    fn direct(target: Option<&str>, auto_cast: Option<&str>, lnc: Option<&str>) -> PyResult<Flags> {
+        let target = argument("target", target, values::target)?;
+        let auto_cast = argument("auto_cast", auto_cast, values::auto_cast)?;
+        let lnc = argument("lnc", lnc, values::whole_number)?;
+        CompilerSettings::new(target, auto_cast, lnc)
+            .map(Flags)
+            .map_err(raise)
+    }
+
+    #[getter]
+    fn two_cores(&self) -> bool {
+        self.0.two_cores
     }
 
     #[getter]

@@ -29,9 +29,12 @@ pub struct CompileOptions<'a> {
     /// From `--implicit-integer-downcast`; no stability promise.
     #[doc(hidden)]
     pub downcasts: Downcasts,
-    /// From `--lnc 2`: only logical cores of two may load the NEFF. No stability promise.
-    #[doc(hidden)]
+    /// As `--lnc 2`: the graph is split between the two cores of a logical core, if it gains by
+    /// that, and only such a logical core may load the NEFF. trn1 has none, and ignores this.
     pub two_cores: bool,
+    /// From `--internal-split-seed`; no stability promise.
+    #[doc(hidden)]
+    pub split_seed: Option<u64>,
     /// The program takes and gives a framework's arrays: they are in C order whatever the graph
     /// says, and each donor is paired with a result. No stability promise.
     #[doc(hidden)]
@@ -48,6 +51,7 @@ impl Default for CompileOptions<'_> {
             auto_cast: AutoCast::None,
             downcasts: Downcasts::default(),
             two_cores: false,
+            split_seed: None,
             on_arrays: false,
             grid: None,
             strict: false,
@@ -66,6 +70,8 @@ pub struct Compiled {
     pub warnings: Vec<String>,
     /// How long the compiler expects a run to take on the chip, with each loop's body counted once.
     pub estimated_ns: u64,
+    /// How many physical cores the program takes.
+    pub cores: usize,
     #[doc(hidden)]
     pub notices: Vec<Notice>,
     /// Whether it also depends on files that the graph names.
@@ -90,6 +96,8 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
     };
     let lowering = opentrn_lower::Options {
         auto_cast: options.auto_cast,
+        two_cores: options.two_cores && chip.max_cores > 1,
+        split_seed: options.split_seed,
     };
     let mut module = opentrn_hlo::read(hlo)?;
     module.grid = options
@@ -130,16 +138,18 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
         estimate: true,
         ..Default::default()
     };
-    let mut compiled = opentrn_backend::compile_with(&lowered.kernel.into(), backend_options)
-        .map_err(backend_error)?;
+    let mut compiled =
+        opentrn_backend::compile_with(&lowered.module, backend_options).map_err(backend_error)?;
+    drop(lowered.module);
     compiled.neff.origin.compiler += &format!("{AUTO_CAST_MARK}{}", options.auto_cast.name());
-    if options.two_cores {
+    if lowering.two_cores {
         compiled.neff.origin.compiler += &format!(" {TWO_CORES_MARK}");
     }
     Ok(Compiled {
         neff: compiled.to_bytes().map_err(backend_error)?,
         warnings: lowered.warnings,
         estimated_ns: compiled.estimated_ns.unwrap_or(0),
+        cores: compiled.neff.cores.len(),
         notices: lowered.portability,
         has_read_files,
     })

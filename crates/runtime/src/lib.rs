@@ -61,7 +61,7 @@ pub use float_mode::in_default_float_mode;
 #[doc(hidden)]
 pub use load::{Content, Loaded, Precompiled, Source, is_mlir, parse_with};
 #[doc(hidden)]
-pub use logical_core::check_logical_core_size;
+pub use logical_core::{check_logical_core_size, lnc_of};
 pub use model::{Execution, Model};
 #[doc(hidden)]
 pub use nan::refuse_nan;

@@ -110,6 +110,29 @@ fn under<R>(policy: Policy, work: impl FnOnce() -> R) -> R {
     work()
 }
 
+/// Does `work` for each item at once, each on a thread of its own but the first. They run out of
+/// memory as this thread would, and a panic of theirs goes on here.
+pub fn side_by_side<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let wanted = match POLICY.get() {
+        // SAFETY: `halting_when_exhausted` is below us on this thread's stack, and borrows it.
+        Policy::Halt(wanted) => Some(unsafe { &*wanted }),
+        Policy::Exit | Policy::Fail => None,
+    };
+    let helper = |item| match wanted {
+        Some(wanted) => halting_when_exhausted(wanted, || work(item)),
+        None => work(item),
+    };
+    std::thread::scope(|scope| {
+        let mut items = items.into_iter();
+        let first = items.next();
+        let threads = Vec::from_iter(items.map(|item| scope.spawn(|| helper(item))));
+        let others = threads
+            .into_iter()
+            .map(|thread| (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        first.map(&work).into_iter().chain(others).collect()
+    })
+}
+
 /// In place of `Vec::try_reserve_exact`, whose failure the allocator cannot tell from any other.
 pub fn try_reserve<T>(list: &mut Vec<T>, more: usize) -> Result<(), TryReserveError> {
     under(Policy::Fail, || list.try_reserve_exact(more))

@@ -215,6 +215,7 @@ fn locate(
     let mut options = CompileOptions::default();
     options.target = pair.model.target();
     options.auto_cast = auto_cast;
+    options.two_cores = opentrn_runtime::lnc_of(pair.model.neff()) > 1;
     let fresh = Model::from_bytes(&opentrn_runtime::compile(&pair.hlo, &options)?.neff)?;
     if pair.model.neff().origin.digest != fresh.neff().origin.digest {
         let inputs = Vec::from_iter(

@@ -41,7 +41,9 @@ class Embedded:
     @property
     def obstacle(self) -> str | None:
         """What keeps it out of a graph's NEFF, if anything does."""
-        return "runs on two cores" if self.program.linked.cores > 1 else "prints" if self.program.prints else None
+        if self.program.linked.cores > 1 and not _native.Flags(self._target).two_cores:
+            return "runs on two cores, while graphs are compiled for one (--lnc 1),"
+        return "prints" if self.program.prints else None
 
     def text(self) -> str:
         """The kernel is checked here if one run can tell for all inputs. Otherwise its graph is, on every run."""

@@ -7,6 +7,7 @@
 //! - `cost`, for one statement: engines are chosen and blocks are scheduled by it;
 //! - `estimate`, for a scheduled kernel, which tests hold to within 10% of `profile`.
 
+mod cores;
 mod estimate;
 mod parts;
 

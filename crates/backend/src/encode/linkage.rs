@@ -33,8 +33,8 @@ impl Ports {
 pub(crate) struct Linkage {
     pub inputs: Ports,
     pub outputs: Ports,
-    /// For each shared buffer so far: the core that holds it, and its variable's name there.
-    holders: HashMap<SharedId, (usize, String)>,
+    /// For each shared buffer, the core that holds it: the first that declares it.
+    holders: HashMap<SharedId, usize>,
 }
 
 impl Linkage {
@@ -43,6 +43,11 @@ impl Linkage {
         for (core, kernel) in module.cores.iter().enumerate() {
             for input in &kernel.inputs {
                 linkage.inputs.add(input.clone(), core);
+            }
+            for buffer in &kernel.buffers {
+                if let Space::Shared(id) = buffer.space {
+                    linkage.holders.entry(id).or_insert(core);
+                }
             }
             for output in &kernel.outputs {
                 let alias = output.alias.map(|input| &kernel.inputs[input]);
@@ -53,17 +58,16 @@ impl Linkage {
         linkage
     }
 
-    /// The variable through which a core reaches a shared buffer. The first core to ask holds the
-    /// memory, under the name that it proposes.
-    pub fn shared(&mut self, id: SharedId, core: usize, name: String) -> (String, VariableKind) {
-        let (holder, held_as) = self.holders.entry(id).or_insert((core, name));
-        if *holder == core {
-            return (held_as.clone(), VariableKind::TmpBuf);
+    /// The variable through which a core reaches a shared buffer, whose holder gives it `name`.
+    pub fn shared(&self, id: SharedId, core: usize, name: String) -> (String, VariableKind) {
+        let holder = self.holders[&id];
+        if holder == core {
+            return (name, VariableKind::TmpBuf);
         }
         let remote = VariableKind::Remote {
-            core: *holder,
+            core: holder,
             offset: None,
         };
-        (format!("{held_as}{{{holder}}}"), remote)
+        (format!("{name}{{{holder}}}"), remote)
     }
 }

@@ -57,12 +57,7 @@ fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
 
 impl<'a> Declarations<'a> {
     /// Makes room for so many `transfers`.
-    pub fn new(
-        operands: Operands<'a>,
-        linkage: &mut Linkage,
-        core: usize,
-        transfers: usize,
-    ) -> Self {
+    pub fn new(operands: Operands<'a>, linkage: &Linkage, core: usize, transfers: usize) -> Self {
         let kernel = operands.kernel;
         let mut memory = Declarations {
             operands,

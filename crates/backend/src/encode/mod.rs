@@ -76,7 +76,7 @@ pub(crate) fn encode(
     layout: &Layout,
     graph: &Graph,
     schedule: Schedule,
-    linkage: &mut Linkage,
+    linkage: &Linkage,
     core: usize,
 ) -> (Core, DebugInfo) {
     let kernel = &program.kernel;

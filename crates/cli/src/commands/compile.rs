@@ -15,7 +15,7 @@ use crate::mistaken::{Kind, PROGRAMS, advise};
 use crate::terminal;
 
 const COMPILED_ALREADY: &str =
-    "--target and --auto-cast are for HLO, and this program is compiled already";
+    "--target, --auto-cast and --lnc are for HLO, and this program is compiled already";
 
 /// Compiles HLO into a NEFF
 #[derive(clap::Args)]
@@ -47,6 +47,9 @@ pub struct CompilerFlags {
     /// Which fp32 work to do in bf16 [default: the environment's, or none]
     #[arg(long, value_name = "WHAT", ignore_case = true, value_parser = auto_cast_parser())]
     auto_cast: Option<AutoCast>,
+    /// How many cores of a logical core share the graph, from trn2 on [default: the environment's, or 1]
+    #[arg(long, value_name = "N", alias = "logical-nc-config", value_parser = lnc_parser())]
+    lnc: Option<usize>,
 }
 
 fn target_parser() -> impl TypedValueParser<Value = Target> {
@@ -62,6 +65,10 @@ fn target_parser() -> impl TypedValueParser<Value = Target> {
 fn auto_cast_parser() -> impl TypedValueParser<Value = AutoCast> {
     PossibleValuesParser::new(AutoCast::ALL.iter().map(|it| it.name()))
         .try_map(|name| AutoCast::from_name(&name).ok_or("no such mode"))
+}
+
+fn lnc_parser() -> impl TypedValueParser<Value = usize> {
+    PossibleValuesParser::new(["1", "2"]).try_map(|count| count.parse::<usize>())
 }
 
 fn compile(hlo: &[u8], mut options: CompileOptions, strict: bool) -> Result<Compiled, Error> {
@@ -83,6 +90,8 @@ fn report_of(compiled: &Compiled, options: &CompileOptions) -> String {
         "compile_report_version": 1,
         "chip": options.target.name(),
         "auto_cast": options.auto_cast.name(),
+        "lnc": 1 + usize::from(options.two_cores),
+        "cores": compiled.cores,
         "estimated_ns": compiled.estimated_ns,
         "warnings": warnings_of(compiled),
     });
@@ -94,6 +103,7 @@ pub fn compile_file(graph: &Path, output: &Path, settings: CompilerSettings) -> 
     let flags = CompilerFlags {
         target: None,
         auto_cast: None,
+        lnc: None,
     };
     Compile {
         graph: graph.into(),
@@ -108,11 +118,11 @@ pub fn compile_file(graph: &Path, output: &Path, settings: CompilerSettings) -> 
 
 impl CompilerFlags {
     fn are_given(&self) -> bool {
-        self.target.is_some() || self.auto_cast.is_some()
+        self.target.is_some() || self.auto_cast.is_some() || self.lnc.is_some()
     }
 
     fn settings(&self) -> Result<CompilerSettings, Error> {
-        CompilerSettings::new(self.target, self.auto_cast)
+        CompilerSettings::new(self.target, self.auto_cast, self.lnc)
     }
 
     /// Opens a program of any kind, and compiles it if it is HLO.

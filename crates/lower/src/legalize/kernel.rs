@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use opentrn_backend::ir::{Kernel, Module, Op as KernelOp, Space, Statement};
+use opentrn_backend::ir::{Kernel, Module, Op as KernelOp, Space, Statement, Tensor};
 use opentrn_hlo::{ArrayShape, CustomCall, Error, Op, Result, Shape};
 
 use super::graph::Graph;
@@ -24,12 +24,11 @@ pub fn parse(text: &[u8]) -> Result<(Kernel, Option<Kernel>)> {
     opentrn_backend::verify_module(&module).map_err(|why| malformed(&why))?;
     let mut cores = module.cores.into_iter();
     let mut kernel = cores.next().expect("verified");
-    let partner = cores.next();
-    match &partner {
-        Some(other) if other.inputs != kernel.inputs || other.outputs != kernel.outputs => {
-            return Err(malformed(&"its cores declare different inputs or outputs"));
-        }
-        Some(_) => {}
+    let mut partner = cores.next();
+    match &mut partner {
+        Some(partner) => take_ports(partner, &kernel).ok_or_else(|| {
+            malformed(&"its second core has an input or output that the first lacks")
+        })?,
         None => {
             let is_barrier = |it: &Statement| matches!(it.op, KernelOp::CoreBarrier { .. });
             if kernel.statements.iter().any(is_barrier) {
@@ -43,6 +42,21 @@ pub fn parse(text: &[u8]) -> Result<(Kernel, Option<Kernel>)> {
         }
     }
     Ok((kernel, partner))
+}
+
+/// Numbers the inputs and outputs of a kernel as those of the same names are in `model`.
+fn take_ports(kernel: &mut Kernel, model: &Kernel) -> Option<()> {
+    let find = |all: &[Tensor], port: &Tensor| all.iter().position(|it| it.name == port.name);
+    for buffer in &mut kernel.buffers {
+        match &mut buffer.space {
+            Space::Input(id) => id.0 = find(&model.inputs, &kernel.inputs[id.index()])? as u32,
+            Space::Output(id) => id.0 = find(&model.outputs, &kernel.outputs[id.index()])? as u32,
+            _ => {}
+        }
+    }
+    kernel.inputs.clone_from(&model.inputs);
+    kernel.outputs.clone_from(&model.outputs);
+    Some(())
 }
 
 pub fn call<'a>(

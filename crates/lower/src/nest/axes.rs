@@ -157,6 +157,20 @@ impl Nest {
         }
         needed
     }
+
+    /// Drops the nodes on which no store depends.
+    pub fn drop_unused_nodes(&mut self) {
+        let needed = self.needed(self.stores.iter().map(|store| store.value), |_| false);
+        let mut new_ids = PerNode::with_capacity(needed.len());
+        for (mut node, needed) in std::mem::take(&mut self.nodes).into_iter().zip(needed) {
+            new_ids.push(self.nodes.next_idx());
+            if needed {
+                (node.operands.iter_mut()).for_each(|operand| *operand = new_ids[*operand]);
+                self.nodes.push(node);
+            }
+        }
+        (self.stores.iter_mut()).for_each(|store| store.value = new_ids[store.value]);
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -7,9 +7,17 @@ use opentrn_runtime::{Model, Options};
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 pub fn compile(module: &Module, chip: &'static Chip) -> Outcome<Model> {
-    let lowered = opentrn_lower::lower(module, chip, &Default::default(), &mut |_, _| {})?;
+    compile_with(module, chip, &Default::default())
+}
+
+pub fn compile_with(
+    module: &Module,
+    chip: &'static Chip,
+    options: &opentrn_lower::Options,
+) -> Outcome<Model> {
+    let lowered = opentrn_lower::lower(module, chip, options, &mut |_, _| {})?;
     Ok(Model::from_neff(
-        opentrn_backend::compile(&lowered.kernel.into())?.neff,
+        opentrn_backend::compile(&lowered.module)?.neff,
     )?)
 }
 

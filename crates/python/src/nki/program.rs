@@ -134,16 +134,16 @@ impl Linked {
         Ok((PyBytes::new(py, &neff), spills.collect(), is_poisoned))
     }
 
-    /// The one core's text for a graph, in which its outputs and other new tensors start as poison.
+    /// The text for a graph, in which its outputs and other new tensors start as poison.
     /// With `checked`, the graph runs under the sanitizer.
     fn poisoned_text(&self, py: Python, checked: bool) -> PyResult<String> {
         let write = || -> Result<String, Error> {
-            let mut kernel = poisoned_for_graph(&self.module.cores[0])?;
-            kernel.origins.extend(checked.then(|| Origin {
+            let mut module = poisoned_for_graph(&self.module)?;
+            module.cores[0].origins.extend(checked.then(|| Origin {
                 kind: CHECK_EACH_RUN.into(),
                 ..Origin::default()
             }));
-            Ok(kernel.to_string())
+            Ok(module.to_string())
         };
         detached(py, || Ok(write()))?.map_err(|error| blame(py, &self.module, error))
     }

@@ -23,11 +23,14 @@ const READ: &[&[&str]] = &[
         "-lnc",
         "--logical-neuron-cores",
     ],
+    &[SPLIT_SEED],
     &["--native-int64"],
     &["--implicit-integer-downcast"],
     &["--verbose"],
     &["--logfile"],
 ];
+/// Our own, for tests: each step is split between the cores at random.
+pub(super) const SPLIT_SEED: &str = "--internal-split-seed";
 /// Flags that change results on some chips only, and so are judged once the target is known.
 pub(super) const SATURATE_INFINITY: &str = "--enable-saturate-infinity";
 pub(super) const ACTIVATIONS_ON_GPSIMD: &str = "--activation-funcs-on-gpsimd";

@@ -118,8 +118,20 @@ fn auto_cast_chooses_what_is_rounded() {
     )
     .unwrap();
     let inputs = inputs(&source, &mut Random(0));
-    let [none, matmult, all] = [AutoCast::None, AutoCast::Matmult, AutoCast::All]
-        .map(|auto_cast| run(&source, &legal(&source, &Options { auto_cast }), &inputs));
+    let [none, matmult, all] =
+        [AutoCast::None, AutoCast::Matmult, AutoCast::All].map(|auto_cast| {
+            run(
+                &source,
+                &legal(
+                    &source,
+                    &Options {
+                        auto_cast,
+                        ..Options::default()
+                    },
+                ),
+                &inputs,
+            )
+        });
     let mut rounding = eval::Evaluator::new(&source.computations);
     rounding.bf16_products = true;
     assert_eq!(none, eval::evaluate(&source, &inputs).unwrap());

@@ -1,5 +1,6 @@
 //! Random graphs, compiled for each chip and run under random schedules, must give the evaluator's
-//! values exactly. The sanitizer must find nothing in them.
+//! values exactly. The sanitizer must find nothing in them. They are too small for a second core to
+//! gain, so there each step is split in a way that is drawn at random.
 //!
 //! `OPENTRN_GRAPHS=FIRST..LAST` tries other seeds, and `OPENTRN_GRAPH_ELEMENTS=N` larger arrays.
 
@@ -11,7 +12,7 @@ use opentrn_backend::ir::Chip;
 use opentrn_hlo::{ArrayShape, ElementType, Literal, Module, Port, eval, parse};
 
 use crate::Random;
-use crate::emulate::{Outcome, compile, execute};
+use crate::emulate::{Outcome, compile_with, execute};
 
 /// With this little SBUF, small graphs are evicted and spilled as large ones are on a real chip.
 const CRAMPED_BYTES: u32 = 48 << 10;
@@ -31,18 +32,25 @@ fn inputs(module: &Module, random: &mut Random) -> Vec<Literal> {
     module.inputs().into_iter().map(array).collect()
 }
 
-fn check(text: &str, seed: u64) -> Outcome<()> {
+fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
     let module = parse(text)?;
     let inputs = inputs(&module, &mut Random(seed));
     let expected = eval::evaluate(&module, &inputs)?;
-    let mut chip = &Chip::ALL[seed as usize % Chip::ALL.len()];
+    let chips = &Chip::ALL[usize::from(two_cores)..];
+    let mut chip = &chips[seed as usize % chips.len()];
     if seed.is_multiple_of(4) {
         chip = Box::leak(Box::new(Chip {
             sbuf_bytes: CRAMPED_BYTES,
             ..*chip
         }));
     }
-    let model = compile(&module, chip)?;
+    let options = opentrn_lower::Options {
+        two_cores,
+        split_seed: Some(seed / 2),
+        ..Default::default()
+    };
+    let model = compile_with(&module, chip, &options)?;
+    assert_eq!(model.neff().cores.len(), 1 + usize::from(two_cores));
     let findings = model.check_buffers(
         &inputs.iter().map(Literal::bytes).collect::<Vec<_>>(),
         &Default::default(),
@@ -77,6 +85,15 @@ fn check(text: &str, seed: u64) -> Outcome<()> {
 
 #[test]
 fn random_graphs_match_the_evaluator() {
+    check_all(false);
+}
+
+#[test]
+fn random_graphs_on_two_cores_match_the_evaluator() {
+    check_all(true);
+}
+
+fn check_all(two_cores: bool) {
     let seeds = std::env::var("OPENTRN_GRAPHS").unwrap_or("0..240".into());
     let (first, last) = seeds
         .split_once("..")
@@ -86,8 +103,9 @@ fn random_graphs_match_the_evaluator() {
     let mut failed = Vec::new();
     for seed in first.parse().unwrap()..last.parse().unwrap() {
         let text = graph::generate(seed, elements);
-        let outcome =
-            std::panic::catch_unwind(|| check(&text, seed).map_err(|error| error.to_string()));
+        let outcome = std::panic::catch_unwind(|| {
+            check(&text, seed, two_cores).map_err(|error| error.to_string())
+        });
         if let Err(why) = outcome.unwrap_or(Err("a panic".into())) {
             let file = format!("{}/graph{seed}.hlo", env!("CARGO_TARGET_TMPDIR"));
             std::fs::write(&file, text).unwrap();
