@@ -11,19 +11,12 @@ import pytest
 import scipy.linalg
 from harness import opentrn as command
 from jax import lax
+from lowered import execute
 from opentrn._native import Graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::opentrn.PortabilityWarning")
 EVERY = bool(os.environ.get("OPENTRN_EVERY"))
 NAMES = {"float32": "f32", "complex64": "c64"}
-
-
-def execute(model, inputs, shapes):
-    """A NEFF holds each array's bytes, under another type."""
-    given = [np.ascontiguousarray(x).reshape(-1) for x in inputs if x.size]
-    outputs = model.run([x.view(spec.dtype).reshape(spec.shape) for x, spec in zip(given, model.inputs, strict=True)])
-    arrays = iter(outputs[spec.name].reshape(-1) for spec in model.outputs)
-    return [next(arrays).view(x.dtype).reshape(x.shape) if x.size else np.zeros(x.shape, x.dtype) for x in shapes]
 
 
 def compiled(function, *inputs, **options):

@@ -4,15 +4,31 @@
 //! - a conversion to an integer meets only values that both the result's type and f32 hold exactly;
 //! - a sine's argument lies within [-pi, pi];
 //! - the starts of a gather or scatter are in range, and the windows of a scatter are equal or
-//!   disjoint.
+//!   disjoint;
+//! - the f32 keys of a top-k are whole numbers below 2^24 in magnitude.
 
 use opentrn_hlo::ElementType::{self, F32, Pred, S32, U32};
 use opentrn_hlo::{
     BinaryOp, Computation, Error, Instruction, InstructionId, Module, Op, Result, UnaryOp,
+    WindowDim,
 };
 
 /// Strides are kept in 32 bits.
 const MOST_ELEMENTS: usize = i32::MAX as usize;
+
+/// A shorter list is accumulated sooner by a pass for each element, on many rows at once, than by
+/// an instruction for each row.
+pub(crate) const SHORTEST_RUNNING: usize = 9;
+
+/// The window of a cumulative reduction along `length` elements.
+pub(crate) fn running_window(length: usize, backwards: bool) -> WindowDim {
+    let reach = length as i64 - 1;
+    WindowDim {
+        pad_low: if backwards { 0 } else { reach },
+        pad_high: if backwards { reach } else { 0 },
+        ..WindowDim::of_size(length)
+    }
+}
 
 /// Refuses, naming the operation, a module that the tiler cannot take.
 pub fn check(module: &Module) -> Result<()> {
@@ -69,6 +85,10 @@ fn check_instruction(
     let is_core = match instruction.shape.as_array() {
         Some(shape) => {
             shape.count() == 0 || is_core(module, computation, instruction, shape.element)
+        }
+        None if matches!(op, Op::TopK { largest: true, .. }) => {
+            let keys = computation[instruction.operands[0]].array();
+            keys.rank() == 2 && matches!(keys.element, F32 | S32)
         }
         None => matches!(op, Op::Parameter(_) | Op::Send(_)),
     };
@@ -144,6 +164,9 @@ fn is_core(
         }
         Op::ReplicaId | Op::RngState => true,
         Op::Collective(_) | Op::Receive(_) => instruction.array().rank() == 1,
+        Op::Gather(gather) if gather.dims.operand_batching_dims == [0] => {
+            gather.slice_sizes == [1, 1] && instruction.array().rank() == 2
+        }
         Op::Gather(gather) => {
             flat() && gather.dims.window_dims == [1] && instruction.array().rank() == 2
         }

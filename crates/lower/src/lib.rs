@@ -16,6 +16,7 @@ pub mod nest;
 pub mod passes;
 pub mod portability;
 mod ports;
+mod ranking;
 pub mod schedule;
 mod tile;
 

@@ -11,6 +11,7 @@ mod operator;
 mod product;
 mod ranks;
 mod reduce;
+mod rows;
 
 use opentrn_backend::ir::{Origin, OriginId};
 use opentrn_hlo::{
@@ -102,6 +103,12 @@ impl<'a> Builder<'a> {
             arguments = rest;
         }
         let live = computation.live();
+        let mut is_second_used = vec![false; live.len()];
+        for (id, instruction) in computation.iter() {
+            if live[id.index()] && instruction.op == Op::GetTupleElement(1) {
+                is_second_used[instruction.operands[0].index()] = true;
+            }
+        }
         let mut ranges = opentrn_hlo::LeafRanges::default();
         for (id, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
             self.enter(instruction);
@@ -131,6 +138,9 @@ impl<'a> Builder<'a> {
                     self.operator(call, &operands, shape)
                 }
                 (Op::CustomCall(call), shape) => self.kernel(call, &operands, shape),
+                (Op::TopK { k, .. }, _) => {
+                    Ok(self.top_k(&operands[0][0], *k, is_second_used[id.index()]))
+                }
                 (Op::Send(route), _) => self.send(route, &operands[0][0]).map(|()| Vec::new()),
                 (_, Shape::Array(shape)) if shape.count() == 0 => {
                     Ok(vec![Array::splat(shape.element, 0, &shape.dims)])
@@ -198,6 +208,11 @@ impl<'a> Builder<'a> {
             (Op::Receive(route), []) => self.receive(route, shape)?,
             (Op::RngState, []) => self.random_words(shape),
             (Op::ReplicaId, []) => self.rank(shape),
+            (Op::Gather(gather), [table, positions])
+                if gather.dims.operand_batching_dims == [0] =>
+            {
+                self.lookup(table, positions)
+            }
             (Op::Gather(_), [table, starts]) => self.gather(table, starts, shape),
             (Op::Scatter(_), [table, starts, updates]) => self.scatter(table, starts, updates),
             _ => return Err(not_core(op)),

@@ -6,7 +6,9 @@ use opentrn_hlo::{
 
 use super::Builder;
 use super::array::{Array, Source, factors};
+use crate::core::{SHORTEST_RUNNING, running_window};
 use crate::nest::{AxisKind, NodeId, NodeOp};
+use crate::ranking::LONGEST_ROW;
 
 impl Builder<'_> {
     pub(super) fn reducer(&self, reducer: ComputationId) -> Result<BinaryOp> {
@@ -58,6 +60,13 @@ impl Builder<'_> {
         op: BinaryOp,
         sizes: &[usize],
     ) -> Array {
+        if let &[_, length @ SHORTEST_RUNNING..=LONGEST_ROW] = sizes
+            && window == [WindowDim::of_size(1), running_window(length, false)]
+            && x.element == ElementType::F32
+            && is_neutral(init, op)
+        {
+            return self.running(x, op);
+        }
         // One dimension at a time costs the sum of the window's sizes, not their product, but meets
         // the initial value more often. As in XLA, padding adds nothing.
         let dims: Vec<usize> = (0..sizes.len()).collect();

@@ -109,9 +109,13 @@ impl V<'_> {
             return self.f32().order_key();
         }
         let bits = self.bitcast(self.element().signed()).convert(S32);
-        let (least, greatest) = self.element().signed().integer_range();
-        bits.replace(bits.lt(0), bits ^ greatest)
-            .bounded(least, greatest)
+        bits.flipped_if_negative(self.element().signed())
+    }
+
+    /// Turns an s32 that holds a `signed` from sign and magnitude into an order, or back.
+    pub fn flipped_if_negative(self, signed: ElementType) -> Self {
+        let (least, greatest) = signed.integer_range();
+        (self ^ (self.shr_signed(31) & greatest)).bounded(least, greatest)
     }
 }
 

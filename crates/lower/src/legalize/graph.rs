@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::demand::Demands;
 use super::facts::Facts;
+use super::sort::Sorted;
 use super::value::V;
 use super::{expand, simplify};
 use crate::{AutoCast, Options};
@@ -151,6 +152,8 @@ pub struct Graph<'a> {
     nodes: FrozenVec<Box<Node>>,
     /// The value of each operation so far, expanded or not.
     known: RefCell<FxHashMap<Operation, InstructionId>>,
+    /// The results of sorts.
+    pub sorted: RefCell<FxHashMap<InstructionId, Sorted>>,
 }
 
 impl<'a> Emit for &'a Graph<'a> {
@@ -170,6 +173,7 @@ impl<'a> Graph<'a> {
             context,
             nodes: FrozenVec::new(),
             known: RefCell::default(),
+            sorted: RefCell::default(),
         }
     }
 
@@ -214,6 +218,24 @@ impl<'a> Graph<'a> {
     /// The value of an operation that the caller knows to be core for these operands.
     pub fn emit_core(&'a self, op: Op, shape: ArrayShape, operands: &[V<'a>]) -> V<'a> {
         self.find_or_make(op, shape, operands, |_, _| None)
+    }
+
+    /// The results of a core operation that has several.
+    pub fn emit_several(&'a self, op: Op, shapes: &[ArrayShape], operands: &[V<'a>]) -> Vec<V<'a>> {
+        let ids = operands.iter().map(|x| x.id()).collect();
+        let mut known = self.known.borrow_mut();
+        let key = (op.clone(), shapes[0].clone(), ids);
+        let first = *known.entry(key).or_insert_with(|| {
+            let shape = Shape::Tuple(shapes.iter().cloned().map(Shape::from).collect());
+            let tuple = self.push(op, shape, operands);
+            let first = InstructionId(self.len() as u32);
+            for (n, shape) in shapes.iter().enumerate() {
+                self.push(Op::GetTupleElement(n), shape.clone(), &[tuple]);
+            }
+            first
+        });
+        let ids = (first.0..).take(shapes.len());
+        ids.map(|id| self.value(InstructionId(id))).collect()
     }
 
     fn find_or_make(

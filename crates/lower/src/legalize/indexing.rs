@@ -4,6 +4,7 @@
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
+use super::along::take_from_copies;
 use super::reduce::{Combiner, each, reduce};
 use super::sort::sort_keys;
 use super::value::V;
@@ -187,9 +188,15 @@ fn shortened(offsets: V, length: usize) -> Option<(V, usize)> {
     Some((offsets.reshape(&[offsets.count()]), piece))
 }
 
-fn read_runs<'a>(x: V<'a>, offsets: V<'a>, length: usize) -> V<'a> {
+pub fn read_runs<'a>(x: V<'a>, offsets: V<'a>, length: usize) -> V<'a> {
     if let Some((starts, piece)) = shortened(offsets, length) {
         return read_runs(x, starts, piece).reshape(&[offsets.count(), length]);
+    }
+    if let Some(elements) = (length == 1)
+        .then(|| take_from_copies(x, offsets))
+        .flatten()
+    {
+        return elements;
     }
     let op = Op::Gather(Box::new(Gather {
         dims: run_dims(),

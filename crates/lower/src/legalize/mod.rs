@@ -10,6 +10,7 @@
 //! there. It has the source's effects in the source's order, and each of its instructions has the
 //! name and the line of the one that it came from.
 
+mod along;
 mod cast;
 mod control;
 mod convert;
@@ -26,15 +27,19 @@ mod integer;
 pub(crate) mod kernel;
 mod library;
 mod linalg;
+mod network;
 mod operator;
+mod order;
 mod products;
 mod random;
 mod range;
 mod ranks;
 mod reduce;
+mod running;
 mod simplify;
 mod small;
 mod sort;
+mod top_k;
 mod value;
 mod walk;
 mod wide;

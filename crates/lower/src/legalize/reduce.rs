@@ -4,7 +4,10 @@ use opentrn_hlo::BinaryOp::*;
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
+use super::along::Counting;
+use super::order;
 use super::products::{digits, from_digits};
+use super::top_k::first_extreme;
 use super::value::V;
 
 /// A reducer, applied to whole arrays. It is taken to be associative.
@@ -102,6 +105,7 @@ pub fn reduce<'a>(operands: &[V<'a>], dimensions: &[usize], combiner: Combiner) 
     }
     let reduced = through_floats(x, dimensions, count, combiner)
         .map(|reduced| vec![reduced])
+        .or_else(|| position_of_extreme(arrays, dimensions, combiner))
         .unwrap_or_else(|| {
             let order = [&kept[..], &other_dims(x.rank(), &[&kept])].concat();
             let rows = each(arrays, |x| {
@@ -113,6 +117,22 @@ pub fn reduce<'a>(operands: &[V<'a>], dimensions: &[usize], combiner: Combiner) 
         &each(initial, |initial| initial.broadcast(&dims, &[])),
         &reduced,
     )
+}
+
+/// A reduction of values beside their positions, if it is how JAX spells argmax or argmin.
+fn position_of_extreme<'a>(
+    arrays: &[V<'a>],
+    dimensions: &[usize],
+    combiner: Combiner,
+) -> Option<Vec<V<'a>>> {
+    let (&[values, positions], &[dim], Combiner::Source(reducer)) = (arrays, dimensions, combiner)
+    else {
+        return None;
+    };
+    (positions.counting()? == Counting::along(values.dims(), dim)).then_some(())?;
+    let greatest = order::of_reducer(values, positions, reducer)?;
+    let [value, position] = first_extreme(values, dim, greatest);
+    Some(vec![value, position.convert(positions.element())])
 }
 
 /// Reduces integers exactly with the core's float reductions, a few bits at a time.
@@ -142,6 +162,28 @@ fn through_floats<'a>(
         }
         Maximum | Minimum if let Some(source) = x.float_source() => {
             Some(source.reduce(op, dimensions).convert(element))
+        }
+        Maximum | Minimum if facts.is_exact() => {
+            let extreme = x.f32().reduce(op, dimensions).exactly(S32);
+            Some(
+                extreme
+                    .bounded(facts.least, facts.greatest)
+                    .convert(element),
+            )
+        }
+        // The high 24 bits give the best that the winner can be. It differs from that in fewer bits
+        // than any other element does.
+        Maximum | Minimum if element.bytes() == 4 => {
+            let high = if element == S32 {
+                x.shr_signed(8)
+            } else {
+                x >> 8
+            };
+            let high = high.f32().reduce(op, dimensions).exactly(element);
+            let best = (high << 8) | if op == Maximum { 0xff } else { 0 };
+            let differences = (x ^ best.spread(x.dims(), dimensions)).bitcast(U32);
+            let least = differences.f32().reduce(Minimum, dimensions);
+            Some((best ^ least.exactly(element)).bounded(facts.least, facts.greatest))
         }
         // The winner of the leading digit is found first, and only its equals compete for the next.
         Maximum | Minimum => {

@@ -1,133 +1,81 @@
-//! Sorting and top-k, as a bitonic network whose exchanges all point the same way. Each element
-//! carries its position, which breaks ties and marks the padding up to a power of two; the padding
-//! then never moves.
+//! Sorting and top-k.
+//!
+//! Where a comparator comes down to one key of 32 bits, the keys are [ranked](super::top_k), and
+//! the arrays follow by their positions. Any other goes through [`super::network`].
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
-use super::facts::EXACT;
-use super::integer::difference;
+use super::along::take_along;
+use super::network::{self, interleaved};
+use super::order::{self, Order};
 use super::reduce::each;
+use super::top_k::{Ranking, descending, largest};
 use super::value::V;
+use crate::ranking::LONGEST_NETWORK;
 
-/// Whether the first element goes before the second. Each is given as all its arrays, with its
-/// position last.
-type Order<'a, 'b> = &'b dyn Fn(&[V<'a>], &[V<'a>]) -> V<'a>;
-
-/// Orders by the first array, an integer of at most 32 bits, and then by position.
-fn by_key<'a>(descending: bool) -> impl Fn(&[V<'a>], &[V<'a>]) -> V<'a> {
-    move |a, b| {
-        let weight = if descending { -2 * EXACT } else { 2 * EXACT };
-        (difference(a[0], b[0]) * weight + (a[a.len() - 1] - b[b.len() - 1])).lt(0)
-    }
+/// How a result of a sort came about, for a slice that needs only one end of it.
+#[derive(Clone, Copy)]
+pub struct Sorted {
+    dimension: usize,
+    /// Matrices with a row for each list: the elements, and keys that descend in the result.
+    elements: InstructionId,
+    keys: InstructionId,
 }
 
-/// The first `keep` elements, in order, along the last dimension. The positions come last, as f32.
-fn network<'a>(arrays: &[V<'a>], keep: usize, before: Order<'a, '_>) -> Vec<V<'a>> {
-    let graph = arrays[0].graph;
-    let (&size, outer) = arrays[0].dims().split_last().expect("verified");
-    let rows = outer.iter().product::<usize>();
-    let result = [outer, &[keep]].concat();
-    if size as i128 > EXACT {
-        let arrays = [arrays, &[arrays[0].f32()]].concat();
-        return each(&arrays, |x| {
-            graph.refuse(
-                "sorting more than 2^24 elements",
-                &ArrayShape::new(x.element(), &result[..]),
-            )
-        });
-    }
-    let mut length = size.next_power_of_two();
-    let kept = keep.next_power_of_two();
-    let mut arrays = each(arrays, |x| {
-        x.reshape(&[rows, size])
-            .pad_dim(1, 0, (length - size) as i64, 0)
-    });
-    arrays.push(graph.iota(F32, &[rows, length], 1));
-    // Pairs elements `half` apart or, if `mirror`, from opposite ends of two sorted runs of that
-    // length.
-    let pairs = |arrays: &[V<'a>], half: usize, mirror: bool| {
-        let own = each(arrays, |x| {
-            x.reshape(&[rows, x.count() / rows / half / 2, 2, half])
-        });
-        let partner = each(&own, |x| x.reverse(if mirror { &[2, 3] } else { &[2] }));
-        let first = each(&own, |x| x.slice(2, 0..1));
-        let second = each(&partner, |x| x.slice(2, 0..1));
-        let swap = before(&second, &first);
-        let swap = if size.is_power_of_two() {
-            swap
-        } else {
-            swap & second[second.len() - 1].lt(size)
-        };
-        (own, partner, swap)
-    };
-    let exchange = |arrays: &[V<'a>], half: usize, mirror: bool| {
-        let (own, partner, swap) = pairs(arrays, half, mirror);
-        let both = match mirror && half > 1 {
-            true => graph.concatenate(&[swap, swap.reverse(&[3])], 2),
-            false => swap.broadcast(own[0].dims(), &[0, 1, 2, 3]),
-        };
-        own.into_iter()
-            .zip(partner)
-            .map(|(own, partner)| own.replace(both, partner))
-            .collect::<Vec<_>>()
-    };
-    let merge = |arrays: Vec<V<'a>>, run: usize| {
-        (0..run.ilog2())
-            .rev()
-            .fold(arrays, |arrays, bit| exchange(&arrays, 1 << bit, false))
-    };
-    for run in (0..kept.ilog2()).map(|bit| 1 << bit) {
-        arrays = merge(exchange(&arrays, run, true), run);
-    }
-    // Of each two runs, only the better half can still be among the first.
-    while length > kept {
-        let (own, partner, swap) = pairs(&arrays, kept, true);
-        let better = own
-            .into_iter()
-            .zip(partner)
-            .map(|(own, partner)| own.slice(2, 0..1).replace(swap, partner.slice(2, 0..1)));
-        (arrays, length) = (merge(better.collect(), kept), length / 2);
-    }
-    each(&arrays, |x| {
-        x.reshape(&[rows, length])
-            .slice(1, 0..keep)
-            .reshape(&result)
-    })
+/// The order that puts `dimension` last.
+fn with_last(rank: usize, dimension: usize) -> Vec<usize> {
+    [&other_dims(rank, &[&[dimension]])[..], &[dimension]].concat()
 }
 
-/// Sorts a vector of integers stably. Gives it, and the position that each element had.
+/// A matrix with a row for each list along `dimension`.
+fn as_rows(x: V, dimension: usize) -> V {
+    let length = x.dims()[dimension];
+    x.transpose(&with_last(x.rank(), dimension))
+        .reshape(&[x.count() / length, length])
+}
+
+/// Undoes [`as_rows`], for an array that had `dims`. The lists may have another length.
+fn from_rows<'a>(rows: V<'a>, dims: &[usize], dimension: usize) -> V<'a> {
+    let order = with_last(dims.len(), dimension);
+    let mut dims = dims.to_vec();
+    dims[dimension] = rows.dims()[1];
+    rows.reshape(&pick(&dims, &order))
+        .transpose(&inverse(&order))
+}
+
+/// Sorts a vector of s32 stably. Gives it, and the position that each element had.
 pub fn sort_keys(keys: V) -> (V, V) {
-    let sorted = network(&[keys], keys.count(), &by_key(false));
+    let row = as_rows(keys, 0);
+    let sorted = match largest(row.reversed_if(true), Ranking::of_keys(false), keys.count()) {
+        Some(found) => vec![found.keys.reversed_if(true), found.positions],
+        None => network::first(row, keys.count(), false),
+    };
     (
-        sorted[0],
-        sorted[1].exactly(S32).bounded(0, keys.count() as i128 - 1),
+        sorted[0].reshape(keys.dims()),
+        sorted[1].reshape(keys.dims()),
     )
 }
 
-pub fn top_k(x: V, k: usize, largest: bool, index_type: ElementType) -> Vec<V> {
-    let key = x.order_key();
-    let size = x.dims()[x.rank() - 1];
-    let sorted = if key.element().bytes() == 8 {
-        let direction = if largest {
-            Direction::Gt
-        } else {
-            Direction::Lt
-        };
-        network(&[x], k, &|a, b| {
-            a[0].compare(direction, b[0])
-                .replace(a[0].equals(b[0]), a[1].lt(b[1]))
-        })
-    } else {
-        network(&[key, x], k, &by_key(largest)).split_off(1)
+pub fn top_k<'a>(x: V<'a>, k: usize, is_largest: bool, index_type: ElementType) -> Vec<V<'a>> {
+    let last = x.rank() - 1;
+    let rows = as_rows(x, last);
+    let key = |x: V<'a>| x.key(Order::Total).reversed_if(!is_largest);
+    let ranking = Ranking {
+        key: &key,
+        prefers_later: false,
     };
-    vec![
-        sorted[0],
-        sorted[1]
-            .exactly(S32)
-            .bounded(0, size as i128 - 1)
-            .convert(index_type),
-    ]
+    let found = x.has_key().then(|| largest(rows, ranking, k)).flatten();
+    let results = match found {
+        Some(found) => {
+            let values = found.keys.reversed_if(!is_largest).unkeyed(rows);
+            let values = values.unwrap_or_else(|| take_along(rows, found.positions));
+            vec![values, found.positions]
+        }
+        None => network::first(rows, k, is_largest),
+    };
+    let results = [results[0], results[1].convert(index_type)];
+    each(&results, |result| from_rows(result, x.dims(), last))
 }
 
 pub fn sort<'a>(
@@ -137,39 +85,144 @@ pub fn sort<'a>(
     comparator: ComputationId,
 ) -> Vec<V<'a>> {
     let graph = arrays[0].graph;
-    let size = arrays[0].dims()[dimension];
-    let order = [
-        &other_dims(arrays[0].rank(), &[&[dimension]])[..],
-        &[dimension],
-    ]
-    .concat();
-    let count = arrays.len();
-    let arrays = each(arrays, |x| x.transpose(&order));
-    let sorted = if let Some((key, descending)) = key_of(&arrays, comparator) {
-        network(&[&[key], &arrays[..]].concat(), size, &by_key(descending)).split_off(1)
-    } else {
-        let less = |a: &[V<'a>], b: &[V<'a>]| {
-            graph.run(comparator, &interleaved(&a[..count], b), Some(a[0].dims()))[0]
-        };
-        // XLA leaves the order of ties open unless asked; positions that go with the keys should
-        // still be repeatable.
-        match stable || count > 1 {
-            true => network(&arrays, size, &|a, b| {
-                less(a, b) | (!less(b, a) & a[count].lt(b[count]))
-            }),
-            false => network(&arrays, size, &less),
-        }
+    let dims = arrays[0].dims();
+    let length = dims[dimension];
+    if length == 1 {
+        return arrays.to_vec();
+    }
+    let rows = each(arrays, |x| as_rows(x, dimension));
+    let known = order::of_comparator(&rows, comparator).filter(|_| rows[0].has_key());
+    let keys = match known {
+        Some((order, descends)) => Some(rows[0].key(order).reversed_if(!descends)),
+        None => key_of(&rows, comparator),
     };
-    each(&sorted[..count], |x| x.transpose(&inverse(&order)))
+    let found = keys.and_then(|keys| largest(keys, Ranking::of_keys(false), length));
+    let (Some(keys), Some(found)) = (keys, found) else {
+        let sorted = network::sort(&rows, keys, stable, comparator);
+        return each(&sorted, |x| from_rows(x, dims, dimension));
+    };
+    let first = known.and_then(|(order, descends)| match order {
+        Order::Total => {
+            let keys = if rows.len() == 1 {
+                descending(keys)
+            } else {
+                found.keys
+            };
+            keys.reversed_if(!descends).unkeyed(rows[0])
+        }
+        Order::Numeric if rows.len() == 1 && length < LONGEST_NETWORK => {
+            Some(sort_numbers(rows[0], descends))
+        }
+        Order::Numeric => None,
+    });
+    let result = |(n, &x): (usize, &V<'a>)| {
+        let sorted = first.filter(|_| n == 0);
+        let sorted = sorted.unwrap_or_else(|| take_along(x, found.positions));
+        let sorted = from_rows(sorted, dims, dimension);
+        let how = Sorted {
+            dimension,
+            elements: x.id(),
+            keys: keys.id(),
+        };
+        graph.sorted.borrow_mut().insert(sorted.id(), how);
+        sorted
+    };
+    rows.iter().enumerate().map(result).collect()
 }
 
-fn interleaved<'a>(a: &[V<'a>], b: &[V<'a>]) -> Vec<V<'a>> {
-    a.iter().zip(b).flat_map(|(&a, &b)| [a, b]).collect()
+/// Sorts rows of floats stably in the numeric order, with no positions beside them.
+///
+/// Equal floats differ only if they are zeros or NaNs. So those get keys of their own, made of the
+/// position and the sign, for which the NaNs' other bits make room. A NaN comes out quiet.
+fn sort_numbers<'a>(x: V<'a>, descends: bool) -> V<'a> {
+    let element = x.element();
+    let length = x.dims()[1];
+    let room = 2 * length as i128;
+    let infinity = i128::from(element.encode(f64::INFINITY));
+    let first_nan = infinity + 1 + room;
+    let own = x.order_key();
+    let position = x.graph.iota(S32, x.dims(), 1);
+    let position = match descends {
+        true => position.fill(length - 1) - position,
+        false => position,
+    };
+    let mark = position * 2 + (own >> 31);
+    let keys = (own + x.gt(0).convert(S32) * room)
+        .replace(x.equals(0), mark)
+        .replace(x.differs(x), mark + first_nan)
+        .bounded(-infinity - 1, first_nan + room);
+
+    let keys = descending(keys.reversed_if(!descends)).reversed_if(!descends);
+    // All ones for a mark with a sign. Those are the key of -0, and turn a key into its negative's.
+    let signs = |mark: V<'a>| (mark << 31).shr_signed(31);
+    let past_numbers = keys.max(0) - first_nan;
+    let nan = signs(past_numbers) ^ element.encode(f64::NAN);
+    let own = (keys - room)
+        .replace(keys.lt(room), signs(keys))
+        .replace(keys.lt(0), keys)
+        .replace(past_numbers.ge(0), nan);
+    own.unkeyed(x).expect("only plain floats have this order")
 }
 
-/// If the comparator is `f(a) < f(b)` or `f(a) > f(b)` in a total order: f of the arrays, once, and
-/// which of the two.
-fn key_of<'a>(arrays: &[V<'a>], comparator: ComputationId) -> Option<(V<'a>, bool)> {
+/// A slice of a sort's result, if it takes so little of one end that a top-k is quicker.
+pub fn end_of_sorted<'a>(x: V<'a>, slices: &[SliceDim]) -> Option<V<'a>> {
+    let graph = x.graph;
+    let sorted = graph.sorted.borrow().get(&x.id()).copied();
+    let Some(sorted) = sorted else {
+        return end_of_derived(x, slices);
+    };
+    let length = x.dims()[sorted.dimension];
+    let SliceDim { start, limit, .. } = slices[sorted.dimension];
+    let from_end = length - start < limit;
+    let kept = if from_end { length - start } else { limit };
+    if 4 * kept > length {
+        return None;
+    }
+    let keys = graph.value(sorted.keys).reversed_if(from_end);
+    let positions = largest(keys, Ranking::of_keys(from_end), kept)?.positions;
+    let mut end = take_along(graph.value(sorted.elements), positions);
+    let mut slices = slices.to_vec();
+    if from_end {
+        end = end.reverse(&[1]);
+        slices[sorted.dimension].start = 0;
+        slices[sorted.dimension].limit = limit - start;
+    }
+    Some(from_rows(end, x.dims(), sorted.dimension).slices(slices))
+}
+
+/// The same, through what frameworks put between a sort and a slice.
+fn end_of_derived<'a>(x: V<'a>, slices: &[SliceDim]) -> Option<V<'a>> {
+    match x.op() {
+        Op::Reverse { dimensions } => {
+            let mut mirrored = slices.to_vec();
+            for &dim in dimensions {
+                let SliceDim {
+                    start,
+                    limit,
+                    stride,
+                } = slices[dim];
+                let last = start + (limit - start - 1) / stride * stride;
+                mirrored[dim].start = x.dims()[dim] - 1 - last;
+                mirrored[dim].limit = x.dims()[dim] - start;
+            }
+            Some(end_of_sorted(x.operand(0), &mirrored)?.reverse(dimensions))
+        }
+        op @ (Op::Convert | Op::BitcastConvert) if x.operand(0).dims() == x.dims() => {
+            let end = end_of_sorted(x.operand(0), slices)?;
+            let shape = end.shape().with_element(x.element());
+            Some(x.graph.emit_core(op.clone(), shape, &[end]))
+        }
+        Op::Tuple if x.element().bytes() == 8 && x.operand(1).splat() == Some(0) => {
+            let low = end_of_sorted(x.operand(0), slices)?;
+            Some(x.graph.assemble(x.element(), &[low, low.fill(0)]))
+        }
+        _ => None,
+    }
+}
+
+/// If the comparator is `f(a) < f(b)` or `f(a) > f(b)` in a total order: keys from f of the arrays,
+/// which descend as the result does.
+fn key_of<'a>(arrays: &[V<'a>], comparator: ComputationId) -> Option<V<'a>> {
     let graph = arrays[0].graph;
     let computation = &graph.context.source[comparator];
     let root = &computation[computation.root];
@@ -201,7 +254,9 @@ fn key_of<'a>(arrays: &[V<'a>], comparator: ComputationId) -> Option<(V<'a>, boo
         Some(arrays[0].dims()),
     );
     let [left, right] = [0, 1].map(|n| values[root.operands[n].index()][0]);
-    let usable =
-        left == right && left.element().bytes() <= 4 && (total_order || !left.element().is_float());
-    usable.then(|| (left.order_key(), direction == Direction::Gt))
+    let usable = left == right && left.has_key() && (total_order || !left.element().is_float());
+    usable.then(|| {
+        left.key(Order::Total)
+            .reversed_if(direction == Direction::Lt)
+    })
 }

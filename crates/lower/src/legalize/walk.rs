@@ -285,6 +285,7 @@ impl<'a> Graph<'a> {
                 return Ok(library::batch_norm(op, *norm, x));
             }
             Op::Map(callee) => self.run(*callee, x, Some(&shapes[0].dims))[0],
+            Op::Slice(slices) if let Some(end) = sort::end_of_sorted(x[0], slices) => end,
             Op::SelectAndScatter {
                 window,
                 select,

@@ -5,6 +5,7 @@ use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
 use super::reduce::{Combiner, each};
+use super::running::{self, running};
 use super::value::V;
 
 /// Beyond this many taps for each step of the window, doubling beats the core's one pass for each
@@ -43,7 +44,7 @@ fn positions(w: &WindowDim, size: usize) -> usize {
         .map_or(0, |room| room / w.stride + 1)
 }
 
-fn core<'a>(x: V<'a>, initial: V<'a>, window: Vec<WindowDim>, reducer: ComputationId) -> V<'a> {
+pub fn core<'a>(x: V<'a>, initial: V<'a>, window: Vec<WindowDim>, reducer: ComputationId) -> V<'a> {
     let dims: Vec<_> = window
         .iter()
         .zip(x.dims())
@@ -64,6 +65,12 @@ pub fn reduce_window<'a>(
 ) -> Vec<V<'a>> {
     let (arrays, initial) = operands.split_at(operands.len() / 2);
     let x = operands[0];
+    if let Combiner::Binary(op) = combiner
+        && let Some((dim, backwards)) = running::of_window(x.dims(), window)
+        && let Some(totals) = running(x, dim, op, backwards)
+    {
+        return combiner.apply(&[initial[0].broadcast(x.dims(), &[])], &[totals]);
+    }
     let is_long = |w: &WindowDim| w.size > DIRECT_TAPS * w.stride;
     let overlap = || window.iter().map(|w| w.size.div_ceil(w.stride));
     let is_small =

@@ -7,6 +7,7 @@
 mod axes;
 mod parse;
 mod print;
+mod rows;
 mod slide;
 mod verify;
 mod window;
@@ -18,6 +19,7 @@ use smallvec::SmallVec;
 
 use crate::schedule::Fusion;
 pub(crate) use parse::{Parsed, Words};
+pub use rows::{RowWork, Rows};
 pub use verify::verify;
 pub(crate) use verify::{Checked, check_nest, require};
 pub use window::{Opening, Place};
@@ -96,6 +98,7 @@ pub enum ProgramStep {
     Fusion(Box<Fusion>),
     Gather(Indexed),
     Scatter(Indexed),
+    Rows(Box<Rows>),
     Kernel(Box<KernelCall>),
     Exchange(Box<Exchange>),
     Message(Box<Message>),
@@ -405,6 +408,12 @@ impl ProgramStep {
                 visit(&indexed.table, !gathers);
                 visit(&indexed.runs, gathers);
             }
+            ProgramStep::Rows(step) => {
+                step.inputs.iter().for_each(|input| visit(&input.0, false));
+                step.outputs
+                    .iter()
+                    .for_each(|output| visit(&output.0, true));
+            }
             ProgramStep::Exchange(exchange) => {
                 visit(&exchange.src.0, false);
                 visit(&exchange.dst.0, true);
@@ -453,6 +462,7 @@ impl ProgramStep {
                 .iter_mut()
                 .chain(&mut call.outputs)
                 .for_each(visit),
+            ProgramStep::Rows(step) => step.accesses_mut().for_each(visit),
             ProgramStep::Message(message) => visit(&mut message.data.0),
             ProgramStep::Open(opening) | ProgramStep::Close(opening) => {
                 opening.accesses_mut().for_each(visit)

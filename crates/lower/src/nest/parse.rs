@@ -202,6 +202,19 @@ impl<'a> Words<'a> {
                 origin: Default::default(),
             })),
             "random" => ProgramStep::Random(self.access()?, self.number()?),
+            "rows" => {
+                let operand = |words: &mut Self| Ok((words.access()?, words.number()?));
+                ProgramStep::Rows(Box::new(super::Rows {
+                    rows: self.number()?,
+                    work: self.read("a kind of work", |word| {
+                        let mut names = super::RowWork::NAMES.into_iter();
+                        names.find_map(|(work, name)| (name == word).then_some(work))
+                    })?,
+                    inputs: self.list(operand)?,
+                    outputs: self.list(operand)?,
+                    origin: Default::default(),
+                }))
+            }
             "rank" => ProgramStep::Rank(self.access()?),
             "kernel" => {
                 let inputs = self.list(Self::access)?;

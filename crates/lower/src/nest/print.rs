@@ -107,6 +107,7 @@ impl Program {
                 )
             }
             ProgramStep::Random(dst, count) => writeln!(f, "random {dst} {count}"),
+            ProgramStep::Rows(step) => writeln!(f, "{step}"),
             ProgramStep::Rank(dst) => writeln!(f, "rank {dst}"),
             ProgramStep::Kernel(call) => {
                 let [inputs, outputs] = [&call.inputs, &call.outputs]

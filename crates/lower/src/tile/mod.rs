@@ -18,6 +18,7 @@ mod plan;
 mod product;
 mod ranks;
 mod route;
+mod rows;
 mod select;
 mod transfer;
 mod transpose;
@@ -117,6 +118,7 @@ impl Tiler<'_> {
             ProgramStep::Exchange(exchange) => self.exchange(exchange),
             ProgramStep::Message(message) => self.message(message),
             ProgramStep::Random(dst, count) => self.random_words(dst, *count),
+            ProgramStep::Rows(step) => self.rows(step)?,
             ProgramStep::Rank(dst) => self.rank(dst),
             ProgramStep::Kernel(call) => self.splice(call)?,
             ProgramStep::Operator(call) => self.operator(call),

@@ -306,6 +306,11 @@ pub fn wanted_rows(program: &Program) -> PerBuffer<Option<i64>> {
                     Some(each * access.at.strides[0] * access.element.bytes() as i64);
             }
         }
+        if let ProgramStep::Rows(step) = step {
+            for (input, bytes) in super::rows::wanted_rows(step) {
+                wanted[input] = Some(bytes);
+            }
+        }
         let ProgramStep::Nest(nest) = step else {
             continue;
         };

@@ -5,11 +5,11 @@ mod resize;
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
 use opentrn_hlo::BinaryOp::*;
-use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
 use super::reduce::each;
 use super::sort;
+use super::top_k::first_extreme;
 use super::value::V;
 
 pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>> {
@@ -69,15 +69,7 @@ pub fn custom_call<'a>(call: KnownCall, operands: &[V<'a>], shapes: &[ArrayShape
         KnownCall::Identity | KnownCall::Print => unreachable!("handled above"),
         KnownCall::TopK { k } => return sort::top_k(given, k, true, shapes[1].element),
         KnownCall::ArgExtreme { dimension, largest } => {
-            let x = if given.element().is_float() { x } else { given };
-            let size = x.dims()[dimension];
-            let wins = x.equals(along(x, if largest { Maximum } else { Minimum }, dimension))
-                | x.differs(x);
-            x.graph
-                .iota(S32, x.dims(), dimension)
-                .replace(!wins, size - 1)
-                .reduce(Minimum, &[dimension])
-                .reshape(&shape.dims)
+            first_extreme(given, dimension, largest)[1].reshape(&shape.dims)
         }
         KnownCall::RmsNorm { dimension } => {
             let squares = (x * x).reduce(Add, &[dimension]);
