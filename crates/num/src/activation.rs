@@ -2,21 +2,30 @@
 
 use std::sync::Arc;
 
-use crate::simd::Simd;
+use crate::lane::stored_as;
+use crate::simd::{Grid, Simd, Source, zip};
 
 /// `d[0] + d[1] t + d[2] t² + d[3] t³`, where `t = x - x0`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(32))]
 pub struct Bucket {
-    pub d: [f32; 4],
-    pub x0: f32,
+    d: [f32; 4],
+    x0: f32,
+    padding: [f32; 3],
 }
 
 impl Bucket {
-    const IDENTITY: Bucket = Bucket {
-        d: [0.0, 1.0, 0.0, 0.0],
-        x0: 0.0,
-    };
+    const ZERO: Bucket = Bucket::new([0.0; 4], 0.0);
+    const LINE: Bucket = Bucket::new([0.0, 1.0, 0.0, 0.0], 0.0);
+    const PARABOLA: Bucket = Bucket::new([0.0, 0.0, 1.0, 0.0], 0.0);
+
+    pub const fn new(d: [f32; 4], x0: f32) -> Bucket {
+        Bucket {
+            d,
+            x0,
+            padding: [0.0; 3],
+        }
+    }
 
     #[inline(always)]
     fn at(&self, x: f32) -> f32 {
@@ -55,28 +64,132 @@ pub struct Function {
     pub at_infinity: [f32; 2],
 }
 
-/// Replaces each `x` by `x * scale + bias`, as measured on Trainium2: rounded once, with a
-/// subnormal product as zero.
-///
-/// A scale of 1 or -1 leaves a subnormal `x` as it is; the measurement did not cover that.
-pub fn scale_and_bias(simd: Simd, values: &mut [f32], scale: f32, bias: f32) {
-    let least_product = if scale.abs() == 1.0 {
-        0.0
-    } else {
-        f32::MIN_POSITIVE
-    };
-    simd.run(
-        #[inline(always)]
-        || {
-            for x in values {
-                *x = if (*x * scale).abs() < least_product {
+/// What is applied to the arguments of each row first: `x * scale + bias`.
+#[derive(Clone, Copy)]
+pub struct Arguments<'a> {
+    pub source: Source<'a, f32>,
+    pub scales: &'a [f32],
+    pub biases: &'a [f32],
+}
+
+impl Arguments<'_> {
+    /// Writes them to `dst`, which is fp32 or bf16, as the source is.
+    pub fn write(self, simd: Simd, dst: Grid) {
+        simd.run(
+            #[inline(always)]
+            || self.map(dst, |x| x),
+        );
+    }
+
+    /// As measured on Trainium2: rounded once, with a subnormal product as zero. A scale of 1 or -1
+    /// leaves a subnormal `x` as it is; the measurement did not cover that.
+    #[inline(always)]
+    fn map(self, dst: Grid, function: impl Fn(f32) -> f32 + Copy) {
+        let of_row = |row: usize| {
+            let scale = self.scales[row];
+            let bias = self.biases[row];
+            let least_product = if scale.abs() == 1.0 {
+                0.0
+            } else {
+                f32::MIN_POSITIVE
+            };
+            move |x: f32, _| {
+                let sum = x.mul_add(scale, bias);
+                function(if (x * scale).abs() < least_product {
                     bias
                 } else {
-                    x.mul_add(scale, bias)
-                };
+                    sum
+                })
             }
-        },
-    );
+        };
+        let unused = Source::Constant(0.0);
+        stored_as!(self.source.element(), Src => stored_as!(dst.element(), Dst =>
+            zip::<f32, Src, f32, Dst, _>(dst, self.source, unused, of_row)))
+    }
+}
+
+/// The functions whose tables come to a single operation.
+#[derive(Clone, Copy, Debug)]
+enum Simple {
+    Identity,
+    Relu,
+    Square,
+}
+
+/// A function, with what makes it quick to apply.
+#[derive(Clone, Debug)]
+pub struct Activation {
+    function: Function,
+    simple: Option<Simple>,
+    #[cfg(target_arch = "x86_64")]
+    cells: std::sync::OnceLock<Option<crate::simd::Cells>>,
+}
+
+impl Activation {
+    pub fn new(function: Function) -> Activation {
+        Activation {
+            simple: function.as_simple(),
+            function,
+            #[cfg(target_arch = "x86_64")]
+            cells: Default::default(),
+        }
+    }
+
+    pub fn function(&self) -> &Function {
+        &self.function
+    }
+
+    /// Whether [`Activation::apply_simple`] serves it.
+    pub fn is_simple(&self) -> bool {
+        self.simple.is_some()
+    }
+
+    /// Writes the function of the arguments to `dst` in one pass. Both are fp32 or bf16.
+    pub fn apply_simple(&self, simd: Simd, dst: Grid, arguments: Arguments) {
+        simd.run(
+            #[inline(always)]
+            || match self.simple.expect("the function is simple") {
+                // Only -0 changes, to the +0 that the table gives.
+                Simple::Identity => arguments.map(dst, |x| x + 0.0),
+                Simple::Relu => arguments.map(dst, |x| if x <= 0.0 { 0.0 } else { x }),
+                Simple::Square => arguments.map(dst, |x| x * x),
+            },
+        );
+    }
+
+    /// Replaces each value by the function's.
+    pub fn apply(&self, simd: Simd, values: &mut [f32]) {
+        let function = &self.function;
+        simd.run(
+            #[inline(always)]
+            || match function.polynomials() {
+                Some([positive, negative]) => function.map(values, |x| {
+                    if x.is_sign_negative() {
+                        negative.at(x)
+                    } else {
+                        positive.at(x)
+                    }
+                }),
+                None => {
+                    let done = simd.look_up(self, values);
+                    function.map(&mut values[done..], |x| {
+                        function.bucket(function.index(x.to_bits())).at(x)
+                    });
+                }
+            },
+        );
+    }
+
+    /// They are made for the first call with more values than a column of a tile has.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn cells(&self, values: usize) -> Option<&crate::simd::Cells> {
+        const COLUMN: usize = 128;
+        if values > COLUMN {
+            self.cells
+                .get_or_init(|| crate::simd::Cells::of(&self.function));
+        }
+        self.cells.get()?.as_ref()
+    }
 }
 
 const SIGN: u32 = 1 << 31;
@@ -92,42 +205,32 @@ pub(crate) struct Reflection {
 }
 
 impl Function {
-    /// Replaces each value by the function's.
-    pub fn apply(&self, simd: Simd, values: &mut [f32]) {
-        simd.run(
-            #[inline(always)]
-            || {
-                if self.is_identity() {
-                    // Only -0 changes, to the +0 that the table gives.
-                    values.iter_mut().for_each(|x| *x += 0.0);
-                } else if self.large.iter().all(|&(from, _)| from <= 1) {
-                    let [positive, negative] = self.large.map(|(_, bucket)| *self.bucket(bucket));
-                    self.map(values, |x| {
-                        if x.is_sign_negative() {
-                            negative.at(x)
-                        } else {
-                            positive.at(x)
-                        }
-                    });
-                } else {
-                    let done = simd.look_up(self, values);
-                    self.map(&mut values[done..], |x| {
-                        self.bucket(self.index(x.to_bits())).at(x)
-                    });
-                }
-            },
-        );
+    /// The one bucket of each sign, if there are no others.
+    #[inline(always)]
+    fn polynomials(&self) -> Option<[Bucket; 2]> {
+        let has_octaves = self.large.iter().any(|&(from, _)| from > 1);
+        (!has_octaves).then(|| self.large.map(|(_, bucket)| *self.bucket(bucket)))
     }
 
-    fn is_identity(&self) -> bool {
-        self.symmetry.is_none()
-            && self
-                .large
-                .iter()
-                .all(|&(from, bucket)| from <= 1 && *self.bucket(bucket) == Bucket::IDENTITY)
-            && self.at_zero.to_bits() == 0
-            && self.at_nan.is_nan()
-            && self.at_infinity == [f32::INFINITY, f32::NEG_INFINITY]
+    fn as_simple(&self) -> Option<Simple> {
+        const INFINITY: f32 = f32::INFINITY;
+        let buckets = self.polynomials()?;
+        let is_plain =
+            self.symmetry.is_none() && self.at_zero.to_bits() == 0 && self.at_nan.is_nan();
+        let is = |sides: [Bucket; 2], below: f32| {
+            let bytes = bytemuck::bytes_of::<[Bucket; 2]>;
+            let bits = |values: [f32; 2]| values.map(f32::to_bits);
+            bytes(&buckets) == bytes(&sides) && bits(self.at_infinity) == bits([INFINITY, below])
+        };
+        let known = [
+            (Simple::Identity, [Bucket::LINE; 2], -INFINITY),
+            (Simple::Relu, [Bucket::LINE, Bucket::ZERO], 0.0),
+            (Simple::Square, [Bucket::PARABOLA; 2], INFINITY),
+        ];
+        let found = known
+            .into_iter()
+            .find(|&(_, sides, below)| is_plain && is(sides, below));
+        found.map(|(simple, ..)| simple)
     }
 
     #[inline(always)]
@@ -137,13 +240,18 @@ impl Function {
 
     #[inline(always)]
     fn index(&self, bits: u32) -> u32 {
-        let octave = self.octaves[bits as usize >> 23];
         let (from, large) = self.large[bits as usize >> 31];
         if bits & !SIGN >= from {
             large
         } else {
-            u32::from(octave.first) + ((bits & 0x7f_ffff) >> octave.shift)
+            self.index_in_octave(bits)
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn index_in_octave(&self, bits: u32) -> u32 {
+        let octave = self.octaves[bits as usize >> 23];
+        u32::from(octave.first) + ((bits & 0x7f_ffff) >> octave.shift)
     }
 
     pub(crate) fn reflection(&self) -> Reflection {

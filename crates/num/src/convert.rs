@@ -3,7 +3,7 @@
 
 use crate::Element;
 use crate::fp8::Fp8;
-use crate::simd::Simd;
+use crate::simd::{Saturating, Simd, Stored};
 
 #[inline(always)]
 fn read<const N: usize, T>(bytes: &[u8], out: &mut [T], convert: impl Fn([u8; N]) -> T) {
@@ -101,6 +101,35 @@ fn to_bf16(value: f32) -> u16 {
     (round_bits(canonical_bits(value), 16) >> 16) as u16
 }
 
+/// The bits of a bf16.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Bf16(u16);
+
+impl Stored<f32> for Bf16 {
+    #[inline(always)]
+    fn to_lane(self) -> f32 {
+        from_bf16(self.0)
+    }
+
+    #[inline(always)]
+    fn from_lane(lane: f32) -> Bf16 {
+        Bf16(to_bf16(lane))
+    }
+}
+
+impl Stored<f32> for f32 {
+    #[inline(always)]
+    fn to_lane(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    fn from_lane(lane: f32) -> f32 {
+        f32::from_bits(canonical_bits(lane))
+    }
+}
+
 #[inline(always)]
 pub(crate) fn widen_floats(simd: Simd, element: Element, bytes: &[u8], out: &mut [f32]) {
     by_element! { element, T => read(bytes, out, |b| T::from_le_bytes(b) as f32),
@@ -119,7 +148,7 @@ pub(crate) fn widen_floats(simd: Simd, element: Element, bytes: &[u8], out: &mut
 /// Rounds to nearest even. Integers saturate, and NaN becomes 0.
 #[inline(always)]
 pub(crate) fn narrow_floats(simd: Simd, element: Element, values: &[f32], bytes: &mut [u8]) {
-    by_element! { element, T => write(values, bytes, |x| (x.round_ties_even() as T).to_le_bytes()),
+    by_element! { element, T => write(values, bytes, |x| T::nearest(x).to_le_bytes()),
         Element::Fp8(form) => {
             write(values, bytes, |x| [form.encode(f32::from_bits(canonical_bits(x)))])
         }
@@ -136,9 +165,14 @@ pub(crate) fn narrow_floats(simd: Simd, element: Element, values: &[f32], bytes:
 /// Extends by the element's sign. A float gives its bits.
 #[inline(always)]
 #[allow(clippy::unnecessary_cast, reason = "one of the types is i64 itself")]
-pub(crate) fn widen_integers(_: Simd, element: Element, bytes: &[u8], out: &mut [i64]) {
+pub(crate) fn widen_integers<L>(
+    element: Element,
+    bytes: &[u8],
+    out: &mut [L],
+    to_lane: impl Fn(i64) -> L,
+) {
     by_element! { if element.is_float() { element.raw() } else { element },
-        T => read(bytes, out, |b| T::from_le_bytes(b) as i64),
+        T => read(bytes, out, |b| to_lane(T::from_le_bytes(b) as i64)),
         _ => unreachable!("raw elements are integers"),
     }
 }
@@ -146,8 +180,12 @@ pub(crate) fn widen_integers(_: Simd, element: Element, bytes: &[u8], out: &mut 
 /// Keeps the low bits.
 #[inline(always)]
 #[allow(clippy::unnecessary_cast, reason = "one of the types is i64 itself")]
-pub(crate) fn narrow_integers(_: Simd, element: Element, values: &[i64], bytes: &mut [u8]) {
-    by_element! { element.raw(), T => write(values, bytes, |x| (x as T).to_le_bytes()),
+pub(crate) fn narrow_integers<L: Copy + Into<i64>>(
+    element: Element,
+    values: &[L],
+    bytes: &mut [u8],
+) {
+    by_element! { element.raw(), T => write(values, bytes, |x| (x.into() as T).to_le_bytes()),
         _ => unreachable!("raw elements are integers"),
     }
 }

@@ -38,7 +38,7 @@ pub enum FloatOp {
 }
 
 #[inline(always)]
-fn max(a: f32, b: f32) -> f32 {
+pub(crate) fn max(a: f32, b: f32) -> f32 {
     let one_way = if a > b { a } else { b };
     let other_way = if b > a { b } else { a };
     if a.is_nan() | b.is_nan() {
@@ -49,7 +49,7 @@ fn max(a: f32, b: f32) -> f32 {
 }
 
 #[inline(always)]
-fn min(a: f32, b: f32) -> f32 {
+pub(crate) fn min(a: f32, b: f32) -> f32 {
     -max(-a, -b)
 }
 

@@ -86,7 +86,7 @@ impl Fp8 {
     }
 
     /// Rounds to nearest, ties to even. Overflow does not saturate.
-    #[inline]
+    #[inline(always)]
     pub fn encode(self, value: f32) -> u8 {
         let width = self.mantissa_bits();
         let bits = value.to_bits() & 0x7fff_ffff;

@@ -10,6 +10,7 @@ mod dtype;
 mod element;
 mod float_format;
 mod float_ops;
+pub mod fold;
 pub mod fp8;
 mod integer_ops;
 mod lane;

@@ -7,18 +7,27 @@
     reason = "intrinsics, and calls into code for features found at run time"
 )]
 
+mod grid;
+#[cfg(target_arch = "x86_64")]
+mod lookup;
 mod matmul;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod pairs;
 mod quads;
+mod saturate;
 mod wide_range;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub use matmul::{COLUMN_SLACK, Product, WEIGHT_STRIDE};
 
-use crate::activation::Function;
+pub use self::grid::{Grid, Source};
+pub(crate) use self::grid::{Stored, zip};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::lookup::Cells;
+pub(crate) use self::saturate::Saturating;
+use crate::activation::Activation;
 
 /// The host's vector instructions. Every level gives the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,11 +140,13 @@ impl Simd {
     }
 
     #[inline(always)]
-    pub(crate) fn look_up(self, function: &Function, values: &mut [f32]) -> usize {
+    pub(crate) fn look_up(self, activation: &Activation, values: &mut [f32]) -> usize {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            // SAFETY: both levels include AVX2.
-            Level::Avx2 | Level::Avx512 => unsafe { x86::look_up(function, values) },
+            Level::Avx2 | Level::Avx512 => activation.cells(values.len()).map_or(0, |cells| {
+                // SAFETY: both levels include AVX2, and an activation's function never changes.
+                unsafe { lookup::look_up(activation.function(), cells, values) }
+            }),
             _ => 0,
         }
     }

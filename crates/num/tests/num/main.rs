@@ -2,6 +2,7 @@
 
 mod conversions;
 mod operations;
+mod rows;
 mod types;
 
 use opentrn_num::simd::{Level, Simd};

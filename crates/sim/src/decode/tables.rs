@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use opentrn_neff::{ActivationFunction, ActivationSet};
-use opentrn_num::activation::{Bucket, Function, Octave, Symmetry};
+use opentrn_num::activation::{Activation, Bucket, Function, Octave, Symmetry};
 
 use crate::error::{Result, ensure, error};
 
@@ -13,7 +13,7 @@ const SLOPE_FROM_PARAMETER: u8 = 2;
 
 pub(crate) struct Table {
     pub id: u8,
-    pub function: Function,
+    pub function: Activation,
     /// Negative arguments are multiplied by the instruction's parameter instead.
     pub parametric: bool,
 }
@@ -22,10 +22,7 @@ pub(crate) struct Table {
 pub(super) fn tables(set: &ActivationSet, wanted: &[bool; 256]) -> Result<Vec<Table>> {
     let bucket = |entry: &[u8; ENTRY_BYTES]| {
         let float = |n: usize| f32::from_le_bytes(entry.as_chunks().0[n]);
-        Bucket {
-            d: [0, 1, 2, 3].map(float),
-            x0: float(4),
-        }
+        Bucket::new([0, 1, 2, 3].map(float), float(4))
     };
     let buckets: Arc<[_]> = set.buckets.as_chunks().0.iter().map(bucket).collect();
     let profiles = set
@@ -44,7 +41,7 @@ pub(super) fn tables(set: &ActivationSet, wanted: &[bool; 256]) -> Result<Vec<Ta
             let function = function(profile, &buckets, &set.control).map_err(noted)?;
             Ok(Table {
                 id: profile.func_id,
-                function,
+                function: Activation::new(function),
                 parametric: profile.fma_indirection_src_sel == SLOPE_FROM_PARAMETER,
             })
         });

@@ -208,7 +208,7 @@ impl Portion<'_> {
             L::combine(chip.simd, op, totals, next);
         }
         let results = &mut next[..compute.dst.len()];
-        L::fold(op, totals, width / results.len(), results, false);
+        L::fold(chip.simd, op, totals, width / results.len(), results, false);
         results
             .iter_mut()
             .for_each(|result| *result = finish(*result));

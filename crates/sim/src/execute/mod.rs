@@ -5,6 +5,8 @@
 //! cut into blocks or shared among threads, so the bits are the same for any number of threads.
 
 mod across;
+mod activate;
+mod arithmetic;
 mod collective;
 mod dma;
 mod exponential;
@@ -12,6 +14,7 @@ mod gather_transpose;
 mod lists;
 mod matmul;
 mod microscaling;
+mod ramps;
 mod registers;
 mod rows;
 mod streams;
@@ -22,6 +25,7 @@ use std::ops::Range;
 
 use opentrn_isa::Chip;
 use opentrn_num::Lane;
+use opentrn_num::simd::Simd;
 
 pub(crate) use self::collective::Prepared;
 pub(crate) use self::microscaling::plane;
@@ -29,7 +33,7 @@ pub(crate) use self::unpack::Packed;
 pub(crate) use self::weights::Array;
 use crate::decode::Table;
 use crate::host::Share;
-use crate::memory::{Buffer, ByteStream, Cursor, OnChip, Region, View};
+use crate::memory::{Buffer, ByteStream, Cursor, OnChip, Region, Rows, View};
 use crate::operation::{Computation, Compute, Operand};
 
 /// One thread's working memory.
@@ -175,6 +179,18 @@ struct Portion<'a> {
     scratch: &'a mut Scratch,
 }
 
+impl Operand {
+    /// Where it lies on the chip. A constant has no rows.
+    fn place<'a>(&self, chip: OnChip<'a>) -> Rows<'a> {
+        let nowhere = Rows {
+            region: Region::shared(&[]),
+            start: 0,
+            pitch: 0,
+        };
+        self.view().map_or(nowhere, |view| Rows::of(chip, view))
+    }
+}
+
 /// Fills `out` with `rows` of `width` lanes, repeating an operand that has one element a row.
 fn load<L: Lane>(
     operand: &Operand,
@@ -184,13 +200,32 @@ fn load<L: Lane>(
     out: &mut [L],
     staging: &mut Buffer,
 ) {
+    let place = operand.place(chip);
+    load_from(operand, place, chip.simd, rows, width, out, staging);
+}
+
+/// [`load`], from wherever `place` says that the operand's view lies.
+fn load_from<L: Lane>(
+    operand: &Operand,
+    place: Rows,
+    simd: Simd,
+    rows: Range<usize>,
+    width: usize,
+    out: &mut [L],
+    staging: &mut Buffer,
+) {
     match operand {
-        Operand::Constant(bits) => chip.simd.run(|| out.fill(constant(*bits))),
-        Operand::View(view) if view.len() == width => view.read(chip, rows, out, width, staging),
+        Operand::Constant(bits) => simd.run(
+            #[inline(always)]
+            || out.fill(constant(*bits)),
+        ),
+        Operand::View(view) if view.len() == width => {
+            place.read(view, simd, rows, out, width, staging)
+        }
         Operand::View(view) => {
             let column = &mut [L::default(); Chip::PARTITIONS][..rows.len()];
-            view.read(chip, rows, column, 1, staging);
-            chip.simd.run(
+            place.read(view, simd, rows, column, 1, staging);
+            simd.run(
                 #[inline(always)]
                 || {
                     out.chunks_mut(width)

@@ -2,50 +2,100 @@
 
 use std::ops::Range;
 
-use opentrn_isa::{AffineTest, Chip};
-use opentrn_num::activation::scale_and_bias;
-use opentrn_num::{Element, FloatOp, Lane};
+use opentrn_isa::Chip;
+use opentrn_num::Lane;
+use opentrn_num::fold::ROWS_AT_ONCE;
 
-use super::{Portion, load};
+use super::{Portion, Scratch, load_from};
 use crate::decode::Table;
-use crate::memory::{Buffer, Cursor, OnChip, Space, View};
-use crate::operation::{AlongRows, Computation, Compute, Operand, Ramp, Stage, state};
+use crate::memory::{Buffer, OnChip, Rows};
+use crate::operation::{AlongRows, Computation, Compute, Operand};
 
 /// Lanes in a block of rows, so that a few buffers stay in the first-level cache. The number is a
 /// guess.
 const BLOCK_LANES: usize = 2048;
 
+/// Where the operands of a computation lie.
+#[derive(Clone, Copy)]
+pub(super) struct Places<'a> {
+    pub dst: Rows<'a>,
+    pub inputs: [Rows<'a>; 4],
+}
+
+impl<'a> Places<'a> {
+    pub fn on_chip(compute: &Compute, chip: OnChip<'a>) -> Places<'a> {
+        Places {
+            dst: Rows::of(chip, &compute.dst),
+            inputs: std::array::from_fn(|n| compute.inputs[n].place(chip)),
+        }
+    }
+}
+
+impl Compute {
+    /// How many rows are best taken at once.
+    pub(super) fn block_rows(&self) -> usize {
+        let fitting = (BLOCK_LANES / self.width()).max(1);
+        match self.computation {
+            _ if self.whole => self.partitions,
+            Computation::Move => self.partitions,
+            // Most scans go column by column.
+            Computation::Along(AlongRows::Scan(_) | AlongRows::Cumulative(..)) => {
+                fitting.next_multiple_of(4 * ROWS_AT_ONCE)
+            }
+            Computation::ReduceFloats { .. }
+            | Computation::Along(_)
+            | Computation::Activate {
+                accumulate: true, ..
+            } => fitting.next_multiple_of(ROWS_AT_ONCE),
+            _ => fitting,
+        }
+    }
+
+    /// Whether lanes of 32 bits hold every operand.
+    pub(super) fn fits_words(&self) -> bool {
+        let mut views = self
+            .inputs
+            .iter()
+            .filter_map(Operand::view)
+            .chain([&self.dst]);
+        views.all(|view| view.element.bytes() <= size_of::<i32>())
+    }
+}
+
 impl Portion<'_> {
     pub(super) fn each_block(self, table: Option<&Table>) {
         let Portion { compute, chip, .. } = self;
-        let block_rows = match compute.computation {
-            _ if compute.whole => self.rows.len(),
-            // A scan goes column by column.
-            Computation::Move
-            | Computation::Along(AlongRows::Scan(_) | AlongRows::Cumulative(..)) => self.rows.len(),
-            // A fold needs several rows at once to hide its latency.
-            Computation::ReduceFloats { .. }
-            | Computation::Activate {
-                accumulate: true, ..
-            } => (BLOCK_LANES / compute.width()).max(1).next_multiple_of(8),
-            _ => (BLOCK_LANES / compute.width()).max(1),
-        };
-        for first in self.rows.clone().step_by(block_rows) {
-            let rows = first..self.rows.end.min(first + block_rows);
-            Block {
-                compute,
-                chip,
-                rows,
-                staging: &mut self.scratch.staging,
-            }
-            .run(&mut self.scratch.lanes, table);
+        let places = Places::on_chip(compute, chip);
+        run_rows(compute, chip, &places, self.rows, table, self.scratch);
+    }
+}
+
+/// Carries out some rows of a computation that treats each on its own.
+pub(super) fn run_rows(
+    compute: &Compute,
+    chip: OnChip,
+    places: &Places,
+    rows: Range<usize>,
+    table: Option<&Table>,
+    scratch: &mut Scratch,
+) {
+    let block_rows = compute.block_rows();
+    for first in rows.clone().step_by(block_rows) {
+        Block {
+            compute,
+            chip,
+            places,
+            rows: first..rows.end.min(first + block_rows),
+            staging: &mut scratch.staging,
         }
+        .run(&mut scratch.lanes, table);
     }
 }
 
 pub(super) struct Block<'a> {
     pub compute: &'a Compute,
     pub chip: OnChip<'a>,
+    pub places: &'a Places<'a>,
     pub rows: Range<usize>,
     pub staging: &'a mut Buffer,
 }
@@ -64,29 +114,32 @@ impl Block<'_> {
         match *computation {
             Computation::Move => {
                 let src = inputs[0].view().expect("a move has a source");
-                let cursor = |view: &View| {
-                    Cursor::new(
-                        self.chip.regions[view.space as usize],
-                        view.stream(self.rows.clone()),
-                    )
-                };
-                cursor(src).copy_to(
-                    &mut cursor(dst),
-                    self.rows.len() * width * dst.element.bytes(),
-                );
+                self.places.inputs[0]
+                    .cursor(src, self.rows.clone())
+                    .copy_to(
+                        &mut self.places.dst.cursor(dst, self.rows.clone()),
+                        self.rows.len() * width * dst.element.bytes(),
+                    );
             }
-            Computation::Floats(stages) => self.chain::<f32>(stages, a, b),
-            Computation::Integers(stages) => self.chain::<i64>(stages, a, b),
+            Computation::Floats(stages) => self.arithmetic::<f32>(stages, [a, b, c]),
+            Computation::Integers(stages) => {
+                let are_narrow = stages.iter().flatten().all(|stage| stage.op.bits <= 32);
+                if are_narrow && self.compute.fits_words() {
+                    self.arithmetic::<i32>(stages, [a, b, c]);
+                } else {
+                    self.arithmetic::<i64>(stages, [a, b, c]);
+                }
+            }
             Computation::Activate {
                 reset, accumulate, ..
             } => {
-                let values = self.activate(table.expect("the machine found the function"), a, b, c);
-                self.accumulate(values, reset, accumulate);
-                self.store(values);
+                let table = table.expect("the machine found the function");
+                self.activate(table, reset, accumulate, [a, b, c]);
             }
             Computation::ReduceFloats { op, scale } => {
                 let totals = b.take(self.rows.len() * width);
                 f32::fold(
+                    simd,
                     op,
                     self.input(0, source_width, a),
                     source_width / width,
@@ -99,6 +152,7 @@ impl Block<'_> {
             Computation::ReduceIntegers(op) => {
                 let totals = b.take(self.rows.len() * width);
                 i64::fold(
+                    simd,
                     op,
                     self.input(0, source_width, a),
                     source_width / width,
@@ -107,55 +161,12 @@ impl Block<'_> {
                 );
                 self.store(totals);
             }
-            Computation::Select { when } => {
-                let predicates = self.input::<i64>(0, width, a);
-                let values = self.input::<i64>(1, width, b);
-                let kept = self.load(&Operand::View(*dst), width, c);
-                simd.run(
-                    #[inline(always)]
-                    || {
-                        for ((kept, &predicate), &value) in
-                            kept.iter_mut().zip(&*predicates).zip(&*values)
-                        {
-                            *kept = if (predicate != 0) == when {
-                                value
-                            } else {
-                                *kept
-                            };
-                        }
-                    },
-                );
-                self.store(kept);
+            Computation::Select { when } if self.compute.fits_words() => {
+                self.select::<i32>(when, [a, b, c])
             }
-            Computation::Iota(ramp) => {
-                let values = self.ramp(ramp, a);
-                if dst.element.is_float() {
-                    let floats = b.take(values.len());
-                    floats
-                        .iter_mut()
-                        .zip(&*values)
-                        .for_each(|(float, &value)| *float = value as f32);
-                    self.store(floats);
-                } else {
-                    self.store(values);
-                }
-            }
-            Computation::AffineSelect(ramp, test) => {
-                let values = self.input::<f32>(0, width, a);
-                let fills = self.input::<f32>(1, width, b);
-                for ((value, &fill), &affine) in
-                    values.iter_mut().zip(&*fills).zip(&*self.ramp(ramp, c))
-                {
-                    let keep = match test {
-                        AffineTest::Gt => affine > 0,
-                        AffineTest::Ge => affine >= 0,
-                        AffineTest::Eq => affine == 0,
-                        AffineTest::Ne => affine != 0,
-                    };
-                    *value = if keep { *value } else { fill };
-                }
-                self.store(values);
-            }
+            Computation::Select { when } => self.select::<i64>(when, [a, b, c]),
+            Computation::Iota(ramp) => self.iota(ramp, a, b),
+            Computation::AffineSelect(ramp, test) => self.affine_select(ramp, test, [a, b, c]),
             Computation::ConcatenateFloats => self.concatenate::<f32>(a, b),
             Computation::ConcatenateIntegers => self.concatenate::<i64>(a, b),
             Computation::Max8 => {
@@ -212,15 +223,11 @@ impl Block<'_> {
                 let table_width = inputs[1].len();
                 let indices = self.input::<i64>(0, width, a);
                 let tables = self.input::<i64>(1, table_width, b);
-                let values = self.load(
-                    &if keep_on_miss {
-                        Operand::View(*dst)
-                    } else {
-                        inputs[2]
-                    },
-                    width,
-                    c,
-                );
+                let values = if keep_on_miss {
+                    self.destination(c)
+                } else {
+                    self.input(2, width, c)
+                };
                 for ((values, indices), table) in values
                     .chunks_mut(width)
                     .zip(indices.chunks(width))
@@ -246,16 +253,18 @@ impl Block<'_> {
         }
     }
 
-    fn load<'b, L: Lane>(
+    /// The rows of input `n`, with `width` lanes in each.
+    pub fn input<'b, L: Lane>(
         &mut self,
-        operand: &Operand,
+        n: usize,
         width: usize,
         buffer: &'b mut Buffer,
     ) -> &'b mut [L] {
         let lanes = buffer.take(self.rows.len() * width);
-        load(
-            operand,
-            self.chip,
+        load_from(
+            &self.compute.inputs[n],
+            self.places.inputs[n],
+            self.chip.simd,
             self.rows.clone(),
             width,
             lanes,
@@ -264,138 +273,34 @@ impl Block<'_> {
         lanes
     }
 
-    pub fn input<'b, L: Lane>(
-        &mut self,
-        n: usize,
-        width: usize,
-        buffer: &'b mut Buffer,
-    ) -> &'b mut [L] {
-        self.load(&self.compute.inputs[n], width, buffer)
+    /// What the destination holds now.
+    pub fn destination<'b, L: Lane>(&mut self, buffer: &'b mut Buffer) -> &'b mut [L] {
+        let dst = &self.compute.dst;
+        let lanes = buffer.take(self.rows.len() * dst.len());
+        let rows = self.rows.clone();
+        self.places
+            .dst
+            .read(dst, self.chip.simd, rows, lanes, dst.len(), self.staging);
+        lanes
     }
 
     pub fn store<L: Lane>(&mut self, values: &[L]) {
-        self.compute
+        let rows = self.rows.clone();
+        self.places
             .dst
-            .write(self.chip, self.rows.clone(), values, self.staging);
-    }
-
-    fn chain<L: Lane>(
-        &mut self,
-        stages: [Option<Stage<L::Op>>; 2],
-        a: &mut Buffer,
-        b: &mut Buffer,
-    ) {
-        let width = self.compute.dst.len();
-        let mut values = self.input::<L>(0, width, a);
-        let mut other = b.take(values.len());
-        for (stage, operand) in stages.iter().zip(&self.compute.inputs[1..]) {
-            let Some(Stage { op, reversed }) = *stage else {
-                continue;
-            };
-            load(
-                operand,
-                self.chip,
-                self.rows.clone(),
-                width,
-                other,
-                self.staging,
-            );
-            if reversed {
-                std::mem::swap(&mut values, &mut other);
-            }
-            L::combine(self.chip.simd, op, values, other);
-        }
-        self.store(values);
-    }
-
-    fn activate<'b>(
-        &mut self,
-        table: &Table,
-        a: &'b mut Buffer,
-        b: &mut Buffer,
-        c: &mut Buffer,
-    ) -> &'b mut [f32] {
-        let width = self.compute.dst.len();
-        let simd = self.chip.simd;
-        let values = self.input::<f32>(0, width, a);
-        let scales = self.input::<f32>(1, 1, b);
-        let biases = self.input::<f32>(2, 1, c);
-        for ((row, &scale), &bias) in values.chunks_mut(width).zip(&*scales).zip(&*biases) {
-            // A table does not tell -0 from +0, so this leaves the result as it is.
-            if (scale, bias) != (1.0, 0.0) {
-                scale_and_bias(simd, row, scale, bias);
-            }
-        }
-        if !table.parametric {
-            table.function.apply(simd, values);
-            return values;
-        }
-        let arguments = b.take(values.len());
-        let slopes = self.input::<f32>(3, width, c);
-        arguments.copy_from_slice(values);
-        table.function.apply(simd, values);
-        for ((value, &x), slope) in values.iter_mut().zip(&*arguments).zip(&*slopes) {
-            *value = if x < 0.0 && x.is_finite() {
-                x * slope
-            } else {
-                *value
-            };
-        }
-        values
-    }
-
-    fn accumulate(&mut self, values: &[f32], reset: bool, add: bool) {
-        if !reset && !add {
-            return;
-        }
-        let accumulator = View::row(Space::State, Element::F32, state::ACCUMULATOR, 1);
-        let totals = &mut [0.0; Chip::PARTITIONS][..self.rows.len()];
-        if !reset {
-            accumulator.read(self.chip, self.rows.clone(), totals, 1, self.staging);
-        }
-        if add {
-            f32::fold(FloatOp::Add, values, self.compute.dst.len(), totals, true);
-        }
-        accumulator.write(self.chip, self.rows.clone(), totals, self.staging);
-    }
-
-    fn ramp<'b>(
-        &self,
-        Ramp {
-            base,
-            partition_step,
-            pattern,
-        }: Ramp,
-        buffer: &'b mut Buffer,
-    ) -> &'b mut [i64] {
-        let width = self.compute.dst.len();
-        let values = buffer.take(self.rows.len() * width);
-        for (row, values) in self.rows.clone().zip(values.chunks_mut(width)) {
-            values[0] = base
-                .wrapping_add(partition_step.wrapping_mul(row as i32))
-                .into();
-            // Each loop repeats what the inner ones made, one step further on.
-            let mut filled = 1;
-            for (count, step) in pattern.loops() {
-                for n in filled..filled * usize::from(count) {
-                    values[n] = i64::from((values[n - filled] as i32).wrapping_add(step.into()));
-                }
-                filled *= usize::from(count);
-            }
-        }
-        values
+            .write(&self.compute.dst, self.chip, rows, values, self.staging);
     }
 
     fn concatenate<L: Lane>(&mut self, a: &mut Buffer, b: &mut Buffer) {
         let width = self.compute.dst.len();
         let joined = a.take::<L>(self.rows.len() * width);
         let mut at = 0;
-        for operand in &self.compute.inputs {
+        for (n, operand) in self.compute.inputs.iter().enumerate() {
             if at < width {
                 let len = operand.len();
                 for (row, piece) in joined
                     .chunks_mut(width)
-                    .zip(self.load(operand, len, b).chunks(len))
+                    .zip(self.input(n, len, b).chunks(len))
                 {
                     row[at..at + len].copy_from_slice(piece);
                 }

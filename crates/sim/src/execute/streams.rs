@@ -1,6 +1,7 @@
 //! Computations that walk along each partition, most of them with a value that they carry.
 
 use opentrn_isa::Chip;
+use opentrn_num::fold::Scan;
 use opentrn_num::{Element, FloatOp, Lane, Xorwow};
 
 use super::exponential::exp;
@@ -32,47 +33,33 @@ impl Block<'_> {
                 let values = self.input(0, width, a);
                 let scalars = self.input(1, width, b);
                 self.apply(stage, values, scalars);
-                let mut carried = self.column(2, b);
-                for position in 0..width {
-                    let mut next = pick(values, position, width);
-                    self.apply(Some(fold), &mut next[..count], &mut carried[..count]);
-                    carried = next;
-                    place(&carried, values, position, width);
-                }
+                let mut carried = self.column(2, c);
+                self.scan([Some(fold), None], values, scalars, &mut carried);
                 self.store(values);
                 self.set_accumulator(&carried);
             }
-            AlongRows::Scan([first, second]) => {
+            AlongRows::Scan(stages) => {
                 let values = self.input(0, width, a);
                 let others = self.input(1, width, b);
                 let mut carried = self.column(2, c);
-                for position in 0..width {
-                    let mut next = pick(values, position, width);
-                    self.apply(first, &mut next[..count], &mut carried[..count]);
-                    self.apply(
-                        second,
-                        &mut next[..count],
-                        &mut pick(others, position, width)[..count],
-                    );
-                    carried = next;
-                    place(&carried, values, position, width);
-                }
+                self.scan(stages, values, others, &mut carried);
                 self.store(values);
             }
             AlongRows::SelectReduce { when, fold } => {
                 let values = self.input::<f32>(1, width, a);
                 let predicates = self.input::<f32>(0, width, b);
-                for ((value, &predicate), &other) in values
-                    .iter_mut()
-                    .zip(&*predicates)
-                    .zip(&*self.input(2, width, c))
-                {
-                    *value = if (predicate != 0.0) == when {
-                        *value
-                    } else {
-                        other
-                    };
-                }
+                let others = self.input(2, width, c);
+                self.chip.simd.run(
+                    #[inline(always)]
+                    || {
+                        for ((value, &predicate), &other) in
+                            values.iter_mut().zip(&*predicates).zip(&*others)
+                        {
+                            let is_kept = (predicate != 0.0) == when;
+                            *value = std::hint::select_unpredictable(is_kept, *value, other);
+                        }
+                    },
+                );
                 self.store_and_fold(values, fold, 3, b);
             }
             AlongRows::RangeSelect {
@@ -163,6 +150,35 @@ impl Block<'_> {
         f32::combine(self.chip.simd, op, values, other);
     }
 
+    /// Each value becomes `(value first carried) second other`, and is carried to the next.
+    fn scan(
+        &self,
+        [first, second]: [Option<Stage<FloatOp>>; 2],
+        values: &mut [f32],
+        others: &[f32],
+        carried: &mut Column,
+    ) {
+        let width = self.compute.dst.len();
+        let count = self.rows.len();
+        let scan = Scan {
+            values,
+            others,
+            width,
+            carried: &mut carried[..count],
+        };
+        if first.is_some_and(|first| scan.run_common(first.op, second.map(|stage| stage.op))) {
+            return;
+        }
+        for position in 0..width {
+            let mut next = pick(values, position, width);
+            let mut other = pick(others, position, width);
+            self.apply(first, &mut next[..count], &mut carried[..count]);
+            self.apply(second, &mut next[..count], &mut other[..count]);
+            *carried = next;
+            place(carried, values, position, width);
+        }
+    }
+
     fn column(&mut self, input: usize, buffer: &mut Buffer) -> Column {
         pick(self.input(input, 1, buffer), 0, 1)
     }
@@ -183,6 +199,7 @@ impl Block<'_> {
         if let Some(op) = fold {
             let mut totals = self.column(start, spare);
             f32::fold(
+                self.chip.simd,
                 op,
                 values,
                 self.compute.dst.len(),

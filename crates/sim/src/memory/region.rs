@@ -19,6 +19,8 @@ use std::io;
 use std::marker::PhantomData;
 
 use memmap2::{MmapOptions, MmapRaw};
+use opentrn_num::Element;
+use opentrn_num::simd::Grid;
 use opentrn_tensors::poison::{HUGE_PAGE, HugePages, Poisoned};
 
 /// Memory of which only the touched pages cost anything.
@@ -205,6 +207,16 @@ impl<'a> Region<'a> {
         // SAFETY: as in `read`, and the one write that goes on meanwhile is elsewhere.
         let source = unsafe { std::slice::from_raw_parts(self.start, self.len) };
         target.write(0, target.len, |sink| user(source, sink))
+    }
+
+    /// `shape` is the rows, and the elements in each. A grid keeps the three rules, since it is no
+    /// more `Send` or `Sync` than a region.
+    #[inline(always)]
+    pub fn grid(self, at: usize, pitch: usize, shape: [usize; 2], element: Element) -> Grid<'a> {
+        let [rows, width] = shape;
+        let start = self.checked(at, pitch as isize, rows, width * element.bytes());
+        // SAFETY: in bounds. By rules 2 and 3, nothing else touches the bytes while a kernel runs.
+        unsafe { Grid::new(start, pitch, shape, element, self.writable) }
     }
 
     /// For the GPSIMD cores. Cells keep the three rules, since they are no more `Sync` than a

@@ -6,7 +6,7 @@ use opentrn_isa::Chip;
 use opentrn_num::simd::{Simd, WEIGHT_STRIDE};
 use opentrn_num::{Element, Lane, Noise};
 
-use super::{Buffer, ByteStream, Cursor, Loop, Region};
+use super::{Buffer, ByteStream, Loop, Region, Rows};
 
 /// The memories of one core. Each has a row for each of the 128 partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,9 +126,6 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// Shorter runs are gathered first and converted together. The number is a guess.
-    const DIRECT_RUN_ELEMENTS: usize = 16;
-
     pub fn row(space: Space, element: Element, offset: u32, len: u16) -> View {
         View {
             space,
@@ -171,23 +168,37 @@ impl View {
         )
     }
 
+    /// Whether the elements of a row follow each other.
+    #[inline]
+    pub fn is_dense(&self) -> bool {
+        let mut run = 1;
+        self.loops.iter().all(|&(count, step)| {
+            let follows = count == 1 || i64::from(step) == run;
+            run *= i64::from(count);
+            follows
+        })
+    }
+
     /// Where the given rows, counted from the view's first, lie on the host.
     #[inline]
     pub fn stream(&self, rows: Range<usize>) -> ByteStream {
-        let stride = self.space.stride();
-        let start = (usize::from(self.partition) + rows.start) * stride + self.offset as usize;
-        let loops = self.byte_loops().into_iter().chain([Loop {
-            count: rows.len(),
-            step: stride as isize,
-        }]);
-        ByteStream::new(start, self.element.bytes(), loops).expect("five loops fit")
+        let pitch = self.space.stride();
+        self.stream_from(self.start() + rows.start * pitch, pitch, rows.len())
     }
 
-    /// Rows lie too far apart for the processor to guess the next, and are too short to hide the
-    /// wait.
-    #[inline(always)]
-    fn look_ahead(&self, region: Region, at: usize, run: usize) {
-        region.prefetch(at + 6 * self.space.stride(), run.min(1024));
+    /// Where the first row starts in its memory.
+    #[inline]
+    pub fn start(&self) -> usize {
+        usize::from(self.partition) * self.space.stride() + self.offset as usize
+    }
+
+    #[inline]
+    pub(super) fn stream_from(&self, start: usize, pitch: usize, rows: usize) -> ByteStream {
+        let loops = self.byte_loops().into_iter().chain([Loop {
+            count: rows,
+            step: pitch as isize,
+        }]);
+        ByteStream::new(start, self.element.bytes(), loops).expect("five loops fit")
     }
 
     /// Row `n` goes to `out[n * stride..]`.
@@ -199,37 +210,7 @@ impl View {
         stride: usize,
         staging: &mut Buffer,
     ) {
-        let region = chip.regions[self.space as usize];
-        let size = self.element.bytes();
-        let len = self.len();
-        let stream = self.stream(rows.clone());
-        let run = stream.run / size;
-        if (Self::DIRECT_RUN_ELEMENTS..=len).contains(&run) {
-            let mut row = 0;
-            let mut column = 0;
-            return stream.for_each_run(|at| {
-                let out = &mut out[row + column..][..run];
-                self.look_ahead(region, at, stream.run);
-                region.read(at, stream.run, |bytes| {
-                    L::widen(chip.simd, self.element, bytes, out)
-                });
-                (row, column) = if column + run == len {
-                    (row + stride, 0)
-                } else {
-                    (row, column + run)
-                };
-            });
-        }
-        let bytes = staging.take(rows.len() * len * size);
-        Cursor::new(region, stream)
-            .copy_to(&mut Cursor::over(Region::exclusive(bytes)), stream.bytes());
-        if stride == len {
-            L::widen(chip.simd, self.element, bytes, &mut out[..rows.len() * len]);
-        } else {
-            for (bytes, out) in bytes.chunks(len * size).zip(out.chunks_mut(stride)) {
-                L::widen(chip.simd, self.element, bytes, &mut out[..len]);
-            }
-        }
+        Rows::of(chip, self).read(self, chip.simd, rows, out, stride, staging);
     }
 
     /// The instruction's noise for the elements of these rows, which is the same however the rows
@@ -243,28 +224,9 @@ impl View {
         &self,
         chip: OnChip,
         rows: Range<usize>,
-        mut values: &[L],
+        values: &[L],
         staging: &mut Buffer,
     ) {
-        let narrowing = chip.narrowing();
-        let mut noise = self.noise(chip, &rows);
-        let region = chip.regions[self.space as usize];
-        let size = self.element.bytes();
-        let stream = self.stream(rows);
-        let run = stream.run / size;
-        if run >= Self::DIRECT_RUN_ELEMENTS {
-            return stream.for_each_run(|at| {
-                self.look_ahead(region, at, stream.run);
-                region.write(at, stream.run, |bytes| {
-                    narrowing.narrow(self.element, noise, &values[..run], bytes)
-                });
-                noise = noise.map(|noise| noise.after(run));
-                values = &values[run..];
-            });
-        }
-        let bytes = staging.take(stream.bytes());
-        narrowing.narrow(self.element, noise, &values[..stream.bytes() / size], bytes);
-        Cursor::over(Region::shared(bytes))
-            .copy_to(&mut Cursor::new(region, stream), stream.bytes());
+        Rows::of(chip, self).write(self, chip, rows, values, staging);
     }
 }
