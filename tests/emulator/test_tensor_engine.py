@@ -3,17 +3,19 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from workbench import BF16, Workbench, assert_bits, double_row_order, indirect, normal, psum, random_bits
+from workbench import (
+    BF16,
+    Workbench,
+    assert_bits,
+    double_row_order,
+    indirect,
+    measured_order,
+    normal,
+    psum,
+    random_bits,
+)
 
 WHOLE_ARRAY = "row_groups=15 column_groups=15"
-
-
-def measured_order(weights, moving):
-    """Exact products; runs of 32 rows in order; then a balanced tree."""
-    sums = np.zeros((4, weights.shape[1], moving.shape[1]), np.float32)
-    for k, (w, x) in enumerate(zip(weights.astype(np.float64), moving.astype(np.float64), strict=True)):
-        sums[k // 32] = sums[k // 32] + np.outer(w, x)
-    return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
 def load(bench, weights, flags="", groups=WHOLE_ARRAY):

@@ -42,6 +42,14 @@ def assert_bits(got, expected):
     np.testing.assert_array_equal(np.where(both_nan, 0, got.view(raw)), np.where(both_nan, 0, expected.view(raw)))
 
 
+def measured_order(weights, moving):
+    """Exact products; runs of 32 rows in order; then a balanced tree."""
+    sums = np.zeros((4, weights.shape[1], moving.shape[1]), np.float32)
+    for k, (w, x) in enumerate(zip(weights.astype(np.float64), moving.astype(np.float64), strict=True)):
+        sums[k // 32] = sums[k // 32] + np.outer(w, x)
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
 def double_row_order(weights, moving):
     """Each operand is [rows, 2, columns]. A cell's two products are rounded to 11 bits together."""
     cells = np.einsum("kpc,kpn->kcn", weights.astype(np.float64), moving.astype(np.float64))

@@ -70,6 +70,7 @@ impl Fp8 {
     }
 
     /// Exact.
+    #[inline(always)]
     pub const fn decode(self, byte: u8) -> f32 {
         let width = self.mantissa_bits();
         let magnitude = byte as u32 & 0x7f;

@@ -5,6 +5,7 @@
 //! NaN of its type.
 
 pub mod activation;
+mod buffer;
 mod convert;
 mod dtype;
 mod element;
@@ -18,6 +19,7 @@ mod random;
 pub mod simd;
 mod stochastic;
 
+pub use buffer::Buffer;
 pub use dtype::{DType, TypeKind};
 pub use element::Element;
 pub use float_format::{FloatFormat, Specials};

@@ -1,5 +1,7 @@
 //! The effect of each operation: a program, the chip that it changes, and the host that does it.
 
+use std::ops::Range;
+
 use opentrn_isa::Engine;
 
 use crate::decode::{Decoder, Table};
@@ -40,15 +42,24 @@ impl<'run> Emulator<'run, '_> {
         }
     }
 
-    pub fn note_write(&mut self, core: usize, dst: &View) {
+    /// Comes before each write that is an engine's.
+    pub fn note_write(&mut self, core: usize, dst: &View) -> Result {
         let bytes = dst.extent();
-        self.host.cores[core].note_write(dst.space, bytes.start as u32..bytes.end as u32);
+        self.note_columns(core, dst.space, bytes.start as u32..bytes.end as u32)
+    }
+
+    fn note_columns(&mut self, core: usize, space: Space, bytes: Range<u32>) -> Result {
+        if space == Space::Sbuf {
+            self.save_weights(core, &bytes)?;
+        }
+        self.host.cores[core].note_write(space, bytes);
+        Ok(())
     }
 
     /// Comes before each write that is not an engine's.
     pub fn prepare_write(&mut self, span: &Span) -> Result {
         if let Some((start, end)) = span.columns {
-            self.host.cores[span.region / REGIONS_PER_CORE].note_write(Space::Sbuf, start..end);
+            self.note_columns(span.region / REGIONS_PER_CORE, Space::Sbuf, start..end)?;
         }
         if let Some(pages) = self.host.pages[span.region]
             .as_ref()
@@ -90,7 +101,7 @@ impl<'run> Emulator<'run, '_> {
             Computation::Activate { function, .. } => Some(self.table(core, function)?),
             _ => None,
         };
-        self.note_write(core, &compute.dst);
+        self.note_write(core, &compute.dst)?;
         let stream = self
             .host
             .options
@@ -172,6 +183,7 @@ impl<'run> Emulator<'run, '_> {
             Operation::Compute(compute) => self.compute(core, compute)?,
             Operation::LoadWeights(load) => self.load_weights(core, load, shared)?,
             Operation::Matmul(matmul) => self.matmul(core, matmul)?,
+            Operation::MatmulMx(compute, opening) => self.sum(core, *compute, *opening)?,
             Operation::LoadTables(set) => self.machine.cores[core].tables = *set,
             Operation::LoadSelectors(selectors) => self.machine.cores[core].selectors = *selectors,
             Operation::Dma(dma) => self.dma(core, &dma.work)?,
@@ -195,7 +207,11 @@ impl<'run> Emulator<'run, '_> {
                     .take(*count)
                     .for_each(|(target, value)| registers[usize::from(target.0)] = value);
             }
-            Operation::Custom(call) => self.custom_call(core, call)?,
+            Operation::Custom(call) => {
+                // Only its run shows which bytes of SBUF it writes.
+                self.save_weights(core, &(0..u32::MAX))?;
+                self.custom_call(core, call)?;
+            }
             Operation::Sequence(parts) => self.sequence(core, parts, registers)?,
             Operation::Alu(alu) => drop(alu.execute(registers)),
             Operation::Exchange {

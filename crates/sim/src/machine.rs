@@ -3,13 +3,9 @@
 //!
 //! Nothing here knows of threads, caches or observers, which are the [`crate::host`]'s.
 
-use opentrn_isa::Chip;
-
-use crate::execute::Array;
+use crate::execute::{Array, Written};
 use crate::memory::Region;
 use crate::rounding::Roundings;
-
-const BANKS: usize = (Chip::PSUM_BYTES / Chip::PSUM_BANK_BYTES) as usize;
 
 pub(crate) struct Machine<'run> {
     /// Every memory, in the order of [`crate::variables`].
@@ -22,18 +18,17 @@ pub(crate) struct Core {
     /// The loaded set of activation functions.
     pub tables: usize,
     pub selectors: [u8; 32],
-    /// For each PSUM bank, the partitions in which a matmul has begun a sum.
-    pub begun: [u128; BANKS],
+    pub written: Written,
     pub roundings: Roundings,
 }
 
 impl<'run> Machine<'run> {
     pub fn new(regions: Vec<Region<'run>>, cores: usize) -> Machine<'run> {
         let core = |_| Core {
-            array: Array::new(),
+            array: Array::default(),
             tables: 0,
             selectors: [0; 32],
-            begun: [0; BANKS],
+            written: Written::default(),
             roundings: Roundings::default(),
         };
         Machine {

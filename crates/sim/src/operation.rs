@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use opentrn_isa::{AffineTest, Chip, Instruction, Pattern, Register, Update, Wait, layouts};
+use opentrn_num::simd::Change;
 use opentrn_num::{Element, FloatOp, IntegerOp};
 use smallvec::SmallVec;
 
@@ -65,6 +66,8 @@ pub(crate) enum Operation {
     Compute(Compute),
     LoadWeights(LoadWeights),
     Matmul(Matmul),
+    /// Its computation is [`Computation::MatmulMx`].
+    MatmulMx(Compute, Opening),
     LoadTables(usize),
     LoadSelectors([u8; 32]),
     Dma(Dma),
@@ -111,7 +114,7 @@ pub(crate) mod state {
     pub const MATCH_POSITIONS: u32 = 64;
     /// The eight that `load_scalars` loads.
     pub const SCALARS: u32 = 96;
-    /// A bit for each four bytes of PSUM.
+    /// A bit for each four bytes of PSUM, which is filled in only when an observer needs it.
     pub const WRITTEN: u32 = 128;
     /// The first index, the mask, then the entries.
     pub const GATHER_TABLE: u32 = 640;
@@ -208,11 +211,15 @@ pub(crate) enum Computation {
     Gather {
         keep_on_miss: bool,
     },
-    /// Inputs: the moving operand, the weights, and in double-row mode the moving operand's second
-    /// plane.
+    /// Inputs: the moving operand, the weights, and in double-row mode the second plane of each.
     Matmul(Product),
     /// Inputs: the moving operand and the weights, scaled and staged as [`QUAD`] planes each.
     MatmulMx(Product),
+    /// Inputs: the moving operand, unless it is the identity, and the weights. Each has `depth` rows.
+    Transposition {
+        depth: usize,
+        is_identity: bool,
+    },
     Across(AcrossRows),
     Along(AlongRows),
 }
@@ -322,17 +329,21 @@ pub(crate) const QUAD: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Product {
+    /// The rows of each input.
     pub depth: usize,
-    /// The part of an fp32 moving operand that is used, if not all.
-    pub part: Option<FloatOp>,
-    /// How many PSUM banks to mark as unwritten first.
+    /// For the moving operand and for the weights.
+    pub changes: [Change; 2],
+    /// Whether it adds to its destination. PSUM's written bits decide that as it is issued.
+    pub adds: bool,
+}
+
+/// How a matmul treats the sums that PSUM holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Opening {
+    /// How many banks to mark as unwritten first.
     pub fresh_banks: usize,
     /// Adds even to cells that are marked as unwritten.
     pub always_add: bool,
-    /// Is subtracted from each element of the moving operand.
-    pub zero_point: u8,
-    /// In double-row mode, the type of the two weights that lie in the low bytes of each cell.
-    pub pairs: Option<Element>,
 }
 
 /// A rectangle of the 128 by 128 array.
@@ -342,17 +353,20 @@ pub(crate) struct ArrayTile {
     pub columns: Range<usize>,
 }
 
+#[derive(Clone)]
 pub(crate) struct LoadWeights {
-    /// Its destination is moved to a free copy of the weights when it runs.
-    pub compute: Compute,
+    /// In the order of the array's columns.
+    pub src: View,
+    /// In double-row mode, each cell's second weight.
+    pub second_plane: Option<View>,
+    pub change: Change,
     pub tile: ArrayTile,
-    pub element: Element,
     pub transpose: bool,
-    pub double_row: bool,
 }
 
 pub(crate) struct Matmul {
-    pub product: Product,
+    pub opening: Opening,
+    pub change: Change,
     pub src: View,
     /// In double-row mode, the elements that meet each cell's second weight.
     pub second_plane: Option<View>,

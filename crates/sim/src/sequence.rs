@@ -31,12 +31,6 @@ pub(crate) enum Part {
     HoldWeights(ArrayTile),
     /// Stops the run unless it has them.
     RequireWeights(ArrayTile),
-    /// Notes the banks in which the next part begins its sums.
-    BeginSums {
-        dst: View,
-        partitions: usize,
-        fresh_banks: usize,
-    },
     Gather(List),
     Scatter(List),
 }
@@ -101,14 +95,6 @@ impl Emulator<'_, '_> {
                 Ok(())
             }
             Part::RequireWeights(tile) => self.machine.cores[core].array.require_microscaled(tile),
-            Part::BeginSums {
-                dst,
-                partitions,
-                fresh_banks,
-            } => {
-                self.begin_sums(core, dst, *partitions, *fresh_banks);
-                Ok(())
-            }
             Part::Gather(list) => self.follow(core, list, false),
             Part::Scatter(list) => self.follow(core, list, true),
         })
@@ -120,7 +106,7 @@ impl Emulator<'_, '_> {
         (source, from): (usize, &Sweep),
         (target, to): (usize, &Sweep),
     ) -> Result {
-        self.note_write(target, &to.view);
+        self.note_write(target, &to.view)?;
         self.transfer(&Transfer::between(
             (from.span(source), Element::U8),
             (to.span(target), Element::U8),

@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::Pod;
@@ -251,5 +252,81 @@ impl<Left, Right> Operands<Left, Right> {
             lane += 1;
         }
         results
+    }
+}
+
+/// What the Tensor Engine's kernels need.
+impl<'a> Grid<'a> {
+    /// `rows` rows of `width` elements in `bytes`, each `pitch` bytes after the one before.
+    pub fn over(bytes: &'a [u8], pitch: usize, sides: [usize; 2], element: Element) -> Grid<'a> {
+        // SAFETY: the rows are found to lie in the slice, which nothing writes for `'a`.
+        unsafe { Grid::new(bytes.as_ptr().cast_mut(), pitch, sides, element, false) }
+            .within(bytes.len())
+    }
+
+    /// [`Grid::over`], for writing.
+    pub fn over_mut(
+        bytes: &'a mut [u8],
+        pitch: usize,
+        sides: [usize; 2],
+        element: Element,
+    ) -> Grid<'a> {
+        // SAFETY: the rows are found to lie in the slice, which nothing else reaches for `'a`.
+        unsafe { Grid::new(bytes.as_mut_ptr(), pitch, sides, element, true) }.within(bytes.len())
+    }
+
+    fn within(self, bytes: usize) -> Grid<'a> {
+        let last_row = self.rows.saturating_sub(1).saturating_mul(self.pitch);
+        let row_bytes = self.width.saturating_mul(self.element.bytes());
+        assert!(last_row.saturating_add(row_bytes) <= bytes);
+        self
+    }
+
+    /// How many rows it has, and how many elements in each.
+    #[inline]
+    pub fn sides(&self) -> [usize; 2] {
+        [self.rows, self.width]
+    }
+
+    /// Some elements of some rows.
+    #[inline]
+    pub fn part(self, rows: Range<usize>, columns: Range<usize>) -> Grid<'a> {
+        assert!(rows.end <= self.rows && columns.end <= self.width);
+        Grid {
+            start: self.at(rows.start, columns.start * self.element.bytes()),
+            rows: rows.len(),
+            width: columns.len(),
+            ..self
+        }
+    }
+
+    /// Whether they have no byte in common.
+    pub fn is_apart(&self, other: &Grid) -> bool {
+        self.start != other.start && self.spares(other)
+    }
+
+    #[inline(always)]
+    pub(super) fn pitch(&self) -> usize {
+        self.pitch
+    }
+
+    #[inline(always)]
+    pub(super) fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+
+    /// An address that need not be in bounds.
+    #[inline(always)]
+    pub(super) fn at(&self, row: usize, byte: usize) -> *mut u8 {
+        self.start
+            .wrapping_add(row.wrapping_mul(self.pitch).wrapping_add(byte))
+    }
+
+    /// Lends a row to a closure that is `Send`, and so holds no grid through which to write it.
+    #[inline]
+    pub(super) fn read<R>(&self, row: usize, reader: impl FnOnce(&[u8]) -> R + Send) -> R {
+        assert!(row < self.rows);
+        // SAFETY: the row exists, and nothing writes it meanwhile.
+        reader(unsafe { std::slice::from_raw_parts(self.at(row, 0), self.row_bytes()) })
     }
 }

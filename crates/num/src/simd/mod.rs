@@ -7,20 +7,21 @@
     reason = "intrinsics, and calls into code for features found at run time"
 )]
 
+mod cache;
 mod grid;
 #[cfg(target_arch = "x86_64")]
 mod lookup;
 mod matmul;
-#[cfg(target_arch = "aarch64")]
-mod neon;
 mod pairs;
 mod quads;
 mod saturate;
-mod wide_range;
+mod transpose;
+mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub use matmul::{COLUMN_SLACK, Product, WEIGHT_STRIDE};
+pub use self::matmul::{Change, Matrix, Product, Stretch, Workspace};
+pub use self::pairs::CELL_COLUMNS;
 
 pub use self::grid::{Grid, Source};
 pub(crate) use self::grid::{Stored, zip};
@@ -148,23 +149,6 @@ impl Simd {
                 unsafe { lookup::look_up(activation.function(), cells, values) }
             }),
             _ => 0,
-        }
-    }
-
-    /// Computes the product in the tensor engine's order of summation.
-    pub fn matmul(self, product: Product) {
-        product.check();
-        // SAFETY: the slices were just checked, and the processor has the level.
-        unsafe {
-            match self.0 {
-                #[cfg(target_arch = "x86_64")]
-                Level::Avx2 => x86::matmul_avx2(product),
-                #[cfg(target_arch = "x86_64")]
-                Level::Avx512 => x86::matmul_avx512(product),
-                #[cfg(target_arch = "aarch64")]
-                Level::Neon => matmul::multiply::<std::arch::aarch64::float32x4_t, 4>(product),
-                _ => matmul::multiply::<f32, 4>(product),
-            }
         }
     }
 }

@@ -8,7 +8,7 @@ use super::Simd;
 
 const RUN: usize = 32;
 /// The columns that are summed side by side.
-pub(super) const LANES: usize = 16;
+pub const CELL_COLUMNS: usize = 16;
 /// The mantissa bits of fp32 that a cell drops.
 const DROPPED_BITS: u32 = 13;
 
@@ -33,16 +33,16 @@ impl Simd {
         self.run(
             #[inline(always)]
             || {
-                for (panel, out) in out.chunks_mut(LANES).enumerate() {
-                    let mut runs = [[0.0f32; LANES]; 4];
+                for (panel, out) in out.chunks_mut(CELL_COLUMNS).enumerate() {
+                    let mut runs = [[0.0f32; CELL_COLUMNS]; 4];
                     for (number, (sums, weights)) in
                         runs.iter_mut().zip(weights.chunks(RUN)).enumerate()
                     {
                         for (row, &[w0, w1]) in (number * RUN..).zip(weights) {
-                            let at = row * stride + panel * LANES;
-                            let x0 = &first[at..at + LANES];
-                            let x1 = &second[at..at + LANES];
-                            for lane in 0..LANES {
+                            let at = row * stride + panel * CELL_COLUMNS;
+                            let x0 = &first[at..at + CELL_COLUMNS];
+                            let x1 = &second[at..at + CELL_COLUMNS];
+                            for lane in 0..CELL_COLUMNS {
                                 // Where fp32 rounds this sum, one product is too small to change
                                 // the cell's result.
                                 sums[lane] += round_to_cell(w0 * x0[lane] + w1 * x1[lane]);

@@ -5,7 +5,7 @@
 //! in order, and so are the second and fourth. These eight runs are summed as a balanced tree.
 
 use super::Simd;
-use super::pairs::{LANES, round_to_cell};
+use super::pairs::{CELL_COLUMNS, round_to_cell};
 
 /// The rows that share a scale.
 const GROUP: usize = 8;
@@ -24,14 +24,15 @@ impl Simd {
         self.run(
             #[inline(always)]
             || {
-                for (panel, out) in out.chunks_mut(LANES).enumerate() {
-                    let mut runs = [[0.0f32; LANES]; 8];
+                for (panel, out) in out.chunks_mut(CELL_COLUMNS).enumerate() {
+                    let mut runs = [[0.0f32; CELL_COLUMNS]; 8];
                     for (group, weights) in weights.chunks(GROUP).enumerate() {
                         let sums = &mut runs[group / 4 * 2 + group % 2];
                         for (row, &[w0, w1, w2, w3]) in (group * GROUP..).zip(weights) {
-                            let at = row * stride + panel * LANES;
-                            let [x0, x1, x2, x3] = planes.map(|plane| &plane[at..at + LANES]);
-                            for lane in 0..LANES {
+                            let at = row * stride + panel * CELL_COLUMNS;
+                            let [x0, x1, x2, x3] =
+                                planes.map(|plane| &plane[at..at + CELL_COLUMNS]);
+                            for lane in 0..CELL_COLUMNS {
                                 let first = round_to_cell(w0 * x0[lane] + w1 * x1[lane]);
                                 let second = round_to_cell(w2 * x2[lane] + w3 * x3[lane]);
                                 sums[lane] += round_to_cell(first + second);

@@ -3,6 +3,7 @@
 mod conversions;
 mod operations;
 mod rows;
+mod transposes;
 mod types;
 
 use opentrn_num::simd::{Level, Simd};

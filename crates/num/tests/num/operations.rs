@@ -1,4 +1,3 @@
-use opentrn_num::simd::{COLUMN_SLACK, Product, WEIGHT_STRIDE};
 use opentrn_num::{FloatOp, IntegerKind, IntegerOp, Lane};
 
 use crate::{is_same, levels, random_words};
@@ -88,51 +87,3 @@ macro_rules! byte_operations {
 }
 byte_operations!(signed_bytes_compute_as_rust_does, i8, true);
 byte_operations!(unsigned_bytes_compute_as_rust_does, u8, false);
-
-#[test]
-fn matmuls_are_near_the_exact_product_and_the_same_at_every_level() {
-    let mut words = random_words(6);
-    let mut next = move |limit: usize| words.next().unwrap() as usize % limit;
-    for _ in 0..40 {
-        let [depth, rows, columns] = [128, 20, 90].map(|most| 1 + next(most));
-        let stride = columns + COLUMN_SLACK;
-        let accumulate = next(2) == 1;
-        let [weights, moving, before] = [depth * WEIGHT_STRIDE, depth * stride, rows * stride]
-            .map(|len| Vec::from_iter((0..len).map(|_| next(2001) as f32 / 1000.0 - 1.0)));
-        let results = Vec::from_iter(levels().map(|simd| {
-            let mut out = before.clone();
-            simd.matmul(Product {
-                weights: &weights,
-                moving: &moving,
-                moving_stride: stride,
-                out: &mut out,
-                out_stride: stride,
-                depth,
-                rows,
-                columns,
-                accumulate,
-            });
-            out
-        }));
-        assert!(results.iter().all(|each| *each == results[0]));
-        for (at, (&got, &old)) in results[0].iter().zip(&before).enumerate() {
-            let row = at / stride;
-            let column = at % stride;
-            if column >= columns {
-                assert_eq!(got, old, "the slack changed");
-                continue;
-            }
-            let term = |k: usize| {
-                f64::from(weights[k * WEIGHT_STRIDE + row]) * f64::from(moving[k * stride + column])
-            };
-            let start = if accumulate { old.into() } else { 0.0 };
-            let exact = start + (0..depth).map(term).sum::<f64>();
-            // At most 35 roundings follow each other, each of a sum below `depth + 1`.
-            let bound = 35.0 * f64::from(f32::EPSILON) * (depth + 1) as f64;
-            assert!(
-                (f64::from(got) - exact).abs() <= bound,
-                "{got} is not {exact}"
-            );
-        }
-    }
-}

@@ -17,7 +17,9 @@ use crate::error::{Result, ensure, error};
 use crate::evidence::Rule;
 use crate::execute::Packed;
 use crate::memory::{Space, View};
-use crate::operation::{AlongRows, ArrayTile, Computation, Compute, Operand, Product, QUAD, Stage};
+use crate::operation::{
+    AlongRows, ArrayTile, Computation, Compute, Opening, Operand, Operation, Product, QUAD, Stage,
+};
 use crate::sequence::Part;
 
 /// The partitions that share a scale.
@@ -245,7 +247,7 @@ impl Decoder<'_> {
         })
     }
 
-    pub(super) fn matmul_mx(&self, op: &MatmulMx) -> Result<Compute> {
+    pub(super) fn matmul_mx(&self, op: &MatmulMx) -> Result<Operation> {
         let rows = band(op.row_groups, op.rows, "row")?;
         ensure!(
             op.column_groups == 15,
@@ -294,19 +296,17 @@ impl Decoder<'_> {
             fresh_banks > 1 || op.begin_adding || op.dst_type == Dtype::Bf16,
             Rule::RareAccumulation,
         );
-        self.first(Part::BeginSums {
-            dst,
-            partitions: op.columns.into(),
-            fresh_banks,
-        });
-        let product = Product {
-            depth: rows.len(),
+        let opening = Opening {
             fresh_banks,
             always_add: op.begin_adding,
+        };
+        let product = Product {
+            depth: rows.len(),
             ..Product::default()
         };
         let inputs = [moving.dst, array_weights(rows.start, op.columns)].map(Operand::View);
-        Ok(self.compute(Computation::MatmulMx(product), op.columns, dst, &inputs))
+        let compute = self.compute(Computation::MatmulMx(product), op.columns, dst, &inputs);
+        Ok(Operation::MatmulMx(compute, opening))
     }
 
     /// The largest magnitude of each group, in a row for each group.

@@ -214,7 +214,7 @@ impl Decoder<'_> {
             Op::TopK(operands) => self.top_k(operands),
             Op::SequenceBounds(operands) => self.sequence_bounds(operands),
             Op::LoadWeightsMx(load) => self.load_weights_mx(load),
-            Op::MatmulMx(matmul) => self.matmul_mx(matmul),
+            Op::MatmulMx(matmul) => return self.matmul_mx(matmul),
             Op::QuantizeMx(operands) => self.quantize_mx(operands),
             Op::Dequantize(operands) => self.dequantize(operands),
             _ => {

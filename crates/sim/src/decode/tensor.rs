@@ -1,15 +1,14 @@
 //! The tensor engine's instructions.
 
 use opentrn_isa::{Dtype, Fp32Part, Generation, Instruction, Op, Pattern, PerfMode, Tile, layouts};
-use opentrn_num::{Element, FloatOp, IntegerKind, IntegerOp};
+use opentrn_num::simd::Change;
+use opentrn_num::{Element, FloatOp};
 
 use super::Decoder;
 use crate::error::{Result, ensure, error};
 use crate::evidence::Rule;
 use crate::memory::{Space, View};
-use crate::operation::{
-    ArrayTile, Computation, LoadWeights, Matmul, Operand, Operation, Product, Stage,
-};
+use crate::operation::{ArrayTile, LoadWeights, Matmul, Opening, Operation};
 
 /// The rows or columns that a mask of 32-wide groups and a count select.
 pub(super) fn band(groups: u8, count: u8, what: &str) -> Result<std::ops::Range<usize>> {
@@ -87,6 +86,15 @@ fn backwards(mut src: View) -> Result<View> {
         *step = step.wrapping_neg();
     }
     Ok(src)
+}
+
+/// Only fp32 has parts, and only u8 a zero point.
+fn change(part: Option<FloatOp>, zero_point: u8) -> Change {
+    match (part, zero_point) {
+        (Some(part), _) => Change::Part(part),
+        (None, 0) => Change::None,
+        (None, _) => Change::Subtract(zero_point),
+    }
 }
 
 impl Decoder<'_> {
@@ -235,31 +243,7 @@ impl Decoder<'_> {
             Illegal,
             "a transpose has no `perf` mode and no quantisation offset"
         );
-        let compute = if double_row {
-            let stage = |kind| {
-                Some(Stage {
-                    op: IntegerOp {
-                        kind,
-                        bits: 32,
-                        signed: false,
-                    },
-                    reversed: false,
-                })
-            };
-            let pack =
-                Computation::Integers([stage(IntegerKind::ShiftLeft), stage(IntegerKind::Or)]);
-            let inputs = [
-                Operand::View(in_order(second_plane)?.raw()),
-                Operand::Constant(8),
-                Operand::View(src.raw()),
-            ];
-            self.compute(
-                pack,
-                op.rows,
-                View::row(Space::Weights, Element::U32, 0, op.columns.into()),
-                &inputs,
-            )
-        } else if transpose {
+        if transpose {
             ensure!(
                 self.chip.transpose_mode,
                 Illegal,
@@ -271,35 +255,18 @@ impl Decoder<'_> {
                 Illegal,
                 "the array holds at most 32 bits"
             );
-            let dst = View::row(Space::Weights, Element::U32, 0, op.columns.into());
-            self.compute(
-                Computation::Integers([None; 2]),
-                op.rows,
-                dst,
-                &[Operand::View(src.raw())],
-            )
+        }
+        let part = if transpose || double_row {
+            None
         } else {
-            let change = self
-                .part(op.part, element)?
-                .or((zero_point != 0).then_some(FloatOp::Subtract));
-            let stage = change.map(|op| Stage {
-                op,
-                reversed: false,
-            });
-            let dst = View::row(Space::Weights, Element::F32, 0, op.columns.into());
-            self.compute(
-                Computation::Floats([stage, None]),
-                op.rows,
-                dst,
-                &[Operand::View(src), Operand::float(zero_point.into())],
-            )
+            self.part(op.part, element)?
         };
         Ok(Operation::LoadWeights(LoadWeights {
-            compute,
+            src,
+            second_plane: double_row.then(|| in_order(second_plane)).transpose()?,
+            change: change(part, zero_point),
             tile,
-            element,
             transpose,
-            double_row,
         }))
     }
 
@@ -379,16 +346,12 @@ impl Decoder<'_> {
         } else {
             None
         };
-        let product = Product {
-            depth: op.rows.into(),
-            part,
-            fresh_banks,
-            always_add: op.begin_adding,
-            zero_point,
-            pairs: None,
-        };
         Ok(Operation::Matmul(Matmul {
-            product,
+            opening: Opening {
+                fresh_banks,
+                always_add: op.begin_adding,
+            },
+            change: change(part, zero_point),
             src,
             second_plane,
             sums: destination(sum_type),

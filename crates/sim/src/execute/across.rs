@@ -18,7 +18,9 @@ impl Portion<'_> {
             AcrossRows::LocalGather { run } => self.local_gather(run),
             AcrossRows::Nonzero => self.nonzero(),
             AcrossRows::Shuffle => self.shuffle(selectors),
-            AcrossRows::Transpose { masked } => self.transpose(masked.then_some(selectors)),
+            AcrossRows::Transpose { masked } => {
+                self.transpose_blocks(|row| !masked || selectors[row % GROUP] != KEEP)
+            }
             AcrossRows::LaneReduceFloats { op, scale } => self.lane_reduce(op, |x: f32| x * scale),
             AcrossRows::LaneReduceIntegers(op) => self.lane_reduce(op, |x: i64| x),
         }
@@ -33,6 +35,7 @@ impl Portion<'_> {
                 Scratch {
                     lanes: [a, ..],
                     staging,
+                    ..
                 },
         } = self;
         let width = compute.dst.len();
@@ -56,49 +59,6 @@ impl Portion<'_> {
         }
     }
 
-    /// Transposes each 32 by 32 block. A shorter destination takes the first elements.
-    fn transpose(self, mask: Option<&[u8; GROUP]>) {
-        let Portion {
-            compute,
-            chip,
-            rows,
-            scratch:
-                Scratch {
-                    lanes: [a, b, _],
-                    staging,
-                },
-        } = self;
-        let width = compute.inputs[0].len();
-        let kept = compute.dst.len();
-        let values = a.take::<i64>(rows.len() * width);
-        let transposed = b.take(rows.len() * kept);
-        load(
-            &compute.inputs[0],
-            chip,
-            rows.clone(),
-            width,
-            values,
-            staging,
-        );
-        for (row, out) in transposed.chunks_mut(kept).enumerate() {
-            let first = row / GROUP * GROUP * width + row % GROUP;
-            for (column, out) in out.iter_mut().enumerate() {
-                *out = values[first + column % GROUP * width + column / GROUP * GROUP];
-            }
-        }
-        let Some(mask) = mask else {
-            return compute.dst.write(chip, rows, transposed, staging);
-        };
-        for row in rows.filter(|row| mask[row % GROUP] != KEEP) {
-            compute.dst.write(
-                chip,
-                row..row + 1,
-                &transposed[row * kept..][..kept],
-                staging,
-            );
-        }
-    }
-
     /// Indices are numbered down the 16 partitions first. One past the source's end gives zero.
     fn local_gather(self, run: usize) {
         let Portion {
@@ -109,6 +69,7 @@ impl Portion<'_> {
                 Scratch {
                     lanes: [a, b, c],
                     staging,
+                    ..
                 },
         } = self;
         let size = compute.inputs[0].len();
@@ -158,6 +119,7 @@ impl Portion<'_> {
                 Scratch {
                     lanes: [a, b, _],
                     staging,
+                    ..
                 },
         } = self;
         let width = compute.inputs[0].len();
@@ -197,6 +159,7 @@ impl Portion<'_> {
                 Scratch {
                     lanes: [a, b, _],
                     staging,
+                    ..
                 },
         } = self;
         let width = compute.inputs[0].len();

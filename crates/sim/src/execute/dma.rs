@@ -3,11 +3,12 @@
 use opentrn_num::{FloatOp, Lane};
 use smallvec::SmallVec;
 
+use super::transpose::transpose_planes;
 use super::{Job, Scratch, load};
 use crate::ErrorKind;
 use crate::emulator::Emulator;
 use crate::error::{Result, ensure};
-use crate::memory::{ByteStream, Cursor, Loop, Narrowing, Region, View};
+use crate::memory::{Cursor, Narrowing, Region, View};
 use crate::operation::{DmaWork, Operand, Runs, Side, Transfer, TransferKind, Window};
 use crate::variables::{Span, Variables};
 
@@ -130,24 +131,17 @@ impl<'run> Emulator<'run, '_> {
                 columns,
                 element_bytes,
             } => {
-                let mut from = self.cursor(from);
-                let mut to = self.cursor(to);
-                let size = rows * columns * element_bytes;
-                let plane = Region::exclusive(self.host.scratch.staging.take(size));
-                let down = Loop {
-                    count: rows,
-                    step: (columns * element_bytes) as isize,
-                };
-                let across = Loop {
-                    count: columns,
-                    step: element_bytes as isize,
-                };
-                let by_columns =
-                    ByteStream::new(0, element_bytes, [down, across]).expect("two loops fit");
-                for _ in 0..bytes / size {
-                    from.copy_to(&mut Cursor::over(plane), size);
-                    Cursor::new(plane, by_columns).copy_to(&mut to, size);
-                }
+                let [from, to] =
+                    [from, to].map(|span| (self.machine.regions[span.region], span.stream));
+                let staging = &mut self.host.scratch.staging;
+                transpose_planes(
+                    self.host.simd,
+                    from,
+                    to,
+                    [rows, columns],
+                    element_bytes,
+                    staging,
+                );
             }
             TransferKind::Combine(op) => self.combine(op, sources, dst),
         }
@@ -168,6 +162,7 @@ impl<'run> Emulator<'run, '_> {
         let Scratch {
             lanes: [a, b, _],
             staging,
+            ..
         } = &mut self.host.scratch;
         let total = dst.span.stream.bytes() / dst.element.bytes();
         for count in (0..total)
@@ -216,7 +211,7 @@ impl<'run> Emulator<'run, '_> {
             Illegal,
             "addresses are integers"
         );
-        let Scratch { lanes, staging } = &mut self.host.scratch;
+        let Scratch { lanes, staging, .. } = &mut self.host.scratch;
         let mut operands = [Operand::View(*addresses), *limits[0], *limits[1]].into_iter();
         let [addresses, bases, sizes] = lanes.each_mut().map(|buffer| {
             let values = buffer.take::<i64>(partitions * width);

@@ -12,25 +12,25 @@ mod dma;
 mod exponential;
 mod gather_transpose;
 mod lists;
-mod matmul;
-mod microscaling;
+
 mod ramps;
 mod registers;
 mod rows;
 mod streams;
+mod tensor;
+mod transpose;
 mod unpack;
-mod weights;
 
 use std::ops::Range;
 
 use opentrn_isa::Chip;
 use opentrn_num::Lane;
-use opentrn_num::simd::Simd;
+use opentrn_num::simd::{Simd, Stretch, Workspace};
 
 pub(crate) use self::collective::Prepared;
-pub(crate) use self::microscaling::plane;
+pub(crate) use self::tensor::{Array, Held, Written, plane};
 pub(crate) use self::unpack::Packed;
-pub(crate) use self::weights::Array;
+
 use crate::decode::Table;
 use crate::host::Share;
 use crate::memory::{Buffer, ByteStream, Cursor, OnChip, Region, Rows, View};
@@ -41,6 +41,7 @@ use crate::operation::{Computation, Compute, Operand};
 pub(crate) struct Scratch {
     lanes: [Buffer; 3],
     staging: Buffer,
+    matmul: Workspace,
 }
 
 /// Work that threads can share.
@@ -70,7 +71,11 @@ impl Job<'_> {
     pub fn parts(&self) -> usize {
         match self {
             Job::Compute { compute, .. } => {
-                (compute.cycles() / Self::GRAIN).min(compute.partitions / 4)
+                let most = match compute.is_cut_by_columns() {
+                    true => compute.dst.len() / Stretch::SHORTEST,
+                    false => compute.partitions / 4,
+                };
+                (compute.cycles() / Self::GRAIN).min(most)
             }
             Job::Copy {
                 from: (_, from),
@@ -88,6 +93,18 @@ impl Job<'_> {
     }
 
     pub fn run(&self, share: Share, scratch: &mut Scratch) {
+        if let Job::Compute { compute, chip, .. } = self
+            && let Computation::Matmul(_) = compute.computation
+        {
+            let [rows, columns] = compute.part_of_matmul(share);
+            let portion = Portion {
+                compute,
+                chip: *chip,
+                rows,
+                scratch,
+            };
+            return portion.matmul(columns);
+        }
         let share = share.of(match self {
             Job::Compute { compute, .. } => compute.partitions,
             Job::Copy { to, .. } => to.1.bytes(),
@@ -107,8 +124,11 @@ impl Job<'_> {
                     scratch,
                 };
                 match compute.computation {
-                    Computation::Matmul(product) => portion.matmul(product),
-                    Computation::MatmulMx(product) => portion.matmul_mx(product),
+                    Computation::Matmul(_) => portion.matmul(0..compute.dst.len()),
+                    Computation::MatmulMx(_) => portion.by_cells(),
+                    Computation::Transposition { depth, is_identity } => {
+                        portion.transposition(depth, is_identity)
+                    }
                     Computation::Across(computation) => portion.across(computation, selectors),
                     _ => portion.each_block(*table),
                 }
@@ -132,13 +152,13 @@ impl Compute {
     }
 
     /// Beside its operands, row `n` of a computation touches only its own row of the engines'
-    /// state, and in PSUM the padding after its own row.
+    /// state.
     fn has_separate_rows(&self) -> bool {
         let dst = &self.dst;
         let written = dst.extent();
         let is_product = matches!(
             self.computation,
-            Computation::Matmul(_) | Computation::MatmulMx(_)
+            Computation::Matmul(_) | Computation::MatmulMx(_) | Computation::Transposition { .. }
         );
         let is_harmless = |input: &View| {
             let read = input.extent();
@@ -161,9 +181,14 @@ impl Compute {
     /// A rough cost on the host.
     fn cycles(&self) -> usize {
         match self.computation {
-            Computation::Matmul(product) => {
-                self.partitions * self.dst.len() * (product.depth + 8) / 16
+            Computation::Matmul(product) if self.inputs[2].view().is_some() => {
+                self.partitions * self.dst.len() * product.depth / 3
             }
+            // Reading an operand costs as much as two more rows of the other.
+            Computation::Matmul(product) => {
+                (self.partitions + 2) * (self.dst.len() + 2) * (product.depth + 4) / 16
+            }
+            Computation::Transposition { .. } => self.partitions * self.dst.len() / 8,
             Computation::MatmulMx(product) => self.partitions * self.dst.len() * product.depth,
             Computation::Move => self.partitions * (self.width() / 8 + 16),
             _ => self.partitions * (self.width() / 2 + 8),

@@ -247,7 +247,10 @@ impl Block<'_> {
                 self.store(values);
             }
             Computation::Along(computation) => self.stream(computation, a, b, c),
-            Computation::Across(_) | Computation::Matmul(_) | Computation::MatmulMx(_) => {
+            Computation::Across(_)
+            | Computation::Matmul(_)
+            | Computation::MatmulMx(_)
+            | Computation::Transposition { .. } => {
                 unreachable!("these cross partitions")
             }
         }

@@ -82,7 +82,7 @@ fn a_job_is_shared_only_if_no_row_touches_what_another_writes() {
 fn kept_weights_are_never_stale() {
     let mut random = Rng::with_seed(3);
     let mut cache = WeightCache::default();
-    let array = Array::new();
+    let array = Array::default();
     // How often each byte has been written, and what each copy saw of that.
     let mut versions = [0; 1024];
     let mut copies = HashMap::new();
@@ -97,7 +97,7 @@ fn kept_weights_are_never_stale() {
         let owner = random.u32(..200);
         let start = 5 * owner as usize;
         let seen = (owner, versions[start..start + 9].to_vec());
-        match cache.copy_for(&array, Some(owner), start as i64..start as i64 + 9) {
+        match cache.copy_for(&array, Some(owner), 5 * owner..5 * owner + 9) {
             (copy, true) => drop(copies.insert(copy, seen)),
             (copy, false) => {
                 assert_eq!(copies[&copy], seen);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use opentrn_isa::Chip;
-use opentrn_num::simd::{Simd, WEIGHT_STRIDE};
+use opentrn_num::simd::Simd;
 use opentrn_num::{Element, Lane, Noise};
 
 use super::{Buffer, ByteStream, Loop, Region, Rows};
@@ -15,7 +15,7 @@ pub(crate) enum Space {
     Psum,
     /// What the engines keep between instructions; see [`crate::operation::state`].
     State,
-    /// Copies of the tensor engine's weights, one after another.
+    /// Copies of those of the Tensor Engine's weights that it cannot read in SBUF, one after another.
     Weights,
     /// What passes between the parts of one instruction; see [`crate::sequence`].
     Staging,
@@ -40,7 +40,7 @@ impl Space {
             Space::Psum => (16 << 10) + 1088,
             Space::Staging => Space::STAGING_BYTES + 4672,
             Space::State => 2880,
-            Space::Weights => 4 * WEIGHT_STRIDE,
+            Space::Weights => Buffer::pitch(4 * Chip::PARTITIONS),
         }
     }
 

@@ -10,11 +10,11 @@ use super::{Access, Flow, Memories, Queue, flow};
 use crate::Place;
 use crate::emulator::Emulator;
 use crate::error::Result;
-use crate::execute::plane;
+use crate::execute::{Held, plane};
 use crate::memory::{Space, View};
 use crate::operation::{
-    AcrossRows, Computation, Compute, Exchange, Matmul, Operand, Operation, Product, QUAD,
-    RegisterInput, Transfer, state,
+    AcrossRows, Computation, Compute, Exchange, LoadWeights, Matmul, Opening, Operand, Operation,
+    QUAD, RegisterInput, Transfer, state,
 };
 use crate::variables::Span;
 
@@ -150,20 +150,9 @@ impl Emulator<'_, '_> {
     /// DMA is left out: it reports each transfer as it is carried out.
     pub(crate) fn effects_of(&self, operation: &Operation) -> Effects {
         match operation {
-            Operation::Compute(
-                compute @ Compute {
-                    computation: Computation::MatmulMx(product),
-                    ..
-                },
-            ) => self.effects_of_matmul_mx(compute, product),
+            Operation::MatmulMx(compute, opening) => self.effects_of_matmul_mx(compute, *opening),
             Operation::Compute(compute) => self.effects_of_compute(compute),
-            Operation::LoadWeights(load) => {
-                let reads = self.inputs(&load.compute);
-                smallvec![self.effect_in_lanes(
-                    reads,
-                    Some(Access::of_array(self.host.running.place.core, &load.tile))
-                )]
-            }
+            Operation::LoadWeights(load) => self.effects_of_load(load),
             Operation::Matmul(matmul) => self.effects_of_matmul(matmul),
             Operation::RangeCheck {
                 addresses,
@@ -338,9 +327,26 @@ impl Emulator<'_, '_> {
         effects
     }
 
+    fn effects_of_load(&self, load: &LoadWeights) -> Effects {
+        let moves_bits = load.transpose || load.second_plane.is_some();
+        // A cell of the array has four bytes.
+        let flow = if load.transpose && load.src.element.bytes() == 4 {
+            Flow::Bytes
+        } else {
+            Flow::Each
+        };
+        let read = |plane: View| {
+            let plane = if moves_bits { plane.raw() } else { plane };
+            (self.view(&plane, load.tile.rows.len()), flow)
+        };
+        let reads = load.second_plane.into_iter().chain([load.src]).map(read);
+        let cells = Access::of_array(self.host.running.place.core, &load.tile);
+        smallvec![self.effect_in_lanes(reads.collect(), Some(cells))]
+    }
+
     fn effects_of_matmul(&self, matmul: &Matmul) -> Effects {
         let core = self.host.running.place.core;
-        let product = matmul.product;
+        let depth = matmul.tile.rows.len();
         let rows = matmul.tile.columns.len();
         let Ok((loaded, _)) = self.machine.cores[core].array.weights(&matmul.tile) else {
             return Effects::new();
@@ -365,28 +371,32 @@ impl Emulator<'_, '_> {
         } else {
             Flow::Crossed
         };
-        let moving = (self.view(&matmul.src, product.depth), Flow::Column);
+        let moving = (self.view(&matmul.src, depth), Flow::Column);
         let mut reads: Reads = smallvec![moving, (Access::of_array(core, &matmul.tile), weights)];
         reads.extend(
             matmul
                 .second_plane
-                .map(|plane| (self.view(&plane, product.depth), Flow::Column)),
+                .map(|plane| (self.view(&plane, depth), Flow::Column)),
         );
         reads.extend(
-            self.earlier_sums(view, rows, &product)
-                .filter(|_| !loaded.transpose),
+            (!loaded.transpose)
+                .then(|| self.earlier_sums(view, rows, matmul.opening))
+                .flatten(),
         );
         smallvec![self.effect_in_lanes(reads, Some(dst))]
     }
 
-    fn effects_of_matmul_mx(&self, compute: &Compute, product: &Product) -> Effects {
+    fn effects_of_matmul_mx(&self, compute: &Compute, opening: Opening) -> Effects {
+        let Computation::MatmulMx(product) = compute.computation else {
+            return Effects::new();
+        };
         let planes = |input: usize, flow| {
             let operand = compute.inputs[input]
                 .view()
                 .expect("a matmul has two operands");
             (0..QUAD).map(move |n| (self.view(&plane(operand, n), product.depth), flow))
         };
-        let earlier = self.earlier_sums(&compute.dst, compute.partitions, product);
+        let earlier = self.earlier_sums(&compute.dst, compute.partitions, opening);
         let reads = planes(0, Flow::Column)
             .chain(planes(1, Flow::Crossed))
             .chain(earlier);
@@ -397,16 +407,22 @@ impl Emulator<'_, '_> {
     }
 
     /// What a matmul reads of its own destination.
-    fn earlier_sums(&self, dst: &View, rows: usize, product: &Product) -> Option<(Access, Flow)> {
-        let bank = (dst.offset / Chip::PSUM_BANK_BYTES) as usize;
-        let begun = self.machine.cores[self.host.running.place.core].begun[bank] >> dst.partition;
-        let flow = match (product.always_add, product.fresh_banks) {
+    fn earlier_sums(&self, dst: &View, rows: usize, opening: Opening) -> Option<(Access, Flow)> {
+        let core = self.host.running.place.core;
+        let written = &self.machine.cores[core].written;
+        let flow = match (opening.always_add, opening.fresh_banks) {
             (true, _) => Flow::Each,
-            (false, 0) => Flow::Picked(Pick {
-                rule: Rule::Summed { begun },
-                rows,
-                width: dst.len(),
-            }),
+            (false, 0) if written.held(dst, rows) == Held::All => Flow::Each,
+            (false, 0) => {
+                written.show(dst, rows, self.on_chip(core).regions[Space::State as usize]);
+                Flow::Picked(Pick {
+                    rule: Rule::Summed {
+                        begun: written.begun(dst),
+                    },
+                    rows,
+                    width: dst.len(),
+                })
+            }
             _ => return None,
         };
         Some((self.view(dst, rows), flow))

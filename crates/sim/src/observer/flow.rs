@@ -53,6 +53,7 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
         Across, Activate, AffineSelect, Along, BatchNormBackward, ConcatenateFloats,
         ConcatenateIntegers, FindIndex8, Floats, Gather, GradientSums, Integers, Iota,
         MatchReplace8, Matmul, MatmulMx, Max8, Move, ReduceFloats, ReduceIntegers, Select,
+        Transposition,
     };
     let Compute {
         computation,
@@ -72,9 +73,13 @@ pub(super) fn of_input(compute: &Compute, n: usize, selectors: [u8; 32]) -> Opti
         (Floats(_) | Integers(_) | Activate { .. } | Iota(_), _) => each,
         (ReduceFloats { .. } | ReduceIntegers(_), _) => Flow::Groups,
         (Across(LaneReduceFloats { .. } | LaneReduceIntegers(_)), _) if as_long => Flow::Column,
-        (Across(LaneReduceFloats { .. } | LaneReduceIntegers(_)) | Matmul(_) | MatmulMx(_), _) => {
-            Flow::All
-        }
+        (
+            Across(LaneReduceFloats { .. } | LaneReduceIntegers(_))
+            | Matmul(_)
+            | MatmulMx(_)
+            | Transposition { .. },
+            _,
+        ) => Flow::All,
         (Select { .. } | Gather { .. } | Along(SelectReduce { .. } | CastSelect), 0) => each,
         (Select { when } | Along(SelectReduce { when, .. }), 1) => picked(Rule::Where(when)),
         (Along(SelectReduce { when, .. }), 2) => picked(Rule::Where(!when)),

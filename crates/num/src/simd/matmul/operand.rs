@@ -1,0 +1,251 @@
+//! A matmul's operands, and the copies of them that a kernel needs when it cannot read them where
+//! they lie.
+
+use std::ops::Range;
+
+use super::{ARRAY, ROWS_AHEAD, Stretch};
+use crate::fp8::Fp8;
+use crate::simd::vector::Vector;
+use crate::simd::{Grid, Simd};
+use crate::{Buffer, Element, FloatOp, Lane};
+
+/// An operand, with a row for each row of the array that takes part.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub grid: Grid<'a>,
+
+    /// Whether the grid's rows are the operand's columns.
+    pub is_transposed: bool,
+    pub change: Change,
+}
+
+/// What happens to each element on its way into the array.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Change {
+    #[default]
+    None,
+    /// Only for `u8`.
+    Subtract(u8),
+    /// Only for fp32: an operation of one operand.
+    Part(FloatOp),
+}
+
+impl Change {
+    /// Whether kernels widen such elements in their registers.
+    pub fn is_done_in_registers(self, element: Element) -> bool {
+        use Element::{Bf16, F16, F32, F32R};
+        self == Change::None && matches!(element, Bf16 | F16 | F32 | F32R)
+    }
+}
+
+/// An element that kernels widen in their registers.
+pub(super) trait Format {
+    const BYTES: usize;
+    /// # Safety
+    /// As for [`Vector`].
+    unsafe fn load<V: Vector>(from: *const u8) -> V;
+}
+
+macro_rules! formats {
+    ($($name:ident, $bytes:literal, $load:ident;)*) => {$(
+        pub(super) struct $name;
+
+        impl Format for $name {
+            const BYTES: usize = $bytes;
+
+            #[inline(always)]
+            unsafe fn load<V: Vector>(from: *const u8) -> V {
+                // SAFETY: the trait's contract.
+                unsafe { V::$load(from.cast()) }
+            }
+        }
+    )*};
+}
+formats! {
+    Bf16, 2, load_bf16;
+    F16, 2, load_f16;
+    F32, 4, load;
+}
+
+/// Expands to `$body` with `$format` as the [`Format`] of a plain operand's element.
+macro_rules! by_format {
+    ($element:expr, $format:ident => $body:expr) => {{
+        use $crate::simd::matmul::operand;
+        match $element {
+            $crate::Element::Bf16 => {
+                type $format = operand::Bf16;
+                $body
+            }
+            $crate::Element::F16 => {
+                type $format = operand::F16;
+                $body
+            }
+            _ => {
+                type $format = operand::F32;
+                $body
+            }
+        }
+    }};
+}
+pub(super) use by_format;
+
+impl<'a> Matrix<'a> {
+    pub fn new(grid: Grid<'a>) -> Matrix<'a> {
+        Matrix {
+            grid,
+            is_transposed: false,
+            change: Change::None,
+        }
+    }
+
+    /// Whether vectors can be read along its rows as they are.
+    pub fn is_plain(&self) -> bool {
+        !self.is_transposed && self.change.is_done_in_registers(self.element())
+    }
+
+    pub(super) fn element(&self) -> Element {
+        self.grid.element()
+    }
+
+    pub(super) fn depth(&self) -> usize {
+        self.grid.sides()[usize::from(self.is_transposed)]
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.grid.sides()[usize::from(!self.is_transposed)]
+    }
+
+    pub fn columns(self, columns: Range<usize>) -> Matrix<'a> {
+        let grid = match self.is_transposed {
+            true => self.grid.part(columns, 0..self.depth()),
+            false => self.grid.part(0..self.depth(), columns),
+        };
+        Matrix { grid, ..self }
+    }
+
+    /// Fills `values` with those of one of the grid's rows.
+    fn widen(&self, simd: Simd, row: usize, values: &mut [f32]) {
+        let element = self.element();
+        (self.grid).read(row, |bytes| f32::widen(simd, element, bytes, values));
+        match self.change {
+            Change::None => {}
+            Change::Subtract(zero) => values.iter_mut().for_each(|x| *x -= f32::from(zero)),
+            Change::Part(op) => {
+                for values in values.chunks_mut(ARRAY) {
+                    f32::combine(simd, op, values, &[0.0; ARRAY][..values.len()]);
+                }
+            }
+        }
+    }
+
+    /// Fills as many of `values` as it has rows.
+    pub(super) fn read_column(&self, simd: Simd, column: usize, values: &mut [f32; ARRAY]) {
+        let values = &mut values[..self.depth()];
+        if self.is_transposed {
+            return self.widen(simd, column, values);
+        }
+        let bytes = &mut [0; ARRAY * size_of::<u64>()];
+        let grid = Grid::over_mut(bytes, 0, [1, values.len()], self.element());
+        simd.transpose(self.columns(column..column + 1).grid, grid);
+        Matrix { grid, ..*self }.widen(simd, 0, values);
+    }
+
+    /// The largest finite magnitude.
+    pub(super) fn largest(&self, simd: Simd) -> f32 {
+        let magnitude = |value: &f32| match value.is_finite() {
+            true => value.abs().to_bits(),
+            false => 0,
+        };
+        let [rows, len] = self.grid.sides();
+        let mut values = vec![0.0; len];
+        let mut largest = 0;
+        for row in 0..rows {
+            self.widen(simd, row, &mut values);
+            largest = simd.run(
+                #[inline(always)]
+                || values.iter().map(magnitude).fold(largest, u32::max),
+            );
+        }
+        f32::from_bits(largest)
+    }
+
+    /// The same values, [plain](Self::is_plain), and padded with zeros to the width of any vector.
+    pub(super) fn made_plain(mut self, simd: Simd, buffers: &'a mut [Buffer; 2]) -> Matrix<'a> {
+        let [first, second] = buffers;
+        if !self.change.is_done_in_registers(self.element()) {
+            self = self.converted(simd, first);
+        }
+        if self.is_transposed || self.width() < Stretch::SHORTEST {
+            self = self.upright(simd, second);
+        }
+        self
+    }
+
+    /// Every 8-bit value is one of bf16 too.
+    fn converted(self, simd: Simd, buffer: &'a mut Buffer) -> Matrix<'a> {
+        let [rows, len] = self.grid.sides();
+        let element = match (self.element(), self.change) {
+            (Element::U8, Change::None | Change::Subtract(_)) => Element::Bf16,
+            (Element::Fp8(_), Change::None) => Element::Bf16,
+            _ => Element::F32,
+        };
+        let pitch = Buffer::pitch(len * element.bytes());
+        let copy = buffer.take::<u8>(rows * pitch);
+        for (row, out) in copy.chunks_mut(pitch).enumerate() {
+            self.grid.prefetch_row(row + ROWS_AHEAD);
+            match element {
+                Element::Bf16 => self.bytes_to_bf16(simd, row, bytemuck::cast_slice_mut(out)),
+                _ => self.widen(simd, row, &mut bytemuck::cast_slice_mut(out)[..len]),
+            }
+        }
+        Matrix {
+            is_transposed: self.is_transposed,
+            ..Matrix::new(Grid::over(copy, pitch, [rows, len], element))
+        }
+    }
+
+    fn bytes_to_bf16(&self, simd: Simd, row: usize, out: &mut [u16]) {
+        // A loop for each format, in which its layout is constant.
+        macro_rules! each {
+            ($byte:ident => $value:expr) => {
+                self.grid.read(row, |bytes| {
+                    simd.run(
+                        #[inline(always)]
+                        || {
+                            for (out, &$byte) in out.iter_mut().zip(bytes) {
+                                *out = (f32::to_bits($value) >> 16) as u16;
+                            }
+                        },
+                    )
+                })
+            };
+        }
+        match (self.element(), self.change) {
+            (Element::Fp8(Fp8::E3M4), _) => each!(byte => Fp8::E3M4.decode(byte)),
+            (Element::Fp8(Fp8::E4M3), _) => each!(byte => Fp8::E4M3.decode(byte)),
+            (Element::Fp8(Fp8::E4M3Fn), _) => each!(byte => Fp8::E4M3Fn.decode(byte)),
+            (Element::Fp8(Fp8::E5M2), _) => each!(byte => Fp8::E5M2.decode(byte)),
+            (_, Change::Subtract(zero)) => each!(byte => f32::from(byte) - f32::from(zero)),
+            _ => each!(byte => f32::from(byte)),
+        }
+    }
+
+    fn upright(self, simd: Simd, buffer: &'a mut Buffer) -> Matrix<'a> {
+        let element = self.element();
+        let sides @ [depth, width] = [self.depth(), self.width()];
+        let padded = width.max(Stretch::SHORTEST);
+        let pitch = Buffer::pitch(padded * element.bytes());
+        let copy = buffer.take(depth * pitch);
+        if width < padded {
+            copy.fill(0);
+        }
+        if self.is_transposed {
+            simd.transpose(self.grid, Grid::over_mut(copy, pitch, sides, element));
+        } else {
+            for (row, out) in copy.chunks_mut(pitch).enumerate() {
+                (self.grid).read(row, |bytes| out[..bytes.len()].copy_from_slice(bytes));
+            }
+        }
+        Matrix::new(Grid::over(copy, pitch, [depth, padded], element))
+    }
+}

@@ -1,0 +1,178 @@
+//! The Tensor Engine.
+//!
+//! Its bookkeeping is here and in [`array`] and [`written`]: it goes in the program's order, and but
+//! for [`Emulator::is_identity`] it touches no data. All that it has to compute goes out as plain
+//! [`Compute`]s, which read and write just their views and may run on any thread.
+//!
+//! A load of weights copies nothing if its columns lie side by side in SBUF. The array then stands
+//! for those bytes until something is about to overwrite them.
+
+mod array;
+mod cells;
+mod multiply;
+mod transpose;
+mod written;
+
+use std::ops::Range;
+
+pub(crate) use self::array::Array;
+use self::array::Loaded;
+pub(crate) use self::cells::plane;
+
+pub(crate) use self::written::{Held, Written};
+use crate::emulator::Emulator;
+use crate::error::{Result, ensure};
+use crate::memory::{Space, View};
+use crate::operation::{Computation, Compute, LoadWeights, Matmul, Opening, Operand, Product};
+
+impl Compute {
+    fn of(computation: Computation, partitions: usize, dst: View, views: &[Option<View>]) -> Self {
+        let input = |n: usize| views.get(n).copied().flatten();
+        Compute {
+            computation,
+            partitions,
+            dst,
+            inputs: std::array::from_fn(|n| input(n).map_or(Operand::NONE, Operand::View)),
+            whole: false,
+        }
+    }
+}
+
+impl Emulator<'_, '_> {
+    /// `owner` is the operation's index, if other instructions share it.
+    pub fn load_weights(&mut self, core: usize, load: &LoadWeights, owner: Option<u32>) -> Result {
+        let array = &mut self.machine.cores[core].array;
+        array.clear(&load.tile);
+        let mut loaded = Loaded::new(load);
+        if load.src.space != Space::Sbuf || !load.src.is_dense() {
+            let cache = &mut self.host.cores[core].weights;
+            let (copy, is_stale) = cache.copy_for(array, owner, loaded.source());
+            self.move_weights(core, &mut loaded, copy, is_stale)?;
+        }
+        self.machine.cores[core].array.hold(loaded);
+        Ok(())
+    }
+
+    /// Comes before each write to these bytes of any partition of SBUF.
+    pub fn save_weights(&mut self, core: usize, bytes: &Range<u32>) -> Result {
+        while let Some(mut loaded) = self.machine.cores[core].array.take_from_sbuf(bytes) {
+            let array = &self.machine.cores[core].array;
+            let copy = self.host.cores[core].weights.spare_copy(array);
+            self.move_weights(core, &mut loaded, copy, true)?;
+            self.machine.cores[core].array.hold(loaded);
+        }
+        Ok(())
+    }
+
+    fn move_weights(
+        &mut self,
+        core: usize,
+        loaded: &mut Loaded,
+        copy: usize,
+        fill: bool,
+    ) -> Result {
+        let sources = loaded.planes;
+        loaded.move_to(copy);
+        let rows = loaded.load.tile.rows.len();
+        for pair in sources.into_iter().zip(loaded.planes) {
+            if let ((Some(src), Some(dst)), true) = (pair, fill) {
+                let copy = Compute::of(Computation::Move, rows, dst.raw(), &[Some(src.raw())]);
+                self.compute(core, &copy)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn matmul(&mut self, core: usize, matmul: &Matmul) -> Result {
+        let Matmul {
+            src,
+            second_plane,
+            ref tile,
+            opening,
+            ..
+        } = *matmul;
+        let (load, [weights, second_weights]) = self.machine.cores[core].array.weights(tile)?;
+        let element = load.src.element;
+        ensure!(
+            second_weights.is_some() == second_plane.is_some(),
+            Illegal,
+            "the weights' load and the matmul must both have `double_row`, or neither"
+        );
+        let suits = match load.transpose {
+            true => element.bytes() == src.element.bytes(),
+            false => element == src.element || element.is_float() && src.element.is_float(),
+        };
+        ensure!(
+            suits,
+            Illegal,
+            "the weights' type differs from the matmul's"
+        );
+        let depth = tile.rows.len();
+        let partitions = tile.columns.len();
+        if !load.transpose {
+            let product = Product {
+                depth,
+                changes: [matmul.change, load.change],
+                adds: false,
+            };
+            let inputs = [Some(src), weights, second_plane, second_weights];
+            let dst = matmul.sums.clone()?;
+            let compute = Compute::of(Computation::Matmul(product), partitions, dst, &inputs);
+            return self.sum(core, compute, opening);
+        }
+
+        let dst = matmul.moved.clone()?;
+        let is_identity = self.is_identity(core, &src, depth)?;
+        let written = &mut self.machine.cores[core].written;
+        written.open(&dst, partitions, opening.fresh_banks);
+        written.mark(&dst, partitions);
+        let computation = Computation::Transposition {
+            depth: if is_identity { src.len() } else { depth },
+            is_identity,
+        };
+        let inputs = [Some(src).filter(|_| !is_identity), weights];
+        self.compute(core, &Compute::of(computation, partitions, dst, &inputs))
+    }
+
+    /// Issues a product, which adds to the cells of PSUM that hold a sum and overwrites the others.
+    pub fn sum(&mut self, core: usize, mut compute: Compute, opening: Opening) -> Result {
+        let Compute {
+            dst, partitions, ..
+        } = compute;
+        let written = &mut self.machine.cores[core].written;
+        written.open(&dst, partitions, opening.fresh_banks);
+        let held = written.held(&dst, partitions);
+        let gaps = match held {
+            Held::Some if !opening.always_add => written.gaps(&dst, partitions),
+            _ => Vec::new(),
+        };
+        if held != Held::All {
+            written.mark(&dst, partitions);
+        }
+        for (gap, rows) in gaps {
+            let zeros = Compute::of(Computation::Integers([None; 2]), rows, gap.raw(), &[]);
+            self.compute(core, &zeros)?;
+        }
+        if let Computation::Matmul(product) | Computation::MatmulMx(product) =
+            &mut compute.computation
+        {
+            product.adds = opening.always_add || held != Held::None;
+        }
+        self.compute(core, &compute)
+    }
+
+    /// Whether a transpose's moving operand keeps the weights' rows in order. It fails unless each
+    /// column picks one row.
+    fn is_identity(&mut self, core: usize, moving: &View, depth: usize) -> Result<bool> {
+        if self.host.cores[core].weights.is_identity(moving, depth) {
+            return Ok(true);
+        }
+        let chip = self.on_chip(core);
+        let picks = transpose::picks(chip, moving, depth, &mut self.host.scratch)?;
+        let is_identity = (0..).zip(picks).all(|(column, pick)| pick.row == column);
+        if is_identity {
+            self.host.cores[core].weights.note_identity(moving, depth);
+        }
+        Ok(is_identity)
+    }
+}
