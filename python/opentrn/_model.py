@@ -88,6 +88,7 @@ class Model:
             for n, spec in enumerate(self.outputs)
         )
         settings = _settings(threads, strict, check, schedule_seed, max_steps, rounding_seed)
+        settings["new_outputs"] = [name not in out for name in outputs]
         outputs._model = self._native
         outputs._execution = self._native.execute([*map(as_bytes, read)], [*map(as_bytes, outputs.values())], settings)
         if (check or self._is_kernel) and (found := self._native.warnings(outputs._execution)):
@@ -156,6 +157,7 @@ def _settings(
         "check": None if check is None else bool(check),
         "rank": current_rank.get(),
         "is_preview": False,
+        "new_outputs": (),
         "schedule_seed": _at_least(0, "schedule_seed", schedule_seed),
         "rounding_seed": _at_least(0, "rounding_seed", rounding_seed),
         "max_steps": _at_least(0, "max_steps", max_steps),

@@ -130,8 +130,9 @@ impl Shape {
     }
 }
 
+/// The caller writes all of it.
 pub fn allocate(bytes: usize) -> Result<Memory, Error> {
-    Memory::zeroed(bytes).map_err(|cause| {
+    Memory::stale(bytes).map_err(|cause| {
         Error::new(
             Fault::Input,
             format!("cannot allocate {bytes} bytes: {cause}"),

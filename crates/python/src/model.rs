@@ -43,6 +43,7 @@ struct Settings {
     max_steps: Option<u64>,
     rank: Option<Py<crate::ranks::Rank>>,
     is_preview: bool,
+    new_outputs: Vec<bool>,
 }
 
 impl Settings {
@@ -58,6 +59,7 @@ impl Settings {
             .rounding_seed
             .map_or(options.rounding, runtime::Rounding::Stochastic);
         options.max_steps = self.max_steps;
+        options.new_outputs = &self.new_outputs;
         options.rank = self.rank.as_ref().map(|rank| &rank.get().member);
         if self.is_preview {
             options.is_preview = true;

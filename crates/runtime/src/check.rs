@@ -141,7 +141,7 @@ impl Model {
         options: &Options,
     ) -> Result<Findings, Error> {
         let mut findings = None;
-        let outcome = self.allocating(inputs, |inputs, outputs| {
+        let outcome = self.allocating(inputs, options, |inputs, outputs, options| {
             self.execute_with(inputs, outputs, options, |inputs, outputs, settings| {
                 self.emulate_checked(inputs, outputs, settings, scope, &mut findings)
             })

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use opentrn_isa::Evidence;
 use opentrn_neff::Neff;
 use opentrn_sim::observer::Observer;
-use opentrn_sim::{Program, Summary};
-use opentrn_tensors::Buffer;
+use opentrn_sim::{Program, Route, Summary};
 use opentrn_tensors::poison::{FirstWriter, HugePages};
+use opentrn_tensors::{Buffer, REUSED_SIZES};
 
 use crate::check::Guard;
 use crate::options::Selection;
@@ -28,6 +28,7 @@ pub struct Model {
     /// For each input, whether an output shares its buffer.
     aliased: Vec<bool>,
     pub(crate) guard: Guard,
+    route: Route,
     /// The program whose modelled time counts, if it is another.
     pub(crate) timed: OnceLock<Neff>,
 }
@@ -99,6 +100,7 @@ impl Model {
             .for_each(|input| aliased[input] = true);
         Ok(Model {
             guard: Guard::of(&neff),
+            route: settings::route()?,
             timed: OnceLock::new(),
             program,
             neff,
@@ -140,9 +142,11 @@ impl Model {
     /// Executes into new tensors. Bytes that the program does not write are 0xff, which is NaN in
     /// every float type.
     pub fn run(&self, inputs: &Tensors, options: &Options) -> Result<(Tensors, Execution), Error> {
-        self.allocating(&self.buffers_of(inputs)?, |inputs, outputs| {
-            self.execute(inputs, outputs, options)
-        })
+        self.allocating(
+            &self.buffers_of(inputs)?,
+            options,
+            |inputs, outputs, options| self.execute(inputs, outputs, options),
+        )
     }
 
     /// As [`Model::run`], with `emulate` in the emulator's place. For opentrn's own crates; no
@@ -158,9 +162,11 @@ impl Model {
             &opentrn_sim::Options,
         ) -> Result<Summary, Error>,
     ) -> Result<(Tensors, Execution), Error> {
-        self.allocating(&self.buffers_of(inputs)?, |inputs, outputs| {
-            self.execute_with(inputs, outputs, options, emulate)
-        })
+        self.allocating(
+            &self.buffers_of(inputs)?,
+            options,
+            |inputs, outputs, options| self.execute_with(inputs, outputs, options, emulate),
+        )
     }
 
     /// As [`Model::run`], watched by `observer`. For opentrn's own crates; no stability promise.
@@ -188,14 +194,15 @@ impl Model {
         Ok(inputs.iter().map(|(_, data)| data).collect())
     }
 
-    /// Memory for an output, which nothing may write before an execution. For opentrn's own crates;
-    /// no stability promise.
+    /// Memory for an output, which nothing may read or write before an execution whose
+    /// [`Options::new_outputs`] names it. For opentrn's own crates; no stability promise.
     #[doc(hidden)]
     pub fn new_output(spec: &TensorSpec) -> Result<Buffer, Error> {
         // One that aliases an input is overwritten with it.
-        let buffer = match spec.alias {
-            Some(_) => Buffer::zeroed(spec.bytes()),
-            None => Buffer::poisoned(spec.bytes(), FirstWriter::Program),
+        let buffer = if spec.alias.is_some() || starts_stale(spec) {
+            Buffer::stale(spec.bytes())
+        } else {
+            Buffer::poisoned(spec.bytes(), FirstWriter::Program)
         };
         buffer.map_err(|error| tensors::no_room(spec, error))
     }
@@ -203,7 +210,8 @@ impl Model {
     pub(crate) fn allocating(
         &self,
         inputs: &[&[u8]],
-        execute: impl FnOnce(&[&[u8]], &mut [&mut [u8]]) -> Result<Execution, Error>,
+        options: &Options,
+        execute: impl FnOnce(&[&[u8]], &mut [&mut [u8]], &Options) -> Result<Execution, Error>,
     ) -> Result<(Tensors, Execution), Error> {
         let mut buffers = self
             .outputs()
@@ -211,7 +219,11 @@ impl Model {
             .map(Model::new_output)
             .collect::<Result<Vec<_>, _>>()?;
         let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
-        let execution = execute(inputs, &mut outputs)?;
+        let options = Options {
+            new_outputs: &vec![true; outputs.len()],
+            ..*options
+        };
+        let execution = execute(inputs, &mut outputs, &options)?;
         Ok((
             Tensors::from_parts(
                 self.outputs(),
@@ -294,7 +306,12 @@ impl Model {
                 output.copy_from_slice(input);
             }
         }
+        let stale_outputs: Vec<_> = (self.outputs().iter().zip(options.new_outputs))
+            .map(|(spec, &is_new)| is_new && starts_stale(spec))
+            .collect();
         let mut settings = opentrn_sim::Options {
+            route: self.route,
+            stale_outputs: &stale_outputs,
             simd: selection.simd,
             threads: selection.threads,
             schedule_seed: options.schedule_seed,
@@ -347,6 +364,12 @@ impl Model {
             format!("strict mode refuses this run:\n  {}", reasons.join("\n  ")),
         ))
     }
+}
+
+/// Whether a new output gets an earlier one's memory, so that the run has to poison what it leaves
+/// unwritten.
+fn starts_stale(output: &TensorSpec) -> bool {
+    output.alias.is_none() && REUSED_SIZES.contains(&output.bytes())
 }
 
 pub(crate) fn check_lengths(

@@ -56,6 +56,10 @@ pub struct Options<'a> {
     /// The physical cores in a logical one, if the user has said. No stability promise.
     #[doc(hidden)]
     pub logical_core_size: Option<usize>,
+    /// For each output, whether its memory is straight from `Model::new_output`. For opentrn's own
+    /// crates.
+    #[doc(hidden)]
+    pub new_outputs: &'a [bool],
     /// Makes the execution one rank of a job.
     pub rank: Option<&'a Rank>,
     /// Called now and then with the work done and the work in all.

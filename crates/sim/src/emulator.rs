@@ -7,12 +7,12 @@ use opentrn_isa::Engine;
 use crate::decode::{Decoder, Table};
 use crate::error::{Result, error};
 use crate::evidence::Reliance;
-use crate::execute::Job;
 use crate::host::{Host, zeroed};
 use crate::machine::Machine;
 use crate::memory::{Cursor, OnChip, Space, View};
 use crate::observer::Observer;
 use crate::operation::{Computation, Compute, Operation, Registers};
+use crate::plan::{Computing, Plan, Use, Work};
 use crate::program::Program;
 use crate::schedule::Call;
 use crate::variables::{REGIONS_PER_CORE, Span};
@@ -21,6 +21,8 @@ pub(crate) struct Emulator<'run, 'scope> {
     pub program: &'run Program,
     pub machine: Machine<'run>,
     pub host: Host<'run, 'scope>,
+    /// Takes the work on memory, unless this is the reference.
+    pub plan: Option<Plan<'run, 'scope>>,
 }
 
 impl<'run> Emulator<'run, '_> {
@@ -76,8 +78,38 @@ impl<'run> Emulator<'run, '_> {
                 .region();
             Cursor::over(region).copy_to(&mut Cursor::over(copy), region.len());
             self.machine.regions[span.region] = copy;
+            if let Some(plan) = &mut self.plan {
+                plan.set_regions(&self.machine.regions);
+            }
         }
         Ok(())
+    }
+
+    /// Comes before each use of memory that is not a computation or a transfer.
+    #[inline]
+    pub fn settle(&mut self, span: &Span, usage: Use) {
+        if let Some(plan) = &mut self.plan {
+            plan.settle_span(span, usage);
+        }
+    }
+
+    /// The same, for reading an engine's operand.
+    pub fn settle_view(&mut self, core: usize, view: &View, rows: usize) {
+        if let Some(plan) = &mut self.plan {
+            plan.settle_view(core, view, rows);
+        }
+    }
+
+    /// Does what may touch any byte, as the reference does it.
+    fn unplanned(&mut self, work: impl FnOnce(&mut Self) -> Result) -> Result {
+        let Some(mut plan) = self.plan.take() else {
+            return work(self);
+        };
+        plan.settle_all();
+        let outcome = work(self);
+        plan.set_regions(&self.machine.regions);
+        self.plan = Some(plan);
+        outcome
     }
 
     /// A function of the loaded set.
@@ -112,16 +144,20 @@ impl<'run> Emulator<'run, '_> {
                 .roundings
                 .next(stream, &compute.dst)
         });
-        let job = Job::Compute {
+        let computing = Computing {
+            core,
             compute: *compute,
-            chip: OnChip {
-                noise,
-                ..self.on_chip(core)
-            },
+            noise,
             table,
             selectors,
         };
-        self.host.team.run(job, &mut self.host.scratch);
+        match &mut self.plan {
+            Some(plan) => plan.add(Work::Compute(computing)),
+            None => {
+                let job = computing.job(self.on_chip(core));
+                self.host.team.run(job, &mut self.host.scratch);
+            }
+        }
         Ok(())
     }
 
@@ -210,7 +246,7 @@ impl<'run> Emulator<'run, '_> {
             Operation::Custom(call) => {
                 // Only its run shows which bytes of SBUF it writes.
                 self.save_weights(core, &(0..u32::MAX))?;
-                self.custom_call(core, call)?;
+                self.unplanned(|emulator| emulator.custom_call(core, call))?;
             }
             Operation::Sequence(parts) => self.sequence(core, parts, registers)?,
             Operation::Alu(alu) => drop(alu.execute(registers)),

@@ -3,9 +3,10 @@
 //!
 //! [`Program::load`] decodes a NEFF once into bounds-checked operations (`decode`, `operation`).
 //! [`Program::run`] steps through each engine's stream in order, one whole instruction at a time,
-//! and blocks on semaphores (`schedule`). Threads never change that order: they only share the
-//! partitions of one instruction (`host`). The chip's state is in `machine`, and `emulator`
-//! applies each operation to it.
+//! and blocks on semaphores (`schedule`). The chip's state is in `machine`, and `emulator` applies
+//! each operation to it. That is the reference, in which threads only share the partitions of one
+//! instruction (`host`). A run that nobody observes hands its work on memory to `plan`, which gives
+//! the same bits sooner.
 
 mod decode;
 mod emulator;
@@ -19,6 +20,7 @@ mod memory;
 pub mod observer;
 mod operation;
 mod options;
+mod plan;
 mod program;
 mod rounding;
 mod run;
@@ -28,7 +30,7 @@ mod sequence;
 mod variables;
 
 pub use error::{Error, ErrorKind, Place};
-pub use options::{Arithmetic, Fp32Passes, Options};
+pub use options::{Arithmetic, Fp32Passes, Options, Route};
 pub use program::{Allocation, Program};
 pub use rounding::RoundingStream;
 pub use run::Summary;

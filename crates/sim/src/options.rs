@@ -5,8 +5,22 @@ use opentrn_num::simd::Level;
 
 use crate::RoundingStream;
 
+/// How a run's work on memory is carried out. Every route gives the same bits and the same errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// One whole instruction at a time. A run with an observer or a `schedule_seed` takes this one.
+    Reference,
+    /// Out of order, and with copies left out.
+    Fast,
+    /// The same, for tests: however small the work, in a random order and in random parts.
+    Shuffled(u64),
+}
+
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
+    pub route: Route,
+    /// For each output, if any: whether it holds bytes that the run is to take for poison.
+    pub stale_outputs: &'a [bool],
     pub simd: Level,
     /// The most threads to use.
     pub threads: usize,
@@ -34,6 +48,8 @@ impl Default for Options<'_> {
             std::thread::available_parallelism().map_or(1, usize::from)
         });
         Options {
+            route: Route::Fast,
+            stale_outputs: &[],
             simd: Level::detect(),
             threads: *THREADS,
             schedule_seed: None,

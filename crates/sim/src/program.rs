@@ -9,7 +9,7 @@ use crate::decode::{Barriers, CoreCode};
 use crate::error::{Result, ensure, error};
 use crate::evidence::{Reliance, Rule};
 use crate::observer::Memory;
-use crate::operation::DecodedSlot;
+use crate::operation::{DecodedSlot, Operation};
 use crate::variables::{self, Backing};
 use crate::{Arithmetic, Place};
 
@@ -43,6 +43,7 @@ pub struct Program {
     substitutions: Vec<String>,
     pub(crate) dense: bool,
     pub(crate) saturates_fp8: bool,
+    pub(crate) calls_operators: bool,
     draws_random_numbers: bool,
 }
 
@@ -131,7 +132,12 @@ impl Program {
         let core_barriers = barriers.len();
         let evidence = relies.list();
         let substitutions = crate::gpsimd::substitutions(&cores);
+        let calls_operators = cores
+            .iter()
+            .flat_map(|core| &core.operations)
+            .any(|operation| matches!(operation, Operation::Custom(_)));
         Ok(Program {
+            calls_operators,
             cores,
             core_barriers,
             instructions,

@@ -8,13 +8,15 @@ use opentrn_num::simd::Simd;
 
 use crate::emulator::Emulator;
 use crate::error::{Result, ensure, error};
-use crate::host::{Board, Host, Pages, RunMemory, Running, Team};
+use crate::execute::Scratch;
+use crate::host::{Board, CoreNotes, Hire, Host, Pages, RunMemory, Running, Team, with_helpers};
 use crate::machine::Machine;
-use crate::memory::{Region, Storage};
+use crate::memory::{Narrowing, Region, Storage};
 use crate::observer::Observer;
+use crate::plan::{Graph, Plan};
 use crate::schedule::Schedule;
 use crate::variables::Backing;
-use crate::{Options, Place, Program};
+use crate::{Options, Place, Program, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Summary {
@@ -77,7 +79,7 @@ impl Program {
             peers: options.peers.or(alone.as_ref()),
             ..*options
         };
-        let mut memory = self.take_memory(options.generator_seed)?;
+        let mut memory = self.take_memory(options)?;
         let summary = self.run_in(&mut memory, inputs, outputs, options, simd, observer);
         self.keep_memory(memory);
         if let (Err(error), Some(peers), true) = (&summary, options.peers, self.communicates()) {
@@ -110,12 +112,32 @@ impl Program {
                 Backing::Scratch(bytes) => owned.part(0, *bytes as usize),
             }
         }));
+        let is_planned = options.route != Route::Reference
+            && observer.is_none()
+            && options.schedule_seed.is_none()
+            && !options.registers_only;
+        // A custom operator may read any byte.
+        if !options.registers_only && (!is_planned || self.calls_operators) {
+            RunMemory::clear(&mut memory.used, &mut memory.stale, &regions);
+        }
         let pages = Pages::of(self, &regions, self.dense && !options.registers_only);
         let copies = Vec::from_iter(self.backings.iter().map(|_| OnceCell::new()));
+        let machine = Machine::new(regions, self.cores.len());
+        let narrowing = Narrowing {
+            simd,
+            saturates_fp8: self.saturates_fp8,
+        };
+        let graph = is_planned.then(|| Graph::of(&machine, narrowing, options));
         let board = Board::default();
-        std::thread::scope(|scope| {
-            pages.provide_ahead(scope, options.threads > 1);
-            let hire = |seat| board.hire(scope, seat);
+        let help = |number, scratch: &mut Scratch| match &graph {
+            Some(graph) => graph.help(number, scratch),
+            None => board.help(number, scratch),
+        };
+        let lead = |hire: Hire| {
+            let [scratch, plan_scratch] = &mut memory.scratch;
+            let plan = graph
+                .as_ref()
+                .map(|graph| Plan::new(graph, hire, options.threads, &memory.stale, plan_scratch));
             let place = Place {
                 core: 0,
                 engine: Engine::Sp,
@@ -123,29 +145,38 @@ impl Program {
             };
             let mut emulator = Emulator {
                 program: self,
-                machine: Machine::new(regions, self.cores.len()),
+                machine,
                 host: Host {
                     options,
                     simd,
-                    team: Team::new(&board, &hire, options.threads),
-                    scratch: std::mem::take(&mut memory.scratch),
+                    team: Team::new(&board, hire, if is_planned { 1 } else { options.threads }),
+                    scratch: std::mem::take(scratch),
                     pages: &pages.in_hbm,
                     copies: &copies,
-                    cores: self.cores.iter().map(|_| Default::default()).collect(),
+                    cores: memory.used.iter().map(CoreNotes::after).collect(),
                     observer: observer.map(|observer| observer as _),
                     running: Running { place, queue: None },
                     gpsimd_steps: 0,
                 },
+                plan,
             };
             let instructions = Schedule::new(&mut emulator, options).run();
-            let host = emulator.host;
+            let Emulator { host, plan, .. } = emulator;
+            // After an error too, since the caller may look at what the reference had written.
+            let outputs = (0..self.backings.len())
+                .filter(|&region| matches!(self.backings[region], Backing::Output(_)));
+            let threads = plan.map_or(host.team.size(), |plan| plan.finish(outputs));
             memory.used = host.cores.iter().map(|core| core.used).collect();
-            memory.scratch = host.scratch;
+            *scratch = host.scratch;
             Ok(Summary {
                 instructions: instructions?,
                 gpsimd_instructions: host.gpsimd_steps,
-                threads: host.team.size(),
+                threads,
             })
+        };
+        std::thread::scope(|scope| {
+            pages.provide_ahead(scope, options.threads > 1);
+            with_helpers(&help, lead)
         })
     }
 }

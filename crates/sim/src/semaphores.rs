@@ -164,6 +164,30 @@ impl Semaphores {
         }
     }
 
+    /// All that [`cleared`] gives, at once.
+    pub fn clear(&mut self, mask: &[u32; 8], events: bool) {
+        fn zero<T: Copy + Default>(values: &mut [T], mask: &[u32; 8]) {
+            for (values, &word) in values
+                .chunks_mut(32)
+                .zip(mask)
+                .filter(|(_, word)| **word != 0)
+            {
+                for (bit, value) in values.iter_mut().enumerate() {
+                    *value = if word & 1 << bit != 0 {
+                        T::default()
+                    } else {
+                        *value
+                    };
+                }
+            }
+        }
+        if events {
+            zero(&mut self.events, mask);
+        } else {
+            zero(&mut self.counts, mask);
+        }
+    }
+
     pub fn add(&mut self, semaphore: u8, amount: u32) {
         let count = &mut self.counts[usize::from(semaphore)];
         *count = count.wrapping_add(amount);

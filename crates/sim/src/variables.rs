@@ -251,6 +251,23 @@ impl Variables {
         &self.names[var.0]
     }
 
+    /// The region and the start of one run, or `None` if it is out of bounds. The outer `None` is
+    /// for a variable that is not in HBM.
+    #[inline]
+    pub fn run_in_hbm(&self, var: Var, offset: i64, run: usize) -> Option<Option<(usize, usize)>> {
+        let Home::Hbm {
+            region,
+            start,
+            size,
+        } = self.homes[var.0]
+        else {
+            return None;
+        };
+        let offset = u64::try_from(offset).ok();
+        let offset = offset.filter(|offset| offset + run as u64 <= size);
+        Some(offset.map(|offset| (region, (start + offset) as usize)))
+    }
+
     /// Checks a stream of runs against the variable's bounds.
     pub fn span(&self, var: Var, offset: i64, run: usize, loops: &[Loop]) -> Result<Span> {
         let name = self.name(var);

@@ -10,6 +10,7 @@ mod memory;
 pub mod npy;
 mod npz;
 pub mod poison;
+mod reuse;
 mod safetensors;
 pub mod shards;
 mod stored;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 pub use folder::{entries, file_name, has_ending};
 pub use memory::{Buffer, LFS_POINTER, is_lfs_pointer, map, map_or_drain};
 pub use opentrn_num::DType;
+pub use reuse::REUSED_SIZES;
 pub use stored::Stored;
 
 const PICKLED: &str = "`torch.save` wrote this, and only Python can read a pickle. For a dict of \

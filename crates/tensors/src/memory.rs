@@ -12,6 +12,7 @@ use memmap2::{Mmap, MmapMut};
 
 use crate::Error;
 use crate::poison::{FirstWriter, HUGE_PAGE, POISON, Poisoned};
+use crate::reuse::{REUSED_SIZES, Reused};
 
 /// Below this size, copying costs less than mapping and its page faults. The number is a guess.
 const SMALL_FILE: u64 = 64 << 10;
@@ -85,6 +86,7 @@ enum Storage {
     Heap(Vec<u8>),
     Mapped(MmapMut),
     Poisoned(Poisoned),
+    Reused(Reused),
 }
 
 impl Buffer {
@@ -96,6 +98,14 @@ impl Buffer {
         Poisoned::for_writer(length, first)
             .map(Storage::Poisoned)
             .map(Buffer)
+    }
+
+    /// For what its caller overwrites. One of [`REUSED_SIZES`] may hold what an earlier one did.
+    pub fn stale(length: usize) -> io::Result<Buffer> {
+        if !REUSED_SIZES.contains(&length) {
+            return Buffer::zeroed(length);
+        }
+        Reused::new(length).map(Storage::Reused).map(Buffer)
     }
 
     pub fn zeroed(length: usize) -> io::Result<Buffer> {
@@ -118,6 +128,7 @@ impl Deref for Buffer {
             Storage::Heap(bytes) => bytes,
             Storage::Mapped(bytes) => bytes,
             Storage::Poisoned(area) => area.bytes(),
+            Storage::Reused(bytes) => bytes,
         }
     }
 }
@@ -128,6 +139,7 @@ impl DerefMut for Buffer {
             Storage::Heap(bytes) => bytes,
             Storage::Mapped(bytes) => bytes,
             Storage::Poisoned(area) => area.bytes_mut(),
+            Storage::Reused(bytes) => bytes,
         }
     }
 }

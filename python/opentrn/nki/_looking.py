@@ -109,6 +109,6 @@ def _preview(model: Model, leaves: list[Leaf], is_alone: bool) -> dict[str, np.n
     given = {leaf.name: as_bytes(to_numpy(leaf)) for leaf in leaves}
     outputs = {spec.name: new_output(model._native, n, spec) for n, spec in enumerate(model.outputs)}
     settings = _settings(None, False, False, None, None)
-    settings.update(is_preview=True, rank=None if is_alone else current_rank.get())
+    settings.update(is_preview=True, rank=None if is_alone else current_rank.get(), new_outputs=[True] * len(outputs))
     model._native.execute([given[spec.name] for spec in model.inputs], [*map(as_bytes, outputs.values())], settings)
     return outputs

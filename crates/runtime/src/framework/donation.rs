@@ -93,7 +93,11 @@ impl Model {
             .map(|input| input.as_ref().map_or(&[][..], |data| data))
             .collect();
         let mut written: Vec<&mut [u8]> = outputs.iter_mut().map(|data| &mut data[..]).collect();
-        let execution = self.execute(&read, &mut written, options)?;
+        let options = Options {
+            new_outputs: &vec![true; written.len()],
+            ..*options
+        };
+        let execution = self.execute(&read, &mut written, &options)?;
         Ok((outputs, execution))
     }
 }

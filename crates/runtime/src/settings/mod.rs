@@ -18,7 +18,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use opentrn_sim::{Arithmetic, Fp32Passes};
+use opentrn_sim::{Arithmetic, Fp32Passes, Route};
 
 use crate::{Algorithm, Error, Fault, JobOptions, Options, Rounding, Simd};
 pub use compiler::{CompilerSettings, chosen_target};
@@ -165,6 +165,14 @@ pub(crate) fn arithmetic() -> Result<Arithmetic, Error> {
             Fp32Passes::Fused
         },
         saturates_fp8: switch("NEURON_RT_ENABLE_OCP_SATURATION")?.unwrap_or(false),
+    })
+}
+
+/// Read as a program is loaded.
+pub(crate) fn route() -> Result<Route, Error> {
+    Ok(match switch("OPENTRN_FAST_PATH")? {
+        Some(false) => Route::Reference,
+        _ => Route::Fast,
     })
 }
 

@@ -11,6 +11,7 @@ use crate::error::{Result, ensure, error};
 use crate::memory::{Cursor, Loop, Region};
 use crate::observer::{Access, Flow};
 use crate::operation::Window;
+use crate::plan::Use;
 use crate::variables::{Span, Variables};
 
 /// A request with its ranks known and its bounds checked. Each span lists its chunks one after
@@ -228,6 +229,8 @@ impl<'run> Emulator<'run, '_> {
         if self.host.options.registers_only {
             return Ok(());
         }
+        src.iter().for_each(|src| self.settle(src, Use::Read));
+        second.iter().for_each(|span| self.settle(span, Use::Read));
         let access = |span: &Span, element| Access::of_span(span, element, program.cores.len());
         if let Some(Second::Counts {
             writes_counts,
@@ -263,7 +266,7 @@ impl<'run> Emulator<'run, '_> {
         };
         dst.iter()
             .filter(|dst| dst.stream.bytes() > 0)
-            .try_for_each(|dst| self.prepare_write(dst))?;
+            .try_for_each(|dst| self.prepare_update(dst))?;
         self.watched(effects, |emulator| {
             let mut staged = None;
             if let (Some(src), Some(Second::Term(_, reduction))) = (src, request.second) {
@@ -323,7 +326,7 @@ impl<'run> Emulator<'run, '_> {
             receive_start: places[n],
         };
         let portions: Vec<_> = (0..size).map(portion).collect();
-        self.prepare_write(&dst)?;
+        self.prepare_update(&dst)?;
         let received = self.lend(Some(src), None, Some(dst), |input, output| {
             peers.run_variable(call, &portions, input, output)
         })?;
@@ -356,7 +359,7 @@ impl<'run> Emulator<'run, '_> {
         };
         self.watched(effects, |emulator| {
             if writes_counts {
-                emulator.prepare_write(&rows[2])?;
+                emulator.prepare_update(&rows[2])?;
                 emulator.scatter(
                     &Vec::from_iter(received.iter().flat_map(|count| count.to_le_bytes())),
                     &rows[2],
@@ -364,6 +367,13 @@ impl<'run> Emulator<'run, '_> {
             }
             Ok(())
         })
+    }
+
+    /// A collective that fails, or one of varying counts, leaves some bytes as they are.
+    fn prepare_update(&mut self, span: &Span) -> Result {
+        self.prepare_write(span)?;
+        self.settle(span, Use::Update);
+        Ok(())
     }
 
     fn gather(&self, span: &Span) -> Vec<u8> {

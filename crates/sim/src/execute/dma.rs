@@ -1,19 +1,13 @@
 //! Carrying out transfers.
 
-use opentrn_num::{FloatOp, Lane};
-use smallvec::SmallVec;
-
-use super::transpose::transpose_planes;
-use super::{Job, Scratch, load};
+use super::{Scratch, load};
 use crate::ErrorKind;
 use crate::emulator::Emulator;
 use crate::error::{Result, ensure};
-use crate::memory::{Cursor, Narrowing, Region, View};
-use crate::operation::{DmaWork, Operand, Runs, Side, Transfer, TransferKind, Window};
+use crate::memory::{Cursor, Region, View};
+use crate::operation::{DmaWork, Operand, Runs, Transfer, Window};
+use crate::plan::{Use, Work};
 use crate::variables::{Span, Variables};
-
-/// Elements that a converting transfer holds at once. The number is a guess.
-const CHUNK: usize = 4096;
 
 impl Window {
     /// Run `n`, without the loops.
@@ -33,6 +27,7 @@ impl<'run> Emulator<'run, '_> {
     /// Reads a short span as one little-endian number.
     pub fn number(&mut self, span: &Span) -> u64 {
         let _ = self.watched(|emulator| emulator.effects_of_address(span), |_| Ok(()));
+        self.settle(span, Use::Read);
         let mut bytes = [0; 8];
         self.cursor(span).copy_to(
             &mut Cursor::over(Region::exclusive(&mut bytes)),
@@ -52,6 +47,7 @@ impl<'run> Emulator<'run, '_> {
                 dst,
                 skip,
             } => self.gather_transpose(core, [indices, src, dst], *skip),
+            DmaWork::Indirect { .. } if self.plan_indirect(core, work)? => Ok(()),
             DmaWork::Indirect {
                 count,
                 src,
@@ -110,90 +106,22 @@ impl<'run> Emulator<'run, '_> {
         )
     }
 
-    fn carry_out(&mut self, Transfer { kind, sources, dst }: &Transfer) -> Result {
-        let to = &dst.span;
-        let bytes = dst.span.stream.bytes();
-        if bytes == 0 {
+    fn carry_out(&mut self, transfer: &Transfer) -> Result {
+        if transfer.dst.span.stream.bytes() == 0 {
             return Ok(());
         }
-        self.prepare_write(to)?;
-        let from = &sources[0].span;
-        match *kind {
-            TransferKind::Copy => {
-                let [from, to] =
-                    [from, to].map(|span| (self.machine.regions[span.region], span.stream));
-                self.host
-                    .team
-                    .run(Job::Copy { from, to }, &mut self.host.scratch);
-            }
-            TransferKind::Transpose {
-                rows,
-                columns,
-                element_bytes,
-            } => {
-                let [from, to] =
-                    [from, to].map(|span| (self.machine.regions[span.region], span.stream));
-                let staging = &mut self.host.scratch.staging;
-                transpose_planes(
-                    self.host.simd,
-                    from,
-                    to,
-                    [rows, columns],
-                    element_bytes,
-                    staging,
-                );
-            }
-            TransferKind::Combine(op) => self.combine(op, sources, dst),
+        self.prepare_write(&transfer.dst.span)?;
+        if let Some(plan) = &mut self.plan {
+            plan.add(Work::Transfer(transfer.clone()));
+            return Ok(());
+        }
+        let narrowing = self.on_chip(0).narrowing();
+        let region = |number: usize| self.machine.regions[number];
+        match transfer.job(region) {
+            Some(job) => self.host.team.run(job, &mut self.host.scratch),
+            None => transfer.run(region, narrowing, &mut self.host.scratch),
         }
         Ok(())
-    }
-
-    fn combine(&mut self, op: FloatOp, sources: &[Side], dst: &Side) {
-        let mut readers: SmallVec<[_; 8]> = sources
-            .iter()
-            .map(|side| (self.cursor(&side.span), side))
-            .collect();
-        let mut writer = self.cursor(&dst.span);
-        let simd = self.host.simd;
-        let narrowing = Narrowing {
-            simd,
-            saturates_fp8: self.program.saturates_fp8,
-        };
-        let Scratch {
-            lanes: [a, b, _],
-            staging,
-            ..
-        } = &mut self.host.scratch;
-        let total = dst.span.stream.bytes() / dst.element.bytes();
-        for count in (0..total)
-            .step_by(CHUNK)
-            .map(|done| CHUNK.min(total - done))
-        {
-            let totals = a.take::<f32>(count);
-            let next = b.take::<f32>(count);
-            for (n, (reader, &Side { element, scale, .. })) in readers
-                .iter_mut()
-                .map(|(reader, side)| (reader, *side))
-                .enumerate()
-            {
-                let bytes = staging.take(count * element.bytes());
-                let values = if n == 0 { &mut *totals } else { &mut *next };
-                reader.copy_to(
-                    &mut Cursor::over(Region::exclusive(bytes)),
-                    count * element.bytes(),
-                );
-                f32::widen(simd, element, bytes, values);
-                if scale != 1.0 {
-                    values.iter_mut().for_each(|value| *value *= scale);
-                }
-                if n > 0 {
-                    f32::combine(simd, op, totals, next);
-                }
-            }
-            let bytes = staging.take(count * dst.element.bytes());
-            narrowing.narrow(dst.element, None, totals, bytes);
-            Cursor::over(Region::shared(bytes)).copy_to(&mut writer, bytes.len());
-        }
     }
 
     pub fn range_check(
@@ -203,6 +131,13 @@ impl<'run> Emulator<'run, '_> {
         limits: [&Operand; 2],
         partitions: usize,
     ) -> Result {
+        for view in limits
+            .iter()
+            .filter_map(|limit| limit.view())
+            .chain([addresses])
+        {
+            self.settle_view(core, view, partitions);
+        }
         let chip = self.on_chip(core);
         let variables = &self.program.cores[core].variables;
         let width = addresses.len();

@@ -18,6 +18,7 @@ mod registers;
 mod rows;
 mod streams;
 mod tensor;
+mod transfer;
 mod transpose;
 mod unpack;
 
@@ -28,7 +29,7 @@ use opentrn_num::Lane;
 use opentrn_num::simd::{Simd, Stretch, Workspace};
 
 pub(crate) use self::collective::Prepared;
-pub(crate) use self::tensor::{Array, Held, Written, plane};
+pub(crate) use self::tensor::{Array, Held, Placed, Written, multiply, plane};
 pub(crate) use self::unpack::Packed;
 
 use crate::decode::Table;
@@ -151,6 +152,15 @@ impl Compute {
             .fold(self.dst.len(), usize::max)
     }
 
+    /// The partitions of each input.
+    pub fn input_rows(&self) -> usize {
+        match self.computation {
+            Computation::Matmul(product) | Computation::MatmulMx(product) => product.depth,
+            Computation::Transposition { depth, .. } => depth,
+            _ => self.partitions,
+        }
+    }
+
     /// Beside its operands, row `n` of a computation touches only its own row of the engines'
     /// state.
     fn has_separate_rows(&self) -> bool {
@@ -179,7 +189,7 @@ impl Compute {
     }
 
     /// A rough cost on the host.
-    fn cycles(&self) -> usize {
+    pub fn cycles(&self) -> usize {
         match self.computation {
             Computation::Matmul(product) if self.inputs[2].view().is_some() => {
                 self.partitions * self.dst.len() * product.depth / 3

@@ -8,6 +8,7 @@ use crate::emulator::Emulator;
 use crate::error::Result;
 use crate::memory::{Cursor, Region};
 use crate::operation::{Alu, Exchange, RegisterInput, Registers, ScalarOp};
+use crate::plan::Use;
 use crate::variables::Span;
 
 impl RegisterInput {
@@ -73,6 +74,7 @@ impl Emulator<'_, '_> {
         let bytes = &mut [0; 128][..length];
         let values = &mut [0; 32][..length / word.bytes()];
         if direction == Exchange::Load {
+            self.settle(span, Use::Read);
             Cursor::new(self.machine.regions[span.region], span.stream)
                 .copy_to(&mut Cursor::over(Region::exclusive(bytes)), length);
             i64::widen(self.host.simd, word, bytes, values);
@@ -92,6 +94,7 @@ impl Emulator<'_, '_> {
             bytes.copy_from_slice(&data[..length]);
         }
         self.prepare_write(span)?;
+        self.settle(span, Use::Overwrite);
         Cursor::over(Region::shared(bytes)).copy_to(
             &mut Cursor::new(self.machine.regions[span.region], span.stream),
             length,

@@ -3,6 +3,7 @@
 //! None of it is the chip's, so none of it may change a result.
 
 mod pages;
+mod pool;
 mod shares;
 mod spare;
 mod team;
@@ -17,6 +18,7 @@ use opentrn_num::simd::Simd;
 use opentrn_tensors::poison::HugePages;
 
 pub(crate) use self::pages::Pages;
+pub(crate) use self::pool::{Hire, SPINS_BEFORE_SLEEPING, locked, pause, with_helpers};
 pub(crate) use self::shares::Share;
 use self::spare::Used;
 pub(crate) use self::spare::{RunMemory, zeroed};
@@ -56,11 +58,19 @@ pub(crate) struct Running {
 #[derive(Default)]
 pub(crate) struct CoreNotes {
     pub weights: WeightCache,
-    /// The bytes of a partition that may have been written, for SBUF and for PSUM.
-    pub used: [Used; 2],
+    /// The bytes of a partition that may have been written, in SBUF, PSUM and the engines' state.
+    pub used: [Used; 3],
 }
 
 impl CoreNotes {
+    /// With what earlier runs have left.
+    pub fn after(used: &[Used; 3]) -> CoreNotes {
+        CoreNotes {
+            used: *used,
+            ..CoreNotes::default()
+        }
+    }
+
     pub fn note_write(&mut self, space: Space, bytes: Range<u32>) {
         if let Some(used) = self.used.get_mut(space as usize) {
             used.mark(&bytes);

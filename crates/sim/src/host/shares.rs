@@ -33,6 +33,14 @@ impl Share {
         end: PIECES,
     };
 
+    /// One of `parts` equal ones.
+    pub fn nth(part: usize, parts: usize) -> Share {
+        Share {
+            first: PIECES * part / parts,
+            end: PIECES * (part + 1) / parts,
+        }
+    }
+
     /// It may be empty.
     pub fn of(self, total: usize) -> Range<usize> {
         total * self.first / PIECES..total * self.end / PIECES

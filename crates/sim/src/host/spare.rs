@@ -1,24 +1,29 @@
 //! The memory that a run owns, which a later run of any program takes over.
 //!
-//! Clearing what a run used costs far less than faulting in new pages. A run cannot tell the
-//! difference: all that it can read starts as poison, or in the engines' state as zeros. What is
-//! kept grows with the runs that go on at once, and not with the programs that are loaded.
+//! Clearing what a run used costs far less than faulting in new pages, and the fast path clears only
+//! what it is about to read. A run cannot tell the difference: all that it can read starts as
+//! poison, or in the engines' state as zeros. What is kept grows with the runs that go on at once,
+//! and not with the programs that are loaded.
 
 use std::ops::Range;
 use std::sync::Mutex;
 
 use opentrn_isa::Chip;
-use opentrn_tensors::poison::{HugePages, POISON, Poisoned};
+use opentrn_tensors::poison::{HUGE_PAGE, POISON, Poisoned};
 
-use crate::Program;
 use crate::error::{Result, error};
 use crate::execute::Scratch;
 use crate::memory::{Region, Space, Storage};
 use crate::operation::state;
 use crate::variables::{Backing, REGIONS_PER_CORE};
+use crate::{Options, Program};
 
-/// Scratch areas beyond this are handed back to the system after each run. The number is a guess.
-const MAX_KEPT_SCRATCH: usize = 16 << 20;
+/// Scratch areas beyond this are handed back to the system after each run. With two cores' 75 MB and
+/// as much for outputs, it stays within the 300 MB that a process may need beyond its tensors.
+const MAX_KEPT_SCRATCH: usize = 96 << 20;
+/// A scratch area is made larger by at most one part in so many, so that it also suits the same
+/// graph with a few more tokens.
+const SIZE_STEPS: usize = 8;
 /// The part of the engines' state that holds a program's own numbers from the start.
 const ACCUMULATORS: Range<usize> =
     state::ACCUMULATOR as usize..state::VECTOR_ACCUMULATOR as usize + 4;
@@ -31,9 +36,12 @@ pub(crate) struct RunMemory {
     suits: (usize, bool),
     /// By region.
     pub storage: Vec<Option<Storage>>,
-    /// By core.
-    pub used: Vec<[Used; 2]>,
-    pub scratch: Scratch,
+    /// By region: whether it holds an earlier run's bytes in place of poison.
+    pub stale: Vec<bool>,
+    /// By core: all that may differ from how it starts, in SBUF, PSUM and the engines' state.
+    pub used: Vec<[Used; 3]>,
+    /// The loop's and the plan's.
+    pub scratch: [Scratch; 2],
 }
 
 /// A bit for each KiB of a partition.
@@ -50,6 +58,10 @@ impl Used {
             *word |= u128::MAX.unbounded_shl(first.saturating_sub(base))
                 & !u128::MAX.unbounded_shl(end.saturating_sub(base));
         }
+    }
+
+    fn is_empty(self) -> bool {
+        self.0 == [0; 2]
     }
 
     pub fn ranges(self) -> impl Iterator<Item = Range<usize>> {
@@ -76,11 +88,12 @@ fn poisoned(bytes: usize) -> Result<Storage> {
         .map_err(|cause| no_room(bytes, cause))
 }
 
-/// Fills the same bytes of every partition with poison.
-fn poison_columns(region: Region, space: Space, bytes: Range<usize>) {
+/// Fills the same bytes of every partition.
+fn fill_columns(region: Region, space: Space, bytes: Range<usize>, value: u8) {
+    let len = bytes.end.min(space.stride()) - bytes.start;
     for row in 0..Chip::PARTITIONS {
-        region.write(row * space.stride() + bytes.start, bytes.len(), |bytes| {
-            bytes.fill(POISON)
+        region.write(row * space.stride() + bytes.start, len, |bytes| {
+            bytes.fill(value)
         });
     }
 }
@@ -98,8 +111,65 @@ fn seed_generators(region: Region, seed: u32) {
     }
 }
 
+impl RunMemory {
+    /// Returns whether it is stale.
+    fn ready_on_chip(&mut self, region: usize, space: Space, generator_seed: u32) -> Result<bool> {
+        let (_, dense) = self.suits;
+        let storage = match &mut self.storage[region] {
+            Some(storage) => storage,
+            absent => absent.insert(match space {
+                Space::Sbuf | Space::Psum => poisoned(space.bytes())?,
+                Space::State | Space::Weights => zeroed(space.bytes(), dense)?,
+                // Most programs never touch it, and the others only the start of each row.
+                Space::Staging => zeroed(space.bytes(), false)?,
+            }),
+        };
+        let used = self.used[region / REGIONS_PER_CORE].get_mut(space as usize);
+        let Some(used) = used else { return Ok(false) };
+        if space == Space::State {
+            let state = storage.region();
+            let written = std::mem::take(used).ranges();
+            written.for_each(|bytes| fill_columns(state, space, bytes, 0));
+            fill_columns(state, space, ACCUMULATORS, POISON);
+            seed_generators(state, generator_seed);
+        }
+        Ok(!used.is_empty())
+    }
+
+    /// Returns whether it is stale. `room` is what may still be kept.
+    fn ready_scratch(&mut self, region: usize, bytes: usize, room: &mut usize) -> Result<bool> {
+        let storage = &mut self.storage[region];
+        let size = bytes.next_multiple_of(bytes.next_power_of_two().div_ceil(2 * SIZE_STEPS));
+        let Some(left) = room.checked_sub(size) else {
+            *storage = Some(poisoned(bytes)?);
+            return Ok(false);
+        };
+        *room = left;
+        if (storage.as_ref()).is_none_or(|kept| kept.region().len() < bytes) {
+            *storage = Some(zeroed(size, size >= HUGE_PAGE)?);
+        }
+        Ok(true)
+    }
+
+    /// Poisons all that is stale, in the regions of a run.
+    pub fn clear(used: &mut [[Used; 3]], stale: &mut [bool], regions: &[Region]) {
+        for (number, region) in regions.iter().enumerate() {
+            if !std::mem::take(&mut stale[number]) {
+                continue;
+            }
+            let used = used.get_mut(number / REGIONS_PER_CORE);
+            match (used, Space::ALL.get(number % REGIONS_PER_CORE)) {
+                (Some(used), Some(&space)) => std::mem::take(&mut used[space as usize])
+                    .ranges()
+                    .for_each(|bytes| fill_columns(*region, space, bytes, POISON)),
+                _ => region.write(0, region.len(), |bytes| bytes.fill(POISON)),
+            }
+        }
+    }
+}
+
 impl Program {
-    pub(crate) fn take_memory(&self, generator_seed: u32) -> Result<RunMemory> {
+    pub(crate) fn take_memory(&self, options: &Options) -> Result<RunMemory> {
         let suits = (self.cores.len(), self.dense);
         let spare = SPARE.lock().ok().and_then(|mut spare| {
             let position = spare.iter().rposition(|memory| memory.suits == suits)?;
@@ -108,46 +178,25 @@ impl Program {
         let mut memory = spare.unwrap_or_else(|| RunMemory {
             suits,
             storage: Vec::new(),
-            used: Vec::new(),
-            scratch: Scratch::default(),
+            stale: Vec::new(),
+            used: vec![Default::default(); self.cores.len()],
+            scratch: Default::default(),
         });
         memory.storage.resize_with(self.backings.len(), || None);
-        for (number, (backing, storage)) in
-            self.backings.iter().zip(&mut memory.storage).enumerate()
-        {
-            match (backing, storage.as_ref().map(Storage::region)) {
-                (Backing::OnChip(space @ (Space::State | Space::Weights)), None) => {
-                    *storage = Some(zeroed(space.bytes(), self.dense)?);
+        memory.stale.clear();
+        let mut room = MAX_KEPT_SCRATCH;
+        for (region, backing) in self.backings.iter().enumerate() {
+            let is_stale = match *backing {
+                Backing::OnChip(space) => {
+                    memory.ready_on_chip(region, space, options.generator_seed)?
                 }
-                // Most programs never touch it, and the others only the start of each row.
-                (Backing::OnChip(space @ Space::Staging), None) => {
-                    *storage = Some(zeroed(space.bytes(), false)?)
+                Backing::Scratch(bytes @ 1..) => {
+                    memory.ready_scratch(region, bytes as usize, &mut room)?
                 }
-                (Backing::OnChip(space), None) => *storage = Some(poisoned(space.bytes())?),
-                (Backing::OnChip(space @ (Space::Sbuf | Space::Psum)), Some(region)) => {
-                    let used = memory.used[number / REGIONS_PER_CORE][*space as usize];
-                    used.ranges()
-                        .for_each(|bytes| poison_columns(region, *space, bytes));
-                }
-                (Backing::OnChip(Space::State), Some(region)) => {
-                    region.write(0, region.len(), |bytes| bytes.fill(0))
-                }
-                (&Backing::Scratch(bytes), Some(region)) if bytes <= region.len() as u64 => region
-                    .write(0, bytes as usize, |bytes| {
-                        HugePages::provide_all(bytes);
-                        bytes.fill(POISON);
-                    }),
-                (&Backing::Scratch(bytes), _) if bytes > 0 => {
-                    *storage = Some(poisoned(bytes as usize)?)
-                }
-                _ => {}
-            }
-            if let (Backing::OnChip(Space::State), Some(storage)) = (backing, storage) {
-                poison_columns(storage.region(), Space::State, ACCUMULATORS);
-                if generator_seed != 0 {
-                    seed_generators(storage.region(), generator_seed);
-                }
-            }
+                Backing::Output(index) => options.stale_outputs.get(index) == Some(&true),
+                _ => false,
+            };
+            memory.stale.push(is_stale);
         }
         Ok(memory)
     }
@@ -156,9 +205,11 @@ impl Program {
         let mut kept = 0;
         for (backing, storage) in self.backings.iter().zip(&mut memory.storage) {
             let bytes = storage.as_ref().map_or(0, |area| area.region().len());
-            match backing {
-                Backing::OnChip(_) => {}
-                _ if kept + bytes <= MAX_KEPT_SCRATCH => kept += bytes,
+            match (backing, &storage) {
+                (Backing::OnChip(_), _) => {}
+                (_, Some(Storage::Zeroed { .. })) if kept + bytes <= MAX_KEPT_SCRATCH => {
+                    kept += bytes
+                }
                 _ => *storage = None,
             }
         }

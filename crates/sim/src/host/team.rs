@@ -1,4 +1,4 @@
-//! Threads that share the parts of one instruction.
+//! Threads that share the parts of one instruction, in the reference's loop.
 //!
 //! An instruction takes microseconds, far less than waking a sleeping thread, so helpers spin
 //! between jobs. The leader does any part that its helper has not yet claimed, so a busy host costs
@@ -9,8 +9,9 @@
 use std::sync::RwLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::thread::{self, Scope, Thread};
+use std::thread::{self, Thread};
 
+use super::pool::{Hire, SPINS_BEFORE_SLEEPING, pause};
 use super::shares::{Share, Shares};
 use crate::execute::{Job, Scratch};
 use crate::memory::Sent;
@@ -23,9 +24,6 @@ const PARTS_BEFORE_HIRING: usize = 512;
 /// Who ends first tells of the threads' speeds only if each part is this many times the least worth
 /// sharing. The number is a guess.
 const TELLING_SIZE: usize = 4;
-/// Both counts are guesses.
-const SPINS_BEFORE_YIELDING: u32 = 1 << 10;
-const SPINS_BEFORE_SLEEPING: u32 = SPINS_BEFORE_YIELDING + (1 << 9);
 
 const IDLE: u8 = 0;
 const OFFERED: u8 = 1;
@@ -49,28 +47,17 @@ pub(crate) struct Board<'run> {
 
 pub(crate) struct Team<'run, 'scope> {
     board: &'scope Board<'run>,
-    hire: &'scope dyn Fn(usize) -> Option<Thread>,
+    hire: Hire<'scope>,
     helpers: Vec<Thread>,
     threads: usize,
     shareable_parts: usize,
     shares: Shares,
 }
 
-impl<'run> Board<'run> {
-    /// Starts the helper for a seat. `None` if the host refuses another thread.
-    pub fn hire<'scope>(
-        &'scope self,
-        scope: &'scope Scope<'scope, '_>,
-        seat: usize,
-    ) -> Option<Thread> {
-        let helper = thread::Builder::new()
-            .name("opentrn".into())
-            .spawn_scoped(scope, move || self.help(seat));
-        helper.ok().map(|handle| handle.thread().clone())
-    }
-
-    fn help(&self, number: usize) {
-        /// Frees the seat even on a panic, which the scope then passes on.
+impl Board<'_> {
+    /// What a helper does, until it is dismissed.
+    pub fn help(&self, number: usize, scratch: &mut Scratch) {
+        /// Frees the seat even on a panic, which the pool then passes on.
         struct Claim<'a>(&'a Seat);
         impl Drop for Claim<'_> {
             fn drop(&mut self) {
@@ -79,7 +66,6 @@ impl<'run> Board<'run> {
         }
 
         let seat = &self.seats[number];
-        let mut scratch = Scratch::default();
         let mut spins = 0;
         loop {
             match seat.state.load(Relaxed) {
@@ -94,8 +80,7 @@ impl<'run> Board<'run> {
                     if let Ok(posted) = self.job.read()
                         && let Some((job, parts, shares)) = &*posted
                     {
-                        job.open()
-                            .run(shares.share(number + 1, *parts), &mut scratch);
+                        job.open().run(shares.share(number + 1, *parts), scratch);
                     }
                     spins = 0;
                 }
@@ -113,21 +98,8 @@ impl<'run> Board<'run> {
     }
 }
 
-fn pause(spins: &mut u32) {
-    *spins = spins.saturating_add(1);
-    if *spins < SPINS_BEFORE_YIELDING {
-        std::hint::spin_loop()
-    } else {
-        thread::yield_now()
-    }
-}
-
 impl<'run, 'scope> Team<'run, 'scope> {
-    pub fn new(
-        board: &'scope Board<'run>,
-        hire: &'scope dyn Fn(usize) -> Option<Thread>,
-        threads: usize,
-    ) -> Self {
+    pub fn new(board: &'scope Board<'run>, hire: Hire<'scope>, threads: usize) -> Self {
         Team {
             board,
             hire,
@@ -152,7 +124,7 @@ impl<'run, 'scope> Team<'run, 'scope> {
             self.shareable_parts += wanted;
             if self.shareable_parts >= PARTS_BEFORE_HIRING {
                 self.helpers
-                    .extend((0..self.threads - 1).map_while(self.hire));
+                    .extend((0..self.threads - 1).map_while(|_| (self.hire)()));
                 self.threads = self.size();
             }
         }

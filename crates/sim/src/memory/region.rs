@@ -104,6 +104,11 @@ impl<T> Sent<T> {
 }
 
 impl<'a> Region<'a> {
+    /// The processor finds the rest of a run by itself, but not the next one, and a short run is
+    /// over long before that arrives. Memory takes about as long to answer as this many take.
+    pub const RUNS_AHEAD: usize = 4;
+    pub const PREFETCHED_BYTES: usize = 512;
+
     pub fn shared(bytes: &'a [u8]) -> Region<'a> {
         Region {
             start: bytes.as_ptr().cast_mut(),
@@ -256,6 +261,12 @@ impl<'a> Region<'a> {
                 4 => copy_elements::<u32>(source, from.1, sink, to.1, count),
                 8 => copy_elements::<u64>(source, from.1, sink, to.1, count),
                 _ => (0..count as isize).for_each(|n| {
+                    let ahead = n + Self::RUNS_AHEAD as isize;
+                    if ahead < count as isize {
+                        let bytes = run.min(Self::PREFETCHED_BYTES);
+                        self.prefetch(from.0.wrapping_add_signed(ahead * from.1), bytes);
+                        target.prefetch(to.0.wrapping_add_signed(ahead * to.1), bytes);
+                    }
                     source
                         .offset(n * from.1)
                         .copy_to(sink.offset(n * to.1), run)

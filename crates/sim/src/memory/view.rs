@@ -148,7 +148,7 @@ impl View {
         }
     }
 
-    fn byte_loops(&self) -> [Loop; 4] {
+    pub fn byte_loops(&self) -> [Loop; 4] {
         let size = self.element.bytes() as isize;
         self.loops.map(|(count, step)| Loop {
             count: count.into(),

@@ -3,13 +3,12 @@
 //! A call is one engine's own affair. A return is also a barrier of all five, at which a function
 //! may have every semaphore set to zero, so that each call counts from the start.
 
-use opentrn_isa::{Chip, Engine};
+use opentrn_isa::Engine;
 
 use super::Schedule;
 use crate::Place;
 use crate::error::{Result, ensure, error};
 use crate::operation::Task;
-use crate::semaphores::cleared;
 
 /// What a running function's instructions depend on, beside the registers.
 #[derive(Clone, Copy, Default)]
@@ -110,10 +109,9 @@ impl Schedule<'_, '_, '_> {
             Illegal,
             "only some of the engines that meet here reset the semaphores"
         );
-        let semaphores = &mut self.cores[place.core].semaphores;
-        for update in cleared(&[u32::MAX; 8], false) {
-            semaphores.update(&update, &[0; Chip::REGISTERS]);
-        }
+        self.cores[place.core]
+            .semaphores
+            .clear(&[u32::MAX; 8], false);
         self.emulator
             .tell(|observer| observer.semaphores_reset(place));
         Ok(())

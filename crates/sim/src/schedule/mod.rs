@@ -360,10 +360,11 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                                 semaphores.add(dma.completion.semaphore, dma.completion.amount)
                             }
                             Operation::ClearSemaphores { mask, events } => {
-                                for update in cleared(mask, *events) {
-                                    semaphores.update(&update, registers);
-                                    emulator.tell(|observer| observer.signalled(place, update));
-                                }
+                                semaphores.clear(mask, *events);
+                                emulator.tell(|observer| {
+                                    cleared(mask, *events)
+                                        .for_each(|update| observer.signalled(place, update))
+                                });
                             }
                             _ => {}
                         }

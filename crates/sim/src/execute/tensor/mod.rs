@@ -18,6 +18,7 @@ use std::ops::Range;
 pub(crate) use self::array::Array;
 use self::array::Loaded;
 pub(crate) use self::cells::plane;
+pub(crate) use self::multiply::{Placed, multiply};
 
 pub(crate) use self::written::{Held, Written};
 use crate::emulator::Emulator;
@@ -167,6 +168,7 @@ impl Emulator<'_, '_> {
         if self.host.cores[core].weights.is_identity(moving, depth) {
             return Ok(true);
         }
+        self.settle_view(core, moving, depth);
         let chip = self.on_chip(core);
         let picks = transpose::picks(chip, moving, depth, &mut self.host.scratch)?;
         let is_identity = (0..).zip(picks).all(|(column, pick)| pick.row == column);

@@ -91,7 +91,7 @@ fn run(view: &View) -> usize {
 
 impl Compute {
     /// The moving operand and the weights.
-    pub(super) fn factors(&self) -> [&View; 2] {
+    pub(crate) fn factors(&self) -> [&View; 2] {
         [0, 1].map(|n| self.inputs[n].view().expect("a matmul has two operands"))
     }
 

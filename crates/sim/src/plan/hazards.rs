@@ -1,0 +1,86 @@
+//! Which unfinished tasks a new one has to follow: those that write a byte which it touches, and
+//! those that read a byte which it writes.
+//!
+//! Each footprint is filed under every stretch of memory that it reaches into. An entry goes when
+//! its task has finished, or when a later write includes it, since whatever must follow the entry
+//! then follows that write.
+
+use smallvec::SmallVec;
+
+use super::footprint::{Footprint, Touch, Use};
+use super::graph::Ticket;
+
+/// Stretches of any memory share so many lists. SBUF and PSUM of two cores have 272 stretches.
+const LISTS: usize = 512;
+/// A stretch on the chip is as wide as a bank of PSUM, and one in HBM is about a large tile.
+const ON_CHIP_SHIFT: u32 = 11;
+const HBM_SHIFT: u32 = 20;
+
+pub(super) type Earlier = SmallVec<[Ticket; 8]>;
+
+#[derive(Default)]
+struct List {
+    writes: Vec<(Footprint, Ticket)>,
+    reads: Vec<(Footprint, Ticket)>,
+}
+
+pub(super) struct Hazards {
+    lists: Vec<List>,
+}
+
+fn lists_of(footprint: &Footprint, is_on_chip: bool) -> impl Iterator<Item = usize> + use<> {
+    let shift = if is_on_chip { ON_CHIP_SHIFT } else { HBM_SHIFT };
+    // A prime past the 128 stretches of SBUF, so that regions start in different lists.
+    let first = footprint.region * 131;
+    let stretches = footprint.start >> shift..=(footprint.end - 1) >> shift;
+    stretches.take(LISTS).map(move |n| (first + n) % LISTS)
+}
+
+impl Hazards {
+    pub fn new() -> Hazards {
+        Hazards {
+            lists: (0..LISTS).map(|_| List::default()).collect(),
+        }
+    }
+
+    /// Adds the tasks to follow. `oldest` is the first that may be unfinished.
+    pub fn find(&self, touch: &Touch, is_on_chip: bool, oldest: Ticket, earlier: &mut Earlier) {
+        let (footprint, usage) = touch;
+        for list in lists_of(footprint, is_on_chip).map(|n| &self.lists[n]) {
+            let reads = if *usage == Use::Read {
+                0
+            } else {
+                list.reads.len()
+            };
+            for entries in [&list.writes[..], &list.reads[..reads]] {
+                // Each list is in the order of its tickets.
+                for (other, ticket) in entries.iter().rev().take_while(|entry| entry.1 >= oldest) {
+                    if other.overlaps(footprint) && earlier.last() != Some(ticket) {
+                        earlier.push(*ticket);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn add(&mut self, touch: &Touch, is_on_chip: bool, oldest: Ticket, ticket: Ticket) {
+        let (footprint, usage) = touch;
+        for n in lists_of(footprint, is_on_chip) {
+            let List { writes, reads } = &mut self.lists[n];
+            if *usage == Use::Read {
+                if reads.len() == reads.capacity() {
+                    reads.retain(|entry| entry.1 >= oldest);
+                }
+                reads.push((*footprint, ticket));
+            } else {
+                let stays = |(other, earlier): &(Footprint, Ticket)| {
+                    *earlier >= oldest
+                        && !(other.region == footprint.region && footprint.includes(other))
+                };
+                reads.retain(stays);
+                writes.retain(stays);
+                writes.push((*footprint, ticket));
+            }
+        }
+    }
+}

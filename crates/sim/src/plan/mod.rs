@@ -1,0 +1,212 @@
+//! The fast path: the same work as the reference's, less of it, in any order that gives its bits.
+//!
+//! The reference's loop still moves the engines, on the calling thread, so every wait, branch, error
+//! and deadlock is its own. But where it would touch memory, it adds a piece of [`Work`] here. That
+//! is plain data, and cannot fail. It passes three stages.
+//!
+//! 1. A copy from HBM is deferred, and so are copies and transposes of it (`forward`, `deferred`).
+//!    A matmul or a store then reads HBM itself (`products`). Any other reader has the copy carried
+//!    out first, and one that is overwritten before that costs nothing.
+//! 2. What an earlier run left in memory is poisoned if it is about to be read (`known`).
+//! 3. The work becomes a task that follows those with which it shares a byte that either writes
+//!    (`dispatch`, `hazards`, `graph`). Semaphores play no part, so a program with races gets the
+//!    reference's bits too.
+//!
+//! The loop reads memory itself only for a register, an index, a check or a collective, and
+//! [`Plan::settle`]s those bytes first. Nothing is planned further ahead than a window of tasks, so
+//! loops, calls and addresses in registers need no case of their own, and memory stays small.
+
+mod deferred;
+mod dispatch;
+mod footprint;
+mod forward;
+mod graph;
+mod hazards;
+mod indirect;
+mod known;
+mod matrix;
+mod products;
+#[cfg(test)]
+mod tests;
+mod work;
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use self::deferred::DeferredCopies;
+use self::dispatch::Dispatcher;
+pub(crate) use self::footprint::Use;
+use self::footprint::{Footprint, RowSet, Touch};
+pub(crate) use self::graph::Graph;
+use self::known::Known;
+use self::products::Products;
+use self::work::Site;
+pub(crate) use self::work::{Computing, Work};
+use crate::execute::Scratch;
+use crate::host::Hire;
+use crate::machine::Machine;
+use crate::memory::{Narrowing, Region, View};
+use crate::variables::{REGIONS_PER_CORE, Span};
+use crate::{Options, Route};
+
+impl<'run> Graph<'run> {
+    pub fn of(machine: &Machine<'run>, narrowing: Narrowing, options: &Options) -> Graph<'run> {
+        let site = Site {
+            regions: machine.regions.iter().copied().map(Cell::new).collect(),
+            cores: machine.cores.len(),
+            narrowing,
+        };
+        let shuffle = match options.route {
+            Route::Shuffled(seed) => Some(seed),
+            _ => None,
+        };
+        Graph::on(site, options.threads, shuffle)
+    }
+}
+
+pub(crate) struct Plan<'run, 'scope> {
+    site: &'scope Site<'run>,
+    dispatcher: Dispatcher<'run, 'scope>,
+    /// By region, for those of the cores.
+    deferred: Vec<DeferredCopies>,
+    /// By region: whether a copy from it has been deferred.
+    is_source: Vec<bool>,
+    /// By region, for those that start stale.
+    known: Vec<Option<Known>>,
+    /// Matmuls that wait for the next of their sum. No other work has been dispatched since.
+    open_sum: Option<Products>,
+}
+
+impl<'run, 'scope> Plan<'run, 'scope> {
+    /// `stale` says of each region whether it holds an earlier run's bytes in place of poison.
+    pub fn new(
+        graph: &'scope Graph<'run>,
+        hire: Hire<'scope>,
+        threads: usize,
+        stale: &[bool],
+        scratch: &'scope mut Scratch,
+    ) -> Self {
+        let dispatcher = Dispatcher::new(graph, hire, threads, scratch);
+        let site = dispatcher.site();
+        let on_chip = 0..site.cores * REGIONS_PER_CORE;
+        Plan {
+            site,
+            dispatcher,
+            deferred: on_chip.map(|_| DeferredCopies::default()).collect(),
+            is_source: vec![false; stale.len()],
+            known: stale.iter().map(|is| is.then(Known::default)).collect(),
+            open_sum: None,
+        }
+    }
+
+    /// Work comes in the reference's order.
+    pub fn add(&mut self, work: Work<'run>) {
+        self.place(work);
+    }
+
+    fn place(&mut self, work: Work<'run>) {
+        let is_done = match &work {
+            Work::Compute(computing) => self.forward_result(computing) || self.multiply(computing),
+            Work::Transfer(transfer) => self.forward_transfer(transfer),
+            _ => false,
+        };
+        if !is_done {
+            let touches = work.touches(self.site);
+            self.prepare(&touches);
+            self.dispatch(work, &touches);
+        }
+    }
+
+    /// Then the host's memory is right for these, once earlier work is done.
+    fn prepare(&mut self, touches: &[Touch]) {
+        touches.iter().for_each(|touch| self.make_real(touch));
+        touches.iter().for_each(|touch| self.make_known(touch));
+    }
+
+    fn dispatch(&mut self, work: Work<'run>, touches: &[Touch]) {
+        self.close_sum();
+        self.dispatcher.dispatch(work, touches);
+    }
+
+    #[inline]
+    fn make_known(&mut self, (footprint, usage): &Touch) {
+        let Footprint { region, rows, .. } = *footprint;
+        let is_known = |known: &Known| known.has(rows, &(footprint.start..footprint.end));
+        if self.known[region].as_ref().is_none_or(is_known) {
+            return;
+        }
+        let (pieces, is_exact) = footprint.pieces();
+        for bytes in pieces {
+            self.learn(region, rows, bytes, is_exact && *usage == Use::Overwrite);
+        }
+        if self.known[region].as_ref().is_some_and(Known::is_crowded) {
+            // The operand's own bytes are not written yet, but nothing reads them before they are.
+            self.poison_the_rest(region);
+        }
+    }
+
+    fn learn(&mut self, region: usize, rows: RowSet, bytes: Range<usize>, overwrites: bool) {
+        let Some(known) = &mut self.known[region] else {
+            return;
+        };
+        let unknown = known.learn(rows, &bytes);
+        for (rows, bytes) in unknown.into_iter().filter(|_| !overwrites) {
+            let work = Work::Poison {
+                region,
+                rows,
+                bytes,
+            };
+            let touches = work.touches(self.site);
+            self.dispatch(work, &touches);
+        }
+    }
+
+    fn poison_the_rest(&mut self, region: usize) {
+        let (rows, len) = match self.site.space(region) {
+            Some(space) => (RowSet::MAX, space.stride()),
+            None => (1, self.site.region(region).len()),
+        };
+        self.learn(region, rows, 0..len, false);
+        self.known[region] = None;
+    }
+
+    /// Then the caller may use these bytes as they say, until it adds more work.
+    fn settle(&mut self, touches: &[Touch]) {
+        self.prepare(touches);
+        self.close_sum();
+        self.dispatcher.wait_for(touches);
+    }
+
+    pub fn settle_span(&mut self, span: &Span, usage: Use) {
+        if span.stream.run > 0 {
+            self.settle(&[(self.site.footprint(span), usage)]);
+        }
+    }
+
+    /// For reading.
+    pub fn settle_view(&mut self, core: usize, view: &View, rows: usize) {
+        self.settle(&[(Footprint::of_view(core, view, rows), Use::Read)]);
+    }
+
+    /// Then the caller may use any byte that is not stale, until it adds more work.
+    pub fn settle_all(&mut self) {
+        self.carry_out_copies_from(None);
+        self.close_sum();
+        self.dispatcher.wait_for_all();
+    }
+
+    /// A region that has been replaced holds the same bytes as before.
+    pub fn set_regions(&mut self, regions: &[Region<'run>]) {
+        self.close_sum();
+        self.dispatcher.set_regions(regions);
+    }
+
+    /// Finishes all work that the regions of `outputs` can show. Returns how many threads took
+    /// part.
+    pub fn finish(mut self, outputs: impl Iterator<Item = usize>) -> usize {
+        outputs.for_each(|region| self.poison_the_rest(region));
+        self.close_sum();
+        self.dispatcher.wait_for_all();
+        self.dispatcher.threads
+    }
+}
