@@ -12,6 +12,7 @@ mod build;
 pub mod core;
 mod cores;
 pub mod legalize;
+mod matmul;
 pub mod nest;
 pub mod passes;
 pub mod portability;
@@ -26,6 +27,7 @@ use opentrn_backend::ir::{self, Builder, Chip, Kernel};
 use opentrn_hlo::{Computation, Error, Instruction, InstructionId, Module, Result};
 use opentrn_tensors::heap::side_by_side;
 
+use crate::matmul::Search;
 use crate::nest::Program;
 
 /// Which fp32 work is done in bf16.
@@ -66,6 +68,8 @@ pub struct Options {
     pub two_cores: bool,
     /// Splits the steps between those at random, however small they are. It is for tests.
     pub split_seed: Option<u64>,
+    /// Gives each matmul any of its schedules in place of the best. It is for tests.
+    pub matmul_seed: Option<u64>,
 }
 
 pub struct Lowered {
@@ -95,7 +99,7 @@ pub fn lower(
     let portability = portability::check(module, &legal, chip);
 
     let outputs = module.outputs();
-    let mut program = build::build(&legal, &outputs)?;
+    let mut program = build::build(&legal, &outputs, chip)?;
     drop(legal);
     let built: (&str, passes::Pass) = ("build", |_| {});
     for (name, pass) in [built].into_iter().chain(passes::PASSES) {
@@ -106,7 +110,15 @@ pub fn lower(
 
     let chip = tile::chip_for_kernels(&program, chip)?;
     let programs = cores::split(program, chip, options, show)?;
-    let cores = side_by_side(programs, |program| kernel_of(module, &program, chip));
+    let count = programs.len();
+    let cores = side_by_side(programs, |program| {
+        kernel_of(
+            module,
+            &program,
+            chip,
+            Search::new(count, options.matmul_seed),
+        )
+    });
     let cores = cores.into_iter().collect::<Result<_>>()?;
     let kernels = ir::Module { cores };
     show("tile.kernel", &kernels);
@@ -118,10 +130,15 @@ pub fn lower(
 }
 
 /// Of one core.
-fn kernel_of(module: &Module, program: &Program, chip: &'static Chip) -> Result<Kernel> {
+fn kernel_of(
+    module: &Module,
+    program: &Program,
+    chip: &'static Chip,
+    search: Search,
+) -> Result<Kernel> {
     let mut kernel = Builder::new(&module.name, chip);
     let bindings = ports::declare(&mut kernel, &module.inputs(), &module.outputs())?;
-    tile::tile(module, program, &mut kernel, &bindings)?;
+    tile::tile(module, program, &mut kernel, &bindings, search)?;
     Ok(kernel.finish())
 }
 

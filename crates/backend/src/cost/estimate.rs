@@ -123,9 +123,10 @@ struct Clocks<'a> {
     kernel: &'a Kernel,
     costs: &'static Costs,
     lanes: [Lane; Engine::ALL.len()],
-    /// When the latest weights are in the array, and when it can take the next matmul.
+    /// When the latest weights are in the array.
     loaded: f64,
-    array: f64,
+    /// When each of its 32 by 32 tiles can take the next matmul.
+    array: [f64; u16::BITS as usize],
     throttle: Throttle,
     dma: Shared,
     /// The core takes the updates of one transfer at a time.
@@ -145,7 +146,7 @@ impl<'a> Clocks<'a> {
                 ..Lane::default()
             }),
             loaded: 0.0,
-            array: 0.0,
+            array: Default::default(),
             throttle: Throttle::default(),
             dma: Shared::default(),
             updates: Shared::default(),
@@ -193,9 +194,18 @@ impl<'a> Clocks<'a> {
         lane.sequencer += costs.issue_ns;
         let time = match work {
             Compute::Matmul(matmul) => {
-                start = start.max(self.loaded).max(self.array);
+                let takes = |tile: usize| matmul.tiles >> tile & 1 == 1;
+                let taken = (0..self.array.len()).filter(|&tile| takes(tile));
+                start = taken.fold(start.max(self.loaded), |at, tile| at.max(self.array[tile]));
                 let time = self.throttle.multiply(start, matmul, costs);
-                self.array = start + time.busy;
+                for (tile, free) in self.array.iter_mut().enumerate() {
+                    let kept_for = if takes(tile) {
+                        time.busy
+                    } else {
+                        costs.least_matmul()
+                    };
+                    *free = free.max(start + kept_for);
+                }
                 // The next weights load meanwhile.
                 lane.unit = start;
                 time

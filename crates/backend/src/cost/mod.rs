@@ -10,12 +10,14 @@
 mod cores;
 mod estimate;
 mod parts;
+mod planned;
 
 use opentrn_isa::Memory;
 use opentrn_isa::cost::{Compute, Costs, Launch, Side, TransferWork, VectorKind, VectorWork};
 
 pub(crate) use self::estimate::estimate;
 use self::parts::{Part, for_each_part};
+pub use self::planned::{Busy, Stretch};
 use crate::ir::*;
 
 /// Transfers overlap, so a planned one is charged only this share of its latency: as if four were

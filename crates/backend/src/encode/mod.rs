@@ -32,6 +32,7 @@ use self::memory::Declarations;
 use self::operands::Operands;
 use self::streams::Streams;
 use self::tensor::TensorEngine;
+pub(crate) use self::tensor::loads_in_bands;
 use crate::CHECK_EACH_RUN;
 use crate::allocate::Layout;
 use crate::ir::*;

@@ -26,17 +26,19 @@ fn tile(operands: Operands, view: &View) -> Tile<3> {
     }
 }
 
-/// Weights load from the last column to the first. As in the vendor's programs, 128 narrow columns
-/// come as four bands, which the array takes in at once.
+/// As in the vendor's programs, 128 columns of 16 bits come as four bands, which the array takes in
+/// at once.
+pub(crate) const fn loads_in_bands(columns: usize, element_bytes: usize) -> bool {
+    columns == Chip::PARTITIONS && element_bytes == 2
+}
+
+/// Weights load from the last column to the first.
 fn weights_tile(operands: Operands, weights: &View) -> Tile<3> {
     let mut tile: Tile<3> = operands.backwards(weights);
-    if let ([128, 1, 1], 2, Some(band)) = (
-        tile.pattern.counts,
-        bytes_of(weights.dtype),
-        tile.pattern.steps[0]
-            .checked_mul(32)
-            .filter(|&step| step > i16::MIN),
-    ) {
+    if let [columns, 1, 1] = tile.pattern.counts
+        && loads_in_bands(columns.into(), bytes_of(weights.dtype) as usize)
+        && let Some(band) = (tile.pattern.steps[0].checked_mul(32)).filter(|&step| step > i16::MIN)
+    {
         (tile.pattern.counts, tile.pattern.steps[1]) = ([32, 4, 1], band);
     }
     tile
@@ -202,10 +204,14 @@ pub(super) fn instructions(
     let rows = weights.partitions;
     let columns = dst.partitions;
     let row_groups = bands(weights);
-    let column_groups = if dst.first_partition == 0 {
-        0xf
-    } else {
+    // A product into some of a tile's partitions leaves the other bands of the array to others.
+    let is_tiled = columns < operands.kernel.buffer(dst.buffer).partitions
+        && perf == PerfMode::None
+        && !transpose;
+    let column_groups = if is_tiled || dst.first_partition > 0 {
         bands(dst)
+    } else {
+        0xf
     };
     // As in the vendor's programs: no document explains these values.
     let (load_bus, matmul_bus) = match operands.kernel.chip.generation {

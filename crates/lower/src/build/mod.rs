@@ -13,7 +13,7 @@ mod ranks;
 mod reduce;
 mod rows;
 
-use opentrn_backend::ir::{Origin, OriginId};
+use opentrn_backend::ir::{Chip, Origin, OriginId};
 use opentrn_hlo::{
     ArrayShape, Computation, ElementType, Error, Instruction, Literal, Module, Op, Port, Result,
     Shape,
@@ -27,6 +27,7 @@ type Leaves = Vec<Array>;
 
 struct Builder<'a> {
     module: &'a Module,
+    chip: &'static Chip,
     program: Program,
     /// The instruction being built, and its number among the origins once it has one.
     current: Option<&'a Instruction>,
@@ -34,9 +35,10 @@ struct Builder<'a> {
 }
 
 /// `module` has passed [`crate::core::check`]. `outputs` says which of its results alias an input.
-pub fn build(module: &Module, outputs: &[Port]) -> Result<Program> {
+pub fn build(module: &Module, outputs: &[Port], chip: &'static Chip) -> Result<Program> {
     let mut builder = Builder {
         module,
+        chip,
         program: Program::default(),
         current: None,
         origin: OriginId::default(),

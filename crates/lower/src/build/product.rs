@@ -94,7 +94,8 @@ impl Builder<'_> {
             && rows * columns * depth <= 64 * batch.min(128)
             && (rows.min(columns) <= 8 || batch >= 64);
         let few_long_sums = rows * columns <= 16 && depth > 1024;
-        // The tensor engine would have to transpose the whole matrix, to use each element once.
+        // The Tensor Engine would have to transpose the whole matrix byte by byte, to use each
+        // element once.
         let matrix = usize::from(columns > rows);
         let along_rows = problem.loops.iter().any(|one| {
             one.axis.size == depth
@@ -104,7 +105,8 @@ impl Builder<'_> {
         let with_vector = rows.min(columns) == 1
             && along_rows
             && (32..=4096).contains(&depth)
-            && lhs.element == ElementType::F32;
+            && lhs.element == ElementType::F32
+            && !self.chip.transpose_mode;
         if tiny_matrices || few_long_sums || with_vector {
             return self.multiply_and_add(problem, shape.element);
         }
@@ -290,7 +292,10 @@ impl Builder<'_> {
         };
         let batch = of_kind(AxisKind::Plain);
         let rows = of_kind(AxisKind::Row);
-        let depth = outermost_first(problem, AxisKind::Reduced, 0);
+        let larger = usize::from(
+            problem.operands[1].count() > problem.operands[0].count() && problem.slides.is_empty(),
+        );
+        let depth = outermost_first(problem, AxisKind::Reduced, larger);
         let columns = outermost_first(problem, AxisKind::Column, 1);
         // An instruction walks three loops of columns, and one of anything else.
         for (side, groups) in [[(&rows, 1), (&depth, 1)], [(&depth, 1), (&columns, 3)]]
@@ -301,7 +306,14 @@ impl Builder<'_> {
                 let all = joined(loops.iter().flat_map(|one| problem.factors(one, side)));
                 all.len() > most && all.iter().all(|factor| factor.size < 64)
             };
-            if groups.iter().any(scattered) {
+            // The smaller operand alone must not keep the depth from filling the partitions.
+            let [own, other] = [side, 1 - side]
+                .map(|side| joined(depth.iter().flat_map(|one| problem.factors(one, side))));
+            let cuts_depth = other.len() == 1
+                && own.len() > 1
+                && own.iter().all(|factor| factor.size < 128)
+                && problem.operands[side].count() <= problem.operands[1 - side].count();
+            if cuts_depth || groups.iter().any(scattered) {
                 let loops = batch.iter().chain(groups[0].0).chain(groups[1].0);
                 let order: Vec<usize> = loops.filter_map(|one| one.dims[side]).collect();
                 problem.operands[side] = self.pack(&problem.operands[side], &order);

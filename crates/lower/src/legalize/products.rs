@@ -45,11 +45,90 @@ pub fn from_digits<'a>(
         .convert(element)
 }
 
+/// Quantised values, times a scale that is broadcast.
+struct Scaled<'a> {
+    /// Already in a float type, which holds them exactly.
+    values: V<'a>,
+    scale: V<'a>,
+    /// For each dimension of the scale, that of the values.
+    dimensions: Vec<usize>,
+}
+
+impl<'a> Scaled<'a> {
+    fn of(x: V<'a>, element: ElementType) -> Option<Scaled<'a>> {
+        match x.op() {
+            Op::Convert if x.operand(0).element().is_float() => Scaled::of(x.operand(0), element),
+            Op::Transpose { permutation } => {
+                let inner = Scaled::of(x.operand(0), element)?;
+                Some(Scaled {
+                    values: inner.values.transpose(permutation),
+                    dimensions: pick(&inverse(permutation), &inner.dimensions),
+                    ..inner
+                })
+            }
+            Op::Binary(BinaryOp::Multiply) => [[0, 1], [1, 0]].into_iter().find_map(|order| {
+                let [values, scale] = order.map(|n| x.operand(n));
+                let Op::Broadcast { dimensions } = scale.op() else {
+                    return None;
+                };
+                let is_quantised =
+                    *values.op() == Op::Convert && values.operand(0).element().bytes() == 1;
+                is_quantised.then(|| Scaled {
+                    values: values.operand(0).convert(element),
+                    scale: scale.operand(0),
+                    dimensions: dimensions.to_vec(),
+                })
+            }),
+            _ => None,
+        }
+    }
+}
+
+/// A dot of floats with an operand whose scale is the same along the whole sum. The sum is scaled
+/// in its place, so that the Tensor Engine can take the quantised values as they come.
+fn scaled_dot<'a>(dims: &DotDims, shape: &ArrayShape, mut operands: [V<'a>; 2]) -> Option<V<'a>> {
+    let sides = [
+        (&dims.lhs_batch, &dims.lhs_contracting),
+        (&dims.rhs_batch, &dims.rhs_contracting),
+    ];
+    let free = [0, 1].map(|n| other_dims(operands[n].rank(), &[sides[n].0, sides[n].1]));
+    let (side, scaled, places) = (0..2).find_map(|side| {
+        let scaled = Some(operands[side]).filter(|it| matches!(it.element(), Bf16 | F16 | F32));
+        let scaled = scaled.and_then(|it| Scaled::of(it, it.element()))?;
+        let batch = sides[side].0;
+        let before = batch.len() + side * free[0].len();
+        let place = |dim: &usize| {
+            let among = |list: &[usize]| list.iter().position(|other| other == dim);
+            among(batch).or(among(&free[side]).map(|place| before + place))
+        };
+        let places = scaled
+            .dimensions
+            .iter()
+            .map(place)
+            .collect::<Option<Vec<_>>>()?;
+        Some((side, scaled, places))
+    })?;
+    operands[side] = scaled.values;
+    let sum = product(
+        &Op::Dot(Box::new(dims.clone())),
+        &shape.with_element(F32),
+        operands[0],
+        operands[1],
+    );
+    Some((sum * scaled.scale.f32().broadcast(&shape.dims, &places)).convert(shape.element))
+}
+
 pub fn product<'a>(op: &Op, shape: &ArrayShape, a: V<'a>, b: V<'a>) -> V<'a> {
     let graph = a.graph;
     let element = shape.element;
     if a.count() == 0 || b.count() == 0 {
         return graph.splat(shape, 0);
+    }
+    if let Op::Dot(dims) = op
+        && element.is_float()
+        && let Some(result) = scaled_dot(dims, shape, [a, b])
+    {
+        return result;
     }
     let core = |a: V<'a>, b: V<'a>, from, to| {
         graph.emit(

@@ -298,6 +298,12 @@ fn arithmetic<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
                 direction.holds(Some(std::cmp::Ordering::Equal)).into(),
             )
         }
+        (Op::Binary(BinaryOp::Divide), _, &[_, y])
+            if matches!(element, ElementType::Bf16 | ElementType::F16)
+                && x.float() == Some(1.0) =>
+        {
+            return logistic_argument(y).map(|x| x.unary(UnaryOp::Logistic));
+        }
         (&Op::Binary(op), _, &[_, y]) if op.commutes() && x.splat().is_some() => y.binary(op, x),
         (&Op::Binary(op), _, &[_, y]) if element.is_float() => {
             return float_binary(op, x, y.float()?);
@@ -305,6 +311,18 @@ fn arithmetic<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
         (&Op::Binary(op), _, &[_, y]) => return integer_binary(op, x, y),
         _ => return None,
     })
+}
+
+/// The `x` of `exp(-x) + 1`, whose reciprocal is how JAX spells the logistic function. In 16 bits,
+/// the table is nearer the truth than those four roundings.
+fn logistic_argument(divisor: V) -> Option<V> {
+    let is_sum =
+        *divisor.op() == Op::Binary(BinaryOp::Add) && divisor.operand(1).float() == Some(1.0);
+    [UnaryOp::Exp, UnaryOp::Negate]
+        .into_iter()
+        .try_fold(is_sum.then(|| divisor.operand(0))?, |x, op| {
+            (*x.op() == Op::Unary(op)).then(|| x.operand(0))
+        })
 }
 
 /// As in XLA, `x + 0` is `x` even for -0, and a division by a constant becomes a product.

@@ -186,7 +186,7 @@ pub struct Nest {
     pub stores: Vec<Store>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
     pub size: usize,
     pub kind: AxisKind,
@@ -194,7 +194,7 @@ pub struct Axis {
     pub slide: Option<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AxisKind {
     /// For a product, a batch axis.
     Plain,
@@ -242,7 +242,7 @@ pub struct Product {
 }
 
 /// A spatial dimension of a convolution's input. Taps that fall on padding add nothing.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slide {
     pub size: usize,
     pub stride: i64,
@@ -290,6 +290,15 @@ impl Access {
         self.buffer == other.buffer
             && self.element.bytes() == other.element.bytes()
             && self.at == other.at
+    }
+}
+
+impl Product {
+    /// The type in which the operands are multiplied. A narrower one is widened to it on the way.
+    pub fn element(&self) -> ElementType {
+        std::cmp::max_by_key(self.stationary.element, self.moving.element, |it| {
+            it.bytes()
+        })
     }
 }
 

@@ -244,7 +244,8 @@ fn check_node(nest: &Nest, id: NodeId, node: &Node) -> Checked {
         (NodeOp::Bitcast, [a]) => a.bytes() == element.bytes(),
         (NodeOp::Reduce(_), [_]) => element == ElementType::F32,
         (NodeOp::Product(product), []) => {
-            product.stationary.element == product.moving.element && element == ElementType::F32
+            let [a, b] = [&product.stationary, &product.moving].map(|it| it.element);
+            (a == b || a.bytes() != b.bytes()) && element == ElementType::F32
         }
         _ => false,
     };

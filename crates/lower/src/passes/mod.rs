@@ -7,10 +7,17 @@
 mod fuse;
 mod in_place;
 mod merge;
+mod widen;
 
 use crate::nest::Program;
 
 pub type Pass = fn(&mut Program);
 
 /// In the order in which they run.
-pub const PASSES: [(&str, Pass); 2] = [("in-place", in_place::run), ("fuse", fuse::run)];
+pub const PASSES: [(&str, Pass); 2] = [
+    ("in-place", in_place::run),
+    ("fuse", |program| {
+        fuse::run(program);
+        widen::run(program);
+    }),
+];

@@ -7,11 +7,14 @@ use crate::nest::{Access, NestBufferId};
 
 /// The longest run that is moved at once. A guess.
 const PIECE_BYTES: usize = 8 << 10;
+/// Small blocks share a tile of up to this size, so that one instruction can reach several. The
+/// back end places and spills a tile whole, so a larger one would cut up SBUF. A guess.
+const GROUP_BYTES: usize = 8 << 10;
 
 /// The buffer's bytes are seen as `[outer, rows, inner]`. Row `r` is in partition `r % 128` of
 /// block `r / 128`, which holds its `outer` runs one after another. With `outer` 1, the last row
 /// may be short.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub dtype: Dtype,
     pub bytes: i64,
@@ -51,10 +54,24 @@ impl Layout {
         })
     }
 
+    pub fn blocks(&self) -> usize {
+        (self.rows as usize).div_ceil(PARTITIONS)
+    }
+
+    /// In each partition.
+    pub fn block_bytes(&self) -> usize {
+        (self.outer * self.inner) as usize
+    }
+
+    /// How many blocks lie one after another in each tile.
+    pub fn group(&self) -> usize {
+        1 << (GROUP_BYTES / self.block_bytes()).max(1).ilog2()
+    }
+
     /// The bytes that it takes of each partition.
     pub fn footprint(&self) -> usize {
-        (self.rows as usize).div_ceil(PARTITIONS)
-            * ((self.outer * self.inner) as usize).next_multiple_of(32)
+        let tile = |blocks: usize| (blocks * self.block_bytes()).next_multiple_of(32);
+        self.blocks() / self.group() * tile(self.group()) + tile(self.blocks() % self.group())
     }
 
     /// `None` if the window's rows are not the layout's.
@@ -74,16 +91,24 @@ impl Layout {
         let mut low = column;
         let mut high = column + width;
         let mut free = window.free.clone();
+        let block_step = self.inner * PARTITIONS as i64;
+        let mut last_row = first_row + rows - 1;
         for one in free.iter_mut().filter(|one| one.step != 0) {
             let step = i64::from(one.step) * width;
             if step % period == 0 {
                 one.step = (step / period * self.inner / width) as i32;
+            } else if step > 0 && step % block_step == 0 {
+                last_row += step / self.inner * i64::from(one.count - 1);
+                one.step = (step / block_step * self.block_bytes() as i64 / width) as i32;
             } else {
                 *(if step < 0 { &mut low } else { &mut high }) += step * i64::from(one.count - 1);
             }
         }
         let column = (start / period * self.inner + column) as u64;
-        (low >= 0 && high <= self.inner).then_some(Located {
+        let group_rows = (self.group() * PARTITIONS) as i64;
+        let is_in_reach = last_row < first_row + rows
+            || last_row < self.rows && first_row / group_rows == last_row / group_rows;
+        (low >= 0 && high <= self.inner && is_in_reach).then_some(Located {
             first_row: first_row as usize,
             column,
             free,

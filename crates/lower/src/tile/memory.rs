@@ -4,15 +4,22 @@
 //! first reaches it, and goes to HBM only when it must: it is a result, room is short, a nest needs
 //! another layout, or control flow intervenes. So a poor guess costs time, and never changes a
 //! value.
+//!
+//! The residents have what the present nest does not need for its own tiles, and those that are
+//! needed last leave first. The windows that a matmul has fetched of an operand can be kept in the
+//! same way, for the next matmul that reads it. They are only copies, and a write drops them.
 
 use std::collections::BTreeSet;
 
 use opentrn_backend::ir::{Dim, Dtype, View, bytes_of};
+use rustc_hash::FxHashMap;
 
 use super::Tiler;
 use super::layout::{Layout, Located};
 use super::patch::{PARTITIONS, Span, Window, dim, pieces};
 use super::pattern::Tile;
+use super::plan::working_bytes;
+use super::route::Place;
 use crate::nest::{Access, Home, Nest, NestBufferId, PerBuffer, Program, ProgramStep};
 
 #[derive(Default)]
@@ -20,11 +27,14 @@ struct State {
     /// The steps that reach it, in order.
     uses: Vec<usize>,
     last_read: usize,
+    last_multiplied: usize,
     last_write: usize,
     /// The last step at which its contents matter, loops included.
     needed_until: usize,
     /// The other core reaches it too, so it is never resident, and never counts as whole.
     is_shared: bool,
+    /// Only the run knows where in HBM it is.
+    is_displaced: bool,
     /// Whether anything has been put in it.
     written: bool,
     /// Whether every byte has a value in HBM, or will when its constant is written there.
@@ -33,6 +43,37 @@ struct State {
     blank: Option<(Dtype, u32)>,
     hbm: Option<View>,
     resident: Option<Resident>,
+    fetched: Option<Box<Fetched>>,
+    /// Its key among the residents.
+    next_use: usize,
+}
+
+impl State {
+    /// The bytes that it takes of each partition.
+    fn footprint(&self) -> usize {
+        let resident = self.resident.as_ref().map(|it| it.layout.footprint());
+        resident.unwrap_or(0) + self.fetched.as_ref().map_or(0, |it| it.bytes)
+    }
+}
+
+/// An operand as a matmul has fetched it.
+#[derive(Default)]
+pub struct Fetched {
+    /// That of the first window.
+    pub shape: Vec<Dim>,
+    pub tiles: FxHashMap<Window, Tile>,
+    /// In each partition.
+    pub bytes: usize,
+}
+
+impl Fetched {
+    pub fn add(&mut self, window: Window, tile: Tile, bytes: usize) {
+        if self.tiles.is_empty() {
+            self.shape = window.shape();
+        }
+        self.tiles.insert(window, tile);
+        self.bytes += bytes;
+    }
 }
 
 struct Resident {
@@ -42,7 +83,6 @@ struct Resident {
     missing: i64,
     /// What HBM lacks.
     unsaved: Vec<Window>,
-    next_use: usize,
 }
 
 pub struct Memory {
@@ -51,7 +91,7 @@ pub struct Memory {
     residents: BTreeSet<(usize, NestBufferId)>,
     blanks: Vec<NestBufferId>,
     /// In bytes of each partition.
-    room: usize,
+    taken: usize,
     capacity: usize,
     step: usize,
 }
@@ -61,6 +101,7 @@ impl Memory {
         let state = |home: &Home| State {
             written: !matches!(home, Home::Temporary | Home::Output(_)),
             is_shared: matches!(home, Home::Shared(_)),
+            is_displaced: *home == Home::Window,
             ..State::default()
         };
         let mut states: PerBuffer<State> = program
@@ -95,6 +136,12 @@ impl Memory {
                 }) = at;
                 state.needed_until = at;
             });
+            if let ProgramStep::Nest(nest) = step
+                && let Some((_, product)) = nest.product()
+            {
+                states[product.stationary.buffer].last_multiplied = at;
+                states[product.moving.buffer].last_multiplied = at;
+            }
             match step {
                 ProgramStep::Loop | ProgramStep::If(_) => {
                     open.push(((*step == ProgramStep::Loop).then_some(at), Vec::new()))
@@ -111,7 +158,7 @@ impl Memory {
             states,
             residents: BTreeSet::new(),
             blanks: Vec::new(),
-            room: capacity,
+            taken: 0,
             capacity,
             step: 0,
         }
@@ -130,7 +177,12 @@ impl Memory {
 
     /// No buffer of more bytes is ever resident.
     pub fn largest_resident(&self) -> usize {
-        self.capacity * 2 / 3 * PARTITIONS
+        self.largest_footprint() * PARTITIONS
+    }
+
+    /// What is left is for the tiles of the nests that make it and use it.
+    pub fn largest_footprint(&self) -> usize {
+        self.capacity * 2 / 3
     }
 
     /// The bits of each element of a window, if its buffer is still one constant.
@@ -141,15 +193,46 @@ impl Memory {
             .map(|(_, bits)| bits)
     }
 
-    pub fn is_whole(&self, buffer: NestBufferId) -> bool {
-        self.states[buffer].whole
+    pub fn place(&self, buffer: NestBufferId) -> Place {
+        let state = &self.states[buffer];
+        let resident = state.resident.as_ref();
+        Place {
+            layout: resident.map(|it| it.layout),
+            is_unsaved: resident.is_some_and(|it| !it.unsaved.is_empty()),
+            is_whole: state.whole,
+            is_displaced: state.is_displaced,
+        }
     }
 
-    pub fn is_unsaved(&self, buffer: NestBufferId) -> bool {
-        self.states[buffer]
-            .resident
-            .as_ref()
-            .is_some_and(|resident| !resident.unsaved.is_empty())
+    pub fn fetched(&self, buffer: NestBufferId) -> Option<&Fetched> {
+        self.states[buffer].fetched.as_deref()
+    }
+
+    /// Whether a later matmul could use what this one fetches of it.
+    pub fn is_multiplied_later(&self, buffer: NestBufferId) -> bool {
+        self.states[buffer].last_multiplied > self.step && !self.states[buffer].is_shared
+    }
+
+    pub fn keep(&mut self, buffer: NestBufferId, fetched: Fetched) {
+        self.drop_fetched(buffer);
+        self.taken += fetched.bytes;
+        self.states[buffer].fetched = Some(Box::new(fetched));
+        self.schedule(buffer, self.step);
+    }
+
+    pub fn drop_fetched(&mut self, buffer: NestBufferId) {
+        let state = &mut self.states[buffer];
+        self.taken -= state.fetched.take().map_or(0, |it| it.bytes);
+        if state.resident.is_none() {
+            self.residents.remove(&(state.next_use, buffer));
+        }
+    }
+
+    /// The bytes of each partition that are free, and that could be made so while `nest` runs.
+    pub fn room(&self, nest: &Nest) -> [usize; 2] {
+        let own: BTreeSet<_> = nest.accesses().map(|access| access.buffer).collect();
+        let own = own.into_iter().map(|it| self.states[it].footprint()).sum();
+        [self.taken, own].map(|taken| self.capacity.saturating_sub(taken))
     }
 
     pub fn is_read_later(&self, buffer: NestBufferId) -> bool {
@@ -184,7 +267,7 @@ impl Memory {
             let partition = (first_row + done) % PARTITIONS;
             let count = (window.rows.count as usize - done).min(PARTITIONS - partition);
             let start = View {
-                offset: column,
+                offset: block.offset + column,
                 ..block
             }
             .typed(window.dtype)
@@ -214,18 +297,34 @@ impl Memory {
     }
 
     fn forget(&mut self, buffer: NestBufferId) {
-        if let Some(resident) = self.states[buffer].resident.take() {
-            self.residents.remove(&(resident.next_use, buffer));
-            self.room += resident.layout.footprint();
-        }
+        let resident = self.states[buffer].resident.take();
+        self.taken -= resident.map_or(0, |it| it.layout.footprint());
+        self.drop_fetched(buffer);
     }
 
     fn schedule(&mut self, buffer: NestBufferId, next_use: usize) {
-        if let Some(resident) = &mut self.states[buffer].resident {
+        let state = &mut self.states[buffer];
+        if state.resident.is_some() || state.fetched.is_some() {
             self.residents
-                .remove(&(std::mem::replace(&mut resident.next_use, next_use), buffer));
+                .remove(&(std::mem::replace(&mut state.next_use, next_use), buffer));
             self.residents.insert((next_use, buffer));
         }
+    }
+
+    /// The residents that would leave to make so many bytes free, of those that are not needed
+    /// until `after`, and whether they are enough.
+    fn leaving(&self, bytes: usize, after: usize) -> (Vec<NestBufferId>, bool) {
+        let later = (after.saturating_add(1), NestBufferId::new(0))..;
+        let mut taken = self.taken;
+        let mut leaving = Vec::new();
+        for &(_, buffer) in self.residents.range(later).rev() {
+            if taken + bytes <= self.capacity {
+                break;
+            }
+            taken -= self.states[buffer].footprint();
+            leaving.push(buffer);
+        }
+        (leaving, taken + bytes <= self.capacity)
     }
 }
 
@@ -240,6 +339,9 @@ impl Tiler<'_> {
         let at = self.memory.step;
         program.steps[at].for_each_access(|&Access { buffer, .. }, writes| {
             self.memory.states[buffer].written |= writes;
+            if writes || !self.memory.is_multiplied_later(buffer) {
+                self.memory.drop_fetched(buffer);
+            }
             if program.buffers[buffer].home.is_result()
                 && self.memory.states[buffer].last_write <= at
             {
@@ -350,14 +452,8 @@ impl Tiler<'_> {
         self.memory.blanks.push(buffer);
     }
 
-    /// The layout in which a buffer would be admitted for this access, if it is worth having.
-    pub(super) fn would_admit(
-        &self,
-        nest: &Nest,
-        access: &Access,
-        writes: bool,
-        rows: Option<Span>,
-    ) -> Option<Layout> {
+    /// Whether a buffer that is not resident is worth having, if this access has a layout for it.
+    pub(super) fn wants_room(&self, nest: &Nest, access: &Access, writes: bool) -> bool {
         let state = &self.memory.states[access.buffer];
         let bytes = self.program.buffers[access.buffer].bytes;
         let whole = nest.reach(&access.at) * access.element.bytes() == bytes;
@@ -366,56 +462,60 @@ impl Tiler<'_> {
         let assembled =
             writes && !whole && state.last_write > self.memory.step || state.blank.is_some();
         if state.is_shared || state.resident.is_some() || !(read_later || assembled) {
-            return None;
+            return false;
         }
-        let layout = Layout::for_access(bytes, access, rows)?;
         let read_now = || nest.loads().any(|load| load.buffer == access.buffer);
-        let possible = state.blank.is_some()
-            || if writes {
-                !state.written || whole && !read_now()
-            } else {
-                whole && (layout.outer == 1 || layout.inner >= 64)
-            };
-        (possible && layout.footprint() <= self.memory.capacity * 2 / 3).then_some(layout)
+        state.blank.is_some() || writes && !state.written || whole && !(writes && read_now())
+    }
+
+    /// The layout in which a buffer would be admitted for this access, if it is worth having.
+    pub(super) fn would_admit(
+        &self,
+        nest: &Nest,
+        access: &Access,
+        writes: bool,
+        rows: Option<Span>,
+    ) -> Option<Layout> {
+        self.wants_room(nest, access, writes).then_some(())?;
+        let layout = Layout::for_access(self.program.buffers[access.buffer].bytes, access, rows)?;
+        let is_loaded = !writes && self.memory.states[access.buffer].blank.is_none();
+        let has_runs = layout.outer == 1 || layout.inner >= 64;
+        ((has_runs || !is_loaded) && layout.footprint() <= self.memory.largest_footprint())
+            .then_some(layout)
+    }
+
+    /// Makes residents leave, of those that this step does not reach, until so many bytes of each
+    /// partition are free.
+    pub(super) fn make_room(&mut self, bytes: usize) {
+        let step = self.memory.step;
+        self.program.steps[step]
+            .for_each_access(|access, _| self.memory.schedule(access.buffer, step));
+        for buffer in self.memory.leaving(bytes, step).0 {
+            self.evict(buffer);
+        }
     }
 
     /// Makes resident what a nest reaches and later steps will need, if they need it sooner than
     /// what must leave.
     pub(super) fn admit(&mut self, nest: &Nest, rows: Option<Span>) {
-        nest.accesses()
-            .for_each(|access| self.memory.schedule(access.buffer, self.memory.step));
-        let loads = nest
-            .loads()
-            .filter(|_| nest.product().is_none())
-            .map(|load| (load, false));
-        for (access, writes) in nest
-            .stores
-            .iter()
-            .map(|store| (&store.to, true))
-            .chain(loads)
-        {
+        let working = working_bytes(nest, rows).min(self.memory.capacity / 2);
+        self.admit_beside(nest, rows, working);
+    }
+
+    /// As `admit`, for a nest whose own tiles take so many bytes of each partition.
+    pub(super) fn admit_beside(&mut self, nest: &Nest, rows: Option<Span>, working: usize) {
+        self.make_room(working);
+        let stores = nest.stores.iter().map(|store| (&store.to, true));
+        let loads = nest.loads().filter(|_| nest.product().is_none());
+        for (access, writes) in stores.chain(loads.map(|load| (load, false))) {
             let Some(layout) = self.would_admit(nest, access, writes, rows) else {
                 continue;
             };
-            let later = self.memory.residents.range(
-                (
-                    self.memory.next_use(access.buffer).saturating_add(1),
-                    NestBufferId::new(0),
-                )..,
-            );
-            let mut room = self.memory.room;
-            let mut leaving = Vec::new();
-            for &(_, buffer) in later.rev() {
-                if room >= layout.footprint() {
-                    break;
+            let next_use = self.memory.next_use(access.buffer);
+            if let (leaving, true) = self.memory.leaving(working + layout.footprint(), next_use) {
+                for buffer in leaving {
+                    self.evict(buffer);
                 }
-                room += self.memory.layout(buffer).map_or(0, Layout::footprint);
-                leaving.push(buffer);
-            }
-            if room >= layout.footprint() {
-                leaving
-                    .into_iter()
-                    .for_each(|buffer| _ = self.evict(buffer));
                 self.allocate(access.buffer, layout, writes);
             }
         }
@@ -424,22 +524,25 @@ impl Tiler<'_> {
     fn allocate(&mut self, buffer: NestBufferId, layout: Layout, writes: bool) {
         let blank = self.memory.states[buffer].blank.take();
         let source = (!writes && blank.is_none()).then(|| self.saved(buffer).typed(layout.dtype));
-        let block = |(_, rows): (usize, usize)| {
-            self.kernel
-                .sbuf(Dtype::U8, rows as u32, (layout.outer * layout.inner) as u32)
-        };
-        let blocks = pieces(layout.rows as usize, PARTITIONS)
-            .map(block)
-            .collect();
+        let mut blocks = Vec::new();
+        for (_, rows) in pieces(layout.rows as usize, layout.group() * PARTITIONS) {
+            let bytes = layout.block_bytes();
+            let partitions = rows.min(PARTITIONS) as u32;
+            let all = rows.div_ceil(PARTITIONS) * bytes;
+            let tile = self.kernel.sbuf(Dtype::U8, partitions, all as u32);
+            blocks.extend(pieces(rows, PARTITIONS).enumerate().map(|(n, (_, count))| {
+                tile.run((n * bytes) as u64, bytes as u32)
+                    .rows(0, count as u32)
+            }));
+        }
         let missing = if source.is_some() { 0 } else { layout.bytes };
         self.memory.states[buffer].resident = Some(Resident {
             layout,
             blocks,
             missing,
             unsaved: Vec::new(),
-            next_use: 0,
         });
-        self.memory.room -= layout.footprint();
+        self.memory.taken += layout.footprint();
         self.memory.schedule(buffer, self.memory.step);
         if let Some((dtype, bits)) = blank {
             let blocks = self.memory.states[buffer]

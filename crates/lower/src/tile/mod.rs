@@ -1,23 +1,23 @@
 //! The loop IR to the kernel IR: partitions, tiles, residence in SBUF and instruction selection.
 //!
 //! The steps are taken in order, and each nest is cut into patches that fit the partitions. A
-//! buffer that is read again may stay in SBUF (`memory`), within half of each partition. Nothing
+//! buffer that is read again may stay in SBUF (`memory`), in the room that nests leave. Nothing
 //! stays there across the boundary of a loop or a branch, so every path reaches such a step with
 //! all values in HBM. Addresses, the engines' order and semaphores are left to the back end.
 
-mod blocking;
+mod feed;
 mod indexed;
 mod kernel;
-mod layout;
+pub(crate) mod layout;
 mod map;
 mod memory;
 mod operator;
-mod patch;
-mod pattern;
+pub(crate) mod patch;
+pub(crate) mod pattern;
 mod plan;
 mod product;
 mod ranks;
-mod route;
+pub(crate) mod route;
 mod rows;
 mod select;
 mod transfer;
@@ -30,6 +30,7 @@ use opentrn_backend::ir::{Builder, Dtype, Op, OriginId, Space, View};
 use opentrn_hlo::{Error, Module, Result};
 use rustc_hash::FxHashMap;
 
+use crate::matmul::{Search, sbuf_room};
 use crate::nest::{Access, Home, PerAxis, PerBuffer, Program, ProgramStep, SharedHome};
 pub use kernel::chip_for_kernels;
 use memory::Memory;
@@ -47,6 +48,8 @@ struct Tiler<'a> {
     prices: Prices,
     memory: Memory,
     wanted_rows: PerBuffer<Option<i64>>,
+    wanted_depths: PerBuffer<Option<i64>>,
+    search: Search,
     /// Tiles before this one are older than the current nest.
     first_own_tile: usize,
     splats: FxHashMap<(Dtype, u32), View>,
@@ -64,12 +67,13 @@ pub fn tile(
     program: &Program,
     kernel: &mut Builder,
     bindings: &Bindings,
+    search: Search,
 ) -> Result<()> {
     program
         .origins
         .iter()
         .for_each(|origin| _ = kernel.origin(origin.clone()));
-    let mut memory = Memory::new(program, kernel.chip().sbuf_bytes as usize / 2);
+    let mut memory = Memory::new(program, sbuf_room(kernel.chip()));
     let mut slots = FxHashMap::default();
     for (id, buffer) in program.buffers.iter_enumerated() {
         let view = match buffer.home {
@@ -92,6 +96,8 @@ pub fn tile(
         kernel,
         memory,
         wanted_rows,
+        wanted_depths: plan::wanted_depths(program),
+        search,
         first_own_tile: 0,
         splats: FxHashMap::default(),
         identities: FxHashMap::default(),

@@ -99,6 +99,35 @@ impl Window {
             .product()
     }
 
+    /// The rows, and then the free loops.
+    pub fn shape(&self) -> Vec<Dim> {
+        [&[self.rows], &self.free[..]].concat()
+    }
+
+    /// With one more loop, the last, which runs once.
+    pub fn with_spare_loop(&self) -> Window {
+        let mut window = self.clone();
+        window.free.push(dim(1, 0));
+        window
+    }
+
+    /// The same bytes as fewer and wider elements, if one loop walks the parts of each and all
+    /// others step from one to the next. With it comes that loop's place.
+    pub fn widened(&self) -> Option<(Window, usize)> {
+        let is_parts =
+            |one: &Dim| one.step == 1 && matches!(i64::from(one.count) * self.width(), 2 | 4);
+        let place = self.free.iter().position(is_parts)?;
+        let parts = self.free[place].count as i32;
+        let mut wide = self.clone();
+        wide.free[place] = dim(1, 0);
+        wide.dtype = unsigned(parts as u64 * self.width() as u64);
+        wide.offset /= i64::from(parts);
+        for one in wide.free.iter_mut().chain([&mut wide.rows]) {
+            (one.step % parts == 0).then(|| one.step /= parts)?;
+        }
+        (self.offset % i64::from(parts) == 0).then_some((wide, place))
+    }
+
     /// With the rows and `count` steps of one free loop, from `first`, in each other's place.
     pub fn swapped(&self, place: usize, first: usize, count: usize) -> Window {
         let mut swapped = self.clone();

@@ -11,7 +11,7 @@ use opentrn_hlo::BinaryOp;
 use super::Tiler;
 use super::patch::{PARTITIONS, Patch, Span, chunks, largest_chunk, pieces};
 use crate::nest::{
-    Access, Axis, AxisKind, Nest, NodeOp, PerAxis, PerBuffer, PerNode, Program, ProgramStep,
+    Access, Axis, AxisKind, Nest, NodeOp, PerAxis, PerBuffer, PerNode, Program, ProgramStep, Store,
 };
 
 /// Bytes of each partition for the values that are live at once. The back end keeps a few patches
@@ -19,6 +19,7 @@ use crate::nest::{
 const WORKING_BYTES: usize = 32 << 10;
 /// In each partition. A guess.
 pub const MOST_TILE_ELEMENTS: usize = 2048;
+const LEAST_TILE_ELEMENTS: usize = 256;
 /// Only a sum can cross partitions in one instruction. Other reductions take a transpose for each
 /// result. The number is a guess.
 const MOST_TRANSPOSED_RESULTS: usize = 8;
@@ -124,7 +125,8 @@ impl MapTiling<'_> {
 impl Tiler<'_> {
     pub(super) fn plan<'n>(&self, nest: &'n Nest) -> MapTiling<'n> {
         let whole = nest.revisits_reduced_axes();
-        let most_elements = (WORKING_BYTES / 4 / most_live(nest)).clamp(256, MOST_TILE_ELEMENTS);
+        let most_elements =
+            (WORKING_BYTES / 4 / most_live(nest)).clamp(LEAST_TILE_ELEMENTS, MOST_TILE_ELEMENTS);
         let plan = |rows: Option<Span>| {
             let mut free: PerAxis<usize> = (0..nest.axes.len()).collect();
             free.retain(|axis| rows.is_none_or(|rows| rows.axis != *axis || rows.scale > 1));
@@ -264,6 +266,18 @@ impl Tiler<'_> {
     }
 }
 
+/// The bytes of each partition that a nest's own tiles take, with two patches under way.
+pub fn working_bytes(nest: &Nest, rows: Option<Span>) -> usize {
+    let partitions = rows.map_or(1, |rows| rows.count.min(PARTITIONS));
+    let each = nest.extent(|_| true) / partitions;
+    let live = 4 * most_live(nest);
+    let mut elements = (WORKING_BYTES / live).clamp(LEAST_TILE_ELEMENTS, MOST_TILE_ELEMENTS);
+    if nest.revisits_reduced_axes() {
+        elements = elements.max(nest.extent(Axis::is_reduced));
+    }
+    live * each.min(2 * elements)
+}
+
 /// The most values that are live at once.
 fn most_live(nest: &Nest) -> usize {
     let mut live: PerNode<bool> = index_vec![false; nest.nodes.len()];
@@ -336,6 +350,37 @@ pub fn wanted_rows(program: &Program) -> PerBuffer<Option<i64>> {
                 None => longest(&|axis| !axis.is_reduced() && axis.size <= 8 * PARTITIONS),
             };
             wanted[access.buffer] = rows.or(wanted[access.buffer]);
+        }
+    }
+    wanted
+}
+
+/// For each buffer, the bytes from one index of the depth to the next, in the first product that
+/// takes it or, element for element, something made of it.
+pub fn wanted_depths(program: &Program) -> PerBuffer<Option<i64>> {
+    let mut wanted: PerBuffer<_> = index_vec![None; program.buffers.len()];
+    let step_bytes =
+        |access: &Access, axis: usize| access.at.strides[axis] * access.element.bytes() as i64;
+    for step in program.steps.iter().rev() {
+        let ProgramStep::Nest(nest) = step else {
+            continue;
+        };
+        let axes = || (0..nest.axes.len()).filter(|&axis| nest.axes[axis].slide.is_none());
+        let passed_on = nest.stores.iter().find_map(|Store { to, .. }| {
+            axes().find(|&axis| wanted[to.buffer] == Some(step_bytes(to, axis)))
+        });
+        let results = nest.extent(|axis| !axis.is_reduced());
+        let is_alike = |load: &&Access| !nest.sweeps(&load.at) && nest.reach(&load.at) == results;
+        for load in nest.loads().filter(is_alike) {
+            let step = passed_on.map(|axis| step_bytes(load, axis));
+            wanted[load.buffer] = step.or(wanted[load.buffer]);
+        }
+        let reduced = axes().filter(|&axis| nest.axes[axis].is_reduced());
+        let depth = reduced.max_by_key(|&axis| nest.axes[axis].size);
+        if let Some(((_, product), depth)) = nest.product().zip(depth) {
+            for operand in [&product.stationary, &product.moving] {
+                wanted[operand.buffer] = Some(step_bytes(operand, depth));
+            }
         }
     }
     wanted

@@ -1,243 +1,265 @@
-//! Nests with a product, on the tensor engine.
+//! Emits a nest with a product, as its [schedule](crate::matmul::MatmulSchedule) says.
 //!
-//! The depth goes into the partitions of both operands, and the rows into those of the result. A
-//! tile of columns and up to four tiles of rows stay in PSUM for the whole depth; the rest of the
-//! nest then takes them from there. A convolution needs no padded copy and no patch matrix: each
-//! tap is a product over just the positions at which it falls on the input.
+//! The depth goes into the partitions of both operands, and the rows into those of the result. The
+//! banks of a block stay in PSUM for the whole depth; the rest of the nest then takes them from
+//! there. A convolution needs no padded copy and no patch matrix: each tap is a product over just
+//! the positions at which it falls on the input.
 
-use opentrn_backend::ir::{Dim, Dtype, Op};
+use opentrn_backend::ir::{Dim, Dtype, Op, View};
 use opentrn_hlo::Result;
 
 use super::Tiler;
-use super::blocking::{Tiling, trim};
-use super::patch::{Chunk, PARTITIONS, Patch, Span, chunks, dim, dtype, pieces, points};
-use super::pattern::{Tile, has_long_step, in_patterns, packed, view};
+use super::feed::{Fed, Feeder};
+use super::patch::{Chunk, PARTITIONS, Patch, dim, dtype};
+use super::pattern::{Tile, has_long_step, in_patterns, packed};
 use super::select::Selector;
-use super::transfer::Kept;
-use crate::nest::{Nest, NodeId, PerAxis};
+use crate::matmul::{Arranged, MatmulSchedule, Multiplicand, Newcomer, Quote, Setting, Site};
+use crate::nest::{Nest, PerAxis};
 
-/// Room in each partition for each operand's tiles that will be used again. The number is a guess.
-const KEPT_BYTES: usize = 32 << 10;
-
-/// A tile of the result in PSUM, and whether a product has been put there.
+/// A bank of PSUM, and whether a product has been put there.
 struct Sum {
+    chunk: Chunk,
+    patch: Patch,
     tile: Tile,
+    /// The first point of each product that it holds, and its offset in the tile.
+    products: Vec<(PerAxis<usize>, i64)>,
     begun: bool,
 }
 
 impl Tiler<'_> {
     pub(super) fn product(&mut self, nest: &Nest) -> Result<()> {
-        let mut nest = nest.clone();
-        let depth = self.split_depth(&mut nest);
-        let Some((node, product)) = nest.product() else {
-            return Ok(());
-        };
-        let tiling = Tiling::new(&nest, product, depth);
-        self.check_size(tiling.matmuls(), nest.nodes[node].origin)?;
-        self.tiled_product(&tiling, node)
-    }
-
-    /// An operand whose depth is contiguous must be transposed. Making taps of the depth's pieces
-    /// lets one transfer bring several, and one copy take them from PSUM. Returns the axis of a
-    /// piece.
-    fn split_depth(&self, nest: &mut Nest) -> Option<usize> {
-        let reduced: PerAxis<usize> = (0..nest.axes.len())
-            .filter(|&axis| nest.axes[axis].is_reduced())
-            .collect();
-        let (_, product) = nest.product()?;
-        let [depth] = reduced[..] else {
-            return None;
-        };
-        let size = nest.axes[depth].size;
-        let pieces = size.div_ceil(PARTITIONS)..=size / (PARTITIONS * 3 / 4);
-        let pieces = pieces
-            .take(PARTITIONS)
-            .find(|&pieces| pieces > 1 && size.is_multiple_of(pieces))?;
-        let operands = [&product.stationary, &product.moving];
-        let contiguous = operands.map(|access| access.at.strides[depth] == 1);
-        // One that has its depth in the partitions already would no longer be found there.
-        let free = (0..2)
-            .all(|side| contiguous[side] || self.memory.layout(operands[side].buffer).is_none());
-        (free && contiguous.contains(&true)).then(|| {
-            nest.split(depth, size / pieces);
-            depth
-        })
-    }
-
-    fn tiled_product(&mut self, tiling: &Tiling, node: NodeId) -> Result<()> {
-        let nest = tiling.nest;
-        let product = tiling.product;
-        self.kernel.resume(nest.nodes[node].origin);
-        self.admit(
-            nest,
-            tiling
-                .rows
-                .map(|axis| Span::new(axis, tiling.size(tiling.rows))),
-        );
+        let setting = self.setting(nest);
+        let (schedule, quote) = self.search.best(nest, &setting);
+        let arranged = Arranged::new(nest, schedule.arrangement);
+        let origin = nest.nodes[arranged.node].origin;
+        self.check_size(arranged.matmuls(&schedule.bank), origin)?;
+        self.kernel.resume(origin);
+        match schedule.keeps_results {
+            true => self.admit_beside(&arranged.nest, arranged.result_rows(), quote.working_bytes),
+            false => self.make_room(quote.working_bytes),
+        }
         self.first_own_tile = self.kernel.kernel().buffers.len();
-        let row_blocks: Vec<_> = pieces(tiling.size(tiling.rows), tiling.block_rows).collect();
-        let column_tiles = chunks(&tiling.sizes(&tiling.columns), &tiling.column_chunk);
+        self.panels(&arranged, &schedule, &quote)
+    }
 
-        // The operand of the inner loop is fetched again on each round of the outer one, unless it
-        // can all be kept.
-        let depth_bytes =
-            tiling.size(tiling.depth).div_ceil(PARTITIONS) * product.moving.element.bytes();
-        let taps: usize = tiling.sizes(&tiling.taps).iter().product();
-        let stationary_fits = tiling.size(tiling.rows) * taps * depth_bytes <= KEPT_BYTES;
-        let rows_outside = !stationary_fits && row_blocks.len() > 1;
-        let rounds = if rows_outside {
-            [row_blocks.len(), column_tiles.len()]
-        } else {
-            [column_tiles.len(), row_blocks.len()]
+    fn setting(&self, nest: &Nest) -> Setting {
+        let site = |(n, access): (usize, &crate::nest::Access)| {
+            let buffer = access.buffer;
+            let is_new = n < nest.stores.len() && self.wants_room(nest, access, true);
+            Site {
+                place: self.memory.place(buffer),
+                fetched: self.memory.fetched(buffer).map(|it| it.shape.clone()),
+                newcomer: is_new.then(|| Newcomer {
+                    bytes: self.program.buffers[buffer].bytes,
+                    largest_footprint: self.memory.largest_footprint(),
+                    wanted_step: self.wanted_depths[buffer].or(self.wanted_rows[buffer]),
+                }),
+            }
         };
-        let room = |rounds: usize| Kept::new(if rounds > 1 { KEPT_BYTES } else { 0 });
+        let [free, room] = self.memory.room(nest);
+        Setting {
+            chip: self.kernel.chip(),
+            free,
+            room,
+            cores: self.search.cores,
+            sites: nest.accesses().enumerate().map(site).collect(),
+        }
+    }
 
+    fn panels(
+        &mut self,
+        arranged: &Arranged,
+        schedule: &MatmulSchedule,
+        quote: &Quote,
+    ) -> Result<()> {
+        let nest = &arranged.nest;
+        let origin = nest.nodes[arranged.node].origin;
+        let mut feeders = Multiplicand::BOTH.map(|side| {
+            let keeps = quote.holds_whole[side as usize]
+                && self
+                    .memory
+                    .is_multiplied_later(arranged.operand(side).buffer);
+            Feeder::new(arranged, side, &schedule.feeds[side as usize], keeps)
+        });
         let mut selector = Selector::new(nest);
-        let gaps = tiling.has_gaps();
-        let zero = Patch {
-            origin: PerAxis::from_elem(0, nest.axes.len()),
-            rows: None,
-            free: PerAxis::new(),
-        };
-        for point in points(&tiling.sizes(&tiling.batch)) {
-            let origin = tiling.patch(&zero, (None, (0, 1)), &[(&tiling.batch, &point)]);
-            let mut inner_kept = room(rounds[0]);
-            for outer in 0..rounds[0] {
-                let mut outer_kept = room(rounds[1]);
-                for inner in 0..rounds[1] {
-                    let (rows, columns, kept) = match rows_outside {
-                        true => (
-                            row_blocks[outer],
-                            &column_tiles[inner],
-                            [&mut outer_kept, &mut inner_kept],
-                        ),
-                        false => (
-                            row_blocks[inner],
-                            &column_tiles[outer],
-                            [&mut inner_kept, &mut outer_kept],
-                        ),
-                    };
-                    self.kernel.resume(nest.nodes[node].origin);
-                    self.check_size(0, nest.nodes[node].origin)?;
-                    let sums = self.sum_block(tiling, &origin, rows, columns, kept, gaps);
-                    for ((first, count), sum) in pieces(rows.1, PARTITIONS).zip(sums) {
-                        selector.begin(
-                            tiling.patch(
-                                &origin,
-                                (tiling.rows, (rows.0 + first, count)),
-                                &[(&tiling.columns, columns)],
-                            ),
-                            |_| true,
-                        );
-                        selector.define(self, node, sum.tile, true);
-                        nest.nodes
-                            .indices()
-                            .filter(|&id| id != node)
-                            .for_each(|id| selector.evaluate(self, id));
-                        selector.finish(self);
-                    }
+        let has_gaps = arranged.has_gaps();
+        let order = [
+            &arranged.batch[..],
+            arranged.own(schedule.held),
+            arranged.own(schedule.held.other()),
+        ]
+        .concat();
+        // Rows that are left over from a stack of pieces take a bank of their own, and so a block.
+        let stacked_rows = arranged
+            .rows
+            .filter(|&axis| schedule.bank[axis] > PARTITIONS);
+        let whole = Arranged::first(&arranged.sizes());
+        let reduced = Arranged::cut(&whole, &arranged.steps(), &arranged.reduced, None);
+        for panel in Arranged::cut(&whole, &schedule.panel, &order, None) {
+            feeders.iter_mut().for_each(Feeder::start_panel);
+            let strips = Arranged::cut(&panel, &schedule.strip, &order, None);
+            let blocks = strips
+                .iter()
+                .flat_map(|it| Arranged::cut(it, &schedule.block, &order, stacked_rows));
+            for block in blocks {
+                self.kernel.resume(origin);
+                self.check_size(0, origin)?;
+                let mut sums = self.banks(arranged, schedule, &block);
+                for sum in sums.iter_mut().filter(|_| has_gaps) {
+                    self.clear(sum, dtype(arranged.product().element()));
                 }
+                for step in &reduced {
+                    sums.iter_mut()
+                        .for_each(|sum| self.add_products(arranged, &mut feeders, step, sum));
+                }
+                for sum in sums {
+                    selector.begin(sum.patch, |_| true);
+                    selector.define(self, arranged.node, sum.tile, true);
+                    for id in nest.nodes.indices().filter(|&id| id != arranged.node) {
+                        selector.evaluate(self, id);
+                    }
+                    selector.finish(self);
+                }
+            }
+        }
+        for (side, feeder) in Multiplicand::BOTH.into_iter().zip(feeders) {
+            if let Some(fetched) = feeder.fetched.filter(|it| it.bytes > 0) {
+                self.memory.keep(arranged.operand(side).buffer, fetched);
             }
         }
         Ok(())
     }
 
-    /// Sums a block of rows and a tile of columns over the whole depth.
-    fn sum_block(
-        &mut self,
-        tiling: &Tiling,
-        origin: &Patch,
-        rows: (usize, usize),
-        columns: &Chunk,
-        [stationary_kept, moving_kept]: [&mut Kept; 2],
-        gaps: bool,
-    ) -> Vec<Sum> {
-        let (dims, elements) = packed(
-            &columns
+    fn banks(&mut self, arranged: &Arranged, schedule: &MatmulSchedule, block: &Chunk) -> Vec<Sum> {
+        let axes = [&arranged.stacked[..], arranged.columns()].concat();
+        let chunks = Arranged::cut(block, &schedule.bank, &axes, arranged.rows);
+        let steps = arranged.steps();
+        let bank = |(number, chunk): (usize, Chunk)| {
+            let patch = arranged.result_patch(&chunk);
+            let shape: Vec<Dim> = patch.free.iter().map(|span| dim(span.count, 1)).collect();
+            let (dims, elements) = packed(&shape);
+            let rows = patch.partitions() as u32;
+            let height = if schedule.bands > 1 {
+                PARTITIONS as u32
+            } else {
+                rows
+            };
+            let first = number % schedule.bands * PARTITIONS / schedule.bands;
+            let tile = self.kernel.psum(Dtype::F32, height, elements as u32);
+            let products = Arranged::cut(&chunk, &steps, &arranged.stacked, None);
+            let each = (elements / products.len()) as i64;
+            let firsts = products
                 .iter()
-                .map(|&(_, count)| dim(count, 1))
-                .collect::<Vec<_>>(),
-        );
-        let bank = |(_, count): (usize, usize)| {
-            self.kernel
-                .psum(Dtype::F32, count as u32, elements as u32)
-                .with_dims(dims.clone())
+                .map(|it| it.iter().map(|&(first, _)| first).collect());
+            Sum {
+                products: firsts.zip((0..).map(|n| n * each)).collect(),
+                chunk,
+                patch,
+                tile: tile.rows(first as u32, rows).with_dims(dims),
+                begun: false,
+            }
         };
-        let mut sums: Vec<Sum> = pieces(rows.1, PARTITIONS)
-            .map(bank)
-            .map(|tile| Sum { tile, begun: false })
-            .collect();
-        for sum in sums.iter_mut().filter(|_| gaps) {
-            let zeros = self.splat(dtype(tiling.product.moving.element), 0, 1, &dims);
-            let weights = zeros.with_dims(vec![Dim::new(sum.tile.partitions.into(), 0)]);
-            let tile = sum.tile.clone();
-            self.matmul(sum, &tile, &weights, &zeros);
-        }
-        let row_axes = tiling.rows.as_slice();
-        for depth in pieces(tiling.size(tiling.depth), PARTITIONS) {
-            for taps in chunks(&tiling.sizes(&tiling.taps), &tiling.tap_chunk) {
-                let patch = tiling.patch(
-                    origin,
-                    (tiling.depth, depth),
-                    &[(&tiling.columns, columns), (&tiling.taps, &taps)],
-                );
-                let Some((window, starts)) = tiling.moving_window(&patch, columns, &taps) else {
-                    continue;
-                };
-                let moving = self.fetch_kept(window, moving_kept);
-                let patch = tiling.patch(
-                    origin,
-                    (tiling.depth, depth),
-                    &[(&tiling.taps, &taps), (row_axes, &[rows])],
-                );
-                let mut stationary =
-                    self.fetch_kept(patch.window(&tiling.product.stationary), stationary_kept);
-                stationary.dims.resize(taps.len() + 1, dim(1, 0));
-                if has_long_step(&stationary.dims[taps.len()]) {
-                    stationary = self.packed_copy(&stationary, stationary.dtype);
+        chunks.into_iter().enumerate().map(bank).collect()
+    }
+
+    /// Starts a sum with a product of zeros.
+    fn clear(&mut self, sum: &mut Sum, dtype: Dtype) {
+        let elements = sum.tile.elements() as u32;
+        let zeros = self.splat(dtype, 0, 1, &[]);
+        let [weights, moving] = [sum.tile.partitions.into(), elements]
+            .map(|count| zeros.strided(0, [Dim::new(count, 0)]));
+        self.matmul(&mut sum.begun, sum.tile.run(0, elements), weights, moving);
+    }
+
+    /// Adds one step of the depth and the taps to each product of a bank.
+    fn add_products(
+        &mut self,
+        arranged: &Arranged,
+        feeders: &mut [Feeder; 2],
+        step: &Chunk,
+        sum: &mut Sum,
+    ) {
+        let [stationary, moving] = feeders;
+        let columns = arranged.columns();
+        let in_bank = &sum.tile.dims[arranged.stacked.len()..];
+        for (point, offset) in &mut sum.products {
+            arranged
+                .reduced
+                .iter()
+                .for_each(|&axis| point[axis] = step[axis].0);
+            let Some((fed, start)) = moving.at(self, point) else {
+                continue;
+            };
+            let loop_of = |&axis: &usize| dim(sum.chunk[axis].1, fed.steps[axis]);
+            let mut source = start.with_dims(columns.iter().map(loop_of).collect::<PerAxis<_>>());
+            let mut target = sum
+                .tile
+                .with_dims(PerAxis::from_slice(in_bank))
+                .advanced(*offset);
+            if trim(arranged, fed, &sum.chunk, point, &mut source, &mut target).is_none() {
+                continue;
+            }
+            let (fed, start) = stationary.at(self, point).expect("weights have no padding");
+            let step = arranged.rows.map_or(0, |axis| fed.steps[axis]);
+            let weights = start.strided(0, [dim(sum.tile.partitions.into(), step)]);
+            match (&target.dims[..], &source.dims[..]) {
+                (&[to], &[from]) if !has_long_step(&from) => {
+                    let [dst, moving] = [target.strided(0, [to]), source.strided(0, [from])];
+                    self.matmul(&mut sum.begun, dst, weights, moving);
                 }
-                for point in points(&taps.iter().map(|&(_, count)| count).collect::<Vec<_>>()) {
-                    let shift = |dims: &[Dim]| {
-                        point
-                            .iter()
-                            .zip(dims)
-                            .map(|(&(index, _), dim)| index as i64 * i64::from(dim.step))
-                            .sum()
-                    };
-                    let source = moving
-                        .with_dims(moving.dims[..columns.len()].to_vec())
-                        .advanced(shift(&moving.dims[columns.len()..]));
-                    let tap = |place: usize| taps[place].0 + point[place].0;
-                    let Some((source, target)) = trim(tiling, source, &dims, columns, &starts, tap)
-                    else {
-                        continue;
-                    };
-                    let step = stationary.dims[taps.len()].step;
-                    for ((first, count), sum) in pieces(rows.1, PARTITIONS).zip(&mut sums) {
-                        let start = shift(&stationary.dims) + first as i64 * i64::from(step);
-                        let weights = stationary
-                            .with_dims(vec![Dim::new(count as u32, step)])
-                            .advanced(start);
-                        let dst = sum.tile.with_dims(target.1.clone()).advanced(target.0);
-                        self.matmul(sum, &dst, &weights, &source);
-                    }
+                _ => {
+                    let [target, source] =
+                        [target, source].map(|it| it.with_dims(it.dims.to_vec()));
+                    in_patterns([&target, &source], 3, |[dst, moving]| {
+                        self.matmul(&mut sum.begun, dst, weights, moving)
+                    });
                 }
             }
         }
-        sums
     }
 
-    fn matmul(&mut self, sum: &mut Sum, dst: &Tile, weights: &Tile, moving: &Tile) {
-        let weights = view(weights, &weights.dims);
-        in_patterns([dst, moving], 3, |[dst, moving]| {
-            self.kernel.push(Op::Matmul {
-                dst,
-                weights,
-                moving,
-                begin: !std::mem::replace(&mut sum.begun, true),
-                double_row: false,
-                scales: Vec::new(),
-            });
+    fn matmul(&mut self, begun: &mut bool, dst: View, weights: View, moving: View) {
+        self.kernel.push(Op::Matmul {
+            dst,
+            weights,
+            moving,
+            begin: !std::mem::replace(begun, true),
+            double_row: false,
+            scales: Vec::new(),
         });
     }
+}
+
+/// Narrows a product to the positions at which the taps of `point` fall on the input, if any do.
+fn trim(
+    arranged: &Arranged,
+    fed: &Fed,
+    bank: &Chunk,
+    point: &[usize],
+    source: &mut View<PerAxis<Dim>>,
+    target: &mut View<PerAxis<Dim>>,
+) -> Option<()> {
+    for (n, slide) in arranged.product().slides.iter().enumerate() {
+        let [column, tap] = arranged.slide_axes(n);
+        let place = arranged.columns().iter().position(|&axis| axis == column)?;
+        let hits = slide.hits(bank[column], point[tap])?;
+        let narrow = |view: &mut View<PerAxis<Dim>>, step: i64, skipped: usize, apart: usize| {
+            view.offset = view.column(0).advanced(skipped as i64 * step).offset;
+            view.dims[place] = dim(hits.count, apart as i64 * step);
+        };
+        narrow(
+            source,
+            fed.steps[column],
+            hits.first_input - fed.starts[n],
+            hits.input_step,
+        );
+        let step = target.dims[place].step.into();
+        narrow(
+            target,
+            step,
+            hits.first_position - bank[column].0,
+            hits.position_step,
+        );
+    }
+    Some(())
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::Tiler;
 use super::patch::{PARTITIONS, Window, dim, pieces};
 use super::pattern::{Tile, in_patterns, merged, moves};
-use super::route::{Route, Runs};
+use super::route::{Route, Runs, Way, packed_along};
 
 /// Tiles that were fetched and will be wanted again, up to a size.
 pub struct Kept {
@@ -55,6 +55,10 @@ impl Tiler<'_> {
     /// The window's elements, from partition 0. The tile may be the buffer itself, and must not be
     /// written.
     pub(super) fn fetch(&mut self, window: &Window) -> Tile {
+        self.fetch_by(window, Way::Cheapest)
+    }
+
+    pub(super) fn fetch_by(&mut self, window: &Window, way: Way) -> Tile {
         if let Some(bits) = self.memory.constant(window) {
             return self.splat(window.dtype, bits, window.rows.count as usize, &window.free);
         }
@@ -81,7 +85,7 @@ impl Tiler<'_> {
         let fetched = if plain.rows.step < 0 {
             self.fetch_upside_down(&plain)
         } else {
-            self.fetch_plain(plain)
+            self.fetch_plain(plain, way)
         };
         let mut tile = fetched.with_dims(Vec::new());
         for (one, place) in window.free.iter().zip(places) {
@@ -92,20 +96,43 @@ impl Tiler<'_> {
         tile
     }
 
-    fn fetch_plain(&mut self, mut window: Window) -> Tile {
-        let Route::Transposed(place) = self.route(&window, false).0 else {
-            return self.fetch_directly(&window);
-        };
-        window.free.push(Dim::new(1, 0));
-        let mut shape = window.free.clone();
-        shape[place..].rotate_left(1);
-        let mut tile = self.tile(window.dtype, window.rows.count as usize, &shape);
-        tile.dims[place..].rotate_right(1);
-        for (first, count) in pieces(window.free[place].count as usize, PARTITIONS) {
-            let swapped = self.fetch_directly(&window.swapped(place, first, count));
-            self.transpose(&part(&tile, place, first, count), &swapped, place);
+    fn fetch_plain(&mut self, window: Window, way: Way) -> Tile {
+        match self.router(&window).route(&window, false, way).0 {
+            Route::Transposed(place) => {
+                let window = window.with_spare_loop();
+                let tile = self.tile_along(&window, place);
+                for (first, count) in pieces(window.free[place].count as usize, PARTITIONS) {
+                    let swapped = self.fetch_directly(&window.swapped(place, first, count));
+                    self.transpose(&part(&tile, place, first, count), &swapped, place);
+                }
+                tile
+            }
+            Route::TransposingDma(place) => {
+                let tile = self.tile_along(&window, place);
+                let planes = |dims: &[Dim]| {
+                    let mut dims = dims.to_vec();
+                    dims[place..].rotate_left(1);
+                    dims.retain(moves);
+                    dims
+                };
+                let mut far = planes(&window.free);
+                far.push(window.rows);
+                let hbm = self.saved(window.buffer).typed(window.dtype);
+                self.kernel.push(Op::DmaTranspose {
+                    dst: tile.with_dims(planes(&tile.dims)),
+                    src: hbm.region(window.offset as u64, far),
+                });
+                tile
+            }
+            Route::InPlace | Route::Shifted | Route::Dma => self.fetch_directly(&window),
         }
-        tile
+    }
+
+    /// A new tile for a window, with the loop at `place` innermost.
+    fn tile_along(&mut self, window: &Window, place: usize) -> Tile {
+        let (dims, elements) = packed_along(&window.free, place);
+        let tile = (self.kernel).sbuf(window.dtype, window.rows.count, elements as u32);
+        tile.with_dims(dims)
     }
 
     fn fetch_directly(&mut self, window: &Window) -> Tile {
@@ -143,11 +170,12 @@ impl Tiler<'_> {
         let tile = self.tile(window.dtype, rows.next_multiple_of(32), &window.free);
         for (first, count) in pieces(rows, 32) {
             let offset = window.offset + (first + count - 1) as i64 * step;
-            let mut group = self.fetch_plain(Window {
+            let upright = Window {
                 offset,
                 rows: dim(count, -step),
                 ..window.clone()
-            });
+            };
+            let mut group = self.fetch_plain(upright, Way::Cheapest);
             group.dims.truncate(window.free.len());
             if count < 32 {
                 let whole = self.tile(window.dtype, 32, &group.dims);
@@ -215,9 +243,8 @@ impl Tiler<'_> {
         place: usize,
         store: impl Fn(&mut Self, &Window, &Tile),
     ) {
-        let mut window = window.clone();
+        let window = window.with_spare_loop();
         let mut tile = tile.clone();
-        window.free.push(dim(1, 0));
         tile.dims.push(dim(1, 0));
         for (first, count) in pieces(window.free[place].count as usize, PARTITIONS) {
             let swapped = window.swapped(place, first, count);
@@ -253,6 +280,7 @@ impl Tiler<'_> {
 
     fn store_runs(&mut self, hbm: View, window: &Window, tile: &Tile) {
         if let Some(runs) = self
+            .router(window)
             .patched_runs(window)
             .filter(|_| tile.first_partition == 0)
         {

@@ -1,10 +1,12 @@
 //! Random graphs, compiled for each chip and run under random schedules, must give the evaluator's
 //! values exactly. The sanitizer must find nothing in them. They are too small for a second core to
-//! gain, so there each step is split in a way that is drawn at random.
+//! gain, so there each step is split in a way that is drawn at random. In most, so is the
+//! schedule of each matmul.
 //!
 //! `OPENTRN_GRAPHS=FIRST..LAST` tries other seeds, and `OPENTRN_GRAPH_ELEMENTS=N` larger arrays.
 
 mod graph;
+mod matmuls;
 mod movement;
 mod sums;
 
@@ -47,6 +49,7 @@ fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
     let options = opentrn_lower::Options {
         two_cores,
         split_seed: Some(seed / 2),
+        matmul_seed: (seed % 5 < 3).then_some(seed),
         ..Default::default()
     };
     let model = compile_with(&module, chip, &options)?;
@@ -85,29 +88,38 @@ fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
 
 #[test]
 fn random_graphs_match_the_evaluator() {
-    check_all(false);
+    check_all("graph", 240, false, any_graph);
 }
 
 #[test]
 fn random_graphs_on_two_cores_match_the_evaluator() {
-    check_all(true);
+    check_all("graph", 240, true, any_graph);
 }
 
-fn check_all(two_cores: bool) {
-    let seeds = std::env::var("OPENTRN_GRAPHS").unwrap_or("0..240".into());
+#[test]
+fn random_matmuls_match_the_evaluator() {
+    check_all("matmuls", 120, false, matmuls::generate);
+}
+
+fn any_graph(seed: u64) -> String {
+    let elements =
+        std::env::var("OPENTRN_GRAPH_ELEMENTS").map_or(20_000, |text| text.parse().unwrap());
+    graph::generate(seed, elements)
+}
+
+fn check_all(name: &str, usual_count: u64, two_cores: bool, generate: fn(u64) -> String) {
+    let seeds = std::env::var("OPENTRN_GRAPHS").unwrap_or(format!("0..{usual_count}"));
     let (first, last) = seeds
         .split_once("..")
         .expect("OPENTRN_GRAPHS is FIRST..LAST");
-    let elements =
-        std::env::var("OPENTRN_GRAPH_ELEMENTS").map_or(20_000, |text| text.parse().unwrap());
     let mut failed = Vec::new();
     for seed in first.parse().unwrap()..last.parse().unwrap() {
-        let text = graph::generate(seed, elements);
+        let text = generate(seed);
         let outcome = std::panic::catch_unwind(|| {
             check(&text, seed, two_cores).map_err(|error| error.to_string())
         });
         if let Err(why) = outcome.unwrap_or(Err("a panic".into())) {
-            let file = format!("{}/graph{seed}.hlo", env!("CARGO_TARGET_TMPDIR"));
+            let file = format!("{}/{name}{seed}.hlo", env!("CARGO_TARGET_TMPDIR"));
             std::fs::write(&file, text).unwrap();
             failed.push(format!("{file}: {why}"));
         }

@@ -1,0 +1,208 @@
+//! Chooses how a nest with a product runs on the Tensor Engine.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `schedule` | the choices, as a value |
+//! | `arranged` | what the axes and boxes of a schedule are |
+//! | `propose` | the schedules that there are |
+//! | `price` | what one costs in a `setting`, by the back end's prices |
+//!
+//! The search prices each arrangement, and then improves the best of them one knob at a time. It
+//! spends no longer than the matmul will take to emit, and searches equal nests once. A poor choice
+//! costs time and never changes a value, but for the order in which a sum is rounded.
+
+mod arranged;
+mod price;
+mod propose;
+mod schedule;
+mod setting;
+
+use opentrn_hlo::ElementType;
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::arranged::{Arranged, Cell};
+pub(crate) use self::price::Quote;
+use self::price::{Epilogue, Pricer};
+use self::propose::{Choices, Knob, Proposer, arrangements};
+pub(crate) use self::schedule::{Feed, MatmulSchedule, Multiplicand};
+pub(crate) use self::setting::{Newcomer, Setting, Site, sbuf_room};
+use crate::nest::{Axis, Nest, PerAxis, Slide};
+
+/// Improving one arrangement takes about as long as compiling so many matmul instructions.
+const MATMULS_FOR_A_DESCENT: usize = 128;
+/// Rooms that differ by less than this are taken as equal, so that more nests are.
+const ROOM_GRAIN: usize = 4 << 10;
+
+/// All that a price depends on, within one kernel.
+#[derive(PartialEq, Eq, Hash)]
+struct Problem {
+    axes: PerAxis<Axis>,
+    accesses: Vec<(ElementType, PerAxis<i64>, Site)>,
+    /// How many of them are stores, and the place of the product's.
+    roles: [usize; 2],
+    slides: Vec<Slide>,
+    epilogue: Epilogue,
+    rooms: [usize; 2],
+}
+
+pub(crate) struct Search {
+    known: FxHashMap<Problem, (MatmulSchedule, Quote)>,
+    /// How many share HBM.
+    pub cores: usize,
+    /// For tests: the state of a generator that picks any schedule in place of the best.
+    lottery: Option<u64>,
+}
+
+impl Search {
+    pub fn new(cores: usize, lottery: Option<u64>) -> Search {
+        Search {
+            known: FxHashMap::default(),
+            cores,
+            lottery,
+        }
+    }
+
+    pub fn best(&mut self, nest: &Nest, setting: &Setting) -> (MatmulSchedule, Quote) {
+        if let Some(state) = &mut self.lottery {
+            return any(nest, setting, state);
+        }
+        let (node, product) = nest.product().expect("the nest has a product");
+        let rooms = [setting.free, setting.room].map(|it| it - it % ROOM_GRAIN);
+        let accesses = nest.accesses().zip(&setting.sites);
+        let earlier = nest.nodes.iter().take(node.index());
+        let problem = Problem {
+            axes: nest.axes.clone(),
+            accesses: accesses
+                .map(|(it, site)| (it.element, it.at.strides.clone(), site.clone()))
+                .collect(),
+            roles: [nest.stores.len(), earlier.flat_map(|it| it.loads()).count()],
+            slides: product.slides.clone(),
+            epilogue: Epilogue::of(nest),
+            rooms,
+        };
+        let [free, room] = rooms;
+        let search = || {
+            search(
+                nest,
+                &Setting {
+                    free,
+                    room,
+                    ..setting.clone()
+                },
+            )
+        };
+        self.known.entry(problem).or_insert_with(search).clone()
+    }
+}
+
+/// One arrangement, and the best that is known for it.
+struct Descent<'a> {
+    proposer: Proposer<'a>,
+    pricer: Pricer<'a>,
+    choices: Choices,
+    best: (MatmulSchedule, Quote),
+}
+
+impl<'a> Descent<'a> {
+    fn new(proposer: Proposer<'a>, choices: Choices) -> Self {
+        let is_swapped = proposer.arrangement.is_swapped;
+        let mut pricer = Pricer::new(proposer.arranged, proposer.setting, is_swapped);
+        let schedule = proposer.schedule(&choices);
+        let quote = pricer.quote(&schedule);
+        Descent {
+            proposer,
+            pricer,
+            choices,
+            best: (schedule, quote),
+        }
+    }
+
+    fn nanoseconds(&self) -> f64 {
+        self.best.1.nanoseconds
+    }
+
+    /// Turns each knob to its best setting. Returns whether any changed.
+    fn improve(&mut self) -> bool {
+        let before = self.nanoseconds();
+        for knob in Knob::ALL {
+            let mut choices = self.choices;
+            let (&mut present, settings) = choices.knob(knob);
+            for setting in (0..settings).filter(|&it| it != present) {
+                *choices.knob(knob).0 = setting;
+                let schedule = self.proposer.schedule(&choices);
+                if schedule == self.best.0 {
+                    continue;
+                }
+                let quote = self.pricer.quote(&schedule);
+                if quote.nanoseconds < self.nanoseconds() {
+                    self.choices = choices;
+                    self.best = (schedule, quote);
+                }
+            }
+        }
+        self.nanoseconds() < before
+    }
+}
+
+fn search(nest: &Nest, setting: &Setting) -> (MatmulSchedule, Quote) {
+    let arranged = arrangements(nest, setting).into_iter();
+    let arranged: Vec<_> = arranged.map(|it| (it, Arranged::new(nest, it))).collect();
+    let mut descents: Vec<Descent> = (arranged.iter())
+        .map(|&(arrangement, ref arranged)| Proposer {
+            arranged,
+            arrangement,
+            setting,
+        })
+        .map(|proposer| Descent::new(proposer, Choices::default()))
+        .collect();
+    let rank =
+        |all: &mut [Descent]| all.sort_by(|a, b| a.nanoseconds().total_cmp(&b.nanoseconds()));
+    rank(&mut descents);
+    let matmuls = descents[0]
+        .proposer
+        .arranged
+        .matmuls(&descents[0].best.0.bank);
+    let mut effort = if matmuls > 1 {
+        1 + matmuls / MATMULS_FOR_A_DESCENT
+    } else {
+        0
+    };
+    for descent in descents.iter_mut().take(effort) {
+        descent.improve();
+    }
+    rank(&mut descents);
+    effort = effort.div_ceil(4);
+    for descent in descents.iter_mut().take(effort.min(4)) {
+        while descent.improve() {}
+    }
+    rank(&mut descents);
+    descents.swap_remove(0).best
+}
+
+/// A schedule that is picked at random.
+fn any(nest: &Nest, setting: &Setting, state: &mut u64) -> (MatmulSchedule, Quote) {
+    // Knuth's generator for MMIX.
+    let mut below = |count: usize| {
+        *state = state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
+        (*state >> 33) as usize % count
+    };
+    let arrangements = arrangements(nest, setting);
+    let arrangement = arrangements[below(arrangements.len())];
+    let mut choices = Choices::default();
+    for knob in Knob::ALL {
+        let (choice, settings) = choices.knob(knob);
+        *choice = below(settings);
+    }
+    let arranged = &Arranged::new(nest, arrangement);
+    Descent::new(
+        Proposer {
+            arranged,
+            arrangement,
+            setting,
+        },
+        choices,
+    )
+    .best
+}
