@@ -4,6 +4,10 @@
 //! records every access, wait and signal. Afterwards `order` works out which steps come before
 //! which in *every* schedule that takes the same branches and addresses, and `race` reports the
 //! conflicting accesses that this leaves unordered.
+//!
+//! Only two things need the values of every write: where a NaN came from, and whether unordered
+//! stores are equal. So the first run is a glance on the emulator's fast path, and a second, close
+//! one follows if an output is not finite or accesses to HBM are unordered.
 
 mod collectives;
 mod deadlock;
@@ -24,6 +28,9 @@ mod taint;
 mod trace;
 mod watcher;
 
+use std::borrow::Cow;
+
+use opentrn_num::simd::Simd;
 use opentrn_sim::{Error, ErrorKind, Options, Summary};
 
 pub use self::deadlock::describe_wait;
@@ -33,7 +40,7 @@ use self::order::Order;
 pub use self::race::Hazard;
 pub use self::source_text::keep_source;
 pub use self::subject::{Sources, Subject};
-use self::watcher::Watcher;
+use self::watcher::{Look, Watcher};
 
 pub struct Checked {
     pub findings: Findings,
@@ -64,7 +71,44 @@ pub fn check(
     options: &Options,
     scope: Scope,
 ) -> Result<Checked, Refusal> {
-    let mut watcher = Watcher::new(subject, inputs, outputs, options.simd, scope);
+    // Other ranks would not run twice, and an operator may print.
+    if subject.program.has_collective_instructions() || subject.program.calls_operators() {
+        return Ok(watch(subject, inputs, outputs, options, Look::Close(scope))?.0);
+    }
+    let specs = subject.outputs.iter().zip(&*outputs);
+    let first_contents = Vec::from_iter(specs.map(|(spec, output)| {
+        let given = inputs[spec.alias?];
+        Some(match given.len() == output.len() {
+            true => Cow::Borrowed(given),
+            false => Cow::Owned(output.to_vec()),
+        })
+    }));
+    let (checked, rests_on_stores) = watch(subject, inputs, outputs, options, Look::Glance)?;
+    let simd = Simd::new(options.simd).unwrap_or(Simd::PORTABLE);
+    let has_nans = || {
+        subject.outputs.iter().zip(&*outputs).any(|(spec, bytes)| {
+            let element = spec.dtype.stored_element();
+            element.is_some_and(|element| !taint::is_finite(simd, element, bytes))
+        })
+    };
+    if !(rests_on_stores || scope == Scope::All && checked.outcome.is_ok() && has_nans()) {
+        return Ok(checked);
+    }
+    for (output, first) in outputs.iter_mut().zip(&first_contents) {
+        first.iter().for_each(|first| output.copy_from_slice(first));
+    }
+    Ok(watch(subject, inputs, outputs, options, Look::Close(scope))?.0)
+}
+
+/// One run. Also returns whether a verdict rests on the values that were stored.
+fn watch(
+    subject: &Subject,
+    inputs: &[&[u8]],
+    outputs: &mut [&mut [u8]],
+    options: &Options,
+    look: Look,
+) -> Result<(Checked, bool), Refusal> {
+    let mut watcher = Watcher::new(subject, inputs, outputs, options.simd, look);
     let outcome = subject
         .program
         .run_observed(inputs, outputs, options, Some(&mut watcher));
@@ -82,10 +126,9 @@ pub fn check(
     } = watcher;
     let order = Order::new(&trace);
     let races = race::find(&trace, &order, &stores);
-    let for_all_inputs = !is_steered
-        && !indices.has_gathered
-        && !taint.depends_on_values()
-        && !races.rests_on_values;
+    let rests_on_stores = races.rests_on_values;
+    let for_all_inputs =
+        !is_steered && !indices.has_gathered && !taint.depends_on_values() && !rests_on_stores;
     // What a racing read finds depends on the schedule, so the race is the thing to report.
     let racing = races.readers(&trace);
     let finished = outcome.is_ok() && !trace.is_full();
@@ -118,7 +161,9 @@ pub fn check(
         ..Findings::new(found, finished)
     };
     match outcome {
-        _ if finished || findings.errors() > 0 => Ok(Checked { findings, outcome }),
+        _ if finished || findings.errors() > 0 => {
+            Ok((Checked { findings, outcome }, rests_on_stores))
+        }
         Ok(_) => Err(Refusal::TooLong(format!(
             "not supported: checking a run of more than {} instructions, transfers and \
              operands together; if it should be shorter, look for an endless loop with \
@@ -143,7 +188,7 @@ pub fn count_hazards(
     outputs: &mut [&mut [u8]],
     options: &Options,
 ) -> Result<(Vec<Hazard>, Summary), Error> {
-    let mut watcher = Watcher::new(subject, inputs, outputs, options.simd, Scope::Hazards);
+    let mut watcher = Watcher::new(subject, inputs, outputs, options.simd, Look::Glance);
     let summary = subject
         .program
         .run_observed(inputs, outputs, options, Some(&mut watcher))?;

@@ -30,6 +30,15 @@ pub struct Watcher<'a> {
     pub indices: Indices,
     /// Whether data in memory, or another rank, may have chosen an address or a branch.
     pub is_steered: bool,
+    look: Look,
+}
+
+/// How closely a run is watched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Look {
+    /// It follows no NaN and remembers no store, so the emulator can take its fast path.
+    Glance,
+    Close(Scope),
 }
 
 impl<'a> Watcher<'a> {
@@ -38,8 +47,12 @@ impl<'a> Watcher<'a> {
         inputs: &[&[u8]],
         outputs: &[&mut [u8]],
         level: Level,
-        scope: Scope,
+        look: Look,
     ) -> Watcher<'a> {
+        let scope = match look {
+            Look::Glance => Scope::Hazards,
+            Look::Close(scope) => scope,
+        };
         let taint = Taint::new(
             subject,
             inputs,
@@ -58,6 +71,7 @@ impl<'a> Watcher<'a> {
             stores: Stores::default(),
             indices: Indices::default(),
             is_steered: subject.program.has_collective_instructions(),
+            look,
         }
     }
 }
@@ -73,6 +87,10 @@ fn steers(effect: &Effect) -> bool {
 }
 
 impl Observer for Watcher<'_> {
+    fn seldom_looks(&self) -> bool {
+        self.look == Look::Glance
+    }
+
     fn admit(&mut self, _: Place, _: &State) -> Control {
         if self.trace.is_full() {
             Control::Stop
@@ -116,7 +134,9 @@ impl Observer for Watcher<'_> {
             });
         }
         self.trace.touch(effect);
-        self.stores.before(&self.trace, effect);
+        if self.look != Look::Glance {
+            self.stores.before(&self.trace, effect);
+        }
         self.indices.note(self.subject, effect, memories);
         self.is_steered |= steers(effect);
         self.taint.before(effect, memories);

@@ -113,11 +113,13 @@ impl Program {
             }
         }));
         let is_planned = options.route != Route::Reference
-            && observer.is_none()
+            && observer
+                .as_ref()
+                .is_none_or(|observer| observer.seldom_looks())
             && options.schedule_seed.is_none()
             && !options.registers_only;
-        // A custom operator may read any byte.
-        if !options.registers_only && (!is_planned || self.calls_operators) {
+        // A custom operator or an observer may read any byte.
+        if !options.registers_only && (!is_planned || self.calls_operators || observer.is_some()) {
             RunMemory::clear(&mut memory.used, &mut memory.stale, &regions);
         }
         let pages = Pages::of(self, &regions, self.dense && !options.registers_only);

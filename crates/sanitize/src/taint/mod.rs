@@ -19,7 +19,7 @@ use opentrn_num::{Element, Lane};
 use opentrn_sim::observer::{Access, Effect, Flow, Memories, Memory};
 use opentrn_sim::{Allocation, Place};
 
-use self::finite::is_finite;
+pub use self::finite::is_finite;
 use self::labels::{Labels, Shadow};
 use crate::shadow::{Extent, Hull, entry, number_of};
 use crate::{Scope, Subject};
@@ -224,7 +224,7 @@ impl Taint {
         };
         let extent = Extent::of(write);
         let element = write.element;
-        if stands_for_new_tensor(subject, effect, write, memories) {
+        if stands_for_new_tensor(subject, effect) {
             let shadow = self.shadow(write.memory);
             shadow.clear(&extent);
             return shadow.store(
@@ -306,16 +306,9 @@ impl Taint {
 }
 
 /// Whether this is a fill that the compiler added only to poison a tile.
-fn stands_for_new_tensor(
-    subject: &Subject,
-    effect: &Effect,
-    write: &Access,
-    memories: &Memories,
-) -> bool {
-    // The first byte spares most programs the decoding of their debug info.
-    let first = Access::new(write.memory, Element::U8, write.start(), 1, &[]);
-    effect.reads.is_empty()
-        && memories.bytes(&first).is_some_and(|byte| byte == [u8::MAX])
+fn stands_for_new_tensor(subject: &Subject, effect: &Effect) -> bool {
+    // The first test spares most programs the decoding of their debug info.
+    effect.writes_ones
         && subject
             .sources
             .location(effect.place)

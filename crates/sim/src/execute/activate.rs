@@ -74,12 +74,12 @@ impl Block<'_> {
         let accumulator = View::row(Space::State, Element::F32, state::ACCUMULATOR, 1);
         let totals = &mut [0.0; Chip::PARTITIONS][..self.rows.len()];
         if !reset {
-            accumulator.read(self.chip, self.rows.clone(), totals, 1, self.staging);
+            accumulator.read(*self.chip, self.rows.clone(), totals, 1, self.staging);
         }
         if add {
             let width = self.compute.dst.len();
             f32::fold(self.chip.simd, FloatOp::Add, values, width, totals, true);
         }
-        accumulator.write(self.chip, self.rows.clone(), totals, self.staging);
+        accumulator.write(*self.chip, self.rows.clone(), totals, self.staging);
     }
 }

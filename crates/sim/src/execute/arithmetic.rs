@@ -33,11 +33,14 @@ impl<'a> Block<'a> {
         let width = self.compute.dst.len();
         let view = match &self.compute.inputs[n] {
             Operand::Constant(bits) => return Source::Constant(constant(*bits)),
-            Operand::View(view) if view.len() != width => {
-                return Source::Column(self.input(n, 1, buffer));
-            }
             Operand::View(view) => view,
         };
+        if let Some(column) = view.as_column().filter(|_| width > 1) {
+            let values = buffer.take(self.rows.len());
+            let rows = self.rows.clone();
+            self.places.inputs[n].read(&column, self.chip.simd, rows, values, 1, self.staging);
+            return Source::Column(values);
+        }
         let in_place = self.places.inputs[n]
             .grid(view, self.rows.clone())
             .filter(|grid| L::takes(op, view.element) && target.is_none_or(|dst| dst.spares(grid)));

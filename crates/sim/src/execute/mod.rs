@@ -29,6 +29,7 @@ use opentrn_num::Lane;
 use opentrn_num::simd::{Simd, Stretch, Workspace};
 
 pub(crate) use self::collective::Prepared;
+pub(crate) use self::rows::{Places, run_rows};
 pub(crate) use self::tensor::{Array, Held, Placed, Written, multiply, plane};
 pub(crate) use self::unpack::Packed;
 
@@ -42,6 +43,8 @@ use crate::operation::{Computation, Compute, Operand};
 pub(crate) struct Scratch {
     lanes: [Buffer; 3],
     staging: Buffer,
+    /// Those of a chain's steps that never reach the chip's memory.
+    pub results: Buffer,
     matmul: Workspace,
 }
 
@@ -145,7 +148,7 @@ impl Job<'_> {
 
 impl Compute {
     /// Elements in the longest row that it handles.
-    fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.inputs
             .iter()
             .map(Operand::len)
@@ -163,7 +166,7 @@ impl Compute {
 
     /// Beside its operands, row `n` of a computation touches only its own row of the engines'
     /// state.
-    fn has_separate_rows(&self) -> bool {
+    pub fn has_separate_rows(&self) -> bool {
         let dst = &self.dst;
         let written = dst.extent();
         let is_product = matches!(

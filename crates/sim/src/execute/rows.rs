@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use opentrn_isa::Chip;
-use opentrn_num::Lane;
 use opentrn_num::fold::ROWS_AT_ONCE;
+use opentrn_num::{FloatOp, Lane};
 
 use super::{Portion, Scratch, load_from};
 use crate::decode::Table;
@@ -17,12 +17,18 @@ const BLOCK_LANES: usize = 2048;
 
 /// Where the operands of a computation lie.
 #[derive(Clone, Copy)]
-pub(super) struct Places<'a> {
+pub(crate) struct Places<'a> {
     pub dst: Rows<'a>,
     pub inputs: [Rows<'a>; 4],
 }
 
 impl<'a> Places<'a> {
+    /// The inputs, then the destination.
+    #[inline]
+    pub fn operands(&mut self) -> impl Iterator<Item = &mut Rows<'a>> {
+        self.inputs.iter_mut().chain([&mut self.dst])
+    }
+
     pub fn on_chip(compute: &Compute, chip: OnChip<'a>) -> Places<'a> {
         Places {
             dst: Rows::of(chip, &compute.dst),
@@ -42,12 +48,18 @@ impl Compute {
             Computation::Along(AlongRows::Scan(_) | AlongRows::Cumulative(..)) => {
                 fitting.next_multiple_of(4 * ROWS_AT_ONCE)
             }
-            Computation::ReduceFloats { .. }
-            | Computation::Along(_)
-            | Computation::Activate {
-                accumulate: true, ..
-            } => fitting.next_multiple_of(ROWS_AT_ONCE),
+            _ if self.folds() => fitting.next_multiple_of(ROWS_AT_ONCE),
             _ => fitting,
+        }
+    }
+
+    /// Whether each element waits for the one before, so that several rows should go at once.
+    pub fn folds(&self) -> bool {
+        match self.computation {
+            Computation::ReduceFloats { op, .. } => !matches!(op, FloatOp::Max | FloatOp::Min),
+            Computation::Activate { accumulate, .. } => accumulate,
+            Computation::Along(_) => true,
+            _ => false,
         }
     }
 
@@ -66,21 +78,22 @@ impl Portion<'_> {
     pub(super) fn each_block(self, table: Option<&Table>) {
         let Portion { compute, chip, .. } = self;
         let places = Places::on_chip(compute, chip);
-        run_rows(compute, chip, &places, self.rows, table, self.scratch);
+        run_rows(compute, &chip, &places, self.rows, table, self.scratch);
     }
 }
 
 /// Carries out some rows of a computation that treats each on its own.
-pub(super) fn run_rows(
+pub(crate) fn run_rows(
     compute: &Compute,
-    chip: OnChip,
+    chip: &OnChip,
     places: &Places,
     rows: Range<usize>,
     table: Option<&Table>,
     scratch: &mut Scratch,
 ) {
     let block_rows = compute.block_rows();
-    for first in rows.clone().step_by(block_rows) {
+    let mut first = rows.start;
+    while first < rows.end {
         Block {
             compute,
             chip,
@@ -89,12 +102,13 @@ pub(super) fn run_rows(
             staging: &mut scratch.staging,
         }
         .run(&mut scratch.lanes, table);
+        first += block_rows;
     }
 }
 
 pub(super) struct Block<'a> {
     pub compute: &'a Compute,
-    pub chip: OnChip<'a>,
+    pub chip: &'a OnChip<'a>,
     pub places: &'a Places<'a>,
     pub rows: Range<usize>,
     pub staging: &'a mut Buffer,
@@ -291,7 +305,7 @@ impl Block<'_> {
         let rows = self.rows.clone();
         self.places
             .dst
-            .write(&self.compute.dst, self.chip, rows, values, self.staging);
+            .write(&self.compute.dst, *self.chip, rows, values, self.staging);
     }
 
     fn concatenate<L: Lane>(&mut self, a: &mut Buffer, b: &mut Buffer) {

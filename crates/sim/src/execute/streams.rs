@@ -88,7 +88,7 @@ impl Block<'_> {
                 let simd = self.chip.simd;
                 let bytes = b.take::<u8>(count * width * element.bytes());
                 let cast = c.take::<i64>(count * width);
-                let noise = self.compute.dst.noise(self.chip, &self.rows);
+                let noise = self.compute.dst.noise(*self.chip, &self.rows);
                 self.chip
                     .narrowing()
                     .narrow::<f32>(element, noise, self.input(1, width, a), bytes);
@@ -185,7 +185,7 @@ impl Block<'_> {
 
     fn set_accumulator(&mut self, totals: &Column) {
         let accumulator = View::row(Space::State, Element::F32, state::VECTOR_ACCUMULATOR, 1);
-        accumulator.write(self.chip, self.rows.clone(), totals, self.staging);
+        accumulator.write(*self.chip, self.rows.clone(), totals, self.staging);
     }
 
     /// `start` is the input from which the fold starts.
@@ -233,14 +233,14 @@ impl Block<'_> {
         let bits = buffer.take::<i64>(self.rows.len() * width);
         for (row, bits) in self.rows.clone().zip(bits.chunks_mut(width)) {
             let mut words = [0i64; 6];
-            view.read(self.chip, row..row + 1, &mut words, 6, self.staging);
+            view.read(*self.chip, row..row + 1, &mut words, 6, self.staging);
             let mut generator = Xorwow::resume(
                 words.map(|word| word as u32),
                 u64::from(state) << 8 | row as u64,
             );
             bits.fill_with(|| generator.draw().into());
             view.write(
-                self.chip,
+                *self.chip,
                 row..row + 1,
                 &generator.0.map(i64::from),
                 self.staging,

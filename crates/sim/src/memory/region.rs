@@ -260,6 +260,8 @@ impl<'a> Region<'a> {
                 2 => copy_elements::<u16>(source, from.1, sink, to.1, count),
                 4 => copy_elements::<u32>(source, from.1, sink, to.1, count),
                 8 => copy_elements::<u64>(source, from.1, sink, to.1, count),
+                16 => copy_elements::<[u8; 16]>(source, from.1, sink, to.1, count),
+                32 => copy_elements::<[u8; 32]>(source, from.1, sink, to.1, count),
                 _ => (0..count as isize).for_each(|n| {
                     let ahead = n + Self::RUNS_AHEAD as isize;
                     if ahead < count as isize {
@@ -300,6 +302,8 @@ unsafe fn copy_elements<T: Copy>(
         all.for_each(|n| write(n, size, value));
     } else if to_step == size && from_step == 2 * size {
         all.for_each(|n| write(n, size, read(n, 2 * size)));
+    } else if to_step == size && from_step == -size {
+        all.for_each(|n| write(n, size, read(n, -size)));
     } else {
         all.for_each(|n| write(n, to_step, read(n, from_step)));
     }

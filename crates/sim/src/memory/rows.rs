@@ -74,6 +74,15 @@ impl<'a> Rows<'a> {
         let element = view.element;
         let size = element.bytes();
         let len = view.len();
+        if len == 1 && element == L::ELEMENT {
+            for (n, row) in rows.enumerate() {
+                let at = self.start_of(row);
+                out[n * stride] =
+                    self.region
+                        .read(at, size_of::<L>(), bytemuck::pod_read_unaligned);
+            }
+            return;
+        }
         let stream = self.stream(view, rows.clone());
         let run = stream.run / size;
         if stride == len && stream.runs() == 1 {

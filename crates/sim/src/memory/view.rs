@@ -168,6 +168,16 @@ impl View {
         )
     }
 
+    /// Its one element, if it has no other.
+    #[inline]
+    pub fn as_column(&self) -> Option<View> {
+        let stands_still = |&(count, step): &(u16, i16)| count == 1 || step == 0;
+        self.loops.iter().all(stands_still).then(|| View {
+            partition: self.partition,
+            ..View::row(self.space, self.element, self.offset, 1)
+        })
+    }
+
     /// Whether the elements of a row follow each other.
     #[inline]
     pub fn is_dense(&self) -> bool {

@@ -198,12 +198,15 @@ impl Access {
 pub struct Memories<'a> {
     pub(crate) regions: &'a [Region<'a>],
     pub(crate) simd: Simd,
+    /// Finishes the work that has been planned.
+    pub(crate) settle: &'a dyn Fn(),
 }
 
 impl Memories<'_> {
     /// `None` for the array and for registers. The access must lie within its memory.
     pub fn bytes(&self, access: &Access) -> Option<Vec<u8>> {
         let region = self.regions[access.memory.region()?];
+        (self.settle)();
         let mut bytes = vec![0; access.bytes()];
         Cursor::new(region, access.stream).copy_to(
             &mut Cursor::over(Region::exclusive(&mut bytes)),
@@ -216,6 +219,7 @@ impl Memories<'_> {
     #[inline]
     pub fn for_each_run(&self, access: &Access, mut visit: impl FnMut(&[u8]) + Send) {
         if let Some(region) = access.memory.region().map(|region| self.regions[region]) {
+            (self.settle)();
             access.for_each_run(|at| region.read(at, access.run(), &mut visit));
         }
     }

@@ -1,12 +1,14 @@
 //! What each operation reads and writes. A new operation needs one arm in `effects_of`; a new
 //! computation, one in `flow`.
 
+use std::cell::RefCell;
+
 use opentrn_isa::{Chip, Register};
 use opentrn_num::Element;
 use smallvec::{SmallVec, smallvec};
 
 use super::picks::{Pick, Rule};
-use super::{Access, Flow, Memories, Queue, flow};
+use super::{Access, Flow, Memories, Observer, Queue, flow};
 use crate::Place;
 use crate::emulator::Emulator;
 use crate::error::Result;
@@ -30,6 +32,8 @@ pub struct Effect {
     pub in_lanes: bool,
     pub reads: SmallVec<[(Access, Flow); 4]>,
     pub write: Option<Access>,
+    /// Whether it sets every bit of what it writes.
+    pub writes_ones: bool,
 }
 
 pub(crate) type Effects = SmallVec<[Effect; 1]>;
@@ -43,27 +47,36 @@ impl Emulator<'_, '_> {
         effects: impl FnOnce(&Self) -> Effects,
         work: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        let effects = self.host.observer.is_some().then(|| effects(self));
-        if let (Some(observer), Some(effects)) = (&mut self.host.observer, &effects) {
-            let memories = Memories {
-                regions: &self.machine.regions,
-                simd: self.host.simd,
-            };
-            effects
-                .iter()
-                .for_each(|effect| observer.before(effect, &memories));
+        if self.host.observer.is_none() {
+            return work(self);
         }
+        let effects = effects(self);
+        self.show(&effects, |observer, effect, memories| {
+            observer.before(effect, memories)
+        });
         let result = work(self)?;
-        if let (Some(observer), Some(effects)) = (&mut self.host.observer, &effects) {
-            let memories = Memories {
-                regions: &self.machine.regions,
-                simd: self.host.simd,
-            };
+        self.show(&effects, |observer, effect, memories| {
+            observer.after(effect, memories)
+        });
+        Ok(result)
+    }
+
+    fn show(&mut self, effects: &Effects, event: impl Fn(&mut dyn Observer, &Effect, &Memories)) {
+        let plan = RefCell::new(self.plan.as_mut());
+        let memories = Memories {
+            regions: &self.machine.regions,
+            simd: self.host.simd,
+            settle: &|| {
+                plan.borrow_mut()
+                    .iter_mut()
+                    .for_each(|plan| plan.settle_all())
+            },
+        };
+        if let Some(observer) = &mut self.host.observer {
             effects
                 .iter()
-                .for_each(|effect| observer.after(effect, &memories));
+                .for_each(|effect| event(*observer, effect, &memories));
         }
-        Ok(result)
     }
 
     /// An effect of the instruction or transfer that is running.
@@ -74,6 +87,7 @@ impl Emulator<'_, '_> {
             in_lanes: false,
             reads,
             write,
+            writes_ones: false,
         }
     }
 
@@ -287,6 +301,11 @@ impl Emulator<'_, '_> {
             dst.element = type_of_fill(dst.element, bits);
         }
         let mut effects: Effects = smallvec![self.effect_in_lanes(reads, Some(dst))];
+        if let (Computation::Integers([None, None]), Operand::Constant(bits)) =
+            (compute.computation, compute.inputs[0])
+        {
+            effects[0].writes_ones = bits.trailing_ones() as usize >= 8 * dst.element.bytes();
+        }
         let total = |offset| {
             self.view(
                 &View::row(Space::State, Element::F32, offset, 1),

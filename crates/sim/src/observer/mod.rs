@@ -52,6 +52,12 @@ pub enum Control {
 /// Waits and updates arrive with any operand from a register filled in.
 #[allow(unused_variables)]
 pub trait Observer {
+    /// Whether it looks at memory only now and then, and only in [`Observer::before`] and
+    /// [`Observer::after`]. The run then takes the fast path, and each look waits for that.
+    fn seldom_looks(&self) -> bool {
+        false
+    }
+
     /// The instruction's waits are met, and it is about to run.
     fn admit(&mut self, place: Place, state: &State) -> Control {
         Control::Go

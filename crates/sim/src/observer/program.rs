@@ -25,6 +25,10 @@ impl Program {
         self.cores.len()
     }
 
+    pub fn calls_operators(&self) -> bool {
+        self.calls_operators
+    }
+
     /// Whether what it does may depend on its rank, or on other ranks.
     pub fn has_collective_instructions(&self) -> bool {
         self.cores

@@ -120,7 +120,7 @@ impl Plan<'_, '_> {
     }
 
     /// Returns whether the blocks' copy to `region` is deferred.
-    fn defer(&mut self, region: usize, stride: usize, blocks: &Blocks) -> bool {
+    pub(super) fn defer(&mut self, region: usize, stride: usize, blocks: &Blocks) -> bool {
         let mut copies = SmallVec::<[Deferred; 8]>::new();
         for &(position, far) in &blocks.places {
             let sources = match self.site.space(far.region) {

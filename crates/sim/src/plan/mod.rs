@@ -2,13 +2,14 @@
 //!
 //! The reference's loop still moves the engines, on the calling thread, so every wait, branch, error
 //! and deadlock is its own. But where it would touch memory, it adds a piece of [`Work`] here. That
-//! is plain data, and cannot fail. It passes three stages.
+//! is plain data, and cannot fail. It passes four stages.
 //!
-//! 1. A copy from HBM is deferred, and so are copies and transposes of it (`forward`, `deferred`).
+//! 1. Consecutive element-wise work is joined into one piece (`chain`).
+//! 2. A copy from HBM is deferred, and so are copies and transposes of it (`forward`, `deferred`).
 //!    A matmul or a store then reads HBM itself (`products`). Any other reader has the copy carried
 //!    out first, and one that is overwritten before that costs nothing.
-//! 2. What an earlier run left in memory is poisoned if it is about to be read (`known`).
-//! 3. The work becomes a task that follows those with which it shares a byte that either writes
+//! 3. What an earlier run left in memory is poisoned if it is about to be read (`known`).
+//! 4. The work becomes a task that follows those with which it shares a byte that either writes
 //!    (`dispatch`, `hazards`, `graph`). Semaphores play no part, so a program with races gets the
 //!    reference's bits too.
 //!
@@ -16,6 +17,7 @@
 //! [`Plan::settle`]s those bytes first. Nothing is planned further ahead than a window of tasks, so
 //! loops, calls and addresses in registers need no case of their own, and memory stays small.
 
+mod chain;
 mod deferred;
 mod dispatch;
 mod footprint;
@@ -33,6 +35,7 @@ mod work;
 use std::cell::Cell;
 use std::ops::Range;
 
+use self::chain::Window;
 use self::deferred::DeferredCopies;
 use self::dispatch::Dispatcher;
 pub(crate) use self::footprint::Use;
@@ -66,6 +69,7 @@ impl<'run> Graph<'run> {
 
 pub(crate) struct Plan<'run, 'scope> {
     site: &'scope Site<'run>,
+    window: Window<'run>,
     dispatcher: Dispatcher<'run, 'scope>,
     /// By region, for those of the cores.
     deferred: Vec<DeferredCopies>,
@@ -91,6 +95,7 @@ impl<'run, 'scope> Plan<'run, 'scope> {
         let on_chip = 0..site.cores * REGIONS_PER_CORE;
         Plan {
             site,
+            window: Window::new(site.cores),
             dispatcher,
             deferred: on_chip.map(|_| DeferredCopies::default()).collect(),
             is_source: vec![false; stale.len()],
@@ -101,7 +106,7 @@ impl<'run, 'scope> Plan<'run, 'scope> {
 
     /// Work comes in the reference's order.
     pub fn add(&mut self, work: Work<'run>) {
-        self.place(work);
+        self.add_to_window(work);
     }
 
     fn place(&mut self, work: Work<'run>) {
@@ -172,6 +177,7 @@ impl<'run, 'scope> Plan<'run, 'scope> {
 
     /// Then the caller may use these bytes as they say, until it adds more work.
     fn settle(&mut self, touches: &[Touch]) {
+        self.empty_window();
         self.prepare(touches);
         self.close_sum();
         self.dispatcher.wait_for(touches);
@@ -190,6 +196,7 @@ impl<'run, 'scope> Plan<'run, 'scope> {
 
     /// Then the caller may use any byte that is not stale, until it adds more work.
     pub fn settle_all(&mut self) {
+        self.empty_window();
         self.carry_out_copies_from(None);
         self.close_sum();
         self.dispatcher.wait_for_all();
@@ -197,6 +204,7 @@ impl<'run, 'scope> Plan<'run, 'scope> {
 
     /// A region that has been replaced holds the same bytes as before.
     pub fn set_regions(&mut self, regions: &[Region<'run>]) {
+        self.empty_window();
         self.close_sum();
         self.dispatcher.set_regions(regions);
     }
@@ -204,6 +212,8 @@ impl<'run, 'scope> Plan<'run, 'scope> {
     /// Finishes all work that the regions of `outputs` can show. Returns how many threads took
     /// part.
     pub fn finish(mut self, outputs: impl Iterator<Item = usize>) -> usize {
+        self.window.end();
+        self.empty_window();
         outputs.for_each(|region| self.poison_the_rest(region));
         self.close_sum();
         self.dispatcher.wait_for_all();

@@ -7,6 +7,7 @@ use opentrn_num::{Element, Noise};
 use opentrn_tensors::poison::POISON;
 use smallvec::{SmallVec, smallvec};
 
+use super::chain::Chain;
 use super::footprint::{Footprint, RowSet, Touch, Use, row_ranges};
 use super::matrix::Matrix;
 use super::products::Products;
@@ -95,6 +96,7 @@ pub(crate) enum Work<'run> {
     Transfer(Transfer),
     Runs(Runs),
     Products(Products),
+    Chain(Chain<'run>),
     /// `rows` rows of `width` bytes. Those of `to` are contiguous, and apart from all others.
     Block {
         from: Matrix,
@@ -110,6 +112,7 @@ pub(crate) enum Work<'run> {
 }
 
 /// A computation, with what its core held as it was issued.
+#[derive(Clone, Copy)]
 pub(crate) struct Computing<'run> {
     pub core: usize,
     pub compute: Compute,
@@ -143,7 +146,7 @@ impl<'run> Computing<'run> {
     }
 
     /// What it keeps in the engines' state, beside its operands.
-    fn kept_state(&self) -> Option<Range<usize>> {
+    pub(super) fn state_touch(&self) -> Option<Touch> {
         let (offset, words) = match self.compute.computation {
             Computation::Activate {
                 reset, accumulate, ..
@@ -156,7 +159,9 @@ impl<'run> Computing<'run> {
             }
             _ => return None,
         };
-        Some(offset as usize..offset as usize + 4 * words)
+        let region = self.core * REGIONS_PER_CORE + Space::State as usize;
+        let bytes = offset as usize..offset as usize + 4 * words;
+        Some((Footprint::solid(region, RowSet::MAX, bytes), Use::Update))
     }
 
     pub(super) fn input(&self, view: &View) -> Touch {
@@ -192,10 +197,7 @@ impl<'run> Computing<'run> {
         for view in self.compute.inputs.iter().filter_map(Operand::view) {
             touches.push(self.input(view));
         }
-        if let Some(bytes) = self.kept_state() {
-            let region = self.core * REGIONS_PER_CORE + Space::State as usize;
-            touches.push((Footprint::solid(region, RowSet::MAX, bytes), Use::Update));
-        }
+        touches.extend(self.state_touch());
         touches.push(self.result());
         touches
     }
@@ -272,6 +274,7 @@ impl<'run> Work<'run> {
             }
             Work::Runs(runs) => runs.touches(site),
             Work::Products(products) => products.touches.clone(),
+            Work::Chain(chain) => chain.touches.clone(),
             &Work::Block {
                 from,
                 to,
@@ -299,6 +302,7 @@ impl<'run> Work<'run> {
             Work::Transfer(transfer) => transfer.cycles(),
             Work::Runs(runs) => runs.starts.len() * (runs.transfer.cycles() + RUN_CYCLES),
             Work::Products(products) => products.cycles(),
+            Work::Chain(chain) => chain.cycles(),
             Work::Block { rows, width, .. } => rows * (width / COPIED_BYTES_PER_CYCLE + RUN_CYCLES),
             Work::Poison { rows, bytes, .. } => {
                 rows.count_ones() as usize * (bytes.len() / COPIED_BYTES_PER_CYCLE + RUN_CYCLES)
@@ -322,7 +326,7 @@ impl<'run> Work<'run> {
             false => most.min(self.cycles() / LEAST_PART_CYCLES),
         };
         let can_be_cut = || match self {
-            Work::Products(_) | Work::Block { .. } | Work::Poison { .. } => true,
+            Work::Products(_) | Work::Chain(_) | Work::Block { .. } | Work::Poison { .. } => true,
             _ => self.job(site).is_some_and(|job| job.has_separate_shares()),
         };
         if worth > 1 && can_be_cut() { worth } else { 1 }
@@ -339,6 +343,7 @@ impl<'run> Work<'run> {
             }
             Work::Runs(runs) => runs.run(site, scratch),
             Work::Products(products) => products.run(site, part, scratch),
+            Work::Chain(chain) => chain.run(site, part, scratch),
             &Work::Block {
                 from,
                 to,

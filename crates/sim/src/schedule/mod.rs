@@ -138,6 +138,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         let Emulator { machine, host, .. } = &mut *self.emulator;
         let state = State {
             memories: Memories {
+                settle: &|| {},
                 regions: &machine.regions,
                 simd: host.simd,
             },
