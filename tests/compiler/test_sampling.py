@@ -196,3 +196,75 @@ def test_random_bits(bench):
         return jax.random.bits(key, (77, 301)), jax.random.uniform(key, (999,)), jnp.where(kept, logits, 0)
 
     bench.assert_same(draws, np.array([7, 1 << 31], "u4"), bench.whole((4, 3000), "f4"))
+
+
+@pytest.mark.parametrize("length", cases([77], [19, 1000, 4097]))
+def test_associative_scans(bench, length):
+    def scans(x):
+        plain = [lax.associative_scan(op, x, axis=1) for op in (jnp.add, jnp.maximum)]
+        # The first operand of each pair is no sum, though the graph has the same shape.
+        return *plain, lax.associative_scan(lambda a, b: a - b, x, axis=1), lax.associative_scan(jnp.add, x.T, True)
+
+    bench.assert_same(scans, bench.whole((3, length), "i4"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "count", "width", "dtype"),
+    [(500, 4100, 24, "f4"), (90, 250, 130, BF16), (70000, 3000, 1, "i4"), (3000, 13, 96, "f4"), (7, 33, 3, "f4")],
+)
+def test_scatters_with_repeats(bench, rows, count, width, dtype):
+    def scatters(x, indices, updates):
+        at = x.at[indices]
+        return at.add(updates), at.max(updates), at.add(3), at.add(updates[0]), at.min(updates[1])
+
+    # A few places get most of the updates, and some are out of range on each side.
+    common = bench.rng.choice(bench.rng.integers(0, rows, 5), count)
+    indices = np.where(bench.rng.random(count) < 0.4, common, bench.rng.integers(-rows - 3, rows + 3, count))
+    x, updates = bench.whole((rows, width), dtype, 1, 5), bench.whole((count, width), dtype, -1, 2)
+    if dtype == "f4":
+        updates[5, 0], updates[6, -1] = np.inf, -np.inf
+    bench.assert_same(scatters, x, indices.astype("i4"), updates)
+
+
+def test_a_scatter_combines_updates_in_their_order(bench):
+    def later(x, indices, updates):
+        dims = lax.ScatterDimensionNumbers((1,), (0,), (0,))
+        computation = jax.make_jaxpr(lambda old, new: jnp.where(new != 0, new, old))(x[0, 0], x[0, 0]).jaxpr
+        options = {"indices_are_sorted": False, "unique_indices": False, "mode": lax.GatherScatterMode.CLIP}
+        named = {"update_jaxpr": computation, "update_consts": (), "dimension_numbers": dims, **options}
+        return lax.scatter_p.bind(x, indices, updates, **named)
+
+    bench.assert_same(later, bench.whole((9, 5), "i4"), bench.whole((700, 1), "i4", 0, 9), bench.whole((700, 5), "i4"))
+
+
+@pytest.mark.parametrize(("count", "bins"), [(5000, 64), (3001, 1000), (700, 50257), (40, 5)])
+def test_bincount(bench, count, bins):
+    def counts(x, weights):
+        return jnp.bincount(x, length=bins), jnp.bincount(x, weights, length=bins), jnp.zeros(bins).at[x].add(0.5)
+
+    bench.assert_same(counts, bench.whole(count, "i4", 0, bins + 2), bench.whole(count, "f4", 1, 9))
+
+
+@pytest.mark.parametrize(("edges", "count", "side"), [(9, 1000, "left"), (700, 6001, "right"), (5000, 64, "left")])
+def test_searchsorted(bench, edges, count, side):
+    x = bench.awkward((edges + count,), "f4", subnormals=False)
+    bench.assert_same(lambda edges, x: jnp.searchsorted(edges, x, side), np.sort(x[:edges]), x[edges:])
+
+
+@pytest.mark.parametrize(("tokens", "experts", "k"), [(300, 8, 2), (64, 600, 8)])
+def test_routing_among_experts(bench, tokens, experts, k):
+    def route(logits):
+        weights, chosen = lax.top_k(logits, k)
+        rows = jnp.arange(tokens)[:, None]
+        dense = jnp.zeros_like(logits).at[rows, chosen].set(weights)
+        # Some of these columns repeat, and some are out of range.
+        added = logits.at[rows, chosen // 2 * 3].add(weights)
+        places = jax.nn.one_hot(chosen.ravel(), experts, dtype="i4").cumsum(0)
+        return dense, added, places, jnp.take_along_axis(logits, chosen, 1), jnp.argsort(chosen.ravel())
+
+    bench.assert_same(route, bench.whole((tokens, experts), "f4", 1, 50))
+
+
+def test_categorical_draws(bench):
+    logits = bench.rng.normal(size=(6, 5000)).astype("f4")
+    bench.assert_same(jax.random.categorical, np.array([3, 9], "u4"), logits)

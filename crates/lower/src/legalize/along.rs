@@ -1,4 +1,4 @@
-//! Positions along a row: arrays that only count them, and gathers by them.
+//! Positions along a row: arrays that only count them, and gathers and scatters by them.
 
 use opentrn_backend::cost::Nanoseconds;
 use opentrn_backend::ir::Chip;
@@ -7,6 +7,7 @@ use opentrn_hlo::*;
 use opentrn_isa::rules::GATHER_TABLE_ENTRIES;
 
 use super::indexing::read_runs;
+use super::reduce::{Combiner, each};
 use super::value::V;
 use crate::ranking::{LONGEST_ROW, TRIP_THROUGH_HBM, sweep, tiles};
 
@@ -142,6 +143,34 @@ pub fn runs_along<'a>(x: V<'a>, starts: V<'a>, length: usize) -> V<'a> {
     let offsets = x.graph.iota(S32, starts.dims(), 0) * x.dims()[1] + starts;
     read_runs(x, offsets.reshape(&[offsets.count()]), length)
         .reshape(&[x.dims()[0], starts.dims()[1] * length])
+}
+
+/// A scatter of each row of `updates` to those `columns` of that row of `targets`, or at -1 nowhere.
+/// It is a comparison with every column for each update in turn, so `None` unless both are few.
+pub fn select_along<'a>(
+    targets: &[V<'a>],
+    columns: V<'a>,
+    updates: &[V<'a>],
+    combiner: Combiner,
+) -> Option<Vec<V<'a>>> {
+    let [rows, count] = [0, 1].map(|dim| columns.dims()[dim]);
+    let dims = [rows, targets[0].count() / rows];
+    // Each takes three sweeps, where writing takes a trip through HBM and a transfer for each.
+    let selecting = 3 * count as Nanoseconds * tiles(rows) * sweep(dims[1]);
+    let writing = 2 * TRIP_THROUGH_HBM + tiles(rows * count) * INDIRECT_TRANSFER;
+    let is_cheap = selecting <= 2 * writing;
+    let positions = columns.graph.iota(F32, &dims, 1);
+    let update = |matrices: Vec<V<'a>>, n: usize| {
+        let spread = |x: V<'a>| x.reshape(&[rows, count]).index(1, n).broadcast(&dims, &[0]);
+        let hits = positions.equals(spread(columns.f32()));
+        let combined = combiner.apply(&matrices, &each(updates, spread));
+        let pairs = matrices.into_iter().zip(combined);
+        pairs.map(|(old, new)| old.replace(hits, new)).collect()
+    };
+    is_cheap.then(|| {
+        let results = (0..count).fold(each(targets, |x| x.reshape(&dims)), update);
+        each(&results, |x| x.reshape(targets[0].dims()))
+    })
 }
 
 /// Single elements of a small array, from a copy of it in each partition, if that is quicker.

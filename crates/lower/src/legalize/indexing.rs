@@ -4,14 +4,11 @@
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
-use super::along::take_from_copies;
-use super::reduce::{Combiner, each, reduce};
-use super::sort::sort_keys;
+use super::along::{Counting, prefers_lookup, select_along, take_along, take_from_copies};
+use super::reduce::{Combiner, each};
+use super::repeats::Updates;
 use super::value::V;
 
-/// Up to this many elements, a scatter compares every update with every row of its target, instead
-/// of sorting. It is not measured: so many f32 are 4 MiB, which stay in SBUF.
-const DENSE_ELEMENTS: usize = 1 << 20;
 /// A run lies in one partition, where so many f32 take 8 KiB and leave room for other tiles.
 const LONGEST_RUN: usize = 2048;
 
@@ -156,8 +153,32 @@ impl<'a> Windows<'a> {
         )
     }
 
+    /// If the windows are single elements, and each row of the array has as many in turn: their
+    /// columns, as a matrix with a row for each.
+    fn columns(&self) -> Option<V<'a>> {
+        let (_, outer) = self.whole.dims.split_last()?;
+        let rows: usize = outer.iter().product();
+        let count = self.zeros.count();
+        let dims = [outer, &[count / rows]].concat();
+        let counts_rows = |dim: usize| {
+            let counting = || self.starts[dim].and_then(V::counting);
+            outer[dim] == 1 || counting() == Some(Counting::along(&dims, dim))
+        };
+        let is_by_rows = rows > 1
+            && count.is_multiple_of(rows)
+            && self.sizes.iter().all(|&size| size == 1)
+            && (0..outer.len()).all(counts_rows);
+        is_by_rows.then(|| self.clamped(outer.len()).reshape(&[rows, count / rows]))
+    }
+
     /// The windows' elements, in order, in some shape.
     fn read(&self, x: V<'a>) -> V<'a> {
+        if let Some(columns) = self.columns()
+            && let &[rows, count] = columns.dims()
+            && prefers_lookup(rows, x.count() / rows, count)
+        {
+            return take_along(x.reshape(&[rows, x.count() / rows]), columns);
+        }
         self.constant()
             .map(|slices| x.slices(slices))
             .unwrap_or_else(|| {
@@ -304,91 +325,56 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
     let fits = (0..x.rank()).fold(windows.zeros.equals(0), |fits, dim| {
         fits & windows.fits(dim)
     });
+    if let Some(columns) = windows.columns() {
+        let columns = columns.replace(!fits.reshape(columns.dims()), -1);
+        let updates = each(updates, |x| x.transpose(&windows_last(d, x.rank())));
+        if let Some(results) = select_along(targets, columns, &updates, combiner) {
+            return results;
+        }
+    }
     let is_unique = scatter.unique_indices || fits.count() == 1;
     let (offsets, length) = windows.runs(!is_unique);
     let count = offsets.count();
     let spare = x.count();
     // What must not be written goes to a spare run after the end.
-    let mut offsets = offsets.replace(
+    let offsets = offsets.replace(
         (!fits)
             .broadcast(&[fits.count(), count / fits.count()], &[0])
             .reshape(&[count]),
         spare,
     );
-    let mut runs = each(updates, |update| {
+    let runs = each(updates, |update| {
         update
             .transpose(&windows_last(d, update.rank()))
             .reshape(&[count, length])
     });
 
-    if !is_unique && !replaces(x.graph.context.source, combiner) {
-        if let Some((_, identity)) = combiner
-            .with_identity(x)
-            .filter(|_| spare.saturating_mul(count) <= DENSE_ELEMENTS)
-        {
-            let dims = [spare / length, length, count];
-            let hits =
-                (x.graph.iota(S32, &dims, 0) * length).equals(offsets.broadcast(&dims, &[2]));
-            let terms = identity
-                .broadcast(&dims, &[])
-                .replace(hits, runs[0].transpose(&[1, 0]).broadcast(&dims, &[1, 2]));
-            return combiner.apply(
-                targets,
-                &[reduce(&[terms, identity], &[2], combiner)[0].reshape(x.dims())],
-            );
-        }
-        (offsets, runs) = merge_repeats(offsets, &runs, spare, combiner);
-    }
-    let room = if offsets.facts().greatest < spare as i128 {
-        0
-    } else {
-        length as i64
+    let updates = Updates {
+        offsets,
+        runs,
+        dropped: spare,
     };
-    let padded = each(targets, |x| x.reshape(&[spare]).pad_dim(0, 0, room, 0));
-    let combined = combiner.apply(&each(&padded, |x| read_runs(x, offsets, length)), &runs);
-    padded
-        .into_iter()
-        .zip(combined)
-        .map(|(flat, runs)| {
-            write_runs(flat, offsets, runs)
-                .slice(0, 0..spare)
-                .reshape(x.dims())
-        })
-        .collect()
+    let mut batches = vec![updates];
+    if !is_unique && !replaces(x.graph.context.source, combiner) {
+        if let Some(result) = batches[0].applied_densely(x, combiner) {
+            return vec![result];
+        }
+        batches = batches.remove(0).without_repeats(combiner);
+    }
+    let drops = |batch: &Updates| batch.offsets.facts().greatest >= spare as i128;
+    let room = if batches.iter().any(drops) { length } else { 0 };
+    let mut padded = each(targets, |x| {
+        x.reshape(&[spare]).pad_dim(0, 0, room as i64, 0)
+    });
+    for Updates { offsets, runs, .. } in batches {
+        let combined = combiner.apply(&each(&padded, |x| read_runs(x, offsets, length)), &runs);
+        let pairs = padded.into_iter().zip(combined);
+        padded = Vec::from_iter(pairs.map(|(flat, runs)| write_runs(flat, offsets, runs)));
+    }
+    each(&padded, |flat| flat.slice(0, 0..spare).reshape(x.dims()))
 }
 
 /// Whether the combiner only returns the update.
 fn replaces(module: &Module, combiner: Combiner) -> bool {
     matches!(combiner, Combiner::Source(id) if module[id].parameters.len() == 2 && module[id].root == module[id].parameters[1])
-}
-
-/// Sorts the runs by offset and combines those that share one into the last of them. The others go
-/// to `spare`.
-fn merge_repeats<'a>(
-    offsets: V<'a>,
-    runs: &[V<'a>],
-    spare: usize,
-    combiner: Combiner,
-) -> (V<'a>, Vec<V<'a>>) {
-    let (offsets, order) = sort_keys(offsets);
-    let length = runs[0].dims()[1];
-    let mut runs = each(runs, |runs| read_runs(runs, order * length, length));
-    for distance in (0..offsets.count().next_power_of_two().ilog2()).map(|bit| 1 << bit) {
-        let same = offsets
-            .equals(offsets.pad_dim(0, distance, -distance, -1))
-            .broadcast(runs[0].dims(), &[0]);
-        let combined = combiner.apply(
-            &each(&runs, |runs| runs.pad_dim(0, distance, -distance, 0)),
-            &runs,
-        );
-        runs = runs
-            .into_iter()
-            .zip(combined)
-            .map(|(own, combined)| own.replace(same, combined))
-            .collect();
-    }
-    (
-        offsets.replace(offsets.equals(offsets.pad_dim(0, -1, 1, -1)), spare),
-        runs,
-    )
 }

@@ -35,6 +35,7 @@ mod random;
 mod range;
 mod ranks;
 mod reduce;
+mod repeats;
 mod running;
 mod simplify;
 mod small;

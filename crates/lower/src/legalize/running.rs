@@ -63,6 +63,75 @@ pub fn running<'a>(x: V<'a>, dim: usize, op: BinaryOp, backwards: bool) -> Optio
     })
 }
 
+/// The last step of `lax.associative_scan`, if this is one, as the cumulative reduction that it is.
+///
+/// That combines neighbours, scans those, works out the places between, and interleaves the two by
+/// adding them padded with zeros. The scan within has come here already, and equal operations are
+/// one node. So it is enough to spell one level again, and see whether that gives these operands.
+pub fn of_interleaving<'a>(evens: V<'a>, odds: V<'a>) -> Option<V<'a>> {
+    let (Op::Pad(padding), Op::Pad(_)) = (evens.op(), odds.op()) else {
+        return None;
+    };
+    let dim = padding.iter().position(|edge| edge.interior == 1)?;
+    let parts = evens.operand(0);
+    let (Op::Concatenate { .. }, &[first, between]) = (parts.op(), &parts.operands()[..]) else {
+        return None;
+    };
+    let (Op::Slice(_), &Op::Binary(op)) = (first.op(), between.op()) else {
+        return None;
+    };
+    let x = first.operand(0);
+    let length = evens.dims()[dim];
+    (x.shape() == evens.shape() && length > 2 * SHORTEST_RUNNING).then_some(())?;
+    let scanned = odds.operand(0);
+    let pairs = (x.every(dim, 0, 2, length / 2)).binary(op, x.every(dim, 1, 2, length / 2));
+    let expected = match length / 2 > 2 * SHORTEST_RUNNING {
+        true => running(pairs, dim, op, false)?,
+        false => by_halves(pairs, dim, op),
+    };
+    (scanned == expected && interleaved(x, scanned, dim, op) == [evens, odds])
+        .then(|| running(x, dim, op, false))?
+}
+
+/// With its limit just past its last element, so that equal slices are one node. It is not empty.
+pub fn tightened(slice: &SliceDim) -> SliceDim {
+    let reach = (slice.limit - slice.start - 1) / slice.stride * slice.stride;
+    SliceDim {
+        limit: slice.start + reach + 1,
+        ..*slice
+    }
+}
+
+/// The two terms of a scan of `x`, from the scan of its pairs, as JAX spells them.
+fn interleaved<'a>(x: V<'a>, scanned: V<'a>, dim: usize, op: BinaryOp) -> [V<'a>; 2] {
+    let length = x.dims()[dim];
+    let count = (length - 1) / 2;
+    let between = (scanned.slice(dim, 0..count)).binary(op, x.every(dim, 2, 2, count));
+    let evens = x.graph.concatenate(&[x.slice(dim, 0..1), between], dim);
+    [(evens, 0), (scanned, 1)].map(|(part, low)| {
+        let mut padding = vec![PadDim::default(); x.rank()];
+        padding[dim] = PadDim {
+            low,
+            high: (length as i64 - low - 1) % 2,
+            interior: 1,
+        };
+        part.pad(padding, 0)
+    })
+}
+
+/// A scan as JAX spells it, which is how a short one stays.
+fn by_halves(x: V, dim: usize, op: BinaryOp) -> V {
+    let half = x.dims()[dim] / 2;
+    if half == 0 {
+        return x;
+    }
+    let pairs = x
+        .every(dim, 0, 2, half)
+        .binary(op, x.every(dim, 1, 2, half));
+    let [evens, odds] = interleaved(x, by_halves(pairs, dim, op), dim, op);
+    evens + odds
+}
+
 /// The length of the segments that rows are best cut into.
 fn segment(rows: usize, length: usize) -> usize {
     let price = |&segment: &usize| -> Nanoseconds {

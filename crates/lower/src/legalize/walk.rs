@@ -13,7 +13,7 @@ use super::reduce::Combiner;
 use super::value::V;
 use super::{
     cast, control, exact, indexing, kernel, library, linalg, operator, products, random, ranks,
-    reduce, sort, window,
+    reduce, running, sort, window,
 };
 
 /// The most instructions that one computation may expand into. So many take over a gigabyte here,
@@ -285,7 +285,11 @@ impl<'a> Graph<'a> {
                 return Ok(library::batch_norm(op, *norm, x));
             }
             Op::Map(callee) => self.run(*callee, x, Some(&shapes[0].dims))[0],
+            Op::Binary(BinaryOp::Add) if let Some(scan) = running::of_interleaving(x[0], x[1]) => {
+                scan
+            }
             Op::Slice(slices) if let Some(end) = sort::end_of_sorted(x[0], slices) => end,
+            Op::Slice(slices) => x[0].slices(slices.iter().map(running::tightened).collect()),
             Op::SelectAndScatter {
                 window,
                 select,
