@@ -3,18 +3,22 @@
 //! Beyond what [`check`] can see, legalisation promises that:
 //! - a conversion to an integer meets only values that both the result's type and f32 hold exactly;
 //! - a sine's argument lies within [-pi, pi];
-//! - the starts of a gather or scatter are in range, and the windows of a scatter are equal or
-//!   disjoint;
+//! - the starts of a slice, an update, a gather or a scatter are in range, but that a scatter with
+//!   `u32` starts drops those that are its table's size;
+//! - the windows of a scatter are equal or disjoint;
 //! - the f32 keys of a top-k are whole numbers below 2^24 in magnitude.
 
-use opentrn_hlo::ElementType::{self, F32, Pred, S32, U32};
+use opentrn_hlo::ElementType::{self, F32, Pred, S32, S64, U32};
 use opentrn_hlo::{
     BinaryOp, Computation, Error, Instruction, InstructionId, Module, Op, Result, UnaryOp,
     WindowDim,
 };
 
-/// Strides are kept in 32 bits.
-const MOST_ELEMENTS: usize = i32::MAX as usize;
+use crate::nest::MOST_COUNTED;
+
+/// A tile's partitions may lie a 32nd of an array apart, and a stride has 32 bits. So many f32 are
+/// more than any chip's memory.
+const MOST_ELEMENTS: usize = (1 << 36) - 1;
 
 /// A shorter list is accumulated sooner by a pass for each element, on many rows at once, than by
 /// an instruction for each row.
@@ -68,7 +72,9 @@ fn check_instruction(
         return Ok(());
     }
     for leaf in instruction.shape.leaves() {
-        if leaf.element.bytes() > 4 || leaf.element.is_small_float() || leaf.element.bits() == 4 {
+        // The starts of a gather or scatter in a very large table are the one use of 64 bits.
+        let is_wide = leaf.element.bytes() > 4 && *op != Op::BitcastConvert;
+        if is_wide || leaf.element.is_small_float() || leaf.element.bits() == 4 {
             return Err(Error::unsupported(format!(
                 "{} of {} cannot be compiled",
                 op.name(),
@@ -119,13 +125,16 @@ fn is_core(
     let word = matches!(first, S32 | U32);
     let flat = || {
         operand(0).is_some_and(|table| table.rank() == 1)
-            && operand(1).is_some_and(|x| x.element == S32)
+            && operand(1).is_some_and(|x| matches!(x.element, S32 | U32 | S64))
     };
     match &instruction.op {
         Op::Parameter(_) | Op::Constant(_) | Op::Select | Op::BitcastConvert => true,
         Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } => true,
         Op::Slice(_) | Op::Pad(_) | Op::Concatenate { .. } => true,
-        Op::Iota { .. } => word || element == F32,
+        Op::DynamicSlice | Op::DynamicUpdateSlice => true,
+        &Op::Iota { dimension } => {
+            (word || element == F32) && instruction.array().dims[dimension] <= MOST_COUNTED
+        }
         Op::Convert => element != Pred || first == Pred,
         Op::Unary(UnaryOp::Not) => word || first == Pred,
         Op::Unary(op) => {

@@ -4,9 +4,10 @@
 //! |---|---|---|
 //! | [`legalize`] | HLO | core HLO: only what the engines have |
 //! | `build` | core HLO | the loop IR ([`nest`]), with a layout for each value |
-//! | [`passes`] | the loop IR | the same, updated in place and fused |
+//! | [`passes`] | the loop IR | the same, updated in place, rolled into loops and fused |
 //! | `cores` | the loop IR | one program for each core, if two are asked for and gain |
 //! | `tile` | the loop IR | the kernel IR, on partitions and tiles |
+//! | `tighten` | the kernel IR | the same, with less in the rounds of small loops |
 
 mod build;
 pub mod core;
@@ -18,7 +19,9 @@ pub mod passes;
 pub mod portability;
 mod ports;
 mod ranking;
+mod rounds;
 pub mod schedule;
+mod tighten;
 mod tile;
 
 use std::fmt::Display;
@@ -70,6 +73,8 @@ pub struct Options {
     pub split_seed: Option<u64>,
     /// Gives each matmul any of its schedules in place of the best. It is for tests.
     pub matmul_seed: Option<u64>,
+    /// When repeated steps become a loop. Only tests change it.
+    pub roll: passes::roll::Thresholds,
 }
 
 pub struct Lowered {
@@ -101,9 +106,9 @@ pub fn lower(
     let outputs = module.outputs();
     let mut program = build::build(&legal, &outputs, chip)?;
     drop(legal);
-    let built: (&str, passes::Pass) = ("build", |_| {});
+    let built: (&str, passes::Pass) = ("build", |_, _| {});
     for (name, pass) in [built].into_iter().chain(passes::PASSES) {
-        pass(&mut program);
+        pass(&mut program, options);
         show(&format!("{name}.nest"), &program);
         nest::verify(&program).map_err(|why| our_fault(name, why))?;
     }
@@ -139,7 +144,12 @@ fn kernel_of(
     let mut kernel = Builder::new(&module.name, chip);
     let bindings = ports::declare(&mut kernel, &module.inputs(), &module.outputs())?;
     tile::tile(module, program, &mut kernel, &bindings, search)?;
-    Ok(kernel.finish())
+    let mut kernel = kernel.finish();
+    // A called kernel may pin tiles and order statements, and its loops are its author's.
+    if !(program.steps.iter()).any(|step| matches!(step, nest::ProgramStep::Kernel(_))) {
+        tighten::run(&mut kernel);
+    }
+    Ok(kernel)
 }
 
 /// An instruction or, if it has no line of the user's source, as parameters and constants have not,

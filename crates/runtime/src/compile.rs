@@ -98,7 +98,7 @@ pub fn compile(hlo: &[u8], options: &CompileOptions) -> Result<Compiled, Error> 
         auto_cast: options.auto_cast,
         two_cores: options.two_cores && chip.max_cores > 1,
         split_seed: options.split_seed,
-        matmul_seed: None,
+        ..Default::default()
     };
     let mut module = opentrn_hlo::read(hlo)?;
     module.grid = options

@@ -83,7 +83,9 @@ impl Displacements {
             self.kept[place] = Some(wanted).filter(|_| operands.kernel.pin(index.buffer).is_none());
             self.oldest = (place + 1) % KEPT;
             out.push(load(operands, product, &index));
-            out.extend((dtype == Dtype::U64).then(|| set(Register(product.0 + 1), 0)));
+            let halves = [Register(product.0 + 1), product];
+            let sign = || with_constant(AluOp::ArithShiftRight, Dtype::I32, halves, 31);
+            out.extend((dtype == Dtype::U64).then(sign));
             out.push(with_constant(
                 AluOp::Multiply,
                 dtype,

@@ -9,7 +9,7 @@ use opentrn_isa::rules::{MOST_COUNT, MOST_DGE_LOOPS, MOST_DGE_RUN_BYTES};
 use super::*;
 use crate::footprint::gcd;
 
-/// As the `limit` of a `dynamic_dma`: the index is known to be in range.
+/// As the `limit` of a `dynamic_dma`: the index has a sign, and is known to stay in the buffer.
 pub const NO_LIMIT: u32 = u32::MAX;
 
 /// The memory from `start`, `index * step` bytes further on.
@@ -144,7 +144,7 @@ fn describe(starts: [Column; 2], loops: &[Shared], emit: &mut impl FnMut([Region
 }
 
 impl Builder {
-    /// A buffer for the memory from `start`, `index * step` bytes further on. `index` is one word
+    /// A buffer for the memory from `start`, `index * step` bytes further on. `index` is one i32
     /// in SBUF, which keeps every transfer within `start`'s buffer. Only `dma` and `dma_transpose`
     /// can reach the result.
     pub fn displaced(&mut self, start: Column, index: View, step: u32) -> View {
@@ -169,8 +169,10 @@ impl Builder {
         }
         let sides = [dst.clone(), src.clone()];
         let other = &sides[usize::from(on_dst)];
-        // The other side's offset has 32 bits in the instruction.
-        let is_plain = !self.is_displaced(other) && other.span().1 <= u32::MAX.into();
+        // The other side's offset is in the instruction, in 32 bits, and is the same for each call.
+        let is_plain = !self.is_displaced(other)
+            && self.kernel.places(other.buffer).is_none()
+            && other.span().1 <= u32::MAX.into();
         let loops = shared_loops(&sides).filter(|_| is_plain && matches!(op, Op::Dma { .. }));
         match loops {
             Some(loops) => self.add_dynamic(engine, &sides, loops, on_dst),

@@ -327,7 +327,7 @@ impl Rules<'_> {
                     "the step must be under 2 GiB"
                 );
                 same_type(data, table)?;
-                self.indirect(data, table, indices, &[Dtype::I32, Dtype::U32])
+                self.indirect(data, table, indices, &[Dtype::I32, Dtype::U32, Dtype::I64])
             }
             Op::IndirectLoad {
                 dst: data,

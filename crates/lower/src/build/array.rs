@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::nest::{Access, Affine, NestBufferId, NodeOp, PerAxis};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Buffer(NestBufferId),
     /// Every element has these bits.
@@ -14,7 +14,7 @@ pub enum Source {
     Iota,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Factor {
     pub size: usize,
     pub stride: i64,
@@ -24,7 +24,7 @@ pub struct Factor {
 /// apart in memory. No factor has size 1.
 pub type Factors = SmallVec<[Factor; 1]>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Array {
     pub source: Source,
     pub element: ElementType,

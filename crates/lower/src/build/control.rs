@@ -1,42 +1,15 @@
 //! Loops and branches on run-time values.
 
-use opentrn_hlo::{
-    ArrayShape, Computation, ComputationId, Direction, ElementType, LeafRanges, Op, Result, Shape,
-};
+use opentrn_backend::ir::{MOST_CALLS, MOST_COUNTERS};
+use opentrn_hlo::{ArrayShape, ComputationId, Direction, ElementType, Result, Shape};
 
-use super::array::Array;
+use super::array::{Array, Source};
+use super::dynamic::Calls;
 use super::{Builder, Leaves};
 use crate::nest::{Access, Home, NodeOp, ProgramStep};
+use crate::rounds;
 
-/// For each leaf of a loop's state, whether the body hands it on untouched.
-fn invariant_leaves(body: &Computation) -> Vec<bool> {
-    let mut ranges = LeafRanges::default();
-    let mut sources: Vec<Vec<Option<usize>>> = Vec::with_capacity(body.instructions.len());
-    for (_, instruction) in body.iter() {
-        let operands = instruction
-            .operands
-            .iter()
-            .map(|operand| &sources[operand.index()]);
-        let leaves = match (&instruction.op, instruction.shape.leaf_count()) {
-            (Op::Parameter(_), count) => (0..count).map(Some).collect(),
-            (Op::Tuple, _) => operands.flatten().copied().collect(),
-            (&Op::GetTupleElement(index), _) => {
-                let tuple = instruction.operands[0];
-                sources[tuple.index()][ranges.of(&body[tuple].shape, &[index]).expect("verified")]
-                    .to_vec()
-            }
-            (_, count) => vec![None; count],
-        };
-        sources.push(leaves);
-    }
-    sources[body.root.index()]
-        .iter()
-        .enumerate()
-        .map(|(leaf, &source)| source == Some(leaf))
-        .collect()
-}
-
-impl Builder<'_> {
+impl<'a> Builder<'a> {
     pub(super) fn while_loop(
         &mut self,
         condition: ComputationId,
@@ -44,30 +17,67 @@ impl Builder<'_> {
         init: &[Array],
     ) -> Result<Leaves> {
         let module = self.module;
-        let own = (self.current, self.origin());
-        let variable = |(x, invariant): (&Array, bool)| {
-            if invariant {
-                x.clone()
-            } else {
-                self.pack_row_major(x)
-            }
+        let steps = rounds::steps(module, body);
+        let number = |x: &Array| match x.source {
+            Source::Splat(bits) if x.dims.is_empty() && x.element.is_integer() => Some(bits.into()),
+            _ => None,
         };
-        let state: Leaves = init
-            .iter()
-            .zip(invariant_leaves(&module[body]))
-            .map(variable)
-            .collect();
+        let first = Vec::from_iter(init.iter().map(number));
+        // One register is left for a loop of repeated layers around this one.
+        let counted = rounds::counted(module, condition, &steps, &first)
+            .filter(|counted| (1..=i32::MAX as u64).contains(&counted.rounds))
+            .filter(|_| self.counters + 1 < MOST_COUNTERS);
+
+        // A dimension of several factors would be packed in each round that slices it.
+        let unsplit = |(x, step): (&Array, &Option<u64>)| match step {
+            Some(0) => self.unsplit(x),
+            _ => x.clone(),
+        };
+        let mut state: Leaves = init.iter().zip(&steps).map(unsplit).collect();
+        let first_own = self.program.buffers.next_idx();
+        for (x, _) in (state.iter_mut().zip(&steps)).filter(|(_, step)| **step != Some(0)) {
+            *x = self.pack_row_major(x);
+        }
 
         self.program.steps.push(ProgramStep::Loop);
-        let verdict = self.computation(&module[condition], &state)?;
-        (self.current, self.origin) = own;
-        let flag = self.flag(&verdict[0]);
-        self.program.steps.push(ProgramStep::While(flag));
-        let next = self.computation(&module[body], &state)?;
-        (self.current, self.origin) = own;
+        let is_outermost = self.depth == 0;
+        let test = match counted {
+            Some(rounds::Counted { rounds, counter }) => {
+                let rounds = rounds as u32;
+                let numbers_rounds = (first[counter], steps[counter]) == (Some(0), Some(1));
+                if is_outermost && rounds <= MOST_CALLS && numbers_rounds {
+                    self.calls = Some(Calls {
+                        counter: state[counter].clone(),
+                        rounds,
+                        first_own,
+                    });
+                }
+                ProgramStep::Rounds(rounds)
+            }
+            None => {
+                let verdict = self.nested(condition, &state)?;
+                ProgramStep::While(self.flag(&verdict[0]))
+            }
+        };
+        self.program.steps.push(test);
+        self.counters += usize::from(counted.is_some());
+        let next = self.nested(body, &state)?;
+        self.counters -= usize::from(counted.is_some());
+        self.calls.take_if(|_| is_outermost);
         self.assign_all(state.iter().cloned().zip(next).collect());
         self.program.steps.push(ProgramStep::End);
         Ok(state)
+    }
+
+    /// Builds a computation of the loop or the branch at hand.
+    fn nested(&mut self, id: ComputationId, arguments: &[Array]) -> Result<Leaves> {
+        let module: &'a _ = self.module;
+        let own = (self.current, self.origin());
+        self.depth += 1;
+        let results = self.computation(&module[id], arguments)?;
+        self.depth -= 1;
+        (self.current, self.origin) = own;
+        Ok(results)
     }
 
     pub(super) fn conditional(
@@ -76,8 +86,6 @@ impl Builder<'_> {
         operands: &[&Leaves],
         shape: &Shape,
     ) -> Result<Leaves> {
-        let module = self.module;
-        let own = (self.current, self.origin());
         let selector = &operands[0][0];
         let results: Leaves = shape
             .leaves()
@@ -100,8 +108,7 @@ impl Builder<'_> {
                 let flag = self.flag(&taken);
                 self.program.steps.push(ProgramStep::If(flag));
             }
-            let values = self.computation(&module[branch], arguments)?;
-            (self.current, self.origin) = own;
+            let values = self.nested(branch, arguments)?;
             results
                 .iter()
                 .zip(&values)

@@ -10,7 +10,10 @@ use crate::nest::{Access, Affine, Home, Indexed, ProgramStep};
 impl Builder<'_> {
     pub(super) fn gather(&mut self, table: &Array, starts: &Array, shape: &ArrayShape) -> Array {
         let contiguous = table.dims[0].len() <= 1 && (table.stride(0) == 1 || table.count() == 1);
-        let table = if contiguous {
+        if contiguous && let Some([table, starts]) = self.under_window(table, starts) {
+            return self.gather(&table, &starts, shape);
+        }
+        let table = if contiguous && !self.is_window(table) {
             table.clone()
         } else {
             self.pack_row_major(table)

@@ -36,7 +36,7 @@ impl Builder<'_> {
             });
         }
         let mut whole = |x: &Array| {
-            let x = if self.fills_its_buffer(x) {
+            let x = if self.fills_its_buffer(x) && !self.is_window(x) {
                 x.clone()
             } else {
                 self.pack_row_major(x)

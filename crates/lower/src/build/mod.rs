@@ -3,11 +3,13 @@
 
 mod array;
 mod control;
+mod dynamic;
 mod elementwise;
 mod indexed;
 mod kernel;
 mod movement;
 mod operator;
+mod order;
 mod product;
 mod ranks;
 mod reduce;
@@ -19,8 +21,11 @@ use opentrn_hlo::{
     Shape,
 };
 
-use crate::nest::{Buffer, Home, Nest, NestBufferId, NodeOp, Program, ProgramStep};
+use rustc_hash::FxHashMap;
+
+use crate::nest::{Access, Buffer, Home, Nest, NestBufferId, NodeOp, Program, ProgramStep};
 use array::{Array, Source, factors};
+use dynamic::{Calls, Displacement, Terms};
 
 /// A value's arrays, depth first.
 type Leaves = Vec<Array>;
@@ -32,6 +37,13 @@ struct Builder<'a> {
     /// The instruction being built, and its number among the origins once it has one.
     current: Option<&'a Instruction>,
     origin: OriginId,
+    windows: FxHashMap<NestBufferId, Displacement>,
+    /// The indices of windows that the computation at hand has computed.
+    indices: FxHashMap<Terms, Access>,
+    /// How many loops and branches are open, and how many of those have `rounds`.
+    depth: usize,
+    counters: usize,
+    calls: Option<Calls>,
 }
 
 /// `module` has passed [`crate::core::check`]. `outputs` says which of its results alias an input.
@@ -42,6 +54,11 @@ pub fn build(module: &Module, outputs: &[Port], chip: &'static Chip) -> Result<P
         program: Program::default(),
         current: None,
         origin: OriginId::default(),
+        windows: FxHashMap::default(),
+        indices: FxHashMap::default(),
+        depth: 0,
+        counters: 0,
+        calls: None,
     };
     let entry = module.entry();
     let mut homes = Vec::new();
@@ -66,6 +83,7 @@ pub fn build(module: &Module, outputs: &[Port], chip: &'static Chip) -> Result<P
     let results = builder.computation(entry, &inputs)?;
 
     builder.enter(&entry[entry.root]);
+    let first_copy = builder.program.steps.len();
     let mut updates = Vec::new();
     for (number, ((result, shape), port)) in results
         .into_iter()
@@ -88,6 +106,7 @@ pub fn build(module: &Module, outputs: &[Port], chip: &'static Chip) -> Result<P
         }
     }
     builder.assign_all(updates);
+    (builder.check_limits(first_copy)).map_err(|error| error.at(entry, &entry[entry.root]))?;
     Ok(builder.program)
 }
 
@@ -112,7 +131,10 @@ impl<'a> Builder<'a> {
             }
         }
         let mut ranges = opentrn_hlo::LeafRanges::default();
-        for (id, instruction) in computation.iter().filter(|(id, _)| live[id.index()]) {
+        let outer_indices = std::mem::take(&mut self.indices);
+        for order::Turn { id, is_copied } in order::order(self.module, computation) {
+            let instruction = &computation[id];
+            let first_step = self.program.steps.len();
             self.enter(instruction);
             let operands: Vec<&Leaves> = instruction
                 .operands
@@ -147,6 +169,15 @@ impl<'a> Builder<'a> {
                 (_, Shape::Array(shape)) if shape.count() == 0 => {
                     Ok(vec![Array::splat(shape.element, 0, &shape.dims)])
                 }
+                (Op::DynamicSlice, Shape::Array(shape)) => {
+                    let starts = dynamic::starts(computation, instruction, &values);
+                    (self.dynamic_slice(&operands[0][0], &starts, shape)).map(|array| vec![array])
+                }
+                (Op::DynamicUpdateSlice, _) => {
+                    let starts = dynamic::starts(computation, instruction, &values);
+                    (self.dynamic_update(&operands[0][0], &operands[1][0], &starts))
+                        .map(|array| vec![array])
+                }
                 (op, Shape::Array(shape)) => {
                     let operands: Vec<&Array> = operands
                         .iter()
@@ -156,8 +187,14 @@ impl<'a> Builder<'a> {
                 }
                 (op, _) => Err(not_core(op)),
             };
-            values[id.index()] = value.map_err(|error| error.at(computation, instruction))?;
+            let value = value.and_then(|value| self.check_limits(first_step).map(|()| value));
+            let mut value = value.map_err(|error| error.at(computation, instruction))?;
+            if is_copied {
+                value[0] = self.pack(&value[0], &value[0].order());
+            }
+            values[id.index()] = value;
         }
+        self.indices = outer_indices;
         Ok(std::mem::take(&mut values[computation.root.index()]))
     }
 
@@ -219,6 +256,17 @@ impl<'a> Builder<'a> {
             (Op::Scatter(_), [table, starts, updates]) => self.scatter(table, starts, updates),
             _ => return Err(not_core(op)),
         })
+    }
+
+    /// Refuses the steps from this one on, if they are too large.
+    fn check_limits(&self, first_step: usize) -> Result<()> {
+        match self.program.steps[first_step..]
+            .iter()
+            .find_map(ProgramStep::excess)
+        {
+            Some(what) => Err(Error::unsupported(format!("{what}: split the array"))),
+            None => Ok(()),
+        }
     }
 
     fn constant(&mut self, literal: &Literal) -> Array {
@@ -284,6 +332,7 @@ impl<'a> Builder<'a> {
 
     fn emit(&mut self, mut nest: Nest) {
         nest.simplify_axes();
+        nest.split_long_axes();
         self.program.steps.push(ProgramStep::Nest(nest));
     }
 }

@@ -39,7 +39,7 @@ impl Builder<'_> {
                         .iter()
                         .flatten()
                         .all(|factor| factor.stride % ratio == 0);
-                aligned && *last == factors(ratio as usize, 1)
+                aligned && !self.is_window(x) && *last == factors(ratio as usize, 1)
             }
             _ => true,
         };

@@ -68,7 +68,8 @@ impl Builder<'_> {
             |flat: &Array| flat.dims[0].len() <= 1 && (flat.stride(0) == 1 || flat.count() == 1);
         let flat = x
             .reshape(&shape.dims)
-            .filter(|flat| matches!(flat.source, Source::Buffer(_)) && flat.offset == 0);
+            .filter(|flat| matches!(flat.source, Source::Buffer(_)) && flat.offset == 0)
+            .filter(|flat| !self.is_window(flat));
         let flat = flat
             .filter(is_run)
             .unwrap_or_else(|| self.pack_row_major(&x));

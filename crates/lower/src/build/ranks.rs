@@ -87,7 +87,7 @@ impl Builder<'_> {
     /// The flat array, with its elements next to each other in a buffer.
     fn in_a_run(&mut self, x: &Array) -> Array {
         let is_dense = x.dims[0].len() <= 1 && (x.stride(0) == 1 || x.count() == 1);
-        if is_dense && matches!(x.source, Source::Buffer(_)) {
+        if is_dense && matches!(x.source, Source::Buffer(_)) && !self.is_window(x) {
             x.clone()
         } else {
             self.pack_row_major(x)

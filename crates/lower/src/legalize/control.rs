@@ -1,6 +1,6 @@
-//! Loops and branches. One that constants decide is written out, so that its contents fold and fuse
-//! with their surroundings. Any other is legalised as a computation of its own, and what crosses
-//! its edges is a flat tuple of core arrays.
+//! Branches, and the edges of [loops](super::loops). A branch that a constant decides is written
+//! out. Any other is legalised as a computation of its own, and what crosses its edges is a flat
+//! tuple of core arrays.
 
 use opentrn_hlo::*;
 
@@ -8,13 +8,7 @@ use super::expand::parts_of;
 use super::graph::{Context, Graph};
 use super::value::V;
 
-/// A loop whose condition folds each time is unrolled, if it ends within both limits. Neither is
-/// measured. This one covers a scan over the layers of most models, and ThreeFry's rounds.
-const UNROLLED_ITERATIONS: usize = 64;
-/// This one bounds the work that is thrown away when a loop proves too long.
-const UNROLLED_INSTRUCTIONS: usize = 4000;
-
-fn pack<'a>(graph: &'a Graph<'a>, values: &[V<'a>]) -> V<'a> {
+pub fn pack<'a>(graph: &'a Graph<'a>, values: &[V<'a>]) -> V<'a> {
     graph.tuple(
         &values
             .iter()
@@ -23,7 +17,7 @@ fn pack<'a>(graph: &'a Graph<'a>, values: &[V<'a>]) -> V<'a> {
     )
 }
 
-fn unpack<'a>(tuple: V<'a>, shapes: &[ArrayShape]) -> Vec<V<'a>> {
+pub fn unpack<'a>(tuple: V<'a>, shapes: &[ArrayShape]) -> Vec<V<'a>> {
     let mut indices = 0..;
     let mut next = |shape: ArrayShape| {
         tuple.graph.push(
@@ -44,7 +38,7 @@ fn unpack<'a>(tuple: V<'a>, shapes: &[ArrayShape]) -> Vec<V<'a>> {
     shapes.iter().map(value).collect()
 }
 
-fn packed(shapes: &[ArrayShape]) -> Shape {
+pub fn packed(shapes: &[ArrayShape]) -> Shape {
     let parts = |shape: &ArrayShape| {
         let (part, count) = parts_of(shape.element).unwrap_or((shape.element, 1));
         vec![shape.with_element(part).into(); count]
@@ -52,108 +46,17 @@ fn packed(shapes: &[ArrayShape]) -> Shape {
     Shape::Tuple(shapes.iter().flat_map(parts).collect())
 }
 
-fn shapes_of(values: &[V]) -> Vec<ArrayShape> {
+pub fn shapes_of(values: &[V]) -> Vec<ArrayShape> {
     values.iter().map(|value| value.shape().clone()).collect()
 }
 
-/// Legalises a computation of its own. A condition returns its one array bare.
-fn separate(
-    context: &Context,
-    id: ComputationId,
-    arguments: &[ArrayShape],
-    is_condition: bool,
-) -> ComputationId {
+/// Legalises a branch.
+fn separate(context: &Context, id: ComputationId, arguments: &[ArrayShape]) -> ComputationId {
     let graph = Graph::new(context);
-    let results = graph.run(
-        id,
-        &unpack(
-            graph.push(Op::Parameter(0), packed(arguments), &[]),
-            arguments,
-        ),
-        None,
-    );
-    let root = if is_condition {
-        results[0]
-    } else {
-        pack(&graph, &results)
-    }
-    .id();
+    let parameter = graph.push(Op::Parameter(0), packed(arguments), &[]);
+    let results = graph.run(id, &unpack(parameter, arguments), None);
+    let root = pack(&graph, &results).id();
     graph.finish(&context.source[id].name, root)
-}
-
-/// The last state, and the number of rounds.
-fn unroll<'a>(
-    graph: &'a Graph<'a>,
-    condition: ComputationId,
-    body: ComputationId,
-    initial: &[V<'a>],
-) -> Option<(Vec<V<'a>>, usize)> {
-    let mut state = initial.to_vec();
-    let start = graph.len();
-    for rounds in 0..=UNROLLED_ITERATIONS {
-        if graph.run(condition, &state, None)[0].splat()? == 0 {
-            return Some((state, rounds));
-        }
-        if graph.len() - start > UNROLLED_INSTRUCTIONS {
-            break;
-        }
-        state = graph.run(body, &state, None);
-    }
-    None
-}
-
-/// An effect stays in a graph even if unrolling then fails, so the rounds are first counted in a
-/// graph of their own.
-fn unroll_with_effects<'a>(
-    graph: &'a Graph<'a>,
-    condition: ComputationId,
-    body: ComputationId,
-    initial: &[V<'a>],
-) -> Option<Vec<V<'a>>> {
-    let trial = Graph::new(graph.context);
-    let shapes = shapes_of(initial);
-    let unknown = unpack(trial.push(Op::Parameter(0), packed(&shapes), &[]), &shapes);
-    let known = initial
-        .iter()
-        .zip(unknown)
-        .map(|(x, other)| x.splat().map_or(other, |bits| trial.splat(x.shape(), bits)));
-    let (_, rounds) = unroll(&trial, condition, body, &Vec::from_iter(known))?;
-    let mut state = initial.to_vec();
-    graph.run(condition, &state, None);
-    for _ in 0..rounds {
-        state = graph.run(body, &state, None);
-        graph.run(condition, &state, None);
-    }
-    Some(state)
-}
-
-pub fn repeat<'a>(
-    graph: &'a Graph<'a>,
-    condition: ComputationId,
-    body: ComputationId,
-    initial: &[V<'a>],
-) -> Vec<V<'a>> {
-    let context = graph.context;
-    let shapes = shapes_of(initial);
-    // Trying a loop only once keeps nested loops from taking exponential time.
-    let is_long = context.long_loops.borrow().contains(&body);
-    let unrolled = match context.instruction().has_effect {
-        _ if is_long => None,
-        true => unroll_with_effects(graph, condition, body, initial),
-        false => unroll(graph, condition, body, initial).map(|(state, _)| state),
-    };
-    if let Some(state) = unrolled {
-        return state;
-    }
-    context.long_loops.borrow_mut().insert(body);
-    let op = Op::While {
-        condition: separate(context, condition, &shapes, true),
-        body: separate(context, body, &shapes, false),
-    };
-    unpack(
-        graph.push(op, packed(&shapes), &[pack(graph, initial)]),
-        &shapes,
-    )
 }
 
 /// `operands` is the selector, then each branch's argument.
@@ -175,7 +78,7 @@ pub fn branch<'a>(
     let branches = branches
         .iter()
         .zip(arguments)
-        .map(|(&id, argument)| separate(graph.context, id, &shapes_of(argument), false))
+        .map(|(&id, argument)| separate(graph.context, id, &shapes_of(argument)))
         .collect();
     let operands: Vec<_> = [selector]
         .into_iter()

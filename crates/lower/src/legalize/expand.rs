@@ -44,7 +44,12 @@ pub fn expand<'a>(graph: &'a Graph<'a>, op: &Op, shape: &ArrayShape, x: &[V<'a>]
         _ if moves(op)
             || matches!(
                 op,
-                Op::Constant(_) | Op::Select | Op::Gather(_) | Op::Scatter(_)
+                Op::Constant(_)
+                    | Op::Select
+                    | Op::Gather(_)
+                    | Op::Scatter(_)
+                    | Op::DynamicSlice
+                    | Op::DynamicUpdateSlice
             ) =>
         {
             by_parts(graph, op, shape, x)

@@ -119,7 +119,9 @@ impl Facts {
             | Op::Transpose { .. }
             | Op::Reverse { .. }
             | Op::Slice(_)
+            | Op::DynamicSlice
             | Op::Gather(_) => x[0].facts(),
+            Op::DynamicUpdateSlice => union(&x[..2]),
             Op::Pad(_) | Op::Concatenate { .. } => union(x),
             Op::Select => union(&x[1..]),
             Op::Scatter(_) => union(&[x[0], x[2]]),

@@ -8,10 +8,11 @@ use std::cell::{Cell, OnceCell, RefCell};
 
 use elsa::FrozenVec;
 use opentrn_hlo::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::demand::Demands;
 use super::facts::Facts;
+use super::loops::Measure;
 use super::sort::Sorted;
 use super::value::V;
 use super::{expand, simplify};
@@ -25,8 +26,8 @@ pub struct Context<'a> {
     /// The source instruction that new instructions derive from, and that an error blames.
     pub origin: Cell<(ComputationId, InstructionId)>,
     pub computations: RefCell<Vec<Computation>>,
-    /// The bodies of loops that proved too long to unroll.
-    pub long_loops: RefCell<FxHashSet<ComputationId>>,
+    /// What is known of the source's loops, by their bodies.
+    pub loops: RefCell<FxHashMap<ComputationId, Measure>>,
     reducers: RefCell<FxHashMap<(Option<BinaryOp>, ElementType), ComputationId>>,
     /// The first refusal. Building goes on with zeros, so that expansions read as plain formulas.
     error: RefCell<Option<Error>>,
@@ -35,14 +36,14 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(source: &'a Module, options: Options) -> Self {
         let origin = Cell::new((source.entry, source.entry().root));
-        let (computations, long_loops, reducers, error) = Default::default();
+        let (computations, loops, reducers, error) = Default::default();
         Self {
             source,
             options,
             demands: Demands::of(source),
             origin,
             computations,
-            long_loops,
+            loops,
             reducers,
             error,
         }

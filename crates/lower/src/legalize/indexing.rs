@@ -5,10 +5,14 @@ use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
 use super::along::{Counting, prefers_lookup, select_along, take_along, take_from_copies};
+use super::dynamic;
 use super::reduce::{Combiner, each};
 use super::repeats::Updates;
 use super::value::V;
 
+/// A scatter whose runs may be dropped copies its target to give it a spare run, if that is at most
+/// so many bytes for each run. A transfer that can skip takes as much longer.
+const SPARED_BYTES: usize = 1024;
 /// A run lies in one partition, where so many f32 take 8 KiB and leave room for other tiles.
 const LONGEST_RUN: usize = 2048;
 
@@ -115,19 +119,21 @@ impl<'a> Windows<'a> {
         start.max(0).min(last).convert(S32)
     }
 
-    /// The slices, if there is one window and its place is a constant.
-    fn constant(&self) -> Option<Vec<SliceDim>> {
-        let slice = |dim| {
-            self.clamped(dim).splat().map(|start| SliceDim {
-                start: start as usize,
-                limit: start as usize + self.sizes[dim],
-                stride: 1,
-            })
-        };
-        (0..self.sizes.len())
-            .map(slice)
-            .collect::<Option<_>>()
-            .filter(|_| self.zeros.count() == 1)
+    /// The clamped starts as scalars, if there is one window and a transfer can be moved to it.
+    fn only(&self) -> Option<Vec<V<'a>>> {
+        (self.zeros.count() == 1).then_some(())?;
+        let starts = (0..self.sizes.len()).map(|dim| self.clamped_scalar(dim));
+        Some(Vec::from_iter(starts)).filter(|starts| dynamic::is_displaceable(self.whole, starts))
+    }
+
+    /// A start that is known to be in range is taken before its reshape, which would hide how it is
+    /// computed.
+    fn clamped_scalar(&self, dim: usize) -> V<'a> {
+        let mut start = self.clamped(dim);
+        while start.rank() > 0 && matches!(start.op(), Op::Reshape | Op::Broadcast { .. }) {
+            start = start.operand(0);
+        }
+        start.reshape(&[])
     }
 
     /// The offset of each run of each window, and their length. With `aligned`, runs are whole rows
@@ -138,14 +144,18 @@ impl<'a> Windows<'a> {
         let partial = (0..strides.len()).rfind(|&dim| self.sizes[dim] != self.whole.dims[dim]);
         let outer = &self.sizes[..partial.map_or(0, |dim| dim + usize::from(aligned))];
         let dims = [self.zeros.dims(), outer].concat();
-        if self.whole.count() >= 1 << 30 {
-            graph.refuse("indexing an array of 2^30 or more elements", self.whole);
-        }
-        let first = (0..strides.len()).fold(self.zeros, |sum, dim| {
-            sum + self.clamped(dim) * strides[dim]
+        // The end of a run that is dropped lies past the array's.
+        let furthest = self.whole.count() + self.sizes.iter().product::<usize>();
+        let element = if furthest > i32::MAX as usize {
+            S64
+        } else {
+            S32
+        };
+        let first = (0..strides.len()).fold(self.zeros.convert(element), |sum, dim| {
+            sum + self.clamped(dim).convert(element) * strides[dim]
         });
         let offsets = (0..outer.len()).fold(first.broadcast(&dims, &[0]), |sum, dim| {
-            sum + graph.iota(S32, &dims, dim + 1) * strides[dim]
+            sum + graph.iota(element, &dims, dim + 1) * strides[dim]
         });
         (
             offsets.reshape(&[offsets.count()]),
@@ -179,12 +189,34 @@ impl<'a> Windows<'a> {
         {
             return take_along(x.reshape(&[rows, x.count() / rows]), columns);
         }
-        self.constant()
-            .map(|slices| x.slices(slices))
-            .unwrap_or_else(|| {
-                let (offsets, length) = self.runs(false);
-                read_runs(x, offsets, length)
-            })
+        if let Some(starts) = self.only() {
+            return dynamic::read(x, &starts, &self.sizes);
+        }
+        let (offsets, length) = self.runs(false);
+        read_runs(x, offsets, length)
+    }
+
+    /// There is one window, and `update` has its shape.
+    fn write(&self, x: V<'a>, update: V<'a>) -> V<'a> {
+        if let Some(starts) = self.only() {
+            return dynamic::write(x, update, &starts);
+        }
+        let (offsets, length) = self.runs(false);
+        write_runs(x, offsets, update.reshape(&[offsets.count(), length]))
+    }
+}
+
+/// Offsets of 64 bits reach the core as they are, which nothing else of that width does.
+fn core_offsets<'a>(x: V<'a>, offsets: V<'a>) -> V<'a> {
+    let graph = x.graph;
+    match (offsets.element(), x.element()) {
+        (S64, S64) => graph.refuse("indexing 2^31 or more s64 elements", offsets.shape()),
+        (S64, _) => graph.push(
+            Op::BitcastConvert,
+            offsets.shape().clone(),
+            &[offsets.as_stored()],
+        ),
+        _ => offsets,
     }
 }
 
@@ -205,7 +237,8 @@ fn shortened(offsets: V, length: usize) -> Option<(V, usize)> {
         .rev()
         .find(|&n| length.is_multiple_of(n))?;
     let dims = [offsets.count(), length / piece];
-    let offsets = offsets.broadcast(&dims, &[0]) + offsets.graph.iota(S32, &dims, 1) * piece;
+    let offsets =
+        offsets.broadcast(&dims, &[0]) + offsets.graph.iota(offsets.element(), &dims, 1) * piece;
     Some((offsets.reshape(&[offsets.count()]), piece))
 }
 
@@ -226,7 +259,7 @@ pub fn read_runs<'a>(x: V<'a>, offsets: V<'a>, length: usize) -> V<'a> {
     x.graph.emit(
         op,
         ArrayShape::new(x.element(), [offsets.count(), length]),
-        &[x.reshape(&[x.count()]), offsets],
+        &[x.reshape(&[x.count()]), core_offsets(x, offsets)],
     )
 }
 
@@ -242,7 +275,11 @@ fn write_runs<'a>(x: V<'a>, offsets: V<'a>, runs: V<'a>) -> V<'a> {
         unique_indices: false,
     }));
     x.graph
-        .emit(op, flat.shape().clone(), &[flat, offsets, runs])
+        .emit(
+            op,
+            flat.shape().clone(),
+            &[flat, core_offsets(x, offsets), runs],
+        )
         .reshape(x.dims())
 }
 
@@ -271,40 +308,7 @@ pub fn dynamic_update_slice<'a>(x: V<'a>, update: V<'a>, starts: &[V<'a>]) -> V<
     if update.count() == 0 {
         return x;
     }
-    let window = Windows::single(x, starts, update.dims());
-    // Splicing copies the rest of the array, where writing runs can happen in place.
-    if let Some(slices) = window
-        .constant()
-        .filter(|_| x.count() <= 64 * update.count().max(64))
-    {
-        return splice(x, update, &slices, 0);
-    }
-    let (offsets, length) = window.runs(false);
-    write_runs(x, offsets, update.reshape(&[offsets.count(), length]))
-}
-
-/// Replaces a block of `x`, which is cut down to the block already in the dimensions before `dim`.
-fn splice<'a>(x: V<'a>, update: V<'a>, block: &[SliceDim], dim: usize) -> V<'a> {
-    let Some(&SliceDim { start, limit, .. }) = block.get(dim) else {
-        return update;
-    };
-    let middle = splice(x.slice(dim, start..limit), update, block, dim + 1);
-    let whole = |side: V<'a>| {
-        if *side.op() == (Op::Concatenate { dimension: dim }) {
-            side.operands()
-        } else {
-            vec![side]
-        }
-    };
-    x.graph.concatenate(
-        &[
-            whole(x.slice(dim, 0..start)),
-            vec![middle],
-            whole(x.slice(dim, limit..x.dims()[dim])),
-        ]
-        .concat(),
-        dim,
-    )
+    Windows::single(x, starts, update.dims()).write(x, update)
 }
 
 /// `operands` is N arrays, the indices and N updates.
@@ -325,6 +329,16 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
     let fits = (0..x.rank()).fold(windows.zeros.equals(0), |fits, dim| {
         fits & windows.fits(dim)
     });
+    if windows.only().is_some() {
+        let old = each(targets, |x| windows.read(x));
+        let new = combiner.apply(
+            &old,
+            &each(updates, |update| update.reshape(&windows.sizes)),
+        );
+        let fits = fits.reshape(&[]).broadcast(&windows.sizes, &[]);
+        let written = |n: usize| windows.write(targets[n], old[n].replace(fits, new[n]));
+        return (0..targets.len()).map(written).collect();
+    }
     if let Some(columns) = windows.columns() {
         let columns = columns.replace(!fits.reshape(columns.dims()), -1);
         let updates = each(updates, |x| x.transpose(&windows_last(d, x.rank())));
@@ -362,14 +376,20 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
         batches = batches.remove(0).without_repeats(combiner);
     }
     let drops = |batch: &Updates| batch.offsets.facts().greatest >= spare as i128;
-    let room = if batches.iter().any(drops) { length } else { 0 };
+    let may_drop = batches.iter().any(drops);
+    let skips = may_drop && offsets.element() == S32 && x.shape().bytes() > SPARED_BYTES * count;
+    let room = if may_drop && !skips { length } else { 0 };
     let mut padded = each(targets, |x| {
         x.reshape(&[spare]).pad_dim(0, 0, room as i64, 0)
     });
     for Updates { offsets, runs, .. } in batches {
-        let combined = combiner.apply(&each(&padded, |x| read_runs(x, offsets, length)), &runs);
+        let [read, written] = match skips {
+            true => [offsets.min(spare - length), offsets.bitcast(U32)],
+            false => [offsets; 2],
+        };
+        let combined = combiner.apply(&each(&padded, |x| read_runs(x, read, length)), &runs);
         let pairs = padded.into_iter().zip(combined);
-        padded = Vec::from_iter(pairs.map(|(flat, runs)| write_runs(flat, offsets, runs)));
+        padded = Vec::from_iter(pairs.map(|(flat, runs)| write_runs(flat, written, runs)));
     }
     each(&padded, |flat| flat.slice(0, 0..spare).reshape(x.dims()))
 }

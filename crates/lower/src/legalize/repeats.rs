@@ -67,6 +67,7 @@ impl<'a> Updates<'a> {
         let element = self.runs[0].element();
         matches!(combiner, Combiner::Binary(Add))
             && self.are_alike()
+            && self.offsets.element() == S32
             && (element.is_integer() || matches!(element, F32 | Bf16 | F16))
             && (SHORTEST_RUNNING..EXACT_NUMBERS).contains(&self.count())
     }
@@ -153,7 +154,7 @@ impl<'a> Updates<'a> {
         let starts = order.reshape(&[order.count()]) * length;
         let dims = [order.dims(), &[length]].concat();
         let mut runs = each(&self.runs, |x| read_runs(x, starts, length).reshape(&dims));
-        let mut offsets = by_blocks(keys * unit, self.dropped);
+        let mut offsets = by_blocks(keys.convert(self.offsets.element()) * unit, self.dropped);
         // The last of a block may have a place in common with later blocks, so those go up a level.
         // They come before the rest of their places' updates, and are applied first.
         let mut levels = Vec::new();

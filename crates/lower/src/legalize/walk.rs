@@ -12,8 +12,8 @@ use super::graph::Graph;
 use super::reduce::Combiner;
 use super::value::V;
 use super::{
-    cast, control, exact, indexing, kernel, library, linalg, operator, products, random, ranks,
-    reduce, running, sort, window,
+    cast, control, exact, indexing, kernel, library, linalg, loops, operator, products, random,
+    ranks, reduce, running, sort, window,
 };
 
 /// The most instructions that one computation may expand into. So many take over a gigabyte here,
@@ -222,7 +222,7 @@ impl<'a> Graph<'a> {
         let value = match op {
             Op::Call(callee) | Op::Fusion(callee) => return Ok(self.run(*callee, x, None)),
             Op::While { condition, body } => {
-                return Ok(control::repeat(self, *condition, *body, x));
+                return Ok(loops::repeat(self, *condition, *body, x));
             }
             Op::Conditional { branches } => {
                 return Ok(control::branch(

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use index_vec::index_vec;
 
-use super::{Access, Affine, Axis, Nest, Node, NodeId, NodeOp, PerAxis, PerNode};
+use super::{Access, Affine, Axis, MOST_COUNTED, Nest, Node, NodeId, NodeOp, PerAxis, PerNode};
 
 impl Nest {
     pub fn for_each_affine_mut(&mut self, mut visit: impl FnMut(&mut Affine)) {
@@ -89,6 +89,7 @@ impl Nest {
         [outer, inner]
             .iter()
             .all(|&axis| self.axes[axis].size > 1 && self.axes[axis].slide.is_none())
+            && self.axes[outer].size.saturating_mul(self.axes[inner].size) <= MOST_COUNTED
             && self
                 .affines()
                 .all(|at| at.strides[outer] == at.strides[inner] * self.axes[inner].size as i64)

@@ -5,6 +5,7 @@
 //! Nothing here knows of partitions or of where a buffer is kept.
 
 mod axes;
+mod limits;
 mod parse;
 mod print;
 mod rows;
@@ -18,6 +19,7 @@ use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim}
 use smallvec::SmallVec;
 
 use crate::schedule::Fusion;
+pub use limits::MOST_COUNTED;
 pub(crate) use parse::{Parsed, Words};
 pub use rows::{RowWork, Rows};
 pub use verify::verify;

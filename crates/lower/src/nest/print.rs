@@ -52,6 +52,12 @@ impl Display for Program {
     }
 }
 
+impl Display for ProgramStep {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        Program::default().write_step(f, self)
+    }
+}
+
 impl Program {
     fn write_step(&self, f: &mut Formatter, step: &ProgramStep) -> fmt::Result {
         match step {

@@ -1,6 +1,7 @@
 //! Gather and scatter, by indirect DMA.
 
-use opentrn_backend::ir::Op;
+use opentrn_backend::ir::{Dtype, Op, View, bytes_of};
+use opentrn_hlo::ElementType;
 use smallvec::smallvec;
 
 use super::Tiler;
@@ -39,12 +40,20 @@ impl Tiler<'_> {
             self.evict(table.buffer)
         }
         .typed(dtype);
+        let may_drop = starts.element == ElementType::U32;
+        // A start of 64 bits is fetched as its two words.
+        let words = starts.element.bytes() / 4;
         let starts = Access {
-            at: Affine {
-                strides: smallvec![starts.at.strides[0], 0],
-                ..starts.at
+            buffer: starts.buffer,
+            element: if words == 1 {
+                starts.element
+            } else {
+                ElementType::U32
             },
-            ..*starts
+            at: Affine {
+                offset: starts.at.offset * words as i64,
+                strides: smallvec![starts.at.strides[0] * words as i64, 1],
+            },
         };
 
         // Full tiles, then one with as many starts in each partition as go round, then one with a
@@ -63,8 +72,16 @@ impl Tiler<'_> {
                 rows,
                 free: smallvec![Span::new(0, each)],
             };
+            patch.free.extend((words > 1).then(|| Span::new(1, words)));
             let indices = self.fetch(&patch.window(&starts));
-            let indices = self.contiguous(&indices, each, 1);
+            let mut indices = self.contiguous(&indices, each, words);
+            if words > 1 {
+                let own = self
+                    .kernel
+                    .sbuf(Dtype::U32, partitions as u32, 2 * each as u32);
+                self.kernel.copy(own, indices);
+                indices = own.typed(Dtype::I64).run(0, each as u32);
+            }
             for (start, length) in pieces(*length, most) {
                 patch.origin[1] = start;
                 patch.free = smallvec![Span::new(0, each), Span::new(1, length)];
@@ -87,25 +104,41 @@ impl Tiler<'_> {
                 } else {
                     let updates = self.fetch(&window);
                     let src = self.contiguous(&updates, each, length);
-                    self.kernel.push(Op::Scatter {
-                        table,
-                        src,
-                        indices,
-                        step: 1,
-                    });
+                    if may_drop {
+                        self.scatter_or_drop(table, src, indices);
+                    } else {
+                        self.kernel.push(Op::Scatter {
+                            table,
+                            src,
+                            indices,
+                            step: 1,
+                        });
+                    }
                 }
             }
             first += partitions * each;
         }
     }
 
+    /// DGE leaves out each run that would pass the table's end. It takes an index from each
+    /// partition in turn, so it moves one column of runs at a time.
+    fn scatter_or_drop(&mut self, table: View, src: View, indices: View) {
+        let length = src.elements() / indices.elements();
+        for column in 0..indices.elements() {
+            self.kernel.push(Op::IndexedDma {
+                dst: table.run(0, length as u32).into(),
+                src: src.run(column * length, length as u32).into(),
+                indices: indices.run(column, 1),
+                step: bytes_of(table.dtype) as u32,
+                on_dst: true,
+                skip: true,
+                add: false,
+            });
+        }
+    }
+
     /// A tile of `[runs]` or `[runs, length]` as one run in each partition.
-    fn contiguous(
-        &mut self,
-        tile: &super::pattern::Tile,
-        runs: usize,
-        length: usize,
-    ) -> opentrn_backend::ir::View {
+    fn contiguous(&mut self, tile: &super::pattern::Tile, runs: usize, length: usize) -> View {
         let shape = [dim(runs, length as i64), dim(length, 1)];
         self.laid_out(tile, &Runs::new(&shape[..tile.dims.len()], 1, true))
             .run(0, (runs * length) as u32)

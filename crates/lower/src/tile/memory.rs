@@ -146,6 +146,11 @@ impl Memory {
                 ProgramStep::Loop | ProgramStep::If(_) => {
                     open.push(((*step == ProgramStep::Loop).then_some(at), Vec::new()))
                 }
+                ProgramStep::Open(opening) => {
+                    let mut under = opening.under().iter();
+                    states[opening.window.buffer].is_shared =
+                        under.any(|start| states[start.buffer].is_shared);
+                }
                 ProgramStep::End => open
                     .pop()
                     .into_iter()

@@ -21,7 +21,10 @@ pub fn merged(dims: impl IntoIterator<Item = Dim>) -> Vec<Dim> {
     let mut merged: Vec<Dim> = Vec::new();
     for dim in dims.into_iter().filter(|dim| dim.count > 1) {
         match merged.last_mut() {
-            Some(outer) if i64::from(outer.step) == i64::from(dim.step) * i64::from(dim.count) => {
+            Some(outer)
+                if i64::from(outer.step) == i64::from(dim.step) * i64::from(dim.count)
+                    && outer.count.checked_mul(dim.count).is_some() =>
+            {
                 *outer = Dim::new(outer.count * dim.count, dim.step);
             }
             _ => merged.push(dim),

@@ -29,7 +29,10 @@ fn check(pass: &str, file: &str) {
             continue;
         }
         verify(&program).expect(case);
-        PASSES.iter().find(|(name, _)| *name == pass).expect(pass).1(&mut program);
+        PASSES.iter().find(|(name, _)| *name == pass).expect(pass).1(
+            &mut program,
+            &Default::default(),
+        );
         verify(&program).expect(case);
         let wanted = if after.trim() == "same" {
             before

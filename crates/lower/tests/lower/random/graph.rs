@@ -37,7 +37,7 @@ impl Value {
         self.dims.iter().product()
     }
 
-    fn shape(&self) -> String {
+    pub fn shape(&self) -> String {
         format!("{}[{}]", self.element, list(&self.dims))
     }
 }
@@ -55,25 +55,16 @@ pub struct Graph {
     pub most_elements: usize,
     /// The finished computations, and the lines of the open one.
     callees: String,
-    lines: String,
+    pub lines: String,
     /// What later operations choose their operands from.
-    values: Vec<Value>,
+    pub values: Vec<Value>,
     names: usize,
     /// `None` outside the entry computation.
-    parameters: Option<usize>,
+    pub parameters: Option<usize>,
 }
 
 pub fn generate(seed: u64, most_elements: usize) -> String {
-    let (callees, lines, values) = Default::default();
-    let mut graph = Graph {
-        random: Random(seed),
-        most_elements,
-        callees,
-        lines,
-        values,
-        names: 0,
-        parameters: Some(0),
-    };
+    let mut graph = Graph::new(seed, most_elements);
     let element = graph.random.pick(&TYPES);
     let rank = graph.random.between(1, 4);
     let dims = (0..rank).fold(Vec::new(), |dims, _| {
@@ -88,18 +79,35 @@ pub fn generate(seed: u64, most_elements: usize) -> String {
         .filter(|&n| n == last || graph.random.below(4) == 0)
         .map(|n| graph.values[n].clone())
         .collect();
-    let root = format!(
-        "ROOT results = ({}) tuple({})",
-        list(results.iter().map(Value::shape)),
-        list(&results)
-    );
-    format!(
-        "HloModule graph{seed}\n{}ENTRY main {{\n{}  {root}\n}}\n",
-        graph.callees, graph.lines
-    )
+    graph.finish(seed, &results, "")
 }
 
 impl Graph {
+    pub fn new(seed: u64, most_elements: usize) -> Graph {
+        Graph {
+            random: Random(seed),
+            most_elements,
+            callees: String::new(),
+            lines: String::new(),
+            values: Vec::new(),
+            names: 0,
+            parameters: Some(0),
+        }
+    }
+
+    /// The module. `attributes` follow its name.
+    pub fn finish(self, seed: u64, results: &[Value], attributes: &str) -> String {
+        let root = format!(
+            "ROOT results = ({}) tuple({})",
+            list(results.iter().map(Value::shape)),
+            list(results)
+        );
+        format!(
+            "HloModule graph{seed}{attributes}\n{}ENTRY main {{\n{}  {root}\n}}\n",
+            self.callees, self.lines
+        )
+    }
+
     fn grow(&mut self, steps: usize) {
         for _ in 0..steps {
             let last = self.values.len() - 1;
@@ -304,7 +312,7 @@ impl Graph {
     }
 
     /// A computation of its own, whose lines `body` writes, ending with its root.
-    fn callee(&mut self, body: impl FnOnce(&mut Graph)) -> String {
+    pub fn callee(&mut self, body: impl FnOnce(&mut Graph)) -> String {
         let outer = (
             std::mem::take(&mut self.lines),
             std::mem::take(&mut self.values),
@@ -318,7 +326,7 @@ impl Graph {
     }
 
     /// Some steps from `x` to another small value of its shape.
-    fn round_trip(&mut self, x: &Value) -> Value {
+    pub fn round_trip(&mut self, x: &Value) -> Value {
         self.values.push(x.clone());
         self.grow(3);
         let y = self.partner(x);

@@ -6,6 +6,7 @@
 //! `OPENTRN_GRAPHS=FIRST..LAST` tries other seeds, and `OPENTRN_GRAPH_ELEMENTS=N` larger arrays.
 
 mod graph;
+mod loops;
 mod matmuls;
 mod movement;
 mod sums;
@@ -47,6 +48,7 @@ fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
         }));
     }
     let options = opentrn_lower::Options {
+        roll: loops::ALWAYS_ROLLED,
         two_cores,
         split_seed: Some(seed / 2),
         matmul_seed: (seed % 5 < 3).then_some(seed),
