@@ -92,6 +92,9 @@ pub fn split(
             _ => Ok(vec![program]),
         };
     }
+    if (program.buffers.iter()).any(|buffer| buffer.home == nest::Home::Window) {
+        return Ok(vec![program]);
+    }
     let Some(splits) = search::best(&program, chip, options.split_seed).map(Splits) else {
         return Ok(vec![program]);
     };
