@@ -5,6 +5,7 @@
 //! | [`legalize`] | HLO | core HLO: only what the engines have |
 //! | `build` | core HLO | the loop IR ([`nest`]), with a layout for each value |
 //! | [`passes`] | the loop IR | the same, updated in place, rolled into loops and fused |
+//! | `overlap` | the loop IR | the same, with other work beside its collectives |
 //! | `cores` | the loop IR | one program for each core, if two are asked for and gain |
 //! | `tile` | the loop IR | the kernel IR, on partitions and tiles |
 //! | `tighten` | the kernel IR | the same, with less in the rounds of small loops |
@@ -15,6 +16,7 @@ mod cores;
 pub mod legalize;
 mod matmul;
 pub mod nest;
+mod overlap;
 pub mod passes;
 pub mod portability;
 mod ports;
@@ -97,7 +99,7 @@ pub fn lower(
     let legalize::Legalized {
         module: legal,
         warnings,
-    } = legalize::legalize(module, options)?;
+    } = legalize::legalize(module, chip, options)?;
     show("legalize.hlo", &legal);
     opentrn_hlo::verify(&legal).map_err(|error| our_fault("legalize", error))?;
     core::check(&legal)?;
@@ -114,6 +116,8 @@ pub fn lower(
     }
 
     let chip = tile::chip_for_kernels(&program, chip)?;
+    let is_on_all_ranks = module.grid.is_some_and(|grid| grid != [1, 1]);
+    overlap::run(&mut program, chip, options, is_on_all_ranks, show)?;
     let programs = cores::split(program, chip, options, show)?;
     let count = programs.len();
     let cores = side_by_side(programs, |program| {

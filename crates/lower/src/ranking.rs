@@ -9,9 +9,10 @@
 
 use opentrn_backend::cost::{Nanoseconds, Prices};
 use opentrn_backend::ir::Chip;
+use opentrn_hlo::ElementType;
 use opentrn_isa::Generation;
 
-use crate::nest::RowWork;
+use crate::nest::{RowWork, Rows};
 
 /// The keys that one round finds.
 pub const ROUND: usize = 8;
@@ -99,6 +100,17 @@ fn sorting(length: usize) -> impl Iterator<Item = Stage> {
 }
 
 impl Search {
+    pub fn of(step: &Rows) -> Search {
+        let (input, length) = &step.inputs[0];
+        Search {
+            rows: step.rows,
+            length: *length,
+            kept: step.outputs[0].1,
+            is_wide: input.element == ElementType::S32,
+            has_positions: step.outputs.len() > 1,
+        }
+    }
+
     pub fn best(self) -> (RowWork, Nanoseconds) {
         let network = (RowWork::Network, self.price_of_network());
         let rounds =

@@ -1,4 +1,4 @@
-//! Prices for the choice of how two cores share a step.
+//! Prices for the choice of how two cores share a step, and of what runs beside a collective.
 
 use opentrn_isa::PerfMode;
 use opentrn_isa::cost::{Compute, MatmulWork, Walk, WeightsWork};
@@ -37,6 +37,27 @@ impl Prices {
         let passes = bytes.div_ceil(2);
         let tiles = [stationary, depth].map(|size| size.div_ceil(Chip::PARTITIONS));
         (price.engine * (tiles[0] * tiles[1] * banks * passes) as f64) as Nanoseconds
+    }
+
+    /// A collective whose larger side has so many bytes. Only `profile` knows where the ranks lie,
+    /// so a group of unknown size counts as spanning chips.
+    pub fn collective(self, kind: CollectiveKind, ranks: &[Vec<u32>], bytes: u64) -> Nanoseconds {
+        let chip = self.0;
+        let costs = chip.costs();
+        let on_a_chip = chip.cores / chip.max_cores;
+        let size = ranks.first().map_or(usize::MAX, Vec::len).max(2);
+        let rate = match size <= on_a_chip {
+            true => costs.dma_bytes_per_ns * f64::from(Chip::DMA_ENGINES),
+            false => chip.link_bytes_per_ns / on_a_chip as f64,
+        };
+        // An all-reduce is a reduce-scatter and then an all-gather.
+        let phases = if kind == CollectiveKind::AllReduce {
+            2.0
+        } else {
+            1.0
+        };
+        let sent = bytes as f64 * (1.0 - 1.0 / size as f64);
+        (phases * (2.0 * costs.collective_hop_ns + sent / rate)) as Nanoseconds
     }
 
     /// From one core's start of a short store, past a barrier, to the end of the other's load.

@@ -40,6 +40,20 @@ pub(crate) fn cost(kernel: &Kernel, op: &Op, engine: Engine) -> Cost {
     let costs = kernel.chip.costs();
     let mut price = Price::default();
     for_each_part(kernel, op, engine, |part| price.add(&part, engine, costs));
+    if let Op::Collective {
+        kind,
+        ranks,
+        dst,
+        src,
+        ..
+    } = op
+    {
+        // It goes on beside the core's own transfers, and does not slow them.
+        let elements = [dst, src].map(|side| side.elements() * u64::from(side.partitions));
+        let bytes = elements[0].max(elements[1]) * bytes_of(src.dtype);
+        price.latency = Prices(kernel.chip).collective(*kind, ranks, bytes) as f64;
+        price.transfer = 0.0;
+    }
     Cost {
         engine: price.engine as u32,
         latency: price.latency as u32,

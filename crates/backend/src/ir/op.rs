@@ -394,10 +394,10 @@ operations! {
 
     /// A collective in the groups that `ranks` lists (none: all ranks), or for a permute along its
     /// pairs. Chunks lie along the innermost loop, or with `along=1` the next. A reducing permute
-    /// sends `src op term`.
+    /// sends `src op term`. The next `barriers_passed` barriers do not wait for it.
     Collective "collective" [Pool] {
         kind: CollectiveKind, op: AluOp, ranks: Vec<Vec<u32>>, dst: View => Write, src: View => Read,
-        term: Option<View> => Read, along: u32,
+        term: Option<View> => Read, along: u32, barriers_passed: u32,
     }
     /// An all-to-all, or with `gathers` an all-gather, whose lengths and offsets are the rows of
     /// `counts`.

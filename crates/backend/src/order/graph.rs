@@ -160,6 +160,8 @@ struct Unseen {
     /// The last barrier that names no data, and what has touched outputs or shared buffers since.
     last_barrier: Option<NodeId>,
     since_barrier: Vec<NodeId>,
+    /// Collectives, each with the number of barriers that it may still pass.
+    in_flight: Vec<(NodeId, u32)>,
     /// The nodes so far, if the kernel asks for any wait.
     nodes: HashMap<StatementId, NodeId>,
 }
@@ -181,10 +183,25 @@ impl Unseen {
             edges.extend(before.map(|before| Edge::new(before, false)));
         }
         let mut wait_for = |node: Option<NodeId>| edges.extend(node.map(|at| Edge::new(at, true)));
+        if op.involves_ranks() {
+            wait_for(self.in_flight.last().map(|&(node, _)| node));
+        }
+        if let Op::Collective {
+            barriers_passed: count @ 1..,
+            ..
+        } = op
+        {
+            wait_for(self.last_stateful[engine]);
+            self.in_flight.push((node, *count));
+            return;
+        }
         if op.is_stateful() || self.keeps_a_sum && matches!(op, Op::ActivateSum { .. }) {
             wait_for(self.last_stateful[engine].replace(node));
         }
         if matches!(op, Op::CoreBarrier { data, .. } if data.is_empty()) {
+            let landing = self.in_flight.extract_if(.., |(_, count)| *count == 0);
+            self.since_barrier.extend(landing.map(|(node, _)| node));
+            self.in_flight.iter_mut().for_each(|(_, count)| *count -= 1);
             self.since_barrier
                 .drain(..)
                 .map(Some)
@@ -300,6 +317,16 @@ impl<'a> Dependences<'a> {
         *self.frames.entry((index, step)).or_insert(next)
     }
 
+    /// Whether another core may write it, or read what this one writes.
+    fn is_common(&self, buffer: BufferId) -> bool {
+        match &self.kernel.buffer(buffer).space {
+            Space::Input(input) => self.written_inputs[*input].is_some(),
+            Space::Output(_) | Space::Shared(_) => true,
+            Space::Argument(places) => places.0.iter().any(|&(under, _)| self.is_common(under)),
+            _ => false,
+        }
+    }
+
     /// Adds those of the operands, and returns whether any is memory that another core can touch.
     fn touches(&mut self, op: &Op, touches: &mut Vec<Touch>) -> bool {
         let kernel = self.kernel;
@@ -318,10 +345,7 @@ impl<'a> Dependences<'a> {
                 _ => Some(view.buffer),
             };
             let Some(id) = id else { return };
-            is_common |= matches!(
-                buffer.space,
-                Space::Input(_) | Space::Output(_) | Space::Shared(_) | Space::Argument(_)
-            );
+            is_common |= self.is_common(view.buffer);
             let is_displaced = op.displaced() == Some(view.buffer);
             let is_anywhere = is_indirect && !buffer.space.on_chip() || is_displaced && frame == 0;
             let footprint = match is_anywhere {

@@ -44,6 +44,7 @@ impl Rules<'_> {
                 src,
                 term,
                 along,
+                ..
             } => {
                 let takes_term = matches!(kind, PermuteReduce | PermuteReduceImplicit);
                 let reduces = takes_term || matches!(kind, AllReduce | ReduceScatter);

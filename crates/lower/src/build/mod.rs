@@ -7,6 +7,7 @@ mod dynamic;
 mod elementwise;
 mod indexed;
 mod kernel;
+mod microscaled;
 mod movement;
 mod operator;
 mod order;
@@ -160,6 +161,11 @@ impl<'a> Builder<'a> {
                     if call.target == crate::legalize::OPERATOR_TARGET =>
                 {
                     self.operator(call, &operands, shape)
+                }
+                (Op::CustomCall(call), Shape::Array(shape))
+                    if call.target == crate::legalize::microscaled::TARGET =>
+                {
+                    self.microscaled(call, &operands, shape)
                 }
                 (Op::CustomCall(call), shape) => self.kernel(call, &operands, shape),
                 (Op::TopK { k, .. }, _) => {

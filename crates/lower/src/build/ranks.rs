@@ -50,6 +50,7 @@ impl Builder<'_> {
             ranks,
             src,
             dst,
+            barriers_passed: 0,
             origin: self.origin(),
         };
         self.program

@@ -4,169 +4,133 @@
 //! either writes it. A barrier is put off until a step needs it, so that it serves all that came
 //! before. One that the steps of a loop or a branch need for what came before it stands outside.
 //!
-//! Shared memory is never reused by the back end, so temporaries take each other's place here,
-//! where a barrier already lies between them.
+//! The accesses through a window are ordered among themselves as those of any buffer. Towards the
+//! memory under it, its `open` stands for them before, and its `close` after.
+//!
+//! A barrier does not wait for a collective until the other core needs its memory.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
-use index_vec::index_vec;
-use opentrn_backend::ir::SharedId;
 use rustc_hash::FxHashMap;
 
 use super::footprint::{Touch, Trail, touches};
+use super::lives::{ends, lives, private_bytes, reuse_memory};
 use super::sharing::CoreProgram;
-use crate::nest::{Home, NestBufferId, PerBuffer, ProgramStep, SharedHome};
+use crate::nest::{Home, NestBufferId, ProgramStep, SharedHome};
 
 /// How far back a barrier may move, to stay out of a chain of steps that scheduling could fuse.
 const MOST_STEPS_BACK: usize = 32;
 /// It moves only to get past so many bytes of private values, since an earlier barrier serves fewer
 /// steps. It is the size of the scores of a small head.
 const LEAST_BYTES_AVOIDED: i64 = 1 << 20;
+/// Bounds the work for each step. It is two collectives in the most pieces.
+const MOST_IN_FLIGHT: usize = 16;
 
 pub fn insert(cores: &mut [CoreProgram; 2]) {
     let ends = ends(&cores[0].steps);
     let lives = lives(cores, &ends);
     let private = private_bytes(&cores[0], &lives);
     let place = |cores: &[CoreProgram; 2]| Placer::new(cores, &ends, &private).run();
-    let mut barriers = place(cores);
-    if reuse_memory(cores, &lives, &barriers) {
-        barriers = place(cores);
+    let mut placed = place(cores);
+    if reuse_memory(cores, &lives, &placed.barriers) {
+        placed = place(cores);
+    }
+    for (at, count) in placed.passed {
+        if let Some(ProgramStep::Exchange(exchange)) = &mut cores[0].steps[at] {
+            exchange.barriers_passed = count as u32;
+        }
     }
     for core in cores {
-        let steps = std::mem::take(&mut core.steps).into_iter().zip(&barriers);
-        let with_barrier =
-            |(step, &is_due): (_, &bool)| [is_due.then_some(ProgramStep::Barrier), step];
+        let mut barriers = placed.barriers.iter().peekable();
+        let steps = std::mem::take(&mut core.steps).into_iter().enumerate();
+        let with_barrier = |(at, step)| {
+            [
+                barriers.next_if_eq(&&at).map(|_| ProgramStep::Barrier),
+                step,
+            ]
+        };
         core.steps = steps.flat_map(with_barrier).collect();
     }
 }
 
-/// At the position of each loop or branch, that of its end. The first core has them all.
-fn ends(steps: &[Option<ProgramStep>]) -> Vec<Option<usize>> {
-    let mut ends = vec![None; steps.len()];
-    let mut open = Vec::new();
-    for (at, step) in steps.iter().enumerate() {
-        match step {
-            Some(ProgramStep::Loop | ProgramStep::If(_)) => open.push(at),
-            Some(ProgramStep::End) => ends[open.pop().expect("verified")] = Some(at),
-            _ => {}
-        }
-    }
-    ends
+#[derive(Default)]
+struct Placed {
+    /// The steps before which a barrier stands, in order.
+    barriers: Vec<usize>,
+    /// Each collective's position, and how many barriers need not wait for it.
+    passed: Vec<(usize, usize)>,
 }
 
-/// The steps from each buffer's first access to its last, with all of each loop or branch that it
-/// enters or leaves.
-fn lives(cores: &[CoreProgram; 2], ends: &[Option<usize>]) -> PerBuffer<Option<Range<usize>>> {
-    let mut lives: PerBuffer<Option<Range<usize>>> =
-        index_vec![None; cores[0].program.buffers.len()];
-    // For each step, the start of the innermost construct around it.
-    let mut around: Vec<Option<usize>> = Vec::with_capacity(ends.len());
-    let mut open: Vec<usize> = Vec::new();
-    for at in 0..ends.len() {
-        around.push(open.last().copied());
-        open.extend(ends[at].map(|_| at));
-        open.pop_if(|start| ends[*start] == Some(at));
-        for step in cores.iter().filter_map(|core| core.steps[at].as_ref()) {
-            step.for_each_access(|access, _| {
-                lives[access.buffer].get_or_insert(at..at).end = at + 1
-            });
-        }
-    }
-    for life in lives.iter_mut().flatten() {
-        let own = life.clone();
-        for at in [own.start, own.end - 1] {
-            for start in std::iter::successors(around[at], |&start| around[start]) {
-                let end = ends[start].expect("it starts a construct") + 1;
-                if start > own.start || end < own.end {
-                    *life = life.start.min(start)..life.end.max(end);
-                }
-            }
-        }
-    }
-    lives
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Memory {
+    Shared(SharedHome),
+    Window(NestBufferId),
 }
 
-/// The bytes of the private temporaries that are live before each step.
-fn private_bytes(core: &CoreProgram, lives: &PerBuffer<Option<Range<usize>>>) -> Vec<i64> {
-    let mut changes = vec![0; core.steps.len() + 1];
-    for (buffer, life) in core.program.buffers.iter().zip(lives) {
-        if let (Home::Temporary, Some(life)) = (&buffer.home, life) {
-            changes[life.start + 1] += buffer.bytes as i64;
-            changes[life.end] -= buffer.bytes as i64;
-        }
-    }
-    let running = |live: &mut i64, change: i64| {
-        *live += change;
-        Some(*live)
-    };
-    changes.into_iter().scan(0, running).collect()
-}
-
-/// Returns whether any two temporaries now have one slot.
-fn reuse_memory(
-    cores: &mut [CoreProgram; 2],
-    lives: &PerBuffer<Option<Range<usize>>>,
-    barriers: &[bool],
-) -> bool {
-    let buffers = &cores[0].program.buffers;
-    let is_slot = |id: NestBufferId| matches!(buffers[id].home, Home::Shared(SharedHome::Slot(_)));
-    let mut wanted: Vec<_> = (lives.iter_enumerated())
-        .filter_map(|(id, life)| is_slot(id).then_some((life.clone()?, id)))
-        .collect();
-    wanted.sort_by_key(|(life, _)| life.start);
-    let barriers: Vec<usize> = (0..barriers.len()).filter(|&at| barriers[at]).collect();
-    // By the size's octave, the barrier from which a slot is free, and its number.
-    let mut free: BTreeSet<(u32, usize, usize)> = BTreeSet::new();
-    let mut sizes: Vec<usize> = Vec::new();
-    let mut slots = Vec::new();
-    for (life, id) in wanted {
-        let bytes = buffers[id].bytes;
-        let octave = bytes.max(1).ilog2();
-        let found = free
-            .range((octave, 0, 0)..(octave, life.start + 1, 0))
-            .next()
-            .copied();
-        let slot = found
-            .inspect(|key| _ = free.remove(key))
-            .map_or(sizes.len(), |key| key.2);
-        sizes.resize(sizes.len().max(slot + 1), 0);
-        sizes[slot] = sizes[slot].max(bytes);
-        if let Some(&next) = barriers.get(barriers.partition_point(|&at| at < life.end)) {
-            free.insert((octave, next, slot));
-        }
-        slots.push((id, slot));
-    }
-    for core in cores {
-        for &(id, slot) in &slots {
-            let buffer = &mut core.program.buffers[id];
-            buffer.home = Home::Shared(SharedHome::Slot(SharedId::new(core.first_slot + slot)));
-            buffer.bytes = sizes[slot];
-        }
-    }
-    sizes.len() < slots.len()
-}
-
-/// One core's access to shared memory.
+/// One core's access to memory that the other may reach.
 struct SharedTouch {
     core: usize,
-    home: SharedHome,
+    memory: Memory,
     touch: Touch,
 }
 
+impl SharedTouch {
+    fn conflicts_with(&self, other: &SharedTouch) -> bool {
+        self.core != other.core
+            && self.memory == other.memory
+            && (self.touch.writes || other.touch.writes)
+            && self.touch.footprint.overlaps(&other.touch.footprint)
+    }
+}
+
+fn shared_touches(
+    cores: &[CoreProgram; 2],
+    core: usize,
+    at: usize,
+) -> impl Iterator<Item = SharedTouch> {
+    let CoreProgram { program, steps, .. } = &cores[core];
+    let opened = match &steps[at] {
+        Some(ProgramStep::Open(opening) | ProgramStep::Close(opening)) => {
+            Some(opening.window.buffer)
+        }
+        _ => None,
+    };
+    steps[at]
+        .iter()
+        .flat_map(touches)
+        .filter_map(move |mut touch| {
+            let memory = match program.buffers[touch.buffer].home {
+                Home::Shared(home) => Memory::Shared(home),
+                Home::Window if opened != Some(touch.buffer) => Memory::Window(touch.buffer),
+                _ => return None,
+            };
+            if !touch.writes {
+                touch.footprint = touch.footprint.loaded();
+            }
+            Some(SharedTouch {
+                core,
+                memory,
+                touch,
+            })
+        })
+}
+
 struct Placer<'a> {
-    controls: &'a [Option<ProgramStep>],
+    /// The first core's, which has every loop, branch, window and collective.
+    steps: &'a [Option<ProgramStep>],
     ends: &'a [Option<usize>],
     private_bytes: &'a [i64],
     touches: Vec<Vec<SharedTouch>>,
     /// By the memory, the core, and whether it writes.
-    trails: FxHashMap<(SharedHome, usize, bool), Trail>,
-    /// Whether a barrier stands before each step.
-    barriers: Vec<bool>,
-    /// On every path to here, a barrier follows all the steps before this one.
+    trails: FxHashMap<(Memory, usize, bool), Trail>,
+    /// On every path to here, a barrier follows all the steps before this one, except those in
+    /// flight.
     fenced: usize,
+    /// The collectives of this block for which no barrier has waited.
+    in_flight: Vec<usize>,
     /// The first step after the last loop's or branch's own.
     block: usize,
+    placed: Placed,
 }
 
 /// A loop or a branch that has not ended.
@@ -184,53 +148,45 @@ impl<'a> Placer<'a> {
         ends: &'a [Option<usize>],
         private_bytes: &'a [i64],
     ) -> Self {
-        let buffers = &cores[0].program.buffers;
-        let shared = |core: usize, at: usize| {
-            let all = cores[core].steps[at].iter().flat_map(touches);
-            all.filter_map(move |mut touch| {
-                let Home::Shared(home) = buffers[touch.buffer].home else {
-                    return None;
-                };
-                if !touch.writes {
-                    touch.footprint = touch.footprint.loaded();
-                }
-                Some(SharedTouch { core, home, touch })
-            })
+        let of_step = |at| {
+            (0..2)
+                .flat_map(|core| shared_touches(cores, core, at))
+                .collect()
         };
         Placer {
-            controls: &cores[0].steps,
+            steps: &cores[0].steps,
             ends,
             private_bytes,
-            touches: (0..ends.len())
-                .map(|at| shared(0, at).chain(shared(1, at)).collect())
-                .collect(),
+            touches: (0..ends.len()).map(of_step).collect(),
             trails: FxHashMap::default(),
-            barriers: vec![false; ends.len()],
             fenced: 0,
+            in_flight: Vec::new(),
             block: 0,
+            placed: Placed::default(),
         }
     }
 
-    fn run(mut self) -> Vec<bool> {
+    fn run(mut self) -> Placed {
         let mut open: Vec<Construct> = Vec::new();
-        let controls = self.controls;
-        for (at, step) in controls.iter().enumerate() {
+        let steps = self.steps;
+        for (at, step) in steps.iter().enumerate() {
+            if step.as_ref().is_some_and(ProgramStep::is_control) {
+                self.land(self.in_flight.len());
+            }
             let coming = match (step, open.last()) {
                 (Some(ProgramStep::End), Some(it))
-                    if controls[it.start] == Some(ProgramStep::Loop) =>
+                    if steps[it.start] == Some(ProgramStep::Loop) =>
                 {
                     it.start..it.barrier.unwrap_or(at)
                 }
                 _ => at..self.ends[at].unwrap_or(at) + 1,
             };
-            if let Some(position) = self.order_before(at, coming) {
-                open.last_mut()
-                    .map(|construct| construct.barrier.get_or_insert(position));
+            if let (Some(position), Some(construct)) =
+                (self.order_before(at, coming), open.last_mut())
+            {
+                construct.barrier.get_or_insert(position);
             }
-            for SharedTouch { core, home, touch } in &self.touches[at] {
-                let trail = self.trails.entry((*home, *core, touch.writes)).or_default();
-                trail.add(touch.footprint.clone(), at);
-            }
+            self.record(at);
             match (step, open.last_mut()) {
                 (Some(ProgramStep::Loop | ProgramStep::If(_)), _) => open.push(Construct {
                     start: at,
@@ -238,6 +194,8 @@ impl<'a> Placer<'a> {
                     barrier: None,
                 }),
                 (Some(ProgramStep::While(_)), Some(construct)) => construct.fenced = self.fenced,
+                // It is left only at its end.
+                (Some(ProgramStep::Rounds(_)), Some(construct)) => construct.fenced = usize::MAX,
                 (Some(ProgramStep::Else), Some(construct)) => {
                     std::mem::swap(&mut construct.fenced, &mut self.fenced);
                 }
@@ -249,19 +207,77 @@ impl<'a> Placer<'a> {
             }
             self.block = at + 1;
         }
-        self.barriers
+        for at in std::mem::take(&mut self.in_flight) {
+            self.placed.passed.push((at, self.barriers_after(at)));
+        }
+        self.placed
+    }
+
+    fn record(&mut self, at: usize) {
+        let (window, is_exchange) = match &self.steps[at] {
+            Some(ProgramStep::Open(opening)) => (Some(opening), false),
+            step => (None, matches!(step, Some(ProgramStep::Exchange(_)))),
+        };
+        let is_under =
+            |buffer| window.is_some_and(|it| it.under().iter().any(|start| start.buffer == buffer));
+        for SharedTouch {
+            core,
+            memory,
+            touch,
+        } in &self.touches[at]
+        {
+            if !is_under(touch.buffer) {
+                let trail = self
+                    .trails
+                    .entry((*memory, *core, touch.writes))
+                    .or_default();
+                trail.add(touch.footprint.clone(), at);
+            }
+        }
+        self.in_flight.extend(is_exchange.then_some(at));
+        self.land(self.in_flight.len().saturating_sub(MOST_IN_FLIGHT));
+    }
+
+    fn barriers_after(&self, at: usize) -> usize {
+        let barriers = &self.placed.barriers;
+        barriers.len() - barriers.partition_point(|&position| position <= at)
+    }
+
+    /// Makes the last barrier wait for so many of the collectives in flight, or the next if none
+    /// has come since.
+    fn land(&mut self, count: usize) {
+        for at in self.in_flight.drain(..count).collect::<Vec<_>>() {
+            self.placed
+                .passed
+                .push((at, self.barriers_after(at).saturating_sub(1)));
+        }
     }
 
     /// Puts a barrier before `at` if the coming steps need one, and returns its position.
     fn order_before(&mut self, at: usize, coming: Range<usize>) -> Option<usize> {
-        let conflicts = self.touches[coming].iter().flatten().flat_map(|it| {
+        let coming = coming.filter(|&at| !matches!(self.steps[at], Some(ProgramStep::Close(_))));
+        let coming = coming.flat_map(|at| &self.touches[at]);
+        let conflicts = coming.clone().flat_map(|it| {
             let kinds = [true].into_iter().chain(it.touch.writes.then_some(false));
             let trails =
-                kinds.filter_map(|writes| self.trails.get(&(it.home, 1 - it.core, writes)));
+                kinds.filter_map(|writes| self.trails.get(&(it.memory, 1 - it.core, writes)));
             trails.filter_map(|trail| trail.last_overlap(&it.touch.footprint))
         });
-        let last = conflicts.max().filter(|&last| last >= self.fenced)?;
+        let last = conflicts.max()?;
+        let awaited = self.in_flight.iter().rposition(|&exchange| {
+            let mut own = self.touches[exchange].iter();
+            own.any(|own| coming.clone().any(|it| it.conflicts_with(own)))
+        });
+        if last < self.fenced && awaited.is_none() {
+            return None;
+        }
+        let after = self
+            .placed
+            .barriers
+            .last()
+            .map_or(0, |previous| previous + 1);
         let earliest = (last + 1)
+            .max(after)
             .max(self.block)
             .max(at.saturating_sub(MOST_STEPS_BACK));
         let live = |position: usize| self.private_bytes[position];
@@ -272,8 +288,9 @@ impl<'a> Placer<'a> {
                 best
             }
         });
-        self.barriers[position] = true;
+        self.placed.barriers.push(position);
         self.fenced = position;
+        self.land(awaited.map_or(0, |place| place + 1));
         Some(position)
     }
 }

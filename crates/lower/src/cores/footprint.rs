@@ -68,6 +68,20 @@ fn footprint(step: &ProgramStep, access: &Access) -> Footprint {
                 [indexed.count, indexed.length].into_iter().zip(strides),
             )
         }
+        ProgramStep::Rows(step) => {
+            let (_, length) = step
+                .operands()
+                .find(|(own, _)| is(own))
+                .expect("it is its own");
+            Footprint::of(access, [step.rows, *length].into_iter().zip(strides))
+        }
+        ProgramStep::Microscaled(step) => {
+            let (_, sizes) = step
+                .boxes()
+                .find(|(own, _)| is(own))
+                .expect("it is its own");
+            Footprint::of(access, sizes.into_iter().zip(strides))
+        }
         ProgramStep::Exchange(exchange) => {
             let (_, count) = if is(&exchange.src.0) {
                 &exchange.src

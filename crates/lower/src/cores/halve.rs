@@ -77,7 +77,7 @@ impl Piece<'_> {
             ProgramStep::Nest(nest) => ProgramStep::Nest(half_of_nest(nest, cut, core)),
             ProgramStep::Gather(indexed) => ProgramStep::Gather(half_of_runs(indexed, cut, core)),
             ProgramStep::Scatter(indexed) => ProgramStep::Scatter(half_of_runs(indexed, cut, core)),
-            _ => unreachable!("no cut is proposed for another step"),
+            other => half_of_box(other, cut, core),
         }))
     }
 
@@ -106,18 +106,42 @@ impl Piece<'_> {
 }
 
 fn half_of_nest(nest: &Nest, cut: Cut, core: usize) -> Nest {
-    let (first, count) = cut.part(core);
-    let mut half = nest.clone();
-    if cut.period < nest.axes[cut.axis].size {
-        half.split(cut.axis, cut.period);
+    part_of_nest(nest, cut.axis, cut.period, cut.part(core))
+}
+
+/// The nest on `count` indices from `first`, of each period of an axis.
+pub fn part_of_nest(
+    nest: &Nest,
+    axis: usize,
+    period: usize,
+    (first, count): (usize, usize),
+) -> Nest {
+    let mut part = nest.clone();
+    if period < nest.axes[axis].size {
+        part.split(axis, period);
     }
-    half.axes[cut.axis].size = count;
-    half.for_each_affine_mut(|at| at.offset += first as i64 * at.strides[cut.axis]);
-    for node in &mut half.nodes {
-        if let (NodeOp::Product(product), Some(slide)) = (&mut node.op, nest.axes[cut.axis].slide) {
+    part.axes[axis].size = count;
+    part.for_each_affine_mut(|at| at.offset += first as i64 * at.strides[axis]);
+    for node in &mut part.nodes {
+        if let (NodeOp::Product(product), Some(slide)) = (&mut node.op, nest.axes[axis].slide) {
             let window = &mut product.slides[usize::from(slide)].window;
             window.pad_low -= (first * window.stride) as i64;
         }
+    }
+    part
+}
+
+/// Of a step all of whose accesses start with the axes that may be cut.
+fn half_of_box(step: &ProgramStep, cut: Cut, core: usize) -> ProgramStep {
+    let (first, count) = cut.part(core);
+    let mut half = step.clone();
+    half.for_each_access_mut(|access| {
+        access.at.offset += first as i64 * access.at.strides[cut.axis]
+    });
+    match &mut half {
+        ProgramStep::Rows(step) => step.rows = count,
+        ProgramStep::Microscaled(step) => step.sizes[cut.axis] = count,
+        _ => unreachable!("no cut is proposed for another step"),
     }
     half
 }

@@ -11,17 +11,19 @@
 //! | `search` | finds the choices that cost least together |
 //! | `halve` | makes each core's part of a step |
 //! | `sharing` | finds the buffers that both cores must reach. All others are private to each |
-//! | `barriers` | orders the accesses to those, and reuses their memory |
+//! | `barriers` | orders the accesses to those |
+//! | `lives` | reuses their memory |
 //! | `shrink` | cuts each private buffer down to the part that its core reaches |
 
 mod barriers;
-mod footprint;
-mod halve;
-mod price;
-mod propose;
+pub mod footprint;
+pub mod halve;
+mod lives;
+pub mod price;
+pub mod propose;
 mod search;
 mod sharing;
-mod shrink;
+pub mod shrink;
 
 use std::fmt::{self, Display, Formatter};
 
@@ -49,7 +51,8 @@ pub enum Split {
     Repeated,
     /// Each does its part of an axis that is not summed.
     Along(Cut),
-    /// It calls a kernel that has a program for each.
+    /// Both do it, and see to their order themselves: it calls a kernel that has a program for each,
+    /// or opens or closes a window.
     Paired,
 }
 
@@ -92,9 +95,6 @@ pub fn split(
             _ => Ok(vec![program]),
         };
     }
-    if (program.buffers.iter()).any(|buffer| buffer.home == nest::Home::Window) {
-        return Ok(vec![program]);
-    }
     let Some(splits) = search::best(&program, chip, options.split_seed).map(Splits) else {
         return Ok(vec![program]);
     };
@@ -130,7 +130,7 @@ impl Display for Splits {
                 Split::Alone(core) => writeln!(f, "on core {core}")?,
                 Split::Repeated => writeln!(f, "repeated")?,
                 Split::Along(cut) => writeln!(f, "along {cut}")?,
-                Split::Paired => writeln!(f, "a kernel for each core")?,
+                Split::Paired => writeln!(f, "paired")?,
             }
         }
         Ok(())

@@ -12,8 +12,9 @@ use super::footprint::{Footprint, touches};
 use super::halve::Use;
 use crate::nest::{
     Affine, Axis, AxisKind, Buffer, Home, Nest, NestBufferId, NodeOp, PerAxis, PerBuffer, Program,
-    ProgramStep,
+    ProgramStep, QUAD, RowWork, Rows,
 };
+use crate::ranking::{self, Search};
 
 /// In nanoseconds.
 pub type Time = f64;
@@ -107,18 +108,23 @@ impl<'a> Pricer<'a> {
             ProgramStep::Nest(nest) => {
                 *tensor = self.matmuls(nest);
                 *vector = self.arithmetic(nest);
-                for touch in touches(step) {
-                    let buffer = self.program.buffers.get(touch.buffer);
-                    if let Some(buffer) = buffer.filter(is_in_hbm) {
-                        *transfers += self.transfer(&touch.footprint, touch.writes, buffer.bytes);
-                    }
-                }
+            }
+            ProgramStep::Rows(step) => *vector = self.rows(step),
+            ProgramStep::Microscaled(step) => {
+                // A quad takes as long as one value of bf16.
+                let [batch, rows, columns] = step.sizes;
+                *tensor = batch as Time
+                    * self.prices.product([rows, columns, step.depth / QUAD], 2) as Time;
             }
             ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
-                *transfers =
-                    self.runs(indexed.count, indexed.length * indexed.runs.element.bytes());
+                return self.runs(indexed.count, indexed.length * indexed.runs.element.bytes());
             }
-            _ => {}
+            _ => return 0.0,
+        }
+        for touch in touches(step) {
+            if let Some(buffer) = self.program.buffers.get(touch.buffer).filter(is_in_hbm) {
+                *transfers += self.transfer(&touch.footprint, touch.writes, buffer.bytes);
+            }
         }
         overlapped(&times)
     }
@@ -174,6 +180,15 @@ impl<'a> Pricer<'a> {
         };
         let best = time(AxisKind::Row, AxisKind::Column).min(time(AxisKind::Column, AxisKind::Row));
         repeats as Time * best as Time
+    }
+
+    fn rows(&self, step: &Rows) -> Time {
+        let longest = step.operands().map(|&(_, length)| length).max();
+        (match step.work {
+            RowWork::Rounds | RowWork::Network => Search::of(step).best().1,
+            // A scan or a look-up takes two cycles for each element.
+            _ => ranking::tiles(step.rows) * ranking::sweep(2 * longest.unwrap_or(1)),
+        }) as Time
     }
 
     fn arithmetic(&self, nest: &Nest) -> Time {

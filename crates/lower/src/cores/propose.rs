@@ -24,21 +24,26 @@ pub type Cuts = SmallVec<[Cut; 4]>;
 
 /// A cut in bytes. With no period, the buffer is cut once.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Seam {
-    first: i64,
-    period: Option<i64>,
+pub struct Seam {
+    pub first: i64,
+    pub period: Option<i64>,
 }
 
 /// Empty for a step that cannot be cut.
 pub fn axes_of(step: &ProgramStep) -> PerAxis<Axis> {
-    match step {
-        ProgramStep::Nest(nest) => nest.axes.clone(),
+    let sizes: &[usize] = match step {
+        ProgramStep::Nest(nest) => return nest.axes.clone(),
         ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
-            let sizes = [indexed.count, indexed.length].into_iter();
-            sizes.map(|size| Axis::new(size, AxisKind::Plain)).collect()
+            &[indexed.count, indexed.length]
         }
-        _ => PerAxis::new(),
-    }
+        ProgramStep::Rows(step) => &[step.rows],
+        ProgramStep::Microscaled(step) => &step.sizes,
+        _ => &[],
+    };
+    sizes
+        .iter()
+        .map(|&size| Axis::new(size, AxisKind::Plain))
+        .collect()
 }
 
 fn is_summed(step: &ProgramStep, axis: usize) -> bool {
@@ -61,6 +66,7 @@ fn is_legal(step: &ProgramStep, axes: &[Axis], cut: Cut) -> bool {
             }
             // Two runs may go to one place, and must then go from one core.
             ProgramStep::Scatter(_) => is_once && cut.axis == 1,
+            ProgramStep::Microscaled(_) if cut.axis == 1 => is_once && cut.first.is_multiple_of(2),
             _ => is_once,
         }
 }
@@ -159,7 +165,8 @@ impl Seam {
         Some(Seam { first, period })
     }
 
-    fn cut(self, access: &Access, axes: &[Axis]) -> Option<Cut> {
+    /// The cut that makes an access meet it.
+    pub fn cut(self, access: &Access, axes: &[Axis]) -> Option<Cut> {
         let (axis, step) = steps(access, axes).find(|&(axis, step)| {
             self.first % step == 0 && self.first < step * axes[axis].size as i64
         })?;
@@ -174,17 +181,18 @@ impl Seam {
     }
 }
 
-/// The first is the only one that the step can have without a cut. `holds_floats` says of each
-/// buffer whether a step puts floats in it.
-pub fn choices(step: &ProgramStep, cuts: &[Cut], holds_floats: &PerBuffer<bool>) -> Vec<Choice> {
+/// The first is the only one that the step can have without a cut. `rounded` is what [`rounded`]
+/// gives.
+pub fn choices(step: &ProgramStep, cuts: &[Cut], rounded: &PerBuffer<bool>) -> Vec<Choice> {
     if is_paired(step) {
         return vec![Split::Paired.into()];
     }
     let may_repeat = match step {
-        ProgramStep::Nest(nest) => !decides_on_floats(nest, holds_floats),
+        ProgramStep::Nest(nest) => !decides_on_rounding(nest, rounded),
         ProgramStep::Scatter(indexed) => indexed.count == 1,
-        ProgramStep::Gather(_) | ProgramStep::While(_) | ProgramStep::If(_) => true,
-        _ => false,
+        ProgramStep::Rows(step) => step.inputs.iter().all(|(input, _)| !rounded[input.buffer]),
+        ProgramStep::Gather(_) | ProgramStep::Open(_) | ProgramStep::Close(_) => true,
+        _ => step.is_control(),
     };
     let whole = || {
         [Split::Alone(0)]
@@ -208,9 +216,35 @@ pub fn choices(step: &ProgramStep, cuts: &[Cut], holds_floats: &PerBuffer<bool>)
 
 /// Under stochastic rounding, the cores' copies of a repeated float differ in their last bit. An
 /// integer that is made from one may steer a loop or pick a row, so it is made only once.
-fn decides_on_floats(nest: &Nest, holds_floats: &PerBuffer<bool>) -> bool {
-    let rounds =
-        (nest.nodes.iter()).any(|node| node.element.is_float() && node.element.bytes() < 4);
+fn decides_on_rounding(nest: &Nest, rounded: &PerBuffer<bool>) -> bool {
     nest.stores.iter().any(|store| !store.to.element.is_float())
-        && (rounds || nest.loads().any(|load| holds_floats[load.buffer]))
+        && (rounds(nest) || nest.loads().any(|load| rounded[load.buffer]))
+}
+
+fn rounds(nest: &Nest) -> bool {
+    let mut computed = nest.nodes.iter().filter(|node| !node.operands.is_empty());
+    computed.any(|node| node.element.is_float() && node.element.bytes() < 4)
+}
+
+/// For each buffer, whether it may hold floats that depend on a rounding to under 32 bits. One that
+/// is written twice may carry such a float round a loop.
+pub fn rounded(program: &Program) -> PerBuffer<bool> {
+    let mut rounded: PerBuffer<bool> = index_vec![false; program.buffers.len()];
+    let mut is_written = rounded.clone();
+    for step in &program.steps {
+        step.for_each_access(|access, writes| {
+            let again = writes && std::mem::replace(&mut is_written[access.buffer], true);
+            rounded[access.buffer] |= again && access.element.is_float();
+        });
+    }
+    for step in &program.steps {
+        let mut is_rounded = matches!(step, ProgramStep::Nest(nest) if rounds(nest));
+        step.for_each_access(|access, writes| is_rounded |= !writes && rounded[access.buffer]);
+        step.for_each_access(|access, writes| {
+            let is_window = program.buffers[access.buffer].home == Home::Window;
+            rounded[access.buffer] |=
+                writes && is_rounded && (is_window || access.element.is_float());
+        });
+    }
+    rounded
 }

@@ -23,8 +23,10 @@ const LEAST_GAIN: Time = 5000.0;
 const LEAST_SHARE: f64 = 0.1;
 /// A step that gains less is cut only to agree with a neighbour. It is about one instruction.
 const LEAST_STEP_GAIN: Time = 100.0;
-/// The rounds that a loop is taken to have. A guess, which weighs its steps against those outside.
+/// The rounds of a loop that does not know them. A guess, which weighs its steps against others.
 const ROUNDS: f64 = 8.0;
+/// A greater weight changes no choice, and would swamp `FORBIDDEN`.
+const MOST_WEIGHT: f64 = 1e5;
 /// A read is paired with so many of the last writes, which keeps the pairs linear in the steps.
 const PAIRED_WRITES: usize = 4;
 /// On the layers of a language model, the choices stay the same after the second.
@@ -130,7 +132,9 @@ fn places(steps: &[ProgramStep]) -> Vec<Place> {
     for (at, step) in steps.iter().enumerate() {
         match step {
             ProgramStep::Loop => open.push(at),
-            ProgramStep::While(_) => conditions[open.pop().expect("verified")] = at,
+            ProgramStep::While(_) | ProgramStep::Rounds(_) => {
+                conditions[open.pop().expect("verified")] = at
+            }
             _ => conditions[at] = at,
         }
     }
@@ -145,12 +149,14 @@ fn places(steps: &[ProgramStep]) -> Vec<Place> {
             ProgramStep::Loop | ProgramStep::If(_) => {
                 around.push(current);
                 current.condition = Some(conditions[at]);
-                // Deeper loops change no choice, and their weights would swamp `FORBIDDEN`.
-                if *step == ProgramStep::Loop && current.weight < ROUNDS.powi(4) {
-                    current.weight *= ROUNDS;
-                }
+                let rounds = match (step, &steps[conditions[at]]) {
+                    (ProgramStep::If(_), _) => 1.0,
+                    (_, ProgramStep::Rounds(count)) => f64::from(*count),
+                    _ => ROUNDS,
+                };
+                current.weight = MOST_WEIGHT.min(current.weight * rounds);
             }
-            ProgramStep::While(_) => {
+            ProgramStep::While(_) | ProgramStep::Rounds(_) => {
                 let condition = around.last().and_then(|place| place.condition);
                 return Place {
                     condition,
@@ -222,14 +228,9 @@ impl Search {
         places: &[Place],
         seed: Option<u64>,
     ) -> Search {
-        let mut holds_floats: PerBuffer<bool> = index_vec![false; program.buffers.len()];
-        for step in &program.steps {
-            step.for_each_access(|access, writes| {
-                holds_floats[access.buffer] |= writes && access.element.is_float();
-            });
-        }
+        let rounded = propose::rounded(program);
         let candidates = program.steps.iter().enumerate().map(|(at, step)| {
-            let choices = propose::choices(step, &cuts[at], &holds_floats).into_iter();
+            let choices = propose::choices(step, &cuts[at], &rounded).into_iter();
             let priced = choices.enumerate().map(|(number, choice)| {
                 let mut candidate = candidate(program, pricer, step, choice);
                 candidate.time = match seed {
@@ -256,10 +257,21 @@ impl Search {
                     1.0
                 };
             let bytes = program.buffers[buffer].bytes;
+            let is_in_hbm = program.buffers[buffer].home != Home::Temporary
+                || [writer, reader]
+                    .iter()
+                    .any(|&at| works_in_hbm(&program.steps[at]));
+            let cost = |read: &Use| {
+                if is_in_hbm {
+                    pricer.meeting()
+                } else {
+                    pricer.crossing(read, bytes)
+                }
+            };
             search.pair(writer, reader, |writer, reader| {
                 let crossing = uses_of(reader, buffer, false)
                     .find(|read| uses_of(writer, buffer, true).any(|write| write.crosses_to(read)));
-                crossing.map_or(0.0, |read| factor * pricer.crossing(read, bytes))
+                crossing.map_or(0.0, |read| factor * cost(read))
             });
         }
         // A core that works in a loop or a branch needs its condition.
@@ -385,6 +397,15 @@ impl Pair {
         };
         self.table[row * self.messages[0].len() + column]
     }
+}
+
+/// Whether its buffers pass through HBM on one core too, so that crossing costs only a meeting.
+fn works_in_hbm(step: &ProgramStep) -> bool {
+    use ProgramStep::*;
+    matches!(
+        step,
+        Exchange(_) | Message(_) | Kernel(_) | Operator(_) | Open(_) | Close(_) | Microscaled(_)
+    )
 }
 
 fn uses_of(

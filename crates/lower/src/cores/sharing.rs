@@ -4,6 +4,9 @@
 //! the other writes. The test ignores the order of the steps, so it holds for loops too. An output
 //! is shared if both cores reach it. Afterwards, no step has a byte of a shared buffer that one
 //! core writes and the other reaches, apart from a kernel of two cores, which sees to that itself.
+//!
+//! A window stays a window. If the second core reaches one that is written, what lies under it is
+//! shared.
 
 use std::borrow::Cow;
 
@@ -53,6 +56,7 @@ pub fn distribute(mut program: Program, choices: &[Choice], chip: &Chip) -> [Cor
         };
         all.extend(pieces(Cow::Owned(step), choice, declare));
     }
+    place_windows(&mut all, program.buffers.len());
     place_control(&mut all);
     let first_slot = number_kernels_memory(&mut all);
     keep_own_copies(&mut program, &mut all, chip);
@@ -98,6 +102,30 @@ fn uses_of(pieces: &[Piece]) -> Vec<Vec<Use>> {
         .iter()
         .map(|piece| piece.uses(&piece.halves()))
         .collect()
+}
+
+/// The second core opens and closes the windows that it reaches.
+fn place_windows(pieces: &mut [Piece], buffers: usize) {
+    let window_of = |piece: &Piece| match &*piece.step {
+        ProgramStep::Open(opening) | ProgramStep::Close(opening) => Some(opening.window.buffer),
+        _ => None,
+    };
+    let mut is_reached: PerBuffer<bool> = index_vec![false; buffers];
+    // A window may lie on another, which is opened before it.
+    for piece in pieces.iter().rev() {
+        if window_of(piece).map_or(piece.split != Split::Alone(0), |window| is_reached[window]) {
+            (piece.step).for_each_access(|access, _| is_reached[access.buffer] = true);
+        }
+    }
+    for piece in pieces {
+        if let Some(window) = window_of(piece) {
+            piece.split = if is_reached[window] {
+                Split::Paired
+            } else {
+                Split::Alone(0)
+            };
+        }
+    }
 }
 
 /// The second core has the loops and branches in which it has work.
@@ -241,6 +269,7 @@ fn find_shared(program: &Program, pieces: &[Piece], uses: &[Vec<Use>]) -> PerBuf
             it.is_written_by_a_pair
                 || (0..2).any(|core| it.writes[core].overlaps(&it.reads[1 - core]))
         }
+        Home::Window => false,
         _ => it.is_written && !(it.reads[1].is_empty() && it.writes[1].is_empty()),
     };
     program

@@ -17,11 +17,11 @@ use crate::nest::{Access, Home, NodeOp, PerBuffer, ProgramStep};
 /// Bounds the work for one buffer. An array has fewer dimensions.
 const MOST_PERIODS: usize = 8;
 
-/// In bytes.
+/// The same part of each period of a buffer, in bytes.
 #[derive(Clone)]
-struct Bands {
-    period: i64,
-    band: Range<i64>,
+pub struct Bands {
+    pub period: i64,
+    pub band: Range<i64>,
 }
 
 pub fn run(core: &mut CoreProgram) {
@@ -96,6 +96,11 @@ impl Bands {
             .filter(|bands| bands.bytes(bytes) < bytes)
     }
 
+    pub fn hold(&self, footprint: &Footprint) -> bool {
+        let band = footprint.band(self.period);
+        band.is_some_and(|band| self.band.start <= band.start && band.end <= self.band.end)
+    }
+
     fn length(&self) -> i64 {
         self.band.end - self.band.start
     }
@@ -113,7 +118,8 @@ impl Bands {
         }
     }
 
-    fn fit(&self, access: &mut Access) {
+    /// Moves an access that stays in the bands to where they lie end to end.
+    pub fn fit(&self, access: &mut Access) {
         let width = access.element.bytes() as i64;
         let start = access.at.offset * width;
         let within = start % self.period - self.band.start;

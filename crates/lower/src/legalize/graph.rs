@@ -7,6 +7,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 
 use elsa::FrozenVec;
+use opentrn_backend::ir::Chip;
 use opentrn_hlo::*;
 use rustc_hash::FxHashMap;
 
@@ -15,7 +16,7 @@ use super::facts::Facts;
 use super::loops::Measure;
 use super::sort::Sorted;
 use super::value::V;
-use super::{expand, simplify};
+use super::{expand, microscaled, simplify};
 use crate::{AutoCast, Options};
 
 /// What the graphs of one module share.
@@ -23,6 +24,8 @@ pub struct Context<'a> {
     pub source: &'a Module,
     pub options: Options,
     pub demands: Demands,
+    /// Whether dots may use the MX matmul.
+    pub has_microscaling: bool,
     /// The source instruction that new instructions derive from, and that an error blames.
     pub origin: Cell<(ComputationId, InstructionId)>,
     pub computations: RefCell<Vec<Computation>>,
@@ -34,13 +37,14 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(source: &'a Module, options: Options) -> Self {
+    pub fn new(source: &'a Module, chip: &Chip, options: Options) -> Self {
         let origin = Cell::new((source.entry, source.entry().root));
         let (computations, loops, reducers, error) = Default::default();
         Self {
             source,
             options,
             demands: Demands::of(source),
+            has_microscaling: microscaled::is_possible(source, chip),
             origin,
             computations,
             loops,

@@ -29,6 +29,7 @@ pub(crate) mod kernel;
 mod library;
 mod linalg;
 mod loops;
+pub(crate) mod microscaled;
 mod network;
 mod operator;
 mod order;
@@ -49,6 +50,7 @@ mod walk;
 mod wide;
 mod window;
 
+use opentrn_backend::ir::Chip;
 use opentrn_hlo::{ArrayShape, ElementType, Error, Module, Op, Result, decomposed};
 
 use self::graph::{Context, Graph};
@@ -76,10 +78,10 @@ pub fn stored(shape: &ArrayShape) -> ArrayShape {
 }
 
 /// The module must be verified.
-pub fn legalize(module: &Module, options: &Options) -> Result<Legalized> {
+pub fn legalize(module: &Module, chip: &Chip, options: &Options) -> Result<Legalized> {
     let module = &*decomposed(module, ElementType::F32)?;
     check_f64_constants(module)?;
-    let context = Context::new(module, *options);
+    let context = Context::new(module, chip, *options);
     let entry = module.entry();
     let graph = Graph::new(&context);
     let mut inputs = Vec::new();

@@ -12,8 +12,8 @@ use super::graph::Graph;
 use super::reduce::Combiner;
 use super::value::V;
 use super::{
-    cast, control, exact, indexing, kernel, library, linalg, loops, operator, products, random,
-    ranks, reduce, running, sort, window,
+    cast, control, exact, indexing, kernel, library, linalg, loops, microscaled, operator,
+    products, random, ranks, reduce, running, sort, window,
 };
 
 /// The most instructions that one computation may expand into. So many take over a gigabyte here,
@@ -115,6 +115,11 @@ impl<'a> Graph<'a> {
                         ))),
                         _ if let Some(value) =
                             exact::value(self.context, id, position, &values) =>
+                        {
+                            Ok(vec![value])
+                        }
+                        None if let Some(value) =
+                            microscaled::value(self.context, id, position, &values) =>
                         {
                             Ok(vec![value])
                         }

@@ -6,6 +6,7 @@
 
 mod axes;
 mod limits;
+mod microscaled;
 mod parse;
 mod print;
 mod rows;
@@ -20,6 +21,7 @@ use smallvec::SmallVec;
 
 use crate::schedule::Fusion;
 pub use limits::MOST_COUNTED;
+pub use microscaled::{Microscaled, QUAD, SCALED_BLOCK, ScaledOperand};
 pub(crate) use parse::{Parsed, Words};
 pub use rows::{RowWork, Rows};
 pub use verify::verify;
@@ -101,6 +103,7 @@ pub enum ProgramStep {
     Gather(Indexed),
     Scatter(Indexed),
     Rows(Box<Rows>),
+    Microscaled(Box<Microscaled>),
     Kernel(Box<KernelCall>),
     Exchange(Box<Exchange>),
     Message(Box<Message>),
@@ -131,6 +134,8 @@ pub struct Exchange {
     pub ranks: Vec<Vec<u32>>,
     pub src: (Access, usize),
     pub dst: (Access, usize),
+    /// So many of the barriers that follow do not wait for it.
+    pub barriers_passed: u32,
     pub origin: OriginId,
 }
 
@@ -419,6 +424,7 @@ impl ProgramStep {
                 visit(&indexed.table, !gathers);
                 visit(&indexed.runs, gathers);
             }
+            ProgramStep::Microscaled(step) => step.for_each_access(visit),
             ProgramStep::Rows(step) => {
                 step.inputs.iter().for_each(|input| visit(&input.0, false));
                 step.outputs
@@ -473,6 +479,7 @@ impl ProgramStep {
                 .iter_mut()
                 .chain(&mut call.outputs)
                 .for_each(visit),
+            ProgramStep::Microscaled(step) => step.accesses_mut().for_each(visit),
             ProgramStep::Rows(step) => step.accesses_mut().for_each(visit),
             ProgramStep::Message(message) => visit(&mut message.data.0),
             ProgramStep::Open(opening) | ProgramStep::Close(opening) => {

@@ -193,6 +193,7 @@ impl<'a> Words<'a> {
                 ranks: self.list(|words| words.list(Self::number))?,
                 src: (self.expect("from")?.access()?, self.number()?),
                 dst: (self.expect("to")?.access()?, self.number()?),
+                barriers_passed: if self.take("past") { self.number()? } else { 0 },
                 origin: Default::default(),
             })),
             word @ ("send" | "receive") => ProgramStep::Message(Box::new(super::Message {
@@ -202,6 +203,23 @@ impl<'a> Words<'a> {
                 origin: Default::default(),
             })),
             "random" => ProgramStep::Random(self.access()?, self.number()?),
+            "microscaled" => {
+                let operand = |words: &mut Self| -> Parsed<_> {
+                    Ok(super::ScaledOperand {
+                        format: words.read("a type", ElementType::from_name)?,
+                        values: words.access()?,
+                        scales: words.access()?,
+                    })
+                };
+                ProgramStep::Microscaled(Box::new(super::Microscaled {
+                    sizes: (self.list(Self::number)?.try_into())
+                        .map_err(|_| "expected three sizes")?,
+                    depth: self.number()?,
+                    operands: [operand(self)?, operand(self)?],
+                    result: self.expect("to")?.access()?,
+                    origin: Default::default(),
+                }))
+            }
             "rows" => {
                 let operand = |words: &mut Self| Ok((words.access()?, words.number()?));
                 ProgramStep::Rows(Box::new(super::Rows {

@@ -96,12 +96,17 @@ impl Program {
                     ranks,
                     src: (src, read),
                     dst: (dst, written),
+                    barriers_passed,
                     ..
                 } = &**exchange;
-                writeln!(
+                write!(
                     f,
                     "exchange {kind} {op} {ranks:?} from {src} {read} to {dst} {written}"
-                )
+                )?;
+                match barriers_passed {
+                    0 => writeln!(f),
+                    count => writeln!(f, " past {count}"),
+                }
             }
             ProgramStep::Message(message) => {
                 let (access, count) = &message.data;
@@ -113,6 +118,7 @@ impl Program {
                 )
             }
             ProgramStep::Random(dst, count) => writeln!(f, "random {dst} {count}"),
+            ProgramStep::Microscaled(step) => writeln!(f, "{step}"),
             ProgramStep::Rows(step) => writeln!(f, "{step}"),
             ProgramStep::Rank(dst) => writeln!(f, "rank {dst}"),
             ProgramStep::Kernel(call) => {

@@ -85,6 +85,11 @@ fn check_step<'a>(
         }
         ProgramStep::Random(dst, count) => return check_access(program, dst, &[*count]),
         ProgramStep::Barrier => return Ok(()),
+        ProgramStep::Microscaled(step) => {
+            return step
+                .boxes()
+                .try_for_each(|(access, sizes)| check_access(program, access, &sizes));
+        }
         ProgramStep::Rows(step) => {
             return step.operands().try_for_each(|(access, length)| {
                 check_access(program, access, &[step.rows, *length])

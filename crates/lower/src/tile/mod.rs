@@ -11,6 +11,7 @@ mod kernel;
 pub(crate) mod layout;
 mod map;
 mod memory;
+mod microscaled;
 mod operator;
 pub(crate) mod patch;
 pub(crate) mod pattern;
@@ -124,6 +125,7 @@ impl Tiler<'_> {
             ProgramStep::Exchange(exchange) => self.exchange(exchange),
             ProgramStep::Message(message) => self.message(message),
             ProgramStep::Random(dst, count) => self.random_words(dst, *count),
+            ProgramStep::Microscaled(step) => self.microscaled(step)?,
             ProgramStep::Rows(step) => self.rows(step)?,
             ProgramStep::Rank(dst) => self.rank(dst),
             ProgramStep::Kernel(call) => self.splice(call)?,

@@ -48,6 +48,7 @@ impl Tiler<'_> {
             ranks,
             src,
             dst,
+            barriers_passed,
             origin,
         }: &Exchange,
     ) {
@@ -62,6 +63,7 @@ impl Tiler<'_> {
             src,
             term: None,
             along: 0,
+            barriers_passed: *barriers_passed,
         });
     }
 

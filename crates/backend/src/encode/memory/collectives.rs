@@ -58,6 +58,7 @@ impl Declarations<'_> {
                 src,
                 term,
                 along,
+                ..
             } => (*kind, *op, ranks, dst, src, *term, *along, 0),
             Op::VariableCollective {
                 gathers,

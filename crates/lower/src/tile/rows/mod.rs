@@ -76,7 +76,7 @@ pub(super) fn wanted_rows(step: &Rows) -> impl Iterator<Item = (NestBufferId, i6
         .iter()
         .map(|(input, length)| {
             let elements = match step.work {
-                RowWork::Network => network::search_of(step).passes()[0].segment as i64,
+                RowWork::Network => crate::ranking::Search::of(step).passes()[0].segment as i64,
                 _ if step.rows == 1 => *length as i64,
                 _ => batches(step.rows, longest(step))[0].each as i64 * input.at.strides[0],
             };

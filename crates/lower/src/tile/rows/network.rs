@@ -97,21 +97,10 @@ fn in_rows_of(access: &Access, length: usize) -> Access {
     Access { at, ..*access }
 }
 
-pub fn search_of(step: &Rows) -> Search {
-    let (input, length) = &step.inputs[0];
-    Search {
-        rows: step.rows,
-        length: *length,
-        kept: step.outputs[0].1,
-        is_wide: input.element == ElementType::S32,
-        has_positions: step.outputs.len() > 1,
-    }
-}
-
 impl Tiler<'_> {
     pub(super) fn network(&mut self, step: &Rows) -> Result<()> {
         let input = &step.inputs[0].0;
-        let search = search_of(step);
+        let search = Search::of(step);
         let is_pairs = search.has_positions || search.is_wide && !self.compares_integers();
         let passes = search.passes();
         // Where the last pass left each word, and what it is.

@@ -7,6 +7,7 @@
 //!
 //! Arrays whose names start with `i` hold indices: small numbers, some out of range.
 
+use opentrn_backend::ir::Chip;
 use opentrn_hlo::*;
 use opentrn_lower::legalize::legalize;
 use opentrn_lower::{AutoCast, Options};
@@ -51,7 +52,9 @@ fn check(text: &str) {
     }
     let source = parse(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
     if let Some(wanted) = directive("refused") {
-        let error = legalize(&source, &Options::default()).err().expect(text);
+        let error = legalize(&source, &Chip::ALL[0], &Options::default())
+            .err()
+            .expect(text);
         return assert!(
             error.fault == Fault::Unsupported && error.to_string().contains(wanted),
             "{error}"
@@ -159,7 +162,7 @@ fn f64_is_narrowed_with_a_warning_and_sources_are_kept() {
     let source =
         parse(r#"e { x = f64[3] parameter(0)  y = f64[3] floor(x), metadata={source_file="m.py" source_line=7} }"#)
             .unwrap();
-    let result = legalize(&source, &Options::default()).unwrap();
+    let result = legalize(&source, &Chip::ALL[0], &Options::default()).unwrap();
     assert_eq!(
         result.warnings,
         ["f64 is narrowed to f32, first in `x`: the chip has no f64"]

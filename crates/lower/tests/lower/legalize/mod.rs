@@ -12,7 +12,7 @@ use crate::Random;
 use crate::emulate::{compile, execute};
 
 fn legal(source: &Module, options: &Options) -> Module {
-    let module = legalize(source, options)
+    let module = legalize(source, &Chip::ALL[0], options)
         .unwrap_or_else(|error| panic!("{error}"))
         .module;
     verify(&module).unwrap_or_else(|error| panic!("{error}\n{source}"));

@@ -55,7 +55,7 @@ fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
         ..Default::default()
     };
     let model = compile_with(&module, chip, &options)?;
-    assert!(model.neff().cores.len() <= 1 + usize::from(two_cores));
+    assert_eq!(model.neff().cores.len(), 1 + usize::from(two_cores));
     let findings = model.check_buffers(
         &inputs.iter().map(Literal::bytes).collect::<Vec<_>>(),
         &Default::default(),
