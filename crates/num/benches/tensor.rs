@@ -8,13 +8,16 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use opentrn_num::fp8::Fp8;
-use opentrn_num::simd::{Grid, Level, Matrix, Product, Simd, Stretch, Workspace};
+use opentrn_num::simd::{Change, Grid, Level, Matrix, Product, Simd, Stretch, Workspace};
 use opentrn_num::{Buffer, Element, Lane, split_mix};
 
 /// The bytes between partitions in the emulator.
 const SBUF_PITCH: usize = (256 << 10) + 4672;
 const PSUM_PITCH: usize = (16 << 10) + 1088;
-const ROUNDS_FROM_MEMORY: usize = 8;
+/// More than any cache holds.
+const STREAM_BYTES: usize = 128 << 20;
+/// The inputs of a layer, and its outputs.
+const LAYER: usize = 1024;
 
 /// The least seconds that `work` takes.
 fn best(rounds: usize, mut work: impl FnMut()) -> f64 {
@@ -24,6 +27,15 @@ fn best(rounds: usize, mut work: impl FnMut()) -> f64 {
         start.elapsed().as_secs_f64()
     };
     (0..rounds).map(seconds).fold(f64::MAX, f64::min)
+}
+
+/// The same for each of some parts, which take turns so that none finds its data in a cache.
+fn best_of_parts(parts: usize, mut work: impl FnMut(usize)) -> f64 {
+    let mut least = vec![f64::MAX; parts];
+    for part in (0..parts).cycle().take(5 * parts) {
+        least[part] = least[part].min(best(1, || work(part)));
+    }
+    least.iter().sum()
 }
 
 /// Multiply-adds a second, from twelve independent chains of `LANES` lanes in all.
@@ -86,22 +98,37 @@ fn one_token(simd: Simd, weights: Matrix, tile: usize) -> f64 {
     let element = weights.grid.element();
     let token = &mut Buffer::default();
     let token = Matrix::new(filled(simd, token, 64, [128, 1], element));
-    let mut sides = weights.grid.sides();
-    sides.rotate_left(weights.is_transposed.into());
-    let [inputs, outputs] = sides;
     let sums = &mut vec![0f32; tile];
     let workspace = &mut Workspace::default();
-    best(ROUNDS_FROM_MEMORY, || {
-        for n in (0..outputs).step_by(tile) {
+    // Each square of the weights is one layer's.
+    let layers = weights.grid.sides()[0] / LAYER;
+    best_of_parts(layers, |layer| {
+        let grid = weights
+            .grid
+            .part(layer * LAYER..(layer + 1) * LAYER, 0..LAYER);
+        for n in (0..LAYER).step_by(tile) {
             let term = |k: usize| {
                 let grid = match weights.is_transposed {
-                    true => weights.grid.part(n..n + tile, k..k + 128),
-                    false => weights.grid.part(k..k + 128, n..n + tile),
+                    true => grid.part(n..n + tile, k..k + 128),
+                    false => grid.part(k..k + 128, n..n + tile),
                 };
-                [token, Matrix { grid, ..weights }]
+                let changes = match weights.change {
+                    Change::Half(_) => &[Change::Half(0), Change::Half(1)][..],
+                    _ => &[Change::None],
+                };
+                changes.iter().map(move |&change| {
+                    [
+                        token,
+                        Matrix {
+                            grid,
+                            change,
+                            ..weights
+                        },
+                    ]
+                })
             };
             let product = Product {
-                terms: &Vec::from_iter((0..inputs).step_by(128).map(term)),
+                terms: &Vec::from_iter((0..LAYER).step_by(128).flat_map(term)),
                 out: Grid::of_mut(sums, tile),
                 stretches: &[Stretch::whole(tile)],
                 accumulate: false,
@@ -150,23 +177,32 @@ fn matmuls(simd: Simd, peak: f64) {
 fn streams(simd: Simd) {
     let buffer = &mut Buffer::default();
     for element in [Element::Bf16, Element::F32] {
-        let sides @ [rows, width] = [(48 << 10) / element.bytes(), 2560];
-        let pitch = width * element.bytes();
-        let rate = |seconds: f64| (rows * pitch) as f64 / seconds / 1e9;
-        let words = buffer.take::<u64>(rows * pitch / 8);
-        let reading = rate(best(ROUNDS_FROM_MEMORY, || {
-            black_box(simd.run(|| words.iter().fold(0, |all, word| all ^ word)));
+        let pitch = LAYER * element.bytes();
+        let words = buffer.take::<u64>(STREAM_BYTES / 8);
+        let layers = Vec::from_iter(words.chunks(LAYER * pitch / 8));
+        let rate = |seconds: f64| STREAM_BYTES as f64 / seconds / 1e9;
+        let reading = rate(best_of_parts(layers.len(), |layer| {
+            black_box(simd.run(|| layers[layer].iter().fold(0, |all, word| all ^ word)));
         }));
-        let grid = filled(simd, buffer, pitch, sides, element);
-        for (is_transposed, tile) in [(false, 512), (false, 128), (true, 512), (true, 128)] {
+        let grid = filled(simd, buffer, pitch, [STREAM_BYTES / pitch, LAYER], element);
+        let orders = [
+            ("[in, out]", false, Change::None),
+            ("[out, in]", true, Change::None),
+            ("[out, in] as pairs of bf16", true, Change::Half(0)),
+        ];
+        let orders = &orders[..if element == Element::F32 { 3 } else { 2 }];
+        for (&(order, is_transposed, change), tile) in
+            orders.iter().flat_map(|order| [(order, 512), (order, 128)])
+        {
             let weights = Matrix {
+                grid,
                 is_transposed,
-                ..Matrix::new(grid)
+                change,
             };
-            let order = if is_transposed { "out, in" } else { "in, out" };
+
             let ours = rate(one_token(simd, weights, tile));
             println!(
-                "{element:?}, one token, [{order}] by {tile}: {ours:.1} GB/s, reading {reading:.1}"
+                "{element:?}, one token, {order} by {tile}: {ours:.1} GB/s, reading {reading:.1}"
             );
         }
     }

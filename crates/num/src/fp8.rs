@@ -65,12 +65,12 @@ impl Fp8 {
         tabulated!(self, format => format.largest_bits() as u32 + 1)
     }
 
+    #[inline]
     const fn nan(self) -> u32 {
         self.overflow() | 1 << (self.mantissa_bits() - 1)
     }
 
     /// Exact.
-    #[inline(always)]
     pub const fn decode(self, byte: u8) -> f32 {
         let width = self.mantissa_bits();
         let magnitude = byte as u32 & 0x7f;
@@ -84,6 +84,27 @@ impl Fp8 {
             f32::from_bits((magnitude << (23 - width)) + ((127 - self.bias()) << 23))
         };
         f32::from_bits(value.to_bits() | (byte as u32 & 0x80) << 24)
+    }
+
+    /// The bits of the same value in bf16. A loop of this vectorises, in lanes of 16 bits.
+    #[inline(always)]
+    pub(crate) fn to_bf16(self, byte: u8) -> u16 {
+        const MOST_MANTISSA_BITS: u32 = 4;
+        let width = self.mantissa_bits();
+        let magnitude = u16::from(byte & 0x7f);
+        // The bits are linear in the magnitude among the normal values, and among the subnormal
+        // ones of each octave. Each of those lines lies below the others in its own range.
+        let mut bits = 0x7f80;
+        for octave in 0..MOST_MANTISSA_BITS + 1 {
+            let octave = octave.min(width);
+            let start = (127 - self.bias() - width + octave) << 7;
+            bits = u16::min(bits, (magnitude << (7 - octave)) + start as u16);
+        }
+        let overflow = self.overflow() as u16;
+        let bits = if magnitude == 0 { 0 } else { bits };
+        let bits = if magnitude == overflow { 0x7f80 } else { bits };
+        let is_nan = (magnitude > overflow) | (magnitude == self.nan() as u16);
+        u16::from(byte & 0x80) << 8 | if is_nan { 0x7fc0 } else { bits }
     }
 
     /// Rounds to nearest, ties to even. Overflow does not saturate.

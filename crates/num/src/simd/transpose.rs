@@ -5,7 +5,7 @@
 //! side by side. The last block of each direction overlaps the one before.
 
 use super::cache::{LINE, prefetch};
-use super::vector::{Vector, methods};
+use super::vector::methods;
 use super::{Grid, Level, Simd};
 
 /// The bytes of a block's row.
@@ -26,19 +26,30 @@ trait Rows: Copy {
     unsafe fn interleave(self, other: Self, size: usize) -> [Self; 2];
 }
 
-impl Rows for [u8; BLOCK] {
-    const BLOCKS: usize = 1;
+#[cfg(target_arch = "aarch64")]
+mod neon {
+    use std::arch::aarch64::*;
 
-    methods! {
-        load(from: *const u8) -> Self = from.cast::<Self>().read();
-        store(self, to: *mut u8, _step: usize) = to.cast::<Self>().write(self);
-        interleave(self, other: Self, size: usize) -> [Self; 2] = {
-            let mut both = [[0; BLOCK]; 2];
-            for (n, byte) in both.as_flattened_mut().iter_mut().enumerate() {
-                *byte = [self, other][n / size % 2][n / size / 2 * size + n % size];
-            }
-            both
-        };
+    use super::{Rows, methods};
+
+    impl Rows for uint8x16_t {
+        const BLOCKS: usize = 1;
+
+        methods! {
+            load(from: *const u8) -> Self = vld1q_u8(from);
+            store(self, to: *mut u8, _step: usize) = vst1q_u8(to, self);
+            interleave(self, other: Self, size: usize) -> [Self; 2] = match size {
+                1 => [vzip1q_u8(self, other), vzip2q_u8(self, other)],
+                2 => {
+                    let [a, b] = [vreinterpretq_u16_u8(self), vreinterpretq_u16_u8(other)];
+                    [vreinterpretq_u8_u16(vzip1q_u16(a, b)), vreinterpretq_u8_u16(vzip2q_u16(a, b))]
+                }
+                _ => {
+                    let [a, b] = [vreinterpretq_u32_u8(self), vreinterpretq_u32_u8(other)];
+                    [vreinterpretq_u8_u32(vzip1q_u32(a, b)), vreinterpretq_u8_u32(vzip2q_u32(a, b))]
+                }
+            };
+        }
     }
 }
 
@@ -47,6 +58,20 @@ mod x86 {
     use std::arch::x86_64::*;
 
     use super::{Rows, methods};
+
+    impl Rows for __m128i {
+        const BLOCKS: usize = 1;
+
+        methods! {
+            load(from: *const u8) -> Self = _mm_loadu_si128(from.cast());
+            store(self, to: *mut u8, _step: usize) = _mm_storeu_si128(to.cast(), self);
+            interleave(self, other: Self, size: usize) -> [Self; 2] = match size {
+                1 => [_mm_unpacklo_epi8(self, other), _mm_unpackhi_epi8(self, other)],
+                2 => [_mm_unpacklo_epi16(self, other), _mm_unpackhi_epi16(self, other)],
+                _ => [_mm_unpacklo_epi32(self, other), _mm_unpackhi_epi32(self, other)],
+            };
+        }
+    }
 
     impl Rows for __m256i {
         const BLOCKS: usize = 2;
@@ -76,12 +101,20 @@ impl Simd {
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx2 | Level::Avx512 if columns * size >= 2 * BLOCK => {
                     use std::arch::x86_64::{__m256, __m256i};
+
+                    use super::vector::Vector;
                     __m256::apart(
                         #[inline(always)]
                         || by_size::<__m256i>(from, to, size),
                     );
                 }
-                _ => by_size::<[u8; BLOCK]>(from, to, size),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx2 | Level::Avx512 => {
+                    by_size::<std::arch::x86_64::__m128i>(from, to, size)
+                }
+                #[cfg(target_arch = "aarch64")]
+                Level::Neon => by_size::<std::arch::aarch64::uint8x16_t>(from, to, size),
+                _ => by_elements(from, to, size),
             }
         }
     }
@@ -99,11 +132,7 @@ unsafe fn by_size<R: Rows>(from: Grid, to: Grid, size: usize) {
             (1, true) => by_blocks::<R, 16>(from, to),
             (2, true) => by_blocks::<R, 8>(from, to),
             (4, true) => by_blocks::<R, 4>(from, to),
-            (1, _) => by_elements::<u8>(from, to),
-            (2, _) => by_elements::<u16>(from, to),
-            (4, _) => by_elements::<u32>(from, to),
-            (8, _) => by_elements::<u64>(from, to),
-            _ => unreachable!("no element has {size} bytes"),
+            _ => by_elements(from, to, size),
         }
     }
 }
@@ -152,9 +181,24 @@ unsafe fn by_blocks<R: Rows, const SIDE: usize>(from: Grid, to: Grid) {
 }
 
 /// # Safety
-/// Each grid has the shape of the other's transpose, in elements of `T`.
+/// Each grid has the shape of the other's transpose.
 #[inline(never)]
-unsafe fn by_elements<T>(from: Grid, to: Grid) {
+unsafe fn by_elements(from: Grid, to: Grid, size: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match size {
+            1 => copy_each::<u8>(from, to),
+            2 => copy_each::<u16>(from, to),
+            4 => copy_each::<u32>(from, to),
+            _ => copy_each::<u64>(from, to),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`by_elements`], with elements of `T`.
+#[inline(always)]
+unsafe fn copy_each<T>(from: Grid, to: Grid) {
     let [rows, columns] = from.sides();
     // SAFETY: the caller's promise.
     let copy = |row: usize, column: usize| unsafe {

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::{ARRAY, ROWS_AHEAD, Stretch};
-use crate::fp8::Fp8;
+
 use crate::simd::vector::Vector;
 use crate::simd::{Grid, Simd};
 use crate::{Buffer, Element, FloatOp, Lane};
@@ -28,6 +28,8 @@ pub enum Change {
     Subtract(u8),
     /// Only for fp32: an operation of one operand.
     Part(FloatOp),
+    /// Only for fp32, each of whose elements is then two of bf16: the first (0) or the second (1).
+    Half(u8),
 }
 
 impl Change {
@@ -130,6 +132,11 @@ impl<'a> Matrix<'a> {
         match self.change {
             Change::None => {}
             Change::Subtract(zero) => values.iter_mut().for_each(|x| *x -= f32::from(zero)),
+            Change::Half(half) => {
+                for value in values {
+                    *value = f32::from_bits(u32::from(half_of(value.to_bits(), half)) << 16);
+                }
+            }
             Change::Part(op) => {
                 for values in values.chunks_mut(ARRAY) {
                     f32::combine(simd, op, values, &[0.0; ARRAY][..values.len()]);
@@ -186,7 +193,7 @@ impl<'a> Matrix<'a> {
         let [rows, len] = self.grid.sides();
         let element = match (self.element(), self.change) {
             (Element::U8, Change::None | Change::Subtract(_)) => Element::Bf16,
-            (Element::Fp8(_), Change::None) => Element::Bf16,
+            (Element::Fp8(_), Change::None) | (Element::F32, Change::Half(_)) => Element::Bf16,
             _ => Element::F32,
         };
         let pitch = Buffer::pitch(len * element.bytes());
@@ -194,7 +201,7 @@ impl<'a> Matrix<'a> {
         for (row, out) in copy.chunks_mut(pitch).enumerate() {
             self.grid.prefetch_row(row + ROWS_AHEAD);
             match element {
-                Element::Bf16 => self.bytes_to_bf16(simd, row, bytemuck::cast_slice_mut(out)),
+                Element::Bf16 => self.row_to_bf16(simd, row, bytemuck::cast_slice_mut(out)),
                 _ => self.widen(simd, row, &mut bytemuck::cast_slice_mut(out)[..len]),
             }
         }
@@ -204,30 +211,22 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    fn bytes_to_bf16(&self, simd: Simd, row: usize, out: &mut [u16]) {
-        // A loop for each format, in which its layout is constant.
-        macro_rules! each {
-            ($byte:ident => $value:expr) => {
-                self.grid.read(row, |bytes| {
-                    simd.run(
-                        #[inline(always)]
-                        || {
-                            for (out, &$byte) in out.iter_mut().zip(bytes) {
-                                *out = (f32::to_bits($value) >> 16) as u16;
-                            }
-                        },
-                    )
-                })
-            };
-        }
-        match (self.element(), self.change) {
-            (Element::Fp8(Fp8::E3M4), _) => each!(byte => Fp8::E3M4.decode(byte)),
-            (Element::Fp8(Fp8::E4M3), _) => each!(byte => Fp8::E4M3.decode(byte)),
-            (Element::Fp8(Fp8::E4M3Fn), _) => each!(byte => Fp8::E4M3Fn.decode(byte)),
-            (Element::Fp8(Fp8::E5M2), _) => each!(byte => Fp8::E5M2.decode(byte)),
-            (_, Change::Subtract(zero)) => each!(byte => f32::from(byte) - f32::from(zero)),
-            _ => each!(byte => f32::from(byte)),
-        }
+    fn row_to_bf16(&self, simd: Simd, row: usize, out: &mut [u16]) {
+        let element = self.element();
+        let change = self.change;
+        self.grid.read(row, |bytes| {
+            simd.run(
+                #[inline(always)]
+                || match (element, change) {
+                    (_, Change::Half(half)) => convert(bytes, out, move |word| {
+                        half_of(u32::from_le_bytes(word), half)
+                    }),
+                    (Element::Fp8(form), _) => convert(bytes, out, move |[x]| form.to_bf16(x)),
+                    (_, Change::Subtract(zero)) => convert(bytes, out, move |[x]| less(x, zero)),
+                    _ => convert(bytes, out, |[x]| less(x, 0)),
+                },
+            );
+        });
     }
 
     fn upright(self, simd: Simd, buffer: &'a mut Buffer) -> Matrix<'a> {
@@ -248,4 +247,23 @@ impl<'a> Matrix<'a> {
         }
         Matrix::new(Grid::over(copy, pitch, [depth, padded], element))
     }
+}
+
+#[inline(always)]
+fn convert<const N: usize>(bytes: &[u8], out: &mut [u16], to_bf16: impl Fn([u8; N]) -> u16) {
+    let (bytes, _) = bytes.as_chunks();
+    for n in 0..bytes.len().min(out.len()) {
+        out[n] = to_bf16(bytes[n]);
+    }
+}
+
+#[inline(always)]
+fn half_of(word: u32, half: u8) -> u16 {
+    (word >> (16 * (half & 1))) as u16
+}
+
+/// The difference, in bf16.
+#[inline(always)]
+fn less(byte: u8, zero: u8) -> u16 {
+    ((f32::from(byte) - f32::from(zero)).to_bits() >> 16) as u16
 }

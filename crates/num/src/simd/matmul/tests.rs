@@ -2,6 +2,7 @@
 //! its instructions, whatever the processor, and on the real ones where it has them.
 
 use std::array::from_fn;
+use std::rc::Rc;
 
 use super::bf16_dot::{Dot, LEAST_EXPONENT_SUM, Pairs};
 use super::*;
@@ -93,14 +94,16 @@ impl Random {
         match self.below(2 * rarity) {
             0 => self.pick(&special),
             1 => f32::from_bits(bits),
-            _ => f32::from_bits(bits & 0x81ff_ffff | 124 << 23) * 2f32.powi(exponent + 1),
+            // Its low half is a bf16 of ordinary size too.
+            _ => f32::from_bits(bits & 0x81ff_81ff | 0x3e00_3e00) * 2f32.powi(exponent + 1),
         }
     }
 }
 
 /// An operand at an odd address and pitch, among bytes that are NaN in every type.
+#[derive(Clone)]
 struct Operand {
-    bytes: Vec<u8>,
+    bytes: Rc<[u8]>,
     pitch: usize,
     sides: [usize; 2],
     element: Element,
@@ -147,19 +150,38 @@ impl Operand {
                 match change {
                     Change::None => {}
                     Change::Subtract(zero) => lane[0] -= f32::from(zero),
+                    Change::Half(_) => unreachable!("`half` makes those"),
                     Change::Part(op) => f32::combine(Simd::PORTABLE, op, &mut lane, &[0.0]),
                 }
                 *value = lane[0];
             }
         }
         Operand {
-            bytes,
+            bytes: bytes.into(),
             pitch,
             sides: [rows, len],
             element,
             is_transposed,
             change,
             values,
+        }
+    }
+
+    /// The same words, as the first or the second bf16 of each.
+    fn half(&self, half: u8) -> Operand {
+        let size = size_of::<f32>();
+        let value = |k: usize, n: usize| {
+            let [row, place] = if self.is_transposed { [n, k] } else { [k, n] };
+            let at = 1 + row * self.pitch + place * size + 2 * usize::from(half);
+            f32::from_le_bytes([0, 0, self.bytes[at], self.bytes[at + 1]])
+        };
+        let column = |(n, column): (usize, &Vec<f32>)| {
+            Vec::from_iter((0..column.len()).map(|k| value(k, n)))
+        };
+        Operand {
+            change: Change::Half(half),
+            values: self.values.iter().enumerate().map(column).collect(),
+            ..self.clone()
         }
     }
 
@@ -180,30 +202,42 @@ struct Kind {
     transposes: usize,
 }
 
-/// The definition, in docs/numerics.md. Scaling by a power of two gives a sum more range.
+/// `sum + a * b`, rounded to fp32's bits but not to its range: fp32's own, scaled to about 1.
+fn wide_fma(sum: f64, a: f64, b: f64) -> f64 {
+    if !(sum + a * b).is_finite() || a * b == 0.0 {
+        return sum + a * b;
+    }
+    let octave = |x: f64| f64::from_bits(x.to_bits() & 0x7ff << 52);
+    let scale = octave(sum.abs().max((a * b).abs()));
+    // A tiny term still breaks a tie.
+    let kept = |x: f64| {
+        if x == 0.0 {
+            0.0
+        } else {
+            x.abs().max(1e-30).copysign(x) as f32
+        }
+    };
+    let scaled = kept(a / octave(a)).mul_add(kept(b * octave(a) / scale), kept(sum / scale));
+    f64::from(scaled) * scale
+}
+
+/// The definition, in docs/numerics.md.
 fn plain_sum(weights: &[f32], moving: &[f32]) -> f32 {
-    let sum = |weight_scale: f32, moving_scale: f32| {
+    let sum = |fma: fn(f64, f64, f64) -> f64| {
         let run = |(weights, moving): (&[f32], &[f32])| {
             let terms = weights.iter().zip(moving);
-            terms.fold(0.0, |sum, (w, x)| {
-                (w * weight_scale).mul_add(x * moving_scale, sum)
-            })
+            terms.fold(0.0, |sum, (&w, &x)| fma(sum, w.into(), x.into()))
         };
         let runs = Vec::from_iter(weights.chunks(RUN).zip(moving.chunks(RUN)).map(run));
-        let added = |sums: &[f32]| sums.iter().copied().reduce(|a, b| a + b).unwrap();
-        added(&Vec::from_iter(runs.chunks(2).map(added)))
+        let added = |sums: &[f64]| sums.iter().copied().reduce(|a, b| fma(a, b, 1.0)).unwrap();
+        added(&Vec::from_iter(runs.chunks(2).map(added))) as f32
     };
-    let narrow = sum(1.0, 1.0);
+    let narrow = sum(|sum, a, b| (a as f32).mul_add(b as f32, sum as f32).into());
     if narrow.is_finite() {
-        return narrow;
+        narrow
+    } else {
+        sum(wide_fma)
     }
-    // No factor may become zero, which would make NaN of an infinity.
-    let scales = |values: &[f32]| match values.iter().any(|x| *x != 0.0 && x.abs() < 1e-18) {
-        true => 1.0,
-        false => 2f32.powi(-64),
-    };
-    let [a, b] = [weights, moving].map(scales);
-    sum(a, b) / a / b
 }
 
 fn stretches(random: &mut Random, element: Element) -> Vec<Stretch> {
@@ -241,7 +275,24 @@ fn check(seed: u64, kinds: impl FnOnce(&mut Random) -> [Kind; 2]) {
             Operand::new(random, &kinds[1], moving, stretches.len() > 1),
         ]
     };
-    let operands = Vec::from_iter((0..1 + seed % 5 / 3 * 2).map(term));
+    let mut operands = Vec::from_iter((0..1 + seed % 5 / 3 * 2).map(term));
+    let side = random.below(2);
+    if kinds[side].element == Element::F32 && stretches.len() == 1 && random.below(2) == 0 {
+        let halves = random.pick::<&[u8]>(&[&[0, 1], &[0, 1], &[1, 0, 0]]);
+        let split = |term: &[Operand; 2], half: u8| {
+            from_fn(|n| {
+                if n == side {
+                    term[n].half(half)
+                } else {
+                    term[n].clone()
+                }
+            })
+        };
+        let terms = operands
+            .iter()
+            .flat_map(|term| halves.iter().map(move |&half| split(term, half)));
+        operands = terms.collect();
+    }
     let accumulate = random.below(2) == 1;
     let stride = last.out + last.len + random.below(3);
     let exponent = (kinds[0].exponent + kinds[1].exponent).clamp(-120, 120);
@@ -419,5 +470,17 @@ fn the_trial_passes_right_kernels_and_no_other_dot_product() {
             !passes(Simd::PORTABLE, &Kernels { bf16, ..MODEL }),
             "fault {fault}"
         );
+    }
+}
+
+#[test]
+fn every_fp8_value_is_one_of_bf16() {
+    for form in Fp8::ALL {
+        for byte in 0..=u8::MAX {
+            assert_eq!(
+                u32::from(form.to_bf16(byte)) << 16,
+                form.decode(byte).to_bits()
+            );
+        }
     }
 }

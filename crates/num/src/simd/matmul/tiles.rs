@@ -2,23 +2,26 @@
 //!
 //! The narrow operand is packed once, and streams from the second-level cache. The wide one is
 //! packed three vectors at a time into a panel that stays in the first, while the next panel's rows
-//! are fetched. A tile of sums, three vectors wide, stays in registers for a whole run: 12 of AVX2's
-//! 16, and 24 of AVX-512's 32.
+//! are fetched. A tile of sums, three vectors wide, stays in registers for a whole run: 12 of
+//! AVX2's 16, and 24 of AVX-512's 32.
+//!
+//! Packing takes a thirtieth of a full matmul's time, and reading and writing the output less, so
+//! nothing is kept for the next matmul, though it may share an operand or the output.
 
 #![allow(
     clippy::needless_range_loop,
     reason = "constant indices keep the sums in registers"
 )]
 
+use std::hint::black_box;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::operand::{Bf16, Format, by_format};
 use super::task::{Strip, Task};
 use super::{ARRAY, Matrix, ROWS_AHEAD, RUN, Stretch};
 use crate::Buffer;
-use crate::simd::cache::prefetch;
+use crate::simd::cache::{LINE, prefetch};
 use crate::simd::vector::{Vector, methods};
 
 /// The vectors across a panel.
@@ -34,6 +37,7 @@ pub(super) struct Panels {
     pub wide: Buffer,
     pub strips: Vec<Strip>,
     bands: Vec<Band>,
+    fetches: Vec<usize>,
 }
 
 /// The rows of one tile.
@@ -102,7 +106,12 @@ pub(super) unsafe fn multiply<M: Method, const ROWS: usize>(
     panels: &mut Panels,
 ) -> Option<usize> {
     let lanes = M::V::LANES;
-    let Panels { strips, bands, .. } = panels;
+    let Panels {
+        strips,
+        bands,
+        fetches,
+        ..
+    } = panels;
     Strip::cut(&[Stretch::whole(task.rows())], lanes, strips);
     cut_bands(strips, lanes, ROWS, task.rows(), bands);
     let narrow = panels.narrow.take(strips.len() * NARROW_STEP * lanes);
@@ -124,23 +133,30 @@ pub(super) unsafe fn multiply<M: Method, const ROWS: usize>(
             let own = std::array::from_fn(|n| strips[done + n.min(width - 1)]);
             let wide_summary = M::apart(
                 #[inline(always)]
-                || pack::<M, false>(&task.wide, &own, wide, [WIDTH, 1]),
+                move || pack::<M, false>(&task.wide, &{ own }, wide, [WIDTH, 1]),
             );
             if !M::is_exact([&narrow_summary, &wide_summary]) {
                 return Some(done);
             }
             done += width;
+            let next = &strips[done..strips.len().min(done + M::WIDTH)];
+            plan_fetches(&task.wide, next, lanes, ROWS, fetches);
             let panel = Panel {
                 task,
                 narrow,
                 wide,
                 strips: own,
-                next: &strips[done..strips.len().min(done + M::WIDTH)],
+                steps: task.wide.depth().div_ceil(M::ROWS_IN_CELL),
+                fetches,
+                fetches_in_band: fetches.len().div_ceil(bands.len()),
             };
-            match width {
+            let swept = match width {
                 1 => panel.sweep::<M, ROWS, 1>(bands),
                 2 => panel.sweep::<M, ROWS, 2>(bands),
                 _ => panel.sweep::<M, ROWS, WIDTH>(bands),
+            };
+            if swept < bands.len() {
+                panel.sweep_with_care::<M, ROWS>(bands, swept, width);
             }
         }
     }
@@ -158,6 +174,28 @@ fn cut_bands(strips: &[Strip], lanes: usize, height: usize, rows: usize, bands: 
             first: strip.from + lane,
             live: strip.overlap.saturating_sub(lane)..height.min(end - lane),
         }));
+    }
+}
+
+/// Replaces `fetches` with the places in `matrix` from which `height` rows each are to be fetched,
+/// so that `strips` are in the cache. Their first line came with the strips before them.
+fn plan_fetches(
+    matrix: &Matrix,
+    strips: &[Strip],
+    lanes: usize,
+    height: usize,
+    fetches: &mut Vec<usize>,
+) {
+    fetches.clear();
+    let size = matrix.element().bytes();
+    let mut last_line = None;
+    for strip in strips.iter().rev() {
+        let byte = size * (strip.from + lanes) - 1;
+        if last_line.is_none_or(|last: usize| last.abs_diff(byte) >= LINE) {
+            last_line = Some(byte);
+            let rows = (0..matrix.depth()).step_by(height);
+            fetches.extend(rows.map(|row| row * matrix.grid.pitch() + byte));
+        }
     }
 }
 
@@ -223,39 +261,63 @@ struct Panel<'a> {
     narrow: *const f32,
     wide: *const f32,
     strips: [Strip; WIDTH],
-    /// Those of the next panel.
-    next: &'a [Strip],
+    /// In all the runs together.
+    steps: usize,
+    /// For the next panel; see [`plan_fetches`].
+    fetches: &'a [usize],
+    fetches_in_band: usize,
 }
 
 impl Panel<'_> {
-    /// Computes the first `W` strips of every row.
+    /// Computes the first `W` strips of each band, as long as all its rows belong to the product and
+    /// all its results are finite. Returns how many bands that was.
     #[inline(always)]
-    unsafe fn sweep<M: Method, const ROWS: usize, const W: usize>(&self, bands: &[Band]) {
-        let grid = self.task.wide.grid;
-        let [depth, _] = grid.sides();
-        let size = self.task.wide.element().bytes();
-        let steps = depth.div_ceil(M::ROWS_IN_CELL);
-        let fetched_by_each = depth.div_ceil(bands.len());
-        let are_whole = self.strips.iter().all(|strip| strip.overlap == 0);
+    unsafe fn sweep<M: Method, const ROWS: usize, const W: usize>(&self, bands: &[Band]) -> usize {
         // SAFETY: as for `multiply`.
         unsafe {
             M::apart(
                 #[inline(always)]
                 || {
                     for (number, band) in bands.iter().enumerate() {
-                        let first = number * fetched_by_each;
-                        for strip in self.next {
-                            let last_byte = size * (strip.from + M::V::LANES) - 1;
-                            for row in first..depth.min(first + fetched_by_each) {
-                                prefetch(grid.at(row, last_byte));
-                            }
+                        if band.live != (0..ROWS) {
+                            return number;
                         }
-                        self.fetch_sums::<M::V, ROWS, W>(band);
-                        let sums = self.sums::<M, ROWS, W>(band, steps);
-                        if are_whole && band.live == (0..ROWS) && are_finite(&sums) {
-                            self.store(band, &sums);
-                        } else {
-                            self.finish(band, sums);
+                        self.fetch::<M::V, ROWS, W>(number, band);
+                        if !self.try_to_store(band, self.sums::<M, ROWS, W>(band)) {
+                            return number;
+                        }
+                    }
+                    bands.len()
+                },
+            )
+        }
+    }
+
+    /// Computes the first `width` strips of any bands, from number `first` on.
+    #[inline(always)]
+    unsafe fn sweep_with_care<M: Method, const ROWS: usize>(
+        &self,
+        bands: &[Band],
+        first: usize,
+        width: usize,
+    ) {
+        // SAFETY: as for `multiply`. A narrow panel repeats its last strip.
+        unsafe {
+            M::apart(
+                #[inline(always)]
+                || {
+                    for (number, band) in bands.iter().enumerate().skip(first) {
+                        self.fetch::<M::V, ROWS, WIDTH>(number, band);
+                        let sums = self.sums::<M, ROWS, WIDTH>(band);
+                        for part in 0..width {
+                            for row in band.live.clone() {
+                                let strip = self.strips[part];
+                                self.task.finish(
+                                    black_box(&sums)[row][part],
+                                    band.first + row,
+                                    strip,
+                                );
+                            }
                         }
                     }
                 },
@@ -263,58 +325,61 @@ impl Panel<'_> {
         }
     }
 
+    /// Fetches a band's own output, and its share of the next panel.
     #[inline(always)]
-    fn fetch_sums<V: Vector, const ROWS: usize, const W: usize>(&self, band: &Band) {
-        let pitch = self.task.out_pitch();
-        for part in 0..W {
-            let last = (self.task).out(band.first, self.strips[part].to + V::LANES - 1);
+    fn fetch<V: Vector, const ROWS: usize, const W: usize>(&self, number: usize, band: &Band) {
+        let first = number * self.fetches_in_band;
+        for n in first..self.fetches.len().min(first + self.fetches_in_band) {
             for row in 0..ROWS {
-                prefetch(last.wrapping_byte_add(row * pitch).cast());
+                prefetch(self.task.wide.grid.at(row, self.fetches[n]));
+            }
+        }
+        for part in 0..W {
+            let last = self.strips[part].to + V::LANES - 1;
+            for row in 0..ROWS {
+                prefetch(self.task.out(band.first + row, last).cast());
             }
         }
     }
 
+    /// Each run has a loop of its own, since a processor that has just gone round one no longer
+    /// knows which run it was, and would guess wrongly what comes next. The sums that wait are put
+    /// in memory, where they cannot crowd the loop's registers.
     #[inline(always)]
     unsafe fn sums<M: Method, const ROWS: usize, const W: usize>(
         &self,
         band: &Band,
-        steps: usize,
     ) -> [[M::V; W]; ROWS] {
         let in_run = RUN / M::ROWS_IN_CELL;
-        // SAFETY: as for `multiply`. A pair is read only after an earlier run wrote it.
+        // SAFETY: as for `multiply`.
         unsafe {
-            // The sums of each pair of runs wait in memory. Kept in variables, they would crowd the
-            // loop's registers.
-            let mut pairs = [const { MaybeUninit::uninit() }; 2];
-            let mut run = 0;
-            let mut sums = loop {
-                let first = run * in_run;
-                // At least one step, which spares the code for an empty run.
-                let mut sums =
-                    self.run::<M, ROWS, W>(band, first, (steps - first).clamp(1, in_run));
-                let pair: &mut MaybeUninit<_> = &mut pairs[run / 2 % 2];
-                if run % 2 == 1 {
-                    sums = add(sums, pair.assume_init_ref());
+            let mut sums = self.run::<M, ROWS, W>(band, 0);
+            if self.steps > in_run {
+                let first = sums;
+                let first = black_box(&first);
+                sums = add(self.run::<M, ROWS, W>(band, in_run), first);
+            }
+            if self.steps > 2 * in_run {
+                let pair = sums;
+                let pair = black_box(&pair);
+                sums = self.run::<M, ROWS, W>(band, 2 * in_run);
+                if self.steps > 3 * in_run {
+                    let third = sums;
+                    let third = black_box(&third);
+                    sums = add(self.run::<M, ROWS, W>(band, 3 * in_run), third);
                 }
-                run += 1;
-                if run * in_run >= steps {
-                    break sums;
-                }
-                pair.write(sums);
-            };
-            if run > 2 {
-                sums = add(sums, pairs[0].assume_init_ref());
+                sums = add(sums, pair);
             }
             sums
         }
     }
 
+    /// The run that starts at step `first`.
     #[inline(always)]
     unsafe fn run<M: Method, const ROWS: usize, const W: usize>(
         &self,
         band: &Band,
         first: usize,
-        count: usize,
     ) -> [[M::V; W]; ROWS] {
         let lanes = M::V::LANES;
         // SAFETY: as for `multiply`.
@@ -322,7 +387,8 @@ impl Panel<'_> {
             let mut narrow = self.narrow.add(band.packed + first * lanes);
             let mut wide = self.wide.add(first * WIDTH * lanes);
             let mut sums = [[M::V::splat(0.0); W]; ROWS];
-            for _ in 0..count {
+            // At least one step, which spares the code for an empty run.
+            for _ in 0..(self.steps - first).clamp(1, RUN / M::ROWS_IN_CELL) {
                 let mut cells = [M::V::splat(0.0); W];
                 for part in 0..W {
                     cells[part] = M::V::load(wide.add(part * lanes));
@@ -345,48 +411,48 @@ impl Panel<'_> {
         }
     }
 
-    /// For a tile that is finite and all of whose sums belong to the product.
+    /// Leaves the output as it is, and returns false, unless the results are finite.
     #[inline(always)]
-    unsafe fn store<V: Vector, const ROWS: usize, const W: usize>(
+    unsafe fn try_to_store<V: Vector, const ROWS: usize, const W: usize>(
         &self,
         band: &Band,
-        sums: &[[V; W]; ROWS],
-    ) {
-        let pitch = self.task.out_pitch();
-        let corners: [_; W] = std::array::from_fn(|n| self.task.out(band.first, self.strips[n].to));
+        mut sums: [[V; W]; ROWS],
+    ) -> bool {
+        let task = self.task;
+        let pitch = task.out_pitch();
+        let mut corners = [task.out(0, 0); W];
+        for part in 0..W {
+            corners[part] = task.out(band.first, self.strips[part].to);
+        }
         // SAFETY: as for `multiply`.
         unsafe {
-            if self.task.accumulate {
+            if task.accumulate {
                 for row in 0..ROWS {
                     for part in 0..W {
-                        let out = corners[part].byte_add(row * pitch);
-                        V::load(out).add(sums[row][part]).canonical().store(out);
-                    }
-                }
-            } else {
-                for row in 0..ROWS {
-                    for part in 0..W {
-                        sums[row][part].store(corners[part].byte_add(row * pitch));
+                        let old = V::load(corners[part].byte_add(row * pitch));
+                        sums[row][part] = sums[row][part].add(old);
                     }
                 }
             }
-        }
-    }
-
-    /// For any tile. It takes a copy, so that the sums themselves can stay in registers.
-    #[inline(always)]
-    unsafe fn finish<V: Vector, const ROWS: usize, const W: usize>(
-        &self,
-        band: &Band,
-        sums: [[V; W]; ROWS],
-    ) {
-        let sums = std::hint::black_box(sums);
-        for (part, &strip) in self.strips[..W].iter().enumerate() {
-            for row in band.live.clone() {
-                // SAFETY: as for `multiply`.
-                unsafe { self.task.finish(sums[row][part], band.first + row, strip) };
+            if !are_finite(&sums) {
+                return false;
+            }
+            // From the last, so that a strip keeps what the one before has yet to write, or wrote
+            // in an earlier panel.
+            for part in (0..W).rev() {
+                let overlap = self.strips[part].overlap;
+                if overlap > 0 {
+                    for row in 0..ROWS {
+                        let old = V::load(corners[part].byte_add(row * pitch));
+                        sums[row][part] = old.first_lanes(overlap, sums[row][part]);
+                    }
+                }
+                for row in 0..ROWS {
+                    sums[row][part].store(corners[part].byte_add(row * pitch));
+                }
             }
         }
+        true
     }
 }
 

@@ -6,6 +6,17 @@ use std::arch::x86_64::*;
 use super::{Columns, Vector, methods};
 
 const NAN: f32 = f32::from_bits(0x7fc0_0000);
+/// For `vpshufb`: word `n` takes two zeros, and then half `n`.
+const TO_HIGH_HALVES: [u32; 8] = [
+    0x0100_8080,
+    0x0302_8080,
+    0x0504_8080,
+    0x0706_8080,
+    0x0908_8080,
+    0x0b0a_8080,
+    0x0d0c_8080,
+    0x0f0e_8080,
+];
 
 #[inline]
 #[target_feature(enable = "avx")]
@@ -27,8 +38,11 @@ impl Vector for __m256 {
     methods! {
         splat(value: f32) -> Self = _mm256_set1_ps(value);
         load(from: *const f32) -> Self = _mm256_loadu_ps(from);
-        load_bf16(from: *const u8) -> Self = _mm256_castsi256_ps(
-            _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))));
+        load_bf16(from: *const u8) -> Self = {
+            // One shuffle, where extending and shifting would be two operations.
+            let both = _mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()));
+            _mm256_castsi256_ps(_mm256_shuffle_epi8(both, bytemuck::cast(TO_HIGH_HALVES)))
+        };
         load_f16(from: *const u8) -> Self = _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
         store(self, to: *mut f32) = _mm256_storeu_ps(to, self);
         add(self, other: Self) -> Self = _mm256_add_ps(self, other);
