@@ -174,7 +174,7 @@ def test_the_same_graph_gives_the_same_bytes_however_it_was_saved(tmp_path):
     opentrn("compile", tmp_path / "windows.hlo", "--output", tmp_path / "b.neff", "--dump-ir", tmp_path / "ir")
     assert (tmp_path / "a.neff").read_bytes() == (tmp_path / "b.neff").read_bytes()
     stages = sorted((tmp_path / "ir").iterdir())
-    assert [stage.suffix for stage in stages] == [".hlo"] * 2 + [".nest"] * 3 + [".kernel"] * 3
+    assert [stage.suffix for stage in stages] == [".hlo"] * 2 + [".nest"] * 4 + [".kernel"] * 3
     opentrn("compile", stages[1], "--output", tmp_path / "legal.neff")
 
 
@@ -206,7 +206,7 @@ def test_an_aliased_output_updates_its_input_and_f64_warns(tmp_path):
         ("y = f32[4,3,4,3] dot(x, x), lhs_contracting_dims={0}", 2, "malformed HLO.*dot"),
         ("y = s2[4,3] convert(x)", 3, "not supported.*s2"),
         ("y = f32[<=4,3] negate(x)", 3, "not supported.*dynamic"),
-        ("y = f32[4,3,999999999] broadcast(x), dimensions={0,1}", 3, r"elements.*y = f32\[4,3,999999999\] broadcast"),
+        ("y = f32[4,3,9999999999] broadcast(x), dimensions={0,1}", 3, r"elements.*y = f32\[4,3,9999999999\] broadcast"),
     ],
 )
 def test_a_refusal_names_the_operation_and_its_source(tmp_path, line, status, message):

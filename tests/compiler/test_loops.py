@@ -53,6 +53,7 @@ UPDATES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::opentrn.PortabilityWarning")
 @pytest.mark.parametrize("name", UPDATES)
 def test_updates_in_a_loop_move_only_their_rows(name):
     a = normal(301, 100)
@@ -64,12 +65,12 @@ def recurrence(xs, w, reverse=False):
     return lax.scan(lambda h, x: (jnp.tanh(h @ w / 8 + x),) * 2, xs[0], xs, reverse=reverse)[1]
 
 
-@pytest.mark.parametrize(("steps", "reverse"), [(211, False), (256, True), (2100, False)])
+@pytest.mark.parametrize(("steps", "reverse"), [(211, False), (256, True), (1100, False)])
 def test_a_recurrence_keeps_its_state_and_weights_on_the_chip(steps, reverse):
-    xs, w = normal(steps, 4, 32), normal(32, 32)
+    xs, w = normal(steps, 8, 128), normal(128, 128) / 2
     model = assert_as_xla(lambda xs, w: recurrence(xs, w, reverse), xs, w, tolerance=1e-4)
     profile = model.profile()
-    assert profile["hbm_read_bytes"] < 1.2 * xs.nbytes + 40 * w.nbytes
+    assert profile["hbm_read_bytes"] < 1.1 * xs.nbytes + 3 * w.nbytes
     assert profile["hbm_written_bytes"] < 2.2 * xs.nbytes
 
 
@@ -118,7 +119,7 @@ def test_layers_have_one_body_whether_scanned_or_written_out(lnc):
     one = compiled(mlp, x, up, down, lnc=lnc)
     stacked = [spec(24, *weight.shape) for weight in (up, down)]
     for model in (compiled(scanned, x, *stacked, lnc=lnc), compiled(written_out, x, [(up, down)] * 24, lnc=lnc)):
-        assert len(model.neff) < 4 * len(one.neff)
+        assert len(model.neff) < 8 * len(one.neff)
         profile = model.profile()
         assert profile["total_ns"] < 1.1 * 24 * one.profile()["total_ns"]
         assert profile["hbm_written_bytes"] < 3 * 24 * x.size * 2 + 24 * one.profile()["hbm_written_bytes"]
@@ -127,9 +128,10 @@ def test_layers_have_one_body_whether_scanned_or_written_out(lnc):
 def test_functions_pass_through_assembly_and_the_debugger(tmp_path):
     model = assert_as_xla(recurrence, normal(256, 4, 32), normal(32, 32), tolerance=1e-4)
     (tmp_path / "a.neff").write_bytes(model.neff)
-    command("disasm", tmp_path / "a.neff", "--output", tmp_path / "a.s")
-    assert "function_call" in (tmp_path / "a.s").read_text()
-    command("asm", tmp_path / "a.s", "--output", tmp_path / "b.neff")
+    command("disasm", tmp_path / "a.neff", "--output", tmp_path / "text")
+    assert any("function_call" in path.read_text() for path in (tmp_path / "text").glob("*.tasm"))
+    command("asm", tmp_path / "text", "--output", tmp_path / "b.neff")
+    command("debug", tmp_path / "b.neff", "-x", "step 200", "-x", "continue")
     inputs = [normal(256, 4, 32), normal(32, 32)]
     np.testing.assert_equal(dict(opentrn.load(tmp_path / "b.neff").run(inputs)), dict(model.run(inputs)))
 

@@ -10,7 +10,7 @@ use opentrn_hlo::{
 
 use super::array::{Array, Source};
 use super::{Builder, Leaves};
-use crate::nest::{Access, Home, NestBufferId, NodeOp, Opening, Place, ProgramStep};
+use crate::nest::{Access, Home, NestBufferId, NodeOp, Opening, Place, ProgramStep, gcd};
 
 /// A sum of `s32` scalars, each times a constant.
 pub(super) type Terms = Vec<(Array, i64)>;
@@ -71,10 +71,6 @@ pub(super) fn starts(
     };
     let starts = &instruction.operands[1 + usize::from(is_update)..];
     starts.iter().enumerate().map(start).collect()
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
 /// The part of `x` at the constants of the starts, and the elements that the rest adds. The

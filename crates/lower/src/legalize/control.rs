@@ -6,7 +6,11 @@ use opentrn_hlo::*;
 
 use super::expand::parts_of;
 use super::graph::{Context, Graph};
+use super::simplify::moves;
 use super::value::V;
+
+/// The most operations of a value that is made again inside a loop or branch. An additive causal mask has 9.
+const REMADE_OPERATIONS: usize = 16;
 
 pub fn pack<'a>(graph: &'a Graph<'a>, values: &[V<'a>]) -> V<'a> {
     graph.tuple(
@@ -50,11 +54,48 @@ pub fn shapes_of(values: &[V]) -> Vec<ArrayShape> {
     values.iter().map(|value| value.shape().clone()).collect()
 }
 
-/// Legalises a branch.
-fn separate(context: &Context, id: ComputationId, arguments: &[ArrayShape]) -> ComputationId {
+/// Whether a value is a few cheap operations on constants and indices.
+pub fn is_cheap(x: V) -> bool {
+    is_cheap_within(x, &mut 0)
+}
+
+/// Counts in `operations`.
+fn is_cheap_within(x: V, operations: &mut usize) -> bool {
+    *operations += 1;
+    let is_simple = match x.op() {
+        Op::Constant(_) => x.rank() == 0,
+        Op::Iota { .. } | Op::Compare { .. } | Op::Select | Op::Convert | Op::Tuple => true,
+        Op::Binary(op) => *op != BinaryOp::Divide,
+        Op::Unary(op) => *op == UnaryOp::Not,
+        op => moves(op),
+    };
+    let mut operands = x.operands().into_iter();
+    is_simple
+        && *operations <= REMADE_OPERATIONS
+        && operands.all(|it| is_cheap_within(it, operations))
+}
+
+/// The same value in another graph.
+pub fn remade<'b>(x: V, graph: &'b Graph<'b>) -> V<'b> {
+    let operands = Vec::from_iter(x.operands().into_iter().map(|it| remade(it, graph)));
+    match x.op() {
+        Op::Tuple => graph.assemble(x.element(), &operands),
+        op => graph.emit_core(op.clone(), x.shape().clone(), &operands),
+    }
+}
+
+/// Legalises a branch, which still knows its constant arguments and the ranges of the others.
+fn separate(context: &Context, id: ComputationId, arguments: &[V]) -> ComputationId {
     let graph = Graph::new(context);
-    let parameter = graph.push(Op::Parameter(0), packed(arguments), &[]);
-    let results = graph.run(id, &unpack(parameter, arguments), None);
+    let shapes = shapes_of(arguments);
+    let mut own = unpack(graph.push(Op::Parameter(0), packed(&shapes), &[]), &shapes);
+    for (own, &outer) in own.iter_mut().zip(arguments) {
+        match outer.splat() {
+            Some(_) => *own = remade(outer, &graph),
+            None => own.learn(outer.facts()),
+        }
+    }
+    let results = graph.run(id, &own, None);
     let root = pack(&graph, &results).id();
     graph.finish(&context.source[id].name, root)
 }
@@ -78,7 +119,7 @@ pub fn branch<'a>(
     let branches = branches
         .iter()
         .zip(arguments)
-        .map(|(&id, argument)| separate(graph.context, id, &shapes_of(argument)))
+        .map(|(&id, argument)| separate(graph.context, id, argument))
         .collect();
     let operands: Vec<_> = [selector]
         .into_iter()

@@ -8,10 +8,9 @@
 use opentrn_hlo::ElementType::{Pred, S32};
 use opentrn_hlo::*;
 
-use super::control::{pack, packed, shapes_of, unpack};
+use super::control::{is_cheap, pack, packed, remade, shapes_of, unpack};
 use super::facts::EXACT;
 use super::graph::Graph;
-use super::simplify::moves;
 use super::size::{self, OPERATION};
 use super::value::V;
 use crate::rounds;
@@ -25,8 +24,6 @@ const UNROLLED_GROWTH: usize = 4;
 /// takes about as long as ten small operations.
 const ROUND_SIZE: usize = 128 * OPERATION;
 const MOST_REPEATS: usize = 16;
-/// The most operations of a value that is made again inside a loop. An additive causal mask has 9.
-const REMADE_OPERATIONS: usize = 16;
 
 /// How a leaf of the source's state reaches the body.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,29 +76,6 @@ pub fn repeat<'a>(
     unrolled.unwrap_or_else(|| whole.rolled(measure))
 }
 
-/// Whether a value is a few cheap operations on constants and indices.
-fn is_cheap(x: V, operations: &mut usize) -> bool {
-    *operations += 1;
-    let is_simple = match x.op() {
-        Op::Constant(_) => x.rank() == 0,
-        Op::Iota { .. } | Op::Compare { .. } | Op::Select | Op::Convert | Op::Tuple => true,
-        Op::Binary(op) => *op != BinaryOp::Divide,
-        Op::Unary(op) => *op == UnaryOp::Not,
-        op => moves(op),
-    };
-    let mut operands = x.operands().into_iter();
-    is_simple && *operations <= REMADE_OPERATIONS && operands.all(|it| is_cheap(it, operations))
-}
-
-/// The same value in another graph.
-fn remade<'b>(x: V, graph: &'b Graph<'b>) -> V<'b> {
-    let operands = Vec::from_iter(x.operands().into_iter().map(|it| remade(it, graph)));
-    match x.op() {
-        Op::Tuple => graph.assemble(x.element(), &operands),
-        op => graph.emit_core(op.clone(), x.shape().clone(), &operands),
-    }
-}
-
 impl<'a, 'b> Loop<'a, 'b> {
     fn new(
         graph: &'a Graph<'a>,
@@ -120,7 +94,7 @@ impl<'a, 'b> Loop<'a, 'b> {
             .filter(|counted| i128::from(counted.rounds) < EXACT)
             .map(|counted| counted.rounds as usize);
         let leaf = |leaf: usize| match (steps[leaf], first[leaf], rounds) {
-            (Some(0), ..) if is_cheap(initial[leaf], &mut 0) => Leaf::Remade,
+            (Some(0), ..) if is_cheap(initial[leaf]) => Leaf::Remade,
             (Some(0), ..) => Leaf::Invariant,
             (Some(step), Some(first), Some(_)) => Leaf::Counter { first, step },
             _ => Leaf::Carried,

@@ -33,6 +33,11 @@ pub enum Place {
     ByRound(Vec<Access>),
 }
 
+/// The longest step of which both are multiples.
+pub fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
 impl Access {
     /// One byte of a buffer.
     pub fn byte(buffer: NestBufferId, offset: i64) -> Access {

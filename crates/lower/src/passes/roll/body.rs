@@ -2,22 +2,19 @@
 //!
 //! An access of the body stands for one in each round. Those that have the same buffers in all
 //! rounds, and move alike in them, are a family. A family stays as it is if it never moves, takes the
-//! first round's buffer if each round has a temporary of its own, and otherwise gets a window.
+//! first round's buffer if each round has a temporary of its own, and otherwise gets a window: one
+//! for the whole round if it can, and else one [for each access](super::shifted).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use opentrn_backend::ir::Op;
-use opentrn_hlo::BinaryOp;
 use rustc_hash::FxHashMap;
 
 use super::find::{Run, Survey};
-use crate::nest::{
-    Access, Buffer, Home, Nest, NestBufferId, NodeOp, Opening, Place, Program, ProgramStep,
-};
-
-/// The most nests of a mask that is made again in each round. An additive causal one has four.
-const MOST_REMADE_NESTS: usize = 8;
+use super::masks::remade;
+use super::shifted::Shifts;
+use crate::nest::{Access, Buffer, Home, Nest, NestBufferId, Opening, Place, Program, ProgramStep};
 
 /// For each round: the buffer, and how many bytes further on than in the first it is reached.
 type Course = Vec<(NestBufferId, i64)>;
@@ -36,6 +33,7 @@ struct Family {
 /// What an access of the first round becomes: this buffer, from so many bytes earlier.
 type Replacement = (NestBufferId, i64);
 
+/// In bytes. It starts at a whole word, so that each type is aligned in a window on it.
 fn span(nest: &Nest, access: &Access) -> Range<i64> {
     let width = access.element.bytes() as i64;
     let mut span = access.at.offset * width..(access.at.offset + 1) * width;
@@ -43,7 +41,7 @@ fn span(nest: &Nest, access: &Access) -> Range<i64> {
         let reach = (axis.size as i64 - 1) * stride * width;
         span = span.start + reach.min(0)..span.end + reach.max(0);
     }
-    span
+    span.start / 4 * 4..span.end
 }
 
 /// Whether only transfers reach the step's buffers.
@@ -107,6 +105,80 @@ fn families(program: &Program, run: Run) -> Option<(Vec<Course>, BTreeMap<Course
     Some((courses, families))
 }
 
+/// Takes out the families that move within one buffer which is also written, and reached by another
+/// family or anywhere. One that does not move takes their place.
+fn take_shifted(families: &mut BTreeMap<Course, Family>) -> BTreeSet<Course> {
+    let only_buffer = |course: &Course| {
+        let first = course[0].0;
+        course.iter().all(|place| place.0 == first).then_some(first)
+    };
+    // For each buffer: whether it is written, and its families, with two for one that needs it all.
+    let mut uses: FxHashMap<NestBufferId, (bool, usize)> = FxHashMap::default();
+    for (course, family) in &*families {
+        if let Some(buffer) = only_buffer(course) {
+            let (is_written, count) = uses.entry(buffer).or_default();
+            *is_written |= family.is_written;
+            *count += 1 + usize::from(family.needs_whole);
+        }
+    }
+    let is_shifted = |course: &&Course| {
+        only_buffer(course).is_some_and(|buffer| matches!(uses[&buffer], (true, 2..)))
+            && course.iter().any(|&(_, moved)| moved != 0)
+    };
+    let shifted: BTreeSet<Course> = families.keys().filter(is_shifted).cloned().collect();
+    for course in &shifted {
+        families.remove(course);
+        let still = vec![(course[0].0, 0); course.len()];
+        families.entry(still).or_default().is_written = true;
+    }
+    shifted
+}
+
+/// Adds a step to the body, with what moves its accesses that have shifted courses.
+fn shift(
+    program: &mut Program,
+    shifts: &mut Shifts,
+    mut step: ProgramStep,
+    courses: &[Option<&Course>],
+    body: &mut Vec<ProgramStep>,
+) -> Option<()> {
+    let moved = |course: &Course| Vec::from_iter(course.iter().map(|&(_, moved)| moved));
+    let mut close = None;
+    match (&mut step, courses.iter().flatten().next()) {
+        (_, None) | (ProgramStep::Close(_), _) => {}
+        (ProgramStep::Open(opening), Some(course)) => {
+            (opening.under()[0].buffer == course[0].0).then_some(())?;
+            body.push(shifts.displace(program, opening, &moved(course))?);
+        }
+        (ProgramStep::Nest(nest), _) if nest.axes.iter().all(|axis| axis.slide.is_none()) => {
+            let spans = Vec::from_iter(nest.accesses().map(|access| span(nest, access)));
+            let buffers = Vec::from_iter(nest.accesses().map(|access| access.buffer));
+            let stores = nest.stores.len();
+            for (slot, access) in nest.accesses_mut().enumerate() {
+                let Some(course) = courses[slot] else {
+                    continue;
+                };
+                // Nothing else may reach the memory of a window that is written.
+                let is_written = buffers[..stores].contains(&access.buffer);
+                let sharers = buffers.iter().filter(|&&other| other == access.buffer);
+                (!is_written || sharers.count() == 1 && close.is_none()).then_some(())?;
+                let opening =
+                    shifts.window(program, access, spans[slot].clone(), &moved(course))?;
+                let opening = Box::new(Opening {
+                    is_written,
+                    ..opening
+                });
+                close = close.or(is_written.then(|| ProgramStep::Close(opening.clone())));
+                body.push(ProgramStep::Open(opening));
+            }
+        }
+        _ => return None,
+    }
+    body.push(step);
+    body.extend(close);
+    Some(())
+}
+
 /// Whether no round writes a buffer that it also reaches by another course.
 fn are_apart(families: &BTreeMap<Course, Family>, rounds: usize) -> bool {
     (0..rounds).all(|round| {
@@ -148,51 +220,10 @@ fn reuse(program: &Program, survey: &Survey, run: Run, openings: &mut [Opening])
     }
 }
 
-/// Makes a buffer again if it follows from indices by a few cheap nests, so that its users see how.
-/// Returns the new one, after adding its nests to `nests`.
-fn remade(
-    program: &mut Program,
-    survey: &Survey,
-    buffer: NestBufferId,
-    nests: &mut Vec<ProgramStep>,
-) -> Option<NestBufferId> {
-    let life = survey.lives[buffer].clone();
-    let ProgramStep::Nest(mut nest) = program.steps[life.start].clone() else {
-        return None;
-    };
-    let is_cheap = nest.nodes.iter().all(|node| {
-        use NodeOp::*;
-        !matches!(
-            node.op,
-            Unary(_) | Reduce(_) | Product(_) | Binary(BinaryOp::Divide)
-        )
-    });
-    let is_temporary = program.buffers[buffer].home == Home::Temporary;
-    (is_cheap && is_temporary && nest.stores.len() == 1).then_some(())?;
-    nests.push(ProgramStep::End);
-    (nests.len() <= MOST_REMADE_NESTS).then_some(())?;
-    let place = nests.len() - 1;
-    let mut writes = 0;
-    for step in &program.steps[life] {
-        step.for_each_access(|access, is_write| {
-            writes += usize::from(is_write && access.buffer == buffer)
-        });
-    }
-    (writes == 1).then_some(())?;
-    let copy = program.buffers.push(program.buffers[buffer].clone());
-    for access in nest.accesses_mut() {
-        access.buffer = match access.buffer {
-            own if own == buffer => copy,
-            other => remade(program, survey, other, nests)?,
-        };
-    }
-    nests[place] = ProgramStep::Nest(nest);
-    Some(copy)
-}
-
 /// The loop. `None` if the rounds differ in a way that windows cannot make up for.
 pub fn rolled(program: &mut Program, survey: &Survey, run: Run) -> Option<Vec<ProgramStep>> {
-    let (courses, families) = families(program, run)?;
+    let (courses, mut families) = families(program, run)?;
+    let shifted = take_shifted(&mut families);
     are_apart(&families, run.rounds).then_some(())?;
     let mut replacements: BTreeMap<&Course, Replacement> = BTreeMap::new();
     let mut openings = Vec::new();
@@ -227,8 +258,7 @@ pub fn rolled(program: &mut Program, survey: &Survey, run: Run) -> Option<Vec<Pr
         let span = match &family.span {
             _ if family.needs_own_buffer || course.iter().any(is_window) => return None,
             _ if is_whole => 0..bytes as i64,
-            // Each type is aligned in the window as it is in the buffer.
-            Some(span) if !family.needs_whole => span.start / 4 * 4..span.end,
+            Some(span) if !family.needs_whole => span.clone(),
             _ => return None,
         };
         let start = |&(buffer, moved): &(NestBufferId, i64)| {
@@ -244,28 +274,32 @@ pub fn rolled(program: &mut Program, survey: &Survey, run: Run) -> Option<Vec<Pr
     }
     reuse(program, survey, run, &mut openings);
 
-    // What one round writes, a later one may read through another window.
-    openings.sort_by_key(|opening| !opening.is_written);
-    let mut steps = vec![ProgramStep::Loop, ProgramStep::Rounds(run.rounds as u32)];
-    steps.extend(
-        openings
-            .iter()
-            .map(|it| ProgramStep::Open(it.clone().into())),
-    );
-    steps.extend(masks);
+    let mut body = masks;
+    let mut shifts = Shifts::default();
     let mut courses = courses.iter();
-    for mut step in program.steps[run.round(0)].iter().cloned() {
+    for at in run.round(0) {
+        let mut step = program.steps[at].clone();
+        let mut own = Vec::new();
         step.for_each_access_mut(|access| {
-            let replacement = courses.next().and_then(|course| replacements.get(course));
-            if let Some(&(buffer, start)) = replacement {
+            let course = courses.next().expect("a course for each access");
+            own.push(shifted.get(course));
+            if let Some(&(buffer, start)) = replacements.get(course) {
                 access.buffer = buffer;
                 access.at.offset -= start / access.element.bytes() as i64;
             }
         });
-        steps.push(step);
+        shift(program, &mut shifts, step, &own, &mut body)?;
     }
-    let written = openings.into_iter().filter(|opening| opening.is_written);
-    steps.extend(written.map(|opening| ProgramStep::Close(opening.into())));
-    steps.push(ProgramStep::End);
-    Some(steps)
+
+    // What one round writes, a later one may read through another window.
+    openings.extend(shifts.openings);
+    openings.sort_by_key(|opening| !opening.is_written);
+    let opens = openings
+        .iter()
+        .map(|it| ProgramStep::Open(it.clone().into()));
+    let written = openings.iter().filter(|opening| opening.is_written);
+    let closes = written.map(|it| ProgramStep::Close(it.clone().into()));
+    let head = [ProgramStep::Loop, ProgramStep::Rounds(run.rounds as u32)];
+    let steps = head.into_iter().chain(opens).chain(body).chain(closes);
+    Some(steps.chain([ProgramStep::End]).collect())
 }

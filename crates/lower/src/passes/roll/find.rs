@@ -36,6 +36,18 @@ impl Run {
         self.start..self.start + self.length * self.rounds
     }
 
+    /// Itself, and then without its first round, its last, or both. Those meet the rest of the
+    /// program, whose buffers may be unlike the others'.
+    pub fn and_shorter(self) -> impl Iterator<Item = Run> {
+        let without = move |(first, last): (usize, usize)| Run {
+            start: self.start + first * self.length,
+            rounds: self.rounds - first - last,
+            ..self
+        };
+        let runs = [(0, 0), (1, 0), (0, 1), (1, 1)].into_iter().map(without);
+        runs.filter(|run| run.rounds > 1)
+    }
+
     pub fn round(self, round: usize) -> Range<usize> {
         let start = self.start + round * self.length;
         start..start + self.length

@@ -9,10 +9,14 @@
 //! | `find` | finds a run of steps that differ only in their buffers and offsets |
 //! | `setup` | moves what the first round makes for all of them out of its way |
 //! | `body` | writes one round, with windows for the buffers that change |
+//! | `shifted` | reaches an array of which each round updates a part |
+//! | `masks` | makes again in each round what follows from indices |
 
 mod body;
 mod find;
+mod masks;
 mod setup;
+mod shifted;
 
 use std::ops::Range;
 
@@ -105,8 +109,9 @@ pub fn run(program: &mut Program, thresholds: Thresholds) {
             survey.reorder(program, repetition.steps.start - order.len(), &order);
             repetition = survey.repetition(within.clone()).unwrap_or(repetition);
         }
-        let run = survey.run(&repetition, thresholds);
-        let rolled = run.and_then(|run| Some((run, body::rolled(program, &survey, run)?)));
+        let runs = survey.run(&repetition, thresholds).into_iter();
+        let mut runs = runs.flat_map(Run::and_shorter);
+        let rolled = runs.find_map(|run| Some((run, body::rolled(program, &survey, run)?)));
         let taken = rolled
             .as_ref()
             .map_or(repetition.steps, |(run, _)| run.steps());

@@ -277,6 +277,25 @@ impl Graph {
         }
     }
 
+    /// Puts the part in one layer's share of a cache for all, and takes another from there.
+    fn exchange_with_cache(&mut self, cache: &Value, layer: usize, state: &mut State) -> Value {
+        let part = state.part.clone();
+        let dims = [&[1, 1], &part.dims[..]].concat();
+        let starts = |graph: &mut Graph| {
+            let mut starts = vec![graph.number(layer as i64), graph.start(&state.counter, 3)];
+            starts.extend(vec![graph.number(0); part.dims.len()]);
+            list(starts)
+        };
+        let row = self.like(&part, &dims, format!("reshape({part})"));
+        let operation = format!("dynamic-update-slice({cache}, {row}, {})", starts(self));
+        let cache = self.like(cache, &cache.dims, operation);
+        let sizes = format!("dynamic_slice_sizes={{{}}}", list(&dims));
+        let operation = format!("dynamic-slice({cache}, {}), {sizes}", starts(self));
+        let row = self.like(&part, &dims, operation);
+        state.part = self.like(&part, &part.dims, format!("reshape({row})"));
+        cache
+    }
+
     /// A new input, and its number.
     fn input(&mut self, element: ElementType, dims: &[usize]) -> (Value, usize) {
         let number = self.parameters.expect("in the entry computation");
@@ -344,6 +363,8 @@ fn with_layers(seed: u64) -> String {
     let mut caches = Vec::new();
     let mut numbers = Vec::new();
     let mut saved = Vec::new();
+    let (mut common, common_number) =
+        graph.input(stacked.element, &[&[layers, 3], &dims[..]].concat());
     let layer_seed = graph.random.next();
     for layer in 0..layers {
         graph.random.0 = layer_seed;
@@ -354,6 +375,9 @@ fn with_layers(seed: u64) -> String {
         let own = graph.like(&stacked, &[&[1], &dims[..]].concat(), operation);
         graph.values = vec![graph.like(&own, &dims, format!("reshape({own})"))];
         state.part = graph.round_trip(&state.part);
+        if graph.random.below(2) == 0 {
+            common = graph.exchange_with_cache(&common, layer, &mut state);
+        }
         saved.extend((graph.random.below(2) == 0).then(|| state.part.clone()));
         state.tables = vec![cache, state.tables[state.tables.len() - 1].clone()];
         let last = state.part.clone();
@@ -368,7 +392,8 @@ fn with_layers(seed: u64) -> String {
         let operation = format!("maximum({}, {value})", state.part);
         state.part = graph.like(value, &dims, operation);
     }
-    caches.push(state.part);
+    caches.extend([common, state.part]);
+    numbers.push(common_number);
     module(graph, seed, &caches, &numbers)
 }
 
