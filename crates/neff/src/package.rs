@@ -1,13 +1,16 @@
 //! The container: a header, then a tar archive of named members.
 
+mod gzip;
+
 use std::collections::HashSet;
 use std::io::{self, Read};
 
 use bytes::Bytes;
-use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
+use flate2::bufread::GzDecoder;
 use md5::{Digest, Md5};
 use sha2::Sha256;
 
+use self::gzip::Gzip;
 use crate::error::{ensure, invalid};
 use crate::header::HEADER_BYTES;
 use crate::{Error, Header, limits};
@@ -99,9 +102,7 @@ impl Package {
         let start = vec![0; HEADER_BYTES];
         let file = match self.header.package_version {
             1 => self.pack(start),
-            _ => self
-                .pack(GzEncoder::new(start, Compression::fast()))
-                .and_then(GzEncoder::finish),
+            _ => self.pack(Gzip::new(start)).and_then(Gzip::finish),
         };
         let mut file = file.map_err(|error| invalid!("cannot pack the members: {error}"))?;
         // Zeros compress so well that our own reader could take a sound file for a bomb; padding
