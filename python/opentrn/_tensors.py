@@ -86,7 +86,7 @@ def _checked(value: object, spec: TensorSpec) -> np.ndarray:
 
 
 def new_output(model: _native.Model, position: int, spec: TensorSpec) -> np.ndarray:
-    """For an execution whose `new_outputs` names it, which poisons what it does not write."""
+    """What an execution leaves unwritten of it is poison only if that names it in `new_outputs`."""
     if 0 in spec.shape:
         return np.empty(spec.shape, spec.dtype)
     return np.asarray(_Borrowed(model.new_output(position), spec.dtype.itemsize, spec.shape)).view(spec.dtype)

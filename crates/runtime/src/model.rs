@@ -194,8 +194,9 @@ impl Model {
         Ok(inputs.iter().map(|(_, data)| data).collect())
     }
 
-    /// Memory for an output, which nothing may read or write before an execution whose
-    /// [`Options::new_outputs`] names it. For opentrn's own crates; no stability promise.
+    /// Memory for an output, which nothing may use before an execution. What that leaves unwritten
+    /// is poison only if its [`Options::new_outputs`] says so. For opentrn's own crates; no
+    /// stability promise.
     #[doc(hidden)]
     pub fn new_output(spec: &TensorSpec) -> Result<Buffer, Error> {
         // One that aliases an input is overwritten with it.

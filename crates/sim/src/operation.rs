@@ -400,7 +400,7 @@ pub(crate) enum TransferKind {
 #[derive(Clone, Debug)]
 pub(crate) struct Transfer {
     pub kind: TransferKind,
-    pub sources: SmallVec<[Side; 2]>,
+    pub sources: SmallVec<[Side; 1]>,
     pub dst: Side,
 }
 

@@ -8,8 +8,9 @@ use opentrn_neff::Neff;
 use crate::decode::{Barriers, CoreCode};
 use crate::error::{Result, ensure, error};
 use crate::evidence::{Reliance, Rule};
+use crate::memory::prefetch;
 use crate::observer::Memory;
-use crate::operation::{DecodedSlot, Operation};
+use crate::operation::{DecodedSlot, Operation, Task};
 use crate::variables::{self, Backing};
 use crate::{Arithmetic, Place};
 
@@ -202,6 +203,24 @@ impl Program {
         self.cores[place.core].text(place)
     }
 
+    /// Asks for the operation of an instruction that is soon to run. A long program's operations
+    /// have left the cache since its last run.
+    #[inline]
+    pub(crate) fn look_ahead(&self, place: Place) {
+        /// An instruction takes at least half as long as memory does to answer.
+        const INSTRUCTIONS_AHEAD: usize = 3;
+        let later = Place {
+            index: place.index + INSTRUCTIONS_AHEAD,
+            ..place
+        };
+        if let Some(Task::Operation(index)) = self.step(later).map(|step| step.task) {
+            let operations = self.cores[place.core].operations.as_ptr();
+            let operation = operations.wrapping_add(index as usize);
+            prefetch(operation.cast(), size_of::<Operation>());
+        }
+    }
+
+    #[inline]
     pub(crate) fn step(&self, place: Place) -> Option<&DecodedSlot> {
         self.cores[place.core].steps[place.engine as usize].get(place.index)
     }

@@ -83,7 +83,7 @@ impl Transfer {
 
     pub(super) fn checked(
         kind: TransferKind,
-        sources: SmallVec<[Side; 2]>,
+        sources: SmallVec<[Side; 1]>,
         dst: Side,
     ) -> Result<Transfer> {
         let unit = |side: &Side| {

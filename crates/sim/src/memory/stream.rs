@@ -13,6 +13,7 @@ impl Loop {
     pub const ONCE: Loop = Loop { count: 1, step: 0 };
 
     /// How far the loop reaches below and above its start.
+    #[inline]
     pub fn reach(self) -> (i128, i128) {
         let span = self.step as i128 * self.count.saturating_sub(1) as i128;
         (span.min(0), span.max(0))
@@ -64,17 +65,20 @@ impl ByteStream {
         Some(stream)
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.loops
             .iter()
             .fold(self.run, |bytes, each| bytes * each.count)
     }
 
+    #[inline]
     pub fn runs(&self) -> usize {
         self.loops.iter().map(|each| each.count).product()
     }
 
     /// From the lowest byte to past the highest.
+    #[inline]
     pub fn hull(&self) -> std::ops::Range<usize> {
         self.loops.iter().map(|each| each.reach()).fold(
             self.start..self.start + self.run,

@@ -148,24 +148,28 @@ impl View {
         }
     }
 
+    #[inline]
     pub fn byte_loops(&self) -> [Loop; 4] {
         let size = self.element.bytes() as isize;
-        self.loops.map(|(count, step)| Loop {
-            count: count.into(),
-            step: isize::from(step) * size,
-        })
+        let mut loops = [Loop::ONCE; 4];
+        for (each, &(count, step)) in loops.iter_mut().zip(&self.loops) {
+            each.count = count.into();
+            each.step = isize::from(step) * size;
+        }
+        loops
     }
 
     /// From the lowest byte of a row that it touches to past the highest.
+    #[inline]
     pub fn extent(&self) -> Range<i64> {
-        let first = i64::from(self.offset);
-        self.byte_loops().iter().fold(
-            first..first + self.element.bytes() as i64,
-            |extent, each| {
-                let (below, above) = each.reach();
-                extent.start + below as i64..extent.end + above as i64
-            },
-        )
+        let size = self.element.bytes() as i64;
+        let mut extent = i64::from(self.offset)..i64::from(self.offset) + size;
+        for &(count, step) in &self.loops {
+            let reach = i64::from(count.saturating_sub(1)) * i64::from(step) * size;
+            extent.start += reach.min(0);
+            extent.end += reach.max(0);
+        }
+        extent
     }
 
     /// Its one element, if it has no other.

@@ -13,6 +13,9 @@ use super::matrix::Matrix;
 /// A copy that is read so many times over is carried out, since its source lies further away, in
 /// a worse order.
 const MAX_PASSES: usize = 2;
+/// Stretches as wide as a bank of PSUM hold a few copies each, and so many of them span SBUF.
+const STRETCH_BYTES: usize = 2048;
+const LISTS: usize = 128;
 
 #[derive(Clone, Debug)]
 pub(super) struct Deferred {
@@ -57,11 +60,14 @@ impl Deferred {
     }
 
     /// Takes in `next` if that goes on where this ends, on the chip and in HBM.
+    #[inline]
     fn join(&mut self, next: &Deferred) -> bool {
+        if self.bytes.end != next.bytes.start || self.rows != next.rows {
+            return false;
+        }
         let row = self.rows.trailing_zeros() as usize;
-        let continues = self.bytes.end == next.bytes.start
-            && self.rows == next.rows
-            && self.source_from(row).after(0, self.bytes.len()) == Some(next.source_from(row));
+        let continues =
+            self.source_from(row).after(0, self.bytes.len()) == Some(next.source_from(row));
         if continues {
             self.bytes.end = next.bytes.end;
             self.read = 0;
@@ -69,120 +75,146 @@ impl Deferred {
         continues
     }
 
+    #[inline]
     fn overlaps(&self, rows: RowSet, bytes: &Range<usize>) -> bool {
         self.bytes.start < bytes.end && bytes.start < self.bytes.end && self.rows & rows != 0
     }
 
-    /// What is left of it, from left to right. `None` if the write cuts an element.
-    fn without(&self, rows: RowSet, bytes: &Range<usize>) -> Option<SmallVec<[Deferred; 3]>> {
-        let start = bytes.start.max(self.bytes.start);
-        let end = bytes.end.min(self.bytes.end);
-        let parts = [
-            (self.rows, self.bytes.start..start),
-            (self.rows & !rows, start..end),
-            (self.rows, end..self.bytes.end),
-        ];
-        parts
-            .into_iter()
-            .filter(|(rows, bytes)| *rows != 0 && !bytes.is_empty())
-            .map(|(rows, bytes)| self.part(rows, bytes))
-            .collect()
+    /// Whether a write to these bytes leaves whole elements of it.
+    fn can_lose(&self, bytes: &Range<usize>) -> bool {
+        let cuts = [bytes.start, bytes.end].map(|cut| cut.clamp(self.bytes.start, self.bytes.end));
+        (cuts.iter()).all(|cut| self.source.after(0, cut - self.bytes.start).is_some())
     }
 }
 
 /// Those of one memory of one core.
 #[derive(Default)]
 pub(super) struct DeferredCopies {
-    /// By their first byte.
-    copies: Vec<Deferred>,
+    /// By the stretch in which each starts. Absent until there is one.
+    lists: Vec<Vec<Deferred>>,
+    count: usize,
     /// None has more bytes in a row.
     widest: usize,
 }
 
 /// The copies that have to be carried out now.
-pub(super) type Due = SmallVec<[Deferred; 2]>;
+pub(super) type Due = Vec<Deferred>;
 
 impl DeferredCopies {
     pub fn is_empty(&self) -> bool {
-        self.copies.is_empty()
+        self.count == 0
     }
 
-    /// The positions from the first copy that has one of these bytes, in any row, to the last.
-    fn around(&self, bytes: &Range<usize>) -> Range<usize> {
-        let end = (self.copies).partition_point(|each| each.bytes.start < bytes.end);
-        let mut start = end;
-        for (position, each) in self.copies[..end].iter().enumerate().rev() {
-            if each.bytes.start + self.widest <= bytes.start {
-                break;
-            }
-            if each.bytes.end > bytes.start {
-                start = position;
-            }
-        }
-        start..end
+    /// The lists of all copies that may have one of these bytes.
+    #[inline]
+    fn lists_around(&self, bytes: &Range<usize>) -> impl Iterator<Item = usize> + use<> {
+        let first = (bytes.start + 1).saturating_sub(self.widest) / STRETCH_BYTES;
+        let end = bytes.end.div_ceil(STRETCH_BYTES);
+        (first..end.min(first + self.lists.len())).map(|stretch| stretch % LISTS)
+    }
+
+    #[inline]
+    fn overlapping(&self, rows: RowSet, bytes: Range<usize>) -> impl Iterator<Item = &Deferred> {
+        let near = self.lists_around(&bytes).flat_map(|n| &self.lists[n]);
+        near.filter(move |each| each.overlaps(rows, &bytes))
     }
 
     /// Whether the first byte is deferred in any of the rows.
     pub fn has_start_of(&self, footprint: &Footprint) -> bool {
         let first = footprint.start..footprint.start + 1;
-        let mut near = self.copies[self.around(&first)].iter();
-        near.any(|each| each.overlaps(footprint.rows, &first))
+        self.overlapping(footprint.rows, first).next().is_some()
     }
 
     /// No other copy has any of its bytes.
     pub fn insert(&mut self, copy: Deferred) {
-        let position = (self.copies).partition_point(|each| each.bytes.start < copy.bytes.start);
-        if let Some(before) = self.copies[..position].last_mut()
-            && before.join(&copy)
-        {
-            self.widest = self.widest.max(before.bytes.len());
-        } else {
-            let widest = if self.is_empty() { 0 } else { self.widest };
-            self.widest = widest.max(copy.bytes.len());
-            self.copies.insert(position, copy);
+        if self.is_empty() {
+            self.lists.resize_with(LISTS, Vec::new);
+            self.widest = 0;
         }
+        let before = copy.bytes.start.saturating_sub(1)..copy.bytes.start;
+        for n in self.lists_around(&before) {
+            for each in &mut self.lists[n] {
+                if each.join(&copy) {
+                    self.widest = self.widest.max(each.bytes.len());
+                    return;
+                }
+            }
+        }
+        self.push(copy);
+    }
+
+    fn push(&mut self, copy: Deferred) {
+        self.widest = self.widest.max(copy.bytes.len());
+        self.count += 1;
+        self.lists[copy.bytes.start / STRETCH_BYTES % LISTS].push(copy);
     }
 
     /// Removes the copies that have any of these bytes. Each is due, unless the bytes are about to
     /// be overwritten: then the rest of it stays.
     pub fn remove(&mut self, rows: RowSet, bytes: &Range<usize>, overwrites: bool, due: &mut Due) {
-        let around = self.around(bytes);
-        let near = &self.copies[around.clone()];
-        if !near.iter().any(|each| each.overlaps(rows, bytes)) {
-            return;
-        }
-        let mut kept = SmallVec::<[Deferred; 4]>::new();
-        for each in near {
-            if !each.overlaps(rows, bytes) {
-                kept.push(each.clone());
-            } else if let Some(rest) = overwrites.then(|| each.without(rows, bytes)).flatten() {
-                kept.extend(rest);
-            } else {
-                due.push(each.clone());
+        for n in self.lists_around(bytes) {
+            // From the end, where only what has been looked at or is left over arrives.
+            for position in (0..self.lists[n].len()).rev() {
+                if !self.lists[n][position].overlaps(rows, bytes) {
+                    continue;
+                }
+                let copy = self.lists[n].swap_remove(position);
+                self.count -= 1;
+                if overwrites && copy.can_lose(bytes) {
+                    self.keep_the_rest(&copy, rows, bytes);
+                } else {
+                    due.push(copy);
+                }
             }
         }
-        kept.sort_unstable_by_key(|each| each.bytes.start);
-        self.copies.splice(around, kept);
     }
 
-    /// Removes the copies whose sources have any of these bytes, or else all. Each is due.
-    pub fn remove_from(&mut self, written: Option<&Footprint>, due: &mut Due) {
-        let is_due = |each: &mut Deferred| {
-            written.is_none_or(|written| {
-                let rows = (RowSet::BITS - each.rows.leading_zeros()) as usize - each.first_row;
-                each.source.region == written.region
-                    && written.overlaps(&each.source.footprint(rows, each.bytes.len()))
-            })
+    fn keep_the_rest(&mut self, copy: &Deferred, rows: RowSet, bytes: &Range<usize>) {
+        let start = bytes.start.max(copy.bytes.start);
+        let end = bytes.end.min(copy.bytes.end);
+        let mut keep = |rows: RowSet, bytes: Range<usize>| {
+            if rows != 0 && !bytes.is_empty() {
+                self.push(copy.part(rows, bytes).expect("it can lose the others"));
+            }
         };
-        due.extend(self.copies.extract_if(.., is_due));
+        keep(copy.rows, copy.bytes.start..start);
+        keep(copy.rows & !rows, start..end);
+        keep(copy.rows, end..copy.bytes.end);
+    }
+
+    /// Removes the copies whose sources have any of these bytes, or else all. Each is due. Returns
+    /// whether one is left with a source in the same region.
+    pub fn remove_from(&mut self, written: Option<&Footprint>, due: &mut Due) -> bool {
+        let mut has_others = false;
+        let mut is_due = |each: &mut Deferred| match written {
+            None => true,
+            Some(written) if each.source.region != written.region => false,
+            Some(written) => {
+                let rows = (RowSet::BITS - each.rows.leading_zeros()) as usize - each.first_row;
+                let is_hit = written.overlaps(&each.source.footprint(rows, each.bytes.len()));
+                has_others |= !is_hit;
+                is_hit
+            }
+        };
+        if !self.is_empty() {
+            let before = due.len();
+            for list in self.lists.iter_mut().filter(|list| !list.is_empty()) {
+                due.extend(list.extract_if(.., &mut is_due));
+            }
+            self.count -= due.len() - before;
+        }
+        has_others
     }
 
     /// These bytes from left to right, if each of them is deferred in all these rows by one copy.
-    pub fn find(&self, rows: RowSet, bytes: &Range<usize>) -> Option<SmallVec<[Deferred; 2]>> {
-        let mut found = SmallVec::<[Deferred; 2]>::new();
+    pub fn find(&self, rows: RowSet, bytes: &Range<usize>) -> Option<SmallVec<[Deferred; 1]>> {
+        let mut near = SmallVec::<[&Deferred; 4]>::new();
+        self.overlapping(rows, bytes.clone())
+            .for_each(|each| near.push(each));
+        near.sort_unstable_by_key(|each| each.bytes.start);
+        let mut found = SmallVec::<[Deferred; 1]>::new();
         let mut next = bytes.start;
-        let near = self.copies[self.around(bytes)].iter();
-        for each in near.filter(|each| each.overlaps(rows, bytes)) {
+        for each in near {
             if rows & !each.rows != 0 || each.bytes.start > next {
                 return None;
             }
@@ -197,11 +229,12 @@ impl DeferredCopies {
 
     /// Counts a read of these bytes from their source, and says whether it is still the better one.
     pub fn count_read(&mut self, rows: RowSet, bytes: &Range<usize>) -> bool {
-        let around = self.around(bytes);
-        let near = self.copies[around].iter_mut();
-        near.filter(|each| each.overlaps(rows, bytes)).all(|each| {
-            each.read += each.bytes.end.min(bytes.end) - each.bytes.start.max(bytes.start);
-            each.read <= MAX_PASSES * each.bytes.len()
+        self.lists_around(bytes).all(|n| {
+            let near = self.lists[n].iter_mut();
+            near.filter(|each| each.overlaps(rows, bytes)).all(|each| {
+                each.read += each.bytes.end.min(bytes.end) - each.bytes.start.max(bytes.start);
+                each.read <= MAX_PASSES * each.bytes.len()
+            })
         })
     }
 }

@@ -113,10 +113,10 @@ impl<'run, 'scope> Dispatcher<'run, 'scope> {
         let hazards = self.hazards.get_or_insert_with(Hazards::new);
         let mut core = 0;
         for touch in touches.iter().filter(|touch| site.may_change(&touch.0)) {
-            let is_on_chip = site.space(touch.0.region).is_some();
-            hazards.add(touch, is_on_chip, self.oldest, ticket);
-            if is_on_chip {
-                core = touch.0.region / REGIONS_PER_CORE;
+            let region = touch.0.region;
+            hazards.add(touch, site.stretch_shift(region), self.oldest, ticket);
+            if site.space(region).is_some() {
+                core = region / REGIONS_PER_CORE;
             }
         }
         self.graph.0.add(ticket, work, core, &earlier);
@@ -142,8 +142,8 @@ impl<'run, 'scope> Dispatcher<'run, 'scope> {
         if let Some(hazards) = self.hazards.as_ref().filter(|_| self.oldest < self.next) {
             let site = graph.site();
             for touch in touches.iter().filter(|touch| site.may_change(&touch.0)) {
-                let is_on_chip = site.space(touch.0.region).is_some();
-                hazards.find(touch, is_on_chip, self.oldest, &mut earlier);
+                let shift = site.stretch_shift(touch.0.region);
+                hazards.find(touch, shift, self.oldest, &mut earlier);
             }
             earlier.sort_unstable();
             earlier.dedup();

@@ -184,6 +184,16 @@ impl Footprint {
             && !self.interleaves(other)
     }
 
+    /// Grows to have `next` too, if that starts within it or where it ends.
+    pub fn take_in(&mut self, next: &Footprint) -> bool {
+        let follows = self.region == next.region && (self.start..=self.end).contains(&next.start);
+        if follows {
+            let bytes = self.start..self.end.max(next.end);
+            *self = Footprint::solid(self.region, self.rows | next.rows, bytes).inexact();
+        }
+        follows
+    }
+
     /// Whether each lies in the gaps of the other.
     fn interleaves(&self, other: &Footprint) -> bool {
         let pitch = self.pitch.max(other.pitch);

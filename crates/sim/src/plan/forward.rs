@@ -35,15 +35,21 @@ impl Plan<'_, '_> {
         let (pieces, is_exact) = footprint.pieces();
         let overwrites = is_exact && *usage == Use::Overwrite;
         pieces.for_each(|bytes| deferred.remove(footprint.rows, &bytes, overwrites, &mut due));
-        self.carry_out(region, due);
+        if !due.is_empty() {
+            self.carry_out(region, due);
+        }
     }
 
     /// Those whose sources have any of these bytes, or else all.
     pub(super) fn carry_out_copies_from(&mut self, written: Option<&Footprint>) {
+        let mut are_any_left = false;
         for region in 0..self.deferred.len() {
             let mut due = Due::new();
-            self.deferred[region].remove_from(written, &mut due);
+            are_any_left |= self.deferred[region].remove_from(written, &mut due);
             self.carry_out(region, due);
+        }
+        if let Some(written) = written {
+            self.is_source[written.region] = are_any_left;
         }
     }
 
@@ -131,13 +137,18 @@ impl Plan<'_, '_> {
                 },
             };
             let (row, offset) = row_and_offset(position, stride);
-            copies.extend(sources.into_iter().map(|(first, width, source)| {
+            for &(first, width, source) in &sources {
                 self.is_source[source.region] = true;
                 let start = offset + first;
-                Deferred::new(row, blocks.rows, start..start + width, source)
-            }));
+                copies.push(Deferred::new(
+                    row,
+                    blocks.rows,
+                    start..start + width,
+                    source,
+                ));
+            }
         }
-        for copy in copies {
+        for copy in copies.drain(..) {
             let written = Footprint::solid(region, copy.rows, copy.bytes.clone());
             self.make_real(&(written, Use::Overwrite));
             self.deferred[region].insert(copy);

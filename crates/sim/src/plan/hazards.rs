@@ -12,9 +12,6 @@ use super::graph::Ticket;
 
 /// Stretches of any memory share so many lists. SBUF and PSUM of two cores have 272 stretches.
 const LISTS: usize = 512;
-/// A stretch on the chip is as wide as a bank of PSUM, and one in HBM is about a large tile.
-const ON_CHIP_SHIFT: u32 = 11;
-const HBM_SHIFT: u32 = 20;
 
 pub(super) type Earlier = SmallVec<[Ticket; 8]>;
 
@@ -28,8 +25,7 @@ pub(super) struct Hazards {
     lists: Vec<List>,
 }
 
-fn lists_of(footprint: &Footprint, is_on_chip: bool) -> impl Iterator<Item = usize> + use<> {
-    let shift = if is_on_chip { ON_CHIP_SHIFT } else { HBM_SHIFT };
+fn lists_of(footprint: &Footprint, shift: u32) -> impl Iterator<Item = usize> + use<> {
     // A prime past the 128 stretches of SBUF, so that regions start in different lists.
     let first = footprint.region * 131;
     let stretches = footprint.start >> shift..=(footprint.end - 1) >> shift;
@@ -44,9 +40,9 @@ impl Hazards {
     }
 
     /// Adds the tasks to follow. `oldest` is the first that may be unfinished.
-    pub fn find(&self, touch: &Touch, is_on_chip: bool, oldest: Ticket, earlier: &mut Earlier) {
+    pub fn find(&self, touch: &Touch, shift: u32, oldest: Ticket, earlier: &mut Earlier) {
         let (footprint, usage) = touch;
-        for list in lists_of(footprint, is_on_chip).map(|n| &self.lists[n]) {
+        for list in lists_of(footprint, shift).map(|n| &self.lists[n]) {
             let reads = if *usage == Use::Read {
                 0
             } else {
@@ -63,9 +59,9 @@ impl Hazards {
         }
     }
 
-    pub fn add(&mut self, touch: &Touch, is_on_chip: bool, oldest: Ticket, ticket: Ticket) {
+    pub fn add(&mut self, touch: &Touch, shift: u32, oldest: Ticket, ticket: Ticket) {
         let (footprint, usage) = touch;
-        for n in lists_of(footprint, is_on_chip) {
+        for n in lists_of(footprint, shift) {
             let List { writes, reads } = &mut self.lists[n];
             if *usage == Use::Read {
                 if reads.len() == reads.capacity() {

@@ -42,7 +42,7 @@ pub(crate) use self::footprint::Use;
 use self::footprint::{Footprint, RowSet, Touch};
 pub(crate) use self::graph::Graph;
 use self::known::Known;
-use self::products::Products;
+use self::products::Sum;
 use self::work::Site;
 pub(crate) use self::work::{Computing, Work};
 use crate::execute::Scratch;
@@ -77,8 +77,9 @@ pub(crate) struct Plan<'run, 'scope> {
     is_source: Vec<bool>,
     /// By region, for those that start stale.
     known: Vec<Option<Known>>,
-    /// Matmuls that wait for the next of their sum. No other work has been dispatched since.
-    open_sum: Option<Products>,
+    /// Matmuls that wait for the next of their sum. No two sums share a byte of PSUM, and no other
+    /// work has been dispatched since.
+    open_sums: Vec<Sum>,
 }
 
 impl<'run, 'scope> Plan<'run, 'scope> {
@@ -93,14 +94,15 @@ impl<'run, 'scope> Plan<'run, 'scope> {
         let dispatcher = Dispatcher::new(graph, hire, threads, scratch);
         let site = dispatcher.site();
         let on_chip = 0..site.cores * REGIONS_PER_CORE;
+        let known = |region: usize| stale[region].then(|| Known::new(site.stretch_shift(region)));
         Plan {
             site,
             window: Window::new(site.cores),
             dispatcher,
             deferred: on_chip.map(|_| DeferredCopies::default()).collect(),
             is_source: vec![false; stale.len()],
-            known: stale.iter().map(|is| is.then(Known::default)).collect(),
-            open_sum: None,
+            known: (0..stale.len()).map(known).collect(),
+            open_sums: Vec::new(),
         }
     }
 
@@ -129,14 +131,14 @@ impl<'run, 'scope> Plan<'run, 'scope> {
     }
 
     fn dispatch(&mut self, work: Work<'run>, touches: &[Touch]) {
-        self.close_sum();
+        self.close_sums();
         self.dispatcher.dispatch(work, touches);
     }
 
     #[inline]
     fn make_known(&mut self, (footprint, usage): &Touch) {
         let Footprint { region, rows, .. } = *footprint;
-        let is_known = |known: &Known| known.has(rows, &(footprint.start..footprint.end));
+        let is_known = |known: &Known| known.has(rows, footprint.start..footprint.end);
         if self.known[region].as_ref().is_none_or(is_known) {
             return;
         }
@@ -144,7 +146,10 @@ impl<'run, 'scope> Plan<'run, 'scope> {
         for bytes in pieces {
             self.learn(region, rows, bytes, is_exact && *usage == Use::Overwrite);
         }
-        if self.known[region].as_ref().is_some_and(Known::is_crowded) {
+        if self.known[region]
+            .as_ref()
+            .is_some_and(|known| known.is_crowded)
+        {
             // The operand's own bytes are not written yet, but nothing reads them before they are.
             self.poison_the_rest(region);
         }
@@ -154,8 +159,9 @@ impl<'run, 'scope> Plan<'run, 'scope> {
         let Some(known) = &mut self.known[region] else {
             return;
         };
-        let unknown = known.learn(rows, &bytes);
-        for (rows, bytes) in unknown.into_iter().filter(|_| !overwrites) {
+        let mut unknown = Vec::new();
+        known.learn(rows, bytes, (!overwrites).then_some(&mut unknown));
+        for (rows, bytes) in unknown {
             let work = Work::Poison {
                 region,
                 rows,
@@ -179,7 +185,7 @@ impl<'run, 'scope> Plan<'run, 'scope> {
     fn settle(&mut self, touches: &[Touch]) {
         self.empty_window();
         self.prepare(touches);
-        self.close_sum();
+        self.close_sums();
         self.dispatcher.wait_for(touches);
     }
 
@@ -198,14 +204,14 @@ impl<'run, 'scope> Plan<'run, 'scope> {
     pub fn settle_all(&mut self) {
         self.empty_window();
         self.carry_out_copies_from(None);
-        self.close_sum();
+        self.close_sums();
         self.dispatcher.wait_for_all();
     }
 
     /// A region that has been replaced holds the same bytes as before.
     pub fn set_regions(&mut self, regions: &[Region<'run>]) {
         self.empty_window();
-        self.close_sum();
+        self.close_sums();
         self.dispatcher.set_regions(regions);
     }
 
@@ -215,7 +221,7 @@ impl<'run, 'scope> Plan<'run, 'scope> {
         self.window.end();
         self.empty_window();
         outputs.for_each(|region| self.poison_the_rest(region));
-        self.close_sum();
+        self.close_sums();
         self.dispatcher.wait_for_all();
         self.dispatcher.threads
     }

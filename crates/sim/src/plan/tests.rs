@@ -80,16 +80,18 @@ fn a_footprint_leaves_out_no_byte_and_an_exact_one_adds_none() {
 fn each_byte_is_unknown_once() {
     let mut random = Rng::with_seed(2);
     for _ in 0..300 {
-        let mut known = Known::default();
+        let mut known = Known::new(4);
         let mut expected = [0; 80];
         for _ in 0..40 {
             let start = random.usize(..64);
             let bytes = start..start + random.usize(1..16);
             let rows = random.u128(1..8);
             let all_known = expected[bytes.clone()].iter().all(|had| rows & !had == 0);
-            assert_eq!(known.has(rows, &bytes), all_known);
+            assert_eq!(known.has(rows, bytes.clone()), all_known);
             let mut found = expected;
-            for (rows, bytes) in known.learn(rows, &bytes) {
+            let mut unknown = Vec::new();
+            known.learn(rows, bytes.clone(), Some(&mut unknown));
+            for (rows, bytes) in unknown {
                 assert!(found[bytes.clone()].iter().all(|had| had & rows == 0));
                 found[bytes].iter_mut().for_each(|had| *had |= rows);
             }

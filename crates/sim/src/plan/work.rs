@@ -23,7 +23,7 @@ use crate::variables::{REGIONS_PER_CORE, Span};
 /// A part of less work than this saves less than it costs to meet another thread.
 const LEAST_PART_CYCLES: usize = 6_000;
 /// One thread copies about 20 GB a second from beyond its own cache.
-const COPIED_BYTES_PER_CYCLE: usize = 8;
+pub(super) const COPIED_BYTES_PER_CYCLE: usize = 8;
 /// What each run of a copy costs beyond its bytes.
 const RUN_CYCLES: usize = 8;
 /// A converting transfer goes through its bytes three or four times.
@@ -39,6 +39,7 @@ pub(super) struct Site<'run> {
 }
 
 impl<'run> Site<'run> {
+    #[inline]
     pub fn region(&self, number: usize) -> Region<'run> {
         self.regions[number].get()
     }
@@ -52,6 +53,14 @@ impl<'run> Site<'run> {
             .filter(|_| region < self.cores * REGIONS_PER_CORE)
     }
 
+    /// The logarithm of the bytes by which lists of a region's footprints are cut: a bank of PSUM on
+    /// the chip, and about a large tile in HBM.
+    #[inline]
+    pub fn stretch_shift(&self, region: usize) -> u32 {
+        if self.space(region).is_some() { 11 } else { 20 }
+    }
+
+    #[inline]
     pub fn may_change(&self, footprint: &Footprint) -> bool {
         self.region(footprint.region).is_writable()
     }
@@ -273,7 +282,7 @@ impl<'run> Work<'run> {
                     .collect()
             }
             Work::Runs(runs) => runs.touches(site),
-            Work::Products(products) => products.touches.clone(),
+            Work::Products(_) => unreachable!("its sum has them"),
             Work::Chain(chain) => chain.touches.clone(),
             &Work::Block {
                 from,
@@ -301,7 +310,7 @@ impl<'run> Work<'run> {
             Work::Compute(computing) => computing.compute.cycles(),
             Work::Transfer(transfer) => transfer.cycles(),
             Work::Runs(runs) => runs.starts.len() * (runs.transfer.cycles() + RUN_CYCLES),
-            Work::Products(products) => products.cycles(),
+            Work::Products(products) => products.cycles,
             Work::Chain(chain) => chain.cycles(),
             Work::Block { rows, width, .. } => rows * (width / COPIED_BYTES_PER_CYCLE + RUN_CYCLES),
             Work::Poison { rows, bytes, .. } => {

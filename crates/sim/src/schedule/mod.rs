@@ -223,6 +223,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                 .iter()
                 .for_each(|wait| self.cores[core].semaphores.pass(wait));
         }
+        self.program.look_ahead(place);
         let next = self
             .perform(place, step.task)
             .map_err(|error| self.program.cores[core].blame(error, place))?;

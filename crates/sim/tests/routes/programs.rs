@@ -355,21 +355,33 @@ impl Writer<'_> {
         self.copy();
     }
 
+    /// One or two sums, which take turns.
     fn multiply(&mut self) {
         let mut moving = self.old(Some("sbuf"));
-        moving.len = moving.len.min(self.pick(&[1, 3, 256]));
+        moving.len = moving.len.min(self.pick(&[1, 3, 256, 256]));
+        if self.random.bool() {
+            self.fresh("sbuf", moving.rows, 2, 2);
+        }
         let (weights, fields) = self.load_weights(false);
-        let dst = self.in_psum(weights.len, moving.len, 4).operand();
-        let mut begin = u8::from(!self.one_in(4));
-        for _ in 0..self.pick(&[1, 1, 2, 4]) {
-            let offset = moving.offset / weights.size * weights.size;
-            let src = format!("sbuf({},{offset})[{}]", weights.first_row, moving.len);
+        let sums = [(); 2].map(|()| self.in_psum(weights.len, moving.len, 4).operand());
+        let turns = self.random.usize(1..=2);
+        // Under bf16 weights, the first or the second half of each word.
+        let step = moving.size.div_ceil(weights.size);
+        for n in 0..self.pick(&[1, 2, 4, 6]) {
+            let offset = moving.offset / weights.size * weights.size + 2 * (n / turns % step);
+            let src = format!(
+                "sbuf({},{offset})[{}:{step}]",
+                weights.first_row, moving.len
+            );
+            let dst = &sums[1 - n % turns];
+            let begin = u8::from(n < turns && !self.one_in(4));
             self.emit(
                 "pe",
                 format!("matmul dst={dst} src={src} {fields} begin={begin}"),
             );
-            moving.offset = self.old(Some("sbuf")).offset;
-            begin = 0;
+            if self.one_in(3) {
+                moving.offset = self.old(Some("sbuf")).offset;
+            }
         }
         self.copy();
     }
@@ -457,7 +469,12 @@ impl Writer<'_> {
             0..90 => self.load(),
             90..160 => self.store(),
             160..200 => self.copy(),
-            200..240 => self.transpose(),
+            200..220 => self.transpose(),
+            220..240 => {
+                self.load();
+                self.transpose();
+                self.multiply();
+            }
             240..290 => self.multiply(),
             290..310 => self.indirect(),
             310..320 => self.through_register(),

@@ -11,6 +11,7 @@ import torch
 
 from ... import _graphs, _native, _reports
 from ..._model import Model, _settings
+from ..._tensors import as_bytes, new_output
 from .. import on_chip
 from ..checks import Checks
 from ..hlo import Value
@@ -29,6 +30,8 @@ _UNCHECKED: set[Any] = {rule for rule, _, _ in _native.portability_rules()} - _C
 _UNCHECKED.add(None)
 # A training step of a large model has a few hundred. Those that are dropped are still in the compile cache.
 _MOST_LOADED = 1024
+# From this many bytes, the C library may give new pages for each result. A graph writes every byte of its results.
+_LEAST_REUSED = 128 << 10
 
 
 class Recording:
@@ -127,7 +130,11 @@ def run(recording: Recording, writes: Sequence[Write]) -> tuple[list[np.ndarray]
     if len(_loaded) > _MOST_LOADED:
         del _loaded[next(iter(_loaded))]
     inputs = [_input(recording, *source) for source in sources]
-    outputs = [np.empty((write.stop - write.start) >> (write.layout.dtype in CARRIERS), np.uint8) for write in writes]
+    sizes = [(write.stop - write.start) >> (write.layout.dtype in CARRIERS) for write in writes]
+    outputs = [
+        np.empty(size, np.uint8) if size < _LEAST_REUSED else as_bytes(new_output(model._native, n, model.outputs[n]))
+        for n, size in enumerate(sizes)
+    ]
     verdicts = [np.empty(4 * len(checks), np.uint8)] if checks else []
     execution = model._native.execute(inputs, outputs + verdicts, _settings(None, False, None, None, None))
     on_chip.note_run()
