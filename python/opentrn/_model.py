@@ -81,7 +81,8 @@ class Model:
         `RuntimeWarning`; by default only NKI kernels are checked. The other arguments are those of `opentrn run`.
         """
         out = {} if out is None else out
-        _check_names("output", out, self.outputs, needed=False)
+        if out:
+            _check_names("output", out, self.outputs, needed=False)
         read = self._readable(inputs)
         outputs = Outputs(
             (spec.name, writable(out[spec.name], spec) if spec.name in out else new_output(self._native, n, spec))

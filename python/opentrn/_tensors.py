@@ -75,6 +75,9 @@ def _as_array(value: Any, spec: TensorSpec) -> np.ndarray:
 def _checked(value: object, spec: TensorSpec) -> np.ndarray:
     """Nothing is converted silently. NEFFs declare scalars as [1], booleans as uint8 and 8-bit floats as int8."""
     array = _as_array(value, spec)
+    # NumPy takes longer to name a type than a small model takes to run.
+    if array.dtype == spec.dtype and array.shape == spec.shape:
+        return array
     name = array.dtype.name
     wanted = spec.dtype.name
     same_type = name == wanted or (name, wanted) == ("bool", "uint8") or (name[:7], wanted) == ("float8_", "int8")

@@ -65,7 +65,10 @@ impl Used {
     }
 
     pub fn ranges(self) -> impl Iterator<Item = Range<usize>> {
-        (0..256)
+        let [low, high] = self
+            .0
+            .map(|word| (u128::BITS - word.leading_zeros()) as usize);
+        (0..if high > 0 { 128 + high } else { low })
             .filter(move |n| self.0[n / 128] >> (n % 128) & 1 == 1)
             .map(|n| n * Self::GRANULE..(n + 1) * Self::GRANULE)
     }
