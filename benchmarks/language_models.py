@@ -2,8 +2,8 @@
 
     opentrn exec -- python benchmarks/language_models.py [--compiled] [--dtype TYPE] [MODEL...]
 
-It needs torch and transformers, and downloads each model by its name. A prompt is one forward pass of 256 tokens. A token
-is the median step of greedy decoding after a prompt of 16, with a static cache. Each is the best of three warm runs.
+It needs torch and transformers, and downloads each model by its name. A prompt is one forward pass of 256 tokens. A
+token is the median step of greedy decoding after a prompt of 16, with a static cache. Each is the best of three runs.
 """
 
 import argparse
