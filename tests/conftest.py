@@ -5,7 +5,8 @@ import shlex
 import signal
 import sys
 
-from harness import ROOT, opentrn
+import pytest
+from harness import COMMAND, ROOT, opentrn
 
 # A shell makes its background jobs ignore Ctrl-C, and the tests of that would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -18,3 +19,14 @@ for word in shlex.split(opentrn("env").stdout):
 sys.path.insert(0, os.path.join(os.environ["NEURON_ROOT"], "python"))
 # The scripts that tests start use the helpers too.
 os.environ["PYTHONPATH"] += os.pathsep + str(ROOT / "tests/helpers")
+
+
+@pytest.fixture
+def as_installed(tmp_path, monkeypatch):
+    """`opentrn` and `python` are on the PATH."""
+    (tmp_path / "bin").mkdir()
+    for name, command in {"opentrn": COMMAND, "python": [sys.executable]}.items():
+        (tmp_path / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.chdir(tmp_path)

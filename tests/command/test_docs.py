@@ -4,17 +4,15 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 import manual
 import pytest
-from harness import COMMAND, EXAMPLES, ROOT
+from harness import EXAMPLES, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ALL_PAGES = sorted({*PAGES, *ROOT.glob("*.md")})
+ALL_PAGES = sorted({*PAGES, *ROOT.glob("*.md"), ROOT / "conformance/README.md"})
 WITH_CODE = [page for page in PAGES if any(block.language in manual.CODE for block in manual.blocks(page))]
 # What a block may need that the tests never have.
 OUT_OF_REACH = {
@@ -23,21 +21,7 @@ OUT_OF_REACH = {
     "a checkout of that project",
     "clones of the traces' repositories",
 }
-
-
-@pytest.fixture(autouse=True)
-def as_installed(tmp_path, monkeypatch):
-    """`opentrn` and `python` are on the PATH."""
-    (tmp_path / "bin").mkdir()
-    for name, command in {"opentrn": COMMAND, "python": [sys.executable]}.items():
-        (tmp_path / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
-        (tmp_path / "bin" / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    monkeypatch.chdir(tmp_path)
-
-
-def follow(page):
-    return subprocess.run([sys.executable, manual.__file__, page], capture_output=True, text=True, timeout=600)
+pytestmark = pytest.mark.usefixtures("as_installed")
 
 
 def name_of(page):
@@ -47,7 +31,7 @@ def name_of(page):
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=name_of)
 def test_examples(page):
-    done = follow(page)
+    done = manual.follow_apart(page)
     assert done.returncode == 0, done.stderr
     unmet = set(done.stdout.splitlines()) - OUT_OF_REACH
     assert unmet <= set(manual.NEEDS)
@@ -69,7 +53,7 @@ def test_examples(page):
 )
 def test_a_wrong_example_fails(text, words):
     Path("page.md").write_text(text + "\n")
-    assert words in follow("page.md").stderr
+    assert words in manual.follow_apart("page.md").stderr
 
 
 def test_no_block_escapes_by_its_label():

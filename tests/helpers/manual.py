@@ -1,6 +1,6 @@
-"""Follows a page of the manual as a reader would: `python tests/helpers/manual.py PAGE`, with `opentrn` on the PATH.
+"""Follows a page of the manual as a reader would: `python manual.py PAGE ROOT`, with `opentrn` on the PATH.
 
-The blocks run in order in one new folder, which holds `examples` and the files that pages take the reader to have.
+The blocks run in order in one new folder, which holds ROOT's `examples` and the files that a reader would have.
 
 | Block | What happens |
 |---|---|
@@ -106,8 +106,8 @@ def python(code, page, line, names):
     return printed.getvalue()
 
 
-def provide():
-    shutil.copytree(ROOT / "examples", "examples")
+def provide(root):
+    shutil.copytree(root / "examples", "examples")
     for name, text in OWN_FILES.items():
         Path(name).write_text(text)
     tensors = json.dumps({"input0": {"dtype": "F32", "shape": [128, 512], "data_offsets": [0, 1 << 18]}}).encode()
@@ -116,7 +116,7 @@ def provide():
     shell("opentrn compile model.hlo --output model.neff; opentrn profile model.neff --ntff profile.ntff")
 
 
-def follow(page):
+def follow(page, root):
     """Returns the needs that were not met."""
     all_blocks, names, printed, unmet = blocks(page), {"__name__": "__main__"}, "", set()
     for position, block in enumerate(all_blocks):
@@ -131,7 +131,7 @@ def follow(page):
                 printed = None
             elif block.source:
                 excerpt = re.sub(r"(?m)^ *\.\.\.$", "", block.text.partition("\n")[2])
-                missing = first_missing(excerpt, (ROOT / block.source).read_text(), re.escape)
+                missing = first_missing(excerpt, (root / block.source).read_text(), re.escape)
                 assert missing is None, f"{missing!r} is not in {block.source}"
             elif block.file:
                 Path(block.file).write_text(block.text)
@@ -147,10 +147,14 @@ def follow(page):
     return unmet
 
 
+def follow_apart(page, root=ROOT):
+    return subprocess.run([sys.executable, __file__, page, root], capture_output=True, text=True, timeout=600)
+
+
 if __name__ == "__main__":
-    chosen = Path(sys.argv[1]).resolve()
+    chosen, checkout = (Path(argument).resolve() for argument in sys.argv[1:])
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["OPENTRN_CACHE"] = f"{folder}/cache"
-        provide()
-        for need in sorted(follow(chosen)):
+        provide(checkout)
+        for need in sorted(follow(chosen, checkout)):
             print(need)

@@ -1,0 +1,98 @@
+"""What a release wrote opens whole. Each folder here is a release's, made by `write_files.py`."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import COMMAND, opentrn
+from safetensors.numpy import load_file
+
+RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name, autouse=True)
+def in_a_copy(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+
+
+def result_of(program, inputs="input0.npy"):
+    opentrn("run", program, "--inputs", inputs, "--outputs", "now.safetensors")
+    [result] = load_file("now.safetensors").values()
+    return result
+
+
+@pytest.mark.parametrize("program", ["trn1.neff", "trn2.neff", "trn3.neff", "graph.hlo"])
+def test_a_graph_gives_what_it_gave(program):
+    np.testing.assert_allclose(result_of(program), load_file("outputs.safetensors")["output0"], rtol=1e-6)
+    opentrn("check", program, "--inputs", "input0.npy")
+
+
+@pytest.mark.parametrize("program", ["kernel.neff", "assembly", "kernel.hlo"])
+def test_a_kernel_gives_what_it_gave(program):
+    np.testing.assert_array_equal(result_of(program), np.load("input0.npy") * 3 + 1)
+
+
+@pytest.mark.parametrize("name", ["outputs.safetensors", "outputs.npz"])
+def test_outputs_serve_as_inputs(name):
+    Path("copy.hlo").write_text(
+        "HloModule copy\nENTRY main {\n"
+        '  x = f32[4,4] parameter(0), frontend_attributes={neff_input_names="output0"}\n'
+        "  ROOT y = f32[4,4] negate(x)\n}\n"
+    )
+    np.testing.assert_array_equal(result_of("copy.hlo", name), -np.load("outputs.npz")["output0"])
+
+
+def test_a_trace_has_the_times_that_it_was_written_with():
+    measured = json.loads(opentrn("profile", "trn2.neff", "--trace", "trn2.ntff", "--json").stdout)["trace"]
+    written = json.loads(Path("profile.json").read_text())
+    assert measured["compute_span_ns"] == written["compute_span_ns"]
+
+
+def fields(value, path=""):
+    """The path of each field that is not null, and the version of the format."""
+    if isinstance(value, list):
+        return {field for item in value for field in fields(item, f"{path}[]")}
+    if not isinstance(value, dict):
+        return set() if value is None else {f"{path}={value}" if path.endswith("_version") else path}
+    return {field for key, item in value.items() for field in fields(item, f"{path}.{key}")}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "verify trn2.neff --hlo graph.hlo --json",
+        "check trn2.neff --json",
+        "inspect trn2.neff --json",
+        "profile trn2.neff --json",
+        "ls --json",
+        "run trn2.neff --inputs input0.npy --report now.json",
+    ],
+    ids=lambda arguments: arguments.split()[0],
+)
+def test_json_keeps_its_version_and_every_field(arguments):
+    command = arguments.split()[0]
+    printed = opentrn(*arguments.split()).stdout
+    now, then = (Path("now.json").read_text(), "report") if command == "run" else (printed, command)
+    assert fields(json.loads(Path(f"{then}.json").read_text())) - fields(json.loads(now)) == set()
+
+
+def test_jax_loads_the_executable_and_shares_the_cache(monkeypatch):
+    monkeypatch.setenv("OPENTRN_CACHE", "cache")
+    monkeypatch.setenv("JAX_PLATFORMS", "neuron")
+    [cached] = Path("cache").glob("*/*.neff")
+    before = cached.read_bytes()
+    script = """
+import jax, numpy as np
+x, devices = np.load("input0.npy"), jax.devices("neuron")[:1]
+loaded = devices[0].client.deserialize_executable(open("executable.bin", "rb").read(), devices, None)
+np.save("now.npy", loaded.execute([jax.device_put(x, devices[0])])[0])
+"""
+    subprocess.run([*COMMAND, "exec", "--", sys.executable, "-c", script], check=True)
+    expected = 2 * np.load("input0.npy") + 1
+    np.testing.assert_array_equal(np.load("now.npy"), expected)
+    assert cached.read_bytes() == before
+    np.testing.assert_array_equal(result_of(cached), expected)

@@ -1,0 +1,72 @@
+"""Saves a file in each of opentrn's formats: `opentrn exec -- python write_files.py COMMAND FOLDER`, with a release.
+
+`COMMAND` is that release's `opentrn`. The folder is then committed, and never changed.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = "neuron,cpu"
+os.environ["OPENTRN_TARGET"] = "trn2"
+
+import jax
+import jax.numpy as jnp
+import nki
+import nki.language as nl
+import numpy as np
+
+X = np.linspace(-2, 2, 24, dtype=np.float32).reshape(4, 6)
+
+
+def graph(x):
+    """A matmul, a table, a gather and a loop on the chip."""
+    y = jnp.exp(x @ x.T / 8)[(x[:, 0] > 0).astype(int)]
+    return jax.lax.while_loop(lambda y: y.max() > 0.1, lambda y: y / 2, y)
+
+
+@nki.jit
+def tripled(x):
+    y = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
+    nl.store(y, nl.multiply(nl.load(x), 3.0))
+    return y
+
+
+def json_commands(neff, graph):
+    """By the name of the file that each one's output is saved in."""
+    return {
+        "verify.json": ["verify", neff, "--hlo", graph, "--json"],
+        "check.json": ["check", neff, "--json"],
+        "inspect.json": ["inspect", neff, "--json"],
+        "profile.json": ["profile", neff, "--json"],
+        "ls.json": ["ls", "--json"],
+    }
+
+
+def main(command):
+    def opentrn(*arguments):
+        return subprocess.run([command, *arguments], check=True, stdout=subprocess.PIPE).stdout
+
+    np.save("input0.npy", X)
+    Path("graph.hlo").write_text(jax.jit(graph).lower(X).as_text(dialect="hlo"))
+    Path("kernel.hlo").write_text(jax.jit(lambda x: tripled(x) + 1).lower(X).as_text(dialect="hlo"))
+    for chip in "trn1", "trn2", "trn3":
+        opentrn("compile", "graph.hlo", "--target", chip, "--output", f"{chip}.neff")
+    opentrn("compile", "kernel.hlo", "--output", "kernel.neff")
+    opentrn("disasm", "kernel.neff", "--output", "assembly")
+    opentrn("profile", "trn2.neff", "--ntff", "trn2.ntff")
+    for name in "outputs.safetensors", "outputs.npz":
+        opentrn("run", "trn2.neff", "--inputs", "input0.npy", "--outputs", name, "--report", "report.json")
+    for name, arguments in json_commands("trn2.neff", "graph.hlo").items():
+        Path(name).write_bytes(opentrn(*arguments))
+    os.environ["OPENTRN_CACHE"] = "cache"
+    executable = jax.jit(lambda x: 2 * x + 1).lower(X).compile().runtime_executable()
+    Path("executable.bin").write_bytes(executable.serialize())
+
+
+if __name__ == "__main__":
+    own_command = Path(sys.argv[1]).resolve()
+    os.makedirs(sys.argv[2])
+    os.chdir(sys.argv[2])
+    main(own_command)
