@@ -8,6 +8,7 @@ mod completions;
 mod custom_op;
 mod debug;
 mod disasm;
+mod doctor;
 mod env;
 mod exec;
 mod inputs;
@@ -42,6 +43,7 @@ pub enum Command {
     CustomOp(custom_op::CustomOp),
     Exec(exec::Exec),
     Env(env::Env),
+    Doctor(doctor::Doctor),
     Ls(ls::Ls),
     Top(top::Top),
     Completions(completions::Completions),
@@ -62,6 +64,7 @@ impl Command {
             Command::CustomOp(command) => command.execute(),
             Command::Exec(command) => command.execute(),
             Command::Env(command) => command.execute(),
+            Command::Doctor(command) => command.execute(),
             Command::Ls(command) => command.execute(),
             Command::Top(command) => command.execute(),
             Command::Completions(command) => command.execute(),

@@ -1,0 +1,41 @@
+"""`opentrn doctor` tells an interface that works from one that is absent or broken."""
+
+import shutil
+import subprocess
+import sys
+import venv
+
+from harness import COMMAND, opentrn
+
+
+def states(printed):
+    return {line[:20].strip(): line[20:].split(maxsplit=1) for line in printed.splitlines()[1:] if line[0] != " "}
+
+
+def test_what_is_installed_works():
+    found = states(opentrn("doctor", "--python", sys.executable).stdout)
+    assert {found[name][0] for name in ("compile and run", "libnrt", "Python package", "NKI", "JAX")} == {"works"}
+    assert "jaxlib 0." in found["JAX"][1]
+    assert (found["custom operators"][0] == "works") == bool(shutil.which("xtensa-lx106-elf-gcc"))
+
+
+def test_an_empty_environment_is_told_what_to_install_and_a_broken_package_is_named(tmp_path):
+    venv.create(tmp_path)
+    python = tmp_path / "bin/python"
+    found = states(opentrn("doctor", "--python", python).stdout)
+    assert found["JAX"] == ["absent", "run `pip install jax jaxlib`"]
+    assert found["torch_xla"][0] == "absent"
+
+    [packages] = tmp_path.glob("lib/*/site-packages")
+    (packages / "torch-1.dist-info").mkdir()
+    (packages / "torch-1.dist-info/METADATA").write_text("Name: torch\nVersion: 1\n")
+    (packages / "torch.py").write_text("raise OSError('libtorch.so is missing')")
+    done = opentrn("doctor", "--python", python, status=2)
+    assert states(done.stdout)["PyTorch"] == ["BROKEN", "OSError: libtorch.so is missing"]
+    assert "not working: PyTorch" in done.stderr
+
+
+def test_without_python_the_command_still_works():
+    done = subprocess.run([*COMMAND, "doctor", "--python", "no-such-python"], capture_output=True, text=True)
+    found = states(done.stdout)
+    assert done.returncode == 0 and found["compile and run"][0] == "works" and "--python" in found["NKI"][1]
