@@ -144,7 +144,8 @@ impl Emulator<'_, '_> {
     /// Returns whether the plan has taken the whole transfer.
     pub fn plan_indirect(&mut self, core: usize, dma: &DmaWork) -> crate::error::Result<bool> {
         let variables = &self.program.cores[core].variables;
-        let plan = self.plan.as_mut();
+        // An observer must be told of each run.
+        let plan = self.plan.as_mut().filter(|_| self.host.observer.is_none());
         let Some(runs) = plan.and_then(|plan| plan.runs(dma, variables)) else {
             return Ok(false);
         };
