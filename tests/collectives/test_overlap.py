@@ -92,8 +92,8 @@ def profile(folder, graph, lnc):
     "body",
     [
         reduced_product(8192, 1024, 2048, False),
-        reduced_product(8192, 512, 2048, True),
-        product_of_gathered(8192, 2048, 1024),
+        reduced_product(4096, 1024, 4096, True),
+        product_of_gathered(4096, 4096, 1024),
     ],
     ids=["all-reduce", "reduce-scatter", "all-gather"],
 )

@@ -49,8 +49,12 @@ impl Precision {
             .flat_map(|each| each.shape.leaves())
             .map(|array| array.element);
         let cast = (auto_cast == Some(AutoCast::All)).then_some(ElementType::Bf16);
+        // The chips' modes for fp8 and MX round sums of products to an f16's 11 bits.
+        let has_narrow_dots = elements.clone().any(|element| element.is_small_float())
+            && instructions().any(|each| matches!(each.op, HloOp::Dot(_) | HloOp::Convolution(_)));
         let last_places = elements
             .chain(cast)
+            .chain(has_narrow_dots.then_some(ElementType::F16))
             .filter(|element| element.is_float() && element.bytes() > 1)
             .map(last_place);
         // The vendor's compiler also rounds what it only transposes.

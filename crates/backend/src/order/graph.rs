@@ -160,6 +160,9 @@ struct Unseen {
     /// The last barrier that names no data, and what has touched outputs or shared buffers since.
     last_barrier: Option<NodeId>,
     since_barrier: Vec<NodeId>,
+    /// All nodes since that barrier. The next one is scheduled after them, since it may hold up its
+    /// engine, and those that wait for it theirs, for as long as the other core has work.
+    before_barrier: Vec<NodeId>,
     /// Collectives, each with the number of barriers that it may still pass.
     in_flight: Vec<(NodeId, u32)>,
     /// The nodes so far, if the kernel asks for any wait.
@@ -218,6 +221,15 @@ impl Unseen {
                 wait_for(self.nodes.get(earlier).copied());
             }
             self.nodes.insert(id, node);
+        }
+        if self.last_barrier == Some(node) {
+            edges.extend(
+                self.before_barrier
+                    .drain(..)
+                    .map(|before| Edge::new(before, false)),
+            );
+        } else if self.has_barriers {
+            self.before_barrier.push(node);
         }
     }
 }

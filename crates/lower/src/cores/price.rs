@@ -10,6 +10,7 @@ use opentrn_backend::ir::Chip;
 use super::Cut;
 use super::footprint::{Footprint, touches};
 use super::halve::Use;
+use super::propose::axes_of;
 use crate::nest::{
     Affine, Axis, AxisKind, Buffer, Home, Nest, NestBufferId, NodeOp, PerAxis, PerBuffer, Program,
     ProgramStep, QUAD, RowWork, Rows,
@@ -29,6 +30,10 @@ const ENGINES: f64 = 2.0;
 /// A large temporary is priced as going through HBM anyway. If it crosses, this share of that is
 /// added, since fusion can no longer keep it on the chip. A guess.
 const LOST_FUSION_SHARE: f64 = 0.25;
+
+/// What it adds to deal an axis out in blocks, which leaves a matmul fewer schedules. A guess, which
+/// settles ties.
+const BLOCKS_SHARE: f64 = 0.02;
 
 /// Whether each core's half of a buffer of so many bytes takes at most a third of its SBUF.
 pub fn fits_on_chip(chip: &Chip, bytes: usize) -> bool {
@@ -70,7 +75,8 @@ impl<'a> Pricer<'a> {
         self.from_indices[buffer]
     }
 
-    /// The axes of a mask that a step applies. The blocks that it hides are skipped later.
+    /// The axes of a mask that a step applies. The blocks that it hides are skipped later, if
+    /// it has several along two axes.
     pub fn masked_axes(&self, step: &ProgramStep) -> PerAxis<usize> {
         let ProgramStep::Nest(nest) = step else {
             return PerAxis::new();
@@ -82,7 +88,10 @@ impl<'a> Pricer<'a> {
                 _ => None,
             })
             .collect();
-        let is_masked = |&axis: &usize| indices.iter().any(|at| at.strides[axis] != 0);
+        let is_masked = |&axis: &usize| {
+            nest.axes[axis].size > Chip::PARTITIONS
+                && indices.iter().any(|at| at.strides[axis] != 0)
+        };
         let axes: PerAxis<usize> = (0..nest.axes.len()).filter(is_masked).collect();
         let has_data = nest.loads().any(|load| !self.from_indices[load.buffer]);
         if has_data && axes.len() > 1 {
@@ -92,9 +101,15 @@ impl<'a> Pricer<'a> {
         }
     }
 
-    /// How much more than half of a triangle the busier core has, under a cut of one of its sides.
-    pub fn skew(cut: Cut, size: usize) -> f64 {
-        1.0 + 0.5 * cut.period as f64 / size as f64
+    /// How much longer than its half's price a step takes under a cut. Of a mask's triangle, one core
+    /// has more than half.
+    pub fn unevenness(&self, step: &ProgramStep, cut: Cut) -> f64 {
+        let share = cut.period as f64 / axes_of(step)[cut.axis].size as f64;
+        match self.masked_axes(step).contains(&cut.axis) {
+            true => 1.0 + 0.5 * share,
+            false if share < 1.0 => 1.0 + BLOCKS_SHARE,
+            false => 1.0,
+        }
     }
 
     /// The step may name buffers that the program does not have yet.

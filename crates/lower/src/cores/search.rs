@@ -203,13 +203,7 @@ fn candidate(program: &Program, pricer: &Pricer, step: &ProgramStep, choice: Cho
     } else {
         None
     };
-    if let Some(cut) = choice
-        .sum
-        .or(along)
-        .filter(|cut| pricer.masked_axes(step).contains(&cut.axis))
-    {
-        time *= Pricer::skew(cut, propose::axes_of(step)[cut.axis].size);
-    }
+    time *= (choice.sum.or(along)).map_or(1.0, |cut| pricer.unevenness(step, cut));
     Candidate { choice, time, uses }
 }
 

@@ -157,7 +157,9 @@ fn best(
                 nests.iter().map(|(_, parts)| work(&parts[0])).sum(),
                 time_of(exchange, pieces, chip),
             ];
-            let time = pieces as Time * stages[0].max(stages[1]) + stages[0].min(stages[1]);
+            // On two cores, each piece takes a barrier. Ranks must agree, so it always counts.
+            let time = pieces as Time * (stages[0].max(stages[1]) + pricer.meeting())
+                + stages[0].min(stages[1]);
             Some((
                 time,
                 Pipeline {
