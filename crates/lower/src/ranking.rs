@@ -28,6 +28,10 @@ const SHORTEST_SEGMENT: usize = 256;
 /// A pass gathers at most 2^5 runs into a segment, so that none is shorter than HBM's burst.
 const MOST_GATHERED_BITS: u32 = 5;
 
+/// In percent. A network does some twenty times the work of rounds, on more partitions, and has to
+/// be emulated. So it is taken only where it is clearly quicker.
+const NETWORK_HANDICAP: Nanoseconds = 130;
+
 /// From the start of a store until a load has brought its data back: the sum of their latencies in
 /// the cost table.
 pub const TRIP_THROUGH_HBM: Nanoseconds = 4000;
@@ -168,7 +172,7 @@ impl Search {
             stages.sum::<Nanoseconds>() + TRIP_THROUGH_HBM
         };
         let passes = self.padded(RowWork::Network).passes();
-        passes.iter().map(price).sum()
+        passes.iter().map(price).sum::<Nanoseconds>() * NETWORK_HANDICAP / 100
     }
 
     /// A segment that fills the partitions with rows of `length`, and has at least `least` elements.

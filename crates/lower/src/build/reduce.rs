@@ -1,7 +1,7 @@
 //! Reductions, over dimensions and over windows.
 
 use opentrn_hlo::{
-    BinaryOp, ComputationId, ElementType, Error, PadDim, Result, WindowDim, other_dims,
+    ArrayShape, BinaryOp, ComputationId, ElementType, Error, PadDim, Result, WindowDim, other_dims,
 };
 
 use super::Builder;
@@ -9,6 +9,12 @@ use super::array::{Array, Source, factors};
 use crate::core::{SHORTEST_RUNNING, running_window};
 use crate::nest::{AxisKind, NodeId, NodeOp};
 use crate::ranking::LONGEST_ROW;
+
+/// A reduction takes a cycle for each tap, and nearly two if they lie far apart. Element-wise
+/// operations take one for each but the first, or on trn1 two.
+const MOST_SEPARATE_TAPS: usize = 3;
+/// Those read the array once for each tap, so it must stay in SBUF. This is a third of trn1's.
+const MOST_TAPPED_BYTES: usize = 8 << 20;
 
 impl Builder<'_> {
     pub(super) fn reducer(&self, reducer: ComputationId) -> Result<BinaryOp> {
@@ -82,7 +88,7 @@ impl Builder<'_> {
             .iter()
             .copied()
             .filter(|&dim| window[dim] != WindowDim::of_size(1));
-        let mut passes: Vec<Vec<usize>> = sliding.rev().map(|dim| vec![dim]).collect();
+        let mut passes: Vec<Vec<usize>> = sliding.map(|dim| vec![dim]).collect();
         if !repeatable
             || passes.is_empty()
             || window.iter().map(|dim| dim.size).product::<usize>() <= 4
@@ -94,9 +100,32 @@ impl Builder<'_> {
             pass.iter()
                 .for_each(|&dim| slide(&mut windows, dim, &window[dim], sizes[dim]));
             let taps: Vec<usize> = (sizes.len()..windows.dims.len()).collect();
-            x = self.reduce(&windows, init, &taps, op);
+            let is_extreme = matches!(op, BinaryOp::Maximum | BinaryOp::Minimum);
+            let is_small = x.count() * x.element.bytes() <= MOST_TAPPED_BYTES;
+            x = match pass[..] {
+                [dim] if is_extreme && is_small && window[dim].size <= MOST_SEPARATE_TAPS => {
+                    self.combine_taps(&windows, init, op)
+                }
+                _ => self.reduce(&windows, init, &taps, op),
+            };
         }
         x
+    }
+
+    /// Reduces the last dimension by an element-wise operation for each of its elements.
+    fn combine_taps(&mut self, windows: &Array, init: &Array, op: BinaryOp) -> Array {
+        let last = windows.dims.len() - 1;
+        let tap = |n: usize| {
+            let mut tap = windows.clone().part(last, n, 1, 1);
+            tap.dims.pop();
+            tap
+        };
+        let shape = ArrayShape::new(windows.element, tap(0).sizes());
+        let start = (!is_neutral(init, op)).then(|| init.clone());
+        let terms = (1..windows.sizes()[last]).map(tap).chain(start);
+        terms.fold(tap(0), |total, term| {
+            self.elementwise(NodeOp::Binary(op), &shape, &[&total, &term])
+        })
     }
 
     /// Applies the padding and base dilation of a window over `dims`.

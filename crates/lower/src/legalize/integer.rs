@@ -112,9 +112,6 @@ fn binary<'a>(op: BinaryOp, x: V<'a>, y: V<'a>) -> Option<V<'a>> {
     let b = y.facts();
     Some(match op {
         Add | Subtract | Multiply | Atan2 | Complex => return None,
-        And | Or | Xor if y.splat().is_some() => return None,
-        // A sum goes to the GpSimd Engine, which shares the work of a rotation so.
-        Or | Xor if a.ones & b.ones == 0 => x + y,
         And | Or | Xor => return None,
         Maximum | Minimum if a.is_exact() && b.is_exact() => {
             x.f32().binary(op, y.f32()).exactly(element)

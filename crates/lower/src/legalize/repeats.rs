@@ -67,6 +67,7 @@ impl<'a> Updates<'a> {
         let element = self.runs[0].element();
         matches!(combiner, Combiner::Binary(Add))
             && self.are_alike()
+            && i32::try_from(self.dropped / self.length()).is_ok()
             && self.offsets.element() == S32
             && (element.is_integer() || matches!(element, F32 | Bf16 | F16))
             && (SHORTEST_RUNNING..EXACT_NUMBERS).contains(&self.count())
@@ -126,16 +127,23 @@ impl<'a> Updates<'a> {
         counts.reshape(&[counts.count()]).slice(0, 0..self.dropped)
     }
 
-    /// Small keys that order as the offsets do, and the offset that one unit of them stands for.
-    fn keys(&self) -> (V<'a>, usize) {
+    /// The number of each update's place, which has fewer bits to sort than its offset.
+    fn keys(&self) -> V<'a> {
         let length = self.length();
         let places = self.dropped / length;
         if length == 1 || places >= EXACT_NUMBERS {
-            return (self.offsets, 1);
+            let keys = (self.offsets / length).bounded(0, places as i128);
+            let fits = keys.facts().fits(S32);
+            return if fits { keys.convert(S32) } else { keys };
         }
         let quotients = self.offsets.f32() * (length as f64).recip() + 0.5;
         let keys = quotients.floor_of_small().exactly(S32);
-        (keys.bounded(0, places as i128), length)
+        keys.bounded(0, places as i128)
+    }
+
+    /// Undoes [`Updates::keys`].
+    fn offsets_of(&self, keys: V<'a>) -> V<'a> {
+        keys.convert(self.offsets.element()) * self.length()
     }
 
     /// Updates that have the same effect when they are applied one after another. Within each, runs
@@ -147,14 +155,13 @@ impl<'a> Updates<'a> {
         if self.are_counted(combiner) {
             return vec![self.counted()];
         }
-        let (keys, unit) = self.keys();
-        let (keys, order) = sort_keys(keys);
+        let (keys, order) = sort_keys(self.keys());
         let length = self.length();
         let order = by_blocks(order, 0);
         let starts = order.reshape(&[order.count()]) * length;
         let dims = [order.dims(), &[length]].concat();
         let mut runs = each(&self.runs, |x| read_runs(x, starts, length).reshape(&dims));
-        let mut offsets = by_blocks(keys.convert(self.offsets.element()) * unit, self.dropped);
+        let mut offsets = by_blocks(self.offsets_of(keys), self.dropped);
         // The last of a block may have a place in common with later blocks, so those go up a level.
         // They come before the rest of their places' updates, and are applied first.
         let mut levels = Vec::new();
@@ -193,8 +200,7 @@ impl<'a> Updates<'a> {
     /// After a sort, the last of each place's updates stands for all, by how far back the first is.
     fn counted(self) -> Self {
         let count = self.count();
-        let (keys, unit) = self.keys();
-        let keys = descending(keys.reshape(&[1, count])).reshape(&[count]);
+        let keys = descending(self.keys().reshape(&[1, count])).reshape(&[count]);
         let positions = keys.graph.iota(F32, &[count], 0);
         let is_first = keys.differs(keys.pad_dim(0, 1, -1, -1));
         let firsts = running(is_first.f32() * positions, 0, Maximum, false);
@@ -202,7 +208,7 @@ impl<'a> Updates<'a> {
         let runs = self.runs[0];
         let goes_on = keys.equals(keys.pad_dim(0, -1, 1, -1));
         Self {
-            offsets: (keys * unit).replace(goes_on, self.dropped),
+            offsets: self.offsets_of(keys).replace(goes_on, self.dropped),
             runs: vec![times(runs, counts.broadcast(runs.dims(), &[0]), count)],
             dropped: self.dropped,
         }

@@ -44,10 +44,11 @@ fn from_rows<'a>(rows: V<'a>, dims: &[usize], dimension: usize) -> V<'a> {
         .transpose(&inverse(&order))
 }
 
-/// Sorts a vector of s32 stably. Gives it, and the position that each element had.
+/// Sorts a vector of s32 or s64 stably. Gives it, and the position that each element had.
 pub fn sort_keys(keys: V) -> (V, V) {
     let row = as_rows(keys, 0);
-    let sorted = match largest(row.reversed_if(true), Ranking::of_keys(false), keys.count()) {
+    let ranked = || largest(row.reversed_if(true), Ranking::of_keys(false), keys.count());
+    let sorted = match (keys.element() == S32).then(ranked).flatten() {
         Some(found) => vec![found.keys.reversed_if(true), found.positions],
         None => network::first(row, keys.count(), false),
     };

@@ -143,12 +143,12 @@ impl Grouping {
                 ..self.search
             };
             // The maxima of wide keys take four instructions. They go through HBM to reach their
-            // row's partition, and so do the groups' numbers, the groups and the results.
+            // row's partition, and the groups' numbers and the groups go there and back.
             let sweeps = if whole.is_wide { 4 } else { 1 };
             let price = sweeps * sweep((rows * length).div_ceil(Chip::PARTITIONS))
                 + ordering.best().1
                 + tiles(rows * kept) * sweep(group)
-                + 4 * TRIP_THROUGH_HBM;
+                + 5 * TRIP_THROUGH_HBM;
             let searches = [length / group, kept * group + length % group];
             let price = searches.into_iter().fold(price, |price, length| {
                 price.saturating_add(self.best(length).0)

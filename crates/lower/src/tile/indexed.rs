@@ -15,10 +15,8 @@ const TILE_BYTES: usize = 8 << 10;
 const MOST_STARTS: usize = 256;
 
 pub fn runs_in_a_partition(indexed: &Indexed, left: usize) -> usize {
-    (left / PARTITIONS).clamp(
-        1,
-        (TILE_BYTES / indexed.table.element.bytes() / indexed.length).clamp(1, MOST_STARTS),
-    )
+    let most = TILE_BYTES / indexed.table.element.bytes() / indexed.length;
+    super::rows::rows_in_a_partition(left, most.clamp(1, MOST_STARTS))
 }
 
 impl Tiler<'_> {
@@ -67,6 +65,9 @@ impl Tiler<'_> {
                 count: partitions,
                 scale: each,
             });
+            if let Some(rows) = rows.filter(|_| gathers && first == 0) {
+                self.admit_rows(runs, [*count, *length], rows);
+            }
             let mut patch = Patch {
                 origin: smallvec![first, 0],
                 rows,

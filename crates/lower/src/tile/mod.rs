@@ -18,6 +18,7 @@ pub(crate) mod pattern;
 mod plan;
 mod product;
 mod ranks;
+mod regroup;
 pub(crate) mod route;
 mod rows;
 mod select;
@@ -37,6 +38,7 @@ pub use kernel::chip_for_kernels;
 use memory::Memory;
 pub(crate) use patch::dtype;
 use patch::{PARTITIONS, Patch};
+use transpose::in_blocks;
 
 /// Every tile is an instruction of its own, and a program of this many takes gigabytes to compile.
 const MOST_STATEMENTS: usize = 4_000_000;
@@ -116,7 +118,7 @@ impl Tiler<'_> {
         let mut control = None;
         match step {
             ProgramStep::Nest(nest) if nest.product().is_some() => self.product(nest)?,
-            ProgramStep::Nest(nest) => self.map(nest)?,
+            ProgramStep::Nest(nest) => self.map(in_blocks(nest).as_ref().unwrap_or(nest))?,
             ProgramStep::Fusion(_) => return Err(Error::unsupported("a fusion cannot be tiled")),
             ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
                 self.check_size(indexed.count / PARTITIONS, indexed.origin)?;

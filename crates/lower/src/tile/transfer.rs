@@ -150,7 +150,13 @@ impl Tiler<'_> {
         let tile = self
             .kernel
             .sbuf(window.dtype, window.rows.count, runs.elements() as u32);
-        if parts.is_empty() {
+        if let Some(source) = parts
+            .is_empty()
+            .then(|| self.regrouped(window, &runs))
+            .flatten()
+        {
+            self.transfer(&tile.into(), &source);
+        } else if parts.is_empty() {
             let hbm = self.saved(window.buffer);
             self.transfer(&tile.into(), &far_side(hbm, window, &runs));
         }

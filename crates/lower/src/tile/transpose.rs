@@ -8,6 +8,34 @@ use opentrn_backend::ir::{AluOp, Chip, Dim, Dtype, Op, View, bytes_of};
 use super::Tiler;
 use super::patch::{PARTITIONS, pieces, points};
 use super::pattern::{Tile, has_long_step, moves, view};
+use crate::nest::{Access, Nest};
+
+/// A smaller array may be resident, in a layout that its own axes describe. This is a sixth of SBUF.
+const LEAST_BLOCKED_BYTES: usize = 4 << 20;
+/// A run of this length moves at four fifths of HBM's rate.
+const BLOCK_RUN_BYTES: usize = 512;
+
+/// A large copy that transposes, with both of its axes cut into blocks. A tile can then be many
+/// blocks one above another, which are loaded in short runs, and stored side by side in long ones.
+pub(super) fn in_blocks(nest: &Nest) -> Option<Nest> {
+    let (from, to) = nest.as_copy()?;
+    let innermost = |access: &Access| access.at.strides.iter().position(|&stride| stride == 1);
+    let [down, across] = [innermost(to)?, innermost(from)?];
+    let bytes = to.element.bytes();
+    let cuts = [(across, BLOCK_RUN_BYTES / bytes), (down, PARTITIONS)];
+    let is_cut = |&(axis, block): &(usize, usize)| {
+        nest.axes[axis].size > block && nest.axes[axis].size.is_multiple_of(block)
+    };
+    let is_large = nest.extent(|_| true) * bytes >= LEAST_BLOCKED_BYTES;
+    (down != across && is_large && cuts.iter().all(is_cut)).then_some(())?;
+    let mut blocked = nest.clone();
+    let blocks = cuts.map(|(axis, block)| blocked.split(axis, block));
+    let others = (0..nest.axes.len()).filter(|axis| ![down, across].contains(axis));
+    let order: Vec<usize> = others.chain(blocks).chain([down, across]).collect();
+    let axes = order.iter().map(|&axis| blocked.axes[axis]).collect();
+    blocked.rearrange(axes, &Vec::from_iter(order.into_iter().map(Some)));
+    Some(blocked)
+}
 
 impl Tiler<'_> {
     /// Loop `place` of each tile counts the partitions of the other.

@@ -16,6 +16,7 @@ mod lists;
 mod ramps;
 mod registers;
 mod rows;
+mod searches;
 mod streams;
 mod tensor;
 mod transfer;

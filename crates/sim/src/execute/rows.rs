@@ -6,6 +6,7 @@ use opentrn_isa::Chip;
 use opentrn_num::fold::ROWS_AT_ONCE;
 use opentrn_num::{FloatOp, Lane};
 
+use super::searches::{matches, max8};
 use super::{Portion, Scratch, load_from};
 use crate::decode::Table;
 use crate::memory::{Buffer, OnChip, Rows};
@@ -188,7 +189,7 @@ impl Block<'_> {
                 largest
                     .iter_mut()
                     .zip(self.input(0, source_width, a).chunks(source_width))
-                    .for_each(|(out, row)| *out = max8(row));
+                    .for_each(|(out, row)| *out = max8(simd, row));
                 self.store(largest.as_flattened());
             }
             Computation::FindIndex8 => {
@@ -200,7 +201,7 @@ impl Block<'_> {
                     .zip(values.chunks(source_width))
                     .zip(keys.chunks(8))
                 {
-                    *found = first_matches(row, keys)
+                    *found = matches(simd, row, keys)
                         .map(|position| position.map_or(-1, |position| position as i64));
                 }
                 self.store(found.as_flattened());
@@ -210,7 +211,7 @@ impl Block<'_> {
                 let keys = self.input(1, 8, b);
                 let replacement = self.input(2, 1, c)[0];
                 for (row, keys) in values.chunks_mut(width).zip(keys.chunks(8)) {
-                    first_matches(row, keys)
+                    matches(simd, row, keys)
                         .into_iter()
                         .flatten()
                         .for_each(|position| row[position] = replacement);
@@ -347,33 +348,4 @@ impl Block<'_> {
         }
         self.store(sums.as_flattened());
     }
-}
-
-/// The eight largest, from the smallest of them. A NaN never counts.
-fn max8(row: &[f32]) -> [f32; 8] {
-    let mut largest = [f32::NEG_INFINITY; 8];
-    for &value in row {
-        if value > largest[0] {
-            let place = largest.iter().rposition(|&kept| value > kept).unwrap_or(0);
-            largest.copy_within(1..=place, 0);
-            largest[place] = value;
-        }
-    }
-    largest
-}
-
-/// Where each key first occurs. An element matches one key at most, and of equal keys the last
-/// takes it first.
-fn first_matches(row: &[f32], keys: &[f32]) -> [Option<usize>; 8] {
-    let mut found = [None; 8];
-    for (position, value) in row
-        .iter()
-        .enumerate()
-        .filter(|(_, value)| keys.contains(value))
-    {
-        if let Some(key) = (0..8).rfind(|&key| found[key].is_none() && keys[key] == *value) {
-            found[key] = Some(position);
-        }
-    }
-    found
 }

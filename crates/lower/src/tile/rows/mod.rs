@@ -23,6 +23,14 @@ struct Batch {
     each: usize,
 }
 
+/// How many of the rows that are `left` each partition of the next tile takes: if it can be done
+/// with half of the partitions or more, so many that none is left over.
+pub(super) fn rows_in_a_partition(left: usize, most: usize) -> usize {
+    let least = left.div_ceil(PARTITIONS);
+    let even = (least..=most.min(2 * least)).find(|&each| left.is_multiple_of(each));
+    even.unwrap_or((left / PARTITIONS).clamp(1, most))
+}
+
 /// Deals out rows of `length`, to as few tiles as divide them.
 fn batches(rows: usize, length: usize) -> Vec<Batch> {
     let most = (LONGEST_SEGMENT / length).max(1);
@@ -30,9 +38,7 @@ fn batches(rows: usize, length: usize) -> Vec<Batch> {
     let mut first = 0;
     while first < rows {
         let left = rows - first;
-        let even = (left.div_ceil(PARTITIONS)..=most).find(|&each| left.is_multiple_of(each));
-        let near = even.filter(|&each| each <= 2 * left.div_ceil(PARTITIONS));
-        let each = near.unwrap_or((left / PARTITIONS).clamp(1, most));
+        let each = rows_in_a_partition(left, most);
         let partitions = (left / each).min(PARTITIONS);
         batches.push(Batch {
             first,
@@ -104,7 +110,7 @@ impl Tiler<'_> {
         self.check_size(step.rows / PARTITIONS * rounds, step.origin)?;
         let batches = batches(step.rows, longest(step));
         for (output, length) in &step.outputs {
-            self.admit_rows(output, [step.rows, *length], batches[0]);
+            self.admit_rows(output, [step.rows, *length], batches[0].span());
         }
         for batch in batches {
             match work {
@@ -117,7 +123,7 @@ impl Tiler<'_> {
     }
 
     /// Keeps an output in SBUF, as a nest that stored it would.
-    fn admit_rows(&mut self, output: &Access, sizes: [usize; 2], batch: Batch) {
+    pub(super) fn admit_rows(&mut self, output: &Access, sizes: [usize; 2], rows: Span) {
         let mut nest = Nest {
             axes: sizes.map(|size| Axis::new(size, AxisKind::Plain))[..].into(),
             ..Nest::default()
@@ -125,7 +131,7 @@ impl Tiler<'_> {
         let value = nest.push(NodeOp::Constant(0), output.element, &[], Default::default());
         let to = output.clone();
         nest.stores.push(Store { value, to });
-        self.admit(&nest, Some(batch.span()));
+        self.admit(&nest, Some(rows));
     }
 
     /// The window as one run in each partition. It must not be written.

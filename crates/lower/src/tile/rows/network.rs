@@ -113,7 +113,7 @@ impl Tiler<'_> {
             let is_last = number + 1 == passes.len();
             for (output, _) in step.outputs.iter().filter(|_| is_last) {
                 let sizes = [total / pass.segment, kept];
-                self.admit_rows(&in_rows_of(output, kept), sizes, places[0].batch);
+                self.admit_rows(&in_rows_of(output, kept), sizes, places[0].batch.span());
             }
             let sources = std::mem::take(&mut saved);
             for place in places {
