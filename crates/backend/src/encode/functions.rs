@@ -16,6 +16,10 @@ use crate::program::{Position, Program};
 /// As in the vendor's programs.
 const RETURN_ADDRESS: [Register; 2] = [Register(62), Register(63)];
 
+/// A loop that needs no calls is made of them only if they add at most so many blocks of descriptors,
+/// which take 0.2 s to write.
+const MOST_REPEATED_BLOCKS: usize = 1 << 16;
+
 /// Some blocks in a row, which hold whole loops and branches.
 pub(super) struct Routine {
     pub number: usize,
@@ -43,6 +47,20 @@ impl Routine {
         })
     }
 
+    /// Whether it has arguments, or each call would add few descriptors.
+    fn is_worth_calls(&self, program: &Program) -> bool {
+        let mut has_arguments = false;
+        let mut repeated = 0;
+        for (_, op) in self.statements(program) {
+            op.for_each_operand(|_, view| match program.kernel.space(&view) {
+                Space::Argument(_) => has_arguments = true,
+                Space::Input(_) | Space::Output(_) => repeated += self.calls as usize,
+                _ => {}
+            });
+        }
+        has_arguments || repeated <= MOST_REPEATED_BLOCKS
+    }
+
     pub fn statements<'a>(
         &self,
         program: &'a Program,
@@ -55,42 +73,43 @@ impl Routine {
 /// The program's functions, in the order of their calls. It has none unless a loop needs one.
 pub(super) fn routines(program: &Program, graph: &Graph) -> Vec<Routine> {
     let control = |block: usize| graph.blocks.get(BlockId::new(block))?.then;
-    let mut routines = Vec::new();
-    let mut add = |blocks: Range<usize>, calls| {
+    let routine = |blocks: Range<usize>, calls| {
         let before = blocks.start.checked_sub(1).and_then(control);
         let end = control(blocks.end - 1).map_or(program.order.len(), Position::index);
-        let positions = before.map_or(0, |before| before.index() + 1)..end;
-        routines.extend((!positions.is_empty()).then_some(Routine {
-            number: routines.len(),
+        Routine {
+            number: 0,
             blocks,
-            positions,
+            positions: before.map_or(0, |before| before.index() + 1)..end,
             calls,
-        }));
+        }
     };
+    let mut routines = Vec::new();
+    // The first block that is in no function yet.
     let mut first = 0;
     let mut depth = 0;
-    let mut calls = None;
+    // The block that `rounds` ends, which is empty, and the count.
+    let mut counted = None;
     for block in 0..graph.blocks.len() {
         match control(block).map(|position| &program.at(position).op) {
             Some(Op::Loop {} | Op::If { .. }) => depth += 1,
             Some(&Op::Rounds { count }) if depth == 1 && count <= MOST_CALLS => {
-                // This block, between `loop` and `rounds`, is empty.
-                add(first..block, 1);
-                first = block + 1;
-                calls = Some(count);
+                counted = Some((block, count));
             }
             Some(Op::End {}) => {
                 depth -= 1;
-                if let Some(calls) = calls.take_if(|_| depth == 0) {
-                    add(first..block + 1, calls);
+                if let Some((head, count)) = counted.take_if(|_| depth == 0)
+                    && let body = routine(head + 1..block + 1, count)
+                    && body.is_worth_calls(program)
+                {
+                    routines.extend([routine(first..head, 1), body]);
                     first = block + 1;
                 }
             }
             _ => {}
         }
     }
-    if first > 0 {
-        add(first..graph.blocks.len(), 1);
-    }
+    routines.extend((first > 0).then(|| routine(first..graph.blocks.len(), 1)));
+    routines.retain(|routine| !routine.positions.is_empty());
+    (routines.iter_mut().enumerate()).for_each(|(number, routine)| routine.number = number);
     routines
 }

@@ -6,8 +6,14 @@ use opentrn_hlo::{ArrayShape, ComputationId, Direction, ElementType, Result, Sha
 use super::array::{Array, Source};
 use super::dynamic::Calls;
 use super::{Builder, Leaves};
+use crate::legalize::size;
 use crate::nest::{Access, Home, NodeOp, ProgramStep};
 use crate::rounds;
+
+/// A loop gives its windows a place for each round only if its rounds together have at most this
+/// [size](size), since each round then has descriptors of its own in the NEFF. Llama 3 8B's layers
+/// come to 2 million for 2,048 tokens.
+const MOST_CALLED_SIZE: usize = 8 << 20;
 
 impl<'a> Builder<'a> {
     pub(super) fn while_loop(
@@ -45,7 +51,9 @@ impl<'a> Builder<'a> {
             Some(rounds::Counted { rounds, counter }) => {
                 let rounds = rounds as u32;
                 let numbers_rounds = (first[counter], steps[counter]) == (Some(0), Some(1));
-                if is_outermost && rounds <= MOST_CALLS && numbers_rounds {
+                let size = size::of_computation(&module[body], &module.computations);
+                let fits = rounds <= MOST_CALLS && size * rounds as usize <= MOST_CALLED_SIZE;
+                if is_outermost && fits && numbers_rounds {
                     self.calls = Some(Calls {
                         counter: state[counter].clone(),
                         rounds,

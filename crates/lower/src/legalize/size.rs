@@ -1,5 +1,5 @@
 //! About how long core operations take to compile, in instructions of the engines. It only decides
-//! how far loops are unrolled.
+//! what form a loop takes.
 
 use opentrn_hlo::{Computation, Instruction, InstructionId, Op};
 
