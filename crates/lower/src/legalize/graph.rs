@@ -29,8 +29,8 @@ pub struct Context<'a> {
     /// The source instruction that new instructions derive from, and that an error blames.
     pub origin: Cell<(ComputationId, InstructionId)>,
     pub computations: RefCell<Vec<Computation>>,
-    /// What is known of the source's loops, by their bodies.
-    pub loops: RefCell<FxHashMap<ComputationId, Measure>>,
+    /// The loops that proved too long to unroll, by their bodies.
+    pub long_loops: RefCell<FxHashMap<ComputationId, Measure>>,
     reducers: RefCell<FxHashMap<(Option<BinaryOp>, ElementType), ComputationId>>,
     /// The first refusal. Building goes on with zeros, so that expansions read as plain formulas.
     error: RefCell<Option<Error>>,
@@ -39,7 +39,7 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(source: &'a Module, chip: &Chip, options: Options) -> Self {
         let origin = Cell::new((source.entry, source.entry().root));
-        let (computations, loops, reducers, error) = Default::default();
+        let (computations, long_loops, reducers, error) = Default::default();
         Self {
             source,
             options,
@@ -47,7 +47,7 @@ impl<'a> Context<'a> {
             has_microscaling: microscaled::is_possible(source, chip),
             origin,
             computations,
-            loops,
+            long_loops,
             reducers,
             error,
         }

@@ -52,8 +52,6 @@ struct Loop<'a, 'b> {
 pub struct Measure {
     size: usize,
     has_control: bool,
-    /// Whether an attempt to write it out has failed.
-    is_long: bool,
 }
 
 pub fn repeat<'a>(
@@ -66,14 +64,21 @@ pub fn repeat<'a>(
     if let Some(rounds @ ..=1) = whole.rounds {
         return whole.run(graph, initial.to_vec(), rounds);
     }
-    // Measuring and trying a loop only once keeps nested loops from taking exponential time.
-    let known = graph.context.loops.borrow().get(&body).copied();
-    let mut measure = known.unwrap_or_else(|| whole.measure());
-    let budget = UNROLLED_SIZE.max(UNROLLED_GROWTH * measure.size);
-    let unrolled = (!measure.is_long).then(|| whole.unrolled(budget)).flatten();
-    measure.is_long = unrolled.is_none();
-    graph.context.loops.borrow_mut().insert(body, measure);
-    unrolled.unwrap_or_else(|| whole.rolled(measure))
+    // Trying a long loop only once keeps nested loops from taking exponential time.
+    let known = graph.context.long_loops.borrow().get(&body).copied();
+    if let Some(measure) = known {
+        return whole.rolled(measure);
+    }
+    if let Some(state) = whole.unrolled(UNROLLED_SIZE) {
+        return state;
+    }
+    let measure = whole.measure();
+    let budget = UNROLLED_GROWTH * measure.size;
+    let unrolled = (budget > UNROLLED_SIZE).then(|| whole.unrolled(budget));
+    unrolled.flatten().unwrap_or_else(|| {
+        graph.context.long_loops.borrow_mut().insert(body, measure);
+        whole.rolled(measure)
+    })
 }
 
 impl<'a, 'b> Loop<'a, 'b> {
@@ -172,7 +177,6 @@ impl<'a, 'b> Loop<'a, 'b> {
         Measure {
             size: size::of_computation(body, &computations),
             has_control: body.instructions.iter().any(is_control),
-            is_long: false,
         }
     }
 
