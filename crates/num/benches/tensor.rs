@@ -76,10 +76,17 @@ fn filled(
 }
 
 /// Seconds for one matmul of tiles in SBUF.
-fn on_chip(simd: Simd, element: Element, [depth, rows, columns]: [usize; 3]) -> f64 {
+fn on_chip(
+    simd: Simd,
+    (element, change): (Element, Change),
+    [depth, rows, columns]: [usize; 3],
+) -> f64 {
     let [sbuf, psum] = &mut <[Buffer; 2]>::default();
     let sbuf = filled(simd, sbuf, SBUF_PITCH, [depth, 128 + columns], element);
-    let term = [0..rows, 128..128 + columns].map(|part| Matrix::new(sbuf.part(0..depth, part)));
+    let term = [0..rows, 128..128 + columns].map(|part| Matrix {
+        change,
+        ..Matrix::new(sbuf.part(0..depth, part))
+    });
     let out = filled(simd, psum, PSUM_PITCH, [rows, columns], Element::F32);
     let workspace = &mut Workspace::default();
     best(100, || {
@@ -162,8 +169,10 @@ fn matmuls(simd: Simd, peak: f64) {
         [128, 128, 1],
         [128, 1, 1],
     ];
-    let cases = shapes.map(|shape| (Element::Bf16, shape));
-    for (element, shape) in cases.into_iter().chain(others.map(|other| (other, full))) {
+    let cases = shapes.map(|shape| ((Element::Bf16, Change::None), shape));
+    let others = others.map(|element| ((element, Change::None), full));
+    let pairs = ((Element::F32, Change::Half(1)), full);
+    for (element, shape) in cases.into_iter().chain(others).chain([pairs]) {
         let seconds = on_chip(simd, element, shape);
         let share = 100.0 * shape.iter().product::<usize>() as f64 / seconds / peak;
         let micros = 1e6 * seconds;

@@ -2,7 +2,7 @@
 //! vectorise.
 
 use crate::Element;
-use crate::fp8::Fp8;
+
 use crate::simd::{Saturating, Simd, Stored};
 
 #[inline(always)]
@@ -81,16 +81,6 @@ fn to_f16(value: f32) -> u16 {
     }
 }
 
-static FP8_VALUES: [[f32; 256]; 4] = {
-    let mut values = [[0.0; 256]; 4];
-    let mut n = 0;
-    while n < 4 * 256 {
-        values[n / 256][n % 256] = Fp8::ALL[n / 256].decode(n as u8);
-        n += 1;
-    }
-    values
-};
-
 #[inline(always)]
 fn from_bf16(half: u16) -> f32 {
     f32::from_bits(u32::from(half) << 16)
@@ -134,7 +124,7 @@ impl Stored<f32> for f32 {
 pub(crate) fn widen_floats(simd: Simd, element: Element, bytes: &[u8], out: &mut [f32]) {
     by_element! { element, T => read(bytes, out, |b| T::from_le_bytes(b) as f32),
         Element::Fp8(form) => {
-            read(bytes, out, |[byte]| FP8_VALUES[form as usize][usize::from(byte)])
+            read(bytes, out, move |[byte]| from_bf16(form.to_bf16(byte)))
         }
         Element::Bf16 => read(bytes, out, |b| from_bf16(u16::from_le_bytes(b))),
         Element::F16 => {

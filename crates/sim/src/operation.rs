@@ -215,7 +215,8 @@ pub(crate) enum Computation {
     Matmul(Product),
     /// Inputs: the moving operand and the weights, scaled and staged as [`QUAD`] planes each.
     MatmulMx(Product),
-    /// Inputs: the moving operand, unless it is the identity, and the weights. Each has `depth` rows.
+    /// Inputs: the moving operand, unless it is the identity, and the weights. Each has `depth`
+    /// rows.
     Transposition {
         depth: usize,
         is_identity: bool,

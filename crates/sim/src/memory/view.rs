@@ -15,7 +15,7 @@ pub(crate) enum Space {
     Psum,
     /// What the engines keep between instructions; see [`crate::operation::state`].
     State,
-    /// Copies of those of the Tensor Engine's weights that it cannot read in SBUF, one after another.
+    /// Copies of weights that the Tensor Engine cannot read in SBUF, one after another.
     Weights,
     /// What passes between the parts of one instruction; see [`crate::sequence`].
     Staging,

@@ -367,7 +367,7 @@ impl Emulator<'_, '_> {
         let core = self.host.running.place.core;
         let depth = matmul.tile.rows.len();
         let rows = matmul.tile.columns.len();
-        let Ok((loaded, _)) = self.machine.cores[core].array.weights(&matmul.tile) else {
+        let Ok((loaded, ..)) = self.machine.cores[core].array.weights(&matmul.tile) else {
             return Effects::new();
         };
         let Ok(view) = (if loaded.transpose {

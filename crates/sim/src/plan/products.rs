@@ -4,8 +4,6 @@
 //! The thin matmuls of one sum become one task, so that the kernel can follow a row of HBM through
 //! all of them. Sums may take turns.
 
-use opentrn_num::Element;
-use opentrn_num::simd::Change;
 use smallvec::SmallVec;
 
 use super::Plan;
@@ -15,7 +13,7 @@ use super::work::{COPIED_BYTES_PER_CYCLE, Computing, Part, Site, Work};
 use crate::execute::{Placed, Scratch, multiply};
 use crate::host::Share;
 use crate::memory::{Rows, View};
-use crate::operation::{Computation, Compute, Operand};
+use crate::operation::{Computation, Compute};
 
 /// With at most so many columns on one side, each element of the other is used so seldom that a
 /// copy of it on the chip costs more than it saves.
@@ -76,27 +74,6 @@ impl Products {
     }
 }
 
-/// The moving operand as the words of which it is one half, if it is: bf16 is transposed in pairs.
-fn in_words(compute: &Compute) -> Option<Compute> {
-    let Computation::Matmul(mut product) = compute.computation else {
-        return None;
-    };
-    let moving = compute.factors()[0];
-    let (count, step) = moving.loops[0];
-    let takes_every_other = step == 2 && u32::from(count) == moving.len;
-    if moving.element != Element::Bf16 || !takes_every_other {
-        return None;
-    }
-    product.changes[0] = Change::Half((moving.offset / 2 % 2) as u8);
-    let mut words = *compute;
-    words.computation = Computation::Matmul(product);
-    words.inputs[0] = Operand::View(View {
-        partition: moving.partition,
-        ..View::row(moving.space, Element::F32, moving.offset / 4 * 4, count)
-    });
-    Some(words)
-}
-
 impl Plan<'_, '_> {
     /// Returns whether the computation is a thin matmul, and has been taken.
     pub(super) fn multiply(&mut self, computing: &Computing) -> bool {
@@ -104,7 +81,7 @@ impl Plan<'_, '_> {
             return false;
         };
         let core = computing.core;
-        let mut compute = computing.compute;
+        let compute = computing.compute;
         // Of the moving operand and of the weights.
         let widths = [compute.dst.len(), compute.partitions];
         let is_plain = compute.inputs[2].view().is_none() && computing.noise.is_none();
@@ -113,10 +90,7 @@ impl Plan<'_, '_> {
         }
         let mut sources = [None; 2];
         if widths[0] > THIN {
-            let words = in_words(&compute).filter(|_| compute.dst.is_dense());
-            let moving = words.as_ref().unwrap_or(&compute).factors()[0];
-            sources[0] = self.source_of(core, moving, product.depth);
-            compute = sources[0].and(words).unwrap_or(compute);
+            sources[0] = self.source_of(core, compute.factors()[0], product.depth);
         } else if widths[1] > THIN {
             sources[1] = self.source_of(core, compute.factors()[1], product.depth);
         }

@@ -8,7 +8,8 @@
 //! nor rounding gives anything finer, so every partial sum is such a multiple too: zero or normal,
 //! if a + b - 14 is at least -126. The runs and the output are added by ordinary additions.
 //!
-//! An odd last row is paired with zeros, which change only a sum of -0. Only an underflow gives that.
+//! An odd last row is paired with zeros, which change only a sum of -0. Only an underflow gives
+//! that.
 
 use std::marker::PhantomData;
 

@@ -244,7 +244,7 @@ impl Kernels {
                 return (self.down)(&task, factors, panels);
             }
             task.narrow = task.narrow.made_plain(task.simd, narrow_copies);
-            let are_bf16 = [task.narrow, task.wide].map(|x| x.element()) == [Element::Bf16; 2];
+            let are_bf16 = task.narrow.holds_bf16() && task.wide.holds_bf16();
             let faster = self.integers.filter(|_| are_integers).or(self.bf16);
             let left = match faster {
                 Some(faster) if are_bf16 => faster(&task, 0, panels),

@@ -30,13 +30,18 @@ pub enum Change {
     Part(FloatOp),
     /// Only for fp32, each of whose elements is then two of bf16: the first (0) or the second (1).
     Half(u8),
+    /// The same, for two of fp16.
+    HalfOfF16(u8),
 }
 
 impl Change {
     /// Whether kernels widen such elements in their registers.
-    pub fn is_done_in_registers(self, element: Element) -> bool {
+    pub(super) fn is_done_in_registers(self, element: Element) -> bool {
         use Element::{Bf16, F16, F32, F32R};
-        self == Change::None && matches!(element, Bf16 | F16 | F32 | F32R)
+        matches!(
+            (self, element),
+            (Change::None, Bf16 | F16 | F32 | F32R) | (Change::Half(_), F32)
+        )
     }
 }
 
@@ -49,45 +54,46 @@ pub(super) trait Format {
 }
 
 macro_rules! formats {
-    ($($name:ident, $bytes:literal, $load:ident;)*) => {$(
+    ($($name:ident, $bytes:literal, $from:ident => $vector:expr;)*) => {$(
         pub(super) struct $name;
 
         impl Format for $name {
             const BYTES: usize = $bytes;
 
             #[inline(always)]
-            unsafe fn load<V: Vector>(from: *const u8) -> V {
+            unsafe fn load<V: Vector>($from: *const u8) -> V {
                 // SAFETY: the trait's contract.
-                unsafe { V::$load(from.cast()) }
+                unsafe { $vector }
             }
         }
     )*};
 }
 formats! {
-    Bf16, 2, load_bf16;
-    F16, 2, load_f16;
-    F32, 4, load;
+    Bf16, 2, from => V::load_bf16(from);
+    F16, 2, from => V::load_f16(from);
+    F32, 4, from => V::load(from.cast());
+    FirstHalf, 4, from => V::load(from.cast()).split_bf16()[0];
+    SecondHalf, 4, from => V::load(from.cast()).split_bf16()[1];
 }
 
-/// Expands to `$body` with `$format` as the [`Format`] of a plain operand's element.
+/// Expands to `$body` with `$format` as the [`Format`] of a plain operand.
 macro_rules! by_format {
-    ($element:expr, $format:ident => $body:expr) => {{
-        use $crate::simd::matmul::operand;
-        match $element {
-            $crate::Element::Bf16 => {
-                type $format = operand::Bf16;
+    ($matrix:expr, $format:ident => $body:expr) => {
+        by_format!($matrix, $format => $body,
+            (_, $crate::simd::Change::Half(0)) => FirstHalf,
+            (_, $crate::simd::Change::Half(_)) => SecondHalf,
+            ($crate::Element::Bf16, _) => Bf16,
+            ($crate::Element::F16, _) => F16,
+            _ => F32)
+    };
+    ($matrix:expr, $format:ident => $body:expr, $($case:pat => $name:ident),*) => {
+        match ($matrix.element(), $matrix.change) {
+            $($case => {
+                type $format = $crate::simd::matmul::operand::$name;
                 $body
-            }
-            $crate::Element::F16 => {
-                type $format = operand::F16;
-                $body
-            }
-            _ => {
-                type $format = operand::F32;
-                $body
-            }
+            })*
         }
-    }};
+    };
 }
 pub(super) use by_format;
 
@@ -107,6 +113,11 @@ impl<'a> Matrix<'a> {
 
     pub(super) fn element(&self) -> Element {
         self.grid.element()
+    }
+
+    /// Whether a plain operand's values are bf16.
+    pub(super) fn holds_bf16(&self) -> bool {
+        self.element() == Element::Bf16 || matches!(self.change, Change::Half(_))
     }
 
     pub(super) fn depth(&self) -> usize {
@@ -135,6 +146,15 @@ impl<'a> Matrix<'a> {
             Change::Half(half) => {
                 for value in values {
                     *value = f32::from_bits(u32::from(half_of(value.to_bits(), half)) << 16);
+                }
+            }
+            Change::HalfOfF16(half) => {
+                for values in values.chunks_mut(ARRAY) {
+                    let halves = &mut [0; ARRAY][..values.len()];
+                    convert(bytemuck::cast_slice(values), halves, |word| {
+                        half_of(u32::from_le_bytes(word), half)
+                    });
+                    f32::widen(simd, Element::F16, bytemuck::cast_slice(halves), values);
                 }
             }
             Change::Part(op) => {
@@ -193,7 +213,8 @@ impl<'a> Matrix<'a> {
         let [rows, len] = self.grid.sides();
         let element = match (self.element(), self.change) {
             (Element::U8, Change::None | Change::Subtract(_)) => Element::Bf16,
-            (Element::Fp8(_), Change::None) | (Element::F32, Change::Half(_)) => Element::Bf16,
+            (Element::Fp8(_), Change::None) => Element::Bf16,
+            (Element::F32, Change::HalfOfF16(_)) => Element::F16,
             _ => Element::F32,
         };
         let pitch = Buffer::pitch(len * element.bytes());
@@ -201,8 +222,8 @@ impl<'a> Matrix<'a> {
         for (row, out) in copy.chunks_mut(pitch).enumerate() {
             self.grid.prefetch_row(row + ROWS_AHEAD);
             match element {
-                Element::Bf16 => self.row_to_bf16(simd, row, bytemuck::cast_slice_mut(out)),
-                _ => self.widen(simd, row, &mut bytemuck::cast_slice_mut(out)[..len]),
+                Element::F32 => self.widen(simd, row, &mut bytemuck::cast_slice_mut(out)[..len]),
+                _ => self.row_to_16_bits(simd, row, bytemuck::cast_slice_mut(out)),
             }
         }
         Matrix {
@@ -211,14 +232,14 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    fn row_to_bf16(&self, simd: Simd, row: usize, out: &mut [u16]) {
+    fn row_to_16_bits(&self, simd: Simd, row: usize, out: &mut [u16]) {
         let element = self.element();
         let change = self.change;
         self.grid.read(row, |bytes| {
             simd.run(
                 #[inline(always)]
                 || match (element, change) {
-                    (_, Change::Half(half)) => convert(bytes, out, move |word| {
+                    (_, Change::HalfOfF16(half)) => convert(bytes, out, move |word| {
                         half_of(u32::from_le_bytes(word), half)
                     }),
                     (Element::Fp8(form), _) => convert(bytes, out, move |[x]| form.to_bf16(x)),
@@ -245,15 +266,18 @@ impl<'a> Matrix<'a> {
                 (self.grid).read(row, |bytes| out[..bytes.len()].copy_from_slice(bytes));
             }
         }
-        Matrix::new(Grid::over(copy, pitch, [depth, padded], element))
+        Matrix {
+            change: self.change,
+            ..Matrix::new(Grid::over(copy, pitch, [depth, padded], element))
+        }
     }
 }
 
 #[inline(always)]
-fn convert<const N: usize>(bytes: &[u8], out: &mut [u16], to_bf16: impl Fn([u8; N]) -> u16) {
+fn convert<const N: usize>(bytes: &[u8], out: &mut [u16], to_bits: impl Fn([u8; N]) -> u16) {
     let (bytes, _) = bytes.as_chunks();
-    for n in 0..bytes.len().min(out.len()) {
-        out[n] = to_bf16(bytes[n]);
+    for (out, &bytes) in out.iter_mut().zip(bytes) {
+        *out = to_bits(bytes);
     }
 }
 

@@ -1,5 +1,5 @@
-//! Seeded properties of every set of kernels, against a plain loop. AVX-512's run here on a model of
-//! its instructions, whatever the processor, and on the real ones where it has them.
+//! Seeded properties of every set of kernels, against a plain loop. AVX-512's run here on a model
+//! of its instructions, whatever the processor, and on the real ones where it has them.
 
 use std::array::from_fn;
 use std::rc::Rc;
@@ -122,7 +122,7 @@ impl Operand {
     ) -> Operand {
         let element = kind.element;
         let size = element.bytes();
-        let is_transposed = !is_plain && kind.transposes >= random.below(4) + 1;
+        let is_transposed = !is_plain && random.below(4) < kind.transposes;
         let change = match element {
             _ if is_plain || random.below(4) > 0 => Change::None,
             Element::U8 => Change::Subtract(random.below(256) as u8),
@@ -150,7 +150,7 @@ impl Operand {
                 match change {
                     Change::None => {}
                     Change::Subtract(zero) => lane[0] -= f32::from(zero),
-                    Change::Half(_) => unreachable!("`half` makes those"),
+                    Change::Half(_) | Change::HalfOfF16(_) => unreachable!("`half` makes those"),
                     Change::Part(op) => f32::combine(Simd::PORTABLE, op, &mut lane, &[0.0]),
                 }
                 *value = lane[0];
@@ -167,19 +167,25 @@ impl Operand {
         }
     }
 
-    /// The same words, as the first or the second bf16 of each.
-    fn half(&self, half: u8) -> Operand {
+    /// The same words, as the first or the second `element` of each.
+    fn half(&self, element: Element, half: u8) -> Operand {
         let size = size_of::<f32>();
         let value = |k: usize, n: usize| {
             let [row, place] = if self.is_transposed { [n, k] } else { [k, n] };
             let at = 1 + row * self.pitch + place * size + 2 * usize::from(half);
-            f32::from_le_bytes([0, 0, self.bytes[at], self.bytes[at + 1]])
+            let mut lane = [0.0];
+            f32::widen(Simd::PORTABLE, element, &self.bytes[at..], &mut lane);
+            lane[0]
         };
         let column = |(n, column): (usize, &Vec<f32>)| {
             Vec::from_iter((0..column.len()).map(|k| value(k, n)))
         };
         Operand {
-            change: Change::Half(half),
+            change: if element == Element::F16 {
+                Change::HalfOfF16(half)
+            } else {
+                Change::Half(half)
+            },
             values: self.values.iter().enumerate().map(column).collect(),
             ..self.clone()
         }
@@ -276,13 +282,16 @@ fn check(seed: u64, kinds: impl FnOnce(&mut Random) -> [Kind; 2]) {
         ]
     };
     let mut operands = Vec::from_iter((0..1 + seed % 5 / 3 * 2).map(term));
-    let side = random.below(2);
-    if kinds[side].element == Element::F32 && stretches.len() == 1 && random.below(2) == 0 {
+    let sides = random.pick(&[[true, false], [false, true], [true, true]]);
+    let are_words = [0, 1].map(|n| sides[n] && kinds[n].element == Element::F32);
+    if are_words.contains(&true) && random.below(2) == 0 {
+        let elements = [Element::Bf16, Element::Bf16, Element::F16];
+        let element = random.pick(&elements[..if stretches.len() == 1 { 3 } else { 2 }]);
         let halves = random.pick::<&[u8]>(&[&[0, 1], &[0, 1], &[1, 0, 0]]);
         let split = |term: &[Operand; 2], half: u8| {
             from_fn(|n| {
-                if n == side {
-                    term[n].half(half)
+                if are_words[n] {
+                    term[n].half(element, half)
                 } else {
                     term[n].clone()
                 }

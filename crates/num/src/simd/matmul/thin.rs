@@ -74,7 +74,7 @@ pub(super) unsafe fn down<V: Vector>(task: &Task, factors: &[Factors], panels: &
             let sums = sums.as_mut_ptr();
             // SAFETY: the caller's promise, and `sums` has a lane for each run of each column.
             unsafe {
-                by_format!(wide.element(), F => V::apart(
+                by_format!(task.wide, F => V::apart(
                     #[inline(always)]
                     || sum_runs::<V, F>(wide, factors, sums),
                 ));

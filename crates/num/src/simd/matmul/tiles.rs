@@ -17,7 +17,7 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::operand::{Bf16, Format, by_format};
+use super::operand::{Format, by_format};
 use super::task::{Strip, Task};
 use super::{ARRAY, Matrix, ROWS_AHEAD, RUN, Stretch};
 use crate::Buffer;
@@ -209,14 +209,7 @@ unsafe fn pack<M: Method, const FETCHES: bool>(
     steps: [usize; 2],
 ) -> Summary {
     // SAFETY: as for `multiply`.
-    unsafe {
-        match M::ROWS_IN_CELL {
-            1 => {
-                by_format!(matrix.element(), F => pack_as::<M, F, FETCHES>(matrix, strips, to, steps))
-            }
-            _ => pack_as::<M, Bf16, FETCHES>(matrix, strips, to, steps),
-        }
-    }
+    unsafe { by_format!(matrix, F => pack_as::<M, F, FETCHES>(matrix, strips, to, steps)) }
 }
 
 #[inline(always)]
@@ -269,8 +262,8 @@ struct Panel<'a> {
 }
 
 impl Panel<'_> {
-    /// Computes the first `W` strips of each band, as long as all its rows belong to the product and
-    /// all its results are finite. Returns how many bands that was.
+    /// Computes the first `W` strips of each band, as long as all its rows belong to the product
+    /// and all its results are finite. Returns how many bands that was.
     #[inline(always)]
     unsafe fn sweep<M: Method, const ROWS: usize, const W: usize>(&self, bands: &[Band]) -> usize {
         // SAFETY: as for `multiply`.

@@ -14,7 +14,8 @@ pub(super) static AVX2: Kernels = Kernels {
     ..Kernels::of::<__m256, __m256, 4>()
 };
 
-/// An operand that lies transposed is bound by its loads of 16 bytes, so wider vectors gain nothing.
+/// An operand that lies transposed is bound by its loads of 16 bytes, so wider vectors gain
+/// nothing.
 pub(super) static AVX512: Kernels = Kernels::of::<__m512, __m256, 8>();
 
 pub(super) static AVX512_BF16: Kernels = Kernels {

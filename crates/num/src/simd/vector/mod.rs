@@ -26,6 +26,8 @@ pub(super) trait Vector: Copy {
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn load_bf16(from: *const u8) -> Self;
     unsafe fn load_f16(from: *const u8) -> Self;
+    /// The first and the second bf16 of each word.
+    unsafe fn split_bf16(self) -> [Self; 2];
     unsafe fn store(self, to: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
     /// `self + a * b`, rounded once.
@@ -61,8 +63,6 @@ pub(super) trait Vector: Copy {
 pub(super) trait Columns: Vector {
     /// Reads four words from each of `LANES` rows. Vector `n` has the nth word of each.
     unsafe fn load_columns(from: *const u8, pitch: usize) -> [Self; 4];
-    /// The first and the second bf16 of each word.
-    unsafe fn split_bf16(self) -> [Self; 2];
 }
 
 /// Implements unsafe methods from one expression for each.
@@ -92,6 +92,10 @@ impl<const N: usize> Vector for [f32; N] {
         load(from: *const f32) -> Self = from.cast::<Self>().read_unaligned();
         load_bf16(from: *const u8) -> Self = widened(Element::Bf16, from);
         load_f16(from: *const u8) -> Self = widened(Element::F16, from);
+        split_bf16(self) -> [Self; 2] = [
+            self.map(|word| f32::from_bits(word.to_bits() << 16)),
+            self.map(|word| f32::from_bits(word.to_bits() & 0xffff_0000)),
+        ];
         store(self, to: *mut f32) = to.cast::<Self>().write_unaligned(self);
         add(self, other: Self) -> Self = from_fn(|n| self[n] + other[n]);
         add_product(self, a: Self, b: Self) -> Self = from_fn(|n| a[n].mul_add(b[n], self[n]));
@@ -107,10 +111,6 @@ impl<const N: usize> Columns for [f32; N] {
         load_columns(from: *const u8, pitch: usize) -> [Self; 4] = from_fn(|word| {
             from_fn(|row| from.add(row * pitch).cast::<f32>().add(word).read_unaligned())
         });
-        split_bf16(self) -> [Self; 2] = [
-            self.map(|word| f32::from_bits(word.to_bits() << 16)),
-            self.map(|word| f32::from_bits(word.to_bits() & 0xffff_0000)),
-        ];
     }
 }
 

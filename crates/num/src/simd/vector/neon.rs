@@ -53,6 +53,13 @@ impl Vector for Neon {
             vshll_n_u16::<16>(vreinterpret_u16_u8(vld1_u8(from.add(8 * n))))));
         load_f16(from: *const u8) -> Self =
             both!(n => vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from.add(8 * n)))));
+        split_bf16(self) -> [Self; 2] = {
+            let words = both!(n => vreinterpretq_u32_f32(self[n]));
+            [
+                both!(n => vreinterpretq_f32_u32(vshlq_n_u32::<16>(words[n]))),
+                both!(n => vreinterpretq_f32_u32(vandq_u32(words[n], vdupq_n_u32(0xffff_0000)))),
+            ]
+        };
         store(self, to: *mut f32) = to.cast::<Self>().write_unaligned(self);
         add(self, other: Self) -> Self = both!(n => vaddq_f32(self[n], other[n]));
         add_product(self, a: Self, b: Self) -> Self = both!(n => vfmaq_f32(self[n], a[n], b[n]));
@@ -73,13 +80,6 @@ impl Columns for Neon {
             let [[a, b, c, d], [e, f, g, h]] = both!(n =>
                 zipped(zipped([row(4 * n), row(4 * n + 1), row(4 * n + 2), row(4 * n + 3)])));
             [[a, e], [b, f], [c, g], [d, h]]
-        };
-        split_bf16(self) -> [Self; 2] = {
-            let words = both!(n => vreinterpretq_u32_f32(self[n]));
-            [
-                both!(n => vreinterpretq_f32_u32(vshlq_n_u32::<16>(words[n]))),
-                both!(n => vreinterpretq_f32_u32(vandq_u32(words[n], vdupq_n_u32(0xffff_0000)))),
-            ]
         };
     }
 }

@@ -44,6 +44,10 @@ impl Vector for __m256 {
             _mm256_castsi256_ps(_mm256_shuffle_epi8(both, bytemuck::cast(TO_HIGH_HALVES)))
         };
         load_f16(from: *const u8) -> Self = _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
+        split_bf16(self) -> [Self; 2] = [
+            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_castps_si256(self))),
+            _mm256_and_ps(self, _mm256_set1_ps(f32::from_bits(0xffff_0000))),
+        ];
         store(self, to: *mut f32) = _mm256_storeu_ps(to, self);
         add(self, other: Self) -> Self = _mm256_add_ps(self, other);
         settled(self) -> Self = settled(self);
@@ -76,10 +80,6 @@ impl Columns for __m256 {
                 _mm256_shuffle_ps::<0xee>(high[0], high[1]),
             ]
         };
-        split_bf16(self) -> [Self; 2] = [
-            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_castps_si256(self))),
-            _mm256_and_ps(self, _mm256_set1_ps(f32::from_bits(0xffff_0000))),
-        ];
     }
 }
 
@@ -98,6 +98,10 @@ impl Vector for __m512 {
         load_bf16(from: *const u8) -> Self = _mm512_castsi512_ps(
             _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))));
         load_f16(from: *const u8) -> Self = _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()));
+        split_bf16(self) -> [Self; 2] = [
+            _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_castps_si512(self))),
+            _mm512_and_ps(self, _mm512_set1_ps(f32::from_bits(0xffff_0000))),
+        ];
         store(self, to: *mut f32) = _mm512_storeu_ps(to, self);
         add(self, other: Self) -> Self = _mm512_add_ps(self, other);
         add_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_ps(a, b, self);

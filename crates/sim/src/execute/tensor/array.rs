@@ -126,8 +126,8 @@ impl Array {
         Ok(())
     }
 
-    /// The load that covers `tile`, and its weights there, whose columns lie side by side.
-    pub fn weights(&self, tile: &ArrayTile) -> Result<(&LoadWeights, [Option<View>; 2])> {
+    /// The load that covers `tile`, its weights there, and in double-row mode their second plane.
+    pub fn weights(&self, tile: &ArrayTile) -> Result<(&LoadWeights, View, Option<View>)> {
         let missing = || {
             error!(
                 Illegal,
@@ -150,18 +150,22 @@ impl Array {
             return Err(missing());
         }
         let part = |plane: View| {
-            let skipped = (tile.columns.start - whole.columns.start) * plane.element.bytes();
+            // What was not copied is dense, or has every other element.
+            let step = if plane.is_dense() { 1 } else { 2 };
+            let columns = tile.columns.len() as u16;
+            let skipped = (tile.columns.start - whole.columns.start) * step * plane.element.bytes();
             let offset = plane.offset + skipped as u32;
             View {
                 partition: plane.partition + (tile.rows.start - whole.rows.start) as u8,
-                ..View::row(
-                    plane.space,
-                    plane.element,
-                    offset,
-                    tile.columns.len() as u16,
-                )
+                loops: [(columns, step as i16), (1, 0), (1, 0), (1, 0)],
+                ..View::row(plane.space, plane.element, offset, columns)
             }
         };
-        Ok((&loaded.load, loaded.planes.map(|plane| plane.map(part))))
+        let [first, second] = loaded.planes.map(|plane| plane.map(part));
+        Ok((
+            &loaded.load,
+            first.expect("a load has a first plane"),
+            second,
+        ))
     }
 }

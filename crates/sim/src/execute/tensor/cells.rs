@@ -1,5 +1,5 @@
-//! Products in which each cell of the array holds several weights: two of fp8 in double-row mode, or
-//! four that are microscaled.
+//! Products in which each cell of the array holds several weights: two of fp8 in double-row mode,
+//! or four that are microscaled.
 
 use std::array::from_fn;
 

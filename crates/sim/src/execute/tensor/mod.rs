@@ -1,11 +1,13 @@
 //! The Tensor Engine.
 //!
-//! Its bookkeeping is here and in [`array`] and [`written`]: it goes in the program's order, and but
-//! for [`Emulator::is_identity`] it touches no data. All that it has to compute goes out as plain
-//! [`Compute`]s, which read and write just their views and may run on any thread.
+//! Its bookkeeping is here and in [`array`] and [`written`]: it goes in the program's order, and
+//! but for [`Emulator::is_identity`] it touches no data. All that it has to compute goes out as
+//! plain [`Compute`]s, which read and write just their views and may run on any thread.
 //!
 //! A load of weights copies nothing if its columns lie side by side in SBUF. The array then stands
-//! for those bytes until something is about to overwrite them.
+//! for those bytes until something is about to overwrite them. Nor is an operand gathered that
+//! takes every other element of 16 bits, as what was transposed in pairs does: it is read as whole
+//! words.
 
 mod array;
 mod cells;
@@ -14,6 +16,9 @@ mod transpose;
 mod written;
 
 use std::ops::Range;
+
+use opentrn_num::Element;
+use opentrn_num::simd::Change;
 
 pub(crate) use self::array::Array;
 use self::array::Loaded;
@@ -39,13 +44,37 @@ impl Compute {
     }
 }
 
+/// The words of which a view takes one half each, if it does, and which half.
+fn in_words(view: &View) -> Option<(View, Change)> {
+    let half = (view.offset / 2 % 2) as u8;
+    let change = match view.element {
+        Element::Bf16 => Change::Half(half),
+        Element::F16 => Change::HalfOfF16(half),
+        _ => return None,
+    };
+    let mut steps = view
+        .loops
+        .iter()
+        .filter(|&&(count, _)| count > 1)
+        .map(|&(_, step)| step);
+    let words = View {
+        element: Element::F32,
+        offset: view.offset / 4 * 4,
+        loops: view.loops.map(|(count, step)| (count, step / 2)),
+        ..*view
+    };
+    (steps.next() == Some(2) && steps.all(|step| step % 2 == 0)).then_some((words, change))
+}
+
 impl Emulator<'_, '_> {
     /// `owner` is the operation's index, if other instructions share it.
     pub fn load_weights(&mut self, core: usize, load: &LoadWeights, owner: Option<u32>) -> Result {
         let array = &mut self.machine.cores[core].array;
         array.clear(&load.tile);
         let mut loaded = Loaded::new(load);
-        if load.src.space != Space::Sbuf || !load.src.is_dense() {
+        let is_in_words = || in_words(&load.src).is_some_and(|(words, _)| words.is_dense());
+        let is_readable = load.src.is_dense() || !load.transpose && is_in_words();
+        if load.src.space != Space::Sbuf || !is_readable {
             let cache = &mut self.host.cores[core].weights;
             let (copy, is_stale) = cache.copy_for(array, owner, loaded.source());
             self.move_weights(core, &mut loaded, copy, is_stale)?;
@@ -92,7 +121,7 @@ impl Emulator<'_, '_> {
             opening,
             ..
         } = *matmul;
-        let (load, [weights, second_weights]) = self.machine.cores[core].array.weights(tile)?;
+        let (load, weights, second_weights) = self.machine.cores[core].array.weights(tile)?;
         let element = load.src.element;
         ensure!(
             second_weights.is_some() == second_plane.is_some(),
@@ -111,13 +140,27 @@ impl Emulator<'_, '_> {
         let depth = tile.rows.len();
         let partitions = tile.columns.len();
         if !load.transpose {
+            let dst = matmul.sums.clone()?;
+            // Halves of fp16 are converted before the kernel runs, which patterns with gaps rule
+            // out.
+            let is_worth_it = |(words, _): &(View, Change)| {
+                src.element == Element::Bf16 || words.is_dense() && dst.is_dense()
+            };
+            let moving = in_words(&src)
+                .filter(is_worth_it)
+                .unwrap_or((src, matmul.change));
+            let weights = in_words(&weights).unwrap_or((weights, load.change));
             let product = Product {
                 depth,
-                changes: [matmul.change, load.change],
+                changes: [moving.1, weights.1],
                 adds: false,
             };
-            let inputs = [Some(src), weights, second_plane, second_weights];
-            let dst = matmul.sums.clone()?;
+            let inputs = [
+                Some(moving.0),
+                Some(weights.0),
+                second_plane,
+                second_weights,
+            ];
             let compute = Compute::of(Computation::Matmul(product), partitions, dst, &inputs);
             return self.sum(core, compute, opening);
         }
@@ -131,7 +174,7 @@ impl Emulator<'_, '_> {
             depth: if is_identity { src.len() } else { depth },
             is_identity,
         };
-        let inputs = [Some(src).filter(|_| !is_identity), weights];
+        let inputs = [Some(src).filter(|_| !is_identity), Some(weights)];
         self.compute(core, &Compute::of(computation, partitions, dst, &inputs))
     }
 

@@ -1,7 +1,7 @@
 //! From a matmul's access patterns to the kernel's matrices.
 //!
-//! The kernel takes columns in stretches of neighbours. Patterns whose runs are long enough are read
-//! and written where they lie. Otherwise the moving operand is gathered first, or the sums go
+//! The kernel takes columns in stretches of neighbours. Patterns whose runs are long enough are
+//! read and written where they lie. Otherwise the moving operand is gathered first, or the sums go
 //! through a buffer.
 
 use std::ops::Range;
