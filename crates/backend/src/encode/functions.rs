@@ -1,8 +1,8 @@
 //! Cuts a program into functions at the loops that become calls.
 //!
-//! An outermost loop of a few `rounds` is a function, which is called once for each round. As in the
-//! vendor's programs, what lies before, between and after such loops is a function too, so that the
-//! main program only calls, and each return is a barrier that sets the semaphores to zero.
+//! An outermost loop of a few `rounds` is a function, which is called once for each round. As in
+//! the vendor's programs, what lies before, between and after such loops is a function too, so that
+//! the main program only calls, and each return is a barrier that sets the semaphores to zero.
 
 use std::ops::Range;
 
@@ -16,8 +16,8 @@ use crate::program::{Position, Program};
 /// As in the vendor's programs.
 const RETURN_ADDRESS: [Register; 2] = [Register(62), Register(63)];
 
-/// A loop that needs no calls is made of them only if they add at most so many blocks of descriptors,
-/// which take 0.2 s to write.
+/// A loop that needs no calls is made of them only if they add at most so many blocks of
+/// descriptors, which take 0.2 s to write.
 const MOST_REPEATED_BLOCKS: usize = 1 << 16;
 
 /// Some blocks in a row, which hold whole loops and branches.

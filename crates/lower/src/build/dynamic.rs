@@ -1,7 +1,7 @@
 //! Slices and updates at run-time places, as [windows](crate::nest::Opening).
 //!
-//! A slice is a view like any other, of a window on its operand's buffer, so its users read it where
-//! it lies. An update is a copy into a window, which then fuses with what computes it.
+//! A slice is a view like any other, of a window on its operand's buffer, so its users read it
+//! where it lies. An update is a copy into a window, which then fuses with what computes it.
 
 use opentrn_hlo::ElementType::S32;
 use opentrn_hlo::{

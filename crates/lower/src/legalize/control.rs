@@ -9,7 +9,8 @@ use super::graph::{Context, Graph};
 use super::simplify::moves;
 use super::value::V;
 
-/// The most operations of a value that is made again inside a loop or branch. An additive causal mask has 9.
+/// The most operations of a value that is made again inside a loop or branch. An additive causal
+/// mask has 9.
 const REMADE_OPERATIONS: usize = 16;
 
 pub fn pack<'a>(graph: &'a Graph<'a>, values: &[V<'a>]) -> V<'a> {

@@ -1,15 +1,16 @@
 //! One window of an array, at a place that the run decides. Both operations are core, with starts
 //! that are `s32` scalars and in range.
 //!
-//! A start is written as `base * times + plus`. So the slices that the rounds of an unrolled loop take
-//! show the one index that they share, and a slice of what was just written is seen to be that.
+//! A start is written as `base * times + plus`. So the slices that the rounds of an unrolled loop
+//! take show the one index that they share, and a slice of what was just written is seen to be
+//! that.
 
 use opentrn_hlo::*;
 
 use super::value::V;
 
-/// A block is spliced into an array of up to so many times its size. Splicing copies the rest of the
-/// array, but lets it fold. The number is a guess.
+/// A block is spliced into an array of up to so many times its size. Splicing copies the rest of
+/// the array, but lets it fold. The number is a guess.
 const MOST_SPLICED_RATIO: usize = 64;
 /// So many elements are one short instruction, whether they are copied or not.
 const SMALL_ELEMENTS: usize = 4096;

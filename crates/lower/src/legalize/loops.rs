@@ -1,6 +1,7 @@
-//! Loops. One that constants decide is written out if that keeps it small, so that its contents fold
-//! and fuse with their surroundings. Any other gets a body of its own, which still knows what it can
-//! of the state: constants and masks are made again inside it, and counters have their ranges.
+//! Loops. One that constants decide is written out if that keeps it small, so that its contents
+//! fold and fuse with their surroundings. Any other gets a body of its own, which still knows what
+//! it can of the state: constants and masks are made again inside it, and counters have their
+//! ranges.
 //!
 //! Where the rounds can be counted, the loop that remains has a new counter as its last leaf, which
 //! goes from 0 in steps of 1. The engines meet between rounds, so a small body is repeated in each.

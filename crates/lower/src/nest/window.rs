@@ -23,7 +23,8 @@ pub struct Opening {
 /// Where a window's first byte is. The accesses have no axes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
-    /// `index * step` bytes past `start`. The index is an `s32` that keeps the window in the buffer.
+    /// `index * step` bytes past `start`. The index is an `s32` that keeps the window in the
+    /// buffer.
     Displaced {
         start: Access,
         index: Access,

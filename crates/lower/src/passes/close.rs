@@ -1,7 +1,7 @@
 //! Closes the windows that are only read, as late as can be.
 //!
-//! A `close` keeps the window's readers from fusing with what follows it. So it waits until the memory
-//! under the window is written, or until the straight run of steps ends.
+//! A `close` keeps the window's readers from fusing with what follows it. So it waits until the
+//! memory under the window is written, or until the straight run of steps ends.
 
 use rustc_hash::FxHashMap;
 

@@ -1,10 +1,10 @@
 //! Removes whole-buffer copies, by making one buffer of their two.
 //!
 //! The builder copies before every update, and into every output, loop variable and result of a
-//! branch, so that it never has to think of who else reads a buffer. This pass coalesces as Chaitin's
-//! register allocator does, from the innermost loops outwards. Two buffers can be one unless
-//! either is written while the other is alive, by anything but a copy of the other. So wherever
-//! several members of a class are alive, they hold the same bytes.
+//! branch, so that it never has to think of who else reads a buffer. This pass coalesces as
+//! Chaitin's register allocator does, from the innermost loops outwards. Two buffers can be one
+//! unless either is written while the other is alive, by anything but a copy of the other. So
+//! wherever several members of a class are alive, they hold the same bytes.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -84,7 +84,8 @@ pub fn run(program: &mut Program) {
 /// Whether a step stores to every byte of the buffer of this access.
 fn covers(program: &Program, step: &ProgramStep, access: &Access) -> bool {
     let bytes = program.buffers[access.buffer].bytes;
-    matches!(step, ProgramStep::Nest(nest) if nest.reach(&access.at) * access.element.bytes() == bytes)
+    let width = access.element.bytes();
+    matches!(step, ProgramStep::Nest(nest) if nest.reach(&access.at) * width == bytes)
 }
 
 /// The copies that could go: those between buffers that are free to be others.

@@ -64,8 +64,8 @@ impl Loop<'_> {
         }
     }
 
-    /// A statement that stays changes what it writes. What it reads stays too, if that is unfinished
-    /// or in PSUM.
+    /// A statement that stays changes what it writes. What it reads stays too, if that is
+    /// unfinished or in PSUM.
     fn spread(&self, changing: &mut FxHashSet<BufferId>, last_writes: &FxHashMap<BufferId, usize>) {
         for (at, statement) in self.body.iter().enumerate() {
             if is_invariant(&statement.op, changing) {

@@ -1,9 +1,9 @@
 //! Takes work out of the rounds of small loops, in the finished kernel.
 //!
-//! The tiler leaves everything in HBM at the edges of a loop. In a small loop that is most of a round:
-//! the weights are loaded again, and the state goes out and comes back. The back end can hold a tile
-//! through a loop, so `hoist` makes once what every round makes alike, and `promote` keeps the
-//! state in tiles. Inner loops go first, so that what leaves one can leave the next.
+//! The tiler leaves everything in HBM at the edges of a loop. In a small loop that is most of a
+//! round: the weights are loaded again, and the state goes out and comes back. The back end can
+//! hold a tile through a loop, so `hoist` makes once what every round makes alike, and `promote`
+//! keeps the state in tiles. Inner loops go first, so that what leaves one can leave the next.
 
 mod hoist;
 mod promote;

@@ -1,8 +1,8 @@
 //! Keeps a loop's small state in SBUF.
 //!
-//! A buffer in HBM is promoted if the loop reaches it only by plain transfers, of which any two move
-//! the same part to or from as many partitions, or parts that lie apart. Each part gets a tile, which
-//! is loaded before the loop and stored after it, and the transfers become copies.
+//! A buffer in HBM is promoted if the loop reaches it only by plain transfers, of which any two
+//! move the same part to or from as many partitions, or parts that lie apart. Each part gets a
+//! tile, which is loaded before the loop and stored after it, and the transfers become copies.
 
 use std::collections::BTreeMap;
 
@@ -49,7 +49,8 @@ fn walked(region: &Region) -> Option<View> {
 }
 
 impl Loop<'_> {
-    /// The part of HBM that a transfer moves, its tile, and whether it stores, if a copy could do it.
+    /// The part of HBM that a transfer moves, its tile, and whether it stores, if a copy could do
+    /// it.
     fn transfer(&self, op: &Op) -> Option<(Part, View, bool)> {
         let Op::Dma { dst, src } = op else {
             return None;
@@ -119,7 +120,8 @@ impl Loop<'_> {
             if let Some(&(_, kept)) = of_buffer.find(|(other, _)| *other == part) {
                 let [dst, src] = if stores { [kept, own] } else { [own, kept] };
                 self.body[at] = Statement::new(Op::Copy { dst, src }, self.body[at].origin);
-                // Only a part that the loop stores goes back, since the other core may have the rest.
+                // Only a part that the loop stores goes back, since the other core may have the
+                // rest.
                 let back = Op::Dma {
                     dst: part.far.into(),
                     src: kept.into(),

@@ -1,7 +1,7 @@
 //! Writes one gzip stream on several threads, as pigz does.
 //!
-//! Each piece is deflated alone and ends on a whole byte, so the pieces can follow one another. They
-//! are cut at fixed places, so the bytes do not depend on the number of threads.
+//! Each piece is deflated alone and ends on a whole byte, so the pieces can follow one another.
+//! They are cut at fixed places, so the bytes do not depend on the number of threads.
 
 use std::io::{self, Write};
 use std::num::NonZero;

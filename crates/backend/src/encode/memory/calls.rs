@@ -2,8 +2,8 @@
 //!
 //! As in the vendor's programs, block ids start again in each function. Transfers within the
 //! program's own memory are on an instance of their queue that belongs to the function. The others
-//! have a block for each call, in which an argument is that call's variable. DGE reaches an argument
-//! through the table that the call names.
+//! have a block for each call, in which an argument is that call's variable. DGE reaches an
+//! argument through the table that the call names.
 
 use opentrn_isa::{self as isa, Name, layouts};
 use opentrn_neff::{DmaBlock, VariableKind};

@@ -1,9 +1,9 @@
 //! Writes the loop that does the work of a run.
 //!
 //! An access of the body stands for one in each round. Those that have the same buffers in all
-//! rounds, and move alike in them, are a family. A family stays as it is if it never moves, takes the
-//! first round's buffer if each round has a temporary of its own, and otherwise gets a window: one
-//! for the whole round if it can, and else one [for each access](super::shifted).
+//! rounds, and move alike in them, are a family. A family stays as it is if it never moves, takes
+//! the first round's buffer if each round has a temporary of its own, and otherwise gets a window:
+//! one for the whole round if it can, and else one [for each access](super::shifted).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -11,8 +11,9 @@ use super::{Thresholds, size_of};
 use crate::nest::{Home, PerBuffer, Program};
 use crate::passes::flow::Flow;
 
-/// A period is looked for between the steps of one kind. So many kinds are tried, the heaviest first,
-/// and each may come so often in a period. A mixture of 64 experts has 128 equal matmuls in a layer.
+/// A period is looked for between the steps of one kind. So many kinds are tried, the heaviest
+/// first, and each may come so often in a period. A mixture of 64 experts has 128 equal matmuls in
+/// a layer.
 const KINDS_TRIED: usize = 4;
 const MOST_IN_A_PERIOD: usize = 256;
 
@@ -159,8 +160,8 @@ impl Survey {
         changes[..period.len()].iter().scan(0, running).collect()
     }
 
-    /// Cuts where little passes from round to round, since that goes through HBM and cannot fuse. Of
-    /// such places it takes the one that leaves the most rounds.
+    /// Cuts where little passes from round to round, since that goes through HBM and cannot fuse.
+    /// Of such places it takes the one that leaves the most rounds.
     pub fn run(&self, repetition: &Repetition, thresholds: Thresholds) -> Option<Run> {
         let &Repetition { ref steps, period } = repetition;
         let crossing = self.crossing(steps.start + period..steps.start + 2 * period);

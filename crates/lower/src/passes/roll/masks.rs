@@ -1,5 +1,5 @@
-//! Masks that all rounds share. Scheduling skips masked blocks only where it sees how the mask follows
-//! from indices, so each round makes its own.
+//! Masks that all rounds share. Scheduling skips masked blocks only where it sees how the mask
+//! follows from indices, so each round makes its own.
 
 use opentrn_hlo::BinaryOp;
 

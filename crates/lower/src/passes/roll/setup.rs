@@ -7,7 +7,8 @@ use rustc_hash::FxHashSet;
 use super::find::Repetition;
 use crate::nest::{NestBufferId, Program, ProgramStep};
 
-/// So many periods before a repetition are searched. The first holds what is left of the first layer.
+/// So many periods before a repetition are searched. The first holds what is left of the first
+/// layer.
 const PERIODS_SEARCHED: usize = 4;
 
 fn buffers(steps: &[ProgramStep]) -> FxHashSet<NestBufferId> {
@@ -50,7 +51,10 @@ pub fn first(program: &Program, earliest: usize, repetition: &Repetition) -> Opt
     }
     let order = Vec::from_iter(own.into_iter().chain(shared).rev());
     // Windows that are only read have no `close` yet, which would show their readers.
-    let is_under_a_window = |step: &ProgramStep| matches!(step, ProgramStep::Open(it) if written.contains(&it.under()[0].buffer));
+    let is_under_a_window = |step: &ProgramStep| match step {
+        ProgramStep::Open(opening) => written.contains(&opening.under()[0].buffer),
+        _ => false,
+    };
     let is_safe = !program.steps[..steps.start].iter().any(is_under_a_window);
     (is_safe && !order.is_sorted()).then_some(order)
 }

@@ -1,8 +1,8 @@
 //! An array that all rounds update, each in a part of its own, such as one cache for all layers.
 //!
 //! A round may reach it in several ways that overlap, so it cannot be an argument. Each access gets
-//! a displaced window instead, which is open only around its step. The displacement of each round is
-//! read from a constant.
+//! a displaced window instead, which is open only around its step. The displacement of each round
+//! is read from a constant.
 
 use std::ops::Range;
 

@@ -137,7 +137,8 @@ impl Graph {
         self.like(table, &table.dims, operation)
     }
 
-    /// Puts copies of the part, which do not overlap, down the first dimension. Some may be dropped.
+    /// Puts copies of the part, which do not overlap, down the first dimension. Some may be
+    /// dropped.
     fn scatter_rows(&mut self, state: &State, table: &Value) -> Value {
         let part = &state.part;
         let count = self.random.between(1, 3);
