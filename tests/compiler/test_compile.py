@@ -112,10 +112,12 @@ def test_programs_agree_with_xla_on_every_chip(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "loop and branch"])
-def test_without_branches_every_opcode_has_run_in_a_vendor_program(tmp_path, name):
+def test_without_branches_every_opcode_is_the_vendors_or_one_that_nki_documents(tmp_path, name):
     known = bytes.fromhex(
-        "0102212324414243454647484953636465676869 6A6B6C6D6E6F72747C7E8C92 A0A4A7A8B1C1C4CCCED4D6D8DAE8"
+        "0102212324414243454647484953636465676869 6A6B6C6D6E6F72747C7E8C92 A0A4A7A8B1C1C4CCCED4D6D8DAE8 51"
     )
+    # Those that save a pass over a tile: reductions and scans on the way, and a step before a second operand.
+    known += bytes.fromhex("9A9B9DE5E6EA")
     function, shapes = PROGRAMS[name]
     (tmp_path / "graph.pb").write_bytes(proto(function, [normal(*shape) for shape in shapes]))
     for chip in CHIPS:
@@ -174,7 +176,7 @@ def test_the_same_graph_gives_the_same_bytes_however_it_was_saved(tmp_path):
     opentrn("compile", tmp_path / "windows.hlo", "--output", tmp_path / "b.neff", "--dump-ir", tmp_path / "ir")
     assert (tmp_path / "a.neff").read_bytes() == (tmp_path / "b.neff").read_bytes()
     stages = sorted((tmp_path / "ir").iterdir())
-    assert [stage.suffix for stage in stages] == [".hlo"] * 2 + [".nest"] * 4 + [".kernel"] * 3
+    assert [stage.suffix for stage in stages] == [".hlo"] * 2 + [".nest"] * 5 + [".kernel"] * 3
     opentrn("compile", stages[1], "--output", tmp_path / "legal.neff")
 
 

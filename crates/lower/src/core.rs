@@ -6,6 +6,7 @@
 //! - the starts of a slice, an update, a gather or a scatter are in range, but that a scatter with
 //!   `u32` starts drops those that are its table's size;
 //! - the windows of a scatter are equal or disjoint;
+//! - a power's base is of a magnitude from 1/2 to 8, or is +0, infinite or NaN;
 //! - the f32 keys of a top-k are whole numbers below 2^24 in magnitude.
 
 use opentrn_hlo::ElementType::{self, F32, Pred, S32, S64, U32};
@@ -148,6 +149,7 @@ fn is_core(
         Op::Binary(op) => match op {
             BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply => float || word,
             BinaryOp::Divide => float,
+            BinaryOp::Power => first == F32 && constant(1) == Some(-1.0),
             BinaryOp::Maximum | BinaryOp::Minimum => !word,
             BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => first == Pred || word,
             BinaryOp::ShiftLeft | BinaryOp::ShiftRightLogical | BinaryOp::ShiftRightArithmetic => {

@@ -7,7 +7,8 @@
 //! | [`passes`] | the loop IR | the same, updated in place, rolled into loops and fused |
 //! | `overlap` | the loop IR | the same, with other work beside its collectives |
 //! | `cores` | the loop IR | one program for each core, if two are asked for and gain |
-//! | `tile` | the loop IR | the kernel IR, on partitions and tiles |
+//! | [`schedule`] | the loop IR | the tile-level IR: nests that share large values, in common loops |
+//! | `tile` | the tile-level IR | the kernel IR, on partitions and tiles |
 //! | `tighten` | the kernel IR | the same, with less in the rounds of small loops |
 
 mod build;
@@ -73,6 +74,8 @@ pub struct Options {
     pub two_cores: bool,
     /// Splits the steps between those at random, however small they are. It is for tests.
     pub split_seed: Option<u64>,
+    /// Makes every fusion that can be made, in a blocking that is drawn at random. It is for tests.
+    pub fusion_seed: Option<u64>,
     /// Gives each matmul any of its schedules in place of the best. It is for tests.
     pub matmul_seed: Option<u64>,
     /// When repeated steps become a loop. Only tests change it.
@@ -118,7 +121,12 @@ pub fn lower(
     let chip = tile::chip_for_kernels(&program, chip)?;
     let is_on_all_ranks = module.grid.is_some_and(|grid| grid != [1, 1]);
     overlap::run(&mut program, chip, options, is_on_all_ranks, show)?;
-    let programs = cores::split(program, chip, options, show)?;
+    let mut programs = cores::split(program, chip, options, show)?;
+    for (core, program) in programs.iter_mut().enumerate() {
+        schedule::run(program, chip, options.fusion_seed);
+        show(["schedule.nest", "schedule-core1.nest"][core], program);
+        nest::verify(program).map_err(|why| our_fault("schedule", why))?;
+    }
     let count = programs.len();
     let cores = side_by_side(programs, |program| {
         kernel_of(

@@ -116,6 +116,11 @@ impl Prices {
         (price.engine + exposed + price.transfer) as Nanoseconds
     }
 
+    /// How long a statement that has been made would take of an engine.
+    pub fn statement(self, kernel: &Kernel, op: &Op, engine: Engine) -> Nanoseconds {
+        cost(kernel, op, engine).engine.into()
+    }
+
     /// One transfer of `runs` runs in each partition.
     pub fn dma(self, partitions: usize, runs: usize, run_bytes: usize) -> Nanoseconds {
         let across = (partitions as u64, Memory::Sbuf.stride().into());

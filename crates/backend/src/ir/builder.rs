@@ -186,11 +186,8 @@ impl Builder {
     }
 
     /// For a peephole.
-    pub fn last_mut(&mut self) -> Option<&mut Op> {
-        self.kernel
-            .statements
-            .last_mut()
-            .map(|statement| &mut statement.op)
+    pub fn statement_mut(&mut self, id: StatementId) -> &mut Statement {
+        &mut self.kernel.statements[id.index()]
     }
 
     pub fn dma(&mut self, dst: impl Into<Region>, src: impl Into<Region>) {

@@ -41,6 +41,9 @@ pub fn value<'a>(
         .collect();
     let first = operands[0];
     let demand = context.demands.on(id, position);
+    if demand == Demand::None && *op == Op::Binary(BinaryOp::Divide) {
+        return super::range::divide_by_table(first, operands[1]).map(cast::rounded);
+    }
     if demand == Demand::None || !first.element().is_float() || first.count() == 0 {
         return None;
     }

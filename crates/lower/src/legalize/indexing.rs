@@ -294,8 +294,11 @@ pub fn gather<'a>(x: V<'a>, indices: V<'a>, gather: &Gather, shape: &ArrayShape)
     }
     let order = windows_last(&gather.dims, shape.rank());
     let windows = Windows::indexed(x, indices, &gather.dims, gather.slice_sizes.clone());
-    windows
-        .read(x)
+    let places = || (0..x.rank()).map(|dim| windows.clamped(dim)).collect();
+    (gather.slice_sizes.iter().all(|&size| size == 1))
+        .then(|| super::gathered::elements(x, shape.count(), places))
+        .flatten()
+        .unwrap_or_else(|| windows.read(x))
         .reshape(&pick(&shape.dims, &order))
         .transpose(&inverse(&order))
 }

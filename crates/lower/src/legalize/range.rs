@@ -13,6 +13,8 @@ use super::value::V;
 
 /// The top three bits of an f32's exponent, which part the range into eight bands of 32 binades.
 const BAND: u32 = 0x7000_0000;
+/// From so many divisors on, the table saves ten times what it takes to load it.
+const LEAST_BY_TABLE: usize = 1 << 19;
 
 /// Whether the engines' own form of an operation holds for every value that its last operand can
 /// have.
@@ -29,11 +31,26 @@ pub fn divide<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
     (x * scale).core_divide(y * scale)
 }
 
+/// The Vector Engine's reciprocal takes eight cycles, and the table's one. That is within 4e-7 for
+/// an argument that is scaled to about 1. It is for many divisors that are never subnormal or -0.
+pub fn divide_by_table<'a>(x: V<'a>, y: V<'a>) -> Option<V<'a>> {
+    let is_sum = matches!(y.op(), Op::Binary(BinaryOp::Add | BinaryOp::Maximum));
+    let suits =
+        y.element() == F32 && y.count() >= LEAST_BY_TABLE && (is_sum || y.node.is_root.get());
+    (suits && y.is_never_subnormal() && !super::cast::narrows(y)).then(|| {
+        // With four binades from the biased exponent b, this is 2^(126 - b).
+        let scale = ((y.bits() & (252 << 23)) ^ (253 << 23)).bitcast(F32);
+        let operands = [y * scale, y.fill(-1)];
+        let power = Op::Binary(BinaryOp::Power);
+        x * (y.graph.emit_core(power, y.shape().clone(), &operands) * scale)
+    })
+}
+
 /// `root` need hold only from 2^-37 to 2^17, and for 0, infinity and what has no root.
 pub fn sqrt<'a>(x: V<'a>, root: impl FnOnce(V<'a>) -> V<'a>) -> V<'a> {
     // With a band that starts at the biased exponent b, these are 2^(112 - b) and 2^(b / 2 - 120).
     let scale = ((x.bits() & BAND) ^ (239 << 23)).bitcast(F32);
-    let undo = (((x.bits() & BAND) >> 1) | (7 << 23)).bitcast(F32);
+    let undo = ((scale.bits() >> 1) ^ (239 << 22 ^ 7 << 23)).bitcast(F32);
     let result = root(x * scale) * 2f64.powi(64) * undo;
     result.node.is_root.set(true);
     result

@@ -190,6 +190,13 @@ fn movement<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'a>
             x
         }
         (Op::Concatenate { .. }, _) if operands.len() == 1 => x,
+        (Op::Concatenate { dimension }, Op::Unary(_) | Op::Slice(_))
+            if operands.len() == 2
+                && shape.count() > 0
+                && operands[0].dims() == operands[1].dims() =>
+        {
+            return super::halves::exchanged(operands, *dimension);
+        }
         (Op::Concatenate { dimension }, _) if operands.iter().any(|part| part.count() == 0) => {
             x.graph.concatenate(
                 &operands

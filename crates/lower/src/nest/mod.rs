@@ -5,6 +5,7 @@
 //! Nothing here knows of partitions or of where a buffer is kept.
 
 mod axes;
+mod indices;
 mod limits;
 mod microscaled;
 mod parse;
@@ -20,6 +21,7 @@ use opentrn_hlo::{BinaryOp, Direction, ElementType, Literal, UnaryOp, WindowDim}
 use smallvec::SmallVec;
 
 use crate::schedule::Fusion;
+pub use indices::{Conditions, EXACT_INTEGERS, negated};
 pub use limits::MOST_COUNTED;
 pub use microscaled::{Microscaled, QUAD, SCALED_BLOCK, ScaledOperand};
 pub(crate) use parse::{Parsed, Words};

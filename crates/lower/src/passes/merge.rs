@@ -12,7 +12,7 @@ use crate::nest::{Access, Axis, AxisKind, Nest, Node, NodeOp, PerAxis, PerNode, 
 /// Bounds the work of one merge, and so keeps the pass linear. The number is a guess.
 const MOST_NODES: usize = 96;
 /// The most elements of each partition that a tile can hold whole. The number is a guess.
-const MOST_REVISITED: usize = 4096;
+pub const MOST_REVISITED: usize = 4096;
 
 /// `None` if the result would differ, or could not be tiled well.
 pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {

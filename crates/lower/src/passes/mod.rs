@@ -15,6 +15,7 @@ mod widen;
 
 use crate::Options;
 use crate::nest::Program;
+pub(crate) use merge::MOST_REVISITED;
 
 pub type Pass = fn(&mut Program, &Options);
 

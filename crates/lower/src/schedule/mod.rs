@@ -8,18 +8,44 @@
 //! in which order the points are visited, so that a local buffer, which has its full size on paper,
 //! never needs more room than its tiles of one round. A sum along a loop's axis is carried from
 //! round to round.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `pass` | looks for nests to start from, and puts fusions in their place |
+//! | `family`, `import`, `graph` | find the nests that share large values, and make one graph of them |
+//! | `rules` | move a row's scale behind a matmul, and take a softmax online |
+//! | `search`, `arrange`, `price` | propose blockings, make their loops and stages, and price them |
+//! | `masks`, `bounds` | say which blocks a mask leaves whole, and which can be skipped |
 
+mod arrange;
+mod bounds;
+mod family;
+mod graph;
+mod import;
+pub(crate) mod masks;
+mod pass;
+mod price;
+mod rules;
+mod search;
+mod steps;
 mod text;
 mod verify;
 
+use opentrn_backend::ir::Chip;
+
 use crate::nest::{Access, Nest, NestBufferId, PerAxis};
 
+pub use pass::run;
 pub(crate) use text::parse;
 pub(crate) use verify::check;
 
+/// The sums in one bank of PSUM. A section, and a chunk of one, is a multiple of this.
+pub(crate) const BANK_ELEMENTS: usize = Chip::PSUM_BANK_BYTES as usize / 4;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fusion {
-    /// Every stage has these axes, or in place of one that it does not use, an axis of size 1.
+    /// Every stage has these axes, or in place of one that it does not use, an axis of size 1. The
+    /// last has size 1, and stands in for rows or a width where there are none.
     pub sizes: PerAxis<usize>,
     /// The axis in the partitions.
     pub rows: usize,
@@ -46,13 +72,53 @@ pub struct TileLoop {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stage {
+    pub role: Role,
     pub nest: Nest,
     /// By how many tiles of rows it follows the stages whose results it reads. That is the software
     /// pipeline: the engines then have work of several rounds to choose from.
     pub lag: usize,
-    /// A local with a value `m` for each row, which may still grow from round to round. The terms
-    /// of this stage's sums have the factor `exp(-m)`, so what is carried shrinks as `m` grows.
+    /// Of [`Stage::SHARES`] blocks that a matmul along the rows must transpose, how many go by DMA.
+    pub by_dma: usize,
+    /// A local with a value for each row, which may still fall from round to round. The terms of
+    /// this stage's sums have the factor `exp(shift)`, so what is carried shrinks as it falls.
     pub shift: Option<NestBufferId>,
+}
+
+/// What a stage's tiles are. Attention's scores are spread, its softmax is wide, its matmul with
+/// the values goes along, and those for the gradients of keys and values go down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A matmul whose result lies over rows and `long`, in PSUM, for the wide stage after it.
+    Spread,
+    /// Element-wise work over rows and `long`, and reductions along `long`.
+    #[default]
+    Wide,
+    /// A matmul that sums a local along `long`.
+    Along,
+    /// A matmul that sums a local down the rows.
+    Down,
+    /// Element-wise work over rows and a width.
+    Rows,
+    /// Element-wise work over a width, which is in the partitions, and `long`.
+    Columns,
+}
+
+impl Stage {
+    pub const SHARES: usize = 8;
+}
+
+impl Role {
+    pub fn multiplies(self) -> bool {
+        matches!(self, Role::Spread | Role::Along | Role::Down)
+    }
+}
+
+impl TileLoop {
+    /// Whether it takes a wide stage, and the matmuls spread for it, over the chunks of a section.
+    pub fn is_of_chunks(&self, fusion: &Fusion) -> bool {
+        self.axis == fusion.long
+            && matches!(self.body.last(), Some(Item::Stage(it)) if it.role == Role::Wide)
+    }
 }
 
 impl Fusion {
@@ -68,6 +134,33 @@ impl Fusion {
         }
         let mut stages = Vec::new();
         collect(&self.body, &mut stages);
+        stages
+    }
+
+    /// The axis of a stage that is neither `long` nor one of the rows: a matmul's depth, or the
+    /// width of a result.
+    pub fn width(&self, stage: &Stage) -> usize {
+        fn is_looped(body: &[Item], axis: usize) -> bool {
+            body.iter().any(|item| {
+                matches!(item, Item::Loop(it) if it.axis == axis || is_looped(&it.body, axis))
+            })
+        }
+        let is_width = |&axis: &usize| {
+            stage.nest.axes[axis].size > 1 && axis != self.long && !is_looped(&self.body, axis)
+        };
+        let last = self.sizes.len() - 1;
+        (0..last).find(is_width).unwrap_or(last)
+    }
+
+    pub fn stages_mut(&mut self) -> Vec<&mut Stage> {
+        let mut stages = Vec::new();
+        let mut pending: Vec<&mut Item> = self.body.iter_mut().rev().collect();
+        while let Some(item) = pending.pop() {
+            match item {
+                Item::Stage(stage) => stages.push(stage),
+                Item::Loop(inner) => pending.extend(inner.body.iter_mut().rev()),
+            }
+        }
         stages
     }
 
@@ -89,14 +182,12 @@ impl Fusion {
     }
 
     pub fn for_each_access_mut(&mut self, visit: &mut dyn FnMut(&mut Access)) {
-        let mut pending: Vec<&mut Item> = self.body.iter_mut().collect();
-        while let Some(item) = pending.pop() {
-            match item {
-                Item::Loop(inner) => pending.extend(&mut inner.body),
-                Item::Stage(stage) => (stage.nest.accesses_mut())
-                    .filter(|access| !self.locals.contains(&access.buffer))
-                    .for_each(&mut *visit),
-            }
+        let locals = self.locals.clone();
+        for Stage { nest, .. } in self.stages_mut() {
+            let outside = nest
+                .accesses_mut()
+                .filter(|it| !locals.contains(&it.buffer));
+            outside.for_each(&mut *visit);
         }
     }
 }

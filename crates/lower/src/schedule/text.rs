@@ -3,7 +3,7 @@
 //! ```text
 //! fusion [256, 4096] rows 0 long 1 local b3
 //!   for 0 by 128
-//!     stage lag 1
+//!     stage wide lag 1
 //!     nest [256, reduced 4096]
 //!       ...
 //!   done
@@ -13,8 +13,18 @@
 use std::fmt::{self, Formatter};
 use std::iter::Peekable;
 
-use super::{Fusion, Item, Stage, TileLoop};
+use super::{Fusion, Item, Role, Stage, TileLoop};
 use crate::nest::{Parsed, Program, ProgramStep, Words};
+
+/// In the order of their declaration.
+const ROLES: [(Role, &str); 6] = [
+    (Role::Spread, "spread"),
+    (Role::Wide, "wide"),
+    (Role::Along, "along"),
+    (Role::Down, "down"),
+    (Role::Rows, "rows"),
+    (Role::Columns, "columns"),
+];
 
 impl Program {
     pub(crate) fn write_fusion(&self, f: &mut Formatter, fusion: &Fusion) -> fmt::Result {
@@ -37,8 +47,17 @@ impl Program {
                     writeln!(f, "{indent}for {axis} by {tile}")?;
                     self.write_body(f, body, &indent)?;
                 }
-                Item::Stage(Stage { nest, lag, shift }) => {
-                    write!(f, "{indent}stage lag {lag}")?;
+                Item::Stage(Stage {
+                    role,
+                    nest,
+                    lag,
+                    by_dma,
+                    shift,
+                }) => {
+                    write!(f, "{indent}stage {} lag {lag}", ROLES[*role as usize].1)?;
+                    if *by_dma > 0 {
+                        write!(f, " dma {by_dma}")?;
+                    }
                     shift.map_or(Ok(()), |shift| write!(f, " shift b{shift}"))?;
                     writeln!(f)?;
                     self.write_nest(f, nest, &indent)?;
@@ -86,7 +105,11 @@ fn parse_body<'a>(lines: &mut Peekable<impl Iterator<Item = Words<'a>>>) -> Pars
             }));
             continue;
         }
-        let lag = words.expect("stage")?.expect("lag")?.number()?;
+        words.expect("stage")?;
+        let role = ROLES.into_iter().find(|(_, name)| words.take(name));
+        let (role, _) = role.ok_or("expected a stage's role")?;
+        let lag = words.expect("lag")?.number()?;
+        let by_dma = words.take("dma").then(|| words.number()).transpose()?;
         let shift = words.take("shift").then(|| words.id("b")).transpose()?;
         let mut program = Program::default();
         let is_of_nest = |line: &Words| !matches!(line.peek(), Some("for" | "stage" | "done"));
@@ -96,6 +119,12 @@ fn parse_body<'a>(lines: &mut Peekable<impl Iterator<Item = Words<'a>>>) -> Pars
         let Ok([ProgramStep::Nest(nest)]) = <[_; 1]>::try_from(program.steps) else {
             return Err("a stage is one nest".to_owned());
         };
-        body.push(Item::Stage(Stage { nest, lag, shift }));
+        body.push(Item::Stage(Stage {
+            role,
+            nest,
+            lag,
+            by_dma: by_dma.unwrap_or(0),
+            shift,
+        }));
     }
 }

@@ -6,7 +6,7 @@
 //! - a sum is not read inside a loop along which it still grows, except to make a stage's `shift`;
 //! - no other buffer is both read and written.
 
-use super::{Fusion, Item, Stage};
+use super::{Fusion, Item, Role, Stage};
 use crate::nest::{Access, Checked, Home, NestBufferId, Program, check_nest, require};
 
 struct Checker<'a> {
@@ -52,21 +52,29 @@ pub(crate) fn check(program: &Program, fusion: &Fusion) -> Checked {
             .filter_map(|stage| stage.shift)
             .collect(),
     };
-    checker.body(&fusion.body)
+    checker.body(&fusion.body, false)
 }
 
 impl<'a> Checker<'a> {
-    fn body(&mut self, body: &'a [Item]) -> Checked {
+    fn body(&mut self, body: &'a [Item], in_chunks: bool) -> Checked {
         for item in body {
             match item {
-                Item::Stage(stage) => self.stage(stage)?,
+                Item::Stage(stage) => {
+                    let is_in_chunks = matches!(stage.role, Role::Spread | Role::Wide);
+                    require(
+                        is_in_chunks == in_chunks
+                            && stage.nest.product().is_some() == stage.role.multiplies(),
+                        "a stage does not fit its role",
+                    )?;
+                    self.stage(stage)?;
+                }
                 Item::Loop(inner) => {
                     require(
                         inner.axis < self.fusion.sizes.len() && inner.tile > 0,
                         "a loop needs an axis, and a tile that is not empty",
                     )?;
                     self.loops.push(inner.axis);
-                    self.body(&inner.body)?;
+                    self.body(&inner.body, inner.is_of_chunks(self.fusion))?;
                     self.loops.pop();
                     for written in &mut self.written {
                         written.grows_within.take_if(|at| *at == self.loops.len());

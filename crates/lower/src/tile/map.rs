@@ -5,18 +5,18 @@
 //! once after the last. A nest that goes back over its reduced axes has them whole in each patch.
 
 use index_vec::index_vec;
-use opentrn_backend::ir::{AluOp, Dim, Dtype, LaneReduceOp, Op};
 use opentrn_hlo::Result;
 
 use super::Tiler;
 use super::patch::{PARTITIONS, Patch, Span, dim, dtype};
-use super::pattern::{Tile, has_long_step, merged, moves, view};
 use super::plan::MOST_TILE_ELEMENTS;
 use super::select::{Selector, float_op};
 use crate::nest::{Access, Nest, Node, NodeId, NodeOp, Store};
 
 /// Shorter runs are better rearranged on the chip. The number is a guess.
 const LONG_RUN_BYTES: usize = 256;
+/// With fewer patches, an engine would only wait for a slower one that took over its work. A guess.
+const LEAST_BALANCED_PATCHES: usize = 4;
 
 impl Tiler<'_> {
     pub(super) fn map(&mut self, nest: &Nest) -> Result<()> {
@@ -58,7 +58,10 @@ impl Tiler<'_> {
         let late = nest.needed(values(false), is_sum);
 
         let mut selector = Selector::new(nest);
-        for group in plan.groups() {
+        let first_statement = self.kernel.kernel().statements.len();
+        let groups = plan.groups();
+        let patches: usize = groups.iter().map(Vec::len).sum();
+        for group in groups {
             let first = group[0].clone();
             let mut totals = index_vec![None; nest.nodes.len()];
             for patch in group {
@@ -69,15 +72,7 @@ impl Tiler<'_> {
                         selector.evaluate(self, id);
                         continue;
                     };
-                    let terms = selector.operand(self, node.operands[0]);
-                    self.kernel.resume(node.origin);
-                    let reduced: Vec<bool> = selector
-                        .patch()
-                        .free
-                        .iter()
-                        .map(|span| nest.axes[span.axis].is_reduced())
-                        .collect();
-                    let total = self.accumulate(float_op(op), totals[id].take(), &terms, &reduced);
+                    let total = selector.reduce(self, id, float_op(op), totals[id].take());
                     if whole {
                         selector.define(self, id, total.clone(), false);
                     }
@@ -107,6 +102,10 @@ impl Tiler<'_> {
                 }
                 selector.finish(self);
             }
+        }
+        if patches >= LEAST_BALANCED_PATCHES {
+            // A chain of operations on results for rows is quickest on one engine.
+            self.balance(first_statement, 16);
         }
         Ok(())
     }
@@ -163,124 +162,6 @@ impl Tiler<'_> {
         self.transfer(&dst, &src);
         true
     }
-
-    /// Reduces the free loops marked in `reduced`, and combines the result with the `total` so far.
-    fn accumulate(
-        &mut self,
-        op: AluOp,
-        total: Option<Tile>,
-        terms: &Tile,
-        reduced: &[bool],
-    ) -> Tile {
-        let sums_nothing = terms
-            .dims
-            .iter()
-            .zip(reduced)
-            .all(|(dim, &reduced)| !reduced || dim.count == 1);
-        let part = match (sums_nothing, &total) {
-            (true, Some(_)) => terms.clone(),
-            (true, None) => self.packed_copy(terms, Dtype::F32),
-            (false, _) => self.reduce(op, terms, reduced),
-        };
-        let Some(total) = total else { return part };
-        let rows = total.clone().rows(0, part.partitions.into());
-        self.tensor_tensor(op, &rows, &rows, &part);
-        total
-    }
-
-    /// The reduced loops are the last ones.
-    fn reduce(&mut self, op: AluOp, terms: &Tile, reduced: &[bool]) -> Tile {
-        let (kept, summed) = terms
-            .dims
-            .split_at(reduced.iter().filter(|reduced| !**reduced).count());
-        let outer = merged(kept.iter().copied().filter(moves));
-        let inner = merged(summed.iter().copied());
-        if outer.len() + inner.len() > 4 || terms.dims.iter().any(has_long_step) {
-            let shape = kept
-                .iter()
-                .copied()
-                .chain(summed.iter().map(|dim| Dim::new(dim.count, 1)));
-            let packed = self.tile(
-                terms.dtype,
-                terms.partitions.into(),
-                &shape.collect::<Vec<_>>(),
-            );
-            self.copy(&packed, terms);
-            return self.reduce(op, &packed, reduced);
-        }
-        let shape: Vec<Dim> = kept
-            .iter()
-            .copied()
-            .chain(summed.iter().map(|dim| Dim::new(dim.count, 0)))
-            .collect();
-        let result = self.tile(Dtype::F32, terms.partitions.into(), &shape);
-        let dst = flat(&result);
-        let src = view(terms, &[&outer[..], &inner[..]].concat());
-        // The activation engine can sum what it has just made, for nothing.
-        let sums_all = op == AluOp::Add && outer.is_empty() && terms.dtype == Dtype::F32;
-        match self.kernel.last_mut() {
-            Some(last)
-                if sums_all
-                    && let Op::Activate {
-                        function,
-                        dst: made,
-                        src: x,
-                        scale,
-                        bias,
-                    } = *last
-                    && made == src =>
-            {
-                *last = Op::ActivateSum {
-                    function,
-                    dst: made,
-                    sum: dst,
-                    src: x,
-                    scale,
-                    bias,
-                };
-            }
-            _ => self.kernel.push(Op::Reduce {
-                op,
-                dst,
-                src,
-                dims: inner.len() as u32,
-                negate: false,
-            }),
-        }
-        result
-    }
-
-    fn reduce_partitions(&mut self, op: AluOp, total: &Tile) -> Tile {
-        if op == AluOp::Add {
-            let result = self.tile(Dtype::F32, 1, &total.dims);
-            self.kernel.push(Op::LaneReduce {
-                op: LaneReduceOp::Add,
-                dst: flat(&result),
-                src: flat(total),
-            });
-            return result;
-        }
-        let place = total.dims.len();
-        let with_loop = |dim: Dim| total.dims.iter().copied().chain([dim]).collect::<Vec<_>>();
-        let turned = self.tile(
-            Dtype::F32,
-            1,
-            &with_loop(Dim::new(total.partitions.into(), 1)),
-        );
-        self.transpose(&turned, &total.with_dims(with_loop(dim(1, 0))), place);
-        let mut result = self.reduce(
-            op,
-            &turned,
-            &(0..=place).map(|n| n == place).collect::<Vec<_>>(),
-        );
-        result.dims.pop();
-        result
-    }
-}
-
-/// A packed tile as one run.
-fn flat(tile: &Tile) -> opentrn_backend::ir::View {
-    view(tile, &merged(tile.dims.iter().copied().filter(moves)))
 }
 
 /// The patch of a group's results.

@@ -5,7 +5,10 @@
 //! stays there across the boundary of a loop or a branch, so every path reaches such a step with
 //! all values in HBM. Addresses, the engines' order and semaphores are left to the back end.
 
+mod balance;
 mod feed;
+mod forms;
+mod fusion;
 mod indexed;
 mod kernel;
 pub(crate) mod layout;
@@ -22,6 +25,7 @@ mod regroup;
 pub(crate) mod route;
 mod rows;
 mod select;
+mod sums;
 mod transfer;
 mod transpose;
 mod value;
@@ -119,7 +123,7 @@ impl Tiler<'_> {
         match step {
             ProgramStep::Nest(nest) if nest.product().is_some() => self.product(nest)?,
             ProgramStep::Nest(nest) => self.map(in_blocks(nest).as_ref().unwrap_or(nest))?,
-            ProgramStep::Fusion(_) => return Err(Error::unsupported("a fusion cannot be tiled")),
+            ProgramStep::Fusion(fusion) => self.fusion(fusion)?,
             ProgramStep::Gather(indexed) | ProgramStep::Scatter(indexed) => {
                 self.check_size(indexed.count / PARTITIONS, indexed.origin)?;
                 self.indexed(indexed, matches!(step, ProgramStep::Gather(_)));

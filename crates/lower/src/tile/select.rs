@@ -6,28 +6,27 @@
 //! patch along it alone.
 
 use index_vec::index_vec;
-use opentrn_backend::ir::{AluOp, Dim, Dtype, Function, Scalar};
+use opentrn_backend::ir::{AluOp, BufferId, Dim, Dtype, Function, Scalar, Space, StatementId};
 use opentrn_hlo::{BinaryOp, Direction, ElementType, UnaryOp};
 use smallvec::smallvec;
 
 use super::Tiler;
+use super::forms::{Form, Forms, is_computed};
 use super::patch::{Patch, dim, dtype};
-use super::pattern::{Tile, moves};
+use super::pattern::{Tile, moves, packed};
 use super::transfer::Kept;
 use super::value::{Link, Links, Value};
-use crate::nest::{Nest, Node, NodeId, NodeOp, PerNode, Store};
+use crate::nest::{Affine, Conditions, Nest, Node, NodeId, NodeOp, PerNode, Store};
 
 /// Room in each partition for loads that many patches share, such as a bias. The number is a guess.
 const SHARED_LOAD_BYTES: usize = 16 << 10;
-/// Fewer elements do not repay loading the activation tables. The number is a guess.
-const LEAST_SQUARED: usize = 4096;
+/// Some instructions save a pass, but are known only from documents and from no vendor's program.
+/// They are used from so many elements in each partition, where a pass takes longer than its start.
+pub const LEAST_FOR_DOCUMENTED: usize = 128;
 
 pub struct Selector<'n> {
     pub nest: &'n Nest,
-    /// For each node, its users among the nodes and stores.
-    users: PerNode<u32>,
-    /// For a product that is one activation function: which, and of what.
-    functions: PerNode<Option<(Function, NodeId)>>,
+    forms: Forms,
     /// Whether the nest reads a buffer that it writes.
     updates: bool,
     shared: Kept,
@@ -35,6 +34,11 @@ pub struct Selector<'n> {
     values: PerNode<Value>,
     /// For each node, a bit for each free span along which it changes.
     varies: PerNode<u64>,
+    /// For each node, where its value is wanted, and the one statement that has made it.
+    aims: PerNode<Option<Tile>>,
+    makers: PerNode<Option<StatementId>>,
+    /// This patch's tiles that have one user, whose result may take their place.
+    spare: Vec<BufferId>,
     /// For each store, whether it is still to be done on this patch.
     due: Vec<bool>,
 }
@@ -42,42 +46,9 @@ pub struct Selector<'n> {
 impl<'n> Selector<'n> {
     pub fn new(nest: &'n Nest) -> Selector<'n> {
         let count = nest.nodes.len();
-        let nodes = &nest.nodes;
-        let mut users: PerNode<u32> = index_vec![0; count];
-        let mut functions = index_vec![None; count];
-        let stored = nest.stores.iter().map(|store| &store.value);
-        nodes
-            .iter()
-            .flat_map(|node| &node.operands)
-            .chain(stored)
-            .for_each(|&used| users[used] += 1);
-        for (id, node) in nodes
-            .iter_enumerated()
-            .filter(|(_, node)| node.op == NodeOp::Binary(BinaryOp::Multiply))
-        {
-            let x = node.operands[0];
-            if x == node.operands[1]
-                && node.element.is_float()
-                && nest.extent(|_| true) >= LEAST_SQUARED
-            {
-                functions[id] = Some((Function::Square, x));
-                users[x] -= 1;
-            }
-            for [x, gate] in [[0, 1], [1, 0]].map(|order| order.map(|n| node.operands[n])) {
-                if nodes[gate].op == NodeOp::Unary(UnaryOp::Logistic)
-                    && nodes[gate].operands[0] == x
-                    && users[gate] == 1
-                {
-                    functions[id] = Some((Function::Silu, x));
-                    users[gate] = 0;
-                    users[x] -= 1;
-                }
-            }
-        }
         Selector {
             nest,
-            users,
-            functions,
+            forms: Forms::new(nest),
             updates: nest.loads().any(|load| {
                 nest.stores
                     .iter()
@@ -91,6 +62,9 @@ impl<'n> Selector<'n> {
             },
             values: index_vec![Value::Constant(0); count],
             varies: index_vec![0; count],
+            aims: index_vec![None; count],
+            makers: index_vec![None; count],
+            spare: Vec::new(),
             due: Vec::new(),
         }
     }
@@ -114,10 +88,76 @@ impl<'n> Selector<'n> {
             .map(|store| wanted(store) && first(store))
             .collect();
         self.patch = patch;
+        self.makers.raw.fill(None);
+        self.spare.clear();
     }
 
-    pub fn patch(&self) -> &Patch {
-        &self.patch
+    pub fn is_used(&self, id: NodeId) -> bool {
+        self.forms.users[id] > 0
+    }
+
+    /// Says where a node's value is wanted on this patch, before it is evaluated.
+    pub fn aim(&mut self, id: NodeId, place: Tile) {
+        self.aims[id] = Some(place);
+    }
+
+    /// Sees to it that a node's value is there.
+    pub fn deliver(&mut self, tiler: &mut Tiler, id: NodeId, place: &Tile) {
+        let tile = self.tile(tiler, id);
+        if (tile.buffer, tile.offset, &tile.dims) != (place.buffer, place.offset, &place.dims) {
+            tiler.copy(place, &tile);
+        }
+    }
+
+    /// The value as a constant, or else in SBUF.
+    pub fn settled(&mut self, tiler: &mut Tiler, id: NodeId) -> Value {
+        match self.values[id] {
+            Value::Constant(bits) => Value::Constant(bits),
+            _ => Value::Ready(self.tile(tiler, id)),
+        }
+    }
+
+    /// The terms of a sum, as the conversion that carries it has them if there is one.
+    pub fn terms(&mut self, tiler: &mut Tiler, id: NodeId) -> Tile {
+        self.operand(tiler, self.forms.conversions[id].unwrap_or(id))
+    }
+
+    /// Gives a load a value that is the same all over the patch.
+    pub fn assume(&mut self, id: NodeId, value: Value) {
+        self.varies[id] = 0;
+        self.values[id] = value;
+    }
+
+    /// Reduces the patch's terms of a reduction, and combines that with its `total` so far.
+    pub fn reduce(
+        &mut self,
+        tiler: &mut Tiler,
+        id: NodeId,
+        op: AluOp,
+        total: Option<Tile>,
+    ) -> Tile {
+        let node = &self.nest.nodes[id];
+        let x = node.operands[0];
+        let spans = self.patch.free.iter();
+        let reduced: Vec<bool> = spans
+            .map(|it| self.nest.axes[it.axis].is_reduced())
+            .collect();
+        // An instruction's accumulator takes all that it writes, before that is rounded.
+        let is_one_sum = self.patch.elements() > 1
+            && self.nest.nodes[x].element == ElementType::F32
+            && (self.patch.free.iter().enumerate())
+                .all(|(n, span)| span.count == 1 || reduced[n] && self.varies[x] >> n & 1 == 1);
+        if is_one_sum && !matches!(self.chain(x), Some((_, []))) {
+            let carrier = self.forms.conversions[x].unwrap_or(x);
+            let made = self.tile(tiler, carrier);
+            let statement = self.makers[carrier].take();
+            if let Some(part) = statement.and_then(|it| tiler.reduce_on_the_way(op, it, &made)) {
+                return tiler.combine(op, total, part);
+            }
+        }
+        let terms = self.operand(tiler, x);
+        tiler.kernel.resume(node.origin);
+        tiler.accumulate(op, total, &terms, &reduced)
     }
 
     /// Gives a sum its value.
@@ -128,20 +168,27 @@ impl<'n> Selector<'n> {
         } else {
             Value::Ready(tile)
         };
-        if in_psum && self.users[id] > 1 {
+        if in_psum && self.forms.users[id] > 1 {
             self.tile(tiler, id);
         }
     }
 
     pub fn evaluate(&mut self, tiler: &mut Tiler, id: NodeId) {
-        if self.users[id] == 0 {
-            return;
+        let node = &self.nest.nodes[id];
+        // A conversion that carries a sum is evaluated with its operand.
+        let is_done = |&x: &NodeId| self.forms.conversions[x] == Some(id);
+        if self.is_used(id) && !node.operands.first().is_some_and(is_done) {
+            self.evaluate_now(tiler, id);
+            if let Some(conversion) = self.forms.conversions[id] {
+                self.evaluate_now(tiler, conversion);
+            }
         }
+    }
+
+    fn evaluate_now(&mut self, tiler: &mut Tiler, id: NodeId) {
         let node = &self.nest.nodes[id];
         tiler.kernel.resume(node.origin);
-        let operands = self.functions[id]
-            .as_ref()
-            .map_or(&node.operands[..], |(_, x)| std::slice::from_ref(x));
+        let operands = self.forms.operands(self.nest, id);
         self.varies[id] = operands
             .iter()
             .fold(0, |spans, &operand| spans | self.varies[operand]);
@@ -149,8 +196,13 @@ impl<'n> Selector<'n> {
         let is_alias = matches!(&self.values[id], Value::Chain(_, links) if links.is_empty())
             && node.op == NodeOp::Convert
             && node.element == ElementType::F32;
-        if self.users[id] > 1 && !is_alias && !matches!(self.values[id], Value::Constant(_)) {
+        if self.forms.users[id] > 1 && !is_alias && !matches!(self.values[id], Value::Constant(_)) {
             self.tile(tiler, id);
+        }
+        if self.forms.users[id] > 1 || self.forms.conversions[id].is_some() {
+            let read = self.values[id].sources();
+            self.spare
+                .retain(|&it| read.iter().all(|tile| tile.buffer != it));
         }
     }
 
@@ -179,26 +231,25 @@ impl<'n> Selector<'n> {
     }
 
     /// The value in SBUF, in its own type.
-    fn tile(&mut self, tiler: &mut Tiler, id: NodeId) -> Tile {
+    pub fn tile(&mut self, tiler: &mut Tiler, id: NodeId) -> Tile {
         let node = &self.nest.nodes[id];
         let partitions = self.patch.partitions();
         if let Value::Ready(tile) = &self.values[id] {
             return tile.clone();
         }
         let outer = tiler.kernel.resume(node.origin);
-        let tile = match (self.destination(tiler, id), &self.values[id]) {
+        let tile = match (
+            self.aims[id].take().or_else(|| self.destination(tiler, id)),
+            &self.values[id],
+        ) {
             (None, &Value::Constant(bits)) => {
                 tiler.splat(dtype(node.element), bits, partitions, &self.shape(0))
             }
-            (place, value) => {
-                let tile = place.unwrap_or_else(|| {
-                    tiler.tile(
-                        dtype(node.element),
-                        partitions,
-                        &self.shape(self.varies[id]),
-                    )
-                });
-                tiler.compute(&tile, value);
+            (place, _) => {
+                let tile = place.unwrap_or_else(|| self.temporary(tiler, id));
+                let before = tiler.kernel.kernel().statements.len();
+                tiler.compute(&tile, &self.values[id]);
+                self.makers[id] = tiler.kernel.last().filter(|last| last.index() == before);
                 let mut tile = tile;
                 tile.dims
                     .iter_mut()
@@ -209,6 +260,25 @@ impl<'n> Selector<'n> {
             }
         };
         tiler.kernel.resume(outer);
+        tile
+    }
+
+    /// A place for a value that has no other: an operand's, if nothing else needs that.
+    fn temporary(&mut self, tiler: &mut Tiler, id: NodeId) -> Tile {
+        let dtype = dtype(self.nest.nodes[id].element);
+        let shape = self.shape(self.varies[id]);
+        let (dims, _) = packed(&shape);
+        let sources = self.values[id].sources();
+        let is_spare = |tile: &&&Tile| {
+            self.spare.contains(&tile.buffer) && (tile.dtype, &tile.dims) == (dtype, &dims)
+        };
+        let tile = match sources.iter().find(is_spare) {
+            Some(&tile) => tile.clone(),
+            None => tiler.tile(dtype, self.patch.partitions(), &shape),
+        };
+        self.spare.retain(|&it| it != tile.buffer);
+        self.spare
+            .extend((self.forms.users[id] == 1).then_some(tile.buffer));
         tile
     }
 
@@ -257,8 +327,12 @@ impl<'n> Selector<'n> {
     fn select(&mut self, tiler: &mut Tiler, id: NodeId, node: &Node) -> Value {
         let element = node.element;
         let word = matches!(node.element, ElementType::S32 | ElementType::U32);
-        if let Some((function, x)) = self.functions[id] {
-            return self.function(tiler, function, x);
+        match self.forms.of[id].clone() {
+            Some(Form::Function(function, x)) => return self.function(tiler, function, x),
+            Some(Form::Masked(conditions, x, fill)) => {
+                return self.masked(tiler, id, &conditions, x, fill);
+            }
+            None => {}
         }
         match (&node.op, &node.operands[..]) {
             (NodeOp::Load(access), _) => {
@@ -273,20 +347,25 @@ impl<'n> Selector<'n> {
             }
             (NodeOp::Constant(bits), _) => Value::Constant(*bits),
             (NodeOp::Iota(at), _) => {
-                let dims: Vec<Dim> = self.patch.free.iter().map(|span| span.dim(at)).collect();
-                self.varies[id] = moving_spans(&dims);
-                let values = Tile {
-                    dtype: Dtype::U8,
-                    offset: self.patch.offset(at) as u64,
-                    dims,
-                    ..Tile::default()
-                };
-                Value::Iota(values, self.patch.rows.map_or(0, |rows| rows.dim(at).step))
+                let (values, step) = self.ramp(id, at);
+                Value::Iota(values, step)
             }
             (NodeOp::Convert, &[x]) => self.convert(tiler, x, element),
             (NodeOp::Bitcast, &[x]) => Value::Ready(self.tile(tiler, x).typed(dtype(element))),
             (NodeOp::Select, &[predicate, on_true, on_false]) => {
                 let predicate = self.tile(tiler, predicate);
+                let is_maximum =
+                    |it: &Node| it.op == NodeOp::Reduce(BinaryOp::Maximum) && it.operands[0] == id;
+                if let Some(fill) = self.constant(on_false)
+                    && element == ElementType::F32
+                    && self.patch.elements() >= LEAST_FOR_DOCUMENTED
+                    && [on_true, on_false]
+                        .iter()
+                        .all(|&it| is_computed(self.nest, it))
+                    && self.nest.nodes.iter().any(is_maximum)
+                {
+                    return Value::Filled(predicate, self.operand(tiler, on_true), fill);
+                }
                 let on_true = self.tile(tiler, on_true);
                 Value::Select(predicate, on_true, Box::new(self.values[on_false].clone()))
             }
@@ -306,6 +385,9 @@ impl<'n> Selector<'n> {
             (NodeOp::Compare(direction), &[a, b]) => {
                 self.arithmetic(tiler, comparison(*direction), a, b)
             }
+            (NodeOp::Binary(BinaryOp::Power), &[x, _]) => {
+                self.function(tiler, Function::Reciprocal, x)
+            }
             (NodeOp::Binary(BinaryOp::Divide), &[a, b]) => self.divide(tiler, a, b),
             (NodeOp::Binary(op), &[a, b]) if word => {
                 match (integer_op(*op), &self.values[a], &self.values[b]) {
@@ -320,6 +402,36 @@ impl<'n> Selector<'n> {
             (NodeOp::Binary(op), &[a, b]) => self.arithmetic(tiler, float_op(*op), a, b),
             _ => unreachable!("sums are defined by the caller, and the verifier counts operands"),
         }
+    }
+
+    /// A tile whose own addresses are an affine value's on the patch, and its step from one
+    /// partition to the next. The node varies where it does.
+    fn ramp(&mut self, id: NodeId, at: &Affine) -> (Tile, i32) {
+        let dims: Vec<Dim> = self.patch.free.iter().map(|span| span.dim(at)).collect();
+        self.varies[id] |= moving_spans(&dims);
+        let values = Tile {
+            dtype: Dtype::U8,
+            offset: self.patch.offset(at) as u64,
+            dims,
+            ..Tile::default()
+        };
+        (values, self.patch.rows.map_or(0, |rows| rows.dim(at).step))
+    }
+
+    fn masked(
+        &mut self,
+        tiler: &mut Tiler,
+        id: NodeId,
+        conditions: &Conditions,
+        x: NodeId,
+        fill: f32,
+    ) -> Value {
+        let tests = conditions.iter().map(|(value, test)| {
+            let (values, step) = self.ramp(id, value);
+            (values, step, *test)
+        });
+        let tests = tests.collect();
+        Value::Masked(self.tile(tiler, x), tests, fill)
     }
 
     fn convert(&mut self, tiler: &mut Tiler, x: NodeId, element: ElementType) -> Value {
@@ -406,8 +518,30 @@ impl<'n> Selector<'n> {
         } else if let Some(scalar) = self.scalar(tiler, a, b) {
             self.link(tiler, b, mirrored(op), scalar, op == AluOp::Subtract)
         } else {
-            Value::Pair(op, self.operand(tiler, a), self.operand(tiler, b))
+            self.pair(tiler, op, a, b)
         }
+    }
+
+    /// An operation on two tiles, which takes over one step that either still needs.
+    fn pair(&mut self, tiler: &mut Tiler, op: AluOp, a: NodeId, b: NodeId) -> Value {
+        let is_in_psum = |id: NodeId| {
+            (self.chain(id))
+                .is_some_and(|(src, _)| *tiler.kernel.kernel().space(src) == Space::Psum)
+        };
+        // PSUM delivers one operand.
+        if is_in_psum(a) && is_in_psum(b) {
+            self.tile(tiler, b);
+        }
+        let is_large = self.patch.elements() >= LEAST_FOR_DOCUMENTED && !self.forms.divides;
+        for (stepped, other, reversed) in [(a, b, false), (b, a, true)] {
+            if let Some((src, &[link])) = self.chain(stepped).filter(|_| is_large)
+                && self.varies[other] & !self.varies[stepped] == 0
+            {
+                let src = src.clone();
+                return Value::Triple(src, link, op, self.operand(tiler, other), reversed);
+            }
+        }
+        Value::Pair(op, self.operand(tiler, a), self.operand(tiler, b))
     }
 
     /// The engines have a reciprocal, and no division.

@@ -1,8 +1,10 @@
 //! Values that may not have been computed yet, so that their one user can absorb them or say where
 //! they go.
 
-use opentrn_backend::ir::{AluOp, Dim, Dtype, Function, Op, Reverse, Scalar, bytes_of};
-use smallvec::SmallVec;
+use opentrn_backend::ir::{
+    Accumulate, AffineTest, AluOp, Dim, Dtype, Function, Op, Reverse, Scalar, bytes_of,
+};
+use smallvec::{SmallVec, smallvec};
 
 use super::Tiler;
 use super::patch::unsigned;
@@ -15,6 +17,20 @@ pub struct Link {
     pub scalar: Scalar,
     pub reversed: bool,
 }
+
+impl Link {
+    pub fn new(op: AluOp, scalar: Scalar) -> Link {
+        Link {
+            op,
+            scalar,
+            reversed: false,
+        }
+    }
+}
+
+/// A test of an affine value against zero. The tile's own addresses are the values, and each
+/// partition adds the step.
+pub type Test = (Tile, i32, AffineTest);
 
 pub type Links = SmallVec<[Link; 2]>;
 
@@ -30,18 +46,40 @@ pub enum Value {
     /// Up to two steps on bits.
     Bits(Tile, Links),
     Pair(AluOp, Tile, Tile),
+    /// A step on the first tile, and then an operation with the second, which if the flag is set
+    /// is its left operand.
+    Triple(Tile, Link, AluOp, Tile, bool),
     /// With a scale and a bias.
     Function(Function, Tile, Scalar, Scalar),
     /// A predicate, what it picks when true, and what when false.
     Select(Tile, Tile, Box<Value>),
+    /// The same in one instruction, in fp32 and with a constant for false.
+    Filled(Tile, Tile, f32),
+    /// The tile where all tests hold, and elsewhere a constant.
+    Masked(Tile, Vec<Test>, f32),
 }
 
 impl Value {
+    /// The tiles that it is made of element by element, in one pass or in place.
+    pub fn sources(&self) -> SmallVec<[&Tile; 2]> {
+        match self {
+            Value::Ready(a) | Value::Chain(a, _) | Value::Bits(a, _) => smallvec![a],
+            Value::Function(_, a, ..) | Value::Masked(a, ..) | Value::Filled(_, a, _) => {
+                smallvec![a]
+            }
+            Value::Pair(_, a, b) | Value::Triple(a, _, _, b, _) => smallvec![a, b],
+            Value::Constant(_) | Value::Iota(..) | Value::Select(..) => smallvec![],
+        }
+    }
+
     /// Whether it is worked out in fp32 and rounded once, to whatever type its destination has.
     pub fn rounds_on_write(&self) -> bool {
         match self {
             Value::Pair(op, ..) => !is_on_words(*op),
-            _ => matches!(self, Value::Chain(..) | Value::Function(..)),
+            _ => matches!(
+                self,
+                Value::Chain(..) | Value::Triple(..) | Value::Function(..)
+            ),
         }
     }
 }
@@ -49,6 +87,15 @@ impl Value {
 /// Whether it takes 32-bit integers as they are, and not as fp32.
 fn is_on_words(op: AluOp) -> bool {
     op.is_integer() || opentrn_isa::rules::is_bitwise(op)
+}
+
+fn reverse(first: bool, second: bool) -> Reverse {
+    match (first, second) {
+        (false, false) => Reverse::None,
+        (true, false) => Reverse::First,
+        (false, true) => Reverse::Second,
+        (true, true) => Reverse::Both,
+    }
 }
 
 impl Tiler<'_> {
@@ -87,6 +134,48 @@ impl Tiler<'_> {
                 );
             }
             Value::Pair(op, a, b) => self.tensor_tensor(*op, dst, a, b),
+            &Value::Triple(ref a, link, op1, ref b, reversed) => {
+                in_patterns([dst, a, b], 2, |[dst, a, b]| {
+                    self.kernel.push(Op::ScalarTensorTensor {
+                        dst,
+                        a,
+                        op0: link.op,
+                        scalar: link.scalar,
+                        op1,
+                        b,
+                        reverse: reverse(link.reversed, reversed),
+                    })
+                });
+            }
+            &Value::Filled(ref predicate, ref src, other) => {
+                in_patterns([dst, predicate, src], 2, |[dst, predicate, src]| {
+                    self.kernel.push(Op::SelectReduce {
+                        dst,
+                        predicate,
+                        src,
+                        other: other.into(),
+                        reverse: false,
+                        accumulate: Accumulate::Idle,
+                        total: None,
+                    })
+                });
+            }
+            &Value::Masked(ref src, ref tests, fill) => {
+                for (number, &(ref values, partition_step, test)) in tests.iter().enumerate() {
+                    let src = if number == 0 { src } else { dst };
+                    in_patterns([dst, src, values], 2, |[dst, src, values]| {
+                        self.kernel.push(Op::AffineSelect {
+                            dst,
+                            src,
+                            base: values.offset as i32,
+                            partition_step,
+                            ramp: values.dims,
+                            test,
+                            fill: fill.into(),
+                        })
+                    });
+                }
+            }
             &Value::Function(function, ref src, scale, bias) => {
                 in_patterns([dst, src], 3, |[dst, src]| {
                     self.kernel.push(Op::Activate {
@@ -118,18 +207,9 @@ impl Tiler<'_> {
     }
 
     fn tensor_scalar(&mut self, dst: &Tile, src: &Tile, links: &[Link]) {
-        let nothing = Link {
-            op: AluOp::Bypass,
-            scalar: Scalar::default(),
-            reversed: false,
-        };
+        let nothing = Link::new(AluOp::Bypass, Scalar::default());
         let [first, second] = [0, 1].map(|n| links.get(n).copied().unwrap_or(nothing));
-        let reverse = match (first.reversed, second.reversed) {
-            (false, false) => Reverse::None,
-            (true, false) => Reverse::First,
-            (false, true) => Reverse::Second,
-            (true, true) => Reverse::Both,
-        };
+        let reverse = reverse(first.reversed, second.reversed);
         let op0 = first.op;
         let scalar0 = first.scalar;
         let op1 = second.op;

@@ -4,6 +4,7 @@ mod emulate;
 mod legalize;
 mod passes;
 mod random;
+mod schedule;
 
 struct Random(u64);
 

@@ -1,10 +1,11 @@
 //! Random graphs, compiled for each chip and run under random schedules, must give the evaluator's
 //! values exactly. The sanitizer must find nothing in them. They are too small for a second core to
 //! gain, so there each step is split in a way that is drawn at random. In most, so is the
-//! schedule of each matmul.
+//! schedule of each matmul, and every fusion is made that can be. Only a softmax has a tolerance.
 //!
 //! `OPENTRN_GRAPHS=FIRST..LAST` tries other seeds, and `OPENTRN_GRAPH_ELEMENTS=N` larger arrays.
 
+mod fusions;
 mod graph;
 mod loops;
 mod matmuls;
@@ -19,6 +20,8 @@ use crate::emulate::{Outcome, compile_with, execute};
 
 /// With this little SBUF, small graphs are evicted and spilled as large ones are on a real chip.
 const CRAMPED_BYTES: u32 = 48 << 10;
+/// What a softmax may be off by, as a share of its result's largest element.
+const ROUNDING: f64 = 2e-4;
 
 fn inputs(module: &Module, random: &mut Random) -> Vec<Literal> {
     let array = |Port { shape, .. }| {
@@ -33,6 +36,12 @@ fn inputs(module: &Module, random: &mut Random) -> Vec<Literal> {
         Literal::from_bits(shape.clone(), (0..shape.count()).map(bits))
     };
     module.inputs().into_iter().map(array).collect()
+}
+
+/// Of the finite elements, and at least 1.
+fn largest(array: &Literal) -> f64 {
+    let magnitudes = (0..array.shape().count()).map(|at| array.f64_at(at).abs());
+    magnitudes.filter(|it| it.is_finite()).fold(1.0, f64::max)
 }
 
 fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
@@ -51,6 +60,7 @@ fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
         roll: loops::ALWAYS_ROLLED,
         two_cores,
         split_seed: Some(seed / 2),
+        fusion_seed: (seed % 7 > 0).then_some(seed),
         matmul_seed: (seed % 5 < 3).then_some(seed),
         ..Default::default()
     };
@@ -60,7 +70,9 @@ fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
         &inputs.iter().map(Literal::bytes).collect::<Vec<_>>(),
         &Default::default(),
     )?;
-    if findings.errors() + findings.warnings() > 0 {
+    // A row that is all `-inf` makes a NaN, of which the sanitizer warns.
+    let is_rounded = text.contains("exponential(");
+    if findings.errors() > 0 || findings.warnings() > 0 && !(is_rounded && text.contains("-inf")) {
         return Err(findings.to_json().into());
     }
     for schedule in [None, Some(seed)] {
@@ -70,9 +82,19 @@ fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
             .enumerate()
         {
             let is_float = wanted.shape().element.is_float();
+            let error = if is_float && is_rounded {
+                ROUNDING * largest(wanted)
+            } else {
+                0.0
+            };
             let differs = |&at: &usize| {
-                got.bits_at(at) != wanted.bits_at(at)
-                    && !(is_float && got.f64_at(at) == wanted.f64_at(at))
+                let is_near = || {
+                    let [got, wanted] = [got, wanted].map(|it| it.f64_at(at));
+                    got == wanted
+                        || (got - wanted).abs() <= error
+                        || is_rounded && got.is_nan() && wanted.is_nan()
+                };
+                got.bits_at(at) != wanted.bits_at(at) && !(is_float && is_near())
             };
             if let Some(at) = (0..wanted.shape().count()).find(differs) {
                 let place = format!(
@@ -101,6 +123,16 @@ fn random_graphs_on_two_cores_match_the_evaluator() {
 #[test]
 fn random_matmuls_match_the_evaluator() {
     check_all("matmuls", 120, false, matmuls::generate);
+}
+
+#[test]
+fn random_fusions_match_the_evaluator() {
+    check_all("fusions", 40, false, fusions::generate);
+}
+
+#[test]
+fn random_fusions_on_two_cores_match_the_evaluator() {
+    check_all("fusions", 20, true, fusions::generate);
 }
 
 fn any_graph(seed: u64) -> String {

@@ -1,0 +1,142 @@
+//! Rewrites that take away a pass along the long axis. Both change only how results are rounded.
+
+use opentrn_hlo::{BinaryOp, ElementType, UnaryOp};
+
+use super::Role;
+use super::graph::Graph;
+use crate::nest::{NodeId, NodeOp};
+
+/// `exp(x + bias)`, where the bias for each row comes of the row's largest `x`.
+#[derive(Clone, Copy)]
+struct Shifted {
+    exponential: NodeId,
+    sum: NodeId,
+    x: NodeId,
+    bias: NodeId,
+    largest: NodeId,
+}
+
+/// A sum whose terms have the factor `exp(shift)`.
+pub struct Running {
+    pub sum: NodeId,
+    pub shift: NodeId,
+}
+
+fn operands_of(graph: &Graph, id: NodeId, op: BinaryOp) -> Option<[NodeId; 2]> {
+    let node = graph.node(id);
+    (node.op == NodeOp::Binary(op)).then(|| [node.operands[0], node.operands[1]])
+}
+
+fn shifted(graph: &Graph, exponential: NodeId) -> Option<Shifted> {
+    let node = graph.node(exponential);
+    (node.op == NodeOp::Unary(UnaryOp::Exp)).then_some(())?;
+    let sum = graph.unconverted(node.operands[0]);
+    let [x, bias] = operands_of(graph, sum, BinaryOp::Add)?;
+    let sources = graph.needed([bias], |id| graph.sums_along(id));
+    let is_largest = |&id: &NodeId| {
+        let node = graph.node(id);
+        sources[id]
+            && node.op == NodeOp::Reduce(BinaryOp::Maximum)
+            && graph.unconverted(node.operands[0]) == graph.unconverted(x)
+    };
+    let largest = sources.indices().find(is_largest)?;
+    (!graph.is_long(bias)).then_some(Shifted {
+        exponential,
+        sum,
+        x,
+        bias,
+        largest,
+    })
+}
+
+/// `(e * r) @ v` becomes `(e @ v) * r`, where `r` is one value for each row. The matmul then need
+/// not wait for the row's sum. `e` must be a shifted exponential, which no type overflows on.
+pub fn scale_after_matmuls(old: &Graph) -> Graph {
+    let replace = |graph: &mut Graph, id: NodeId, operands: &[NodeId]| {
+        (old.role(id) == Role::Along).then_some(())?;
+        let scaled = graph.unconverted(operands[0]);
+        let [powers, scale] = operands_of(graph, scaled, BinaryOp::Multiply)?;
+        let powers = graph.unconverted(powers);
+        shifted(graph, powers).filter(|_| !graph.is_long(scale))?;
+        let origin = old.node(id).origin;
+        let powers = graph.convert(powers, graph.node(operands[0]).element, origin);
+        let summed = old.traits[id].summed;
+        let sum = graph.sum(BinaryOp::Add, &[powers, operands[1]], summed, origin);
+        let scale = graph.convert(scale, ElementType::F32, origin);
+        Some(graph.binary(BinaryOp::Multiply, [sum, scale], origin))
+    };
+    old.rebuilt(&old.nest.stores, |_| false, replace)
+}
+
+/// The online softmax. A sum of terms with the factor `exp(x + bias)` is taken with a shift of our
+/// own, the negated maximum so far, and put right by `exp(bias - shift)` at the end. So it shares
+/// a pass with the maximum.
+///
+/// The shift is kept finite. Then a stretch of `-inf` adds nothing, and the last factor makes of a
+/// row that is all `-inf`, or has `+inf`, whatever the source's own bias makes of it.
+pub fn shift_as_they_run(old: &Graph) -> (Graph, Vec<Running>) {
+    let mut running = Vec::new();
+    let replace = |graph: &mut Graph, id: NodeId, operands: &[NodeId]| {
+        let is_sum = old.sums_along(id) && old.node(id).op == NodeOp::Reduce(BinaryOp::Add);
+        let (path, found) = factor(graph, *operands.first().filter(|_| is_sum)?, DEEPEST_FACTOR)?;
+        let origin = old.node(id).origin;
+        let element = graph.node(found.x).element;
+        let greatest = element.decode(element.encode(f64::INFINITY) - 1);
+        let largest = graph.convert(found.largest, element, origin);
+        let mut shift = graph.unary(UnaryOp::Negate, largest, origin);
+        for (op, bound) in [
+            (BinaryOp::Minimum, greatest),
+            (BinaryOp::Maximum, -greatest),
+        ] {
+            let bound = graph.constant(bound, element, origin);
+            shift = graph.binary(op, [shift, bound], origin);
+        }
+        let mut replaced = found.sum;
+        let mut terms = graph.binary(BinaryOp::Add, [found.x, shift], origin);
+        for user in path {
+            let mut node = graph.node(user).clone();
+            let place = node.operands.iter().position(|&it| it == replaced)?;
+            node.operands[place] = terms;
+            terms = graph.elementwise(node);
+            replaced = user;
+        }
+        let operands = [&[terms], &operands[1..]].concat();
+        let sum = graph.sum(BinaryOp::Add, &operands, old.traits[id].summed, origin);
+        running.push(Running { sum, shift });
+        let both = [found.bias, shift].map(|it| graph.convert(it, ElementType::F32, origin));
+        let excess = graph.binary(BinaryOp::Subtract, both, origin);
+        let correction = graph.unary(UnaryOp::Exp, excess, origin);
+        Some(graph.binary(BinaryOp::Multiply, [sum, correction], origin))
+    };
+    let graph = old.rebuilt(&old.nest.stores, |_| false, replace);
+    (graph, running)
+}
+
+/// Products may share operands, so without a bound the search for a factor could be exponential.
+const DEEPEST_FACTOR: usize = 6;
+
+/// A shifted exponential that is a factor of `terms`, and the nodes that lead from its argument up
+/// to `terms`.
+fn factor(graph: &Graph, terms: NodeId, depth: usize) -> Option<(Vec<NodeId>, Shifted)> {
+    let node = graph.node(terms);
+    if let Some(found) = shifted(graph, terms) {
+        let mut path = vec![found.exponential];
+        while let Some(&user) = path.first()
+            && let operand = graph.node(user).operands[0]
+            && operand != found.sum
+        {
+            path.insert(0, operand);
+        }
+        return Some((path, found));
+    }
+    let is_zero = |id: NodeId| graph.node(id).op == NodeOp::Constant(0);
+    let factors = match node.op {
+        NodeOp::Convert | NodeOp::Binary(BinaryOp::Multiply) => &node.operands[..],
+        NodeOp::Select if is_zero(node.operands[2]) => &node.operands[1..2],
+        _ => return None,
+    };
+    let depth = depth.checked_sub(1).filter(|_| node.element.is_float())?;
+    let (mut path, found) = factors.iter().find_map(|&it| factor(graph, it, depth))?;
+    path.push(terms);
+    Some((path, found))
+}
