@@ -175,7 +175,8 @@ def test_the_same_graph_gives_the_same_bytes_however_it_was_saved(tmp_path):
     opentrn("compile", EXAMPLES / "transformer_block.hlo", "--output", tmp_path / "a.neff")
     opentrn("compile", tmp_path / "windows.hlo", "--output", tmp_path / "b.neff", "--dump-ir", tmp_path / "ir")
     assert (tmp_path / "a.neff").read_bytes() == (tmp_path / "b.neff").read_bytes()
-    stages = sorted((tmp_path / "ir").iterdir())
+    stages = sorted((tmp_path / "ir").iterdir(), key=lambda stage: int(stage.name.split("-")[0]))
+    assert " on core 0, " in stages.pop(-4).read_text()
     assert [stage.suffix for stage in stages] == [".hlo"] * 2 + [".nest"] * 5 + [".kernel"] * 3
     opentrn("compile", stages[1], "--output", tmp_path / "legal.neff")
 

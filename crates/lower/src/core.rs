@@ -2,6 +2,7 @@
 //!
 //! Beyond what [`check`] can see, legalisation promises that:
 //! - a conversion to an integer meets only values that both the result's type and f32 hold exactly;
+//! - bytes that are taken as fp8 are only converted to a wider float;
 //! - a sine's argument lies within [-pi, pi];
 //! - the starts of a slice, an update, a gather or a scatter are in range, but that a scatter with
 //!   `u32` starts drops those that are its table's size;
@@ -75,7 +76,9 @@ fn check_instruction(
     for leaf in instruction.shape.leaves() {
         // The starts of a gather or scatter in a very large table are the one use of 64 bits.
         let is_wide = leaf.element.bytes() > 4 && *op != Op::BitcastConvert;
-        if is_wide || leaf.element.is_small_float() || leaf.element.bits() == 4 {
+        let is_to_widen = *op == Op::BitcastConvert && leaf.element.fp8().is_some();
+        let is_narrow = leaf.element.is_small_float() && !is_to_widen || leaf.element.bits() == 4;
+        if is_wide || is_narrow {
             return Err(Error::unsupported(format!(
                 "{} of {} cannot be compiled",
                 op.name(),

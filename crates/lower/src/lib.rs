@@ -129,14 +129,12 @@ pub fn lower(
     }
     let count = programs.len();
     let cores = side_by_side(programs, |program| {
-        kernel_of(
-            module,
-            &program,
-            chip,
-            Search::new(count, options.matmul_seed),
-        )
+        let mut search = Search::new(count, options.matmul_seed);
+        (kernel_of(module, &program, chip, &mut search), search)
     });
+    let (cores, searches): (Vec<_>, Vec<_>) = cores.into_iter().unzip();
     let cores = cores.into_iter().collect::<Result<_>>()?;
+    show("matmuls.txt", &matmul::Listing(&searches));
     let kernels = ir::Module { cores };
     show("tile.kernel", &kernels);
     Ok(Lowered {
@@ -151,7 +149,7 @@ fn kernel_of(
     module: &Module,
     program: &Program,
     chip: &'static Chip,
-    search: Search,
+    search: &mut Search,
 ) -> Result<Kernel> {
     let mut kernel = Builder::new(&module.name, chip);
     let bindings = ports::declare(&mut kernel, &module.inputs(), &module.outputs())?;

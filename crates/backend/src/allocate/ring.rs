@@ -3,6 +3,7 @@
 //! The granules are cut into extents, each with one owner. A search takes the granules that are
 //! `barred` to it besides those that living tiles have.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::bits::Bits;
@@ -16,6 +17,11 @@ pub(super) struct Ring {
     taken: Bits,
     /// Where the last tile of the rotation ends.
     pub cursor: usize,
+    /// What was freed lately, the oldest first, up to half of the memory. Then its size and its
+    /// granules.
+    freed: VecDeque<Range<usize>>,
+    freed_size: usize,
+    warm: Bits,
 }
 
 impl Ring {
@@ -27,6 +33,9 @@ impl Ring {
             starts,
             taken: Bits::new(granules),
             cursor: 0,
+            freed: VecDeque::new(),
+            freed_size: 0,
+            warm: Bits::new(granules),
         }
     }
 
@@ -35,10 +44,14 @@ impl Ring {
     }
 
     /// The lowest hole from `start` on.
-    pub fn first_fit(&self, mut start: usize, size: usize, barred: &Bits) -> Option<usize> {
+    pub fn first_fit(&self, start: usize, size: usize, barred: &Bits) -> Option<usize> {
+        self.first_fit_beside(start, size, &[&self.taken, barred])
+    }
+
+    fn first_fit_beside(&self, mut start: usize, size: usize, sets: &[&Bits]) -> Option<usize> {
         while start + size <= self.length() {
-            let blocked = [&self.taken, barred]
-                .into_iter()
+            let blocked = sets
+                .iter()
                 .find_map(|set| Some((set, set.last(start..start + size)?)));
             match blocked {
                 Some((set, granule)) => start = set.first_missing(granule..self.length())?,
@@ -49,12 +62,29 @@ impl Ring {
     }
 
     /// The next hole after the last one that was found, so that the address just freed is the last
-    /// to be used again.
+    /// to be used again. A long-lived tile can end just ahead of the rotation, so what was freed
+    /// lately is passed over while there is any other hole.
     pub fn next_fit(&mut self, size: usize, barred: &Bits) -> Option<usize> {
-        let ahead = self.first_fit(self.cursor, size, barred);
-        let start = ahead.or_else(|| self.first_fit(0, size, barred))?;
-        self.cursor = start + size;
-        Some(start)
+        loop {
+            let sets = [&self.taken, &self.warm, barred];
+            let mut holes = [self.cursor, 0].into_iter();
+            if let Some(start) = holes.find_map(|from| self.first_fit_beside(from, size, &sets)) {
+                self.cursor = start + size;
+                return Some(start);
+            }
+            self.freed.front()?;
+            self.cool_to(self.freed_size.saturating_sub(size));
+        }
+    }
+
+    /// Forgets the oldest of what was freed, until so many granules are left.
+    fn cool_to(&mut self, size: usize) {
+        while self.freed_size > size
+            && let Some(granules) = self.freed.pop_front()
+        {
+            self.freed_size -= granules.len();
+            self.warm.remove(granules);
+        }
     }
 
     /// The highest hole.
@@ -93,7 +123,11 @@ impl Ring {
     }
 
     pub fn free(&mut self, granules: Range<usize>) {
-        self.taken.remove(granules);
+        self.taken.remove(granules.clone());
+        self.warm.insert(granules.clone());
+        self.freed_size += granules.len();
+        self.freed.push_back(granules);
+        self.cool_to(self.length() / 2);
     }
 
     /// The living tiles that have any of these granules, by address.

@@ -34,6 +34,10 @@ pub(crate) struct Cost {
     pub latency: u32,
     /// How long the DMA engines are taken; 0 for an operation that is no transfer.
     pub transfer: u32,
+    /// Whether a transfer is on the queue for inputs and outputs.
+    pub touches_ports: bool,
+    /// For a matmul that leaves bands of the array's columns to others, a bit for each of its own.
+    pub bands: u8,
 }
 
 pub(crate) fn cost(kernel: &Kernel, op: &Op, engine: Engine) -> Cost {
@@ -58,6 +62,8 @@ pub(crate) fn cost(kernel: &Kernel, op: &Op, engine: Engine) -> Cost {
         engine: price.engine as u32,
         latency: price.latency as u32,
         transfer: price.transfer as u32,
+        touches_ports: price.touches_ports,
+        bands: price.bands,
     }
 }
 
@@ -69,6 +75,8 @@ struct Price {
     transfer: f64,
     /// Of the weights for the next matmul.
     loading: f64,
+    touches_ports: bool,
+    bands: u8,
 }
 
 impl Price {
@@ -83,11 +91,17 @@ impl Price {
                 // Weights load while the matmul before them runs, so the longer of the two counts.
                 self.engine += time.busy.max(std::mem::take(&mut self.loading));
                 self.latency = time.latency;
+                if let Compute::Matmul(matmul) = work {
+                    let bands =
+                        (0..4).fold(0, |bands, row| bands | matmul.tiles >> (4 * row) & 0xf);
+                    self.bands = if bands == 0xf { 0 } else { bands as u8 };
+                }
             }
             Part::Transfer(transfer) => {
                 let launch = costs.launch(transfer.launch);
                 let moving = costs.moving(transfer.descriptors);
                 self.engine += launch.busy;
+                self.touches_ports = transfer.touches_ports;
                 self.latency = launch.latency + moving.latency_ns - costs.dma_finish_ns
                     + f64::from(transfer.hops) * costs.collective_hop_ns;
                 self.transfer = moving
@@ -139,12 +153,5 @@ impl Prices {
         let elements = elements.try_into().unwrap_or(u32::MAX);
         let work = VectorWork::new(VectorKind::Serial, elements);
         self.of(Part::Compute(Compute::Vector(work)), Engine::Dve)
-    }
-
-    /// One block of `partitions` partitions through the Tensor Engine. The copy back from PSUM sets
-    /// the pace, and with no transpose mode there is one for each of an element's `bytes`.
-    pub fn transpose(self, partitions: usize, bytes: i64) -> Nanoseconds {
-        let copies = if self.0.transpose_mode { 1 } else { bytes };
-        self.vector(partitions) * copies as Nanoseconds
     }
 }

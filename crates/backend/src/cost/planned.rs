@@ -15,14 +15,16 @@ use crate::ir::Chip;
 /// What the units that are not the busiest add to its time, since they hold up its inputs now and
 /// then, and neighbouring work could have used them. A guess, which only ranks.
 const SIDE_SHARE: f64 = 0.03;
-/// In nanoseconds. It is too little to outweigh any real difference, and settles ties for the form
-/// that is compiled and emulated sooner.
-const STATEMENT_CHARGE: f64 = 2.0;
+/// In nanoseconds. It is 2% of a matmul of 512 columns, and settles near ties for the form that is
+/// compiled and emulated sooner.
+const STATEMENT_CHARGE: f64 = 4.0;
 
 /// In nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Busy {
     pub tensor: f64,
+    /// The part of that in which columns pass through the array.
+    pub array: f64,
     pub vector: f64,
     pub scalar: f64,
     /// Copies, which either of those two can do, at the Vector Engine's rate.
@@ -57,9 +59,14 @@ impl Busy {
             + STATEMENT_CHARGE * self.statements
     }
 
+    pub fn halved(self) -> Busy {
+        self.zip(self, |own, _| own / 2.0)
+    }
+
     fn zip(self, other: Busy, join: impl Fn(f64, f64) -> f64) -> Busy {
         Busy {
             tensor: join(self.tensor, other.tensor),
+            array: join(self.array, other.array),
             vector: join(self.vector, other.vector),
             scalar: join(self.scalar, other.scalar),
             copying: join(self.copying, other.copying),
@@ -146,6 +153,12 @@ impl Prices {
         }
     }
 
+    /// What a transfer takes of its sequencer if only the run knows its address.
+    pub fn describing(self) -> f64 {
+        let costs = self.0.costs();
+        costs.launch(Launch::described(self.0, Engine::Sp, 0)).busy + costs.control_ns
+    }
+
     /// From the start of a load to its result, without the time of its data.
     pub fn load_latency(self) -> f64 {
         let costs = self.0.costs();
@@ -175,6 +188,21 @@ impl Prices {
         [load, product].map(|work| self.0.costs().compute(Engine::Pe, &work).busy)
     }
 
+    fn columns_ns(self, moving: Stretch) -> f64 {
+        (moving.elements * moving.element_bytes.div_ceil(2)) as f64 / self.0.costs().pe_ghz
+    }
+
+    /// Work in which the array idles so often that it never earns its full clock, at half of it.
+    pub fn throttled(self, mut busy: Busy) -> Busy {
+        let costs = self.0.costs();
+        let slow = busy.tensor + busy.array;
+        if costs.throttle_window_ns > 0.0 && 2.0 * busy.array < costs.throttle_release_share * slow
+        {
+            busy.tensor = slow;
+        }
+        busy
+    }
+
     /// One matmul of a long run, in which so many are `abreast` on different bands of the array.
     pub fn multiplying(self, weights: Stretch, moving: Stretch, abreast: usize) -> Busy {
         let [load, product] = self.array_pass(weights, moving);
@@ -185,8 +213,10 @@ impl Prices {
             (4, _) => least + least.max(product),
             _ => least.max(product / abreast as f64),
         };
+        let passes = weights.element_bytes.div_ceil(2);
         Busy {
             tensor,
+            array: (self.columns_ns(moving) * passes as f64).min(tensor),
             ..Busy::statement()
         }
     }
@@ -204,9 +234,11 @@ impl Prices {
             step: block.step.saturating_mul(planes as i32),
             ..block
         };
-        let [load, product] = self.array_pass(plane, Stretch::packed(partitions, fed_bytes));
+        let identity = Stretch::packed(partitions, fed_bytes);
+        let [load, product] = self.array_pass(plane, identity);
         let pass = Busy {
             tensor: load.max(product),
+            array: self.columns_ns(identity),
             ..Busy::statement()
         };
         let cells = partitions * planes;

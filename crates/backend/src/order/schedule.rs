@@ -57,6 +57,10 @@ struct Lane {
     /// By the time at which they will be ready.
     waiting: BinaryHeap<Reverse<(u64, NodeId)>>,
     ready: BinaryHeap<Reverse<NodeId>>,
+    /// When each of its two queues of transfers is empty.
+    queues_free_at: [u64; 2],
+    /// For the Tensor Engine, when each band of the array's columns is free.
+    bands_free_at: [u64; 4],
 }
 
 impl Lane {
@@ -74,6 +78,21 @@ impl Lane {
         }
         let Reverse((ready_at, _)) = self.waiting.peek()?;
         Some(self.free_at.max(*ready_at))
+    }
+
+    /// When a matmul that comes up at `now` is through the array, and when the next may come up.
+    /// One that leaves bands to others holds them up only for its share of the array.
+    fn multiply(&mut self, now: u64, cost: Cost) -> [u64; 2] {
+        let takes = |band: &usize| cost.bands == 0 || cost.bands >> band & 1 == 1;
+        let start = (0..4)
+            .filter(takes)
+            .fold(now, |at, band| at.max(self.bands_free_at[band]));
+        let end = start + u64::from(cost.engine);
+        (0..4)
+            .filter(takes)
+            .for_each(|band| self.bands_free_at[band] = end);
+        let share = u64::from(cost.engine * cost.bands.count_ones() / 4);
+        [end, if cost.bands == 0 { end } else { start + share }]
     }
 
     fn take(&mut self, now: u64) -> Option<NodeId> {
@@ -298,7 +317,10 @@ impl<'a> Scheduler<'a> {
                 }
             }
         }
-        let free = start + u64::from(node.cost.engine);
+        let [done, free] = match engine {
+            Engine::Pe => lane.multiply(start, node.cost),
+            _ => [start + u64::from(node.cost.engine); 2],
+        };
         if let Some((function, tables)) = node.function.zip(tables) {
             self.functions.push(function);
             self.tables = tables;
@@ -308,15 +330,19 @@ impl<'a> Scheduler<'a> {
             }
         }
         let latency = u64::from(node.cost.latency);
-        let mut end = free + latency;
+        let mut end = done + latency;
         lane.free_at = free;
         lane.last_end = free;
         if node.cost.transfer > 0 {
             // Keep the DMA engines' backlog short, so that an urgent transfer does not queue behind
             // early ones.
             lane.free_at = free.max(self.dma_free_at.saturating_sub(latency));
-            self.dma_free_at = self.dma_free_at.max(end) + u64::from(node.cost.transfer);
-            end = self.dma_free_at + self.dma_finish;
+            let moving = u64::from(node.cost.transfer);
+            self.dma_free_at = self.dma_free_at.max(end) + moving;
+            // Queues share the engines, so it waits for no other queue's backlog.
+            let queue = &mut lane.queues_free_at[usize::from(node.cost.touches_ports)];
+            *queue = self.dma_free_at.min(end.max(*queue) + 2 * moving);
+            end = *queue + self.dma_finish;
         }
         self.finish(id, free, end + self.signal);
         if let Some(position) = in_psum {

@@ -45,6 +45,8 @@ struct Builder<'a> {
     depth: usize,
     counters: usize,
     calls: Option<Calls>,
+    /// The order of dimensions, outermost first, into which its result is next transposed.
+    next_order: Option<&'a [usize]>,
 }
 
 /// `module` has passed [`crate::core::check`]. `outputs` says which of its results alias an input.
@@ -60,6 +62,7 @@ pub fn build(module: &Module, outputs: &[Port], chip: &'static Chip) -> Result<P
         depth: 0,
         counters: 0,
         calls: None,
+        next_order: None,
     };
     let entry = module.entry();
     let mut homes = Vec::new();
@@ -125,6 +128,7 @@ impl<'a> Builder<'a> {
             arguments = rest;
         }
         let live = computation.live();
+        let next_orders = product::next_orders(computation);
         let mut is_second_used = vec![false; live.len()];
         for (id, instruction) in computation.iter() {
             if live[id.index()] && instruction.op == Op::GetTupleElement(1) {
@@ -137,6 +141,7 @@ impl<'a> Builder<'a> {
             let instruction = &computation[id];
             let first_step = self.program.steps.len();
             self.enter(instruction);
+            self.next_order = next_orders[id.index()];
             let operands: Vec<&Leaves> = instruction
                 .operands
                 .iter()

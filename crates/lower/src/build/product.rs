@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use opentrn_backend::ir::OriginId;
-use opentrn_hlo::{ArrayShape, BinaryOp, Convolution, DotDims, ElementType, WindowDim, other_dims};
+use opentrn_hlo::{
+    ArrayShape, BinaryOp, Computation, Convolution, DotDims, ElementType, Op, WindowDim, other_dims,
+};
 
 use super::Builder;
 use super::array::{Array, Factors, Source, common_sizes, factors, joined, size_of, strides_for};
@@ -402,10 +404,19 @@ impl Builder<'_> {
             .collect();
         let mut order: Vec<usize> = (0..kept.len()).collect();
         order.sort_by_key(|&dim| kept[dim].kind as u8);
+        // A bank's columns can be those of either operand, but not a batch.
+        let has_runs = |order: &&[usize]| {
+            let innermost = order
+                .iter()
+                .map(|&dim| kept[dim])
+                .rfind(|axis| axis.size > 1);
+            innermost.is_some_and(|axis| axis.kind != AxisKind::Plain)
+        };
+        let order = self.next_order.filter(has_runs).unwrap_or(&order);
         let result = self.temporary(
             element,
             &kept.iter().map(|axis| axis.size).collect::<Vec<_>>(),
-            &order,
+            order,
         );
 
         let mut nest = Nest::default();
@@ -452,6 +463,20 @@ impl Builder<'_> {
         self.emit(nest);
         result
     }
+}
+
+/// For each dot whose result is transposed, as an einsum's is, the order that the program asks for.
+pub(super) fn next_orders(computation: &Computation) -> Vec<Option<&[usize]>> {
+    let mut orders = vec![None; computation.instructions.len()];
+    for (_, instruction) in computation.iter() {
+        if let (Op::Transpose { permutation }, &[dot]) =
+            (&instruction.op, &instruction.operands[..])
+            && matches!(computation[dot].op, Op::Dot(_))
+        {
+            orders[dot.index()].get_or_insert(&permutation[..]);
+        }
+    }
+    orders
 }
 
 /// Whether a matrix of the input's patches, which fills the partitions, saves more in products than

@@ -9,7 +9,7 @@ use super::value::V;
 use super::{small, stored, wide};
 
 impl V<'_> {
-    /// Converts a float that the caller knows to be a whole number in the range of a core type.
+    /// Converts a float that the caller knows a core type to hold exactly.
     pub fn exactly(self, to: ElementType) -> Self {
         self.graph
             .emit_core(Op::Convert, self.shape().with_element(to), &[self])
@@ -47,6 +47,13 @@ pub fn convert(x: V, to: ElementType) -> Option<V> {
     let facts = x.facts();
     Some(match (from, to) {
         (S4 | U4, _) => small::decode_integer(x).convert(to),
+        _ if from.fp8().is_some() => {
+            let wide = if matches!(to, Bf16 | F16) { to } else { F32 };
+            let typed = x
+                .graph
+                .push(Op::BitcastConvert, x.shape().clone(), &[x.operand(0)]);
+            typed.exactly(wide).convert(to)
+        }
         _ if from.is_small_float() => small::decode_float(x).convert(to),
         _ if to.is_small_float() => small::encode_float(x.f32(), to),
         (_, S4 | U4) => small::encode_integer(x, to),

@@ -247,6 +247,8 @@ fn slice_of_parts<'a>(whole: V<'a>, dim: usize, slices: &[SliceDim]) -> Option<V
 /// Whether `to` holds every value of `x`.
 fn holds(to: ElementType, x: V) -> bool {
     match (x.element(), to) {
+        // Only a conversion takes fp8 in that form.
+        (from, _) if from.is_small_float() => false,
         (from, ElementType::F32) if from.is_float() => true,
         (from, _) if from.is_float() => false,
         _ if to.is_float() => x.facts().bits() <= to.mantissa_bits() + 1 && !to.is_small_float(),

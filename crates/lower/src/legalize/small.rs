@@ -76,7 +76,7 @@ impl Fields {
     }
 }
 
-/// As an f32.
+/// A [rare](is_rare) type, as an f32.
 pub fn decode_float(x: V) -> V {
     let element = x.element();
     let code = x.bits();
@@ -91,16 +91,10 @@ pub fn decode_float(x: V) -> V {
     } = Fields::of(element);
     let magnitude = code & (sign - 1);
     let normal = ((magnitude << shift) + rebias).bitcast(F32);
-    let mut value = normal.replace(
+    let value = normal.replace(
         magnitude.lt(1 << element.mantissa_bits()),
         magnitude.f32() * element.decode(1),
     );
-    if element.fp8().is_some() {
-        let overflow = element.encode(f64::INFINITY);
-        value = value
-            .replace(magnitude.equals(overflow), element.decode(overflow))
-            .replace(magnitude.gt(overflow), f64::NAN);
-    }
     let signed = (value.bits() + ((code & sign) << (32 - element.bits()))).bitcast(F32);
     match element.fnuz_bias() {
         Some(_) => signed.replace(code.equals(FNUZ_NAN), f64::NAN),

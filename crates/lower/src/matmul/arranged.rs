@@ -3,10 +3,11 @@
 
 use std::cmp::Reverse;
 
-use opentrn_backend::ir::Dim;
+use opentrn_backend::ir::{Chip, Dim, bytes_of};
 
 use super::schedule::{Across, Arrangement, Extents, Multiplicand};
 use crate::nest::{Access, AxisKind, Nest, NodeId, NodeOp, PerAxis, Product};
+use crate::tile::narrow::multiplied_as;
 use crate::tile::patch::{Chunk, PARTITIONS, Patch, Span, Window, dim, pieces};
 
 pub struct Arranged {
@@ -127,6 +128,15 @@ impl Arranged {
         }
     }
 
+    /// Of each of an operand's elements, as the Tensor Engine takes it.
+    pub fn fed_bytes(&self, side: Multiplicand, chip: &Chip) -> usize {
+        bytes_of(multiplied_as(
+            self.operand(side).element,
+            self.product().element(),
+            chip,
+        )) as usize
+    }
+
     pub fn own(&self, side: Multiplicand) -> &[usize] {
         &self.own[side as usize]
     }
@@ -205,11 +215,23 @@ impl Arranged {
         parts
     }
 
+    /// The rows, if a bank stacks pieces of them. Those that are left over from 128 then take a
+    /// bank, a block and cells of their own.
+    pub fn stacked_rows(&self, bank: &[usize]) -> Option<usize> {
+        self.rows.filter(|&axis| bank[axis] > PARTITIONS)
+    }
+
     /// The range of the cell that holds an index.
-    pub fn cell_range(&self, cell: &[usize], axis: usize, index: usize) -> (usize, usize) {
+    pub fn cell_range(
+        &self,
+        cell: &[usize],
+        axis: usize,
+        index: usize,
+        across: bool,
+    ) -> (usize, usize) {
         let first = index - index % cell[axis];
         let range = (first, cell[axis].min(self.size(axis) - first));
-        let mut ranges = in_partitions(range, Some(axis) == self.depth);
+        let mut ranges = in_partitions(range, across);
         ranges
             .find(|(first, count)| index < first + count)
             .unwrap_or(range)

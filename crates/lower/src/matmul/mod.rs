@@ -17,6 +17,8 @@ mod propose;
 mod schedule;
 mod setting;
 
+use std::fmt;
+
 use opentrn_hlo::ElementType;
 use rustc_hash::FxHashMap;
 
@@ -24,12 +26,18 @@ pub(crate) use self::arranged::{Arranged, Cell};
 pub(crate) use self::price::Quote;
 use self::price::{Epilogue, Pricer};
 use self::propose::{Choices, Knob, Proposer, arrangements};
+use self::schedule::Extents;
 pub(crate) use self::schedule::{Feed, MatmulSchedule, Multiplicand};
 pub(crate) use self::setting::{Newcomer, Setting, Site, sbuf_room};
 use crate::nest::{Axis, Nest, PerAxis, Slide};
 
-/// Improving one arrangement takes about as long as compiling so many matmul instructions.
-const MATMULS_FOR_A_DESCENT: usize = 128;
+/// Improving one arrangement takes about as long as compiling so many statements.
+const STATEMENTS_FOR_A_DESCENT: usize = 64;
+const STATEMENTS_FOR_A_LEAP: usize = 6 * STATEMENTS_FOR_A_DESCENT;
+/// A setting that costs this many times the best is not followed up. A guess.
+const FURTHEST_LEAP: f64 = 1.5;
+/// A matmul of fewer statements waits for its transfers to start and end, whatever its schedule.
+const LEAST_STATEMENTS: usize = 12;
 /// Rooms that differ by less than this are taken as equal, so that more nests are.
 const ROOM_GRAIN: usize = 4 << 10;
 
@@ -47,6 +55,8 @@ struct Problem {
 
 pub(crate) struct Search {
     known: FxHashMap<Problem, (MatmulSchedule, Quote)>,
+    /// What has been chosen so far: each matmul's name, axes, schedule and price.
+    chosen: Vec<(String, Extents, MatmulSchedule, f64)>,
     /// How many share HBM.
     pub cores: usize,
     /// For tests: the state of a generator that picks any schedule in place of the best.
@@ -57,9 +67,21 @@ impl Search {
     pub fn new(cores: usize, lottery: Option<u64>) -> Search {
         Search {
             known: FxHashMap::default(),
+            chosen: Vec::new(),
             cores,
             lottery,
         }
+    }
+
+    /// Keeps a choice for the listing.
+    pub fn note(
+        &mut self,
+        name: &str,
+        arranged: &Arranged,
+        (schedule, quote): (MatmulSchedule, Quote),
+    ) {
+        self.chosen
+            .push((name.into(), arranged.sizes(), schedule, quote.nanoseconds));
     }
 
     pub fn best(&mut self, nest: &Nest, setting: &Setting) -> (MatmulSchedule, Quote) {
@@ -95,6 +117,24 @@ impl Search {
     }
 }
 
+/// What the searches of a logical core's cores have chosen.
+pub(crate) struct Listing<'a>(pub &'a [Search]);
+
+impl fmt::Display for Listing<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (core, search) in self.0.iter().enumerate() {
+            for (name, sizes, schedule, nanoseconds) in &search.chosen {
+                let time = nanoseconds / 1000.0;
+                write!(
+                    out,
+                    "{name} {sizes:?} on core {core}, {time:.1} us: {schedule}"
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
 /// One arrangement, and the best that is known for it.
 struct Descent<'a> {
     proposer: Proposer<'a>,
@@ -121,10 +161,35 @@ impl<'a> Descent<'a> {
         self.best.1.nanoseconds
     }
 
-    /// Turns each knob to its best setting. Returns whether any changed.
-    fn improve(&mut self) -> bool {
+    /// Tries each setting of each leading knob with the other knobs turned to suit it.
+    fn leap(&mut self) {
+        for knob in Knob::LEADING {
+            let mut choices = self.choices;
+            let (&mut present, settings) = choices.knob(knob);
+            for setting in (0..settings).filter(|&it| it != present) {
+                *choices.knob(knob).0 = setting;
+                let schedule = self.proposer.schedule(&choices);
+                let quote = self.pricer.quote(&schedule);
+                let least = self.nanoseconds();
+                let is_near = schedule != self.best.0 && quote.nanoseconds < FURTHEST_LEAP * least;
+                if !is_near {
+                    continue;
+                }
+                let earlier_choices = std::mem::replace(&mut self.choices, choices);
+                let earlier_best = std::mem::replace(&mut self.best, (schedule, quote));
+                self.improve(Some(knob));
+                if self.nanoseconds() >= least {
+                    self.choices = earlier_choices;
+                    self.best = earlier_best;
+                }
+            }
+        }
+    }
+
+    /// Turns each knob but a `fixed` one to its best setting. Returns whether any changed.
+    fn improve(&mut self, fixed: Option<Knob>) -> bool {
         let before = self.nanoseconds();
-        for knob in Knob::ALL {
+        for knob in Knob::ALL.into_iter().filter(|&knob| Some(knob) != fixed) {
             let mut choices = self.choices;
             let (&mut present, settings) = choices.knob(knob);
             for setting in (0..settings).filter(|&it| it != present) {
@@ -153,27 +218,31 @@ fn search(nest: &Nest, setting: &Setting) -> (MatmulSchedule, Quote) {
             arrangement,
             setting,
         })
-        .map(|proposer| Descent::new(proposer, Choices::default()))
+        .flat_map(|proposer| {
+            proposer
+                .starts()
+                .map(move |start| Descent::new(proposer, start))
+        })
         .collect();
     let rank =
         |all: &mut [Descent]| all.sort_by(|a, b| a.nanoseconds().total_cmp(&b.nanoseconds()));
     rank(&mut descents);
-    let matmuls = descents[0]
-        .proposer
-        .arranged
-        .matmuls(&descents[0].best.0.bank);
-    let mut effort = if matmuls > 1 {
-        1 + matmuls / MATMULS_FOR_A_DESCENT
-    } else {
-        0
+    let mut effort = match descents[0].best.1.statements {
+        ..LEAST_STATEMENTS => 0,
+        statements => 3 + statements / STATEMENTS_FOR_A_DESCENT,
     };
     for descent in descents.iter_mut().take(effort) {
-        descent.improve();
+        descent.improve(None);
     }
     rank(&mut descents);
     effort = effort.div_ceil(4);
     for descent in descents.iter_mut().take(effort.min(4)) {
-        while descent.improve() {}
+        while descent.improve(None) {}
+    }
+    rank(&mut descents);
+    let leaps = descents[0].best.1.statements / STATEMENTS_FOR_A_LEAP;
+    for descent in descents.iter_mut().take(leaps.min(2)) {
+        descent.leap();
     }
     rank(&mut descents);
     descents.swap_remove(0).best

@@ -15,6 +15,7 @@ use super::schedule::{Extents, Feed, MatmulSchedule, Multiplicand};
 use super::setting::{Setting, Site};
 use crate::nest::{Access, Nest, NodeOp};
 use crate::tile::layout::Layout;
+use crate::tile::narrow::engine_fp8;
 use crate::tile::patch::{Chunk, PARTITIONS};
 use crate::tile::route::{Place, Router, Way};
 
@@ -23,6 +24,8 @@ use crate::tile::route::{Place, Router, Way};
 const UNHIDDEN: f64 = 0.5;
 /// How many times over the back end moves bytes that do not fit. A guess, which need only be large.
 const SPILLS: f64 = 64.0;
+/// The Vector Engine's passes over an fp8 type that it does not have, at its highest rate.
+const DECODING_PASSES: usize = 5;
 /// The banks that may be summed while as many leave.
 const HALF_OF_PSUM: usize = 4;
 
@@ -31,6 +34,7 @@ pub struct Quote {
     pub nanoseconds: f64,
     /// In each partition, for its own tiles.
     pub working_bytes: usize,
+    pub statements: usize,
     /// For each operand, whether all of it is in SBUF at once.
     pub holds_whole: [bool; 2],
 }
@@ -142,7 +146,8 @@ impl<'a> Pricer<'a> {
             false => Arranged::count(sizes, panel, own(held)),
         });
         let fed: Busy = (0..2).map(|n| fetchings[n].busy * passes[n]).sum();
-        let pipeline = (multiplying + draining.busy + fed).overlapped();
+        let busy = self.prices.throttled(multiplying + draining.busy + fed);
+        let pipeline = busy.overlapped();
         let blocks = Arranged::count(sizes, block, kept()) as f64;
         let drain = draining.busy.elementwise() / blocks;
         let mut stalls = UNHIDDEN * (drain + draining.busy.dma / blocks) + draining.later;
@@ -177,11 +182,14 @@ impl<'a> Pricer<'a> {
             [self.setting.free, self.setting.room].map(|it| needed.saturating_sub(it));
         stalls += 2.0 * self.prices.streaming(evicted) + SPILLS * self.prices.streaming(spilled);
 
+        // While DMA sets the pace anyway, the Tensor Engine catches up after a wait.
+        let binds = (busy.tensor / pipeline).powi(4);
         let spare = self.setting.room.saturating_sub(needed);
+        let mut first_block = 0.0;
+        let mut first_strip = 0.0;
         for side in Multiplicand::BOTH {
             let n = side as usize;
             let Fetching {
-                busy,
                 cell_bytes,
                 all_bytes,
                 ..
@@ -189,28 +197,34 @@ impl<'a> Pricer<'a> {
             if all_bytes == 0 {
                 continue;
             }
-            let each_byte = busy.dma.max(busy.tensor) / all_bytes as f64;
-            let first_cells = Arranged::count(block, &feeds[n].cell, own(side));
-            stalls += UNHIDDEN * each_byte * (first_cells * cell_bytes).min(all_bytes) as f64;
+            let each_byte = fetchings[n].busy.dma / all_bytes as f64;
+            let cell = &feeds[n].cell;
+            let loading = |cells: usize| each_byte * (cells * cell_bytes).min(all_bytes) as f64;
+            // Work starts with the first of a block's cells, and needs them all before long.
+            let together = Arranged::count(block, cell, own(side));
+            stalls += UNHIDDEN * (loading(1) + loading(together)) / 2.0;
+            first_block += loading(Arranged::count(block, cell, arranged.axes_of(side)));
+            first_strip += loading(Arranged::count(strip, cell, arranged.axes_of(side)));
             // What stays is fetched during its first use, and as the last use of what it replaces
             // makes room.
-            let uses = Arranged::count(
-                if side == held { panel } else { strip },
-                block,
-                own(side.other()),
-            );
+            let scope = if side == held { panel } else { strip };
+            let uses = Arranged::count(scope, block, own(side.other()));
             let rounds = (all_bytes * passes[n]) as f64 / live[n] as f64;
             let first_use = multiplying.tensor / rounds / uses as f64;
-            let wait = |ahead: usize| {
-                (each_byte * live[n].saturating_sub(ahead) as f64 - first_use).max(0.0)
-            };
-            // While DMA sets the pace anyway, the Tensor Engine catches up afterwards.
-            let binds = (multiplying.tensor / pipeline).powi(4);
-            stalls += binds * (UNHIDDEN * wait(0) + (rounds - 1.0) * wait(spare + 2 * cell_bytes));
+            let late = live[n].saturating_sub(spare + 2 * cell_bytes);
+            stalls += binds * (rounds - 1.0) * (each_byte * late as f64 - first_use).max(0.0);
         }
+        let each_block = busy.tensor / blocks;
+        let each_strip = each_block * Arranged::count(strip, block, kept()) as f64;
+        stalls += binds
+            * UNHIDDEN
+            * (first_block - each_block)
+                .max(first_strip - each_strip)
+                .max(0.0);
         Quote {
             nanoseconds: pipeline + stalls,
             working_bytes,
+            statements: busy.statements as usize,
             holds_whole: [0, 1].map(|n| live[n] == fetchings[n].all_bytes && passes[n] == 1),
         }
     }
@@ -278,19 +292,26 @@ impl<'a> Pricer<'a> {
             };
             let is_there = number == 0 && site.fetched == Some(cell.window.shape());
             let (window, parts) = match cell.window.widened() {
-                Some((wide, place)) if feed.way != Way::Plain => (wide, Some(place)),
+                Some((wide, place)) if feed.ways[0] != Way::Plain => (wide, Some(place)),
                 _ => (cell.window.clone(), None),
             };
-            let (route, mut busy) = router.route(&window, false, feed.way);
+            let (route, mut busy) = router.route(&window, false, feed.ways[1]);
+            if feed.ways[0] != feed.ways[1] {
+                busy = (busy + router.route(&window, false, feed.ways[0]).1).halved();
+            }
             let (dims, elements) = router.arrival(&window, route);
             let [mut bytes, mut passing] = elements.map(|it| it * window.width() as usize);
-            let widths = [arranged.operand(side).element, arranged.product().element()];
-            let [narrow, wide] =
-                widths.map(|it| Stretch::packed(cell.window.elements(), it.bytes()));
+            let element = arranged.operand(side).element;
+            let [narrow, wide] = [element.bytes(), arranged.fed_bytes(side, self.setting.chip)]
+                .map(|bytes| Stretch::packed(cell.window.elements(), bytes));
             if narrow.element_bytes < wide.element_bytes {
                 busy += self.prices.copy(narrow, false, wide);
                 passing += bytes;
                 bytes = wide.elements * wide.element_bytes;
+                if element.fp8().is_some() && engine_fp8(element, self.setting.chip).is_none() {
+                    busy += self.prices.computing(VectorKind::Map, wide.elements) * DECODING_PASSES;
+                    passing += 2 * wide.elements;
+                }
             }
             if number == 0 {
                 let lanes = parts.map_or(1, |place| cell.window.free[place].count as i32);
@@ -345,7 +366,7 @@ impl<'a> Pricer<'a> {
                 let innermost = axes.iter().rfind(|&&axis| chunk[axis].1 > 1);
                 Stretch {
                     elements: axes.iter().map(|&axis| chunk[axis].1).product(),
-                    element_bytes: arranged.product().element().bytes(),
+                    element_bytes: arranged.fed_bytes(side, self.setting.chip),
                     step: innermost.map_or(1, |&axis| step(axis)),
                 }
             });
@@ -360,7 +381,10 @@ impl<'a> Pricer<'a> {
                 elements: moving.elements / parts,
                 ..moving
             };
-            self.prices.multiplying(weights, moving, abreast) * count * others * parts
+            let mut busy = self.prices.multiplying(weights, moving, abreast);
+            // The emulator gathers a strided operand first, so a tie goes to a dense one.
+            busy.statements += f64::from(u8::from(weights.step.max(moving.step) > 1));
+            busy * count * others * parts
         };
         self.shapes(&extents, axes, None)
             .into_iter()

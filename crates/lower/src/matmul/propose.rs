@@ -37,16 +37,17 @@ const BLOCKS: [[usize; 2]; 8] = [
 const SPANS: [usize; 6] = [1, 0, 2, 4, 8, 16];
 /// The bytes of each partition up to which a cell then takes in depth, taps and batch.
 const CELL_BYTES: [usize; 6] = [8 << 10, 0, 2 << 10, 4 << 10, 16 << 10, 32 << 10];
-const WAYS: [Way; 4] = [
-    Way::Cheapest,
-    Way::TransposingDma,
-    Way::TensorEngine,
-    Way::Plain,
+const WAYS: [[Way; 2]; 5] = [
+    [Way::Cheapest; 2],
+    [Way::TransposingDma; 2],
+    [Way::TensorEngine; 2],
+    [Way::Plain; 2],
+    [Way::TransposingDma, Way::TensorEngine],
 ];
 /// The eighths of the room in SBUF that the held operand's panel may take.
 const PANEL_EIGHTHS: [usize; 7] = [4, 1 << 20, 6, 3, 2, 1, 0];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Knob {
     Bands,
     Way(Multiplicand),
@@ -61,6 +62,14 @@ pub enum Knob {
 }
 
 impl Knob {
+    /// Those whose settings pay only once others have followed them.
+    pub const LEADING: [Knob; 4] = [
+        Knob::Way(Multiplicand::Stationary),
+        Knob::Way(Multiplicand::Moving),
+        Knob::Width,
+        Knob::Held,
+    ];
+
     /// In the order in which a search turns them: those that matter most come first.
     pub const ALL: [Knob; 13] = {
         use Multiplicand::*;
@@ -197,6 +206,7 @@ pub fn arrangements(nest: &Nest, setting: &Setting) -> Vec<Arrangement> {
     all
 }
 
+#[derive(Clone, Copy)]
 pub struct Proposer<'a> {
     pub arranged: &'a Arranged,
     pub arrangement: Arrangement,
@@ -204,22 +214,48 @@ pub struct Proposer<'a> {
 }
 
 impl Proposer<'_> {
+    /// Where a search should begin. An operand whose depth is contiguous wants long cells and so
+    /// narrow ones, and bands want wide blocks, which no single knob leads to.
+    pub fn starts(&self) -> impl Iterator<Item = Choices> + use<> {
+        let spans = Multiplicand::BOTH.map(|side| {
+            let strides = &self.arranged.operand(side).at.strides;
+            let has_runs = self.arranged.reduced.iter().any(|&axis| strides[axis] == 1);
+            usize::from(has_runs && self.arranged.product().slides.is_empty())
+        });
+        let plain = Choices {
+            spans,
+            ..Choices::default()
+        };
+        let banded = Choices { bands: 1, ..plain };
+        let columns = self
+            .arranged
+            .columns()
+            .iter()
+            .map(|&axis| self.arranged.size(axis));
+        let gains = self.most_bands() > 1 && columns.product::<usize>() > BANK_ELEMENTS;
+        [plain].into_iter().chain(gains.then_some(banded))
+    }
+
+    fn most_bands(&self) -> usize {
+        let rows = self
+            .arranged
+            .rows
+            .map_or(1, |axis| self.arranged.size(axis));
+        (PARTITIONS / rows.next_power_of_two().max(BAND)).max(1)
+    }
+
     pub fn schedule(&self, choices: &Choices) -> MatmulSchedule {
         let arranged = self.arranged;
         let sizes = arranged.sizes();
         let bank = self.bank(WIDTHS[choices.width], STACKS[choices.stack]);
-        let rows = arranged.rows.map_or(1, |axis| sizes[axis]);
-        let bands = match choices.bands {
-            0 => 1,
-            _ => (PARTITIONS / rows.next_power_of_two().max(BAND)).max(1),
-        };
+        let bands = [1, self.most_bands()][choices.bands];
         let block = self.block(&bank, BLOCKS[choices.block], bands);
         let feeds = Multiplicand::BOTH.map(|side| {
             let n = side as usize;
             let bytes = CELL_BYTES[choices.cell_bytes[n]];
             Feed {
                 cell: self.cell(side, [&bank, &block], SPANS[choices.spans[n]], bytes),
-                way: WAYS[choices.ways[n]],
+                ways: WAYS[choices.ways[n]],
             }
         });
 
@@ -256,7 +292,7 @@ impl Proposer<'_> {
     /// What an operand's part of a box takes of each partition.
     fn bytes(&self, side: Multiplicand, extents: &[usize]) -> usize {
         let elements = self.arranged.cell_elements(side, extents);
-        elements.saturating_mul(self.arranged.product().element().bytes())
+        elements.saturating_mul(self.arranged.fed_bytes(side, self.setting.chip))
     }
 
     /// A statement names up to four tiles, which must all fit.

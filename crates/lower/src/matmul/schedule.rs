@@ -58,7 +58,8 @@ pub struct Arrangement {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Feed {
     pub cell: Extents,
-    pub way: Way,
+    /// The cells take these in turn, which can share transposes between two units.
+    pub ways: [Way; 2],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,9 +106,10 @@ impl fmt::Display for MatmulSchedule {
                 ""
             }
         )?;
-        for (side, Feed { cell, way }) in Multiplicand::BOTH.into_iter().zip(&self.feeds) {
+        for (side, Feed { cell, ways }) in Multiplicand::BOTH.into_iter().zip(&self.feeds) {
             let held = if side == self.held { ", held" } else { "" };
-            writeln!(out, "  {side:?} in cells of {cell:?} by {way:?}{held}")?;
+            let ways = &ways[..1 + usize::from(ways[0] != ways[1])];
+            writeln!(out, "  {side:?} in cells of {cell:?} by {ways:?}{held}")?;
         }
         Ok(())
     }

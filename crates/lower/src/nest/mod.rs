@@ -305,9 +305,11 @@ impl Access {
 impl Product {
     /// The type in which the operands are multiplied. A narrower one is widened to it on the way.
     pub fn element(&self) -> ElementType {
-        std::cmp::max_by_key(self.stationary.element, self.moving.element, |it| {
-            it.bytes()
-        })
+        let both = [self.stationary.element, self.moving.element];
+        let floats = both.into_iter().filter(|it| it.bytes() > 1);
+        floats
+            .max_by_key(|it| it.bytes())
+            .unwrap_or(ElementType::Bf16)
     }
 }
 

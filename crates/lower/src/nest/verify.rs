@@ -250,7 +250,7 @@ fn check_node(nest: &Nest, id: NodeId, node: &Node) -> Checked {
         (NodeOp::Reduce(_), [_]) => element == ElementType::F32,
         (NodeOp::Product(product), []) => {
             let [a, b] = [&product.stationary, &product.moving].map(|it| it.element);
-            (a == b || a.bytes() != b.bytes()) && element == ElementType::F32
+            (a == b || a.bytes() != b.bytes() || a.bytes() == 1) && element == ElementType::F32
         }
         _ => false,
     };

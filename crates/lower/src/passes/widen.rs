@@ -1,51 +1,33 @@
 //! Lets a matmul read a narrow operand itself, and widen each tile on the way.
 //!
 //! A nest that only widens an input, element for element, is dropped if nothing but products read
-//! its result. Each of them then reads the input at the same places. Only one operand of a product
-//! is ever narrow, and the other says what it is widened to.
+//! its result. Each of them then reads the input at the same places. Products of narrow floats are
+//! exact in fp32, so it does not matter how far they are widened.
 
 use index_vec::index_vec;
 use opentrn_hlo::ElementType::{self, Bf16, F16, F32, S8, U8};
+use rustc_hash::FxHashMap;
 
-use crate::nest::{Access, Home, Nest, NodeOp, PerBuffer, Program, ProgramStep, Store};
+use crate::nest::{
+    Access, Home, Nest, NestBufferId, NodeOp, PerBuffer, Program, ProgramStep, Store,
+};
+
+/// A temporary that holds an input's values in a wider type.
+#[derive(Clone)]
+struct Widened {
+    source: Access,
+    element: ElementType,
+    /// The step that makes it.
+    step: usize,
+}
 
 pub fn run(program: &mut Program) {
-    // For each buffer that is a widened input: where that starts, and the step that widens it.
-    let mut sources: PerBuffer<Option<(Access, usize)>> = index_vec![None; program.buffers.len()];
-    let mut written_as: PerBuffer<_> = index_vec![None; program.buffers.len()];
-    let mut is_reached: PerBuffer<bool> = index_vec![false; program.buffers.len()];
-    for (at, step) in program.steps.iter().enumerate() {
-        let mut operands = None;
-        if let ProgramStep::Nest(nest) = step {
-            if let Some((from, to)) = widening(program, nest)
-                && !std::mem::replace(&mut is_reached[to.buffer], true)
-            {
-                sources[to.buffer] = Some((from.clone(), at));
-                written_as[to.buffer] = Some(to.element);
-                continue;
-            }
-            operands = nest.product().map(|(_, it)| [&it.stationary, &it.moving]);
-        }
-        // Of two narrow operands, the larger stays so.
-        let narrow = operands
-            .into_iter()
-            .flatten()
-            .filter(|it| sources[it.buffer].is_some());
-        let narrow = narrow.max_by_key(|it| program.buffers[it.buffer].bytes);
-        // A buffer that is read in another type than it was written in has other bits.
-        let narrow = narrow.filter(|it| written_as[it.buffer] == Some(it.element));
-        step.for_each_access(|access, _| {
-            is_reached[access.buffer] = true;
-            if !narrow.is_some_and(|narrow| std::ptr::eq(narrow, access)) {
-                sources[access.buffer] = None;
-            }
-        });
-    }
+    let sources = widened_operands(program);
     let mut is_dropped = vec![false; program.steps.len()];
     sources
         .iter()
         .flatten()
-        .for_each(|&(_, at)| is_dropped[at] = true);
+        .for_each(|it| is_dropped[it.step] = true);
     let mut is_dropped = is_dropped.into_iter();
     program.steps.retain(|_| is_dropped.next() == Some(false));
     for step in &mut program.steps {
@@ -57,7 +39,7 @@ pub fn run(program: &mut Program) {
                 continue;
             };
             for operand in [&mut product.stationary, &mut product.moving] {
-                if let Some((source, _)) = &sources[operand.buffer] {
+                if let Some(Widened { source, .. }) = &sources[operand.buffer] {
                     operand.buffer = source.buffer;
                     operand.element = source.element;
                     operand.at.offset += source.at.offset;
@@ -67,8 +49,74 @@ pub fn run(program: &mut Program) {
     }
 }
 
-/// Where a nest reads and writes, if all that it does is fill a temporary with an input's values in
-/// a wider type.
+/// Those that only products read, and at a time when the input still has those values.
+fn widened_operands(program: &Program) -> PerBuffer<Option<Widened>> {
+    let mut sources: PerBuffer<Option<Widened>> = index_vec![None; program.buffers.len()];
+    let mut is_reached: PerBuffer<bool> = index_vec![false; program.buffers.len()];
+    let is_fixed = |buffer: NestBufferId| {
+        matches!(
+            program.buffers[buffer].home,
+            Home::Input(_) | Home::Constant(_)
+        )
+    };
+    // The windows on inputs that this straight run of steps has opened, and where.
+    let mut opened = FxHashMap::default();
+    for (at, step) in program.steps.iter().enumerate() {
+        let holds = |source: &Access, since: usize| {
+            is_fixed(source.buffer) || opened.get(&source.buffer).is_some_and(|&open| open < since)
+        };
+        let mut narrow = Vec::new();
+        if let ProgramStep::Nest(nest) = step {
+            if let Some((from, to)) = widening(program, nest).filter(|(from, _)| holds(from, at))
+                && !std::mem::replace(&mut is_reached[to.buffer], true)
+            {
+                sources[to.buffer] = Some(Widened {
+                    source: from.clone(),
+                    element: to.element,
+                    step: at,
+                });
+                continue;
+            }
+            narrow.extend(
+                nest.product()
+                    .into_iter()
+                    .flat_map(|(_, it)| [&it.stationary, &it.moving]),
+            );
+        }
+        narrow.retain(|operand| {
+            let widened = sources[operand.buffer].as_ref();
+            widened.is_some_and(|it| it.element == operand.element && holds(&it.source, it.step))
+        });
+        // Neither of bf16 and f16 holds the other.
+        let stored = |it: &Access| Some(sources[it.buffer].as_ref()?.source.element);
+        if let [a, b] = narrow[..]
+            && matches!(
+                [a, b].map(stored),
+                [Some(Bf16), Some(F16)] | [Some(F16), Some(Bf16)]
+            )
+        {
+            narrow.pop();
+        }
+        step.for_each_access(|access, _| {
+            is_reached[access.buffer] = true;
+            if !narrow.iter().any(|narrow| std::ptr::eq(*narrow, access)) {
+                sources[access.buffer] = None;
+            }
+        });
+        match step {
+            ProgramStep::Open(it) if it.under().iter().all(|start| is_fixed(start.buffer)) => {
+                _ = opened.insert(it.window.buffer, at)
+            }
+            ProgramStep::Open(it) | ProgramStep::Close(it) => _ = opened.remove(&it.window.buffer),
+            _ if step.is_control() => opened.clear(),
+            _ => {}
+        }
+    }
+    sources
+}
+
+/// Where a nest reads and writes, if all that it does is fill a temporary with values in a wider
+/// type.
 fn widening<'a>(program: &Program, nest: &'a Nest) -> Option<(&'a Access, &'a Access)> {
     let ([Store { to, value }], [load, conversions @ ..]) = (&nest.stores[..], &nest.nodes.raw[..])
     else {
@@ -78,9 +126,10 @@ fn widening<'a>(program: &Program, nest: &'a Nest) -> Option<(&'a Access, &'a Ac
         return None;
     };
     let is_exact = |wide: ElementType| match from.element {
-        S8 | U8 => matches!(wide, Bf16 | F16 | F32),
         Bf16 | F16 => wide == F32,
-        _ => false,
+        byte => {
+            (matches!(byte, S8 | U8) || byte.fp8().is_some()) && matches!(wide, Bf16 | F16 | F32)
+        }
     };
     let buffer = &program.buffers[to.buffer];
     let widens = *value == nest.nodes.last_idx()
@@ -89,14 +138,6 @@ fn widening<'a>(program: &Program, nest: &'a Nest) -> Option<(&'a Access, &'a Ac
             .iter()
             .all(|it| it.op == NodeOp::Convert && is_exact(it.element));
     let is_whole = nest.reach(&to.at) * to.element.bytes() == buffer.bytes;
-    let never_changes = matches!(
-        program.buffers[from.buffer].home,
-        Home::Input(_) | Home::Constant(_)
-    );
-    (widens
-        && is_whole
-        && never_changes
-        && buffer.home == Home::Temporary
-        && from.at.strides == to.at.strides)
+    (widens && is_whole && buffer.home == Home::Temporary && from.at.strides == to.at.strides)
         .then_some((from, to))
 }

@@ -3,15 +3,16 @@
 //! A cell is remembered until its panel ends. The back end frees its tile after the last use, so
 //! what a schedule does not use again takes no room.
 
-use opentrn_backend::ir::{Dim, Dtype, View};
+use opentrn_backend::ir::{Dim, View};
 use rustc_hash::FxHashMap;
 
 use super::Tiler;
 use super::memory::Fetched;
-use super::patch::{Chunk, PARTITIONS, Window, dtype};
+use super::narrow::multiplied_as;
+use super::patch::{Chunk, PARTITIONS, Window};
 use super::pattern::{Tile, has_long_step};
 use super::route::Way;
-use crate::matmul::{Arranged, Cell, Feed, Multiplicand};
+use crate::matmul::{Arranged, Cell, Feed, MatmulSchedule, Multiplicand};
 use crate::nest::PerAxis;
 
 /// A cell in SBUF.
@@ -33,6 +34,8 @@ pub struct Feeder<'a> {
     /// The axes that lead from one cell to another, and those that are followed within one.
     cut: PerAxis<usize>,
     followed: PerAxis<usize>,
+    /// Those on which what is left over from 128 has cells of its own.
+    across: [Option<usize>; 2],
     /// By the position of their first point. `None` is all padding.
     cells: FxHashMap<usize, Option<Fed>>,
     /// All that was fetched, if it is to be kept.
@@ -40,9 +43,16 @@ pub struct Feeder<'a> {
 }
 
 impl<'a> Feeder<'a> {
-    pub fn new(arranged: &'a Arranged, side: Multiplicand, feed: &'a Feed, keeps: bool) -> Self {
+    pub fn new(
+        arranged: &'a Arranged,
+        schedule: &'a MatmulSchedule,
+        side: Multiplicand,
+        keeps: bool,
+    ) -> Self {
+        let feed = &schedule.feeds[side as usize];
+        let across = [arranged.depth, arranged.stacked_rows(&schedule.bank)];
         let is_cut =
-            |&axis: &usize| feed.cell[axis] < arranged.size(axis) || Some(axis) == arranged.depth;
+            |&axis: &usize| feed.cell[axis] < arranged.size(axis) || across.contains(&Some(axis));
         let slides = |&axis: &usize| {
             side == Multiplicand::Moving && arranged.nest.axes[axis].slide.is_some()
         };
@@ -52,6 +62,7 @@ impl<'a> Feeder<'a> {
             feed,
             cut: arranged.axes_of(side).filter(is_cut).collect(),
             followed: arranged.axes_of(side).filter(|it| !slides(it)).collect(),
+            across,
             cells: FxHashMap::default(),
             fetched: keeps.then(Fetched::default),
         }
@@ -65,7 +76,10 @@ impl<'a> Feeder<'a> {
     /// start.
     pub fn at(&mut self, tiler: &mut Tiler, point: &[usize]) -> Option<(&Fed, View<()>)> {
         let arranged = self.arranged;
-        let range = |axis: usize| arranged.cell_range(&self.feed.cell, axis, point[axis]);
+        let range = |axis: usize| {
+            let across = self.across.contains(&Some(axis));
+            arranged.cell_range(&self.feed.cell, axis, point[axis], across)
+        };
         let position =
             (self.cut.iter()).fold(0, |at, &axis| at * arranged.size(axis) + range(axis).0);
         if !self.cells.contains_key(&position) {
@@ -94,7 +108,9 @@ impl<'a> Feeder<'a> {
             axes,
             starts,
         } = self.arranged.cell(self.side, &chunk)?;
-        let wanted = dtype(self.arranged.product().element());
+        let element = self.arranged.operand(self.side).element;
+        let wide = self.arranged.product().element();
+        let wanted = multiplied_as(element, wide, tiler.kernel.chip());
         let known = tiler
             .memory
             .fetched(window.buffer)
@@ -103,10 +119,8 @@ impl<'a> Feeder<'a> {
             Some(tile) => tile,
             None => {
                 let older = tiler.kernel.kernel().buffers.len();
-                let mut tile = tiler.fetch_in_words(&window, self.feed.way);
-                if tile.dtype != wanted {
-                    tile = tiler.widened(&tile, wanted);
-                }
+                let tile = tiler.fetch_in_words(&window, self.feed.ways[self.cells.len() % 2]);
+                let tile = tiler.widened(&tile, element, wide);
                 let is_new = tile.buffer.index() >= older;
                 if let Some(fetched) = self.fetched.as_mut().filter(|_| is_new) {
                     let bytes = tiler.kernel.kernel().buffer(tile.buffer).bytes;
@@ -141,20 +155,6 @@ impl<'a> Feeder<'a> {
 }
 
 impl Tiler<'_> {
-    /// A copy in another type, with its loops in the same order in memory.
-    fn widened(&mut self, tile: &Tile, dtype: Dtype) -> Tile {
-        let mut order: Vec<usize> = (0..tile.dims.len()).collect();
-        order.sort_by_key(|&place| std::cmp::Reverse(tile.dims[place].step.abs()));
-        let ordered = tile.with_dims(order.iter().map(|&place| tile.dims[place]).collect());
-        let copy = self.packed_copy(&ordered, dtype);
-        let mut dims = tile.dims.clone();
-        order
-            .into_iter()
-            .zip(&copy.dims)
-            .for_each(|(place, one)| dims[place] = *one);
-        copy.with_dims(dims)
-    }
-
     /// As `fetch_by`, with neighbours that make a word together moved as one.
     fn fetch_in_words(&mut self, window: &Window, way: Way) -> Tile {
         let is_moved = way != Way::Plain && self.memory.constant(window).is_none();

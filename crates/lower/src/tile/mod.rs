@@ -15,6 +15,7 @@ pub(crate) mod layout;
 mod map;
 mod memory;
 mod microscaled;
+pub(crate) mod narrow;
 mod operator;
 pub(crate) mod patch;
 pub(crate) mod pattern;
@@ -56,7 +57,7 @@ struct Tiler<'a> {
     memory: Memory,
     wanted_rows: PerBuffer<Option<i64>>,
     wanted_depths: PerBuffer<Option<i64>>,
-    search: Search,
+    search: &'a mut Search,
     /// Tiles before this one are older than the current nest.
     first_own_tile: usize,
     splats: FxHashMap<(Dtype, u32), View>,
@@ -74,7 +75,7 @@ pub fn tile(
     program: &Program,
     kernel: &mut Builder,
     bindings: &Bindings,
-    search: Search,
+    search: &mut Search,
 ) -> Result<()> {
     program
         .origins

@@ -261,7 +261,7 @@ impl Tiler<'_> {
         if expected {
             0
         } else {
-            2 * self.hbm_route(&window, true).1
+            2 * self.hbm_route(&window, true).1 + self.prices.load_latency() as Nanoseconds
         }
     }
 }

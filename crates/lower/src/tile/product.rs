@@ -14,7 +14,7 @@ use super::patch::{Chunk, PARTITIONS, Patch, dim, dtype};
 use super::pattern::{Tile, has_long_step, in_patterns, packed};
 use super::select::Selector;
 use crate::matmul::{Arranged, MatmulSchedule, Multiplicand, Newcomer, Quote, Setting, Site};
-use crate::nest::{Nest, PerAxis};
+use crate::nest::{Access, Nest, PerAxis};
 
 /// A bank of PSUM, and whether a product has been put there.
 struct Sum {
@@ -39,11 +39,14 @@ impl Tiler<'_> {
             false => self.make_room(quote.working_bytes),
         }
         self.first_own_tile = self.kernel.kernel().buffers.len();
-        self.panels(&arranged, &schedule, &quote)
+        self.panels(&arranged, &schedule, &quote)?;
+        let name = &self.kernel.kernel().origin(origin).name;
+        self.search.note(name, &arranged, (schedule, quote));
+        Ok(())
     }
 
     fn setting(&self, nest: &Nest) -> Setting {
-        let site = |(n, access): (usize, &crate::nest::Access)| {
+        let site = |(n, access): (usize, &Access)| {
             let buffer = access.buffer;
             let is_new = n < nest.stores.len() && self.wants_room(nest, access, true);
             Site {
@@ -79,7 +82,7 @@ impl Tiler<'_> {
                 && self
                     .memory
                     .is_multiplied_later(arranged.operand(side).buffer);
-            Feeder::new(arranged, side, &schedule.feeds[side as usize], keeps)
+            Feeder::new(arranged, schedule, side, keeps)
         });
         let mut selector = Selector::new(nest);
         let has_gaps = arranged.has_gaps();
@@ -89,10 +92,7 @@ impl Tiler<'_> {
             arranged.own(schedule.held.other()),
         ]
         .concat();
-        // Rows that are left over from a stack of pieces take a bank of their own, and so a block.
-        let stacked_rows = arranged
-            .rows
-            .filter(|&axis| schedule.bank[axis] > PARTITIONS);
+        let stacked_rows = arranged.stacked_rows(&schedule.bank);
         let whole = Arranged::first(&arranged.sizes());
         let reduced = Arranged::cut(&whole, &arranged.steps(), &arranged.reduced, None);
         for panel in Arranged::cut(&whole, &schedule.panel, &order, None) {

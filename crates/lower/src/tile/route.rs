@@ -252,13 +252,16 @@ impl Router {
             Some(_) => return (Route::Shifted, moved(false)),
             None => {}
         }
-        let busy = match writes && self.patched_runs(window).is_some() {
+        let mut busy = match writes && self.patched_runs(window).is_some() {
             true => {
                 self.load(window, true) * 2
                     + self.prices.computing(VectorKind::Serial, window.elements())
             }
             false => moved(true),
         };
+        if self.place.is_displaced {
+            busy.dma = busy.dma.max(self.prices.describing());
+        }
         (Route::Dma, busy * self.detour())
     }
 

@@ -444,7 +444,10 @@ impl<'n> Selector<'n> {
                 Value::Constant(element.encode(source.element.decode(bits.into())) as u32)
             }
             _ if unrounded && value.rounds_on_write() => value.clone(),
-            _ => Value::Chain(self.tile(tiler, x), Links::new()),
+            _ => {
+                let tile = self.tile(tiler, x);
+                tiler.numbers(tile, source.element)
+            }
         }
     }
 

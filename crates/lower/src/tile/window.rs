@@ -12,6 +12,7 @@ impl Tiler<'_> {
             Place::Displaced { start, index, step } => {
                 let start = self.under(start, opening.is_written);
                 let index = self.word(index);
+                self.memory.displace(window);
                 self.kernel.displaced(start, index, *step)
             }
             Place::ByRound(starts) => {

@@ -68,7 +68,10 @@ impl Emitter<'_, '_> {
         }
         let mut tile = self.fetch(access, patch, at);
         if own != wanted || tile.dims.iter().any(has_long_step) {
-            tile = self.tiler.packed_copy(&tile, wanted);
+            let copy = self.tiler.tile(wanted, tile.partitions.into(), &tile.dims);
+            let numbers = self.tiler.numbers(tile, access.element);
+            self.tiler.compute(&copy, &numbers);
+            tile = copy;
         }
         self.operands.insert(key, tile.clone());
         tile

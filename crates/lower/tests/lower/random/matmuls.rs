@@ -94,10 +94,15 @@ impl Chain {
 
     fn weights(&mut self, dims: &[(char, usize)]) -> Array {
         let element = self.element;
-        let stored = self.random.pick(&[element, element, element, "s8", "bf16"]);
+        let narrow = self
+            .random
+            .pick(&["f8e4m3fn", "f8e4m3", "f8e5m2", "f8e3m4"]);
+        let stored = self
+            .random
+            .pick(&[element, element, element, "s8", "bf16", narrow]);
         let weights = self.parameter(stored, dims);
         let wide = self.emit(element, &weights.dims, format!("convert({})", weights.name));
-        if stored != "s8" || self.random.below(3) == 0 {
+        if !stored.contains('8') || self.random.below(3) == 0 {
             return wide;
         }
         let place = self.random.between(0, dims.len() - 1);
