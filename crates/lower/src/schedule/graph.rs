@@ -308,11 +308,13 @@ impl Graph {
         needed
     }
 
-    /// The value that this one is a conversion of, from float to float, or else itself.
+    /// The value that this one is a conversion of, from float to float, or else itself. It is never
+    /// fp8, which nothing but a conversion can read.
     pub fn unconverted(&self, mut id: NodeId) -> NodeId {
         while let (NodeOp::Convert, &[x]) = (&self.node(id).op, &self.node(id).operands[..])
             && self.node(id).element.is_float()
             && self.node(x).element.is_float()
+            && !self.node(x).element.is_small_float()
         {
             id = x;
         }
