@@ -8,7 +8,8 @@ use crate::RoundingStream;
 /// How a run's work on memory is carried out. Every route gives the same bits and the same errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// One whole instruction at a time. A run with an observer or a `schedule_seed` takes this one.
+    /// One whole instruction at a time. A run takes this one if it has a `schedule_seed`, or an
+    /// observer that often looks at memory.
     Reference,
     /// Out of order, and with copies left out.
     Fast,

@@ -1,7 +1,7 @@
 //! The memory that a run owns, which a later run of any program takes over.
 //!
-//! Clearing what a run used costs far less than faulting in new pages, and the fast path clears only
-//! what it is about to read. A run cannot tell the difference: all that it can read starts as
+//! Clearing what a run used costs far less than faulting in new pages, and the fast path clears
+//! only what it is about to read. A run cannot tell the difference: all that it can read starts as
 //! poison, or in the engines' state as zeros. What is kept grows with the runs that go on at once,
 //! and not with the programs that are loaded.
 
@@ -18,8 +18,8 @@ use crate::operation::state;
 use crate::variables::{Backing, REGIONS_PER_CORE};
 use crate::{Options, Program};
 
-/// Scratch areas beyond this are handed back to the system after each run. With two cores' 75 MB and
-/// as much for outputs, it stays within the 300 MB that a process may need beyond its tensors.
+/// Scratch areas beyond this are handed back to the system after each run. With two cores' 75 MB
+/// and as much for outputs, it stays within the 300 MB that a process may need beyond its tensors.
 const MAX_KEPT_SCRATCH: usize = 96 << 20;
 /// A scratch area is made larger by at most one part in so many, so that it also suits the same
 /// graph with a few more tokens.

@@ -100,6 +100,15 @@ pub(super) struct DeferredCopies {
 /// The copies that have to be carried out now.
 pub(super) type Due = Vec<Deferred>;
 
+/// Makes `hull`, which may be empty, reach over `more` too.
+pub(super) fn widen(hull: &mut Range<usize>, more: Range<usize>) {
+    if hull.end == hull.start {
+        *hull = more;
+    } else {
+        *hull = hull.start.min(more.start)..hull.end.max(more.end);
+    }
+}
+
 impl DeferredCopies {
     pub fn is_empty(&self) -> bool {
         self.count == 0
@@ -182,17 +191,23 @@ impl DeferredCopies {
         keep(copy.rows, end..copy.bytes.end);
     }
 
-    /// Removes the copies whose sources have any of these bytes, or else all. Each is due. Returns
-    /// whether one is left with a source in the same region.
-    pub fn remove_from(&mut self, written: Option<&Footprint>, due: &mut Due) -> bool {
-        let mut has_others = false;
+    /// Removes the copies whose sources have any of these bytes, or else all. Each is due. `left`
+    /// is widened to the other sources in the same region.
+    pub fn remove_from(
+        &mut self,
+        written: Option<&Footprint>,
+        left: &mut Range<usize>,
+        due: &mut Due,
+    ) {
         let mut is_due = |each: &mut Deferred| match written {
             None => true,
             Some(written) if each.source.region != written.region => false,
             Some(written) => {
                 let rows = (RowSet::BITS - each.rows.leading_zeros()) as usize - each.first_row;
                 let is_hit = written.overlaps(&each.source.footprint(rows, each.bytes.len()));
-                has_others |= !is_hit;
+                if !is_hit {
+                    widen(left, each.source.hull(rows, each.bytes.len()));
+                }
                 is_hit
             }
         };
@@ -203,7 +218,6 @@ impl DeferredCopies {
             }
             self.count -= due.len() - before;
         }
-        has_others
     }
 
     /// These bytes from left to right, if each of them is deferred in all these rows by one copy.

@@ -1,7 +1,7 @@
 //! The leader's side of the graph: it runs a piece of work at once, or makes a task of it.
 //!
-//! This is where [`Sent`]'s promise is kept. Work touches only the footprints that come with it, and
-//! neither it nor the leader starts before every earlier task that conflicts with those has
+//! This is where [`Sent`]'s promise is kept. Work touches only the footprints that come with it,
+//! and neither it nor the leader starts before every earlier task that conflicts with those has
 //! finished.
 
 #![allow(unsafe_code, reason = "it hands mapped memory to other threads")]
@@ -17,6 +17,9 @@ use crate::variables::REGIONS_PER_CORE;
 
 /// A task costs about a third of this many cycles to plan and to hand to another thread.
 const LEAST_TASK_CYCLES: usize = 4_000;
+/// All that follows a task becomes one too, so the average of about so many pieces of work must be
+/// worth it. A round of a recurrence has a dozen, with one small matmul.
+const AVERAGED: usize = 8;
 /// About the time in which a sleeping thread wakes. Each so many cycles of work earn one more
 /// helper. And after it has had to wait for data, the leader does this much itself, since the next
 /// wait may be as near.
@@ -57,6 +60,8 @@ pub(super) struct Dispatcher<'run, 'scope> {
     next: Ticket,
     /// Of all work so far.
     cycles: usize,
+    /// Of recent work, on average.
+    usual_cycles: usize,
     /// Until `cycles` reaches this, the leader does all that it can itself.
     alone_until: usize,
 }
@@ -78,6 +83,7 @@ impl<'run, 'scope> Dispatcher<'run, 'scope> {
             oldest: Ticket(0),
             next: Ticket(0),
             cycles: 0,
+            usual_cycles: 0,
             alone_until: 0,
         }
     }
@@ -98,7 +104,9 @@ impl<'run, 'scope> Dispatcher<'run, 'scope> {
         self.cycles = self.cycles.saturating_add(cycles);
         self.hire_for_the_work();
         let earlier = self.unfinished_before(touches);
-        let is_own = self.threads == 1 || cycles < LEAST_TASK_CYCLES;
+        self.usual_cycles += cycles / AVERAGED;
+        self.usual_cycles -= self.usual_cycles / AVERAGED;
+        let is_own = self.threads == 1 || cycles.min(self.usual_cycles) < LEAST_TASK_CYCLES;
         if (is_own || self.cycles < self.alone_until) && earlier.is_empty() && !self.is_shuffled() {
             return work.run(self.site(), Part::WHOLE, self.scratch);
         }

@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::Plan;
-use super::deferred::{Deferred, Due};
+use super::deferred::{Deferred, Due, widen};
 use super::footprint::{Footprint, Touch, Use, row_and_offset, row_ranges, row_set};
 use super::matrix::{Blocks, Matrix};
 use super::work::{Computing, Work};
@@ -13,7 +13,10 @@ use crate::operation::{Computation, Transfer, TransferKind};
 use crate::variables::{REGIONS_PER_CORE, Span};
 
 /// A smaller block is copied in about the time that it takes to keep track of it.
-const LEAST_BLOCK_BYTES: usize = 2048;
+const LEAST_LOADED_BYTES: usize = 8192;
+/// The same for a block of a deferred tile. It is lower, since copying that carries out all of the
+/// tile.
+const LEAST_MOVED_BYTES: usize = 256;
 
 /// Parts of a block from left to right: the first byte of each in the block, its bytes in a row,
 /// and where it lies in HBM.
@@ -24,7 +27,8 @@ impl Plan<'_, '_> {
     #[inline]
     pub(super) fn make_real(&mut self, (footprint, usage): &Touch) {
         let region = footprint.region;
-        if self.is_source[region] && *usage != Use::Read {
+        let sources = &self.source_hulls[region];
+        if *usage != Use::Read && sources.start < footprint.end && footprint.start < sources.end {
             self.carry_out_copies_from(Some(footprint));
         }
         let deferred = self.deferred.get_mut(region);
@@ -42,14 +46,14 @@ impl Plan<'_, '_> {
 
     /// Those whose sources have any of these bytes, or else all.
     pub(super) fn carry_out_copies_from(&mut self, written: Option<&Footprint>) {
-        let mut are_any_left = false;
+        let mut left = 0..0;
         for region in 0..self.deferred.len() {
             let mut due = Due::new();
-            are_any_left |= self.deferred[region].remove_from(written, &mut due);
+            self.deferred[region].remove_from(written, &mut left, &mut due);
             self.carry_out(region, due);
         }
         if let Some(written) = written {
-            self.is_source[written.region] = are_any_left;
+            self.source_hulls[written.region] = left;
         }
     }
 
@@ -138,7 +142,8 @@ impl Plan<'_, '_> {
             };
             let (row, offset) = row_and_offset(position, stride);
             for &(first, width, source) in &sources {
-                self.is_source[source.region] = true;
+                let read = source.hull(blocks.rows, width);
+                widen(&mut self.source_hulls[source.region], read);
                 let start = offset + first;
                 copies.push(Deferred::new(
                     row,
@@ -165,6 +170,14 @@ impl Plan<'_, '_> {
         deferred.is_none_or(|deferred| !deferred.is_empty() && deferred.has_start_of(&footprint()))
     }
 
+    fn least(&self, bytes: usize) -> usize {
+        if self.dispatcher.is_shuffled() {
+            0
+        } else {
+            bytes
+        }
+    }
+
     fn defer_copy(
         &mut self,
         (region, to): (usize, &ByteStream),
@@ -175,11 +188,11 @@ impl Plan<'_, '_> {
             return false;
         };
         let is_load = self.site.space(from.0).is_none();
-        let least = if is_load && !self.dispatcher.is_shuffled() {
-            LEAST_BLOCK_BYTES
+        let least = self.least(if is_load {
+            LEAST_LOADED_BYTES
         } else {
-            0
-        };
+            LEAST_MOVED_BYTES
+        });
         to.bytes() >= least
             && to.is_disjoint()
             && Blocks::of(to, stride, from, kind)
@@ -202,14 +215,15 @@ impl Plan<'_, '_> {
             return false;
         };
         let dst = &compute.dst;
-        if !self.may_be_in_hbm(region(src), || computing.input(src).0) {
+        let size = dst.element.bytes();
+        let is_small = compute.partitions * size * dst.len() < self.least(LEAST_MOVED_BYTES);
+        if is_small || !self.may_be_in_hbm(region(src), || computing.input(src).0) {
             return false;
         }
         if !transposes {
             let [from, to] = [src, dst].map(|view| view.stream(0..compute.partitions));
             return self.defer_copy((region(dst), &to), (region(src), &from), TransferKind::Copy);
         }
-        let size = dst.element.bytes();
         let read = Matrix::of_rows(region(src), src.start(), src.space.stride());
         let is_plain = src.is_dense() && dst.is_dense() && src.element.bytes() == size;
         let Some(read) = read.transposed(size).filter(|_| is_plain) else {

@@ -1,5 +1,7 @@
 //! A copy to or from the chip, cut into blocks that are each one strided matrix on the far side.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::footprint::Footprint;
@@ -74,6 +76,12 @@ impl Matrix {
             stream: ByteStream::new(self.start, width, [down]).expect("one loop fits"),
             columns: None,
         }
+    }
+
+    /// From its first byte to past its last, with so many rows of so many bytes.
+    pub fn hull(&self, rows: usize, width: usize) -> Range<usize> {
+        let last = (rows - 1) * self.row_step + (width / self.size - 1) * self.step;
+        self.start..self.start + last + self.size
     }
 
     /// For a matrix in HBM, of so many rows of so many bytes.

@@ -1,8 +1,8 @@
 //! The fast path: the same work as the reference's, less of it, in any order that gives its bits.
 //!
-//! The reference's loop still moves the engines, on the calling thread, so every wait, branch, error
-//! and deadlock is its own. But where it would touch memory, it adds a piece of [`Work`] here. That
-//! is plain data, and cannot fail. It passes four stages.
+//! The reference's loop still moves the engines, on the calling thread, so every wait, branch,
+//! error and deadlock is its own. But where it would touch memory, it adds a piece of [`Work`]
+//! here. That is plain data, and cannot fail. It passes four stages.
 //!
 //! 1. Consecutive element-wise work is joined into one piece (`chain`).
 //! 2. A copy from HBM is deferred, and so are copies and transposes of it (`forward`, `deferred`).
@@ -73,8 +73,8 @@ pub(crate) struct Plan<'run, 'scope> {
     dispatcher: Dispatcher<'run, 'scope>,
     /// By region, for those of the cores.
     deferred: Vec<DeferredCopies>,
-    /// By region: whether a copy from it has been deferred.
-    is_source: Vec<bool>,
+    /// By region: no deferred copy has a source outside these bytes.
+    source_hulls: Vec<Range<usize>>,
     /// By region, for those that start stale.
     known: Vec<Option<Known>>,
     /// Matmuls that wait for the next of their sum. No two sums share a byte of PSUM, and no other
@@ -100,7 +100,7 @@ impl<'run, 'scope> Plan<'run, 'scope> {
             window: Window::new(site.cores),
             dispatcher,
             deferred: on_chip.map(|_| DeferredCopies::default()).collect(),
-            is_source: vec![false; stale.len()],
+            source_hulls: vec![0..0; stale.len()],
             known: (0..stale.len()).map(known).collect(),
             open_sums: Vec::new(),
         }

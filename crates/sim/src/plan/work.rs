@@ -1,4 +1,5 @@
-//! A piece of work on memory, as plain data: what it touches, what it costs, and doing a part of it.
+//! A piece of work on memory, as plain data: what it touches, what it costs, and doing a part of
+//! it.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -53,8 +54,8 @@ impl<'run> Site<'run> {
             .filter(|_| region < self.cores * REGIONS_PER_CORE)
     }
 
-    /// The logarithm of the bytes by which lists of a region's footprints are cut: a bank of PSUM on
-    /// the chip, and about a large tile in HBM.
+    /// The logarithm of the bytes by which lists of a region's footprints are cut: a bank of PSUM
+    /// on the chip, and about a large tile in HBM.
     #[inline]
     pub fn stretch_shift(&self, region: usize) -> u32 {
         if self.space(region).is_some() { 11 } else { 20 }

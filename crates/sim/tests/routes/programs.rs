@@ -309,6 +309,14 @@ impl Writer<'_> {
     fn load_weights(&mut self, transposes: bool) -> (Tile, String) {
         let mut weights = self.old(Some("sbuf"));
         weights.len = weights.len.min(self.pick(&[1, 128, 128]));
+        // Now and then the first or the second half of each word.
+        let step = if weights.size == 4 && self.one_in(3) {
+            2
+        } else {
+            1
+        };
+        weights.size /= step;
+        weights.offset += 2 * self.random.usize(..step);
         let Tile {
             first_row,
             rows,
@@ -316,7 +324,7 @@ impl Writer<'_> {
             size,
             ..
         } = weights;
-        let last = weights.offset + (len - 1) * size;
+        let last = weights.offset + (len - 1) * size * step;
         let groups = if first_row == 0 { 15 } else { 12 };
         let fields = format!(
             "dtype={} rows={rows} columns={len} row_groups={groups} column_groups=15 transpose={}",
@@ -325,7 +333,7 @@ impl Writer<'_> {
         );
         self.emit(
             "pe",
-            format!("load_weights src=sbuf({first_row},{last})[{len}:-1] {fields}"),
+            format!("load_weights src=sbuf({first_row},{last})[{len}:-{step}] {fields}"),
         );
         if self.one_in(8) {
             self.load();
@@ -359,7 +367,7 @@ impl Writer<'_> {
     fn multiply(&mut self) {
         let mut moving = self.old(Some("sbuf"));
         moving.len = moving.len.min(self.pick(&[1, 3, 256, 256]));
-        if self.random.bool() {
+        if moving.len > 3 && self.random.bool() {
             self.fresh("sbuf", moving.rows, 2, 2);
         }
         let (weights, fields) = self.load_weights(false);
