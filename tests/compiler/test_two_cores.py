@@ -139,7 +139,7 @@ def compiled(folder, graph, *options):
         (mlp, [bf16(1, 4096), bf16(4096, 4096), bf16(4096, 4096)], 1),
         (attention, [bf16(8, 1024, 128)] * 3, 0),
         (attention, [bf16(1, 4096, 128)] * 3, 0),
-        (lambda x, y: x.T @ y, [bf16(65536, 64)] * 2, 1),
+        (lambda x, y: x.T @ y, [bf16(1 << 18, 64)] * 2, 1),
         (lambda x: (x.astype(jnp.float32) ** 2).sum(), [bf16(1 << 24)], 1),
     ],
     ids=["by tokens", "by weights", "by heads", "by queries", "by depth", "a sum"],

@@ -160,8 +160,9 @@ struct Unseen {
     /// The last barrier that names no data, and what has touched outputs or shared buffers since.
     last_barrier: Option<NodeId>,
     since_barrier: Vec<NodeId>,
-    /// All nodes since that barrier. The next one is scheduled after them, since it may hold up its
-    /// engine, and those that wait for it theirs, for as long as the other core has work.
+    /// The work on the chip since that barrier. The next one is scheduled after it, since it may
+    /// hold up its engine, and those that wait for it theirs, for as long as the other core has
+    /// work. A copy within HBM is left out: it may wait for a collective in flight.
     before_barrier: Vec<NodeId>,
     /// Collectives, each with the number of barriers that it may still pass.
     in_flight: Vec<(NodeId, u32)>,
@@ -229,7 +230,9 @@ impl Unseen {
                     .map(|before| Edge::new(before, false)),
             );
         } else if self.has_barriers {
-            self.before_barrier.push(node);
+            let mut is_on_chip = false;
+            op.for_each_operand(|_, view| is_on_chip |= program.kernel.space(&view).on_chip());
+            self.before_barrier.extend(is_on_chip.then_some(node));
         }
     }
 }
