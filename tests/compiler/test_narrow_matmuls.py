@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import opentrn
 import pytest
+from harness import opentrn as command
 from jax import lax
-from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float8_e8m0fnu
+from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3, float8_e4m3fn, float8_e5m2, float8_e8m0fnu
 
 pytestmark = pytest.mark.filterwarnings("ignore::opentrn.PortabilityWarning")
 
@@ -95,3 +96,34 @@ def test_mx_is_nearly_three_times_as_fast_as_bf16():
     operands = [spec(float8_e4m3fn, 2048, 2048)] * 2 + [spec(float8_e8m0fnu, 2048, 64), spec(float8_e8m0fnu, 64, 2048)]
     wide = compiled(jnp.dot, [spec(bfloat16, 2048, 2048)] * 2).profile().total_ns
     assert compiled(product, operands).profile().total_ns < wide / 2.5
+
+
+@pytest.mark.parametrize(
+    ("target", "formats", "is_doubled"),
+    [
+        ("trn1", (float8_e5m2, float8_e5m2), False),
+        ("trn2", (float8_e4m3, float8_e5m2), True),
+        ("trn2", (float8_e4m3fn, float8_e4m3fn), False),
+        ("trn3", (float8_e4m3fn, float8_e4m3fn), True),
+    ],
+)
+@pytest.mark.parametrize("is_made", [False, True], ids=["given", "made in the graph"])
+def test_fp8_goes_two_rows_at_once_where_the_chip_can(target, formats, is_doubled, is_made, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENTRN_CHECK", "1")
+    a, b = values(formats[0], 256, 1100), values(formats[1], 1100, 560)
+    arguments = [a.astype(np.float32) if is_made else a, b]
+    model = compiled(
+        lambda a, b: lax.dot(a.astype(formats[0]), b, preferred_element_type=np.float32), arguments, target
+    )
+    assert_near(result(model, arguments), a.astype(np.float32), b.astype(np.float32), 0)
+    model.save(tmp_path / "dot.neff")
+    assert ("perf=double_row" in command("disasm", tmp_path / "dot.neff").stdout) == is_doubled
+
+
+@pytest.mark.parametrize(("target", "dtype"), [("trn2", float8_e4m3), ("trn3", float8_e4m3fn)])
+def test_fp8_is_much_faster_than_bf16(target, dtype):
+    def product(a, b):
+        return jnp.dot(a, b, preferred_element_type=bfloat16)
+
+    wide, narrow = (compiled(product, [spec(each, 2048, 2048)] * 2, target).profile() for each in (bfloat16, dtype))
+    assert narrow.total_ns < 0.7 * wide.total_ns

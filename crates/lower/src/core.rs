@@ -2,7 +2,7 @@
 //!
 //! Beyond what [`check`] can see, legalisation promises that:
 //! - a conversion to an integer meets only values that both the result's type and f32 hold exactly;
-//! - bytes that are taken as fp8 are only converted to a wider float;
+//! - bytes that are taken as fp8 are only converted to a wider float, or multiplied by other fp8;
 //! - a sine's argument lies within [-pi, pi];
 //! - the starts of a slice, an update, a gather or a scatter are in range, but that a scatter with
 //!   `u32` starts drops those that are its table's size;
@@ -168,7 +168,9 @@ fn is_core(
                         .any(|bound| bound.abs() < 16_777_216.0))
         }
         Op::Dot(_) | Op::Convolution(_) => {
-            float && element.is_float() && operand(1).is_some_and(|x| x.element == first)
+            let suits =
+                |other: ElementType| other == first || other.bytes().max(first.bytes()) == 1;
+            float && element.is_float() && operand(1).is_some_and(|x| suits(x.element))
         }
         Op::Reduce { reducer: id, .. } | Op::ReduceWindow { reducer: id, .. } => {
             match reducer(&module[*id]) {

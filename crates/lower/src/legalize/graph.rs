@@ -24,6 +24,7 @@ pub struct Context<'a> {
     pub source: &'a Module,
     pub options: Options,
     pub demands: Demands,
+    pub chip: &'a Chip,
     /// Whether dots may use the MX matmul.
     pub has_microscaling: bool,
     /// The source instruction that new instructions derive from, and that an error blames.
@@ -37,13 +38,14 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(source: &'a Module, chip: &Chip, options: Options) -> Self {
+    pub fn new(source: &'a Module, chip: &'a Chip, options: Options) -> Self {
         let origin = Cell::new((source.entry, source.entry().root));
         let (computations, long_loops, reducers, error) = Default::default();
         Self {
             source,
             options,
             demands: Demands::of(source),
+            chip,
             has_microscaling: microscaled::is_possible(source, chip),
             origin,
             computations,

@@ -6,6 +6,7 @@ use opentrn_hlo::*;
 
 use super::value::V;
 use crate::AutoCast;
+use crate::tile::double_row::has_double_row;
 
 /// Splits integers into f32 digits of at most `bits` bits, lowest first, each with its shift. The
 /// last holds the sign. Digits that `result` has no room for are left out.
@@ -118,6 +119,13 @@ fn scaled_dot<'a>(dims: &DotDims, shape: &ArrayShape, mut operands: [V<'a>; 2]) 
     Some((sum * scaled.scale.f32().broadcast(&shape.dims, &places)).convert(shape.element))
 }
 
+/// The fp8 that a 16-bit operand was widened from, if the chip multiplies that at the double rate.
+fn before_widening(x: V) -> Option<V> {
+    let is_widened = *x.op() == Op::Convert && x.element().bytes() == 2;
+    let narrow = is_widened.then(|| x.operand(0))?;
+    has_double_row(narrow.element(), x.graph.context.chip).then_some(narrow)
+}
+
 pub fn product<'a>(op: &Op, shape: &ArrayShape, a: V<'a>, b: V<'a>) -> V<'a> {
     let graph = a.graph;
     let element = shape.element;
@@ -131,11 +139,13 @@ pub fn product<'a>(op: &Op, shape: &ArrayShape, a: V<'a>, b: V<'a>) -> V<'a> {
         return result;
     }
     let core = |a: V<'a>, b: V<'a>, from, to| {
-        graph.emit(
-            op.clone(),
-            shape.with_element(to),
-            &[a.convert(from), b.convert(from)],
-        )
+        let wide = [a, b].map(|x| x.convert(from));
+        match (op, wide.map(before_widening)) {
+            (Op::Dot(_), [Some(a), Some(b)]) => {
+                graph.emit_core(op.clone(), shape.with_element(to), &[a, b])
+            }
+            _ => graph.emit(op.clone(), shape.with_element(to), &wide),
+        }
     };
     if [a.element(), b.element(), element]
         .iter()

@@ -8,12 +8,14 @@
 use opentrn_backend::cost::{Busy, Prices, Stretch};
 use opentrn_hlo::{BinaryOp, UnaryOp};
 use opentrn_isa::cost::VectorKind;
+use opentrn_isa::rules::planes_fit;
 use rustc_hash::FxHashMap;
 
 use super::arranged::{Arranged, in_partitions};
 use super::schedule::{Extents, Feed, MatmulSchedule, Multiplicand};
 use super::setting::{Setting, Site};
 use crate::nest::{Access, Nest, NodeOp};
+use crate::tile::double_row::has_double_row;
 use crate::tile::layout::Layout;
 use crate::tile::narrow::engine_fp8;
 use crate::tile::patch::{Chunk, PARTITIONS};
@@ -140,7 +142,10 @@ impl<'a> Pricer<'a> {
         let own = |side| arranged.own(side).iter().copied();
         let kept = || arranged.stacked.iter().chain(arranged.columns()).copied();
         let banks = Arranged::count(block, bank, kept());
-        let multiplying = self.multiplying(bank, fetchings, schedule.bands.min(banks));
+        let mut multiplying = self.multiplying(bank, fetchings, schedule.bands.min(banks));
+        if self.takes_double_rows(schedule, fetchings) {
+            multiplying = multiplying.halved();
+        }
         let passes = Multiplicand::BOTH.map(|side| match side == held {
             true => 1,
             false => Arranged::count(sizes, panel, own(held)),
@@ -227,6 +232,21 @@ impl<'a> Pricer<'a> {
             statements: busy.statements as usize,
             holds_whole: [0, 1].map(|n| live[n] == fetchings[n].all_bytes && passes[n] == 1),
         }
+    }
+
+    /// Whether the pieces of the depth go in pairs: each operand's cells must have two, as planes.
+    fn takes_double_rows(&self, schedule: &MatmulSchedule, fetchings: [&Fetching; 2]) -> bool {
+        let has_planes = |side: Multiplicand, depth: usize| {
+            has_double_row(self.arranged.operand(side).element, self.setting.chip)
+                && schedule.feeds[side as usize].cell[depth] >= 2 * PARTITIONS
+                && planes_fit(fetchings[side as usize].steps[depth].into())
+        };
+        let in_both = |depth| {
+            Multiplicand::BOTH
+                .iter()
+                .all(|&side| has_planes(side, depth))
+        };
+        schedule.bands == 1 && self.arranged.depth.is_some_and(in_both)
     }
 
     fn router(&self, place: Place) -> Router {

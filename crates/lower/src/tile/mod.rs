@@ -6,6 +6,7 @@
 //! all values in HBM. Addresses, the engines' order and semaphores are left to the back end.
 
 mod balance;
+pub(crate) mod double_row;
 mod feed;
 mod forms;
 mod fusion;

@@ -5,10 +5,11 @@
 //! there. A convolution needs no padded copy and no patch matrix: each tap is a product over just
 //! the positions at which it falls on the input.
 
-use opentrn_backend::ir::{Dim, Dtype, Op, View};
+use opentrn_backend::ir::{Dim, Dtype, View};
 use opentrn_hlo::Result;
 
 use super::Tiler;
+use super::double_row::Accumulation;
 use super::feed::{Fed, Feeder};
 use super::patch::{Chunk, PARTITIONS, Patch, dim, dtype};
 use super::pattern::{Tile, has_long_step, in_patterns, packed};
@@ -16,14 +17,14 @@ use super::select::Selector;
 use crate::matmul::{Arranged, MatmulSchedule, Multiplicand, Newcomer, Quote, Setting, Site};
 use crate::nest::{Access, Nest, PerAxis};
 
-/// A bank of PSUM, and whether a product has been put there.
+/// A bank of PSUM.
 struct Sum {
     chunk: Chunk,
     patch: Patch,
     tile: Tile,
     /// The first point of each product that it holds, and its offset in the tile.
     products: Vec<(PerAxis<usize>, i64)>,
-    begun: bool,
+    accumulation: Accumulation,
 }
 
 impl Tiler<'_> {
@@ -112,6 +113,9 @@ impl Tiler<'_> {
                     sums.iter_mut()
                         .for_each(|sum| self.add_products(arranged, &mut feeders, step, sum));
                 }
+                for sum in &mut sums {
+                    sum.accumulation.finish(self.kernel);
+                }
                 for sum in sums {
                     selector.begin(sum.patch, |_| true);
                     selector.define(self, arranged.node, sum.tile, true);
@@ -156,7 +160,7 @@ impl Tiler<'_> {
                 chunk,
                 patch,
                 tile: tile.rows(first as u32, rows).with_dims(dims),
-                begun: false,
+                accumulation: Accumulation::default(),
             }
         };
         chunks.into_iter().enumerate().map(bank).collect()
@@ -168,7 +172,8 @@ impl Tiler<'_> {
         let zeros = self.splat(dtype, 0, 1, &[]);
         let [weights, moving] = [sum.tile.partitions.into(), elements]
             .map(|count| zeros.strided(0, [Dim::new(count, 0)]));
-        self.matmul(&mut sum.begun, sum.tile.run(0, elements), weights, moving);
+        sum.accumulation
+            .add(self.kernel, [sum.tile.run(0, elements), weights, moving]);
     }
 
     /// Adds one step of the depth and the taps to each product of a bank.
@@ -205,28 +210,17 @@ impl Tiler<'_> {
             match (&target.dims[..], &source.dims[..]) {
                 (&[to], &[from]) if !has_long_step(&from) => {
                     let [dst, moving] = [target.strided(0, [to]), source.strided(0, [from])];
-                    self.matmul(&mut sum.begun, dst, weights, moving);
+                    sum.accumulation.add(self.kernel, [dst, weights, moving]);
                 }
                 _ => {
                     let [target, source] =
                         [target, source].map(|it| it.with_dims(it.dims.to_vec()));
                     in_patterns([&target, &source], 3, |[dst, moving]| {
-                        self.matmul(&mut sum.begun, dst, weights, moving)
+                        sum.accumulation.add(self.kernel, [dst, weights, moving])
                     });
                 }
             }
         }
-    }
-
-    fn matmul(&mut self, begun: &mut bool, dst: View, weights: View, moving: View) {
-        self.kernel.push(Op::Matmul {
-            dst,
-            weights,
-            moving,
-            begin: !std::mem::replace(begun, true),
-            double_row: false,
-            scales: Vec::new(),
-        });
     }
 }
 
