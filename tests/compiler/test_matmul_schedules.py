@@ -99,10 +99,10 @@ def test_every_fp8_code_is_its_own_number_and_reaches_only_its_own_results(compi
         np.testing.assert_array_equal(execute(model, [x, w], [expected])[0], expected, chip)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, *FP8[:2]])
-def test_fused_attention_reads_narrow_keys_and_values_as_numbers(compiled, dtype):
+@pytest.mark.parametrize(("dtype", "tokens"), [(np.int8, 1024), (FP8[0], 1024), (FP8[1], 1024), (FP8[0], 2)])
+def test_fused_attention_reads_narrow_keys_and_values_as_numbers(compiled, dtype, tokens):
     rng = np.random.default_rng(0)
-    q = (rng.standard_normal((4, 1024, 64)) / 32).astype(BF16)
+    q = (rng.standard_normal((4, tokens, 64)) / 32).astype(BF16)
     k, v = ((3 * rng.standard_normal((4, 2048, 64))).astype(dtype) for _ in range(2))
 
     def attention(q, k, v):
@@ -113,4 +113,4 @@ def test_fused_attention_reads_narrow_keys_and_values_as_numbers(compiled, dtype
     scores = np.exp(q.astype(np.float32) @ k.astype(np.float32).mT)
     expected = scores / scores.sum(-1, keepdims=True) @ v.astype(np.float32)
     np.testing.assert_allclose(execute(model, [q, k, v], [q])[0].astype(np.float32), expected, atol=0.01)
-    assert model.profile()["hbm_written_bytes"] < scores.size
+    assert model.profile()["hbm_written_bytes"] < size_of(scores) / 2

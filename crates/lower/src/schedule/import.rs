@@ -344,10 +344,12 @@ impl<'a> Importer<'a> {
             fit((summed == AxisSet::one(long) || is_down)
                 && second.without(field).iter().count() <= 1)?;
         }
-        let is_plain = |it: &Access| matches!(it.element, F32 | Bf16 | F16 | S8);
+        let is_plain =
+            |it: &Access| matches!(it.element, F32 | Bf16 | F16 | S8) || it.element.fp8().is_some();
         fit(operands.iter().all(is_plain))?;
         let [first, second] = operands;
         let widest = std::cmp::max_by_key(first.element, second.element, |it| it.bytes());
+        let widest = if widest.bytes() == 1 { Bf16 } else { widest };
         let first = match spreads {
             true => self.plain_load(first, at, origin)?,
             false => {
