@@ -5,6 +5,7 @@ It prints the versions that worked. If a package is absent it prints how to get 
 
 import ctypes
 import importlib.metadata
+import os
 import platform
 import signal
 import sys
@@ -65,10 +66,10 @@ def nki() -> str:
 
 def jax() -> str:
     versions = require("jax", "jaxlib")
+    os.environ["JAX_PLATFORMS"] = "neuron"
     import jax
 
-    with jax.default_device(jax.devices("neuron")[0]):
-        expect((2 * jax.numpy.array([1.0, 2.0])).tolist())
+    expect((2 * jax.numpy.array([1.0, 2.0])).tolist())
     return versions
 
 

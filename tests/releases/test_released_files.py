@@ -41,7 +41,7 @@ def test_outputs_serve_as_inputs(name):
     Path("copy.hlo").write_text(
         "HloModule copy\nENTRY main {\n"
         '  x = f32[4,4] parameter(0), frontend_attributes={neff_input_names="output0"}\n'
-        "  ROOT y = f32[4,4] negate(x)\n}\n"
+        '  ROOT y = f32[4,4] negate(x), frontend_attributes={neff_output_names="y"}\n}\n'
     )
     np.testing.assert_array_equal(result_of("copy.hlo", name), -np.load("outputs.npz")["output0"])
 
