@@ -140,7 +140,8 @@ pub(crate) fn widen_floats(simd: Simd, element: Element, bytes: &[u8], out: &mut
 pub(crate) fn narrow_floats(simd: Simd, element: Element, values: &[f32], bytes: &mut [u8]) {
     by_element! { element, T => write(values, bytes, |x| T::nearest(x).to_le_bytes()),
         Element::Fp8(form) => {
-            write(values, bytes, |x| [form.encode(f32::from_bits(canonical_bits(x)))])
+            let encode = form.encoder();
+            write(values, bytes, |x| [encode(f32::from_bits(canonical_bits(x)))])
         }
         Element::Bf16 => write(values, bytes, |x| to_bf16(x).to_le_bytes()),
         Element::F16 => {

@@ -1,5 +1,7 @@
 //! The 8-bit floating-point formats.
 
+use std::hint::select_unpredictable;
+
 use crate::{DType, FloatFormat};
 
 /// One 8-bit format. The names are those of ml_dtypes.
@@ -108,23 +110,33 @@ impl Fp8 {
     }
 
     /// Rounds to nearest, ties to even. Overflow does not saturate.
-    #[inline(always)]
+    #[inline]
     pub fn encode(self, value: f32) -> u8 {
-        let width = self.mantissa_bits();
-        let bits = value.to_bits() & 0x7fff_ffff;
+        self.encoder()(value)
+    }
+
+    /// [`Fp8::encode`] with no branch and no table, so that a loop of it vectorises.
+    #[inline(always)]
+    pub(crate) fn encoder(self) -> impl Fn(f32) -> u8 {
+        let dropped = 23 - self.mantissa_bits();
         let smallest_normal = (128 - self.bias()) << 23;
-        let dropped = 23 - width;
-        let magnitude = if value.is_nan() {
-            self.nan()
-        } else if bits < smallest_normal {
-            // The addition rounds at the subnormal spacing and leaves the count in the low bits.
-            let magic = f32::from_bits(smallest_normal + (dropped << 23));
-            (f32::from_bits(bits) + magic).to_bits() - magic.to_bits()
-        } else {
+        let rebias = (127 - self.bias()) << 23;
+        // Adding it rounds at the subnormal spacing and leaves the count in the low bits.
+        let magic = f32::from_bits(smallest_normal + (dropped << 23));
+        let overflow = self.overflow();
+        let nan = self.nan();
+        #[inline(always)]
+        move |value| {
+            let bits = value.abs().to_bits();
+            let subnormal = (value.abs() + magic)
+                .to_bits()
+                .wrapping_sub(magic.to_bits());
             let rounded = bits + (1 << (dropped - 1)) - 1 + (bits >> dropped & 1);
-            ((rounded - ((127 - self.bias()) << 23)) >> dropped).min(self.overflow())
-        };
-        (magnitude | value.to_bits() >> 24 & 0x80) as u8
+            let normal = (rounded.wrapping_sub(rebias) >> dropped).min(overflow);
+            let number = select_unpredictable(bits < smallest_normal, subnormal, normal);
+            let magnitude = select_unpredictable(value.is_nan(), nan, number);
+            (magnitude | value.to_bits() >> 24 & 0x80) as u8
+        }
     }
 
     /// Gives the largest finite value to each of `encoded` whose finite source overflowed.
