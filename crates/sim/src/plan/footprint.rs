@@ -32,7 +32,8 @@ pub(super) fn row_ranges(mut rows: RowSet) -> impl Iterator<Item = Range<usize>>
     })
 }
 
-/// The partition of a position on the chip, and its offset as a [`View`] has it.
+/// The partition of a position on the chip, and its offset as a [`View`] has it. In the later
+/// copies of the weights, that is past the end of a row.
 pub(super) fn row_and_offset(position: usize, stride: usize) -> (usize, usize) {
     let row = position / stride % Chip::PARTITIONS;
     (row, position - row * stride)
@@ -134,7 +135,8 @@ impl Footprint {
         };
         let (row, offset) = row_and_offset(start, stride);
         let mut rows = row_set(row, 1);
-        let mut across = offset as i128..(offset + run) as i128;
+        let column = offset % stride;
+        let mut across = column as i128..(column + run) as i128;
         for each in loops.iter_mut().take_while(|each| each.count > 1) {
             let down = each.step / stride as isize;
             if down * stride as isize == each.step {
@@ -149,7 +151,8 @@ impl Footprint {
         }
         // A loop goes down and across at once.
         let columns = span.columns.unwrap_or((0, stride as u32));
-        let columns = columns.0 as usize..columns.1 as usize;
+        let copy = offset - column;
+        let columns = copy + columns.0 as usize..copy + columns.1 as usize;
         Footprint::solid(span.region, RowSet::MAX, columns).inexact()
     }
 

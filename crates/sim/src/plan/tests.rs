@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use opentrn_isa::Chip;
+use opentrn_num::Element;
 
 use super::footprint::{Footprint, row_ranges};
 use super::known::Known;
-use crate::memory::{ByteStream, Loop, Space};
+use super::matrix::Matrix;
+use crate::memory::{ByteStream, Loop, Space, View};
 use crate::variables::Span;
 
 /// A stream in the middle of PSUM or of a piece of HBM, with its footprint and its bytes.
@@ -74,6 +77,21 @@ fn a_footprint_leaves_out_no_byte_and_an_exact_one_adds_none() {
         }
     }
     assert!(exact > 2000 && interleaved > 20, "{exact}, {interleaved}");
+}
+
+#[test]
+fn a_block_and_a_view_agree_on_each_copy_of_the_weights() {
+    let space = Space::Weights;
+    for copy in [0, 1, Space::WEIGHT_COPIES - 1] {
+        let offset = copy * Chip::PARTITIONS * space.stride();
+        let view = View::row(space, Element::F32, offset as u32, 64);
+        let block = Matrix::of_rows(space as usize, view.start(), space.stride());
+        let [of_view, of_block] = [
+            Footprint::of_view(0, &view, 100),
+            Footprint::of_span(&block.span(100, 256), Some(space)),
+        ];
+        assert!(of_view.includes(&of_block) && of_block.includes(&of_view));
+    }
 }
 
 #[test]

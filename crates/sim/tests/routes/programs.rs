@@ -317,6 +317,10 @@ impl Writer<'_> {
         };
         weights.size /= step;
         weights.offset += 2 * self.random.usize(..step);
+        // Weights that lie further apart are gathered into a copy.
+        let spacing = self.pick(&[1, 1, 3]);
+        let step = step * spacing;
+        weights.len = weights.len.div_ceil(spacing);
         let Tile {
             first_row,
             rows,
