@@ -117,10 +117,11 @@ impl Graph {
                 last
             };
             let x = self.values[chosen].clone();
-            let result = match self.random.below(20) {
+            let result = match self.random.below(23) {
                 0..6 => Some(self.elementwise(&x)),
                 6..13 => self.movement(&x),
                 13..19 => self.sum(&x),
+                19..22 => self.along_rows(&x),
                 _ => self.control(&x),
             };
             self.values.extend(result);

@@ -10,6 +10,7 @@ mod graph;
 mod loops;
 mod matmuls;
 mod movement;
+mod rows;
 mod sums;
 
 use opentrn_backend::ir::Chip;
