@@ -145,6 +145,7 @@ pub fn find(source: Source, seed: usize, large: &Affine) -> Option<Family> {
             ..Group::default()
         });
         walk.members.push(Vec::new());
+        walk.importer.begin_group();
     }
     order.extend(waiting.into_iter().map(Turn::Step));
     Some(walk.finish(groups, seed..end, order))
@@ -187,7 +188,7 @@ impl Walk<'_> {
         // Whether nothing has had to wait for the group since its last member.
         let mut is_fresh = true;
         for at in waiting.iter().copied().chain(next..steps.count()) {
-            if at >= next && (at > last_reader || at >= self.importer.expires) {
+            if at >= next && (at > last_reader || at >= self.importer.deadline()) {
                 break;
             }
             let Some(step) = steps.get(at) else { continue };
@@ -222,7 +223,7 @@ impl Walk<'_> {
             .indices()
             .skip(self.importer.graph.traits.len());
         let last = self.members.iter().flatten().max().map_or(at, |&it| it);
-        if joined.expires <= last
+        if joined.deadline() <= last
             || !is_fresh && !new.any(|id| is_large(id) || !graph.traits[id].summed.is_empty())
         {
             return false;

@@ -47,7 +47,9 @@ pub struct Importer<'a> {
     /// For each store of the graph.
     pub writers: Vec<Writer>,
     /// From this step on, something that the graph loads may have changed.
-    pub expires: usize,
+    expires: usize,
+    /// The same of the operands that are only summed, which no later group loads again.
+    operands_expire: usize,
 }
 
 enum Refusal {
@@ -133,6 +135,7 @@ impl<'a> Importer<'a> {
             graph,
             writers: Vec::new(),
             expires: source.steps.end_of_run(at),
+            operands_expire: usize::MAX,
         };
         importer.with_splits(|importer| {
             let NodeOp::Iota(anchor) = importer.graph.node(anchor).op.clone() else {
@@ -164,6 +167,15 @@ impl<'a> Importer<'a> {
         })
     }
 
+    /// The present group must run before this step.
+    pub fn deadline(&self) -> usize {
+        self.expires.min(self.operands_expire)
+    }
+
+    pub fn begin_group(&mut self) {
+        self.operands_expire = usize::MAX;
+    }
+
     fn with_splits(mut self, attempt: impl Fn(&mut Self) -> Imported<()>) -> Option<Self> {
         loop {
             let mut trial = self.clone();
@@ -190,7 +202,7 @@ impl<'a> Importer<'a> {
             |store: &Store| (self.graph.nest.loads()).any(|it| it.buffer == store.to.buffer);
         fit(!nest.stores.iter().any(is_read))?;
         self.nest(nest, &map, Writer::Member(at))?;
-        fit(at < self.expires)
+        fit(at < self.deadline())
     }
 
     /// Axes along which `own` does not move become new axes of the graph.
@@ -358,7 +370,14 @@ impl<'a> Importer<'a> {
             }
         };
         fit(spreads || self.is_large(first))?;
-        let second = self.plain_load(second, at, origin)?;
+        let second = if spreads {
+            self.plain_load(second, at, origin)?
+        } else {
+            let expiry = self.source.expiry(second.buffer, at);
+            self.operands_expire = self.operands_expire.min(expiry);
+            let element = second.element;
+            self.graph.leaf(NodeOp::Load(second), element, origin)
+        };
         Ok(self
             .graph
             .sum(BinaryOp::Add, &[first, second], summed, origin))

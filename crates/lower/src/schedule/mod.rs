@@ -12,6 +12,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `pass` | looks for nests to start from, and puts fusions in their place |
+//! | `private` | copies operands that a fusion may need after the other core has reused their memory |
 //! | `family`, `import`, `graph` | find the nests that share large values, and make one graph of them |
 //! | `rules` | move a row's scale behind a matmul, and take a softmax online |
 //! | `search`, `arrange`, `price` | propose blockings, make their loops and stages, and price them |
@@ -25,6 +26,7 @@ mod import;
 pub(crate) mod masks;
 mod pass;
 mod price;
+mod private;
 mod rules;
 mod search;
 mod steps;

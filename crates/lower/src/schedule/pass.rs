@@ -6,7 +6,7 @@ use super::family::{self, Family, Turn};
 use super::import::Source;
 use super::search::Target;
 use super::steps::Steps;
-use super::{Fusion, Role, price, search};
+use super::{Fusion, Role, price, private, search};
 use crate::nest::{Affine, Axis, Buffer, Nest, NodeOp, PerBuffer, Program, ProgramStep};
 use crate::passes::MOST_REVISITED;
 
@@ -24,6 +24,7 @@ pub fn run(program: &mut Program, chip: &'static Chip, seed: Option<u64>) {
     if !program.steps.iter().any(is_seed) {
         return;
     }
+    private::copy_shared_operands(program);
     let buffers = &mut program.buffers;
     let mut steps = Steps::new(std::mem::take(&mut program.steps), buffers.len());
     let mut at = 0;

@@ -8,9 +8,10 @@ use index_vec::index_vec;
 use opentrn_hlo::Result;
 
 use super::Tiler;
+use super::operations::float_op;
 use super::patch::{PARTITIONS, Patch, Span, dim, dtype};
 use super::plan::MOST_TILE_ELEMENTS;
-use super::select::{Selector, float_op};
+use super::select::Selector;
 use crate::nest::{Access, Nest, Node, NodeId, NodeOp, Store};
 
 /// Shorter runs are better rearranged on the chip. The number is a guess.

@@ -17,6 +17,7 @@ mod map;
 mod memory;
 mod microscaled;
 pub(crate) mod narrow;
+mod operations;
 mod operator;
 pub(crate) mod patch;
 pub(crate) mod pattern;

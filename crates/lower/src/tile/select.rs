@@ -7,11 +7,12 @@
 
 use index_vec::index_vec;
 use opentrn_backend::ir::{AluOp, BufferId, Dim, Dtype, Function, Scalar, Space, StatementId};
-use opentrn_hlo::{BinaryOp, Direction, ElementType, UnaryOp};
+use opentrn_hlo::{BinaryOp, ElementType, UnaryOp};
 use smallvec::smallvec;
 
 use super::Tiler;
 use super::forms::{Form, Forms, is_computed};
+use super::operations::{comparison, float_op, integer_op, mirrored, table};
 use super::patch::{Patch, dim, dtype};
 use super::pattern::{Tile, moves, packed};
 use super::transfer::Kept;
@@ -568,67 +569,4 @@ fn moving_spans(dims: &[Dim]) -> u64 {
     dims.iter()
         .enumerate()
         .fold(0, |spans, (n, dim)| spans | u64::from(moves(dim)) << n)
-}
-
-fn table(op: UnaryOp) -> Function {
-    match op {
-        UnaryOp::Exp => Function::Exp,
-        UnaryOp::Log => Function::Ln,
-        UnaryOp::Tanh => Function::Tanh,
-        UnaryOp::Logistic => Function::Sigmoid,
-        UnaryOp::Sqrt => Function::Sqrt,
-        UnaryOp::Erf => Function::Erf,
-        UnaryOp::Sin => Function::Sin,
-        _ => unreachable!("{op} is not core HLO"),
-    }
-}
-
-/// For floats, narrow integers and `pred`, all of which fp32 holds exactly.
-pub fn float_op(op: BinaryOp) -> AluOp {
-    match op {
-        BinaryOp::Add => AluOp::Add,
-        BinaryOp::Subtract => AluOp::Subtract,
-        BinaryOp::Multiply | BinaryOp::And => AluOp::Multiply,
-        BinaryOp::Maximum | BinaryOp::Or => AluOp::Max,
-        BinaryOp::Minimum => AluOp::Min,
-        BinaryOp::Xor => AluOp::Ne,
-        _ => unreachable!("{op} is not core HLO"),
-    }
-}
-
-fn integer_op(op: BinaryOp) -> AluOp {
-    match op {
-        BinaryOp::Add => AluOp::AddInt,
-        BinaryOp::Subtract => AluOp::SubtractInt,
-        BinaryOp::Multiply => AluOp::MultiplyInt,
-        BinaryOp::And => AluOp::And,
-        BinaryOp::Or => AluOp::Or,
-        BinaryOp::Xor => AluOp::Xor,
-        BinaryOp::ShiftLeft => AluOp::ShiftLeft,
-        BinaryOp::ShiftRightLogical => AluOp::ShiftRight,
-        BinaryOp::ShiftRightArithmetic => AluOp::ArithShiftRight,
-        _ => unreachable!("{op} of integers is not core HLO"),
-    }
-}
-
-fn comparison(direction: Direction) -> AluOp {
-    match direction {
-        Direction::Eq => AluOp::Eq,
-        Direction::Ne => AluOp::Ne,
-        Direction::Lt => AluOp::Lt,
-        Direction::Le => AluOp::Le,
-        Direction::Gt => AluOp::Gt,
-        Direction::Ge => AluOp::Ge,
-    }
-}
-
-/// The comparison that gives the same answer with its operands exchanged.
-fn mirrored(op: AluOp) -> AluOp {
-    match op {
-        AluOp::Lt => AluOp::Gt,
-        AluOp::Le => AluOp::Ge,
-        AluOp::Gt => AluOp::Lt,
-        AluOp::Ge => AluOp::Le,
-        _ => op,
-    }
 }

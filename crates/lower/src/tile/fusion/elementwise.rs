@@ -6,9 +6,10 @@ use std::ops::Range;
 use opentrn_backend::ir::{AluOp, Dtype, Function, Space};
 use opentrn_hlo::BinaryOp;
 
+use super::super::operations::float_op;
 use super::super::patch::{PARTITIONS, Patch, dim, dtype};
 use super::super::pattern::Tile;
-use super::super::select::{Selector, float_op};
+use super::super::select::Selector;
 use super::super::value::{Link, Value};
 use super::{Emitter, Large, Position, cut, overlap, slice};
 use crate::nest::{Access, Nest, NestBufferId, NodeId, NodeOp, Store};

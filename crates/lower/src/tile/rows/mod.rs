@@ -9,9 +9,9 @@ use opentrn_isa::rules::GATHER_TABLE_ENTRIES;
 use smallvec::smallvec;
 
 use super::Tiler;
+use super::operations::float_op;
 use super::patch::{PARTITIONS, Patch, Span, Window, dim, pieces, unsigned};
 use super::pattern::{merged, packed};
-use super::select::float_op;
 use crate::nest::{Access, Axis, AxisKind, Nest, NestBufferId, NodeOp, RowWork, Rows, Store};
 use crate::ranking::{LONGEST_SEGMENT, ROUND};
 
