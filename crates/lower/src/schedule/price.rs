@@ -170,6 +170,8 @@ fn instructions(nest: &Nest, large: &PerNode<bool>) -> Vec<VectorKind> {
         Some(match node.op {
             _ if operands == 0 => return None,
             NodeOp::Convert | NodeOp::Bitcast => return None,
+            // A mask of indices reaches few blocks.
+            NodeOp::Select if operands == 1 && !large[node.operands[0]] => return None,
             NodeOp::Reduce(BinaryOp::Add) if is_function(node.operands[0]) => return None,
             NodeOp::Reduce(_) => VectorKind::Serial,
             NodeOp::Unary(UnaryOp::Negate | UnaryOp::Abs | UnaryOp::Not) => VectorKind::Map,
