@@ -15,6 +15,9 @@ const LEAST_POINTS: usize = 1 << 16;
 /// The prices are coarse, and a matmul on its own has a finer search, so a fusion must win by a
 /// margin. A guess.
 const MARGIN: f64 = 0.95;
+/// With a reduction between two matmuls it is the other way round. On their own, such nests want the
+/// large value in different layouts, and their price has none of those transposes. A guess.
+const LAYOUTS_MARGIN: f64 = 1.5;
 
 /// For `seed`, see [`Options::fusion_seed`](crate::Options::fusion_seed).
 pub fn run(program: &mut Program, chip: &'static Chip, seed: Option<u64>) {
@@ -94,7 +97,9 @@ fn cheaper(
         .sum();
     let (fusions, together) = search::best(&family, target, buffers)?;
     let fits = fusions.iter().map(Vec::len).sum::<usize>() <= family.members();
-    (fits && (is_forced || together < MARGIN * apart)).then_some((family, fusions))
+    let is_between = reduces && has(Role::Spread) && has(Role::Along);
+    let margin = if is_between { LAYOUTS_MARGIN } else { MARGIN };
+    (fits && (is_forced || together < margin * apart)).then_some((family, fusions))
 }
 
 fn replace(steps: &mut Steps, family: Family, mut fusions: Vec<Vec<Fusion>>) {

@@ -165,6 +165,10 @@ fn spreading(nest: &Nest, test: impl Fn(&Access) -> bool) -> PerNode<bool> {
 /// The work on the values that are `large`.
 fn instructions(nest: &Nest, large: &PerNode<bool>) -> Vec<VectorKind> {
     let is_function = |id: NodeId| matches!(nest.nodes[id].op, NodeOp::Unary(_));
+    let is_selected = |id: NodeId| {
+        let node = &nest.nodes[id];
+        node.op == NodeOp::Select && large[node.operands[0]]
+    };
     let kinds = nest.nodes.iter().filter_map(|node| {
         let operands = node.operands.iter().filter(|&&it| large[it]).count();
         Some(match node.op {
@@ -173,6 +177,7 @@ fn instructions(nest: &Nest, large: &PerNode<bool>) -> Vec<VectorKind> {
             // A mask of indices reaches few blocks.
             NodeOp::Select if operands == 1 && !large[node.operands[0]] => return None,
             NodeOp::Reduce(BinaryOp::Add) if is_function(node.operands[0]) => return None,
+            NodeOp::Reduce(BinaryOp::Maximum) if is_selected(node.operands[0]) => return None,
             NodeOp::Reduce(_) => VectorKind::Serial,
             NodeOp::Unary(UnaryOp::Negate | UnaryOp::Abs | UnaryOp::Not) => VectorKind::Map,
             NodeOp::Unary(_) => VectorKind::Function,
