@@ -1,7 +1,7 @@
 //! The Tensor Engine's double-row mode, in which fp8 goes at twice the rate.
 //!
 //! It takes two pieces of the depth at once, as two planes of each operand's tile. So a product of
-//! fp8 waits for the next one into the same elements of its bank, and the two go as one if their
+//! fp8 waits for a later one into the same elements of its bank, and the two go as one if their
 //! operands lie in the same tiles, a distance apart that the mode allows. Otherwise each goes alone.
 
 use opentrn_backend::ir::{Builder, Chip, Dim, Dims, Op, View, bytes_of};
@@ -9,6 +9,10 @@ use opentrn_hlo::ElementType;
 use opentrn_isa::rules;
 
 use super::narrow::engine_fp8;
+
+/// For the same elements. The bytes of a word may be four pieces of the depth, whose partners are
+/// those of the next word.
+const MOST_WAITING: usize = 4;
 
 /// The products into one bank of PSUM.
 #[derive(Default)]
@@ -25,17 +29,26 @@ impl Accumulation {
         if !may_be_doubled(kernel.chip(), product) {
             return self.push(kernel, product, false);
         }
-        let Some(place) = self.waiting.iter().position(|earlier| earlier[0] == dst) else {
-            return self.waiting.push(product);
-        };
-        let earlier = self.waiting.swap_remove(place);
-        match planes(earlier[1], weights).zip(planes(earlier[2], moving)) {
-            Some((weights, moving)) => self.push(kernel, [dst, weights, moving], true),
-            None => {
-                self.push(kernel, earlier, false);
-                self.waiting.push(product);
-            }
+        let places = (0..self.waiting.len()).filter(|&place| self.waiting[place][0] == dst);
+        let partner = places.clone().find_map(|place| {
+            let [_, own_weights, own_moving] = self.waiting[place];
+            Some((
+                place,
+                planes(own_weights, weights)?,
+                planes(own_moving, moving)?,
+            ))
+        });
+        if let Some((place, weights, moving)) = partner {
+            self.waiting.remove(place);
+            return self.push(kernel, [dst, weights, moving], true);
         }
+        if let [oldest, ref others @ ..] = Vec::from_iter(places)[..]
+            && 1 + others.len() == MOST_WAITING
+        {
+            let oldest = self.waiting.remove(oldest);
+            self.push(kernel, oldest, false);
+        }
+        self.waiting.push(product);
     }
 
     /// After this the bank holds the sum.
