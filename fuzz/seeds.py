@@ -181,6 +181,19 @@ def keep_pjrt_options() -> None:
         keep("pjrt_options", b"opentrn executable 2\n" + struct.pack("<Q", len(serialised)) + serialised + b"module")
 
 
+def keep_bundles() -> None:
+    """Each operation of each slot, beside `nop`s. The tests' assembler makes them."""
+    sys.path.insert(0, str(ROOT / "tests/helpers"))
+    import bundles  # type: ignore[import-not-found]
+
+    for name, (size, mark) in bundles.FORMATS.items():
+        slots = bundles.slots(name)
+        nops = [bundles.scattered(operations["nop"][0], bits) for bits, operations in slots]
+        for (bits, operations), nop in zip(slots, nops, strict=True):
+            for opcode, _ in operations.values():
+                keep("bundles", (mark + sum(nops) - nop + bundles.scattered(opcode, bits)).to_bytes(size, "little"))
+
+
 def main(scratch: Path) -> None:
     random.seed(0)
     keep_tensors()
@@ -189,7 +202,10 @@ def main(scratch: Path) -> None:
     keep_pjrt_options()
     keep_templates()
     for source in [*ROOT.glob("examples/operators/*.c"), *ROOT.glob("tests/operators/c/*.c")]:
-        keep("elf", made(scratch / "out.elf", "custom-op", "build", "--cores", "1", source, "-o"))
+        for target in "trn1", "trn3":
+            build = ["custom-op", "build", "--cores", "1", "--target", target]
+            keep("elf", made(scratch / "out.elf", *build, source, "-o"))
+    keep_bundles()
     for number, path in enumerate(programs(scratch)):
         if path.suffix == ".hlo":
             keep_hlo(path.read_bytes())

@@ -39,7 +39,12 @@ fuzz_target!(|input: &[u8]| {
     };
     let tensors: Vec<_> = windows.map(tensor).collect();
     let _ = library.call(&Call {
-        operator: 0,
+        operator: library
+            .operators()
+            .next()
+            .expect("a library has an operator"),
+        payloads: &[],
+        windows: &[],
         inputs: &tensors[..1],
         outputs: &tensors[1..2],
         scratch: Some(tensors[2]),

@@ -32,9 +32,11 @@ def build(folder, sources, *options):
 
 
 def manifest(library, function, cores=8, **changes):
-    entry = {"library": "library.elf", "total_cpus": cores, "functions": [{"name": function, "opcode": 0x85}]}
+    """`library` is one file, or a list with one for each core."""
+    entry = {"total_cpus": cores, "functions": [{"name": function, "opcode": 0x85}]}
     return "".join(
-        f"ucode_lib {library.name} {json.dumps(entry | {'cpu_id': core} | changes)}\n" for core in range(cores)
+        f"ucode_lib {file.name} {json.dumps(entry | {'library': file.name, 'cpu_id': core} | changes)}\n"
+        for core, file in enumerate(library if isinstance(library, list) else [library] * cores)
     )
 
 
@@ -64,8 +66,9 @@ def program(library, function, inputs, outputs, cores=8, **changes):
     text += f"engine pool\ncustom_call arguments={len(inputs)} payloads={len(inputs) + len(outputs)}\n"
     for first, arrays in (1 + len(inputs), outputs), (1, inputs):
         text += "".join(argument(each, 2, [0, 0x10000000 | n, each.size, 0]) for n, each in enumerate(arrays, first))
-    (library.parent / "call.tasm").write_text(text)
-    return library.parent / "call.tasm"
+    path = (library[0] if isinstance(library, list) else library).parent / "call.tasm"
+    path.write_text(text)
+    return path
 
 
 def through_sbuf(library, x):

@@ -1,4 +1,4 @@
-"""Custom operators: the examples against NumPy, every way to stop, admission, and the vendor's built-in sort."""
+"""Custom operators: the examples against NumPy, every way to stop, and admission."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import gpsimd
 import numpy as np
 import pytest
 from gpsimd import needs_compiler
-from harness import COMMAND, CORPUS, EXAMPLES, members, opentrn
+from harness import COMMAND, EXAMPLES, members, opentrn
 from workbench import assert_bits, normal
 
 pytestmark = needs_compiler
@@ -34,7 +34,8 @@ ON_FIVE(recurse, OUT[0] = 0; OUT[0] = deeper(OUT))
 ON_FIVE(spin, for (;;) {})
 ON_FIVE(require, OPENTRN_REQUIRE(IN == 3))
 ON_FIVE(assertion, assert(IN == 3))
-ON_FIVE(bundle, __asm__ volatile(".byte 0x4f, 0x80, 0xa0, 0x80, 0, 0, 0, 0"))
+ON_FIVE(bundle, __asm__ volatile(".byte 0x4f, 0x80, 0xa0, 0x80, 0, 0, 0, 0xff"))
+ON_FIVE(select, __asm__ volatile(".byte 0x4f, 0x80, 0xa0, 0x80, 0, 0, 0, 0"))
 ON_FIVE(host, __asm__ volatile(".byte 0x00, 0x50, 0x00"))
 ON_FIVE(firmware, __asm__ volatile("wsr.ps a2"))
 ON_FIVE(flood, for (int n = 0; n < 200000; n++) putchar('x'))
@@ -137,7 +138,8 @@ def test_tensors_in_sbuf_span_partitions(miscellany):
         ("spin", 0, 1, "has not finished after 1000000 instructions"),
         ("require", 0, 1, r"aborted: miscellany.c:\d+: requires .* == 3\n.*<opentrn_operator_require\+"),
         ("assertion", 0, 1, 'aborted: assertion ".*== 3" failed'),
-        ("bundle", 0, 3, r"a vector bundle \(format N0, 8 bytes\).*\n.*<opentrn_operator_bundle\+"),
+        ("bundle", 0, 3, r"a bundle \(format N0, 8 bytes\).*\n.*<opentrn_operator_bundle\+"),
+        ("select", 0, 3, r"a vector operation that is not executed\n.*; ivp_dselnx16t v0, "),
         ("host", 0, 3, "a call to the host"),
         ("firmware", 0, 3, "belongs to the firmware.*\n.*wsr.ps a2"),
     ],
@@ -171,7 +173,7 @@ def test_admission_explains_a_refusal(miscellany, tmp_path):
         (52 + 4, word(1 << 30), 2, "segment 0 passes the file's end"),
         (52 + 32 + 8, word(0x84080010), 2, "overlaps another"),
         (52 + 32 + 20, word(0xFFFFFF00), 2, "outside the core's memory, 0x84080000..0x84200000"),
-        (table, word(2), 3, "version 2, and this opentrn reads 1"),
+        (table, word(3), 3, "version 3, and this opentrn reads 1 to 2"),
         (table + 4, word(3), 2, "for 3 cores"),
         (table + 8, word(0), 2, "is at 0x0, which is not in its code"),
     ]:
@@ -230,39 +232,14 @@ def test_disasm_lists_the_library_in_a_neff_and_assembles_again(miscellany, tmp_
 
 
 def foreign_elf(folder):
-    """One segment at a single core's address, as the vendor links it: `entry`, a bundle, `retw.n`."""
-    code = bytes.fromhex("364100 4f80a08000000000 1df0")
+    """One segment at a single core's address, as the vendor links it: `entry`, `retw.n`."""
+    code = bytes.fromhex("364100 1df0")
     header = struct.pack("<4s3B9x2H5I6H", b"\x7fELF", 1, 1, 1, 2, 94, 1, 0x84000000, 52, 0, 0, 52, 32, 1, 40, 0, 0)
     segment = struct.pack("<8I", 1, 84, 0x84000000, 0x84000000, len(code), len(code), 7, 1)
     (folder / "foreign.elf").write_bytes(header + segment + code)
     return folder / "foreign.elf"
 
 
-def test_built_in_functions_are_substituted_by_name(tmp_path):
-    values = np.round(normal(3, 127) * 4)
-    values[0, :4] = [np.inf, -np.inf, -0.0, 0.0]
-    inputs = [values, np.tile(np.arange(127, dtype=np.int32), (3, 1)), np.int32([0]), np.int32([1])]
-    outputs, library, name = [np.zeros((2, 3, 127), np.float32)], foreign_elf(tmp_path), "sort_singlecore_compute"
-    path = gpsimd.program(library, name, inputs, outputs, 1, is_builtin=True)
-    [got], said = gpsimd.run(path, inputs, "--report", tmp_path / "report.json")
-    order = np.lexsort([~np.signbit(values), values])
-    assert_bits(got, np.float32([np.take_along_axis(values, order, 1), order]))
-    report = json.loads((tmp_path / "report.json").read_text())
-    assert report["gpsimd"]["substituted"] == [name] and report["fallbacks"][0]["what"] == "gpsimd"
-    assert "substituted" in said and "substituted" in gpsimd.run(path, inputs, "--strict", status=3)[1]
-    assert "settings [1, 1]" in gpsimd.run(path, [*inputs[:2], inputs[3], inputs[3]], status=3)[1]
-    _, said = gpsimd.run(gpsimd.program(library, name, inputs, outputs, 1), inputs, status=3)
-    assert "vector bundles" in said and "61.5% bundles" in said
-
-
-def test_the_vendors_library_decodes(tmp_path):
-    neff = CORPUS / "1663a7a38ff4.neff"
-    if not neff.exists():
-        pytest.skip(f"there is no corpus in {CORPUS}")
-    (tmp_path / "vendor.so").write_bytes(members(neff)["sg00/libbuiltincustomop_cpu0.stripped.so"])
-    listing = opentrn("disasm", tmp_path / "vendor.so").stdout
-    assert float(re.search(r"([\d.]+)% unknown", listing)[1]) < 1
-    # A sweep that had lost its footing would show jumps into the middle of instructions.
-    starts = set(re.findall(r"^(\w{8})  ", listing, re.MULTILINE))
-    targets = re.findall(r"  (?:j|call8|b[a-z.]+) [^\n]*0x(\w{8})$", listing, re.MULTILINE)
-    assert sum(target in starts for target in targets) > 0.99 * len(targets) > 10000
+def test_a_library_of_no_known_kind_is_not_supported(tmp_path):
+    path = gpsimd.program(foreign_elf(tmp_path), "sort_singlecore_compute", WORD, WORD, 1, is_builtin=True)
+    assert "does not start as the vendor's do" in gpsimd.run(path, WORD, status=3)[1]

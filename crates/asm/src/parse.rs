@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use opentrn_isa::{Chip, Generation};
 use opentrn_neff::{
-    ActivationSet, Core, DmaBlock, Engine, Member, Neff, Origin, Provenance, Tensor, UcodeLib,
-    Variable, VariableKind, limits,
+    ActivationSet, Core, DmaBlock, Engine, GpsimdKernel, Member, Neff, Origin, Provenance, Tensor,
+    UcodeLib, Variable, VariableKind, limits,
 };
 
 use crate::declarations::{self, Names, Scope};
@@ -100,13 +100,14 @@ struct CoreParser {
     section: Section,
 }
 
-const CORE_KEYWORDS: [&str; 11] = [
+const CORE_KEYWORDS: [&str; 12] = [
     "variable",
     "queue",
     "block",
     "engine",
     "activation_set",
     "ucode_lib",
+    "gpsimd_kernel",
     "dve_table",
     "fp8",
     "replica_groups",
@@ -291,6 +292,10 @@ impl CoreParser {
             "replica_groups" => self.core.replica_groups = json(rest)?,
             "src_target_pairs" => self.core.src_target_pairs = json(rest)?,
             "setting" => drop(self.core.settings.insert(name(first)?, json(value)?)),
+            "gpsimd_kernel" => self.core.gpsimd_kernels.push(GpsimdKernel {
+                elf: files.bytes(&name(first)?)?,
+                ..json(value)?
+            }),
             "ucode_lib" => self.core.ucode_libs.push(UcodeLib {
                 elf: files.bytes(&name(first)?)?,
                 ..json(value)?

@@ -188,6 +188,10 @@ impl Printer {
             let file = self.file(&format!("ucode{n}.so"), lib.elf.clone());
             self.line(format!("ucode_lib {file} {}", json!(lib)));
         }
+        for (n, kernel) in core.gpsimd_kernels.iter().enumerate() {
+            let file = self.file(&format!("kernel{n}.so"), kernel.elf.clone());
+            self.line(format!("gpsimd_kernel {file} {}", json!(kernel)));
+        }
         for (n, table) in core.dve_tables.iter().enumerate() {
             let file = self.file(&format!("dve{n}.bin"), table.data.clone());
             self.line(format!("dve_table {} file={file}", quote(&table.name)));

@@ -19,7 +19,7 @@ pub fn refused(refusal: Refusal) -> Error {
 
 fn listing(elf: &[u8]) -> Result<String, Refusal> {
     let image = Image::parse(elf)?;
-    let heading = match image.is_open().then(|| Library::load(elf)) {
+    let heading = match (image.is_open() || image.has_kernels()).then(|| Library::load(elf)) {
         None => String::new(),
         Some(Ok(library)) => format!(
             "# operators: {}\n",
@@ -51,17 +51,17 @@ pub fn of_file(path: &Path) -> Result<Option<Member>, Error> {
 pub fn of_neff(neff: &Neff) -> Vec<Member> {
     let mut listings = Vec::new();
     for (number, core) in neff.cores.iter().enumerate() {
-        for (position, library) in core.ucode_libs.iter().enumerate() {
-            if core.ucode_libs[..position]
-                .iter()
-                .all(|earlier| earlier.elf != library.elf)
-            {
-                let text =
-                    listing(&library.elf).unwrap_or_else(|why| format!("# not admitted: {why}\n"));
-                listings.push(Member::new(
-                    format!("core{number}.ucode{position}.s"),
-                    text.into_bytes(),
-                ));
+        let libraries = core.ucode_libs.iter().map(|each| &each.elf).collect();
+        let kernels = core.gpsimd_kernels.iter().map(|each| &each.elf).collect();
+        let kinds: [(_, Vec<_>); 2] = [("ucode", libraries), ("kernel", kernels)];
+        for (stem, files) in kinds {
+            for (position, elf) in files.iter().enumerate() {
+                if !files[..position].contains(elf) {
+                    let text =
+                        listing(elf).unwrap_or_else(|why| format!("# not admitted: {why}\n"));
+                    let name = format!("core{number}.{stem}{position}.s");
+                    listings.push(Member::new(name, text.into_bytes()));
+                }
             }
         }
     }

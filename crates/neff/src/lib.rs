@@ -25,7 +25,8 @@ pub use dma::{Access, Descriptor, DmaBlock, DmaOp, Queue, Source};
 pub use error::Error;
 pub use header::{Header, feature};
 pub use model::{
-    Core, Fp8Config, Neff, Origin, Saved, Tensor, UcodeFunction, UcodeLib, Variable, VariableKind,
+    Core, Fp8Config, GpsimdKernel, HbmWindow, Neff, Origin, Saved, Tensor, UcodeFunction, UcodeLib,
+    Variable, VariableKind,
 };
 pub use opentrn_isa::Engine;
 pub use opentrn_tensors::DType;

@@ -97,6 +97,8 @@ pub struct Core {
     /// An activation table load selects one by position.
     pub activation_sets: Vec<ActivationSet>,
     pub ucode_libs: Vec<UcodeLib>,
+    /// trn3's kernel call selects one by position.
+    pub gpsimd_kernels: Vec<GpsimdKernel>,
     pub fp8: Option<Fp8Config>,
     /// Sets of groups of ranks, for collectives.
     pub replica_groups: Vec<Vec<Vec<u32>>>,
@@ -251,4 +253,32 @@ pub struct UcodeFunction {
     pub name: String,
     pub opcode: u8,
     pub sub_opcode: u32,
+}
+
+/// A function in a library for trn3's GPSIMD cores.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpsimdKernel {
+    pub name: String,
+    /// The ELF file's name. Empty if the NEFF does not hold it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub lib: String,
+    #[serde(skip)]
+    pub elf: Bytes,
+    /// A file that the runtime is to find.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_lib: Option<String>,
+    /// opentrn's own key. On a chip, it is the host that must open these.
+    #[serde(rename = "opentrn_windows", skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<HbmWindow>,
+}
+
+/// Bytes of a variable, and the address at which a kernel expects them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HbmWindow {
+    pub address: u32,
+    pub variable: u32,
+    pub offset: u32,
+    pub bytes: u32,
+    pub writable: bool,
 }

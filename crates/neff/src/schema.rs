@@ -197,6 +197,7 @@ record! {
         act_info: String,
         activation_function_sets: Vec<String>,
         dve_tables: Vec<BTreeMap<String, String>>,
+        gpsimd_kernels_def: String,
     }
 }
 

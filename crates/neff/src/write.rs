@@ -53,7 +53,7 @@ impl Neff {
         ];
         for (n, core) in self.cores.iter().enumerate() {
             let folder = Neff::core_folder(n);
-            let own = core_members(core, debug_keys(&folder, extra));
+            let own = core_members(core, &folder, debug_keys(&folder, extra));
             members.extend(
                 own.into_iter()
                     .map(|member| Member::new(format!("{folder}/{}", member.name), member.data)),
@@ -192,7 +192,7 @@ impl Serialize for Blocks<'_> {
     }
 }
 
-fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
+fn core_members(core: &Core, folder: &str, mut rest: Map<String, Value>) -> Vec<Member> {
     let mut members = Vec::new();
     rest.extend([
         ("name".into(), "definition".into()),
@@ -217,9 +217,13 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
             act_info: None,
             activation_function_sets: None,
             dve_tables: None,
+            gpsimd_kernels_def: None,
         };
         match engine {
             Engine::Act => add_activation_sets(core, &mut file, &mut members),
+            Engine::Pool if !core.gpsimd_kernels.is_empty() => {
+                file.gpsimd_kernels_def = Some(add_gpsimd_kernels(core, folder, &mut members));
+            }
             Engine::Dve => add_dve_tables(core, &mut file, &mut members),
             _ => {}
         }
@@ -277,6 +281,18 @@ fn core_members(core: &Core, mut rest: Map<String, Value>) -> Vec<Member> {
         .filter(|(_, repeat)| !repeat)
         .map(|(member, _)| member)
         .collect()
+}
+
+/// Returns the name of their list.
+fn add_gpsimd_kernels(core: &Core, folder: &str, members: &mut Vec<Member>) -> String {
+    let mut kernels = core.gpsimd_kernels.clone();
+    for kernel in kernels.iter_mut().filter(|kernel| !kernel.lib.is_empty()) {
+        members.push(Member::new(&kernel.lib, kernel.elf.clone()));
+        kernel.lib = format!("/{folder}/{}", kernel.lib);
+    }
+    let name = "gpsimd_kernels_def.json";
+    members.push(Member::new(name, to_json(&kernels)));
+    name.into()
 }
 
 fn add_activation_sets(core: &Core, file: &mut EngineFile<Blocks>, members: &mut Vec<Member>) {

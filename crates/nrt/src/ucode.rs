@@ -32,6 +32,11 @@ pub fn set(instructions: &[u8], data: &[u8]) -> Result {
             );
             let library = Library::load(elf)
                 .map_err(|why| Status::Invalid.because(format!("`iram` is refused: {why}")))?;
+            ensure!(
+                !library.is_for_trn3(),
+                Invalid,
+                "`iram` is a library of trn3's kernels, whose calls are fixed as a NEFF is compiled"
+            );
             Some(Replacement::Operators(elf.to_vec().into(), library))
         }
         _ => {

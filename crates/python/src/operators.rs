@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use opentrn_isa::Generation;
 use opentrn_runtime::{Error, Fault, settings};
 use opentrn_xtensa::{Library, Refusal, toolchain};
 use pyo3::prelude::*;
@@ -27,10 +28,15 @@ pub fn build_operators(
     sources: Vec<PathBuf>,
     flags: Vec<OsString>,
     cores: u32,
+    target: Option<&str>,
 ) -> PyResult<(Vec<u8>, String)> {
     let compiler = settings::chosen_xtensa_compiler();
     detached(py, || {
-        toolchain::build(compiler.as_deref(), &sources, &flags, cores)
+        let named = target.map(settings::values::target).transpose();
+        let named =
+            named.map_err(|why| Error::new(Fault::Input, format_args!("`target`: {why}")))?;
+        let for_trn3 = named.or(settings::chosen_target()?) == Some(Generation::Trn3);
+        toolchain::build(compiler.as_deref(), &sources, &flags, cores, for_trn3)
             .map(|built| (built.elf, built.messages))
             .map_err(refused)
     })

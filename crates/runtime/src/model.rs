@@ -286,14 +286,6 @@ impl Model {
             |_| false,
         )?;
         let mut selection = options.completed()?.select();
-        selection
-            .fallbacks
-            .extend(self.program.substitutions().iter().map(|name| Fallback {
-                what: "gpsimd",
-                why: format!(
-                    "native code is substituted for the vendor's built-in GPSIMD function {name}"
-                ),
-            }));
         if options.strict {
             self.check_strictly(&selection)?;
         }

@@ -91,7 +91,7 @@ impl Model {
             "instructions": summary.instructions,
             "gpsimd": {
                 "instructions": summary.gpsimd_instructions,
-                "substituted": self.program.substitutions(),
+                "substituted": [],
             },
             "seconds": elapsed.as_secs_f64(),
         }))

@@ -40,7 +40,8 @@ rules! {
     AddFlag Inferred "trn3's accumulate flag adds only to PSUM cells that are marked as written";
     ParametricRelu Inferred "the parameter of an activation is the slope for negative values";
     RandomStreams Inferred "each partition draws from its own XORWOW generator; a chip's streams may differ";
-    BuiltinSort Inferred "the arguments of the built-in GPSIMD sort and merge, and their order of equal values";
+    VendorOperator Inferred "the Q7's bundles and firmware, as read off a public listing and the vendor's sort library";
+    KernelCall Inferred "trn3's kernel call as measured on a chip, with the windows on SBUF and HBM opened by the host";
     OperatorArguments Inferred "custom operators' arrays, scratch, and tensors in HBM or in several partitions";
     OpenOperator Inferred "operators from `custom-op build` are called in opentrn's own way, not the firmware's";
     CallArguments Inferred "within a function, `table(...)` addresses index the table that its call names";

@@ -41,7 +41,6 @@ pub struct Program {
     pub(crate) inputs: Vec<(String, Option<usize>)>,
     pub(crate) outputs: Vec<(String, Option<usize>)>,
     evidence: Vec<(Evidence, String)>,
-    substitutions: Vec<String>,
     pub(crate) dense: bool,
     pub(crate) saturates_fp8: bool,
     pub(crate) calls_operators: bool,
@@ -132,7 +131,6 @@ impl Program {
         let dense = instructions >= DENSE_INSTRUCTIONS || tensor_bytes >= DENSE_TENSOR_BYTES;
         let core_barriers = barriers.len();
         let evidence = relies.list();
-        let substitutions = crate::gpsimd::substitutions(&cores);
         let calls_operators = cores
             .iter()
             .flat_map(|core| &core.operations)
@@ -146,7 +144,6 @@ impl Program {
             inputs,
             outputs,
             evidence,
-            substitutions,
             dense,
             saturates_fp8,
             draws_random_numbers: relies.is_on(Rule::RandomStreams),
@@ -160,12 +157,6 @@ impl Program {
 
     pub fn draws_random_numbers(&self) -> bool {
         self.draws_random_numbers
-    }
-
-    /// The vendor's built-in GPSIMD functions that the program calls, for which opentrn has code of
-    /// its own.
-    pub fn substitutions(&self) -> &[String] {
-        &self.substitutions
     }
 
     /// Every piece of HBM.

@@ -71,7 +71,7 @@ __attribute__((noreturn, format(printf, 1, 2))) void opentrn_fail(const char *fo
 static inline uint32_t opentrn_core_id(void) {
     uint32_t id;
     __asm__("rsr.prid %0" : "=r"(id));
-    return id;
+    return id & 0xff;
 }
 
 /* 1 or 8. */

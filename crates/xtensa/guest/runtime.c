@@ -6,14 +6,14 @@
 
 #include "opentrn.h"
 
-#define CONSOLE (*(volatile char *)0x00110000)
-
+static volatile char *console_port = (volatile char *)0x00110000;
 static uint32_t core_count;
 static char last_printed = '\n';
 
 static int put(char letter, FILE *file) {
     (void)file;
-    CONSOLE = last_printed = letter;
+    last_printed = letter;
+    if (console_port) *console_port = letter;
     return (unsigned char)letter;
 }
 
@@ -37,10 +37,26 @@ __attribute__((optimize("no-tree-loop-distribute-patterns"))) void *memcpy(void 
 
 uint32_t opentrn_core_count(void) { return core_count; }
 
-/* This assembler does not know the instruction. */
-__attribute__((noreturn)) static inline void halt(void) {
+static void run(const opentrn_call *call, opentrn_function *function) {
+    extern void (*const opentrn_constructors[])(void), (*const opentrn_constructors_end[])(void);
+    core_count = call->core_count;
+    for (void (*const *each)(void) = opentrn_constructors; each != opentrn_constructors_end; each++) (*each)();
+    function(call);
+}
+
+#ifdef OPENTRN_TRN3
+#include "kernels.inc"
+#else
+/* `halt`, which this assembler does not know. */
+__attribute__((noreturn)) static inline void finish(void) {
     for (;;) __asm__ volatile(".byte 0x00, 0x52, 0x00" ::: "memory");
 }
+
+void opentrn_start(const opentrn_call *call, opentrn_function *function) {
+    run(call, function);
+    finish();
+}
+#endif
 
 /* The emulator blames the caller, so this must stay a function. */
 __attribute__((noipa)) void abort(void) {
@@ -49,7 +65,7 @@ __attribute__((noipa)) void abort(void) {
 
 void _exit(int status) {
     if (status != 0) opentrn_fail("exit status %d", status);
-    halt();
+    finish();
 }
 
 void opentrn_fail(const char *format, ...) {
@@ -61,12 +77,4 @@ void opentrn_fail(const char *format, ...) {
     /* Stops as if the caller had called `abort`. */
     __asm__ volatile("mov a0, %0\n\tbreak 1, 15" : : "r"(__builtin_return_address(0)) : "memory");
     __builtin_unreachable();
-}
-
-void opentrn_start(const opentrn_call *call, opentrn_function *function) {
-    extern void (*const opentrn_constructors[])(void), (*const opentrn_constructors_end[])(void);
-    core_count = call->core_count;
-    for (void (*const *each)(void) = opentrn_constructors; each != opentrn_constructors_end; each++) (*each)();
-    function(call);
-    halt();
 }

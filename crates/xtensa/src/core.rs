@@ -1,18 +1,26 @@
 //! One core: its registers, and what each instruction does.
 
+use std::ops::Range;
+
+use crate::bundle::REGISTERS;
+use crate::code::Code;
+use crate::firmware::Firmware;
 use crate::instruction::{CONSTANTS, Instruction, Op, UNSIGNED_CONSTANTS};
-use crate::library::Code;
 use crate::memory::{Private, Shared};
+use crate::vector::Vector;
 use crate::{Cause, map};
 
 /// No stack holds more frames: the Q7's smallest has 32 bytes.
-const MAX_WINDOWS: usize = (map::STACK_TOP - map::PRIVATE) as usize / 32;
+const MAX_WINDOWS: usize = map::STACK_BYTES as usize / 32;
+/// A stack pointer further below its stack than this was not brought there by an overflow.
+const MAX_OVERFLOW: u32 = map::PRIVATE - map::SBUF;
 
 pub(crate) struct Core {
     pub id: u8,
     pub pc: u32,
-    /// The registers of the present window.
-    pub a: [u32; 16],
+    /// The 16 registers of the present window, and spare ones for bundles.
+    pub a: [u32; REGISTERS],
+    pub v: Box<[Vector; REGISTERS]>,
     /// The callers' `a0` to `a7`. The chip spills these to the stack; a program that keeps to the
     /// ABI cannot tell.
     windows: Vec<[u32; 8]>,
@@ -24,48 +32,101 @@ pub(crate) struct Core {
     thread_pointer: u32,
     exclusive_address: Option<u32>,
     exclusive_stored: u32,
+    pub stack: Range<u32>,
     pub memory: Private,
+    /// For a library of the vendor's.
+    pub firmware: Option<Box<Firmware>>,
     pub steps: u64,
     pub halted: bool,
 }
 
+/// Why an instruction gives no next address.
+enum Pause {
+    Halt,
+    /// It has to be decoded first.
+    Pending,
+    Stop(Cause),
+}
+
+impl From<Cause> for Pause {
+    fn from(cause: Cause) -> Pause {
+        Pause::Stop(cause)
+    }
+}
+
 impl Core {
-    pub fn new(id: u8, pc: u32, memory: Private) -> Core {
-        let mut a = [0; 16];
-        let windows = Vec::new();
-        let exclusive_address = None;
-        a[1] = map::STACK_TOP;
-        let [
-            shift,
-            flags,
-            loop_begin,
-            loop_end,
-            loop_count,
-            thread_pointer,
-            exclusive_stored,
-        ] = [0; 7];
+    pub fn new(id: u8, stack: Range<u32>, memory: Private) -> Core {
         Core {
             id,
-            pc,
-            a,
-            windows,
-            shift,
-            flags,
-            loop_begin,
-            loop_end,
-            loop_count,
-            thread_pointer,
-            exclusive_address,
-            exclusive_stored,
+            pc: 0,
+            a: [0; REGISTERS],
+            v: Box::new([[0; _]; REGISTERS]),
+            windows: Vec::new(),
+            shift: 0,
+            flags: 0,
+            loop_begin: 0,
+            loop_end: 0,
+            loop_count: 0,
+            thread_pointer: 0,
+            exclusive_address: None,
+            exclusive_stored: 0,
+            stack,
             memory,
+            firmware: None,
             steps: 0,
-            halted: false,
+            halted: true,
         }
+    }
+
+    /// Readies it to run from `pc` on an empty stack, with `arguments` from register `first` on.
+    pub fn start(&mut self, pc: u32, first: usize, arguments: &[u32]) {
+        self.pc = pc;
+        self.a = [0; REGISTERS];
+        self.a[1] = self.stack.end;
+        self.a[first..][..arguments.len()].copy_from_slice(arguments);
+        self.windows.clear();
+        self.loop_count = 0;
+        self.steps = 0;
+        self.halted = false;
+    }
+
+    /// Calls a function as firmware does, with `callx8`. The core halts when it returns.
+    pub fn start_function(&mut self, function: u32, arguments: &[u32]) {
+        self.start(function, 10, arguments);
+        self.a[8] = map::RETURN;
     }
 
     /// Executes `steps` instructions, or fewer if the core halts. After a stop, `pc` is the
     /// instruction at fault.
-    pub fn run(&mut self, code: &Code, shared: &mut Shared, steps: u64) -> Result<(), Cause> {
+    pub fn run(&mut self, code: &mut Code, shared: &mut Shared, steps: u64) -> Result<(), Cause> {
+        let end = self.steps + steps;
+        while self.steps < end && !self.halted {
+            match self.run_decoded(code, shared, end - self.steps) {
+                Ok(()) => {}
+                Err(Pause::Halt) => self.halted = true,
+                Err(Pause::Pending) => {
+                    self.steps -= 1;
+                    code.decode(self.pc);
+                }
+                Err(Pause::Stop(Cause::NotCode)) if self.pc == map::RETURN => self.halted = true,
+                Err(Pause::Stop(Cause::NotCode)) => self.serve(shared)?,
+                Err(Pause::Stop(Cause::Unmapped(_) | Cause::Psum(_) | Cause::WriteToCode(_)))
+                    if self.has_overflowed(self.a[1]) =>
+                {
+                    return Err(Cause::StackOverflow);
+                }
+                Err(Pause::Stop(cause)) => return Err(cause),
+            }
+        }
+        Ok(())
+    }
+
+    fn has_overflowed(&self, stack_pointer: u32) -> bool {
+        (1..=MAX_OVERFLOW).contains(&self.stack.start.wrapping_sub(stack_pointer))
+    }
+
+    #[inline(never)]
+    fn run_decoded(&mut self, code: &Code, shared: &mut Shared, steps: u64) -> Result<(), Pause> {
         let mut pc = self.pc;
         let mut left = steps;
         let instructions = &code.instructions[..];
@@ -75,43 +136,55 @@ impl Core {
                 break Ok(());
             }
             let Some(instruction) = instructions.get(pc.wrapping_sub(start) as usize) else {
-                break Err(Cause::NotCode);
+                break Err(Cause::NotCode.into());
             };
             left -= 1;
-            match self.execute(instruction, pc, shared, steps - left) {
+            match self.execute::<false>(instruction, (pc, None), code, shared, steps - left) {
                 Ok(next) => pc = next,
-                Err(None) => break Ok(()),
-                Err(Some(cause)) => break Err(cause),
+                Err(exit) => break Err(exit),
             }
         };
         self.pc = pc;
         self.steps += steps - left;
-        outcome.map_err(|cause| match cause {
-            Cause::Unmapped(_) | Cause::Psum(_)
-                if (map::SBUF..map::PRIVATE).contains(&self.a[1]) =>
-            {
-                Cause::StackOverflow
-            }
-            cause => cause,
-        })
+        outcome
     }
 
-    /// Returns the next address. An error without a cause is the end of the program.
+    #[inline(never)]
+    fn run_sequence(
+        &mut self,
+        bundle: &Instruction,
+        pc: u32,
+        code: &Code,
+        shared: &mut Shared,
+    ) -> Result<u32, Pause> {
+        let sequence = &code.sequences[bundle.imm as usize..][..bundle.s.into()];
+        let end = pc.wrapping_add(bundle.r.into());
+        let mut next = end;
+        for (position, instruction) in sequence.iter().enumerate() {
+            let end = (position + 1 == sequence.len()).then_some(end);
+            next = self.execute::<true>(instruction, (pc, end), code, shared, 0)?;
+        }
+        Ok(next)
+    }
+
+    /// Returns the next address. Of a bundle's instructions only the last gives one, and it is told
+    /// the bundle's `end`.
     ///
     /// Each arm knows its instruction's length, so that the next fetch never waits for this one's.
     #[inline(always)]
-    fn execute(
+    fn execute<const IN_BUNDLE: bool>(
         &mut self,
         i: &Instruction,
-        pc: u32,
+        (pc, end): (u32, Option<u32>),
+        code: &Code,
         shared: &mut Shared,
         step: u64,
-    ) -> Result<u32, Option<Cause>> {
+    ) -> Result<u32, Pause> {
         use Op::*;
-        let mut next = pc.wrapping_add(3);
+        let mut next = end.unwrap_or(pc.wrapping_add(3));
         macro_rules! a {
             ($field:ident) => {
-                self.a[usize::from(i.$field & 15)]
+                self.a[usize::from(i.$field) % REGISTERS]
             };
         }
         macro_rules! signed {
@@ -122,7 +195,7 @@ impl Core {
         macro_rules! narrow {
             ($($effect:expr)?) => {{
                 $($effect;)?
-                next = pc.wrapping_add(2);
+                next = end.unwrap_or(pc.wrapping_add(2));
             }};
         }
         macro_rules! branch {
@@ -169,11 +242,11 @@ impl Core {
             }
         };
         match i.op {
-            Add => a!(r) = a!(s).wrapping_add(a!(t)),
-            Addx2 => a!(r) = (a!(s) << 1).wrapping_add(a!(t)),
-            Addx4 => a!(r) = (a!(s) << 2).wrapping_add(a!(t)),
-            Addx8 => a!(r) = (a!(s) << 3).wrapping_add(a!(t)),
-            Sub => a!(r) = a!(s).wrapping_sub(a!(t)),
+            Add | AddA => a!(r) = a!(s).wrapping_add(a!(t)),
+            Addx2 | Addx2A => a!(r) = (a!(s) << 1).wrapping_add(a!(t)),
+            Addx4 | Addx4A => a!(r) = (a!(s) << 2).wrapping_add(a!(t)),
+            Addx8 | Addx8A => a!(r) = (a!(s) << 3).wrapping_add(a!(t)),
+            Sub | SubA => a!(r) = a!(s).wrapping_sub(a!(t)),
             Subx2 => a!(r) = (a!(s) << 1).wrapping_sub(a!(t)),
             Subx4 => a!(r) = (a!(s) << 2).wrapping_sub(a!(t)),
             Subx8 => a!(r) = (a!(s) << 3).wrapping_sub(a!(t)),
@@ -193,8 +266,9 @@ impl Core {
             Nsa => a!(t) = (signed!(s) ^ signed!(s) >> 31).leading_zeros() - 1,
             Nsau => a!(t) = a!(s).leading_zeros(),
             Extui => a!(r) = a!(t) >> i.s & i.imm,
+            Depbits => a!(t) = a!(t) & !(i.imm << i.r) | (a!(s) & i.imm) << i.r,
             Addi | Addmi => a!(t) = a!(s).wrapping_add(i.imm),
-            AddiA | MovA => a!(r) = a!(s).wrapping_add(i.imm),
+            AddiA | AddmiA | MovA => a!(r) = a!(s).wrapping_add(i.imm),
             Movi => a!(t) = i.imm,
             Const16 => a!(t) = a!(t) << 16 | i.imm,
             Moveqz => move_if!(a!(t) == 0),
@@ -235,8 +309,9 @@ impl Core {
             S8i => store!(1),
             S16i => store!(2),
             S32i | S32ri => store!(4),
-            L32ex | S32ex if !Private::holds(a!(s)) => {
-                return Err(Some(Cause::SharedExclusive(a!(s))));
+            L32ex | S32ex if code.is_for_trn3 => return Err(Cause::Hang.into()),
+            L32ex | S32ex if !self.memory.is_own(a!(s)) => {
+                return Err(Cause::SharedExclusive(a!(s)).into());
             }
             L32ex => (self.exclusive_address, a!(t)) = (Some(a!(s)), load!(4)),
             S32ex => {
@@ -275,6 +350,10 @@ impl Core {
             Bgeui => branch!(a!(s) >= UNSIGNED_CONSTANTS[usize::from(i.r & 15)]),
             Bf => branch!(!flag!(s)),
             Bt => branch!(flag!(s)),
+            Brdec => {
+                a!(s) = a!(s).wrapping_sub(1);
+                branch!(a!(s) != 0)
+            }
             Loop | Loopnez | Loopgtz => {
                 self.loop_begin = next;
                 self.loop_end = i.imm;
@@ -315,6 +394,7 @@ impl Core {
             Rsr if i.imm == 0xeb => a!(t) = self.id.into(),
             // The cycle counter counts instructions.
             Rsr if i.imm == 0xea => a!(t) = (self.steps + step) as u32,
+            Rsr if i.imm == 0xf8 => a!(t) = self.stack.start,
             Rsr => a!(t) = *self.special(i.imm)?.0,
             Wsr | Xsr => {
                 let value = a!(t);
@@ -326,22 +406,33 @@ impl Core {
             Wur => self.thread_pointer = a!(t),
             Isync | Rsync | Esync | Dsync | Excw | Memw | Extw | Nop | Ipf | Ihi => {}
 
-            Halt | HaltN => {
-                self.halted = true;
-                return Err(None);
+            Rer => a!(t) = self.memory.read_external(a!(s))?,
+            Wer => (self.memory).write_external(a!(s), a!(t), shared, (self.id, pc))?,
+            QueueDone | QueuePop | QueueWait | QueuePayloads | QueueRead => self.use_queue(i)?,
+
+            MoveVector | Rfr | Wfr | ConstS | AddS | CeilS | FloatS | UfloatS | LoadLane
+            | LoadLaneAndStep | StoreLane | StoreLaneAndStep | LoadVector | StoreVector
+            | LoadUnaligned | LoadPart | StoreUnaligned | StorePart | Prime | Flush | Zalign => {
+                self.execute_vector(i, shared, (self.id, pc))?
             }
-            Ill | IllN => return Err(Some(Cause::Illegal)),
-            Break | BreakN => return Err(Some(Cause::Abort)),
-            Syscall | Simcall => return Err(Some(Cause::HostCall)),
-            Bundle => return Err(Some(Cause::Bundle(i.imm as u8))),
-            Unknown => return Err(Some(Cause::UnknownInstruction)),
-            Waiti | Rotw | Setw | Spillw | Tossw | Exit | L32e | S32e | Rer | Wer | Iii | Lict
-            | Sict | Licw | Sicw | Rfdo | Lddr | Sddr | Rptlb0 | Pptlb | Wptlb | Rptlb1 => {
-                return Err(Some(Cause::Privileged));
+            Sequence => return self.run_sequence(i, pc, code, shared),
+            Pending => return Err(Pause::Pending),
+
+            Halt | HaltN => return Err(Pause::Halt),
+            Ill | IllN => return Err(Cause::Illegal.into()),
+            Break | BreakN => return Err(Cause::Abort.into()),
+            Syscall | Simcall => return Err(Cause::HostCall.into()),
+            Bundle if code.is_for_trn3 => return Err(Cause::NewerBundle.into()),
+            Listed => return Err(Cause::Operation.into()),
+            Bundle => return Err(Cause::Bundle(i.imm as u8).into()),
+            Unknown => return Err(Cause::UnknownInstruction.into()),
+            Waiti | Rotw | Setw | Spillw | Tossw | Exit | L32e | S32e | Iii | Lict | Sict
+            | Licw | Sicw | Rfdo | Lddr | Sddr | Rptlb0 | Pptlb | Wptlb | Rptlb1 => {
+                return Err(Cause::Privileged.into());
             }
         }
         // Only falling through to a loop's end repeats it; a jump there leaves it.
-        if next == self.loop_end && self.loop_count != 0 {
+        if next == self.loop_end && self.loop_count != 0 && (!IN_BUNDLE || end.is_some()) {
             std::hint::cold_path();
             self.loop_count -= 1;
             return Ok(self.loop_begin);
@@ -357,11 +448,11 @@ impl Core {
 
     /// Turns the window, and passes `stack` on.
     fn enter(&mut self, stack: u32) -> Result<u32, Cause> {
-        if self.windows.len() == MAX_WINDOWS {
+        if self.windows.len() == MAX_WINDOWS || self.has_overflowed(stack) {
             return Err(Cause::StackOverflow);
         }
         self.windows.push(std::array::from_fn(|n| self.a[n]));
-        self.a.copy_within(8.., 0);
+        self.a.copy_within(8..16, 0);
         Ok(stack)
     }
 

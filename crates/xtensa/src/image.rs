@@ -11,6 +11,10 @@ use crate::{CORES, map};
 /// More than any linker writes, and few enough to compare in pairs.
 const MAX_SEGMENTS: usize = 64;
 
+/// A note of this owner and kind holds a kernel's address, and then its name.
+pub(crate) const KERNEL_NOTE_OWNER: &[u8] = b"Neuron";
+pub(crate) const KERNEL_NOTE: u32 = 2;
+
 /// Why a file is not admitted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -96,6 +100,12 @@ pub struct Image<'a> {
     pub(crate) functions: Functions,
     /// The section that marks a library built by `toolchain`.
     pub(crate) operator_table: Option<&'a [u8]>,
+    /// The names and addresses that its notes give.
+    pub(crate) kernels: Vec<(String, u32)>,
+    pub(crate) has_build_id: bool,
+    pub(crate) dynamic: Option<&'a [u8]>,
+    /// The sections of relocations that the linker kept.
+    pub(crate) relocations: Vec<&'a [u8]>,
     kind: u16,
 }
 
@@ -132,7 +142,13 @@ impl<'a> Image<'a> {
         let mut segments = Vec::new();
         let mut executable = Vec::new();
         let mut code = Vec::new();
+        let mut notes = None;
+        let mut dynamic = None;
         for (number, entry) in header.program_headers(Little, file)?.iter().enumerate() {
+            notes = notes.or(entry.notes(Little, file)?);
+            if entry.p_type(Little) == elf::PT_DYNAMIC {
+                dynamic = entry.data(Little, file).ok();
+            }
             if entry.p_type(Little) == elf::PT_LOAD && entry.p_memsz(Little) > 0 {
                 let data = entry
                     .data(Little, file)
@@ -149,7 +165,28 @@ impl<'a> Image<'a> {
                 executable.extend((entry.p_flags(Little) & elf::PF_X != 0).then_some(segment));
             }
         }
+        let mut kernels = Vec::new();
+        let mut has_build_id = false;
+        for note in notes.into_iter().flatten() {
+            let note = note?;
+            match (
+                note.name(),
+                note.n_type(Little),
+                note.desc().split_first_chunk(),
+            ) {
+                (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID, _) => has_build_id = true,
+                (KERNEL_NOTE_OWNER, KERNEL_NOTE, Some((address, name))) => {
+                    let name = std::ffi::CStr::from_bytes_until_nul(name)?.to_str()?;
+                    kernels.push((name.into(), u32::from_le_bytes(*address)));
+                }
+                _ => {}
+            }
+        }
         let sections = header.sections(Little, file)?;
+        let relocations = (sections.iter())
+            .filter(|section| section.sh_type(Little) == elf::SHT_RELA)
+            .filter_map(|section| section.data(Little, file).ok())
+            .collect();
         for section in sections
             .iter()
             .filter(|section| section.sh_flags(Little) & elf::SHF_EXECINSTR != 0)
@@ -193,6 +230,10 @@ impl<'a> Image<'a> {
             code,
             functions: Functions(functions),
             operator_table,
+            kernels,
+            has_build_id,
+            dynamic,
+            relocations,
             kind,
         })
     }
@@ -200,6 +241,11 @@ impl<'a> Image<'a> {
     /// Whether `opentrn custom-op build` made it.
     pub fn is_open(&self) -> bool {
         self.operator_table.is_some()
+    }
+
+    /// Whether it is a library of trn3's kernels.
+    pub fn has_kernels(&self) -> bool {
+        !self.kernels.is_empty()
     }
 
     /// Checks that it can be loaded as one of the vendor's libraries, which are linked once for

@@ -1,9 +1,9 @@
-//! The scalar instructions. Each is one row here and one arm in `core`; the decoder and printer
-//! derive from the rows.
+//! The instructions. Each is one row here and one arm in `core` or `vector`. The decoder and the
+//! printer of those that stand outside bundles derive from the rows.
 
 use std::sync::LazyLock;
 
-use crate::bundle::{self, BUNDLES};
+use crate::bundle::{self, FORMATS};
 
 /// Which fields are operands. `r`, `s` and `t` are the standard four-bit fields at bits 12, 8 and
 /// 4.
@@ -29,7 +29,7 @@ pub(crate) enum Form {
     Cache,
     Spill,
     AddImmediate(u8),
-    AddAddress,
+    AddAddress(u8),
     MoveImmediate,
     Const16,
     Literal,
@@ -38,6 +38,7 @@ pub(crate) enum Form {
     ShiftRight,
     ShiftAmount,
     Extract,
+    Deposit,
     Extend,
     Special,
     Entry,
@@ -60,12 +61,23 @@ pub(crate) enum Form {
 }
 
 macro_rules! instructions {
-    ($($op:ident $name:literal $bits:literal $form:expr;)*) => {
+    (
+        $($op:ident $name:literal $bits:literal $form:expr;)*
+        =>
+        $($slot_op:ident $slot_name:literal $places:literal;)*
+    ) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(crate) enum Op {
             $($op,)*
-            /// `imm` is its position in [`BUNDLES`].
+            $($slot_op,)*
+            /// `imm` is the position of its format in [`FORMATS`].
             Bundle,
+            /// A bundle of `r` bytes that runs as `s` instructions. `imm` is where `Code` has them.
+            Sequence,
+            /// A bundle that is decoded, with an operation that is not executed.
+            Listed,
+            /// Not yet decoded.
+            Pending,
             /// `imm` holds its bytes.
             Unknown,
         }
@@ -74,6 +86,8 @@ macro_rules! instructions {
             use Form::*;
             &[$(Row { op: Op::$op, name: $name, bits: $bits, form: $form }),*]
         };
+
+        static ONLY_IN_SLOTS: &[(Op, &str, &str)] = &[$((Op::$slot_op, $slot_name, $places)),*];
     };
 }
 
@@ -97,9 +111,14 @@ instructions! {
     Movi "movi" 0x00a002 MoveImmediate; Const16 "const16" 0x000004 Const16;
     Moveqz "moveqz" 0x830000 Rst;       Movnez "movnez" 0x930000 Rst;       Movltz "movltz" 0xa30000 Rst;
     Movgez "movgez" 0xb30000 Rst;       Movf "movf" 0xc30000 MoveOnFlag;    Movt "movt" 0xd30000 MoveOnFlag;
-    // No document gives these two encodings. They are read off the vendor's library, beside its
-    // published listings.
-    AddiA "addi.a" 0x000035 AddAddress; MovA "mov.a" 0xff0050 Rs;
+    // No document gives these encodings. They are read off published listings.
+    AddiA "addi.a" 0x000035 AddAddress(0);                                  AddmiA "addmi.a" 0x000075 AddAddress(8);
+    MovA "mov.a" 0xff0050 Rs;           AddA "add.a" 0x700000 Rst;          SubA "sub.a" 0x510000 Rst;
+    Addx2A "addx2.a" 0x520000 Rst;      Addx4A "addx4.a" 0x920000 Rst;      Addx8A "addx8.a" 0xf90000 Rst;
+    Depbits "depbits" 0x0a0000 Deposit;
+    // These take the engine's instructions from its queue. No listing has them, so the names are
+    // ours, and the meanings are those that the vendor's library needs.
+    QueueDone "queue.done" 0x864000 T;  QueuePop "queue.pop" 0x060c00 Bare; QueueWait "queue.wait" 0x060800 Bare;
 
     Mull "mull" 0x820000 Rst;           Muluh "muluh" 0xa20000 Rst;         Mulsh "mulsh" 0xb20000 Rst;
     Mul16u "mul16u" 0xc10000 Rst;       Mul16s "mul16s" 0xd10000 Rst;       Quou "quou" 0xc20000 Rst;
@@ -161,6 +180,54 @@ instructions! {
     Rfdo "rfdo" 0xf1e000 Level;         Lddr "lddr32.p" 0x0070e0 S;         Sddr "sddr32.p" 0x0070f0 S;
     Rptlb0 "rptlb0" 0x50b000 Ts;        Pptlb "pptlb" 0x50d000 Ts;          Wptlb "wptlb" 0x50e000 Ts;
     Rptlb1 "rptlb1" 0x50f000 Ts;
+
+    =>
+    // Only in bundles, each with the places of its operands. Alignment registers have none.
+    Brdec "brdec.p" "si";
+    QueuePayloads "queue.payloads" "r";     QueueRead "queue.read" "r";
+    MoveVector "ivp_movvv" "rs";            Rfr "rfr" "rs";                         Wfr "wfr" "rs";
+    ConstS "const.s" "ri";                  AddS "add.s" "rst";                     CeilS "ficeil.s" "rs";
+    FloatS "float.s" "rsi";                 UfloatS "ufloat.s" "rsi";
+    LoadLane "ivp_lsn_2x32_i" "rsi";        LoadLaneAndStep "ivp_lsn_2x32_ip" "rsi";
+    StoreLane "ivp_ssn_2x32_i" "rsi";       StoreLaneAndStep "ivp_ssn_2x32_ip" "rsi";
+    LoadVector "ivp_lv2nx8_i" "rsi";        StoreVector "ivp_sv2nx8_i" "rsi";
+    LoadUnaligned "ivp_la2nx8_ip" "r-s";    LoadPart "ivp_lav2nx8_xp" "r-st";
+    StoreUnaligned "ivp_sa2nx8_ip" "r-s";   StorePart "ivp_sav2nx8_xp" "r-st";
+    Prime "ivp_la_pp" "--";                 Flush "ivp_sapos_fp" "--";              Zalign "ivp_zalign" "-";
+}
+
+impl Op {
+    /// The operation that has this name in a slot. A letter gives the place of each operand in an
+    /// [`Instruction`]: `r`, `s` or `t`, `i` for `imm`, or `m` for a width that `imm` holds as a
+    /// mask.
+    pub fn in_slot(name: &str) -> Option<(Op, &'static [u8])> {
+        use Form::*;
+        if let Some(&(op, _, places)) = ONLY_IN_SLOTS.iter().find(|row| row.1 == name) {
+            return Some((op, places.as_bytes()));
+        }
+        // A branch in a slot has a wider field, and is otherwise the same.
+        let name = name.trim_end_matches(".w15");
+        let row = ROWS.iter().find(|row| row.name == name)?;
+        let places = match row.form {
+            Rst => "rst",
+            Rs => "rs",
+            Rt => "rt",
+            Ts => "ts",
+            S => "s",
+            Offset(_) | AddImmediate(_) => "tsi",
+            AddAddress(_) | ShiftLeft | Extend => "rsi",
+            ShiftArithmetic | ShiftRight => "rti",
+            MoveImmediate | Const16 => "ti",
+            Extract => "rtsm",
+            Deposit => "tsrm",
+            Jump | ShiftAmount => "i",
+            BranchZero | Loop => "si",
+            BranchPair | BranchBit => "sti",
+            BranchConstant | BranchUnsigned => "sri",
+            _ => return None,
+        };
+        Some((row.op, places.as_bytes()))
+    }
 }
 
 impl Form {
@@ -180,11 +247,11 @@ impl Form {
             NarrowMove => 0xff70,
             NarrowBranch => 0xff30,
             ShiftLeft | ShiftArithmetic => 0x10_fff0,
-            Extract => 0xf1_fff0,
+            Extract | Deposit => 0xf1_fff0,
             Cache | BranchFlag | Loop => 0xff_0f00,
             Offset(_) | AddImmediate(_) | MoveImmediate | BranchPair => 0xff_0ff0,
             BranchBit => 0xff_1ff0,
-            AddAddress | Entry | BranchZero | BranchConstant | BranchUnsigned => 0xff_ff00,
+            AddAddress(_) | Entry | BranchZero | BranchConstant | BranchUnsigned => 0xff_ff00,
             Call | Jump => 0xff_ffc0,
             Const16 | Literal => 0xff_fff0,
         }
@@ -197,8 +264,8 @@ pub(crate) const UNSIGNED_CONSTANTS: [u32; 16] = [
     32768, 65536, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32, 64, 128, 256,
 ];
 
-/// Targets are absolute. A branch on a bit has its number in `t`, and `extui` its shift in `s` and
-/// its mask in `imm`.
+/// Targets are absolute. A branch on a bit has its number in `t`. `extui` has its shift in `s`,
+/// `depbits` in `r`, and both their mask in `imm`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Instruction {
     pub op: Op,
@@ -213,6 +280,16 @@ fn scalar_bytes(word: u32) -> usize {
 }
 
 impl Instruction {
+    pub const fn bare(op: Op) -> Instruction {
+        Instruction {
+            op,
+            r: 0,
+            s: 0,
+            t: 0,
+            imm: 0,
+        }
+    }
+
     /// Decodes the start of `code`, which lies at `pc`. An instruction that is cut short is
     /// unknown.
     pub fn decode(code: &[u8], pc: u32) -> Instruction {
@@ -228,11 +305,8 @@ impl Instruction {
         let first = u32::from_le_bytes(std::array::from_fn(|n| code.get(n).copied().unwrap_or(0)));
         let word = first & !(!0 << (8 * scalar_bytes(first)));
         let other = |op, imm| Instruction {
-            op,
-            r: 0,
-            s: 0,
-            t: 0,
             imm,
+            ..Instruction::bare(op)
         };
         let known = match GROUPS[word as usize & 15]
             .iter()
@@ -253,7 +327,7 @@ impl Instruction {
     pub fn bytes(&self) -> usize {
         match self.row() {
             Some(row) => scalar_bytes(row.bits),
-            None if self.op == Op::Bundle => BUNDLES[self.imm as usize].bytes,
+            None if self.op == Op::Bundle => FORMATS[self.imm as usize].bytes,
             None => scalar_bytes(self.imm),
         }
     }
@@ -277,7 +351,7 @@ impl Row {
         let field = |low: u32, bits: u32| word >> low & !(!0 << bits);
         let signed = |value: u32, bits: u32| ((value << (32 - bits)) as i32 >> (32 - bits)) as u32;
         let ahead = |distance: u32| pc.wrapping_add(4).wrapping_add(distance);
-        let r = field(12, 4);
+        let mut r = field(12, 4);
         let mut s = field(8, 4);
         let mut t = field(4, 4);
         let imm8 = field(16, 8);
@@ -286,8 +360,7 @@ impl Row {
             Cache => imm8 << 2,
             Spill => (r << 2).wrapping_sub(64),
             Rotate => signed(t, 4),
-            AddImmediate(scale) => signed(imm8, 8) << scale,
-            AddAddress => signed(imm8, 8),
+            AddImmediate(scale) | AddAddress(scale) => signed(imm8, 8) << scale,
             MoveImmediate => signed(s << 8 | imm8, 12),
             Const16 => field(8, 16),
             Literal => (pc.wrapping_add(3) & !3).wrapping_add((0xffff_0000 | field(8, 16)) << 2),
@@ -298,6 +371,10 @@ impl Row {
             Extract => {
                 s |= field(16, 1) << 4;
                 (2 << field(20, 4)) - 1
+            }
+            Deposit => {
+                r = field(16, 1) << 4 | field(20, 4);
+                (2 << field(12, 4)) - 1
             }
             Extend => t + 7,
             Special => field(8, 8),

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::Image;
+use crate::bundle::Bundle;
 use crate::image::Segment;
 use crate::instruction::{Instruction, Op};
 
@@ -28,11 +29,18 @@ struct Line<'a> {
     content: Content,
 }
 
+impl Line<'_> {
+    fn bundle(&self) -> Option<Bundle> {
+        Bundle::decode(self.bytes, self.address)
+    }
+}
+
 /// The bytes of code of each kind.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Share {
     pub scalar: usize,
     pub bundles: usize,
+    /// With the bundles that are known only by length.
     pub unknown: usize,
     pub padding_and_data: usize,
 }
@@ -74,11 +82,11 @@ impl<'a> Listing<'a> {
         let mut share = Share::default();
         for line in &self.lines {
             *match line.content {
-                Content::Instruction(Instruction { op: Op::Bundle, .. }) => &mut share.bundles,
-                Content::Instruction(Instruction {
-                    op: Op::Unknown, ..
-                }) => &mut share.unknown,
-                Content::Instruction(_) => &mut share.scalar,
+                Content::Instruction(instruction) => match instruction.op {
+                    Op::Bundle if line.bundle().is_some() => &mut share.bundles,
+                    Op::Bundle | Op::Unknown => &mut share.unknown,
+                    _ => &mut share.scalar,
+                },
                 Content::Padding | Content::Data => &mut share.padding_and_data,
             } += line.bytes.len();
         }
@@ -173,17 +181,19 @@ fn sweep<'a>(part: Segment<'a>, lines: &mut Vec<Line<'a>>) {
                 _ => (Content::Instruction(instruction), next),
             };
         let is_instruction = matches!(content, Content::Instruction(_));
-        lines.push(Line {
+        let line = Line {
             address: address(at),
             bytes: &code[at..next],
             content,
-        });
-        targets.extend(instruction.target().filter(|_| is_instruction));
-        // A bundle may hold a jump.
-        may_be_padded =
-            is_instruction && (ends_flow(instruction.op) || instruction.op == Op::Bundle);
-        unreached = (unreached || is_instruction && ends_flow(instruction.op))
-            && !targets.contains(&address(next));
+        };
+        let bundle = line.bundle();
+        lines.push(line);
+        let target = bundle.as_ref().map_or(instruction.target(), Bundle::target);
+        targets.extend(target.filter(|_| is_instruction));
+        let jumps = ends_flow(instruction.op) || bundle.is_some_and(|each| each.always_jumps());
+        // A bundle that is not decoded may hold a jump.
+        may_be_padded = is_instruction && (jumps || instruction.op == Op::Bundle);
+        unreached = (unreached || is_instruction && jumps) && !targets.contains(&address(next));
         at = next;
     }
 }
@@ -217,12 +227,12 @@ impl fmt::Display for Listing<'_> {
             self.image.entry,
             self.share()
         )?;
-        for &Line {
-            address,
-            bytes,
-            content,
-        } in &self.lines
-        {
+        for line in &self.lines {
+            let Line {
+                address,
+                bytes,
+                content,
+            } = *line;
             let start = functions
                 .0
                 .binary_search_by_key(&address, |function| function.address);
@@ -238,6 +248,9 @@ impl fmt::Display for Listing<'_> {
                 .collect();
             write!(f, "{address:08x}  {digits:8}  ")?;
             match content {
+                Content::Instruction(_) if let Some(bundle) = line.bundle() => {
+                    writeln!(f, "{bundle}")
+                }
                 Content::Instruction(instruction) => {
                     match instruction.target().and_then(|to| functions.name(to)) {
                         Some(name) => writeln!(f, "{instruction} <{name}>"),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::bundle::BUNDLES;
+use crate::bundle::FORMATS;
 use crate::instruction::{CONSTANTS, Form, Instruction, Op, UNSIGNED_CONSTANTS};
 
 #[rustfmt::skip]
@@ -22,7 +22,7 @@ impl fmt::Display for Instruction {
         use Form::*;
         let Instruction { op, r, s, t, imm } = *self;
         let Some(row) = self.row() else {
-            let Some(bundle) = BUNDLES.get(imm as usize).filter(|_| op == Op::Bundle) else {
+            let Some(bundle) = FORMATS.get(imm as usize).filter(|_| op == Op::Bundle) else {
                 return f.write_str("(unknown)");
             };
             return write!(
@@ -50,11 +50,12 @@ impl fmt::Display for Instruction {
                 write!(f, " a{t}, a{s}, {signed}")
             }
             Cache | Entry | NarrowMove => write!(f, " a{s}, {signed}"),
-            AddAddress | ShiftLeft | Extend | NarrowAdd => write!(f, " a{r}, a{s}, {signed}"),
+            AddAddress(_) | ShiftLeft | Extend | NarrowAdd => write!(f, " a{r}, a{s}, {signed}"),
             ShiftArithmetic | ShiftRight => write!(f, " a{r}, a{t}, {imm}"),
             MoveImmediate => write!(f, " a{t}, {signed}"),
             Const16 | Literal => write!(f, " a{t}, {imm:#x}"),
             Extract => write!(f, " a{r}, a{t}, {s}, {}", imm.count_ones()),
+            Deposit => write!(f, " a{t}, a{s}, {r}, {}", imm.count_ones()),
             Special => match SPECIAL_REGISTERS.iter().find(|(number, _)| *number == imm) {
                 Some((_, name)) => write!(f, ".{name} a{t}"),
                 None => write!(f, " a{t}, {imm}"),

@@ -2,19 +2,33 @@
 
 use std::fmt;
 
-use crate::bundle::BUNDLES;
+use crate::bundle::FORMATS;
 use crate::map;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     /// A position in the table of formats.
     Bundle(u8),
+    /// A bundle with an operation that is decoded, but not executed.
+    Operation,
+    /// Any bundle on trn3, whose encodings differ.
+    NewerBundle,
     UnknownInstruction,
     /// An instruction or register that belongs to the firmware.
     Privileged,
     /// `syscall` or `simcall`.
     HostCall,
+    /// A function of the firmware, by its number.
+    Service(u32),
+    /// A register of a DMA engine, used in another way than the known one.
+    Device(u32),
+    /// A vendor's library that does not start as the known ones do.
+    NoStart,
+    /// A vendor's library that did not register the function.
+    NoOperator,
     SharedExclusive(u32),
+    /// An exclusive access on trn3.
+    Hang,
     Illegal,
     /// `abort`, a failed check, or a breakpoint.
     Abort,
@@ -42,7 +56,16 @@ impl Cause {
         use Cause::*;
         matches!(
             self,
-            Bundle(_) | UnknownInstruction | Privileged | HostCall | SharedExclusive(_)
+            Bundle(_)
+                | Operation
+                | NewerBundle
+                | UnknownInstruction
+                | Privileged
+                | HostCall
+                | Service(_)
+                | Device(_)
+                | NoStart
+                | SharedExclusive(_)
         )
     }
 
@@ -60,15 +83,29 @@ impl Cause {
     }
 
     /// `argument` gives an argument's name and size.
-    pub(crate) fn explain(self, max_steps: u64, argument: impl Fn(u16) -> (String, u64)) -> String {
+    pub(crate) fn explain(
+        self,
+        max_steps: u64,
+        stack_bytes: usize,
+        argument: impl Fn(u16) -> (String, u64),
+    ) -> String {
         match self {
             Cause::Bundle(format) => {
-                let bundle = &BUNDLES[usize::from(format)];
+                let bundle = &FORMATS[usize::from(format)];
                 format!(
-                    "a vector bundle (format {}, {} bytes), whose layout is not public",
+                    "a bundle (format {}, {} bytes) whose encoding is not known",
                     bundle.name, bundle.bytes
                 )
             }
+            Cause::Operation => "a bundle with a vector operation that is not executed".into(),
+            Cause::NewerBundle => "a bundle, and trn3's encodings of them are not known".into(),
+            Cause::Service(number) => format!("a call of the firmware's function {number}"),
+            Cause::Device(address) => format!("this use of the DMA register at {address:#x}"),
+            Cause::NoStart => "a library that does not start as the vendor's do, and that \
+                               `opentrn custom-op build` did not build"
+                .into(),
+            Cause::NoOperator => "the library has no function of this name".into(),
+            Cause::Hang => "an exclusive access, which hangs trn3's cores".into(),
             Cause::UnknownInstruction => "an instruction with no public encoding".into(),
             Cause::Privileged => "an instruction or register that belongs to the firmware".into(),
             Cause::HostCall => "a call to the host, which operators cannot reach".into(),
@@ -80,16 +117,16 @@ impl Cause {
             Cause::DivisionByZero => "an integer division by zero".into(),
             Cause::NotCode => "a jump to an address that holds no code".into(),
             Cause::WindowUnderflow => "a `retw` with no `entry` before it".into(),
-            Cause::StackOverflow => format!(
-                "the stack of {} KiB overflowed",
-                (map::STACK_TOP - map::PRIVATE) >> 10
-            ),
+            Cause::StackOverflow => format!("the stack of {} KiB overflowed", stack_bytes >> 10),
             Cause::Psum(address) => {
                 format!("address {address:#x} is in PSUM, which GPSIMD cannot reach")
             }
             Cause::Unmapped(address) => format!("address {address:#x} is not mapped"),
             Cause::Unaligned(address) => {
                 format!("address {address:#x} is not aligned for this access")
+            }
+            Cause::WriteToCode(address) if map::trn3::FIRMWARE_DATA.contains(&address) => {
+                format!("a store to {address:#x}, which holds the firmware's data")
             }
             Cause::WriteToCode(address) => format!("a store to {address:#x}, which holds code"),
             Cause::WriteToInput(position) => {

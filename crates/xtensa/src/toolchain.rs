@@ -7,12 +7,14 @@ use std::process::{Command, Stdio};
 use opentrn_tensors::draft::Draft;
 
 use crate::image::check_core_count;
-use crate::{Library, Refusal};
+use crate::{Kernels, Library, Refusal};
 
 pub const HEADER: &str = include_str!("../guest/opentrn.h");
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 7] = [
     ("opentrn.h", HEADER),
     ("operator.ld", include_str!("../guest/operator.ld")),
+    ("kernels.ld", include_str!("../guest/kernels.ld")),
+    ("kernels.inc", include_str!("../guest/kernels.inc")),
     ("runtime.c", include_str!("../guest/runtime.c")),
     ("arithmetic.c", include_str!("../guest/arithmetic.c")),
     ("float.inc", include_str!("../guest/float.inc")),
@@ -45,6 +47,7 @@ pub fn build(
     sources: &[PathBuf],
     flags: &[OsString],
     cores: u32,
+    for_trn3: bool,
 ) -> Result<Built, Refusal> {
     check_core_count(cores).map_err(|_| {
         Refusal::invalid(format_args!("a library is for 1 or 8 cores, not {cores}"))
@@ -74,7 +77,14 @@ pub fn build(
         .arg("-I")
         .arg(folder.path())
         .arg("-T")
-        .arg(ours("operator.ld"));
+        .arg(ours(if for_trn3 {
+            "kernels.ld"
+        } else {
+            "operator.ld"
+        }));
+    if for_trn3 {
+        command.args(["-DOPENTRN_TRN3", "-Wl,--emit-relocs"]);
+    }
     command
         .arg(format!("-Wl,--defsym=opentrn_cores={cores}"))
         .args([ours("runtime.c"), ours("arithmetic.c")]);
@@ -98,9 +108,12 @@ pub fn build(
             false => Refusal::invalid(format_args!("the compiler failed:\n{messages}")),
         });
     }
-    let elf = std::fs::read(ours("library.elf")).map_err(failed)?;
-    let library = Library::load(&elf)
-        .map_err(|why| Refusal::invalid(format_args!("the library is refused: {why}")))?;
+    let refused = |why| Refusal::invalid(format_args!("the library is refused: {why}"));
+    let mut elf = std::fs::read(ours("library.elf")).map_err(failed)?;
+    if for_trn3 {
+        elf = Kernels::from_linked(&elf).map_err(refused)?.to_bytes();
+    }
+    let library = Library::load(&elf).map_err(refused)?;
     Ok(Built {
         elf,
         library,

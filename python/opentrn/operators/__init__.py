@@ -82,11 +82,13 @@ class Library(Mapping[str, Operator]):
         _native.write_file(path, self.elf, None)
 
 
-def build(*sources: str | os.PathLike[str], flags: Sequence[str] = (), cores: int = 8) -> Library:
+def build(
+    *sources: str | os.PathLike[str], flags: Sequence[str] = (), cores: int = 8, target: str | None = None
+) -> Library:
     """Compiles files of C, as `opentrn custom-op build` does."""
     if not sources or isinstance(flags, str) or cores not in (1, 8):
         raise InputError("build needs at least one source file, a list of flags, and 1 or 8 cores")
-    elf, messages = _native.build_operators([os.fspath(source) for source in sources], list(flags), cores)
+    elf, messages = _native.build_operators([os.fspath(source) for source in sources], list(flags), cores, target)
     if messages:
         warnings.warn(messages, stacklevel=2)
     return Library(elf)

@@ -49,6 +49,8 @@ pub(super) struct Declarations<'a> {
     pointers: HashMap<u32, u32>,
     /// By the engine, for those that have any.
     displacements: BTreeMap<usize, Displacements>,
+    /// For each of the core's GPSIMD kernels, the call that it makes.
+    sites: Vec<opentrn_xtensa::Site>,
 }
 
 fn tensor_type(dtype: Dtype, chip: &Chip) -> DType {
@@ -77,6 +79,7 @@ impl<'a> Declarations<'a> {
             callee: None,
             pointers: HashMap::new(),
             displacements: BTreeMap::new(),
+            sites: Vec::new(),
         };
         // Every core declares all the module's ports, so that their variables agree.
         let mut declare = |tensor: &Tensor, kind| {
@@ -104,7 +107,8 @@ impl<'a> Declarations<'a> {
         memory
     }
 
-    pub fn finish(self, names: &mut TensorNames) -> Core {
+    pub fn finish(mut self, names: &mut TensorNames) -> Core {
+        self.add_kernels();
         for (id, &variable) in self
             .variables
             .iter()

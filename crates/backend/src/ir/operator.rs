@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use opentrn_xtensa::{Call, Library};
+use opentrn_xtensa::{Call, Kernels, Library};
 
 use super::text::Field;
 use super::{Bytes, Dtype};
@@ -12,6 +12,8 @@ pub struct Operator {
     pub(crate) name: String,
     pub(crate) library: Bytes,
     pub(crate) cores: u32,
+    /// If the library is for trn3, the bytes of its code and of its data.
+    pub(crate) kernel_sizes: Option<[u32; 2]>,
     /// Outputs, then inputs. A shape has at least one dimension.
     pub(crate) tensors: Vec<(Dtype, Vec<u32>)>,
 }
@@ -23,10 +25,15 @@ impl Operator {
         library: Bytes,
         tensors: Vec<(Dtype, Vec<u32>)>,
     ) -> Result<Operator, String> {
-        let loaded = Library::load(&library).and_then(|loaded| loaded.find(name).map(|_| loaded));
-        let cores = loaded
-            .map_err(|why| format!("the library is refused: {why}"))?
-            .cores() as u32;
+        let refused = |why| format!("the library is refused: {why}");
+        let loaded = Library::load(&library).map_err(refused)?;
+        loaded.find(name).map_err(refused)?;
+        let cores = loaded.cores() as u32;
+        let kernel_sizes = loaded.is_for_trn3().then(|| {
+            let kernels = Kernels::parse(&library)?;
+            kernels.find(name).map(|_| kernels.sizes())
+        });
+        let kernel_sizes = kernel_sizes.transpose().map_err(refused)?;
         let most = Call::MAX_TENSORS.min(u8::MAX.into());
         if tensors.len() > most {
             return Err(format!(
@@ -54,6 +61,7 @@ impl Operator {
             name: name.into(),
             library,
             cores,
+            kernel_sizes,
             tensors,
         })
     }

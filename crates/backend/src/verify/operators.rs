@@ -1,5 +1,9 @@
 //! The rules of custom operators.
 
+use opentrn_isa::Generation;
+use opentrn_xtensa::Site;
+use opentrn_xtensa::map::trn3;
+
 use super::Checked;
 use crate::ir::*;
 
@@ -54,6 +58,56 @@ pub(super) fn count(kernel: &Kernel) -> Checked {
             );
             distinct.push((&code.name, &code.library));
         }
+    }
+    kernels_fit(kernel)
+}
+
+/// On trn3 each call is a kernel, and all libraries are loaded at once.
+fn kernels_fit(kernel: &Kernel) -> Checked {
+    let mut libraries = Vec::new();
+    let mut calls = 0;
+    let mut code_bytes = 0;
+    let mut data_bytes = 0;
+    for statement in &kernel.statements {
+        let Op::Operator {
+            code,
+            outputs,
+            inputs,
+        } = &statement.op
+        else {
+            continue;
+        };
+        let Some([library_code, library_data]) = code.kernel_sizes else {
+            continue;
+        };
+        ensure!(
+            kernel.chip.generation == Generation::Trn3,
+            "the operator {:?} is built for trn3, and this program is for {}; give both one target",
+            code.name,
+            kernel.chip.name
+        );
+        if !libraries.contains(&&code.library) {
+            libraries.push(&code.library);
+            code_bytes += library_code;
+            data_bytes += library_data;
+        }
+        calls += 1;
+        code_bytes += Site::code_bytes(code.tensors.len());
+        ensure!(
+            calls <= MOST_FUNCTIONS
+                && code_bytes <= trn3::CODE_BYTES
+                && data_bytes <= trn3::DATA_BYTES,
+            "trn3 has room for {MOST_FUNCTIONS} calls of operators, in {} bytes of code and {} of \
+             data; the first {calls} need {code_bytes} and {data_bytes}",
+            trn3::CODE_BYTES,
+            trn3::DATA_BYTES
+        );
+        let views = outputs.iter().chain(inputs);
+        let in_hbm = views.filter(|view| *kernel.space(view) != Space::Sbuf);
+        ensure!(
+            Site::windows(in_hbm.map(|view| view.elements() * bytes_of(view.dtype))).is_some(),
+            "on trn3 a call's tensors in HBM must fit in 512 MiB, each at a multiple of 16 MiB"
+        );
     }
     Ok(())
 }

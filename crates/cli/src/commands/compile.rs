@@ -52,7 +52,7 @@ pub struct CompilerFlags {
     lnc: Option<usize>,
 }
 
-fn target_parser() -> impl TypedValueParser<Value = Target> {
+pub(super) fn target_parser() -> impl TypedValueParser<Value = Target> {
     let names = Chip::ALL.iter().map(|chip| PossibleValue::new(chip.name));
     let same_cores = Chip::ALL
         .iter()

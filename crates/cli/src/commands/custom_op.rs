@@ -1,10 +1,12 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use opentrn_isa::Generation;
 use opentrn_runtime::{Error, settings};
 use opentrn_tensors::atomic;
 use opentrn_xtensa::toolchain;
 
+use super::compile::target_parser;
 use super::{as_paths, save};
 use crate::terminal;
 use crate::xtensa::refused;
@@ -35,6 +37,9 @@ struct Build {
     /// How many cores run each operator: 1 or 8
     #[arg(long, value_name = "N", default_value_t = 8)]
     cores: u32,
+    /// The chip. trn3 has a form of library of its own [default: the environment's, or trn2]
+    #[arg(long, value_name = "CHIP", ignore_case = true, value_parser = target_parser())]
+    target: Option<Generation>,
     /// More options for the compiler, such as -DNAME=VALUE or -Iinclude
     #[arg(last = true)]
     flags: Vec<OsString>,
@@ -57,8 +62,15 @@ impl Build {
         let sources = as_paths(&self.sources);
         atomic::check_file(&output, &sources)?;
         let compiler = settings::chosen_xtensa_compiler();
-        let built = toolchain::build(compiler.as_deref(), &self.sources, &self.flags, self.cores)
-            .map_err(refused)?;
+        let for_trn3 = self.target.or(settings::chosen_target()?) == Some(Generation::Trn3);
+        let built = toolchain::build(
+            compiler.as_deref(),
+            &self.sources,
+            &self.flags,
+            self.cores,
+            for_trn3,
+        )
+        .map_err(refused)?;
         if !built.messages.is_empty() {
             terminal::say(&built.messages);
         }

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use indicatif::BinaryBytes;
@@ -264,6 +264,9 @@ impl<'a> CoreOverview<'a> {
                 .ucode_libs
                 .iter()
                 .map(|lib| lib.library.as_str())
+                .chain(BTreeSet::from_iter(
+                    core.gpsimd_kernels.iter().map(|each| each.lib.as_str()),
+                ))
                 .collect(),
         }
     }

@@ -9,7 +9,9 @@ use crate::error::{ensure, invalid, unsupported};
 use crate::schema::{
     ActInfo, Block, DGE_SCRATCH_KEYS, Definition, DmaQueue, EngineFile, UcodeFile, Var,
 };
-use crate::{ActivationSet, Core, Engine, Error, Member, Queue, Variable, VariableKind};
+use crate::{
+    ActivationSet, Core, Engine, Error, GpsimdKernel, Member, Queue, Variable, VariableKind,
+};
 
 pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<Core, Error> {
     let mut definition: Definition = folder.json(name)?;
@@ -62,6 +64,9 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
             core.activation_sets
                 .push(activation_set(folder, set, file.act_info.as_deref())?);
         }
+        if let Some(name) = file.gpsimd_kernels_def {
+            core.gpsimd_kernels = gpsimd_kernels(folder, &name)?;
+        }
         for (key, name) in file.dve_tables.into_iter().flatten().flatten() {
             core.dve_tables
                 .push(Member::new(key, folder.bytes(&name)?.clone()));
@@ -89,6 +94,18 @@ pub(super) fn read(folder: Folder, name: &str, tensors: &TensorIndex) -> Result<
         .filter(|(key, _)| Definition::is_setting(key))
         .collect();
     Ok(core)
+}
+
+fn gpsimd_kernels(folder: Folder, name: &str) -> Result<Vec<GpsimdKernel>, Error> {
+    let mut kernels: Vec<GpsimdKernel> = folder.json(name)?;
+    for kernel in kernels.iter_mut().filter(|kernel| !kernel.lib.is_empty()) {
+        // The path counts from the NEFF's root.
+        let root = Folder { path: "", ..folder };
+        kernel.elf = root.bytes(kernel.lib.trim_start_matches('/'))?.clone();
+        let folders = kernel.lib.rfind('/').map_or(0, |slash| slash + 1);
+        kernel.lib.drain(..folders);
+    }
+    Ok(kernels)
 }
 
 fn variable_kind(

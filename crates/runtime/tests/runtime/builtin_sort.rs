@@ -1,17 +1,30 @@
-//! Each call of the built-in sort and merge in the vendor's programs, against an ordinary sort.
+//! Each call of the vendor's sort and merge in its own programs, against an ordinary sort.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use opentrn_runtime::{DType, Model, Options, TensorSpec, Tensors};
 use opentrn_sim::Place;
-use opentrn_sim::observer::{Effect, Memories, Observer, OperatorRun};
+use opentrn_sim::observer::{Access, Control, Effect, Memories, Observer, OperatorRun, State};
+
+/// An observer is told of a call only after its effects, and can read memory only during one. So a
+/// first run lists the calls, and a second reads their arguments.
+#[derive(Default)]
+struct Lister {
+    effects: usize,
+    /// Their number when the present instruction began.
+    began: usize,
+    /// By the number of effects before a call, its inputs. An output may overwrite them.
+    starts: HashMap<usize, Vec<Access>>,
+    /// By the number up to its end, whether it merges, and its output.
+    ends: HashMap<usize, (bool, Access)>,
+}
 
 #[derive(Default)]
 struct Checker {
-    /// Of the last effect with four inputs.
+    listed: Lister,
+    effects: usize,
     inputs: Vec<Vec<u32>>,
-    output: Vec<u32>,
     /// For each result, the values that its chain of calls began with.
     sources: HashMap<Vec<u32>, Vec<u32>>,
     calls: usize,
@@ -29,60 +42,69 @@ fn words(bytes: Option<Vec<u8>>) -> Vec<u32> {
         .collect()
 }
 
-impl Observer for Checker {
-    fn before(&mut self, effect: &Effect, memories: &Memories) {
-        if effect.reads.len() == 4 {
-            self.inputs = effect
-                .reads
-                .iter()
-                .map(|(access, _)| words(memories.bytes(access)))
-                .collect();
-        }
+impl Observer for Lister {
+    fn admit(&mut self, _: Place, _: &State) -> Control {
+        self.began = self.effects;
+        Control::Go
     }
 
-    fn after(&mut self, effect: &Effect, memories: &Memories) {
-        if let Some(write) = effect.write.filter(|_| effect.reads.len() == 4) {
-            self.output = words(memories.bytes(&write));
-        }
+    fn after(&mut self, _: &Effect, _: &Memories) {
+        self.effects += 1;
     }
 
     fn operator_ran(&mut self, _: Place, run: &OperatorRun) {
-        let (source, runs) = match run.name {
-            "partial_sort_multicore_compute" => (self.inputs[0].clone(), 8),
-            _ => (
+        assert!(run.races.is_empty() && run.steps.iter().all(|&steps| steps > 0));
+        let merges = run.name.contains("merge");
+        self.starts.insert(self.began, run.arguments[1..].to_vec());
+        self.ends.insert(self.effects, (merges, run.arguments[0]));
+    }
+}
+
+impl Observer for Checker {
+    fn after(&mut self, _: &Effect, memories: &Memories) {
+        self.effects += 1;
+        let read = |access: &Access| words(memories.bytes(access));
+        if let Some((merges, output)) = self.listed.ends.remove(&self.effects) {
+            self.check(merges, read(&output));
+        }
+        if let Some(inputs) = self.listed.starts.remove(&self.effects) {
+            self.inputs = inputs.iter().map(read).collect();
+        }
+    }
+}
+
+impl Checker {
+    fn check(&mut self, merges: bool, output: Vec<u32>) {
+        let (source, runs) = match merges {
+            false => (self.inputs[0].clone(), 8),
+            true => (
                 self.sources[&self.inputs[0]].clone(),
                 self.inputs[1][0] as usize / 2,
             ),
         };
-        // An insertion sort of each run, on keys that order as IEEE total order does.
-        let key = |index: usize| {
-            source[index]
-                ^ if source[index] >> 31 == 1 {
-                    !0
-                } else {
-                    1 << 31
-                }
-        };
-        let length = source.len().div_ceil(8) * 8 / runs;
-        let mut order = Vec::<usize>::new();
-        for index in 0..source.len() {
-            let smaller = order[index / length * length..]
-                .iter()
-                .filter(|&&other| key(other) <= key(index))
-                .count();
-            order.insert(index / length * length + smaller, index);
-        }
-        let values = order.iter().map(|&n| source[n]);
-        let indices = order.iter().map(|&n| (n as f32).to_bits());
+        let value = |&index: &usize| f32::from_bits(source[index]);
+        let (values, indices) = output.split_at(source.len());
+        let found: Vec<_> = indices
+            .iter()
+            .map(|&bits| f32::from_bits(bits) as usize)
+            .collect();
+        let length = source.len() / 8 * (8 / runs);
+        let mut order = Vec::from_iter(0..source.len());
+        // The last run also has the remainder.
+        order.sort_by(|a, b| {
+            let run = |index: &usize| index.checked_div(length).unwrap_or(runs).min(runs - 1);
+            run(a).cmp(&run(b)).then(value(a).total_cmp(&value(b)))
+        });
+        let sorted: Vec<_> = order.iter().map(|&index| source[index]).collect();
         assert_eq!(
-            self.output,
-            values.chain(indices).collect::<Vec<_>>(),
+            (values, &found),
+            (&sorted[..], &order),
             "call {}",
             self.calls
         );
         self.calls += 1;
         self.telling += usize::from(runs == 1 && !order.is_sorted());
-        self.sources.insert(self.output.clone(), source);
+        self.sources.insert(output, source);
     }
 }
 
@@ -136,9 +158,12 @@ fn every_built_in_call_agrees_with_an_ordinary_sort() {
         };
         let model = Model::from_bytes(&file).unwrap();
         let mut checker = Checker::default();
+        let inputs = made_up(model.inputs());
+        let options = Options::default();
         model
-            .run_observed(&made_up(model.inputs()), &Options::default(), &mut checker)
+            .run_observed(&inputs, &options, &mut checker.listed)
             .unwrap();
+        model.run_observed(&inputs, &options, &mut checker).unwrap();
         assert_eq!(checker.calls, calls);
         telling += checker.telling;
     }

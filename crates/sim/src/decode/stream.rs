@@ -103,7 +103,7 @@ impl CoreCode {
                 .collect(),
             functions: Functions::default(),
             swaps_tables: false,
-            operators: gpsimd::Functions::load(&core.ucode_libs)?,
+            operators: gpsimd::Functions::load(core, chip)?,
             payloads: 0,
         };
         loader.load_blocks(core)?;
@@ -404,7 +404,8 @@ impl<'a> Loader<'a> {
                     .decoder(engine, &[0; Chip::REGISTERS], self.relies);
                 let decoded =
                     deferred(decoder.custom_call(&call, &stream[index + 1..], &self.operators))?;
-                self.payloads = call.payloads;
+                let is_kernel = self.operators.is_kernel_call(&stream[index + 1..]);
+                self.payloads = if is_kernel { 0 } else { call.payloads };
                 self.keep(
                     decoded.map_or_else(Operation::Fault, |call| Operation::Custom(call.into())),
                 )

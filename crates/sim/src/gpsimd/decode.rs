@@ -2,13 +2,14 @@
 
 use opentrn_isa::layouts::{CustomArgument, CustomCall};
 use opentrn_isa::{Address, ArgumentKind, Dtype, Engine, Instruction, Memory, Op, WaitMode};
+use opentrn_neff::HbmWindow;
 
-use super::libraries::Code;
 use super::{Argument, Call, Functions, Rows};
 use crate::decode::Decoder;
 use crate::error::{Result, ensure, error};
 use crate::evidence::Rule;
 use crate::memory::Loop;
+use crate::variables::Span;
 
 const IN_SBUF: u8 = 1;
 const IN_HBM: u8 = 2;
@@ -31,7 +32,11 @@ impl Decoder<'_> {
             "the {} engine has no `custom_call`",
             self.engine
         );
+        if known.is_kernel_call(following) {
+            return self.kernel_call(call.payloads as u8, known);
+        }
         let function = known.get(call.function)?;
+        self.relies.on(function.rule);
         let mut payloads = (0..usize::from(call.payloads)).map(|n| match following.get(n) {
             Some(Instruction {
                 op: Op::CustomArgument(payload),
@@ -95,20 +100,43 @@ impl Decoder<'_> {
             self.in_partitions(call.scratch, (rows, bytes), Dtype::U8, shape)
         });
         let outputs = groups.into_iter().flatten().collect();
-        let call = Call {
+        let payloads = following.iter().take(call.payloads.into());
+        Ok(Call {
             function,
             outputs,
             inputs,
             scratch: scratch.transpose()?,
+            payloads: payloads.map(Instruction::encode).collect(),
+            windows: Vec::new(),
+        })
+    }
+
+    fn kernel_call(&self, number: u8, known: &Functions) -> Result<Call> {
+        let (function, windows) = known.kernel(number)?;
+        self.relies.on(function.rule);
+        let open = |&window: &HbmWindow| {
+            let span = self.in_hbm(window.variable, window.offset, window.bytes as usize)?;
+            Ok((window, span))
         };
-        match call.function.code {
-            Code::Builtin(builtin) => {
-                self.relies.on(Rule::BuiltinSort);
-                builtin.check(&call)?;
-            }
-            Code::Open(..) => self.relies.on(Rule::OpenOperator),
-        }
-        Ok(call)
+        Ok(Call {
+            function,
+            outputs: Vec::new(),
+            inputs: Vec::new(),
+            scratch: None,
+            payloads: Vec::new(),
+            windows: windows.iter().map(open).collect::<Result<_>>()?,
+        })
+    }
+
+    fn in_hbm(&self, variable: u32, offset: u32, bytes: usize) -> Result<Span> {
+        let variable = self.variables.by_id(variable)?;
+        let span = self.variables.span(variable, offset.into(), bytes, &[])?;
+        ensure!(
+            span.columns.is_none(),
+            Illegal,
+            "a tensor in HBM names a variable in SBUF"
+        );
+        Ok(span)
     }
 
     fn argument(&self, payload: &CustomArgument) -> Result<Argument> {
@@ -152,19 +180,12 @@ impl Decoder<'_> {
                     "the address form {variable:#010x}{offset:08x}"
                 );
                 self.relies.on(Rule::OperatorArguments);
-                let variable = self.variables.by_id(variable & 0xff_ffff)?;
                 let element = self.element(dtype)?;
-                let span = self.variables.span(
-                    variable,
-                    offset.into(),
+                let span = self.in_hbm(
+                    variable & 0xff_ffff,
+                    offset,
                     elements as usize * element.bytes(),
-                    &[],
                 )?;
-                ensure!(
-                    span.columns.is_none(),
-                    Illegal,
-                    "a tensor in HBM names a variable in SBUF"
-                );
                 Argument {
                     span,
                     element,

@@ -2,80 +2,28 @@
 
 use std::io::Write;
 
+use opentrn_neff::HbmWindow;
 use opentrn_num::Element;
 use opentrn_xtensa::{
-    self as xtensa, Cause, Extent, Library, Sbuf, Stop, Storage, Tensor, Trace, Window,
+    self as xtensa, Cause, Extent, Mapping, Sbuf, Stop, Storage, Tensor, Trace, Window,
 };
 use smallvec::smallvec;
 
-use super::builtin::Builtin;
-use super::libraries::Code;
-use super::{Argument, Call, CoreAccess, CoreRace, OperatorRun, Rows};
+use super::{Argument, Call, CoreAccess, CoreRace, Function, OperatorRun, Rows};
 use crate::emulator::Emulator;
 use crate::error::{Result, error};
-use crate::memory::{ByteStream, Cursor, Region, Space};
+use crate::memory::{ByteStream, Space};
 use crate::observer::{Access, Flow, Memory};
 use crate::variables::{REGIONS_PER_CORE, Span};
 use crate::{Error, ErrorKind};
 
 impl<'run> Emulator<'run, '_> {
     pub(crate) fn custom_call(&mut self, core: usize, call: &Call) -> Result {
-        call.outputs
-            .iter()
-            .try_for_each(|output| self.prepare_write(&output.span))?;
-        match &call.function.code {
-            Code::Builtin(builtin) => self.builtin(*builtin, call),
-            Code::Open(library, operator) => self.operator(core, library, *operator, call),
-        }
-    }
-
-    fn builtin(&mut self, builtin: Builtin, call: &Call) -> Result {
-        let effects = |emulator: &Self| {
-            let access = |argument: &Argument| {
-                Access::of_span(
-                    &argument.span,
-                    argument.element,
-                    emulator.machine.cores.len(),
-                )
-            };
-            let reads = call.inputs.iter().map(|input| (access(input), Flow::All));
-            smallvec![emulator.effect(reads.collect(), Some(access(&call.outputs[0])))]
-        };
-        self.watched(effects, |emulator| {
-            let cursor = |argument: &Argument| {
-                Cursor::new(
-                    emulator.machine.regions[argument.span.region],
-                    argument.span.stream,
-                )
-            };
-            let read = |input: &Argument| {
-                let mut bits = vec![0u32; input.elements()];
-                let mut sink = Cursor::over(Region::exclusive(bytemuck::cast_slice_mut(&mut bits)));
-                cursor(input).copy_to(&mut sink, 4 * input.elements());
-                bits
-            };
-            let result =
-                builtin.compute(call, &call.inputs.iter().map(read).collect::<Vec<_>>())?;
-            let mut source = Cursor::over(Region::shared(bytemuck::cast_slice(&result)));
-            source.copy_to(&mut cursor(&call.outputs[0]), 4 * result.len());
-            Ok(())
-        })?;
-        let place = self.host.running.place;
-        let steps = Default::default();
-        self.tell(|observer| {
-            observer.operator_ran(
-                place,
-                &OperatorRun {
-                    name: &call.function.name,
-                    steps,
-                    races: Vec::new(),
-                },
-            )
-        });
-        Ok(())
-    }
-
-    fn operator(&mut self, core: usize, library: &Library, operator: usize, call: &Call) -> Result {
+        let Function { name, library, .. } = &call.function;
+        let outputs = call.outputs.iter().map(|output| &output.span);
+        let writable = call.windows.iter().filter(|(window, _)| window.writable);
+        (outputs.chain(writable.map(|(_, span)| span)))
+            .try_for_each(|span| self.prepare_write(span))?;
         let region = core * REGIONS_PER_CORE + Space::Sbuf as usize;
         let window = self.window(region, 0, self.machine.regions[region].len());
         let tensors = |arguments: &[Argument]| {
@@ -84,8 +32,15 @@ impl<'run> Emulator<'run, '_> {
                 .map(|each| self.tensor(each))
                 .collect::<Vec<_>>()
         };
+        let mapping = |(window, span): &(HbmWindow, Span)| Mapping {
+            window: self.window(span.region, span.stream.start, span.stream.run),
+            address: window.address,
+            writable: window.writable,
+        };
         let request = xtensa::Call {
-            operator,
+            operator: name,
+            payloads: &call.payloads,
+            windows: &call.windows.iter().map(mapping).collect::<Vec<_>>(),
             outputs: &tensors(&call.outputs),
             inputs: &tensors(&call.inputs),
             scratch: call.scratch.as_ref().map(|scratch| self.tensor(scratch)),
@@ -99,7 +54,6 @@ impl<'run> Emulator<'run, '_> {
             give_up: self.host.options.give_up,
             traced: self.host.observer.is_some(),
         };
-        let name = &*call.function.name;
         let outcome = library
             .call(&request)
             .map_err(|why| error!(Unsupported, "the operator {name:?}: {why}"))?;
@@ -121,11 +75,16 @@ impl<'run> Emulator<'run, '_> {
                 sides: race.touches.map(|each| CoreAccess {
                     core: each.core,
                     writes: each.write,
-                    code: library.describe(each.pc),
+                    code: library.describe(each.core.into(), each.pc),
                 }),
             };
+            let cores = self.machine.cores.len();
+            let arguments = call.outputs.iter().chain(&call.inputs);
             let run = OperatorRun {
                 name,
+                arguments: arguments
+                    .map(|each| Access::of_span(&each.span, each.element, cores))
+                    .collect(),
                 steps: outcome.steps,
                 races: trace.races.iter().map(race).collect(),
             };
@@ -145,7 +104,7 @@ impl<'run> Emulator<'run, '_> {
         }
     }
 
-    fn tensor(&self, argument: &Argument) -> Tensor<'run> {
+    fn tensor(&self, argument: &Argument) -> Tensor<Window<'run>> {
         let Argument {
             span,
             element,

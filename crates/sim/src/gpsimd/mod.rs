@@ -1,28 +1,26 @@
 //! Custom operators: the libraries of a core, the instructions that call them, and their execution.
 
-mod builtin;
 mod decode;
 mod execute;
 mod libraries;
 
-use std::collections::BTreeSet;
-
+use opentrn_neff::HbmWindow;
 use opentrn_num::Element;
-use opentrn_xtensa::CORES;
+use opentrn_xtensa::{CORES, Payload};
 
-use self::libraries::Code;
 pub(crate) use self::libraries::{Function, Functions};
-use crate::decode::CoreCode;
 use crate::observer::Access;
-use crate::operation::Operation;
 use crate::variables::Span;
 
-/// A `custom_call` with its `custom_argument`s.
+/// A `custom_call` with its `custom_argument`s, or trn3's call of a kernel.
 pub(crate) struct Call {
     function: Function,
     outputs: Vec<Argument>,
     inputs: Vec<Argument>,
     scratch: Option<Argument>,
+    payloads: Vec<Payload>,
+    /// A kernel's, each with its bytes.
+    windows: Vec<(HbmWindow, Span)>,
 }
 
 struct Argument {
@@ -50,30 +48,14 @@ impl Argument {
     }
 }
 
-/// The names of the built-in functions that are called.
-pub(crate) fn substitutions(cores: &[CoreCode]) -> Vec<String> {
-    let names = cores
-        .iter()
-        .flat_map(|core| &core.operations)
-        .filter_map(|operation| match operation {
-            Operation::Custom(call) if matches!(call.function.code, Code::Builtin(_)) => {
-                Some(&*call.function.name)
-            }
-            _ => None,
-        });
-    names
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .map(String::from)
-        .collect()
-}
-
 /// What an observer learns of a custom operator, besides its effects.
 #[derive(Clone, Debug)]
 pub struct OperatorRun<'a> {
     pub name: &'a str,
-    /// The instructions that each GPSIMD core executed. Zeros for a built-in function.
+    /// The instructions that each GPSIMD core executed.
     pub steps: [u64; CORES],
+    /// The call's outputs and then its inputs. trn3's names none.
+    pub arguments: Vec<Access>,
     pub races: Vec<CoreRace>,
 }
 

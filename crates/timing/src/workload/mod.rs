@@ -154,6 +154,7 @@ impl Workload {
         };
         for core in &neff.cores {
             workload.dependence.on_data |= core.ucode_libs.iter().any(|it| !it.is_builtin);
+            workload.dependence.on_data |= !core.gpsimd_kernels.is_empty();
             let transfers = Transfers::new(core, workload.queues);
             workload.queues += transfers.queues();
             for (engine, bytes) in Engine::ALL.into_iter().zip(&core.streams) {
