@@ -113,4 +113,4 @@ def test_fused_attention_reads_narrow_keys_and_values_as_numbers(compiled, dtype
     scores = np.exp(q.astype(np.float32) @ k.astype(np.float32).mT)
     expected = scores / scores.sum(-1, keepdims=True) @ v.astype(np.float32)
     np.testing.assert_allclose(execute(model, [q, k, v], [q])[0].astype(np.float32), expected, atol=0.01)
-    assert model.profile()["hbm_written_bytes"] < size_of(scores) / 2
+    assert model.profile()["hbm_written_bytes"] < size_of(q, k, v)
