@@ -61,6 +61,26 @@ def test_updates_in_a_loop_move_only_their_rows(name):
     assert model.profile()["hbm_written_bytes"] < 5 * a.nbytes
 
 
+INVARIANT_WORK = {
+    "branch": lambda j, n, a, b: lax.cond(j % 2 == 0, lambda: a, lambda: b),
+    "counted loop": lambda j, n, a, b: lax.fori_loop(0, 3000, lambda k, y: y + b, a),
+    "run-time loop": lambda j, n, a, b: lax.fori_loop(0, n, lambda k, y: y + b, a),
+}
+
+
+@pytest.mark.filterwarnings("ignore::opentrn.PortabilityWarning")
+@pytest.mark.parametrize("name", INVARIANT_WORK)
+def test_work_on_invariant_values_stays_in_its_branch_or_inner_loop(name):
+    def nested(n, a, b):
+        def inner(j, x):
+            return x + INVARIANT_WORK[name](j, n, a, b)
+
+        return lax.fori_loop(0, n, lambda i, x: lax.fori_loop(0, n, inner, x), a)
+
+    a = np.arange(1, 9, dtype=np.float32)
+    assert_as_xla(nested, np.int32(3), a, -3 * a)
+
+
 def recurrence(xs, w, reverse=False):
     return lax.scan(lambda h, x: (jnp.tanh(h @ w / 8 + x),) * 2, xs[0], xs, reverse=reverse)[1]
 

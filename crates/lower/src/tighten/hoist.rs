@@ -2,6 +2,9 @@
 //!
 //! They only fill tiles of the loop's own, from memory that the loop does not change. So it does no
 //! harm to run one that a branch, or a loop of no rounds, would have left out.
+//!
+//! The tiler fills each of its tiles in one straight run of statements. The state of an inner loop
+//! is not so: it depends on which branch ran and on how many rounds, which no operand shows.
 
 use opentrn_backend::ir::{BufferId, Op, Role, Space, Statement};
 use opentrn_backend::usable_sbuf;
@@ -37,7 +40,9 @@ impl Loop<'_> {
         for (at, statement) in self.body.iter().enumerate() {
             statement.op.for_each_operand(|role, view| {
                 let buffer = self.kernel.buffer(view.buffer);
-                let is_own = buffer.space.on_chip() && buffer.loops_before > self.number;
+                let is_own = buffer.space.on_chip()
+                    && buffer.loops_before > self.number
+                    && !self.is_promoted(view.buffer);
                 let is_written = role != Role::Read;
                 let is_fixed = buffer.space.is_read_only();
                 if is_written && !is_own || !is_fixed && self.is_volatile(view.buffer, has_barrier)

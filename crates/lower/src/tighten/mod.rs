@@ -42,6 +42,11 @@ impl Loop<'_> {
         }
     }
 
+    /// Whether it is a tile that `promote` has made, for the state of some loop.
+    fn is_promoted(&self, buffer: BufferId) -> bool {
+        buffer.index() >= self.mentions.len()
+    }
+
     fn has_barrier(&self) -> bool {
         let is_barrier = |it: &Statement| matches!(it.op, Op::CoreBarrier { .. });
         self.body.iter().any(is_barrier)
