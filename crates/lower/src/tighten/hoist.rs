@@ -17,12 +17,21 @@ const LEAST_SHARE: u64 = 16;
 
 fn is_pure(op: &Op) -> bool {
     use Op::*;
-    match op {
-        Dma { .. } | DmaTranspose { .. } | Copy { .. } | Transpose { .. } | Matmul { .. } => true,
-        Memset { .. } | Iota { .. } | AffineSelect { .. } | Activate { .. } => true,
-        TensorScalar { .. } | TensorTensor { .. } | Reciprocal { .. } => true,
-        _ => false,
-    }
+    matches!(
+        op,
+        Dma { .. }
+            | DmaTranspose { .. }
+            | Copy { .. }
+            | Transpose { .. }
+            | Matmul { .. }
+            | Memset { .. }
+            | Iota { .. }
+            | AffineSelect { .. }
+            | Activate { .. }
+            | TensorScalar { .. }
+            | TensorTensor { .. }
+            | Reciprocal { .. }
+    )
 }
 
 fn is_invariant(op: &Op, changing: &FxHashSet<BufferId>) -> bool {

@@ -90,7 +90,7 @@ impl<'a> Rows<'a> {
                 L::widen(simd, element, bytes, &mut out[..run])
             });
         }
-        if (DIRECT_RUN_ELEMENTS..=len).contains(&run) && len % run == 0 {
+        if (DIRECT_RUN_ELEMENTS..=len).contains(&run) && len.is_multiple_of(run) {
             let mut row = 0;
             let mut column = 0;
             return stream.for_each_run(|at| {

@@ -135,10 +135,8 @@ impl Kernels {
                 .find(|entry| entry[0] == tag)
                 .map_or(0, |entry| entry[1])
         };
-        let table = image
-            .bytes_at(value(elf::DT_RELA as u32))
-            .unwrap_or_default();
-        let table = table.get(..value(elf::DT_RELASZ as u32) as usize);
+        let table = image.bytes_at(value(elf::DT_RELA)).unwrap_or_default();
+        let table = table.get(..value(elf::DT_RELASZ) as usize);
         let table = table.ok_or_else(|| Refusal::invalid("its relocations are cut short"))?;
         Ok(Kernels {
             relocations: words(table).as_chunks().0.to_vec(),

@@ -69,7 +69,7 @@ impl Kernels {
             (elf::DT_RELAENT, RELOCATION_BYTES),
             (elf::DT_NULL, 0),
         ];
-        let table = bytes(table.map(|(tag, value)| [tag as u32, value]).as_flattened());
+        let table = bytes(table.map(|(tag, value)| [tag, value]).as_flattened());
         let no_symbols = bytes(&[1, 1, 0, 0, 0, 0, 0, 0, 0]);
         ([table, no_symbols, relocations].concat(), TABLE_BYTES)
     }

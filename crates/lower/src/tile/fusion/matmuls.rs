@@ -151,7 +151,7 @@ impl Emitter<'_, '_> {
                 };
                 let moving = self.blocks(depth, &slab, &part, at);
                 let opens_bank =
-                    part.start == live.start || (part.start - first) % BANK_ELEMENTS == 0;
+                    part.start == live.start || (part.start - first).is_multiple_of(BANK_ELEMENTS);
                 let dst = slice(&result, first, &part);
                 self.matmul(&dst, &weights, &moving, number == 0 && opens_bank);
             }

@@ -345,7 +345,7 @@ fn module(mut graph: Graph, seed: u64, results: &[Value], aliased: &[usize]) -> 
 fn with_loops(seed: u64) -> String {
     let mut graph = Graph::new(seed, MOST_ELEMENTS);
     let (mut state, numbers) = graph.first_state();
-    if seed % 5 > 0 {
+    if !seed.is_multiple_of(5) {
         let rounds = graph.random.pick(&ROUNDS);
         state = graph.repeat(&state, rounds, 1);
     }

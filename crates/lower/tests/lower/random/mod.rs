@@ -61,7 +61,7 @@ fn check(text: &str, seed: u64, two_cores: bool) -> Outcome<()> {
         roll: loops::ALWAYS_ROLLED,
         two_cores,
         split_seed: Some(seed / 2),
-        fusion_seed: (seed % 7 > 0).then_some(seed),
+        fusion_seed: (!seed.is_multiple_of(7)).then_some(seed),
         matmul_seed: (seed % 5 < 3).then_some(seed),
         ..Default::default()
     };

@@ -259,11 +259,8 @@ mod tests {
             written.open(&dst, rows, banks);
             for row in bits.iter_mut().skip(partition.into()).take(rows) {
                 let mut groups = row.chunks_mut(banks.max(1) * BANK_BYTES / CELL_BYTES);
-                if banks > 0 {
-                    groups
-                        .nth(offset as usize / BANK_BYTES / banks)
-                        .unwrap()
-                        .fill(false);
+                if let Some(group) = (offset as usize / BANK_BYTES).checked_div(banks) {
+                    groups.nth(group).unwrap().fill(false);
                 }
             }
             // The second time, all are held.
