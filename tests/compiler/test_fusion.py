@@ -108,6 +108,21 @@ def with_sink(scores):
     return powers / (powers.sum(-1, keepdims=True) + jnp.exp(1.5 - largest))
 
 
+def shifted_by(change):
+    def weigh(scores):
+        powers = jnp.exp(scores - change(scores.max(-1, keepdims=True)))
+        return powers / powers.sum(-1, keepdims=True)
+
+    return weigh
+
+
+def with_mean_score(q, k, v, real):
+    scores = jnp.where(real, q @ k.mT, LEAST)
+    powers = jnp.exp(scores - scores.max(-1, keepdims=True))
+    total = powers.sum(-1, keepdims=True)
+    return powers @ v / total, (powers * scores).sum(-1, keepdims=True) / total
+
+
 def tokens_first(**settings):
     return lambda *x: dot_product_attention(*x, **settings)
 
@@ -164,6 +179,23 @@ EXTREMES = {
     "a NaN key under an added mask": (repeated, spoilt(grouped(), 1, (0, 515, 3), np.nan)),
     "an infinite first key": (hidden(-1e30), spoilt(heads(count=2), 1, (0, 0, 3), np.inf)),
     "huge scores": (attention(lambda s: s * 1e25), heads(count=2, dtype=F32)),
+    "fp16 weights near 0": (
+        attention(lambda s: s - 25, shifted_by(lambda m: jnp.maximum(m, 0))),
+        heads(count=2, dtype=F16),
+    ),
+    "fp16 weights far above 1": (attention(lambda s: s, shifted_by(lambda m: m - 15)), heads(count=2, dtype=F16)),
+    "a reciprocal under a mask that multiplies": (
+        attention(lambda s: 1 / s * (distance(s) >= 0).astype(F32), lambda s: s),
+        [
+            np.ones((1, 768, 32), F32),
+            np.resize(np.repeat(F32([1, -1]), 32), (1, 768, 32)),
+            heads(768, dtype=F32)[2][:1],
+        ],
+    ),
+    "online, with masked scores as factors": (
+        with_mean_score,
+        [*heads(130, 12_000, dtype=F32, count=1), np.arange(12_000) > 10_000],
+    ),
     "online, all masked": (hidden(LEAST, 100), heads(200, 12_000, count=1)),
 }
 

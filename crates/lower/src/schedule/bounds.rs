@@ -49,7 +49,9 @@ fn rounded(exact: Bounds, element: ElementType) -> Option<Bounds> {
         return None;
     }
     if element.is_float() {
-        return Some(exact.map(|end| element.decode(element.encode(end))));
+        // Some types of 8 bits overflow to NaN.
+        let ends = exact.map(|end| element.decode(element.encode(end)));
+        return ends.iter().all(|end| !end.is_nan()).then_some(ends);
     }
     let (least, greatest) = match element {
         ElementType::Pred => (0, 1),

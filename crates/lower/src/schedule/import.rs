@@ -370,7 +370,8 @@ impl<'a> Importer<'a> {
             }
         };
         fit(spreads || self.is_large(first))?;
-        let second = if spreads {
+        // With no width of its own, a later sum over the changed operand would pass for this one.
+        let second = if spreads || spans(&second).is_within(field) {
             self.plain_load(second, at, origin)?
         } else {
             let expiry = self.source.expiry(second.buffer, at);

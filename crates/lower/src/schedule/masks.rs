@@ -297,6 +297,8 @@ enum Course {
     /// Affine in one operand of a matmul.
     Linear,
     Any,
+    /// It can be infinite or NaN at some places and not at others, though its operands are finite.
+    Unbounded,
     /// Loaded, so that no one place speaks for the others.
     Loaded,
 }
@@ -357,7 +359,7 @@ fn courses(nest: &Nest, long: usize, locals: &FxHashMap<NestBufferId, Course>) -
                 ..=MASKED => Masked,
                 _ => Level,
             },
-            _ if most == Loaded => Loaded,
+            _ if most >= Unbounded => most,
             NodeOp::Convert if node.element.is_float() => most,
             NodeOp::Unary(UnaryOp::Exp) if most == Never => Zero,
             NodeOp::Unary(UnaryOp::Exp) if matches!(most, Hiding | Masked) => Faint,
@@ -380,6 +382,8 @@ fn courses(nest: &Nest, long: usize, locals: &FxHashMap<NestBufferId, Course>) -
                 _ => first,
             },
             _ if most <= Level => Level,
+            NodeOp::Unary(UnaryOp::Exp | UnaryOp::Log | UnaryOp::Sqrt)
+            | NodeOp::Binary(Divide | Power) => Unbounded,
             _ => Any,
         });
     }

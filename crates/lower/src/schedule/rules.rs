@@ -49,17 +49,45 @@ fn shifted(graph: &Graph, exponential: NodeId) -> Option<Shifted> {
     })
 }
 
+/// Whether a value is a row's `largest` itself, wherever that is finite.
+fn is_same_if_finite(graph: &Graph, id: NodeId, largest: NodeId) -> bool {
+    let is_infinity = |&id: &NodeId| {
+        let node = graph.node(id);
+        matches!(node.op, NodeOp::Constant(bits) if node.element.decode(bits.into()).is_infinite())
+    };
+    let has_infinity = |id: NodeId| graph.node(id).operands.iter().any(is_infinity);
+    let id = graph.unconverted(id);
+    let node = graph.node(id);
+    let choices = match node.op {
+        NodeOp::Binary(BinaryOp::Maximum) if has_infinity(id) => &node.operands[..],
+        NodeOp::Select if has_infinity(node.operands[0]) => &node.operands[1..],
+        _ => return id == largest,
+    };
+    (choices.iter()).any(|&it| is_same_if_finite(graph, it, largest))
+}
+
+impl Shifted {
+    /// Whether each row's largest exponential is 1, so that even fp16 holds those that matter.
+    fn peaks_at_one(&self, graph: &Graph) -> bool {
+        let bias = graph.node(graph.unconverted(self.bias));
+        bias.op == NodeOp::Unary(UnaryOp::Negate)
+            && is_same_if_finite(graph, bias.operands[0], self.largest)
+    }
+}
+
 /// `(e * r) @ v` becomes `(e @ v) * r`, where `r` is one value for each row. The matmul then need
-/// not wait for the row's sum. `e` must be a shifted exponential, which no type overflows on.
+/// not wait for the row's sum. `e` must be a shifted exponential that the matmul's type holds.
 pub fn scale_after_matmuls(old: &Graph) -> Graph {
     let replace = |graph: &mut Graph, id: NodeId, operands: &[NodeId]| {
         (old.role(id) == Role::Along).then_some(())?;
         let scaled = graph.unconverted(operands[0]);
         let [powers, scale] = operands_of(graph, scaled, BinaryOp::Multiply)?;
         let powers = graph.unconverted(powers);
-        shifted(graph, powers).filter(|_| !graph.is_long(scale))?;
+        let found = shifted(graph, powers).filter(|_| !graph.is_long(scale))?;
+        let element = graph.node(operands[0]).element;
+        (element != ElementType::F16 || found.peaks_at_one(graph)).then_some(())?;
         let origin = old.node(id).origin;
-        let powers = graph.convert(powers, graph.node(operands[0]).element, origin);
+        let powers = graph.convert(powers, element, origin);
         let summed = old.traits[id].summed;
         let sum = graph.sum(BinaryOp::Add, &[powers, operands[1]], summed, origin);
         let scale = graph.convert(scale, ElementType::F32, origin);
@@ -117,6 +145,9 @@ const DEEPEST_FACTOR: usize = 6;
 
 /// A shifted exponential that is a factor of `terms`, and the nodes that lead from its argument up
 /// to `terms`.
+///
+/// The other factors must be constants or masks. Until the maximum is met, a masked place can have
+/// the weight 1, and its score times that could overflow the sum for good.
 fn factor(graph: &Graph, terms: NodeId, depth: usize) -> Option<(Vec<NodeId>, Shifted)> {
     let node = graph.node(terms);
     if let Some(found) = shifted(graph, terms) {
@@ -130,8 +161,18 @@ fn factor(graph: &Graph, terms: NodeId, depth: usize) -> Option<(Vec<NodeId>, Sh
         return Some((path, found));
     }
     let is_zero = |id: NodeId| graph.node(id).op == NodeOp::Constant(0);
+    let is_bounded = |&id: &NodeId| {
+        let node = graph.node(graph.unconverted(id));
+        match node.op {
+            NodeOp::Convert => graph.node(node.operands[0]).element == ElementType::Pred,
+            _ => matches!(node.op, NodeOp::Constant(_)),
+        }
+    };
     let factors = match node.op {
-        NodeOp::Convert | NodeOp::Binary(BinaryOp::Multiply) => &node.operands[..],
+        NodeOp::Convert => &node.operands[..],
+        NodeOp::Binary(BinaryOp::Multiply) if node.operands.iter().any(is_bounded) => {
+            &node.operands[..]
+        }
         NodeOp::Select if is_zero(node.operands[2]) => &node.operands[1..2],
         _ => return None,
     };
