@@ -130,6 +130,31 @@ fn random_programs_with_races() {
     );
 }
 
+/// Each loaded row reaches into the next stored one, which another thread may have.
+#[test]
+fn a_store_waits_for_a_load_of_overlapping_rows() {
+    let text = "opentrn-asm 1
+        target trn2
+        input w bfloat16[16384]
+        output y bfloat16[32512]
+        output z bfloat16[16384] alias=w
+        core 0
+        queue q
+        block q 0 semaphore=s8
+        copy from=z(0)[512,127:256] to=SB(0,0)[512,127:262144]
+        copy from=SB(0,4096)[256,128:262144] to=z(0)[256,128:256]
+        copy from=SB(0,0)[512,127:262144] to=y(0)[512,127:512]
+        engine dve
+        memset dst=sbuf(0,4096)[64] dtype=f32 value=0x3f803f80 partitions=128 update=s3++
+        engine sp
+        trigger queue=q block=0 wait=s3>=1";
+    let neff = opentrn_asm::assemble(text).unwrap();
+    for seed in 0..16 {
+        let random = &mut Rng::with_seed(seed);
+        assert!(compare(text, &neff, &[Level::detect()], random));
+    }
+}
+
 #[test]
 fn the_vendors_programs() {
     /// Larger files take seconds each.

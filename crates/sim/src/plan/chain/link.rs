@@ -103,7 +103,7 @@ impl<'run> Plan<'run, '_> {
     /// How many entries make a chain, and what those store. Two that share bytes of HBM, which one
     /// of them writes, must have them in the same rows.
     fn first_steps(&self) -> (usize, Vec<Footprint>) {
-        let mut transfers: Vec<(Footprint, Matrix, bool)> = Vec::new();
+        let mut transfers: Vec<(Footprint, (Matrix, usize), bool)> = Vec::new();
         let mut fits = |entry: &&Entry| {
             let Entry::Step(Held { step, .. }) = entry else {
                 return false;
@@ -116,17 +116,13 @@ impl<'run> Plan<'run, '_> {
                 return true;
             }
             let stores = operand == DST;
-            let is_level = |(earlier, placed, _): &(Footprint, Matrix, bool)| {
-                let width = |bytes: &Footprint| (bytes.start, bytes.end);
-                *placed == matrix
-                    && width(earlier) == width(&footprint)
-                    && step.width() <= matrix.row_step
-            };
-            let conflicts = transfers.iter().any(|earlier| {
-                (stores || earlier.2) && earlier.0.overlaps(&footprint) && !is_level(earlier)
+            let rows = (matrix, step.width());
+            let is_level = |other_rows| other_rows == rows && step.width() <= matrix.row_step;
+            let conflicts = transfers.iter().any(|&(other, other_rows, other_stores)| {
+                (stores || other_stores) && other.overlaps(&footprint) && !is_level(other_rows)
             });
             if !conflicts {
-                transfers.push((footprint, matrix, stores));
+                transfers.push((footprint, rows, stores));
             }
             !conflicts
         };
