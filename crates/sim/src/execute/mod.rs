@@ -129,7 +129,6 @@ impl Job<'_> {
                     scratch,
                 };
                 match compute.computation {
-                    Computation::Matmul(_) => portion.matmul(0..compute.dst.len()),
                     Computation::MatmulMx(_) => portion.by_cells(),
                     Computation::Transposition { depth, is_identity } => {
                         portion.transposition(depth, is_identity)

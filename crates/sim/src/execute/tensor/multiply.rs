@@ -136,8 +136,8 @@ impl Portion<'_> {
 /// Does a part of some matmuls that have the same destination, in order. Each comes with the places
 /// of its moving operand and its weights.
 ///
-/// Parts that cover the columns once do all of them once, but where patterns have gaps a cut may be
-/// moved. So all parts of a chain must be taken as writing all of its columns.
+/// Where a pattern has gaps, the part with the first column does all of them. So all parts of a
+/// chain must be taken as writing all of its columns.
 pub(crate) fn multiply(
     chain: &[(Compute, [Placed; 2])],
     chip: OnChip,
@@ -178,15 +178,9 @@ pub(crate) fn multiply(
             };
             chip.simd.matmul(product, &mut scratch.matmul);
         }
-        // Matmuls could move a cut differently, so the first part of such a chain does it all.
-        [_, _, ..] if columns.start > 0 => {}
+        _ if columns.start > 0 => {}
         _ => {
             for (compute, places) in chain {
-                let columns = if chain.len() > 1 {
-                    0..compute.dst.len()
-                } else {
-                    columns.clone()
-                };
                 let portion = Portion {
                     compute,
                     chip,
@@ -194,9 +188,8 @@ pub(crate) fn multiply(
                     scratch,
                 };
                 match compute.plain_product() {
-                    Some(product) => portion.in_stretches(product, *places, columns),
-                    None if columns.start == 0 => portion.by_cells(),
-                    None => {}
+                    Some(product) => portion.in_stretches(product, *places),
+                    None => portion.by_cells(),
                 }
             }
         }
@@ -209,7 +202,7 @@ fn sums_in_psum<'a>(chip: OnChip<'a>, dst: &View, rows: Range<usize>) -> Grid<'a
 }
 
 impl Portion<'_> {
-    fn in_stretches(self, product: Product, places: [Placed; 2], columns: Range<usize>) {
+    fn in_stretches(self, product: Product, places: [Placed; 2]) {
         let Portion {
             compute,
             chip,
@@ -228,9 +221,6 @@ impl Portion<'_> {
         let mut moving = places[0].matrix(src, depth, changes[0]);
         let suits = |run: usize| run == len || run >= Stretch::SHORTEST && moving.is_plain();
         let is_direct = dst.element == Element::F32 && suits(run(dst));
-        if !is_direct && columns.start > 0 {
-            return;
-        }
         let sums_run = if is_direct { run(dst) } else { len };
         let is_nested = run(src).is_multiple_of(sums_run) || sums_run.is_multiple_of(run(src));
         let is_in_place = suits(run(src)) && is_nested;
@@ -243,19 +233,18 @@ impl Portion<'_> {
             moving.grid = gathered(places[0].rows, src, depth, a);
         }
 
-        let columns = if is_direct { columns } else { 0..len };
-        let stretches = pieces(each, len, columns).map(|piece| Stretch {
+        let stretches = (0..len).step_by(each).map(|first| Stretch {
             moving: if is_in_place {
-                position(src, piece.start)
+                position(src, first)
             } else {
-                piece.start
+                first
             },
             out: if is_direct {
-                position(dst, piece.start)
+                position(dst, first)
             } else {
-                piece.start
+                first
             },
-            len: piece.len(),
+            len: each,
         });
         let weights = places[1].matrix(weights, depth, changes[1]);
         let sums = b.take::<f32>(if is_direct { 0 } else { rows.len() * len });
@@ -274,19 +263,6 @@ impl Portion<'_> {
             store_sums(chip, dst, rows, adds, sums, buffers);
         }
     }
-}
-
-/// The parts of `columns` in each run of `run`, of `total` columns in all. If there are several
-/// runs, a cut within one is moved back so that it leaves no piece too short for the kernel.
-fn pieces(run: usize, total: usize, columns: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let [first, end] = [columns.start, columns.end].map(|cut| match cut % run {
-        _ if run == total => cut,
-        within if within < Stretch::SHORTEST || run < 2 * Stretch::SHORTEST => cut - within,
-        within => cut - within + within.min(run - Stretch::SHORTEST),
-    });
-    let pieces =
-        (first / run..end.div_ceil(run)).map(move |n| first.max(n * run)..end.min((n + 1) * run));
-    pieces.filter(|piece| !piece.is_empty())
 }
 
 /// Takes sums that could not go straight to PSUM there.
