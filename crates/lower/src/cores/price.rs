@@ -104,8 +104,12 @@ impl<'a> Pricer<'a> {
     /// How much longer than its half's price a step takes under a cut. Of a mask's triangle, one core
     /// has more than half.
     pub fn unevenness(&self, step: &ProgramStep, cut: Cut) -> f64 {
-        let share = cut.period as f64 / axes_of(step)[cut.axis].size as f64;
+        let axis = axes_of(step)[cut.axis];
+        let share = cut.period as f64 / axis.size as f64;
+        let is_matmul = matches!(step, ProgramStep::Nest(nest) if nest.product().is_some());
         match self.masked_axes(step).contains(&cut.axis) {
+            // The cores must meet before the result is used, so the next pass cannot join this one.
+            false if axis.is_reduced() && !is_matmul => 1.0 + LOST_FUSION_SHARE,
             true => 1.0 + 0.5 * share,
             false if share < 1.0 => 1.0 + BLOCKS_SHARE,
             false => 1.0,

@@ -41,6 +41,9 @@ const LEAST_STATEMENTS: usize = 12;
 /// Rooms that differ by less than this are taken as equal, so that more nests are.
 const ROOM_GRAIN: usize = 4 << 10;
 
+/// For tests: after so many random schedules that do not fit SBUF, the best is taken.
+const MOST_DRAWS: usize = 8;
+
 /// All that a price depends on, within one kernel.
 #[derive(PartialEq, Eq, Hash)]
 struct Problem {
@@ -86,7 +89,11 @@ impl Search {
 
     pub fn best(&mut self, nest: &Nest, setting: &Setting) -> (MatmulSchedule, Quote) {
         if let Some(state) = &mut self.lottery {
-            return any(nest, setting, state);
+            let draws = std::iter::repeat_with(|| any(nest, setting, state));
+            let fits = |(_, quote): &(_, Quote)| quote.working_bytes <= sbuf_room(setting.chip);
+            if let Some(drawn) = draws.take(MOST_DRAWS).find(fits) {
+                return drawn;
+            }
         }
         let (node, product) = nest.product().expect("the nest has a product");
         let rooms = [setting.free, setting.room].map(|it| it - it % ROOM_GRAIN);

@@ -26,9 +26,10 @@ impl Target {
             tiles,
         } = blocking;
         let is_drawn = |seed| FxBuildHasher.hash_one((seed, section, chunk, tiles)) % 5 == 0;
+        let fits = fusion.footprint() <= crate::matmul::sbuf_room(self.chip);
         match self.seed {
-            Some(seed) => section <= BANK_ELEMENTS || is_drawn(seed),
-            None => fusion.footprint() <= crate::matmul::sbuf_room(self.chip),
+            Some(seed) => section <= BANK_ELEMENTS || fits && is_drawn(seed),
+            None => fits,
         }
     }
 }

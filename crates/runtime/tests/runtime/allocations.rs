@@ -1,4 +1,4 @@
-//! Executing an instruction allocates nothing.
+//! Executing a small instruction allocates nothing. Only large ones are joined in chains, which do.
 
 use opentrn_runtime::{Model, Options, Tensors};
 

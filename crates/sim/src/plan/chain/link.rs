@@ -15,8 +15,8 @@ use super::{Chain, DST, OPERANDS, Place};
 use crate::memory::{Space, View};
 use crate::operation::Computation;
 
-/// A computation of fewer elements is done in about the time that it takes to hold it back.
-const LEAST_LANES: usize = 8192;
+/// A computation of fewer elements takes a few microseconds, and making a chain about two.
+const LEAST_LANES: usize = 32 << 10;
 /// As much work again waits behind a chain. With tiles of 1 KiB or more in each partition, that
 /// goes once round SBUF, so it shows which results are dead.
 const MAX_STEPS: usize = 256;
