@@ -39,3 +39,10 @@ def test_without_python_the_command_still_works():
     done = subprocess.run([*COMMAND, "doctor", "--python", "no-such-python"], capture_output=True, text=True)
     found = states(done.stdout)
     assert done.returncode == 0 and found["compile and run"][0] == "works" and "--python" in found["NKI"][1]
+
+
+def test_a_c_compiler_that_fails_is_broken_and_one_that_is_missing_is_absent(monkeypatch):
+    for compiler, status, state in (shutil.which("false"), 2, "BROKEN"), ("no-such-compiler", 0, "absent"):
+        monkeypatch.setenv("OPENTRN_XTENSA_CC", compiler)
+        done = opentrn("doctor", "--python", "no-such-python", status=status)
+        assert states(done.stdout)["custom operators"][0] == state

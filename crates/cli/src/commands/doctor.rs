@@ -9,7 +9,7 @@ use crate::sdk::Sdk;
 use crate::terminal;
 
 const PROBES: &str = include_str!("../../../../python/opentrn/_doctor.py");
-/// A probe's exit status if what it needs is not installed.
+/// The exit status of a probe, or of `custom-op build`, if what it needs is not installed.
 const ABSENT: i32 = 3;
 /// Each interface that is tried from Python, and its probe.
 const INTERFACES: [(&str, &str); 6] = [
@@ -117,27 +117,24 @@ fn cause_of(done: &Output) -> String {
     }
 }
 
-/// The cause, if it fails.
-fn run_in(folder: &Path, command: &Path, arguments: &str) -> Result<(), String> {
-    let mut command = Command::new(command);
-    match command
+fn run_in(folder: &Path, command: &Path, arguments: &str) -> Result<Output, String> {
+    Command::new(command)
         .args(arguments.split(' '))
         .current_dir(folder)
         .output()
-    {
-        Ok(done) if done.status.success() => Ok(()),
-        Ok(done) => Err(cause_of(&done)),
-        Err(cause) => Err(cause.to_string()),
-    }
+        .map_err(|cause| cause.to_string())
 }
 
 fn emulator(command: &Path, folder: &Path) -> State {
     let described = || {
-        run_in(
+        let done = run_in(
             folder,
             command,
             "run twice.hlo --random-inputs --report report.json",
         )?;
+        if !done.status.success() {
+            return Err(cause_of(&done));
+        }
         let report = fs::read(folder.join("report.json")).map_err(|cause| cause.to_string())?;
         let report: serde_json::Value =
             serde_json::from_slice(&report).map_err(|cause| cause.to_string())?;
@@ -155,7 +152,13 @@ fn operators(command: &Path, folder: &Path) -> State {
         command,
         "custom-op build nothing.c --output nothing.elf",
     ) {
-        Ok(()) => State::Works("a C compiler for the GpSimd Engine was found".into()),
-        Err(advice) => State::Absent(advice.trim_start_matches("error: ").into()),
+        Ok(done) if done.status.success() => {
+            State::Works("a C compiler for the GpSimd Engine was found".into())
+        }
+        Ok(done) if done.status.code() == Some(ABSENT) => {
+            State::Absent(cause_of(&done).trim_start_matches("error: ").into())
+        }
+        Ok(done) => State::Broken(cause_of(&done)),
+        Err(cause) => State::Broken(cause),
     }
 }
