@@ -101,6 +101,20 @@ def test_the_neff_has_the_chips_packaging(library, tmp_path):
     assert all(again[name] == files[name] for name in files if "kernels" in name)
 
 
+def test_a_library_taken_from_a_neff_forgets_that_programs_tensors(library, tmp_path):
+    files = members(twice(tmp_path, library, "reverse"))
+    (tmp_path / "packed.so").write_bytes(files["sg00/kernels0.so"])
+    call = f'custom_call_target="OpentrnOperator", backend_config="reverse@{tmp_path}/packed.so"'
+    graph = tmp_path / "longer.hlo"
+    graph.write_text(
+        f"HloModule m\nENTRY main {{\nx = f32[20] parameter(0)\nROOT y = f32[20] custom-call(x), {call}\n}}"
+    )
+    harness.opentrn("compile", graph, "--target", "trn3", "-o", tmp_path / "longer.neff")
+    x = np.arange(20, dtype=np.float32)
+    [got] = opentrn.load(tmp_path / "longer.neff").run([x]).values()
+    assert got.tolist() == x[::-1].tolist()
+
+
 @pytest.mark.parametrize("cores", [1, 8])
 def test_each_call_has_fresh_globals_and_a_heap(tmp_path, cores, capfd):
     library = gpsimd.build(tmp_path, {"test.c": SOURCE}, "--target", "trn3", "--cores", cores)

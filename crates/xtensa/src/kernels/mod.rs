@@ -189,7 +189,8 @@ impl Kernels {
         find(&self.table()?.0.operators, operator)
     }
 
-    /// Adds a kernel of this name, which makes the call.
+    /// Adds a kernel of this name, which makes the call. It replaces any of that name, such as a
+    /// library that was taken out of a NEFF has.
     pub fn add(&mut self, name: String, site: &Site) -> Result<(), Refusal> {
         let (&OperatorTable { cores, .. }, trampoline) = self.table()?;
         let inputs = site.tensors.len() - site.outputs;
@@ -219,6 +220,7 @@ impl Kernels {
             bytes: CODE + self.code.len() as u32 - kernel,
             name: name.clone(),
         });
+        self.kernels.retain(|(known, _)| *known != name);
         self.kernels.push((name, kernel));
         Ok(())
     }
