@@ -130,6 +130,7 @@ def test_tensors_in_sbuf_span_partitions(miscellany):
         ("load", 0x84000002, 1, "is not aligned"),
         ("store", 0x84080000, 1, "which holds code"),
         ("jump", 0x84000000, 1, "holds no code"),
+        ("jump", 0x1468, 1, "holds no code"),
         ("index", 1, 1, "byte 4 of output 0, which has 4 bytes"),
         ("index", 0xFFFFFFFF, 1, "byte -4 of output 0"),
         ("write_input", 0, 1, "a store to input 0, which is read-only"),

@@ -100,6 +100,8 @@ impl Core {
     /// instruction at fault.
     pub fn run(&mut self, code: &mut Code, shared: &mut Shared, steps: u64) -> Result<(), Cause> {
         let end = self.steps + steps;
+        // An open library ends at `halt`, and has no firmware to return to.
+        let has_caller = self.firmware.is_some() || code.is_for_trn3;
         while self.steps < end && !self.halted {
             match self.run_decoded(code, shared, end - self.steps) {
                 Ok(()) => {}
@@ -108,7 +110,9 @@ impl Core {
                     self.steps -= 1;
                     code.decode(self.pc);
                 }
-                Err(Pause::Stop(Cause::NotCode)) if self.pc == map::RETURN => self.halted = true,
+                Err(Pause::Stop(Cause::NotCode)) if has_caller && self.pc == map::RETURN => {
+                    self.halted = true
+                }
                 Err(Pause::Stop(Cause::NotCode)) => self.serve(shared)?,
                 Err(Pause::Stop(Cause::Unmapped(_) | Cause::Psum(_) | Cause::WriteToCode(_)))
                     if self.has_overflowed(self.a[1]) =>
@@ -432,10 +436,13 @@ impl Core {
             }
         }
         // Only falling through to a loop's end repeats it; a jump there leaves it.
-        if next == self.loop_end && self.loop_count != 0 && (!IN_BUNDLE || end.is_some()) {
+        if next == self.loop_end {
+            // Nested, because one joined condition is worked out whole after every instruction.
             std::hint::cold_path();
-            self.loop_count -= 1;
-            return Ok(self.loop_begin);
+            if self.loop_count != 0 && (!IN_BUNDLE || end.is_some()) {
+                self.loop_count -= 1;
+                return Ok(self.loop_begin);
+            }
         }
         Ok(next)
     }

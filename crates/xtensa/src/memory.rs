@@ -33,6 +33,7 @@ pub struct Sbuf<'a> {
 }
 
 impl Bytes<'_> {
+    #[inline(always)]
     pub(crate) fn len(self) -> usize {
         match self {
             Bytes::Constant(bytes) => bytes.len(),
@@ -44,6 +45,7 @@ impl Bytes<'_> {
 /// The core and the address of its instruction.
 pub(crate) type Who = (u8, u32);
 
+#[inline(always)]
 fn widen<const N: usize>(bytes: &[u8; N]) -> u32 {
     u32::from_le_bytes(std::array::from_fn(|n| if n < N { bytes[n] } else { 0 }))
 }
@@ -200,10 +202,13 @@ impl Private {
             let offset = (address % map::PRIVATE_BYTES) as usize;
             return Some((&mut self.bytes[offset..][..bytes], writable));
         }
-        self.others.iter_mut().find_map(|ram| {
+        for ram in &mut self.others {
             let offset = address.wrapping_sub(ram.start) as usize;
-            Some((ram.bytes.get_mut(offset..offset + bytes)?, ram.writable))
-        })
+            if let Some(found) = ram.bytes.get_mut(offset..offset + bytes) {
+                return Some((found, ram.writable));
+            }
+        }
+        None
     }
 
     /// Any number of bytes of one memory, at any address.
