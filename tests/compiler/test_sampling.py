@@ -226,6 +226,12 @@ def test_scatters_with_repeats(bench, rows, count, width, dtype):
     bench.assert_same(scatters, x, indices.astype("i4"), updates)
 
 
+@pytest.mark.parametrize(("rows", "count", "dtype"), [(10, 40, "f4"), (3000, 700, "i4"), (10, 40, "u1")])
+def test_a_scatter_subtracts_each_update_of_a_place(bench, rows, count, dtype):
+    x, updates = bench.whole((rows, 3), dtype, 1, 5), bench.whole((count, 3), dtype, 1, 9)
+    bench.assert_same(lambda x, at, updates: x.at[at].subtract(updates), x, bench.whole(count, "i4", 0, 9), updates)
+
+
 def test_a_scatter_combines_updates_in_their_order(bench):
     def later(x, indices, updates):
         dims = lax.ScatterDimensionNumbers((1,), (0,), (0,))

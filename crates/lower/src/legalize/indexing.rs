@@ -360,7 +360,14 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
             .reshape(&[count]),
         spare,
     );
-    let runs = each(updates, |update| {
+    // Updates of one place are combined with each other first, which subtraction does not allow.
+    let (updates, combiner) = match combiner {
+        Combiner::Binary(BinaryOp::Subtract) if !is_unique => {
+            (vec![-updates[0]], Combiner::Binary(BinaryOp::Add))
+        }
+        _ => (updates.to_vec(), combiner),
+    };
+    let runs = each(&updates, |update| {
         update
             .transpose(&windows_last(d, update.rank()))
             .reshape(&[count, length])
