@@ -114,3 +114,16 @@ def test_fused_attention_reads_narrow_keys_and_values_as_numbers(compiled, dtype
     expected = scores / scores.sum(-1, keepdims=True) @ v.astype(np.float32)
     np.testing.assert_allclose(execute(model, [q, k, v], [q])[0].astype(np.float32), expected, atol=0.01)
     assert model.profile()["hbm_written_bytes"] < size_of(q, k, v)
+
+
+def test_two_matmuls_read_the_same_bytes_as_different_types(compiled):
+    def products(x, w):
+        pairs = [(x, w), (x + 1, jax.lax.bitcast_convert_type(w, ml_dtypes.float8_e4m3fn))]
+        return [jnp.dot(a, b.astype(BF16), preferred_element_type=np.float32) for a, b in pairs]
+
+    # As fp8, these bytes are eighths from 1 to 15, so each sum is exact.
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(-2, 3, (8, 128)).astype(BF16), rng.integers(56, 88, (128, 128)).astype("u1")
+    results = execute(compiled(products, x, w), [x, w], jax.eval_shape(products, x, w))
+    for ours, theirs in zip(results, jax.jit(products)(x, w), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -114,7 +114,7 @@ impl<'a> Feeder<'a> {
         let known = tiler
             .memory
             .fetched(window.buffer)
-            .and_then(|it| it.tiles.get(&window));
+            .and_then(|it| it.tiles.get(&(window.clone(), element)));
         let mut tile = match known.filter(|it| it.dtype == wanted).cloned() {
             Some(tile) => tile,
             None => {
@@ -124,7 +124,7 @@ impl<'a> Feeder<'a> {
                 let is_new = tile.buffer.index() >= older;
                 if let Some(fetched) = self.fetched.as_mut().filter(|_| is_new) {
                     let bytes = tiler.kernel.kernel().buffer(tile.buffer).bytes;
-                    fetched.add(window, tile.clone(), bytes as usize);
+                    fetched.add(window, element, tile.clone(), bytes as usize);
                 }
                 tile
             }

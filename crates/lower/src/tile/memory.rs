@@ -14,6 +14,7 @@ mod admit;
 use std::collections::BTreeSet;
 
 use opentrn_backend::ir::{Dim, Dtype, View, bytes_of};
+use opentrn_hlo::ElementType;
 use rustc_hash::FxHashMap;
 
 use super::Tiler;
@@ -62,17 +63,18 @@ impl State {
 pub struct Fetched {
     /// That of the first window.
     pub shape: Vec<Dim>,
-    pub tiles: FxHashMap<Window, Tile>,
+    /// By the type that each was widened from too, since a window of any fp8 is one of bytes.
+    pub tiles: FxHashMap<(Window, ElementType), Tile>,
     /// In each partition.
     pub bytes: usize,
 }
 
 impl Fetched {
-    pub fn add(&mut self, window: Window, tile: Tile, bytes: usize) {
+    pub fn add(&mut self, window: Window, element: ElementType, tile: Tile, bytes: usize) {
         if self.tiles.is_empty() {
             self.shape = window.shape();
         }
-        self.tiles.insert(window, tile);
+        self.tiles.insert((window, element), tile);
         self.bytes += bytes;
     }
 }
