@@ -3,8 +3,8 @@
 //! A task is ready once all that it follows have finished. The thread that finishes the last of
 //! those goes on with it, since its cache holds an operand. Other ready tasks wait in a queue for
 //! each core of the chip, oldest first, and each thread prefers one queue. A task runs whole, which
-//! is its fastest, unless threads are idle as it starts: then they share its rows. So threads meet
-//! only where the program leaves them nothing else to do.
+//! is its fastest, unless it is a long chain or threads are idle as it starts: then they share its
+//! rows. So threads meet only where the program leaves them nothing else to do.
 //!
 //! One thread, the leader, adds tasks. It runs them too whenever it has to wait.
 
@@ -245,10 +245,13 @@ impl<'run> Graph<'run> {
                 (None, 0) => 0,
                 (None, idle) => idle.saturating_sub(self.offered()),
             };
-            let (_, parts) = slot.with_work(|work| match (1 + spare).min(MAX_PARTS) {
-                1 => 1,
-                most => work.parts(self.site(), most, self.shuffle.is_some()),
-            });
+            let (_, parts) =
+                slot.with_work(
+                    |work| match (1 + spare).max(work.least_parts()).min(MAX_PARTS) {
+                        1 => 1,
+                        most => work.parts(self.site(), most, self.shuffle.is_some()),
+                    },
+                );
             if parts == 1 {
                 slot.with_work(|work| work.run(self.site(), Part::WHOLE, scratch));
                 return self.finish(offer.ticket);

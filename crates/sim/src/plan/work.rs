@@ -23,6 +23,8 @@ use crate::variables::{REGIONS_PER_CORE, Span};
 
 /// A part of less work than this saves less than it costs to meet another thread.
 const LEAST_PART_CYCLES: usize = 6_000;
+/// About 20 times what it takes to start a part of the longest chain.
+const CHAIN_PART_CYCLES: usize = 500_000;
 /// One thread copies about 20 GB a second from beyond its own cache.
 pub(super) const COPIED_BYTES_PER_CYCLE: usize = 8;
 /// What each run of a copy costs beyond its bytes.
@@ -326,6 +328,15 @@ impl<'run> Work<'run> {
             Work::Compute(computing) => Some(computing.job(site.on_chip(computing.core))),
             Work::Transfer(transfer) => transfer.job(|number| site.region(number)),
             _ => None,
+        }
+    }
+
+    /// A chain can last milliseconds and loses nothing by being cut, so it has parts for the threads
+    /// that become idle meanwhile.
+    pub(super) fn least_parts(&self) -> usize {
+        match self {
+            Work::Chain(chain) => chain.cycles() / CHAIN_PART_CYCLES,
+            _ => 1,
         }
     }
 
