@@ -1,6 +1,7 @@
-"""Saves a file in each of opentrn's formats: `opentrn exec -- python write_files.py COMMAND FOLDER`, with a release.
+"""Saves files in opentrn's formats: `opentrn exec -- python write_files.py COMMAND FOLDER`, with a release.
 
-`COMMAND` is that release's `opentrn`. The folder is then committed, and never changed.
+`COMMAND` is that release's `opentrn`. The folder is then committed, and never changed. It gets no library of custom
+operators, since that would hold the C library's code.
 """
 
 import os

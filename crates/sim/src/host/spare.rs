@@ -115,6 +115,11 @@ fn seed_generators(region: Region, seed: u32) {
 }
 
 impl RunMemory {
+    fn in_hbm(&mut self) -> &mut [Option<Storage>] {
+        let (cores, _) = self.suits;
+        &mut self.storage[cores * REGIONS_PER_CORE..]
+    }
+
     /// Returns whether it is stale.
     fn ready_on_chip(&mut self, region: usize, space: Space, generator_seed: u32) -> Result<bool> {
         let (_, dense) = self.suits;
@@ -217,6 +222,12 @@ impl Program {
             }
         }
         if let Ok(mut spare) = SPARE.lock() {
+            // Programs of one core and of two take turns, and share the allowance.
+            let others = spare.iter_mut().filter(|other| other.suits != memory.suits);
+            for storage in others.flat_map(RunMemory::in_hbm) {
+                kept += storage.as_ref().map_or(0, |area| area.region().len());
+                storage.take_if(|_| kept > MAX_KEPT_SCRATCH);
+            }
             spare.push(memory);
         }
     }
