@@ -115,9 +115,13 @@ fn seed_generators(region: Region, seed: u32) {
 }
 
 impl RunMemory {
-    fn in_hbm(&mut self) -> &mut [Option<Storage>] {
+    fn in_hbm(&mut self) -> impl Iterator<Item = &mut Option<Storage>> {
         let (cores, _) = self.suits;
-        &mut self.storage[cores * REGIONS_PER_CORE..]
+        let is_on_chip = move |region: usize| {
+            region < cores * REGIONS_PER_CORE && region % REGIONS_PER_CORE < Space::ALL.len()
+        };
+        let regions = self.storage.iter_mut().enumerate();
+        regions.filter_map(move |(region, storage)| (!is_on_chip(region)).then_some(storage))
     }
 
     /// Returns whether it is stale.
