@@ -98,7 +98,7 @@ pub(super) struct DeferredCopies {
 }
 
 /// The copies that have to be carried out now.
-pub(super) type Due = Vec<Deferred>;
+pub(super) type Due = SmallVec<[Deferred; 2]>;
 
 /// Makes `hull`, which may be empty, reach over `more` too.
 pub(super) fn widen(hull: &mut Range<usize>, more: Range<usize>) {
