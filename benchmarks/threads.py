@@ -54,7 +54,7 @@ def block(tokens: int) -> Run:
 
     shapes = [(tokens, WIDTH), *[(WIDTH, WIDTH)] * 4, (HIDDEN, WIDTH), (HIDDEN, WIDTH), (WIDTH, HIDDEN)]
     lowered = jax.jit(layer).lower(*(jax.ShapeDtypeStruct(shape, bfloat16) for shape in shapes))
-    return on_made_up_inputs(opentrn.compile(lowered.compiler_ir("hlo")))
+    return on_made_up_inputs(opentrn.compile(lowered.as_text(dialect="hlo")))
 
 
 def kernel() -> Run:

@@ -61,7 +61,7 @@ def nki() -> str:
         return y
 
     expect(twice(np.array([[1, 2]], np.float32))[0].tolist())
-    return f"NKI {nki.__version__}"
+    return "NKI " + importlib.import_module("opentrn.nki").__version__
 
 
 def jax() -> str:

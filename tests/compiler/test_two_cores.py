@@ -151,6 +151,17 @@ def test_two_cores_take_little_over_half_the_time(function, arguments, most_barr
     assert compiled(tmp_path, graph, "--lnc", 2)[1] <= most_barriers
 
 
+def test_a_cross_entropy_reads_its_logits_once_on_two_cores_too():
+    def loss(logits, labels):
+        return -jnp.take_along_axis(jax.nn.log_softmax(logits.astype(jnp.float32)), labels[:, None], 1)
+
+    logits = normal(256, 40_000).astype(jnp.bfloat16)
+    labels = np.arange(256, dtype=np.int32) * 150
+    model = opentrn.compile(hlo_of(loss, logits, labels), lnc=2)
+    assert model.cores == 2 and model.profile()["hbm_read_bytes"] < 1.2 * logits.nbytes
+    np.testing.assert_allclose(model.run([logits, labels], check=True)["output0"], loss(logits, labels), rtol=1e-4)
+
+
 def test_a_small_graph_stays_on_one_core(tmp_path):
     graph = hlo_of(mlp, bf16(16, 64), bf16(64, 256), bf16(256, 64))
     reports = [compiled(tmp_path, graph, "--lnc", lnc)[0] for lnc in (1, 2)]

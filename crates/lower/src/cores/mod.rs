@@ -15,6 +15,7 @@
 //! | `lives` | reuses their memory |
 //! | `shrink` | cuts each private buffer down to the part that its core reaches |
 
+mod adjacent;
 mod barriers;
 pub mod footprint;
 pub mod halve;
@@ -81,7 +82,7 @@ fn is_paired(step: &ProgramStep) -> bool {
 /// The program of each core. It is the one that was given if a second core is not allowed, or
 /// would gain too little.
 pub fn split(
-    program: Program,
+    mut program: Program,
     chip: &'static Chip,
     options: &Options,
     show: Show,
@@ -95,6 +96,7 @@ pub fn split(
             _ => Ok(vec![program]),
         };
     }
+    adjacent::run(&mut program, chip);
     let Some(splits) = search::best(&program, chip, options.split_seed).map(Splits) else {
         return Ok(vec![program]);
     };
