@@ -24,6 +24,7 @@ HEAD = f"#include <stdint.h>\n#include <stdlib.h>\n#include <string.h>\n#define 
 WORKLOADS = {
     "CRC, in registers": """
         void work(const uint32_t *in, uint32_t *out) {
+            memset(out, 0, 4 * N);
             uint32_t sum = in[0];
             for (int n = 0; n < 60000000; n++) sum = sum >> 1 ^ (-(sum & 1) & 0xedb88320);
             out[0] = sum;
@@ -37,11 +38,13 @@ WORKLOADS = {
         }""",
     "histogram, in HBM": """
         void work(const uint32_t *in, uint32_t *out) {
+            memset(out, 0, 4 * N);
             for (int round = 0; round < 2000; round++)
                 for (int n = 0; n < N; n++) out[(in[n] + round) % N]++;
         }""",
     "float32 dot product": """
         void work(const uint32_t *in, uint32_t *out) {
+            memset(out, 0, 4 * N);
             float sum = 0;
             for (int round = 0; round < 80; round++)
                 for (int n = 1; n < N; n++) sum += (float)(int8_t)in[n] * (float)(int16_t)in[n - 1];

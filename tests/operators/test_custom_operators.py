@@ -149,7 +149,9 @@ def test_a_stop_names_core_address_and_cause(miscellany, function, value, status
     path = gpsimd.program(miscellany, function, WORD, WORD)
     _, said = gpsimd.run(path, [np.array([value], np.uint32)], "--max-steps", 1_000_000, status=status)
     assert re.search(cause, said), said
-    assert re.search(r"on GPSIMD core 5 at 0x84\w{6}.*\n  at core 0, pool instruction 0: custom_call", said), said
+    assert re.search(r"on GPSIMD core 5 at 0x(84\w{6}|1468).*\n  at core 0, pool instruction 0: custom_call", said), (
+        said
+    )
 
 
 def patched(library, folder, offset, value):

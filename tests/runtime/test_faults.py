@@ -27,12 +27,12 @@ work = lambda: f(ones)
 after = lambda: np.testing.assert_array_equal(f(zeros), zeros)
 """
 MODEL = "model, x = opentrn.load(ENDLESS), [np.ones(16, 'f4')] * 2\n"
-# Millions of tiles: it compiles for much longer than a test waits.
+# Millions of tiles, in layers that differ and so share no code: it compiles for much longer than a test waits.
 LONG_COMPILE = """
 import jax
 def chain(x):
-    for _ in range(400):
-        x = jax.numpy.tanh(x @ x)
+    for n in range(300):
+        x = jax.numpy.tanh(x @ x + n)
     return x
 lowered = jax.jit(chain).lower(jax.ShapeDtypeStruct((4096, 4096), "f4"))
 hlo = lowered.as_text(dialect="hlo")
