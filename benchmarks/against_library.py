@@ -1,6 +1,6 @@
 """Modelled times on trn2 of plain JAX, beside nki-library's hand-written kernels for the same shapes.
 
-opentrn exec -- python benchmarks/against_library.py CHECKOUT [--only TEXT] [--lnc 2] [--keep DIR]
+usage: python -m benchmarks against-library CHECKOUT [--only TEXT] [--lnc 2] [--keep DIR]
 
 CHECKOUT is a clone of aws-neuron/nki-library. Its kernels are traced, which runs their Python, but never executed.
 Both sides take and give the same layouts. The exit status is 1 if plain JAX takes over 1.1 times a kernel's time.
@@ -8,8 +8,6 @@ Both sides take and give the same layouts. The exit status is 1 if plain JAX tak
 
 import argparse
 import importlib
-import json
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -22,6 +20,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import opentrn.nki as nki
+
+from conformance import workloads
+from conformance.command import call, profile
 
 MOST_RATIO = 1.1
 
@@ -40,10 +41,6 @@ def library(module: str) -> Any:
 
 def compiled(function: Any, cores: int, *arguments: Any, **options: Any) -> Any:
     return nki.jit(function, platform_target="trn2")[cores].compile(*arguments, **options)
-
-
-def plain_mlp(x: Any, gate: Any, up: Any, down: Any) -> Any:
-    return (jax.nn.silu(x @ gate) * (x @ up)) @ down
 
 
 def library_mlp(cores: int, *arrays: np.ndarray) -> Any:
@@ -99,7 +96,7 @@ def cases() -> Iterator[Case]:
     for width, hidden in [(4096, 1792), (4096, 896), (8192, 896)]:
         for tokens in [1, 16, 512, 2048]:
             arrays = zeros((1, tokens, width), (width, hidden), (width, hidden), (hidden, width))
-            yield Case(f"mlp {tokens}x{width}x{hidden}", arrays, plain_mlp, library_mlp)
+            yield Case(f"mlp {tokens}x{width}x{hidden}", arrays, workloads.mlp, library_mlp)
     for heads, kv_heads, tokens, size in [(8, 2, 2048, 128), (4, 1, 4096, 128), (8, 8, 1024, 64)]:
         for causal in [False, True]:
             yield Case(
@@ -117,10 +114,6 @@ def cases() -> Iterator[Case]:
         )
 
 
-def modelled_us(neff: Path) -> float:
-    return float(json.loads(subprocess.check_output(["opentrn", "profile", neff, "--json"]))["total_ns"]) / 1000
-
-
 def compare(case: Case, cores: int, folder: Path) -> float:
     stem = "".join(letter if letter.isalnum() else "-" for letter in case.name)
     graph = folder / f"{stem}.hlo"
@@ -128,10 +121,9 @@ def compare(case: Case, cores: int, folder: Path) -> float:
     written = folder / f"{stem}.library.neff"
     shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in case.arrays]
     graph.write_text(jax.jit(case.plain).trace(*shapes).lower(lowering_platforms=("cpu",)).as_text(dialect="hlo"))
-    both = ["--lnc", "2"] if cores == 2 else []
-    subprocess.run(["opentrn", "compile", graph, "--target", "trn2", *both, "--output", plain], check=True)
+    call("compile", graph, "--target", "trn2", "--lnc", cores, "--output", plain)
     case.kernel(cores, *case.arrays).save(written)
-    ours, theirs = map(modelled_us, [plain, written])
+    ours, theirs = (profile(neff)["total_ns"] / 1000 for neff in (plain, written))
     print(f"{case.name:36} JAX {ours:8.1f} us   library {theirs:8.1f} us   {ours / theirs:5.2f}x", flush=True)
     return ours / theirs
 

@@ -1,17 +1,18 @@
 """How many variants `autotune` tries in a second, and how its matmul compares with the NKI tutorial's best.
 
-usage: opentrn exec -- python benchmarks/autotune.py SDK_CHECKOUT
+usage: python -m benchmarks autotune SDK_CHECKOUT
 """
 
 import argparse
 import os
 import runpy
-import time
 from pathlib import Path
 
 import numpy as np
 import opentrn
 from ml_dtypes import bfloat16
+
+from conformance.clock import timed
 
 TUTORIAL = "nki/examples/matrix_multiplication/matrix_multiplication_nki_kernels.py"
 BLOCKS = [1, 2, 4, 8, 16]
@@ -29,12 +30,10 @@ def main() -> None:
     expected = left.astype(np.float32).T @ right.astype(np.float32)
     space = {f"TILES_IN_BLOCK_{axis}": BLOCKS for axis in "MNK"}
 
-    start = time.perf_counter()
-    tuning = opentrn.autotune(kernel, space, (left, right), expected=expected)
-    seconds = time.perf_counter() - start
+    tuning, cost = timed(lambda: opentrn.autotune(kernel, space, (left, right), expected=expected))
     compiled = sum(variant.total_ns is not None for variant in tuning.variants)
     print(tuning)
-    print(f"{compiled / seconds:.1f} variants a second, of those that compile, with the best one's checked run")
+    print(f"{compiled / cost.seconds:.1f} variants a second, of those that compile, with the best one's checked run")
     print(f"{(tuning.best.total_ns or 0) / kernel.profile(left, right).total_ns:.3f}x the tutorial's own parameters")
 
 

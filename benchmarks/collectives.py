@@ -1,6 +1,6 @@
 """A 64 MiB all-reduce on 2 MPI ranks beside `MPI_Allreduce`, and the memory of 64 ranks.
 
-python benchmarks/collectives.py
+usage: python -m benchmarks collectives
 
 Our time is the whole execution of a program of several all-reduces, as its report gives it, over their number. So it
 includes the first touch of each buffer, which the peer's leaves out.
@@ -13,11 +13,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from emulator import OPENTRN, ROOT, measure
+from conformance.clock import REPEATS
+from conformance.command import COMMAND, EXAMPLES, ROOT, peak_bytes
 
 COUNT = 16 << 20
 ROUNDS = 10
-REPEATS = 3
 LIBRARIES = {"mpich": [], "openmpi": ["--oversubscribe", "--allow-run-as-root"]}
 
 
@@ -36,7 +36,7 @@ def all_reduce(folder: Path, library: str) -> None:
     ours = []
     theirs = []
     for _ in range(REPEATS):
-        launch(OPENTRN, "run", program, "--random-inputs", "--transport", "mpi", "--report", report)
+        launch(*COMMAND, "run", program, "--random-inputs", "--transport", "mpi", "--report", report)
         ours.append(json.loads(report.read_text())["seconds"] / ROUNDS)
         theirs.append(float(launch(peer, COUNT, ROUNDS)))
     best = min(ours)
@@ -48,10 +48,10 @@ def all_reduce(folder: Path, library: str) -> None:
 
 def memory(folder: Path) -> None:
     program = folder / "block.hlo"
-    text = (ROOT / "examples/tensor_parallel_block.hlo").read_text()
+    text = (EXAMPLES / "tensor_parallel_block.hlo").read_text()
     program.write_text(text.replace("replica_count=4", "replica_count=64").replace("{{0,1,2,3}}", "{}"))
-    seconds, peak = measure(OPENTRN, "run", program, "--random-inputs", "--outputs", folder / "{rank}.safetensors")
-    print(f"a transformer block on 64 ranks: {peak / 1e9:.2f} GB at most (the target is 4), {seconds:.1f} s")
+    peak = peak_bytes("run", program, "--random-inputs", "--outputs", folder / "{rank}.safetensors")
+    print(f"a transformer block on 64 ranks: {peak / 1e9:.2f} GB at most (the target is 4)")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,10 @@
 """Compile time against XLA CPU's, peak memory, and growth with depth, on models of real sizes.
 
-usage: python benchmarks/compiler.py [--target CHIP] [--lnc 2] [--save DIR] [NAME...]
+usage: python -m benchmarks compiler [--target CHIP] [--lnc 2] [--save DIR] [NAME...]
 """
 
 import argparse
-import os
-import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,18 +14,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxlib import _jax
 
-COMMAND = os.environ.get("OPENTRN", "target/release/opentrn")
+from conformance import workloads, xla
+from conformance.clock import least, timed
+from conformance.command import call, peak_bytes
+from conformance.workloads import array
+
 Model = tuple[Callable[..., Any], list[Any]]
 
-
-def floats(*shape: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, np.float32)
-
-
-def integers(*shape: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, np.int32)
+floats = partial(array, dtype=np.float32)
+integers = partial(array, dtype=np.int32)
 
 
 def layer_norm(x: Array, affine: Array) -> Array:
@@ -114,32 +109,20 @@ def resnet(batch: int = 1, size: int = 224) -> Model:
 
 def llama(tokens: int, is_scan: bool, layers: int = 32) -> Model:
     """Llama 3 8B in bf16, with PyTorch's layout of weights. One token is decoded against a cache of 4,096."""
-    width, hidden, heads, groups, head, vocabulary, context = 4096, 14336, 32, 8, 128, 128256, 4096
+    size = workloads.CHIP
+    context = 4096
 
-    def halves(*shape: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, jnp.bfloat16)
-
-    def norm(x: Array, gain: Array) -> Array:
-        wide = x.astype(np.float32)
-        return (wide * lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + 1e-5)).astype(x.dtype) * gain
-
-    def layer(x: Array, w: dict[str, Array], position: Array, store: Callable[..., Any]) -> Any:
+    def layer(x: Array, weights: list[Array], position: Array, store: Callable[..., Any]) -> Any:
         positions = jnp.arange(tokens) + (position if tokens == 1 else 0)
-        angles = positions[:, None, None] * 500000 ** (-(jnp.arange(head) % (head // 2)) / (head // 2))
-
-        def rotated(x: Array) -> Array:
-            low, high = jnp.split(x, 2, -1)
-            return (x * jnp.cos(angles) + jnp.concatenate([-high, low], -1) * jnp.sin(angles)).astype(x.dtype)
-
-        q, k, v = ((norm(x, w["norm1"]) @ w[name].T).reshape(tokens, -1, head) for name in "qkv")
-        q, k = rotated(q).reshape(tokens, groups, -1, head), rotated(k)
+        half = size.head // 2
+        angles = positions[:, None] * 500000 ** (-(jnp.arange(size.head) % half) / half)
+        cos, sin = (function(angles).astype(x.dtype) for function in (jnp.cos, jnp.sin))
+        block = workloads.Block._make([*(weight.T for weight in weights), cos, sin])
+        q, k, v = block.projections(x)
         cache, keys, values = store(k, v)
-        k, v = (keys, values) if tokens == 1 else (k, v)
-        scores = jnp.einsum("tgrd,sgd->grts", q, k, preferred_element_type=np.float32) * head**-0.5
-        scores = jnp.where(jnp.arange(len(k)) <= positions[:, None], scores, -1e30)
-        x = x + jnp.einsum("grts,sgd->tgrd", jax.nn.softmax(scores).astype(x.dtype), v).reshape(x.shape) @ w["o"].T
-        y = norm(x, w["norm2"])
-        return x + (jax.nn.silu(y @ w["gate"].T) * (y @ w["up"].T)) @ w["down"].T, cache
+        if tokens == 1:
+            k, v = keys, values
+        return block.finish(x, workloads.attention(q, k, v, jnp.arange(len(k)) <= positions[:, None])), cache
 
     def written_out(caches: Any, weights: Any, x: Array, position: Array) -> Any:
         def store(cache: Any, *new: Array) -> Any:
@@ -165,15 +148,15 @@ def llama(tokens: int, is_scan: bool, layers: int = 32) -> Model:
 
     def forward(caches: Any, weights: Any, ends: Any, ids: Array, position: Array) -> Any:
         x, caches = (scanned if is_scan else written_out)(caches, weights, ends["embedding"][ids], position)
-        return caches, norm(x, ends["norm"]) @ ends["head"].T
+        return caches, workloads.rms_norm(x, ends["norm"]) @ ends["head"].T
 
     stack = (layers,) * is_scan
-    shapes = {"q": (heads * head, width), "k": (groups * head, width), "v": (groups * head, width)}
-    shapes |= {"o": (width, heads * head), "gate": (hidden, width), "up": (hidden, width), "down": (width, hidden)}
-    weights = {name: halves(*stack, *shape) for name, shape in shapes.items()}
-    weights |= {"norm1": halves(*stack, width), "norm2": halves(*stack, width)}
-    cache = [halves(*stack, context, groups, head)] * 2
-    ends = {"embedding": halves(vocabulary, width), "norm": halves(width), "head": halves(vocabulary, width)}
+    # A block's parameters are its input, its weights and two angles.
+    shapes = [parameter.shape[::-1] for parameter in workloads.layers(size)["prefill"].parameters[1:-2]]
+    weights = [array(*stack, *shape) for shape in shapes]
+    cache = [array(*stack, context, size.kv_heads, size.head)] * 2
+    table = array(size.vocabulary, size.width)
+    ends = {"embedding": table, "norm": array(size.width), "head": table}
     each = [cache, weights] if is_scan else [[cache] * layers, [weights] * layers]
     return forward, [*each, ends, integers(tokens), integers()]
 
@@ -201,42 +184,30 @@ MODELS = {
 }
 
 
-def compile_ours(graph: Path, target: str, cores: str) -> tuple[float, int]:
-    """Seconds and peak MiB of the whole process."""
-    start = time.perf_counter()
-    # A child's peak counts the memory of the process that forked it, so a small one stands between.
-    script = "import resource as r,subprocess as s,sys;s.run(sys.argv[1:],check=True);print(r.getrusage(-1)[2])"
-    command = [COMMAND, "compile", str(graph), "--target", target, "--lnc", cores]
-    command += ["--output", str(graph.with_suffix(".neff"))]
-    subprocess.run(command, check=True)
-    seconds = time.perf_counter() - start
-    return seconds, int(subprocess.check_output(["python3", "-c", script, *command])) >> 10
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(MODELS))
     parser.add_argument("--target", default="trn2")
-    parser.add_argument("--lnc", default="1")
+    parser.add_argument("--lnc", type=int, default=1)
     parser.add_argument("--save", type=Path, help="only write the graphs, into this folder")
     options = parser.parse_args()
+    jax.config.update("jax_platforms", "cpu")
     for name in options.names:
         function, arguments = MODELS[name]
         donated = [0] if name.startswith("llama") else []
         lowered = jax.jit(function, donate_argnums=donated).lower(*arguments)
-        module = _jax.mlir.mlir_module_to_xla_computation(lowered.as_text(), use_tuple_args=False, return_tuple=False)
         with tempfile.TemporaryDirectory() as scratch:
             graph = Path(options.save or scratch) / f"{name}.pb"
-            graph.write_bytes(module.as_serialized_hlo_module_proto())
+            graph.write_bytes(xla.hlo_from_stablehlo(lowered.as_text()))
             if options.save:
                 continue
-            seconds, peak = min(compile_ours(graph, options.target, options.lnc) for _ in range(2))
-        line = f"{name}: {seconds:.3f} s, {peak} MiB"
+            flags = ["--target", options.target, "--lnc", options.lnc, "--output", graph.with_suffix(".neff")]
+            ours = least(call, "compile", graph, *flags)
+            peak = peak_bytes("compile", graph, *flags)
+        line = f"{name}: {ours.seconds:.3f} s ({ours.cpu_seconds:.3f} s of CPU), {peak / 1e6:.0f} MB"
         # XLA takes minutes for the deepest model.
         if not name.endswith("x100"):
-            start = time.perf_counter()
-            lowered.compile()
-            line += f", {seconds / (time.perf_counter() - start):.2f}x XLA CPU's compile time"
+            line += f", {ours.seconds / timed(lowered.compile)[1].seconds:.2f}x XLA CPU's compile time"
         print(line, flush=True)
 
 

@@ -1,23 +1,17 @@
 """CPU seconds to compile and to emulate an FFT, QR, eigh and SVD, beside NumPy's, with the error against float64.
 
-opentrn exec -- python benchmarks/factorisations.py [SIZE]
+usage: python -m benchmarks factorisations [SIZE]
 """
 
 import sys
-import time
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import opentrn
 from opentrn._native import Graph, Value
 
-
-def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    start = time.process_time()
-    result = work(*arguments)
-    return result, time.process_time() - start
+from conformance.clock import timed
 
 
 def factors(x: Value, target: str, *shapes: tuple[int, ...]) -> list[Value]:
@@ -46,7 +40,8 @@ def main(size: int) -> None:
         outputs, running = timed(model.run, [matrix])
         exact, native = timed(reference, matrix.astype("f8"))
         error = abs(outputs[model.outputs[position].name] - exact).max() / abs(exact).max()
-        print(f"{name:6} compile {compiling:.2f} s, run {running:.3f} s, NumPy {native:.4f} s, error {error:.1e}")
+        ours = f"compile {compiling.cpu_seconds:.2f} s, run {running.cpu_seconds:.3f} s"
+        print(f"{name:6} {ours}, NumPy {native.cpu_seconds:.4f} s, error {error:.1e}")
 
 
 if __name__ == "__main__":

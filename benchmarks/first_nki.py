@@ -1,16 +1,18 @@
 """The time to trace and compile an instruction of a first-generation kernel, beside the same in the current API.
 
-usage: opentrn exec -- python benchmarks/first_nki.py
+usage: python -m benchmarks first-nki
 """
 
 import os
-import time
 from typing import Any
 
 import neuronxcc.nki
 import neuronxcc.nki.isa as nisa
 import neuronxcc.nki.language as nl
-from nki_compile import long_kernel, zeros
+
+from conformance.clock import timed
+
+from .nki_compile import long_kernel, zeros
 
 INSTRUCTIONS = 50_000
 
@@ -31,6 +33,5 @@ def first_generation(x: Any, instructions: int) -> Any:
 if __name__ == "__main__":
     os.environ["OPENTRN_CACHE"] = "off"
     for name, kernel in {"nki": long_kernel, "neuronxcc.nki": first_generation}.items():
-        start = time.process_time()
-        kernel.compile(zeros(128, 8192), INSTRUCTIONS)
-        print(f"{name:14} {(time.process_time() - start) / INSTRUCTIONS * 1e6:5.1f} us of CPU for each instruction")
+        _, cost = timed(kernel.compile, zeros(128, 8192), INSTRUCTIONS)
+        print(f"{name:14} {cost.cpu_seconds / INSTRUCTIONS * 1e6:5.1f} us of CPU for each instruction")

@@ -1,6 +1,6 @@
 """The time from starting Python to a model's twelfth token, on the neuron device and on the CPU.
 
-    opentrn exec -- python benchmarks/first_tokens.py [smollm2 | whisper] [cpu eager compiled compiled-static]
+usage: python -m benchmarks first-tokens [smollm2 | whisper] [cpu eager compiled compiled-static]
 
 It needs torch and transformers. Each way runs in two processes that share a new compile cache, and each process
 generates a second time for the steady rate. Times are by the clock, with CPU time in brackets.

@@ -1,6 +1,6 @@
 """Modelled times of public NKI kernels, compiled from their own source, against what their authors measured on chips.
 
-opentrn exec -- python benchmarks/kernel_times.py CLONES [kernels] [kda] [library] [--only TEXT] [--every N]
+usage: python -m benchmarks kernel-times CLONES [kernels] [kda] [library] [--only TEXT] [--every N]
 
 CLONES holds git clones with full history, as `owner/name` or `owner+name/repo`; a missing one is named. Both the
 kernels and their times are read from those. The kernels are traced, which runs their Python, but never executed.
@@ -9,7 +9,6 @@ kernels and their times are read from those. The kernels are traced, which runs 
 import argparse
 import csv
 import importlib.util
-import io
 import itertools
 import json
 import os
@@ -17,7 +16,6 @@ import re
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -29,7 +27,8 @@ import ml_dtypes
 import numpy as np
 import opentrn
 
-HERE = Path(__file__).resolve().parent
+from conformance import corpus
+
 # The SDK's last Mamba source whose loops are as they were when its tutorial's times were published (72825d50).
 MAMBA_AS_MEASURED = "2086a70a"
 # What nki-autotune's utilisations are shares of: 128 x 128 products a cycle at 2.4 GHz.
@@ -59,12 +58,11 @@ class Sources:
 
     def export(self, repository: str, *paths: str, commit: str = "HEAD") -> Path:
         """A folder with these paths of a commit."""
-        places = [self.clones / repository, self.clones / repository.replace("/", "+") / "repo"]
-        clone = next(filter(Path.is_dir, places), None) or sys.exit(f"clone {repository} into {places[0]}")
-        archive = subprocess.run(["git", "-C", clone, "archive", commit, *paths], stdout=subprocess.PIPE, check=True)
+        clone = corpus.find_clone(repository, self.clones)
+        if clone is None:
+            sys.exit(f"clone {repository} into {self.clones / repository}")
         folder = self.scratch / repository / commit
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
+        corpus.export(clone, folder, commit, *paths)
         return folder
 
     def point(self, group: str, name: str, chip_us: float, kernel: Any, *inputs: Any, chip: str = "trn2") -> Point:
@@ -214,18 +212,18 @@ def kda(sources: Sources, _every: int) -> str:
 
 
 def library(sources: Sources, every: int) -> str:
-    """The tests' `tpbSgCyclesSum`, taken as picoseconds. `library_times.py` profiles in place of each test's run."""
+    """The tests' `tpbSgCyclesSum`, taken as picoseconds. A plugin profiles in place of each test's run."""
     folder = sources.export("aws-neuron/nki-library")
     results = sources.scratch / "library.jsonl"
     results.touch()
-    paths = [HERE, HERE.parent / "tests/clients", folder / "src", folder / "src/nkilib_src", folder]
+    paths = [folder / "src", folder / "src/nkilib_src", folder]
     settings = {
         "PYTHONPATH": os.pathsep.join([os.environ.get("PYTHONPATH", ""), *map(str, paths)]),
         "NKILIB_SIMULATION_RUN_ALL": "1",
         "LIBRARY_TIMES": json.dumps({"results": str(results), "every": every, "keep": str(sources.keep or "")}),
     }
     tests = [path for path in folder.rglob("test_*.py") if re.search(r'"[^"\n]*tpbSgCyclesSum', path.read_text())]
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "nki_library_plugin", "-p", "library_times"]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "nki_library_plugin", "-p", "nki_library_times"]
     command += ["--test-mode", "simulation", "--platform-target", "trn2", "--force-local-cleanup"]
     command += [str(path) for path in tests if re.search(sources.only, path.name)]
     subprocess.run(command, cwd=folder, env=os.environ | settings, check=False)

@@ -1,6 +1,6 @@
 """Warm language models on the neuron device, in bf16 and fp32, beside eager PyTorch on the CPU.
 
-    opentrn exec -- python benchmarks/language_models.py [--compiled] [--dtype TYPE] [MODEL...]
+usage: python -m benchmarks language-models [--compiled] [--dtype TYPE] [MODEL...]
 
 It needs torch and transformers, and downloads each model by its name. A prompt is one forward pass of 256 tokens. A
 token is the median step of greedy decoding after a prompt of 16, with a static cache. Each is the best of three runs.
@@ -9,12 +9,13 @@ token is the median step of greedy decoding after a prompt of 16, with a static 
 import argparse
 import copy
 import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, StaticCache
+
+from conformance.clock import REPEATS, timed, warm
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "distilbert/distilgpt2"]
 PROMPT_TOKENS = 256
@@ -22,26 +23,24 @@ CONTEXT_TOKENS = 16
 NEW_TOKENS = 8
 
 
-def best_warm(measure: Callable[[], float]) -> float:
-    measure()
-    return min(measure() for _ in range(3))
-
-
-def prompt_seconds(forward: Callable[..., Any], tokens: torch.Tensor) -> float:
-    start = time.perf_counter()
+def prompt(forward: Callable[..., Any], tokens: torch.Tensor) -> None:
     forward(tokens, use_cache=False, logits_to_keep=1).logits.cpu()
-    return time.perf_counter() - start
 
 
 def token_seconds(forward: Callable[..., Any], config: Any, tokens: torch.Tensor) -> float:
     cache = StaticCache(config=config, max_cache_len=CONTEXT_TOKENS + NEW_TOKENS)
+
+    def step(tokens: torch.Tensor) -> torch.Tensor:
+        token = forward(tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+        token.item()
+        return token
+
+    tokens = step(tokens)
     steps = []
-    for _ in range(1 + NEW_TOKENS):
-        start = time.perf_counter()
-        tokens = forward(tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
-        tokens.item()
-        steps.append(time.perf_counter() - start)
-    return statistics.median(steps[1:])
+    for _ in range(NEW_TOKENS):
+        tokens, cost = timed(step, tokens)
+        steps.append(cost.seconds)
+    return statistics.median(steps)
 
 
 def seconds(model: Any, device: str, is_compiled: bool) -> dict[str, float]:
@@ -49,10 +48,9 @@ def seconds(model: Any, device: str, is_compiled: bool) -> dict[str, float]:
     forward = torch.compile(model, backend="neuron", dynamic=False) if is_compiled else model
     generator = torch.Generator().manual_seed(0)
     tokens = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS), generator=generator).to(device)
-    return {
-        "prompt": best_warm(lambda: prompt_seconds(forward, tokens)),
-        "token": best_warm(lambda: token_seconds(forward, model.config, tokens[:, :CONTEXT_TOKENS])),
-    }
+    # The first run compiles.
+    _, *token = (token_seconds(forward, model.config, tokens[:, :CONTEXT_TOKENS]) for _ in range(1 + REPEATS))
+    return {"prompt": warm(prompt, forward, tokens).seconds, "token": min(token)}
 
 
 def main() -> None:

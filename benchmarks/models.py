@@ -1,26 +1,21 @@
 """Whole models through JAX and torch.compile: agreement with the CPU, compile time, emulation time and modelled time.
 
-    opentrn exec -- python benchmarks/models.py distilgpt2 resnet18 minilm cnn    # needs torch, transformers and timm
-    opentrn exec -- python benchmarks/models.py transformer transformer-on-4      # needs jax
+usage: python -m benchmarks models [NAME...]
 
-Each model runs once to compile, and twice more for the time.
+distilgpt2, resnet18, minilm and cnn need torch, transformers and timm; transformer and transformer-on-4 need jax.
 """
 
 import copy
-import json
 import logging
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-ROOT = Path(__file__).resolve().parent.parent
-COMMAND = os.environ.get("OPENTRN", str(ROOT / "target/release/opentrn"))
-sys.path.insert(0, str(ROOT / "examples"))
+from conformance.clock import least, timed
+from conformance.command import Failure, profile
 
 
 class Case(NamedTuple):
@@ -96,26 +91,18 @@ CASES: dict[str, Callable[[], Case]] = {case.__name__: case for case in (distilg
 CASES |= {"transformer": transformer, "transformer-on-4": lambda: transformer(4)}
 
 
-def timed(function: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
-
-
 def measure(name: str, folder: Path, log: list[Any]) -> bool:
     case = CASES[name]()
     got, first = timed(case.ours)
-    expected = case.cpu()
-    seconds, cpu_seconds = (min(timed(side)[1] for _ in range(2)) for side in (case.ours, case.cpu))
-    is_met, figure = case.agreement(got, expected)
+    is_met, figure = case.agreement(got, case.cpu())
+    ours, cpu = (least(side).seconds for side in (case.ours, case.cpu))
     print(f"{name}: {'agrees' if is_met else 'DISAGREES'} ({figure})")
-    print(
-        f"  first run {first:.2f} s; then {seconds:.3f} s, {seconds / cpu_seconds:.1f} x the CPU's {cpu_seconds:.3f} s"
-    )
+    print(f"  first run {first.seconds:.2f} s; then {ours:.3f} s, {ours / cpu:.1f} x the CPU's {cpu:.3f} s")
     for _, graph, compile_seconds in log:
-        done = subprocess.run([COMMAND, "profile", folder / f"{graph}.neff", "--json"], capture_output=True, text=True)
-        modelled = (
-            f"{json.loads(done.stdout)['total_ns'] / 1e6:.3f} ms" if done.returncode == 0 else done.stderr.strip()
-        )
+        try:
+            modelled = f"{profile(folder / f'{graph}.neff')['total_ns'] / 1e6:.3f} ms"
+        except Failure as failure:
+            modelled = str(failure)
         print(f"  {graph}: compiled in {compile_seconds:.2f} s; modelled on trn2: {modelled}", flush=True)
     return is_met
 

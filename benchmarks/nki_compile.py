@@ -3,25 +3,24 @@
 An instruction is a statement of the kernel IR. Tracing includes the kernel's own Python, and compiling ends with the
 NEFF's bytes. The longest kernel comes last, so the peak of memory is its own.
 
-usage: opentrn exec -- python benchmarks/nki_compile.py [INSTRUCTIONS]
+usage: python -m benchmarks nki-compile [INSTRUCTIONS]
 """
 
 import os
 import resource
-import runpy
 import sys
-import time
-from pathlib import Path
 from typing import Any
 
 import nki
 import nki.isa as nisa
 import nki.language as nl
 import numpy as np
+from flash_attention import flash_attention
+from matmul import resident
 from ml_dtypes import bfloat16
 from opentrn.nki._kernel import Kernel
 
-EXAMPLES = Path(__file__).parent.parent / "examples" / "nki"
+from conformance.clock import timed
 
 
 @nki.jit
@@ -44,20 +43,16 @@ def measure(name: str, kernel: Kernel, *args: Any) -> None:
     tracing = []
 
     def timed_link(*given: Any) -> Any:
-        start = time.process_time()
-        program = link(*given)
-        tracing.append(time.process_time() - start)
+        program, cost = timed(link, *given)
+        tracing.append(cost.cpu_seconds)
         return program
 
     vars(kernel)["_link"] = timed_link
-    wall = time.perf_counter()
-    processor = time.process_time()
-    count = kernel.compile(*args)._program.linked.statements
-    wall = time.perf_counter() - wall
-    processor = time.process_time() - processor
+    compiled, (wall, processor) = timed(kernel.compile, *args)
+    count = compiled._program.linked.statements
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     each = f"{processor / count * 1e6:5.2f} us each, {sum(tracing) / count * 1e6:5.2f} of it tracing"
-    print(f"{name:42} {count:9,} instructions {wall:7.3f} s, {processor:7.3f} s of CPU, {each}, {peak:5} MB so far")
+    print(f"{name:42} {count:9,} instructions {wall:7.3f} s, {processor:7.3f} s of CPU, {each}, {peak:5} MiB so far")
 
 
 def zeros(*shape: int) -> np.ndarray:
@@ -66,12 +61,10 @@ def zeros(*shape: int) -> np.ndarray:
 
 def main() -> None:
     os.environ["OPENTRN_CACHE"] = "off"
-    matmul = runpy.run_path(str(EXAMPLES / "matmul.py"))["resident"]
-    attention = runpy.run_path(str(EXAMPLES / "flash_attention.py"))["flash_attention"]
     square = zeros(2048, 2048)
     heads = zeros(8, 4096, 128)
-    measure("matmul, 2048 cubed", nki.jit(matmul.func), square, square)
-    measure("flash attention, 8 x 4096 x 128, two cores", attention[2], heads, heads, heads)
+    measure("matmul, 2048 cubed", nki.jit(resident.func), square, square)
+    measure("flash attention, 8 x 4096 x 128, two cores", flash_attention[2], heads, heads, heads)
     for instructions in (100_000, int(sys.argv[1]) if len(sys.argv) > 1 else 2_600_000):
         measure("load, matmul, exp, add, store", nki.jit(long_kernel.func), zeros(128, 8192), instructions)
 
@@ -87,9 +80,8 @@ def main() -> None:
         ]
 
     jax.devices()
-    start = time.process_time()
-    jax.jit(tiled).trace(square, square)
-    print(f"JAX, only tracing the same tiled matmul: {time.process_time() - start:.3f} s of CPU")
+    _, cost = timed(jax.jit(tiled).trace, square, square)
+    print(f"JAX, only tracing the same tiled matmul: {cost.cpu_seconds:.3f} s of CPU")
 
 
 if __name__ == "__main__":

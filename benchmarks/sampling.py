@@ -1,10 +1,9 @@
 """Sampling and routing from plain JAX: the modelled time on trn2, and a warm call on the emulator beside XLA's CPU.
 
-opentrn exec -- python benchmarks/sampling.py [NAME...]
+usage: python -m benchmarks sampling [NAME...]
 """
 
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,12 @@ import numpy as np
 import opentrn
 from jax import lax
 
-TOKENS, EXPERTS, VOCABULARY = 4096, 64, 128256
+from conformance import workloads, xla
+from conformance.warm_calls import warm_call
+
+TOKENS = 4096
+EXPERTS = 64
+VOCABULARY = workloads.CHIP.vocabulary
 
 
 def nucleus(logits: jax.Array) -> jax.Array:
@@ -30,13 +34,11 @@ def cases() -> dict[str, tuple[Callable[..., Any], list[np.ndarray]]]:
     rows = rng.standard_normal((TOKENS, 1024), np.float32)
     tokens = rng.integers(0, VOCABULARY, TOKENS, np.int32)
     key = np.array([0, 1], np.uint32)
+    operations = workloads.operations(workloads.CHIP)
     return {
-        "top-50": (lambda x: lax.top_k(x, 50), [logits]),
-        "top-50-bf16": (lambda x: lax.top_k(x, 50), [logits.astype(jnp.bfloat16)]),
-        "sort": (jnp.sort, [logits]),
+        **{name: (operations[name].function, [logits]) for name in ("top-k", "sort", "argmax", "cumsum")},
+        "top-k-bf16": (operations["top-k"].function, [logits.astype(jnp.bfloat16)]),
         "argsort": (jnp.argsort, [logits]),
-        "argmax": (lambda x: x.argmax(-1), [logits]),
-        "cumsum": (lambda x: x.cumsum(-1), [logits]),
         "nucleus": (nucleus, [logits]),
         "categorical": (jax.random.categorical, [key, logits]),
         "dropout": (lambda key, x: jnp.where(jax.random.bernoulli(key, 0.9, x.shape), x / 0.9, 0), [key, rows]),
@@ -47,23 +49,13 @@ def cases() -> dict[str, tuple[Callable[..., Any], list[np.ndarray]]]:
     }
 
 
-def warm_ms(function: Callable[..., Any], arrays: list[np.ndarray], platform: str) -> float:
-    placed, jitted = jax.device_put(arrays, jax.devices(platform)[0]), jax.jit(function)
-    times = []
-    for _ in range(4):
-        start = time.perf_counter()
-        jax.block_until_ready(jitted(*placed))
-        times.append(time.perf_counter() - start)
-    return 1000 * min(times[1:])
-
-
 def main(names: list[str]) -> None:
     warnings.simplefilter("ignore", opentrn.PortabilityWarning)
     for name, (function, arrays) in cases().items():
         if names and name not in names:
             continue
-        model = opentrn.compile(jax.jit(function).lower(*arrays).as_text(dialect="hlo"), target="trn2")
-        ours, theirs = (warm_ms(function, arrays, platform) for platform in ("neuron", "cpu"))
+        model = opentrn.compile(xla.hlo_from_function(function, arrays), target="trn2")
+        ours, theirs = (1000 * warm_call(function, arrays, platform)[0] for platform in ("neuron", "cpu"))
         modelled = model.profile().total_ns / 1000
         print(f"{name}: {modelled:.0f} us modelled; emulated in {ours:.1f} ms, XLA CPU {theirs:.1f} ms", flush=True)
 

@@ -1,17 +1,18 @@
 """How time and memory grow when a job is ten times as large.
 
-python benchmarks/scaling.py
+usage: python -m benchmarks scaling
 
 Each command runs on a stack of dense layers, which grows in one of three ways. Times are the processor's, for the whole
 process on one thread, and the least of three runs.
 """
 
 import os
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from emulator import OPENTRN
+from conformance.clock import least
+from conformance.command import call, peak_bytes
 
 WIDTH = 256
 GROWTH = {
@@ -63,13 +64,8 @@ def graph(layers: int, rows: int, steps: int) -> str:
 
 def cost(*arguments: object, status: int = 0) -> tuple[float, float]:
     """Seconds and peak MB."""
-    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0), (os.POSIX_SPAWN_DUP2, 1, 2)]
-    command = [OPENTRN, *map(str, arguments)]
-    environment = {**os.environ, "OPENTRN_THREADS": "1"}
-    runs = [os.wait4(os.posix_spawn(OPENTRN, command, environment, file_actions=quiet), 0) for _ in range(3)]
-    if any(os.waitstatus_to_exitcode(found) != status for _, found, _ in runs):
-        sys.exit(f"failed: {' '.join(command)}")
-    return min(usage.ru_utime + usage.ru_stime for *_, usage in runs), runs[0][2].ru_maxrss * 1024 / 1e6
+    seconds = least(partial(call, *arguments, statuses=[status])).cpu_seconds
+    return seconds, peak_bytes(*arguments, statuses=[status]) / 1e6
 
 
 def costs(folder: Path, sizes: dict[str, int]) -> dict[str, tuple[float, float]]:
@@ -87,6 +83,7 @@ def costs(folder: Path, sizes: dict[str, int]) -> dict[str, tuple[float, float]]
 
 
 def main() -> None:
+    os.environ["OPENTRN_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as folder:
         for name, sizes in GROWTH.items():
             usual, large = (costs(Path(folder), {**sizes, name: factor * sizes[name]}) for factor in (1, 10))

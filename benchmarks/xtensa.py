@@ -1,6 +1,6 @@
 """The GPSIMD core's speed, beside qemu-xtensa on the same C.
 
-python benchmarks/xtensa.py
+usage: python -m benchmarks xtensa
 
 Both times are of whole processes, the best of three. The count of instructions is opentrn's. Exits 1 below 100 million
 a second.
@@ -9,15 +9,13 @@ a second.
 import json
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+import gpsimd  # type: ignore[import-not-found]
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/helpers"))
-import gpsimd  # type: ignore[import-not-found]  # noqa: E402
+from conformance.clock import least
 
 WORDS = 1 << 14
 HEAD = f"#include <stdint.h>\n#include <stdlib.h>\n#include <string.h>\n#define N {WORDS}\n"
@@ -53,23 +51,15 @@ WORKLOADS = {
 }
 
 
-def best(work: Callable[[], Any]) -> tuple[float, Any]:
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
 def measure(name: str, source: str, folder: Path) -> float:
     words = np.random.default_rng(0).integers(0, 2**32, WORDS, np.uint32)
     report = folder / "report.json"
     library = gpsimd.build(folder, {"work.c": HEAD + source, "operator.c": gpsimd.AS_OPERATOR}, "--cores", 1)
     linux = gpsimd.build_for_qemu(folder, ["work.c"], WORDS, WORDS)
-    ours, [got] = best(lambda: gpsimd.call(library, "work", [words], [words], "--report", report, cores=1))
-    theirs, expected = best(lambda: gpsimd.on_qemu(linux, words))
-    np.testing.assert_array_equal(got, expected)
+    on_opentrn = partial(gpsimd.call, library, "work", [words], [words], "--report", report, cores=1)
+    on_qemu = partial(gpsimd.on_qemu, linux, words)
+    np.testing.assert_array_equal(on_opentrn()[0], on_qemu())
+    ours, theirs = (least(side).seconds for side in (on_opentrn, on_qemu))
     millions = json.loads(report.read_text())["gpsimd"]["instructions"] / 1e6
     print(
         f"{name}: {millions / ours:.0f} million a second; QEMU {millions / theirs:.0f} ({ours / theirs:.1f}x its time)"

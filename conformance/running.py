@@ -1,4 +1,4 @@
-"""What every check is given, and the two ways in which one concludes."""
+"""What every check is given, and the ways in which one concludes."""
 
 import contextlib
 import statistics
@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import product
+from .command import Failure, compile_hlo
 from .corpus import Case
-from .product import Failure
 from .workloads import Size
 
 
@@ -23,8 +22,8 @@ class Run:
     cores: int
     size: Size | None
 
-    def compile(self, hlo: bytes) -> tuple[Path, float]:
-        return product.compile_hlo(hlo, self.target, self.scratch, cores=self.cores)
+    def compile(self, hlo: bytes) -> Path:
+        return compile_hlo(hlo, self.scratch, self.target, cores=self.cores)
 
 
 class Tally:
@@ -60,3 +59,10 @@ def conclude(ratios: Sequence[float], what: str, most: float, worst: float = flo
     mean = statistics.geometric_mean(ratios)
     print(f"{mean:.2f}x {what} (geometric mean of {len(ratios)}), at worst {max(ratios):.2f}x")
     return mean <= most and max(ratios) <= worst
+
+
+def conclude_errors(errors: Sequence[float], what: str, most: float) -> bool:
+    """Whether the mean of these relative errors is at most `most`."""
+    mean = statistics.mean(errors)
+    print(f"mean error {mean:.1%}, worst {max(errors):.1%} over {len(errors)} {what}")
+    return mean <= most

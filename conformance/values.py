@@ -3,17 +3,19 @@
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file
 
-from . import corpus, language_models, product, programs, references, stablehlo_suite
+from . import corpus, language_models, programs, references, stablehlo_suite, tensors
+from .command import Failure, call, compile_hlo, profile
 from .corpus import Case
-from .product import Failure, Problem
 from .running import Run, Tally
+from .tensors import Problem
 
 
 def require_match(neff: Path, case: Case, scratch: Path, tolerance: float) -> float:
     """Returns the seconds that the run took."""
     inputs, expected = references.problem(case)
-    outputs, seconds = product.run(neff, inputs, scratch)
+    outputs, seconds = tensors.run(neff, inputs, scratch)
     compared = {name: value for name, value in expected.items() if name not in case.get("tied", ())}
     require_within(references.error(outputs, compared), tolerance)
     return seconds
@@ -25,8 +27,8 @@ def require_within(error: float, tolerance: float) -> None:
 
 
 def require_agreement(problem: Problem, run: Run) -> None:
-    neff, _ = run.compile(problem.hlo)
-    outputs, _ = product.run(neff, problem.inputs, run.scratch)
+    neff = run.compile(problem.hlo)
+    outputs, _ = tensors.run(neff, problem.inputs, run.scratch)
     if not references.agree(outputs, problem.expected):
         raise Failure("wrong values")
 
@@ -42,11 +44,11 @@ def require_lively(file: Path, scratch: Path) -> None:
     saved = scratch / "out.safetensors"
     results = []
     for seed in (0, 1):
-        product.call("run", file, "--random-inputs", "--seed", seed, "--outputs", saved)
-        results.append(np.concatenate([value.astype(float).ravel() for value in product.load(saved).values()]))
+        call("run", file, "--random-inputs", "--seed", seed, "--outputs", saved)
+        results.append(np.concatenate([value.astype(float).ravel() for value in load_file(saved).values()]))
     if not np.isfinite(results).all() or np.array_equal(results[0], results[1]):
         raise Failure("the outputs are not finite, or ignore the inputs")
-    product.call("check", file)
+    call("check", file)
 
 
 def emulate(run: Run) -> bool:
@@ -55,7 +57,7 @@ def emulate(run: Run) -> bool:
         neff = corpus.path(case, "neff")
         if case["status"] == "unjudged":
             with tally.attempt("runs to the end", case["id"]):
-                product.call("run", neff, "--random-inputs", "--outputs", run.scratch / "out.safetensors")
+                call("run", neff, "--random-inputs", "--outputs", run.scratch / "out.safetensors")
         elif case["status"] != "miscompiled":
             with tally.attempt(case["family"] + " (open)" * (case["status"] == "open"), case["id"]):
                 require_match(neff, case, run.scratch, case["tolerance"])
@@ -64,9 +66,9 @@ def emulate(run: Run) -> bool:
 
 def compiled(run: Run) -> bool:
     tally = Tally()
-    for case in (case for case in run.cases if "hlo" in case):
+    for case in run.cases:
         with tally.attempt(case["family"], case["id"]):
-            neff, _ = run.compile(corpus.path(case, "hlo").read_bytes())
+            neff = run.compile(corpus.graph(case))
             require_match(neff, case, run.scratch, case["fp32_tolerance"])
     return tally.close()
 
@@ -79,9 +81,9 @@ def generated(run: Run) -> bool:
     return tally.close()
 
 
-def stablehlo(run: Run) -> bool:
+def stablehlo(run: Run, are_complex: bool = False) -> bool:
     tally = Tally()
-    for file in [file for file in stablehlo_suite.files() if run.only in file.stem][:: run.every]:
+    for file in [file for file in stablehlo_suite.files(are_complex) if run.only in file.stem][:: run.every]:
         with tally.attempt(stablehlo_suite.operation(file), file.stem):
             require_agreement(stablehlo_suite.problem(file), run)
     return tally.close()
@@ -95,10 +97,10 @@ def models(run: Run) -> bool:
                 case "llama":
                     require_llama(corpus.path(case, "neff"), case, run.scratch)
                 case "graph":
-                    product.compile_hlo(corpus.path(case, "hlo").read_bytes(), "trn1", run.scratch)
+                    compile_hlo(corpus.graph(case), run.scratch, "trn1")
                 case "calm":
                     # It has 10 GiB of weights for each rank, so it is not run.
-                    product.profile(corpus.path(case, "neff"), case["ranks"])
+                    profile(corpus.path(case, "neff"), case["ranks"])
                 case _:
                     require_lively(corpus.path(case, "neff"), run.scratch)
     return tally.close()
@@ -107,6 +109,6 @@ def models(run: Run) -> bool:
 def save_inputs(run: Run) -> bool:
     for case in run.cases:
         file = Path(f"{case['id']}.safetensors")
-        product.save_inputs(file, corpus.path(case, "neff"), references.problem(case)[0])
+        tensors.save_inputs(file, corpus.path(case, "neff"), references.problem(case)[0])
         print(file)
     return bool(run.cases)

@@ -5,7 +5,6 @@ Prints a line of JSON for each workload. XLA is given bf16 and fp32, and its fas
 
 import json
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,20 +12,19 @@ import jax
 import numpy as np
 
 from . import workloads
+from .clock import least
 
 
-def best_time(
+def warm_call(
     function: Callable[..., Any], arguments: list[np.ndarray], platform: str
 ) -> tuple[float, list[np.ndarray]]:
+    """Returns the seconds and the results."""
     placed = jax.device_put(arguments, jax.devices(platform)[0])
-    times: list[float] = []
     jitted = jax.jit(function)
-    while len(times) < 3 or (len(times) < 20 and sum(times[1:]) < 0.5):
-        start = time.perf_counter()
-        results = jax.tree.leaves(jax.block_until_ready(jitted(*placed)))
-        times.append(time.perf_counter() - start)
+    results = jax.tree.leaves(jax.block_until_ready(jitted(*placed)))
     assert results[0].device.platform == platform
-    return min(times[1:]), [np.asarray(r, np.float64) for r in results]
+    seconds = least(lambda: jax.block_until_ready(jitted(*placed))).seconds
+    return seconds, [np.asarray(result, np.float64) for result in results]
 
 
 def error(results: list[np.ndarray], expected: list[np.ndarray]) -> float:
@@ -41,9 +39,9 @@ def main(size: workloads.Size, only: str) -> None:
             continue
         arguments = workload.arguments()
         wide = [a.astype(np.float32) if a.dtype == workloads.BF16 else a for a in arguments]
-        ours, results = best_time(workload.function, arguments, "neuron")
-        narrow_time, narrow_results = best_time(workload.function, arguments, "cpu")
-        wide_time, exact = best_time(workload.function, wide, "cpu")
+        ours, results = warm_call(workload.function, arguments, "neuron")
+        narrow_time, narrow_results = warm_call(workload.function, arguments, "cpu")
+        wide_time, exact = warm_call(workload.function, wide, "cpu")
         right = error(results, exact) <= 1e-4 + 3 * error(narrow_results, exact)
         row = {"name": name, "group": group, "ours": ours, "xla": min(narrow_time, wide_time), "right": right}
         print(json.dumps(row), flush=True)

@@ -18,7 +18,7 @@ for word in shlex.split(opentrn("env").stdout):
         os.environ[name] = value
 sys.path.insert(0, os.path.join(os.environ["NEURON_ROOT"], "python"))
 # The scripts that tests start use the helpers too.
-os.environ["PYTHONPATH"] += os.pathsep + str(ROOT / "tests/helpers")
+os.environ["PYTHONPATH"] += f"{os.pathsep}{ROOT}/tests/helpers{os.pathsep}{ROOT}"
 
 
 @pytest.fixture

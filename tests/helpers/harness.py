@@ -3,20 +3,17 @@
 import gzip
 import hashlib
 import io
-import os
-import shlex
 import struct
 import subprocess
 import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-EXAMPLES = ROOT / "examples"
-COMMAND = shlex.split(os.environ["OPENTRN"]) if "OPENTRN" in os.environ else [ROOT / "target/release/opentrn"]
-CORPUS = Path(os.environ.get("OPENTRN_CORPUS", "~/.cache/opentrn/corpus")).expanduser()
+from conformance.command import COMMAND as COMMAND
+from conformance.command import EXAMPLES as EXAMPLES
+from conformance.command import ROOT as ROOT
+from conformance.corpus import HOME as CORPUS
 
 
 def opentrn(*args, status=0):

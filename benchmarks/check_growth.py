@@ -1,39 +1,16 @@
-"""The time and memory of `opentrn check`.
+"""The sanitizer's processor time for each instruction of longer and longer programs, which should stay level.
 
-python benchmarks/sanitizer.py [NEFF...]
-
-For each NEFF, whole processes of `check` and of `run` on the same made-up inputs, the best of three. Then the processor
-time for each instruction of generated programs of growing length, which stays level if the check is linear.
+usage: python -m benchmarks check-growth
 """
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-OPENTRN = os.environ.get("OPENTRN", str(ROOT / "target/release/opentrn"))
+from conformance.clock import least
+from conformance.command import JUDGED, call
+
 LENGTHS = [20_000, 80_000, 320_000]
-
-
-def measure(*arguments: object) -> tuple[float, float, int]:
-    """Seconds on the clock, seconds of processor time, and peak bytes."""
-    start = time.perf_counter()
-    child = subprocess.Popen([OPENTRN, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode not in (0, 1):
-        sys.exit(f"failed: {arguments}")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
-
-
-def compare(neff: str) -> None:
-    pairs = [(measure("run", neff, "--random-inputs"), measure("check", neff)) for _ in range(3)]
-    run, check = (min(results) for results in zip(*pairs, strict=True))
-    ratio = check[0] / run[0]
-    print(f"{Path(neff).name}: run {run[0]:.2f} s, check {check[0]:.2f} s ({ratio:.2f}x), {check[2] / 1e6:.0f} MB")
 
 
 def relay(length: int, kind: str) -> str:
@@ -59,15 +36,13 @@ def scaling(folder: Path, kind: str) -> None:
     figures = []
     for length in LENGTHS:
         (folder / "relay.tasm").write_text(relay(length, kind))
-        measure("asm", folder / "relay.tasm", "--output", folder / "relay.neff")
-        seconds = min(measure("check", folder / "relay.neff", "--threads", 1)[1] for _ in range(2))
+        call("asm", folder / "relay.tasm", "--output", folder / "relay.neff")
+        seconds = least(partial(call, "check", folder / "relay.neff", "--threads", 1, statuses=JUDGED)).cpu_seconds
         figures.append(f"{length}: {1e6 * seconds / length:.1f} us each")
     print(f"{kind}:", "; ".join(figures))
 
 
 def main() -> None:
-    for neff in sys.argv[1:]:
-        compare(neff)
     with tempfile.TemporaryDirectory() as folder:
         for kind in "sound", "racy", "infinite":
             scaling(Path(folder), kind)

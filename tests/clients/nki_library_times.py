@@ -1,4 +1,4 @@
-"""The pytest plugin by which `kernel_times.py` profiles the cases of nki-library that record a time."""
+"""The pytest plugin by which `benchmarks/kernel_times.py` profiles the cases of nki-library that record a time."""
 
 import json
 import os

@@ -1,6 +1,6 @@
 """A pytest plugin that counts the tests of a client's suite which really execute a program through libnrt.
 
-PYTHONPATH=benchmarks opentrn exec -- pytest -p count_executions SUITE
+PYTHONPATH=tests/clients opentrn exec -- pytest -p count_executions SUITE
 
 Some suites only compile where they find no device, and still pass.
 """

@@ -1,22 +1,18 @@
-"""Driving the `opentrn` command, and the two file formats that takes: NEFF and safetensors."""
+"""Tensors into and out of a NEFF, read and written with none of the product's code."""
 
 import io
 import json
-import os
-import shlex
-import subprocess
 import tarfile
-import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401 (gives NumPy the name bfloat16)
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-ROOT = Path(__file__).resolve().parent.parent
-COMMAND = shlex.split(os.environ.get("OPENTRN", "")) or [str(ROOT / "target/release/opentrn")]
-TIME_LIMIT_S = 600
+from .clock import timed
+from .command import Failure, call
 
 Tensors = dict[str, np.ndarray]
 Signature = dict[str, tuple[np.dtype, tuple[int, ...]]]
@@ -28,30 +24,13 @@ class Problem(NamedTuple):
     expected: Tensors
 
 
-class Failure(Exception):
-    """The product refused, crashed, or wrote something unusable."""
-
-
-def call(*args: object) -> tuple[str, float]:
-    """Returns standard output and the whole process's wall time."""
-    start = time.perf_counter()
-    try:
-        done = subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=TIME_LIMIT_S)
-    except FileNotFoundError:
-        raise Failure(f"there is no {COMMAND[0]}: run `cargo build --release`, or set OPENTRN") from None
-    except subprocess.TimeoutExpired:
-        raise Failure(f"{args[0]}: no answer in {TIME_LIMIT_S} s") from None
-    if done.returncode:
-        raise Failure(f"{args[0]}: exit {done.returncode}: {' '.join(done.stderr.split())[:200]}")
-    return done.stdout, time.perf_counter() - start
+def numbered(role: str, values: Iterable[np.ndarray]) -> Tensors:
+    """By the names that a NEFF gives a graph's parameters or results, for the role `input` or `output`."""
+    return {f"{role}{n}": np.asarray(value) for n, value in enumerate(values)}
 
 
 def save(file: Path, tensors: Tensors) -> None:
     save_file({name: np.asarray(value, order="C") for name, value in tensors.items()}, file)
-
-
-def load(file: Path) -> Tensors:
-    return load_file(file)
 
 
 def signatures(neff: Path) -> tuple[Signature, Signature]:
@@ -59,7 +38,8 @@ def signatures(neff: Path) -> tuple[Signature, Signature]:
     try:
         with tarfile.open(fileobj=io.BytesIO(neff.read_bytes()[1024:])) as tar:
             graph = json.load(tar.extractfile("neff.json") or io.BytesIO())
-        dtypes, shapes = graph["attrs"]["dltype"][1], graph["attrs"]["shape"][1]
+        dtypes = graph["attrs"]["dltype"][1]
+        shapes = graph["attrs"]["shape"][1]
         inputs: Signature = {}
         outputs: Signature = {}
         for n, node in enumerate(graph["nodes"]):
@@ -91,24 +71,15 @@ def save_inputs(file: Path, neff: Path, inputs: Tensors) -> None:
 
 
 def run(neff: Path, inputs: Tensors, scratch: Path) -> tuple[Tensors, float]:
-    source, result = scratch / "in.safetensors", scratch / "out.safetensors"
+    """Returns the outputs, and the seconds that the whole process took."""
+    source = scratch / "in.safetensors"
+    result = scratch / "out.safetensors"
     result.unlink(missing_ok=True)
     save_inputs(source, neff, inputs)
-    _, seconds = call("run", neff, "--inputs", source, "--outputs", result)
-    outputs, declared = load(result), signatures(neff)[1]
+    _, cost = timed(call, "run", neff, "--inputs", source, "--outputs", result)
+    outputs = load_file(result)
+    _, declared = signatures(neff)
     for name, value in outputs.items():
         if (value.dtype, value.shape) != declared.get(name):
             raise Failure(f"{name} is {value.dtype}{list(value.shape)}, but is declared as {declared.get(name)}")
-    return outputs, seconds
-
-
-def compile_hlo(hlo: bytes, target: str, scratch: Path, auto_cast: str = "none", cores: int = 1) -> tuple[Path, float]:
-    source, neff = scratch / "module.pb", scratch / "module.neff"
-    source.write_bytes(hlo)
-    neff.unlink(missing_ok=True)
-    _, seconds = call("compile", source, "--target", target, "--auto-cast", auto_cast, "--lnc", cores, "--output", neff)
-    return neff, seconds
-
-
-def profile(neff: Path, ranks: int = 1) -> dict[str, Any]:
-    return json.loads(call("profile", neff, "--json", *(["--ranks", str(ranks)] if ranks > 1 else []))[0])
+    return outputs, cost.seconds

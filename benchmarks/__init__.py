@@ -1,0 +1,1 @@
+"""Time and memory, each beside a peer. `python -m benchmarks` lists them."""
