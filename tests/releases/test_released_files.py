@@ -1,22 +1,27 @@
 """What a release wrote opens whole. Each folder here is a release's, made by `write_files.py`."""
 
+import fcntl
 import json
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
+import gpsimd
 import numpy as np
 import pytest
 from harness import COMMAND, opentrn
+from releases import RELEASES, checkout
 from safetensors.numpy import load_file
 
-RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 
-
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name, autouse=True)
-def in_a_copy(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+@pytest.fixture(params=RELEASES, autouse=True)
+def release(request, tmp_path, monkeypatch):
+    """The test runs in a copy of its files."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "release"))
+    return request.param
 
 
 def result_of(program, inputs="input0.npy"):
@@ -36,8 +41,9 @@ def test_a_kernel_gives_what_it_gave(program):
     np.testing.assert_array_equal(result_of(program), np.load("input0.npy") * 3 + 1)
 
 
-@pytest.mark.parametrize("name", ["outputs.safetensors", "outputs.npz"])
+@pytest.mark.parametrize("name", ["outputs.safetensors", "outputs.npz", "folder", "folder/output0.npy"])
 def test_outputs_serve_as_inputs(name):
+    zipfile.ZipFile("outputs.npz").extractall("folder")
     Path("copy.hlo").write_text(
         "HloModule copy\nENTRY main {\n"
         '  x = f32[4,4] parameter(0), frontend_attributes={neff_input_names="output0"}\n'
@@ -78,6 +84,41 @@ def test_json_keeps_its_version_and_every_field(arguments):
     printed = opentrn(*arguments.split()).stdout
     now, then = (Path("now.json").read_text(), "report") if command == "run" else (printed, command)
     assert fields(json.loads(Path(f"{then}.json").read_text())) - fields(json.loads(now)) == set()
+
+
+def test_a_perfetto_trace_keeps_every_field():
+    opentrn("profile", "kernel.neff", "--perfetto", "now.json")
+    then, now = (fields(json.loads(Path(name).read_text())) for name in ("perfetto.json", "now.json"))
+    assert then - now == set()
+
+
+def test_top_reads_the_record_of_a_living_process(monkeypatch):
+    saved = json.loads(Path("record.json").read_text())
+    monkeypatch.setenv("OPENTRN_STATE_DIR", ".")
+    with open("1-1.process", "wb", buffering=0) as record:
+        fcntl.lockf(record, fcntl.LOCK_EX)
+        record.write(saved["header"].encode().ljust(4096) + np.array(saved["counters"], np.uint64).tobytes())
+        now = json.loads(opentrn("top", "--json", "--interval", 0.1).stdout)
+    then = json.loads(Path("top.json").read_text())
+    assert fields(then) - fields(now) == set()
+    [[core_then], [core_now]] = (sample["processes"][0]["cores"] for sample in (then, now))
+    assert core_then.items() <= core_now.items()
+
+
+@gpsimd.needs_compiler
+def test_a_library_of_operators_runs(release):
+    """It is built here, from the release's sources and with its flags."""
+    checkout(release, Path(), "crates/xtensa", "examples/operators")
+    toolchain = Path("crates/xtensa/src/toolchain.rs").read_text()
+    flags = re.findall(r'"(.+?)"', re.search(r"const FLAGS.*?= \[(.*?)\];", toolchain, re.DOTALL)[1])
+    guest = Path("crates/xtensa/guest")
+    flags += [f"--specs={gpsimd.SPECS}", "-I", guest, "-T", guest / "operator.ld", "-Wl,--defsym=opentrn_cores=8"]
+    sources = [guest / "runtime.c", guest / "arithmetic.c", "examples/operators/histogram.c"]
+    subprocess.run([gpsimd.COMPILER, *flags, *sources, "-o", "histogram.elf"], check=True)
+    values = np.random.default_rng(0).random((8, 1000), np.float32)
+    np.save("input0.npy", values)
+    expected = [np.histogram(row * row, [0, 0.25, 0.5, 0.75, 1])[0] for row in values]
+    np.testing.assert_array_equal(result_of("examples/operators/histogram.hlo"), expected)
 
 
 def test_jax_loads_the_executable_and_shares_the_cache(monkeypatch):

@@ -1,12 +1,15 @@
 """Saves files in opentrn's formats: `opentrn exec -- python write_files.py COMMAND FOLDER`, with a release.
 
 `COMMAND` is that release's `opentrn`. The folder is then committed, and never changed. It gets no library of custom
-operators, since that would hold the C library's code.
+operators, since that would hold the C library's code: the tests build one from the release's sources.
 """
 
+import ctypes
+import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "neuron,cpu"
@@ -45,6 +48,23 @@ def json_commands(neff, graph):
     }
 
 
+def save_record(opentrn):
+    """This process's record while it has a model loaded, and what `top` makes of it."""
+    with tempfile.TemporaryDirectory() as state:
+        os.environ.update(OPENTRN_STATE_DIR=state, NEURON_RT_NUM_CORES="1", NEURON_LOGICAL_NC_CONFIG="1")
+        nrt = ctypes.CDLL("libnrt.so.1")
+        neff = Path("trn2.neff").read_bytes()
+        assert nrt.nrt_init(1, 0, 0) == 0
+        assert nrt.nrt_load(neff, ctypes.c_size_t(len(neff)), 0, 1, ctypes.byref(ctypes.c_void_p())) == 0
+        Path("top.json").write_bytes(opentrn("top", "--json", "--interval", "0.1"))
+        [record] = (file.read_bytes() for file in Path(state).glob("*.process"))
+        counters = np.frombuffer(record[4096:], np.uint64).tolist()
+        Path("record.json").write_text(json.dumps({"header": record[:4096].decode().rstrip(), "counters": counters}))
+        nrt.nrt_close()
+        for name in "OPENTRN_STATE_DIR", "NEURON_RT_NUM_CORES", "NEURON_LOGICAL_NC_CONFIG":
+            del os.environ[name]
+
+
 def main(command):
     def opentrn(*arguments):
         return subprocess.run([command, *arguments], check=True, stdout=subprocess.PIPE).stdout
@@ -57,6 +77,8 @@ def main(command):
     opentrn("compile", "kernel.hlo", "--output", "kernel.neff")
     opentrn("disasm", "kernel.neff", "--output", "assembly")
     opentrn("profile", "trn2.neff", "--ntff", "trn2.ntff")
+    opentrn("profile", "kernel.neff", "--perfetto", "perfetto.json")
+    save_record(opentrn)
     for name in "outputs.safetensors", "outputs.npz":
         opentrn("run", "trn2.neff", "--inputs", "input0.npy", "--outputs", name, "--report", "report.json")
     for name, arguments in json_commands("trn2.neff", "graph.hlo").items():
