@@ -23,9 +23,9 @@ os.environ["PYTHONPATH"] += f"{os.pathsep}{ROOT}/tests/helpers{os.pathsep}{ROOT}
 
 @pytest.fixture
 def as_installed(tmp_path, monkeypatch):
-    """`opentrn` and `python` are on the PATH."""
+    """`opentrn`, `python` and `python3` are on the PATH."""
     (tmp_path / "bin").mkdir()
-    for name, command in {"opentrn": COMMAND, "python": [sys.executable]}.items():
+    for name, command in {"opentrn": COMMAND, "python": [sys.executable], "python3": [sys.executable]}.items():
         (tmp_path / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")

@@ -106,9 +106,7 @@ def test_the_ci_recipe(monkeypatch):
     Path("tests/test_it.py").write_text(
         "import numpy, rms_norm\ndef test_it(): rms_norm.rms_norm(numpy.ones((128, 64), 'float32'))"
     )
-    wrong, right = (
-        block.text for block in manual.blocks(ROOT / "docs/getting-started.md") if block.file == "rms_norm.py"
-    )
+    wrong, right = (block.text for block in manual.blocks(ROOT / "docs/nki-tutorial.md") if block.file == "rms_norm.py")
 
     Path("rms_norm.py").write_text(right)
     assert "1 passed" in manual.shell(tests + graphs + budget) and Path("out/transformer_block.html").exists()

@@ -44,6 +44,14 @@ ENTRY main {
   ROOT add.3 = f32[128,512] add(x, x)
 }""",
     "kernel.py": "import nki\n",
+    "my_script.py": """import nki, nki.language as nl, numpy as np
+@nki.jit
+def double(x):
+    y = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
+    nl.store(y, nl.multiply(nl.load(x), 2.0))
+    return y
+assert double(np.ones((128, 512), np.float32)).min() == 2
+""",
 }
 
 
@@ -92,8 +100,10 @@ def with_any_figures(text):
 def shell(script):
     script = re.sub(r"(?m)^(.*?) +# exits with (\d+)$", r'status=0; \1 || status=$?; test "$status" = \2', script)
     command = ["bash", "-e", "-o", "pipefail", "-c", script]
+    # The tests keep JAX on the CPU, and a reader's shell does not.
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
     done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
     assert done.returncode == 0, f"exit status {done.returncode}:\n{done.stdout}"
     return done.stdout
