@@ -22,7 +22,7 @@ def new_result(a: NkiTensor, b: NkiTensor) -> NkiTensor:
 
 @nki.jit(platform_target="trn2")
 def naive(a: NkiTensor, b: NkiTensor) -> NkiTensor:
-    """`a.T @ b` in square tiles, with each partial product added on the vector engine."""
+    """`a.T @ b` in square tiles, with each partial sum added on the Vector Engine."""
     result = new_result(a, b)
     for m in range(0, a.shape[1], M):
         for n in range(0, b.shape[1], M):

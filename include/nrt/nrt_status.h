@@ -9,7 +9,7 @@ typedef enum {
     NRT_SUCCESS = 0,
     NRT_FAILURE = 1, /* also: not supported, or called in a forked child */
     NRT_INVALID = 2, /* an argument, a setting or a NEFF */
-    NRT_INVALID_HANDLE = 3, /* freed, of another kind, or made up */
+    NRT_INVALID_HANDLE = 3, /* freed, of another kind, or never valid */
     NRT_RESOURCE = 4, /* memory or cores are taken */
     NRT_TIMEOUT = 5, /* also: a deadlock */
     NRT_HW_ERROR = 6, /* a bug in opentrn, which is the hardware here */

@@ -103,7 +103,7 @@ class Model:
         threads: int | None = None,
         max_steps: int | None = None,
     ) -> Findings:
-        """Runs under the sanitizer, as `opentrn check` does. Without `inputs`, they are made up."""
+        """Runs under the sanitizer, as `opentrn check` does. The default inputs are random."""
         buffers = None if inputs is None else [*map(as_bytes, self._readable(inputs))]
         return Findings(*self._native.check(buffers, _settings(threads, False, True, None, max_steps)))
 
@@ -115,7 +115,7 @@ class Model:
     ) -> Profile:
         """Models the time on the chip, as `opentrn profile` does. `trace` is an NTFF to show beside the model.
 
-        Inputs matter only where branches or skipped transfers depend on them. Without `inputs`, they are made up.
+        Inputs matter only where branches or skipped transfers depend on them. The default inputs are random.
         """
         buffers = None if inputs is None else [*map(as_bytes, self._readable(inputs))]
         read = [os.path.abspath(path) for path in (*self._sources, trace) if path is not None]

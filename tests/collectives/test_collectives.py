@@ -198,7 +198,8 @@ def test_the_choice_follows_size_and_placement(tmp_path, ranks, per_node, mebiby
 
 def test_an_algorithm_that_cannot_serve_falls_back_aloud():
     arguments = ["run", EXAMPLES / "all_reduce.tasm", "--random-inputs", "--ranks", 3, "--algorithm", "RDH"]
-    assert "rdh needs a number of ranks that is a power of two, so mesh serves" in opentrn(*arguments).stderr
+    warning = "rdh needs a number of ranks that is a power of two, so the all-reduce of 3 ranks uses mesh"
+    assert warning in opentrn(*arguments).stderr
 
 
 def test_extreme_values(tmp_path):

@@ -174,7 +174,7 @@ FILL = "memset dtype=f32 partitions=1"
 @pytest.mark.parametrize(
     ("target", "engine", "instruction", "status", "words"),
     [
-        ("trn2", "pool", f"{FILL} dst={psum(4)}", 1, "GPSIMD cannot reach PSUM"),
+        ("trn2", "pool", f"{FILL} dst={psum(4)}", 1, "GpSimd cannot reach PSUM"),
         ("trn2", "pe", f"{FILL} dst=sbuf(0,0)[4]", 1, "the pe engine has no `memset`"),
         ("trn1", "dve", f"{FILL} dst=sbuf(0,0x30000)[1]", 1, "out of bounds"),
         ("trn2", "dve", f"{FILL} dst=sbuf(0,0x37ffc)[2]", 1, "out of bounds"),

@@ -245,5 +245,5 @@ def test_a_sum_passes_through_the_rounds_of_a_loop(before, body, after, rounds, 
     ],
 )
 def test_a_sum_that_a_round_would_lose_is_refused(before, body, why):
-    with pytest.raises(nisa.NkiValidationError, match=f"from the round before.*{why}"):
+    with pytest.raises(nisa.NkiValidationError, match=f"from the previous iteration.*{why}"):
         in_a_loop(before, body)

@@ -136,7 +136,7 @@ TRN2 = {
     "of which one is `dst`": lambda: nisa.dma_compute(rows(x := hbm()), [rows(x), sb()], nl.add),
     "nl.power runs only on the GpSimd": lambda: nisa.tensor_tensor(sb(), sb(), sb(), nl.power, VECTOR),
     "nl.rsqrt and nl.power run only": lambda: nisa.tensor_scalar(sb(), sb(), nl.rsqrt, 0, engine=SCALAR),
-    "GpSimd engine can be chosen only": lambda: nisa.tensor_scalar(sb(), sb(), nl.add, 1.0, engine=GPSIMD),
+    "GpSimd Engine can be chosen only": lambda: nisa.tensor_scalar(sb(), sb(), nl.add, 1.0, engine=GPSIMD),
     "`operand0` is bfloat16": lambda: nisa.tensor_scalar(sb(), sb(), nl.add, sb(128, 1, dtype=BF16), engine=SCALAR),
     "`reverse0` is not": lambda: nisa.tensor_scalar_reduce(sb(), sb(), nl.subtract, 1.0, nl.add, reverse0=True),
     "max8: `src` .* at most 5 dimensions": lambda: nisa.max8(sb(), sb(128, 2, 2, 2, 2, 2)),
@@ -154,7 +154,7 @@ TRN2 = {
 }
 TRN1 = {
     "a bias that is a number": lambda: nisa.activation(sb(), nl.exp, sb(), bias=1.0),
-    "a copy on the scalar engine": lambda: nisa.tensor_copy(sb(), sb(), nisa.engine.scalar),
+    "a copy on the Scalar Engine": lambda: nisa.tensor_copy(sb(), sb(), nisa.engine.scalar),
     "hwdge needs trn2": lambda: nisa.dma_copy(hbm(), sb(), dge_mode=nisa.dge_mode.hwdge),
 }
 TRN3 = {
@@ -186,10 +186,10 @@ TRN3 = {
     "exact arithmetic on 32-bit integers cannot": lambda: nisa.tensor_scalar(
         listed(x := sb(dtype=I32)), x, nl.multiply, 2
     ),
-    "activation: the scalar engine cannot scatter": lambda: nisa.activation(listed(ps()), nl.exp, sb()),
-    "activate2: the scalar engine cannot": lambda: nisa.activate2(listed(ps()), nl.exp, sb(), 0, 0, None, None),
-    "tensor_copy: the scalar engine cannot": lambda: nisa.tensor_copy(listed(ps()), sb(), SCALAR),
-    "tensor_scalar: the scalar engine": lambda: nisa.tensor_scalar(listed(ps()), sb(), nl.add, 1.0, engine=SCALAR),
+    "activation: the Scalar Engine cannot scatter": lambda: nisa.activation(listed(ps()), nl.exp, sb()),
+    "activate2: the Scalar Engine cannot": lambda: nisa.activate2(listed(ps()), nl.exp, sb(), 0, 0, None, None),
+    "tensor_copy: the Scalar Engine cannot": lambda: nisa.tensor_copy(listed(ps()), sb(), SCALAR),
+    "tensor_scalar: the Scalar Engine": lambda: nisa.tensor_scalar(listed(ps()), sb(), nl.add, 1.0, engine=SCALAR),
     "`dst` and `src` must start": lambda: nisa.tensor_copy(listed(at(0), address=(32, 0)), at(0)),
     "`dst` and that of `src`": lambda: nisa.tensor_copy(
         listed(at(0), address=(32, 0)), listed(at(0, ps), address=(0, 0))

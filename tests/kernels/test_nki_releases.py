@@ -244,7 +244,7 @@ REFUSALS = {
     "has not been triggered": lambda: (prepared(), prepared()),
     "the last prepare of this collective": lambda: ncc.all_to_all_v_trigger(prepared()),
     "nl.log1p needs trn3": lambda: nl.log1p(sb()),
-    "only the scalar engine has an accumulator": lambda: nisa.activation(
+    "only the Scalar Engine has an accumulator": lambda: nisa.activation(
         sb(), nl.exp, sb(), reduce_res=sb(128, 1), engine=nisa.engine.gpsimd
     ),
     "`kind` is": lambda: nisa.memset(sb(), 0).depends_on(kind="soon"),

@@ -306,7 +306,7 @@ def test_a_body_cannot_give_an_outer_variable_its_next_value(scope, name):
         SCOPES[scope](body, scalars(tile)[0])
         return tile
 
-    with pytest.raises(nisa.NkiValidationError, match=re.escape(f"every round would see the `{name}`")):
+    with pytest.raises(nisa.NkiValidationError, match=re.escape(f"every iteration would see the `{name}`")):
         on_tiles(kernel, ints(3))
 
 

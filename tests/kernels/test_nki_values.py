@@ -150,9 +150,9 @@ def test_loops_on_the_chip(rounds):
 
     index, inside, after = printed(kernel, X, np.array([[rounds]], np.int32))
     assert_shown([after], X + 22 * rounds)
-    assert "first round" in inside
+    assert "first iteration" in inside
     if rounds:
-        assert index == "5 (in the first round of the loop on the chip)"
+        assert index == "5 (in the first iteration of the loop on the chip)"
         assert_shown([inside], X + 12)
     else:
         assert "does not come here" in inside

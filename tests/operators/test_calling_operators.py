@@ -196,7 +196,7 @@ def test_nki_passes_tiles_hbm_and_strided_views(library):
     def in_psum(x):
         nki_call(reverse, nl.ndarray(x.shape, x.dtype, buffer=nl.psum), x)
 
-    with pytest.raises(opentrn.InputError, match="PSUM, which GPSIMD cannot reach"):
+    with pytest.raises(opentrn.InputError, match="PSUM, which GpSimd cannot reach"):
         in_psum(x)
 
 
@@ -210,8 +210,8 @@ def test_check_sees_what_the_cores_touch(folder, tmp_path):
     assert {(each["kind"], each["bytes"]["tensor"], *each["bytes"]["range"]) for each in races} == {
         ("race", "output0", 0, 4)
     }
-    assert races[0]["message"] == 'GPSIMD cores 0 and 1 race in the operator "racy_sum"'
-    assert re.match(r"GPSIMD core 0 writes at 0x\w+ <opentrn_operator_racy_sum\+\w+>: s32i", races[0]["notes"][0])
+    assert races[0]["message"] == 'GpSimd cores 0 and 1 race in the operator "racy_sum"'
+    assert re.match(r"GpSimd core 0 writes at 0x\w+ <opentrn_operator_racy_sum\+\w+>: s32i", races[0]["notes"][0])
     # With one element, one core has all the work.
     assert findings("racy_sum", "s32[1]", "s32[1]", 0) == []
     assert [each["kind"] for each in findings("version", "s32[1]", "s32[2]", 0)] == ["uninitialized"]

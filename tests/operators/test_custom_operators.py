@@ -115,7 +115,7 @@ def test_tensors_in_sbuf_span_partitions(miscellany):
     path = gpsimd.through_sbuf(miscellany, x)
     assert_bits(gpsimd.run(path, [x], "--schedule-seed", 1)[0][0], x[::-1, ::-1])
     path.write_text(path.read_text().replace(str(3 * 0x40000 + 0x100), str(0x2000000)))
-    assert "GPSIMD cannot reach PSUM" in gpsimd.run(path, [x], status=1)[1]
+    assert "GpSimd cannot reach PSUM" in gpsimd.run(path, [x], status=1)[1]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_a_stop_names_core_address_and_cause(miscellany, function, value, status
     path = gpsimd.program(miscellany, function, WORD, WORD)
     _, said = gpsimd.run(path, [np.array([value], np.uint32)], "--max-steps", 1_000_000, status=status)
     assert re.search(cause, said), said
-    assert re.search(r"on GPSIMD core 5 at 0x(84\w{6}|1468).*\n  at core 0, pool instruction 0: custom_call", said), (
+    assert re.search(r"on GpSimd core 5 at 0x(84\w{6}|1468).*\n  at core 0, pool instruction 0: custom_call", said), (
         said
     )
 
@@ -188,7 +188,7 @@ def test_admission_explains_a_refusal(miscellany, tmp_path):
         ("load", {"cores": 4}, 2, "for 1 or 8 cores"),
         ("load", {"cpu_id": 2}, 2, "core 0 has 0 libraries"),
         ("load", {"ulib_to_ucode_version": "2.0.0.0"}, 3, 'version "2.0.0.0" of the firmware'),
-        ("load", {"functions": []}, 1, "no GPSIMD library of this program has function 0"),
+        ("load", {"functions": []}, 1, "no GpSimd library of this program has function 0"),
     ]:
         assert cause in gpsimd.run(gpsimd.program(miscellany, function, WORD, WORD, **options), WORD, status=status)[1]
 

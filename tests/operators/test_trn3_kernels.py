@@ -263,7 +263,7 @@ def test_a_foreign_kernel_keeps_its_globals_and_uses_the_integrated_dma(tmp_path
     for old, new, status, cause in [
         ('"record"', '"other"', 2, 'no operator "other", only record'),
         ('"lib"', '"external_lib"', 3, "whose library is not in the NEFF"),
-        ("custom_call update", "custom_call payloads=1 update", 1, "no GPSIMD kernel 1"),
+        ("custom_call update", "custom_call payloads=1 update", 1, "no GpSimd kernel 1"),
         ("trn3", "trn2", 3, "known only for trn3"),
     ]:
         path.write_text(text.replace(old, new))

@@ -28,7 +28,7 @@ const UNITS: [(&str, &str); 6] = [
     ("dma", "dma"),
 ];
 
-/// opentrn's stand-in for the Neuron profiler. The times that it captures are modelled.
+/// opentrn's replacement for the Neuron profiler. The times that it captures are modelled.
 #[derive(Parser)]
 #[command(name = NAME, version)]
 enum Request {
@@ -66,7 +66,7 @@ struct Capture {
     /// Has no effect: every transfer is in the NTFF
     #[arg(long)]
     enable_dge_notifs: bool,
-    /// Pairs of an input's name and its .npy file [default: made up]
+    /// Pairs of an input's name and its .npy file [default: random]
     inputs: Vec<OsString>,
 }
 

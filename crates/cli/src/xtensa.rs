@@ -25,7 +25,7 @@ fn listing(elf: &[u8]) -> Result<String, Refusal> {
             "# operators: {}\n",
             library.operators().collect::<Vec<_>>().join(", ")
         ),
-        Some(Err(why)) => format!("# not admitted: {why}\n"),
+        Some(Err(why)) => format!("# cannot be loaded: {why}\n"),
     };
     Ok(format!("{heading}{}", Listing::new(&image)))
 }
@@ -58,7 +58,7 @@ pub fn of_neff(neff: &Neff) -> Vec<Member> {
             for (position, elf) in files.iter().enumerate() {
                 if !files[..position].contains(elf) {
                     let text =
-                        listing(elf).unwrap_or_else(|why| format!("# not admitted: {why}\n"));
+                        listing(elf).unwrap_or_else(|why| format!("# cannot be loaded: {why}\n"));
                     let name = format!("core{number}.{stem}{position}.s");
                     listings.push(Member::new(name, text.into_bytes()));
                 }

@@ -181,7 +181,7 @@ impl Communicator {
                     call,
                     chosen,
                     Some(format!(
-                        "{wanted} needs {need}, so {used} serves the {kind} of {size} ranks"
+                        "{wanted} needs {need}, so the {kind} of {size} ranks uses {used}"
                     )),
                 )
             }

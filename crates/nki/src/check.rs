@@ -98,7 +98,7 @@ pub fn in_hbm(operands: Operands) -> Result<()> {
 pub fn on_gpsimd(operands: Operands) -> Result<()> {
     const { assert!(!rules::reaches_psum(Engine::Pool)) };
     on_chip(operands)?;
-    in_sbuf("the GpSimd engine cannot reach PSUM", operands)
+    in_sbuf("the GpSimd Engine cannot reach PSUM", operands)
 }
 
 pub fn within_reach_of_dma(operands: Operands) -> Result<()> {
@@ -282,7 +282,7 @@ pub fn lists(dst: &Tensor, engine: Option<Engine>, sources: Operands) -> Result<
     };
     ensure!(
         engine != Some(Engine::Act) || !dst.in_psum(),
-        "the scalar engine cannot scatter to PSUM; make `dst` a tile of SBUF"
+        "the Scalar Engine cannot scatter to PSUM; make `dst` a tile of SBUF"
     );
     if source.in_sbuf() {
         start_together(|| format!("the index of `dst` and `{name}`"), index, source)

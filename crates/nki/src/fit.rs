@@ -92,7 +92,7 @@ impl Trace {
             };
             ensure!(
                 low >= 0 && high < tensor.row(),
-                "the pattern {:?} reaches elements {low} to {high}, but {place} has {}",
+                "the access pattern {:?} reaches elements {low} to {high}, but {place} has {}",
                 tensor.pattern(),
                 tensor.row()
             );
@@ -101,7 +101,7 @@ impl Trace {
             let last = start.partition.saturating_add(start.partitions - 1);
             ensure!(
                 start.partition >= 0 && last < rows,
-                "the pattern {:?} reaches partition {}, but the tile has {rows}",
+                "the access pattern {:?} reaches partition {}, but the tile has {rows}",
                 tensor.pattern(),
                 if start.partition < 0 {
                     start.partition
@@ -130,7 +130,10 @@ impl Trace {
         let first = self.locate(tensor, Start::of(tensor), loops)?;
         match Dims::new(&dims(loops)?) {
             Some(dims) => Ok(first.with_dims(dims)),
-            None => refuse!("the pattern {:?} has too many loops", tensor.pattern()),
+            None => refuse!(
+                "the access pattern {:?} has too many loops",
+                tensor.pattern()
+            ),
         }
     }
 

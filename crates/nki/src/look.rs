@@ -86,7 +86,7 @@ impl Trace {
             kernel.waits.clear();
             is_in_a_loop = close_scopes(kernel);
         }
-        remarks.extend(is_in_a_loop.then_some("in the first round of the loop on the chip"));
+        remarks.extend(is_in_a_loop.then_some("in the first iteration of the loop on the chip"));
         Ok(Look { linked, remarks })
     }
 

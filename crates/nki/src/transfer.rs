@@ -328,7 +328,7 @@ impl Trace {
     fn indices(&mut self, index: &Tensor, count: i64) -> Result<Tensor> {
         ensure!(
             count <= index.size() && index.rows() <= PARTITIONS,
-            "the pattern has {count} rows, but `vector_offset` has shape {}",
+            "the access pattern has {count} rows, but `vector_offset` has shape {}",
             index.shape()
         );
         let mut index = match index.is_direct() && count < index.rows() {

@@ -58,7 +58,7 @@ pub fn set(instructions: &[u8], data: &[u8]) -> Result {
             }
             log!(
                 Warning,
-                "GPSIMD firmware cannot be run, so models that compute on that engine will not load"
+                "GpSimd firmware cannot be run, so models that compute on that engine will not load"
             );
             Some(Replacement::Firmware)
         }

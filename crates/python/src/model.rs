@@ -175,7 +175,7 @@ impl Model {
             .map_or(execution.map(Execution), Err)
     }
 
-    /// Returns the findings as text and as JSON. Without inputs, they are made up.
+    /// Returns the findings as text and as JSON. Without inputs, it uses random ones.
     fn check(
         &self,
         py: Python,
@@ -199,7 +199,7 @@ impl Model {
         )
     }
 
-    /// Without inputs, any that are needed are made up.
+    /// Without inputs, any that are needed are random.
     fn profile(
         &self,
         py: Python,

@@ -41,7 +41,7 @@ impl Tensors {
         Ok(Tensors::read_all(&[path.as_ref()], specs)?.0)
     }
 
-    /// Makes up data: floats lie in (0, 1), and integers are 0 or 1 so that indices stay in range.
+    /// Random data: floats are in (0, 1), and integers are 0 or 1 so that indices stay in range.
     /// The same seed gives the same data on every machine.
     pub fn random(specs: &[TensorSpec], seed: u64) -> Result<Tensors, Error> {
         let data = specs.iter().zip(0..).map(|(spec, position)| {

@@ -36,12 +36,12 @@ impl CoreRaces {
             .into_iter()
             .map(|(place, name, CoreRace { access, sides }, repeats)| {
                 let message = format!(
-                    "GPSIMD cores {} and {} race in the operator {name:?}",
+                    "GpSimd cores {} and {} race in the operator {name:?}",
                     sides[0].core, sides[1].core
                 );
                 let note = |CoreAccess { core, writes, code }| {
                     format!(
-                        "GPSIMD core {core} {} at {code}",
+                        "GpSimd core {core} {} at {code}",
                         if writes { "writes" } else { "reads" }
                     )
                 };

@@ -119,7 +119,7 @@ impl Cause {
             Cause::WindowUnderflow => "a `retw` with no `entry` before it".into(),
             Cause::StackOverflow => format!("the stack of {} KiB overflowed", stack_bytes >> 10),
             Cause::Psum(address) => {
-                format!("address {address:#x} is in PSUM, which GPSIMD cannot reach")
+                format!("address {address:#x} is in PSUM, which GpSimd cannot reach")
             }
             Cause::Unmapped(address) => format!("address {address:#x} is not mapped"),
             Cause::Unaligned(address) => {
@@ -160,7 +160,7 @@ impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(
             f,
-            "{}\n  on GPSIMD core {} at {}",
+            "{}\n  on GpSimd core {} at {}",
             self.explanation, self.core, self.place
         )
     }

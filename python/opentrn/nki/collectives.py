@@ -106,7 +106,7 @@ def _lists_of_ranks(value: Any, what: str) -> tuple[tuple[int, ...], ...]:
     groups: list[Any] = list(value)
     found = tuple(tuple(integer(rank, "a rank") for rank in group) for group in groups)
     if not all(0 <= rank < _MAX_RANKS for group in found for rank in group):
-        fail(f"ranks lie from 0 to {_MAX_RANKS - 1}, but {what} has {value}")
+        fail(f"ranks go from 0 to {_MAX_RANKS - 1}, but {what} has {value}")
     return found
 
 
@@ -273,7 +273,7 @@ def _variable(gathers: bool, sides: list[Any], replica_group: Any, metadata: Any
             f"`metadata_tensor` must be uint32[{rows}, {size}] in HBM or [1, {rows}, {size}] in SBUF, not {metadata!r}"
         )
     if not metadata.is_contiguous():
-        fail(f"`metadata_tensor` must be contiguous, but has the pattern {metadata.get_pattern()}")
+        fail(f"`metadata_tensor` must be contiguous, but has the access pattern {metadata.get_pattern()}")
     if limit := _fabric_limit(gathers, replica_group.value, offsets):
         advise(f"on a chip this needs {limit}")
     if offsets and current().target.generation >= 4:

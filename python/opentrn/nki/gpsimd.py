@@ -21,7 +21,7 @@ def call(operator: Operator, dst: NkiTensor | Sequence[NkiTensor], src: NkiTenso
     for tensor in [*outputs, *inputs]:
         tensors(operand=tensor)
         if tensor.buffer is PSUM:
-            fail("a tensor is in PSUM, which GPSIMD cannot reach; go through SBUF with nisa.tensor_copy")
+            fail("a tensor is in PSUM, which GpSimd cannot reach; go through SBUF with nisa.tensor_copy")
         passed.append(as_one_run(tensor, PRIVATE_HBM))
     for tensor in passed[: len(outputs)]:
         note_written(tensor)

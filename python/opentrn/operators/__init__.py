@@ -1,4 +1,4 @@
-"""Custom operators in C for the GPSIMD cores, called from NumPy, JAX, PyTorch or NKI.
+"""Custom operators in C for the GpSimd cores, called from NumPy, JAX, PyTorch or NKI.
 
 histogram = opentrn.operators.build("histogram.c")["histogram"]
 counts = histogram(values, edges, outputs=((8, 16), "int32"))

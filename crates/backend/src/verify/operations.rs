@@ -62,7 +62,7 @@ pub fn check(kernel: &Kernel, statement: &Statement) -> Checked {
         let space = kernel.space(&view);
         sources.extend((role == Role::Read && !moves_memory).then(|| memory_of(space)));
         if *space == Space::Psum && !reaches_psum {
-            checked = Err("DMA, conditions and the pool engine cannot reach PSUM".into());
+            checked = Err("DMA, conditions and the GpSimd Engine cannot reach PSUM".into());
         } else if !moves_memory && checked.is_ok() && !newer::is_scales(op, view) {
             let is_wide = matches!(op, Op::IntegerAffine { .. } | Op::RegisterAlu { .. });
             checked = rules.reachable(view, is_wide);
@@ -351,7 +351,7 @@ impl Rules<'_> {
             } => {
                 ensure!(
                     rules::can_multiply(weights.dtype, moving.dtype),
-                    "the tensor engine cannot multiply {} by {}",
+                    "the Tensor Engine cannot multiply {} by {}",
                     weights.dtype,
                     moving.dtype
                 );

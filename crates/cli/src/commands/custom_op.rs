@@ -11,7 +11,7 @@ use super::{as_paths, save};
 use crate::terminal;
 use crate::xtensa::refused;
 
-/// Builds operators in C for the GPSIMD cores
+/// Builds operators in C for the GpSimd Engine
 #[derive(clap::Args)]
 pub struct CustomOp {
     #[command(subcommand)]

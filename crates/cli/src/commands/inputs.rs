@@ -13,13 +13,13 @@ const UNUSED_NAMES_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// The inputs, as for `run` [default: made up]
+    /// The inputs, as for `run` [default: random]
     #[arg(id = "inputs", long = "inputs", short = 'i', value_name = "IN")]
     paths: Vec<PathBuf>,
-    /// Make up the inputs, which is the default here
+    /// Use random inputs, which is the default here
     #[arg(long, conflicts_with = "inputs")]
     random_inputs: bool,
-    /// The seed of the made-up inputs
+    /// The seed of the random inputs
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
     pub seed: u64,
 }

@@ -186,7 +186,7 @@ impl<'a> Overview<'a> {
             ));
             for (title, names) in [
                 ("activation sets", &core.activation_sets),
-                ("GPSIMD libraries", &core.gpsimd_libraries),
+                ("GpSimd libraries", &core.gpsimd_libraries),
             ] {
                 lines.extend(
                     (!names.is_empty()).then(|| format!("  {title}: {}", names.join(", "))),

@@ -17,7 +17,7 @@ pub struct Job {
     /// How many ranks there are [default: as many as the program names]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
     pub ranks: Option<u32>,
-    /// Use this for every collective that it can serve [default: $OPENTRN_COLLECTIVE_ALGORITHM, or
+    /// Use this for every collective that supports it [default: $OPENTRN_COLLECTIVE_ALGORITHM, or
     /// as the SDK chooses]
     #[arg(long, ignore_case = true, value_parser = algorithm_parser())]
     algorithm: Option<Algorithm>,

@@ -21,10 +21,10 @@ pub struct Run {
     /// repeated
     #[arg(long, short, value_name = "IN")]
     inputs: Vec<PathBuf>,
-    /// Make up the inputs: floats in (0, 1), integers 0 or 1
+    /// Use random inputs: floats in (0, 1), integers 0 or 1
     #[arg(long, conflicts_with = "inputs")]
     random_inputs: bool,
-    /// The seed of the made-up inputs [default: 0]
+    /// The seed of the random inputs [default: 0]
     #[arg(
         long,
         value_name = "N",
@@ -36,7 +36,7 @@ pub struct Run {
     /// values are printed
     #[arg(long, short, value_name = "OUT")]
     outputs: Option<PathBuf>,
-    /// Write a JSON account of what ran, and of the evidence that it relied on
+    /// Write a JSON report of what ran, and of the evidence that it relied on
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// Refuse to fall back, or to rely on a rule that is only inferred

@@ -8,7 +8,7 @@ use super::ranks::{Job, names_rank, of_rank};
 use crate::sides::Sides;
 use crate::terminal;
 
-/// Made-up inputs that show nothing are drawn again, since a small output may be near zero by
+/// Random inputs that show nothing are drawn again, since a small output may be near zero by
 /// chance. The number is a guess.
 const DRAWS: u64 = 3;
 

@@ -15,7 +15,7 @@ pub const NAME: &str = "neuronx-cc";
 /// The same as `neuronxcc.__version__`.
 const VERSION: &str = "2.0.0.0+opentrn";
 const USAGE: &str = "\
-opentrn's stand-in for the Neuron compiler.
+opentrn's replacement for the Neuron compiler.
 
 Usage: neuronx-cc compile GRAPH [--framework XLA] [--target CHIP] [--output FILE]
                           [--auto-cast none|matmult|all] [--verbose LEVEL] [--logfile FILE]

@@ -16,7 +16,7 @@ impl Builder<'_> {
         let config = String::from_utf8_lossy(&call.backend_config);
         let formats = Vec::from_iter(config.split(' ').filter_map(ElementType::from_name));
         let (&[left, right], &[batch, rows, columns]) = (&formats[..], &shape.dims[..]) else {
-            return Err(Error::internal("a microscaled product is malformed"));
+            return Err(Error::internal("a microscaled matmul is malformed"));
         };
         let depth = operands[0][0].sizes()[2] * QUAD;
         let operands = [(0, left), (1, right)].map(|(side, format)| {

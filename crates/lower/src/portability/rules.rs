@@ -100,7 +100,7 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Differs,
         code: Some("NCC_EVRF035"),
-        message: "the vendor's compiler rejects a product of 32- or 64-bit integers, or takes it \
+        message: "the vendor's compiler rejects a matmul of 32- or 64-bit integers, or takes it \
              through fp32, which is wrong past 2^24. Cast the operands to a float type",
         source: "compiler/error-codes/EVRF035",
     },
@@ -163,8 +163,8 @@ pub const RULES: &[Rule] = &[
         subject: Graph,
         outcome: Rejected,
         code: Some("NCC_EUOC002"),
-        message: "the vendor's compiler rejects a `while` whose number of rounds depends on \
-             run-time values. Use a fixed number, and mask the rounds that are not needed",
+        message: "the vendor's compiler rejects a `while` whose number of iterations depends on \
+             run-time values. Use a fixed number, and mask the iterations that are not needed",
         source: "frameworks/jax/setup/jax-neuronx-known-issues, compiler/error-codes/EUOC002",
     },
     Rule {
@@ -405,7 +405,7 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Rejected,
         code: None,
-        message: "in the vendor's neuronxcc.nki, a tensor ends with the round of the loop that \
+        message: "in the vendor's neuronxcc.nki, a tensor ends with the iteration of the loop that \
              made it. Declare it before the loop, and assign to it with `x[...] =`",
         source: "nki/api/nki.errors of SDK 2.26, err_local_variable_used_out_of_scope",
     },
@@ -414,8 +414,9 @@ pub const RULES: &[Rule] = &[
         subject: Kernel,
         outcome: Differs,
         code: None,
-        message: "in the vendor's neuronxcc.nki, a round of affine_range that uses or overwrites \
-             what another wrote is rejected, or may run out of order. Use sequential_range",
+        message: "in the vendor's neuronxcc.nki, an iteration of affine_range that uses or \
+             overwrites what another wrote is rejected, or may run out of order. Use \
+             sequential_range",
         source: "nki/api/nki.errors of SDK 2.26, err_unexpected_output_dependencies",
     },
 ];

@@ -269,7 +269,7 @@ fn footprint(tile: &Tensor) -> Result<SmallVec<[(u8, Cells); 1]>> {
     let last_row = tile.partition.saturating_add(tile.rows());
     ensure!(
         low >= 0 && high <= Chip::PSUM_BYTES.into() && tile.partition >= 0 && last_row <= 128,
-        "the pattern reaches outside PSUM"
+        "the access pattern reaches outside PSUM"
     );
     let size = tile.type_size();
     let mut loops = merged(tile.free_axes().iter().copied());

@@ -100,13 +100,13 @@ impl Round {
             let meets = |carried, spoilt| marks.of(carried).any(|cells| marks.holds(spoilt, cells));
             ensure!(
                 !meets(Mark::Carried, Mark::Closed) && !meets(Mark::CarriedSum, Mark::Closed),
-                "a matmul in this loop adds to a sum from the round before, which is lost when \
-                 another matmul or a transpose begins in the same bank of PSUM; give that one a \
-                 tile of its own"
+                "a matmul in this loop adds to a sum from the previous iteration, which is lost \
+                 when another matmul or a transpose begins in the same bank of PSUM; give that one \
+                 a tile of its own"
             );
             ensure!(
                 !meets(Mark::CarriedSum, Mark::Overwritten),
-                "a matmul in this loop adds to a sum from the round before, which another \
+                "a matmul in this loop adds to a sum from the previous iteration, which another \
                  instruction overwrites; keep that sum in SBUF, or pass accumulate=False"
             );
         }

@@ -102,7 +102,7 @@ impl Trace {
         check::lists(dst, engine, named![data1])?;
         ensure!(
             op != Pow || engine != Some(Engine::Dve),
-            "nl.power runs only on the GpSimd engine"
+            "nl.power runs only on the GpSimd Engine"
         );
         if op == Pow || engine == Some(Engine::Pool) {
             check::on_gpsimd(named![dst, data1, data2])?;
@@ -236,7 +236,7 @@ impl Trace {
         let may_use = |wanted| engine.is_none_or(|chosen| chosen == wanted);
         ensure!(
             may_use(Engine::Dve) || !is_bitwise(first.op),
-            "bitwise operators run only on the vector engine"
+            "bitwise operators run only on the Vector Engine"
         );
         for (number, step) in steps.iter().enumerate() {
             if let Some(column) = step.operand.tensor() {
@@ -251,18 +251,18 @@ impl Trace {
         let is_exact = may_use(Engine::Pool) && is_exact(dst, data, steps);
         ensure!(
             !is_exact || !(dst.is_listed() || data.is_listed()),
-            "exact arithmetic on 32-bit integers cannot use `.indirect()`; choose the vector \
-             engine for fp32"
+            "exact arithmetic on 32-bit integers cannot use `.indirect()`; choose the Vector \
+             Engine for fp32"
         );
         let only_on_gpsimd = ops.contains(&Pow) || ops.contains(&Rsqrt);
         ensure!(
             !only_on_gpsimd || may_use(Engine::Pool),
-            "nl.rsqrt and nl.power run only on the GpSimd engine; nisa.activation has an rsqrt too"
+            "nl.rsqrt and nl.power run only on the GpSimd Engine; nisa.activation has an rsqrt too"
         );
         if only_on_gpsimd || engine == Some(Engine::Pool) {
             ensure!(
                 only_on_gpsimd || is_exact,
-                "the GpSimd engine can be chosen only for nl.rsqrt, nl.power and the exact \
+                "the GpSimd Engine can be chosen only for nl.rsqrt, nl.power and the exact \
                  `int32 * number + number`"
             );
             check::on_gpsimd(named![dst, data])?;
@@ -271,7 +271,7 @@ impl Trace {
             if matches!(ops, [Multiply, Add | Bypass] | [Add, Bypass]) {
                 return self.scale_and_shift(dst, data, first, second);
             }
-            let what = format_args!("`op0` and `op1` in this form on the scalar engine");
+            let what = format_args!("`op0` and `op1` in this form on the Scalar Engine");
             self.needs(Generation::Trn3, what)?;
             engine = Some(Engine::Dve);
         }

@@ -15,7 +15,7 @@ const QUADRANT: i64 = rules::QUADRANT as i64;
 const BANK_BYTES: i64 = Chip::PSUM_BANK_BYTES as i64;
 /// The narrowest first: fp8, then the types of 16 bits, then those of 32.
 const FLOATS: [DType; 7] = [F8E4M3, F8E5M2, F8E4M3Fn, Bf16, F16, F32, F32r];
-const ONLY_FROM_SBUF: &str = "the tensor engine reads only from there";
+const ONLY_FROM_SBUF: &str = "the Tensor Engine reads only from there";
 
 /// `tile_position` and `tile_size`, each empty if it is not given.
 #[derive(Clone, Debug, Default)]
@@ -92,7 +92,7 @@ impl Trace {
     ) -> Result<()> {
         ensure!(
             dst.in_psum(),
-            "`dst` is in SBUF, but must be in PSUM: the tensor engine writes only there"
+            "`dst` is in SBUF, but must be in PSUM: the Tensor Engine writes only there"
         );
         check::same_partitions(named![stationary, moving])?;
         let rows = stationary.elements() / depth;
@@ -109,7 +109,7 @@ impl Trace {
         );
         ensure!(
             dst.rows() == rows && dst.elements() == columns,
-            "`dst` is {}, but the product of {} and {} is ({rows}, {columns})",
+            "`dst` is {}, but the matmul of {} and {} is ({rows}, {columns})",
             dst.shape(),
             stationary.shape(),
             moving.shape()
@@ -225,7 +225,7 @@ impl Trace {
         let is_mixed = codes[0] == codes[1] && stationary.dtype != moving.dtype;
         ensure!(
             rules::can_multiply(codes[0], codes[1]) && !is_mixed,
-            "the tensor engine cannot multiply {} by {}",
+            "the Tensor Engine cannot multiply {} by {}",
             stationary.type_name(),
             moving.type_name()
         );
@@ -343,7 +343,7 @@ impl Trace {
         mode: Mode,
     ) -> Result<()> {
         let mut loops = dst.loops();
-        ensure!(!loops.is_empty(), "the pattern reaches outside PSUM");
+        ensure!(!loops.is_empty(), "the access pattern reaches outside PSUM");
         let Axis { count, step } = loops[0];
         let double_row = matches!(mode, Mode::DoubleRow);
         let moving = match double_row {
@@ -455,15 +455,15 @@ impl Trace {
         check::in_sbuf(ONLY_FROM_SBUF, named![data])?;
         ensure!(
             dst.in_psum(),
-            "`dst` must be in PSUM: only the tensor engine transposes {}, past the vector \
-             engine's 32 by 32",
+            "`dst` must be in PSUM: only the Tensor Engine transposes {}, past the Vector \
+             Engine's 32 by 32",
             data.shape()
         );
         let first = data.first_partition();
         let rows = data.rows();
         ensure!(
             dst.rows() <= PARTITIONS && first >= 0 && first + rows <= PARTITIONS,
-            "the tensor engine transposes at most {PARTITIONS} by {PARTITIONS}, not {}",
+            "the Tensor Engine transposes at most {PARTITIONS} by {PARTITIONS}, not {}",
             data.shape()
         );
         let diagonal = |matrix: Tensor| matrix.part(0, first, rows).part(1, first, rows);
@@ -494,7 +494,7 @@ impl Trace {
         let columns = data.elements();
         ensure!(
             rows.max(columns) <= QUADRANT,
-            "the vector engine transposes at most {QUADRANT} by {QUADRANT}, not {}",
+            "the Vector Engine transposes at most {QUADRANT} by {QUADRANT}, not {}",
             data.shape()
         );
         if rows.min(columns) == QUADRANT && dst.dtype == data.dtype {

@@ -28,12 +28,12 @@ impl Trace {
                 check::on_gpsimd(named![dst, src])?;
                 ensure!(
                     !dst.is_listed() && !src.is_listed(),
-                    "with an `.indirect()` view it runs only on the vector or the scalar engine"
+                    "with an `.indirect()` view it runs only on the Vector or the Scalar Engine"
                 );
             }
             Some(Engine::Act) => self.needs(
                 Generation::Trn2,
-                "a copy on the scalar engine (use nisa.activation with nl.copy)",
+                "a copy on the Scalar Engine (use nisa.activation with nl.copy)",
             )?,
             _ => {}
         }

@@ -27,7 +27,7 @@ impl Tensor {
         let numbers = axes.iter().flat_map(|axis| [axis.count, axis.step]);
         ensure!(
             (numbers.chain([offset])).all(|number| number.unsigned_abs() <= MOST_IN_A_PATTERN),
-            "the pattern has a stride, a count or an offset that is past any memory"
+            "the access pattern has a stride, a count or an offset that is past any memory"
         );
         let mut view = self.with_axes(axes);
         view.is_pattern = true;
@@ -95,8 +95,8 @@ impl Tensor {
         };
         Ok((stride != row && count > 1).then(|| {
             format!(
-                "the first stride is {stride}, but a pattern takes consecutive partitions, so it \
-                 must be {row}"
+                "the first stride is {stride}, but an access pattern takes consecutive \
+                 partitions, so it must be {row}"
             )
         }))
     }

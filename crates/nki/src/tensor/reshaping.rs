@@ -83,7 +83,7 @@ impl Tensor {
         let axes = self.axes.get(first..=last).filter(|axes| !axes.is_empty());
         let Some(flat) = axes.and_then(|axes| regrouped(axes, &[rounds(axes)])) else {
             refuse!(
-                "dimensions {first} to {last} of the pattern {:?} are not contiguous",
+                "dimensions {first} to {last} of the access pattern {:?} are not contiguous",
                 self.pattern()
             );
         };
@@ -100,7 +100,7 @@ impl Tensor {
         );
         let Some(axes) = regrouped(&self.axes[kept..], &shape[kept..]) else {
             refuse!(
-                "the pattern {:?} cannot take the shape {shape} without a copy",
+                "the access pattern {:?} cannot take the shape {shape} without a copy",
                 self.pattern()
             );
         };
@@ -115,7 +115,7 @@ impl Tensor {
         );
         ensure!(
             self.ends_in_a_run(),
-            "the last dimension of the pattern {:?} must be contiguous",
+            "the last dimension of the access pattern {:?} must be contiguous",
             self.pattern()
         );
         let mut view = self.recast(dtype)?;
@@ -160,7 +160,7 @@ impl Tensor {
         }
         ensure!(
             is_whole,
-            "the pattern {:?} at offset {} is not whole elements of {}",
+            "the access pattern {:?} at offset {} is not whole elements of {}",
             self.pattern(),
             self.offset(),
             types::name(dtype)

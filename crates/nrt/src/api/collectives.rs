@@ -171,7 +171,7 @@ export!(
         ensure!(
             group.get(position as usize) == Some(&rank),
             Invalid,
-            "place {position} of the group is not rank {rank}"
+            "position {position} of the group is not rank {rank}"
         );
         let element = session.element(dtype)?;
         let inputs = spans(inputs)?;

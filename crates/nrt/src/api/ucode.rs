@@ -23,7 +23,7 @@ export!(
         ensure!(
             session::check().is_err(),
             Failure,
-            "the GPSIMD code must be set before nrt_init"
+            "the GpSimd code must be set before nrt_init"
         );
         ucode::set(
             instructions.bytes.slice(instructions.size)?,

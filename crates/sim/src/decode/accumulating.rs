@@ -57,7 +57,7 @@ impl Decoder<'_> {
             Accumulate::Zero => {
                 return Err(error!(
                     Illegal,
-                    "`accumulate=zero` belongs to the activation engine"
+                    "`accumulate=zero` belongs to the Scalar Engine"
                 ));
             }
             _ => Operand::float(fold.map_or(0.0, FloatOp::identity)),

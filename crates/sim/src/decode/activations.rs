@@ -63,7 +63,7 @@ impl Decoder<'_> {
             (first, second) => {
                 return Err(error!(
                     Illegal,
-                    "the activation engine cannot `{first}` and then `{second}`"
+                    "the Scalar Engine cannot `{first}` and then `{second}`"
                 ));
             }
         };
@@ -110,7 +110,7 @@ impl Decoder<'_> {
             _ => {
                 return Err(error!(
                     Illegal,
-                    "the activation engine cannot reduce by `{}`", op.reduce_op
+                    "the Scalar Engine cannot reduce by `{}`", op.reduce_op
                 ));
             }
         };

@@ -356,7 +356,7 @@ impl Decoder<'_> {
         ensure!(
             op.partitions.is_multiple_of(16),
             Illegal,
-            "each GPSIMD core takes 16 partitions"
+            "each GpSimd core takes 16 partitions"
         );
         let run = u16::from(op.src_run);
         let count = op.count;

@@ -146,7 +146,7 @@ impl Decoder<'_> {
         ensure!(
             memory == Memory::Sbuf || self.engine != Engine::Pool,
             Illegal,
-            "GPSIMD cannot reach PSUM"
+            "GpSimd cannot reach PSUM"
         );
         let (space, name, size) = match memory {
             Memory::Sbuf => (Space::Sbuf, "SBUF", self.chip.sbuf_bytes),

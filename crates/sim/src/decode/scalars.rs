@@ -86,7 +86,7 @@ impl Decoder<'_> {
         ensure!(
             rounds <= LOADED / taken,
             Illegal,
-            "the outermost loop has {rounds} rounds, too many for the scalars"
+            "the outermost loop has {rounds} iterations, too many for the scalars"
         );
         ensure!(
             !op.op.is_integer(),

@@ -77,7 +77,7 @@ impl Decoder<'_> {
         ensure!(
             op.partitions.is_multiple_of(LIST_ROWS as u8),
             Illegal,
-            "each GPSIMD core takes 16 partitions"
+            "each GpSimd core takes 16 partitions"
         );
         let allowed = (8..1 << 16).contains(&op.n) && (1..1 << 15).contains(&op.k) && op.k <= op.n;
         ensure!(
@@ -180,7 +180,7 @@ impl Decoder<'_> {
         ensure!(
             halves,
             Illegal,
-            "the destination's third loop has two rounds, each as long as the source"
+            "the destination's third loop has two iterations, each as long as the source"
         );
         Ok(self.compute(
             Computation::Along(AlongRows::SequenceBounds),

@@ -57,7 +57,7 @@ fn planes(both: View) -> Result<[View; 2]> {
     ensure!(
         valid,
         Illegal,
-        "with `double_row`, the third loop has 2 rounds and a step that is a multiple of 16"
+        "with `double_row`, the third loop has a count of 2 and a step that is a multiple of 16"
     );
     let first = View {
         len: both.len / 2,
@@ -149,7 +149,7 @@ impl Decoder<'_> {
         ensure!(
             allowed,
             Illegal,
-            "an indirect operand of the tensor engine is bf16, f16, fp8_e4 or fp8_e5"
+            "an indirect operand of the Tensor Engine is bf16, f16, fp8_e4 or fp8_e5"
         );
         let is_first = tile.rows.start == 0 && tile.columns.start == 0;
         ensure!(

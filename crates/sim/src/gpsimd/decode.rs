@@ -231,7 +231,7 @@ impl Decoder<'_> {
         );
         let element = self.element(dtype)?;
         let (memory, partition, offset) = self.locate(address)?;
-        ensure!(memory == Memory::Sbuf, Illegal, "GPSIMD cannot reach PSUM");
+        ensure!(memory == Memory::Sbuf, Illegal, "GpSimd cannot reach PSUM");
         let aligned = (offset as usize).is_multiple_of(element.bytes());
         ensure!(
             aligned,

@@ -34,10 +34,10 @@ pub(crate) struct Functions {
 
 fn refused(file: &str, refusal: Refusal) -> Error {
     match refusal.unsupported {
-        true => error!(Unsupported, "the GPSIMD library {file:?}: {refusal}"),
+        true => error!(Unsupported, "the GpSimd library {file:?}: {refusal}"),
         false => error!(
             BadInput,
-            "the GPSIMD library {file:?} is refused: {refusal}"
+            "the GpSimd library {file:?} is refused: {refusal}"
         ),
     }
 }
@@ -68,12 +68,12 @@ impl Functions {
         ensure!(
             core.ucode_libs.len().max(core.gpsimd_kernels.len()) <= MAX_ENTRIES,
             Unsupported,
-            "more than {MAX_ENTRIES} GPSIMD libraries"
+            "more than {MAX_ENTRIES} GpSimd libraries"
         );
         ensure!(
             core.gpsimd_kernels.is_empty() || chip.generation == Generation::Trn3,
             Unsupported,
-            "GPSIMD kernels on {}; their call is known only for trn3",
+            "GpSimd kernels on {}; their call is known only for trn3",
             chip.name
         );
         Ok(Functions {
@@ -86,7 +86,7 @@ impl Functions {
         let missing = || {
             Err(error!(
                 Illegal,
-                "no GPSIMD library of this program has function {number}"
+                "no GpSimd library of this program has function {number}"
             ))
         };
         (self.operators.get(&number.into())).map_or_else(missing, Clone::clone)
@@ -101,7 +101,7 @@ impl Functions {
     pub fn kernel(&self, number: u8) -> Result<(Function, &[HbmWindow])> {
         let found = self.kernels.get(usize::from(number));
         let (function, windows) =
-            found.ok_or_else(|| error!(Illegal, "this program has no GPSIMD kernel {number}"))?;
+            found.ok_or_else(|| error!(Illegal, "this program has no GpSimd kernel {number}"))?;
         Ok((function.clone(), windows))
     }
 }
@@ -122,7 +122,7 @@ fn kernels(entries: &[GpsimdKernel]) -> Result<Vec<(Function, Vec<HbmWindow>)>> 
         ensure!(
             !lib.is_empty(),
             Unsupported,
-            "the GPSIMD kernel {name:?}, whose library is not in the NEFF"
+            "the GpSimd kernel {name:?}, whose library is not in the NEFF"
         );
         let library = loaded.get(lib, vec![elf], |files| {
             let [code, data] = Kernels::parse(files[0])?.sizes();
@@ -141,7 +141,7 @@ fn kernels(entries: &[GpsimdKernel]) -> Result<Vec<(Function, Vec<HbmWindow>)>> 
     ensure!(
         code_bytes <= trn3::CODE_BYTES && data_bytes <= trn3::DATA_BYTES,
         BadInput,
-        "the GPSIMD libraries have {code_bytes} bytes of code and {data_bytes} of data, and trn3 \
+        "the GpSimd libraries have {code_bytes} bytes of code and {data_bytes} of data, and trn3 \
          has room for {} and {}",
         trn3::CODE_BYTES,
         trn3::DATA_BYTES
@@ -159,7 +159,7 @@ fn operators(entries: &[UcodeLib]) -> Result<BTreeMap<u32, Result<Function>>> {
         ensure!(
             !image.has_kernels(),
             BadInput,
-            "the GPSIMD library {file:?} has kernels for trn3, so it does not belong in `ucode_lib`"
+            "the GpSimd library {file:?} has kernels for trn3, so it does not belong in `ucode_lib`"
         );
         let library = if image.is_open() {
             Some(open.get(file, vec![&entry.elf], |files| Library::load(files[0]))?)
@@ -227,7 +227,7 @@ fn check_manifest(entry: &UcodeLib) -> Result {
         ensure!(
             known,
             Unsupported,
-            "the GPSIMD library {library:?} needs version {version:?} of the {what}, not 1.x"
+            "the GpSimd library {library:?} needs version {version:?} of the {what}, not 1.x"
         );
     }
     let sound = matches!(total_cpus, 1 | 8) && cpu_id < total_cpus;
@@ -235,7 +235,7 @@ fn check_manifest(entry: &UcodeLib) -> Result {
     ensure!(
         sound,
         BadInput,
-        "the GPSIMD library {library:?} is for core {cpu_id} of {total_cpus}; {rule}"
+        "the GpSimd library {library:?} is for core {cpu_id} of {total_cpus}; {rule}"
     );
     Ok(())
 }
@@ -251,7 +251,7 @@ fn check_holders(number: u32, holders: &[(&UcodeLib, &str)], library: Option<&Li
     ensure!(
         holders.iter().all(agrees),
         BadInput,
-        "the GPSIMD libraries disagree on what function {number} is"
+        "the GpSimd libraries disagree on what function {number} is"
     );
     for core in 0..first.total_cpus {
         let count = holders
@@ -262,7 +262,7 @@ fn check_holders(number: u32, holders: &[(&UcodeLib, &str)], library: Option<&Li
         ensure!(
             count == 1,
             BadInput,
-            "{name:?} is for {cores} GPSIMD cores, and core {core} has {count} libraries with it"
+            "{name:?} is for {cores} GpSimd cores, and core {core} has {count} libraries with it"
         );
     }
     let built = library.map_or(first.total_cpus, |library| library.cores() as u32);
@@ -271,7 +271,7 @@ fn check_holders(number: u32, holders: &[(&UcodeLib, &str)], library: Option<&Li
     ensure!(
         built == listed,
         BadInput,
-        "the GPSIMD library {file:?} is built for {built} cores and listed for {listed}"
+        "the GpSimd library {file:?} is built for {built} cores and listed for {listed}"
     );
     Ok(())
 }

@@ -85,7 +85,7 @@ function tables() {
   ]);
   table("instructions", figures.costliest_instructions, [
     ["critical", (it) => time(it.critical_ns)],
-    ["place", (it) => `${it.core}:${it.engine}:${it.index}`, "left"],
+    ["core:engine:index", (it) => `${it.core}:${it.engine}:${it.index}`, "left"],
     ["instruction", (it) => it.text, "wide"],
   ]);
   table("classes", figures.classes, [

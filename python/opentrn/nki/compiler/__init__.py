@@ -33,4 +33,4 @@ def allocation_scope() -> AbstractContextManager[None]:
 
 
 def multi_buffer(factor: int = 2) -> None:
-    """A directive for a loop. It has no effect: each round's tiles are separate already."""
+    """A directive for a loop. It has no effect: each iteration's tiles are separate already."""

@@ -1,4 +1,4 @@
-"""The scalar engine's functions."""
+"""The Scalar Engine's functions."""
 
 from typing import Any
 
@@ -96,10 +96,10 @@ def _accumulates(command: Any, result: NkiTensor | None) -> bool:
 def _check_engine(engine: Any, dst: NkiTensor, data: NkiTensor, accumulates: bool) -> None:
     """GpSimd's instruction for activations is not public, so the Scalar Engine stands in, under GpSimd's rules."""
     if engine_name(engine, "scalar gpsimd") == "gpsimd":
-        needs_generation(3, "an activation on the GpSimd engine")
+        needs_generation(3, "an activation on the GpSimd Engine")
         on_gpsimd(dst=dst, data=data)
         if accumulates:
-            fail("only the scalar engine has an accumulator")
+            fail("only the Scalar Engine has an accumulator")
 
 
 def log1p_of(x: NkiTensor) -> NkiTensor:

@@ -26,7 +26,7 @@ def tensor_tensor(
     return _core.tensor_tensor(dst, data1, data2, op, _BINARY, engine)
 
 
-@native("`tensor_scalar`, `tensor_scalar_bits`; `activate` on the scalar engine")
+@native("`tensor_scalar`, `tensor_scalar_bits`; `activate` on the Scalar Engine")
 def tensor_scalar(
     dst: NkiTensor,
     data: NkiTensor,

@@ -58,7 +58,7 @@ class DynamicView:
         return [[stride, count] for stride, count in zip(self.strides, self.shape, strict=True)]
 
     def __repr__(self) -> str:
-        return f"a pattern with run-time strides or counts, {self.get_pattern()}"
+        return f"an access pattern with run-time strides or counts, {self.get_pattern()}"
 
     def _at(self, dim: int, index: Any) -> "DynamicView":
         """One round of a dimension."""
@@ -92,7 +92,7 @@ def _slot(value: Any) -> Any:
 @_method
 def _dynamic_ap(self: NkiTensor, pattern: Any, offset: Any, dtype: Any, is_indexed: bool) -> DynamicView:
     if is_indexed or self.is_indirect():
-        fail("a pattern with run-time strides or counts cannot have a run-time offset too")
+        fail("an access pattern with run-time strides or counts cannot have a run-time offset too")
     dtype = as_dtype(dtype or self.dtype)
     strides, shape = (list(map(_slot, slots)) for slots in zip(*pattern, strict=True))
     if self._on_chip and not _is_known(strides[0]):
@@ -105,7 +105,7 @@ def _view_of(operand: Any, shape: Sequence[Any], first_dim: int) -> DynamicView:
     if type(operand) is DynamicView:
         return operand
     if not isinstance(operand, NkiTensor) or operand.is_indirect():
-        fail(f"beside a pattern with run-time strides or counts, an operand must be a plain tensor, not {operand!r}")
+        fail(f"with run-time strides or counts, the other operands must be plain tensors, not {operand!r}")
     shape = (*operand.shape[:first_dim], *shape[first_dim:])
     if all(map(_is_known, shape)) and operand.shape != shape:
         operand = operand.reshape(shape)

@@ -1,4 +1,4 @@
-"""The tensor engine: products and transposes."""
+"""The Tensor Engine: matmuls and transposes."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def _dynamic_matmul(dst: Any, stationary: Any, moving: Any, accumulate: bool | N
     return in_rounds(multiply, dst, moving, first_dim=1)
 
 
-@native("`load_weights` and `matmul` in transpose mode, or `transpose` on the vector engine")
+@native("`load_weights` and `matmul` in transpose mode, or `transpose` on the Vector Engine")
 def nc_transpose(
     dst: NkiTensor, data: NkiTensor, engine: Any = engines.unknown, name: str | None = None
 ) -> NkiInstruction:

@@ -141,7 +141,7 @@ def nc_matmul_mx(
     """`nc_matmul` of MXFP8 or MXFP4 values, contracted over partitions and the four values of each element."""
     needs_generation(4)
     on_chip(dst=dst, stationary=stationary, moving=moving)
-    in_sbuf("the tensor engine reads only from there", stationary=stationary, moving=moving)
+    in_sbuf("the Tensor Engine reads only from there", stationary=stationary, moving=moving)
     typed((*_FP8, float4_e2m1fn_x4), stationary=stationary, moving=moving)
     typed((float32, bfloat16), dst=dst)
     check_product(dst, stationary, moving, tile_position, tile_size)

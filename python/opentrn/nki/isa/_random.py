@@ -39,7 +39,7 @@ def rng(dst: NkiTensor, engine: Any = engines.vector, name: str | None = None) -
     """Fills an integer tile with random bits."""
     engine = engine_name(engine, "unknown vector gpsimd")
     (on_gpsimd if engine == "gpsimd" else on_chip)(dst=dst)
-    needs_generation(3 if engine == "gpsimd" else 2, "the GpSimd engine's generator")
+    needs_generation(3 if engine == "gpsimd" else 2, "the GpSimd Engine's generator")
     integers(dst=dst)
     not_typed((bool_,), dst=dst)
     return emit("random", on=engine, dst=target(dst, 4))
@@ -82,7 +82,7 @@ def dropout(dst: NkiTensor, data: NkiTensor, prob: Any, name: str | None = None)
 
 @native("`set_seed`")
 def set_rng_seed(src_seeds: NkiTensor, name: str | None = None) -> NkiInstruction:
-    """Seeds the vector engine's generator from one 32-bit value."""
+    """Seeds the Vector Engine's generator from one 32-bit value."""
     on_chip(src_seeds=src_seeds)
     if src_seeds.size != 1 or src_seeds.dtype.itemsize != 4:
         fail(f"`src_seeds` is {src_seeds.dtype}{list(src_seeds.shape)}, but must be one 32-bit value")

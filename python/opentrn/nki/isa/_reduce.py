@@ -39,7 +39,7 @@ _ACCUMULATIONS = {name: code for name, code in FOLDS.items() if name != "subtrac
 _COMMANDS = "reduce reset_reduce load_reduce"
 
 
-@native("`reduce`, `reduce_bits`, always on the vector engine")
+@native("`reduce`, `reduce_bits`, always on the Vector Engine")
 def tensor_reduce(
     dst: NkiTensor,
     op: Any,
@@ -55,7 +55,7 @@ def tensor_reduce(
     if engine is not None and engine_name(engine, "unknown vector gpsimd") == "gpsimd":
         on_gpsimd(dst=dst, data=data)
         if negate:
-            fail("only the vector engine can `negate`")
+            fail("only the Vector Engine can `negate`")
     return _core.tensor_reduce(dst, op, _REDUCTIONS, data, axis, negate)
 
 

@@ -93,7 +93,7 @@ class Variables:
                 raise error_at(
                     self._frame.f_code.co_filename,
                     self._frame.f_lineno,
-                    f"this runs on the chip and is traced once, so every round would see the `{name}` from before it, "
-                    f"and what follows only the one that its body assigns; update `{name}` in place, with `+=`, "
+                    f"this runs on the chip and is traced once, so every iteration would see the `{name}` from before "
+                    f"it, and what follows only the one that its body assigns; update `{name}` in place, with `+=`, "
                     f"`{name}[...] =` or an instruction, and keep a scalar in a tile with nisa.scalar_store",
                 )

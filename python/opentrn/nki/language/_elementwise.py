@@ -115,11 +115,11 @@ def copy(x: NkiTensor, dtype: Any = None) -> NkiTensor:
     return _core.duplicate(x, dtype)
 
 
-@composed("`tensor_scalar` on the GpSimd engine")
+@composed("`tensor_scalar` on the GpSimd Engine")
 def rsqrt(x: NkiTensor, dtype: Any = None) -> NkiTensor:
     """`1 / sqrt(x)`, of any tile in SBUF."""
     result = like(x, dtype)
-    in_sbuf("it runs on the GpSimd engine; nisa.activation with nl.rsqrt can read PSUM", x=x)
+    in_sbuf("it runs on the GpSimd Engine; nisa.activation with nl.rsqrt can read PSUM", x=x)
     apply(result, x, ("rsqrt", 0, False), engine="gpsimd")
     return result
 

@@ -233,7 +233,7 @@ class NkiGrid(NKIObject):
         """All that is selected, as an operand."""
         found = self._pattern()
         if found is None:
-            raise ValueError(f"no one access pattern walks all of {self!r}; take its whole and its partial tiles apart")
+            raise ValueError(f"no single access pattern covers all of {self!r}; separate its whole and partial tiles")
         for dim, axis in enumerate(self._axes):
             if axis.index is not None:
                 return self._at_run_time(dim, *found)

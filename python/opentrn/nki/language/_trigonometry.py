@@ -1,4 +1,4 @@
-"""Sine, cosine and tangent of any angle. The scalar engine's sine is valid only from -pi to pi."""
+"""Sine, cosine and tangent of any angle. The Scalar Engine's sine is valid only from -pi to pi."""
 
 from math import pi
 from typing import Any
