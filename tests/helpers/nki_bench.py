@@ -8,6 +8,11 @@ import numpy as np
 RNG = np.random.default_rng(7)
 
 
+def saying(pattern):
+    """A pattern for an error's own words. The error also quotes its line, which in a table of cases has them too."""
+    return rf"(?m)^(?! {{4}}).*(?:{pattern})"
+
+
 def normal(*shape, dtype=np.float32):
     return RNG.standard_normal(shape).astype(dtype)
 

@@ -17,6 +17,7 @@ import numpy as np
 import opentrn
 import pytest
 from nki.isa import NkiValidationError
+from nki_bench import saying
 
 random = np.random.default_rng(0)
 pytestmark = pytest.mark.filterwarnings("error")
@@ -589,7 +590,7 @@ BROKEN = [
 
 @pytest.mark.parametrize("message, function", BROKEN)
 def test_a_broken_kernel_fails_at_its_line(message, function):
-    with pytest.raises(NkiValidationError, match=re.escape(message)) as raised:
+    with pytest.raises(NkiValidationError, match=saying(re.escape(message))) as raised:
         nki.jit(function)(np.ones((128, 64), "f4"))
     lines, first = inspect.getsourcelines(function)
     line = first + next((n for n, text in enumerate(lines) if "The error is here" in text), 0)

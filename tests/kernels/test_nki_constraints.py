@@ -8,7 +8,7 @@ import nki.isa as nisa
 import nki.language as nl
 import numpy as np
 import pytest
-from nki_bench import hbm, normal, ps, sb
+from nki_bench import hbm, normal, ps, saying, sb
 
 BF16, U8, U16, U32, I32, MX = nl.bfloat16, nl.uint8, nl.uint16, nl.uint32, nl.int32, nl.float8_e5m2_x4
 GPSIMD, SCALAR, VECTOR = nisa.engine.gpsimd, nisa.engine.scalar, nisa.engine.vector
@@ -82,7 +82,7 @@ TRN2 = {
     "must be float32": lambda: nisa.tensor_scalar(sb(), sb(), nl.add, sb(128, 1, dtype=nl.bfloat16)),
     r"have shape \(128, 1\)": lambda: nisa.activation(sb(), nl.exp, sb(), bias=sb(1, 1)),
     "both be bitwise": lambda: nisa.tensor_scalar(sb(), sb(), nl.add, 1, op1=nl.left_shift, operand1=1),
-    "cannot be reduced": lambda: nisa.tensor_reduce(sb(1, 8), nl.add, sb(), 0),
+    "cannot be reduced": lambda: nisa.tensor_reduce(sb(), nl.add, sb(), 0),
     "the last dimensions": lambda: nisa.tensor_reduce(sb(), nl.add, sb(128, 2, 8), 1),
     "must be in PSUM": lambda: nisa.nc_matmul(sb(8, 8), sb(), sb()),
     "reads only from there": lambda: nisa.nc_matmul(ps(8, 8), ps(), sb()),
@@ -146,7 +146,7 @@ TRN2 = {
     "`src_seeds` .* at most 2": lambda: nisa.rand_set_state(sb(128, 2, 3, dtype=U32)),
     "not numbers": lambda: nisa.range_select(sb(), sb(), nl.less, nl.less, 1.0, 2.0),
     "register_load: `src` is in PSUM": lambda: nisa.register_load(nisa.register_alloc(), ps(1, 1)),
-    "bounds must be integers or registers": lambda: nl.fori_loop(0, sb(1, 1, dtype=I32), print),
+    "must be integers, scalars or registers": lambda: nl.fori_loop(0, sb(1, 1, dtype=I32), print),
     "`x` is in PSUM": lambda: nl.matmul(ps(8, 128), sb()),
     "a constant cannot be bool": lambda: nl.shared_constant(np.ones((1, 1), bool)),
     "`srcs` .* at most 2 dimensions": lambda: ncc.all_reduce([sb(1, 2, 2)], [sb(1, 2, 2)], PAIR, nl.add),
@@ -182,7 +182,7 @@ TRN3 = {
     "by the same index": lambda: nisa.nc_matmul_mx(
         ps(8, 8), listed(x := sb(dtype=MX)), x, listed(y := sb(dtype=U8)), y
     ),
-    "only on the vector or the scalar": lambda: nisa.tensor_copy(sb(), listed(), GPSIMD),
+    "only on the Vector or the Scalar": lambda: nisa.tensor_copy(sb(), listed(), GPSIMD),
     "exact arithmetic on 32-bit integers cannot": lambda: nisa.tensor_scalar(
         listed(x := sb(dtype=I32)), x, nl.multiply, 2
     ),
@@ -243,7 +243,7 @@ def is_in(kernel, line):
 @pytest.mark.parametrize("message", ERRORS)
 def test_error(message):
     kernel, target, cores = ERRORS[message]
-    with pytest.raises(nisa.NkiValidationError, match=f"(?m){message}") as caught:
+    with pytest.raises(nisa.NkiValidationError, match=saying(message)) as caught:
         nki.jit(kernel, platform_target=target)[cores]()
     error = caught.value
     assert error.file == __file__ and is_in(kernel, error.line)
@@ -263,7 +263,7 @@ def test_warning(message):
     def kernel():
         WARNINGS[message]()
 
-    with pytest.warns(nki.ConstraintWarning, match=message) as caught:
+    with pytest.warns(nki.ConstraintWarning, match=saying(message)) as caught:
         nki.jit(kernel, platform_target="trn2")[2].compile()
     (only,) = caught
     assert only.filename == __file__ and is_in(WARNINGS[message], only.lineno)

@@ -6,7 +6,7 @@ import nki.language as nl
 import numpy as np
 import opentrn
 import pytest
-from nki_bench import RNG, close, hbm, normal, run, same, sb, to_hbm
+from nki_bench import RNG, close, hbm, normal, run, same, saying, sb, to_hbm
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:on a chip this needs")
 
@@ -224,7 +224,7 @@ def test_mistakes():
             (refused, "not supported", lambda: nl.alloc_stream_buffers(grid, buffer=nl.sbuf, dim=0, address=(0, 0))),
         ]
         for kind, words, mistake in mistakes:
-            with pytest.raises(kind, match=words):
+            with pytest.raises(kind, match=saying(words)):
                 mistake()
 
     kernel.compile()

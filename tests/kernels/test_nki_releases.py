@@ -8,7 +8,7 @@ import nki.language as nl
 import numpy as np
 import pytest
 from nki.compiler import Allocation, CompileConfig, OptLevel, SpecializationConfig
-from nki_bench import RNG, close, hbm, into, normal, on_tiles, run, same, sb, to_hbm
+from nki_bench import RNG, close, hbm, into, normal, on_tiles, run, same, saying, sb, to_hbm
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:on a chip this needs")
 
@@ -253,7 +253,7 @@ REFUSALS = {
 
 @pytest.mark.parametrize("message", REFUSALS)
 def test_refusals(message):
-    with pytest.raises(nisa.NkiValidationError, match=message):
+    with pytest.raises(nisa.NkiValidationError, match=saying(message)):
         nki.jit(lambda: REFUSALS[message]()).compile()
 
 
@@ -310,5 +310,5 @@ def test_what_is_not_built_says_so(call):
     ],
 )
 def test_options_in_an_earlier_releases_places_are_refused(call, words):
-    with pytest.raises(nisa.NkiValidationError, match=words):
+    with pytest.raises(nisa.NkiValidationError, match=saying(words)):
         nki.jit(call, platform_target="trn3").compile()

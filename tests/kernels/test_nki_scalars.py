@@ -8,7 +8,7 @@ import nki.language as nl
 import numpy as np
 import opentrn
 import pytest
-from nki_bench import close, hbm, normal, on_tiles, ps, run, same, sb, to_hbm
+from nki_bench import close, hbm, normal, on_tiles, ps, run, same, saying, sb, to_hbm
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -263,13 +263,13 @@ REFUSALS = {
     "engines cannot compute with int64": lambda: nisa.dma_copy(sb(dtype=nl.int32), hbm(dtype=nl.int64)),
     "last dimension must be integers": lambda: nisa.dma_copy(sb(), hbm().ap([[8, 128], [scalar(), 8]])),
     "cannot have a run-time offset too": lambda: hbm().ap([[scalar(), 8]], scalar_offset=scalar()),
-    "must be a tensor": lambda: nisa.reciprocal(sb(), sb().ap([[8, 128], [scalar(), 8]])),
+    "must be a tile": lambda: nisa.reciprocal(sb(), sb().ap([[8, 128], [scalar(), 8]])),
 }
 
 
 @pytest.mark.parametrize("message", REFUSALS)
 def test_refusals(message):
-    with pytest.raises(nisa.NkiValidationError, match=message):
+    with pytest.raises(nisa.NkiValidationError, match=saying(message)):
         nki.jit(REFUSALS[message]).compile()
 
 

@@ -7,7 +7,7 @@ use opentrn_nki::{
 };
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyList, PyTuple};
 
 use super::convert::{
     self, Any, GivenStep, alu_op, choice, engine_named, operator, optional, step_operator, tensor,
@@ -367,6 +367,13 @@ fn tiling(position: Any, size: Any) -> Outcome<Tiling> {
 }
 
 fn accumulates(accumulate: Any) -> Outcome<Option<bool>> {
+    // Earlier releases of NKI had `tile_position` in this position.
+    if accumulate.is_instance_of::<PyTuple>() || accumulate.is_instance_of::<PyList>() {
+        return Err(refusal(format!(
+            "`accumulate` must be True, False or None, not {}; give `tile_position` by keyword",
+            convert::shown(accumulate)
+        )));
+    }
     optional(accumulate, |given| Ok(given.is_truthy()?))
 }
 
