@@ -13,14 +13,15 @@ import nki
 HEADER = """\
 # NKI API
 
-`scripts/nki_api.py` writes this page from the code. [nki.md](nki.md) describes the front end, and
-[instructions.md](instructions.md) gives the evidence for each instruction named here.
+This page lists every NKI function in opentrn. [NKI](nki.md) describes how kernels run, and
+[Instructions](instructions.md) has the chip's instructions that the last column names.
+`scripts/nki_api.py` generates the page from the code.
 
 | Status | Meaning |
 |---|---|
 | native | becomes the chip's own instruction |
 | composed | becomes other instructions. Results are as documented; modelled time is that of the parts |
-| traced | is worked out while the kernel is traced, and emits nothing |
+| traced | is evaluated while the kernel is traced, and emits nothing |
 | partial | works within the limit that its row states |
 | no effect | is accepted, and changes nothing |
 | not supported | raises an error that says so |

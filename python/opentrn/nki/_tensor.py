@@ -111,7 +111,7 @@ def ap(
 
 @_method
 def indirect(self: NkiTensor, index: NkiTensor, num_elem: int | None = None) -> NkiTensor:
-    """On trn3: the elements at offsets that are listed down each group of partitions of `index`."""
+    """On trn3: the elements at offsets that are interleaved across each group of partitions of `index`."""
     needs_generation(4)
     return self._indirect(index, num_elem)
 

@@ -130,7 +130,7 @@ def _transpose_in_blocks(dst: Any, data: Any) -> None:
 
 
 def transposition(data: Any, dtype: Any, mask: Any, engine: Any = nisa.engine.unknown) -> "_jobs.Job":
-    """Swaps the partitions with the free dimensions, taken as one."""
+    """Swaps the partitions with the flattened free dimensions."""
     tile = _jobs.operand("data", data)
     shape = (prod(tile.shape[1:]), tile.shape[0])
     boxes = boxes_of(mask, tile.shape)

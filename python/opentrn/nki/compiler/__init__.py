@@ -28,7 +28,7 @@ def enable_stack_allocator(func: Callable[..., Any] | None = None, log_level: in
 
 
 def allocation_scope() -> AbstractContextManager[None]:
-    """Has no effect: a tile's room is free again after its last use."""
+    """Has no effect: a tile's memory is free again after its last use."""
     return nullcontext()
 
 

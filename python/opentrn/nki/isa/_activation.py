@@ -153,7 +153,7 @@ def activate2(
     engine: Any = _SCALAR,
     name: str | None = None,
 ) -> NkiInstruction:
-    """`dst = op((data op0 imm0) op1 imm1)`, and optionally a fold of each partition."""
+    """`dst = op((data op0 imm0) op1 imm1)`, and optionally a reduction of each partition."""
     needs_generation(4)
     elementwise(dst=dst, data=data)
     _check_engine(engine, dst, data, _accumulates(reduce_cmd, reduce_res))

@@ -56,5 +56,5 @@ def _dynamic_matmul(dst: Any, stationary: Any, moving: Any, accumulate: bool | N
 def nc_transpose(
     dst: NkiTensor, data: NkiTensor, engine: Any = engines.unknown, name: str | None = None
 ) -> NkiInstruction:
-    """Swaps the partition dimension with the free dimensions, taken as one."""
+    """Swaps the partition dimension with the flattened free dimensions."""
     return _core.nc_transpose(dst, data, engine)

@@ -86,7 +86,7 @@ def nc_stream_shuffle(
 
 @native("`load_gather_table`, `gather`; one pair for each 512 elements of `data`")
 def nc_n_gather(dst: NkiTensor, data: NkiTensor, indices: NkiTensor, name: str | None = None) -> NkiInstruction:
-    """`dst[p, n] = data[p, indices[p, n]]`, with the free dimensions of `data` taken as one."""
+    """`dst[p, n] = data[p, indices[p, n]]`, with the free dimensions of `data` flattened."""
     on_gpsimd(dst=dst, data=data, indices=indices)
     elementwise(dst=dst, indices=indices)
     same_partitions(dst=dst, data=data)

@@ -34,7 +34,7 @@ from ._common import engine_name
 from .constants import engine as engines
 
 
-@native("`rng`. The stream is ours: the chip's is not public.")
+@native("`rng`. The stream differs from the chip's, which is not public.")
 def rng(dst: NkiTensor, engine: Any = engines.vector, name: str | None = None) -> NkiInstruction:
     """Fills an integer tile with random bits."""
     engine = engine_name(engine, "unknown vector gpsimd")

@@ -121,7 +121,7 @@ def tensor_scalar_reduce(
     reduce_res_negate: bool = False,
     name: str | None = None,
 ) -> NkiInstruction:
-    """`dst = data op0 operand0`, and a fold of each partition's results."""
+    """`dst = data op0 operand0`, and a reduction of each partition's results."""
     first = step("op0", op0, operand0, _FIRST_STEPS)
     command = command_name(reduce_cmd, _COMMANDS)
     fold = operator("reduce_op", reduce_op, _ACCUMULATIONS)

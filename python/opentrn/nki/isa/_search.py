@@ -107,7 +107,7 @@ def local_gather(
     num_valid_indices: int | None = None,
     name: str | None = None,
 ) -> NkiInstruction:
-    """Each 16 partitions gather runs from their own rows, at indices that are listed down those partitions."""
+    """Each group of 16 partitions gathers from its own rows, at indices that are interleaved across the group."""
     on_gpsimd(dst=dst, src_buffer=src_buffer, index=index)
     same_partitions(dst=dst, src_buffer=src_buffer, index=index)
     same_dtype(dst=dst, src_buffer=src_buffer)
@@ -182,7 +182,7 @@ def _sort_lists(values: NkiTensor, indices: NkiTensor, k: int) -> None:
 def topk(
     val_dst: NkiTensor, idx_dst: NkiTensor, src: NkiTensor, n: int, sorted: bool = False, name: str | None = None
 ) -> NkiInstruction:
-    """The largest of `n` values that are listed down each 16 partitions, and their positions, listed likewise."""
+    """The largest of `n` values and their positions, all interleaved across each group of 16 partitions."""
     needs_generation(3)
     on_gpsimd(val_dst=val_dst, idx_dst=idx_dst, src=src)
     elementwise(val_dst=val_dst, idx_dst=idx_dst)

@@ -45,7 +45,7 @@ def program_ndim() -> int:
     return len(current().grid)
 
 
-@partial("Prints to standard output when the run ends; in a loop on the chip, the first 64 iterations.")
+@partial("Prints to standard output when the run ends; in a dynamic loop, the first 64 iterations.")
 def device_print(print_prefix: str, tensor: NkiTensor) -> None:
     """Prints a tensor's value at this point of the kernel."""
     trace = current()

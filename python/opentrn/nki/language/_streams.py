@@ -55,7 +55,7 @@ def alloc_stream_buffers(
     address: Any = None,
     name: str = "",
 ) -> NkiStreamBuffers:
-    """New tiles or grids on the chip, each with room for what one index of `view` along `dim` selects."""
+    """New tiles or grids on the chip, each the size of what one index of `view` along `dim` selects."""
     if not isinstance(view, NkiTensor | NkiGrid):
         raise TypeError(f"`view` must be a tensor or a grid, not {view!r}")
     if type(dim) is not int or type(num_slots) is not int:

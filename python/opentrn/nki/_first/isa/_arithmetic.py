@@ -182,7 +182,7 @@ def tensor_scalar_reduce(
     mask: Any = None,
     **_hints: Any,
 ) -> Tensor:
-    """`data op0 operand0`, and a fold of each partition's results."""
+    """`data op0 operand0`, and a reduction of each partition's results."""
     tile = _jobs.operand("data", data)
     total = total_of(reduce_res, tile, mask)
 

@@ -104,7 +104,7 @@ def nc_stream_shuffle(src: Any, dst: Any, shuffle_mask: Sequence[int], *, mask: 
 def local_gather(
     src_buffer: Any, index: Any, num_elem_per_idx: int = 1, num_valid_indices: int | None = None, *, mask: Any = None
 ) -> Tensor:
-    """Each 16 partitions gather runs from their own rows, at indices that are listed down those partitions."""
+    """Each group of 16 partitions gathers from its own rows, at indices that are interleaved across the group."""
     table = _jobs.operand("src_buffer", src_buffer)
     chosen = _jobs.operand("index", index)
     listed = chosen.size // chosen.shape[0] * _ROWS_OF_A_GPSIMD_CORE
@@ -154,5 +154,5 @@ def nc_matmul(
 
 
 def nc_transpose(data: Any, *, mask: Any = None, dtype: Any = None, engine: Any = UNKNOWN, **_hints: Any) -> Tensor:
-    """Swaps the partition dimension with the free dimensions, taken as one."""
+    """Swaps the partition dimension with the flattened free dimensions."""
     return _jobs.result(_products.transposition(data, dtype, mask, engine))
