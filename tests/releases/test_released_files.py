@@ -63,7 +63,8 @@ def fields(value, path=""):
     if isinstance(value, list):
         return {field for item in value for field in fields(item, f"{path}[]")}
     if not isinstance(value, dict):
-        return set() if value is None else {f"{path}={value}" if path.endswith("_version") else path}
+        versions_the_format = path.endswith("_version") and path != ".tool_version"
+        return set() if value is None else {f"{path}={value}" if versions_the_format else path}
     return {field for key, item in value.items() for field in fields(item, f"{path}.{key}")}
 
 
