@@ -1,13 +1,13 @@
 //! A program as text that assembles to the same program.
 
-use opentrn_isa::{Chip, Memory};
+use opentrn_isa::{Chip, Memory, bracketed};
 use opentrn_neff::{
     Access, Bytes, Core, DType, Descriptor, DmaBlock, DmaOp, Engine, Member, Neff, Queue, Tensor,
     Variable, VariableKind,
 };
 use serde_json::json;
 
-use crate::syntax::{join, number, quote, rename_variables};
+use crate::syntax::{number, quote, rename_variables};
 use crate::{MAGIC, MAIN_FILE, VERSION};
 
 /// Constants up to this many bytes are written out in the text. The number is a guess.
@@ -78,7 +78,7 @@ impl Printer {
                 self.line(format!(
                     "{role} {} {dtype}{}{alias}",
                     quote(name),
-                    join(shape)
+                    bracketed(shape)
                 ));
             }
         }
@@ -112,7 +112,7 @@ impl Printer {
                 VariableKind::File(data) if data.len() <= INLINE_CONSTANT => {
                     format!(
                         " values=uint8{}",
-                        join(data.iter().map(|byte| format!("{byte:#04x}")))
+                        bracketed(data.iter().map(|byte| format!("{byte:#04x}")))
                     )
                 }
                 VariableKind::File(data) => format!(
@@ -126,7 +126,7 @@ impl Printer {
                     format!(" size={size}{}", field("offset", *offset))
                 }
                 VariableKind::DgeTable(ids) | VariableKind::List(ids) => {
-                    format!(" list={}", join(ids))
+                    format!(" list={}", bracketed(ids))
                 }
             };
             self.line(format!(
@@ -151,15 +151,16 @@ impl Printer {
                 quote(name),
                 quote(kind),
                 owner.name(),
-                join(semaphores.iter().map(|n| format!("s{n}"))),
+                bracketed(semaphores.iter().map(|n| format!("s{n}"))),
                 field("indirect", indirect.then_some(1)),
                 field(
                     "instances",
-                    (!instances.is_empty()).then(|| join(instances.iter().map(|name| quote(name))))
+                    (!instances.is_empty())
+                        .then(|| bracketed(instances.iter().map(|name| quote(name))))
                 ),
                 field(
                     "dge_scratch",
-                    dge_scratch.map(|(offset, size)| join([offset, size]))
+                    dge_scratch.map(|(offset, size)| bracketed([offset, size]))
                 ),
             ));
         }
@@ -288,7 +289,7 @@ fn descriptor(core: &Core, descriptor: &Descriptor) -> String {
         element_size,
     } = descriptor.op
     {
-        text += &format!(" shape={} element_size={element_size}", join(shape));
+        text += &format!(" shape={} element_size={element_size}", bracketed(shape));
     }
     text
 }
@@ -327,6 +328,6 @@ fn access(
     format!(
         "{}({offset}){}{dtype}",
         quote(variable.map_or("", |variable| &variable.name)),
-        join(loops)
+        bracketed(loops)
     )
 }

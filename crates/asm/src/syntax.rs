@@ -88,16 +88,8 @@ pub fn name(text: &str) -> Outcome<String> {
 }
 
 pub fn number<T: TryFrom<i128>>(text: &str) -> Outcome<T> {
-    let (sign, digits) = text
-        .strip_prefix('-')
-        .map_or((1, text), |digits| (-1, digits));
-    let magnitude = match digits.get(..2) {
-        Some("0x" | "0X") => u64::from_str_radix(&digits[2..], 16),
-        _ => digits.parse(),
-    };
-    let magnitude =
-        magnitude.map_err(|_| format!("expected a whole number, found {}", shown(text)))?;
-    (sign * i128::from(magnitude))
+    opentrn_isa::parse_integer(text)
+        .ok_or_else(|| format!("expected a whole number, found {}", shown(text)))?
         .try_into()
         .map_err(|_| format!("{} is out of range", shown(text)))
 }
@@ -131,17 +123,6 @@ pub fn list<T>(text: &str, item: impl Fn(&str) -> Outcome<T>) -> Outcome<Vec<T>>
     items(
         inner.ok_or_else(|| format!("expected a list in [brackets], found {}", shown(text)))?,
         item,
-    )
-}
-
-pub fn join<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    format!(
-        "[{}]",
-        items
-            .into_iter()
-            .map(|item| item.to_string())
-            .collect::<Vec<_>>()
-            .join(",")
     )
 }
 

@@ -101,7 +101,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let w = b.input(matrix("w"), Dtype::Bf16);
     let x = b.input(matrix("x"), Dtype::Bf16);
     let y = b.output(matrix("y"), Dtype::Bf16);
-    while b.kernel().statements.len() < wanted.parse()? {
+    while b.kernel().statements.len() < wanted.parse::<usize>()? {
         match kind.as_str() {
             "products" => products(&mut b, w, x, y),
             _ => stream(&mut b, x, y),

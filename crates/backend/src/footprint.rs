@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use num_integer::gcd;
+
 use crate::ir::*;
 
 /// In each of `rows`, the bytes of `low..high` that lie less than `width` past `low` plus a
@@ -14,10 +16,6 @@ pub(crate) struct Footprint {
     period: u32,
     width: u32,
     rows: (u8, u8),
-}
-
-pub(crate) fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 impl Footprint {

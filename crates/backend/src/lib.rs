@@ -40,7 +40,7 @@ use crate::encode::Linkage;
 use crate::ir::*;
 use crate::liveness::Liveness;
 use crate::order::{Graph, Schedule};
-use crate::program::Program;
+use crate::program::KernelProgram;
 
 /// So many take about ten times as long to compile as a thread takes to start.
 const STATEMENTS_FOR_A_THREAD: usize = 500;
@@ -165,7 +165,7 @@ fn compile_core(
     options: &mut Options,
     linkage: &Linkage,
 ) -> Result<CompiledCore, Error> {
-    let mut program = Program::new(kernel);
+    let mut program = KernelProgram::new(kernel);
     let costs = select::select(&mut program);
     let mut liveness = Liveness::of(&program);
     let is_poisoned = options.poison && poison::poison(&mut program, &mut liveness);
@@ -200,7 +200,7 @@ fn compile_core(
 }
 
 impl Options<'_> {
-    fn show(&mut self, pass: &str, program: &Program) -> Result<(), Error> {
+    fn show(&mut self, pass: &str, program: &KernelProgram) -> Result<(), Error> {
         let Some(show) = &mut self.show else {
             return Ok(());
         };
@@ -211,9 +211,13 @@ impl Options<'_> {
 }
 
 /// The statements in the order in which they start, with the control statements between blocks.
-fn scheduled_order(program: &Program, graph: &Graph, schedule: &Schedule) -> Vec<StatementId> {
+fn scheduled_order(
+    program: &KernelProgram,
+    graph: &Graph,
+    schedule: &Schedule,
+) -> Vec<StatementId> {
     let mut order = Vec::new();
-    for (_, block) in graph.blocks.iter() {
+    for block in &graph.blocks {
         let nodes = schedule.sequence[block.nodes.clone()].iter();
         let positions = nodes.filter_map(|&node| graph.position(node));
         order.extend(

@@ -15,17 +15,23 @@
 
 use std::collections::BTreeMap;
 
-use crate::ir::*;
-use crate::program::{Position, Program};
+use index_vec::{IndexVec, index_vec};
 
-ids! {
-    pub(crate) struct ConstructId;
+use crate::ir::*;
+use crate::program::{KernelProgram, Position};
+
+index_vec::define_index_type! {
+    pub(crate) struct ConstructId = u32;
+}
+
+index_vec::define_index_type! {
     /// Counts the straight runs of statements, between one control statement and the next.
-    pub(crate) struct BlockId;
+    pub(crate) struct BlockId = u32;
+    DEFAULT = BlockId::new(0);
 }
 
 /// Stands for no mention.
-pub(crate) const NEVER: Position = Position(u32::MAX);
+pub(crate) const NEVER: Position = Position::from_raw_unchecked(u32::MAX);
 
 /// Both ends are included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,11 +89,11 @@ pub(crate) struct Liveness {
     /// For each position and the one past the last, where its mentions start.
     starts: Vec<u32>,
     /// From the first mention to the last.
-    mentioned: IdVec<BufferId, Interval>,
-    pub constructs: IdVec<ConstructId, Construct>,
+    mentioned: IndexVec<BufferId, Interval>,
+    pub constructs: IndexVec<ConstructId, Construct>,
     pub controls: Vec<ControlPoint>,
     /// Empty if there is no construct, since nothing is widened then.
-    widened: IdVec<BufferId, Interval>,
+    widened: IndexVec<BufferId, Interval>,
 }
 
 /// Whether the view names each byte of its buffer.
@@ -103,23 +109,23 @@ pub(crate) fn is_whole(view: ViewRef, buffer: &Buffer) -> bool {
 }
 
 impl Liveness {
-    pub fn of(program: &Program) -> Liveness {
+    pub fn of(program: &KernelProgram) -> Liveness {
         let kernel = &program.kernel;
         let unmentioned = Interval {
             first: NEVER,
-            last: Position(0),
+            last: Position::new(0),
         };
         let mut liveness = Liveness {
             // Most statements have two or three.
             mentions: Vec::with_capacity(3 * program.order.len()),
             starts: Vec::with_capacity(program.order.len() + 1),
-            mentioned: IdVec::filled(unmentioned, kernel.buffers.len()),
-            constructs: IdVec::default(),
+            mentioned: index_vec![unmentioned; kernel.buffers.len()],
+            constructs: IndexVec::default(),
             controls: Vec::new(),
-            widened: IdVec::default(),
+            widened: IndexVec::default(),
         };
         // For each buffer, the place in `mentions` of its last one so far.
-        let mut latest = IdVec::<BufferId, u32>::filled(0, kernel.buffers.len());
+        let mut latest: IndexVec<BufferId, u32> = index_vec![0; kernel.buffers.len()];
         let mut innermost = None;
         let mut arguments = BTreeMap::new();
         for (now, statement) in program.iter() {
@@ -158,7 +164,7 @@ impl Liveness {
             let widen = |(id, &interval): (BufferId, &Interval)| {
                 liveness.widen(interval, kernel.buffer(id).loops_before)
             };
-            liveness.widened = liveness.mentioned.iter().map(widen).collect();
+            liveness.widened = liveness.mentioned.iter_enumerated().map(widen).collect();
         }
         liveness
     }
@@ -304,7 +310,7 @@ impl Liveness {
         kernel: &'a Kernel,
         space: Space,
     ) -> impl Iterator<Item = (BufferId, &'a Buffer, Interval)> {
-        let mentioned = self.mentioned.iter();
+        let mentioned = self.mentioned.iter_enumerated();
         mentioned
             .filter(move |(id, ends)| ends.first != NEVER && kernel.buffer(*id).space == space)
             .map(|(id, _)| (id, kernel.buffer(id), self.lifetime(id)))

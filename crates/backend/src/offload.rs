@@ -6,7 +6,7 @@
 use opentrn_isa::Generation;
 
 use crate::ir::*;
-use crate::program::Program;
+use crate::program::KernelProgram;
 use crate::verify::is_integer;
 
 /// For each buffer, how matmuls of floats use it. Their sums do not keep the sign of a zero.
@@ -17,7 +17,7 @@ pub(crate) struct Products {
 }
 
 impl Products {
-    pub fn of(program: &Program) -> Products {
+    pub fn of(program: &KernelProgram) -> Products {
         let kernel = &program.kernel;
         // Only trn1 has no exact copy on the Scalar Engine.
         if kernel.chip.generation > Generation::Trn1 {

@@ -10,7 +10,7 @@
 use crate::allocate::{OnChip, Pins};
 use crate::ir::*;
 use crate::liveness::Liveness;
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 use crate::unwritten::reads_old_data;
 use crate::{Error, verify_module};
 
@@ -33,11 +33,11 @@ fn in_runs(whole: View, elements: u64) -> impl Iterator<Item = View> {
 
 /// Fills each tile that may be read before it is written, and gives scratch tensors memory that is
 /// never reused. Keeps `liveness` true, and returns whether anything changed.
-pub(crate) fn poison(program: &mut Program, liveness: &mut Liveness) -> bool {
+pub(crate) fn poison(program: &mut KernelProgram, liveness: &mut Liveness) -> bool {
     let suspects = reads_old_data(program, liveness, |_| true);
     // Each tile to fill, where to fill it, and the tile that the fill is for.
     let mut fills: Vec<(Position, BufferId, BufferId)> = Vec::new();
-    for (tile, &is_suspect) in suspects.iter() {
+    for (tile, &is_suspect) in suspects.iter_enumerated() {
         if is_suspect && program.kernel.pin(tile).is_none() {
             fills.push((liveness.lifetime(tile).first, tile, tile));
         }
@@ -83,7 +83,7 @@ pub(crate) fn poison(program: &mut Program, liveness: &mut Liveness) -> bool {
     true
 }
 
-fn fill(program: &mut Program, tile: BufferId, user: OriginId) {
+fn fill(program: &mut KernelProgram, tile: BufferId, user: OriginId) {
     let origin = OriginId::new(program.kernel.origins.len());
     program.kernel.origins.push(Origin {
         kind: Origin::UNINITIALIZED.into(),
@@ -100,7 +100,7 @@ fn fill(program: &mut Program, tile: BufferId, user: OriginId) {
 pub fn poisoned_for_graph(module: &Module) -> Result<Module, Error> {
     verify_module(module)?;
     let poisoned = |kernel| {
-        let mut program = Program::new(kernel);
+        let mut program = KernelProgram::new(kernel);
         let mut liveness = Liveness::of(&program);
         poison(&mut program, &mut liveness);
         program.to_kernel()

@@ -4,33 +4,39 @@
 //! that it was given, copies one only to change it, and keeps their order as a list of ids. A given
 //! statement keeps its id.
 
+use index_vec::{IndexVec, index_vec};
+
 use crate::ir::*;
 
-ids! {
+index_vec::define_index_type! {
     /// A place in a program's order.
-    pub(crate) struct Position;
-    struct OwnId;
+    pub(crate) struct Position = u32;
+    DEFAULT = Position::new(0);
+}
+
+index_vec::define_index_type! {
+    struct OwnId = u32;
 }
 
 #[derive(Clone)]
-pub(crate) struct Program<'k> {
+pub(crate) struct KernelProgram<'k> {
     /// All but the statements.
     pub kernel: Kernel,
     given: &'k [Statement],
     /// For each statement, its place in `own`; the first place stands for none.
-    copies: IdVec<StatementId, OwnId>,
+    copies: IndexVec<StatementId, OwnId>,
     /// Those that passes have added or changed.
-    own: IdVec<OwnId, Statement>,
+    own: IndexVec<OwnId, Statement>,
     /// These overrule the statements' own.
-    engines: IdVec<StatementId, Option<Engine>>,
+    engines: IndexVec<StatementId, Option<Engine>>,
     /// The order in which the statements take effect.
     pub order: Vec<StatementId>,
 }
 
-impl<'k> Program<'k> {
-    pub fn new(given: &'k Kernel) -> Program<'k> {
+impl<'k> KernelProgram<'k> {
+    pub fn new(given: &'k Kernel) -> KernelProgram<'k> {
         let count = given.statements.len();
-        Program {
+        KernelProgram {
             kernel: Kernel {
                 chip: given.chip,
                 name: given.name.clone(),
@@ -43,9 +49,9 @@ impl<'k> Program<'k> {
                 waits: given.waits.clone(),
             },
             given: &given.statements,
-            copies: IdVec::filled(OwnId(0), count),
-            own: IdVec::filled(Statement::new(Op::End {}, OriginId::default()), 1),
-            engines: IdVec::filled(None, count),
+            copies: index_vec![OwnId::new(0); count],
+            own: index_vec![Statement::new(Op::End {}, OriginId::default()); 1],
+            engines: index_vec![None; count],
             order: (0..count).map(StatementId::new).collect(),
         }
     }
@@ -53,7 +59,7 @@ impl<'k> Program<'k> {
     #[inline]
     pub fn statement(&self, id: StatementId) -> &Statement {
         match self.copies[id] {
-            OwnId(0) => &self.given[id.index()],
+            own if own == OwnId::new(0) => &self.given[id.index()],
             copy => &self.own[copy],
         }
     }
@@ -81,7 +87,7 @@ impl<'k> Program<'k> {
     }
 
     pub fn op_mut(&mut self, id: StatementId) -> &mut Op {
-        if self.copies[id] == OwnId(0) {
+        if self.copies[id] == OwnId::new(0) {
             self.copies[id] = self.own.push(self.given[id.index()].clone());
         }
         &mut self.own[self.copies[id]].op
@@ -116,7 +122,7 @@ impl<'k> Program<'k> {
     pub fn to_kernel(&self) -> Kernel {
         let mut kernel = self.kernel.clone();
         kernel.statements = self.order.iter().map(|&id| self.resolved(id)).collect();
-        let mut renumbered = IdVec::filled(StatementId::default(), self.copies.len());
+        let mut renumbered = index_vec![StatementId::default(); self.copies.len()];
         for (position, &id) in self.order.iter().enumerate() {
             renumbered[id] = StatementId::new(position);
         }

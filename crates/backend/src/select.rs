@@ -7,12 +7,13 @@
 
 use std::collections::HashMap;
 
+use index_vec::{IndexVec, index_vec};
 use opentrn_isa::Generation;
 
 use crate::cost::{Cost, cost};
 use crate::ir::*;
 use crate::offload::{Products, on_activation_engine};
-use crate::program::Program;
+use crate::program::KernelProgram;
 use crate::verify::engine_needed;
 
 /// How far back, in nanoseconds of work, an imbalance between the Vector and Scalar Engines is
@@ -20,16 +21,16 @@ use crate::verify::engine_needed;
 const BALANCE_WINDOW: i64 = 4000;
 
 /// The costs of the statements that it had to price.
-pub(crate) type KnownCosts = IdVec<StatementId, Option<Cost>>;
+pub(crate) type KnownCosts = IndexVec<StatementId, Option<Cost>>;
 
-pub(crate) fn select(program: &mut Program) -> KnownCosts {
+pub(crate) fn select(program: &mut KernelProgram) -> KnownCosts {
     let products = Products::of(program);
     let order = Vec::with_capacity(program.order.len());
     let order = std::mem::replace(&mut program.order, order);
     let mut selector = Selector {
         program,
         products,
-        costs: IdVec::filled(None, order.len()),
+        costs: index_vec![None; order.len()],
         biases: HashMap::new(),
         pointers: HashMap::new(),
         vector_lead: 0,
@@ -50,7 +51,7 @@ pub(crate) fn dma_engine(source: &Space) -> Engine {
 }
 
 struct Selector<'a, 'k> {
-    program: &'a mut Program<'k>,
+    program: &'a mut KernelProgram<'k>,
     products: Products,
     costs: KnownCosts,
     /// The columns that hold constants, since the last control statement.

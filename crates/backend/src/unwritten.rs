@@ -6,13 +6,14 @@
 
 use std::ops::Range;
 
+use index_vec::{IndexVec, index_vec};
 use smallvec::SmallVec;
 
 use crate::allocate::OnChip;
 use crate::bits::Bits;
 use crate::ir::*;
 use crate::liveness::{Liveness, NEVER, is_whole};
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 
 /// A bit for each partition of the view.
 pub(crate) fn rows_of<D>(view: &View<D>) -> u128 {
@@ -138,13 +139,13 @@ impl Written {
 /// For each of the tiles that are `wanted`, whether a statement may see what its memory held
 /// before.
 pub(crate) fn reads_old_data(
-    program: &Program,
+    program: &KernelProgram,
     liveness: &Liveness,
     wanted: impl Fn(&Buffer) -> bool,
-) -> IdVec<BufferId, bool> {
+) -> IndexVec<BufferId, bool> {
     let kernel = &program.kernel;
-    let mut suspects = IdVec::filled(false, kernel.buffers.len());
-    let mut tiles: IdVec<BufferId, Written> =
+    let mut suspects = index_vec![false; kernel.buffers.len()];
+    let mut tiles: IndexVec<BufferId, Written> =
         kernel.buffers.iter().map(|_| Written::default()).collect();
     for (now, Statement { op, .. }) in program.iter() {
         let mut writes = SmallVec::<[ViewRef; 2]>::new();

@@ -33,15 +33,8 @@ type Outcome<T> = Result<T, String>;
 
 /// Decimal or hexadecimal.
 fn number<T: TryFrom<i64>>(text: &str) -> Outcome<T> {
-    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let (radix, digits) = digits
-        .strip_prefix("0x")
-        .or(digits.strip_prefix("0X"))
-        .map_or((10, digits), |rest| (16, rest));
-    let value = u64::from_str_radix(digits, radix)
-        .ok()
-        .filter(|value| value >> 48 == 0);
-    value
-        .and_then(|value| T::try_from(sign * value as i64).ok())
+    opentrn_isa::parse_integer(text)
+        .filter(|value| value.abs() >> 48 == 0)
+        .and_then(|value| T::try_from(value as i64).ok())
         .ok_or(format!("{text:?} is not a number in range"))
 }

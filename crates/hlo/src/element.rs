@@ -67,10 +67,6 @@ impl ElementType {
         self.dtype().is_signed_integer()
     }
 
-    pub fn is_unsigned(self) -> bool {
-        self.is_integer() && !self.is_signed()
-    }
-
     /// False for `Pred`.
     #[inline]
     pub fn is_integer(self) -> bool {

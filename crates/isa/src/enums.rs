@@ -113,3 +113,14 @@ impl AluOp {
         }
     }
 }
+
+impl Reverse {
+    pub const fn of(first: bool, second: bool) -> Reverse {
+        match (first, second) {
+            (false, false) => Reverse::None,
+            (true, false) => Reverse::First,
+            (false, true) => Reverse::Second,
+            (true, true) => Reverse::Both,
+        }
+    }
+}

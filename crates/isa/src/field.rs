@@ -68,7 +68,8 @@ pub(crate) fn print_named<T: Field>(f: &mut Formatter, name: &str, value: &T) ->
     value.print(f)
 }
 
-fn parse_integer(text: &str) -> Option<i128> {
+/// Decimal, or hexadecimal after `0x`, with or without a minus sign.
+pub fn parse_integer(text: &str) -> Option<i128> {
     let (sign, digits) = text
         .strip_prefix('-')
         .map_or((1, text), |digits| (-1, digits));

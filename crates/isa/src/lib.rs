@@ -28,12 +28,12 @@ pub use codec::{DecodeError, Instruction, SLOT_BYTES, Slot, decode_stream};
 pub use declare::{Evidence, Opcode};
 pub use engine::Engine;
 pub use enums::*;
-pub use field::{Name, Word};
+pub use field::{Name, Word, parse_integer};
 pub use opcodes::{OPCODES, Op};
 pub use opentrn_num::fp8::Fp8;
 pub use operand::{
     Address, BoundCheck, DmaAddress, Listed, Memory, Pattern, Register, Scalar, Tile,
 };
-pub use roles::{Operand, Role};
+pub use roles::{FieldRole, Operand};
 pub use sync::{Update, UpdateMode, Wait, WaitMode};
-pub use text::{ParseError, assemble_line, disassemble};
+pub use text::{ParseError, assemble_line, bracketed, disassemble};

@@ -10,7 +10,7 @@ use crate::{Address, Dtype, Pattern, Scalar, Tile};
 const PACKED: u16 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum FieldRole {
     Read,
     Write,
     /// Reads one value for each partition, before the elements start.
@@ -20,7 +20,7 @@ pub enum Role {
 /// The elements that an instruction touches in each of its partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Operand {
-    pub role: Role,
+    pub role: FieldRole,
     pub address: Address,
     pub element_bytes: u8,
     pub pattern: Pattern<4>,
@@ -39,11 +39,11 @@ pub(crate) struct Roles<Visit>(pub Visit);
 
 impl<Visit: FnMut(Operand)> Roles<Visit> {
     pub fn reads<const N: usize>(&mut self, tile: Tile<N>, dtype: Dtype) {
-        self.visit(Role::Read, tile, dtype);
+        self.visit(FieldRole::Read, tile, dtype);
     }
 
     pub fn writes<const N: usize>(&mut self, tile: Tile<N>, dtype: Dtype) {
-        self.visit(Role::Write, tile, dtype);
+        self.visit(FieldRole::Write, tile, dtype);
     }
 
     /// The result of a matmul, which is fp32 unless it names a type.
@@ -68,13 +68,13 @@ impl<Visit: FnMut(Operand)> Roles<Visit> {
             Scalar::Pointer(address) => address,
             Scalar::PointerIn(register) => Address::in_register(register),
         };
-        self.visit(Role::Scalar, line(address, 1, 1), Dtype::F32);
+        self.visit(FieldRole::Scalar, line(address, 1, 1), Dtype::F32);
     }
 
     /// A field that the layout has room for, and its instruction does not use.
     pub fn ignores<Field>(&mut self, _: Field) {}
 
-    fn visit<const N: usize>(&mut self, role: Role, tile: Tile<N>, dtype: Dtype) {
+    fn visit<const N: usize>(&mut self, role: FieldRole, tile: Tile<N>, dtype: Dtype) {
         let mut operand = Operand {
             role,
             address: tile.address,

@@ -1,6 +1,6 @@
 //! One instruction as one line: a mnemonic, then `field=value` for each field that is not zero.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use crate::codec::Header;
 use crate::declare::Layout;
@@ -25,13 +25,7 @@ pub fn disassemble(stream: &[u8]) -> impl Iterator<Item = String> {
         .zip(stream.chunks_exact(SLOT_BYTES))
         .map(|(decoded, slot)| match decoded {
             Ok(instruction) => instruction.to_string(),
-            Err(error) => {
-                let mut line = String::from("raw ");
-                for byte in slot {
-                    let _ = write!(line, "{byte:02x}");
-                }
-                format!("{line} # {error}")
-            }
+            Err(error) => format!("raw {} # {error}", hex::encode(slot)),
         })
 }
 
@@ -125,13 +119,14 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(separates).filter(|word| !word.is_empty())
 }
 
+/// `[item,item,...]`, as each text form writes a list.
+pub fn bracketed(items: impl IntoIterator<Item: ToString>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    format!("[{}]", items.join(","))
+}
+
 fn raw_slot(digits: &str) -> Option<Slot> {
-    let digits: Vec<_> = digits
-        .chars()
-        .map(|digit| digit.to_digit(16))
-        .collect::<Option<_>>()?;
-    (digits.len() == 2 * SLOT_BYTES)
-        .then(|| std::array::from_fn(|n| (digits[2 * n] << 4 | digits[2 * n + 1]) as u8))
+    hex::decode(digits).ok()?.try_into().ok()
 }
 
 fn shown(text: &str) -> String {

@@ -5,25 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use opentrn_isa::{
     DecodeError, Instruction, OPCODES, Opcode, SLOT_BYTES, Slot, assemble_line, disassemble,
 };
+use opentrn_num::SplitMix;
 
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: usize) -> usize {
-        (opentrn_num::split_mix(&mut self.0) % limit as u64) as usize
-    }
-
-    fn pick<T: Copy>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len())]
-    }
-
-    /// Leans towards enum codes, flags and address markers, which uniform bytes seldom hit.
-    fn byte(&mut self) -> u8 {
-        match self.below(4) {
-            0 => 1 << self.below(8),
-            1 => self.pick(&[0, 1, 2, 3, 0x10, 0x11, 0x18, 0x20, 0x28, 0x7f, 0x80, 0xff]),
-            _ => self.below(256) as u8 & self.pick(&[0xff, 0xff, 0x1f, 0x33, 7]),
-        }
+/// Leans towards enum codes, flags and address markers, which uniform bytes seldom hit.
+fn draw_byte(random: &mut SplitMix) -> u8 {
+    match random.below(4) {
+        0 => 1 << random.below(8),
+        1 => random.pick(&[0, 1, 2, 3, 0x10, 0x11, 0x18, 0x20, 0x28, 0x7f, 0x80, 0xff]),
+        _ => random.below(256) as u8 & random.pick(&[0xff, 0xff, 0x1f, 0x33, 7]),
     }
 }
 
@@ -41,13 +30,13 @@ fn decode(opcode: &Opcode, slot: &Slot) -> Result<Instruction, DecodeError> {
 /// Slots that decode, from nearly empty to full. They are built from bytes, not by the encoder
 /// under test.
 fn samples(opcode: &'static Opcode, count: usize) -> impl Iterator<Item = Slot> {
-    let mut random = Random(opcode.code.into());
+    let mut random = SplitMix(opcode.code.into());
     let empty = assemble_line(opcode.name).unwrap();
     (0..count).map(move |n| {
         let mut slot = empty;
         for _ in 0..[8, 32, 128, 512][n % 4] {
             let mut changed = slot;
-            changed[1 + random.below(SLOT_BYTES - 1)] = random.byte();
+            changed[1 + random.below(SLOT_BYTES - 1)] = draw_byte(&mut random);
             if decode(opcode, &changed).is_ok() {
                 slot = changed;
             }
@@ -203,12 +192,12 @@ fn a_bit_that_no_field_owns_is_refused_and_kept_as_raw() {
 
 #[test]
 fn arbitrary_bytes_disassemble_without_loss() {
-    let mut random = Random(1);
+    let mut random = SplitMix(1);
     let mut stream = Vec::new();
     for n in 0..256 * 32 {
         let mut slot = slot(&[(0, &[n as u8, 16])]);
         for _ in 0..1 << random.below(8) {
-            slot[random.below(SLOT_BYTES)] = random.byte();
+            slot[random.below(SLOT_BYTES)] = draw_byte(&mut random);
         }
         stream.extend(slot);
     }
@@ -226,7 +215,7 @@ fn damaged_text_is_refused_or_gives_a_slot_that_decodes() {
         18446744073709551615|99999999999999999999|sbuf(|psum(127,|var(|>=|++|raw "
             .split('|')
             .collect();
-    let mut random = Random(2);
+    let mut random = SplitMix(2);
     let mut accepted = 0;
     let mut refused = 0;
     for opcode in OPCODES {

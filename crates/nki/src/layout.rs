@@ -175,16 +175,12 @@ impl Paired {
     }
 }
 
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
 /// One nest that makes both of two merged walks. `None` if their counts do not divide.
 pub(crate) fn matched(first: &[Axis], second: &[Axis]) -> Option<Vec<Paired>> {
     let mut sides = [first, second].map(Axes::from_slice);
     let mut nest = Vec::new();
     while let (Some(&one), Some(&other)) = (sides[0].last(), sides[1].last()) {
-        let common = gcd(one.count, other.count);
+        let common = num_integer::gcd(one.count, other.count);
         if common == 1 {
             return None;
         }

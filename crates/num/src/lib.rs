@@ -26,5 +26,5 @@ pub use float_format::{FloatFormat, Specials};
 pub use float_ops::FloatOp;
 pub use integer_ops::{IntegerKind, IntegerOp};
 pub use lane::Lane;
-pub use random::{Xorwow, split_mix};
+pub use random::{SplitMix, Xorwow, split_mix};
 pub use stochastic::Noise;

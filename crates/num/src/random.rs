@@ -9,6 +9,27 @@ pub fn split_mix(state: &mut u64) -> u64 {
     mixed ^ mixed >> 31
 }
 
+/// Draws from [`split_mix`], which starts at this seed.
+pub struct SplitMix(pub u64);
+
+impl SplitMix {
+    #[inline]
+    pub fn bits(&mut self) -> u64 {
+        split_mix(&mut self.0)
+    }
+
+    /// # Panics
+    /// Unless `limit` is positive.
+    pub fn below<T: TryFrom<u64> + TryInto<u64>>(&mut self, limit: T) -> T {
+        let drawn = limit.try_into().ok().map(|limit| self.bits() % limit);
+        (drawn.and_then(|drawn| T::try_from(drawn).ok())).expect("a positive limit")
+    }
+
+    pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len())].clone()
+    }
+}
+
 /// Marsaglia's generator: five words of xorshift and a counter.
 pub struct Xorwow(pub [u32; 6]);
 

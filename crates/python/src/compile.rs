@@ -50,7 +50,7 @@ fn compile_noting(
 }
 
 #[derive(FromPyObject)]
-pub enum Program {
+pub enum GivenProgram {
     File(PyBackedBytes),
     Path(PathBuf),
 }
@@ -58,7 +58,7 @@ pub enum Program {
 /// Returns the model, the files that were read and, if the program is a graph, the compiler's
 /// warnings.
 #[pyfunction]
-pub fn load(py: Python, program: Program) -> PyResult<(Model, Vec<PathBuf>, Vec<Note>)> {
+pub fn load(py: Python, program: GivenProgram) -> PyResult<(Model, Vec<PathBuf>, Vec<Note>)> {
     abandonable(py, move || {
         let mut notes = Vec::new();
         let compile = |hlo: &[u8]| {
@@ -67,11 +67,11 @@ pub fn load(py: Python, program: Program) -> PyResult<(Model, Vec<PathBuf>, Vec<
             Ok(neff)
         };
         let (model, sources) = match &program {
-            Program::File(file) => (
+            GivenProgram::File(file) => (
                 opentrn_runtime::Model::from_neff(opentrn_runtime::parse_with(file, compile)?)?,
                 Vec::new(),
             ),
-            Program::Path(path) => {
+            GivenProgram::Path(path) => {
                 let Loaded { neff, sources } = Loaded::open_with(path, compile)?;
                 (
                     opentrn_runtime::Model::from_neff(neff).map_err(|error| error.in_file(path))?,

@@ -1,62 +1,48 @@
 //! A type for each kind of index.
 
-use std::ops::{Index, IndexMut};
-
 use opentrn_isa::{Engine, OPCODES, Op, Opcode};
 
-/// Declares `Id => Item`: a position in a list of such items, which can index no other list.
-macro_rules! ids {
-    ($($(#[$doc:meta])* $name:ident => $($item:ty),*;)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub(crate) struct $name(u32);
-
-        impl $name {
-            pub const fn new(position: usize) -> $name {
-                $name(position as u32)
-            }
-        }
-
-        $(impl Index<$name> for Vec<$item> {
-            type Output = $item;
-
-            fn index(&self, id: $name) -> &$item {
-                &self[id.0 as usize]
-            }
-        }
-
-        impl IndexMut<$name> for Vec<$item> {
-            fn index_mut(&mut self, id: $name) -> &mut $item {
-                &mut self[id.0 as usize]
-            }
-        })*
-    )*};
+index_vec::define_index_type! {
+    /// A position in a timeline's events.
+    pub struct EventId = u32;
 }
 
-ids! {
-    EventId => crate::Event;
-    TransferId => crate::workload::Transfer;
+index_vec::define_index_type! {
+    /// A position in a workload's transfers.
+    pub(crate) struct TransferId = u32;
+}
+
+index_vec::define_index_type! {
     /// The updates that clear some semaphores.
-    ClearId => Vec<opentrn_isa::Update>;
+    pub(crate) struct ClearId = u32;
+}
+
+index_vec::define_index_type! {
     /// A DMA queue, counted over all cores.
-    QueueId => crate::model::Queue;
+    pub(crate) struct QueueId = u32;
+}
+
+index_vec::define_index_type! {
     /// One engine of one core.
-    EngineId => crate::workload::Script, crate::model::EngineState;
+    pub(crate) struct EngineId = u32;
+}
+
+index_vec::define_index_type! {
     /// One execution of an instruction, among those of its engine.
-    TurnId => crate::workload::Turn;
+    pub(crate) struct TurnId = u32;
 }
 
 impl EngineId {
-    pub const fn of(core: usize, engine: Engine) -> EngineId {
+    pub fn of(core: usize, engine: Engine) -> EngineId {
         EngineId::new(core * Engine::ALL.len() + engine as usize)
     }
 
     pub const fn core(self) -> usize {
-        self.0 as usize / Engine::ALL.len()
+        self.index() / Engine::ALL.len()
     }
 
     pub const fn engine(self) -> Engine {
-        Engine::ALL[self.0 as usize % Engine::ALL.len()]
+        Engine::ALL[self.index() % Engine::ALL.len()]
     }
 }
 

@@ -16,6 +16,7 @@ mod workload;
 
 pub use coverage::Coverage;
 pub use error::Error;
+pub use ids::EventId;
 pub use ntff::Trace;
 pub use report::{Diff, Report, Summary};
 pub use timeline::{Event, Timeline};

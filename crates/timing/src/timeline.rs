@@ -1,5 +1,6 @@
 //! When each instruction and transfer ran. Times are nanoseconds from the program's start.
 
+use index_vec::IndexVec;
 use opentrn_isa::{Engine, Opcode};
 
 use crate::ids::{EventId, Row};
@@ -84,7 +85,7 @@ impl Event {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timeline {
-    pub events: Vec<Event>,
+    pub events: IndexVec<EventId, Event>,
     /// For each core, the stretches in which any of its DMA engines moved data.
     pub(crate) dma_activity: Vec<Vec<(f64, f64)>>,
 }

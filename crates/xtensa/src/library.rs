@@ -21,7 +21,7 @@ pub(crate) enum Convention {
 }
 
 /// What a core loads.
-pub(crate) struct Program {
+pub(crate) struct CoreImage {
     pub entry: u32,
     pub code_start: u32,
     pub code: Arc<[u8]>,
@@ -36,7 +36,7 @@ pub struct Library {
     /// Names and addresses. The vendor's library tells its own only as it starts.
     pub(crate) operators: Vec<(String, u32)>,
     /// One for all cores, or one for each.
-    pub(crate) programs: Vec<Program>,
+    pub(crate) programs: Vec<CoreImage>,
     /// The cores as the last call left them. Firmware starts a library once, and keeps its globals.
     pub(crate) resident: Mutex<Option<Cluster>>,
 }
@@ -131,7 +131,7 @@ impl Library {
         convention: Convention,
         cores: usize,
         operators: Vec<(String, u32)>,
-        programs: Vec<Program>,
+        programs: Vec<CoreImage>,
     ) -> Library {
         Library {
             convention,
@@ -160,7 +160,7 @@ impl Library {
             table.trampoline.is_none(),
             "it is for trn3, and has no notes of its kernels"
         );
-        let programs = vec![Program::of(image)?];
+        let programs = vec![CoreImage::of(image)?];
         Ok(Library::new(
             Convention::Open,
             table.cores as usize,
@@ -187,7 +187,7 @@ impl Library {
                     room >> 10
                 )));
             }
-            Program::of(image)
+            CoreImage::of(image)
         };
         let programs = files
             .iter()
@@ -220,7 +220,7 @@ impl Library {
         find(&self.operators, name)
     }
 
-    pub(crate) fn program(&self, core: usize) -> &Program {
+    pub(crate) fn program(&self, core: usize) -> &CoreImage {
         &self.programs[core % self.programs.len()]
     }
 
@@ -256,9 +256,9 @@ pub(crate) fn find(operators: &[(String, u32)], name: &str) -> Result<u32, Refus
     })
 }
 
-impl Program {
+impl CoreImage {
     /// Of an image whose bounds are checked.
-    fn of(image: Image) -> Result<Program, Refusal> {
+    fn of(image: Image) -> Result<CoreImage, Refusal> {
         let parts = || image.code.iter();
         let start = parts()
             .map(|part| part.address)
@@ -270,7 +270,7 @@ impl Program {
         let code =
             code.ok_or_else(|| Refusal::invalid("its code is spread over several segments"))?;
         let segments = image.segments.iter();
-        Ok(Program {
+        Ok(CoreImage {
             entry: image.entry,
             code_start: start,
             code: code.into(),

@@ -241,11 +241,7 @@ impl fmt::Display for Listing<'_> {
                 (_, Content::Instruction(Instruction { op: Op::Entry, .. })) => writeln!(f)?,
                 _ => {}
             }
-            let digits: String = bytes
-                .iter()
-                .take(16)
-                .map(|byte| format!("{byte:02x}"))
-                .collect();
+            let digits = hex::encode(&bytes[..bytes.len().min(16)]);
             write!(f, "{address:08x}  {digits:8}  ")?;
             match content {
                 Content::Instruction(_) if let Some(bundle) = line.bundle() => {

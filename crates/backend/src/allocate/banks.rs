@@ -13,11 +13,13 @@
 
 use std::ops::Range;
 
+use index_vec::{IndexVec, index_vec};
+
 use super::{Layout, OnChip, pins_of};
 use crate::ir::*;
 use crate::liveness::{BlockId, Interval, Liveness};
 use crate::order::NodeId;
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 
 const BANKS: usize = OnChip::PSUM.granules;
 /// The banks that tiles may have while an earlier tile has none yet. That leaves three for the
@@ -25,9 +27,9 @@ const BANKS: usize = OnChip::PSUM.granules;
 /// attention kernels, anything from 3 to 6 gives times within 15% of each other.
 const MOST_AHEAD: usize = 5;
 
-ids! {
+index_vec::define_index_type! {
     /// Tenancies are numbered by their start.
-    struct TenancyId;
+    struct TenancyId = u32;
 }
 
 struct Tenancy {
@@ -68,7 +70,7 @@ pub(crate) enum Admission {
 }
 
 pub(crate) struct Banks {
-    tenancies: IdVec<TenancyId, Tenancy>,
+    tenancies: IndexVec<TenancyId, Tenancy>,
     /// For each position, its tenancies in order; `starts` says where those of each begin.
     uses: Vec<TenancyId>,
     starts: Vec<u32>,
@@ -79,14 +81,14 @@ pub(crate) struct Banks {
 }
 
 impl Banks {
-    pub fn new(program: &Program, liveness: &Liveness, layout: &Layout) -> Banks {
+    pub fn new(program: &KernelProgram, liveness: &Liveness, layout: &Layout) -> Banks {
         let kernel = &program.kernel;
         let memory = OnChip::PSUM;
         let pins = pins_of(program, liveness, &memory);
         let banks_of = |tile| memory.granules_of(layout.address(tile), kernel.buffer(tile).bytes);
         let tenancy = |tile: Option<BufferId>, life: Interval, banks| {
             // A lifetime that ends at an `end` lasts through the block before it.
-            let last_block = liveness.block_at(Position(life.last.0 + 1));
+            let last_block = liveness.block_at(life.last + 1);
             Tenancy {
                 tile,
                 life,
@@ -104,12 +106,13 @@ impl Banks {
             .chain((pins.leases()).map(|(life, banks)| tenancy(None, life, banks.clone())))
             .collect();
         all.sort_by_key(|tenancy| tenancy.life.first);
-        let mut tenancies: IdVec<TenancyId, Tenancy> = all.into_iter().collect();
+        let mut tenancies: IndexVec<TenancyId, Tenancy> = all.into_iter().collect();
 
         let mut banks: [Bank; BANKS] = Default::default();
-        let mut of_tile = IdVec::<BufferId, Option<TenancyId>>::filled(None, kernel.buffers.len());
+        let mut of_tile: IndexVec<BufferId, Option<TenancyId>> =
+            index_vec![None; kernel.buffers.len()];
         let mut leases: [Vec<TenancyId>; BANKS] = Default::default();
-        for (id, tenancy) in tenancies.iter() {
+        for (id, tenancy) in tenancies.iter_enumerated() {
             match tenancy.tile {
                 Some(tile) => of_tile[tile] = Some(id),
                 None => leases[tenancy.banks.start].push(id),
@@ -147,8 +150,8 @@ impl Banks {
             uses,
             starts,
             banks,
-            oldest: TenancyId(0),
-            block: BlockId(0),
+            oldest: TenancyId::new(0),
+            block: BlockId::new(0),
         }
     }
 
@@ -197,7 +200,7 @@ impl Banks {
     fn choose(&mut self, id: TenancyId) -> Option<Range<usize>> {
         let is_settled = |tenancy: &Tenancy| tenancy.is_admitted || !tenancy.is_movable;
         while self.tenancies.get(self.oldest).is_some_and(is_settled) {
-            self.oldest.0 += 1;
+            self.oldest += 1;
         }
         let tenancy = &self.tenancies[id];
         let is_open = |bank: &Bank| {
@@ -277,7 +280,7 @@ impl Banks {
 
     /// Gives each tile the address of the banks that it had.
     pub fn finish(self, layout: &mut Layout) {
-        for (_, tenancy) in self.tenancies.iter() {
+        for tenancy in &self.tenancies {
             if let Some(tile) = tenancy.tile {
                 let address = tenancy.banks.start as u64 * u64::from(Chip::PSUM_BANK_BYTES);
                 layout.place(tile, address, &[]);

@@ -38,7 +38,7 @@ use super::{Layout, OnChip};
 use crate::Error;
 use crate::bits::Bits;
 use crate::ir::*;
-use crate::program::Program;
+use crate::program::KernelProgram;
 use crate::unwritten::{for_each_run, overwrites};
 
 /// PSUM, SBUF and then scratch.
@@ -138,8 +138,8 @@ struct Operand<'a> {
 type Checked = Result<(), String>;
 
 struct Checker<'a> {
-    before: &'a Program<'a>,
-    after: &'a Program<'a>,
+    before: &'a KernelProgram<'a>,
+    after: &'a KernelProgram<'a>,
     layout: &'a Layout,
     order: &'a [StatementId],
     memories: [OnChip; 2],
@@ -152,8 +152,8 @@ struct Checker<'a> {
 /// `after` is `before` with its buffers renamed and with moves, to be run in this `order`. With
 /// `after` for `before`, this checks the addresses alone, under any order that keeps dependences.
 pub(crate) fn check(
-    before: &Program,
-    after: &Program,
+    before: &KernelProgram,
+    after: &KernelProgram,
     layout: &Layout,
     order: &[StatementId],
 ) -> Result<(), Error> {
@@ -295,7 +295,7 @@ impl<'a> Checker<'a> {
                 ),
             };
             if range.end > room || buffer.address.is_some_and(|pin| address != u64::from(pin)) {
-                return Err(format!("%{} cannot lie at {address}", view.buffer.0));
+                return Err(format!("%{} cannot lie at {address}", view.buffer.raw()));
             }
             let place = Extent { area, range };
             operands.push(Operand {
@@ -331,7 +331,7 @@ impl<'a> Checker<'a> {
                 !may_overlap && a.place.overlaps(&b.place)
             };
             if let Some(b) = operands[..n].iter().find(collides) {
-                let [a, b] = [a, b].map(|operand| operand.view.buffer.0);
+                let [a, b] = [a, b].map(|operand| operand.view.buffer.raw());
                 return Err(format!("%{a} overlaps %{b}"));
             }
         }
@@ -351,10 +351,10 @@ impl<'a> Checker<'a> {
                 }
             } else if is_part(operand) && matches!(op, Op::Matmul { begin: false, .. }) {
                 if !state.has(&operand.place, value, true) {
-                    return Err(format!("it continues no part of %{}", value.0));
+                    return Err(format!("it continues no part of %{}", value.raw()));
                 }
             } else if state.owed.contains(&value) {
-                return Err(format!("a part of %{} has not been merged", value.0));
+                return Err(format!("a part of %{} has not been merged", value.raw()));
             } else if !is_part(operand) {
                 self.read(operand, value, state)?;
             }
@@ -377,7 +377,11 @@ impl<'a> Checker<'a> {
         let is_missing = state.defined.contains(&value) && !state.has(&operand.place, value, false);
         if is_missing && self.needs_data(operand) {
             let buffer = operand.view.buffer;
-            return Err(format!("%{} lacks the data of %{}", buffer.0, value.0));
+            return Err(format!(
+                "%{} lacks the data of %{}",
+                buffer.raw(),
+                value.raw()
+            ));
         }
         Ok(())
     }
@@ -417,7 +421,10 @@ impl<'a> Checker<'a> {
             is_spoilt |= state.spoilt[operand.place.area.0].has_any(granules)
         });
         match is_spoilt {
-            true => Err(format!("another tile has overwritten %{}", operand.value.0)),
+            true => Err(format!(
+                "another tile has overwritten %{}",
+                operand.value.raw()
+            )),
             false => Ok(()),
         }
     }

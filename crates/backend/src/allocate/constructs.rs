@@ -35,7 +35,11 @@ impl Nesting {
     pub fn new(scan: &Scan, may_hold: bool) -> Nesting {
         let liveness = scan.liveness;
         let mut crossing = Vec::new();
-        for (id, _) in scan.tiles.iter().filter(|(_, tile)| tile.size > 0) {
+        for (id, _) in scan
+            .tiles
+            .iter_enumerated()
+            .filter(|(_, tile)| tile.size > 0)
+        {
             let life = liveness.lifetime(id);
             if liveness.block_at(life.first) != liveness.block_at(life.last) {
                 crossing.push((life.first, id));
@@ -144,7 +148,7 @@ impl Nesting {
 }
 
 fn hold(scan: &mut Scan, tile: BufferId, construct: &Construct) {
-    scan.tiles[tile].held_before = Position(construct.close.0 + 1);
+    scan.tiles[tile].held_before = construct.close + 1;
     // Some path through the construct may write it.
     scan.tiles[tile].is_dirty = true;
 }

@@ -30,6 +30,7 @@ mod sums;
 
 use std::ops::Range;
 
+use index_vec::IndexVec;
 use opentrn_isa::{Generation, Memory};
 
 pub(crate) use self::banks::{Admission, Banks};
@@ -38,7 +39,7 @@ pub(crate) use self::pins::Pins;
 use self::scan::Scan;
 use crate::ir::*;
 use crate::liveness::Liveness;
-use crate::program::Program;
+use crate::program::KernelProgram;
 use crate::unwritten::reads_old_data;
 use crate::{Error, Overflow};
 
@@ -103,7 +104,7 @@ struct Place {
 
 #[derive(Clone, Default)]
 pub(crate) struct Layout {
-    places: IdVec<BufferId, Place>,
+    places: IndexVec<BufferId, Place>,
     previous: Vec<BufferId>,
     pub spilled_bytes: u64,
     pub scratch_bytes: u64,
@@ -131,7 +132,10 @@ impl Layout {
     fn place(&mut self, buffer: BufferId, address: u64, previous: &[BufferId]) -> &mut Place {
         let start = self.previous.len() as u32;
         self.previous.extend(previous);
-        let place = self.places.entry(buffer);
+        if buffer >= self.places.next_idx() {
+            self.places.resize_with(buffer.index() + 1, Place::default);
+        }
+        let place = &mut self.places[buffer];
         place.address = address;
         place.previous = start..self.previous.len() as u32;
         place
@@ -139,18 +143,21 @@ impl Layout {
 }
 
 /// When each address of a memory is needed by pinned tiles.
-fn pins_of(program: &Program, liveness: &Liveness, memory: &OnChip) -> Pins {
+fn pins_of(program: &KernelProgram, liveness: &Liveness, memory: &OnChip) -> Pins {
     let space = memory.space();
     let is_pinned = |buffer: &Buffer| buffer.address.is_some() && buffer.space == space;
     let suspects = match program.kernel.buffers.iter().any(is_pinned) {
         true => reads_old_data(program, liveness, is_pinned),
-        false => IdVec::default(),
+        false => IndexVec::default(),
     };
     Pins::of(&program.kernel, liveness, memory, &suspects)
 }
 
 /// Keeps `liveness` true.
-pub(crate) fn allocate(program: &mut Program, liveness: &mut Liveness) -> Result<Layout, Error> {
+pub(crate) fn allocate(
+    program: &mut KernelProgram,
+    liveness: &mut Liveness,
+) -> Result<Layout, Error> {
     let pinned = |buffer: &Buffer| Place {
         address: buffer.address.unwrap_or(0).into(),
         ..Place::default()
@@ -174,9 +181,7 @@ pub(crate) fn allocate(program: &mut Program, liveness: &mut Liveness) -> Result
             (scanned, _) => scanned?,
         }
         if program.kernel.buffers.len() > buffers {
-            layout
-                .places
-                .entry(BufferId::new(program.kernel.buffers.len() - 1));
+            (layout.places).resize_with(program.kernel.buffers.len(), Place::default);
             *liveness = Liveness::of(program);
         }
     }

@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use index_vec::IndexVec;
 use opentrn_isa::Memory;
 
 use super::OnChip;
@@ -57,7 +58,7 @@ impl Pins {
         kernel: &Kernel,
         liveness: &Liveness,
         memory: &OnChip,
-        suspects: &IdVec<BufferId, bool>,
+        suspects: &IndexVec<BufferId, bool>,
     ) -> Pins {
         let mut tiles = Vec::new();
         let mut cuts = Vec::new();

@@ -22,7 +22,11 @@ impl Pressure {
             demand[interval.first.index()] += granules as i64;
             demand[interval.last.index() + 1] -= granules as i64;
         };
-        for (id, tile) in scan.tiles.iter().filter(|(_, tile)| tile.size > 0) {
+        for (id, tile) in scan
+            .tiles
+            .iter_enumerated()
+            .filter(|(_, tile)| tile.size > 0)
+        {
             add(scan.liveness.lifetime(id), tile.size.into());
         }
         for (lease, granules) in scan.pins.leases() {
@@ -63,7 +67,7 @@ impl Scan<'_, '_> {
             if life.contains(position) {
                 let first_use = self.liveness.mentioned(id).unwrap_or(life).first;
                 let origin = match kernel.label(id).origin {
-                    OriginId(0) => origin_at(first_use),
+                    origin if origin == OriginId::default() => origin_at(first_use),
                     made_at => made_at,
                 };
                 let bytes = tile.bytes.next_multiple_of(granule);

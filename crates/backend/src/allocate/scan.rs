@@ -14,6 +14,7 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use index_vec::{IndexVec, index_vec};
 use opentrn_isa::Memory;
 
 use super::constructs::Nesting;
@@ -26,7 +27,7 @@ use crate::Error;
 use crate::bits::Bits;
 use crate::ir::*;
 use crate::liveness::{Interval, Liveness, Mention, NEVER};
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 
 /// Long-lived tiles up to this size, such as constants and columns, stay out of SBUF's rotation.
 /// One in its way wastes as much as the tile that does not fit before it.
@@ -53,7 +54,7 @@ pub(super) struct Tile {
 pub(super) struct NoRoom;
 
 pub(super) struct Scan<'a, 'k> {
-    pub program: &'a mut Program<'k>,
+    pub program: &'a mut KernelProgram<'k>,
     pub layout: &'a mut Layout,
     pub liveness: &'a Liveness,
     pub pins: &'a Pins,
@@ -61,7 +62,7 @@ pub(super) struct Scan<'a, 'k> {
     /// The program's order before the scan, which builds it anew.
     pub order: Vec<StatementId>,
     pub now: Position,
-    pub tiles: IdVec<BufferId, Tile>,
+    pub tiles: IndexVec<BufferId, Tile>,
     ring: Ring,
     /// For each buffer that the scan adds, the tile that it stands for.
     stands_for: Vec<BufferId>,
@@ -77,13 +78,13 @@ pub(super) struct Scan<'a, 'k> {
 
 impl<'a, 'k> Scan<'a, 'k> {
     pub fn new(
-        program: &'a mut Program<'k>,
+        program: &'a mut KernelProgram<'k>,
         layout: &'a mut Layout,
         liveness: &'a Liveness,
         pins: &'a Pins,
         memory: OnChip,
     ) -> Self {
-        let mut tiles = IdVec::filled(Tile::default(), program.kernel.buffers.len());
+        let mut tiles = index_vec![Tile::default(); program.kernel.buffers.len()];
         let mut born_by = vec![0; liveness.length()];
         for (id, buffer, life) in liveness.lifetimes(&program.kernel, memory.space()) {
             if buffer.address.is_none() {
@@ -102,7 +103,7 @@ impl<'a, 'k> Scan<'a, 'k> {
             liveness,
             pins,
             memory,
-            now: Position(0),
+            now: Position::new(0),
             tiles,
             ring: Ring::new(memory.granules),
             stands_for: Vec::new(),
@@ -132,7 +133,7 @@ impl<'a, 'k> Scan<'a, 'k> {
                 // A spill from PSUM can change how a sum is rounded, so each is reported.
                 Memory::Psum => self
                     .pressure()
-                    .too_full_from(Position(0))
+                    .too_full_from(Position::new(0))
                     .or(Some(first_spill)),
             };
             let overflow = crowded.map(|position| self.overflow(position, true));
@@ -336,7 +337,7 @@ impl<'a, 'k> Scan<'a, 'k> {
         let tile = self.tiles[id];
         let bytes = self.program.kernel.buffer(tile.resident?).bytes;
         let traffic = (bytes + TRANSFER_BYTES) << u8::from(tile.is_dirty);
-        let cost = (traffic * SCALE).checked_div((tile.next_use.0 - self.now.0).into())?;
+        let cost = (traffic * SCALE).checked_div((tile.next_use.raw() - self.now.raw()).into())?;
         Some(cost + if self.is_summing(id) { UNFINISHED } else { 0 })
     }
 
@@ -385,7 +386,7 @@ impl<'a, 'k> Scan<'a, 'k> {
 }
 
 /// Names each tile's resident buffer, or else its home.
-pub(super) fn rename(op: &mut Op, tiles: &IdVec<BufferId, Tile>) {
+pub(super) fn rename(op: &mut Op, tiles: &IndexVec<BufferId, Tile>) {
     op.for_each_buffer_mut(|_, buffer| {
         if let Some(tile) = tiles.get(*buffer) {
             *buffer = tile.resident.or(tile.home).unwrap_or(*buffer);

@@ -11,7 +11,7 @@ use std::collections::{HashMap, HashSet};
 use crate::footprint::Footprint;
 use crate::ir::*;
 use crate::liveness::{BlockId, Interval, Liveness};
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 use crate::unwritten::{Coverage, rows_of};
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ struct Product {
 }
 
 impl Sums {
-    pub fn of(program: &Program, order: &[StatementId], liveness: &Liveness) -> Sums {
+    pub fn of(program: &KernelProgram, order: &[StatementId], liveness: &Liveness) -> Sums {
         let mut sums = Sums::default();
         let mut banks: HashMap<(BufferId, u64), Vec<Product>> = HashMap::new();
         for (position, &id) in order.iter().enumerate() {

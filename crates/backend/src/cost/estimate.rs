@@ -8,13 +8,14 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use index_vec::index_vec;
 use opentrn_isa::cost::{Compute, Control, Costs, Launch, Throttle};
 
 use super::parts::{Part, Transfer, for_each_part};
 use crate::encode::function_of;
 use crate::ir::*;
 use crate::order::{Graph, NodeId, Schedule};
-use crate::program::Program;
+use crate::program::KernelProgram;
 use crate::tables::Tables;
 
 /// How many idle stretches of a [`Shared`] unit are remembered: as many transfers as a queue can
@@ -22,13 +23,13 @@ use crate::tables::Tables;
 const GAPS: usize = 16;
 
 /// In nanoseconds.
-pub(crate) fn estimate(program: &Program, graph: &Graph, schedule: &Schedule) -> f64 {
+pub(crate) fn estimate(program: &KernelProgram, graph: &Graph, schedule: &Schedule) -> f64 {
     let id_of = |node: NodeId| Some(program.order[graph.position(node)?.index()]);
     let mut clocks = Clocks::new(&program.kernel);
     let mut tables = Tables::default();
-    let mut ends = IdVec::filled(End::default(), schedule.sequence.len());
+    let mut ends = index_vec![End::default(); schedule.sequence.len()];
     let mut takeovers = schedule.takeovers.iter().peekable();
-    for (number, block) in graph.blocks.iter() {
+    for (number, block) in graph.blocks.iter_enumerated() {
         let nodes = &schedule.sequence[block.nodes.clone()];
         let mut table_loads = tables.loads(&schedule.functions[number]).into_iter();
         for &node in nodes {

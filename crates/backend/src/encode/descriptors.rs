@@ -73,7 +73,7 @@ impl Side {
 fn match_loops(a: &mut Side, b: &mut Side) -> bool {
     let mut n = 0;
     while let (Some(&(left, _)), Some(&(right, _))) = (a.loops.get(n), b.loops.get(n)) {
-        let common = crate::footprint::gcd(left, right);
+        let common = num_integer::gcd(left, right);
         if common == 1 {
             return false;
         }

@@ -11,7 +11,7 @@ use opentrn_isa::{self as isa, Name, Register, layouts};
 use crate::ir::*;
 use crate::liveness::BlockId;
 use crate::order::Graph;
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 
 /// As in the vendor's programs.
 const RETURN_ADDRESS: [Register; 2] = [Register(62), Register(63)];
@@ -48,7 +48,7 @@ impl Routine {
     }
 
     /// Whether it has arguments, or each call would add few descriptors.
-    fn is_worth_calls(&self, program: &Program) -> bool {
+    fn is_worth_calls(&self, program: &KernelProgram) -> bool {
         let mut has_arguments = false;
         let mut repeated = 0;
         for (_, op) in self.statements(program) {
@@ -63,7 +63,7 @@ impl Routine {
 
     pub fn statements<'a>(
         &self,
-        program: &'a Program,
+        program: &'a KernelProgram,
     ) -> impl Iterator<Item = (Engine, &'a Op)> + use<'a> {
         let ids = program.order[self.positions.clone()].iter();
         ids.map(|&id| (program.engine(id), &program.statement(id).op))
@@ -71,7 +71,7 @@ impl Routine {
 }
 
 /// The program's functions, in the order of their calls. It has none unless a loop needs one.
-pub(super) fn routines(program: &Program, graph: &Graph) -> Vec<Routine> {
+pub(super) fn routines(program: &KernelProgram, graph: &Graph) -> Vec<Routine> {
     let control = |block: usize| graph.blocks.get(BlockId::new(block))?.then;
     let routine = |blocks: Range<usize>, calls| {
         let before = blocks.start.checked_sub(1).and_then(control);

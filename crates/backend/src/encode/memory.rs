@@ -7,6 +7,7 @@ mod special;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use index_vec::{IndexVec, index_vec};
 use opentrn_isa::{self as isa, Indirection, Name, Pattern, layouts};
 use opentrn_neff::{Core, Descriptor, DmaBlock, Queue, TensorNames, Variable, VariableKind};
 use smallvec::SmallVec;
@@ -38,7 +39,7 @@ pub(super) struct Declarations<'a> {
     operands: Operands<'a>,
     core: Core,
     /// For each buffer, its variable's id; 0, which is SBUF, until it has one.
-    variables: IdVec<BufferId, u32>,
+    variables: IndexVec<BufferId, u32>,
     port_names: HashSet<String>,
     /// For each of the core's queues, what it carries and how many blocks it has.
     queues: Vec<(Engine, Traffic, u32)>,
@@ -68,7 +69,7 @@ impl<'a> Declarations<'a> {
                 dma: Vec::with_capacity(transfers),
                 ..Core::default()
             },
-            variables: IdVec::filled(0, kernel.buffers.len()),
+            variables: index_vec![0; kernel.buffers.len()],
             port_names: (linkage.inputs.tensors.iter())
                 .chain(&linkage.outputs.tensors)
                 .map(|tensor| tensor.name.clone())
@@ -97,7 +98,7 @@ impl<'a> Declarations<'a> {
                 Space::Input(n) => inputs[linkage.inputs.position(&kernel.inputs[n.index()])],
                 Space::Output(n) => outputs[linkage.outputs.position(&kernel.outputs[n.index()])],
                 Space::Shared(shared) => {
-                    let name = memory.unique(format!("shared{}", shared.0));
+                    let name = memory.unique(format!("shared{}", shared.raw()));
                     let (name, kind) = linkage.shared(shared, core, name);
                     memory.declare(name, buffer.bytes, kind)
                 }
@@ -111,10 +112,10 @@ impl<'a> Declarations<'a> {
         self.add_kernels();
         for (id, &variable) in self
             .variables
-            .iter()
+            .iter_enumerated()
             .filter(|(_, variable)| **variable != 0)
         {
-            if let LabelId(label @ 1..) = self.operands.kernel.buffer(id).label {
+            if let label @ 1.. = self.operands.kernel.buffer(id).label.raw() {
                 names.name_variable(variable, label - 1);
             }
         }
@@ -142,8 +143,8 @@ impl<'a> Declarations<'a> {
         let buffer = kernel.buffer(id);
         let (stem, kind) = match &buffer.space {
             _ if self.variables[id] != 0 => return self.variables[id],
-            Space::Argument(_) => return FIRST_STAND_IN + id.0,
-            Space::Pointer(to) if kernel.places(*to).is_some() => return FIRST_STAND_IN + id.0,
+            Space::Argument(_) => return FIRST_STAND_IN + id.raw(),
+            Space::Pointer(to) if kernel.places(*to).is_some() => return FIRST_STAND_IN + id.raw(),
             Space::Constant(data) => ("constant", VariableKind::File(Bytes::clone(data))),
             Space::Pointer(target) => ("address", VariableKind::Pointer(self.variable(*target))),
             Space::Private => ("private", VariableKind::TmpBuf),
@@ -155,7 +156,7 @@ impl<'a> Declarations<'a> {
             Space::Input(_) | Space::Output(_) | Space::Shared(_) => return self.variables[id],
             Space::Sbuf | Space::Psum => return 0,
         };
-        let name = self.unique(format!("{stem}{}", id.0));
+        let name = self.unique(format!("{stem}{}", id.raw()));
         self.variables[id] = self.declare(name, buffer.bytes, kind);
         self.variables[id]
     }

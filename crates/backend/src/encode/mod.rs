@@ -21,6 +21,7 @@ mod tensor;
 
 use std::ops::Range;
 
+use index_vec::IndexVec;
 use opentrn_isa::{self as isa, Generation, Update, layouts};
 use opentrn_neff::{self as neff, Core, DebugInfo, Neff, TensorNames};
 use serde_json::json;
@@ -38,7 +39,7 @@ use crate::allocate::Layout;
 use crate::ir::*;
 use crate::liveness::BlockId;
 use crate::order::{Graph, NodeId, Schedule, Signal, Synchroniser};
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 use crate::tables::Tables;
 
 /// The function of an activation, whose table must be loaded.
@@ -53,11 +54,11 @@ pub(crate) fn function_of(op: &Op) -> Option<Function> {
 }
 
 struct Encoder<'a> {
-    program: &'a Program<'a>,
+    program: &'a KernelProgram<'a>,
     graph: &'a Graph,
     sequence: &'a [NodeId],
     /// For each block, the functions of its activations.
-    activations: &'a IdVec<BlockId, Vec<Function>>,
+    activations: &'a IndexVec<BlockId, Vec<Function>>,
     tables: Tables,
     operands: Operands<'a>,
     synchroniser: Synchroniser<'a>,
@@ -73,7 +74,7 @@ struct Encoder<'a> {
 
 /// Encodes the program as the core of this number.
 pub(crate) fn encode(
-    program: &Program,
+    program: &KernelProgram,
     layout: &Layout,
     graph: &Graph,
     schedule: Schedule,

@@ -40,13 +40,14 @@ pub(super) fn add_tiles(
     let mut seen = SmallVec::<[BufferId; 4]>::new();
     op.for_each_operand(|_, view| {
         let buffer = kernel.buffer(view.buffer);
-        if buffer.label == LabelId(0) || !buffer.space.on_chip() || seen.contains(&view.buffer) {
+        if buffer.label == LabelId::new(0) || !buffer.space.on_chip() || seen.contains(&view.buffer)
+        {
             return;
         }
         seen.push(view.buffer);
         let tile = TileUse {
             slots: slots.clone(),
-            label: buffer.label.0 - 1,
+            label: buffer.label.raw() - 1,
             memory: match buffer.space {
                 Space::Psum => Memory::Psum,
                 _ => Memory::Sbuf,

@@ -28,7 +28,7 @@ impl Streams {
 
     fn push(&mut self, engine: Engine, instruction: Instruction) {
         self.bytes[engine as usize].extend_from_slice(&instruction.encode());
-        self.origins[engine as usize].push(self.origin.0);
+        self.origins[engine as usize].push(self.origin.raw());
     }
 
     /// How many instructions the engine has so far.

@@ -1,15 +1,16 @@
 //! The tensor engine's instructions.
 
+use index_vec::{IndexVec, index_vec};
 use opentrn_isa::{self as isa, Fp32Part, Generation, PerfMode, Tile, layouts};
 
 use super::newer::scale_partition;
 use super::operands::{Operands, pattern};
 use crate::ir::*;
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 
 pub(super) struct TensorEngine {
     /// For each statement, whether it is the last matmul of its group.
-    ends_group: IdVec<Position, bool>,
+    ends_group: IndexVec<Position, bool>,
     loaded: Option<layouts::LoadWeights>,
 }
 
@@ -60,10 +61,10 @@ fn source(view: &View, perf: PerfMode, tile_of: impl Fn(&View) -> Tile<3>) -> Ti
 }
 
 impl TensorEngine {
-    pub fn new(program: &Program) -> TensorEngine {
-        let mut ends_group = IdVec::filled(true, program.order.len());
+    pub fn new(program: &KernelProgram) -> TensorEngine {
+        let mut ends_group = index_vec![true; program.order.len()];
         // For each tile, a mask of the banks whose next matmul adds to the group before it.
-        let mut continued = IdVec::<BufferId, u8>::filled(0, program.kernel.buffers.len());
+        let mut continued: IndexVec<BufferId, u8> = index_vec![0; program.kernel.buffers.len()];
         for (position, statement) in program.on(Engine::Pe).rev() {
             if let Op::Matmul { dst, begin, .. } = &statement.op {
                 let banks = &mut continued[dst.buffer];

@@ -7,7 +7,6 @@
 use opentrn_isa::rules::{MOST_COUNT, MOST_DGE_LOOPS, MOST_DGE_RUN_BYTES};
 
 use super::*;
-use crate::footprint::gcd;
 
 /// As the `limit` of a `dynamic_dma`: the index has a sign, and is known to stay in the buffer.
 pub const NO_LIMIT: u32 = u32::MAX;
@@ -81,7 +80,7 @@ fn shared_loops(sides: &[Region; 2]) -> Option<Vec<Shared>> {
     let mut own = sides.each_ref().map(loops_of);
     let mut shared = Vec::new();
     while let [Some(dst), Some(src)] = own.each_mut().map(Vec::pop) {
-        let count = gcd(dst.0.into(), src.0.into()) as u32;
+        let count = num_integer::gcd(dst.0, src.0);
         (count > 1).then_some(())?;
         let steps = [dst.1, src.1];
         shared.push(Shared { count, steps });

@@ -4,7 +4,9 @@
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
-use super::text::{Field, joined, list, number, print_field};
+use opentrn_isa::bracketed;
+
+use super::text::{Field, list, number, print_field};
 use super::*;
 use crate::Error;
 
@@ -41,8 +43,8 @@ impl Display for Kernel {
                 "label {} {} {} {} {} {}",
                 quoted(&label.name),
                 quoted(&label.dtype),
-                joined(&label.shape),
-                label.origin.0,
+                bracketed(&label.shape),
+                label.origin.raw(),
                 label.first_partition,
                 label.offset
             )?;
@@ -52,7 +54,7 @@ impl Display for Kernel {
             if let Some(address) = buffer.address {
                 write!(f, " at {address}")?;
             }
-            print_field(f, "label", &buffer.label.0)?;
+            print_field(f, "label", &buffer.label.raw())?;
             print_field(f, "loops_before", &buffer.loops_before)?;
             writeln!(f)?;
         }
@@ -60,7 +62,7 @@ impl Display for Kernel {
             writeln!(f, "{statement}")?;
         }
         for [later, earlier] in &self.waits {
-            writeln!(f, "wait {} for {}", later.0, earlier.0)?;
+            writeln!(f, "wait {} for {}", later.raw(), earlier.raw())?;
         }
         Ok(())
     }
@@ -80,7 +82,7 @@ impl Kernel {
                 "{role} {} {} {}{}",
                 quoted(&tensor.name),
                 tensor.dtype.name(),
-                joined(&tensor.shape),
+                bracketed(&tensor.shape),
                 alias.unwrap_or_default()
             )
         };
@@ -89,14 +91,17 @@ impl Kernel {
             Space::Psum => format!("psum {partitions} {bytes}"),
             Space::Scratch => format!("scratch {bytes}"),
             Space::Private => format!("private {bytes}"),
-            Space::Shared(id) => format!("shared {} {bytes}", id.0),
+            Space::Shared(id) => format!("shared {} {bytes}", id.raw()),
             Space::Input(id) => port("input", self.inputs.get(id.index())),
             Space::Output(id) => port("output", self.outputs.get(id.index())),
             Space::Constant(data) => format!("constant {:x}", **data),
-            Space::Pointer(target) => format!("pointer %{}", target.0),
+            Space::Pointer(target) => format!("pointer %{}", target.raw()),
             Space::Argument(places) => {
-                let places = places.0.iter().map(|(id, at)| format!("%{}@{at}", id.0));
-                format!("argument {bytes} {}", joined(places))
+                let places = places
+                    .0
+                    .iter()
+                    .map(|(id, at)| format!("%{}@{at}", id.raw()));
+                format!("argument {bytes} {}", bracketed(places))
             }
         }
     }
@@ -114,7 +119,7 @@ impl Display for Statement {
         self.engine
             .map_or(Ok(()), |engine| write!(f, " on={engine}"))?;
         print_field(f, "in_order", &self.in_order)?;
-        print_field(f, "origin", &self.origin.0)
+        print_field(f, "origin", &self.origin.raw())
     }
 }
 
@@ -164,7 +169,7 @@ fn declare(builder: &mut Builder, words: &[&str]) -> Result<View, String> {
             tile
         }
         ["shared", id, bytes] => builder.buffer(
-            Space::Shared(SharedId(number(id)?)),
+            Space::Shared(SharedId::from_raw(number(id)?)),
             Dtype::U8,
             1,
             number(bytes)?,
@@ -214,12 +219,12 @@ fn buffer(builder: &mut Builder, id: &str, mut words: &[&str]) -> Result<(), Str
         _ => Ok(0),
     };
     let loops_before = trailing("loops_before=")?;
-    let label = LabelId(trailing("label=")?);
+    let label = LabelId::from_raw(trailing("label=")?);
     let next = declare(builder, words)?.buffer;
-    if next != Field::parse(id)? {
+    if next != BufferId::parse(id)? {
         return Err(format!(
             "buffers are numbered in order, so this one is %{}",
-            next.0
+            next.raw()
         ));
     }
     builder.describe(next, label);
@@ -239,11 +244,12 @@ fn statement(builder: &mut Builder, name: &str, fields: &[&str]) -> Result<(), S
         {
             ("on", text) => {
                 let named = Engine::ALL.into_iter().find(|engine| engine.name() == text);
-                engine = Some(
-                    named.ok_or_else(|| format!("`{text}` is none of {}", joined(Engine::ALL)))?,
-                );
+                engine =
+                    Some(named.ok_or_else(|| {
+                        format!("`{text}` is none of {}", bracketed(Engine::ALL))
+                    })?);
             }
-            ("origin", text) => origin = OriginId(number(text)?),
+            ("origin", text) => origin = OriginId::from_raw(number(text)?),
             ("in_order", text) => in_order = number(text)?,
             (field, text) => op
                 .set(field, text)
@@ -289,14 +295,14 @@ fn parse_line(cores: &mut Vec<Builder>, line: &str) -> Result<(), String> {
                 name: name.into(),
                 dtype: dtype.into(),
                 shape: list(shape)?.map(number).collect::<Result<_, _>>()?,
-                origin: OriginId(number(origin)?),
+                origin: OriginId::from_raw(number(origin)?),
                 first_partition: number(partition)?,
                 offset: number(offset)?,
             });
         }
         (&["wait", later, "for", earlier], Some(builder)) => {
             let pair = [number(later)?, number(earlier)?];
-            builder.kernel.waits.push(pair.map(StatementId));
+            builder.kernel.waits.push(pair.map(StatementId::from_raw));
         }
         ([id, "=", rest @ ..], Some(builder)) => buffer(builder, id, rest)?,
         ([name, fields @ ..], Some(builder)) => statement(builder, name, fields)?,

@@ -20,7 +20,6 @@ pub use builder::Builder;
 pub use displaced::NO_LIMIT;
 pub use function::Function;
 pub use ids::{BufferId, InputId, LabelId, OriginId, OutputId, SharedId, StatementId};
-pub(crate) use ids::{Id, IdVec, ids};
 pub use op::{FieldValue, Op, Role};
 pub use opentrn_isa::{
     Accumulate, AffineTest, AluOp, Chip, CollectiveKind, Dtype, Engine, LaneReduceOp, Reverse, Word,
@@ -137,7 +136,7 @@ impl Kernel {
     /// Puts these statements, among which is no loop, before all others.
     pub fn prepend(&mut self, statements: Vec<Statement>) {
         for id in self.waits.as_flattened_mut() {
-            id.0 += statements.len() as u32;
+            *id += statements.len();
         }
         self.statements.splice(0..0, statements);
     }

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
+use opentrn_isa::bracketed;
+
 use super::*;
 
 pub(super) trait Field: Default + PartialEq {
@@ -33,17 +35,6 @@ pub(super) fn list(text: &str) -> Result<impl Iterator<Item = &str>, String> {
         .split_terminator(','))
 }
 
-pub(super) fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    format!(
-        "[{}]",
-        items
-            .into_iter()
-            .map(|item| item.to_string())
-            .collect::<Vec<_>>()
-            .join(",")
-    )
-}
-
 macro_rules! fields {
     ($($($type:ty),+: |$value:ident| $print:expr, |$text:ident| $parse:expr;)*) => {$($(
         impl Field for $type {
@@ -63,7 +54,7 @@ fields! {
     bool, i32, u32: |value| value, |text| number(text);
     Accumulate, AffineTest, AluOp, CollectiveKind, Dtype, Function, LaneReduceOp, Reverse: |value| value.name(), |text| {
         let known = Self::ALL.iter().copied().find(|known| known.name() == text);
-        known.ok_or_else(|| format!("`{text}` is none of {}", joined(Self::ALL.iter().map(|known| known.name()))))
+        known.ok_or_else(|| format!("`{text}` is none of {}", bracketed(Self::ALL.iter().map(|known| known.name()))))
     };
     Word: |word| match word.float() {
         value if value.is_normal() || value.is_infinite() => format!("{value:?}"),
@@ -72,14 +63,14 @@ fields! {
         Some(digits) => u32::from_str_radix(digits, 16).map(Word).map_err(|_| format!("`{text}` is not 32 bits")),
         None => number::<f32>(text).map(Word::from),
     };
-    BufferId: |id| format!("%{}", id.0), |text| {
-        number(text.strip_prefix('%').ok_or_else(|| format!("expected a buffer such as %3, not `{text}`"))?).map(BufferId)
+    BufferId: |id| format!("%{}", id.raw()), |text| {
+        number(text.strip_prefix('%').ok_or_else(|| format!("expected a buffer such as %3, not `{text}`"))?).map(BufferId::from_raw)
     };
-    [u8; 32]: |bytes| joined(bytes), |text| {
+    [u8; 32]: |bytes| bracketed(bytes), |text| {
         let bytes: Vec<u8> = list(text)?.map(number).collect::<Result<_, _>>()?;
         bytes.try_into().map_err(|_| "expected 32 numbers".into())
     };
-    Vec<Vec<u32>>: |groups| joined(groups.iter().map(joined)), |text| {
+    Vec<Vec<u32>>: |groups| bracketed(groups.iter().map(bracketed)), |text| {
         serde_json::from_str(text).map_err(|_| "expected lists of ranks such as [[0,1],[2,3]]".into())
     };
     Vec<Dim>: |dims| loops(dims), |text| {
@@ -94,7 +85,7 @@ fields! {
 }
 
 fn loops(dims: &[Dim]) -> String {
-    joined(dims.iter().map(|Dim { count, step }| {
+    bracketed(dims.iter().map(|Dim { count, step }| {
         if *step == 1 {
             count.to_string()
         } else {
@@ -106,7 +97,7 @@ fn loops(dims: &[Dim]) -> String {
 /// `%buffer.type@offset{first partition+partitions}[count:step,...]`
 impl<D: Field> Field for View<D> {
     fn print(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "%{}.{}", self.buffer.0, self.dtype)?;
+        write!(f, "%{}.{}", self.buffer.raw(), self.dtype)?;
         if self.offset != 0 {
             write!(f, "@{}", self.offset)?;
         }

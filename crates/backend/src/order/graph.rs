@@ -13,6 +13,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use index_vec::{IndexVec, index_vec};
 use smallvec::SmallVec;
 
 use super::history::History;
@@ -20,16 +21,20 @@ use crate::allocate::{Layout, OnChip};
 use crate::footprint::Footprint;
 use crate::ir::*;
 use crate::liveness::{BlockId, Liveness, NEVER};
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 
 /// A bank, so that the products into one page are those that share the bits of a group.
 const PAGE_BYTES: i64 = Chip::PSUM_BANK_BYTES as i64;
 const EVERYWHERE: Range<i64> = i64::MIN..i64::MAX;
 
-ids! {
+index_vec::define_index_type! {
     /// Nodes are numbered in program order, and wait only for earlier ones of their own block.
-    pub(crate) struct NodeId;
-    struct HistoryId;
+    pub(crate) struct NodeId = u32;
+    DEFAULT = NodeId::new(0);
+}
+
+index_vec::define_index_type! {
+    struct HistoryId = u32;
 }
 
 /// Leads to another node. The lowest bit is set if only their order on one engine is asked for.
@@ -38,11 +43,11 @@ pub(crate) struct Edge(u32);
 
 impl Edge {
     pub const fn new(node: NodeId, waits: bool) -> Edge {
-        Edge(node.0 << 1 | !waits as u32)
+        Edge(node.raw() << 1 | !waits as u32)
     }
 
     pub const fn node(self) -> NodeId {
-        NodeId(self.0 >> 1)
+        NodeId::from_raw_unchecked(self.0 >> 1)
     }
 
     /// Whether the earlier node must be complete, and not only started.
@@ -62,11 +67,11 @@ pub(crate) struct Block {
 #[derive(Default)]
 pub(crate) struct Graph {
     /// [`NEVER`] for a join.
-    positions: IdVec<NodeId, Position>,
+    positions: IndexVec<NodeId, Position>,
     /// For each node, where its predecessors end.
     ends: Vec<u32>,
     predecessors: Vec<Edge>,
-    pub blocks: IdVec<BlockId, Block>,
+    pub blocks: IndexVec<BlockId, Block>,
     block_start: NodeId,
 }
 
@@ -92,7 +97,7 @@ impl Graph {
         for &edge in &*edges {
             if edge.node() >= least {
                 self.predecessors.push(edge);
-                least = NodeId(edge.node().0 + 1);
+                least = edge.node() + 1;
             }
         }
         self.ends.push(self.predecessors.len() as u32);
@@ -112,7 +117,7 @@ impl Graph {
     }
 
     fn end_block(&mut self, then: Option<Position>) {
-        let end = self.positions.next_id();
+        let end = self.positions.next_idx();
         let start = std::mem::replace(&mut self.block_start, end);
         let nodes = start.index()..end.index();
         self.blocks.push(Block { nodes, then });
@@ -128,7 +133,7 @@ enum Life {
 }
 
 /// One history that an operand meets.
-struct Touch {
+struct HistoryUse {
     history: HistoryId,
     role: Role,
     footprint: Footprint,
@@ -139,12 +144,12 @@ struct Dependences<'a> {
     kernel: &'a Kernel,
     layout: &'a Layout,
     graph: Graph,
-    lives: IdVec<BufferId, Life>,
+    lives: IndexVec<BufferId, Life>,
     /// Those of the pages of PSUM and of SBUF come first.
-    histories: IdVec<HistoryId, History>,
+    histories: IndexVec<HistoryId, History>,
     spare_histories: Vec<HistoryId>,
     /// For each input that an output aliases, its buffer.
-    written_inputs: IdVec<InputId, Option<BufferId>>,
+    written_inputs: IndexVec<InputId, Option<BufferId>>,
     /// Numbers each index and step that displaces a transfer, from 1.
     frames: HashMap<(View, u32), u32>,
 }
@@ -174,7 +179,7 @@ impl Unseen {
     /// `is_common` says whether the statement touches memory that another core can.
     fn order(
         &mut self,
-        program: &Program,
+        program: &KernelProgram,
         id: StatementId,
         node: NodeId,
         is_common: bool,
@@ -237,7 +242,7 @@ impl Unseen {
     }
 }
 
-pub(crate) fn dependences(program: &Program, liveness: &Liveness, layout: &Layout) -> Graph {
+pub(crate) fn dependences(program: &KernelProgram, liveness: &Liveness, layout: &Layout) -> Graph {
     let mut dependences = Dependences::new(&program.kernel, layout);
     let has = |engine, is_it: fn(&Op) -> bool| program.on(engine).any(|(_, it)| is_it(&it.op));
     let mut unseen = Unseen {
@@ -254,7 +259,7 @@ pub(crate) fn dependences(program: &Program, liveness: &Liveness, layout: &Layou
             dependences.graph.end_block(Some(now));
         } else {
             let is_common = dependences.touches(op, &mut touches);
-            let node = dependences.graph.positions.next_id();
+            let node = dependences.graph.positions.next_idx();
             dependences.conflicts(op, node, &touches, &mut edges);
             let id = program.order[now.index()];
             unseen.order(program, id, node, is_common, &mut edges);
@@ -275,13 +280,17 @@ pub(crate) fn dependences(program: &Program, liveness: &Liveness, layout: &Layou
 }
 
 /// The histories of the pages that a footprint at its true address reaches.
-fn pages(space: &Space, role: Role, footprint: Footprint) -> impl Iterator<Item = Touch> + use<> {
+fn pages(
+    space: &Space,
+    role: Role,
+    footprint: Footprint,
+) -> impl Iterator<Item = HistoryUse> + use<> {
     let first = match space {
         Space::Psum => 0,
         _ => OnChip::PSUM.granules,
     };
     let Range { start, end } = footprint.span();
-    (start / PAGE_BYTES..=(end - 1) / PAGE_BYTES).map(move |page| Touch {
+    (start / PAGE_BYTES..=(end - 1) / PAGE_BYTES).map(move |page| HistoryUse {
         history: HistoryId::new(first + page as usize),
         role,
         footprint,
@@ -304,8 +313,8 @@ impl<'a> Dependences<'a> {
             kernel,
             layout,
             graph: Graph::default(),
-            lives: IdVec::filled(Life::Unborn, kernel.buffers.len()),
-            histories: IdVec::filled(History::default(), pages as usize),
+            lives: index_vec![Life::Unborn; kernel.buffers.len()],
+            histories: index_vec![History::default(); pages as usize],
             spare_histories: Vec::new(),
             written_inputs: kernel.buffer_ids().filter_map(if_written).collect(),
             frames: HashMap::new(),
@@ -343,7 +352,7 @@ impl<'a> Dependences<'a> {
     }
 
     /// Adds those of the operands, and returns whether any is memory that another core can touch.
-    fn touches(&mut self, op: &Op, touches: &mut Vec<Touch>) -> bool {
+    fn touches(&mut self, op: &Op, touches: &mut Vec<HistoryUse>) -> bool {
         let kernel = self.kernel;
         let is_indirect = matches!(op, Op::IndirectLoad { .. } | Op::IndirectStore { .. });
         let frame = self.frame(op);
@@ -373,7 +382,7 @@ impl<'a> Dependences<'a> {
                     let history = self.history(id);
                     let frame = if is_displaced { frame } else { 0 };
                     self.histories[history].move_to(frame, || Footprint::whole(buffer));
-                    touches.push(Touch {
+                    touches.push(HistoryUse {
                         history,
                         role,
                         footprint,
@@ -385,7 +394,7 @@ impl<'a> Dependences<'a> {
         is_common
     }
 
-    fn conflicts(&mut self, op: &Op, node: NodeId, touches: &[Touch], edges: &mut Vec<Edge>) {
+    fn conflicts(&mut self, op: &Op, node: NodeId, touches: &[HistoryUse], edges: &mut Vec<Edge>) {
         let mut wait_for = |node| edges.push(Edge::new(node, true));
         for touch in touches {
             let history = &mut self.histories[touch.history];
@@ -397,14 +406,14 @@ impl<'a> Dependences<'a> {
         }
     }
 
-    fn record(&mut self, touch: Touch, node: NodeId) {
+    fn record(&mut self, touch: HistoryUse, node: NodeId) {
         let history = &mut self.histories[touch.history];
         let graph = &mut self.graph;
         history.record(graph, touch.role, touch.footprint, node, touch.within);
     }
 
     /// A write to all the granules of a tile, if pinned tiles use any of them at other times.
-    fn borrowed_pages(&self, tile: BufferId) -> impl Iterator<Item = Touch> + use<> {
+    fn borrowed_pages(&self, tile: BufferId) -> impl Iterator<Item = HistoryUse> + use<> {
         let borrowed = self.layout.borrows(tile).then(|| {
             let [_, sbuf] = OnChip::both(self.kernel.chip);
             let bytes = self.kernel.buffer(tile).bytes;
@@ -434,7 +443,7 @@ impl<'a> Dependences<'a> {
         let history = spare.unwrap_or_else(|| self.histories.push(History::default()));
         self.lives[buffer] = Life::Alive(history);
         if let Some(node) = self.graph.join(earlier.into_iter()) {
-            let touch = Touch {
+            let touch = HistoryUse {
                 history,
                 role: Role::Write,
                 footprint: Footprint::whole(self.kernel.buffer(buffer)),

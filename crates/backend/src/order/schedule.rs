@@ -14,13 +14,15 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use index_vec::{IndexVec, index_vec};
+
 use super::graph::{Edge, Graph, NodeId};
 use crate::allocate::{Admission, Banks};
 use crate::cost::{Cost, cost};
 use crate::encode::function_of;
-use crate::ir::{Engine, Function, IdVec};
+use crate::ir::{Engine, Function};
 use crate::liveness::BlockId;
-use crate::program::{Position, Program};
+use crate::program::{KernelProgram, Position};
 use crate::select::KnownCosts;
 use crate::tables::Sets;
 
@@ -30,9 +32,9 @@ pub(crate) struct Schedule {
     /// In the order of the sequence: a node, and one that had its bank of PSUM before it.
     pub takeovers: Vec<[NodeId; 2]>,
     /// For each block, the functions of its activations in the order in which they run.
-    pub functions: IdVec<BlockId, Vec<Function>>,
+    pub functions: IndexVec<BlockId, Vec<Function>>,
     /// For each node, how many wait for it.
-    pub waiter_counts: IdVec<NodeId, u32>,
+    pub waiter_counts: IndexVec<NodeId, u32>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -117,7 +119,7 @@ struct Scheduler<'a> {
     graph: &'a Graph,
     banks: &'a mut Banks,
     /// With one more at the end, for where the last one's successors end.
-    nodes: IdVec<NodeId, Node>,
+    nodes: IndexVec<NodeId, Node>,
     successors: Vec<Edge>,
     lanes: [Lane; Engine::ALL.len()],
     /// Joins whose predecessors are all scheduled.
@@ -142,13 +144,13 @@ struct Scheduler<'a> {
 }
 
 pub(crate) fn schedule(
-    program: &Program,
+    program: &KernelProgram,
     graph: &Graph,
     known: KnownCosts,
     banks: &mut Banks,
 ) -> Schedule {
     let mut scheduler = Scheduler::new(program, graph, known, banks);
-    for (id, block) in graph.blocks.iter() {
+    for (id, block) in graph.blocks.iter_enumerated() {
         scheduler.lanes = Default::default();
         scheduler.tables = Sets::default();
         scheduler.tables_kept_until = 0;
@@ -171,10 +173,15 @@ pub(crate) fn schedule(
 }
 
 impl<'a> Scheduler<'a> {
-    fn new(program: &Program, graph: &'a Graph, known: KnownCosts, banks: &'a mut Banks) -> Self {
+    fn new(
+        program: &KernelProgram,
+        graph: &'a Graph,
+        known: KnownCosts,
+        banks: &'a mut Banks,
+    ) -> Self {
         let count = graph.nodes().len();
-        let mut nodes = IdVec::filled(Node::default(), count + 1);
-        let mut waiter_counts = IdVec::filled(0, count);
+        let mut nodes = index_vec![Node::default(); count + 1];
+        let mut waiter_counts = index_vec![0; count];
         for id in graph.nodes() {
             let predecessors = graph.predecessors(id);
             for edge in predecessors {
@@ -228,7 +235,7 @@ impl<'a> Scheduler<'a> {
             schedule: Schedule {
                 sequence: Vec::with_capacity(count),
                 takeovers: Vec::new(),
-                functions: IdVec::default(),
+                functions: IndexVec::default(),
                 waiter_counts,
             },
         }
@@ -376,7 +383,7 @@ impl<'a> Scheduler<'a> {
     fn finish(&mut self, id: NodeId, free: u64, signalled: u64) {
         self.schedule.sequence.push(id);
         let on_pe = self.nodes[id].engine == Some(Engine::Pe);
-        for n in self.nodes[id].successors..self.nodes[NodeId(id.0 + 1)].successors {
+        for n in self.nodes[id].successors..self.nodes[id + 1].successors {
             let edge = self.successors[n as usize];
             let node = &mut self.nodes[edge.node()];
             let follows_on = !edge.waits() || on_pe && node.engine == Some(Engine::Pe);

@@ -11,11 +11,12 @@
 
 use std::rc::Rc;
 
+use index_vec::IndexVec;
 use opentrn_isa::Wait;
 use smallvec::SmallVec;
 
 use super::graph::{Graph, NodeId};
-use crate::ir::{Engine, IdVec};
+use crate::ir::Engine;
 
 /// Above every semaphore that the back end uses: all its queues together have fewer.
 pub(crate) const SEMAPHORES: usize = 128;
@@ -98,7 +99,7 @@ struct Completion {
 pub(crate) struct Synchroniser<'a> {
     graph: &'a Graph,
     /// For each node, how many wait for it, and once it has started the place of its `completions`.
-    entries: IdVec<NodeId, u32>,
+    entries: IndexVec<NodeId, u32>,
     /// Of the nodes that have started and are still to be waited for.
     completions: Vec<Completion>,
     spare_completions: Vec<u32>,
@@ -116,7 +117,7 @@ pub(crate) struct Synchroniser<'a> {
 impl<'a> Synchroniser<'a> {
     pub fn new(
         graph: &'a Graph,
-        waiters: IdVec<NodeId, u32>,
+        waiters: IndexVec<NodeId, u32>,
         takeovers: &'a [[NodeId; 2]],
     ) -> Self {
         Synchroniser {

@@ -39,6 +39,8 @@ pub use module::verify_module;
 pub use operations::check as verify_operation;
 pub(crate) use operations::{engine_needed, is_integer};
 
+use index_vec::{IndexVec, index_vec};
+
 use crate::allocate::usable_sbuf;
 use crate::ir::*;
 use crate::{Diagnostic, Error};
@@ -62,7 +64,7 @@ pub fn verify(kernel: &Kernel) -> Result<(), Error> {
         kernel,
         open: Vec::new(),
         follows_loop: false,
-        prepared_banks: IdVec::filled(0, kernel.buffers.len()),
+        prepared_banks: index_vec![0; kernel.buffers.len()],
     };
     for statement in &kernel.statements {
         walk.statement(statement)
@@ -200,7 +202,7 @@ struct Walk<'a> {
     /// Whether the last statement was `loop`.
     follows_loop: bool,
     /// For each PSUM tile, a mask of the banks that a matmul may add to.
-    prepared_banks: IdVec<BufferId, u8>,
+    prepared_banks: IndexVec<BufferId, u8>,
 }
 
 impl Walk<'_> {
@@ -236,7 +238,7 @@ impl Walk<'_> {
     }
 
     fn operand(&mut self, op: &Op, role: Role, view: ViewRef) -> Checked {
-        let id = view.buffer.0;
+        let id = view.buffer.raw();
         let buffer = self
             .kernel
             .buffers

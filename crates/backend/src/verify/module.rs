@@ -74,7 +74,7 @@ fn common_buffers(first: &Kernel, second: &Kernel) -> Result<(), Error> {
             let what = match identity {
                 Identity::Input(name) => format!("input {name:?}"),
                 Identity::Output(name) => format!("output {name:?}"),
-                Identity::Shared(id) => format!("shared buffer {}", id.0),
+                Identity::Shared(id) => format!("shared buffer {}", id.raw()),
             };
             let message =
                 format!("the cores disagree about {what}: core 0 has {ours}, and core 1 {theirs}");
@@ -97,7 +97,7 @@ impl Barrier<'_> {
             None => "a core_barrier".into(),
             Some((id, label)) => match label.shape.last() {
                 Some(count) => format!("a {} with {count} elements of {}", label.name, label.dtype),
-                None => format!("an exchange through shared buffer {}", id.0),
+                None => format!("an exchange through shared buffer {}", id.raw()),
             },
         }
     }

@@ -3,7 +3,7 @@
 use opentrn_backend::ir::*;
 use opentrn_runtime::Model;
 
-use crate::{Rng, compile, run};
+use crate::{SplitMix, compile, run};
 
 pub fn exact(function: Function, x: f64) -> f64 {
     match function {
@@ -70,7 +70,7 @@ fn evaluate(function: Function, inputs: &[f32]) -> Vec<f32> {
 /// The largest relative error at 262,144 points with magnitudes in the range: half evenly spread,
 /// half by bits.
 fn worst_error(function: Function, low: f32, high: f32) -> f64 {
-    let mut rng = Rng(1);
+    let mut rng = SplitMix(1);
     let mut point = |n: u32| {
         let by_bits = f32::from_bits(low.to_bits() + rng.below(high.to_bits() - low.to_bits()));
         let even = low + (high - low) * (rng.below(1 << 24) as f32 / 16_777_216.0);

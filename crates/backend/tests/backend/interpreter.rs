@@ -561,6 +561,6 @@ pub fn run(kernel: &Kernel, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
         .zip(&kernel.buffers)
         .filter(|(_, buffer)| matches!(buffer.space, Space::Output(_)));
     outputs
-        .map(|(id, _)| machine.memory[machine.home(BufferId(id))].clone())
+        .map(|(id, _)| machine.memory[machine.home(BufferId::from_raw(id))].clone())
         .collect()
 }

@@ -9,19 +9,8 @@ mod random;
 
 use opentrn_backend::ir::Kernel;
 use opentrn_backend::{Compiled, compile_with};
+use opentrn_num::SplitMix;
 use opentrn_runtime::{Model, Options};
-
-struct Rng(u64);
-
-impl Rng {
-    fn below(&mut self, limit: u32) -> u32 {
-        (opentrn_num::split_mix(&mut self.0) % u64::from(limit)) as u32
-    }
-
-    fn pick<T: Copy>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len() as u32) as usize]
-    }
-}
 
 /// Verifies after each pass too.
 fn compile(kernel: &Kernel) -> Compiled {
@@ -54,11 +43,11 @@ fn run(model: &Model, inputs: &[Vec<u8>], schedule_seed: Option<u64>) -> Vec<Vec
 fn assert_matches_interpreter(kernel: &Kernel, schedules: u64) -> Compiled {
     let compiled = compile(kernel);
     let model = Model::from_bytes(&compiled.to_bytes().unwrap()).unwrap();
-    let mut rng = Rng(7);
+    let mut rng = SplitMix(7);
     let inputs: Vec<_> = kernel
         .inputs
         .iter()
-        .map(|input| interpreter::tensor(input, || rng.below(64).into()))
+        .map(|input| interpreter::tensor(input, || rng.below(64u32).into()))
         .collect();
     let expected = interpreter::run(kernel, &inputs);
     assert!(

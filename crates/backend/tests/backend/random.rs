@@ -7,14 +7,14 @@ use opentrn_backend::ir::*;
 use opentrn_backend::usable_sbuf;
 use opentrn_isa::Memory;
 
-use crate::{Rng, assert_matches_interpreter, compile};
+use crate::{SplitMix, assert_matches_interpreter, compile};
 
 const ROWS: u32 = 8;
 const WIDTH: u32 = 48;
 
 struct Generator {
     b: Builder,
-    rng: Rng,
+    rng: SplitMix,
     /// The tiles that hold values on every path to here.
     tiles: Vec<View>,
     /// Matrices of `ROWS` by `WIDTH` in HBM that may be written.
@@ -213,7 +213,7 @@ impl Generator {
         let indices = self.b.sbuf(Dtype::I32, ROWS, 3);
         let table = self.rng.pick(&self.matrices);
         let data = self.rng.pick(&self.tiles).run(0, 3 * count);
-        let table = table.run(self.rng.below(3).into(), 1);
+        let table = table.run(self.rng.below(3), 1);
         if self.rng.below(2) == 0 {
             let src = self.part(3);
             self.b.copy(indices, src);
@@ -378,7 +378,7 @@ fn kernel(seed: u64, mix: Mix) -> Kernel {
         .for_each(|matrix| b.dma(*matrix, source));
     let mut g = Generator {
         b,
-        rng: Rng(seed),
+        rng: SplitMix(seed),
         tiles: Vec::new(),
         matrices,
         input,
@@ -517,7 +517,7 @@ fn damaged_text_is_compiled_or_refused_without_a_panic() {
         },
     )
     .to_string();
-    let mut rng = Rng(3);
+    let mut rng = SplitMix(3);
     let mut refused = 0;
     let numbers = [
         "0",

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::declare::Layout;
 use crate::layouts::*;
-use crate::{Chip, CoreGroup, DgeCompute, Fp32Part, Op, PerfMode, Role, RuntimeAction};
+use crate::{Chip, CoreGroup, DgeCompute, FieldRole, Fp32Part, Op, PerfMode, RuntimeAction};
 
 pub(crate) trait Class<L> {
     fn work<'a>(self, op: &Op, operands: &'a L, chip: &Chip) -> Work<'a>;
@@ -66,9 +66,9 @@ fn at_least(elements: u64, kind: VectorKind, operands: &impl Layout) -> Work<'st
     let mut work = VectorWork::new(kind, elements.try_into().unwrap_or(u32::MAX));
     operands.for_each_operand(|operand| {
         let walk = match operand.role {
-            Role::Scalar => return work.pointers += 1,
-            Role::Read => &mut work.sources[usize::from(work.sources[0].is_some())],
-            Role::Write => &mut work.destination,
+            FieldRole::Scalar => return work.pointers += 1,
+            FieldRole::Read => &mut work.sources[usize::from(work.sources[0].is_some())],
+            FieldRole::Write => &mut work.destination,
         };
         *walk = Some(Walk::from(&operand));
         work.elements = work.elements.max(operand.elements());
@@ -77,7 +77,7 @@ fn at_least(elements: u64, kind: VectorKind, operands: &impl Layout) -> Work<'st
 }
 
 /// The elements and the walk of an instruction's one operand in this role.
-fn only(role: Role, operands: &impl Layout) -> (u32, Walk) {
+fn only(role: FieldRole, operands: &impl Layout) -> (u32, Walk) {
     let mut found = None;
     operands.for_each_operand(|operand| {
         if operand.role == role {
@@ -90,7 +90,7 @@ fn only(role: Role, operands: &impl Layout) -> (u32, Walk) {
 fn loading(columns: u8, in_bands: bool, operands: &impl Layout) -> Work<'static> {
     Work::Compute(Compute::Weights(WeightsWork {
         columns,
-        walk: only(Role::Read, operands).1,
+        walk: only(FieldRole::Read, operands).1,
         in_bands,
     }))
 }
@@ -111,7 +111,7 @@ pub(crate) fn weights_mx(op: &LoadWeightsMx) -> Work<'_> {
 /// A matmul with a column for each moving element. `weights` are its rows and columns, and `groups`
 /// their bands of the array.
 fn product(weights: [u8; 2], groups: [u8; 2], operands: &impl Layout) -> MatmulWork {
-    let (columns, walk) = only(Role::Read, operands);
+    let (columns, walk) = only(FieldRole::Read, operands);
     let [row_groups, column_groups] = groups;
     let rows = (0..4).filter(|row| row_groups >> row & 1 == 1);
     let tiles = rows.map(|row| u16::from(column_groups & 0xf) << (4 * row));
@@ -160,7 +160,7 @@ pub(crate) fn matmul_mx(op: &MatmulMx) -> Work<'_> {
 
 pub(crate) fn sparse_matmul(op: &SparseMatmul) -> Work<'_> {
     Work::Compute(Compute::Matmul(MatmulWork {
-        columns: only(Role::Write, op).0,
+        columns: only(FieldRole::Write, op).0,
         ..product([op.rows, op.columns], [op.row_groups, op.column_groups], op)
     }))
 }

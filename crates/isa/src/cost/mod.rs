@@ -219,7 +219,7 @@ impl Costs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Instruction, OPCODES, Role, assemble_line};
+    use crate::{FieldRole, Instruction, OPCODES, assemble_line};
 
     fn instruction(line: &str) -> Instruction {
         Instruction::decode(&assemble_line(line).unwrap(), 0).unwrap()
@@ -286,9 +286,9 @@ mod tests {
             found.push((operand.role, operand.element_bytes, operand.elements()));
         });
         let expected = [
-            (Role::Write, 4, 16),
-            (Role::Read, 2, 16),
-            (Role::Scalar, 4, 1),
+            (FieldRole::Write, 4, 16),
+            (FieldRole::Read, 2, 16),
+            (FieldRole::Scalar, 4, 1),
         ];
         assert_eq!(found, expected);
     }

@@ -303,7 +303,9 @@ impl<'a> Builder<'a> {
     }
 
     fn origin(&mut self) -> OriginId {
-        if let (OriginId(0), Some(instruction)) = (self.origin, self.current) {
+        if self.origin == OriginId::default()
+            && let Some(instruction) = self.current
+        {
             let source = instruction.metadata.as_deref();
             self.program.origins.push(Origin {
                 name: instruction.name.to_string(),

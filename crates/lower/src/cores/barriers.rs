@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::footprint::{Touch, Trail, touches};
+use super::footprint::{BufferTouch, Trail, touches};
 use super::lives::{ends, lives, private_bytes, reuse_memory};
 use super::sharing::CoreProgram;
 use crate::nest::{Home, NestBufferId, ProgramStep, SharedHome};
@@ -71,7 +71,7 @@ enum Memory {
 struct SharedTouch {
     core: usize,
     memory: Memory,
-    touch: Touch,
+    touch: BufferTouch,
 }
 
 impl SharedTouch {

@@ -24,17 +24,17 @@ pub struct Footprint {
     loops: SmallVec<[(i64, i64); 4]>,
 }
 
-pub struct Touch {
+pub struct BufferTouch {
     pub buffer: NestBufferId,
     pub writes: bool,
     pub footprint: Footprint,
 }
 
 /// One for each access of a step, in the order of `for_each_access`.
-pub fn touches(step: &ProgramStep) -> SmallVec<[Touch; 4]> {
+pub fn touches(step: &ProgramStep) -> SmallVec<[BufferTouch; 4]> {
     let mut touches = SmallVec::new();
     step.for_each_access(|access, writes| {
-        touches.push(Touch {
+        touches.push(BufferTouch {
             buffer: access.buffer,
             writes,
             footprint: footprint(step, access),

@@ -49,8 +49,8 @@ fn take_ports(kernel: &mut Kernel, model: &Kernel) -> Option<()> {
     let find = |all: &[Tensor], port: &Tensor| all.iter().position(|it| it.name == port.name);
     for buffer in &mut kernel.buffers {
         match &mut buffer.space {
-            Space::Input(id) => id.0 = find(&model.inputs, &kernel.inputs[id.index()])? as u32,
-            Space::Output(id) => id.0 = find(&model.outputs, &kernel.outputs[id.index()])? as u32,
+            Space::Input(id) => *id = find(&model.inputs, &kernel.inputs[id.index()])?.into(),
+            Space::Output(id) => *id = find(&model.outputs, &kernel.outputs[id.index()])?.into(),
             _ => {}
         }
     }

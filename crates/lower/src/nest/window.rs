@@ -6,6 +6,8 @@
 //! writes that memory or the index, and nothing else reads memory that the window writes. A window
 //! on memory that is never written needs no `close`.
 
+pub use num_integer::gcd;
+
 use std::fmt::{self, Display, Formatter};
 
 use opentrn_hlo::ElementType;
@@ -32,11 +34,6 @@ pub enum Place {
     },
     /// One for each of the `rounds` of the outermost loop.
     ByRound(Vec<Access>),
-}
-
-/// The longest step of which both are multiples.
-pub fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
 impl Access {

@@ -89,15 +89,6 @@ fn is_on_words(op: AluOp) -> bool {
     op.is_integer() || opentrn_isa::rules::is_bitwise(op)
 }
 
-fn reverse(first: bool, second: bool) -> Reverse {
-    match (first, second) {
-        (false, false) => Reverse::None,
-        (true, false) => Reverse::First,
-        (false, true) => Reverse::Second,
-        (true, true) => Reverse::Both,
-    }
-}
-
 impl Tiler<'_> {
     pub(super) fn compute(&mut self, dst: &Tile, value: &Value) {
         let typed = |tile: &Tile, dtype: Dtype| tile.clone().typed(dtype);
@@ -143,7 +134,7 @@ impl Tiler<'_> {
                         scalar: link.scalar,
                         op1,
                         b,
-                        reverse: reverse(link.reversed, reversed),
+                        reverse: Reverse::of(link.reversed, reversed),
                     })
                 });
             }
@@ -209,7 +200,7 @@ impl Tiler<'_> {
     fn tensor_scalar(&mut self, dst: &Tile, src: &Tile, links: &[Link]) {
         let nothing = Link::new(AluOp::Bypass, Scalar::default());
         let [first, second] = [0, 1].map(|n| links.get(n).copied().unwrap_or(nothing));
-        let reverse = reverse(first.reversed, second.reversed);
+        let reverse = Reverse::of(first.reversed, second.reversed);
         let op0 = first.op;
         let scalar0 = first.scalar;
         let op1 = second.op;

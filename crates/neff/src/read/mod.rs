@@ -66,7 +66,7 @@ impl Neff {
                 .unwrap_or_default()
                 .tool_version,
             features: header.features,
-            digest: digest.iter().map(|byte| format!("{byte:02x}")).collect(),
+            digest: hex::encode(digest),
             uuid: header.uuid,
             provenance: Provenance::of(package),
         };

@@ -43,15 +43,6 @@ impl<'a> AluStage<'a> {
     }
 }
 
-fn reverse(first: &AluStage, second: &AluStage) -> Reverse {
-    match (first.is_reversed, second.is_reversed) {
-        (false, false) => Reverse::None,
-        (true, false) => Reverse::First,
-        (false, true) => Reverse::Second,
-        (true, true) => Reverse::Both,
-    }
-}
-
 /// The operator's exact form on 32-bit integers, if it has one.
 fn on_words(op: AluOp, is_signed: bool) -> Option<AluOp> {
     let [signed, unsigned] = match op {
@@ -395,7 +386,7 @@ impl Trace {
         let op = Op::TensorScalar {
             op0: first.op,
             op1: second.op,
-            reverse: reverse(first, second),
+            reverse: Reverse::of(first.is_reversed, second.is_reversed),
             scalar0: self.scalar("operand0", &first.operand, dst, Some(dtype))?,
             scalar1: self.scalar("operand1", &second.operand, dst, Some(dtype))?,
             src: self.source(data, 3)?,
@@ -435,7 +426,7 @@ impl Trace {
         let dst = self.target(dst, 2)?;
         let op0 = first.op;
         let op1 = second.op;
-        let reverse = reverse(&first, &second);
+        let reverse = Reverse::of(first.is_reversed, second.is_reversed);
         let op = match is_scan {
             true => Op::Scan {
                 dst,

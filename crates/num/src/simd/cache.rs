@@ -20,6 +20,14 @@ pub(super) fn prefetch(address: *const u8) {
     }
 }
 
+/// Hints that these bytes, which need not exist, come next.
+#[inline(always)]
+pub fn prefetch_bytes(start: *const u8, len: usize) {
+    for line in 0..len.div_ceil(LINE) {
+        prefetch(start.wrapping_add(LINE * line));
+    }
+}
+
 impl Grid<'_> {
     /// Does nothing past the last row.
     #[inline]

@@ -20,6 +20,7 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use self::cache::prefetch_bytes;
 pub use self::matmul::{Change, Matrix, Product, Stretch, Workspace};
 pub use self::pairs::CELL_COLUMNS;
 

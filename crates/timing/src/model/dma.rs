@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use index_vec::IndexVec;
 use opentrn_isa::cost::Costs;
 
 use crate::Workload;
@@ -41,7 +42,7 @@ pub(crate) struct Queue {
 pub(super) struct Dma {
     /// The head of each queue that has any transfer.
     moving: Vec<Flight>,
-    queues: Vec<Queue>,
+    queues: IndexVec<QueueId, Queue>,
     /// When each core can take the next transfer's updates.
     updates_free: Vec<f64>,
     /// To when `left` has been counted.
@@ -106,8 +107,7 @@ impl Dma {
     }
 
     /// Ends the transfer that [`Dma::next_done`] tells of, and returns its event.
-    #[expect(clippy::ptr_arg, reason = "an id indexes only a `Vec`")]
-    pub fn finish(&mut self, events: &mut Vec<Event>) -> EventId {
+    pub fn finish(&mut self, events: &mut IndexVec<EventId, Event>) -> EventId {
         let (now, position) = self.next;
         self.count_to(now);
         let flight = self.moving.swap_remove(position);

@@ -103,8 +103,7 @@ impl Model<'_> {
             end: time,
             busy: (time, time),
             enabled,
-        });
-        EventId::new(self.events.len() - 1)
+        })
     }
 
     /// Gives an event its time from when it was last enabled, and returns when its engine is free
@@ -203,7 +202,7 @@ impl Model<'_> {
                 }
             }
             Action::Transfer(_) => {
-                let transfer = EventId::new(self.events.len());
+                let transfer = self.events.next_idx();
                 self.events.push(Event {
                     is_transfer: true,
                     enabled: free,

@@ -12,6 +12,7 @@ mod engine;
 
 use std::fmt::Write;
 
+use index_vec::IndexVec;
 use opentrn_isa::cost::Costs;
 use opentrn_isa::{Chip, Engine, Update, UpdateMode, Wait, WaitMode};
 use opentrn_sim::{Place, Semaphores};
@@ -20,9 +21,7 @@ use rustc_hash::FxHashMap;
 use self::agenda::{Agenda, Item};
 use self::array::Array;
 use self::dma::Dma;
-pub(crate) use self::dma::Queue;
-pub(crate) use self::engine::EngineState;
-use self::engine::{Barrier, Half};
+use self::engine::{Barrier, EngineState, Half};
 use crate::error::{Error, Result};
 use crate::ids::{EngineId, EventId};
 use crate::timeline::{Event, Moment};
@@ -44,12 +43,12 @@ struct Model<'a> {
     costs: &'a Costs,
     now: f64,
     agenda: Agenda,
-    engines: Vec<EngineState>,
+    engines: IndexVec<EngineId, EngineState>,
     cores: Vec<Core>,
     dma: Dma,
     /// Who has reached each barrier, and when.
     barriers: FxHashMap<Barrier, Vec<(EngineId, Moment)>>,
-    events: Vec<Event>,
+    events: IndexVec<EventId, Event>,
 }
 
 impl Workload {
@@ -71,7 +70,7 @@ impl Workload {
             cores: (0..self.cores()).map(core).collect(),
             dma: Dma::new(self),
             barriers: FxHashMap::default(),
-            events: Vec::with_capacity(turns + self.transfers.len()),
+            events: IndexVec::with_capacity(turns + self.transfers.len()),
         };
         model.run();
         model.check_finished()?;
@@ -82,7 +81,7 @@ impl Workload {
     }
 
     fn engines(&self) -> impl Iterator<Item = EngineId> {
-        (0..self.scripts.len()).map(EngineId::new)
+        self.scripts.indices()
     }
 }
 

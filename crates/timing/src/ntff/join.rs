@@ -49,7 +49,7 @@ impl Trace {
             {
                 origin = origin.min(events[0].start);
                 timeline.events.extend(core.transfers(workload, &events));
-                timeline.events.append(&mut events);
+                timeline.events.extend(events);
             }
         }
         if timeline.events.is_empty() {

@@ -12,10 +12,11 @@ mod transfer;
 use std::fmt::Display;
 use std::ops::Range;
 
+use index_vec::IndexVec;
 use opentrn_isa::cost::{Compute, Control, TransferWork, Work};
 use opentrn_isa::layouts::{ClearSemaphores, FunctionBegin, SwapQueues};
 use opentrn_isa::{
-    Chip, ClearMode, Engine, Instruction, Memory, Op, Role, SLOT_BYTES, Update, Wait,
+    Chip, ClearMode, Engine, FieldRole, Instruction, Memory, Op, SLOT_BYTES, Update, Wait,
 };
 use opentrn_neff::{Bytes, Core, Neff};
 use opentrn_sim::{Place, mask_of};
@@ -26,7 +27,7 @@ pub(crate) use self::transfer::Transfer;
 use self::transfer::Transfers;
 use crate::Event;
 use crate::error::{Error, Result};
-use crate::ids::{ClearId, EngineId, Row, TransferId};
+use crate::ids::{ClearId, EngineId, Row, TransferId, TurnId};
 
 /// How much of a program must be executed to learn which instructions it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +52,7 @@ pub(crate) enum Action {
 
 /// Bytes of each SBUF partition that an instruction reads or writes.
 #[derive(Clone, Debug)]
-pub(crate) struct Touch {
+pub(crate) struct SbufTouch {
     pub bytes: Range<u32>,
     pub writes: bool,
 }
@@ -84,7 +85,7 @@ pub(crate) struct Script {
     pub bytes: Bytes,
     /// One for each slot.
     pub tasks: Vec<Task>,
-    pub turns: Vec<Turn>,
+    pub turns: IndexVec<TurnId, Turn>,
 }
 
 #[derive(Clone)]
@@ -92,12 +93,12 @@ pub struct Workload {
     pub chip: &'static Chip,
     pub(crate) name: String,
     pub(crate) uuid: [u8; 16],
-    pub(crate) scripts: Vec<Script>,
-    pub(crate) transfers: Vec<Transfer>,
+    pub(crate) scripts: IndexVec<EngineId, Script>,
+    pub(crate) transfers: IndexVec<TransferId, Transfer>,
     descriptors: Vec<TransferWork>,
     pub(crate) queues: usize,
-    pub(crate) clears: Vec<Vec<Update>>,
-    touches: Vec<Touch>,
+    pub(crate) clears: IndexVec<ClearId, Vec<Update>>,
+    touches: Vec<SbufTouch>,
     pub(crate) collectives: Vec<Collective>,
     dependence: Dependence,
 }
@@ -143,11 +144,11 @@ impl Workload {
             chip: Chip::of(neff.target),
             name: neff.origin.name.clone(),
             uuid: neff.origin.uuid,
-            scripts: Vec::new(),
-            transfers: Vec::new(),
+            scripts: IndexVec::new(),
+            transfers: IndexVec::new(),
             descriptors: Vec::new(),
             queues: 0,
-            clears: Vec::new(),
+            clears: IndexVec::new(),
             touches: Vec::new(),
             collectives: Vec::new(),
             dependence: Dependence::default(),
@@ -209,7 +210,7 @@ impl Workload {
     }
 
     /// What it reads comes before what it writes.
-    pub(crate) fn touches(&self, event: &Event) -> &[Touch] {
+    pub(crate) fn touches(&self, event: &Event) -> &[SbufTouch] {
         part(&self.touches, &self.task(event).touches)
     }
 
@@ -230,7 +231,7 @@ impl Workload {
         };
         let slots = bytes.len() / SLOT_BYTES;
         let mut tasks: Vec<Task> = Vec::with_capacity(slots);
-        let mut turns = Vec::with_capacity(slots);
+        let mut turns = IndexVec::with_capacity(slots);
         for (slot, instruction) in opentrn_isa::decode_stream(bytes).enumerate() {
             let instruction = instruction.map_err(|cause| Error::Unsupported(at(slot, &cause)))?;
             let op = &instruction.op;
@@ -305,8 +306,7 @@ impl Workload {
             // Its update comes when it is complete.
             Work::Exchange => transfers.exchange(self, std::mem::take(&mut turn.updates[0])),
         };
-        self.transfers.push(transfer);
-        Ok(Action::Transfer(TransferId::new(self.transfers.len() - 1)))
+        Ok(Action::Transfer(self.transfers.push(transfer)))
     }
 
     fn add_touches(&mut self, op: &Op) {
@@ -319,8 +319,8 @@ impl Workload {
                 let in_bytes =
                     |(count, step)| (u64::from(count), i64::from(step) * i64::from(size));
                 let loops = operand.pattern.loops().map(in_bytes);
-                let writes = operand.role == Role::Write;
-                let touch = Touch::new(offset.into(), size.into(), loops, writes);
+                let writes = operand.role == FieldRole::Write;
+                let touch = SbufTouch::new(offset.into(), size.into(), loops, writes);
                 self.touches.push(touch);
             }
         });
@@ -329,8 +329,7 @@ impl Workload {
 
     fn clear(&mut self, mask: &[u32; 8], events: bool) -> Action {
         let updates = opentrn_sim::cleared(mask, events).collect();
-        self.clears.push(updates);
-        Action::Clear(ClearId::new(self.clears.len() - 1))
+        Action::Clear(self.clears.push(updates))
     }
 
     fn clear_range(&mut self, clear: &ClearSemaphores) -> Action {
@@ -364,14 +363,14 @@ impl Turn {
     }
 }
 
-impl Touch {
+impl SbufTouch {
     /// From the first byte to the last. `loops` are counts, and steps in bytes.
     fn new(
         offset: i64,
         run_bytes: u64,
         loops: impl IntoIterator<Item = (u64, i64)>,
         writes: bool,
-    ) -> Touch {
+    ) -> SbufTouch {
         let mut low = i128::from(offset);
         let mut high = i128::from(offset) + i128::from(run_bytes);
         for (count, step) in loops {
@@ -380,7 +379,7 @@ impl Touch {
             high += reach.max(0);
         }
         let within = |byte: i128| byte.clamp(0, Memory::Sbuf.stride().into()) as u32;
-        Touch {
+        SbufTouch {
             bytes: within(low)..within(high),
             writes,
         }

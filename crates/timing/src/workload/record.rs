@@ -3,6 +3,7 @@
 //! The emulator's order is not the chip's, but each engine's own sequence is the same in any order.
 //! So only that is kept: its turns, with what registers and data decided filled in.
 
+use index_vec::{IndexVec, index_vec};
 use opentrn_collectives::{Call, Communicator};
 use opentrn_isa::cost::Launch;
 use opentrn_isa::{Update, Wait, WaitMode};
@@ -12,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Action, Collective, Needs, Script, Transfer, Turn, Workload, by_register};
 use crate::error::{Error, Result};
-use crate::ids::EngineId;
+use crate::ids::{EngineId, TurnId};
 
 /// Each takes some 150 bytes by the time that it is reported, so this is 1.5 GB.
 const MAX_TURNS: usize = 10_000_000;
@@ -23,7 +24,7 @@ const HINT: &str = "look for an endless loop with `opentrn debug`";
 pub struct Recorder {
     workload: Workload,
     /// Each has only the turns so far.
-    scripts: Vec<Script>,
+    scripts: IndexVec<EngineId, Script>,
     count: usize,
     /// Of the instruction that is about to be issued.
     waits: Vec<Wait>,
@@ -38,7 +39,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(workload: Workload) -> Recorder {
         Recorder {
-            scripts: vec![Script::default(); workload.scripts.len()],
+            scripts: index_vec![Script::default(); workload.scripts.len()],
             workload,
             count: 0,
             waits: Vec::new(),
@@ -65,7 +66,7 @@ impl Recorder {
         self.turns(place).last_mut()
     }
 
-    fn turns(&mut self, place: Place) -> &mut Vec<Turn> {
+    fn turns(&mut self, place: Place) -> &mut IndexVec<TurnId, Turn> {
         &mut self.scripts[EngineId::of(place.core, place.engine)].turns
     }
 

@@ -10,7 +10,7 @@ use opentrn_isa::{DgeKind, DmaAddress, Engine, Indirection, Memory, Pattern, Upd
 use opentrn_neff::{Access, Core, DmaOp, Triggers, Variable, VariableKind};
 use rustc_hash::FxHashMap;
 
-use super::{Forms, Touch, Workload};
+use super::{Forms, SbufTouch, Workload};
 use crate::error::{Error, Result};
 use crate::ids::QueueId;
 
@@ -43,11 +43,11 @@ impl Placed {
         Side::new(self.sbuf.is_none(), self.run, self.loops.iter().copied())
     }
 
-    fn touch(&self, writes: bool) -> Option<Touch> {
+    fn touch(&self, writes: bool) -> Option<SbufTouch> {
         let offset = self.sbuf?.rem_euclid(Memory::Sbuf.stride().into());
         let loops = self.loops.iter().copied();
         let within = loops.filter(|&(_, step)| !Side::crosses_partitions(step));
-        Some(Touch::new(offset, self.run, within, writes))
+        Some(SbufTouch::new(offset, self.run, within, writes))
     }
 }
 

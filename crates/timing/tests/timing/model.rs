@@ -4,19 +4,19 @@ use opentrn_timing::{Error, Needs};
 use super::*;
 
 /// Programs of copies in which each waits for an earlier one, with the waits as pairs of places.
-fn random_program(mut seed: u64) -> (String, Vec<[(Engine, u32); 2]>) {
+fn random_program(seed: u64) -> (String, Vec<[(Engine, u32); 2]>) {
     const ENGINES: [Engine; 3] = [Engine::Dve, Engine::Act, Engine::Pool];
-    let mut below = |limit: usize| (opentrn_num::split_mix(&mut seed) % limit as u64) as usize;
+    let mut random = opentrn_num::SplitMix(seed);
     let mut streams: [Vec<String>; 3] = Default::default();
     let mut waits = Vec::new();
     for _ in 0..40 {
-        let [own, other] = [below(3), below(3)];
-        let count = below(streams[other].len() + 1) as u32;
+        let [own, other] = [random.below(3), random.below(3)];
+        let count = random.below(streams[other].len() + 1) as u32;
         if count > 0 {
             let waiting = (ENGINES[own], streams[own].len() as u32);
             waits.push([(ENGINES[other], count - 1), waiting]);
         }
-        let copy = copy([1, 5, 127, 4096][below(4)]).replace("psum", "sbuf");
+        let copy = copy([1, 5, 127, 4096][random.below(4)]).replace("psum", "sbuf");
         streams[own].push(format!("{copy} update=s{own}++ wait=s{other}>={count}"));
     }
     let section =

@@ -9,7 +9,7 @@ mod write;
 use object::elf;
 
 use crate::image::{Function, Functions, require};
-use crate::library::{OperatorTable, Program, find};
+use crate::library::{CoreImage, OperatorTable, find};
 use crate::map::{self, trn3};
 use crate::tensor::TENSOR_WORDS;
 use crate::{Image, Refusal, Tensor};
@@ -226,7 +226,7 @@ impl Kernels {
     }
 
     /// As the runtime loads it, with the kernels' names and addresses.
-    pub(crate) fn relocated(mut self) -> Result<(Program, Vec<(String, u32)>), Refusal> {
+    pub(crate) fn relocated(mut self) -> Result<(CoreImage, Vec<(String, u32)>), Refusal> {
         // The runtime takes an address up to this far below the data for one in it.
         const MARGIN: u32 = 1024;
         let moved = |address: u32| match address < DATA - MARGIN {
@@ -261,7 +261,7 @@ impl Kernels {
         functions
             .chain(kernels)
             .for_each(|address| *address = moved(*address));
-        let program = Program {
+        let program = CoreImage {
             entry: moved(self.entry),
             code_start: trn3::CODE,
             code: self.code.into(),

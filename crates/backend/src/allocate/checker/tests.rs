@@ -4,19 +4,19 @@ use super::check;
 use crate::allocate::{Layout, allocate};
 use crate::ir::*;
 use crate::liveness::Liveness;
-use crate::program::Program;
+use crate::program::KernelProgram;
 use crate::select::select;
 
 struct Allocation<'k> {
-    before: Program<'k>,
-    after: Program<'k>,
+    before: KernelProgram<'k>,
+    after: KernelProgram<'k>,
     layout: Layout,
 }
 
 impl<'k> Allocation<'k> {
     fn of(kernel: &'k Kernel) -> Self {
         crate::verify(kernel).unwrap();
-        let mut after = Program::new(kernel);
+        let mut after = KernelProgram::new(kernel);
         select(&mut after);
         let before = after.clone();
         let mut liveness = Liveness::of(&after);
@@ -32,7 +32,11 @@ impl<'k> Allocation<'k> {
     /// The verdict with one buffer put at another's address.
     fn with_overlap(&self, moved: u32, onto: u32) -> Result<(), String> {
         let mut layout = self.layout.clone();
-        layout.place(BufferId(moved), layout.address(BufferId(onto)), &[]);
+        layout.place(
+            BufferId::from_raw(moved),
+            layout.address(BufferId::from_raw(onto)),
+            &[],
+        );
         check(&self.before, &self.after, &layout, &self.after.order).map_err(|why| why.to_string())
     }
 

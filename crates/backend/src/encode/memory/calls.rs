@@ -11,7 +11,7 @@ use opentrn_neff::{DmaBlock, VariableKind};
 use super::{Declarations, Traffic};
 use crate::encode::functions::Routine;
 use crate::ir::*;
-use crate::program::Program;
+use crate::program::KernelProgram;
 
 /// Until a function ends, a variable id from this one on stands for the buffer of that much more.
 /// Real ones have 24 bits.
@@ -25,7 +25,7 @@ pub(super) struct Callee {
     listed: Vec<BufferId>,
 }
 
-fn listed_arguments(program: &Program, routine: &Routine) -> Vec<BufferId> {
+fn listed_arguments(program: &KernelProgram, routine: &Routine) -> Vec<BufferId> {
     let mut listed = Vec::new();
     for (_, op) in routine.statements(program) {
         if let Op::DynamicDma { dst, src, .. } | Op::IndexedDma { dst, src, .. } = op {
@@ -41,7 +41,7 @@ fn listed_arguments(program: &Program, routine: &Routine) -> Vec<BufferId> {
 
 impl Declarations<'_> {
     /// For each call of the function, the id of its table, or 0 if it needs none.
-    pub fn tables(&mut self, program: &Program, routine: &Routine) -> Vec<u32> {
+    pub fn tables(&mut self, program: &KernelProgram, routine: &Routine) -> Vec<u32> {
         let listed = listed_arguments(program, routine);
         let table = |call: usize| {
             if listed.is_empty() {
@@ -58,7 +58,7 @@ impl Declarations<'_> {
     /// Returns the instructions with which engines take up the function's instances of queues.
     pub fn begin_function(
         &mut self,
-        program: &Program,
+        program: &KernelProgram,
         routine: &Routine,
     ) -> Vec<(Engine, isa::Op)> {
         self.queues.iter_mut().for_each(|queue| queue.2 = 0);
@@ -121,7 +121,7 @@ impl Declarations<'_> {
                     let sources = descriptor.sources.iter_mut().map(|it| &mut it.access);
                     for access in sources.chain([&mut descriptor.destination]) {
                         if let Some(buffer) = access.variable.checked_sub(FIRST_STAND_IN) {
-                            let (variable, offset) = self.in_call(BufferId(buffer), call);
+                            let (variable, offset) = self.in_call(BufferId::from_raw(buffer), call);
                             access.variable = variable;
                             access.offset += offset;
                         }

@@ -8,7 +8,7 @@ use super::bf16_dot::{Dot, LEAST_EXPONENT_SUM, Pairs};
 use super::*;
 use crate::fp8::Fp8;
 use crate::simd::vector::methods;
-use crate::{FloatOp, Lane, split_mix};
+use crate::{FloatOp, Lane, SplitMix};
 
 type Model = [f32; 16];
 
@@ -69,34 +69,22 @@ fn all_kernels() -> Vec<(&'static str, Simd, Kernels)> {
     all
 }
 
-struct Random(u64);
+/// From 1 to one of `limits`, and often just that.
+fn draw_size(random: &mut SplitMix, limits: &[usize]) -> usize {
+    let most = random.pick(limits);
+    let any = 1 + random.below(most);
+    random.pick(&[most, any, any])
+}
 
-impl Random {
-    fn below(&mut self, end: usize) -> usize {
-        split_mix(&mut self.0) as usize % end
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
-    }
-
-    /// From 1 to one of `limits`, and often just that.
-    fn size(&mut self, limits: &[usize]) -> usize {
-        let most = self.pick(limits);
-        let any = 1 + self.below(most);
-        self.pick(&[most, any, any])
-    }
-
-    /// Around 2^`exponent`. One in `rarity` is anything at all.
-    fn value(&mut self, exponent: i32, rarity: usize) -> f32 {
-        let bits = split_mix(&mut self.0) as u32;
-        let special = [0.0, -0.0, f32::INFINITY, -f32::INFINITY, -f32::NAN, 1e-39];
-        match self.below(2 * rarity) {
-            0 => self.pick(&special),
-            1 => f32::from_bits(bits),
-            // Its low half is a bf16 of ordinary size too.
-            _ => f32::from_bits(bits & 0x81ff_81ff | 0x3e00_3e00) * 2f32.powi(exponent + 1),
-        }
+/// Around 2^`exponent`. One in `rarity` is anything at all.
+fn draw_value(random: &mut SplitMix, exponent: i32, rarity: usize) -> f32 {
+    let bits = random.bits() as u32;
+    let special = [0.0, -0.0, f32::INFINITY, -f32::INFINITY, -f32::NAN, 1e-39];
+    match random.below(2 * rarity) {
+        0 => random.pick(&special),
+        1 => f32::from_bits(bits),
+        // Its low half is a bf16 of ordinary size too.
+        _ => f32::from_bits(bits & 0x81ff_81ff | 0x3e00_3e00) * 2f32.powi(exponent + 1),
     }
 }
 
@@ -115,7 +103,7 @@ struct Operand {
 
 impl Operand {
     fn new(
-        random: &mut Random,
+        random: &mut SplitMix,
         kind: &Kind,
         [depth, width]: [usize; 2],
         is_plain: bool,
@@ -143,7 +131,7 @@ impl Operand {
                 let bytes = &mut bytes[1 + row * pitch + place * size..][..size];
                 let mut lane = match element {
                     Element::U8 => [random.below(256) as f32],
-                    _ => [random.value(kind.exponent, kind.rarity)],
+                    _ => [draw_value(random, kind.exponent, kind.rarity)],
                 };
                 f32::narrow(Simd::PORTABLE, element, &lane, bytes);
                 f32::widen(Simd::PORTABLE, element, bytes, &mut lane);
@@ -246,7 +234,7 @@ fn plain_sum(weights: &[f32], moving: &[f32]) -> f32 {
     }
 }
 
-fn stretches(random: &mut Random, element: Element) -> Vec<Stretch> {
+fn stretches(random: &mut SplitMix, element: Element) -> Vec<Stretch> {
     let count = match Change::None.is_done_in_registers(element) {
         true => random.pick(&[1, 1, 1, 2, 3]),
         false => 1,
@@ -254,7 +242,7 @@ fn stretches(random: &mut Random, element: Element) -> Vec<Stretch> {
     let mut ends = [0; 2];
     let stretch = |_| {
         let len = match count {
-            1 => random.size(&[1, 4, 16, 17, 40, 130, 130]),
+            1 => draw_size(random, &[1, 4, 16, 17, 40, 130, 130]),
             _ => Stretch::SHORTEST + random.below(25),
         };
         let [moving, out] = ends.map(|end| end + random.below(3));
@@ -264,17 +252,17 @@ fn stretches(random: &mut Random, element: Element) -> Vec<Stretch> {
     (0..count).map(stretch).collect()
 }
 
-fn check(seed: u64, kinds: impl FnOnce(&mut Random) -> [Kind; 2]) {
-    let random = &mut Random(seed);
+fn check(seed: u64, kinds: impl FnOnce(&mut SplitMix) -> [Kind; 2]) {
+    let random = &mut SplitMix(seed);
     let kinds = kinds(random);
     let mut stretches = stretches(random, kinds[1].element);
-    let rows = random.size(&[1, 2, 4, 9, 20, 40, 128]);
+    let rows = draw_size(random, &[1, 2, 4, 9, 20, 40, 128]);
     if rows <= 2 && stretches.len() == 1 && random.below(4) == 0 {
         stretches[0].len += 1100;
     }
     let last = stretches[stretches.len() - 1];
     let term = |_| {
-        let depth = random.size(&[8, 32, 64, 128, 128]);
+        let depth = draw_size(random, &[8, 32, 64, 128, 128]);
         let moving = [depth, last.moving + last.len];
         [
             Operand::new(random, &kinds[0], [depth, rows], false),
@@ -305,7 +293,7 @@ fn check(seed: u64, kinds: impl FnOnce(&mut Random) -> [Kind; 2]) {
     let accumulate = random.below(2) == 1;
     let stride = last.out + last.len + random.below(3);
     let exponent = (kinds[0].exponent + kinds[1].exponent).clamp(-120, 120);
-    let before = Vec::from_iter((0..rows * stride).map(|_| random.value(exponent, 50)));
+    let before = Vec::from_iter((0..rows * stride).map(|_| draw_value(random, exponent, 50)));
 
     let mut expected = before.clone();
     for (row, sums) in expected.chunks_mut(stride).enumerate() {
