@@ -281,3 +281,29 @@ def test_a_mask_of_the_least_float_stays_finite(auto_cast):
 def test_an_f64_constant_beyond_f32_is_refused():
     with jax.enable_x64(), pytest.raises(opentrn.UnsupportedError, match=r"1e300(.|\n)*test_exact_results.py"):
         compiled(lambda x: x * 1e300, np.ones(2))
+
+
+def operation_on_chip(name, *operands):
+    """JAX writes these operations only since 0.12."""
+    kind = f"f32[{len(operands[0])}]"
+    names = [f"x{n}" for n in range(len(operands))]
+    parameters = "".join(f"{each} = {kind} parameter({n})\n" for n, each in enumerate(names))
+    model = opentrn.compile(f"HloModule m\nENTRY e {{\n{parameters}ROOT y = {kind} {name}({', '.join(names)})\n}}")
+    return model.run(list(operands))["output0"]
+
+
+def test_the_operations_of_base_two():
+    assert_same(operation_on_chip("exp2", EXPONENTS.astype("f4")), POWERS_OF_TWO)
+    assert_same(operation_on_chip("log2", POWERS_OF_TWO), EXPONENTS)
+    x = np.concatenate([SPECIAL, WHOLE / 7])
+    for name in "exp2", "log2":
+        assert_near(operation_on_chip(name, x), getattr(np, name)(x.astype("f8")), 6)
+
+
+def test_a_fused_multiply_add_rounds_once():
+    a, b, c = np.random.default_rng(0).standard_normal((3, 5000), "f4")
+    product = a.astype("f8") * b
+    assert_same(operation_on_chip("fma", a, b, -(a * b)), product - a * b)
+    assert_same(operation_on_chip("fma", a, b, c), product + c)
+    a, b, c = (each.ravel() for each in np.meshgrid(*[np.float32([0, -0.0, 1, -3, np.inf, -np.inf, np.nan])] * 3))
+    assert_same(operation_on_chip("fma", a, b, c), a * b + c)

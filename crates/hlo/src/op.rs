@@ -11,8 +11,9 @@ spelled! {
     UnaryOp {
         Abs = "abs", Acos = "acos", Acosh = "acosh", Asin = "asin", Asinh = "asinh", Atanh = "atanh", Cbrt = "cbrt",
         Ceil = "ceil", CountLeadingZeros = "count-leading-zeros", Cos = "cosine", Cosh = "cosh", Erf = "erf",
-        Exp = "exponential", Expm1 = "exponential-minus-one", Floor = "floor", Imag = "imag", IsFinite = "is-finite",
-        Log = "log", Log1p = "log-plus-one", Logistic = "logistic", Negate = "negate", Not = "not",
+        Exp = "exponential", Exp2 = "exp2", Expm1 = "exponential-minus-one", Floor = "floor", Imag = "imag",
+        IsFinite = "is-finite", Log = "log", Log1p = "log-plus-one", Log2 = "log2",
+        Logistic = "logistic", Negate = "negate", Not = "not",
         Popcount = "popcnt", Real = "real", RoundNearestAfz = "round-nearest-afz",
         RoundNearestEven = "round-nearest-even", Rsqrt = "rsqrt", Sign = "sign", Sin = "sine", Sinh = "sinh",
         Sqrt = "sqrt", Tan = "tan", Tanh = "tanh",
@@ -101,6 +102,8 @@ pub enum Op {
     Select,
     /// (min, x, max). The bounds may be scalars.
     Clamp,
+    /// (a, b, c), for `a * b + c` with one rounding.
+    Fma,
     Convert,
     /// Between widths, the narrower side has one more dimension, the last.
     BitcastConvert,
@@ -324,6 +327,7 @@ impl Op {
             Op::Compare { .. } => "compare",
             Op::Select => "select",
             Op::Clamp => "clamp",
+            Op::Fma => "fma",
             Op::Convert => "convert",
             Op::BitcastConvert => "bitcast-convert",
             Op::ReducePrecision { .. } => "reduce-precision",
@@ -385,6 +389,7 @@ impl Op {
                 | Compare { .. }
                 | Select
                 | Clamp
+                | Fma
                 | Convert
                 | ReducePrecision { .. }
         )

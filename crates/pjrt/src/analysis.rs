@@ -148,7 +148,8 @@ fn is_transcendental(op: &Op) -> bool {
     matches!(
         op,
         Op::Binary(BinaryOp::Power | BinaryOp::Atan2)
-            | Op::Unary(Exp | Expm1 | Log | Log1p | Logistic | Erf | Sqrt | Rsqrt | Cbrt)
+            | Op::Unary(Exp | Exp2 | Expm1 | Log | Log1p | Log2)
+            | Op::Unary(Logistic | Erf | Sqrt | Rsqrt | Cbrt)
             | Op::Unary(Sin | Cos | Tan | Asin | Acos | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh)
     )
 }

@@ -2,6 +2,8 @@
 //! what may be large or subtracts what may be close. The roots, the tangents and the inverse
 //! functions are Kahan's, from "Branch Cuts for Complex Elementary Functions" (1987).
 
+use std::f64::consts::{LN_2, LOG2_E};
+
 use super::number::Number;
 use crate::builder::Value;
 use crate::*;
@@ -19,6 +21,7 @@ pub fn unary(op: UnaryOp, z: Number) -> Number {
         Negate => -z,
         Sign => (z / abs(z)).replace(abs(z).equals(0), z),
         Exp => exp(z),
+        Exp2 => exp(z.map(|part| part * LN_2)),
         Expm1 => {
             let half_sine = sin(z.imag() * 0.5);
             let re = z.re.exp_m1() * cos(z.imag()) - half_sine * half_sine * 2;
@@ -26,6 +29,7 @@ pub fn unary(op: UnaryOp, z: Number) -> Number {
         }
         Log => ln(z),
         Log1p => ln_1p(z),
+        Log2 => ln(z).map(|part| part * LOG2_E),
         Logistic => one / (exp(-z) + one),
         Sqrt => sqrt(z),
         Rsqrt => one / sqrt(z),

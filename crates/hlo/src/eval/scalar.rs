@@ -22,6 +22,7 @@ pub fn apply(op: &Op, from: ElementType, to: ElementType, [a, b, c]: [u64; 3]) -
             binary(BinaryOp::Maximum, from, a, b),
             c,
         ),
+        Op::Fma => multiply_add(from, [a, b, c]),
         Op::Convert => convert(from, to, a),
         Op::ReducePrecision {
             exponent_bits,
@@ -29,6 +30,15 @@ pub fn apply(op: &Op, from: ElementType, to: ElementType, [a, b, c]: [u64; 3]) -
         } => reduce_precision(from, *exponent_bits, *mantissa_bits, a),
         _ => a,
     }
+}
+
+fn multiply_add(element: ElementType, operands: [u64; 3]) -> u64 {
+    let [a, b, c] = operands.map(|bits| element.decode(bits));
+    element.encode(match element {
+        // By way of f64 it would be rounded twice.
+        ElementType::F32 => (a as f32).mul_add(b as f32, c as f32).into(),
+        _ => a.mul_add(b, c),
+    })
 }
 
 impl Direction {
@@ -112,11 +122,13 @@ fn unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
         Cosh => x.cosh(),
         Erf => libm::erf(x),
         Exp => x.exp(),
+        Exp2 => x.exp2(),
         Expm1 => x.exp_m1(),
         Floor => x.floor(),
         Imag => 0.0,
         Log => x.ln(),
         Log1p => x.ln_1p(),
+        Log2 => x.log2(),
         Logistic => logistic(x),
         RoundNearestAfz => x.round(),
         RoundNearestEven => x.round_ties_even(),

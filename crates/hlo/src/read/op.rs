@@ -39,6 +39,7 @@ pub fn build(p: &mut InstructionProto, shape: &Shape, called: Vec<ComputationId>
         },
         "select" => Op::Select,
         "clamp" => Op::Clamp,
+        "fma" => Op::Fma,
         "convert" => Op::Convert,
         "bitcast-convert" => Op::BitcastConvert,
         "reduce-precision" => Op::ReducePrecision {

@@ -140,6 +140,7 @@ pub fn result_shape(
         | Op::Compare { .. }
         | Op::Select
         | Op::Clamp
+        | Op::Fma
         | Op::ReducePrecision { .. } => elementwise(op, &operands)?.into(),
         Op::Convert => operands.arrays::<1>()?[0]
             .with_element(given()?.element)
@@ -377,6 +378,11 @@ fn elementwise(op: &Op, operands: &Operands) -> Result<ArrayShape> {
             );
             x
         }
+        Op::Fma => {
+            let [a, b, c] = operands.arrays()?;
+            require!(a == b && b == c, "the operands must have the same shape");
+            a
+        }
         _ => {
             let [x, y] = operands.arrays()?;
             require!(
@@ -389,7 +395,8 @@ fn elementwise(op: &Op, operands: &Operands) -> Result<ArrayShape> {
     let allowed = match op {
         Op::Binary(B::Complex) => x.element.complex().is_some(),
         Op::Unary(U::Ceil | U::Floor | U::RoundNearestAfz | U::RoundNearestEven)
-        | Op::Unary(U::Erf | U::IsFinite) => x.element.is_float(),
+        | Op::Unary(U::Erf | U::IsFinite)
+        | Op::Fma => x.element.is_float(),
         Op::Binary(B::Remainder) if x.element.is_complex() => false,
         Op::Unary(U::Not) | Op::Binary(B::And | B::Or | B::Xor) => !x.element.part().is_float(),
         Op::Unary(U::CountLeadingZeros | U::Popcount) => x.element.is_integer(),

@@ -220,7 +220,7 @@ impl<'a> Flow<'a> {
     fn sums(&self, op: &Op) -> bool {
         use UnaryOp::*;
         match op {
-            Op::Unary(op) => !matches!(op, Abs | Negate | Real | Sqrt | Rsqrt | Cbrt | Log),
+            Op::Unary(op) => !matches!(op, Abs | Negate | Real | Sqrt | Rsqrt | Cbrt | Log | Log2),
             Op::Binary(op) => matches!(op, BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Atan2),
             Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. } => {
                 self.module[*reducer].as_binary() == Some(BinaryOp::Add)

@@ -90,13 +90,16 @@ impl<'a> Source<'a, '_> {
         }
     }
 
-    /// HLO has no other base than e, so frameworks write `log2(x)` as `log(x) / log(2)`, or as a
-    /// product with the reciprocal, and `exp2(x)` as `exp(x * log(2))`. No rounding of the steps
-    /// would make those exact.
+    /// The tables have no other base than e, nor had HLO until JAX 0.12. So `log2(x)` becomes
+    /// `log(x) / log(2)`, or a product with the reciprocal, and `exp2(x)` becomes
+    /// `exp(x * log(2))`. No rounding of the steps would make those exact.
     fn spelt_out(&self, id: InstructionId) -> Option<V<'a>> {
         let operands = &self.computation[id].operands;
         let cheap = |a, op, b| self.value(a).f32().binary(op, self.value(b).f32());
+        let argument = || cast::rounded(self.value(operands[0])).f32();
         match self.computation[id].op {
+            Op::Unary(Exp2) => Some(extended::exp2(argument())),
+            Op::Unary(Log2) => Some(logarithm_to(argument(), 2.0, argument().unary(Log2))),
             Op::Binary(Divide) => {
                 let x = self.logarithm_of(operands[0])?;
                 let cheap = cheap(operands[0], Divide, operands[1]);
@@ -247,6 +250,13 @@ fn residual<'a>(x: V<'a>, a: V<'a>, b: V<'a>) -> V<'a> {
         return x - a.head * b.head - a.tail * b.head;
     }
     x - a.head * b.head - a.head * b.tail - a.tail * b.head - a.tail * b.tail
+}
+
+/// `a b + c` in f32, with the errors of the product and of the sum added back.
+pub fn multiply_add<'a>(a: V<'a>, b: V<'a>, c: V<'a>) -> V<'a> {
+    let product = a * b;
+    let correction = extended::error_of_sum(product, c) - residual(product, a, b);
+    corrected(product + c, correction)
 }
 
 fn divide<'a>(x: V<'a>, y: V<'a>) -> V<'a> {

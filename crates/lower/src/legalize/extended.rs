@@ -52,10 +52,7 @@ impl<'a> Split<'a> {
     pub fn weighted_sum(terms: [V<'a>; 2], weights: [V<'a>; 2]) -> Self {
         let [(a, a_rest), (b, b_rest)] =
             [0, 1].map(|n| Self::of(terms[n]).times(Self::of(weights[n])));
-        // Knuth's sum of two, which finds the rounding error whichever is larger.
-        let b_rounded = a + b - a;
-        let error = a - (a + b - b_rounded) + (b - b_rounded);
-        Self::sum((a + b, error + a_rest + b_rest))
+        Self::sum((a + b, error_of_sum(a, b) + a_rest + b_rest))
     }
 
     /// The product, as an exact term and a smaller one.
@@ -80,6 +77,12 @@ impl<'a> Split<'a> {
         let estimate = head(self.rounded() * inverse);
         estimate + (self.head - estimate * other.head + self.tail - estimate * other.tail) * inverse
     }
+}
+
+/// What rounding takes from `a + b`, whichever is larger. This is Knuth's sum of two.
+pub fn error_of_sum<'a>(a: V<'a>, b: V<'a>) -> V<'a> {
+    let b_rounded = a + b - a;
+    a - (a + b - b_rounded) + (b - b_rounded)
 }
 
 fn head(x: V) -> V {

@@ -6,7 +6,7 @@ use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
 use super::value::V;
-use super::{functions, range, small};
+use super::{exact, functions, range, small};
 
 /// From here on every f32 is whole, so adding it rounds.
 const WHOLE: f64 = 8_388_608.0;
@@ -64,6 +64,7 @@ pub fn expand<'a>(op: &Op, shape: &ArrayShape, operands: &[V<'a>]) -> Option<V<'
         }
         Op::Unary(Ceil) => -(-x).unary(Floor),
         Op::Unary(op) => functions::unary(op, x),
+        Op::Fma => exact::multiply_add(x, operands[1], y),
         Op::Binary(Remainder) => remainder(x, y),
         Op::Binary(Atan2) => functions::atan2(x, y),
         Op::Binary(Power) => functions::power(x, y),

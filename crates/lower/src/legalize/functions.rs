@@ -1,6 +1,6 @@
 //! The transcendental functions that have no activation table, in f32, from those that have.
 
-use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, PI, SQRT_2, TAU};
+use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2, TAU};
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::{ArrayValue, BinaryOp, Op, UnaryOp};
@@ -26,6 +26,8 @@ pub fn unary(op: UnaryOp, x: V) -> V {
     // e^x / 2, which is finite for a little longer than e^x.
     let half_exp = || (magnitude - LN_2).exp();
     match op {
+        UnaryOp::Exp2 => (x * LN_2).exp(),
+        UnaryOp::Log2 => x.ln() * LOG2_E,
         UnaryOp::Expm1 => {
             let series = (1..=7).map(|n| (1..=n).map(f64::from).product::<f64>().recip());
             (x.exp() - 1).replace(magnitude.lt(0.4), polynomial(x, series) * x)

@@ -118,7 +118,7 @@ fn grows_fast(module: &Module) -> bool {
     instructions.any(|each| match each.op {
         Op::Unary(op) => matches!(
             op,
-            UnaryOp::Exp | UnaryOp::Expm1 | UnaryOp::Sinh | UnaryOp::Cosh
+            UnaryOp::Exp | UnaryOp::Exp2 | UnaryOp::Expm1 | UnaryOp::Sinh | UnaryOp::Cosh
         ),
         Op::Dot(_) | Op::Convolution(_) | Op::While { .. } | Op::Binary(BinaryOp::Power) => true,
         Op::Reduce { .. } | Op::ReduceWindow { .. } => true,

@@ -354,7 +354,7 @@ impl Analysis<'_> {
 /// Where a function is finite and well conditioned, if that is not everywhere.
 fn domain(op: UnaryOp) -> Option<Span> {
     match op {
-        UnaryOp::Log | UnaryOp::Sqrt | UnaryOp::Rsqrt => Some(POSITIVE),
+        UnaryOp::Log | UnaryOp::Log2 | UnaryOp::Sqrt | UnaryOp::Rsqrt => Some(POSITIVE),
         UnaryOp::Log1p => Some(Span::new(-1.0, f64::INFINITY)),
         UnaryOp::Asin | UnaryOp::Acos | UnaryOp::Atanh => Some(Span::new(-1.0, 1.0)),
         UnaryOp::Acosh => Some(Span::new(1.0, f64::INFINITY)),

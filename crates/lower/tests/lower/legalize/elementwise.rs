@@ -133,7 +133,9 @@ fn unary_operations() {
         let (relative, floor) = match op {
             Sin | Cos => (1e-6, 1e-2),
             Tan => (1e-5, 1e-2),
-            Acos | Acosh | Asin | Asinh | Atanh | Cbrt | Expm1 | Log1p => (1e-6, 1e-37),
+            Acos | Acosh | Asin | Asinh | Atanh | Cbrt | Exp2 | Expm1 | Log1p | Log2 => {
+                (1e-6, 1e-37)
+            }
             Cosh | Sinh => (1e-5, 1e-37),
             _ if op == Abs || op == Negate || op == Sign || op == Floor || op == Ceil => (0.0, 0.0),
             RoundNearestAfz | RoundNearestEven => (0.0, 0.0),
