@@ -2,6 +2,7 @@
 
 mod commands;
 mod interrupt;
+mod linux;
 mod mistaken;
 mod monitor;
 mod neuron_profile;

@@ -10,13 +10,14 @@ use std::{env, fs, io};
 
 use opentrn_runtime::{Error, Fault};
 
+use crate::linux::{LOADER_PATH, NRT, NRT_SONAME, PJRT, PYTHON_BUILT, PYTHON_MODULE};
 use crate::terminal;
 
 /// From the folder of the installed command. `python/packaging/backend.py` puts it there.
 const INSTALLED: &str = "lib/opentrn";
 
 /// What `cargo build` makes beside the command, and `cargo run` does not.
-const LIBRARIES: [&str; 3] = ["libnrt.so", "libopentrn_pjrt.so", "libopentrn_python.so"];
+const LIBRARIES: [&str; 3] = [NRT, PJRT, PYTHON_BUILT];
 const ALONE: &str = "`exec` and `env` need libnrt and the Python modules, and this is the command alone, as `cargo \
     install` leaves it. Every other command works.\n  To get them, activate a Python virtual environment and run `pip \
     install .` in a checkout of opentrn, or `pip install git+URL`. Then use that environment's `opentrn`.";
@@ -48,10 +49,10 @@ impl Sdk {
             .ancestors()
             .nth(2)
             .map(|prefix| prefix.join(INSTALLED));
-        if let Some(root) = installed.filter(|root| root.join("lib/libnrt.so.1").exists()) {
+        if let Some(root) = installed.filter(|root| root.join("lib").join(NRT_SONAME).exists()) {
             // A wheel cannot hold a link, so it has a linker script here, which serves `-lnrt` but
             // not `dlopen`. Where the folder cannot be written, that stays.
-            let _ = link(&root.join("lib/libnrt.so"), Path::new("libnrt.so.1"));
+            let _ = link(&root.join("lib").join(NRT), Path::new(NRT_SONAME));
             return Ok(Sdk { root });
         }
         let built_from = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
@@ -71,7 +72,7 @@ impl Sdk {
     pub fn settings(&self) -> Result<Vec<(&'static str, OsString)>, Error> {
         let searched = [
             ("PATH", "bin"),
-            ("LD_LIBRARY_PATH", "lib"),
+            (LOADER_PATH, "lib"),
             ("LIBRARY_PATH", "lib"),
             ("CPATH", "include"),
             ("PYTHONPATH", "python"),
@@ -102,15 +103,18 @@ impl Sdk {
 
 fn link_checkout(checkout: &Path, command: &Path) -> io::Result<PathBuf> {
     let root = command.with_file_name("sdk");
-    for (name, built) in [
-        ("bin/neuronx-cc", "opentrn"),
-        ("bin/neuron-profile", "opentrn"),
-        ("lib/libnrt.so", "libnrt.so"),
-        ("lib/libnrt.so.1", "libnrt.so"),
-        ("python/opentrn/libopentrn_pjrt.so", "libopentrn_pjrt.so"),
-        ("python/opentrn/_native.abi3.so", "libopentrn_python.so"),
+    for (folder, name, built) in [
+        ("bin", "neuronx-cc", "opentrn"),
+        ("bin", "neuron-profile", "opentrn"),
+        ("lib", NRT, NRT),
+        ("lib", NRT_SONAME, NRT),
+        ("python/opentrn", PJRT, PJRT),
+        ("python/opentrn", PYTHON_MODULE, PYTHON_BUILT),
     ] {
-        link(&root.join(name), &command.with_file_name(built))?;
+        link(
+            &root.join(folder).join(name),
+            &command.with_file_name(built),
+        )?;
     }
     if let Some(missing) = LIBRARIES
         .iter()
@@ -136,7 +140,7 @@ fn link_checkout(checkout: &Path, command: &Path) -> io::Result<PathBuf> {
     ] {
         for entry in fs::read_dir(checkout.join(source))? {
             let entry = entry?;
-            if !["__pycache__", "_native.abi3.so"]
+            if !["__pycache__", PYTHON_MODULE]
                 .iter()
                 .any(|made| entry.file_name() == *made)
             {

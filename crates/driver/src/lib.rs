@@ -9,6 +9,7 @@ mod claim;
 mod counters;
 mod instance;
 mod key;
+mod linux;
 mod machine;
 mod record;
 mod system;
@@ -17,6 +18,7 @@ pub use claim::{Charge, Claim};
 pub use counters::{Counter, Counters, now_ns};
 pub use instance::Instance;
 pub use key::user_key;
+pub use linux::{is_main_thread, thread_id};
 pub use machine::{Machine, Wanted};
 pub use record::{Owner, Process, StateFolder, processes};
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::system::{self, Words};
-use crate::{Counter, Counters, Error, Machine};
+use crate::{Counter, Counters, Error, Machine, linux};
 
 const VERSION: u32 = 1;
 const ENDING: &str = "process";
@@ -35,7 +35,7 @@ pub struct Owner {
 
 impl Owner {
     pub(crate) fn this_process(machine: &Machine, cores: Range<usize>) -> Owner {
-        let command = fs::read("/proc/self/cmdline").unwrap_or_default();
+        let command = linux::command_line();
         let command = String::from_utf8_lossy(&command).replace(char::is_control, " ");
         Owner {
             version: VERSION,
@@ -85,8 +85,8 @@ impl StateFolder {
                 .map_err(trouble(&path))?;
             return Ok(path);
         }
-        let parent = if Path::new("/dev/shm").is_dir() {
-            "/dev/shm"
+        let parent = if Path::new(linux::SHARED_MEMORY).is_dir() {
+            linux::SHARED_MEMORY
         } else {
             "/tmp"
         };

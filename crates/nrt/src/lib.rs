@@ -5,11 +5,11 @@
 
 mod api;
 mod cast;
-mod event;
 mod execute;
 mod export;
 mod handles;
 mod links;
+mod linux;
 mod log;
 mod model;
 mod pointers;

@@ -8,8 +8,8 @@ use std::thread::{self, JoinHandle};
 use opentrn_runtime::settings::values;
 use opentrn_runtime::settings::values::setting;
 
-use crate::event::Event;
 use crate::export::guarded;
+use crate::linux::Event;
 use crate::lock;
 use crate::log::log;
 use crate::pointers::StatusPlace;

@@ -79,7 +79,7 @@ struct Event {
     core: usize,
     /// Shared by a start and its stop.
     tracking_id: u64,
-    thread: i32,
+    thread: u32,
     time_ns: u64,
     data: Box<Data>,
     model_name: Option<Arc<str>>,
@@ -156,7 +156,6 @@ pub fn instant(kind: Kind, core: usize, data: &Data) {
         .for_each(record);
 }
 
-#[allow(unsafe_code, reason = "a call into the C library")]
 fn event(
     kind: Kind,
     phase: &'static str,
@@ -166,8 +165,7 @@ fn event(
 ) -> Option<Event> {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     ACTIVE.load(Relaxed).then(|| {
-        // SAFETY: it takes nothing and cannot fail.
-        let thread = unsafe { libc::gettid() };
+        let thread = opentrn_driver::thread_id();
         let tracking_id = NEXT.fetch_add(1, Relaxed);
         let data = data.into();
         let model_name = model_name.cloned();

@@ -6,6 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::linux::Unnamed;
+
 /// Whoever makes, finishes or removes a draft holds this lock.
 static DRAFTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
@@ -30,7 +32,6 @@ impl Draft {
     /// The umask applies to `mode`.
     pub fn folder(parent: &Path, mode: u32) -> io::Result<Draft> {
         let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, mode);
         Draft::new(parent, |path| builder.create(path)).map(|(draft, ())| draft)
     }
@@ -41,24 +42,9 @@ impl Draft {
     ) -> io::Result<Draft> {
         // A file with no name goes even if the process is killed, or is another's, whose signals we
         // leave alone.
-        #[cfg(target_os = "linux")]
-        {
-            use rustix::fs::{AtFlags, CWD, OFlags, linkat, open};
-            if let Ok(file) = open(
-                parent,
-                OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC,
-                0o666.into(),
-            ) && let link = PathBuf::from(format!(
-                "/proc/self/fd/{}",
-                std::os::fd::AsRawFd::as_raw_fd(&file)
-            )) && link.exists()
-            {
-                let file = File::from(file);
-                fill(&file)?;
-                let name =
-                    |path: &Path| Ok(linkat(CWD, &link, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
-                return Draft::new(parent, name).map(|(draft, ())| draft);
-            }
+        if let Some(unnamed) = Unnamed::in_folder(parent) {
+            fill(&unnamed.file)?;
+            return Draft::new(parent, |path| unnamed.name(path)).map(|(draft, ())| draft);
         }
         let (draft, file) = Draft::new(parent, |path| File::create_new(path))?;
         fill(&file).map(|()| draft)

@@ -6,6 +6,7 @@ pub mod draft;
 mod dtype;
 mod folder;
 pub mod heap;
+pub mod linux;
 mod memory;
 pub mod npy;
 mod npz;

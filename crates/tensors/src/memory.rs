@@ -11,6 +11,7 @@ use bytes::Bytes;
 use memmap2::{Mmap, MmapMut};
 
 use crate::Error;
+use crate::linux::prefer_huge_pages;
 use crate::poison::{FirstWriter, HUGE_PAGE, POISON, Poisoned};
 use crate::reuse::{REUSED_SIZES, Reused};
 
@@ -113,9 +114,8 @@ impl Buffer {
             return Ok(Buffer(Storage::Heap(vec![0; length])));
         }
         let mapped = MmapMut::map_anon(length)?;
-        // Only a hint: it saves most of the page faults.
-        #[cfg(target_os = "linux")]
-        let _ = mapped.advise(memmap2::Advice::HugePage);
+        // Only a hint: without it the buffer is slower and no less right.
+        let _ = prefer_huge_pages(&mapped);
         Ok(Buffer(Storage::Mapped(mapped)))
     }
 }

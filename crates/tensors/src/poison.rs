@@ -15,8 +15,9 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
-use rustix::fs::{MemfdFlags, memfd_create};
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::linux::{file_in_memory, move_pages, prefer_huge_pages};
 
 /// Any number of these bytes is a NaN in every float type that has one, and -1 or the largest value
 /// of an integer type.
@@ -67,7 +68,7 @@ impl Areas {
             Some(file) if self.file_bytes >= wanted => file,
             // A new file, since a forked process may share the old one.
             _ => {
-                let mut file = File::from(memfd_create("opentrn-poison", MemfdFlags::CLOEXEC)?);
+                let mut file = file_in_memory("opentrn-poison")?;
                 let block = [POISON; 32 << 10];
                 (0..wanted / block.len()).try_for_each(|_| file.write_all(&block))?;
                 self.file_bytes = wanted;
@@ -270,13 +271,12 @@ impl<'a> HugePages<'a> {
     }
 
     fn replace(&self, page: usize) -> io::Result<()> {
-        let spare = MmapRaw::from(
-            MmapOptions::new()
-                .len(2 * HUGE_PAGE)
-                .no_reserve_swap()
-                .map_anon()?,
-        );
-        spare.advise(Advice::HugePage)?;
+        let spare = MmapOptions::new()
+            .len(2 * HUGE_PAGE)
+            .no_reserve_swap()
+            .map_anon()?;
+        prefer_huge_pages(&spare)?;
+        let spare = MmapRaw::from(spare);
         let old = std::ptr::with_exposed_provenance_mut::<u8>(
             self.area.addresses.start + page * HUGE_PAGE,
         );
@@ -284,21 +284,12 @@ impl<'a> HugePages<'a> {
         let new = spare.as_mut_ptr().wrapping_add(before);
         // SAFETY: both pages are mapped, and nothing writes the old one meanwhile. A reader sees
         // either of the two.
-        let moved = unsafe {
+        unsafe {
             match self.are_untouched {
                 true => new.write_bytes(POISON, HUGE_PAGE),
                 false => new.copy_from_nonoverlapping(old, HUGE_PAGE),
             }
-            libc::mremap(
-                new.cast(),
-                HUGE_PAGE,
-                HUGE_PAGE,
-                libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED,
-                old,
-            )
-        };
-        if moved == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
+            move_pages(new, old, HUGE_PAGE)?;
         }
         // Another thread may be given the addresses that the page has left, so only those around
         // them are unmapped.

@@ -5,6 +5,7 @@ use std::{env, fs};
 
 use opentrn_runtime::{Error, Fault};
 
+use crate::linux::NRT_SONAME;
 use crate::sdk::Sdk;
 use crate::terminal;
 
@@ -86,7 +87,7 @@ impl Doctor {
     fn probe(&self, probe: &str, settings: &[(&str, OsString)]) -> State {
         let mut python = Command::new(&self.python);
         python
-            .args(["-c", PROBES, probe])
+            .args(["-c", PROBES, probe, NRT_SONAME])
             .envs(settings.iter().cloned())
             .env("OPENTRN_CACHE", "off")
             // Or else the working directory could shadow a package.

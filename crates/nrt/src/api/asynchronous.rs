@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::tensors::{casting, copying, reading, run_traced, writing};
 use crate::cast::Operand;
-use crate::event::Event;
 use crate::execute::Request;
 use crate::export::export;
 use crate::handles::Handle;
+use crate::linux::Event;
 use crate::model::Model;
 use crate::pointers::{In, Out, StatusPlace};
 use crate::queue::{Job, Queue, Unit};

@@ -18,4 +18,5 @@ pub use bridge::{Bridge, Host, Question, Stop};
 pub use cache::Cache;
 pub(crate) use donation::fit_to_arrays;
 pub use graph::{Built, Graph, Note, file_stem, save};
-pub use process::{is_main_thread, this_library};
+pub use opentrn_driver::is_main_thread;
+pub use process::this_library;

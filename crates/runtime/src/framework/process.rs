@@ -22,10 +22,3 @@ pub fn user() -> u32 {
     // SAFETY: it takes nothing, and cannot fail.
     unsafe { libc::geteuid() }
 }
-
-/// Only there does Python run the handlers of signals.
-pub fn is_main_thread() -> bool {
-    // SAFETY: it takes nothing, and cannot fail.
-    let thread = unsafe { libc::syscall(libc::SYS_gettid) };
-    u32::try_from(thread) == Ok(std::process::id())
-}

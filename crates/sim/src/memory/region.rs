@@ -21,6 +21,7 @@ use std::marker::PhantomData;
 use memmap2::{MmapOptions, MmapRaw};
 use opentrn_num::Element;
 use opentrn_num::simd::Grid;
+use opentrn_tensors::linux::prefer_huge_pages;
 use opentrn_tensors::poison::{HUGE_PAGE, HugePages, Poisoned};
 
 /// Memory of which only the touched pages cost anything.
@@ -44,7 +45,7 @@ impl Storage {
             .map_anon()?;
         if dense {
             // Only a hint: without it the run is slower and no less right.
-            let _ = map.advise(memmap2::Advice::HugePage);
+            let _ = prefer_huge_pages(&map);
         }
         let start = if dense {
             map.as_ptr().align_offset(HUGE_PAGE)

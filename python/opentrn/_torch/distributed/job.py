@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed import Store
 
-from ... import _native
+from ... import _linux, _native
 from ..._ranks import current_rank
 from ..source import calling_line
 from .gloo import Carrier
@@ -26,7 +26,7 @@ class Job:
         self.carrier.start(self.rank.deliver)
         self._process = os.getpid()
         # The ranks of a host share its CPUs, as `torchrun` arranges for PyTorch's own threads.
-        share = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        share = _linux.usable_cpus() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         os.environ.setdefault("OPENTRN_THREADS", str(max(share, 1)))
         atexit.register(self.leave)
 

@@ -12,6 +12,7 @@ use std::mem::ManuallyDrop;
 use libloading::os::unix::{self as loader, RTLD_GLOBAL, RTLD_NOW};
 
 use super::Launcher;
+use super::linux::{MPICH, OPEN_MPI};
 use crate::error::{Result, ensure, error};
 
 pub const THREAD_SERIALIZED: c_int = 2;
@@ -100,8 +101,6 @@ impl<H> Api<H> {
 /// The library that goes with the launcher, since another would take each process for a job of its
 /// own.
 fn candidates(launcher: &Launcher) -> Vec<String> {
-    const OPEN_MPI: &[&str] = &["libmpi.so.40", "libmpi.40.dylib"];
-    const MPICH: &[&str] = &["libmpich.so.12", "libmpi.so.12", "libmpi.12.dylib"];
     let names = match &launcher.library {
         Some(path) => return vec![path.clone()],
         None if launcher.is_open_mpi => OPEN_MPI.to_vec(),

@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "calls into the MPI library")]
 
 mod library;
+mod linux;
 
 use std::collections::VecDeque;
 use std::ffi::c_int;

@@ -1,4 +1,4 @@
-//! The caller's eventfds, which we signal and never close.
+//! The caller's eventfds, which only Linux has. We signal them and never close them.
 #![allow(unsafe_code, reason = "calls into the C library")]
 
 use crate::status::{Result, ensure};
