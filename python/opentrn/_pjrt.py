@@ -6,19 +6,21 @@ The library works alone. Inside Python it gains warnings, `opentrn.reports()` an
 import atexit
 import ctypes
 import functools
+import importlib
 import json
 import os
 from pathlib import Path
 
-from . import _cache, _graphs, _native, _reports, _stablehlo
+from . import _cache, _graphs, _linux, _native, _reports, _stablehlo
 from ._errors import InputError, UnsupportedError
+from ._jax import releases
 
 # These calls hold the addresses of Python functions, whose meaning no key can see.
 _CALLS_INTO_PYTHON = (b"CustomSPMDPartitioning", b"InspectSharding")
 
 
 def library_path() -> str:
-    return os.path.join(os.path.dirname(os.path.abspath(_native.__file__)), "libopentrn_pjrt.so")
+    return os.path.join(os.path.dirname(os.path.abspath(_native.__file__)), _linux.PJRT_LIBRARY)
 
 
 @functools.cache
@@ -31,24 +33,33 @@ def attach() -> None:
 
 def convert(request: bytes, module: bytes) -> bytes:
     """The HLO that each device runs."""
-    partitioning = _stablehlo.Partitioning(**json.loads(request))
     try:
-        if partitioning.is_first_format and partitioning.partitions > 1:
-            from ._jax.first_format import with_saved_shardings
-
-            module = with_saved_shardings(module)
-        if partitioning.partitions == 1 or any(call in module for call in _CALLS_INTO_PYTHON):
-            return _stablehlo.for_each_device(module, partitioning)
-        key = _cache.key("partitioned", _converter(), request, module)
-        if (hlo := _cache.find_bytes(key)) is None:
-            hlo = _stablehlo.for_each_device(module, partitioning)
-            _cache.store_bytes(key, hlo)
+        importlib.import_module("jax")
     except ImportError:
         raise UnsupportedError(
-            "not supported: StableHLO and automatic partitioning need `pip install 'opentrn[jax]'`"
+            f"not supported: StableHLO and automatic partitioning need `pip install '{releases.REQUIREMENT}'`"
         ) from None
+    try:
+        releases.warn_if_untested()
+        return _converted(request, module)
+    except releases.MOVED as error:
+        raise releases.explained(error) from None
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def _converted(request: bytes, module: bytes) -> bytes:
+    partitioning = _stablehlo.Partitioning(**json.loads(request))
+    if partitioning.is_first_format and partitioning.partitions > 1:
+        from ._jax.first_format import with_saved_shardings
+
+        module = with_saved_shardings(module)
+    if partitioning.partitions == 1 or any(call in module for call in _CALLS_INTO_PYTHON):
+        return _stablehlo.for_each_device(module, partitioning)
+    key = _cache.key("partitioned", _converter(), request, module)
+    if (hlo := _cache.find_bytes(key)) is None:
+        hlo = _stablehlo.for_each_device(module, partitioning)
+        _cache.store_bytes(key, hlo)
     return hlo
 
 

@@ -2,7 +2,7 @@
 
 Sharded modules go through XLA's own partitioner. jaxlib has no call for that alone, so a private CPU client starts to
 compile the module, with every pass but the partitioner's turned off. A hook then takes the result and ends the compile,
-before anything is made for the CPU.
+before any code is made for the CPU.
 """
 
 import functools
@@ -13,13 +13,15 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-# The pipelines for several devices and for one, and the pass that calls hooks.
-_PASSES = "spmd-partitioner,sharding-removal,apply-xla-transforms"
-_BEFORE_SCHEDULING = 0
+# The pipelines for several devices and for one, and the one that starts by calling hooks. The pass that calls them
+# cannot be named, because since jaxlib 0.11 its name ends in a count of the process's compiles.
+_PASSES = "spmd-partitioner,sharding-removal,HLO passes after scheduling"
+_AFTER_SCHEDULING = 1
 # A hook sees every compile of the process. This attribute tells ours from those of other threads.
 _MARK = "opentrn_partitions"
 # Shardy's dialect and GSPMD's calls, which must go even on one device.
 _SHARDING_WORDS = (b"sdy", b"SPMD")
+_PLAIN_MODULE = b"func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
 
 _one_at_a_time = threading.Lock()
 
@@ -51,10 +53,21 @@ def to_hlo(module: bytes) -> bytes:
 
 def for_each_device(module: bytes, partitioning: Partitioning) -> bytes:
     """The HLO that each device runs, with the shardings of its parameters and results. Raises as `to_hlo` does."""
-    from jaxlib import _jax, _xla
-
     if partitioning.partitions == 1 and not any(word in module for word in _SHARDING_WORDS):
         return to_hlo(module)
+    _try_the_hook()
+    return _partitioned(module, partitioning)
+
+
+@functools.cache
+def _try_the_hook() -> None:
+    """A compile that no hook ends can abort the process, unless its module is as plain as this one."""
+    _partitioned(_PLAIN_MODULE, Partitioning(False, 1, 1, False, [], [], False))
+
+
+def _partitioned(module: bytes, partitioning: Partitioning) -> bytes:
+    from jaxlib import _jax, _xla
+
     taken: list[bytes] = []
 
     def take(hlo: bytes) -> None:
@@ -64,7 +77,7 @@ def for_each_device(module: bytes, partitioning: Partitioning) -> bytes:
 
     client = _cpu_client(partitioning.replicas * partitioning.partitions)
     with _one_at_a_time:
-        _xla.register_xla_transform(_MARK, _BEFORE_SCHEDULING, take)
+        _xla.register_xla_transform(_MARK, _AFTER_SCHEDULING, take)
         try:
             stablehlo = _jax.mlir.hlo_to_stablehlo(module) if partitioning.is_hlo else module
             client.compile_and_load(_prepared(stablehlo, partitioning), client.devices(), _options(partitioning))
@@ -72,7 +85,9 @@ def for_each_device(module: bytes, partitioning: Partitioning) -> bytes:
             if not taken:
                 raise ValueError(f"XLA cannot partition this module: {str(error)[:2000]}") from None
         finally:
-            _xla.clear_xla_transform(_MARK, _BEFORE_SCHEDULING)
+            _xla.clear_xla_transform(_MARK, _AFTER_SCHEDULING)
+    if not taken:
+        raise LookupError(f"XLA has no hook among the passes {_PASSES!r}")
     return taken[0]
 
 

@@ -3,9 +3,11 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 
-from harness import COMMAND, opentrn
+from harness import COMMAND, ROOT, opentrn
+from opentrn._jax.releases import REQUIREMENT
 
 
 def states(printed):
@@ -23,7 +25,9 @@ def test_an_empty_environment_is_told_what_to_install_and_a_broken_package_is_na
     venv.create(tmp_path)
     python = tmp_path / "bin/python"
     found = states(opentrn("doctor", "--python", python).stdout)
-    assert found["JAX"] == ["absent", "run `pip install jax jaxlib`"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert found["JAX"] == ["absent", f"run `pip install '{extras['jax'][0]}'`"] and extras["jax"] == [REQUIREMENT]
+    assert found["PyTorch"] == ["absent", f"run `pip install '{extras['torch'][0]}'`"]
     assert found["torch_xla"][0] == "absent"
 
     [packages] = tmp_path.glob("lib/*/site-packages")
@@ -33,6 +37,10 @@ def test_an_empty_environment_is_told_what_to_install_and_a_broken_package_is_na
     done = opentrn("doctor", "--python", python, status=2)
     assert states(done.stdout)["PyTorch"] == ["BROKEN", "OSError: libtorch.so is missing"]
     assert "not working: PyTorch" in done.stderr
+
+    (packages / "torch.py").write_text("__version__ = '2.12.1+cpu'")
+    state, advice = states(opentrn("doctor", "--python", python).stdout)["PyTorch"]
+    assert state == "absent" and "too old" in advice and extras["torch"][0] in advice
 
 
 def test_without_python_the_command_still_works():

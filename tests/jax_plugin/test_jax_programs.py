@@ -211,6 +211,7 @@ def test_an_executable_of_the_first_format_takes_open_arguments_whole():
     assert is_whole(saved.replace(b"opentrn executable 2", b"opentrn executable 1")) and not is_whole(saved)
 
 
+@pytest.mark.skipif(jax.__version_info__ >= (0, 12), reason="JAX saves the shapes of the blocks, which this forges")
 def test_an_executable_of_the_first_format_gives_results_as_release_0_1_sharded_them():
     devices = jax.devices()[:4]
     mesh = Mesh(np.reshape(devices, (2, 2)), ("i", "j"))

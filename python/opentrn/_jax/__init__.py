@@ -2,7 +2,7 @@
 
 import importlib.util
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 PLATFORM = "neuron"
 # Below the CPU's, so that it is the default only when it is asked for.
@@ -16,13 +16,32 @@ def _has_vendors_plugin() -> bool:
 
 
 def initialize() -> None:
+    """JAX calls this in every process. A failure is kept for those that ask for the platform."""
+    from jax.extend.backend import register_backend_factory
+
+    from . import releases
+
+    if _has_vendors_plugin():
+        return
+    try:
+        _register()
+    except releases.MOVED as error:
+        refusal = releases.explained(error)
+
+        def refuse() -> NoReturn:
+            raise refusal
+
+        register_backend_factory(PLATFORM, refuse, priority=_PRIORITY, fail_quietly=True)
+
+
+def _register() -> None:
     import jax
     from jax._src import xla_bridge
 
     from .. import _pjrt
     from . import lowering, operations
 
-    if PLATFORM in xla_bridge._backend_factories or _has_vendors_plugin():
+    if PLATFORM in xla_bridge._backend_factories:
         return
     _pjrt.attach()
     xla_bridge.register_plugin(PLATFORM, priority=_PRIORITY, library_path=_pjrt.library_path())

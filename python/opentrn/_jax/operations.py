@@ -21,7 +21,14 @@ def register(platform: str) -> None:
     }
     for primitive, rule in rules.items():
         mlir.register_lowering(primitive, mlir.lower_fun(rule, multiple_results=True), platform=platform)
+    # New in JAX 0.12. It may be rounded twice, and the Vector Engine needs twenty instructions to round it once.
+    if primitive := getattr(lax, "fmuladd_p", None):
+        mlir.register_lowering(primitive, mlir.lower_fun(_multiply_add, multiple_results=False), platform=platform)
     mlir.register_lowering(lax.linalg.cholesky_p, _lower_cholesky, platform=platform)
+
+
+def _multiply_add(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
+    return lax.add(lax.mul(a, b), c)
 
 
 def _lower_cholesky(context: Any, a: Any) -> Any:

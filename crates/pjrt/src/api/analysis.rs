@@ -3,40 +3,18 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::executable::Handle;
-use super::{Header, List, functions};
+use super::property::Property;
+use super::{List, functions};
 use crate::analysis::Cost;
 use crate::machine::{Device, Machine};
 
-/// `PJRT_NamedValue`, of the type `kFloat`.
-#[repr(C)]
-pub struct Property {
-    header: Header,
-    name: &'static u8,
-    name_length: usize,
-    kind: i32,
-    value: Float,
-    count: usize,
-}
-
-/// One member of a union that also holds pointers.
-#[repr(C, align(8))]
-struct Float(f32);
-
 fn properties(cost: Cost) -> [Property; 3] {
-    const FLOAT: i32 = 3;
     let named = [
         ("flops", cost.flops),
         ("transcendentals", cost.transcendentals),
         ("bytes accessed", cost.bytes_accessed),
     ];
-    named.map(|(name, value)| Property {
-        header: Header::of_size(size_of::<Property>()),
-        name: &name.as_bytes()[0],
-        name_length: name.len(),
-        kind: FLOAT,
-        value: Float(value as f32),
-        count: 1,
-    })
+    named.map(|(name, value)| Property::float(name, value as f32))
 }
 
 /// A number that a plugin may leave out.

@@ -1,15 +1,27 @@
 //! The client and its devices. A client is the machine, and a device, its description and its
 //! memory are one object.
 
+use std::sync::LazyLock;
+
+use super::property::Property;
 use super::{List, functions};
 use crate::machine::{Device, Machine};
 
 pub const MEMORY_KIND: &str = "device";
 
+/// A client writes the older of this version of StableHLO and its own, and without one fails on its
+/// newest operations. The client's own jaxlib reads the module for us, so none is too new.
+static ATTRIBUTES: LazyLock<[Property; 1]> = LazyLock::new(|| {
+    [Property::integers(
+        "stablehlo_current_version",
+        &[999, 0, 0],
+    )]
+});
+
 extern "C" fn keep(_: usize) {}
 
 functions! {
-    Plugin_Attributes(a: { attributes: List<usize> }) { a.attributes = List::of(&[]); }
+    Plugin_Attributes(a: { attributes: List<Property> }) { a.attributes = List::of(&*ATTRIBUTES); }
     Client_Create(a: { options: [usize; 2], store: [usize; 4], client: *const Machine }) {
         a.client = Machine::start()?;
     }

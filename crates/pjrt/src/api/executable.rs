@@ -8,9 +8,9 @@ use opentrn_runtime::framework::Stop;
 use opentrn_runtime::{Error, Fault};
 use prost::Message;
 
-use super::analysis::Property;
 use super::channels::Channels;
 use super::client::MEMORY_KIND;
+use super::property::Property;
 use super::status::READY;
 use super::{Header, List, functions, owned};
 use crate::array::{Array, Element};

@@ -12,6 +12,7 @@ mod channels;
 mod client;
 mod entries;
 mod executable;
+mod property;
 mod status;
 
 use std::ffi::c_void;
