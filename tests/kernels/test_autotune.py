@@ -43,6 +43,16 @@ def test_it_finds_what_trying_each_finds():
     np.testing.assert_array_equal(tuning(X), 2 * X)
 
 
+def test_a_refusal_with_no_message_shows_its_line():
+    @nki.jit
+    def picky(x, width):
+        if width < 64:
+            raise ValueError
+        return double(x, width)
+
+    assert "raise ValueError" in opentrn.autotune(picky, {"width": [32, 64]}, (X,), expected=2 * X).variants[-1].error
+
+
 @pytest.mark.parametrize(("fault", "why"), [("forgets", "elements of result 0 differ"), ("reads nothing", "uninit")])
 def test_a_faster_variant_that_is_wrong_does_not_win(fault, why):
     with pytest.warns(RuntimeWarning, match=f"1 faster variants are wrong(?s:.*){why}"):

@@ -4,6 +4,7 @@ Timing a variant needs no run, so every one is timed. Running takes far longer, 
 under the sanitizer, only until one gives the right results.
 """
 
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import inf
@@ -133,7 +134,7 @@ class _Call:
             self.most_written = max(self.most_written, len(compiled.written))
             return Variant(parameters, compiled.profile().total_ns)
         except (*_REFUSALS, ProgramError) as error:
-            return Variant(parameters, error=str(error) or type(error).__name__)
+            return Variant(parameters, error=str(error) or _unexplained(error))
 
     def apply(self, function: Callable[..., Any]) -> Any:
         """On copies, so that what one call writes reaches neither the next nor the caller."""
@@ -161,6 +162,12 @@ class _Call:
             variant.error = str(error)
             return None
         return results
+
+
+def _unexplained(error: Exception) -> str:
+    """An error with no message, such as that of a bare `assert`, is told by its line."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at line {frame.lineno}: {frame.line}"
 
 
 def _warn_of_faster(wrong: list[Variant]) -> None:
