@@ -48,6 +48,7 @@ impl Builder<'_> {
         };
         let inputs = inputs.iter().map(&mut whole).collect();
         let outputs = results.iter().map(whole).collect();
+        let origin = self.origin();
         self.program
             .steps
             .push(ProgramStep::Kernel(Box::new(KernelCall {
@@ -55,6 +56,7 @@ impl Builder<'_> {
                 partner,
                 inputs,
                 outputs,
+                origin,
             })));
         Ok(results)
     }

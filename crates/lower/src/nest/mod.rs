@@ -159,6 +159,7 @@ pub struct KernelCall {
     pub partner: Option<Kernel>,
     pub inputs: Vec<Access>,
     pub outputs: Vec<Access>,
+    pub origin: OriginId,
 }
 
 /// A custom operator. Each access has no axes: it is the first of a tensor's elements, which follow

@@ -245,6 +245,7 @@ impl<'a> Words<'a> {
                     partner,
                     inputs,
                     outputs,
+                    origin: Default::default(),
                 }))
             }
             "barrier" => ProgramStep::Barrier,

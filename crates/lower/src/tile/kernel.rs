@@ -1,7 +1,7 @@
 //! Splices a called kernel's statements into the graph's.
 
 use opentrn_backend::ir::{
-    BufferId, Chip, Dtype, Label, Op, OriginId, Space, Statement, StatementId,
+    BufferId, Chip, Dtype, Label, Op, Origin, OriginId, Space, Statement, StatementId,
 };
 use opentrn_hlo::{Error, Result};
 
@@ -16,6 +16,7 @@ impl Tiler<'_> {
             kernel,
             inputs,
             outputs,
+            origin,
             ..
         }: &KernelCall,
     ) -> Result<()> {
@@ -27,8 +28,14 @@ impl Tiler<'_> {
         }
         self.evict_all();
         self.identities.clear();
+        // The statements keep their lines in the kernel, and take the name of the call.
+        let name = self.kernel.kernel().origin(*origin).name.clone();
+        let named = |origin: &Origin| Origin {
+            name: name.clone(),
+            ..origin.clone()
+        };
         let origins: Vec<OriginId> = (kernel.origins.iter())
-            .map(|origin| self.kernel.origin(origin.clone()))
+            .map(|origin| self.kernel.origin(named(origin)))
             .collect();
         let mut labels = vec![Default::default()];
         labels.extend(kernel.labels.iter().skip(1).map(|label| {
