@@ -52,7 +52,7 @@ def autoload() -> None:
 def register() -> None:
     if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_PYTORCH:
         return
-    from . import neuron
+    from . import _safetensors, neuron
 
     # Another package may own the one slot that PyTorch has for such a device.
     if torch._C._get_privateuse1_backend_name() != "privateuseone":
@@ -71,6 +71,7 @@ def register() -> None:
     _give_storages_an_allocator()
     _answer_for_the_accelerator(neuron)
     _keep_data_parallel_off_the_device()
+    _safetensors.register()
 
 
 def _keep_backward_on_the_calling_thread() -> None:
