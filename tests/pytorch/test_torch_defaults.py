@@ -214,3 +214,11 @@ def test_a_process_that_ran_nothing_on_the_chip_says_so(call, strict, status, sa
     settings = os.environ | {"OPENTRN_STRICT": strict}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=settings)
     assert (done.returncode, done.stdout, "nothing ran on the chip" in done.stderr) == (status, "done\n", said)
+
+
+@pytest.mark.parametrize("device", ["cpu", "neuron"])
+def test_a_script_says_if_its_tensors_stayed_on_the_cpu(device, tmp_path):
+    (tmp_path / "train.py").write_text(f"import torch; print(torch.ones(2, device='{device}').sum().item())")
+    done = subprocess.run([sys.executable, tmp_path / "train.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "2.0\n")
+    assert ("PyTorch in train.py ran nothing on the chip" in done.stderr) == (device == "cpu")

@@ -52,7 +52,7 @@ def autoload() -> None:
 def register() -> None:
     if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_PYTORCH:
         return
-    from . import _safetensors, neuron
+    from . import _safetensors, _unused, neuron
 
     # Another package may own the one slot that PyTorch has for such a device.
     if torch._C._get_privateuse1_backend_name() != "privateuseone":
@@ -72,6 +72,7 @@ def register() -> None:
     _answer_for_the_accelerator(neuron)
     _keep_data_parallel_off_the_device()
     _safetensors.register()
+    _unused.watch()
 
 
 def _keep_backward_on_the_calling_thread() -> None:
