@@ -7,6 +7,7 @@ outputs = model.run({"input0": array})
 from typing import TYPE_CHECKING, Any
 
 from . import operators
+from ._breakdown import Breakdown, BreakdownDiff, profile
 from ._compile import CompiledModel, compile
 from ._errors import Error, InputError, InternalError, ProgramError, UnsupportedError
 from ._findings import Findings
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from ._autotune import Tuning, Variant, autotune
 
 __all__ = [
+    "Breakdown",
+    "BreakdownDiff",
     "CompiledModel",
     "Error",
     "Findings",
@@ -48,6 +51,7 @@ __all__ = [
     "modelled_time",
     "on_ranks",
     "operators",
+    "profile",
     "reports",
 ]
 

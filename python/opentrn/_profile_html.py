@@ -9,7 +9,7 @@ MOST_INSTRUCTIONS = 10_000
 LISTED = 10
 
 
-def _time(ns: float, sign: str = "") -> str:
+def duration(ns: float, sign: str = "") -> str:
     power = sum(abs(ns) >= limit for limit in (1e3, 1e6, 1e9))
     return f"{ns / 1000**power:{sign}.4g} {('ns', 'us', 'ms', 's')[power]}"
 
@@ -28,14 +28,14 @@ def profile(fields: Mapping[str, Any], page: Callable[[], str]) -> str:
     """Tables, which need no script, and the whole `page` in a frame that can reach nothing outside itself."""
 
     def share(ns: float) -> list[str]:
-        return [_time(ns), f"{ns / max(fields['total_ns'], 1):.0%}"]
+        return [duration(ns), f"{ns / max(fields['total_ns'], 1):.0%}"]
 
-    facts = [("time", f"{_time(fields['total_ns'])} modelled"), ("bound by", fields["bound_by_meaning"])]
+    facts = [("time", f"{duration(fields['total_ns'])} modelled"), ("bound by", fields["bound_by_meaning"])]
     facts += [("caution", fields["caution"])] if fields["caution"] else []
     units = [[it["unit"], it["core"], *share(it["active_ns"])] for it in fields["units"] if it["count"]]
     causes = [[it["cause"], *share(it["ns"])] for it in fields["critical_path"]]
     lines = [
-        [it["source"], *share(it["critical_ns"]), _time(it["busy_ns"]), it["instructions"]]
+        [it["source"], *share(it["critical_ns"]), duration(it["busy_ns"]), it["instructions"]]
         for it in fields["costliest_sources"][:LISTED]
     ]
     if fields["instructions"] <= MOST_INSTRUCTIONS:
@@ -55,7 +55,7 @@ def profile(fields: Mapping[str, Any], page: Callable[[], str]) -> str:
 
 def diff(fields: Mapping[str, Any]) -> str:
     def change(ns: Mapping[str, float]) -> list[str]:
-        return [_time(ns["before"]), _time(ns["after"]), _time(ns["change"], "+")]
+        return [duration(ns["before"]), duration(ns["after"]), duration(ns["change"], "+")]
 
     def sides(both: Mapping[str, Any], form: str = "") -> list[str]:
         return ["" if both[side] is None else format(both[side], form) for side in ("before", "after")]
@@ -68,7 +68,7 @@ def diff(fields: Mapping[str, Any]) -> str:
     ]
     causes = [[it["cause"], *change(it["ns"])] for it in fields["critical_path"]]
     lines = [
-        [*sides(it["source"]), *change(it["critical_ns"]), _time(it["busy_ns"]["change"], "+")]
+        [*sides(it["source"]), *change(it["critical_ns"]), duration(it["busy_ns"]["change"], "+")]
         for it in fields["source_lines"][: 2 * LISTED]
         if it["critical_ns"]["change"] or it["busy_ns"]["change"]
     ]

@@ -1,35 +1,29 @@
-"""Where the reports of JAX's and PyTorch's executions go."""
+"""Where the reports of JAX's, PyTorch's and kernels' executions go."""
 
 import contextlib
 import json
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 from . import _native
+from ._times import finish_pending
 
 _open_lists: dict[int, list[dict[str, Any]]] = {}
 
 
 @contextlib.contextmanager
 def reports() -> Iterator[list[dict[str, Any]]]:
-    """Gives a list that gets the report of each execution that JAX or PyTorch makes meanwhile."""
+    """Gives a list that gets the report of each execution that JAX, PyTorch or a kernel's call makes meanwhile."""
     collected: list[dict[str, Any]] = []
-    _run_what_waits()
+    finish_pending()
     _open_lists[id(collected)] = collected
     _native.want_reports(True)
     try:
         yield collected
-        _run_what_waits()
+        finish_pending()
     finally:
         del _open_lists[id(collected)]
         _native.want_reports(bool(_open_lists))
-
-
-def _run_what_waits() -> None:
-    """PyTorch's device gathers operations, which belong to the list that was open when they were called."""
-    if pending := sys.modules.get("opentrn._torch.device.pending"):
-        pending.flush()
 
 
 def are_wanted() -> bool:

@@ -35,11 +35,11 @@ class Times(list[dict[str, Any]]):
 def modelled_time() -> Iterator[Times]:
     """Gives a list that, once the block ends, has each execution of this process and of those that it started."""
     times = Times()
-    _finish_pending()
+    finish_pending()
     with _log() as path, path.open("a+b") as file:
         start = file.tell()
         yield times
-        _finish_pending()
+        finish_pending()
         file.seek(start)
         times.extend(map(json.loads, file))
 
@@ -66,7 +66,7 @@ def _own_file(_pid: int) -> Path:
     return Path(folder.name, "times.jsonl")
 
 
-def _finish_pending() -> None:
-    """PyTorch's device runs operations some time after they are asked for."""
+def finish_pending() -> None:
+    """PyTorch's device runs operations some time after they are asked for. They belong to the block that asked."""
     if pending := sys.modules.get(f"{__package__}._torch.device.pending"):
         pending.flush()

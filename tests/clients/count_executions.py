@@ -8,6 +8,7 @@ Some suites only compile where they find no device, and still pass.
 import os
 import tempfile
 from collections.abc import Generator
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,7 @@ os.environ["OPENTRN_REPORT"] = _reports.name
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     os.truncate(_reports.name, 0)
     yield
-    if os.path.getsize(_reports.name):
+    if '"libnrt":' in Path(_reports.name).read_text():
         _executed.add(item.nodeid)
 
 

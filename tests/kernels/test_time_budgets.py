@@ -1,5 +1,6 @@
 """`modelled_time` against `profile`, and the pytest plugin as a user's suite meets it."""
 
+import json
 import os
 import subprocess
 import sys
@@ -95,3 +96,13 @@ def test_a_child_that_outlives_its_block_counts_in_the_next():
     with opentrn.modelled_time() as times:
         child.communicate(b"\n")
     assert child.returncode == 0 and len(times) == 1
+
+
+def test_each_call_of_a_kernel_has_a_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENTRN_REPORT", str(tmp_path / "reports"))
+    kernel = on_tile(nl.exp)
+    with opentrn.reports() as reports:
+        kernel(kernel(ONES))
+        kernel.profile(ONES)
+    assert [report["instructions"] > 0 for report in reports] == [True, True]
+    assert [*map(json.loads, (tmp_path / "reports").read_text().splitlines())] == reports

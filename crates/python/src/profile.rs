@@ -1,9 +1,10 @@
 //! Modelled time on the chip.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
-use opentrn_runtime::profile::{Diff, Report, Summary};
+use opentrn_runtime::profile::{Diff, Needs, Report, Summary};
 use opentrn_tensors::atomic;
 use pyo3::prelude::*;
 
@@ -20,6 +21,19 @@ impl Profile {
 
     fn json(&self) -> String {
         self.0.to_json()
+    }
+
+    fn total_ns(&self) -> f64 {
+        self.0.total_ns()
+    }
+
+    fn critical_ns_by_name(&self) -> BTreeMap<&str, f64> {
+        self.0.critical_ns_by_name()
+    }
+
+    /// Whether other inputs may take another time.
+    fn depends_on_data(&self) -> bool {
+        self.0.needs() == Needs::Arithmetic
     }
 
     /// Takes the JSON of two profiles. Gives that of their difference, and its text.

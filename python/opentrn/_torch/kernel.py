@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from .. import _native, _reports
+from .. import _native
 from .._errors import InputError
 from ..nki._arguments import from_numpy, transformed, wants_gradient
 from ..nki._compiled import print_logs
@@ -29,10 +29,8 @@ _PLAIN = (torch.Tensor, bool, int, float, str, type(None))
 def _operator(inputs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
     """Runs the kernel as a NEFF of its own."""
     call = _calls[number]
-    outputs = call.model.run([as_port(*pair) for pair in zip(inputs, call.model.inputs, strict=True)])
+    outputs = call._executable.run([as_port(*pair) for pair in zip(inputs, call.model.inputs, strict=True)])
     on_chip.note_run()
-    if _reports.are_wanted():
-        _reports.record(outputs.report)
     print_logs(call.program, dict(outputs))
     results = (from_numpy(outputs[port.name].reshape(-1).view(port.dtype), "torch") for port in call.outputs)
     return [result.to(_device_of(inputs), copy=True) for result in results]

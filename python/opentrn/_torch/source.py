@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -12,13 +13,19 @@ Line = tuple[str, int]
 UNKNOWN: Line = ("", 0)
 
 _FRAMEWORK = (torch.__path__[0] + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen", "<eval_with")
-_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, *_FRAMEWORK)
+_STANDARD = sysconfig.get_path("stdlib")
+
+
+@functools.cache
+def is_framework(file: str) -> bool:
+    """Whether it is PyTorch's, ours or a plain module of Python's, none of which a model is written in."""
+    return file.startswith(_FRAMEWORK) or "torch_neuronx" in file.split(os.sep) or os.path.dirname(file) == _STANDARD
 
 
 @functools.cache
 def is_users(file: str) -> bool:
-    installed = {"site-packages", "dist-packages", "torch_neuronx"}
-    return not file.startswith(_LIBRARIES) and installed.isdisjoint(file.split(os.sep))
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    return not (is_installed or is_framework(file) or file.startswith(_STANDARD + os.sep))
 
 
 def calling_line() -> Line:
@@ -33,9 +40,13 @@ def calling_line() -> Line:
 
 def traced_line(lines: Iterable[Line]) -> Line:
     """Of a stack, the innermost that is the user's, or else a model library's, or else any."""
-    return max(
-        reversed([*lines]), key=lambda line: (is_users(line[0]), not line[0].startswith(_FRAMEWORK)), default=UNKNOWN
-    )
+    return max(reversed([*lines]), key=lambda line: (is_users(line[0]), not is_framework(line[0])), default=UNKNOWN)
+
+
+def frames_of(node: torch.fx.Node) -> list[Line]:
+    """The stack at which it was traced, from the outermost frame."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    return [(file, int(line)) for file, line in frames]
 
 
 def described(what: str, traced: Line = UNKNOWN) -> str:

@@ -11,9 +11,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from .. import _graphs
+from .. import _breakdown, _graphs
 from .._model import Model, Outputs
-from .._tensors import TensorSpec
+from .._tensors import TensorSpec, as_bytes
 from . import on_chip
 from .checks import Checks
 from .device import seeds
@@ -108,8 +108,12 @@ class Stage:
             verdicts = torch.empty(len(checks), dtype=torch.float32, device="cpu")
             names = (spec.name for spec in model.outputs)
             outputs = dict(zip(names, _ports([*written, verdicts], model.outputs), strict=True))
-            execution = model.run(_ports([*tensors, *seed], model.inputs), out=outputs)
+            inputs = _ports([*tensors, *seed], model.inputs)
+            execution = model.run(inputs, out=outputs)
             on_chip.note_run()
+            if observer := _breakdown.observer:
+                by_name = {node.name: node for node in self.nodes}
+                observer.divide(model, [*map(as_bytes, inputs)], by_name.get, self.nodes)
             if error := checks.first_error(verdicts.tolist()):
                 raise error
         values.update(numbers)

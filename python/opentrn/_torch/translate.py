@@ -1,7 +1,6 @@
 """From a run of FX nodes to HLO, for one set of shapes."""
 
 import operator
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch.fx.node import map_arg
 from . import operators  # noqa: F401  It adds to the table.
 from .lowering import Lowering, missing_rule
 from .rules import ELEMENTS, RULES
-from .source import Line, traced_line
+from .source import Line, frames_of, traced_line
 
 
 def arguments_of(node: Node, value_of: Callable[[Node], Any]) -> list[Any]:
@@ -22,8 +21,7 @@ def arguments_of(node: Node, value_of: Callable[[Node], Any]) -> list[Any]:
 
 
 def source_of(node: Node) -> Line:
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    return traced_line((file, int(line)) for file, line in frames)
+    return traced_line(frames_of(node))
 
 
 def computes_no_tensor(node: Node) -> bool:

@@ -7,14 +7,14 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import _cache, _graphs, _native
+from .. import _breakdown, _cache, _graphs, _native, _reports
 from .._findings import Findings
-from .._model import Model, load
+from .._model import Model, Outputs, load
 from .._placeholder import lacks_values
 from .._profile import Profile
 from .._ranks import current_rank
@@ -63,6 +63,17 @@ class Executable:
             if (model := _loaded.pop(self, None)) is not None:
                 return _loaded.setdefault(self, model)
         return self._keep(load(self._poisoned))
+
+    def run(self, inputs: Mapping[str, object] | Sequence[object], **options: Any) -> Outputs:
+        """`Model.run`, with a report. Its modelled time leaves out the fills that poison new tensors."""
+        model = self.model
+        with _breakdown.as_a_whole():
+            if _native.settings().times:
+                model._native.time_as(self.neff)
+            outputs = model.run(inputs, **options)
+        if _reports.are_wanted():
+            _reports.record(outputs.report)
+        return outputs
 
     @functools.cached_property
     def screening(self) -> Findings:
@@ -150,11 +161,8 @@ class CompiledKernel:
         if options.get("strict") and program.unportable:
             program.warn(strict=True)
         inputs = self.inputs
-        model = self.model
-        if _native.settings().times:
-            model._native.time_as(self.neff)
         with _as_its_rank(program):
-            ports = {**inputs, **model.run(inputs, **options)}
+            ports = {**inputs, **self._executable.run(inputs, **options)}
         print_logs(program, ports)
         for leaf in leaves:
             if leaf.name in program.updates and not why_unwritable(leaf.value):

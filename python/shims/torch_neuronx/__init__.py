@@ -95,7 +95,7 @@ def get_fallback_ops() -> list[str]:
 
 def get_executed_ops() -> list[str]:
     """The operations that have been given to the chip."""
-    return list(dict.fromkeys(op._schema.name for op in _registration.device().tracking.on_the_device))
+    return list(_registration.device().tracking.on_the_device)
 
 
 def clear_op_tracking() -> None:

@@ -78,6 +78,17 @@ impl Report {
         lines.into_iter().map(named).collect()
     }
 
+    /// The time on the critical path of each HLO instruction, by its name.
+    pub fn critical_ns_by_name(&self) -> BTreeMap<&str, f64> {
+        let mut totals = BTreeMap::new();
+        for (event, ns) in self.critical_events() {
+            if let Some(at) = self.source(event).filter(|at| !at.name.is_empty()) {
+                *totals.entry(at.name.as_str()).or_default() += ns;
+            }
+        }
+        totals
+    }
+
     /// The position of an event's source in its core's debug info; 0 for none.
     fn source_number(&self, event: &Event) -> usize {
         let info = self.sources.get(usize::from(event.core));

@@ -61,7 +61,9 @@ def _is_pytorchs(target: Any) -> bool:
 class _Located(Interpreter):
     def run_node(self, node: Node) -> Any:
         pending.graph.line = source_of(node)
-        return super().run_node(node)
+        result = super().run_node(node)
+        pending.graph.makers.append((len(pending.graph.steps), node))
+        return result
 
 
 class _Result(NamedTuple):

@@ -140,11 +140,12 @@ def _kernel(op: Any) -> Kernel:
             return _in_place(op, _kernel(functional))
     ways: list[Kernel] = [Operation(op)] if op in RULES else []
     ways += [_decomposed(op, table[op]) for table in (_COMPOSITES, decomposition_table) if op in table]
+    name = op._schema.name
 
     def kernel(*arguments: Any, **named: Any) -> Any:
         for way in ways:
             if (results := way(*arguments, **named)) is not NotImplemented:
-                tracking.on_the_device[op] = None
+                tracking.on_the_device[name] = None
                 return results
         return host.run(op, *arguments, **named)
 

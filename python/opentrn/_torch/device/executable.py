@@ -1,5 +1,7 @@
 """Turns recorded steps into a NEFF, once for each structure, and runs it on the bytes of storages."""
 
+import bisect
+import functools
 import json
 import os
 from array import array
@@ -8,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.fx import Node
 
-from ... import _graphs, _native, _reports
+from ... import _breakdown, _graphs, _native, _reports
+from ..._breakdown import Place
 from ..._model import Model, _settings
 from ..._tensors import as_bytes, new_output
 from .. import on_chip
@@ -44,6 +48,24 @@ class Recording:
         self.arrays: dict[int, np.ndarray] = {}
         self.floats = array("f")
         self.integers = array("i")
+        # For a profile: each operation's place or node, after the count of the steps that end with its own.
+        self.makers: list[tuple[int, Place | Node]] = []
+
+    def needed_for(self, writes: Sequence[Write]) -> set[int]:
+        """The steps that these values depend on."""
+        needed = {write.value for write in writes}
+        for position in reversed(range(len(self.steps))):
+            if position in needed:
+                needed.update(self.steps[position][2])
+        return needed
+
+    def maker_of(self, name: str) -> Place | Node | None:
+        """Of an HLO instruction, whose name ends in the number of its step."""
+        step = name.rpartition("_")[2]
+        if not step.isdigit():
+            return None
+        position = bisect.bisect_right(self.makers, int(step), key=lambda pair: pair[0])
+        return self.makers[position][1] if position < len(self.makers) else None
 
 
 class Emitter(Lowering):
@@ -97,19 +119,19 @@ class _Executable(NamedTuple):
     checks: Checks
 
 
-_loaded: dict[Hashable, _Executable] = {}
+@functools.lru_cache(_MOST_LOADED)
+def _slot(_key: Hashable) -> list[_Executable]:
+    """Empty, until the graph has been compiled."""
+    return []
 
 
 def _compile(recording: Recording, writes: Sequence[Write], flags: _native.Flags) -> _Executable:
-    needed = {write.value for write in writes}
-    for position in reversed(range(len(recording.steps))):
-        if position in needed:
-            needed.update(recording.steps[position][2])
     emitter = Emitter(flags.target, recording)
     values: dict[int, Any] = {}
-    for position in sorted(needed):
+    for position in sorted(recording.needed_for(writes)):
         emit, settings, operands = recording.steps[position]
         emitter.step = position
+        emitter.graph.prefix = f"{emit.__name__}_{position}"
         values[position] = emit(emitter, *settings, *(values[operand] for operand in operands))
     results = [values[write.value].transpose(write.layout.order) for write in writes]
     name, unchecked = ("torch_inference", OUR_OWN_FORMS) if recording.is_one else ("torch_eager", _UNCHECKED)
@@ -125,10 +147,9 @@ def run(recording: Recording, writes: Sequence[Write]) -> tuple[list[np.ndarray]
     flags = _native.Flags()
     lines = tuple(recording.lines) if recording.is_one else None
     key = repr(flags), tuple(recording.steps), tuple([write[2:] for write in writes]), lines
-    known = _loaded.pop(key, None)
-    model, sources, checks = _loaded[key] = known or _compile(recording, writes, flags)
-    if len(_loaded) > _MOST_LOADED:
-        del _loaded[next(iter(_loaded))]
+    if not (slot := _slot(key)):
+        slot.append(_compile(recording, writes, flags))
+    model, sources, checks = slot[0]
     inputs = [_input(recording, *source) for source in sources]
     sizes = [(write.stop - write.start) >> (write.layout.dtype in CARRIERS) for write in writes]
     outputs = [
@@ -138,6 +159,9 @@ def run(recording: Recording, writes: Sequence[Write]) -> tuple[list[np.ndarray]
     verdicts = [np.empty(4 * len(checks), np.uint8)] if checks else []
     execution = model._native.execute(inputs, outputs + verdicts, _settings(None, False, None, None, None))
     on_chip.note_run()
+    if observer := _breakdown.observer:
+        nodes = (maker for _, maker in recording.makers if isinstance(maker, Node))
+        observer.divide(model, inputs, recording.maker_of, nodes)
     if _reports.are_wanted():
         _reports.record(json.loads(model._native.report(execution)))
     for position, write in enumerate(writes):

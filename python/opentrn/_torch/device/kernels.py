@@ -35,12 +35,17 @@ def call(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
 
     # The kernel reads and updates the device's memory in place.
     with pending.lock:
+        # It reads its arguments in C order. If the host put them in order, that would take no modelled time.
+        packed = {id(x): x.detach().contiguous() for x in tensors if is_on_device(x) and not x.is_contiguous()}
         pending.flush()
         views, named_views = transformed((arguments, named), _is_tensor, on_host)
         compiled = kernel.compile(*views, **named_views)
+        given = {leaf.name: originals[id(leaf.value)] for leaf in compiled._leaves if id(leaf.value) in originals}
+        for position, leaf in enumerate(compiled._leaves):
+            if id(given.get(leaf.name)) in packed and leaf.name not in compiled._program.updates:
+                compiled._leaves[position] = leaf._replace(value=host_view(packed[id(given[leaf.name])]))
         # Results are copied, since two of them may share bytes, which two storages must not.
         results = transformed(compiled.run(), _is_tensor, lambda result, _path: upload(result))
-    given = {leaf.name: originals[id(leaf.value)] for leaf in compiled._leaves if id(leaf.value) in originals}
     for name in given.keys() & compiled._program.updates.keys():
         torch.autograd.graph.increment_version(given[name])
     if not wants_gradient(tensors):

@@ -33,6 +33,7 @@ class Layout:
         self.repeats = self.count > prod(shape[n] for n in self.core)
         # The elements from its first to its last.
         self.span = 1 + sum((shape[n] - 1) * strides[n] for n in self.core) if self.count else 0
+        self.span_bytes = self.span * dtype.itemsize
         self.grid = self._grid()
         # The elements of the grid, which may reach past the end of the storage.
         self.reach = self.span if self.grid is None else prod(self.grid)

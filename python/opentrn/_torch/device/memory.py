@@ -120,13 +120,17 @@ def allocate(storage: torch.UntypedStorage, size: int) -> Memory:
 
 
 def new_tensor(layout: Layout) -> torch.Tensor:
+    return new_tensor_and_memory(layout)[0]
+
+
+def new_tensor_and_memory(layout: Layout) -> tuple[torch.Tensor, Memory]:
     is_plain = layout.is_row_major and layout.count
     tensor = _new_tensor(layout.shape if is_plain else (0,), layout.dtype)
     storage = tensor.untyped_storage()
-    allocate(storage, layout.span * layout.dtype.itemsize)
+    memory = allocate(storage, layout.span_bytes)
     if not is_plain:
         _set_storage(CPU, tensor, storage, 0, layout.shape, layout.strides)
-    return tensor
+    return tensor, memory
 
 
 def set_view(storage: torch.UntypedStorage, layout: Layout, offset: int) -> torch.Tensor:
@@ -147,10 +151,9 @@ def memory_of(tensor: torch.Tensor) -> Memory:
 
 
 def first_byte(tensor: torch.Tensor, layout: Layout, memory: Memory) -> int:
-    size = layout.dtype.itemsize
-    start = tensor.storage_offset() * size
-    if start + layout.span * size > memory.size:
+    start = tensor.storage_offset() * layout.dtype.itemsize
+    if start + layout.span_bytes > memory.size:
         raise RuntimeError(
-            f"a tensor needs {start + layout.span * size} bytes of a storage that has been resized to {memory.size}"
+            f"a tensor needs {start + layout.span_bytes} bytes of a storage that has been resized to {memory.size}"
         )
     return start

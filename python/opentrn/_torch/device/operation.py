@@ -1,6 +1,7 @@
 """Records a call of an operation that has a rule. All that depends only on types and sizes is worked out once."""
 
 import functools
+import traceback
 import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -17,7 +18,6 @@ from ..source import UNKNOWN, Line, calling_line
 from . import executable, pending, seeds
 from .executable import Emitter, Recording
 from .layout import Layout, dense, layout_of
-from .memory import new_tensor
 from .transfer import upload
 
 # Their numbers are inputs of the graph, so that a learning rate or a position can change with no new NEFF.
@@ -43,6 +43,8 @@ _ENDS_A_GRAPH = {
         _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
     """)
 }
+# Adam and its kin end with this.
+_ENDS_AN_UPDATE = torch.ops.aten.addcdiv.default
 # For one operation. Only a program whose sizes keep changing has more.
 _MOST_FORMS = 4096
 _SEED = dense(torch.uint64, (2,))
@@ -53,6 +55,11 @@ is_blocking = _native.settings().launch_blocking
 @functools.cache
 def warn_of_doubles() -> None:
     warnings.warn_explicit("the neuron device computes float64 as float32", UserWarning, *calling_line())
+
+
+def _is_the_gradient_scalers() -> bool:
+    """It takes a reciprocal in float64, and rounds that to float32 at once."""
+    return any(frame.f_globals.get("__name__") == "torch.amp.grad_scaler" for frame, _ in traceback.walk_stack(None))
 
 
 class _Slot:
@@ -76,6 +83,8 @@ class Form:
         self.is_supported = not is_refused and not missing_rule(self.op, self.examples, self.result)
         self.is_single = isinstance(self.result, Tensor)
         self.layouts = [_result_layout(each) for each in ([self.result] if self.is_single else self.result)]
+        # One object, so that graphs compare by identity.
+        self.step = self.emit
         self.is_random = False
         self.has_checks = False
         # The line that first called it at each position in a graph. Finding a line costs more than the rest of a call.
@@ -88,7 +97,7 @@ class Form:
         self.emit(emitter, *(emitter.graph.parameter(layout.element, layout.shape) for layout in operands))
         self.is_random = emitter.state is not None
         self.has_checks = bool(emitter.checks.outputs())
-        if any(layout and layout.dtype in CARRIERS for layout in self.layouts):
+        if any(layout and layout.dtype in CARRIERS for layout in self.layouts) and not _is_the_gradient_scalers():
             warn_of_doubles()
 
     def emit(self, emitter: Emitter, *operands: Any) -> Any:
@@ -96,7 +105,7 @@ class Form:
         arguments = map_aggregate(self.arguments, lambda each: next(values) if isinstance(each, _Slot) else each)
         emitter.state = next(values, None)
         line = emitter.recording.lines[emitter.step]
-        emitter.graph.locate(self.op._opname.strip("_"), str(self.op), *line)
+        emitter.graph.locate(f"{self.op._opname.strip('_')}_{emitter.step}", str(self.op), *line)
         # An eager check runs within its call, whose line is then on the stack.
         emitter.checks.place = str(self.op), line if emitter.recording.is_one else UNKNOWN
         return emitter.apply(self.op, arguments, self.examples, self.result)
@@ -125,7 +134,9 @@ class Operation:
         self.forms: dict[Hashable, Form] = {}
 
     def __call__(self, *given: Any, **named: Any) -> Any:
-        arguments = [*given, *[named.get(*pair) for pair in self.defaults[len(given) :]]]
+        arguments = [*given]
+        for name, default in self.defaults[len(given) :]:
+            arguments.append(named.get(name, default))
         # Tensors and numbers, in the order of the arguments, with the layouts that they have in the graph.
         operands: list[Any] = []
         layouts: list[Layout] = []
@@ -150,15 +161,16 @@ class Operation:
         line = graph.line if graph.is_one else form.lines.get(len(graph.steps))
         if line is None:
             line = form.lines[len(graph.steps)] = calling_line()
-        whole = graph.add(form.emit, (), *values, line=line)
+        whole = graph.add(form.step, (), *values, line=line)
         results = []
         for position, layout in enumerate(form.layouts):
-            results.append(layout and new_tensor(layout))
-            if layout:
-                value = whole if form.is_single else graph.add(executable.part, (position,), whole, line=line)
-                graph.write(results[-1], layout, value)
+            value = whole if form.is_single else graph.add(executable.part, (position,), whole, line=line)
+            results.append(layout and graph.result(whole, layout, value))
         if not graph.is_one:
+            graph.end_operation()
             graph.is_ended = self.ends_a_graph
+            if self.op is _ENDS_AN_UPDATE:
+                graph.end_update()
             # An error that depends on values is raised by the call that caused it.
             if form.has_checks or is_blocking:
                 pending.flush()
@@ -169,7 +181,7 @@ class Operation:
         values: list[int | None] = [graph.add(executable.blank, (layouts[0],))] if self.overwrites else []
         for n in range(len(values), len(operands)):
             operand = operands[n]
-            values.append(graph.read(operand, layouts[n]) if isinstance(operand, Tensor) else graph.number(operand))
+            values.append(graph.number(operand) if type(operand) in _NUMBERS else graph.read(operand, layouts[n]))
         return values
 
     def _note(self, value: Any, arguments: list[Any], operands: list[Any], layouts: list[Layout]) -> Any:
@@ -181,9 +193,11 @@ class Operation:
                 # PyTorch leaves these flags to the kernels of products and solvers.
                 value = value.clone()
             operands.append(value)
-            layouts.append(layout_of(value))
-            return layouts[-1]
+            layouts.append(layout := layout_of(value))
+            return layout
         kind = type(value)
+        if value is None:
+            return None
         if kind is list:
             return tuple([self._note(each, arguments, operands, layouts) for each in value])
         if self.varies and not pending.graph.is_one and self._is_input(value, arguments):

@@ -19,20 +19,26 @@ from typing import Any
 import numpy as np
 import torch
 
+from ... import _breakdown, _native
 from ..._errors import Error
 from ..source import UNKNOWN, Line
 from . import executable
 from .executable import Recording
 from .layout import Layout, dense, layout_of
-from .memory import Memory, Write, first_byte, memory_of
+from .memory import Memory, Write, first_byte, memory_of, new_tensor_and_memory
 
 # Views of a pending value at more offsets than this are positions in a loop. They wait for the value to be stored,
 # where an offset is an address and needs no graph of its own. Fused projections are cut into up to four.
 _MOST_OFFSETS = 4
-# The first bounds the time to compile a graph, and makes the cost of an execution negligible. The second bounds the
-# memory that it keeps alive beside its results, and the third the time to search a storage's writes.
+# This bounds the time to compile a graph, and makes the cost of an execution negligible.
 _MOST_STEPS = 512
-_MOST_BYTES = 256 << 20
+# A graph's inputs stay alive beside its results. The emulator keeps 96 MiB of freed results for the next, which spares
+# their page faults. Beyond this there is room for the four tensors of one update by Adam, however large.
+_MOST_BYTES = 64 << 20
+_LARGE_INPUTS = 4
+# An execution on fewer bytes costs more to start than to do.
+_LEAST_BYTES = 1 << 20
+# This bounds the time to search a storage's writes.
 _MOST_WRITES = 64
 
 lock = threading.RLock()
@@ -44,7 +50,10 @@ class Pending(Recording):
         super().__init__(is_one)
         self.written: list[weakref.ref[Memory]] = []
         self.inputs: dict[tuple[int, int, Layout], int] = {}
+        # The results of each operation, by its step.
+        self.results: dict[int, list[Write]] = {}
         self.input_bytes = 0
+        self.largest_input = 0
         # Whether it is to run before another operation is added.
         self.is_ended = False
         # For a graph that is to be run again: the line that is being called, the storage and the bytes of each input
@@ -59,16 +68,38 @@ class Pending(Recording):
         self.held: list[np.ndarray | None] = []
 
     def is_full(self) -> bool:
-        return not self.is_one and (len(self.steps) > _MOST_STEPS or self.input_bytes > _MOST_BYTES)
+        holds_too_much = self.input_bytes > _MOST_BYTES + _LARGE_INPUTS * self.largest_input
+        return not self.is_one and (len(self.steps) > _MOST_STEPS or holds_too_much)
+
+    def end_update(self) -> None:
+        """After an optimiser's update of a parameter, so that parameters of one shape share their NEFF."""
+        self.is_ended |= self.input_bytes >= _LEAST_BYTES and not self.is_one
 
     def live_writes(self) -> list[tuple[Memory, Write]]:
         memories = dict.fromkeys(reference() for reference in self.written)
         return [(memory, write) for memory in memories if memory is not None for write in memory.writes]
 
+    def dropped(self, live: list[Write]) -> list[Write]:
+        """While time is measured, the results that nothing holds or reads. A bare `model(x)` is timed whole."""
+        if self.is_one or not (_breakdown.observer or _native.settings().times):
+            return []
+        dropped: list[Write] = []
+        needed = self.needed_for(live)
+        for step, results in reversed(self.results.items()):
+            if step not in needed:
+                dropped += results
+                needed |= self.needed_for(results)
+        return dropped
+
     def add(self, emit: Callable[..., Any], settings: tuple[Any, ...], *operands: int, line: Line = UNKNOWN) -> int:
         self.steps.append((emit, settings, operands))
         self.lines.append(line)
         return len(self.steps) - 1
+
+    def end_operation(self) -> None:
+        """In a profile, the steps since the last belong to the module and the line that are being called."""
+        if (observer := _breakdown.observer) and not self.is_one:
+            self.makers.append((len(self.steps), observer.here()))
 
     def input(self, data: np.ndarray, layout: Layout) -> int:
         self.arrays[len(self.steps)] = data
@@ -80,14 +111,17 @@ class Pending(Recording):
         return self.add(executable.number, (numbers.typecode, len(numbers) - 1))
 
     def _stored(self, memory: Memory, start: int, layout: Layout) -> int:
-        data = memory.between(start, start + layout.count * layout.dtype.itemsize)
+        """`layout` is dense."""
+        size = layout.span_bytes
+        data = memory.between(start, start + size)
         key = id(memory.data), start, layout
-        self.held.append(memory.data)
-        if key not in self.inputs:
-            self.inputs[key] = self.input(data, layout)
-            self.input_bytes += len(data)
-            self.origins[self.inputs[key]] = id(memory), start, start + len(data)
-        return self.inputs[key]
+        if (step := self.inputs.get(key)) is None:
+            step = self.inputs[key] = self.input(data, layout)
+            self.held.append(memory.data)
+            self.input_bytes += size
+            self.largest_input = max(self.largest_input, size)
+            self.origins[step] = id(memory), start, start + size
+        return step
 
     def _holder(self, memory: Memory, start: int, view: Layout) -> Write | None:
         """A dense value that holds all of a view, unless only a flush can make one."""
@@ -122,12 +156,27 @@ class Pending(Recording):
             return self.add(executable.blank, (view,))
         memory = memory_of(tensor)
         start = first_byte(tensor, view, memory)
+        # Nearly every operand is one of these two: stored, or all of the last result that its storage was given.
+        if not memory.writes:
+            if view.is_dense:
+                return self._stored(memory, start, view)
+        elif (last := memory.writes[-1]).layout is view and last.start == start:
+            return last.value
         if (holder := self._holder(memory, start, view)) is None:
             return None
         if holder.layout is view:
             return holder.value
         offset = (start - holder.start) // view.dtype.itemsize
         return self.add(executable.view, (holder.layout, view, offset), holder.value)
+
+    def result(self, step: int, layout: Layout, value: int) -> torch.Tensor:
+        """A new tensor with this value, of the operation at `step`. `layout` is dense."""
+        tensor, memory = new_tensor_and_memory(layout)
+        if layout.count:
+            memory.writes.append(write := Write(0, layout.span_bytes, layout, value))
+            self.results.setdefault(step, []).append(write)
+            self.written.append(weakref.ref(memory))
+        return tensor
 
     def write(self, tensor: torch.Tensor, view: Layout, value: int) -> bool:
         """Returns false, having done nothing, if it has to follow a flush."""
@@ -191,6 +240,7 @@ def assign(destination: torch.Tensor, source: torch.Tensor) -> None:
         if layout.dtype is not view.dtype or layout.shape != view.shape:
             value = graph.add(executable.converted, (view,), value)
         if graph.write(destination, view, value):
+            graph.end_operation()
             return
         flush()
 
@@ -203,11 +253,13 @@ def flush() -> None:
             return
         writes = graph.live_writes()
         outcomes: Sequence[np.ndarray | Exception]
+        live = [write for _, write in writes]
         try:
-            outcomes, error = executable.run(graph, [write for _, write in writes])
+            outcomes, error = executable.run(graph, live + graph.dropped(live))
+            outcomes = outcomes[: len(live)]
         except Exception as failure:
             may_part = len(writes) > 1 and not graph.is_one
-            outcomes = [_alone(write) if may_part else failure for _, write in writes]
+            outcomes = [_alone(write) if may_part else failure for write in live]
             error = next((outcome for outcome in outcomes if isinstance(outcome, Exception)), None)
         # A compiled graph that fails updates nothing.
         is_void = graph.is_one and error is not None

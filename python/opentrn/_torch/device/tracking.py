@@ -10,7 +10,7 @@ from .. import on_chip
 
 # For `torch_neuronx.get_fallback_ops` and `get_executed_ops`.
 on_the_cpu: dict[str, None] = {}
-on_the_device: dict[Any, None] = {}
+on_the_device: dict[str, None] = {}
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _graphs, _native, _reports
+from ... import _breakdown, _graphs, _native, _reports
 from ..._errors import UnsupportedError
 from ..._model import Model
 from ..._ranks import current_rank
@@ -53,7 +53,8 @@ def _execute(group: Group, model: Model, inputs: Sequence[Tensor], output: Tenso
         [spec] = model.outputs
         return model.run([*map(as_port, inputs, model.inputs)], out={spec.name: as_port(output, spec)})
 
-    execution = contextvars.copy_context().run(run)
+    with _breakdown.as_a_whole():
+        execution = contextvars.copy_context().run(run)
     on_chip.note_run()
     if _reports.are_wanted():
         _reports.record(execution.report)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ... import _native, _reports
+from ... import _breakdown, _native, _reports
 from ..._errors import InputError, ProgramError
 from ..._model import Model
 from .. import on_chip
@@ -72,10 +72,10 @@ class Loaded:
         verdicts = torch.empty(len(self._checks), dtype=torch.float32, device="cpu")
         if self._checks:
             written[self.model.outputs[-1].name] = verdicts
-        execution = self.model.run(
-            {spec.name: as_port(read[spec.name], spec) for spec in self.model.inputs if spec.name in read},
-            out={name: as_port(tensor, self._specs[name]) for name, tensor in written.items() if tensor.numel()},
-        )
+        given = {spec.name: as_port(read[spec.name], spec) for spec in self.model.inputs if spec.name in read}
+        out = {name: as_port(tensor, self._specs[name]) for name, tensor in written.items() if tensor.numel()}
+        with _breakdown.as_a_whole():
+            execution = self.model.run(given, out=out)
         on_chip.note_run()
         if _reports.are_wanted():
             _reports.record(execution.report)
