@@ -25,8 +25,8 @@ def _silu_backward(gradient: Value, x: Value) -> Value:
 
 def _lerp(start: Value, end: Value, weight: Value) -> Value:
     """From the nearer end, so that both ends are exact."""
-    step = end - start
-    return (start + weight * step).where(weight.unary("abs") < 0.5, end - step * (1 - weight))
+    is_near_start = weight.unary("abs") < 0.5
+    return start.where(is_near_start, end) + weight.where(is_near_start, weight - 1) * (end - start)
 
 
 _formula("silu", lambda x: x * x.unary("logistic"))

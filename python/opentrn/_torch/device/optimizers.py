@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..rules import overloads
+from . import pending
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -25,6 +26,7 @@ def _gradients(
             gradient = gradient / grad_scale
             stored.copy_(gradient)
         yield position, -gradient if maximize else gradient
+        pending.graph.end_update()
 
 
 def _adam(is_decoupled: bool) -> Any:
@@ -46,7 +48,8 @@ def _adam(is_decoupled: bool) -> Any:
         grad_scale: Tensor | None = None,
         found_inf: Tensor | None = None,
     ) -> None:
-        for n, gradient in _gradients(gradients, maximize, grad_scale, found_inf):
+        def update(n: int, gradient: Tensor) -> None:
+            """A function, so that no temporary outlives it and has to be stored."""
             parameter = _wide(parameters[n])
             if weight_decay and is_decoupled:
                 parameter = parameter * (1 - lr * weight_decay)
@@ -61,6 +64,9 @@ def _adam(is_decoupled: bool) -> Any:
                 peaks[n].copy_(square)
             spread = square.sqrt() / _bias_correction(beta2, steps[n]).sqrt() + eps
             parameters[n].copy_(parameter - mean / spread * (lr / _bias_correction(beta1, steps[n])))
+
+        for n, gradient in _gradients(gradients, maximize, grad_scale, found_inf):
+            update(n, gradient)
 
     return step
 

@@ -1,5 +1,6 @@
 """What PyTorch decides by a list of devices that it knows, and gives no way to extend."""
 
+import sys
 from typing import Any
 
 import torch
@@ -33,6 +34,14 @@ def _print_from_the_host() -> None:
     _tensor_str._tensor_str = from_the_host
 
 
+def _update_one_parameter_at_a_time() -> None:
+    """By default an optimiser would take each operation through all parameters, and so pass over them ten times."""
+    optimizer = sys.modules["torch.optim.optimizer"]
+    devices = [name for name in optimizer._get_foreach_kernels_supported_devices() if name != "neuron"]
+    optimizer._get_foreach_kernels_supported_devices = lambda: devices  # type: ignore[attr-defined]
+
+
 def apply() -> None:
+    _update_one_parameter_at_a_time()
     _stand_in_for_inductor()
     _print_from_the_host()
