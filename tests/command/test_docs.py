@@ -19,6 +19,7 @@ OUT_OF_REACH = {
     "Linux, Rust 1.95 and, for the tests, Python 3.11",
     "a checkout, Rust 1.95 and Python 3.11 or later",
     "a checkout of that project",
+    "a download from Hugging Face",
     "clones of the traces' repositories",
 }
 pytestmark = pytest.mark.usefixtures("as_installed")
