@@ -131,6 +131,15 @@ def padded(scores, real):
     return jnp.where(distance(scores) >= 0, scores + jnp.where(real, 0, LEAST), LEAST)
 
 
+def added(fill, gain):
+    return attention(lambda s, real: s * gain + jnp.where((distance(s) >= 0) & real, 0, fill))
+
+
+def huge_values(*shape, **settings):
+    q, k, v = heads(*shape, **settings)
+    return [q / 8, k, ((3 + np.tanh(v.astype(F32))) * 5e37).astype(v.dtype)]
+
+
 def spoilt(inputs, which, index, value):
     inputs[which][index] = value
     return inputs
@@ -175,6 +184,11 @@ EXTREMES = {
     "rows that are all -inf": (hidden(-jnp.inf, 200), heads(count=2)),
     "their gradient": (gradient(hidden(-1e30, 200)), heads(count=1, dtype=F32)),
     "padding on the left": (attention(padded), [*heads(count=2), np.arange(520) >= 50]),
+    "padding under an added -1e9": (added(-1e9, 60), [*heads(count=2), np.arange(520) >= 50]),
+    "scores above an added -1e9": (added(-1e9, 2.0**31), [*heads(count=2), np.ones(520, bool)]),
+    "huge values": (attention(lambda s: s), huge_values(count=2)),
+    "huge values under a mask": (hidden(-1e30, 100), huge_values(count=2, dtype=F32)),
+    "online, with huge values": (attention(lambda s: s), huge_values(130, 12_000, count=1)),
     "an infinite value under the mask": (hidden(-1e30), spoilt(heads(count=2), 2, (0, 515, 3), np.inf)),
     "a NaN key under an added mask": (repeated, spoilt(grouped(), 1, (0, 515, 3), np.nan)),
     "an infinite first key": (hidden(-1e30), spoilt(heads(count=2), 1, (0, 0, 3), np.inf)),

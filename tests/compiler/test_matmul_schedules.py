@@ -127,3 +127,16 @@ def test_two_matmuls_read_the_same_bytes_as_different_types(compiled):
     results = execute(compiled(products, x, w), [x, w], jax.eval_shape(products, x, w))
     for ours, theirs in zip(results, jax.jit(products)(x, w), strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(("dtype", "tokens"), [(np.int8, 3), (FP8[2], 3), (np.int8, 200)])
+def test_a_sum_of_quantised_weights_overflows_no_sooner_than_the_scaled_one(compiled, dtype, tokens):
+    def linear(x, w, scale):
+        return x @ (w.astype(np.float32) * scale)
+
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 2, (tokens, 256)).astype(np.float32) * np.resize(np.float32([1e36, 1, 1e-33]), (tokens, 1))
+    inputs = [x, rng.integers(1, 127, (256, 130)).astype(dtype), rng.uniform(1e-4, 1e-3, 130).astype(np.float32)]
+    expected = np.asarray(jax.jit(linear)(*inputs))
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(execute(compiled(linear, *inputs), inputs, [expected])[0], expected, 1e-5)

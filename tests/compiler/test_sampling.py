@@ -66,8 +66,8 @@ class Bench:
             if not subnormals:
                 # XLA's CPU back end compares them as zeros.
                 x = np.where((x != 0) & (np.abs(x) < ml_dtypes.finfo(dtype).tiny), dtype.type(1), x)
-            if not subnormals or dtype == BF16:
-                # It keeps only the sign of a NaN in bf16, as we do in a sort of one array.
+            if dtype == BF16:
+                # It keeps only the sign of a NaN in bf16.
                 x = np.where(np.isnan(x), np.copysign(dtype.type(np.nan), x), x)
         return x
 
@@ -150,6 +150,17 @@ def test_sort(bench, name, shape, dtype):
     bench.assert_same(SORTS[name], bench.awkward(shape, dtype, subnormals=False))
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 40), "f4"), ((2, 1500), "f4"), ((5, 700), "f2")])
+def test_a_sort_keeps_every_bit_of_its_nans(bench, shape, dtype):
+    def sorts(x, numbers):
+        return jnp.sort(x), jnp.sort(x, descending=True), jnp.sort(numbers)
+
+    x = bench.whole(shape, dtype)
+    nans = bits(x)[-1, ::7]
+    nans[:] = bench.rng.integers(1, np.iinfo(nans.dtype).max, nans.size) | bits(np.array(np.inf, dtype)) | 1
+    bench.assert_same(sorts, x, -bench.whole(shape, dtype))
+
+
 def test_approximate_top_k_is_exact(bench):
     x = bench.rng.permutation(4 * 9001).reshape(4, 9001).astype("f4")
     bench.assert_same(lambda x: lax.top_k(x, 12), x, reference=lambda x: lax.approx_max_k(x, 12))
@@ -230,6 +241,27 @@ def test_scatters_with_repeats(bench, rows, count, width, dtype):
 def test_a_scatter_subtracts_each_update_of_a_place(bench, rows, count, dtype):
     x, updates = bench.whole((rows, 3), dtype, 1, 5), bench.whole((count, 3), dtype, 1, 9)
     bench.assert_same(lambda x, at, updates: x.at[at].subtract(updates), x, bench.whole(count, "i4", 0, 9), updates)
+
+
+@pytest.mark.parametrize(("shape", "count"), [((6,), 4), ((10, 3), 40), ((3000, 130), 300), ((5, 2), 2)])
+def test_a_scatter_applies_any_function_once_for_each_repeat(bench, shape, count):
+    def applied(x, at):
+        return x.at[at].apply(lambda x: 3 * x + 1), x.astype("f4").at[at].apply(lambda x: 1 - x / 2)
+
+    indices = np.where(bench.rng.random(count) < 0.1, shape[0], bench.whole(count, "i4", -2, 3))
+    indices[-1] = indices[0] = 1
+    bench.assert_same(applied, bench.whole(shape, "i4"), indices)
+
+
+@pytest.mark.parametrize(("rows", "count", "dtype"), [(9, 8, "f4"), (9, 8, BF16), (300, 2, "f2"), (9000, 400, "f4")])
+def test_a_scatter_keeps_the_signs_of_zeros(bench, rows, count, dtype):
+    def scatters(x, indices, updates):
+        at = x.at[indices]
+        return at.add(updates), at.subtract(updates), at.add(1.0), at.multiply(updates)
+
+    x = np.full((rows, 6), -0.0, dtype)
+    updates = bench.rng.choice([-0.0, -0.0, 0.0, 1, -1], (count, 6)).astype(dtype)
+    bench.assert_same(scatters, x, bench.whole(count, "i4", 0, 6), updates)
 
 
 def test_a_scatter_combines_updates_in_their_order(bench):

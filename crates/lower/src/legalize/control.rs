@@ -51,6 +51,11 @@ pub fn packed(shapes: &[ArrayShape]) -> Shape {
     Shape::Tuple(shapes.iter().flat_map(parts).collect())
 }
 
+/// The arrays that a loop's or a branch's own graph is given.
+pub fn parameters<'a>(graph: &'a Graph<'a>, shapes: &[ArrayShape]) -> Vec<V<'a>> {
+    unpack(graph.push(Op::Parameter(0), packed(shapes), &[]), shapes)
+}
+
 pub fn shapes_of(values: &[V]) -> Vec<ArrayShape> {
     values.iter().map(|value| value.shape().clone()).collect()
 }
@@ -89,7 +94,7 @@ pub fn remade<'b>(x: V, graph: &'b Graph<'b>) -> V<'b> {
 fn separate(context: &Context, id: ComputationId, arguments: &[V]) -> ComputationId {
     let graph = Graph::new(context);
     let shapes = shapes_of(arguments);
-    let mut own = unpack(graph.push(Op::Parameter(0), packed(&shapes), &[]), &shapes);
+    let mut own = parameters(&graph, &shapes);
     for (own, &outer) in own.iter_mut().zip(arguments) {
         match outer.splat() {
             Some(_) => *own = remade(outer, &graph),
@@ -145,7 +150,7 @@ pub fn switch<'a>(
     let given = shapes_of(x);
     let branch = |number| {
         let own = Graph::new(graph.context);
-        let arguments = unpack(own.push(Op::Parameter(0), packed(&given), &[]), &given);
+        let arguments = parameters(&own, &given);
         let root = pack(&own, &build(number, &own, &arguments)).id();
         own.finish("branch", root)
     };
@@ -154,4 +159,23 @@ pub fn switch<'a>(
         branches: (0..branches).map(branch).collect(),
     };
     unpack(graph.push(op, packed(shapes), &operands), shapes)
+}
+
+/// A loop that the source does not have. Each closure is given its own graph's view of the state.
+pub fn repeat_while<'a>(
+    state: &[V<'a>],
+    goes_on: impl for<'b> Fn(&[V<'b>]) -> V<'b>,
+    next: impl for<'b> Fn(&[V<'b>]) -> Vec<V<'b>>,
+) -> Vec<V<'a>> {
+    let graph = state[0].graph;
+    let shapes = shapes_of(state);
+    let [condition, body] = [(); 2].map(|()| Graph::new(graph.context));
+    let test = goes_on(&parameters(&condition, &shapes)).id();
+    let later = pack(&body, &next(&parameters(&body, &shapes))).id();
+    let op = Op::While {
+        condition: condition.finish("condition", test),
+        body: body.finish("body", later),
+    };
+    let last = graph.push(op, packed(&shapes), &[pack(graph, state)]);
+    unpack(last, &shapes)
 }

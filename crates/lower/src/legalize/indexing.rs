@@ -360,7 +360,7 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
             .reshape(&[count]),
         spare,
     );
-    // Updates of one place are combined with each other first, which subtraction does not allow.
+    // Updates of one place are combined with each other first, so a subtraction is made a sum.
     let (updates, combiner) = match combiner {
         Combiner::Binary(BinaryOp::Subtract) if !is_unique => {
             (vec![-updates[0]], Combiner::Binary(BinaryOp::Add))
@@ -379,25 +379,34 @@ pub fn scatter<'a>(operands: &[V<'a>], scatter: &Scatter, combiner: Combiner) ->
         dropped: spare,
     };
     let mut batches = vec![updates];
-    if !is_unique && !replaces(x.graph.context.source, combiner) {
+    let has_repeats = !is_unique && !replaces(x.graph.context.source, combiner);
+    let takes_turns = has_repeats && !combiner.is_associative();
+    if takes_turns {
+        batches = vec![batches.remove(0).sorted()];
+    } else if has_repeats {
         if let Some(result) = batches[0].applied_densely(x, combiner) {
             return vec![result];
         }
         batches = batches.remove(0).without_repeats(combiner);
     }
     let drops = |batch: &Updates| batch.offsets.facts().greatest >= spare as i128;
-    let may_drop = batches.iter().any(drops);
+    let may_drop = takes_turns || batches.iter().any(drops);
     let skips = may_drop && offsets.element() == S32 && x.shape().bytes() > SPARED_BYTES * count;
     let room = if may_drop && !skips { length } else { 0 };
     let mut padded = each(targets, |x| {
         x.reshape(&[spare]).pad_dim(0, 0, room as i64, 0)
     });
-    for Updates { offsets, runs, .. } in batches {
-        let [read, written] = match skips {
-            true => [offsets.min(spare - length), offsets.bitcast(U32)],
-            false => [offsets; 2],
+    for batch in batches {
+        let read = match skips {
+            true => batch.offsets.min(spare - length),
+            false => batch.offsets,
         };
-        let combined = combiner.apply(&each(&padded, |x| read_runs(x, read, length)), &runs);
+        let old = each(&padded, |x| read_runs(x, read, length));
+        let (places, combined) = match takes_turns {
+            true => (batch.last_offsets(), batch.applied_in_turn(&old, combiner)),
+            false => (batch.offsets, combiner.apply(&old, &batch.runs)),
+        };
+        let written = if skips { places.bitcast(U32) } else { places };
         let pairs = padded.into_iter().zip(combined);
         padded = Vec::from_iter(pairs.map(|(flat, runs)| write_runs(flat, written, runs)));
     }

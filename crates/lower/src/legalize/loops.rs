@@ -9,7 +9,7 @@
 use opentrn_hlo::ElementType::{Pred, S32};
 use opentrn_hlo::*;
 
-use super::control::{is_cheap, pack, packed, remade, shapes_of, unpack};
+use super::control::{is_cheap, pack, packed, parameters, remade, shapes_of, unpack};
 use super::facts::EXACT;
 use super::graph::Graph;
 use super::size::{self, OPERATION};
@@ -157,7 +157,7 @@ impl<'a, 'b> Loop<'a, 'b> {
         }
         let trial = Graph::new(graph.context);
         let shapes = shapes_of(self.initial);
-        let unknown = unpack(trial.push(Op::Parameter(0), packed(&shapes), &[]), &shapes);
+        let unknown = parameters(&trial, &shapes);
         let known = (self.initial.iter().zip(unknown))
             .map(|(x, other)| x.splat().map_or(other, |bits| trial.splat(x.shape(), bits)));
         let (_, rounds) = self.unroll(&trial, known.collect(), budget)?;
@@ -196,7 +196,7 @@ impl<'a, 'b> Loop<'a, 'b> {
     /// The source's state inside a computation of the new loop, and the new counter.
     fn enter<'c>(&self, graph: &'c Graph<'c>, repeats: usize) -> (Vec<V<'c>>, Option<V<'c>>) {
         let shapes = shapes_of(&self.first_state());
-        let mut passed = unpack(graph.push(Op::Parameter(0), packed(&shapes), &[]), &shapes);
+        let mut passed = parameters(graph, &shapes);
         let counter = self.rounds.and_then(|rounds| {
             let last = (rounds / repeats) as i128 - 1;
             Some(passed.pop()?.bounded(0, last))

@@ -72,8 +72,9 @@ impl<'a> Scaled<'a> {
                 let Op::Broadcast { dimensions } = scale.op() else {
                     return None;
                 };
-                let is_quantised =
-                    *values.op() == Op::Convert && values.operand(0).element().bytes() == 1;
+                let is_quantised = *values.op() == Op::Convert
+                    && values.operand(0).element().bytes() == 1
+                    && values.operand(0).element() != F8E8M0Fnu;
                 is_quantised.then(|| Scaled {
                     values: values.operand(0).convert(element),
                     scale: scale.operand(0),
@@ -85,38 +86,56 @@ impl<'a> Scaled<'a> {
     }
 }
 
-/// A dot of floats with an operand whose scale is the same along the whole sum. The sum is scaled
-/// in its place, so that the Tensor Engine can take the quantised values as they come.
+/// Unscaled values are below 2^16, and a sum has under 2^24 terms. So with the other operand below
+/// 2^(127 - this), no sum overflows.
+const HEADROOM: i32 = 40;
+
+/// A dot of floats with operands whose scales are the same along the whole sum. The sum is scaled
+/// in their place, so that the Tensor Engine can take the quantised values as they come.
+///
+/// That sum can be far larger than the scaled one. So those rows of a plain operand that have a huge
+/// element are scaled down first. If that operand is large, it is less work to widen the other.
 fn scaled_dot<'a>(dims: &DotDims, shape: &ArrayShape, mut operands: [V<'a>; 2]) -> Option<V<'a>> {
-    let sides = [
-        (&dims.lhs_batch, &dims.lhs_contracting),
-        (&dims.rhs_batch, &dims.rhs_contracting),
-    ];
-    let free = [0, 1].map(|n| other_dims(operands[n].rank(), &[sides[n].0, sides[n].1]));
-    let (side, scaled, places) = (0..2).find_map(|side| {
-        let scaled = Some(operands[side]).filter(|it| matches!(it.element(), Bf16 | F16 | F32));
-        let scaled = scaled.and_then(|it| Scaled::of(it, it.element()))?;
-        let batch = sides[side].0;
-        let before = batch.len() + side * free[0].len();
+    let batches = [&dims.lhs_batch, &dims.rhs_batch];
+    let summed = [&dims.lhs_contracting, &dims.rhs_contracting];
+    let free = [0, 1].map(|n| other_dims(operands[n].rank(), &[batches[n], summed[n]]));
+    // Puts a scale over some dimensions of an operand in the result's shape.
+    let in_result = |side: usize, scale: V<'a>, dimensions: &[usize]| {
+        let before = batches[side].len() + side * free[0].len();
         let place = |dim: &usize| {
             let among = |list: &[usize]| list.iter().position(|other| other == dim);
-            among(batch).or(among(&free[side]).map(|place| before + place))
+            among(batches[side]).or(among(&free[side]).map(|place| before + place))
         };
-        let places = scaled
-            .dimensions
-            .iter()
-            .map(place)
-            .collect::<Option<Vec<_>>>()?;
-        Some((side, scaled, places))
-    })?;
-    operands[side] = scaled.values;
-    let sum = product(
-        &Op::Dot(Box::new(dims.clone())),
-        &shape.with_element(F32),
-        operands[0],
-        operands[1],
-    );
-    Some((sum * scaled.scale.f32().broadcast(&shape.dims, &places)).convert(shape.element))
+        let places = dimensions.iter().map(place).collect::<Option<Vec<_>>>()?;
+        Some(scale.f32().broadcast(&shape.dims, &places))
+    };
+    let scales = [0, 1].map(|side| {
+        let x = Some(operands[side]).filter(|it| matches!(it.element(), Bf16 | F16 | F32))?;
+        let scaled = Scaled::of(x, x.element())?;
+        let scale = in_result(side, scaled.scale, &scaled.dimensions)?;
+        operands[side] = scaled.values;
+        Some(scale)
+    });
+    let scale = scales.into_iter().flatten().reduce(|a, b| a * b)?;
+    let mut restoring = None;
+    if let Some(side) = (0..2).find(|&side| scales[side].is_none() && can_be_huge(operands[side])) {
+        let x = operands[side];
+        (2 * x.count() <= operands[1 - side].count()).then_some(())?;
+        let is_huge = x.abs().gt(2f64.powi(127 - HEADROOM));
+        let has_huge = is_huge.reduce(BinaryOp::Or, summed[side]);
+        let factor = has_huge.factor(HEADROOM);
+        let inverse = factor.fill(1).replace(has_huge, 2f64.powi(-HEADROOM));
+        operands[side] = x * inverse.convert(x.element()).spread(x.dims(), summed[side]);
+        restoring = in_result(side, factor, &other_dims(x.rank(), &[summed[side]]));
+    }
+    let op = Op::Dot(Box::new(dims.clone()));
+    let scaled = product(&op, &shape.with_element(F32), operands[0], operands[1]) * scale;
+    Some((restoring.map_or(scaled, |factor| scaled * factor)).convert(shape.element))
+}
+
+fn can_be_huge(x: V) -> bool {
+    let is_widened = *x.op() == Op::Convert && !can_be_huge(x.operand(0));
+    matches!(x.element(), Bf16 | F32 | F8E8M0Fnu) && !is_widened
 }
 
 /// The fp8 that a 16-bit operand was widened from, if the chip multiplies that at the double rate.

@@ -10,7 +10,7 @@ use super::products::{digits, from_digits};
 use super::top_k::first_extreme;
 use super::value::V;
 
-/// A reducer, applied to whole arrays. It is taken to be associative.
+/// A reducer or a scatter's combiner, applied to whole arrays.
 #[derive(Clone, Copy)]
 pub enum Combiner {
     Binary(BinaryOp),
@@ -33,6 +33,14 @@ impl Combiner {
                     .run(id, &[left, right].concat(), Some(left[0].dims()))
             }
         }
+    }
+
+    /// Whether that is plain to see. HLO promises it of a reducer, but not in a scatter.
+    pub fn is_associative(self) -> bool {
+        matches!(
+            self,
+            Self::Binary(Add | Multiply | Maximum | Minimum | And | Or | Xor)
+        )
     }
 
     /// The operation, and the scalar that it leaves any `x` unchanged with.

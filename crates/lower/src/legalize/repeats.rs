@@ -2,13 +2,15 @@
 //!
 //! A transfer that adds cannot take an index twice, by NKI's reference. So the updates of a place
 //! are combined before anything is written: by a comparison with every place if there are few, by a
-//! matmul if they are only counted, and otherwise after a sort.
+//! matmul if they are only counted, and otherwise after a sort. Only an associative operation allows
+//! that. Any other combiner takes the updates of each place in turn, starting from the old value.
 
 use opentrn_backend::ir::Chip;
 use opentrn_hlo::BinaryOp::*;
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
 
+use super::control::repeat_while;
 use super::indexing::read_runs;
 use super::reduce::{Combiner, each, reduce};
 use super::running::running;
@@ -29,6 +31,8 @@ const MOST_COUNTING_PRODUCTS: usize = 1 << 30;
 /// Sorted updates are combined in blocks of so many. Each costs three instructions, and each level
 /// of blocks three transfers in a row, which take about as long as these.
 const BLOCK: usize = 16;
+/// A round of a loop takes so many turns. The engines' meeting is as long as a few small ones.
+const TURNS_IN_A_ROUND: usize = 4;
 /// Sums and the quotients that find a run's number are exact in f32 below this.
 const EXACT_NUMBERS: usize = 1 << 21;
 
@@ -95,7 +99,16 @@ impl<'a> Updates<'a> {
             let runs = self.runs[0].transpose(&[1, 0]).broadcast(&dims, &[1, 2]);
             let terms = identity.broadcast(&dims, &[]).replace(hits, runs);
             let totals = reduce(&[terms, identity], &[2], combiner)[0];
-            combiner.apply(&[x], &[totals.reshape(x.dims())])[0]
+            let combined = combiner.apply(&[x], &[totals.reshape(x.dims())])[0];
+            if !x.element().is_float() || x.splat() == Some(0) {
+                return combined;
+            }
+            // Arithmetic would change a -0 or a NaN that no update changes.
+            let changes = match combiner {
+                Combiner::Binary(Add) => hits & runs.order_key().f32().differs(-1),
+                _ => hits,
+            };
+            x.replace(changes.reduce(Or, &[2]).reshape(x.dims()), combined)
         })
     }
 
@@ -197,6 +210,43 @@ impl<'a> Updates<'a> {
         }
     }
 
+    /// The same updates, with those of each place together and in their order.
+    pub fn sorted(self) -> Self {
+        let (keys, order) = sort_keys(self.keys());
+        let length = self.length();
+        Self {
+            offsets: self.offsets_of(keys),
+            runs: each(&self.runs, |x| read_runs(x, order * length, length)),
+            dropped: self.dropped,
+        }
+    }
+
+    /// Of [sorted](Updates::sorted) updates, the offsets of those that are the last of their places.
+    pub fn last_offsets(&self) -> V<'a> {
+        let next = self.offsets.pad_dim(0, -1, 1, -1);
+        (self.offsets).replace(self.offsets.equals(next), self.dropped)
+    }
+
+    /// What each of [sorted](Updates::sorted) updates leaves at its place, which held `old`.
+    ///
+    /// In a turn, every update is applied to what the one before it left in the turn before. So
+    /// `n` turns settle the first `n` updates of every place.
+    pub fn applied_in_turn(&self, old: &[V<'a>], combiner: Combiner) -> Vec<V<'a>> {
+        let previous = self.offsets.pad_dim(0, 1, -1, -1);
+        let follows = self.offsets.equals(previous) & self.offsets.lt(self.dropped);
+        let first = combiner.apply(old, &self.runs);
+        let state = [&[follows, follows], &first[..], old, &self.runs].concat();
+        let last = match self.count() - 1 {
+            turns @ ..=TURNS_IN_A_ROUND => take_turns(&state, turns, combiner),
+            _ => repeat_while(
+                &state,
+                |state| state[0].reduce(Or, &[0]),
+                |state| take_turns(state, TURNS_IN_A_ROUND, combiner),
+            ),
+        };
+        last[2..2 + old.len()].to_vec()
+    }
+
     /// After a sort, the last of each place's updates stands for all, by how far back the first is.
     fn counted(self) -> Self {
         let count = self.count();
@@ -213,6 +263,24 @@ impl<'a> Updates<'a> {
             dropped: self.dropped,
         }
     }
+}
+
+/// The `state` says which updates are not settled, and which follow another of their place. Then
+/// come what they leave so far, the old values and the updates, each for every target.
+fn take_turns<'a>(state: &[V<'a>], turns: usize, combiner: Combiner) -> Vec<V<'a>> {
+    let mut is_open = state[0];
+    let follows = state[1];
+    let (left, given) = state[2..].split_at((state.len() - 2) / 3);
+    let (old, runs) = given.split_at(left.len());
+    let earlier = |x: V<'a>| x.pad_dim(0, 1, -1, 0);
+    let joins = follows.broadcast(old[0].dims(), &[0]);
+    let mut left = left.to_vec();
+    for _ in 0..turns {
+        let found = (old.iter().zip(left)).map(|(old, left)| old.replace(joins, earlier(left)));
+        left = combiner.apply(&Vec::from_iter(found), runs);
+        is_open = follows & earlier(is_open);
+    }
+    [&[is_open, follows], &left[..], given].concat()
 }
 
 /// The sum of `counts` terms `x`. They are whole f32, of at most `most`.

@@ -5,8 +5,10 @@
 
 use opentrn_hlo::ElementType::*;
 use opentrn_hlo::*;
+use opentrn_isa::rules::GATHER_TABLE_ENTRIES;
 
 use super::along::take_along;
+use super::control::switch;
 use super::network::{self, interleaved};
 use super::order::{self, Order};
 use super::reduce::each;
@@ -134,13 +136,13 @@ pub fn sort<'a>(
 /// Sorts rows of floats stably in the numeric order, with no positions beside them.
 ///
 /// Equal floats differ only if they are zeros or NaNs. So those get keys of their own, made of the
-/// position and the sign, for which the NaNs' other bits make room. A NaN comes out quiet.
+/// position and the sign, for which the NaNs' other bits make room. Those are fetched again
+/// afterwards. In long rows that takes longer than the sort, so a branch does it only if there are any.
 fn sort_numbers<'a>(x: V<'a>, descends: bool) -> V<'a> {
     let element = x.element();
     let length = x.dims()[1];
     let room = 2 * length as i128;
     let infinity = i128::from(element.encode(f64::INFINITY));
-    let first_nan = infinity + 1 + room;
     let own = x.order_key();
     let position = x.graph.iota(S32, x.dims(), 1);
     let position = match descends {
@@ -150,19 +152,54 @@ fn sort_numbers<'a>(x: V<'a>, descends: bool) -> V<'a> {
     let mark = position * 2 + (own >> 31);
     let keys = (own + x.gt(0).convert(S32) * room)
         .replace(x.equals(0), mark)
-        .replace(x.differs(x), mark + first_nan)
-        .bounded(-infinity - 1, first_nan + room);
+        .replace(x.differs(x), mark + first_nan(x))
+        .bounded(-infinity - 1, first_nan(x) + room);
 
     let keys = descending(keys.reversed_if(!descends)).reversed_if(!descends);
-    // All ones for a mark with a sign. Those are the key of -0, and turn a key into its negative's.
-    let signs = |mark: V<'a>| (mark << 31).shr_signed(31);
-    let past_numbers = keys.max(0) - first_nan;
-    let nan = signs(past_numbers) ^ element.encode(f64::NAN);
+    if length <= GATHER_TABLE_ENTRIES as usize {
+        return with_nans(keys, x, descends);
+    }
+    let greatest = keys.index(1, if descends { 0 } else { length - 1 });
+    let has_nans = greatest.ge(first_nan(x)).reduce(BinaryOp::Or, &[0]);
+    let shapes = [x.shape().clone()];
+    switch(
+        has_nans.convert(S32),
+        2,
+        &[keys, x],
+        &shapes,
+        |branch, _, given| match branch {
+            0 => vec![numbers(given[0], given[1])],
+            _ => vec![with_nans(given[0], given[1], descends)],
+        },
+    )[0]
+}
+
+/// The least key that [`sort_numbers`] gives to a NaN of `x`.
+fn first_nan(x: V) -> i128 {
+    i128::from(x.element().encode(f64::INFINITY)) + 1 + 2 * x.dims()[1] as i128
+}
+
+/// The elements of `x` that have these keys of [`sort_numbers`], wherever they are no NaNs.
+fn numbers<'a>(keys: V<'a>, x: V<'a>) -> V<'a> {
+    let room = 2 * x.dims()[1];
+    // All ones for a mark with a sign, which is the key of -0.
+    let zeros = (keys << 31).shr_signed(31);
     let own = (keys - room)
-        .replace(keys.lt(room), signs(keys))
-        .replace(keys.lt(0), keys)
-        .replace(past_numbers.ge(0), nan);
+        .replace(keys.lt(room), zeros)
+        .replace(keys.lt(0), keys);
     own.unkeyed(x).expect("only plain floats have this order")
+}
+
+/// The same, with each NaN fetched from the position that its key has.
+fn with_nans<'a>(keys: V<'a>, x: V<'a>, descends: bool) -> V<'a> {
+    let last = x.dims()[1] - 1;
+    let marks = keys.max(first_nan(x)) - first_nan(x);
+    let places = (marks >> 1).bounded(0, last as i128);
+    let positions = match descends {
+        true => places.fill(last) - places,
+        false => places,
+    };
+    numbers(keys, x).replace(keys.ge(first_nan(x)), take_along(x, positions))
 }
 
 /// A slice of a sort's result, if it takes so little of one end that a top-k is quicker.

@@ -21,7 +21,7 @@ use index_vec::index_vec;
 use opentrn_backend::ir::Chip;
 
 use super::graph::{AXES, AxisSet, Graph};
-use super::rules::Running;
+use super::rules::{Running, halved};
 use super::{BANK_ELEMENTS, Fusion, Item, Role, Stage, TileLoop};
 use crate::nest::{
     Access, Affine, Axis, AxisKind, Buffer, Home, Nest, NestBufferId, NodeId, NodeOp, PerAxis,
@@ -473,8 +473,9 @@ impl<'a> Arranger<'a> {
         let graph = self.graph;
         let node = graph.node(id);
         let role = graph.role(id);
+        let (shared, halvings) = halved(graph, node.operands[1]);
         let [stationary, moving] = [0, 1].map(|n| {
-            let operand = node.operands[n];
+            let operand = [node.operands[0], shared][n];
             match (&self.known[operand], &graph.node(operand).op) {
                 (Some(local), _) if n == 0 && role != Role::Spread => local.clone(),
                 (_, NodeOp::Load(access)) => access.clone(),
@@ -493,7 +494,8 @@ impl<'a> Arranger<'a> {
         nest.stores.push(Store { value, to });
         // A matmul's operand is got ready before it: fetched, or transposed.
         let lag = 1 + usize::from(role == Role::Along) * self.lead();
-        Item::Stage(self.finish(role, nest, graph.traits[id].summed, lag, &[id]))
+        let stage = self.finish(role, nest, graph.traits[id].summed, lag, &[id]);
+        Item::Stage(Stage { halvings, ..stage })
     }
 
     /// Gives a nest the axes that it uses.
@@ -525,6 +527,7 @@ impl<'a> Arranger<'a> {
             nest,
             lag,
             by_dma: 0,
+            halvings: 0,
             shift: shift.and_then(|id| Some(self.known[id].as_ref()?.buffer)),
         }
     }

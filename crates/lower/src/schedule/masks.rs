@@ -7,7 +7,8 @@
 //! Blocks that are wholly masked, at either end of a section, are skipped. They are not taken to
 //! add nothing, for that is false of a row that is all masked, and of an infinity times zero.
 //! Rather, all their places have the same weight, so one place stands in for them, with the sum or
-//! the mean of their operands.
+//! the mean of their operands. A finite mask that is added leaves each place a weight of its own, which
+//! shows if the row is all masked, so it skips nothing.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -24,9 +25,6 @@ use crate::nest::{Buffer, Nest, NestBufferId, NodeId, NodeOp, PerAxis, PerBuffer
 pub const BLOCK: usize = Chip::PARTITIONS;
 /// The place that stands in costs about as much as two blocks.
 const LEAST_SKIPPED: usize = 2 * BLOCK;
-/// A mask that is added must be at least this far below zero to count as hiding any score. It is
-/// the power of two below 1e9, the smallest number that is commonly used for that in fp32.
-const HIDING: f64 = -536_870_912.0;
 /// A score this low is taken to be that of a masked place. It is below 1e4, as bf16 rounds that.
 const MASKED: f64 = -8192.0;
 
@@ -284,8 +282,6 @@ enum Course {
     Zero,
     /// `-inf` or NaN.
     Never,
-    /// A constant so low that a score which is added to it is lost.
-    Hiding,
     /// The same everywhere, and from the score of a masked place.
     Masked,
     /// The same everywhere, and zero unless all the row is masked.
@@ -355,22 +351,20 @@ fn courses(nest: &Nest, long: usize, locals: &FxHashMap<NestBufferId, Course>) -
                 _ if !node.element.is_float() => Level,
                 0.0 => Zero,
                 f64::NEG_INFINITY => Never,
-                ..=HIDING => Hiding,
                 ..=MASKED => Masked,
                 _ => Level,
             },
             _ if most >= Unbounded => most,
             NodeOp::Convert if node.element.is_float() => most,
             NodeOp::Unary(UnaryOp::Exp) if most == Never => Zero,
-            NodeOp::Unary(UnaryOp::Exp) if matches!(most, Hiding | Masked) => Faint,
-            NodeOp::Unary(UnaryOp::Negate) if !matches!(most, Never | Hiding | Masked) => most,
+            NodeOp::Unary(UnaryOp::Exp) if most == Masked => Faint,
+            NodeOp::Unary(UnaryOp::Negate) if !matches!(most, Never | Masked) => most,
             NodeOp::Binary(Add) if operands().any(|it| it == Never) => Never,
-            NodeOp::Binary(Add) if operands().any(|it| it == Hiding) && most >= Linear => Hiding,
-            NodeOp::Binary(Add) if matches!(least, Hiding | Masked) && most <= Level => Masked,
+            NodeOp::Binary(Add) if least == Masked && most <= Level => Masked,
             NodeOp::Binary(Add | Subtract) if most == Linear && least != FaintLinear => Linear,
             NodeOp::Binary(Multiply) => match (least, most) {
                 (Zero, _) => Zero,
-                (Never | Hiding | Masked, Level) => Masked,
+                (Never | Masked, Level) => Masked,
                 (Faint, Faint | Level) => Faint,
                 (Faint, Linear) | (Faint | Level, FaintLinear) => FaintLinear,
                 (Level, Linear) => Linear,
@@ -378,7 +372,7 @@ fn courses(nest: &Nest, long: usize, locals: &FxHashMap<NestBufferId, Course>) -
                 _ => Any,
             },
             NodeOp::Binary(Divide) if last == Level => match first {
-                Never | Hiding => Masked,
+                Never => Masked,
                 _ => first,
             },
             _ if most <= Level => Level,

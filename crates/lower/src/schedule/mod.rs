@@ -81,6 +81,8 @@ pub struct Stage {
     pub lag: usize,
     /// Of [`Stage::SHARES`] blocks that a matmul along the rows must transpose, how many go by DMA.
     pub by_dma: usize,
+    /// A matmul along the rows takes its moving operand halved so many times.
+    pub halvings: u32,
     /// A local with a value for each row, which may still fall from round to round. The terms of
     /// this stage's sums have the factor `exp(shift)`, so what is carried shrinks as it falls.
     pub shift: Option<NestBufferId>,

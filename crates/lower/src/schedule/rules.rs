@@ -75,25 +75,64 @@ impl Shifted {
     }
 }
 
-/// `(e * r) @ v` becomes `(e @ v) * r`, where `r` is one value for each row. The matmul then need
-/// not wait for the row's sum. `e` must be a shifted exponential that the matmul's type holds.
+/// `e` and `r`, if the weights of a matmul are `e * r`, where `r` is one value for each row and `e`
+/// is a shifted exponential that the matmul's type holds.
+fn scaled_powers(graph: &Graph, weights: NodeId) -> Option<[NodeId; 2]> {
+    let [powers, scale] = operands_of(graph, graph.unconverted(weights), BinaryOp::Multiply)?;
+    let powers = graph.unconverted(powers);
+    let found = shifted(graph, powers).filter(|_| !graph.is_long(scale))?;
+    let is_held = graph.node(weights).element != ElementType::F16 || found.peaks_at_one(graph);
+    is_held.then_some([powers, scale])
+}
+
+/// `(e * r) @ v` becomes `(e @ v) * r`. The matmul then need not wait for the row's sum.
+///
+/// There, in an online softmax and over skipped places, `v` is summed with weights of up to 1 that
+/// are scaled down later. So that no such sum overflows, `v` is divided by a power of two that is
+/// at least its length, and the result multiplied by it.
 pub fn scale_after_matmuls(old: &Graph) -> Graph {
     let replace = |graph: &mut Graph, id: NodeId, operands: &[NodeId]| {
         (old.role(id) == Role::Along).then_some(())?;
-        let scaled = graph.unconverted(operands[0]);
-        let [powers, scale] = operands_of(graph, scaled, BinaryOp::Multiply)?;
-        let powers = graph.unconverted(powers);
-        let found = shifted(graph, powers).filter(|_| !graph.is_long(scale))?;
-        let element = graph.node(operands[0]).element;
-        (element != ElementType::F16 || found.peaks_at_one(graph)).then_some(())?;
         let origin = old.node(id).origin;
-        let powers = graph.convert(powers, element, origin);
+        let mut weights = operands[0];
+        let mut values = operands[1];
+        let mut factors = Vec::new();
+        if let Some([powers, scale]) = scaled_powers(graph, weights) {
+            weights = graph.convert(powers, graph.node(weights).element, origin);
+            factors.push(graph.convert(scale, ElementType::F32, origin));
+        }
+        let sources = graph.needed([weights], |_| false);
+        let is_weighing = |id: NodeId| {
+            let is_mask = graph.traits[id].is_fixed && graph.is_long(id);
+            sources[id] && (is_mask || graph.node(id).op == NodeOp::Unary(UnaryOp::Exp))
+        };
+        let element = graph.node(values).element;
+        if matches!(element, ElementType::Bf16 | ElementType::F32)
+            && sources.indices().any(is_weighing)
+        {
+            let length = graph.size(graph.long).next_power_of_two() as f64;
+            let share = graph.constant(length.recip(), element, origin);
+            values = graph.binary(BinaryOp::Multiply, [values, share], origin);
+            factors.push(graph.constant(length, ElementType::F32, origin));
+        }
         let summed = old.traits[id].summed;
-        let sum = graph.sum(BinaryOp::Add, &[powers, operands[1]], summed, origin);
-        let scale = graph.convert(scale, ElementType::F32, origin);
-        Some(graph.binary(BinaryOp::Multiply, [sum, scale], origin))
+        let sum = graph.sum(BinaryOp::Add, &[weights, values], summed, origin);
+        let times = |sum, factor| graph.binary(BinaryOp::Multiply, [sum, factor], origin);
+        Some(factors.into_iter().fold(sum, times))
     };
     old.rebuilt(&old.nest.stores, |_| false, replace)
+}
+
+/// The load that an operand of a matmul is, and how many times [`scale_after_matmuls`] halves it.
+pub fn halved(graph: &Graph, operand: NodeId) -> (NodeId, u32) {
+    let Some([load, share]) = operands_of(graph, operand, BinaryOp::Multiply) else {
+        return (operand, 0);
+    };
+    let NodeOp::Constant(bits) = graph.node(share).op else {
+        unreachable!("only that rule computes the operand that all rows share")
+    };
+    let share = graph.node(share).element.decode(bits.into());
+    (load, (share.recip() as u64).ilog2())
 }
 
 /// The online softmax. A sum of terms with the factor `exp(x + bias)` is taken with a shift of our

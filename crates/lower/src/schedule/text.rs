@@ -52,11 +52,15 @@ impl Program {
                     nest,
                     lag,
                     by_dma,
+                    halvings,
                     shift,
                 }) => {
                     write!(f, "{indent}stage {} lag {lag}", ROLES[*role as usize].1)?;
                     if *by_dma > 0 {
                         write!(f, " dma {by_dma}")?;
+                    }
+                    if *halvings > 0 {
+                        write!(f, " halved {halvings}")?;
                     }
                     shift.map_or(Ok(()), |shift| write!(f, " shift b{shift}"))?;
                     writeln!(f)?;
@@ -110,6 +114,7 @@ fn parse_body<'a>(lines: &mut Peekable<impl Iterator<Item = Words<'a>>>) -> Pars
         let (role, _) = role.ok_or("expected a stage's role")?;
         let lag = words.expect("lag")?.number()?;
         let by_dma = words.take("dma").then(|| words.number()).transpose()?;
+        let halvings = words.take("halved").then(|| words.number()).transpose()?;
         let shift = words.take("shift").then(|| words.id("b")).transpose()?;
         let mut program = Program::default();
         let is_of_nest = |line: &Words| !matches!(line.peek(), Some("for" | "stage" | "done"));
@@ -124,6 +129,7 @@ fn parse_body<'a>(lines: &mut Peekable<impl Iterator<Item = Words<'a>>>) -> Pars
             nest,
             lag,
             by_dma: by_dma.unwrap_or(0),
+            halvings: halvings.unwrap_or(0),
             shift,
         }));
     }

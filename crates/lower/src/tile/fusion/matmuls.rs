@@ -62,7 +62,7 @@ impl Emitter<'_, '_> {
         let wanted = dtype(operands(stage).element());
         let mut window = patch.window(access);
         let own = std::mem::replace(&mut window.dtype, wanted);
-        let key = (Self::round_of(access, at), window);
+        let key = (Self::round_of(access, at), window, stage.halvings);
         if let Some(known) = self.operands.get(&key) {
             return known.clone();
         }
@@ -72,6 +72,13 @@ impl Emitter<'_, '_> {
             let numbers = self.tiler.numbers(tile, access.element);
             self.tiler.compute(&copy, &numbers);
             tile = copy;
+        }
+        if stage.halvings > 0 {
+            let share = 0.5f32.powi(stage.halvings as i32);
+            let halved = self.tiler.tile(wanted, tile.partitions.into(), &tile.dims);
+            let links = [Link::new(AluOp::Multiply, share.into())][..].into();
+            self.tiler.compute(&halved, &Value::Chain(tile, links));
+            tile = halved;
         }
         self.operands.insert(key, tile.clone());
         tile
@@ -216,6 +223,7 @@ impl Emitter<'_, '_> {
         let key = (
             Self::round_of(shared.access, at),
             whole.window(shared.access),
+            shared.stage.halvings,
         );
         if let Some(known) = self.totals.get(&key) {
             return Some(known.clone());

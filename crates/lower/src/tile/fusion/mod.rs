@@ -80,12 +80,12 @@ struct Emitter<'e, 't> {
     /// For each local, the tile of rows until which its latest part has been put off.
     due: FxHashMap<NestBufferId, usize>,
     fetched: FxHashMap<(RoundId, Window), Tile>,
-    /// The same as matmuls take them.
-    operands: FxHashMap<(RoundId, Window), Tile>,
+    /// The same as matmuls take them, also by how many times they are halved.
+    operands: FxHashMap<(RoundId, Window, u32), Tile>,
     /// For a matmul along the rows, its large operand's blocks.
     turned: FxHashMap<Part, Vec<Tile>>,
     /// Operands, each summed over some skipped places.
-    totals: FxHashMap<(RoundId, Window), Tile>,
+    totals: FxHashMap<(RoundId, Window, u32), Tile>,
     large: FxHashMap<Part, Large>,
     rows: FxHashMap<Part, Tile>,
     columns: FxHashMap<Part, Vec<Column>>,

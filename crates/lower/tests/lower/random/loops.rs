@@ -22,6 +22,8 @@ const ROUNDS: [usize; 8] = [0, 1, 3, 40, 67, 96, 131, 200];
 #[derive(Clone)]
 struct State {
     counter: Value,
+    /// A number that no loop changes.
+    fixed: Value,
     /// All of one shape. The last is never written.
     tables: Vec<Value>,
     /// In the shape of a window of a table.
@@ -30,7 +32,7 @@ struct State {
 
 impl State {
     fn all(&self) -> Vec<Value> {
-        let ends = [self.counter.clone(), self.part.clone()];
+        let ends = [&self.counter, &self.fixed, &self.part].map(Value::clone);
         [&ends[..], &self.tables].concat()
     }
 
@@ -72,8 +74,9 @@ impl Graph {
         let all = Vec::from_iter(like.all().into_iter().enumerate().map(part));
         State {
             counter: all[0].clone(),
-            part: all[1].clone(),
-            tables: all[2..].to_vec(),
+            fixed: all[1].clone(),
+            part: all[2].clone(),
+            tables: all[3..].to_vec(),
         }
     }
 
@@ -215,23 +218,31 @@ impl Graph {
         state
     }
 
+    /// On the counter, or on what no loop changes. A branch may begin with another.
     fn branch(&mut self, state: &State, depth: usize) -> State {
-        let selector = self.with_number("remainder", &state.counter, 3);
+        let source = self.random.pick(&[&state.counter, &state.fixed]);
+        let shift = self.random.below(3) as i64;
+        let shifted = self.with_number("add", source, shift);
+        let selector = self.with_number("remainder", &shifted, 3);
         let branches = [0; 3].map(|_| {
             self.callee(|graph| {
                 let mut inner = graph.unpacked(state, "parameter(0)");
+                if depth > 0 && graph.random.below(2) == 0 {
+                    inner = graph.branch(&inner, depth - 1);
+                }
                 if graph.random.below(3) > 0 {
-                    inner = graph.act(inner, depth);
+                    inner = graph.act(inner, depth.saturating_sub(1));
                 }
                 graph.packed(&inner);
             })
         });
         let x = self.packed(state);
         let branches = format!("branch_computations={{{}}}", list(branches));
-        self.unpacked(
-            state,
-            &format!("conditional({selector}, {x}, {x}, {x}), {branches}"),
-        )
+        let operation = format!("conditional({selector}, {x}, {x}, {x}), {branches}");
+        State {
+            fixed: state.fixed.clone(),
+            ..self.unpacked(state, &operation)
+        }
     }
 
     /// Counts up or down, from a constant or from the counter at hand.
@@ -251,10 +262,18 @@ impl Graph {
             graph.emit(Pred, &[], 1, operation);
         });
         let body = self.callee(|graph| {
-            let inner = graph.unpacked(state, "parameter(0)");
+            let mut inner = graph.unpacked(state, "parameter(0)");
             let counter = graph.with_number("add", &inner.counter, step);
-            let next = graph.act(inner, depth);
-            graph.packed(&State { counter, ..next });
+            let fixed = inner.fixed.clone();
+            if depth > 1 {
+                inner = graph.branch(&inner, 1);
+            }
+            let next = graph.act(inner, depth.min(1));
+            graph.packed(&State {
+                counter,
+                fixed,
+                ..next
+            });
         });
         let counter = match self.random.below(4) {
             0 => {
@@ -323,6 +342,7 @@ impl Graph {
         let (seed, _) = self.input(S32, &[]);
         let state = State {
             counter: self.with_number("remainder", &seed, whole[0] as i64 + 3),
+            fixed: self.with_number("and", &seed, 255),
             tables,
             part: self.input(element, &sizes).0,
         };
@@ -347,7 +367,7 @@ fn with_loops(seed: u64) -> String {
     let (mut state, numbers) = graph.first_state();
     if !seed.is_multiple_of(5) {
         let rounds = graph.random.pick(&ROUNDS);
-        state = graph.repeat(&state, rounds, 1);
+        state = graph.repeat(&state, rounds, 1 + usize::from(seed.is_multiple_of(3)));
     }
     state = graph.act(state, 1);
     let results = [&state.tables[..2], &[state.part]].concat();
