@@ -132,6 +132,61 @@ def test_the_python_switch():
     assert (len(findings.errors), findings.warnings, str(findings)[:11]) == (1, [], "error[race]")
 
 
+DOUBLING = """opentrn-asm 1
+target trn2
+input  x float32[128,8]
+output y float32[128,8] alias=x
+queue io
+block io 0 semaphore=s8
+  copy from=y(0)[32,128:32] to=SB(0,0)[32,128:0x40000]
+block io 1 semaphore=s9
+  copy from=SB(0,32)[32,128:0x40000] to=y(0)[32,128:32]
+engine sp
+  trigger queue=io block=0
+  trigger queue=io block=1 wait=s3>=1
+  nop wait=s9>=16
+engine dve
+  tensor_scalar op0=multiply scalar0=2.0 dst=sbuf(0,32)[8] src=sbuf(0,0)[8] dst_type=f32 src_type=f32 \
+    partitions=128 wait=s8>=16 update=s3++
+"""
+
+
+def test_a_program_that_has_passed_is_still_checked_for_what_can_change():
+    model, x = api.load(DOUBLING.encode()), np.ones((128, 8), np.float32)
+    for _ in range(4):
+        findings = model.check([x])
+        assert findings == [] and findings.for_all_inputs
+    x[5, 3] = 3e38
+    assert str(model.check([x])) == str(check(DOUBLING, [x])) and "warning[nan]" in str(model.check([x]))
+    with pytest.raises(api.ProgramError, match=r"error\[deadlock\]"):
+        model.run([x], check=True, max_steps=2)
+    # Tracing the infinity takes a second run, which must not double the tensor again.
+    with pytest.warns(RuntimeWarning, match=r"warning\[nan\]"):
+        model.run([x], out={"y": x}, check=True)
+    assert np.unique(x).tolist() == [2, np.inf]
+
+
+def test_a_pass_says_nothing_of_other_addresses():
+    model = api.load(b"""opentrn-asm 1
+    target trn2
+    input at uint32[1]
+    output y float32[8]
+    variable s tmp-buf size=64
+    queue io
+    block io 0 semaphore=s8
+      copy from=SB(0,0)[32] to=s(0)[32]
+    engine sp
+      trigger queue=io block=0 wait=s3>=1
+    engine pool
+      memset dst=sbuf(0,0)[8] dtype=f32 value=0 partitions=1 update=s3++
+      load data=[2] var=1 dtype=u32 counts=[1,1] steps=[1,1]
+      dma dst=var(y,0) dst_run=32 dst_loops=[1] dst_type=u8 src=var(s,r2) src_run=32 src_loops=[1] src_type=u8 \
+        semaphore=10 increment=16 wait=s8>=16
+      nop wait=s10>=16""")
+    for at, kinds in [*[(0, [])] * 4, (4, ["uninitialized"]), (36, ["out-of-bounds"]), (0, [])]:
+        assert [finding["kind"] for finding in model.check([np.array([at], np.uint32)])] == kinds
+
+
 def test_the_environment_switch(monkeypatch, capfd):
     opentrn("run", CASES / "race_with_dma.tasm", "--random-inputs")
     racy = re.sub(r"(?s)(engine dve.*?) wait=\S+", r"\1", libnrt.ADD)

@@ -16,9 +16,9 @@ pub(crate) struct Guard {
     /// Whether it is a graph with a kernel that could not be checked once and for all.
     in_graph: bool,
     is_kernel: AtomicBool,
-    /// The findings of a run that passed, if no input could change them. Later runs need no
-    /// sanitizer.
-    verdict: OnceLock<Findings>,
+    /// The findings of a run that passed, if no input could change them. Later runs need the
+    /// sanitizer only to trace a NaN.
+    verdict: OnceLock<sanitize::Findings>,
     has_warned: AtomicBool,
 }
 
@@ -174,7 +174,7 @@ impl Model {
             _ if options.unchecked => None,
             Some(true) => Some(Scope::All),
             _ if is_kernel || self.guard.in_graph => {
-                *findings = self.guard.verdict.get().cloned();
+                *findings = self.guard.verdict.get().cloned().map(Findings);
                 findings.is_none().then_some(Scope::Hazards)
             }
             _ => None,
@@ -189,9 +189,6 @@ impl Model {
         let Some(found) = findings else {
             return Ok(summary);
         };
-        if scope == Scope::Hazards && found.0.for_all_inputs {
-            self.guard.verdict.get_or_init(|| found.clone());
-        }
         // The caller did not ask, so it will not look. A graph that is checked by default warns
         // once.
         let is_unseen = found.warnings() > 0 && !options.check && !is_kernel;
@@ -209,10 +206,11 @@ impl Model {
         scope: Scope,
         findings: &mut Option<Findings>,
     ) -> Result<Summary, Error> {
+        let verdict = &self.guard.verdict;
         let Checked {
             findings: found,
             outcome,
-        } = sanitize::check(&self.subject(), inputs, outputs, settings, scope).map_err(
+        } = sanitize::check(&self.subject(), inputs, outputs, settings, scope, verdict).map_err(
             |refusal| match refusal {
                 Refusal::Emulator(error) => Error::of_emulator(error),
                 Refusal::TooLong(cause) if scope == Scope::Hazards => Error::new(

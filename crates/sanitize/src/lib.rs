@@ -7,7 +7,8 @@
 //!
 //! Only two things need the values of every write: where a NaN came from, and whether unordered
 //! stores are equal. So the first run is a glance on the emulator's fast path, and a second, close
-//! one follows if an output is not finite or accesses to HBM are unordered.
+//! one follows if an output is not finite or accesses to HBM are unordered. Where no data chooses
+//! an address or a branch, every glance finds the same, so a plain run then stands for it.
 
 mod collectives;
 mod deadlock;
@@ -29,6 +30,7 @@ mod trace;
 mod watcher;
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use opentrn_num::simd::Simd;
 use opentrn_sim::{Error, ErrorKind, Options, Summary};
@@ -64,12 +66,16 @@ pub enum Refusal {
 }
 
 /// Runs a program as [`opentrn_sim::Program::run`] does, and says what is wrong with it.
+///
+/// `verdict` keeps the program's hazards, once a run has shown that none is an error and that no
+/// input could change them.
 pub fn check(
     subject: &Subject,
     inputs: &[&[u8]],
     outputs: &mut [&mut [u8]],
     options: &Options,
     scope: Scope,
+    verdict: &OnceLock<Findings>,
 ) -> Result<Checked, Refusal> {
     // Other ranks would not run twice, and an operator may print.
     if subject.program.has_collective_instructions() || subject.program.calls_operators() {
@@ -83,7 +89,18 @@ pub fn check(
             false => Cow::Owned(output.to_vec()),
         })
     }));
-    let (checked, rests_on_stores) = watch(subject, inputs, outputs, options, Look::Glance)?;
+    let (checked, is_open) = match verdict.get() {
+        Some(known) => {
+            let outcome = subject.program.run(inputs, outputs, options);
+            let has_stopped = outcome.is_err();
+            let findings = known.clone();
+            (Checked { findings, outcome }, has_stopped)
+        }
+        None => watch(subject, inputs, outputs, options, Look::Glance)?,
+    };
+    if checked.findings.for_all_inputs && checked.findings.errors() == 0 {
+        verdict.get_or_init(|| checked.findings.clone());
+    }
     let simd = Simd::new(options.simd).unwrap_or(Simd::PORTABLE);
     let has_nans = || {
         subject.outputs.iter().zip(&*outputs).any(|(spec, bytes)| {
@@ -91,7 +108,7 @@ pub fn check(
             element.is_some_and(|element| !taint::is_finite(simd, element, bytes))
         })
     };
-    if !(rests_on_stores || scope == Scope::All && checked.outcome.is_ok() && has_nans()) {
+    if !(is_open || scope == Scope::All && checked.outcome.is_ok() && has_nans()) {
         return Ok(checked);
     }
     for (output, first) in outputs.iter_mut().zip(&first_contents) {
