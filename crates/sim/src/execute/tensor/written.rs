@@ -85,6 +85,11 @@ fn for_each_run(dst: &View, mut visit: impl FnMut(Range<usize>)) {
     stream.for_each_run(|at| visit(at..at + stream.run));
 }
 
+fn banks_of(dst: &View) -> Range<usize> {
+    let extent = dst.extent();
+    extent.start as usize / BANK_BYTES..(extent.end as usize).div_ceil(BANK_BYTES)
+}
+
 /// The banks that a destination reaches, and its cells in each.
 fn cells_of(dst: &View) -> impl Iterator<Item = (usize, Cells)> {
     let mut banks = [[0; WORDS]; BANKS];
@@ -97,9 +102,7 @@ fn cells_of(dst: &View) -> impl Iterator<Item = (usize, Cells)> {
             banks.as_flattened_mut()[word] |= u64::MAX >> (64 - (to - from)) << from;
         }
     });
-    let extent = dst.extent();
-    let reached = extent.start as usize / BANK_BYTES..(extent.end as usize).div_ceil(BANK_BYTES);
-    reached.map(move |bank| (bank, banks[bank]))
+    banks_of(dst).map(move |bank| (bank, banks[bank]))
 }
 
 impl Written {
@@ -178,14 +181,18 @@ impl Written {
         self.0[dst.offset as usize / BANK_BYTES].begun >> dst.partition
     }
 
-    /// Spells out the bits of a destination's partitions at [`state::WRITTEN`], for an observer.
+    /// Spells out the bits of a destination's partitions and banks at [`state::WRITTEN`], for an
+    /// observer.
     pub fn show(&self, dst: &View, rows: usize, state: Region) {
-        for partition in (usize::from(dst.partition)..).take(rows) {
-            let cells = self.0.each_ref().map(|bank| *bank.cells_of(partition));
-            let at = partition * Space::State.stride() + state::WRITTEN as usize;
-            state.write(at, size_of_val(&cells), |bytes| {
-                bytes.copy_from_slice(bytemuck::cast_slice(&cells))
-            });
+        for bank in banks_of(dst) {
+            let offset = state::WRITTEN as usize + bank * size_of::<Cells>();
+            for partition in (usize::from(dst.partition)..).take(rows) {
+                let cells = self.0[bank].cells_of(partition);
+                let at = partition * Space::State.stride() + offset;
+                state.write(at, size_of::<Cells>(), |bytes| {
+                    bytes.copy_from_slice(bytemuck::cast_slice(cells))
+                });
+            }
         }
     }
 }
