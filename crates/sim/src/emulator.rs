@@ -3,17 +3,19 @@
 use std::ops::Range;
 
 use opentrn_isa::Engine;
+use opentrn_tensors::poison::HUGE_PAGE;
 
-use crate::decode::{Decoder, Table};
+use crate::decode::Decoder;
 use crate::error::{Result, error};
 use crate::evidence::Reliance;
+use crate::execute::Question;
 use crate::host::{Host, zeroed};
 use crate::machine::Machine;
 use crate::memory::{Cursor, OnChip, Space, View};
 use crate::observer::Observer;
 use crate::operation::{Computation, Compute, Operation, Registers};
-use crate::plan::{Computing, Plan, Use, Work};
-use crate::program::Program;
+use crate::plan::{Computing, Plan, Recorder, Use, Work};
+use crate::program::{Program, TableId};
 use crate::schedule::Call;
 use crate::variables::{REGIONS_PER_CORE, Span};
 
@@ -44,6 +46,14 @@ impl<'run> Emulator<'run, '_> {
         }
     }
 
+    /// Tells the recorder, if the run has one.
+    #[inline]
+    pub fn record(&mut self, event: impl FnOnce(&mut Recorder)) {
+        if let Some(recorder) = self.plan.as_mut().and_then(Plan::recorder) {
+            event(recorder);
+        }
+    }
+
     /// Comes before each write that is an engine's.
     pub fn note_write(&mut self, core: usize, dst: &View) -> Result {
         let bytes = dst.extent();
@@ -63,14 +73,11 @@ impl<'run> Emulator<'run, '_> {
         if let Some((start, end)) = span.columns {
             self.note_columns(span.region / REGIONS_PER_CORE, Space::Sbuf, start..end)?;
         }
-        if let Some(pages) = self.host.pages[span.region]
-            .as_ref()
-            .filter(|pages| !pages.are_provided(span.stream.hull()))
-        {
-            span.stream
-                .for_each_run(|at| pages.provide(at..at + span.stream.run));
-        }
+        self.provide(span);
         let region = self.machine.regions[span.region];
+        if span.columns.is_none() && region.len() >= HUGE_PAGE {
+            self.record(|recorder| recorder.write(span));
+        }
         if !region.is_writable() {
             let storage = zeroed(region.len(), true)?;
             let copy = self.host.copies[span.region]
@@ -85,18 +92,23 @@ impl<'run> Emulator<'run, '_> {
         Ok(())
     }
 
-    /// Comes before each use of memory that is not a computation or a transfer.
+    /// Readies the pages of HBM that a write is about to reach.
+    #[inline]
+    pub fn provide(&self, span: &Span) {
+        if let Some(pages) = self.host.pages[span.region]
+            .as_ref()
+            .filter(|pages| !pages.are_provided(span.stream.hull()))
+        {
+            span.stream
+                .for_each_run(|at| pages.provide(at..at + span.stream.run));
+        }
+    }
+
+    /// Comes before each use of memory that is neither [`Work`] nor a [`Question`].
     #[inline]
     pub fn settle(&mut self, span: &Span, usage: Use) {
         if let Some(plan) = &mut self.plan {
             plan.settle_span(span, usage);
-        }
-    }
-
-    /// The same, for reading an engine's operand.
-    pub fn settle_view(&mut self, core: usize, view: &View, rows: usize) {
-        if let Some(plan) = &mut self.plan {
-            plan.settle_view(core, view, rows);
         }
     }
 
@@ -113,13 +125,16 @@ impl<'run> Emulator<'run, '_> {
     }
 
     /// A function of the loaded set.
-    pub fn table(&self, core: usize, function: u8) -> Result<&'run Table> {
+    pub fn table(&self, core: usize, function: u8) -> Result<TableId> {
         let set = self.machine.cores[core].tables;
-        let found = self.program.cores[core]
-            .tables
-            .get(set)
-            .and_then(|set| set.iter().find(|table| table.id == function));
-        found.ok_or_else(|| {
+        let tables = self.program.cores[core].tables.get(set);
+        let found = tables.and_then(|set| set.iter().position(|table| table.id == function));
+        let id = |position: usize| TableId {
+            core: core as u8,
+            position: position as u16,
+            set: set as u32,
+        };
+        found.map(id).ok_or_else(|| {
             error!(
                 Illegal,
                 "activation table set {set} has no function {function}"
@@ -154,20 +169,21 @@ impl<'run> Emulator<'run, '_> {
         match &mut self.plan {
             Some(plan) => plan.add(Work::Compute(computing)),
             None => {
-                let job = computing.job(self.on_chip(core));
+                let job = computing.job(self.on_chip(core), self.program);
                 self.host.team.run(job, &mut self.host.scratch);
             }
         }
         Ok(())
     }
 
-    /// Runs `user` on an operation, decoded again first if it has operands in registers.
+    /// Runs `user` on an operation, decoded again first if it has operands in registers. `user`
+    /// also gets a bit for each of those.
     pub fn resolved<R>(
         program: &Program,
         (core, engine, call): (usize, Engine, Call),
         index: u32,
         registers: &mut Registers,
-        user: impl FnOnce(&Operation, &mut Registers) -> Result<R>,
+        user: impl FnOnce(&Operation, u64, &mut Registers) -> Result<R>,
     ) -> Result<R> {
         let code = &program.cores[core];
         match &code.operations[index as usize] {
@@ -178,10 +194,11 @@ impl<'run> Emulator<'run, '_> {
                     ..code.decoder(engine, registers, &relies)
                 };
                 let operation = decoder.operation(&late.0.op, late.1.as_ref())?;
-                user(&operation, registers)
+                let read = decoder.registers_read.get();
+                user(&operation, read, registers)
             }
             Operation::Fault(fault) => Err(fault.clone()),
-            operation => user(operation, registers),
+            operation => user(operation, 0, registers),
         }
     }
 
@@ -223,33 +240,19 @@ impl<'run> Emulator<'run, '_> {
             Operation::LoadTables(set) => self.machine.cores[core].tables = *set,
             Operation::LoadSelectors(selectors) => self.machine.cores[core].selectors = *selectors,
             Operation::Dma(dma) => self.dma(core, &dma.work)?,
-            Operation::RangeCheck {
-                addresses,
-                base,
-                size,
-                partitions,
-            } => {
-                self.range_check(core, addresses, [base, size], *partitions)?;
-            }
+            &Operation::RangeCheck(check) => _ = self.look(&Question::InRange { core, check })?,
             Operation::SetRegisters {
                 targets,
                 values,
                 count,
-            } => {
-                let values = values.map(|input| input.value(registers) as u32);
-                targets
-                    .iter()
-                    .zip(values)
-                    .take(*count)
-                    .for_each(|(target, value)| registers[usize::from(target.0)] = value);
-            }
+            } => self.set_registers(&targets[..*count], values, registers),
             Operation::Custom(call) => {
                 // Only its run shows which bytes of SBUF it writes.
                 self.save_weights(core, &(0..u32::MAX))?;
                 self.unplanned(|emulator| emulator.custom_call(core, call))?;
             }
             Operation::Sequence(parts) => self.sequence(core, parts, registers)?,
-            Operation::Alu(alu) => drop(alu.execute(registers)),
+            Operation::Alu(alu) => self.alu(alu, registers),
             Operation::Exchange {
                 span,
                 element,

@@ -71,12 +71,7 @@ pub(crate) enum Operation {
     LoadTables(usize),
     LoadSelectors([u8; 32]),
     Dma(Dma),
-    RangeCheck {
-        addresses: View,
-        base: Operand,
-        size: Operand,
-        partitions: usize,
-    },
+    RangeCheck(RangeCheck),
     ClearSemaphores {
         mask: [u32; 8],
         events: bool,
@@ -101,6 +96,22 @@ pub(crate) enum Operation {
     Late(Box<(Instruction, Option<layouts::DgeExtension>, u64)>),
     /// Stops the run if it is reached.
     Fault(Error),
+}
+
+/// Stops the run unless each address lies less than its size past its base.
+#[derive(Clone, Copy)]
+pub(crate) struct RangeCheck {
+    pub addresses: View,
+    pub base: Operand,
+    pub size: Operand,
+    pub partitions: usize,
+}
+
+impl RangeCheck {
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        let all = [Some(&self.addresses), self.base.view(), self.size.view()];
+        all.into_iter().flatten()
+    }
 }
 
 /// Offsets in a row of [`crate::memory::Space::State`].
@@ -444,6 +455,7 @@ pub(crate) struct Dma {
     pub completion: Completion,
 }
 
+#[derive(Clone)]
 #[allow(
     clippy::large_enum_variant,
     reason = "an operation decoded at run time must not allocate"
@@ -487,6 +499,7 @@ pub(crate) enum ScalarOp {
 }
 
 /// Arithmetic on registers. A branch's test is one without a destination.
+#[derive(Clone, Copy)]
 pub(crate) struct Alu {
     pub op: ScalarOp,
     pub inputs: [RegisterInput; 2],
@@ -498,4 +511,9 @@ pub(crate) enum Exchange {
     Load,
     Store,
     StoreConstants,
+}
+
+impl Exchange {
+    /// Those of 32 registers.
+    pub const MAX_BYTES: usize = 128;
 }

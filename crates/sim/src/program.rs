@@ -1,16 +1,17 @@
 //! A loaded program: every instruction and descriptor decoded once, with its bounds checked.
 //!
-//! It does not change as it runs, so any number of threads may run it at once.
+//! Only its history changes as it runs, so any number of threads may run it at once.
 
 use opentrn_isa::{Chip, Evidence, Generation};
 use opentrn_neff::Neff;
 
-use crate::decode::{Barriers, CoreCode};
+use crate::decode::{Barriers, CoreCode, Table};
 use crate::error::{Result, ensure, error};
 use crate::evidence::{Reliance, Rule};
 use crate::memory::prefetch;
 use crate::observer::Memory;
 use crate::operation::{DecodedSlot, Operation, Task};
+use crate::plan::History;
 use crate::variables::{self, Backing};
 use crate::{Arithmetic, Place};
 
@@ -45,6 +46,15 @@ pub struct Program {
     pub(crate) saturates_fp8: bool,
     pub(crate) calls_operators: bool,
     draws_random_numbers: bool,
+    pub(crate) history: History,
+}
+
+/// An activation function: its core, its set, and its position there.
+#[derive(Clone, Copy)]
+pub(crate) struct TableId {
+    pub core: u8,
+    pub position: u16,
+    pub set: u32,
 }
 
 /// The chip in the fp8 mode that the program sets, and whether its casts to fp8 saturate.
@@ -147,6 +157,7 @@ impl Program {
             dense,
             saturates_fp8,
             draws_random_numbers: relies.is_on(Rule::RandomStreams),
+            history: History::default(),
         })
     }
 
@@ -192,6 +203,11 @@ impl Program {
     /// The disassembly of one instruction.
     pub fn text(&self, place: Place) -> String {
         self.cores[place.core].text(place)
+    }
+
+    #[inline]
+    pub(crate) fn table(&self, id: TableId) -> &Table {
+        &self.cores[usize::from(id.core)].tables[id.set as usize][usize::from(id.position)]
     }
 
     /// Asks for the operation of an instruction that is soon to run. A long program's operations

@@ -11,9 +11,9 @@ use crate::error::{Result, ensure, error};
 use crate::execute::Scratch;
 use crate::host::{Board, CoreNotes, Hire, Host, Pages, RunMemory, Running, Team, with_helpers};
 use crate::machine::Machine;
-use crate::memory::{Narrowing, Region, Storage};
+use crate::memory::{Narrowing, Region, Space, Storage};
 use crate::observer::Observer;
-use crate::plan::{Graph, Plan};
+use crate::plan::{Conditions, Course, Graph, Plan, Progress};
 use crate::schedule::Schedule;
 use crate::variables::Backing;
 use crate::{Options, Place, Program, Route};
@@ -25,6 +25,8 @@ pub struct Summary {
     pub gpsimd_instructions: u64,
     /// How many threads took part.
     pub threads: usize,
+    /// Whether it followed the recording of an earlier run from start to end.
+    pub is_replayed: bool,
 }
 
 impl Program {
@@ -118,8 +120,8 @@ impl Program {
                 .is_none_or(|observer| observer.seldom_looks())
             && options.schedule_seed.is_none()
             && !options.registers_only;
-        // A custom operator or an observer may read any byte.
-        if !options.registers_only && (!is_planned || self.calls_operators || observer.is_some()) {
+        // A custom operator may read any byte.
+        if !options.registers_only && (!is_planned || self.calls_operators) {
             RunMemory::clear(&mut memory.used, &mut memory.stale, &regions);
         }
         let pages = Pages::of(self, &regions, self.dense && !options.registers_only);
@@ -129,7 +131,21 @@ impl Program {
             simd,
             saturates_fp8: self.saturates_fp8,
         };
-        let graph = is_planned.then(|| Graph::of(&machine, narrowing, options));
+        // The graph's tasks borrow its recording, so it is dropped later.
+        let course;
+        let graph = is_planned.then(|| Graph::of(self, &machine, narrowing, options));
+        let conditions = (graph.as_ref())
+            .filter(|_| observer.is_none() && self.can_be_replayed(options))
+            .map(|graph| graph.conditions(&memory.stale));
+        course = conditions.as_ref().map_or(Course::Plan, |conditions| {
+            self.history.course(conditions, options.max_steps)
+        });
+        if !matches!(course, Course::Plan) {
+            // A recording has to suit whatever the run before a replay leaves on the chip.
+            for (stale, backing) in memory.stale.iter_mut().zip(&self.backings) {
+                *stale |= matches!(backing, Backing::OnChip(Space::Sbuf | Space::Psum));
+            }
+        }
         let board = Board::default();
         let help = |number, scratch: &mut Scratch| match &graph {
             Some(graph) => graph.help(number, scratch),
@@ -162,24 +178,74 @@ impl Program {
                 },
                 plan,
             };
-            let instructions = Schedule::new(&mut emulator, options).run();
+            let ended = emulator.take(&course, conditions);
             let Emulator { host, plan, .. } = emulator;
-            // After an error too, since the caller may look at what the reference had written.
-            let outputs = (0..self.backings.len())
-                .filter(|&region| matches!(self.backings[region], Backing::Output(_)));
-            let threads = plan.map_or(host.team.size(), |plan| plan.finish(outputs));
+            let threads = plan.map_or(host.team.size(), |plan| plan.threads());
             memory.used = host.cores.iter().map(|core| core.used).collect();
             *scratch = host.scratch;
+            let (instructions, is_replayed) = ended?;
             Ok(Summary {
-                instructions: instructions?,
+                instructions,
                 gpsimd_instructions: host.gpsimd_steps,
                 threads,
+                is_replayed,
             })
         };
         std::thread::scope(|scope| {
             pages.provide_ahead(scope, options.threads > 1);
             with_helpers(&help, lead)
         })
+    }
+
+    /// Each execution has other noise to round with, and a recording counts no steps to report.
+    fn can_be_replayed(&self, options: &Options) -> bool {
+        !self.calls_operators
+            && !self.has_collective_instructions()
+            && options.stochastic_rounding.is_none()
+            && options.progress.is_none()
+    }
+}
+
+impl<'run> Emulator<'run, '_> {
+    /// The whole run. Returns its instructions, and whether it was replayed. A course with a
+    /// recording has `conditions`.
+    fn take(
+        &mut self,
+        course: &'run Course,
+        conditions: Option<Conditions>,
+    ) -> Result<(u64, bool)> {
+        let program = self.program;
+        let (ahead, keeps) = match course {
+            Course::Plan => (None, false),
+            Course::Record => (Some(Progress::default()), true),
+            Course::Replay(recording) => match self.replay(recording) {
+                Ok(()) => {
+                    program.history.replayed();
+                    return Ok((recording.instructions, true));
+                }
+                Err(progress) => (Some(progress), program.history.diverged()),
+            },
+        };
+        let mut options = *self.host.options;
+        if let (Some(plan), Some(conditions), Some(ahead)) = (&mut self.plan, conditions, ahead) {
+            if ahead.is_given_up {
+                options.give_up = Some(&|| true);
+            }
+            plan.start_recording(conditions, ahead);
+        }
+        let instructions = Schedule::new(self, &options).run();
+        // After an error too, since the caller may look at what the reference had written.
+        let outputs = (0..program.backings.len())
+            .filter(|&region| matches!(program.backings[region], Backing::Output(_)));
+        let recorder = self.plan.as_mut().and_then(|plan| plan.finish(outputs));
+        let instructions = instructions?;
+        if let Some(recorder) = recorder.filter(|_| keeps) {
+            let used = self.host.cores.iter().map(|core| core.used).collect();
+            if let Some(recording) = recorder.finish(instructions, used) {
+                program.history.keep(recording);
+            }
+        }
+        Ok((instructions, false))
     }
 }
 

@@ -2,19 +2,32 @@
 
 use opentrn_isa::{Chip, Update, UpdateMode, Wait, WaitMode};
 
-use crate::operation::Registers;
+use crate::operation::{DecodedSlot, Registers};
 
 pub struct Semaphores {
     counts: [u32; Chip::SEMAPHORES],
     events: [bool; Chip::SEMAPHORES],
 }
 
-/// The modes from 128 take their operand from a register.
+/// The modes from this one on take their operand from a register.
+const FIRST_REGISTER_MODE: u8 = 128;
+
 fn operand(mode: u8, value: u32, registers: &Registers) -> u32 {
-    if mode >= 128 {
+    if mode >= FIRST_REGISTER_MODE {
         registers[value as usize]
     } else {
         value
+    }
+}
+
+impl DecodedSlot {
+    /// A bit for each register that its waits and its updates read.
+    pub fn registers_of_semaphores(&self) -> u64 {
+        let waits = self.waits.map(|wait| (wait.mode as u8, wait.value));
+        let updates = self.updates.map(|update| (update.mode as u8, update.value));
+        let operands = waits.into_iter().chain(updates);
+        let in_registers = operands.filter(|&(mode, _)| mode >= FIRST_REGISTER_MODE);
+        in_registers.fold(0, |mask, (_, number)| mask | 1 << number)
     }
 }
 

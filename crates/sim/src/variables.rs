@@ -207,6 +207,16 @@ impl Variables {
             })
     }
 
+    /// These bytes of a region, with all of each variable that has any of them.
+    pub fn around(&self, region: usize, bytes: Range<usize>) -> Range<usize> {
+        let met = self.in_hbm().filter(|(.., other, own)| {
+            *other == region && own.start < bytes.end && bytes.start < own.end
+        });
+        met.fold(bytes.clone(), |all, (.., own)| {
+            all.start.min(own.start)..all.end.max(own.end)
+        })
+    }
+
     pub fn by_id(&self, id: u32) -> Result<Var> {
         self.ids
             .binary_search(&id)

@@ -11,7 +11,7 @@ use crate::ErrorKind;
 use crate::error::{Result, ensure, error};
 use crate::evidence::Rule;
 use crate::memory::Loop;
-use crate::operation::{Completion, Dma, DmaWork, Operation, Runs, Transfer, Window};
+use crate::operation::{self, Completion, Dma, DmaWork, Operation, Runs, Transfer, Window};
 use crate::variables::{Span, Var};
 
 /// The most runs in one indirect transfer: one for each address that SBUF can hold.
@@ -281,12 +281,12 @@ impl Decoder<'_> {
     }
 
     pub(super) fn range_check(&self, op: &RangeCheck) -> Result<Operation> {
-        Ok(Operation::RangeCheck {
+        Ok(Operation::RangeCheck(operation::RangeCheck {
             addresses: self.view(&op.src, op.src_type, op.partitions)?,
             base: self.scalar(op.base, op.base_type, op.partitions)?,
             size: self.scalar(op.size, op.size_type, op.partitions)?,
             partitions: op.partitions.into(),
-        })
+        }))
     }
 }
 

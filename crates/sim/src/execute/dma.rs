@@ -4,9 +4,9 @@ use super::{Scratch, load};
 use crate::ErrorKind;
 use crate::emulator::Emulator;
 use crate::error::{Result, ensure};
-use crate::memory::{Cursor, Region, View};
-use crate::operation::{DmaWork, Operand, Runs, Transfer, Window};
-use crate::plan::{Use, Work};
+use crate::memory::{Cursor, Region};
+use crate::operation::{DmaWork, Operand, RangeCheck, Runs, Transfer, Window};
+use crate::plan::{Recorder, Use, Work};
 use crate::variables::{Span, Variables};
 
 impl Window {
@@ -110,11 +110,11 @@ impl<'run> Emulator<'run, '_> {
         if transfer.dst.span.stream.bytes() == 0 {
             return Ok(());
         }
-        self.prepare_write(&transfer.dst.span)?;
         if let Some(plan) = &mut self.plan {
-            plan.add(Work::Transfer(transfer.clone()));
-            return Ok(());
+            let origin = plan.recorder().and_then(Recorder::take_origin);
+            return self.plan_transfer(Work::Transfer(transfer.clone()), origin);
         }
+        self.prepare_write(&transfer.dst.span)?;
         let narrowing = self.on_chip(0).narrowing();
         let region = |number: usize| self.machine.regions[number];
         match transfer.job(region) {
@@ -124,20 +124,13 @@ impl<'run> Emulator<'run, '_> {
         Ok(())
     }
 
-    pub fn range_check(
-        &mut self,
-        core: usize,
-        addresses: &View,
-        limits: [&Operand; 2],
-        partitions: usize,
-    ) -> Result {
-        for view in limits
-            .iter()
-            .filter_map(|limit| limit.view())
-            .chain([addresses])
-        {
-            self.settle_view(core, view, partitions);
-        }
+    pub(super) fn range_check(&mut self, core: usize, check: &RangeCheck) -> Result {
+        let RangeCheck {
+            addresses,
+            base,
+            size,
+            partitions,
+        } = *check;
         let chip = self.on_chip(core);
         let variables = &self.program.cores[core].variables;
         let width = addresses.len();
@@ -147,7 +140,7 @@ impl<'run> Emulator<'run, '_> {
             "addresses are integers"
         );
         let Scratch { lanes, staging, .. } = &mut self.host.scratch;
-        let mut operands = [Operand::View(*addresses), *limits[0], *limits[1]].into_iter();
+        let mut operands = [Operand::View(addresses), base, size].into_iter();
         let [addresses, bases, sizes] = lanes.each_mut().map(|buffer| {
             let values = buffer.take::<i64>(partitions * width);
             load(

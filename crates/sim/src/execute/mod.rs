@@ -12,7 +12,7 @@ mod dma;
 mod exponential;
 mod gather_transpose;
 mod lists;
-
+mod look;
 mod ramps;
 mod registers;
 mod rows;
@@ -30,6 +30,8 @@ use opentrn_num::Lane;
 use opentrn_num::simd::{Simd, Stretch, Workspace};
 
 pub(crate) use self::collective::Prepared;
+pub(crate) use self::look::{Answer, Question};
+pub(crate) use self::registers::load_registers;
 pub(crate) use self::rows::{Places, run_rows};
 pub(crate) use self::tensor::{Array, Held, Placed, Written, multiply, plane};
 pub(crate) use self::unpack::Packed;

@@ -94,7 +94,7 @@ impl Transfer {
             }
             let bytes = staging.take(count * dst.element.bytes());
             narrowing.narrow(dst.element, None, totals, bytes);
-            Cursor::over(Region::shared(bytes)).copy_to(&mut writer, bytes.len());
+            writer.write(bytes);
         }
     }
 }

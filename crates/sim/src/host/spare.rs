@@ -60,6 +60,10 @@ impl Used {
         }
     }
 
+    pub fn take_in(&mut self, other: Used) {
+        self.0 = [0, 1].map(|n| self.0[n] | other.0[n]);
+    }
+
     fn is_empty(self) -> bool {
         self.0 == [0; 2]
     }

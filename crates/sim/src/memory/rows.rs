@@ -144,7 +144,6 @@ impl<'a> Rows<'a> {
         let bytes = staging.take(stream.bytes());
         let values = &values[..stream.bytes() / element.bytes()];
         narrowing.narrow(element, noise, values, bytes);
-        Cursor::over(Region::shared(bytes))
-            .copy_to(&mut Cursor::new(self.region, stream), stream.bytes());
+        Cursor::new(self.region, stream).write(bytes);
     }
 }

@@ -191,6 +191,11 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Moves `bytes` to the next bytes of this stream.
+    pub fn write(&mut self, bytes: &[u8]) {
+        Cursor::over(Region::shared(bytes)).copy_to(self, bytes.len());
+    }
+
     fn left_in_run(&self) -> usize {
         self.stream.run - self.within_run
     }

@@ -198,15 +198,25 @@ impl Access {
 pub struct Memories<'a> {
     pub(crate) regions: &'a [Region<'a>],
     pub(crate) simd: Simd,
-    /// Finishes the work that has been planned.
-    pub(crate) settle: &'a dyn Fn(),
+    /// Finishes the work that has been planned on these bytes.
+    pub(crate) settle: &'a dyn Fn(&Span),
 }
 
-impl Memories<'_> {
+impl<'a> Memories<'a> {
+    /// The access's region, in which its bytes can now be read.
+    fn settled(&self, access: &Access) -> Option<Region<'a>> {
+        let region = access.memory.region()?;
+        (self.settle)(&Span {
+            region,
+            stream: access.stream,
+            columns: None,
+        });
+        Some(self.regions[region])
+    }
+
     /// `None` for the array and for registers. The access must lie within its memory.
     pub fn bytes(&self, access: &Access) -> Option<Vec<u8>> {
-        let region = self.regions[access.memory.region()?];
-        (self.settle)();
+        let region = self.settled(access)?;
         let mut bytes = vec![0; access.bytes()];
         Cursor::new(region, access.stream).copy_to(
             &mut Cursor::over(Region::exclusive(&mut bytes)),
@@ -218,8 +228,7 @@ impl Memories<'_> {
     /// Lends each run in turn. The array and the registers have none.
     #[inline]
     pub fn for_each_run(&self, access: &Access, mut visit: impl FnMut(&[u8]) + Send) {
-        if let Some(region) = access.memory.region().map(|region| self.regions[region]) {
-            (self.settle)();
+        if let Some(region) = self.settled(access) {
             access.for_each_run(|at| region.read(at, access.run(), &mut visit));
         }
     }

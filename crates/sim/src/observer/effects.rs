@@ -18,6 +18,7 @@ use crate::operation::{
     AcrossRows, Computation, Compute, Exchange, LoadWeights, Matmul, Opening, Operand, Operation,
     QUAD, RegisterInput, Transfer, state,
 };
+use crate::plan::Use;
 use crate::variables::Span;
 
 /// Reads, and the write that is made of them. An instruction may have several effects.
@@ -66,10 +67,10 @@ impl Emulator<'_, '_> {
         let memories = Memories {
             regions: &self.machine.regions,
             simd: self.host.simd,
-            settle: &|| {
-                plan.borrow_mut()
-                    .iter_mut()
-                    .for_each(|plan| plan.settle_all())
+            settle: &|span| {
+                if let Some(plan) = plan.borrow_mut().as_mut() {
+                    plan.settle_span(span, Use::Read);
+                }
             },
         };
         if let Some(observer) = &mut self.host.observer {
@@ -168,23 +169,9 @@ impl Emulator<'_, '_> {
             Operation::Compute(compute) => self.effects_of_compute(compute),
             Operation::LoadWeights(load) => self.effects_of_load(load),
             Operation::Matmul(matmul) => self.effects_of_matmul(matmul),
-            Operation::RangeCheck {
-                addresses,
-                base,
-                size,
-                partitions,
-            } => {
-                let views = [Some(addresses), base.view(), size.view()]
-                    .into_iter()
-                    .flatten();
-                smallvec![
-                    self.effect_in_lanes(
-                        views
-                            .map(|view| (self.view(view, *partitions), Flow::Address))
-                            .collect(),
-                        None
-                    )
-                ]
+            Operation::RangeCheck(check) => {
+                let read = |view| (self.view(view, check.partitions), Flow::Address);
+                smallvec![self.effect_in_lanes(check.views().map(read).collect(), None)]
             }
             Operation::SetRegisters {
                 targets,
@@ -273,7 +260,7 @@ impl Emulator<'_, '_> {
             Computation::Activate { function, .. }
                 if !self
                     .table(self.host.running.place.core, function)
-                    .is_ok_and(|table| table.parametric) =>
+                    .is_ok_and(|table| self.program.table(table).parametric) =>
             {
                 3
             }

@@ -2,13 +2,14 @@
 //!
 //! This is where [`Sent`]'s promise is kept. Work touches only the footprints that come with it,
 //! and neither it nor the leader starts before every earlier task that conflicts with those has
-//! finished.
+//! finished. A recording knows those earlier tasks as far back as the window reaches.
 
 #![allow(unsafe_code, reason = "it hands mapped memory to other threads")]
 
 use super::footprint::Touch;
-use super::graph::{Closing, Graph, LEADER, MAX_THREADS, Ticket};
+use super::graph::{Closing, Errand, Graph, LEADER, MAX_THREADS, Ticket};
 use super::hazards::{Earlier, Hazards};
+use super::replay::Recorder;
 use super::work::{Part, Site, Work};
 use crate::execute::Scratch;
 use crate::host::Hire;
@@ -16,7 +17,7 @@ use crate::memory::{Region, Sent};
 use crate::variables::REGIONS_PER_CORE;
 
 /// A task costs about a third of this many cycles to plan and to hand to another thread.
-const LEAST_TASK_CYCLES: usize = 4_000;
+pub(super) const LEAST_TASK_CYCLES: usize = 4_000;
 /// All that follows a task becomes one too, so the average of about so many pieces of work must be
 /// worth it. A round of a recurrence has a dozen, with one small matmul.
 const AVERAGED: usize = 8;
@@ -45,6 +46,25 @@ impl<'run> Graph<'run> {
     }
 }
 
+/// What a task asks of the host.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    pub cycles: usize,
+    /// The core of the chip whose thread should take it.
+    pub core: usize,
+}
+
+impl Demand {
+    pub fn of(work: &Work, touches: &[Touch], site: &Site) -> Demand {
+        let mut regions = touches.iter().map(|touch| touch.0.region);
+        let on_chip = regions.rfind(|&region| site.space(region).is_some());
+        Demand {
+            cycles: work.cycles(),
+            core: on_chip.map_or(0, |region| region / REGIONS_PER_CORE),
+        }
+    }
+}
+
 pub(super) struct Dispatcher<'run, 'scope> {
     graph: Closing<'scope, 'run>,
     hire: Hire<'scope>,
@@ -64,6 +84,7 @@ pub(super) struct Dispatcher<'run, 'scope> {
     usual_cycles: usize,
     /// Until `cycles` reaches this, the leader does all that it can itself.
     alone_until: usize,
+    pub recorder: Option<Box<Recorder>>,
 }
 
 impl<'run, 'scope> Dispatcher<'run, 'scope> {
@@ -85,6 +106,7 @@ impl<'run, 'scope> Dispatcher<'run, 'scope> {
             cycles: 0,
             usual_cycles: 0,
             alone_until: 0,
+            recorder: None,
         }
     }
 
@@ -96,20 +118,71 @@ impl<'run, 'scope> Dispatcher<'run, 'scope> {
         self.graph.0.shuffle.is_some()
     }
 
-    pub fn dispatch(&mut self, work: Work<'run>, touches: &[Touch]) {
-        if self.max_threads <= 1 && !self.is_shuffled() {
-            return work.run(self.site(), Part::WHOLE, self.scratch);
+    #[inline]
+    pub fn recorder(&mut self) -> Option<&mut Recorder> {
+        self.recorder.take_if(|recorder| recorder.is_spent());
+        self.recorder.as_deref_mut()
+    }
+
+    fn is_alone(&self) -> bool {
+        self.max_threads <= 1 && !self.is_shuffled()
+    }
+
+    /// `varies` says that a replay works it out anew.
+    pub fn dispatch(&mut self, work: Work, touches: &[Touch], varies: bool) {
+        let site = self.site();
+        let is_done = |recorder: &mut Recorder| recorder.work(&work, touches, varies, site);
+        if self.recorder().is_some_and(is_done) {
+            return;
         }
-        let cycles = work.cycles();
+        if self.is_alone() {
+            return work.run(site, Part::WHOLE, self.scratch);
+        }
+        let demand = Demand::of(&work, touches, site);
+        let is_own = self.is_own(demand.cycles);
+        let earlier = self.unfinished_before(touches);
+        if is_own && earlier.is_empty() {
+            return work.run(site, Part::WHOLE, self.scratch);
+        }
+        let ticket = self.take_ticket();
+        let hazards = self.hazards.get_or_insert_with(Hazards::new);
+        hazards.add(touches, self.oldest, ticket, site);
+        let errand = Errand::Planned(Box::new(work));
+        self.graph.0.add(ticket, errand, demand.core, &earlier);
+    }
+
+    /// Each task of a recording takes a ticket, even if the leader does it at once.
+    pub fn replay(&mut self, errand: Errand<'run>, demand: Demand, earlier: &[Ticket]) {
+        let site = self.site();
+        if self.is_alone() {
+            return errand.run(site, Part::WHOLE, self.scratch);
+        }
+        let is_own = self.is_own(demand.cycles);
+        self.pass_over_finished();
+        let ticket = self.take_ticket();
+        let earlier = self.unfinished_among(earlier);
+        if !is_own || !earlier.is_empty() {
+            return self.graph.0.add(ticket, errand, demand.core, &earlier);
+        }
+        errand.run(site, Part::WHOLE, self.scratch);
+        if self.oldest == ticket {
+            self.oldest = self.next;
+        } else {
+            self.graph.0.pass(ticket);
+        }
+    }
+
+    /// Counts a piece of work, and says whether the leader should do it itself if it can start.
+    fn is_own(&mut self, cycles: usize) -> bool {
         self.cycles = self.cycles.saturating_add(cycles);
         self.hire_for_the_work();
-        let earlier = self.unfinished_before(touches);
         self.usual_cycles += cycles / AVERAGED;
         self.usual_cycles -= self.usual_cycles / AVERAGED;
-        let is_own = self.threads == 1 || cycles.min(self.usual_cycles) < LEAST_TASK_CYCLES;
-        if (is_own || self.cycles < self.alone_until) && earlier.is_empty() && !self.is_shuffled() {
-            return work.run(self.site(), Part::WHOLE, self.scratch);
-        }
+        let is_small = cycles.min(self.usual_cycles) < LEAST_TASK_CYCLES;
+        (self.threads == 1 || is_small || self.cycles < self.alone_until) && !self.is_shuffled()
+    }
+
+    fn take_ticket(&mut self) -> Ticket {
         let window = self.graph.0.window as u64;
         if self.next.0 - self.oldest.0 == window {
             // Several at once, so that the leader's cache is not all theirs after each.
@@ -117,17 +190,7 @@ impl<'run, 'scope> Dispatcher<'run, 'scope> {
         }
         let ticket = self.next;
         self.next.0 += 1;
-        let site = self.site();
-        let hazards = self.hazards.get_or_insert_with(Hazards::new);
-        let mut core = 0;
-        for touch in touches.iter().filter(|touch| site.may_change(&touch.0)) {
-            let region = touch.0.region;
-            hazards.add(touch, site.stretch_shift(region), self.oldest, ticket);
-            if site.space(region).is_some() {
-                core = region / REGIONS_PER_CORE;
-            }
-        }
-        self.graph.0.add(ticket, work, core, &earlier);
+        ticket
     }
 
     fn hire_for_the_work(&mut self) {
@@ -141,28 +204,37 @@ impl<'run, 'scope> Dispatcher<'run, 'scope> {
         }
     }
 
-    fn unfinished_before(&mut self, touches: &[Touch]) -> Earlier {
-        let graph = self.graph.0;
-        while self.oldest < self.next && graph.has_finished(self.oldest) {
+    fn pass_over_finished(&mut self) {
+        while self.oldest < self.next && self.graph.0.has_finished(self.oldest) {
             self.oldest.0 += 1;
         }
-        let mut earlier = Earlier::new();
-        if let Some(hazards) = self.hazards.as_ref().filter(|_| self.oldest < self.next) {
-            let site = graph.site();
-            for touch in touches.iter().filter(|touch| site.may_change(&touch.0)) {
-                let shift = site.stretch_shift(touch.0.region);
-                hazards.find(touch, shift, self.oldest, &mut earlier);
+    }
+
+    fn unfinished_among(&self, tasks: &[Ticket]) -> Earlier {
+        let is_unfinished = |&ticket: &Ticket| {
+            (self.oldest..self.next).contains(&ticket) && !self.graph.0.has_finished(ticket)
+        };
+        tasks.iter().copied().filter(is_unfinished).collect()
+    }
+
+    fn unfinished_before(&mut self, touches: &[Touch]) -> Earlier {
+        self.pass_over_finished();
+        match self.hazards.as_ref().filter(|_| self.oldest < self.next) {
+            Some(hazards) => {
+                self.unfinished_among(&hazards.before(touches, self.oldest, self.site()))
             }
-            earlier.sort_unstable();
-            earlier.dedup();
-            earlier.retain(|ticket| !graph.has_finished(*ticket));
+            None => Earlier::new(),
         }
-        earlier
     }
 
     /// Then the leader may use these bytes as they say, until it dispatches more.
     pub fn wait_for(&mut self, touches: &[Touch]) {
         let earlier = self.unfinished_before(touches);
+        self.wait_for_tasks(&earlier);
+    }
+
+    pub fn wait_for_tasks(&mut self, tasks: &[Ticket]) {
+        let earlier = self.unfinished_among(tasks);
         if !earlier.is_empty() {
             let graph = self.graph.0;
             self.work_until(|| earlier.iter().all(|&ticket| graph.has_finished(ticket)));

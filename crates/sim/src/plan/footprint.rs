@@ -39,7 +39,7 @@ pub(super) fn row_and_offset(position: usize, stride: usize) -> (usize, usize) {
     (row, position - row * stride)
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Footprint {
     pub region: usize,
     pub rows: RowSet,

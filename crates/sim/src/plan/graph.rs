@@ -45,11 +45,34 @@ struct Offer {
     is_share: bool,
 }
 
+/// What a task does.
+pub(super) enum Errand<'run> {
+    Planned(Box<Work>),
+    /// One after another.
+    Recorded(&'run [Work]),
+}
+
+impl Errand<'_> {
+    fn works(&self) -> &[Work] {
+        match self {
+            Errand::Planned(work) => std::slice::from_ref(work),
+            Errand::Recorded(works) => works,
+        }
+    }
+
+    /// Only one piece of work has parts.
+    pub fn run(&self, site: &Site, part: Part, scratch: &mut Scratch) {
+        for work in self.works() {
+            work.run(site, part, scratch);
+        }
+    }
+}
+
 /// Holds one task after another, each a window of tickets after the last.
 #[derive(Default)]
 #[repr(align(64))]
 struct Slot<'run> {
-    task: RwLock<Option<(Ticket, Box<Work<'run>>)>>,
+    task: RwLock<Option<(Ticket, Errand<'run>)>>,
     /// One past the last ticket that has finished here. It changes while `followers` is locked.
     finished: AtomicU64,
     followers: Mutex<SmallVec<[Offer; 2]>>,
@@ -119,10 +142,22 @@ impl<'run> Graph<'run> {
         self.slot(ticket).finished.load(SeqCst) > ticket.0
     }
 
+    /// For a task that the leader has done in place of adding it. That of a window earlier has
+    /// finished.
+    pub(super) fn pass(&self, ticket: Ticket) {
+        self.slot(ticket).finished.store(ticket.0 + 1, Release);
+    }
+
     /// The task of a window earlier has finished.
-    pub(super) fn add(&self, ticket: Ticket, work: Work<'run>, core: usize, earlier: &[Ticket]) {
+    pub(super) fn add(
+        &self,
+        ticket: Ticket,
+        errand: Errand<'run>,
+        core: usize,
+        earlier: &[Ticket],
+    ) {
         let slot = self.slot(ticket);
-        let task = Some((ticket, Box::new(work)));
+        let task = Some((ticket, errand));
         *slot.task.write().unwrap_or_else(PoisonError::into_inner) = task;
         let offer = Offer {
             rank: self.drawn(ticket).unwrap_or(ticket.0),
@@ -245,15 +280,15 @@ impl<'run> Graph<'run> {
                 (None, 0) => 0,
                 (None, idle) => idle.saturating_sub(self.offered()),
             };
-            let (_, parts) =
-                slot.with_work(
-                    |work| match (1 + spare).max(work.least_parts()).min(MAX_PARTS) {
-                        1 => 1,
-                        most => work.parts(self.site(), most, self.shuffle.is_some()),
-                    },
-                );
+            let (_, parts) = slot.with_errand(|errand| match errand.works() {
+                [work] => match (1 + spare).max(work.least_parts()).min(MAX_PARTS) {
+                    1 => 1,
+                    most => work.parts(self.site(), most, self.shuffle.is_some()),
+                },
+                _ => 1,
+            });
             if parts == 1 {
-                slot.with_work(|work| work.run(self.site(), Part::WHOLE, scratch));
+                slot.with_errand(|errand| errand.run(self.site(), Part::WHOLE, scratch));
                 return self.finish(offer.ticket);
             }
             slot.parts.store(parts, Relaxed);
@@ -268,7 +303,7 @@ impl<'run> Graph<'run> {
         }
         // An offer that comes late finds no part, or one of the slot's next task, which is as good.
         while let Some(part) = slot.claim(seat) {
-            let (ticket, ()) = slot.with_work(|work| work.run(self.site(), part, scratch));
+            let (ticket, ()) = slot.with_errand(|errand| errand.run(self.site(), part, scratch));
             if slot.unfinished_parts.fetch_sub(1, AcqRel) == 1 {
                 return self.finish(ticket);
             }
@@ -302,10 +337,10 @@ impl<'run> Graph<'run> {
 }
 
 impl<'run> Slot<'run> {
-    fn with_work<R>(&self, user: impl FnOnce(&Work<'run>) -> R) -> (Ticket, R) {
+    fn with_errand<R>(&self, user: impl FnOnce(&Errand<'run>) -> R) -> (Ticket, R) {
         let task = self.task.read().unwrap_or_else(PoisonError::into_inner);
-        let (ticket, work) = task.as_ref().expect("it was added before it was offered");
-        (*ticket, user(work))
+        let (ticket, errand) = task.as_ref().expect("it was added before it was offered");
+        (*ticket, user(errand))
     }
 
     /// A thread takes the same part of each task if it can, so that rows stay in its cache.

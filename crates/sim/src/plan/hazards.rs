@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::footprint::{Footprint, Touch, Use};
 use super::graph::Ticket;
+use super::work::Site;
 
 /// Stretches of any memory share so many lists. SBUF and PSUM of two cores have 272 stretches.
 const LISTS: usize = 512;
@@ -39,8 +40,25 @@ impl Hazards {
         }
     }
 
-    /// Adds the tasks to follow. `oldest` is the first that may be unfinished.
-    pub fn find(&self, touch: &Touch, shift: u32, oldest: Ticket, earlier: &mut Earlier) {
+    /// The tasks to follow, in order. `oldest` is the first that may be unfinished.
+    pub fn before(&self, touches: &[Touch], oldest: Ticket, site: &Site) -> Earlier {
+        let mut earlier = Earlier::new();
+        for touch in touches.iter().filter(|touch| site.may_change(&touch.0)) {
+            let shift = site.stretch_shift(touch.0.region);
+            self.find(touch, shift, oldest, &mut earlier);
+        }
+        earlier.sort_unstable();
+        earlier.dedup();
+        earlier
+    }
+
+    pub fn add(&mut self, touches: &[Touch], oldest: Ticket, ticket: Ticket, site: &Site) {
+        for touch in touches.iter().filter(|touch| site.may_change(&touch.0)) {
+            self.file(touch, site.stretch_shift(touch.0.region), oldest, ticket);
+        }
+    }
+
+    fn find(&self, touch: &Touch, shift: u32, oldest: Ticket, earlier: &mut Earlier) {
         let (footprint, usage) = touch;
         for list in lists_of(footprint, shift).map(|n| &self.lists[n]) {
             let reads = if *usage == Use::Read {
@@ -59,7 +77,7 @@ impl Hazards {
         }
     }
 
-    pub fn add(&mut self, touch: &Touch, shift: u32, oldest: Ticket, ticket: Ticket) {
+    fn file(&mut self, touch: &Touch, shift: u32, oldest: Ticket, ticket: Ticket) {
         let (footprint, usage) = touch;
         for n in lists_of(footprint, shift) {
             let List { writes, reads } = &mut self.lists[n];

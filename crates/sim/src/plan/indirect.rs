@@ -4,11 +4,14 @@
 //! run fails, overwrites an index, or lies in another memory than the first. Such a transfer is
 //! left to the reference's own steps.
 
-use super::Plan;
-use super::footprint::Use;
-use super::work::{self, Work};
+use smallvec::SmallVec;
+
+use super::Origin;
+use super::work::{self, Site, Work};
 use crate::emulator::Emulator;
-use crate::memory::{ByteStream, Cursor, Region};
+use crate::error::Result;
+use crate::execute::{Answer, Question};
+use crate::memory::ByteStream;
 use crate::operation::{DmaWork, Runs, Transfer, Window};
 use crate::variables::{Span, Variables};
 
@@ -37,30 +40,17 @@ impl Runs {
             Runs::Addressed { addresses, .. } => Some(addresses),
         }
     }
-}
 
-impl Plan<'_, '_> {
-    fn numbers(&mut self, list: &Window, variables: &Variables) -> Option<Vec<u64>> {
-        let span = list.whole(variables)?;
-        self.settle_span(&span, Use::Read);
-        let mut bytes = vec![0; span.stream.bytes()];
-        let mut sink = Cursor::over(Region::exclusive(&mut bytes));
-        Cursor::new(self.site.region(span.region), span.stream)
-            .copy_to(&mut sink, span.stream.bytes());
+    /// `bytes` are those of its list.
+    fn starts(&self, bytes: &[u8], count: usize, variables: &Variables) -> Option<Starts> {
         let number = |bytes: &[u8]| match bytes.first_chunk() {
             Some(&word) => u64::from_le_bytes(word),
             None => bytemuck::pod_read_unaligned::<u32>(bytes).into(),
         };
-        Some(bytes.chunks(list.run).map(number).collect())
-    }
-
-    fn starts(&mut self, runs: &Runs, count: usize, variables: &Variables) -> Option<Starts> {
+        let numbers_in = |list: &Window| bytes.chunks(list.run).map(number).collect();
+        let numbers: Vec<u64> = self.list().map_or_else(Vec::new, numbers_in);
         let mut starts = Starts::with_capacity(count);
-        let numbers = match runs.list() {
-            Some(list) => self.numbers(list, variables)?,
-            None => Vec::new(),
-        };
-        match runs {
+        match self {
             Runs::Strided(window) => {
                 let Span { region, stream, .. } = window.whole(variables)?;
                 stream.for_each_run(|at| {
@@ -85,8 +75,35 @@ impl Plan<'_, '_> {
         }
         Some(starts)
     }
+}
 
-    fn runs(&mut self, dma: &DmaWork, variables: &Variables) -> Option<work::Runs> {
+impl DmaWork {
+    /// The indices or the addresses of each side that has them. `None` unless there are runs to
+    /// move, and those lists are in bounds.
+    pub(super) fn lists(&self, variables: &Variables) -> Option<SmallVec<[Span; 2]>> {
+        let DmaWork::Indirect {
+            count: 1..,
+            src: (src, _),
+            dst: (dst, _),
+            ..
+        } = self
+        else {
+            return None;
+        };
+        let lists = [src, dst].into_iter().filter_map(Runs::list);
+        (src.run() > 0 && dst.run() > 0)
+            .then(|| lists.map(|list| list.whole(variables)).collect())?
+    }
+}
+
+impl work::Runs {
+    /// `lists` has the bytes of each of [`DmaWork::lists`].
+    pub(super) fn of(
+        dma: &DmaWork,
+        lists: &[Answer],
+        variables: &Variables,
+        site: &Site,
+    ) -> Option<work::Runs> {
         let &DmaWork::Indirect {
             count,
             src: (ref src, src_element),
@@ -96,11 +113,8 @@ impl Plan<'_, '_> {
         else {
             return None;
         };
-        if count == 0 || src.run() == 0 || dst.run() == 0 {
-            return None;
-        }
-        let read = self.starts(src, count, variables)?;
-        let written = self.starts(dst, count, variables)?;
+        let read = src.starts(lists.first()?, count, variables)?;
+        let written = dst.starts(lists.last()?, count, variables)?;
         let mut pairs = (read.iter().zip(&written))
             .filter_map(|(from, to)| from.zip(*to))
             .peekable();
@@ -114,14 +128,10 @@ impl Plan<'_, '_> {
             Runs::Strided(window) => window.whole(variables),
             _ => None,
         });
-        let lists = [src, dst].into_iter().filter_map(Runs::list);
-        let footprint = |span: &Span| self.site.footprint(span);
-        let overwrites =
-            |list: Span| sides[1].is_some_and(|to| footprint(&to).overlaps(&footprint(&list)));
-        if lists
-            .filter_map(|list| list.whole(variables))
-            .any(overwrites)
-        {
+        let overwrites = |list: &Span| {
+            sides[1].is_some_and(|to| site.footprint(&to).overlaps(&site.footprint(list)))
+        };
+        if dma.lists(variables)?.iter().any(overwrites) {
             return None;
         }
         let first = |region, start, runs: &Runs| Span {
@@ -142,25 +152,24 @@ impl Plan<'_, '_> {
 
 impl Emulator<'_, '_> {
     /// Returns whether the plan has taken the whole transfer.
-    pub fn plan_indirect(&mut self, core: usize, dma: &DmaWork) -> crate::error::Result<bool> {
+    pub fn plan_indirect(&mut self, core: usize, dma: &DmaWork) -> Result<bool> {
         let variables = &self.program.cores[core].variables;
         // An observer must be told of each run.
-        let plan = self.plan.as_mut().filter(|_| self.host.observer.is_none());
-        let Some(runs) = plan.and_then(|plan| plan.runs(dma, variables)) else {
+        let plan = self.plan.as_ref().filter(|_| self.host.observer.is_none());
+        let Some((site, spans)) = plan.map(|plan| plan.site).zip(dma.lists(variables)) else {
             return Ok(false);
         };
-        if let Some(all) = &runs.sides[1] {
-            self.prepare_write(all)?;
-        } else {
-            let mut span = runs.transfer.dst.span;
-            for &[_, start] in &runs.starts {
-                span.stream.start = start;
-                self.prepare_write(&span)?;
-            }
-        }
-        if let Some(plan) = &mut self.plan {
-            plan.add(Work::Runs(runs));
-        }
+        let look = |span| self.look(&Question::Bytes(span));
+        let lists: SmallVec<[_; 2]> = spans.into_iter().map(look).collect::<Result<_>>()?;
+        let Some(runs) = work::Runs::of(dma, &lists, variables, site) else {
+            // The reference's steps read an index next, which ends any recording.
+            return Ok(false);
+        };
+        let origin = self.planned().recorder().map(|_| Origin::Indices {
+            core,
+            dma: Box::new(dma.clone()),
+        });
+        self.plan_transfer(Work::Runs(Box::new(runs)), origin)?;
         Ok(true)
     }
 }

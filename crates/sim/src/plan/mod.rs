@@ -16,6 +16,8 @@
 //! The loop reads memory itself only for a register, an index, a check or a collective, and
 //! [`Plan::settle`]s those bytes first. Nothing is planned further ahead than a window of tasks, so
 //! loops, calls and addresses in registers need no case of their own, and memory stays small.
+//!
+//! A program that runs again and again is planned only until one run has been recorded (`replay`).
 
 mod chain;
 mod deferred;
@@ -28,6 +30,7 @@ mod indirect;
 mod known;
 mod matrix;
 mod products;
+mod replay;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -43,18 +46,27 @@ use self::footprint::{Footprint, RowSet, Touch};
 pub(crate) use self::graph::Graph;
 use self::known::Known;
 use self::products::Sum;
-use self::work::Site;
+pub(crate) use self::replay::{Conditions, Course, History, Origin, Progress, Recorder};
 pub(crate) use self::work::{Computing, Work};
-use crate::execute::Scratch;
+use self::work::{Site, Touches};
+use crate::emulator::Emulator;
+use crate::error::Result;
+use crate::execute::{Answer, Question, Scratch};
 use crate::host::Hire;
 use crate::machine::Machine;
-use crate::memory::{Narrowing, Region, View};
+use crate::memory::{Narrowing, Region};
 use crate::variables::{REGIONS_PER_CORE, Span};
-use crate::{Options, Route};
+use crate::{Options, Program, Route};
 
 impl<'run> Graph<'run> {
-    pub fn of(machine: &Machine<'run>, narrowing: Narrowing, options: &Options) -> Graph<'run> {
+    pub fn of(
+        program: &'run Program,
+        machine: &Machine<'run>,
+        narrowing: Narrowing,
+        options: &Options,
+    ) -> Graph<'run> {
         let site = Site {
+            program,
             regions: machine.regions.iter().copied().map(Cell::new).collect(),
             cores: machine.cores.len(),
             narrowing,
@@ -65,11 +77,43 @@ impl<'run> Graph<'run> {
         };
         Graph::on(site, options.threads, shuffle)
     }
+
+    /// `stale` is by region.
+    pub fn conditions(&self, stale: &[bool]) -> Conditions {
+        Conditions {
+            stale: stale[self.site().cores * REGIONS_PER_CORE..].to_vec(),
+            is_shuffled: self.shuffle.is_some(),
+            window: self.window,
+        }
+    }
+}
+
+impl<'run, 'scope> Emulator<'run, 'scope> {
+    /// Adds a transfer to the plan. With an `origin`, its addresses in HBM may differ when the run
+    /// is replayed.
+    pub fn plan_transfer(&mut self, work: Work, origin: Option<Origin>) -> Result {
+        let site = self.planned().site;
+        let widened = origin.map(|origin| {
+            let touches = origin.touches(&work, site);
+            self.record(|recorder| recorder.work_out(origin, touches.clone()));
+            touches
+        });
+        work.written().try_for_each(|to| self.prepare_write(&to))?;
+        match &widened {
+            Some(touches) => self.planned().add_varying(work, touches),
+            None => self.planned().add(work),
+        }
+        Ok(())
+    }
+
+    fn planned(&mut self) -> &mut Plan<'run, 'scope> {
+        self.plan.as_mut().expect("the run is on the fast path")
+    }
 }
 
 pub(crate) struct Plan<'run, 'scope> {
     site: &'scope Site<'run>,
-    window: Window<'run>,
+    window: Window,
     dispatcher: Dispatcher<'run, 'scope>,
     /// By region, for those of the cores.
     deferred: Vec<DeferredCopies>,
@@ -107,11 +151,36 @@ impl<'run, 'scope> Plan<'run, 'scope> {
     }
 
     /// Work comes in the reference's order.
-    pub fn add(&mut self, work: Work<'run>) {
+    pub fn add(&mut self, work: Work) {
         self.add_to_window(work);
     }
 
-    fn place(&mut self, work: Work<'run>) {
+    fn add_varying(&mut self, work: Work, touches: &[Touch]) {
+        self.empty_window();
+        self.prepare(touches);
+        self.close_sums();
+        self.dispatcher.dispatch(work, touches, true);
+    }
+
+    /// Comes before any work is added. `ahead` is what a replay has done of this run.
+    pub fn start_recording(&mut self, conditions: Conditions, ahead: Progress) {
+        let recorder = Recorder::new(conditions, ahead, self.site.cores);
+        self.dispatcher.recorder = Some(Box::new(recorder));
+    }
+
+    #[inline]
+    pub fn recorder(&mut self) -> Option<&mut Recorder> {
+        self.dispatcher.recorder()
+    }
+
+    /// The loop is about to do what no replay could.
+    fn stop_recording(&mut self) {
+        let recorder = self.dispatcher.recorder.take();
+        let is_catching_up = recorder.is_some_and(|recorder| recorder.is_catching_up());
+        assert!(!is_catching_up, "the recorded run did not come here");
+    }
+
+    fn place(&mut self, work: Work) {
         let is_done = match &work {
             Work::Compute(computing) => self.forward_result(computing) || self.multiply(computing),
             Work::Transfer(transfer) => self.forward_transfer(transfer),
@@ -130,9 +199,9 @@ impl<'run, 'scope> Plan<'run, 'scope> {
         touches.iter().for_each(|touch| self.make_known(touch));
     }
 
-    fn dispatch(&mut self, work: Work<'run>, touches: &[Touch]) {
+    fn dispatch(&mut self, work: Work, touches: &[Touch]) {
         self.close_sums();
-        self.dispatcher.dispatch(work, touches);
+        self.dispatcher.dispatch(work, touches, false);
     }
 
     #[inline]
@@ -190,18 +259,36 @@ impl<'run, 'scope> Plan<'run, 'scope> {
     }
 
     pub fn settle_span(&mut self, span: &Span, usage: Use) {
+        self.stop_recording();
         if span.stream.run > 0 {
             self.settle(&[(self.site.footprint(span), usage)]);
         }
     }
 
-    /// For reading.
-    pub fn settle_view(&mut self, core: usize, view: &View, rows: usize) {
-        self.settle(&[(Footprint::of_view(core, view, rows), Use::Read)]);
+    /// Settles what a question reads. Returns its answer, if a replay has got that already.
+    pub fn settle_question(&mut self, question: &Question) -> Option<Answer> {
+        let site = self.site;
+        let of_view = |core, view, rows| (Footprint::of_view(core, view, rows), Use::Read);
+        let mut touches = Touches::new();
+        match *question {
+            Question::Bytes(span) if span.stream.run == 0 => {}
+            Question::Bytes(span) => touches.push((site.footprint(&span), Use::Read)),
+            Question::IsIdentity {
+                core,
+                ref moving,
+                depth,
+            } => touches.push(of_view(core, moving, depth)),
+            Question::InRange { core, ref check } => {
+                touches.extend((check.views()).map(|view| of_view(core, view, check.partitions)))
+            }
+        }
+        self.settle(&touches);
+        self.recorder()?.look(question, &touches, site)
     }
 
     /// Then the caller may use any byte that is not stale, until it adds more work.
     pub fn settle_all(&mut self) {
+        self.stop_recording();
         self.empty_window();
         self.carry_out_copies_from(None);
         self.close_sums();
@@ -210,19 +297,25 @@ impl<'run, 'scope> Plan<'run, 'scope> {
 
     /// A region that has been replaced holds the same bytes as before.
     pub fn set_regions(&mut self, regions: &[Region<'run>]) {
+        self.stop_recording();
         self.empty_window();
         self.close_sums();
         self.dispatcher.set_regions(regions);
     }
 
-    /// Finishes all work that the regions of `outputs` can show. Returns how many threads took
-    /// part.
-    pub fn finish(mut self, outputs: impl Iterator<Item = usize>) -> usize {
+    /// Finishes all work that the regions of `outputs` can show. Returns the run's recorder, if it
+    /// still has one.
+    pub fn finish(&mut self, outputs: impl Iterator<Item = usize>) -> Option<Box<Recorder>> {
         self.window.end();
         self.empty_window();
         outputs.for_each(|region| self.poison_the_rest(region));
         self.close_sums();
         self.dispatcher.wait_for_all();
+        self.dispatcher.recorder.take()
+    }
+
+    /// How many have taken part.
+    pub fn threads(&self) -> usize {
         self.dispatcher.threads
     }
 }

@@ -23,6 +23,7 @@ const MAX_CHAIN: usize = 32;
 /// Compilers keep up to 16 sums side by side in a bank, and work on two banks.
 const MAX_OPEN_SUMS: usize = 32;
 
+#[derive(Clone)]
 pub(crate) struct Products {
     core: usize,
     /// Each with the operands that it reads in HBM. All have one destination.
@@ -39,6 +40,10 @@ pub(super) struct Sum {
 }
 
 impl Products {
+    pub(super) fn bytes_held(&self) -> usize {
+        size_of_val(&self.chain[..])
+    }
+
     pub(super) fn run(&self, site: &Site, part: Part, scratch: &mut Scratch) {
         let chip = site.on_chip(self.core);
         let place = |view: &View, source: Option<Matrix>| {
@@ -158,7 +163,7 @@ impl Plan<'_, '_> {
             let mut touches = sum.reads;
             touches.push(sum.result);
             self.dispatcher
-                .dispatch(Work::Products(sum.products), &touches);
+                .dispatch(Work::Products(sum.products), &touches, false);
         }
     }
 }

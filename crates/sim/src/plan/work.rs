@@ -12,13 +12,15 @@ use super::chain::Chain;
 use super::footprint::{Footprint, RowSet, Touch, Use, row_ranges};
 use super::matrix::Matrix;
 use super::products::Products;
-use crate::decode::Table;
+use crate::Program;
 use crate::execute::{Job, Scratch};
 use crate::host::Share;
-use crate::memory::{Narrowing, OnChip, Region, Space, View};
+use crate::memory::{Cursor, Narrowing, OnChip, Region, Space, View};
 use crate::operation::{
-    AcrossRows, AlongRows, Computation, Compute, Operand, Side, Transfer, TransferKind, state,
+    AcrossRows, AlongRows, Computation, Compute, Exchange, Operand, Side, Transfer, TransferKind,
+    state,
 };
+use crate::program::TableId;
 use crate::variables::{REGIONS_PER_CORE, Span};
 
 /// A part of less work than this saves less than it costs to meet another thread.
@@ -36,6 +38,7 @@ pub(super) type Touches = SmallVec<[Touch; 6]>;
 
 /// The memories of a run, as every thread sees them.
 pub(super) struct Site<'run> {
+    pub program: &'run Program,
     pub regions: Vec<Cell<Region<'run>>>,
     pub cores: usize,
     pub narrowing: Narrowing,
@@ -51,9 +54,13 @@ impl<'run> Site<'run> {
     #[inline]
     pub fn space(&self, region: usize) -> Option<Space> {
         let space = Space::ALL.get(region % REGIONS_PER_CORE);
-        space
-            .copied()
-            .filter(|_| region < self.cores * REGIONS_PER_CORE)
+        space.copied().filter(|_| self.is_of_a_core(region))
+    }
+
+    /// Whether it is on the chip, or a core's scratch area.
+    #[inline]
+    pub fn is_of_a_core(&self, region: usize) -> bool {
+        region < self.cores * REGIONS_PER_CORE
     }
 
     /// The logarithm of the bytes by which lists of a region's footprints are cut: a bank of PSUM
@@ -99,22 +106,28 @@ impl Part {
     }
 }
 
+#[derive(Clone)]
 #[allow(
     clippy::large_enum_variant,
     reason = "work that is done at once must not allocate"
 )]
-pub(crate) enum Work<'run> {
-    Compute(Computing<'run>),
+pub(crate) enum Work {
+    Compute(Computing),
     Transfer(Transfer),
-    Runs(Runs),
+    Runs(Box<Runs>),
     Products(Products),
-    Chain(Chain<'run>),
+    Chain(Chain),
     /// `rows` rows of `width` bytes. Those of `to` are contiguous, and apart from all others.
     Block {
         from: Matrix,
         to: Matrix,
         rows: usize,
         width: usize,
+    },
+    /// From registers, or from an instruction. The span says how many of the bytes count.
+    Bytes {
+        to: Span,
+        bytes: [u8; Exchange::MAX_BYTES],
     },
     Poison {
         region: usize,
@@ -125,15 +138,16 @@ pub(crate) enum Work<'run> {
 
 /// A computation, with what its core held as it was issued.
 #[derive(Clone, Copy)]
-pub(crate) struct Computing<'run> {
+pub(crate) struct Computing {
     pub core: usize,
     pub compute: Compute,
     pub noise: Option<Noise>,
-    pub table: Option<&'run Table>,
+    pub table: Option<TableId>,
     pub selectors: [u8; 32],
 }
 
 /// An indirect transfer whose indices have been read.
+#[derive(Clone)]
 pub(crate) struct Runs {
     /// Of one run. Its last source is the one that moves; an earlier one is the destination.
     pub transfer: Transfer,
@@ -144,15 +158,15 @@ pub(crate) struct Runs {
     pub skips_some: bool,
 }
 
-impl<'run> Computing<'run> {
-    pub fn job(&self, chip: OnChip<'run>) -> Job<'run> {
+impl Computing {
+    pub fn job<'run>(&self, chip: OnChip<'run>, program: &'run Program) -> Job<'run> {
         Job::Compute {
             compute: self.compute,
             chip: OnChip {
                 noise: self.noise,
                 ..chip
             },
-            table: self.table,
+            table: self.table.map(|id| program.table(id)),
             selectors: self.selectors,
         }
     }
@@ -272,7 +286,7 @@ impl Transfer {
     }
 }
 
-impl<'run> Work<'run> {
+impl Work {
     /// The reads come first.
     pub(super) fn touches(&self, site: &Site) -> Touches {
         match self {
@@ -285,8 +299,8 @@ impl<'run> Work<'run> {
                     .collect()
             }
             Work::Runs(runs) => runs.touches(site),
-            Work::Products(_) => unreachable!("its sum has them"),
-            Work::Chain(chain) => chain.touches.clone(),
+            Work::Products(_) | Work::Chain(_) => unreachable!("they were listed as it was made"),
+            Work::Bytes { to, .. } => smallvec![(site.footprint(to), Use::Overwrite)],
             &Work::Block {
                 from,
                 to,
@@ -307,6 +321,23 @@ impl<'run> Work<'run> {
         }
     }
 
+    /// For a transfer: spans that have all that it writes.
+    pub(super) fn written(&self) -> impl Iterator<Item = Span> {
+        let (first, starts) = match self {
+            Work::Transfer(transfer) => (&transfer.dst.span, None),
+            Work::Runs(runs) => match &runs.sides[1] {
+                Some(all) => (all, None),
+                None => (&runs.transfer.dst.span, Some(&runs.starts)),
+            },
+            _ => unreachable!("it is a transfer"),
+        };
+        (0..starts.map_or(1, Vec::len)).map(move |n| {
+            let mut span = *first;
+            span.stream.start = starts.map_or(span.stream.start, |starts| starts[n][1]);
+            span
+        })
+    }
+
     /// A rough cost on the host.
     pub(super) fn cycles(&self) -> usize {
         match self {
@@ -315,6 +346,7 @@ impl<'run> Work<'run> {
             Work::Runs(runs) => runs.starts.len() * (runs.transfer.cycles() + RUN_CYCLES),
             Work::Products(products) => products.cycles,
             Work::Chain(chain) => chain.cycles(),
+            Work::Bytes { to, .. } => RUN_CYCLES * to.stream.runs(),
             Work::Block { rows, width, .. } => rows * (width / COPIED_BYTES_PER_CYCLE + RUN_CYCLES),
             Work::Poison { rows, bytes, .. } => {
                 rows.count_ones() as usize * (bytes.len() / COPIED_BYTES_PER_CYCLE + RUN_CYCLES)
@@ -322,17 +354,33 @@ impl<'run> Work<'run> {
         }
     }
 
+    /// Of the host's memory.
+    pub(super) fn bytes_held(&self) -> usize {
+        let elsewhere = match self {
+            Work::Transfer(Transfer { sources, .. }) if sources.spilled() => {
+                size_of_val(&sources[..])
+            }
+            Work::Runs(runs) => size_of::<Runs>() + size_of_val(&runs.starts[..]),
+            Work::Products(products) => products.bytes_held(),
+            Work::Chain(chain) => chain.bytes_held(),
+            _ => 0,
+        };
+        size_of::<Work>() + elsewhere
+    }
+
     /// As the reference's threads would share it.
-    fn job(&self, site: &Site<'run>) -> Option<Job<'run>> {
+    fn job<'run>(&self, site: &Site<'run>) -> Option<Job<'run>> {
         match self {
-            Work::Compute(computing) => Some(computing.job(site.on_chip(computing.core))),
+            Work::Compute(computing) => {
+                Some(computing.job(site.on_chip(computing.core), site.program))
+            }
             Work::Transfer(transfer) => transfer.job(|number| site.region(number)),
             _ => None,
         }
     }
 
-    /// A chain can last milliseconds and loses nothing by being cut, so it has parts for the threads
-    /// that become idle meanwhile.
+    /// A chain can last milliseconds and loses nothing by being cut, so it has parts for the
+    /// threads that become idle meanwhile.
     pub(super) fn least_parts(&self) -> usize {
         match self {
             Work::Chain(chain) => chain.cycles() / CHAIN_PART_CYCLES,
@@ -341,7 +389,7 @@ impl<'run> Work<'run> {
     }
 
     /// Into how many parts to cut it, of which none touches a byte that another writes.
-    pub(super) fn parts(&self, site: &Site<'run>, most: usize, at_any_cost: bool) -> usize {
+    pub(super) fn parts(&self, site: &Site, most: usize, at_any_cost: bool) -> usize {
         let worth = match at_any_cost {
             true => most,
             false => most.min(self.cycles() / LEAST_PART_CYCLES),
@@ -353,7 +401,7 @@ impl<'run> Work<'run> {
         if worth > 1 && can_be_cut() { worth } else { 1 }
     }
 
-    pub(super) fn run(&self, site: &Site<'run>, part: Part, scratch: &mut Scratch) {
+    pub(super) fn run(&self, site: &Site, part: Part, scratch: &mut Scratch) {
         if let Some(job) = self.job(site) {
             return job.run(Share::nth(part.index, part.count), scratch);
         }
@@ -365,6 +413,9 @@ impl<'run> Work<'run> {
             Work::Runs(runs) => runs.run(site, scratch),
             Work::Products(products) => products.run(site, part, scratch),
             Work::Chain(chain) => chain.run(site, part, scratch),
+            Work::Bytes { to, bytes } => {
+                Cursor::new(site.region(to.region), to.stream).write(&bytes[..to.stream.bytes()])
+            }
             &Work::Block {
                 from,
                 to,

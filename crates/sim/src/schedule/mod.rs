@@ -20,7 +20,8 @@ use crate::emulator::Emulator;
 use crate::error::{Result, ensure};
 use crate::host::Running;
 use crate::observer::{Control, Memories, Observer, Queue, State};
-use crate::operation::{DecodedSlot, Operation, Registers, Task};
+use crate::operation::{Alu, DecodedSlot, Operation, Registers, Task};
+use crate::plan::Origin;
 use crate::semaphores::{Semaphores, cleared, resolved_update, resolved_wait};
 use crate::{Error, Options, Place, Program};
 
@@ -138,7 +139,7 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
         let Emulator { machine, host, .. } = &mut *self.emulator;
         let state = State {
             memories: Memories {
-                settle: &|| {},
+                settle: &|_| {},
                 regions: &machine.regions,
                 simd: host.simd,
             },
@@ -208,6 +209,11 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             return Ok(false);
         };
         let arrived = stream.arrived;
+        // A wait that is not met decides the order too.
+        self.emulator.record(|recorder| {
+            recorder.enter(place);
+            recorder.expect(step.registers_of_semaphores(), &stream.registers);
+        });
         if !arrived {
             if !step
                 .waits
@@ -238,6 +244,8 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             return Ok(!arrived);
         };
         stream.next = next;
+        self.emulator
+            .record(|recorder| recorder.expect(step.registers_of_semaphores(), &stream.registers));
         step.updates
             .iter()
             .for_each(|update| semaphores.update(update, &stream.registers));
@@ -255,26 +263,27 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
             observer.retired(place);
         });
         self.steps += 1;
-        if let Some(report) = self
-            .options
-            .progress
-            .filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS))
-        {
-            report(self.steps, self.program.instructions.max(self.steps));
-        }
-        if let Some(give_up) = self
-            .options
-            .give_up
-            .filter(|_| self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS))
-        {
-            ensure!(
-                !give_up(),
-                StepLimit,
-                "the program was stopped after {} instructions",
-                self.steps
-            );
+        if self.steps.is_multiple_of(STEPS_BETWEEN_REPORTS) {
+            self.report()?;
         }
         Ok(true)
+    }
+
+    /// Tells the caller how far the run is, and lets it stop the run.
+    fn report(&mut self) -> Result {
+        if let Some(report) = self.options.progress {
+            report(self.steps, self.program.instructions.max(self.steps));
+        }
+        // Memory is then ahead of the loop, so a stop would leave what no count of steps gives.
+        let mut is_catching_up = false;
+        (self.emulator).record(|recorder| is_catching_up = recorder.is_catching_up());
+        ensure!(
+            is_catching_up || !self.options.give_up.is_some_and(|give_up| give_up()),
+            StepLimit,
+            "the program was stopped after {} instructions",
+            self.steps
+        );
+        Ok(())
     }
 
     /// Returns whether the observer lets the instruction run.
@@ -350,12 +359,21 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                     Operation::Late(_)
                 );
                 emulator.watch_operands(&program.cores[core].operations[operation as usize]);
+                let origin = |read| Origin::Registers {
+                    place,
+                    call,
+                    operation,
+                    read,
+                };
                 let started = Emulator::resolved(
                     program,
                     (core, engine, call),
                     operation,
                     &mut stream.registers,
-                    |operation, registers| {
+                    |operation, read, registers| {
+                        if read != 0 {
+                            emulator.record(|to| to.decoded(operation, origin(read), registers));
+                        }
                         match operation {
                             Operation::Dma(dma) if delays => return Ok(Some(dma.completion)),
                             Operation::Dma(dma) => {
@@ -386,9 +404,15 @@ impl<'a, 'run, 'scope> Schedule<'a, 'run, 'scope> {
                     (core, engine, call),
                     test,
                     &mut stream.registers,
-                    |test, registers| {
-                        let taken =
-                            matches!(test, Operation::Alu(test) if test.execute(registers) != 0);
+                    |test, read, registers| {
+                        let alu = match test {
+                            Operation::Alu(alu) => Some(alu),
+                            _ => None,
+                        };
+                        self.emulator.record(|recorder| {
+                            recorder.expect(read | alu.map_or(0, Alu::registers_read), registers)
+                        });
+                        let taken = alu.is_some_and(|alu| alu.execute(registers) != 0);
                         self.emulator
                             .watched(|emulator| emulator.effects_of(test), |_| Ok(taken))
                     },

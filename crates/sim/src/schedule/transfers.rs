@@ -79,7 +79,7 @@ impl Schedule<'_, '_, '_> {
                 (core, place.engine, *call),
                 index,
                 registers,
-                |operation, _| {
+                |operation, _, _| {
                     let Operation::Dma(dma) = operation else {
                         unreachable!("only DMA is queued")
                     };

@@ -253,12 +253,21 @@ impl Writer<'_> {
             self.old(Some("sbuf"))
         };
         let Tile { rows, .. } = tile;
-        let (base, step) = (self.pick(&[0, 3, 127]), self.pick(&[0, 1]));
-        let ramp = format!("ramp=[1] base={base} partition_step={step} partitions={rows}");
-        self.emit(
-            "pool",
-            format!("iota dst=sbuf(0,{INDICES})[1] dtype=i32 {ramp}"),
-        );
+        let indices = format!("dst=sbuf(0,{INDICES})[1] partitions={rows}");
+        if self.one_in(3) {
+            // From data, and some of them out of bounds.
+            let mask = self.pick(&[0x3f, 0x3f, 0xff]);
+            let offset = self.old(Some("sbuf")).offset / 4 * 4;
+            let src = format!("src=sbuf(0,{offset})[1] src_type=u32 op0=and scalar0={mask:#x}");
+            self.emit(
+                "dve",
+                format!("tensor_scalar_bits {indices} dst_type=u32 {src}"),
+            );
+        } else {
+            let (base, step) = (self.pick(&[0, 3, 127]), self.pick(&[0, 1]));
+            let ramp = format!("ramp=[1] base={base} partition_step={step}");
+            self.emit("pool", format!("iota {indices} dtype=i32 {ramp}"));
+        }
         let (near, far, mode) = match gathers {
             true => ("dst", "src", "gather"),
             false => ("src", "dst", "scatter"),
@@ -281,7 +290,8 @@ impl Writer<'_> {
         self.emit("pool", format!("{dma}\ndma_extension {extension}"));
     }
 
-    /// Data reaches a register, and from there an address and memory.
+    /// Data reaches a register, and from there an address, and now and then a branch, a wait or
+    /// memory.
     fn through_register(&mut self) {
         let engine = self.pick(&["sp", "pool"]);
         let tile = self.old(Some("sbuf"));
@@ -291,19 +301,47 @@ impl Writer<'_> {
             engine,
             format!("load data=[2] var=0 offset={offset} {access}"),
         );
-        let mask = "op=and dtype=u32 dst=r3 src0=r2 source=immediate value=0x3fc";
-        self.emit(engine, format!("alu {mask}"));
-        let tile = Tile {
-            rows: 64,
-            ..self.fresh("sbuf", 64, 64, 2)
+        let mask = self.pick(&[0x3fc, 0x3fc, 0x3fc, 0x4, 0x4_03fc]);
+        let and = "alu op=and dtype=u32 src0=r2 source=immediate";
+        self.emit(engine, format!("{and} dst=r3 value={mask:#x}"));
+        let loads = self.random.bool();
+        let (near, far) = if loads {
+            ("dst", "src")
+        } else {
+            ("src", "dst")
         };
-        let from = "src=var(z,r3) src_run=128 src_loops=[64:256] src_type=u8 dst_type=u8";
-        self.emit(engine, format!("dma {from} {} {DONE}", tile.dma("dst")));
-        let (var, offset) = (self.pick(&[0, 3, 4]), self.random.usize(..ARENA / 4) * 4);
-        self.emit(
-            engine,
-            format!("store data=[2] var={var} offset={offset} {access}"),
+        let len = self.pick(&[2, 64, 64, 256]);
+        let tile = self.fresh("sbuf", 64, len, 2);
+        let name = self.pick(&["z", "s", "y"]);
+        let bound = self.pick(&["skip", "skip", "skip", "error"]);
+        let run = tile.bytes();
+        let far_side = format!(
+            "{far}=var({name},r3) {far}_run={run} {far}_loops=[64:512] {far}_bound={bound}(r0)"
         );
+        let dma = format!(
+            "dma {far_side} {} src_type=u8 dst_type=u8 {DONE}",
+            tile.dma(near)
+        );
+        self.emit(engine, format!("{dma}\ndma_extension"));
+        let lines = match self.random.usize(..12) {
+            0 => {
+                let var = self.pick(&[0, 3, 4]);
+                let offset = self.random.usize(..ARENA / 4) * 4;
+                format!("store data=[2] var={var} offset={offset} {access}")
+            }
+            1 => {
+                let label = 2 + self.counted;
+                format!(
+                    "{and} dst=r4 value=1
+                    branch test=lt dtype=i32 src0=r4 value=0x1 target={label}
+                    store data=[1] var=0 offset={offset} {access}\nlabel id={label}"
+                )
+            }
+            // It holds the engine back by some turns, or not at all.
+            2 => format!("{and} dst=r4 value=0x10\nnop wait=ge_register(s8,4)"),
+            _ => return,
+        };
+        self.emit(engine, lines);
     }
 
     fn load_weights(&mut self, transposes: bool) -> (Tile, String) {
@@ -488,9 +526,9 @@ impl Writer<'_> {
                 self.multiply();
             }
             240..290 => self.multiply(),
-            290..310 => self.indirect(),
-            310..320 => self.through_register(),
-            320..324 => {
+            290..305 => self.indirect(),
+            305..322 => self.through_register(),
+            322..324 => {
                 let (src, dst) = (self.pick(&[1, 3, 4]), self.pick(&[3, 4]));
                 self.emit(
                     "pool",

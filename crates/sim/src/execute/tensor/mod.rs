@@ -24,8 +24,9 @@ pub(crate) use self::array::Array;
 use self::array::Loaded;
 pub(crate) use self::cells::plane;
 pub(crate) use self::multiply::{Placed, multiply};
-
+pub(super) use self::transpose::picks;
 pub(crate) use self::written::{Held, Written};
+use super::Question;
 use crate::emulator::Emulator;
 use crate::error::{Result, ensure};
 use crate::memory::{Space, View};
@@ -205,16 +206,18 @@ impl Emulator<'_, '_> {
         self.compute(core, &compute)
     }
 
-    /// Whether a transpose's moving operand keeps the weights' rows in order. It fails unless each
-    /// column picks one row.
+    /// The answer to [`Question::IsIdentity`], which lasts until the operand is overwritten.
     fn is_identity(&mut self, core: usize, moving: &View, depth: usize) -> Result<bool> {
         if self.host.cores[core].weights.is_identity(moving, depth) {
             return Ok(true);
         }
-        self.settle_view(core, moving, depth);
-        let chip = self.on_chip(core);
-        let picks = transpose::picks(chip, moving, depth, &mut self.host.scratch)?;
-        let is_identity = (0..).zip(picks).all(|(column, pick)| pick.row == column);
+        let answer = self.look(&Question::IsIdentity {
+            core,
+            moving: *moving,
+            depth,
+        })?;
+        self.record(|recorder| recorder.expect_answer(&answer));
+        let is_identity = answer[0] != 0;
         if is_identity {
             self.host.cores[core].weights.note_identity(moving, depth);
         }

@@ -8,14 +8,14 @@ use crate::memory::{Cursor, OnChip, Region, Rows, View};
 /// What one column of the moving operand holds.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub(super) struct Pick {
+pub(in crate::execute) struct Pick {
     /// How many values that are not zero.
     count: u32,
     pub row: u32,
 }
 
 /// The row that each column picks, in the second of the scratch's buffers.
-pub(super) fn picks<'a>(
+pub(in crate::execute) fn picks<'a>(
     chip: OnChip,
     moving: &View,
     depth: usize,

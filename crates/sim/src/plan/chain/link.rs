@@ -25,10 +25,10 @@ const SHUFFLED_STEPS: usize = 7;
 /// What a step should have to do for each block, on average: four times the cost of starting it.
 const STEP_LANES: usize = 2048;
 
-impl<'run> Plan<'run, '_> {
+impl Plan<'_, '_> {
     /// Takes work in the reference's order, and passes it on to [`Plan::place`] or into a chain.
     #[inline]
-    pub(in super::super) fn add_to_window(&mut self, work: Work<'run>) {
+    pub(in super::super) fn add_to_window(&mut self, work: Work) {
         let is_shuffled = self.dispatcher.is_shuffled();
         let (opens, closes) = match &work {
             Work::Compute(Computing { compute, .. }) => match compute.computation {
@@ -88,9 +88,13 @@ impl<'run> Plan<'run, '_> {
         for (turn, held) in (first.0..).map(Turn).zip(&held) {
             linker.add(self, turn, held);
         }
-        let Linker { chain, loads, .. } = linker;
+        let Linker {
+            chain,
+            touches,
+            loads,
+            ..
+        } = linker;
         if !chain.steps.is_empty() {
-            let touches = chain.touches.clone();
             self.prepare(&touches);
             self.dispatch(Work::Chain(chain), &touches);
         }
@@ -148,8 +152,9 @@ struct Moved {
     remains: SmallVec<[Range<usize>; 2]>,
 }
 
-struct Linker<'run> {
-    chain: Chain<'run>,
+struct Linker {
+    chain: Chain,
+    touches: Touches,
     turns: Range<Turn>,
     stores: Vec<Footprint>,
     /// For each step so far, its value.
@@ -164,8 +169,8 @@ struct Linker<'run> {
     loads: Vec<(usize, Blocks)>,
 }
 
-impl<'run> Linker<'run> {
-    fn new(held: &[Held], first: Turn, stores: Vec<Footprint>) -> Linker<'run> {
+impl Linker {
+    fn new(held: &[Held], first: Turn, stores: Vec<Footprint>) -> Linker {
         let computes = || held.iter().map(|held| &held.step.computing.compute);
         let lanes: usize = computes().map(|compute| compute.width()).sum();
         let unit = match computes().any(|compute| compute.folds()) {
@@ -183,8 +188,8 @@ impl<'run> Linker<'run> {
                 rows,
                 block_rows: block_rows.next_multiple_of(unit),
                 scratch_bytes: 0,
-                touches: Touches::new(),
             },
+            touches: Touches::new(),
             turns: first..Turn(first.0 + held.len()),
             stores,
             moved: Vec::with_capacity(held.len()),
@@ -195,7 +200,7 @@ impl<'run> Linker<'run> {
         }
     }
 
-    fn add(&mut self, plan: &mut Plan, turn: Turn, held: &Held<'run>) {
+    fn add(&mut self, plan: &mut Plan, turn: Turn, held: &Held) {
         let Held {
             step,
             values,
@@ -222,14 +227,12 @@ impl<'run> Linker<'run> {
                     Use::Read
                 };
                 places[operand] = Place::Hbm(matrix);
-                self.chain
-                    .touches
-                    .push((far_footprint(step, matrix), usage));
+                self.touches.push((far_footprint(step, matrix), usage));
             }
             for (n, view) in step.views() {
                 places[n] = self.place_of(plan, step, n, view, values[n]);
             }
-            self.chain.touches.extend(step.computing.state_touch());
+            self.touches.extend(step.computing.state_touch());
             self.chain.steps.push((step.computing, places));
         }
         for &value in values.iter().flatten() {
@@ -333,9 +336,9 @@ impl<'run> Linker<'run> {
         match place {
             Place::Chip if n == DST => {
                 self.written.push(footprint);
-                self.chain.touches.push(step.computing.result());
+                self.touches.push(step.computing.result());
             }
-            Place::Chip => self.chain.touches.push((footprint, Use::Read)),
+            Place::Chip => self.touches.push((footprint, Use::Read)),
             Place::Hbm(matrix) => {
                 let before = view.offset as usize - footprint.start;
                 let hull = Matrix {
@@ -343,7 +346,7 @@ impl<'run> Linker<'run> {
                     ..matrix
                 };
                 let read = hull.footprint(rows, footprint.end - footprint.start);
-                self.chain.touches.push((read, Use::Read));
+                self.touches.push((read, Use::Read));
             }
             Place::Scratch { .. } => {}
         }
@@ -371,10 +374,10 @@ impl<'run> Linker<'run> {
             places[0] = moved.place.after(bytes.start - moved.bytes.start);
             if let Place::Hbm(matrix) = places[0] {
                 let read = matrix.footprint(moved.rows, bytes.len());
-                self.chain.touches.push((read, Use::Read));
+                self.touches.push((read, Use::Read));
             }
             let copy = moving(moved.region, moved.rows, bytes).expect("it was tried");
-            self.chain.touches.push(copy.result());
+            self.touches.push(copy.result());
             self.chain.steps.push((copy, places));
         }
         if let Place::Scratch { start, pitch } = moved.place {

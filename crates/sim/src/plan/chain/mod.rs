@@ -16,7 +16,7 @@ use opentrn_num::fold::ROWS_AT_ONCE;
 
 pub(super) use self::window::Window;
 use super::matrix::Matrix;
-use super::work::{Computing, Part, Site, Touches};
+use super::work::{Computing, Part, Site};
 use crate::execute::{Places, Scratch, run_rows};
 use crate::memory::{OnChip, Region, Rows};
 
@@ -75,22 +75,26 @@ impl Place {
     }
 }
 
-pub(crate) struct Chain<'run> {
-    steps: Vec<(Computing<'run>, [Place; OPERANDS])>,
+#[derive(Clone)]
+pub(crate) struct Chain {
+    steps: Vec<(Computing, [Place; OPERANDS])>,
     /// The most partitions of a step.
     rows: usize,
     block_rows: usize,
     scratch_bytes: usize,
-    pub(super) touches: Touches,
 }
 
-impl<'run> Chain<'run> {
+impl Chain {
+    pub(super) fn bytes_held(&self) -> usize {
+        size_of_val(&self.steps[..])
+    }
+
     pub(super) fn cycles(&self) -> usize {
         let computes = self.steps.iter().map(|(step, _)| &step.compute);
         computes.map(|compute| compute.cycles()).sum()
     }
 
-    pub(super) fn run(&self, site: &Site<'run>, part: Part, scratch: &mut Scratch) {
+    pub(super) fn run(&self, site: &Site, part: Part, scratch: &mut Scratch) {
         let mut results = std::mem::take(&mut scratch.results);
         let own = Region::exclusive(results.take(self.scratch_bytes));
         let rows = part.of(self.rows, ROWS_AT_ONCE);
@@ -110,7 +114,8 @@ impl<'run> Chain<'run> {
             let end = rows.end.min(first + self.block_rows);
             for ((step, places), (chip, found)) in self.steps.iter().zip(&mut located) {
                 let rows = first..end.min(step.compute.partitions);
-                run_rows(&step.compute, chip, found, rows, step.table, scratch);
+                let table = step.table.map(|id| site.program.table(id));
+                run_rows(&step.compute, chip, found, rows, table, scratch);
                 for (operand, place) in found.operands().zip(places) {
                     if let Place::Scratch { pitch, .. } = place {
                         operand.start = operand.start.wrapping_sub(self.block_rows * pitch);

@@ -13,14 +13,14 @@ use crate::operation::{Computation, Compute, Operand, Transfer, TransferKind};
 use crate::variables::REGIONS_PER_CORE;
 
 /// A load or a store is a move with one side in HBM. Both of its views are the side on the chip.
-pub(super) struct Step<'run> {
-    pub computing: Computing<'run>,
+pub(super) struct Step {
+    pub computing: Computing,
     /// The operand that is in HBM, and where.
     pub far: Option<(usize, Matrix)>,
 }
 
-impl<'run> Step<'run> {
-    pub fn of(work: &Work<'run>, site: &Site) -> Option<Step<'run>> {
+impl Step {
+    pub fn of(work: &Work, site: &Site) -> Option<Step> {
         match work {
             Work::Compute(computing) => is_row_wise(computing).then_some(Step {
                 computing: *computing,
@@ -31,7 +31,7 @@ impl<'run> Step<'run> {
         }
     }
 
-    fn of_transfer(transfer: &Transfer, site: &Site) -> Option<Step<'run>> {
+    fn of_transfer(transfer: &Transfer, site: &Site) -> Option<Step> {
         let from = &transfer.sources[0].span;
         let to = &transfer.dst.span;
         let (near, far, operand) = match (site.space(from.region), site.space(to.region)) {
@@ -103,11 +103,7 @@ fn is_row_wise(computing: &Computing) -> bool {
 }
 
 /// A move of these bytes of a memory's first rows to themselves. `None` if no view has so many.
-pub(super) fn moving<'run>(
-    region: usize,
-    rows: usize,
-    bytes: Range<usize>,
-) -> Option<Computing<'run>> {
+pub(super) fn moving(region: usize, rows: usize, bytes: Range<usize>) -> Option<Computing> {
     let element = [Element::U32, Element::U16, Element::U8]
         .into_iter()
         .find(|element| bytes.len().is_multiple_of(element.bytes()))?;

@@ -32,17 +32,17 @@ pub(super) struct Value {
     pub is_updated: bool,
 }
 
-pub(super) struct Held<'run> {
-    pub step: Step<'run>,
+pub(super) struct Held {
+    pub step: Step,
     /// For each operand, the value that it uses or begins.
     pub values: [Option<Turn>; OPERANDS],
     pub result: Option<Value>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "they differ little")]
-pub(super) enum Entry<'run> {
-    Step(Held<'run>),
-    Other(Work<'run>),
+pub(super) enum Entry {
+    Step(Held),
+    Other(Work),
 }
 
 /// Bytes of a value that nothing has overwritten.
@@ -52,16 +52,16 @@ struct Piece {
     value: Turn,
 }
 
-pub(in super::super) struct Window<'run> {
-    pub(super) entries: VecDeque<Entry<'run>>,
+pub(in super::super) struct Window {
+    pub(super) entries: VecDeque<Entry>,
     /// That of the first entry.
     pub(super) first: Turn,
     /// By region on the chip, from left to right. No two share a byte.
     pieces: Vec<Vec<Piece>>,
 }
 
-impl<'run> Window<'run> {
-    pub fn new(cores: usize) -> Window<'run> {
+impl Window {
+    pub fn new(cores: usize) -> Window {
         Window {
             entries: VecDeque::new(),
             first: Turn(0),
@@ -78,7 +78,7 @@ impl<'run> Window<'run> {
         self.pieces.iter_mut().for_each(Vec::clear);
     }
 
-    pub(super) fn push(&mut self, work: Work<'run>, site: &Site) {
+    pub(super) fn push(&mut self, work: Work, site: &Site) {
         let now = Turn(self.first.0 + self.entries.len());
         let entry = match Step::of(&work, site) {
             Some(step) => Entry::Step(self.hold(step, now)),
@@ -96,7 +96,7 @@ impl<'run> Window<'run> {
         self.entries.push_back(entry);
     }
 
-    fn hold(&mut self, step: Step<'run>, now: Turn) -> Held<'run> {
+    fn hold(&mut self, step: Step, now: Turn) -> Held {
         let rows = step.computing.compute.partitions;
         let mut values = [None; OPERANDS];
         let mut result = None;
