@@ -4,9 +4,10 @@ import copy
 import functools
 import subprocess
 import sys
+import tomllib
 
 import pytest
-from harness import EXAMPLES
+from harness import EXAMPLES, ROOT
 from opentrn import nki
 from opentrn.nki import language as nl
 
@@ -231,9 +232,24 @@ def test_autograd_sees_an_update_through_a_compiled_graphs_view():
             loss.backward()
 
 
-def test_a_compiled_graph_refuses_a_bound_that_would_wrap():
-    with pytest.raises(RuntimeError, match="without overflow"):
-        on_cpu_tensors(lambda x: x.clamp(0, 256))(torch.ones(2, dtype=torch.uint8))
+@pytest.mark.parametrize(
+    "bounded",
+    [
+        lambda x: x.byte().clamp(0, 256),
+        lambda x: x.byte().clamp(-1, 5),
+        lambda x: x.byte().clamp_max(5) + x.byte().clamp_max(-1),
+        lambda x: x.int().clamp_max(2**40),
+        lambda x: torch.nn.functional.hardtanh(x.char(), -200, 200),
+    ],
+)
+def test_a_bound_beyond_the_type_is_ignored_wrapped_or_refused_as_on_the_cpu(bounded):
+    def outcome(function, device):
+        try:
+            return function(torch.tensor([1, 9], device=device)).tolist()
+        except RuntimeError:
+            return "refused"
+
+    assert outcome(bounded, "neuron") == outcome(on_cpu_tensors(bounded), "cpu") == outcome(bounded, "cpu")
 
 
 def test_a_compiled_graph_draws_new_numbers_each_time():
@@ -377,6 +393,17 @@ def test_an_older_pytorch_gets_no_device(monkeypatch):
     monkeypatch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     script = "import torch; torch.__version__ = '2.12.1'; import torch_neuronx; assert not hasattr(torch, 'neuron')"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_part_that_a_later_pytorch_has_moved_is_a_warning(monkeypatch):
+    from torch_neuronx._registration import surviving_a_later_release
+
+    with pytest.raises(AttributeError), surviving_a_later_release():
+        torch.moved()
+    monkeypatch.setattr(torch, "__version__", "3.0.0")
+    [requirement] = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["torch"]
+    with pytest.warns(UserWarning, match=f"PyTorch 3.0.0.*moved.*'{requirement}'"), surviving_a_later_release():
+        torch.moved()
 
 
 def test_a_program_for_the_cpu_is_left_alone():

@@ -1,5 +1,6 @@
 """Applies rules to ATen operations, for compiled graphs and for the device's alike."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ STORED_NUMBERS = {
     **dict.fromkeys(["masked_fill", "constant_pad_nd"], (2,)),
     **dict.fromkeys(["clamp", "hardtanh"], (1, 2)),
 }
+# For each operation, which bound each argument after the first is.
+_BOUNDS = {"clamp": ("min", "max"), "hardtanh": ("min", "max"), "clamp_min": ("min",), "clamp_max": ("max",)}
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -45,9 +49,31 @@ def missing_rule(op: Any, examples: Sequence[Any], result: Any) -> str | None:
 
 def refuse_overflow(op: Any, arguments: Sequence[Any], dtype: torch.dtype) -> None:
     """In PyTorch's own words, and by its rules."""
+    if op._opname in _BOUNDS and dtype in _INTEGERS and all(isinstance(each, int | None) for each in arguments[1:]):
+        op(torch.empty(2, dtype=dtype, device="cpu"), *arguments[1:])
+        return
     for position in STORED_NUMBERS[op._opname]:
         if isinstance(number := arguments[position], int | float | complex) and number not in (0, 1):
             torch.empty(2, dtype=dtype, device="cpu").fill_(number)
+
+
+@functools.cache
+def _ignores_bounds_beyond_the_type() -> bool:
+    """PyTorch 2.16 does. 2.13 wraps them or refuses them."""
+    return not torch.zeros(1, dtype=torch.uint8, device="cpu").clamp_min(-1).item()
+
+
+def _with_bounds_in_range(op: Any, arguments: Sequence[Any], examples: Sequence[Any], dtype: torch.dtype) -> list[Any]:
+    """The device gives a number as a value of 32 bits, whose example is a number."""
+    limits = torch.iinfo(dtype)
+    fitted = list(arguments)
+    for position, side in enumerate(_BOUNDS[op._opname], 1):
+        bound = arguments[position]
+        if isinstance(bound, int):
+            fitted[position] = max(bound, limits.min) if side == "min" else min(bound, limits.max)
+        elif isinstance(examples[position], int) and limits.bits < 32:
+            fitted[position] = bound.maximum(limits.min) if side == "min" else bound.minimum(limits.max)
+    return fitted
 
 
 class Lowering:
@@ -66,6 +92,8 @@ class Lowering:
         # An integer would wrap. A float becomes infinite, which compiled programs may count on.
         if op._opname in STORED_NUMBERS and not result.is_floating_point():
             refuse_overflow(op, arguments, result.dtype)
+        if op._opname in _BOUNDS and result.dtype in _INTEGERS and _ignores_bounds_beyond_the_type():
+            arguments = _with_bounds_in_range(op, arguments, examples, result.dtype)
         values: Any = [None] * len(wanted)
         if any(tensor.numel() for tensor in tensors_in(wanted)):
             call = Call(self.graph, self.target, examples, result, self._random_bits, self.checks)

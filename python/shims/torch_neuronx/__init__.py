@@ -103,9 +103,10 @@ def clear_op_tracking() -> None:
     _registration.device().tracking.on_the_device.clear()
 
 
-_registration.register()
-_trace.register()
-if torch.distributed.is_available() and torch._C._get_privateuse1_backend_name() == "neuron":
-    from . import distributed
+with _registration.surviving_a_later_release():
+    _registration.register()
+    _trace.register()
+    if torch.distributed.is_available() and torch._C._get_privateuse1_backend_name() == "neuron":
+        from . import distributed
 
-    distributed.register()
+        distributed.register()

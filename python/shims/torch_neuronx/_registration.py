@@ -1,9 +1,11 @@
 """Makes `neuron` PyTorch's accelerator, and fills the gaps in PyTorch's interface for devices written in Python."""
 
+import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -15,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _DEVICE = "opentrn._torch.device.dispatch"
 # The device uses private parts of this release. An older one, such as `torch_xla` needs, must still import.
 _OLDEST_PYTORCH = (2, 13)
+_FIRST_UNTESTED_PYTORCH = (2, 17)
 # Registrations last as long as their library.
 _libraries: list[torch.library.Library] = []
 
@@ -48,9 +51,29 @@ def autoload() -> None:
     """What `import torch` calls. Importing the package is all that it takes."""
 
 
+def _release() -> tuple[int, ...]:
+    return tuple(map(int, torch.__version__.split(".")[:2]))
+
+
+@contextlib.contextmanager
+def surviving_a_later_release() -> Iterator[None]:
+    """A private part that has moved must not stop `import torch`. With a tested release the fault is ours."""
+    try:
+        yield
+    except (AttributeError, ImportError, TypeError) as error:
+        if _release() < _FIRST_UNTESTED_PYTORCH:
+            raise
+        tested = "torch>={}.{},<{}.{}".format(*_OLDEST_PYTORCH, *_FIRST_UNTESTED_PYTORCH)
+        warnings.warn(
+            f"opentrn was not tested with PyTorch {torch.__version__}, and setting it up failed with {error!r}. "
+            f"`pip install '{tested}'` gets one that works",
+            stacklevel=3,
+        )
+
+
 @functools.cache
 def register() -> None:
-    if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_PYTORCH:
+    if _release() < _OLDEST_PYTORCH:
         return
     from . import _safetensors, _unused, neuron
 

@@ -158,8 +158,8 @@ def call(op: Any, /, *arguments: Any, **named: Any) -> Any:
         if named.get("generator") is not None:
             with seeds.drawing_from(named["generator"]):
                 return _kernel(op)(*arguments, **{**named, "generator": None})
-        # A few operations, such as `poisson`, take it by position.
-        if arguments and type(arguments[-1]) is torch.Generator:
+        # A few operations, such as `poisson`, take it by position. `isinstance` would run Python for this class.
+        if arguments and torch.Generator in type(arguments[-1]).__mro__:
             with seeds.drawing_from(arguments[-1]):
                 return _kernel(op)(*arguments[:-1], None, **named)
         return _kernel(op)(*arguments, **named)

@@ -34,7 +34,7 @@ class Capture(NamedTuple):
 def _as_if_compiling() -> Iterator[None]:
     """It also turns off the CPU's own forms of attention and of recurrent layers, which have no rules."""
     with (
-        mock.patch.object(torch.compiler, "_is_compiling_flag", True),
+        torch.compiler._compile_session_context(),
         mock.patch.object(torch.backends.mha, "_is_fastpath_enabled", False),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
         torch.compiler.set_stance("force_eager"),

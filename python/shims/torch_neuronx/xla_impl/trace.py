@@ -87,6 +87,9 @@ def register() -> None:
     _library.define("forward_v2(Tensor[] inputs, Tensor model) -> Tensor[]", alias_analysis="CONSERVATIVE")
     _library.impl("forward_v2", _forward, "CompositeExplicitAutograd")
     _library.impl("forward_v2", torch.library.fallthrough_kernel, "Autograd")
+    # PyTorch 2.16 hides these two, and scripts for Neuron keep their traced models with them.
+    for name in "save", "load":
+        vars(torch.jit).setdefault(name, getattr(torch.jit._serialization, name))
     load = torch.jit.load
 
     @functools.wraps(load)
