@@ -220,39 +220,40 @@ FOREIGN = """
     .byte 0x1d, 0xf0
     .end no-transform
 """
+CALLS_TWICE = gpsimd.declarations([], [np.zeros((8, 4), np.uint32)]).replace("trn1", "trn3") + (
+    'gpsimd_kernel foreign.so {"name": "record", "lib": "foreign.so"}\n'
+    "queue q semaphores=[s8]\nblock q 0 semaphore=s8\ncopy from=SB(0,0x100)[16,8:0x40000] to=y0(0)[16,8:16]\n"
+    "engine sp\ntrigger queue=q wait=s3>=2\nnop wait=s8>=16\n"
+    "engine pool\ncustom_call update=s3++\ncustom_call wait=s3>=1 update=s3++\n"
+)
 
 
-def foreign_library(folder, build_id=True):
+def foreign_library(folder, build_id=True, descriptor=(1, 0, 0, 16, 0, 0, 0)):
     (folder / "code.s").write_text(FOREIGN)
     subprocess.run(["xtensa-lx106-elf-as", "code.s", "-o", "code.o"], cwd=folder, check=True)
     subprocess.run(["xtensa-lx106-elf-objcopy", "-Obinary", "-j.text", "code.o", "code"], cwd=folder, check=True)
-    notes = struct.pack("<3I8sI8s", 7, 11, 2, b"Neuron", 0x01000008, b"record")
-    notes += struct.pack("<3I4s8s", 4, 8, 3, b"GNU", b"12345678") * build_id
     relocations = [0x0100000B, 35, 0x02000000, 0x0100000E, 20, 0x02000000, 0, 0, 0, 0x02000014, 5, 0x02000000]
     dynamic = struct.pack("<18I", 7, 0x03000018, 8, 48, 0, 0, *relocations)
     segments = [
         (1, 0x01000000, 5, (folder / "code").read_bytes().ljust(128, b"\0")),
-        (4, 0, 4, notes),
-        (1, 0x02000000, 7, struct.pack("<8I48x", 0, 0, 0, 0, 1, 0, 0, 16)),
+        # A linker gives notes of different alignments a segment each.
+        (4, 0, 4, struct.pack("<3I4s8s", 4, 8, 3, b"GNU", b"12345678") * build_id),
+        (4, 0, 4, struct.pack("<3I8sI8s", 7, 11, 2, b"Neuron", 0x01000008, b"record")),
+        (1, 0x02000000, 7, struct.pack("<16x7I36x", *descriptor)),
         (1, 0x03000000, 3, dynamic),
         (2, 0x03000000, 6, dynamic),
     ]
-    file = struct.pack("<4s3B9x2H5I6H", b"\x7fELF", 1, 1, 1, 2, 94, 1, 0x01000000, 52, 0, 0x300, 52, 32, 5, 40, 0, 0)
+    file = struct.pack("<4s3B9x2H5I6H", b"\x7fELF", 1, 1, 1, 2, 94, 1, 0x01000000, 52, 0, 0x300, 52, 32, 6, 40, 0, 0)
     contents = b""
     for kind, address, flags, data in segments:
-        file += struct.pack("<8I", kind, 212 + len(contents), address, address, len(data), len(data), flags, 4)
+        file += struct.pack("<8I", kind, 244 + len(contents), address, address, len(data), len(data), flags, 4)
         contents += data
     (folder / "foreign.so").write_bytes(file + contents)
 
 
 def test_a_foreign_kernel_keeps_its_globals_and_uses_the_integrated_dma(tmp_path):
     foreign_library(tmp_path)
-    text = gpsimd.declarations([], [np.zeros((8, 4), np.uint32)]).replace("trn1", "trn3") + (
-        'gpsimd_kernel foreign.so {"name": "record", "lib": "foreign.so"}\n'
-        "queue q semaphores=[s8]\nblock q 0 semaphore=s8\ncopy from=SB(0,0x100)[16,8:0x40000] to=y0(0)[16,8:16]\n"
-        "engine sp\ntrigger queue=q wait=s3>=2\nnop wait=s8>=16\n"
-        "engine pool\ncustom_call update=s3++\ncustom_call wait=s3>=1 update=s3++\n"
-    )
+    text = CALLS_TWICE
     path = tmp_path / "call.tasm"
     path.write_text(text)
     harness.opentrn("check", path)
@@ -271,3 +272,12 @@ def test_a_foreign_kernel_keeps_its_globals_and_uses_the_integrated_dma(tmp_path
     path.write_text(text)
     foreign_library(tmp_path, build_id=False)
     assert "no GNU build ID" in gpsimd.run(path, [], status=2)[1]
+
+
+@pytest.mark.parametrize(("row_bytes", "steps"), [(0, 5000), (16, 5000), (1000, 16 * 5000)])
+def test_a_transfer_counts_against_the_limit_of_instructions(tmp_path, row_bytes, steps):
+    """The kernel has some twenty instructions, and copies one row 5,000 times."""
+    foreign_library(tmp_path, descriptor=(0x11, 0, 0, row_bytes, 0, 0, 5000))
+    (path := tmp_path / "call.tasm").write_text(CALLS_TWICE)
+    gpsimd.run(path, [], "--max-steps", steps + 100)
+    assert "has not finished after" in gpsimd.run(path, [], "--max-steps", steps - 100, status=1)[1]

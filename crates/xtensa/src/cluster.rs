@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 
+use crate::allowance::Allowance;
 use crate::code::Code;
 use crate::core::Core;
 use crate::devices::Devices;
@@ -41,7 +42,7 @@ pub struct Call<'a> {
     /// A kernel is told of no tensors, and reaches HBM through these. In order of address.
     pub windows: &'a [Mapping<'a>],
     pub sbuf: Sbuf<'a>,
-    /// For each core.
+    /// For each core: its instructions, and each 64 bytes of its transfers.
     pub max_steps: u64,
     /// Picks another order and length for the cores' turns.
     pub seed: Option<u64>,
@@ -186,15 +187,9 @@ impl Cluster {
             turn %= running.len();
             let number = running[turn];
             let core = &mut self.cores[number];
-            let length = length.min(call.max_steps.saturating_sub(core.steps));
-            if length == 0 {
-                return Err((number, Cause::StepLimit));
-            }
-            if core.steps % TURN + length >= TURN && call.give_up.is_some_and(|give_up| give_up()) {
-                return Err((number, Cause::GivenUp));
-            }
             let program = number % self.code.len();
-            core.run(&mut self.code[program], shared, length)
+            (shared.allowance.grant(number, core.steps, length))
+                .and_then(|length| core.run(&mut self.code[program], shared, length))
                 .map_err(|cause| (number, cause))?;
             match core.halted {
                 true => drop(running.remove(turn)),
@@ -208,7 +203,8 @@ impl Cluster {
 impl Library {
     pub fn call(&self, call: &Call) -> Result<Outcome, Refusal> {
         let shadow = call.traced.then(Shadow::default);
-        let mut shared = Shared::new(call.sbuf, self.is_for_trn3(), shadow);
+        let allowance = Allowance::new(call.max_steps, call.give_up);
+        let mut shared = Shared::new(call.sbuf, self.is_for_trn3(), shadow, allowance);
         let addresses = call.map(&mut shared)?;
         let function = match self.convention {
             Convention::Vendor => 0,

@@ -148,6 +148,7 @@ impl Private {
             }
             // A length of 0 stands for 65,536.
             let bytes = u32::from((control as u16).wrapping_sub(1)) + 1;
+            shared.allowance.charge_copy(who.0, bytes)?;
             self.copy(local(to, who)?, local(from, who)?, bytes, shared, who)?;
             // The library waits for the two bits that count its rounds of the ring.
             self.write(completion, &answer.to_le_bytes(), shared, who)?;
@@ -251,6 +252,7 @@ impl Private {
             _ => return Err(Cause::Device(INTEGRATED + 0x10)),
         };
         for _ in 0..rows {
+            shared.allowance.charge_copy(who.0, bytes)?;
             self.copy(to, from, bytes, shared, who)?;
             from = from.wrapping_add(from_pitch);
             to = to.wrapping_add(to_pitch);

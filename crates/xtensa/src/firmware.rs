@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::iter::once;
 use std::sync::Arc;
 
+use crate::allowance::BYTES_IN_A_STEP;
 use crate::core::Core;
 use crate::devices::{QUEUE_STRIDE, REGISTERS};
 use crate::instruction::{Instruction, Op};
@@ -42,9 +43,6 @@ const FIND_FUNCTION: u32 = 0x101;
 const FIND_DATA_RAM: u32 = 0x102;
 const FIND_SCRATCH: u32 = 0x103;
 const FIND_QUEUES: u32 = 0x104;
-
-/// A vector's worth, which is what a copy is taken to move in the time of one instruction.
-const BYTES_IN_A_STEP: u32 = 64;
 
 #[derive(Default)]
 pub(crate) struct Firmware {
@@ -142,14 +140,21 @@ impl Core {
         Ok(())
     }
 
+    /// The search takes a step for each block.
+    fn allocate(&mut self, bytes: u32, alignment: u32, shared: &mut Shared) -> Result<u32, Cause> {
+        let blocks = self.firmware()?.blocks.len();
+        shared.allowance.charge(self.id, blocks as u64)?;
+        Ok(self.firmware()?.allocate(bytes, alignment))
+    }
+
     fn function(&mut self, number: u32, shared: &mut Shared) -> Result<u32, Cause> {
         let who = (self.id, self.pc);
         let [first, second, third, fourth] = std::array::from_fn(|n| self.a[10 + n]);
         match number {
             EXIT => return Err(Cause::Abort),
             FREE => drop(self.firmware()?.blocks.remove(&first)),
-            MALLOC => return Ok(self.firmware()?.allocate(first, ALIGNMENT)),
-            MEMALIGN => return Ok(self.firmware()?.allocate(second, first)),
+            MALLOC => return self.allocate(first, ALIGNMENT, shared),
+            MEMALIGN => return self.allocate(second, first, shared),
             MEMCPY => {
                 self.memory.copy(first, second, third, shared, who)?;
                 self.steps += u64::from(third / BYTES_IN_A_STEP);
@@ -168,6 +173,7 @@ impl Core {
             // After the C library's state and the file.
             WRITE => {
                 let mut text = vec![0; (fourth as usize).min(map::CONSOLE_BYTES)];
+                shared.allowance.charge_copy(self.id, text.len() as u32)?;
                 self.memory.read(third, &mut text, shared, who)?;
                 self.memory.print(&text);
                 return Ok(text.len() as u32);
@@ -184,6 +190,7 @@ impl Core {
                         letter => name.push(letter as u8),
                     }
                 }
+                shared.allowance.charge(self.id, name.len() as u64)?;
                 let operators = &mut self.firmware()?.operators;
                 if operators.len() > Library::MAX_OPERATORS {
                     return Err(Cause::NoStart);

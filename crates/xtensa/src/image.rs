@@ -142,10 +142,14 @@ impl<'a> Image<'a> {
         let mut segments = Vec::new();
         let mut executable = Vec::new();
         let mut code = Vec::new();
-        let mut notes = None;
+        let mut notes = Vec::new();
+        let mut note_bytes = 0;
         let mut dynamic = None;
         for (number, entry) in header.program_headers(Little, file)?.iter().enumerate() {
-            notes = notes.or(entry.notes(Little, file)?);
+            if let Some(found) = entry.notes(Little, file)? {
+                notes.push(found);
+                note_bytes += entry.p_filesz(Little) as usize;
+            }
             if entry.p_type(Little) == elf::PT_DYNAMIC {
                 dynamic = entry.data(Little, file).ok();
             }
@@ -164,6 +168,9 @@ impl<'a> Image<'a> {
                 segments.push(segment);
                 executable.extend((entry.p_flags(Little) & elf::PF_X != 0).then_some(segment));
             }
+        }
+        if note_bytes > file.len() {
+            return Err("its segments of notes overlap".into());
         }
         let mut kernels = Vec::new();
         let mut has_build_id = false;

@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod allowance;
 mod bundle;
 mod cluster;
 mod code;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use crate::allowance::Allowance;
 use crate::devices::Devices;
 use crate::trace::{Shadow, Touch};
 use crate::{Cause, Refusal, map};
@@ -315,10 +316,16 @@ pub(crate) struct Shared<'a> {
     /// The bytes of a partition that were written in any of them.
     pub sbuf_written: Option<Range<u32>>,
     pub shadow: Option<Shadow>,
+    pub allowance: Allowance<'a>,
 }
 
 impl<'a> Shared<'a> {
-    pub fn new(sbuf: Sbuf<'a>, is_trn3: bool, shadow: Option<Shadow>) -> Self {
+    pub fn new(
+        sbuf: Sbuf<'a>,
+        is_trn3: bool,
+        shadow: Option<Shadow>,
+        allowance: Allowance<'a>,
+    ) -> Self {
         let (sbuf_start, room) = match is_trn3 {
             true => (map::trn3::SBUF, map::trn3::WINDOWS.into()..1 << 32),
             false => (map::SBUF, map::ARGUMENTS.into()..map::SBUF.into()),
@@ -331,6 +338,7 @@ impl<'a> Shared<'a> {
             room,
             sbuf_written: None,
             shadow,
+            allowance,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::allowance::BYTES_IN_A_STEP;
 use crate::bundle::FORMATS;
 use crate::map;
 
@@ -141,7 +142,10 @@ impl Cause {
             }
             Cause::GivenUp => "the run was stopped from outside".into(),
             Cause::StepLimit => {
-                format!("it has not finished after {max_steps} instructions (see --max-steps)")
+                format!(
+                    "it has not finished after {max_steps} instructions, counting one for each \
+                     {BYTES_IN_A_STEP} bytes that it copied (see --max-steps)"
+                )
             }
         }
     }
