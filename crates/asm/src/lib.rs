@@ -71,7 +71,7 @@ pub fn assemble(text: impl AsRef<[u8]>) -> Result<Neff, Error> {
 
 /// Whether a file starts as assembly does.
 pub fn is_assembly(file: &[u8]) -> bool {
-    let start = opentrn_tensors::text::decode(&file[..file.len().min(64 << 10)]);
+    let start = opentrn_tensors::text::opening(file);
     let first = source::lines(&start)
         .next()
         .and_then(|(_, line)| line.split_whitespace().next());

@@ -22,13 +22,15 @@ pub fn program(file: &str, bytes: &[u8], files: &mut Files) -> Result<Neff, Erro
         .text(bytes)
         .map_err(|cause| invalid(format!("{file}: {cause}")))?;
     let mut lines = lines(&text);
-    let (magic, version) = first_word(lines.next().map_or("", |(_, line)| line));
+    let first = lines.next().map_or("", |(_, line)| line);
+    let (magic, version) = first_word(first);
     let version = number::<u32>(version)
         .ok()
         .filter(|_| magic.eq_ignore_ascii_case(MAGIC));
     let version = version.ok_or_else(|| {
+        let found = String::from_iter(first.chars().take(40));
         invalid(format!(
-            "{file}: assembly starts with the line `{MAGIC} {VERSION}`"
+            "{file}: assembly starts with the line `{MAGIC} {VERSION}`, not with {found:?}"
         ))
     })?;
     if version != VERSION {

@@ -13,11 +13,8 @@ const MAX_TEXT_BYTES: usize = 1 << 30;
 
 /// The lines that say something, numbered from 1, without comments or surrounding space.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text
-        .split('\n')
-        .flat_map(|line| line.trim_end_matches('\r').split('\r'));
     (1..)
-        .zip(lines.map(without_comment))
+        .zip(text.lines().map(without_comment))
         .filter(|(_, line)| !line.is_empty())
 }
 

@@ -134,14 +134,11 @@ pub fn add_trace(report: &mut Report, path: &Path) -> Result<(), Error> {
 
 /// The profile whose JSON a file holds. `None` for anything else, such as a program or a pipe.
 pub fn saved_summary(path: &Path) -> Result<Option<Summary>, Error> {
-    /// Enough to pass a byte order mark and some blank lines.
-    const OPENING_BYTES: usize = 64;
     if !path.is_file() {
         return Ok(None);
     }
     let file = opentrn_tensors::map(path)?;
-    let opening = text::decode(&file[..file.len().min(OPENING_BYTES)]);
-    if !opening.trim_start().starts_with('{') {
+    if !text::is_json(path, &file) {
         return Ok(None);
     }
     let summary = Summary::from_json(&text::decode(&file));

@@ -62,7 +62,7 @@ pub fn open(path: &Path) -> Result<Vec<Stored>, Error> {
         return folder::open(path);
     }
     let file = map(path)?;
-    if shards::is_index(&file) {
+    if text::is_json(path, &file) {
         shards::open(shards::parse_index(path, &file)?)
     } else {
         parse(path, file)
@@ -77,7 +77,7 @@ fn checkpoint_files(path: &Path) -> Vec<PathBuf> {
     } else {
         map(path)
             .ok()
-            .filter(|file| shards::is_index(file))
+            .filter(|file| text::is_json(path, file))
             .and_then(|file| shards::parse_index(path, &file).ok())
     };
     shards

@@ -6,8 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::text::without_mark;
-use crate::{Error, Stored, folder, map, parse};
+use crate::{Error, Stored, folder, map, parse, text};
 
 const INDEX_ENDING: &str = ".safetensors.index.json";
 /// As for the index inside a safetensors file.
@@ -25,12 +24,6 @@ pub struct Shard {
     listed: Option<HashSet<String>>,
 }
 
-/// The header length that starts a safetensors file may read as a brace, but then zeros follow.
-pub fn is_index(file: &[u8]) -> bool {
-    without_mark(file).trim_ascii_start().starts_with(b"{")
-        && !file.iter().take(8).any(|&byte| byte == 0)
-}
-
 /// The files that an index names, which lie beside `path`.
 pub fn parse_index(path: &Path, file: &[u8]) -> Result<Vec<Shard>, Error> {
     if file.len() > MAX_INDEX_BYTES {
@@ -39,7 +32,7 @@ pub fn parse_index(path: &Path, file: &[u8]) -> Result<Vec<Shard>, Error> {
             format!("an index may have at most {MAX_INDEX_BYTES} bytes"),
         ));
     }
-    let index: Index = serde_json::from_slice(without_mark(file)).map_err(|error| {
+    let index: Index = serde_json::from_str(&text::decode(file)).map_err(|error| {
         Error::new(
             path,
             format!(
@@ -48,26 +41,22 @@ pub fn parse_index(path: &Path, file: &[u8]) -> Result<Vec<Shard>, Error> {
             ),
         )
     })?;
-    let mut by_file = BTreeMap::<String, HashSet<String>>::new();
-    for (tensor, file) in index.weight_map {
-        by_file.entry(file).or_default().insert(tensor);
-    }
-    let shard = |(name, listed): (String, _)| {
-        if !Path::new(&name)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-        {
-            return Err(Error::new(
-                path,
-                format!("the shard {name:?} is outside the index's folder"),
-            ));
+    // By path, so that a file is opened once however its name is spelled.
+    let mut by_path = BTreeMap::<PathBuf, HashSet<String>>::new();
+    for (tensor, name) in index.weight_map {
+        let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        if !Path::new(&name).components().all(is_inside) {
+            let cause = format!("the shard {name:?} is outside the index's folder");
+            return Err(Error::new(path, cause));
         }
-        Ok(Shard {
-            path: path.with_file_name(name),
-            listed: Some(listed),
-        })
+        let listed = by_path.entry(path.with_file_name(name)).or_default();
+        listed.insert(tensor);
+    }
+    let shard = |(path, listed)| Shard {
+        path,
+        listed: Some(listed),
     };
-    by_file.into_iter().map(shard).collect()
+    Ok(by_path.into_iter().map(shard).collect())
 }
 
 pub fn indices(folder: &Path) -> Result<Vec<PathBuf>, Error> {

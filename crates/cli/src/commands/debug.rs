@@ -59,11 +59,8 @@ impl Terminal {
                 input.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).ok()?;
             }
             let text = opentrn_tensors::text::decode(&bytes);
-            self.unread.extend(
-                text.lines()
-                    .flat_map(|line| line.split('\r'))
-                    .map(|line| line.trim().to_owned()),
-            );
+            self.unread
+                .extend(text.lines().map(|line| line.trim().to_owned()));
         }
         self.lines_read += 1;
         Some((

@@ -27,7 +27,11 @@ pub fn read(bytes: &[u8]) -> Result<Module> {
     if bytes.starts_with(b"ML\xefR") {
         return Err(text::mlir_error());
     }
-    if opentrn_tensors::text::is_utf16(bytes) || is_text(bytes) {
+    // A proto starts with a control character, though never with the escape of a terminal's colour
+    // code. Text may have a stray one, whose line its own parser can name.
+    let opening = opentrn_tensors::text::opening(bytes);
+    let starts_as_text = opening.starts_with(|first| matches!(first, '!'..='~' | '\x1b'));
+    if starts_as_text || is_text(opening.as_bytes()) {
         parse(&opentrn_tensors::text::decode(bytes))
     } else {
         decode(unwrapped(unwrapped(bytes)))

@@ -39,7 +39,7 @@ impl<'a> Scanner<'a> {
         loop {
             self.position += match &self.text.as_bytes()[self.position..] {
                 [byte, ..] if byte.is_ascii_whitespace() => 1,
-                [b'/', b'/', rest @ ..] => self.rest().find(['\n', '\r']).unwrap_or(rest.len() + 2),
+                [b'/', b'/', rest @ ..] => self.rest().find('\n').unwrap_or(rest.len() + 2),
                 [b'/', b'*', rest @ ..] => self.rest()[2..]
                     .find("*/")
                     .map_or(rest.len() + 2, |end| end + 4),

@@ -17,9 +17,9 @@ const REFUSED: i32 = 2;
 
 /// A file as jaxlib reads it: bytecode, or text in UTF-8 with no mark. `None` unless it is MLIR.
 pub fn in_file(file: &[u8]) -> Option<Cow<'_, [u8]>> {
-    is_mlir(file).then(|| match text::is_utf16(file) {
-        true => text::decode(file).into_owned().into_bytes().into(),
-        false => text::without_mark(file).into(),
+    is_mlir(file).then(|| match file.starts_with(b"ML\xefR") {
+        true => file.into(),
+        false => text::decode(file).into_owned().into_bytes().into(),
     })
 }
 

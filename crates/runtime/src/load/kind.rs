@@ -58,7 +58,7 @@ impl Kind {
 /// HLO has no magic number. A proto starts with the tag of its name, and text names its module or
 /// its entry.
 fn is_graph(file: &[u8]) -> bool {
-    let start = opentrn_tensors::text::decode(&file[..file.len().min(1 << 16)]);
+    let start = opentrn_tensors::text::opening(file);
     let is_text =
         start.contains("HloModule") || start.contains("ENTRY") || opentrn_hlo::is_textproto(&start);
     file.first() == Some(&0x0a) || is_text || is_mlir(file)
@@ -66,7 +66,7 @@ fn is_graph(file: &[u8]) -> bool {
 
 /// Whether this is MLIR's bytecode or its text, as StableHLO is.
 pub fn is_mlir(file: &[u8]) -> bool {
-    let start = opentrn_tensors::text::decode(&file[..file.len().min(1 << 16)]);
+    let start = opentrn_tensors::text::opening(file);
     let mut lines = start.lines().map(str::trim_start);
     let first = lines
         .find(|line| !line.is_empty() && !line.starts_with("//"))

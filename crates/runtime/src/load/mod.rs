@@ -66,6 +66,7 @@ impl Content {
             file
         };
         match Kind::of(path, &file) {
+            _ if file.is_empty() => Err(refusal("the file is empty")),
             Kind::TorchScript => torchscript::read(&file, number).map(Content::Neff),
             Kind::Packed(format) => Err(refusal(format!(
                 "this is {format}; unpack it, and name what it holds"

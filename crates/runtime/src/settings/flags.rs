@@ -106,11 +106,11 @@ impl Flags {
             place: format!(" in {VARIABLE}"),
             ..Flags::default()
         };
-        match shlex::split(
-            &std::env::var_os(VARIABLE)
-                .unwrap_or_default()
-                .to_string_lossy(),
-        ) {
+        // It is often a file's text, from `$(cat FILE)` or a file of variables.
+        let value = std::env::var_os(VARIABLE).unwrap_or_default();
+        let text = opentrn_tensors::text::decode(value.as_encoded_bytes());
+        // `shlex` would make an empty word of a continued line's end.
+        match shlex::split(&text.replace("\\\n", "")) {
             Some(words) => flags.sort(&Vec::from_iter(words.into_iter().map(OsString::from))),
             None => flags.object(Error::new(
                 Fault::Input,

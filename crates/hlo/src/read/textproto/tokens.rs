@@ -33,17 +33,14 @@ impl<'a> Tokens<'a> {
             if self.peek() != Some(b'#') {
                 return;
             }
-            self.at += self.count_while(|byte| byte != b'\n' && byte != b'\r');
+            self.at += self.count_while(|byte| byte != b'\n');
         }
     }
 
     /// Counted from 1.
     pub fn line(&self) -> usize {
         let before = &self.text[..self.text.floor_char_boundary(self.at)];
-        1 + before
-            .matches('\n')
-            .count()
-            .max(before.matches('\r').count())
+        1 + before.matches('\n').count()
     }
 
     pub fn peek(&self) -> Option<u8> {
