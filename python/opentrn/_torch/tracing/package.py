@@ -67,7 +67,7 @@ def unpack(package: Tensor) -> tuple[bytes, Description]:
         fields = json.loads(rest[length:].tobytes())
         ports = {role: [Port(**port) for port in fields[role]] for role in ("inputs", "outputs")}
         return rest[:length].tobytes(), Description(**{**fields, **ports})
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         raise damaged from None
 
 

@@ -9,6 +9,7 @@ import os
 import pickletools
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -24,6 +25,11 @@ _PUTS = ("BINPUT", "LONG_BINPUT")
 _GETS = ("BINGET", "LONG_BINGET")
 # The description numbers types as Caffe2 did. A type that it lacked is left to the NEFF.
 _TYPES = {1: "float32", 2: "int32", 5: "bool", 6: "uint8", 7: "int8", 9: "int16", 10: "int64", 13: "float64"}
+# What `zipfile` raises for a damaged archive, and then what reading a damaged pickle or protobuf does.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(ValueError, LookupError, TypeError, AttributeError, OverflowError),
+)
 
 
 def _varint(data: IO[bytes]) -> int:
@@ -111,6 +117,8 @@ def converted(file: str | os.PathLike[str] | IO[bytes]) -> IO[bytes]:
     try:
         with zipfile.ZipFile(file) as old, zipfile.ZipFile(result, "w") as new:
             for name in old.namelist():
+                if old.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError(f"{name} is compressed in a way that PyTorch does not read")
                 content = old.read(name)
                 if name.count("/") == 1 and name.endswith(("/data.pkl", "/constants.pkl")):
                     packages: dict[str, bytes] = {}
@@ -122,9 +130,9 @@ def converted(file: str | os.PathLike[str] | IO[bytes]) -> IO[bytes]:
                 # Those files map positions in the code, which have moved.
                 if not name.endswith(".debug_pkl"):
                     new.writestr(name, content)
-    except (UnsupportedError, OSError):
+    except UnsupportedError:
         raise
-    except (zipfile.BadZipFile, ValueError, KeyError, TypeError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{file}: the file is truncated or corrupted ({error}); save or copy it again") from None
     result.seek(0)
     return result
