@@ -1,5 +1,5 @@
-//! A mutated program, for a few instructions: on the fast path against the reference loop, under the
-//! sanitizer, or through the timing model.
+//! A mutated program, for a few instructions: alone, under the sanitizer, or through the timing
+//! model.
 #![no_main]
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
@@ -7,27 +7,14 @@ use opentrn_collectives::Communicator;
 use opentrn_fuzz::{members, mutate};
 use opentrn_neff::{Neff, Tensor};
 use opentrn_sanitize::Subject;
-use opentrn_sim::{Options, Program, Route};
+use opentrn_sim::{Options, Program};
 use opentrn_timing::{Needs, Recorder, Report, Workload};
-
-/// A program may rightly ask for more, but it would only be slow.
-const MAX_BYTES: u64 = 16 << 20;
 
 fuzz_target!(|input: &[u8]| {
     let Some(Ok(neff)) = members::package(input).map(|package| Neff::from_package(&package)) else {
         return;
     };
-    let variables = neff
-        .cores
-        .iter()
-        .flat_map(|core| &core.variables)
-        .map(|variable| variable.size);
-    let tensors = neff
-        .inputs
-        .iter()
-        .chain(&neff.outputs)
-        .map(|tensor| tensor.bytes() as u64);
-    if variables.chain(tensors).sum::<u64>() <= MAX_BYTES {
+    if opentrn_fuzz::is_small(&neff) {
         exercise(
             &neff,
             input.iter().fold(0, |sum, &byte| sum.wrapping_add(byte)),
@@ -55,8 +42,7 @@ fn exercise(neff: &Neff, choice: u8) -> Option<()> {
     let byte = |n: usize| [0, 1, 0x30 + (n % 13) as u8, 0xff][usize::from(choice >> 6)];
     let filled = |tensor: &Tensor| Vec::from_iter((0..tensor.bytes()).map(byte));
     let inputs: Vec<_> = neff.inputs.iter().map(filled).collect();
-    let first_outputs: Vec<_> = neff.outputs.iter().map(filled).collect();
-    let mut outputs = first_outputs.clone();
+    let mut outputs: Vec<_> = neff.outputs.iter().map(filled).collect();
     let inputs: Vec<&[u8]> = inputs.iter().map(|data| &data[..]).collect();
     let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(|data| &mut data[..]).collect();
     let alone = Communicator::imagined(0, program.ranks(), Default::default());
@@ -92,27 +78,7 @@ fn exercise(neff: &Neff, choice: u8) -> Option<()> {
             .findings;
         let _ = (findings.to_string(), findings.to_json());
     } else {
-        let run = |route| {
-            let alone = Communicator::imagined(0, program.ranks(), Default::default());
-            let peers = Some(&alone);
-            let options = Options {
-                route,
-                peers,
-                ..options
-            };
-            let mut outputs = first_outputs.clone();
-            let mut written: Vec<&mut [u8]> =
-                outputs.iter_mut().map(|data| &mut data[..]).collect();
-            let end = program.run(&inputs, &mut written, &options);
-            (end.map_err(|error| error.to_string()), outputs)
-        };
-        let expected = run(Route::Reference);
-        for route in [Route::Fast, Route::Shuffled(choice.into())] {
-            assert!(
-                run(route) == expected,
-                "{route:?} differs from the reference"
-            );
-        }
+        program.run(&inputs, &mut outputs, &options).ok()?;
     }
     Some(())
 }

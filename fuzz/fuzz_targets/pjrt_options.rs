@@ -5,14 +5,14 @@ use std::collections::HashSet;
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use opentrn_fuzz::mutate;
-use opentrn_pjrt::options::{Options, Source};
+use opentrn_pjrt::options::Source;
 
 fuzz_target!(|input: &[u8]| {
     let source = Source::deserialise(input);
     if let Ok(source) = &source {
         assert_eq!(source.serialise(), input);
     }
-    let Ok(options) = Options::decode(source.map_or(input, |source| source.options)) else {
+    let Ok(options) = source.unwrap_or(Source::new(input, &[])).decode_options() else {
         return;
     };
     let ranks = options.replicas() * options.partitions();

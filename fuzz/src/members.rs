@@ -1,5 +1,5 @@
-//! A NEFF's members with no gzip, tar or digest around them: for each, a mark, its name, a newline
-//! and its data.
+//! The members of a NEFF, an archive or a folder, with no compression or checksum around them: for
+//! each, a mark, its name, a newline and its data.
 
 use opentrn_neff::{Header, Member, Package};
 

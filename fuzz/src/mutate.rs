@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use opentrn_isa::{Instruction, SLOT_BYTES, Slot};
+use opentrn_neff::Member;
 use prost::encoding::{decode_varint, encode_varint};
 
 use crate::members;
@@ -170,6 +171,74 @@ pub fn proto(message: &mut Vec<u8>, rng: &mut Rng) {
         _ => new.extend((value..end).map(|_| rng.u8(..))),
     }
     message.splice(start..end, new);
+}
+
+/// Changes the text of an npy or safetensors header, and its length.
+pub fn tensors(file: &mut Vec<u8>, rng: &mut Rng) {
+    let (at, start, length) = match file[..] {
+        [0x93, _, _, _, _, _, 1, _, low, high, ..] => (8, 10, u16::from_le_bytes([low, high])),
+        [low, high, 0, 0, ..] => (0, 8, u16::from_le_bytes([low, high])),
+        _ => return bytes(file, rng),
+    };
+    let place = start..start + usize::from(length);
+    let Some(mut header) = file
+        .get(place.clone())
+        .filter(|_| rng.bool())
+        .map(<[u8]>::to_vec)
+    else {
+        return bytes(file, rng);
+    };
+    text(&mut header, rng);
+    file[at..at + 2].copy_from_slice(&(header.len() as u16).to_le_bytes());
+    file.splice(place, header);
+}
+
+/// Changes a string of a pickle with its length, an integer, or any bytes.
+fn pickle(file: &mut Vec<u8>, rng: &mut Rng) {
+    let opcode = [b'X', b'K', 0][rng.usize(..3)];
+    let places = (0..file.len()).filter(|&at| file[at] == opcode);
+    let at = rng.choice(Vec::from_iter(places)).unwrap_or(file.len());
+    match file[at..] {
+        [b'X', low, high, 0, 0, ref rest @ ..] => {
+            let length = usize::from(u16::from_le_bytes([low, high])).min(rest.len());
+            let mut string = rest[..length].to_vec();
+            proto(&mut string, rng);
+            let counted = (string.len() as u32)
+                .to_le_bytes()
+                .into_iter()
+                .chain(string);
+            file.splice(at + 1..at + 5 + length, counted);
+        }
+        // BININT1 becomes LONG1.
+        [b'K', old, ..] => {
+            let new = number(old.into(), rng).to_le_bytes();
+            file.splice(at..at + 2, [0x8a, 8].into_iter().chain(new));
+        }
+        _ => bytes(file, rng),
+    }
+}
+
+/// Of the files in a folder or an archive, changes one as its name suggests, or renames, drops or
+/// copies it.
+pub fn files(input: &mut Vec<u8>, rng: &mut Rng) {
+    let Some(mut files) = members::split(input) else {
+        return bytes(input, rng);
+    };
+    let at = rng.usize(..files.len());
+    let mut name = files[at].name.clone().into_bytes();
+    let mut data = files[at].data.to_vec();
+    match (rng.u8(..32), files[at].name.rsplit('.').next()) {
+        (0, _) => text(&mut name, rng),
+        (1, _) => files.push(files[at].clone()),
+        (_, Some("pkl")) => pickle(&mut data, rng),
+        (_, Some("safetensors" | "npy")) => tensors(&mut data, rng),
+        _ => text(&mut data, rng),
+    }
+    files[at] = Member::new(String::from_utf8_lossy(&name), data);
+    if rng.u8(..32) == 0 {
+        files.remove(at);
+    }
+    *input = members::join(&files);
 }
 
 /// Changes, drops, copies or swaps an instruction. Most results still decode.
