@@ -16,7 +16,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ from .lowering import tensors_in
 from .source import UNKNOWN, Line, calling_line, frames_of, is_framework
 
 # What an HLO instruction was made for.
-Maker = Place | Node
+Maker: TypeAlias = Place | Node
 
 _ACCUMULATING: ModulePath = ("(accumulating gradients)",)
 _MODULE_CALL = nn.Module._call_impl.__code__
