@@ -9,20 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .rules import overloads
+from .rules import overloads, widened
 
 aten = torch.ops.aten
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 
 
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
 def _through(x: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """Each of the last dimensions goes from a matrix's rows to its columns."""
-    y = _wide(x)
+    y = widened(x)
     for dimension, matrix in enumerate(matrices, -len(matrices)):
         y = (y.movedim(dimension, -1) @ matrix).movedim(-1, dimension)
     return y.to(x.dtype).contiguous()
@@ -61,7 +57,7 @@ def _replication_gradient(gradient: Tensor, x: Tensor, padding: list[int]) -> Te
         sources = (torch.arange(gradient.shape[dimension], device=x.device) - padding[-2 * dimension - 2]).clamp(
             0, size - 1
         )
-        matrices.append(_wide((sources[:, None] == torch.arange(size, device=x.device)).to(gradient.dtype)))
+        matrices.append(widened((sources[:, None] == torch.arange(size, device=x.device)).to(gradient.dtype)))
     return _through(gradient, matrices)
 
 
@@ -75,7 +71,7 @@ def _cubic(distance: Tensor) -> Tensor:
 def _antialiased(weigh: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
     def matrix(x: Tensor, old: int, new: int, align_corners: bool, factor: float | None) -> Tensor:
         step = (old - 1) / max(new - 1, 1) * (new > 1) if align_corners else 1 / factor if factor else old / new
-        centres, places = (_wide(x.new_empty(0)).new_ones(size).cumsum(0) - 0.5 for size in (new, old))
+        centres, places = (widened(x.new_empty(0)).new_ones(size).cumsum(0) - 0.5 for size in (new, old))
         weights = weigh((places[:, None] - centres * step).abs() / max(step, 1))
         return weights / weights.sum(0)
 
@@ -112,10 +108,9 @@ def _adaptive_largest(x: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
 
 def _adaptive_largest_gradient(count: int) -> Callable[..., Tensor]:
     def decompose(gradient: Tensor, x: Tensor, positions: Tensor) -> Tensor:
-        total = _wide(torch.zeros_like(x)).flatten(-count)
-        return (
-            total.scatter_add(-1, positions.flatten(-count), _wide(gradient).flatten(-count)).view(x.shape).to(x.dtype)
-        )
+        total = widened(torch.zeros_like(x)).flatten(-count)
+        total = total.scatter_add(-1, positions.flatten(-count), widened(gradient).flatten(-count))
+        return total.view(x.shape).to(x.dtype)
 
     return decompose
 

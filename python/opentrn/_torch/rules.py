@@ -97,3 +97,8 @@ def axes(x: Value, dimensions: Sequence[int] | int | None) -> list[int]:
 
 def at_least_1d(x: Value) -> Value:
     return x.reshape(x.shape or (1,))
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """In float32, unless its type is wider."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))

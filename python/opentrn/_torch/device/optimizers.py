@@ -6,12 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..rules import overloads
+from ..rules import overloads, widened
 from . import pending
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _gradients(
@@ -21,7 +17,7 @@ def _gradients(
     if found_inf is not None and found_inf.item():
         return
     for position, stored in enumerate(gradients):
-        gradient = _wide(stored)
+        gradient = widened(stored)
         if grad_scale is not None:
             gradient = gradient / grad_scale
             stored.copy_(gradient)
@@ -50,13 +46,13 @@ def _adam(is_decoupled: bool) -> Any:
     ) -> None:
         def update(n: int, gradient: Tensor) -> None:
             """A function, so that no temporary outlives it and has to be stored."""
-            parameter = _wide(parameters[n])
+            parameter = widened(parameters[n])
             if weight_decay and is_decoupled:
                 parameter = parameter * (1 - lr * weight_decay)
             elif weight_decay:
                 gradient = gradient.add(parameter, alpha=weight_decay)
-            mean = _wide(means[n]).lerp(gradient, 1 - beta1)
-            square = (_wide(squares[n]) * beta2).addcmul(gradient, gradient, value=1 - beta2)
+            mean = widened(means[n]).lerp(gradient, 1 - beta1)
+            square = (widened(squares[n]) * beta2).addcmul(gradient, gradient, value=1 - beta2)
             means[n].copy_(mean)
             squares[n].copy_(square)
             if amsgrad:
@@ -96,7 +92,7 @@ def _sgd(
         if weight_decay:
             gradient = gradient.add(parameters[n], alpha=weight_decay)
         if momentum:
-            speed = gradient if is_first_step else (_wide(momenta[n]) * momentum).add(gradient, alpha=1 - dampening)
+            speed = gradient if is_first_step else (widened(momenta[n]) * momentum).add(gradient, alpha=1 - dampening)
             momenta[n].copy_(speed)
             gradient = gradient.add(speed, alpha=momentum) if nesterov else speed
         parameters[n].sub_(gradient * lr)
@@ -119,7 +115,7 @@ def _adagrad(
     for n, gradient in _gradients(gradients, maximize, grad_scale, found_inf):
         if weight_decay:
             gradient = gradient.add(parameters[n], alpha=weight_decay)
-        total = _wide(sums[n]).addcmul(gradient, gradient)
+        total = widened(sums[n]).addcmul(gradient, gradient)
         sums[n].copy_(total)
         parameters[n].sub_(gradient / (total.sqrt() + eps) * (lr / (1 + (steps[n] - 1) * lr_decay)))
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from .. import isa as nisa
 from .. import language as nl
+from .._numbers import integer
 from . import _broadcasts, _jobs, _moves
-from ._indices import INTEGERS, Boxes, Index, Shape, boxes_of, integer, ramp, union, whole
+from ._indices import INTEGERS, Boxes, Index, Shape, boxes_of, ramp, union, whole
 from ._launch import current
 from ._memory import SBUF
 from ._tensor import Tensor, as_shape, spread

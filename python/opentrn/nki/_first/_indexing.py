@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from ._indices import Grid, Index, LoopIndex, Ramp, Shape, common_shape, integer, ramp
+from .._numbers import integer
+from ._indices import Grid, Index, LoopIndex, Ramp, Shape, common_shape, ramp
 from ._loops import with_loop_indices
 from ._memory import PITCH, SBUF
 from ._tensor import Bound, Dynamic, Tensor

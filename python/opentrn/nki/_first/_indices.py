@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from .._numbers import integer
 from ._tracer import fail
 
 Shape = tuple[int, ...]
@@ -22,14 +23,6 @@ Boxes = list[Box] | None
 INTEGERS = (int, np.integer)
 # A mask that is no box is evaluated at every position. This is the number of bytes in trn2's SBUF, rounded up.
 _MOST_POSITIONS = 1 << 25
-
-
-def integer(value: Any, what: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        pass
-    fail(f"{what} must be an integer that is known while the kernel is traced, not {value!r}")
 
 
 @lru_cache(maxsize=4096)

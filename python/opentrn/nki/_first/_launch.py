@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import isa as nisa
 from .. import language as nl
-from ._indices import integer
+from .._numbers import integer
 from ._sites import Site, Sites
 from ._tracer import fail
 

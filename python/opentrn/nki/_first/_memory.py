@@ -16,7 +16,8 @@ import numpy as np
 
 from .. import isa as nisa
 from .. import language as nl
-from ._indices import Shape, integer, reach
+from .._numbers import integer
+from ._indices import Shape, reach
 from ._launch import Launch, Moment
 from ._sites import Site
 from ._tracer import fail

@@ -13,7 +13,8 @@ import numpy as np
 
 from .. import isa as nisa
 from .. import language as nl
-from ._indices import Box, Boxes, Condition, Index, Mask, Shape, both, integer, ramp, reach, whole
+from .._numbers import integer
+from ._indices import Box, Boxes, Condition, Index, Mask, Shape, both, ramp, reach, whole
 from ._launch import Launch
 from ._loops import check_use
 from ._memory import PITCH, PSUM, SBUF, SHARED_HBM, Block, Buffer, Memory

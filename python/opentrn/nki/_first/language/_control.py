@@ -12,9 +12,10 @@ from typing import Any
 
 from ... import isa as nisa
 from ... import language as nl
+from ..._numbers import integer
 from .. import _arithmetic, _jobs, _moves
 from .._indexing import Slice
-from .._indices import Condition, LoopIndex, boxes_of, integer
+from .._indices import Condition, LoopIndex, boxes_of
 from .._launch import Round, active, current
 from .._memory import SBUF
 from .._tensor import Tensor, as_shape
