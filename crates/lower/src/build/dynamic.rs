@@ -3,6 +3,7 @@
 //! A slice is a view like any other, of a window on its operand's buffer, so its users read it
 //! where it lies. An update is a copy into a window, which then fuses with what computes it.
 
+use num_integer::gcd;
 use opentrn_hlo::ElementType::S32;
 use opentrn_hlo::{
     ArrayShape, BinaryOp, Computation, Error, Instruction, InstructionId, Op, Result,
@@ -10,7 +11,7 @@ use opentrn_hlo::{
 
 use super::array::{Array, Source};
 use super::{Builder, Leaves};
-use crate::nest::{Access, Home, NestBufferId, NodeOp, Opening, Place, ProgramStep, gcd};
+use crate::nest::{Access, Home, NestBufferId, NodeOp, Opening, Place, ProgramStep};
 
 /// A sum of `s32` scalars, each times a constant.
 pub(super) type Terms = Vec<(Array, i64)>;

@@ -28,7 +28,7 @@ pub(crate) use parse::{Parsed, Words};
 pub use rows::{RowWork, Rows};
 pub use verify::verify;
 pub(crate) use verify::{Checked, check_nest, require};
-pub use window::{Opening, Place, gcd};
+pub use window::{Opening, Place};
 
 /// One item for each axis.
 pub type PerAxis<T> = SmallVec<[T; 6]>;

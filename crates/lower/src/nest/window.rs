@@ -6,8 +6,6 @@
 //! writes that memory or the index, and nothing else reads memory that the window writes. A window
 //! on memory that is never written needs no `close`.
 
-pub use num_integer::gcd;
-
 use std::fmt::{self, Display, Formatter};
 
 use opentrn_hlo::ElementType;

@@ -3,13 +3,13 @@
 //! Both sides of a transfer are streams. So if both are row-major, one transfer within SBUF does
 //! what a store and a load would, in a third of their latency.
 
+use num_integer::gcd;
 use opentrn_backend::ir::{Chip, Dim};
 
 use super::Tiler;
 use super::patch::{Window, dim};
 use super::pattern::Tile;
 use super::route::Runs;
-use crate::nest::gcd;
 
 /// The most runs that one DMA engine should move. So many take about as long as the way by HBM.
 const MOST_RUNS: i64 = 128;

@@ -8,7 +8,8 @@ mod tests;
 mod view;
 
 pub(crate) use opentrn_num::Buffer;
-pub(crate) use region::{Region, Sent, Storage, prefetch};
+pub(crate) use opentrn_num::simd::prefetch_bytes as prefetch;
+pub(crate) use region::{Region, Sent, Storage};
 pub(crate) use rows::Rows;
 pub(crate) use stream::{ByteStream, Cursor, Loop};
 pub(crate) use view::{Narrowing, OnChip, Space, View};

@@ -165,7 +165,7 @@ impl<'a> Region<'a> {
     /// Hints that these bytes, which need not be in bounds, come next.
     #[inline(always)]
     pub fn prefetch(self, at: usize, len: usize) {
-        prefetch(self.start.wrapping_add(at), len);
+        opentrn_num::simd::prefetch_bytes(self.start.wrapping_add(at), len);
     }
 
     /// The pages that are slow to write until they are provided.
@@ -267,21 +267,6 @@ impl<'a> Region<'a> {
                 }),
             }
         }
-    }
-}
-
-/// Hints that these bytes, which need not exist, come next.
-#[inline(always)]
-#[cfg_attr(
-    not(target_arch = "x86_64"),
-    allow(unused_variables, reason = "Rust has no stable hint elsewhere")
-)]
-pub(crate) fn prefetch(start: *const u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 0..len.div_ceil(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(64 * line).cast()) };
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use num_integer::gcd;
 use opentrn_backend::ir::OriginId;
 use opentrn_hlo::ElementType::S32;
 use opentrn_hlo::{ArrayShape, BinaryOp, Literal};
@@ -13,7 +14,6 @@ use rustc_hash::FxHashMap;
 
 use crate::nest::{
     Access, Buffer, Home, Nest, NestBufferId, NodeOp, Opening, Place, Program, ProgramStep, Store,
-    gcd,
 };
 
 #[derive(Default)]
