@@ -1,5 +1,5 @@
 //! Ending on a signal with nothing half-written left behind.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, reason = "a call into the C library")]
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;

@@ -1,7 +1,7 @@
 //! `neuron-profile`: the vendor's command line, turned into `opentrn profile`.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::io;
 use std::num::NonZeroU32;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -10,9 +10,9 @@ use std::{env, fs, iter};
 
 use clap::{Parser, ValueEnum};
 use opentrn_runtime::{Error, Fault};
-use opentrn_tensors::atomic;
 use serde_json::{Map, Value, json};
 
+use crate::commands::save;
 use crate::terminal;
 
 pub const NAME: &str = "neuron-profile";
@@ -135,11 +135,6 @@ fn profile(neff: &Path, options: &[(&str, &OsStr)]) -> Result<Value, Error> {
     Err(Error::new(fault, said.trim().trim_start_matches("error: ")))
 }
 
-fn write(path: &Path, content: &[u8], inputs: &[&Path]) -> Result<(), Error> {
-    atomic::check_file(path, inputs)?;
-    Ok(atomic::write_file(path, |file| file.write_all(content))?)
-}
-
 impl Capture {
     /// The file of each run that is profiled. Only that of the first run has no number.
     fn paths(&self) -> Vec<PathBuf> {
@@ -189,7 +184,7 @@ impl Capture {
         profile(&self.neff, &options)?;
         let trace = fs::read(&paths[0]).map_err(|cause| refused(cause).in_file(&paths[0]))?;
         for path in &paths[1..] {
-            write(path, &trace, &[&self.neff])?;
+            save(path, &trace, &[&self.neff])?;
         }
         terminal::say(MODELLED);
         Ok(())
@@ -229,7 +224,7 @@ impl View {
             Format::Json => {
                 let text = format!("{:#}\n", json!({ "summary": [summary] }));
                 let read = [self.neff_path.as_path(), &self.session_file];
-                write(&output("ntff.json"), text.as_bytes(), &read)
+                save(&output("ntff.json"), text.as_bytes(), &read)
             }
             Format::Perfetto | Format::Db => Ok(()),
         }

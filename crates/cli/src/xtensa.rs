@@ -1,21 +1,10 @@
-//! Listings of GPSIMD code.
+//! Listings of GpSimd code.
 
 use std::path::Path;
 
 use opentrn_neff::{Member, Neff};
-use opentrn_runtime::{Error, Fault};
+use opentrn_runtime::Error;
 use opentrn_xtensa::{Image, Library, Listing, Refusal};
-
-pub fn refused(refusal: Refusal) -> Error {
-    Error::new(
-        if refusal.unsupported {
-            Fault::Unsupported
-        } else {
-            Fault::Input
-        },
-        refusal,
-    )
-}
 
 fn listing(elf: &[u8]) -> Result<String, Refusal> {
     let image = Image::parse(elf)?;
@@ -43,7 +32,7 @@ pub fn of_file(path: &Path) -> Result<Option<Member>, Error> {
         .then(|| listing(&file))
         .transpose();
     Ok(text
-        .map_err(|why| refused(why).in_file(path))?
+        .map_err(|why| Error::from(why).in_file(path))?
         .map(|text| Member::new("library.s", text.into_bytes())))
 }
 

@@ -5,7 +5,7 @@ use opentrn_neff::{Core, VariableKind};
 use opentrn_runtime::{Error, Model, TensorSpec};
 
 use crate::array::Shape;
-use crate::program::Program;
+use crate::program::RankProgram;
 
 /// The graph's, counted as XLA counts: a loop's body once, and the dearest branch.
 #[derive(Clone, Copy, Default)]
@@ -41,7 +41,7 @@ pub struct MemoryUse {
     pub temporary: usize,
 }
 
-impl Program {
+impl RankProgram {
     pub fn cost(&self) -> Result<Cost, Error> {
         let module = opentrn_hlo::read(&self.hlo)?;
         let mut costs = Vec::new();

@@ -3,7 +3,7 @@
 use opentrn_runtime::{Error, Fault};
 use prost::Message;
 
-use crate::program::Program;
+use crate::program::RankProgram;
 
 /// `PrimitiveType`s that have no layout.
 const TUPLE: u32 = 13;
@@ -79,7 +79,7 @@ fn malformed(error: prost::DecodeError) -> Error {
 }
 
 impl ConfiguredProto {
-    pub fn of(program: &Program) -> Result<ConfiguredProto, Error> {
+    pub fn of(program: &RankProgram) -> Result<ConfiguredProto, Error> {
         let module = ModuleProto::decode(&*program.hlo).map_err(malformed)?;
         let mut signature = module.signature;
         let shapes = signature.parameters.iter_mut();

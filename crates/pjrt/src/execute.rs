@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use opentrn_runtime::framework::Stop;
+use opentrn_runtime::framework::{Signals, Stop};
 use opentrn_runtime::settings::Settings;
 use opentrn_runtime::{Error, Fault, Rank};
 
 use crate::array::{Array, Data, allocate};
-use crate::host::{self, Signals};
+use crate::host;
 use crate::machine::{Device, Machine};
-use crate::program::Program;
+use crate::program::RankProgram;
 use crate::routine::Runner;
 use crate::unsupported;
 
@@ -33,13 +33,13 @@ enum Company {
     Processes(&'static Rank),
 }
 
-impl Program {
+impl RankProgram {
     /// Gives each device's results.
     ///
     /// After an interruption the host raises an exception of its own, which an error from here
     /// would come before. So that call succeeds, with results that are deleted.
     pub fn execute(&self, call: &Call) -> Result<Vec<Vec<Array>>, Error> {
-        let signals = Signals::new();
+        let signals = host::watch_signals();
         let outputs = match self.run(call, &signals) {
             Ok(outputs) => Some(outputs),
             Err(Stop::Failed(error)) if !signals.poll_now() => return Err(error),
@@ -56,7 +56,7 @@ impl Program {
         Ok(results)
     }
 
-    fn run(&self, call: &Call, signals: &Signals) -> Result<Vec<Vec<Data>>, Stop> {
+    fn run(&self, call: &Call, signals: &Signals<Stop>) -> Result<Vec<Vec<Data>>, Stop> {
         let settings = Settings::from_environment()?;
         let company = self.company(call)?;
         let mut inputs = (call.arguments.iter())

@@ -5,12 +5,11 @@
 
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
-use std::time::{Duration, Instant};
+use std::sync::{OnceLock, PoisonError, RwLock};
+use std::time::Duration;
 
 use opentrn_runtime::framework::{
-    BETWEEN_POLLS, Bridge, Built, Question, Stop, append_line, is_main_thread, stablehlo,
-    this_library,
+    Bridge, Built, Question, Signals, Stop, append_line, is_main_thread, stablehlo, this_library,
 };
 use opentrn_runtime::settings::Settings;
 use opentrn_runtime::{Error, Fault};
@@ -97,52 +96,23 @@ pub fn record(report: &Value, settings: &Settings) -> Result<(), Stop> {
     Ok(())
 }
 
-/// Lets a signal whose handler raises end one call.
-pub struct Signals {
-    polled: Mutex<Instant>,
-    has_raised: AtomicBool,
+/// Python runs them only on the main thread.
+fn run_handlers() -> Result<(), Stop> {
+    match HOST.get() {
+        Some(host) if is_main_thread() => host.ask(Question::Poll, &[], &[]).map(drop),
+        _ => Ok(()),
+    }
 }
 
-impl Signals {
-    pub fn new() -> Signals {
-        Signals {
-            polled: Mutex::new(Instant::now()),
-            has_raised: AtomicBool::new(false),
-        }
-    }
+/// Lets a signal whose handler raises end one call.
+pub fn watch_signals() -> Signals<Stop> {
+    Signals::new(run_handlers)
+}
 
-    pub fn has_raised(&self) -> bool {
-        self.has_raised.load(Relaxed)
-    }
-
-    /// Whether a handler has raised. Any thread may ask, but only the main one looks.
-    pub fn poll(&self) -> bool {
-        self.poll_after(BETWEEN_POLLS)
-    }
-
-    /// For a call that has failed: the handler may have raised inside one of its callbacks.
-    pub fn poll_now(&self) -> bool {
-        self.poll_after(Duration::ZERO)
-    }
-
-    fn poll_after(&self, pause: Duration) -> bool {
-        if !self.has_raised()
-            && let Some(host) = HOST.get()
-            && let Ok(mut polled) = self.polled.lock()
-            && polled.elapsed() >= pause
-            && is_main_thread()
-        {
-            let has_raised = host.ask(Question::Poll, &[], &[]).is_err();
-            self.has_raised.store(has_raised, Relaxed);
-            *polled = Instant::now();
-        }
-        self.has_raised()
-    }
-
-    pub fn poll_in_compile(&self) -> Result<(), Stop> {
-        match IS_LEAVING.load(Relaxed) || self.poll() {
-            true => Err(Stop::Interrupted),
-            false => Ok(()),
-        }
+/// Fails if a compile is to end: a handler has raised, or Python is leaving.
+pub fn poll_in_compile() -> Result<(), Stop> {
+    match IS_LEAVING.load(Relaxed) || run_handlers().is_err() {
+        true => Err(Stop::Interrupted),
+        false => Ok(()),
     }
 }

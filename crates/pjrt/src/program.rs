@@ -10,13 +10,13 @@ use opentrn_runtime::settings::{CompilerSettings, Settings};
 use opentrn_runtime::{Error, Fault, Model, is_mlir};
 
 use crate::array::Shape;
-use crate::host::{self, Signals};
+use crate::host;
 use crate::machine::Machine;
 use crate::options::{Options, Source};
 use crate::routine::Routine;
 
 /// What every device runs, as a rank. Shapes are those on one device.
-pub struct Program {
+pub struct RankProgram {
     pub name: String,
     /// A serialised `HloModuleProto`, with the shardings from which clients put results together.
     pub hlo: Arc<[u8]>,
@@ -31,8 +31,8 @@ pub struct Program {
     pub needs_all_ranks: bool,
 }
 
-impl Program {
-    pub fn compile(source: &Source) -> Result<Program, Stop> {
+impl RankProgram {
+    pub fn compile(source: &Source) -> Result<RankProgram, Stop> {
         let options = source.decode_options()?;
         let is_hlo = !is_mlir(source.module);
         let hlo: Arc<[u8]> = match is_hlo && !(options.uses_spmd && options.partitions() > 1) {
@@ -60,7 +60,7 @@ impl Program {
         let given: HashSet<_> = (aliased.chain(&module.buffer_donors))
             .map(|part| [&[part.number], &part.path[..]].concat())
             .collect();
-        Ok(Program {
+        Ok(RankProgram {
             donated: (0..arguments.len())
                 .filter(|&position| given.contains(&arguments[position].0))
                 .collect(),
@@ -96,8 +96,7 @@ fn build(
         };
         graph.build(&own_settings)
     };
-    let signals = Signals::new();
-    let built = abandonable(work, || signals.poll_in_compile()).map_err(|why| match why {
+    let built = abandonable(work, host::poll_in_compile).map_err(|why| match why {
         Abandoned::Failed(error) => error.into(),
         Abandoned::OutOfMemory(message) => Error::new(Fault::Input, message).into(),
         Abandoned::Interrupted(stop) => stop,

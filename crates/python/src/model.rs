@@ -12,7 +12,7 @@ use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 
 use crate::profile::Profile;
-use crate::signals::Signals;
+use crate::signals;
 use crate::{InputError, detached, settings};
 
 /// Name, element type, shape, and the position of the input that it aliases.
@@ -152,7 +152,7 @@ impl Model {
                 "buffers must be contiguous, and outputs writable",
             ));
         }
-        let signals = Signals::new();
+        let signals = signals::watch();
         let is_interrupted = || signals.poll() || settings.is_stopped();
         let mut options = settings.options(py)?;
         options.give_up = Some(&is_interrupted);
@@ -169,10 +169,7 @@ impl Model {
             // as `run` documents.
             unsafe { self.0.execute_foreign(&read, &written, &options) }
         });
-        signals
-            .raised
-            .into_inner()
-            .map_or(execution.map(Execution), Err)
+        signals.raised_or(execution.map(Execution))
     }
 
     /// Returns the findings as text and as JSON. Without inputs, it uses random ones.
@@ -183,7 +180,7 @@ impl Model {
         settings: Settings,
     ) -> PyResult<(String, String)> {
         let inputs = inputs.as_deref().map(borrowed).transpose()?;
-        let signals = Signals::new();
+        let signals = signals::watch();
         let is_interrupted = || signals.poll() || settings.is_stopped();
         let mut options = settings.options(py)?;
         options.give_up = Some(&is_interrupted);
@@ -193,10 +190,7 @@ impl Model {
                 .0
                 .check(&runtime::Tensors::random(self.0.inputs(), 0)?, &options),
         });
-        signals.raised.into_inner().map_or(
-            findings.map(|findings| (findings.to_string(), findings.to_json())),
-            Err,
-        )
+        signals.raised_or(findings.map(|findings| (findings.to_string(), findings.to_json())))
     }
 
     /// Without inputs, any that are needed are random.
@@ -207,7 +201,7 @@ impl Model {
         trace: Option<PathBuf>,
     ) -> PyResult<Profile> {
         let inputs = inputs.as_deref().map(borrowed).transpose()?;
-        let signals = Signals::new();
+        let signals = signals::watch();
         let is_interrupted = || signals.poll();
         let mut options = settings::current(py)?.options();
         options.give_up = Some(&is_interrupted);
@@ -223,7 +217,7 @@ impl Model {
                 .try_for_each(|path| add_trace(&mut report, path))
                 .map(|()| report)
         });
-        signals.raised.into_inner().map_or(report.map(Profile), Err)
+        signals.raised_or(report.map(Profile))
     }
 
     fn treat_as_kernel(&self) {
@@ -236,17 +230,14 @@ impl Model {
 
     /// The hazards of a run on zeros, as text and as JSON.
     fn screen(&self, py: Python) -> PyResult<(String, String)> {
-        let signals = Signals::new();
+        let signals = signals::watch();
         let is_interrupted = || signals.poll();
         let mut options = Options::default();
         options.threads = settings::current(py)?.threads;
         options.check_by_setting = Some(false);
         options.give_up = Some(&is_interrupted);
         let findings = detached(py, || self.0.screen(&options));
-        signals.raised.into_inner().map_or(
-            findings.map(|findings| (findings.to_string(), findings.to_json())),
-            Err,
-        )
+        signals.raised_or(findings.map(|findings| (findings.to_string(), findings.to_json())))
     }
 
     /// As text and as JSON.

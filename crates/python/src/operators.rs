@@ -5,21 +5,10 @@ use std::path::PathBuf;
 
 use opentrn_isa::Generation;
 use opentrn_runtime::{Error, Fault, settings};
-use opentrn_xtensa::{Library, Refusal, toolchain};
+use opentrn_xtensa::{Library, toolchain};
 use pyo3::prelude::*;
 
 use crate::detached;
-
-fn refused(refusal: Refusal) -> Error {
-    Error::new(
-        if refusal.unsupported {
-            Fault::Unsupported
-        } else {
-            Fault::Input
-        },
-        refusal,
-    )
-}
 
 /// Returns the library and the compiler's warnings.
 #[pyfunction]
@@ -38,7 +27,7 @@ pub fn build_operators(
         let for_trn3 = named.or(settings::chosen_target()?) == Some(Generation::Trn3);
         toolchain::build(compiler.as_deref(), &sources, &flags, cores, for_trn3)
             .map(|built| (built.elf, built.messages))
-            .map_err(refused)
+            .map_err(Error::from)
     })
 }
 
@@ -46,7 +35,7 @@ pub fn build_operators(
 #[pyfunction]
 pub fn admit_operators(py: Python, elf: &[u8]) -> PyResult<(Vec<String>, usize)> {
     detached(py, || {
-        let library = Library::load(elf).map_err(refused)?;
+        let library = Library::load(elf)?;
         Ok((
             library.operators().map(String::from).collect(),
             library.cores(),

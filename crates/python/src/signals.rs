@@ -5,49 +5,21 @@
 #![allow(unsafe_code, reason = "a call into the interpreter")]
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Mutex, OnceLock};
-use std::thread::{self, ThreadId};
-use std::time::Instant;
 
 use opentrn_runtime::Error;
-use opentrn_runtime::framework::{self, Abandoned, BETWEEN_POLLS};
+use opentrn_runtime::framework::{self, Abandoned, Signals};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
 use crate::raise;
 
-/// For work that asks whether to give up.
-pub struct Signals {
-    caller: ThreadId,
-    checked: Mutex<Instant>,
-    pub raised: OnceLock<PyErr>,
+fn run_handlers() -> PyResult<()> {
+    Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))
 }
 
-impl Signals {
-    pub fn new() -> Signals {
-        Signals {
-            caller: thread::current().id(),
-            checked: Mutex::new(Instant::now()),
-            raised: OnceLock::new(),
-        }
-    }
-
-    /// Whether a handler has raised. Any thread may ask, but only the caller's looks.
-    pub fn poll(&self) -> bool {
-        if thread::current().id() == self.caller
-            && let Some(mut checked) = self
-                .checked
-                .lock()
-                .ok()
-                .filter(|at| at.elapsed() > BETWEEN_POLLS)
-        {
-            if let Some(Err(raised)) = Python::try_attach(|py| py.check_signals()) {
-                let _ = self.raised.set(raised);
-            }
-            *checked = Instant::now();
-        }
-        self.raised.get().is_some()
-    }
+/// For work that asks whether to give up.
+pub fn watch() -> Signals<PyErr> {
+    Signals::new(run_handlers)
 }
 
 /// For work that cannot stop halfway, and owns all that it uses. It gets a thread, which is left to
@@ -56,8 +28,7 @@ pub fn abandonable<T: Send + 'static>(
     py: Python,
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> PyResult<T> {
-    let poll = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
-    py.detach(|| framework::abandonable(work, poll))
+    py.detach(|| framework::abandonable(work, run_handlers))
         .map_err(|why| match why {
             Abandoned::Failed(error) => raise(error),
             Abandoned::OutOfMemory(message) => PyMemoryError::new_err(message),

@@ -113,32 +113,34 @@ pub fn catching_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, 
     })
 }
 
+/// For a file that is at fault, or that is sound and needs what opentrn lacks.
+fn refusal_of_input(is_unsupported: bool, cause: impl ToString) -> Error {
+    let fault = match is_unsupported {
+        true => Fault::Unsupported,
+        false => Fault::Input,
+    };
+    Error::new(fault, cause)
+}
+
 #[doc(hidden)]
 impl From<opentrn_neff::Error> for Error {
     fn from(error: opentrn_neff::Error) -> Error {
         let unsupported = matches!(error, opentrn_neff::Error::Unsupported(_));
-        Error::new(
-            if unsupported {
-                Fault::Unsupported
-            } else {
-                Fault::Input
-            },
-            error,
-        )
+        refusal_of_input(unsupported, error)
     }
 }
 
 #[doc(hidden)]
 impl From<opentrn_asm::Error> for Error {
     fn from(error: opentrn_asm::Error) -> Error {
-        Error::new(
-            if error.unsupported {
-                Fault::Unsupported
-            } else {
-                Fault::Input
-            },
-            error,
-        )
+        refusal_of_input(error.unsupported, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<opentrn_xtensa::Refusal> for Error {
+    fn from(refusal: opentrn_xtensa::Refusal) -> Error {
+        refusal_of_input(refusal.unsupported, refusal)
     }
 }
 

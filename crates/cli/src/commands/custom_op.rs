@@ -9,7 +9,6 @@ use opentrn_xtensa::toolchain;
 use super::compile::target_parser;
 use super::{as_paths, save};
 use crate::terminal;
-use crate::xtensa::refused;
 
 /// Builds operators in C for the GpSimd Engine
 #[derive(clap::Args)]
@@ -69,8 +68,7 @@ impl Build {
             &self.flags,
             self.cores,
             for_trn3,
-        )
-        .map_err(refused)?;
+        )?;
         if !built.messages.is_empty() {
             terminal::say(&built.messages);
         }

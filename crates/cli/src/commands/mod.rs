@@ -81,7 +81,7 @@ fn as_paths(paths: &[PathBuf]) -> Vec<&Path> {
 }
 
 /// Writes a whole file or none, and never in place of one of `inputs`.
-fn save(path: &Path, content: &[u8], inputs: &[&Path]) -> Result<(), Error> {
+pub fn save(path: &Path, content: &[u8], inputs: &[&Path]) -> Result<(), Error> {
     atomic::check_file(path, inputs)?;
     Ok(atomic::write_file(path, |file| file.write_all(content))?)
 }

@@ -64,7 +64,7 @@ pub struct Run {
     launch: Launch,
 }
 
-struct Program {
+struct LoadedModel {
     model: Model,
     /// Every file that was read.
     sources: Vec<PathBuf>,
@@ -110,7 +110,7 @@ impl Run {
     }
 
     /// Nothing is written unless every rank succeeds.
-    fn on_threads(&self, first: Program, count: usize) -> Result<(), Error> {
+    fn on_threads(&self, first: LoadedModel, count: usize) -> Result<(), Error> {
         Rank::check_thread_count(count)?;
         self.check_names(count)?;
         let runs: Vec<_> = (0..count).map(|rank| self.of_rank(rank)).collect();
@@ -166,21 +166,21 @@ impl Run {
         }
     }
 
-    fn load(&self) -> Result<Program, Error> {
+    fn load(&self) -> Result<LoadedModel, Error> {
         let Loaded { neff, sources } = self.compiler.open_strictly(&self.program, self.strict)?;
-        Ok(Program {
+        Ok(LoadedModel {
             model: Model::from_neff(neff).map_err(|error| error.in_file(&self.program))?,
             sources,
         })
     }
 
-    fn sources<'a>(&'a self, program: &'a Program) -> Vec<&'a Path> {
+    fn sources<'a>(&'a self, program: &'a LoadedModel) -> Vec<&'a Path> {
         [as_paths(&program.sources), as_paths(&self.inputs)].concat()
     }
 
     fn compute(
         &self,
-        Program { model, .. }: &Program,
+        LoadedModel { model, .. }: &LoadedModel,
         read: &[&Path],
         rank: Option<&Rank>,
     ) -> Result<Outcome, Error> {
@@ -208,7 +208,7 @@ impl Run {
     /// `rank` is which of how many.
     fn deliver(
         &self,
-        program: &Program,
+        program: &LoadedModel,
         outcome: Outcome,
         read: &[&Path],
         rank: Option<(usize, usize)>,

@@ -18,14 +18,14 @@ use crate::configured::ConfiguredProto;
 use crate::execute::Call;
 use crate::machine::{Device, Machine};
 use crate::options::Source;
-use crate::program::Program;
+use crate::program::RankProgram;
 use crate::{host, unsupported};
 
 const HLO_WITH_CONFIG: &[u8] = b"hlo_with_config";
 
 /// A program, with the lists that PJRT reads in place.
 pub struct Executable {
-    pub program: Program,
+    pub program: RankProgram,
     pub properties: OnceLock<[Property; 3]>,
     serialised: Vec<u8>,
     assignment: Vec<u8>,
@@ -61,7 +61,7 @@ struct ExecuteOptions {
 }
 
 fn compile(source: &Source) -> Result<*mut Handle, Error> {
-    let program = host::compiling(|| Program::compile(source)).map_err(|stop| match stop {
+    let program = host::compiling(|| RankProgram::compile(source)).map_err(|stop| match stop {
         Stop::Failed(error) => error,
         Stop::Interrupted => Error::new(Fault::Program, "interrupted"),
     })?;

@@ -4,14 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
-use std::time::Duration;
 
 use opentrn_tensors::heap::{Exhausted, halting_when_exhausted};
 
+use super::signals::BETWEEN_POLLS;
 use crate::{Error, catching_panics, in_default_float_mode};
 
-/// Looking for a signal takes Python's lock, so it is done no more often than this.
-pub const BETWEEN_POLLS: Duration = Duration::from_millis(100);
 /// That of a main thread on Linux, for which the limits on nesting were chosen.
 const STACK_BYTES: usize = 8 << 20;
 

@@ -10,13 +10,15 @@ mod cache;
 mod donation;
 mod graph;
 mod process;
+mod signals;
 pub mod stablehlo;
 
 pub use crate::times::append_line;
-pub use abandon::{Abandoned, BETWEEN_POLLS, abandonable};
+pub use abandon::{Abandoned, abandonable};
 pub use bridge::{Bridge, Host, Question, Stop};
 pub use cache::Cache;
 pub(crate) use donation::fit_to_arrays;
 pub use graph::{Built, Graph, Note, file_stem, save};
 pub use opentrn_driver::is_main_thread;
 pub use process::this_library;
+pub use signals::Signals;
