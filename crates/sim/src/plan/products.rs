@@ -13,7 +13,7 @@ use super::work::{COPIED_BYTES_PER_CYCLE, Computing, Part, Site, Work};
 use crate::execute::{Placed, Scratch, multiply};
 use crate::host::Share;
 use crate::memory::{Rows, View};
-use crate::operation::{Computation, Compute};
+use crate::operation::{Computation, Compute, Operand, Product};
 
 /// With at most so many columns on one side, each element of the other is used so seldom that a
 /// copy of it on the chip costs more than it saves.
@@ -26,9 +26,29 @@ const MAX_OPEN_SUMS: usize = 32;
 #[derive(Clone)]
 pub(crate) struct Products {
     core: usize,
-    /// Each with the operands that it reads in HBM. All have one destination.
-    chain: Vec<(Compute, [Option<Matrix>; 2])>,
+    /// All have its destination.
+    first: Compute,
+    chain: Vec<Term>,
     pub(super) cycles: usize,
+}
+
+/// What differs among the matmuls of a sum. It is small, since a recording is mostly these.
+#[derive(Clone, Copy)]
+struct Term {
+    product: Product,
+    factors: [View; 2],
+    /// Where the wide operand lies, if it is read in HBM.
+    source: Option<Matrix>,
+}
+
+/// Which of a thin matmul's factors is not thin, if either is.
+fn wide_factor(compute: &Compute) -> Option<usize> {
+    widths(compute).iter().position(|&width| width > THIN)
+}
+
+/// Of the moving operand and of the weights.
+fn widths(compute: &Compute) -> [usize; 2] {
+    [compute.dst.len(), compute.partitions]
 }
 
 /// Products that more may join.
@@ -65,16 +85,17 @@ impl Products {
                 is_transposed,
             }
         };
-        let placed = |(compute, sources): &(Compute, [Option<Matrix>; 2])| {
-            (
-                *compute,
-                [0, 1].map(|n| place(compute.factors()[n], sources[n])),
-            )
+        let wide = wide_factor(&self.first);
+        let placed = |term: &Term| {
+            let mut compute = self.first;
+            compute.computation = Computation::Matmul(term.product);
+            compute.inputs[..2].copy_from_slice(&term.factors.map(Operand::View));
+            let source = |n: usize| term.source.filter(|_| wide == Some(n));
+            (compute, [0, 1].map(|n| place(&term.factors[n], source(n))))
         };
         let chain: SmallVec<[_; 8]> = self.chain.iter().map(placed).collect();
-        let [rows, columns] = chain[0]
-            .0
-            .part_of_matmul(Share::nth(part.index, part.count));
+        let share = Share::nth(part.index, part.count);
+        let [rows, columns] = self.first.part_of_matmul(share);
         multiply(&chain, chip, rows, columns, scratch);
     }
 }
@@ -87,23 +108,17 @@ impl Plan<'_, '_> {
         };
         let core = computing.core;
         let compute = computing.compute;
-        // Of the moving operand and of the weights.
-        let widths = [compute.dst.len(), compute.partitions];
         let is_plain = compute.inputs[2].view().is_none() && computing.noise.is_none();
-        if widths[0].min(widths[1]) > THIN || !is_plain {
+        if widths(&compute).iter().all(|&width| width > THIN) || !is_plain {
             return false;
         }
-        let mut sources = [None; 2];
-        if widths[0] > THIN {
-            sources[0] = self.source_of(core, compute.factors()[0], product.depth);
-        } else if widths[1] > THIN {
-            sources[1] = self.source_of(core, compute.factors()[1], product.depth);
-        }
+        let wide = wide_factor(&compute);
+        let source = wide.and_then(|n| self.source_of(core, compute.factors()[n], product.depth));
         let mut cycles = compute.cycles();
         let mut touches = [computing.result(); 3];
         for (n, view) in compute.factors().into_iter().enumerate() {
             let width = view.len() * view.element.bytes();
-            touches[n] = match sources[n] {
+            touches[n] = match source.filter(|_| wide == Some(n)) {
                 Some(matrix) => (matrix.footprint(product.depth, width), Use::Read),
                 None => computing.input(view),
             };
@@ -113,7 +128,11 @@ impl Plan<'_, '_> {
 
         let site = self.site;
         let sum = self.sum_for(core, &compute, product.adds, touches[2]);
-        sum.products.chain.push((compute, sources));
+        sum.products.chain.push(Term {
+            product,
+            factors: compute.factors().map(|view| *view),
+            source,
+        });
         sum.products.cycles += cycles;
         for read in touches[..2].iter().filter(|read| site.may_change(&read.0)) {
             let is_on_chip = site.space(read.0.region).is_some();
@@ -130,8 +149,7 @@ impl Plan<'_, '_> {
         let sums = &self.open_sums;
         let near = sums.iter().position(|sum| sum.result.0.overlaps(&result.0));
         let continued = near.filter(|&position| {
-            let chain = &sums[position].products.chain;
-            let first = &chain[0].0;
+            let Products { first, chain, .. } = &sums[position].products;
             (first.dst, first.partitions) == (compute.dst, compute.partitions)
                 && adds
                 && chain.len() < MAX_CHAIN
@@ -144,6 +162,7 @@ impl Plan<'_, '_> {
         }
         let products = Products {
             core,
+            first: *compute,
             chain: Vec::with_capacity(MAX_CHAIN / 4),
             cycles: 0,
         };
