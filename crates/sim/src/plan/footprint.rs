@@ -13,6 +13,9 @@ use crate::variables::{REGIONS_PER_CORE, Span};
 /// An operand of more runs than this in a partition is taken whole. Compilers cut a tile into 8 to
 /// 32 pieces along the contracted axis.
 const MAX_PIECES: usize = 32;
+/// Unless its runs are this long, as a wide tile's rows in HBM are: poisoning one takes longer than
+/// keeping track of it.
+const LONG_RUN: usize = 1024;
 
 /// A bit for each partition. HBM has only the first.
 pub(super) type RowSet = u128;
@@ -168,7 +171,11 @@ impl Footprint {
     pub fn pieces(&self) -> (impl Iterator<Item = Range<usize>> + use<>, bool) {
         let Footprint { start, end, .. } = *self;
         let count = (end - start - self.width).checked_div(self.pitch);
-        let is_cut = self.is_exact && count.is_none_or(|more| more < MAX_PIECES);
+        let most = match self.width {
+            ..LONG_RUN => MAX_PIECES,
+            _ => Chip::PARTITIONS,
+        };
+        let is_cut = self.is_exact && count.is_none_or(|more| more < most);
         let (count, pitch, width) = match count {
             Some(more) if is_cut => (more + 1, self.pitch, self.width),
             _ => (1, 0, end - start),

@@ -82,6 +82,28 @@ fn a_store_waits_for_a_load_of_overlapping_rows() {
     }
 }
 
+/// The stores fill two of every three KiB of an output, and the load finds both kinds of byte.
+#[test]
+fn the_gaps_between_long_rows_are_poison() {
+    let text = "opentrn-asm 1
+        target trn2
+        input x bfloat16[65536]
+        output y bfloat16[196608]
+        output z bfloat16[131072]
+        core 0
+        queue q
+        block q 0 semaphore=s8
+        copy from=x(0)[1024,128:1024] to=SB(0,0)[1024,128:262144]
+        copy from=SB(0,0)[1024,128:262144] to=y(0)[1024,128:3072]
+        copy from=SB(0,0)[1024,100:262144] to=y(2048)[1024,100:3072]
+        copy from=y(1536)[2048,127:3072] to=SB(0,4096)[2048,127:262144]
+        copy from=SB(0,4096)[2048,128:262144] to=z(0)[2048,128:2048]
+        engine sp
+        trigger queue=q block=0";
+    let neff = opentrn_asm::assemble(text).unwrap();
+    assert!(compare(text, &neff, &[Level::detect()], &mut Rng::with_seed(0)).is_finished);
+}
+
 #[test]
 fn the_vendors_programs() {
     /// Larger files take seconds each.
