@@ -1,9 +1,15 @@
 //! Random programs that crowd their operands into a few KiB, so that most instructions overlap
 //! others, and that mostly go on with a recent result, so that copies form chains.
 
+// The path is the same for the fuzzer, which takes this file in by its own.
+#[path = "tile.rs"]
+mod tile;
+
 use std::fmt::Write;
 
 use fastrand::Rng;
+
+use self::tile::{PARTITION, Tile};
 
 /// The bytes of each partition that operands share, in SBUF and in PSUM.
 const ARENA: usize = 4096;
@@ -13,59 +19,7 @@ const TENSOR: usize = 256 << 10;
 const IDENTITIES: [usize; 2] = [0x2000, 0x2200];
 const INDICES: usize = 0x2400;
 const SPARE: usize = 0x3000;
-const PARTITION: usize = 0x40000;
 const DONE: &str = "semaphore=10 increment=16";
-
-#[derive(Clone, Copy)]
-struct Tile {
-    memory: &'static str,
-    first_row: usize,
-    rows: usize,
-    offset: usize,
-    len: usize,
-    /// Of an element.
-    size: usize,
-}
-
-impl Tile {
-    fn dtype(&self) -> &'static str {
-        if self.size == 2 { "bf16" } else { "f32" }
-    }
-
-    fn bytes(&self) -> usize {
-        self.len * self.size
-    }
-
-    fn operand(&self) -> String {
-        format!(
-            "{}({},{})[{}]",
-            self.memory, self.first_row, self.offset, self.len
-        )
-    }
-
-    fn field(&self, name: &str) -> String {
-        format!("{name}={} {name}_type={}", self.operand(), self.dtype())
-    }
-
-    fn side(&self) -> String {
-        let Tile {
-            first_row,
-            offset,
-            rows,
-            ..
-        } = self;
-        format!(
-            "SB({first_row},{offset})[{},{rows}:{PARTITION}]",
-            self.bytes()
-        )
-    }
-
-    fn dma(&self, name: &str) -> String {
-        let start = self.first_row * PARTITION + self.offset;
-        let (run, rows) = (self.bytes(), self.rows);
-        format!("{name}=var(SB,{start}) {name}_run={run} {name}_loops=[{rows}:{PARTITION}]")
-    }
-}
 
 /// One core's share.
 struct Writer<'a> {
