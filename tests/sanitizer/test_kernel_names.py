@@ -72,6 +72,16 @@ def test_only_python_files_are_quoted(tmp_path):
     assert "nl.add" not in report
 
 
+def test_a_file_is_quoted_whatever_its_line_endings(tmp_path):
+    (source := tmp_path / "faulty.py").write_text(FAULTY)
+    runpy.run_path(str(source))["kernel"].compile(X).save(tmp_path / "kernel.neff")
+    expected = opentrn("check", tmp_path / "kernel.neff", status=1).stdout
+    assert "nl.add" in expected
+    for ending in "\r\n", "\r":
+        source.write_text(FAULTY, encoding="utf-8-sig", newline=ending)
+        assert opentrn("check", tmp_path / "kernel.neff", status=1).stdout == expected
+
+
 def test_a_notebook_shows_its_cell_as_text(monkeypatch):
     monkeypatch.setitem(linecache.cache, "<cell 3>", (len(FAULTY), None, FAULTY.splitlines(True), "<cell 3>"))
     names = {}

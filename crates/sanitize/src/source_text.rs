@@ -18,12 +18,12 @@ static KEPT: Mutex<BTreeMap<String, Lines>> = Mutex::new(BTreeMap::new());
 /// Gives this process the text of code that is in no file, such as a notebook's cell.
 pub fn keep_source(file: &str, text: &str) {
     let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
-    kept.insert(file.into(), lines_of(text));
+    kept.insert(file.into(), lines_of(text.as_bytes()));
 }
 
-fn lines_of(text: &str) -> Lines {
-    let lines = text.trim_start_matches('\u{feff}').lines();
-    lines.map(|line| line.trim().to_owned()).collect()
+fn lines_of(file: &[u8]) -> Lines {
+    let text = opentrn_tensors::text::decode(file);
+    text.lines().map(|line| line.trim().to_owned()).collect()
 }
 
 fn read(file: &str) -> Option<Lines> {
@@ -37,7 +37,7 @@ fn read(file: &str) -> Option<Lines> {
         .ok()
         .filter(|facts| facts.is_file() && facts.len() <= MOST_FILE_BYTES)?;
     let bytes = std::fs::read(file).ok()?;
-    Some(lines_of(&String::from_utf8_lossy(&bytes)))
+    Some(lines_of(&bytes))
 }
 
 /// Text that a terminal takes as nothing else.
