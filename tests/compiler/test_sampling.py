@@ -110,6 +110,11 @@ def test_top_k(bench, shape, k, dtype):
     bench.assert_same(lambda x: lax.top_k(x, k), bench.awkward(shape, dtype))
 
 
+def test_groups_whose_maxima_differ_only_in_their_low_bits(bench):
+    close = bench.whole((32, 16032), "i4", 0, 700) + np.float32(1).view("i4")
+    bench.assert_same(lambda x, keys: (lax.top_k(x, 64), jnp.argsort(keys)[:, -40:]), close.view("f4"), close)
+
+
 def test_top_k_when_nearly_all_is_masked(bench):
     x = np.full((3, 6000), -np.inf, "f4")
     x[0, [5999, 17, 3000]] = [0.0, -0.0, np.finfo("f4").min]

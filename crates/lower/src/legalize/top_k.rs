@@ -111,6 +111,27 @@ fn search(keys: V, kept: usize) -> Largest {
     }
 }
 
+/// The positions of the largest wide keys, if their order does not matter. The high bits of the
+/// last one are a threshold. A key's low bits count only at it, which leaves an f32 room for the
+/// position.
+fn in_any_order(keys: V, kept: usize, prefers_later: bool) -> V {
+    let dims = keys.dims();
+    let places = dims[1].next_power_of_two();
+    let high = keys.shr_signed(8).bounded(-(1 << 23), (1 << 23) - 1);
+    let threshold = core(high, kept).keys.f32().index(1, kept - 1);
+    let distance = high.f32() - threshold.spread(dims, &[1]);
+    let class = (distance * 256 + (keys & 255).f32()).max(-1).min(256);
+    let position = keys.graph.iota(F32, dims, 1);
+    let words = match prefers_later {
+        true => class * places + position,
+        false => class * places - position,
+    };
+    let most = 257 * places as i128;
+    let words = core(words.exactly(S32).bounded(-most, most), kept).keys;
+    let positions = if prefers_later { words } else { -words };
+    (positions & (places - 1)).bounded(0, dims[1] as i128 - 1)
+}
+
 /// Chooses the sizes of groups for one search and those that it leads to.
 struct Grouping {
     search: Search,
@@ -218,7 +239,12 @@ fn by_groups<'a>(x: V<'a>, ranking: Ranking<'a, '_>, grouping: &mut Grouping) ->
         return Largest { keys, positions };
     };
     let maxima = (ranking.key)(in_groups(x, group)).reduce(Maximum, &[2]);
-    let chosen = by_groups(maxima, Ranking::of_keys(ranking.prefers_later), grouping).positions;
+    let whole = search_of(maxima, kept, true);
+    let is_last = grouping.best(whole.length).1.is_none();
+    let chosen = match is_last && whole.is_wide && whole.best().0 == RowWork::Rounds {
+        true => in_any_order(maxima, kept, ranking.prefers_later),
+        false => by_groups(maxima, Ranking::of_keys(ranking.prefers_later), grouping).positions,
+    };
     // Ties are settled by place, so the groups must stay in the order that they had.
     let chosen = descending(chosen.reversed_if(true)).reversed_if(true);
     let found = by_groups(candidates(x, chosen, group), ranking, grouping);
