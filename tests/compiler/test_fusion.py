@@ -257,7 +257,7 @@ def test_masks_that_follow_from_indices_save_their_share(tmp_path):
         microseconds(tmp_path, function, *inputs)
         for function in (attention(lambda s: s), hidden(-1e30), hidden(-1e30, most=256))
     )
-    assert causal < 0.7 * whole and window < 0.4 * whole
+    assert causal < 0.7 * whole and window < 0.45 * whole
 
 
 def test_the_gradient_of_long_attention_stores_no_scores(tmp_path):

@@ -494,7 +494,7 @@ impl<'n> Selector<'n> {
         }
     }
 
-    fn constant(&self, id: NodeId) -> Option<f32> {
+    pub fn constant(&self, id: NodeId) -> Option<f32> {
         let Value::Constant(bits) = self.values[id] else {
             return None;
         };

@@ -41,6 +41,30 @@ impl Tiler<'_> {
         total
     }
 
+    /// Has the last statement take in one more term, if it has just combined a part with this
+    /// total.
+    pub(super) fn combine_also(&mut self, with: AluOp, total: &Tile, term: f32) -> bool {
+        let Some(last) = self.kernel.last() else {
+            return false;
+        };
+        let old = &mut self.kernel.statement_mut(last).op;
+        match *old {
+            Op::TensorTensor { op, dst, a, b } if op == with && dst.buffer == total.buffer => {
+                *old = Op::ScalarTensorTensor {
+                    dst,
+                    a,
+                    op0: op,
+                    scalar: term.into(),
+                    op1: op,
+                    b,
+                    reverse: Reverse::None,
+                };
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// Has a statement reduce all that it writes as it goes, if its instruction can, and returns
     /// where the result will be.
     pub(super) fn reduce_on_the_way(

@@ -251,6 +251,13 @@ impl Emitter<'_, '_> {
                 self.tiler.compute(&total, &value);
                 total
             }
+            (Some(_), &NodeOp::Reduce(op))
+                if let Some(total) = &total
+                    && let Some(term) = selector.constant(node.operands[0])
+                    && self.tiler.combine_also(float_op(op), total, term) =>
+            {
+                total.clone()
+            }
             (_, &NodeOp::Reduce(op)) => selector.reduce(self.tiler, id, float_op(op), total),
             _ => unreachable!("it is a reduction"),
         };

@@ -11,6 +11,7 @@ use opentrn_backend::ir::{AluOp, Dim, Dtype, Op, Scalar};
 
 use super::super::patch::{PARTITIONS, Patch, Span, chunks, dim, dtype};
 use super::super::pattern::{Tile, has_long_step, merged, view};
+use super::super::route::Way;
 use super::super::value::{Link, Value};
 use super::{Column, Emitter, Position, cut, overlap, slice};
 use crate::nest::{Access, PerAxis, Product};
@@ -66,7 +67,13 @@ impl Emitter<'_, '_> {
         if let Some(known) = self.operands.get(&key) {
             return known.clone();
         }
-        let mut tile = self.fetch(access, patch, at);
+        // The Scalar and Vector Engines set the pace, and would have to copy a transpose from PSUM.
+        let is_in_hbm = self.tiler.memory.layout(access.buffer).is_none();
+        let way = match is_in_hbm && access.element.bytes() == 2 {
+            true => Way::TransposingDma,
+            false => Way::Cheapest,
+        };
+        let mut tile = self.fetch_by(way, access, patch, at);
         if own != wanted || tile.dims.iter().any(has_long_step) {
             let copy = self.tiler.tile(wanted, tile.partitions.into(), &tile.dims);
             let numbers = self.tiler.numbers(tile, access.element);

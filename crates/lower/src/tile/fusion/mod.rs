@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use super::Tiler;
 use super::patch::{PARTITIONS, Patch, Span, Window, pieces};
 use super::pattern::Tile;
+use super::route::Way;
 use super::value::Value;
 use crate::nest::{Access, Nest, NestBufferId, PerAxis};
 use crate::schedule::masks::{Cover, Masks};
@@ -321,9 +322,13 @@ impl<'e> Emitter<'e, '_> {
     }
 
     fn fetch(&mut self, access: &Access, patch: &Patch, at: &Position) -> Tile {
+        self.fetch_by(Way::Cheapest, access, patch, at)
+    }
+
+    fn fetch_by(&mut self, way: Way, access: &Access, patch: &Patch, at: &Position) -> Tile {
         let key = (Self::round_of(access, at), patch.window(access));
         let tile = self.fetched.entry(key);
-        tile.or_insert_with_key(|(_, window)| self.tiler.fetch(window))
+        tile.or_insert_with_key(|(_, window)| self.tiler.fetch_by(window, way))
             .clone()
     }
 }
