@@ -7,11 +7,13 @@
 use index_vec::index_vec;
 
 use super::merge::merge;
-use crate::nest::{Home, Nest, PerBuffer, PerNode, Program, ProgramStep};
+use crate::nest::{Axis, Home, Nest, NodeOp, PerBuffer, PerNode, Program, ProgramStep};
 
 /// How many steps a nest may wait. The longer it waits, the longer its operands must be kept. The
 /// number is a guess.
 const PATIENCE: usize = 256;
+/// Fewer elements than a bank of PSUM holds cost next to nothing to store in a wider type.
+const LEAST_KEPT_NARROW: usize = 128 * 512;
 
 struct Fuser<'a> {
     program: &'a mut Program,
@@ -22,6 +24,22 @@ struct Fuser<'a> {
     writer: PerBuffer<Option<usize>>,
     /// For each buffer, how many accesses in the whole program still read it.
     reads: PerBuffer<usize>,
+    summed: PerBuffer<bool>,
+}
+
+/// For each buffer, whether it or something made of it, element for element, is reduced.
+fn summed(steps: &[ProgramStep], count: usize) -> PerBuffer<bool> {
+    let mut summed = index_vec![false; count];
+    for step in steps.iter().rev() {
+        if let ProgramStep::Nest(nest) = step
+            && nest.product().is_none()
+            && (nest.axes.iter().any(Axis::is_reduced)
+                || nest.stores.iter().any(|store| summed[store.to.buffer]))
+        {
+            nest.loads().for_each(|load| summed[load.buffer] = true);
+        }
+    }
+    summed
 }
 
 pub fn run(program: &mut Program) {
@@ -39,6 +57,7 @@ pub fn run(program: &mut Program) {
         readers,
         writer,
         reads,
+        summed: summed(&steps, count),
     };
     let mut oldest = 0;
     for (at, step) in steps.into_iter().enumerate() {
@@ -72,6 +91,9 @@ impl Fuser<'_> {
             let Some(producer) = &self.waiting[position] else {
                 continue;
             };
+            if producer.product().is_some() && self.widens_for_a_sum(&nest) {
+                continue;
+            }
             if let Some(merged) = merge(producer, &nest) {
                 merged
                     .loads()
@@ -99,6 +121,19 @@ impl Fuser<'_> {
         if !awaited {
             self.release(at);
         }
+    }
+
+    /// Whether a nest only widens a value that must be stored anyway, on its way to a reduction, as
+    /// a norm does. A matmul's epilogue would have to store the wide values too.
+    fn widens_for_a_sum(&self, nest: &Nest) -> bool {
+        let ([from, to], [store]) = (&nest.nodes.raw[..], &nest.stores[..]) else {
+            return false;
+        };
+        to.op == NodeOp::Convert
+            && nest.extent(|_| true) >= LEAST_KEPT_NARROW
+            && from.element.bytes() < to.element.bytes()
+            && from.loads().any(|load| self.reads[load.buffer] > 1)
+            && self.summed[store.to.buffer]
     }
 
     fn release(&mut self, position: usize) {

@@ -8,11 +8,14 @@
 use std::cmp::Reverse;
 
 use crate::nest::{Access, Axis, AxisKind, Nest, Node, NodeOp, PerAxis, PerNode, Store};
+use crate::schedule::BANK_ELEMENTS;
 
 /// Bounds the work of one merge, and so keeps the pass linear. The number is a guess.
 const MOST_NODES: usize = 96;
 /// The most elements of each partition that a tile can hold whole. The number is a guess.
 pub const MOST_REVISITED: usize = 4096;
+/// A run of fp32 that is no longer than this is a read-modify-write of HBM.
+const MOST_TAPS: usize = 7;
 
 /// `None` if the result would differ, or could not be tiled well.
 pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {
@@ -27,7 +30,7 @@ pub fn merge(first: &Nest, second: &Nest) -> Option<Nest> {
         .filter(|node| matches!(node.op, NodeOp::Reduce(_) | NodeOp::Product(_)))
         .count();
     let fits = match first.product() {
-        Some(_) => sums == 1 && !wastes_partitions(&first),
+        Some(_) => sums == 1 && !wastes_partitions(&first) && !cuts_runs(&first),
         None => first.extent(Axis::is_reduced) <= MOST_REVISITED || !first.revisits_reduced_axes(),
     };
     (fits && first.updates_safely()).then(|| {
@@ -44,6 +47,21 @@ fn wastes_partitions(nest: &Nest) -> bool {
     let is_large =
         |node: &&Node| matches!(&node.op, NodeOp::Load(load) if nest.reach(&load.at) == results);
     rows <= 64 && results >= 1 << 18 && nest.nodes.iter().filter(is_large).count() > 1
+}
+
+/// Whether a bank would hold only single elements of the runs that a nest stores, as in the
+/// gradient of a convolution's kernel. A result that stays in SBUF loses nothing by that, but one
+/// that is stored by the same nest may be in HBM.
+fn cuts_runs(nest: &Nest) -> bool {
+    let is_tap = |store: &Store| {
+        let mut axes = nest.axes.iter().zip(&store.to.at.strides);
+        axes.any(|(axis, &stride)| {
+            let is_column = axis.kind == AxisKind::Column && axis.slide.is_none();
+            stride == 1 && is_column && axis.size <= MOST_TAPS
+        })
+    };
+    nest.extent(|axis| axis.kind == AxisKind::Column) > BANK_ELEMENTS
+        && nest.stores.iter().any(is_tap)
 }
 
 /// Puts both nests on the same axes, by the largest part of a buffer that both reach.

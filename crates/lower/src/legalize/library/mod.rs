@@ -23,25 +23,24 @@ pub fn batch_norm<'a>(op: &Op, norm: BatchNorm, operands: &[V<'a>]) -> Vec<V<'a>
     let count = x.count() / scale.count();
     let (mean, variance) = match op {
         Op::BatchNormTraining(_) => {
-            let centred = x - whole(sum(x) / count);
-            (sum(x) / count, sum(centred * centred) / count)
+            let shortfall = whole(sum(x) / count) - x;
+            (sum(x) / count, sum(shortfall * shortfall) / count)
         }
         Op::BatchNormInference(_) => (operands[3], operands[4]),
         _ => (operands[2], operands[3]),
     };
-    let centred = x - whole(mean);
     let spread = (variance + f64::from(norm.epsilon())).rsqrt();
-    // Spelt apart from `centred`, which would otherwise be stored between the two passes over `x`.
+    // Each pass over `x` spells its distance from the mean in its own way, or that would be stored.
     let normalised = || (x + whole(-mean)) * whole(scale * spread) + whole(operands[2]);
     let results = match op {
         Op::BatchNormTraining(_) => vec![normalised(), mean, variance],
         Op::BatchNormInference(_) => vec![normalised()],
         _ => {
             let dy = operands[4];
-            let dscale = sum(dy * centred) * spread;
+            let dscale = sum(dy * (x - whole(mean))) * spread;
             let doffset = sum(dy);
             vec![
-                (dy - whole(doffset / count) - centred * whole(dscale * spread / count))
+                (dy - whole(doffset / count) + (-x + whole(mean)) * whole(dscale * spread / count))
                     * whole(scale * spread),
                 dscale,
                 doffset,
