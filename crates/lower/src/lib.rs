@@ -123,6 +123,7 @@ pub fn lower(
     overlap::run(&mut program, chip, options, is_on_all_ranks, show)?;
     let mut programs = cores::split(program, chip, options, show)?;
     for (core, program) in programs.iter_mut().enumerate() {
+        passes::reshape::run(program, chip);
         schedule::run(program, chip, options.fusion_seed);
         show(["schedule.nest", "schedule-core1.nest"][core], program);
         nest::verify(program).map_err(|why| our_fault("schedule", why))?;

@@ -254,6 +254,19 @@ impl Prices {
         busy
     }
 
+    /// The Vector Engine's transpose of squares, from one tile to another of the same shape.
+    pub fn turning_squares(self, tile: Stretch) -> Busy {
+        let work = VectorWork {
+            sources: [Some(tile.walk(false)), None],
+            destination: Some(tile.walk(false)),
+            ..VectorWork::new(VectorKind::Serial, tile.elements as u32)
+        };
+        Busy {
+            vector: (self.0.costs().compute(Engine::Dve, &Compute::Vector(work))).busy,
+            ..Busy::statement()
+        }
+    }
+
     /// A copy or a cast into SBUF.
     pub fn copy(self, from: Stretch, from_psum: bool, to: Stretch) -> Busy {
         let work = VectorWork {

@@ -307,6 +307,19 @@ impl<'a> Pricer<'a> {
             for axis in (0..chunk.len()).filter(|&it| arranged.nest.axes[it].slide.is_some()) {
                 chunk[axis].0 = (self.sizes[axis] - chunk[axis].1) / 2;
             }
+            // The first cell may start at partition 0 where the next ones do not.
+            for axis in arranged
+                .axes_of(side)
+                .filter(|&it| Some(it) != arranged.depth)
+            {
+                let (first, count) = chunk[axis];
+                if first == 0
+                    && 2 * count <= self.sizes[axis]
+                    && arranged.nest.axes[axis].slide.is_none()
+                {
+                    chunk[axis].0 = count;
+                }
+            }
             let Some(cell) = arranged.cell(side, &chunk) else {
                 continue;
             };
@@ -478,6 +491,9 @@ impl<'a> Pricer<'a> {
         let rows = self.arranged.own(Multiplicand::Stationary).iter();
         let mut steps = rows.map(|&axis| access.at.strides[axis] * width as i64);
         let suits = match newcomer.wanted_step {
+            Some(wanted) if newcomer.wanted_lanes > 1 => {
+                wanted * newcomer.wanted_lanes as i64 == layout.inner
+            }
             Some(wanted) => {
                 wanted == layout.inner
                     || layout.rows > 1

@@ -12,6 +12,7 @@ use super::setting::Setting;
 use crate::nest::{Access, Nest, PerAxis};
 use crate::tile::patch::{PARTITIONS, largest_chunk};
 use crate::tile::route::Way;
+use crate::tile::squares;
 
 const BANK_ELEMENTS: usize = Chip::PSUM_BANK_BYTES as usize / 4;
 /// The partitions of the narrowest band of the array.
@@ -175,7 +176,10 @@ pub fn arrangements(nest: &Nest, setting: &Setting) -> Vec<Arrangement> {
         // Neighbours that make a word together are transposed as one.
         let operands = [&product.stationary, &product.moving].into_iter();
         let contiguous = operands.filter(|it| it.at.strides[axis] == 1);
-        lanes.extend(contiguous.map(|it| 4 / it.element.bytes()));
+        for bytes in contiguous.map(|it| it.element.bytes()) {
+            lanes.push(4 / bytes);
+            lanes.extend(squares::lanes(setting.chip, size(axis), bytes));
+        }
         in_lanes(axis, lanes)
     });
     let depths = or_none(depths.collect());
@@ -188,6 +192,15 @@ pub fn arrangements(nest: &Nest, setting: &Setting) -> Vec<Arrangement> {
         let has_few_columns = columns.map(size).product::<usize>() <= BAND;
         let rows = longest(&|axis| is_of(axis, side)).flat_map(|axis| {
             let mut lanes = resident(axis, &|access| !nest.sweeps(&access.at));
+            lanes.extend(
+                nest.accesses()
+                    .zip(&setting.sites)
+                    .filter_map(|(to, site)| {
+                        let step = to.at.strides[axis] * to.element.bytes() as i64;
+                        let newcomer = site.newcomer.filter(|it| it.wanted_step == Some(step))?;
+                        Some(newcomer.wanted_lanes)
+                    }),
+            );
             // With few columns, only lanes give the result long runs.
             if has_few_columns {
                 lanes.push(1 << size(axis).trailing_zeros().min(4));

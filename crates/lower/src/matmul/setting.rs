@@ -38,6 +38,8 @@ pub struct Site {
 pub struct Newcomer {
     pub bytes: usize,
     pub largest_footprint: usize,
-    /// The bytes from one partition to the next that would suit what reads it.
+    /// The bytes from one index to the next along the axis that its reader wants in the partitions,
+    /// and how many indices in each.
     pub wanted_step: Option<i64>,
+    pub wanted_lanes: usize,
 }

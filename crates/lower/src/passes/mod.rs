@@ -10,6 +10,7 @@ mod flow;
 mod fuse;
 mod in_place;
 mod merge;
+pub(crate) mod reshape;
 pub mod roll;
 mod widen;
 

@@ -321,7 +321,14 @@ fn fused(fusion: &Fusion, buffers: &PerBuffer<Buffer>, chip: &'static Chip) -> [
             let tiles = site.loops.len() - usize::from(matches!(role, Role::Spread | Role::Wide));
             let outer = site.loops[..tiles].iter().rev().skip_while(stays);
             let times: usize = outer.filter(stays).map(|&(_, rounds)| rounds).product();
-            busy += streaming(prices, nest.reach(&access.at) * access.element.bytes()) * times;
+            let elements = nest.reach(&access.at);
+            busy += streaming(prices, elements * access.element.bytes()) * times;
+            let strides = &access.at.strides;
+            if *role == Role::Wide && strides[fusion.rows] == 1 && strides[fusion.long] > 1 {
+                let block = Stretch::packed(rows, access.element.bytes());
+                let blocks = elements.div_ceil(rows * PARTITIONS);
+                busy += prices.transposing(block, PARTITIONS, blocks) * times;
+            }
         }
     }
     [busy, either[0], either[1]]

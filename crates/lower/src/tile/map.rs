@@ -2,7 +2,8 @@
 //!
 //! The patches come in groups that add to the same results. Within a group, what sweeps the reduced
 //! axes is computed on each patch as the sums grow, and what needs the finished sums is computed
-//! once after the last. A nest that goes back over its reduced axes has them whole in each patch.
+//! once after the last. A nest that goes back over its reduced axes has them whole in each patch,
+//! or else [across the partitions](super::across).
 
 use index_vec::index_vec;
 use opentrn_hlo::Result;
@@ -63,6 +64,11 @@ impl Tiler<'_> {
         let groups = plan.groups();
         let patches: usize = groups.iter().map(Vec::len).sum();
         for group in groups {
+            if plan.is_across {
+                self.check_size(0, origin)?;
+                self.across(nest, &group);
+                continue;
+            }
             let first = group[0].clone();
             let mut totals = index_vec![None; nest.nodes.len()];
             for patch in group {

@@ -5,6 +5,7 @@
 //! stays there across the boundary of a loop or a branch, so every path reaches such a step with
 //! all values in HBM. Addresses, the engines' order and semaphores are left to the back end.
 
+mod across;
 mod balance;
 pub(crate) mod double_row;
 mod feed;
@@ -28,6 +29,7 @@ mod regroup;
 pub(crate) mod route;
 mod rows;
 mod select;
+pub(crate) mod squares;
 mod sums;
 mod transfer;
 mod transpose;
@@ -58,7 +60,7 @@ struct Tiler<'a> {
     prices: Prices,
     memory: Memory,
     wanted_rows: PerBuffer<Option<i64>>,
-    wanted_depths: PerBuffer<Option<i64>>,
+    wanted_depths: PerBuffer<Option<plan::Depth>>,
     search: &'a mut Search,
     /// Tiles before this one are older than the current nest.
     first_own_tile: usize,
@@ -99,6 +101,7 @@ pub fn tile(
         view.into_iter().for_each(|view| memory.bind(id, view));
     }
     let wanted_rows = plan::wanted_rows(program);
+    let wanted_depths = plan::wanted_depths(program, kernel.chip());
     let mut tiler = Tiler {
         source,
         program,
@@ -106,7 +109,7 @@ pub fn tile(
         kernel,
         memory,
         wanted_rows,
-        wanted_depths: plan::wanted_depths(program),
+        wanted_depths,
         search,
         first_own_tile: 0,
         splats: FxHashMap::default(),

@@ -1,12 +1,15 @@
 //! Tiles of any rank, and how they become the few loops that an engine walks.
 
-use opentrn_backend::ir::{Dim, Dims, Dtype, Region, View};
+use opentrn_backend::ir::{Dim, Dims, Dtype, Region, View, bytes_of};
 
 use super::Tiler;
 use super::patch::dim;
 
-/// Elements on the chip, with one loop for each free span of a patch. ProgramStep 0 repeats an element.
+/// Elements on the chip, with one loop for each free span of a patch. Step 0 repeats an element.
 pub type Tile = Region;
+
+/// A shorter loop is not made the innermost one. A guess.
+const LEAST_RUN: u32 = 16;
 
 pub fn moves(dim: &Dim) -> bool {
     dim.count > 1 && dim.step != 0
@@ -43,6 +46,25 @@ pub fn in_patterns<const N: usize>(
     let live = (0..tiles[0].dims.len())
         .filter(|&place| moves(&tiles[0].dims[place]))
         .collect();
+    peel(tiles, live, [0; N], most, &mut emit);
+}
+
+/// The same for element-wise work, which may take its loops in any order. A narrow element that is
+/// not written beside the last one takes over twice as long as a read of that kind.
+pub fn in_any_order<const N: usize>(
+    tiles: [&Tile; N],
+    most: usize,
+    mut emit: impl FnMut([View; N]),
+) {
+    let dst = tiles[0];
+    let mut live = Vec::from_iter((0..dst.dims.len()).filter(|&place| moves(&dst.dims[place])));
+    let is_run = |&place: &usize| dst.dims[place].step == 1 && dst.dims[place].count >= LEAST_RUN;
+    if let Some(run) = live.iter().position(is_run)
+        && bytes_of(dst.dtype) < 4
+        && live.len() <= most
+    {
+        live[run..].rotate_left(1);
+    }
     peel(tiles, live, [0; N], most, &mut emit);
 }
 
@@ -107,11 +129,11 @@ impl Tiler<'_> {
 
     /// Converts if the types differ.
     pub(super) fn copy(&mut self, dst: &Tile, src: &Tile) {
-        in_patterns([dst, src], 4, |[dst, src]| self.kernel.copy(dst, src));
+        in_any_order([dst, src], 4, |[dst, src]| self.kernel.copy(dst, src));
     }
 
     pub(super) fn fill(&mut self, dst: &Tile, bits: u32) {
-        in_patterns([dst], 4, |[dst]| self.kernel.memset(dst, bits));
+        in_any_order([dst], 4, |[dst]| self.kernel.memset(dst, bits));
     }
 
     pub(super) fn packed_copy(&mut self, src: &Tile, dtype: Dtype) -> Tile {

@@ -6,13 +6,19 @@
 
 use index_vec::index_vec;
 use opentrn_backend::cost::Nanoseconds;
+use opentrn_backend::ir::Chip;
 use opentrn_hlo::BinaryOp;
 
 use super::Tiler;
+use super::across::summed_axis;
 use super::patch::{PARTITIONS, Patch, Span, chunks, largest_chunk, pieces};
 use crate::nest::{
-    Access, Axis, AxisKind, Nest, NodeOp, PerAxis, PerBuffer, PerNode, Program, ProgramStep, Store,
+    Access, Axis, AxisKind, Nest, NodeId, NodeOp, PerAxis, PerBuffer, PerNode, Program,
+    ProgramStep, Store,
 };
+use crate::passes::MOST_REVISITED;
+use crate::passes::reshape::beside_squares;
+use crate::schedule::BANK_ELEMENTS;
 
 /// Bytes of each partition for the values that are live at once. The back end keeps a few patches
 /// in flight. The number is a guess.
@@ -34,6 +40,8 @@ pub struct MapTiling<'n> {
     most_elements: usize,
     /// Whether each tile must hold the reduced axes whole.
     whole: bool,
+    /// Whether it goes back over a reduced axis that is [in the partitions](super::across).
+    pub is_across: bool,
 }
 
 impl MapTiling<'_> {
@@ -91,14 +99,15 @@ impl MapTiling<'_> {
         patch
     }
 
+    /// How many of the free axes are not reduced.
+    fn kept(&self) -> usize {
+        (self.free).partition_point(|&axis| !self.nest.axes[axis].is_reduced())
+    }
+
     /// All patches, in groups that add to the same results.
     pub fn groups(&self) -> Vec<Vec<Patch>> {
         let axes = &self.nest.axes;
-        let kept = self
-            .free
-            .iter()
-            .filter(|&&axis| !axes[axis].is_reduced())
-            .count();
+        let kept = self.kept();
         let rows_reduced = self.rows.is_some_and(|rows| axes[rows.axis].is_reduced());
         let mut groups: Vec<Vec<Patch>> = Vec::new();
         let mut first_chunk = None;
@@ -122,6 +131,26 @@ impl MapTiling<'_> {
     }
 }
 
+/// How many a nest does for each of its points, and how many only once for each result of its sums.
+#[derive(Clone, Copy)]
+struct Operations {
+    on_points: Nanoseconds,
+    on_results: Nanoseconds,
+}
+
+impl Operations {
+    fn of(nest: &Nest) -> Operations {
+        let phases = (nest.axes.iter().any(Axis::is_reduced)).then(|| nest.phases());
+        let sweeps = |&id: &NodeId| phases.as_ref().is_none_or(|phases| phases[id].sweeps);
+        let all = || nest.nodes.iter().filter(|node| !node.operands.is_empty());
+        let on_points = all().filter(|it| it.operands.iter().any(sweeps)).count();
+        Operations {
+            on_points: on_points.max(1) as Nanoseconds,
+            on_results: (all().count() - on_points) as Nanoseconds,
+        }
+    }
+}
+
 impl Tiler<'_> {
     pub(super) fn plan<'n>(&self, nest: &'n Nest) -> MapTiling<'n> {
         let whole = nest.revisits_reduced_axes();
@@ -137,6 +166,7 @@ impl Tiler<'_> {
                 free,
                 most_elements,
                 whole,
+                is_across: false,
             }
         };
         let only_sums = nest
@@ -157,9 +187,31 @@ impl Tiler<'_> {
             })
         });
         let plans = [None].into_iter().chain(candidates).map(plan);
-        plans
-            .min_by_key(|plan| self.cost(plan))
-            .unwrap_or_else(|| plan(None))
+        // The sums of a patch fit a bank, and the patches of a group are no more than one whole
+        // tile.
+        let summed = summed_axis(nest).filter(|&axis| whole && nest.axes[axis].size >= PARTITIONS);
+        let across = summed.into_iter().flat_map(|axis| {
+            let size = nest.axes[axis].size;
+            let results = nest.extent(|axis| !axis.is_reduced());
+            let mut scales = self.scales(nest, axis);
+            scales.retain(|scale| *scale == 1 || *scale * results <= BANK_ELEMENTS);
+            scales.into_iter().map(move |scale| MapTiling {
+                most_elements: match scale {
+                    1 => BANK_ELEMENTS.min(MOST_REVISITED / size.div_ceil(PARTITIONS)),
+                    _ => BANK_ELEMENTS,
+                },
+                whole: false,
+                is_across: true,
+                ..plan(Some(Span {
+                    axis,
+                    count: size / scale,
+                    scale,
+                }))
+            })
+        });
+        let operations = Operations::of(nest);
+        let best = (plans.chain(across)).min_by_key(|plan| self.cost(plan, operations));
+        best.unwrap_or_else(|| plan(None))
     }
 
     /// How many indices of an axis a row might take: what fills the partitions, or what a buffer's
@@ -192,14 +244,9 @@ impl Tiler<'_> {
         scales
     }
 
-    fn cost(&self, plan: &MapTiling) -> Nanoseconds {
+    fn cost(&self, plan: &MapTiling, operations: Operations) -> Nanoseconds {
         let nest = plan.nest;
-        let instructions = nest
-            .nodes
-            .iter()
-            .filter(|node| !node.operands.is_empty())
-            .count()
-            .max(1) as Nanoseconds;
+        let sums_partitions = plan.rows.filter(|rows| nest.axes[rows.axis].is_reduced());
         let blocks = plan.rows.map_or(1, |rows| rows.count.div_ceil(PARTITIONS));
         let samples = plan
             .blocks()
@@ -210,7 +257,7 @@ impl Tiler<'_> {
         for ((first, partitions, length), repeats) in samples {
             let (sizes, most) = plan.cut(length);
             let patch = plan.patch(first, partitions, most.iter().map(|&count| (0, count)));
-            let mut each = instructions * self.prices.vector(patch.elements());
+            let mut each = operations.on_points * self.prices.vector(patch.elements());
             for load in nest.loads() {
                 let mut window = patch.window(load);
                 if window.rows.step < 0 {
@@ -226,15 +273,20 @@ impl Tiler<'_> {
                 .iter()
                 .map(|store| self.store_cost(plan, &patch, &store.to))
                 .sum::<Nanoseconds>();
-            total += each
-                * (repeats
-                    * sizes
-                        .iter()
-                        .zip(&most)
-                        .map(|(size, most)| size.div_ceil(*most))
-                        .product::<usize>()) as Nanoseconds;
+            let patches = |places: usize| -> Nanoseconds {
+                let cuts = sizes.iter().zip(&most).take(places);
+                (cuts.map(|(size, most)| size.div_ceil(*most) as Nanoseconds)).product()
+            };
+            total += each * patches(sizes.len()) * repeats as Nanoseconds;
+            let kept = plan.kept();
+            let groups = match sums_partitions {
+                Some(_) => Nanoseconds::from(first == 0),
+                None => repeats as Nanoseconds,
+            };
+            let each = self.prices.vector(most[..kept].iter().product());
+            total += operations.on_results * each * groups * patches(kept);
         }
-        if let Some(rows) = plan.rows.filter(|rows| nest.axes[rows.axis].is_reduced()) {
+        if let Some(rows) = sums_partitions.filter(|_| !plan.is_across) {
             total += self.prices.vector(0)
                 + self
                     .prices
@@ -355,10 +407,32 @@ pub fn wanted_rows(program: &Program) -> PerBuffer<Option<i64>> {
     wanted
 }
 
-/// For each buffer, the bytes from one index of the depth to the next, in the first product that
-/// takes it or, element for element, something made of it.
-pub fn wanted_depths(program: &Program) -> PerBuffer<Option<i64>> {
-    let mut wanted: PerBuffer<_> = index_vec![None; program.buffers.len()];
+/// A product's depth, in one of its operands.
+#[derive(Clone, Copy)]
+pub struct Depth {
+    /// In bytes, from one index to the next.
+    pub step: i64,
+    /// How many indices each partition should have.
+    pub lanes: usize,
+}
+
+/// Element-wise work on a slice of the inner axes, as in a rotary embedding, can reach it in place
+/// only if the partitions hold the long axis outside them.
+fn beside_slices(program: &Program, nest: &Nest, load: &Access) -> Option<Depth> {
+    let width = load.element.bytes();
+    let is_slice = nest.reach(&load.at) * width < program.buffers[load.buffer].bytes;
+    let (outer, inner) = nest.axes.split_first()?;
+    let is_long = outer.size >= PARTITIONS && inner.iter().all(|axis| axis.size < PARTITIONS);
+    (is_slice && is_long && !inner.is_empty() && nest.product().is_none()).then(|| Depth {
+        step: load.at.strides[0] * width as i64,
+        lanes: 1,
+    })
+}
+
+/// For each buffer, the depth of the first product that takes it or, element for element, something
+/// made of it.
+pub fn wanted_depths(program: &Program, chip: &Chip) -> PerBuffer<Option<Depth>> {
+    let mut wanted: PerBuffer<Option<Depth>> = index_vec![None; program.buffers.len()];
     let step_bytes =
         |access: &Access, axis: usize| access.at.strides[axis] * access.element.bytes() as i64;
     for step in program.steps.iter().rev() {
@@ -367,19 +441,29 @@ pub fn wanted_depths(program: &Program) -> PerBuffer<Option<i64>> {
         };
         let axes = || (0..nest.axes.len()).filter(|&axis| nest.axes[axis].slide.is_none());
         let passed_on = nest.stores.iter().find_map(|Store { to, .. }| {
-            axes().find(|&axis| wanted[to.buffer] == Some(step_bytes(to, axis)))
+            let Depth { step, lanes } = wanted[to.buffer]?;
+            Some((axes().find(|&axis| step == step_bytes(to, axis))?, lanes))
         });
         let results = nest.extent(|axis| !axis.is_reduced());
         let is_alike = |load: &&Access| !nest.sweeps(&load.at) && nest.reach(&load.at) == results;
         for load in nest.loads().filter(is_alike) {
-            let step = passed_on.map(|axis| step_bytes(load, axis));
-            wanted[load.buffer] = step.or(wanted[load.buffer]);
+            let depth = passed_on.map(|(axis, lanes)| Depth {
+                step: step_bytes(load, axis),
+                lanes,
+            });
+            wanted[load.buffer] = (beside_slices(program, nest, load))
+                .or(depth)
+                .or(wanted[load.buffer]);
         }
         let reduced = axes().filter(|&axis| nest.axes[axis].is_reduced());
         let depth = reduced.max_by_key(|&axis| nest.axes[axis].size);
         if let Some(((_, product), depth)) = nest.product().zip(depth) {
+            let in_squares = beside_squares(program, nest, chip).filter(|it| it.1 == depth);
             for operand in [&product.stationary, &product.moving] {
-                wanted[operand.buffer] = Some(step_bytes(operand, depth));
+                wanted[operand.buffer] = Some(Depth {
+                    step: step_bytes(operand, depth),
+                    lanes: in_squares.map_or(1, |(.., lanes)| lanes),
+                });
             }
         }
     }

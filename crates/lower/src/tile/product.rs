@@ -49,6 +49,7 @@ impl Tiler<'_> {
     fn setting(&self, nest: &Nest) -> Setting {
         let site = |(n, access): (usize, &Access)| {
             let buffer = access.buffer;
+            let depth = self.wanted_depths[buffer];
             let is_new = n < nest.stores.len() && self.wants_room(nest, access, true);
             Site {
                 place: self.memory.place(buffer),
@@ -56,7 +57,8 @@ impl Tiler<'_> {
                 newcomer: is_new.then(|| Newcomer {
                     bytes: self.program.buffers[buffer].bytes,
                     largest_footprint: self.memory.largest_footprint(),
-                    wanted_step: self.wanted_depths[buffer].or(self.wanted_rows[buffer]),
+                    wanted_step: (depth.map(|it| it.step)).or(self.wanted_rows[buffer]),
+                    wanted_lanes: depth.map_or(1, |it| it.lanes),
                 }),
             }
         };

@@ -12,6 +12,7 @@ use super::Tiler;
 use super::layout::Layout;
 use super::patch::{PARTITIONS, Window};
 use super::pattern::{moves, packed};
+use super::squares::Squares;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -25,6 +26,8 @@ pub enum Route {
     Transposed(usize),
     /// The DMA engines exchange the partitions with this free loop, as they read HBM.
     TransposingDma(usize),
+    /// The Vector Engine does, [in squares](super::squares) that come from HBM.
+    InSquares(usize),
 }
 
 /// A kind of route that a schedule asks for. A window that cannot go that way takes its cheapest.
@@ -173,7 +176,9 @@ impl Router {
             _ => None,
         };
         let other = || {
-            let transposed = (!is_small).then(|| self.by_tensor_engine(window, writes))??;
+            let squares = (!is_small && !writes).then(|| self.in_squares(window));
+            let transposed = (!is_small).then(|| self.by_tensor_engine(window, writes))?;
+            let transposed = cheapest(transposed.into_iter().chain(squares.flatten()))?;
             (transposed.1.in_turn() < direct.1.in_turn()).then_some(transposed)
         };
         asked.or_else(other).unwrap_or(direct)
@@ -194,6 +199,11 @@ impl Router {
             Route::TransposingDma(place) => {
                 let (dims, elements) = packed_along(&window.free, place);
                 (dims, [elements, 0])
+            }
+            Route::InSquares(place) => {
+                let squares = Squares::of(window, place);
+                let dims = squares.map(|it| it.dims).unwrap_or_default();
+                (dims, [window.elements(); 2])
             }
             Route::Transposed(place) => {
                 let window = window.with_spare_loop();
@@ -290,6 +300,22 @@ impl Router {
             let each = self.direct(&swapped, writes).1
                 + (self.prices).transposing(block, rows, window.elements() / count);
             (Route::Transposed(place), each * count.div_ceil(PARTITIONS))
+        });
+        cheapest(routes)
+    }
+
+    fn in_squares(&self, window: &Window) -> Option<(Route, Busy)> {
+        (!self.prices.0.transpose_mode && !self.place.is_displaced).then_some(())?;
+        let routes = (0..window.free.len()).filter_map(|place| {
+            let squares = Squares::of(window, place)?;
+            let run_bytes = squares.run_words() * squares.word_bytes;
+            let load = self.transfer(window.rows.count as usize, squares.count, run_bytes, true);
+            let turning = self.prices.turning_squares(Stretch {
+                elements: squares.count * squares.run_words(),
+                element_bytes: squares.word_bytes,
+                step: squares.words as i32,
+            });
+            Some((Route::InSquares(place), load * self.detour() + turning))
         });
         cheapest(routes)
     }

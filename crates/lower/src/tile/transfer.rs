@@ -124,6 +124,7 @@ impl Tiler<'_> {
                 });
                 tile
             }
+            Route::InSquares(place) => self.fetch_in_squares(&window, place),
             Route::InPlace | Route::Shifted | Route::Dma => self.fetch_directly(&window),
         }
     }

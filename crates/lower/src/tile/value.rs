@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Tiler;
 use super::patch::unsigned;
-use super::pattern::{Tile, in_patterns};
+use super::pattern::{Tile, in_any_order};
 
 /// `x op scalar`, or if `reversed`, `scalar op x`.
 #[derive(Clone, Copy, Debug)]
@@ -97,7 +97,7 @@ impl Tiler<'_> {
             Value::Chain(src, links) if links.is_empty() => self.copy(dst, src),
             Value::Constant(bits) => self.fill(dst, *bits),
             Value::Iota(values, partition_step) => {
-                in_patterns([dst, values], 4, |[dst, values]| {
+                in_any_order([dst, values], 4, |[dst, values]| {
                     let base = values.offset as i32;
                     let ramp = values.dims;
                     self.kernel.push(Op::Iota {
@@ -126,7 +126,7 @@ impl Tiler<'_> {
             }
             Value::Pair(op, a, b) => self.tensor_tensor(*op, dst, a, b),
             &Value::Triple(ref a, link, op1, ref b, reversed) => {
-                in_patterns([dst, a, b], 2, |[dst, a, b]| {
+                in_any_order([dst, a, b], 2, |[dst, a, b]| {
                     self.kernel.push(Op::ScalarTensorTensor {
                         dst,
                         a,
@@ -139,7 +139,7 @@ impl Tiler<'_> {
                 });
             }
             &Value::Filled(ref predicate, ref src, other) => {
-                in_patterns([dst, predicate, src], 2, |[dst, predicate, src]| {
+                in_any_order([dst, predicate, src], 2, |[dst, predicate, src]| {
                     self.kernel.push(Op::SelectReduce {
                         dst,
                         predicate,
@@ -154,7 +154,7 @@ impl Tiler<'_> {
             &Value::Masked(ref src, ref tests, fill) => {
                 for (number, &(ref values, partition_step, test)) in tests.iter().enumerate() {
                     let src = if number == 0 { src } else { dst };
-                    in_patterns([dst, src, values], 2, |[dst, src, values]| {
+                    in_any_order([dst, src, values], 2, |[dst, src, values]| {
                         self.kernel.push(Op::AffineSelect {
                             dst,
                             src,
@@ -168,7 +168,7 @@ impl Tiler<'_> {
                 }
             }
             &Value::Function(function, ref src, scale, bias) => {
-                in_patterns([dst, src], 3, |[dst, src]| {
+                in_any_order([dst, src], 3, |[dst, src]| {
                     self.kernel.push(Op::Activate {
                         function,
                         dst,
@@ -180,7 +180,7 @@ impl Tiler<'_> {
             }
             Value::Select(predicate, on_true, on_false) => {
                 self.compute(dst, on_false);
-                in_patterns([dst, predicate, on_true], 3, |[dst, predicate, src]| {
+                in_any_order([dst, predicate, on_true], 3, |[dst, predicate, src]| {
                     self.kernel.push(Op::CopyPredicated {
                         dst,
                         predicate,
@@ -192,7 +192,7 @@ impl Tiler<'_> {
     }
 
     pub(super) fn tensor_tensor(&mut self, op: AluOp, dst: &Tile, a: &Tile, b: &Tile) {
-        in_patterns([dst, a, b], 3, |[dst, a, b]| {
+        in_any_order([dst, a, b], 3, |[dst, a, b]| {
             self.kernel.tensor_tensor(op, dst, a, b)
         });
     }
@@ -205,7 +205,7 @@ impl Tiler<'_> {
         let scalar0 = first.scalar;
         let op1 = second.op;
         let scalar1 = second.scalar;
-        in_patterns([dst, src], 3, |[dst, src]| {
+        in_any_order([dst, src], 3, |[dst, src]| {
             self.kernel.push(Op::TensorScalar {
                 dst,
                 src,
@@ -220,7 +220,7 @@ impl Tiler<'_> {
 
     pub(super) fn reciprocal(&mut self, src: &Tile) -> Tile {
         let dst = self.tile(Dtype::F32, src.partitions.into(), &src.dims);
-        in_patterns([&dst, src], 4, |[dst, src]| {
+        in_any_order([&dst, src], 4, |[dst, src]| {
             self.kernel.push(Op::Reciprocal { dst, src })
         });
         dst

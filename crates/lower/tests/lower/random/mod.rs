@@ -7,6 +7,7 @@
 
 mod fusions;
 mod graph;
+mod layers;
 mod loops;
 mod matmuls;
 mod movement;
@@ -134,6 +135,16 @@ fn random_fusions_match_the_evaluator() {
 #[test]
 fn random_fusions_on_two_cores_match_the_evaluator() {
     check_all("fusions", 20, true, fusions::generate);
+}
+
+#[test]
+fn random_layers_match_the_evaluator() {
+    check_all("layers", 36, false, layers::generate);
+}
+
+#[test]
+fn random_layers_on_two_cores_match_the_evaluator() {
+    check_all("layers", 12, true, layers::generate);
 }
 
 fn any_graph(seed: u64) -> String {
