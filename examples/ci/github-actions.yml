@@ -27,14 +27,14 @@ jobs:
       # The longest that a graph may take on the modelled chip, in nanoseconds.
       BUDGET_NS: 1000000
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
 
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
 
       - id: wheel
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: ~/opentrn-wheel
           key: opentrn-ubuntu-24.04-${{ runner.arch }}-${{ vars.OPENTRN_REVISION }}
@@ -76,7 +76,7 @@ jobs:
           sys.exit(profile["total_ns"] > float(os.environ["BUDGET_NS"]))'
           done
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: profiles-${{ matrix.chip }}

@@ -40,8 +40,6 @@ def _build() -> dict[str, Path]:
 def _install(built: Path, place: Path) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(built, place)
-    if shutil.which("strip"):
-        subprocess.run(["strip", "--strip-debug", place], check=True)
 
 
 def _gather() -> None:
