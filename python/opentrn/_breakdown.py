@@ -16,7 +16,7 @@ from ._times import finish_pending, modelled_time
 if TYPE_CHECKING:
     from ._torch.profiling import Observer
 
-# The class of an outermost module, and then the name that each module has in the one before.
+# The name of an outermost module, and then the name that each module has in the one before.
 ModulePath = tuple[str, ...]
 Pair = tuple[float, float]
 
@@ -67,14 +67,15 @@ class Breakdown:
     @property
     def modules(self) -> dict[str, ModuleTime]:
         """The slowest first, named as by `named_modules`. An outermost module has the name of its class."""
-        own = _summed((_name(place.path), ns) for place, ns in self._times.items())
-        kinds = {_name(path): kind for path, kind in self._kinds.items()}
         passes = self._passes()
-        forward = _summed((_name(path), pair[0]) for path, pair in passes.items())
-        backward = _summed((_name(path), pair[1]) for path, pair in passes.items())
+        names = _names(passes)
+        own = _summed((names[place.path], ns) for place, ns in self._times.items())
+        kinds = {name: self._kinds.get(path, "") for path, name in names.items()}
+        forward = _summed((names[path], pair[0]) for path, pair in passes.items())
+        backward = _summed((names[path], pair[1]) for path, pair in passes.items())
         totals = _summed([*forward.items(), *backward.items()])
         return {
-            name: ModuleTime(kinds.get(name, ""), total, forward[name], backward[name], own.get(name, 0.0))
+            name: ModuleTime(kinds[name], total, forward[name], backward[name], own.get(name, 0.0))
             for name, total in totals.items()
         }
 
@@ -129,8 +130,8 @@ class BreakdownDiff(dict[str, Pair]):
         self._times = {path: (old.get(path, 0.0), new.get(path, 0.0)) for path in new | old}
         self._kinds = before._kinds | after._kinds
         self._totals = before.total_ns, after.total_ns
-        were = _summed((_name(path), ns) for path, ns in old.items())
-        are = _summed((_name(path), ns) for path, ns in new.items())
+        were = _summed((name, old[path]) for path, name in _names(old).items())
+        are = _summed((name, new[path]) for path, name in _names(new).items())
         super().__init__({name: (were.get(name, 0.0), are.get(name, 0.0)) for name in are | were})
 
     def __repr__(self) -> str:
@@ -143,8 +144,13 @@ class BreakdownDiff(dict[str, Pair]):
         return "\n".join([f"{'before':>10} {'after':>10} {'change':>10}  module", *body])
 
 
-def _name(path: ModulePath) -> str:
-    return ".".join(path[1:] or path)
+def _names(paths: Iterable[ModulePath]) -> dict[ModulePath, str]:
+    """As by `named_modules`. A name that several models have starts with its model's."""
+    plain = {path: ".".join(path[1:] or path) for path in paths}
+    models: dict[str, set[str]] = defaultdict(set)
+    for path, name in plain.items():
+        models[name].add(path[0])
+    return {path: name if len(models[name]) == 1 else ".".join(path) for path, name in plain.items()}
 
 
 def _cell(ns: float) -> str:

@@ -114,6 +114,20 @@ def test_layers_that_share_a_compiled_graph_keep_their_names():
     assert modules["layers.1.down"].forward_ns > 0 and modules["layers.1.down"].backward_ns > 0
 
 
+@WAYS
+def test_different_models_keep_their_times_apart(wrap):
+    teacher = Stack(Block(4096), nn.ReLU())
+    student = Stack(Block(64), nn.Tanh())
+    other = nn.ModuleDict({"layers": nn.ModuleList([Block(64)])}).to("neuron")
+    other.forward = other.layers[0].forward
+    calls = [wrap(teacher), wrap(student), other]
+    profile = profile_of(lambda x: sum(call(x) for call in calls))
+    modules = profile.modules
+    assert modules["Stack.layers.0"].total_ns > 3 * modules["Stack#2.layers.0"].total_ns
+    assert modules["Stack#2"].kind == "Stack" and modules["ModuleDict.layers.0.up"].total_ns > 0
+    assert profile.diff(profile).keys() == modules.keys()
+
+
 def test_compiled_layers_that_are_alike_take_equal_times():
     modules = profile_of(compiled(Stack(*(Block(256) for _ in range(3))))).modules
     assert modules["layers.0.up"].total_ns == pytest.approx(modules["layers.2.up"].total_ns)

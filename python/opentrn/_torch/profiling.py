@@ -75,6 +75,8 @@ class Observer:
         self.kinds: dict[ModulePath, str] = {}
         # By identity, with the module, which keeps that from passing to another.
         self._paths: dict[int, tuple[ModulePath, Any]] = {}
+        # Those of the outermost modules of each class, in the order of their first calls.
+        self._designs: dict[str, dict[Hashable, int]] = defaultdict(dict)
         self._forward = _Forward()
         self._timings: dict[Model, tuple[float, dict[str, float]]] = {}
         self._traced: dict[Node, _Traced] = {}
@@ -94,7 +96,7 @@ class Observer:
             frame = frame.f_back
         for owner in reversed(owners):
             if id(owner) not in self._paths:
-                self._enter(owner, (type(_uncompiled(owner)).__name__,))
+                self._enter(owner, (self._outermost_name(_uncompiled(owner)),))
         path = self._paths[id(owners[0])][0] if owners else None
         if frame is None:
             place = Place(path or NO_MODULE, line or UNKNOWN, False)
@@ -103,6 +105,13 @@ class Observer:
         # A checkpoint calls modules in the backward pass, and an `autograd.Function` has lines of its own there.
         made_at = self._forward.place_of(torch._C._current_autograd_node())
         return Place(path or made_at.path, line or (made_at.line if made_at.line[0] else calling_line()), True)
+
+    def _outermost_name(self, owner: Any) -> str:
+        """Its class. Another design of that class, such as a student beside its teacher, is numbered."""
+        kind = type(owner).__name__
+        designs = self._designs[kind]
+        number = designs.setdefault(_design(owner) if isinstance(owner, nn.Module) else (), len(designs) + 1)
+        return kind if number == 1 else f"{kind}#{number}"
 
     def _enter(self, owner: Any, path: ModulePath) -> None:
         module = _uncompiled(owner)
@@ -177,6 +186,12 @@ class Observer:
 def _uncompiled(owner: Any) -> Any:
     """`torch.compile` wraps a module in another."""
     return getattr(owner, "_modules", {}).get("_orig_mod", owner)
+
+
+def _design(module: nn.Module) -> Hashable:
+    """A lazy parameter has a `size()` before it has a `shape`."""
+    parts = tuple((name, type(part).__name__) for name, part in module.named_modules())
+    return parts, tuple(parameter.size() for parameter in module.parameters())
 
 
 def _children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
