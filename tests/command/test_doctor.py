@@ -49,6 +49,11 @@ def test_without_python_the_command_still_works():
     assert done.returncode == 0 and found["compile and run"][0] == "works" and "--python" in found["NKI"][1]
 
 
+def test_a_program_that_tries_nothing_does_not_work():
+    state, cause = states(opentrn("doctor", "--python", "true", status=2).stdout)["NKI"]
+    assert state == "BROKEN" and "no answer" in cause
+
+
 def test_a_c_compiler_that_fails_is_broken_and_one_that_is_missing_is_absent(monkeypatch):
     for compiler, status, state in (shutil.which("false"), 2, "BROKEN"), ("no-such-compiler", 0, "absent"):
         monkeypatch.setenv("OPENTRN_XTENSA_CC", compiler)

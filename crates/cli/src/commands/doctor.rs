@@ -97,6 +97,10 @@ impl Doctor {
                 "cannot run {:?}: {cause}. Name Python 3.11 or later with --python",
                 self.python
             )),
+            Ok(done) if done.status.success() && done.stdout.is_empty() => State::Broken(format!(
+                "{:?} ended with no answer. Name Python 3.11 or later with --python",
+                self.python
+            )),
             Ok(done) if done.status.success() => State::Works(last_line(&done.stdout)),
             Ok(done) if done.status.code() == Some(ABSENT) => {
                 State::Absent(last_line(&done.stdout))
