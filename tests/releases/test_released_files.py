@@ -87,6 +87,12 @@ def test_json_keeps_its_version_and_every_field(arguments):
     assert fields(json.loads(Path(f"{then}.json").read_text())) - fields(json.loads(now)) == set()
 
 
+def test_a_finding_keeps_every_field():
+    then = json.loads(Path("findings.json").read_text())
+    now = json.loads(opentrn("check", "race.tasm", "--json", status=1).stdout)
+    assert then["findings"] and fields(then) - fields(now) == set()
+
+
 def test_a_perfetto_trace_keeps_every_field():
     opentrn("profile", "kernel.neff", "--perfetto", "now.json")
     then, now = (fields(json.loads(Path(name).read_text())) for name in ("perfetto.json", "now.json"))

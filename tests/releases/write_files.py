@@ -22,6 +22,13 @@ import nki.language as nl
 import numpy as np
 
 X = np.linspace(-2, 2, 24, dtype=np.float32).reshape(4, 6)
+RACE = """opentrn-asm 1
+target trn2
+engine dve
+  memset dst=sbuf(0,0x4000)[8] dtype=f32 count=8 value=1.0 partitions=128
+engine pool
+  memset dst=sbuf(0,0x4000)[8] dtype=f32 count=8 value=2.0 partitions=128
+"""
 
 
 def graph(x):
@@ -42,6 +49,7 @@ def json_commands(neff, graph):
     return {
         "verify.json": ["verify", neff, "--hlo", graph, "--json"],
         "check.json": ["check", neff, "--json"],
+        "findings.json": ["check", "race.tasm", "--json"],
         "inspect.json": ["inspect", neff, "--json"],
         "profile.json": ["profile", neff, "--json"],
         "ls.json": ["ls", "--json"],
@@ -67,9 +75,10 @@ def save_record(opentrn):
 
 def main(command):
     def opentrn(*arguments):
-        return subprocess.run([command, *arguments], check=True, stdout=subprocess.PIPE).stdout
+        return subprocess.run([command, *arguments], check="race.tasm" not in arguments, stdout=subprocess.PIPE).stdout
 
     np.save("input0.npy", X)
+    Path("race.tasm").write_text(RACE)
     Path("graph.hlo").write_text(jax.jit(graph).lower(X).as_text(dialect="hlo"))
     Path("kernel.hlo").write_text(jax.jit(lambda x: tripled(x) + 1).lower(X).as_text(dialect="hlo"))
     for chip in "trn1", "trn2", "trn3":
