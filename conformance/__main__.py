@@ -60,7 +60,10 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--size", type=workloads.parse, help="width,hidden,heads,kv_heads,head,tokens,vocabulary")
     parser.add_argument("--clones", type=Path, default=corpus.HOME / "clones", help="get: where git clones are kept")
     parser.add_argument("--server", default="https://github.com", help="get: where the others are cloned from")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.every < 1:
+        parser.error("--every takes 1 or more")
+    return options
 
 
 def main() -> int:

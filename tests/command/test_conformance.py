@@ -47,6 +47,7 @@ def conformance(tmp_path):
 def test_a_check_is_skipped_until_its_files_are_got_and_then_finds_the_wrong_program(conformance):
     status, printed = conformance("emulate")
     assert status == 3 and "conformance get" in printed
+    assert conformance("emulate", "--every", "0")[0] == 2
     assert conformance("get", "--only", "does")[0] == 0
     status, printed = conformance("emulate")
     assert status == 1 and "FAIL does-subtract" in printed and "1 passed, 1 failed" in printed
