@@ -42,7 +42,7 @@ def attend(q: NkiTensor, k: NkiTensor, v: list[NkiTensor], first_query: int, cau
         nisa.activation_reduce(weights, nl.exp, scores, nl.add, added, shift, scale)
         nisa.scalar_tensor_tensor(total, total, nl.multiply, decay, nl.add, added)
 
-        # The product with v contracts over keys, so they must move to the partitions.
+        # The matmul with v contracts over keys, so they must move to the partitions.
         update = nl.ndarray((rows, depth), nl.float32, nl.psum)
         for key in range(0, columns, 128):
             by_key = nl.copy(nl.transpose(weights[:, key : key + 128]))

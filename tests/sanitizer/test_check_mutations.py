@@ -62,7 +62,7 @@ def mutate(neff, tally):
         return
     inputs = [np.asarray(made_up(spec, rng)) for spec in model.inputs]
     if model.check(inputs).errors:
-        tally["programs that are not sound on made-up inputs"] += 1
+        tally["programs that are not sound on random inputs"] += 1
         return
     files, expected = {name: data for name, data in members(neff).items() if ".dbg" not in name}, outputs(model, inputs)
     found = list(waits(files))
@@ -89,7 +89,7 @@ def test_our_own_programs(tmp_path):
         mutate(neff, tally)
     print(dict(tally))
     assert tally["programs"] >= 3 and tally["changed the outputs"] >= 10
-    assert not tally["programs that are not sound on made-up inputs"]
+    assert not tally["programs that are not sound on random inputs"]
 
 
 def test_vendor_programs():

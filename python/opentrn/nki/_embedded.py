@@ -59,7 +59,7 @@ class Embedded:
 
     def findings(self) -> Findings | None:
         """What the sanitizer finds, if that is the same for all inputs."""
-        # On made-up inputs, such a kernel might never end.
+        # On zeros, such a kernel might never end.
         if _native.settings().check is False or self.program.linked.is_steered:
             return None
         return self._executable.screening if self._executable.screening.for_all_inputs else None
