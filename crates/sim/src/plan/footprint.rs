@@ -198,10 +198,15 @@ impl Footprint {
     pub fn take_in(&mut self, next: &Footprint) -> bool {
         let follows = self.region == next.region && (self.start..=self.end).contains(&next.start);
         if follows {
-            let bytes = self.start..self.end.max(next.end);
-            *self = Footprint::solid(self.region, self.rows | next.rows, bytes).inexact();
+            self.reach_over(next);
         }
         follows
+    }
+
+    /// Grows to have `other`, which is in the same region, and all that lies between them.
+    pub fn reach_over(&mut self, other: &Footprint) {
+        let bytes = self.start.min(other.start)..self.end.max(other.end);
+        *self = Footprint::solid(self.region, self.rows | other.rows, bytes).inexact();
     }
 
     /// Whether each lies in the gaps of the other.

@@ -3,7 +3,8 @@
 //!
 //! Each footprint is filed under every stretch of memory that it reaches into. An entry goes when
 //! its task has finished, or when a later write includes it, since whatever must follow the entry
-//! then follows that write.
+//! then follows that write. In a long list a task has one entry for each region, so a list grows
+//! with the tasks, and not with the small pieces of work that a recording joins into one.
 
 use smallvec::SmallVec;
 
@@ -13,6 +14,8 @@ use super::work::Site;
 
 /// Stretches of any memory share so many lists. SBUF and PSUM of two cores have 272 stretches.
 const LISTS: usize = 512;
+/// Going through so many entries takes about as long as planning a piece of work.
+const LONG_LIST: usize = 128;
 
 pub(super) type Earlier = SmallVec<[Ticket; 8]>;
 
@@ -31,6 +34,17 @@ fn lists_of(footprint: &Footprint, shift: u32) -> impl Iterator<Item = usize> + 
     let first = footprint.region * 131;
     let stretches = footprint.start >> shift..=(footprint.end - 1) >> shift;
     stretches.take(LISTS).map(move |n| (first + n) % LISTS)
+}
+
+fn enter(entries: &mut Vec<(Footprint, Ticket)>, footprint: &Footprint, ticket: Ticket) {
+    if entries.len() >= LONG_LIST {
+        let newest_first = entries.iter_mut().rev();
+        let mut own = newest_first.take_while(|entry| entry.1 == ticket);
+        if let Some((same, _)) = own.find(|entry| entry.0.region == footprint.region) {
+            return same.reach_over(footprint);
+        }
+    }
+    entries.push((*footprint, ticket));
 }
 
 impl Hazards {
@@ -85,7 +99,7 @@ impl Hazards {
                 if reads.len() == reads.capacity() {
                     reads.retain(|entry| entry.1 >= oldest);
                 }
-                reads.push((*footprint, ticket));
+                enter(reads, footprint, ticket);
             } else {
                 let stays = |(other, earlier): &(Footprint, Ticket)| {
                     *earlier >= oldest
@@ -93,7 +107,40 @@ impl Hazards {
                 };
                 reads.retain(stays);
                 writes.retain(stays);
-                writes.push((*footprint, ticket));
+                enter(writes, footprint, ticket);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Small pieces in one stretch, in no order, as a recording joins them.
+    #[test]
+    fn a_list_grows_with_its_tasks_and_loses_none_of_their_bytes() {
+        const SHIFT: u32 = 20;
+        const TASKS: usize = 20;
+        const PIECES: usize = 100;
+        let mut starts = Vec::from_iter((0..TASKS * PIECES).map(|n| 16 * n));
+        fastrand::Rng::with_seed(3).shuffle(&mut starts);
+        // The two regions share their lists.
+        let piece = |n: usize| {
+            let footprint = Footprint::solid(n % 2 * LISTS, 1 << (n % 3), starts[n]..starts[n] + 8);
+            (footprint, Ticket((n / PIECES) as u64))
+        };
+        for usage in [Use::Read, Use::Overwrite] {
+            let mut hazards = Hazards::new();
+            for (footprint, ticket) in (0..starts.len()).map(piece) {
+                hazards.file(&(footprint, usage), SHIFT, Ticket(0), ticket);
+            }
+            let List { writes, reads } = &hazards.lists[0];
+            assert!(writes.len() + reads.len() <= LONG_LIST + 2 * TASKS);
+            for (footprint, ticket) in (0..starts.len()).map(piece) {
+                let mut earlier = Earlier::new();
+                hazards.find(&(footprint, Use::Update), SHIFT, Ticket(0), &mut earlier);
+                assert!(earlier.contains(&ticket), "{footprint:?}");
             }
         }
     }
