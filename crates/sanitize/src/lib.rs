@@ -31,6 +31,7 @@ mod watcher;
 
 use std::borrow::Cow;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use opentrn_num::simd::Simd;
 use opentrn_sim::{Error, ErrorKind, Options, Summary};
@@ -81,6 +82,16 @@ pub fn check(
     if subject.program.has_collective_instructions() || subject.program.calls_operators() {
         return Ok(watch(subject, inputs, outputs, options, Look::Close(scope))?.0);
     }
+    // A caller that has stopped the first run has stopped the second too.
+    let has_given_up = AtomicBool::new(false);
+    let give_up = || {
+        let says_yes = options.give_up.is_some_and(|give_up| give_up());
+        has_given_up.fetch_or(says_yes, Relaxed) || says_yes
+    };
+    let options = &Options {
+        give_up: Some(&give_up),
+        ..*options
+    };
     let specs = subject.outputs.iter().zip(&*outputs);
     let first_contents = Vec::from_iter(specs.map(|(spec, output)| {
         let given = inputs[spec.alias?];

@@ -1,5 +1,7 @@
 //! The API as a library's user calls it.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use opentrn_runtime::{DType, Fault, JobOptions, Model, Options, TensorSpec, Tensors};
 
 const ADD: &str = include_str!("../../../../examples/vector_add.tasm");
@@ -200,4 +202,25 @@ fn a_panic_or_a_verifiers_refusal_is_our_own_fault() {
             "{error}"
         );
     }
+}
+
+/// A check may take two runs, and a caller need not say yes twice.
+#[test]
+fn a_checked_run_stops_at_the_first_yes() {
+    let counting = b"opentrn-asm 1
+        target trn2
+        engine pool
+        move dst=[r1] values=[0] count=1 dtype=i32 source=immediate
+        label id=1
+        alu op=add dtype=i32 dst=r1 src0=r1 source=immediate value=1
+        branch test=lt dtype=i32 src0=r1 value=0x1000 target=1";
+    let model = Model::from_bytes(counting).unwrap();
+    let mut options = Options::default();
+    options.check = true;
+    model.execute(&[], &mut [], &options).unwrap();
+    let is_asked_first = AtomicBool::new(true);
+    let give_up = || is_asked_first.swap(false, Relaxed);
+    options.give_up = Some(&give_up);
+    let error = model.execute(&[], &mut [], &options).unwrap_err();
+    assert!(error.to_string().contains("was stopped"), "{error}");
 }
