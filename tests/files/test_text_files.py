@@ -99,7 +99,7 @@ def test_the_index_of_a_checkpoint(tmp_path, form):
 
 def test_flags_from_a_file_that_was_saved_on_windows(tmp_path, monkeypatch):
     (tmp_path / "add.hlo").write_text(HLO)
-    monkeypatch.setenv("NEURON_CC_FLAGS", "\ufeff--target trn1 \\\r\n  --enable-saturate-infinity\r")
+    monkeypatch.setenv("NEURON_CC_FLAGS", "\ufeff--target trn1 \\\r\n  --model-type transformer\r")
     assert "trn1" in opentrn("inspect", tmp_path / "add.hlo").stdout
 
 
