@@ -3,7 +3,7 @@
 //!
 //! usage: cargo run --release -p opentrn-backend --example compile_speed -- KIND STATEMENTS
 //!
-//! KIND is `products` or `stream`. The figures come from /proc, so it needs Linux.
+//! KIND is `matmuls` or `stream`. The figures come from /proc, so it needs Linux.
 
 use std::error::Error;
 
@@ -32,7 +32,7 @@ fn matmul(b: &mut Builder, dst: View, weights: View, moving: View, begin: bool) 
 }
 
 /// `y = sigmoid(w x)` in HBM, mostly matmuls.
-fn products(b: &mut Builder, w: View, x: View, y: View) {
+fn matmuls(b: &mut Builder, w: View, x: View, y: View) {
     let [weights, moving] = [w, x].map(|matrix| {
         let load = |row| {
             let tile = b.sbuf(Dtype::Bf16, 128, SIZE);
@@ -95,7 +95,7 @@ fn usage() -> Result<[f64; 2], Box<dyn Error>> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, kind, wanted] = &Vec::from_iter(std::env::args())[..] else {
-        return Err("usage: compile_speed products|stream STATEMENTS".into());
+        return Err("usage: compile_speed matmuls|stream STATEMENTS".into());
     };
     let mut b = Builder::new(kind, Chip::named("trn2").ok_or("no trn2")?);
     let w = b.input(matrix("w"), Dtype::Bf16);
@@ -103,7 +103,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let y = b.output(matrix("y"), Dtype::Bf16);
     while b.kernel().statements.len() < wanted.parse::<usize>()? {
         match kind.as_str() {
-            "products" => products(&mut b, w, x, y),
+            "matmuls" => matmuls(&mut b, w, x, y),
             _ => stream(&mut b, x, y),
         }
     }
