@@ -73,9 +73,11 @@ fn exercise(neff: &Neff, choice: u8) -> Option<()> {
             &neff.origin.provenance,
         );
         let scope = opentrn_sanitize::Scope::All;
-        let findings = opentrn_sanitize::check(&subject, &inputs, &mut outputs, &options, scope)
-            .ok()?
-            .findings;
+        let verdict = std::sync::OnceLock::new();
+        let findings =
+            opentrn_sanitize::check(&subject, &inputs, &mut outputs, &options, scope, &verdict)
+                .ok()?
+                .findings;
         let _ = (findings.to_string(), findings.to_json());
     } else {
         program.run(&inputs, &mut outputs, &options).ok()?;

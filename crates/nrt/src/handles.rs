@@ -1,4 +1,4 @@
-//! Objects that C holds. A handle is a number that is never given twice, so a stale or made-up one
+//! Objects that C holds. A handle is a number that is never given twice, so a stale or forged one
 //! is always noticed.
 
 use std::any::Any;

@@ -1,4 +1,4 @@
-//! Made-up inputs, fast enough for tensors of several GiB.
+//! Random inputs, fast enough for tensors of several GiB.
 
 use std::sync::Mutex;
 

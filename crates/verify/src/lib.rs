@@ -120,7 +120,7 @@ impl Pair {
         &self.model
     }
 
-    /// Made-up inputs, which suit the graph.
+    /// Random inputs, which suit the graph.
     pub fn random_inputs(&self, seed: u64) -> Result<Tensors, Error> {
         inputs::made_up(&self.model, &self.module, seed)
     }

@@ -29,7 +29,7 @@ impl Inputs {
         self.paths.iter().map(|path| of_rank(path, rank)).collect()
     }
 
-    /// `None` if they are to be made up.
+    /// `None` if they are to be random.
     pub fn given(&self, specs: &[TensorSpec], rank: usize) -> Result<Option<Tensors>, Error> {
         (!self.paths.is_empty())
             .then(|| read(&self.paths(rank), specs, rank))

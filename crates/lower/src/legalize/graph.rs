@@ -1,4 +1,4 @@
-//! The computation that is being built, and the one road by which an operation enters it.
+//! The computation that is being built, and the only way for an operation to enter it.
 //!
 //! An operation is looked up among those made before, then simplified, then expanded, and only then
 //! appended. So equal operations on equal operands are one node, every node that the result uses

@@ -167,6 +167,6 @@ fn every_built_in_call_agrees_with_an_ordinary_sort() {
         assert_eq!(checker.calls, calls);
         telling += checker.telling;
     }
-    // On made-up inputs many rows of costs are all NaN.
+    // On random inputs many rows of costs are all NaN.
     assert!(telling > 0, "every input was in order already");
 }

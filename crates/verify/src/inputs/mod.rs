@@ -1,4 +1,4 @@
-//! Made-up inputs on which a wrong program shows: signed, varied, never near zero, and as the graph
+//! Random inputs on which a wrong program shows: signed, varied, never near zero, and as the graph
 //! needs them.
 
 mod needs;

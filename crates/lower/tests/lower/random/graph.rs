@@ -175,7 +175,7 @@ impl Graph {
         }
     }
 
-    /// A new input or, where there can be none, a made-up array.
+    /// A new input or, where there can be none, a random array.
     pub fn fresh(&mut self, element: ElementType, dims: &[usize]) -> Value {
         match self.parameters {
             Some(number) if dims.is_empty() || self.random.below(8) > 0 => {
