@@ -127,3 +127,18 @@ def test_fp8_is_much_faster_than_bf16(target, dtype):
 
     wide, narrow = (compiled(product, [spec(each, 2048, 2048)] * 2, target).profile() for each in (bfloat16, dtype))
     assert narrow.total_ns < 0.7 * wide.total_ns
+
+
+@pytest.mark.parametrize(
+    ("left_scale", "right_scale", "magnitude"),
+    [(2e19, 3e19, 2**-14), (1e-23, 3e-24, 2**13), (1e34, 1e-34, 2**10), (1e-35, 1e36, 2**-14), (0.01, 0.3, 1)],
+)
+@pytest.mark.parametrize("shapes", [[(4, 1), (1, 8)], [(), ()]])
+def test_two_scales_may_be_extreme_where_the_scaled_sum_is_not(shapes, left_scale, right_scale, magnitude):
+    left, right = (
+        (magnitude * np.sign(values(np.float32, *shape))).astype(float8_e5m2) for shape in [(4, 64), (64, 8)]
+    )
+    arguments = [left, np.full(shapes[0], left_scale, np.float32), right, np.full(shapes[1], right_scale, np.float32)]
+    model = compiled(lambda a, s, b, t: (a.astype(s.dtype) * s) @ (b.astype(t.dtype) * t), arguments, "trn2")
+    expected = left.astype("f8") @ right.astype("f8") * left_scale * right_scale
+    np.testing.assert_allclose(result(model, arguments), expected, rtol=1e-6)

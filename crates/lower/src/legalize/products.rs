@@ -114,10 +114,31 @@ fn scaled_dot<'a>(dims: &DotDims, shape: &ArrayShape, mut operands: [V<'a>; 2]) 
         let scaled = Scaled::of(x, x.element())?;
         let scale = in_result(side, scaled.scale, &scaled.dimensions)?;
         operands[side] = scaled.values;
-        Some(scale)
+        Some((scale, scaled))
     });
-    let scale = scales.into_iter().flatten().reduce(|a, b| a * b)?;
-    let mut restoring = None;
+    let mut factors = match &scales {
+        [None, None] => return None,
+        [Some((scale, _)), None] | [None, Some((scale, _))] => vec![*scale],
+        // One instruction takes two scalars. Where `joined` overflows, so does any sum but 0.
+        [Some((_, first)), Some((_, second))]
+            if first.scale.count() * second.scale.count() == 1 =>
+        {
+            let [first, second] = [first, second].map(|it| it.scale.f32().reshape(&[]));
+            let [moderate, rest] = moderated(first);
+            let most = f64::from(f32::MAX);
+            let joined = (second * rest).min(most).max(-most);
+            let factors = [
+                moderate,
+                second.replace(second.abs().lt(f64::INFINITY), joined),
+            ];
+            factors.map(|it| it.broadcast(&shape.dims, &[])).into()
+        }
+        [Some((_, first)), Some((second, _))] => {
+            let [moderate, rest] =
+                moderated(first.scale.f32()).map(|part| in_result(0, part, &first.dimensions));
+            vec![moderate?, *second, rest?]
+        }
+    };
     if let Some(side) = (0..2).find(|&side| scales[side].is_none() && can_be_huge(operands[side])) {
         let x = operands[side];
         (2 * x.count() <= operands[1 - side].count()).then_some(())?;
@@ -126,11 +147,27 @@ fn scaled_dot<'a>(dims: &DotDims, shape: &ArrayShape, mut operands: [V<'a>; 2]) 
         let factor = has_huge.factor(HEADROOM);
         let inverse = factor.fill(1).replace(has_huge, 2f64.powi(-HEADROOM));
         operands[side] = x * inverse.convert(x.element()).spread(x.dims(), summed[side]);
-        restoring = in_result(side, factor, &other_dims(x.rank(), &[summed[side]]));
+        let kept = other_dims(x.rank(), &[summed[side]]);
+        factors.push(in_result(side, factor, &kept)?);
     }
     let op = Op::Dot(Box::new(dims.clone()));
-    let scaled = product(&op, &shape.with_element(F32), operands[0], operands[1]) * scale;
-    Some((restoring.map_or(scaled, |factor| scaled * factor)).convert(shape.element))
+    let sum = product(&op, &shape.with_element(F32), operands[0], operands[1]);
+    let scaled = factors.into_iter().fold(sum, |sum, factor| sum * factor);
+    Some(scaled.convert(shape.element))
+}
+
+/// Two factors of a scale. The product of two scales can leave f32's range where the scaled sum does
+/// not. So the other scale goes between these: the first keeps any sum of unscaled products in range,
+/// and the second is a power of two, which is 1 unless the scale is extreme.
+fn moderated(scale: V) -> [V; 2] {
+    // Such a sum is 0, or between 2^-32 and 2^56.
+    let is_huge = scale.abs().gt(2f64.powi(70));
+    let is_tiny = scale.abs().lt(2f64.powi(-90));
+    let power = |shift: i32| {
+        let if_huge = scale.fill(1).replace(is_huge, 2f64.powi(shift));
+        if_huge.replace(is_tiny, 2f64.powi(-shift))
+    };
+    [scale * power(-HEADROOM), power(HEADROOM)]
 }
 
 fn can_be_huge(x: V) -> bool {
