@@ -307,3 +307,15 @@ def test_a_fused_multiply_add_rounds_once():
     assert_same(operation_on_chip("fma", a, b, c), product + c)
     a, b, c = (each.ravel() for each in np.meshgrid(*[np.float32([0, -0.0, 1, -3, np.inf, -np.inf, np.nan])] * 3))
     assert_same(operation_on_chip("fma", a, b, c), a * b + c)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("f32", np.float32), ("bf16", ml_dtypes.bfloat16)])
+def test_the_product_of_an_fma_does_not_overflow_alone(name, dtype):
+    some = np.float32([0, 1, 2, 3, 2.0**64, 1.5 * 2.0**127, np.inf, np.nan])
+    operands = [each.ravel().astype(dtype) for each in np.meshgrid(*[np.concatenate([some, -some])] * 3)]
+    shape = f"{name}[{operands[0].size}]"
+    parameters = "".join(f"  p{n} = {shape} parameter({n})\n" for n in range(3))
+    model = opentrn.compile(f"HloModule m\nENTRY e {{\n{parameters}  ROOT r = {shape} fma(p0, p1, p2)\n}}")
+    (got,) = model.run([x.view(spec.dtype) for x, spec in zip(operands, model.inputs, strict=True)]).values()
+    a, b, c = (x.astype("f8") for x in operands)
+    assert_same(got.view(dtype), a * b + c)

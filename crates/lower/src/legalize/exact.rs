@@ -254,9 +254,17 @@ fn residual<'a>(x: V<'a>, a: V<'a>, b: V<'a>) -> V<'a> {
 
 /// `a b + c` in f32, with the errors of the product and of the sum added back.
 pub fn multiply_add<'a>(a: V<'a>, b: V<'a>, c: V<'a>) -> V<'a> {
-    let product = a * b;
-    let correction = extended::error_of_sum(product, c) - residual(product, a, b);
-    corrected(product + c, correction)
+    // A product below 2^129 overflows though the sum may not, so the terms are then quartered.
+    let overflows = (a * b).abs().equals(f64::INFINITY);
+    let share = a.fill(1).replace(overflows, 0.25);
+    let factor = a * share;
+    let addend = c * share;
+    let product = factor * b;
+    let correction = extended::error_of_sum(product, addend) - residual(product, factor, b);
+    let sum = corrected(product + addend, correction) * overflows.factor(2);
+    // No product of finite numbers cancels an infinity.
+    let is_finite = a.abs().lt(f64::INFINITY) & b.abs().lt(f64::INFINITY);
+    sum.replace(is_finite & c.abs().equals(f64::INFINITY), c)
 }
 
 fn divide<'a>(x: V<'a>, y: V<'a>) -> V<'a> {
