@@ -43,6 +43,14 @@ def test_a_damaged_file_of_the_vendors_is_named(tmp_path, damage):
         vendor.converted(path)
 
 
+def test_a_file_that_unpacks_to_too_much_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "model.pt", "w", zipfile.ZIP_DEFLATED) as made:
+        made.writestr("m/data/0", b"0")
+        made.getinfo("m/data/0").file_size = 1 << 30
+    with pytest.raises(opentrn.InputError, match=r"model\.pt: it unpacks to 1073741824 bytes, and the limit"):
+        vendor.converted(path)
+
+
 def test_each_flipped_byte_is_harmless_or_named(tmp_path):
     whole = archive(SOUND, zipfile.ZIP_DEFLATED)
     path = tmp_path / "model.pt"

@@ -25,6 +25,9 @@ _PUTS = ("BINPUT", "LONG_BINPUT")
 _GETS = ("BINGET", "LONG_BINGET")
 # The description numbers types as Caffe2 did. A type that it lacked is left to the NEFF.
 _TYPES = {1: "float32", 2: "int32", 5: "bool", 6: "uint8", 7: "int8", 9: "int16", 10: "int64", 13: "float64"}
+# The limit on what a file unpacks to, which is that of a NEFF's payload.
+_FREE_UNPACKED_BYTES = 512 << 20
+_MAX_RATIO = 64
 # What `zipfile` raises for a damaged archive, and then what reading a damaged pickle or protobuf does.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
@@ -112,10 +115,20 @@ def _rewritten(pickle: bytes, packages: dict[str, bytes]) -> bytes:
     return b"".join(kept)
 
 
+def _refuse_too_large(file: object, members: list[zipfile.ZipInfo]) -> None:
+    unpacked = sum(member.file_size for member in members)
+    limit = _FREE_UNPACKED_BYTES + _MAX_RATIO * sum(member.compress_size for member in members)
+    if unpacked > limit:
+        raise InputError(
+            f"{file}: it unpacks to {unpacked} bytes, and the limit for its size is {limit}; zip it with no compression"
+        )
+
+
 def converted(file: str | os.PathLike[str] | IO[bytes]) -> IO[bytes]:
     result = io.BytesIO()
     try:
         with zipfile.ZipFile(file) as old, zipfile.ZipFile(result, "w") as new:
+            _refuse_too_large(file, old.infolist())
             for name in old.namelist():
                 if old.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise ValueError(f"{name} is compressed in a way that PyTorch does not read")
@@ -130,7 +143,7 @@ def converted(file: str | os.PathLike[str] | IO[bytes]) -> IO[bytes]:
                 # Those files map positions in the code, which have moved.
                 if not name.endswith(".debug_pkl"):
                     new.writestr(name, content)
-    except UnsupportedError:
+    except (InputError, UnsupportedError):
         raise
     except _DAMAGE as error:
         raise InputError(f"{file}: the file is truncated or corrupted ({error}); save or copy it again") from None
