@@ -1,8 +1,9 @@
-//! Executing a small instruction allocates nothing. Only large ones are joined in chains, which do.
+//! Executing a small instruction allocates nothing. Only large ones are joined in chains, which do,
+//! and so does the one run that is recorded.
 
 use opentrn_runtime::{Model, Options, Tensors};
 
-/// A load, a product, arithmetic, a reduction and a store, `rounds` times over.
+/// A load, a matmul, arithmetic, a reduction and a store, `rounds` times over.
 fn program(rounds: usize) -> String {
     let array = "dtype=bf16 rows=128 columns=64 row_groups=15 column_groups=15";
     let mut text =
@@ -44,9 +45,12 @@ fn a_longer_program_allocates_no_more() {
                 6 * rounds as u64
             )
         };
-        run();
-        allocation_counter::measure(run).count_total
+        let [planned, _recorded, replayed] =
+            std::array::from_fn(|_| allocation_counter::measure(run).count_total);
+        (planned, replayed)
     };
+    // The first run of the process also sets up what all share.
+    allocations(200);
     // Both are long enough to have their pages readied, which takes one list.
     assert_eq!(allocations(200), allocations(1000));
 }
