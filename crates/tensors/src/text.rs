@@ -17,9 +17,14 @@ pub fn decode(file: &[u8]) -> Cow<'_, str> {
     text.replace("\r\n", "\n").replace('\r', "\n").into()
 }
 
-/// The start of a file, to tell its kind by. It reaches past a licence in comments.
+/// The start of a file, to tell its kind by. It reaches past a licence in comments. That of a
+/// binary file ends with its first zero, since what is not text is slow to decode.
 pub fn opening(file: &[u8]) -> Cow<'_, str> {
-    decode(&file[..file.len().min(64 << 10)])
+    let start = &file[..file.len().min(64 << 10)];
+    match start.iter().position(|&byte| byte == 0) {
+        Some(zero) if !is_utf16(file) => decode(&start[..=zero]),
+        _ => decode(start),
+    }
 }
 
 /// Whether a file is meant as a JSON object, so that JSON's parser should say what is wrong with it.
